@@ -1,0 +1,1 @@
+"""The two runners of the stages: embedded, and Faust agents on Kafka."""

@@ -1,0 +1,67 @@
+"""The whole pipeline in one process, with no broker. It drives the very stages that the workers do."""
+
+from collections.abc import Callable, Iterator, Sequence
+from secrets import token_bytes
+
+import msgspec
+
+from longplay.schemas.packed import Events, Source
+from longplay.schemas.records import Form, Record
+from longplay.schemas.results import Summary
+from longplay.stages.fold import Output
+from longplay.stages.grouping import Decisions
+from longplay.stages.intake import Intake, Probe
+from longplay.stages.learn import LearnStage, merge_summaries
+from longplay.stages.plan import Plan
+from longplay.stages.reward import RewardStage
+from longplay.streams.logs import BATCH_RECORDS, Log
+
+_SOURCE = Source(0, "log", "log", 0)
+
+
+class Pipeline:
+    """One source partition on the replay clock."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._intake = Intake(msgspec.structs.replace(plan.settings.join, clock="replay"), decoder=None)
+        shelf: dict[int, Events] = {}
+        self._decisions: Decisions = {}
+        self._reward = RewardStage(plan, shelf, lambda job: job, self._decisions)
+        self.learners = {agent: LearnStage(plan, agent, token_bytes()) for agent in plan.learners}
+        self._packs = 0
+
+    def feed(self, start: int, end: int, records: Sequence[Record]) -> Iterator[Output]:
+        for events in self._intake.pack(_SOURCE, start, end, records, Probe(0, (1,), 0)):
+            for output in self._reward.step(self._packs, events):
+                yield output
+                if output.examples is not None:
+                    for learner in self.learners.values():
+                        yield from learner.step(self._packs, output.examples)
+            self._packs += 1
+            self._decisions.clear()
+
+    def report(self) -> Iterator[Output]:
+        """What is still open: the groupings as they are now, the last period, and the summaries."""
+        yield self._reward.report()
+        yield from (learner.report() for learner in self.learners.values())
+
+    def summary(self) -> Summary:
+        return merge_summaries([learner.summary() for learner in self.learners.values()])
+
+
+def backtest(
+    log: Log,
+    pipeline: Pipeline,
+    progress: Callable[[int], None] = lambda done: None,
+    batch_records: int = BATCH_RECORDS,
+) -> Iterator[Output]:
+    for start, batch, marker in log.batches(size=batch_records):
+        records = [Record(offset, log.now_ms, value, form) for offset, (form, value) in enumerate(batch, start)]
+        records.append(Record(marker.sent, log.now_ms, msgspec.json.encode(marker), Form.MARKER))
+        for output in pipeline.feed(start, marker.sent, records):
+            for letter in output.dead_letters:
+                letter.file, letter.line = log.place(letter.offset or 0)
+                letter.topic = letter.partition = letter.offset = None
+            yield output
+        progress(marker.sent)
+    yield from pipeline.report()

@@ -1,0 +1,83 @@
+"""The vector that every model sees, and the compiled linear algebra on it.
+
+Add a constant to the context and to the candidate, and take the product of each feature of one
+with each of the other. That gives a bias, the features alone, and all crosses. Each is hashed to
+one of 2**bits slots. The vector is divided by the root of its size, so that one learning rate
+suits few features and many.
+"""
+
+import numpy as np
+import numpy.typing as npt
+
+from longplay.bandit.features import FeatureBatch
+from longplay.kernel import kernel
+from longplay.schemas.columns import Floats, Ints
+
+_CONTEXT, _CANDIDATE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
+
+
+@kernel
+def _spread(key: np.uint32, side: np.uint64) -> np.uint64:
+    """An odd 64-bit number that differs by side. The top bits of a product of two are a cross's slot."""
+    mixed = (np.uint64(key) + np.uint64(1)) * side
+    return (mixed ^ (mixed >> np.uint64(32))) * side | np.uint64(1)
+
+
+@kernel
+def _side(batch: FeatureBatch, start: int, stop: int, side: np.uint64) -> tuple[npt.NDArray[np.uint64], Floats]:
+    keys, values = np.empty(stop - start + 1, np.uint64), np.empty(stop - start + 1)
+    keys[0], values[0] = side, 1.0
+    for n in range(start, stop):
+        keys[n - start + 1], values[n - start + 1] = _spread(batch.keys[n], side), batch.values[n]
+    return keys, values
+
+
+@kernel
+def vector(batch: FeatureBatch, impression: int, candidate: int, bits: int) -> tuple[Ints, Floats]:
+    """The slots and values of one candidate. A slot may come more than once."""
+    left, left_values = _side(batch, batch.context[impression], batch.start[batch.first[impression]], _CONTEXT)
+    right, right_values = _side(batch, batch.start[candidate], batch.stop[candidate], _CANDIDATE)
+    size = len(left) * len(right)
+    slots, values = np.empty(size, np.int64), np.empty(size)
+    for i in range(len(left)):
+        for j in range(len(right)):
+            slots[i * len(right) + j] = (left[i] * right[j]) >> np.uint64(64 - bits)
+            values[i * len(right) + j] = left_values[i] * right_values[j] / np.sqrt(size)
+    return slots, values
+
+
+@kernel
+def dot(weights: Floats, batch: FeatureBatch, bits: int) -> Floats:
+    """The product of the weights with every candidate's vector, without building the vectors."""
+    products, shift = np.empty(len(batch.start)), np.uint64(64 - bits)
+    for impression in range(len(batch.context)):
+        left, left_values = _side(batch, batch.context[impression], batch.start[batch.first[impression]], _CONTEXT)
+        for candidate in range(batch.first[impression], batch.first[impression + 1]):
+            start, stop, total = batch.start[candidate], batch.stop[candidate], 0.0
+            for n in range(start - 1, stop):
+                right = _CANDIDATE if n < start else _spread(batch.keys[n], _CANDIDATE)
+                crossed = 0.0
+                for i in range(len(left)):
+                    crossed += weights[(left[i] * right) >> shift] * left_values[i]
+                total += crossed if n < start else crossed * batch.values[n]
+            products[candidate] = total / np.sqrt(len(left) * (stop - start + 1))
+    return products
+
+
+@kernel
+def learn_logistic(
+    weights: Floats, squares: Floats, batch: FeatureBatch, targets: Floats, bits: int, rate: float, eps: float
+) -> None:
+    """One AdaGrad step on the log loss of each impression's first candidate."""
+    summed = np.zeros(len(weights))
+    for impression in range(len(targets)):
+        slots, values = vector(batch, impression, batch.first[impression], bits)
+        logit = 0.0
+        for n in range(len(slots)):
+            logit += weights[slots[n]] * values[n]
+            summed[slots[n]] += values[n]  # features that collide are one feature, and take one step
+        error = 1 / (1 + np.exp(-logit)) - targets[impression]
+        for slot in slots:
+            gradient, summed[slot] = error * summed[slot], 0.0
+            squares[slot] += gradient * gradient
+            weights[slot] -= rate * gradient / np.sqrt(squares[slot] + eps)

@@ -1,0 +1,75 @@
+"""The default model: a compiled river estimator."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from river import base
+
+from longplay.bandit.crosses import learn_logistic
+from longplay.bandit.features import FeatureBatch, hash_candidate, hash_features
+from longplay.bandit.scorers import LinearScorer
+from longplay.schemas.columns import Array, Floats, objects
+
+
+class HashedRegressor(base.Regressor):
+    """Logistic regression on hashed context × candidate crosses, trained by AdaGrad on targets in [0, 1].
+
+    In river's interface, features whose names start with "context." are crossed with the others,
+    and "id" is the candidate's id.
+
+    Parameters
+    ----------
+    bits
+        The model has 2**bits weights.
+    learning_rate
+        AdaGrad's step size.
+    eps
+        Added to the sum of squared gradients. It keeps the first steps of a rare feature small.
+
+    Examples
+    --------
+    >>> model = HashedRegressor()
+    >>> for _ in range(50):
+    ...     model.learn_one({"context.hour": "night", "genre": "ambient"}, 1)
+    ...     model.learn_one({"context.hour": "night", "genre": "metal"}, 0)
+    >>> model.predict_one({"context.hour": "night", "genre": "ambient"}) > 0.9
+    True
+    """
+
+    def __init__(self, bits: int = 18, learning_rate: float = 0.5, eps: float = 0.1) -> None:
+        if not (isinstance(bits, int) and 4 <= bits <= 24 and 0 < learning_rate < 1e3 and 0 < eps < 1e9):
+            raise ValueError("bits must be from 4 to 24, and learning_rate and eps above 0")
+        self.bits, self.learning_rate, self.eps = bits, learning_rate, eps
+        self._state = np.zeros((2, 2**bits))  # the weights, and the sums of their squared gradients
+
+    def learn_one(self, x: dict[Any, Any], y: float) -> None:
+        self.learn(self.features(x), np.array([min(max(y, 0), 1)], float))
+
+    def predict_one(self, x: dict[Any, Any]) -> float:
+        return float(LinearScorer(self._state[0], 0.0, logistic=True).score(self.features(x))[0])
+
+    @staticmethod
+    def features(x: dict[Any, Any]) -> FeatureBatch:
+        """A river example as a batch of one."""
+        context: dict[str, object] = {}
+        candidate: dict[str, object] = {}
+        for name, value in x.items():
+            side = context if str(name).startswith("context.") else candidate
+            is_number = isinstance(value, Real) and not isinstance(value, bool) and name != "id"
+            side[str(name).removeprefix("context.")] = float(value) if is_number else value
+        item = str(candidate.pop("id", ""))
+        return FeatureBatch.of(objects([hash_features(context) + hash_candidate(item, candidate)]))
+
+    def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
+        weights, squares = self._state
+        learn_logistic(weights, squares, shown, rewards, self.bits, float(self.learning_rate), float(self.eps))
+
+    def freeze(self) -> LinearScorer:
+        return LinearScorer(self._state[0].copy(), 0.0, logistic=True)
+
+    def save(self) -> Array:
+        return self._state
+
+    def load(self, saved: Array) -> None:
+        self._state = saved

@@ -1,0 +1,92 @@
+"""What a person sees in the terminal. Text from events and files is never read as markup or as control codes."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from longplay.schemas.results import DeadLetter, Summary
+
+
+def say(text: str) -> None:
+    """A remark, on standard error."""
+    print("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), file=sys.stderr)
+
+
+def described(letter: DeadLetter) -> str:
+    return f"{letter.file}, line {letter.line}: {letter.message}"
+
+
+@contextmanager
+def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def show_summary(summary: Summary, json: bool) -> None:
+    if json:
+        print(as_json(summary))
+        return
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(_counts(summary))
+    for metric, logged in summary.logged.items():
+        estimates = {policy: by_metric[metric] for policy, by_metric in summary.policies.items() if metric in by_metric}
+        if not logged.n:
+            continue
+        table = Table(title=f"Metric {metric}", title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+        table.add_column("policy", overflow="fold")
+        for heading in "SNIPS", "IPS", "effective n", "mean weight", "n":
+            table.add_column(heading, justify="right")
+        for policy, each in sorted(estimates.items(), key=lambda item: -(item[1].snips or 0)):
+            values = _number(each.snips, ".4g"), _number(each.ips, ".4g"), _number(each.ess, ",.0f")
+            table.add_row(policy, *values, _number(each.mean_weight, ".3f"), f"{each.n:,}")
+        table.add_row("(as logged)", _number(logged.mean, ".4g"), "", "", "", f"{logged.n:,}", style="dim")
+        console.print(table)
+    reasons: dict[str, dict[str, None]] = {}
+    for policy, by_metric in summary.policies.items():
+        for estimate in by_metric.values():
+            if estimate.reason:
+                reasons.setdefault(estimate.reason, {})[policy] = None
+    for reason, policies in reasons.items():
+        console.print(f"No estimate for {', '.join(policies)}. {reason}")
+
+
+def _counts(summary: Summary) -> Table:
+    table = Table.grid(padding=(0, 2, 0, 0))
+    table.add_column()
+    table.add_column(justify="right")
+    table.add_column()
+    listen_s = summary.listen_s
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in sorted(summary.dead_letters_by_cause.items()))
+    table.add_row("Impressions", f"{summary.impressions:,}", f"shown before {summary.time}" if summary.time else "")
+    table.add_row(
+        "Streams",
+        f"{summary.streams:,}",
+        f"{listen_s.mean:,.1f} s on average, σ {listen_s.std:,.1f} s" if listen_s.mean else "",
+    )
+    table.add_row("Duplicates", f"{summary.duplicates:,}", "")
+    table.add_row("Dead letters", f"{summary.dead_letters:,}", causes)
+    for title, count in (
+        ("Still open", summary.open_impressions),
+        ("Filtered", summary.filtered),
+        ("Late", summary.late),
+    ):
+        if count:
+            table.add_row(title, f"{count:,}", "")
+    table.add_row()
+    return table
+
+
+def _number(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)

@@ -1,0 +1,98 @@
+"""The commands and their flags. Each imports what it needs when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from longplay.cli.options import BootstrapServer, Config, Json, Logs, Namespace, planned
+
+app = typer.Typer(
+    help="Listening-time rewards, contextual bandits and shadow evaluation, on Kafka or on files.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+topics = typer.Typer(help="Kafka topics.", no_args_is_help=True)
+app.add_typer(topics, name="topics")
+
+
+@app.command()
+def backtest(
+    logs: Logs,
+    config: Config = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write the results.")] = None,
+    json: Json = False,
+) -> None:
+    """Run the whole pipeline on files, with no broker."""
+    with planned(config) as plan:
+        from longplay.cli.backtest import run_backtest
+
+        run_backtest(plan, logs, out, json)
+
+
+@topics.command()
+def create(
+    config: Config = None,
+    bootstrap_server: BootstrapServer = None,
+    namespace: Namespace = None,
+    partitions: Annotated[int | None, typer.Option(help="Of each input topic, and of the rewards.")] = None,
+    replication: Annotated[int | None, typer.Option(help="By default, the broker's own.")] = None,
+    json: Json = False,
+) -> None:
+    """Make the topics that are missing, and check those that exist."""
+    with planned(
+        config, bootstrap_server=bootstrap_server, namespace=namespace, partitions=partitions, replication=replication
+    ) as plan:
+        from longplay.cli.cluster import run_create
+
+        run_create(plan, json)
+
+
+@app.command()
+def publish(
+    logs: Logs,
+    config: Config = None,
+    bootstrap_server: BootstrapServer = None,
+    namespace: Namespace = None,
+    more: Annotated[bool, typer.Option("--more", help="Later events will follow: leave the last window open.")] = False,
+    json: Json = False,
+) -> None:
+    """Send files to Kafka, in order of time."""
+    with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
+        from longplay.cli.cluster import run_publish
+
+        run_publish(plan, logs, more, json)
+
+
+@app.command()
+def worker(
+    agents: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[AGENT]...", help="intake, join, learn or learn-GROUP. By default, all."),
+    ] = None,
+    config: Config = None,
+    bootstrap_server: BootstrapServer = None,
+    namespace: Namespace = None,
+    state_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the local tables live.")] = None,
+    port: Annotated[int | None, typer.Option(help="For /livez, /readyz and /metrics.")] = None,
+    log_format: Annotated[str | None, typer.Option(metavar="plain|json", help="How to write the log.")] = None,
+) -> None:
+    """Run the agents on Kafka."""
+    flags = {"state_dir": state_dir, "port": port, "log_format": log_format}
+    with planned(config, bootstrap_server=bootstrap_server, namespace=namespace, **flags) as plan:
+        from longplay.agents.worker import run_worker
+
+        run_worker(plan, agents or [])
+
+
+@app.command()
+def status(
+    config: Config = None, bootstrap_server: BootstrapServer = None, namespace: Namespace = None, json: Json = False
+) -> None:
+    """Show the running system's summary."""
+    with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
+        from longplay.cli.cluster import run_status
+
+        run_status(plan, json)

@@ -1,0 +1,59 @@
+"""The flags that commands share, and the one place where an error becomes a message and an exit status."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from longplay.schemas.errors import LongplayError, SettingsError
+
+if TYPE_CHECKING:
+    from longplay.stages.plan import Plan
+
+Logs = Annotated[
+    list[Path],
+    typer.Argument(metavar="LOG...", exists=True, help="JSON Lines of events, or CSV, TSV or Parquet tables."),
+]
+Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The settings, in TOML.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+BootstrapServer = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The Kafka brokers.")]
+Namespace = Annotated[str | None, typer.Option(metavar="NAME", help="What the names of the topics start with.")]
+
+_SETTING_OF_FLAG = {
+    "bootstrap_server": ("kafka", "bootstrap.servers"),
+    "namespace": ("topics", "namespace"),
+    "partitions": ("topics", "partitions"),
+    "replication": ("topics", "replication"),
+    "state_dir": ("worker", "state_dir"),
+    "port": ("worker", "port"),
+    "log_format": ("worker", "log_format"),
+}
+
+
+@contextmanager
+def planned(config: Path | None, **flags: object) -> Iterator["Plan"]:
+    """The checked settings. An error that is meant for the user ends the command with its message alone."""
+    # Imported here, like all else that is heavy, so that --help is quick.
+    from longplay.schemas.loading import load_settings
+    from longplay.schemas.tables import Override
+    from longplay.stages.plan import Plan
+
+    overrides = {
+        _SETTING_OF_FLAG[flag]: Override(str(value), "--" + flag.replace("_", "-"))
+        for flag, value in flags.items()
+        if value is not None
+    }
+    try:
+        yield Plan(load_settings(config, os.environ, overrides))
+    except SettingsError as error:
+        typer.echo(f"{config or 'Settings'}: {error}", err=True)
+        raise typer.Exit(2) from None
+    except LongplayError as error:
+        typer.echo(str(error), err=True)
+        raise typer.Exit(1) from None
+    except OSError as error:
+        typer.echo(f"{error.filename or 'Failed'}: {error.strerror or error}.", err=True)
+        raise typer.Exit(1) from None

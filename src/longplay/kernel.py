@@ -1,0 +1,17 @@
+"""The one way in which loops are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, cache on disk, and let other threads (Kafka's heartbeat) run meanwhile.
+
+    There is no fast-math: sums must run in event order. Numba's cache does not see a change in
+    another file, so a kernel calls only kernels of its own file.
+    """
+    return cast(Function, numba.njit(cache=True, nogil=True)(function))

@@ -1,0 +1,1 @@
+"""Running moments of listening time, and the reward functions that use them."""

@@ -1,0 +1,148 @@
+"""Rewards in [0, 1] from listening time. Equations are those of Dragone, Mehrotra and Lalmas (2019)."""
+
+import random
+from typing import Annotated, NamedTuple, Protocol
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from longplay.rewards.moments import Moments
+from longplay.schemas.columns import Floats, Objects
+from longplay.schemas.settings import Positive, Share
+
+
+class Listening(NamedTuple):
+    """What followed each impression."""
+
+    seconds: Floats
+    signals: Objects
+
+
+class RewardFunction(Protocol):
+    @property
+    def grouping(self) -> str | None:
+        """Whose moments it takes. None means those of all streams."""
+
+    def __call__(self, listening: Listening, group: Moments) -> Floats: ...
+
+
+class _Fixed(Struct, frozen=True):
+    """A reward that means the same for everyone."""
+
+    @property
+    def grouping(self) -> None:
+        return None
+
+
+class _Relative(Struct, frozen=True, kw_only=True):
+    """A reward that holds a stream against others of its group."""
+
+    grouping: str | None = None
+
+    def __call__(self, listening: Listening, group: Moments) -> Floats:
+        # Before the very first stream there is nothing to compare with.
+        earned = np.where(np.isnan(group.mean_s), listening.seconds >= 30, self.level(listening.seconds, group))
+        # The paper gives the lowest level to no stream at all too, which would pay for being ignored.
+        return np.where(listening.seconds > 0, earned, 0.0)
+
+    def level(self, listen_s: Floats, group: Moments) -> Floats:
+        raise NotImplementedError
+
+
+class ThresholdReward(_Fixed, frozen=True):
+    """1 for a stream of at least so many seconds (eq. 1)."""
+
+    seconds: Annotated[float, Meta(ge=0)] = 30.0
+
+    def __call__(self, listening: Listening, group: Moments) -> Floats:
+        return np.where((listening.seconds >= self.seconds) & (listening.seconds > 0), 1.0, 0.0)
+
+
+class RandomThresholdReward(_Fixed, frozen=True):
+    """The paper's second baseline: one threshold, drawn uniformly up to ten minutes."""
+
+    max_seconds: Positive = 600.0
+    seed: int = 0
+
+    def __call__(self, listening: Listening, group: Moments) -> Floats:
+        return ThresholdReward(random.Random(self.seed).random() * self.max_seconds)(listening, group)
+
+
+class MeanReward(_Relative, frozen=True):
+    """Engaged means listening for at least the group's mean time (eq. 5 and 13).
+
+    >>> MeanReward().level(np.array([60.0, 900.0]), Moments(mean_s=600.0, std_s=300.0))
+    array([0., 1.])
+    """
+
+    low: Share = 0.0
+    high: Share = 1.0
+
+    def __post_init__(self) -> None:
+        if self.low > self.high:
+            raise ValueError("low is above high. Swap them.")
+
+    def level(self, listen_s: Floats, group: Moments) -> Floats:
+        return np.where(listen_s >= group.mean_s, self.high, self.low)
+
+
+class AdditiveReward(_Relative, frozen=True):
+    """Levels of engagement, whose edges lie `step` standard deviations apart around the mean (eq. 6 and 14).
+
+    >>> AdditiveReward().level(np.array([299.0, 300.0, 600.0, 900.0]), Moments(mean_s=600.0, std_s=300.0))
+    array([0.  , 0.25, 0.75, 1.  ])
+    """
+
+    levels: Annotated[tuple[Share, ...], Meta(min_length=2)] = (0.0, 0.25, 0.75, 1.0)
+    step: Positive = 1.0
+
+    def __post_init__(self) -> None:
+        if list(self.levels) != sorted(self.levels):
+            raise ValueError("levels must not fall. List them from the lowest to the highest.")
+
+    def level(self, listen_s: Floats, group: Moments) -> Floats:
+        edges = (np.arange(1, len(self.levels)) - len(self.levels) / 2) * self.step
+        return np.take(self.levels, np.sum([listen_s >= group.mean_s + edge * group.std_s for edge in edges], axis=0))
+
+
+class CumulativeReward(_Relative, frozen=True):
+    """The share of the group's streams that are shorter, were they exponential (eq. 8, 9 and 15).
+
+    >>> CumulativeReward(floor=0.1).level(np.array([6.0, 600.0]), Moments(mean_s=600.0, std_s=300.0)).round(3)
+    array([0.1  , 0.632])
+    """
+
+    floor: Share = 0.0
+
+    def level(self, listen_s: Floats, group: Moments) -> Floats:
+        return np.maximum(1 - np.exp(-group.gamma * listen_s), self.floor)
+
+
+class TimeReward(_Fixed, frozen=True):
+    """Listening time as a share of a cap, in seconds."""
+
+    cap: Positive = 3600.0
+
+    def __call__(self, listening: Listening, group: Moments) -> Floats:
+        return np.minimum(listening.seconds, self.cap) / self.cap
+
+
+class SignalReward(_Fixed, frozen=True):
+    """A signal of the stream ends, such as a save, clipped to [0, 1]. It needs no playing time."""
+
+    signal: str
+
+    def __call__(self, listening: Listening, group: Moments) -> Floats:
+        values = [signals.get(self.signal, 0.0) if signals else 0.0 for signals in listening.signals]
+        return np.clip(np.array(values, float), 0, 1)
+
+
+REWARDS: dict[str, type[RewardFunction]] = {
+    "threshold": ThresholdReward,
+    "random_threshold": RandomThresholdReward,
+    "mean": MeanReward,
+    "additive": AdditiveReward,
+    "cumulative": CumulativeReward,
+    "time": TimeReward,
+    "signal": SignalReward,
+}

@@ -1,0 +1,1 @@
+"""The shapes of events, results, settings and the packed records between stages."""

@@ -1,0 +1,44 @@
+"""Batches as columns: one array for each field."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+from msgspec import Struct, structs
+from xxhash import xxh3_128_digest
+
+Array = npt.NDArray[Any]
+Floats = npt.NDArray[np.float64]
+Ints = npt.NDArray[np.int64]
+Objects = npt.NDArray[np.object_]
+
+
+def objects(values: Collection[object]) -> Objects:
+    """A column of strings, bytes or dicts. `np.array` would look inside them."""
+    return np.fromiter(values, object, len(values))
+
+
+def id_hashes(ids: Iterable[str]) -> Ints:
+    """128 bits for each id, as two columns. They are stored, so the hash is part of the format."""
+    return np.frombuffer(b"".join(map(xxh3_128_digest, map(str.encode, ids))), "<i8").reshape(-1, 2)
+
+
+def add_in_order(sums: Floats, terms: Floats) -> Floats:
+    """Add rows of terms one after another. `np.sum` adds in pairs, so its rounding depends on the batch size."""
+    total: Floats = np.cumsum(np.concatenate([sums[None], terms]), axis=0)[-1].copy()
+    return total
+
+
+class Columns(Struct):
+    """A table whose fields are arrays of one length."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, self.__struct_fields__[0]))
+
+    def __getitem__(self, rows: slice | Array) -> Self:
+        return type(self)(*(column[rows] for column in structs.astuple(self)))
+
+    @classmethod
+    def concat(cls, tables: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*map(structs.astuple, tables), strict=True)))

@@ -1,0 +1,30 @@
+"""Errors that are meant for the user. Each message names the place, the cause and the cure."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class LongplayError(Exception):
+    """The work cannot go on."""
+
+
+class SettingsError(LongplayError):
+    """The settings or flags are wrong."""
+
+
+class FormatError(LongplayError):
+    """Stored bytes are damaged, or newer than this version."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else all of them.
+
+    >>> suggest("windw", ["window", "grace"])
+    'Did you mean "window"?'
+    """
+    known = list(choices)
+    if nearest := difflib.get_close_matches(word, known, n=1):
+        return f'Did you mean "{nearest[0]}"?'
+    if not known:
+        return "There are none to choose from."
+    return f"The choices are: {', '.join(known[:30])}{', ...' * (len(known) > 30)}."

@@ -1,0 +1,43 @@
+"""Input records as intake gets them, from Kafka or from a file."""
+
+from collections.abc import Container
+from enum import Enum
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
+
+from longplay.schemas.times import LAST_MS
+
+FORM_HEADER = "longplay"
+
+
+class Form(bytes, Enum):
+    """What a record holds. `longplay publish` says so in a header. Without one, the topic and the decoder decide."""
+
+    IMPRESSION = b"impression"
+    STREAM_END = b"stream-end"
+    DEAD_LETTER = b"dead-letter"
+    """A row or line that the reader of a file could not use."""
+    MARKER = b"marker"
+
+
+def form_of(fields: Container[str]) -> Form:
+    """Which kind of event has these fields. Either kind may carry one of the other's as a field of its own."""
+    signs = ("impression" in fields) + ("ms_played" in fields) - ("item" in fields)
+    return Form.STREAM_END if signs > 0 else Form.IMPRESSION
+
+
+class Record(NamedTuple):
+    offset: int
+    stamp_ms: int
+    """When it reached Kafka. For a file, when the command started."""
+    value: bytes | None
+    form: Form | None
+
+
+class Marker(Struct):
+    """All events before `clock_ms` are written. `log` and `sent` let an interrupted publish resume."""
+
+    clock_ms: Annotated[int, Meta(ge=0, le=2 * LAST_MS)]
+    log: str = ""
+    sent: int = 0

@@ -1,0 +1,126 @@
+"""Turning one table of the settings into a typed value, with errors that a person can act on."""
+
+import importlib
+import json
+import math
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import Struct
+
+from longplay.schemas.errors import SettingsError, suggest
+from longplay.schemas.times import Duration
+
+S = TypeVar("S", bound=Struct)
+Table = dict[str, Any]
+
+_WORDS = {
+    "str": "text in quotes",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a table",
+}
+
+
+class Override:
+    """Text from a variable or a flag, whose type only the setting knows."""
+
+    def __init__(self, text: str, origin: str) -> None:
+        self.text, self.origin = text, origin
+
+    def value(self) -> object:
+        try:
+            return tomllib.loads(f"value = {self.text}")["value"]
+        except tomllib.TOMLDecodeError:
+            return self.text
+
+
+class Secret(str):
+    """Text that must reach no log and no message."""
+
+    def __repr__(self) -> str:
+        return "'***'"
+
+
+def read_table(table: Mapping[str, Any], kind: type[S], place: str, also: Iterable[str] = ()) -> S:
+    """Build `kind` from `table`. `also` names the keys that another reader of the same table takes."""
+    fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
+    keys = [*fields, *also]
+    for key in table:
+        if key not in keys:
+            raise SettingsError(f'[{place}] has no setting "{key}". {suggest(key, keys)}')
+    for key, field in fields.items():
+        if field.required and key not in table:
+            raise SettingsError(f'[{place}] needs the setting "{key}". Add it.')
+    values = {f.name: read_value(table[key], f.type, f"[{place}] {key}") for key, f in fields.items() if key in table}
+    try:
+        return kind(**values)
+    except ValueError as error:
+        raise SettingsError(f"[{place}] {error}") from None
+
+
+def read_choice(
+    table: Mapping[str, Any], key: str, kinds: Mapping[str, type[Any]], place: str, also: Iterable[str] = ()
+) -> Any:
+    """Build whichever of `kinds` the table's `key` names."""
+    if key not in table:
+        raise SettingsError(f'[{place}] needs the setting "{key}". {suggest("", kinds)}')
+    name = read_value(table[key], str, f"[{place}] {key}")
+    if name not in kinds:
+        raise SettingsError(f'[{place}] {key} is "{name}", which does not exist. {suggest(name, kinds)}')
+    return read_table(table, kinds[name], place, [key, *also])
+
+
+def read_value(value: object, kind: Any, place: str) -> Any:
+    if isinstance(value, Override):
+        try:
+            return _convert(value.text, kind)
+        except msgspec.ValidationError:
+            return read_value(value.value(), kind, f"{place} (from {value.origin})")
+    try:
+        return _convert(value, kind)
+    except msgspec.ValidationError as error:
+        if Secret in get_args(kind):
+            raise SettingsError(f"{place} must be text in quotes.") from None
+        if get_origin(kind) is Literal:
+            cure = suggest(str(value), get_args(kind))
+        else:
+            cure = re.sub(r"`(\w+)(?: \| null)?`", lambda match: _WORDS.get(match[1], match[1]), str(error))
+            cure = re.split(", got | - at ", cure.replace("Expected", "It must be"))[0] + "."
+        raise SettingsError(f"{place} is {json.dumps(value, default=str)}. {cure}") from None
+
+
+def import_name(name: str, place: str) -> Any:
+    """What "module:attribute" or "module.attribute" names. Only settings are ever passed here."""
+    module, _, attribute = name.rpartition(":" if ":" in name else ".")
+    try:
+        found = importlib.import_module(module)
+    except (ImportError, ValueError, TypeError) as error:
+        raise SettingsError(
+            f'{place} is "{name}", which cannot be imported: {error}. Give the full name, as in "package.module:name",'
+            " of something that is installed or on PYTHONPATH."
+        ) from None
+    if not hasattr(found, attribute):
+        public = [known for known in dir(found) if not known.startswith("_")]
+        raise SettingsError(f'{place} is "{name}", but {module} has no {attribute}. {suggest(attribute, public)}')
+    return getattr(found, attribute)
+
+
+def _convert(value: object, kind: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise msgspec.ValidationError("It must be a finite number")
+    return msgspec.convert(value, kind, dec_hook=_custom)
+
+
+def _custom(kind: type, value: object) -> object:
+    if kind is Duration:
+        return Duration(str(value))
+    if not isinstance(value, str):
+        raise ValueError("It must be text in quotes")
+    return Path(value) if kind is Path else kind(value)

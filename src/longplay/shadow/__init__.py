@@ -1,0 +1,1 @@
+"""Off-policy estimates of what each policy would have earned."""

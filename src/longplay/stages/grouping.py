@@ -1,0 +1,131 @@
+"""One grouping as time passes: its clusters, their running moments, and the job that renews them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from longplay.groups.clusters import Clusters
+from longplay.groups.methods import GroupingMethod
+from longplay.rewards.moments import MomentTable
+from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.results import Alert, GroupCell, GroupsRecord
+from longplay.schemas.settings import MomentSettings
+from longplay.schemas.times import period_end, rfc3339
+from longplay.stages.fold import Grouped, Output
+from longplay.stages.regroup import Regrouping, Timing, regroup
+from longplay.stages.runs import Runs
+
+Job = Callable[[], Regrouping]
+StartJob = Callable[[Job], Job]
+"""Start a job, and return the call that waits for its result. To run it inline, return the job itself."""
+
+Decisions = dict[str, Regrouping | str]
+"""How the jobs since the last checkpoint ended: a result, or an error. A replay takes them from here."""
+
+
+class GroupingDefinition(NamedTuple):
+    method: GroupingMethod
+    timing: Timing
+
+
+class GroupingState(Struct):
+    users: Clusters
+    items: Clusters
+    moments: MomentTable
+    history: Runs
+    cut_ms: int | None = None
+    """Where the next job's input ends. None while no stream has come since the last."""
+    job_cut_ms: int | None = None
+    """Where the running job's input ends."""
+
+
+class Grouping:
+    def __init__(
+        self,
+        name: str,
+        definition: GroupingDefinition,
+        settings: MomentSettings,
+        start_job: StartJob,
+        decisions: Decisions,
+        state: GroupingState | None,
+    ) -> None:
+        self._name, self._settings, self._start_job, self._decisions = name, settings, start_job, decisions
+        self._method, self._timing = method, _ = definition
+        self.state = state or GroupingState(
+            Clusters.empty(method.users),
+            Clusters.empty(method.items),
+            MomentTable.empty(method.users, method.items),
+            Runs(4),
+        )
+        self._wait: Job | None = None
+
+    def advance(self, time_ms: int, output: Output) -> int:
+        """Start and take up the jobs that are due by `time_ms`. Returns the next time at which one may be."""
+        state, delay_ms = self.state, self._timing.delay_ms
+        while True:
+            if state.job_cut_ms is not None:
+                if self._wait is None and self._key() not in self._decisions:
+                    self._wait = self._start_job(self._job(state.job_cut_ms))
+                if time_ms < state.job_cut_ms + delay_ms:
+                    return state.job_cut_ms + delay_ms
+                self._take_up(state.job_cut_ms, output)
+            if state.cut_ms is None or time_ms < state.cut_ms:
+                return period_end(time_ms, self._timing.every)
+            state.job_cut_ms, state.cut_ms = state.cut_ms, None
+
+    def observe(self, user_hashes: Ints, item_hashes: Ints, time_ms: Ints, listen_s: Floats) -> Grouped:
+        """Take in impressions that all lie before the time that `advance` returned."""
+        state = self.state
+        users, items = state.users.of(user_hashes), state.items.of(item_hashes)
+        moments = state.moments.observe(users, items, time_ms, listen_s, self._settings)
+        streamed = listen_s > 0
+        if streamed.any():
+            microseconds = np.rint(listen_s * 1e6).astype(np.int64)
+            state.history.add(np.column_stack([time_ms, user_hashes, item_hashes, microseconds])[streamed])
+            state.cut_ms = period_end(int(time_ms[0]), self._timing.every)
+        return Grouped(users, items, moments)
+
+    def _key(self) -> str:
+        return f"{self._name}/{self.state.job_cut_ms}"
+
+    def _job(self, cut_ms: int) -> Job:
+        state, timing = self.state, self._timing
+        rows = state.history.all()
+        start, stop = np.searchsorted(rows[:, 0], [cut_ms - timing.history, cut_ms])
+        rows = rows[max(start, stop - timing.max_streams) : stop]
+        state.history.expire(int(rows[0, 0]))
+        return partial(regroup, self._method, rows, state.users, state.items, self._settings)
+
+    def _take_up(self, cut_ms: int, output: Output) -> None:
+        state, key, time_ms = self.state, self._key(), cut_ms + self._timing.delay_ms
+        if self._wait is not None:
+            try:
+                self._decisions[key] = self._wait()
+            except Exception as error:
+                self._decisions[key] = repr(error)[:300]
+            output.decided = True
+        result, self._wait, state.job_cut_ms = self._decisions[key], None, None
+        if isinstance(result, str):
+            message = (
+                f"The job of [groupings.{self._name}] failed with {result}. The old clusters stay until the next job."
+                " If memory ran out, give the worker more, or lower max_streams under a new name."
+            )
+            output.alerts.append(Alert(f"regroup_failed/{key}", rfc3339(time_ms), "regroup_failed", "warning", message))
+            return
+        state.users, state.items = result.users, result.items
+        state.moments.regroup(result.fitted, result.kept, time_ms, self._settings)
+        output.monitor.append(self.report(time_ms))
+
+    def report(self, time_ms: int) -> GroupsRecord:
+        state, sizes = self.state, (self._method.users, self._method.items)
+        users, items = np.indices(sizes).reshape(2, -1)
+        moments = state.moments.observe(
+            users, items, np.full(len(users), time_ms), np.zeros(len(users)), self._settings
+        )
+        streams = state.moments.streams(time_ms, self._settings)[users, items]
+        columns = users, items, moments.mean_s, moments.std_s, moments.gamma, streams
+        cells = list(map(GroupCell, *(column.tolist() for column in columns)))
+        return GroupsRecord(rfc3339(time_ms), self._name, state.users.sizes(), state.items.sizes(), cells)

@@ -1,0 +1,151 @@
+"""The groupings, rewards and policies that the settings declare, built and checked against each other."""
+
+import json
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, structs
+
+from longplay.bandit.exploration import EXPLORATIONS
+from longplay.bandit.models import DEFAULT_MODEL, build_model
+from longplay.bandit.policy import PolicyDefinition, Schedule
+from longplay.groups.methods import METHODS
+from longplay.rewards.functions import REWARDS, RewardFunction
+from longplay.schemas.errors import SettingsError, suggest
+from longplay.schemas.settings import Settings, Share
+from longplay.schemas.tables import Override, S, Table, read_choice, read_table
+from longplay.schemas.times import Duration
+from longplay.stages.decoder import Decoder
+from longplay.stages.grouping import GroupingDefinition
+from longplay.stages.regroup import Timing
+
+Definitions = dict[str, str]
+"""What some state was computed from, as text, by the name of its section."""
+
+MAX_DEFINITIONS = 100
+MAX_WAITING_SNAPSHOTS = 256
+
+
+class _PolicyKeys(Struct):
+    reward: str | None = None
+    model: str = DEFAULT_MODEL
+    params: dict[str, Any] = {}
+    floor: Share = 0.0
+    group: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")] | None = None
+
+
+class Plan:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        if max(map(len, (settings.groupings, settings.rewards, settings.policies))) > MAX_DEFINITIONS:
+            raise SettingsError(f"There are over {MAX_DEFINITIONS} groupings, rewards or policies. Declare fewer.")
+        self.decoder = Decoder(settings.intake.decoder) if settings.intake.decoder else None
+        self.groupings = {name: _grouping(name, table) for name, table in settings.groupings.items()}
+        self.rewards = {name: self._reward(name, table) for name, table in settings.rewards.items()}
+        if not self.rewards:
+            raise SettingsError(
+                "No reward is declared, and declaring a grouping or a policy removes the default ones. Add one, such"
+                ' as [rewards.stream_30s] with kind = "threshold".'
+            )
+        self.learners: dict[str, list[str]] = {"learn": []}
+        """The policies of each learning agent."""
+        self.policies = {name: self._policy(name, table) for name, table in settings.policies.items()}
+        self.metrics = list(dict.fromkeys(self.rewards if settings.shadow.metrics is None else settings.shadow.metrics))
+        for metric in self.metrics:
+            _check_name(metric, self.rewards, "[shadow] metrics", "reward")
+        self.schedule = _schedule(settings)
+
+    def join_definitions(self) -> Definitions:
+        join = self.settings.join
+        return {
+            "join": f'window = "{join.window}", clock = "{join.clock}"',
+            **{f"groupings.{name}": _text(*definition) for name, definition in self.groupings.items()},
+            **{f"rewards.{name}": _text(reward) for name, reward in self.rewards.items()},
+        }
+
+    def learn_definitions(self, agent: str) -> Definitions:
+        """Its policies, and all that their rewards and metrics rest on."""
+        policies = {name: self.policies[name] for name in self.learners[agent]}
+        rewards = [*self.metrics, *(policy.reward for policy in policies.values() if policy.reward)]
+        groupings = [self.rewards[name].grouping for name in rewards]
+        used = {"join", *(f"rewards.{name}" for name in rewards), *(f"groupings.{name}" for name in groupings)}
+        return {place: text for place, text in self.join_definitions().items() if place in used} | {
+            f"policies.{name}": _text(_PolicyKeys(each.reward, each.model, each.params, each.floor), each.explore)
+            for name, each in policies.items()
+        }
+
+    def _reward(self, name: str, table: Table) -> RewardFunction:
+        reward: RewardFunction = read_choice(table, "kind", REWARDS, f"rewards.{name}")
+        if reward.grouping is not None:
+            _check_name(reward.grouping, self.groupings, f"[rewards.{name}] grouping", "grouping")
+        return reward
+
+    def _policy(self, name: str, table: Table) -> PolicyDefinition:
+        place = f"policies.{name}"
+        explore = read_choice(
+            {"explore": "epsilon_greedy"} | table, "explore", EXPLORATIONS, place, _PolicyKeys.__struct_fields__
+        )
+        keys = _own_keys(table, _PolicyKeys, place)
+        learns = not isinstance(explore, EXPLORATIONS["uniform"])
+        if keys.reward is not None:
+            _check_name(keys.reward, self.rewards, f"[{place}] reward", "reward")
+        elif learns:
+            raise SettingsError(f'[{place}] needs a "reward" to learn. {suggest("", self.rewards)}')
+        build_model(keys.model, keys.params, b"", f"[{place}]")
+        self.learners.setdefault(f"learn-{keys.group}" if keys.group else "learn", []).append(name)
+        return PolicyDefinition(keys.reward if learns else None, keys.model, keys.params, explore, keys.floor)
+
+
+def check_definitions(stored: Definitions, wanted: Definitions) -> None:
+    """Refuse to go on with state that was computed from another definition of the same name."""
+    for place, text in wanted.items():
+        if stored.get(place, text) != text:
+            way_out = "use a new [topics] namespace" if place == "join" else "give the new definition a new name"
+            raise SettingsError(
+                f"[{place}] has changed. The stored state was computed with {stored[place]}, and the settings now say"
+                f" {text}. Change it back, or {way_out}, which starts afresh."
+            )
+
+
+def _grouping(name: str, table: Table) -> GroupingDefinition:
+    place = f"groupings.{name}"
+    method = read_choice({"method": "itcc"} | table, "method", METHODS, place, Timing.__struct_fields__)
+    return GroupingDefinition(method, _own_keys(table, Timing, place))
+
+
+def _own_keys(table: Table, kind: type[S], place: str) -> S:
+    return read_table({key: table[key] for key in kind.__struct_fields__ if key in table}, kind, place)
+
+
+def _check_name(name: str, declared: dict[str, Any], place: str, what: str) -> None:
+    if name not in declared:
+        raise SettingsError(f'{place} names "{name}", and no such {what} is declared. {suggest(name, declared)}')
+
+
+def _schedule(settings: Settings) -> Schedule:
+    lag_ms = settings.join.window + settings.join.grace + settings.learn.delay
+    every_ms = settings.learn.snapshot_every or max(settings.join.window // 8, lag_ms // 100, Duration("1m"))
+    if lag_ms > MAX_WAITING_SNAPSHOTS * every_ms:
+        raise SettingsError(
+            f"[learn] snapshot_every is {Duration(every_ms)}. A snapshot waits {Duration(lag_ms)} to take effect, so"
+            f" over {MAX_WAITING_SNAPSHOTS} would be held at once. Raise snapshot_every."
+        )
+    return Schedule(every_ms, lag_ms)
+
+
+_KINDS = {kind: name for kinds in (METHODS, REWARDS, EXPLORATIONS) for name, kind in kinds.items()}
+
+
+def _text(*parts: Any) -> str:
+    """A definition without its defaults, so that a release may add a setting and still open old state."""
+    words = [_KINDS[type(part)] for part in parts if type(part) in _KINDS]
+    for part in parts:
+        for field in structs.fields(part):
+            value = getattr(part, field.name)
+            if value != field.default and value != {}:
+                shown = str(value) if isinstance(value, Duration) else value
+                words.append(f"{field.name} = {json.dumps(shown, sort_keys=True, default=_plain)}")
+    return ", ".join(words)
+
+
+def _plain(value: object) -> object:
+    return value.value() if isinstance(value, Override) else str(value)

@@ -1,0 +1,1 @@
+"""What makes a fold durable: its journal and its local tables."""

@@ -1,0 +1,1 @@
+"""Where records come from and go to: topics and log files."""

@@ -1,0 +1,76 @@
+"""A stage's output as the JSON records of the public topics, which are also the lines of a backtest's files."""
+
+from collections.abc import Iterator
+from typing import Literal, TypeVar
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from longplay.rewards.moments import UNKNOWN, Moments
+from longplay.schemas.columns import Ints
+from longplay.schemas.results import GroupMoments, Reward, SummaryRecord
+from longplay.stages.fold import Output, Rewarded
+
+T = TypeVar("T")
+PublicTopic = Literal["rewards", "dead_letters", "alerts", "monitor"]
+Keyed = list[tuple[bytes, bytes]]
+
+_encode = msgspec.json.Encoder().encode
+
+
+def public_records(output: Output) -> Iterator[tuple[PublicTopic, Keyed]]:
+    """Records with one key have one content, so a reader can drop repeats by key."""
+    if output.rewarded:
+        yield "rewards", [(reward.impression.encode(), _encode(reward)) for reward in rewards(output.rewarded)]
+    if output.dead_letters:
+        yield "dead_letters", [_by_content("dead-letter", letter) for letter in output.dead_letters]
+    if output.alerts:
+        yield "alerts", [(alert.id.encode(), _encode(alert)) for alert in output.alerts]
+    if output.monitor:
+        kinds = [
+            summary_key(r.agent) if isinstance(r, SummaryRecord) else r.__struct_config__.tag for r in output.monitor
+        ]
+        yield "monitor", list(map(_by_content, kinds, output.monitor))
+
+
+def summary_key(agent: str) -> str:
+    """How the keys of an agent's summaries start."""
+    return f"summary/{agent}"
+
+
+def rewards(rewarded: Rewarded) -> Iterator[Reward]:
+    shown = rewarded.outcomes.impressions
+    stamps = np.datetime_as_string(shown.time_ms.astype("datetime64[ms]"), timezone="UTC").tolist()
+    anyone = np.full(len(shown), UNKNOWN)
+    groups = {name: _moments(group.users, group.items, group.moments) for name, group in rewarded.groups.items()}
+    return map(
+        Reward,
+        shown.id,
+        [stamp.replace(".000Z", "Z") for stamp in stamps],
+        shown.user,
+        shown.item,
+        rewarded.outcomes.listen_s.tolist(),
+        _by_row({name: values.tolist() for name, values in rewarded.rewards.items()}, len(shown)),
+        _by_row(groups, len(shown)),
+        _moments(anyone, anyone, rewarded.overall),
+    )
+
+
+def _moments(users: Ints, items: Ints, moments: Moments) -> list[GroupMoments]:
+    """A NaN is written as null."""
+    sides = [[None if label == UNKNOWN else label for label in side.tolist()] for side in (users, items)]
+    return list(map(GroupMoments, *sides, moments.mean_s.tolist(), moments.std_s.tolist(), moments.gamma.tolist()))
+
+
+def _by_row(columns: dict[str, list[T]], size: int) -> list[dict[str, T]]:
+    rows: list[dict[str, T]] = [{} for _ in range(size)]
+    for name, column in columns.items():
+        for row, value in zip(rows, column, strict=True):
+            row[name] = value
+    return rows
+
+
+def _by_content(kind: object, record: msgspec.Struct) -> tuple[bytes, bytes]:
+    value = _encode(record)
+    return f"{kind}/{xxh3_64_hexdigest(value)}".encode(), value
