@@ -9,7 +9,6 @@ from longplay.schemas.packed import Events, Source
 from longplay.schemas.records import Form, Record
 from longplay.schemas.results import Summary
 from longplay.stages.fold import Output
-from longplay.stages.grouping import Decisions
 from longplay.stages.intake import Intake, Probe
 from longplay.stages.learn import LearnStage, merge_summaries
 from longplay.stages.plan import Plan
@@ -25,8 +24,7 @@ class Pipeline:
     def __init__(self, plan: Plan) -> None:
         self._intake = Intake(msgspec.structs.replace(plan.settings.join, clock="replay"), decoder=None)
         shelf: dict[int, Events] = {}
-        self._decisions: Decisions = {}
-        self._reward = RewardStage(plan, shelf, lambda job: job, self._decisions)
+        self._reward = RewardStage(plan, shelf, lambda job: job, {})
         self.learners = {agent: LearnStage(plan, agent, token_bytes()) for agent in plan.learners}
         self._packs = 0
 
@@ -38,7 +36,7 @@ class Pipeline:
                     for learner in self.learners.values():
                         yield from learner.step(self._packs, output.examples)
             self._packs += 1
-            self._decisions.clear()
+            self._reward.save()  # there is nowhere to write it, but it lets go of old jobs' results
 
     def report(self) -> Iterator[Output]:
         """What is still open: the groupings as they are now, the last period, and the summaries."""

@@ -18,7 +18,7 @@ class Choices(NamedTuple):
     first: Ints
     """The number of each decision's first candidate, and at the end the number of candidates."""
 
-    def count(self) -> Ints:
+    def size(self) -> Ints:
         """How many candidates its decision has."""
         sizes = np.diff(self.first)
         return np.repeat(sizes, sizes)
@@ -29,7 +29,8 @@ class Choices(NamedTuple):
 
     def gap(self) -> Floats:
         """How far its score is below the best of its decision."""
-        return np.repeat(np.maximum.reduceat(self.scores, self.first[:-1]), np.diff(self.first)) - self.scores
+        best: Floats = np.maximum.reduceat(self.scores, self.first[:-1])
+        return np.repeat(best, np.diff(self.first)) - self.scores
 
     def greedy(self) -> Floats:
         """1, shared equally among the best."""
@@ -43,7 +44,7 @@ class Exploration(Protocol):
 
 class Uniform(Struct, frozen=True):
     def __call__(self, choices: Choices) -> Floats:
-        return 1 / choices.count()
+        return 1 / choices.size()
 
 
 class EpsilonGreedy(Struct, frozen=True):
@@ -56,7 +57,7 @@ class EpsilonGreedy(Struct, frozen=True):
     epsilon: Share = 0.1
 
     def __call__(self, choices: Choices) -> Floats:
-        return self.epsilon / choices.count() + (1 - self.epsilon) * choices.greedy()
+        return self.epsilon / choices.size() + (1 - self.epsilon) * choices.greedy()
 
 
 class SquareCB(Struct, frozen=True):
@@ -70,7 +71,7 @@ class SquareCB(Struct, frozen=True):
 
     def __call__(self, choices: Choices) -> Floats:
         gap = choices.gap()
-        others = np.where(gap > 0, 1 / (choices.count() + self.gamma * gap), 0.0)
+        others = np.where(gap > 0, 1 / (choices.size() + self.gamma * gap), 0.0)
         return others + (1 - choices.total(others)) * choices.greedy()
 
 
@@ -86,6 +87,6 @@ def probabilities(explore: Exploration, scores: Floats, first: Ints, floor: floa
     choices = Choices(np.clip(np.nan_to_num(scores, nan=-_LARGEST), -_LARGEST, _LARGEST), first)
     if not floor:
         return explore(choices)
-    count = choices.count()
+    count = choices.size()
     least = np.minimum(floor, 1 / count)
     return least + np.maximum(1 - count * least, 0) * explore(choices)

@@ -15,7 +15,7 @@ _KEY, _COUNT, _MEAN, _VARIANCE = range(4)
 _MEMORY = 10_000
 """About how many values a feature's mean and variance remember."""
 _REACH = 6.0
-"""How many standard deviations out a value can count, so that one wild value neither moves a model nor ends a feature."""
+"""How many standard deviations out a value can count. One wild value neither moves a model nor ends a feature."""
 
 
 class Scaler(Struct):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longplay.kernel import kernel
-from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.columns import Array, Floats, Ints
 
 _SETTLED = 1e-6
 """A round that gains fewer nats than this ends the descent."""
@@ -101,7 +101,7 @@ def _descend(
     return Coclustering(rows, columns, losses)
 
 
-def _entropy(mass: Floats) -> float:
+def _entropy(mass: Array) -> float:
     mass = mass[mass > 0]
     return float(-np.sum(mass * np.log(mass)))
 

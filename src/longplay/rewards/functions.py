@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from longplay.rewards.moments import Moments
-from longplay.schemas.columns import Floats, Objects
+from longplay.schemas.columns import Floats, Ints, Objects
 from longplay.schemas.settings import Positive, Share
 
 
@@ -102,7 +102,8 @@ class AdditiveReward(_Relative, frozen=True):
 
     def level(self, listen_s: Floats, group: Moments) -> Floats:
         edges = (np.arange(1, len(self.levels)) - len(self.levels) / 2) * self.step
-        return np.take(self.levels, np.sum([listen_s >= group.mean_s + edge * group.std_s for edge in edges], axis=0))
+        passed: Ints = np.sum([listen_s >= group.mean_s + edge * group.std_s for edge in edges], axis=0)
+        return np.array(self.levels, float)[passed]
 
 
 class CumulativeReward(_Relative, frozen=True):
@@ -115,7 +116,8 @@ class CumulativeReward(_Relative, frozen=True):
     floor: Share = 0.0
 
     def level(self, listen_s: Floats, group: Moments) -> Floats:
-        return np.maximum(1 - np.exp(-group.gamma * listen_s), self.floor)
+        shorter: Floats = 1 - np.exp(-group.gamma * listen_s)
+        return shorter.clip(min=self.floor)
 
 
 class TimeReward(_Fixed, frozen=True):
@@ -134,7 +136,7 @@ class SignalReward(_Fixed, frozen=True):
 
     def __call__(self, listening: Listening, group: Moments) -> Floats:
         values = [signals.get(self.signal, 0.0) if signals else 0.0 for signals in listening.signals]
-        return np.clip(np.array(values, float), 0, 1)
+        return np.array(values, float).clip(0, 1)
 
 
 REWARDS: dict[str, type[RewardFunction]] = {

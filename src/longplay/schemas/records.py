@@ -35,6 +35,18 @@ class Record(NamedTuple):
     form: Form | None
 
 
+class Fetch(NamedTuple):
+    """All committed records of a partition from offset `start` up to `end`. Offsets between them may be unused."""
+
+    topic: str
+    partition: int
+    start: int
+    end: int
+    records: list[Record]
+    generation: int
+    """Of the consumer group. When it changes, another worker may have had the partition meanwhile."""
+
+
 class Marker(Struct):
     """All events before `clock_ms` are written. `log` and `sent` let an interrupted publish resume."""
 

@@ -25,7 +25,7 @@ class Decoder:
         try:
             result = self._function(value)
             events = [] if result is None else [result] if isinstance(result, Mapping) else result
-            decoded = []
+            decoded: list[tuple[Form, bytes]] = []
             for event in events:
                 if len(decoded) == MAX_EVENTS:
                     raise ValueError(f"more than {MAX_EVENTS} events from one record")

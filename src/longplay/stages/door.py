@@ -117,7 +117,7 @@ class Door:
             raise Rejected(
                 "future_time",
                 "time",
-                f"time is {rfc3339(time_ms)}, over a window after the event arrived. Check the sender's clock and zone.",
+                f"time is {rfc3339(time_ms)}, over a window after its arrival. Check the sender's clock and zone.",
             )
         return time_ms
 
@@ -166,7 +166,8 @@ def _finite(value: bytes) -> bytes:
 
 
 def _context(text: bytes) -> bytes:
-    return _within_limit(hash_features(_part(_decode_context, text, "context") or {}), "context")
+    features: Features | None = _part(_decode_context, text, "context")
+    return _within_limit(hash_features(features or {}), "context")
 
 
 def _candidate(text: bytes) -> tuple[str, bytes]:

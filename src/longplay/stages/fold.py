@@ -55,3 +55,6 @@ class Fold(Protocol[Input_contra]):
 
     def save(self) -> Struct:
         """The state between two steps. It shares memory with the fold, so write it before the next."""
+
+    def report(self) -> Output:
+        """Records for the monitor that describe the state as it is."""

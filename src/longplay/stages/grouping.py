@@ -61,6 +61,7 @@ class Grouping:
             Runs(4),
         )
         self._wait: Job | None = None
+        self._taken_up: list[str] = []
 
     def advance(self, time_ms: int, output: Output) -> int:
         """Start and take up the jobs that are due by `time_ms`. Returns the next time at which one may be."""
@@ -88,6 +89,11 @@ class Grouping:
             state.cut_ms = period_end(int(time_ms[0]), self._timing.every)
         return Grouped(users, items, moments)
 
+    def forget_decisions(self) -> None:
+        """Once the state is saved, no replay passes the jobs that it has taken up."""
+        while self._taken_up:
+            del self._decisions[self._taken_up.pop()]
+
     def _key(self) -> str:
         return f"{self._name}/{self.state.job_cut_ms}"
 
@@ -108,6 +114,7 @@ class Grouping:
                 self._decisions[key] = repr(error)[:300]
             output.decided = True
         result, self._wait, state.job_cut_ms = self._decisions[key], None, None
+        self._taken_up.append(key)
         if isinstance(result, str):
             message = (
                 f"The job of [groupings.{self._name}] failed with {result}. The old clusters stay until the next job."

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from longplay.schemas.columns import Columns, objects
+from longplay.schemas.columns import Array, Columns, objects
 from longplay.schemas.packed import PACK_BYTES, Arrivals, Events, Impressions, Source, StreamEnds
 from longplay.schemas.records import Form, Marker, Record
 from longplay.schemas.results import DeadLetter
@@ -64,12 +64,11 @@ class Intake:
         self._door = Door(settings.window)
         self._clocks_ms: dict[Source, int] = {}
 
-    def restart(self, source: Source) -> None:
-        """Call before going back to an earlier offset, whose rows must not meet a later clock."""
-        self._clocks_ms.pop(source, None)
-
     def pack(self, source: Source, start: int, end: int, records: Sequence[Record], probe: Probe) -> Iterator[Events]:
-        """Pack all records from offset `start` up to `end`. With none, one empty pack still carries the clock."""
+        """Pack all records from offset `start` up to `end`. With none, one empty pack still carries the clock.
+
+        Offsets must not go back, since their rows would meet a later clock. To read them again, make a new intake.
+        """
         wall, grace_ms = self._settings.clock == "wall", self._settings.grace
         clock_ms, found = self._clocks_ms.get(source, NEVER_MS), _Found()
         for record in records:
@@ -172,5 +171,5 @@ def _events(source: Source, start: int, end: int, clock_ms: int, probe: Probe, f
 def _tables(kind: type[C], types: str, rows: list[tuple[Any, ...]]) -> tuple[C, Arrivals]:
     types += "ppO"
     values = zip(*rows, strict=True) if rows else [()] * len(types)
-    columns = [objects(c) if code == "O" else np.array(c, code) for code, c in zip(types, values, strict=True)]
+    columns: list[Array] = [objects(c) if t == "O" else np.array(c, t) for t, c in zip(types, values, strict=True)]
     return kind(*columns[:-3]), Arrivals(*columns[-3:])

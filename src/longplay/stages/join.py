@@ -182,7 +182,8 @@ class Join:
         ends = gather(self._shelf, rows[:, _REFERENCE], lambda events: events.ends)
         missed = self.state.shown.has(*_between(rows, rows[:, _TIME] - 2 * window_ms, rows[:, _SEEN] - window_ms - 1))
         letters = []
-        for n in sorted(_least_of_each(list(zip(ends.impression, ends.time_ms.tolist(), strict=True)), ends)):
+        distinct = _least_of_each(list(zip(ends.impression, ends.time_ms.tolist(), strict=True)), ends)
+        for n in sorted(distinct, key=rows[:, _REFERENCE].item):
             offset, row = divmod(int(rows[n, _REFERENCE]), 1 << ROW_BITS)
             events = self._shelf[offset]
             place = events.source, events.end_arrivals, row

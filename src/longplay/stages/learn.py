@@ -41,7 +41,7 @@ class LearnStage:
         definitions = plan.learn_definitions(agent)
         state = state or LearnState(definitions, Progress(-1, NEVER_MS, Counts(), ListenTime(None, None)))
         check_definitions(state.definitions, definitions)
-        self._plan, self._agent, self._state = plan, agent, state
+        self._plan, self._agent, self.state = plan, agent, state
         self.policies = {
             name: Policy(name, plan.policies[name], plan.schedule, key, state.policies.get(name))
             for name in plan.learners[agent]
@@ -53,7 +53,7 @@ class LearnStage:
             state.period.sums = self._sums(state.period.sums)
 
     def step(self, offset: int, record: Examples) -> Iterator[Output]:
-        state = self._state
+        state = self.state
         start = max(state.examples - record.first, 0)
         state.examples = max(state.examples, record.first + len(record))
         while start < len(record):
@@ -76,11 +76,11 @@ class LearnStage:
                 policy.advance(record.progress.until_ms)
 
     def save(self) -> LearnState:
-        self._state.policies = {name: policy.save() for name, policy in self.policies.items()}
-        return self._state
+        self.state.policies = {name: policy.save() for name, policy in self.policies.items()}
+        return self.state
 
     def summary(self) -> SummaryRecord:
-        state, progress = self._state, self._state.progress
+        state, progress = self.state, self.state.progress
         return SummaryRecord(
             **structs.asdict(progress.counts),
             agent=self._agent,
@@ -98,7 +98,7 @@ class LearnStage:
         return Output(monitor=[*self._period_records(final=False), self.summary()])
 
     def _judge(self, examples: Examples, batch: FeatureBatch, period_end_ms: int) -> None:
-        state, judges = self._state, examples.propensity > 0
+        state, judges = self.state, examples.propensity > 0
         if not judges.any():
             return
         if state.period is None:
@@ -123,15 +123,15 @@ class LearnStage:
                 policy.learn(shown, examples.rewards[policy.definition.reward], time_ms)
 
     def _close_period(self, time_ms: int) -> Iterator[Output]:
-        if self._state.period and self._state.period.end_ms <= time_ms:
-            records, self._state.period = self._period_records(final=True), None
+        if self.state.period and self.state.period.end_ms <= time_ms:
+            records, self.state.period = self._period_records(final=True), None
             yield Output(monitor=records)
 
     def _period_records(self, final: bool) -> list[MonitorRecord]:
-        period = self._state.period
+        period = self.state.period
         if period is None:
             return []
-        start, time = rfc3339(period.start_ms), rfc3339(period.end_ms if final else self._state.progress.until_ms)
+        start, time = rfc3339(period.start_ms), rfc3339(period.end_ms if final else self.state.progress.until_ms)
         return [
             EstimateRecord(
                 **structs.asdict(sums.estimate(self._why_empty(metric))),
@@ -152,9 +152,9 @@ class LearnStage:
         }
 
     def _why_empty(self, metric: str) -> str:
-        if not self._state.examples:
+        if not self.state.examples:
             return "No impression has closed yet. Each closes one window after it was shown."
-        if self._state.logged[metric].logged().n:
+        if self.state.logged[metric].logged().n:
             return "No impression has closed since this policy was added."
         return "No impression has both a propensity and its candidates. Log both to judge policies."
 

@@ -22,6 +22,7 @@ Definitions = dict[str, str]
 """What some state was computed from, as text, by the name of its section."""
 
 MAX_DEFINITIONS = 100
+MAX_ESTIMATES = 1000
 MAX_WAITING_SNAPSHOTS = 256
 
 
@@ -52,6 +53,8 @@ class Plan:
         self.metrics = list(dict.fromkeys(self.rewards if settings.shadow.metrics is None else settings.shadow.metrics))
         for metric in self.metrics:
             _check_name(metric, self.rewards, "[shadow] metrics", "reward")
+        if len(self.metrics) * len(self.policies) > MAX_ESTIMATES:
+            raise SettingsError(f"Policies × metrics is over {MAX_ESTIMATES}. Name fewer in [shadow] metrics.")
         self.schedule = _schedule(settings)
 
     def join_definitions(self) -> Definitions:

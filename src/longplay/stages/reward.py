@@ -35,12 +35,14 @@ class RewardStage:
         settings, definitions = plan.settings, plan.join_definitions()
         state = state or RewardState(definitions, JoinState.empty(), MomentTable.empty())
         check_definitions(state.definitions, definitions)
-        self._plan, self._state = plan, state
+        self._plan, self.state = plan, state
         self._join = Join(settings.join.window, shelf, state.join)
         self._groupings = {
             name: Grouping(name, definition, settings.moments, start_job, decisions, state.groupings.get(name))
             for name, definition in plan.groupings.items()
         }
+        for key in [key for key in decisions if key.split("/")[0] not in plan.groupings]:
+            del decisions[key]
         state.definitions = definitions
         state.groupings = {name: grouping.state for name, grouping in self._groupings.items()}
 
@@ -50,19 +52,21 @@ class RewardStage:
                 yield from self._reward(result)
             elif result.dead_letters or result.alerts:
                 yield result
-        progress, reported = self.progress(offset), self._state.reported
+        progress, reported = self.progress(offset), self.state.reported
         # The clock moves many times a second, and learners need it no finer than that.
         if not reported or progress.counts != reported.counts or progress.until_ms // 1000 > reported.until_ms // 1000:
-            self._state.reported = progress
+            self.state.reported = progress
             whole, real = np.empty(0, np.int64), np.empty(0)
-            yield Output(examples=Examples(self._state.examples, whole, real, whole, objects([]), {}, progress))
+            yield Output(examples=Examples(self.state.examples, whole, real, whole, objects([]), {}, progress))
 
     def progress(self, offset: int) -> Progress:
-        join = self._state.join
+        join = self.state.join
         return join.tally.progress(offset, join.sources.clock_ms - self._plan.settings.join.window)
 
     def save(self) -> RewardState:
-        return self._state
+        for grouping in self._groupings.values():
+            grouping.forget_decisions()
+        return self.state
 
     def report(self) -> Output:
         """The groupings as they are now."""
@@ -81,15 +85,15 @@ class RewardStage:
                 Outcomes(shown, outcomes.listen_s[start:stop], outcomes.signals[start:stop])
             )
             columns = shown.time_ms, shown.propensity, shown.chosen, shown.features
-            output.examples = Examples(self._state.examples, *columns, output.rewarded.rewards)
-            self._state.examples += len(shown)
+            output.examples = Examples(self.state.examples, *columns, output.rewarded.rewards)
+            self.state.examples += len(shown)
             start = stop
             yield output
 
     def _rewarded(self, outcomes: Outcomes) -> Rewarded:
         shown, listen_s = outcomes.impressions, outcomes.listen_s
         anyone = np.full(len(shown), UNKNOWN)
-        overall = self._state.overall.observe(anyone, anyone, shown.time_ms, listen_s, self._plan.settings.moments)
+        overall = self.state.overall.observe(anyone, anyone, shown.time_ms, listen_s, self._plan.settings.moments)
         users, items = id_hashes(shown.user)[:, 0], id_hashes(shown.item)[:, 0]
         groups = {name: each.observe(users, items, shown.time_ms, listen_s) for name, each in self._groupings.items()}
         listening = Listening(listen_s, outcomes.signals)

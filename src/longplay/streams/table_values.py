@@ -81,7 +81,7 @@ def _magnitudes_or_categories(text: pl.Series, lines: pl.Series, paths: Sequence
     if not strays.any():
         return values.set(~values.is_finite().fill_null(True), None)
     # One "n.a." or a decimal comma must not quietly turn a magnitude into thousands of categories.
-    if (present & ~strays).sum() >= 0.9 * present.sum() or text.filter(present).str.contains(_LOCAL_NUMBER).all():
+    if 10 * strays.sum() <= present.sum() or text.filter(present).str.contains(_LOCAL_NUMBER).all():
         row = strays.arg_true()[0]
         raise LongplayError(
             f'{paths[row]}, line {lines[row]}: {text.name} is "{text[row]}", in what looks like a column of numbers.'

@@ -1,0 +1,252 @@
+"""A Faust app that hands one agent its fetches. Every use of Faust's and aiokafka's internals is in this file.
+
+Faust spends some 200 µs on an event, and drops records that it had fetched when the group
+rebalances. So a partition's whole fetch travels as one event, with the consumer's position before
+and after it. An agent can then tell a dropped fetch from offsets that were never used, such as
+those of an aborted transaction.
+"""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import faust
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+
+from longplay.schemas.records import FORM_HEADER, Fetch, Form, Record
+from longplay.schemas.settings import KafkaSettings
+from longplay.state.log import Stored
+from longplay.streams.connection import client_options
+
+T = TypeVar("T")
+
+_TICK_S = 1.0
+_FORMS = {(FORM_HEADER, form.value): form for form in Form}
+_CARRIER = ConsumerRecord("", 0, 2**62, 0, 0, None, None, None, 0, 0, ())
+"""What carries a fetch through Faust. Its offset is one that Faust never drops as already read."""
+
+
+@dataclasses.dataclass
+class _Fetched:
+    start: int
+    end: int
+    records: list[Any]
+    seeks: int
+    """How many seeks of its partition had been done."""
+
+
+class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    app: Any
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        consumer = super()._create_worker_consumer(transport)
+        consumer._isolation_level = "read_committed"
+        consumer._fetch_max_wait_ms = 250  # a seek waits for the fetch that is under way
+        return consumer
+
+    async def _fetch_records(
+        self, consumer: Any, active_partitions: Any, timeout: float | None = None, max_records: int | None = None
+    ) -> Any:
+        owner: FaustApp = self.app.owner
+        subscriptions = consumer._subscription
+        if subscriptions.reassignment_in_progress or not self.consumer.flow_active:
+            await asyncio.sleep(0.05)
+            return {}
+        assignment = subscriptions.subscription and subscriptions.subscription.assignment
+        states = {
+            tp: state
+            for tp in list(active_partitions)
+            if tp.topic in owner.inputs and assignment and (state := assignment.state_value(tp))
+        }
+        for tp in states.keys() & list(owner.wanted):
+            seeks, offset = owner.wanted[tp]
+            if owner.sought.get(tp) != seeks:
+                consumer.seek(TopicPartition(*tp), offset)
+                owner.sought[tp] = seeks
+
+        # With no timeout this never yields to the loop, so nothing else can move a position in between.
+        starts = {tp: state.position for tp, state in states.items() if state.has_valid_position}
+        fetched = dict(await super()._fetch_records(consumer, active_partitions, 0, max_records))
+        now = time.monotonic()
+        for tp, start in starts.items():
+            end, records = states[tp].position, fetched.pop(tp, [])
+            if end != start or now - owner.ticked_s.get(tp, 0) >= _TICK_S:
+                owner.ticked_s[tp] = now
+                value = _Fetched(start, end, records, owner.sought.get(tp, 0))
+                fetched[tp] = [dataclasses.replace(_CARRIER, topic=tp.topic, partition=tp.partition, value=value)]
+        if not fetched:
+            waiter = consumer._fetcher._create_fetch_waiter()
+            await asyncio.wait([waiter], timeout=_TICK_S / 5)
+            waiter.cancel()
+        return fetched
+
+
+class _Consumer(driver.Consumer):
+    def _new_consumer_thread(self) -> _ConsumerThread:
+        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust would report the agents as stuck, since they do not acknowledge events to it."""
+
+
+class _Transport(driver.Transport):
+    Consumer = _Consumer
+
+
+class _App(faust.App):
+    owner: "FaustApp"
+
+    def _new_transport(self) -> _Transport:
+        return _Transport(self.conf.broker_consumer, self)
+
+
+class FaustTable:
+    """A Faust table in RocksDB, which Faust restores from its changelog and keeps warm on a standby.
+
+    `table[key] = value` would write RocksDB before Kafka, so the journal writes Kafka itself.
+    """
+
+    def __init__(self, table: Any, topic: str) -> None:
+        self._table, self._tp = table, TP(topic, 0)
+
+    def next_offset(self) -> int:
+        applied: int | None = self._table.persisted_offset(self._tp)
+        return 0 if applied is None else applied + 1
+
+    def apply(self, records: Sequence[Stored], next_offset: int) -> None:
+        messages = [
+            SimpleNamespace(tp=self._tp, partition=0, offset=next_offset - 1, key=key, value=value)
+            for _, key, value in records
+        ]
+        self._table.apply_changelog_batch([SimpleNamespace(message=message) for message in messages])
+        self._table.data.set_persisted_offset(self._tp, next_offset - 1)
+
+    def get(self, key: bytes) -> bytes | None:
+        value: bytes | None = self._table.data._db_for_partition(0).get(key)
+        return value
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(list(self._table.data._visible_keys(self._table.data._db_for_partition(0))))
+
+
+class FaustApp:
+    """One consumer group. Make it on the loop that will run it."""
+
+    def __init__(
+        self, group: str, inputs: Sequence[str], settings: KafkaSettings, folder: Path, stateful: bool
+    ) -> None:
+        self.inputs = inputs
+        self.wanted: dict[Any, tuple[int, int]] = {}
+        """By partition, the number and the offset of the last seek that was asked for."""
+        self.sought: dict[Any, int] = {}
+        self.ticked_s: dict[Any, float] = {}
+        session_s = settings.session_timeout_ms / 1000
+        self._app: Any = _App(
+            group,
+            env={},  # bare variables such as BROKER_URL would override these arguments
+            broker=[f"kafka://{server}" for server in settings.servers],
+            broker_credentials=_credentials(settings),
+            broker_client_id="longplay",
+            broker_session_timeout=session_s,
+            broker_heartbeat_interval=min(session_s / 6, 1),
+            broker_request_timeout=max(90, session_s),
+            broker_max_poll_records=10_000,
+            broker_max_poll_interval=3600,  # the join waits for a regrouping that is late
+            consumer_metadata_max_age_ms=5000,  # how soon added partitions are read
+            store="rocksdb://",
+            datadir=str(folder),
+            stream_buffer_maxsize=4,
+            stream_wait_empty=False,
+            table_standby_replicas=int(stateful),
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            web_enabled=False,
+            loop=asyncio.get_running_loop(),
+        )
+        self._app.owner = self
+
+    def table(self, topic: str) -> FaustTable:
+        changelog = self._app.topic(topic, partitions=1, key_serializer="raw", value_serializer="raw", acks=False)
+        table = self._app.Table(
+            "journal",
+            partitions=1,
+            changelog_topic=changelog,
+            recovery_buffer_size=16,
+            standby_buffer_size=1,
+            options={"write_buffer_size": 16 * 2**20, "block_cache_size": 16 * 2**20},
+        )
+        return FaustTable(table, topic)
+
+    async def run(self, take: Callable[[Fetch], Awaitable[None]]) -> None:
+        """Until it fails. Faust would skip an event whose agent raised, and go on: here the error is raised."""
+        failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        async def agent(stream: Any) -> None:
+            async for event in stream.events():
+                message, fetched = event.message, event.message.value
+                if not failure.done() and fetched.seeks == self.wanted.get(message.tp, (0, 0))[0]:
+                    (topic, partition), records = message.tp, [_record(record) for record in fetched.records]
+                    try:
+                        await take(Fetch(topic, partition, fetched.start, fetched.end, records, message.generation_id))
+                    except Exception as error:
+                        failure.set_exception(error)
+
+        source = self._app.topic(*self.inputs, acks=False, key_serializer="raw", value_serializer="raw")
+        self._app.agent(source, name="agent")(agent)
+        self._app.finalize()
+        starting = asyncio.ensure_future(self._app.start())
+        while not self._app.crashed:
+            await asyncio.wait([failure], timeout=0.5)
+            for outcome in failure, starting:
+                if outcome.done():
+                    outcome.result()
+        raise self._app.crash_reason or RuntimeError("Faust has stopped")
+
+    async def stop(self) -> None:
+        """Leave the group, so that another worker need not wait for the session to time out."""
+        if self._app.consumer._thread._consumer:
+            await self._in_thread(lambda consumer: consumer.stop())
+
+    @property
+    def ready(self) -> bool:
+        """In the group, with its table restored. A standby is ready."""
+        return bool(self._app.tables.recovery.completed.is_set() and not self._app.rebalancing)
+
+    def seek(self, topic: str, partition: int, offset: int) -> None:
+        """The consumer's own thread does it. Fetches from before are then dropped."""
+        tp = TP(topic, partition)
+        self.wanted[tp] = self.wanted.get(tp, (0, 0))[0] + 1, offset
+
+    async def committed(self, topic: str, partition: int) -> int | None:
+        offset: int | None = await self._in_thread(lambda each: each.committed(TopicPartition(topic, partition)))
+        return offset
+
+    async def commit(self, topic: str, partition: int, offset: int) -> None:
+        await self._in_thread(lambda consumer: consumer.commit({TopicPartition(topic, partition): offset}))
+
+    async def _in_thread(self, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
+        thread = self._app.consumer._thread
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(thread._consumer), thread.thread_loop))
+
+
+def _record(record: Any) -> Record:
+    form = next(filter(None, map(_FORMS.get, record.headers)), None) if record.headers else None
+    return Record(record.offset, record.timestamp, record.value, form)
+
+
+def _credentials(settings: KafkaSettings) -> Any:
+    context = client_options(settings).get("ssl_context")
+    if settings.protocol.startswith("SASL"):
+        return faust.SASLCredentials(
+            username=settings.sasl_username,
+            password=settings.sasl_password,
+            mechanism=settings.sasl_mechanism,
+            ssl_context=context,
+        )
+    return faust.SSLCredentials(context) if context else None

@@ -1,0 +1,29 @@
+"""A worker's log, on standard error."""
+
+import json
+import logging
+
+from longplay.schemas.times import rfc3339
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time, message = rfc3339(int(record.created * 1000)), super().format(record)
+        if self._as_json:
+            return json.dumps({"time": time, "level": record.levelname, "logger": record.name, "message": message})
+        return f"{time} {record.levelname} {message}"
+
+
+def start_logging(log_format: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(log_format == "json"))
+    logging.basicConfig(level=logging.ERROR, handlers=[handler])
+    logging.captureWarnings(True)
+    logging.getLogger("longplay").setLevel(logging.INFO)
+    # While a broker is down these write errors many times a second. The worker says it once, and raises what is fatal.
+    for name in "aiokafka", "kafka":
+        logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -1,0 +1,48 @@
+"""The short commands that talk to Kafka."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from longplay.cli.display import as_json, progress_bar, say, show_summary
+from longplay.schemas.times import rfc3339
+from longplay.stages.plan import Plan
+from longplay.streams.logs import open_log
+from longplay.streams.publish import publish
+from longplay.streams.status import read_status
+from longplay.streams.topics import Topics, raise_errors
+
+_STALE_S = 90
+
+
+def run_create(plan: Plan, json: bool) -> None:
+    reports = Topics(plan).inspect(create=True)
+    if json:
+        print(as_json({"topics": list(reports.values())}))
+    for report in reports.values():
+        if not json:
+            partitions = f"{report.partitions} partition{'s' * (report.partitions > 1)}"
+            print(f"{'created' if report.created else 'exists '}  {report.name} ({partitions})")
+        for warning in report.warnings:
+            say(f"Warning: {warning}")
+    raise_errors(reports)
+
+
+def run_publish(plan: Plan, logs: Sequence[Path], more: bool, json: bool) -> None:
+    with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Publish", len(log)) as progress:
+        result = publish(log, plan.settings, Topics(plan), more, progress)
+    if result.late:
+        say(
+            f"Warning: {result.late:,} events are dated before the clock. Those over a window late become dead letters."
+        )
+    earlier = f" An earlier run had sent the first {result.already_sent:,}." if result.already_sent else ""
+    print(as_json(result) if json else f"Sent {result.records:,} records.{earlier}")
+
+
+def run_status(plan: Plan, json: bool) -> None:
+    status = read_status(plan)
+    for agent in status.silent:
+        say(f"Warning: {agent} has written no summary, so its policies are missing. Start `longplay worker {agent}`.")
+    if time.time() - status.written_ms / 1000 > _STALE_S:
+        say(f"Warning: this was written at {rfc3339(status.written_ms)}. Check that the workers are running.")
+    show_summary(status.summary, json)

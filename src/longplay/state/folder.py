@@ -1,0 +1,46 @@
+"""A worker's state folder. All in it but a generated signing key can be rebuilt from Kafka."""
+
+import fcntl
+import logging
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.settings import WorkerSettings
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def agent_folder(state_dir: Path, agent: str, topic_id: str) -> Iterator[Path]:
+    """Named after the agent's journal, so that tables from another cluster or namespace are never taken for its own."""
+    folder = state_dir / f"{agent}-{topic_id}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise LongplayError(f"Another worker runs {agent} in {state_dir}. Give each its own --state-dir.") from None
+        yield folder
+
+
+def signing_key(settings: WorkerSettings) -> bytes:
+    """The operator's key, or else one that is made once and kept in the state folder."""
+    if settings.signing_key:
+        return settings.signing_key.encode()
+    path = settings.state_dir / "signing-key"
+    log.warning(
+        "Stock river models are signed with the key in %s. Without that file their state cannot be loaded. Copy its"
+        " text to [worker] signing_key on every worker.",
+        path,
+    )
+    if not path.exists():
+        settings.state_dir.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f"signing-key.{os.getpid()}")
+        draft.touch(mode=0o600)
+        draft.write_text(secrets.token_hex(32))
+        draft.replace(path)
+    return path.read_bytes().strip()

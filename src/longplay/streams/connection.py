@@ -1,0 +1,96 @@
+"""Connecting to Kafka. kafka-python and aiokafka take the same options."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
+from kafka.errors import KafkaError
+
+from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.schemas.settings import KafkaSettings
+
+_CONNECT_TIMEOUT_MS = 5000
+
+
+class BrokerDown(LongplayError):
+    """Trying again later may work."""
+
+
+def client_options(settings: KafkaSettings) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "bootstrap_servers": settings.servers,
+        "client_id": "longplay",
+        "security_protocol": settings.protocol,
+    }
+    if settings.protocol.endswith("SSL"):
+        options["ssl_context"] = _ssl_context(settings)
+    if settings.protocol.startswith("SASL"):
+        options["sasl_mechanism"] = settings.sasl_mechanism
+        options["sasl_plain_username"] = settings.sasl_username
+        options["sasl_plain_password"] = settings.sasl_password
+    return options
+
+
+@contextmanager
+def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[Any]:
+    """A client of kafka-python, whose errors become ours."""
+    try:
+        with closing(kind(**client_options(settings), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, **options)) as client:
+            yield client
+    except KafkaError as error:
+        raise explained(error, settings) from None
+
+
+def admin_client(settings: KafkaSettings) -> Any:
+    return connected(KafkaAdminClient, settings)
+
+
+def reading_client(settings: KafkaSettings) -> Any:
+    return connected(KafkaConsumer, settings, allow_auto_create_topics=False, auto_offset_reset="earliest")
+
+
+def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
+    """Either client library's error, with what to do about it."""
+    name, place = type(error).__name__, f"Kafka at {settings.bootstrap_servers}"
+    if "Authentication" in name or "Sasl" in name:
+        return LongplayError(f"{place} refused the login. Check sasl.mechanism, sasl.username and sasl.password.")
+    if "Authorization" in name:
+        return LongplayError(f"{place} denied access ({error}). Grant this user the namespace's topics and groups.")
+    if getattr(error, "retriable", False) or isinstance(error, OSError) or "Timeout" in name or "Connection" in name:
+        return BrokerDown(
+            f"{place} does not answer ({name}). Check that it is running, and [kafka] bootstrap.servers,"
+            " security.protocol and ssl.ca.location."
+        )
+    return LongplayError(f"{place} failed: {error}")
+
+
+def newest_first(consumer: Any, partition: TopicPartition, limit: int) -> Iterator[Any]:
+    """The last `limit` offsets of a partition, backwards."""
+    earliest, stop = consumer.beginning_offsets([partition])[partition], consumer.end_offsets([partition])[partition]
+    earliest, size = max(earliest, stop - limit), 64
+    consumer.assign([partition])
+    while stop > earliest:
+        start, records = max(stop - size, earliest), []
+        consumer.seek(partition, start)
+        while consumer.position(partition) < stop:
+            before = consumer.position(partition)
+            records += consumer.poll(timeout_ms=30_000, max_records=10_000).get(partition, [])
+            if consumer.position(partition) == before:
+                raise BrokerDown(f"Kafka stopped answering while {partition.topic} was read. Try again.")
+        yield from reversed([record for record in records if record.offset < stop])
+        stop, size = start, min(size * 4, 4096)
+
+
+def _ssl_context(settings: KafkaSettings) -> ssl.SSLContext:
+    place = "ssl.ca.location"
+    try:
+        context = ssl.create_default_context(cafile=settings.ssl_ca_location)
+        if settings.ssl_certificate_location:
+            place = "ssl.certificate.location, with ssl.key.location and ssl.key.password,"
+            password = settings.ssl_key_password or ""  # with None, OpenSSL would ask on the terminal
+            context.load_cert_chain(settings.ssl_certificate_location, settings.ssl_key_location, password)
+    except OSError as error:
+        raise SettingsError(f"[kafka] {place} cannot be loaded: {error.strerror}. Name files in PEM.") from None
+    return context

@@ -1,0 +1,149 @@
+"""The topics of a namespace: their names, how they are made, and what is wrong with those that exist."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from kafka.admin import ConfigResource
+from kafka.errors import TopicAlreadyExistsError
+from msgspec import Struct
+
+from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.schemas.times import Duration
+from longplay.stages.plan import Plan
+from longplay.streams.connection import admin_client
+
+_RECORD_BYTES = 1_000_000
+_SHORTEST_OUTAGE = Duration("1h")
+_JOURNAL_CONFIG = {
+    "cleanup.policy": "compact",
+    # Small segments keep a recovery short. The lag lets a reader finish a checkpoint that has just been replaced.
+    "segment.bytes": str(64 * 2**20),
+    "segment.ms": str(int(Duration("1h"))),
+    "min.compaction.lag.ms": str(int(Duration("2m"))),
+    "delete.retention.ms": str(int(Duration("1h"))),
+}
+
+Role = Literal["input", "output", "log", "journal"]
+
+
+class Topic(NamedTuple):
+    name: str
+    role: Role
+    partitions: int
+    config: dict[str, str]
+    least_retention_ms: int = 0
+
+
+class TopicReport(Struct):
+    name: str
+    id: str
+    partitions: int
+    created: bool
+    warnings: list[str]
+    errors: list[str]
+
+
+class Topics:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, settings = plan, plan.settings.topics
+        self.namespace = settings.namespace
+        self.public: dict[str, str] = {
+            key: getattr(settings, key) or f"{self.namespace}.{key.replace('_', '-')}"
+            for key in ("impressions", "stream_ends", "rewards", "monitor", "alerts", "dead_letters")
+        }
+        self.inputs = [self.public["impressions"], self.public["stream_ends"]]
+        self.events, self.examples = (f"{self.namespace}.internal.{name}" for name in ("events", "examples"))
+        if plan.decoder and self.inputs[0] == self.inputs[1]:
+            del self.inputs[1]
+        names = [topic.name for topic in self.layout()]
+        if len(set(names)) < len(names):
+            raise SettingsError(
+                f'[topics] gives "{max(names, key=names.count)}" two jobs. Name a topic for each. Only impressions and'
+                " stream_ends may share one, with an [intake] decoder."
+            )
+
+    def journal(self, agent: str) -> str:
+        return f"{self.namespace}.internal.journal.{agent}"
+
+    def layout(self) -> list[Topic]:
+        settings, public = self._plan.settings.topics, self.public
+        # A stream end may be dated a window ahead, and is then held for two more.
+        held_ms = 3 * self._plan.settings.join.window
+        kept = {"cleanup.policy": "delete", "retention.ms": str(int(settings.retention))}
+        stamped = kept | {"message.timestamp.type": "LogAppendTime"}
+        events = stamped | {"retention.ms": str(settings.retention + held_ms)}
+        return [
+            *(Topic(name, "input", settings.partitions, stamped, _SHORTEST_OUTAGE) for name in self.inputs),
+            Topic(public["rewards"], "output", settings.partitions, kept),
+            *(Topic(public[key], "output", 1, kept) for key in ("monitor", "alerts", "dead_letters")),
+            Topic(self.events, "log", 1, events, held_ms + _SHORTEST_OUTAGE),
+            Topic(self.examples, "log", 1, kept, _SHORTEST_OUTAGE),
+            *(Topic(self.journal(agent), "journal", 1, _JOURNAL_CONFIG) for agent in ("join", *self._plan.learners)),
+        ]
+
+    def inspect(self, create: bool = False) -> dict[str, TopicReport]:
+        """Check every topic. Missing ones are made, or are an error."""
+        layout = self.layout()
+        with admin_client(self._plan.settings.kafka) as admin:
+            existing = set(admin.list_topics())
+            missing = [topic for topic in layout if topic.name not in existing]
+            if missing and not create:
+                raise LongplayError(
+                    f"The topic {missing[0].name} does not exist. Run `longplay topics create` with the same settings."
+                )
+            for topic in missing:
+                self._create(admin, topic)
+            names = [topic.name for topic in layout]
+            admin.wait_for_topics(names)
+            found = {each["name"]: each for each in admin.describe_topics(names)}
+            configs = admin.describe_configs([ConfigResource("topic", name) for name in names], config_filter="all")
+        reports = {}
+        for topic in layout:
+            partitions = len(found[topic.name]["partitions"])
+            report = TopicReport(topic.name, str(found[topic.name]["topic_id"]), partitions, topic in missing, [], [])
+            config = {key: entry["value"] for key, entry in configs["topic"][topic.name].items()}
+            for fatal, problem in self._problems(topic, partitions, config):
+                (report.errors if fatal else report.warnings).append(f"{topic.name} {problem}")
+            reports[topic.name] = report
+        return reports
+
+    def _create(self, admin: Any, topic: Topic) -> None:
+        replication = self._plan.settings.topics.replication or -1
+        options = {"num_partitions": topic.partitions, "replication_factor": replication, "configs": topic.config}
+        with suppress(TopicAlreadyExistsError):
+            admin.create_topics({topic.name: options})
+
+    def _problems(self, topic: Topic, partitions: int, config: dict[str, str]) -> Iterator[tuple[bool, str]]:
+        """Each with whether it is fatal."""
+        private = topic.role in ("log", "journal")
+        if private and partitions != 1:
+            yield True, f"has {partitions} partitions, and must have 1. Use a new namespace."
+        if topic.name == self.public["monitor"] and partitions != 1:
+            yield True, f"has {partitions} partitions, and must have 1. Name another topic as [topics] monitor."
+        policy = config.get("cleanup.policy")
+        if policy and policy != topic.config["cleanup.policy"] and topic.role != "output":
+            yield (
+                private,
+                f"has cleanup.policy={policy}, which drops records. Set it to {topic.config['cleanup.policy']}.",
+            )
+        stamps = topic.config.get("message.timestamp.type")
+        if stamps and config.get("message.timestamp.type") != stamps and self._plan.settings.join.clock == "wall":
+            problem = "takes its timestamps from producers, whose clocks then decide what is late."
+            yield private, f"{problem} Set message.timestamp.type={stamps}."
+        if topic.role != "input" and int(config.get("max.message.bytes", _RECORD_BYTES)) < _RECORD_BYTES:
+            yield True, f"has max.message.bytes={config['max.message.bytes']}. Raise it to {_RECORD_BYTES} or more."
+        retention_ms = int(config.get("retention.ms", -1))
+        if 0 <= retention_ms < topic.least_retention_ms:
+            least = Duration(topic.least_retention_ms)
+            yield (
+                private,
+                f"keeps records for {Duration(retention_ms)}, and recovery needs {least}. Raise retention.ms.",
+            )
+        if topic.least_retention_ms and int(config.get("retention.bytes", -1)) >= 0:
+            yield False, "has retention.bytes set, which may delete what recovery needs. Set it to -1."
+
+
+def raise_errors(reports: dict[str, TopicReport]) -> None:
+    if errors := [error for report in reports.values() for error in report.errors]:
+        raise LongplayError("\n".join(errors))
