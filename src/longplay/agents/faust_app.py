@@ -55,7 +55,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
     ) -> Any:
         owner: FaustApp = self.app.owner
         subscriptions = consumer._subscription
-        if subscriptions.reassignment_in_progress or not self.consumer.flow_active:
+        if owner.stopped or subscriptions.reassignment_in_progress or not self.consumer.flow_active:
             await asyncio.sleep(0.05)
             return {}
         assignment = subscriptions.subscription and subscriptions.subscription.assignment
@@ -141,7 +141,7 @@ class FaustApp:
     def __init__(
         self, group: str, inputs: Sequence[str], settings: KafkaSettings, folder: Path, stateful: bool
     ) -> None:
-        self.inputs = inputs
+        self.inputs, self.stopped = inputs, False
         self.wanted: dict[Any, tuple[int, int]] = {}
         """By partition, the number and the offset of the last seek that was asked for."""
         self.sought: dict[Any, int] = {}
@@ -210,6 +210,7 @@ class FaustApp:
 
     async def stop(self) -> None:
         """Leave the group, so that another worker need not wait for the session to time out."""
+        self.stopped = True
         if self._app.consumer._thread._consumer:
             await self._in_thread(lambda consumer: consumer.stop())
 

@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.broker import HOW_TO_GET_IT, Broker, can_run  # noqa: E402
+from tests.support.cluster import Namespace  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for variable in [name for name in os.environ if name.startswith("LONGPLAY_")]:
+        monkeypatch.delenv(variable)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public data and example settings, which have licences of their own and so live beside the checkout."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip(f"The public data sets are not in {folder}. docs/testing.md says where they come from.")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def java():
+    if not can_run():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(HOW_TO_GET_IT)
+
+
+@pytest.fixture(scope="session")
+def broker(java, tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("broker")) as running:
+        yield running
+
+
+@pytest.fixture
+def namespace(broker, tmp_path):
+    """Makes a namespace from settings. Its workers end with the test."""
+    made = []
+
+    def make(settings="", **variables):
+        made.append(Namespace(broker.address, tmp_path / str(len(made)), settings, variables))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()

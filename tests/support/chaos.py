@@ -1,0 +1,182 @@
+"""Faults against real workers and a real broker, while a simulated log is published in slices.
+
+`make chaos` runs the long version.
+"""
+
+import argparse
+import random
+import shutil
+import signal
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from longplay.lab.planted import START_MS, PlantedWorld
+from tests.support.broker import Broker
+from tests.support.cluster import Namespace, without_repeats
+from tests.support.events import encoded
+from tests.support.running import run_files
+from tests.support.settings import EVERYTHING
+
+DAY_MS = 86_400_000
+FAULTS = (
+    "kill",
+    "kill_in_regrouping",
+    "wipe",
+    "kill_in_snapshot",
+    "freeze",
+    "kill_broker",
+    "kill_in_checkpoint",
+    "join_and_leave",
+)
+
+
+class Chaos:
+    """Each fault is a method. It starts with one healthy worker, publishes a day of events, and leaves one again."""
+
+    def __init__(self, broker, space, seed):
+        self._broker, self._space, self._random = broker, space, random.Random(seed)
+        self._home, self._worker = "a", space.worker()
+
+    def kill(self, log):
+        self._publish_until_busy(log)
+        self._worker.end(signal.SIGKILL)
+        self._restart()
+
+    def wipe(self, log):
+        self._publish_until_busy(log)
+        self._worker.end(signal.SIGKILL)
+        shutil.rmtree(self._worker.state_dir)
+        self._restart()
+
+    def kill_in_regrouping(self, log):
+        self._kill_in("regrouping", log)
+
+    def kill_in_snapshot(self, log):
+        self._kill_in("snapshot", log)
+
+    def kill_in_checkpoint(self, log):
+        self._kill_in("checkpoint", log)
+
+    def freeze(self, log):
+        """The standby takes over. Then the frozen worker wakes, still sure of its partitions, and the other dies."""
+        standby = self._second_worker().wait_until_ready()
+        self._publish_until_busy(log)
+        owner, other = self._worker, standby
+        if _last_start(standby) > _last_start(owner):
+            owner, other = other, owner
+        before = _last_start(other)
+        owner.process.send_signal(signal.SIGSTOP)
+        self._space.wait(lambda: _last_start(other) > before, "the standby to take over the join")
+        owner.process.send_signal(signal.SIGCONT)
+        time.sleep(self._random.uniform(1, 4))
+        other.end(signal.SIGKILL)
+        self._worker, self._home = owner, owner.state_dir.parent.name
+
+    def join_and_leave(self, log):
+        second = self._second_worker()
+        second.wait_for_log("Health")
+        self._publish_until_busy(log)
+        second.wait_until_ready()
+        time.sleep(self._random.uniform(0, 2))
+        assert second.end() == 0, second.log
+
+    def kill_broker(self, log):
+        self._publish_until_busy(log)
+        self._broker.kill()
+        self._broker.start()
+
+    def finish(self):
+        assert self._worker.end() == 0, self._worker.log
+
+    def _kill_in(self, moment, log):
+        self._worker.end(signal.SIGKILL)
+        doomed = self._space.worker(home=self._home, through=("tests.support.doomed_worker", moment))
+        self._space.do("publish", log, "--more")
+        assert doomed.end(None) == -signal.SIGKILL, doomed.log
+        self._restart()
+
+    def _restart(self):
+        self._worker = self._space.worker(home=self._home)
+
+    def _second_worker(self):
+        return self._space.worker(home="b" if self._home == "a" else "a")
+
+    def _publish_until_busy(self, log):
+        """The workers are held while the day is published, so that the fault finds them at work."""
+        running = [worker.wait_until_ready() for worker in self._space.workers if worker.expected_to_run]
+        before = self._space.ends("internal.events")
+        for worker in running:
+            worker.process.send_signal(signal.SIGSTOP)
+        self._space.do("publish", log, "--more")
+        for worker in running:
+            worker.process.send_signal(signal.SIGCONT)
+        self._space.wait(lambda: self._space.ends("internal.events") != before, "intake to read")
+        time.sleep(self._random.uniform(0, 0.5))
+
+
+def _last_start(worker):
+    """When it last became the owner of the join."""
+    return max([line[:24] for line in worker.log.splitlines() if "join: running" in line], default="")
+
+
+def write_days(folder, world):
+    paths = [folder / f"day-{day}.jsonl" for day in range(int(world.days))]
+    days = [[] for _ in paths]
+    for event in world.events():
+        days[min((event["time"] - START_MS) // DAY_MS, len(days) - 1)].append(encoded(event) + b"\n")
+    for path, lines in zip(paths, days, strict=True):
+        path.write_bytes(b"".join(lines))
+    return paths
+
+
+def run_chaos(broker, folder, faults, impressions, seed, say=print):
+    """Raises unless every result equals the embedded run's. Returns how many rewards were written more than once."""
+    logs = write_days(folder, PlantedWorld(impressions=impressions, days=len(faults) + 2, seed=seed))
+    space = Namespace(broker.address, folder, EVERYTHING, {}).create()
+    try:
+        space.do("publish", logs[0], "--more")
+        chaos = Chaos(broker, space, seed)
+        for number, (fault, log) in enumerate(zip(faults, logs[1:], strict=False), 1):
+            say(f"{time.strftime('%H:%M:%S')} fault {number} of {len(faults)}: {fault}")
+            getattr(chaos, fault)(log)
+        space.do("publish", logs[-1])
+        expected = run_files(logs, space.plan)
+        status = space.wait_for_status(time=expected.summary["time"], patience_s=600)
+        chaos.finish()
+    finally:
+        space.close()
+
+    assert status == expected.summary
+    assert status["impressions"] == impressions
+    rewards = list(space.read("rewards"))
+    assert without_repeats(rewards) == dict(expected.records["rewards"])
+    assert space.models() == expected.models
+    assert len(space.values("dead-letters")) == status["dead_letters"]
+    estimates = [
+        {value for value in without_repeats(records).values() if b'"final":true' in value}
+        for records in (space.read("monitor"), expected.records["monitor"])
+    ]
+    assert estimates[0] == estimates[1]
+    assert not [alert for alert in space.values("alerts") if alert["kind"] != "played_past_window"]
+    return len(rewards) - impressions
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=56)
+    parser.add_argument("--impressions", type=int, default=1_000_000)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    faults = [FAULTS[number % len(FAULTS)] for number in range(options.faults)]
+    random.Random(options.seed).shuffle(faults)
+    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
+        repeats = run_chaos(broker, Path(folder), faults, options.impressions, options.seed)
+    print(f"Faults: {dict(Counter(faults))}")
+    print(f"All {options.impressions:,} rewards, the models and the estimates equal the embedded run's.")
+    print(f"{repeats:,} rewards were written again, each with the same content.")
+
+
+if __name__ == "__main__":
+    main()

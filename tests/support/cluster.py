@@ -1,0 +1,176 @@
+"""A namespace on a real broker, used as an operator uses it: through the command, and with real worker processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+from longplay.schemas.loading import load_settings
+from longplay.stages.grouping import Decisions
+from longplay.stages.learn import LearnState
+from longplay.stages.plan import Plan
+from longplay.state.journal import Journal
+from tests.support.broker import free_port
+from tests.support.events import encoded
+from tests.support.running import longplay, models_of
+
+ROOT = Path(__file__).parents[2]
+QUICK = {"LONGPLAY_KAFKA__SESSION_TIMEOUT_MS": "4000", "LONGPLAY_WORKER__CHECKPOINT_EVERY": "1s"}
+"""So that tests wait less for a dead worker, and meet more checkpoints."""
+
+
+def eventually(check, what, patience_s=180):
+    """The first true result. The limit only ends a test that hangs."""
+    deadline = time.monotonic() + patience_s
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what() if callable(what) else what}"
+        time.sleep(0.2)
+    return result
+
+
+def without_repeats(records):
+    by_key = {}
+    for key, value in records:
+        assert by_key.setdefault(key, value) == value, f"{key} came again with other content"
+    return by_key
+
+
+class Worker:
+    def __init__(self, command, variables, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.port, self.state_dir, self._log = free_port(), folder / "state", folder / f"{uuid.uuid4()}.log"
+        self.expected_to_run = True
+        command = [*command, "--state-dir", self.state_dir, "--port", str(self.port)]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(command, env=os.environ | variables, stdout=log, stderr=log, cwd=ROOT)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def get(self, path):
+        """The status and the body, or None while nothing listens."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+        except OSError:
+            return None
+
+    def wait_until_ready(self):
+        eventually(lambda: self.check() and self.get("/readyz") == (200, "ok\n"), lambda: f"/readyz:\n{self.log}")
+        return self
+
+    def wait_for_log(self, text):
+        eventually(lambda: text in self.log or not self.check(), lambda: f"{text!r} in:\n{self.log}")
+
+    def check(self):
+        assert not self.expected_to_run or self.process.poll() is None, f"The worker has ended:\n{self.log}"
+        return True
+
+    def end(self, how=signal.SIGTERM):
+        """Its exit status. With no signal, it is to end by itself."""
+        self.expected_to_run = False
+        if how:
+            self.process.send_signal(how)
+        eventually(lambda: self.process.poll() is not None, lambda: f"the worker to end:\n{self.log}")
+        return self.process.returncode
+
+
+class Namespace:
+    """`settings` is TOML or its file, and `variables` override it."""
+
+    def __init__(self, address, folder, settings, variables):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.address, self.folder, self.name, self.workers = address, folder, f"n{uuid.uuid4().hex[:8]}", []
+        self.config = settings if isinstance(settings, Path) else folder / "longplay.toml"
+        if not isinstance(settings, Path):
+            self.config.write_text(settings)
+        ours = {"LONGPLAY_KAFKA__BOOTSTRAP_SERVERS": address, "LONGPLAY_TOPICS__NAMESPACE": self.name}
+        self.variables = {name: value for name, value in (QUICK | ours | variables).items() if value is not None}
+
+    @property
+    def plan(self):
+        return Plan(load_settings(self.config, self.variables, {}))
+
+    def attempt(self, *arguments):
+        return longplay(*arguments, "--config", self.config, variables=self.variables)
+
+    def do(self, *arguments):
+        result = self.attempt(*arguments)
+        assert result.exit_code == 0, result.output
+        return result
+
+    def create(self):
+        self.do("topics", "create")
+        return self
+
+    def worker(self, *agents, home="a", through=("longplay",)):
+        command = [sys.executable, "-m", *through, "worker", *agents, "--config", self.config]
+        self.workers.append(Worker(command, self.variables, self.folder / home))
+        return self.workers[-1]
+
+    def status(self):
+        result = self.attempt("status", "--json")
+        return json.loads(result.stdout) if result.exit_code == 0 else {}
+
+    def wait(self, check, what, **options):
+        def logs():
+            return "\n".join([what, str(self.status()), *(worker.log[-3000:] for worker in self.workers[-3:])])
+
+        return eventually(lambda: all(worker.check() for worker in self.workers) and check(), logs, **options)
+
+    def wait_for_status(self, patience_s=180, **fields):
+        def matching():
+            return (status := self.status()).items() >= fields.items() and status
+
+        return self.wait(matching, f"the status {fields}", patience_s=patience_s)
+
+    def send(self, topic, events, key=None, partition=None, **options):
+        with closing(KafkaProducer(bootstrap_servers=self.address, **options)) as producer:
+            values = [None if event is None else encoded(event) for event in events]
+            sends = [producer.send(self.topic(topic), value, key, partition=partition) for value in values]
+            producer.flush()
+            return [send.get() for send in sends]
+
+    def topic(self, name):
+        return name[1:] if name.startswith("/") else f"{self.name}.{name}"
+
+    def ends(self, topic):
+        with closing(KafkaConsumer(bootstrap_servers=self.address)) as consumer:
+            numbers = consumer.partitions_for_topic(self.topic(topic))
+            return consumer.end_offsets([TopicPartition(self.topic(topic), number) for number in numbers])
+
+    def read(self, topic):
+        ends = self.ends(topic)
+        with closing(KafkaConsumer(bootstrap_servers=self.address, auto_offset_reset="earliest")) as consumer:
+            consumer.assign(list(ends))
+            while any(consumer.position(partition) < end for partition, end in ends.items()):
+                for records in consumer.poll(timeout_ms=500, max_records=50_000).values():
+                    yield from ((record.key, record.value) for record in records)
+
+    def values(self, topic):
+        return [json.loads(value) for value in without_repeats(self.read(topic)).values()]
+
+    def models(self):
+        """From the learners' journals."""
+        states = []
+        for agent in self.plan.learners:
+            table = {key: value for key, value in dict(self.read(f"internal.journal.{agent}")).items() if value}
+            states.append(Journal(None, agent, table).last(LearnState, Decisions).state)
+        return models_of(states)
+
+    def close(self):
+        for worker in self.workers:
+            worker.end(signal.SIGKILL)

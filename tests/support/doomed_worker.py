@@ -1,0 +1,33 @@
+"""The command, but it sends itself SIGKILL in the middle of one kind of work: `python -m ... MOMENT worker ...`."""
+
+import os
+import signal
+import sys
+
+from longplay.bandit.hashed import HashedRegressor
+from longplay.cli.main import app
+from longplay.groups import itcc
+from longplay.state.journal import Journal
+
+MOMENTS = {
+    "regrouping": (itcc, "_descend", 2),
+    "snapshot": (HashedRegressor, "freeze", 2),
+    "checkpoint": (Journal, "_packed", 6),
+}
+"""What is called, and at which call the process dies."""
+
+
+def doom(owner, name, fatal_call):
+    real, calls = getattr(owner, name), iter(range(1, 10**9))
+
+    def doomed(*arguments):
+        if next(calls) == fatal_call:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return real(*arguments)
+
+    setattr(owner, name, doomed)
+
+
+if __name__ == "__main__":
+    doom(*MOMENTS[sys.argv[1]])
+    app(sys.argv[2:])
