@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint quick lock
+.PHONY: install demo test lint quick chaos lock
 
 install: .venv/installed
 
@@ -28,6 +28,9 @@ test: lint
 
 quick: install
 	$(BIN)/pytest -m "not kafka and not slow"
+
+chaos: install
+	$(BIN)/python -m tests.support.chaos
 
 # Needs uv. The lock holds names and versions alone, so it installs from any index.
 lock:

@@ -30,9 +30,9 @@ def fetch_jars():
 
 
 class Broker:
-    """`secured` maps more listeners' protocols to their ports, and `properties` adds to the broker's."""
+    """`secured` maps more listeners' protocols to their ports, and `properties` adds to the broker's or replaces."""
 
-    def __init__(self, folder, secured=None, properties=None):
+    def __init__(self, folder, secured=None, properties=None, format_arguments=()):
         fetch_jars()
         self.folder, self.port, controller = folder, free_port(), free_port()
         self.address = f"127.0.0.1:{self.port}"
@@ -64,7 +64,7 @@ class Broker:
         self._properties = folder / "server.properties"
         self._properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         storage = ["kafka.tools.StorageTool", "format", "--cluster-id=bG9uZ3BsYXktdGVzdGluZw", "-c", self._properties]
-        subprocess.run(self._java(*storage), check=True, capture_output=True)
+        subprocess.run(self._java(*storage, *format_arguments), check=True, capture_output=True)
 
     def start(self):
         log = self.folder / "broker.log"

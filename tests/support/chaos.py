@@ -148,6 +148,7 @@ def run_chaos(broker, folder, faults, impressions, seed, say=print):
     finally:
         space.close()
 
+    assert [worker.log for worker in space.workers if "Traceback" in worker.log] == []
     assert status == expected.summary
     assert status["impressions"] == impressions
     rewards = list(space.read("rewards"))

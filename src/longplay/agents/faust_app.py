@@ -54,14 +54,14 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         self, consumer: Any, active_partitions: Any, timeout: float | None = None, max_records: int | None = None
     ) -> Any:
         owner: FaustApp = self.app.owner
-        subscriptions = consumer._subscription
-        if owner.stopped or subscriptions.reassignment_in_progress or not self.consumer.flow_active:
+        subscriptions, active = consumer._subscription, set(active_partitions)  # the main thread changes Faust's set
+        if owner.stopped or not active or subscriptions.reassignment_in_progress or not self.consumer.flow_active:
             await asyncio.sleep(0.05)
             return {}
         assignment = subscriptions.subscription and subscriptions.subscription.assignment
         states = {
             tp: state
-            for tp in list(active_partitions)
+            for tp in active
             if tp.topic in owner.inputs and assignment and (state := assignment.state_value(tp))
         }
         for tp in states.keys() & list(owner.wanted):
@@ -72,7 +72,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 
         # With no timeout this never yields to the loop, so nothing else can move a position in between.
         starts = {tp: state.position for tp, state in states.items() if state.has_valid_position}
-        fetched = dict(await super()._fetch_records(consumer, active_partitions, 0, max_records))
+        fetched = dict(await super()._fetch_records(consumer, active, 0, max_records))
         now = time.monotonic()
         for tp, start in starts.items():
             end, records = states[tp].position, fetched.pop(tp, [])
@@ -189,13 +189,11 @@ class FaustApp:
 
         async def agent(stream: Any) -> None:
             async for event in stream.events():
-                message, fetched = event.message, event.message.value
-                if not failure.done() and fetched.seeks == self.wanted.get(message.tp, (0, 0))[0]:
-                    (topic, partition), records = message.tp, [_record(record) for record in fetched.records]
-                    try:
-                        await take(Fetch(topic, partition, fetched.start, fetched.end, records, message.generation_id))
-                    except Exception as error:
-                        failure.set_exception(error)
+                try:
+                    if not failure.done() and (fetch := self._fetch(event.message)):
+                        await take(fetch)
+                except Exception as error:
+                    failure.set_exception(error)
 
         source = self._app.topic(*self.inputs, acks=False, key_serializer="raw", value_serializer="raw")
         self._app.agent(source, name="agent")(agent)
@@ -230,6 +228,14 @@ class FaustApp:
 
     async def commit(self, topic: str, partition: int, offset: int) -> None:
         await self._in_thread(lambda consumer: consumer.commit({TopicPartition(topic, partition): offset}))
+
+    def _fetch(self, message: Any) -> Fetch | None:
+        """None if a seek has been asked for since it was fetched."""
+        fetched: _Fetched = message.value
+        if fetched.seeks != self.wanted.get(message.tp, (0, 0))[0]:
+            return None
+        records = [_record(record) for record in fetched.records]
+        return Fetch(message.topic, message.partition, fetched.start, fetched.end, records, message.generation_id)
 
     async def _in_thread(self, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
         thread = self._app.consumer._thread

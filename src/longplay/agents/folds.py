@@ -80,6 +80,10 @@ class FoldAgent(ABC, Generic[Input, State]):
     def time_ms(self) -> int:
         """How far the fold has come, in event time."""
 
+    async def first_offset(self) -> int:
+        """Where a fold with no checkpoint starts. What retention has deleted from there on is reported as lost."""
+        return 0
+
     def saved(self) -> None:
         """A checkpoint has become durable."""
 
@@ -142,7 +146,7 @@ class FoldAgent(ABC, Generic[Input, State]):
                 f"{self.topic} was deleted and made again, so the state of {self.name} no longer fits it. Start again"
                 " in a new namespace, or delete this one's other internal topics too."
             )
-        self.next_offset = checkpoint.position.next_offset if checkpoint else 0
+        self.next_offset = checkpoint.position.next_offset if checkpoint else await self.first_offset()
         self.decisions = checkpoint.decisions if checkpoint else {}
         self.fold = await self.open(checkpoint.state if checkpoint else None)
         self._saved_offset = self._reported_offset = -1
@@ -208,6 +212,10 @@ class LearnAgent(FoldAgent[Examples, LearnState]):
     async def open(self, state: LearnState | None) -> LearnStage:
         self.stage = await self.bus.compute(partial(LearnStage, self.plan, self.name, self._key, state))
         return self.stage
+
+    async def first_offset(self) -> int:
+        """A worker group may be added to an old namespace, and has then lost nothing."""
+        return 0 if self.name == "learn" else (await self.bus.bounds(self.topic, 0))[0]
 
     def unpack(self, record: Record) -> Examples:
         return unpack(record.value, Examples, f"Offset {record.offset} of {self.topic}")

@@ -29,8 +29,9 @@ def unpack(data: bytes | None, kind: type[T], place: str) -> T:
     if data[2] != FORMAT:
         raise FormatError(f"{place} has format {data[2]}, and this longplay reads format {FORMAT}. Upgrade longplay.")
     try:
-        if not 0 <= zstandard.frame_content_size(data[3:]) <= _MAX_UNPACKED_BYTES:
-            raise ValueError("its size is impossible")
+        frame = zstandard.get_frame_parameters(data[3:])
+        if not (frame.has_checksum and frame.content_size <= _MAX_UNPACKED_BYTES):
+            raise ValueError("its header is impossible")
         return decode(zstandard.decompress(data[3:]), kind)
     except (zstandard.ZstdError, ValueError, TypeError, RecursionError) as error:
         raise FormatError(f"{place} is damaged ({error}). Restore it, or start again in a new namespace.") from None

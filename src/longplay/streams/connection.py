@@ -1,5 +1,6 @@
 """Connecting to Kafka. kafka-python and aiokafka take the same options."""
 
+import asyncio
 import ssl
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -37,10 +38,33 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
 def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[Any]:
     """A client of kafka-python, whose errors become ours."""
     try:
-        with closing(kind(**client_options(settings), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, **options)) as client:
+        client = kind(**client_options(settings), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, **options)
+    except KafkaError as error:
+        refusal = asyncio.run(_refusal(settings)) if settings.protocol.startswith("SASL") else None
+        raise explained(refusal or error, settings) from None
+    try:
+        with closing(client):
             yield client
     except KafkaError as error:
         raise explained(error, settings) from None
+
+
+async def _refusal(settings: KafkaSettings) -> Exception | None:
+    """kafka-python answers a refused login with a timeout, so the other client is asked for the cause."""
+    from aiokafka import AIOKafkaClient
+
+    client = AIOKafkaClient(**client_options(settings), request_timeout_ms=_CONNECT_TIMEOUT_MS)
+    try:
+        await client.bootstrap()
+    except Exception as error:
+        return error if _is_refusal(error) else None
+    finally:
+        await client.close()
+    return None
+
+
+def _is_refusal(error: Exception) -> bool:
+    return "Authentication" in type(error).__name__ or "Sasl" in type(error).__name__
 
 
 def admin_client(settings: KafkaSettings) -> Any:
@@ -54,7 +78,7 @@ def reading_client(settings: KafkaSettings) -> Any:
 def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
     """Either client library's error, with what to do about it."""
     name, place = type(error).__name__, f"Kafka at {settings.bootstrap_servers}"
-    if "Authentication" in name or "Sasl" in name:
+    if _is_refusal(error):
         return LongplayError(f"{place} refused the login. Check sasl.mechanism, sasl.username and sasl.password.")
     if "Authorization" in name:
         return LongplayError(f"{place} denied access ({error}). Grant this user the namespace's topics and groups.")

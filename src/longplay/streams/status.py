@@ -41,4 +41,5 @@ def read_status(plan: Plan) -> Status:
                 break
     if not summaries:
         raise LongplayError(f"{topic} has no summary yet. Start `longplay worker`, whose learn agent writes one.")
+    summaries.sort(key=lambda summary: list(plan.learners).index(summary.agent))
     return Status(merge_summaries(summaries), min(written_ms), list(wanted.values()))

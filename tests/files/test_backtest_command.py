@@ -1,0 +1,65 @@
+"""`longplay backtest` on JSON Lines, as a person runs it."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.events import encoded, end, impression, offered, stream, write_log
+from tests.support.running import json_lines, longplay
+
+JUDGED = {"propensity": 0.25, "candidates": offered("a", "b")}
+EVENTS = [*stream("a", 0, 45, **JUDGED), impression("b", 60, **JUDGED)]
+
+
+def test_the_table_shows_the_counts_and_each_policys_estimate(tmp_path):
+    result = longplay("backtest", write_log(tmp_path / "a.jsonl", EVENTS))
+    rows = [line.split() for line in result.stdout.splitlines()]
+    assert (result.exit_code, rows[0][:2], rows[1][:3]) == (0, ["Impressions", "2"], ["Streams", "1", "45.0"])
+    assert ["baseline", "0.5", "1", "2", "2.000", "2"] in rows
+
+
+def test_json_is_all_that_is_on_standard_output_and_a_bad_line_is_named(tmp_path):
+    log = write_log(tmp_path / "a.jsonl", [*EVENTS, b"", impression("c", propensity=0)])
+    result = longplay("backtest", log, "--json")
+    assert json.loads(result.stdout)["dead_letters"] == 1
+    assert result.stderr.startswith(f"{log}, line 5: propensity is 0. It must be above 0")
+
+
+def test_several_files_in_any_order_and_as_windows_saves_them_are_one_log(tmp_path):
+    (tmp_path / "ends.jsonl").write_bytes(b"\xef\xbb\xbf" + encoded(EVENTS[1]) + b"\r\n\r\n")
+    (tmp_path / "shown.json").write_bytes(encoded(EVENTS[2]) + b"\r\n" + encoded(EVENTS[0]))
+    parts = longplay("backtest", tmp_path / "ends.jsonl", tmp_path / "shown.json", "--json")
+    assert parts.stdout == longplay("backtest", write_log(tmp_path / "a.jsonl", EVENTS), "--json").stdout != ""
+
+
+def test_text_from_events_reaches_the_terminal_as_text(tmp_path):
+    log = write_log(tmp_path / "a\x1b[2J.jsonl", [*EVENTS, impression("c", item="\x1b[2J[red]", **JUDGED)])
+    assert "\x1b" not in (output := longplay("backtest", log).output)
+    assert "[red]" in output
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "no events"),
+        (b"user,item\n1,2\n", "no usable impression"),
+        (encoded(end("a", 0, 1)), "no usable impression"),
+    ],
+)
+def test_a_log_of_which_nothing_is_usable_fails_and_says_why(tmp_path, content, words):
+    (tmp_path / "a.txt").write_bytes(content)
+    result = longplay("backtest", tmp_path / "a.txt", "--json")
+    assert (result.exit_code, result.stdout, words in result.stderr) == (1, "", True)
+
+
+def test_a_missing_log_is_wrong_use_and_a_log_is_never_overwritten(tmp_path):
+    assert longplay("backtest", tmp_path / "none.jsonl").exit_code == 2
+    result = longplay("backtest", write_log(tmp_path / "rewards.jsonl", EVENTS), "--out", tmp_path)
+    assert (result.exit_code, json_lines(tmp_path / "rewards.jsonl")) == (1, EVENTS)
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, longplay.cli.main; print(*{'numpy', 'numba', 'river', 'faust', 'polars'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"

@@ -1,0 +1,110 @@
+"""SASL and TLS, on listeners that really ask for them."""
+
+import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization
+
+from tests.support.broker import Broker, free_port
+from tests.support.cluster import Namespace
+from tests.support.events import stream, write_log
+
+pytestmark = pytest.mark.kafka
+PASSWORD, KEY_PASSWORD, WRONG = "tr0ub4dor-sasl", "tr0ub4dor-key", "tr0ub4dor-wrong"
+MODULES = "org.apache.kafka.common.security"
+
+
+def pkcs8(certificate, password=None):
+    key = serialization.load_pem_private_key(certificate.private_key_pem.bytes(), None)
+    lock = serialization.BestAvailableEncryption(password.encode()) if password else serialization.NoEncryption()
+    return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, lock)
+
+
+@pytest.fixture(scope="module")
+def listeners(java, tmp_path_factory):
+    """The broker's plain address, and the variables that reach each secured listener."""
+    folder, authority = tmp_path_factory.mktemp("secured"), trustme.CA()
+    server, client = authority.issue_cert("127.0.0.1"), authority.issue_cert("client.invalid")
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
+    (folder / "server.pem").write_bytes(pkcs8(server) + server.cert_chain_pems[0].bytes())
+    client.cert_chain_pems[0].write_to_path(folder / "client.pem")
+    (folder / "client.key").write_bytes(pkcs8(client, KEY_PASSWORD))
+    ports = {protocol: free_port() for protocol in ("SSL", "SASL_SSL", "SASL_PLAINTEXT")}
+    properties = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": folder / "server.pem",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": folder / "ca.pem",
+        "listener.name.ssl.ssl.client.auth": "required",
+        "listener.name.sasl_ssl.sasl.enabled.mechanisms": "SCRAM-SHA-512",
+        "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{MODULES}.scram.ScramLoginModule required;",
+        "listener.name.sasl_plaintext.sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.sasl_plaintext.plain.sasl.jaas.config": (
+            f'{MODULES}.plain.PlainLoginModule required user_longplay="{PASSWORD}";'
+        ),
+    }
+    login, trust = {"sasl_username": "longplay", "sasl_password": PASSWORD}, {"ssl_ca_location": folder / "ca.pem"}
+    own = {
+        "ssl_certificate_location": folder / "client.pem",
+        "ssl_key_location": folder / "client.key",
+        "ssl_key_password": KEY_PASSWORD,
+    }
+    keys = {
+        "SSL": trust | own,
+        "SASL_SSL": trust | login | {"sasl_mechanism": "SCRAM-SHA-512"},
+        "SASL_PLAINTEXT": login,
+    }
+    scram = ["--add-scram", f"SCRAM-SHA-512=[name=longplay,password={PASSWORD}]"]
+    with Broker(folder, ports, properties, scram) as broker:
+        for protocol, port in ports.items():
+            keys[protocol] |= {"security_protocol": protocol, "bootstrap_servers": f"127.0.0.1:{port}"}
+        yield broker.address, keys
+
+
+@pytest.fixture
+def secured(listeners, tmp_path):
+    address, keys = listeners
+    made = []
+
+    def make(protocol, **changes):
+        variables = {f"LONGPLAY_KAFKA__{key.upper()}": str(value) for key, value in (keys[protocol] | changes).items()}
+        made.append(Namespace(address, tmp_path, 'join = {clock = "replay"}', variables))
+        return made[-1]
+
+    yield make
+    for space in made:
+        space.close()
+
+
+@pytest.mark.parametrize("protocol", ["SSL", "SASL_SSL", "SASL_PLAINTEXT"])
+def test_every_command_works_through_a_secured_listener(secured, protocol):
+    space = secured(protocol).create()
+    worker = space.worker()
+    space.do("publish", write_log(space.folder / "log.jsonl", stream("a", 0, 45)))
+    space.wait_for_status(impressions=1, streams=1)
+    assert worker.end() == 0
+    assert "tr0ub4dor" not in worker.log
+
+
+@pytest.mark.parametrize("protocol", ["SASL_SSL", "SASL_PLAINTEXT"])
+def test_a_wrong_password_ends_a_command_and_a_worker_and_is_never_shown(secured, protocol):
+    space = secured(protocol, sasl_password=WRONG)
+    result, worker = space.attempt("topics", "create"), space.worker()
+    assert (result.exit_code, worker.end(None)) == (1, 1)
+    for text in result.output, worker.log:
+        assert "refused the login" in text
+        assert "tr0ub4dor" not in text
+
+
+def test_a_broker_that_another_authority_signed_is_not_trusted(secured, listeners):
+    other = listeners[1]["SSL"]["ssl_ca_location"].with_name("other-ca.pem")
+    result = secured("SASL_SSL", ssl_ca_location=other).attempt("topics", "create")
+    assert result.exit_code == 1
+    assert "ssl.ca.location" in result.output
+
+
+def test_a_wrong_key_password_names_the_setting_and_not_its_value(secured):
+    result = secured("SSL", ssl_key_password=WRONG).attempt("status")
+    assert result.exit_code == 2
+    assert "ssl.key.password" in result.output
+    assert "tr0ub4dor" not in result.output

@@ -1,0 +1,154 @@
+"""One contract for every kind of model, behind a policy."""
+
+import math
+import pickle
+import random
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from longplay.bandit.features import FeatureBatch, hash_candidate, hash_features
+from longplay.bandit.policy import Policy, PolicyState, Schedule
+from longplay.schemas.columns import objects
+from longplay.schemas.errors import FormatError, LongplayError
+from longplay.schemas.packing import decode, encode
+from tests.support.events import HOUR, offered, stream
+from tests.support.running import plan_of, run
+
+RIVER = 'model = "river.linear_model.{}"\nparams = {}'.format
+MODELS = {
+    "default": "",
+    "river regressor": RIVER("LinearRegression", '{optimizer = {class = "river.optim.AdaGrad"}}'),
+    "river classifier": RIVER("LogisticRegression", '{optimizer = {class = "river.optim.SGD", lr = 0.3}}'),
+    "pickled": RIVER("PARegressor", "{C = 0.02, eps = 0.0}"),
+}
+SCHEDULE = Schedule(every_ms=10, lag_ms=5)
+every_model = pytest.mark.parametrize("model", MODELS)
+
+
+def policy_of(model, state=None, key=b"key"):
+    plan = plan_of(f'[rewards.r]\nkind = "time"\n[policies.p]\nreward = "r"\n{MODELS.get(model, model)}')
+    return Policy("p", plan.policies["p"], SCHEDULE, key, state)
+
+
+def batch(*offers):
+    """Each offer is a context, and the candidates' features by id."""
+    packed = [
+        hash_features(context) + b"".join(map(hash_candidate, items, items.values())) for context, items in offers
+    ]
+    return FeatureBatch.of(objects(packed))
+
+
+def teach(policy, examples, size=10**9, time_ms=0):
+    """Each example is a context, an item, its features and a reward. Then let the snapshot take effect."""
+    for start in range(0, len(examples), size):
+        part = examples[start : start + size]
+        shown = batch(*((context, {item: features}) for context, item, features, _ in part))
+        policy.learn(shown, np.array([example[3] for example in part], float), time_ms)
+    policy.advance(time_ms + 15)
+    return policy
+
+
+def tastes(count=600, seed=0):
+    draw = random.Random(seed)
+    pairs = [(draw.choice(["night", "day"]), draw.choice(["calm", "loud"])) for _ in range(count)]
+    return [
+        ({"hour": hour, "x": draw.random()}, item, {}, (hour == "night") == (item == "calm")) for hour, item in pairs
+    ]
+
+
+OFFERS = batch(*(({"hour": hour, "x": 0.3}, {"calm": {}, "loud": {}}) for hour in ("night", "day")))
+
+
+@every_model
+def test_it_is_uniform_until_its_first_snapshot_could_be_serving_and_then_follows_the_context(model):
+    policy, examples = policy_of(model), tastes()
+    policy.learn(batch(*((c, {item: f}) for c, item, f, _ in examples)), np.array([e[3] for e in examples], float), 3)
+    assert policy.advance(14) == 15
+    assert policy.probabilities(OFFERS).tolist() == [0.5] * 4
+    policy.advance(15)
+    assert policy.probabilities(OFFERS) == approx([0.95, 0.05, 0.05, 0.95])
+
+
+@every_model
+def test_with_no_features_it_learns_the_best_of_those_on_offer(model):
+    draw = random.Random(0)
+    policy = teach(policy_of(model), [({}, str(n % 3), {}, draw.random() < 0.05 + n % 3 * 0.45) for n in range(900)])
+    offers = [({}, dict.fromkeys(items, {})) for items in (["0", "2", "1"], ["0", "1"], ["new", "2"], ["new"])]  # noqa: RUF024
+    assert policy.probabilities(batch(*offers)) == approx([1 / 30, 28 / 30, 1 / 30, 0.05, 0.95, 0.05, 0.95, 1])
+
+
+@every_model
+@pytest.mark.parametrize("wild", [1e-30, 1e20, -1e300, math.nan, math.inf])
+def test_one_wild_feature_does_not_stop_the_learning(model, wild):
+    examples = tastes()
+    for place in 0, 100:
+        examples.insert(place, ({"x": wild}, "calm", {"y": wild}, 1))
+    assert teach(policy_of(model), examples).probabilities(OFFERS) == approx([0.95, 0.05, 0.05, 0.95])
+
+
+@every_model
+def test_a_feature_of_200_000_beside_one_of_a_third_learns_as_if_both_were_scaled(model):
+    draw = random.Random(0)
+    points = [(draw.random(), draw.random()) for _ in range(900)]
+
+    def share_of_best_picks(scale):
+        def features(point):
+            return {"plays": point[0] * scale[0], "share": point[1] * scale[1]}
+
+        policy = teach(policy_of(model), [({}, "a", features(point), sum(point) / 2) for point in points[:700]])
+        pairs = list(zip(points[700::2], points[701::2], strict=True))
+        first = policy.probabilities(batch(*(({}, {"x": features(a), "y": features(b)}) for a, b in pairs)))[::2]
+        return np.mean((first > 0.5) == [sum(a) > sum(b) for a, b in pairs])
+
+    assert share_of_best_picks((400_000, 0.6)) == approx(share_of_best_picks((1, 1)), abs=0.02)
+    assert share_of_best_picks((1, 1)) > 0.75
+
+
+@every_model
+def test_save_load_and_go_on_equals_an_unbroken_run_at_any_batch_size(model):
+    model = MODELS[model] + '\nexplore = "squarecb"\ngamma = 5'
+    first, second = tastes(50, 1), [(*example[:3], example[3] * 0.6) for example in tastes(50, 2)]
+    unbroken = teach(teach(policy_of(model), first), second, time_ms=20)
+    saved = encode(teach(policy_of(model), first, size=7).save())
+    resumed = teach(policy_of(model, decode(saved, PolicyState)), second, size=1, time_ms=20)
+    assert resumed.probabilities(OFFERS).tolist() == unbroken.probabilities(OFFERS).tolist()
+    assert len(set(resumed.probabilities(OFFERS))) == 4
+
+
+@every_model
+def test_scoring_leaves_the_model_as_it_was(model):
+    policy = teach(policy_of(model), tastes(50))
+    before = encode(policy.save())
+    policy.probabilities(batch(({"new": 5, "hour": "dawn"}, {"stranger": {"z": 1}, "calm": {}})))
+    assert encode(policy.save()) == before
+
+
+def test_a_tiny_propensity_weighs_in_the_estimate_and_not_in_the_training():
+    def result(propensity):
+        chances = [propensity, 0.5, 0.5]
+        return run(
+            e
+            for n, p in enumerate(chances)
+            for e in stream(n, n * HOUR, 60, propensity=p, candidates=offered("a", "b"))
+        )
+
+    assert result(1e-6).models == result(0.5).models
+    assert result(1e-6).summary["policies"]["baseline"]["stream_30s"]["ips"] == approx((500_000 + 1 + 1) / 3)
+
+
+def test_nothing_is_unpickled_unless_its_signature_checks(monkeypatch):
+    saved = encode(teach(policy_of("pickled"), tastes(5)).save())
+    monkeypatch.setattr(pickle, "loads", lambda data: pytest.fail("it was unpickled"))
+    with pytest.raises(FormatError, match="signing_key"):
+        policy_of("pickled", decode(saved, PolicyState), key=b"another")
+    state = decode(saved, PolicyState)
+    state.model, state.serving.scorer.signed[-2] = None, 0
+    with pytest.raises(FormatError, match="signing_key"):
+        policy_of("pickled", state).probabilities(OFFERS)
+
+
+def test_a_river_model_that_fails_is_named_with_its_policy():
+    with pytest.raises(LongplayError, match=r"\[policies.p\] model .* failed with"):
+        teach(policy_of('model = "river.linear_model.LinearRegression"\nparams.intercept_init = "x"'), tastes(5))

@@ -1,0 +1,57 @@
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from longplay.rewards.functions import REWARDS, Listening
+from longplay.rewards.moments import Moments
+from longplay.schemas.columns import objects
+
+NEEDED = {"signal": {"signal": "saved"}}
+
+
+def earned(kind, seconds, mean_s=600.0, std_s=300.0, signals=None, **settings):
+    listening = Listening(np.array(seconds, float), objects(signals or [None] * len(seconds)))
+    group = Moments(np.full(len(seconds), mean_s), np.full(len(seconds), std_s))
+    return REWARDS[kind](**NEEDED.get(kind, {}) | settings)(listening, group).tolist()
+
+
+@pytest.mark.parametrize("kind", REWARDS)
+@pytest.mark.parametrize("moments", [(600, 300), (60, 0), (1e-6, 1e9), (math.nan, math.nan)])
+def test_every_reward_is_0_for_no_stream_never_falls_and_stays_within_1(kind, moments):
+    values = earned(kind, [0, 1e-6, 1, 29.9, 30, 60, 600, 3600, 1e9], *moments)
+    assert values[0] == 0
+    assert values == sorted(values)
+    assert values[-1] <= 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "seconds", "expected"),
+    [
+        ("threshold", {}, [29.999, 30], [0, 1]),
+        ("mean", {"low": 0.1, "high": 0.9}, [0, 599, 600], [0, 0.1, 0.9]),
+        ("additive", {"levels": (0.1, 0.4, 0.6, 1)}, [0, 299, 300, 599, 600, 900], [0, 0.1, 0.4, 0.4, 0.6, 1]),
+        ("additive", {"levels": (0, 0.5, 1), "step": 2}, [299, 300, 899, 900], [0, 0.5, 0.5, 1]),
+        ("additive", {"levels": (0, 1)}, [599, 600], [0, 1]),
+        ("cumulative", {"floor": 0.1}, [0, 1, 600 * math.log(2), 1200], [0, 0.1, 0.5, 1 - math.exp(-2)]),
+        ("time", {"cap": 200}, [50, 300], [0.25, 1]),
+    ],
+)
+def test_values_worked_by_hand_for_a_mean_of_600_and_a_deviation_of_300(kind, settings, seconds, expected):
+    assert earned(kind, seconds, **settings) == approx(expected)
+
+
+@pytest.mark.parametrize("kind", ["mean", "additive", "cumulative"])
+def test_before_the_first_stream_the_30_second_rule_applies(kind):
+    assert earned(kind, [29, 30], math.nan, math.nan) == [0, 1]
+
+
+def test_a_signal_is_clipped():
+    signals = [None, {"other": 1}, {"saved": -2}, {"saved": 0.5}, {"saved": 7}]
+    assert earned("signal", [0] * 5, signals=signals) == [0, 0, 0, 0.5, 1]
+
+
+def test_the_random_threshold_is_uniform_over_seeds():
+    passed = np.mean([earned("random_threshold", [150, 450, 600], seed=seed) for seed in range(2000)], axis=0)
+    assert passed == approx([0.25, 0.75, 1], abs=0.03)

@@ -1,0 +1,173 @@
+"""Events at the door: what is let in, and what becomes a dead letter that disturbs nothing else."""
+
+import base64
+import json
+import math
+import random
+
+import pytest
+
+from longplay.schemas import events as limits
+from longplay.stages import door
+from longplay.stages.door import Door, Rejected
+from tests.support.events import HOUR, at, encoded, end, impression, offered, stream
+from tests.support.running import run
+
+JUDGED = {"propensity": 0.5, "candidates": offered("a", "b")}
+GOOD = [*stream("good", 0, 45, **JUDGED), impression("quiet", 60, **JUDGED)]
+NOW_MS, WINDOW_MS = at(0), 4 * HOUR * 1000
+
+
+def bad(**fields):
+    return impression("bad", 30, **JUDGED) | fields
+
+
+def nested(depth):
+    return encoded(bad()).replace(b"{", b'{"extra":' + b"[" * depth + b"]" * depth + b",", 1)
+
+
+BAD = {
+    "propensity 0": (bad(propensity=0), "invalid_field", "propensity"),
+    "propensity below 0": (bad(propensity=-0.1), "invalid_field", "propensity"),
+    "propensity above 1": (bad(propensity=1.01), "invalid_field", "propensity"),
+    "propensity NaN": (bad(propensity=math.nan), "invalid_field", "propensity"),
+    "propensity as text": (bad(propensity="0.5"), "invalid_field", "propensity"),
+    "item not on offer": (bad(item="c"), "invalid_field", "item"),
+    "candidate twice": (bad(candidates=offered("a", "b", "b")), "invalid_field", "candidates"),
+    "candidate as text": (bad(candidates=["a", "b"]), "invalid_field", "candidates"),
+    "nested feature": (bad(context={"place": {"city": "x"}}), "invalid_field", "context"),
+    "empty id": (bad(user=""), "invalid_field", "user"),
+    "id as a fraction": (bad(user=1.5), "invalid_field", "user"),
+    "no user": ({"id": 1, "time": at(0), "item": "a"}, "missing_field", "user"),
+    "time in seconds": (bad(time=at(0) // 1000), "invalid_field", "time"),
+    "time in words": (bad(time="yesterday"), "invalid_field", "time"),
+    "time in microseconds": (bad(time=at(0) * 1000), "invalid_field", "time"),
+    "clock says 2099": (bad(time="2099-01-01T00:00:00Z"), "future_time", "time"),
+    "negative ms_played": (end("good", 50, -1, id="more"), "invalid_field", "ms_played"),
+    "infinite ms_played": (end("good", 50, math.inf, id="more"), "invalid_field", "ms_played"),
+    "signal as text": (end("good", 50, 1, id="more", signals={"saved": "yes"}), "invalid_field", "signals"),
+    "cut off": (encoded(bad())[:-9], "invalid_json", None),
+    "not UTF-8": (encoded(bad(user="?")).replace(b"?", b"\xff"), "invalid_json", None),
+    "an array": (b"[1, 2]", "invalid_json", None),
+    "too many bytes": (bad(extra="x" * limits.MAX_EVENT_BYTES), "too_large", None),
+    "too deep": (nested(100_000), "too_large", None),
+    "id too long": (bad(id="x" * 1025), "invalid_field", "id"),
+    "too many candidates": (bad(candidates=offered("a", *range(2000))), "invalid_field", "candidates"),
+    "too many features": (bad(context={"tags": list(map(str, range(1025)))}), "too_large", "context"),
+}
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return run(GOOD)
+
+
+@pytest.mark.parametrize("case", BAD)
+def test_a_bad_event_is_one_dead_letter_and_changes_nothing_else(case, clean):
+    event, cause, field = BAD[case]
+    result = run([GOOD[0], event, *GOOD[1:]])
+    [letter] = result.values("dead_letters")
+    assert (letter["cause"], letter["field"], letter["line"]) == (cause, field, 2)
+    assert (field or "") in letter["message"]
+    assert base64.b64decode(letter["value_base64"]) == encoded(event)[: limits.MAX_EVENT_BYTES]
+    assert (result.records["rewards"], result.models) == (clean.records["rewards"], clean.models)
+    assert result.summary == clean.summary | {"dead_letters": 1, "dead_letters_by_cause": {cause: 1}}
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        {"time": "2026-03-01T00:00:00Z"},
+        {"time": "2026-03-01T01:00:00.000+01:00"},
+        {"time": "2026-03-01T00:00:00"},
+        {"time": float(at(0))},
+        {"user": 7},
+        {"unknown": [{"deep": 1}]},
+        {"context": {"on": "true", "n": 2.0, "tags": ["y", "x", "x"]}},
+        {"context": {"tags": ["x", "y"], "n": 2, "on": True, "gone": None, "nan": math.nan, "huge": math.inf}},
+    ],
+)
+def test_spellings_of_one_event_read_alike(spelling):
+    event = impression("i", user="7", context={"on": True, "n": 2, "tags": ["x", "y"]})
+    read = Door(WINDOW_MS).impression
+    assert read(encoded(event | spelling), NOW_MS) == read(encoded(event), NOW_MS)
+
+
+def test_events_at_the_limits_are_let_in():
+    features = {f"f{n}": n for n in range(19)}
+    candidates = [{"id": n, "features": features} for n in range(1500)]
+    large = bad(id="x" * 1024, item=1499, candidates=candidates, context={f"c{n}": "v" for n in range(1024)})
+    summary = run([large, nested(99), bad(id="wide", item=0, candidates=offered(*range(2000)))]).summary
+    assert (summary["impressions"], summary["dead_letters"]) == (3, 0)
+
+
+def test_endless_new_candidates_do_not_fill_memory(monkeypatch):
+    monkeypatch.setattr(door, "_CACHE_BYTES", 50_000)
+    reader = Door(WINDOW_MS)
+    for n in range(2000):
+        reader.impression(encoded(impression(n, item=n, candidates=offered(n), context={"n": n})), NOW_MS)
+    assert max(len(reader._candidates), len(reader._contexts)) < 200
+
+
+ODD = [
+    None,
+    True,
+    -1,
+    0,
+    1e308,
+    -1e999,
+    math.nan,
+    2**64,
+    -(10**30),
+    10**400,
+    "",
+    "\ud800",
+    "\0",
+    "9" * 30,
+    [],
+    {},
+    [[]],
+]
+ODD += [
+    [None],
+    {"": None},
+    {"id": None},
+    [{"id": "a", "features": 1}],
+    {"x": 10**400},
+    {"\ud800": 1},
+    {"x": ["\udfff"]},
+]
+ODD += ["0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59-23:59", [{"id": "a", "scores": {"s": 10**400}}]]
+SAMPLES = [
+    impression(1, position=2, policy="p", context={"a": "b", "c": 1.5, "d": ["e"]}, **JUDGED),
+    impression(2, candidates=[{"id": "a", "features": {"f": 1}, "scores": {"s": 0.5}}]),
+    end(1, 5, 5, signals={"saved": True}),
+]
+
+
+def mangled(draw):
+    event = json.loads(json.dumps(draw.choice(SAMPLES)))
+    for _ in range(draw.randrange(3)):
+        event[draw.choice(list(event))] = draw.choice(ODD)
+    data = bytearray(encoded(event))
+    for _ in range(draw.choice([0, 0, 1, 3])):
+        place = draw.randrange(len(data))
+        data[place : place + draw.randrange(3)] = draw.choice(
+            [b"", b'"', b"\\", b"e9", b"{", b"]", b"\xc3", b"\0", b"-"]
+        )
+    return bytes(data)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_mangled_events_are_each_used_or_dead_lettered(seed):
+    draw, reader = random.Random(seed), Door(WINDOW_MS)
+    values = [mangled(draw) for _ in range(3000)]
+    for value in values:
+        for read in reader.impression, reader.stream_end:
+            try:
+                read(value, NOW_MS)
+            except Rejected as rejected:
+                str(rejected).encode()
+    summary = run(values).summary
+    assert sum(summary[name] for name in ("impressions", "stream_ends", "duplicates", "dead_letters")) == len(values)
+    assert summary["impressions"] > 0

@@ -1,0 +1,81 @@
+"""A small namespace as one format stored it, half-way through a simulated log. Every later release must go on from it.
+
+`python -m tests.support.stored` writes that of the current format. Never write a released one again.
+"""
+
+import json
+from pathlib import Path
+
+import msgspec
+import zstandard
+
+from longplay.lab.planted import PlantedWorld
+from longplay.schemas.packing import FORMAT
+from longplay.schemas.records import Form, Marker, form_of
+from tests.support.events import encoded
+from tests.support.memory import Entry, Partition
+from tests.support.running import plan_of, run
+from tests.support.simulation import Simulation
+
+FOLDER = Path(__file__).parents[1] / "state"
+SETTINGS = """
+join = {window = "1h", clock = "replay"}
+learn = {snapshot_every = "1h"}
+worker = {checkpoint_every = "3s"}
+groupings.taste = {users = 2, items = 2, every = "5h", starts = 1}
+rewards.engaged = {kind = "mean", grouping = "taste"}
+policies.built_in = {reward = "engaged", params = {bits = 8}}
+policies.stock = {reward = "engaged", model = "river.linear_model.PARegressor", explore = "squarecb"}
+"""
+
+
+def feed(simulation, events, clock_ms):
+    """Write events and a marker, and let the agents finish, with no faults."""
+    simulation.calm, simulation.broker.now_ms = True, clock_ms
+    for event in events:
+        topic = simulation.topics.inputs[form_of(event) is Form.STREAM_END]
+        simulation.broker.topics[topic][0].append(None, encoded(event), clock_ms)
+    for topic in simulation.topics.inputs:
+        for partition in simulation.broker.topics[topic]:
+            partition.append(None, msgspec.json.encode(Marker(clock_ms)), clock_ms, Form.MARKER)
+    simulation.settle(clock_ms - simulation.plan.settings.join.window)
+
+
+def restore(path):
+    """A simulation on the stored topics with empty disks, and the rest of the file."""
+    stored = msgspec.msgpack.decode(zstandard.decompress(path.read_bytes()))
+    simulation = Simulation(plan_of(stored["settings"]), seed=0)
+    for name, partitions in stored["topics"].items():
+        simulation.broker.topics[name] = [Partition() for _ in partitions]
+        for partition, (end, entries) in zip(simulation.broker.topics[name], partitions, strict=True):
+            partition.end = end
+            partition.entries = {entry[0]: Entry(*entry[:4], entry[4] and Form(entry[4])) for entry in entries}
+    simulation.broker.committed = {tuple(key): offset for key, offset in stored["committed"]}
+    return simulation, stored
+
+
+def main():
+    events = list(PlantedWorld(impressions=200, users=12, items=8, candidates=3, days=1).events())
+    events.sort(key=lambda event: event["time"])
+    simulation, half = Simulation(plan_of(SETTINGS), seed=0), len(events) // 2
+    feed(simulation, events[:half], events[half]["time"])
+    topics = {}
+    for name, partitions in simulation.broker.topics.items():
+        if "journal" in name:
+            partitions[0].compact(keep_tombstones=False)
+        if "internal" in name or name in simulation.topics.inputs:
+            topics[name] = [(partition.end, list(partition.entries.values())) for partition in partitions]
+    whole = run(events, SETTINGS)
+    stored = {
+        "settings": SETTINGS,
+        "topics": topics,
+        "committed": list(simulation.broker.committed.items()),
+        "later_events": events[half:],
+        "rewards": whole.values("rewards"),
+        "summary": json.loads(json.dumps(whole.summary)),
+    }
+    (FOLDER / f"format-{FORMAT}.zst").write_bytes(zstandard.compress(msgspec.msgpack.encode(stored), 19))
+
+
+if __name__ == "__main__":
+    main()
