@@ -8,7 +8,7 @@ import msgspec
 from longplay.agents.folds import JoinAgent, LearnAgent
 from longplay.agents.intake import IntakeAgent
 from longplay.schemas.records import Fetch, Form, Marker, Record, form_of
-from longplay.stages.learn import merge_summaries
+from longplay.stages.judge import merge_summaries
 from longplay.state.log import Stored
 from longplay.streams.topics import Topics
 from tests.support.events import encoded

@@ -7,10 +7,11 @@ import msgspec
 
 from longplay.schemas.packed import Events, Source
 from longplay.schemas.records import Form, Record
-from longplay.schemas.results import Summary
+from longplay.schemas.summary import Summary
 from longplay.stages.fold import Output
 from longplay.stages.intake import Intake, Probe
-from longplay.stages.learn import LearnStage, merge_summaries
+from longplay.stages.judge import merge_summaries
+from longplay.stages.learn import LearnStage
 from longplay.stages.plan import Plan
 from longplay.stages.reward import RewardStage
 from longplay.streams.logs import BATCH_RECORDS, Log
@@ -22,7 +23,7 @@ class Pipeline:
     """One source partition on the replay clock."""
 
     def __init__(self, plan: Plan) -> None:
-        self._intake = Intake(msgspec.structs.replace(plan.settings.join, clock="replay"), decoder=None)
+        self._intake = Intake(msgspec.structs.replace(plan.settings.join, clock="replay"), None, plan.traits)
         shelf: dict[int, Events] = {}
         self._reward = RewardStage(plan, shelf, lambda job: job, {})
         self.learners = {agent: LearnStage(plan, agent, token_bytes()) for agent in plan.learners}

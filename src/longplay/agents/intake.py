@@ -32,7 +32,7 @@ class IntakeAgent:
 
     def __init__(self, plan: Plan, topic_ids: Mapping[str, str], bus: Bus) -> None:
         self._settings, self._topics, self._topic_ids, self._bus = plan.settings, Topics(plan), topic_ids, bus
-        self._intake = Intake(plan.settings.join, plan.decoder)
+        self._intake = Intake(plan.settings.join, plan.decoder, plan.traits)
         self._partitions: dict[tuple[str, int], _Partition] = {}
         self._broker_now_ms = self._probed_now_ms = NEVER_MS
         self._ends: list[list[int]] = []

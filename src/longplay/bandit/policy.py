@@ -12,7 +12,7 @@ from longplay.bandit.features import FeatureBatch
 from longplay.bandit.models import build_model
 from longplay.bandit.scaler import Scaler
 from longplay.bandit.scorers import Scorer
-from longplay.schemas.columns import Array, Floats
+from longplay.schemas.columns import Array, Floats, Objects
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.tables import Table
 from longplay.schemas.times import period_end
@@ -74,7 +74,7 @@ class Policy:
         cut_ms = period_end(time_ms, self._schedule.every_ms) if state.cut_ms is None else state.cut_ms
         return min(cut_ms, state.waiting[0].effective_ms) if state.waiting else cut_ms
 
-    def probabilities(self, batch: FeatureBatch) -> Floats:
+    def probabilities(self, batch: FeatureBatch, own_scores: Objects | None = None) -> Floats:
         """The chance of every candidate under the snapshot in effect. Before the first, all are alike."""
         snapshot = self._state.serving
         if snapshot is None:

@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from longplay.schemas.results import DeadLetter, Summary
+from longplay.schemas.results import DeadLetter
+from longplay.schemas.summary import Summary
 
 
 def say(text: str) -> None:

@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
+from longplay.cli.backtest import backtest
+from longplay.cli.init import init
 from longplay.cli.options import BootstrapServer, Config, Json, Logs, Namespace, planned
+from longplay.cli.study import study
 
 app = typer.Typer(
     help="Listening-time rewards, contextual bandits and shadow evaluation, on Kafka or on files.",
@@ -18,18 +21,9 @@ topics = typer.Typer(help="Kafka topics.", no_args_is_help=True)
 app.add_typer(topics, name="topics")
 
 
-@app.command()
-def backtest(
-    logs: Logs,
-    config: Config = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write the results.")] = None,
-    json: Json = False,
-) -> None:
-    """Run the whole pipeline on files, with no broker."""
-    with planned(config) as plan:
-        from longplay.cli.backtest import run_backtest
-
-        run_backtest(plan, logs, out, json)
+app.command()(init)
+app.command()(backtest)
+app.command()(study)
 
 
 @topics.command()

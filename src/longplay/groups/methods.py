@@ -1,6 +1,6 @@
 """The methods that a grouping can name. Each labels the users and items of some recent streams."""
 
-from typing import Annotated, NamedTuple, Protocol
+from typing import Annotated, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -27,6 +27,10 @@ class GroupingMethod(Protocol):
     @property
     def items(self) -> int: ...
 
+    @property
+    def traits(self) -> tuple[str, ...]:
+        """The features that it needs unhashed, as "context.NAME" or "item.NAME"."""
+
     def __call__(self, streams: Streams, previous: tuple[Ints, Ints] | None) -> tuple[Ints, Ints]:
         """A label for each user and for each item. `previous` has their old labels, and -1 for those that are new."""
 
@@ -39,6 +43,7 @@ class InformationTheoretic(Struct, frozen=True):
     starts: Annotated[int, Meta(ge=1, le=1000)] = 10
     rounds: Annotated[int, Meta(ge=1, le=1000)] = 20
     seed: Annotated[int, Meta(ge=0)] = 0
+    traits: ClassVar[tuple[str, ...]] = ()
 
     def __call__(self, streams: Streams, previous: tuple[Ints, Ints] | None) -> tuple[Ints, Ints]:
         # Against a single cluster every clustering of the other side loses all the information, and so is as

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from msgspec import Struct
+import numpy as np
+from msgspec import Struct, structs
 
-from longplay.schemas.columns import Columns, Floats, Ints, Objects
+from longplay.schemas.columns import Array, Columns, Floats, Ints, Objects, objects
 from longplay.schemas.results import Counts, DeadLetter, ListenTime
 
 PACK_BYTES = 960_000
@@ -22,6 +23,12 @@ class Impressions(Columns):
     """The place of the shown item among the candidates."""
     features: Objects
     """The hashed context and candidates: see `bandit.features`."""
+    policy: Objects
+    """The name of the policy that chose it, or ""."""
+    scores: Objects
+    """A JSON list of each candidate's `scores`. Empty if none has any."""
+    traits: Objects
+    """A JSON object of the features that a grouping asks for, as "context.NAME" and "item.NAME". Empty if none does."""
 
 
 class StreamEnds(Columns):
@@ -85,23 +92,44 @@ class Examples(Struct):
     propensity: Floats
     chosen: Ints
     features: Objects
+    policy: Objects
+    scores: Objects
+    listen_s: Floats
     rewards: dict[str, Floats]
+    cells: dict[str, Ints]
+    """By grouping, a column of user clusters and one of item clusters. -1 is unknown."""
     progress: Progress | None = None
+
+    @classmethod
+    def none(cls, first: int, progress: Progress) -> "Examples":
+        whole, real, other = np.empty(0, np.int64), np.empty(0), objects([])
+        return cls(first, whole, real, whole, other, other, other, real, {}, {}, progress)
 
     def __len__(self) -> int:
         return len(self.time_ms)
 
+    def where(self, rows: slice | Array) -> "Examples":
+        """Some of the rows, which then have no numbers."""
+        columns = self.time_ms, self.propensity, self.chosen, self.features, self.policy, self.scores, self.listen_s
+        rewards, cells = ({name: each[rows] for name, each in named.items()} for named in (self.rewards, self.cells))
+        return structs.replace(
+            self,
+            **{name: column[rows] for name, column in zip(self.__struct_fields__[1:], columns, strict=False)},
+            rewards=rewards,
+            cells=cells,
+            progress=None,
+        )
+
     def rows(self, start: int, stop: int) -> "Examples":
-        part = slice(start, stop)
-        rewards = {name: values[part] for name, values in self.rewards.items()}
-        columns = self.time_ms[part], self.propensity[part], self.chosen[part], self.features[part]
-        return Examples(self.first + start, *columns, rewards, self.progress if stop >= len(self) else None)
+        progress = self.progress if stop >= len(self) else None
+        return structs.replace(self.where(slice(start, stop)), first=self.first + start, progress=progress)
 
     def split(self) -> Iterator["Examples"]:
         """Parts of at most `PACK_BYTES` each."""
         start = size = 0
-        for row, features in enumerate(self.features):
-            row_size = len(features) + 32 + 8 * len(self.rewards)
+        fixed = 48 + 8 * len(self.rewards) + 16 * len(self.cells)
+        for row, (features, policy, scores) in enumerate(zip(self.features, self.policy, self.scores, strict=True)):
+            row_size = fixed + len(features) + 4 * len(policy) + len(scores)
             if size + row_size > PACK_BYTES:
                 yield self.rows(start, row)
                 start, size = row, 0

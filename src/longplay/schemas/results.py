@@ -16,6 +16,20 @@ Cause = Literal[
     "past_window",
     "unmatched",
 ]
+AlertKind = Literal[
+    "value_drift",
+    "stream_rate_drift",
+    "listen_time_drift",
+    "groups_moved",
+    "late_events",
+    "played_past_window",
+    "unmatched_stream_ends",
+    "dead_letters",
+    "stale_snapshot",
+    "stream_ends_stalled",
+    "regroup_failed",
+    "data_lost",
+]
 
 
 class DeadLetter(Struct):
@@ -37,7 +51,7 @@ class Alert(Struct):
 
     id: str
     time: str
-    kind: Literal["played_past_window", "regroup_failed", "data_lost"]
+    kind: AlertKind
     severity: Literal["warning", "critical"]
     message: str
 
@@ -65,26 +79,6 @@ class Reward(Struct, gc=False):
     overall: GroupMoments
 
 
-class Estimate(Struct, kw_only=True):
-    """What a policy would have earned on a metric."""
-
-    n: int
-    snips: float | None = None
-    ips: float | None = None
-    ess: float | None = None
-    mean_weight: float | None = None
-    lower: float | None = None
-    upper: float | None = None
-    reason: str | None = None
-
-
-class Logged(Struct):
-    """What really happened on the impressions that can be judged."""
-
-    n: int
-    mean: float | None
-
-
 class ListenTime(Struct):
     mean: float | None
     std: float | None
@@ -102,46 +96,3 @@ class Counts(Struct, kw_only=True):
     dead_letters_by_cause: dict[str, int] = {}
     late: int = 0
     open_impressions: int = 0
-
-
-class Summary(Counts, kw_only=True):
-    """The state of a whole pipeline. Every impression shown before `time` is in it."""
-
-    time: str | None
-    listen_s: ListenTime
-    logged: dict[str, Logged]
-    policies: dict[str, dict[str, Estimate]]
-    comparisons: list[dict[str, object]] = []
-
-
-class SummaryRecord(Summary, kw_only=True, tag="summary", tag_field="kind"):
-    """A summary with the policies of one learning agent."""
-
-    agent: str
-
-
-class EstimateRecord(Estimate, kw_only=True, tag="estimate", tag_field="kind"):
-    """An estimate over the period that starts at `period`. Until it is `final`, later records replace it."""
-
-    time: str
-    policy: str
-    metric: str
-    period: str
-    final: bool
-
-
-class GroupCell(GroupMoments):
-    streams: float
-
-
-class GroupsRecord(Struct, tag="groups", tag_field="kind"):
-    """A grouping's moments, and the number of members in each cluster."""
-
-    time: str
-    grouping: str
-    users: list[int]
-    items: list[int]
-    cells: list[GroupCell]
-
-
-MonitorRecord = SummaryRecord | EstimateRecord | GroupsRecord

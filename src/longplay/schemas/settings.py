@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from longplay.schemas.log_settings import LogSettings
 from longplay.schemas.tables import Secret, Table
 from longplay.schemas.times import Duration
 
@@ -17,32 +18,6 @@ def must_be_positive(**durations: Duration | None) -> None:
     for name, duration in durations.items():
         if duration == 0:
             raise ValueError(f'{name} is 0. It must be longer, such as "1h".')
-
-
-class LogSettings(Struct, frozen=True):
-    """Which columns of a table make an impression."""
-
-    item: str = "item"
-    time: str = "time"
-    id: str | None = None
-    user: str | None = None
-    ms_played: str | None = None
-    seconds_played: str | None = None
-    position: str | None = None
-    propensity: str | None = None
-    context: tuple[str, ...] = ()
-    signals: tuple[str, ...] = ()
-    users: Path | None = None
-    items: Path | None = None
-    categorical: tuple[str, ...] = ()
-    lists: tuple[str, ...] = ()
-    candidates: Literal["all"] | None = None
-
-    def __post_init__(self) -> None:
-        if self.ms_played and self.seconds_played:
-            raise ValueError("has both ms_played and seconds_played. Keep the one that has the column's unit.")
-        if self.users and not self.user:
-            raise ValueError('has a table of users but no user column to join it on. Add user = "COLUMN".')
 
 
 class IntakeSettings(Struct, frozen=True):
@@ -78,6 +53,8 @@ class LearnSettings(Struct, frozen=True):
 class ShadowSettings(Struct, frozen=True):
     metrics: tuple[str, ...] | None = None
     period: Duration = Duration("1h")
+    alpha: Annotated[float, Meta(gt=0, le=0.5)] = 0.05
+    reward_models: bool = True
 
     def __post_init__(self) -> None:
         must_be_positive(period=self.period)

@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from longplay.schemas.columns import Floats, add_in_order
-from longplay.schemas.results import Estimate, Logged
+from longplay.schemas.summary import Estimate, Logged
 
 
 class WeightedSums(Struct):

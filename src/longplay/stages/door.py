@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any, NoReturn, TypeVar
 
@@ -20,7 +20,7 @@ from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
 
 T = TypeVar("T")
 
-ImpressionRow = tuple[str, str, str, int, float, int, bytes]
+ImpressionRow = tuple[str, str, str, int, float, int, bytes, str, bytes, bytes]
 """The fields of `Impressions`."""
 EndRow = tuple[str, str, int, float, dict[str, float] | None]
 """The fields of `StreamEnds`."""
@@ -67,8 +67,8 @@ class _Cache(dict[bytes, T]):
 class Door:
     """Each method gives a row, or raises `Rejected`. `stamp_ms` is when the event reached longplay."""
 
-    def __init__(self, window_ms: int) -> None:
-        self._window_ms = window_ms
+    def __init__(self, window_ms: int, traits: Sequence[str] = ()) -> None:
+        self._window_ms, self._traits = window_ms, traits
         self._contexts, self._candidates = _Cache(_context), _Cache(_candidate)
 
     def impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
@@ -84,11 +84,12 @@ class Door:
         if event.position is not None:
             context += hash_position(event.position)
         if event.candidates:
-            ids, candidates = zip(*map(self._candidates.__getitem__, map(bytes, event.candidates)), strict=True)
+            offered = map(self._candidates.__getitem__, map(bytes, event.candidates))
+            ids, candidates, scores = zip(*offered, strict=True)
             if item not in ids or len(set(ids)) < len(ids):
                 _reject_candidates(item, ids)
         else:
-            ids, candidates = (item,), (hash_candidate(item, {}),)
+            ids, candidates, scores = (item,), (hash_candidate(item, {}),), ()
         features = context + b"".join(candidates)
         if len(features) > events.MAX_EVENT_FEATURES * FEATURE_BYTES:
             message = (
@@ -98,8 +99,21 @@ class Door:
         # One candidate with a chance below 1 means that the others were not logged.
         judges = event.candidates and (len(ids) > 1 or event.propensity == 1)
         propensity = (event.propensity or 0.0) if judges else 0.0
-        time_ms = self.time_ms(event.time, stamp_ms)
-        return _id(event.id, "id"), _id(event.user, "user"), item, time_ms, propensity, ids.index(item), features
+        time_ms, chosen = self.time_ms(event.time, stamp_ms), ids.index(item)
+        return (
+            *(_id(event.id, "id"), _id(event.user, "user"), item, time_ms, propensity, chosen, features),
+            "" if event.policy is None else _id(event.policy, "policy"),
+            b"[%b]" % b",".join([each or b"{}" for each in scores]) if any(scores) else b"",
+            self._traits_of(event, chosen) if self._traits else b"",
+        )
+
+    def _traits_of(self, event: _Impression, chosen: int) -> bytes:
+        shown = _part(_decode_candidate, bytes(event.candidates[chosen]), "candidates") if event.candidates else None
+        sides = {"context": _part(_decode_context, bytes(event.context), "context"), "item": shown and shown.features}
+        values = {
+            trait: (sides[side] or {}).get(name) for trait in self._traits for side, name in [trait.split(".", 1)]
+        }
+        return msgspec.json.encode(values)
 
     def _stream_end(self, value: bytes, stamp_ms: int) -> EndRow:
         event = _decode_end(value)
@@ -170,10 +184,11 @@ def _context(text: bytes) -> bytes:
     return _within_limit(hash_features(features or {}), "context")
 
 
-def _candidate(text: bytes) -> tuple[str, bytes]:
+def _candidate(text: bytes) -> tuple[str, bytes, bytes]:
     candidate = _part(_decode_candidate, text, "candidates")
     item = _id(candidate.id, "candidates")
-    return item, _within_limit(hash_candidate(item, candidate.features or {}), "candidates", beside=1)
+    features = _within_limit(hash_candidate(item, candidate.features or {}), "candidates", beside=1)
+    return item, features, msgspec.json.encode(candidate.scores, order="sorted") if candidate.scores else b""
 
 
 def _part(decode: Callable[[bytes], T], text: bytes, field: str) -> T:

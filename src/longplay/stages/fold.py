@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from longplay.rewards.moments import Moments
 from longplay.schemas.columns import Floats, Ints, Objects
+from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.packed import Examples, Impressions
-from longplay.schemas.results import Alert, DeadLetter, MonitorRecord
+from longplay.schemas.results import Alert, DeadLetter
 
 
 class Outcomes(Struct):

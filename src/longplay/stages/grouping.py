@@ -11,7 +11,9 @@ from longplay.groups.clusters import Clusters
 from longplay.groups.methods import GroupingMethod
 from longplay.rewards.moments import MomentTable
 from longplay.schemas.columns import Floats, Ints
-from longplay.schemas.results import Alert, GroupCell, GroupsRecord
+from longplay.schemas.monitor import GroupCell, GroupsRecord
+from longplay.schemas.packed import Impressions
+from longplay.schemas.results import Alert
 from longplay.schemas.settings import MomentSettings
 from longplay.schemas.times import period_end, rfc3339
 from longplay.stages.fold import Grouped, Output
@@ -77,9 +79,9 @@ class Grouping:
                 return period_end(time_ms, self._timing.every)
             state.job_cut_ms, state.cut_ms = state.cut_ms, None
 
-    def observe(self, user_hashes: Ints, item_hashes: Ints, time_ms: Ints, listen_s: Floats) -> Grouped:
+    def observe(self, shown: Impressions, user_hashes: Ints, item_hashes: Ints, listen_s: Floats) -> Grouped:
         """Take in impressions that all lie before the time that `advance` returned."""
-        state = self.state
+        state, time_ms = self.state, shown.time_ms
         users, items = state.users.of(user_hashes), state.items.of(item_hashes)
         moments = state.moments.observe(users, items, time_ms, listen_s, self._settings)
         streamed = listen_s > 0

@@ -59,9 +59,9 @@ class _Found:
 class Intake:
     """It has no state that needs saving: the join skips rows that it has had, and remembers every clock."""
 
-    def __init__(self, settings: JoinSettings, decoder: Decoder | None) -> None:
+    def __init__(self, settings: JoinSettings, decoder: Decoder | None, traits: Sequence[str] = ()) -> None:
         self._settings, self._decoder = settings, decoder
-        self._door = Door(settings.window)
+        self._door = Door(settings.window, traits)
         self._clocks_ms: dict[Source, int] = {}
 
     def pack(self, source: Source, start: int, end: int, records: Sequence[Record], probe: Probe) -> Iterator[Events]:
@@ -119,7 +119,8 @@ class Intake:
                     row = self._door.impression(event, stamp_ms)
                     kept = event if clock_ms > row[3] else None  # only a late impression can become a dead letter
                     found.impressions.append((*row, offset, max(row[3], clock_ms), kept))
-                    found.size += 4 * (len(row[0]) + len(row[1]) + len(row[2])) + len(row[6]) + len(kept or b"")
+                    found.size += 4 * (len(row[0]) + len(row[1]) + len(row[2]) + len(row[7]))
+                    found.size += len(row[6]) + len(row[8]) + len(row[9]) + len(kept or b"")
                 elif form is Form.STREAM_END:
                     end = self._door.stream_end(event, stamp_ms)
                     found.ends.append((*end, offset, max(end[2], clock_ms), event))
@@ -161,7 +162,7 @@ def _events(source: Source, start: int, end: int, clock_ms: int, probe: Probe, f
         end,
         clock_ms,
         probe.partitions,
-        *_tables(Impressions, "OOOpdpO", found.impressions),
+        *_tables(Impressions, "OOOpdpOOOO", found.impressions),
         *_tables(StreamEnds, "OOpdO", found.ends),
         found.dead_letters,
         found.filtered,

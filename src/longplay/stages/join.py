@@ -224,7 +224,8 @@ def _by_time_and_id(rows: Ints, impressions: Impressions) -> Ints:
     same = np.flatnonzero(np.diff(rows[:, _TIME]) == 0)
     tied, order = np.union1d(same, same + 1), np.arange(len(rows))
     part = impressions[tied]
-    columns = part.time_ms, part.id, part.user, part.item, part.propensity, part.features, rows[tied, _SEEN], tied
+    content = part.user, part.item, part.propensity, part.features, part.policy, part.scores, part.traits
+    columns = part.time_ms, part.id, *content, rows[tied, _SEEN], tied
     order[tied] = [row[-1] for row in sorted(zip(*(column.tolist() for column in columns), strict=True))]
     return order
 

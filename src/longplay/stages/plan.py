@@ -41,6 +41,7 @@ class Plan:
             raise SettingsError(f"There are over {MAX_DEFINITIONS} groupings, rewards or policies. Declare fewer.")
         self.decoder = Decoder(settings.intake.decoder) if settings.intake.decoder else None
         self.groupings = {name: _grouping(name, table) for name, table in settings.groupings.items()}
+        self.traits = sorted({trait for grouping in self.groupings.values() for trait in grouping.method.traits})
         self.rewards = {name: self._reward(name, table) for name, table in settings.rewards.items()}
         if not self.rewards:
             raise SettingsError(

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
-from longplay.schemas.columns import id_hashes, objects
+from longplay.schemas.columns import id_hashes
 from longplay.schemas.packed import Events, Examples, Progress
 from longplay.stages.fold import Outcomes, Output, Rewarded
 from longplay.stages.grouping import Decisions, Grouping, GroupingState, StartJob
@@ -56,8 +56,7 @@ class RewardStage:
         # The clock moves many times a second, and learners need it no finer than that.
         if not reported or progress.counts != reported.counts or progress.until_ms // 1000 > reported.until_ms // 1000:
             self.state.reported = progress
-            whole, real = np.empty(0, np.int64), np.empty(0)
-            yield Output(examples=Examples(self.state.examples, whole, real, whole, objects([]), {}, progress))
+            yield Output(examples=Examples.none(self.state.examples, progress))
 
     def progress(self, offset: int) -> Progress:
         join = self.state.join
@@ -84,8 +83,7 @@ class RewardStage:
             output.rewarded = self._rewarded(
                 Outcomes(shown, outcomes.listen_s[start:stop], outcomes.signals[start:stop])
             )
-            columns = shown.time_ms, shown.propensity, shown.chosen, shown.features
-            output.examples = Examples(self.state.examples, *columns, output.rewarded.rewards)
+            output.examples = _examples(self.state.examples, output.rewarded)
             self.state.examples += len(shown)
             start = stop
             yield output
@@ -95,10 +93,17 @@ class RewardStage:
         anyone = np.full(len(shown), UNKNOWN)
         overall = self.state.overall.observe(anyone, anyone, shown.time_ms, listen_s, self._plan.settings.moments)
         users, items = id_hashes(shown.user)[:, 0], id_hashes(shown.item)[:, 0]
-        groups = {name: each.observe(users, items, shown.time_ms, listen_s) for name, each in self._groupings.items()}
+        groups = {name: each.observe(shown, users, items, listen_s) for name, each in self._groupings.items()}
         listening = Listening(listen_s, outcomes.signals)
         rewards = {
             name: reward(listening, groups[reward.grouping].moments if reward.grouping else overall)
             for name, reward in self._plan.rewards.items()
         }
         return Rewarded(outcomes, rewards, groups, overall)
+
+
+def _examples(first: int, rewarded: Rewarded) -> Examples:
+    shown = rewarded.outcomes.impressions
+    cells = {name: np.column_stack([group.users, group.items]) for name, group in rewarded.groups.items()}
+    columns = shown.time_ms, shown.propensity, shown.chosen, shown.features, shown.policy, shown.scores
+    return Examples(first, *columns, rewarded.outcomes.listen_s, rewarded.rewards, cells)

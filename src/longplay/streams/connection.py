@@ -51,15 +51,15 @@ def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[An
 
 async def _refusal(settings: KafkaSettings) -> Exception | None:
     """kafka-python answers a refused login with a timeout, so the other client is asked for the cause."""
-    from aiokafka import AIOKafkaClient
+    from aiokafka.conn import collect_hosts, create_conn
 
-    client = AIOKafkaClient(**client_options(settings), request_timeout_ms=_CONNECT_TIMEOUT_MS)
-    try:
-        await client.bootstrap()
-    except Exception as error:
-        return error if _is_refusal(error) else None
-    finally:
-        await client.close()
+    options = client_options(settings) | {"request_timeout_ms": _CONNECT_TIMEOUT_MS}
+    for host, port, _ in collect_hosts(options.pop("bootstrap_servers")):
+        try:
+            (await create_conn(host, port, **options)).close()
+        except Exception as error:
+            if _is_refusal(error):
+                return error
     return None
 
 

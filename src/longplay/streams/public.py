@@ -9,7 +9,8 @@ from xxhash import xxh3_64_hexdigest
 
 from longplay.rewards.moments import UNKNOWN, Moments
 from longplay.schemas.columns import Ints
-from longplay.schemas.results import GroupMoments, Reward, SummaryRecord
+from longplay.schemas.results import GroupMoments, Reward
+from longplay.schemas.summary import SummaryRecord
 from longplay.stages.fold import Output, Rewarded
 
 T = TypeVar("T")

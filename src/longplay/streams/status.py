@@ -6,8 +6,8 @@ import msgspec
 from kafka import TopicPartition
 
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.results import Summary, SummaryRecord
-from longplay.stages.learn import merge_summaries
+from longplay.schemas.summary import Summary, SummaryRecord
+from longplay.stages.judge import merge_summaries
 from longplay.stages.plan import Plan
 from longplay.streams.connection import newest_first, reading_client
 from longplay.streams.public import summary_key

@@ -11,8 +11,8 @@ from msgspec import Raw
 from longplay.schemas.columns import Ints
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.events import MAX_CANDIDATES, MAX_SIGNALS
+from longplay.schemas.log_settings import LogSettings
 from longplay.schemas.records import Form
-from longplay.schemas.settings import LogSettings
 from longplay.schemas.times import NEVER_MS
 from longplay.streams.table_files import LINE
 from longplay.streams.table_rows import FILE, read_rows

@@ -10,8 +10,8 @@ import polars as pl
 from longplay.schemas import events
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.events import RULES
+from longplay.schemas.log_settings import LogSettings
 from longplay.schemas.results import Cause, DeadLetter
-from longplay.schemas.settings import LogSettings
 from longplay.stages.door import Rejected
 from longplay.streams.table_files import LINE, read_text_table
 from longplay.streams.table_values import dates_ms, is_absent, labels, numbers

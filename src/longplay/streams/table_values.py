@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.settings import LogSettings
+from longplay.schemas.log_settings import LogSettings
 from longplay.streams.table_files import LINE, read_text_table
 
 _ABSENT = ["na", "n/a", "#n/a", "nan", "null", "none", "-"]

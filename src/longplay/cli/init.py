@@ -1,0 +1,6 @@
+"""The flags of `longplay init`."""
+
+
+def init() -> None:
+    """Not built yet."""
+    raise NotImplementedError

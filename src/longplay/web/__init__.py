@@ -1,0 +1,1 @@
+"""Decisions over HTTP, the dashboard and the report."""
