@@ -1,8 +1,15 @@
 """What shadow evaluation reports, and the summary that holds it."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from longplay.schemas.results import Counts, ListenTime
+
+LOGGED = "logged"
+"""What a comparison is `against` when that is the policy that made the log."""
+
+Verdict = Literal["better", "worse", "undecided", "unreliable"]
 
 
 class Estimate(Struct, kw_only=True):
@@ -16,6 +23,12 @@ class Estimate(Struct, kw_only=True):
     lower: float | None = None
     upper: float | None = None
     reason: str | None = None
+    """Why there is no estimate or, if `snips` has a value, why that is unreliable."""
+    se: float | None = None
+    """The standard error of `snips`. It is good for one look, whereas `lower` and `upper` may be watched."""
+    control_variate: float | None = None
+    direct: float | None = None
+    doubly_robust: float | None = None
 
 
 class Logged(Struct):
@@ -25,14 +38,73 @@ class Logged(Struct):
     mean: float | None
 
 
+class Comparison(Struct):
+    """How much more `policy` earns than `against`, on the `n` impressions that both were judged on.
+
+    Two policies are compared once, the later one in the settings against the earlier. The cause of
+    an `unreliable` verdict is the `reason` of one of their estimates.
+    """
+
+    policy: str
+    against: str
+    metric: str
+    n: int
+    lift: float | None
+    lower: float | None
+    upper: float | None
+    verdict: Verdict
+
+
+class Observed(Struct):
+    """What really happened on the impressions that name one policy as their chooser."""
+
+    n: int
+    mean: float | None
+    lower: float | None
+    upper: float | None
+
+
+class CellEstimates(Struct):
+    """A policy's SNIPS in each of the busiest co-clusters, as columns. They describe, and carry no verdict."""
+
+    user: list[int]
+    item: list[int]
+    n: list[int]
+    snips: list[float]
+    lift: list[float]
+    """Over what really happened in that co-cluster."""
+    se: list[float]
+    ess: list[float]
+
+
+class Replayed(Struct):
+    """What a policy earned on the `kept` impressions of a replay, having learned from those alone."""
+
+    kept: int
+    mean: float | None
+    se: float | None
+    bootstrap_mean: float | None = None
+    bootstrap_std: float | None = None
+
+
 class Summary(Counts, kw_only=True):
     """The state of a whole pipeline. Every impression shown before `time` is in it."""
 
     time: str | None
     listen_s: ListenTime
+    judged_share: float | None = None
+    """Of the closed impressions, those with a propensity and candidates."""
+    alpha: float = 0.05
+    """The most that the chance can be of any comparison ever being wrong, and likewise of any policy's interval."""
     logged: dict[str, Logged]
     policies: dict[str, dict[str, Estimate]]
-    comparisons: list[dict[str, object]] = []
+    comparisons: list[Comparison] = []
+    served: dict[str, dict[str, Observed]] = {}
+    """By the name in the impressions, which is any text, and by metric."""
+    replay: dict[str, dict[str, Replayed]] = {}
+    """By policy and metric. Only `backtest --replay` fills it."""
+    cells: dict[str, dict[str, dict[str, CellEstimates]]] = {}
+    """By grouping, policy and metric."""
 
 
 class SummaryRecord(Summary, kw_only=True, tag="summary", tag_field="kind"):

@@ -1,0 +1,83 @@
+"""A summary in words: which policy leads, by how much, and how sure that is."""
+
+from longplay.schemas.summary import LOGGED, Comparison, Estimate, Summary, Verdict
+
+_OPPOSITE: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}
+
+
+def ranking(summary: Summary, metric: str) -> list[tuple[str, Estimate]]:
+    """The policies, best first. Those whose estimate is unreliable come after the others, and then those with none."""
+    estimates = [(policy, by_metric[metric]) for policy, by_metric in summary.policies.items() if metric in by_metric]
+    return sorted(estimates, key=lambda each: (each[1].snips is None, bool(each[1].reason), -(each[1].snips or 0)))
+
+
+def comparison(summary: Summary, policy: str, against: str, metric: str) -> Comparison | None:
+    """Of `policy` against another or against `LOGGED`, whichever way round the summary has it."""
+    for each in summary.comparisons:
+        if (each.policy, each.against, each.metric) == (policy, against, metric):
+            return each
+        if (each.against, each.policy, each.metric) == (policy, against, metric):
+            lift, lower, upper = (None if value is None else 0 - value for value in (each.lift, each.upper, each.lower))
+            verdict = _OPPOSITE.get(each.verdict, each.verdict)
+            return Comparison(policy, against, metric, each.n, lift, lower, upper, verdict)
+    return None
+
+
+def answer(summary: Summary, metric: str) -> str:
+    """Plain text. Its first sentence is the answer, and the others hold the leader against its rivals."""
+    ranked = ranking(summary, metric)
+    if not ranked:
+        return f"No policy is judged on {metric}."
+    leader, best = ranked[0]
+    if best.snips is None:
+        return f"No policy can be judged on {metric} yet. {best.reason}"
+    if best.reason:
+        return f"No estimate of {metric} is reliable yet. {best.reason}"
+    sentences = [_against_logged(summary, leader, best.snips, metric)]
+    if rivals := [policy for policy, estimate in ranked[1:] if not estimate.reason]:
+        sentences.append(_against_rivals(summary, leader, rivals, metric))
+    if left_out := [policy for policy, estimate in ranked if estimate.reason]:
+        sentences.append(f"There is no reliable estimate for {_some(left_out)}.")
+    return " ".join(sentences)
+
+
+def _against_logged(summary: Summary, leader: str, value: float, metric: str) -> str:
+    found, leads = comparison(summary, leader, LOGGED, metric), f"{leader} leads on {metric} at {value:.3g}"
+    if found is None or found.lift is None:
+        return f"{leads}."
+    if found.verdict == "better":
+        return f"{leads}, and beats the logged policy by {_margin(found, summary.alpha)}."
+    if found.verdict == "worse":
+        return f"{leads}, but is worse than the logged policy: {_margin(found, summary.alpha)}."
+    return f"{leads}, but cannot yet be told from the logged policy: {_margin(found, summary.alpha)}."
+
+
+def _against_rivals(summary: Summary, leader: str, rivals: list[str], metric: str) -> str:
+    found = {rival: comparison(summary, leader, rival, metric) for rival in rivals}
+    verdicts = {rival: each.verdict if each else None for rival, each in found.items()}
+    # A policy that was added later can lead on its own events, and still lose on those that both have seen.
+    for verdict, words in ("worse", "On the impressions that they share it loses to"), ("undecided", _CLOSE):
+        if named := [rival for rival in rivals if verdicts[rival] == verdict]:
+            return f"{words} {_some(named)}."
+    if named := [rival for rival in rivals if verdicts[rival] != "better"]:
+        return f"It is not compared directly with {_some(named)}."
+    nearest = found[rivals[0]]
+    assert nearest
+    whom = rivals[0] if len(rivals) == 1 else f"every other policy, and the next, {rivals[0]},"
+    return f"It beats {whom} by {_margin(nearest, summary.alpha)}."
+
+
+_CLOSE = "It cannot yet be told from"
+
+
+def _margin(found: Comparison, alpha: float) -> str:
+    return f"{found.lift:+.3g} ({100 * (1 - alpha):.10g}% sure of {found.lower:+.3g} to {found.upper:+.3g})"
+
+
+def _some(names: list[str]) -> str:
+    """
+    >>> _some(["a"]), _some(["a", "b", "c"]), _some(["a", "b", "c", "d"])
+    ('a', 'a, b or c', 'a, b or 2 others')
+    """
+    *first, last = names if len(names) <= 3 else [*names[:2], f"{len(names) - 2} others"]
+    return f"{', '.join(first)} or {last}" if first else last
