@@ -3,7 +3,7 @@
 import threading
 from contextlib import suppress
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -21,7 +21,10 @@ MAX_ALERTS = 500
 
 R = TypeVar("R", SummaryRecord, GroupsRecord)
 
-_DECODERS = {"monitor": msgspec.json.Decoder(MonitorRecord), "alerts": msgspec.json.Decoder(Alert)}
+_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
+    "monitor": msgspec.json.Decoder(MonitorRecord),
+    "alerts": msgspec.json.Decoder(Alert),
+}
 
 
 class Point(NamedTuple):
