@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 from pytest import approx
+from scipy.stats import percentileofscore
 
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.schemas.settings import MomentSettings
@@ -41,3 +43,39 @@ def test_a_silence_of_any_length_leaves_finite_moments():
     table = MomentTable.empty(1, 1)
     moments = observe(table, [(0, 0, 0, 10), (0, 0, 0, 30), (0, 0, 10**12, 50), (0, 0, 10**12, 0)])
     assert moments.mean_s[2:] == approx([20, 50])
+
+
+@pytest.mark.parametrize("shape", [0.5, 2])
+def test_the_rank_is_scipys_percentile_among_earlier_streams_of_the_cell(shape):
+    random = np.random.default_rng(0)
+    kinds = np.arange(6000) % 2
+    listen_s = random.lognormal(3 + 2 * kinds, shape)
+    ranks = observe(MomentTable.empty(2, 1), [(kind, 0, 0, s) for kind, s in zip(kinds, listen_s, strict=True)]).rank
+    exact = [percentileofscore(listen_s[n % 2 : n : 2], listen_s[n], "mean") / 100 for n in range(5800, 6000)]
+    # A bin is 9% wide, which at the peak of the narrower distribution holds 7% of the streams.
+    assert ranks[5800:] == approx(exact, abs=0.02 / shape + 0.005)
+
+
+def test_ranks_forget_and_equal_streams_rank_in_the_middle():
+    rows = [(0, 0, 0, 10), (0, 0, 1000, 90), (0, 0, 1000, 30), *[(0, 0, 10**6, 30)] * 3]
+    assert observe(MomentTable.empty(1, 1), rows).rank[[1, 2, -1]] == approx([1, 1 / 3, 0.5])
+
+
+def test_looking_up_gives_what_observing_would_and_changes_nothing():
+    table, one = MomentTable.empty(2, 2), np.ones(1, np.int64)
+    observe(table, [(0, 0, 0, 10), (1, 1, 5, 30), (1, 0, 9, 70)])
+    before, found = table.cells.copy(), table.look_up(one, one, 20, np.array([40.0]), SETTINGS)
+    assert np.array_equal(table.cells, before)
+    assert np.array_equal(found, observe(table, [(1, 1, 20, 40)]))
+
+
+@pytest.mark.parametrize("users", [1, 3])
+def test_a_cluster_that_stays_keeps_its_moments_and_ranks_when_the_table_changes_size(users):
+    table, fitted = MomentTable.empty(2, 1), MomentTable.empty(users, 1)
+    observe(table, [(0, 0, 0, 10), (0, 0, 0, 30), (1, 0, 0, 500)] * 20)
+    observe(fitted, [(user, 0, 0, 77) for user in range(users)])
+    before, kept = table.look_up(np.array([0]), np.array([0]), 0, np.array([20.0]), SETTINGS), np.ones((users + 1, 2))
+    kept[1:-1] = 0
+    table.regroup(fitted, kept, True, 0, SETTINGS)
+    assert np.array_equal(observe(table, [(0, 0, 0, 20)]), before)
+    assert table.streams(0, SETTINGS)[1:-1, 0].tolist() == [1] * (users - 1)

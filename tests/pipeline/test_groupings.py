@@ -6,8 +6,9 @@ import pytest
 from pytest import approx
 
 from longplay.groups.methods import InformationTheoretic
+from longplay.schemas.errors import SettingsError
 from tests.support.events import DAY, HOUR, impression, stream
-from tests.support.running import run
+from tests.support.running import plan_of, run
 
 
 def settings(users=2, items=2, more=""):
@@ -91,3 +92,90 @@ def test_those_who_have_left_the_history_are_forgotten():
     probes = [impression(day, day * DAY + 5 * HOUR, user="gone") for day in (1, 3)]
     groups = groups_of(run(events + probes, settings(more=', history = "2d"')))
     assert (groups["1"]["user"] is None, groups["3"]["user"] is None) == (False, True)
+
+
+def by_feature(keys):
+    return f"""
+    groupings.g = {{method = "feature", every = "1d", {keys}}}
+    rewards.rank = {{kind = "quantile", grouping = "g"}}
+    """
+
+
+def played(id, seconds, played_s, device, length):
+    candidates = [{"id": "other", "features": {"length": 1}}, {"id": id, "features": {"length": length}}]
+    return stream(id, seconds, played_s, user=id, item=id, context={"device": device}, candidates=candidates)
+
+
+def test_a_grouping_by_features_knows_new_users_and_items_at_once():
+    events = [
+        event
+        for n in range(800)
+        for event in played(str(n), n, (100 if n < 400 else 300) * (1 + 9 * (n % 2)), ["phone", "speaker"][n % 2], n)
+    ]
+    events += [*played("short", 2 * DAY, 200, "phone", 7.5), *played("long", 2 * DAY, 200, "speaker", 5000)]
+    events += stream("bare", 2 * DAY, 200)
+    result = run(events, by_feature('user_feature = "device", item_feature = "length", items = 2'))
+    groups, rewards = groups_of(result), {each["impression"]: each["rewards"] for each in result.values("rewards")}
+    assert [groups[id]["item"] for id in ("short", "long", "bare")] == [0, 1, None]
+    assert [groups[id]["mean_s"] for id in ("short", "long")] == approx([100, 3000], rel=0.1)
+    assert rewards["short"]["rank"] > 0.7 > 0.3 > rewards["long"]["rank"]
+    assert [len(result.values("monitor")[0][side]) for side in ("users", "items")] == [2, 2]
+
+
+@pytest.mark.parametrize("key", ["user_feature", "item_feature"])
+def test_a_feature_that_no_stream_has_is_an_alert_that_names_it(key):
+    [alert] = run([*played("a", 0, 9, "phone", 1), impression("b", 2 * DAY)], by_feature(f'{key} = "typo"')).values(
+        "alerts"
+    )
+    assert alert["kind"] == "regroup_failed"
+    assert '"typo"' in alert["message"]
+    assert f"Check {key}" in alert["message"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("users = 0", 'from 1 to 64, or "auto"'),
+        ('items = "Auto"', 'items is "Auto"'),
+        ('method = "feature"', "needs a feature"),
+        ('method = "feature", item_feature = "genre", users = 3', "no effect without user_feature"),
+    ],
+)
+def test_wrong_settings_of_a_grouping_are_refused(keys, words):
+    with pytest.raises(SettingsError, match=words):
+        plan_of(f"groupings.g = {{{keys}}}")
+
+
+def days_of_two_kinds(*long_listeners):
+    """On each day, those of 40 users for whom the function holds listen ten times as long."""
+    return [
+        event
+        for day, is_long in enumerate(long_listeners)
+        for n in range(200)
+        for event in stream(f"{day}-{n}", day * DAY + 2 * HOUR + n, 100 + 900 * is_long(n % 40), user=n % 40)
+    ]
+
+
+LEVELS = """
+groupings.g = {method = "levels", users = "auto", items = "auto", history = "1d"}
+rewards.rank = {kind = "quantile", grouping = "g"}
+"""
+
+
+def test_auto_follows_the_data_from_one_cluster_to_two_and_back_at_any_batch_size():
+    events = days_of_two_kinds(lambda user: 0, lambda user: user % 2, lambda user: 1, lambda user: 1)
+    result = run(events, LEVELS)
+    reports = [record for record in result.values("monitor") if record["kind"] == "groups"]
+    assert [(report["users"], len(report["cells"])) for report in reports[:3]] == [([40], 1), ([20, 20], 2), ([40], 1)]
+    assert run(events, LEVELS, batch_records=7).records["rewards"] == result.records["rewards"]
+
+
+def test_groups_that_move_far_more_than_usual_raise_one_alert_until_they_have_settled():
+    odd, low, nearly_odd = (lambda user: user % 2), (lambda user: user < 20), (lambda user: user % 2 and user != 1)
+    days = [odd, odd, odd, odd, nearly_odd, odd, low, odd, odd, odd, low, low]
+    alerts = [alert for alert in run(days_of_two_kinds(*days), LEVELS).values("alerts") if "groups" in alert["kind"]]
+    assert [(alert["kind"], alert["time"][:10]) for alert in alerts] == [
+        ("groups_moved", "2026-03-08"),
+        ("groups_moved", "2026-03-12"),
+    ]
+    assert "moved 50% of recent listening" in alerts[0]["message"]

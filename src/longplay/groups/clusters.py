@@ -3,31 +3,33 @@
 from typing import Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from longplay.rewards.moments import UNKNOWN
 from longplay.schemas.columns import Floats, Ints
 
 
 class Clusters(Struct):
-    """One side of a grouping. `members` are the hashes of ids, sorted."""
+    """One side of a grouping. `members` are keys, sorted: the hashes of ids, or the values of a feature."""
 
     count: int
     members: Ints
     labels: Ints
+    ranges: bool = False
+    """The members are numbers (see `groups.traits`), and any other number goes with the next above it."""
 
     @classmethod
     def empty(cls, count: int) -> Self:
         return cls(count, np.empty(0, np.int64), np.empty(0, np.int64))
 
-    def of(self, hashes: Ints) -> Ints:
+    def of(self, keys: Ints) -> Ints:
         """The cluster of each. A side with a single cluster has no strangers."""
         if self.count == 1:
-            return np.zeros(len(hashes), np.int64)
+            return np.zeros(len(keys), np.int64)
         if not len(self.members):
-            return np.full(len(hashes), UNKNOWN)
-        at = np.minimum(np.searchsorted(self.members, hashes), len(self.members) - 1)
-        return np.where(self.members[at] == hashes, self.labels[at], UNKNOWN)
+            return np.full(len(keys), UNKNOWN)
+        at = np.minimum(np.searchsorted(self.members, keys), len(self.members) - 1)
+        return np.where(keys >= 0 if self.ranges else self.members[at] == keys, self.labels[at], UNKNOWN)
 
     def sizes(self) -> list[int]:
         return [int(size) for size in np.bincount(self.labels, minlength=self.count)]
@@ -40,12 +42,16 @@ class Clusters(Struct):
         """
         from scipy.optimize import linear_sum_assignment  # slow to import, and most runs of a command never regroup
 
-        before = old.of(self.members)
+        before, count = old.of(self.members), self.count
         known = before != UNKNOWN
-        overlap = np.zeros((self.count, self.count))
+        overlap = np.zeros((count, max(count, old.count)))
         np.add.at(overlap, (self.labels[known], before[known]), weights[known])
-        _, numbers = linear_sum_assignment(overlap, maximize=True)
+        _, numbers = linear_sum_assignment(overlap[:, :count], maximize=True)
         overlap = overlap[np.argsort(numbers)]
-        either = overlap.sum(axis=0) + overlap.sum(axis=1) - overlap.diagonal()
-        kept = np.divide(overlap.diagonal(), either, out=np.zeros(self.count), where=either > 0)
-        return Clusters(self.count, self.members, numbers[self.labels].astype(np.int64)), np.minimum(kept, 1)
+        either = overlap.sum(axis=0)[:count] + overlap.sum(axis=1) - overlap.diagonal()
+        kept = np.divide(overlap.diagonal(), either, out=np.zeros(count), where=either > 0)
+        return structs.replace(self, labels=numbers[self.labels].astype(np.int64)), np.minimum(kept, 1)
+
+
+Sides = tuple[Clusters, Clusters]
+"""Those of users, and those of items."""

@@ -1,41 +1,79 @@
-"""The methods that a grouping can name. Each labels the users and items of some recent streams."""
+"""The methods that a grouping can name. Each clusters the users and items of some recent streams."""
 
-from typing import Annotated, ClassVar, NamedTuple, Protocol
+from typing import Annotated, ClassVar, Literal, Protocol
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
+from longplay.groups.clusters import Clusters, Sides
+from longplay.groups.counts import MOST, Counts, choose_counts
 from longplay.groups.itcc import cocluster
-from longplay.schemas.columns import Floats, Ints
+from longplay.groups.levels import bands, effects
+from longplay.groups.streams import Streams
+from longplay.groups.traits import ABSENT, cluster_values, trait_keys
+from longplay.schemas.columns import Ints, Objects
+from longplay.schemas.errors import LongplayError
 
-_Count = Annotated[int, Meta(ge=1, le=64)]
+MAX_CLUSTERS = 64
+_TRIAL_STARTS = 3
+_FEATURE_CLUSTERS = 20
 
-
-class Streams(NamedTuple):
-    """Users and items are numbered from 0, with none left out."""
-
-    users: Ints
-    items: Ints
-    listen_s: Floats
+_Count = int | Literal["auto"]
+_Name = Annotated[str, Meta(min_length=1)]
 
 
 class GroupingMethod(Protocol):
     @property
-    def users(self) -> int:
-        """How many clusters of users it makes, at most."""
-
-    @property
-    def items(self) -> int: ...
+    def shape(self) -> Counts:
+        """How many clusters of users and of items it makes, at most."""
 
     @property
     def traits(self) -> tuple[str, ...]:
         """The features that it needs unhashed, as "context.NAME" or "item.NAME"."""
 
-    def __call__(self, streams: Streams, previous: tuple[Ints, Ints] | None) -> tuple[Ints, Ints]:
-        """A label for each user and for each item. `previous` has their old labels, and -1 for those that are new."""
+    @property
+    def overfits(self) -> bool:
+        """It looks at listening times, so its cells differ more on the streams that it was given than they will."""
+
+    def keys(self, user_hashes: Ints, item_hashes: Ints, traits: Objects) -> tuple[Ints, Ints]:
+        """What it clusters, for each impression."""
+
+    def __call__(self, streams: Streams, previous: Sides | None) -> Sides: ...
 
 
-class InformationTheoretic(Struct, frozen=True):
+class _Method(Struct, frozen=True):
+    users: _Count
+    items: _Count
+    overfits: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        for name, count in ("users", self.users), ("items", self.items):
+            if count != "auto" and not 1 <= count <= MAX_CLUSTERS:
+                raise ValueError(f'{name} is {count}. It must be from 1 to {MAX_CLUSTERS}, or "auto".')
+
+    @property
+    def shape(self) -> Counts:
+        return MOST if self.users == "auto" else self.users, MOST if self.items == "auto" else self.items
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        return ()
+
+    def keys(self, user_hashes: Ints, item_hashes: Ints, traits: Objects) -> tuple[Ints, Ints]:
+        return user_hashes, item_hashes
+
+    def __call__(self, streams: Streams, previous: Sides | None) -> Sides:
+        return self.cluster(streams, choose_counts(streams, (self.users, self.items), self.trial), previous)
+
+    def trial(self, streams: Streams, counts: Counts) -> Sides:
+        """It takes nothing from the previous clusters, which have seen the streams that it will be judged on."""
+        return self.cluster(streams, counts, None)
+
+    def cluster(self, streams: Streams, counts: Counts, previous: Sides | None) -> Sides:
+        raise NotImplementedError
+
+
+class InformationTheoretic(_Method, frozen=True):
     """Co-clusters of summed listening time, as in Dragone et al."""
 
     users: _Count = 6
@@ -43,21 +81,96 @@ class InformationTheoretic(Struct, frozen=True):
     starts: Annotated[int, Meta(ge=1, le=1000)] = 10
     rounds: Annotated[int, Meta(ge=1, le=1000)] = 20
     seed: Annotated[int, Meta(ge=0)] = 0
-    traits: ClassVar[tuple[str, ...]] = ()
 
-    def __call__(self, streams: Streams, previous: tuple[Ints, Ints] | None) -> tuple[Ints, Ints]:
+    def trial(self, streams: Streams, counts: Counts) -> Sides:
+        return structs.replace(self, starts=min(self.starts, _TRIAL_STARTS)).cluster(streams, counts, None)
+
+    def cluster(self, streams: Streams, counts: Counts, previous: Sides | None) -> Sides:
         # Against a single cluster every clustering of the other side loses all the information, and so is as
         # good as any other. So that side is co-clustered at full size too, and its labels are then dropped.
-        size = max(self.users, self.items)
-        clusters = (self.users, self.items) if min(self.users, self.items) > 1 else (size, size)
-        if previous:
-            previous = _unless_single(previous[0], self.users, -1), _unless_single(previous[1], self.items, -1)
-        found = cocluster(*streams, clusters, starts=self.starts, rounds=self.rounds, seed=self.seed, previous=previous)
-        return _unless_single(found.rows, self.users, 0), _unless_single(found.columns, self.items, 0)
+        sizes = counts if min(counts) > 1 else (max(counts), max(counts))
+        keys = streams.user_keys, streams.item_keys
+        start = previous and (_start(previous[0], keys[0], sizes[0]), _start(previous[1], keys[1], sizes[1]))
+        found = cocluster(*streams[:3], sizes, starts=self.starts, rounds=self.rounds, seed=self.seed, previous=start)
+        return (
+            Clusters(counts[0], keys[0], found.rows % counts[0]),
+            Clusters(counts[1], keys[1], found.columns % counts[1]),
+        )
 
 
-def _unless_single(labels: Ints, clusters: int, otherwise: int) -> Ints:
-    return labels if clusters > 1 else np.full_like(labels, otherwise)
+def _start(old: Clusters, keys: Ints, count: int) -> Ints:
+    labels = old.of(keys)
+    return np.where((labels < count) & (old.count > 1), labels, -1)
 
 
-METHODS: dict[str, type[GroupingMethod]] = {"itcc": InformationTheoretic}
+class Levels(_Method, frozen=True):
+    """Bands of users by how long they listen, and of items by how long they are listened to."""
+
+    users: _Count = 8
+    items: _Count = 8
+
+    def cluster(self, streams: Streams, counts: Counts, previous: Sides | None) -> Sides:
+        by_user, by_item = effects(streams)
+        return (
+            Clusters(counts[0], streams.user_keys, bands(by_user, np.bincount(streams.users), counts[0])),
+            Clusters(counts[1], streams.item_keys, bands(by_item, np.bincount(streams.items), counts[1])),
+        )
+
+
+class ByFeature(_Method, frozen=True):
+    """Clusters of the values of a feature of the context, of the item, or of each. So a new item has one at once."""
+
+    users: _Count = _FEATURE_CLUSTERS
+    items: _Count = _FEATURE_CLUSTERS
+    user_feature: _Name | None = None
+    item_feature: _Name | None = None
+    overfits: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.traits:
+            raise ValueError(
+                'needs a feature to group by. Add user_feature or item_feature, as in item_feature = "genre".'
+            )
+        for side, count, feature in ("user", self.users, self.user_feature), ("item", self.items, self.item_feature):
+            if feature is None and count not in (1, _FEATURE_CLUSTERS):
+                raise ValueError(f"{side}s has no effect without {side}_feature. Add that, or remove {side}s.")
+
+    @property
+    def shape(self) -> Counts:
+        users, items = super().shape
+        return users if self.user_feature else 1, items if self.item_feature else 1
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        return tuple(filter(None, self._traits))
+
+    @property
+    def _traits(self) -> tuple[str | None, str | None]:
+        return self.user_feature and f"context.{self.user_feature}", self.item_feature and f"item.{self.item_feature}"
+
+    def keys(self, user_hashes: Ints, item_hashes: Ints, traits: Objects) -> tuple[Ints, Ints]:
+        users, items = (trait_keys(traits, name) if name else np.zeros_like(user_hashes) for name in self._traits)
+        return users, items
+
+    def __call__(self, streams: Streams, previous: Sides | None) -> Sides:
+        if np.all(streams.user_keys == ABSENT):
+            raise LongplayError(
+                f'No stream has "{self.user_feature}" in its context. Check user_feature. A column of the table'
+                ' [log] users is named "user.COLUMN".'
+            )
+        if np.all(streams.item_keys == ABSENT):
+            raise LongplayError(
+                f'No streamed item has the feature "{self.item_feature}". Check item_feature, and that impressions'
+                " list the shown item among their candidates, with its features."
+            )
+        return super().__call__(streams, previous)
+
+    def cluster(self, streams: Streams, counts: Counts, previous: Sides | None) -> Sides:
+        return (
+            cluster_values(streams.user_keys, np.bincount(streams.users), counts[0]),
+            cluster_values(streams.item_keys, np.bincount(streams.items), counts[1]),
+        )
+
+
+METHODS: dict[str, type[GroupingMethod]] = {"itcc": InformationTheoretic, "levels": Levels, "feature": ByFeature}

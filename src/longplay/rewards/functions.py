@@ -7,8 +7,10 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from longplay.rewards.moments import Moments
-from longplay.schemas.columns import Floats, Ints, Objects
+from longplay.schemas.columns import Floats, Ints, Objects, objects
+from longplay.schemas.errors import LongplayError
 from longplay.schemas.settings import Positive, Share
+from longplay.schemas.tables import import_name
 
 
 class Listening(NamedTuple):
@@ -120,6 +122,15 @@ class CumulativeReward(_Relative, frozen=True):
         return shorter.clip(min=self.floor)
 
 
+class QuantileReward(_Relative, frozen=True):
+    """The share of the group's streams that are shorter, whatever their distribution. Those as long count half."""
+
+    floor: Share = 0.0
+
+    def level(self, listen_s: Floats, group: Moments) -> Floats:
+        return group.rank.clip(self.floor, 1)
+
+
 class TimeReward(_Fixed, frozen=True):
     """Listening time as a share of a cap, in seconds."""
 
@@ -139,12 +150,50 @@ class SignalReward(_Fixed, frozen=True):
         return np.array(values, float).clip(0, 1)
 
 
+class CustomReward(Struct, frozen=True):
+    """The user's own function, which is called as every reward is."""
+
+    function: str
+    grouping: str | None = None
+
+    def __post_init__(self) -> None:
+        # Tried now, since a worker would not call it until a window after its start.
+        group = Moments(np.full(2, 60.0), np.full(2, 60.0), np.array([0.0, 0.5]))
+        try:
+            self(Listening(np.array([0.0, 40.0]), objects([None, None])), group)
+        except LongplayError as error:
+            raise ValueError(str(error)) from None
+
+    def __call__(self, listening: Listening, group: Moments) -> Floats:
+        function = import_name(self.function, "function")
+        # Copies, so that nothing it does can reach the other rewards.
+        given = Listening(listening.seconds.copy(), objects([dict(each or ()) for each in listening.signals]))
+        try:
+            earned = np.array(function(given, Moments(*map(np.copy, group))), float)
+        except Exception as error:
+            raise self._wrong(f"failed with {repr(error)[:300]}") from error
+        if earned.shape != listening.seconds.shape:
+            raise self._wrong(f"gave an array of shape {earned.shape} for {len(listening.seconds)} impressions")
+        earned = np.where(np.isnan(earned) & np.isnan(group.mean_s), listening.seconds >= 30, earned)
+        for row in np.flatnonzero(~((earned >= 0) & (earned <= 1)))[:1]:
+            raise self._wrong(f"gave {earned[row]:g} for {listening.seconds[row]:g} s of listening")
+        return earned
+
+    def _wrong(self, what: str) -> LongplayError:
+        return LongplayError(
+            f"The reward function {self.function} {what}. It must take (listening, group), whose fields are arrays,"
+            " and return a number from 0 to 1 for each impression."
+        )
+
+
 REWARDS: dict[str, type[RewardFunction]] = {
     "threshold": ThresholdReward,
     "random_threshold": RandomThresholdReward,
     "mean": MeanReward,
     "additive": AdditiveReward,
     "cumulative": CumulativeReward,
+    "quantile": QuantileReward,
     "time": TimeReward,
     "signal": SignalReward,
+    "custom": CustomReward,
 }

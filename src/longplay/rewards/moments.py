@@ -1,4 +1,4 @@
-"""Running μ, σ and γ of listening time for each co-cluster, with a half-life and shrinkage."""
+"""Running μ, σ, γ and ranks of listening time for each co-cluster, with a half-life and shrinkage."""
 
 from typing import NamedTuple, Self
 
@@ -12,7 +12,11 @@ from longplay.schemas.settings import MomentSettings
 UNKNOWN = -1
 """The cluster of a user or item that has none. As an index it picks the table's margin."""
 
-_WEIGHT, _MEAN, _VARIANCE, _TIME = range(4)
+_WEIGHT, _MEAN, _VARIANCE, _TIME, _RANKS = range(5)
+_BINS, _BINS_PER_DOUBLING, _SHORTEST_S = 160, 8, 0.125
+"""From `_RANKS` on, a cell has the rank of a stream in each bin. The bins are 9% wide, and reach 36 hours."""
+
+_Found = tuple[float, float, float]
 
 
 class Moments(NamedTuple):
@@ -20,6 +24,8 @@ class Moments(NamedTuple):
 
     mean_s: Floats
     std_s: Floats
+    rank: Floats = np.array(np.nan)
+    """The share of the group's streams that are shorter than this impression's, and half of those as long."""
 
     @property
     def gamma(self) -> Floats:
@@ -34,36 +40,55 @@ class MomentTable(Struct):
 
     @classmethod
     def empty(cls, users: int = 0, items: int = 0) -> Self:
-        return cls(np.zeros((users + 1, items + 1, 4)))
+        return cls(np.zeros((users + 1, items + 1, _RANKS + _BINS)))
 
     def observe(self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, settings: MomentSettings) -> Moments:
         """For each impression in turn, look up its moments, and only then add its stream to them."""
-        mean_s, std_s = _observe(
-            self.cells, users, items, time_ms, listen_s, float(settings.half_life), settings.prior_streams
+        half_life_ms, prior = float(settings.half_life), float(settings.prior_streams)
+        return Moments(*_observe(self.cells, users, items, time_ms, listen_s, half_life_ms, prior, True))
+
+    def look_up(self, users: Ints, items: Ints, time_ms: int, listen_s: Floats, settings: MomentSettings) -> Moments:
+        """The moments of each impression at one time. The table stays as it is."""
+        half_life_ms, prior, now = (
+            float(settings.half_life),
+            float(settings.prior_streams),
+            np.full(len(users), time_ms),
         )
-        return Moments(mean_s, std_s)
+        return Moments(*_observe(self.cells, users, items, now, listen_s, half_life_ms, prior, False))
 
     def streams(self, time_ms: int, settings: MomentSettings) -> Floats:
         """How many streams each cell still remembers."""
         return self.cells[..., _WEIGHT] * 0.5 ** ((time_ms - self.cells[..., _TIME]) / settings.half_life)
 
-    def regroup(self, fitted: "MomentTable", kept: Floats, time_ms: int, settings: MomentSettings) -> None:
+    def regroup(
+        self, fitted: "MomentTable", kept: Floats, overfits: bool, time_ms: int, settings: MomentSettings
+    ) -> None:
         """Carry the moments over to new clusters. `kept` is the share of each cell that is the same as before.
 
-        `fitted` comes from the very rows that were clustered, so it overfits, and weighs no more than
-        the prior. The old moments weigh more the less their cell has changed, and fully if it has not.
+        `fitted` comes from the very rows that were clustered, and if it `overfits` it weighs no more
+        than the prior. The old moments weigh more the less their cell has changed, and fully if it has not.
         """
+        self._resize(*fitted.cells.shape[:2])
         prior = settings.prior_streams
         with np.errstate(divide="ignore"):
             old = np.minimum(self.streams(time_ms, settings), prior * kept / (1 - kept))
-        new = np.minimum(fitted.cells[..., _WEIGHT], prior * (1 - kept))
+        new = fitted.cells[..., _WEIGHT]
+        new = np.minimum(new, prior * (1 - kept)) if overfits else new * (1 - kept)
         share = np.divide(new, old + new, out=np.zeros_like(new), where=new > 0)
         gap = fitted.cells[..., _MEAN] - self.cells[..., _MEAN]
         variance = (1 - share) * (self.cells[..., _VARIANCE] + share * gap**2) + share * fitted.cells[..., _VARIANCE]
         mean = np.where(old > 0, self.cells[..., _MEAN] + share * gap, fitted.cells[..., _MEAN])
+        ranks = self.cells[..., _RANKS:] + share[..., None] * (fitted.cells - self.cells)[..., _RANKS:]
         whole = self.cells[UNKNOWN, UNKNOWN].copy()
-        self.cells = np.stack([old + new, mean, variance, np.full_like(old, time_ms)], axis=-1)
+        self.cells = np.ascontiguousarray(np.dstack([old + new, mean, variance, np.full_like(old, time_ms), ranks]))
         self.cells[UNKNOWN, UNKNOWN] = whole
+
+    def _resize(self, rows: int, columns: int) -> None:
+        """Clusters are added or dropped at the end, before the margins."""
+        cells = np.zeros((rows, columns, _RANKS + _BINS))
+        common = np.ix_(*(np.arange(-1, size - 1) for size in np.minimum((rows, columns), self.cells.shape[:2])))
+        cells[common] = self.cells[common]
+        self.cells = cells
 
 
 @kernel
@@ -72,60 +97,75 @@ def _weight(cell: Floats, time_ms: int, half_life_ms: float) -> float:
 
 
 @kernel
-def _add(cell: Floats, time_ms: int, listen_s: float, half_life_ms: float) -> None:
+def _add(cell: Floats, time_ms: int, listen_s: float, own: int, half_life_ms: float) -> None:
     """West's weighted update, with the past weighed down by its age."""
     weight = _weight(cell, time_ms, half_life_ms) + 1
     gap = listen_s - cell[_MEAN]
     cell[_MEAN] = listen_s if weight == 1 else cell[_MEAN] + gap / weight
     cell[_VARIANCE] = (1 - 1 / weight) * (cell[_VARIANCE] + gap * gap / weight)
     cell[_WEIGHT], cell[_TIME] = weight, time_ms
+    ranks, share = cell[_RANKS:], 1 / weight
+    for n in range(len(ranks)):
+        # The 1e-200 keeps a rank that fades for ever from the subnormal numbers, which are slow.
+        ranks[n] += share * (min(max(n - own + 0.5, 1e-200), 1.0) - ranks[n])
 
 
 @kernel
-def _shrunk(cell: Floats, weight: float, prior: float, mean: float, spread: float) -> tuple[float, float]:
-    """A cell's mean and spread (σ²/μ²), pulled toward those given.
+def _shrunk(cell: Floats, weight: float, prior: float, own: int, toward: _Found) -> _Found:
+    """A cell's mean, spread (σ²/μ²) and rank for the bin `own`, pulled toward those given.
 
-    Both are pulled in proportion rather than in seconds. Otherwise a prior of an hour would
+    The first two are pulled in proportion rather than in seconds. Otherwise a prior of an hour would
     still dominate a cell of half-minute clips after a thousand streams.
     """
     if weight == 0:
-        return mean, spread
-    trust = weight / (weight + prior)
-    return mean * (cell[_MEAN] / mean) ** trust, spread + trust * (cell[_VARIANCE] / cell[_MEAN] ** 2 - spread)
+        return toward
+    (mean, spread, rank), trust = toward, weight / (weight + prior)
+    return (
+        mean * (cell[_MEAN] / mean) ** trust,
+        spread + trust * (cell[_VARIANCE] / cell[_MEAN] ** 2 - spread),
+        rank + trust * (cell[_RANKS + own] - rank),
+    )
 
 
 @kernel
-def _look_up(cells: Floats, user: int, item: int, now: int, half_life_ms: float, prior: float) -> tuple[float, float]:
+def _look_up(cells: Floats, user: int, item: int, own: int, now: int, half_life_ms: float, prior: float) -> _Found:
     whole, row, column, cell = cells[UNKNOWN, UNKNOWN], cells[user, UNKNOWN], cells[UNKNOWN, item], cells[user, item]
     if whole[_MEAN] == 0:
-        return np.nan, np.nan
-    pooled = by_user = by_item = whole[_MEAN], whole[_VARIANCE] / whole[_MEAN] ** 2
+        return np.nan, np.nan, np.nan
+    pooled = by_user = by_item = whole[_MEAN], whole[_VARIANCE] / whole[_MEAN] ** 2, whole[_RANKS + own]
     if user != UNKNOWN:
-        by_user = _shrunk(row, _weight(row, now, half_life_ms), prior, pooled[0], pooled[1])
+        by_user = _shrunk(row, _weight(row, now, half_life_ms), prior, own, pooled)
     if item != UNKNOWN:
-        by_item = _shrunk(column, _weight(column, now, half_life_ms), prior, pooled[0], pooled[1])
+        by_item = _shrunk(column, _weight(column, now, half_life_ms), prior, own, pooled)
     if user == UNKNOWN or item == UNKNOWN:
-        mean, spread = by_item if user == UNKNOWN else by_user
-    else:
-        expected = by_user[0] * (by_item[0] / pooled[0])
-        mean, spread = _shrunk(cell, _weight(cell, now, half_life_ms), prior, expected, (by_user[1] + by_item[1]) / 2)
-    return mean, mean * np.sqrt(spread)
+        return by_item if user == UNKNOWN else by_user
+    expected = by_user[0] * (by_item[0] / pooled[0]), (by_user[1] + by_item[1]) / 2, (by_user[2] + by_item[2]) / 2
+    return _shrunk(cell, _weight(cell, now, half_life_ms), prior, own, expected)
 
 
 @kernel
 def _observe(
-    cells: Floats, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, half_life_ms: float, prior: float
-) -> tuple[Floats, Floats]:
-    mean_s, std_s = np.empty(len(users)), np.empty(len(users))
+    cells: Floats,
+    users: Ints,
+    items: Ints,
+    time_ms: Ints,
+    listen_s: Floats,
+    half_life_ms: float,
+    prior: float,
+    add: bool,
+) -> tuple[Floats, Floats, Floats]:
+    mean_s, std_s, ranks = np.empty(len(users)), np.empty(len(users)), np.empty(len(users))
     for n in range(len(users)):
-        user, item = users[n], items[n]
-        mean_s[n], std_s[n] = _look_up(cells, user, item, time_ms[n], half_life_ms, prior)
-        if listen_s[n] > 0:
-            _add(cells[UNKNOWN, UNKNOWN], time_ms[n], listen_s[n], half_life_ms)
+        user, item, now, seconds = users[n], items[n], time_ms[n], listen_s[n]
+        own = min(int(_BINS_PER_DOUBLING * np.log2(seconds / _SHORTEST_S)), _BINS - 1) if seconds > _SHORTEST_S else 0
+        mean_s[n], spread, ranks[n] = _look_up(cells, user, item, own, now, half_life_ms, prior)
+        std_s[n] = mean_s[n] * np.sqrt(spread)
+        if add and seconds > 0:
+            _add(cells[UNKNOWN, UNKNOWN], now, seconds, own, half_life_ms)
             if user != UNKNOWN:
-                _add(cells[user, UNKNOWN], time_ms[n], listen_s[n], half_life_ms)
+                _add(cells[user, UNKNOWN], now, seconds, own, half_life_ms)
             if item != UNKNOWN:
-                _add(cells[UNKNOWN, item], time_ms[n], listen_s[n], half_life_ms)
+                _add(cells[UNKNOWN, item], now, seconds, own, half_life_ms)
             if user != UNKNOWN and item != UNKNOWN:
-                _add(cells[user, item], time_ms[n], listen_s[n], half_life_ms)
-    return mean_s, std_s
+                _add(cells[user, item], now, seconds, own, half_life_ms)
+    return mean_s, std_s, ranks

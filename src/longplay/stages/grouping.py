@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,14 @@ from longplay.groups.clusters import Clusters
 from longplay.groups.methods import GroupingMethod
 from longplay.rewards.moments import MomentTable
 from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import GroupCell, GroupsRecord
 from longplay.schemas.packed import Impressions
 from longplay.schemas.results import Alert
 from longplay.schemas.settings import MomentSettings
 from longplay.schemas.times import period_end, rfc3339
 from longplay.stages.fold import Grouped, Output
-from longplay.stages.regroup import Regrouping, Timing, regroup
+from longplay.stages.regroup import Regrouping, Timing, history_rows, regroup
 from longplay.stages.runs import Runs
 
 Job = Callable[[], Regrouping]
@@ -26,6 +28,9 @@ StartJob = Callable[[Job], Job]
 
 Decisions = dict[str, Regrouping | str]
 """How the jobs since the last checkpoint ended: a result, or an error. A replay takes them from here."""
+
+_MOVES_REMEMBERED = 10
+_MOVES_NEEDED = 3
 
 
 class GroupingDefinition(NamedTuple):
@@ -42,6 +47,10 @@ class GroupingState(Struct):
     """Where the next job's input ends. None while no stream has come since the last."""
     job_cut_ms: int | None = None
     """Where the running job's input ends."""
+    moves: list[float] = []
+    """The share of listening that each of the latest regroupings moved."""
+    moving: bool = False
+    """The last regrouping moved far more than usual, and that has been said."""
 
 
 class Grouping:
@@ -55,12 +64,10 @@ class Grouping:
         state: GroupingState | None,
     ) -> None:
         self._name, self._settings, self._start_job, self._decisions = name, settings, start_job, decisions
-        self._method, self._timing = method, _ = definition
+        self._method, self._timing = definition
+        users, items = self._method.shape
         self.state = state or GroupingState(
-            Clusters.empty(method.users),
-            Clusters.empty(method.items),
-            MomentTable.empty(method.users, method.items),
-            Runs(4),
+            Clusters.empty(users), Clusters.empty(items), MomentTable.empty(users, items), Runs(4)
         )
         self._wait: Job | None = None
         self._taken_up: list[str] = []
@@ -82,12 +89,11 @@ class Grouping:
     def observe(self, shown: Impressions, user_hashes: Ints, item_hashes: Ints, listen_s: Floats) -> Grouped:
         """Take in impressions that all lie before the time that `advance` returned."""
         state, time_ms = self.state, shown.time_ms
-        users, items = state.users.of(user_hashes), state.items.of(item_hashes)
+        user_keys, item_keys = self._method.keys(user_hashes, item_hashes, shown.traits)
+        users, items = state.users.of(user_keys), state.items.of(item_keys)
         moments = state.moments.observe(users, items, time_ms, listen_s, self._settings)
-        streamed = listen_s > 0
-        if streamed.any():
-            microseconds = np.rint(listen_s * 1e6).astype(np.int64)
-            state.history.add(np.column_stack([time_ms, user_hashes, item_hashes, microseconds])[streamed])
+        if listen_s.any():
+            state.history.add(history_rows(time_ms, user_keys, item_keys, listen_s))
             state.cut_ms = period_end(int(time_ms[0]), self._timing.every)
         return Grouped(users, items, moments)
 
@@ -112,28 +118,44 @@ class Grouping:
         if self._wait is not None:
             try:
                 self._decisions[key] = self._wait()
+            except LongplayError as error:
+                self._decisions[key] = str(error)
             except Exception as error:
-                self._decisions[key] = repr(error)[:300]
+                self._decisions[key] = (
+                    f"{repr(error)[:300]}. If memory ran out, give the worker more, or lower max_streams under a new"
+                    " name."
+                )
             output.decided = True
         result, self._wait, state.job_cut_ms = self._decisions[key], None, None
         self._taken_up.append(key)
         if isinstance(result, str):
-            message = (
-                f"The job of [groupings.{self._name}] failed with {result}. The old clusters stay until the next job."
-                " If memory ran out, give the worker more, or lower max_streams under a new name."
-            )
+            message = f"The job of [groupings.{self._name}] failed, so the old clusters stay until the next. {result}"
             output.alerts.append(Alert(f"regroup_failed/{key}", rfc3339(time_ms), "regroup_failed", "warning", message))
             return
         state.users, state.items = result.users, result.items
-        state.moments.regroup(result.fitted, result.kept, time_ms, self._settings)
+        state.moments.regroup(result.fitted, result.kept, self._method.overfits, time_ms, self._settings)
         output.monitor.append(self.report(time_ms))
+        if result.moved is not None:
+            self._watch(result.moved, key, time_ms, output)
+
+    def _watch(self, moved: float, key: str, time_ms: int, output: Output) -> None:
+        state = self.state
+        usual = median(state.moves) if len(state.moves) >= _MOVES_NEEDED else 1.0
+        # Twice the usual, and a tenth more: where nothing ever moves, one listener who does is no news.
+        unusual = moved > 2 * usual + 0.1
+        if unusual and not state.moving:
+            message = (
+                f"[groupings.{self._name}] has moved {moved:.0%} of recent listening to other clusters, where"
+                f" {usual:.0%} is usual. Its rewards now mean something else. Look for a change in the catalogue, the"
+                " audience or the logging, and judge policies on a metric with a fixed meaning until the groups settle."
+            )
+            output.alerts.append(Alert(f"groups_moved/{key}", rfc3339(time_ms), "groups_moved", "warning", message))
+        state.moves, state.moving = [*state.moves, moved][-_MOVES_REMEMBERED:], unusual
 
     def report(self, time_ms: int) -> GroupsRecord:
-        state, sizes = self.state, (self._method.users, self._method.items)
-        users, items = np.indices(sizes).reshape(2, -1)
-        moments = state.moments.observe(
-            users, items, np.full(len(users), time_ms), np.zeros(len(users)), self._settings
-        )
+        state = self.state
+        users, items = np.indices((state.users.count, state.items.count)).reshape(2, -1)
+        moments = state.moments.look_up(users, items, time_ms, np.zeros(len(users)), self._settings)
         streams = state.moments.streams(time_ms, self._settings)[users, items]
         columns = users, items, moments.mean_s, moments.std_s, moments.gamma, streams
         cells = list(map(GroupCell, *(column.tolist() for column in columns)))

@@ -6,8 +6,9 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from longplay.groups.clusters import Clusters
-from longplay.groups.methods import GroupingMethod, Streams
-from longplay.rewards.moments import MomentTable
+from longplay.groups.methods import GroupingMethod
+from longplay.groups.streams import Streams
+from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.settings import MomentSettings, must_be_positive
 from longplay.schemas.times import Duration
@@ -39,20 +40,36 @@ class Regrouping(Struct):
     fitted: MomentTable
     kept: Floats
     """For each cell of the table, the share of it that is the same as before."""
+    moved: float | None = None
+    """The share of listening whose co-cluster has changed, of that which had one. None if none had."""
+
+
+def history_rows(time_ms: Ints, user_keys: Ints, item_keys: Ints, listen_s: Floats) -> Ints:
+    """A row for each stream: its time, the keys of its user and item, and its microseconds."""
+    rows: Ints = np.column_stack([time_ms, user_keys, item_keys, np.rint(listen_s * 1e6).astype(np.int64)])
+    return rows[listen_s > 0]
 
 
 def regroup(
     method: GroupingMethod, history: Ints, old_users: Clusters, old_items: Clusters, settings: MomentSettings
 ) -> Regrouping:
-    """`history` has a row for each stream: its time, the hashes of its user and item, and its microseconds."""
-    user_hashes, users = np.unique(history[:, 1], return_inverse=True)
-    item_hashes, items = np.unique(history[:, 2], return_inverse=True)
-    listen_s = history[:, 3] / 1e6
-    previous = (old_users.of(user_hashes), old_items.of(item_hashes)) if len(old_users.members) else None
-    user_labels, item_labels = method(Streams(users, items, listen_s), previous)
+    streams = Streams.of(history[:, 1], history[:, 2], history[:, 3] / 1e6)
+    previous = (old_users, old_items) if len(old_users.members) else None
+    found_users, found_items = method(streams, previous)
+    new_users, users_kept = _renumbered(found_users, old_users, streams.user_keys, streams.users)
+    new_items, items_kept = _renumbered(found_items, old_items, streams.item_keys, streams.items)
 
-    new_users, users_kept = Clusters(method.users, user_hashes, user_labels).renumbered(old_users, np.bincount(users))
-    new_items, items_kept = Clusters(method.items, item_hashes, item_labels).renumbered(old_items, np.bincount(items))
-    fitted = MomentTable.empty(method.users, method.items)
-    fitted.observe(new_users.labels[users], new_items.labels[items], history[:, 0].copy(), listen_s, settings)
-    return Regrouping(new_users, new_items, fitted, np.outer(np.append(users_kept, 1), np.append(items_kept, 1)))
+    users, items = new_users.of(streams.user_keys)[streams.users], new_items.of(streams.item_keys)[streams.items]
+    fitted = MomentTable.empty(new_users.count, new_items.count)
+    fitted.observe(users, items, history[:, 0].copy(), streams.listen_s, settings)
+
+    were = old_users.of(streams.user_keys)[streams.users], old_items.of(streams.item_keys)[streams.items]
+    known = (were[0] != UNKNOWN) & (were[1] != UNKNOWN)
+    changed = (were[0] != users) | (were[1] != items)
+    moved = float(np.average(changed[known], weights=streams.listen_s[known])) if previous and known.any() else None
+    kept = np.outer(np.append(users_kept, 1), np.append(items_kept, 1))
+    return Regrouping(new_users, new_items, fitted, kept, moved)
+
+
+def _renumbered(found: Clusters, old: Clusters, keys: Ints, owners: Ints) -> tuple[Clusters, Floats]:
+    return found.renumbered(old, np.bincount(owners)[np.searchsorted(keys, found.members)])
