@@ -17,10 +17,15 @@ def comparison(summary: Summary, policy: str, against: str, metric: str) -> Comp
         if (each.policy, each.against, each.metric) == (policy, against, metric):
             return each
         if (each.against, each.policy, each.metric) == (policy, against, metric):
-            lift, lower, upper = (None if value is None else 0 - value for value in (each.lift, each.upper, each.lower))
-            verdict = _OPPOSITE.get(each.verdict, each.verdict)
-            return Comparison(policy, against, metric, each.n, lift, lower, upper, verdict)
+            return mirrored(each)
     return None
+
+
+def mirrored(found: Comparison) -> Comparison:
+    """The same comparison, the other way round."""
+    lift, lower, upper = (None if value is None else 0 - value for value in (found.lift, found.upper, found.lower))
+    verdict = _OPPOSITE.get(found.verdict, found.verdict)
+    return Comparison(found.against, found.policy, found.metric, found.n, lift, lower, upper, verdict)
 
 
 def answer(summary: Summary, metric: str) -> str:

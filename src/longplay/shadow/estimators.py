@@ -1,40 +1,86 @@
-"""Importance-weighted estimates, as sums that grow event by event."""
+"""What a policy would have earned, by each estimator, and whether that can be relied on."""
 
-import numpy as np
-from msgspec import Struct, field
+from typing import Protocol
 
-from longplay.schemas.columns import Floats, add_in_order
-from longplay.schemas.summary import Estimate, Logged
+from longplay.schemas.summary import Estimate
+from longplay.shadow.sums import Sums
+
+MIN_ESS = 100
+MAX_WEIGHT_ERROR = 0.1
 
 
-class WeightedSums(Struct):
-    """n, Σw, Σw² and Σwr, where w is a policy's chance of the logged item over the logged propensity.
+class Estimator(Protocol):
+    def __call__(self, sums: Sums, /) -> float | None:
+        """None where there is no evidence."""
 
-    >>> sums = WeightedSums()
-    >>> sums.add(weights=np.array([1.0, 3.0]), metric=np.array([1.0, 0.0]))
-    >>> estimate = sums.estimate("")
-    >>> estimate.ips, estimate.snips, estimate.ess, estimate.mean_weight
-    (0.5, 0.25, 1.6, 2.0)
+
+def ips(sums: Sums) -> float | None:
+    return sums.wr / sums.n if sums.ww else None
+
+
+def snips(sums: Sums) -> float | None:
     """
+    >>> snips(Sums(n=2, w=4, ww=10, r=1, wr=1, wwr=1, wwrr=1))  # weights of 1 and 3, and only the first earned 1
+    0.25
+    """
+    return sums.wr / sums.w if sums.ww else None
 
-    sums: Floats = field(default_factory=lambda: np.zeros(4))
 
-    def add(self, weights: Floats, metric: Floats) -> None:
-        terms = np.column_stack([np.ones_like(weights), weights, weights * weights, weights * metric])
-        self.sums = add_in_order(self.sums, terms)
+def control_variate(sums: Sums) -> float | None:
+    """IPS, less the part of its error that goes with the mean weight's distance from 1."""
+    if not sums.ww:
+        return None
+    mean_weight = sums.w / sums.n
+    variance = sums.ww - mean_weight * sums.w
+    if variance <= 1e-11 * sums.ww:  # weights that are all alike give no slope
+        return snips(sums)
+    return sums.wr / sums.n - (sums.wwr - mean_weight * sums.wr) / variance * (mean_weight - 1)
 
-    def estimate(self, why_empty: str) -> Estimate:
-        n, weight, squares, earned = self.sums.tolist()
-        if n == 0:
-            return Estimate(n=0, reason=why_empty)
-        if squares == 0:
-            reason = "The policy would never have shown any of the logged items. Let it explore, or give it a floor."
-            return Estimate(n=int(n), ess=0.0, mean_weight=0.0, reason=reason)
-        return Estimate(
-            n=int(n), snips=earned / weight, ips=earned / n, ess=weight * weight / squares, mean_weight=weight / n
-        )
 
-    def logged(self) -> Logged:
-        """The plain mean, for sums whose weights were all 1."""
-        estimate = self.estimate("")
-        return Logged(estimate.n, estimate.ips)
+def direct(sums: Sums) -> float | None:
+    return sums.predicted / sums.modelled if sums.modelled else None
+
+
+def doubly_robust(sums: Sums) -> float | None:
+    return (sums.predicted + sums.residual) / sums.modelled if sums.modelled else None
+
+
+ESTIMATORS: dict[str, Estimator] = {
+    "snips": snips,
+    "ips": ips,
+    "control_variate": control_variate,
+    "direct": direct,
+    "doubly_robust": doubly_robust,
+}
+"""By their fields in an `Estimate`."""
+
+
+def doubt(sums: Sums) -> str | None:
+    """Why no verdict may rest on these sums. The words are few, since a summary may hold them a thousand times."""
+    if not sums.ww:
+        return "The policy would never have shown any of the logged items. Let it explore, or give it a floor."
+    if sums.ess < MIN_ESS:
+        cure = "Wait for more impressions." if sums.ess > sums.n / 20 else "A few low propensities decide it."
+        return f"The effective sample size is {int(sums.ess)}, and a verdict needs {MIN_ESS}. {cure}"
+    mean = sums.w / sums.n
+    error = (max(sums.ww / sums.n - mean * mean, 0) / sums.n) ** 0.5
+    if abs(mean - 1) <= max(MAX_WEIGHT_ERROR, 3 * error):
+        return None
+    cause = "are too low. Check how they are logged" if mean > 1 else "are too high, or the log explores too little"
+    return f"The mean weight is {mean:.3g}, not 1: the propensities {cause}."
+
+
+def estimate(sums: Sums, lower: float, upper: float, why_empty: str) -> Estimate:
+    if not sums.n:
+        return Estimate(n=0, reason=why_empty)
+    if not sums.ww:
+        return Estimate(n=int(sums.n), ess=0.0, mean_weight=0.0, reason=doubt(sums))
+    values = {name: estimator(sums) for name, estimator in ESTIMATORS.items()}
+    values |= {"ess": sums.ess, "mean_weight": sums.w / sums.n, "se": sums.se, "lower": lower, "upper": upper}
+    shown = {name: value if name in ("snips", "ips") else rounded(value) for name, value in values.items()}
+    return Estimate(n=int(sums.n), reason=doubt(sums), **shown)
+
+
+def rounded(value: float | None) -> float | None:
+    """To eight digits, which keeps the largest summary within a Kafka record."""
+    return None if value is None else float(f"{value:.8g}")

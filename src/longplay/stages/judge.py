@@ -1,128 +1,225 @@
-"""Shadow evaluation: what each policy would have earned on each metric."""
+"""Shadow evaluation: what each policy would have earned on each metric, which is better, and what has drifted."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from longplay.bandit.features import FeatureBatch
 from longplay.bandit.policy import Policy
+from longplay.schemas.columns import Floats
+from longplay.schemas.errors import SettingsError
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.packed import Examples, Progress
-from longplay.schemas.summary import EstimateRecord, Summary, SummaryRecord
+from longplay.schemas.summary import LOGGED, CellEstimates, EstimateRecord, Logged, Summary, SummaryRecord
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
-from longplay.shadow.estimators import WeightedSums
+from longplay.shadow.cells import MAX_REPORTED, MAX_TABLES, CellSums
+from longplay.shadow.reward_models import RewardModel
+from longplay.shadow.served import Served
+from longplay.shadow.sums import Sums, add_modelled, add_weighted, carry
+from longplay.shadow.values import Evidence, Values
+from longplay.shadow.verdicts import Verdicts, pairs_of
+from longplay.shadow.watch import Blocks, TrafficWatch, ValueWatch
 from longplay.stages.fold import Output
 from longplay.stages.plan import Plan
 
-SumsByPolicy = dict[str, dict[str, WeightedSums]]
+_JUST_ADDED = "No impression has closed since this policy or metric was added."
 
 
 class Period(Struct):
     start_ms: int
     end_ms: int
-    sums: SumsByPolicy
+    values: Values | None = None
+    """None until an impression can be judged."""
 
 
 class JudgeState(Struct):
-    logged: dict[str, WeightedSums] = {}
-    totals: SumsByPolicy = {}
+    """Tables by policy or metric follow the names in `verdicts`."""
+
+    impressions: int = 0
+    judged: int = 0
+    verdicts: Verdicts = field(default_factory=lambda: Verdicts.empty([], []))
+    logged: Floats = field(default_factory=lambda: np.zeros((0, len(Sums._fields))))
     period: Period | None = None
+    cells: dict[str, CellSums] = {}
+    served: Served = field(default_factory=Served)
+    models: dict[str, RewardModel] = {}
+    value_watch: ValueWatch = field(default_factory=lambda: ValueWatch.empty(0, 0))
+    traffic_watch: TrafficWatch = field(default_factory=lambda: TrafficWatch(Blocks.empty(1, 1)))
+
+    def follow(self, plan: Plan, names: list[str]) -> None:
+        """Keep what the settings still name, and start the rest afresh."""
+        policies, metrics = (self.verdicts.policies, names), (self.verdicts.metrics, plan.metrics)
+        shapes = {name: (each.method.users, each.method.items) for name, each in plan.groupings.items()}
+        estimates = len(names) * len(plan.metrics)
+        self.verdicts = self.verdicts.renamed(names, plan.metrics)
+        self.logged = carry(self.logged, np.zeros((len(plan.metrics), len(Sums._fields))), metrics)
+        if self.period and self.period.values:
+            self.period.values = self.period.values.renamed(policies, metrics)
+        old, self.cells = self.cells, {}
+        for name in list(shapes)[: MAX_TABLES // estimates if estimates else 0]:
+            self.cells[name] = CellSums.empty(*shapes[name], len(names), len(plan.metrics))
+            if name in old:
+                self.cells[name].take_over(old[name], policies, metrics)
+        modelled = plan.metrics if plan.settings.shadow.reward_models and names else []
+        self.models = {name: model for name, model in self.models.items() if name in modelled}
+        self.served.rename(metrics)
+        self.value_watch.rename(policies, metrics)
+        self.traffic_watch.rename(shapes)
 
 
 class Judge:
     def __init__(self, plan: Plan, agent: str, policies: Mapping[str, Policy], state: JudgeState) -> None:
+        if LOGGED in policies:
+            raise SettingsError(f"[policies.{LOGGED}] has the name that verdicts give the log's own policy. Rename it.")
         self._plan, self._agent, self._policies, self._state = plan, agent, policies, state
-        state.logged = {metric: state.logged.get(metric, WeightedSums()) for metric in plan.metrics}
-        state.totals = self._sums(state.totals)
-        if state.period:
-            state.period.sums = self._sums(state.period.sums)
+        self._settings, self._metrics = plan.settings.shadow, plan.metrics
+        # Every agent reads the same examples, so one is enough for what is not about a policy of its own.
+        self._sees_to_traffic = agent == "learn"
+        state.follow(plan, list(policies))
+        pairs = sum(len(pairs_of(names, len(plan.metrics))) for names in plan.learners.values())
+        self._value_alpha = self._settings.alpha / max(len(plan.policies) * len(plan.metrics), 1)
+        self._lift_alpha = self._settings.alpha / max((len(plan.policies) + pairs) * len(plan.metrics), 1)
 
     def advance(self, time_ms: int, output: Output) -> int:
         """Close the period that is over by `time_ms`. Returns the next time at which one may be."""
-        state = self._state
-        if state.period and state.period.end_ms <= time_ms:
-            output.monitor += self._period_records(state.period.end_ms, final=True)
+        state, period = self._state, self._state.period
+        if period and period.end_ms <= time_ms:
+            output.monitor += self._period_records(period.end_ms, final=True)
+            if period.values:
+                names = list(self._policies), self._metrics
+                output.alerts += state.value_watch.close_period(period.values.sums, *names, period.end_ms)
+            output.alerts += state.traffic_watch.close_period(period.end_ms)
+            state.served.close_period()
             state.period = None
-        return state.period.end_ms if state.period else period_end(time_ms, self._plan.settings.shadow.period)
+        return state.period.end_ms if state.period else period_end(time_ms, self._settings.period)
 
     def observe(self, examples: Examples, batch: FeatureBatch, output: Output) -> None:
         """Take in examples that all lie before the time that `advance` returned. No policy has learned them yet."""
-        state, judges, period_ms = self._state, examples.propensity > 0, self._plan.settings.shadow.period
-        if not judges.any():
+        state, judges = self._state, examples.propensity > 0
+        if not len(examples):
             return
         if state.period is None:
-            end_ms = period_end(int(examples.time_ms[0]), period_ms)
-            state.period = Period(end_ms - period_ms, end_ms, self._sums({}))
-        if not judges.all():
-            examples = examples.where(judges)
-            batch = FeatureBatch.of(examples.features)
-        shown = batch.first[:-1] + examples.chosen
-        # Examples that were written before a reward was added do not have it.
-        metrics = {name: examples.rewards[name] for name in self._plan.metrics if name in examples.rewards}
-        for name, values in metrics.items():
-            state.logged[name].add(np.ones(len(values)), values)
-        for policy_name, policy in self._policies.items():
-            weights = policy.probabilities(batch, examples.scores)[shown] / examples.propensity
-            for name, values in metrics.items():
-                state.totals[policy_name][name].add(weights, values)
-                state.period.sums[policy_name][name].add(weights, values)
+            end_ms = period_end(int(examples.time_ms[0]), self._settings.period)
+            state.period = Period(end_ms - self._settings.period, end_ms)
+        state.impressions += len(examples)
+        if self._sees_to_traffic:
+            state.traffic_watch.add(examples.listen_s, examples.cells)
+            state.served.add(examples.policy, self._metrics_of(examples))
+        if not judges.any():
+            return
+        state.period.values = state.period.values or Values.empty(len(self._policies), len(self._metrics))
+        rest, start = examples if judges.all() else examples.where(judges), 0
+        while start < len(rest):
+            models = self._models(rest)
+            stop = start + min([len(rest), *(model.room() for model in models.values())])
+            part = rest if (start, stop) == (0, len(rest)) else rest.where(slice(start, stop))
+            features = batch if part is examples else FeatureBatch.of(part.features)
+            self._judge(part, features, models, state.period.values)
+            start = stop
 
     def summary(self, progress: Progress) -> SummaryRecord:
-        state = self._state
+        state, metrics = self._state, self._metrics
+        estimates = state.verdicts.values.estimates(self._value_alpha, self._why_empty(progress))
+        logged = [Sums(*row) for row in state.logged.tolist()]
         return SummaryRecord(
             **structs.asdict(progress.counts),
             agent=self._agent,
             time=rfc3339(progress.until_ms) if progress.until_ms > NEVER_MS else None,
             listen_s=progress.listen_s,
-            logged={metric: sums.logged() for metric, sums in state.logged.items()},
-            policies={
-                policy: {metric: sums.estimate(self._why_empty(metric, progress)) for metric, sums in by_metric.items()}
-                for policy, by_metric in state.totals.items()
+            judged_share=state.judged / state.impressions if state.impressions else None,
+            alpha=self._settings.alpha,
+            logged={
+                metric: Logged(int(sums.n), sums.r / sums.n if sums.n else None)
+                for metric, sums in zip(metrics, logged, strict=True)
             },
+            policies={
+                policy: dict(zip(metrics, row, strict=True))
+                for policy, row in zip(self._policies, estimates, strict=True)
+            },
+            comparisons=state.verdicts.comparisons(self._lift_alpha),
+            served=state.served.results(metrics, self._settings.alpha),
+            cells={name: self._cell_estimates(sums) for name, sums in state.cells.items() if state.judged},
         )
 
     def report(self, progress: Progress) -> list[MonitorRecord]:
         """The period that is still open, and the summary."""
         return [*self._period_records(progress.until_ms, final=False), self.summary(progress)]
 
-    def _period_records(self, time_ms: int, final: bool) -> list[MonitorRecord]:
-        period = self._state.period
-        if period is None:
-            return []
-        return [
-            EstimateRecord(
-                **structs.asdict(sums.estimate(_JUST_ADDED)),
-                time=rfc3339(time_ms),
-                policy=policy,
-                metric=metric,
-                period=rfc3339(period.start_ms),
-                final=final,
-            )
-            for policy, by_metric in period.sums.items()
-            for metric, sums in by_metric.items()
-        ]
+    def _judge(self, examples: Examples, batch: FeatureBatch, models: dict[int, RewardModel], period: Values) -> None:
+        state, size = self._state, len(examples)
+        chances = [policy.probabilities(batch, examples.scores) for policy in self._policies.values()]
+        evidence = Evidence.of(chances, batch.first, examples.chosen, examples.propensity, self._metrics_of(examples))
+        weights, metrics = evidence.weights, evidence.metrics
+        state.judged += size
+        add_weighted(state.logged[None, None], np.zeros(size, np.int64), np.ones((1, size)), metrics)
+        state.verdicts.add(evidence)
+        period.add(weights, metrics)
+        for name, sums in state.cells.items():
+            if name in examples.cells:
+                sums.add(examples.cells[name], weights, metrics)
+        if models:
+            shown = batch.only(examples.chosen)
+        for m, model in models.items():
+            predicted = model.predict(batch)
+            for p, own in enumerate(chances):
+                for values in state.verdicts.values, period:
+                    add_modelled(values.sums[p, m], own, batch.first, evidence.shown, weights[p], metrics[m], predicted)
+            model.learn(shown, metrics[m])
 
-    def _sums(self, old: SumsByPolicy) -> SumsByPolicy:
+    def _models(self, examples: Examples) -> dict[int, RewardModel]:
+        """By the number of their metric. They are made when first needed, since a log may never need them."""
+        if not (self._settings.reward_models and self._policies):
+            return {}
+        models, known = (
+            self._state.models,
+            {m: name for m, name in enumerate(self._metrics) if name in examples.rewards},
+        )
+        models.update({name: RewardModel.empty() for name in known.values() if name not in models})
+        return {m: models[name] for m, name in known.items()}
+
+    def _metrics_of(self, examples: Examples) -> Floats:
+        # Examples that were written before a reward was added do not have it.
+        metrics = np.empty((len(self._metrics), len(examples)))
+        for m, name in enumerate(self._metrics):
+            metrics[m] = examples.rewards.get(name, np.nan)
+        return metrics
+
+    def _cell_estimates(self, sums: CellSums) -> dict[str, dict[str, CellEstimates]]:
+        most = MAX_REPORTED // (len(self._state.cells) * len(self._policies) * len(self._metrics))
         return {
-            policy: {metric: old.get(policy, {}).get(metric, WeightedSums()) for metric in self._plan.metrics}
-            for policy in self._policies
+            policy: {metric: sums.estimates(p, m, most) for m, metric in enumerate(self._metrics)}
+            for p, policy in enumerate(self._policies)
         }
 
-    def _why_empty(self, metric: str, progress: Progress) -> str:
-        if self._state.logged[metric].logged().n:
+    def _period_records(self, time_ms: int, final: bool) -> list[MonitorRecord]:
+        period = self._state.period
+        if period is None or period.values is None:
+            return []
+        time, start = rfc3339(time_ms), rfc3339(period.start_ms)
+        return [
+            EstimateRecord(**structs.asdict(each), time=time, policy=policy, metric=metric, period=start, final=final)
+            for policy, row in zip(self._policies, period.values.estimates(self._value_alpha, _JUST_ADDED), strict=True)
+            for metric, each in zip(self._metrics, row, strict=True)
+        ]
+
+    def _why_empty(self, progress: Progress) -> str:
+        if self._state.judged:
             return _JUST_ADDED
         if not progress.counts.impressions:
             return "No impression has closed yet. Each closes one window after it was shown."
         return "No impression has both a propensity and its candidates. Log both to judge policies."
 
 
-_JUST_ADDED = "No impression has closed since this policy was added."
-
-
 def merge_summaries(records: Sequence[SummaryRecord]) -> Summary:
     """One summary with the policies of several agents. Its counts are those of the agent that is furthest behind."""
     behind = min(records, key=lambda record: record.impressions)
-    fields = {name: getattr(behind, name) for name in Summary.__struct_fields__}
-    fields["policies"] = {name: estimates for record in records for name, estimates in record.policies.items()}
-    return Summary(**fields)
+    merged = Summary(**{name: getattr(behind, name) for name in Summary.__struct_fields__})
+    merged.policies, merged.comparisons, merged.served, merged.cells = {}, [], {}, {}
+    for record in records:
+        merged.policies |= record.policies
+        merged.comparisons += record.comparisons
+        merged.served |= record.served
+        for grouping, by_policy in record.cells.items():
+            merged.cells[grouping] = merged.cells.get(grouping, {}) | by_policy
+    return merged

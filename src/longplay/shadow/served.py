@@ -1,0 +1,56 @@
+"""What really happened to the impressions of each policy that served some."""
+
+import numpy as np
+from msgspec import Struct
+
+from longplay.schemas.columns import Floats, Objects
+from longplay.schemas.summary import Observed
+from longplay.shadow.sums import Renaming
+from longplay.shadow.values import Values
+
+MAX_NAMES, MAX_RESULTS = 20, 200
+"""The names come from events, so both they and names × metrics have a limit."""
+
+
+class Served(Struct):
+    values: dict[str, Values] = {}
+    recent: list[str] = []
+    """Those that have served in this period."""
+    turned_away: bool = False
+
+    def rename(self, metrics: Renaming) -> None:
+        kept = list(self.values.items())[: _room(len(metrics[1]))]
+        self.values = {name: values.renamed(([name], [name]), metrics) for name, values in kept}
+
+    def add(self, names: Objects, metrics: Floats) -> None:
+        for name in filter(None, dict.fromkeys(names)):
+            if name not in self.values:
+                if len(self.values) >= _room(len(metrics)):
+                    self.turned_away = True
+                    continue
+                self.values[name] = Values.empty(1, len(metrics))
+            if name not in self.recent:
+                self.recent.append(name)
+            own = metrics.compress(names == np.array(name, object), axis=1)
+            self.values[name].add(np.ones((1, own.shape[1])), own)
+
+    def close_period(self) -> None:
+        """If a name found no room, forget those that have stopped serving."""
+        if self.turned_away:
+            self.values = {name: values for name, values in self.values.items() if name in self.recent}
+        self.recent, self.turned_away = [], False
+
+    def results(self, metrics: list[str], alpha: float) -> dict[str, dict[str, Observed]]:
+        """`alpha` is for all of them together."""
+        each_alpha = alpha / max(_room(len(metrics)) * len(metrics), 1)
+        return {
+            name: {
+                metric: Observed(each.n, each.ips, each.lower, each.upper)
+                for metric, each in zip(metrics, values.estimates(each_alpha, "")[0], strict=True)
+            }
+            for name, values in self.values.items()
+        }
+
+
+def _room(metrics: int) -> int:
+    return min(MAX_NAMES, MAX_RESULTS // max(metrics, 1))
