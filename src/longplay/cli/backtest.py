@@ -12,10 +12,16 @@ def backtest(
     logs: Logs,
     config: Config = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write the results.")] = None,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Also replay each policy, which needs a uniformly random log.")
+    ] = False,
+    bootstrap: Annotated[
+        int | None, typer.Option(metavar="N", min=2, max=1000, help="Like --replay, and on N resamples of the log too.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Run the whole pipeline on files, with no broker."""
     with planned(config) as plan:
         from longplay.cli.backtest_run import run_backtest
 
-        run_backtest(plan, logs, out, json)
+        run_backtest(plan, logs, out, json, replay, bootstrap or 0)

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import msgspec
-from rich import box
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+from longplay.cli.leaderboard import leaderboard, printable
 from longplay.schemas.results import DeadLetter
 from longplay.schemas.summary import Summary
 
 
 def say(text: str) -> None:
     """A remark, on standard error."""
-    print("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), file=sys.stderr)
+    print(printable(text), file=sys.stderr)
 
 
 def described(letter: DeadLetter) -> str:
@@ -41,26 +41,8 @@ def show_summary(summary: Summary, json: bool) -> None:
         return
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(_counts(summary))
-    for metric, logged in summary.logged.items():
-        estimates = {policy: by_metric[metric] for policy, by_metric in summary.policies.items() if metric in by_metric}
-        if not logged.n:
-            continue
-        table = Table(title=f"Metric {metric}", title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
-        table.add_column("policy", overflow="fold")
-        for heading in "SNIPS", "IPS", "effective n", "mean weight", "n":
-            table.add_column(heading, justify="right")
-        for policy, each in sorted(estimates.items(), key=lambda item: -(item[1].snips or 0)):
-            values = _number(each.snips, ".4g"), _number(each.ips, ".4g"), _number(each.ess, ",.0f")
-            table.add_row(policy, *values, _number(each.mean_weight, ".3f"), f"{each.n:,}")
-        table.add_row("(as logged)", _number(logged.mean, ".4g"), "", "", "", f"{logged.n:,}", style="dim")
-        console.print(table)
-    reasons: dict[str, dict[str, None]] = {}
-    for policy, by_metric in summary.policies.items():
-        for estimate in by_metric.values():
-            if estimate.reason:
-                reasons.setdefault(estimate.reason, {})[policy] = None
-    for reason, policies in reasons.items():
-        console.print(f"No estimate for {', '.join(policies)}. {reason}")
+    for part in leaderboard(summary):
+        console.print(part)
 
 
 def _counts(summary: Summary) -> Table:
@@ -76,6 +58,8 @@ def _counts(summary: Summary) -> Table:
         f"{summary.streams:,}",
         f"{listen_s.mean:,.1f} s on average, σ {listen_s.std:,.1f} s" if listen_s.mean else "",
     )
+    if summary.judged_share is not None:
+        table.add_row("Can be judged", f"{summary.judged_share:.1%}", "have a propensity and candidates")
     table.add_row("Duplicates", f"{summary.duplicates:,}", "")
     table.add_row("Dead letters", f"{summary.dead_letters:,}", causes)
     for title, count in (
@@ -87,7 +71,3 @@ def _counts(summary: Summary) -> Table:
             table.add_row(title, f"{count:,}", "")
     table.add_row()
     return table
-
-
-def _number(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)

@@ -1,7 +1,7 @@
 """Each policy against the logged one, and policies against each other."""
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from math import comb
 from typing import Self
 
@@ -84,7 +84,7 @@ class Verdicts(Struct):
     def _over_logged(self, alpha: float, sums: list[list[Sums]], doubted: list[list[bool]]) -> Iterator[Comparison]:
         logged = np.array([each.r / max(each.n, 1) for row in sums for each in row]).reshape(self.over_logged.shape[:2])
         lower, upper = lift_bounds(self.over_logged, alpha, np.stack([logged, 1 - logged], axis=-1))
-        for p, m in np.ndindex(lower.shape):
+        for p, m in product(*map(range, lower.shape)):
             own = sums[p][m]
             lift = own.wr / own.w - own.r / own.n if own.ww else None
             names = self.policies[p], LOGGED, self.metrics[m]
@@ -94,7 +94,7 @@ class Verdicts(Struct):
         n = counts(self.between)
         distance = self.shared[..., -1] / np.maximum(n, 1)
         lower, upper = lift_bounds(self.between, alpha, np.stack([distance, distance], axis=-1))
-        for pair, m in np.ndindex(n.shape):
+        for pair, m in product(*map(range, n.shape)):
             a, b = map(self.policies.index, self.pairs[pair])
             weight_a, earned_a, weight_b, earned_b, _ = self.shared[pair, m].tolist()
             lift = earned_a / weight_a - earned_b / weight_b if weight_a and weight_b else None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from msgspec import Struct, field, structs
+from msgspec import structs
 
 from longplay.bandit.features import FeatureBatch
 from longplay.bandit.policy import Policy
@@ -13,59 +13,18 @@ from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.packed import Examples, Progress
 from longplay.schemas.summary import LOGGED, CellEstimates, EstimateRecord, Logged, Summary, SummaryRecord
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
-from longplay.shadow.cells import MAX_REPORTED, MAX_TABLES, CellSums
+from longplay.shadow.cells import MAX_REPORTED, CellSums
 from longplay.shadow.reward_models import RewardModel
-from longplay.shadow.served import Served
-from longplay.shadow.sums import Sums, add_modelled, add_weighted, carry
+from longplay.shadow.sums import Sums, add_modelled, add_weighted
 from longplay.shadow.values import Evidence, Values
-from longplay.shadow.verdicts import Verdicts, pairs_of
-from longplay.shadow.watch import Blocks, TrafficWatch, ValueWatch
+from longplay.shadow.verdicts import pairs_of
 from longplay.stages.fold import Output
+from longplay.stages.judge_state import JudgeState, Period
 from longplay.stages.plan import Plan
 
+__all__ = ["Judge", "JudgeState", "merge_summaries"]
+
 _JUST_ADDED = "No impression has closed since this policy or metric was added."
-
-
-class Period(Struct):
-    start_ms: int
-    end_ms: int
-    values: Values | None = None
-    """None until an impression can be judged."""
-
-
-class JudgeState(Struct):
-    """Tables by policy or metric follow the names in `verdicts`."""
-
-    impressions: int = 0
-    judged: int = 0
-    verdicts: Verdicts = field(default_factory=lambda: Verdicts.empty([], []))
-    logged: Floats = field(default_factory=lambda: np.zeros((0, len(Sums._fields))))
-    period: Period | None = None
-    cells: dict[str, CellSums] = {}
-    served: Served = field(default_factory=Served)
-    models: dict[str, RewardModel] = {}
-    value_watch: ValueWatch = field(default_factory=lambda: ValueWatch.empty(0, 0))
-    traffic_watch: TrafficWatch = field(default_factory=lambda: TrafficWatch(Blocks.empty(1, 1)))
-
-    def follow(self, plan: Plan, names: list[str]) -> None:
-        """Keep what the settings still name, and start the rest afresh."""
-        policies, metrics = (self.verdicts.policies, names), (self.verdicts.metrics, plan.metrics)
-        shapes = {name: (each.method.users, each.method.items) for name, each in plan.groupings.items()}
-        estimates = len(names) * len(plan.metrics)
-        self.verdicts = self.verdicts.renamed(names, plan.metrics)
-        self.logged = carry(self.logged, np.zeros((len(plan.metrics), len(Sums._fields))), metrics)
-        if self.period and self.period.values:
-            self.period.values = self.period.values.renamed(policies, metrics)
-        old, self.cells = self.cells, {}
-        for name in list(shapes)[: MAX_TABLES // estimates if estimates else 0]:
-            self.cells[name] = CellSums.empty(*shapes[name], len(names), len(plan.metrics))
-            if name in old:
-                self.cells[name].take_over(old[name], policies, metrics)
-        modelled = plan.metrics if plan.settings.shadow.reward_models and names else []
-        self.models = {name: model for name, model in self.models.items() if name in modelled}
-        self.served.rename(metrics)
-        self.value_watch.rename(policies, metrics)
-        self.traffic_watch.rename(shapes)
 
 
 class Judge:
