@@ -43,7 +43,7 @@ def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]])
     for policy, each in ranked:
         lift = comparison(summary, policy, LOGGED, metric)
         assert lift
-        values = _number(each.snips), _interval(each, ".3f"), _number(lift.lift, "+.4f"), _interval(lift, "+.3f")
+        values = _number(each.snips), _interval(each), _number(lift.lift, "+#.3g"), _interval(lift, "+")
         table.add_row(policy, *values, Text(lift.verdict, _COLOURS[lift.verdict]))
     logged = summary.logged[metric]
     table.add_row("(as logged)", _number(logged.mean), style="dim")
@@ -67,7 +67,7 @@ def _served(summary: Summary, metric: str) -> Table:
     table = _table("served by", f"observed {metric}", "interval", "n")
     for name, by_metric in summary.served.items():
         if each := by_metric.get(metric):
-            table.add_row(printable(name), _number(each.mean), _interval(each, ".3f"), f"{each.n:,}")
+            table.add_row(printable(name), _number(each.mean), _interval(each), f"{each.n:,}")
     return table
 
 
@@ -90,9 +90,9 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
-def _interval(found: Estimate | Comparison | Observed, form: str) -> str:
-    return "-" if found.lower is None else f"{found.lower:{form}} to {found.upper:{form}}"
+def _interval(found: Estimate | Comparison | Observed, sign: str = "") -> str:
+    return "-" if found.lower is None else f"{found.lower:{sign}#.3g} to {found.upper:{sign}#.3g}"
 
 
-def _number(value: float | None, form: str = ".4f") -> str:
+def _number(value: float | None, form: str = "#.4g") -> str:
     return "-" if value is None else format(value, form)

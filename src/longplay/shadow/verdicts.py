@@ -1,6 +1,6 @@
 """Each policy against the logged one, and policies against each other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations, product
 from math import comb
 from typing import Self
@@ -36,6 +36,13 @@ def pairs_of(policies: Sequence[str], metrics: int) -> list[tuple[str, str]]:
     """
     most = max(count for count in range(len(policies) + 1) if comb(count, 2) * max(metrics, 1) <= MAX_PAIRED)
     return list(combinations(sorted(policies[:most]), 2))
+
+
+def split_alpha(alpha: float, learners: Collection[Sequence[str]], metrics: int) -> tuple[float, float]:
+    """The share of each value's interval, and of each comparison. Both kinds have all of `alpha` to themselves."""
+    policies = sum(map(len, learners))
+    pairs = sum(len(pairs_of(names, metrics)) for names in learners)
+    return alpha / max(policies * metrics, 1), alpha / max((policies + pairs) * metrics, 1)
 
 
 class Verdicts(Struct):

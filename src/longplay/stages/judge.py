@@ -17,7 +17,7 @@ from longplay.shadow.cells import MAX_REPORTED, CellSums
 from longplay.shadow.reward_models import RewardModel
 from longplay.shadow.sums import Sums, add_modelled, add_weighted
 from longplay.shadow.values import Evidence, Values
-from longplay.shadow.verdicts import pairs_of
+from longplay.shadow.verdicts import split_alpha
 from longplay.stages.fold import Output
 from longplay.stages.judge_state import JudgeState, Period
 from longplay.stages.plan import Plan
@@ -36,9 +36,9 @@ class Judge:
         # Every agent reads the same examples, so one is enough for what is not about a policy of its own.
         self._sees_to_traffic = agent == "learn"
         state.follow(plan, list(policies))
-        pairs = sum(len(pairs_of(names, len(plan.metrics))) for names in plan.learners.values())
-        self._value_alpha = self._settings.alpha / max(len(plan.policies) * len(plan.metrics), 1)
-        self._lift_alpha = self._settings.alpha / max((len(plan.policies) + pairs) * len(plan.metrics), 1)
+        self._value_alpha, self._lift_alpha = split_alpha(
+            self._settings.alpha, plan.learners.values(), len(plan.metrics)
+        )
 
     def advance(self, time_ms: int, output: Output) -> int:
         """Close the period that is over by `time_ms`. Returns the next time at which one may be."""
