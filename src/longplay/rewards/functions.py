@@ -66,8 +66,12 @@ class RandomThresholdReward(_Fixed, frozen=True):
     max_seconds: Positive = 600.0
     seed: int = 0
 
+    @property
+    def seconds(self) -> float:
+        return random.Random(self.seed).random() * self.max_seconds
+
     def __call__(self, listening: Listening, group: Moments) -> Floats:
-        return ThresholdReward(random.Random(self.seed).random() * self.max_seconds)(listening, group)
+        return ThresholdReward(self.seconds)(listening, group)
 
 
 class MeanReward(_Relative, frozen=True):

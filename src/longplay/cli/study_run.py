@@ -1,0 +1,61 @@
+"""`longplay study`: what it prints, and the files that it writes."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from longplay.cli.display import as_json, described, progress_bar, say
+from longplay.lab.study import words
+from longplay.lab.study.design import Design
+from longplay.lab.study.page import study_html
+from longplay.lab.study.results import Study
+from longplay.lab.study.run import run_study
+from longplay.schemas.errors import LongplayError
+from longplay.stages.plan import Plan
+from longplay.streams.logs import open_log
+
+_PIPED_WIDTH = 120
+
+
+def run_study_command(plan: Plan, logs: Sequence[Path], out: Path | None, json: bool) -> None:
+    design = Design(plan)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        for path in out / "study.json", out / "study.html":
+            if path.exists() and any(path.samefile(log) for log in logs):
+                raise LongplayError(f"{path} is one of the logs, and would be overwritten. Choose another --out.")
+    with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Study", len(design.labels)) as trained:
+        study = run_study(log, design, trained, lambda letter: say(described(letter)))
+    if out:
+        (out / "study.json").write_text(as_json(study) + "\n", encoding="utf-8")
+        (out / "study.html").write_text(study_html(study), encoding="utf-8")
+        say(f"The plots are in {out / 'study.html'}.")
+    if json:
+        print(as_json(study))
+    else:
+        _show(study)
+
+
+def _show(study: Study) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    console.print(words.introduction(study) + "\n")
+    grids = [grid for metric in study.verdicts for grid in words.metric_grids(study, metric)]
+    importance = words.importance_grid(study)
+    for grid in *grids, *words.evidence_grids(study), importance, words.grouping_grid(study):
+        console.print(grid.title, style="bold")
+        table = Table(box=box.SIMPLE_HEAD)
+        for column, heading in enumerate(grid.headings):
+            table.add_column(heading, justify="right" if column and grid is not importance else "left", overflow="fold")
+        for row in grid.rows:
+            table.add_row(*("".join(c if c.isprintable() else repr(c)[1:-1] for c in cell) for cell in row))
+        console.print(table)
+    for text in *study.notes, *(verdict.message for verdict in study.verdicts.values()):
+        console.print(text)
+    if study.settings is not None:
+        print(f"\n{words.PASTE}\n\n{study.settings}" if study.settings else f"{words.ALREADY_DECLARED}\n", end="")

@@ -1,0 +1,69 @@
+"""What a study finds. This is also the document that `--json` prints."""
+
+from msgspec import Struct
+
+RANKING = "precision_at_1", "precision_at_5", "recall_at_1", "recall_at_5", "f1_at_1", "f1_at_5"
+POLICY = "replay", "snips", "greedy_snips"
+BASELINE = "threshold_30s"
+
+
+class Measure(Struct):
+    """A value, and its lift over the baseline's as a share of that, with a 95% interval. Null where there is none."""
+
+    value: float | None
+    lift: float | None
+    lower: float | None
+    upper: float | None
+
+
+class Evidence(Struct):
+    """What the estimates of a policy rest on."""
+
+    n: int
+    ess: float
+    mean_weight: float
+    replayed: int
+    reason: str | None
+    """Why they cannot be trusted."""
+
+
+class Model(Struct):
+    """XGBoost, trained on one reward."""
+
+    label: str
+    mean_reward: float
+    metrics: dict[str, dict[str, Measure]]
+    evidence: dict[str, Evidence]
+    """Of its "proportional" and its "greedy" policy."""
+    importance: dict[str, float]
+    """Each feature's share of the gain of all splits, the largest first."""
+
+
+class GroupingFit(Struct):
+    label: str
+    users: int
+    items: int
+    explained: float | None
+    """The share of the variance of log(1 + seconds) among the test streams that lies between its co-clusters."""
+
+
+class Verdict(Struct):
+    measure: str | None
+    winner: str | None
+    message: str
+
+
+class Study(Struct):
+    train_impressions: int
+    test_impressions: int
+    test_from: str
+    ranked_users: int
+    duplicates: int
+    dead_letters: int
+    groupings: dict[str, GroupingFit]
+    models: dict[str, Model]
+    notes: list[str]
+    verdicts: dict[str, Verdict]
+    """By metric."""
+    settings: str | None
+    """TOML that runs the winners in shadow."""

@@ -1,0 +1,121 @@
+"""The experiment: split by time, train a model on each reward, and judge them all on the same metrics."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from longplay.lab.study.design import Design
+from longplay.lab.study.matrix import Vocabulary
+from longplay.lab.study.measures import MIN_USERS, Bootstrap, Counterfactual, Draws, Ranking, measure
+from longplay.lab.study.policies import chances_by_model
+from longplay.lab.study.results import BASELINE, POLICY, RANKING, Evidence, Model, Study
+from longplay.lab.study.rewards import fit_rewards
+from longplay.lab.study.sample import Reading, Sample
+from longplay.lab.study.trees import Trees, train
+from longplay.lab.study.verdicts import verdict
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.results import DeadLetter
+from longplay.schemas.times import rfc3339
+from longplay.streams.logs import Log
+
+MAX_EVENTS = 20_000_000
+MIN_STREAMS = 100
+
+_Found = dict[str, dict[str, dict[str, Draws]]]
+"""By model, metric and measure."""
+
+
+def run_study(
+    log: Log,
+    design: Design,
+    trained: Callable[[int], None] = lambda models: None,
+    rejected: Callable[[DeadLetter], None] = lambda letter: None,
+) -> Study:
+    """`rejected` gets the first few dead letters, and `trained` the number of models so far."""
+    if len(log) > MAX_EVENTS:
+        raise LongplayError(
+            f"The log has {len(log):,} events, and a study holds at most {MAX_EVENTS:,} in memory. Keep some of its"
+            " users, with all their events."
+        )
+    reading = Reading(log, design.plan)
+    sample = reading.sample()
+    for letter in reading.first_dead_letters:
+        rejected(letter)
+    if sample is None:
+        raise LongplayError("The log has no usable impression. Run longplay backtest --out DIR to see every cause.")
+    cut = _cut(sample)
+    test, notes = sample[cut:], []
+    rewards, groupings = fit_rewards(design, sample, cut)
+
+    vocabulary, trees = Vocabulary(sample.features[:cut]), dict[str, Trees]()
+    models = train(vocabulary.shown(sample.features[:cut]), [reward[:cut] for reward in rewards.values()])
+    for name, each in zip(rewards, models, strict=True):
+        trees[name] = each
+        trained(len(trees))
+
+    bootstrap = Bootstrap(test.user)
+    metrics = {metric: rewards[name][cut:] for metric, name in design.metrics.items()}
+    found: _Found = {name: {metric: {} for metric in metrics} for name in trees}
+    ranked_users = int(np.sum(np.bincount(bootstrap.users) > 1))
+    if ranked_users >= MIN_USERS:
+        shown = vocabulary.shown(test.features)
+        for name, each in trees.items():
+            ranking = Ranking(bootstrap.users, each.predict(shown))
+            for metric, values in metrics.items():
+                found[name][metric] |= ranking.measures(values, bootstrap)
+    else:
+        notes.append(f"No precision or recall: fewer than {MIN_USERS} users have two test impressions to rank.")
+
+    judged, evidence = test.propensity > 0, {name: dict[str, Evidence]() for name in trees}
+    if len(np.unique(test.user[judged])) >= MIN_USERS:
+        for name, both in chances_by_model(Reading(log, design.plan), int(test.time_ms[0]), vocabulary, trees).items():
+            proportional, greedy = (Counterfactual(bootstrap.users[judged], c, test.propensity[judged]) for c in both)
+            evidence[name] = {"proportional": proportional.evidence(), "greedy": greedy.evidence()}
+            for metric, values in metrics.items():
+                if not evidence[name]["proportional"].reason:
+                    found[name][metric]["replay"] = proportional.replay(values[judged], bootstrap)
+                    found[name][metric]["snips"] = proportional.snips(values[judged], bootstrap)
+                if not evidence[name]["greedy"].reason:
+                    found[name][metric]["greedy_snips"] = greedy.snips(values[judged], bootstrap)
+        reasons = Counter((policy, e.reason) for each in evidence.values() for policy, e in each.items() if e.reason)
+        notes += [f"No value for {n} of the {policy} policies. {reason}" for (policy, reason), n in reasons.items()]
+    else:
+        notes.append(
+            f"No replay or SNIPS: fewer than {MIN_USERS} users have test impressions with propensities and candidates."
+        )
+
+    names, results = vocabulary.names(log), {}
+    for name, each in trees.items():
+        measures = {
+            metric: {
+                key: measure(draws[key], found[BASELINE][metric].get(key, np.full_like(draws[key], np.nan)))
+                for key in (*RANKING, *POLICY)
+                if key in draws
+            }
+            for metric, draws in found[name].items()
+        }
+        mean_reward = float(rewards[name][:cut].mean())
+        results[name] = Model(design.labels[name], mean_reward, measures, evidence[name], each.importance(names))
+
+    verdicts = {
+        metric: verdict(metric, {name: each[metric] for name, each in found.items()}, design.labels, len(metrics))
+        for metric in metrics
+    }
+    winners = [each.winner for each in verdicts.values() if each.winner]
+    summary = reading.pipeline.summary()
+    counts = cut, len(test), rfc3339(int(test.time_ms[0])), ranked_users, summary.duplicates, summary.dead_letters
+    return Study(*counts, groupings, results, notes, verdicts, design.settings_for(winners) if winners else None)
+
+
+def _cut(sample: Sample) -> int:
+    """The number of the first test impression. Those of one instant stay together."""
+    cut = int(np.searchsorted(sample.time_ms, sample.time_ms[len(sample) * 3 // 4]))
+    if cut == 0 and len(sample) > 1:
+        raise LongplayError("Most impressions have the same time, so the log cannot be split by it. Check the times.")
+    if (streams := np.count_nonzero(sample.listen_s[:cut])) < MIN_STREAMS:
+        raise LongplayError(
+            f"The first three quarters of the log have {streams} streams, and a study needs {MIN_STREAMS} to train on."
+            " Use a longer log, and check that it has its listening times."
+        )
+    return cut

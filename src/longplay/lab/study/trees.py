@@ -1,0 +1,37 @@
+"""XGBoost, with the same settings for every reward."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from longplay.schemas.columns import Floats
+
+_ROUNDS = 100
+_PARAMS = {"objective": "reg:logistic", "eta": 0.1, "max_depth": 6, "min_child_weight": 10, "seed": 0}
+
+
+class Trees:
+    def __init__(self, booster: xgboost.Booster) -> None:
+        self._booster = booster
+
+    def predict(self, matrix: Any) -> Floats:
+        return np.asarray(self._booster.inplace_predict(matrix), float)
+
+    def importance(self, names: Sequence[str]) -> dict[str, float]:
+        gains: dict[str, float] = defaultdict(float)
+        for column, gain in self._booster.get_score(importance_type="total_gain").items():
+            gains[names[int(column.removeprefix("f"))]] += float(np.sum(gain))
+        total = sum(gains.values())
+        return {name: gains[name] / total for name in sorted(gains, key=lambda name: -gains[name])}
+
+
+def train(matrix: Any, rewards: Sequence[Floats]) -> Iterator[Trees]:
+    """A model of each reward."""
+    data = xgboost.DMatrix(matrix)
+    for reward in rewards:
+        data.set_label(reward)
+        start = float(np.clip(reward.mean(), 1e-6, 1 - 1e-6))
+        yield Trees(xgboost.train(_PARAMS | {"base_score": start}, data, _ROUNDS))

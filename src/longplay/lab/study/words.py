@@ -1,0 +1,104 @@
+"""A study as sentences and tables of text, which the terminal and the page both show."""
+
+from typing import NamedTuple
+
+from longplay.lab.study.results import BASELINE, POLICY, RANKING, Evidence, Measure, Study
+
+MEASURES = {
+    **{key: key.replace("_", " ").replace("f1", "F1") for key in RANKING},
+    "replay": "proportional, replay",
+    "snips": "proportional, SNIPS",
+    "greedy_snips": "greedy, SNIPS",
+}
+HEADLINES = {
+    "precision_at_1": "precision at 1",
+    "snips": "the proportional policy's value",
+    "greedy_snips": "the greedy policy's value",
+}
+PASTE = "To run the winners in shadow on live traffic, add this to the settings:"
+ALREADY_DECLARED = "The settings already run a policy on each winner."
+_TOP_FEATURES = 3
+
+
+class Grid(NamedTuple):
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:+.1%}"
+
+
+def interval(measure: Measure | None) -> str:
+    """
+    >>> interval(Measure(0.5, 0.25, -0.01, 0.4))
+    '+25.0% (-1.0, +40.0)'
+    """
+    if measure is None or measure.lift is None:
+        return "-"
+    if measure.lower is None or measure.upper is None:
+        return f"{percent(measure.lift)} (too few)"
+    return f"{percent(measure.lift)} ({100 * measure.lower:+.1f}, {100 * measure.upper:+.1f})"
+
+
+def introduction(study: Study) -> str:
+    return (
+        f"Trained on {study.train_impressions:,} impressions, and tested on the {study.test_impressions:,} from"
+        f" {study.test_from} on. {study.ranked_users:,} users have two or more of those to rank. Left out:"
+        f" {study.duplicates:,} duplicates and {study.dead_letters:,} dead letters. The baseline's row has its values,"
+        " and each other row its lift over them, with a 95% interval."
+    )
+
+
+def lifts(study: Study, metric: str, title: str, keys: tuple[str, ...]) -> list[Grid]:
+    """One table, or none if the log does not allow these measures."""
+    if not any(key in model.metrics[metric] for model in study.models.values() for key in keys):
+        return []
+    rows = [
+        [model.label, *((_value if name == BASELINE else interval)(model.metrics[metric].get(key)) for key in keys)]
+        for name, model in study.models.items()
+    ]
+    return [Grid(f"Metric {metric}: {title}", ["reward", *(MEASURES[key] for key in keys)], rows)]
+
+
+def metric_grids(study: Study, metric: str) -> list[Grid]:
+    return [
+        *lifts(study, metric, "each user's top pick", RANKING[::2]),
+        *lifts(study, metric, "each user's top five", RANKING[1::2]),
+        *lifts(study, metric, "expected value of each model's policies", POLICY),
+    ]
+
+
+def evidence_grids(study: Study) -> list[Grid]:
+    rows = [
+        [model.label, f"{first.n:,}", f"{first.replayed:,}", *_weights(first), *_weights(model.evidence["greedy"])]
+        for model in study.models.values()
+        if (first := model.evidence.get("proportional"))
+    ]
+    headings = ["reward", "n", "replayed", "effective n", "mean weight", "greedy: effective n", "mean weight"]
+    return [Grid("What replay and SNIPS rest on", headings, rows)] if rows else []
+
+
+def grouping_grid(study: Study) -> Grid:
+    rows = [
+        [fit.label, f"{fit.users} × {fit.items}", percent(fit.explained).removeprefix("+")]
+        for fit in study.groupings.values()
+    ]
+    return Grid("Variance of log listening time that the groups explain", ["grouping", "clusters", "test part"], rows)
+
+
+def importance_grid(study: Study) -> Grid:
+    rows = [
+        [model.label, ", ".join(f"{name} {share:.0%}" for name, share in [*model.importance.items()][:_TOP_FEATURES])]
+        for model in study.models.values()
+    ]
+    return Grid("What each model relies on", ["reward", "share of the gain"], rows)
+
+
+def _weights(evidence: Evidence) -> tuple[str, str]:
+    return f"{evidence.ess:,.0f}", f"{evidence.mean_weight:.3f}"
+
+
+def _value(measure: Measure | None) -> str:
+    return "-" if measure is None or measure.value is None else f"{measure.value:.4g}"
