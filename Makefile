@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint quick chaos lock
+.PHONY: install demo test lint quick chaos schemas lock
 
 install: .venv/installed
 
@@ -13,9 +13,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	mkdir -p build/demo
-	$(BIN)/python -m longplay.lab.planted build/demo/simulated.jsonl
-	$(BIN)/longplay backtest build/demo/simulated.jsonl --out build/demo
+	$(BIN)/longplay demo --out build/demo
 
 lint: install
 	$(BIN)/ruff check .
@@ -31,6 +29,9 @@ quick: install
 
 chaos: install
 	$(BIN)/python -m tests.support.chaos
+
+schemas: install
+	$(BIN)/python -m longplay.schemas.descriptions docs/schemas
 
 # Needs uv. The lock holds names and versions alone, so it installs from any index.
 lock:

@@ -1,1 +1,32 @@
-"""Listening-time rewards, contextual bandits and shadow evaluation, on Kafka or on files."""
+"""Listening-time rewards, contextual bandits and shadow evaluation, on Kafka or on files.
+
+What this module exports is public. Every module below it is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from longplay.agents.decider import Decider
+    from longplay.schemas.errors import InvalidEvent, LongplayError
+    from longplay.streams.client import Client
+
+__all__ = ["Client", "Decider", "InvalidEvent", "LongplayError"]
+
+_HOMES = {
+    "Client": "streams.client",
+    "Decider": "agents.decider",
+    "InvalidEvent": "schemas.errors",
+    "LongplayError": "schemas.errors",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Each name is imported when it is first used, so that a producer of events loads no numba or river."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'longplay' has no attribute {name!r}")
+    return getattr(import_module(f"longplay.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import pytest
+from msgspec import structs
 from pytest import approx
 
 from longplay.bandit.features import FeatureBatch, hash_candidate, hash_features
@@ -21,6 +22,8 @@ MODELS = {
     "default": "",
     "river regressor": RIVER("LinearRegression", '{optimizer = {class = "river.optim.AdaGrad"}}'),
     "river classifier": RIVER("LogisticRegression", '{optimizer = {class = "river.optim.SGD", lr = 0.3}}'),
+    "probit": 'model = "probit"',
+    "xgboost": 'model = "xgboost"\nparams.rounds = 20\nparams.max_depth = 3',
     "pickled": RIVER("PARegressor", "{C = 0.02, eps = 0.0}"),
 }
 SCHEDULE = Schedule(every_ms=10, lag_ms=5)
@@ -29,7 +32,7 @@ every_model = pytest.mark.parametrize("model", MODELS)
 
 def policy_of(model, state=None, key=b"key"):
     plan = plan_of(f'[rewards.r]\nkind = "time"\n[policies.p]\nreward = "r"\n{MODELS.get(model, model)}')
-    return Policy("p", plan.policies["p"], SCHEDULE, key, state)
+    return Policy("p", structs.replace(plan.policies["p"], snapshot_every=None), SCHEDULE, key, state)
 
 
 def batch(*offers):

@@ -26,7 +26,8 @@ class Pipeline:
         self._intake = Intake(msgspec.structs.replace(plan.settings.join, clock="replay"), None, plan.traits)
         shelf: dict[int, Events] = {}
         self._reward = RewardStage(plan, shelf, lambda job: job, {})
-        self.learners = {agent: LearnStage(plan, agent, token_bytes()) for agent in plan.learners}
+        self.key = token_bytes()
+        self.learners = {agent: LearnStage(plan, agent, self.key) for agent in plan.learners}
         self._packs = 0
 
     def feed(self, start: int, end: int, records: Sequence[Record]) -> Iterator[Output]:

@@ -9,17 +9,21 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+import msgspec
+
 from longplay.agents.bus import Bus, resume_from
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.packed import Events, Examples
 from longplay.schemas.packing import pack, unpack
 from longplay.schemas.records import Fetch, Record
+from longplay.schemas.summary import EstimateRecord
 from longplay.stages.fold import Fold, Output
 from longplay.stages.grouping import Decisions, StartJob
 from longplay.stages.learn import LearnStage, LearnState
 from longplay.stages.plan import Plan
 from longplay.stages.reward import RewardStage, RewardState
 from longplay.stages.tally import data_lost
+from longplay.state.catalogue import snapshot_records
 from longplay.state.journal import Journal, Position, Superseded
 from longplay.state.log import Pair, Table
 from longplay.state.shelf import DiskShelf, Store
@@ -38,9 +42,11 @@ _IDLE_REPORT_EVERY_S = 60
 class _Outgoing:
     """Outputs, encoded and gathered, so that many small steps share one round trip."""
 
-    def __init__(self, outputs: Iterator[Output]) -> None:
+    def __init__(self, outputs: Iterator[Output], plan: Plan) -> None:
         self.public: dict[str, Keyed] = defaultdict(list)
         self.examples: list[Pair] = []
+        self.models: list[Pair] = []
+        self.history: list[Pair] = []
         self.decided, self.last, size = False, True, 0
         for output in outputs:
             for alert in output.alerts:
@@ -51,6 +57,11 @@ class _Outgoing:
             for examples in () if output.examples is None else output.examples.split():
                 self.examples.append((None, packed := pack(examples)))
                 size += len(packed)
+            for snapshot in output.snapshots:
+                self.models += (pieces := list(snapshot_records(snapshot, plan.ring(snapshot.policy))))
+                size += sum(len(value or b"") for _, value in pieces)
+            periods = [record for record in output.monitor if isinstance(record, EstimateRecord) and record.final]
+            self.history += [(None, msgspec.json.encode(record)) for record in periods]
             if output.decided or size >= _SEND_BYTES:
                 self.decided, self.last = output.decided, False
                 break
@@ -120,13 +131,14 @@ class FoldAgent(ABC, Generic[Input, State]):
 
     async def send(self, outputs: Iterator[Output]) -> None:
         while True:
-            outgoing = await self.bus.compute(partial(_Outgoing, outputs))
+            outgoing = await self.bus.compute(partial(_Outgoing, outputs, self.plan))
             if outgoing.decided:
                 await self._journal.amend(self.decisions)
             for topic, records in outgoing.public.items():
                 await self.bus.publish(self._topics.public[topic], records)
-            if outgoing.examples:
-                await self.bus.append(self._topics.examples, outgoing.examples)
+            for name in "examples", "models", "history":
+                if pairs := getattr(outgoing, name):
+                    await self.bus.append(getattr(self._topics, name), pairs)
             if outgoing.last:
                 return
 

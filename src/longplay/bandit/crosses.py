@@ -6,6 +6,8 @@ one of 2**bits slots. The vector is divided by the root of its size, so that one
 suits few features and many.
 """
 
+import math
+
 import numpy as np
 import numpy.typing as npt
 
@@ -81,3 +83,46 @@ def learn_logistic(
             gradient, summed[slot] = error * summed[slot], 0.0
             squares[slot] += gradient * gradient
             weights[slot] -= rate * gradient / np.sqrt(squares[slot] + eps)
+
+
+@kernel
+def moments(means: Floats, variances: Floats, batch: FeatureBatch, bits: int) -> Floats:
+    """Each candidate's mean score, its variance, and the part of that which it shares with all its rivals."""
+    found = np.zeros((3, len(batch.start)))
+    for impression in range(len(batch.context)):
+        for candidate in range(batch.first[impression], batch.first[impression + 1]):
+            slots, values = vector(batch, impression, candidate, bits)
+            across = batch.stop[candidate] - batch.start[candidate] + 1
+            for n in range(len(slots)):
+                found[0, candidate] += means[slots[n]] * values[n]
+                found[1, candidate] += variances[slots[n]] * values[n] ** 2
+                if n % across == 0:
+                    found[2, candidate] += variances[slots[n]] * values[n] ** 2
+    return found
+
+
+@kernel
+def _surprise(margin: float) -> tuple[float, float]:
+    """How far a standard Gaussian's mean rises, and by what share its variance falls, once it is above -margin."""
+    margin = max(margin, -30.0)
+    rise = math.sqrt(2 / math.pi) * math.exp(-margin * margin / 2) / math.erfc(-margin / math.sqrt(2))
+    return rise, rise * (rise + margin)
+
+
+@kernel
+def learn_probit(means: Floats, variances: Floats, batch: FeatureBatch, targets: Floats, bits: int) -> None:
+    """One update for each impression's first candidate. A target between 0 and 1 mixes the two updates."""
+    summed = np.zeros(len(means))
+    for impression, target in enumerate(targets):
+        slots, values = vector(batch, impression, batch.first[impression], bits)
+        for n in range(len(slots)):
+            summed[slots[n]] += values[n]
+        for n in range(len(slots)):
+            values[n], summed[slots[n]] = summed[slots[n]], 0.0
+        spread = math.sqrt(1 + np.sum(variances[slots] * values * values))
+        margin = np.sum(means[slots] * values) / spread
+        (up, sure_up), (down, sure_down) = _surprise(margin), _surprise(-margin)
+        step, sure = target * up - (1 - target) * down, target * sure_up + (1 - target) * sure_down
+        for n, slot in enumerate(slots):
+            means[slot] += values[n] * variances[slot] / spread * step
+            variances[slot] *= 1 - (values[n] / spread) ** 2 * variances[slot] * sure

@@ -1,92 +1,140 @@
-"""Ways to turn scores into an exact probability for every candidate."""
+"""Ways to turn what is known of some candidates into an exact probability for each."""
 
-from typing import NamedTuple, Protocol
+from typing import Annotated, ClassVar, get_args
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from longplay.schemas.columns import Floats, Ints
+from longplay.bandit.choices import Choices, Need
+from longplay.bandit.contest import chance_of_being_best
+from longplay.schemas.columns import Floats
 from longplay.schemas.settings import Positive, Share
 
-_LARGEST = 1e100
+_Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 
 
-class Choices(NamedTuple):
-    """The candidates of many decisions, end to end. Each method gives one value for each candidate."""
+class _Exploration(Struct, frozen=True):
+    needs: ClassVar[set[Need]] = {"scores"}
 
-    scores: Floats
-    first: Ints
-    """The number of each decision's first candidate, and at the end the number of candidates."""
-
-    def size(self) -> Ints:
-        """How many candidates its decision has."""
-        sizes = np.diff(self.first)
-        return np.repeat(sizes, sizes)
-
-    def total(self, values: Floats) -> Floats:
-        """The sum of `values` over its decision."""
-        return np.repeat(np.add.reduceat(values, self.first[:-1]), np.diff(self.first))
-
-    def gap(self) -> Floats:
-        """How far its score is below the best of its decision."""
-        best: Floats = np.maximum.reduceat(self.scores, self.first[:-1])
-        return np.repeat(best, np.diff(self.first)) - self.scores
-
-    def greedy(self) -> Floats:
-        """1, shared equally among the best."""
-        best = np.where(self.gap() == 0, 1.0, 0.0)
-        return best / self.total(best)
-
-
-class Exploration(Protocol):
-    def __call__(self, choices: Choices) -> Floats: ...
-
-
-class Uniform(Struct, frozen=True):
     def __call__(self, choices: Choices) -> Floats:
-        return 1 / choices.size()
+        raise NotImplementedError
 
 
-class EpsilonGreedy(Struct, frozen=True):
-    """With chance ε any candidate, and otherwise the best.
+class Uniform(_Exploration, frozen=True, tag="uniform"):
+    needs: ClassVar[set[Need]] = set()
+
+    def __call__(self, choices: Choices) -> Floats:
+        return 1 / choices.size
+
+
+class EpsilonGreedy(_Exploration, frozen=True, tag="epsilon_greedy"):
+    """With chance ε any candidate, or any of the `top` best, and otherwise the best.
 
     >>> EpsilonGreedy(0.2)(Choices(np.array([0.1, 0.7]), np.array([0, 2])))
     array([0.1, 0.9])
     """
 
     epsilon: Share = 0.1
+    top: _Count | None = None
 
     def __call__(self, choices: Choices) -> Floats:
-        return self.epsilon / choices.size() + (1 - self.epsilon) * choices.greedy()
+        tried = choices.among_best(self.top) if self.top else 1 / choices.size
+        return self.epsilon * tried + (1 - self.epsilon) * choices.greedy(choices.scores)
 
 
-class SquareCB(Struct, frozen=True):
+class SquareCB(_Exploration, frozen=True, tag="squarecb"):
     """Each of K candidates gets 1 / (K + γ × its gap to the best), and the best take the rest (Foster and Rakhlin).
 
     >>> SquareCB(gamma=10)(Choices(np.array([0.5, 0.7]), np.array([0, 2])))
     array([0.25, 0.75])
     """
 
-    gamma: Positive = 1000.0
+    gamma: Annotated[float, Meta(gt=0, le=1e12)] = 1000.0
 
     def __call__(self, choices: Choices) -> Floats:
-        gap = choices.gap()
-        others = np.where(gap > 0, 1 / (choices.size() + self.gamma * gap), 0.0)
-        return others + (1 - choices.total(others)) * choices.greedy()
+        gap = choices.gap(choices.scores)
+        others = np.where(gap > 0, 1 / (choices.size + self.gamma * gap), 0.0)
+        return others + (1 - choices.total(others)) * choices.share(gap == 0)
 
 
-EXPLORATIONS: dict[str, type[Exploration]] = {
-    "uniform": Uniform,
-    "epsilon_greedy": EpsilonGreedy,
-    "squarecb": SquareCB,
-}
+class Softmax(_Exploration, frozen=True, tag="softmax"):
+    """In proportion to exp(score / temperature)."""
+
+    temperature: Annotated[float, Meta(ge=1e-12)] = 0.05
+
+    def __call__(self, choices: Choices) -> Floats:
+        return choices.share(np.exp(-choices.gap(choices.scores) / self.temperature))
 
 
-def probabilities(explore: Exploration, scores: Floats, first: Ints, floor: float) -> Floats:
-    """Explore, then mix in enough of the uniform policy to give each candidate `floor`, or 1/K if that is less."""
-    choices = Choices(np.clip(np.nan_to_num(scores, nan=-_LARGEST), -_LARGEST, _LARGEST), first)
-    if not floor:
-        return explore(choices)
-    count = choices.size()
-    least = np.minimum(floor, 1 / count)
-    return least + np.maximum(1 - count * least, 0) * explore(choices)
+class Proportional(_Exploration, frozen=True, tag="proportional"):
+    """In proportion to the predicted reward, as in Dragone et al. With none above 0, all are alike."""
+
+    def __call__(self, choices: Choices) -> Floats:
+        weights = np.maximum(choices.scores, 0)
+        return choices.share(weights + (choices.total(weights) == 0))
+
+
+class Exp3(_Exploration, frozen=True, tag="exp3"):
+    """Exponential weights on each item's importance-weighted rewards, with chance ε for any item (Auer et al.)."""
+
+    needs: ClassVar[set[Need]] = {"items"}
+    epsilon: Annotated[float, Meta(gt=0, le=1)] = 0.1
+
+    def __call__(self, choices: Choices) -> Floats:
+        weights = np.exp(-self.epsilon * choices.gap(choices.items.gain))
+        return self.epsilon / choices.size + (1 - self.epsilon) * choices.share(weights)
+
+
+class Index(_Exploration, frozen=True, tag="index"):
+    """The item with the highest index, as won the ICML 2012 challenge. One that was never shown comes first."""
+
+    needs: ClassVar[set[Need]] = {"items"}
+    c: Positive = 1.0
+
+    def __call__(self, choices: Choices) -> Floats:
+        n = np.maximum(choices.items.shown, 1)
+        mean, doubt = choices.items.earned / n, self.c * np.log(max(choices.items.steps, 1)) / n
+        index = mean + np.sqrt(np.maximum(mean * (1 - mean), 0) * doubt) + (0.5 - mean) * doubt
+        new = choices.items.shown == 0
+        return choices.greedy(np.where(choices.total(new) > 0, new, index))
+
+
+class NewFirst(_Exploration, frozen=True, tag="new_first"):
+    """Any item that has been shown fewer than `times` times, and when there is none, the best."""
+
+    needs: ClassVar[set[Need]] = {"scores", "items"}
+    times: _Count = 10
+
+    def __call__(self, choices: Choices) -> Floats:
+        new = choices.items.shown < self.times
+        return choices.greedy(np.where(choices.total(new) > 0, new, choices.scores))
+
+
+class Thompson(_Exploration, frozen=True, tag="thompson"):
+    """Each candidate with the chance that it is the best. That is worked out, and not drawn, so it can be logged."""
+
+    needs: ClassVar[set[Need]] = {"scores", "spread"}
+
+    def __call__(self, choices: Choices) -> Floats:
+        return choices.share(chance_of_being_best(choices.scores, choices.spread, choices.first))
+
+
+Exploration = Uniform | EpsilonGreedy | SquareCB | Softmax | Proportional | Exp3 | Index | NewFirst | Thompson
+
+EXPLORATIONS: dict[str, type[Exploration]] = {kind.__struct_config__.tag: kind for kind in get_args(Exploration)}
+
+
+class Rule(Struct, frozen=True):
+    """All of a policy that is not learned."""
+
+    explore: Exploration = Uniform()
+    floor: float = 0.0
+    scores: str | None = None
+    """The name of the candidates' own scores to rank by, in place of a model's."""
+
+    def __call__(self, choices: Choices) -> Floats:
+        """Explore, then mix in enough of the uniform policy to give each candidate `floor`, or 1/K if that is less."""
+        if not self.floor:
+            return self.explore(choices)
+        least = np.minimum(self.floor, 1 / choices.size)
+        return least + np.maximum(1 - choices.size * least, 0) * self.explore(choices)

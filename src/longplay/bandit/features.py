@@ -7,7 +7,7 @@ the stored format.
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +67,7 @@ class FeatureBatch(NamedTuple):
     stop: Ints
 
     @classmethod
-    def of(cls, impressions: Objects) -> "FeatureBatch":
+    def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":
         entries = np.frombuffer(b"".join(impressions), [("key", "<u4"), ("value", "<f4")])
         edges = np.cumsum([0, *map(len, impressions)]) // FEATURE_BYTES
         keys = entries["key"].copy()

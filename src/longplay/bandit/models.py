@@ -9,6 +9,7 @@ from river import base
 
 from longplay.bandit.features import FeatureBatch
 from longplay.bandit.hashed import HashedRegressor
+from longplay.bandit.probit import BayesianProbit
 from longplay.bandit.scorers import (
     LinearScorer,
     PickledScorer,
@@ -17,11 +18,14 @@ from longplay.bandit.scorers import (
     river_features,
     unpickle_signed,
 )
+from longplay.bandit.trees import BoostedTrees
 from longplay.schemas.columns import Array, Floats
 from longplay.schemas.errors import SettingsError, suggest
 from longplay.schemas.tables import Override, Table, import_name
 
 DEFAULT_MODEL = "hashed"
+BUILT_IN = {DEFAULT_MODEL: HashedRegressor, "probit": BayesianProbit, "xgboost": BoostedTrees}
+"""Their state is plain arrays. Any other model's is pickled, and so needs a signing key."""
 _BITS = 18
 
 
@@ -71,8 +75,12 @@ class RiverModel:
 
 def build_model(name: str, params: Table, key: bytes, place: str) -> Model:
     """`key` signs what has to be pickled."""
-    estimator = _build(HashedRegressor if name == DEFAULT_MODEL else import_name(name, f"{place} model"), params, place)
-    if isinstance(estimator, HashedRegressor):
+    if name not in BUILT_IN and not {".", ":"} & set(name):
+        raise SettingsError(
+            f'{place} model is "{name}". Give the full name of a river model. {suggest(name, BUILT_IN)}'
+        )
+    estimator = _build(BUILT_IN.get(name) or import_name(name, f"{place} model"), params, place)
+    if isinstance(estimator, HashedRegressor | BayesianProbit | BoostedTrees):
         return estimator
     if not isinstance(estimator, base.Regressor | base.Classifier):
         raise SettingsError(

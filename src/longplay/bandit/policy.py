@@ -1,30 +1,35 @@
-"""A policy: a model that learns a reward, its snapshots, and a way to explore."""
+"""A policy as time passes: what it learns, and when each snapshot of that takes effect."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from longplay.bandit.exploration import Exploration, Uniform, probabilities
+from longplay.bandit.exploration import Rule
 from longplay.bandit.features import FeatureBatch
+from longplay.bandit.items import ItemTable
 from longplay.bandit.models import build_model
 from longplay.bandit.scaler import Scaler
-from longplay.bandit.scorers import Scorer
+from longplay.bandit.snapshot import Snapshot
 from longplay.schemas.columns import Array, Floats, Objects
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.tables import Table
-from longplay.schemas.times import period_end
+from longplay.schemas.times import Duration, period_end
+
+LearnFrom = Literal["impressions", "streams"]
 
 
 class PolicyDefinition(Struct, frozen=True):
     reward: str | None
     """None for a policy that learns nothing."""
-    model: str
+    model: str | None
+    """None for one that needs no model."""
     params: Table
-    explore: Exploration
-    floor: float
+    rule: Rule
+    learn_from: LearnFrom = "impressions"
+    snapshot_every: Duration | None = None
 
 
 class Schedule(NamedTuple):
@@ -33,69 +38,76 @@ class Schedule(NamedTuple):
     """From a snapshot's cut to the moment when it could really be serving."""
 
 
-class Snapshot(Struct):
-    """What was learned from the impressions shown before `cut_ms`."""
-
-    cut_ms: int
-    effective_ms: int
-    scaler: Scaler
-    scorer: Scorer
-
-
 class PolicyState(Struct):
     scaler: Scaler
+    serving: Snapshot
     model: Array | None = None
+    items: ItemTable | None = None
     cut_ms: int | None = None
     """When the next snapshot is cut. None while nothing new has been learned."""
     waiting: list[Snapshot] = []
-    serving: Snapshot | None = None
 
 
 class Policy:
     def __init__(
         self, name: str, definition: PolicyDefinition, schedule: Schedule, key: bytes, state: PolicyState | None = None
     ) -> None:
-        self.definition, self._schedule, self._key = definition, schedule, key
+        self.name, self.definition, self._key = name, definition, key
+        self._every_ms, self._lag_ms = definition.snapshot_every or schedule.every_ms, schedule.lag_ms
+        items = ItemTable.empty() if "items" in definition.rule.explore.needs else None
+        self._state = state or PolicyState(Scaler.empty(), Snapshot.unlearned(name, definition.rule), items=items)
         self._place = f"[policies.{name}]"
-        self._state = state or PolicyState(Scaler.empty())
-        self._model = build_model(definition.model, definition.params, key, self._place)
-        if self._state.model is not None:
+        self._model = build_model(definition.model, definition.params, key, self._place) if definition.model else None
+        if self._model is not None and self._state.model is not None:
             self._model.load(self._state.model)
 
-    def advance(self, time_ms: int) -> int:
+    def advance(self, time_ms: int, cut: list[Snapshot] | None = None) -> int:
         """Cut and take up the snapshots that are due by `time_ms`. Returns the next time at which one may be."""
         state = self._state
         if state.cut_ms is not None and state.cut_ms <= time_ms:
-            effective_ms = state.cut_ms + self._schedule.lag_ms
-            state.waiting.append(Snapshot(state.cut_ms, effective_ms, state.scaler.copy(), self._model.freeze()))
+            state.waiting.append(self._snapshot(state.cut_ms))
             state.cut_ms = None
+            if cut is not None:
+                cut.append(state.waiting[-1])
         while state.waiting and state.waiting[0].effective_ms <= time_ms:
             state.serving = state.waiting.pop(0)
-        cut_ms = period_end(time_ms, self._schedule.every_ms) if state.cut_ms is None else state.cut_ms
+        cut_ms = period_end(time_ms, self._every_ms) if state.cut_ms is None else state.cut_ms
         return min(cut_ms, state.waiting[0].effective_ms) if state.waiting else cut_ms
 
     def probabilities(self, batch: FeatureBatch, own_scores: Objects | None = None) -> Floats:
-        """The chance of every candidate under the snapshot in effect. Before the first, all are alike."""
-        snapshot = self._state.serving
-        if snapshot is None:
-            return probabilities(Uniform(), np.zeros(len(batch.start)), batch.first, 0)
+        """The chance of every candidate under the snapshot in effect."""
         with self._named_errors():
-            scores = snapshot.scorer.score(snapshot.scaler.scale(batch), self._key)
-        return probabilities(self.definition.explore, scores, batch.first, self.definition.floor)
+            return self._state.serving.probabilities(batch, own_scores, self._key)
 
-    def learn(self, shown: FeatureBatch, rewards: Floats, time_ms: int) -> None:
-        """Learn from impressions of the period that holds `time_ms`.
+    def learn(self, shown: FeatureBatch, rewards: Floats, time_ms: int, weights: Floats | None = None) -> None:
+        """Learn from impressions of the period that holds `time_ms`. `weights` are 1 / (K × propensity).
 
-        They are not weighted by their propensities: one weight of a thousand would throw a model far off.
+        Only EXP3 uses them: one weight of a thousand would throw a model far off.
         """
-        with self._named_errors():
-            self._model.learn(self._state.scaler.learn_and_scale(shown), rewards)
-        if self._state.cut_ms is None:
-            self._state.cut_ms = period_end(time_ms, self._schedule.every_ms)
+        state = self._state
+        if self._model is not None:
+            with self._named_errors():
+                self._model.learn(state.scaler.learn_and_scale(shown), rewards)
+        if state.items:
+            # On its own traffic no weight of EXP3 is above 1/ε. On another policy's, that is the cap.
+            most = 1 / getattr(self.definition.rule.explore, "epsilon", 1)
+            state.items.learn(shown, rewards, np.ones(len(rewards)) if weights is None else np.minimum(weights, most))
+        if state.cut_ms is None:
+            state.cut_ms = period_end(time_ms, self._every_ms)
 
     def save(self) -> PolicyState:
-        self._state.model = self._model.save() if self.definition.reward else None
+        self._state.model = None if self._model is None else self._model.save()
         return self._state
+
+    def _snapshot(self, cut_ms: int) -> Snapshot:
+        state = self._state
+        number = (state.waiting[-1] if state.waiting else state.serving).number + 1
+        snapshot = Snapshot(self.name, self.definition.rule, number, cut_ms, cut_ms + self._lag_ms)
+        if self._model is not None:
+            with self._named_errors():
+                snapshot.scaler, snapshot.scorer = state.scaler.copy(), self._model.freeze()
+        snapshot.items = state.items.freeze() if state.items else None
+        return snapshot
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:

@@ -10,9 +10,9 @@ import numpy as np
 from msgspec import Struct
 from river import base
 
-from longplay.bandit.crosses import dot, vector
+from longplay.bandit.crosses import dot, moments, vector
 from longplay.bandit.features import FeatureBatch
-from longplay.schemas.columns import Array, Floats
+from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.errors import FormatError
 
 
@@ -46,7 +46,64 @@ class PickledScorer(Struct, tag="pickled", dict=True):
         )
 
 
-Scorer = LinearScorer | PickledScorer
+class ProbitScorer(Struct, tag="probit"):
+    weights: Floats
+    """A row of means and a row of variances."""
+
+    def score(self, batch: FeatureBatch, key: bytes = b"") -> Floats:
+        from scipy.special import ndtr
+
+        mean, variance, _ = self._moments(batch)
+        return np.asarray(ndtr(mean / np.sqrt(1 + variance)))
+
+    def belief(self, batch: FeatureBatch) -> tuple[Floats, Floats]:
+        """Each score before the link, and its spread. Doubt about the context moves all alike, so it is left out."""
+        mean, variance, shared = self._moments(batch)
+        return mean, np.sqrt(np.maximum(variance - shared, 0))
+
+    def _moments(self, batch: FeatureBatch) -> Floats:
+        return moments(self.weights[0], self.weights[1], batch, self.weights.shape[1].bit_length() - 1)
+
+
+class TreeScorer(Struct, tag="trees", dict=True):
+    booster: Array
+    """In XGBoost's own format, which holds no code."""
+    columns: Ints
+
+    def score(self, batch: FeatureBatch, key: bytes = b"") -> Floats:
+        import xgboost
+
+        if "model" not in self.__dict__:
+            self.__dict__["model"] = xgboost.Booster({"nthread": 1}, model_file=bytearray(self.booster))
+        return np.asarray(
+            self.__dict__["model"].inplace_predict(tree_matrix(*tree_columns(batch), self.columns)), float
+        )
+
+
+Scorer = LinearScorer | PickledScorer | ProbitScorer | TreeScorer
+
+
+def tree_columns(batch: FeatureBatch) -> tuple[Ints, Floats, Ints]:
+    """Each candidate's context and own features, uncrossed: 24-bit columns, values, and where each candidate starts."""
+    owner = np.repeat(np.arange(len(batch.context)), np.diff(batch.first))
+    starts = np.column_stack([batch.context[owner], batch.start]).ravel()
+    sizes = np.column_stack([batch.start[batch.first[owner]], batch.stop]).ravel() - starts
+    stops = np.cumsum(sizes)
+    kept = np.repeat(starts - (stops - sizes), sizes) + np.arange(stops[-1])
+    side = np.repeat(np.arange(len(sizes)) % 2, sizes)
+    return (batch.keys[kept] >> 9).astype(np.int64) * 2 + side, batch.values[kept], np.append(0, stops[1::2])
+
+
+def tree_matrix(columns: Ints, values: Floats, starts: Ints, known: Ints) -> Any:
+    """A sparse matrix of the `known` columns alone."""
+    from scipy.sparse import csr_matrix
+
+    places = np.minimum(np.searchsorted(known, columns), len(known) - 1)
+    kept = known[places] == columns
+    starts = np.append(0, np.cumsum(kept))[starts]
+    matrix = csr_matrix((values[kept].astype(np.float32), places[kept], starts), (len(starts) - 1, len(known)))
+    matrix.sum_duplicates()
+    return matrix
 
 
 def river_features(batch: FeatureBatch, impression: int, candidate: int, bits: int) -> dict[Any, float]:

@@ -8,6 +8,7 @@ from longplay.cli.display import as_json, progress_bar, say, show_summary
 from longplay.schemas.times import rfc3339
 from longplay.stages.plan import Plan
 from longplay.streams.logs import open_log
+from longplay.streams.promote import Live, promote, rollback
 from longplay.streams.publish import publish
 from longplay.streams.status import read_status
 from longplay.streams.topics import Topics, raise_errors
@@ -37,6 +38,22 @@ def run_publish(plan: Plan, logs: Sequence[Path], more: bool, json: bool) -> Non
         )
     earlier = f" An earlier run had sent the first {result.already_sent:,}." if result.already_sent else ""
     print(as_json(result) if json else f"Sent {result.records:,} records.{earlier}")
+
+
+def run_promote(plan: Plan, policy: str, snapshot: str | None, json: bool) -> None:
+    live = promote(plan, policy, snapshot)
+    if plan.policies[policy].reward and not live.snapshots:
+        say(f"Warning: {policy} has no snapshot yet, and is uniform until it has. Check that a worker runs it.")
+    _show_live(live, json)
+
+
+def run_rollback(plan: Plan, json: bool) -> None:
+    _show_live(rollback(plan), json)
+
+
+def _show_live(live: Live, json: bool) -> None:
+    pinned = f", pinned to snapshot {live.snapshot}" if live.snapshot else ""
+    print(as_json(live) if json else f"Servers now serve {live.policy or 'their [serve] live'}{pinned}.")
 
 
 def run_status(plan: Plan, json: bool) -> None:

@@ -8,6 +8,7 @@ import typer
 from longplay.cli.backtest import backtest
 from longplay.cli.init import init
 from longplay.cli.options import BootstrapServer, Config, Json, Logs, Namespace, planned
+from longplay.cli.simulation import demo, simulate
 from longplay.cli.study import study
 
 app = typer.Typer(
@@ -21,9 +22,11 @@ topics = typer.Typer(help="Kafka topics.", no_args_is_help=True)
 app.add_typer(topics, name="topics")
 
 
+app.command()(demo)
 app.command()(init)
 app.command()(backtest)
 app.command()(study)
+app.command()(simulate)
 
 
 @topics.command()
@@ -79,6 +82,50 @@ def worker(
         from longplay.agents.worker import run_worker
 
         run_worker(plan, agents or [])
+
+
+@app.command()
+def serve(
+    config: Config = None,
+    bootstrap_server: BootstrapServer = None,
+    namespace: Namespace = None,
+    host: Annotated[str | None, typer.Option(help="Any but loopback needs [serve] token.")] = None,
+    port: Annotated[int | None, typer.Option(help="By default 8470.")] = None,
+    log_format: Annotated[str | None, typer.Option(metavar="plain|json", help="How to write the log.")] = None,
+) -> None:
+    """Answer POST /v1/decide, and show the dashboard."""
+    flags = {"host": host, "serve_port": port, "log_format": log_format}
+    with planned(config, bootstrap_server=bootstrap_server, namespace=namespace, **flags) as plan:
+        from longplay.web.server import run_server
+
+        raise typer.Exit(1 if run_server(plan) else 0)
+
+
+@app.command()
+def promote(
+    policy: Annotated[str, typer.Argument(metavar="POLICY")],
+    snapshot: Annotated[str | None, typer.Option(metavar="ID", help="Pin this one, and not follow the newest.")] = None,
+    config: Config = None,
+    bootstrap_server: BootstrapServer = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Make every server serve this policy."""
+    with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
+        from longplay.cli.cluster import run_promote
+
+        run_promote(plan, policy, snapshot, json)
+
+
+@app.command()
+def rollback(
+    config: Config = None, bootstrap_server: BootstrapServer = None, namespace: Namespace = None, json: Json = False
+) -> None:
+    """Undo the last promote."""
+    with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
+        from longplay.cli.cluster import run_rollback
+
+        run_rollback(plan, json)
 
 
 @app.command()

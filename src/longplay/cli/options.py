@@ -29,6 +29,8 @@ _SETTING_OF_FLAG = {
     "replication": ("topics", "replication"),
     "state_dir": ("worker", "state_dir"),
     "port": ("worker", "port"),
+    "serve_port": ("serve", "port"),
+    "host": ("serve", "host"),
     "log_format": ("worker", "log_format"),
 }
 
@@ -42,7 +44,7 @@ def planned(config: Path | None, **flags: object) -> Iterator["Plan"]:
     from longplay.stages.plan import Plan
 
     overrides = {
-        _SETTING_OF_FLAG[flag]: Override(str(value), "--" + flag.replace("_", "-"))
+        _SETTING_OF_FLAG[flag]: Override(str(value), "--" + flag.removeprefix("serve_").replace("_", "-"))
         for flag, value in flags.items()
         if value is not None
     }

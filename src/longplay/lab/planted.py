@@ -1,9 +1,5 @@
-"""A small simulated world with planted tastes, whose every expectation is known exactly.
+"""A small simulated world with planted tastes, whose every expectation is known exactly."""
 
-`python -m longplay.lab.planted FILE` writes a log of it.
-"""
-
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +64,3 @@ def chance_of_at_least(seconds: float) -> Floats:
     """That an impression is streamed so long, by kind of listener and genre."""
     chance: Floats = STREAM_CHANCE * np.exp(-seconds / MEAN_S)
     return chance
-
-
-if __name__ == "__main__":
-    print(f"Wrote simulated events to {PlantedWorld().write(Path(sys.argv[1]))}")

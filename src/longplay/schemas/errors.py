@@ -16,6 +16,14 @@ class FormatError(LongplayError):
     """Stored bytes are damaged, or newer than this version."""
 
 
+class InvalidEvent(LongplayError, ValueError):
+    """An event or a request is wrong. `field` says where, if one field is at fault."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else all of them.
 

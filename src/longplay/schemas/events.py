@@ -1,11 +1,20 @@
 """The events that producers send, and their limits."""
 
+import math
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Struct
 
+from longplay.schemas.errors import InvalidEvent
+
 MAX_EVENT_BYTES = 512 * 1024
+MAX_REQUEST_BYTES = 480 * 1024
+"""A decision's impressions are a little longer than its request, and so are their ids."""
+MAX_DECISION_ID_LENGTH = 1000
+MAX_SLOTS = 50
 MAX_NESTING = 100
 MAX_ID_LENGTH = 1024
 MAX_CANDIDATES = 2000
@@ -51,6 +60,29 @@ class Shown(Struct, kw_only=True, gc=False):
     decision: Id | None = None
 
 
+class Impression(Shown, kw_only=True):
+    """An item that was shown. Without `propensity` and `candidates` it trains policies, but cannot judge them."""
+
+    context: Features | None = None
+    candidates: Annotated[list[Candidate], Meta(max_length=MAX_CANDIDATES)] | None = None
+
+
+class Asked(Struct, kw_only=True, gc=False):
+    """The fields of a request other than its context and candidates."""
+
+    user: Id
+    slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
+    log: bool = True
+    id: Id | None = None
+
+
+class DecisionRequest(Asked, kw_only=True):
+    """A retry with the same `id` gets the same impression ids, and on the same snapshot the same items."""
+
+    context: Features | None = None
+    candidates: Annotated[list[Candidate], Meta(min_length=1, max_length=MAX_CANDIDATES)]
+
+
 class StreamEnd(Struct, gc=False):
     """Some playing time that followed an impression."""
 
@@ -72,8 +104,41 @@ RULES = {
     "context": _FEATURES_RULE,
     "features": _FEATURES_RULE,
     "candidates": f"It must be a list of at most {MAX_CANDIDATES} objects, each with an id.",
+    "slots": f"It must be a whole number from 1 to {MAX_SLOTS}.",
+    "log": "It must be true or false.",
     "scores": "It must be an object of numbers.",
     "ms_played": "It must be a number, 0 or more: the milliseconds played since the last stream end.",
     "signals": f"It must be an object of at most {MAX_SIGNALS} numbers or booleans.",
 }
 """What each field must be, in the words of a dead letter."""
+
+
+def as_json(event: Mapping[str, object]) -> bytes:
+    """An event from a Python program. What JSON would change in silence is refused."""
+    for field, value in event.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InvalidEvent(f"{field} is {value}. {RULES[field]}", field)
+        if isinstance(value, datetime) and value.tzinfo is None:
+            raise InvalidEvent(f"{field} has no time zone. Give it one, as in datetime.now(UTC).", field)
+    try:
+        return _encode(event)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidEvent(
+            f"The event cannot be written as JSON: {error}. Use text, numbers, lists and dicts.", None
+        ) from None
+
+
+def _plain(value: Any) -> object:
+    """numpy's numbers and arrays, pandas' times, and mappings and sequences other than dicts and lists."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, Iterable):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode

@@ -45,6 +45,7 @@ class MomentSettings(Struct, frozen=True):
 class LearnSettings(Struct, frozen=True):
     snapshot_every: Duration | None = None
     delay: Duration = Duration("1m")
+    keep_snapshots: Annotated[int, Meta(ge=4, le=1000)] = 24
 
     def __post_init__(self) -> None:
         must_be_positive(snapshot_every=self.snapshot_every)
@@ -114,6 +115,9 @@ class TopicSettings(Struct, frozen=True):
             if name is not None and not re.fullmatch(rf"[A-Za-z0-9_][A-Za-z0-9._-]{{0,{longest - 1}}}", name):
                 raise ValueError(f'{key} is "{name}". Use up to {longest} letters, digits, ".", "_" and "-".')
 
+    def public(self, key: str) -> str:
+        return getattr(self, key) or f"{self.namespace}.{key.replace('_', '-')}"
+
 
 class WorkerSettings(Struct, frozen=True):
     state_dir: Path = Path("longplay-state")
@@ -128,6 +132,19 @@ class WorkerSettings(Struct, frozen=True):
             raise ValueError("signing_key is too short. Use 16 random characters or more.")
 
 
+class ServeSettings(Struct, frozen=True):
+    live: str | None = None
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8470
+    token: Secret | None = None
+    dashboard: bool = True
+    buffer_mb: Annotated[float, Meta(gt=0, le=100_000)] = 256.0
+
+    def __post_init__(self) -> None:
+        if self.token is not None and not re.fullmatch(r"[!-~]{16,}", self.token):
+            raise ValueError("token is too short, or not plain. Use 16 random ASCII characters or more, with no space.")
+
+
 class Settings(Struct, frozen=True):
     """Groupings, rewards and policies stay plain tables here: `stages.plan` builds them from their own classes."""
 
@@ -140,6 +157,7 @@ class Settings(Struct, frozen=True):
     kafka: KafkaSettings = KafkaSettings()
     topics: TopicSettings = TopicSettings()
     worker: WorkerSettings = WorkerSettings()
+    serve: ServeSettings = ServeSettings()
     groupings: dict[str, Table] = field(default_factory=dict)
     rewards: dict[str, Table] = field(default_factory=dict)
     policies: dict[str, Table] = field(default_factory=dict)

@@ -6,15 +6,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Raw
+from msgspec import Meta, Raw, Struct
 
 from longplay.bandit.features import FEATURE_BYTES, hash_candidate, hash_features, hash_position
 from longplay.schemas import events
-from longplay.schemas.events import RULES, Candidate, Features, Shown, StreamEnd, Time
+from longplay.schemas.events import RULES, Asked, Candidate, Features, Shown, StreamEnd, Time
 from longplay.schemas.results import Cause, DeadLetter
 from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
 
@@ -42,6 +42,40 @@ class _Impression(Shown, kw_only=True, gc=False):
     candidates: Annotated[list[Raw], Meta(max_length=events.MAX_CANDIDATES)] | None = None
 
 
+class _Request(Asked, kw_only=True, gc=False):
+    context: Raw = Raw(b"null")
+    candidates: Annotated[list[Raw], Meta(max_length=events.MAX_CANDIDATES)]
+
+
+class Offer(NamedTuple):
+    """A context and its candidates: as they were sent, and hashed."""
+
+    raw_context: Raw
+    context: bytes
+    raw_candidates: Sequence[Raw]
+    ids: Sequence[str]
+    features: Sequence[bytes]
+    scores: Sequence[bytes]
+
+    def without(self, n: int) -> "Offer":
+        columns: Any = ([*column[:n], *column[n + 1 :]] for column in self[2:])
+        return Offer(self.raw_context, self.context, *columns)
+
+    def joined_scores(self) -> bytes:
+        return b"[%b]" % b",".join([each or b"{}" for each in self.scores]) if any(self.scores) else b""
+
+
+class Request(Struct, gc=False):
+    """A checked request for a decision. `id` is "" if it has none."""
+
+    id: str
+    user: str
+    slots: int
+    log: bool
+    offer: Offer
+
+
+_decode_request = msgspec.json.Decoder(_Request).decode
 _decode_impression = msgspec.json.Decoder(_Impression).decode
 _decode_end = msgspec.json.Decoder(StreamEnd).decode
 _decode_candidate = msgspec.json.Decoder(Candidate).decode
@@ -77,35 +111,58 @@ class Door:
     def stream_end(self, value: bytes, stamp_ms: int) -> EndRow:
         return _checked(self._stream_end, value, stamp_ms)
 
+    def request(self, value: bytes) -> Request:
+        if len(value) > events.MAX_REQUEST_BYTES:
+            message = f"The request has over {events.MAX_REQUEST_BYTES} bytes. Send fewer candidates or features."
+            raise Rejected("too_large", None, message)
+        return _checked(self._request, value, 0)
+
+    def _request(self, value: bytes, _: int) -> Request:
+        asked = _decode_request(value)
+        if not asked.candidates:
+            raise Rejected("invalid_field", "candidates", "candidates is empty. List at least one, with its id.")
+        if asked.slots > len(asked.candidates):
+            message = f"slots is {asked.slots}, and there are {len(asked.candidates)} candidates. Ask for fewer slots."
+            raise Rejected("invalid_field", "slots", message)
+        id = "" if asked.id is None else str(asked.id)
+        if len(id) > events.MAX_DECISION_ID_LENGTH:
+            raise Rejected(
+                "invalid_field", "id", f"id has over {events.MAX_DECISION_ID_LENGTH} characters. Shorten it."
+            )
+        return Request(
+            id, _id(asked.user, "user"), asked.slots, asked.log, self._offer(asked.context, asked.candidates)
+        )
+
+    def _offer(self, raw_context: Raw, raw_candidates: list[Raw]) -> Offer:
+        context = self._contexts[bytes(raw_context)]
+        ids, features, scores = zip(*map(self._candidates.__getitem__, map(bytes, raw_candidates)), strict=True)
+        if len(set(ids)) < len(ids):
+            [(twice, _)] = Counter(ids).most_common(1)
+            raise Rejected("invalid_field", "candidates", f"candidates has {_shown(twice)} twice. List each item once.")
+        if len(context) + sum(map(len, features)) > events.MAX_EVENT_FEATURES * FEATURE_BYTES:
+            message = f"There are over {events.MAX_EVENT_FEATURES} features in all. Send fewer candidates or features."
+            raise Rejected("too_large", "candidates", message)
+        return Offer(raw_context, context, raw_candidates, ids, features, scores)
+
     def _impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
         event = _decode_impression(value)
-        item = _id(event.item, "item")
-        context = self._contexts[bytes(event.context)]
-        if event.position is not None:
-            context += hash_position(event.position)
+        item, place = _id(event.item, "item"), b"" if event.position is None else hash_position(event.position)
         if event.candidates:
-            offered = map(self._candidates.__getitem__, map(bytes, event.candidates))
-            ids, candidates, scores = zip(*offered, strict=True)
-            if item not in ids or len(set(ids)) < len(ids):
-                _reject_candidates(item, ids)
+            offer = self._offer(event.context, event.candidates)
+            if item not in offer.ids:
+                message = f"item {_shown(item)} is not among the candidates. List it there too."
+                raise Rejected("invalid_field", "item", message)
+            features, scores = b"".join((offer.context, place, *offer.features)), offer.joined_scores()
+            # One candidate with a chance below 1 means that the others were not logged.
+            propensity = (event.propensity or 0.0) if len(offer.ids) > 1 or event.propensity == 1 else 0.0
+            chosen = offer.ids.index(item)
         else:
-            ids, candidates, scores = (item,), (hash_candidate(item, {}),), ()
-        features = context + b"".join(candidates)
-        if len(features) > events.MAX_EVENT_FEATURES * FEATURE_BYTES:
-            message = (
-                f"The event has over {events.MAX_EVENT_FEATURES} features in all. Send fewer candidates or features."
-            )
-            raise Rejected("too_large", "candidates", message)
-        # One candidate with a chance below 1 means that the others were not logged.
-        judges = event.candidates and (len(ids) > 1 or event.propensity == 1)
-        propensity = (event.propensity or 0.0) if judges else 0.0
-        time_ms, chosen = self.time_ms(event.time, stamp_ms), ids.index(item)
-        return (
-            *(_id(event.id, "id"), _id(event.user, "user"), item, time_ms, propensity, chosen, features),
-            "" if event.policy is None else _id(event.policy, "policy"),
-            b"[%b]" % b",".join([each or b"{}" for each in scores]) if any(scores) else b"",
-            self._traits_of(event, chosen) if self._traits else b"",
-        )
+            features = self._contexts[bytes(event.context)] + place + hash_candidate(item, {})
+            scores, propensity, chosen = b"", 0.0, 0
+        time_ms, user = self.time_ms(event.time, stamp_ms), _id(event.user, "user")
+        policy = "" if event.policy is None else _id(event.policy, "policy")
+        traits = self._traits_of(event, chosen) if self._traits else b""
+        return _id(event.id, "id"), user, item, time_ms, propensity, chosen, features, policy, scores, traits
 
     def _traits_of(self, event: _Impression, chosen: int) -> bytes:
         shown = _part(_decode_candidate, bytes(event.candidates[chosen]), "candidates") if event.candidates else None
@@ -213,13 +270,6 @@ def _id(value: str | int, field: str) -> str:
     if len(text) > events.MAX_ID_LENGTH:
         raise Rejected("invalid_field", field, f"{field} is {_shown(value)}. {RULES['id']}")
     return text
-
-
-def _reject_candidates(item: str, ids: tuple[str, ...]) -> NoReturn:
-    if item not in ids:
-        raise Rejected("invalid_field", "item", f"item {_shown(item)} is not among the candidates. List it there too.")
-    [(twice, _)] = Counter(ids).most_common(1)
-    raise Rejected("invalid_field", "candidates", f"candidates has {_shown(twice)} twice. List each item once.")
 
 
 def _explained(error: msgspec.ValidationError, value: bytes) -> Rejected:

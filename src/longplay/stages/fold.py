@@ -5,6 +5,7 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+from longplay.bandit.snapshot import Snapshot
 from longplay.rewards.moments import Moments
 from longplay.schemas.columns import Floats, Ints, Objects
 from longplay.schemas.monitor import MonitorRecord
@@ -43,6 +44,7 @@ class Output(Struct):
     dead_letters: list[DeadLetter] = []
     alerts: list[Alert] = []
     monitor: list[MonitorRecord] = []
+    snapshots: list[Snapshot] = []
     decided: bool = False
     """A job has ended, which might end otherwise a second time. Journal the fold's decisions before this goes out."""
 

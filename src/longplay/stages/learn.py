@@ -70,10 +70,17 @@ class LearnStage:
     def _advance(self, time_ms: int, output: Output) -> int:
         """Do what is due by `time_ms`. Returns the next time at which something may be."""
         judge_ms = self._judge.advance(time_ms, output)
-        return min([judge_ms, *(policy.advance(time_ms) for policy in self.policies.values())])
+        return min([judge_ms, *(policy.advance(time_ms, output.snapshots) for policy in self.policies.values())])
 
     def _learn(self, examples: Examples, batch: FeatureBatch, time_ms: int) -> None:
-        shown = batch.only(examples.chosen)
+        shown, streamed = batch.only(examples.chosen), examples.listen_s > 0
+        weights = 1 / np.where(examples.propensity > 0, examples.propensity * np.diff(batch.first), 1)
         for policy in self.policies.values():
-            if policy.definition.reward in examples.rewards:
-                policy.learn(shown, examples.rewards[policy.definition.reward], time_ms)
+            rewards = examples.rewards.get(policy.definition.reward or "")
+            if rewards is None:
+                continue
+            if policy.definition.learn_from == "impressions":
+                policy.learn(shown, rewards, time_ms, weights)
+            elif streamed.any():
+                streams = FeatureBatch.of(examples.features[streamed]).only(examples.chosen[streamed])
+                policy.learn(streams, rewards[streamed], time_ms, weights[streamed])

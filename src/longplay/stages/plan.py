@@ -1,21 +1,22 @@
 """The groupings, rewards and policies that the settings declare, built and checked against each other."""
 
 import json
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct, structs
+from msgspec import structs
 
 from longplay.bandit.exploration import EXPLORATIONS
-from longplay.bandit.models import DEFAULT_MODEL, build_model
+from longplay.bandit.models import BUILT_IN
 from longplay.bandit.policy import PolicyDefinition, Schedule
 from longplay.groups.methods import METHODS
 from longplay.rewards.functions import REWARDS, RewardFunction
 from longplay.schemas.errors import SettingsError, suggest
-from longplay.schemas.settings import Settings, Share
+from longplay.schemas.settings import Settings
 from longplay.schemas.tables import Override, S, Table, read_choice, read_table
 from longplay.schemas.times import Duration
 from longplay.stages.decoder import Decoder
 from longplay.stages.grouping import GroupingDefinition
+from longplay.stages.policies import PolicyKeys, read_policy
 from longplay.stages.regroup import Timing
 
 Definitions = dict[str, str]
@@ -24,14 +25,6 @@ Definitions = dict[str, str]
 MAX_DEFINITIONS = 100
 MAX_ESTIMATES = 1000
 MAX_WAITING_SNAPSHOTS = 256
-
-
-class _PolicyKeys(Struct):
-    reward: str | None = None
-    model: str = DEFAULT_MODEL
-    params: dict[str, Any] = {}
-    floor: Share = 0.0
-    group: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")] | None = None
 
 
 class Plan:
@@ -48,6 +41,7 @@ class Plan:
                 "No reward is declared, and declaring a grouping or a policy removes the default ones. Add one, such"
                 ' as [rewards.stream_30s] with kind = "threshold".'
             )
+        self.schedule = _schedule(settings)
         self.learners: dict[str, list[str]] = {"learn": []}
         """The policies of each learning agent."""
         self.policies = {name: self._policy(name, table) for name, table in settings.policies.items()}
@@ -56,7 +50,8 @@ class Plan:
             _check_name(metric, self.rewards, "[shadow] metrics", "reward")
         if len(self.metrics) * len(self.policies) > MAX_ESTIMATES:
             raise SettingsError(f"Policies × metrics is over {MAX_ESTIMATES}. Name fewer in [shadow] metrics.")
-        self.schedule = _schedule(settings)
+        if settings.serve.live is not None:
+            _check_name(settings.serve.live, self.policies, "[serve] live", "policy")
 
     def join_definitions(self) -> Definitions:
         join = self.settings.join
@@ -73,9 +68,24 @@ class Plan:
         groupings = [self.rewards[name].grouping for name in rewards]
         used = {"join", *(f"rewards.{name}" for name in rewards), *(f"groupings.{name}" for name in groupings)}
         return {place: text for place, text in self.join_definitions().items() if place in used} | {
-            f"policies.{name}": _text(_PolicyKeys(each.reward, each.model, each.params, each.floor), each.explore)
-            for name, each in policies.items()
+            f"policies.{name}": _policy_text(policy) for name, policy in policies.items()
         }
+
+    @property
+    def live(self) -> str:
+        """The policy that is served until another is promoted."""
+        if not self.policies:
+            raise SettingsError('No policy is declared. Add one, such as [policies.first] with explore = "uniform".')
+        return self.settings.serve.live or next(iter(self.policies))
+
+    def ring(self, policy: str) -> int:
+        """How many of its snapshots stay published: those to keep, and those that have yet to take effect."""
+        learn, every_ms = self.settings.learn, self.policies[policy].snapshot_every or self.schedule.every_ms
+        return learn.keep_snapshots + learn.delay // every_ms
+
+    def pickles(self, agent: str) -> bool:
+        """Whether the agent has a stock river model, and so needs a signing key."""
+        return any(self.policies[name].model not in (None, *BUILT_IN) for name in self.learners[agent])
 
     def _reward(self, name: str, table: Table) -> RewardFunction:
         reward: RewardFunction = read_choice(table, "kind", REWARDS, f"rewards.{name}")
@@ -85,18 +95,14 @@ class Plan:
 
     def _policy(self, name: str, table: Table) -> PolicyDefinition:
         place = f"policies.{name}"
-        explore = read_choice(
-            {"explore": "epsilon_greedy"} | table, "explore", EXPLORATIONS, place, _PolicyKeys.__struct_fields__
-        )
-        keys = _own_keys(table, _PolicyKeys, place)
-        learns = not isinstance(explore, EXPLORATIONS["uniform"])
+        if name == "logged":
+            raise SettingsError(f'[{place}] has the name of what really happened. Choose another, such as "live".')
+        keys, policy = read_policy(table, place)
         if keys.reward is not None:
             _check_name(keys.reward, self.rewards, f"[{place}] reward", "reward")
-        elif learns:
-            raise SettingsError(f'[{place}] needs a "reward" to learn. {suggest("", self.rewards)}')
-        build_model(keys.model, keys.params, b"", f"[{place}]")
+        _check_waiting(policy.snapshot_every or self.schedule.every_ms, self.schedule.lag_ms, place)
         self.learners.setdefault(f"learn-{keys.group}" if keys.group else "learn", []).append(name)
-        return PolicyDefinition(keys.reward if learns else None, keys.model, keys.params, explore, keys.floor)
+        return policy
 
 
 def check_definitions(stored: Definitions, wanted: Definitions) -> None:
@@ -128,15 +134,26 @@ def _check_name(name: str, declared: dict[str, Any], place: str, what: str) -> N
 def _schedule(settings: Settings) -> Schedule:
     lag_ms = settings.join.window + settings.join.grace + settings.learn.delay
     every_ms = settings.learn.snapshot_every or max(settings.join.window // 8, lag_ms // 100, Duration("1m"))
-    if lag_ms > MAX_WAITING_SNAPSHOTS * every_ms:
-        raise SettingsError(
-            f"[learn] snapshot_every is {Duration(every_ms)}. A snapshot waits {Duration(lag_ms)} to take effect, so"
-            f" over {MAX_WAITING_SNAPSHOTS} would be held at once. Raise snapshot_every."
-        )
+    _check_waiting(every_ms, lag_ms, "learn")
     return Schedule(every_ms, lag_ms)
 
 
+def _check_waiting(every_ms: int, lag_ms: int, place: str) -> None:
+    if lag_ms > MAX_WAITING_SNAPSHOTS * every_ms:
+        raise SettingsError(
+            f"[{place}] snapshot_every is {Duration(every_ms)}. A snapshot waits {Duration(lag_ms)} to take effect, so"
+            f" over {MAX_WAITING_SNAPSHOTS} would be held at once. Raise snapshot_every."
+        )
+
+
 _KINDS = {kind: name for kinds in (METHODS, REWARDS, EXPLORATIONS) for name, kind in kinds.items()}
+
+
+def _policy_text(policy: PolicyDefinition) -> str:
+    rule = policy.rule
+    return _text(
+        PolicyKeys(policy.reward, policy.model, policy.params, rule.floor, rule.scores, policy.learn_from), rule.explore
+    )
 
 
 def _text(*parts: Any) -> str:

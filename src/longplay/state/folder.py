@@ -27,6 +27,14 @@ def agent_folder(state_dir: Path, agent: str, topic_id: str) -> Iterator[Path]:
         yield folder
 
 
+def existing_signing_key(settings: WorkerSettings) -> bytes:
+    """For a process that only reads models. With no key of the workers', it is one that nothing was signed with."""
+    path = settings.state_dir / "signing-key"
+    if settings.signing_key:
+        return settings.signing_key.encode()
+    return path.read_bytes().strip() if path.exists() else secrets.token_bytes()
+
+
 def signing_key(settings: WorkerSettings) -> bytes:
     """The operator's key, or else one that is made once and kept in the state folder."""
     if settings.signing_key:

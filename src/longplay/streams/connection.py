@@ -90,6 +90,28 @@ def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
     return LongplayError(f"{place} failed: {error}")
 
 
+def require_topic(consumer: Any, topic: str) -> None:
+    if topic not in consumer.topics():
+        raise LongplayError(f"The topic {topic} does not exist. Check the namespace, or run `longplay topics create`.")
+
+
+def oldest_first(consumer: Any, partition: TopicPartition) -> Iterator[list[Any]]:
+    """All that a partition holds now, in batches."""
+    stop = consumer.end_offsets([partition])[partition]
+    consumer.assign([partition])
+    consumer.seek_to_beginning(partition)
+    while consumer.position(partition) < stop:
+        yield _poll(consumer, partition)
+
+
+def _poll(consumer: Any, partition: TopicPartition) -> list[Any]:
+    before = consumer.position(partition)
+    records: list[Any] = consumer.poll(timeout_ms=30_000, max_records=10_000).get(partition, [])
+    if consumer.position(partition) == before:
+        raise BrokerDown(f"Kafka stopped answering while {partition.topic} was read. Try again.")
+    return records
+
+
 def newest_first(consumer: Any, partition: TopicPartition, limit: int) -> Iterator[Any]:
     """The last `limit` offsets of a partition, backwards."""
     earliest, stop = consumer.beginning_offsets([partition])[partition], consumer.end_offsets([partition])[partition]
@@ -99,10 +121,7 @@ def newest_first(consumer: Any, partition: TopicPartition, limit: int) -> Iterat
         start, records = max(stop - size, earliest), []
         consumer.seek(partition, start)
         while consumer.position(partition) < stop:
-            before = consumer.position(partition)
-            records += consumer.poll(timeout_ms=30_000, max_records=10_000).get(partition, [])
-            if consumer.position(partition) == before:
-                raise BrokerDown(f"Kafka stopped answering while {partition.topic} was read. Try again.")
+            records += _poll(consumer, partition)
         yield from reversed([record for record in records if record.offset < stop])
         stop, size = start, min(size * 4, 4096)
 

@@ -9,7 +9,7 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.summary import Summary, SummaryRecord
 from longplay.stages.judge import merge_summaries
 from longplay.stages.plan import Plan
-from longplay.streams.connection import newest_first, reading_client
+from longplay.streams.connection import newest_first, reading_client, require_topic
 from longplay.streams.public import summary_key
 from longplay.streams.topics import Topics
 
@@ -29,10 +29,7 @@ def read_status(plan: Plan) -> Status:
     wanted = {summary_key(agent).encode(): agent for agent in plan.learners}
     summaries, written_ms = [], []
     with reading_client(plan.settings.kafka) as consumer:
-        if topic not in consumer.topics():
-            raise LongplayError(
-                f"The topic {topic} does not exist. Check --namespace, or run `longplay topics create`."
-            )
+        require_topic(consumer, topic)
         for record in newest_first(consumer, TopicPartition(topic, 0), _SEARCH):
             if wanted.pop((record.key or b"").rpartition(b"/")[0], None):
                 summaries.append(msgspec.json.decode(record.value, type=SummaryRecord))

@@ -15,6 +15,7 @@ from longplay.streams.connection import admin_client
 
 _RECORD_BYTES = 1_000_000
 _SHORTEST_OUTAGE = Duration("1h")
+_HISTORY = int(Duration("90d"))
 _JOURNAL_CONFIG = {
     "cleanup.policy": "compact",
     # Small segments keep a recovery short. The lag lets a reader finish a checkpoint that has just been replaced.
@@ -49,11 +50,13 @@ class Topics:
         self._plan, settings = plan, plan.settings.topics
         self.namespace = settings.namespace
         self.public: dict[str, str] = {
-            key: getattr(settings, key) or f"{self.namespace}.{key.replace('_', '-')}"
+            key: settings.public(key)
             for key in ("impressions", "stream_ends", "rewards", "monitor", "alerts", "dead_letters")
         }
         self.inputs = [self.public["impressions"], self.public["stream_ends"]]
-        self.events, self.examples = (f"{self.namespace}.internal.{name}" for name in ("events", "examples"))
+        self.events, self.examples, self.models, self.history = (
+            f"{self.namespace}.internal.{name}" for name in ("events", "examples", "models", "history")
+        )
         if plan.decoder and self.inputs[0] == self.inputs[1]:
             del self.inputs[1]
         names = [topic.name for topic in self.layout()]
@@ -79,6 +82,8 @@ class Topics:
             *(Topic(public[key], "output", 1, kept) for key in ("monitor", "alerts", "dead_letters")),
             Topic(self.events, "log", 1, events, held_ms + _SHORTEST_OUTAGE),
             Topic(self.examples, "log", 1, kept, _SHORTEST_OUTAGE),
+            Topic(self.history, "output", 1, kept | {"retention.ms": str(max(int(settings.retention), _HISTORY))}),
+            Topic(self.models, "journal", 1, _JOURNAL_CONFIG),
             *(Topic(self.journal(agent), "journal", 1, _JOURNAL_CONFIG) for agent in ("join", *self._plan.learners)),
         ]
 

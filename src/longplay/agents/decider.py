@@ -1,0 +1,170 @@
+"""Decisions from the live policy, logged to Kafka. `longplay serve` puts this behind HTTP."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from longplay.agents.serving import Serving
+from longplay.schemas.errors import InvalidEvent
+from longplay.schemas.events import as_json
+from longplay.schemas.records import Form
+from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.times import rfc3339
+from longplay.stages.decide import Decision, decide
+from longplay.stages.door import Door, Rejected
+from longplay.stages.plan import Plan
+from longplay.state.folder import existing_signing_key
+from longplay.streams.client import Candidate, Features
+from longplay.streams.link import Link, Outbox
+from longplay.streams.program import settings_for_program
+from longplay.streams.topics import Topics
+
+log = logging.getLogger(__name__)
+
+_START_WITHIN_S = _FLUSH_WITHIN_S = 10
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Decisions:
+    def __init__(self, plan: Plan) -> None:
+        settings, topics = plan.settings, Topics(plan)
+        self.serving = Serving(plan, topics.models, partial(existing_signing_key, settings.worker))
+        self.outbox, self._alerts = Outbox(int(settings.serve.buffer_mb * 2**20)), Outbox(2**20)
+        self.caught_up = threading.Event()
+        self.unlogged = self._unlogged_reported = 0
+        """How many impressions did not fit the outbox."""
+        self.stale, self._dropping = False, False
+        self._door, self._name, self._logged_ms = Door(settings.join.window), secrets.token_hex(4), 0
+        self.answer([self.read(b'{"user": 0, "candidates": [{"id": 0}], "log": false}')])  # loads the kernels
+        self.link = Link(settings.kafka)
+        self.link.follow(topics.models, self._take)
+        self.link.send(topics.inputs[0], self.outbox, Form.IMPRESSION)
+        self.link.send(topics.public["alerts"], self._alerts)
+
+    def read(self, body: bytes) -> Decision:
+        """Raises `Rejected`."""
+        request = self._door.request(body)
+        request.id = request.id or secrets.token_hex(16)
+        return Decision(request)
+
+    def answer(self, decisions: Sequence[Decision]) -> None:
+        """Fill in their impressions. Each request's `log` then says whether those were taken for logging."""
+        time_ms = now_ms()
+        for decision in decisions:
+            decision.time_ms = time_ms
+        decide(decisions, self.serving.at(time_ms), self.serving.key)
+        for decision in decisions:
+            if decision.request.log and self.outbox.add(decision.impressions):
+                self._logged_ms = time_ms
+            elif decision.request.log:
+                decision.request.log, self.unlogged = False, self.unlogged + len(decision.impressions)
+
+    def wait_for_start(self) -> None:
+        deadline = time.monotonic() + _START_WITHIN_S
+        while not (self.caught_up.wait(0.05) or self.link.problems or time.monotonic() > deadline):
+            pass
+
+    def close(self) -> int:
+        """Returns how many impressions were never logged."""
+        deadline = time.monotonic() + _FLUSH_WITHIN_S
+        while (self.outbox.waiting or self._alerts.waiting) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        self.link.close()
+        if lost := self.unlogged + len(self.outbox.waiting):
+            log.error("%d impressions could not be logged, because Kafka did not take them.", lost)
+        return lost
+
+    def _take(self, records: Sequence[Any], caught_up: bool) -> None:
+        time_ms = now_ms()
+        self.serving.take(records, caught_up, time_ms)
+        if caught_up:
+            self.caught_up.set()
+            self._watch(time_ms)
+
+    def _watch(self, time_ms: int) -> None:
+        logged_ms, self._logged_ms = self._logged_ms, 0
+        if logged_ms:
+            self.serving.expect_snapshot(logged_ms)
+        was_stale, self.stale = self.stale, self.serving.is_stale(time_ms)
+        if self.stale and not was_stale:
+            message = (
+                f"A snapshot of {self.serving.at(time_ms).policy} did not reach a server by the time when it should"
+                " have taken effect, so an older one was served. Check that the workers run and keep up, or raise"
+                " [learn] delay."
+            )
+            self._alert("stale_snapshot", "warning", message, time_ms)
+        count = self.unlogged - self._unlogged_reported
+        if count and self.outbox.size > self.outbox.limit / 2:
+            if not self._dropping:
+                log.error("The buffer is full, so impressions are no longer logged. Decisions go on.")
+            self._dropping = True
+        elif count:
+            self._unlogged_reported, self._dropping = self._unlogged_reported + count, False
+            message = (
+                f"{count:,} impressions were served but not logged: Kafka did not take them, and the buffer was full."
+                " Their stream ends will be dead letters. To last through a longer outage, raise [serve] buffer_mb."
+            )
+            self._alert("data_lost", "critical", message, time_ms)
+
+    def _alert(self, kind: AlertKind, severity: Any, message: str, time_ms: int) -> None:
+        log.warning("%s", message)
+        alert = Alert(f"{kind}/server-{self._name}/{time_ms}", rfc3339(time_ms), kind, severity, message)
+        self._alerts.add([msgspec.json.encode(alert)], alert.id.encode())
+
+
+class Decider:
+    """Makes decisions in this process, as `longplay serve` does, from the same snapshots and promotions.
+
+    The arguments are those of `Client`. It waits up to 10 s for the newest snapshot, and never for Kafka after that.
+    Threads may share a decider. A process that forks must make its own afterwards.
+    """
+
+    def __init__(
+        self, config: str | Path | None = None, *, bootstrap_servers: str | None = None, namespace: str | None = None
+    ) -> None:
+        self._decisions = Decisions(Plan(settings_for_program(config, bootstrap_servers, namespace)))
+        self._decisions.wait_for_start()
+
+    def decide(
+        self,
+        *,
+        user: str | int,
+        candidates: Sequence[Candidate],
+        context: Features | None = None,
+        slots: int = 1,
+        log: bool = True,
+        id: str | int | None = None,
+    ) -> list[dict[str, Any]]:
+        """One complete impression for each slot. A request that is wrong raises `InvalidEvent`."""
+        request = {"user": user, "candidates": candidates, "context": context, "slots": slots, "log": log, "id": id}
+        try:
+            decision = self._decisions.read(as_json(request))
+        except Rejected as rejected:
+            raise InvalidEvent(str(rejected), rejected.field) from None
+        self._decisions.answer([decision])
+        return list(map(msgspec.json.decode, decision.impressions))
+
+    @property
+    def unlogged(self) -> int:
+        """How many impressions were dropped because Kafka was down and the buffer full."""
+        return self._decisions.unlogged
+
+    def close(self) -> None:
+        """Wait up to 10 s for the buffered impressions to be logged. Any that are not count as `unlogged`."""
+        self._decisions.unlogged = self._decisions.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,52 @@
+"""Each item's record, for the ways to explore that count."""
+
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from longplay.bandit.choices import ItemRecord
+from longplay.bandit.features import FeatureBatch
+from longplay.schemas.columns import Floats, Ints
+
+MAX_ITEMS = 200_000
+_SHOWN, _EARNED, _GAIN, _LAST_STEP = range(4)
+_PAST_ALL_KEYS = 2**32
+
+
+class ItemTable(Struct):
+    keys: Ints
+    """The hashes of the ids, sorted. The last stands for every unknown item, and its row stays 0."""
+    rows: Floats
+    steps: int = 0
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.array([_PAST_ALL_KEYS]), np.zeros((1, 4)))
+
+    def learn(self, shown: FeatureBatch, rewards: Floats, weights: Floats) -> None:
+        keys = shown.keys[shown.start].astype(np.int64)
+        new = np.unique(keys[self._find(keys) < 0])
+        if len(new):
+            places = np.searchsorted(self.keys, new)
+            self.keys, self.rows = np.insert(self.keys, places, new), np.insert(self.rows, places, 0, axis=0)
+        found = self._find(keys)
+        for column, terms in (_SHOWN, np.ones(len(keys))), (_EARNED, rewards), (_GAIN, rewards * weights):
+            np.add.at(self.rows[:, column], found, terms)
+        np.maximum.at(self.rows[:, _LAST_STEP], found, self.steps + 1.0 + np.arange(len(keys)))
+        self.steps += len(keys)
+
+    def freeze(self) -> "ItemTable":
+        """A copy. Past the limit, the items that were shown longest ago are forgotten first, and are new again."""
+        if len(self.keys) > MAX_ITEMS + 1:
+            kept = np.append(np.sort(np.argsort(self.rows[:, _LAST_STEP])[-MAX_ITEMS:]), -1)
+            self.keys, self.rows = self.keys[kept], self.rows[kept]
+        return ItemTable(self.keys.copy(), self.rows.copy(), self.steps)
+
+    def record(self, batch: FeatureBatch) -> ItemRecord:
+        rows = self.rows[self._find(batch.keys[batch.start].astype(np.int64))]
+        return ItemRecord(rows[:, _SHOWN], rows[:, _EARNED], rows[:, _GAIN], self.steps)
+
+    def _find(self, keys: Ints) -> Ints:
+        places = np.searchsorted(self.keys, keys)
+        return np.where(self.keys[places] == keys, places, -1)

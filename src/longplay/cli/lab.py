@@ -1,0 +1,91 @@
+"""The work of `longplay demo` and `longplay simulate`."""
+
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from longplay.cli.cluster import run_publish
+from longplay.cli.display import progress_bar, say, show_summary
+from longplay.lab.live import Pace, simulate_live
+from longplay.lab.loop import Loop
+from longplay.lab.traffic import Traffic
+from longplay.schemas.errors import LongplayError, SettingsError, suggest
+from longplay.stages.plan import Plan
+from longplay.web.board import Board
+from longplay.web.report import report_html
+from longplay.web.server import start_dashboard
+
+DAY_MS = 86_400_000
+_REPORT_EVERY_S = 1
+
+
+def run_demo(plan: Plan, world: str, impressions: int, days: float, seed: int, out: Path | None, json: bool) -> None:
+    say(f'Simulated data: {impressions:,} impressions over {days:g} days in the world "{world}". {plan.live} is live.')
+    board, loop = Board(plan, "Simulated data"), Loop(plan, Traffic(world, seed), plan.live)
+    assert loop.pipeline
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    address = _dashboard(plan, board) if sys.stdout.isatty() and not json and plan.settings.serve.dashboard else None
+    done, reported_s = 0, time.monotonic()
+    with progress_bar("Decide, listen, reward, learn", impressions) as progress:
+        for step in loop.run(impressions, _span_ms(days)):
+            if address and time.monotonic() - reported_s > _REPORT_EVERY_S:
+                step.outputs.extend(loop.pipeline.report())
+                reported_s = time.monotonic()
+            for output in step.outputs:
+                for record in (*output.monitor, *output.alerts):
+                    board.add(record)
+            progress(done := done + len(step.chosen))
+    show_summary(loop.pipeline.summary(), json)
+    if out:
+        (out / "report.html").write_text(report_html(board), encoding="utf-8")
+        say(f"The report is in {out / 'report.html'}.")
+    say("These results are simulated. To try a log of your own: longplay init LOG")
+    if address:
+        say(f"The dashboard stays up at {address} until you press Ctrl-C.")
+        with suppress(KeyboardInterrupt):
+            threading.Event().wait()
+
+
+def simulate_log(
+    plan: Plan, traffic: Traffic, impressions: int, days: float, policy: str | None, out: Path | None
+) -> None:
+    """To a file, or else through one to Kafka."""
+    if policy is not None and policy not in plan.policies:
+        raise SettingsError(f'--policy is "{policy}", which is not declared. {suggest(policy, plan.policies)}')
+    with tempfile.TemporaryDirectory() as folder:
+        path, done = out or Path(folder, "simulated.jsonl"), 0
+        with path.open("wb") as file, progress_bar("Simulate", impressions) as progress:
+            for step in Loop(plan, traffic, policy).run(impressions, _span_ms(days)):
+                file.writelines([value + b"\n" for _, value in step.events])
+                progress(done := done + len(step.chosen))
+        if out:
+            say(f"Wrote {impressions:,} simulated impressions and their stream ends to {out}.")
+        else:
+            run_publish(plan, [path], more=False, json=False)
+
+
+def simulate_now(plan: Plan, traffic: Traffic, pace: Pace, server: str | None) -> None:
+    say(f"Sending {pace.rate:g} simulated impressions a second{'' if pace.impressions else ', until Ctrl-C'}.")
+    with suppress(KeyboardInterrupt), progress_bar("Simulate", pace.impressions or 2**62) as progress:
+        say(f"Sent {simulate_live(plan, traffic, pace, server, progress):,} impressions and their stream ends.")
+
+
+def _span_ms(days: float) -> int:
+    return max(int(days * DAY_MS), 1)
+
+
+def _dashboard(plan: Plan, board: Board) -> str:
+    try:
+        address = start_dashboard(board, plan.settings.serve)
+    except SettingsError:
+        raise
+    except LongplayError:
+        address = start_dashboard(board, structs.replace(plan.settings.serve, port=0))
+    say(f"Watch it at {address}")
+    return address

@@ -1,0 +1,91 @@
+"""The flags of `longplay demo` and `longplay simulate`."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from longplay.cli.options import BootstrapServer, Config, Json, Namespace, planned
+
+DEMO_SETTINGS = Path(__file__).parents[1] / "lab" / "demo.toml"
+_MOST_IMPRESSIONS = 100_000_000
+
+
+def _finite(value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise typer.BadParameter("It must be a number.")
+    return value
+
+
+World = Annotated[
+    Literal["music", "flat", "drift"],
+    typer.Option(help="In flat no groups differ, and in drift tastes change half way."),
+]
+Days = Annotated[
+    float, typer.Option(min=0.001, max=200, metavar="N", callback=_finite, help="How long the world lives.")
+]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same world.")]
+
+
+def demo(
+    config: Config = None,
+    world: World = "music",
+    impressions: Annotated[int, typer.Option(min=1, max=_MOST_IMPRESSIONS, metavar="N")] = 200_000,
+    days: Days = 28,
+    seed: Seed = 0,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write report.html.")] = None,
+    port: Annotated[int | None, typer.Option(help="Of the dashboard.")] = None,
+    json: Json = False,
+) -> None:
+    """Play a simulated service, end to end, with no broker."""
+    with planned(config or DEMO_SETTINGS, serve_port=port) as plan:
+        from longplay.cli.lab import run_demo
+
+        run_demo(plan, world, impressions, days, seed, out, json)
+
+
+def simulate(
+    config: Config = None,
+    world: World = "music",
+    impressions: Annotated[
+        int | None,
+        typer.Option(min=1, max=_MOST_IMPRESSIONS, metavar="N", help="By default 100,000, or live without end."),
+    ] = None,
+    days: Days = 28,
+    seed: Seed = 0,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JSON Lines, and not to Kafka.")] = None,
+    policy: Annotated[str | None, typer.Option(metavar="NAME", help="Serve this one, and not at random.")] = None,
+    rate: Annotated[
+        float | None,
+        typer.Option(min=0.001, metavar="N", callback=_finite, help="Live: impressions a second. By default 50."),
+    ] = None,
+    speed: Annotated[
+        float | None,
+        typer.Option(min=1, max=1e6, metavar="N", callback=_finite, help="Live: plays and days pass N times faster."),
+    ] = None,
+    server: Annotated[str | None, typer.Option(metavar="URL", help="Live: let this `longplay serve` decide.")] = None,
+    bootstrap_server: BootstrapServer = None,
+    namespace: Namespace = None,
+) -> None:
+    """Make simulated events: a log for a file or the replay clock, or live traffic for the wall clock."""
+    with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
+        from longplay.cli.lab import DAY_MS, simulate_log, simulate_now
+        from longplay.lab.live import Pace
+        from longplay.lab.traffic import Traffic
+
+        traffic = Traffic(world, seed, speed or 1)
+        if out or plan.settings.join.clock == "replay":
+            if speed or server:
+                raise typer.BadParameter("--speed and --server are for live traffic: to Kafka, on the wall clock.")
+            if rate and impressions:
+                days = impressions / rate / 86_400
+            elif rate:
+                raise typer.BadParameter("For a log, --rate needs --impressions, to say how long it lasts.")
+            if days > 200:
+                raise typer.BadParameter("The log would last over 200 days. Raise --rate.")
+            simulate_log(plan, traffic, impressions or 100_000, days, policy, out)
+        elif policy:
+            raise typer.BadParameter("Live traffic takes its policy from --server. --policy is for a log.")
+        else:
+            simulate_now(plan, traffic, Pace(rate or 50, impressions, days * DAY_MS / 1000 / (speed or 1)), server)

@@ -1,0 +1,107 @@
+"""JSON Schemas, OpenAPI and AsyncAPI, generated from the types.
+
+`python -m longplay.schemas.descriptions FOLDER` writes them.
+"""
+
+import json
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from longplay.schemas.events import DecisionRequest, Impression, StreamEnd
+from longplay.schemas.monitor import MonitorRecord
+from longplay.schemas.results import Alert, DeadLetter, Reward
+
+Document = dict[str, Any]
+
+_TOPICS: dict[str, Any] = {
+    "impressions": Impression,
+    "stream-ends": StreamEnd,
+    "rewards": Reward,
+    "monitor": MonitorRecord,
+    "alerts": Alert,
+    "dead-letters": DeadLetter,
+}
+_INPUTS = "impressions", "stream-ends"
+
+
+class DecisionAnswer(Struct):
+    """One complete impression for each slot. `logged` is false if that was asked for, or if the buffer is full."""
+
+    impressions: list[Impression]
+    logged: bool
+
+
+class Refusal(Struct):
+    """What is wrong with a request, and with which of its fields."""
+
+    field: str | None
+    message: str
+
+
+def openapi() -> Document:
+    (request, answer, refusal), schemas = _components(DecisionRequest, DecisionAnswer, Refusal)
+    responses = {
+        status: {"description": meaning, "content": {"application/json": {"schema": schema}}}
+        for status, meaning, schema in (
+            ("200", "The decision.", answer),
+            ("400", "A field is missing or wrong.", refusal),
+            ("401", "The token is missing or wrong.", refusal),
+            ("403", "The request comes from another site's page, or names another host.", refusal),
+            ("413", "The request is past a limit.", refusal),
+        )
+    }
+    decide = {
+        "operationId": "decide",
+        "summary": "Choose among candidates, and log the impressions.",
+        "requestBody": {"required": True, "content": {"application/json": {"schema": request}}},
+        "responses": responses,
+        "security": [{}, {"token": []}],
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "longplay decisions", "version": version("longplay")},
+        "paths": {"/v1/decide": {"post": decide}},
+        "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def asyncapi() -> Document:
+    payloads, schemas = _components(*_TOPICS.values())
+    return {
+        "asyncapi": "3.0.0",
+        "info": {"title": "longplay topics", "version": version("longplay")},
+        "defaultContentType": "application/json",
+        "channels": {
+            topic: {
+                "address": f"{{namespace}}.{topic}",
+                "parameters": {"namespace": {"default": "longplay"}},
+                "messages": {"record": {"payload": payload}},
+            }
+            for topic, payload in zip(_TOPICS, payloads, strict=True)
+        },
+        "operations": {
+            topic: {"action": "receive" if topic in _INPUTS else "send", "channel": {"$ref": f"#/channels/{topic}"}}
+            for topic in _TOPICS
+        },
+        "components": {"schemas": schemas},
+    }
+
+
+def documents() -> dict[str, Document]:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    schemas = {f"{topic}.schema.json": dialect | msgspec.json.schema(kind) for topic, kind in _TOPICS.items()}
+    return {"openapi.json": openapi(), "asyncapi.json": asyncapi(), **schemas}
+
+
+def _components(*kinds: Any) -> tuple[tuple[Document, ...], Document]:
+    return msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+
+
+if __name__ == "__main__":
+    for name, document in documents().items():
+        Path(sys.argv[1], name).write_text(json.dumps(document, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -1,0 +1,114 @@
+"""The client for programs that produce playback events. It loads no Faust, numba or river."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NotRequired, Self, TypedDict
+
+from kafka import KafkaProducer
+from kafka.errors import KafkaError
+
+from longplay.schemas.errors import InvalidEvent, LongplayError
+from longplay.schemas.events import as_json
+from longplay.schemas.records import FORM_HEADER, Form
+from longplay.stages.door import Door, Rejected
+from longplay.streams.connection import connected, explained, reading_client, require_topic
+from longplay.streams.program import settings_for_program
+
+Features = Mapping[str, str | bool | float | Sequence[str] | None]
+
+
+class Candidate(TypedDict):
+    id: str | int
+    features: NotRequired[Features]
+    scores: NotRequired[Mapping[str, float | None]]
+
+
+class Client:
+    """Checks each event as the workers will, and then sends it in the background.
+
+    `config` is a settings file. `bootstrap_servers` and `namespace` override it, as do `LONGPLAY_` variables. An event
+    that is wrong raises `InvalidEvent` at once. One that Kafka does not take raises `LongplayError` at `flush` or
+    `close`. Threads may share a client.
+    """
+
+    def __init__(
+        self, config: str | Path | None = None, *, bootstrap_servers: str | None = None, namespace: str | None = None
+    ) -> None:
+        self._settings = settings = settings_for_program(config, bootstrap_servers, namespace)
+        self._topics = {Form.IMPRESSION: "impressions", Form.STREAM_END: "stream_ends"}
+        self._topics = {form: settings.topics.public(key) for form, key in self._topics.items()}
+        with reading_client(settings.kafka) as consumer:
+            for topic in self._topics.values():
+                require_topic(consumer, topic)
+        self._door, self._open = Door(settings.join.window), ExitStack()
+        self._failed, self._last_failure = 0, Exception()
+        options = {"acks": "all", "linger_ms": 20, "batch_size": 256 * 1024, "allow_auto_create_topics": False}
+        self._producer = self._open.enter_context(connected(KafkaProducer, settings.kafka, **options))
+
+    def send_impression(
+        self,
+        *,
+        id: str | int,
+        user: str | int,
+        item: str | int,
+        time: datetime | str | int | None = None,
+        propensity: float | None = None,
+        position: int | None = None,
+        context: Features | None = None,
+        candidates: Sequence[Candidate] | None = None,
+        policy: str | None = None,
+        snapshot: str | None = None,
+        decision: str | None = None,
+    ) -> None:
+        """`time` is now by default. To send the answer to a decision, pass it as `**impression`."""
+        shown = {"id": id, "user": user, "item": item, "time": time, "propensity": propensity, "position": position}
+        rest = {"context": context, "candidates": candidates, "policy": policy, "snapshot": snapshot}
+        self._send(Form.IMPRESSION, self._door.impression, shown | rest | {"decision": decision})
+
+    def send_stream_end(
+        self,
+        *,
+        id: str | int,
+        impression: str | int,
+        ms_played: float,
+        time: datetime | str | int | None = None,
+        signals: Mapping[str, float | bool | None] | None = None,
+    ) -> None:
+        """`ms_played` is the time played since this impression's last stream end."""
+        event = {"id": id, "impression": impression, "time": time, "ms_played": ms_played, "signals": signals}
+        self._send(Form.STREAM_END, self._door.stream_end, event)
+
+    def flush(self) -> None:
+        """Wait until Kafka has every event, or has failed to take it for two minutes."""
+        self._producer.flush()
+        failed, self._failed = self._failed, 0
+        if failed:
+            cause = explained(self._last_failure, self._settings.kafka)
+            raise LongplayError(f"{failed:,} events were not delivered. {cause} Sending them again does no harm.")
+
+    def close(self) -> None:
+        with self._open:
+            self.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, form: Form, check: Callable[[bytes, int], object], event: dict[str, Any]) -> None:
+        now_ms = int(time.time() * 1000)
+        value = as_json({"time": now_ms} | {field: each for field, each in event.items() if each is not None})
+        try:
+            check(value, now_ms)
+            self._producer.send(self._topics[form], value, headers=[(FORM_HEADER, form.value)]).add_errback(self._fail)
+        except Rejected as rejected:
+            raise InvalidEvent(str(rejected), rejected.field) from None
+        except KafkaError as error:
+            raise explained(error, self._settings.kafka) from None
+
+    def _fail(self, error: Exception) -> None:
+        self._failed, self._last_failure = self._failed + 1, error

@@ -1,0 +1,156 @@
+"""A deciding process's connection to Kafka. It has a thread of its own, so that no decision ever waits for a broker."""
+
+import asyncio
+import itertools
+import logging
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
+
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.records import FORM_HEADER, Form
+from longplay.schemas.settings import KafkaSettings
+from longplay.streams.connection import client_options, explained
+
+log = logging.getLogger(__name__)
+
+Take = Callable[[Sequence[Any], bool], None]
+"""Gets some records, or none each half second, and whether all that was there at the start has now come."""
+
+_RETRY_S, _LINGER_S, _PATIENCE_S = 1.0, 0.02, 10.0
+_BATCH_BYTES = 900_000
+
+
+class Outbox:
+    """Records that wait for their acknowledgement, up to `limit` bytes. Any thread may add."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.size = limit, 0
+        self.waiting: deque[tuple[bytes | None, bytes]] = deque()
+        self._lock = threading.Lock()
+
+    def add(self, values: Sequence[bytes], key: bytes | None = None) -> bool:
+        """All of them, or none if they do not fit."""
+        size = sum(map(len, values))
+        with self._lock:
+            if self.size + size > self.limit:
+                return False
+            self.size += size
+            self.waiting.extend([(key, value) for value in values])
+        return True
+
+    def oldest(self, count: int) -> list[tuple[bytes | None, bytes]]:
+        with self._lock:
+            return list(itertools.islice(self.waiting, count))
+
+    def acknowledge(self, count: int) -> None:
+        with self._lock:
+            self.size -= sum(len(self.waiting.popleft()[1]) for _ in range(count))
+
+
+class Link:
+    """Each job is tried again for as long as the link is open."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings, self._options = settings, client_options(settings)
+        self.problems: dict[str, str] = {}
+        """Why a topic cannot be reached just now."""
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="longplay-kafka", daemon=True)
+        self._thread.start()
+
+    def follow(self, topic: str, take: Take, last: int | None = None) -> None:
+        """Read a topic from its start, or from `last` records before the end of each partition."""
+        self._start(topic, partial(self._follow, topic, take, last, {}))
+
+    def send(self, topic: str, outbox: Outbox, form: Form | None = None) -> None:
+        self._start(topic, partial(self._send, topic, outbox, [(FORM_HEADER, form.value)] if form else []))
+
+    def close(self) -> None:
+        async def cancel() -> None:
+            tasks = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+        with suppress(TimeoutError):
+            asyncio.run_coroutine_threadsafe(cancel(), self._loop).result(2)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _start(self, topic: str, job: Callable[[], Awaitable[None]]) -> None:
+        async def keep_trying() -> None:
+            while True:
+                try:
+                    await job()
+                except (KafkaError, OSError) as error:
+                    self._report(topic, str(explained(error, self._settings)))
+                except Exception as error:
+                    self._report(topic, str(error) if isinstance(error, LongplayError) else repr(error))
+                await asyncio.sleep(_RETRY_S)
+
+        asyncio.run_coroutine_threadsafe(keep_trying(), self._loop)
+
+    def _report(self, topic: str, problem: str) -> None:
+        if not self.problems:
+            log.warning("%s Decisions go on, and their impressions wait.", problem)
+        self.problems[topic] = problem
+
+    def _works(self, topic: str) -> None:
+        if self.problems.pop(topic, None) and not self.problems:
+            log.info("Kafka answers again.")
+
+    async def _follow(self, topic: str, take: Take, last: int | None, places: dict[TopicPartition, int]) -> None:
+        consumer = AIOKafkaConsumer(**self._options, auto_offset_reset="earliest")
+        try:
+            await consumer.start()
+            partitions = [TopicPartition(topic, number) for number in await _partitions(consumer._client, topic)]
+            consumer.assign(partitions)
+            starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+            for partition, end in ends.items():
+                consumer.seek(partition, places.get(partition, max(starts[partition], end - last if last else 0)))
+            self._works(topic)
+            while True:
+                fetched = await consumer.getmany(timeout_ms=500, max_records=200)
+                places.update({partition: await consumer.position(partition) for partition in partitions})
+                records = [record for part in fetched.values() for record in part]
+                take(records, all(places[partition] >= end for partition, end in ends.items()))
+        finally:
+            await consumer.stop()
+
+    async def _send(self, topic: str, outbox: Outbox, headers: list[tuple[str, bytes]]) -> None:
+        """A batch that may not have arrived is sent again. The join drops the repeats."""
+        producer = AIOKafkaProducer(**self._options, acks="all", max_batch_size=_BATCH_BYTES)
+        try:
+            await producer.start()
+            turns = itertools.cycle(await _partitions(producer.client, topic))
+            self._works(topic)
+            while True:
+                batch = producer.create_batch()
+                for key, value in outbox.oldest(2000):
+                    if not batch.append(timestamp=None, key=key, value=value, headers=headers):
+                        break
+                if count := batch.record_count():
+                    async with asyncio.timeout(_PATIENCE_S):
+                        await (await producer.send_batch(batch, topic, partition=next(turns)))
+                    outbox.acknowledge(count)
+                if len(outbox.waiting) < 100:
+                    await asyncio.sleep(_LINGER_S)
+        finally:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(producer.stop(), 1)
+
+
+async def _partitions(client: Any, topic: str) -> list[int]:
+    """Asked of all topics, since naming one that is missing would make some brokers create it."""
+    numbers = (await client.fetch_all_metadata()).partitions_for_topic(topic)
+    if not numbers:
+        raise LongplayError(f"The topic {topic} does not exist. Check the namespace, or run `longplay topics create`.")
+    return sorted(numbers)

@@ -1,0 +1,67 @@
+"""`promote` and `rollback`: a stack of promotions in the `models` topic, which every server follows."""
+
+import time
+
+from kafka import KafkaProducer, TopicPartition
+from msgspec import Struct
+
+from longplay.schemas.errors import LongplayError, SettingsError, suggest
+from longplay.stages.plan import Plan
+from longplay.state.catalogue import Catalogue, Promotion, pin_records, promotions_record
+from longplay.state.log import Pair
+from longplay.streams.connection import connected, oldest_first, reading_client, require_topic
+from longplay.streams.topics import Topics
+
+
+class Live(Struct):
+    """What servers now serve. With no `policy`, that is each one's own `[serve] live`."""
+
+    policy: str | None
+    snapshot: str | None
+    """The one that is pinned."""
+    snapshots: list[str]
+    """Those of the policy that can be pinned."""
+
+
+def promote(plan: Plan, policy: str, snapshot: str | None) -> Live:
+    if policy not in plan.policies:
+        raise SettingsError(f'There is no policy "{policy}". {suggest(policy, plan.policies)}')
+    catalogue = _read(plan, policy)
+    promotions, entries = catalogue.promotions, {entry.id: entry for entry in catalogue.snapshots(policy)}
+    if promotions and (promotions[-1].policy, promotions[-1].snapshot) == (policy, snapshot):
+        return Live(policy, snapshot, list(entries))  # a repeated command must not use up a rollback
+    promotion = Promotion(promotions[-1].number + 1 if promotions else 1, policy, plan.policies[policy].rule, snapshot)
+    if snapshot is not None and snapshot not in entries:
+        kept = f"Those kept are: {', '.join(entries)}." if entries else "It has none yet."
+        raise LongplayError(f'{policy} has no snapshot "{snapshot}". {kept}')
+    pins = [] if snapshot is None else pin_records(promotion, entries[snapshot])
+    _write(plan, [*pins, promotions_record([*promotions, promotion])])
+    return Live(policy, snapshot, list(entries))
+
+
+def rollback(plan: Plan) -> Live:
+    catalogue = _read(plan, None)
+    if not catalogue.promotions:
+        raise LongplayError("Nothing is promoted, so there is nothing to undo. Servers serve their [serve] live.")
+    promotions = catalogue.promotions[:-1]
+    _write(plan, [promotions_record(promotions)])
+    return Live(promotions[-1].policy, promotions[-1].snapshot, []) if promotions else Live(None, None, [])
+
+
+def _read(plan: Plan, policy: str | None) -> Catalogue:
+    topic = Topics(plan).models
+    catalogue = Catalogue(topic)
+    with reading_client(plan.settings.kafka) as consumer:
+        require_topic(consumer, topic)
+        for records in oldest_first(consumer, TopicPartition(topic, 0)):
+            for record in records:
+                catalogue.add(record.offset, record.key, record.value)
+            catalogue.forget(int(time.time() * 1000), but=policy)
+    return catalogue
+
+
+def _write(plan: Plan, records: list[Pair]) -> None:
+    """One by one, so that a promotion is never there before the snapshot that it pins."""
+    with connected(KafkaProducer, plan.settings.kafka, acks="all", allow_auto_create_topics=False) as producer:
+        for key, value in records:
+            producer.send(Topics(plan).models, value, key, partition=0).get()

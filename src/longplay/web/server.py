@@ -1,0 +1,96 @@
+"""`longplay serve`, and the dashboard alone for `longplay demo`."""
+
+import asyncio
+import logging
+import signal
+import socket
+import threading
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+from prometheus_client import generate_latest
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+
+from longplay.agents.decider import Decisions
+from longplay.agents.logs import start_logging
+from longplay.schemas.descriptions import openapi
+from longplay.schemas.events import MAX_REQUEST_BYTES
+from longplay.schemas.settings import ServeSettings
+from longplay.stages.plan import Plan
+from longplay.streams.topics import Topics
+from longplay.web import dashboard
+from longplay.web.access import guarded, listen
+from longplay.web.board import Board
+from longplay.web.decisions import DecisionRoute
+
+log = logging.getLogger(__name__)
+
+_RECENT_RECORDS = 5000
+"""Of `monitor`, which repeats all that is current every minute. The periods before come from the `history` topic."""
+
+
+def run_server(plan: Plan) -> int:
+    """Until SIGTERM or SIGINT. Returns how many impressions were never logged."""
+    settings, topics = plan.settings.serve, Topics(plan)
+    listener = listen(settings)
+    start_logging(plan.settings.worker.log_format)
+    decisions = Decisions(plan)
+    route = DecisionRoute(decisions)
+
+    async def livez(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        reason = route.not_ready()
+        return web.Response(text=f"{reason or 'ok'}\n", status=503 if reason else 200)
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(route.registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def description(_: web.Request) -> web.Response:
+        return web.json_response(openapi())
+
+    routes = [web.post("/v1/decide", route.decide), web.get("/metrics", metrics), web.get("/openapi.json", description)]
+    if settings.dashboard:
+        board = Board(plan)
+        routes += dashboard.routes(board)
+        decisions.link.follow(topics.public["monitor"], partial(_show, board, "monitor"), _RECENT_RECORDS)
+        decisions.link.follow(topics.history, partial(_show, board, "monitor"))
+        decisions.link.follow(topics.public["alerts"], partial(_show, board, "alerts"), _RECENT_RECORDS)
+    probes = [web.get("/livez", livez), web.get("/readyz", readyz)]
+    decisions.wait_for_start()
+    asyncio.run(_serve([*(guarded(each, settings.token) for each in routes), *probes], listener, until_signal=True))
+    return decisions.close()
+
+
+def start_dashboard(board: Board, settings: ServeSettings) -> str:
+    """Serve the dashboard from a thread, until the process ends. Returns its address."""
+    listener = listen(settings)
+    routes = [guarded(route, settings.token) for route in dashboard.routes(board)]
+    threading.Thread(target=asyncio.run, args=[_serve(routes, listener, until_signal=False)], daemon=True).start()
+    return _address(listener)
+
+
+async def _serve(routes: list[web.RouteDef], listener: socket.socket, until_signal: bool) -> None:
+    app, stop = web.Application(client_max_size=MAX_REQUEST_BYTES + 1), asyncio.Event()
+    app.add_routes(routes)
+    for number in (signal.SIGTERM, signal.SIGINT) if until_signal else ():
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
+    await runner.setup()
+    await web.SockSite(runner, listener, backlog=1024).start()
+    log.info("Listening at %s.", _address(listener))
+    await stop.wait()
+    await runner.cleanup()
+
+
+def _address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+
+
+def _show(board: Board, topic: Any, records: Sequence[Any], caught_up: bool) -> None:
+    for record in records:
+        board.add_json(topic, record.value or b"")

@@ -1,0 +1,95 @@
+"""Decisions, with no server: draws, slates, retries and bad requests."""
+
+import json
+from collections import Counter
+
+import pytest
+from pytest import approx
+from scipy.stats import chisquare
+
+from longplay.bandit.exploration import EpsilonGreedy, Proportional, Rule
+from longplay.bandit.snapshot import Snapshot
+from longplay.schemas import events
+from longplay.stages.decide import Decision, decide
+from longplay.stages.door import Door, Rejected
+from tests.support.events import at, encoded, offered
+
+SCORED = [{"id": item, "scores": {"s": score}} for item, score in zip("abcd", (1, 2, 3, 4), strict=True)]
+PROPORTIONAL = Snapshot("p", Rule(Proportional(), scores="s"))
+
+
+def answers(snapshot, *requests):
+    door = Door(1000)
+    decisions = [Decision(door.request(encoded({"user": 7, "candidates": SCORED} | each)), at(0)) for each in requests]
+    decide(decisions, snapshot, b"")
+    return [list(map(json.loads, decision.impressions)) for decision in decisions]
+
+
+@pytest.mark.parametrize(
+    "snapshot", [Snapshot("p", Rule()), PROPORTIONAL, Snapshot("p", Rule(EpsilonGreedy(0.3, top=3), 0.02, "s"))]
+)
+def test_served_frequencies_match_the_logged_propensities_slot_by_slot(snapshot):
+    slates = answers(snapshot, *({"id": n, "slots": 3} for n in range(20_000)))
+    counts = Counter(tuple((each["item"], each["propensity"]) for each in slate) for slate in slates)
+    expected = [20_000 * first[1] * second[1] * third[1] for first, second, third in counts]
+    assert sum(expected) == approx(20_000, rel=2e-3)
+    assert chisquare(list(counts.values()), expected, sum_check=False).pvalue > 0.001
+
+
+def test_each_slot_is_a_whole_impression_whose_candidates_are_those_still_left():
+    [slate] = answers(PROPORTIONAL, {"id": "d", "slots": 4, "context": {"hour": "20"}})
+    left = list(SCORED)
+    for position, shown in enumerate(slate, 1):
+        [chosen] = [candidate for candidate in left if candidate["id"] == shown["item"]]
+        assert shown == {
+            "id": f"d-{position}",
+            "time": "2026-03-01T00:00:00Z",
+            "user": "7",
+            "item": chosen["id"],
+            "propensity": approx(chosen["scores"]["s"] / sum(each["scores"]["s"] for each in left)),
+            "position": position,
+            "policy": "p",
+            "snapshot": None,
+            "decision": "d",
+            "context": {"hour": "20"},
+            "candidates": left,
+        }
+        assert Door(1000).impression(encoded(shown), at(0))[4] == shown["propensity"]
+        left = [candidate for candidate in left if candidate is not chosen]
+
+
+def test_a_retry_gets_the_same_answer_whatever_it_is_batched_with():
+    requests = [{"id": n, "slots": 1 + n % 3} for n in range(30)]
+    assert answers(PROPORTIONAL, *requests) == [answers(PROPORTIONAL, request)[0] for request in requests]
+
+
+def test_the_largest_request_gives_impressions_that_intake_takes():
+    wide = "\x01" * 1000
+    request = {"id": wide, "user": wide, "candidates": offered(wide), "context": {"pad": ""}}
+    request["context"]["pad"] = "x" * (events.MAX_REQUEST_BYTES - len(encoded(request)))
+    decision = Decision(Door(1000).request(encoded(request)), at(0))
+    decide([decision], Snapshot("p" * 64, Rule()), b"")
+    assert Door(1000).impression(decision.impressions[0], at(0))[0] == wide + "-1"
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"user": None}, "user"),
+        ({"candidates": []}, "candidates"),
+        ({"candidates": ["a", "b"]}, "candidates"),
+        ({"candidates": offered(7, "7")}, "candidates"),
+        ({"candidates": offered(*range(2001))}, "candidates"),
+        ({"candidates": [{"id": "a", "scores": {"s": "high"}}]}, "candidates"),
+        ({"context": {"nested": {"a": 1}}}, "context"),
+        ({"slots": 0}, "slots"),
+        ({"slots": 5}, "slots"),
+        ({"slots": float("nan")}, "slots"),
+        ({"log": "false"}, "log"),
+        ({"id": "x" * 1001}, "id"),
+    ],
+)
+def test_a_bad_request_is_refused_with_its_field(change, field):
+    with pytest.raises(Rejected, match=field) as refused:
+        answers(PROPORTIONAL, change)
+    assert refused.value.field == field
