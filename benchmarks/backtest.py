@@ -1,0 +1,99 @@
+"""`longplay backtest` on the standard job, against Vowpal Wabbit's learner alone: `python -m benchmarks.backtest`.
+
+Our figures are of the whole process. The peer's leave out its start-up and the making of its text, and are taken on
+a tenth of the log, since its cost an impression does not change.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import vowpalwabbit
+
+from benchmarks import job
+from benchmarks.measure import LONGPLAY, check, cpu_s, medians, run, show_ratio
+
+COUNT, TENTH = 300_000, 30_000
+MORE_POLICIES = 4
+RIVER = 'model = "river.linear_model.LogisticRegression"\n'
+
+
+class Logs:
+    def __init__(self, folder):
+        self.folder, self._truths = folder, {}
+
+    def backtest(self, count, novel=False, more_settings="", *flags):
+        """CPU seconds of one checked run."""
+        log, settings = self.folder / f"{count}-{novel}.jsonl", self.folder / "settings.toml"
+        if log not in self._truths:
+            self._truths[log] = job.write_log(log, job.plays(count, novel))
+        settings.write_text(job.SETTINGS + more_settings)
+        usage = run(*LONGPLAY, "backtest", log, "--config", settings, "--json", *flags)
+        wrong = job.faults(json.loads(usage.output), self._truths[log])
+        check(not wrong, f"The summary is wrong in {wrong}.")
+        return usage.cpu_s
+
+
+def vw_from_python(examples):
+    workspace = vowpalwabbit.Workspace(job.VW_ARGUMENTS)
+    spent_s = cpu_s(lambda: [workspace.learn(lines) for lines in examples])
+    check(workspace.get_weighted_examples() == len(examples), "The peer skipped examples.")
+    return spent_s / len(examples)
+
+
+def vw_from_file(path, count):
+    def drive():
+        workspace = vowpalwabbit.Workspace(f"{job.VW_ARGUMENTS} --data {path}")
+        check(workspace.get_weighted_examples() == count, "The peer skipped examples.")
+        workspace.finish()
+
+    return cpu_s(drive) / count
+
+
+def standard(logs):
+    examples, text = [job.vw_lines(play) for play in job.plays(TENTH)], logs.folder / "log.vw"
+    text.write_text("".join("\n".join(lines) + "\n\n" for lines in examples))
+    more = "".join(f'[policies.p{n}]\nreward = "stream_30s"\nepsilon = 0.{n + 1}\n' for n in range(MORE_POLICIES))
+    cost = medians(
+        whole=lambda: logs.backtest(COUNT),
+        tenth=lambda: logs.backtest(TENTH),
+        python=lambda: vw_from_python(examples),
+        file=lambda: vw_from_file(text, TENTH),
+        more=lambda: logs.backtest(COUNT, False, more),
+        out=lambda: logs.backtest(COUNT, False, "", "--out", logs.folder / "out"),
+    )
+    steady_s = (cost["whole"] - cost["tenth"]) / (COUNT - TENTH)
+    show_ratio("backtest, start-up included", cost["whole"] / COUNT, "VW from Python", cost["python"], aim=3)
+    show_ratio("the same with --out", cost["out"] / COUNT, "VW from Python", cost["python"])
+    show_ratio("backtest, steady state", steady_s, "VW's file driver", cost["file"], aim=1.5)
+    further = (cost["more"] - cost["whole"]) / MORE_POLICIES / COUNT
+    print(
+        f"each further policy: {further * 1e6:.1f} µs, {further / steady_s:.0%} of the steady state (aim 25% at most)"
+    )
+
+
+def novel(logs):
+    examples = [job.vw_lines(play) for play in job.plays(TENTH, novel=True)]
+    cost = medians(ours=lambda: logs.backtest(COUNT, True) / COUNT, python=lambda: vw_from_python(examples))
+    show_ratio("backtest, no feature repeats", cost["ours"], "VW from Python", cost["python"], aim=1.5)
+
+
+def river(logs):
+    examples = [job.vw_lines(play) for play in job.plays(TENTH)]
+    cost = medians(ours=lambda: logs.backtest(COUNT, False, RIVER) / COUNT, python=lambda: vw_from_python(examples))
+    show_ratio("backtest, river's LogisticRegression", cost["ours"], "VW from Python", cost["python"])
+
+
+def start(logs):
+    cost = medians(help=lambda: run(*LONGPLAY, "--help").cpu_s, tiny=lambda: logs.backtest(100))
+    print(f"longplay --help: {cost['help']:.2f} s; a backtest of 100 impressions: {cost['tiny']:.1f} s")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (start, standard, novel, river)}
+    with tempfile.TemporaryDirectory() as scratch:
+        logs = Logs(Path(scratch))
+        logs.backtest(100_000)  # compiles what is not yet cached, a regrouping included
+        for name in sys.argv[1:] or parts:
+            parts[name](logs)
