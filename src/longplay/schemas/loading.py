@@ -9,8 +9,9 @@ from typing import Any, get_args
 from msgspec import structs
 
 from longplay.schemas.errors import SettingsError, suggest
+from longplay.schemas.log_settings import PlaySettings
 from longplay.schemas.settings import DEFAULT_DEFINITIONS, Settings
-from longplay.schemas.tables import Override, Table, read_table
+from longplay.schemas.tables import Override, Table, read_table, read_value
 
 _SECTIONS = {field.name: field.type for field in structs.fields(Settings)}
 _KEYS = {
@@ -48,11 +49,27 @@ def read_settings(document: Table) -> Settings:
             raise SettingsError(f'"{name}" must be a section. Start it with the line [{name}].')
     if not any(document.get(name) for name in DEFAULT_DEFINITIONS):
         document = document | DEFAULT_DEFINITIONS
+    if "log" in document:
+        document = document | {"log": _with_inner_tables(document["log"])}
     sections: dict[str, Any] = {
         name: read_table(table, _SECTIONS[name], name) if name in _KEYS else _definitions(table, name)
         for name, table in document.items()
     }
     return Settings(**sections)
+
+
+def _with_inner_tables(log: Table) -> Table:
+    """They are read first, so that a mistake in one is named by its own place."""
+    log = dict(log)
+    if isinstance(log.get("plays"), dict):
+        log["plays"] = read_table(log["plays"], PlaySettings, "log.plays")
+    elif "plays" in log:
+        raise SettingsError('[log] plays must be a section. Start it with the lines [log.plays] and file = "PATH".')
+    if isinstance(columns := log.get("columns"), dict):
+        log["columns"] = {name: read_value(sql, str, f"[log.columns] {name}") for name, sql in columns.items()}
+    if isinstance(candidates := log.get("candidates"), Override) and candidates.text.isdecimal():
+        log["candidates"] = candidates.value()  # as text it would be a column's name
+    return log
 
 
 def _definitions(tables: Table, section: str) -> Table:
@@ -76,11 +93,17 @@ def _read_file(path: Path) -> Table:
     if isinstance(document.get("kafka"), dict):
         document["kafka"] = dict(_dotted(document["kafka"]))
     for section, keys in _KEYS.items():
-        table = document.get(section)
-        for key, kind in keys.items():
-            if Path in (kind, *get_args(kind)) and isinstance(table, dict) and isinstance(table.get(key), str):
-                table[key] = str(path.parent / Path(table[key]).expanduser())
+        _anchor(document.get(section), [key for key, kind in keys.items() if Path in (kind, *get_args(kind))], path)
+    if isinstance(document.get("log"), dict):
+        _anchor(document["log"].get("plays"), ["file"], path)
     return document
+
+
+def _anchor(table: object, keys: list[str], file: Path) -> None:
+    """A path in the file is relative to the file."""
+    for key in keys:
+        if isinstance(table, dict) and isinstance(table.get(key), str):
+            table[key] = str(file.parent / Path(table[key]).expanduser())
 
 
 def _dotted(table: Table, prefix: str = "") -> Iterator[tuple[str, object]]:

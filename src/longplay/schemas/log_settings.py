@@ -1,32 +1,87 @@
-"""The `[log]` section of the settings."""
+"""The `[log]` section of the settings. docs/logs.md says what each means."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from longplay.schemas.events import MAX_CANDIDATES, MAX_SIGNALS
 
 
-class LogSettings(Struct, frozen=True):
+class Played(Struct, frozen=True, kw_only=True):
+    """What a table of impressions and a table of plays have in common."""
+
+    time_format: str | None = None
+    ms_played: str | None = None
+    seconds_played: str | None = None
+    signals: Annotated[tuple[str, ...], Meta(max_length=MAX_SIGNALS)] = ()
+
+    def __post_init__(self) -> None:
+        if self.ms_played and self.seconds_played:
+            raise ValueError("has both ms_played and seconds_played. Keep the one that has the column's unit.")
+
+    @property
+    def played(self) -> str | None:
+        return self.ms_played or self.seconds_played
+
+
+class PlaySettings(Played, frozen=True, kw_only=True):
+    """Which columns of a second table make a stream end."""
+
+    file: Path
+    impression: str | None = None
+    user: str | None = None
+    item: str | None = None
+    time: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.played or self.signals):
+            raise ValueError("needs ms_played or seconds_played: the column that has the listening time.")
+        if (self.user or self.item) if self.impression else not (self.user and self.item and self.time):
+            raise ValueError("must say whose play a row is. Name either the column impression, or user, item and time.")
+
+
+class LogSettings(Played, frozen=True, kw_only=True):
     """Which columns of a table make an impression."""
 
     item: str = "item"
     time: str = "time"
     id: str | None = None
     user: str | None = None
-    ms_played: str | None = None
-    seconds_played: str | None = None
     position: str | None = None
     propensity: str | None = None
     context: tuple[str, ...] = ()
-    signals: tuple[str, ...] = ()
     users: Path | None = None
     items: Path | None = None
     categorical: tuple[str, ...] = ()
     lists: tuple[str, ...] = ()
-    candidates: Literal["all"] | None = None
+    candidates: str | Annotated[int, Meta(ge=2, le=MAX_CANDIDATES)] | None = None
+    decimal: Literal[".", ","] | None = None
+    filter: str | None = None
+    sample: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    columns: dict[str, str] = {}
+    plays: PlaySettings | None = None
 
     def __post_init__(self) -> None:
-        if self.ms_played and self.seconds_played:
-            raise ValueError("has both ms_played and seconds_played. Keep the one that has the column's unit.")
+        super().__post_init__()
         if self.users and not self.user:
             raise ValueError('has a table of users but no user column to join it on. Add user = "COLUMN".')
+        if isinstance(self.candidates, int) and self.propensity:
+            raise ValueError(
+                f"has candidates = {self.candidates}, which makes every propensity 1/{self.candidates} and is right"
+                ' only for a uniformly random log. Remove propensity, or else set candidates = "all".'
+            )
+        if self.plays and self.plays.played and self.played:
+            raise ValueError("has a listening time, and so has [log.plays]. Keep one, or it would count twice.")
+        if self.plays and not (self.id if self.plays.impression else self.user):
+            key = "id" if self.plays.impression else "user"
+            raise ValueError(f'has a table of plays but no {key} column to join it on. Add {key} = "COLUMN".')
+
+    @property
+    def maps_a_table(self) -> bool:
+        return bool(self.played or self.signals or self.plays)
+
+    @property
+    def candidate_column(self) -> str | None:
+        return self.candidates if isinstance(self.candidates, str) and self.candidates != "all" else None

@@ -1,0 +1,96 @@
+"""The files that a path stands for, and the format of each."""
+
+import codecs
+import gzip
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, cast
+from urllib.parse import unquote
+
+from longplay.schemas.errors import LongplayError
+
+_LOG_SUFFIXES = ".csv", ".tsv", ".parquet", ".json", ".jsonl", ".ndjson"
+_CURES = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "is a workbook. Save its sheet as CSV in UTF-8."),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"), "is packed, and not by gzip. Unpack it."),
+}
+
+
+class Format(Enum):
+    CSV = auto()
+    PARQUET = auto()
+    JSON_ARRAY = auto()
+    JSON_LINES = auto()
+    TEXT = auto()
+    """Neither its name nor its start says more."""
+
+
+class LogFile(NamedTuple):
+    path: Path
+    format: Format
+    partition: dict[str, str]
+    """The columns that the names of its folders give, as in `day=2026-03-01`."""
+
+
+def files_in(path: Path) -> list[LogFile]:
+    if not path.is_dir():
+        return [LogFile(path, _format(path), {})]
+    if (path / "_delta_log").is_dir():
+        raise LongplayError(f"{path} is a Delta table, whose files hold deleted rows too. Export it as Parquet.")
+    files = []
+    for file in sorted(path.rglob("*")):
+        parts = file.relative_to(path).parts
+        # Spark and Hadoop keep their own notes under such names.
+        if file.is_dir() or any(part[0] in "._" for part in parts):
+            continue
+        if file.name == "dead-letters.jsonl":
+            raise LongplayError(f"{file.parent} holds the results of a backtest. Move them out of the log's folder.")
+        if _suffix(file) in _LOG_SUFFIXES or not _suffix(file):
+            pairs = [unquote(part).split("=", 1) for part in parts[:-1] if "=" in part]
+            partition = {name: value.replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
+            files.append(LogFile(file, _format(file), partition))
+    if not files:
+        raise LongplayError(f"{path} is a folder with no {', '.join(_LOG_SUFFIXES)} file in it. Check the path.")
+    return files
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """Its bytes, unpacked."""
+    try:
+        with gzip.open(path) if is_gzipped(path) else path.open("rb", 2**18) as file:
+            yield cast(BinaryIO, file)
+    except UnicodeDecodeError:
+        form = "CSV in UTF-8" if _suffix(path) in (".csv", ".tsv") else "UTF-8"
+        raise LongplayError(f"{path} is not UTF-8 text. Save it as {form}.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise LongplayError(f"{path} cannot be unpacked: {error}. Copy it again, or check its name.") from None
+
+
+def _suffix(path: Path) -> str:
+    return (path.with_suffix("") if is_gzipped(path) else path).suffix.lower()
+
+
+def _format(path: Path) -> Format:
+    if not path.is_file():
+        problem = "is not a plain file, which a log must be. Save it to one" if path.exists() else "does not exist"
+        raise LongplayError(f"{path} {problem}.")
+    if cure := _CURES.get(_suffix(path)):
+        raise LongplayError(f"{path} {cure}")
+    if _suffix(path) in (".csv", ".tsv"):
+        return Format.CSV
+    with opened(path) as file:
+        start = file.read(4096)
+    if _suffix(path) == ".parquet" or start.startswith(b"PAR1"):
+        return Format.PARQUET
+    start = b"".join(start.removeprefix(codecs.BOM_UTF8).split())
+    if start.startswith((b"[{", b"[]")):
+        return Format.JSON_ARRAY
+    return Format.JSON_LINES if start.startswith(b"{") or "json" in _suffix(path) else Format.TEXT

@@ -1,0 +1,43 @@
+"""Finding the columns that the settings name."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from longplay.schemas.errors import LongplayError, suggest
+
+
+def folded(name: str) -> str:
+    """
+    >>> folded(" User ID") == folded("user_id") == folded("userId")
+    True
+    """
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFC", name)).casefold()
+
+
+class Wanted(NamedTuple):
+    names: Sequence[str]
+    others: bool = False
+    """Whether all other columns that have a name are wanted too."""
+
+    def among(self, header: Sequence[str], path: Path) -> dict[str, int]:
+        """Where each column is. Letter case and spacing matter only where two columns differ in nothing else."""
+        names, columns = [name.strip() for name in header], {}
+        for name in self.names:
+            found = [column for column, known in enumerate(names) if known == name]
+            found = found or [column for column, known in enumerate(names) if known and folded(known) == folded(name)]
+            if len(found) > 1:
+                raise LongplayError(f'{path} has {len(found)} columns named "{name}". Rename all but one.')
+            if not found:
+                raise LongplayError(
+                    f'{path} has no column "{name}". {suggest(name, (known[:60] for known in names if known))} Name the'
+                    " columns under [log] in the settings."
+                )
+            columns[name] = found[0]
+        taken = set(columns.values())
+        for column, name in enumerate(names):
+            if self.others and name and column not in taken and columns.setdefault(name, column) != column:
+                raise LongplayError(f'{path} has two columns named "{name}". Rename one.')
+        return columns
