@@ -155,3 +155,26 @@ def test_nothing_is_unpickled_unless_its_signature_checks(monkeypatch):
 def test_a_river_model_that_fails_is_named_with_its_policy():
     with pytest.raises(LongplayError, match=r"\[policies.p\] model .* failed with"):
         teach(policy_of('model = "river.linear_model.LinearRegression"\nparams.intercept_init = "x"'), tastes(5))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_trees_find_a_taste_that_neither_side_shows_alone_among_ten_features_of_noise(seed):
+    draw = random.Random(seed)
+    examples = [(context | {f"n{n}": draw.random() for n in range(10)}, *rest) for context, *rest in tastes(seed=seed)]
+    assert teach(policy_of("xgboost"), examples).probabilities(OFFERS) == approx([0.95, 0.05, 0.05, 0.95])
+
+
+@pytest.mark.parametrize("means", [(0.1, 0.9), (0.9, 0.1), (0.1, 0.2, 0.9), (0.9, 0.8, 0.1)])
+def test_trees_give_a_new_item_the_mean_of_the_others(means):
+    policy = teach(policy_of("xgboost"), [({}, str(n), {}, mean) for n, mean in enumerate(means)] * 1000)
+    scores = policy.save().serving.scorer.score(batch(({}, {str(n): {} for n in range(len(means) + 1)})))
+    assert scores == approx([*means, np.mean(means)], abs=0.06)
+
+
+@pytest.mark.parametrize("params", ["params.max_examples = 100", ""])
+def test_trees_forget_what_is_past_their_count_of_examples_or_of_features(params, monkeypatch):
+    if not params:
+        monkeypatch.setattr("longplay.bandit.trees._RING", 402)
+    policy = policy_of(f'model = "xgboost"\n{params or "params.max_examples = 402"}')
+    teach(policy, [(*example[:3], not example[3]) for example in tastes(2000, 1)] + tastes(100), size=70)
+    assert policy.probabilities(OFFERS) == approx([0.95, 0.05, 0.05, 0.95])

@@ -69,15 +69,16 @@ class TreeScorer(Struct, tag="trees", dict=True):
     booster: Array
     """In XGBoost's own format, which holds no code."""
     columns: Ints
+    pairs: Ints
+    """Two rows of places in `columns`. Each pair's product is one more column."""
 
     def score(self, batch: FeatureBatch, key: bytes = b"") -> Floats:
         import xgboost
 
         if "model" not in self.__dict__:
             self.__dict__["model"] = xgboost.Booster({"nthread": 1}, model_file=bytearray(self.booster))
-        return np.asarray(
-            self.__dict__["model"].inplace_predict(tree_matrix(*tree_columns(batch), self.columns)), float
-        )
+        matrix = with_pairs(tree_matrix(*tree_columns(batch), self.columns), self.pairs)
+        return np.asarray(self.__dict__["model"].inplace_predict(matrix), float)
 
 
 Scorer = LinearScorer | PickledScorer | ProbitScorer | TreeScorer
@@ -104,6 +105,12 @@ def tree_matrix(columns: Ints, values: Floats, starts: Ints, known: Ints) -> Any
     matrix = csr_matrix((values[kept].astype(np.float32), places[kept], starts), (len(starts) - 1, len(known)))
     matrix.sum_duplicates()
     return matrix
+
+
+def with_pairs(matrix: Any, pairs: Ints) -> Any:
+    from scipy.sparse import hstack
+
+    return hstack([matrix, matrix[:, pairs[0]].multiply(matrix[:, pairs[1]])], "csr") if pairs.size else matrix
 
 
 def river_features(batch: FeatureBatch, impression: int, candidate: int, bits: int) -> dict[Any, float]:

@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 
 from longplay.bandit.features import FeatureBatch
-from longplay.bandit.scorers import TreeScorer, tree_columns, tree_matrix
-from longplay.schemas.columns import Array, Floats
+from longplay.bandit.scorers import TreeScorer, tree_columns, tree_matrix, with_pairs
+from longplay.schemas.columns import Array, Floats, Ints
 
 _RING = 2**21
 """How many features the sample holds in all."""
 _NEW_EXAMPLE = -1
+_COLUMNS, _PAIRS = 2000, 100
+"""A tree's cost grows with its columns."""
+_STRANGERS = 0.1
 
 
 class BoostedTrees:
@@ -45,16 +48,48 @@ class BoostedTrees:
         heads = np.flatnonzero(rows[:, 0] == _NEW_EXAMPLE)[-self._max_examples :]
         entries = np.delete(rows, heads, axis=0)[heads[0] :]
         starts = np.append(heads - heads[0] - np.arange(len(heads)), len(entries))
-        known, counts = np.unique(entries[:, 0].astype(np.int64), return_counts=True)
-        known = np.sort(known[np.argsort(-counts, kind="stable")[:2000]])  # a tree's cost grows with its columns
-        matrix = tree_matrix(entries[:, 0].astype(np.int64), entries[:, 1].astype(float), starts, known)
-        mean = float(np.clip(rows[heads, 1].mean(), 1e-4, 1 - 1e-4))
-        params = self._params | {"nthread": 1, "seed": 0, "base_score": mean}
-        booster = xgboost.train(params, xgboost.DMatrix(matrix, rows[heads, 1], nthread=1), self._rounds)
-        return TreeScorer(np.frombuffer(booster.save_raw(), np.uint8), known)
+        columns, rewards = entries[:, 0].astype(np.int64), rows[heads, 1].astype(float)
+        known, counts = np.unique(columns, return_counts=True)
+        known = np.sort(known[np.argsort(-counts, kind="stable")[:_COLUMNS]])
+        matrix = tree_matrix(_with_strangers(columns, starts), entries[:, 1], starts, known)
+        pairs = _tastes(matrix, known % 2 == 1, rewards)
+        params = self._params | {"nthread": 1, "seed": 0, "base_score": float(np.clip(rewards.mean(), 1e-4, 1 - 1e-4))}
+        booster = xgboost.train(params, xgboost.DMatrix(with_pairs(matrix, pairs), rewards, nthread=1), self._rounds)
+        return TreeScorer(np.frombuffer(booster.save_raw(), np.uint8), known, pairs)
 
     def save(self) -> Array:
         return self._ring
 
     def load(self, saved: Array) -> None:
         self._ring = saved
+
+
+def _with_strangers(columns: Ints, starts: Ints) -> Ints:
+    """The same columns, with the item's id hidden in some examples, so that the trees learn what a new item is worth.
+
+    Otherwise they know one item as "none of the others", and every new item gets that one's score.
+    """
+    of_items = np.flatnonzero(columns % 2)
+    ids = of_items[np.searchsorted(of_items, starts[:-1])]
+    columns = columns.copy()
+    columns[ids[np.random.default_rng(0).random(len(ids)) < _STRANGERS]] = -1
+    return columns
+
+
+def _tastes(matrix: Any, of_item: Array, rewards: Floats) -> Ints:
+    """The pairs of a context's and an item's category that earn most unlike what each does alone, as two rows.
+
+    A tree takes the best single split, so it misses a taste that neither side shows alone (calm by night, loud by
+    day), and spends its depth on noise. With a column of its own, such a pair is one split.
+    """
+    category = np.bincount(matrix.indices, matrix.data != 1, matrix.shape[1]) == 0
+    sides = np.flatnonzero(category & ~of_item), np.flatnonzero(category & of_item)
+    context, item = (matrix[:, side].T.astype(float) for side in sides)
+    rewards = rewards - rewards.mean()
+    by_context, by_item = (side @ rewards / np.maximum(side.getnnz(axis=1), 1) for side in (context, item))
+    together, earned = (context @ item.T).toarray(), (context.multiply(rewards) @ item.T).toarray()
+    surprise = (earned - together * np.add.outer(by_context, by_item)) ** 2 / (together + 1)
+    # A cut that chance alone seldom reaches among so many pairs.
+    real = np.flatnonzero(surprise > 2 * np.log(surprise.size + 1) * rewards.var())
+    best = np.unravel_index(real[np.argsort(-surprise.flat[real], kind="stable")[:_PAIRS]], surprise.shape)
+    return np.array([sides[0][best[0]], sides[1][best[1]]], np.int64)
