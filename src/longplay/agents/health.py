@@ -6,31 +6,16 @@ import socket
 from collections.abc import Callable
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
+from longplay.agents.metrics import Metrics
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
 
 DEFAULT_PORT = 9470
-
-
-class Metrics:
-    def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.records = Counter(
-            "longplay_records_fetched", "Records fetched from an agent's input.", ["agent"], registry=registry
-        )
-        self.last_fetch = Gauge(
-            "longplay_last_fetch_timestamp_seconds",
-            "When an agent last finished a fetch. One comes each second, unless it is a standby.",
-            ["agent"],
-            registry=registry,
-        )
-        self.broker_up = Gauge("longplay_broker_up", "Whether Kafka answers.", registry=registry)
 
 
 async def serve_health(settings: WorkerSettings, metrics: Metrics, not_ready: Callable[[], str | None]) -> None:

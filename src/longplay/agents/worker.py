@@ -14,18 +14,22 @@ from aiokafka.errors import KafkaError
 
 from longplay.agents.bus import Agent
 from longplay.agents.faust_app import FaustApp
-from longplay.agents.folds import JoinAgent, LearnAgent
-from longplay.agents.health import Metrics, serve_health
+from longplay.agents.folds import LearnAgent
+from longplay.agents.health import serve_health
 from longplay.agents.intake import IntakeAgent
 from longplay.agents.kafka_bus import KafkaBus
 from longplay.agents.logs import start_logging
+from longplay.agents.meter import Meter, MeteredJoin
+from longplay.agents.metrics import Metrics
 from longplay.bandit.models import DEFAULT_MODEL
 from longplay.schemas.errors import LongplayError, SettingsError, suggest
 from longplay.schemas.records import Fetch
+from longplay.schemas.settings import KafkaSettings
 from longplay.stages.plan import Plan
 from longplay.state.folder import agent_folder, signing_key
 from longplay.state.shelf import open_store
 from longplay.streams.connection import BrokerDown, explained
+from longplay.streams.public import Keyed
 from longplay.streams.topics import Topics, raise_errors
 
 log = logging.getLogger(__name__)
@@ -34,23 +38,33 @@ _STOP_WITHIN_S = 20
 _RETRY_EVERY_S = 2
 
 
+class _MeteredBus(KafkaBus):
+    def __init__(self, app: FaustApp, settings: KafkaSettings, meter: Meter) -> None:
+        super().__init__(app, settings)
+        self._meter = meter
+
+    async def publish(self, topic: str, records: Keyed) -> None:
+        await super().publish(topic, records)
+        self._meter.published(topic, records)
+
+
 class _Running:
     """An agent in its Faust app."""
 
-    def __init__(self, name: str, plan: Plan, topic_ids: dict[str, str], metrics: Metrics, held: ExitStack) -> None:
+    def __init__(self, name: str, plan: Plan, topic_ids: dict[str, str], held: ExitStack) -> None:
         topics, settings = Topics(plan), plan.settings
-        inputs = {"intake": topics.inputs, "join": [topics.events]}.get(name, [topics.examples])
+        self.name, self.meter = name, Meter(name, plan)
+        inputs = list(self.meter.inputs)
         home = topics.events if name == "intake" else topics.journal(name)
         folder = held.enter_context(agent_folder(settings.worker.state_dir, name, topic_ids[home]))
-        self.name, self._metrics = name, metrics
         self.app = FaustApp(f"{topics.namespace}.{name}", inputs, settings.kafka, folder, stateful=name != "intake")
-        self.bus = bus = KafkaBus(self.app, settings.kafka)
+        self.bus = bus = _MeteredBus(self.app, settings.kafka, self.meter)
         self._agent: Agent
         if name == "intake":
             self._agent = IntakeAgent(plan, topic_ids, bus)
         elif name == "join":
             jobs, store = ThreadPoolExecutor(1, "regroup"), open_store(folder / "shelf")
-            self._agent = JoinAgent(
+            self._agent = MeteredJoin(
                 plan, topic_ids, bus, self.app.table(home), store, lambda job: jobs.submit(job).result
             )
         else:
@@ -61,9 +75,7 @@ class _Running:
 
     async def take(self, fetch: Fetch) -> None:
         async with self._turn:
-            await self._agent.take(fetch)
-        self._metrics.records.labels(self.name).inc(len(fetch.records))
-        self._metrics.last_fetch.labels(self.name).set_to_current_time()
+            await self.meter.take(self._agent, fetch)
 
     async def finish(self) -> None:
         await self._turn.acquire()  # for good: no fetch is taken after this one
@@ -74,7 +86,7 @@ class _Running:
 class _Worker:
     def __init__(self, plan: Plan, names: Sequence[str]) -> None:
         self._plan, self._names, self._topics = plan, names, Topics(plan)
-        self._metrics, self._held = Metrics(), ExitStack()
+        self._metrics, self._held = Metrics(plan), ExitStack()
         self._running: list[_Running] = []
         self._broker_up: bool | None = None
 
@@ -96,9 +108,9 @@ class _Worker:
 
     async def _work(self) -> None:
         topic_ids = await self._wait_for_topics()
-        running = [_Running(name, self._plan, topic_ids, self._metrics, self._held) for name in self._names]
+        running = [_Running(name, self._plan, topic_ids, self._held) for name in self._names]
         await asyncio.gather(*(each.bus.start() for each in running))
-        self._running = running
+        self._running, self._metrics.meters = running, [each.meter for each in running]
         await asyncio.gather(self._watch_broker(), *(each.app.run(each.take) for each in running))
 
     async def _wait_for_topics(self) -> dict[str, str]:
@@ -117,10 +129,15 @@ class _Worker:
         return {name: report.id for name, report in reports.items()}
 
     async def _watch_broker(self) -> None:
+        topics = [*dict.fromkeys(topic for each in self._running for topic in each.meter.inputs)]
+        problem = f"Kafka at {self._plan.settings.kafka.bootstrap_servers} does not answer."
         while True:
             await asyncio.sleep(_RETRY_EVERY_S)
-            answered = await self._running[0].bus.probe([self._topics.events]) is not None
-            self._set_broker_up(answered, f"Kafka at {self._plan.settings.kafka.bootstrap_servers} does not answer.")
+            ends = await self._running[0].bus.probe(topics)
+            self._set_broker_up(ends is not None, problem)
+            if ends is not None:
+                for each in self._running:
+                    each.meter.ends = dict(zip(topics, ends, strict=True))
 
     def _set_broker_up(self, up: bool, problem: str = "") -> None:
         if not up and self._broker_up is not False:

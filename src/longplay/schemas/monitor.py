@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from longplay.schemas.results import GroupMoments
+from longplay.schemas.results import AlertKind, GroupMoments
 from longplay.schemas.summary import EstimateRecord, SummaryRecord
 
 
@@ -20,4 +20,46 @@ class GroupsRecord(Struct, tag="groups", tag_field="kind"):
     cells: list[GroupCell]
 
 
-MonitorRecord = SummaryRecord | EstimateRecord | GroupsRecord
+class Curve(Struct):
+    """What a stream of each length would earn now. Straight lines join the points."""
+
+    listen_s: list[float]
+    reward: list[float]
+
+
+class Distribution(Struct):
+    """The recent streams of one co-cluster, or of everyone, in the bins of its record."""
+
+    user: int | None
+    item: int | None
+    mean_s: float
+    streams: list[float]
+    curves: dict[str, Curve]
+
+
+class TopItem(Struct):
+    id: str
+    streams: float
+    """Recent ones. It never overstates them."""
+
+
+class ListeningRecord(Struct, tag="listening", tag_field="kind"):
+    """How long people listen, and to what: in a grouping's busiest co-clusters or, with no grouping, overall."""
+
+    time: str
+    grouping: str | None
+    edges_s: list[float]
+    """Where each bin ends. The first also holds all shorter streams, and the last all longer ones."""
+    distributions: list[Distribution]
+    top_items: list[list[TopItem]]
+    """By item cluster."""
+
+
+class HealthRecord(Struct, tag="health", tag_field="kind"):
+    """The kinds of the join's alerts whose cause has not gone yet."""
+
+    time: str
+    standing: list[AlertKind]
+
+
+MonitorRecord = SummaryRecord | EstimateRecord | GroupsRecord | ListeningRecord | HealthRecord

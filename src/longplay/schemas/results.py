@@ -96,3 +96,5 @@ class Counts(Struct, kw_only=True):
     dead_letters_by_cause: dict[str, int] = {}
     late: int = 0
     open_impressions: int = 0
+    skipped: int = 0
+    """Impressions that closed while stream ends were stalled. They have rewards, but reached no policy or estimate."""

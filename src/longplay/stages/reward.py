@@ -3,17 +3,25 @@
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.schemas.columns import id_hashes
+from longplay.schemas.monitor import HealthRecord, MonitorRecord
 from longplay.schemas.packed import Events, Examples, Progress
+from longplay.schemas.results import AlertKind
+from longplay.schemas.times import NEVER_MS, rfc3339
+from longplay.stages.faults import Faults, new_records
 from longplay.stages.fold import Outcomes, Output, Rewarded
 from longplay.stages.grouping import Decisions, Grouping, GroupingState, StartJob
 from longplay.stages.join import Join, JoinState
 from longplay.stages.plan import Definitions, Plan, check_definitions
+from longplay.stages.portraits import Portraits, PortraitsState
 from longplay.stages.shelf import Shelf
+from longplay.stages.stall import Stall
+
+_EMBEDDED_TOPIC_ID = "log"
 
 
 class RewardState(Struct):
@@ -24,6 +32,9 @@ class RewardState(Struct):
     examples: int = 0
     """How many have been emitted, which is the number of the next."""
     reported: Progress | None = None
+    faults: Faults = field(default_factory=Faults)
+    stall: Stall = field(default_factory=Stall)
+    portraits: PortraitsState = field(default_factory=PortraitsState)
 
 
 class RewardStage:
@@ -45,13 +56,20 @@ class RewardStage:
             del decisions[key]
         state.definitions = definitions
         state.groupings = {name: grouping.state for name, grouping in self._groupings.items()}
+        self._portraits = Portraits(plan, state.portraits)
 
     def step(self, offset: int, record: Events) -> Iterator[Output]:
+        state, settings = self.state, self._plan.settings.join
+        # A file is read on the replay clock whatever the settings say, and has no feed that could stall.
+        live = settings.clock == "wall" and record.source.topic_id != _EMBEDDED_TOPIC_ID
+        state.faults.records += new_records(record, state.join.sources.next_offset(record))
         for result in self._join.step(offset, record):
             if isinstance(result, Outcomes):
-                yield from self._reward(result)
+                yield from self._reward(result, live)
             elif result.dead_letters or result.alerts:
                 yield result
+        if alerts := state.faults.check(state.join.tally.counts, state.join.sources.clock_ms, settings):
+            yield Output(alerts=alerts)
         progress, reported = self.progress(offset), self.state.reported
         # The clock moves many times a second, and learners need it no finer than that.
         if not reported or progress.counts != reported.counts or progress.until_ms // 1000 > reported.until_ms // 1000:
@@ -67,24 +85,48 @@ class RewardStage:
             grouping.forget_decisions()
         return self.state
 
-    def report(self) -> Output:
-        """The groupings as they are now."""
-        until_ms = self.progress(0).until_ms
-        known = [grouping for grouping in self._groupings.values() if len(grouping.state.users.members)]
-        return Output(monitor=[grouping.report(until_ms) for grouping in known])
+    def standing(self) -> dict[AlertKind, bool]:
+        """For each alert that lasts, whether its cause is there now."""
+        state = self.state
+        return {
+            "late_events": state.faults.late.standing,
+            "played_past_window": state.join.tally.alerting,
+            "unmatched_stream_ends": state.faults.unmatched.standing,
+            "dead_letters": state.faults.rejected.standing,
+            "stream_ends_stalled": state.stall.standing,
+        }
 
-    def _reward(self, outcomes: Outcomes) -> Iterator[Output]:
+    def report(self) -> Output:
+        """The groupings, the listening and the health as they are now."""
+        clock_ms = self.state.join.sources.clock_ms
+        if clock_ms == NEVER_MS:
+            return Output()
+        until_ms, standing = self.progress(0).until_ms, [kind for kind, stands in self.standing().items() if stands]
+        records: list[MonitorRecord] = [HealthRecord(rfc3339(clock_ms), standing)]
+        records += self._portraits.report(None, self.state.overall, until_ms)
+        for name, grouping in self._groupings.items():
+            if len(grouping.state.users.members):
+                records.append(grouping.report(until_ms))
+                records += self._portraits.report(name, grouping.state.moments, until_ms)
+        return Output(monitor=records)
+
+    def _reward(self, outcomes: Outcomes, live: bool) -> Iterator[Output]:
         time_ms, start = outcomes.impressions.time_ms, 0
         while start < len(time_ms):
             output = Output()
             changes_ms = [grouping.advance(int(time_ms[start]), output) for grouping in self._groupings.values()]
             stop = int(np.searchsorted(time_ms, min(changes_ms))) if changes_ms else len(time_ms)
-            shown = outcomes.impressions[start:stop]
-            output.rewarded = self._rewarded(
-                Outcomes(shown, outcomes.listen_s[start:stop], outcomes.signals[start:stop])
+            self._portraits.regroup(output.monitor, int(time_ms[start]))
+            part = Outcomes(
+                outcomes.impressions[start:stop], outcomes.listen_s[start:stop], outcomes.signals[start:stop]
             )
-            output.examples = _examples(self.state.examples, output.rewarded)
-            self.state.examples += len(shown)
+            output.rewarded = self._rewarded(part)
+            examples = _examples(self.state.examples, output.rewarded)
+            if live and (skipped := self.state.stall.observe(part, self._plan.settings.join.window, output)).any():
+                self.state.join.tally.counts.skipped += int(skipped.sum())
+                examples = examples.where(~skipped)
+            output.examples = examples if len(examples) else None
+            self.state.examples += len(examples)
             start = stop
             yield output
 
@@ -94,6 +136,7 @@ class RewardStage:
         overall = self.state.overall.observe(anyone, anyone, shown.time_ms, listen_s, self._plan.settings.moments)
         users, items = id_hashes(shown.user)[:, 0], id_hashes(shown.item)[:, 0]
         groups = {name: each.observe(shown, users, items, listen_s) for name, each in self._groupings.items()}
+        self._portraits.observe(outcomes, items, groups)
         listening = Listening(listen_s, outcomes.signals)
         rewards = {
             name: reward(listening, groups[reward.grouping].moments if reward.grouping else overall)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from longplay.schemas.monitor import GroupsRecord, MonitorRecord
+from longplay.schemas.monitor import GroupsRecord, HealthRecord, ListeningRecord, MonitorRecord
 from longplay.schemas.results import Alert
 from longplay.schemas.summary import EstimateRecord, Summary, SummaryRecord
 from longplay.schemas.times import NEVER_MS, epoch_ms
@@ -19,7 +19,7 @@ MAX_POINTS = 200_000
 MAX_PERIODS = 10_000
 MAX_ALERTS = 500
 
-R = TypeVar("R", SummaryRecord, GroupsRecord)
+R = TypeVar("R", SummaryRecord, GroupsRecord, ListeningRecord, HealthRecord)
 
 _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     "monitor": msgspec.json.Decoder(MonitorRecord),
@@ -41,6 +41,9 @@ class Contents(NamedTuple):
     series: dict[tuple[str, str], dict[int, Point]]
     """By policy and metric, then by the start of the period."""
     groups: dict[str, GroupsRecord]
+    listening: dict[str, ListeningRecord]
+    """By grouping, and under "" that of all streams."""
+    health: HealthRecord | None
     alerts: list[Alert]
     """The newest first."""
 
@@ -60,6 +63,8 @@ class Board:
         }
         self._periods = min(MAX_PERIODS, MAX_POINTS // max(len(self._series), 1))
         self._groups: dict[str, GroupsRecord] = {}
+        self._listening: dict[str, ListeningRecord] = {}
+        self._health: dict[str, HealthRecord] = {}
         self._alerts: dict[tuple[int, str], Alert] = {}
 
     def add(self, record: MonitorRecord | Alert) -> None:
@@ -73,6 +78,10 @@ class Board:
                     _keep_newest(self._summaries, record.agent, record)
                 case GroupsRecord() if record.grouping in self.plan.groupings:
                     _keep_newest(self._groups, record.grouping, record)
+                case ListeningRecord() if record.grouping in (None, *self.plan.groupings):
+                    _keep_newest(self._listening, record.grouping or "", record)
+                case HealthRecord():
+                    _keep_newest(self._health, "join", record)
                 case EstimateRecord() if (record.policy, record.metric) in self._series:
                     self._add_point(self._series[record.policy, record.metric], record)
 
@@ -88,6 +97,8 @@ class Board:
                 merge_summaries(summaries) if summaries else None,
                 {key: dict(points) for key, points in self._series.items()},
                 dict(self._groups),
+                dict(self._listening),
+                self._health.get("join"),
                 [self._alerts[key] for key in sorted(self._alerts, reverse=True)],
             )
 

@@ -1,0 +1,96 @@
+# Prometheus rules for longplay's workers and servers. docs/monitoring.md describes the metrics.
+# They expect one job for each namespace, with a name that starts with "longplay".
+groups:
+  - name: longplay-workers
+    rules:
+      - alert: LongplayDown
+        expr: up{job=~"longplay.*"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. Read the end of its log, and start it again."
+
+      - alert: LongplayBrokerDown
+        expr: longplay_broker_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Kafka. It goes on by itself once the broker is back."
+
+      - alert: LongplayFallingBehind
+        expr: longplay_lag_records > 1000 and deriv(longplay_lag_records[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.agent }} agent is falling behind on {{ $labels.input }}. Give it a worker of its own."
+
+      # A healthy clock is behind by [join] grace and a few seconds. Raise 600 if you raise that setting.
+      - alert: LongplayClockBehind
+        expr: longplay_clock_age_seconds > 600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The clock of {{ $labels.agent }} is {{ $value | humanizeDuration }} behind. Check that intake and the join run, and their lag."
+
+      # The join sees a stall only when its impressions close, a window later. This sees it at once.
+      - alert: LongplayNoStreamEnds
+        expr: |
+          sum by (job) (increase(longplay_records_fetched_total{input="impressions"}[15m])) > 1000
+          and sum by (job) (increase(longplay_records_fetched_total{input="stream-ends"}[15m])) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Impressions arrive, and no stream ends. Check what sends them: they count only within the window."
+
+      - alert: LongplayStreamEndsStalled
+        expr: longplay_alert_standing{kind="stream_ends_stalled"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Stream ends have stalled, and no policy is learning. Check what sends them."
+
+      - alert: LongplayBadInput
+        expr: longplay_alert_standing{kind!="stream_ends_stalled"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The input has a fault: {{ $labels.kind }}. The alerts topic and the dashboard say what to do."
+
+      - alert: LongplayDataLost
+        expr: increase(longplay_alerts_total{kind="data_lost"}[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Kafka deleted records before longplay was done with them. Raise the topics' retention."
+
+      - alert: LongplayRegroupFailed
+        expr: increase(longplay_alerts_total{kind="regroup_failed"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A regrouping failed, and the old clusters stay. The alerts topic and the dashboard say why."
+
+      - alert: LongplayDrift
+        expr: increase(longplay_alerts_total{kind=~".*_drift|groups_moved"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Something has changed: {{ $labels.kind }}. The alerts topic and the dashboard say what."
+
+  - name: longplay-servers
+    rules:
+      - alert: LongplaySnapshotStale
+        expr: longplay_snapshot_stale == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} serves a stale snapshot. Check that the learn agent runs, and its lag."
+
+      - alert: LongplaySlowDecisions
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(longplay_decision_duration_seconds_bucket[5m]))) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One decision in a hundred takes over 50 ms. Add servers, or send fewer candidates."
+
+      - alert: LongplayUnloggedImpressions
+        expr: increase(longplay_unlogged_impressions_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} served impressions that it could not write to Kafka. Check the broker."

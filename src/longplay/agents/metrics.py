@@ -1,0 +1,108 @@
+"""A worker's Prometheus metrics. Every label's values come from the settings or from a fixed list."""
+
+import time
+from collections.abc import Iterator
+from typing import get_args
+
+import msgspec
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from longplay.agents.meter import Meter
+from longplay.schemas.results import AlertKind, Cause
+from longplay.schemas.summary import SummaryRecord
+from longplay.stages.plan import Plan
+
+_COUNTS = {
+    "impressions": ("longplay_closed_impressions", "Impressions that have closed."),
+    "streams": ("longplay_streams", "Closed impressions that were played."),
+    "duplicates": ("longplay_duplicate_events", "Events that were dropped as duplicates."),
+    "late": ("longplay_late_events", "Events that reached Kafka over the grace after their own time."),
+    "skipped": ("longplay_skipped_impressions", "Impressions kept from learners while stream ends were stalled."),
+}
+_ESTIMATES = {
+    "snips": ("longplay_policy_value", "What a policy would have earned on a metric, by SNIPS."),
+    "lower": ("longplay_policy_value_lower", "The lower end of the interval on that value."),
+    "upper": ("longplay_policy_value_upper", "The upper end of the interval on that value."),
+    "ess": ("longplay_policy_effective_samples", "The effective sample size behind that value."),
+}
+
+
+class Metrics:
+    """Reads the agents' meters at each scrape."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.meters: list[Meter] = []
+        self.registry, self._wall = CollectorRegistry(), plan.settings.join.clock == "wall"
+        self.broker_up = Gauge("longplay_broker_up", "Whether Kafka answers.", registry=self.registry)
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        # A standby has no gauges, so that no stale value stands beside its successor's.
+        active = [meter for meter in self.meters if meter.active]
+        yield from self._counters()
+        yield from self._progress(active)
+        yield from _estimates(active)
+
+    def _counters(self) -> Iterator[Metric]:
+        """Each starts at 0, since increase() misses the step with which a series appears."""
+        fetched = _counter("longplay_records_fetched", "Records fetched from an agent's input.", "agent", "input")
+        alerts = _counter("longplay_alerts", "Records written to the alerts topic.", "kind")
+        letters = _counter("longplay_dead_letters", "Events that could not be used.", "cause")
+        counts = {field: _counter(*words) for field, words in _COUNTS.items()}
+        for kind in get_args(AlertKind):
+            alerts.add_metric([kind], sum(meter.alerts[kind] for meter in self.meters))
+        for meter in self.meters:
+            for input in meter.inputs.values():
+                fetched.add_metric([meter.name, input], meter.fetched[input])
+            if meter.name == "join":
+                for cause in get_args(Cause):
+                    letters.add_metric([cause], meter.counts[cause])
+                for field, family in counts.items():
+                    family.add_metric([], meter.counts[field])
+        yield from (fetched, alerts, letters, *counts.values())
+
+    def _progress(self, active: list[Meter]) -> Iterator[Metric]:
+        last = _gauge("longplay_last_fetch_timestamp_seconds", "When an agent last finished a fetch.", "agent")
+        lag = _gauge("longplay_lag_records", "Records of its input that an agent has yet to take.", "agent", "input")
+        age = _gauge("longplay_clock_age_seconds", "How far an agent's clock is behind the real time.", "agent")
+        waiting = _gauge("longplay_open_impressions", "Impressions that wait for their window to end.")
+        standing = _gauge("longplay_alert_standing", "1 while the cause of one of the join's alerts lasts.", "kind")
+        for meter in self.meters:
+            _add(last, [meter.name], meter.fetched_at_s)
+        for meter in active:
+            for input, records in meter.lags().items():
+                lag.add_metric([meter.name, input], records)
+            if self._wall and meter.clock_ms is not None:
+                age.add_metric([meter.name], time.time() - meter.clock_ms / 1000)
+            _add(waiting, [], meter.open_impressions)
+            for kind, stands in meter.standing.items():
+                standing.add_metric([kind], int(stands))
+        yield from (last, lag, age, waiting, standing)
+
+
+def _estimates(active: list[Meter]) -> Iterator[Metric]:
+    logged = _gauge("longplay_logged_value", "What the logged policy earned on a metric.", "agent", "metric")
+    families = {field: _gauge(*words, "policy", "metric") for field, words in _ESTIMATES.items()}
+    for summary in (msgspec.json.decode(meter.summary, type=SummaryRecord) for meter in active if meter.summary):
+        for metric, each in summary.logged.items():
+            _add(logged, [summary.agent, metric], each.mean)
+        for policy, by_metric in summary.policies.items():
+            for metric, estimate in by_metric.items():
+                for field, family in families.items():
+                    _add(family, [policy, metric], getattr(estimate, field))
+    yield from (logged, *families.values())
+
+
+def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
+    return CounterMetricFamily(name, meaning, labels=labels)
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(name, meaning, labels=labels)
+
+
+def _add(family: GaugeMetricFamily, labels: list[str], value: float | None) -> None:
+    if value is not None:
+        family.add_metric(labels, value)

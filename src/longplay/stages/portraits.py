@@ -1,0 +1,49 @@
+"""What the dashboard shows of each grouping beside its moments: how long its streams are, and its top items."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from msgspec import Struct, field
+
+from longplay.rewards.moments import MomentTable
+from longplay.schemas.columns import Ints
+from longplay.schemas.monitor import GroupsRecord, ListeningRecord, MonitorRecord
+from longplay.schemas.times import rfc3339
+from longplay.stages.fold import Grouped, Outcomes
+from longplay.stages.histograms import EDGES_S, Histograms
+from longplay.stages.plan import Plan
+from longplay.stages.top_items import TopItems
+
+
+class PortraitsState(Struct):
+    overall: Histograms = field(default_factory=lambda: Histograms.empty(1, 1))
+    histograms: dict[str, Histograms] = {}
+    top_items: dict[str, TopItems] = {}
+
+
+class Portraits:
+    def __init__(self, plan: Plan, state: PortraitsState) -> None:
+        self._plan, self._state, self._half_life_ms = plan, state, plan.settings.moments.half_life
+        state.histograms = {name: state.histograms.get(name) or Histograms.empty() for name in plan.groupings}
+        state.top_items = {name: state.top_items.get(name) or TopItems() for name in plan.groupings}
+
+    def regroup(self, records: Iterable[MonitorRecord], time_ms: int) -> None:
+        for record in records:
+            if isinstance(record, GroupsRecord):
+                self._state.histograms[record.grouping].regroup(record, time_ms, self._half_life_ms)
+
+    def observe(self, outcomes: Outcomes, item_hashes: Ints, groups: Mapping[str, Grouped]) -> None:
+        state, shown, listen_s = self._state, outcomes.impressions, outcomes.listen_s
+        everyone = np.zeros(len(shown), np.int64)
+        state.overall.observe(everyone, everyone, shown.time_ms, listen_s, self._half_life_ms)
+        for name, group in groups.items():
+            state.histograms[name].observe(group.users, group.items, shown.time_ms, listen_s, self._half_life_ms)
+            state.top_items[name].observe(shown, item_hashes, group.items, listen_s, self._half_life_ms)
+
+    def report(self, grouping: str | None, table: MomentTable, time_ms: int) -> list[ListeningRecord]:
+        histograms = self._state.histograms[grouping] if grouping else self._state.overall
+        if not histograms.bins.any():
+            return []
+        distributions, clusters = histograms.report(self._plan, grouping, table, time_ms), histograms.bins.shape[1]
+        top = self._state.top_items[grouping].report(clusters, time_ms, self._half_life_ms) if grouping else []
+        return [ListeningRecord(rfc3339(time_ms), grouping, EDGES_S.round(3).tolist(), distributions, top)]

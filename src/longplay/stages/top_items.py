@@ -1,0 +1,72 @@
+"""The most streamed items of each cluster, in a table of fixed size.
+
+An item's hash picks a set of eight slots, and each set is a space-saving sketch (Metwally, Agrawal and
+El Abbadi, 2005): a newcomer takes the slot with the least claim, and inherits that claim. So an
+item with over an eighth of its set's streams, which is some 1 in 2,000 of all, is never lost.
+"""
+
+import numpy as np
+from msgspec import Struct, field
+
+from longplay.kernel import kernel
+from longplay.schemas.columns import Floats, Ints, Objects, objects
+from longplay.schemas.monitor import TopItem
+from longplay.schemas.packed import Impressions
+
+_SETS, _WAYS = 256, 8
+_SLOTS = _SETS * _WAYS
+_SHOWN, _LONGEST_ID = 5, 80
+_HASH, _CLUSTER = range(2)
+_CLAIM, _STREAMS = range(2)
+
+
+class TopItems(Struct):
+    """Weights are as of the start of `era`, which is a time in half-lives. A later stream weighs more than 1."""
+
+    era: int = 0
+    ids: Objects = field(default_factory=lambda: objects([""] * _SLOTS))
+    keys: Ints = field(default_factory=lambda: np.zeros((_SLOTS, 2), np.int64))
+    weights: Floats = field(default_factory=lambda: np.zeros((_SLOTS, 2)))
+
+    def observe(self, shown: Impressions, hashes: Ints, clusters: Ints, listen_s: Floats, half_life_ms: int) -> None:
+        self.era, taken = _count(
+            self.keys, self.weights, self.era, hashes, clusters, shown.time_ms, listen_s, int(half_life_ms)
+        )
+        rows = np.flatnonzero(taken >= 0)
+        for slot, id in zip(taken[rows].tolist(), shown.item[rows], strict=True):
+            self.ids[slot] = id if len(id) <= _LONGEST_ID else id[: _LONGEST_ID - 1] + "…"
+
+    def report(self, clusters: int, time_ms: int, half_life_ms: int) -> list[list[TopItem]]:
+        """An item is in the cluster that it had at its last stream."""
+        streams = self.weights[:, _STREAMS] * 0.5 ** (time_ms / half_life_ms - self.era)
+        slots = np.argsort(-streams, kind="stable")[: np.count_nonzero(streams)]
+        return [
+            [TopItem(self.ids[slot], round(float(streams[slot]), 1)) for slot in slots[mine][:_SHOWN]]
+            for mine in self.keys[slots, _CLUSTER] == np.arange(clusters)[:, None]
+        ]
+
+
+@kernel
+def _count(
+    keys: Ints, weights: Floats, era: int, hashes: Ints, clusters: Ints, time_ms: Ints, listen_s: Floats, life_ms: int
+) -> tuple[int, Ints]:
+    """Returns the era, and for each row the slot that it took from another item, or -1."""
+    taken = np.full(len(hashes), -1)
+    for n in np.flatnonzero(listen_s):
+        if time_ms[n] // life_ms > era:
+            weights *= 0.5 ** float(time_ms[n] // life_ms - era)
+            era = time_ms[n] // life_ms
+        slot = first = hashes[n] % _SETS * _WAYS
+        for other in range(first, first + _WAYS):
+            if keys[other, _HASH] == hashes[n]:
+                slot = other
+                break
+            if weights[other, _CLAIM] < weights[slot, _CLAIM]:
+                slot = other
+        else:
+            keys[slot, _HASH], weights[slot, _STREAMS], taken[n] = hashes[n], 0, slot
+        weight = 2 ** (time_ms[n] % life_ms / life_ms)
+        weights[slot, _CLAIM] += weight
+        weights[slot, _STREAMS] += weight
+        keys[slot, _CLUSTER] = clusters[n]
+    return era, taken

@@ -1,0 +1,60 @@
+"""A real worker's /metrics."""
+
+import re
+import time
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.events import offered
+from tests.support.tools import promtool
+
+pytestmark = pytest.mark.kafka
+
+SETTINGS = """
+join = {window = "5s", grace = "3s"}
+rewards.stream = {kind = "threshold", seconds = 1}
+policies.even = {explore = "uniform"}
+"""
+
+
+def samples(worker):
+    families = text_string_to_metric_families(worker.get("/metrics")[1])
+    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+
+
+def test_the_metrics_say_what_happened_and_pass_promtool(namespace):
+    space = namespace(SETTINGS).create()
+    worker = space.worker()
+    worker.wait_until_ready()
+    now_ms = int(time.time() * 1000)
+    shown = {"time": now_ms, "user": "u", "item": "a", "propensity": 0.5, "candidates": offered("a", "b")}
+    space.send("impressions", [shown | {"id": n} for n in (1, 2, 3, 4, 4)] + [shown] * 12)
+    space.send("stream-ends", [{"id": 1, "impression": 1, "time": now_ms, "ms_played": 2000}])
+    space.wait(lambda: samples(worker).get(("longplay_open_impressions",)) == 5, "open impressions")
+    space.wait(lambda: ("longplay_policy_value", "stream", "even") in samples(worker), "an estimate")
+
+    found = samples(worker)
+    expected = {
+        ("longplay_records_fetched_total", "intake", "impressions"): 17,
+        ("longplay_records_fetched_total", "intake", "stream-ends"): 1,
+        ("longplay_lag_records", "intake", "impressions"): 0,
+        ("longplay_open_impressions",): 0,
+        ("longplay_closed_impressions_total",): 4,
+        ("longplay_streams_total",): 1,
+        ("longplay_duplicate_events_total",): 1,
+        ("longplay_dead_letters_total", "missing_field"): 12,
+        ("longplay_dead_letters_total", "unmatched"): 0,
+        ("longplay_alerts_total", "dead_letters"): 1,
+        ("longplay_alert_standing", "dead_letters"): 1,
+        ("longplay_alert_standing", "stream_ends_stalled"): 0,
+        ("longplay_policy_value", "stream", "even"): 0.25,
+        ("longplay_policy_effective_samples", "stream", "even"): 4,
+        ("longplay_logged_value", "learn", "stream"): 0.25,
+    }
+    assert {key: found.get(key) for key in expected} == expected
+    assert 3 <= found["longplay_clock_age_seconds", "join"] <= found["longplay_clock_age_seconds", "learn"] + 1 < 60
+    manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+    assert {name for name, *_ in found if name.startswith("longplay")} <= set(re.findall(r"longplay_\w+", manual))
+    promtool("check", "metrics", text=worker.get("/metrics")[1])

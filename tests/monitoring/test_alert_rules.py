@@ -1,0 +1,59 @@
+"""examples/alert-rules.yml, run by promtool on series that are healthy and on series that are not."""
+
+import re
+from pathlib import Path
+
+import yaml
+
+from tests.support.tools import promtool
+
+ROOT = Path(__file__).parents[2]
+RULES = ROOT / "examples/alert-rules.yml"
+
+# A sample each minute: a series when all is well, when it is not, and the alert that this raises.
+CASES = [
+    ('up{job="longplay"}', "1x40", "0x40", "Down"),
+    ("longplay_broker_up", "1x37 0 0 0", "0x40", "BrokerDown"),
+    ('longplay_lag_records{agent="join"}', "90000-1000x40", "2000+1000x40", "FallingBehind"),
+    ('longplay_clock_age_seconds{agent="join"}', "31x40", "31+60x40", "ClockBehind"),
+    ('longplay_records_fetched_total{input="impressions"}', "0+500x40", None, None),
+    ('longplay_records_fetched_total{input="stream-ends"}', "0+50x40", "0+50x10 500x30", "NoStreamEnds"),
+    ('longplay_alert_standing{kind="stream_ends_stalled"}', "0x40", "0x38 1 1", "StreamEndsStalled"),
+    ('longplay_alert_standing{kind="late_events"}', "1x20 0x20", "1x40", "BadInput"),
+    ('longplay_alerts_total{kind="data_lost"}', "3x40", "0x20 1x20", "DataLost"),
+    ('longplay_alerts_total{kind="regroup_failed"}', "0x40", "0x20 1x20", "RegroupFailed"),
+    ('longplay_alerts_total{kind="value_drift"}', "0x40", "0x20 1x20", "Drift"),
+    ("longplay_snapshot_stale", "0x40", "1x40", "SnapshotStale"),
+    ('longplay_decision_duration_seconds_bucket{le="0.01"}', "0+995x40", "0+900x40", "SlowDecisions"),
+    ('longplay_decision_duration_seconds_bucket{le="0.1"}', "0+1000x40", None, None),
+    ('longplay_decision_duration_seconds_bucket{le="+Inf"}', "0+1000x40", None, None),
+    ("longplay_unlogged_impressions_total", "7x40", "0x35 4x5", "UnloggedImpressions"),
+]
+
+
+def rules():
+    return [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
+
+
+def scenario(broken):
+    series = [
+        {"series": name, "values": bad if alert and alert == broken else good} for name, good, bad, alert in CASES
+    ]
+    firing = [{"labels": f'{{alertname="Longplay{broken}"}}', "value": 1}] if broken else []
+    query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+    check = {"expr": query, "eval_time": "40m", "exp_samples": firing}
+    return {"name": broken or "healthy", "interval": "1m", "input_series": series, "promql_expr_test": [check]}
+
+
+def test_each_rule_fires_on_its_own_fault_and_none_on_a_healthy_system(tmp_path):
+    alerts = [alert for *_, alert in CASES if alert]
+    assert [f"Longplay{alert}" for alert in alerts] == [rule["alert"] for rule in rules()]
+    tests = {"rule_files": [str(RULES)], "tests": list(map(scenario, [None, *alerts]))}
+    (tmp_path / "tests.yml").write_text(yaml.safe_dump(tests))
+    promtool("check", "rules", RULES)
+    promtool("test", "rules", tmp_path / "tests.yml")
+
+
+def test_the_manual_has_every_metric_that_a_rule_uses():
+    used = {name.removesuffix("_bucket") for rule in rules() for name in re.findall(r"longplay_\w+", rule["expr"])}
+    assert used <= set(re.findall(r"longplay_\w+", (ROOT / "docs/monitoring.md").read_text()))
