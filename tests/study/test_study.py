@@ -166,6 +166,17 @@ def test_test_impressions_are_held_against_the_training_parts_mean(tmp_path):
     assert rewards_of([log], plan_of())[1]["mean_global"].tolist() == [0, 1] * 4
 
 
+@pytest.mark.parametrize(("swapped", "frozen"), [(False, 0.5), (True, -1.5)])
+def test_explained_variance_is_the_planted_half_and_frozen_means_miss_a_change(tmp_path, swapped, frozen):
+    """The groups lie 0.5 either side of the mean, and so does the noise."""
+    log_s = [4 + (n + (swapped and n >= 1500)) % 2 + n // 2 % 2 for n in range(2000)]
+    events = [e for n, each in enumerate(log_s) for e in stream(n, n, np.expm1(each), context={"kind": "ab"[n % 2]})]
+    plan = plan_of('groupings.g = {method = "feature", user_feature = "kind"}\nrewards.r = {kind = "time"}')
+    fit = rewards_of([write_log(tmp_path / "log", events)], plan)[2]["groupings.g"]
+    assert fit.explained_frozen == approx(frozen, abs=0.03)
+    assert frozen + 0.2 < fit.explained < 0 if swapped else fit.explained == approx(0.5, abs=0.01)
+
+
 @pytest.mark.slow
 def test_levels_explain_a_tenth_of_kuairands_listening_where_the_papers_method_explains_next_to_none(shared):
     plan = plan_of(

@@ -44,7 +44,9 @@ class GroupingFit(Struct):
     users: int
     items: int
     explained: float | None
-    """The share of the variance of log(1 + seconds) among the test streams that lies between its co-clusters."""
+    """R² of log(1 + seconds), with each test stream predicted by its co-cluster's running mean from before it."""
+    explained_frozen: float | None
+    """The same by the training part's means, which overfit where the clusters were fitted to the same streams."""
 
 
 class Verdict(Struct):

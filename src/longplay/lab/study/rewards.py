@@ -3,7 +3,6 @@
 import numpy as np
 
 from longplay.groups.clusters import Clusters
-from longplay.groups.counts import cells_of, held_out_errors
 from longplay.groups.methods import GroupingMethod
 from longplay.lab.study.design import Design
 from longplay.lab.study.results import GroupingFit
@@ -12,7 +11,8 @@ from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, Moments, MomentTable
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.errors import LongplayError
-from longplay.stages.regroup import history_rows, regroup
+from longplay.schemas.settings import MomentSettings
+from longplay.stages.regroup import Regrouping, history_rows, regroup
 
 
 def fit_rewards(design: Design, sample: Sample, cut: int) -> tuple[dict[str, Floats], dict[str, GroupingFit]]:
@@ -34,12 +34,10 @@ def fit_rewards(design: Design, sample: Sample, cut: int) -> tuple[dict[str, Flo
             found = regroup(method, history, Clusters.empty(1), Clusters.empty(1), settings)
         except LongplayError as error:
             raise LongplayError(f"{label} cannot be made. {error}") from None
-        users, items = found.users, found.items
-        moments[method] = found.fitted.look_up(
-            users.of(user_keys), items.of(item_keys), cut_ms, sample.listen_s, settings
-        )
-        cells = cells_of((users, items), user_keys[cut:], item_keys[cut:])
-        fits[name] = GroupingFit(label, users.count, items.count, _explained(cells, sample.listen_s[cut:]))
+        users, items = found.users.of(user_keys), found.items.of(item_keys)
+        moments[method] = found.fitted.look_up(users, items, cut_ms, sample.listen_s, settings)
+        explained = _explained(found, method.overfits, users, items, sample, cut, settings)
+        fits[name] = GroupingFit(label, found.users.count, found.items.count, *explained)
 
     listening, rewards = Listening(sample.listen_s, sample.signals), {}
     for name in design.labels:
@@ -48,8 +46,24 @@ def fit_rewards(design: Design, sample: Sample, cut: int) -> tuple[dict[str, Flo
     return rewards, fits
 
 
-def _explained(cells: Ints, listen_s: Floats) -> float | None:
-    log_s = np.log1p(listen_s[listen_s > 0])
-    if len(np.unique(log_s)) < 2:
-        return None
-    return float(1 - held_out_errors(cells[listen_s > 0], log_s).mean() / log_s.var())
+def _explained(
+    found: Regrouping, overfits: bool, users: Ints, items: Ints, sample: Sample, cut: int, settings: MomentSettings
+) -> tuple[float | None, float | None]:
+    """R² of log(1 + seconds) on the test streams: by the service's running means, and by the training part's."""
+    log_s, time_ms, cut_ms = np.log1p(sample.listen_s), sample.time_ms, int(sample.time_ms[cut])
+    streamed, anyone = log_s[cut:] > 0, np.full(cut, UNKNOWN)
+    actual = log_s[cut:][streamed]
+    if len(np.unique(actual)) < 2:
+        return None, None
+    fitted, running = MomentTable.empty(found.users.count, found.items.count), MomentTable.empty()
+    fitted.observe(users[:cut], items[:cut], time_ms[:cut], log_s[:cut], settings)
+    running.observe(anyone, anyone, time_ms[:cut], log_s[:cut], settings)
+    running.regroup(fitted, found.kept, overfits, cut_ms, settings)
+
+    def share(predicted: Moments) -> float:
+        return float(1 - np.mean((actual - predicted.mean_s[streamed]) ** 2) / actual.var())
+
+    return (
+        share(running.observe(users[cut:], items[cut:], time_ms[cut:], log_s[cut:], settings)),
+        share(fitted.look_up(users[cut:], items[cut:], cut_ms, log_s[cut:], settings)),
+    )

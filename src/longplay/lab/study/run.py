@@ -36,7 +36,7 @@ def run_study(
     if len(log) > MAX_EVENTS:
         raise LongplayError(
             f"The log has {len(log):,} events, and a study holds at most {MAX_EVENTS:,} in memory. Keep some of its"
-            " users, with all their events."
+            " users with all their events. For a table, [log] sample = 0.1 does so."
         )
     reading = Reading(log, design.plan)
     sample = reading.sample()

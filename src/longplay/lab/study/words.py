@@ -82,10 +82,11 @@ def evidence_grids(study: Study) -> list[Grid]:
 
 def grouping_grid(study: Study) -> Grid:
     rows = [
-        [fit.label, f"{fit.users} × {fit.items}", percent(fit.explained).removeprefix("+")]
+        [fit.label, f"{fit.users} × {fit.items}", _share(fit.explained), _share(fit.explained_frozen)]
         for fit in study.groupings.values()
     ]
-    return Grid("Variance of log listening time that the groups explain", ["grouping", "clusters", "test part"], rows)
+    headings = ["grouping", "clusters", "by running means", "by the training part's means"]
+    return Grid("Variance of log listening time that the groups explain in the test part", headings, rows)
 
 
 def importance_grid(study: Study) -> Grid:
@@ -94,6 +95,10 @@ def importance_grid(study: Study) -> Grid:
         for model in study.models.values()
     ]
     return Grid("What each model relies on", ["reward", "share of the gain"], rows)
+
+
+def _share(share: float | None) -> str:
+    return "-" if share is None else f"{share:z.1%}"
 
 
 def _weights(evidence: Evidence) -> tuple[str, str]:
