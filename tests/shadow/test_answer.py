@@ -1,0 +1,65 @@
+"""The answer in words, and the leaderboard that starts with it."""
+
+import pytest
+from rich.console import Console
+
+from longplay.cli.leaderboard import leaderboard
+from longplay.schemas.results import ListenTime
+from longplay.schemas.summary import Comparison, Estimate, Logged, Observed, Summary
+from longplay.shadow.answer import answer
+
+A, B = (Estimate(n=900, snips=value, ess=500, lower=value - 0.05, upper=value + 0.05) for value in (0.4, 0.3))
+DOUBTED = Estimate(n=900, snips=0.9, reason="It is odd.")
+WINS = Comparison("a", "logged", "m", 900, 0.2, 0.15, 0.25, "better")
+LEADS = "a leads on m at 0.4, and beats the logged policy by +0.2 (95% sure of +0.15 to +0.25)."
+
+
+def summary(comparisons=(), **estimates):
+    policies, logged = {name: {"m": each} for name, each in estimates.items()}, {"m": Logged(900, 0.2)}
+    return Summary(time=None, listen_s=ListenTime(1, 1), logged=logged, policies=policies, comparisons=[*comparisons])
+
+
+def b_against_a(*numbers):
+    return [WINS, Comparison("b", "a", "m", 900, *numbers)]
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        (summary(), "No policy is judged on m."),
+        (summary(a=Estimate(n=0, reason="Wait.")), "No policy can be judged on m yet. Wait."),
+        (summary(a=DOUBTED), "No estimate of m is reliable yet. It is odd."),
+        (summary([WINS], a=A), LEADS),
+        (summary([WINS], c=DOUBTED, a=A), f"{LEADS} There is no reliable estimate for c."),
+        (summary([WINS], b=B, a=A), f"{LEADS} It is not compared directly with b."),
+        (summary(b_against_a(-0.1, -0.2, 0.1, "undecided"), a=A, b=B), f"{LEADS} It cannot yet be told from b."),
+        (
+            summary(b_against_a(-0.1, -0.12, -0.07, "worse"), a=A, b=B),
+            f"{LEADS} It beats b by +0.1 (95% sure of +0.07 to +0.12).",
+        ),
+        (
+            summary(b_against_a(0.1, 0.07, 0.12, "better"), a=A, b=B),
+            f"{LEADS} On the impressions that they share it loses to b.",
+        ),
+        (
+            summary([Comparison("a", "logged", "m", 900, -0.1, -0.2, -0.05, "worse")], a=A),
+            "a leads on m at 0.4, but is worse than the logged policy: -0.1 (95% sure of -0.2 to -0.05).",
+        ),
+    ],
+)
+def test_the_answer_says_who_leads_by_how_much_and_how_surely(given, words):
+    assert answer(given, "m") == words
+
+
+def test_the_leaderboard_has_the_answer_then_the_verdicts_then_the_doubts_and_names_stay_text():
+    given, console = summary([WINS], c=DOUBTED, a=A), Console(width=200, markup=False, record=True)
+    given.served = {"[red]\x1b[2J": {"m": Observed(900, 0.2, 0.1, 0.3)}}
+    console.print(*leaderboard(given))
+    lines = [" ".join(line.split()) for line in console.export_text().splitlines()]
+    wanted = [
+        answer(given, "m"),
+        "a 0.4000 0.350 to 0.450 +0.200 +0.150 to +0.250 better",
+        "c: It is odd.",
+        r"[red]\x1b[2J 0.2000 0.100 to 0.300 900",
+    ]
+    assert [line for line in lines if line in wanted] == wanted
