@@ -8,7 +8,7 @@ from pytest import approx
 from scipy.stats import norm
 
 from longplay.bandit.choices import Choices, ItemRecord
-from longplay.bandit.exploration import EXPLORATIONS
+from longplay.bandit.exploration import EXPLORATIONS, Rule
 
 DECISIONS = [
     [0.3],

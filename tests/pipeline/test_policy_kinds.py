@@ -1,6 +1,7 @@
 """Policies that count by item, rank by the user's own scores, or learn from streams alone."""
 
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from pytest import approx
 
 from longplay.bandit import items, trees
 from longplay.bandit.features import FeatureBatch, hash_candidate
+from longplay.bandit.policy import Policy
 from longplay.schemas.errors import SettingsError
 from tests.support.events import DAY, impression, offered, stream
 from tests.support.running import plan_of, run
@@ -18,10 +20,15 @@ REWARD = '[rewards.r]\nkind = "threshold"\n[policies.p]\n'
 def chance_of_a(settings, earlier, **fields):
     """The policy's chance of "a" against "b", days after the earlier events."""
     probe = impression("probe", 3 * DAY, propensity=1, **({"candidates": offered("a", "b")} | fields))
-    before, after = (
-        run(events, REWARD + settings).summary["policies"]["p"]["r"] for events in (earlier, [*earlier, probe])
-    )
-    return after["mean_weight"] * after["n"] - (before["mean_weight"] or 0) * before["n"]
+    answers, probabilities = [], Policy.probabilities
+
+    def noted(*arguments):
+        answers.append(probabilities(*arguments))
+        return answers[-1]
+
+    with patch.object(Policy, "probabilities", noted):
+        run([*earlier, probe], REWARD + settings)
+    return answers[-1][-2]
 
 
 def test_a_policy_ranks_by_the_scores_that_candidates_carry_from_its_first_impression():
