@@ -16,6 +16,7 @@ from tests.support.running import plan_of
 
 BASE = """
 join.window = "1m"
+learn.snapshot_every = "30m"
 shadow.reward_models = true
 groupings.g = {users = 2, items = 3}
 rewards.m.kind = "threshold"
@@ -36,7 +37,7 @@ def summary_of(made, settings=SETTINGS, agent="learn"):
 def test_every_estimator_and_every_lift_agrees_with_the_truth():
     logging = np.array([0.5, 0.3, 0.2])
     summary = summary_of(examples(60_000, logging=logging))
-    uniform, share_unlearned = RATES.mean(), 2.5 / (30 * 60)  # the first snapshot serves after 2.5 of 1,800 minutes
+    uniform, share_unlearned = RATES.mean(), 32.5 / (30 * 60)  # the first snapshot serves after 32.5 of 1,800 minutes
     truth = {"uniform": uniform, "learner": uniform + 0.9 * (0.7 - uniform) * (1 - share_unlearned)}
     for policy, value in truth.items():
         each = summary.policies[policy]["m"]
@@ -88,7 +89,7 @@ def test_served_policies_are_observed_on_all_their_impressions_and_the_judged_sh
 def test_ever_new_names_of_served_policies_take_the_place_of_old_ones():
     made = examples(6000, per_hour=100)
     made.policy = objects([f"v{number // 200}" for number in range(6000)])
-    assert list(summary_of(made).served) == [f"v{number}" for number in range(20, 30)]
+    assert list(summary_of(made, BASE + UNIFORM).served) == [f"v{number}" for number in range(20, 30)]
 
 
 def test_no_result_depends_on_the_batch_size_or_on_a_restart():
@@ -162,5 +163,4 @@ def test_at_the_limits_with_the_longest_names_a_summary_fits_a_kafka_record(poli
     made.policy = objects([f"{number % 50:_>200}" for number in range(4096)])
     summary = summary_of(made, settings)
     assert len(summary.comparisons) <= policies * metrics + 200
-    print(len(msgspec.json.encode(summary)))
     assert len(msgspec.json.encode(summary)) < 800_000

@@ -33,7 +33,7 @@ class Replay:
     """One policy on one log."""
 
     def __init__(self, policy: Policy, metrics: list[str], seed: int) -> None:
-        self._policy, self._metrics, self._random = policy, metrics, np.random.default_rng([seed, 0])
+        self._policy, self._metrics, self._random = policy, metrics, _random(seed, 0)
         self._sums = np.zeros((len(metrics), len(Sums._fields)))
 
     def add(self, examples: Examples, features: Callable[[Examples], FeatureBatch]) -> None:
@@ -120,8 +120,8 @@ class Replays:
         log, length = _joined(self._log), self._candidates
         spreads = _spreads(_features(log.where(slice(None, None, 1 + len(log) // _CHUNK))))
         for seed in range(1, self._resamples + 1):
-            replays, random = self._start(seed), np.random.default_rng([seed, 1])
-            noises = {name: _Noise(*spreads, np.random.default_rng([seed, 2])) for name in replays}
+            replays, random = self._start(seed), _random(seed, 1)
+            noises = {name: _Noise(*spreads, _random(seed, 2)) for name in replays}
             for start in range(0, length, _CHUNK):
                 places = np.arange(start, min(start + _CHUNK, length)) * len(log) // length
                 drawn = log.where(random.integers(len(log), size=len(places)))
@@ -145,6 +145,11 @@ class _Noise:
             spreads = self._spreads[np.searchsorted(self._keys, batch.keys[places])]
             batch.values[places] += _NOISE * spreads * self._random.standard_normal(len(places))
         return batch
+
+
+def _random(seed: int, use: int) -> np.random.Generator:
+    """Never a stream that a small seed gives: a simulated log may have made its choices with that one."""
+    return np.random.default_rng([seed, use, *b"replay"])
 
 
 def _features(examples: Examples) -> FeatureBatch:
