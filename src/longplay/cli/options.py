@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Logs = Annotated[
     list[Path],
-    typer.Argument(metavar="LOG...", exists=True, help="JSON Lines of events, or CSV, TSV or Parquet tables."),
+    typer.Argument(metavar="LOG...", exists=True, help="JSON Lines of events, or tables: CSV, TSV, Parquet, JSON."),
 ]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The settings, in TOML.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
@@ -48,8 +48,14 @@ def planned(config: Path | None, **flags: object) -> Iterator["Plan"]:
         for flag, value in flags.items()
         if value is not None
     }
-    try:
+    with explained(config):
         yield Plan(load_settings(config, os.environ, overrides))
+
+
+@contextmanager
+def explained(config: Path | None) -> Iterator[None]:
+    try:
+        yield
     except SettingsError as error:
         typer.echo(f"{config or 'Settings'}: {error}", err=True)
         raise typer.Exit(2) from None

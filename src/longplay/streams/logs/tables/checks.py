@@ -8,11 +8,12 @@ from longplay.schemas.events import RULES
 from longplay.schemas.log_settings import Played
 from longplay.schemas.results import Cause
 from longplay.stages.door import Rejected
-from longplay.streams.logs.tables.numbers import is_present, numbers
+from longplay.streams.logs.tables.numbers import clock_ms, is_present, numbers
 from longplay.streams.logs.tables.table import KEPT, PLACE, Reject
 from longplay.streams.logs.tables.times import Reader
 
 _TIME_RULE = "It must be a date such as 2026-03-01 20:15:00, milliseconds since 1970, or as time_format says."
+_PLAYED_RULE = "It must be a number such as 1234.5, 0 or more, or hours, minutes and seconds as in 0:03:20, or empty."
 _ROUNDED_RULE = "A spreadsheet has rounded it. Export the column as text."
 
 
@@ -63,9 +64,11 @@ class Checker:
     def played_ms(self, settings: Played) -> pl.Series:
         if not settings.played:
             return pl.zeros(len(self._chunk), eager=True)
-        unit_ms, rule = 1 if settings.ms_played else 1000, "It must be a number such as 1234.5, 0 or more, or empty."
-        amount = self.numbers(settings.played, "ms_played", 0, events.MAX_PLAYED_MS / unit_ms, rule)
-        return (amount * unit_ms).round(6).fill_null(0)
+        cells = self._chunk.get_column(settings.played)
+        played_ms = (numbers(cells) * (1 if settings.ms_played else 1000)).fill_null(clock_ms(cells))
+        bad = is_present(cells) & ~played_ms.is_between(0, events.MAX_PLAYED_MS)
+        self.reject(bad, settings.played, "ms_played", _PLAYED_RULE)
+        return played_ms.round(6).fill_null(0)
 
     def signals(self, settings: Played) -> list[pl.Series]:
         rule = "It must be a number, true or false, or empty."

@@ -7,6 +7,9 @@ import polars as pl
 from longplay.schemas.errors import LongplayError
 from longplay.streams.logs.tables.table import Found, Table
 
+CLOCK = r"^(\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)$"
+"""A length of time, as in 0:03:20. With one colon it could be in minutes or in hours."""
+
 _ABSENT = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
 _TRUTHS = {"true": "1", "false": "0"}
 _GAP = r"[' \x{a0}\x{202f}’]"
@@ -35,6 +38,16 @@ def numbers(text: pl.Series) -> pl.Series:
     """Null where the text is no finite number. True is 1, and false 0."""
     values = text.str.to_lowercase().replace(_TRUTHS).cast(pl.Float64, strict=False)
     return values.set(~values.is_finite().fill_null(True), None)
+
+
+def any_numbers(text: pl.Series) -> pl.Series:
+    """In any spelling, and so only good for a guess."""
+    return numbers(_plain(text, prefer_comma=False, allow_comma=True))
+
+
+def clock_ms(text: pl.Series) -> pl.Series:
+    hours, minutes, seconds = (text.str.extract(CLOCK, n).str.replace(",", ".").cast(pl.Float64) for n in (1, 2, 3))
+    return 1000 * (3600 * hours + 60 * minutes + seconds)
 
 
 def respelling(

@@ -41,10 +41,17 @@ def _leaves(name: str, column: pl.Expr, kind: object) -> Iterator[tuple[str, pl.
 
 def _text(values: pl.Series) -> pl.Series:
     if values.dtype == pl.Duration:
-        return values.dt.to_string("iso")  # with its unit, so that it is not taken for a number of another unit
+        return _as_clock(values.dt.total_milliseconds())  # so that it is not taken for a number of another unit
     if values.dtype == pl.Binary:
         try:
             return as_text(values)
         except pl.exceptions.PolarsError:
             return values.bin.encode("hex")  # such as a UUID
     return as_text(values)
+
+
+def _as_clock(ms: pl.Series) -> pl.Series:
+    parts = (ms.abs() // 3_600_000, 1), (ms.abs() // 60_000 % 60, 2), (ms.abs() // 1000 % 60, 2), (ms.abs() % 1000, 3)
+    sign = pl.when(ms < 0).then(pl.lit("-")).otherwise(pl.lit(""))
+    clock = pl.format("{}{}:{}:{}.{}", sign, *(pl.lit(part.cast(pl.String).str.zfill(size)) for part, size in parts))
+    return pl.select(clock.alias(ms.name)).to_series()

@@ -1,6 +1,6 @@
 """Files of any format as one table, with its numbers and ids spelled in one way."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack
 
 import polars as pl
@@ -17,7 +17,7 @@ from longplay.streams.logs.tables.table import PLACE, Reject, Table
 _READERS = {Format.PARQUET: parquet_chunks, Format.JSON_ARRAY: json_chunks, Format.JSON_LINES: json_chunks}
 
 
-def read_chunks(file: LogFile, wanted: Wanted, first: int, reject: Reject) -> Iterator[pl.DataFrame]:
+def read_chunks(file: LogFile, wanted: Wanted, first: int, reject: Reject) -> Generator[pl.DataFrame]:
     """The cells as they were written. There is at least one chunk."""
     partition = {folded(name): value for name, value in file.partition.items()}
     constants = {name: partition[folded(name)] or None for name in wanted.names if folded(name) in partition}

@@ -13,6 +13,8 @@ from longplay.streams.logs.tables.table import Survey, Table
 Reader = Callable[[pl.Series], pl.Series]
 """Milliseconds since 1970, and null for a cell that is no time."""
 
+PACKED_DATES = 19_700_101, 21_001_231
+
 _ISO_FORMATS = "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M%#z", "%Y-%m-%dT%H:%M", "%Y-%m-%d"
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_OF = {name[:size]: month for month, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
@@ -154,6 +156,6 @@ def _count_tests(text: pl.Series) -> dict[str, pl.Series]:
     counted = text.cast(pl.Float64, strict=False)
     return {
         "number": counted.is_not_null(),
-        "packed": counted.is_between(19_700_101, 21_001_231),
+        "packed": counted.is_between(*PACKED_DATES),
         "serial": counted.is_between(36_000, 73_000),
     }

@@ -1,0 +1,118 @@
+"""`longplay init`: a settings file to start from."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from longplay.cli.display import as_json
+from longplay.cli.leaderboard import printable
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.settings import DEFAULT_DEFINITIONS, JoinSettings
+from longplay.streams.logs.files import Format, files_in
+from longplay.streams.logs.json_events import holds_events
+from longplay.streams.logs.tables.guess import Choice, Guess, guess_settings
+
+_ABOUT = {
+    "groupings": "Kinds of user and of item, within which a reward may compare listening times.",
+    "rewards": "What counts as success. Declaring any grouping, reward or policy removes all these defaults.",
+    "policies": "A bandit is trained on each policy's reward, and all are judged on the same metrics.",
+    "success": "the log has no listening time, so a signal stands in for it",
+    "taste": "co-clusters of who listens to what",
+    "stream_30s": "30 seconds or more",
+    "above_mean": "at least as long as the mean stream",
+    "engaged": "at least as long as the mean stream of its co-cluster",
+}
+_NEEDED = {
+    "item": "what was shown or played",
+    "time": "when it was shown",
+    "ms_played": "how long it was played; or seconds_played",
+}
+
+
+def run_init(log: Path | None, config: Path, force: bool, as_document: bool) -> None:
+    if log and config.exists() and config.samefile(log):
+        raise LongplayError(f"{config} is the log. --config names the settings file to write.")
+    if config.exists() and not force:
+        raise LongplayError(f"{config} exists. Name another file with --config, or replace it with --force.")
+    guess = _guess(log) if log else None
+    section = list(_log_section(guess)) if guess else []
+    config.write_text("\n".join([*section, *_definitions(guess and guess.only_signal)]), encoding="utf-8")
+    command = shlex.join(["longplay", "backtest", str(log or "LOG"), "--config", str(config)])
+    if as_document:
+        print(as_json({"config": str(config), **_described(guess)}))
+    else:
+        events = [f"{log} holds events, which need no [log] section."] if log and not guess else []
+        advice = [] if guess and guess.missing else [f"{'Check it, then run' if guess else 'Run'}: {command}"]
+        print(*map(printable, [*section, *events, f"Wrote {config}.", *advice]), sep="\n")
+    if guess and guess.missing:
+        raise LongplayError(f"No column of {log} looks like {' or '.join(guess.missing)}. Fill that in, in {config}.")
+
+
+def _guess(log: Path) -> Guess | None:
+    file = files_in(log)[0]
+    in_json = file.format in (Format.JSON_LINES, Format.JSON_ARRAY)
+    guess = guess_settings(file)
+    if not guess.rows:
+        raise LongplayError(f"{file.path} has no row that can be read. It must be CSV, TSV, Parquet or JSON.")
+    return None if in_json and holds_events(file, guess.played or guess.only_signal) else guess
+
+
+def _described(guess: Guess | None) -> dict[str, object]:
+    if guess is None:
+        return {"log": None, "missing": [], "unused": []}
+    settings, columns = ({key: each.value for key, each in part.items()} for part in (guess.settings, guess.columns))
+    return {"log": {**settings, "columns": columns}, "missing": guess.missing, "unused": guess.unused}
+
+
+def _log_section(guess: Guess) -> Iterator[str]:
+    yield f"[log]  # guessed from the first {guess.rows:,} rows"
+    yield from _lines(guess.settings)
+    for key in guess.missing:
+        yield f'# {key} = "COLUMN"  # FILL IN: {_NEEDED[key]}'
+    if guess.only_signal:
+        yield f'# ms_played = "COLUMN"  # none was found: {_NEEDED["ms_played"]}'
+    if "user" not in guess.settings:
+        yield '# user = "COLUMN"  # without it, every row is a stranger'
+    if "propensity" not in guess.settings:
+        yield "# Policies are trained, but cannot be judged. For that, name the columns propensity and candidates,"
+        yield "# or, only if every item was drawn uniformly at random, set candidates = 20."
+    elif "candidates" not in guess.settings:
+        yield '# candidates = "all"  # needed to judge policies: "all" items, or the column that lists each row\'s'
+    if guess.unused:
+        more = f", and {len(guess.unused) - 30} more" * (len(guess.unused) > 30)
+        yield _comment(f"Not used: {', '.join(name[:60] for name in guess.unused[:30])}{more}")
+    if guess.columns:
+        yield from ("", "[log.columns]", *_lines(guess.columns))
+    yield ""
+
+
+def _definitions(only_signal: str | None) -> Iterator[str]:
+    yield from ("[join]", f'window = "{JoinSettings().window}"  # how long after an impression listening counts', "")
+    by_signal = {
+        "rewards": {"success": {"kind": "signal", "signal": only_signal}},
+        "policies": {"learned": {"reward": "success"}, "uniform": {"explore": "uniform"}},
+    }
+    for section, definitions in (by_signal if only_signal else DEFAULT_DEFINITIONS).items():
+        yield _comment(_ABOUT[section])
+        for name, table in definitions.items():
+            yield f"[{section}.{name}]" + ("" if section == "policies" else f"  {_comment(_ABOUT[name])}")
+            yield from (*_lines({key: Choice(value) for key, value in table.items()}), "")
+    yield from ("# [kafka]", '# bootstrap.servers = "localhost:9092"', "")
+
+
+def _lines(choices: Mapping[str, Choice]) -> Iterator[str]:
+    for key, (value, why) in choices.items():
+        line = f"{key} = {_toml(value)}"
+        yield f"{line:<34}  {_comment(why)}" if why else line
+
+
+def _toml(value: str | list[str]) -> str:
+    if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
+        return f"'{value}'"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _comment(text: str) -> str:
+    """A line break in a column's name must not start a setting."""
+    return "# " + "".join(letter if letter.isprintable() else " " for letter in text)
