@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ class Format(Enum):
     CSV = auto()
     PARQUET = auto()
     JSON_ARRAY = auto()
+    """Or objects of many lines each, one after another, as jq writes them."""
     JSON_LINES = auto()
     TEXT = auto()
     """Neither its name nor its start says more."""
@@ -90,7 +92,9 @@ def _format(path: Path) -> Format:
         start = file.read(4096)
     if _suffix(path) == ".parquet" or start.startswith(b"PAR1"):
         return Format.PARQUET
-    start = b"".join(start.removeprefix(codecs.BOM_UTF8).split())
+    if re.match(rb'\s*{\s*\n[ \t]+"', start := start.removeprefix(codecs.BOM_UTF8)):
+        return Format.JSON_ARRAY
+    start = b"".join(start.split())
     if start.startswith((b"[{", b"[]")):
         return Format.JSON_ARRAY
     return Format.JSON_LINES if start.startswith(b"{") or "json" in _suffix(path) else Format.TEXT

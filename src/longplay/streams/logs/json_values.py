@@ -53,11 +53,11 @@ def _members(path: Path) -> Iterator[tuple[int, int, bytes]]:
                 end, expected = at + 1, "value"
             elif mark == "]" and expected != "[":
                 end, expected = at + 1, "["  # another array may follow, as when files are joined
-            elif expected != "value":
+            elif expected != "value" and (expected, mark) != ("[", "{"):
                 raise _damaged(path, line, f"Expecting {expected}")
             else:
                 try:
-                    end, expected = skim(text, at)[1], ", or ]"
+                    end, expected = skim(text, at)[1], ", or ]" if expected == "value" else "["
                 except json.JSONDecodeError as error:
                     raise _damaged(path, line + text.count("\n", at, error.pos), error.msg) from None
                 except RecursionError:

@@ -76,7 +76,8 @@ def csv_chunks(file: LogFile, wanted: Wanted, first: int, reject: Reject) -> Ite
                 rows, places = [], []
             if cells is None:
                 return
-            if not any(map(str.strip, cells)):
+            # A header comes again where files were joined, and its first cell may have a byte-order mark.
+            if not any(map(str.strip, cells)) or (width > 1 and cells[1:] == header[1:]):
                 continue
             if len(cells) < width or (len(cells) > len(header) and any(map(str.strip, cells[len(header) :]))):
                 problem = f"The row has {len(cells)} cells and the header {len(header)}."

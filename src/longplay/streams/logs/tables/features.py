@@ -43,13 +43,16 @@ def members(cell: str) -> list[Any]:
     (['a', 'b c'], ['a', 'b'], ['1', '2'], ['a, b', '7'])
     """
     if cell[0] + cell[-1] not in ("[]", "{}"):
-        return [member for part in cell.split(",") if (member := part.strip())]
+        mark = next((mark for mark in ",|;" if mark in cell), ",")
+        return [member for part in cell.split(mark) if (member := part.strip())]
     with suppress(ValueError, RecursionError):
         if isinstance(listed := json.loads(cell), list):
-            return [
-                m if isinstance(m, str | dict) else json.dumps(m).removesuffix(".0") for m in listed if m is not None
-            ]
+            return [m if isinstance(m, str | dict) else _spelled(m) for m in listed if m is not None]
     return ["".join(groups).strip() for groups in _MEMBERS["," in cell].findall(cell[1:-1])]
+
+
+def _spelled(member: object) -> str:
+    return str(member) if type(member) is int else json.dumps(member).removesuffix(".0")
 
 
 class Features:

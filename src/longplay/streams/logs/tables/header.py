@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ class Wanted(NamedTuple):
     names: Sequence[str]
     others: bool = False
     """Whether all other columns that have a name are wanted too."""
+    cures: Mapping[str, str] = {}
+    """What to do if one is missing, where that is not the usual."""
 
     def among(self, header: Sequence[str], path: Path) -> dict[str, int]:
         """Where each column is. Letter case and spacing matter only where two columns differ in nothing else."""
@@ -31,10 +33,9 @@ class Wanted(NamedTuple):
             if len(found) > 1:
                 raise LongplayError(f'{path} has {len(found)} columns named "{name}". Rename all but one.')
             if not found:
-                raise LongplayError(
-                    f'{path} has no column "{name}". {suggest(name, (known[:60] for known in names if known))} Name the'
-                    " columns under [log] in the settings."
-                )
+                choices = suggest(name, (known[:60] for known in names if known))
+                cure = self.cures.get(name, "Name the columns under [log] in the settings.")
+                raise LongplayError(f'{path} has no column "{name}". {choices} {cure}')
             columns[name] = found[0]
         taken = set(columns.values())
         for column, name in enumerate(names):

@@ -23,7 +23,7 @@ from longplay.streams.logs.tables.features import Features, FeatureTable, check_
 from longplay.streams.logs.tables.header import Wanted
 from longplay.streams.logs.tables.plays import Plays, end_of, keys_of, pair_keys
 from longplay.streams.logs.tables.reading import read_table
-from longplay.streams.logs.tables.sql import Expressions
+from longplay.streams.logs.tables.sql import SQL_CURE, Expressions
 from longplay.streams.logs.tables.table import PLACE, Table
 from longplay.streams.logs.tables.times import Reader, time_reader
 
@@ -52,14 +52,15 @@ class _Reading:
         self._plays = Plays(log.plays, log.decimal, records, stack) if log.plays else None
         self._needs_catalogue = bool(log.candidates and not log.candidate_column)
         self._catalogue = set(self._items.features if self._items and self._needs_catalogue else ())
-        self._by_id = Sorter(stack, width=9, keys=4)
+        self._by_id = Sorter(stack, width=9, keys=5)
         self._left_out = self._used = 0
 
     def read(self, files: Sequence[LogFile]) -> None:
         log, records = self._log, self._records
         named = log.item, log.time, log.id, log.user, log.played, log.position, log.propensity, log.candidate_column
         plain = [name for name in (*named, *log.context, *log.signals) if name and name not in log.columns]
-        wanted = Wanted(list(dict.fromkeys([*plain, *self._expressions.inputs])))
+        cures = {name: SQL_CURE for name in self._expressions.inputs if name not in plain}
+        wanted = Wanted(list(dict.fromkeys([*plain, *cures])), cures=cures)
         sides = [side for side in (self._users, self._items) if side]
         check_spelling(log, [*wanted.names, *log.columns, *(name for side in sides for name in side.names)])
 
@@ -71,9 +72,10 @@ class _Reading:
         read_times = time_reader(table, log.time, log.time_format)
         self._spool(table.followed_by(self._checked(chunk, read_times) for chunk in table))
         if self._left_out and not self._used:
+            causes = [f"filter = {log.filter!r}"] * bool(log.filter) + [f"sample = {log.sample}"] * (log.sample < 1)
             raise LongplayError(
-                f"[log] filter and sample leave no usable row of {files[0].path}: they leave out {self._left_out:,}."
-                " Loosen them."
+                f"{files[0].path} has no usable row: {self._left_out:,} are left out by [log] {' and '.join(causes)}."
+                " Check that this is the log that the settings are for."
             )
         self._add_records()
         if self._plays:
@@ -104,6 +106,8 @@ class _Reading:
             typed["position"] = position.cast(pl.Int64, strict=False)
         if log.candidate_column:
             typed["candidates"] = chunk.get_column(log.candidate_column)
+            absent = pl.Series(list(map(_is_absent, typed["item"], typed["candidates"])), dtype=pl.Boolean)
+            check.reject(absent, log.item, "item", f"It must be one of the row's {log.candidate_column}.")
         typed["played"] = check.played_ms(log)
         typed |= {f"signal.{signal.name}": signal for signal in check.signals(log)}
         if not log.id:
@@ -155,9 +159,9 @@ class _Reading:
         for rows, firsts in with_leaders(
             self._by_id.sorted(), lambda rows: (rows[1:, :2] != rows[:-1, :2]).any(axis=1)
         ):
-            is_first = rows[:, _PLACE] == firsts[:, _PLACE]
+            is_first = rows[:, _START] == firsts[:, _START]  # rows of a JSON array may share a line
             if strangers:
-                numbers = self._add_strangers(rows[~is_first], firsts[~is_first, _PLACE], numbers)
+                numbers = self._add_strangers(rows[~is_first], firsts[~is_first, _START], numbers)
                 rows, firsts, is_first = rows[is_first], firsts[is_first], is_first[is_first]
             add(firsts[:, _TIME], rows[:, _PLACE], IMPRESSION, UNFINISHED, firsts[:, _START], firsts[:, _SIZE])
             time_ms, places, starts, sizes, end_sizes = rows[is_first, _TIME:_PLAY_KEY].T
@@ -182,6 +186,11 @@ class _Reading:
                     end = msgspec.json.decode(records.spool.read(start + size, end_size)) | {"impression": row.id}
                     records.add_one(time_ms, place, STREAM_END, msgspec.json.encode(end))
         return numbers
+
+
+def _is_absent(item: str | None, cell: str | None) -> bool:
+    offered = members(cell) if cell else []
+    return bool(offered) and item not in (str(each.get("id")) if isinstance(each, dict) else each for each in offered)
 
 
 def _made_ids(typed: dict[str, pl.Series], log: LogSettings) -> pl.Series:

@@ -21,10 +21,15 @@ Row = dict[str, Any]
 def json_chunks(file: LogFile, wanted: Wanted, first: int, reject: Reject) -> Iterator[pl.DataFrame]:
     """Exports leave out keys that are null, so the header is known only once the whole file has been read."""
     keys: Row = {}
+    count = 0
     for _, row in _rows(file, 0, lambda *_: None):
+        count += 1
         if len(keys) < _MAX_COLUMNS:
             keys.update(row)
     header = list(keys)
+    if count == 1 and (inner := next((key for key, value in keys.items() if isinstance(value, list)), None)):
+        cure = f'If the rows are inside "{inner}", save that array as a file of its own.'
+        wanted = wanted._replace(cures=dict.fromkeys(wanted.names, cure))
     columns = {name: header[n] for name, n in wanted.among(header or wanted.names, file.path).items() if header}
     cells: dict[str, list[str | None]] = {name: [] for name in columns or wanted.names}
     places: list[int] = []

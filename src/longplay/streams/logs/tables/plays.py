@@ -48,7 +48,7 @@ class Plays:
 
     def __init__(self, settings: PlaySettings, decimal: str | None, records: Records, stack: ExitStack) -> None:
         self._settings, self._decimal, self._records, self._stack = settings, decimal, records, stack
-        self._sorter = Sorter(stack, width=7, keys=5)
+        self._sorter = Sorter(stack, width=7, keys=6)
 
     def add_shown(self, keys: Ints, time_ms: Ints, places: Ints, starts: Ints, sizes: Ints) -> None:
         self._add(keys, time_ms, _SHOWN, places, starts, sizes)
@@ -82,15 +82,17 @@ class Plays:
         plays, records = self._settings, self._records
         ids = {field: column for field in ("impression", "user", "item") if (column := getattr(plays, field))}
         wanted = Wanted(list(dict.fromkeys(filter(None, [*ids.values(), plays.time, plays.played, *plays.signals]))))
-        is_id = ids.values().__contains__
+        is_id = set(ids.values()).__contains__
         table = read_table(
             files_in(plays.file), wanted, is_id, self._decimal, records.places, records.reject, self._stack
         )
         read_times = time_reader(table, plays.time, plays.time_format) if plays.time else None
+        count = 0
         for chunk in table:
-            check = Checker(chunk, records.reject)
+            check, count = Checker(chunk, records.reject), count + len(chunk)
+            numbers = pl.int_range(count - len(chunk), count, eager=True)
             owners = [check.ids(column, field) for field, column in ids.items()]
-            times = check.times(plays.time, read_times, latest_ms) if plays.time and read_times else chunk[PLACE]
+            times = check.times(plays.time, read_times, latest_ms) if plays.time and read_times else numbers
             played, signals = check.played_ms(plays), check.signals(plays)
             owners, signals = ([column.filter(check.good) for column in each] for each in (owners, signals))
             times, played, places = (column.filter(check.good) for column in (times, played, chunk[PLACE]))

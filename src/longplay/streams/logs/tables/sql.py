@@ -13,6 +13,8 @@ from longplay.streams.logs.tables.numbers import is_present, is_truth, numbers
 from longplay.streams.logs.tables.table import KEPT, PLACE, Reject, Survey, Table, as_text
 from longplay.streams.logs.tables.times import date_reader, dates_ms
 
+SQL_CURE = """In SQL, text stands in 'single quotes', and a column's name may stand in "double quotes"."""
+_QUOTED = r"""'[^']*'|"[^"]*\""""
 _ONE_ROW = "It may use only the cells of one row: no subquery, window or aggregate"
 _Typing = tuple[str, Callable[[pl.Series], pl.Series]]
 
@@ -28,9 +30,11 @@ class Expressions:
         known: set[str] = set()
         for name, (setting, sql) in self._steps.items():
             with _explained(setting, sql, ""):
-                if re.search(r"(?i)\b(select|over)\b", re.sub(r"'[^']*'|\"[^\"]*\"", "", sql)):
+                if re.search(r"(?i)\b(select|over)\b", re.sub(_QUOTED, "", sql)):
                     raise pl.exceptions.SQLInterfaceError(_ONE_ROW)
-                self.inputs += [root for root in dict.fromkeys(pl.sql_expr(sql).meta.root_names()) if root not in known]
+                self.inputs += [
+                    root for root in dict.fromkeys(pl.sql_expr(_with_user(sql)).meta.root_names()) if root not in known
+                ]
             known.update(self.inputs, [name])
 
     def apply(self, table: Table, is_label: Callable[[str], bool], reject: Reject) -> Table:
@@ -53,7 +57,9 @@ class Expressions:
         for name, (setting, sql) in self._steps.items():
             with _explained(setting, sql, kinds):
                 # Beside a plain column, SQL refuses an aggregate.
-                values = typed.sql(f'SELECT ({sql}\n) AS value, "{PLACE}" FROM self').to_series().alias(name)
+                values = (
+                    typed.sql(f'SELECT ({_with_user(sql)}\n) AS value, "{PLACE}" FROM self').to_series().alias(name)
+                )
                 if name == KEPT and values.dtype not in (pl.Boolean, pl.Null):
                     raise pl.exceptions.SQLInterfaceError("It must be true or false for each row, as in x > 0")
                 typed = typed.with_columns(values)
@@ -94,6 +100,11 @@ class Expressions:
         return "text", lambda text: text
 
 
+def _with_user(sql: str) -> str:
+    """In SQL a bare `user` is a function, and here it is the commonest name of a column."""
+    return re.sub(rf"(?i){_QUOTED}|\b(user)\b", lambda found: f'"{found[1]}"' if found[1] else found[0], sql)
+
+
 def _overflows(text: pl.Series) -> pl.Series:
     return text.cast(pl.Int64, strict=False).is_null()
 
@@ -104,7 +115,4 @@ def _explained(setting: str, sql: str, kinds: str) -> Iterator[None]:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         problem = _ONE_ROW if "GROUP BY" in str(error) else str(error).splitlines()[0].rstrip(".")
-        raise SettingsError(
-            f"{setting} is {sql!r}, which fails: {problem}.{kinds} In SQL, text stands in 'single quotes', and a"
-            ' column\'s name may stand in "double quotes".'
-        ) from None
+        raise SettingsError(f"{setting} is {sql!r}, which fails: {problem}.{kinds} {SQL_CURE}") from None
