@@ -121,3 +121,5 @@ class EstimateRecord(Estimate, kw_only=True, tag="estimate", tag_field="kind"):
     metric: str
     period: str
     final: bool
+    logged: float | None = None
+    """What really happened on the same impressions."""

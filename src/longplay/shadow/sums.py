@@ -27,6 +27,11 @@ class Sums(NamedTuple):
     """w (r − r̂(logged item))."""
 
     @property
+    def logged(self) -> float | None:
+        """The mean of what really happened."""
+        return self.r / self.n if self.n else None
+
+    @property
     def ess(self) -> float:
         return self.w / self.ww * self.w if self.ww else 0.0
 

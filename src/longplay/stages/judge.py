@@ -1,6 +1,7 @@
 """Shadow evaluation: what each policy would have earned on each metric, which is better, and what has drifted."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -155,11 +156,12 @@ class Judge:
         period = self._state.period
         if period is None or period.values is None:
             return []
-        time, start = rfc3339(time_ms), rfc3339(period.start_ms)
+        when: dict[str, Any] = {"time": rfc3339(time_ms), "period": rfc3339(period.start_ms), "final": final}
+        estimates, sums = period.values.estimates(self._value_alpha, _JUST_ADDED), period.values.sums.tolist()
         return [
-            EstimateRecord(**structs.asdict(each), time=time, policy=policy, metric=metric, period=start, final=final)
-            for policy, row in zip(self._policies, period.values.estimates(self._value_alpha, _JUST_ADDED), strict=True)
-            for metric, each in zip(self._metrics, row, strict=True)
+            EstimateRecord(**structs.asdict(each), **when, policy=policy, metric=metric, logged=Sums(*own).logged)
+            for policy, *rows in zip(self._policies, estimates, sums, strict=True)
+            for metric, each, own in zip(self._metrics, *rows, strict=True)
         ]
 
     def _why_empty(self, progress: Progress) -> str:

@@ -1,5 +1,6 @@
 """What the dashboard remembers of the `monitor` and `alerts` topics: the newest of each thing, within bounds."""
 
+import math
 import threading
 from contextlib import suppress
 from datetime import datetime
@@ -34,6 +35,9 @@ class Point(NamedTuple):
     n: int
     weight: float
     earned: float
+    squares: float
+    """Of the weights."""
+    logged: float
 
 
 class Contents(NamedTuple):
@@ -104,7 +108,10 @@ class Board:
 
     def _add_point(self, points: dict[int, Point], record: EstimateRecord) -> None:
         start_ms, n = time_ms(record.period), record.n
-        point = Point(record.final, n, n * (record.mean_weight or 0), n * (record.ips or 0))
+        weight = n * (record.mean_weight or 0)
+        squares = weight * weight / record.ess if record.ess else 0
+        logged = n and n * (math.nan if record.logged is None else record.logged)
+        point = Point(record.final, n, weight, n * (record.ips or 0), squares, logged)
         points[start_ms] = max(point, points.get(start_ms, point))
         if len(points) > self._periods:
             for oldest in sorted(points)[: self._periods // 10]:

@@ -13,7 +13,7 @@ from aiohttp import web
 from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from longplay.agents.decider import Decisions
+from longplay.agents.decider import Decisions, now_ms
 from longplay.agents.logs import start_logging
 from longplay.schemas.descriptions import openapi
 from longplay.schemas.events import MAX_REQUEST_BYTES
@@ -55,7 +55,7 @@ def run_server(plan: Plan) -> int:
     routes = [web.post("/v1/decide", route.decide), web.get("/metrics", metrics), web.get("/openapi.json", description)]
     if settings.dashboard:
         board = Board(plan)
-        routes += dashboard.routes(board)
+        routes += dashboard.routes(board, now_ms)
         decisions.link.follow(topics.public["monitor"], partial(_show, board, "monitor"), _RECENT_RECORDS)
         decisions.link.follow(topics.history, partial(_show, board, "monitor"))
         decisions.link.follow(topics.public["alerts"], partial(_show, board, "alerts"), _RECENT_RECORDS)

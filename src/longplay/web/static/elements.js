@@ -1,0 +1,96 @@
+// Elements and numbers. All text enters the page through `element`, and so is never read as HTML.
+
+const LOGGED = "logged";
+const NONE = "–";
+
+/** What the reader has chosen. It outlasts every refresh. */
+const chosen = { against: LOGGED, grouping: null, measure: "mean_s", policy: null, cell: null, allAlerts: false };
+
+/** `element("p.soft", {title: "…"}, "text", child)`. Children that are null or false are left out. */
+function element(spec, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const made = document.createElement(tag);
+  made.classList.add(...classes);
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) made[name] = value;
+    else if (name === "style") Object.entries(value).forEach(([key, each]) => made.style.setProperty(key, each));
+    else if (value != null) made.setAttribute(name, value);
+  }
+  made.append(...present(children));
+  return made;
+}
+
+const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false);
+const byId = (id) => document.getElementById(id);
+const own = (object, key) => (object && Object.hasOwn(object, key) ? object[key] : undefined);
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const empty = (text) => element("p.empty", text);
+const head = (title, note, ...controls) =>
+  element("div.head", element("h2", title), controls, note && element("p.soft", note));
+
+/** Replace a part of the page, and keep the reader's place in it: focus, scrolling, and what is unfolded. */
+function fill(id, ...children) {
+  const part = byId(id);
+  const focused = part.contains(document.activeElement) ? document.activeElement.dataset.key : null;
+  const scrolled = [...part.querySelectorAll(".scroll")].map((each) => [each.scrollLeft, each.scrollTop]);
+  const unfolded = part.querySelector("details[open]");
+  part.replaceChildren(...present(children));
+  if (unfolded) part.querySelector("details")?.setAttribute("open", "");
+  part.querySelectorAll(".scroll").forEach((each, n) => scrolled[n] && each.scrollTo(...scrolled[n]));
+  if (focused) part.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+}
+
+function choose(choices) {
+  Object.assign(chosen, choices);
+  draw();
+}
+
+/** `options` are pairs of a value and its label. */
+function tabs(label, options, current, pick) {
+  const button = ([value, text]) =>
+    element("button", { "data-key": value, "aria-pressed": value === current, onclick: () => pick(value) }, text);
+  return element("div.tabs", { role: "group", "aria-label": label }, options.map(button));
+}
+
+function menu(label, options, current, pick) {
+  const option = ([value, text]) => element("option", { value, selected: value === current ? "" : null }, text);
+  const attributes = { "data-key": label, "aria-label": label, onchange: (event) => pick(event.target.value) };
+  return element("label", label, element("select", attributes, options.map(option)));
+}
+
+function table(headings, rows) {
+  const row = ([name, ...cells]) =>
+    element("tr", element("th", { scope: "row" }, element("bdi", name)), cells.map((cell) => element("td", cell)));
+  const top = element("thead", element("tr", headings.map((heading) => element("th", heading))));
+  return element("div.scroll", element("table", top, element("tbody", rows.map(row))));
+}
+
+function seriesColour(names, name) {
+  const series = colour("series").split(" ");
+  return names.includes(name) ? series[names.indexOf(name) % series.length] : colour("soft");
+}
+
+function format(options) {
+  const numbers = new Intl.NumberFormat("en-US", options);
+  return (value) => (value == null ? NONE : value === 0 ? "0" : numbers.format(value).replace("-", "−"));
+}
+
+const DIGITS = { minimumSignificantDigits: 3, maximumSignificantDigits: 3 };
+const number = format(DIGITS);
+const signed = format({ ...DIGITS, signDisplay: "exceptZero" });
+const roughly = format({ maximumSignificantDigits: 2, signDisplay: "exceptZero" });
+const whole = format({ maximumFractionDigits: 0 });
+const compact = format({ notation: "compact" });
+const percent = (share) => (share == null ? NONE : `${format({ maximumSignificantDigits: 3 })(100 * share)}%`);
+const level = format({ style: "percent", maximumSignificantDigits: 10 });
+const interval = (found, form) => (found.lower == null ? NONE : `${form(found.lower)} to ${form(found.upper)}`);
+const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const moment = (time) => `${new Date(time).toISOString().slice(0, 16).replace("T", " ")} UTC`;
+
+function duration(seconds) {
+  if (seconds == null) return NONE;
+  const [size, unit] = seconds < 90 ? [1, "s"] : seconds < 5400 ? [60, "min"] : [3600, "h"];
+  const amount = seconds / size;
+  return `${amount < 9.95 ? +amount.toFixed(1) : whole(amount)} ${unit}`;
+}
