@@ -1,13 +1,26 @@
-"""Simulated logs whose truth is known, judged by the product's own verdicts and looked at again and again."""
+"""Simulated logs whose truth is known, judged by the product's own verdicts and looked at again and again.
 
+python -m benchmarks.watched [intervals] [drift] [stationary]
+"""
+
+import sys
+import tomllib
 from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
 
+from longplay.cli.simulation import DEMO_SETTINGS
+from longplay.lab.loop import Loop
+from longplay.lab.traffic import START_MS, Traffic
+from longplay.schemas.loading import read_settings
+from longplay.schemas.results import Alert
 from longplay.schemas.summary import LOGGED
 from longplay.shadow.values import Evidence
 from longplay.shadow.verdicts import Verdicts, split_alpha
+from longplay.stages.plan import Plan
 
 ALPHA = 0.05
 POLICIES, METRICS = ["a", "b"], ["metric"]
@@ -83,3 +96,54 @@ def watch(world: World, impressions: int, looks: int, seed: int) -> Run:
                 found_at = found_at or stop
         start = stop
     return Run(*(happened[what] > 0 for what in ("value", "lift", "wrong", "plain")), found_at)
+
+
+def intervals(runs: int = 1000, impressions: int = 50_000, looks: int = 50) -> None:
+    print(f"{runs:,} runs of each world, of {impressions:,} impressions and {looks} looks. The share of runs with:")
+    print(f"{'':30} {'a value missed':>14} {'a lift missed':>14} {'a wrong verdict':>16} {'± 1.96 s.e. missed':>19}")
+    for name, world in (EQUAL | UNEQUAL).items():
+        done = [watch(world, impressions, looks, seed) for seed in range(runs)]
+        value, lift, wrong, plain = np.mean([run[:4] for run in done], axis=0)
+        print(f"{name:30} {value:14.1%} {lift:14.1%} {wrong:16.1%} {plain:19.1%}", flush=True)
+        if name in UNEQUAL:
+            found = [run.found_at for run in done if run.found_at]
+            print(f"    found in {len(found) / runs:.1%}, after a median of {np.median(found):,.0f} impressions")
+
+
+DRIFT_KINDS = "value_drift", "stream_rate_drift", "listen_time_drift", "groups_moved"
+
+
+def drift_alerts(world: str, impressions: int, days: int, seed: int) -> Iterator[tuple[float, Alert]]:
+    """Of the demo's closed loop, with the default period. Each comes with its time, in hours since the start."""
+    settings = tomllib.loads(DEMO_SETTINGS.read_text(encoding="utf-8"))
+    del settings["shadow"]["period"]
+    plan = Plan(read_settings(settings))
+    for step in Loop(plan, Traffic(world, seed), plan.live).run(impressions, days * 86_400_000):
+        for alert in (alert for output in step.outputs for alert in output.alerts if alert.kind in DRIFT_KINDS):
+            yield (datetime.fromisoformat(alert.time).timestamp() - START_MS / 1000) / 3600, alert
+
+
+def drift(impressions: int = 200_000, days: int = 28) -> None:
+    print(f"The drift world, {impressions:,} impressions in {days} days. Tastes change after {days / 2:g} days.")
+    for seed in range(5):
+        alerts = [(hours - 12 * days, alert.kind) for hours, alert in drift_alerts("drift", impressions, days, seed)]
+        first = {kind: hours for hours, kind in reversed(alerts) if hours > 0}
+        before = Counter(kind for hours, kind in alerts if hours <= 0)
+        delays = ", ".join(f"{kind} after {first[kind]:g} h" for kind in DRIFT_KINDS if kind in first)
+        print(f"    seed {seed}: {delays or 'MISSED'}. Before the change: {dict(before) or 'no alert'}", flush=True)
+
+
+def stationary(impressions: int = 1_000_000, days: int = 28) -> None:
+    for world in "flat", "music":
+        alerts = list(drift_alerts(world, impressions, days, seed=0))
+        print(f"The {world} world, {impressions:,} impressions in {days} days: {len(alerts)} drift alerts", flush=True)
+        for hours, alert in alerts:
+            print(f"    hour {hours:g}: {alert.message.split('. ')[0]}", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (intervals, drift, stationary)}
+    if not set(sys.argv[1:]) <= set(parts):
+        sys.exit(__doc__)
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -16,8 +16,9 @@ EVENTS = [*stream("a", 0, 45, **JUDGED), impression("b", 60, **JUDGED)]
 def test_the_table_shows_the_counts_and_each_policys_estimate(tmp_path):
     result = longplay("backtest", write_log(tmp_path / "a.jsonl", EVENTS))
     rows = [line.split() for line in result.stdout.splitlines()]
-    assert (result.exit_code, rows[0][:2], rows[1][:3]) == (0, ["Impressions", "2"], ["Streams", "1", "45.0"])
-    assert ["baseline", "0.5", "1", "2", "2.000", "2"] in rows
+    assert (result.exit_code, rows[0][:4]) == (0, ["No", "estimate", "of", "stream_30s"])
+    assert ["baseline", "0.5", "1", "2", "2", "2"] in rows
+    assert (rows[-5][:2], rows[-4][:3]) == (["Impressions", "2"], ["Streams", "1", "45.0"])
 
 
 def test_json_is_all_that_is_on_standard_output_and_a_bad_line_is_named(tmp_path):

@@ -1,9 +1,10 @@
 """The answer in words, and the leaderboard that starts with it."""
 
-import pytest
-from rich.console import Console
+from itertools import pairwise
 
-from longplay.cli.leaderboard import leaderboard
+import pytest
+
+from longplay.cli.display import show_summary
 from longplay.schemas.results import ListenTime
 from longplay.schemas.summary import Comparison, Estimate, Logged, Observed, Summary
 from longplay.shadow.answer import answer
@@ -51,15 +52,33 @@ def test_the_answer_says_who_leads_by_how_much_and_how_surely(given, words):
     assert answer(given, "m") == words
 
 
-def test_the_leaderboard_has_the_answer_then_the_verdicts_then_the_doubts_and_names_stay_text():
-    given, console = summary([WINS], c=DOUBTED, a=A), Console(width=200, markup=False, record=True)
+def shown(given, capsys, monkeypatch, columns=80):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    show_summary(given, json=False)
+    lines = capsys.readouterr().out.splitlines()
+    return [" ".join(line.split()) for line in lines], max(map(len, lines))
+
+
+def test_the_leaderboard_has_the_answer_then_the_verdicts_then_the_doubts_and_names_stay_text(capsys, monkeypatch):
+    given = summary([WINS], c=DOUBTED, a=A)
     given.served = {"[red]\x1b[2J": {"m": Observed(900, 0.2, 0.1, 0.3)}}
-    console.print(*leaderboard(given))
-    lines = [" ".join(line.split()) for line in console.export_text().splitlines()]
+    lines, longest = shown(given, capsys, monkeypatch)
+    assert (" ".join(lines[:2]), longest <= 80) == (answer(given, "m"), True)
     wanted = [
-        answer(given, "m"),
-        "a 0.4000 0.350 to 0.450 +0.200 +0.150 to +0.250 better",
+        "a 0.400 0.350 to 0.450 +0.200 +0.150 to +0.250 better 500",
         "c: It is odd.",
-        r"[red]\x1b[2J 0.2000 0.100 to 0.300 900",
+        r"[red]\x1b[2J m 0.200 0.100 to 0.300 900",
+        "Impressions 0",
     ]
     assert [line for line in lines if line in wanted] == wanted
+
+
+@pytest.mark.parametrize("columns", [80, 40])
+def test_a_long_name_and_a_rare_metric_cut_or_fold_no_number(capsys, monkeypatch, columns):
+    name, rare = "n" * 64, Estimate(n=10**6, snips=0.00351, ess=24_411, lower=0.00302, upper=0.00407)
+    given = summary([Comparison(name, "logged", "m", 10**6, 0.0002, -0.00005, 0.0006, "undecided")], **{name: rare})
+    given.logged["m"].mean = 0.00331
+    lines, longest = shown(given, capsys, monkeypatch, columns)
+    assert (name, "0.00351 0.00302 to 0.00407 +0.00020 -0.00005 to +0.00060 undecided 24k") in pairwise(lines)
+    assert longest <= 80
+    assert "(95% sure of -0.00005 to +0.0006)" in " ".join(lines)

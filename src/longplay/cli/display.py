@@ -13,6 +13,8 @@ from longplay.cli.leaderboard import leaderboard, printable
 from longplay.schemas.results import DeadLetter
 from longplay.schemas.summary import Summary
 
+_WIDEST = 100
+
 
 def say(text: str) -> None:
     """A remark, on standard error."""
@@ -40,9 +42,9 @@ def show_summary(summary: Summary, json: bool) -> None:
         print(as_json(summary))
         return
     console = Console(markup=False, emoji=False, highlight=False)
+    for line in leaderboard(summary, min(console.width, _WIDEST)):
+        console.print(line, soft_wrap=True)
     console.print(_counts(summary))
-    for part in leaderboard(summary):
-        console.print(part)
 
 
 def _counts(summary: Summary) -> Table:
@@ -69,5 +71,4 @@ def _counts(summary: Summary) -> Table:
     ):
         if count:
             table.add_row(title, f"{count:,}", "")
-    table.add_row()
     return table

@@ -1,14 +1,15 @@
 """The leaderboard in the terminal: for each metric the answer in words, and then what it rests on."""
 
-from collections.abc import Iterator
+import math
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 
-from rich import box
-from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from longplay.schemas.summary import LOGGED, Comparison, Estimate, Observed, Summary
 from longplay.shadow.answer import answer, comparison, ranking
+
+Row = Sequence[str | Text]
 
 _COLOURS = {"better": "bold green", "worse": "bold red", "undecided": "", "unreliable": "yellow"}
 
@@ -17,7 +18,8 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def leaderboard(summary: Summary) -> Iterator[RenderableType]:
+def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
+    """Paragraphs and tables, as lines. An empty line follows each."""
     unjudged: dict[str, dict[str, None]] = {}
     for metric, logged in summary.logged.items():
         ranked = ranking(summary, metric)
@@ -25,74 +27,109 @@ def leaderboard(summary: Summary) -> Iterator[RenderableType]:
             if not estimate.n:
                 unjudged.setdefault(estimate.reason or "", {})[policy] = None
         if ranked and logged.n:
-            yield Text(answer(summary, metric), "bold")
+            yield from _paragraph(answer(summary, metric), width, "bold")
             if reliable := [(policy, each) for policy, each in ranked if not each.reason]:
-                yield _verdicts(summary, metric, reliable)
+                yield from _table(_verdicts(summary, metric, reliable), width)
             if doubted := [(policy, each) for policy, each in ranked if each.n and each.reason]:
-                yield from _doubts(metric, doubted)
+                yield from _doubts(metric, doubted, width)
         if summary.replay:
-            yield _replayed(summary, metric)
-        if summary.served:
-            yield _served(summary, metric)
+            yield from _table(_replayed(summary, metric), width)
     for reason, policies in unjudged.items():
-        yield f"No estimate for {', '.join(policies)}. {reason}"
+        yield from _paragraph(f"No estimate for {', '.join(policies)}. {reason}", width)
+    if summary.served:
+        yield from _table(_served(summary), width)
 
 
-def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]]) -> Table:
-    table = _table(metric, "SNIPS", "interval", "lift", "interval", "verdict")
-    for policy, each in ranked:
-        lift = comparison(summary, policy, LOGGED, metric)
-        assert lift
-        values = _number(each.snips), _interval(each), _number(lift.lift, "+#.3g"), _interval(lift, "+")
-        table.add_row(policy, *values, Text(lift.verdict, _COLOURS[lift.verdict]))
-    logged = summary.logged[metric]
-    table.add_row("(as logged)", _number(logged.mean), style="dim")
-    least = min(each.ess or 0 for _, each in ranked)
-    table.caption = f"{logged.n:,} impressions. Each effective sample size is {int(least):,} or more.\n"
-    return table
+def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]]) -> Iterator[Row]:
+    logged = summary.logged[metric].mean
+    lifts = [found for policy, _ in ranked if (found := comparison(summary, policy, LOGGED, metric))]
+    widest = max((each.upper or 0) - (each.lower or 0) for each in lifts)
+    form = f".{max(_decimals(max(ranked[0][1].snips or 0, logged or 0), 3), _decimals(widest, 2))}f"
+    yield metric, "value", "interval", "lift", "interval", "verdict", "ESS"
+    for (policy, each), lift in zip(ranked, lifts, strict=True):
+        values = _number(each.snips, form), _interval(each, form)
+        gains = _number(lift.lift, f"+z{form}"), _interval(lift, f"+{form}")
+        yield policy, *values, *gains, Text(lift.verdict, _COLOURS[lift.verdict]), _brief(each.ess or 0)
+    yield Text("(logged)", "dim"), Text(_number(logged, form), "dim"), *[""] * 5
 
 
-def _doubts(metric: str, doubted: list[tuple[str, Estimate]]) -> Iterator[RenderableType]:
-    table = _table(f"unreliable on {metric}", "SNIPS", "IPS", "effective n", "mean weight", "n")
+def _doubts(metric: str, doubted: list[tuple[str, Estimate]], width: int) -> Iterator[Text]:
+    rows: list[Row] = [(f"unreliable on {metric}", "SNIPS", "IPS", "ESS", "mean weight", "n")]
     reasons: dict[str, list[str]] = {}
     for policy, each in doubted:
-        values = _number(each.snips, ".4g"), _number(each.ips, ".4g"), _number(each.ess, ",.0f")
-        table.add_row(policy, *values, _number(each.mean_weight, ".3f"), f"{each.n:,}")
+        values = _number(each.snips), _number(each.ips), _number(each.ess, ",.0f")
+        rows.append((policy, *values, _number(each.mean_weight), f"{each.n:,}"))
         reasons.setdefault(each.reason or "", []).append(policy)
-    yield table
-    yield Text("".join(f"{', '.join(names)}: {why}\n" for why, names in reasons.items()), _COLOURS["unreliable"])
+    yield from _table(rows, width)
+    for why, names in reasons.items():
+        yield from _paragraph(f"{', '.join(names)}: {why}", width, _COLOURS["unreliable"])
 
 
-def _served(summary: Summary, metric: str) -> Table:
-    table = _table("served by", f"observed {metric}", "interval", "n")
-    for name, by_metric in summary.served.items():
-        if each := by_metric.get(metric):
-            table.add_row(printable(name), _number(each.mean), _interval(each), f"{each.n:,}")
-    return table
+def _served(summary: Summary) -> Iterator[Row]:
+    yield "really served by", "metric", "observed", "interval", "n"
+    for metric in summary.logged:
+        results = {name: by_metric[metric] for name, by_metric in summary.served.items() if metric in by_metric}
+        form = f".{_decimals(max((each.mean or 0 for each in results.values()), default=0), 3)}f"
+        for name, each in results.items():
+            yield printable(name), metric, _number(each.mean, form), _interval(each, form), f"{each.n:,}"
 
 
-def _replayed(summary: Summary, metric: str) -> Table:
+def _replayed(summary: Summary, metric: str) -> Iterator[Row]:
     results = {policy: by_metric[metric] for policy, by_metric in summary.replay.items()}
     bootstrapped = any(each.bootstrap_mean is not None for each in results.values())
-    table = _table(f"replay of {metric}", "mean", "std. error", "kept", *["bootstrap", "spread"] * bootstrapped)
+    form = f".{_decimals(max(each.mean or 0 for each in results.values()), 4)}f"
+    yield f"replay of {metric}", "mean", "std. error", "kept", *["bootstrap", "spread"] * bootstrapped
     for policy, each in sorted(results.items(), key=lambda item: -(item[1].mean or 0)):
-        more = [_number(each.bootstrap_mean), _number(each.bootstrap_std)] * bootstrapped
-        table.add_row(policy, _number(each.mean), _number(each.se), f"{each.kept:,}", *more)
-    return table
+        more = [_number(each.bootstrap_mean, form), _number(each.bootstrap_std, form)] * bootstrapped
+        yield policy, _number(each.mean, form), _number(each.se, form), f"{each.kept:,}", *more
 
 
-def _table(first: str, *others: str) -> Table:
-    """On a narrow screen text is folded. It is never cut, which would change a number."""
-    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, caption_justify="left", caption_style="dim")
-    table.add_column(first, overflow="fold")
-    for heading in others:
-        table.add_column(heading, justify="right", overflow="fold")
-    return table
+def _paragraph(words: str, width: int, style: str = "") -> Iterator[Text]:
+    for line in textwrap.wrap(words, width, break_long_words=False, break_on_hyphens=False):
+        yield Text(line, style)
+    yield Text()
 
 
-def _interval(found: Estimate | Comparison | Observed, sign: str = "") -> str:
-    return "-" if found.lower is None else f"{found.lower:{sign}#.3g} to {found.upper:{sign}#.3g}"
+def _table(rows: Iterable[Row], width: int) -> Iterator[Text]:
+    """The first row is the heading. A name with no room gets a line to itself: no number is ever cut or folded."""
+    cells = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    names, *others = ([cell.cell_len for cell in column] for column in zip(*cells, strict=True))
+    sizes = [2 + max(column) for column in others]
+    room = max((size for size in names if size + sum(sizes) <= width), default=0)
+    for number, (name, *values) in enumerate(cells):
+        style = "" if number else "underline"
+        if names[number] > room:
+            yield Text.assemble(name, style=style)
+            name = Text()
+        line = Text.assemble(name, " " * (room - name.cell_len), style=style)
+        for value, size in zip(values, sizes, strict=True):
+            line.append(" " * (size - value.cell_len)).append(value)
+        line.rstrip()
+        yield line
+    yield Text()
 
 
-def _number(value: float | None, form: str = "#.4g") -> str:
+def _decimals(value: float, digits: int) -> int:
+    """How many decimal places show that many digits of `value`.
+
+    >>> _decimals(0.244, 3), _decimals(0.00351, 3), _decimals(0, 3)
+    (3, 5, 3)
+    """
+    return min(digits - 1 - math.floor(math.log10(min(value or 0.5, 0.5))), 9)
+
+
+def _brief(count: float) -> str:
+    """
+    >>> _brief(950.7), _brief(24_411), _brief(999_999), _brief(12_300_000)
+    ('950', '24k', '999k', '12M')
+    """
+    unit, size = ("M", 10**6) if count >= 10**7 else ("k", 1000) if count >= 10_000 else ("", 1)
+    return f"{int(count // size)}{unit}"
+
+
+def _interval(found: Estimate | Comparison | Observed, form: str) -> str:
+    return "-" if found.lower is None else f"{found.lower:{form}} to {found.upper:{form}}"
+
+
+def _number(value: float | None, form: str = ".4g") -> str:
     return "-" if value is None else format(value, form)

@@ -1,5 +1,7 @@
 """A summary in words: which policy leads, by how much, and how sure that is."""
 
+from decimal import Decimal
+
 from longplay.schemas.summary import LOGGED, Comparison, Estimate, Summary, Verdict
 
 _OPPOSITE: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}
@@ -76,7 +78,16 @@ _CLOSE = "It cannot yet be told from"
 
 
 def _margin(found: Comparison, alpha: float) -> str:
-    return f"{found.lift:+.3g} ({100 * (1 - alpha):.10g}% sure of {found.lower:+.3g} to {found.upper:+.3g})"
+    lift, lower, upper = map(_signed, (found.lift, found.lower, found.upper))
+    return f"{lift} ({100 * (1 - alpha):.10g}% sure of {lower} to {upper})"
+
+
+def _signed(value: float | None) -> str:
+    """
+    >>> _signed(0.06204), _signed(-5.481e-5), _signed(-1e-17)
+    ('+0.062', '-0.0000548', '+0')
+    """
+    return format(Decimal(f"{round(value or 0, 9):z.3g}"), "+f")
 
 
 def _some(names: list[str]) -> str:
