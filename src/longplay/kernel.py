@@ -14,4 +14,9 @@ def kernel(function: Function) -> Function:
     There is no fast-math: sums must run in event order. Numba's cache does not see a change in
     another file, so a kernel calls only kernels of its own file.
     """
-    return cast(Function, numba.njit(cache=True, nogil=True)(function))
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def inlined(function: Function) -> Function:
+    """A small part of a kernel, which Python never calls."""
+    return cast(Function, numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)(function))

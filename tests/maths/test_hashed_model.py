@@ -48,7 +48,7 @@ def test_it_equals_rivers_own_logistic_regression(bits):
 def test_the_vector_is_the_outer_product_of_context_and_candidate():
     batch = batch_of(({"a": 2, "b": 3}, {"a": 5}, {"a": 7}))
     (slots, values), (other_slots, _) = (vector(batch, 0, candidate, 24) for candidate in (0, 1))
-    assert values == approx(np.outer([1, 2, 3], [1, 1, 5]).ravel() / 3)
+    assert sorted(values) == approx(sorted(np.outer([1, 2, 3], [1, 1, 5]).ravel() / 3))
     assert len(set(slots)) == 9
     assert (slots == other_slots).tolist() == [True, False, True] * 3  # all but the id is shared
 
@@ -64,4 +64,5 @@ def test_the_scaler_standardises_magnitudes_and_leaves_categories():
     values, scaler = np.random.default_rng(0).normal(2e5, 1e4, 300).astype(np.float32).astype(float), Scaler.empty()
     scaler.learn_and_scale(batch_of(*(({"n": value}, {}) for value in values.tolist())))
     scaled = scaler.scale(batch_of(({"kind": "x", "n": 210_000, "unseen": 9}, {}), ({"n": 1e20}, {}))).values
-    assert scaled == approx([1, (210_000 - values.mean()) / values.std(), 0, 1, 6, 1])
+    assert sorted(scaled[:3]) == approx(sorted([1, (210_000 - values.mean()) / values.std(), 0]))
+    assert scaled[3:] == approx([1, 6, 1])

@@ -8,8 +8,8 @@ import random
 import pytest
 
 from longplay.schemas import events as limits
-from longplay.stages import door
-from longplay.stages.door import Door, Rejected
+from longplay.stages.door import Door
+from longplay.stages.rejected import Rejected
 from tests.support.events import HOUR, at, encoded, end, impression, offered, stream
 from tests.support.running import run
 
@@ -99,14 +99,6 @@ def test_events_at_the_limits_are_let_in():
     large = bad(id="x" * 1024, item=1499, candidates=candidates, context={f"c{n}": "v" for n in range(1024)})
     summary = run([large, nested(99), bad(id="wide", item=0, candidates=offered(*range(2000)))]).summary
     assert (summary["impressions"], summary["dead_letters"]) == (3, 0)
-
-
-def test_endless_new_candidates_do_not_fill_memory(monkeypatch):
-    monkeypatch.setattr(door, "_CACHE_BYTES", 50_000)
-    reader = Door(WINDOW_MS)
-    for n in range(2000):
-        reader.impression(encoded(impression(n, item=n, candidates=offered(n), context={"n": n})), NOW_MS)
-    assert max(len(reader._candidates), len(reader._contexts)) < 200
 
 
 ODD = [

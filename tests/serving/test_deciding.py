@@ -11,7 +11,8 @@ from longplay.bandit.exploration import EpsilonGreedy, Proportional, Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.schemas import events
 from longplay.stages.decide import Decision, decide
-from longplay.stages.door import Door, Rejected
+from longplay.stages.door import Door
+from longplay.stages.rejected import Rejected
 from tests.support.events import at, encoded, offered
 
 SCORED = [{"id": item, "scores": {"s": score}} for item, score in zip("abcd", (1, 2, 3, 4), strict=True)]

@@ -18,8 +18,9 @@ from longplay.schemas.records import Form
 from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.times import rfc3339
 from longplay.stages.decide import Decision, decide
-from longplay.stages.door import Door, Rejected
+from longplay.stages.door import Door
 from longplay.stages.plan import Plan
+from longplay.stages.rejected import Rejected
 from longplay.state.folder import existing_signing_key
 from longplay.streams.client import Candidate, Features
 from longplay.streams.link import Link, Outbox

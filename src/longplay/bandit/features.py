@@ -6,57 +6,57 @@ the stored format.
 """
 
 import math
-import struct
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import numpy.typing as npt
-from xxhash import xxh32_intdigest
 
+from longplay.bandit.scan import CANDIDATE, NOT_PLAIN, scan
+from longplay.kernel import kernel
 from longplay.schemas.columns import Floats, Ints, Objects
-
-MAGNITUDE = 1
-"""Set in the key of a number, which needs scaling. A category's value is 1."""
-_CANDIDATE = 2
-_LARGEST = 3e38
+from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES
 
 FEATURE_BYTES = 8
-_pack = struct.Struct("<If").pack
-
-
-def _key(text: str) -> int:
-    return xxh32_intdigest(text.encode()) & ~(MAGNITUDE | _CANDIDATE)
+Keys = npt.NDArray[np.uint32]
 
 
 def hash_features(features: Mapping[str, object]) -> bytes:
-    """Sorted by name, so that the order in which a producer wrote them changes no sum."""
-    packed = []
-    for name, value in sorted(features.items()):
-        if isinstance(value, str):
-            packed.append(_pack(_key(f"{name}\0{value}"), 1))
-        elif isinstance(value, bool):
-            packed.append(_pack(_key(f"{name}\0{str(value).lower()}"), 1))
-        elif isinstance(value, list):
-            packed.extend(_pack(_key(f"{name}\0{member}"), 1) for member in sorted(set(value)))
-        elif isinstance(value, float | int) and math.isfinite(value):
-            packed.append(_pack(_key(name) | MAGNITUDE, min(max(value, -_LARGEST), _LARGEST)))
-    return b"".join(packed)
+    return _hashed(_plain(features), [])
 
 
 def hash_candidate(item: str, features: Mapping[str, object]) -> bytes:
-    return _pack(_key(f"\0item\0{item}") | _CANDIDATE, 1) + hash_features(features)
+    return _hashed(None, [{"id": item, "features": _plain(features)}])
 
 
+@lru_cache(1024)
 def hash_position(position: int) -> bytes:
     """A category of the context, so that a model does not credit an item with its place on the page."""
-    return _pack(_key(f"\0position\0{position}"), 1)
+    return hash_features({"\0position": str(position)})
+
+
+def _plain(features: Mapping[str, object]) -> dict[str, object]:
+    numbers = {name: value for name, value in features.items() if isinstance(value, float | int)}
+    return {name: value for name, value in features.items() if isinstance(value, str | list)} | {
+        name: value if isinstance(value, bool) else min(max(float(value), -LARGEST_FEATURE), LARGEST_FEATURE)
+        for name, value in numbers.items()
+        if math.isfinite(value)
+    }
+
+
+def _hashed(context: object, candidates: object) -> bytes:
+    features, _, place = scan(msgspec.json.encode(context), msgspec.json.encode(candidates), b'""', True)
+    if place == NOT_PLAIN:
+        raise ValueError(f"there are over {MAX_FEATURES} features in a set, or a list holds more than strings")
+    return features.tobytes()
 
 
 class FeatureBatch(NamedTuple):
     """The features of some impressions, as arrays for the kernels."""
 
-    keys: npt.NDArray[np.uint32]
+    keys: Keys
     values: Floats
     context: Ints
     """Where each impression's context starts. It stops where its first candidate starts."""
@@ -68,14 +68,8 @@ class FeatureBatch(NamedTuple):
 
     @classmethod
     def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":
-        entries = np.frombuffer(b"".join(impressions), [("key", "<u4"), ("value", "<f4")])
-        edges = np.cumsum([0, *map(len, impressions)]) // FEATURE_BYTES
-        keys = entries["key"].copy()
-        start = np.flatnonzero((keys & _CANDIDATE) != 0)
-        first = np.searchsorted(start, edges)
-        stop = np.append(start[1:], 0)
-        stop[first[1:] - 1] = edges[1:]
-        return cls(keys, entries["value"].astype(float), edges[:-1], first, start, stop)
+        entries, sizes = b"".join(impressions), np.fromiter(map(len, impressions), np.int64, len(impressions))
+        return cls(*_unpack(np.frombuffer(entries, np.uint32), sizes // FEATURE_BYTES))
 
     def only(self, chosen: Ints) -> "FeatureBatch":
         """Each impression with its chosen candidate alone."""
@@ -86,3 +80,22 @@ class FeatureBatch(NamedTuple):
         kept = np.repeat(starts - (stops - sizes), sizes) + np.arange(stops[-1])
         context, start, stop = (stops - sizes)[::2].copy(), stops[::2].copy(), stops[1::2].copy()
         return FeatureBatch(self.keys[kept], self.values[kept], context, np.arange(len(chosen) + 1), start, stop)
+
+
+@kernel
+def _unpack(words: Keys, sizes: Ints) -> tuple[Keys, Floats, Ints, Ints, Ints, Ints]:
+    keys, singles, count = np.empty(len(words) // 2, np.uint32), words.view(np.float32), 0
+    values, context, first = np.empty(len(keys)), np.empty(len(sizes), np.int64), np.zeros(len(sizes) + 1, np.int64)
+    for n in range(len(keys)):
+        keys[n], values[n] = words[2 * n], singles[2 * n + 1]
+        count += keys[n] & CANDIDATE != 0
+    start, stop, end, count = np.empty(count, np.int64), np.empty(count, np.int64), 0, 0
+    for impression, size in enumerate(sizes):
+        context[impression], end = end, end + size
+        for n in range(end - size, end):
+            if keys[n] & CANDIDATE:
+                if count > first[impression]:
+                    stop[count - 1] = n
+                start[count], stop[count], count = n, end, count + 1
+        first[impression + 1] = count
+    return keys, values, context, first, start, stop

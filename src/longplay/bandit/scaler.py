@@ -6,7 +6,8 @@ import numpy as np
 import numpy.typing as npt
 from msgspec import Struct
 
-from longplay.bandit.features import MAGNITUDE, FeatureBatch
+from longplay.bandit.features import FeatureBatch
+from longplay.bandit.scan import MAGNITUDE
 from longplay.kernel import kernel
 from longplay.schemas.columns import Floats
 

@@ -21,6 +21,8 @@ MAX_CANDIDATES = 2000
 MAX_FEATURES = 1024
 """Of the context, or of one candidate. Each string in a list is one."""
 MAX_EVENT_FEATURES = 40_000
+LARGEST_FEATURE = 3e38
+"""A larger number counts as this one: features are stored in 32 bits."""
 MAX_SIGNALS = 64
 MAX_POSITION = 1_000_000
 MAX_PLAYED_MS = 1e15
@@ -47,7 +49,7 @@ class Candidate(Struct, gc=False):
 
 
 class Shown(Struct, kw_only=True, gc=False):
-    """The fields of an impression other than its context and candidates, which intake reads through a cache."""
+    """The fields of an impression other than its context and candidates, which intake hashes from their text."""
 
     id: Id
     time: Time

@@ -10,8 +10,9 @@ from secrets import token_bytes
 import numpy as np
 from msgspec import structs
 
-from longplay.bandit.features import MAGNITUDE, FeatureBatch
+from longplay.bandit.features import FeatureBatch
 from longplay.bandit.policy import Policy, PolicyDefinition, Schedule
+from longplay.bandit.scan import MAGNITUDE
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.packed import Examples

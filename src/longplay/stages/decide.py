@@ -12,8 +12,9 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.kernel import kernel
 from longplay.schemas.columns import Floats, Ints, objects
 from longplay.schemas.times import rfc3339
-from longplay.stages.door import Request
+from longplay.stages.door import Door, Request
 
+_DOOR = Door(0)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -37,7 +38,7 @@ class _Impression(Struct, gc=False):
     snapshot: str | None
     decision: str
     context: Raw
-    candidates: Sequence[Raw]
+    candidates: Raw
 
 
 def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> None:
@@ -45,8 +46,8 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> Non
     position, snapshot_id = 1, snapshot.id
     while decisions:
         offers, place = [decision.request.offer for decision in decisions], hash_position(position)
-        batch = FeatureBatch.of([b"".join((offer.context, place, *offer.features)) for offer in offers])
-        scores = objects([offer.joined_scores() for offer in offers]) if snapshot.rule.scores else None
+        batch = FeatureBatch.of([place + offer.features for offer in offers])
+        scores = objects([offer.scores for offer in offers]) if snapshot.rule.scores else None
         chances = snapshot.probabilities(batch, scores, key)
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
         # The id is the only source of chance, so a retry draws the same.
@@ -55,12 +56,13 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> Non
         )
         for decision, id, n, propensity in zip(decisions, ids, chosen.tolist(), propensities.tolist(), strict=True):
             request, offer = decision.request, decision.request.offer
-            shown = id, rfc3339(decision.time_ms), request.user, offer.ids[n], propensity, position
+            item, offered = offer.item(n), (Raw(offer.context), Raw(offer.candidates))
+            shown = id, rfc3339(decision.time_ms), request.user, item, propensity, position
             stamps = snapshot.policy, snapshot_id, request.id
-            decision.impressions.append(_encode(_Impression(*shown, *stamps, offer.raw_context, offer.raw_candidates)))
-            decision.items.append(offer.ids[n])
+            decision.impressions.append(_encode(_Impression(*shown, *stamps, *offered)))
+            decision.items.append(item)
             if position < request.slots:
-                request.offer = offer.without(n)
+                request.offer = _DOOR.without(offer, n)
         decisions, position = [decision for decision in decisions if position < decision.request.slots], position + 1
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.records import Form, form_of
 from longplay.schemas.tables import import_name
-from longplay.stages.door import Rejected, check_size
+from longplay.stages.rejected import Rejected, check_size
 
 MAX_EVENTS = 1000
 

@@ -1,68 +1,54 @@
 """Checking one event. Past this door, code trusts its types."""
 
-import json
 import math
-import re
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
-import numpy as np
-from msgspec import Meta, Raw, Struct
+from msgspec import Raw, Struct
 
-from longplay.bandit.features import FEATURE_BYTES, hash_candidate, hash_features, hash_position
 from longplay.schemas import events
-from longplay.schemas.events import RULES, Asked, Candidate, Features, Shown, StreamEnd, Time
-from longplay.schemas.results import Cause, DeadLetter
+from longplay.schemas.columns import Ints
+from longplay.schemas.events import RULES, Asked, Shown, StreamEnd, Time
 from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
-
-T = TypeVar("T")
+from longplay.stages.offers import plain_offer, read_candidate, read_context, split_candidates
+from longplay.stages.rejected import Rejected, check_nesting, checked, checked_id, quoted
 
 ImpressionRow = tuple[str, str, str, int, float, int, bytes, str, bytes, bytes]
 """The fields of `Impressions`."""
 EndRow = tuple[str, str, int, float, dict[str, float] | None]
 """The fields of `StreamEnds`."""
 
-_CACHE_BYTES = 32 * 2**20
-
-
-class Rejected(Exception):
-    def __init__(self, cause: Cause, field: str | None, message: str) -> None:
-        super().__init__(message)
-        self.cause, self.field = cause, field
-
-    def letter(self, value: bytes | None) -> DeadLetter:
-        return DeadLetter(self.cause, self.field, str(self), value_base64=value and value[: events.MAX_EVENT_BYTES])
+_NULL = Raw(b"null")
+_LAST_SHALLOW_BYTES = 2 * events.MAX_NESTING
+"""What is nested too deep has more bytes than this."""
 
 
 class _Impression(Shown, kw_only=True, gc=False):
-    context: Raw = Raw(b"null")
-    candidates: Annotated[list[Raw], Meta(max_length=events.MAX_CANDIDATES)] | None = None
+    context: Raw = _NULL
+    candidates: Raw = _NULL
 
 
 class _Request(Asked, kw_only=True, gc=False):
-    context: Raw = Raw(b"null")
-    candidates: Annotated[list[Raw], Meta(max_length=events.MAX_CANDIDATES)]
+    context: Raw = _NULL
+    candidates: Raw
 
 
-class Offer(NamedTuple):
+class Offer(Struct, gc=False):
     """A context and its candidates: as they were sent, and hashed."""
 
-    raw_context: Raw
     context: bytes
-    raw_candidates: Sequence[Raw]
-    ids: Sequence[str]
-    features: Sequence[bytes]
-    scores: Sequence[bytes]
+    candidates: bytes
+    features: bytes
+    scores: bytes
+    place: int
+    """Of the item that was looked for. Past the end if it is not there."""
+    ids: list[str] | Ints
+    """Each candidate's id, or where it starts and stops in `candidates`."""
 
-    def without(self, n: int) -> "Offer":
-        columns: Any = ([*column[:n], *column[n + 1 :]] for column in self[2:])
-        return Offer(self.raw_context, self.context, *columns)
-
-    def joined_scores(self) -> bytes:
-        return b"[%b]" % b",".join([each or b"{}" for each in self.scores]) if any(self.scores) else b""
+    def item(self, place: int) -> str:
+        id = self.ids[place]
+        return id if isinstance(id, str) else self.candidates[id[0] : id[1]].decode().strip('"')
 
 
 class Request(Struct, gc=False):
@@ -75,113 +61,117 @@ class Request(Struct, gc=False):
     offer: Offer
 
 
+_encode = msgspec.json.Encoder().encode
 _decode_request = msgspec.json.Decoder(_Request).decode
 _decode_impression = msgspec.json.Decoder(_Impression).decode
 _decode_end = msgspec.json.Decoder(StreamEnd).decode
-_decode_candidate = msgspec.json.Decoder(Candidate).decode
-_decode_context = msgspec.json.Decoder(Features | None).decode
-
-
-class _Cache(dict[bytes, T]):
-    """Results by the bytes that they came from: a catalogue repeats. It starts again when full."""
-
-    def __init__(self, compute: Callable[[bytes], T]) -> None:
-        self._compute, self._bytes = compute, 0
-
-    def __missing__(self, text: bytes) -> T:
-        result = self._compute(text)
-        if self._bytes > _CACHE_BYTES:
-            self.clear()
-            self._bytes = 0
-        self._bytes += 3 * len(text) + 300
-        self[text] = result
-        return result
 
 
 class Door:
-    """Each method gives a row, or raises `Rejected`. `stamp_ms` is when the event reached longplay."""
+    """Each method gives a row, or raises `Rejected`. `stamp_ms` is when the event reached longplay.
 
-    def __init__(self, window_ms: int, traits: Sequence[str] = ()) -> None:
-        self._window_ms, self._traits = window_ms, traits
-        self._contexts, self._candidates = _Cache(_context), _Cache(_candidate)
+    Without `hashing` it makes the same checks, leaves the features empty, and loads no compiled code.
+    """
+
+    def __init__(self, window_ms: int, traits: Sequence[str] = (), *, hashing: bool = True) -> None:
+        self._window_ms, self._traits, self._hashing = window_ms, traits, hashing
+        if hashing:
+            from longplay.bandit import features, scan
+
+            self._scan, self._hash_position = scan.scan, features.hash_position
 
     def impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
-        return _checked(self._impression, value, stamp_ms)
+        return checked(self._impression, value, stamp_ms)
 
     def stream_end(self, value: bytes, stamp_ms: int) -> EndRow:
-        return _checked(self._stream_end, value, stamp_ms)
+        return checked(self._stream_end, value, stamp_ms)
 
     def request(self, value: bytes) -> Request:
         if len(value) > events.MAX_REQUEST_BYTES:
             message = f"The request has over {events.MAX_REQUEST_BYTES} bytes. Send fewer candidates or features."
             raise Rejected("too_large", None, message)
-        return _checked(self._request, value, 0)
+        return checked(self._request, value, 0)
+
+    def without(self, offer: Offer, place: int) -> Offer:
+        left = split_candidates(offer.candidates)
+        del left[place]
+        return self._offer(b"", offer.context, _encode(left))
 
     def _request(self, value: bytes, _: int) -> Request:
         asked = _decode_request(value)
-        if not asked.candidates:
+        offer = self._offer(value, bytes(asked.context), bytes(asked.candidates))
+        if not len(offer.ids):
             raise Rejected("invalid_field", "candidates", "candidates is empty. List at least one, with its id.")
-        if asked.slots > len(asked.candidates):
-            message = f"slots is {asked.slots}, and there are {len(asked.candidates)} candidates. Ask for fewer slots."
+        if asked.slots > len(offer.ids):
+            message = f"slots is {asked.slots}, and there are {len(offer.ids)} candidates. Ask for fewer slots."
             raise Rejected("invalid_field", "slots", message)
         id = "" if asked.id is None else str(asked.id)
         if len(id) > events.MAX_DECISION_ID_LENGTH:
-            raise Rejected(
-                "invalid_field", "id", f"id has over {events.MAX_DECISION_ID_LENGTH} characters. Shorten it."
-            )
-        return Request(
-            id, _id(asked.user, "user"), asked.slots, asked.log, self._offer(asked.context, asked.candidates)
-        )
+            message = f"id has over {events.MAX_DECISION_ID_LENGTH} characters. Shorten it."
+            raise Rejected("invalid_field", "id", message)
+        return Request(id, checked_id(asked.user, "user"), asked.slots, asked.log, offer)
 
-    def _offer(self, raw_context: Raw, raw_candidates: list[Raw]) -> Offer:
-        context = self._contexts[bytes(raw_context)]
-        ids, features, scores = zip(*map(self._candidates.__getitem__, map(bytes, raw_candidates)), strict=True)
-        if len(set(ids)) < len(ids):
-            [(twice, _)] = Counter(ids).most_common(1)
-            raise Rejected("invalid_field", "candidates", f"candidates has {_shown(twice)} twice. List each item once.")
-        if len(context) + sum(map(len, features)) > events.MAX_EVENT_FEATURES * FEATURE_BYTES:
-            message = f"There are over {events.MAX_EVENT_FEATURES} features in all. Send fewer candidates or features."
-            raise Rejected("too_large", "candidates", message)
-        return Offer(raw_context, context, raw_candidates, ids, features, scores)
+    def _offer(self, event: bytes, context: bytes, candidates: bytes, item: str = "") -> Offer:
+        """The plain form is hashed as it stands. Any other is checked in full, and made plain first."""
+        if self._hashing and b"\\" not in context and b"\\" not in candidates:
+            features, spans, place = self._scan(context, candidates, _encode(item), False)
+            if place >= 0 and len(features) <= events.MAX_EVENT_FEATURES:
+                if len(event) - len(context) - len(candidates) > _LAST_SHALLOW_BYTES:
+                    check_nesting(event)
+                if not (context.isascii() and candidates.isascii()):
+                    (context + candidates).decode()  # msgspec does not look at the encoding of what it skips
+                return Offer(context, candidates, features.tobytes(), b"", place, spans)
+        check_nesting(event)
+        plain = plain_offer(context, candidates)
+        hashed = self._scan(plain.context, plain.candidates, b'""', True)[0].tobytes() if self._hashing else b""
+        return Offer(context, candidates, hashed, plain.scores, [*plain.ids, item].index(item), plain.ids)
 
     def _impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
         event = _decode_impression(value)
-        item, place = _id(event.item, "item"), b"" if event.position is None else hash_position(event.position)
-        if event.candidates:
-            offer = self._offer(event.context, event.candidates)
-            if item not in offer.ids:
-                message = f"item {_shown(item)} is not among the candidates. List it there too."
-                raise Rejected("invalid_field", "item", message)
-            features, scores = b"".join((offer.context, place, *offer.features)), offer.joined_scores()
-            # One candidate with a chance below 1 means that the others were not logged.
-            propensity = (event.propensity or 0.0) if len(offer.ids) > 1 or event.propensity == 1 else 0.0
-            chosen = offer.ids.index(item)
-        else:
-            features = self._contexts[bytes(event.context)] + place + hash_candidate(item, {})
-            scores, propensity, chosen = b"", 0.0, 0
-        time_ms, user = self.time_ms(event.time, stamp_ms), _id(event.user, "user")
-        policy = "" if event.policy is None else _id(event.policy, "policy")
-        traits = self._traits_of(event, chosen) if self._traits else b""
-        return _id(event.id, "id"), user, item, time_ms, propensity, chosen, features, policy, scores, traits
+        item, context, candidates = checked_id(event.item, "item"), bytes(event.context), bytes(event.candidates)
+        listed = candidates != b"null" and (candidates[0] != ord("[") or candidates[1:].lstrip() != b"]")
+        offer = self._offer(value, context, candidates if listed else _encode([{"id": item}]), item)
+        if offer.place == len(offer.ids):
+            message = f"item {quoted(item)} is not among the candidates. List it there too."
+            raise Rejected("invalid_field", "item", message)
+        # One candidate with a chance below 1 means that the others were not logged.
+        judges = listed and (len(offer.ids) > 1 or event.propensity == 1)
+        placed = event.position is not None and self._hashing
+        return (
+            checked_id(event.id, "id"),
+            checked_id(event.user, "user"),
+            item,
+            self.time_ms(event.time, stamp_ms),
+            (judges and event.propensity) or 0.0,
+            offer.place,
+            self._hash_position(event.position) + offer.features if placed else offer.features,
+            "" if event.policy is None else checked_id(event.policy, "policy"),
+            offer.scores,
+            self._traits_of(offer) if self._traits else b"",
+        )
 
-    def _traits_of(self, event: _Impression, chosen: int) -> bytes:
-        shown = _part(_decode_candidate, bytes(event.candidates[chosen]), "candidates") if event.candidates else None
-        sides = {"context": _part(_decode_context, bytes(event.context), "context"), "item": shown and shown.features}
-        values = {
-            trait: (sides[side] or {}).get(name) for trait in self._traits for side, name in [trait.split(".", 1)]
-        }
-        return msgspec.json.encode(values)
+    def _traits_of(self, offer: Offer) -> bytes:
+        shown = read_candidate(bytes(split_candidates(offer.candidates)[offer.place]))
+        sides = {"context": read_context(offer.context), "item": shown.features or {}}
+        return _encode({trait: sides[side].get(name) for trait in self._traits for side, name in [trait.split(".", 1)]})
 
     def _stream_end(self, value: bytes, stamp_ms: int) -> EndRow:
+        check_nesting(value)
         event = _decode_end(value)
         signals = {name: float(signal) for name, signal in sorted((event.signals or {}).items()) if signal is not None}
         time_ms = self.time_ms(event.time, stamp_ms)
-        return _id(event.id, "id"), _id(event.impression, "impression"), time_ms, event.ms_played, signals or None
+        return (
+            checked_id(event.id, "id"),
+            checked_id(event.impression, "impression"),
+            time_ms,
+            event.ms_played,
+            signals or None,
+        )
 
     def time_ms(self, time: Time, stamp_ms: int) -> int:
         time_ms = epoch_ms(time) if isinstance(time, datetime) else math.floor(time)
         if not 0 <= time_ms <= LAST_MS:
-            raise Rejected("invalid_field", "time", f"time is {_shown(time)}. {RULES['time']}")
+            raise Rejected("invalid_field", "time", f"time is {quoted(time)}. {RULES['time']}")
         if time_ms in events.LOOKS_LIKE_SECONDS and not isinstance(time, datetime):
             raise Rejected("invalid_field", "time", f"time is {time}, which looks like seconds. {RULES['time']}")
         if time_ms > stamp_ms + self._window_ms:
@@ -191,97 +181,3 @@ class Door:
                 f"time is {rfc3339(time_ms)}, over a window after its arrival. Check the sender's clock and zone.",
             )
         return time_ms
-
-
-def check_size(value: bytes) -> None:
-    if len(value) > events.MAX_EVENT_BYTES:
-        message = f"The event has {len(value)} bytes, and the limit is {events.MAX_EVENT_BYTES}. Send less in it."
-        raise Rejected("too_large", None, message)
-
-
-def _checked(read: Callable[[bytes, int], T], value: bytes, stamp_ms: int) -> T:
-    check_size(value)
-    if value[:1] == b"\0":
-        value = value[5:]  # a schema registry's magic byte and schema id
-    if value.count(b"{") + value.count(b"[") > events.MAX_NESTING and _nesting(value) > events.MAX_NESTING:
-        raise Rejected("too_large", None, f"The event is nested over {events.MAX_NESTING} deep. Flatten it.")
-    try:
-        return read(value, stamp_ms)
-    except (msgspec.DecodeError, UnicodeError):
-        value = _finite(value)
-    try:
-        return read(value, stamp_ms)
-    except msgspec.ValidationError as error:
-        raise _explained(error, value) from None
-
-
-def _nesting(value: bytes) -> int:
-    outside_strings = b"".join(value.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    text = np.frombuffer(outside_strings, np.uint8) | 0x20  # makes each square bracket a curly one
-    return int(np.cumsum((text == ord("{")).astype(int) - (text == ord("}"))).max(initial=0))
-
-
-def _finite(value: bytes) -> bytes:
-    """The event as strict JSON. Python's producers write NaN and Infinity, which in a feature mean "absent"."""
-    try:
-        event = json.loads(value.decode())
-        strict = msgspec.json.encode(event)
-    except ValueError as error:
-        raise Rejected("invalid_json", None, f"This is not JSON in UTF-8: {error}. Send one JSON object.") from None
-    if not isinstance(event, dict):
-        raise Rejected("invalid_json", None, f"This is {_shown(event)}, not a JSON object. Send one object an event.")
-    for field in ("time", "propensity", "position", "ms_played"):
-        if isinstance(event.get(field), float) and not math.isfinite(event[field]):
-            raise Rejected("invalid_field", field, f"{field} is {_shown(event[field])}. {RULES[field]}")
-    return strict
-
-
-def _context(text: bytes) -> bytes:
-    features: Features | None = _part(_decode_context, text, "context")
-    return _within_limit(hash_features(features or {}), "context")
-
-
-def _candidate(text: bytes) -> tuple[str, bytes, bytes]:
-    candidate = _part(_decode_candidate, text, "candidates")
-    item = _id(candidate.id, "candidates")
-    features = _within_limit(hash_candidate(item, candidate.features or {}), "candidates", beside=1)
-    return item, features, msgspec.json.encode(candidate.scores, order="sorted") if candidate.scores else b""
-
-
-def _part(decode: Callable[[bytes], T], text: bytes, field: str) -> T:
-    try:
-        return decode(text)
-    except msgspec.ValidationError as error:
-        if "out of range" in str(error) and (strict := msgspec.json.encode(json.loads(text))) != text:
-            return _part(decode, strict, field)
-        inner = re.search(r"at `\$\.(\w+)", str(error))
-        rule = f"Its {inner[1]}: {RULES[inner[1]]}" if inner else RULES[field]
-        raise Rejected("invalid_field", field, f"{field} holds {_shown(json.loads(text))}. {rule}") from None
-
-
-def _within_limit(features: bytes, field: str, beside: int = 0) -> bytes:
-    if len(features) > (events.MAX_FEATURES + beside) * FEATURE_BYTES:
-        raise Rejected("too_large", field, f"{field} has over {events.MAX_FEATURES} features in one set. Send fewer.")
-    return features
-
-
-def _id(value: str | int, field: str) -> str:
-    text = str(value)
-    if len(text) > events.MAX_ID_LENGTH:
-        raise Rejected("invalid_field", field, f"{field} is {_shown(value)}. {RULES['id']}")
-    return text
-
-
-def _explained(error: msgspec.ValidationError, value: bytes) -> Rejected:
-    if missing := re.match(r"Object missing required field `(\w+)`", str(error)):
-        return Rejected("missing_field", missing[1], f"{missing[1]} is missing. {RULES[missing[1]]}")
-    found = re.search(r"`\$\.(\w+)", str(error))
-    if found is None:
-        return Rejected("invalid_json", None, f"This JSON cannot be read: {error}.")
-    field = found[1]
-    return Rejected("invalid_field", field, f"{field} is {_shown(json.loads(value).get(field))}. {RULES[field]}")
-
-
-def _shown(value: Any) -> str:
-    text = json.dumps(value, default=str)
-    return text if len(text) <= 100 else text[:97] + "..."

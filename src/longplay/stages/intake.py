@@ -13,7 +13,8 @@ from longplay.schemas.results import DeadLetter
 from longplay.schemas.settings import JoinSettings
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.decoder import Decoder
-from longplay.stages.door import Door, Rejected
+from longplay.stages.door import Door
+from longplay.stages.rejected import Rejected
 
 C = TypeVar("C", bound=Columns)
 

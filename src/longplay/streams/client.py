@@ -13,7 +13,8 @@ from kafka.errors import KafkaError
 from longplay.schemas.errors import InvalidEvent, LongplayError
 from longplay.schemas.events import as_json
 from longplay.schemas.records import FORM_HEADER, Form
-from longplay.stages.door import Door, Rejected
+from longplay.stages.door import Door
+from longplay.stages.rejected import Rejected
 from longplay.streams.connection import connected, explained, reading_client, require_topic
 from longplay.streams.program import settings_for_program
 
@@ -43,7 +44,7 @@ class Client:
         with reading_client(settings.kafka) as consumer:
             for topic in self._topics.values():
                 require_topic(consumer, topic)
-        self._door, self._open = Door(settings.join.window), ExitStack()
+        self._door, self._open = Door(settings.join.window, hashing=False), ExitStack()
         self._failed, self._last_failure = 0, Exception()
         options = {"acks": "all", "linger_ms": 20, "batch_size": 256 * 1024, "allow_auto_create_topics": False}
         self._producer = self._open.enter_context(connected(KafkaProducer, settings.kafka, **options))

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from longplay.agents.decider import Decisions, now_ms
 from longplay.schemas.events import MAX_REQUEST_BYTES
 from longplay.stages.decide import Decision
-from longplay.stages.door import Rejected
+from longplay.stages.rejected import Rejected
 
 _BUCKETS_S = 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1
 

@@ -13,7 +13,8 @@ from longplay.schemas.events import Time
 from longplay.schemas.records import Form, form_of
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.decoder import Decoder
-from longplay.stages.door import Door, Rejected, check_size
+from longplay.stages.door import Door
+from longplay.stages.rejected import Rejected, check_size
 from longplay.streams.logs.files import Format, LogFile, is_gzipped
 from longplay.streams.logs.json_values import json_values
 from longplay.streams.logs.records import FILTERED, IMPRESSION, IN_FILE, STREAM_END, Records

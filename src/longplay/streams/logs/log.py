@@ -8,7 +8,8 @@ from xxhash import xxh3_64
 
 from longplay.schemas.records import Form, Marker
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.door import Door, Rejected
+from longplay.stages.door import Door
+from longplay.stages.rejected import Rejected
 from longplay.streams.logs.records import LogRecord, Records
 
 BATCH_RECORDS = 4096

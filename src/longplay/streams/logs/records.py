@@ -11,7 +11,7 @@ import numpy as np
 from longplay.schemas.columns import Ints
 from longplay.schemas.records import Form
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.door import Rejected
+from longplay.stages.rejected import Rejected
 from longplay.streams.logs.disk import Sorter, Spool
 
 LogRecord = tuple[Form | None, bytes | None]

@@ -7,7 +7,7 @@ from longplay.schemas import events
 from longplay.schemas.events import RULES
 from longplay.schemas.log_settings import Played
 from longplay.schemas.results import Cause
-from longplay.stages.door import Rejected
+from longplay.stages.rejected import Rejected
 from longplay.streams.logs.tables.numbers import clock_ms, is_present, numbers
 from longplay.streams.logs.tables.table import KEPT, PLACE, Reject
 from longplay.streams.logs.tables.times import Reader

@@ -12,7 +12,7 @@ import msgspec
 import polars as pl
 
 from longplay.schemas.errors import LongplayError
-from longplay.stages.door import Rejected
+from longplay.stages.rejected import Rejected
 from longplay.streams.logs.files import LogFile, opened
 from longplay.streams.logs.tables import table
 from longplay.streams.logs.tables.header import Wanted, folded

@@ -15,7 +15,7 @@ import polars as pl
 
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.log_settings import LogSettings
-from longplay.stages.door import Rejected
+from longplay.stages.rejected import Rejected
 from longplay.streams.logs.files import files_in
 from longplay.streams.logs.records import Places
 from longplay.streams.logs.tables.header import Wanted, folded

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from longplay.stages.door import Rejected
+from longplay.stages.rejected import Rejected
 from longplay.streams.logs.files import LogFile
 from longplay.streams.logs.json_values import json_values
 from longplay.streams.logs.tables import table

@@ -13,7 +13,7 @@ from longplay.schemas.columns import Ints
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import StreamEnd
 from longplay.schemas.log_settings import PlaySettings
-from longplay.stages.door import Rejected
+from longplay.stages.rejected import Rejected
 from longplay.streams.logs.disk import Sorter, with_leaders
 from longplay.streams.logs.files import files_in
 from longplay.streams.logs.records import STREAM_END, Records

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from longplay.stages.door import Rejected
+from longplay.stages.rejected import Rejected
 from longplay.streams.logs.disk import Spool
 from longplay.streams.logs.records import Places
 

@@ -1,0 +1,96 @@
+"""Decoding one event, or saying what is wrong with it."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from longplay.schemas import events
+from longplay.schemas.events import RULES
+from longplay.schemas.results import Cause, DeadLetter
+
+T = TypeVar("T")
+
+
+class Rejected(Exception):
+    def __init__(self, cause: Cause, field: str | None, message: str) -> None:
+        super().__init__(message)
+        self.cause, self.field = cause, field
+
+    def letter(self, value: bytes | None) -> DeadLetter:
+        return DeadLetter(self.cause, self.field, str(self), value_base64=value and value[: events.MAX_EVENT_BYTES])
+
+
+def check_size(value: bytes) -> None:
+    if len(value) > events.MAX_EVENT_BYTES:
+        message = f"The event has {len(value)} bytes, and the limit is {events.MAX_EVENT_BYTES}. Send less in it."
+        raise Rejected("too_large", None, message)
+
+
+def checked(read: Callable[[bytes, int], T], value: bytes, stamp_ms: int) -> T:
+    """`read` may raise msgspec's errors, and must call `check_nesting` unless it knows better."""
+    check_size(value)
+    if value[:1] == b"\0":
+        value = value[5:]  # a schema registry's magic byte and schema id
+    try:
+        return read(value, stamp_ms)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        check_nesting(value)
+        value = _finite(value)
+    try:
+        return read(value, stamp_ms)
+    except msgspec.ValidationError as error:
+        raise _explained(error, value) from None
+
+
+def check_nesting(value: bytes) -> None:
+    brackets = len(value) - len(value.replace(b"{", b"").replace(b"[", b""))
+    if brackets > events.MAX_NESTING and _nesting(value) > events.MAX_NESTING:
+        raise Rejected("too_large", None, f"The event is nested over {events.MAX_NESTING} deep. Flatten it.")
+
+
+def _nesting(value: bytes) -> int:
+    outside_strings = b"".join(value.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    text = np.frombuffer(outside_strings, np.uint8) | 0x20  # makes each square bracket a curly one
+    return int(np.cumsum((text == ord("{")).astype(int) - (text == ord("}"))).max(initial=0))
+
+
+def _finite(value: bytes) -> bytes:
+    """The event as strict JSON. Python's producers write NaN and Infinity, which in a feature mean "absent"."""
+    try:
+        event = json.loads(value.decode())
+        strict = msgspec.json.encode(event)
+    except ValueError as error:
+        raise Rejected("invalid_json", None, f"This is not JSON in UTF-8: {error}. Send one JSON object.") from None
+    if not isinstance(event, dict):
+        raise Rejected("invalid_json", None, f"This is {quoted(event)}, not a JSON object. Send one object an event.")
+    for field in ("time", "propensity", "position", "ms_played"):
+        if isinstance(event.get(field), float) and not math.isfinite(event[field]):
+            raise Rejected("invalid_field", field, f"{field} is {quoted(event[field])}. {RULES[field]}")
+    return strict
+
+
+def checked_id(value: str | int, field: str) -> str:
+    text = str(value)
+    if len(text) > events.MAX_ID_LENGTH:
+        raise Rejected("invalid_field", field, f"{field} is {quoted(value)}. {RULES['id']}")
+    return text
+
+
+def _explained(error: msgspec.ValidationError, value: bytes) -> Rejected:
+    if missing := re.match(r"Object missing required field `(\w+)`", str(error)):
+        return Rejected("missing_field", missing[1], f"{missing[1]} is missing. {RULES[missing[1]]}")
+    found = re.search(r"`\$\.(\w+)", str(error))
+    if found is None:
+        return Rejected("invalid_json", None, f"This JSON cannot be read: {error}.")
+    field = found[1]
+    return Rejected("invalid_field", field, f"{field} is {quoted(json.loads(value).get(field))}. {RULES[field]}")
+
+
+def quoted(value: Any) -> str:
+    text = json.dumps(value, default=str)
+    return text if len(text) <= 100 else text[:97] + "..."

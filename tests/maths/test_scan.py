@@ -1,0 +1,126 @@
+"""The compiled reader of features, against a plain twin that starts from Python's own JSON parser."""
+
+import json
+import math
+import random
+import struct
+
+import pytest
+
+from longplay.stages.door import Door
+from longplay.stages.rejected import Rejected
+
+START, PRIME, MIX, WORD = 0xCBF29CE484222325, 0x100000001B3, 0x9E3779B97F4A7C15, 2**64 - 1
+NOW_MS = 1_772_323_200_000
+
+
+def hashed(text, state):
+    """FNV-1a over the string as JSON has it, where a backslash flips the state. Then one more mix."""
+    escaped = False
+    for byte in json.dumps(text, ensure_ascii=False)[1:-1].encode():
+        escaped = byte == ord("\\") and not escaped
+        state = state ^ WORD if escaped else (state ^ byte) * PRIME & WORD
+    return (state ^ state >> 32) * MIX & WORD
+
+
+def plain_set(features):
+    found = {}
+    for name, value in (features or {}).items():
+        named = hashed(name, START)
+        if isinstance(value, bool):
+            value = json.dumps(value)
+        for category in [value] if isinstance(value, str) else value if isinstance(value, list) else []:
+            found[named >> 32, hashed(category, named) >> 32 & ~3] = 1
+        if isinstance(value, int | float) and math.isfinite(value):
+            found[named >> 32, named >> 32 & ~3 | 1] = min(max(value, -3e38), 3e38) + 0
+    return b"".join(struct.pack("<If", key, value) for (_, key), value in sorted(found.items()))
+
+
+def plain(event):
+    return plain_set(event.get("context")) + b"".join(
+        struct.pack("<If", hashed(str(each["id"]), MIX) >> 32 & ~3 | 2, 1) + plain_set(each.get("features"))
+        for each in event["candidates"]
+    )
+
+
+TEXTS = ["", "a", "true", "7", "x y", "}", "],[", ":", "é", "日本", "🎵", "null"]
+ESCAPED = ['"', "\\", '\\"', "a\nb", "\0", "\x1f"]
+NUMBERS = [0, 1, -1, 7, 0.5, -0.125, 1e-7, 1.5e22, 2**70, 1e39, -1.7e308, 5e-324, 0.1 + 0.2, math.nan, math.inf]
+
+
+def drawn(draw, texts):
+    def features():
+        makers = (
+            lambda: draw.choice(texts),
+            lambda: draw.choice(NUMBERS[: draw.choice([9, 9, 9, None])]),
+            lambda: draw.gauss() * 10 ** draw.randrange(-12, 12),
+            lambda: draw.choices(texts, k=draw.randrange(4)),
+            lambda: draw.choice([True, False, None]),
+        )
+        return {name: draw.choice(makers)() for name in draw.sample(texts, draw.randrange(5))}
+
+    ids = draw.sample([*texts[1:], 0, 12, -3, 10**25], draw.randrange(1, 5))
+    others = [{}] * 20 + [{"title": {"deep": ["x"]}}, {"scores": {"s": 1}}]
+    candidates = [
+        {"id": id, "features": draw.choice([features(), features(), None])} | draw.choice(others) for id in ids
+    ]
+    event = {"id": 1, "time": NOW_MS, "user": 1, "item": draw.choice(ids)}
+    return event | {"context": draw.choice([features(), features(), None]), "candidates": candidates}
+
+
+def written(draw, event):
+    spacing = draw.choice([{}, {"separators": (",", ":")}, {"indent": "\t"}, {"separators": (" ,\r\n", " : ")}])
+    return json.dumps(event, sort_keys=draw.random() < 0.5, ensure_ascii=draw.random() < 0.1, **spacing).encode()
+
+
+@pytest.mark.parametrize("texts", [TEXTS, TEXTS + ESCAPED], ids=["plain", "escaped"])
+def test_any_writing_of_an_event_gives_the_twins_features(texts):
+    draw, door = random.Random(0), Door(1000)
+    for _ in range(1500):
+        event = drawn(draw, texts)
+        place, features = door.impression(written(draw, event), NOW_MS)[5:7]
+        assert (event["candidates"][place]["id"], features) == (event["item"], plain(event))
+
+
+@pytest.mark.parametrize("number", ["1E2", "1e+2", "100.000", "0.001e5", "1000e-1", "0." + "0" * 320 + "1e323"])
+def test_spellings_of_a_number_read_alike(number):
+    event = {"id": 1, "time": NOW_MS, "user": 1, "item": 1, "context": {"n": 100}, "candidates": [{"id": 1}]}
+    value = json.dumps(event).replace("100}", number + "}").encode()
+    assert Door(1000).impression(value, NOW_MS)[6] == plain(event)
+
+
+def test_the_compiled_reader_lets_in_just_what_the_full_checks_do():
+    def verdict(door, value):
+        try:
+            row = door.impression(value, NOW_MS)
+        except Rejected as rejected:
+            return rejected.cause, rejected.field
+        return row[:6] + row[7:]
+
+    draw, quick, full, let_in = random.Random(1), Door(1000), Door(1000, hashing=False), 0
+    pieces = [
+        b"",
+        b'"',
+        b"[",
+        b"]",
+        b"{}",
+        b"[[]]",
+        b"null",
+        b"1",
+        b"-",
+        b".5",
+        b'""',
+        b'"id":1,',
+        b"\xff",
+        b'{"id":0},',
+    ]
+    for _ in range(6000):
+        value = bytearray(written(draw, drawn(draw, TEXTS)))
+        marks = [n + 1 for n, byte in enumerate(value) if byte in b":,[{"]
+        start = draw.choice(marks)
+        stop = draw.choice([start, *(n for n in range(start, min(start + 12, len(value))) if value[n] in b",]}")])
+        value[start:stop] = draw.choice(pieces)
+        found = verdict(quick, bytes(value))
+        assert found == verdict(full, bytes(value)), value
+        let_in += len(found) > 2
+    assert 300 < let_in < 5000
