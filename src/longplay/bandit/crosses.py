@@ -12,20 +12,23 @@ import numpy as np
 import numpy.typing as npt
 
 from longplay.bandit.features import FeatureBatch
-from longplay.kernel import kernel
-from longplay.schemas.columns import Floats, Ints
+from longplay.kernel import inlined, kernel
+from longplay.schemas.columns import Array, Floats, Ints
 
 _CONTEXT, _CANDIDATE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
+_REMEMBERED = 256
+WEIGHT, SQUARES, _SUMMED = range(3)
+"""The columns of a logistic model's table. The last is 0 between steps. One read from memory brings all three."""
 
 
-@kernel
+@inlined
 def _spread(key: np.uint32, side: np.uint64) -> np.uint64:
     """An odd 64-bit number that differs by side. The top bits of a product of two are a cross's slot."""
     mixed = (np.uint64(key) + np.uint64(1)) * side
     return (mixed ^ (mixed >> np.uint64(32))) * side | np.uint64(1)
 
 
-@kernel
+@inlined
 def _side(batch: FeatureBatch, start: int, stop: int, side: np.uint64) -> tuple[npt.NDArray[np.uint64], Floats]:
     keys, values = np.empty(stop - start + 1, np.uint64), np.empty(stop - start + 1)
     keys[0], values[0] = side, 1.0
@@ -39,50 +42,56 @@ def vector(batch: FeatureBatch, impression: int, candidate: int, bits: int) -> t
     """The slots and values of one candidate. A slot may come more than once."""
     left, left_values = _side(batch, batch.context[impression], batch.start[batch.first[impression]], _CONTEXT)
     right, right_values = _side(batch, batch.start[candidate], batch.stop[candidate], _CANDIDATE)
-    size = len(left) * len(right)
-    slots, values = np.empty(size, np.int64), np.empty(size)
+    slots, values = np.empty((len(left), len(right)), np.int64), np.empty((len(left), len(right)))
+    norm = 1 / np.sqrt(slots.size)
     for i in range(len(left)):
         for j in range(len(right)):
-            slots[i * len(right) + j] = (left[i] * right[j]) >> np.uint64(64 - bits)
-            values[i * len(right) + j] = left_values[i] * right_values[j] / np.sqrt(size)
-    return slots, values
+            slots[i, j] = (left[i] * right[j]) >> np.uint64(64 - bits)
+            values[i, j] = left_values[i] * right_values[j] * norm
+    return slots.ravel(), values.ravel()
 
 
 @kernel
-def dot(weights: Floats, batch: FeatureBatch, bits: int) -> Floats:
-    """The product of the weights with every candidate's vector, without building the vectors."""
-    products, shift = np.empty(len(batch.start)), np.uint64(64 - bits)
+def dot(weights: Array, batch: FeatureBatch, bits: int) -> Floats:
+    """The product of the weights with every candidate's vector, without building the vectors.
+
+    Candidates have many features in common, so what each feature gives with this context is remembered.
+    """
+    products, shift, keys, values = np.empty(len(batch.start)), np.uint64(64 - bits), batch.keys, batch.values
+    known, given = np.zeros(_REMEMBERED, np.uint64), np.empty(_REMEMBERED)
     for impression in range(len(batch.context)):
         left, left_values = _side(batch, batch.context[impression], batch.start[batch.first[impression]], _CONTEXT)
+        known[:] = 0
         for candidate in range(batch.first[impression], batch.first[impression + 1]):
             start, stop, total = batch.start[candidate], batch.stop[candidate], 0.0
             for n in range(start - 1, stop):
-                right = _CANDIDATE if n < start else _spread(batch.keys[n], _CANDIDATE)
-                crossed = 0.0
-                for i in range(len(left)):
-                    crossed += weights[(left[i] * right) >> shift] * left_values[i]
-                total += crossed if n < start else crossed * batch.values[n]
+                right = _CANDIDATE if n < start else _spread(keys[n], _CANDIDATE)
+                place = (right >> np.uint64(32)) % np.uint64(_REMEMBERED)
+                if known[place] != right:
+                    crossed = 0.0
+                    for i in range(len(left)):
+                        crossed += weights[(left[i] * right) >> shift] * left_values[i]
+                    known[place], given[place] = right, crossed
+                total += given[place] if n < start else given[place] * values[n]
             products[candidate] = total / np.sqrt(len(left) * (stop - start + 1))
     return products
 
 
 @kernel
-def learn_logistic(
-    weights: Floats, squares: Floats, batch: FeatureBatch, targets: Floats, bits: int, rate: float, eps: float
-) -> None:
+def learn_logistic(table: Floats, batch: FeatureBatch, targets: Floats, bits: int, rate: float, eps: float) -> None:
     """One AdaGrad step on the log loss of each impression's first candidate."""
-    summed = np.zeros(len(weights))
     for impression in range(len(targets)):
-        slots, values = vector(batch, impression, batch.first[impression], bits)
-        logit = 0.0
+        signed, values = vector(batch, impression, batch.first[impression], bits)
+        slots, logit = signed.view(np.uint64), 0.0
         for n in range(len(slots)):
-            logit += weights[slots[n]] * values[n]
-            summed[slots[n]] += values[n]  # features that collide are one feature, and take one step
+            logit += table[slots[n], WEIGHT] * values[n]
+        for n in range(len(slots)):
+            table[slots[n], _SUMMED] += values[n]  # features that collide are one feature, and take one step
         error = 1 / (1 + np.exp(-logit)) - targets[impression]
         for slot in slots:
-            gradient, summed[slot] = error * summed[slot], 0.0
-            squares[slot] += gradient * gradient
-            weights[slot] -= rate * gradient / np.sqrt(squares[slot] + eps)
+            gradient, table[slot, _SUMMED] = error * table[slot, _SUMMED], 0.0
+            table[slot, SQUARES] += gradient * gradient
+            table[slot, WEIGHT] -= rate * gradient / np.sqrt(table[slot, SQUARES] + eps)
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from river import base
 
-from longplay.bandit.crosses import learn_logistic
+from longplay.bandit.crosses import WEIGHT, learn_logistic
 from longplay.bandit.features import FeatureBatch, hash_candidate, hash_features
 from longplay.bandit.scorers import LinearScorer
 from longplay.schemas.columns import Array, Floats, objects
@@ -41,13 +41,13 @@ class HashedRegressor(base.Regressor):
         if not (isinstance(bits, int) and 4 <= bits <= 24 and 0 < learning_rate < 1e3 and 0 < eps < 1e9):
             raise ValueError("bits must be from 4 to 24, and learning_rate and eps above 0")
         self.bits, self.learning_rate, self.eps = bits, learning_rate, eps
-        self._state = np.zeros((2, 2**bits))  # the weights, and the sums of their squared gradients
+        self._state = np.zeros((2**bits, 3))
 
     def learn_one(self, x: dict[Any, Any], y: float) -> None:
         self.learn(self.features(x), np.array([min(max(y, 0), 1)], float))
 
     def predict_one(self, x: dict[Any, Any]) -> float:
-        return float(LinearScorer(self._state[0], 0.0, logistic=True).score(self.features(x))[0])
+        return float(LinearScorer(self._state[:, WEIGHT], 0.0, logistic=True).score(self.features(x))[0])
 
     @staticmethod
     def features(x: dict[Any, Any]) -> FeatureBatch:
@@ -62,11 +62,11 @@ class HashedRegressor(base.Regressor):
         return FeatureBatch.of(objects([hash_features(context) + hash_candidate(item, candidate)]))
 
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
-        weights, squares = self._state
-        learn_logistic(weights, squares, shown, rewards, self.bits, float(self.learning_rate), float(self.eps))
+        learn_logistic(self._state, shown, rewards, self.bits, float(self.learning_rate), float(self.eps))
 
     def freeze(self) -> LinearScorer:
-        return LinearScorer(self._state[0].copy(), 0.0, logistic=True)
+        """In single precision, which halves what scoring has to fetch from memory."""
+        return LinearScorer(self._state[:, WEIGHT].astype(np.float32), 0.0, logistic=True)
 
     def save(self) -> Array:
         return self._state

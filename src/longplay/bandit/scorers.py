@@ -17,7 +17,7 @@ from longplay.schemas.errors import FormatError
 
 
 class LinearScorer(Struct, tag="linear"):
-    weights: Floats
+    weights: Array
     intercept: float
     logistic: bool
 
