@@ -8,11 +8,8 @@ from contextlib import closing
 import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
-from prometheus_client.parser import text_string_to_metric_families
 
 from longplay.schemas.packing import FORMAT
-from tests.support.broker import Broker
-from tests.support.cluster import Namespace, eventually
 from tests.support.events import HOUR, impression, offered, stream, write_log
 
 pytestmark = pytest.mark.kafka
@@ -27,36 +24,6 @@ def delete_all_records(space, topic):
     """As retention does."""
     with closing(KafkaAdminClient(bootstrap_servers=space.address)) as admin:
         admin.delete_records(space.ends(topic))
-
-
-def test_a_broker_that_is_down_is_waited_for_at_the_start_and_later(java, tmp_path):
-    with Broker(tmp_path) as broker:
-        space = Namespace(broker.address, tmp_path, REPLAY, {"LONGPLAY_WORKER__LOG_FORMAT": "json"}).create()
-        broker.kill()
-        try:
-            refused = space.attempt("status")
-            assert (refused.exit_code, "does not answer" in refused.stderr) == (1, True)
-            worker = space.worker()
-            worker.wait_for_log("Waiting for it")
-            assert (worker.get("/livez"), worker.get("/readyz")) == ((200, "ok\n"), (503, "waiting for Kafka\n"))
-
-            broker.start()
-            publish(space, stream("a", 0, 45), "--more")
-            space.wait_for_status(open_impressions=1)
-            broker.kill()
-            eventually(lambda: "longplay_broker_up 0.0" in (worker.get("/metrics") or (0, ""))[1], "the metric")
-            broker.start()
-            publish(space, [impression("b", 60)])
-            space.wait_for_status(impressions=2, streams=1)
-
-            metrics = {family.name: family for family in text_string_to_metric_families(worker.get("/metrics")[1])}
-            assert len(metrics["longplay_last_fetch_timestamp_seconds"].samples) == 3
-            assert worker.end() == 0
-        finally:
-            space.close()
-    messages = [json.loads(line)["message"] for line in worker.log.splitlines()]
-    assert messages[0] == f"Health and metrics are at http://127.0.0.1:{worker.port}."
-    assert messages[-1] == "Stopped."
 
 
 def test_a_new_definition_keeps_all_other_state_and_a_changed_one_is_refused(namespace):
@@ -141,7 +108,7 @@ def test_commands_on_a_namespace_that_does_not_exist_say_how_to_make_it(namespac
 def test_topics_are_made_once_and_each_has_a_bounded_retention(namespace):
     space = namespace('join = {window = "1d"}\ntopics = {retention = "2d"}')
     made, again = (json.loads(space.do("topics", "create", "--json").stdout)["topics"] for _ in range(2))
-    assert [(topic["created"], topic["warnings"]) for topic in made] == [(True, [])] * 10
+    assert [(topic["created"], topic["warnings"]) for topic in made] == [(True, [])] * 12
     assert again == [topic | {"created": False} for topic in made]
     with closing(KafkaAdminClient(bootstrap_servers=space.address)) as admin:
         configs = admin.describe_configs([ConfigResource("topic", topic["name"]) for topic in made])["topic"]
@@ -151,6 +118,7 @@ def test_topics_are_made_once_and_each_has_a_bounded_retention(namespace):
         if config["cleanup.policy"]["value"] != "compact"
     }
     assert days.pop("internal.events") == 2 + 3
+    assert days.pop("internal.history") == 90
     assert days == dict.fromkeys(
         ["impressions", "stream-ends", "rewards", "monitor", "alerts", "dead-letters", "internal.examples"], 2
     )

@@ -105,7 +105,7 @@ class Chaos:
 
     def _publish_until_busy(self, log):
         """The workers are held while the day is published, so that the fault finds them at work."""
-        running = [worker.wait_until_ready() for worker in self._space.workers if worker.expected_to_run]
+        running = [worker.wait_until_ready() for worker in self._space.processes if worker.expected_to_run]
         before = self._space.ends("internal.events")
         for worker in running:
             worker.process.send_signal(signal.SIGSTOP)
@@ -148,7 +148,7 @@ def run_chaos(broker, folder, faults, impressions, seed, say=print):
     finally:
         space.close()
 
-    assert [worker.log for worker in space.workers if "Traceback" in worker.log] == []
+    assert [worker.log for worker in space.processes if "Traceback" in worker.log] == []
     assert status == expected.summary
     assert status["impressions"] == impressions
     rewards = list(space.read("rewards"))

@@ -1,18 +1,19 @@
-"""A namespace on a real broker, used as an operator uses it: through the command, and with real worker processes."""
+"""A namespace on a real broker, used as an operator uses it: through the command, and with real processes."""
 
+import http.client
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
-import urllib.error
-import urllib.request
 import uuid
 from contextlib import closing
 from pathlib import Path
 
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource
+from prometheus_client.parser import text_string_to_metric_families
 
 from longplay.schemas.loading import load_settings
 from longplay.stages.grouping import Decisions
@@ -44,12 +45,13 @@ def without_repeats(records):
     return by_key
 
 
-class Worker:
-    def __init__(self, command, variables, folder):
+class Process:
+    """A worker or a server."""
+
+    def __init__(self, command, variables, folder, port):
         folder.mkdir(parents=True, exist_ok=True)
-        self.port, self.state_dir, self._log = free_port(), folder / "state", folder / f"{uuid.uuid4()}.log"
-        self.expected_to_run = True
-        command = [*command, "--state-dir", self.state_dir, "--port", str(self.port)]
+        self.port, self.state_dir, self._log = port, folder / "state", folder / f"{uuid.uuid4()}.log"
+        self.url, self.expected_to_run = f"http://127.0.0.1:{port}", True
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, env=os.environ | variables, stdout=log, stderr=log, cwd=ROOT)
 
@@ -57,16 +59,19 @@ class Worker:
     def log(self):
         return self._log.read_text()
 
-    def get(self, path):
-        """The status and the body, or None while nothing listens."""
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    def get(self, path, body=None, headers=None):
+        """The status and the body, or None while nothing listens. With a body, it is a POST."""
         try:
-            with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response:
+            with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+                connection.request("GET" if body is None else "POST", path, body, headers or {})
+                response = connection.getresponse()
                 return response.status, response.read().decode()
-        except urllib.error.HTTPError as error:
-            return error.code, error.read().decode()
         except OSError:
             return None
+
+    def metric(self, name):
+        families = text_string_to_metric_families(self.get("/metrics")[1])
+        return next(sample.value for family in families for sample in family.samples if sample.name == name)
 
     def wait_until_ready(self):
         eventually(lambda: self.check() and self.get("/readyz") == (200, "ok\n"), lambda: f"/readyz:\n{self.log}")
@@ -76,7 +81,7 @@ class Worker:
         eventually(lambda: text in self.log or not self.check(), lambda: f"{text!r} in:\n{self.log}")
 
     def check(self):
-        assert not self.expected_to_run or self.process.poll() is None, f"The worker has ended:\n{self.log}"
+        assert not self.expected_to_run or self.process.poll() is None, f"The process has ended:\n{self.log}"
         return True
 
     def end(self, how=signal.SIGTERM):
@@ -84,7 +89,7 @@ class Worker:
         self.expected_to_run = False
         if how:
             self.process.send_signal(how)
-        eventually(lambda: self.process.poll() is not None, lambda: f"the worker to end:\n{self.log}")
+        eventually(lambda: self.process.poll() is not None, lambda: f"the process to end:\n{self.log}")
         return self.process.returncode
 
 
@@ -93,7 +98,7 @@ class Namespace:
 
     def __init__(self, address, folder, settings, variables):
         folder.mkdir(parents=True, exist_ok=True)
-        self.address, self.folder, self.name, self.workers = address, folder, f"n{uuid.uuid4().hex[:8]}", []
+        self.address, self.folder, self.name, self.processes = address, folder, f"n{uuid.uuid4().hex[:8]}", []
         self.config = settings if isinstance(settings, Path) else folder / "longplay.toml"
         if not isinstance(settings, Path):
             self.config.write_text(settings)
@@ -117,9 +122,16 @@ class Namespace:
         return self
 
     def worker(self, *agents, home="a", through=("longplay",)):
-        command = [sys.executable, "-m", *through, "worker", *agents, "--config", self.config]
-        self.workers.append(Worker(command, self.variables, self.folder / home))
-        return self.workers[-1]
+        return self._start([*through, "worker", *agents, "--state-dir", self.folder / home / "state"], home, {})
+
+    def server(self, **variables):
+        return self._start(["longplay", "serve"], "servers", variables)
+
+    def _start(self, arguments, home, variables):
+        port = free_port()
+        command = [sys.executable, "-m", *arguments, "--config", self.config, "--port", str(port)]
+        self.processes.append(Process(command, self.variables | variables, self.folder / home, port))
+        return self.processes[-1]
 
     def status(self):
         result = self.attempt("status", "--json")
@@ -127,9 +139,9 @@ class Namespace:
 
     def wait(self, check, what, **options):
         def logs():
-            return "\n".join([what, str(self.status()), *(worker.log[-3000:] for worker in self.workers[-3:])])
+            return "\n".join([what, str(self.status()), *(each.log[-3000:] for each in self.processes[-3:])])
 
-        return eventually(lambda: all(worker.check() for worker in self.workers) and check(), logs, **options)
+        return eventually(lambda: all(each.check() for each in self.processes) and check(), logs, **options)
 
     def wait_for_status(self, patience_s=180, **fields):
         def matching():
@@ -144,17 +156,24 @@ class Namespace:
             producer.flush()
             return [send.get() for send in sends]
 
+    def configure(self, topic, config):
+        with closing(KafkaAdminClient(bootstrap_servers=self.address)) as admin:
+            admin.alter_configs([ConfigResource("topic", self.topic(topic), config)])
+        time.sleep(0.5)  # the partitions' leaders learn of it after the controller has answered
+
     def topic(self, name):
         return name[1:] if name.startswith("/") else f"{self.name}.{name}"
 
     def ends(self, topic):
-        with closing(KafkaConsumer(bootstrap_servers=self.address)) as consumer:
+        with closing(KafkaConsumer(bootstrap_servers=self.address, enable_auto_commit=False)) as consumer:
             numbers = consumer.partitions_for_topic(self.topic(topic))
             return consumer.end_offsets([TopicPartition(self.topic(topic), number) for number in numbers])
 
     def read(self, topic):
         ends = self.ends(topic)
-        with closing(KafkaConsumer(bootstrap_servers=self.address, auto_offset_reset="earliest")) as consumer:
+        with closing(
+            KafkaConsumer(bootstrap_servers=self.address, enable_auto_commit=False, auto_offset_reset="earliest")
+        ) as consumer:
             consumer.assign(list(ends))
             while any(consumer.position(partition) < end for partition, end in ends.items()):
                 for records in consumer.poll(timeout_ms=500, max_records=50_000).values():
@@ -171,6 +190,12 @@ class Namespace:
             states.append(Journal(None, agent, table).last(LearnState, Decisions).state)
         return models_of(states)
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
     def close(self):
-        for worker in self.workers:
-            worker.end(signal.SIGKILL)
+        for each in self.processes:
+            each.end(signal.SIGKILL)

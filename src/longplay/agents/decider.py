@@ -12,7 +12,7 @@ from typing import Any, Self
 import msgspec
 
 from longplay.agents.serving import Serving
-from longplay.schemas.errors import InvalidEvent
+from longplay.schemas.errors import InvalidEvent, LongplayError
 from longplay.schemas.events import as_json
 from longplay.schemas.records import Form
 from longplay.schemas.results import Alert, AlertKind
@@ -42,15 +42,20 @@ class Decisions:
         self.serving = Serving(plan, topics.models, partial(existing_signing_key, settings.worker))
         self.outbox, self._alerts = Outbox(int(settings.serve.buffer_mb * 2**20)), Outbox(2**20)
         self.caught_up = threading.Event()
-        self.unlogged = self._unlogged_reported = 0
-        """How many impressions did not fit the outbox."""
-        self.stale, self._dropping = False, False
+        self.stale = self.closed = self._dropping = False
+        self._unlogged_reported = 0
         self._door, self._name, self._logged_ms = Door(settings.join.window), secrets.token_hex(4), 0
         self.answer([self.read(b'{"user": 0, "candidates": [{"id": 0}], "log": false}')])  # loads the kernels
         self.link = Link(settings.kafka)
         self.link.follow(topics.models, self._take)
         self.link.send(topics.inputs[0], self.outbox, Form.IMPRESSION)
         self.link.send(topics.public["alerts"], self._alerts)
+        self.link.repeat(self._watch)
+
+    @property
+    def unlogged(self) -> int:
+        """How many impressions did not fit the outbox, or were still in it at the end."""
+        return self.outbox.refused + self.closed * len(self.outbox.waiting)
 
     def read(self, body: bytes) -> Decision:
         """Raises `Rejected`."""
@@ -67,33 +72,32 @@ class Decisions:
         for decision in decisions:
             if decision.request.log and self.outbox.add(decision.impressions):
                 self._logged_ms = time_ms
-            elif decision.request.log:
-                decision.request.log, self.unlogged = False, self.unlogged + len(decision.impressions)
+            else:
+                decision.request.log = False
 
     def wait_for_start(self) -> None:
         deadline = time.monotonic() + _START_WITHIN_S
         while not (self.caught_up.wait(0.05) or self.link.problems or time.monotonic() > deadline):
             pass
 
-    def close(self) -> int:
-        """Returns how many impressions were never logged."""
+    def close(self) -> None:
+        if self.closed:
+            return
         deadline = time.monotonic() + _FLUSH_WITHIN_S
         while (self.outbox.waiting or self._alerts.waiting) and time.monotonic() < deadline:
             time.sleep(0.02)
         self.link.close()
-        if lost := self.unlogged + len(self.outbox.waiting):
-            log.error("%d impressions could not be logged, because Kafka did not take them.", lost)
-        return lost
+        self.closed = True
+        if self.unlogged:
+            log.error("%d impressions could not be logged, because Kafka did not take them.", self.unlogged)
 
     def _take(self, records: Sequence[Any], caught_up: bool) -> None:
-        time_ms = now_ms()
-        self.serving.take(records, caught_up, time_ms)
+        self.serving.take(records, caught_up, now_ms())
         if caught_up:
             self.caught_up.set()
-            self._watch(time_ms)
 
-    def _watch(self, time_ms: int) -> None:
-        logged_ms, self._logged_ms = self._logged_ms, 0
+    def _watch(self) -> None:
+        time_ms, logged_ms, self._logged_ms = now_ms(), self._logged_ms, 0
         if logged_ms:
             self.serving.expect_snapshot(logged_ms)
         was_stale, self.stale = self.stale, self.serving.is_stale(time_ms)
@@ -105,7 +109,7 @@ class Decisions:
             )
             self._alert("stale_snapshot", "warning", message, time_ms)
         count = self.unlogged - self._unlogged_reported
-        if count and self.outbox.size > self.outbox.limit / 2:
+        if count and (self.link.problems or self.outbox.size > self.outbox.limit / 2):
             if not self._dropping:
                 log.error("The buffer is full, so impressions are no longer logged. Decisions go on.")
             self._dropping = True
@@ -147,6 +151,8 @@ class Decider:
         id: str | int | None = None,
     ) -> list[dict[str, Any]]:
         """One complete impression for each slot. A request that is wrong raises `InvalidEvent`."""
+        if self._decisions.closed:
+            raise LongplayError("This Decider is closed, so nothing would be logged. Make a new one.")
         request = {"user": user, "candidates": candidates, "context": context, "slots": slots, "log": log, "id": id}
         try:
             decision = self._decisions.read(as_json(request))
@@ -162,7 +168,7 @@ class Decider:
 
     def close(self) -> None:
         """Wait up to 10 s for the buffered impressions to be logged. Any that are not count as `unlogged`."""
-        self._decisions.unlogged = self._decisions.close()
+        self._decisions.close()
 
     def __enter__(self) -> Self:
         return self

@@ -22,7 +22,7 @@ from faust.types import TP
 from longplay.schemas.records import FORM_HEADER, Fetch, Form, Record
 from longplay.schemas.settings import KafkaSettings
 from longplay.state.log import Stored
-from longplay.streams.connection import client_options
+from longplay.streams.connection import client_options, stop_consumer
 
 T = TypeVar("T")
 
@@ -210,7 +210,7 @@ class FaustApp:
         """Leave the group, so that another worker need not wait for the session to time out."""
         self.stopped = True
         if self._app.consumer._thread._consumer:
-            await self._in_thread(lambda consumer: consumer.stop())
+            await self._in_thread(stop_consumer)
 
     @property
     def ready(self) -> bool:

@@ -14,7 +14,7 @@ from aiokafka.partitioner import murmur2
 from longplay.agents.faust_app import FaustApp
 from longplay.schemas.settings import KafkaSettings
 from longplay.state.log import Pair, Sent, Stored
-from longplay.streams.connection import client_options
+from longplay.streams.connection import client_options, stop_consumer
 from longplay.streams.public import Keyed
 
 T = TypeVar("T")
@@ -45,13 +45,17 @@ class KafkaBus:
 
     async def read(self, topic: str, start: int, end: int) -> AsyncIterator[list[Stored]]:
         tp = TopicPartition(topic, 0)
-        async with AIOKafkaConsumer(**client_options(self._settings), auto_offset_reset="earliest") as consumer:
+        consumer = AIOKafkaConsumer(**client_options(self._settings), auto_offset_reset="earliest")
+        try:
+            await consumer.start()
             consumer.assign([tp])
             consumer.seek(tp, start)
             while await consumer.position(tp) < end:
                 fetched = (await consumer.getmany(timeout_ms=500)).get(tp, [])
                 if records := [Stored(r.offset, r.key, r.value) for r in fetched if r.offset < end]:
                     yield records
+        finally:
+            await stop_consumer(consumer)
 
     async def bounds(self, topic: str, partition: int) -> tuple[int, int]:
         tp = TopicPartition(topic, partition)

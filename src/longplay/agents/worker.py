@@ -21,7 +21,6 @@ from longplay.agents.kafka_bus import KafkaBus
 from longplay.agents.logs import start_logging
 from longplay.agents.meter import Meter, MeteredJoin
 from longplay.agents.metrics import Metrics
-from longplay.bandit.models import DEFAULT_MODEL
 from longplay.schemas.errors import LongplayError, SettingsError, suggest
 from longplay.schemas.records import Fetch
 from longplay.schemas.settings import KafkaSettings
@@ -68,8 +67,7 @@ class _Running:
                 plan, topic_ids, bus, self.app.table(home), store, lambda job: jobs.submit(job).result
             )
         else:
-            stock = any(plan.policies[policy].model != DEFAULT_MODEL for policy in plan.learners[name])
-            key = signing_key(settings.worker) if stock else b""
+            key = signing_key(settings.worker) if plan.pickles(name) else b""
             self._agent = LearnAgent(name, plan, topic_ids, bus, self.app.table(home), key)
         self._turn = asyncio.Lock()
 

@@ -45,8 +45,11 @@ class Client:
             for topic in self._topics.values():
                 require_topic(consumer, topic)
         self._door, self._open = Door(settings.join.window, hashing=False), ExitStack()
-        self._failed, self._last_failure = 0, Exception()
+        self._failed = self._failed_reported = 0
+        self._last_failure, self._closed = Exception(), False
         options = {"acks": "all", "linger_ms": 20, "batch_size": 256 * 1024, "allow_auto_create_topics": False}
+        # An idempotent producer is dead for good once one record is refused, and the join drops repeats anyway.
+        options["enable_idempotence"] = False
         self._producer = self._open.enter_context(connected(KafkaProducer, settings.kafka, **options))
 
     def send_impression(
@@ -84,15 +87,20 @@ class Client:
 
     def flush(self) -> None:
         """Wait until Kafka has every event, or has failed to take it for two minutes."""
-        self._producer.flush()
-        failed, self._failed = self._failed, 0
-        if failed:
+        try:
+            self._producer.flush()
+        except KafkaError as error:
+            raise explained(error, self._settings.kafka) from None
+        if failed := self._failed - self._failed_reported:
+            self._failed_reported += failed
             cause = explained(self._last_failure, self._settings.kafka)
             raise LongplayError(f"{failed:,} events were not delivered. {cause} Sending them again does no harm.")
 
     def close(self) -> None:
-        with self._open:
-            self.flush()
+        if not self._closed:
+            self._closed = True
+            with self._open:
+                self.flush()
 
     def __enter__(self) -> Self:
         return self
@@ -101,6 +109,8 @@ class Client:
         self.close()
 
     def _send(self, form: Form, check: Callable[[bytes, int], object], event: dict[str, Any]) -> None:
+        if self._closed:
+            raise LongplayError("This Client is closed, so nothing would be sent. Make a new one.")
         now_ms = int(time.time() * 1000)
         value = as_json({"time": now_ms} | {field: each for field, each in event.items() if each is not None})
         try:

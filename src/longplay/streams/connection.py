@@ -72,7 +72,14 @@ def admin_client(settings: KafkaSettings) -> Any:
 
 
 def reading_client(settings: KafkaSettings) -> Any:
-    return connected(KafkaConsumer, settings, allow_auto_create_topics=False, auto_offset_reset="earliest")
+    options = {"allow_auto_create_topics": False, "auto_offset_reset": "earliest", "enable_auto_commit": False}
+    return connected(KafkaConsumer, settings, **options)
+
+
+async def stop_consumer(consumer: Any) -> None:
+    """While a broker is down, aiokafka's own `stop` ends half way with a `CancelledError` that nobody asked for."""
+    await asyncio.gather(consumer.stop(), return_exceptions=True)
+    await consumer._client.close()
 
 
 def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
@@ -82,6 +89,8 @@ def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
         return LongplayError(f"{place} refused the login. Check sasl.mechanism, sasl.username and sasl.password.")
     if "Authorization" in name:
         return LongplayError(f"{place} denied access ({error}). Grant this user the namespace's topics and groups.")
+    if name == "MessageSizeTooLargeError":
+        return LongplayError(f"{place} refused a record as too large. Raise the topic's max.message.bytes to 1000000.")
     if getattr(error, "retriable", False) or isinstance(error, OSError) or "Timeout" in name or "Connection" in name:
         return BrokerDown(
             f"{place} does not answer ({name}). Check that it is running, and [kafka] bootstrap.servers,"

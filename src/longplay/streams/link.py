@@ -4,9 +4,9 @@ import asyncio
 import itertools
 import logging
 import threading
+import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,14 +16,15 @@ from aiokafka.errors import KafkaError
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form
 from longplay.schemas.settings import KafkaSettings
-from longplay.streams.connection import client_options, explained
+from longplay.streams.connection import client_options, explained, stop_consumer
 
 log = logging.getLogger(__name__)
 
 Take = Callable[[Sequence[Any], bool], None]
 """Gets some records, or none each half second, and whether all that was there at the start has now come."""
 
-_RETRY_S, _LINGER_S, _PATIENCE_S = 1.0, 0.02, 10.0
+_RETRY_S, _PROBE_EVERY_S, _LINGER_S = 1.0, 2.0, 0.02
+_PATIENCE_MS = 5000
 _BATCH_BYTES = 900_000
 
 
@@ -32,6 +33,8 @@ class Outbox:
 
     def __init__(self, limit: int) -> None:
         self.limit, self.size = limit, 0
+        self.refused = 0
+        """How many records did not fit."""
         self.waiting: deque[tuple[bytes | None, bytes]] = deque()
         self._lock = threading.Lock()
 
@@ -40,6 +43,7 @@ class Outbox:
         size = sum(map(len, values))
         with self._lock:
             if self.size + size > self.limit:
+                self.refused += len(values)
                 return False
             self.size += size
             self.waiting.extend([(key, value) for value in values])
@@ -58,10 +62,11 @@ class Link:
     """Each job is tried again for as long as the link is open."""
 
     def __init__(self, settings: KafkaSettings) -> None:
-        self._settings, self._options = settings, client_options(settings)
+        self._settings, self._options = settings, client_options(settings) | {"request_timeout_ms": _PATIENCE_MS}
         self.problems: dict[str, str] = {}
         """Why a topic cannot be reached just now."""
         self._loop = asyncio.new_event_loop()
+        self._jobs: list[asyncio.Task[None]] = []
         self._thread = threading.Thread(target=self._loop.run_forever, name="longplay-kafka", daemon=True)
         self._thread.start()
 
@@ -70,17 +75,26 @@ class Link:
         self._start(topic, partial(self._follow, topic, take, last, {}))
 
     def send(self, topic: str, outbox: Outbox, form: Form | None = None) -> None:
-        self._start(topic, partial(self._send, topic, outbox, [(FORM_HEADER, form.value)] if form else []))
+        headers = [(FORM_HEADER, form.value)] if form else []
+        self._start(topic, partial(self._send, topic, outbox, headers, itertools.count()))
+
+    def repeat(self, call: Callable[[], None]) -> None:
+        """Each half second, on the thread that follows the topics, whether Kafka answers or not."""
+
+        async def forever() -> None:
+            while True:
+                await asyncio.sleep(0.5)
+                call()
+
+        self._run(forever())
 
     def close(self) -> None:
         async def cancel() -> None:
-            tasks = asyncio.all_tasks() - {asyncio.current_task()}
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            # The jobs first, which need their clients' own tasks in order to close them.
+            await _cancel(self._jobs)
+            await _cancel([task for task in asyncio.all_tasks() if task is not asyncio.current_task()])
 
-        with suppress(TimeoutError):
-            asyncio.run_coroutine_threadsafe(cancel(), self._loop).result(2)
+        asyncio.run_coroutine_threadsafe(cancel(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -96,7 +110,10 @@ class Link:
                     self._report(topic, str(error) if isinstance(error, LongplayError) else repr(error))
                 await asyncio.sleep(_RETRY_S)
 
-        asyncio.run_coroutine_threadsafe(keep_trying(), self._loop)
+        self._run(keep_trying())
+
+    def _run(self, job: Coroutine[Any, Any, None]) -> None:
+        self._loop.call_soon_threadsafe(lambda: self._jobs.append(self._loop.create_task(job)))
 
     def _report(self, topic: str, problem: str) -> None:
         if not self.problems:
@@ -116,41 +133,53 @@ class Link:
             starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
             for partition, end in ends.items():
                 consumer.seek(partition, places.get(partition, max(starts[partition], end - last if last else 0)))
-            self._works(topic)
+            probed_s = time.monotonic()
             while True:
+                if time.monotonic() - probed_s > _PROBE_EVERY_S:
+                    await consumer.end_offsets(partitions)  # to a fetch, a dead broker looks like a quiet topic
+                    probed_s = time.monotonic()
                 fetched = await consumer.getmany(timeout_ms=500, max_records=200)
                 places.update({partition: await consumer.position(partition) for partition in partitions})
                 records = [record for part in fetched.values() for record in part]
                 take(records, all(places[partition] >= end for partition, end in ends.items()))
+                self._works(topic)
         finally:
-            await consumer.stop()
+            await stop_consumer(consumer)
 
-    async def _send(self, topic: str, outbox: Outbox, headers: list[tuple[str, bytes]]) -> None:
-        """A batch that may not have arrived is sent again. The join drops the repeats."""
+    async def _send(self, topic: str, outbox: Outbox, headers: list[tuple[str, bytes]], turns: Iterator[int]) -> None:
+        """A batch that may not have arrived is sent again, to the next partition. The join drops the repeats."""
         producer = AIOKafkaProducer(**self._options, acks="all", max_batch_size=_BATCH_BYTES)
         try:
             await producer.start()
-            turns = itertools.cycle(await _partitions(producer.client, topic))
-            self._works(topic)
+            numbers = await _partitions(producer.client, topic)
             while True:
                 batch = producer.create_batch()
                 for key, value in outbox.oldest(2000):
                     if not batch.append(timestamp=None, key=key, value=value, headers=headers):
                         break
                 if count := batch.record_count():
-                    async with asyncio.timeout(_PATIENCE_S):
-                        await (await producer.send_batch(batch, topic, partition=next(turns)))
+                    await (await producer.send_batch(batch, topic, partition=numbers[next(turns) % len(numbers)]))
                     outbox.acknowledge(count)
+                self._works(topic)
                 if len(outbox.waiting) < 100:
                     await asyncio.sleep(_LINGER_S)
         finally:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(producer.stop(), 1)
+            await producer.stop()
+
+
+async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks, timeout=1)
 
 
 async def _partitions(client: Any, topic: str) -> list[int]:
     """Asked of all topics, since naming one that is missing would make some brokers create it."""
-    numbers = (await client.fetch_all_metadata()).partitions_for_topic(topic)
+    try:
+        numbers = (await client.fetch_all_metadata()).partitions_for_topic(topic)
+    except KafkaError as error:  # a bare one, whatever kept the brokers from answering
+        raise ConnectionError from error
     if not numbers:
         raise LongplayError(f"The topic {topic} does not exist. Check the namespace, or run `longplay topics create`.")
     return sorted(numbers)

@@ -45,7 +45,10 @@ def rollback(plan: Plan) -> Live:
         raise LongplayError("Nothing is promoted, so there is nothing to undo. Servers serve their [serve] live.")
     promotions = catalogue.promotions[:-1]
     _write(plan, [promotions_record(promotions)])
-    return Live(promotions[-1].policy, promotions[-1].snapshot, []) if promotions else Live(None, None, [])
+    if not promotions:
+        return Live(None, None, [])
+    policy = promotions[-1].policy
+    return Live(policy, promotions[-1].snapshot, [entry.id for entry in _read(plan, policy).snapshots(policy)])
 
 
 def _read(plan: Plan, policy: str | None) -> Catalogue:

@@ -62,7 +62,8 @@ def run_server(plan: Plan) -> int:
     probes = [web.get("/livez", livez), web.get("/readyz", readyz)]
     decisions.wait_for_start()
     asyncio.run(_serve([*(guarded(each, settings.token) for each in routes), *probes], listener, until_signal=True))
-    return decisions.close()
+    decisions.close()
+    return decisions.unlogged
 
 
 def start_dashboard(board: Board, settings: ServeSettings) -> str:

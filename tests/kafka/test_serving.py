@@ -1,0 +1,253 @@
+"""The closed loop, over HTTP and a real broker. The tests share one running system, and leave it as they found it."""
+
+import base64
+import json
+from collections import Counter
+
+import pytest
+from pytest import approx
+
+from longplay import Client, Decider, InvalidEvent
+from longplay.schemas.events import MAX_REQUEST_BYTES
+from tests.support.cluster import Namespace, without_repeats
+from tests.support.events import encoded, offered
+from tests.support.running import run
+
+pytestmark = pytest.mark.kafka
+
+SETTINGS = """
+join = {window = "2s", grace = "3s"}
+learn = {snapshot_every = "1s", delay = "2s"}
+shadow = {period = "1s", reward_models = false}
+rewards.long = {kind = "mean"}
+policies.first = {reward = "long", epsilon = 0.2}
+policies.second = {reward = "long", epsilon = 0.6}
+policies.stock = {reward = "long", epsilon = 0.4, model = "river.linear_model.LinearRegression"}
+policies.ranked = {scores = "mine", epsilon = 0.0}
+"""
+TOKEN = "only-the-test-knows-this"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+CANDIDATES = [
+    {"id": f"{genre}-1", "features": {"genre": genre}, "scores": {"mine": n}}
+    for n, genre in enumerate(["sleep", "jazz"])
+]
+ROUND = 400
+
+
+def decide(server, **fields):
+    status, body = server.get("/v1/decide", encoded({"user": "u", "candidates": CANDIDATES} | fields), BEARER)
+    assert status == 200, body
+    return json.loads(body)
+
+
+def serving(server):
+    [shown] = decide(server, log=False)["impressions"]
+    return shown["policy"], shown["snapshot"]
+
+
+def logged(space):
+    return [json.loads(value) for _, value in space.read("impressions")]
+
+
+class System:
+    """A worker and two servers, after two rounds of simulated traffic. Each round is learned before the next."""
+
+    def __init__(self, space):
+        self.space, self.worker = space, space.worker()
+        self.open, self.locked = space.server(), space.server(LONGPLAY_SERVE__TOKEN=TOKEN)
+        for process in space.processes:
+            process.wait_until_ready()
+        self.snapshots = [self._play(number) for number in (1, 2)]
+        self.impressions, self.summary = logged(space), space.status()
+        self.stream_ends = [value for _, value in space.read("stream-ends")]
+        self.rewards = without_repeats(space.read("rewards"))
+
+    def _play(self, number):
+        """Returns the snapshot that holds all of this round."""
+        pace = "--impressions", ROUND, "--rate", ROUND, "--speed", 10_000
+        self.space.do("simulate", "--server", self.open.url, *pace)
+        self.space.wait_for_status(impressions=number * ROUND, open_impressions=0)
+        last_second = max(shown["time"][:19] for shown in logged(self.space))
+        self.space.wait(lambda: (serving(self.open)[1] or "")[:19] > last_second, "the snapshot")
+        return serving(self.open)[1]
+
+    def wait_until_all_serve(self, *expected):
+        servers = [each for each in self.space.processes[1:] if each.expected_to_run]
+        self.space.wait(lambda: {serving(server) for server in servers} == {expected}, f"all to serve {expected}")
+
+
+@pytest.fixture(scope="module")
+def system(broker, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("serving")
+    with Namespace(broker.address, folder, f'worker.state_dir = "a/state"\n{SETTINGS}', {}).create() as space:
+        yield System(space)
+
+
+def test_it_is_uniform_with_no_snapshot_and_then_serves_what_was_learned(system):
+    rounds = sorted(system.impressions, key=lambda shown: shown["time"][:19])
+    assert {(shown["policy"], shown["snapshot"]) for shown in rounds[:ROUND]} == {("first", None)}
+    assert {shown["propensity"] for shown in rounds[:ROUND]} == {0.1}
+    assert {(shown["policy"], shown["snapshot"]) for shown in rounds[ROUND:]} == {("first", system.snapshots[0])}
+    chances = Counter(round(shown["propensity"], 9) for shown in rounds[ROUND:])
+    assert chances.keys() == {0.02, 0.82}
+    assert chances[0.82] / ROUND == approx(0.82, abs=0.1)
+    assert system.snapshots[1] > system.snapshots[0]
+
+
+def test_the_live_policys_own_shadow_weights_are_1_and_the_rewards_are_those_of_a_backtest(system):
+    own = system.summary["policies"]["first"]["long"]
+    assert (own["n"], own["mean_weight"], own["ess"]) == (2 * ROUND, approx(1, abs=1e-12), approx(2 * ROUND))
+    expected = run([*system.impressions, *system.stream_ends], SETTINGS)
+    assert system.rewards == dict(expected.records["rewards"])
+    assert system.summary["streams"] > 50
+    assert system.summary["policies"] == expected.summary["policies"]
+
+
+def test_the_history_topic_holds_every_finished_period(system):
+    def periods(topic):
+        return {value for _, value in system.space.read(topic) if b'"final":true' in value}
+
+    assert periods("internal.history") == periods("monitor") != set()
+
+
+def test_promote_and_rollback_reach_every_server_and_survive_a_restart(system):
+    space, (older, newest) = system.space, system.snapshots
+    assert "nothing to undo" in space.attempt("rollback").stderr
+    assert 'Did you mean "second"' in space.attempt("promote", "secnod").stderr
+    assert older in space.attempt("promote", "second", "--snapshot", "yesterday").stderr
+
+    space.do("promote", "stock")
+    system.wait_until_all_serve("stock", newest)
+    for _ in range(2):  # the repeat must not use up a rollback
+        live = json.loads(space.do("promote", "second", "--snapshot", older, "--json").stdout)
+    assert (live["policy"], live["snapshot"], live["snapshots"][-1]) == ("second", older, newest)
+    system.wait_until_all_serve("second", older)
+    space.do("promote", "ranked")
+    system.wait_until_all_serve("ranked", None)
+    [shown] = decide(system.locked, log=False)["impressions"]
+    assert (shown["item"], shown["propensity"]) == ("jazz-1", 1)
+
+    assert json.loads(space.do("rollback", "--json").stdout) == live
+    assert system.open.end() == 0
+    system.open = space.server().wait_until_ready()
+    assert serving(system.open) == ("second", older), "its very first answer"
+    for expected in ("stock", newest), ("first", newest):
+        space.do("rollback")
+        system.wait_until_all_serve(*expected)
+    assert [each.log for each in space.processes if "ERROR" in each.log] == []
+
+
+def test_a_decider_in_this_process_decides_as_the_servers_do(system):
+    space = system.space
+    with Decider(space.config, bootstrap_servers=space.address, namespace=space.name) as decider:
+        for id in range(50):
+            [ours] = decider.decide(user="u", candidates=CANDIDATES, id=id, log=False)
+            [theirs] = decide(system.open, id=id, log=False)["impressions"]
+            assert ours | {"time": None} == theirs | {"time": None}
+        assert ours["snapshot"] is not None
+        with pytest.raises(InvalidEvent, match="slots") as refused:
+            decider.decide(user="u", candidates=CANDIDATES, slots=3)
+        assert refused.value.field == "slots"
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "field"),
+    [
+        (b"", 400, None),
+        (b"user=u7", 400, None),
+        (b"[]", 400, None),
+        (b"\xff\xfe", 400, None),
+        (b"[" * 100_000, 413, None),
+        (b" " * (MAX_REQUEST_BYTES + 1), 413, None),
+        (b" " * (MAX_REQUEST_BYTES + 100), 413, None),
+        ({"candidates": offered("a")}, 400, "user"),
+        ({"user": "u"}, 400, "candidates"),
+        ({"user": "u", "candidates": offered("a"), "slots": 2}, 400, "slots"),
+        ({"user": "u", "candidates": offered("a"), "context": [1]}, 400, "context"),
+        ({"user": "u", "candidates": offered("a"), "context": {"tags": list(map(str, range(2000)))}}, 413, "context"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_request_gets_a_4xx_that_names_the_field(system, body, status, field):
+    before = system.open.metric("longplay_refused_requests_total")
+    got, answer = system.open.get("/v1/decide", encoded(body))
+    assert (got, json.loads(answer)["field"]) == (status, field)
+    assert (field or "") in json.loads(answer)["message"]
+    assert system.open.metric("longplay_refused_requests_total") == before + 1
+
+
+@pytest.mark.parametrize(
+    ("server", "headers", "status"),
+    [
+        ("open", {}, 200),
+        ("open", {"Host": "localhost:1", "Origin": "http://localhost:1"}, 200),
+        ("open", {"Host": "[::1]:1"}, 200),
+        ("open", {"Host": "elsewhere.invalid"}, 403),
+        ("open", {"Host": "localhost.elsewhere.invalid"}, 403),
+        ("open", {"Host": "[oops"}, 403),
+        ("open", {"Origin": "http://elsewhere.invalid"}, 403),
+        ("open", {"Origin": "null"}, 403),
+        ("locked", BEARER, 200),
+        ("locked", BEARER | {"Host": "longplay.invalid"}, 200),
+        ("locked", {"Authorization": "Basic " + base64.b64encode(f"anyone:{TOKEN}".encode()).decode()}, 200),
+        ("locked", {}, 401),
+        ("locked", {"Authorization": f"Bearer {TOKEN}x"}, 401),
+        ("locked", {"Authorization": "Bearer \xe9"}, 401),
+        ("locked", {"Authorization": "Basic !"}, 401),
+        ("locked", BEARER | {"Origin": "http://elsewhere.invalid"}, 403),
+    ],
+)
+def test_all_but_the_probes_is_behind_the_token_the_host_and_the_origin(system, server, headers, status):
+    server, request = getattr(system, server), encoded({"user": "u", "candidates": CANDIDATES, "log": False})
+    assert server.get("/v1/decide", request, headers)[0] == status
+    for path in ["/metrics", "/openapi.json", *["/"] * (status != 200)]:
+        assert server.get(path, None, headers)[0] == status
+    assert server.get("/livez", None, headers) == server.get("/readyz", None, headers) == (200, "ok\n")
+    assert TOKEN not in server.log
+
+
+def test_serve_says_why_it_cannot_listen(system):
+    beyond, taken = (
+        system.space.attempt("serve", *flag) for flag in (("--host", "a.invalid"), ("--port", system.open.port))
+    )
+    assert (beyond.exit_code, "Set [serve] token" in beyond.stderr) == (2, True)
+    assert (taken.exit_code, "Change --port" in taken.stderr) == (1, True)
+
+
+def test_simulate_says_why_it_got_no_decision(system):
+    result = system.space.attempt("simulate", "--server", system.locked.url, "--impressions", 5)
+    assert (result.exit_code, "status 401" in result.stderr, "[serve] token" in result.stderr) == (1, True, True)
+
+
+# These two log impressions, and so come after the tests that expect no newer snapshot.
+
+
+def test_a_retry_on_any_server_gets_the_same_slate_which_counts_once(system):
+    space, before = system.space, system.space.status()
+    answers = [decide(server, id="retried", slots=2) for server in (system.open, system.locked, system.open)]
+    assert [answer["logged"] for answer in answers] == [True] * 3
+    assert len({tuple((shown["id"], shown["item"]) for shown in answer["impressions"]) for answer in answers}) == 1
+    space.wait_for_status(impressions=before["impressions"] + 2, duplicates=before["duplicates"] + 4)
+    sent = [shown for answer in answers for shown in answer["impressions"]]
+    assert sorted(map(encoded, sent)) == sorted(
+        encoded(each) for each in logged(space) if each["decision"] == "retried"
+    )
+
+
+def test_a_program_decides_and_reports_what_it_showed_and_what_was_played(system):
+    space = system.space
+    where = {"bootstrap_servers": space.address, "namespace": space.name}
+    with Decider(space.config, **where) as decider, Client(space.config, **where) as client:
+        seen, unseen = decider.decide(user=7, candidates=CANDIDATES, slots=2, log=False)
+        [automatic] = decider.decide(user=7, candidates=CANDIDATES)
+        client.send_impression(**seen)
+        for piece, shown in enumerate([seen, seen, automatic]):
+            client.send_stream_end(id=piece, impression=shown["id"], ms_played=250, time=shown["time"])
+    assert decider.unlogged == 0
+
+    def listened():
+        return {reward["impression"]: reward["listen_s"] for reward in space.values("rewards") if reward["user"] == "7"}
+
+    space.wait(lambda: len(listened()) == 2, "the rewards")
+    assert listened() == {seen["id"]: 0.5, automatic["id"]: 0.25}
+    assert unseen["id"] not in {shown["id"] for shown in logged(space)}
