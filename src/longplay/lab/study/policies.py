@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from longplay.bandit.exploration import Choices
+from longplay.bandit.choices import Choices
 from longplay.bandit.features import FeatureBatch
 from longplay.lab.study.matrix import Vocabulary
 from longplay.lab.study.sample import Reading
@@ -20,7 +20,8 @@ def chances(scores: Floats, first: Ints, chosen: Ints) -> Floats:
            [0.  , 0.5 ]])
     """
     choices = Choices(np.maximum(scores, 1e-30), first)
-    return np.array([choices.scores / choices.total(choices.scores), choices.greedy()])[:, first[:-1] + chosen]
+    both = np.array([choices.scores / choices.total(choices.scores), choices.greedy(choices.scores)])
+    return both[:, first[:-1] + chosen]
 
 
 def chances_by_model(

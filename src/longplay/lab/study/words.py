@@ -90,11 +90,13 @@ def grouping_grid(study: Study) -> Grid:
 
 
 def importance_grid(study: Study) -> Grid:
-    rows = [
-        [model.label, ", ".join(f"{name} {share:.0%}" for name, share in [*model.importance.items()][:_TOP_FEATURES])]
-        for model in study.models.values()
-    ]
+    rows = [[model.label, _top_features(model.importance)] for model in study.models.values()]
     return Grid("What each model relies on", ["reward", "share of the gain"], rows)
+
+
+def _top_features(importance: dict[str, float]) -> str:
+    top = [f"{name} {share:.0%}" for name, share in [*importance.items()][:_TOP_FEATURES]]
+    return ", ".join(top) or "nothing: it scores all items alike"
 
 
 def _share(share: float | None) -> str:
