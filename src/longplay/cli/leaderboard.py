@@ -45,7 +45,7 @@ def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]])
     lifts = [found for policy, _ in ranked if (found := comparison(summary, policy, LOGGED, metric))]
     widest = max((each.upper or 0) - (each.lower or 0) for each in lifts)
     form = f".{max(_decimals(max(ranked[0][1].snips or 0, logged or 0), 3), _decimals(widest, 2))}f"
-    yield metric, "value", "interval", "lift", "interval", "verdict", "ESS"
+    yield metric, "SNIPS", "interval", "lift", "interval", "verdict", "ESS"
     for (policy, each), lift in zip(ranked, lifts, strict=True):
         values = _number(each.snips, form), _interval(each, form)
         gains = _number(lift.lift, f"+z{form}"), _interval(lift, f"+{form}")
