@@ -64,3 +64,8 @@ def test_a_missing_log_is_wrong_use_and_a_log_is_never_overwritten(tmp_path):
 def test_help_loads_nothing_heavy():
     code = "import sys, longplay.cli.main; print(*{'numpy', 'numba', 'river', 'faust', 'polars'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_a_number_in_quotes_is_named_as_the_cause(tmp_path):
+    log = write_log(tmp_path / "a.jsonl", [*EVENTS, impression("c", propensity="0.5")])
+    assert 'propensity is "0.5". Write a number with no quotes.' in longplay("backtest", log).stderr

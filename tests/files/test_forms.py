@@ -51,6 +51,8 @@ FORMS = {
     "decomposed.csv": CLEAN.replace("é", "e\u0301"),
     "clock.csv": CLEAN.replace("1234.5", "0:20:34.5").replace("12.25", "00:00:12.25"),
     "header twice.csv": CLEAN.replace("\n7,", "\n\ufeffuser_id,item,time,s,age\n7,"),
+    "german.tsv": GERMAN.replace(";", "\t"),
+    "ruled.csv": CLEAN.replace("age\n", "age\n---,---,,-,-\n"),
     "tabs.txt": CLEAN.replace(",", "\t"),
     "LOG.CSV.GZ": gzip.compress(CLEAN.encode()),
     "array.json": "\ufeff" + json.dumps(ROWS, indent=2),
@@ -82,6 +84,11 @@ def test_a_parquet_folder_is_one_table_with_the_columns_of_its_folders_names(tmp
         part.write_bytes(parquet(pl.read_parquet(part.read_bytes()).drop("user_id")))
     (tmp_path / "plays/_SUCCESS").touch()
     assert read_paths([tmp_path / "plays"], SETTINGS) == clean
+
+
+def test_dates_with_dots_in_a_feature_are_categories(tmp_path):
+    log = read_log(tmp_path, f"user,item,time,ms,born\nu,a,{at(0)},1,15.01.1990", PLAIN + 'context = ["born"]')
+    assert log.each("context") == [{"born": "15.01.1990"}]
 
 
 REFUSED = {

@@ -60,7 +60,8 @@ def run_backtest(
         (out / "summary.json").write_text(as_json(summary) + "\n", encoding="utf-8")
     if not summary.impressions:
         raise LongplayError(
-            "The log has no usable impression. A log is JSON Lines of events, or a .csv, .tsv or .parquet table."
+            "The log has no usable impression. It must hold events in JSON, or be a table whose columns [log] names."
+            " For a table, `longplay init LOG` guesses them."
         )
     if not summary.stream_ends:
         say("Warning: nothing in this log was played, so every reward is 0. Check that it has its stream ends.")

@@ -9,6 +9,7 @@ from longplay.cli.display import as_json
 from longplay.cli.leaderboard import printable
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.settings import DEFAULT_DEFINITIONS, JoinSettings
+from longplay.schemas.tables import Table
 from longplay.streams.logs.files import Format, files_in
 from longplay.streams.logs.json_events import holds_events
 from longplay.streams.logs.tables.guess import Choice, Guess, guess_settings
@@ -37,7 +38,7 @@ def run_init(log: Path | None, config: Path, force: bool, as_document: bool) -> 
         raise LongplayError(f"{config} exists. Name another file with --config, or replace it with --force.")
     guess = _guess(log) if log else None
     section = list(_log_section(guess)) if guess else []
-    config.write_text("\n".join([*section, *_definitions(guess and guess.only_signal)]), encoding="utf-8")
+    config.write_text("\n".join([*section, *_definitions(guess.only_signal if guess else None)]), encoding="utf-8")
     command = shlex.join(["longplay", "backtest", str(log or "LOG"), "--config", str(config)])
     if as_document:
         print(as_json({"config": str(config), **_described(guess)}))
@@ -89,7 +90,7 @@ def _log_section(guess: Guess) -> Iterator[str]:
 
 def _definitions(only_signal: str | None) -> Iterator[str]:
     yield from ("[join]", f'window = "{JoinSettings().window}"  # how long after an impression listening counts', "")
-    by_signal = {
+    by_signal: dict[str, dict[str, Table]] = {
         "rewards": {"success": {"kind": "signal", "signal": only_signal}},
         "policies": {"learned": {"reward": "success"}, "uniform": {"explore": "uniform"}},
     }

@@ -83,13 +83,13 @@ def _definitions(tables: Table, section: str) -> Table:
 
 def _read_file(path: Path) -> Table:
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SettingsError(f"The file cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise SettingsError("The file is not UTF-8. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f'The file is not valid TOML: {error}. Text needs straight quotes, as in "4h".') from None
+        raise SettingsError(f"The file is not valid TOML: {error}. {_toml_cure(text, str(error))}") from None
     if isinstance(document.get("kafka"), dict):
         document["kafka"] = dict(_dotted(document["kafka"]))
     for section, keys in _KEYS.items():
@@ -97,6 +97,19 @@ def _read_file(path: Path) -> Table:
     if isinstance(document.get("log"), dict):
         _anchor(document["log"].get("plays"), ["file"], path)
     return document
+
+
+def _toml_cure(text: str, error: str) -> str:
+    """The line itself stays out of the message, since it may hold a password."""
+    found = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(found[1]) - 1 if found else -1]
+    if re.search(r"[^\S \t]|[\u200b\ufeff]", line):
+        return "That line has a no-break space or another invisible character. Type it again."
+    if "\\" in line:
+        return "A path with backslashes needs single quotes, as in 'C:\\logs\\items.csv'."
+    if re.search("overwrite|twice", error):
+        return "That is set twice. Keep one."
+    return 'Text needs straight quotes, as in "4h".'
 
 
 def _anchor(table: object, keys: list[str], file: Path) -> None:

@@ -7,13 +7,15 @@ from msgspec import Meta, Struct
 
 from longplay.schemas.events import MAX_CANDIDATES, MAX_SIGNALS
 
+Column = Annotated[str, Meta(min_length=1)]
+
 
 class Played(Struct, frozen=True, kw_only=True):
     """What a table of impressions and a table of plays have in common."""
 
     time_format: str | None = None
-    ms_played: str | None = None
-    seconds_played: str | None = None
+    ms_played: Column | None = None
+    seconds_played: Column | None = None
     signals: Annotated[tuple[str, ...], Meta(max_length=MAX_SIGNALS)] = ()
 
     def __post_init__(self) -> None:
@@ -29,10 +31,10 @@ class PlaySettings(Played, frozen=True, kw_only=True):
     """Which columns of a second table make a stream end."""
 
     file: Path
-    impression: str | None = None
-    user: str | None = None
-    item: str | None = None
-    time: str | None = None
+    impression: Column | None = None
+    user: Column | None = None
+    item: Column | None = None
+    time: Column | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,12 +47,12 @@ class PlaySettings(Played, frozen=True, kw_only=True):
 class LogSettings(Played, frozen=True, kw_only=True):
     """Which columns of a table make an impression."""
 
-    item: str = "item"
-    time: str = "time"
-    id: str | None = None
-    user: str | None = None
-    position: str | None = None
-    propensity: str | None = None
+    item: Column = "item"
+    time: Column = "time"
+    id: Column | None = None
+    user: Column | None = None
+    position: Column | None = None
+    propensity: Column | None = None
     context: tuple[str, ...] = ()
     users: Path | None = None
     items: Path | None = None

@@ -88,7 +88,8 @@ def _explained(error: msgspec.ValidationError, value: bytes) -> Rejected:
     if found is None:
         return Rejected("invalid_json", None, f"This JSON cannot be read: {error}.")
     field = found[1]
-    return Rejected("invalid_field", field, f"{field} is {quoted(json.loads(value).get(field))}. {RULES[field]}")
+    cure = " Write a number with no quotes." if re.match(r"Expected `(float|int)\b.*got `str`", str(error)) else ""
+    return Rejected("invalid_field", field, f"{field} is {quoted(json.loads(value).get(field))}.{cure} {RULES[field]}")
 
 
 def quoted(value: Any) -> str:

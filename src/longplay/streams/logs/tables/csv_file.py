@@ -19,6 +19,8 @@ from longplay.streams.logs.tables.header import Wanted, folded
 from longplay.streams.logs.tables.table import PLACE, Reject, tidy
 
 _SEPARATORS = "\t;|,"
+_BLANK = " \t\r\n\xa0-"
+"""A row of dashes is a rule under the header, or says that the columns have no units."""
 _HEADER_WITHIN = 50
 
 
@@ -77,10 +79,10 @@ def csv_chunks(file: LogFile, wanted: Wanted, first: int, reject: Reject) -> Ite
             if cells is None:
                 return
             # A header comes again where files were joined, and its first cell may have a byte-order mark.
-            if not any(map(str.strip, cells)) or (width > 1 and cells[1:] == header[1:]):
+            if not any(cell.strip(_BLANK) for cell in cells) or (width > 1 and cells[1:] == header[1:]):
                 continue
             if len(cells) < width or (len(cells) > len(header) and any(map(str.strip, cells[len(header) :]))):
-                problem = f"The row has {len(cells)} cells and the header {len(header)}."
+                problem = f"The header has {len(header)} cells, and this row has {len(cells)}."
                 cure = f"Quote cells that hold {separator!r}." if len(cells) > width else "Write empty cells too."
                 reject(place, Rejected("bad_row", None, f"{problem} {cure}"), msgspec.json.encode(cells))
                 continue

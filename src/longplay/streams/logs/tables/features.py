@@ -24,6 +24,7 @@ from longplay.streams.logs.tables.reading import read_table
 from longplay.streams.logs.tables.table import PLACE, Survey, Table
 
 _LIKE_A_NUMBER = r"^[-+]?[\d.,' \x{a0}\x{202f}]*\d\s?%?$"
+_DOTTED_DATE = r"^\d+\.\d\d?\.\d+$"
 
 _QUOTED = r"""'([^']*)'|"([^"]*)"|"""
 _MEMBERS = {True: re.compile(_QUOTED + r"([^,\s][^,]*)"), False: re.compile(_QUOTED + r"(\S+)")}
@@ -132,7 +133,7 @@ def _tests(text: pl.Series) -> dict[str, pl.Series]:
     return {
         "cell": present,
         "stray": present & ~number,
-        "like_a_number": present & (number | text.str.contains(_LIKE_A_NUMBER)),
+        "like_a_number": present & (number | (text.str.contains(_LIKE_A_NUMBER) & ~text.str.contains(_DOTTED_DATE))),
         "truth": is_truth(text),
     }
 

@@ -21,6 +21,8 @@ class Wanted(NamedTuple):
     names: Sequence[str]
     others: bool = False
     """Whether all other columns that have a name are wanted too."""
+    amounts: Sequence[str | None] = ()
+    """Those that must hold numbers."""
     cures: Mapping[str, str] = {}
     """What to do if one is missing, where that is not the usual."""
 

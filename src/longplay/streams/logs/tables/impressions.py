@@ -60,7 +60,7 @@ class _Reading:
         named = log.item, log.time, log.id, log.user, log.played, log.position, log.propensity, log.candidate_column
         plain = [name for name in (*named, *log.context, *log.signals) if name and name not in log.columns]
         cures = {name: SQL_CURE for name in self._expressions.inputs if name not in plain}
-        wanted = Wanted(list(dict.fromkeys([*plain, *cures])), cures=cures)
+        wanted = Wanted(list(dict.fromkeys([*plain, *cures])), amounts=(log.played, log.propensity), cures=cures)
         sides = [side for side in (self._users, self._items) if side]
         check_spelling(log, [*wanted.names, *log.columns, *(name for side in sides for name in side.names)])
 
@@ -141,7 +141,7 @@ class _Reading:
             fields["context"] = list(context.rows(rows))
             fields["candidates"] = [cell and members(cell) for cell in fields["candidates"]]
             signals = named_rows({name: rows[f"\0signal.{name}"].to_list() for name in self._log.signals}, len(rows))
-            values = []
+            values: list[bytes] = []
             for row, played_ms, own in zip(map(Row, *fields.values()), rows["\0played"], signals, strict=True):
                 ended = played_ms or any(own.values())
                 values += encode_row(row), end_of("row", row.id, row.time, played_ms, own) if ended else b""

@@ -1,6 +1,6 @@
 """Numbers as people write them: 1234.5, 1,234.5, 1.234,5 and 1 234,5."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 import polars as pl
 
@@ -51,7 +51,7 @@ def clock_ms(text: pl.Series) -> pl.Series:
 
 
 def respelling(
-    table: Table, names: Iterable[str], semicolons: bool, decimal: str | None
+    table: Table, names: Iterable[str], amounts: Container[str | None], semicolons: bool, decimal: str | None
 ) -> Callable[[pl.DataFrame], pl.DataFrame]:
     """What writes one CSV's numbers as in 1234.5. A cell such as 1,234 is settled by the file's other numbers."""
     surveys = {name: s for name, s in table.survey(names, _tests).items() if 2 * s["number"].count > s["cell"].count}
@@ -60,11 +60,12 @@ def respelling(
         return next(((name, survey[test]) for name, survey in surveys.items() if survey[test]), None)
 
     points, commas = (sum(survey[test].count for survey in surveys.values()) for test in ("point", "comma"))
+    # Away from semicolons, and from columns that must hold numbers, 1,2 is as likely to be a list.
+    no_list = semicolons or any(survey["comma"] for name, survey in surveys.items() if name in amounts)
     if points and not commas and not (semicolons and decimal):
         decimal = "."
-    elif semicolons and commas and not points:
+    elif no_list and commas and not points:
         decimal = decimal or ","
-    # Away from semicolons, 1,2 is as likely to be a list.
     doubt = first("either") if semicolons else first("either_comma") or (first("comma") if commas > points else None)
     if doubt and not decimal:
         name, found = doubt

@@ -81,7 +81,8 @@ class Plays:
     def _read_plays(self, latest_ms: int) -> None:
         plays, records = self._settings, self._records
         ids = {field: column for field in ("impression", "user", "item") if (column := getattr(plays, field))}
-        wanted = Wanted(list(dict.fromkeys(filter(None, [*ids.values(), plays.time, plays.played, *plays.signals]))))
+        names = filter(None, [*ids.values(), plays.time, plays.played, *plays.signals])
+        wanted = Wanted(list(dict.fromkeys(names)), amounts=[plays.played])
         is_id = set(ids.values()).__contains__
         table = read_table(
             files_in(plays.file), wanted, is_id, self._decimal, records.places, records.reject, self._stack

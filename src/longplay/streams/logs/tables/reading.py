@@ -52,7 +52,8 @@ def read_table(
         with ExitStack() as own:
             table = Table.of(written, places, own)
             semicolons = find_layout(file.path, columns).separator == ";"
-            respelled = respelling(table, [name for name in table.columns if not is_label(name)], semicolons, decimal)
+            unlabelled = [name for name in table.columns if not is_label(name)]
+            respelled = respelling(table, unlabelled, wanted.amounts, semicolons, decimal)
             floats = _integers_as_floats(table, list(filter(is_label, table.columns)), semicolons)
             for chunk in table:
                 yield respelled(chunk).with_columns(chunk.get_column(name).str.head(-2) for name in floats)
