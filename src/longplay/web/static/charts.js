@@ -1,7 +1,7 @@
 // Plotly reads labels as a kind of HTML, so it is given only our own words and the settings' names: never an event's.
 
 const DRIFTS = ["value_drift", "stream_rate_drift", "listen_time_drift", "groups_moved"];
-const TICKS_S = [1, 5, 30, 120, 600, 3600, 14400, 86400];
+const TICKS_S = [1, 5, 30, 180, 1800, 10800, 86400];
 
 function plot(id, traces, layout) {
   const chart = byId(id);
@@ -131,7 +131,7 @@ function drawListening(view, grouping, cell) {
     hovermode: "closest",
     xaxis: {
       tickvals: TICKS_S.map(Math.log10),
-      ticktext: TICKS_S.map((each) => (each === 3600 ? "1 h" : duration(each))),
+      ticktext: TICKS_S.map(duration),
       range: [-width, Math.log10(longest)],
       showgrid: false,
       showline: true,
