@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.watched import drift_alerts
 from longplay.shadow.drift import Series
 from longplay.stages.learn import LearnStage
 from tests.support.events import START_MS
@@ -62,6 +63,12 @@ def test_longer_streams_are_told_of_their_co_cluster_alone_even_with_no_propensi
 def test_a_million_stationary_impressions_with_heavy_weights_raise_at_most_one_alarm():
     made = examples(1_000_000, logging=(0.9, 0.095, 0.005))
     assert len(alerts(made) + alerts(made, "learn-other")) <= 1
+
+
+@pytest.mark.slow
+def test_the_change_in_the_drift_world_is_caught_within_half_a_day():
+    hours = [at - 72 for at, alert in drift_alerts("drift", 48_000, 6, seed=0) if alert.kind == "value_drift"]
+    assert 0 < min(hours) <= 12
 
 
 def test_one_wild_block_and_a_wobble_under_3_percent_are_no_change():
