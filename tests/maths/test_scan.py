@@ -11,15 +11,15 @@ from longplay.stages.door import Door
 from longplay.stages.rejected import Rejected
 
 START, PRIME, MIX, WORD = 0xCBF29CE484222325, 0x100000001B3, 0x9E3779B97F4A7C15, 2**64 - 1
+ESCAPES = {'"': r"\u0022", "\\": r"\u005c"}
 NOW_MS = 1_772_323_200_000
 
 
 def hashed(text, state):
-    """FNV-1a over the string as JSON has it, where a backslash flips the state. Then one more mix."""
-    escaped = False
-    for byte in json.dumps(text, ensure_ascii=False)[1:-1].encode():
-        escaped = byte == ord("\\") and not escaped
-        state = state ^ WORD if escaped else (state ^ byte) * PRIME & WORD
+    """FNV-1a over the string as JSON has it, and then one more mix."""
+    written = (ESCAPES.get(letter) or json.dumps(letter, ensure_ascii=False)[1:-1] for letter in text)
+    for byte in "".join(written).encode():
+        state = (state ^ byte) * PRIME & WORD
     return (state ^ state >> 32) * MIX & WORD
 
 

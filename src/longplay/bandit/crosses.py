@@ -28,7 +28,7 @@ def _spread(key: np.uint32, side: np.uint64) -> np.uint64:
     return (mixed ^ (mixed >> np.uint64(32))) * side | np.uint64(1)
 
 
-@inlined
+@kernel
 def _side(batch: FeatureBatch, start: int, stop: int, side: np.uint64) -> tuple[npt.NDArray[np.uint64], Floats]:
     keys, values = np.empty(stop - start + 1, np.uint64), np.empty(stop - start + 1)
     keys[0], values[0] = side, 1.0

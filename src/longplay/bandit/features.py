@@ -10,14 +10,13 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import numpy.typing as npt
 
 from longplay.bandit.scan import CANDIDATE, NOT_PLAIN, scan
 from longplay.kernel import kernel
 from longplay.schemas.columns import Floats, Ints, Objects
-from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES
+from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, plain_json
 
 FEATURE_BYTES = 8
 Keys = npt.NDArray[np.uint32]
@@ -47,7 +46,7 @@ def _plain(features: Mapping[str, object]) -> dict[str, object]:
 
 
 def _hashed(context: object, candidates: object) -> bytes:
-    features, _, place = scan(msgspec.json.encode(context), msgspec.json.encode(candidates), b'""', True)
+    features, _, place = scan(plain_json(context), plain_json(candidates), b'""', True)
     if place == NOT_PLAIN:
         raise ValueError(f"there are over {MAX_FEATURES} features in a set, or a list holds more than strings")
     return features.tobytes()

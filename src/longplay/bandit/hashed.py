@@ -72,4 +72,4 @@ class HashedRegressor(base.Regressor):
         return self._state
 
     def load(self, saved: Array) -> None:
-        self._state = saved
+        self._state, self.bits = saved, len(saved).bit_length() - 1

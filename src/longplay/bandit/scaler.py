@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from longplay.bandit.features import FeatureBatch
 from longplay.bandit.scan import MAGNITUDE
-from longplay.kernel import kernel
+from longplay.kernel import inlined, kernel
 from longplay.schemas.columns import Floats
 
 _SLOTS, _PROBES = 4096, 32
@@ -39,7 +39,7 @@ class Scaler(Struct):
         return batch._replace(values=_scale(self.table, batch.keys, batch.values, True))
 
 
-@kernel
+@inlined
 def _learn(row: Floats, value: float) -> None:
     gap = value - row[_MEAN]
     if row[_COUNT] >= 10 and row[_VARIANCE] > 0:

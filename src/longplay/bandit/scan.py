@@ -1,8 +1,8 @@
 """From the JSON text of a context and its candidates straight to hashed features, with no object in between.
 
 The text must be valid JSON: that is why no loop checks for the end, and why commas and colons count as space.
-Only the plain form is read, which has no escape, no field but a candidate's id and features, and no value of the wrong
-type. A key is the top of FNV-1a over the bytes of a name and a value, and is part of the stored format.
+Only the plain form is read, which has no escaped quote, no field but a candidate's id and features, and no value of the
+wrong type. A key is the top of FNV-1a over the bytes of a name and a value, and is part of the stored format.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ CANDIDATE = 2
 """Set in the key of a candidate's id."""
 NOT_PLAIN = -1
 
-_QUOTE, _ESCAPE, _COMMA, _COLON, _MINUS, _POINT, _ZERO, _NINE = b'"\\,:-.09'
+_QUOTE, _COMMA, _COLON, _MINUS, _POINT, _ZERO, _NINE = b'",:-.09'
 _OBJECT, _OBJECT_END, _LIST, _LIST_END, _NULL, _E = b"{}[]ne"
 _START, _PRIME, _MIX = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3), np.uint64(0x9E3779B97F4A7C15)
 _HALF, _TOP, _FLAGS = np.uint64(32), np.uint64(0xFFFFFFFF00000000), np.uint64(MAGNITUDE | CANDIDATE)
@@ -46,8 +46,6 @@ def _word(text: bytes, at: int, state: np.uint64) -> tuple[int, np.uint64]:
     if _byte(text, at) == _QUOTE:
         at += 1
         while _byte(text, at) != _QUOTE:
-            if _byte(text, at) == _ESCAPE:
-                state, at = ~state, at + 1
             state, at = (state ^ np.uint64(_byte(text, at))) * _PRIME, at + 1
         at += 1
     else:
@@ -157,7 +155,7 @@ def scan(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple
     The place is `NOT_PLAIN` for any other form and, unless `trusted`, for ids that are doubtful or too many.
     """
     room = (len(context) + len(candidates)) // 3 + 2
-    ranks, values = np.empty(room, np.uint64), np.ones(room, np.float32)
+    ranks, values = np.empty(room, np.uint64), np.empty(room, np.float32)
     ids, spans = np.empty(len(candidates) // 8 + 1, np.uint64), np.empty((len(candidates) // 8 + 1, 2), np.int64)
     (at, stop), count = _features(context, 0, ranks, values, 0), 0
     at = _next(candidates, 1) if at != NOT_PLAIN and _byte(candidates, 0) == _LIST else NOT_PLAIN
@@ -165,7 +163,7 @@ def scan(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple
         start = stop
         at, stop, spans[count, 0], spans[count, 1] = _candidate(candidates, at, ranks, values, start, trusted)
         ids[count], ranks[start] = ranks[start], (ranks[start] >> _HALF) & ~_FLAGS | np.uint64(CANDIDATE)
-        twice = False
+        values[start], twice = 1, False
         for other in range(count):
             twice |= ids[other] == ids[count]
         count += 1

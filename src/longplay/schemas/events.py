@@ -130,6 +130,11 @@ def as_json(event: Mapping[str, object]) -> bytes:
         ) from None
 
 
+def plain_json(value: object) -> bytes:
+    """JSON in which every quote starts or ends a string."""
+    return _encode(value).replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022")
+
+
 def _plain(value: Any) -> object:
     """numpy's numbers and arrays, pandas' times, and mappings and sequences other than dicts and lists."""
     if hasattr(value, "tolist"):

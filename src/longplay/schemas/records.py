@@ -23,7 +23,7 @@ class Form(bytes, Enum):
 
 def form_of(fields: Container[str]) -> Form:
     """Which kind of event has these fields. Either kind may carry one of the other's as a field of its own."""
-    signs = ("impression" in fields) + ("ms_played" in fields) - ("item" in fields)
+    signs = ("impression" in fields) + ("ms_played" in fields) - ("item" in fields) * (1 + ("candidates" in fields))
     return Form.STREAM_END if signs > 0 else Form.IMPRESSION
 
 

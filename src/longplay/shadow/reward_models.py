@@ -12,6 +12,8 @@ from longplay.bandit.scorers import Scorer
 from longplay.schemas.columns import Array, Floats
 
 _FIRST_FREEZE, _FREEZE_EVERY = 16, 4096
+_BITS = 16
+"""A quarter of a policy's, so that it stays in the cache. A poorer model leaves doubly robust unbiased."""
 
 
 class RewardModel(Struct):
@@ -25,7 +27,7 @@ class RewardModel(Struct):
 
     @classmethod
     def empty(cls) -> Self:
-        model = HashedRegressor()
+        model = HashedRegressor(_BITS)
         return cls(Scaler.empty(), model.save(), Scaler.empty(), model.freeze())
 
     def room(self) -> int:
@@ -40,7 +42,7 @@ class RewardModel(Struct):
 
     def learn(self, shown: FeatureBatch, metric: Floats) -> None:
         """Of `room` impressions at most."""
-        renew, model = len(metric) == self.room(), HashedRegressor()
+        renew, model = len(metric) == self.room(), HashedRegressor(bits=4)  # `load` brings the size
         model.load(self.model)
         model.learn(self.scaler.learn_and_scale(shown), metric)
         self.model, self.seen = model.save(), self.seen + len(metric)

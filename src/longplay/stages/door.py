@@ -1,6 +1,7 @@
 """Checking one event. Past this door, code trusts its types."""
 
 import math
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -20,6 +21,7 @@ EndRow = tuple[str, str, int, float, dict[str, float] | None]
 """The fields of `StreamEnds`."""
 
 _NULL = Raw(b"null")
+_NO_CANDIDATES = re.compile(rb"null|\[\s*\]").match
 _LAST_SHALLOW_BYTES = 2 * events.MAX_NESTING
 """What is nested too deep has more bytes than this."""
 
@@ -129,7 +131,7 @@ class Door:
     def _impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
         event = _decode_impression(value)
         item, context, candidates = checked_id(event.item, "item"), bytes(event.context), bytes(event.candidates)
-        listed = candidates != b"null" and (candidates[0] != ord("[") or candidates[1:].lstrip() != b"]")
+        listed = not _NO_CANDIDATES(candidates)
         offer = self._offer(value, context, candidates if listed else _encode([{"id": item}]), item)
         if offer.place == len(offer.ids):
             message = f"item {quoted(item)} is not among the candidates. List it there too."

@@ -17,12 +17,12 @@ from longplay.schemas.events import (
     RULES,
     Candidate,
     Features,
+    plain_json,
 )
 from longplay.stages.rejected import Rejected, checked_id, quoted
 
 T = TypeVar("T")
 
-_encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode_list = msgspec.json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_CANDIDATES)] | None).decode
 _decode_candidate = msgspec.json.Decoder(Candidate).decode
@@ -50,7 +50,7 @@ def plain_offer(context_text: bytes, candidates_text: bytes) -> PlainOffer:
         raise Rejected("too_large", "candidates", message)
     plain = [{"id": id, "features": candidate.features} for id, candidate in zip(ids, candidates, strict=True)]
     scores = [candidate.scores or {} for candidate in candidates]
-    return PlainOffer(_encode(context), _encode(plain), ids, _encode_sorted(scores) if any(scores) else b"")
+    return PlainOffer(plain_json(context), plain_json(plain), ids, _encode_sorted(scores) if any(scores) else b"")
 
 
 def read_context(text: bytes) -> Features:

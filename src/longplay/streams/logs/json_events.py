@@ -26,11 +26,22 @@ _UNREADABLE = Rejected, ValueError, TypeError, KeyError, OverflowError, Recursio
 class _Glance(Struct, gc=False):
     time: Time
     item: Raw = _ABSENT
+    candidates: Raw = _ABSENT
     impression: Raw = _ABSENT
     ms_played: Raw = _ABSENT
 
 
 _decode_glance = msgspec.json.Decoder(_Glance).decode
+
+
+def _head(value: bytes) -> _Glance | None:
+    """Most of an impression is its candidates. What stands before them is often enough."""
+    stop = value.find(b'"candidates"', 0, 4096)
+    try:
+        head = _decode_glance(value[:stop] + b'"candidates":0}') if stop > 0 else None
+    except ValueError:
+        return None
+    return head if head and head.item is not _ABSENT else None
 
 
 def holds_events(file: LogFile, outcome: str | None) -> bool:
@@ -91,9 +102,10 @@ class EventReader:
         form = IMPRESSION
         try:
             try:
-                event = _decode_glance(value)
+                event = _head(value) or _decode_glance(value)
                 time = event.time
-                if (event.impression is not _ABSENT) + (event.ms_played is not _ABSENT) > (event.item is not _ABSENT):
+                signs = (event.impression is not _ABSENT) + (event.ms_played is not _ABSENT)
+                if signs > (event.item is not _ABSENT) * (1 + (event.candidates is not _ABSENT)):
                     form = STREAM_END  # as `form_of` has it
             except ValueError:
                 fields = json.loads(value[5:] if value[:1] == b"\0" else value)  # what the door also lets in

@@ -1,0 +1,41 @@
+"""A real broker, and namespaces on it that hold the standard job."""
+
+import signal
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from benchmarks import job
+from benchmarks.measure import reaped
+from tests.support.broker import Broker
+from tests.support.cluster import QUICK, Namespace
+
+
+@contextmanager
+def broker():
+    with tempfile.TemporaryDirectory() as scratch, Broker(Path(scratch)) as running:
+        yield running
+
+
+@contextmanager
+def namespace(broker, settings=job.SETTINGS):
+    """At the default settings, and not those that tests use to wait less."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with closing(Namespace(broker.address, Path(scratch), settings, dict.fromkeys(QUICK))) as made:
+            yield made.create()
+
+
+def wait_for(space, **fields):
+    """It asks seldom, so as to leave the processor to the workers."""
+    while not (status := space.status()).items() >= fields.items():
+        for worker in space.workers:
+            worker.check()
+        time.sleep(1)
+    return status
+
+
+def stopped(worker, how=signal.SIGTERM):
+    worker.expected_to_run = False
+    worker.process.send_signal(how)
+    return reaped(worker.process)

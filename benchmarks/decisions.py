@@ -1,0 +1,113 @@
+"""One decision in process, and over HTTP under `wrk`: `python -m benchmarks.decisions`.
+
+Both use a snapshot that workers have learned from the standard job, and log every impression to a real Kafka.
+"""
+
+import re
+import shutil
+import signal
+import subprocess
+import time
+import urllib.request
+
+import msgspec
+import vowpalwabbit
+
+import longplay
+from benchmarks import cluster, job
+from benchmarks.measure import LONGPLAY, check, cpu_s, medians, run, show_ratio
+from tests.support.broker import free_port
+from tests.support.cluster import eventually
+
+TRAINING, COUNT, SECONDS, CONNECTIONS = 30_000, 20_000, 8, 32
+
+_SCRIPT = """
+local requests, n = {}, 0
+function init(arguments)
+  for body in io.lines(arguments[1]) do
+    table.insert(requests, wrk.format(arguments[2], nil, {["Content-Type"] = "application/json"}, arguments[2] == "POST" and body or nil))
+  end
+end
+function request() n = n % #requests + 1; return requests[n] end
+"""
+
+
+def logged(space):
+    return sum(space.ends("impressions").values())
+
+
+def in_process(space, plays, requests):
+    workspace = vowpalwabbit.Workspace(job.VW_ARGUMENTS)
+    for play in plays:
+        workspace.learn(job.vw_lines(play))
+    examples = [job.vw_lines(play, labelled=False) for play in plays]
+
+    def ours(log):
+        before = logged(space)
+        with longplay.Decider(space.config, bootstrap_servers=space.address, namespace=space.name) as decider:
+            check(decider.decide(**requests[0], log=False)[0]["snapshot"], "No snapshot is being served.")
+            start_s = time.process_time()
+            for request in requests:
+                decider.decide(**request, log=log)
+        spent_s = time.process_time() - start_s
+        check(logged(space) - before == log * len(requests), "Impressions were not logged.")
+        return spent_s / len(requests)
+
+    def peer():
+        return cpu_s(lambda: sum(len(workspace.predict(lines)) for lines in examples)) / len(examples)
+
+    cost = medians(alone=lambda: ours(False), logging=lambda: ours(True), peer=peer)
+    show_ratio("one decision", cost["alone"], "VW's predict", cost["peer"], aim=2)
+    show_ratio("the same, logged to Kafka", cost["logging"], "VW's predict", cost["peer"])
+
+
+def over_http(space, requests):
+    port, script, bodies = free_port(), space.folder / "requests.lua", space.folder / "requests.jsonl"
+    script.write_text(_SCRIPT)
+    bodies.write_bytes(msgspec.json.Encoder().encode_lines(requests))
+    flags = "--config", space.config, "--bootstrap-server", space.address, "--namespace", space.name
+    server = subprocess.Popen([*LONGPLAY, "serve", *flags, "--port", str(port)], stderr=subprocess.DEVNULL)
+    latencies, address = {}, f"http://127.0.0.1:{port}"
+
+    def metric(name):
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{address}/metrics") as page:
+                return float(re.search(rf"^{name} (\S+)", page.read().decode(), re.M)[1])
+        except OSError:
+            return None
+
+    def load(method, path, connections=CONNECTIONS):
+        """The server's CPU time for each request."""
+        before_s, options = metric("process_cpu_seconds_total"), ["-t1", f"-c{connections}", f"-d{SECONDS}s"]
+        text = run("wrk", *options, "--latency", "-s", script, address + path, "--", bodies, method).output.decode()
+        check("Non-2xx" not in text and "Socket errors" not in text, text)
+        eventually(lambda: metric("longplay_buffered_bytes") == 0, "the buffer to drain")
+        count = int(re.search(r"(\d+) requests in", text)[1])
+        latencies[path, connections] = count / SECONDS, *re.findall(r"(?:50|99)% +(\S+)\n", text)
+        return (metric("process_cpu_seconds_total") - before_s) / count
+
+    try:
+        eventually(lambda: metric("longplay_snapshot_age_seconds"), "the server")
+        cost = medians(ours=lambda: load("POST", "/v1/decide"), empty=lambda: load("GET", "/livez"))
+        load("POST", "/v1/decide", 1)
+        check(metric("longplay_unlogged_impressions_total") == 0, "Impressions were not logged.")
+    finally:
+        server.send_signal(signal.SIGTERM)
+        server.wait()
+    show_ratio("POST /v1/decide", cost["ours"], "GET /livez", cost["empty"], aim=1 / 3)
+    for (path, connections), (rate, p50, p99) in latencies.items():
+        print(f"{path}, {connections} connections: {rate:,.0f} a second, p50 {p50}, p99 {p99}")
+
+
+if __name__ == "__main__":
+    check(shutil.which("wrk"), "This needs wrk, such as from `apt install wrk`.")
+    plays = list(job.plays(COUNT))
+    requests = [{name: play.impression[name] for name in ("user", "context", "candidates")} for play in plays]
+    with cluster.broker() as broker, cluster.namespace(broker) as space:
+        job.write_log(log := space.folder / "log.jsonl", job.plays(TRAINING))
+        space.do("publish", log)
+        worker = space.worker()
+        cluster.wait_for(space, impressions=TRAINING)
+        cluster.stopped(worker)
+        in_process(space, plays, requests)
+        over_http(space, requests)
