@@ -1,4 +1,4 @@
-# Prometheus rules for longplay's workers and servers. docs/monitoring.md describes the metrics.
+# Prometheus rules for longplay's workers and servers. docs/monitoring.md says what to do about each, under its name.
 # They expect one job for each namespace, with a name that starts with "longplay".
 groups:
   - name: longplay-workers
@@ -16,6 +16,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot reach Kafka. It goes on by itself once the broker is back."
+
+      # Then every worker with the agent is a standby or is stuck, and has no lag or clock to report.
+      - alert: LongplayAgentIdle
+        expr: time() - max by (job, agent) (longplay_last_fetch_timestamp_seconds) > 600
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.agent }} agent has finished nothing for {{ $value | humanizeDuration }}. Read its worker's log."
 
       - alert: LongplayFallingBehind
         expr: longplay_lag_records > 1000 and deriv(longplay_lag_records[10m]) > 0
@@ -80,7 +87,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} serves a stale snapshot. Check that the learn agent runs, and its lag."
+          summary: "{{ $labels.instance }} serves a stale snapshot. Check that its policy's learning agent runs, and its lag."
 
       - alert: LongplaySlowDecisions
         expr: histogram_quantile(0.99, sum by (job, le) (rate(longplay_decision_duration_seconds_bucket[5m]))) > 0.05

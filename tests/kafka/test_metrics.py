@@ -1,6 +1,8 @@
 """A real worker's /metrics."""
 
+import json
 import re
+import subprocess
 import time
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.events import offered
-from tests.support.tools import promtool
+from tests.support.tools import promtool, tool
 
 pytestmark = pytest.mark.kafka
 
@@ -58,3 +60,8 @@ def test_the_metrics_say_what_happened_and_pass_promtool(namespace):
     manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
     assert {name for name, *_ in found if name.startswith("longplay")} <= set(re.findall(r"longplay_\w+", manual))
     promtool("check", "metrics", text=worker.get("/metrics")[1])
+
+    [command] = re.findall(r"^\$ kcat (.*)", manual, re.MULTILINE)
+    arguments = command.replace("localhost:9092", space.address).replace("longplay.", f"{space.name}.").split()
+    letters = subprocess.run([tool("kcat"), *arguments], capture_output=True, check=True, timeout=60).stdout
+    assert [json.loads(line)["field"] for line in letters.splitlines()] == ["id"] * 5

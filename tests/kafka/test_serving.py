@@ -2,16 +2,20 @@
 
 import base64
 import json
+import re
 from collections import Counter
 
 import pytest
+from playwright.sync_api import expect
 from pytest import approx
 
 from longplay import Client, Decider, InvalidEvent
 from longplay.schemas.events import MAX_REQUEST_BYTES
-from tests.support.cluster import Namespace, without_repeats
+from tests.support.browser import chromium, opened
+from tests.support.cluster import ROOT, Namespace, without_repeats
 from tests.support.events import encoded, offered
 from tests.support.running import run
+from tests.support.tools import promtool
 
 pytestmark = pytest.mark.kafka
 
@@ -108,6 +112,25 @@ def test_the_history_topic_holds_every_finished_period(system):
         return {value for _, value in system.space.read(topic) if b'"final":true' in value}
 
     assert periods("internal.history") == periods("monitor") != set()
+
+
+def test_a_server_s_metrics_pass_promtool_and_are_in_the_manual(system):
+    text = system.open.get("/metrics")[1]
+    promtool("check", "metrics", text=text)
+    names = {name for name in re.findall(r"# TYPE (longplay_\w+)", text) if not name.endswith("_created")}
+    manual = (ROOT / "docs/monitoring.md").read_text().partition("| server's metric |")[2]
+    assert names == set(re.findall(r"longplay_\w+", manual))
+    assert system.open.metric("longplay_decision_duration_seconds_count") >= 2 * ROUND
+
+
+def test_the_dashboard_shows_the_running_system_and_can_be_turned_off(system):
+    off = system.space.server(LONGPLAY_SERVE__DASHBOARD="false")
+    with chromium() as browser, opened(browser, system.open.url.rstrip("/") + "/") as page:
+        expect(page.locator(".counts b").first).to_have_text(str(2 * ROUND))
+        expect(page.locator(".ranks tbody th")).to_have_count(len(system.summary["policies"]) + 1)
+        expect(page.locator("#history-chart .scatterlayer .point").first).to_be_attached()
+    off.wait_until_ready()
+    assert (off.get("/")[0], off.get("/dashboard/view.json")[0], off.end()) == (404, 404, 0)
 
 
 def test_promote_and_rollback_reach_every_server_and_survive_a_restart(system):

@@ -2,9 +2,11 @@
 
 import re
 from pathlib import Path
+from typing import get_args
 
 import yaml
 
+from longplay.schemas.results import AlertKind
 from tests.support.tools import promtool
 
 ROOT = Path(__file__).parents[2]
@@ -14,6 +16,8 @@ RULES = ROOT / "examples/alert-rules.yml"
 CASES = [
     ('up{job="longplay"}', "1x40", "0x40", "Down"),
     ("longplay_broker_up", "1x37 0 0 0", "0x40", "BrokerDown"),
+    ('longplay_last_fetch_timestamp_seconds{agent="join", instance="standby"}', "0x40", None, None),
+    ('longplay_last_fetch_timestamp_seconds{agent="join"}', "0+60x40", "0+60x20 1200x20", "AgentIdle"),
     ('longplay_lag_records{agent="join"}', "90000-1000x40", "2000+1000x40", "FallingBehind"),
     ('longplay_clock_age_seconds{agent="join"}', "31x40", "31+60x40", "ClockBehind"),
     ('longplay_records_fetched_total{input="impressions"}', "0+500x40", None, None),
@@ -57,3 +61,13 @@ def test_each_rule_fires_on_its_own_fault_and_none_on_a_healthy_system(tmp_path)
 def test_the_manual_has_every_metric_that_a_rule_uses():
     used = {name.removesuffix("_bucket") for rule in rules() for name in re.findall(r"longplay_\w+", rule["expr"])}
     assert used <= set(re.findall(r"longplay_\w+", (ROOT / "docs/monitoring.md").read_text()))
+
+
+def test_the_manual_says_what_to_do_about_every_alert_and_the_page_names_each():
+    names = {*get_args(AlertKind), *(rule["alert"] for rule in rules())}
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    links = dict(re.findall(r"^\| \[`(\w+)`\]\(#([\w-]+)\)", manual, re.MULTILINE))
+    assert links.keys() == names
+    assert set(links.values()) <= {title.lower().replace(" ", "-") for title in re.findall(r"## (.*)", manual)}
+    script = (ROOT / "src/longplay/web/static/health.js").read_text()
+    assert set(re.findall(r'^  (\w+): "', script, re.MULTILINE)) == set(get_args(AlertKind))

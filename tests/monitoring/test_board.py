@@ -6,11 +6,12 @@ import random
 import msgspec
 from pytest import approx
 
+from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.results import Alert, ListenTime
 from longplay.schemas.summary import EstimateRecord, SummaryRecord
 from longplay.schemas.times import rfc3339
 from longplay.web.board import MAX_ALERTS, MAX_PERIODS, Board
-from longplay.web.board_view import MAX_DRAWN, view_json
+from longplay.web.board_view import MAX_DRAWN, Present, view_json
 from tests.support.events import HOUR, at, impression, offered, stream
 from tests.support.running import plan_of, run
 
@@ -35,11 +36,11 @@ def summary(seconds, **counts):
     return SummaryRecord(agent="learn", time=time, listen_s=ListenTime(None, None), **nothing, **counts)
 
 
-def view(records, now_ms=None, settings=SETTINGS):
+def view(records, present=None, settings=SETTINGS):
     board = Board(plan_of(settings))
     for record in records:
         board.add_json("alerts" if isinstance(record, Alert) else "monitor", msgspec.json.encode(record))
-    return json.loads(view_json(board, now_ms))
+    return json.loads(view_json(board, present))
 
 
 def lines(records, **options):
@@ -88,6 +89,13 @@ def test_the_board_forgets_the_oldest():
 
 def test_results_are_behind_only_when_older_than_the_window_explains():
     settings = SETTINGS + '[join]\nwindow = "4h"\ngrace = "1m"\n'
-    assert view([summary(0)], at(4 * HOUR + 120), settings)["behind_s"] is None
-    assert view([summary(0)], at(5 * HOUR + 60), settings)["behind_s"] == HOUR
-    assert view([summary(0)], at(5 * HOUR + 60), settings + 'clock = "replay"')["behind_s"] is None
+    assert view([summary(0)], Present(at(4 * HOUR + 120)), settings)["behind_s"] is None
+    assert view([summary(0)], Present(at(5 * HOUR + 60)), settings)["behind_s"] == HOUR
+    assert view([summary(0)], Present(at(5 * HOUR + 60)), settings + 'clock = "replay"')["behind_s"] is None
+
+
+def test_a_server_s_stale_snapshot_is_a_failing_check_beside_the_join_s():
+    health = HealthRecord(rfc3339(at(0)), ["late_events"])
+    assert view([health], Present(at(0)))["standing"] == ["late_events"]
+    assert view([health], Present(at(0), stale=True))["standing"] == ["late_events", "stale_snapshot"]
+    assert view([])["standing"] is None, "with no word from the join, the page must not say that all is well"

@@ -1,7 +1,7 @@
 """The board as the JSON that the page draws. It is private: page and view are always of one version."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,10 +16,20 @@ MAX_DRAWN = 60
 _BEHIND_MS = 600_000
 
 
-def view_json(board: Board, now_ms: int | None = None) -> bytes:
-    """With `now_ms`, results that are well behind that time say so."""
+class Present(NamedTuple):
+    """What a server knows and the topics do not."""
+
+    now_ms: int
+    stale: bool = False
+    """Its own snapshot."""
+
+
+def view_json(board: Board, present: Present | None = None) -> bytes:
     plan, contents = board.plan, board.contents()
     summary, definitions = contents.summary, plan.join_definitions()
+    standing = contents.health.standing if contents.health else None
+    if present and present.stale:
+        standing = [*(standing or ()), "stale_snapshot"]
     view = {
         "note": board.note,
         "window": str(plan.settings.join.window),
@@ -39,8 +49,8 @@ def view_json(board: Board, now_ms: int | None = None) -> bytes:
         "summary": summary and msgspec.structs.replace(summary, comparisons=[]),
         "groups": contents.groups,
         "listening": contents.listening,
-        "standing": contents.health.standing if contents.health else None,
-        "behind_s": _behind_s(board, summary, now_ms),
+        "standing": standing,
+        "behind_s": present and _behind_s(board, summary, present.now_ms),
         "alerts": contents.alerts,
     }
     return msgspec.json.encode(view)
@@ -89,9 +99,9 @@ def _pooled(points: dict[int, Point], span_ms: int) -> dict[int, Point]:
     return {at: Point._make(map(sum, zip(*own, strict=True))) for at, own in spans.items()}
 
 
-def _behind_s(board: Board, summary: Summary | None, now_ms: int | None) -> int | None:
+def _behind_s(board: Board, summary: Summary | None, now_ms: int) -> int | None:
     join = board.plan.settings.join
-    if now_ms is None or summary is None or summary.time is None or join.clock != "wall":
+    if summary is None or summary.time is None or join.clock != "wall":
         return None
     behind_ms = now_ms - time_ms(summary.time) - join.window - join.grace
     return behind_ms // 1000 if behind_ms > _BEHIND_MS else None

@@ -9,17 +9,17 @@ from aiohttp import web
 from plotly.offline import get_plotlyjs
 
 from longplay.web.board import Board
-from longplay.web.board_view import view_json
+from longplay.web.board_view import Present, view_json
 from longplay.web.report import PLOTLY_PATH, live_html
 
 
-def routes(board: Board, now_ms: Callable[[], int] | None = None) -> list[web.RouteDef]:
-    """They take "/" and all under "/dashboard/". Give `now_ms` where events happen in real time."""
+def routes(board: Board, present: Callable[[], Present | None] = lambda: None) -> list[web.RouteDef]:
+    """They take "/" and all under "/dashboard/". Give `present` where events happen in real time."""
 
     @lru_cache(maxsize=1)
     def view_in(second: int) -> asyncio.Task[bytes]:
         """However many people watch, the view is made once a second, and off the thread that decides."""
-        return asyncio.create_task(asyncio.to_thread(view_json, board, now_ms() if now_ms else None))
+        return asyncio.create_task(asyncio.to_thread(view_json, board, present()))
 
     async def page(_: web.Request) -> web.Response:
         return web.Response(text=live_html(), content_type="text/html", headers={"Cache-Control": "no-cache"})

@@ -23,6 +23,7 @@ from longplay.streams.topics import Topics
 from longplay.web import dashboard
 from longplay.web.access import guarded, listen
 from longplay.web.board import Board
+from longplay.web.board_view import Present
 from longplay.web.decisions import DecisionRoute
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ def run_server(plan: Plan) -> int:
     routes = [web.post("/v1/decide", route.decide), web.get("/metrics", metrics), web.get("/openapi.json", description)]
     if settings.dashboard:
         board = Board(plan)
-        routes += dashboard.routes(board, now_ms)
+        routes += dashboard.routes(board, lambda: Present(now_ms(), decisions.stale))
         decisions.link.follow(topics.public["monitor"], partial(_show, board, "monitor"), _RECENT_RECORDS)
         decisions.link.follow(topics.history, partial(_show, board, "monitor"))
         decisions.link.follow(topics.public["alerts"], partial(_show, board, "alerts"), _RECENT_RECORDS)
