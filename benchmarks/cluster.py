@@ -21,16 +21,16 @@ def broker():
 @contextmanager
 def namespace(broker, settings=job.SETTINGS):
     """At the default settings, and not those that tests use to wait less."""
-    with tempfile.TemporaryDirectory() as scratch:
-        with closing(Namespace(broker.address, Path(scratch), settings, dict.fromkeys(QUICK))) as made:
-            yield made.create()
+    folder = Path(tempfile.mkdtemp(dir=broker.folder))
+    with closing(Namespace(broker.address, folder, settings, dict.fromkeys(QUICK))) as made:
+        yield made.create()
 
 
 def wait_for(space, **fields):
     """It asks seldom, so as to leave the processor to the workers."""
     while not (status := space.status()).items() >= fields.items():
-        for worker in space.workers:
-            worker.check()
+        for process in space.processes:
+            process.check()
         time.sleep(1)
     return status
 

@@ -25,7 +25,8 @@ _SCRIPT = """
 local requests, n = {}, 0
 function init(arguments)
   for body in io.lines(arguments[1]) do
-    table.insert(requests, wrk.format(arguments[2], nil, {["Content-Type"] = "application/json"}, arguments[2] == "POST" and body or nil))
+    local headers = {["Content-Type"] = "application/json"}
+    table.insert(requests, wrk.format(arguments[2], nil, headers, arguments[2] == "POST" and body or nil))
   end
 end
 function request() n = n % #requests + 1; return requests[n] end

@@ -5,6 +5,7 @@ candidate's feature does either.
 """
 
 import heapq
+import math
 import random
 from typing import NamedTuple
 
@@ -54,14 +55,14 @@ def _features(draw, categories, numbers, novel=False):
     return named | {name: int(draw() * 1e6) / 1e6 for name in numbers}
 
 
-def plays(count, novel=False, step_ms=1000, new_ids=False):
+def plays(count, novel=False, step_ms=1000, new_ids=False, candidates=CANDIDATES, first=0):
     """With `new_ids`, users and items come and go: each is seen for a while, and never again."""
     source = random.Random(0)
     draw = source.random
     items = [{"id": f"item-{n}", "features": _features(draw, _ITEM_CATEGORIES, _ITEM_NUMBERS)} for n in range(ITEMS)]
     users = [_features(draw, _USER_CATEGORIES, _USER_NUMBERS) for _ in range(USERS)]
-    for n in range(count):
-        user, offered = int(draw() * USERS), source.sample(items, CANDIDATES)
+    for n in range(first, first + count):
+        user, offered = int(draw() * USERS), source.sample(items, candidates)
         if novel:
             offered = [item | {"features": _features(draw, _ITEM_CATEGORIES, _ITEM_NUMBERS, True)} for item in offered]
         if new_ids:
@@ -71,8 +72,8 @@ def plays(count, novel=False, step_ms=1000, new_ids=False):
             "id": f"imp-{n}",
             "time": START_MS + n * step_ms,
             "user": f"user-{user}-{n // USERS}" if new_ids else f"user-{user}",
-            "item": offered[int(draw() * CANDIDATES)]["id"],
-            "propensity": 1 / CANDIDATES,
+            "item": offered[int(draw() * candidates)]["id"],
+            "propensity": 1 / candidates,
             "context": users[user] | moment,
             "candidates": offered,
         }
@@ -93,10 +94,12 @@ def events(job):
     yield from ((True, end) for *_, end in sorted(ends))
 
 
-def write_log(path, job):
+def write_log(path, job, until_ms=math.inf):
     impressions, played = 0, []
     with path.open("wb") as file:
         for is_end, event in events(job):
+            if event["time"] >= until_ms:
+                break
             file.write(msgspec.json.encode(event) + b"\n")
             impressions += not is_end
             if is_end:

@@ -5,7 +5,7 @@ from secrets import token_bytes
 
 import msgspec
 
-from longplay.schemas.packed import Events, Source
+from longplay.schemas.packed import Source
 from longplay.schemas.records import Form, Record
 from longplay.schemas.summary import Summary
 from longplay.stages.fold import Output
@@ -14,6 +14,7 @@ from longplay.stages.judge import merge_summaries
 from longplay.stages.learn import LearnStage
 from longplay.stages.plan import Plan
 from longplay.stages.reward import RewardStage
+from longplay.state.spill import SpillingShelf
 from longplay.streams.logs import BATCH_RECORDS, Log
 
 _SOURCE = Source(0, "log", "log", 0)
@@ -24,8 +25,7 @@ class Pipeline:
 
     def __init__(self, plan: Plan) -> None:
         self._intake = Intake(msgspec.structs.replace(plan.settings.join, clock="replay"), None, plan.traits)
-        shelf: dict[int, Events] = {}
-        self._reward = RewardStage(plan, shelf, lambda job: job, {})
+        self._reward = RewardStage(plan, SpillingShelf(), lambda job: job, {})
         self.key = token_bytes()
         self.learners = {agent: LearnStage(plan, agent, self.key) for agent in plan.learners}
         self._packs = 0

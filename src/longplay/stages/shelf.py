@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from longplay.schemas.columns import Columns, Ints
-from longplay.schemas.packed import Events
+from longplay.schemas.packed import Arrivals, Events, Impressions, Source, StreamEnds
 
 C = TypeVar("C", bound=Columns)
 
@@ -15,17 +15,33 @@ ROW_BITS = 16
 """A reference is a record's offset, then this many bits for the row. `PACK_BYTES` keeps rows fewer than that."""
 
 
+class Shelved(Protocol):
+    """What the join reads back of an `Events` record."""
+
+    @property
+    def impressions(self) -> Impressions: ...
+
+    @property
+    def ends(self) -> StreamEnds: ...
+
+    @property
+    def end_arrivals(self) -> Arrivals: ...
+
+    @property
+    def source(self) -> Source: ...
+
+
 class Shelf(Protocol):
     """`Events` records by their offset. A plain dict is one."""
 
-    def __getitem__(self, offset: int, /) -> Events: ...
+    def __getitem__(self, offset: int, /) -> Shelved: ...
 
     def __setitem__(self, offset: int, events: Events, /) -> None: ...
 
     def __delitem__(self, offset: int, /) -> None: ...
 
 
-def gather(shelf: Shelf, references: Ints, table: Callable[[Events], C]) -> C:
+def gather(shelf: Shelf, references: Ints, table: Callable[[Shelved], C]) -> C:
     """The rows that `references` name, in that order. Each record is read once."""
     order = np.argsort(references)
     offsets, rows = np.divmod(references[order], 1 << ROW_BITS)
