@@ -12,7 +12,7 @@ import pytest
 from longplay.schemas.errors import LongplayError
 from longplay.streams.logs import disk
 from longplay.streams.logs.tables import table
-from tests.support.events import at, encoded, stream
+from tests.support.events import at, encoded, end, impression, stream
 from tests.support.logs import PLAIN, read_log, read_paths
 from tests.support.running import longplay
 
@@ -160,3 +160,16 @@ def test_a_log_that_is_sorted_on_disk_in_many_parts_gives_the_same(tmp_path, mon
     assert sorted(whole.played) == sorted(row["ms"] for row in firsts)
     monkeypatch.setattr(disk, "RUN_ROWS", 50), monkeypatch.setattr(table, "CHUNK_ROWS", 37)
     assert read_log(tmp_path, content, name=name) == whole
+
+
+def test_events_are_sorted_and_told_apart_whatever_the_order_of_their_fields(tmp_path):
+    offer = {"candidates": [{"id": "a", "features": {"time": 1, "ms_played": 2}}]}
+    shown = [
+        offer | impression(1, 1),
+        {"id": 2, "context": {"item": "x", "time": at(9), "candidates": 3}} | impression(2, 2) | offer,
+        impression(3, 3, user='"candidates"') | offer | {"ms_played": 5},
+        {"time": at(4)} | offer | impression(4, 4),
+    ]
+    ended = {"time": at(5)} | offer | end(4, 5, 30)
+    log = read_log(tmp_path, b"\n".join(map(encoded, [ended, *shown[::-1]])), "", "a.jsonl")
+    assert (log.impressions, log.ends) == (shown, [ended])
