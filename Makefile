@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint quick chaos schemas lock
+.PHONY: install demo test lint quick wheel chaos bench schemas surface lock
 
 install: .venv/installed
 
@@ -27,11 +27,20 @@ test: lint
 quick: install
 	$(BIN)/pytest -m "not kafka and not slow"
 
+wheel: install
+	$(BIN)/python -m tests.support.wheel
+
+bench: install
+	for name in backtest workers decisions coclustering; do $(BIN)/python -m benchmarks.$$name || exit; done
+
 chaos: install
 	$(BIN)/python -m tests.support.chaos
 
 schemas: install
 	$(BIN)/python -m longplay.schemas.descriptions docs/schemas
+
+surface: schemas
+	$(BIN)/python -m tests.support.surface
 
 # Needs uv. The lock holds names and versions alone, so it installs from any index.
 lock:

@@ -8,16 +8,24 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from longplay.agents.decider import Decider
+    from longplay.library.backtesting import backtest
+    from longplay.library.coclusters import cocluster
+    from longplay.library.estimating import estimate
+    from longplay.library.rewarding import reward
     from longplay.schemas.errors import InvalidEvent, LongplayError
     from longplay.streams.client import Client
 
-__all__ = ["Client", "Decider", "InvalidEvent", "LongplayError"]
+__all__ = ["Client", "Decider", "InvalidEvent", "LongplayError", "backtest", "cocluster", "estimate", "reward"]
 
 _HOMES = {
     "Client": "streams.client",
     "Decider": "agents.decider",
     "InvalidEvent": "schemas.errors",
     "LongplayError": "schemas.errors",
+    "backtest": "library.backtesting",
+    "cocluster": "library.coclusters",
+    "estimate": "library.estimating",
+    "reward": "library.rewarding",
 }
 
 

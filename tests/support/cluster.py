@@ -121,15 +121,16 @@ class Namespace:
         self.do("topics", "create")
         return self
 
-    def worker(self, *agents, home="a", through=("longplay",)):
-        return self._start([*through, "worker", *agents, "--state-dir", self.folder / home / "state"], home, {})
+    def worker(self, *agents, home="a", through=("longplay",), python=sys.executable):
+        arguments = [*through, "worker", *agents, "--state-dir", self.folder / home / "state"]
+        return self._start(arguments, home, {}, python)
 
     def server(self, **variables):
         return self._start(["longplay", "serve"], "servers", variables)
 
-    def _start(self, arguments, home, variables):
+    def _start(self, arguments, home, variables, python=sys.executable):
         port = free_port()
-        command = [sys.executable, "-m", *arguments, "--config", self.config, "--port", str(port)]
+        command = [python, "-m", *arguments, "--config", self.config, "--port", str(port)]
         self.processes.append(Process(command, self.variables | variables, self.folder / home, port))
         return self.processes[-1]
 

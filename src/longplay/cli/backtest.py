@@ -22,6 +22,9 @@ def backtest(
 ) -> None:
     """Run the whole pipeline on files, with no broker."""
     with planned(config) as plan:
-        from longplay.cli.backtest_run import run_backtest
+        from longplay.cli.display import progress_bar, say, show_summary
+        from longplay.library.backtesting import run_backtest
+        from longplay.shadow.replay import Replays
 
-        run_backtest(plan, logs, out, json, replay, bootstrap or 0)
+        replays = Replays(plan.policies, plan.schedule, plan.metrics, bootstrap or 0) if replay or bootstrap else None
+        show_summary(run_backtest(plan, logs, out, say, progress_bar, replays), json)

@@ -70,7 +70,7 @@ class Replays:
     def __init__(
         self, policies: Mapping[str, PolicyDefinition], schedule: Schedule, metrics: list[str], resamples: int
     ) -> None:
-        self._definitions, self._schedule, self._metrics, self._resamples = policies, schedule, metrics, resamples
+        self._definitions, self._schedule, self._metrics, self.resamples = policies, schedule, metrics, resamples
         self._plain = self._start(seed=0)
         self._log: list[Examples] = []
         self._impressions = self._candidates = self._bytes = 0
@@ -84,7 +84,7 @@ class Replays:
         self._impressions, self._candidates = self._impressions + len(sizes), self._candidates + int(sizes.sum())
         for replay in self._plain.values():
             replay.add(examples, _features)
-        if self._resamples:
+        if self.resamples:
             self._log.append(examples)
             self._bytes += sum(map(len, examples.features)) + sum(map(len, examples.scores)) + 200 * len(examples)
             if self._bytes > MAX_BOOTSTRAP_BYTES:
@@ -116,11 +116,11 @@ class Replays:
 
     def _bootstrap(self) -> Iterator[dict[str, Replay]]:
         """A resample is K times as long as the log and spans the same time, so a replay keeps about a log's worth."""
-        if not self._resamples:
+        if not self.resamples:
             return
         log, length = _joined(self._log), self._candidates
         spreads = _spreads(_features(log.where(slice(None, None, 1 + len(log) // _CHUNK))))
-        for seed in range(1, self._resamples + 1):
+        for seed in range(1, self.resamples + 1):
             replays, random = self._start(seed), _random(seed, 1)
             noises = {name: _Noise(*spreads, _random(seed, 2)) for name in replays}
             for start in range(0, length, _CHUNK):

@@ -1,0 +1,128 @@
+"""The embedded pipeline on files, and the files that it writes."""
+
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from longplay.agents import embedded
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.loading import load_settings, read_settings
+from longplay.schemas.results import Alert, DeadLetter
+from longplay.schemas.summary import Summary
+from longplay.shadow.replay import Replays
+from longplay.stages.fold import Output
+from longplay.stages.plan import Plan
+from longplay.streams.logs import open_log
+from longplay.streams.public import PublicTopic, public_records
+from longplay.web.board import Board
+from longplay.web.report import report_html
+
+Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+"""From a title and a total to what is told how much is done."""
+
+_LETTERS_SHOWN = 5
+_FILES = {topic: f"{topic.replace('_', '-')}.jsonl" for topic in get_args(PublicTopic)}
+
+
+def backtest(
+    *logs: str | Path, config: str | Path | Mapping[str, Any] | None = None, out: str | Path | None = None
+) -> dict[str, Any]:
+    """Run the whole pipeline on log files, as `longplay backtest` does, and return the summary.
+
+    `config` is a settings file, or a dict of the same shape. `out` is a folder for the rewards, the dead letters and
+    the report. Dead letters and alerts come as warnings.
+    """
+    if not logs or not all(isinstance(log, str | Path) for log in logs):
+        raise LongplayError("backtest takes the paths of one or more logs. Write a data frame to Parquet first.")
+    if isinstance(config, Mapping):
+        settings = read_settings(dict(config))
+    else:
+        settings = load_settings(None if config is None else Path(config), {}, {})
+    summary = run_backtest(
+        Plan(settings),
+        [Path(log) for log in logs],
+        None if out is None else Path(out),
+        lambda text: warnings.warn(text, stacklevel=4),
+    )
+    found: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(summary))
+    return found
+
+
+def run_backtest(
+    plan: Plan,
+    logs: Sequence[Path],
+    out: Path | None,
+    say: Callable[[str], None],
+    bar: Bar = lambda title, total: nullcontext(lambda done: None),
+    replays: Replays | None = None,
+) -> Summary:
+    pipeline, board, remarks = embedded.Pipeline(plan), Board(plan), _Remarks()
+    with open_log(logs, plan, int(time.time() * 1000)) as log, ExitStack() as stack:
+        files = {topic: stack.enter_context(path.open("wb")) for topic, path in _prepare(out, logs).items()}
+        for output in embedded.backtest(log, pipeline, stack.enter_context(bar("Backtest", len(log)))):
+            remarks.add(output)
+            for record in (*output.monitor, *output.alerts) if out else ():
+                board.add(record)
+            if replays and output.examples is not None:
+                replays.add(output.examples)
+            for topic, records in public_records(output) if files else ():
+                files[topic].write(b"".join([value + b"\n" for _, value in records]))
+
+    summary = pipeline.summary()
+    if replays and summary.impressions:
+        with bar("Bootstrap", replays.resamples) as progress:
+            summary.replay = replays.results(progress)
+    for remark in remarks.about(summary, out):
+        say(remark)
+    if out:
+        (out / "report.html").write_text(report_html(board), encoding="utf-8")
+        (out / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+    if not summary.impressions:
+        raise LongplayError(
+            "The log has no usable impression. It must hold events in JSON, or be a table whose columns [log] names."
+            " For a table, `longplay init LOG` guesses them."
+        )
+    return summary
+
+
+class _Remarks:
+    """The first dead letters, and the last alert of each kind."""
+
+    def __init__(self) -> None:
+        self._letters: list[DeadLetter] = []
+        self._alerts: dict[str, Alert] = {}
+        self._counts: Counter[str] = Counter()
+
+    def add(self, output: Output) -> None:
+        self._letters += output.dead_letters[: _LETTERS_SHOWN - len(self._letters)]
+        self._alerts.update((alert.kind, alert) for alert in output.alerts)
+        self._counts.update(alert.kind for alert in output.alerts)
+
+    def about(self, summary: Summary, out: Path | None) -> Iterator[str]:
+        yield from (f"{letter.file}, line {letter.line}: {letter.message}" for letter in self._letters)
+        if more := summary.dead_letters - len(self._letters):
+            where = f"See {out / _FILES['dead_letters']}." if out else "Add --out DIR to keep them all."
+            yield f"There are {more:,} more dead letters. {where}"
+        for kind, alert in self._alerts.items():
+            others = f" (The last of {self._counts[kind]:,} alerts of its kind.)" if self._counts[kind] > 1 else ""
+            yield f"Warning: {alert.message}{others}"
+        if summary.impressions and not summary.stream_ends:
+            yield "Warning: nothing in this log was played, so every reward is 0. Check that it has its stream ends."
+
+
+def _prepare(out: Path | None, logs: Sequence[Path]) -> dict[PublicTopic, Path]:
+    if out is None:
+        return {}
+    out.mkdir(parents=True, exist_ok=True)
+    for path in (out / name for name in (*_FILES.values(), "report.html", "summary.json")):
+        if path.exists() and any(path.samefile(log) for log in logs):
+            raise LongplayError(f"{path} is one of the logs, and would be overwritten. Choose another --out.")
+    (out / "report.html").unlink(missing_ok=True)
+    (out / "summary.json").unlink(missing_ok=True)  # it is written last, and so marks a run that finished
+    return {topic: out / name for topic, name in _FILES.items()}

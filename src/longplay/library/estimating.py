@@ -1,0 +1,41 @@
+"""What one policy would have earned on a logged table."""
+
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from longplay.library.arguments import Column, check_lengths, numbers
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.events import MIN_PROPENSITY, RULES
+from longplay.shadow.values import Evidence
+from longplay.shadow.verdicts import Verdicts
+
+_FIELDS = "n", "snips", "ips", "control_variate", "ess", "mean_weight", "se", "lower", "upper", "reason"
+
+
+def estimate(metric: Column, *, propensity: Column, chance: Column, alpha: float = 0.05) -> dict[str, Any]:
+    """A policy's value, and its lift over the policy that made the log. Give the rows in order of time.
+
+    For each impression, `metric` is what it earned, `propensity` the logging policy's chance of showing its item, and
+    `chance` the same for the policy to judge. Each of the two intervals misses with a chance of `alpha` at most.
+
+    >>> estimate([1, 0], propensity=[0.5, 0.25], chance=[0.5, 0.75])["snips"]
+    0.25
+    """
+    check_lengths(metric=metric, propensity=propensity, chance=chance)
+    if not 0 < alpha <= 0.5:
+        raise LongplayError(f"alpha is {alpha}. It must be above 0 and at most 0.5.")
+    earned = numbers("metric", metric, 0, 1, "Each must be from 0 to 1, which the intervals rely on.")
+    logged = numbers("propensity", propensity, MIN_PROPENSITY, 1, RULES["propensity"])
+    chances = numbers("chance", chance, 0, 1, "Each must be from 0 to 1.")
+    verdicts, rows = Verdicts.empty(["policy"], ["metric"]), np.arange(len(earned) + 1)
+    if len(earned):
+        verdicts.add(Evidence.of([chances], rows, np.zeros(len(earned), np.int64), logged, earned[None]))
+    [[value]], [lift] = verdicts.values.estimates(alpha, "There are no rows."), verdicts.comparisons(alpha)
+    return {field: structs.asdict(value)[field] for field in _FIELDS} | {
+        "lift": lift.lift,
+        "lift_lower": lift.lower,
+        "lift_upper": lift.upper,
+        "verdict": lift.verdict,
+    }
