@@ -166,6 +166,20 @@ def test_test_impressions_are_held_against_the_training_parts_mean(tmp_path):
     assert rewards_of([log], plan_of())[1]["mean_global"].tolist() == [0, 1] * 4
 
 
+@pytest.mark.slow
+def test_a_uniformly_random_table_is_judged_on_drawn_candidates(tmp_path):
+    """Half of 40 items are streamed 80% of the time, and half 20%. Greedy misses only when all 3 are poor."""
+    random = np.random.default_rng(0)
+    items = random.integers(40, size=12_000)
+    played = 60 * (random.random(len(items)) < np.where(items % 2, 0.8, 0.2))
+    rows = [f"{n % 200},{item},{at(n)},{played[n]}\n" for n, item in enumerate(items)]
+    (tmp_path / "log.csv").write_text("user,item,time,s\n" + "".join(rows))
+    (tmp_path / "settings.toml").write_text('log = {user = "user", seconds_played = "s", candidates = 3}')
+    result = longplay("study", tmp_path / "log.csv", "--config", tmp_path / "settings.toml", "--json")
+    found = json.loads(result.stdout)["models"]["threshold_30s"]["metrics"]["stream_30s"]
+    assert found["greedy_snips"]["value"] == approx(0.8 - 0.6 * (20 * 19 * 18) / (40 * 39 * 38), abs=0.03)
+
+
 @pytest.mark.parametrize(("swapped", "frozen"), [(False, 0.5), (True, -1.5)])
 def test_explained_variance_is_the_planted_half_and_frozen_means_miss_a_change(tmp_path, swapped, frozen):
     """The groups lie 0.5 either side of the mean, and so does the noise."""

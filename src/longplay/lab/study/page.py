@@ -14,12 +14,13 @@ from longplay.lab.study.results import BASELINE, Study
 _FEATURES_SHOWN = 10
 _ROW_PX = 24
 _BETTER, _WORSE, _UNSURE = "#1a9e77", "#d9622b", "#8a8f98"
+_COLOURS = "In the plots, green is an interval wholly above the baseline, and orange one wholly below it."
 
 
 def study_html(study: Study) -> str:
     body = ["<h1>Which reward trains the best model?</h1>", '<div class="answer">']
     body += [*(_tag("p", verdict.message) for verdict in study.verdicts.values()), "</div>"]
-    body += [_tag("p", text) for text in (words.introduction(study), *study.notes)]
+    body += [_tag("p", text) for text in (words.introduction(study), _COLOURS, *study.notes)]
     for metric in study.verdicts:
         if grids := words.metric_grids(study, metric):
             keys = [key for key in words.HEADLINES if key in study.models[BASELINE].metrics[metric]]
@@ -77,7 +78,7 @@ def _lift_plot(study: Study, metric: str, key: str) -> str:
     rows = {"categoryarray": labels, "range": [len(labels) - 0.5, -0.5], "type": "category"}
     layout = {
         "height": 50 + _ROW_PX * len(labels),
-        "xaxis": {"tickformat": "+.1~%", "rangemode": "tozero"},
+        "xaxis": {"tickformat": "+.1~%", "rangemode": "tozero", "tickangle": 0, "nticks": 5},
         "yaxis": rows,
     }
     return _figure(f"Lift in {words.HEADLINES[key]}", data, layout)
@@ -97,7 +98,8 @@ def _importance_plot(study: Study) -> str:
         "y": [_label(model.label) for model in models],
         "z": [[model.importance.get(name, 0) for name in names] for model in models],
         "zmin": 0,
-        "colorscale": [[0, "#eef3fa"], [1, "#1f4e96"]],
+        "colorscale": [[0, "#f3f7fc"], [1, "#6fa3e3"]],
+        "textfont": {"color": "#111"},
         "showscale": False,
         "texttemplate": "%{z:.0%}",
         "hovertemplate": "%{y}<br>%{x}: %{z:.1%}<extra></extra>",

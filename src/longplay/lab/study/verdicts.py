@@ -26,8 +26,12 @@ def verdict(metric: str, found: dict[str, dict[str, Draws]], labels: dict[str, s
     if key is None:
         return Verdict(None, None, f"On {metric}, this log cannot name a winner.")
     if winner := best(key):
-        return Verdict(key, winner[0], f'On {metric}, the best reward is "{labels[winner[0]]}": {winner[1]}.')
+        return Verdict(key, winner[0], f"On {metric}, the best reward is {_quoted(labels[winner[0]])}: {winner[1]}.")
     message = f"On {metric}, nothing beat the 30 s baseline in {HEADLINES[key]}."
     if leader := next(filter(None, map(best, HEADLINES)), None):
-        message += f' On another measure "{labels[leader[0]]}" leads: {leader[1]}.'
+        message += f" On another measure {_quoted(labels[leader[0]])} leads: {leader[1]}."
     return Verdict(key, None, message)
+
+
+def _quoted(label: str) -> str:
+    return label if label.startswith("[") else f'"{label}"'
