@@ -4,7 +4,7 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -150,16 +150,21 @@ class Decider:
         log: bool = True,
         id: str | int | None = None,
     ) -> list[dict[str, Any]]:
-        """One complete impression for each slot. A request that is wrong raises `InvalidEvent`."""
+        """An impression for each slot, which holds the objects that were given. A bad request raises `InvalidEvent`."""
         if self._decisions.closed:
             raise LongplayError("This Decider is closed, so nothing would be logged. Make a new one.")
+        candidates = list(candidates) if isinstance(candidates, Iterable) else candidates
         request = {"user": user, "candidates": candidates, "context": context, "slots": slots, "log": log, "id": id}
         try:
             decision = self._decisions.read(as_json(request))
         except Rejected as rejected:
             raise InvalidEvent(str(rejected), rejected.field) from None
         self._decisions.answer([decision])
-        return list(map(msgspec.json.decode, decision.impressions))
+        impressions, left = [], candidates
+        for served, place in zip(decision.served, decision.places, strict=True):
+            impressions.append(msgspec.structs.asdict(served) | {"context": context, "candidates": left})
+            left = left[:place] + left[place + 1 :]
+        return impressions
 
     @property
     def unlogged(self) -> int:

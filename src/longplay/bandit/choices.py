@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from longplay.kernel import kernel
 from longplay.schemas.columns import Array, Floats, Ints
 
 Need = Literal["scores", "spread", "items"]
@@ -33,32 +34,63 @@ class Choices:
     """
 
     def __init__(self, scores: Floats, first: Ints, spread: Floats = _NOTHING, items: ItemRecord = _NO_RECORD) -> None:
-        self.scores: Floats = np.minimum(np.fmax(scores, -_LARGEST), _LARGEST)  # NaN comes last
         self.first, self.spread, self.items = first, spread, items
-        self._starts, self._sizes = first[:-1], first[1:] - first[:-1]
-        self.size: Ints = self._sizes.repeat(self._sizes)
-        """How many candidates its decision has."""
+        self.scores, self.size = _tidy(scores, first)
+        """`size` is how many candidates its decision has."""
 
     def total(self, values: Array) -> Floats:
         """The sum of `values` over its decision."""
-        sums: Floats = np.add.reduceat(values, self._starts, dtype=float)
-        return sums.repeat(self._sizes)
+        return _total(values.astype(float, copy=False), self.first)
 
     def share(self, weights: Array) -> Floats:
         return weights / self.total(weights)
 
     def gap(self, values: Floats) -> Floats:
         """How far its value is below the highest of its decision."""
-        best: Floats = np.maximum.reduceat(values, self._starts)
-        return best.repeat(self._sizes) - values
+        return _gap(np.ascontiguousarray(values, float), self.first)
 
     def greedy(self, values: Floats) -> Floats:
         """1, shared equally among the highest."""
-        return self.share(self.gap(values) == 0)
+        return _greedy(np.ascontiguousarray(values, float), self.first)
 
     def among_best(self, count: int) -> Floats:
         """1, shared equally among `count` places. Candidates that tie for the last places share those."""
-        ranked = self.scores[np.lexsort((-self.scores, self._starts.repeat(self._sizes)))]
-        last = ranked[self._starts + np.minimum(count, self._sizes) - 1].repeat(self._sizes)
+        starts, sizes = self.first[:-1], np.diff(self.first)
+        ranked = self.scores[np.lexsort((-self.scores, starts.repeat(sizes)))]
+        last = ranked[starts + np.minimum(count, sizes) - 1].repeat(sizes)
         above, places = self.scores > last, np.minimum(count, self.size)
         return self.share(above + (places - self.total(above)) * self.share(self.scores == last))
+
+
+# These are compiled for the sake of a single decision, which numpy's cost for each call would dominate.
+@kernel
+def _tidy(scores: Floats, first: Ints) -> tuple[Floats, Floats]:
+    """NaN comes last."""
+    return np.minimum(np.fmax(scores, -_LARGEST), _LARGEST), _total(np.ones(len(scores)), first)
+
+
+@kernel
+def _total(values: Floats, first: Ints) -> Floats:
+    totals = np.empty(len(values))
+    for decision in range(len(first) - 1):
+        total = 0.0
+        for n in range(first[decision], first[decision + 1]):
+            total += values[n]
+        totals[first[decision] : first[decision + 1]] = total
+    return totals
+
+
+@kernel
+def _gap(values: Floats, first: Ints) -> Floats:
+    gaps = np.empty(len(values))
+    for decision in range(len(first) - 1):
+        best = values[first[decision] : first[decision + 1]].max()
+        for n in range(first[decision], first[decision + 1]):
+            gaps[n] = best - values[n]
+    return gaps
+
+
+@kernel
+def _greedy(values: Floats, first: Ints) -> Floats:
+    best = (_gap(values, first) == 0) * 1.0
+    return best / _total(best, first)

@@ -7,6 +7,7 @@ suits few features and many.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -75,6 +76,13 @@ def dot(weights: Array, batch: FeatureBatch, bits: int) -> Floats:
                 total += given[place] if n < start else given[place] * values[n]
             products[candidate] = total / np.sqrt(len(left) * (stop - start + 1))
     return products
+
+
+@kernel
+def predict(weights: Array, intercept: float, logistic: bool, bits: int, *fields: Any) -> Floats:
+    """A batch comes as its `fields`, since numba is slow to tell the type of a named tuple."""
+    raw = dot(weights, FeatureBatch(*fields), bits) + intercept
+    return 1 / (1 + np.exp(np.minimum(-raw, 700.0))) if logistic else raw
 
 
 @kernel

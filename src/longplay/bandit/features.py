@@ -67,8 +67,8 @@ class FeatureBatch(NamedTuple):
 
     @classmethod
     def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":
-        entries, sizes = b"".join(impressions), np.fromiter(map(len, impressions), np.int64, len(impressions))
-        return cls(*_unpack(np.frombuffer(entries, np.uint32), sizes // FEATURE_BYTES))
+        sizes = np.array([len(each) // FEATURE_BYTES for each in impressions], np.int64)
+        return cls(*_unpack(b"".join(impressions), sizes))
 
     def only(self, chosen: Ints) -> "FeatureBatch":
         """Each impression with its chosen candidate alone."""
@@ -82,7 +82,8 @@ class FeatureBatch(NamedTuple):
 
 
 @kernel
-def _unpack(words: Keys, sizes: Ints) -> tuple[Keys, Floats, Ints, Ints, Ints, Ints]:
+def _unpack(entries: bytes, sizes: Ints) -> tuple[Keys, Floats, Ints, Ints, Ints, Ints]:
+    words = np.frombuffer(entries, np.uint32)
     keys, singles, count = np.empty(len(words) // 2, np.uint32), words.view(np.float32), 0
     values, context, first = np.empty(len(keys)), np.empty(len(sizes), np.int64), np.zeros(len(sizes) + 1, np.int64)
     for n in range(len(keys)):

@@ -32,7 +32,7 @@ class Scaler(Struct):
         return Scaler(self.table.copy())
 
     def scale(self, batch: FeatureBatch) -> FeatureBatch:
-        return batch._replace(values=_scale(self.table, batch.keys, batch.values, False))
+        return FeatureBatch(batch.keys, _scale(self.table, batch.keys, batch.values, False), *batch[2:])
 
     def learn_and_scale(self, batch: FeatureBatch) -> FeatureBatch:
         """Each value is learned and then scaled, in turn, so the batch size does not matter."""

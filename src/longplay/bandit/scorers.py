@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 from river import base
 
-from longplay.bandit.crosses import dot, moments, vector
+from longplay.bandit.crosses import moments, predict, vector
 from longplay.bandit.features import FeatureBatch
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.errors import FormatError
@@ -22,8 +22,7 @@ class LinearScorer(Struct, tag="linear"):
     logistic: bool
 
     def score(self, batch: FeatureBatch, key: bytes = b"") -> Floats:
-        raw = dot(self.weights, batch, len(self.weights).bit_length() - 1) + self.intercept
-        return 1 / (1 + np.exp(np.minimum(-raw, 700))) if self.logistic else raw
+        return predict(self.weights, self.intercept, self.logistic, len(self.weights).bit_length() - 1, *batch)
 
 
 class PickledScorer(Struct, tag="pickled", dict=True):

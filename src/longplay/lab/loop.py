@@ -70,7 +70,7 @@ class Loop:
             map(Decision, map(self._door.request, self._traffic.requests(visits)), visits.time_ms.tolist())
         )
         decide(decisions, self._snapshots[0], self.pipeline.key if self.pipeline else b"")
-        items = [decision.items[0] for decision in decisions]
+        items = [decision.served[0].item for decision in decisions]
         for end in self._traffic.stream_ends(visits, [f"{decision.request.id}-1" for decision in decisions], items):
             heapq.heappush(self._playing, end)
         return self._traffic.places(visits, items), [(Form.IMPRESSION, each.impressions[0]) for each in decisions]

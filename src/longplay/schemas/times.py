@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Self
 
 NEVER_MS = -(2**60)
@@ -42,6 +43,7 @@ def epoch_ms(time: datetime) -> int:
     return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH) // _MILLISECOND
 
 
+@lru_cache(16)  # a server asks for the same millisecond and the same snapshot many times
 def rfc3339(time_ms: int) -> str:
     """
     >>> rfc3339(1772396100000), rfc3339(1772396100250)

@@ -18,16 +18,9 @@ _DOOR = Door(0)
 _encode = msgspec.json.Encoder().encode
 
 
-class Decision(Struct, gc=False):
-    """A request on its way to an answer. Its offer shrinks to the candidates that are still left."""
+class Served(Struct, gc=False):
+    """An impression."""
 
-    request: Request
-    time_ms: int = 0
-    impressions: list[bytes] = []
-    items: list[str] = []
-
-
-class _Impression(Struct, gc=False):
     id: str
     time: str
     user: str
@@ -41,6 +34,20 @@ class _Impression(Struct, gc=False):
     candidates: Raw
 
 
+class Decision(Struct, gc=False):
+    """A request on its way to an answer. Its offer shrinks to the candidates that are still left."""
+
+    request: Request
+    time_ms: int = 0
+    served: list[Served] = []
+    places: list[int] = []
+    """Of each slot's item, among that slot's candidates."""
+
+    @property
+    def impressions(self) -> list[bytes]:
+        return list(map(_encode, self.served))
+
+
 def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> None:
     """Fill slot after slot. Each is scored just as shadow evaluation will score its impression."""
     position, snapshot_id = 1, snapshot.id
@@ -51,29 +58,26 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> Non
         chances = snapshot.probabilities(batch, scores, key)
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
         # The id is the only source of chance, so a retry draws the same.
-        chosen, propensities = _draw(
-            chances, batch.first, np.array([xxh3_64_intdigest(id.encode()) / 2**64 for id in ids])
-        )
-        for decision, id, n, propensity in zip(decisions, ids, chosen.tolist(), propensities.tolist(), strict=True):
+        uniform = np.array([xxh3_64_intdigest(id.encode()) / 2**64 for id in ids])
+        for decision, id, (n, propensity) in zip(decisions, ids, _draw(chances, batch.first, uniform), strict=True):
             request, offer = decision.request, decision.request.offer
-            item, offered = offer.item(n), (Raw(offer.context), Raw(offer.candidates))
-            shown = id, rfc3339(decision.time_ms), request.user, item, propensity, position
+            shown = id, rfc3339(decision.time_ms), request.user, offer.item(n), propensity, position
             stamps = snapshot.policy, snapshot_id, request.id
-            decision.impressions.append(_encode(_Impression(*shown, *stamps, *offered)))
-            decision.items.append(item)
+            decision.served.append(Served(*shown, *stamps, Raw(offer.context), Raw(offer.candidates)))
+            decision.places.append(n)
             if position < request.slots:
                 request.offer = _DOOR.without(offer, n)
         decisions, position = [decision for decision in decisions if position < decision.request.slots], position + 1
 
 
 @kernel
-def _draw(chances: Floats, first: Ints, uniform: Floats) -> tuple[Ints, Floats]:
+def _draw(chances: Floats, first: Ints, uniform: Floats) -> list[tuple[int, float]]:
     """Each decision's choice and its chance. Rounding can neither pick a candidate of chance 0 nor give one above 1."""
-    chosen, propensities = np.zeros(len(uniform), np.int64), np.ones(len(uniform))
+    drawn = [(0, 1.0)] * len(uniform)
     for decision, left in enumerate(uniform):
         start, stop = first[decision], first[decision + 1]
         for n in range(start, stop):
             if chances[n] > 0 and left >= 0 and stop - start > 1:
-                chosen[decision], propensities[decision] = n - start, min(chances[n], 1.0)
+                drawn[decision] = n - start, min(chances[n], 1.0)
             left -= chances[n]
-    return chosen, propensities
+    return drawn

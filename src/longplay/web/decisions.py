@@ -59,7 +59,7 @@ class DecisionRoute:
         self._waiting.append((decision, answered := loop.create_future()))
         await answered
         if wanted_log and not decision.request.log:
-            self._unlogged.inc(len(decision.impressions))
+            self._unlogged.inc(len(decision.served))
         logged = b"true" if decision.request.log else b"false"
         body = b'{"impressions":[%b],"logged":%b}' % (b",".join(decision.impressions), logged)
         self._duration.observe(time.perf_counter() - started_s)
