@@ -9,12 +9,12 @@ from typing import TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
-from aiokafka.partitioner import murmur2
 
 from longplay.agents.faust_app import FaustApp
 from longplay.schemas.settings import KafkaSettings
 from longplay.state.log import Pair, Sent, Stored
 from longplay.streams.connection import client_options, stop_consumer
+from longplay.streams.partitions import partitions_of
 from longplay.streams.public import Keyed
 
 T = TypeVar("T")
@@ -39,8 +39,8 @@ class KafkaBus:
     async def publish(self, topic: str, records: Keyed) -> None:
         count = len(await self._producer.partitions_for(topic))
         by_partition: dict[int, Keyed] = defaultdict(list)
-        for record in records:
-            by_partition[(murmur2(record[0]) & 0x7FFFFFFF) % count if count > 1 else 0].append(record)
+        for number, record in zip(partitions_of([key for key, _ in records], count), records, strict=True):
+            by_partition[number].append(record)
         await asyncio.gather(*(self._send(topic, number, part) for number, part in by_partition.items()))
 
     async def read(self, topic: str, start: int, end: int) -> AsyncIterator[list[Stored]]:

@@ -92,5 +92,5 @@ def _gap(values: Floats, first: Ints) -> Floats:
 
 @kernel
 def _greedy(values: Floats, first: Ints) -> Floats:
-    best = (_gap(values, first) == 0) * 1.0
+    best = np.where(_gap(values, first) == 0, 1.0, 0.0)
     return best / _total(best, first)

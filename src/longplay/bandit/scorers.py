@@ -94,7 +94,7 @@ def tree_columns(batch: FeatureBatch) -> tuple[Ints, Floats, Ints]:
     return (batch.keys[kept] >> 9).astype(np.int64) * 2 + side, batch.values[kept], np.append(0, stops[1::2])
 
 
-def tree_matrix(columns: Ints, values: Floats, starts: Ints, known: Ints) -> Any:
+def tree_matrix(columns: Ints, values: Array, starts: Ints, known: Ints) -> Any:
     """A sparse matrix of the `known` columns alone."""
     from scipy.sparse import csr_matrix
 
