@@ -50,7 +50,7 @@ def lines(records, **options):
 def test_periods_are_pooled_by_their_sums_and_not_by_their_means():
     found = lines([period(0, [9], [1]), period(1, [1, 1, 1], [0, 0, 0]), period(MAX_DRAWN)])
     assert found["a"]["value"] == [9 / 12, *[None] * (MAX_DRAWN // 2 - 1), 1]
-    assert found["a"]["ess"][0] == round(12**2 / 84)
+    assert found["a"]["ess"][0] == 12**2 // 84
     assert (found["logged"]["value"][0], found["logged"]["ess"][0]) == (1 / 4, 4)
 
 

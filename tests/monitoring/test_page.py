@@ -1,8 +1,14 @@
 """The report and the live page in Chromium, against the other files of the same backtest."""
 
 import json
+import os
+import pty
 import re
-from contextlib import ExitStack
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
 import msgspec
@@ -284,3 +290,27 @@ def test_the_live_page_starts_empty_follows_the_board_and_says_when_it_cannot(vi
     assert "learner leads" in said(page)
     page.context.set_offline(False)
     expect(page.locator("#warnings")).not_to_contain_text("The server does not answer")
+
+
+def discard(terminal):
+    """A terminal that nobody reads fills up, and stops its writer."""
+    with suppress(OSError), open(terminal, "rb") as file:
+        file.read()
+
+
+def test_in_a_terminal_the_demo_keeps_its_dashboard_up_until_ctrl_c(visit):
+    terminal, screen = pty.openpty()
+    threading.Thread(target=discard, args=[terminal], daemon=True).start()
+    command = [sys.executable, "-m", "longplay", "demo", "--impressions", "500", "--days", "1", "--port", "0"]
+    with subprocess.Popen(command, stdout=screen, stderr=subprocess.PIPE, text=True) as demo:
+        try:
+            address = next(found[0] for line in demo.stderr if (found := re.search(r"http://\S+", line)))
+            page = visit(address)
+            expect(page.locator(".counts b").first).to_have_text("500", timeout=300_000)
+            assert "Simulated data" in page.inner_text("header")
+            next(line for line in demo.stderr if "stays up" in line)
+            demo.send_signal(signal.SIGINT)
+            assert demo.wait(60) == 0
+        finally:
+            demo.kill()
+            os.close(screen)

@@ -87,7 +87,7 @@ def _history(contents: Contents, metric: str, period_ms: int) -> dict[str, Any]:
     for policy, own in pooled.items():
         points = [each if each and each.squares else None for each in map(own.get, spans)]
         value = [each and each.earned / each.weight for each in points]
-        ess = [each and round(each.weight * each.weight / each.squares) for each in points]
+        ess = [each and int(round(each.weight * each.weight / each.squares, 3)) for each in points]
         lines.append({"policy": policy, "value": value, "ess": ess})
     return {"span": str(Duration(span_ms)), "span_ms": span_ms, "start_ms": spans[0] * span_ms, "lines": lines}
 

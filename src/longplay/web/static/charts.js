@@ -17,7 +17,12 @@ function plot(id, traces, layout) {
     margin: { l: 8, r: 8, t: 8, b: 8 },
     showlegend: true,
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", maxheight: 0.3, font: { color: colour("ink") } },
-    hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), namelength: -1, font: { color: colour("ink") } },
+    hoverlabel: {
+      bgcolor: colour("card"),
+      bordercolor: colour("line"),
+      namelength: -1,
+      font: { color: colour("ink") },
+    },
     // On a phone a drag must scroll the page.
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
   };
@@ -27,10 +32,8 @@ function plot(id, traces, layout) {
 
 function drawHistory(view, metric) {
   const { lines = [], span, span_ms, start_ms } = metric?.history ?? {};
-  if (!lines.length) {
-    fill("history-head", head("Value over time"), empty("No period has an estimate yet."));
-    return plot("history-chart", []);
-  }
+  byId("history").hidden = !lines.length;
+  if (!lines.length) return plot("history-chart", []);
   // Plotly would show a number as local time.
   const utc = (time) => new Date(time).toISOString().slice(0, -1);
   const x = lines[0].value.map((_, n) => utc(start_ms + (n + 0.5) * span_ms));
@@ -42,7 +45,12 @@ function drawHistory(view, metric) {
     customdata: ess,
     mode: "lines+markers",
     line: { color: policyColour(view, policy), width: 2, dash: policy === LOGGED ? "dot" : "solid" },
-    marker: { size: ess.map((each) => (thin(each) ? 7 : 4)), symbol: ess.map((each) => (thin(each) ? "circle-open" : "circle")), opacity: 1, line: { width: 0 } },
+    marker: {
+      size: ess.map((each) => (thin(each) ? 7 : 4)),
+      symbol: ess.map((each) => (thin(each) ? "circle-open" : "circle")),
+      opacity: 1,
+      line: { width: 0 },
+    },
     hovertemplate: "%{y:.3~r} (effective sample %{customdata:,})",
   }));
   const marks = driftMarks(view, metric, start_ms);
@@ -59,17 +67,27 @@ function drawHistory(view, metric) {
     });
   }
   const line = { color: colour("doubt"), width: 1, dash: "dot" };
-  const hollow = lines.some(({ ess }) => ess.some(thin)) ? ` A hollow one has an effective sample under ${view.least_ess}.` : "";
+  const hollow = lines.some(({ ess }) => ess.some(thin))
+    ? ` A hollow one has an effective sample under ${view.least_ess}.`
+    : "";
   const marked = marks.size ? " A mark stands where its alert was raised, which is after the change." : "";
   const note = `Each point is the value on ${metric.name} over ${span}, and carries no verdict.${hollow}${marked}`;
   fill("history-head", head("Value over time", note));
   plot("history-chart", traces, {
     uirevision: metric.name,
     hovermode: "x unified",
-    xaxis: { type: "date", showgrid: false, showline: true, hoverformat: "%Y-%m-%d %H:%M UTC", ...(x.length === 1 && { range: [utc(start_ms), utc(start_ms + span_ms)] }) },
+    xaxis: {
+      type: "date",
+      showgrid: false,
+      showline: true,
+      hoverformat: "%Y-%m-%d %H:%M UTC",
+      ...(x.length === 1 && { range: [utc(start_ms), utc(start_ms + span_ms)] }),
+    },
     yaxis: { fixedrange: true },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
-    shapes: [...marks.keys()].map(utc).map((at) => ({ type: "line", x0: at, x1: at, yref: "paper", y0: 0, y1: 0.97, line, layer: "below" })),
+    shapes: [...marks.keys()]
+      .map(utc)
+      .map((at) => ({ type: "line", x0: at, x1: at, yref: "paper", y0: 0, y1: 0.97, line, layer: "below" })),
   });
 }
 
@@ -78,7 +96,8 @@ function driftMarks(view, metric, start_ms) {
   const marks = new Map();
   for (const { id, kind, time } of view.alerts) {
     const at = Date.parse(time);
-    if (!DRIFTS.includes(kind) || at < start_ms || (kind === "value_drift" && id.split("/")[2] !== metric.name)) continue;
+    if (!DRIFTS.includes(kind) || at < start_ms || (kind === "value_drift" && id.split("/")[2] !== metric.name))
+      continue;
     marks.set(at, (marks.get(at) ?? new Set()).add(ALERTS[kind]));
   }
   return marks;
@@ -88,9 +107,12 @@ function drawListening(view, grouping, cell) {
   const record = own(view.listening, cell ? grouping : "");
   const found = record?.distributions.find((each) => !cell || (each.user === cell.user && each.item === cell.item));
   const title = "Listening time and rewards";
-  const back = cell && element("button.plain", { "data-key": "all", onclick: () => choose({ cell: null }) }, "Show all streams");
+  const back =
+    cell && element("button.plain", { "data-key": "all", onclick: () => choose({ cell: null }) }, "Show all streams");
   if (!found) {
-    const why = cell ? "Only the busiest co-clusters have a distribution, and this is not one." : "Nothing has been streamed yet.";
+    const why = cell
+      ? "Only the busiest co-clusters have a distribution, and this is not one."
+      : "Nothing has been streamed yet.";
     fill("listening-head", head(title, null, back), empty(why));
     return plot("listening-chart", []);
   }
@@ -104,7 +126,9 @@ function drawListening(view, grouping, cell) {
     x: edges_s.map((edge) => Math.log10(edge) - width / 2),
     y: found.streams.map((each) => each / (total || 1)),
     width: width * 0.9,
-    customdata: edges_s.map((edge, n) => (n ? `${duration(edges_s[n - 1])} to ${duration(edge)}` : `up to ${duration(edge)}`)),
+    customdata: edges_s.map((edge, n) =>
+      n ? `${duration(edges_s[n - 1])} to ${duration(edge)}` : `up to ${duration(edge)}`,
+    ),
     marker: { color: colour("bar"), line: { width: 0 } },
     hovertemplate: "%{customdata}: %{y:.1%} of streams<extra></extra>",
   };
@@ -137,8 +161,23 @@ function drawListening(view, grouping, cell) {
       showline: true,
       fixedrange: true,
     },
-    yaxis: { title: { text: "Share of streams" }, tickformat: ".0%", rangemode: "tozero", showgrid: false, fixedrange: true },
-    yaxis2: { title: { text: "Reward" }, overlaying: "y", side: "right", range: [0, 1.03], tickmode: "linear", dtick: 0.25, showgrid: false, fixedrange: true },
+    yaxis: {
+      title: { text: "Share of streams" },
+      tickformat: ".0%",
+      rangemode: "tozero",
+      showgrid: false,
+      fixedrange: true,
+    },
+    yaxis2: {
+      title: { text: "Reward" },
+      overlaying: "y",
+      side: "right",
+      range: [0, 1.03],
+      tickmode: "linear",
+      dtick: 0.25,
+      showgrid: false,
+      fixedrange: true,
+    },
   });
 }
 

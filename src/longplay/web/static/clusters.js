@@ -10,10 +10,11 @@ const MEASURES = {
 function drawClusters(view, metric, grouping, cell) {
   const groups = own(view.groups, grouping);
   const names = view.groupings.map((name) => [name, name]);
-  const groupings = names.length > 1 && menu("Grouping", names, grouping, (grouping) => choose({ grouping, cell: null }));
+  const groupings =
+    names.length > 1 && menu("Grouping", names, grouping, (grouping) => choose({ grouping, cell: null }));
   if (!groups) {
-    const why = grouping ? `The grouping ${grouping} has not been fitted yet.` : "No grouping is declared.";
-    return fill("clusters", head("Co-clusters", null, groupings), empty(why));
+    const why = empty(`The grouping ${grouping} has not been fitted yet.`);
+    return fill("clusters", grouping && [head("Co-clusters", null, groupings), why]);
   }
   const byPolicy = own(view.summary?.cells, grouping);
   const estimates = (policy) => own(own(byPolicy, policy), metric.name);
@@ -22,7 +23,9 @@ function drawClusters(view, metric, grouping, cell) {
   const measures = Object.keys(MEASURES).filter((name) => name !== "lift" || policy);
   const measure = measures.includes(chosen.measure) ? chosen.measure : measures[0];
   const isLift = measure === "lift";
-  const { squares, ends, gradient } = isLift ? liftSquares(estimates(policy), view.least_ess) : momentSquares(groups, measure);
+  const { squares, ends, gradient } = isLift
+    ? liftSquares(estimates(policy), view.least_ess)
+    : momentSquares(groups, measure);
 
   const square = (user, item) => {
     const { text, background, more } = squares.get(`${user}/${item}`) ?? { text: NONE, more: "no estimate" };
@@ -38,7 +41,12 @@ function drawClusters(view, metric, grouping, cell) {
     element("span"),
     groups.items.map((size, item) => {
       const top = own(view.listening, grouping)?.top_items[item]?.[0];
-      return element("span", { title: plural(size, "member") }, `I${item}`, top && element("small", element("bdi", top.id)));
+      return element(
+        "span",
+        { title: plural(size, "member") },
+        `I${item}`,
+        top && element("small", element("bdi", top.id)),
+      );
     }),
     groups.users.map((size, user) => [
       element("span", { title: plural(size, "member") }, `U${user}`),
@@ -53,8 +61,19 @@ function drawClusters(view, metric, grouping, cell) {
     head("Co-clusters", note, groupings),
     element(
       "div.tabs",
-      tabs("Measure", measures.map((name) => [name, MEASURES[name].label]), measure, (measure) => choose({ measure })),
-      isLift && menu("of", policies.map((name) => [name, name]), policy, (policy) => choose({ policy })),
+      tabs(
+        "Measure",
+        measures.map((name) => [name, MEASURES[name].label]),
+        measure,
+        (measure) => choose({ measure }),
+      ),
+      isLift &&
+        menu(
+          "of",
+          policies.map((name) => [name, name]),
+          policy,
+          (policy) => choose({ policy }),
+        ),
     ),
     element("div.scroll", grid),
     element(
@@ -90,7 +109,7 @@ function liftSquares({ user, item, lift, se, ess }, leastEss) {
   const square = (n) => ({
     text: roughly(lift[n]),
     background: ess[n] >= leastEss && tint(lift[n] < 0 ? "loss" : "gain", Math.abs(lift[n]) / (reach || 1)),
-    more: `lift ${signed(lift[n])}, standard error of the value ${number(se[n])}, effective sample ${whole(ess[n])}`,
+    more: `lift ${signed(lift[n])}, standard error of the value ${number(se[n])}, effective sample ${effective(ess[n])}`,
   });
   const squares = new Map(lift.map((_, n) => [`${user[n]}/${item[n]}`, square(n)]));
   return { squares, ends: reach ? [-reach, reach] : [], gradient: [tint("loss", 1), "var(--card)", tint("gain", 1)] };
@@ -98,7 +117,7 @@ function liftSquares({ user, item, lift, se, ess }, leastEss) {
 
 function drawTopItems(view, grouping, cell) {
   const clusters = own(view.listening, grouping)?.top_items ?? [];
-  const line = ({ id, streams }) => element("li", element("bdi", id), element("small", whole(streams)));
+  const line = ({ id, streams }) => element("li", element("bdi", id), element("small", `${whole(streams)}×`));
   const list = (items, item) =>
     element(
       cell?.item === item ? "div.chosen" : "div",

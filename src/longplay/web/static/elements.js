@@ -61,8 +61,18 @@ function menu(label, options, current, pick) {
 
 function table(headings, rows) {
   const row = ([name, ...cells]) =>
-    element("tr", element("th", { scope: "row" }, element("bdi", name)), cells.map((cell) => element("td", cell)));
-  const top = element("thead", element("tr", headings.map((heading) => element("th", heading))));
+    element(
+      "tr",
+      element("th", { scope: "row" }, element("bdi", name)),
+      cells.map((cell) => element("td", cell)),
+    );
+  const top = element(
+    "thead",
+    element(
+      "tr",
+      headings.map((heading) => element("th", heading)),
+    ),
+  );
   return element("div.scroll", element("table", top, element("tbody", rows.map(row))));
 }
 
@@ -85,6 +95,8 @@ const compact = format({ notation: "compact" });
 const percent = (share) => (share == null ? NONE : `${format({ maximumSignificantDigits: 3 })(100 * share)}%`);
 const level = format({ style: "percent", maximumSignificantDigits: 10 });
 const interval = (found, form) => (found.lower == null ? NONE : `${form(found.lower)} to ${form(found.upper)}`);
+/** Down, as in the reason that an estimate gives. */
+const effective = (ess) => whole(ess && Math.floor(ess));
 const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const moment = (time) => `${new Date(time).toISOString().slice(0, 16).replace("T", " ")} UTC`;
 

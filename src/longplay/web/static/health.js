@@ -23,7 +23,11 @@ function failures(view) {
     return [kind === "stream_ends_stalled" ? "critical" : "warning", ALERTS[kind], alert?.message];
   });
   const cure = "Check that the workers run and keep up, and that Kafka answers.";
-  const behind = ["critical", "Results are behind", `They are ${duration(view.behind_s)} older than they should be. ${cure}`];
+  const behind = [
+    "critical",
+    "Results are behind",
+    `They are ${duration(view.behind_s)} older than they should be. ${cure}`,
+  ];
   return view.behind_s ? [behind, ...standing] : standing;
 }
 
@@ -36,14 +40,23 @@ function drawHeader(view, live, lostAt) {
     "header",
     element("h1", "longplay"),
     view.note && element("span.badge.warning", view.note),
-    element("span.soft", live ? (lostAt ? "Not connected" : "Live") : "Report", time && ` · impressions up to ${moment(time)}`),
-    failing.length > 0 && element(`button.badge.${severity}`, goTo("health"), `${plural(failing.length, "check")} failing`),
+    element(
+      "span.soft",
+      live ? (lostAt ? "Not connected" : "Live") : "Report",
+      time && ` · impressions up to ${moment(time)}`,
+    ),
+    failing.length > 0 &&
+      element(`button.badge.${severity}`, goTo("health"), `${plural(failing.length, "check")} failing`),
     view.alerts.length > 0 && element("button.badge.undecided", goTo("alerts"), plural(view.alerts.length, "alert")),
   );
 }
 
 function drawWarnings(view, lostAt) {
-  const lost = lostAt && ["critical", "The server does not answer", `This page has stood still since ${moment(lostAt)}, and keeps trying.`];
+  const lost = lostAt && [
+    "critical",
+    "The server does not answer",
+    `This page has stood still since ${moment(lostAt)}, and keeps trying.`,
+  ];
   // A fault of the input is no news above the answer, unless it stops the answer from moving.
   const critical = [lost, ...(view ? failures(view) : [])].filter((each) => each?.[0] === "critical");
   fill("warnings", critical.map(notice));
@@ -59,8 +72,16 @@ function drawHealth(view) {
   if (!summary) return fill("health", top, empty("No worker has reported yet."));
   const causes = Object.entries(summary.dead_letters_by_cause).sort((a, b) => b[1] - a[1]);
   const counts = [
-    ["Closed impressions", whole(summary.impressions), `${whole(summary.open_impressions)} more are open`],
-    ["Streams", whole(summary.streams), summary.impressions > 0 && `${percent(summary.streams / summary.impressions)} of impressions`],
+    [
+      "Closed impressions",
+      whole(summary.impressions),
+      summary.open_impressions > 0 && `and ${whole(summary.open_impressions)} still open`,
+    ],
+    [
+      "Streams",
+      whole(summary.streams),
+      summary.impressions > 0 && `${percent(summary.streams / summary.impressions)} of impressions`,
+    ],
     ["Mean stream", duration(summary.listen_s.mean), summary.streams > 0 && `σ ${duration(summary.listen_s.std)}`],
     ["Stream ends", whole(summary.stream_ends), `within the window of ${view.window}`],
     ["Can be judged", percent(summary.judged_share), "have a propensity and candidates"],
@@ -71,7 +92,15 @@ function drawHealth(view) {
     ["Skipped", whole(summary.skipped), "closed in a stall"],
   ];
   const count = ([name, value, ...notes]) =>
-    element("div", element("dt", name), element("dd", element("b", value), present(notes).map((note) => element("small", note))));
+    element(
+      "div",
+      element("dt", name),
+      element(
+        "dd",
+        element("b", value),
+        present(notes).map((note) => element("small", note)),
+      ),
+    );
   fill("health", top, element("dl.counts", counts.map(count)));
 }
 
@@ -79,13 +108,24 @@ function drawAlerts({ alerts }, all) {
   const line = ({ kind, severity, time, message }) =>
     element(
       "li",
-      element("div", element(`span.badge.${severity}`, { title: `${kind}: ${severity}` }, ALERTS[kind]), element("small", moment(time))),
+      element(
+        "div",
+        element(`span.badge.${severity}`, { title: `${kind}: ${severity}` }, ALERTS[kind]),
+        element("small", moment(time)),
+      ),
       element("p", message),
     );
   const more = { "data-key": "more", onclick: () => choose({ allAlerts: !all }) };
   fill(
     "alerts",
-    head("Alerts", null, alerts.length > ALERTS_SHOWN && element("button.plain", more, all ? "Show the newest" : `Show all ${alerts.length}`)),
-    alerts.length ? element("ul", (all ? alerts : alerts.slice(0, ALERTS_SHOWN)).map(line)) : empty("There have been no alerts."),
+    head(
+      "Alerts",
+      null,
+      alerts.length > ALERTS_SHOWN &&
+        element("button.plain", more, all ? "Show the newest" : `Show all ${alerts.length}`),
+    ),
+    alerts.length
+      ? element("ul", (all ? alerts : alerts.slice(0, ALERTS_SHOWN)).map(line))
+      : empty("There have been no alerts."),
   );
 }

@@ -43,11 +43,16 @@ function drawLeaderboard(view, metric) {
     return [
       element(
         "tr",
-        element("th", { scope: "row", style: { "--colour": policyColour(view, policy) } }, name, element("small", about)),
+        element(
+          "th",
+          { scope: "row", style: { "--colour": policyColour(view, policy) } },
+          name,
+          element("small", about),
+        ),
         figure("Value", number(found.snips), interval(found, number)),
         lift ? figure("Lift", signed(lift.lift), interval(lift, signed)) : element("td"),
         element("td.plot", drawn && forest(lift, place)),
-        element("td.ess", { "data-label": "Effective sample" }, whole(found.ess)),
+        element("td.ess", { "data-label": "Effective sample" }, effective(found.ess)),
         element(
           "td.verdict",
           verdict && element(`span.badge.${verdict}`, verdict),
@@ -65,13 +70,20 @@ function drawLeaderboard(view, metric) {
 
   const baselines = [[LOGGED, "the logged policy"], ...Object.keys(view.policies).map((name) => [name, name])];
   const note =
-    `What each policy would have earned per impression, over the ${percent(summary.judged_share)} of traffic that can be` +
-    ` judged. The ${sure} intervals hold however often you look.`;
+    `What each policy would have earned per impression. ${percent(summary.judged_share)} of traffic can be judged.` +
+    ` The ${sure} intervals hold however often you look.`;
   const headings = ["Policy", "Value (SNIPS)", "Lift", "worse ← lift → better", "Effective sample", "Verdict"];
-  const top = element("tr", headings.map((heading, n) => element(n === 3 ? "th.plot" : "th", heading)));
+  const top = element(
+    "tr",
+    headings.map((heading, n) => element(n === 3 ? "th.plot" : "th", heading)),
+  );
   fill(
     "leaderboard",
-    head("Leaderboard", note, menu("Against", baselines, against, (against) => choose({ against }))),
+    head(
+      "Leaderboard",
+      note,
+      menu("Against", baselines, against, (against) => choose({ against })),
+    ),
     element("div.scroll", element("table.ranks", element("thead", top), element("tbody", rows))),
     evidence(summary, metric),
   );
@@ -81,7 +93,9 @@ const policyColour = (view, policy) => seriesColour(Object.keys(view.policies), 
 
 /** From a lift to a percentage of the width, with no lift in the middle. */
 function forestScale(lifts) {
-  const ends = lifts.filter((each) => each.verdict !== "unreliable").flatMap((each) => [each.lower, each.lift, each.upper]);
+  const ends = lifts
+    .filter((each) => each.verdict !== "unreliable")
+    .flatMap((each) => [each.lower, each.lift, each.upper]);
   const reach = Math.max(...ends.map(Math.abs), 0) || 1;
   return (lift) => 50 + (50 * lift) / reach;
 }
@@ -115,7 +129,10 @@ function evidence(summary, metric) {
     element("summary", { "data-key": "evidence" }, parts.join(", ")),
     element("h3", "Every estimator"),
     element("p.soft", "They should agree, and the mean weight should be near 1."),
-    table(["Policy", "SNIPS", "IPS", "Control variate", "Direct", "Doubly robust", "Mean weight", "Impressions"], estimates),
+    table(
+      ["Policy", "SNIPS", "IPS", "Control variate", "Direct", "Doubly robust", "Mean weight", "Impressions"],
+      estimates,
+    ),
     served,
     replays.length > 0 && [
       element("h3", "Replay"),

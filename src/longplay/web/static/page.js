@@ -22,7 +22,9 @@ function draw() {
   const { summary, groups, listening, alerts } = view;
   const metric = view.metrics.find(({ name }) => `#${encodeURIComponent(name)}` === location.hash) ?? view.metrics[0];
   const grouping = view.groupings.includes(chosen.grouping) ? chosen.grouping : view.groupings[0];
-  const cell = own(groups, grouping)?.cells.find(({ user, item }) => user === chosen.cell?.user && item === chosen.cell?.item);
+  const cell = own(groups, grouping)?.cells.find(
+    ({ user, item }) => user === chosen.cell?.user && item === chosen.cell?.item,
+  );
   const { time, ...results } = summary ?? {};
   part(drawHeader, [time, failures(view), alerts.length, lostAt], live, lostAt);
   part(drawAnswer, [view.metrics.map(({ name }) => name), metric?.name, metric?.answer], metric);
@@ -36,7 +38,10 @@ function draw() {
 }
 
 /** Drawing again would shut a menu under the reader's hand. */
-const choosing = () => CSS.supports("selector(:open)") ? document.querySelector("select:open") : document.querySelector("select:focus:hover");
+const choosing = () =>
+  CSS.supports("selector(:open)")
+    ? document.querySelector("select:open")
+    : document.querySelector("select:focus:hover");
 
 async function refresh() {
   if (!view || !document.hidden) {
