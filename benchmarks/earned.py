@@ -73,12 +73,20 @@ class Wabbit:
         ]
 
     def chances(self, examples):
-        return np.array([self._workspace.predict(lines) for lines in examples])
+        return np.array([self._run(self._workspace.predict_multi, lines) for lines in examples])
 
     def learn(self, examples, chosen, propensities, rewards):
         for lines, place, propensity, reward in zip(examples, chosen, propensities, rewards, strict=True):
             lines[1 + place] = f"0:{-reward}:{propensity} {lines[1 + place]}"
-            self._workspace.learn(lines)
+            self._run(self._workspace.learn_multi, lines)
+
+    def _run(self, step, lines):
+        """As `predict` and `learn` do it, less a Python object for each line, which doubles the time."""
+        examples = self._workspace._parse("\n".join(lines))
+        step(examples)
+        chances = examples[0].get_action_scores()
+        self._workspace._finish_example_multi_ex(examples)
+        return chances
 
 
 class Earned(NamedTuple):
