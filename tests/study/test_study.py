@@ -1,7 +1,6 @@
 """`longplay study` on simulated logs whose truth is known."""
 
 import json
-import shutil
 import tomllib
 
 import numpy as np
@@ -16,6 +15,7 @@ from longplay.lab.study.sample import Reading
 from longplay.streams.logs import open_log
 from tests.support.events import at, end, impression, stream, write_log
 from tests.support.running import longplay, plan_of
+from tests.support.tools import tool
 
 HOSTILE = "</script><img src=x onerror='window.hacked=1'>\x1b[2J$body"
 STREAM_CHANCE, MEAN_S = np.array([0.9, 0.5]), np.array([120.0, 3000.0])
@@ -96,7 +96,7 @@ def test_the_winner_depends_on_the_metric_and_its_settings_run_when_pasted(studi
 def test_the_page_draws_its_plots_with_no_network_and_keeps_names_as_text(studied):
     _, found, path = studied
     with sync_playwright() as playwright:
-        page, trouble = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []
+        page, trouble = playwright.chromium.launch(executable_path=tool("chromium")).new_page(), []
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
         page.set_viewport_size({"width": 390, "height": 800})
