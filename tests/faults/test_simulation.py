@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 
-from longplay.lab.planted import PlantedWorld
 from longplay.stages.learn import LearnStage
 from longplay.stages.sources import Sources
 from tests.support.cluster import without_repeats
+from tests.support.planted import PlantedWorld
 from tests.support.running import models_of, plan_of, run
 from tests.support.simulation import Simulation
 

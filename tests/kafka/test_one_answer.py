@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from longplay.lab.planted import PlantedWorld
 from tests.support.cluster import without_repeats
 from tests.support.events import write_log
+from tests.support.planted import PlantedWorld
 from tests.support.running import run_files
 from tests.support.settings import EVERYTHING
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from longplay.lab.planted import PlantedWorld
 from longplay.schemas.columns import id_hashes, objects
 from longplay.schemas.packed import Impressions
 from longplay.stages.top_items import TopItems
 from tests.support.events import DAY, impression, stream
+from tests.support.planted import PlantedWorld
 from tests.support.running import run
 
 SETTINGS = """

@@ -16,7 +16,6 @@ import pytest
 from playwright.sync_api import expect
 from pytest import approx
 
-from longplay.lab.planted import PlantedWorld
 from longplay.schemas.monitor import GroupCell, GroupsRecord, HealthRecord
 from longplay.schemas.results import Alert
 from longplay.schemas.settings import ServeSettings
@@ -27,6 +26,7 @@ from longplay.web.report import report_html
 from longplay.web.server import start_dashboard
 from tests.support.browser import chromium, opened
 from tests.support.events import offered, stream, write_log
+from tests.support.planted import PlantedWorld
 from tests.support.running import json_lines, longplay, plan_of
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from longplay.lab.planted import MEAN_S, START_MS, PlantedWorld, chance_of_at_least
+from tests.support.planted import MEAN_S, START_MS, PlantedWorld, chance_of_at_least
 from tests.support.running import run
 from tests.support.settings import EVERYTHING
 

@@ -9,9 +9,9 @@ import jsonschema
 import openapi_spec_validator
 import pytest
 
-from longplay.lab.planted import PlantedWorld
 from longplay.schemas.descriptions import documents, openapi
 from tests.support.events import end, impression
+from tests.support.planted import PlantedWorld
 from tests.support.running import run
 from tests.support.settings import EVERYTHING
 

@@ -12,10 +12,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from longplay.lab.planted import START_MS, PlantedWorld
 from tests.support.broker import Broker
 from tests.support.cluster import Namespace, without_repeats
 from tests.support.events import encoded
+from tests.support.planted import START_MS, PlantedWorld
 from tests.support.running import run_files
 from tests.support.settings import EVERYTHING
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import msgspec
 import zstandard
 
-from longplay.lab.planted import PlantedWorld
 from longplay.schemas.packing import FORMAT
 from longplay.schemas.records import Form, Marker, form_of
 from tests.support.events import encoded
 from tests.support.memory import Entry, Partition
+from tests.support.planted import PlantedWorld
 from tests.support.running import plan_of, run
 from tests.support.simulation import Simulation
 
