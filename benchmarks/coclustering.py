@@ -2,6 +2,7 @@
 
 The matrix is simulated. Both make one descent from the same start, each in a process of its own, and must end
 with the same label for every row and column. Peak memory is the whole process's, the input included.
+The time includes building the matrix from the entries. The service makes `starts` such descents, on one matrix.
 """
 
 import multiprocessing
