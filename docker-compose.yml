@@ -1,11 +1,16 @@
-# One broker, the topics and a worker, for trying longplay out. Send events to localhost:9092.
+# A broker, a worker, a server and simulated listeners, for trying longplay out.
+# The dashboard is at http://localhost:8470/ (any user name; the password is the token), and Kafka at localhost:9092.
 name: longplay
 
 x-longplay: &longplay
   build: .
+  init: true
   environment:
     LONGPLAY_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
-    LONGPLAY_WORKER__HOST: 0.0.0.0 # inside the container; the port is published on loopback alone
+    # Inside the containers. Their ports are published on loopback alone.
+    LONGPLAY_WORKER__HOST: 0.0.0.0
+    LONGPLAY_SERVE__HOST: 0.0.0.0
+    LONGPLAY_SERVE__TOKEN: ${LONGPLAY_SERVE__TOKEN:-only-for-trying-out}
   volumes:
     - ./examples/live.toml:/etc/longplay.toml:ro
     - state:/var/lib/longplay
@@ -58,6 +63,28 @@ services:
       interval: 10s
       start_period: 60s
     stop_grace_period: 30s
+    restart: unless-stopped
+
+  server:
+    <<: *longplay
+    command: [serve, --config, /etc/longplay.toml]
+    depends_on:
+      topics: { condition: service_completed_successfully }
+    ports:
+      - 127.0.0.1:8470:8470
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8470/readyz')"]
+      interval: 10s
+      start_period: 60s
+    stop_grace_period: 30s
+    restart: unless-stopped
+
+  # Leave it out, with `docker compose up worker server`, to send events of your own.
+  traffic:
+    <<: *longplay
+    command: [simulate, --config, /etc/longplay.toml, --server, "http://server:8470", --rate, "50", --speed, "480"]
+    depends_on:
+      server: { condition: service_healthy }
     restart: unless-stopped
 
 volumes:

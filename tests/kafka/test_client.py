@@ -1,4 +1,4 @@
-"""Producing events: with `longplay.Client`, and with the docs' own examples."""
+"""`longplay.Client` and `longplay.Decider`, where no worker is needed."""
 
 import json
 import logging

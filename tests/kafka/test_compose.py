@@ -1,15 +1,18 @@
 """docker-compose.yml with no Docker engine: its form, and its own properties and commands on loopback."""
 
+import base64
+import json
 import re
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
 import yaml
 
 from tests.support.broker import Broker, free_port
-from tests.support.cluster import ROOT, Namespace
+from tests.support.cluster import ROOT, Namespace, Process
 from tests.support.events import impression
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
@@ -27,27 +30,53 @@ def test_nothing_runs_as_root_or_is_published_beyond_loopback():
     assert {port.split(":")[0] for service in SERVICES.values() for port in service.get("ports", [])} == {"127.0.0.1"}
 
 
-@pytest.mark.kafka
-def test_its_broker_properties_and_its_commands_work(java, tmp_path):
-    ports = {port: free_port() for port in ("9092", "19092", "9093")}
-
-    def local(text):
-        return re.sub(r"(?:kafka|localhost)?:(1?909[23])", lambda match: f"127.0.0.1:{ports[match[1]]}", str(text))
-
-    environment = SERVICES["kafka"]["environment"]
-    properties = {name[len("KAFKA_") :].lower().replace("_", "."): local(text) for name, text in environment.items()}
+def local(text, ports):
+    """As it would be with every container's ports on this machine's loopback, and its files in place."""
+    text = re.sub(r"\$\{\w+:-(.*)\}", r"\1", str(text)).replace("0.0.0.0", "127.0.0.1")
     source, target, _ = SERVICES["worker"]["volumes"][0].split(":")
-    variables = {name: local(text) for name, text in SERVICES["worker"]["environment"].items()}
-    variables |= {"LONGPLAY_WORKER__HOST": "127.0.0.1", "LONGPLAY_KAFKA__SESSION_TIMEOUT_MS": None}
-    assert SERVICES["topics"]["command"][-2:] == SERVICES["worker"]["command"][-2:] == ["--config", target]
+    hosts = "|".join(["localhost", r"127\.0\.0\.1", *SERVICES])
+    text = re.sub(rf"(?:{hosts})?:({'|'.join(ports)})\b", lambda match: f"127.0.0.1:{ports[match[1]]}", text)
+    return text.replace(target, source)
 
-    with Broker(tmp_path, properties=properties | {"log.dirs": tmp_path / "data"}):
-        space = Namespace(local("localhost:9092"), tmp_path, ROOT / source, variables)
-        try:
-            space.do(*SERVICES["topics"]["command"][:-2])
-            assert SERVICES["worker"]["command"][:-2] == ["worker"]
-            space.worker().wait_until_ready()
-            space.send("impressions", [impression("a", time=int(time.time() * 1000) - 58_000)])
-            space.wait_for_status(impressions=1, dead_letters=0)
-        finally:
-            space.close()
+
+@pytest.mark.kafka
+def test_its_broker_properties_its_commands_and_its_health_checks_work(java, tmp_path):
+    ports = {port: free_port() for port in ("9092", "19092", "9093", "9470", "8470")}
+    defaults = {"WORKER__PORT": ports["9470"], "SERVE__PORT": ports["8470"], "WORKER__STATE_DIR": tmp_path / "state"}
+
+    def environment(name):
+        return {key: local(text, ports) for key, text in SERVICES[name]["environment"].items()}
+
+    def up(name):
+        command = [sys.executable, "-m", "longplay", *(local(word, ports) for word in SERVICES[name]["command"])]
+        variables = environment(name) | {f"LONGPLAY_{key}": str(value) for key, value in defaults.items()}
+        space.processes.append(Process(command, variables, tmp_path, ports["8470"]))
+        return space.processes[-1]
+
+    def healthy(name):
+        assert SERVICES[name]["healthcheck"]["test"][:2] == ["CMD", "python"]
+        check = [local(word, ports) for word in SERVICES[name]["healthcheck"]["test"][2:]]
+        return subprocess.run([sys.executable, *check], env={}, capture_output=True).returncode == 0
+
+    properties = {key[len("KAFKA_") :].lower().replace("_", "."): text for key, text in environment("kafka").items()}
+    outside = f"127.0.0.1:{ports['9092']}", tmp_path, ROOT / "examples/live.toml"
+    with (
+        Broker(tmp_path, properties=properties | {"log.dirs": tmp_path / "data"}),
+        Namespace(*outside, {}, name="longplay") as space,
+    ):
+        assert up("topics").end(None) == 0
+        assert not healthy("server")
+        worker, server = up("worker"), up("server")
+        space.wait(lambda: healthy("server"), "the server")
+        up("traffic")
+        space.wait(lambda: healthy("worker") and list(space.read("stream-ends")), "simulated plays")
+        assert {json.loads(value)["policy"] for _, value in space.read("impressions")} == {"explorer"}
+
+        # An impression of almost a window ago spares the test a minute's wait for a reward.
+        space.send("impressions", [impression("a", time=int(time.time() * 1000) - 60_000)])
+        space.wait(lambda: space.status().get("open_impressions", 0) > 20 and space.values("rewards"), "a reward")
+        assert space.status()["dead_letters"] == 0
+
+        password = base64.b64encode(f"me:{environment('server')['LONGPLAY_SERVE__TOKEN']}".encode()).decode()
+        assert [server.get("/", None, login)[0] for login in ({}, {"Authorization": f"Basic {password}"})] == [401, 200]
+        assert (server.end(), worker.end()) == (0, 0)

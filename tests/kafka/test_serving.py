@@ -2,7 +2,11 @@
 
 import base64
 import json
+import os
 import re
+import shutil
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -242,7 +246,20 @@ def test_simulate_says_why_it_got_no_decision(system):
     assert (result.exit_code, "status 401" in result.stderr, "[serve] token" in result.stderr) == (1, True, True)
 
 
-# These two log impressions, and so come after the tests that expect no newer snapshot.
+def test_the_dashboard_of_a_server_shows_what_the_worker_has_found(system):
+    system.space.wait(lambda: f'"impressions":{2 * ROUND}' in system.open.get("/dashboard/view.json")[1], "the view")
+
+
+def test_a_policy_added_in_a_new_group_catches_up_as_if_it_had_always_been_there(system, tmp_path):
+    space = system.space
+    twin = 'policies.twin = {reward = "long", epsilon = 0.6, group = "trial"}'
+    with Namespace(space.address, tmp_path, SETTINGS + twin, {}, space.name).create() as wider:
+        wider.worker("learn-trial")
+        expected = system.summary["policies"]["second"]
+        wider.wait(lambda: wider.status()["policies"].get("twin") == expected, f"the estimate {expected}")
+
+
+# The rest log impressions, and so come after the tests that expect no newer snapshot.
 
 
 def test_a_retry_on_any_server_gets_the_same_slate_which_counts_once(system):
@@ -274,3 +291,22 @@ def test_a_program_decides_and_reports_what_it_showed_and_what_was_played(system
     space.wait(lambda: len(listened()) == 2, "the rewards")
     assert listened() == {seen["id"]: 0.5, automatic["id"]: 0.25}
     assert unseen["id"] not in {shown["id"] for shown in logged(space)}
+
+
+def test_the_examples_in_the_docs_work(system, tmp_path):
+    if not shutil.which("kcat"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("kcat is not installed. Try `apt install kcat`.")
+    space, docs = system.space, "".join((ROOT / "docs" / name).read_text() for name in ("events.md", "serving.md"))
+    places = {"localhost:9092": space.address, "localhost:8470": system.open.url, "-t longplay": f"-t {space.name}"}
+    lines = re.findall(r"^\$ (.*(?:kcat -P|curl ).*)", docs, re.MULTILINE)
+    programs = re.findall(r"```text\n(import longplay\n.*?)```", docs, re.DOTALL)
+    assert (len(lines), len(programs)) == (2, 2)
+    shutil.copy(space.config, tmp_path / "longplay.toml")
+    variables = {name: text for name, text in os.environ.items() if "proxy" not in name.lower()} | space.variables
+    before = space.status()
+    for command in [*(["sh", "-c", line] for line in lines), *([sys.executable, "-c", text] for text in programs)]:
+        command[-1] = re.sub("|".join(places), lambda match: places[match[0]], command[-1])
+        done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")
+    counts = {"impressions": before["impressions"] + 4, "streams": before["streams"] + 1}
+    space.wait_for_status(**counts, dead_letters=before["dead_letters"])

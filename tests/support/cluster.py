@@ -96,9 +96,9 @@ class Process:
 class Namespace:
     """`settings` is TOML or its file, and `variables` override it."""
 
-    def __init__(self, address, folder, settings, variables):
+    def __init__(self, address, folder, settings, variables, name=None):
         folder.mkdir(parents=True, exist_ok=True)
-        self.address, self.folder, self.name, self.processes = address, folder, f"n{uuid.uuid4().hex[:8]}", []
+        self.address, self.folder, self.name, self.processes = address, folder, name or f"n{uuid.uuid4().hex[:8]}", []
         self.config = settings if isinstance(settings, Path) else folder / "longplay.toml"
         if not isinstance(settings, Path):
             self.config.write_text(settings)
