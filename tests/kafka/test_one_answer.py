@@ -57,13 +57,15 @@ def test_estimates_and_models_are_the_same_through_a_restart_and_over_worker_gro
 
 
 def test_on_the_wall_clock_events_sent_now_come_out_and_a_lone_impression_earns_nothing(namespace):
-    space = namespace('[join]\nwindow = "6s"\ngrace = "3s"').create()
-    space.worker().wait_until_ready()
+    space = namespace('join = {window = "3s", grace = "3s"}\nintake = {start = "latest"}').create()
+    space.send("impressions", [b"from before the start"], partition=2)
+    space.worker()
+    space.wait(lambda: space.status().get("time"), "the clock, which needs every partition")
     now_ms = int(time.time() * 1000)
     shown = {"time": now_ms, "user": "u", "item": "a"}
     space.send("stream-ends", [{"id": 1, "impression": "played", "time": now_ms + 2000, "ms_played": 2000}])
     space.send("impressions", [{"id": "played"} | shown, {"id": "bad", "propensity": 0} | shown], partition=2)
-    space.wait_for_status(impressions=1)
+    space.wait_for_status(impressions=1, open_impressions=0)
 
     space.send("impressions", [{"id": "lone"} | shown | {"time": int(time.time() * 1000)}])
     space.wait_for_status(impressions=2, open_impressions=0)
@@ -74,4 +76,4 @@ def test_on_the_wall_clock_events_sent_now_come_out_and_a_lone_impression_earns_
     assert set(rewards["lone"]["rewards"].values()) == {0}
     [letter] = space.values("dead-letters")
     assert (letter["field"], letter["topic"]) == ("propensity", space.topic("impressions"))
-    assert (letter["partition"], letter["offset"], letter["file"]) == (2, 1, None)
+    assert (letter["partition"], letter["offset"], letter["file"]) == (2, 2, None)

@@ -4,9 +4,10 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
+from longplay import Decider
 from tests.support.broker import Broker, free_port
 from tests.support.cluster import Namespace
-from tests.support.events import stream, write_log
+from tests.support.events import offered, stream, write_log
 
 pytestmark = pytest.mark.kafka
 PASSWORD, KEY_PASSWORD, WRONG = "tr0ub4dor-sasl", "tr0ub4dor-key", "tr0ub4dor-wrong"
@@ -68,7 +69,7 @@ def secured(listeners, tmp_path):
 
     def make(protocol, **changes):
         variables = {f"LONGPLAY_KAFKA__{key.upper()}": str(value) for key, value in (keys[protocol] | changes).items()}
-        made.append(Namespace(address, tmp_path, 'join = {clock = "replay"}', variables))
+        made.append(Namespace(address, tmp_path / protocol, 'join = {clock = "replay"}', variables))
         return made[-1]
 
     yield make
@@ -76,22 +77,36 @@ def secured(listeners, tmp_path):
         space.close()
 
 
-@pytest.mark.parametrize("protocol", ["SSL", "SASL_SSL", "SASL_PLAINTEXT"])
-def test_every_command_works_through_a_secured_listener(secured, protocol):
-    space = secured(protocol).create()
-    worker = space.worker()
-    space.do("publish", write_log(space.folder / "log.jsonl", stream("a", 0, 45)))
-    space.wait_for_status(impressions=1, streams=1)
-    assert worker.end() == 0
-    assert "tr0ub4dor" not in worker.log
+def test_every_command_works_through_each_secured_listener(secured):
+    spaces = [secured(protocol).create() for protocol in ("SSL", "SASL_SSL", "SASL_PLAINTEXT")]
+    workers = [space.worker() for space in spaces]
+    for space in spaces:
+        space.do("publish", write_log(space.folder / "log.jsonl", stream("a", 0, 45)))
+        space.do("promote", "engaged")
+    for space, worker in zip(spaces, workers, strict=True):
+        space.wait_for_status(impressions=1, streams=1)
+        assert worker.end() == 0
+        assert "tr0ub4dor" not in worker.log
 
 
-@pytest.mark.parametrize("protocol", ["SASL_SSL", "SASL_PLAINTEXT"])
-def test_a_wrong_password_ends_a_command_and_a_worker_and_is_never_shown(secured, protocol):
-    space = secured(protocol, sasl_password=WRONG)
-    result, worker = space.attempt("topics", "create"), space.worker()
-    assert (result.exit_code, worker.end(None)) == (1, 1)
-    for text in result.output, worker.log:
+def test_a_decider_follows_and_logs_through_a_secured_listener(secured, monkeypatch):
+    space = secured("SASL_SSL").create()
+    space.do("promote", "engaged")
+    for name, value in space.variables.items():
+        monkeypatch.setenv(name, value)
+    with Decider() as decider:
+        [shown] = decider.decide(user=1, candidates=offered("a"))
+    assert (shown["policy"], space.values("impressions")) == ("engaged", [shown])
+
+
+def test_a_wrong_password_ends_a_command_and_a_worker_and_is_never_shown(secured):
+    plain, scram = (secured(protocol, sasl_password=WRONG) for protocol in ("SASL_PLAINTEXT", "SASL_SSL"))
+    workers, server = [plain.worker(), scram.worker()], plain.server()
+    result = scram.attempt("topics", "create")
+    assert [result.exit_code, *(worker.end(None) for worker in workers)] == [1, 1, 1]
+    server.wait_for_log("Listening")
+    assert server.get("/readyz")[0] == 503
+    for text in result.output, server.get("/readyz")[1], *(process.log for process in [*workers, server]):
         assert "refused the login" in text
         assert "tr0ub4dor" not in text
 

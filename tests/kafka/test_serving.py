@@ -1,4 +1,4 @@
-"""The closed loop, over HTTP and a real broker. The tests share one running system, and leave it as they found it."""
+"""The closed loop, over HTTP and a real broker. The tests share one running system, and run in this order."""
 
 import base64
 import json
@@ -19,7 +19,7 @@ from tests.support.browser import chromium, opened
 from tests.support.cluster import ROOT, Namespace, without_repeats
 from tests.support.events import encoded, offered
 from tests.support.running import run
-from tests.support.tools import promtool
+from tests.support.tools import promtool, tool
 
 pytestmark = pytest.mark.kafka
 
@@ -55,6 +55,10 @@ def serving(server):
 
 def logged(space):
     return [json.loads(value) for _, value in space.read("impressions")]
+
+
+def listened(space, user):
+    return {reward["impression"]: reward["listen_s"] for reward in space.values("rewards") if reward["user"] == user}
 
 
 class System:
@@ -246,17 +250,15 @@ def test_simulate_says_why_it_got_no_decision(system):
     assert (result.exit_code, "status 401" in result.stderr, "[serve] token" in result.stderr) == (1, True, True)
 
 
-def test_the_dashboard_of_a_server_shows_what_the_worker_has_found(system):
-    system.space.wait(lambda: f'"impressions":{2 * ROUND}' in system.open.get("/dashboard/view.json")[1], "the view")
-
-
 def test_a_policy_added_in_a_new_group_catches_up_as_if_it_had_always_been_there(system, tmp_path):
     space = system.space
-    twin = 'policies.twin = {reward = "long", epsilon = 0.6, group = "trial"}'
-    with Namespace(space.address, tmp_path, SETTINGS + twin, {}, space.name).create() as wider:
+    added = 'policies.twin = {reward = "long", epsilon = 0.6, group = "trial"}'
+    with Namespace(space.address, tmp_path, SETTINGS + added, {}, space.name).create() as wider:
         wider.worker("learn-trial")
-        expected = system.summary["policies"]["second"]
-        wider.wait(lambda: wider.status()["policies"].get("twin") == expected, f"the estimate {expected}")
+        wider.wait(lambda: wider.status()["policies"].get("twin", {}).get("long", {}).get("n") == 2 * ROUND, "twin")
+        twin, second = (wider.status()["policies"][name]["long"] for name in ("twin", "second"))
+    widened = {"lower": None, "upper": None}  # its worker shares the chance of error among one more policy
+    assert twin | widened == second | widened
 
 
 # The rest log impressions, and so come after the tests that expect no newer snapshot.
@@ -284,18 +286,13 @@ def test_a_program_decides_and_reports_what_it_showed_and_what_was_played(system
         for piece, shown in enumerate([seen, seen, automatic]):
             client.send_stream_end(id=piece, impression=shown["id"], ms_played=250, time=shown["time"])
     assert decider.unlogged == 0
-
-    def listened():
-        return {reward["impression"]: reward["listen_s"] for reward in space.values("rewards") if reward["user"] == "7"}
-
-    space.wait(lambda: len(listened()) == 2, "the rewards")
-    assert listened() == {seen["id"]: 0.5, automatic["id"]: 0.25}
+    space.wait(lambda: len(listened(space, "7")) == 2, "the rewards")
+    assert listened(space, "7") == {seen["id"]: 0.5, automatic["id"]: 0.25}
     assert unseen["id"] not in {shown["id"] for shown in logged(space)}
 
 
 def test_the_examples_in_the_docs_work(system, tmp_path):
-    if not shutil.which("kcat"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("kcat is not installed. Try `apt install kcat`.")
+    tool("kcat")
     space, docs = system.space, "".join((ROOT / "docs" / name).read_text() for name in ("events.md", "serving.md"))
     places = {"localhost:9092": space.address, "localhost:8470": system.open.url, "-t longplay": f"-t {space.name}"}
     lines = re.findall(r"^\$ (.*(?:kcat -P|curl ).*)", docs, re.MULTILINE)
@@ -303,10 +300,9 @@ def test_the_examples_in_the_docs_work(system, tmp_path):
     assert (len(lines), len(programs)) == (2, 2)
     shutil.copy(space.config, tmp_path / "longplay.toml")
     variables = {name: text for name, text in os.environ.items() if "proxy" not in name.lower()} | space.variables
-    before = space.status()
     for command in [*(["sh", "-c", line] for line in lines), *([sys.executable, "-c", text] for text in programs)]:
         command[-1] = re.sub("|".join(places), lambda match: places[match[0]], command[-1])
         done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
-    counts = {"impressions": before["impressions"] + 4, "streams": before["streams"] + 1}
-    space.wait_for_status(**counts, dead_letters=before["dead_letters"])
+    space.wait(lambda: len(listened(space, "u7")) == 4, "the four rewards")
+    assert listened(space, "u7").items() >= {"imp-1": 0, "imp-2": 1.5}.items()

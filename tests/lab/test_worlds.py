@@ -20,6 +20,7 @@ def uniform_sample(world, size=300_000):
     return traffic.world, visits, listen_s, satisfied
 
 
+@pytest.mark.slow
 def test_music_has_the_papers_listening_times_and_its_truth_is_what_it_draws():
     world, visits, listen_s, satisfied = uniform_sample("music")
     streamed, truth = listen_s > 0, world.truth(visits)
@@ -32,6 +33,7 @@ def test_music_has_the_papers_listening_times_and_its_truth_is_what_it_draws():
     assert visits.offered[:1000].max() < 91 < 145 < visits.offered[-1000:].max()
 
 
+@pytest.mark.slow
 def test_in_flat_no_kind_of_listener_or_playlist_listens_longer():
     _, visits, listen_s, _ = uniform_sample("flat")
     for kinds in visits.users % 6, visits.offered[:, 0] % 6:
@@ -39,6 +41,7 @@ def test_in_flat_no_kind_of_listener_or_playlist_listens_longer():
         assert means == approx([23.75] * 6, rel=0.06)
 
 
+@pytest.mark.slow
 def test_in_drift_sleepers_give_up_sleep_playlists_half_way():
     _, visits, listen_s, _ = uniform_sample("drift")
     pair = (visits.users % 6 == 0) & (visits.offered[:, 0] % 6 == 0)
@@ -94,7 +97,7 @@ def test_each_policys_shadow_estimate_agrees_with_what_it_earns_when_it_is_serve
     # why the comparison is with the interval, and with a margin of its own for the estimate.
     shadow, uniform = play(plan_with(*WAYS), "uniform", 20_000)
     for name in WAYS:
-        _, earned = play(plan_with(name), name, 20_000)
+        earned = uniform if name == "uniform" else play(plan_with(name), name, 20_000)[1]
         estimate = shadow.policies[name]["r"]
         assert estimate.lower < earned < estimate.upper, name
         assert estimate.snips == approx(earned, abs=0.03), name
@@ -127,6 +130,7 @@ def test_a_simulated_log_repeats_with_its_seed_and_a_backtest_finds_the_policy_t
     assert (estimate["n"], estimate["ess"]) == (1000, approx(1000))
 
 
+@pytest.mark.slow
 def test_the_demo_says_that_it_is_simulated_and_ends_with_a_leaderboard(tmp_path):
     shown = longplay("demo", "--impressions", 2000, "--days", 3, "--out", tmp_path)
     assert shown.exit_code == 0

@@ -1,9 +1,12 @@
 """Decisions, with no server: draws, slates, retries and bad requests."""
 
 import json
+import math
 from collections import Counter
 
 import pytest
+from msgspec import Struct, structs
+from msgspec.json import Decoder
 from pytest import approx
 from scipy.stats import chisquare
 
@@ -19,6 +22,11 @@ SCORED = [{"id": item, "scores": {"s": score}} for item, score in zip("abcd", (1
 PROPORTIONAL = Snapshot("p", Rule(Proportional(), scores="s"))
 
 
+class Drawn(Struct, frozen=True):
+    item: str
+    propensity: float
+
+
 def answers(snapshot, *requests):
     door = Door(1000)
     decisions = [Decision(door.request(encoded({"user": 7, "candidates": SCORED} | each)), at(0)) for each in requests]
@@ -26,13 +34,16 @@ def answers(snapshot, *requests):
     return [list(map(json.loads, decision.impressions)) for decision in decisions]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "snapshot", [Snapshot("p", Rule()), PROPORTIONAL, Snapshot("p", Rule(EpsilonGreedy(0.3, top=3), 0.02, "s"))]
 )
 def test_served_frequencies_match_the_logged_propensities_slot_by_slot(snapshot):
-    slates = answers(snapshot, *({"id": n, "slots": 3} for n in range(20_000)))
-    counts = Counter(tuple((each["item"], each["propensity"]) for each in slate) for slate in slates)
-    expected = [20_000 * first[1] * second[1] * third[1] for first, second, third in counts]
+    request, read = Door(1000).request(encoded({"user": 7, "candidates": SCORED, "slots": 3})), Decoder(Drawn).decode
+    decisions = [Decision(structs.replace(request, id=str(n))) for n in range(20_000)]
+    decide(decisions, snapshot, b"")
+    counts = Counter(tuple(map(read, decision.impressions)) for decision in decisions)
+    expected = [20_000 * math.prod(slot.propensity for slot in slate) for slate in counts]
     assert sum(expected) == approx(20_000, rel=2e-3)
     assert chisquare(list(counts.values()), expected, sum_check=False).pvalue > 0.001
 

@@ -34,7 +34,7 @@ def eventually(check, what, patience_s=180):
     deadline = time.monotonic() + patience_s
     while not (result := check()):
         assert time.monotonic() < deadline, f"Gave up waiting for {what() if callable(what) else what}"
-        time.sleep(0.2)
+        time.sleep(0.1)
     return result
 
 

@@ -40,8 +40,7 @@ def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[An
     try:
         client = kind(**client_options(settings), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, **options)
     except KafkaError as error:
-        refusal = asyncio.run(_refusal(settings)) if settings.protocol.startswith("SASL") else None
-        raise explained(refusal or error, settings) from None
+        raise explained(asyncio.run(login_refusal(settings)) or error, settings) from None
     try:
         with closing(client):
             yield client
@@ -49,8 +48,10 @@ def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[An
         raise explained(error, settings) from None
 
 
-async def _refusal(settings: KafkaSettings) -> Exception | None:
-    """kafka-python answers a refused login with a timeout, so the other client is asked for the cause."""
+async def login_refusal(settings: KafkaSettings) -> Exception | None:
+    """Both libraries' clients take a refused login for a broker that is down. Only a bare connection tells."""
+    if not settings.protocol.startswith("SASL"):
+        return None
     from aiokafka.conn import collect_hosts, create_conn
 
     options = client_options(settings) | {"request_timeout_ms": _CONNECT_TIMEOUT_MS}

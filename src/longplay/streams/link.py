@@ -16,7 +16,7 @@ from aiokafka.errors import KafkaError
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form
 from longplay.schemas.settings import KafkaSettings
-from longplay.streams.connection import client_options, explained, stop_consumer
+from longplay.streams.connection import client_options, explained, login_refusal, stop_consumer
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ class Link:
                 try:
                     await job()
                 except (KafkaError, OSError) as error:
-                    self._report(topic, str(explained(error, self._settings)))
+                    self._report(topic, str(explained(await login_refusal(self._settings) or error, self._settings)))
                 except Exception as error:
                     self._report(topic, str(error) if isinstance(error, LongplayError) else repr(error))
                 await asyncio.sleep(_RETRY_S)
