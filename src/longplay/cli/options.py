@@ -1,5 +1,6 @@
 """The flags that commands share, and the one place where an error becomes a message and an exit status."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,6 +44,7 @@ def planned(config: Path | None, **flags: object) -> Iterator["Plan"]:
     from longplay.schemas.tables import Override
     from longplay.stages.plan import Plan
 
+    gc.set_threshold(50_000)  # a batch is thousands of objects, which Python would look through again and again
     overrides = {
         _SETTING_OF_FLAG[flag]: Override(str(value), "--" + flag.removeprefix("serve_").replace("_", "-"))
         for flag, value in flags.items()

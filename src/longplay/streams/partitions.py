@@ -24,7 +24,7 @@ def _murmur2(keys: bytes, stops: Ints) -> Ints:
         for at in range(start, stop, 4):
             word = 0
             for byte in range(min(4, stop - at)):
-                word |= np.int64(keys[at + byte]) << 8 * byte
+                word |= int(keys[at + byte]) << 8 * byte
             if at + 4 <= stop:
                 word = word * _MIX & _WORD
                 state = (state * _MIX ^ (word ^ word >> 24) * _MIX) & _WORD

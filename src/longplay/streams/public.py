@@ -1,7 +1,9 @@
 """A stage's output as the JSON records of the public topics, which are also the lines of a backtest's files."""
 
-from collections.abc import Iterator
-from typing import Literal, TypeVar
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import repeat
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -13,7 +15,6 @@ from longplay.schemas.results import GroupMoments, Reward
 from longplay.schemas.summary import SummaryRecord
 from longplay.stages.fold import Output, Rewarded
 
-T = TypeVar("T")
 PublicTopic = Literal["rewards", "dead_letters", "alerts", "monitor"]
 Keyed = list[tuple[bytes, bytes]]
 
@@ -64,12 +65,15 @@ def _moments(users: Ints, items: Ints, moments: Moments) -> list[GroupMoments]:
     return list(map(GroupMoments, *sides, moments.mean_s.tolist(), moments.std_s.tolist(), moments.gamma.tolist()))
 
 
-def _by_row(columns: dict[str, list[T]], size: int) -> list[dict[str, T]]:
-    rows: list[dict[str, T]] = [{} for _ in range(size)]
-    for name, column in columns.items():
-        for row, value in zip(rows, column, strict=True):
-            row[name] = value
-    return rows
+def _by_row(columns: dict[str, list[Any]], size: int) -> Iterable[Any]:
+    """What is written as a dict for each row, and is quicker to make."""
+    return map(_row_type(tuple(columns)), *columns.values()) if columns else repeat({}, size)
+
+
+@lru_cache(16)
+def _row_type(names: tuple[str, ...]) -> type:
+    fields = {f"f{n}": name for n, name in enumerate(names)}
+    return msgspec.defstruct("Row", list(fields), rename=fields, gc=False)
 
 
 def _by_content(kind: object, record: msgspec.Struct) -> tuple[bytes, bytes]:
