@@ -30,6 +30,8 @@ FAULTS = (
     "kill_in_checkpoint",
     "join_and_leave",
 )
+BY_ARRIVAL = "played_past_window", "unmatched_stream_ends"
+"""The world's longest plays raise these alerts, at a moment that depends on the order in which events are read."""
 
 
 class Chaos:
@@ -160,7 +162,11 @@ def run_chaos(broker, folder, faults, impressions, seed, say=print):
         for records in (space.read("monitor"), expected.records["monitor"])
     ]
     assert estimates[0] == estimates[1]
-    assert not [alert for alert in space.values("alerts") if alert["kind"] != "played_past_window"]
+    alerts = [
+        {alert["id"] for alert in found if alert["kind"] not in BY_ARRIVAL}
+        for found in (space.values("alerts"), expected.values("alerts"))
+    ]
+    assert alerts[0] == alerts[1], alerts
     return len(rewards) - impressions
 
 
