@@ -61,10 +61,12 @@ def standard(logs):
         python=lambda: vw_from_python(examples),
         file=lambda: vw_from_file(text, TENTH),
         more=lambda: logs.backtest(COUNT, False, more),
+        lean=lambda: logs.backtest(COUNT, False, "[shadow]\nreward_models = false\n"),
         out=lambda: logs.backtest(COUNT, False, "", "--out", logs.folder / "out"),
     )
     steady_s = (cost["whole"] - cost["tenth"]) / (COUNT - TENTH)
     show_ratio("backtest, start-up included", cost["whole"] / COUNT, "VW from Python", cost["python"], aim=3)
+    show_ratio("the same without reward models", cost["lean"] / COUNT, "VW from Python", cost["python"])
     show_ratio("the same with --out", cost["out"] / COUNT, "VW from Python", cost["python"])
     show_ratio("backtest, steady state", steady_s, "VW's file driver", cost["file"], aim=1.5)
     further = (cost["more"] - cost["whole"]) / MORE_POLICIES / COUNT

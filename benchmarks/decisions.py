@@ -57,8 +57,12 @@ def in_process(space, plays, requests):
     def peer():
         return cpu_s(lambda: sum(len(workspace.predict(lines)) for lines in examples)) / len(examples)
 
-    cost = medians(alone=lambda: ours(False), logging=lambda: ours(True), peer=peer)
+    def peer_from_objects():
+        return cpu_s(lambda: sum(len(workspace.predict(job.vw_lines(play, False))) for play in plays)) / len(plays)
+
+    cost = medians(alone=lambda: ours(False), logging=lambda: ours(True), peer=peer, objects=peer_from_objects)
     show_ratio("one decision", cost["alone"], "VW's predict", cost["peer"], aim=2)
+    show_ratio("one decision", cost["alone"], "VW's predict, from the same Python objects", cost["objects"])
     show_ratio("the same, logged to Kafka", cost["logging"], "VW's predict", cost["peer"])
 
 

@@ -1,5 +1,6 @@
 """Decisions from the live policy, logged to Kafka. `longplay serve` puts this behind HTTP."""
 
+import itertools
 import logging
 import secrets
 import threading
@@ -45,6 +46,7 @@ class Decisions:
         self.stale = self.closed = self._dropping = False
         self._unlogged_reported = 0
         self._door, self._name, self._logged_ms = Door(settings.join.window), secrets.token_hex(4), 0
+        self._id_start, self._id_ends = secrets.token_hex(12), itertools.count()
         self.answer([self.read(b'{"user": 0, "candidates": [{"id": 0}], "log": false}')])  # loads the kernels
         self.link = Link(settings.kafka)
         self.link.follow(topics.models, self._take)
@@ -60,7 +62,7 @@ class Decisions:
     def read(self, body: bytes) -> Decision:
         """Raises `Rejected`."""
         request = self._door.request(body)
-        request.id = request.id or secrets.token_hex(16)
+        request.id = request.id or f"{self._id_start}{next(self._id_ends):08x}"
         return Decision(request)
 
     def answer(self, decisions: Sequence[Decision]) -> None:
