@@ -95,6 +95,9 @@ REFUSED = {
     "dates.csv": (dated("01/03/2026 20:15", "02/03/2026 08:05"), r'line 2: time is "01/03/2026 20:15".*%d/%m/%Y %H:%M'),
     "thousands.csv": (GERMAN.replace("1.234,50", "1.234").replace("12,25", "12"), 'line 2: s is "1.234".*decimal'),
     "serial.csv": (dated("46082.84", "46094.34"), "a spreadsheet's day numbers"),
+    "minutes.csv": (dated("202603012015", "202603130805"), 'line 2: .*202603012015.*"%Y%m%d%H%M"'),
+    "packed.csv": (dated("20260301201500", "20260313080500"), 'line 2: .*"%Y%m%d%H%M%S"'),
+    "1997.csv": (dated("1046454590", "874724710"), 'line 3: time holds seconds, such as 874724710.*"%s"'),
     "percent.csv": (CLEAN.replace(",30", ",30%"), 'line 2: age is "30%"'),
     "utf16.csv": (CLEAN.encode("utf-16"), "Save it as CSV in UTF-8"),
     "sheet.xlsx": (b"PK", "Save its sheet as CSV"),
@@ -114,6 +117,10 @@ def test_what_cannot_be_read_for_sure_is_refused_with_the_cause(tmp_path, name):
 def test_the_setting_that_a_refusal_names_settles_it(tmp_path):
     log = read_log(tmp_path, REFUSED["dates.csv"][0], SETTINGS + 'time_format = "%d/%m/%Y %H:%M"')
     assert log.each("time") == [at(72_900), at(86_400 + 29_100)]
+    log = read_log(tmp_path, REFUSED["minutes.csv"][0], SETTINGS + 'time_format = "%Y%m%d%H%M"')
+    assert log.each("time") == [at(72_900), at(12 * 86_400 + 29_100)]
+    log = read_log(tmp_path, REFUSED["1997.csv"][0], SETTINGS + 'time_format = "%s"')
+    assert log.each("time") == [874_724_710_000, 1_046_454_590_000]
     for mark, played_ms in (",", 1_234_000), (".", 1234):
         assert read_log(tmp_path, REFUSED["thousands.csv"][0], SETTINGS + f'decimal = "{mark}"').played[0] == played_ms
 
@@ -173,3 +180,26 @@ def test_events_are_sorted_and_told_apart_whatever_the_order_of_their_fields(tmp
     ended = {"time": at(5)} | offer | end(4, 5, 30)
     log = read_log(tmp_path, b"\n".join(map(encoded, [ended, *shown[::-1]])), "", "a.jsonl")
     assert (log.impressions, log.ends) == (shown, [ended])
+
+
+def test_the_name_of_a_zone_is_never_taken_for_utc(tmp_path):
+    content = dated("Mar 01 20:15 UTC 2026", "Mar 13 08:05 EST 2026")
+    with pytest.raises(LongplayError, match="write UTC in place of %Z"):
+        read_log(tmp_path, content, SETTINGS + 'time_format = "%b %d %H:%M %Z %Y"')
+    log = read_log(tmp_path, content, SETTINGS + 'time_format = "%b %d %H:%M UTC %Y"')
+    assert (log.each("time"), [letter["line"] for letter in log.letters]) == ([at(72_900)], [3])
+
+
+def test_a_cell_may_be_as_long_as_an_event(tmp_path, clean):
+    header, first, second = CLEAN.splitlines()
+    assert read_log(tmp_path, f"{header},lyrics\n{first},{'la' * 250_000}\n{second},", SETTINGS) == clean
+
+
+@pytest.mark.parametrize("name", ["b.csv.zst", "b.csv.1", "b.csv.2.gz", "b.csv.2026-03-01", "b.csv-20260301"])
+def test_a_folder_loses_no_packed_or_rotated_part_in_silence(tmp_path, clean, name):
+    for each in "a.csv", "README.txt", "a.csv.md5", "export.zip":
+        (tmp_path / each).write_text(CLEAN)
+    assert read_paths([tmp_path], SETTINGS) == clean
+    (tmp_path / name).touch()
+    with pytest.raises(LongplayError, match=f"{name} .*(Unpack|Rename) it"):
+        read_paths([tmp_path], SETTINGS)

@@ -98,6 +98,16 @@ def test_each_row_may_list_its_candidates(tmp_path, cell):
     assert log.each("propensity") == [0.25]
 
 
+def test_candidates_that_are_objects_still_get_the_features_of_the_table_of_items(tmp_path):
+    (tmp_path / "items.csv").write_text("item,genre,mood\n7,jazz,calm\na,pop,calm\n")
+    shown = [{"id": 7, "scores": {"old": 0.5}}, {"id": "a", "features": {"mood": "loud", "genre": None}}, {"id": "b"}]
+    row = json.dumps({"user": "u", "item": "a", "time": at(0), "ms": 1, "shown": shown})
+    log = read_log(tmp_path, row, PLAIN + f'candidates = "shown"\nitems = "{tmp_path}/items.csv"', "log.jsonl")
+    [[first, second, third]] = log.each("candidates")
+    assert first == shown[0] | {"features": {"genre": "jazz", "mood": "calm"}}
+    assert (second["features"], third) == ({"genre": "pop", "mood": "loud"}, {"id": "b"})
+
+
 def test_a_row_whose_item_is_not_among_its_candidates_is_a_dead_letter_with_its_line(tmp_path):
     (path := tmp_path / "log.csv").write_text(f'user,item,time,ms,c\nu,a,{at(0)},1,"a,b"\nu,z,{at(1)},1,"a,b"')
     result = run_files([path], plan_of(PLAIN + 'candidates = "c"'))

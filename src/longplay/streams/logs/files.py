@@ -54,6 +54,9 @@ def files_in(path: Path) -> list[LogFile]:
             pairs = [unquote(part).split("=", 1) for part in parts[:-1] if "=" in part]
             partition = {name: value.replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
             files.append(LogFile(file, _format(file), partition))
+        elif _is_part_of_a_log(file):
+            cure = _CURES.get(_suffix(file), f"does not end in {', '.join(_LOG_SUFFIXES)}. Rename it, or move it away.")
+            raise LongplayError(f"{file} {cure}")
     if not files:
         raise LongplayError(f"{path} is a folder with no {', '.join(_LOG_SUFFIXES)} file in it. Check the path.")
     return files
@@ -74,6 +77,13 @@ def opened(path: Path) -> Iterator[BinaryIO]:
         raise LongplayError(f"{path} is not UTF-8 text. Save it as {form}.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise LongplayError(f"{path} cannot be unpacked: {error}. Copy it again, or check its name.") from None
+
+
+def _is_part_of_a_log(path: Path) -> bool:
+    """Such as plays.csv.zst, or the rotated events.jsonl.1. To pass over it would lose its rows in silence."""
+    last = _suffix(path)
+    named = any(re.search(rf"{re.escape(suffix)}[._-]", path.name.lower()) for suffix in _LOG_SUFFIXES)
+    return named and (last in _CURES or bool(re.fullmatch(r"\.([a-z]+[_-])?[\d_-]+", last)))
 
 
 def _suffix(path: Path) -> str:

@@ -64,7 +64,9 @@ class Finisher:
         if isinstance(self._setting, int):
             candidates, propensity = self._drawn(row, self._setting), 1 / self._setting
         elif row.candidates:
-            candidates = b",".join([self._candidate(c) if isinstance(c, str) else _encode(c) for c in row.candidates])
+            candidates = b",".join(
+                [self._candidate(c) if isinstance(c, str) else self._described(c) for c in row.candidates]
+            )
         elif not (candidates := self._everything):
             candidates, propensity = self._candidate(row.item), None  # it only carries the item's features
         sets = _encode(row.context)[1:-1], self._users.get(row.user or "", b"")[1:-1]
@@ -75,6 +77,14 @@ class Finisher:
 
     def _candidate(self, item: str) -> bytes:
         return b'{"id":%b,"features":%b}' % (_encode(item), self._items.get(item, b"{}"))
+
+    def _described(self, candidate: dict[str, Any]) -> bytes:
+        """One that the row gives as an object. Its own features go before those of the table of items."""
+        known, own = self._items.get(str(candidate.get("id"))), candidate.get("features") or {}
+        if known and isinstance(own, dict):
+            given = {name: value for name, value in own.items() if value is not None}
+            candidate["features"] = msgspec.json.decode(known) | given
+        return _encode(candidate)
 
     def _drawn(self, row: Row, count: int) -> bytes:
         """An item that was drawn uniformly is as likely to be any of these. Their order must not give it away."""

@@ -12,6 +12,7 @@ import msgspec
 import polars as pl
 
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.events import MAX_EVENT_BYTES
 from longplay.stages.rejected import Rejected
 from longplay.streams.logs.files import LogFile, opened
 from longplay.streams.logs.tables import table
@@ -51,6 +52,7 @@ def find_layout(path: Path, wanted: Wanted) -> Layout:
 
 
 def csv_chunks(file: LogFile, wanted: Wanted, first: int, reject: Reject) -> Iterator[pl.DataFrame]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_EVENT_BYTES))  # one cell may hold all of a row's candidates
     separator, skipped = find_layout(file.path, wanted)
     with opened(file.path) as binary, io.TextIOWrapper(binary, "utf-8-sig", newline="") as text:
         reader = csv.reader(islice(text, skipped, None), delimiter=separator, skipinitialspace=True, strict=True)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.schemas.events import LOOKS_LIKE_SECONDS
 from longplay.schemas.times import epoch_ms
 from longplay.streams.logs.tables.table import Survey, Table
 
@@ -14,6 +15,14 @@ Reader = Callable[[pl.Series], pl.Series]
 """Milliseconds since 1970, and null for a cell that is no time."""
 
 PACKED_DATES = 19_700_101, 21_001_231
+_NOT_COUNTS = {
+    "dates with no marks": (*PACKED_DATES, 'Set time_format = "%Y%m%d".'),
+    "dates and minutes with no marks": (1970_01_01_0000, 2100_12_31_2359, 'Set time_format = "%Y%m%d%H%M".'),
+    "dates and times with no marks": (1970_01_01_000000, 2100_12_31_235959, 'Set time_format = "%Y%m%d%H%M%S".'),
+    "a spreadsheet's day numbers": (36_000, 73_000, "Format them as dates, and save the sheet again."),
+}
+"""What a column holds if all its numbers lie between two bounds, and the cure. No log has such milliseconds."""
+_YEAR_1990_S = 631_152_000
 
 _ISO_FORMATS = "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M%#z", "%Y-%m-%dT%H:%M", "%Y-%m-%d"
 _MONTHS = "january february march april may june july august september october november december"
@@ -43,13 +52,12 @@ def time_reader(table: Table, name: str, time_format: str | None) -> Reader:
     if time_format not in (None, "%s"):
         return dates
     survey = table.survey([name], _count_tests)[name]
-    # Such counts would be a few hours of 1970.
-    for test, what, cure in (
-        ("packed", "dates with no marks", 'Set time_format = "%Y%m%d".'),
-        ("serial", "a spreadsheet's day numbers", "Format them as dates, and save the sheet again."),
-    ):
-        if survey[test].count == survey["number"].count > 1:
-            raise LongplayError(f"{survey[test].where}: {name} holds {what}, such as {survey[test].cell}. {cure}")
+    for what, (_, _, cure) in _NOT_COUNTS.items():
+        if survey[what].count == survey["number"].count > 1:
+            raise LongplayError(f"{survey[what].where}: {name} holds {what}, such as {survey[what].cell}. {cure}")
+    # Later ones are refused row by row, but these could be milliseconds for all that one row can tell.
+    if not time_format and (old := survey["old seconds"]) and survey["seconds"].count == survey["number"].count > 1:
+        raise LongplayError(f'{old.where}: {name} holds seconds, such as {old.cell}. Set time_format = "%s".')
 
     def read(text: pl.Series) -> pl.Series:
         counted = (text.cast(pl.Float64, strict=False) * unit_ms).round(3).floor().cast(pl.Int64, strict=False)
@@ -78,6 +86,11 @@ def _iso(text: pl.Series) -> pl.Series:
 
 
 def _formatted(text: pl.Series, form: str) -> pl.Series:
+    if "%Z" in form and not re.search(r"%[:#]*z", form):  # polars skips the name, and so takes every zone for UTC
+        raise SettingsError(
+            f'time_format is "{form}", but a name such as EST does not say which zone it is. If all times are in UTC,'
+            " write UTC in place of %Z. Otherwise export them with their offsets, as in -05:00."
+        )
     try:
         return text.str.to_datetime(form, strict=False, time_zone="UTC", time_unit="ms").dt.epoch("ms")
     except pl.exceptions.PolarsError as error:
@@ -154,8 +167,8 @@ def _format_of(cell: str, first: str, second: str) -> str:
 
 def _count_tests(text: pl.Series) -> dict[str, pl.Series]:
     counted = text.cast(pl.Float64, strict=False)
-    return {
+    return {what: counted.is_between(low, high) for what, (low, high, _) in _NOT_COUNTS.items()} | {
         "number": counted.is_not_null(),
-        "packed": counted.is_between(*PACKED_DATES),
-        "serial": counted.is_between(36_000, 73_000),
+        "seconds": counted.is_between(_YEAR_1990_S, LOOKS_LIKE_SECONDS.stop),
+        "old seconds": counted.is_between(_YEAR_1990_S, LOOKS_LIKE_SECONDS.start, "left"),
     }
