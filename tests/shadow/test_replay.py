@@ -24,8 +24,8 @@ policies.learner = {reward = "m", epsilon = 0.3}
 """
 
 
-def replayed(made, resamples=0, batch=10**9):
-    plan = plan_of(SETTINGS)
+def replayed(made, resamples=0, batch=10**9, settings=SETTINGS):
+    plan = plan_of(settings)
     replays = Replays(plan.policies, plan.schedule, plan.metrics, resamples)
     for start in range(0, len(made), batch):
         replays.add(made.rows(start, start + batch))
@@ -41,7 +41,9 @@ def test_replay_keeps_one_in_k_and_finds_each_policys_value():
         assert each.mean == approx(truth, abs=0.018)
 
 
-def test_a_learner_learns_from_what_is_kept_alone(monkeypatch):
+@pytest.fixture
+def learned(monkeypatch):
+    """The rewards that policies are given."""
     learned, learn = [], replay.Policy.learn
 
     def counted(self, shown, rewards, *others):
@@ -49,8 +51,19 @@ def test_a_learner_learns_from_what_is_kept_alone(monkeypatch):
         learn(self, shown, rewards, *others)
 
     monkeypatch.setattr(replay.Policy, "learn", counted)
+    return learned
+
+
+def test_a_learner_learns_from_what_is_kept_alone(learned):
     result = replayed(examples(3000))["learner"]
     assert (len(learned), np.mean(learned)) == (result.kept, approx(result.mean))
+
+
+def test_a_learner_of_streams_learns_from_the_kept_streams_alone(learned):
+    made = examples(3000)
+    made.listen_s = 60 * made.rewards["m"]
+    result = replayed(made, settings=SETTINGS.replace("epsilon = 0.3", 'learn_from = "streams"'))["learner"]
+    assert learned == [1] * round(result.kept * result.mean)
 
 
 def test_short_lists_of_candidates_count_for_no_more_than_long_ones():

@@ -209,6 +209,7 @@ def test_levels_explain_a_tenth_of_kuairands_listening_where_the_papers_method_e
     "declared",
     [
         "",
+        'serve.live = "engaged"\n',
         SETTINGS,
         '[groupings.cocluster]\nusers = "auto"\nitems = 3\n[rewards.mean_user]\nkind = "time"\n'
         '[rewards."é"]\nkind = "quantile"\ngrouping = "cocluster"\n[policies.threshold_30s]\nreward = "mean_user"\n',

@@ -59,9 +59,11 @@ class Replay:
         return [Sums(*row) for row in self._sums.tolist()]
 
     def _learn(self, kept: Examples, features: Callable[[Examples], FeatureBatch], time_ms: int) -> None:
-        reward = self._policy.definition.reward
-        if reward:
-            self._policy.learn(features(kept).only(kept.chosen), kept.rewards[reward], time_ms)
+        definition = self._policy.definition
+        if definition.learn_from == "streams":
+            kept = kept.where(kept.listen_s > 0)
+        if definition.reward and len(kept):
+            self._policy.learn(features(kept).only(kept.chosen), kept.rewards[definition.reward], time_ms)
 
 
 class Replays:

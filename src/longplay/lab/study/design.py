@@ -9,7 +9,7 @@ from msgspec import structs
 from longplay.groups.methods import InformationTheoretic
 from longplay.lab.study.results import BASELINE
 from longplay.rewards.functions import RandomThresholdReward, ThresholdReward
-from longplay.schemas.settings import DEFAULT_DEFINITIONS, ShadowSettings
+from longplay.schemas.settings import DEFAULT_DEFINITIONS, ServeSettings, ShadowSettings
 from longplay.schemas.tables import Override, Table
 from longplay.stages.plan import Plan
 
@@ -92,11 +92,8 @@ class Design:
 
 def bare_plan(declared: Plan, groupings: dict[str, Table], rewards: dict[str, Table]) -> Plan:
     """The same settings with these definitions alone, and nothing to learn."""
-    return Plan(
-        structs.replace(
-            declared.settings, groupings=groupings, rewards=rewards, policies={}, shadow=ShadowSettings(metrics=())
-        )
-    )
+    idle = {"policies": {}, "shadow": ShadowSettings(metrics=()), "serve": ServeSettings()}
+    return Plan(structs.replace(declared.settings, groupings=groupings, rewards=rewards, **idle))
 
 
 def _paper_groupings(declared: Plan) -> dict[str, Table]:
