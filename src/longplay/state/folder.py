@@ -2,7 +2,6 @@
 
 import fcntl
 import logging
-import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,10 +44,12 @@ def signing_key(settings: WorkerSettings) -> bytes:
         " text to [worker] signing_key on every worker.",
         path,
     )
-    if not path.exists():
-        settings.state_dir.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f"signing-key.{os.getpid()}")
-        draft.touch(mode=0o600)
-        draft.write_text(secrets.token_hex(32))
-        draft.replace(path)
+    settings.state_dir.mkdir(parents=True, exist_ok=True)
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # or of two workers that start together, one would replace the other's key
+        if not path.exists():
+            draft = path.with_suffix(".draft")
+            draft.touch(mode=0o600)
+            draft.write_text(secrets.token_hex(32))
+            draft.replace(path)
     return path.read_bytes().strip()
