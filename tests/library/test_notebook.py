@@ -104,6 +104,8 @@ def test_no_rows_give_no_numbers():
         (lambda: longplay.cocluster([1, None], [1, 2], [1, 1]), "users, row 1, is None"),
         (lambda: longplay.cocluster([1], [1], [0]), "nothing to group"),
         (lambda: longplay.cocluster([1], [1], [1], item_clusters=65), "item_clusters is 65"),
+        (lambda: longplay.cocluster([1], [1], [1], seed=-1), "seed is -1"),
+        (lambda: longplay.estimate([1], propensity=0.5, chance=[1]), "propensity is no column"),
         (lambda: longplay.estimate([45], propensity=[1], chance=[1]), "metric, row 0, is 45"),
         (lambda: longplay.estimate([1], propensity=[0], chance=[1]), "propensity, row 0, is 0"),
     ],
@@ -111,3 +113,10 @@ def test_no_rows_give_no_numbers():
 def test_a_wrong_argument_is_named(call, message):
     with pytest.raises(longplay.LongplayError, match=message):
         call()
+
+
+def test_settings_in_a_dict_may_hold_paths(tmp_path):
+    (tmp_path / "plays.csv").write_text("item,time,ms\na,2026-03-01,1")
+    (tmp_path / "items.csv").write_text("item,genre\na,jazz")
+    config = {"log": {"ms_played": "ms", "items": tmp_path / "items.csv"}}
+    assert longplay.backtest(tmp_path / "plays.csv", config=config)["streams"] == 1

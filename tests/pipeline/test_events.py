@@ -5,9 +5,11 @@ import json
 import math
 import random
 
+import numpy as np
 import pytest
 
 from longplay.schemas import events as limits
+from longplay.schemas.errors import InvalidEvent
 from longplay.stages.door import Door
 from longplay.stages.rejected import Rejected
 from tests.support.events import HOUR, at, encoded, end, impression, offered, stream
@@ -163,3 +165,9 @@ def test_mangled_events_are_each_used_or_dead_lettered(seed):
     summary = run(values).summary
     assert sum(summary[name] for name in ("impressions", "stream_ends", "duplicates", "dead_letters")) == len(values)
     assert summary["impressions"] > 0
+
+
+@pytest.mark.parametrize("event", [{"propensity": np.float32("nan")}, {"ms_played": np.timedelta64(30 * 10**9, "ns")}])
+def test_a_value_of_numpy_that_json_would_change_is_refused(event):
+    with pytest.raises(InvalidEvent, match=r"propensity is nan|timedelta64"):
+        limits.as_json(event)

@@ -30,6 +30,9 @@ def seconds(values: Column) -> Floats:
 
 
 def check_lengths(**columns: Sized) -> None:
+    for name, column in columns.items():
+        if not isinstance(column, Sized):
+            raise LongplayError(f"{name} is no column. Give a list, an array or a series, with a value for each row.")
     if len(set(map(len, columns.values()))) > 1:
         sizes = ", ".join(f"{name} has {len(column):,}" for name, column in columns.items())
         raise LongplayError(f"The columns differ in length: {sizes}. Give each one row for each impression.")

@@ -31,6 +31,8 @@ def cocluster(
     for name, count in ("user_clusters", user_clusters), ("item_clusters", item_clusters):
         if not (isinstance(count, int | np.integer) and 2 <= count <= MAX_CLUSTERS):
             raise LongplayError(f"{name} is {count!r}. It must be a whole number from 2 to {MAX_CLUSTERS}.")
+    if not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise LongplayError(f"seed is {seed!r}. It must be a whole number, 0 or more.")
     weights = seconds(listen_s)
     streams = np.flatnonzero(weights)
     if not len(streams):

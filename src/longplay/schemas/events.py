@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct
 
 from longplay.schemas.errors import InvalidEvent
@@ -118,7 +119,7 @@ RULES = {
 def as_json(event: Mapping[str, object]) -> bytes:
     """An event from a Python program. What JSON would change in silence is refused."""
     for field, value in event.items():
-        if isinstance(value, float) and not math.isfinite(value):
+        if isinstance(value, float | np.floating) and not math.isfinite(value):
             raise InvalidEvent(f"{field} is {value}. {RULES[field]}", field)
         if isinstance(value, datetime) and value.tzinfo is None:
             raise InvalidEvent(f"{field} has no time zone. Give it one, as in datetime.now(UTC).", field)
@@ -137,7 +138,7 @@ def plain_json(value: object) -> bytes:
 
 def _plain(value: Any) -> object:
     """numpy's numbers and arrays, pandas' times, and mappings and sequences other than dicts and lists."""
-    if hasattr(value, "tolist"):
+    if hasattr(value, "tolist") and not isinstance(value, np.timedelta64):  # which gives a count of its own unit
         return value.tolist()
     if isinstance(value, datetime):
         return value.isoformat()

@@ -6,7 +6,6 @@ import math
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
@@ -121,6 +120,6 @@ def _convert(value: object, kind: Any) -> Any:
 def _custom(kind: type, value: object) -> object:
     if kind is Duration:
         return Duration(str(value))
-    if not isinstance(value, str):
+    if not isinstance(value, str | kind):
         raise ValueError("It must be text in quotes")
-    return Path(value) if kind is Path else kind(value)
+    return kind(value)
