@@ -1,4 +1,4 @@
-"""A real worker's /metrics."""
+"""A real worker on the wall clock: what comes out, and its /metrics."""
 
 import json
 import re
@@ -15,7 +15,8 @@ from tests.support.tools import promtool, tool
 pytestmark = pytest.mark.kafka
 
 SETTINGS = """
-join = {window = "5s", grace = "3s"}
+intake = {start = "latest"}
+join = {window = "3s", grace = "3s"}
 rewards.stream = {kind = "threshold", seconds = 1}
 policies.even = {explore = "uniform"}
 """
@@ -26,16 +27,26 @@ def samples(worker):
     return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 
 
-def test_the_metrics_say_what_happened_and_pass_promtool(namespace):
+def test_events_sent_now_come_out_in_silence_and_the_metrics_say_what_happened(namespace):
     space = namespace(SETTINGS).create()
+    space.send("impressions", [b"from before the start"], partition=2)
     worker = space.worker()
-    worker.wait_until_ready()
+    space.wait(lambda: space.status().get("time"), "the clock, which needs every partition")
     now_ms = int(time.time() * 1000)
     shown = {"time": now_ms, "user": "u", "item": "a", "propensity": 0.5, "candidates": offered("a", "b")}
-    space.send("impressions", [shown | {"id": n} for n in (1, 2, 3, 4, 4)] + [shown] * 12)
+    space.send("impressions", [shown | {"id": n} for n in (1, 2, 3, 4, 4)] + [shown] * 12, partition=2)
     space.send("stream-ends", [{"id": 1, "impression": 1, "time": now_ms, "ms_played": 2000}])
     space.wait(lambda: samples(worker).get(("longplay_open_impressions",)) == 5, "open impressions")
     space.wait(lambda: ("longplay_policy_value", "stream", "even") in samples(worker), "an estimate")
+
+    assert {each["impression"]: each["listen_s"] for each in space.values("rewards")} == {
+        "1": 2,
+        "2": 0,
+        "3": 0,
+        "4": 0,
+    }
+    places = {(each["topic"], each["partition"], each["offset"], each["file"]) for each in space.values("dead-letters")}
+    assert places == {(space.topic("impressions"), 2, offset, None) for offset in range(6, 18)}
 
     found = samples(worker)
     expected = {

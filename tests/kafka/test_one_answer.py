@@ -1,7 +1,5 @@
 """Workers on a real broker give what the embedded run gives."""
 
-import time
-
 import pytest
 
 from tests.support.cluster import without_repeats
@@ -54,26 +52,3 @@ def test_estimates_and_models_are_the_same_through_a_restart_and_over_worker_gro
 
     assert final(space.read("monitor")) == final(expected.records["monitor"]) != set()
     assert {record["kind"] for record in space.values("monitor")} == {"estimate", "summary", "groups"}
-
-
-def test_on_the_wall_clock_events_sent_now_come_out_and_a_lone_impression_earns_nothing(namespace):
-    space = namespace('join = {window = "3s", grace = "3s"}\nintake = {start = "latest"}').create()
-    space.send("impressions", [b"from before the start"], partition=2)
-    space.worker()
-    space.wait(lambda: space.status().get("time"), "the clock, which needs every partition")
-    now_ms = int(time.time() * 1000)
-    shown = {"time": now_ms, "user": "u", "item": "a"}
-    space.send("stream-ends", [{"id": 1, "impression": "played", "time": now_ms + 2000, "ms_played": 2000}])
-    space.send("impressions", [{"id": "played"} | shown, {"id": "bad", "propensity": 0} | shown], partition=2)
-    space.wait_for_status(impressions=1, open_impressions=0)
-
-    space.send("impressions", [{"id": "lone"} | shown | {"time": int(time.time() * 1000)}])
-    space.wait_for_status(impressions=2, open_impressions=0)
-
-    rewards = {reward["impression"]: reward for reward in space.values("rewards")}
-    assert rewards["played"]["listen_s"] == 2
-    assert rewards["lone"]["listen_s"] == 0
-    assert set(rewards["lone"]["rewards"].values()) == {0}
-    [letter] = space.values("dead-letters")
-    assert (letter["field"], letter["topic"]) == ("propensity", space.topic("impressions"))
-    assert (letter["partition"], letter["offset"], letter["file"]) == (2, 2, None)

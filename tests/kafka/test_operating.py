@@ -87,9 +87,11 @@ def test_a_record_of_a_newer_format_ends_the_worker_with_the_way_out(namespace):
     assert "Upgrade longplay" in worker.log
 
 
-def test_two_workers_cannot_share_a_state_folder(namespace):
+def test_a_worker_starts_itself_again_after_a_dropped_connection_and_shares_its_folder_with_no_other(namespace):
     space = namespace().create()
-    first = space.worker("join").wait_until_ready()
+    first = space.worker("join", through=("tests.support.hiccup_worker",))
+    first.wait_for_log("join: running")
+    assert "Starting again from the last checkpoint" in first.log
     second = space.worker("join")
     assert second.end(None) == 1
     assert "Give each its own --state-dir" in second.log

@@ -61,7 +61,7 @@ def test_a_decoder_reads_an_existing_topic_of_another_name_and_shape(namespace):
 
 
 def test_on_the_wall_clock_an_open_transaction_and_an_added_partition_lose_nothing(namespace):
-    space = namespace('[join]\nwindow = "4s"\ngrace = "2s"').create()
+    space = namespace('[join]\nwindow = "2s"\ngrace = "2s"').create()
     workers = [space.worker("intake", home="a"), space.worker(home="b")]
     for worker in workers:
         worker.wait_until_ready()
@@ -78,11 +78,11 @@ def test_on_the_wall_clock_an_open_transaction_and_an_added_partition_lose_nothi
         slow.init_transactions()
         slow.begin_transaction()
         now = {"time": int(time.time() * 1000)}
-        slow.send(space.topic("stream-ends"), encoded(end("a", 0, 1, **now)), partition=0).get()
-        quick.send(space.topic("stream-ends"), encoded(end("a", 0, 2, id=2, **now)), partition=5).get()
+        slow.send(space.topic("stream-ends"), encoded(end("a", 0, 0.5, **now)), partition=0).get()
+        quick.send(space.topic("stream-ends"), encoded(end("a", 0, 1, id=2, **now)), partition=5).get()
         quick.send(space.topic("impressions"), encoded(impression("a", **now))).get()
-        time.sleep(10)  # well past the window, which must stay open
+        time.sleep(7)  # well past the window, which must stay open
         slow.commit_transaction()
     space.wait_for_status(impressions=1, dead_letters=0)
-    assert [reward["listen_s"] for reward in space.values("rewards")] == [3]
+    assert [reward["listen_s"] for reward in space.values("rewards")] == [1.5]
     assert all(map(fetching, workers)), "the workers share intake"

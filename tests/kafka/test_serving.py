@@ -264,31 +264,35 @@ def test_a_policy_added_in_a_new_group_catches_up_as_if_it_had_always_been_there
 # The rest log impressions, and so come after the tests that expect no newer snapshot.
 
 
-def test_a_retry_on_any_server_gets_the_same_slate_which_counts_once(system):
-    space, before = system.space, system.space.status()
-    answers = [decide(server, id="retried", slots=2) for server in (system.open, system.locked, system.open)]
-    assert [answer["logged"] for answer in answers] == [True] * 3
-    assert len({tuple((shown["id"], shown["item"]) for shown in answer["impressions"]) for answer in answers}) == 1
-    space.wait_for_status(impressions=before["impressions"] + 2, duplicates=before["duplicates"] + 4)
-    sent = [shown for answer in answers for shown in answer["impressions"]]
-    assert sorted(map(encoded, sent)) == sorted(
-        encoded(each) for each in logged(space) if each["decision"] == "retried"
-    )
+def retry(system):
+    return [decide(server, user="again", id="d", slots=2) for server in (system.open, system.locked, system.open)]
 
 
-def test_a_program_decides_and_reports_what_it_showed_and_what_was_played(system):
-    space = system.space
+def decide_and_report(space):
     where = {"bootstrap_servers": space.address, "namespace": space.name}
     with Decider(space.config, **where) as decider, Client(space.config, **where) as client:
-        seen, unseen = decider.decide(user=7, candidates=CANDIDATES, slots=2, log=False)
-        [automatic] = decider.decide(user=7, candidates=CANDIDATES)
+        seen, _ = decider.decide(user=7, candidates=CANDIDATES, id="by hand", slots=2, log=False)
+        [automatic] = decider.decide(user=7, candidates=CANDIDATES, id="automatic")
         client.send_impression(**seen)
         for piece, shown in enumerate([seen, seen, automatic]):
             client.send_stream_end(id=piece, impression=shown["id"], ms_played=250, time=shown["time"])
     assert decider.unlogged == 0
-    space.wait(lambda: len(listened(space, "7")) == 2, "the rewards")
-    assert listened(space, "7") == {seen["id"]: 0.5, automatic["id"]: 0.25}
-    assert unseen["id"] not in {shown["id"] for shown in logged(space)}
+
+
+def test_retries_count_once_and_a_program_reports_only_what_it_showed(system):
+    space, answers = system.space, retry(system)
+    decide_and_report(space)
+
+    assert [answer["logged"] for answer in answers] == [True] * 3
+    assert len({tuple((shown["id"], shown["item"]) for shown in answer["impressions"]) for answer in answers}) == 1
+    space.wait_for_status(impressions=2 * ROUND + 4, duplicates=4, open_impressions=0)
+    assert listened(space, "7") == {"by hand-1": 0.5, "automatic-1": 0.25}
+    sent = [shown for answer in answers for shown in answer["impressions"]]
+    assert sorted(map(encoded, sent)) == sorted(encoded(each) for each in logged(space) if each["user"] == "again")
+    counted = [
+        (reward["impression"], reward["time"]) for reward in space.values("rewards") if reward["user"] == "again"
+    ]
+    assert sorted(counted) == [(shown["id"], shown["time"]) for shown in answers[0]["impressions"]], "the earliest"
 
 
 def test_the_examples_in_the_docs_work(system, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 from collections import Counter
 
 import pytest
@@ -105,3 +106,27 @@ def test_a_bad_request_is_refused_with_its_field(change, field):
     with pytest.raises(Rejected, match=field) as refused:
         answers(PROPORTIONAL, change)
     assert refused.value.field == field
+
+
+def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
+    draw, door, outcomes = random.Random(0), Door(1000), Counter()
+    odd = [None, True, 0, -1, 1e308, math.nan, math.inf, 10**400, "", "\ud800", "\0", [], {}, [None], {"s": -1e308}]
+    for _ in range(3000):
+        candidates = [{"id": item, "features": {"f": 1}, "scores": {"s": 1}} for item in "abc"]
+        request = {"id": "d", "user": 7, "slots": 2, "log": True, "context": {"c": "x"}, "candidates": candidates}
+        part = draw.choice(
+            [request, request["context"], *candidates, candidates[0]["features"], candidates[0]["scores"]]
+        )
+        part[draw.choice(list(part))] = draw.choice(odd)
+        data, place = bytearray(encoded(request)), draw.randrange(400)
+        data[place : place + 1] = draw.choice([b"", b" ", b'"', b"\\", b"e9", b"]", b"\xc3", b"\0"])
+        try:
+            decision = Decision(door.request(bytes(data)), at(0))
+        except Rejected as rejected:
+            outcomes[rejected.cause] += 1
+            continue
+        decide([decision], PROPORTIONAL, b"")
+        outcomes["answered"] += 1
+        for shown in decision.impressions:
+            assert door.impression(shown, at(0))[4] == json.loads(shown)["propensity"] > 0, data
+    assert min(outcomes[kind] for kind in ("answered", "invalid_json", "invalid_field")) > 50

@@ -133,10 +133,10 @@ def write_days(folder, world):
     return paths
 
 
-def run_chaos(broker, folder, faults, impressions, seed, say=print):
+def run_chaos(broker, folder, faults, impressions, seed, variables=None, say=print):
     """Raises unless every result equals the embedded run's. Returns how many rewards were written more than once."""
     logs = write_days(folder, PlantedWorld(impressions=impressions, days=len(faults) + 2, seed=seed))
-    space = Namespace(broker.address, folder, EVERYTHING, {}).create()
+    space = Namespace(broker.address, folder, EVERYTHING, variables or {}).create()
     try:
         space.do("publish", logs[0], "--more")
         chaos = Chaos(broker, space, seed)

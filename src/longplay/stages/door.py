@@ -100,6 +100,8 @@ class Door:
         return self._offer(b"", offer.context, _encode(left))
 
     def _request(self, value: bytes, _: int) -> Request:
+        if not value.isascii():
+            value.decode()  # fields that are never read are still copied into the answer
         asked = _decode_request(value)
         offer = self._offer(value, bytes(asked.context), bytes(asked.candidates))
         if not len(offer.ids):
