@@ -121,16 +121,17 @@ def play(side: type[Ours | Wabbit], settings: str, world: str, seed: int, impres
     return Earned(*(sums / impressions).tolist())
 
 
-_RATES, _EPSILONS = (0.05, 0.15, 0.5, 1.5), (0.02, 0.05, 0.1, 0.2)
+_RATES, _EPSILONS = (0.05, 0.15, 0.5, 1.5, 5), (0.01, 0.02, 0.05, 0.1, 0.2)
+_GAMMAS = 100, 300, 1000, 3000, 10_000
 OURS_GREEDY, WABBIT_GREEDY = "longplay, ε-greedy", "Vowpal Wabbit, ε-greedy"
 OURS_SQUARE, WABBIT_SQUARE = "longplay, SquareCB", "Vowpal Wabbit, SquareCB"
 CONTENDERS = {
     OURS_GREEDY: (Ours, "", "epsilon = {}\nparams.learning_rate = {}", _EPSILONS),
-    OURS_SQUARE: (Ours, 'explore = "squarecb"\n', "gamma = {}\nparams.learning_rate = {}", (100, 300, 1000, 3000)),
+    OURS_SQUARE: (Ours, 'explore = "squarecb"\n', "gamma = {}\nparams.learning_rate = {}", _GAMMAS),
     WABBIT_GREEDY: (Wabbit, "", "--epsilon {} -l {}", _EPSILONS),
-    WABBIT_SQUARE: (Wabbit, "--squarecb ", "--gamma_scale {} -l {}", (1, 3, 10, 30)),
+    WABBIT_SQUARE: (Wabbit, "--squarecb ", "--gamma_scale {} -l {}", (1, 3, 10, 30, 100)),
 }
-"""The side, its untuned settings, and what is tuned: four amounts of exploration by four learning rates."""
+"""The side, its untuned settings, and what is tuned: five amounts of exploration by five learning rates."""
 
 
 class Runs:
