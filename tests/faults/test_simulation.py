@@ -54,6 +54,19 @@ def test_faults_change_no_reward_model_or_estimate(seed, clock):
     assert simulation.faults.total() > 30
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_impressions_that_wait_through_crashes_close_once_and_leave_nothing_behind(seed):
+    events = events_of(seed)
+    last = events[0] | {"id": "last", "time": events[0]["time"] + 2 * 86_400_000}
+    simulation = Simulation(plan_of(SETTINGS.format(clock="replay")), seed)
+    simulation.produce([*events, last])
+    join = simulation.owners["join"]
+    state = join.agent.stage.state.join
+    assert min(simulation.faults["crash"], simulation.faults["wipe"]) > 0
+    assert simulation.summary()["impressions"] == len(without_repeats(simulation.records("rewards"))) == 151
+    assert not any(map(len, (state.open, state.waiting, state.overdue, state.ends, state.claimed, join.disk.store)))
+
+
 def test_it_notices_when_the_join_stops_skipping_repeats(monkeypatch):
     monkeypatch.setattr(Sources, "next_offset", lambda self, events: events.start)
     with pytest.raises(AssertionError, match="duplicates"):

@@ -120,6 +120,17 @@ def test_save_load_and_go_on_equals_an_unbroken_run_at_any_batch_size(model):
     assert len(set(resumed.probabilities(OFFERS))) == 4
 
 
+@pytest.mark.parametrize("explore", ['"exp3"', '"index"', '"new_first"', '"thompson"'])
+def test_what_exploration_has_counted_is_saved_too(explore):
+    model, first, second = f"explore = {explore}", [({}, "calm", {}, 1)] * 30, [({}, "loud", {}, 0.5)] * 12
+    unbroken = teach(teach(policy_of(model), first), second, time_ms=20)
+    saved = encode(teach(policy_of(model), first, size=7).save())
+    resumed = teach(policy_of(model, decode(saved, PolicyState)), second, size=1, time_ms=20)
+    assert encode(resumed.save()) == encode(unbroken.save())
+    assert resumed.probabilities(OFFERS).tolist() == unbroken.probabilities(OFFERS).tolist()
+    assert unbroken.probabilities(OFFERS)[0] > 0.5
+
+
 @every_model
 def test_scoring_leaves_the_model_as_it_was(model):
     policy = teach(policy_of(model), tastes(50))

@@ -2,21 +2,31 @@
 
 import inspect
 import json
+import re
 from pathlib import Path
+from unittest.mock import MagicMock
 
+import msgspec
 import typer
 from msgspec import structs
 
 import longplay
+from longplay.agents.metrics import Metrics
 from longplay.bandit.exploration import EXPLORATIONS
 from longplay.bandit.models import BUILT_IN
 from longplay.cli.main import app
 from longplay.groups.methods import METHODS
+from longplay.lab.study.results import Study
 from longplay.rewards.functions import REWARDS
 from longplay.schemas.log_settings import PlaySettings
 from longplay.schemas.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.stages.policies import PolicyKeys
 from longplay.stages.regroup import Timing
+from longplay.streams.promote import Live
+from longplay.streams.publish import Published
+from longplay.streams.topics import TopicReport
+from longplay.web.decisions import DecisionRoute
+from tests.support.running import plan_of
 
 ROOT = Path(__file__).parents[2]
 RECORD = ROOT / "tests/release/surface.txt"
@@ -103,8 +113,23 @@ def descriptions():
         yield from (f"topic {channel['address']}" for channel in document.get("channels", {}).values())
 
 
+def printed():
+    """What commands print with --json, other than a summary."""
+    for name, schema in msgspec.json.schema_components([Study, Published, Live, TopicReport])[1].items():
+        yield from _shapes(schema, name)
+
+
+def served():
+    """The routes beside the one in the OpenAPI file, and the metrics of a worker and of a server."""
+    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
+    yield from (f"route GET {path}" for path in re.findall(r'web\.get\("(/(?!dashboard)[^"]*)"', source))
+    for registry in Metrics(plan_of()).registry, DecisionRoute(MagicMock()).registry:
+        ours = (each for each in registry.collect() if each.name.startswith("longplay_"))
+        yield from (f"metric {each.name}: {each.type}" for each in ours if not each.name.endswith("_created"))
+
+
 def surface():
-    return {*exports(), *commands(), *settings(), *descriptions()}
+    return {*exports(), *commands(), *settings(), *descriptions(), *printed(), *served()}
 
 
 def recorded():

@@ -10,7 +10,6 @@ from rich.progress import Progress
 from rich.table import Table
 
 from longplay.cli.leaderboard import leaderboard, printable
-from longplay.schemas.results import DeadLetter
 from longplay.schemas.summary import Summary
 
 _WIDEST = 100
@@ -19,10 +18,6 @@ _WIDEST = 100
 def say(text: str) -> None:
     """A remark, on standard error."""
     print(printable(text), file=sys.stderr)
-
-
-def described(letter: DeadLetter) -> str:
-    return f"{letter.file}, line {letter.line}: {letter.message}"
 
 
 @contextmanager
@@ -68,6 +63,7 @@ def _counts(summary: Summary) -> Table:
         ("Still open", summary.open_impressions),
         ("Filtered", summary.filtered),
         ("Late", summary.late),
+        ("Skipped in a stall", summary.skipped),
     ):
         if count:
             table.add_row(title, f"{count:,}", "")

@@ -8,13 +8,14 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from longplay.cli.display import as_json, described, progress_bar, say
+from longplay.cli.display import as_json, progress_bar, say
+from longplay.cli.leaderboard import printable
 from longplay.lab.study import words
 from longplay.lab.study.design import Design
 from longplay.lab.study.page import study_html
 from longplay.lab.study.results import Study
 from longplay.lab.study.run import run_study
-from longplay.schemas.errors import LongplayError
+from longplay.library.backtesting import described, make_room
 from longplay.stages.plan import Plan
 from longplay.streams.logs import open_log
 
@@ -24,10 +25,7 @@ _PIPED_WIDTH = 120
 def run_study_command(plan: Plan, logs: Sequence[Path], out: Path | None, json: bool) -> None:
     design = Design(plan)
     if out:
-        out.mkdir(parents=True, exist_ok=True)
-        for path in out / "study.json", out / "study.html":
-            if path.exists() and any(path.samefile(log) for log in logs):
-                raise LongplayError(f"{path} is one of the logs, and would be overwritten. Choose another --out.")
+        make_room(out, ["study.json", "study.html"], logs)
     with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Study", len(design.labels)) as trained:
         study = run_study(log, design, trained, lambda letter: say(described(letter)))
     if out:
@@ -53,7 +51,7 @@ def _show(study: Study) -> None:
         for column, heading in enumerate(grid.headings):
             table.add_column(heading, justify="right" if column and grid is not importance else "left", overflow="fold")
         for row in grid.rows:
-            table.add_row(*("".join(c if c.isprintable() else repr(c)[1:-1] for c in cell) for cell in row))
+            table.add_row(*map(printable, row))
         console.print(table)
     for text in *study.notes, *(verdict.message for verdict in study.verdicts.values()):
         console.print(text)

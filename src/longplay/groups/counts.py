@@ -9,7 +9,8 @@ from longplay.groups.clusters import Sides
 from longplay.groups.streams import Streams
 from longplay.schemas.columns import Floats, Ints
 
-Counts = tuple[int, int]
+Shape = tuple[int, int]
+"""How many clusters of users, and of items."""
 
 MOST = 15
 _LADDER = 1, 2, 3, 4, 6, 8, 11, MOST
@@ -22,14 +23,14 @@ _STANDARD_ERRORS = 2
 def choose_counts(
     streams: Streams,
     wanted: tuple[int | Literal["auto"], int | Literal["auto"]],
-    cluster: Callable[[Streams, Counts], Sides],
-) -> Counts:
+    cluster: Callable[[Streams, Shape], Sides],
+) -> Shape:
     """Cluster the earlier streams at several sizes, and judge each on the latest quarter.
 
     It climbs a coarse ladder on both sides at once, and then tries the neighbours of the choice until none is new.
     """
 
-    def allowed(users: int, items: int) -> Counts:
+    def allowed(users: int, items: int) -> Shape:
         return (
             min(max(users, 1), MOST) if wanted[0] == "auto" else wanted[0],
             min(max(items, 1), MOST) if wanted[1] == "auto" else wanted[1],
@@ -44,7 +45,7 @@ def choose_counts(
     # Newcomers are set apart at every size, or any two clusters would beat one by telling them from the rest.
     seen = 2 * np.isin(user_keys, earlier.user_keys) + np.isin(item_keys, earlier.item_keys)
 
-    errors: dict[Counts, Floats] = {}
+    errors: dict[Shape, Floats] = {}
     to_try = {allowed(count, count) for count in _LADDER}
     while True:
         for counts in sorted(to_try):
@@ -72,10 +73,10 @@ def held_out_errors(cells: Ints, log_s: Floats) -> Floats:
     return errors
 
 
-def _fewest(errors: dict[Counts, Floats]) -> Counts:
+def _fewest(errors: dict[Shape, Floats]) -> Shape:
     best = min(errors.values(), key=np.mean)
 
-    def as_good(counts: Counts) -> bool:
+    def as_good(counts: Shape) -> bool:
         gaps = errors[counts] - best
         return bool(gaps.mean() <= _STANDARD_ERRORS * gaps.std() / np.sqrt(len(gaps)) + 1e-12)
 

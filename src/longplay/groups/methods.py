@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Meta, Struct, structs
 
 from longplay.groups.clusters import Clusters, Sides
-from longplay.groups.counts import MOST, Counts, choose_counts
+from longplay.groups.counts import MOST, Shape, choose_counts
 from longplay.groups.itcc import cocluster
 from longplay.groups.levels import bands, effects
 from longplay.groups.streams import Streams
@@ -24,7 +24,7 @@ _Name = Annotated[str, Meta(min_length=1)]
 
 class GroupingMethod(Protocol):
     @property
-    def shape(self) -> Counts:
+    def shape(self) -> Shape:
         """How many clusters of users and of items it makes, at most."""
 
     @property
@@ -52,7 +52,7 @@ class _Method(Struct, frozen=True):
                 raise ValueError(f'{name} is {count}. It must be from 1 to {MAX_CLUSTERS}, or "auto".')
 
     @property
-    def shape(self) -> Counts:
+    def shape(self) -> Shape:
         return MOST if self.users == "auto" else self.users, MOST if self.items == "auto" else self.items
 
     @property
@@ -65,11 +65,11 @@ class _Method(Struct, frozen=True):
     def __call__(self, streams: Streams, previous: Sides | None) -> Sides:
         return self.cluster(streams, choose_counts(streams, (self.users, self.items), self.trial), previous)
 
-    def trial(self, streams: Streams, counts: Counts) -> Sides:
+    def trial(self, streams: Streams, counts: Shape) -> Sides:
         """It takes nothing from the previous clusters, which have seen the streams that it will be judged on."""
         return self.cluster(streams, counts, None)
 
-    def cluster(self, streams: Streams, counts: Counts, previous: Sides | None) -> Sides:
+    def cluster(self, streams: Streams, counts: Shape, previous: Sides | None) -> Sides:
         raise NotImplementedError
 
 
@@ -82,10 +82,10 @@ class InformationTheoretic(_Method, frozen=True):
     rounds: Annotated[int, Meta(ge=1, le=1000)] = 20
     seed: Annotated[int, Meta(ge=0)] = 0
 
-    def trial(self, streams: Streams, counts: Counts) -> Sides:
+    def trial(self, streams: Streams, counts: Shape) -> Sides:
         return structs.replace(self, starts=min(self.starts, _TRIAL_STARTS)).cluster(streams, counts, None)
 
-    def cluster(self, streams: Streams, counts: Counts, previous: Sides | None) -> Sides:
+    def cluster(self, streams: Streams, counts: Shape, previous: Sides | None) -> Sides:
         # Against a single cluster every clustering of the other side loses all the information, and so is as
         # good as any other. So that side is co-clustered at full size too, and its labels are then dropped.
         sizes = counts if min(counts) > 1 else (max(counts), max(counts))
@@ -109,7 +109,7 @@ class Levels(_Method, frozen=True):
     users: _Count = 8
     items: _Count = 8
 
-    def cluster(self, streams: Streams, counts: Counts, previous: Sides | None) -> Sides:
+    def cluster(self, streams: Streams, counts: Shape, previous: Sides | None) -> Sides:
         by_user, by_item = effects(streams)
         return (
             Clusters(counts[0], streams.user_keys, bands(by_user, np.bincount(streams.users), counts[0])),
@@ -137,7 +137,7 @@ class ByFeature(_Method, frozen=True):
                 raise ValueError(f"{side}s has no effect without {side}_feature. Add that, or remove {side}s.")
 
     @property
-    def shape(self) -> Counts:
+    def shape(self) -> Shape:
         users, items = super().shape
         return users if self.user_feature else 1, items if self.item_feature else 1
 
@@ -166,7 +166,7 @@ class ByFeature(_Method, frozen=True):
             )
         return super().__call__(streams, previous)
 
-    def cluster(self, streams: Streams, counts: Counts, previous: Sides | None) -> Sides:
+    def cluster(self, streams: Streams, counts: Shape, previous: Sides | None) -> Sides:
         return (
             cluster_values(streams.user_keys, np.bincount(streams.users), counts[0]),
             cluster_values(streams.item_keys, np.bincount(streams.items), counts[1]),

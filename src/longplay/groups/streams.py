@@ -1,4 +1,4 @@
-"""What a method of grouping is given, and what it gives back."""
+"""What a method of grouping is given."""
 
 from typing import NamedTuple, Self
 

@@ -105,7 +105,7 @@ class _Remarks:
         self._counts.update(alert.kind for alert in output.alerts)
 
     def about(self, summary: Summary, out: Path | None) -> Iterator[str]:
-        yield from (f"{letter.file}, line {letter.line}: {letter.message}" for letter in self._letters)
+        yield from map(described, self._letters)
         if more := summary.dead_letters - len(self._letters):
             where = f"See {out / _FILES['dead_letters']}." if out else "Add --out DIR to keep them all."
             yield f"There are {more:,} more dead letters. {where}"
@@ -116,13 +116,21 @@ class _Remarks:
             yield "Warning: nothing in this log was played, so every reward is 0. Check that it has its stream ends."
 
 
+def described(letter: DeadLetter) -> str:
+    return f"{letter.file}, line {letter.line}: {letter.message}"
+
+
+def make_room(out: Path, names: Sequence[str], logs: Sequence[Path]) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    for path in (out / name for name in names):
+        if path.exists() and any(path.samefile(log) for log in logs):
+            raise LongplayError(f"{path} is one of the logs, and would be overwritten. Choose another --out.")
+
+
 def _prepare(out: Path | None, logs: Sequence[Path]) -> dict[PublicTopic, Path]:
     if out is None:
         return {}
-    out.mkdir(parents=True, exist_ok=True)
-    for path in (out / name for name in (*_FILES.values(), "report.html", "summary.json")):
-        if path.exists() and any(path.samefile(log) for log in logs):
-            raise LongplayError(f"{path} is one of the logs, and would be overwritten. Choose another --out.")
+    make_room(out, [*_FILES.values(), "report.html", "summary.json"], logs)
     (out / "report.html").unlink(missing_ok=True)
     (out / "summary.json").unlink(missing_ok=True)  # it is written last, and so marks a run that finished
     return {topic: out / name for topic, name in _FILES.items()}

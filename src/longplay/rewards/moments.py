@@ -49,11 +49,8 @@ class MomentTable(Struct):
 
     def look_up(self, users: Ints, items: Ints, time_ms: int, listen_s: Floats, settings: MomentSettings) -> Moments:
         """The moments of each impression at one time. The table stays as it is."""
-        half_life_ms, prior, now = (
-            float(settings.half_life),
-            float(settings.prior_streams),
-            np.full(len(users), time_ms),
-        )
+        half_life_ms, prior = float(settings.half_life), float(settings.prior_streams)
+        now = np.full(len(users), time_ms)
         return Moments(*_observe(self.cells, users, items, now, listen_s, half_life_ms, prior, False))
 
     def streams(self, time_ms: int, settings: MomentSettings) -> Floats:

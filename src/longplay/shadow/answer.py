@@ -63,7 +63,10 @@ def _against_rivals(summary: Summary, leader: str, rivals: list[str], metric: st
     found = {rival: comparison(summary, leader, rival, metric) for rival in rivals}
     verdicts = {rival: each.verdict if each else None for rival, each in found.items()}
     # A policy that was added later can lead on its own events, and still lose on those that both have seen.
-    for verdict, words in ("worse", "On the impressions that they share it loses to"), ("undecided", _CLOSE):
+    for verdict, words in (
+        ("worse", "On the impressions that they share it loses to"),
+        ("undecided", "It cannot yet be told from"),
+    ):
         if named := [rival for rival in rivals if verdicts[rival] == verdict]:
             return f"{words} {_some(named)}."
     if named := [rival for rival in rivals if verdicts[rival] != "better"]:
@@ -72,9 +75,6 @@ def _against_rivals(summary: Summary, leader: str, rivals: list[str], metric: st
     assert nearest
     whom = rivals[0] if len(rivals) == 1 else f"every other policy, and the next, {rivals[0]},"
     return f"It beats {whom} by {_margin(nearest, summary.alpha)}."
-
-
-_CLOSE = "It cannot yet be told from"
 
 
 def _margin(found: Comparison, alpha: float) -> str:

@@ -20,6 +20,9 @@ class Outcomes(Struct):
     listen_s: Floats
     signals: Objects
 
+    def __getitem__(self, rows: slice) -> "Outcomes":
+        return Outcomes(self.impressions[rows], self.listen_s[rows], self.signals[rows])
+
 
 class Grouped(Struct):
     """Each impression's co-cluster, and the moments that it had then."""

@@ -78,8 +78,7 @@ class Join:
         for rows in _batches(state.open.pop(clock_ms - window_ms)):
             outcomes = self._close(rows)
             for start in range(0, len(outcomes.listen_s), _BATCH_ROWS):
-                part = slice(start, start + _BATCH_ROWS)
-                yield Outcomes(outcomes.impressions[part], outcomes.listen_s[part], outcomes.signals[part])
+                yield outcomes[start : start + _BATCH_ROWS]
         for rows in _batches(self._unclaimed(clock_ms)):
             yield Output(dead_letters=self._give_up(rows))
 

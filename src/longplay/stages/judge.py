@@ -9,10 +9,9 @@ from msgspec import structs
 from longplay.bandit.features import FeatureBatch
 from longplay.bandit.policy import Policy
 from longplay.schemas.columns import Floats
-from longplay.schemas.errors import SettingsError
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.packed import Examples, Progress
-from longplay.schemas.summary import LOGGED, CellEstimates, EstimateRecord, Logged, Summary, SummaryRecord
+from longplay.schemas.summary import CellEstimates, EstimateRecord, Logged, Summary, SummaryRecord
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.shadow.cells import MAX_REPORTED, CellSums
 from longplay.shadow.reward_models import RewardModel
@@ -23,15 +22,11 @@ from longplay.stages.fold import Output
 from longplay.stages.judge_state import JudgeState, Period
 from longplay.stages.plan import Plan
 
-__all__ = ["Judge", "JudgeState", "merge_summaries"]
-
 _JUST_ADDED = "No impression has closed since this policy or metric was added."
 
 
 class Judge:
     def __init__(self, plan: Plan, agent: str, policies: Mapping[str, Policy], state: JudgeState) -> None:
-        if LOGGED in policies:
-            raise SettingsError(f"[policies.{LOGGED}] has the name that verdicts give the log's own policy. Rename it.")
         self._plan, self._agent, self._policies, self._state = plan, agent, policies, state
         self._settings, self._metrics = plan.settings.shadow, plan.metrics
         # Every agent reads the same examples, so one is enough for what is not about a policy of its own.
@@ -54,7 +49,7 @@ class Judge:
             state.period = None
         return state.period.end_ms if state.period else period_end(time_ms, self._settings.period)
 
-    def observe(self, examples: Examples, batch: FeatureBatch, output: Output) -> None:
+    def observe(self, examples: Examples, batch: FeatureBatch) -> None:
         """Take in examples that all lie before the time that `advance` returned. No policy has learned them yet."""
         state, judges = self._state, examples.propensity > 0
         if not len(examples):
@@ -89,10 +84,7 @@ class Judge:
             listen_s=progress.listen_s,
             judged_share=state.judged / state.impressions if state.impressions else None,
             alpha=self._settings.alpha,
-            logged={
-                metric: Logged(int(sums.n), sums.r / sums.n if sums.n else None)
-                for metric, sums in zip(metrics, logged, strict=True)
-            },
+            logged={metric: Logged(int(sums.n), sums.logged) for metric, sums in zip(metrics, logged, strict=True)},
             policies={
                 policy: dict(zip(metrics, row, strict=True))
                 for policy, row in zip(self._policies, estimates, strict=True)
@@ -131,10 +123,8 @@ class Judge:
         """By the number of their metric. They are made when first needed, since a log may never need them."""
         if not (self._settings.reward_models and self._policies):
             return {}
-        models, known = (
-            self._state.models,
-            {m: name for m, name in enumerate(self._metrics) if name in examples.rewards},
-        )
+        models = self._state.models
+        known = {m: name for m, name in enumerate(self._metrics) if name in examples.rewards}
         models.update({name: RewardModel.empty() for name in known.values() if name not in models})
         return {m: models[name] for m, name in known.items()}
 

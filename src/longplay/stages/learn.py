@@ -12,7 +12,8 @@ from longplay.schemas.results import Counts, ListenTime
 from longplay.schemas.summary import SummaryRecord
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.fold import Output
-from longplay.stages.judge import Judge, JudgeState
+from longplay.stages.judge import Judge
+from longplay.stages.judge_state import JudgeState
 from longplay.stages.plan import Definitions, Plan, check_definitions
 
 
@@ -48,7 +49,7 @@ class LearnStage:
             stop = int(np.searchsorted(record.time_ms, self._advance(time_ms, output)))
             examples = record.rows(start, stop)
             batch = FeatureBatch.of(examples.features)
-            self._judge.observe(examples, batch, output)
+            self._judge.observe(examples, batch)
             self._learn(examples, batch, time_ms)
             start = stop
             yield output

@@ -12,7 +12,8 @@ from longplay.groups.methods import METHODS
 from longplay.rewards.functions import REWARDS, RewardFunction
 from longplay.schemas.errors import SettingsError, suggest
 from longplay.schemas.settings import Settings
-from longplay.schemas.tables import Override, S, Table, read_choice, read_table
+from longplay.schemas.summary import LOGGED
+from longplay.schemas.tables import Override, Table, read_choice, read_table
 from longplay.schemas.times import Duration
 from longplay.stages.decoder import Decoder
 from longplay.stages.grouping import GroupingDefinition
@@ -95,7 +96,7 @@ class Plan:
 
     def _policy(self, name: str, table: Table) -> PolicyDefinition:
         place = f"policies.{name}"
-        if name == "logged":
+        if name == LOGGED:
             raise SettingsError(f'[{place}] has the name of what really happened. Choose another, such as "live".')
         keys, policy = read_policy(table, place)
         if keys.reward is not None:
@@ -119,11 +120,7 @@ def check_definitions(stored: Definitions, wanted: Definitions) -> None:
 def _grouping(name: str, table: Table) -> GroupingDefinition:
     place = f"groupings.{name}"
     method = read_choice({"method": "itcc"} | table, "method", METHODS, place, Timing.__struct_fields__)
-    return GroupingDefinition(method, _own_keys(table, Timing, place))
-
-
-def _own_keys(table: Table, kind: type[S], place: str) -> S:
-    return read_table({key: table[key] for key in kind.__struct_fields__ if key in table}, kind, place)
+    return GroupingDefinition(method, read_table(table, Timing, place, also=table))
 
 
 def _check_name(name: str, declared: dict[str, Any], place: str, what: str) -> None:

@@ -34,7 +34,7 @@ class PolicyKeys(Struct):
 def read_policy(table: Table, place: str) -> tuple[PolicyKeys, PolicyDefinition]:
     own = PolicyKeys.__struct_fields__
     explore: Exploration = read_choice({"explore": "epsilon_greedy"} | table, "explore", EXPLORATIONS, place, own)
-    keys = read_table({key: table[key] for key in own if key in table}, PolicyKeys, place)
+    keys = read_table(table, PolicyKeys, place, also=table)
     way, rule = f'explore = "{explore.__struct_config__.tag}"', Rule(explore, keys.floor, keys.scores)
     if keys.scores and explore.needs != {"scores"}:
         raise SettingsError(f'[{place}] has scores, which {way} cannot rank by. Choose another, such as "softmax".')

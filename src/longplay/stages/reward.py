@@ -117,9 +117,7 @@ class RewardStage:
             changes_ms = [grouping.advance(int(time_ms[start]), output) for grouping in self._groupings.values()]
             stop = int(np.searchsorted(time_ms, min(changes_ms))) if changes_ms else len(time_ms)
             self._portraits.regroup(output.monitor, int(time_ms[start]))
-            part = Outcomes(
-                outcomes.impressions[start:stop], outcomes.listen_s[start:stop], outcomes.signals[start:stop]
-            )
+            part = outcomes[start:stop]
             output.rewarded = self._rewarded(part)
             examples = _examples(self.state.examples, output.rewarded)
             if live and (skipped := self.state.stall.observe(part, self._plan.settings.join.window, output)).any():

@@ -6,12 +6,12 @@ import numpy as np
 
 from longplay.lab.study.results import Evidence, Measure
 from longplay.schemas.columns import Floats, Ints
+from longplay.shadow.estimators import MAX_WEIGHT_ERROR, MIN_ESS
 
 RESAMPLES = 2000
 MIN_USERS = 30
 _MAX_BLOCKS = 2000
 _ALPHA = 0.05
-_MIN_ESS = 100
 
 Draws = Floats
 """A statistic on the test part as it is, and then on each resample."""
@@ -74,9 +74,9 @@ class Counterfactual:
     def evidence(self) -> Evidence:
         weights, reason = self._weights, None
         ess, mean = float(weights.sum() ** 2 / (np.sum(weights**2) or 1)), float(weights.mean())
-        if ess < _MIN_ESS:
-            reason = f"The effective sample size is under {_MIN_ESS}. Log more, or with more exploration."
-        elif abs(mean - 1) > 0.1 + 3 * weights.std() / np.sqrt(len(weights)):
+        if ess < MIN_ESS:
+            reason = f"The effective sample size is under {MIN_ESS}. Log more, or with more exploration."
+        elif abs(mean - 1) > MAX_WEIGHT_ERROR + 3 * weights.std() / np.sqrt(len(weights)):
             reason = "The mean weight is far from 1. Check the propensities, and that every candidate had a chance."
         return Evidence(len(weights), ess, mean, int(self._kept.sum()), reason)
 

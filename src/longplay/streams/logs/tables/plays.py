@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from xxhash import xxh3_128_digest
 
-from longplay.schemas.columns import Ints
+from longplay.schemas.columns import Ints, id_hashes
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import StreamEnd
 from longplay.schemas.log_settings import PlaySettings
@@ -31,8 +31,7 @@ _RANK, _PLACE = 3, 4
 
 
 def keys_of(texts: Iterable[str | None]) -> Ints:
-    """128 bits each, in two columns: too many for two texts ever to share them."""
-    return np.frombuffer(b"".join([xxh3_128_digest((text or "").encode()) for text in texts]), np.int64).reshape(-1, 2)
+    return id_hashes([text or "" for text in texts])
 
 
 def pair_keys(users: pl.Series, items: pl.Series) -> Ints:
