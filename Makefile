@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 .PHONY: install demo test lint quick wheel chaos bench schemas surface lock
 
@@ -22,10 +23,10 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest
+	$(PYTEST)
 
 quick: install
-	$(BIN)/pytest -m "not kafka and not slow"
+	$(PYTEST) -m "not kafka and not slow"
 
 wheel: install
 	$(BIN)/python -m tests.support.wheel

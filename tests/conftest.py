@@ -9,6 +9,14 @@ from tests.support.broker import HOW_TO_GET_IT, Broker, can_run  # noqa: E402
 from tests.support.cluster import Namespace  # noqa: E402
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process runs all that need a broker, in order. They mostly wait, and so leave a core for the rest."""
+    for item in items:
+        if item.get_closest_marker("kafka"):
+            item.add_marker(pytest.mark.xdist_group("kafka"))
+
+
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
     for variable in [name for name in os.environ if name.startswith("LONGPLAY_")]:

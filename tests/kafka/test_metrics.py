@@ -32,6 +32,7 @@ def test_events_sent_now_come_out_in_silence_and_the_metrics_say_what_happened(n
     space.send("impressions", [b"from before the start"], partition=2)
     worker = space.worker()
     space.wait(lambda: space.status().get("time"), "the clock, which needs every partition")
+    skipped = samples(worker)["longplay_records_fetched_total", "intake", "impressions"]
     now_ms = int(time.time() * 1000)
     shown = {"time": now_ms, "user": "u", "item": "a", "propensity": 0.5, "candidates": offered("a", "b")}
     space.send("impressions", [shown | {"id": n} for n in (1, 2, 3, 4, 4)] + [shown] * 12, partition=2)
@@ -50,7 +51,7 @@ def test_events_sent_now_come_out_in_silence_and_the_metrics_say_what_happened(n
 
     found = samples(worker)
     expected = {
-        ("longplay_records_fetched_total", "intake", "impressions"): 17,
+        ("longplay_records_fetched_total", "intake", "impressions"): skipped + 17,
         ("longplay_records_fetched_total", "intake", "stream-ends"): 1,
         ("longplay_lag_records", "intake", "impressions"): 0,
         ("longplay_open_impressions",): 0,

@@ -51,4 +51,5 @@ def test_estimates_and_models_are_the_same_through_a_restart_and_over_worker_gro
         return {value for _, value in records if b'"final":true' in value}
 
     assert final(space.read("monitor")) == final(expected.records["monitor"]) != set()
-    assert {record["kind"] for record in space.values("monitor")} == {"estimate", "summary", "groups"}
+    kinds = {record["kind"] for record in space.values("monitor")}
+    assert kinds == {"estimate", "summary", "groups", "listening", "health"}

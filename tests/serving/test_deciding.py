@@ -125,6 +125,7 @@ def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
         except Rejected as rejected:
             outcomes[rejected.cause] += 1
             continue
+        decision.request.id = decision.request.id or "given by the server"
         decide([decision], PROPORTIONAL, b"")
         outcomes["answered"] += 1
         for shown in decision.impressions:

@@ -38,6 +38,9 @@ class SpillingShelf:
         self._bytes = self._slots = 0
         self._free: list[int] = []
 
+    def __len__(self) -> int:
+        return len(self._records)
+
     def __getitem__(self, offset: int) -> Shelved:
         return self._records[offset]
 
