@@ -24,6 +24,7 @@ FAULTS = (
     "kill",
     "kill_in_regrouping",
     "wipe",
+    "kill_after_output",
     "kill_in_snapshot",
     "freeze",
     "kill_broker",
@@ -51,6 +52,9 @@ class Chaos:
         self._worker.end(signal.SIGKILL)
         shutil.rmtree(self._worker.state_dir)
         self._restart()
+
+    def kill_after_output(self, log):
+        self._kill_in("output", log)
 
     def kill_in_regrouping(self, log):
         self._kill_in("regrouping", log)
@@ -172,7 +176,7 @@ def run_chaos(broker, folder, faults, impressions, seed, variables=None, say=pri
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=56)
+    parser.add_argument("--faults", type=int, default=54)
     parser.add_argument("--impressions", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+from longplay.agents.kafka_bus import KafkaBus
 from longplay.bandit.hashed import HashedRegressor
 from longplay.cli.main import app
 from longplay.groups import itcc
@@ -28,6 +29,26 @@ def doom(owner, name, fatal_call):
     setattr(owner, name, doomed)
 
 
+def doom_output():
+    """Once Kafka has taken rewards and their examples, and before the checkpoint that would say so."""
+    publish, append, published = KafkaBus.publish, KafkaBus.append, set()
+
+    async def noted(bus, topic, records):
+        await publish(bus, topic, records)
+        published.add(topic.rpartition(".")[2] if records else None)
+
+    async def doomed(bus, topic, pairs):
+        sent = await append(bus, topic, pairs)
+        if "rewards" in published and topic.endswith(".examples"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return sent
+
+    KafkaBus.publish, KafkaBus.append = noted, doomed
+
+
 if __name__ == "__main__":
-    doom(*MOMENTS[sys.argv[1]])
+    if sys.argv[1] == "output":
+        doom_output()
+    else:
+        doom(*MOMENTS[sys.argv[1]])
     app(sys.argv[2:])
