@@ -23,11 +23,11 @@ class Logs:
     def __init__(self, folder):
         self.folder, self._truths = folder, {}
 
-    def backtest(self, count, novel=False, more_settings="", *flags):
+    def backtest(self, count, plays=job.plays, more_settings="", *flags):
         """CPU seconds of one checked run."""
-        log, settings = self.folder / f"{count}-{novel}.jsonl", self.folder / "settings.toml"
+        log, settings = self.folder / f"{count}-{plays.__name__}.jsonl", self.folder / "settings.toml"
         if log not in self._truths:
-            self._truths[log] = job.write_log(log, job.plays(count, novel))
+            self._truths[log] = job.write_log(log, plays(count))
         settings.write_text(job.SETTINGS + more_settings)
         usage = run(*LONGPLAY, "backtest", log, "--config", settings, "--json", *flags)
         wrong = job.faults(json.loads(usage.output), self._truths[log])
@@ -60,9 +60,9 @@ def standard(logs):
         tenth=lambda: logs.backtest(TENTH),
         python=lambda: vw_from_python(examples),
         file=lambda: vw_from_file(text, TENTH),
-        more=lambda: logs.backtest(COUNT, False, more),
-        lean=lambda: logs.backtest(COUNT, False, "[shadow]\nreward_models = false\n"),
-        out=lambda: logs.backtest(COUNT, False, "", "--out", logs.folder / "out"),
+        more=lambda: logs.backtest(COUNT, job.plays, more),
+        lean=lambda: logs.backtest(COUNT, job.plays, "[shadow]\nreward_models = false\n"),
+        out=lambda: logs.backtest(COUNT, job.plays, "", "--out", logs.folder / "out"),
     )
     steady_s = (cost["whole"] - cost["tenth"]) / (COUNT - TENTH)
     show_ratio("backtest, start-up included", cost["whole"] / COUNT, "VW from Python", cost["python"], aim=3)
@@ -75,16 +75,22 @@ def standard(logs):
     )
 
 
+def variant(logs, what, plays, more_settings="", aim=None):
+    examples = [job.vw_lines(play) for play in plays(TENTH)]
+    cost = medians(ours=lambda: logs.backtest(COUNT, plays, more_settings), python=lambda: vw_from_python(examples))
+    show_ratio(f"backtest, {what}", cost["ours"] / COUNT, "VW from Python", cost["python"], aim)
+
+
 def novel(logs):
-    examples = [job.vw_lines(play) for play in job.plays(TENTH, novel=True)]
-    cost = medians(ours=lambda: logs.backtest(COUNT, True) / COUNT, python=lambda: vw_from_python(examples))
-    show_ratio("backtest, no feature repeats", cost["ours"], "VW from Python", cost["python"], aim=1.5)
+    variant(logs, "no feature repeats", job.novel_plays, aim=1.5)
+
+
+def scored(logs):
+    variant(logs, "candidates with scores", job.scored_plays)
 
 
 def river(logs):
-    examples = [job.vw_lines(play) for play in job.plays(TENTH)]
-    cost = medians(ours=lambda: logs.backtest(COUNT, False, RIVER) / COUNT, python=lambda: vw_from_python(examples))
-    show_ratio("backtest, river's LogisticRegression", cost["ours"], "VW from Python", cost["python"])
+    variant(logs, "river's LogisticRegression", job.plays, RIVER)
 
 
 def start(logs):
@@ -93,7 +99,7 @@ def start(logs):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, standard, novel, river)}
+    parts = {part.__name__: part for part in (start, standard, novel, scored, river)}
     with tempfile.TemporaryDirectory() as scratch:
         logs = Logs(Path(scratch))
         logs.backtest(100_000)  # compiles what is not yet cached, a regrouping included

@@ -80,6 +80,17 @@ def plays(count, novel=False, step_ms=1000, new_ids=False, candidates=CANDIDATES
         yield Play(impression, 1 + min(int(source.expovariate(1 / 600_000)), 3_000_000) if draw() < 0.2 else 0)
 
 
+def novel_plays(count):
+    return plays(count, novel=True)
+
+
+def scored_plays(count):
+    """Candidates that carry a ranker's score are decoded in full, and not hashed straight from their text."""
+    for impression, ms_played in plays(count):
+        scored = [item | {"scores": {"ranker": item["features"]["energy"]}} for item in impression["candidates"]]
+        yield Play(impression | {"candidates": scored}, ms_played)
+
+
 def events(job):
     """Each event, by time, with whether it is a stream end."""
     ends = []

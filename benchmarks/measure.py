@@ -8,7 +8,7 @@ import tempfile
 import time
 from typing import NamedTuple
 
-REPEATS = int(os.environ.get("REPEATS", "3"))
+REPEATS = int(os.environ.get("REPEATS", "5"))
 LONGPLAY = sys.executable, "-m", "longplay"
 
 
@@ -43,6 +43,8 @@ def cpu_s(job, *arguments):
 def medians(**jobs):
     """Each job gives a cost. They take turns, so that a machine whose speed drifts treats them alike."""
     rounds = [{name: job() for name, job in jobs.items()} for _ in range(REPEATS)]
+    for name in jobs:
+        print(f"  {name}:", *(f"{each[name]:.3g}" for each in rounds), file=sys.stderr)
     return {name: statistics.median(each[name] for each in rounds) for name in jobs}
 
 

@@ -30,12 +30,21 @@ def use(python, folder, broker):
         space.wait_for_status(impressions=3000, streams=expected["streams"], patience_s=300)
 
 
+def repository(folder):
+    """The checkout's files as they are now, less those that git ignores."""
+    subprocess.run(["git", "init", "--quiet", "--bare", folder], check=True)
+    git = ["git", "--git-dir", folder, "--work-tree", ROOT, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    subprocess.run([*git, "add", "--all"], check=True, cwd=ROOT)
+    subprocess.run([*git, "commit", "--quiet", "--no-gpg-sign", "--message", "longplay"], check=True, cwd=ROOT)
+    return f"git+{folder.as_uri()}"
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch, Broker(folder := Path(scratch)) as broker:
         venv.create(folder / "env", with_pip=True)
         python = folder / "env/bin/python"
         subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", folder, ROOT], check=True)
-        for number, source in enumerate([next(folder.glob("*.whl")), f"git+{ROOT.as_uri()}"]):
+        for number, source in enumerate([next(folder.glob("*.whl")), repository(folder / "longplay.git")]):
             subprocess.run([python, "-m", "pip", "uninstall", "--quiet", "--yes", "longplay"], capture_output=True)
             subprocess.run([python, "-m", "pip", "install", "--quiet", source], check=True, cwd=folder)
             (folder / str(number)).mkdir()
