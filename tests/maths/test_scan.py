@@ -43,7 +43,7 @@ def plain(event):
     )
 
 
-TEXTS = ["", "a", "true", "7", "x y", "}", "],[", ":", "é", "日本", "🎵", "null"]
+TEXTS = ["", "a", "true", "7", "x y", "}", "],[", ":", "é", "日本", "🎵", "é" + "🎵" * 40, "null"]
 ESCAPED = ['"', "\\", '\\"', "a\nb", "\0", "\x1f"]
 NUMBERS = [0, 1, -1, 7, 0.5, -0.125, 1e-7, 1.5e22, 2**70, 1e39, -1.7e308, 5e-324, 0.1 + 0.2, math.nan, math.inf]
 
@@ -60,7 +60,7 @@ def drawn(draw, texts):
         return {name: draw.choice(makers)() for name in draw.sample(texts, draw.randrange(5))}
 
     ids = draw.sample([*texts[1:], 0, 12, -3, 10**25], draw.randrange(1, 5))
-    others = [{}] * 20 + [{"title": {"deep": ["x"]}}, {"scores": {"s": 1}}]
+    others = [{}] * 5 + [{"title": {"deep": [draw.choice(texts), -1e300, {}]}}, {"n": 1e22}, {"scores": {"s": 1}}]
     candidates = [
         {"id": id, "features": draw.choice([features(), features(), None])} | draw.choice(others) for id in ids
     ]
@@ -70,7 +70,7 @@ def drawn(draw, texts):
 
 def written(draw, event):
     spacing = draw.choice([{}, {"separators": (",", ":")}, {"indent": "\t"}, {"separators": (" ,\r\n", " : ")}])
-    return json.dumps(event, sort_keys=draw.random() < 0.5, ensure_ascii=draw.random() < 0.1, **spacing).encode()
+    return json.dumps(event, sort_keys=draw.random() < 0.5, ensure_ascii=draw.random() < 0.4, **spacing).encode()
 
 
 @pytest.mark.parametrize("texts", [TEXTS, TEXTS + ESCAPED], ids=["plain", "escaped"])
@@ -80,6 +80,10 @@ def test_any_writing_of_an_event_gives_the_twins_features(texts):
         event = drawn(draw, texts)
         place, features = door.impression(written(draw, event), NOW_MS)[5:7]
         assert (event["candidates"][place]["id"], features) == (event["item"], plain(event))
+        offer = door.request(written(draw, event)).offer
+        assert [offer.item(n) for n in range(len(offer.ids))] == [str(each["id"]) for each in event["candidates"]]
+        assert json.loads(offer.scores or "[]") in ([each.get("scores", {}) for each in event["candidates"]], [])
+        assert bool(offer.scores) == any("scores" in each for each in event["candidates"])
 
 
 @pytest.mark.parametrize("number", ["1E2", "1e+2", "100.000", "0.001e5", "1000e-1", "0." + "0" * 320 + "1e323"])
@@ -113,9 +117,15 @@ def test_the_compiled_reader_lets_in_just_what_the_full_checks_do():
         b'"id":1,',
         b"\xff",
         b'{"id":0},',
+        rb'"\ud83c"',
+        rb'"\udfb5\/"',
+        rb'"i\u0064":2,',
+        b'"scores":{"s":"high"},',
+        b'"x":' + b"[" * 60 + b"]" * 60 + b",",
+        b'"x":' + b"[" * 99 + b"]" * 99 + b",",
     ]
     for _ in range(6000):
-        value = bytearray(written(draw, drawn(draw, TEXTS)))
+        value = bytearray(written(draw, drawn(draw, TEXTS + ESCAPED)))
         marks = [n + 1 for n, byte in enumerate(value) if byte in b":,[{"]
         start = draw.choice(marks)
         stop = draw.choice([start, *(n for n in range(start, min(start + 12, len(value))) if value[n] in b",]}")])

@@ -46,7 +46,7 @@ def _plain(features: Mapping[str, object]) -> dict[str, object]:
 
 
 def _hashed(context: object, candidates: object) -> bytes:
-    features, _, place = scan(plain_json(context), plain_json(candidates), b'""', True)
+    features, _, place, _ = scan(plain_json(context), plain_json(candidates), b'""', True)
     if place == NOT_PLAIN:
         raise ValueError(f"there are over {MAX_FEATURES} features in a set, or a list holds more than strings")
     return features.tobytes()

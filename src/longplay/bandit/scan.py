@@ -1,8 +1,8 @@
 """From the JSON text of a context and its candidates straight to hashed features, with no object in between.
 
 The text must be valid JSON: that is why no loop checks for the end, and why commas and colons count as space.
-Only the plain form is read, which has no escaped quote, no field but a candidate's id and features, and no value of the
-wrong type. A key is the top of FNV-1a over the bytes of a name and a value, and is part of the stored format.
+Only the plain form is read, which is escaped as `plain_json` does it, and has no value of the wrong type.
+A key is the top of FNV-1a over the bytes of a name and a value, and is part of the stored format.
 """
 
 import numpy as np
@@ -25,7 +25,7 @@ _QUOTE, _COMMA, _COLON, _MINUS, _POINT, _ZERO, _NINE = b'",:-.09'
 _OBJECT, _OBJECT_END, _LIST, _LIST_END, _NULL, _E = b"{}[]ne"
 _START, _PRIME, _MIX = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3), np.uint64(0x9E3779B97F4A7C15)
 _HALF, _TOP, _FLAGS = np.uint64(32), np.uint64(0xFFFFFFFF00000000), np.uint64(MAGNITUDE | CANDIDATE)
-_MOST_DIGITS = 100
+_MOST_DIGITS, _DEEPEST = 100, 50
 
 
 @inlined
@@ -49,7 +49,7 @@ def _word(text: bytes, at: int, state: np.uint64) -> tuple[int, np.uint64]:
             state, at = (state ^ np.uint64(_byte(text, at))) * _PRIME, at + 1
         at += 1
     else:
-        while _byte(text, at) > _COMMA and _byte(text, at) | 32 != _OBJECT_END:
+        while _byte(text, at) > 32 and _byte(text, at) != _COMMA and _byte(text, at) | 32 != _OBJECT_END:
             state, at = (state ^ np.uint64(_byte(text, at))) * _PRIME, at + 1
     return at, (state ^ (state >> _HALF)) * _MIX
 
@@ -120,6 +120,19 @@ def _features(text: bytes, at: int, ranks: Words, values: Singles, start: int) -
 
 
 @inlined
+def _skip(text: bytes, at: int) -> int:
+    """Where a value of any kind stops."""
+    depth = 0
+    while depth <= _DEEPEST:
+        opens, closes = _byte(text, at) | 32 == _OBJECT, _byte(text, at) | 32 == _OBJECT_END
+        at, depth = at + 1 if opens or closes else _word(text, at, _START)[0], depth + opens - closes
+        if not depth:
+            return at
+        at = _next(text, at)
+    return NOT_PLAIN
+
+
+@inlined
 def _is_id(text: bytes, start: int, stop: int) -> bool:
     """A string that is not empty, or digits."""
     if _byte(text, start) == _QUOTE:
@@ -130,43 +143,46 @@ def _is_id(text: bytes, start: int, stop: int) -> bool:
 @inlined
 def _candidate(
     text: bytes, at: int, ranks: Words, values: Singles, start: int, trusted: bool
-) -> tuple[int, int, int, int]:
-    """Returns where the text and the features stop, and where the id starts and stops."""
-    id_start = id_stop = stop = 0
+) -> tuple[int, int, int, int, int]:
+    """Returns where the text and the features stop, where the id starts and stops, and how often it has scores."""
+    id_start = id_stop = stop = scores = 0
     at = _next(text, at + 1) if _byte(text, at) == _OBJECT else NOT_PLAIN
     while at != NOT_PLAIN and _byte(text, at) != _OBJECT_END:
         at, field = _word(text, at, _START)
         at = _next(text, at)
-        if field == _word(b'"id"', 0, _START)[1] and not id_stop:
+        is_id, is_features = field == _word(b'"id"', 0, _START)[1], field == _word(b'"features"', 0, _START)[1]
+        if is_id and not id_stop:
             id_start, (id_stop, ranks[start]) = at, _word(text, at, _MIX)
             at = id_stop if trusted or _is_id(text, id_start, id_stop) else NOT_PLAIN
-        elif field == _word(b'"features"', 0, _START)[1] and not stop:
+        elif is_features and not stop:
             at, stop = _features(text, at, ranks, values, start + 1)
         else:
-            at = NOT_PLAIN
+            at = NOT_PLAIN if is_id or is_features else _skip(text, at)
+            scores += field == _word(b'"scores"', 0, _START)[1]
         at = at if at == NOT_PLAIN else _next(text, at)
-    return at + 1 if at != NOT_PLAIN and id_stop else NOT_PLAIN, max(stop, start + 1), id_start, id_stop
+    return at + 1 if at != NOT_PLAIN and id_stop else NOT_PLAIN, max(stop, start + 1), id_start, id_stop, scores
 
 
 @kernel
-def scan(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple[Words, Ints, int]:
-    """The features, where each id lies in `candidates`, and the place of `item`, which is past the end if it has none.
+def scan(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple[Words, Ints, int, bool]:
+    """The features, where each id lies in `candidates`, the place of `item`, and whether there are scores to read.
 
-    The place is `NOT_PLAIN` for any other form and, unless `trusted`, for ids that are doubtful or too many.
+    The place is past the end if `item` has none. It is `NOT_PLAIN` for any other form and, unless `trusted`, for ids
+    that are doubtful or too many.
     """
     room = (len(context) + len(candidates)) // 3 + 2
     ranks, values = np.empty(room, np.uint64), np.empty(room, np.float32)
     ids, spans = np.empty(len(candidates) // 8 + 1, np.uint64), np.empty((len(candidates) // 8 + 1, 2), np.int64)
-    (at, stop), count = _features(context, 0, ranks, values, 0), 0
+    (at, stop), count, scored = _features(context, 0, ranks, values, 0), 0, False
     at = _next(candidates, 1) if at != NOT_PLAIN and _byte(candidates, 0) == _LIST else NOT_PLAIN
     while at != NOT_PLAIN and _byte(candidates, at) != _LIST_END:
         start = stop
-        at, stop, spans[count, 0], spans[count, 1] = _candidate(candidates, at, ranks, values, start, trusted)
+        at, stop, spans[count, 0], spans[count, 1], scores = _candidate(candidates, at, ranks, values, start, trusted)
         ids[count], ranks[start] = ranks[start], (ranks[start] >> _HALF) & ~_FLAGS | np.uint64(CANDIDATE)
         values[start], twice = 1, False
         for other in range(count):
             twice |= ids[other] == ids[count]
-        count += 1
+        count, scored = count + 1, scored or scores > 0
         doubtful = not trusted and (twice or count > MAX_CANDIDATES)
         at = NOT_PLAIN if at == NOT_PLAIN or doubtful else _next(candidates, at)
     place, wanted, bits = 0, _word(item, 0, _MIX)[1], values.view(np.uint32)
@@ -174,4 +190,4 @@ def scan(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple
         place += 1
     for n in range(stop):
         ranks[n] = ranks[n] & ~_TOP | np.uint64(bits[n]) << _HALF
-    return ranks[:stop], spans[:count], NOT_PLAIN if at == NOT_PLAIN else place
+    return ranks[:stop], spans[:count], NOT_PLAIN if at == NOT_PLAIN else place, scored

@@ -10,9 +10,16 @@ from msgspec import Raw, Struct
 
 from longplay.schemas import events
 from longplay.schemas.columns import Ints
-from longplay.schemas.events import RULES, Asked, Shown, StreamEnd, Time
+from longplay.schemas.events import RULES, Asked, Shown, StreamEnd, Time, plain_json
 from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
-from longplay.stages.offers import plain_offer, read_candidate, read_context, split_candidates
+from longplay.stages.offers import (
+    plain_offer,
+    plainly_escaped,
+    read_candidate,
+    read_context,
+    read_scores,
+    split_candidates,
+)
 from longplay.stages.rejected import Rejected, check_nesting, checked, checked_id, quoted
 
 ImpressionRow = tuple[str, str, str, int, float, int, bytes, str, bytes, bytes]
@@ -46,11 +53,12 @@ class Offer(Struct, gc=False):
     place: int
     """Of the item that was looked for. Past the end if it is not there."""
     ids: list[str] | Ints
-    """Each candidate's id, or where it starts and stops in `candidates`."""
+    """Each candidate's id, or where it starts and stops in `scanned`."""
+    scanned: bytes = b""
 
     def item(self, place: int) -> str:
         id = self.ids[place]
-        return id if isinstance(id, str) else self.candidates[id[0] : id[1]].decode().strip('"')
+        return id if isinstance(id, str) else str(msgspec.json.decode(self.scanned[id[0] : id[1]]))
 
 
 class Request(Struct, gc=False):
@@ -117,14 +125,16 @@ class Door:
 
     def _offer(self, event: bytes, context: bytes, candidates: bytes, item: str = "") -> Offer:
         """The plain form is hashed as it stands. Any other is checked in full, and made plain first."""
-        if self._hashing and b"\\" not in context and b"\\" not in candidates:
-            features, spans, place = self._scan(context, candidates, _encode(item), False)
-            if place >= 0 and len(features) <= events.MAX_EVENT_FEATURES:
+        if not (context.isascii() and candidates.isascii()):
+            (context + candidates).decode()  # msgspec does not look at the encoding of what it skips
+        if self._hashing:
+            scanned = plainly_escaped(candidates)
+            features, spans, place, scored = self._scan(plainly_escaped(context), scanned, plain_json(item), False)
+            scores = read_scores(candidates) if scored else b""
+            if place >= 0 and len(features) <= events.MAX_EVENT_FEATURES and scores is not None:
                 if len(event) - len(context) - len(candidates) > _LAST_SHALLOW_BYTES:
                     check_nesting(event)
-                if not (context.isascii() and candidates.isascii()):
-                    (context + candidates).decode()  # msgspec does not look at the encoding of what it skips
-                return Offer(context, candidates, features.tobytes(), b"", place, spans)
+                return Offer(context, candidates, features.tobytes(), scores, place, spans, scanned)
         check_nesting(event)
         plain = plain_offer(context, candidates)
         hashed = self._scan(plain.context, plain.candidates, b'""', True)[0].tobytes() if self._hashing else b""

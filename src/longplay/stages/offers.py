@@ -3,11 +3,12 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
-from msgspec import Meta, Raw
+from msgspec import Meta, Raw, Struct
 
 from longplay.schemas.events import (
     LARGEST_FEATURE,
@@ -23,6 +24,15 @@ from longplay.stages.rejected import Rejected, checked_id, quoted
 
 T = TypeVar("T")
 
+
+class _Scored(Struct, gc=False):
+    scores: dict[str, float | None] | None = None
+
+
+_ESCAPE = rb"\\(?:u[dD][89abAB]..\\u....|u....|.)"
+"""Of one letter, which may take a pair of surrogates."""
+_ESCAPES = re.compile(rb"%b(?:%b){0,31}" % (_ESCAPE, _ESCAPE))
+_decode_scored = msgspec.json.Decoder(list[_Scored]).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode_list = msgspec.json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_CANDIDATES)] | None).decode
 _decode_candidate = msgspec.json.Decoder(Candidate).decode
@@ -49,8 +59,30 @@ def plain_offer(context_text: bytes, candidates_text: bytes) -> PlainOffer:
         message = f"There are over {MAX_EVENT_FEATURES} features in all. Send fewer candidates or features."
         raise Rejected("too_large", "candidates", message)
     plain = [{"id": id, "features": candidate.features} for id, candidate in zip(ids, candidates, strict=True)]
+    return PlainOffer(plain_json(context), plain_json(plain), ids, _scores(candidates))
+
+
+def plainly_escaped(text: bytes) -> bytes:
+    """Valid JSON with the escapes of `plain_json`. Python's own writer escapes every letter outside ASCII."""
+    return _ESCAPES.sub(lambda found: _rewritten(found[0]), text) if b"\\" in text else text
+
+
+@lru_cache(4096)
+def _rewritten(escapes: bytes) -> bytes:
+    return plain_json(msgspec.json.decode(b'"%b"' % escapes))[1:-1]
+
+
+def read_scores(candidates_text: bytes) -> bytes | None:
+    """None if something is wrong with them, which `plain_offer` will name."""
+    try:
+        return _scores(_decode_scored(candidates_text))
+    except msgspec.ValidationError:
+        return None
+
+
+def _scores(candidates: Sequence[Candidate | _Scored]) -> bytes:
     scores = [candidate.scores or {} for candidate in candidates]
-    return PlainOffer(plain_json(context), plain_json(plain), ids, _encode_sorted(scores) if any(scores) else b"")
+    return _encode_sorted(scores) if any(scores) else b""
 
 
 def read_context(text: bytes) -> Features:
