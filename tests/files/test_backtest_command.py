@@ -61,6 +61,21 @@ def test_a_missing_log_is_wrong_use_and_a_log_is_never_overwritten(tmp_path):
     assert (result.exit_code, json_lines(tmp_path / "rewards.jsonl")) == (1, EVENTS)
 
 
+def test_neither_a_part_of_a_folder_nor_a_table_in_the_settings_is_overwritten(tmp_path):
+    (folder := tmp_path / "log").mkdir()
+    part = write_log(folder / "rewards.jsonl", EVENTS)
+    result = longplay("backtest", folder, "--out", folder)
+    assert (result.exit_code, json_lines(part)) == (1, EVENTS)
+
+    plays = write_log(tmp_path / "rewards.jsonl", [{"of": 1, "ms": 5}])
+    (tmp_path / "a.csv").write_text("id,item,time\n1,a,2026-03-01")
+    settings = '[log]\nid = "id"\nplays = {file = "rewards.jsonl", impression = "of", ms_played = "ms"}'
+    (tmp_path / "s.toml").write_text(settings)
+    result = longplay("backtest", tmp_path / "a.csv", "--config", tmp_path / "s.toml", "--out", tmp_path)
+    assert (result.exit_code, json_lines(plays)) == (1, [{"of": 1, "ms": 5}])
+    assert "would be overwritten" in result.stderr
+
+
 def test_help_loads_nothing_heavy():
     code = "import sys, longplay.cli.main; print(*{'numpy', 'numba', 'river', 'faust', 'polars'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"

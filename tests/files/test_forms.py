@@ -203,3 +203,12 @@ def test_a_folder_loses_no_packed_or_rotated_part_in_silence(tmp_path, clean, na
     (tmp_path / name).touch()
     with pytest.raises(LongplayError, match=f"{name} .*(Unpack|Rename) it"):
         read_paths([tmp_path], SETTINGS)
+
+
+def test_a_folder_loses_no_linked_folder_in_silence(tmp_path):
+    for name in "log", "march":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.csv").write_text(CLEAN)
+    (tmp_path / "log/march").symlink_to(tmp_path / "march")
+    with pytest.raises(LongplayError, match="march is a link to a folder"):
+        read_paths([tmp_path / "log"], SETTINGS)

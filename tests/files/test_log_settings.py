@@ -179,3 +179,19 @@ def test_with_no_user_rows_that_look_alike_are_different_strangers(tmp_path):
     (tmp_path / "log.json").write_text(json.dumps(rows))
     result = run_files([tmp_path / "log.json"], plan_of('[log]\nms_played = "ms"'))
     assert (list(result.listen_s.values()), result.summary["duplicates"]) == ([1, 0, 3], 0)
+
+
+@pytest.mark.parametrize(
+    ("fields", "settings"),
+    [
+        ({}, '[log.plays]\nfile = "PLAYS"\nimpression = "of"\nms_played = "ms"'),
+        ({"minutes": 0.5}, 'seconds_played = "s"\ncolumns.s = "minutes * 60"'),
+        ({"play": {"ms": 30_000}}, 'ms_played = "play.ms"'),
+        ({"msPlayed": 30_000}, 'ms_played = "ms_played"'),
+    ],
+)
+def test_json_rows_that_look_like_impression_events_keep_their_listening_time(tmp_path, fields, settings):
+    (plays := tmp_path / "plays.csv").write_text("of,ms\n1,30000")
+    row = json.dumps({"id": 1, "time": at(0), "user": "u", "item": "a"} | fields)
+    settings = '[log]\nid = "id"\nuser = "user"\n' + settings.replace("PLAYS", str(plays))
+    assert read_log(tmp_path, row, settings, "log.jsonl").played == [30_000]

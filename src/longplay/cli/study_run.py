@@ -25,7 +25,7 @@ _PIPED_WIDTH = 120
 def run_study_command(plan: Plan, logs: Sequence[Path], out: Path | None, json: bool) -> None:
     design = Design(plan)
     if out:
-        make_room(out, ["study.json", "study.html"], logs)
+        make_room(out, ["study.json", "study.html"], logs, plan.settings.log)
     with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Study", len(design.labels)) as trained:
         study = run_study(log, design, trained, lambda letter: say(described(letter)))
     if out:

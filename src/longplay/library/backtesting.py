@@ -13,12 +13,14 @@ import msgspec
 from longplay.agents import embedded
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.loading import load_settings, read_settings
+from longplay.schemas.log_settings import LogSettings
 from longplay.schemas.results import Alert, DeadLetter
 from longplay.schemas.summary import Summary
 from longplay.shadow.replay import Replays
 from longplay.stages.fold import Output
 from longplay.stages.plan import Plan
 from longplay.streams.logs import open_log
+from longplay.streams.logs.files import files_in
 from longplay.streams.public import PublicTopic, public_records
 from longplay.web.board import Board
 from longplay.web.report import report_html
@@ -64,7 +66,8 @@ def run_backtest(
 ) -> Summary:
     pipeline, board, remarks = embedded.Pipeline(plan), Board(plan), _Remarks()
     with open_log(logs, plan, int(time.time() * 1000)) as log, ExitStack() as stack:
-        files = {topic: stack.enter_context(path.open("wb")) for topic, path in _prepare(out, logs).items()}
+        paths = _prepare(out, logs, plan.settings.log)
+        files = {topic: stack.enter_context(path.open("wb")) for topic, path in paths.items()}
         for output in embedded.backtest(log, pipeline, stack.enter_context(bar("Backtest", len(log)))):
             remarks.add(output)
             for record in (*output.monitor, *output.alerts) if out else ():
@@ -120,17 +123,19 @@ def described(letter: DeadLetter) -> str:
     return f"{letter.file}, line {letter.line}: {letter.message}"
 
 
-def make_room(out: Path, names: Sequence[str], logs: Sequence[Path]) -> None:
+def make_room(out: Path, names: Sequence[str], logs: Sequence[Path], settings: LogSettings) -> None:
     out.mkdir(parents=True, exist_ok=True)
+    inputs = [*logs, *filter(Path.exists, settings.tables)]
+    read = [file.path for path in inputs for file in files_in(path)]
     for path in (out / name for name in names):
-        if path.exists() and any(path.samefile(log) for log in logs):
-            raise LongplayError(f"{path} is one of the logs, and would be overwritten. Choose another --out.")
+        if path.exists() and any(map(path.samefile, read)):
+            raise LongplayError(f"{path} is part of the log, and would be overwritten. Choose another --out.")
 
 
-def _prepare(out: Path | None, logs: Sequence[Path]) -> dict[PublicTopic, Path]:
+def _prepare(out: Path | None, logs: Sequence[Path], settings: LogSettings) -> dict[PublicTopic, Path]:
     if out is None:
         return {}
-    make_room(out, [*_FILES.values(), "report.html", "summary.json"], logs)
+    make_room(out, [*_FILES.values(), "report.html", "summary.json"], logs, settings)
     (out / "report.html").unlink(missing_ok=True)
     (out / "summary.json").unlink(missing_ok=True)  # it is written last, and so marks a run that finished
     return {topic: out / name for topic, name in _FILES.items()}

@@ -85,5 +85,10 @@ class LogSettings(Played, frozen=True, kw_only=True):
         return bool(self.played or self.signals or self.plays)
 
     @property
+    def tables(self) -> list[Path]:
+        """The files that are read beside the log."""
+        return [path for path in (self.users, self.items, self.plays.file if self.plays else None) if path]
+
+    @property
     def candidate_column(self) -> str | None:
         return self.candidates if isinstance(self.candidates, str) and self.candidates != "all" else None

@@ -46,7 +46,11 @@ def files_in(path: Path) -> list[LogFile]:
     for file in sorted(path.rglob("*")):
         parts = file.relative_to(path).parts
         # Spark and Hadoop keep their own notes under such names.
-        if file.is_dir() or any(part[0] in "._" for part in parts):
+        if any(part[0] in "._" for part in parts):
+            continue
+        if file.is_dir():
+            if file.is_symlink():  # which rglob does not enter
+                raise LongplayError(f"{file} is a link to a folder. Move it away, and name that folder as a log too.")
             continue
         if file.name == "dead-letters.jsonl":
             raise LongplayError(f"{file.parent} holds the results of a backtest. Move them out of the log's folder.")

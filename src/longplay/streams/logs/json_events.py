@@ -18,6 +18,7 @@ from longplay.stages.rejected import Rejected, check_size
 from longplay.streams.logs.files import Format, LogFile, is_gzipped
 from longplay.streams.logs.json_values import json_values
 from longplay.streams.logs.records import FILTERED, IMPRESSION, IN_FILE, STREAM_END, Records
+from longplay.streams.logs.tables.header import folded
 
 _ABSENT = Raw()
 _UNREADABLE = Rejected, ValueError, TypeError, KeyError, OverflowError, RecursionError
@@ -44,8 +45,11 @@ def _head(value: bytes) -> _Glance | None:
     return head if head and head.item is not _ABSENT else None
 
 
-def holds_events(file: LogFile, outcome: str | None) -> bool:
-    """Or else rows of a table. A row may have all of an impression's fields, but then also the column `outcome`."""
+def holds_events(file: LogFile, outcome: str | None, outcome_is_elsewhere: bool = False) -> bool:
+    """Or else rows of a table. A row may have all of an impression's fields, but then also the column `outcome`.
+
+    Where that is derived or in another table, nothing marks a row, and only a stream end marks events.
+    """
     objects: list[dict[str, Any]] = []
     for _, _, value in islice(json_values(file), 100):
         with suppress(ValueError, RecursionError):
@@ -53,7 +57,8 @@ def holds_events(file: LogFile, outcome: str | None) -> bool:
     if any(fields.keys() >= {"id", "impression", "time", "ms_played"} for fields in objects):
         return True
     shown = any(fields.keys() >= {"id", "time", "user", "item"} for fields in objects)
-    return shown and not any(outcome in fields for fields in objects)
+    marks = {folded(outcome), folded(outcome.partition(".")[0])} if outcome else set()
+    return shown and not (outcome_is_elsewhere or any(folded(key) in marks for fields in objects for key in fields))
 
 
 class EventReader:

@@ -47,4 +47,5 @@ def _is_table(file: LogFile, plan: Plan) -> bool:
         return True
     if plan.decoder or not (settings.maps_a_table or file.format is Format.JSON_ARRAY):
         return False
-    return not holds_events(file, None if settings.plays else settings.played or next(iter(settings.signals), None))
+    outcome = settings.played or next(iter(settings.signals), None)
+    return not holds_events(file, outcome, bool(settings.plays) or outcome in settings.columns)
