@@ -163,6 +163,14 @@ def test_nothing_is_unpickled_unless_its_signature_checks(monkeypatch):
         policy_of("pickled", state).probabilities(OFFERS)
 
 
+def test_a_worker_that_has_no_key_unpickles_nothing(monkeypatch):
+    state = teach(policy_of("pickled", key=b""), tastes(5)).save()
+    state.model = None
+    monkeypatch.setattr(pickle, "loads", lambda data: pytest.fail("it was unpickled"))
+    with pytest.raises(FormatError, match="signing_key"):
+        policy_of("default", state, key=b"").probabilities(OFFERS)
+
+
 def test_a_river_model_that_fails_is_named_with_its_policy():
     with pytest.raises(LongplayError, match=r"\[policies.p\] model .* failed with"):
         teach(policy_of('model = "river.linear_model.LinearRegression"\nparams.intercept_init = "x"'), tastes(5))

@@ -138,8 +138,9 @@ def pickle_signed(model: object, key: bytes) -> Array:
 
 
 def unpickle_signed(signed: Array, key: bytes) -> Any:
+    """An empty key means that there is none. Anyone could sign with that."""
     signature, data = signed[:32].tobytes(), signed[32:].tobytes()
-    if not hmac.compare_digest(signature, hmac.digest(key, data, hashlib.sha256)):
+    if not (key and hmac.compare_digest(signature, hmac.digest(key, data, hashlib.sha256))):
         raise FormatError(
             "A stored river model was not signed with this worker's key, so it was not loaded. Set [worker]"
             " signing_key to the key of the worker that stored it, or give the policy a new name to start afresh."
