@@ -76,6 +76,7 @@ def test_declaring_anything_removes_all_three_sets_of_defaults():
         ('[learn]\nsnapshot_every = "1s"', "Raise snapshot_every"),
         ('[intake]\ndecoder = "nowhere:f"', "cannot be imported"),
         ("[kafka]\nsasl.password = 123456", "must be text in quotes"),
+        ('[kafka]\nsecurity.protocol = "SSL"\nssl.key.location = "key.pem"', "Add ssl.certificate.location"),
         ('[kafka]\nbootstrap.servers = "kafka://me:123456@host"', 'must be "host:port"'),
     ],
 )

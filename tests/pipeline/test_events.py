@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import random
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -167,7 +168,18 @@ def test_mangled_events_are_each_used_or_dead_lettered(seed):
     assert summary["impressions"] > 0
 
 
-@pytest.mark.parametrize("event", [{"propensity": np.float32("nan")}, {"ms_played": np.timedelta64(30 * 10**9, "ns")}])
-def test_a_value_of_numpy_that_json_would_change_is_refused(event):
-    with pytest.raises(InvalidEvent, match=r"propensity is nan|timedelta64"):
+@pytest.mark.parametrize(
+    ("event", "words"),
+    [
+        ({"propensity": np.float32("nan")}, "propensity is nan"),
+        ({"ms_played": np.timedelta64(30 * 10**9, "ns")}, "timedelta64"),
+        ({"impression": b"imp-1"}, "impression is bytes"),
+    ],
+)
+def test_a_value_that_json_would_change_is_refused(event, words):
+    with pytest.raises(InvalidEvent, match=words):
         limits.as_json(event)
+
+
+def test_a_decimal_from_a_database_is_a_magnitude_and_no_category():
+    assert json.loads(limits.as_json({"context": {"price": Decimal("9.99")}})) == {"context": {"price": 9.99}}

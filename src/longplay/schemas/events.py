@@ -121,6 +121,8 @@ def as_json(event: Mapping[str, object]) -> bytes:
     for field, value in event.items():
         if isinstance(value, float | np.floating) and not math.isfinite(value):
             raise InvalidEvent(f"{field} is {value}. {RULES[field]}", field)
+        if isinstance(value, bytes | bytearray):  # which would be written in base64
+            raise InvalidEvent(f"{field} is bytes. Decode it to text.", field)
         if isinstance(value, datetime) and value.tzinfo is None:
             raise InvalidEvent(f"{field} has no time zone. Give it one, as in datetime.now(UTC).", field)
     try:
@@ -149,4 +151,4 @@ def _plain(value: Any) -> object:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode

@@ -87,6 +87,8 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
             raise ValueError("sasl.username has no effect unless security.protocol is SASL_SSL or SASL_PLAINTEXT.")
         if (self.ssl_ca_location or self.ssl_certificate_location) and not self.protocol.endswith("SSL"):
             raise ValueError("ssl.* has no effect unless security.protocol is SSL or SASL_SSL.")
+        if self.ssl_key_location and not self.ssl_certificate_location:
+            raise ValueError("ssl.key.location has no effect without its certificate. Add ssl.certificate.location.")
 
     @property
     def servers(self) -> list[str]:
