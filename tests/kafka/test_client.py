@@ -2,6 +2,8 @@
 
 import json
 import logging
+import subprocess
+import sys
 import time
 from datetime import UTC, datetime
 
@@ -64,6 +66,30 @@ def test_a_client_or_a_decider_that_is_closed_says_so_and_may_be_closed_again(na
     with pytest.raises(LongplayError, match="is closed"):
         decider.decide(user=1, candidates=offered("x"))
     assert sent(space, "impressions") == [shown]
+
+
+FORKING = """
+import os, sys, longplay
+where = {"bootstrap_servers": sys.argv[1], "namespace": sys.argv[2]}
+client, decider = longplay.Client(**where), longplay.Decider(**where)
+if not (is_child := not os.fork()):
+    os.wait()
+for send in (
+    lambda: client.send_stream_end(id=1, impression="d-1", ms_played=5),
+    lambda: decider.decide(id="d", user=1, candidates=[{"id": "x"}]),
+):
+    try:
+        send()
+    except longplay.LongplayError as error:
+        print(is_child, "forked" in str(error))
+"""
+
+
+def test_a_forked_copy_refuses_to_send_and_a_program_that_never_closes_loses_nothing(namespace):
+    space = namespace().create()
+    command = [sys.executable, "-c", FORKING, space.address, space.name]
+    assert subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout == "True True\n" * 2
+    assert [event["id"] for topic in ("impressions", "stream-ends") for event in sent(space, topic)] == ["d-1", 1]
 
 
 def test_a_missing_topic_stops_a_client_and_a_decider_waits_for_it(namespace, caplog):

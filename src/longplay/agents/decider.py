@@ -13,7 +13,7 @@ from typing import Any, Self
 import msgspec
 
 from longplay.agents.serving import Serving
-from longplay.schemas.errors import InvalidEvent, LongplayError
+from longplay.schemas.errors import InvalidEvent
 from longplay.schemas.events import as_json
 from longplay.schemas.records import Form
 from longplay.schemas.results import Alert, AlertKind
@@ -25,7 +25,7 @@ from longplay.stages.rejected import Rejected
 from longplay.state.folder import existing_signing_key
 from longplay.streams.client import Candidate, Features
 from longplay.streams.link import Link, Outbox
-from longplay.streams.program import settings_for_program
+from longplay.streams.program import Lifetime, settings_for_program
 from longplay.streams.topics import Topics
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Decisions:
         self.serving = Serving(plan, topics.models, partial(existing_signing_key, settings.worker))
         self.outbox, self._alerts = Outbox(int(settings.serve.buffer_mb * 2**20)), Outbox(2**20)
         self.caught_up = threading.Event()
-        self.stale = self.closed = self._dropping = False
+        self.stale = self._closed = self._dropping = False
         self._unlogged_reported = 0
         self._door, self._name, self._logged_ms = Door(settings.join.window), secrets.token_hex(4), 0
         self._id_start, self._id_ends = secrets.token_hex(12), itertools.count()
@@ -57,7 +57,7 @@ class Decisions:
     @property
     def unlogged(self) -> int:
         """How many impressions did not fit the outbox, or were still in it at the end."""
-        return self.outbox.refused + self.closed * len(self.outbox.waiting)
+        return self.outbox.refused + self._closed * len(self.outbox.waiting)
 
     def read(self, body: bytes) -> Decision:
         """Raises `Rejected`."""
@@ -83,13 +83,11 @@ class Decisions:
             pass
 
     def close(self) -> None:
-        if self.closed:
-            return
         deadline = time.monotonic() + _FLUSH_WITHIN_S
         while (self.outbox.waiting or self._alerts.waiting) and time.monotonic() < deadline:
             time.sleep(0.02)
         self.link.close()
-        self.closed = True
+        self._closed = True
         if self.unlogged:
             log.error("%d impressions could not be logged, because Kafka did not take them.", self.unlogged)
 
@@ -140,6 +138,7 @@ class Decider:
         self, config: str | Path | None = None, *, bootstrap_servers: str | None = None, namespace: str | None = None
     ) -> None:
         self._decisions = Decisions(Plan(settings_for_program(config, bootstrap_servers, namespace)))
+        self._lifetime = Lifetime("Decider", self._decisions.close)
         self._decisions.wait_for_start()
 
     def decide(
@@ -153,8 +152,7 @@ class Decider:
         id: str | int | None = None,
     ) -> list[dict[str, Any]]:
         """An impression for each slot, which holds the objects that were given. A bad request raises `InvalidEvent`."""
-        if self._decisions.closed:
-            raise LongplayError("This Decider is closed, so nothing would be logged. Make a new one.")
+        self._lifetime.check()
         candidates = list(candidates) if isinstance(candidates, Iterable) else candidates
         request = {"user": user, "candidates": candidates, "context": context, "slots": slots, "log": log, "id": id}
         try:
@@ -175,7 +173,7 @@ class Decider:
 
     def close(self) -> None:
         """Wait up to 10 s for the buffered impressions to be logged. Any that are not count as `unlogged`."""
-        self._decisions.close()
+        self._lifetime.end()
 
     def __enter__(self) -> Self:
         return self

@@ -16,7 +16,7 @@ from longplay.schemas.records import FORM_HEADER, Form
 from longplay.stages.door import Door
 from longplay.stages.rejected import Rejected
 from longplay.streams.connection import connected, explained, reading_client, require_topic
-from longplay.streams.program import settings_for_program
+from longplay.streams.program import Lifetime, settings_for_program
 
 Features = Mapping[str, str | bool | float | Sequence[str] | None]
 
@@ -32,7 +32,7 @@ class Client:
 
     `config` is a settings file. `bootstrap_servers` and `namespace` override it, as do `LONGPLAY_` variables. An event
     that is wrong raises `InvalidEvent` at once. One that Kafka does not take raises `LongplayError` at `flush` or
-    `close`. Threads may share a client.
+    `close`. Threads may share a client. A process that forks must make its own afterwards.
     """
 
     def __init__(
@@ -46,11 +46,12 @@ class Client:
                 require_topic(consumer, topic)
         self._door, self._open = Door(settings.join.window, hashing=False), ExitStack()
         self._failed = self._failed_reported = 0
-        self._last_failure, self._closed = Exception(), False
+        self._last_failure = Exception()
         options = {"acks": "all", "linger_ms": 20, "batch_size": 256 * 1024, "allow_auto_create_topics": False}
         # An idempotent producer is dead for good once one record is refused, and the join drops repeats anyway.
         options["enable_idempotence"] = False
         self._producer = self._open.enter_context(connected(KafkaProducer, settings.kafka, **options))
+        self._lifetime = Lifetime("Client", self._close)
 
     def send_impression(
         self,
@@ -97,10 +98,7 @@ class Client:
             raise LongplayError(f"{failed:,} events were not delivered. {cause} Sending them again does no harm.")
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            with self._open:
-                self.flush()
+        self._lifetime.end()
 
     def __enter__(self) -> Self:
         return self
@@ -109,8 +107,7 @@ class Client:
         self.close()
 
     def _send(self, form: Form, check: Callable[[bytes, int], object], event: dict[str, Any]) -> None:
-        if self._closed:
-            raise LongplayError("This Client is closed, so nothing would be sent. Make a new one.")
+        self._lifetime.check()
         now_ms = int(time.time() * 1000)
         value = as_json({"time": now_ms} | {field: each for field, each in event.items() if each is not None})
         try:
@@ -120,6 +117,10 @@ class Client:
             raise InvalidEvent(str(rejected), rejected.field) from None
         except KafkaError as error:
             raise explained(error, self._settings.kafka) from None
+
+    def _close(self) -> None:
+        with self._open:
+            self.flush()
 
     def _fail(self, error: Exception) -> None:
         self._failed, self._last_failure = self._failed + 1, error

@@ -1,8 +1,11 @@
-"""The settings of a program that uses longplay as a library."""
+"""What `Client` and `Decider` share as guests in another program: where their settings come from, and when they end."""
 
+import atexit
 import os
+from collections.abc import Callable
 from pathlib import Path
 
+from longplay.schemas.errors import LongplayError
 from longplay.schemas.loading import load_settings
 from longplay.schemas.settings import Settings
 from longplay.schemas.tables import Override
@@ -13,3 +16,27 @@ def settings_for_program(config: str | Path | None, bootstrap_servers: str | Non
     given = {("kafka", "bootstrap.servers"): bootstrap_servers, ("topics", "namespace"): namespace}
     overrides = {key: Override(value, "an argument") for key, value in given.items() if value is not None}
     return load_settings(None if config is None else Path(config), os.environ, overrides)
+
+
+class Lifetime:
+    """Of something that sends from a thread. Neither a fork nor the program's end keeps that thread."""
+
+    def __init__(self, name: str, close: Callable[[], None]) -> None:
+        self._name, self._close, self._pid, self._ended = name, close, os.getpid(), False
+        atexit.register(self.end)
+
+    def check(self) -> None:
+        if self._ended:
+            raise LongplayError(f"This {self._name} is closed, so nothing would be sent. Make a new one.")
+        if os.getpid() != self._pid:
+            raise LongplayError(
+                f"This {self._name} was made before the process forked, so nothing would be sent. Make one in each"
+                " process, after the fork."
+            )
+
+    def end(self) -> None:
+        """Close it once, and only in the process that made it."""
+        if not self._ended and os.getpid() == self._pid:
+            self._ended = True
+            atexit.unregister(self.end)
+            self._close()
