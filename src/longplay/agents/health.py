@@ -1,4 +1,4 @@
-"""A worker's /livez, /readyz and /metrics."""
+"""/livez, /readyz and /metrics, which workers and servers answer alike."""
 
 import errno
 import logging
@@ -6,21 +6,21 @@ import socket
 from collections.abc import Callable
 
 from aiohttp import web
-from prometheus_client import generate_latest
+from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from longplay.agents.metrics import Metrics
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
 
-DEFAULT_PORT = 9470
+_WORKER_PORT = 9470
+
+NotReady = Callable[[], str | None]
+"""Gives the reason, if there is one."""
 
 
-async def serve_health(settings: WorkerSettings, metrics: Metrics, not_ready: Callable[[], str | None]) -> None:
-    """Start answering. `not_ready` gives the reason, if there is one."""
-
+def probe_routes(not_ready: NotReady) -> list[web.RouteDef]:
     async def livez(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -28,27 +28,35 @@ async def serve_health(settings: WorkerSettings, metrics: Metrics, not_ready: Ca
         reason = not_ready()
         return web.Response(text=f"{reason or 'ok'}\n", status=503 if reason else 200)
 
-    async def exposition(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(metrics.registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+    return [web.get("/livez", livez), web.get("/readyz", readyz)]
 
+
+def metrics_route(registry: CollectorRegistry) -> web.RouteDef:
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    return web.get("/metrics", metrics)
+
+
+def bind(host: str, port: int, section: str, *, or_any_port: bool = False) -> socket.socket:
+    """`section` is where the settings have the host."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        if or_any_port and error.errno == errno.EADDRINUSE:
+            return bind(host, 0, section)
+        place = f"{host}:{port}"
+        raise LongplayError(f"Cannot listen on {place}: {error.strerror}. Change --port or [{section}] host.") from None
+
+
+async def serve_health(settings: WorkerSettings, registry: CollectorRegistry, not_ready: NotReady) -> None:
+    """Start answering for a worker. A second one on a machine takes any free port, unless one was asked for."""
     app = web.Application()
-    app.add_routes([web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", exposition)])
+    app.add_routes([*probe_routes(not_ready), metrics_route(registry)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
-    site = web.SockSite(runner, _listen(settings))
+    port = _WORKER_PORT if settings.port is None else settings.port
+    site = web.SockSite(runner, bind(settings.host, port, "worker", or_any_port=settings.port is None))
     await site.start()
     log.info("Health and metrics are at %s.", site.name)
-
-
-def _listen(settings: WorkerSettings) -> socket.socket:
-    """A second worker on one machine takes any free port, unless one was asked for."""
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    port = DEFAULT_PORT if settings.port is None else settings.port
-    try:
-        return socket.create_server((settings.host, port), family=family)
-    except OSError as error:
-        if settings.port is None and error.errno == errno.EADDRINUSE:
-            return socket.create_server((settings.host, 0), family=family)
-        raise LongplayError(
-            f"Cannot listen on {settings.host}:{port}: {error.strerror}. Change --port or [worker] host."
-        ) from None

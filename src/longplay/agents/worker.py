@@ -93,7 +93,7 @@ class _Worker:
         stop = asyncio.Event()
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await serve_health(self._plan.settings.worker, self._metrics, self._not_ready)
+        await serve_health(self._plan.settings.worker, self._metrics.registry, self._not_ready)
         work = asyncio.ensure_future(self._work())
         await asyncio.wait([work, asyncio.ensure_future(stop.wait())], return_when=asyncio.FIRST_COMPLETED)
         if not stop.is_set():

@@ -7,14 +7,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import structs
-
 from longplay.cli.cluster import run_publish
 from longplay.cli.display import progress_bar, say, show_summary
 from longplay.lab.live import Pace, simulate_live
 from longplay.lab.loop import Loop
 from longplay.lab.traffic import Traffic
-from longplay.schemas.errors import LongplayError, SettingsError, suggest
+from longplay.schemas.errors import SettingsError, suggest
 from longplay.stages.plan import Plan
 from longplay.web.board import Board
 from longplay.web.report import report_html
@@ -81,11 +79,6 @@ def _span_ms(days: float) -> int:
 
 
 def _dashboard(plan: Plan, board: Board) -> str:
-    try:
-        address = start_dashboard(board, plan.settings.serve)
-    except SettingsError:
-        raise
-    except LongplayError:
-        address = start_dashboard(board, structs.replace(plan.settings.serve, port=0))
+    address = start_dashboard(board, plan.settings.serve)
     say(f"Watch it at {address}")
     return address

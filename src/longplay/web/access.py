@@ -3,32 +3,25 @@
 import hmac
 import ipaddress
 import socket
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import urlsplit
 
 from aiohttp import BasicAuth, web
 
-from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.agents.health import bind
+from longplay.schemas.errors import SettingsError
 from longplay.schemas.settings import ServeSettings
 from longplay.web.decisions import refusal
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
-
-def listen(settings: ServeSettings) -> socket.socket:
+def listen(settings: ServeSettings, *, or_any_port: bool = False) -> socket.socket:
     if not (settings.token or _is_loopback(settings.host)):
         raise SettingsError(
             f'[serve] host is "{settings.host}", which other machines can reach. Set [serve] token, or'
             " LONGPLAY_SERVE__TOKEN, to 16 random characters or more."
         )
-    try:
-        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        return socket.create_server((settings.host, settings.port), family=family, backlog=1024)
-    except OSError as error:
-        place = f"{settings.host}:{settings.port}"
-        raise LongplayError(f"Cannot listen on {place}: {error.strerror}. Change --port or [serve] host.") from None
+    return bind(settings.host, settings.port, "serve", or_any_port=or_any_port)
 
 
 def guarded(route: web.RouteDef, token: str | None) -> web.RouteDef:

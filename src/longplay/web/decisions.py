@@ -1,4 +1,4 @@
-"""`POST /v1/decide`, and the server's own health and metrics."""
+"""`POST /v1/decide`, and what the server measures of it."""
 
 import asyncio
 import time

@@ -10,10 +10,9 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
-from prometheus_client import generate_latest
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from longplay.agents.decider import Decisions, now_ms
+from longplay.agents.health import metrics_route, probe_routes
 from longplay.agents.logs import start_logging
 from longplay.schemas.descriptions import openapi
 from longplay.schemas.events import MAX_REQUEST_BYTES
@@ -40,27 +39,21 @@ def run_server(plan: Plan) -> int:
     decisions = Decisions(plan)
     route = DecisionRoute(decisions)
 
-    async def livez(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def readyz(_: web.Request) -> web.Response:
-        reason = route.not_ready()
-        return web.Response(text=f"{reason or 'ok'}\n", status=503 if reason else 200)
-
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(route.registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
-
     async def description(_: web.Request) -> web.Response:
         return web.json_response(openapi())
 
-    routes = [web.post("/v1/decide", route.decide), web.get("/metrics", metrics), web.get("/openapi.json", description)]
+    routes = [
+        web.post("/v1/decide", route.decide),
+        metrics_route(route.registry),
+        web.get("/openapi.json", description),
+    ]
     if settings.dashboard:
         board = Board(plan)
         routes += dashboard.routes(board, lambda: Present(now_ms(), decisions.stale))
         decisions.link.follow(topics.public["monitor"], partial(_show, board, "monitor"), _RECENT_RECORDS)
         decisions.link.follow(topics.history, partial(_show, board, "monitor"))
         decisions.link.follow(topics.public["alerts"], partial(_show, board, "alerts"), _RECENT_RECORDS)
-    probes = [web.get("/livez", livez), web.get("/readyz", readyz)]
+    probes = probe_routes(route.not_ready)
     decisions.wait_for_start()
     asyncio.run(_serve([*(guarded(each, settings.token) for each in routes), *probes], listener, until_signal=True))
     decisions.close()
@@ -68,8 +61,8 @@ def run_server(plan: Plan) -> int:
 
 
 def start_dashboard(board: Board, settings: ServeSettings) -> str:
-    """Serve the dashboard from a thread, until the process ends. Returns its address."""
-    listener = listen(settings)
+    """Serve it from a thread until the process ends. Returns its address, on any port if its own is taken."""
+    listener = listen(settings, or_any_port=True)
     routes = [guarded(route, settings.token) for route in dashboard.routes(board)]
     threading.Thread(target=asyncio.run, args=[_serve(routes, listener, until_signal=False)], daemon=True).start()
     return _address(listener)
