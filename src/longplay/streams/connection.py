@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -40,7 +41,9 @@ def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[An
     try:
         client = kind(**client_options(settings), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, **options)
     except KafkaError as error:
-        raise explained(asyncio.run(login_refusal(settings)) or error, settings) from None
+        with ThreadPoolExecutor(1) as thread:  # the caller's may run a loop already, as a notebook's does
+            refusal = thread.submit(asyncio.run, login_refusal(settings)).result()
+        raise explained(refusal or error, settings) from None
     try:
         with closing(client):
             yield client
@@ -100,9 +103,15 @@ def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
     return LongplayError(f"{place} failed: {error}")
 
 
+def missing_topic(topic: str) -> LongplayError:
+    return LongplayError(
+        f"The topic {topic} does not exist. Check the namespace, or run `longplay topics create` with these settings."
+    )
+
+
 def require_topic(consumer: Any, topic: str) -> None:
     if topic not in consumer.topics():
-        raise LongplayError(f"The topic {topic} does not exist. Check the namespace, or run `longplay topics create`.")
+        raise missing_topic(topic)
 
 
 def oldest_first(consumer: Any, partition: TopicPartition) -> Iterator[list[Any]]:

@@ -16,7 +16,7 @@ from aiokafka.errors import KafkaError
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form
 from longplay.schemas.settings import KafkaSettings
-from longplay.streams.connection import client_options, explained, login_refusal, stop_consumer
+from longplay.streams.connection import client_options, explained, login_refusal, missing_topic, stop_consumer
 
 log = logging.getLogger(__name__)
 
@@ -181,5 +181,5 @@ async def _partitions(client: Any, topic: str) -> list[int]:
     except KafkaError as error:  # a bare one, whatever kept the brokers from answering
         raise ConnectionError from error
     if not numbers:
-        raise LongplayError(f"The topic {topic} does not exist. Check the namespace, or run `longplay topics create`.")
+        raise missing_topic(topic)
     return sorted(numbers)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.times import Duration
 from longplay.stages.plan import Plan
-from longplay.streams.connection import admin_client
+from longplay.streams.connection import admin_client, missing_topic
 
 _RECORD_BYTES = 1_000_000
 _SHORTEST_OUTAGE = Duration("1h")
@@ -94,9 +94,7 @@ class Topics:
             existing = set(admin.list_topics())
             missing = [topic for topic in layout if topic.name not in existing]
             if missing and not create:
-                raise LongplayError(
-                    f"The topic {missing[0].name} does not exist. Run `longplay topics create` with the same settings."
-                )
+                raise missing_topic(missing[0].name)
             for topic in missing:
                 self._create(admin, topic)
             names = [topic.name for topic in layout]
@@ -106,7 +104,7 @@ class Topics:
         reports = {}
         for topic in layout:
             partitions = len(found[topic.name]["partitions"])
-            report = TopicReport(topic.name, str(found[topic.name]["topic_id"]), partitions, topic in missing, [], [])
+            report = TopicReport(topic.name, _id(found[topic.name]), partitions, topic in missing, [], [])
             config = {key: entry["value"] for key, entry in configs["topic"][topic.name].items()}
             for fatal, problem in self._problems(topic, partitions, config):
                 (report.errors if fatal else report.warnings).append(f"{topic.name} {problem}")
@@ -147,6 +145,14 @@ class Topics:
             )
         if topic.least_retention_ms and int(config.get("retention.bytes", -1)) >= 0:
             yield False, "has retention.bytes set, which may delete what recovery needs. Set it to -1."
+
+
+def _id(described: dict[str, Any]) -> str:
+    """Repeats are told by topic id and offset. With no ids, one input's rows would pass for repeats of the other's."""
+    id = str(described.get("topic_id"))
+    if id == "None":  # kafka-python's text for an id of zeros
+        raise LongplayError(f"The broker gives {described['name']} no topic id. Use Kafka 2.8 or later, which does.")
+    return id
 
 
 def raise_errors(reports: dict[str, TopicReport]) -> None:
