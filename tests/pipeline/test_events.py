@@ -11,7 +11,11 @@ import pytest
 
 from longplay.schemas import events as limits
 from longplay.schemas.errors import InvalidEvent
+from longplay.schemas.packed import Source
+from longplay.schemas.records import Record
+from longplay.schemas.settings import JoinSettings
 from longplay.stages.door import Door
+from longplay.stages.intake import Intake, Probe
 from longplay.stages.rejected import Rejected
 from tests.support.events import HOUR, at, encoded, end, impression, offered, stream
 from tests.support.running import run
@@ -94,6 +98,14 @@ def test_spellings_of_one_event_read_alike(spelling):
     event = impression("i", user="7", context={"on": True, "n": 2, "tags": ["x", "y"]})
     read = Door(WINDOW_MS).impression
     assert read(encoded(event | spelling), NOW_MS) == read(encoded(event), NOW_MS)
+
+
+def test_on_the_wall_clock_too_a_device_in_2099_is_one_dead_letter_and_moves_no_clock():
+    record = Record(0, NOW_MS, encoded(bad(time="2099-01-01T00:00:00Z")), None)
+    an_hour_on = Probe(at(HOUR), (1, 1), end_offset=2)
+    [events] = Intake(JoinSettings(), None).pack(Source(0, "impressions", "id", 0), 0, 1, [record], an_hour_on)
+    assert [letter.cause for letter in events.dead_letters] == ["future_time"]
+    assert (len(events.impressions), events.clock_ms) == (0, at(-30))  # its Kafka timestamp, less the grace
 
 
 def test_events_at_the_limits_are_let_in():
