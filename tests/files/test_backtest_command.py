@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -74,6 +76,12 @@ def test_neither_a_part_of_a_folder_nor_a_table_in_the_settings_is_overwritten(t
     result = longplay("backtest", tmp_path / "a.csv", "--config", tmp_path / "s.toml", "--out", tmp_path)
     assert (result.exit_code, json_lines(plays)) == (1, [{"of": 1, "ms": 5}])
     assert "would be overwritten" in result.stderr
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    printed = subprocess.check_output([sys.executable, "-m", "longplay", "--version"], text=True)
+    assert printed == f"longplay {project['version']}\n"
 
 
 def test_help_loads_nothing_heavy():

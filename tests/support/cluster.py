@@ -16,7 +16,7 @@ from kafka.admin import ConfigResource
 from prometheus_client.parser import text_string_to_metric_families
 
 from longplay.schemas.loading import load_settings
-from longplay.stages.grouping import Decisions
+from longplay.stages.grouping import JobResults
 from longplay.stages.learn import LearnState
 from longplay.stages.plan import Plan
 from longplay.state.journal import Journal
@@ -188,7 +188,7 @@ class Namespace:
         states = []
         for agent in self.plan.learners:
             table = {key: value for key, value in dict(self.read(f"internal.journal.{agent}")).items() if value}
-            states.append(Journal(None, agent, table).last(LearnState, Decisions).state)
+            states.append(Journal(None, agent, table).last(LearnState, JobResults).state)
         return models_of(states)
 
     def __enter__(self):

@@ -18,7 +18,7 @@ from longplay.schemas.packing import pack, unpack
 from longplay.schemas.records import Fetch, Record
 from longplay.schemas.summary import EstimateRecord
 from longplay.stages.fold import Fold, Output
-from longplay.stages.grouping import Decisions, StartJob
+from longplay.stages.grouping import JobResults, StartJob
 from longplay.stages.learn import LearnStage, LearnState
 from longplay.stages.plan import Plan
 from longplay.stages.reward import RewardStage, RewardState
@@ -76,7 +76,7 @@ class FoldAgent(ABC, Generic[Input, State]):
         self._topics, self._topic_id = Topics(plan), topic_ids[topic]
         self._journal = Journal(bus, self._topics.journal(name), table)
         self.fold: Fold[Input] | None = None
-        self.decisions: Decisions = {}
+        self.decisions: JobResults = {}
         self.next_offset = self._saved_offset = self._reported_offset = self._generation = -1
         self._saved_s = self._reported_s = -math.inf
 
@@ -152,7 +152,7 @@ class FoldAgent(ABC, Generic[Input, State]):
 
     async def _recover(self) -> None:
         self.fold = None
-        checkpoint = await self._journal.claim(self.state_type, Decisions)
+        checkpoint = await self._journal.claim(self.state_type, JobResults)
         if checkpoint and checkpoint.position.topic_id != self._topic_id:
             raise LongplayError(
                 f"{self.topic} was deleted and made again, so the state of {self.name} no longer fits it. Start again"

@@ -26,7 +26,7 @@ Job = Callable[[], Regrouping]
 StartJob = Callable[[Job], Job]
 """Start a job, and return the call that waits for its result. To run it inline, return the job itself."""
 
-Decisions = dict[str, Regrouping | str]
+JobResults = dict[str, Regrouping | str]
 """How the jobs since the last checkpoint ended: a result, or an error. A replay takes them from here."""
 
 _MOVES_REMEMBERED = 10
@@ -60,7 +60,7 @@ class Grouping:
         definition: GroupingDefinition,
         settings: MomentSettings,
         start_job: StartJob,
-        decisions: Decisions,
+        decisions: JobResults,
         state: GroupingState | None,
     ) -> None:
         self._name, self._settings, self._start_job, self._decisions = name, settings, start_job, decisions

@@ -14,7 +14,7 @@ from longplay.schemas.results import AlertKind
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.stages.faults import Faults, new_records
 from longplay.stages.fold import Outcomes, Output, Rewarded
-from longplay.stages.grouping import Decisions, Grouping, GroupingState, StartJob
+from longplay.stages.grouping import Grouping, GroupingState, JobResults, StartJob
 from longplay.stages.join import Join, JoinState
 from longplay.stages.plan import Definitions, Plan, check_definitions
 from longplay.stages.portraits import Portraits, PortraitsState
@@ -41,7 +41,7 @@ class RewardStage:
     """The fold over the `events` log."""
 
     def __init__(
-        self, plan: Plan, shelf: Shelf, start_job: StartJob, decisions: Decisions, state: RewardState | None = None
+        self, plan: Plan, shelf: Shelf, start_job: StartJob, decisions: JobResults, state: RewardState | None = None
     ) -> None:
         settings, definitions = plan.settings, plan.join_definitions()
         state = state or RewardState(definitions, JoinState.empty(), MomentTable.empty())
