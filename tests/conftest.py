@@ -18,7 +18,8 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _no_settings_from_outside(monkeypatch):
+def _no_settings_from_outside(monkeypatch, tmp_path_factory):
+    monkeypatch.chdir(tmp_path_factory.getbasetemp())  # away from any longplay.toml in the checkout
     for variable in [name for name in os.environ if name.startswith("LONGPLAY_")]:
         monkeypatch.delenv(variable)
 

@@ -1,5 +1,7 @@
 """Settings from a file, variables and flags, and what a person is told about a mistake."""
 
+import json
+
 import pytest
 
 from longplay.schemas.loading import load_settings
@@ -22,6 +24,16 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
     text = '[topics]\npartitions = 1\nnamespace = "file"\nretention = "1d"'
     topics = load(tmp_path, text, variables, {("topics", "partitions"): Override("3", "--partitions")}).topics
     assert (topics.partitions, topics.namespace, topics.retention) == (3, "007", 86_400_000)
+
+
+def test_commands_read_the_longplay_toml_of_the_current_folder_unless_another_file_is_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "longplay.toml").write_text(POLICY)
+    (tmp_path / "other.toml").write_text(POLICY.replace("policies.p", "policies.q"))
+    log = write_log(tmp_path / "log.jsonl", [impression("a")])
+    found, named = longplay("backtest", log, "--json"), longplay("backtest", log, "--json", "--config", "other.toml")
+    assert [list(json.loads(each.stdout)["policies"]) for each in (found, named)] == [["p"], ["q"]]
+    assert ["longplay.toml" in each.stderr for each in (found, named)] == [True, False]
 
 
 def test_variables_reach_kafkas_dotted_names_and_named_definitions(tmp_path):

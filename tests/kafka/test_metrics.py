@@ -49,6 +49,7 @@ def test_events_sent_now_come_out_in_silence_and_the_metrics_say_what_happened(n
     places = {(each["topic"], each["partition"], each["offset"], each["file"]) for each in space.values("dead-letters")}
     assert places == {(space.topic("impressions"), 2, offset, None) for offset in range(6, 18)}
 
+    assert "Alert dead_letters (warning): " in worker.log
     found = samples(worker)
     expected = {
         ("longplay_records_fetched_total", "intake", "impressions"): skipped + 17,

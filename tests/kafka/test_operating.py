@@ -41,8 +41,13 @@ def test_a_new_definition_keeps_all_other_state_and_a_changed_one_is_refused(nam
     assert "[rewards.long] has changed" in worker.log
     assert "give the new definition a new name" in worker.log
 
+    space.config.write_text(REPLAY)
+    worker = space.worker("learn")
+    assert worker.end(None) == 2
+    assert "[policies.old], [policies.gone] would be lost. Name the settings with --config" in worker.log
+
     space.config.write_text(first + '[rewards.time]\nkind = "time"\n[policies.new]\nreward = "time"')
-    space.worker()
+    space.worker().wait_for_log("loses its state: [policies.gone].")
     publish(space, [impression("c", 3 * HOUR, **judged)])
     policies = space.wait_for_status(impressions=3, streams=1)["policies"]
     sizes = {(policy, metric): each["n"] for policy in policies for metric, each in policies[policy].items()}

@@ -18,7 +18,7 @@ from longplay.schemas.events import MAX_REQUEST_BYTES
 from tests.support.browser import chromium, opened
 from tests.support.cluster import ROOT, Namespace, without_repeats
 from tests.support.events import encoded, offered
-from tests.support.running import run
+from tests.support.running import longplay, run
 from tests.support.tools import promtool, tool
 
 pytestmark = pytest.mark.kafka
@@ -136,6 +136,7 @@ def test_the_dashboard_shows_the_running_system_and_can_be_turned_off(system):
     with chromium() as browser, opened(browser, system.open.url.rstrip("/") + "/") as page:
         expect(page.locator(".counts b").first).to_have_text(str(2 * ROUND))
         expect(page.locator(".ranks tbody th")).to_have_count(len(system.summary["policies"]) + 1)
+        expect(page.locator("#header")).to_contain_text("serving first")
         expect(page.locator("#history-chart .scatterlayer .point").first).to_be_attached()
     off.wait_until_ready()
     assert (off.get("/")[0], off.get("/dashboard/view.json")[0], off.end()) == (404, 404, 0)
@@ -146,9 +147,13 @@ def test_promote_and_rollback_reach_every_server_and_survive_a_restart(system):
     assert "nothing to undo" in space.attempt("rollback").stderr
     assert 'Did you mean "second"' in space.attempt("promote", "secnod").stderr
     assert older in space.attempt("promote", "second", "--snapshot", "yesterday").stderr
+    assert "which in these settings is first" in space.do("status").stdout
+    refused = longplay("promote", "baseline", variables=space.variables)  # of the default settings
+    assert (refused.exit_code, "The workers run first, second" in refused.stderr) == (1, True)
 
     space.do("promote", "stock")
     system.wait_until_all_serve("stock", newest)
+    assert "Servers now serve stock." in space.do("status").stdout
     for _ in range(2):  # the repeat must not use up a rollback
         live = json.loads(space.do("promote", "second", "--snapshot", older, "--json").stdout)
     assert (live["policy"], live["snapshot"], live["snapshots"][-1]) == ("second", older, newest)
@@ -257,6 +262,12 @@ def test_a_policy_added_in_a_new_group_catches_up_as_if_it_had_always_been_there
         wider.worker("learn-trial")
         wider.wait(lambda: wider.status()["policies"].get("twin", {}).get("long", {}).get("n") == 2 * ROUND, "twin")
         twin, second = (wider.status()["policies"][name]["long"] for name in ("twin", "second"))
+        assert "learn-trial runs too" in space.do("status").stderr
+        wider.do("promote", "twin")
+        with chromium() as browser, opened(browser, system.open.url.rstrip("/") + "/") as page:
+            expect(page.locator("#warnings")).to_contain_text("twin is being served. This server's settings lack it")
+        wider.do("rollback")
+        system.wait_until_all_serve("first", system.snapshots[1])
     widened = {"lower": None, "upper": None}  # its worker shares the chance of error among one more policy
     assert twin | widened == second | widened
 

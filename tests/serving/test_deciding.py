@@ -99,6 +99,9 @@ def test_the_largest_request_gives_impressions_that_intake_takes():
         ({"slots": 5}, "slots"),
         ({"slots": float("nan")}, "slots"),
         ({"log": "false"}, "log"),
+        ({"slot": 2}, "slots"),
+        ({"trace": 1, "contxt": {"hour": "night"}}, "context"),
+        ({"Log": False}, "log"),
         ({"id": "x" * 1001}, "id"),
     ],
 )
@@ -106,6 +109,11 @@ def test_a_bad_request_is_refused_with_its_field(change, field):
     with pytest.raises(Rejected, match=field) as refused:
         answers(PROPORTIONAL, change)
     assert refused.value.field == field
+
+
+def test_other_unknown_fields_are_ignored():
+    extra = {"trace": 1, "logger": "x", "slot": "home", "slots": 1, "content": "music"}
+    assert Door(0).request(encoded({"user": "u", "candidates": SCORED} | extra)).slots == 1
 
 
 def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():

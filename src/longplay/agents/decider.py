@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import msgspec
 
+from longplay.agents.logs import log_alert
 from longplay.agents.serving import Serving
 from longplay.schemas.errors import InvalidEvent
 from longplay.schemas.events import as_json
@@ -59,6 +60,10 @@ class Decisions:
         """How many impressions did not fit the outbox, or were still in it at the end."""
         return self.outbox.refused + self._closed * len(self.outbox.waiting)
 
+    @property
+    def policy(self) -> str:
+        return self.serving.at(now_ms()).policy
+
     def read(self, body: bytes) -> Decision:
         """Raises `Rejected`."""
         request = self._door.request(body)
@@ -103,7 +108,7 @@ class Decisions:
         was_stale, self.stale = self.stale, self.serving.is_stale(time_ms)
         if self.stale and not was_stale:
             message = (
-                f"A snapshot of {self.serving.at(time_ms).policy} did not reach a server by the time when it should"
+                f"A snapshot of {self.policy} did not reach a server by the time when it should"
                 " have taken effect, so an older one was served. Check that the workers run and keep up, or raise"
                 " [learn] delay."
             )
@@ -122,8 +127,8 @@ class Decisions:
             self._alert("data_lost", "critical", message, time_ms)
 
     def _alert(self, kind: AlertKind, severity: Any, message: str, time_ms: int) -> None:
-        log.warning("%s", message)
         alert = Alert(f"{kind}/server-{self._name}/{time_ms}", rfc3339(time_ms), kind, severity, message)
+        log_alert(alert)
         self._alerts.add([msgspec.json.encode(alert)], alert.id.encode())
 
 

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from longplay.agents.bus import Bus, resume_from
+from longplay.agents.logs import log_alert
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.packed import Events, Examples
 from longplay.schemas.packing import pack, unpack
@@ -20,7 +21,7 @@ from longplay.schemas.summary import EstimateRecord
 from longplay.stages.fold import Fold, Output
 from longplay.stages.grouping import JobResults, StartJob
 from longplay.stages.learn import LearnStage, LearnState
-from longplay.stages.plan import Plan
+from longplay.stages.plan import Definitions, Plan
 from longplay.stages.reward import RewardStage, RewardState
 from longplay.stages.tally import data_lost
 from longplay.state.catalogue import snapshot_records
@@ -50,7 +51,7 @@ class _Outgoing:
         self.decided, self.last, size = False, True, 0
         for output in outputs:
             for alert in output.alerts:
-                log.warning("%s", alert.message)
+                log_alert(alert)
             for topic, records in public_records(output):
                 self.public[topic] += records
                 size += sum(len(value) for _, value in records)
@@ -142,6 +143,10 @@ class FoldAgent(ABC, Generic[Input, State]):
             if outgoing.last:
                 return
 
+    def report_dropped(self, stored: Definitions, wanted: Definitions) -> None:
+        if places := self.plan.dropped(stored, wanted):
+            log.warning("%s: what is no longer declared loses its state: %s.", self.name, ", ".join(places))
+
     async def report_lost(self, start: int, end: int) -> None:
         await self.send(iter([Output(alerts=[data_lost(self.topic, 0, start, end, self.time_ms())])]))
 
@@ -190,6 +195,7 @@ class JoinAgent(FoldAgent[Events, RewardState]):
         self._store, self._start_job = store, start_job
 
     async def open(self, state: RewardState | None) -> RewardStage:
+        self.report_dropped(state.definitions if state else {}, self.plan.join_definitions())
         self._shelf = DiskShelf(self._store, self.topic)
         self.stage = RewardStage(self.plan, self._shelf, self._start_job, self.decisions, state)
         if missing := self._shelf.keep_only(self.stage.state.join.shelf_offsets()):
@@ -222,6 +228,7 @@ class LearnAgent(FoldAgent[Examples, LearnState]):
         self._key = key
 
     async def open(self, state: LearnState | None) -> LearnStage:
+        self.report_dropped(state.definitions if state else {}, self.plan.learn_definitions(self.name))
         self.stage = await self.bus.compute(partial(LearnStage, self.plan, self.name, self._key, state))
         return self.stage
 

@@ -3,6 +3,7 @@
 import json
 import logging
 
+from longplay.schemas.results import Alert
 from longplay.schemas.times import rfc3339
 
 
@@ -16,6 +17,10 @@ class _Formatter(logging.Formatter):
         if self._as_json:
             return json.dumps({"time": time, "level": record.levelname, "logger": record.name, "message": message})
         return f"{time} {record.levelname} {message}"
+
+
+def log_alert(alert: Alert) -> None:
+    logging.getLogger("longplay.alerts").warning("Alert %s (%s): %s", alert.kind, alert.severity, alert.message)
 
 
 def start_logging(log_format: str) -> None:

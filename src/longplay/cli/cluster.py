@@ -8,9 +8,9 @@ from longplay.cli.display import as_json, progress_bar, say, show_summary
 from longplay.schemas.times import rfc3339
 from longplay.stages.plan import Plan
 from longplay.streams.logs import open_log
-from longplay.streams.promote import Live, promote, rollback
+from longplay.streams.promote import Live, promote, read_live, rollback
 from longplay.streams.publish import publish
-from longplay.streams.status import read_status
+from longplay.streams.status import read_running, read_status
 from longplay.streams.topics import Topics, raise_errors
 
 _STALE_S = 90
@@ -44,16 +44,20 @@ def run_promote(plan: Plan, policy: str, snapshot: str | None, json: bool) -> No
     live = promote(plan, policy, snapshot)
     if plan.policies[policy].reward and not live.snapshots:
         say(f"Warning: {policy} has no snapshot yet, and is uniform until it has. Check that a worker runs it.")
-    _show_live(live, json)
+    print(as_json(live) if json else _served(plan, live))
 
 
 def run_rollback(plan: Plan, json: bool) -> None:
-    _show_live(rollback(plan), json)
+    live = rollback(plan)
+    print(as_json(live) if json else _served(plan, live))
 
 
-def _show_live(live: Live, json: bool) -> None:
+def _served(plan: Plan, live: Live) -> str:
+    if live.policy is None:
+        here = f", which in these settings is {plan.live}" if plan.policies else ""
+        return f"Nothing is promoted, so servers serve their [serve] live{here}."
     pinned = f", pinned to snapshot {live.snapshot}" if live.snapshot else ""
-    print(as_json(live) if json else f"Servers now serve {live.policy or 'their [serve] live'}{pinned}.")
+    return f"Servers now serve {live.policy}{pinned}."
 
 
 def run_status(plan: Plan, json: bool) -> None:
@@ -63,3 +67,10 @@ def run_status(plan: Plan, json: bool) -> None:
     if time.time() - status.written_ms / 1000 > _STALE_S:
         say(f"Warning: this was written at {rfc3339(status.written_ms)}. Check that the workers are running.")
     show_summary(status.summary, json)
+    if not json:
+        print(_served(plan, read_live(plan)))
+        running = read_running(plan)
+        for agent in sorted(running.policies.keys() - plan.learners.keys()):
+            say(f"Warning: {agent} runs too, and these settings lack its policies. Name the workers' with --config.")
+        for kind in running.standing:
+            say(f"Warning: the alert {kind} stands. The dashboard and the alerts topic say what to do.")

@@ -20,10 +20,23 @@ from longplay.web.server import start_dashboard
 
 DAY_MS = 86_400_000
 _REPORT_EVERY_S = 1
+_DEMO_LEGEND = """
+Four policies learn from the same traffic, and differ in what they are paid for:
+  explorer    a stream of 30 seconds. It alone is served, and half of its choices are random.
+  baseline    the same, with a tenth at random, like the next two
+  above_mean  a stream that is longer than the mean of all
+  engaged     a stream that is longer than the mean for that kind of listener and playlist
+SNIPS is what each would have earned if it had been served, and ESS is how many impressions that rests on.
+The metric "satisfied" is the simulation's hidden truth, which none of them sees. No winner is built in.
+"""
 
 
-def run_demo(plan: Plan, world: str, impressions: int, days: float, seed: int, out: Path | None, json: bool) -> None:
+def run_demo(
+    plan: Plan, world: str, impressions: int, days: float, seed: int, out: Path | None, json: bool, legend: bool
+) -> None:
     say(f'Simulated data: {impressions:,} impressions over {days:g} days in the world "{world}". {plan.live} is live.')
+    if legend:
+        print(_DEMO_LEGEND, file=sys.stderr)
     board, loop = Board(plan, "Simulated data"), Loop(plan, Traffic(world, seed), plan.live)
     assert loop.pipeline
     if out:

@@ -48,7 +48,7 @@ def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]])
     yield metric, "SNIPS", "interval", "lift", "interval", "verdict", "ESS"
     for (policy, each), lift in zip(ranked, lifts, strict=True):
         values = _number(each.snips, form), _interval(each, form)
-        gains = _number(lift.lift, f"+z{form}"), _interval(lift, f"+{form}")
+        gains = _number(lift.lift, f"+z{form}"), _interval(lift, f"+z{form}")
         yield policy, *values, *gains, Text(lift.verdict, _COLOURS[lift.verdict]), _brief(each.ess or 0)
     yield Text("(logged)", "dim"), Text(_number(logged, form), "dim"), *[""] * 5
 
@@ -121,10 +121,10 @@ def _decimals(value: float, digits: int) -> int:
 def _brief(count: float) -> str:
     """
     >>> _brief(950.7), _brief(24_411), _brief(999_999), _brief(12_300_000)
-    ('950', '24k', '999k', '12M')
+    ('951', '24k', '1000k', '12M')
     """
     unit, size = ("M", 10**6) if count >= 10**7 else ("k", 1000) if count >= 10_000 else ("", 1)
-    return f"{int(count // size)}{unit}"
+    return f"{count / size:.0f}{unit}"
 
 
 def _interval(found: Estimate | Comparison | Observed, form: str) -> str:

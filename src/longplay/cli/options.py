@@ -18,10 +18,14 @@ Logs = Annotated[
     list[Path],
     typer.Argument(metavar="LOG...", exists=True, help="JSON Lines of events, or tables: CSV, TSV, Parquet, JSON."),
 ]
-Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The settings, in TOML.")]
+Config = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The settings. By default longplay.toml, if it is here.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 BootstrapServer = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The Kafka brokers.")]
 Namespace = Annotated[str | None, typer.Option(metavar="NAME", help="What the names of the topics start with.")]
+
+USUAL_CONFIG = Path("longplay.toml")
 
 _SETTING_OF_FLAG = {
     "bootstrap_server": ("kafka", "bootstrap.servers"),
@@ -50,8 +54,12 @@ def planned(config: Path | None, **flags: object) -> Iterator["Plan"]:
         for flag, value in flags.items()
         if value is not None
     }
-    with explained(config):
-        yield Plan(load_settings(config, os.environ, overrides))
+    found = USUAL_CONFIG if config is None and USUAL_CONFIG.exists() else None
+    with explained(config or found):
+        plan = Plan(load_settings(config or found, os.environ, overrides))
+        if found and plan.settings.worker.log_format == "plain":
+            typer.echo(f"The settings are those of {found}.", err=True)
+        yield plan
 
 
 @contextmanager

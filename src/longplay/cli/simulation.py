@@ -42,7 +42,7 @@ def demo(
     with planned(config or DEMO_SETTINGS, serve_port=port) as plan:
         from longplay.cli.lab import run_demo
 
-        run_demo(plan, world, impressions, days, seed, out, json)
+        run_demo(plan, world, impressions, days, seed, out, json, legend=not (config or json))
 
 
 def simulate(

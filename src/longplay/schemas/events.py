@@ -1,8 +1,9 @@
 """The events that producers send, and their limits."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 import msgspec
@@ -123,7 +124,9 @@ def as_json(event: Mapping[str, object]) -> bytes:
             raise InvalidEvent(f"{field} is {value}. {RULES[field]}", field)
         if isinstance(value, bytes | bytearray):  # which would be written in base64
             raise InvalidEvent(f"{field} is bytes. Decode it to text.", field)
-        if isinstance(value, datetime) and value.tzinfo is None:
+        if isinstance(value, timedelta):
+            raise InvalidEvent(f"{field} is a timedelta. {RULES[field]}", field)
+        if (isinstance(value, datetime) and value.tzinfo is None) or (field == "time" and _lacks_zone(value)):
             raise InvalidEvent(f"{field} has no time zone. Give it one, as in datetime.now(UTC).", field)
     try:
         return _encode(event)
@@ -131,6 +134,10 @@ def as_json(event: Mapping[str, object]) -> bytes:
         raise InvalidEvent(
             f"The event cannot be written as JSON: {error}. Use text, numbers, lists and dicts.", None
         ) from None
+
+
+def _lacks_zone(time: object) -> bool:
+    return isinstance(time, str) and re.fullmatch(r"[\d-]{10}.[\d:.]+", time) is not None
 
 
 def plain_json(value: object) -> bytes:

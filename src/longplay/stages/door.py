@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import islice, product
 
 import msgspec
 from msgspec import Raw, Struct
@@ -20,7 +21,7 @@ from longplay.stages.offers import (
     read_scores,
     split_candidates,
 )
-from longplay.stages.rejected import Rejected, check_nesting, checked, checked_id, quoted
+from longplay.stages.rejected import Rejected, check_nesting, checked, checked_id, is_near, quoted
 
 ImpressionRow = tuple[str, str, str, int, float, int, bytes, str, bytes, bytes]
 """The fields of `Impressions`."""
@@ -41,6 +42,10 @@ class _Impression(Shown, kw_only=True, gc=False):
 class _Request(Asked, kw_only=True, gc=False):
     context: Raw = _NULL
     candidates: Raw
+
+
+class _ExactRequest(_Request, kw_only=True, gc=False, forbid_unknown_fields=True):
+    pass
 
 
 class Offer(Struct, gc=False):
@@ -72,9 +77,23 @@ class Request(Struct, gc=False):
 
 
 _encode = msgspec.json.Encoder().encode
+_decode_exact_request = msgspec.json.Decoder(_ExactRequest).decode
 _decode_request = msgspec.json.Decoder(_Request).decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_impression = msgspec.json.Decoder(_Impression).decode
 _decode_end = msgspec.json.Decoder(StreamEnd).decode
+
+
+def _asked(value: bytes) -> _Request:
+    """An unknown field is ignored, unless it is a misspelt one, whose default would be taken in silence."""
+    try:
+        return _decode_exact_request(value)
+    except msgspec.ValidationError:
+        asked, given = _decode_request(value), _decode_fields(value)
+    for name, field in product(islice(given, 100), ("context", "slots", "log")):
+        if field not in given and is_near(name[:50], field):
+            raise Rejected("invalid_field", field, f"{quoted(name)} is not a field. Write {field}.")
+    return asked
 
 
 class Door:
@@ -110,7 +129,7 @@ class Door:
     def _request(self, value: bytes, _: int) -> Request:
         if not value.isascii():
             value.decode()  # fields that are never read are still copied into the answer
-        asked = _decode_request(value)
+        asked = _asked(value)
         offer = self._offer(value, bytes(asked.context), bytes(asked.candidates))
         if not len(offer.ids):
             raise Rejected("invalid_field", "candidates", "candidates is empty. List at least one, with its id.")

@@ -11,7 +11,7 @@ from longplay.bandit.policy import PolicyDefinition, Schedule
 from longplay.groups.methods import METHODS
 from longplay.rewards.functions import REWARDS, RewardFunction
 from longplay.schemas.errors import SettingsError, suggest
-from longplay.schemas.settings import Settings
+from longplay.schemas.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.schemas.summary import LOGGED
 from longplay.schemas.tables import Override, Table, read_choice, read_table
 from longplay.schemas.times import Duration
@@ -78,6 +78,16 @@ class Plan:
         if not self.policies:
             raise SettingsError('No policy is declared. Add one, such as [policies.first] with explore = "uniform".')
         return self.settings.serve.live or next(iter(self.policies))
+
+    def dropped(self, stored: Definitions, wanted: Definitions) -> list[str]:
+        """What has stored state, and is no longer declared. Settings that declare nothing were likely forgotten."""
+        places = [f"[{place}]" for place in stored if place not in wanted]
+        if places and self.settings.rewards is DEFAULT_DEFINITIONS["rewards"]:
+            raise SettingsError(
+                f"No grouping, reward or policy is declared, so the state of {', '.join(places)} would be lost."
+                " Name the settings with --config."
+            )
+        return places
 
     def ring(self, policy: str) -> int:
         """How many of its snapshots stay published: those to keep, and those that have yet to take effect."""

@@ -4,6 +4,9 @@ import json
 import math
 import re
 from collections.abc import Callable
+from difflib import SequenceMatcher
+from functools import lru_cache
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -83,13 +86,33 @@ def checked_id(value: str | int, field: str) -> str:
 
 def _explained(error: msgspec.ValidationError, value: bytes) -> Rejected:
     if missing := re.match(r"Object missing required field `(\w+)`", str(error)):
-        return Rejected("missing_field", missing[1], f"{missing[1]} is missing. {RULES[missing[1]]}")
+        field = missing[1]
+        return Rejected("missing_field", field, f"{field} is missing. {_hint(field, json.loads(value))}{RULES[field]}")
     found = re.search(r"`\$\.(\w+)", str(error))
     if found is None:
         return Rejected("invalid_json", None, f"This JSON cannot be read: {error}.")
     field = found[1]
     cure = " Write a number with no quotes." if re.match(r"Expected `(float|int)\b.*got `str`", str(error)) else ""
     return Rejected("invalid_field", field, f"{field} is {quoted(json.loads(value).get(field))}.{cure} {RULES[field]}")
+
+
+def _hint(missing: str, event: dict[str, Any]) -> str:
+    if missing in ("user", "item") and "impression" in event and "ms_played" in event:
+        return "This looks like a stream end, so check its topic. "
+    if missing in ("impression", "ms_played") and "user" in event and "candidates" in event:
+        return "This looks like an impression, so check its topic. "
+    near = next((name for name in islice(event, 100) if name not in RULES and is_near(name[:50], missing)), None)
+    return f"There is {quoted(near)}: rename it. " if near else ""
+
+
+@lru_cache(1024)
+def is_near(name: str, field: str) -> bool:
+    """
+    >>> [is_near(name, "user") for name in ("userId", "User", "users", "user_agent", "source")]
+    [True, True, True, False, False]
+    """
+    name, field = (re.sub(r"(?<=.)id$", "", re.sub(r"[\W_]", "", text.lower())) for text in (name, field))
+    return SequenceMatcher(None, name, field).ratio() >= 0.87
 
 
 def quoted(value: Any) -> str:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from longplay.schemas.errors import LongplayError
+from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.loading import load_settings
 from longplay.schemas.settings import Settings
 from longplay.schemas.tables import Override
@@ -15,7 +15,12 @@ def settings_for_program(config: str | Path | None, bootstrap_servers: str | Non
     """Arguments take the place of flags."""
     given = {("kafka", "bootstrap.servers"): bootstrap_servers, ("topics", "namespace"): namespace}
     overrides = {key: Override(value, "an argument") for key, value in given.items() if value is not None}
-    return load_settings(None if config is None else Path(config), os.environ, overrides)
+    if not isinstance(config, str | Path | None):
+        raise LongplayError(f"config is a {type(config).__name__}. Give the path of a settings file, or None.")
+    try:
+        return load_settings(None if config is None else Path(config), os.environ, overrides)
+    except SettingsError as error:
+        raise SettingsError(f"{config or 'Settings'}: {error}") from None
 
 
 class Lifetime:

@@ -10,6 +10,7 @@ from longplay.stages.plan import Plan
 from longplay.state.catalogue import Catalogue, Promotion, pin_records, promotions_record
 from longplay.state.log import Pair
 from longplay.streams.connection import connected, oldest_first, reading_client, require_topic
+from longplay.streams.status import read_running
 from longplay.streams.topics import Topics
 
 
@@ -34,6 +35,8 @@ def promote(plan: Plan, policy: str, snapshot: str | None) -> Live:
     if snapshot is not None and snapshot not in entries:
         kept = f"Those kept are: {', '.join(entries)}." if entries else "It has none yet."
         raise LongplayError(f'{policy} has no snapshot "{snapshot}". {kept}')
+    if plan.policies[policy].reward and not entries:
+        _check_that_it_learns(plan, policy)
     pins = [] if snapshot is None else pin_records(promotion, entries[snapshot])
     _write(plan, [*pins, promotions_record([*promotions, promotion])])
     return Live(policy, snapshot, list(entries))
@@ -43,12 +46,24 @@ def rollback(plan: Plan) -> Live:
     catalogue = _read(plan, None)
     if not catalogue.promotions:
         raise LongplayError("Nothing is promoted, so there is nothing to undo. Servers serve their [serve] live.")
-    promotions = catalogue.promotions[:-1]
-    _write(plan, [promotions_record(promotions)])
-    if not promotions:
+    _write(plan, [promotions_record(catalogue.promotions[:-1])])
+    return read_live(plan)
+
+
+def read_live(plan: Plan) -> Live:
+    if not (promotions := _read(plan, None).promotions):
         return Live(None, None, [])
     policy = promotions[-1].policy
     return Live(policy, promotions[-1].snapshot, [entry.id for entry in _read(plan, policy).snapshots(policy)])
+
+
+def _check_that_it_learns(plan: Plan, policy: str) -> None:
+    running = [name for names in read_running(plan).policies.values() for name in names]
+    if running and policy not in running:
+        raise LongplayError(
+            f"{policy} has no snapshot, and no worker runs it, so servers would choose at random. The workers run"
+            f" {', '.join(running)}. Start one that has {policy} in its settings, or check --config."
+        )
 
 
 def _read(plan: Plan, policy: str | None) -> Catalogue:

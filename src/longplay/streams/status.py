@@ -6,6 +6,7 @@ import msgspec
 from kafka import TopicPartition
 
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.summary import Summary, SummaryRecord
 from longplay.stages.judge import merge_summaries
 from longplay.stages.plan import Plan
@@ -14,6 +15,8 @@ from longplay.streams.public import summary_key
 from longplay.streams.topics import Topics
 
 _SEARCH = 50_000
+_RECENT_RECORDS, _RECENT_MS = 5000, 130_000
+"""An idle agent writes once a minute."""
 
 
 class Status(NamedTuple):
@@ -22,6 +25,33 @@ class Status(NamedTuple):
     """When the oldest of the summaries in it was written."""
     silent: list[str]
     """Learning agents that have written none."""
+
+
+class Running(NamedTuple):
+    """What the workers last said of themselves, whatever settings the reader has."""
+
+    policies: dict[str, list[str]]
+    """By agent."""
+    standing: list[str]
+    """The kinds of the alerts whose cause has not gone."""
+
+
+def read_running(plan: Plan) -> Running:
+    topic, newest_ms = Topics(plan).public["monitor"], 0
+    newest: dict[bytes, bytes] = {}
+    with reading_client(plan.settings.kafka) as consumer:
+        require_topic(consumer, topic)
+        for record in newest_first(consumer, TopicPartition(topic, 0), _RECENT_RECORDS):
+            newest_ms = max(newest_ms, record.timestamp)
+            if record.timestamp < newest_ms - _RECENT_MS:
+                break
+            newest.setdefault((record.key or b"").rpartition(b"/")[0], record.value)
+    start = summary_key("").encode()
+    summaries = [
+        msgspec.json.decode(value, type=SummaryRecord) for key, value in newest.items() if key.startswith(start)
+    ]
+    standing = msgspec.json.decode(newest[b"health"], type=HealthRecord).standing if b"health" in newest else []
+    return Running({each.agent: list(each.policies) for each in summaries}, list(standing))
 
 
 def read_status(plan: Plan) -> Status:

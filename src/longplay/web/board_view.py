@@ -22,6 +22,7 @@ class Present(NamedTuple):
     now_ms: int
     stale: bool = False
     """Its own snapshot."""
+    serving: str | None = None
 
 
 def view_json(board: Board, present: Present | None = None) -> bytes:
@@ -32,6 +33,7 @@ def view_json(board: Board, present: Present | None = None) -> bytes:
         standing = [*(standing or ()), "stale_snapshot"]
     view = {
         "note": board.note,
+        "serving": present and present.serving,
         "window": str(plan.settings.join.window),
         "least_ess": MIN_ESS,
         "policies": {name: policy.reward for name, policy in plan.policies.items()},

@@ -49,7 +49,7 @@ def run_server(plan: Plan) -> int:
     ]
     if settings.dashboard:
         board = Board(plan)
-        routes += dashboard.routes(board, lambda: Present(now_ms(), decisions.stale))
+        routes += dashboard.routes(board, lambda: Present(now_ms(), decisions.stale, decisions.policy))
         decisions.link.follow(topics.public["monitor"], partial(_show, board, "monitor"), _RECENT_RECORDS)
         decisions.link.follow(topics.history, partial(_show, board, "monitor"))
         decisions.link.follow(topics.public["alerts"], partial(_show, board, "alerts"), _RECENT_RECORDS)

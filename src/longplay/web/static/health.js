@@ -43,6 +43,7 @@ function drawHeader(view, live, lostAt) {
     element(
       "span.soft",
       live ? (lostAt ? "Not connected" : "Live") : "Report",
+      view.serving && ` · serving ${view.serving}`,
       time && ` · impressions up to ${moment(time)}`,
     ),
     failing.length > 0 &&
@@ -57,9 +58,11 @@ function drawWarnings(view, lostAt) {
     "The server does not answer",
     `This page has stood still since ${moment(lostAt)}, and keeps trying.`,
   ];
+  const unknown = view?.serving && !Object.hasOwn(view.policies, view.serving);
+  const cure = "This server's settings lack it, so it is missing below. Restart the server with the workers' settings.";
   // A fault of the input is no news above the answer, unless it stops the answer from moving.
   const critical = [lost, ...(view ? failures(view) : [])].filter((each) => each?.[0] === "critical");
-  fill("warnings", critical.map(notice));
+  fill("warnings", critical.map(notice), unknown && notice(["warning", `${view.serving} is being served`, cure]));
 }
 
 const notice = ([severity, name, message]) => element(`p.notice.${severity}`, element("b", `${name}. `), message);
