@@ -13,7 +13,7 @@ from tests.support.planted import PlantedWorld
 from tests.support.running import models_of, plan_of, run
 from tests.support.simulation import Simulation
 
-SEEDS = range(int(os.environ.get("SEEDS", 30)))
+SEEDS = [pytest.param(n, marks=[pytest.mark.slow] * (n > 2)) for n in range(int(os.environ.get("SEEDS", 30)))]
 SETTINGS = """
 join = {{window = "1h", grace = "10m", clock = "{clock}"}}
 learn = {{snapshot_every = "3h"}}

@@ -21,13 +21,14 @@ from longplay.web.server import start_dashboard
 DAY_MS = 86_400_000
 _REPORT_EVERY_S = 1
 _DEMO_LEGEND = """
-Four policies learn from the same traffic, and differ in what they are paid for:
-  explorer    a stream of 30 seconds. It alone is served, and half of its choices are random.
-  baseline    the same, with a tenth at random, like the next two
-  above_mean  a stream that is longer than the mean of all
-  engaged     a stream that is longer than the mean for that kind of listener and playlist
-SNIPS is what each would have earned if it had been served, and ESS is how many impressions that rests on.
-The metric "satisfied" is the simulation's hidden truth, which none of them sees. No winner is built in.
+Four policies learn from the same traffic. What each is paid for:
+  explorer    A stream of 30 s. It alone is served, and picks half at random.
+  baseline    A stream of 30 s. Like the next two, it picks a tenth at random.
+  above_mean  A stream that is longer than the mean of all.
+  engaged     One longer than the mean for that kind of listener and playlist.
+SNIPS is what each would have earned if it had been served, and ESS is how many
+impressions that rests on. "satisfied" is the simulation's hidden truth, which
+no policy sees. No winner is built in.
 """
 
 

@@ -56,7 +56,7 @@ function drawLeaderboard(view, metric) {
         element(
           "td.verdict",
           verdict && element(`span.badge.${verdict}`, verdict),
-          !verdict && (baseline || policy !== LOGGED) && element("small", baseline ? "baseline" : "not compared"),
+          !verdict && (baseline || policy !== LOGGED) && element("small", baseline ? "reference" : "not compared"),
         ),
       ),
       found.reason && element("tr.reason", element("td", { colspan: 6 }, found.reason)),
