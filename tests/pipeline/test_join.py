@@ -70,3 +70,21 @@ def test_the_state_drains_to_nothing(monkeypatch):
 def test_over_1_percent_of_playing_time_past_the_window_is_an_alert_that_names_it(missed_s, alerts):
     result = run([*stream("a", 0, 1000), end("a", 1.5 * HOUR, missed_s, id="more")], HOURLY)
     assert ["[join] window" in alert["message"] for alert in result.values("alerts")] == [True] * alerts
+
+
+@pytest.mark.parametrize(
+    ("played_s", "words"),
+    [
+        (HOUR + 36, None),
+        (HOUR + 400, ["At least 10.0% of", '"a" reports 4,000 s. Raise [join] window']),
+        (1_772_323_200, ["At least 50.0% of", '"a" reports 1,772,323,200 s. Check the unit']),
+    ],
+)
+def test_time_that_is_cut_to_the_window_counts_toward_that_alert(played_s, words):
+    alerts = run([impression("0"), *stream("a", 0, played_s)], HOURLY).values("alerts")
+    assert [all(each in alert["message"] for each in words) for alert in alerts] == [True] * bool(words)
+
+
+def test_one_wild_listening_time_does_not_outweigh_all_the_others():
+    others = [event for n in range(120) for event in stream(n, 0, HOUR)]
+    assert run([*others, *stream("wild", 0, 1_772_323_200)], HOURLY).values("alerts") == []

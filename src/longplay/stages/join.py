@@ -158,8 +158,8 @@ class Join:
                 signals[owner] = old | {name: max(value, old.get(name, value)) for name, value in new.items()}
         state.tally.counts.stream_ends += len(counted)
         state.tally.counts.duplicates += len(found) - len(counted)
-        played_ms = np.minimum(played_ms, window_ms)
-        state.tally.played_ms += float(played_ms.sum())
+        longest = ends.impression[np.argmax(played_ms[owners])]
+        played_ms = state.tally.cut_to_window(played_ms, window_ms, longest)
         # Less than a microsecond is no stream, and its square would vanish in the moments.
         return np.where(played_ms >= 1e-3, played_ms / 1000, 0.0), signals
 

@@ -21,9 +21,13 @@ class Tally(Struct):
     """Σ gap and Σ gap² from the first stream, which keeps the variance from cancelling away."""
     played_ms: float = 0.0
     missed_ms: float = 0.0
-    """Recent playing time that came after the window, beside `played_ms` that came within it."""
+    """Recent playing time that lay past the window, beside `played_ms` that lay within it."""
     checked_ms: int = NEVER_MS
     alerting: bool = False
+    cut_ms: float = 0.0
+    """The part of `missed_ms` that came in time, in streams that were longer than the window."""
+    last_cut: tuple[str, float] = ("", 0.0)
+    """One of the latest such streams: its impression, and the milliseconds that it reported."""
 
     def count_dead_letters(self, letters: list[DeadLetter]) -> None:
         by_cause = self.counts.dead_letters_by_cause
@@ -40,6 +44,15 @@ class Tally(Struct):
         self.counts.impressions += len(listen_s)
         self.counts.streams += len(streams)
 
+    def cut_to_window(self, played_ms: Floats, window: Duration, longest_id: str) -> Floats:
+        """A stream loses at most one window in this account, so that one wild value cannot outweigh all others."""
+        within_ms = np.minimum(played_ms, window)
+        self.played_ms += float(within_ms.sum())
+        if cut_ms := float(np.minimum(played_ms - within_ms, window).sum()):
+            self.missed_ms, self.cut_ms = self.missed_ms + cut_ms, self.cut_ms + cut_ms
+            self.last_cut = longest_id, float(played_ms.max())
+        return within_ms
+
     def progress(self, offset: int, until_ms: int) -> Progress:
         listen_s = ListenTime(None, None)
         if self.counts.streams:
@@ -55,13 +68,29 @@ class Tally(Struct):
         # At most one half-life a step, so that the first step or a long silence leaves something to compare with.
         kept = 0.5 ** min((clock_ms - self.checked_ms) / (_HALF_LIFE_WINDOWS * window), 1)
         self.played_ms, self.missed_ms, self.checked_ms = self.played_ms * kept, self.missed_ms * kept, clock_ms
+        self.cut_ms *= kept
         if was_alerting or not self.alerting:
             return []
-        message = (
-            f"{share:.1%} of recent playing time came after the window of {window}, and earned nothing."
-            " Raise [join] window, or have players report long plays in pieces."
-        )
+        message = self._explained(share, window)
         return [Alert(f"played_past_window/{clock_ms}", rfc3339(clock_ms), "played_past_window", "warning", message)]
+
+    def _explained(self, share: float, window: Duration) -> str:
+        if self.cut_ms <= self.missed_ms / 2:
+            return (
+                f"{share:.1%} of recent playing time came after the window of {window}, and earned nothing."
+                " Raise [join] window, or have players report long plays in pieces."
+            )
+        impression, played_ms = self.last_cut
+        cure = (
+            "Check the unit of the listening time: ms_played is a duration in milliseconds, and [log] seconds_played"
+            " one in seconds. If the time is right, raise [join] window."
+            if played_ms > 2 * window
+            else "Raise [join] window to count it."
+        )
+        return (
+            f"At least {share:.1%} of recent playing time earned nothing, since a stream is cut to the window of"
+            f' {window}. That of the impression "{impression}" reports {played_ms / 1000:,.0f} s. {cure}'
+        )
 
 
 def data_lost(topic: str, partition: int, start: int, end: int, time_ms: int) -> Alert:
