@@ -179,3 +179,11 @@ def test_groups_that_move_far_more_than_usual_raise_one_alert_until_they_have_se
         ("groups_moved", "2026-03-12"),
     ]
     assert "moved 50% of recent listening" in alerts[0]["message"]
+
+
+@pytest.mark.parametrize(("clusters", "cause"), [(1, "Look for a change"), (2, "too few streams: 200 for 4 co")])
+def test_groups_that_move_on_few_streams_say_so(clusters, cause):
+    odd, low = (lambda user: user % 2), (lambda user: user < 20)
+    settings = LEVELS.replace('users = "auto", items = "auto"', f"users = 2, items = {clusters}")
+    alerts = run(days_of_two_kinds(*[odd] * 5, low, low), settings).values("alerts")
+    assert [cause in alert["message"] for alert in alerts if alert["kind"] == "groups_moved"] == [True]

@@ -31,6 +31,8 @@ JobResults = dict[str, Regrouping | str]
 
 _MOVES_REMEMBERED = 10
 _MOVES_NEEDED = 3
+_STEADY_STREAMS = 100
+"""With fewer for each co-cluster, chance alone moves fitted clusters."""
 
 
 class GroupingDefinition(NamedTuple):
@@ -136,9 +138,9 @@ class Grouping:
         state.moments.regroup(result.fitted, result.kept, self._method.overfits, time_ms, self._settings)
         output.monitor.append(self.report(time_ms))
         if result.moved is not None:
-            self._watch(result.moved, key, time_ms, output)
+            self._watch(result.moved, result.streams, key, time_ms, output)
 
-    def _watch(self, moved: float, key: str, time_ms: int, output: Output) -> None:
+    def _watch(self, moved: float, streams: int, key: str, time_ms: int, output: Output) -> None:
         state = self.state
         usual = median(state.moves) if len(state.moves) >= _MOVES_NEEDED else 1.0
         # Twice the usual, and a tenth more: where nothing ever moves, one listener who does is no news.
@@ -146,11 +148,20 @@ class Grouping:
         if unusual and not state.moving:
             message = (
                 f"[groupings.{self._name}] has moved {moved:.0%} of recent listening to other clusters, where"
-                f" {usual:.0%} is usual. Its rewards now mean something else. Look for a change in the catalogue, the"
-                " audience or the logging, and judge policies on a metric with a fixed meaning until the groups settle."
+                f" {usual:.0%} is usual. Its rewards now mean something else. {self._cause(streams)} Judge policies on"
+                " a metric with a fixed meaning until the groups settle."
             )
             output.alerts.append(Alert(f"groups_moved/{key}", rfc3339(time_ms), "groups_moved", "warning", message))
         state.moves, state.moving = [*state.moves, moved][-_MOVES_REMEMBERED:], unusual
+
+    def _cause(self, streams: int) -> str:
+        cells = self.state.users.count * self.state.items.count
+        if self._method.overfits and streams < _STEADY_STREAMS * cells:
+            return (
+                f"The likely cause is too few streams: {streams:,} for {cells:,} co-clusters. Give it fewer clusters,"
+                " with its keys users and items, or more streams."
+            )
+        return "Look for a change in the catalogue, the audience or the logging."
 
     def report(self, time_ms: int) -> GroupsRecord:
         state = self.state

@@ -42,6 +42,8 @@ class Regrouping(Struct):
     """For each cell of the table, the share of it that is the same as before."""
     moved: float | None = None
     """The share of listening whose co-cluster has changed, of that which had one. None if none had."""
+    streams: int = 0
+    """How many were clustered."""
 
 
 def history_rows(time_ms: Ints, user_keys: Ints, item_keys: Ints, listen_s: Floats) -> Ints:
@@ -68,7 +70,7 @@ def regroup(
     changed = (were[0] != users) | (were[1] != items)
     moved = float(np.average(changed[known], weights=streams.listen_s[known])) if previous and known.any() else None
     kept = np.outer(np.append(users_kept, 1), np.append(items_kept, 1))
-    return Regrouping(new_users, new_items, fitted, kept, moved)
+    return Regrouping(new_users, new_items, fitted, kept, moved, len(history))
 
 
 def _renumbered(found: Clusters, old: Clusters, keys: Ints, owners: Ints) -> tuple[Clusters, Floats]:
