@@ -42,6 +42,10 @@ def test_it_replaces_a_file_only_when_told_to_and_never_the_log(tmp_path):
         "Plays in March\n\nListener;Song;Played at;Seconds listened\n007;a;01.03.2026 00:00;90,0",
         f"customerId\tvideoId\ttimestamp\twatchMinutes\tplayCount\n007\ta\t{at(0) // 1000}\t1.5\t3",
         "uid,item,day,when,Listening time\n007,a,Sunday,2026-03-01T00:00Z,0:01:30",
+        f"user,item,time,playlist_duration,play_duration\n007,a,{at(0)},5000,90000",
+        f"user,item,time,time_played\n007,a,{at(0)},1:30",
+        "user,item,start_time,end_time\n007,a,2026-03-01 00:00:00,2026-03-01 00:01:30",
+        f"user,item,end_ts,start_ts\n007,a,{at(90) // 1000},{at(0) // 1000}",
         "user,item,date,played\n007,a,20260301,90000",
         "user,item,ended_at,seconds_played\n007,a,2026-03-01 00:01:30,90",
         json.dumps([{"user": {"id": "007"}, "track": {"uri": "a"}, "ts": at(0), "msPlayed": 90000}]),
@@ -87,3 +91,31 @@ def test_names_and_cells_stay_text_in_the_file_and_the_terminal(tmp_path):
     result, written = init(tmp_path, json.dumps([row]), "log.json")
     assert ("\x1b" in result.output, "sample" in written["log"], "kafka" in written) == (False, False, False)
     assert rewards(tmp_path, "log.json")[0]["listen_s"] == 90
+
+
+def test_minutes_and_seconds_may_stand_beside_hours_and_a_cell_that_is_neither_is_refused(tmp_path):
+    rows = [f"a,{at(n)},{cell}" for n, cell in enumerate(["3:20", "75:00", "1:02:03", "", "NA", "0:00", "3:x"])]
+    assert "CHECK the unit" in init(tmp_path, "\n".join(["item,time,time_played", *rows]))[0].stdout
+    assert [reward["listen_s"] for reward in rewards(tmp_path)] == [200, 4500, 3723, 0, 0, 0]
+    assert [letter["line"] for letter in json_lines(tmp_path / "out/dead-letters.jsonl")] == [8]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "taken"),
+    [
+        ("position", lambda n, played: n % 10, True),
+        ("position", lambda n, played: n % 3 + 2 * (not played), True),  # later slots are played less
+        ("position", lambda n, played: played, False),
+        ("position", lambda n, played: 37 * n, False),
+        ("device", lambda n, played: "ab"[n % 7 % 2], True),
+        ("device", lambda n, played: f"model {n}" if played else "", False),
+        ("context_state", lambda n, played: "playing" if played else "idle", False),
+        ("context_progress", lambda n, played: played / 7, False),
+    ],
+)
+def test_a_column_that_gives_the_outcome_away_or_is_no_slot_is_left_out_with_a_check(tmp_path, name, cell, taken):
+    played = [(n * 7919 % 89 + 1) * (n * 31 % 11 < 5) for n in range(200)]
+    rows = [f"a,{at(n)},{each},{cell(n, each)}" for n, each in enumerate(played)]
+    result, written = init(tmp_path, "\n".join([f"item,time,seconds_played,{name}", *rows]))
+    assert (name in [written["log"].get("position"), *written["log"].get("context", [])]) == taken
+    assert (f"CHECK: {name} is left out" in result.stdout) != taken
