@@ -1,6 +1,8 @@
 """Columns from a notebook: lists, arrays, or the series of pandas and polars."""
 
 from collections.abc import Collection, Sized
+from datetime import timedelta
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,14 +27,37 @@ def numbers(name: str, values: Column, low: float, high: float, rule: str) -> Fl
 
 
 def seconds(values: Column) -> Floats:
-    column = numbers("listen_s", values, 0, 1e12, "Each must be the seconds of listening, and 0 if there was none.")
+    column = numbers(
+        "listen_s", _in_seconds(values), 0, 1e12, "Each must be the seconds of listening, and 0 if there was none."
+    )
     return np.where(column >= 1e-6, column, 0.0)  # as the join has it
 
 
-def check_lengths(**columns: Sized) -> None:
+def _in_seconds(values: Column) -> Column:
+    """Timedeltas as numbers. All else stays as it is."""
+    try:
+        given = np.asarray(values)
+    except ValueError:
+        return values
+    if given.dtype.kind == "m" and np.datetime_data(given.dtype)[0] not in ("generic", "M", "Y"):
+        return list(given / np.timedelta64(1, "s"))
+    if given.dtype == object and given.ndim == 1:
+        return [each.total_seconds() if isinstance(each, timedelta) else each for each in given]
+    return given
+
+
+def check_rows(**columns: Column) -> None:
+    """Rows match by position, so pandas series must agree on what stands where."""
     for name, column in columns.items():
-        if not isinstance(column, Sized):
+        if not isinstance(column, Sized) or getattr(column, "ndim", 1) == 0:
             raise LongplayError(f"{name} is no column. Give a list, an array or a series, with a value for each row.")
     if len(set(map(len, columns.values()))) > 1:
         sizes = ", ".join(f"{name} has {len(column):,}" for name, column in columns.items())
         raise LongplayError(f"The columns differ in length: {sizes}. Give each one row for each impression.")
+    indexes: dict[str, Any] = {name: getattr(column, "index", None) for name, column in columns.items()}
+    for one, other in pairwise(name for name, index in indexes.items() if hasattr(index, "equals")):
+        if not indexes[one].equals(indexes[other]):
+            raise LongplayError(
+                f"{one} and {other} have different indexes, and rows are matched by position. Take both from one data"
+                f" frame, or align them with {other}.reindex({one}.index). If the order is right, pass .to_numpy()."
+            )

@@ -6,7 +6,7 @@ import numpy as np
 
 from longplay.groups import itcc
 from longplay.groups.methods import MAX_CLUSTERS
-from longplay.library.arguments import Column, check_lengths, seconds
+from longplay.library.arguments import Column, check_rows, seconds
 from longplay.schemas.columns import Ints
 from longplay.schemas.errors import LongplayError
 
@@ -27,7 +27,7 @@ def cocluster(
     >>> found.users["a"] == found.users["b"] != found.users["c"]
     True
     """
-    check_lengths(users=users, items=items, listen_s=listen_s)
+    check_rows(users=users, items=items, listen_s=listen_s)
     for name, count in ("user_clusters", user_clusters), ("item_clusters", item_clusters):
         if not (isinstance(count, int | np.integer) and 2 <= count <= MAX_CLUSTERS):
             raise LongplayError(f"{name} is {count!r}. It must be a whole number from 2 to {MAX_CLUSTERS}.")

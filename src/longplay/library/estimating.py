@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from longplay.library.arguments import Column, check_lengths, numbers
+from longplay.library.arguments import Column, check_rows, numbers
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MIN_PROPENSITY, RULES
 from longplay.shadow.values import Evidence
@@ -14,16 +14,21 @@ from longplay.shadow.verdicts import Verdicts
 _FIELDS = "n", "snips", "ips", "control_variate", "ess", "mean_weight", "se", "lower", "upper", "reason"
 
 
-def estimate(metric: Column, *, propensity: Column, chance: Column, alpha: float = 0.05) -> dict[str, Any]:
+def estimate(
+    metric: Column, *, propensity: Column | float, chance: Column | float, alpha: float = 0.05
+) -> dict[str, Any]:
     """A policy's value, and its lift over the policy that made the log. Give the rows in order of time.
 
     For each impression, `metric` is what it earned, `propensity` the logging policy's chance of showing its item, and
-    `chance` the same for the policy to judge. Each of the two intervals misses with a chance of `alpha` at most.
+    `chance` the same for the policy to judge. Either may be one number for all rows. Each of the two intervals misses
+    with a chance of `alpha` at most.
 
     >>> estimate([1, 0], propensity=[0.5, 0.25], chance=[0.5, 0.75])["snips"]
     0.25
     """
-    check_lengths(metric=metric, propensity=propensity, chance=chance)
+    check_rows(metric=metric)
+    propensity, chance = _for_each_row(propensity, len(metric)), _for_each_row(chance, len(metric))
+    check_rows(metric=metric, propensity=propensity, chance=chance)
     if not 0 < alpha <= 0.5:
         raise LongplayError(f"alpha is {alpha}. It must be above 0 and at most 0.5.")
     earned = numbers("metric", metric, 0, 1, "Each must be from 0 to 1, which the intervals rely on.")
@@ -39,3 +44,7 @@ def estimate(metric: Column, *, propensity: Column, chance: Column, alpha: float
         "lift_upper": lift.upper,
         "verdict": lift.verdict,
     }
+
+
+def _for_each_row(value: Column | float, rows: int) -> Column:
+    return np.full(rows, value) if isinstance(value, int | float | np.number) else value

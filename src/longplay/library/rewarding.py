@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from longplay.groups.methods import MAX_CLUSTERS
-from longplay.library.arguments import Column, check_lengths, numbers, seconds
+from longplay.library.arguments import Column, check_rows, numbers, seconds
 from longplay.rewards.functions import REWARDS, Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.schemas.columns import Floats, Ints, objects
@@ -29,10 +29,11 @@ def reward(
     """
     if "grouping" in keys:
         raise LongplayError("grouping names a section of the settings. Here, give user_cluster and item_cluster.")
+    clusters = {"user_cluster": user_cluster, "item_cluster": item_cluster}
+    check_rows(listen_s=listen_s, **{name: column for name, column in clusters.items() if column is not None})
     function, listened = read_choice(keys | {"kind": kind}, "kind", _KINDS, "reward"), seconds(listen_s)
     users = _clusters("user_cluster", user_cluster, len(listened))
     items = _clusters("item_cluster", item_cluster, len(listened))
-    check_lengths(listen_s=listened, user_cluster=users, item_cluster=items)
     table = MomentTable.empty(int(users.max(initial=UNKNOWN)) + 1, int(items.max(initial=UNKNOWN)) + 1)
     moments = table.observe(users, items, np.zeros(len(listened), np.int64), listened, MomentSettings())
     earned: Floats = function(Listening(listened, objects([None] * len(listened))), moments)
