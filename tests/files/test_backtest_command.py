@@ -92,3 +92,38 @@ def test_help_loads_nothing_heavy():
 def test_a_number_in_quotes_is_named_as_the_cause(tmp_path):
     log = write_log(tmp_path / "a.jsonl", [*EVENTS, impression("c", propensity="0.5")])
     assert 'propensity is "0.5". Write a number with no quotes.' in longplay("backtest", log).stderr
+
+
+def table(folder, rows, log='user = "user"\nseconds_played = "played"'):
+    (folder / "a.csv").write_text("\n".join(["user,item,time,played,n", *(f"{row},{n}" for n, row in enumerate(rows))]))
+    (folder / "s.toml").write_text(f"[log]\n{log}")
+    return folder / "a.csv", "--config", folder / "s.toml"
+
+
+@pytest.mark.parametrize("command", ["backtest", "study"])
+@pytest.mark.parametrize(("key", "factor"), [("ms_played", 1), ("seconds_played", 1000)])
+def test_a_listening_time_in_the_wrong_unit_is_a_warning(tmp_path, command, key, factor):
+    rows = [f"u,{n},2026-03-01,{(100 + 20 * n) * factor}" for n in range(40)]
+    assert "Check the unit" in longplay(command, *table(tmp_path, rows, f'{key} = "played"')).stderr
+
+
+def test_duplicates_that_differ_are_a_warning_whose_cure_works(tmp_path):
+    rows = [f"u,a,2026-03-01,{played}" for played in (40, "40.0", 50, 0)]
+    assert longplay("backtest", *table(tmp_path, rows[:2])).stderr == ""
+    said = longplay("backtest", *table(tmp_path, rows)).stderr
+    assert f"line 4 has the same user, item and time as {tmp_path / 'a.csv'}, line 2" in said
+    assert "Rows lost in this way: 2." in said
+    cured = longplay("backtest", *table(tmp_path, rows, 'id = "n"\nseconds_played = "played"'), "--json")
+    assert (cured.stderr, json.loads(cured.stdout)["impressions"]) == ("", 4)
+
+
+def test_only_the_missing_listening_time_is_asked_for(tmp_path):
+    said = longplay("backtest", *table(tmp_path, ["u,a,2026-03-01,1"], 'user = "user"')).stderr
+    assert ("Set ms_played or seconds_played" in said, "Set item" in said) == (True, False)
+
+
+def test_out_must_be_a_folder_and_the_report_is_pointed_to(tmp_path):
+    log = write_log(tmp_path / "a.jsonl", EVENTS)
+    for out in log, log / "below":
+        assert f"{log} is a file, and --out needs a folder" in longplay("backtest", log, "--out", out).stderr
+    assert str(tmp_path / "out/report.html") in longplay("backtest", log, "--out", tmp_path / "out").stderr

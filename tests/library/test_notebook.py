@@ -1,6 +1,7 @@
 """What `longplay` exports for notebooks, against the command, known truths and hand-worked values."""
 
 import json
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from tests.support.events import impression, offered, stream
 from tests.support.running import longplay as command
 from tests.support.running import write_log
 
+HALVES = pd.Series([0.5, 0.5])
 COLUMNS = pytest.mark.parametrize(
     "column", [list, np.array, pl.Series, lambda values: pd.Series(values, index=range(len(values), 0, -1))]
 )
@@ -96,7 +98,7 @@ def test_no_rows_give_no_numbers():
     [
         (lambda: longplay.reward("men", [1]), 'Did you mean "mean"'),
         (lambda: longplay.reward("mean", [1, None]), "listen_s, row 1, is nan"),
-        (lambda: longplay.reward("mean", pd.to_timedelta([1], "s")), "listen_s is not one column of plain numbers"),
+        (lambda: longplay.reward("mean", pd.to_datetime([1])), "listen_s is not one column of plain numbers"),
         (lambda: longplay.reward("mean", [1], item_cluster=["jazz"]), "item_cluster holds more than numbers"),
         (lambda: longplay.reward("mean", [1], user_cluster=[0.5]), "user_cluster, row 0, is 0.5"),
         (lambda: longplay.reward("mean", [1], user_cluster=[0, 1]), "differ in length"),
@@ -105,7 +107,12 @@ def test_no_rows_give_no_numbers():
         (lambda: longplay.cocluster([1], [1], [0]), "nothing to group"),
         (lambda: longplay.cocluster([1], [1], [1], item_clusters=65), "item_clusters is 65"),
         (lambda: longplay.cocluster([1], [1], [1], seed=-1), "seed is -1"),
-        (lambda: longplay.estimate([1], propensity=0.5, chance=[1]), "propensity is no column"),
+        (lambda: longplay.reward("mean", pd.to_timedelta([1, None], "s")), "listen_s, row 1, is nan"),
+        (lambda: longplay.estimate(1, propensity=0.5, chance=1), "metric is no column"),
+        (lambda: longplay.estimate([1], propensity=2, chance=1), "propensity, row 0, is 2"),
+        (lambda: longplay.estimate([1, 0], propensity=HALVES, chance=HALVES[::-1]), "propensity and chance have diff"),
+        (lambda: longplay.reward("mean", HALVES, item_cluster=HALVES[::-1]), "listen_s and item_cluster have diff"),
+        (lambda: longplay.cocluster(HALVES, [1, 2], HALVES[::-1]), "users and listen_s have different indexes"),
         (lambda: longplay.estimate([45], propensity=[1], chance=[1]), "metric, row 0, is 45"),
         (lambda: longplay.estimate([1], propensity=[0], chance=[1]), "propensity, row 0, is 0"),
     ],
@@ -120,3 +127,20 @@ def test_settings_in_a_dict_may_hold_paths(tmp_path):
     (tmp_path / "items.csv").write_text("item,genre\na,jazz")
     config = {"log": {"ms_played": "ms", "items": tmp_path / "items.csv"}}
     assert longplay.backtest(tmp_path / "plays.csv", config=config)["streams"] == 1
+
+
+@COLUMNS
+def test_listening_times_may_be_timedeltas(column):
+    times = column([timedelta(seconds=29.999), timedelta(seconds=30), timedelta(days=1), timedelta(0)])
+    assert longplay.reward("threshold", times).tolist() == [0, 1, 1, 0]
+
+
+def test_one_number_stands_for_every_row():
+    found = longplay.estimate([1, 0, 0, 0], propensity=0.5, chance=1)
+    assert (found["snips"], found["ips"]) == (0.25, 0.5)
+
+
+def test_a_backtest_takes_a_list_of_logs_and_its_warnings_have_no_prefix(tmp_path):
+    logs = [write_log(tmp_path / f"{n}.jsonl", [impression(n)]) for n in range(2)]
+    with pytest.warns(UserWarning, match="^Nothing in this log was played"):
+        assert longplay.backtest(logs)["impressions"] == 2

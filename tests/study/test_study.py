@@ -84,6 +84,8 @@ def test_the_winner_depends_on_the_metric_and_its_settings_run_when_pasted(studi
     assert found["verdicts"]["long"]["winner"] is not None
     assert result.stdout.endswith(found["settings"])
     assert "\x1b" not in result.stdout
+    assert len(result.stdout.splitlines()) < 60
+    assert not any(words in result.stdout for words in ("proportional", "No model sees the user"))
     assert "log.jsonl, line" in result.stderr
 
     (tmp_path / "pasted.toml").write_text(SETTINGS + found["settings"])
@@ -129,6 +131,7 @@ def test_a_log_of_strangers_who_all_listen_alike_says_why_it_has_no_answer(tmp_p
     result = study(tmp_path, [e for n in range(200) for e in stream(n, n, 60, user=n)], "--out", tmp_path, settings="")
     assert result.exit_code == 0
     assert "No precision or recall" in result.stdout
+    assert "No model sees the user" in result.stdout
     assert "this log cannot name a winner" in (tmp_path / "study.html").read_text(encoding="utf-8")
 
 

@@ -11,7 +11,7 @@ from longplay.cli.options import Config, Json, Logs, planned
 def backtest(
     logs: Logs,
     config: Config = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write the results.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder for the results and the report.")] = None,
     replay: Annotated[
         bool, typer.Option("--replay", help="Also replay each policy, which needs a uniformly random log.")
     ] = False,
@@ -28,3 +28,5 @@ def backtest(
 
         replays = Replays(plan.policies, plan.schedule, plan.metrics, bootstrap or 0) if replay or bootstrap else None
         show_summary(run_backtest(plan, logs, out, say, progress_bar, replays), json)
+        if out:
+            say(f"The report is in {out / 'report.html'}, and the rewards are in {out / 'rewards.jsonl'}.")

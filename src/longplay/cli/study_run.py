@@ -15,7 +15,7 @@ from longplay.lab.study.design import Design
 from longplay.lab.study.page import study_html
 from longplay.lab.study.results import Study
 from longplay.lab.study.run import run_study
-from longplay.library.backtesting import described, make_room
+from longplay.library.backtesting import make_room
 from longplay.stages.plan import Plan
 from longplay.streams.logs import open_log
 
@@ -27,11 +27,13 @@ def run_study_command(plan: Plan, logs: Sequence[Path], out: Path | None, json: 
     if out:
         make_room(out, ["study.json", "study.html"], logs, plan.settings.log)
     with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Study", len(design.labels)) as trained:
-        study = run_study(log, design, trained, lambda letter: say(described(letter)))
+        study = run_study(log, design, trained, say)
     if out:
         (out / "study.json").write_text(as_json(study) + "\n", encoding="utf-8")
         (out / "study.html").write_text(study_html(study), encoding="utf-8")
-        say(f"The plots are in {out / 'study.html'}.")
+        say(f"The plots and the other measures are in {out / 'study.html'}.")
+    elif not json:
+        say("For plots, the other measures and what each model relies on, add --out DIR.")
     if json:
         print(as_json(study))
     else:
@@ -43,17 +45,17 @@ def _show(study: Study) -> None:
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
     console.print(words.introduction(study) + "\n")
-    grids = [grid for metric in study.verdicts for grid in words.metric_grids(study, metric)]
-    importance = words.importance_grid(study)
-    for grid in *grids, *words.evidence_grids(study), importance, words.grouping_grid(study):
+    for grid in words.deciding_grids(study):
         console.print(grid.title, style="bold")
         table = Table(box=box.SIMPLE_HEAD)
         for column, heading in enumerate(grid.headings):
-            table.add_column(heading, justify="right" if column and grid is not importance else "left", overflow="fold")
+            table.add_column(heading, justify="right" if column else "left", overflow="fold")
         for row in grid.rows:
             table.add_row(*map(printable, row))
         console.print(table)
-    for text in *study.notes, *(verdict.message for verdict in study.verdicts.values()):
-        console.print(text)
+    for note in study.notes:
+        console.print(note + "\n")
+    for verdict in study.verdicts.values():
+        console.print(printable(verdict.message), style="bold")
     if study.settings is not None:
         print(f"\n{words.PASTE}\n\n{study.settings}" if study.settings else f"{words.ALREADY_DECLARED}\n", end="")

@@ -2,8 +2,7 @@
 
 import time
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any, get_args
@@ -11,13 +10,12 @@ from typing import Any, get_args
 import msgspec
 
 from longplay.agents import embedded
+from longplay.agents.remarks import WARNING, Remarks
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.loading import load_settings, read_settings
 from longplay.schemas.log_settings import LogSettings
-from longplay.schemas.results import Alert, DeadLetter
 from longplay.schemas.summary import Summary
 from longplay.shadow.replay import Replays
-from longplay.stages.fold import Output
 from longplay.stages.plan import Plan
 from longplay.streams.logs import open_log
 from longplay.streams.logs.files import files_in
@@ -28,19 +26,21 @@ from longplay.web.report import report_html
 Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 """From a title and a total to what is told how much is done."""
 
-_LETTERS_SHOWN = 5
 _FILES = {topic: f"{topic.replace('_', '-')}.jsonl" for topic in get_args(PublicTopic)}
 
 
 def backtest(
-    *logs: str | Path, config: str | Path | Mapping[str, Any] | None = None, out: str | Path | None = None
+    *logs: str | Path | Sequence[str | Path],
+    config: str | Path | Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
 ) -> dict[str, Any]:
     """Run the whole pipeline on log files, as `longplay backtest` does, and return the summary.
 
     `config` is a settings file, or a dict of the same shape. `out` is a folder for the rewards, the dead letters and
     the report. Dead letters and alerts come as warnings.
     """
-    if not logs or not all(isinstance(log, str | Path) for log in logs):
+    paths = [path for log in logs for path in (log if isinstance(log, list | tuple) else [log])]
+    if not paths or not all(isinstance(path, str | Path) for path in paths):
         raise LongplayError("backtest takes the paths of one or more logs. Write a data frame to Parquet first.")
     if isinstance(config, Mapping):
         settings = read_settings(dict(config))
@@ -48,9 +48,9 @@ def backtest(
         settings = load_settings(None if config is None else Path(config), {}, {})
     summary = run_backtest(
         Plan(settings),
-        [Path(log) for log in logs],
+        [Path(str(path)) for path in paths],
         None if out is None else Path(out),
-        lambda text: warnings.warn(text, stacklevel=4),
+        lambda text: warnings.warn(text.removeprefix(WARNING), stacklevel=4),
     )
     found: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(summary))
     return found
@@ -64,9 +64,9 @@ def run_backtest(
     bar: Bar = lambda title, total: nullcontext(lambda done: None),
     replays: Replays | None = None,
 ) -> Summary:
-    pipeline, board, remarks = embedded.Pipeline(plan), Board(plan), _Remarks()
+    pipeline, board = embedded.Pipeline(plan), Board(plan)
     with open_log(logs, plan, int(time.time() * 1000)) as log, ExitStack() as stack:
-        paths = _prepare(out, logs, plan.settings.log)
+        paths, remarks = _prepare(out, logs, plan.settings.log), Remarks(log)
         files = {topic: stack.enter_context(path.open("wb")) for topic, path in paths.items()}
         for output in embedded.backtest(log, pipeline, stack.enter_context(bar("Backtest", len(log)))):
             remarks.add(output)
@@ -81,7 +81,8 @@ def run_backtest(
     if replays and summary.impressions:
         with bar("Bootstrap", replays.resamples) as progress:
             summary.replay = replays.results(progress)
-    for remark in remarks.about(summary, out):
+    where = f"See {paths['dead_letters']}." if out else "To keep them all, add --out DIR, or out= in Python."
+    for remark in remarks.about(summary, where):
         say(remark)
     if out:
         (out / "report.html").write_text(report_html(board), encoding="utf-8")
@@ -94,36 +95,10 @@ def run_backtest(
     return summary
 
 
-class _Remarks:
-    """The first dead letters, and the last alert of each kind."""
-
-    def __init__(self) -> None:
-        self._letters: list[DeadLetter] = []
-        self._alerts: dict[str, Alert] = {}
-        self._counts: Counter[str] = Counter()
-
-    def add(self, output: Output) -> None:
-        self._letters += output.dead_letters[: _LETTERS_SHOWN - len(self._letters)]
-        self._alerts.update((alert.kind, alert) for alert in output.alerts)
-        self._counts.update(alert.kind for alert in output.alerts)
-
-    def about(self, summary: Summary, out: Path | None) -> Iterator[str]:
-        yield from map(described, self._letters)
-        if more := summary.dead_letters - len(self._letters):
-            where = f"See {out / _FILES['dead_letters']}." if out else "Add --out DIR to keep them all."
-            yield f"There are {more:,} more dead letters. {where}"
-        for kind, alert in self._alerts.items():
-            others = f" (The last of {self._counts[kind]:,} alerts of its kind.)" if self._counts[kind] > 1 else ""
-            yield f"Warning: {alert.message}{others}"
-        if summary.impressions and not summary.stream_ends:
-            yield "Warning: nothing in this log was played, so every reward is 0. Check that it has its stream ends."
-
-
-def described(letter: DeadLetter) -> str:
-    return f"{letter.file}, line {letter.line}: {letter.message}"
-
-
 def make_room(out: Path, names: Sequence[str], logs: Sequence[Path], settings: LogSettings) -> None:
+    for path in out, *out.parents:
+        if path.exists() and not path.is_dir():
+            raise LongplayError(f"{path} is a file, and --out needs a folder for the results. Name one, new or not.")
     out.mkdir(parents=True, exist_ok=True)
     inputs = [*logs, *filter(Path.exists, settings.tables)]
     read = [file.path for path in inputs for file in files_in(path)]

@@ -74,7 +74,8 @@ class Faults(Struct):
             cause = max(sorted(causes), key=lambda cause: causes[cause] - self.causes.get(cause, 0))
             messages["dead_letters"] = (
                 f'{self.rejected} of recent events could not be used, lately most often for the cause "{cause}". Each'
-                " dead letter says what is wrong with its event. Fix the sender, and send those events again."
+                " dead letter says what is wrong with its event or row. They count once they are corrected and read"
+                " again."
             )
         self.causes = causes
         return [

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from plotly.offline import get_plotlyjs
 
+from longplay.agents.remarks import WARNING
 from longplay.lab.study import words
 from longplay.lab.study.results import BASELINE, Study
 
@@ -20,6 +21,7 @@ _COLOURS = "In the plots, green is an interval wholly above the baseline, and or
 def study_html(study: Study) -> str:
     body = ["<h1>Which reward trains the best model?</h1>", '<div class="answer">']
     body += [*(_tag("p", verdict.message) for verdict in study.verdicts.values()), "</div>"]
+    body += [_tag("p", WARNING + text) for text in study.warnings]
     body += [_tag("p", text) for text in (words.introduction(study), _COLOURS, *study.notes)]
     for metric in study.verdicts:
         if grids := words.metric_grids(study, metric):

@@ -69,3 +69,5 @@ class Study(Struct):
     """By metric."""
     settings: str | None
     """TOML that runs the winners in shadow."""
+    warnings: list[str]
+    """Signs that the log was misread."""

@@ -15,12 +15,16 @@ from longplay.lab.study.sample import Reading, Sample
 from longplay.lab.study.trees import Trees, train
 from longplay.lab.study.verdicts import verdict
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.results import DeadLetter
 from longplay.schemas.times import rfc3339
 from longplay.streams.logs import Log
 
 MAX_EVENTS = 20_000_000
 MIN_STREAMS = 100
+_NO_CONTEXT = (
+    "No model sees the user, since the log has no context or user features and a user's id is not a feature. So each"
+    " ranks the items alike for everyone, and two that favour the same items differ by 0.0%. Give the impressions a"
+    " context: for a table, [log] context or users."
+)
 
 _Found = dict[str, dict[str, dict[str, Draws]]]
 """By model, metric and measure."""
@@ -30,9 +34,9 @@ def run_study(
     log: Log,
     design: Design,
     trained: Callable[[int], None] = lambda models: None,
-    rejected: Callable[[DeadLetter], None] = lambda letter: None,
+    say: Callable[[str], None] = lambda remark: None,
 ) -> Study:
-    """`rejected` gets the first few dead letters, and `trained` the number of models so far."""
+    """`say` gets the first few dead letters and the warnings, and `trained` the number of models so far."""
     if len(log) > MAX_EVENTS:
         raise LongplayError(
             f"The log has {len(log):,} events, and a study holds at most {MAX_EVENTS:,} in memory. Keep some of its"
@@ -40,8 +44,9 @@ def run_study(
         )
     reading = Reading(log, design.plan)
     sample = reading.sample()
-    for letter in reading.first_dead_letters:
-        rejected(letter)
+    summary = reading.pipeline.summary()
+    for remark in reading.remarks.about(summary, "`longplay backtest --out DIR` keeps them all."):
+        say(remark)
     if sample is None:
         raise LongplayError("The log has no usable impression. Run longplay backtest --out DIR to see every cause.")
     cut = _cut(sample)
@@ -86,6 +91,8 @@ def run_study(
         )
 
     names, results = vocabulary.names(log), {}
+    if not any(name.startswith("context.") for name in names):
+        notes.append(_NO_CONTEXT)
     for name, each in trees.items():
         measures = {
             metric: {
@@ -103,9 +110,9 @@ def run_study(
         for metric in metrics
     }
     winners = [each.winner for each in verdicts.values() if each.winner]
-    summary = reading.pipeline.summary()
     counts = cut, len(test), rfc3339(int(test.time_ms[0])), ranked_users, summary.duplicates, summary.dead_letters
-    return Study(*counts, groupings, results, notes, verdicts, design.settings_for(winners) if winners else None)
+    settings, warnings = design.settings_for(winners) if winners else None, list(reading.remarks.warnings(summary))
+    return Study(*counts, groupings, results, notes, verdicts, settings, warnings)
 
 
 def _cut(sample: Sample) -> int:

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from longplay.agents.embedded import Pipeline, backtest
+from longplay.agents.remarks import Remarks
 from longplay.bandit.features import FeatureBatch
 from longplay.lab.study.design import bare_plan
 from longplay.schemas.columns import Columns, Floats, Ints, Objects, id_hashes, objects
-from longplay.schemas.results import DeadLetter
 from longplay.stages.fold import Outcomes
 from longplay.stages.plan import Plan
 from longplay.streams.logs import Log
 
-_LETTERS_KEPT = 5
 _ENTRY = np.dtype([("key", "<u4"), ("value", "<f4")])
 
 
@@ -38,11 +37,11 @@ class Reading:
         bare = bare_plan(plan, {}, {"any": {"kind": "threshold"}})
         bare.traits = plan.traits
         self._log, self.pipeline = log, Pipeline(bare)
-        self.first_dead_letters: list[DeadLetter] = []
+        self.remarks = Remarks(log)
 
     def outcomes(self) -> Iterator[Outcomes]:
         for output in backtest(self._log, self.pipeline):
-            self.first_dead_letters += output.dead_letters[: _LETTERS_KEPT - len(self.first_dead_letters)]
+            self.remarks.add(output)
             if output.rewarded:
                 yield output.rewarded.outcomes
 

@@ -12,25 +12,17 @@ def verdict(metric: str, found: dict[str, dict[str, Draws]], labels: dict[str, s
     The proportional policy's never does, since it also rises with the mere contrast of a model's predictions.
     """
     baseline, comparisons = found[BASELINE], (len(found) - 1) * metrics
-
-    def best(key: str) -> tuple[str, str] | None:
-        draws = {name: each[key] for name, each in found.items() if key in each and key in baseline}
-        better = [name for name in draws if surely_better(draws[name], baseline[key], comparisons)]
-        if not better:
-            return None
-        name = max(better, key=lambda name: draws[name][0])
-        lift = measure(draws[name], baseline[key])
-        return name, f"{interval(lift)} in {HEADLINES[key]}" if lift.lift else f"the baseline has 0 in {HEADLINES[key]}"
-
     key = next((key for key in ("greedy_snips", "precision_at_1") if key in baseline), None)
     if key is None:
         return Verdict(None, None, f"On {metric}, this log cannot name a winner.")
-    if winner := best(key):
-        return Verdict(key, winner[0], f"On {metric}, the best reward is {_quoted(labels[winner[0]])}: {winner[1]}.")
-    message = f"On {metric}, nothing beat the 30 s baseline in {HEADLINES[key]}."
-    if leader := next(filter(None, map(best, HEADLINES)), None):
-        message += f" On another measure {_quoted(labels[leader[0]])} leads: {leader[1]}."
-    return Verdict(key, None, message)
+    draws = {name: each[key] for name, each in found.items() if key in each}
+    better = [name for name in draws if surely_better(draws[name], baseline[key], comparisons)]
+    if not better:
+        return Verdict(key, None, f"On {metric}, nothing beat the 30 s baseline in {HEADLINES[key]}.")
+    name = max(better, key=lambda name: draws[name][0])
+    lift = measure(draws[name], baseline[key])
+    lead = interval(lift) if lift.lift else "the baseline has 0"
+    return Verdict(key, name, f"On {metric}, the best reward is {_quoted(labels[name])}: {lead} in {HEADLINES[key]}.")
 
 
 def _quoted(label: str) -> str:

@@ -17,7 +17,6 @@ HEADLINES = {
 }
 PASTE = "To run the winners in shadow on live traffic, add this to the settings:"
 ALREADY_DECLARED = "The settings already run a policy on each winner."
-_TOP_FEATURES = 3
 
 
 class Grid(NamedTuple):
@@ -47,7 +46,8 @@ def introduction(study: Study) -> str:
         f"Trained on {study.train_impressions:,} impressions, and tested on the {study.test_impressions:,} from"
         f" {study.test_from} on. {study.ranked_users:,} users have two or more of those to rank. Left out:"
         f" {study.duplicates:,} duplicates and {study.dead_letters:,} dead letters. The baseline's row has its values,"
-        " and each other row its lift over them, with a 95% interval."
+        " and each other row its lift over them, with a 95% interval. Among so many a few miss 0 by luck, so a winner"
+        " must clear a higher bar."
     )
 
 
@@ -56,7 +56,7 @@ def lifts(study: Study, metric: str, title: str, keys: tuple[str, ...]) -> list[
     if not any(key in model.metrics[metric] for model in study.models.values() for key in keys):
         return []
     rows = [
-        [model.label, *((_value if name == BASELINE else interval)(model.metrics[metric].get(key)) for key in keys)]
+        [model.label, *(_cell(name, model.metrics[metric].get(key)) for key in keys)]
         for name, model in study.models.items()
     ]
     return [Grid(f"Metric {metric}: {title}", ["reward", *(MEASURES[key] for key in keys)], rows)]
@@ -68,6 +68,19 @@ def metric_grids(study: Study, metric: str) -> list[Grid]:
         *lifts(study, metric, "each user's top five", RANKING[1::2]),
         *lifts(study, metric, "expected value of each model's policies", POLICY),
     ]
+
+
+def deciding_grids(study: Study) -> list[Grid]:
+    """Every metric side by side, in the measure that names its winner."""
+    grids = []
+    for key, headline in HEADLINES.items():
+        if metrics := [metric for metric, verdict in study.verdicts.items() if verdict.measure == key]:
+            rows = [
+                [model.label, *(_cell(name, model.metrics[metric].get(key)) for metric in metrics)]
+                for name, model in study.models.items()
+            ]
+            grids.append(Grid(f"What decides: {headline}, on each metric", ["reward", *metrics], rows))
+    return grids
 
 
 def evidence_grids(study: Study) -> list[Grid]:
@@ -89,22 +102,16 @@ def grouping_grid(study: Study) -> Grid:
     return Grid("Variance of log listening time that the groups explain in the test part", headings, rows)
 
 
-def importance_grid(study: Study) -> Grid:
-    rows = [[model.label, _top_features(model.importance)] for model in study.models.values()]
-    return Grid("What each model relies on", ["reward", "share of the gain"], rows)
-
-
-def _top_features(importance: dict[str, float]) -> str:
-    top = [f"{name} {share:.0%}" for name, share in [*importance.items()][:_TOP_FEATURES]]
-    return ", ".join(top) or "nothing: it scores all items alike"
-
-
 def _share(share: float | None) -> str:
     return "-" if share is None else f"{share:z.1%}"
 
 
 def _weights(evidence: Evidence) -> tuple[str, str]:
     return f"{evidence.ess:,.0f}", f"{evidence.mean_weight:.3f}"
+
+
+def _cell(model: str, measure: Measure | None) -> str:
+    return _value(measure) if model == BASELINE else interval(measure)
 
 
 def _value(measure: Measure | None) -> str:

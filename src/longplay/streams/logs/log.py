@@ -25,6 +25,7 @@ class Batch(NamedTuple):
 class Log:
     def __init__(self, records: Records, window_ms: int, now_ms: int) -> None:
         self._records, self._window_ms, self.now_ms = records, window_ms, now_ms
+        self.warnings = records.warnings
         self.latest_ms = self._latest_valid_ms()
 
     def __len__(self) -> int:

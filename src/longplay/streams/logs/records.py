@@ -49,6 +49,7 @@ class Records:
     def __init__(self, stack: ExitStack) -> None:
         self.places, self.spool = Places(), Spool(stack)
         self.finish: Callable[[bytes], bytes] = bytes
+        self.warnings: list[str] = []
         self._stack, self._sorting = stack, stack.enter_context(ExitStack())
         self._sorter, self._index = Sorter(self._sorting, _WIDTH, keys=2), Spool(stack)
         self._singles: list[int] = []

@@ -35,10 +35,12 @@ _SAMPLE_SEED = 1
 
 def read_impressions(files: Sequence[LogFile], log: LogSettings, records: Records, latest_ms: int) -> None:
     if not log.maps_a_table:
-        raise SettingsError(
-            f"{files[0].path} is a table, so [log] must say which columns hold what. Set item, time, user, and"
-            " ms_played or seconds_played. `longplay init LOG` guesses them."
+        cure = (
+            "Set item, time, user, and ms_played or seconds_played. `longplay init LOG` guesses them."
+            if log == LogSettings()
+            else "It names no listening time. Set ms_played or seconds_played, whichever has the column's unit."
         )
+        raise SettingsError(f"{files[0].path} is a table, so [log] must say which columns hold what. {cure}")
     with ExitStack() as stack:
         _Reading(log, records, latest_ms, stack).read(files)
 
@@ -53,7 +55,9 @@ class _Reading:
         self._needs_catalogue = bool(log.candidates and not log.candidate_column)
         self._catalogue = set(self._items.features if self._items and self._needs_catalogue else ())
         self._by_id = Sorter(stack, width=9, keys=5)
-        self._left_out = self._used = 0
+        self._left_out = self._used = self._differing = 0
+        self._first_differing: tuple[int, int] | None = None
+        """The places of a duplicate that differs from the row that counts, and of that row."""
 
     def read(self, files: Sequence[LogFile]) -> None:
         log, records = self._log, self._records
@@ -78,6 +82,8 @@ class _Reading:
                 " Check that this is the log that the settings are for."
             )
         self._add_records()
+        if self._first_differing:
+            records.warnings.append(self._about_differing(*self._first_differing))
         if self._plays:
             self._plays.read(self._latest_ms)
         records.finish = Finisher(log, self._users, self._items, self._catalogue)
@@ -163,12 +169,32 @@ class _Reading:
             if strangers:
                 numbers = self._add_strangers(rows[~is_first], firsts[~is_first, _START], numbers)
                 rows, firsts, is_first = rows[is_first], firsts[is_first], is_first[is_first]
+            self._count_differing(rows[~is_first], firsts[~is_first])
             add(firsts[:, _TIME], rows[:, _PLACE], IMPRESSION, UNFINISHED, firsts[:, _START], firsts[:, _SIZE])
             time_ms, places, starts, sizes, end_sizes = rows[is_first, _TIME:_PLAY_KEY].T
             ended = end_sizes > 0
             add(time_ms[ended], places[ended], STREAM_END, IN_SPOOL, (starts + sizes)[ended], end_sizes[ended])
             if self._plays:
                 self._plays.add_shown(rows[is_first, _PLAY_KEY:], time_ms, places, starts, sizes)
+
+    def _count_differing(self, duplicates: Ints, firsts: Ints) -> None:
+        def content(entry: list[int]) -> bytes:
+            return self._records.spool.read(entry[_START], entry[_SIZE] + entry[_END_SIZE])
+
+        for duplicate, first in zip(duplicates.tolist(), firsts.tolist(), strict=True):
+            if content(duplicate) != content(first):
+                places = duplicate[_PLACE], first[_PLACE]
+                self._differing += 1
+                self._first_differing = min(self._first_differing or places, places)
+
+    def _about_differing(self, place: int, first: int) -> str:
+        log, named = self._log, self._records.places.named
+        same = log.id or ", ".join(filter(None, [log.user, log.item, log.position])) + f" and {log.time}"
+        return (
+            f"{named(place)} has the same {same} as {named(first)}, so it is left out as a duplicate, though the two"
+            f" differ. Rows lost in this way: {self._differing:,}. If each is an impression of its own, add a column"
+            " that numbers the rows, and name it as [log] id."
+        )
 
     def _add_strangers(self, rows: Ints, firsts: Ints, numbers: dict[int, int]) -> dict[int, int]:
         """With no user, each row is another stranger, so rows that look alike are numbered."""
