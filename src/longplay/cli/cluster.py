@@ -31,6 +31,8 @@ def run_create(plan: Plan, json: bool) -> None:
 
 def run_publish(plan: Plan, logs: Sequence[Path], more: bool, json: bool) -> None:
     with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Publish", len(log)) as progress:
+        for text in log.warnings:
+            say(f"Warning: {text}")
         result = publish(log, plan.settings, Topics(plan), more, progress)
     if result.late:
         say(
