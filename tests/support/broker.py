@@ -1,14 +1,17 @@
 """A real Kafka broker on loopback, from Maven Central's jars."""
 
+import random
 import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 POM = Path(__file__).with_name("pom.xml")
 JARS = Path(__file__).parents[2] / "build" / "kafka"
 HOW_TO_GET_IT = "Kafka tests need Java 17 or later and Maven, such as `apt install default-jre-headless maven`."
+_PORTS = iter(random.Random().sample(range(15_000, 32_000), 17_000))
 
 
 def can_run():
@@ -16,8 +19,11 @@ def can_run():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Below the ports that the system lends to outgoing connections, one of which could take it before it is used."""
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise RuntimeError("No port is free.")
 
 
 def fetch_jars():
