@@ -319,5 +319,6 @@ def test_the_examples_in_the_docs_work(system, tmp_path):
         command[-1] = re.sub("|".join(places), lambda match: places[match[0]], command[-1])
         done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
-    space.wait(lambda: len(listened(space, "u7")) == 4, "the four rewards")
+    simulated = {shown["id"] for shown in system.impressions}  # that world has a listener u7 too
+    space.wait(lambda: len(listened(space, "u7").keys() - simulated) == 4, "the four rewards")
     assert listened(space, "u7").items() >= {"imp-1": 0, "imp-2": 1.5}.items()
