@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from longplay.cli.options import Json, explained
+from longplay.cli.options import USUAL_CONFIG, Json, explained
 
 
 def init(
     log: Annotated[
         Path | None, typer.Argument(metavar="[LOG]", exists=True, help="A table whose columns to guess.")
     ] = None,
-    config: Annotated[Path, typer.Option(metavar="FILE", help="The settings file to write.")] = Path("longplay.toml"),
+    config: Annotated[Path, typer.Option(metavar="FILE", help="The settings file to write.")] = USUAL_CONFIG,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     json: Json = False,
 ) -> None:

@@ -46,12 +46,17 @@ def rollback(plan: Plan) -> Live:
     catalogue = _read(plan, None)
     if not catalogue.promotions:
         raise LongplayError("Nothing is promoted, so there is nothing to undo. Servers serve their [serve] live.")
-    _write(plan, [promotions_record(catalogue.promotions[:-1])])
-    return read_live(plan)
+    promotions = catalogue.promotions[:-1]
+    _write(plan, [promotions_record(promotions)])
+    return _live(plan, promotions)
 
 
 def read_live(plan: Plan) -> Live:
-    if not (promotions := _read(plan, None).promotions):
+    return _live(plan, _read(plan, None).promotions)
+
+
+def _live(plan: Plan, promotions: list[Promotion]) -> Live:
+    if not promotions:
         return Live(None, None, [])
     policy = promotions[-1].policy
     return Live(policy, promotions[-1].snapshot, [entry.id for entry in _read(plan, policy).snapshots(policy)])
