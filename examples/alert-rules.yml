@@ -62,20 +62,31 @@ groups:
         annotations:
           summary: "The input has a fault: {{ $labels.kind }}. The alerts topic and the dashboard say what to do."
 
+      # A worker finds this as it starts, before any scrape has seen its counter at 0, and increase() misses that step.
+      # So a counter also fires if it is above 0 in a series that is new, or in a process that is.
       - alert: LongplayDataLost
-        expr: increase(longplay_alerts_total{kind="data_lost"}[1h]) > 0
+        expr: |
+          increase(longplay_alerts_total{kind="data_lost"}[1h]) > 0
+          or (longplay_alerts_total{kind="data_lost"} > 0 unless longplay_alerts_total offset 30m)
+          or (longplay_alerts_total{kind="data_lost"} > 0 and on (job, instance) time() - process_start_time_seconds < 3600)
         labels: {severity: critical}
         annotations:
-          summary: "Kafka deleted records before longplay was done with them. Raise the topics' retention."
+          summary: "Records or state were lost, most often to retention. The alerts topic and the dashboard say which."
 
       - alert: LongplayRegroupFailed
-        expr: increase(longplay_alerts_total{kind="regroup_failed"}[1h]) > 0
+        expr: |
+          increase(longplay_alerts_total{kind="regroup_failed"}[1h]) > 0
+          or (longplay_alerts_total{kind="regroup_failed"} > 0 unless longplay_alerts_total offset 30m)
+          or (longplay_alerts_total{kind="regroup_failed"} > 0 and on (job, instance) time() - process_start_time_seconds < 3600)
         labels: {severity: warning}
         annotations:
           summary: "A regrouping failed, and the old clusters stay. The alerts topic and the dashboard say why."
 
       - alert: LongplayDrift
-        expr: increase(longplay_alerts_total{kind=~".*_drift|groups_moved"}[1h]) > 0
+        expr: |
+          increase(longplay_alerts_total{kind=~".*_drift|groups_moved"}[1h]) > 0
+          or (longplay_alerts_total{kind=~".*_drift|groups_moved"} > 0 unless longplay_alerts_total offset 30m)
+          or (longplay_alerts_total{kind=~".*_drift|groups_moved"} > 0 and on (job, instance) time() - process_start_time_seconds < 3600)
         labels: {severity: warning}
         annotations:
           summary: "Something has changed: {{ $labels.kind }}. The alerts topic and the dashboard say what."
@@ -97,7 +108,10 @@ groups:
           summary: "One decision in a hundred takes over 50 ms. Add servers, or send fewer candidates."
 
       - alert: LongplayUnloggedImpressions
-        expr: increase(longplay_unlogged_impressions_total[10m]) > 0
+        expr: |
+          increase(longplay_unlogged_impressions_total[10m]) > 0
+          or (longplay_unlogged_impressions_total > 0 unless longplay_unlogged_impressions_total offset 10m)
+          or (longplay_unlogged_impressions_total > 0 and on (job, instance) time() - process_start_time_seconds < 600)
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} served impressions that it could not write to Kafka. Check the broker."

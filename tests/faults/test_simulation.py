@@ -81,8 +81,8 @@ def test_it_notices_when_a_learner_stops_skipping_repeats(monkeypatch):
         return step(self, offset, record)
 
     monkeypatch.setattr(LearnStage, "step", forgetful)
-    with pytest.raises(AssertionError, match="policies"):
-        check_against_embedded_run(0, "replay")
+    with pytest.raises(AssertionError, match="policies"):  # not every seed makes the join repeat an example
+        [check_against_embedded_run(seed, "replay") for seed in range(3)]
 
 
 @pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])

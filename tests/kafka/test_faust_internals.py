@@ -7,6 +7,9 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from aiokafka import TopicPartition
+from aiokafka.errors import GroupLoadInProgressError, NotCoordinatorForGroupError
+from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
 from kafka import KafkaAdminClient, KafkaProducer
 from kafka.partitioner import murmur2
 
@@ -82,6 +85,38 @@ def test_fetches_carry_their_positions_and_the_consumer_can_seek_commit_and_leav
         assert admin.describe_groups([space.name])[space.name]["members"] == []
 
 
+async def asking_a_moving_coordinator(app, table, fetches):
+    topic = (await fetches.get()).topic
+    await app.commit(topic, 0, 5)
+    codes, send = [NotCoordinatorForGroupError.errno, GroupLoadInProgressError.errno], app._coordinator._send_req
+
+    async def moving(request):
+        """One broker cannot move it, so these answers are put in its mouth."""
+        if isinstance(request, OffsetFetchRequest) and codes:
+            return OffsetFetchResponse_v3(0, [], codes.pop())
+        return await send(request)
+
+    app._coordinator._send_req = moving
+    return await app.committed(topic, 0), codes
+
+
+def test_a_coordinator_that_moves_is_asked_again_for_the_committed_offset(namespace):
+    assert in_child(asking_a_moving_coordinator, namespace().create()) == (5, [])
+
+
+async def having_nothing_to_fetch(app, table, fetches):
+    await fetches.get()
+    consumer = app._app.consumer._thread._consumer
+    consumer.assignment, app._app.consumer.flow_active = set, False
+    await asyncio.sleep(5)
+    return consumer._subscription.fetcher_idle_time
+
+
+def test_a_member_with_no_partition_does_not_count_as_stuck(namespace):
+    """After `max.poll.interval.ms` of that, aiokafka leaves the group and never joins again."""
+    assert in_child(having_nothing_to_fetch, namespace().create()) < 4
+
+
 async def applying(app, table, fetches):
     await fetches.get()
     restored = table.next_offset(), sorted(table), table.get(b"restored")
@@ -141,6 +176,17 @@ def test_a_map_of_1_7_million_ids_fits_through_a_broker_with_default_limits(name
     loaded = on_bus(space, save_and_load).state
     assert np.array_equal(loaded.members, clusters.members)
     assert np.array_equal(loaded.labels, clusters.labels)
+
+
+def test_the_producer_goes_on_after_2_to_the_31_records(namespace):
+    space = namespace().create()
+    topic = space.topic("internal.events")
+
+    async def across_the_limit(bus):
+        bus._producer._txn_manager._sequence_numbers[TopicPartition(topic, 0)] = 2**31 - 3
+        return [(await bus.append(topic, [(None, b"")] * 2)).first for _ in range(4)]
+
+    assert on_bus(space, across_the_limit) == [0, 2, 4, 6]
 
 
 def test_a_key_goes_to_the_partition_that_other_kafka_clients_choose(namespace):

@@ -4,10 +4,12 @@ import json
 import shutil
 import signal
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
+from rocksdict import Rdict
 
 from longplay.schemas.packing import FORMAT
 from tests.support.events import HOUR, impression, offered, stream, write_log
@@ -81,6 +83,47 @@ def test_data_lost_to_retention_is_an_alert_and_the_work_goes_on(namespace):
         space.topic("internal.events"),
     }
     assert any(alert["message"].startswith("Offsets 2 to 3 of") for alert in alerts)
+
+
+def flip_bits(path):
+    data = bytearray(path.read_bytes())
+    data[20] ^= 1
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def test_a_damaged_state_folder_is_set_aside_and_nothing_is_lost_though_the_input_is_gone(namespace):
+    space = namespace(REPLAY, LONGPLAY_TOPICS__PARTITIONS="1").create()
+    damage = [
+        ("learn-*/**/*.sst", flip_bits),
+        ("join-*/v*/**/*.sst", flip_bits),
+        ("join-*/shelf/*.blob", flip_bits),
+        ("learn-*/**/CURRENT", lambda path: path.write_bytes(b"")),
+        ("join-*/v*/**/*.sst", Path.unlink),
+    ]
+    for turn, (pattern, spoil) in enumerate([*damage, (None, None)]):
+        worker = space.worker()
+        judged = {"propensity": 0.5, "candidates": offered("a", "b")}
+        publish(space, [impression(f"{turn}-{n}", 2 * HOUR * turn + n, **judged) for n in range(100)], "--more")
+        status = space.wait_for_status(impressions=100 * turn, open_impressions=100)
+        assert status["policies"]["baseline"]["stream_30s"]["n"] == 100 * turn
+        assert worker.end() == 0
+        assert ("is rebuilt from Kafka" in worker.log, "Traceback" in worker.log) == (turn > 0, False), worker.log
+        delete_all_records(space, "internal.examples")
+        for aside in worker.state_dir.glob("*.damaged"):
+            shutil.rmtree(aside)
+        for table in worker.state_dir.glob("**/CURRENT"):
+            Rdict(str(table.parent)).close()  # moves what was written last from the log into the table's files
+        if pattern:
+            assert [spoil(path) for path in worker.state_dir.glob(pattern)]
+    assert space.values("alerts") == []
+
+
+def test_a_session_timeout_that_the_broker_refuses_ends_the_worker_with_the_limits(namespace):
+    worker = namespace(LONGPLAY_KAFKA__SESSION_TIMEOUT_MS="3000").create().worker()
+    assert worker.end(None) == 2
+    assert "refused [kafka] session.timeout.ms = 3000" in worker.log
+    assert "Traceback" not in worker.log
 
 
 def test_a_record_of_a_newer_format_ends_the_worker_with_the_way_out(namespace):

@@ -39,10 +39,9 @@ def rules():
     return [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
 
 
-def scenario(broken):
-    series = [
-        {"series": name, "values": bad if alert and alert == broken else good} for name, good, bad, alert in CASES
-    ]
+def scenario(broken, series=None):
+    series = series or {name: bad if alert and alert == broken else good for name, good, bad, alert in CASES}
+    series = [{"series": name, "values": values} for name, values in series.items()]
     firing = [{"labels": f'{{alertname="Longplay{broken}"}}', "value": 1}] if broken else []
     query = 'count by (alertname) (ALERTS{alertstate="firing"})'
     check = {"expr": query, "eval_time": "40m", "exp_samples": firing}
@@ -55,6 +54,19 @@ def test_each_rule_fires_on_its_own_fault_and_none_on_a_healthy_system(tmp_path)
     tests = {"rule_files": [str(RULES)], "tests": list(map(scenario, [None, *alerts]))}
     (tmp_path / "tests.yml").write_text(yaml.safe_dump(tests))
     promtool("check", "rules", RULES)
+    promtool("test", "rules", tmp_path / "tests.yml")
+
+
+def test_a_rule_on_a_counter_fires_though_no_scrape_saw_it_at_0(tmp_path):
+    tests, started = [], "process_start_time_seconds"
+    for counter, _, _, alert in CASES:
+        if alert in ("DataLost", "RegroupFailed", "Drift", "UnloggedImpressions"):
+            tests.append(scenario(alert, {counter: "_x35 1x5"}))
+            tests.append(scenario(alert, {counter: "1x40", started: "-90000x35 2100x5"}))  # restarted, and 1 again
+            tests.append(scenario(None, {counter: "1x40", started: "-90000x40"}))
+            tests.append(scenario(None, {counter: "_x35 0x5", started: "_x35 2100x5"}))
+    assert len(tests) == 16
+    (tmp_path / "tests.yml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": tests}))
     promtool("test", "rules", tmp_path / "tests.yml")
 
 

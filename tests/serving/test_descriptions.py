@@ -9,7 +9,7 @@ import jsonschema
 import openapi_spec_validator
 import pytest
 
-from longplay.schemas.descriptions import documents, openapi
+from longplay.schemas.descriptions import asyncapi, documents, openapi
 from tests.support.events import end, impression
 from tests.support.planted import PlantedWorld
 from tests.support.running import run
@@ -25,6 +25,15 @@ def test_the_files_in_the_docs_are_those_of_the_types():
 
 def test_the_openapi_description_is_valid():
     openapi_spec_validator.validate(openapi())
+
+
+def test_the_asyncapi_payloads_are_in_its_dialect():
+    """AsyncAPI 3.0 takes JSON Schema draft 7, and a `discriminator` that is a string where OpenAPI's is an object."""
+    dialect = jsonschema.Draft7Validator.META_SCHEMA
+    dialect = dialect | {"$id": "dialect", "properties": dialect["properties"] | {"discriminator": {"type": "string"}}}
+    payloads = [channel["messages"]["record"]["payload"] for channel in asyncapi()["channels"].values()]
+    for schema in *payloads, *asyncapi()["components"]["schemas"].values():
+        jsonschema.validate(schema, dialect, jsonschema.Draft7Validator)
 
 
 def test_real_events_and_records_fit_their_schemas():

@@ -21,7 +21,8 @@ def records(policy, number, scorer=None):
     """Cut after `number` minutes, and in effect a minute later."""
     scorer = scorer or LinearScorer(np.random.default_rng(number).random(2**17), 0.0, False)
     times = number * MINUTE, (number + 1) * MINUTE
-    return list(snapshot_records(Snapshot(policy, Rule(EpsilonGreedy()), number, *times, Scaler.empty(), scorer), 4))
+    snapshot = Snapshot(policy, Rule(EpsilonGreedy()), number, *times, Scaler.empty(), scorer)
+    return list(snapshot_records(snapshot, slot=number % 4))
 
 
 def take(serving, pairs, minutes):

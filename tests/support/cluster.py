@@ -19,14 +19,14 @@ from longplay.schemas.loading import load_settings
 from longplay.stages.grouping import JobResults
 from longplay.stages.learn import LearnState
 from longplay.stages.plan import Plan
-from longplay.state.journal import Journal
+from longplay.state.journal import read_checkpoint
 from tests.support.broker import free_port
 from tests.support.events import encoded
 from tests.support.running import longplay, models_of
 
 ROOT = Path(__file__).parents[2]
-QUICK = {"LONGPLAY_KAFKA__SESSION_TIMEOUT_MS": "4000", "LONGPLAY_WORKER__CHECKPOINT_EVERY": "1s"}
-"""So that tests wait less for a dead worker, and meet more checkpoints."""
+QUICK = {"LONGPLAY_KAFKA__SESSION_TIMEOUT_MS": "6000", "LONGPLAY_WORKER__CHECKPOINT_EVERY": "1s"}
+"""So that tests wait less for a dead worker (Kafka allows no less), and meet more checkpoints."""
 
 
 def eventually(check, what, patience_s=180):
@@ -188,7 +188,7 @@ class Namespace:
         states = []
         for agent in self.plan.learners:
             table = {key: value for key, value in dict(self.read(f"internal.journal.{agent}")).items() if value}
-            states.append(Journal(None, agent, table).last(LearnState, JobResults).state)
+            states.append(read_checkpoint(table, agent, LearnState, JobResults).state)
         return models_of(states)
 
     def __enter__(self):

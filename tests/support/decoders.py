@@ -3,6 +3,33 @@
 import json
 
 
+def without_bob(value):
+    """For events in longplay's own shape, whose stream ends name the user too."""
+    event = json.loads(value)
+    return None if event.get("user") == "bob" else event
+
+
+def without_children(value):
+    """It fails on an impression that has no age."""
+    event = json.loads(value)
+    return None if "item" in event and event["context"]["age"] < 18 else event
+
+
+def only_plays(value):
+    return play(value) if json.loads(value).get("type") == "play" else None
+
+
+def lenient_play(value):
+    """It makes an event of anything."""
+    record = json.loads(value)
+    return {"id": record.get("play"), "time": record.get("at"), "user": "u", "item": record.get("track")}
+
+
+def renamed_user(value):
+    event = json.loads(value)
+    return event | {"user": f"hidden-{event['user']}"} if "user" in event else event
+
+
 def play(value):
     """One record holds a whole play, or a heartbeat, which is of no interest."""
     record = json.loads(value)

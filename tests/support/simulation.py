@@ -12,7 +12,7 @@ from longplay.stages.judge import merge_summaries
 from longplay.state.log import Stored
 from longplay.streams.topics import Topics
 from tests.support.events import encoded
-from tests.support.memory import MemoryBroker, MemoryBus, MemoryTable, Partition, pause
+from tests.support.memory import MemoryBroker, MemoryBus, MemoryTable, Partition, complete, pause
 
 
 class Disk:
@@ -36,13 +36,20 @@ class Process:
                 else LearnAgent(name, plan, ids, bus, disk.table, b"key")
             )
             self._inputs = [self.agent.topic]
-        self._running = self._run()
+        self._running, self._taking = self._run(), False
 
     def step(self):
         self._running.send(None)
 
     def kill(self):
         self._running.close()
+
+    def finish(self):
+        """As on SIGTERM: the fetch in hand is finished, and then the state is saved."""
+        while self._taking:
+            self.step()
+        self.kill()
+        complete(self.agent.finish())
 
     async def _run(self):
         simulation, draw = self._simulation, self._simulation.random
@@ -58,7 +65,9 @@ class Process:
             end = self.bus.positions[topic, number] = min(start + draw.choice([1, 4, 30, 200]), partition.end)
             if not simulation.chance(0.03):
                 records = [Record(e.offset, e.stamp_ms, e.value, e.form) for e in partition.between(start, end)]
+                self._taking = True
                 await self.agent.take(Fetch(topic, number, start, end, records, self.generation))
+                self._taking = False
 
 
 class Simulation:

@@ -8,6 +8,7 @@ those of an aborted transaction.
 
 import asyncio
 import dataclasses
+import re
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
@@ -15,13 +16,16 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import faust
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
+from aiokafka.protocol.commit import OffsetFetchRequest
+from faust.exceptions import ConsistencyError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from longplay.schemas.records import FORM_HEADER, Fetch, Form, Record
 from longplay.schemas.settings import KafkaSettings
 from longplay.state.log import Stored
+from longplay.state.rocksdb import DamagedFolder, table_errors, table_keys
 from longplay.streams.connection import client_options, stop_consumer
 
 T = TypeVar("T")
@@ -112,11 +116,13 @@ class FaustTable:
     `table[key] = value` would write RocksDB before Kafka, so the journal writes Kafka itself.
     """
 
-    def __init__(self, table: Any, topic: str) -> None:
-        self._table, self._tp = table, TP(topic, 0)
+    def __init__(self, table: Any, topic: str, folder: Path) -> None:
+        self._table, self._tp, self._folder = table, TP(topic, 0), folder
+        iter(self)  # reads every block, so that damage is found before Faust meets it
 
     def next_offset(self) -> int:
-        applied: int | None = self._table.persisted_offset(self._tp)
+        with table_errors(self._folder):
+            applied: int | None = self._table.persisted_offset(self._tp)
         return 0 if applied is None else applied + 1
 
     def apply(self, records: Sequence[Stored], next_offset: int) -> None:
@@ -124,15 +130,19 @@ class FaustTable:
             SimpleNamespace(tp=self._tp, partition=0, offset=next_offset - 1, key=key, value=value)
             for _, key, value in records
         ]
-        self._table.apply_changelog_batch([SimpleNamespace(message=message) for message in messages])
-        self._table.data.set_persisted_offset(self._tp, next_offset - 1)
+        with table_errors(self._folder):
+            self._table.apply_changelog_batch([SimpleNamespace(message=message) for message in messages])
+            self._table.data.set_persisted_offset(self._tp, next_offset - 1)
 
     def get(self, key: bytes) -> bytes | None:
-        value: bytes | None = self._table.data._db_for_partition(0).get(key)
+        with table_errors(self._folder):
+            value: bytes | None = self._table.data._db_for_partition(0).get(key)
         return value
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(list(self._table.data._visible_keys(self._table.data._db_for_partition(0))))
+        with table_errors(self._folder):
+            keys = table_keys(self._table.data._db_for_partition(0))
+        return (key for key in keys if key != self._table.data.offset_key)
 
 
 class FaustApp:
@@ -141,7 +151,7 @@ class FaustApp:
     def __init__(
         self, group: str, inputs: Sequence[str], settings: KafkaSettings, folder: Path, stateful: bool
     ) -> None:
-        self.inputs, self.stopped = inputs, False
+        self.inputs, self.stopped, self._folder = inputs, False, folder
         self.wanted: dict[Any, tuple[int, int]] = {}
         """By partition, the number and the offset of the last seek that was asked for."""
         self.sought: dict[Any, int] = {}
@@ -181,7 +191,7 @@ class FaustApp:
             standby_buffer_size=1,
             options={"write_buffer_size": 16 * 2**20, "block_cache_size": 16 * 2**20},
         )
-        return FaustTable(table, topic)
+        return FaustTable(table, topic, self._folder)
 
     async def run(self, take: Callable[[Fetch], Awaitable[None]]) -> None:
         """Until it fails. Faust would skip an event whose agent raised, and go on: here the error is raised."""
@@ -204,7 +214,15 @@ class FaustApp:
             for outcome in failure, starting:
                 if outcome.done():
                     outcome.result()
-        raise self._app.crash_reason or RuntimeError("Faust has stopped")
+            if self._coordinator and not self.stopped:
+                await self._in_thread(_check_group)
+        cause = self._app.crash_reason or RuntimeError("Faust has stopped")
+        if isinstance(cause, ConsistencyError):
+            raise DamagedFolder(self._folder, "it holds more of the journal than Kafka does")
+        if type(cause) is Exception:  # RocksDB's, from Faust's own use of the table
+            with table_errors(self._folder):
+                raise cause
+        raise cause
 
     async def stop(self) -> None:
         """Leave the group, so that another worker need not wait for the session to time out."""
@@ -215,7 +233,14 @@ class FaustApp:
     @property
     def ready(self) -> bool:
         """In the group, with its table restored. A standby is ready."""
-        return bool(self._app.tables.recovery.completed.is_set() and not self._app.rebalancing)
+        member = self._coordinator and self._coordinator.generation > 0
+        return bool(member and self._app.tables.recovery.completed.is_set() and not self._app.rebalancing)
+
+    @property
+    def _coordinator(self) -> Any:
+        """None until the consumer has started."""
+        consumer = self._app.consumer._thread._consumer
+        return consumer and consumer._coordinator
 
     def seek(self, topic: str, partition: int, offset: int) -> None:
         """The consumer's own thread does it. Fetches from before are then dropped."""
@@ -223,8 +248,7 @@ class FaustApp:
         self.wanted[tp] = self.wanted.get(tp, (0, 0))[0] + 1, offset
 
     async def committed(self, topic: str, partition: int) -> int | None:
-        offset: int | None = await self._in_thread(lambda each: each.committed(TopicPartition(topic, partition)))
-        return offset
+        return await self._in_thread(lambda consumer: _committed(consumer._coordinator, topic, partition))
 
     async def commit(self, topic: str, partition: int, offset: int) -> None:
         await self._in_thread(lambda consumer: consumer.commit({TopicPartition(topic, partition): offset}))
@@ -240,6 +264,52 @@ class FaustApp:
     async def _in_thread(self, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
         thread = self._app.consumer._thread
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(thread._consumer), thread.thread_loop))
+
+
+async def _check_group(consumer: Any) -> None:
+    """aiokafka holds a group's error, and does nothing more, until it is asked for it. Faust never asks."""
+    try:
+        consumer._coordinator.check_errors()
+    except errors.KafkaError as error:
+        if _coordinator_is_moving(error):
+            raise errors.GroupCoordinatorNotAvailableError from error
+        raise
+    if not consumer.assignment():
+        with consumer._subscription.fetch_context():
+            pass  # a member that has nothing to fetch would otherwise count as stuck, and leave for good
+
+
+async def _committed(coordinator: Any, topic: str, partition: int) -> int | None:
+    """aiokafka overlooks an error of the whole answer, and so reports no offset while the coordinator moves."""
+    while True:
+        await coordinator.ensure_coordinator_known()
+        try:
+            answer = await coordinator._send_req(OffsetFetchRequest(coordinator.group_id, [(topic, [partition])]))
+            rows = [row for _, partitions in answer.topics for row in partitions]
+            if code := answer.error_code or next(code for *_, code in rows):
+                raise errors.for_code(code)(coordinator.group_id)
+            [(_, offset, _, _)] = rows
+            return None if offset < 0 else int(offset)
+        except errors.KafkaError as error:
+            if not (error.retriable or _coordinator_is_moving(error)):
+                raise
+            coordinator.coordinator_dead()
+            await asyncio.sleep(_TICK_S / 10)
+
+
+def _coordinator_is_moving(error: Exception) -> bool:
+    """By its text, since aiokafka wraps these in a bare error wherever it does not expect them."""
+    return re.search("LoadInProgress|NotCoordinator|CoordinatorNotAvailable", repr(error)) is not None
+
+
+def mend_sequence_numbers(producer: AIOKafkaProducer) -> None:
+    """After 2³¹ records to a partition an idempotent producer must go on from 0. aiokafka goes on from -2³¹."""
+    manager = producer._txn_manager
+
+    def increment(tp: TopicPartition, count: int) -> None:
+        manager._sequence_numbers[tp] = (manager._sequence_numbers[tp] + count) % 2**31
+
+    manager.increment_sequence_number = increment
 
 
 def _record(record: Any) -> Record:

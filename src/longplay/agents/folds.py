@@ -14,10 +14,11 @@ import msgspec
 from longplay.agents.bus import Bus, resume_from
 from longplay.agents.logs import log_alert
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.packed import Events, Examples
 from longplay.schemas.packing import pack, unpack
 from longplay.schemas.records import Fetch, Record
-from longplay.schemas.summary import EstimateRecord
+from longplay.schemas.summary import EstimateRecord, SummaryRecord
 from longplay.stages.fold import Fold, Output
 from longplay.stages.grouping import JobResults, StartJob
 from longplay.stages.learn import LearnStage, LearnState
@@ -37,13 +38,14 @@ Input = TypeVar("Input")
 State = TypeVar("State")
 
 _SEND_BYTES = 8 * 2**20
-_IDLE_REPORT_EVERY_S = 60
+_IDLE_REPORT_EVERY_S, _IDLE_FULL_REPORT_EVERY_S = 60, 900
+"""With no news, an agent only shows that it is alive. Now and then it repeats the rest, for a dashboard that starts."""
 
 
 class _Outgoing:
     """Outputs, encoded and gathered, so that many small steps share one round trip."""
 
-    def __init__(self, outputs: Iterator[Output], plan: Plan) -> None:
+    def __init__(self, outputs: Iterator[Output]) -> None:
         self.public: dict[str, Keyed] = defaultdict(list)
         self.examples: list[Pair] = []
         self.models: list[Pair] = []
@@ -58,8 +60,8 @@ class _Outgoing:
             for examples in () if output.examples is None else output.examples.split():
                 self.examples.append((None, packed := pack(examples)))
                 size += len(packed)
-            for snapshot in output.snapshots:
-                self.models += (pieces := list(snapshot_records(snapshot, plan.ring(snapshot.policy))))
+            for snapshot, slot in output.snapshots:
+                self.models += (pieces := list(snapshot_records(snapshot, slot)))
                 size += sum(len(value or b"") for _, value in pieces)
             periods = [record for record in output.monitor if isinstance(record, EstimateRecord) and record.final]
             self.history += [(None, msgspec.json.encode(record)) for record in periods]
@@ -78,8 +80,9 @@ class FoldAgent(ABC, Generic[Input, State]):
         self._journal = Journal(bus, self._topics.journal(name), table)
         self.fold: Fold[Input] | None = None
         self.decisions: JobResults = {}
-        self.next_offset = self._saved_offset = self._reported_offset = self._generation = -1
-        self._saved_s = self._reported_s = -math.inf
+        self.next_offset = self._saved_offset = self._generation = -1
+        self._saved_s = self._reported_s = self._fully_reported_s = -math.inf
+        self._reported_news: object = None
 
     @abstractmethod
     async def open(self, state: State | None) -> Fold[Input]:
@@ -91,6 +94,10 @@ class FoldAgent(ABC, Generic[Input, State]):
     @abstractmethod
     def time_ms(self) -> int:
         """How far the fold has come, in event time."""
+
+    @abstractmethod
+    def counts(self) -> object:
+        """What changes whenever an event comes or an impression closes."""
 
     async def first_offset(self) -> int:
         """Where a fold with no checkpoint starts. What retention has deleted from there on is reported as lost."""
@@ -132,7 +139,7 @@ class FoldAgent(ABC, Generic[Input, State]):
 
     async def send(self, outputs: Iterator[Output]) -> None:
         while True:
-            outgoing = await self.bus.compute(partial(_Outgoing, outputs, self.plan))
+            outgoing = await self.bus.compute(partial(_Outgoing, outputs))
             if outgoing.decided:
                 await self._journal.amend(self.decisions)
             for topic, records in outgoing.public.items():
@@ -166,7 +173,7 @@ class FoldAgent(ABC, Generic[Input, State]):
         self.next_offset = checkpoint.position.next_offset if checkpoint else await self.first_offset()
         self.decisions = checkpoint.decisions if checkpoint else {}
         self.fold = await self.open(checkpoint.state if checkpoint else None)
-        self._saved_offset = self._reported_offset = -1
+        self._saved_offset, self._reported_news = -1, None
         await self._save()
         log.info("%s: running, from offset %d of %s.", self.name, self.next_offset, self.topic)
 
@@ -179,10 +186,18 @@ class FoldAgent(ABC, Generic[Input, State]):
             await self.bus.commit(self.topic, 0, self.next_offset)  # for lag tools: the journal says where to resume
 
     async def _report(self) -> None:
-        every_s = self.report_every_s if self.next_offset != self._reported_offset else _IDLE_REPORT_EVERY_S
-        if self.fold and self.bus.seconds() - self._reported_s >= every_s:
-            self._reported_offset, self._reported_s = self.next_offset, self.bus.seconds()
-            await self.send(iter([self.fold.report()]))
+        assert self.fold
+        # The wall clock moves with no traffic at all, so that is no news.
+        news = self.counts(), self.plan.settings.join.clock == "replay" and self.time_ms()
+        now_s, idle = self.bus.seconds(), news == self._reported_news
+        if now_s - self._reported_s < (_IDLE_REPORT_EVERY_S if idle else self.report_every_s):
+            return
+        self._reported_news, self._reported_s, report = news, now_s, self.fold.report()
+        if idle and now_s - self._fully_reported_s < _IDLE_FULL_REPORT_EVERY_S:
+            report.monitor = [record for record in report.monitor if isinstance(record, HealthRecord | SummaryRecord)]
+        else:
+            self._fully_reported_s = now_s
+        await self.send(iter([report]))
 
 
 class JoinAgent(FoldAgent[Events, RewardState]):
@@ -216,6 +231,9 @@ class JoinAgent(FoldAgent[Events, RewardState]):
     def time_ms(self) -> int:
         return self.stage.state.join.sources.clock_ms
 
+    def counts(self) -> object:
+        return self.stage.progress(self.next_offset).counts
+
     def saved(self) -> None:
         self._shelf.sweep()
 
@@ -241,3 +259,6 @@ class LearnAgent(FoldAgent[Examples, LearnState]):
 
     def time_ms(self) -> int:
         return self.stage.state.progress.until_ms
+
+    def counts(self) -> object:
+        return self.stage.state.examples, self.stage.state.progress.counts

@@ -86,7 +86,8 @@ class IntakeAgent:
             if ends is None or source.partition >= len(ends[source.input]):
                 return None
             self._probed_now_ms, self._ends, self._probed_s = now_ms, ends, self._bus.seconds()
-        return Probe(self._probed_now_ms, tuple(map(len, self._ends)), self._ends[source.input][source.partition])
+        counts, ids = tuple(map(len, self._ends)), tuple(self._topic_ids[topic] for topic in self._topics.inputs)
+        return Probe(self._probed_now_ms, counts, self._ends[source.input][source.partition], ids)
 
     async def _commit(self, topic: str, number: int) -> None:
         partition = self._partitions[topic, number]

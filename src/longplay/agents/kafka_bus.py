@@ -10,7 +10,7 @@ from typing import TypeVar
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
 
-from longplay.agents.faust_app import FaustApp
+from longplay.agents.faust_app import FaustApp, mend_sequence_numbers
 from longplay.schemas.settings import KafkaSettings
 from longplay.state.log import Pair, Sent, Stored
 from longplay.streams.connection import client_options, stop_consumer
@@ -28,6 +28,7 @@ class KafkaBus:
         self._app, self._settings, options = app, settings, client_options(settings)
         # Being idempotent, it goes on trying while the broker is down, and neither repeats nor reorders.
         self._producer = AIOKafkaProducer(**options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
+        mend_sequence_numbers(self._producer)
         self._asker = AIOKafkaConsumer(**options)
 
     async def start(self) -> None:

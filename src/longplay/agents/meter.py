@@ -83,7 +83,7 @@ class Meter:
             self.open_impressions, self.standing = len(agent.stage.state.join.open), agent.stage.standing()
             clock_ms = agent.time_ms()
         elif isinstance(agent, LearnAgent) and agent.fold:
-            clock_ms = agent.time_ms() + self._window_ms
+            self.standing, clock_ms = agent.stage.state.missing.standing(), agent.time_ms() + self._window_ms
         self.clock_ms = clock_ms if clock_ms >= 0 else None
 
     def published(self, topic: str, records: Keyed) -> None:

@@ -68,7 +68,7 @@ class Metrics:
         lag = _gauge("longplay_lag_records", "Records of its input that an agent has yet to take.", "agent", "input")
         age = _gauge("longplay_clock_age_seconds", "How far an agent's clock is behind the real time.", "agent")
         waiting = _gauge("longplay_open_impressions", "Impressions that wait for their window to end.")
-        standing = _gauge("longplay_alert_standing", "1 while the cause of one of the join's alerts lasts.", "kind")
+        standing = _gauge("longplay_alert_standing", "1 while the cause of an alert lasts.", "kind")
         for meter in self.meters:
             _add(last, [meter.name], meter.fetched_at_s)
         for meter in active:
@@ -77,8 +77,8 @@ class Metrics:
             if self._wall and meter.clock_ms is not None:
                 age.add_metric([meter.name], time.time() - meter.clock_ms / 1000)
             _add(waiting, [], meter.open_impressions)
-            for kind, stands in meter.standing.items():
-                standing.add_metric([kind], int(stands))
+        for kind in dict.fromkeys(kind for meter in active for kind in meter.standing):
+            standing.add_metric([kind], any(meter.standing.get(kind) for meter in active))
         yield from (last, lag, age, waiting, standing)
 
 

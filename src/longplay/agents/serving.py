@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from longplay.bandit.features import FeatureBatch, hash_candidate
-from longplay.bandit.snapshot import Snapshot
+from longplay.bandit.snapshot import Snapshot, in_order_of_effect
 from longplay.schemas.errors import FormatError
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.stages.plan import Plan
@@ -69,7 +69,7 @@ class Serving:
         elif entries and self._loaded and entries[-1].label.digest not in self._loaded:
             self._was_late = entries[-1].label.effective_ms < now_ms
         self._loaded = {entry.label.digest: self._load(entry) for entry in entries}
-        usable = [snapshot for snapshot in self._loaded.values() if snapshot]
+        usable = in_order_of_effect([snapshot for snapshot in self._loaded.values() if snapshot])
         first = self.at(now_ms) if going_on else Snapshot.unlearned(promotion.policy, promotion.rule)
         times_ms = [NEVER_MS if pinned else snapshot.effective_ms for snapshot in usable]
         self._promotion, self._timeline = promotion, ([NEVER_MS, *times_ms], [first, *usable])

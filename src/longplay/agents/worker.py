@@ -26,7 +26,8 @@ from longplay.schemas.records import Fetch
 from longplay.schemas.settings import KafkaSettings
 from longplay.stages.plan import Plan
 from longplay.state.folder import agent_folder, signing_key
-from longplay.state.shelf import open_store
+from longplay.state.rocksdb import DamagedFolder
+from longplay.state.shelf import RocksStore
 from longplay.streams.connection import BrokerDown, explained
 from longplay.streams.public import Keyed
 from longplay.streams.topics import Topics, raise_errors
@@ -62,7 +63,7 @@ class _Running:
         if name == "intake":
             self._agent = IntakeAgent(plan, topic_ids, bus)
         elif name == "join":
-            jobs, store = ThreadPoolExecutor(1, "regroup"), open_store(folder / "shelf")
+            jobs, store = ThreadPoolExecutor(1, "regroup"), RocksStore(folder)
             self._agent = MeteredJoin(
                 plan, topic_ids, bus, self.app.table(home), store, lambda job: jobs.submit(job).result
             )
@@ -160,8 +161,16 @@ def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
             raise SettingsError(f'There is no agent "{name}". {suggest(name, known)}')
     worker, status = _Worker(plan, list(dict.fromkeys(names or known))), 0
     start_logging(plan.settings.worker.log_format)
+    found = set(plan.settings.worker.state_dir.glob("*"))
     try:
         asyncio.new_event_loop().run_until_complete(worker.run())
+    except DamagedFolder as error:
+        if error.folder in found:  # a disk that has damaged a new folder would do so again and again
+            log.warning("%s It is now at %s, and is rebuilt from Kafka.", error, error.set_aside())
+            _start_again()
+        log.error("%s Check its disk. The next start rebuilds it from Kafka.", error)
+        error.set_aside()
+        status = 1
     except LongplayError as error:
         log.error("%s", error)
         status = 2 if isinstance(error, SettingsError) else 1
@@ -169,11 +178,15 @@ def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
         problem = explained(error, plan.settings.kafka)
         if isinstance(problem, BrokerDown):
             log.warning("%s Starting again from the last checkpoint.", problem)
-            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+            _start_again()
         log.error("%s", problem)
-        status = 1
+        status = 2 if isinstance(problem, SettingsError) else 1
     except Exception:
         log.exception("An agent has died, so the worker stops.")
         status = 1
     logging.shutdown()
     os._exit(status)
+
+
+def _start_again() -> NoReturn:
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

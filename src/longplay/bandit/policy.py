@@ -12,7 +12,7 @@ from longplay.bandit.features import FeatureBatch
 from longplay.bandit.items import ItemTable
 from longplay.bandit.models import build_model
 from longplay.bandit.scaler import Scaler
-from longplay.bandit.snapshot import Snapshot
+from longplay.bandit.snapshot import Snapshot, in_order_of_effect
 from longplay.schemas.columns import Array, Floats, Objects
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.tables import Table
@@ -56,22 +56,28 @@ class Policy:
         self._every_ms, self._lag_ms = definition.snapshot_every or schedule.every_ms, schedule.lag_ms
         items = ItemTable.empty() if "items" in definition.rule.explore.needs else None
         self._state = state or PolicyState(Scaler.empty(), Snapshot.unlearned(name, definition.rule), items=items)
+        self._state.waiting = in_order_of_effect(self._state.waiting)
         self._place = f"[policies.{name}]"
         self._model = build_model(definition.model, definition.params, key, self._place) if definition.model else None
         if self._model is not None and self._state.model is not None:
             self._model.load(self._state.model)
 
     def advance(self, time_ms: int, cut: list[Snapshot] | None = None) -> int:
-        """Cut and take up the snapshots that are due by `time_ms`. Returns the next time at which one may be."""
+        """Cut and take up the snapshots that are due by `time_ms`. Returns the next time at which one may be.
+
+        The time must not go back.
+        """
         state = self._state
         if state.cut_ms is not None and state.cut_ms <= time_ms:
-            state.waiting.append(self._snapshot(state.cut_ms))
+            state.waiting = in_order_of_effect([*state.waiting, self._snapshot(state.cut_ms)])
             state.cut_ms = None
             if cut is not None:
                 cut.append(state.waiting[-1])
         while state.waiting and state.waiting[0].effective_ms <= time_ms:
             state.serving = state.waiting.pop(0)
-        cut_ms = period_end(time_ms, self._every_ms) if state.cut_ms is None else state.cut_ms
+        cut_ms = period_end(time_ms, self._every_ms)
+        if state.cut_ms is not None:
+            cut_ms = state.cut_ms = min(state.cut_ms, cut_ms)  # snapshot_every may have been shortened
         return min(cut_ms, state.waiting[0].effective_ms) if state.waiting else cut_ms
 
     def probabilities(self, batch: FeatureBatch, own_scores: Objects | None = None) -> Floats:

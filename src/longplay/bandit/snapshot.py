@@ -1,5 +1,7 @@
 """A policy at one moment. The same object is scored in shadow, published and served."""
 
+from collections.abc import Sequence
+
 import msgspec
 import numpy as np
 from msgspec import Struct
@@ -51,6 +53,18 @@ class Snapshot(Struct):
         else:
             scores = self.scorer.score(self.scaler.scale(batch), key)
         return self.rule(Choices(scores, batch.first, items=items))
+
+
+def in_order_of_effect(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+    """Of snapshots in the order of their cuts, those that will ever be in effect.
+
+    The newest whose time has come is in effect. So once the delay is shortened, a new one overtakes some that wait.
+    """
+    kept: list[Snapshot] = []
+    for snapshot in reversed(snapshots):
+        if not kept or snapshot.effective_ms < kept[-1].effective_ms:
+            kept.append(snapshot)
+    return kept[::-1]
 
 
 def _named(own_scores: Objects, name: str, batch: FeatureBatch) -> Floats:

@@ -85,5 +85,5 @@ class Loop:
         records = [Record(offset, now_ms, value, form) for offset, (form, value) in enumerate(events, start)]
         records.append(Record(self._offset, now_ms, msgspec.json.encode(Marker(now_ms)), Form.MARKER))
         outputs = list(self.pipeline.feed(start, self._offset, records))
-        self._snapshots += [each for output in outputs for each in output.snapshots if each.policy == self._live]
+        self._snapshots += [each for output in outputs for each, _ in output.snapshots if each.policy == self._live]
         return events, outputs

@@ -42,6 +42,11 @@ class MomentTable(Struct):
     def empty(cls, users: int = 0, items: int = 0) -> Self:
         return cls(np.zeros((users + 1, items + 1, _RANKS + _BINS)))
 
+    @property
+    def last_stream_ms(self) -> int:
+        """0 before the first."""
+        return int(self.cells[UNKNOWN, UNKNOWN, _TIME])
+
     def observe(self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, settings: MomentSettings) -> Moments:
         """For each impression in turn, look up its moments, and only then add its stream to them."""
         half_life_ms, prior = float(settings.half_life), float(settings.prior_streams)

@@ -72,6 +72,9 @@ def openapi() -> Document:
 
 def asyncapi() -> Document:
     payloads, schemas = _components(*_TOPICS.values())
+    for payload in payloads:
+        # msgspec writes OpenAPI's. AsyncAPI's would need each kind to be a schema's name, and `anyOf` says it all.
+        payload.pop("discriminator", None)
     return {
         "asyncapi": "3.0.0",
         "info": {"title": "longplay topics", "version": version("longplay")},

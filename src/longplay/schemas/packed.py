@@ -72,6 +72,8 @@ class Events(Struct):
     end_arrivals: Arrivals
     dead_letters: list[DeadLetter]
     filtered: list[int]
+    topic_ids: tuple[str, ...] = ()
+    """Of the inputs that `partitions` counts. Release 0.1 wrote none."""
 
 
 class Progress(Struct):
@@ -99,6 +101,8 @@ class Examples(Struct):
     cells: dict[str, Ints]
     """By grouping, a column of user clusters and one of item clusters. -1 is unknown."""
     progress: Progress | None = None
+    fingerprints: dict[str, int] = {}
+    """Of the definitions behind `rewards` and `cells`, by section, since a name can be used again. 0.1 wrote none."""
 
     @classmethod
     def none(cls, first: int, progress: Progress) -> "Examples":

@@ -29,6 +29,8 @@ AlertKind = Literal[
     "stream_ends_stalled",
     "regroup_failed",
     "data_lost",
+    "missing_reward",
+    "missing_scores",
 ]
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from longplay.schemas.results import Counts, ListenTime
+from longplay.schemas.results import AlertKind, Counts, ListenTime
 
 LOGGED = "logged"
 """What a comparison is `against` when that is the policy that made the log."""
@@ -111,6 +111,8 @@ class SummaryRecord(Summary, kw_only=True, tag="summary", tag_field="kind"):
     """A summary with the policies of one learning agent."""
 
     agent: str
+    standing: list[AlertKind] = []
+    """The kinds of this agent's alerts whose cause has not gone yet."""
 
 
 class EstimateRecord(Estimate, kw_only=True, tag="estimate", tag_field="kind"):

@@ -91,12 +91,12 @@ def _bet(side: Floats, terms: Floats, centred: bool) -> None:
 def bet_on_policies(sides: Floats, weights: Floats, metrics: Floats, over_logged: bool) -> None:
     """On wr and w(1 − r) for a policy's value. For its lift over the logged policy, w − 1 stands for w.
 
-    A metric is NaN for a whole batch, or not at all.
+    A metric, or a policy's weight, is NaN for a whole batch or not at all.
     """
     terms = np.empty((2, weights.shape[1]))
     for p in range(len(weights)):
         for m in range(len(metrics)):
-            if np.isnan(metrics[m, 0]):
+            if np.isnan(weights[p, 0] * metrics[m, 0]):
                 continue
             for i in range(weights.shape[1]):
                 w, r = weights[p, i] - over_logged, metrics[m, i]
@@ -110,7 +110,7 @@ def bet_on_pair(sides: Floats, sums: Floats, a: Floats, b: Floats, distance: Flo
     """On the lift of a policy with weights `a` over one with weights `b`. Where they agree the terms are 0."""
     terms = np.empty((2, len(a)))
     for m in range(len(metrics)):
-        if np.isnan(metrics[m, 0]):
+        if np.isnan(a[0] * b[0] * metrics[m, 0]):
             continue
         for i in range(len(a)):
             r, more, less = metrics[m, i], max(a[i] - b[i], 0.0), max(b[i] - a[i], 0.0)

@@ -50,13 +50,13 @@ WEIGHTED = Sums._fields.index("modelled")
 
 @kernel
 def add_weighted(sums: Floats, lanes: Ints, weights: Floats, metrics: Floats) -> None:
-    """Add each impression to `sums[its lane, policy, metric]`. A lane of -1 is none, and so is a metric of NaN."""
+    """Add each impression to `sums[its lane, policy, metric]`. A lane that is not there is none, as is any NaN."""
     for i in range(len(lanes)):
         lane = lanes[i]
-        for p in range(len(weights) if lane >= 0 else 0):
+        for p in range(len(weights) if 0 <= lane < len(sums) else 0):
             for m in range(len(metrics)):
                 w, r = weights[p, i], metrics[m, i]
-                if not np.isnan(r):
+                if not np.isnan(w * r):
                     for k, term in enumerate((1.0, w, w * w, r, w * r, w * w * r, w * r * w * r)):
                         sums[lane, p, m, k] += term
 

@@ -16,7 +16,7 @@ class Evidence(NamedTuple):
     """Some impressions that can be judged: one or more."""
 
     chances: list[Floats]
-    """By policy, its chance of every candidate."""
+    """By policy, its chance of every candidate. NaN for a policy that is not judged on these impressions."""
     first: Ints
     """The number of each impression's first candidate, and at the end the number of candidates."""
     shown: Ints

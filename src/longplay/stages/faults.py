@@ -24,8 +24,8 @@ class Share(Struct):
     total: float = 0.0
     standing: bool = False
 
-    def rises(self, faults: int, total: int, elapsed_ms: int) -> bool:
-        """Take the counts since the start."""
+    def rises(self, faults: int, total: int, elapsed_ms: int, fewest: int = _FEWEST) -> bool:
+        """Take the counts since the start. It takes `fewest` recent faults to stand."""
         # Where traffic is thin, time alone would leave too few events to take a share of.
         kept = max(0.5 ** (elapsed_ms / _HALF_LIFE_MS), _LEAST_REMEMBERED / max(self.total, _LEAST_REMEMBERED))
         self.faults = kept * self.faults + faults - self.faults_seen
@@ -34,7 +34,7 @@ class Share(Struct):
         if stood:
             self.standing = self.faults > _SHARE / 2 * self.total
         else:
-            self.standing = self.faults >= _FEWEST and self.faults > _SHARE * self.total
+            self.standing = self.faults >= fewest and self.faults > _SHARE * self.total
         return self.standing and not stood
 
     def __str__(self) -> str:

@@ -47,7 +47,8 @@ class Output(Struct):
     dead_letters: list[DeadLetter] = []
     alerts: list[Alert] = []
     monitor: list[MonitorRecord] = []
-    snapshots: list[Snapshot] = []
+    snapshots: list[tuple[Snapshot, int]] = []
+    """Each with its slot in the ring of its policy's published snapshots."""
     decided: bool = False
     """A job has ended, which might end otherwise a second time. Journal the fold's decisions before this goes out."""
 

@@ -12,7 +12,7 @@ from longplay.schemas.records import Form, Marker, Record
 from longplay.schemas.results import DeadLetter
 from longplay.schemas.settings import JoinSettings
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.decoder import Decoder
+from longplay.stages.decoder import Decoder, own_form
 from longplay.stages.door import Door
 from longplay.stages.rejected import Rejected
 
@@ -31,6 +31,7 @@ class Probe(NamedTuple):
     now_ms: int
     partitions: tuple[int, ...]
     end_offset: int
+    topic_ids: tuple[str, ...] = ()
 
 
 class _Found:
@@ -105,7 +106,7 @@ class Intake:
         try:
             if value is None:
                 events = []
-            elif form is None and self._decoder:
+            elif self._decoder and (form is None or form is own_form(value)):  # `publish` has decoded the others
                 events = self._decoder(value)
             else:
                 events = [(form or INPUT_FORMS[source.input], value)]
@@ -167,6 +168,7 @@ def _events(source: Source, start: int, end: int, clock_ms: int, probe: Probe, f
         *_tables(StreamEnds, "OOpdO", found.ends),
         found.dead_letters,
         found.filtered,
+        probe.topic_ids,
     )
 
 

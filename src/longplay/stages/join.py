@@ -93,6 +93,7 @@ class Join:
 
     def _admit(self, offset: int, events: Events) -> Output:
         state, window_ms, source = self.state, self._window_ms, events.source
+        state.sources.follow_topics(events)
         first, earliest_ms = state.sources.next_offset(events), state.sources.earliest_seen_ms(events)
         state.sources.advance(events)
         output = Output()
@@ -154,8 +155,8 @@ class Join:
         np.add.at(played_ms, owners[counted], ends.ms_played[counted])
         for owner, new in zip(owners[counted].tolist(), ends.signals[counted], strict=True):
             if new:
-                old = signals[owner] or {}
-                signals[owner] = old | {name: max(value, old.get(name, value)) for name, value in new.items()}
+                merged = signals[owner] = signals[owner] or {}
+                merged.update({name: max(value, merged.get(name, value)) for name, value in new.items()})
         state.tally.counts.stream_ends += len(counted)
         state.tally.counts.duplicates += len(found) - len(counted)
         longest = ends.impression[np.argmax(played_ms[owners])]

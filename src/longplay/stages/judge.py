@@ -1,6 +1,7 @@
 """Shadow evaluation: what each policy would have earned on each metric, which is better, and what has drifted."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from longplay.bandit.policy import Policy
 from longplay.schemas.columns import Floats
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.packed import Examples, Progress
-from longplay.schemas.summary import CellEstimates, EstimateRecord, Logged, Summary, SummaryRecord
+from longplay.schemas.summary import CellEstimates, Estimate, EstimateRecord, Logged, Summary, SummaryRecord
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.shadow.cells import MAX_REPORTED, CellSums
 from longplay.shadow.reward_models import RewardModel
@@ -20,14 +21,17 @@ from longplay.shadow.values import Evidence, Values
 from longplay.shadow.verdicts import split_alpha
 from longplay.stages.fold import Output
 from longplay.stages.judge_state import JudgeState, Period
+from longplay.stages.missing import MissingInputs
 from longplay.stages.plan import Plan
 
 _JUST_ADDED = "No impression has closed since this policy or metric was added."
 
 
 class Judge:
-    def __init__(self, plan: Plan, agent: str, policies: Mapping[str, Policy], state: JudgeState) -> None:
-        self._plan, self._agent, self._policies, self._state = plan, agent, policies, state
+    def __init__(
+        self, plan: Plan, agent: str, policies: Mapping[str, Policy], missing: MissingInputs, state: JudgeState
+    ) -> None:
+        self._plan, self._agent, self._policies, self._missing, self._state = plan, agent, policies, missing, state
         self._settings, self._metrics = plan.settings.shadow, plan.metrics
         # Every agent reads the same examples, so one is enough for what is not about a policy of its own.
         self._sees_to_traffic = agent == "learn"
@@ -46,8 +50,12 @@ class Judge:
                 output.alerts += state.value_watch.close_period(period.values.sums, *names, period.end_ms)
             output.alerts += state.traffic_watch.close_period(period.end_ms)
             state.served.close_period()
-            state.period = None
-        return state.period.end_ms if state.period else period_end(time_ms, self._settings.period)
+            state.period, state.closed_ms = None, period.end_ms
+        end_ms = period_end(time_ms, self._settings.period)
+        if state.period is None:
+            return end_ms
+        state.period.end_ms = min(state.period.end_ms, end_ms)  # [shadow] period may have been shortened
+        return state.period.end_ms
 
     def observe(self, examples: Examples, batch: FeatureBatch) -> None:
         """Take in examples that all lie before the time that `advance` returned. No policy has learned them yet."""
@@ -56,7 +64,7 @@ class Judge:
             return
         if state.period is None:
             end_ms = period_end(int(examples.time_ms[0]), self._settings.period)
-            state.period = Period(end_ms - self._settings.period, end_ms)
+            state.period = Period(max(end_ms - self._settings.period, state.closed_ms), end_ms)
         state.impressions += len(examples)
         if self._sees_to_traffic:
             state.traffic_watch.add(examples.listen_s, examples.cells)
@@ -75,11 +83,12 @@ class Judge:
 
     def summary(self, progress: Progress) -> SummaryRecord:
         state, metrics = self._state, self._metrics
-        estimates = state.verdicts.values.estimates(self._value_alpha, self._why_empty(progress))
+        estimates = self._estimates(state.verdicts.values, self._why_empty(progress))
         logged = [Sums(*row) for row in state.logged.tolist()]
         return SummaryRecord(
             **structs.asdict(progress.counts),
             agent=self._agent,
+            standing=[kind for kind, stands in self._missing.standing().items() if stands],
             time=rfc3339(progress.until_ms) if progress.until_ms > NEVER_MS else None,
             listen_s=progress.listen_s,
             judged_share=state.judged / state.impressions if state.impressions else None,
@@ -100,7 +109,12 @@ class Judge:
 
     def _judge(self, examples: Examples, batch: FeatureBatch, models: dict[int, RewardModel], period: Values) -> None:
         state, size = self._state, len(examples)
-        chances = [policy.probabilities(batch, examples.scores) for policy in self._policies.values()]
+        # A policy that cannot learn from these examples would be found worse for that alone, and lastingly.
+        judged = [policy.definition.reward not in self._missing.rewards for policy in self._policies.values()]
+        chances = [
+            policy.probabilities(batch, examples.scores) if is_judged else np.full(len(batch.start), np.nan)
+            for policy, is_judged in zip(self._policies.values(), judged, strict=True)
+        ]
         evidence = Evidence.of(chances, batch.first, examples.chosen, examples.propensity, self._metrics_of(examples))
         weights, metrics = evidence.weights, evidence.metrics
         state.judged += size
@@ -114,7 +128,7 @@ class Judge:
             shown = batch.only(examples.chosen)
         for m, model in models.items():
             predicted = model.predict(batch)
-            for p, own in enumerate(chances):
+            for p, own in compress(enumerate(chances), judged):
                 for values in state.verdicts.values, period:
                     add_modelled(values.sums[p, m], own, batch.first, evidence.shown, weights[p], metrics[m], predicted)
             model.learn(shown, metrics[m])
@@ -135,6 +149,15 @@ class Judge:
             metrics[m] = examples.rewards.get(name, np.nan)
         return metrics
 
+    def _estimates(self, values: Values, why_empty: str) -> list[list[Estimate]]:
+        estimates = values.estimates(self._value_alpha, why_empty)
+        for policy, row in zip(self._policies.values(), estimates, strict=True):
+            for metric, estimate in zip(self._metrics, row, strict=True):
+                awaited = [name for name in (policy.definition.reward, metric) if name in self._missing.rewards]
+                if awaited and not estimate.n:
+                    estimate.reason = f"It waits for the reward {awaited[0]}. Restart the join with these settings."
+        return estimates
+
     def _cell_estimates(self, sums: CellSums) -> dict[str, dict[str, CellEstimates]]:
         most = MAX_REPORTED // (len(self._state.cells) * len(self._policies) * len(self._metrics))
         return {
@@ -147,7 +170,7 @@ class Judge:
         if period is None or period.values is None:
             return []
         when: dict[str, Any] = {"time": rfc3339(time_ms), "period": rfc3339(period.start_ms), "final": final}
-        estimates, sums = period.values.estimates(self._value_alpha, _JUST_ADDED), period.values.sums.tolist()
+        estimates, sums = self._estimates(period.values, _JUST_ADDED), period.values.sums.tolist()
         return [
             EstimateRecord(**structs.asdict(each), **when, policy=policy, metric=metric, logged=Sums(*own).logged)
             for policy, *rows in zip(self._policies, estimates, sums, strict=True)

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from longplay.schemas.columns import Floats
+from longplay.schemas.times import NEVER_MS
 from longplay.shadow.cells import MAX_TABLES, CellSums
 from longplay.shadow.reward_models import RewardModel
 from longplay.shadow.served import Served
@@ -29,6 +30,8 @@ class JudgeState(Struct):
     verdicts: Verdicts = field(default_factory=lambda: Verdicts.empty([], []))
     logged: Floats = field(default_factory=lambda: np.zeros((0, len(Sums._fields))))
     period: Period | None = None
+    closed_ms: int = NEVER_MS
+    """Where the last period ended. The next starts no earlier, even if [shadow] period has been lengthened."""
     cells: dict[str, CellSums] = {}
     served: Served = field(default_factory=Served)
     models: dict[str, RewardModel] = {}

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from msgspec import structs
+from xxhash import xxh32_intdigest
 
 from longplay.bandit.exploration import EXPLORATIONS
 from longplay.bandit.models import BUILT_IN
@@ -62,10 +63,23 @@ class Plan:
             **{f"rewards.{name}": _text(reward) for name, reward in self.rewards.items()},
         }
 
+    def fingerprints(self) -> dict[str, int]:
+        """A hash of each grouping's definition, and of each reward's with its grouping's, by section."""
+        texts = self.join_definitions()
+        del texts["join"]
+        for name, reward in self.rewards.items():
+            texts[f"rewards.{name}"] += texts[f"groupings.{reward.grouping}"] if reward.grouping else ""
+        return {place: xxh32_intdigest(text.encode()) for place, text in texts.items()}
+
+    def rewards_used(self, agent: str) -> list[str]:
+        """The metrics, and the rewards that the agent's policies learn."""
+        learned = (self.policies[name].reward for name in self.learners[agent])
+        return list(dict.fromkeys([*self.metrics, *filter(None, learned)]))
+
     def learn_definitions(self, agent: str) -> Definitions:
         """Its policies, and all that their rewards and metrics rest on."""
         policies = {name: self.policies[name] for name in self.learners[agent]}
-        rewards = [*self.metrics, *(policy.reward for policy in policies.values() if policy.reward)]
+        rewards = self.rewards_used(agent)
         groupings = [self.rewards[name].grouping for name in rewards]
         used = {"join", *(f"rewards.{name}" for name in rewards), *(f"groupings.{name}" for name in groupings)}
         return {place: text for place, text in self.join_definitions().items() if place in used} | {

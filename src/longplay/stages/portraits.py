@@ -19,11 +19,27 @@ class PortraitsState(Struct):
     overall: Histograms = field(default_factory=lambda: Histograms.empty(1, 1))
     histograms: dict[str, Histograms] = {}
     top_items: dict[str, TopItems] = {}
+    half_life_ms: float | None = None
+    """What the eras of all these are counted in. Release 0.1 did not store it."""
+
+    def change_half_life(self, half_life_ms: int, last_stream_ms: int) -> None:
+        """Streams weigh what they did at the last one, and fade at the new pace from there, as the moments do."""
+        era, old_ms = last_stream_ms // half_life_ms, self.half_life_ms
+        if old_ms is None:  # the last stream lies in the stored era, which tells its length closely enough
+            old_ms = half_life_ms if era == self.overall.era else last_stream_ms / (self.overall.era + 0.5)
+        if old_ms != half_life_ms:
+            tables: list[Histograms | TopItems] = [self.overall, *self.histograms.values(), *self.top_items.values()]
+            for each in tables:
+                weights = each.bins if isinstance(each, Histograms) else each.weights
+                weights *= 2 ** (last_stream_ms / half_life_ms - era - (last_stream_ms / old_ms - each.era))
+                each.era = era
+        self.half_life_ms = int(half_life_ms)
 
 
 class Portraits:
-    def __init__(self, plan: Plan, state: PortraitsState) -> None:
+    def __init__(self, plan: Plan, state: PortraitsState, last_stream_ms: int) -> None:
         self._plan, self._state, self._half_life_ms = plan, state, plan.settings.moments.half_life
+        state.change_half_life(self._half_life_ms, last_stream_ms)
         state.histograms = {name: state.histograms.get(name) or Histograms.empty() for name in plan.groupings}
         state.top_items = {name: state.top_items.get(name) or TopItems() for name in plan.groupings}
 

@@ -46,7 +46,7 @@ class RewardStage:
         settings, definitions = plan.settings, plan.join_definitions()
         state = state or RewardState(definitions, JoinState.empty(), MomentTable.empty())
         check_definitions(state.definitions, definitions)
-        self._plan, self.state = plan, state
+        self._plan, self._fingerprints, self.state = plan, plan.fingerprints(), state
         self._join = Join(settings.join.window, shelf, state.join)
         self._groupings = {
             name: Grouping(name, definition, settings.moments, start_job, decisions, state.groupings.get(name))
@@ -56,7 +56,7 @@ class RewardStage:
             del decisions[key]
         state.definitions = definitions
         state.groupings = {name: grouping.state for name, grouping in self._groupings.items()}
-        self._portraits = Portraits(plan, state.portraits)
+        self._portraits = Portraits(plan, state.portraits, state.overall.last_stream_ms)
 
     def step(self, offset: int, record: Events) -> Iterator[Output]:
         state, settings = self.state, self._plan.settings.join
@@ -119,7 +119,7 @@ class RewardStage:
             self._portraits.regroup(output.monitor, int(time_ms[start]))
             part = outcomes[start:stop]
             output.rewarded = self._rewarded(part)
-            examples = _examples(self.state.examples, output.rewarded)
+            examples = _examples(self.state.examples, output.rewarded, self._fingerprints)
             if live and (skipped := self.state.stall.observe(part, self._plan.settings.join.window, output)).any():
                 self.state.join.tally.counts.skipped += int(skipped.sum())
                 examples = examples.where(~skipped)
@@ -143,8 +143,8 @@ class RewardStage:
         return Rewarded(outcomes, rewards, groups, overall)
 
 
-def _examples(first: int, rewarded: Rewarded) -> Examples:
+def _examples(first: int, rewarded: Rewarded, fingerprints: dict[str, int]) -> Examples:
     shown = rewarded.outcomes.impressions
     cells = {name: np.column_stack([group.users, group.items]) for name, group in rewarded.groups.items()}
     columns = shown.time_ms, shown.propensity, shown.chosen, shown.features, shown.policy, shown.scores
-    return Examples(first, *columns, rewarded.outcomes.listen_s, rewarded.rewards, cells)
+    return Examples(first, *columns, rewarded.outcomes.listen_s, rewarded.rewards, cells, None, fingerprints)

@@ -14,6 +14,24 @@ class Sources(Struct):
     partitions: tuple[int, ...] = ()
     clock_ms: int = NEVER_MS
     """The least of all partitions' clocks. One not yet heard from holds it still."""
+    topic_ids: tuple[str, ...] = ()
+    """Of the inputs. Release 0.1 stored none."""
+
+    def follow_topics(self, events: Events) -> None:
+        """An input that has become another topic keeps neither the partitions nor the clocks of the old one."""
+        before, now = self.topic_ids, events.topic_ids
+        if now in ((), before):
+            return
+        same = {number for number, (old, new) in enumerate(zip(before, now, strict=False)) if old == new}
+        self.partitions = tuple(
+            self.partitions[number] if number in same else count for number, count in enumerate(events.partitions)
+        )
+        self.clocks_ms = {
+            (number, partition): clock_ms
+            for (number, partition), clock_ms in self.clocks_ms.items()
+            if number in same or (not before and number < len(now) and (now[number], partition) in self.next_offsets)
+        }
+        self.topic_ids = now
 
     def next_offset(self, events: Events) -> int:
         """Rows below this offset are repeats."""

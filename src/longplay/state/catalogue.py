@@ -70,12 +70,12 @@ class Entry(NamedTuple):
             raise FormatError(f"{place} cannot be read ({error}). Upgrade longplay to the workers' version.") from None
 
 
-def snapshot_records(snapshot: Snapshot, ring: int) -> Iterator[Pair]:
+def snapshot_records(snapshot: Snapshot, slot: int) -> Iterator[Pair]:
     data = encode(snapshot)
     starts = range(0, len(data), CHUNK_BYTES)
     label = Label(snapshot.policy, snapshot.cut_ms, snapshot.effective_ms, xxh3_128_hexdigest(data), len(starts))
     for n, start in enumerate(starts):
-        key = f"snapshot/{snapshot.policy}/{snapshot.number % ring}/{n}"
+        key = f"snapshot/{snapshot.policy}/{slot}/{n}"
         yield key.encode(), pack(_Piece(label, data[start : start + CHUNK_BYTES]))
 
 

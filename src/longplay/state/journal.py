@@ -8,8 +8,13 @@ first writes a claim, whose offset is its epoch, and all its keys carry that epo
 keys of its own epoch or below, and only once a manifest of its own is durable. Hence the manifest of
 the highest epoch always has its chunks. That may be an older state than some other worker reached,
 which costs a replay and nothing else.
+
+The local table only saves reading. The topic says whether there is a checkpoint, and the table is used only if it
+holds the topic's last manifest and all of that one's chunks.
 """
 
+import logging
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +24,8 @@ from xxhash import xxh3_128_hexdigest
 from longplay.schemas.errors import FormatError
 from longplay.schemas.packing import decode, encode, pack, unpack
 from longplay.state.log import Log, Pair, Stored, Table
+
+log = logging.getLogger(__name__)
 
 State = TypeVar("State")
 Decided = TypeVar("Decided")
@@ -66,15 +73,18 @@ class Journal:
         """Become the owner, and read the last checkpoint. Call `write` next."""
         sent = await self._log.append(self._topic, [(b"claim", pack(None))])
         self._epoch, self._end, self._written, self._manifest = sent.first, sent.end, set(), None
-        await self._catch_up(self._table.next_offset())
-        try:
-            checkpoint = self.last(state, decisions)
-        except FormatError:
-            checkpoint = None
-        if checkpoint is None:  # the topic has the last word, should the local copy be at fault
-            await self._catch_up(0)
-            checkpoint = self.last(state, decisions)
-        return checkpoint
+        await self._catch_up()
+        last = await self._last_manifest()
+        if last is None:
+            return None
+        if self._table.get(last.key or b"") == last.value:
+            with suppress(FormatError):
+                if checkpoint := read_checkpoint(self._table, self._topic, state, decisions):
+                    return checkpoint
+        log.warning("The state folder's copy of %s is incomplete, so all of that topic is read.", self._topic)
+        records = await self._read_whole()
+        self._table.apply([Stored(self._end - 1, key, records.get(key)) for key in {*self._table, *records}], self._end)
+        return read_checkpoint(records, self._topic, state, decisions)
 
     async def is_mine(self) -> bool:
         return (await self._log.bounds(self._topic, 0))[1] == self._end
@@ -84,7 +94,7 @@ class Journal:
         manifest = await self._log.compute(lambda: Manifest(position, _split(state, chunks), _split(decisions, chunks)))
         first = self._manifest is None
         await self._commit(manifest, chunks)
-        unneeded = [self._key(self._epoch, name) for name in sorted(self._written - chunks.keys())]
+        unneeded = [_key(self._epoch, name) for name in sorted(self._written - chunks.keys())]
         if first:
             unneeded += [key for key in self._table if key != b"claim" and _epoch(key) < self._epoch]
         self._written = set(chunks)
@@ -97,42 +107,39 @@ class Journal:
         names = await self._log.compute(lambda: _split(decisions, chunks))
         await self._commit(structs.replace(self._manifest, decisions=names), chunks)
 
-    def last(self, state: type[State], decisions: type[Decided]) -> Checkpoint[State, Decided] | None:
-        """The checkpoint that counts, as far as the local table knows."""
-        epochs = [_epoch(key) for key in self._table if key.endswith(_MANIFEST.encode())]
-        if not epochs:
-            return None
-
-        def read(name: str, kind: Any) -> Any:
-            key = self._key(max(epochs), name)
-            place, value = f"The record {key.decode()} of {self._topic}", self._table.get(key)
-            if value is None:
-                raise FormatError(f"{place} is missing. Restore it, or start again in a new namespace.")
-            return unpack(value, kind, place)
-
-        def join(content: bytes | list[str]) -> bytearray:
-            return (
-                bytearray(content) if isinstance(content, bytes) else bytearray().join(read(n, bytes) for n in content)
-            )
-
-        manifest: Manifest = read(_MANIFEST, Manifest)
-        try:
-            values = decode(join(manifest.state), state, join), decode(join(manifest.decisions), decisions, join)
-        except (ValueError, TypeError) as error:
-            raise FormatError(f"{self._topic} holds no state of this agent ({error}). Use a new namespace.") from None
-        return Checkpoint(manifest.position, *values)
-
     async def _commit(self, manifest: Manifest, chunks: Chunks) -> None:
         new = [name for name in chunks if name not in self._written]
         while new:
             names, new = new[:_CHUNKS_PER_WRITE], new[_CHUNKS_PER_WRITE:]
             await self._append(await self._log.compute(partial(self._packed, names, chunks)))
             self._written.update(names)
-        await self._append([(self._key(self._epoch, _MANIFEST), pack(manifest))])
+        await self._append([(_key(self._epoch, _MANIFEST), pack(manifest))])
         self._manifest = manifest
 
+    async def _last_manifest(self) -> Stored | None:
+        """The last that was written to the topic, and not deleted. It lies near the end, so that is read first."""
+        deleted: set[bytes | None] = set()
+        stop, size = self._epoch, _CHUNKS_PER_WRITE
+        while stop > 0:
+            start = max(stop - size, 0)
+            batches = self._log.read(self._topic, start, stop)
+            manifests = [each async for records in batches for each in records if _is_manifest(each.key or b"")]
+            for record in reversed(manifests):
+                if record.value is None:
+                    deleted.add(record.key)
+                elif record.key not in deleted:
+                    return record
+            stop, size = start, 4 * size
+        return None
+
+    async def _read_whole(self) -> dict[bytes, bytes]:
+        values: dict[bytes, bytes | None] = {}
+        async for records in self._log.read(self._topic, 0, self._end):
+            values.update((key, value) for _, key, value in records if key)
+        return {key: value for key, value in values.items() if value is not None}
+
     def _packed(self, names: list[str], chunks: Chunks) -> list[Pair]:
-        return [(self._key(self._epoch, name), pack(chunks[name])) for name in names]
+        return [(_key(self._epoch, name), pack(chunks[name])) for name in names]
 
     async def _append(self, records: list[Pair]) -> None:
         """Kafka first, and the local table second: the table must never hold what the topic lacks."""
@@ -145,20 +152,48 @@ class Journal:
         if self._table.next_offset() == sent.first:
             self._table.apply([Stored(offset, *pair) for offset, pair in enumerate(records, sent.first)], sent.end)
 
-    async def _catch_up(self, start: int) -> None:
+    async def _catch_up(self) -> None:
         """Bring the table up to the claim. Faust may be filling it too, in which case go on from where that is."""
-        while start < self._end:
-            expected = self._table.next_offset()
-            async for records in self._log.read(self._topic, start, self._end):
+        while (expected := self._table.next_offset()) < self._end:
+            async for records in self._log.read(self._topic, expected, self._end):
                 if self._table.next_offset() != expected:
                     break
                 expected = records[-1].offset + 1
                 self._table.apply([record for record in records if record.key], expected)
-            start = self._table.next_offset()
 
-    @staticmethod
-    def _key(epoch: int, name: str) -> bytes:
-        return f"{epoch}/{name}".encode()
+
+def read_checkpoint(
+    records: Table | dict[bytes, bytes], topic: str, state: type[State], decisions: type[Decided]
+) -> Checkpoint[State, Decided] | None:
+    """The checkpoint that counts, among the latest records of each key."""
+    epochs = [_epoch(key) for key in records if _is_manifest(key)]
+    if not epochs:
+        return None
+
+    def read(name: str, kind: Any) -> Any:
+        key = _key(max(epochs), name)
+        place, value = f"The record {key.decode()} of {topic}", records.get(key)
+        if value is None:
+            raise FormatError(f"{place} is missing. Restore it, or start again in a new namespace.")
+        return unpack(value, kind, place)
+
+    def join(content: bytes | list[str]) -> bytearray:
+        return bytearray(content) if isinstance(content, bytes) else bytearray().join(read(n, bytes) for n in content)
+
+    manifest: Manifest = read(_MANIFEST, Manifest)
+    try:
+        values = decode(join(manifest.state), state, join), decode(join(manifest.decisions), decisions, join)
+    except (ValueError, TypeError) as error:
+        raise FormatError(f"{topic} holds no state of this agent ({error}). Use a new namespace.") from None
+    return Checkpoint(manifest.position, *values)
+
+
+def _key(epoch: int, name: str) -> bytes:
+    return f"{epoch}/{name}".encode()
+
+
+def _is_manifest(key: bytes) -> bool:
+    return key.endswith(_MANIFEST.encode())
 
 
 def _epoch(key: bytes) -> int:

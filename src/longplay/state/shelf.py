@@ -9,6 +9,7 @@ from rocksdict import DBCompressionType, Options, Rdict
 
 from longplay.schemas.packed import Events
 from longplay.schemas.packing import unpack
+from longplay.state.rocksdb import table_errors, table_keys
 
 _CACHED_RECORDS = 48
 
@@ -25,17 +26,38 @@ class Store(Protocol):
     def keys(self) -> Iterable[bytes]: ...
 
 
-def open_store(folder: Path) -> Store:
-    options = Options(raw_mode=True)
-    options.create_if_missing(True)
-    options.set_compression_type(DBCompressionType.none())  # packed records are compressed already
-    options.set_write_buffer_size(16 * 2**20)
-    # Values go to files of their own, so that neither listing the keys nor compaction reads them.
-    options.set_enable_blob_files(True)
-    options.set_min_blob_size(1024)
-    options.set_enable_blob_gc(True)
-    options.set_keep_log_file_num(2)
-    return cast(Store, Rdict(str(folder), options))
+class RocksStore:
+    """In the agent's `folder`. Whatever it cannot read, a missing key too, raises `DamagedFolder`."""
+
+    def __init__(self, folder: Path) -> None:
+        options = Options(raw_mode=True)
+        options.create_if_missing(True)
+        options.set_compression_type(DBCompressionType.none())  # packed records are compressed already
+        options.set_write_buffer_size(16 * 2**20)
+        # Values go to files of their own, so that compaction does not read them.
+        options.set_enable_blob_files(True)
+        options.set_min_blob_size(1024)
+        options.set_enable_blob_gc(True)
+        options.set_keep_log_file_num(2)
+        self._folder = folder
+        with table_errors(folder):
+            self._table = Rdict(str(folder / "shelf"), options)
+
+    def __getitem__(self, key: bytes) -> bytes:
+        with table_errors(self._folder):
+            return cast(bytes, self._table[key])
+
+    def __setitem__(self, key: bytes, value: bytes) -> None:
+        with table_errors(self._folder):
+            self._table[key] = value
+
+    def __delitem__(self, key: bytes) -> None:
+        with table_errors(self._folder):
+            del self._table[key]
+
+    def keys(self) -> list[bytes]:
+        with table_errors(self._folder):
+            return table_keys(self._table)
 
 
 class DiskShelf:

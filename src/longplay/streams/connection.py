@@ -2,18 +2,23 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.settings import KafkaSettings
 
 _CONNECT_TIMEOUT_MS = 5000
+_RIGHTS = {
+    "GroupAuthorizationFailedError": "the right Read on the namespace's consumer groups",
+    "TopicAuthorizationFailedError": "the rights Read and Write on the namespace's topics, and Create to make them",
+    "ClusterAuthorizationFailedError": "the right Write on the namespace's topics, or IdempotentWrite on the cluster",
+}
 
 
 class BrokerDown(LongplayError):
@@ -92,7 +97,13 @@ def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
     if _is_refusal(error):
         return LongplayError(f"{place} refused the login. Check sasl.mechanism, sasl.username and sasl.password.")
     if "Authorization" in name:
-        return LongplayError(f"{place} denied access ({error}). Grant this user the namespace's topics and groups.")
+        rights = _RIGHTS.get(name, "the rights on the namespace's topics and groups")
+        return LongplayError(f"{place} denied access ({error}). Grant this user {rights}.")
+    if name == "InvalidSessionTimeoutError":
+        return SettingsError(
+            f"{place} refused [kafka] session.timeout.ms = {settings.session_timeout_ms}. Choose one from the broker's"
+            " group.min.session.timeout.ms to its group.max.session.timeout.ms, by default 6000 to 1800000."
+        )
     if name == "MessageSizeTooLargeError":
         return LongplayError(f"{place} refused a record as too large. Raise the topic's max.message.bytes to 1000000.")
     if getattr(error, "retriable", False) or isinstance(error, OSError) or "Timeout" in name or "Connection" in name:
@@ -107,6 +118,23 @@ def missing_topic(topic: str) -> LongplayError:
     return LongplayError(
         f"The topic {topic} does not exist. Check the namespace, or run `longplay topics create` with these settings."
     )
+
+
+def missing_topics(admin: Any, topics: Sequence[str]) -> list[str]:
+    """Each is asked for by name, since a list of all topics leaves out those that this user may not see."""
+    found = {each["name"]: each["error_code"] for each in admin.describe_topics(list(topics))}
+    if hidden := [topic for topic in topics if found[topic] == TopicAuthorizationFailedError.errno]:
+        raise LongplayError(
+            f"Kafka denied access to the topic {hidden[0]}. Check the namespace, or grant this user the right Describe"
+            " on its topics. Workers also need Read, Write and DescribeConfigs."
+        )
+    return [topic for topic in topics if found[topic] == UnknownTopicOrPartitionError.errno]
+
+
+def require_topics(settings: KafkaSettings, *topics: str) -> None:
+    with admin_client(settings) as admin:
+        if missing := missing_topics(admin, topics):
+            raise missing_topic(missing[0])
 
 
 def require_topic(consumer: Any, topic: str) -> None:

@@ -9,7 +9,7 @@ from longplay.schemas.errors import LongplayError, SettingsError, suggest
 from longplay.stages.plan import Plan
 from longplay.state.catalogue import Catalogue, Promotion, pin_records, promotions_record
 from longplay.state.log import Pair
-from longplay.streams.connection import connected, oldest_first, reading_client, require_topic
+from longplay.streams.connection import connected, oldest_first, reading_client, require_topics
 from longplay.streams.status import read_running
 from longplay.streams.topics import Topics
 
@@ -74,8 +74,8 @@ def _check_that_it_learns(plan: Plan, policy: str) -> None:
 def _read(plan: Plan, policy: str | None) -> Catalogue:
     topic = Topics(plan).models
     catalogue = Catalogue(topic)
+    require_topics(plan.settings.kafka, topic)
     with reading_client(plan.settings.kafka) as consumer:
-        require_topic(consumer, topic)
         for records in oldest_first(consumer, TopicPartition(topic, 0)):
             for record in records:
                 catalogue.add(record.offset, record.key, record.value)

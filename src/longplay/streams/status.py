@@ -10,7 +10,7 @@ from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.summary import Summary, SummaryRecord
 from longplay.stages.judge import merge_summaries
 from longplay.stages.plan import Plan
-from longplay.streams.connection import newest_first, reading_client, require_topic
+from longplay.streams.connection import newest_first, reading_client, require_topics
 from longplay.streams.public import summary_key
 from longplay.streams.topics import Topics
 
@@ -39,8 +39,8 @@ class Running(NamedTuple):
 def read_running(plan: Plan) -> Running:
     topic, newest_ms = Topics(plan).public["monitor"], 0
     newest: dict[bytes, bytes] = {}
+    require_topics(plan.settings.kafka, topic)
     with reading_client(plan.settings.kafka) as consumer:
-        require_topic(consumer, topic)
         for record in newest_first(consumer, TopicPartition(topic, 0), _RECENT_RECORDS):
             newest_ms = max(newest_ms, record.timestamp)
             if record.timestamp < newest_ms - _RECENT_MS:
@@ -51,15 +51,16 @@ def read_running(plan: Plan) -> Running:
         msgspec.json.decode(value, type=SummaryRecord) for key, value in newest.items() if key.startswith(start)
     ]
     standing = msgspec.json.decode(newest[b"health"], type=HealthRecord).standing if b"health" in newest else []
-    return Running({each.agent: list(each.policies) for each in summaries}, list(standing))
+    standing += [kind for each in summaries for kind in each.standing]
+    return Running({each.agent: list(each.policies) for each in summaries}, list(dict.fromkeys(standing)))
 
 
 def read_status(plan: Plan) -> Status:
     topic = Topics(plan).public["monitor"]
     wanted = {summary_key(agent).encode(): agent for agent in plan.learners}
     summaries, written_ms = [], []
+    require_topics(plan.settings.kafka, topic)
     with reading_client(plan.settings.kafka) as consumer:
-        require_topic(consumer, topic)
         for record in newest_first(consumer, TopicPartition(topic, 0), _SEARCH):
             if wanted.pop((record.key or b"").rpartition(b"/")[0], None):
                 summaries.append(msgspec.json.decode(record.value, type=SummaryRecord))

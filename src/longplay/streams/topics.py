@@ -11,7 +11,7 @@ from msgspec import Struct
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.times import Duration
 from longplay.stages.plan import Plan
-from longplay.streams.connection import admin_client, missing_topic
+from longplay.streams.connection import admin_client, missing_topic, missing_topics
 
 _RECORD_BYTES = 1_000_000
 _SHORTEST_OUTAGE = Duration("1h")
@@ -90,14 +90,14 @@ class Topics:
     def inspect(self, create: bool = False) -> dict[str, TopicReport]:
         """Check every topic. Missing ones are made, or are an error."""
         layout = self.layout()
+        names = [topic.name for topic in layout]
         with admin_client(self._plan.settings.kafka) as admin:
-            existing = set(admin.list_topics())
-            missing = [topic for topic in layout if topic.name not in existing]
+            absent = missing_topics(admin, names)
+            missing = [topic for topic in layout if topic.name in absent]
             if missing and not create:
                 raise missing_topic(missing[0].name)
             for topic in missing:
                 self._create(admin, topic)
-            names = [topic.name for topic in layout]
             admin.wait_for_topics(names)
             found = {each["name"]: each for each in admin.describe_topics(names)}
             configs = admin.describe_configs([ConfigResource("topic", name) for name in names], config_filter="all")
@@ -124,6 +124,14 @@ class Topics:
             yield True, f"has {partitions} partitions, and must have 1. Use a new namespace."
         if topic.name == self.public["monitor"] and partitions != 1:
             yield True, f"has {partitions} partitions, and must have 1. Name another topic as [topics] monitor."
+        wall = self._plan.settings.join.clock == "wall"
+        if not config:  # kafka-python drops the broker's refusal
+            # The watermark is read from the timestamps of `events`, so that one is never taken on trust.
+            yield (
+                wall and topic.name == self.events,
+                "cannot be checked. Grant this user the right DescribeConfigs on it.",
+            )
+            return
         policy = config.get("cleanup.policy")
         if policy and policy != topic.config["cleanup.policy"] and topic.role != "output":
             yield (
@@ -131,7 +139,7 @@ class Topics:
                 f"has cleanup.policy={policy}, which drops records. Set it to {topic.config['cleanup.policy']}.",
             )
         stamps = topic.config.get("message.timestamp.type")
-        if stamps and config.get("message.timestamp.type") != stamps and self._plan.settings.join.clock == "wall":
+        if stamps and config.get("message.timestamp.type") != stamps and wall:
             problem = "takes its timestamps from producers, whose clocks then decide what is late."
             yield private, f"{problem} Set message.timestamp.type={stamps}."
         if topic.role != "input" and int(config.get("max.message.bytes", _RECORD_BYTES)) < _RECORD_BYTES:

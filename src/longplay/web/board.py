@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from longplay.schemas.monitor import GroupsRecord, HealthRecord, ListeningRecord, MonitorRecord
-from longplay.schemas.results import Alert
+from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.summary import EstimateRecord, Summary, SummaryRecord
 from longplay.schemas.times import NEVER_MS, epoch_ms
 from longplay.stages.judge import merge_summaries
@@ -47,7 +47,8 @@ class Contents(NamedTuple):
     groups: dict[str, GroupsRecord]
     listening: dict[str, ListeningRecord]
     """By grouping, and under "" that of all streams."""
-    health: HealthRecord | None
+    standing: list[AlertKind] | None
+    """The kinds of the alerts whose cause has not gone. None if the join has not reported, and none is known."""
     alerts: list[Alert]
     """The newest first."""
 
@@ -97,12 +98,14 @@ class Board:
     def contents(self) -> Contents:
         with self._lock:
             summaries = [self._summaries[agent] for agent in self.plan.learners if agent in self._summaries]
+            standing = [kind for each in self._health.values() for kind in each.standing]
+            standing += [kind for each in summaries for kind in each.standing]
             return Contents(
                 merge_summaries(summaries) if summaries else None,
                 {key: dict(points) for key, points in self._series.items()},
                 dict(self._groups),
                 dict(self._listening),
-                self._health.get("join"),
+                list(dict.fromkeys(standing)) if self._health or standing else None,
                 [self._alerts[key] for key in sorted(self._alerts, reverse=True)],
             )
 

@@ -28,7 +28,7 @@ class Present(NamedTuple):
 def view_json(board: Board, present: Present | None = None) -> bytes:
     plan, contents = board.plan, board.contents()
     summary, definitions = contents.summary, plan.join_definitions()
-    standing = contents.health.standing if contents.health else None
+    standing = contents.standing
     if present and present.stale:
         standing = [*(standing or ()), "stale_snapshot"]
     view = {

@@ -13,6 +13,8 @@ const ALERTS = {
   stream_ends_stalled: "Stream ends stalled",
   regroup_failed: "Regrouping failed",
   data_lost: "Data lost",
+  missing_reward: "Reward missing",
+  missing_scores: "Scores missing",
 };
 const ALERTS_SHOWN = 5;
 

@@ -1,0 +1,47 @@
+"""What goes wrong with the RocksDB tables in an agent's folder. They are all copies of what Kafka holds."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rocksdict import Rdict
+
+from longplay.schemas.errors import LongplayError
+
+
+class DamagedFolder(LongplayError):
+    """A table in an agent's folder cannot be read. Set the folder aside, and it is rebuilt from Kafka."""
+
+    def __init__(self, folder: Path, cause: object) -> None:
+        super().__init__(f"The state folder {folder} is damaged ({str(cause)[:300]}).")
+        self.folder = folder
+
+    def set_aside(self) -> Path:
+        """Only the last damaged folder of an agent is kept."""
+        aside = self.folder.with_name(f"{self.folder.name}.damaged")
+        shutil.rmtree(aside, ignore_errors=True)
+        return self.folder.rename(aside)
+
+
+@contextmanager
+def table_errors(folder: Path) -> Iterator[None]:
+    """Around calls to RocksDB, whose errors have no types of their own."""
+    try:
+        yield
+    except Exception as error:
+        if str(error).startswith("IO error") and "No such file" not in str(error):
+            cure = "Check that its disk is sound and writable and has room, or name another with --state-dir."
+            raise LongplayError(f"The state folder {folder} cannot be used ({error}). {cure}") from None
+        raise DamagedFolder(folder, error) from None
+
+
+def table_keys(table: Rdict) -> list[bytes]:
+    """RocksDB's own listing ends in silence at a damaged block."""
+    keys, cursor = [], table.iter()
+    cursor.seek_to_first()
+    while cursor.valid():
+        keys.append(cursor.key())
+        cursor.next()
+    cursor.status()
+    return keys
