@@ -106,7 +106,7 @@ def started(changes, until_ms=CHANGE_MS):
 
 
 def served_by_a_new_server(simulation, time_ms):
-    """Shadow is a window and the grace behind the servers, so the four snapshots that are kept must reach back so far."""
+    """Shadow is a window and the grace behind the servers, so the snapshots that are kept must reach that far back."""
     serving, topic = Serving(simulation.plan, "models", lambda: b""), simulation.broker.topics[simulation.topics.models]
     topic[0].compact(keep_tombstones=False)
     serving.take([SimpleNamespace(**entry._asdict()) for entry in topic[0].entries.values()], True, time_ms)

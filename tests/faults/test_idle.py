@@ -8,9 +8,9 @@ from tests.support.simulation import Simulation
 def test_with_no_traffic_the_monitor_gets_a_sign_of_life_each_minute_and_the_rest_every_quarter_hour():
     simulation = Simulation(plan_of('join.window = "1h"\ngroupings.g.every = "5h"\nrewards.m.kind = "mean"'), 0)
     simulation.calm, broker = True, simulation.broker
+    simulation.produce(list(PlantedWorld(impressions=100, days=1).events()))
     for process in simulation.owners.values():
         process.bus.seconds = lambda: broker.now_ms / 1000
-    simulation.produce(list(PlantedWorld(impressions=100, days=1).events()))
 
     def wait(seconds):
         before = len(simulation.records("monitor"))
@@ -23,4 +23,4 @@ def test_with_no_traffic_the_monitor_gets_a_sign_of_life_each_minute_and_the_res
     kinds = wait(1800)
     assert 25 <= kinds["summary"] <= 30
     assert 25 <= kinds["health"] <= 30
-    assert 1 <= kinds["groups"] == kinds["listening"] / 2 <= 2
+    assert 1 <= kinds["groups"] == kinds["listening"] <= 2

@@ -25,6 +25,15 @@ def test_pieces_add_up_to_at_most_the_window_and_the_largest_signal_counts():
     assert [reward["rewards"]["saved"] for reward in result.values("rewards")] == [0.5, 0]
 
 
+@pytest.mark.slow
+def test_one_impression_may_have_any_number_of_signal_names():
+    """Were they copied for each stream end, this would run for over an hour, and meet the suite's limit on hangs."""
+    ends = [end("a", 1, 0.001, id=n, signals={f"{n}-{k}": 1 for k in range(8)}) for n in range(200_000)]
+    ends[7]["signals"]["saved"], ends[-1]["signals"]["saved"] = 0.75, 0.5
+    [reward] = run([impression("a"), *ends], 'rewards.m = {kind = "signal", signal = "saved"}').values("rewards")
+    assert (reward["listen_s"], reward["rewards"]) == (200, {"m": 0.75})
+
+
 def test_the_edges_of_the_window_are_inside_it():
     times = {"early": -HOUR - 0.001, "first": -HOUR, "last": HOUR, "late": HOUR + 0.001}
     result = run([event for id, time in times.items() for event in (impression(id), end(id, time, 1))], HOURLY)

@@ -208,14 +208,12 @@ class FaustApp:
         source = self._app.topic(*self.inputs, acks=False, key_serializer="raw", value_serializer="raw")
         self._app.agent(source, name="agent")(agent)
         self._app.finalize()
-        starting = asyncio.ensure_future(self._app.start())
-        while not self._app.crashed:
-            await asyncio.wait([failure], timeout=0.5)
-            for outcome in failure, starting:
+        outcomes = failure, asyncio.ensure_future(self._app.start()), asyncio.ensure_future(self._watch_group())
+        while not self._app.crashed:  # asked first, since a crash makes the others fail for lack of the consumer
+            for outcome in outcomes:
                 if outcome.done():
                     outcome.result()
-            if self._coordinator and not self.stopped:
-                await self._in_thread(_check_group)
+            await asyncio.wait([failure], timeout=0.5)
         cause = self._app.crash_reason or RuntimeError("Faust has stopped")
         if isinstance(cause, ConsistencyError):
             raise DamagedFolder(self._folder, "it holds more of the journal than Kafka does")
@@ -252,6 +250,12 @@ class FaustApp:
 
     async def commit(self, topic: str, partition: int, offset: int) -> None:
         await self._in_thread(lambda consumer: consumer.commit({TopicPartition(topic, partition): offset}))
+
+    async def _watch_group(self) -> None:
+        while not self.stopped:
+            if self._coordinator:
+                await self._in_thread(_check_group)
+            await asyncio.sleep(_TICK_S / 2)
 
     def _fetch(self, message: Any) -> Fetch | None:
         """None if a seek has been asked for since it was fetched."""

@@ -3,6 +3,8 @@
 import json
 import logging
 
+from aiokafka.errors import BrokerResponseError
+
 from longplay.schemas.results import Alert
 from longplay.schemas.times import rfc3339
 
@@ -19,6 +21,11 @@ class _Formatter(logging.Formatter):
         return f"{time} {record.levelname} {message}"
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """Faust logs the traceback of a refusal from Kafka as it crashes. The worker then says what the refusal means."""
+    return not (record.exc_info and isinstance(record.exc_info[1], BrokerResponseError))
+
+
 def log_alert(alert: Alert) -> None:
     logging.getLogger("longplay.alerts").warning("Alert %s (%s): %s", alert.kind, alert.severity, alert.message)
 
@@ -26,6 +33,7 @@ def log_alert(alert: Alert) -> None:
 def start_logging(log_format: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(log_format == "json"))
+    handler.addFilter(_is_news)
     logging.basicConfig(level=logging.ERROR, handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("longplay").setLevel(logging.INFO)
