@@ -81,8 +81,16 @@ def test_it_notices_when_a_learner_stops_skipping_repeats(monkeypatch):
         return step(self, offset, record)
 
     monkeypatch.setattr(LearnStage, "step", forgetful)
-    with pytest.raises(AssertionError, match="policies"):  # not every seed makes the join repeat an example
-        [check_against_embedded_run(seed, "replay") for seed in range(3)]
+    sizes = set()
+    for seed in range(3):  # not every seed makes the join repeat an example
+        simulation = Simulation(plan_of(SETTINGS.format(clock="replay")), seed)
+        simulation.produce(events_of(seed))
+        sizes.add(simulation.summary()["policies"]["first"]["engaged"]["n"])
+    assert (
+        max(sizes)
+        > run(events_of(0), SETTINGS.format(clock="replay")).summary["policies"]["first"]["engaged"]["n"]
+        == 150
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])

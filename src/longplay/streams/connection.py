@@ -122,7 +122,7 @@ def missing_topic(topic: str) -> LongplayError:
 
 def missing_topics(admin: Any, topics: Sequence[str]) -> list[str]:
     """Each is asked for by name, since a list of all topics leaves out those that this user may not see."""
-    found = {each["name"]: each["error_code"] for each in admin.describe_topics(list(topics))}
+    found = {each["name"]: each.get("error_code") for each in admin.describe_topics(list(topics))}
     if hidden := [topic for topic in topics if found[topic] == TopicAuthorizationFailedError.errno]:
         raise LongplayError(
             f"Kafka denied access to the topic {hidden[0]}. Check the namespace, or grant this user the right Describe"
