@@ -12,8 +12,10 @@ from pytest import approx
 from scipy.stats import chisquare
 
 from longplay.bandit.exploration import EpsilonGreedy, Proportional, Rule
+from longplay.bandit.features import FeatureBatch
 from longplay.bandit.snapshot import Snapshot
 from longplay.schemas import events
+from longplay.schemas.columns import objects
 from longplay.stages.decide import Decision, decide
 from longplay.stages.door import Door
 from longplay.stages.rejected import Rejected
@@ -139,3 +141,32 @@ def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
         for shown in decision.impressions:
             assert door.impression(shown, at(0))[4] == json.loads(shown)["propensity"] > 0, data
     assert min(outcomes[kind] for kind in ("answered", "invalid_json", "invalid_field")) > 50
+
+
+def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_its_impression(monkeypatch):
+    draw, door, probabilities, scored = random.Random(0), Door(1000), Snapshot.probabilities, []
+
+    def recorded(snapshot, batch, scores, key):
+        scored.append(batch)
+        return probabilities(snapshot, batch, scores, key)
+
+    def features():
+        values = [1.5, 1e300, "x", "é\n", True, None, ["a", "b", "c"], ["a", "a"]]
+        return {name: draw.choice(values) for name in draw.sample("fghij", draw.randrange(4))}
+
+    def request(id):
+        scores = [{}, {"scores": {"s": 2}}, {"scores": {"s": 1, "t": None}}]
+        items = [{"id": item, "features": features()} | draw.choice(scores) for item in ("a", 7, "é", 'q"', "b")]
+        return {"id": id, "context": features(), "candidates": items, "slots": draw.randint(1, 5)}
+
+    monkeypatch.setattr(Snapshot, "probabilities", recorded)
+    slates = answers(PROPORTIONAL, *map(request, range(200)))
+    assert len(scored) == 5
+    for slot, batch in enumerate(scored):
+        rows = [door.impression(encoded(slate[slot]), at(0)) for slate in slates if slot < len(slate)]
+        expected = FeatureBatch.of([row[6] for row in rows])
+        assert [each.tolist() for each in batch] == [each.tolist() for each in expected]
+        chances = probabilities(PROPORTIONAL, expected, objects([row[8] for row in rows]), b"")
+        assert [row[4] for row in rows] == [
+            chances[first + row[5]] for first, row in zip(expected.first, rows, strict=False)
+        ]

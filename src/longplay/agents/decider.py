@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import secrets
 import threading
 import time
@@ -25,13 +26,15 @@ from longplay.stages.plan import Plan
 from longplay.stages.rejected import Rejected
 from longplay.state.folder import existing_signing_key
 from longplay.streams.client import Candidate, Features
-from longplay.streams.link import Link, Outbox
+from longplay.streams.link import Link
+from longplay.streams.outbox import Outbox
 from longplay.streams.program import Lifetime, settings_for_program
 from longplay.streams.topics import Topics
 
 log = logging.getLogger(__name__)
 
 _START_WITHIN_S = _FLUSH_WITHIN_S = 10
+_REPORT_EVERY_S = 60
 
 
 def now_ms() -> int:
@@ -45,7 +48,8 @@ class Decisions:
         self.outbox, self._alerts = Outbox(int(settings.serve.buffer_mb * 2**20)), Outbox(2**20)
         self.caught_up = threading.Event()
         self.stale = self._closed = self._dropping = False
-        self._unlogged_reported = 0
+        self._overflowed_reported = self._refused_reported = self._alerts_refused_reported = 0
+        self._reported_s, self._closing, self._alert_numbers = -math.inf, False, itertools.count()
         self._door, self._name, self._logged_ms = Door(settings.join.window), secrets.token_hex(4), 0
         self._id_start, self._id_ends = secrets.token_hex(12), itertools.count()
         self.answer([self.read(b'{"user": 0, "candidates": [{"id": 0}], "log": false}')])  # loads the kernels
@@ -57,8 +61,8 @@ class Decisions:
 
     @property
     def unlogged(self) -> int:
-        """How many impressions did not fit the outbox, or were still in it at the end."""
-        return self.outbox.refused + self._closed * len(self.outbox.waiting)
+        """How many impressions did not fit the outbox, were refused by the topic, or still waited at the end."""
+        return self.outbox.overflowed + self.outbox.refused + self._closed * len(self.outbox.waiting)
 
     @property
     def policy(self) -> str:
@@ -84,15 +88,20 @@ class Decisions:
 
     def wait_for_start(self) -> None:
         deadline = time.monotonic() + _START_WITHIN_S
-        while not (self.caught_up.wait(0.05) or self.link.problems or time.monotonic() > deadline):
-            pass
+        for started in self.caught_up, self.outbox.topic_checked:
+            while not (started.wait(0.05) or self.link.problems or time.monotonic() > deadline):
+                pass
 
     def close(self) -> None:
         deadline = time.monotonic() + _FLUSH_WITHIN_S
-        while (self.outbox.waiting or self._alerts.waiting) and time.monotonic() < deadline:
+        self._closing = True
+        while time.monotonic() < deadline and (
+            self.outbox.waiting or self.outbox.refused > self._refused_reported or self._alerts.waiting
+        ):
             time.sleep(0.02)
         self.link.close()
         self._closed = True
+        self._report_refused_alerts()
         if self.unlogged:
             log.error("%d impressions could not be logged, because Kafka did not take them.", self.unlogged)
 
@@ -113,13 +122,33 @@ class Decisions:
                 " [learn] delay."
             )
             self._alert("stale_snapshot", "warning", message, time_ms)
-        count = self.unlogged - self._unlogged_reported
+        self._report_overflowed(time_ms)
+        if self._closing or time.monotonic() > self._reported_s + _REPORT_EVERY_S:
+            self._report_refused(time_ms)
+        self._report_refused_alerts()
+
+    def _report_refused(self, time_ms: int) -> None:
+        if count := self.outbox.refused - self._refused_reported:
+            message = (
+                f"{count:,} impressions were served but not logged, and their stream ends will be dead letters."
+                f" {self.outbox.refusal}"
+            )
+            self._alert("data_lost", "critical", message, time_ms)
+            self._refused_reported, self._reported_s = self._refused_reported + count, time.monotonic()
+
+    def _report_refused_alerts(self) -> None:
+        if count := self._alerts.refused - self._alerts_refused_reported:
+            log.error("%d alerts are in this log alone. %s", count, self._alerts.refusal)
+            self._alerts_refused_reported += count
+
+    def _report_overflowed(self, time_ms: int) -> None:
+        count = self.outbox.overflowed - self._overflowed_reported
         if count and (self.link.problems or self.outbox.size > self.outbox.limit / 2):
             if not self._dropping:
                 log.error("The buffer is full, so impressions are no longer logged. Decisions go on.")
             self._dropping = True
         elif count:
-            self._unlogged_reported, self._dropping = self._unlogged_reported + count, False
+            self._overflowed_reported, self._dropping = self._overflowed_reported + count, False
             message = (
                 f"{count:,} impressions were served but not logged: Kafka did not take them, and the buffer was full."
                 " Their stream ends will be dead letters. To last through a longer outage, raise [serve] buffer_mb."
@@ -127,7 +156,8 @@ class Decisions:
             self._alert("data_lost", "critical", message, time_ms)
 
     def _alert(self, kind: AlertKind, severity: Any, message: str, time_ms: int) -> None:
-        alert = Alert(f"{kind}/server-{self._name}/{time_ms}", rfc3339(time_ms), kind, severity, message)
+        id = f"{kind}/server-{self._name}-{next(self._alert_numbers)}/{time_ms}"
+        alert = Alert(id, rfc3339(time_ms), kind, severity, message)
         log_alert(alert)
         self._alerts.add([msgspec.json.encode(alert)], alert.id.encode())
 
@@ -173,7 +203,7 @@ class Decider:
 
     @property
     def unlogged(self) -> int:
-        """How many impressions were dropped because Kafka was down and the buffer full."""
+        """How many impressions were dropped: Kafka was down and the buffer full, or their topic refused them."""
         return self._decisions.unlogged
 
     def close(self) -> None:

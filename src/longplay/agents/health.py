@@ -9,12 +9,16 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
+from longplay.agents.http.connections import Limits
+from longplay.agents.http.server import HttpServer
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
 
 _WORKER_PORT = 9470
+_WORKER_LIMITS = Limits(connections=64, held_bytes=4 * 2**20)
+"""Probes need little, and RocksDB needs the descriptors."""
 
 NotReady = Callable[[], str | None]
 """Gives the reason, if there is one."""
@@ -42,7 +46,7 @@ def bind(host: str, port: int, section: str, *, or_any_port: bool = False) -> so
     """`section` is where the settings have the host."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=1024)
+        return socket.create_server((host, port), family=family, backlog=4096)
     except OSError as error:
         if or_any_port and error.errno == errno.EADDRINUSE:
             return bind(host, 0, section)
@@ -50,13 +54,14 @@ def bind(host: str, port: int, section: str, *, or_any_port: bool = False) -> so
         raise LongplayError(f"Cannot listen on {place}: {error.strerror}. Change --port or [{section}] host.") from None
 
 
+def address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 async def serve_health(settings: WorkerSettings, registry: CollectorRegistry, not_ready: NotReady) -> None:
     """Start answering for a worker. A second one on a machine takes any free port, unless one was asked for."""
-    app = web.Application()
-    app.add_routes([*probe_routes(not_ready), metrics_route(registry)])
-    runner = web.AppRunner(app, access_log=None)
-    await runner.setup()
     port = _WORKER_PORT if settings.port is None else settings.port
-    site = web.SockSite(runner, bind(settings.host, port, "worker", or_any_port=settings.port is None))
-    await site.start()
-    log.info("Health and metrics are at %s.", site.name)
+    listener = bind(settings.host, port, "worker", or_any_port=settings.port is None)
+    await HttpServer([*probe_routes(not_ready), metrics_route(registry)], listener, _WORKER_LIMITS).start()
+    log.info("Health and metrics are at %s.", address(listener))

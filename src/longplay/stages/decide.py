@@ -7,15 +7,16 @@ import numpy as np
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
-from longplay.bandit.features import FeatureBatch, hash_position
+from longplay.bandit.features import FEATURE_BYTES, FeatureBatch, hash_position
 from longplay.bandit.snapshot import Snapshot
 from longplay.kernel import kernel
 from longplay.schemas.columns import Floats, Ints, objects
 from longplay.schemas.times import rfc3339
-from longplay.stages.door import Door, Request
+from longplay.stages.door import Offer, Request
+from longplay.stages.offers import split_candidates
 
-_DOOR = Door(0)
 _encode = msgspec.json.Encoder().encode
+_split_scores = msgspec.json.Decoder(list[Raw]).decode
 
 
 class Served(Struct, gc=False):
@@ -31,11 +32,12 @@ class Served(Struct, gc=False):
     snapshot: str | None
     decision: str
     context: Raw
-    candidates: Raw
+    candidates: Raw | list[Raw]
+    """The slots of a slate share the request's text, so none holds a copy."""
 
 
 class Decision(Struct, gc=False):
-    """A request on its way to an answer. Its offer shrinks to the candidates that are still left."""
+    """A request on its way to an answer."""
 
     request: Request
     time_ms: int = 0
@@ -48,26 +50,65 @@ class Decision(Struct, gc=False):
         return list(map(_encode, self.served))
 
 
+class _Left(Struct, gc=False):
+    """The candidates that a later slot chooses from. They are cut out of the offer, which is not read again."""
+
+    features: bytes
+    scores: bytes
+    candidates: list[Raw]
+    numbers: list[int]
+    """Of each among the offer's candidates."""
+
+
 def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> None:
-    """Fill slot after slot. Each is scored just as shadow evaluation will score its impression."""
+    """Fill slot after slot. Each is scored just as shadow evaluation will score its impression.
+
+    The requests stay as they are, so after an error they can be decided again.
+    """
     position, snapshot_id = 1, snapshot.id
+    choices: list[Offer | _Left] = [decision.request.offer for decision in decisions]
+    for decision in decisions:
+        decision.served, decision.places = [], []
     while decisions:
-        offers, place = [decision.request.offer for decision in decisions], hash_position(position)
-        batch = FeatureBatch.of([place + offer.features for offer in offers])
-        scores = objects([offer.scores for offer in offers]) if snapshot.rule.scores else None
+        place = hash_position(position)
+        batch = FeatureBatch.of([place + each.features for each in choices])
+        scores = objects([each.scores for each in choices]) if snapshot.rule.scores else None
         chances = snapshot.probabilities(batch, scores, key)
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
         # The id is the only source of chance, so a retry draws the same.
         uniform = np.array([xxh3_64_intdigest(id.encode()) / 2**64 for id in ids])
-        for decision, id, (n, propensity) in zip(decisions, ids, _draw(chances, batch.first, uniform), strict=True):
+        unfinished, next_choices = [], list[Offer | _Left]()
+        for row, (n, propensity) in enumerate(_draw(chances, batch.first, uniform)):
+            decision, left = decisions[row], choices[row]
             request, offer = decision.request, decision.request.offer
-            shown = id, rfc3339(decision.time_ms), request.user, offer.item(n), propensity, position
+            candidates: Raw | list[Raw]
+            if isinstance(left, _Left):
+                item, candidates = offer.item(left.numbers[n]), left.candidates
+            else:
+                item, candidates = offer.item(n), Raw(offer.candidates)
+            shown = ids[row], rfc3339(decision.time_ms), request.user, item, propensity, position
             stamps = snapshot.policy, snapshot_id, request.id
-            decision.served.append(Served(*shown, *stamps, Raw(offer.context), Raw(offer.candidates)))
+            decision.served.append(Served(*shown, *stamps, Raw(offer.context), candidates))
             decision.places.append(n)
             if position < request.slots:
-                request.offer = _DOOR.without(offer, n)
-        decisions, position = [decision for decision in decisions if position < decision.request.slots], position + 1
+                chosen, origin = batch.first[row] + n, batch.context[row] + len(place) // FEATURE_BYTES
+                start, stop = batch.start[chosen] - origin, batch.stop[chosen] - origin
+                unfinished.append(decision)
+                next_choices.append(_without(left, n, start, stop, scores is not None))
+        decisions, choices, position = unfinished, next_choices, position + 1
+
+
+def _without(left: Offer | _Left, n: int, start: int, stop: int, scored: bool) -> _Left:
+    """Without candidate `n`, whose features lie from `start` to `stop`."""
+    if isinstance(left, _Left):
+        candidates, numbers = left.candidates.copy(), left.numbers.copy()
+    else:
+        candidates, numbers = split_candidates(left.candidates), list(range(len(left.ids)))
+    del candidates[n], numbers[n]
+    scores = _split_scores(left.scores) if scored and left.scores else []
+    del scores[n : n + 1]
+    features = left.features[: start * FEATURE_BYTES] + left.features[stop * FEATURE_BYTES :]
+    return _Left(features, _encode(scores) if scores else b"", candidates, numbers)
 
 
 @kernel

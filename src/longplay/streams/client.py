@@ -1,13 +1,14 @@
 """The client for programs that produce playback events. It loads no Faust, numba or river."""
 
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NotRequired, Self, TypedDict
 
-from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
 from longplay.schemas.errors import InvalidEvent, LongplayError
@@ -15,7 +16,8 @@ from longplay.schemas.events import as_json
 from longplay.schemas.records import FORM_HEADER, Form
 from longplay.stages.door import Door
 from longplay.stages.rejected import Rejected
-from longplay.streams.connection import connected, explained, reading_client, require_topic
+from longplay.streams.connection import explained, reading_client, require_topic
+from longplay.streams.delivery import producing_client, wait_for_delivery
 from longplay.streams.program import Lifetime, settings_for_program
 
 Features = Mapping[str, str | bool | float | Sequence[str] | None]
@@ -45,12 +47,10 @@ class Client:
             for topic in self._topics.values():
                 require_topic(consumer, topic)
         self._door, self._open = Door(settings.join.window, hashing=False), ExitStack()
-        self._failed = self._failed_reported = 0
-        self._last_failure = Exception()
-        options = {"acks": "all", "linger_ms": 20, "batch_size": 256 * 1024, "allow_auto_create_topics": False}
-        # An idempotent producer is dead for good once one record is refused, and the join drops repeats anyway.
-        options["enable_idempotence"] = False
-        self._producer = self._open.enter_context(connected(KafkaProducer, settings.kafka, **options))
+        self._failed, self._last_failure = 0, Exception()
+        self._sends: deque[Any] = deque()
+        self._lock = threading.Lock()
+        self._producer = self._open.enter_context(producing_client(settings.kafka))
         self._lifetime = Lifetime("Client", self._close)
 
     def send_impression(
@@ -88,12 +88,16 @@ class Client:
 
     def flush(self) -> None:
         """Wait until Kafka has every event, or has failed to take it for two minutes."""
+        with self._lock:
+            sends = list(self._sends)
         try:
-            self._producer.flush()
+            wait_for_delivery(self._producer, sends)
         except KafkaError as error:
             raise explained(error, self._settings.kafka) from None
-        if failed := self._failed - self._failed_reported:
-            self._failed_reported += failed
+        with self._lock:
+            self._count_finished()
+            failed, self._failed = self._failed, 0
+        if failed:
             cause = explained(self._last_failure, self._settings.kafka)
             raise LongplayError(f"{failed:,} events were not delivered. {cause} Sending them again does no harm.")
 
@@ -112,15 +116,20 @@ class Client:
         value = as_json({"time": now_ms} | {field: each for field, each in event.items() if each is not None})
         try:
             check(value, now_ms)
-            self._producer.send(self._topics[form], value, headers=[(FORM_HEADER, form.value)]).add_errback(self._fail)
+            send = self._producer.send(self._topics[form], value, headers=[(FORM_HEADER, form.value)])
         except Rejected as rejected:
             raise InvalidEvent(str(rejected), rejected.field) from None
         except KafkaError as error:
             raise explained(error, self._settings.kafka) from None
+        with self._lock:
+            self._sends.append(send)
+            self._count_finished()
 
     def _close(self) -> None:
         with self._open:
             self.flush()
 
-    def _fail(self, error: Exception) -> None:
-        self._failed, self._last_failure = self._failed + 1, error
+    def _count_finished(self) -> None:
+        while self._sends and self._sends[0].is_done:
+            if (send := self._sends.popleft()).failed():
+                self._failed, self._last_failure = self._failed + 1, send.exception

@@ -1,12 +1,10 @@
 """A deciding process's connection to Kafka. It has a thread of its own, so that no decision ever waits for a broker."""
 
 import asyncio
-import itertools
 import logging
 import threading
 import time
-from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,6 +15,8 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form
 from longplay.schemas.settings import KafkaSettings
 from longplay.streams.connection import client_options, explained, login_refusal, missing_topic, stop_consumer
+from longplay.streams.outbox import Outbox
+from longplay.streams.sender import Sender
 
 log = logging.getLogger(__name__)
 
@@ -25,37 +25,6 @@ Take = Callable[[Sequence[Any], bool], None]
 
 _RETRY_S, _PROBE_EVERY_S, _LINGER_S = 1.0, 2.0, 0.02
 _PATIENCE_MS = 5000
-_BATCH_BYTES = 900_000
-
-
-class Outbox:
-    """Records that wait for their acknowledgement, up to `limit` bytes. Any thread may add."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit, self.size = limit, 0
-        self.refused = 0
-        """How many records did not fit."""
-        self.waiting: deque[tuple[bytes | None, bytes]] = deque()
-        self._lock = threading.Lock()
-
-    def add(self, values: Sequence[bytes], key: bytes | None = None) -> bool:
-        """All of them, or none if they do not fit."""
-        size = sum(map(len, values))
-        with self._lock:
-            if self.size + size > self.limit:
-                self.refused += len(values)
-                return False
-            self.size += size
-            self.waiting.extend([(key, value) for value in values])
-        return True
-
-    def oldest(self, count: int) -> list[tuple[bytes | None, bytes]]:
-        with self._lock:
-            return list(itertools.islice(self.waiting, count))
-
-    def acknowledge(self, count: int) -> None:
-        with self._lock:
-            self.size -= sum(len(self.waiting.popleft()[1]) for _ in range(count))
 
 
 class Link:
@@ -76,7 +45,7 @@ class Link:
 
     def send(self, topic: str, outbox: Outbox, form: Form | None = None) -> None:
         headers = [(FORM_HEADER, form.value)] if form else []
-        self._start(topic, partial(self._send, topic, outbox, headers, itertools.count()))
+        self._start(topic, partial(self._send, topic, Sender(topic, outbox, headers)))
 
     def repeat(self, call: Callable[[], None]) -> None:
         """Each half second, on the thread that follows the topics, whether Kafka answers or not."""
@@ -146,22 +115,15 @@ class Link:
         finally:
             await stop_consumer(consumer)
 
-    async def _send(self, topic: str, outbox: Outbox, headers: list[tuple[str, bytes]], turns: Iterator[int]) -> None:
-        """A batch that may not have arrived is sent again, to the next partition. The join drops the repeats."""
-        producer = AIOKafkaProducer(**self._options, acks="all", max_batch_size=_BATCH_BYTES)
+    async def _send(self, topic: str, sender: Sender) -> None:
+        producer = AIOKafkaProducer(**self._options, acks="all")
         try:
             await producer.start()
             numbers = await _partitions(producer.client, topic)
             while True:
-                batch = producer.create_batch()
-                for key, value in outbox.oldest(2000):
-                    if not batch.append(timestamp=None, key=key, value=value, headers=headers):
-                        break
-                if count := batch.record_count():
-                    await (await producer.send_batch(batch, topic, partition=numbers[next(turns) % len(numbers)]))
-                    outbox.acknowledge(count)
+                more = await sender.send_batch(producer, numbers)
                 self._works(topic)
-                if len(outbox.waiting) < 100:
+                if not more:
                     await asyncio.sleep(_LINGER_S)
         finally:
             await producer.stop()

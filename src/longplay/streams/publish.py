@@ -5,14 +5,16 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from kafka import KafkaProducer, TopicPartition
+from kafka import TopicPartition
+from kafka.errors import MessageSizeTooLargeError
 from msgspec import Struct
 
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form, Marker
 from longplay.schemas.settings import Settings
 from longplay.schemas.times import NEVER_MS, rfc3339
-from longplay.streams.connection import connected, newest_first, reading_client
+from longplay.streams.connection import newest_first, reading_client
+from longplay.streams.delivery import producing_client, wait_for_delivery
 from longplay.streams.logs import BATCH_RECORDS, Log
 from longplay.streams.topics import Topics
 
@@ -50,18 +52,31 @@ def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: 
                 f" {rfc3339(last.clock_ms)}. Every event would be a dead letter, so none was sent. {cure}."
             )
 
-    options = {"linger_ms": 20, "batch_size": 256 * 1024, "compression_type": "lz4", "allow_auto_create_topics": False}
-    with connected(KafkaProducer, settings.kafka, **options) as producer:
+    too_large, first_too_large = 0, 0
+    with producing_client(settings.kafka, compression_type="lz4") as producer:
         for first, records, marker in log.batches(start, more):
-            sends = []
+            sends = {}
             for position, (form, value) in enumerate(records, first):
                 topic = topics.inputs[-1 if form is Form.STREAM_END else 0]
-                sends.append(_send(producer, TopicPartition(topic, position % sizes[topic]), form, value))
-            _confirm(producer, sends)  # a marker says that all before it is written, on every partition
+                with suppress(MessageSizeTooLargeError):  # the producer's own limit
+                    sends[position] = _send(producer, TopicPartition(topic, position % sizes[topic]), form, value)
+            wait_for_delivery(producer, sends.values())  # a marker says that all before it is written
+            for position in range(first, marker.sent):
+                if position not in sends or isinstance(sends[position].exception, MessageSizeTooLargeError):
+                    too_large, first_too_large = too_large + 1, first_too_large if too_large else position
+                else:
+                    sends[position].get()
             if replay:
-                value = msgspec.json.encode(msgspec.structs.replace(marker, log=fingerprint))
-                _confirm(producer, [_send(producer, partition, Form.MARKER, value) for partition in partitions])
+                _mark(producer, partitions, msgspec.structs.replace(marker, log=fingerprint))
             progress(marker.sent)
+    if too_large:
+        file, line = log.place(first_too_large)
+        cure = "the log again under a new --namespace" if replay else "those records again"
+        raise LongplayError(
+            f"{file}, line {line}: the record is too large for Kafka. {too_large:,} such records were left out, and the"
+            f" other {len(log) - start - too_large:,} were sent. Shorten them, or raise max.message.bytes of"
+            f" {' and '.join(topics.inputs)} to 1000000. Then publish {cure}."
+        )
     return Published(len(log) - start, start, late)
 
 
@@ -71,8 +86,9 @@ def _send(producer: Any, partition: TopicPartition, form: Form | None, value: by
     return producer.send(partition.topic, value, None if form else b"", headers, partition.partition)
 
 
-def _confirm(producer: Any, sends: list[Any]) -> None:
-    producer.flush()
+def _mark(producer: Any, partitions: list[TopicPartition], marker: Marker) -> None:
+    sends = [_send(producer, partition, Form.MARKER, msgspec.json.encode(marker)) for partition in partitions]
+    wait_for_delivery(producer, sends)
     for send in sends:
         send.get()
 

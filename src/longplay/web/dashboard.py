@@ -2,15 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
 
 from aiohttp import web
 from plotly.offline import get_plotlyjs
 
+from longplay.agents.http.server import streamed
 from longplay.web.board import Board
 from longplay.web.board_view import Present, view_json
 from longplay.web.report import PLOTLY_PATH, live_html
+
+_PIECE_BYTES = 64 * 1024
 
 
 def routes(board: Board, present: Callable[[], Present | None] = lambda: None) -> list[web.RouteDef]:
@@ -21,15 +24,25 @@ def routes(board: Board, present: Callable[[], Present | None] = lambda: None) -
         """However many people watch, the view is made once a second, and off the thread that decides."""
         return asyncio.create_task(asyncio.to_thread(view_json, board, present()))
 
+    @cache
+    def plotly_js() -> asyncio.Task[bytes]:
+        return asyncio.create_task(asyncio.to_thread(lambda: get_plotlyjs().encode()))
+
     async def page(_: web.Request) -> web.Response:
         return web.Response(text=live_html(), content_type="text/html", headers={"Cache-Control": "no-cache"})
 
-    async def view(_: web.Request) -> web.Response:
+    async def view(request: web.Request) -> web.Response:
         body = await asyncio.shield(view_in(int(time.monotonic())))
-        return web.Response(body=body, content_type="application/json", headers={"Cache-Control": "no-store"})
+        headers = {"Content-Type": "application/json", "Cache-Control": "no-store"}
+        return streamed(request, _pieces(body), len(body), headers, kept_bytes=len(body))
 
-    async def plotly(_: web.Request) -> web.Response:
-        text = await asyncio.to_thread(get_plotlyjs)
-        return web.Response(text=text, content_type="text/javascript", headers={"Cache-Control": "max-age=31536000"})
+    async def plotly(request: web.Request) -> web.Response:
+        body = await asyncio.shield(plotly_js())
+        headers = {"Content-Type": "text/javascript; charset=utf-8", "Cache-Control": "max-age=31536000"}
+        return streamed(request, _pieces(body), len(body), headers, kept_bytes=0)
 
     return [web.get("/", page), web.get("/dashboard/view.json", view), web.get(f"/{PLOTLY_PATH}", plotly)]
+
+
+def _pieces(body: bytes) -> Iterator[bytes]:
+    return (body[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES))

@@ -1,21 +1,26 @@
 """`longplay serve`, and the dashboard alone for `longplay demo`."""
 
 import asyncio
+import json
 import logging
+import resource
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 from aiohttp import web
 
 from longplay.agents.decider import Decisions, now_ms
-from longplay.agents.health import metrics_route, probe_routes
+from longplay.agents.health import address, metrics_route, probe_routes
+from longplay.agents.http.connections import Limits
+from longplay.agents.http.server import HttpServer
 from longplay.agents.logs import start_logging
 from longplay.schemas.descriptions import openapi
-from longplay.schemas.events import MAX_REQUEST_BYTES
 from longplay.schemas.settings import ServeSettings
 from longplay.stages.plan import Plan
 from longplay.streams.topics import Topics
@@ -36,11 +41,14 @@ def run_server(plan: Plan) -> int:
     settings, topics = plan.settings.serve, Topics(plan)
     listener = listen(settings)
     start_logging(plan.settings.worker.log_format)
+    _allow_more_descriptors()
+    # While another thread works on a large request, a small one waits this long after each of its system calls.
+    sys.setswitchinterval(0.001)
     decisions = Decisions(plan)
     route = DecisionRoute(decisions)
 
     async def description(_: web.Request) -> web.Response:
-        return web.json_response(openapi())
+        return web.json_response(text=_openapi_json())
 
     routes = [
         web.post("/v1/decide", route.decide),
@@ -56,6 +64,7 @@ def run_server(plan: Plan) -> int:
     probes = probe_routes(route.not_ready)
     decisions.wait_for_start()
     asyncio.run(_serve([*(guarded(each, settings.token) for each in routes), *probes], listener, until_signal=True))
+    route.close()
     decisions.close()
     return decisions.unlogged
 
@@ -65,25 +74,31 @@ def start_dashboard(board: Board, settings: ServeSettings) -> str:
     listener = listen(settings, or_any_port=True)
     routes = [guarded(route, settings.token) for route in dashboard.routes(board)]
     threading.Thread(target=asyncio.run, args=[_serve(routes, listener, until_signal=False)], daemon=True).start()
-    return _address(listener)
+    return f"{address(listener)}/"
 
 
 async def _serve(routes: list[web.RouteDef], listener: socket.socket, until_signal: bool) -> None:
-    app, stop = web.Application(client_max_size=MAX_REQUEST_BYTES + 1), asyncio.Event()
-    app.add_routes(routes)
+    server, stop = HttpServer(routes, listener, Limits()), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT) if until_signal else ():
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
-    await runner.setup()
-    await web.SockSite(runner, listener, backlog=1024).start()
-    log.info("Listening at %s.", _address(listener))
+    await server.start()
+    log.info("Listening at %s/.", address(listener))
     await stop.wait()
-    await runner.cleanup()
+    await server.stop()
 
 
-def _address(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+def _allow_more_descriptors() -> None:
+    """The soft limit is often 1,024, for the sake of programs that call `select`."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * Limits().connections
+    if 0 <= soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < wanted else wanted, hard))
+
+
+@cache
+def _openapi_json() -> str:
+    return json.dumps(openapi())
 
 
 def _show(board: Board, topic: Any, records: Sequence[Any], caught_up: bool) -> None:

@@ -1,0 +1,55 @@
+"""Good decisions beside bad clients, on Linux: `python -m benchmarks.bad_clients [LOAD ...]`.
+
+Each load gets a new server that logs to a real Kafka. A bad client connects again as soon as it is closed, and each
+good decision comes on a new connection.
+"""
+
+import multiprocessing
+import statistics
+import sys
+import time
+
+from benchmarks import cluster
+from benchmarks.measure import check
+from tests.support.bad_clients import GOOD, BadClients, loads, peak_mb, start_server
+
+SECONDS, AIM_MS, AIM_MB = 8, 100, 600
+
+
+def misbehave(port, load, results):
+    """In a process of its own, so that the good client does not wait for this one's interpreter lock."""
+    with BadClients(port, load, rounds=100_000, seconds=SECONDS) as clients:
+        clients.join()
+    results.put((clients.closed, dict(clients.statuses)))
+
+
+def measure(space, name, load):
+    server, results = start_server(space, load.descriptors).wait_until_ready(), multiprocessing.SimpleQueue()
+    bad, times_ms, failed = multiprocessing.Process(target=misbehave, args=(server.port, load, results)), [], 0
+    bad.start()
+    while bad.is_alive():
+        start_s = time.perf_counter()
+        status, answer = server.get("/v1/decide", GOOD) or (None, "")
+        times_ms.append(1000 * (time.perf_counter() - start_s))
+        failed += status != 200 or '"logged":true' not in answer
+        time.sleep(0.02)
+    check(bad.exitcode == 0, "The bad clients failed.")
+    (closed, statuses), peak = results.get(), peak_mb(server)
+    unlogged = server.metric("longplay_unlogged_impressions_total")
+    server.end()
+    reached = max(times_ms) < AIM_MS and peak < AIM_MB and not failed and not unlogged
+    print(
+        f"{load.connections} × {name}: {len(times_ms)} good decisions, {failed} failed, median"
+        f" {statistics.median(times_ms):.0f} ms, slowest {max(times_ms):.0f} ms; peak {peak:.0f} MB;"
+        f" {unlogged:.0f} unlogged; {len(server.log):,} bytes of log; {closed:,} bad connections closed,"
+        f" statuses {statuses} (aim {AIM_MS} ms and {AIM_MB} MB: {'reached' if reached else 'MISSED'})",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    every = loads()
+    check(set(sys.argv[1:]) <= set(every), f"The loads are: {', '.join(every)}.")
+    with cluster.broker() as broker, cluster.namespace(broker) as space:
+        for name in sys.argv[1:] or every:
+            measure(space, name, every[name])
