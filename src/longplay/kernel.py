@@ -1,23 +1,99 @@
-"""The one way in which loops are compiled."""
+"""The one way in which loops are compiled, and the cache on disk that spares the next start from compiling them."""
 
+import logging
+import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import caching, serialize
+from xxhash import xxh3_64_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+log = logging.getLogger(__name__)
+
+_NOT_SAVED = (
+    "Compiled code cannot be cached (%s), so it is compiled in memory at each start. Set NUMBA_CACHE_DIR to a writable"
+    " folder with free space to make starts quicker."
+)
+_NOT_LOADED = "The cache of compiled code in %s is damaged or unreadable (%r), so the code is compiled again."
+_warned: set[str] = set()
+
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, cache on disk, and let other threads (Kafka's heartbeat) run meanwhile.
+    """Compile on first use, cache on disk if possible, and let other threads (Kafka's heartbeat) run meanwhile.
 
     There is no fast-math: sums must run in event order. Numba's cache does not see a change in
     another file, so a kernel calls only kernels of its own file.
     """
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    try:
+        compiled._cache = _DiskCache(function)  # `cache=True` sets the same attribute
+    except RuntimeError:
+        compiled._cache = _NoCache()
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
     """A small part of a kernel, which Python never calls. It may make no array, and so counts no references."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
     return cast(Function, numba.njit(error_model="numpy", **options)(function))
+
+
+class _ChecksummedCode(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    """Numba runs whatever machine code it finds in a file, so one wrong bit would crash every start."""
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        """Apart from numba's own files, which have no checksum."""
+        return f"{super().get_filename_base(fullname, abiflags)}.checksummed"
+
+    def reduce(self, compiled: Any) -> tuple[bytes, bytes]:
+        code = serialize.dumps(super().reduce(compiled))
+        return self._checksum(code), code
+
+    def rebuild(self, context: Any, stored: tuple[bytes, bytes]) -> Any:
+        checksum, code = stored
+        if checksum != self._checksum(code):
+            raise ValueError("wrong checksum")
+        return super().rebuild(context, pickle.loads(code))
+
+    def _checksum(self, code: bytes) -> bytes:
+        # It covers the source too: a disk that fills during a save leaves a new index beside an older source's code.
+        return xxh3_64_digest(repr(self.locator.get_source_stamp()).encode() + code)
+
+
+class _DiskCache(caching.FunctionCache):  # type: ignore[misc]
+    """Numba's cache, except that its failures cost a compilation and nothing else."""
+
+    _impl_class = _ChecksummedCode
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception as error:  # unpickling damaged bytes can raise anything
+            _warn_once(_NOT_LOADED, self.cache_path, error)
+            self._write(self.flush)  # a damaged index would fail the next save too
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        self._write(super().save_overload, signature, compiled)
+
+    def _write(self, write: Callable[..., None], *arguments: Any) -> None:
+        try:
+            write(*arguments)
+        except Exception as error:
+            _warn_once(_NOT_SAVED, f"{self.cache_path}: {error}")
+
+
+class _NoCache(caching.NullCache):  # type: ignore[misc]
+    """It warns at the first compilation, since logging is not yet set up at import."""
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        _warn_once(_NOT_SAVED, "no cache folder is writable")
+
+
+def _warn_once(message: str, *details: object) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        log.warning(message, *details)
