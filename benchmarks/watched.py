@@ -113,10 +113,12 @@ def intervals(runs: int = 1000, impressions: int = 50_000, looks: int = 50) -> N
 DRIFT_KINDS = "value_drift", "stream_rate_drift", "listen_time_drift", "groups_moved"
 
 
-def drift_alerts(world: str, impressions: int, days: int, seed: int) -> Iterator[tuple[float, Alert]]:
-    """Of the demo's closed loop, with the default period. Each comes with its time, in hours since the start."""
+def drift_alerts(
+    world: str, impressions: int, days: int, seed: int, period: str = "1h"
+) -> Iterator[tuple[float, Alert]]:
+    """Of the demo's closed loop. Each comes with its time, in hours since the start."""
     settings = tomllib.loads(DEMO_SETTINGS.read_text(encoding="utf-8"))
-    del settings["shadow"]["period"]
+    settings["shadow"]["period"] = period
     plan = Plan(read_settings(settings))
     for step in Loop(plan, Traffic(world, seed), plan.live).run(impressions, days * 86_400_000):
         for alert in (alert for output in step.outputs for alert in output.alerts if alert.kind in DRIFT_KINDS):
@@ -125,7 +127,7 @@ def drift_alerts(world: str, impressions: int, days: int, seed: int) -> Iterator
 
 def drift(impressions: int = 200_000, days: int = 28) -> None:
     print(f"The drift world, {impressions:,} impressions in {days} days. Tastes change after {days / 2:g} days.")
-    for seed in range(5):
+    for seed in range(10, 15):
         alerts = [(hours - 12 * days, alert.kind) for hours, alert in drift_alerts("drift", impressions, days, seed)]
         first = {kind: hours for hours, kind in reversed(alerts) if hours > 0}
         before = Counter(kind for hours, kind in alerts if hours <= 0)
@@ -133,10 +135,22 @@ def drift(impressions: int = 200_000, days: int = 28) -> None:
         print(f"    seed {seed}: {delays or 'MISSED'}. Before the change: {dict(before) or 'no alert'}", flush=True)
 
 
-def stationary(impressions: int = 1_000_000, days: int = 28) -> None:
-    for world in "flat", "music":
-        alerts = list(drift_alerts(world, impressions, days, seed=0))
-        print(f"The {world} world, {impressions:,} impressions in {days} days: {len(alerts)} drift alerts", flush=True)
+STATIONARY = [
+    ("music", 1_000_000, 28, "1h"),
+    ("music", 250_000, 7, "1h"),
+    ("music", 250_000, 7, "15m"),
+    ("music", 250_000, 7, "12h"),
+    ("music", 50_000, 14, "1h"),
+    ("music", 750_000, 7, "30m"),
+    ("flat", 350_000, 10, "1h"),
+]
+"""The world, impressions, days and period of each run. Each has a seed of its own."""
+
+
+def stationary() -> None:
+    for seed, (world, impressions, days, period) in enumerate(STATIONARY, 20):
+        alerts = list(drift_alerts(world, impressions, days, seed, period))
+        print(f"{world}, {impressions:,} impressions in {days} days, period {period}: {len(alerts)} alerts", flush=True)
         for hours, alert in alerts:
             print(f"    hour {hours:g}: {alert.message.split('. ')[0]}", flush=True)
 

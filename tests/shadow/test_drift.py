@@ -2,9 +2,14 @@
 
 import numpy as np
 import pytest
+from pytest import approx
 
+from benchmarks import rhythms
+from benchmarks.rhythms import SATURDAY, changed, rhythm
 from benchmarks.watched import drift_alerts
+from longplay.schemas.packing import decode, encode
 from longplay.shadow.drift import Series
+from longplay.shadow.watch import Blocks, TrafficWatch
 from longplay.stages.learn import LearnStage
 from tests.support.events import START_MS
 from tests.support.examples import HOUR_MS, examples, feed
@@ -22,6 +27,7 @@ policies.learner = {reward = "m", group = "other"}
 NUMBERS = np.arange(80_000)
 LATE = NUMBERS >= 40_000
 """From hour 20 on."""
+WEEK = 168
 
 
 def alerts(made, agent="learn"):
@@ -32,9 +38,9 @@ def hour(number):
     return START_MS + number * HOUR_MS
 
 
-def changes(means, se=0.01, **options):
+def changes(means, se=0.01):
     series = Series()
-    return {n: found for n, mean in enumerate(means, 1) if (found := series.add(hour(n), mean, se, **options))}
+    return {n: found for n, mean in enumerate(means, 1) if (found := series.add(hour(n), mean, se))}
 
 
 def test_a_fall_in_streaming_is_told_once_two_periods_later_and_only_one_agent_tells_of_the_traffic():
@@ -77,8 +83,9 @@ def test_one_wild_block_and_a_wobble_under_3_percent_are_no_change():
 
 
 def test_a_fall_is_caught_after_a_rise_and_after_another_fall():
-    found = changes([0.2] * 10 + [0.6] * 15 + [0.5] * 15 + [0.4] * 15, falls_only=True)
-    assert [(round(each.before, 9), round(each.after, 9)) for each in found.values()] == [(0.6, 0.5), (0.5, 0.4)]
+    found = changes([0.2] * (WEEK + 10) + [0.6] * 15 + [0.5] * 15 + [0.4] * 15)
+    levels = [(round(each.before, 9), round(each.after, 9)) for each in found.values()]
+    assert levels == [(0.2, 0.6), (0.6, 0.5), (0.5, 0.4)]
 
 
 def test_a_daily_rhythm_is_no_news_after_its_first_day_but_a_change_on_top_of_it_is():
@@ -88,8 +95,106 @@ def test_a_daily_rhythm_is_no_news_after_its_first_day_but_a_change_on_top_of_it
     assert min(n for n in changes(days) if n >= 30) == 200
 
 
-def test_a_series_keeps_a_bounded_number_of_blocks():
+@pytest.mark.parametrize(("block_hours", "per_hour"), [(0.5, 100_000), (1, 1500), (4, 300), (5, 20_000), (24, 1500)])
+@pytest.mark.parametrize("weekend", [0.8, 1.25])
+def test_a_usual_weekend_is_no_news_even_the_first_time(weekend, block_hours, per_hour):
+    assert rhythms.changes(rhythm(weekend=weekend), np.arange(0, 3 * WEEK, block_hours), per_hour) == {}
+
+
+@pytest.mark.parametrize("saturday", [30, 100, 115])
+def test_a_halved_weekend_is_reported_as_it_begins_and_ends_and_never_again(saturday):
+    found = rhythms.changes(rhythm(weekend=0.5, saturday=saturday), range(4 * WEEK), 20_000)
+    assert [(at, each.rose) for at, each in found.items()] == [(saturday + 2, False), (saturday + 50, True)]
+
+
+@pytest.mark.parametrize("start", range(SATURDAY, WEEK + 24, 11))
+def test_a_halving_is_reported_within_three_hours_on_any_day_of_the_first_week(start):
+    at, change = min(rhythms.changes(changed(rhythm(), 0.5, start), range(start + 4), seed=start).items())
+    assert start < at <= start + 3
+    assert not change.rose
+
+
+@pytest.mark.parametrize(
+    ("factor", "start"),
+    [
+        pytest.param(0.8, WEEK + SATURDAY, id="as the second weekend begins"),
+        pytest.param(0.8, 2 * WEEK + SATURDAY + 30, id="on the third Sunday"),
+        pytest.param(0.8, 2 * WEEK + SATURDAY + 48, id="the weekend's level stays on Monday"),
+        pytest.param(1.25, 2 * WEEK + SATURDAY, id="the weekend does not come"),
+    ],
+)
+def test_a_change_on_top_of_the_weekly_rhythm_is_reported_once_and_not_again_in_later_weeks(factor, start):
+    ((at, change),) = rhythms.changes(changed(rhythm(), factor, start), range(5 * WEEK), 20_000).items()
+    assert start < at <= start + 4
+    assert change.after / change.before == approx(factor, abs=0.06)
+    assert change.since_ms == rhythms.START_MS + start * HOUR_MS
+
+
+def test_an_outage_is_reported_with_its_end_and_is_not_expected_a_week_later():
+    assert list(rhythms.changes(changed(rhythm(), 0, 470, 480), range(5 * WEEK), 20_000)) == [472, 482]
+
+
+def test_a_change_of_the_clocks_is_no_news():
+    def rate(hours):
+        local = hours + (hours > 400)
+        return rhythm(daily=0)(local) * np.where(local % 24 < 12, 1, 1.5)
+
+    assert max(rhythms.changes(rate, np.arange(0, 600, 0.5), 50_000)) < 30
+
+
+def test_blocks_that_wobble_far_beyond_their_standard_error_are_no_change():
+    wobble = np.exp(np.random.default_rng(0).normal(0, 0.08, 4 * WEEK))
+    assert rhythms.changes(lambda hours: rhythm()(hours) * wobble[hours.astype(int)], range(4 * WEEK), 10**6) == {}
+
+
+def test_the_rhythm_is_kept_when_the_period_changes():
+    ends = np.r_[0:200, 200:230:0.1, 240:400:12, 408:600:0.5]
+    assert list(rhythms.changes(changed(rhythm(), 0.8, 580), ends, 50_000)) == [581]
+
+
+def test_a_fall_that_takes_half_a_day_is_found_with_blocks_of_five_minutes():
+    def rate(hours):
+        return np.interp(hours, [30, 42], [0.3, 0.15])
+
+    assert 30 < min(rhythms.changes(rate, np.arange(0, 48, 1 / 12), 50_000)) <= 42
+
+
+def test_a_series_that_release_0_1_stored_goes_on_as_if_it_had_never_stopped():
+    rate, unbroken = changed(rhythm(), 0.8, 230), Series()
+    rhythms.changes(rate, range(61), 20_000, series=unbroken)
+    loaded = decode(encode({"blocks": unbroken.blocks, "steady": 60, "changed_ms": 0}), Series)
+    found, expected = (rhythms.changes(rate, range(60, 240), 20_000, series=each) for each in (loaded, unbroken))
+    assert found == expected
+    assert len(found) == 1
+
+
+@pytest.mark.parametrize("block_hours", [0.1, 1, 1000])
+def test_a_series_stays_under_3_kilobytes(block_hours):
     series = Series()
-    for n in range(500):
-        series.add(hour(n), 0.3, 0.01)
+    for n in range(600):
+        series.add(round(hour(n * block_hours)), 0.3, 0.01)
     assert len(series.blocks) == 64
+    assert len(encode(series)) < 3000
+
+
+def test_a_live_policy_that_learns_lifts_the_stream_rate_and_raises_no_alert():
+    made, learned = examples(80_000), examples(80_000, logging=(0.1, 0.1, 0.8))
+    for column in "chosen", "propensity", "listen_s":
+        getattr(made, column)[LATE] = getattr(learned, column)[LATE]
+    made.rewards["m"][LATE], made.cells["g"][LATE] = learned.rewards["m"][LATE], learned.cells["g"][LATE]
+    assert alerts(made) == []
+    made.propensity[:] = 0  # nothing then tells the policy's doing from the listeners'
+    assert [alert.kind for alert in alerts(made)] == ["stream_rate_drift"]
+
+
+@pytest.mark.parametrize(("moved", "reported"), [(0.1, ["g/0/0", "g/0/1"]), (0.5, ["g/0/0"])])
+def test_a_co_cluster_starts_afresh_when_a_regrouping_has_replaced_much_of_it(moved, reported):
+    watch, random, found = TrafficWatch(Blocks.empty(1, 1)), np.random.default_rng(0), []
+    cells = {"g": np.column_stack([np.zeros(1000, int), np.arange(1000) % 2])}
+    for n in range(40):
+        watch = decode(encode(watch), TrafficWatch)
+        watch.rename({"g": (1, 2)})
+        watch.regroup({"g": [1, 1, 1 + moved * (n >= 20)]})
+        watch.add(random.exponential(1800 if n >= 20 else 600, 1000), cells)
+        found += [alert.id for alert in watch.close_period(hour(n + 1))]
+    assert found == [f"listen_time_drift/{name}/{hour(22)}" for name in reported]

@@ -1,0 +1,47 @@
+"""A series' mean in each hour of the last three weeks, to tell what the same hours did on earlier days."""
+
+import numpy as np
+from msgspec import Struct, field
+
+from longplay.schemas.columns import Array, Floats
+
+HOUR_MS = 3_600_000
+_KEPT_HOURS = 21 * 24
+_LARGEST = float(np.finfo(np.float16).max)
+
+
+class HourlyMeans(Struct):
+    """Blocks may have any length, and each counts for the time that it covers.
+
+    >>> hours = HourlyMeans()
+    >>> for end_h, mean in (1, 9.0), (3, 2.0), (3.5, 4.0), (4, 8.0):
+    ...     hours.add(int(end_h * HOUR_MS), mean)
+    >>> hours.between(np.array([-1, 0, 2, 4]) * HOUR_MS).tolist()
+    [nan, 5.5, 4.0]
+    """
+
+    means: Array = field(default_factory=lambda: np.empty(0, np.float16))
+    """Up to the hour in which the last block ended. Three digits are enough, and a checkpoint has thousands."""
+    end_ms: int = 0
+
+    def add(self, end_ms: int, mean: float) -> None:
+        """A block that began where the last one ended. The first is taken for its last hour alone."""
+        means, mean = self.means.astype(float), min(mean, _LARGEST)
+        if len(means) and (begun_ms := self.end_ms % HOUR_MS):
+            added_ms = min(end_ms - self.end_ms, HOUR_MS - begun_ms)
+            means[-1] += (mean - means[-1]) * added_ms / (begun_ms + added_ms)
+        new = min(_hour(end_ms) - _hour(self.end_ms), _KEPT_HOURS) if len(means) else 1
+        self.means, self.end_ms = np.append(means, np.full(new, mean))[-_KEPT_HOURS:].astype(np.float16), end_ms
+
+    def between(self, edges_ms: Floats) -> Floats:
+        """The mean from each time to the next. It is NaN where that reaches back beyond the hours that are kept."""
+        at = edges_ms / HOUR_MS - (_hour(self.end_ms) - len(self.means))
+        totals = np.append(0, self.means.astype(float).cumsum())
+        sums = np.interp(at, np.arange(len(totals)), totals, left=np.nan)
+        means: Floats = (sums[1:] - sums[:-1]) / (at[1:] - at[:-1])
+        return means
+
+
+def _hour(time_ms: int) -> int:
+    """Since 1970, rounded up."""
+    return -(-time_ms // HOUR_MS)
