@@ -60,6 +60,7 @@ class Judge:
         state.impressions += len(examples)
         if self._sees_to_traffic:
             state.traffic_watch.add(examples.listen_s, examples.cells)
+            state.traffic_watch.add_uniform(examples.listen_s, examples.propensity, np.diff(batch.first))
             state.served.add(examples.policy, self._metrics_of(examples))
         if not judges.any():
             return
