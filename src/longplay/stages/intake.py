@@ -145,8 +145,11 @@ def _reject(record: Record, rejected: Rejected, found: _Found) -> None:
 def _pass_on(record: Record, found: _Found) -> None:
     try:
         letter = msgspec.json.decode(record.value or b"", type=DeadLetter)
-    except (ValueError, RecursionError):
+        msgspec.msgpack.encode(letter)  # JSON has larger integers than a pack can hold
+    except (ValueError, OverflowError, RecursionError):
         raise _false_header() from None
+    if len(record.value or b"") > PACK_BYTES:  # it goes out as JSON again, and must fit Kafka's limit
+        raise _false_header()
     _add(letter, record, found)
 
 
