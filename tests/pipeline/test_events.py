@@ -6,13 +6,14 @@ import math
 import random
 from decimal import Decimal
 
+import msgspec
 import numpy as np
 import pytest
 
 from longplay.schemas import events as limits
 from longplay.schemas.errors import InvalidEvent
 from longplay.schemas.packed import Source
-from longplay.schemas.records import Record
+from longplay.schemas.records import Form, Record
 from longplay.schemas.settings import JoinSettings
 from longplay.stages.door import Door
 from longplay.stages.intake import Intake, Probe
@@ -56,6 +57,11 @@ BAD = {
     "cut off": (encoded(bad())[:-9], "invalid_json", None),
     "not UTF-8": (encoded(bad(user="?")).replace(b"?", b"\xff"), "invalid_json", None),
     "an array": (b"[1, 2]", "invalid_json", None),
+    "integer of 4,301 digits": (
+        encoded(bad(context={"n": "?"})).replace(b'"?"', b"9" * 4301),
+        "invalid_field",
+        "context",
+    ),
     "too many bytes": (bad(extra="x" * limits.MAX_EVENT_BYTES), "too_large", None),
     "too deep": (nested(100_000), "too_large", None),
     "id too long": (bad(id="x" * 1025), "invalid_field", "id"),
@@ -79,6 +85,115 @@ def test_a_bad_event_is_one_dead_letter_and_changes_nothing_else(case, clean):
     assert base64.b64decode(letter["value_base64"]) == encoded(event)[: limits.MAX_EVENT_BYTES]
     assert (result.records["rewards"], result.models) == (clean.records["rewards"], clean.models)
     assert result.summary == clean.summary | {"dead_letters": 1, "dead_letters_by_cause": {cause: 1}}
+
+
+def holding(event, text):
+    """With this JSON text in the place of "?"."""
+    return encoded(event).replace(b'"?"', text.encode())
+
+
+def with_candidate(**fields):
+    return bad(candidates=[{"id": "a"} | fields, {"id": "b"}])
+
+
+@pytest.mark.parametrize("digits", [309, 4301])
+@pytest.mark.parametrize("beside", [{}, {"extra": math.nan}], ids=["strict", "with NaN"])
+@pytest.mark.parametrize(
+    ("event", "field"),
+    [
+        (bad(context={"hour": 1, "n": "?"}), "context"),
+        (with_candidate(features={"n": "?"}), "candidates"),
+        (with_candidate(scores={"n": "?"}), "candidates"),
+        (end("good", 50, 1, signals={"n": "?"}), "signals"),
+    ],
+)
+def test_an_integer_that_no_float_holds_is_named_with_its_cure(event, field, beside, digits):
+    read = Door(WINDOW_MS).impression if "user" in event else Door(WINDOW_MS).stream_end
+    with pytest.raises(Rejected) as refused:
+        read(holding(event | beside, "-" + "9" * digits), NOW_MS)
+    assert (refused.value.cause, refused.value.field) == ("invalid_field", field)
+    assert str(refused.value) == (
+        f'{field} holds an integer of {digits:,} digits in "n", which is too large for a number.'
+        " Send at most 308 digits."
+    )
+
+
+@pytest.mark.parametrize("number", ["9" * 4301, "1e" + "9" * 30], ids=["integer", "exponent"])
+@pytest.mark.parametrize("field", ["id", "user", "item", "time", "propensity", "position", "impression", "ms_played"])
+def test_a_huge_number_in_a_field_is_refused_with_that_field(field, number):
+    event, read = (end(1, 0, 1), Door.stream_end) if field in ("impression", "ms_played") else (bad(), Door.impression)
+    with pytest.raises(Rejected, match=f"^{field} is .*It must be") as refused:
+        read(Door(WINDOW_MS), holding(event | {field: "?"}, number), NOW_MS)
+    assert (refused.value.cause, refused.value.field) == ("invalid_field", field)
+
+
+def test_a_request_with_an_integer_of_4301_digits_is_refused_with_its_field():
+    with pytest.raises(Rejected, match="4,301 digits") as refused:
+        Door(WINDOW_MS).request(holding(bad(context={"n": "?"}), "9" * 4301))
+    assert (refused.value.cause, refused.value.field) == ("invalid_field", "context")
+
+
+def test_a_huge_integer_in_an_unknown_field_is_ignored_beside_a_nan_too():
+    read, event = Door(WINDOW_MS).impression, bad(context={"n": math.nan})
+    assert read(holding(event | {"extra": "?"}, "9" * 4301), NOW_MS) == read(encoded(event), NOW_MS)
+
+
+@pytest.mark.parametrize(
+    ("event", "field", "words"),
+    [
+        (bad(context={"title": "a\ud83c"}), "context", r'context holds "\ud83c", half of a surrogate pair'),
+        (bad(note="\udfb5"), None, r'"note" holds "\udfb5", half of a surrogate pair'),
+        (bad(propensity=1e-101), "propensity", "The least that can be used is 1e-100."),
+    ],
+)
+def test_a_value_that_looks_right_is_refused_with_the_cause(event, field, words):
+    with pytest.raises(Rejected) as refused:
+        Door(WINDOW_MS).impression(encoded(event), NOW_MS)
+    assert refused.value.field == field
+    assert words in str(refused.value)
+
+
+def packed(*records):
+    records = [Record(offset, NOW_MS, encoded(value), form) for offset, (value, form) in enumerate(records, 40)]
+    intake, probe = Intake(JoinSettings(), None), Probe(NOW_MS, (1, 1), 0)
+    return list(intake.pack(Source(0, "impressions", "id", 0), 40, 40 + len(records), records, probe))
+
+
+def test_whatever_validation_raises_is_a_dead_letter_with_its_offset(monkeypatch):
+    monkeypatch.setattr("longplay.stages.door.plain_offer", lambda *_: 1 / 0)
+    [events] = packed((impression("before"), None), (bad(context=1), None), (impression("after"), None))
+    [letter] = events.dead_letters
+    assert (letter.offset, events.impressions.id.tolist()) == (41, ["before", "after"])
+    assert "ZeroDivisionError" in letter.message
+    with pytest.raises(Rejected, match="ZeroDivisionError"):
+        Door(WINDOW_MS).request(encoded(bad(context=1)))
+
+
+def test_a_scanner_that_cannot_be_loaded_is_not_blamed_on_the_events(monkeypatch):
+    def scan(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("longplay.bandit.scan.scan", scan)
+    with pytest.raises(OSError, match="No space"):
+        packed((impression("good"), None))
+    with pytest.raises(OSError, match="No space"):
+        Door(WINDOW_MS).request(encoded(bad()))
+
+
+@pytest.mark.parametrize("fields", [{"line": 2**64}, {"value_base64": "AAAA" * 260_000}], ids=["integer", "size"])
+def test_a_record_with_the_header_of_a_dead_letter_that_could_not_be_written_is_a_dead_letter_itself(fields):
+    given = {"cause": "bad_row", "field": None, "message": "Mend it."}
+    packs = packed((given, Form.DEAD_LETTER), (given | fields, Form.DEAD_LETTER))
+    letters = [letter for events in packs for letter in events.dead_letters]
+    assert [(letter.offset, letter.cause) for letter in letters] == [(40, "bad_row"), (41, "invalid_json")]
+    assert len(msgspec.json.encode(letters[1])) < 1_000_000
+
+
+def test_a_request_that_outgrows_the_limit_when_it_is_rewritten_is_refused():
+    request = {"user": 1, "context": {"n": math.nan}, "candidates": [{"id": 1, "extra": "?"}]}
+    with pytest.raises(Rejected, match="once its NaN") as refused:  # or else its impression would have 1.3 MB
+        Door(WINDOW_MS).request(holding(request, "[" + ",".join(["1e15"] * 70_000) + "]"))
+    assert refused.value.cause == "too_large"
 
 
 @pytest.mark.parametrize(
@@ -186,6 +301,7 @@ def test_mangled_events_are_each_used_or_dead_lettered(seed):
         ({"propensity": np.float32("nan")}, "propensity is nan"),
         ({"ms_played": np.timedelta64(30 * 10**9, "ns")}, "timedelta64"),
         ({"impression": b"imp-1"}, "impression is bytes"),
+        ({"candidates": range(2**64)}, "cannot be written as JSON"),
     ],
 )
 def test_a_value_that_json_would_change_is_refused(event, words):

@@ -111,7 +111,7 @@ RULES = {
     "slots": f"It must be a whole number from 1 to {MAX_SLOTS}.",
     "log": "It must be true or false.",
     "scores": "It must be an object of numbers.",
-    "ms_played": "It must be a number, 0 or more: the milliseconds played since the last stream end.",
+    "ms_played": "It must be a number from 0 to 1e15: the milliseconds played since the last stream end.",
     "signals": f"It must be an object of at most {MAX_SIGNALS} numbers or booleans.",
 }
 """What each field must be, in the words of a dead letter."""
@@ -130,7 +130,7 @@ def as_json(event: Mapping[str, object]) -> bytes:
             raise InvalidEvent(f"{field} has no time zone. Give it one, as in datetime.now(UTC).", field)
     try:
         return _encode(event)
-    except (TypeError, ValueError, RecursionError) as error:
+    except Exception as error:
         raise InvalidEvent(
             f"The event cannot be written as JSON: {error}. Use text, numbers, lists and dicts.", None
         ) from None

@@ -96,6 +96,11 @@ def _asked(value: bytes) -> _Request:
     return asked
 
 
+def _too_large(when: str = "") -> Rejected:
+    message = f"The request has over {events.MAX_REQUEST_BYTES} bytes{when}. Send fewer candidates or features."
+    return Rejected("too_large", None, message)
+
+
 class Door:
     """Each method gives a row, or raises `Rejected`. `stamp_ms` is when the event reached longplay.
 
@@ -103,13 +108,15 @@ class Door:
     """
 
     def __init__(self, window_ms: int, traits: Sequence[str] = (), *, hashing: bool = True) -> None:
-        self._window_ms, self._traits, self._hashing = window_ms, traits, hashing
+        self._window_ms, self._traits, self._hashing, self._must_load = window_ms, traits, hashing, hashing
         if hashing:
             from longplay.bandit import features, scan
 
             self._scan, self._hash_position = scan.scan, features.hash_position
 
     def impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
+        if self._must_load:
+            self._load_scanner()
         return checked(self._impression, value, stamp_ms)
 
     def stream_end(self, value: bytes, stamp_ms: int) -> EndRow:
@@ -117,8 +124,9 @@ class Door:
 
     def request(self, value: bytes) -> Request:
         if len(value) > events.MAX_REQUEST_BYTES:
-            message = f"The request has over {events.MAX_REQUEST_BYTES} bytes. Send fewer candidates or features."
-            raise Rejected("too_large", None, message)
+            raise _too_large()
+        if self._must_load:
+            self._load_scanner()
         return checked(self._request, value, 0)
 
     def without(self, offer: Offer, place: int) -> Offer:
@@ -126,9 +134,16 @@ class Door:
         del left[place]
         return self._offer(b"", offer.context, _encode(left))
 
+    def _load_scanner(self) -> None:
+        """Outside `checked`, which would blame every event for a scanner that cannot be compiled or loaded."""
+        self._scan(b"null", b"[]", b'""', True)
+        self._must_load = False
+
     def _request(self, value: bytes, _: int) -> Request:
         if not value.isascii():
             value.decode()  # fields that are never read are still copied into the answer
+        if len(value) > events.MAX_REQUEST_BYTES:  # it has been rewritten, which may make numbers longer
+            raise _too_large(" once its NaN and Infinity are null and its numbers are written in full")
         asked = _asked(value)
         offer = self._offer(value, bytes(asked.context), bytes(asked.candidates))
         if not len(offer.ids):

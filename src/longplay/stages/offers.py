@@ -1,6 +1,5 @@
 """A context and its candidates, in any allowed form: checked in full, and written in the plain form."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -20,7 +19,7 @@ from longplay.schemas.events import (
     Features,
     plain_json,
 )
-from longplay.stages.rejected import Rejected, checked_id, quoted
+from longplay.stages.rejected import Rejected, check_numbers, checked_id, parse_json, quoted
 
 T = TypeVar("T")
 
@@ -118,8 +117,10 @@ def _part(decode: Callable[[bytes], T], text: bytes, field: str) -> T:
     try:
         return decode(text)
     except msgspec.ValidationError as error:
-        if "out of range" in str(error) and (strict := msgspec.json.encode(json.loads(text))) != text:
-            return _part(decode, strict, field)
-        inner = re.search(r"at `\$\.(\w+)", str(error))
+        given, inner = parse_json(text), re.search(r"at `\$\.(\w+)", str(error))
+        if "out of range" in str(error):
+            if (strict := msgspec.json.encode(given)) != text:  # 1e999 is Infinity, and so absent
+                return _part(decode, strict, field)
+            check_numbers(given[inner[1]] if inner else given, field)
         rule = f"Its {inner[1]}: {RULES[inner[1]]}" if inner else RULES[field]
-        raise Rejected("invalid_field", field, f"{field} holds {quoted(json.loads(text))}. {rule}") from None
+        raise Rejected("invalid_field", field, f"{field} holds {quoted(given)}. {rule}") from None

@@ -11,12 +11,18 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec import Raw
 
 from longplay.schemas import events
 from longplay.schemas.events import RULES
 from longplay.schemas.results import Cause, DeadLetter
 
 T = TypeVar("T")
+
+UNEXPECTED = "longplay failed to check this event"
+"""How the message starts when validation itself raises. That is a bug, and the fuzzer looks for it."""
+_LONGEST_NUMBER = 308
+"""The digits of the longest integer that is sure to fit a float."""
 
 
 class Rejected(Exception):
@@ -35,15 +41,29 @@ def check_size(value: bytes) -> None:
 
 
 def checked(read: Callable[[bytes, int], T], value: bytes, stamp_ms: int) -> T:
-    """`read` may raise msgspec's errors, and must call `check_nesting` unless it knows better."""
+    """What `read` gives. Whatever it raises becomes `Rejected`, so that no one event can stop its reader.
+
+    `read` must call `check_nesting` unless it knows better.
+    """
     check_size(value)
     if value[:1] == b"\0":
         value = value[5:]  # a schema registry's magic byte and schema id
     try:
-        return read(value, stamp_ms)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        check_nesting(value)
-        value = _finite(value)
+        try:
+            return read(value, stamp_ms)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return _read_again(read, value, stamp_ms)
+    except Rejected:
+        raise
+    except Exception as error:
+        message = f"{UNEXPECTED}: {repr(error)[:300]}. Look for an unusual value in it, and report this as a bug."
+        raise Rejected("invalid_json", None, message) from error
+
+
+def _read_again(read: Callable[[bytes, int], T], value: bytes, stamp_ms: int) -> T:
+    """Read the event as strict JSON, or say why it cannot be read."""
+    check_nesting(value)
+    value = _finite(value)
     try:
         return read(value, stamp_ms)
     except msgspec.ValidationError as error:
@@ -65,8 +85,7 @@ def _nesting(value: bytes) -> int:
 def _finite(value: bytes) -> bytes:
     """The event as strict JSON. Python's producers write NaN and Infinity, which in a feature mean "absent"."""
     try:
-        event = json.loads(value.decode())
-        strict = msgspec.json.encode(event)
+        event = parse_json(value)
     except ValueError as error:
         raise Rejected("invalid_json", None, f"This is not JSON in UTF-8: {error}. Send one JSON object.") from None
     if not isinstance(event, dict):
@@ -74,7 +93,38 @@ def _finite(value: bytes) -> bytes:
     for field in ("time", "propensity", "position", "ms_played"):
         if isinstance(event.get(field), float) and not math.isfinite(event[field]):
             raise Rejected("invalid_field", field, f"{field} is {quoted(event[field])}. {RULES[field]}")
-    return strict
+    try:
+        return msgspec.json.encode(event)
+    except UnicodeEncodeError as error:
+        raise _half_a_pair(event, error.object[error.start]) from None
+
+
+def _half_a_pair(event: dict[str, Any], half: str) -> Rejected:
+    """JSON can spell half of a surrogate pair, which is no letter and has no UTF-8."""
+    name = next(pair[0] for pair in event.items() if half in json.dumps(pair, ensure_ascii=False, default=str))
+    field = name if name in RULES else None
+    message = f"{field or quoted(name)} holds {quoted(half)}, half of a surrogate pair. Cut text only between letters."
+    return Rejected("invalid_json", field, message)
+
+
+def parse_json(text: bytes) -> Any:
+    """Python's reading, which takes NaN. A very long integer stays as its text, since `int` may refuse it."""
+    return json.loads(text.decode(), parse_int=_integer)
+
+
+def _integer(digits: str) -> int | Raw:
+    return int(digits) if len(digits) <= _LONGEST_NUMBER else Raw(digits)
+
+
+def check_numbers(named: object, field: str) -> None:
+    """Name the feature, score or signal that no float can hold. `named` comes from `parse_json`."""
+    for name, value in named.items() if isinstance(named, dict) else ():
+        if isinstance(value, Raw) and math.isinf(float(digits := bytes(value))):
+            message = (
+                f"{field} holds an integer of {len(digits.lstrip(b'-')):,} digits in {quoted(name)}, which is too large"
+                f" for a number. Send at most {_LONGEST_NUMBER} digits."
+            )
+            raise Rejected("invalid_field", field, message)
 
 
 def checked_id(value: str | int, field: str) -> str:
@@ -87,13 +137,17 @@ def checked_id(value: str | int, field: str) -> str:
 def _explained(error: msgspec.ValidationError, value: bytes) -> Rejected:
     if missing := re.match(r"Object missing required field `(\w+)`", str(error)):
         field = missing[1]
-        return Rejected("missing_field", field, f"{field} is missing. {_hint(field, json.loads(value))}{RULES[field]}")
+        return Rejected("missing_field", field, f"{field} is missing. {_hint(field, parse_json(value))}{RULES[field]}")
     found = re.search(r"`\$\.(\w+)", str(error))
     if found is None:
         return Rejected("invalid_json", None, f"This JSON cannot be read: {error}.")
-    field = found[1]
+    field, given = found[1], parse_json(value).get(found[1])
     cure = " Write a number with no quotes." if re.match(r"Expected `(float|int)\b.*got `str`", str(error)) else ""
-    return Rejected("invalid_field", field, f"{field} is {quoted(json.loads(value).get(field))}.{cure} {RULES[field]}")
+    if field == "signals":
+        check_numbers(given, field)
+    if field == "propensity" and isinstance(given, float) and 0 < given < events.MIN_PROPENSITY:
+        cure = f" The least that can be used is {events.MIN_PROPENSITY}."
+    return Rejected("invalid_field", field, f"{field} is {quoted(given)}.{cure} {RULES[field]}")
 
 
 def _hint(missing: str, event: dict[str, Any]) -> str:
@@ -116,5 +170,9 @@ def is_near(name: str, field: str) -> bool:
 
 
 def quoted(value: Any) -> str:
-    text = json.dumps(value, default=str)
+    text = json.dumps(value, default=_writable)
     return text if len(text) <= 100 else text[:97] + "..."
+
+
+def _writable(value: object) -> object:
+    return int(bytes(value)[:_LONGEST_NUMBER]) if isinstance(value, Raw) else str(value)
