@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from longplay.schemas.errors import SettingsError
 from longplay.schemas.loading import load_settings
 from longplay.schemas.tables import Override
 from longplay.stages.plan import Plan
@@ -66,6 +67,7 @@ def test_declaring_anything_removes_all_three_sets_of_defaults():
         ('[join]\nwindow =\xa0"1h"', "no-break space"),
         ('[log]\nitems = "C:\\Users\\items.csv"', "needs single quotes"),
         ("[join]\n[join]\n", "set twice"),
+        ('[log]\nitems = "~nobody-of-this-name/items.csv"', 'whose "~" is no known home'),
         ('[log]\nms_played = ""', '[log] ms_played is ""'),
         ('[log]\nms_played = "a"\nplays.file = "b"\nplays.ms_playd = "c"', '[log.plays] has no setting "ms_playd"'),
         ('[log]\ncandidates = 20\npropensity = "p"', "only for a uniformly random log"),
@@ -99,3 +101,16 @@ def test_a_mistake_is_wrong_use_and_the_message_has_the_file_the_place_and_the_c
     assert result.stderr.startswith(f"{tmp_path / 's.toml'}: ")
     assert words in result.stderr
     assert "123456" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["9" * 4301, "0x" + "f" * 4000, "[" * 2000 + "]" * 2000, "{" + "a." * 2000 + "a = 1}"],
+    ids=["decimal", "hexadecimal", "lists", "dotted keys"],
+)
+def test_a_value_too_large_to_quote_is_refused_with_where_it_came_from(tmp_path, value):
+    problem = "has an integer of over 308 digits, or is nested over 50 deep"
+    with pytest.raises(SettingsError, match=f"^The file {problem}"):
+        load(tmp_path, f"[topics]\npartitions = {value}")
+    with pytest.raises(SettingsError, match=f"^LONGPLAY_TOPICS__PARTITIONS {problem}"):
+        load(tmp_path, "", {"LONGPLAY_TOPICS__PARTITIONS": value})

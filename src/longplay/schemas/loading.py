@@ -11,7 +11,7 @@ from msgspec import structs
 from longplay.schemas.errors import SettingsError, suggest
 from longplay.schemas.log_settings import PlaySettings
 from longplay.schemas.settings import DEFAULT_DEFINITIONS, Settings
-from longplay.schemas.tables import Override, Table, read_table, read_value
+from longplay.schemas.tables import Override, Table, parse_toml, read_table, read_value
 
 _SECTIONS = {field.name: field.type for field in structs.fields(Settings)}
 _KEYS = {
@@ -83,7 +83,7 @@ def _definitions(tables: Table, section: str) -> Table:
 
 def _read_file(path: Path) -> Table:
     try:
-        document = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
+        document = parse_toml(text := path.read_text(encoding="utf-8-sig"), "The file")
     except OSError as error:
         raise SettingsError(f"The file cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
@@ -116,7 +116,10 @@ def _anchor(table: object, keys: list[str], file: Path) -> None:
     """A path in the file is relative to the file."""
     for key in keys:
         if isinstance(table, dict) and isinstance(table.get(key), str):
-            table[key] = str(file.parent / Path(table[key]).expanduser())
+            try:
+                table[key] = str(file.parent / Path(table[key]).expanduser())
+            except (RuntimeError, ValueError):
+                raise SettingsError(f'{key} is "{table[key]}", whose "~" is no known home. Write it out.') from None
 
 
 def _dotted(table: Table, prefix: str = "") -> Iterator[tuple[str, object]]:

@@ -17,6 +17,7 @@ from longplay.schemas.times import Duration
 S = TypeVar("S", bound=Struct)
 Table = dict[str, Any]
 
+_MAX_DIGITS, _MAX_NESTING = 308, 50
 _WORDS = {
     "str": "text in quotes",
     "int": "a whole number",
@@ -35,7 +36,7 @@ class Override:
 
     def value(self) -> object:
         try:
-            return tomllib.loads(f"value = {self.text}")["value"]
+            return parse_toml(f"value = {self.text}", self.origin)["value"]
         except tomllib.TOMLDecodeError:
             return self.text
 
@@ -45,6 +46,27 @@ class Secret(str):
 
     def __repr__(self) -> str:
         return "'***'"
+
+
+def parse_toml(text: str, place: str) -> Table:
+    """As `tomllib` reads it, unless it holds what could not even be quoted in a message."""
+    try:
+        if _is_within_limits(document := tomllib.loads(text), _MAX_NESTING):
+            return document
+    except tomllib.TOMLDecodeError:
+        raise
+    except (ValueError, RecursionError):
+        pass
+    raise SettingsError(
+        f"{place} has an integer of over {_MAX_DIGITS} digits, or is nested over {_MAX_NESTING} deep. Mend that value."
+    )
+
+
+def _is_within_limits(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return not isinstance(value, int) or abs(value) < 10**_MAX_DIGITS
+    members = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_is_within_limits(member, depth - 1) for member in members)
 
 
 def read_table(table: Mapping[str, Any], kind: type[S], place: str, also: Iterable[str] = ()) -> S:
