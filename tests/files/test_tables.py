@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from datetime import UTC, datetime
 
 import polars as pl
@@ -9,6 +10,7 @@ import pytest
 
 from longplay.schemas.errors import LongplayError
 from tests.support.events import at, end, impression
+from tests.support.logs import PLAIN, read_log
 from tests.support.running import plan_of, run, run_files
 
 HEADER = "id,user,item,time,ms,p,device,age,saved"
@@ -87,6 +89,7 @@ def test_tsv_and_parquet_give_the_same(tmp_path, as_events):
     [
         (f"4,u,a,{at(9)},-1,0.5,,,", "ms_played"),
         (f"4,u,a,{at(9)},3:20,0.5,,,", "ms_played"),
+        (f"4,u,a,{at(9)},٣:00:00,0.5,,,", "ms_played"),
         (f"4,u,a,{at(9)},1,0,,,", "propensity"),
         (f"4,,a,{at(9)},1,0.5,,,", "user"),
         (f"4,u,a,{at(9) // 1000},1,0.5,,,", "time"),
@@ -144,3 +147,34 @@ def test_feature_tables_are_joined_and_unmapped_columns_of_the_log_are_ignored(t
     first = [{"id": "a", "features": {"tags": ["x", "y"], "label": "12", "length": 200}}]
     second = impression(2, 1, user="v", item="b", candidates=[{"id": "b", "features": {"label": "13"}}])
     assert result == run([impression(1, context={"user.age": 30}, candidates=first), end(1, 0, 40), second])
+
+
+def with_offers(folder, *cells):
+    rows = [["u", "a", at(n), 1000, cell] for n, cell in enumerate(cells)]
+    csv.writer(text := io.StringIO()).writerows([["user", "item", "time", "ms", "offered"], *rows])
+    return read_log(folder, text.getvalue(), PLAIN + 'candidates = "offered"')
+
+
+def test_a_candidate_in_a_cell_may_hold_an_integer_of_over_64_bits(tmp_path):
+    offered = [{"id": "a", "features": {"n": 10**25}}, {"id": -(10**25)}]
+    assert with_offers(tmp_path, json.dumps(offered)).each("candidates") == [offered]
+
+
+@pytest.mark.parametrize(
+    "value", [r'"\ud800"', "-" + "9" * 4300, "[" * 900 + "]" * 900], ids=["half a pair", "digits", "nesting"]
+)
+def test_a_list_in_a_cell_that_cannot_be_stored_costs_its_row_alone(tmp_path, value):
+    found = with_offers(tmp_path, f'[{{"id": "a", "extra": {value}}}]', '["a", "b"]')
+    assert ([letter["line"] for letter in found.letters], found.each("time")) == ([2], [at(1)])
+
+
+@pytest.mark.parametrize("name", ["", r"\u0000position"])
+def test_a_derived_column_cannot_take_a_name_that_the_reader_needs(tmp_path, name):
+    with pytest.raises(LongplayError, match=r"\[log.columns\] has a column named"):
+        read(tmp_path, CLEAN, PLAIN + f'context = ["{name}"]\ncolumns."{name}" = "1"')
+
+
+def test_a_column_of_a_file_cannot_take_a_name_that_the_reader_needs(tmp_path):
+    (tmp_path / "users.csv").write_text("user,\0place\n7,here\n")
+    with pytest.raises(LongplayError, match=r"users\.csv has a column named"):
+        read(tmp_path, CLEAN, PLAIN + f'users = "{tmp_path / "users.csv"}"')

@@ -37,7 +37,8 @@ class _Impression(Struct, omit_defaults=True, gc=False):
     position: int | None = None
 
 
-encode_row, decode_row = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Row).decode
+encode_row, decode_row = _encode, msgspec.json.Decoder(Row).decode
+"""JSON, since a candidate may hold an integer of over 64 bits."""
 
 
 class Finisher:

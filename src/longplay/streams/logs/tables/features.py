@@ -15,7 +15,7 @@ import polars as pl
 
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.log_settings import LogSettings
-from longplay.stages.rejected import Rejected
+from longplay.stages.rejected import Rejected, check_nesting
 from longplay.streams.logs.files import files_in
 from longplay.streams.logs.records import Places
 from longplay.streams.logs.tables.header import Wanted, folded
@@ -46,8 +46,11 @@ def members(cell: str) -> list[Any]:
     if cell[0] + cell[-1] not in ("[]", "{}"):
         mark = next((mark for mark in ",|;" if mark in cell), ",")
         return [member for part in cell.split(mark) if (member := part.strip())]
-    with suppress(ValueError, RecursionError):
+    with suppress(ValueError, RecursionError, Rejected):
         if isinstance(listed := json.loads(cell), list):
+            # Python reads more than can be stored, such as half of a surrogate pair.
+            check_nesting(stored := msgspec.json.encode(listed))
+            msgspec.json.decode(stored)
             return [m if isinstance(m, str | dict) else _spelled(m) for m in listed if m is not None]
     return ["".join(groups).strip() for groups in _MEMBERS["," in cell].findall(cell[1:-1])]
 

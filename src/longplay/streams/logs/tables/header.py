@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,13 @@ def folded(name: str) -> str:
     True
     """
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFC", name)).casefold()
+
+
+def check_names(names: Iterable[str], place: str) -> None:
+    """The readers' own columns have names that start with a null character, and polars renames one that has no name."""
+    for name in names:
+        if name[:1] in ("", "\0"):
+            raise LongplayError(f"{place} has a column named {name[:60]!r}. Give it a name that starts with a letter.")
 
 
 class Wanted(NamedTuple):
@@ -43,4 +50,5 @@ class Wanted(NamedTuple):
         for column, name in enumerate(names):
             if self.others and name and column not in taken and columns.setdefault(name, column) != column:
                 raise LongplayError(f'{path} has two columns named "{name}". Rename one.')
+        check_names(columns, str(path))
         return columns

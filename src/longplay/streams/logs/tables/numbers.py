@@ -7,7 +7,7 @@ import polars as pl
 from longplay.schemas.errors import LongplayError
 from longplay.streams.logs.tables.table import Found, Table
 
-CLOCK = r"^(\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)$"
+CLOCK = r"^([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:[.,][0-9]+)?)$"
 """A length of time, as in 0:03:20. With one colon it could be in minutes or in hours."""
 
 _ABSENT = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]

@@ -9,6 +9,7 @@ import polars as pl
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.log_settings import LogSettings
 from longplay.streams.logs.tables.checks import Checker
+from longplay.streams.logs.tables.header import check_names
 from longplay.streams.logs.tables.numbers import is_present, is_truth, numbers
 from longplay.streams.logs.tables.table import KEPT, PLACE, Reject, Survey, Table, as_text
 from longplay.streams.logs.tables.times import date_reader, dates_ms
@@ -21,6 +22,7 @@ _Typing = tuple[str, Callable[[pl.Series], pl.Series]]
 
 class Expressions:
     def __init__(self, log: LogSettings) -> None:
+        check_names(log.columns, "[log.columns]")
         self._log = log
         self._steps = {name: (f"[log.columns] {name}", sql) for name, sql in log.columns.items()}
         if log.filter:
