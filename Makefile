@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo test lint quick wheel chaos bench schemas surface lock
+.PHONY: install demo test lint quick wheel chaos fuzz bench schemas surface lock
 
 install: .venv/installed
 
@@ -36,6 +36,9 @@ bench: install
 
 chaos: install
 	$(BIN)/python -m tests.support.chaos
+
+fuzz: install
+	$(BIN)/python -m tests.fuzz.run
 
 schemas: install
 	$(BIN)/python -m longplay.schemas.descriptions docs/schemas

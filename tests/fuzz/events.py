@@ -1,0 +1,312 @@
+"""Fuzz targets for events and requests: validation, the compiled scanner, deciding, and the whole pipeline."""
+
+import json
+import math
+from collections import deque
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache
+
+import msgspec
+import numpy as np
+
+from longplay.agents.embedded import Pipeline
+from longplay.bandit.exploration import EpsilonGreedy, Proportional, Rule, Softmax, SquareCB
+from longplay.bandit.snapshot import Snapshot
+from longplay.schemas import events as limits
+from longplay.schemas.errors import InvalidEvent
+from longplay.schemas.packed import Events, Source
+from longplay.schemas.packing import pack, unpack
+from longplay.schemas.records import Form, Record
+from longplay.schemas.settings import JoinSettings
+from longplay.stages.decide import Decision, decide
+from longplay.stages.door import Door
+from longplay.stages.intake import Intake, Probe
+from longplay.stages.rejected import UNEXPECTED, Rejected
+from longplay.streams.public import public_records
+from tests.fuzz.values import TEXTS, Literal, changed, mangled, number, odd, text, written
+from tests.support.events import DAY, HOUR, at
+from tests.support.hashing import plain
+from tests.support.running import plan_of
+
+NOW_MS, WINDOW_MS = at(30 * DAY), HOUR * 1000
+KAFKA_BYTES = 1_000_000
+_TRAITS = "context.device", "item.genre"
+_QUICK, _FULL = Door(WINDOW_MS, _TRAITS), Door(WINDOW_MS, _TRAITS, hashing=False)
+_RULES = [Rule(), *(Rule(way, 0.01, "s") for way in (Proportional(), Softmax(), SquareCB(), EpsilonGreedy(top=2)))]
+_SETTINGS = """
+join = {window = "1h", clock = "replay"}
+learn.snapshot_every = "2h"
+groupings.taste = {users = 2, items = 2, every = "6h", starts = 1}
+groupings.levels = {method = "levels", every = "6h"}
+groupings.named = {method = "feature", user_feature = "device", item_feature = "genre", every = "6h"}
+rewards.stream = {kind = "threshold"}
+rewards.saved = {kind = "signal", signal = "saved"}
+rewards.engaged = {kind = "additive", grouping = "taste"}
+rewards.depth = {kind = "cumulative", grouping = "levels"}
+rewards.rank = {kind = "quantile", grouping = "named"}
+"""
+_POLICIES = [
+    'reward = "stream"',
+    'reward = "depth", explore = "squarecb"',
+    'reward = "engaged", explore = "thompson"',
+    'reward = "rank", explore = "exp3"',
+    'reward = "saved", explore = "index"',
+    'reward = "stream", explore = "new_first"',
+    'reward = "depth", model = "river.linear_model.LinearRegression"',
+    'reward = "stream", model = "xgboost", snapshot_every = "12h", params.rounds = 2',
+    *(f'scores = "s", explore = "{way}"' for way in ("proportional", "softmax", "squarecb", "epsilon_greedy")),
+]
+
+
+def _features(draw):
+    usual = {"device": draw.choice("xyz"), "genre": draw.choice("pq"), "age": draw.randrange(90), "tags": ["t", "u"]}
+    features = {name: value for name, value in usual.items() if draw.random() < 0.6}
+    if draw.random() < 0.2:
+        features[draw.choice([*usual, text(draw)])] = draw.choice([number, number, text, lambda _: [text(draw)]])(draw)
+    return features
+
+
+def _offer(draw):
+    ids = draw.sample(["a", "b", "c", 7, 12, -3], draw.randrange(1, 5))
+    if draw.random() < 0.1:
+        ids[0] = text(draw)
+    scores = [{"s": number(draw) if draw.random() < 0.1 else draw.random()} for _ in ids]
+    candidates = [{"id": id, "features": _features(draw), "scores": scores.pop()} for id in ids]
+    for field in draw.sample(["features", "scores"], draw.choice([0, 0, 1, 2])):
+        for candidate in candidates:
+            del candidate[field]
+    offer = {"context": _features(draw), "candidates": candidates}
+    return _enlarged(draw, offer) if draw.random() < 0.004 else offer
+
+
+def _enlarged(draw, offer):
+    """To one of the limits, or just past it."""
+    context, candidates, more = offer["context"], offer["candidates"], draw.randrange(-6, 2)
+    match draw.randrange(7):
+        case 0:
+            candidates += [{"id": 100 + n} for n in range(limits.MAX_CANDIDATES + more)]
+        case 1:
+            context |= {f"{n}": n for n in range(limits.MAX_FEATURES + more)}
+        case 2:
+            context["tags"] = [f"{n}" for n in range(limits.MAX_FEATURES + more)]
+        case 3:
+            tags = [f"{n}" for n in range(1000 + more)]
+            candidates += [{"id": 100 + n, "features": {"": tags}} for n in range(40)]
+        case 4:
+            candidates[0]["scores"] = {f"{n:x}": draw.choice([1, 1e15]) for n in range(draw.choice([20_000, 50_000]))}
+        case 5:
+            size = draw.choice([limits.MAX_REQUEST_BYTES, limits.MAX_EVENT_BYTES]) - draw.randrange(2000)
+            context["device"] = draw.choice(["x" * size, "é" * (size // 2), '"' * (size // 2), "\x01" * (size // 6)])
+        case 6:  # NaN has the event rewritten, which makes these numbers longer
+            context["age"], candidates[0]["other"] = math.nan, [Literal("1e15")] * draw.choice([20_000, 70_000])
+    return offer
+
+
+def impression(draw, id=1, seconds=0):
+    offer = _offer(draw)
+    event = {"id": id, "time": at(seconds), "user": draw.randrange(5), "item": draw.choice(offer["candidates"])["id"]}
+    rest = {"propensity": draw.choice([0.5, 0.5, 0.25, 1, 1e-100]), "position": 1, "policy": "p0", **offer}
+    return event | {field: value for field, value in rest.items() if draw.random() < 0.9}
+
+
+def stream_end(draw, id=1, seconds=0):
+    played = number(draw) if draw.random() < 0.1 else draw.randrange(600_000)
+    signals = {"saved": draw.choice([True, 0, 0.5, number(draw)])}
+    if draw.random() < 0.01:
+        signals |= {f"{n}".ljust(1024, draw.choice("x🎵")): n for n in range(draw.choice([63, 64]))}
+    return {"id": draw.randrange(3), "impression": id, "time": at(seconds), "ms_played": played, "signals": signals}
+
+
+def check_message(message):
+    assert UNEXPECTED not in message, message
+    assert len(message.encode()) < 2000, message[:2000]
+
+
+def verdict(read, *arguments):
+    """What `read` gives, or its `Rejected`. What only the net in `checked` caught is raised again."""
+    try:
+        return read(*arguments)
+    except Rejected as rejected:
+        if UNEXPECTED in str(rejected):
+            raise rejected.__cause__ from None
+        check_message(str(rejected))
+        return rejected
+
+
+def _parsed(value):
+    """The event as Python reads it, and whether an object in it has a key twice, which readers take in two ways."""
+    repeats = []
+
+    def as_dict(pairs):
+        repeats.append(len(dict(pairs)) < len(pairs))
+        return dict(pairs)
+
+    def as_int(digits):
+        return int(digits) if len(digits) <= 4300 else None
+
+    def as_float(text):
+        return float(text) if math.isfinite(float(text)) else None
+
+    text = (value[5:] if value[:1] == b"\0" else value).decode(errors="replace")
+    event = json.loads(text, object_pairs_hook=as_dict, parse_int=as_int, parse_float=as_float, parse_constant=as_float)
+    return event, any(repeats)
+
+
+def validation(draw):
+    """An event is read or rejected, and the compiled scanner agrees with the full checks and with a plain twin."""
+    for _ in range(20):
+        yield (value := mangled(draw, stream_end(draw)))
+        if not isinstance(row := verdict(_QUICK.stream_end, value, NOW_MS), Rejected):
+            event, _ = _parsed(value)
+            assert (row[0], row[1], row[3]) == (str(event["id"]), str(event["impression"]), float(event["ms_played"]))
+    for _ in range(80):
+        yield (value := mangled(draw, impression(draw)))
+        quick, full = verdict(_QUICK.impression, value, NOW_MS), verdict(_FULL.impression, value, NOW_MS)
+        assert type(quick) is type(full), "The scanner and the full checks disagree."
+        if isinstance(quick, Rejected):
+            assert (quick.cause, quick.field) == (full.cause, full.field)
+            continue
+        assert quick[:6] + quick[7:] == full[:6] + full[7:]
+        event, has_repeats = _parsed(value)
+        event["candidates"] = event.get("candidates") or [{"id": event["item"]}]
+        assert str(event["candidates"][quick[5]]["id"]) == str(event["item"]) == quick[2]
+        if not has_repeats:
+            hashed = quick[6] if event.get("position") is None else quick[6][8:]
+            found, wanted = (np.frombuffer(each, "<u4, <f4") for each in (hashed, plain(event)))
+            assert found["f0"].tolist() == wanted["f0"].tolist()
+            assert np.allclose(found["f1"], wanted["f1"], rtol=2e-7, atol=2e-45)  # the last bit may differ
+
+
+def requests(draw):
+    """A request is rejected, or gets an impression for each slot that intake takes."""
+    for _ in range(50):
+        offer = _offer(draw)
+        request = {"id": "d", "user": 7, "slots": draw.randint(1, min(len(offer["candidates"]), 4)), "log": True}
+        yield (value := mangled(draw, request | offer))
+        if isinstance(request := verdict(_QUICK.request, value), Rejected):
+            continue
+        request.id = request.id or "given by the server"
+        decision = Decision(request, NOW_MS)
+        decide([decision], Snapshot("p", draw.choice(_RULES)), b"")
+        rows = [_QUICK.impression(shown, NOW_MS) for shown in decision.impressions]
+        assert len({row[2] for row in rows}) == request.slots
+        assert [row[4] for row in rows] == [served.propensity for served in decision.served]
+        assert [row[5] for row in rows] == decision.places
+
+
+def _object(draw):
+    zone = timezone(draw.choice([1, -1]) * timedelta(seconds=draw.choice([0, 1, 3600, 86_399.999])))
+    loop = []
+    loop.append(loop)
+    return draw.choice(
+        [
+            *(moment.replace(tzinfo=zone) for moment in (datetime.min, datetime.max, datetime.fromtimestamp(0, UTC))),
+            *(datetime.max, date.max, timedelta.max, 10**400, -(10**4300), 10**5000, Fraction(1, 3), 1j, b"\xff"),
+            *map(Decimal, ["NaN", "sNaN", "-Infinity", "1E+999999", "0E-7", "9" * 5000]),
+            *(np.float16("inf"), np.longdouble("1e4000"), np.uint64(2**64 - 1), np.datetime64("NaT"), np.str_("é")),
+            *(np.datetime64("20000-01-01"), np.ones((2, 2)), np.array(["a"]), np.ma.masked, {1: 2}, {(1,): 2}),
+            *({None: 1}, {10**5000: 1}, {"a"}, range(3), range(2**64), deque("ab"), loop, object, dict, np.ndarray),
+            draw.choice(TEXTS),
+        ]
+    )
+
+
+def python_objects(draw):
+    """What a program hands to `Client` or `Decider` is taken, or is an `InvalidEvent`."""
+    for _ in range(50):
+        features, scores = {"f": 1}, {"s": 1}
+        candidate = {"id": "a", "features": features, "scores": scores}
+        shown = {"user": 1, "context": features, "candidates": [candidate]}
+        event, read = draw.choice(
+            [
+                (shown | {"id": 1, "item": "a", "time": NOW_MS, "propensity": 1, "position": 1}, _FULL.impression),
+                ({"id": 1, "impression": 1, "time": NOW_MS, "ms_played": 1, "signals": scores}, _FULL.stream_end),
+                (shown | {"id": 1, "slots": 1, "log": True}, lambda value, _: _QUICK.request(value)),
+            ]
+        )
+        part = draw.choice([event, event, features, scores, candidate])
+        part[key := draw.choice(list(part))] = _object(draw)
+        yield key, type(part[key])
+        try:
+            verdict(read, limits.as_json(event), NOW_MS)
+        except InvalidEvent as error:
+            check_message(str(error))
+
+
+def _dead_letter(draw):
+    letter = {"cause": "bad_row", "field": None, "message": "Mend it.", "value_base64": "YQ==", "file": "f", "line": 1}
+    if draw.random() < 0.1:
+        letter[draw.choice(["message", "value_base64", "field", "file"])] = "AAAA" * draw.randrange(230_000, 320_000)
+    return letter | {"topic": "t", "partition": 0, "offset": 0}
+
+
+def _records(draw):
+    """A day or two of traffic in order of time, much of it mangled, with any header."""
+    seconds = 0
+    for id in range(60):
+        seconds += draw.choice([0, 1, 600, HOUR, 2 * HOUR])
+        trees = [(Form.IMPRESSION, impression(draw, id, seconds))]
+        trees += [(Form.STREAM_END, stream_end(draw, id, seconds + 60)) for _ in range(draw.randrange(3))]
+        trees += [(Form.DEAD_LETTER, _dead_letter(draw))] * (draw.random() < 0.1)
+        for form, tree in trees:
+            value = mangled(draw, tree) if draw.random() < 0.5 else written(draw, tree)
+            if draw.random() < 0.03:
+                form, value = draw.choice([None, *Form]), draw.choice([value, None, b"", written(draw, odd(draw))])
+            yield form, value
+        if draw.random() < 0.2:
+            marker = {"clock_ms": at(seconds), "log": "", "sent": id}
+            yield Form.MARKER, written(draw, changed(draw, marker) if draw.random() < 0.2 else marker)
+    yield Form.MARKER, written(draw, {"clock_ms": NOW_MS + 3 * WINDOW_MS})
+
+
+@cache
+def _plan(first, second):
+    return plan_of(_SETTINGS + "".join(f"policies.p{n} = {{{_POLICIES[n]}}}\n" for n in {first, second}))
+
+
+def _refuse(constant):
+    raise ValueError(f"{constant} is not JSON")
+
+
+def check_output(output):
+    """All that a stage gives can be written to Kafka, and the public records are JSON."""
+    for letter in output.dead_letters:
+        assert UNEXPECTED not in letter.message, letter.message
+    for topic, keyed in public_records(output):
+        for key, value in keyed:
+            assert len(key) + len(value) < KAFKA_BYTES, f"A record for {topic} is too large."
+            json.loads(value, parse_constant=_refuse)
+    if output.rewarded:
+        assert all(np.all((rewards >= 0) & (rewards <= 1)) for rewards in output.rewarded.rewards.values())
+    for part in output.examples.split() if output.examples is not None else ():
+        assert len(pack(part)) < KAFKA_BYTES
+
+
+def pipeline(draw):
+    """No record stops a stage, and each is used or counted."""
+    records = [Record(offset, NOW_MS, value, form) for offset, (form, value) in enumerate(_records(draw))]
+    yield from (f"the pipeline's record {record.offset}" for record in records)
+    source, probe, offsets = Source(0, "t", "t", 0), Probe(NOW_MS, (1,), 0), []
+    for events in Intake(JoinSettings(), None, _TRAITS).pack(source, 0, len(records), records, probe):
+        packed = pack(events)
+        assert len(packed) < KAFKA_BYTES
+        events = unpack(packed, Events, "A pack")
+        offsets += [*events.impression_arrivals.offset, *events.end_arrivals.offset, *events.filtered]
+        offsets += [letter.offset for letter in events.dead_letters]
+    markers = {record.offset for record in records if record.form is Form.MARKER}
+    assert sorted([*offsets, *markers.difference(offsets)]) == list(range(len(records)))
+
+    stages, size = Pipeline(_plan(*draw.sample(range(len(_POLICIES)), 2))), draw.choice([20, 1000])
+    for start in range(0, len(records), size):
+        batch = records[start : start + size]
+        for output in stages.feed(start, start + len(batch), batch):
+            check_output(output)
+    for output in stages.report():
+        check_output(output)
+    for learner in stages.learners.values():
+        pack(learner.save())
+    summary = json.loads(msgspec.json.encode(stages.summary()))
+    counts = (summary[name] for name in ("impressions", "stream_ends", "duplicates", "filtered", "dead_letters"))
+    assert sum(counts) == len(offsets)
