@@ -11,7 +11,7 @@ import time
 
 from benchmarks import cluster
 from benchmarks.measure import check
-from tests.support.bad_clients import GOOD, BadClients, loads, peak_mb, start_server
+from harness.bad_clients import GOOD, BadClients, loads, peak_mb, start_server
 
 SECONDS, AIM_MS, AIM_MB = 8, 100, 600
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benchmarks import job
 from benchmarks.measure import reaped
-from tests.support.broker import Broker
-from tests.support.cluster import QUICK, Namespace
+from harness.broker import Broker
+from harness.cluster import QUICK, Namespace
 
 
 @contextmanager

@@ -16,8 +16,8 @@ import vowpalwabbit
 import longplay
 from benchmarks import cluster, job
 from benchmarks.measure import LONGPLAY, check, cpu_s, medians, run, show_ratio
-from tests.support.broker import free_port
-from tests.support.cluster import eventually
+from harness.broker import free_port
+from harness.cluster import eventually
 
 TRAINING, COUNT, SECONDS, CONNECTIONS = 30_000, 20_000, 8, 32
 

@@ -21,12 +21,12 @@ from scipy.stats import t as student
 from scipy.stats import zscore
 from vowpalwabbit import Workspace
 
-from longplay.bandit.features import FeatureBatch, hash_candidate, hash_features
 from longplay.bandit.policy import Policy
-from longplay.lab.traffic import CANDIDATES, START_MS, Traffic
-from longplay.lab.worlds import WORLDS
-from longplay.schemas.loading import read_settings
-from longplay.stages.plan import Plan
+from longplay.config.loading import read_settings
+from longplay.config.plan import Plan
+from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.simulation.traffic import CANDIDATES, START_MS, Traffic
+from longplay.simulation.worlds import WORLDS
 
 IMPRESSIONS, DAYS, STREAM_S = 40_000, 7, 30
 TUNING_SEEDS, SEEDS = [100], range(5)
@@ -47,7 +47,7 @@ class Ours:
         rows = zip(contexts, offered.tolist(), strict=True)
         return FeatureBatch.of([hash_features(each) + b"".join(self._items[n] for n in row) for each, row in rows])
 
-    def chances(self, batch):
+    def probabilities(self, batch):
         return self._policy.probabilities(batch).reshape(-1, CANDIDATES)
 
     def learn(self, batch, chosen, propensities, rewards):
@@ -72,7 +72,7 @@ class Wabbit:
             for each, row in zip(contexts, offered.tolist(), strict=True)
         ]
 
-    def chances(self, examples):
+    def probabilities(self, examples):
         return np.array([self._run(self._workspace.predict_multi, lines) for lines in examples])
 
     def learn(self, examples, chosen, propensities, rewards):
@@ -84,13 +84,13 @@ class Wabbit:
         """As `predict` and `learn` do it, less a Python object for each line, which doubles the time."""
         examples = self._workspace._parse("\n".join(lines))
         step(examples)
-        chances = examples[0].get_action_scores()
+        probabilities = examples[0].get_action_scores()
         self._workspace._finish_example_multi_ex(examples)
-        return chances
+        return probabilities
 
 
 class Earned(NamedTuple):
-    """The true chance of a 30-second stream, on average over all impressions."""
+    """The true probability of a 30-second stream, on average over all impressions."""
 
     policy: float
     uniform: float
@@ -110,14 +110,14 @@ def play(side: type[Ours | Wabbit], settings: str, world: str, seed: int, impres
             learner.learn(*waiting.popleft()[1:])
         visits = traffic.visits(times, (times - START_MS) / span_ms)
         encoded = learner.encode(traffic.contexts(visits), visits.offered)
-        chances = learner.chances(encoded)
-        chances /= chances.sum(axis=1, keepdims=True)
-        chosen = (random.random((len(times), 1)) > chances.cumsum(axis=1)[:, :-1]).sum(axis=1)
+        probabilities = learner.probabilities(encoded)
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        chosen = (random.random((len(times), 1)) > probabilities.cumsum(axis=1)[:, :-1]).sum(axis=1)
         rewards = (traffic.listen(visits, chosen)[0] >= STREAM_S).astype(float)
         effective_ms = (times[0] // every_ms + 1) * every_ms + lag_ms
-        waiting.append((effective_ms, encoded, chosen, chances[np.arange(len(times)), chosen], rewards))
-        truth = traffic.world.truth(visits).chance_of_at_least(STREAM_S)
-        sums += (chances * truth).sum(), truth.mean(axis=1).sum(), truth.max(axis=1).sum()
+        waiting.append((effective_ms, encoded, chosen, probabilities[np.arange(len(times)), chosen], rewards))
+        truth = traffic.world.truth(visits).probability_of_at_least(STREAM_S)
+        sums += (probabilities * truth).sum(), truth.mean(axis=1).sum(), truth.max(axis=1).sum()
     return Earned(*(sums / impressions).tolist())
 
 

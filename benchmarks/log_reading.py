@@ -12,9 +12,9 @@ import msgspec
 
 from benchmarks import job
 from benchmarks.measure import check, cpu_s, medians, run, show_ratio
-from longplay.schemas.loading import read_settings
-from longplay.stages.plan import Plan
-from longplay.streams.logs import open_log
+from longplay.config.loading import read_settings
+from longplay.config.plan import Plan
+from longplay.files import open_log
 
 TABLE = {"log": {"user": "user", "ms_played": "ms", "context": ["device", "age"]}}
 

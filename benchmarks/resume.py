@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 from benchmarks.measure import REPEATS
-from tests.support.broker import Broker
-from tests.support.cluster import QUICK, Namespace
+from harness.broker import Broker
+from harness.cluster import QUICK, Namespace
 
 AIM_S = 30
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from longplay.lab.traffic import START_MS
 from longplay.schemas.columns import Floats
 from longplay.shadow.change_points import Change
 from longplay.shadow.drift import Series
+from longplay.simulation.traffic import START_MS
 
 HOUR_MS = 3_600_000
 SATURDAY = 48

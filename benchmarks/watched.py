@@ -1,4 +1,4 @@
-"""Simulated logs whose truth is known, judged by the product's own verdicts and looked at again and again.
+"""Simulated logs whose truth is known, evaluated by the product's own verdicts and looked at again and again.
 
 python -m benchmarks.watched [intervals] [drift] [stationary]
 """
@@ -13,21 +13,21 @@ from typing import NamedTuple
 import numpy as np
 
 from longplay.cli.simulation import DEMO_SETTINGS
-from longplay.lab.loop import Loop
-from longplay.lab.traffic import START_MS, Traffic
-from longplay.schemas.loading import read_settings
+from longplay.config.loading import read_settings
+from longplay.config.plan import Plan
 from longplay.schemas.results import Alert
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.values import Evidence
+from longplay.shadow.values import WeightedBatch
 from longplay.shadow.verdicts import Verdicts, split_alpha
-from longplay.stages.plan import Plan
+from longplay.simulation.loop import Loop
+from longplay.simulation.traffic import START_MS, Traffic
 
 ALPHA = 0.05
 POLICIES, METRICS = ["a", "b"], ["metric"]
 
 
 class World(NamedTuple):
-    """Every impression has the same candidates. The metric is 1 with the chance in `means`, and otherwise 0."""
+    """Every impression has the same candidates. The metric is 1 with the probability in `means`, and otherwise 0."""
 
     means: list[float]
     logging: list[float]
@@ -75,15 +75,15 @@ def watch(world: World, impressions: int, looks: int, seed: int) -> Run:
     metric = (random.random(impressions) < means[chosen]).astype(float)
     propensity = logging.round(world.digits)[chosen]
     learned = np.linspace(0, 1, impressions)[:, None] if world.b_learns else np.ones((impressions, 1))
-    chances = [np.tile(a, (impressions, 1)), a + learned * (b - a)]
-    earned = {name: np.cumsum(each @ means) for name, each in zip(POLICIES, chances, strict=True)}
+    probabilities = [np.tile(a, (impressions, 1)), a + learned * (b - a)]
+    earned = {name: np.cumsum(each @ means) for name, each in zip(POLICIES, probabilities, strict=True)}
 
     verdicts, happened, found_at, start = Verdicts.empty(POLICIES, METRICS), Counter(), None, 0
     value_alpha, lift_alpha = split_alpha(ALPHA, [POLICIES], len(METRICS))
     for stop in np.geomspace(100, impressions, looks).round().astype(int).tolist():
         rows, first = slice(start, stop), size * np.arange(stop - start + 1)
-        own = [each[rows].ravel() for each in chances]
-        verdicts.add(Evidence.of(own, first, chosen[rows], propensity[rows], metric[None, rows]))
+        own = [each[rows].ravel() for each in probabilities]
+        verdicts.add(WeightedBatch.of(own, first, chosen[rows], propensity[rows], metric[None, rows]))
         truth = {name: sums[stop - 1] / stop for name, sums in earned.items()} | {LOGGED: logging @ means}
         for name, (each,) in zip(POLICIES, verdicts.values.estimates(value_alpha, ""), strict=True):
             happened["value"] += not each.lower <= truth[name] <= each.upper

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "harness")
 
-from tests.support.broker import HOW_TO_GET_IT, Broker, can_run  # noqa: E402
-from tests.support.cluster import Namespace  # noqa: E402
+from harness.broker import HOW_TO_GET_IT, Broker, can_run  # noqa: E402
+from harness.cluster import Namespace  # noqa: E402
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -7,19 +7,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from longplay.agents.decider import Decider
     from longplay.library.backtesting import backtest
     from longplay.library.coclusters import cocluster
     from longplay.library.estimating import estimate
     from longplay.library.rewarding import reward
     from longplay.schemas.errors import InvalidEvent, LongplayError
+    from longplay.serving.decider import Decider
     from longplay.streams.client import Client
 
 __all__ = ["Client", "Decider", "InvalidEvent", "LongplayError", "backtest", "cocluster", "estimate", "reward"]
 
 _HOMES = {
     "Client": "streams.client",
-    "Decider": "agents.decider",
+    "Decider": "serving.decider",
     "InvalidEvent": "schemas.errors",
     "LongplayError": "schemas.errors",
     "backtest": "library.backtesting",

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from tests.support.events import at
-from tests.support.running import json_lines, longplay
+from harness.events import at
+from harness.running import json_lines, longplay
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -39,7 +39,7 @@ def test_a_spotify_history_is_one_users_tracks_from_when_each_started(tmp_path, 
     ]
 
 
-def test_a_random_kuairand_log_can_be_judged_and_uniform_equals_what_was_logged(tmp_path):
+def test_a_random_kuairand_log_can_be_evaluated_and_uniform_equals_what_was_logged(tmp_path):
     draw = random.Random(0).randrange
     played = [draw(60_000) for _ in range(300)]
     rows = [f"{draw(9)},{draw(40)},{at(60 * n)},{ms},1,{draw(2)},0,1" for n, ms in enumerate(played)]

@@ -9,12 +9,12 @@ from datetime import datetime, timedelta
 import polars as pl
 import pytest
 
+from harness.events import at, encoded, end, impression, stream
+from harness.running import longplay
+from longplay.files import disk
+from longplay.files.tables import table
 from longplay.schemas.errors import LongplayError
-from longplay.streams.logs import disk
-from longplay.streams.logs.tables import table
-from tests.support.events import at, encoded, end, impression, stream
 from tests.support.logs import PLAIN, read_log, read_paths
-from tests.support.running import longplay
 
 SETTINGS = '[log]\nuser = "user_id"\nseconds_played = "s"\ncontext = ["age"]\n'
 ROWS = [
@@ -170,14 +170,14 @@ def test_a_log_that_is_sorted_on_disk_in_many_parts_gives_the_same(tmp_path, mon
 
 
 def test_events_are_sorted_and_told_apart_whatever_the_order_of_their_fields(tmp_path):
-    offer = {"candidates": [{"id": "a", "features": {"time": 1, "ms_played": 2}}]}
+    candidate_set = {"candidates": [{"id": "a", "features": {"time": 1, "ms_played": 2}}]}
     shown = [
-        offer | impression(1, 1),
-        {"id": 2, "context": {"item": "x", "time": at(9), "candidates": 3}} | impression(2, 2) | offer,
-        impression(3, 3, user='"candidates"') | offer | {"ms_played": 5},
-        {"time": at(4)} | offer | impression(4, 4),
+        candidate_set | impression(1, 1),
+        {"id": 2, "context": {"item": "x", "time": at(9), "candidates": 3}} | impression(2, 2) | candidate_set,
+        impression(3, 3, user='"candidates"') | candidate_set | {"ms_played": 5},
+        {"time": at(4)} | candidate_set | impression(4, 4),
     ]
-    ended = {"time": at(5)} | offer | end(4, 5, 30)
+    ended = {"time": at(5)} | candidate_set | end(4, 5, 30)
     log = read_log(tmp_path, b"\n".join(map(encoded, [ended, *shown[::-1]])), "", "a.jsonl")
     assert (log.impressions, log.ends) == (shown, [ended])
 

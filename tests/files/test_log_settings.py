@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 from scipy.stats import chisquare
 
+from harness.events import at
+from harness.running import plan_of, run_files
 from longplay.schemas.errors import LongplayError, SettingsError
-from tests.support.events import at
 from tests.support.logs import PLAIN, read_log
-from tests.support.running import plan_of, run_files
 
 PLAYS = f"""user,item,time,ms,kind,Track Length,day
 007,a,{at(0)},30000,song,60,2026-03-01 10:00
@@ -117,10 +117,10 @@ def test_a_row_whose_item_is_not_among_its_candidates_is_a_dead_letter_with_its_
 def test_drawn_candidates_hide_the_logged_item_among_uniform_others(tmp_path):
     rows = [f"u{n},{n % 30},{at(n)},0" for n in range(3000)]
     log = read_log(tmp_path, "\n".join(["user,item,time,ms", *rows]), PLAIN + "candidates = 5")
-    offers = [(shown["item"], [each["id"] for each in shown["candidates"]]) for shown in log.impressions]
-    assert (set(log.each("propensity")), {len(set(ids)) for _, ids in offers}) == ({0.2}, {5})
-    slots = Counter(ids.index(item) for item, ids in offers)
-    others = Counter(id for item, ids in offers for id in ids if id != item)
+    candidate_sets = [(shown["item"], [each["id"] for each in shown["candidates"]]) for shown in log.impressions]
+    assert (set(log.each("propensity")), {len(set(ids)) for _, ids in candidate_sets}) == ({0.2}, {5})
+    slots = Counter(ids.index(item) for item, ids in candidate_sets)
+    others = Counter(id for item, ids in candidate_sets for id in ids if id != item)
     assert (len(slots), len(others)) == (5, 30)
     assert min(chisquare(list(counts.values())).pvalue for counts in (slots, others)) > 0.001
     assert read_log(tmp_path, "\n".join(["user,item,time,ms", *rows[::-1]]), PLAIN + "candidates = 5") == log

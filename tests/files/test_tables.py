@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
+from harness.events import at, end, impression
+from harness.running import plan_of, run, run_files
 from longplay.schemas.errors import LongplayError
-from tests.support.events import at, end, impression
 from tests.support.logs import PLAIN, read_log
-from tests.support.running import plan_of, run, run_files
 
 HEADER = "id,user,item,time,ms,p,device,age,saved"
 ROWS = [
@@ -149,7 +149,7 @@ def test_feature_tables_are_joined_and_unmapped_columns_of_the_log_are_ignored(t
     assert result == run([impression(1, context={"user.age": 30}, candidates=first), end(1, 0, 40), second])
 
 
-def with_offers(folder, *cells):
+def with_candidates(folder, *cells):
     rows = [["u", "a", at(n), 1000, cell] for n, cell in enumerate(cells)]
     csv.writer(text := io.StringIO()).writerows([["user", "item", "time", "ms", "offered"], *rows])
     return read_log(folder, text.getvalue(), PLAIN + 'candidates = "offered"')
@@ -157,14 +157,14 @@ def with_offers(folder, *cells):
 
 def test_a_candidate_in_a_cell_may_hold_an_integer_of_over_64_bits(tmp_path):
     offered = [{"id": "a", "features": {"n": 10**25}}, {"id": -(10**25)}]
-    assert with_offers(tmp_path, json.dumps(offered)).each("candidates") == [offered]
+    assert with_candidates(tmp_path, json.dumps(offered)).each("candidates") == [offered]
 
 
 @pytest.mark.parametrize(
     "value", [r'"\ud800"', "-" + "9" * 4300, "[" * 900 + "]" * 900], ids=["half a pair", "digits", "nesting"]
 )
 def test_a_list_in_a_cell_that_cannot_be_stored_costs_its_row_alone(tmp_path, value):
-    found = with_offers(tmp_path, f'[{{"id": "a", "extra": {value}}}]', '["a", "b"]')
+    found = with_candidates(tmp_path, f'[{{"id": "a", "extra": {value}}}]', '["a", "b"]')
     assert ([letter["line"] for letter in found.letters], found.each("time")) == ([2], [at(1)])
 
 

@@ -11,29 +11,29 @@ from functools import cache
 import msgspec
 import numpy as np
 
+from harness.events import DAY, HOUR, at
+from harness.running import plan_of
 from longplay.agents.embedded import Pipeline
 from longplay.bandit.exploration import EpsilonGreedy, Proportional, Rule, Softmax, SquareCB
 from longplay.bandit.snapshot import Snapshot
+from longplay.config.settings import JoinSettings
 from longplay.schemas import events as limits
 from longplay.schemas.errors import InvalidEvent
 from longplay.schemas.packed import Events, Source
 from longplay.schemas.packing import pack, unpack
 from longplay.schemas.records import Form, Record
-from longplay.schemas.settings import JoinSettings
-from longplay.stages.decide import Decision, decide
-from longplay.stages.door import Door
-from longplay.stages.intake import Intake, Probe
-from longplay.stages.rejected import UNEXPECTED, Rejected
+from longplay.serving.decide import Decision, decide
+from longplay.stages.intake.rejected import UNEXPECTED, Rejected
+from longplay.stages.intake.stage import IntakeStage, Probe
+from longplay.stages.intake.validation import Validator
 from longplay.streams.public import public_records
 from tests.fuzz.values import TEXTS, Literal, changed, mangled, number, odd, text, written
-from tests.support.events import DAY, HOUR, at
 from tests.support.hashing import plain
-from tests.support.running import plan_of
 
 NOW_MS, WINDOW_MS = at(30 * DAY), HOUR * 1000
 KAFKA_BYTES = 1_000_000
-_TRAITS = "context.device", "item.genre"
-_QUICK, _FULL = Door(WINDOW_MS, _TRAITS), Door(WINDOW_MS, _TRAITS, hashing=False)
+_RAW_FEATURES = "context.device", "item.genre"
+_QUICK, _FULL = Validator(WINDOW_MS, _RAW_FEATURES), Validator(WINDOW_MS, _RAW_FEATURES, hashing=False)
 _RULES = [Rule(), *(Rule(way, 0.01, "s") for way in (Proportional(), Softmax(), SquareCB(), EpsilonGreedy(top=2)))]
 _SETTINGS = """
 join = {window = "1h", clock = "replay"}
@@ -68,7 +68,7 @@ def _features(draw):
     return features
 
 
-def _offer(draw):
+def _candidate_set(draw):
     ids = draw.sample(["a", "b", "c", 7, 12, -3], draw.randrange(1, 5))
     if draw.random() < 0.1:
         ids[0] = text(draw)
@@ -77,13 +77,13 @@ def _offer(draw):
     for field in draw.sample(["features", "scores"], draw.choice([0, 0, 1, 2])):
         for candidate in candidates:
             del candidate[field]
-    offer = {"context": _features(draw), "candidates": candidates}
-    return _enlarged(draw, offer) if draw.random() < 0.004 else offer
+    candidate_set = {"context": _features(draw), "candidates": candidates}
+    return _enlarged(draw, candidate_set) if draw.random() < 0.004 else candidate_set
 
 
-def _enlarged(draw, offer):
+def _enlarged(draw, candidate_set):
     """To one of the limits, or just past it."""
-    context, candidates, more = offer["context"], offer["candidates"], draw.randrange(-6, 2)
+    context, candidates, more = candidate_set["context"], candidate_set["candidates"], draw.randrange(-6, 2)
     match draw.randrange(7):
         case 0:
             candidates += [{"id": 100 + n} for n in range(limits.MAX_CANDIDATES + more)]
@@ -101,13 +101,18 @@ def _enlarged(draw, offer):
             context["device"] = draw.choice(["x" * size, "é" * (size // 2), '"' * (size // 2), "\x01" * (size // 6)])
         case 6:  # NaN has the event rewritten, which makes these numbers longer
             context["age"], candidates[0]["other"] = math.nan, [Literal("1e15")] * draw.choice([20_000, 70_000])
-    return offer
+    return candidate_set
 
 
 def impression(draw, id=1, seconds=0):
-    offer = _offer(draw)
-    event = {"id": id, "time": at(seconds), "user": draw.randrange(5), "item": draw.choice(offer["candidates"])["id"]}
-    rest = {"propensity": draw.choice([0.5, 0.5, 0.25, 1, 1e-100]), "position": 1, "policy": "p0", **offer}
+    candidate_set = _candidate_set(draw)
+    event = {
+        "id": id,
+        "time": at(seconds),
+        "user": draw.randrange(5),
+        "item": draw.choice(candidate_set["candidates"])["id"],
+    }
+    rest = {"propensity": draw.choice([0.5, 0.5, 0.25, 1, 1e-100]), "position": 1, "policy": "p0", **candidate_set}
     return event | {field: value for field, value in rest.items() if draw.random() < 0.9}
 
 
@@ -182,9 +187,14 @@ def validation(draw):
 def requests(draw):
     """A request is rejected, or gets an impression for each slot that intake takes."""
     for _ in range(50):
-        offer = _offer(draw)
-        request = {"id": "d", "user": 7, "slots": draw.randint(1, min(len(offer["candidates"]), 4)), "log": True}
-        yield (value := mangled(draw, request | offer))
+        candidate_set = _candidate_set(draw)
+        request = {
+            "id": "d",
+            "user": 7,
+            "slots": draw.randint(1, min(len(candidate_set["candidates"]), 4)),
+            "log": True,
+        }
+        yield (value := mangled(draw, request | candidate_set))
         if isinstance(request := verdict(_QUICK.request, value), Rejected):
             continue
         request.id = request.id or "given by the server"
@@ -289,7 +299,7 @@ def pipeline(draw):
     records = [Record(offset, NOW_MS, value, form) for offset, (form, value) in enumerate(_records(draw))]
     yield from (f"the pipeline's record {record.offset}" for record in records)
     source, probe, offsets = Source(0, "t", "t", 0), Probe(NOW_MS, (1,), 0), []
-    for events in Intake(JoinSettings(), None, _TRAITS).pack(source, 0, len(records), records, probe):
+    for events in IntakeStage(JoinSettings(), None, _RAW_FEATURES).pack(source, 0, len(records), records, probe):
         packed = pack(events)
         assert len(packed) < KAFKA_BYTES
         events = unpack(packed, Events, "A pack")

@@ -11,20 +11,20 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from harness.events import at
+from harness.running import longplay
+from longplay.config.loading import read_settings
+from longplay.config.plan import Plan
+from longplay.files import open_log
 from longplay.library.backtesting import run_backtest
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.loading import read_settings
 from longplay.schemas.records import Form
 from longplay.schemas.results import DeadLetter
-from longplay.stages.door import Door
-from longplay.stages.plan import Plan
-from longplay.streams.logs import open_log
+from longplay.stages.intake.validation import Validator
 from tests.fuzz.events import NOW_MS, WINDOW_MS, impression, stream_end, verdict
 from tests.fuzz.values import NUMBERS, SHORT_TEXTS, TEXTS, TIMES, changed, encoded, mangled, mutated, odd, written
-from tests.support.events import at
-from tests.support.running import longplay
 
-_DOOR = Door(WINDOW_MS)
+_VALIDATOR = Validator(WINDOW_MS)
 _SPELLED = [
     *("NA", "-", "1,234", "1.234", "1.234,5", "1 234,5", "1,234.5", "007", "7.0", "30%", "inf", "nan", "+1", "1_0"),
     *("0:03:20", "3:20", "999999:59:59,9", "٣:٠٠:٠٠", "٣:00:00", "0:0٣:00", "46082.84", "20260301", "874724710"),
@@ -141,7 +141,7 @@ def _read(draw, path, log_settings):
                 if form is Form.DEAD_LETTER:
                     DeadLetter(**json.loads(value))
                 elif value is not None:
-                    verdict(_DOOR.stream_end if form is Form.STREAM_END else _DOOR.impression, value, NOW_MS)
+                    verdict(_VALIDATOR.stream_end if form is Form.STREAM_END else _VALIDATOR.impression, value, NOW_MS)
         if draw.random() < 0.1:
             run_backtest(plan, [path], None, str.encode)
 

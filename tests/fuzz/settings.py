@@ -9,16 +9,16 @@ from pathlib import Path
 from msgspec import structs
 
 from longplay.bandit.exploration import EXPLORATIONS
+from longplay.config.groupings import Timing
+from longplay.config.loading import load_settings
+from longplay.config.log_settings import PlaySettings
+from longplay.config.plan import Plan
+from longplay.config.policies import PolicyKeys
+from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.groups.methods import METHODS
 from longplay.rewards.functions import REWARDS
 from longplay.schemas.errors import SettingsError
-from longplay.schemas.loading import load_settings
-from longplay.schemas.log_settings import PlaySettings
-from longplay.schemas.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.schemas.times import Duration
-from longplay.stages.plan import Plan
-from longplay.stages.policies import PolicyKeys
-from longplay.stages.regroup import Timing
 from tests.fuzz.values import NUMBERS, TEXTS, TIMES, encoded, mutated
 
 _UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
@@ -55,12 +55,12 @@ _PARAMS = "bits", "learning_rate", "eps", "prior_variance"
 
 
 def _value(draw, depth=0):
-    chance = draw.random()
-    if chance < 0.4:
+    probability = draw.random()
+    if probability < 0.4:
         return json.dumps(
-            draw.choice(draw.choice([_WORDS, _WORDS, TEXTS, [_duration(draw)]])), ensure_ascii=chance < 0.3
+            draw.choice(draw.choice([_WORDS, _WORDS, TEXTS, [_duration(draw)]])), ensure_ascii=probability < 0.3
         )
-    if chance < 0.9 or depth:
+    if probability < 0.9 or depth:
         return draw.choice(draw.choice([NUMBERS[:12], NUMBERS, NUMBERS, TIMES, _LITERALS]))
     return draw.choice(["[{}, {}]", "{{a = {}, b = {}}}"]).format(_value(draw, 1), _value(draw, 1))
 

@@ -73,21 +73,21 @@ def changed(draw, tree):
     parts = [tree]
     for part in parts:
         parts += [each for each in (part.values() if isinstance(part, dict) else part) if isinstance(each, dict | list)]
-    part, chance = draw.choice([tree, draw.choice(parts), draw.choice(parts)]), draw.random()
+    part, probability = draw.choice([tree, draw.choice(parts), draw.choice(parts)]), draw.random()
     keys = list(part) if isinstance(part, dict) else range(len(part))
-    if not keys or chance < 0.15:
+    if not keys or probability < 0.15:
         part.update({text(draw): odd(draw)}) if isinstance(part, dict) else part.append(odd(draw))
         return tree
     key = draw.choice(keys)
-    if chance < 0.5:
+    if probability < 0.5:
         part[key] = text(draw) if type(part[key]) is str else number(draw)
-    elif chance < 0.8:
+    elif probability < 0.8:
         part[key] = odd(draw)
-    elif chance < 0.87:
+    elif probability < 0.87:
         del part[key]
     elif isinstance(part, list):
         part.append(part[key])
-    elif chance < 0.93:
+    elif probability < 0.93:
         part[draw.choice([text(draw), str(key).upper(), str(key) + "s"])] = part.pop(key)
     else:
         part[Literal(json.dumps(key))] = draw.choice([part[key], odd(draw)])  # the same key twice
@@ -118,12 +118,12 @@ def mutated(draw, data):
     """With a few bytes replaced, flipped, repeated or cut off."""
     data = bytearray(data)
     for _ in range(draw.choice([1, 1, 2, 5])):
-        at, chance = draw.randrange(len(data) + 1), draw.random()
-        if chance < 0.65:
+        at, probability = draw.randrange(len(data) + 1), draw.random()
+        if probability < 0.65:
             data[at : at + draw.choice([0, 1, 1, 4])] = draw.choice(_PIECES)
-        elif chance < 0.8 and at < len(data):
+        elif probability < 0.8 and at < len(data):
             data[at] ^= 1 << draw.randrange(8)
-        elif chance < 0.95:
+        elif probability < 0.95:
             start = draw.randrange(len(data) + 1)
             data[at:at] = data[start : start + draw.randrange(1, 30)] * draw.choice([1, 1, 2, 200])
         else:

@@ -10,9 +10,9 @@ import pytest
 from pytest import approx
 
 import longplay
-from tests.support.events import impression, offered, stream
-from tests.support.running import longplay as command
-from tests.support.running import write_log
+from harness.events import impression, offered, stream
+from harness.running import longplay as command
+from harness.running import write_log
 
 HALVES = pd.Series([0.5, 0.5])
 COLUMNS = pytest.mark.parametrize(

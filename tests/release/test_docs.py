@@ -12,8 +12,8 @@ import pytest
 import typer
 
 from longplay.cli.main import app
-from longplay.schemas.loading import load_settings
-from longplay.stages.plan import Plan
+from longplay.config.loading import load_settings
+from longplay.config.plan import Plan
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

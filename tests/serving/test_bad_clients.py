@@ -8,9 +8,9 @@ import zlib
 
 import pytest
 
+from harness.bad_clients import GOOD, BadClients, gzip_of_a_gigabyte, loads, peak_mb, start_server
+from harness.cluster import Namespace, eventually
 from longplay.schemas.events import MAX_REQUEST_BYTES
-from tests.support.bad_clients import GOOD, BadClients, gzip_of_a_gigabyte, loads, peak_mb, start_server
-from tests.support.cluster import Namespace, eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")]
 

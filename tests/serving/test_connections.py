@@ -12,18 +12,18 @@ from aiohttp import web
 from plotly.offline import get_plotlyjs
 from prometheus_client import CollectorRegistry
 
-from longplay.agents.health import probe_routes, serve_health
-from longplay.agents.http import log_limit
-from longplay.agents.http.connections import Limits
-from longplay.agents.http.server import HttpServer, read_body, streamed
-from longplay.schemas.settings import ServeSettings, WorkerSettings
-from longplay.web.board import Board
-from longplay.web.report import PLOTLY_PATH
-from longplay.web.server import start_dashboard
-from tests.support.bad_clients import HALF_A_HEADER, BadClients, Load, get, post
-from tests.support.broker import free_port
-from tests.support.cluster import eventually
-from tests.support.running import plan_of
+from harness.bad_clients import HALF_A_HEADER, BadClients, Load, get, post
+from harness.broker import free_port
+from harness.cluster import eventually
+from harness.running import plan_of
+from longplay.config.settings import ServeSettings, WorkerSettings
+from longplay.dashboard.report import PLOTLY_PATH
+from longplay.dashboard.state import Dashboard
+from longplay.serving.http import log_limit
+from longplay.serving.http.connections import Limits
+from longplay.serving.http.probes import probe_routes, serve_health
+from longplay.serving.http.server import HttpServer, read_body, streamed
+from longplay.serving.server import start_dashboard
 
 PIECE, PIECES = bytes(range(256)) * 256, 200
 
@@ -189,7 +189,7 @@ def test_malformed_requests_get_400_and_one_line_a_minute_that_does_not_quote_th
             return self.now_s
 
     monkeypatch.setattr(log_limit, "time", clock := Clock())
-    monkeypatch.setattr(logging.getLogger("longplay.agents.http.server"), "filters", [log_limit.OncePerMinute()])
+    monkeypatch.setattr(logging.getLogger("longplay.serving.http.server"), "filters", [log_limit.OncePerMinute()])
     site.start()
     send_malformed(50)
     clock.now_s = 61
@@ -207,7 +207,7 @@ def test_a_worker_answers_its_probes_and_keeps_few_connections(site):
 
 
 def test_the_demo_s_dashboard_sends_plotly_whole_beside_stalled_downloads(site):
-    start_dashboard(Board(plan_of()), ServeSettings(port=site.port))
+    start_dashboard(Dashboard(plan_of()), ServeSettings(port=site.port))
     with BadClients(site.port, Load(20, get(f"/{PLOTLY_PATH}")), rounds=1) as bad:
         eventually(lambda: bad.sent == 20, "the requests")
         assert answer(site.send(get(f"/{PLOTLY_PATH}"))) == (200, get_plotlyjs().encode())

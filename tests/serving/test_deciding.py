@@ -11,15 +11,15 @@ from msgspec.json import Decoder
 from pytest import approx
 from scipy.stats import chisquare
 
+from harness.events import at, encoded, offered
 from longplay.bandit.exploration import EpsilonGreedy, Proportional, Rule
-from longplay.bandit.features import FeatureBatch
 from longplay.bandit.snapshot import Snapshot
+from longplay.features.hashing import FeatureBatch
 from longplay.schemas import events
 from longplay.schemas.columns import objects
-from longplay.stages.decide import Decision, decide
-from longplay.stages.door import Door
-from longplay.stages.rejected import Rejected
-from tests.support.events import at, encoded, offered
+from longplay.serving.decide import Decision, decide
+from longplay.stages.intake.rejected import Rejected
+from longplay.stages.intake.validation import Validator
 
 SCORED = [{"id": item, "scores": {"s": score}} for item, score in zip("abcd", (1, 2, 3, 4), strict=True)]
 PROPORTIONAL = Snapshot("p", Rule(Proportional(), scores="s"))
@@ -31,8 +31,10 @@ class Drawn(Struct, frozen=True):
 
 
 def answers(snapshot, *requests):
-    door = Door(1000)
-    decisions = [Decision(door.request(encoded({"user": 7, "candidates": SCORED} | each)), at(0)) for each in requests]
+    validator = Validator(1000)
+    decisions = [
+        Decision(validator.request(encoded({"user": 7, "candidates": SCORED} | each)), at(0)) for each in requests
+    ]
     decide(decisions, snapshot, b"")
     return [list(map(json.loads, decision.impressions)) for decision in decisions]
 
@@ -42,7 +44,10 @@ def answers(snapshot, *requests):
     "snapshot", [Snapshot("p", Rule()), PROPORTIONAL, Snapshot("p", Rule(EpsilonGreedy(0.3, top=3), 0.02, "s"))]
 )
 def test_served_frequencies_match_the_logged_propensities_slot_by_slot(snapshot):
-    request, read = Door(1000).request(encoded({"user": 7, "candidates": SCORED, "slots": 3})), Decoder(Drawn).decode
+    request, read = (
+        Validator(1000).request(encoded({"user": 7, "candidates": SCORED, "slots": 3})),
+        Decoder(Drawn).decode,
+    )
     decisions = [Decision(structs.replace(request, id=str(n))) for n in range(20_000)]
     decide(decisions, snapshot, b"")
     counts = Counter(tuple(map(read, decision.impressions)) for decision in decisions)
@@ -69,7 +74,7 @@ def test_each_slot_is_a_whole_impression_whose_candidates_are_those_still_left()
             "context": {"hour": "20"},
             "candidates": left,
         }
-        assert Door(1000).impression(encoded(shown), at(0))[4] == shown["propensity"]
+        assert Validator(1000).impression(encoded(shown), at(0))[4] == shown["propensity"]
         left = [candidate for candidate in left if candidate is not chosen]
 
 
@@ -82,9 +87,9 @@ def test_the_largest_request_gives_impressions_that_intake_takes():
     wide = "\x01" * 1000
     request = {"id": wide, "user": wide, "candidates": offered(wide), "context": {"pad": ""}}
     request["context"]["pad"] = "x" * (events.MAX_REQUEST_BYTES - len(encoded(request)))
-    decision = Decision(Door(1000).request(encoded(request)), at(0))
+    decision = Decision(Validator(1000).request(encoded(request)), at(0))
     decide([decision], Snapshot("p" * 64, Rule()), b"")
-    assert Door(1000).impression(decision.impressions[0], at(0))[0] == wide + "-1"
+    assert Validator(1000).impression(decision.impressions[0], at(0))[0] == wide + "-1"
 
 
 @pytest.mark.parametrize(
@@ -115,11 +120,11 @@ def test_a_bad_request_is_refused_with_its_field(change, field):
 
 def test_other_unknown_fields_are_ignored():
     extra = {"trace": 1, "logger": "x", "slot": "home", "slots": 1, "content": "music"}
-    assert Door(0).request(encoded({"user": "u", "candidates": SCORED} | extra)).slots == 1
+    assert Validator(0).request(encoded({"user": "u", "candidates": SCORED} | extra)).slots == 1
 
 
 def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
-    draw, door, outcomes = random.Random(0), Door(1000), Counter()
+    draw, validator, outcomes = random.Random(0), Validator(1000), Counter()
     odd = [None, True, 0, -1, 1e308, math.nan, math.inf, 10**400, "", "\ud800", "\0", [], {}, [None], {"s": -1e308}]
     for _ in range(3000):
         candidates = [{"id": item, "features": {"f": 1}, "scores": {"s": 1}} for item in "abc"]
@@ -131,7 +136,7 @@ def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
         data, place = bytearray(encoded(request)), draw.randrange(400)
         data[place : place + 1] = draw.choice([b"", b" ", b'"', b"\\", b"e9", b"]", b"\xc3", b"\0"])
         try:
-            decision = Decision(door.request(bytes(data)), at(0))
+            decision = Decision(validator.request(bytes(data)), at(0))
         except Rejected as rejected:
             outcomes[rejected.cause] += 1
             continue
@@ -139,12 +144,12 @@ def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
         decide([decision], PROPORTIONAL, b"")
         outcomes["answered"] += 1
         for shown in decision.impressions:
-            assert door.impression(shown, at(0))[4] == json.loads(shown)["propensity"] > 0, data
+            assert validator.impression(shown, at(0))[4] == json.loads(shown)["propensity"] > 0, data
     assert min(outcomes[kind] for kind in ("answered", "invalid_json", "invalid_field")) > 50
 
 
 def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_its_impression(monkeypatch):
-    draw, door, probabilities, scored = random.Random(0), Door(1000), Snapshot.probabilities, []
+    draw, validator, probabilities, scored = random.Random(0), Validator(1000), Snapshot.probabilities, []
 
     def recorded(snapshot, batch, scores, key):
         scored.append(batch)
@@ -163,10 +168,10 @@ def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_
     slates = answers(PROPORTIONAL, *map(request, range(200)))
     assert len(scored) == 5
     for slot, batch in enumerate(scored):
-        rows = [door.impression(encoded(slate[slot]), at(0)) for slate in slates if slot < len(slate)]
+        rows = [validator.impression(encoded(slate[slot]), at(0)) for slate in slates if slot < len(slate)]
         expected = FeatureBatch.of([row[6] for row in rows])
         assert [each.tolist() for each in batch] == [each.tolist() for each in expected]
-        chances = probabilities(PROPORTIONAL, expected, objects([row[8] for row in rows]), b"")
+        probabilities = probabilities(PROPORTIONAL, expected, objects([row[8] for row in rows]), b"")
         assert [row[4] for row in rows] == [
-            chances[first + row[5]] for first, row in zip(expected.first, rows, strict=False)
+            probabilities[first + row[5]] for first, row in zip(expected.first, rows, strict=False)
         ]

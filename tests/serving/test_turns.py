@@ -10,22 +10,22 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from longplay.agents.decider import Decisions
-from longplay.agents.http.connections import Limits
-from longplay.agents.http.server import HttpServer
+from harness.bad_clients import GOOD, largest_slate
+from harness.events import encoded, offered
+from harness.running import plan_of
 from longplay.bandit.snapshot import Snapshot
-from longplay.web.decisions import DecisionRoute
-from tests.support.bad_clients import GOOD, largest_slate
-from tests.support.events import encoded, offered
-from tests.support.running import plan_of
+from longplay.serving.decider import DecisionService
+from longplay.serving.decision_route import DecisionRoute
+from longplay.serving.http.connections import Limits
+from longplay.serving.http.server import HttpServer
 
 
 @pytest.fixture
 def decisions(monkeypatch):
-    monkeypatch.setattr("longplay.agents.decider._FLUSH_WITHIN_S", 0)
+    monkeypatch.setattr("longplay.serving.decider._FLUSH_WITHIN_S", 0)
     with socket.socket() as no_broker:
         no_broker.bind(("127.0.0.1", 0))
-        made = Decisions(plan_of(f'kafka."bootstrap.servers" = "127.0.0.1:{no_broker.getsockname()[1]}"'))
+        made = DecisionService(plan_of(f'kafka."bootstrap.servers" = "127.0.0.1:{no_broker.getsockname()[1]}"'))
         yield made
         made.close()
 

@@ -10,7 +10,7 @@ from longplay.schemas.summary import Comparison, Estimate, Logged, Observed, Sum
 from longplay.shadow.answer import answer
 
 A, B = (Estimate(n=900, snips=value, ess=500, lower=value - 0.05, upper=value + 0.05) for value in (0.4, 0.3))
-DOUBTED = Estimate(n=900, snips=0.9, reason="It is odd.")
+UNRELIABLE = Estimate(n=900, snips=0.9, reason="It is odd.")
 WINS = Comparison("a", "logged", "m", 900, 0.2, 0.15, 0.25, "better")
 LEADS = "a leads on m at 0.4, and beats the logged policy by +0.2 (95% sure of +0.15 to +0.25)."
 
@@ -29,9 +29,9 @@ def b_against_a(*numbers):
     [
         (summary(), "No policy is judged on m."),
         (summary(a=Estimate(n=0, reason="Wait.")), "No policy can be judged on m yet. Wait."),
-        (summary(a=DOUBTED), "No estimate of m is reliable yet. It is odd."),
+        (summary(a=UNRELIABLE), "No estimate of m is reliable yet. It is odd."),
         (summary([WINS], a=A), LEADS),
-        (summary([WINS], c=DOUBTED, a=A), f"{LEADS} There is no reliable estimate for c."),
+        (summary([WINS], c=UNRELIABLE, a=A), f"{LEADS} There is no reliable estimate for c."),
         (summary([WINS], b=B, a=A), f"{LEADS} It is not compared directly with b."),
         (summary(b_against_a(-0.1, -0.2, 0.1, "undecided"), a=A, b=B), f"{LEADS} It cannot yet be told from b."),
         (
@@ -60,7 +60,7 @@ def shown(given, capsys, monkeypatch, columns=80):
 
 
 def test_the_leaderboard_has_the_answer_then_the_verdicts_then_the_doubts_and_names_stay_text(capsys, monkeypatch):
-    given = summary([WINS], c=DOUBTED, a=A)
+    given = summary([WINS], c=UNRELIABLE, a=A)
     given.served = {"[red]\x1b[2J": {"m": Observed(900, 0.2, 0.1, 0.3)}}
     lines, longest = shown(given, capsys, monkeypatch)
     assert (" ".join(lines[:2]), longest <= 80) == (answer(given, "m"), True)

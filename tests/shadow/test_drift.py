@@ -7,13 +7,13 @@ from pytest import approx
 from benchmarks import rhythms
 from benchmarks.rhythms import SATURDAY, changed, rhythm
 from benchmarks.watched import drift_alerts
+from harness.events import START_MS
+from harness.running import plan_of
 from longplay.schemas.packing import decode, encode
 from longplay.shadow.drift import Series
-from longplay.shadow.watch import Blocks, TrafficWatch
-from longplay.stages.learn import LearnStage
-from tests.support.events import START_MS
+from longplay.shadow.drift_alerts import Blocks, TrafficDrift
+from longplay.stages.learn_processor import LearnProcessor
 from tests.support.examples import HOUR_MS, examples, feed
-from tests.support.running import plan_of
 
 SETTINGS = """
 join.window = "1m"
@@ -31,7 +31,7 @@ WEEK = 168
 
 
 def alerts(made, agent="learn"):
-    return [alert for output in feed(LearnStage(plan_of(SETTINGS), agent, b""), made) for alert in output.alerts]
+    return [alert for output in feed(LearnProcessor(plan_of(SETTINGS), agent, b""), made) for alert in output.alerts]
 
 
 def hour(number):
@@ -189,10 +189,10 @@ def test_a_live_policy_that_learns_lifts_the_stream_rate_and_raises_no_alert():
 
 @pytest.mark.parametrize(("moved", "reported"), [(0.1, ["g/0/0", "g/0/1"]), (0.5, ["g/0/0"])])
 def test_a_co_cluster_starts_afresh_when_a_regrouping_has_replaced_much_of_it(moved, reported):
-    watch, random, found = TrafficWatch(Blocks.empty(1, 1)), np.random.default_rng(0), []
+    watch, random, found = TrafficDrift(Blocks.empty(1, 1)), np.random.default_rng(0), []
     cells = {"g": np.column_stack([np.zeros(1000, int), np.arange(1000) % 2])}
     for n in range(40):
-        watch = decode(encode(watch), TrafficWatch)
+        watch = decode(encode(watch), TrafficDrift)
         watch.rename({"g": (1, 2)})
         watch.regroup({"g": [1, 1, 1 + moved * (n >= 20)]})
         watch.add(random.exponential(1800 if n >= 20 else 600, 1000), cells)

@@ -8,7 +8,7 @@ from pytest import approx
 
 from longplay.shadow.estimators import ESTIMATORS, control_variate, direct, doubly_robust, ips, snips
 from longplay.shadow.sums import Sums, add_modelled
-from longplay.shadow.values import Evidence
+from longplay.shadow.values import WeightedBatch
 from longplay.shadow.verdicts import Verdicts
 
 MEANS, LOGGING, POLICY = np.array([[0.1, 0.4, 0.7], [0.7, 0.25, 0.05], [0.1, 0.3, 0.6]])
@@ -21,22 +21,22 @@ def log(size, seed=0):
     return chosen, (random.random(size) < MEANS[chosen]).astype(float)
 
 
-def judged(chosen, metric, propensity=None, model=MEANS):
+def evaluated(chosen, metric, propensity=None, model=MEANS):
     size, verdicts = len(chosen), Verdicts.empty(["p"], ["m"])
     propensity = LOGGING[chosen] if propensity is None else propensity
-    evidence = Evidence.of([np.tile(POLICY, size)], 3 * np.arange(size + 1), chosen, propensity, metric[None])
-    verdicts.add(evidence)
-    sums, (chances,), (weights,) = verdicts.values.sums[0, 0], evidence.chances, evidence.weights
-    add_modelled(sums, chances, evidence.first, evidence.shown, weights, metric, np.tile(model, size))
+    weighted = WeightedBatch.of([np.tile(POLICY, size)], 3 * np.arange(size + 1), chosen, propensity, metric[None])
+    verdicts.add(weighted)
+    sums, (probabilities,), (weights,) = verdicts.values.sums[0, 0], weighted.probabilities, weighted.weights
+    add_modelled(sums, probabilities, weighted.first, weighted.shown, weights, metric, np.tile(model, size))
     return verdicts
 
 
 def sums_of(*arguments, **options):
-    return Sums(*judged(*arguments, **options).values.sums[0, 0].tolist())
+    return Sums(*evaluated(*arguments, **options).values.sums[0, 0].tolist())
 
 
 def result(*arguments):
-    verdicts = judged(*arguments)
+    verdicts = evaluated(*arguments)
     return verdicts.values.estimates(0.05, "")[0][0], verdicts.comparisons(0.05)[0]
 
 

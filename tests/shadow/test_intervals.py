@@ -7,7 +7,7 @@ from pytest import approx
 from benchmarks.watched import EQUAL, UNEQUAL, watch
 from longplay.schemas.packing import encode
 from longplay.shadow.intervals import lower_bounds
-from longplay.shadow.values import Evidence
+from longplay.shadow.values import WeightedBatch
 from longplay.shadow.verdicts import Verdicts
 
 ALPHA = 0.01
@@ -29,10 +29,12 @@ def simulated(impressions, rows=slice(None)):
     chosen = (random.random((impressions, 1)) > logging.cumsum(axis=1)).sum(axis=1)
     propensity, metric = logging[np.arange(impressions), chosen], random.normal(0.4, 0.6, impressions).clip(0, 1)
     first = 4 * np.arange(len(metric[rows]) + 1)
-    return Evidence.of([a[rows].ravel(), b[rows].ravel()], first, chosen[rows], propensity[rows], metric[None, rows])
+    return WeightedBatch.of(
+        [a[rows].ravel(), b[rows].ravel()], first, chosen[rows], propensity[rows], metric[None, rows]
+    )
 
 
-def judged(*parts):
+def evaluated(*parts):
     verdicts = Verdicts.empty(["a", "b"], ["m"])
     for part in parts:
         verdicts.add(part)
@@ -41,26 +43,28 @@ def judged(*parts):
 
 @pytest.mark.parametrize("impressions", [1, 50, 30_000])
 def test_the_kernels_give_the_plain_formula(impressions):
-    evidence = simulated(impressions)
-    verdicts, (a, b), (r,) = judged(evidence), evidence.weights, evidence.metrics
+    weighted = simulated(impressions)
+    verdicts, (a, b), (r,) = evaluated(weighted), weighted.weights, weighted.metrics
     values = plain_lower(a * r, centred=True), plain_lower(a * (1 - r), centred=True)
     assert lower_bounds(verdicts.values.sides[0, 0], ALPHA) == approx(values, rel=1e-9)
     lifts = plain_lower((b - 1) * r), plain_lower((b - 1) * (1 - r))
     assert lower_bounds(verdicts.over_logged[1, 0], ALPHA) == approx(lifts, rel=1e-9)
-    least, distance = np.minimum(a, b), abs(np.subtract(*evidence.chances)).reshape(-1, 4).sum(axis=1) / 2
+    least, distance = np.minimum(a, b), abs(np.subtract(*weighted.probabilities)).reshape(-1, 4).sum(axis=1) / 2
     between = [plain_lower((x - least) * r + (y - least) * (1 - r) - distance) for x, y in ((a, b), (b, a))]
     assert lower_bounds(verdicts.between[0, 0], ALPHA) == approx(between, rel=1e-9)
 
 
 def test_no_bit_depends_on_the_batch_size():
     parts = [simulated(3000, slice(start, start + 37)) for start in range(0, 3000, 37)]
-    assert encode(judged(*parts)) == encode(judged(simulated(3000)))
+    assert encode(evaluated(*parts)) == encode(evaluated(simulated(3000)))
 
 
 def test_the_smallest_propensity_allowed_leaves_every_number_finite():
-    size, chances = 500, np.full(1000, 0.5)
+    size, probabilities = 500, np.full(1000, 0.5)
     first, chosen, metric = 2 * np.arange(size + 1), np.zeros(size, int), np.arange(size)[None] % 2.0
-    verdicts = judged(Evidence.of([chances, np.tile([1.0, 0], size)], first, chosen, np.full(size, 1e-100), metric))
+    verdicts = evaluated(
+        WeightedBatch.of([probabilities, np.tile([1.0, 0], size)], first, chosen, np.full(size, 1e-100), metric)
+    )
     for each in verdicts.comparisons(ALPHA):
         assert (each.verdict, -1 <= each.lower <= each.lift <= each.upper <= 1) == ("unreliable", True)
 

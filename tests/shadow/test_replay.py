@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from longplay.bandit.features import FeatureBatch, hash_candidate, hash_features
+from harness.events import impression, offered, stream, write_log
+from harness.running import longplay, plan_of
+from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.schemas.columns import objects
 from longplay.schemas.errors import LongplayError
 from longplay.shadow import replay
 from longplay.shadow.replay import Replays
-from tests.support.events import impression, offered, stream, write_log
 from tests.support.examples import RATES, examples
-from tests.support.running import longplay, plan_of
 
 SETTINGS = """
 join.window = "1m"
@@ -83,8 +83,8 @@ def test_the_bootstrap_gives_the_value_and_the_spread_of_a_run_as_long_as_the_lo
 
 def test_the_bootstrap_shakes_the_numeric_context_and_nothing_else(monkeypatch):
     made, seen, probabilities = examples(2000), [], replay.Policy.probabilities
-    offer = b"".join(hash_candidate(item, {"length": 5.0}) for item in "xyz")
-    made.features = objects([hash_features({"age": 20.0 * (n % 2), "city": "a"}) + offer for n in range(2000)])
+    candidate_set = b"".join(hash_candidate(item, {"length": 5.0}) for item in "xyz")
+    made.features = objects([hash_features({"age": 20.0 * (n % 2), "city": "a"}) + candidate_set for n in range(2000)])
     plain = FeatureBatch.of(made.features[:1]).values
 
     def watched(self, batch, scores):

@@ -7,14 +7,14 @@ import shutil
 import numpy as np
 import pytest
 
+from harness.events import HOUR, at, impression, offered
+from harness.running import plan_of
 from longplay.groups.clusters import Clusters
 from longplay.schemas.errors import LongplayError
-from longplay.state.journal import Journal, Position
+from longplay.state.checkpoint_log import CheckpointLog, Position
+from longplay.state.disk_buffer import RocksStore
 from longplay.state.rocksdb import DamagedFolder, table_errors
-from longplay.state.shelf import RocksStore
-from tests.support.events import HOUR, at, impression, offered
-from tests.support.memory import MemoryBroker, MemoryBus, MemoryTable, complete
-from tests.support.running import plan_of
+from tests.support.memory import MemoryBroker, MemoryTable, MemoryTransport, complete
 from tests.support.simulation import Simulation
 from tests.support.stored import feed
 
@@ -27,21 +27,23 @@ class ShortListing(MemoryTable):
 
 
 def claim(broker, table):
-    journal = Journal(MemoryBus(broker), "journal", table)
-    return journal, complete(journal.claim(Clusters, dict))
+    checkpoint_log = CheckpointLog(MemoryTransport(broker), "journal", table)
+    return checkpoint_log, complete(checkpoint_log.claim(Clusters, dict))
 
 
-def write(journal, offset):
-    complete(journal.write(Position("id", offset), Clusters(2, np.arange(9000) + offset, np.zeros(9000, int)), {}))
+def write(checkpoint_log, offset):
+    complete(
+        checkpoint_log.write(Position("id", offset), Clusters(2, np.arange(9000) + offset, np.zeros(9000, int)), {})
+    )
 
 
 @pytest.mark.parametrize("damage", ["short listing", "empty", "no manifest", "no chunks", "older checkpoint"])
 def test_kafka_decides_which_checkpoint_there_is(damage):
     broker, table = MemoryBroker(), MemoryTable()
-    journal, _ = claim(broker, table)
-    write(journal, 1)
+    checkpoint_log, _ = claim(broker, table)
+    write(checkpoint_log, 1)
     older = dict(table.items())
-    write(journal, 2)
+    write(checkpoint_log, 2)
     for _ in range(100):  # workers that died before they wrote
         claim(broker, table)
     kept = {
@@ -116,10 +118,10 @@ def test_a_learner_says_so_and_goes_on_when_the_join_starts_again_from_nothing()
     simulation = Simulation(plan_of('join = {window = "1h", clock = "replay"}'), 0)
 
     def play(first, count, hours):
-        judged = {"propensity": 0.5, "candidates": offered("a", "b")}
+        evaluated = {"propensity": 0.5, "candidates": offered("a", "b")}
         feed(
             simulation,
-            [impression(first + n, hours * HOUR + n, **judged) for n in range(count)],
+            [impression(first + n, hours * HOUR + n, **evaluated) for n in range(count)],
             at((hours + 2) * HOUR),
         )
         return simulation.summary()["policies"]["baseline"]["stream_30s"]["n"]
@@ -127,7 +129,7 @@ def test_a_learner_says_so_and_goes_on_when_the_join_starts_again_from_nothing()
     assert play(0, 50, hours=0) == 50
     events = simulation.broker.topics[simulation.topics.events][0]
     events.delete_before(events.end)
-    del simulation.broker.topics[simulation.topics.journal("join")]
+    del simulation.broker.topics[simulation.topics.checkpoint_log("join")]
     simulation.wipe("join")
     assert play(50, 10, hours=5) == 60
     simulation.crash("join")  # its repeats, under the new numbers, are still repeats

@@ -4,7 +4,7 @@ import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from longplay.schemas.settings import WorkerSettings
+from longplay.config.settings import WorkerSettings
 from longplay.state.folder import existing_signing_key, signing_key
 
 

@@ -5,24 +5,25 @@ import random
 import numpy as np
 import pytest
 
+from harness.events import at, encoded, impression
 from longplay.bandit.crosses import vector
-from longplay.bandit.features import FeatureBatch, hash_candidate, hash_features
+from longplay.config.settings import JoinSettings
+from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.groups.clusters import Clusters
 from longplay.schemas.columns import id_hashes, objects
 from longplay.schemas.errors import FormatError
+from longplay.schemas.migrations import FORMAT
 from longplay.schemas.packed import Events, Source
-from longplay.schemas.packing import FORMAT, pack, unpack
+from longplay.schemas.packing import pack, unpack
 from longplay.schemas.records import Record
-from longplay.schemas.settings import JoinSettings
-from longplay.stages.intake import Intake, Probe
-from longplay.state.journal import Journal, Position
-from tests.support.events import at, encoded, impression
-from tests.support.memory import MemoryBroker, MemoryBus, MemoryTable, complete
+from longplay.stages.intake.stage import IntakeStage, Probe
+from longplay.state.checkpoint_log import CheckpointLog, Position
+from tests.support.memory import MemoryBroker, MemoryTable, MemoryTransport, complete
 
 
 def packed_events():
     records = [Record(n, at(0), encoded(impression(n)), None) for n in range(5)]
-    [events] = Intake(JoinSettings(), None).pack(Source(0, "t", "t", 0), 0, 5, records, Probe(at(0), (1,), 5))
+    [events] = IntakeStage(JoinSettings(), None).pack(Source(0, "t", "t", 0), 0, 5, records, Probe(at(0), (1,), 5))
     return pack(events)
 
 
@@ -55,24 +56,24 @@ def test_no_damage_goes_unnoticed():
 
 
 def reopened(broker, table=None):
-    journal = Journal(MemoryBus(broker), "journal", MemoryTable() if table is None else table)
-    return journal, complete(journal.claim(Clusters, dict))
+    checkpoint_log = CheckpointLog(MemoryTransport(broker), "journal", MemoryTable() if table is None else table)
+    return checkpoint_log, complete(checkpoint_log.claim(Clusters, dict))
 
 
 @pytest.fixture
 def large():
-    """A journal that holds a map of 1.7M ids."""
+    """A checkpoint log that holds a map of 1.7M ids."""
     broker, members = MemoryBroker(), np.sort(np.random.default_rng(0).integers(-(2**63), 2**63, 1_700_000))
-    (journal, _), state = reopened(broker), Clusters(15, members, members % 15)
-    complete(journal.write(Position("id", 7), state, {}))
-    return broker, journal, state
+    (checkpoint_log, _), state = reopened(broker), Clusters(15, members, members % 15)
+    complete(checkpoint_log.write(Position("id", 7), state, {}))
+    return broker, checkpoint_log, state
 
 
 def test_large_state_is_chunked_and_only_what_changed_is_written_again(large):
-    broker, journal, state = large
+    broker, checkpoint_log, state = large
     written = len(broker.records("journal"))
     state.labels[5] += 1
-    complete(journal.write(Position("id", 8), state, {}))
+    complete(checkpoint_log.write(Position("id", 8), state, {}))
     assert len(broker.records("journal")) - written <= 5 < written / 10
     assert max(len(value or b"") for _, value in broker.records("journal")) < 1_000_000
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from pytest import approx
 
-from longplay.schemas.packing import FORMAT
+from longplay.schemas.migrations import FORMAT
 from tests.support.stored import FOLDER, feed, restore
 
 

@@ -8,12 +8,12 @@ from pytest import approx
 from scipy import stats
 from sklearn.feature_extraction import DictVectorizer
 
-from longplay.bandit.features import FeatureBatch, hash_candidate, hash_features
-from longplay.lab.study.matrix import Vocabulary
-from longplay.lab.study.measures import Bootstrap, Counterfactual, Ranking, measure
-from longplay.lab.study.results import BASELINE
-from longplay.lab.study.verdicts import verdict
+from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.schemas.columns import objects
+from longplay.study.matrix import Vocabulary
+from longplay.study.measures import Bootstrap, Counterfactual, Ranking, measure
+from longplay.study.results import BASELINE
+from longplay.study.verdicts import verdict
 
 
 def ranked(users, scores, metric):
@@ -86,8 +86,13 @@ def test_replay_and_snips_find_the_true_value_on_a_uniform_and_on_a_biased_log(l
         ([0.0], [0.5], "effective"),
     ],
 )
-def test_a_deterministic_logger_or_one_huge_weight_gives_a_reason(chances, propensities, words):
-    assert words in Counterfactual(np.arange(len(chances)), np.array(chances), np.array(propensities)).evidence().reason
+def test_a_deterministic_logger_or_one_huge_weight_gives_a_reason(probabilities, propensities, words):
+    assert (
+        words
+        in Counterfactual(np.arange(len(probabilities)), np.array(probabilities), np.array(propensities))
+        .evidence()
+        .reason
+    )
 
 
 def test_thirteen_equal_models_seldom_give_a_winner_and_a_better_one_is_named():
@@ -107,8 +112,11 @@ def test_the_matrix_is_scikit_learns_of_the_same_features_in_another_order():
     context, items = {"size": 2.0, "device": "tv"}, {"a": {"size": 7.0, "genre": "jazz"}, "b": {"size": 0.0}}
     hashed = {item: hash_candidate(item, features) for item, features in items.items()}
     vocabulary = Vocabulary(objects([hash_features(context) + each for each in hashed.values()]))
-    offers = [hash_features(context) + hashed["a"] + hashed["b"], hashed["a"] + hash_candidate("new", {"x": "y"})]
-    found = vocabulary.offered(FeatureBatch.of(objects(offers)))
+    candidate_sets = [
+        hash_features(context) + hashed["a"] + hashed["b"],
+        hashed["a"] + hash_candidate("new", {"x": "y"}),
+    ]
+    found = vocabulary.offered(FeatureBatch.of(objects(candidate_sets)))
 
     a, b = ({"item": item} | {f"item.{name}": value for name, value in items[item].items()} for item in "ab")
     peer = DictVectorizer().fit_transform([context | a, context | b, a, {}])

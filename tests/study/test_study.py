@@ -8,17 +8,17 @@ import pytest
 from playwright.sync_api import sync_playwright
 from pytest import approx
 
-from longplay.lab.study import run as study_run
-from longplay.lab.study.design import Design
-from longplay.lab.study.rewards import fit_rewards
-from longplay.lab.study.sample import Reading
-from longplay.streams.logs import open_log
-from tests.support.events import at, end, impression, stream, write_log
-from tests.support.running import longplay, plan_of
+from harness.events import at, end, impression, stream, write_log
+from harness.running import longplay, plan_of
+from longplay.files import open_log
+from longplay.study import run as study_run
+from longplay.study.design import Design
+from longplay.study.rewards import fit_rewards
+from longplay.study.sample import Reading
 from tests.support.tools import tool
 
 HOSTILE = "</script><img src=x onerror='window.hacked=1'>\x1b[2J$body"
-STREAM_CHANCE, MEAN_S = np.array([0.9, 0.5]), np.array([120.0, 3000.0])
+STREAM_PROBABILITY, MEAN_S = np.array([0.9, 0.5]), np.array([120.0, 3000.0])
 """Of bait, which most try and soon leave, and of the rest."""
 SETTINGS = """
 [join]
@@ -34,15 +34,17 @@ metrics = ["long"]
 
 
 def baited(size=6000, logged=True):
-    """Each impression offers bait and one other item, with equal chances."""
+    """Each impression offers bait and one other item, with equal probabilities."""
     random = np.random.default_rng(0)
     for n in range(size):
         kind = int(random.integers(2))
-        offer = [{"id": f"{k}-{random.integers(20)}", "features": {HOSTILE: "ab"[k]}} for k in (0, 1)]
+        candidate_set = [{"id": f"{k}-{random.integers(20)}", "features": {HOSTILE: "ab"[k]}} for k in (0, 1)]
         context = {"noise": float(random.integers(5))}
         fields = {"propensity": 0.5} if logged else {}
-        yield impression(n, 60 * n, user=n % 150, item=offer[kind]["id"], candidates=offer, context=context, **fields)
-        if random.random() < STREAM_CHANCE[kind]:
+        yield impression(
+            n, 60 * n, user=n % 150, item=candidate_set[kind]["id"], candidates=candidate_set, context=context, **fields
+        )
+        if random.random() < STREAM_PROBABILITY[kind]:
             yield end(n, 60 * n, random.exponential(MEAN_S[kind]))
 
 
@@ -63,7 +65,7 @@ def studied(tmp_path_factory):
 def test_the_values_are_the_true_ones(studied):
     _, found, _ = studied
     assert (found["train_impressions"], found["test_impressions"], found["dead_letters"]) == (4500, 1500, 2)
-    streamed, long = (STREAM_CHANCE * np.exp(-seconds / MEAN_S) for seconds in (30, 900))
+    streamed, long = (STREAM_PROBABILITY * np.exp(-seconds / MEAN_S) for seconds in (30, 900))
     for model, learned in ("threshold_30s", streamed), ("rewards.long", long):
         for metric, truth in ("stream_30s", streamed), ("long", long):
             values = {key: each["value"] for key, each in found["models"][model]["metrics"][metric].items()}
@@ -170,7 +172,7 @@ def test_test_impressions_are_held_against_the_training_parts_mean(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_uniformly_random_table_is_judged_on_drawn_candidates(tmp_path):
+def test_a_uniformly_random_table_is_evaluated_on_drawn_candidates(tmp_path):
     """Half of 40 items are streamed 80% of the time, and half 20%. Greedy misses only when all 3 are poor."""
     random = np.random.default_rng(0)
     items = random.integers(40, size=12_000)

@@ -12,11 +12,11 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.support.broker import Broker
-from tests.support.cluster import Namespace, without_repeats
-from tests.support.events import encoded
+from harness.broker import Broker
+from harness.cluster import Namespace, without_repeats
+from harness.events import encoded
+from harness.running import run_files
 from tests.support.planted import START_MS, PlantedWorld
-from tests.support.running import run_files
 from tests.support.settings import EVERYTHING
 
 DAY_MS = 86_400_000

@@ -4,16 +4,16 @@ import os
 import signal
 import sys
 
-from longplay.agents.kafka_bus import KafkaBus
+from longplay.agents.kafka_transport import KafkaTransport
 from longplay.bandit.hashed import HashedRegressor
 from longplay.cli.main import app
 from longplay.groups import itcc
-from longplay.state.journal import Journal
+from longplay.state.checkpoint_log import CheckpointLog
 
 MOMENTS = {
     "regrouping": (itcc, "_descend", 2),
     "snapshot": (HashedRegressor, "freeze", 2),
-    "checkpoint": (Journal, "_packed", 6),
+    "checkpoint": (CheckpointLog, "_packed", 6),
 }
 """What is called, and at which call the process dies."""
 
@@ -31,19 +31,19 @@ def doom(owner, name, fatal_call):
 
 def doom_output():
     """Once Kafka has taken rewards and their examples, and before the checkpoint that would say so."""
-    publish, append, published = KafkaBus.publish, KafkaBus.append, set()
+    publish, append, published = KafkaTransport.publish, KafkaTransport.append, set()
 
-    async def noted(bus, topic, records):
-        await publish(bus, topic, records)
+    async def noted(transport, topic, records):
+        await publish(transport, topic, records)
         published.add(topic.rpartition(".")[2] if records else None)
 
-    async def doomed(bus, topic, pairs):
-        sent = await append(bus, topic, pairs)
+    async def doomed(transport, topic, pairs):
+        sent = await append(transport, topic, pairs)
         if "rewards" in published and topic.endswith(".examples"):
             os.kill(os.getpid(), signal.SIGKILL)
         return sent
 
-    KafkaBus.publish, KafkaBus.append = noted, doomed
+    KafkaTransport.publish, KafkaTransport.append = noted, doomed
 
 
 if __name__ == "__main__":

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from longplay.bandit.features import hash_candidate, hash_features
+from harness.events import START_MS
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import objects
 from longplay.schemas.packed import Examples, Progress
 from longplay.schemas.results import Counts, ListenTime
-from tests.support.events import START_MS
 
 HOUR_MS = 3_600_000
 RATES = np.array([0.2, 0.3, 0.7])

@@ -4,7 +4,7 @@ import os
 
 from aiokafka.errors import KafkaConnectionError
 
-from longplay.agents.kafka_bus import KafkaBus
+from longplay.agents.kafka_transport import KafkaTransport
 from longplay.cli.main import app
 
 
@@ -15,5 +15,5 @@ async def dropped(*_):
 if __name__ == "__main__":
     if "HAD_HICCUP" not in os.environ:
         os.environ["HAD_HICCUP"] = "yes"  # which outlives an exec
-        KafkaBus.append = dropped
+        KafkaTransport.append = dropped
     app()

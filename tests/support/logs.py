@@ -3,10 +3,10 @@
 import json
 from dataclasses import dataclass
 
+from harness.events import DAY, at
+from harness.running import plan_of
+from longplay.files import open_log
 from longplay.schemas.records import Form
-from longplay.streams.logs import open_log
-from tests.support.events import DAY, at
-from tests.support.running import plan_of
 
 PLAIN = '[log]\nuser = "user"\nms_played = "ms"\n'
 

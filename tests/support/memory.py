@@ -4,7 +4,7 @@ import types
 from collections import defaultdict
 from typing import NamedTuple
 
-from longplay.state.log import Sent, Stored
+from longplay.state.storage import Sent, Stored
 
 
 @types.coroutine
@@ -78,7 +78,7 @@ class MemoryTable(dict):
         return iter(list(self.keys()))
 
 
-class MemoryBus:
+class MemoryTransport:
     """`chance` decides, for a probability, whether a small mishap happens."""
 
     def __init__(self, broker, group="", chance=lambda probability: False):

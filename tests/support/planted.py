@@ -13,7 +13,7 @@ from longplay.schemas.columns import Floats
 LISTENERS = "sleeper", "runner", "student"
 GENRES = "ambient", "workout", "jazz", "news"
 
-STREAM_CHANCE = np.array([[0.7, 0.05, 0.2, 0.1], [0.05, 0.7, 0.1, 0.3], [0.2, 0.1, 0.7, 0.05]])
+STREAM_PROBABILITY = np.array([[0.7, 0.05, 0.2, 0.1], [0.05, 0.7, 0.1, 0.3], [0.2, 0.1, 0.7, 0.05]])
 """By kind of listener and genre, as is the mean of the exponential listening time."""
 MEAN_S = np.array([[2400.0, 200, 900, 300], [400, 1500, 500, 300], [1200, 300, 1800, 200]])
 
@@ -35,8 +35,8 @@ class PlantedWorld:
         random, size = np.random.default_rng(self.seed), self.impressions
         time_ms = START_MS + np.sort(random.integers(0, int(self.days * 86_400_000), size))
         users = random.integers(0, self.users, size)
-        chances = np.linspace(2, 1, self.candidates) / np.linspace(2, 1, self.candidates).sum()
-        places = random.choice(self.candidates, size, p=chances)
+        probabilities = np.linspace(2, 1, self.candidates) / np.linspace(2, 1, self.candidates).sum()
+        places = random.choice(self.candidates, size, p=probabilities)
         draws, times = random.random(size), random.exponential(size=size)
         for n, (time, user, place) in enumerate(zip(time_ms.tolist(), users.tolist(), places.tolist(), strict=True)):
             offered = random.choice(self.items, self.candidates, replace=False).tolist()
@@ -46,11 +46,11 @@ class PlantedWorld:
                 "time": time,
                 "user": user,
                 "item": offered[place],
-                "propensity": float(chances[place]),
+                "propensity": float(probabilities[place]),
                 "context": {"listener": LISTENERS[cell[0]]},
                 "candidates": [{"id": item, "features": {"genre": GENRES[item % len(GENRES)]}} for item in offered],
             }
-            if draws[n] < STREAM_CHANCE[cell]:
+            if draws[n] < STREAM_PROBABILITY[cell]:
                 played_ms = int(1000 * times[n] * MEAN_S[cell]) + 1
                 yield {"id": "end", "impression": f"i{n}", "time": time + played_ms, "ms_played": played_ms}
 
@@ -60,7 +60,7 @@ class PlantedWorld:
         return path
 
 
-def chance_of_at_least(seconds: float) -> Floats:
+def probability_of_at_least(seconds: float) -> Floats:
     """That an impression is streamed so long, by kind of listener and genre."""
-    chance: Floats = STREAM_CHANCE * np.exp(-seconds / MEAN_S)
-    return chance
+    probability: Floats = STREAM_PROBABILITY * np.exp(-seconds / MEAN_S)
+    return probability

@@ -5,14 +5,14 @@ from collections import Counter, defaultdict
 
 import msgspec
 
-from longplay.agents.folds import JoinAgent, LearnAgent
+from harness.events import encoded
 from longplay.agents.intake import IntakeAgent
+from longplay.agents.stateful import JoinAgent, LearnAgent
 from longplay.schemas.records import Fetch, Form, Marker, Record, form_of
-from longplay.stages.judge import merge_summaries
-from longplay.state.log import Stored
+from longplay.stages.evaluate.stage import merge_summaries
+from longplay.state.storage import Stored
 from longplay.streams.topics import Topics
-from tests.support.events import encoded
-from tests.support.memory import MemoryBroker, MemoryBus, MemoryTable, Partition, complete, pause
+from tests.support.memory import MemoryBroker, MemoryTable, MemoryTransport, Partition, complete, pause
 
 
 class Disk:
@@ -26,14 +26,14 @@ class Process:
     def __init__(self, simulation, name, disk):
         self.name, self.disk, self.generation, self._simulation = name, disk, 0, simulation
         plan, ids = simulation.plan, defaultdict(str, {topic: topic for topic in simulation.topics.inputs})
-        self.bus = bus = MemoryBus(simulation.broker, name, simulation.chance)
+        self.transport = transport = MemoryTransport(simulation.broker, name, simulation.chance)
         if name == "intake":
-            self.agent, self._inputs = IntakeAgent(plan, ids, bus), simulation.topics.inputs
+            self.agent, self._inputs = IntakeAgent(plan, ids, transport), simulation.topics.inputs
         else:
             self.agent = (
-                JoinAgent(plan, ids, bus, disk.table, disk.store, simulation.start_job)
+                JoinAgent(plan, ids, transport, disk.table, disk.store, simulation.start_job)
                 if name == "join"
-                else LearnAgent(name, plan, ids, bus, disk.table, b"key")
+                else LearnAgent(name, plan, ids, transport, disk.table, b"key")
             )
             self._inputs = [self.agent.topic]
         self._running, self._taking = self._run(), False
@@ -58,11 +58,11 @@ class Process:
             topic = draw.choice([topic for topic in self._inputs if topic != simulation.starved] or self._inputs)
             number = draw.randrange(len(simulation.broker.topics[topic]))
             partition = simulation.broker.topics[topic][number]
-            start = self.bus.positions.get((topic, number))
+            start = self.transport.positions.get((topic, number))
             if start is None:
-                start = await self.bus.committed(topic, number) or 0
+                start = await self.transport.committed(topic, number) or 0
             start = max(start - (draw.randrange(8) if simulation.chance(0.03) else 0), partition.earliest)
-            end = self.bus.positions[topic, number] = min(start + draw.choice([1, 4, 30, 200]), partition.end)
+            end = self.transport.positions[topic, number] = min(start + draw.choice([1, 4, 30, 200]), partition.end)
             if not simulation.chance(0.03):
                 records = [Record(e.offset, e.stamp_ms, e.value, e.form) for e in partition.between(start, end)]
                 self._taking = True
@@ -124,12 +124,12 @@ class Simulation:
         learners = [self.owners[name].agent for name in self.plan.learners]
         for _ in range(2000):
             self.work(50)
-            if all(agent.fold and agent.time_ms() >= until_ms for agent in learners):
+            if all(agent.recovered and agent.time_ms() >= until_ms for agent in learners):
                 return self.work(200)
         raise AssertionError("the agents are stuck")
 
     def summary(self):
-        summaries = [self.owners[name].agent.stage.summary() for name in self.plan.learners]
+        summaries = [self.owners[name].agent.processor.summary() for name in self.plan.learners]
         return msgspec.to_builtins(merge_summaries(summaries))
 
     def records(self, public_topic):
@@ -175,8 +175,8 @@ class Simulation:
         """Not under a reader: min.compaction.lag.ms sees to that."""
         for name, process in self.owners.items():
             rivals = [other for other in self._frozen + self._awake if other.name == name]
-            if name != "intake" and process.agent.fold and not rivals:
-                self.broker.topics[self.topics.journal(name)][0].compact(keep_tombstones=self.chance(0.5))
+            if name != "intake" and process.agent.recovered and not rivals:
+                self.broker.topics[self.topics.checkpoint_log(name)][0].compact(keep_tombstones=self.chance(0.5))
 
     FAULTS = crash, crash, wipe, freeze, wake, notice, notice, starve, add_partition, compact
     _closed = False
@@ -185,11 +185,14 @@ class Simulation:
         self._generation += 1
         self.owners[process.name], process.generation = process, self._generation
         if process.name != "intake" and self.chance(0.5):  # as Faust restores a table, or has kept it as a standby
-            journal, table = self.broker.topics[self.topics.journal(process.name)][0], process.disk.table
-            table.apply([Stored(*e[:3]) for e in journal.between(table.next_offset(), journal.end)], journal.end)
+            checkpoint_log, table = self.broker.topics[self.topics.checkpoint_log(process.name)][0], process.disk.table
+            table.apply(
+                [Stored(*e[:3]) for e in checkpoint_log.between(table.next_offset(), checkpoint_log.end)],
+                checkpoint_log.end,
+            )
 
-    def _mark(self, clock_ms):
-        self._closed = clock_ms == self.broker.now_ms
+    def _mark(self, watermark_ms):
+        self._closed = watermark_ms == self.broker.now_ms
         for topic in self.topics.inputs:
             for partition in self.broker.topics[topic]:
-                partition.append(None, msgspec.json.encode(Marker(clock_ms)), self.broker.now_ms, Form.MARKER)
+                partition.append(None, msgspec.json.encode(Marker(watermark_ms)), self.broker.now_ms, Form.MARKER)

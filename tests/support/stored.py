@@ -9,12 +9,12 @@ from pathlib import Path
 import msgspec
 import zstandard
 
-from longplay.schemas.packing import FORMAT
+from harness.events import encoded
+from harness.running import plan_of, run
+from longplay.schemas.migrations import FORMAT
 from longplay.schemas.records import Form, Marker, form_of
-from tests.support.events import encoded
 from tests.support.memory import Entry, Partition
 from tests.support.planted import PlantedWorld
-from tests.support.running import plan_of, run
 from tests.support.simulation import Simulation
 
 FOLDER = Path(__file__).parents[1] / "state"
@@ -29,16 +29,16 @@ policies.stock = {reward = "engaged", model = "river.linear_model.PARegressor", 
 """
 
 
-def feed(simulation, events, clock_ms):
+def feed(simulation, events, watermark_ms):
     """Write events and a marker, and let the agents finish, with no faults."""
-    simulation.calm, simulation.broker.now_ms = True, clock_ms
+    simulation.calm, simulation.broker.now_ms = True, watermark_ms
     for event in events:
         topic = simulation.topics.inputs[form_of(event) is Form.STREAM_END]
-        simulation.broker.topics[topic][0].append(None, encoded(event), clock_ms)
+        simulation.broker.topics[topic][0].append(None, encoded(event), watermark_ms)
     for topic in simulation.topics.inputs:
         for partition in simulation.broker.topics[topic]:
-            partition.append(None, msgspec.json.encode(Marker(clock_ms)), clock_ms, Form.MARKER)
-    simulation.settle(clock_ms - simulation.plan.settings.join.window)
+            partition.append(None, msgspec.json.encode(Marker(watermark_ms)), watermark_ms, Form.MARKER)
+    simulation.settle(watermark_ms - simulation.plan.settings.join.window)
 
 
 def restore(path):

@@ -11,22 +11,22 @@ import typer
 from msgspec import structs
 
 import longplay
+from harness.running import plan_of
 from longplay.agents.metrics import Metrics
 from longplay.bandit.exploration import EXPLORATIONS
 from longplay.bandit.models import BUILT_IN
 from longplay.cli.main import app
+from longplay.config.groupings import Timing
+from longplay.config.log_settings import PlaySettings
+from longplay.config.policies import PolicyKeys
+from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.groups.methods import METHODS
-from longplay.lab.study.results import Study
 from longplay.rewards.functions import REWARDS
-from longplay.schemas.log_settings import PlaySettings
-from longplay.schemas.settings import DEFAULT_DEFINITIONS, Settings
-from longplay.stages.policies import PolicyKeys
-from longplay.stages.regroup import Timing
+from longplay.serving.decision_route import DecisionRoute
 from longplay.streams.promote import Live
 from longplay.streams.publish import Published
 from longplay.streams.topics import TopicReport
-from longplay.web.decisions import DecisionRoute
-from tests.support.running import plan_of
+from longplay.study.results import Study
 
 ROOT = Path(__file__).parents[2]
 RECORD = ROOT / "tests/release/surface.txt"

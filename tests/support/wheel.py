@@ -7,8 +7,8 @@ import tempfile
 import venv
 from pathlib import Path
 
-from tests.support.broker import Broker
-from tests.support.cluster import ROOT, Namespace
+from harness.broker import Broker
+from harness.cluster import ROOT, Namespace
 
 SETTINGS = '[join]\nclock = "replay"\n'
 

@@ -5,44 +5,44 @@ from secrets import token_bytes
 
 import msgspec
 
+from longplay.config.plan import Plan
+from longplay.files import BATCH_RECORDS, Log
 from longplay.schemas.packed import Source
 from longplay.schemas.records import Form, Record
 from longplay.schemas.summary import Summary
-from longplay.stages.fold import Output
-from longplay.stages.intake import Intake, Probe
-from longplay.stages.judge import merge_summaries
-from longplay.stages.learn import LearnStage
-from longplay.stages.plan import Plan
-from longplay.stages.reward import RewardStage
-from longplay.state.spill import SpillingShelf
-from longplay.streams.logs import BATCH_RECORDS, Log
+from longplay.stages.evaluate.stage import merge_summaries
+from longplay.stages.intake.stage import IntakeStage, Probe
+from longplay.stages.join_processor import EMBEDDED_TOPIC_ID, JoinProcessor
+from longplay.stages.learn_processor import LearnProcessor
+from longplay.stages.processor import Output
+from longplay.state.spilling_buffer import SpillingBuffer
 
-_SOURCE = Source(0, "log", "log", 0)
+_SOURCE = Source(0, "log", EMBEDDED_TOPIC_ID, 0)
 
 
 class Pipeline:
     """One source partition on the replay clock."""
 
     def __init__(self, plan: Plan) -> None:
-        self._intake = Intake(msgspec.structs.replace(plan.settings.join, clock="replay"), None, plan.traits)
-        self._reward = RewardStage(plan, SpillingShelf(), lambda job: job, {})
+        self._intake = IntakeStage(msgspec.structs.replace(plan.settings.join, clock="replay"), None, plan.raw_features)
+        self._join = JoinProcessor(plan, SpillingBuffer(), lambda job: job, {}, None)
         self.key = token_bytes()
-        self.learners = {agent: LearnStage(plan, agent, self.key) for agent in plan.learners}
+        self.learners = {agent: LearnProcessor(plan, agent, self.key) for agent in plan.learners}
         self._packs = 0
 
     def feed(self, start: int, end: int, records: Sequence[Record]) -> Iterator[Output]:
         for events in self._intake.pack(_SOURCE, start, end, records, Probe(0, (1,), 0)):
-            for output in self._reward.step(self._packs, events):
+            for output in self._join.step(self._packs, events):
                 yield output
                 if output.examples is not None:
                     for learner in self.learners.values():
                         yield from learner.step(self._packs, output.examples)
             self._packs += 1
-            self._reward.save()  # there is nowhere to write it, but it lets go of old jobs' results
+            self._join.save()  # there is nowhere to write it, but it lets go of old jobs' results
 
     def report(self) -> Iterator[Output]:
         """What is still open: the groupings as they are now, the last period, and the summaries."""
-        yield self._reward.report()
+        yield self._join.report()
         yield from (learner.report() for learner in self.learners.values())
 
     def summary(self) -> Summary:

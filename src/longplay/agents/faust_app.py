@@ -22,10 +22,10 @@ from faust.exceptions import ConsistencyError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
+from longplay.config.settings import KafkaSettings
 from longplay.schemas.records import FORM_HEADER, Fetch, Form, Record
-from longplay.schemas.settings import KafkaSettings
-from longplay.state.log import Stored
 from longplay.state.rocksdb import DamagedFolder, table_errors, table_keys
+from longplay.state.storage import Stored
 from longplay.streams.connection import client_options, stop_consumer
 
 T = TypeVar("T")
@@ -99,21 +99,21 @@ class _Consumer(driver.Consumer):
         """Faust would report the agents as stuck, since they do not acknowledge events to it."""
 
 
-class _Transport(driver.Transport):
+class _FaustTransport(driver.Transport):
     Consumer = _Consumer
 
 
 class _App(faust.App):
     owner: "FaustApp"
 
-    def _new_transport(self) -> _Transport:
-        return _Transport(self.conf.broker_consumer, self)
+    def _new_transport(self) -> _FaustTransport:
+        return _FaustTransport(self.conf.broker_consumer, self)
 
 
 class FaustTable:
     """A Faust table in RocksDB, which Faust restores from its changelog and keeps warm on a standby.
 
-    `table[key] = value` would write RocksDB before Kafka, so the journal writes Kafka itself.
+    `table[key] = value` would write RocksDB before Kafka, so the checkpoint log writes Kafka itself.
     """
 
     def __init__(self, table: Any, topic: str, folder: Path) -> None:

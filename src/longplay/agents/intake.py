@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from longplay.agents.bus import Bus, resume_from
+from longplay.agents.transport import Transport, resume_from
+from longplay.config.plan import Plan
 from longplay.schemas.packed import Source
 from longplay.schemas.packing import pack
 from longplay.schemas.records import Fetch, Form
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake import Intake, Probe
-from longplay.stages.plan import Plan
-from longplay.state.log import Pair
+from longplay.stages.intake.stage import IntakeStage, Probe
+from longplay.state.storage import Pair
 from longplay.streams.topics import Topics
 
 _PROBE_EVERY_S = 0.5
@@ -30,9 +30,14 @@ class _Partition:
 class IntakeAgent:
     """It writes, and later commits its offset. A crash between the two repeats rows, which the join skips."""
 
-    def __init__(self, plan: Plan, topic_ids: Mapping[str, str], bus: Bus) -> None:
-        self._settings, self._topics, self._topic_ids, self._bus = plan.settings, Topics(plan), topic_ids, bus
-        self._intake = Intake(plan.settings.join, plan.decoder, plan.traits)
+    def __init__(self, plan: Plan, topic_ids: Mapping[str, str], transport: Transport) -> None:
+        self._settings, self._topics, self._topic_ids, self._transport = (
+            plan.settings,
+            Topics(plan),
+            topic_ids,
+            transport,
+        )
+        self._intake = IntakeStage(plan.settings.join, plan.decoder, plan.raw_features)
         self._partitions: dict[tuple[str, int], _Partition] = {}
         self._broker_now_ms = self._probed_now_ms = NEVER_MS
         self._ends: list[list[int]] = []
@@ -40,7 +45,7 @@ class IntakeAgent:
 
     async def take(self, fetch: Fetch) -> None:
         partition = await self._partition(fetch)
-        start = await resume_from(self._bus, fetch, partition.next_offset)
+        start = await resume_from(self._transport, fetch, partition.next_offset)
         if start is None:
             return
         # On the wall clock even an empty pack is news: it moves the clock, and its receipt tells the broker's time.
@@ -51,15 +56,15 @@ class IntakeAgent:
             records = [record for record in fetch.records if record.offset >= start]
             probe = await self._probe(source, fresh=any(record.form is Form.MARKER for record in records))
             if probe is None:
-                self._bus.seek(fetch.topic, fetch.partition, start)
+                self._transport.seek(fetch.topic, fetch.partition, start)
                 return
 
             def packed() -> list[Pair]:
                 return [(None, pack(events)) for events in self._intake.pack(source, start, fetch.end, records, probe)]
 
-            sent = await self._bus.append(self._topics.events, await self._bus.compute(packed))
+            sent = await self._transport.append(self._topics.events, await self._transport.compute(packed))
             self._broker_now_ms, partition.next_offset = sent.stamp_ms, fetch.end
-        if self._bus.seconds() - partition.committed_s >= _COMMIT_EVERY_S:
+        if self._transport.seconds() - partition.committed_s >= _COMMIT_EVERY_S:
             await self._commit(fetch.topic, fetch.partition)
 
     async def finish(self) -> None:
@@ -69,10 +74,10 @@ class IntakeAgent:
     async def _partition(self, fetch: Fetch) -> _Partition:
         known = self._partitions.get((fetch.topic, fetch.partition))
         if known is None or known.generation != fetch.generation:
-            committed = await self._bus.committed(fetch.topic, fetch.partition)
+            committed = await self._transport.committed(fetch.topic, fetch.partition)
             offsets = [offset for offset in (committed, known.next_offset if known else None) if offset is not None]
             if not offsets:
-                earliest, end = await self._bus.bounds(fetch.topic, fetch.partition)
+                earliest, end = await self._transport.bounds(fetch.topic, fetch.partition)
                 offsets = [earliest if self._settings.intake.start == "earliest" else end]
             known = _Partition(fetch.generation, max(offsets), -1 if committed is None else committed)
             self._partitions[fetch.topic, fetch.partition] = known
@@ -81,16 +86,16 @@ class IntakeAgent:
     async def _probe(self, source: Source, fresh: bool) -> Probe | None:
         """A marker needs `fresh` counts: a partition that was added before it was written must hold the clock."""
         unknown = not self._ends or source.partition >= len(self._ends[source.input])
-        if fresh or unknown or self._bus.seconds() - self._probed_s >= _PROBE_EVERY_S:
-            now_ms, ends = self._broker_now_ms, await self._bus.probe(self._topics.inputs)
+        if fresh or unknown or self._transport.seconds() - self._probed_s >= _PROBE_EVERY_S:
+            now_ms, ends = self._broker_now_ms, await self._transport.probe(self._topics.inputs)
             if ends is None or source.partition >= len(ends[source.input]):
                 return None
-            self._probed_now_ms, self._ends, self._probed_s = now_ms, ends, self._bus.seconds()
+            self._probed_now_ms, self._ends, self._probed_s = now_ms, ends, self._transport.seconds()
         counts, ids = tuple(map(len, self._ends)), tuple(self._topic_ids[topic] for topic in self._topics.inputs)
         return Probe(self._probed_now_ms, counts, self._ends[source.input][source.partition], ids)
 
     async def _commit(self, topic: str, number: int) -> None:
         partition = self._partitions[topic, number]
         if partition.next_offset != partition.committed_offset:
-            await self._bus.commit(topic, number, partition.next_offset)
-        partition.committed_offset, partition.committed_s = partition.next_offset, self._bus.seconds()
+            await self._transport.commit(topic, number, partition.next_offset)
+        partition.committed_offset, partition.committed_s = partition.next_offset, self._transport.seconds()

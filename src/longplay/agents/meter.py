@@ -3,12 +3,12 @@
 import time
 from collections import Counter
 
-from longplay.agents.bus import Agent
-from longplay.agents.folds import JoinAgent, LearnAgent
+from longplay.agents.stateful import JoinAgent, LearnAgent
+from longplay.agents.transport import Agent
+from longplay.config.plan import Plan
 from longplay.schemas.records import Fetch
 from longplay.schemas.results import AlertKind
-from longplay.stages.plan import Plan
-from longplay.stages.reward import RewardStage, RewardState
+from longplay.stages.join_processor import JoinProcessorState
 from longplay.streams.public import Keyed, summary_key
 from longplay.streams.topics import Topics
 
@@ -19,10 +19,9 @@ STANDBY_AFTER_S = 10
 class MeteredJoin(JoinAgent):
     """The state's counts go back with a crash, and Prometheus would take that for a counter that began again at 0."""
 
-    async def open(self, state: RewardState | None) -> RewardStage:
-        stage = await super().open(state)
+    async def open(self, state: JoinProcessorState | None) -> None:
+        await super().open(state)
         self._counted = self._counts()
-        return stage
 
     def new_counts(self) -> Counter[str]:
         """By the field of the summary, and by the cause of a dead letter."""
@@ -30,7 +29,7 @@ class MeteredJoin(JoinAgent):
         return self._counted - before
 
     def _counts(self) -> Counter[str]:
-        counts = self.stage.state.join.tally.counts
+        counts = self.processor.state.join.counters.counts
         fields = {name: getattr(counts, name) for name in ("impressions", "streams", "duplicates", "late", "skipped")}
         return Counter(fields | counts.dead_letters_by_cause)
 
@@ -50,7 +49,7 @@ class Meter:
         self.ends: dict[str, list[int]] = {}
         """By topic, each partition's end offset at the last probe."""
         self.fetched_at_s: float | None = None
-        self.clock_ms: int | None = None
+        self.watermark_ms: int | None = None
         self.open_impressions: int | None = None
         self.standing: dict[AlertKind, bool] = {}
         self.summary = b""
@@ -77,14 +76,14 @@ class Meter:
         await agent.take(fetch)
         self._positions[fetch.topic, fetch.partition], self._busy = fetch.end, False
         self.fetched[self.inputs[fetch.topic]] += len(fetch.records)
-        self.fetched_at_s, clock_ms = time.time(), -1
-        if isinstance(agent, MeteredJoin) and agent.fold:
+        self.fetched_at_s, watermark_ms = time.time(), -1
+        if isinstance(agent, MeteredJoin) and agent.recovered:
             self.counts += agent.new_counts()
-            self.open_impressions, self.standing = len(agent.stage.state.join.open), agent.stage.standing()
-            clock_ms = agent.time_ms()
-        elif isinstance(agent, LearnAgent) and agent.fold:
-            self.standing, clock_ms = agent.stage.state.missing.standing(), agent.time_ms() + self._window_ms
-        self.clock_ms = clock_ms if clock_ms >= 0 else None
+            self.open_impressions, self.standing = len(agent.processor.state.join.open), agent.processor.standing()
+            watermark_ms = agent.time_ms()
+        elif isinstance(agent, LearnAgent) and agent.recovered:
+            self.standing, watermark_ms = agent.processor.standing(), agent.time_ms() + self._window_ms
+        self.watermark_ms = watermark_ms if watermark_ms >= 0 else None
 
     def published(self, topic: str, records: Keyed) -> None:
         if topic == self._public["alerts"]:

@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from longplay.agents.meter import Meter
+from longplay.config.plan import Plan
 from longplay.schemas.results import AlertKind, Cause
 from longplay.schemas.summary import SummaryRecord
-from longplay.stages.plan import Plan
 
 _COUNTS = {
     "impressions": ("longplay_closed_impressions", "Impressions that have closed."),
@@ -74,8 +74,8 @@ class Metrics:
         for meter in active:
             for input, records in meter.lags().items():
                 lag.add_metric([meter.name, input], records)
-            if self._wall and meter.clock_ms is not None:
-                age.add_metric([meter.name], time.time() - meter.clock_ms / 1000)
+            if self._wall and meter.watermark_ms is not None:
+                age.add_metric([meter.name], time.time() - meter.watermark_ms / 1000)
             _add(waiting, [], meter.open_impressions)
         for kind in dict.fromkeys(kind for meter in active for kind in meter.standing):
             standing.add_metric([kind], any(meter.standing.get(kind) for meter in active))

@@ -12,22 +12,22 @@ from typing import NoReturn
 
 from aiokafka.errors import KafkaError
 
-from longplay.agents.bus import Agent
 from longplay.agents.faust_app import FaustApp
-from longplay.agents.folds import LearnAgent
-from longplay.agents.health import serve_health
 from longplay.agents.intake import IntakeAgent
-from longplay.agents.kafka_bus import KafkaBus
-from longplay.agents.logs import start_logging
+from longplay.agents.kafka_transport import KafkaTransport
 from longplay.agents.meter import Meter, MeteredJoin
 from longplay.agents.metrics import Metrics
+from longplay.agents.stateful import LearnAgent
+from longplay.agents.transport import Agent
+from longplay.config.plan import Plan
+from longplay.config.settings import KafkaSettings
+from longplay.monitor.logs import start_logging
 from longplay.schemas.errors import LongplayError, SettingsError, suggest
 from longplay.schemas.records import Fetch
-from longplay.schemas.settings import KafkaSettings
-from longplay.stages.plan import Plan
+from longplay.serving.http.probes import serve_health
+from longplay.state.disk_buffer import RocksStore
 from longplay.state.folder import agent_folder, signing_key
 from longplay.state.rocksdb import DamagedFolder
-from longplay.state.shelf import RocksStore
 from longplay.streams.connection import BrokerDown, explained
 from longplay.streams.public import Keyed
 from longplay.streams.topics import Topics, raise_errors
@@ -38,7 +38,7 @@ _STOP_WITHIN_S = 20
 _RETRY_EVERY_S = 2
 
 
-class _MeteredBus(KafkaBus):
+class _MeteredTransport(KafkaTransport):
     def __init__(self, app: FaustApp, settings: KafkaSettings, meter: Meter) -> None:
         super().__init__(app, settings)
         self._meter = meter
@@ -48,28 +48,28 @@ class _MeteredBus(KafkaBus):
         self._meter.published(topic, records)
 
 
-class _Running:
+class _RunningAgent:
     """An agent in its Faust app."""
 
     def __init__(self, name: str, plan: Plan, topic_ids: dict[str, str], held: ExitStack) -> None:
         topics, settings = Topics(plan), plan.settings
         self.name, self.meter = name, Meter(name, plan)
         inputs = list(self.meter.inputs)
-        home = topics.events if name == "intake" else topics.journal(name)
+        home = topics.events if name == "intake" else topics.checkpoint_log(name)
         folder = held.enter_context(agent_folder(settings.worker.state_dir, name, topic_ids[home]))
         self.app = FaustApp(f"{topics.namespace}.{name}", inputs, settings.kafka, folder, stateful=name != "intake")
-        self.bus = bus = _MeteredBus(self.app, settings.kafka, self.meter)
+        self.transport = transport = _MeteredTransport(self.app, settings.kafka, self.meter)
         self._agent: Agent
         if name == "intake":
-            self._agent = IntakeAgent(plan, topic_ids, bus)
+            self._agent = IntakeAgent(plan, topic_ids, transport)
         elif name == "join":
             jobs, store = ThreadPoolExecutor(1, "regroup"), RocksStore(folder)
             self._agent = MeteredJoin(
-                plan, topic_ids, bus, self.app.table(home), store, lambda job: jobs.submit(job).result
+                plan, topic_ids, transport, self.app.table(home), store, lambda job: jobs.submit(job).result
             )
         else:
             key = signing_key(settings.worker) if plan.pickles(name) else b""
-            self._agent = LearnAgent(name, plan, topic_ids, bus, self.app.table(home), key)
+            self._agent = LearnAgent(name, plan, topic_ids, transport, self.app.table(home), key)
         self._turn = asyncio.Lock()
 
     async def take(self, fetch: Fetch) -> None:
@@ -86,7 +86,7 @@ class _Worker:
     def __init__(self, plan: Plan, names: Sequence[str]) -> None:
         self._plan, self._names, self._topics = plan, names, Topics(plan)
         self._metrics, self._held = Metrics(plan), ExitStack()
-        self._running: list[_Running] = []
+        self._running: list[_RunningAgent] = []
         self._broker_up: bool | None = None
 
     async def run(self) -> None:
@@ -107,8 +107,8 @@ class _Worker:
 
     async def _work(self) -> None:
         topic_ids = await self._wait_for_topics()
-        running = [_Running(name, self._plan, topic_ids, self._held) for name in self._names]
-        await asyncio.gather(*(each.bus.start() for each in running))
+        running = [_RunningAgent(name, self._plan, topic_ids, self._held) for name in self._names]
+        await asyncio.gather(*(each.transport.start() for each in running))
         self._running, self._metrics.meters = running, [each.meter for each in running]
         await asyncio.gather(self._watch_broker(), *(each.app.run(each.take) for each in running))
 
@@ -132,7 +132,7 @@ class _Worker:
         problem = f"Kafka at {self._plan.settings.kafka.bootstrap_servers} does not answer."
         while True:
             await asyncio.sleep(_RETRY_EVERY_S)
-            ends = await self._running[0].bus.probe(topics)
+            ends = await self._running[0].transport.probe(topics)
             self._set_broker_up(ends is not None, problem)
             if ends is not None:
                 for each in self._running:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from longplay.bandit.features import FeatureBatch
+from longplay.features.hashing import FeatureBatch
 from longplay.kernel import inlined, kernel
 from longplay.schemas.columns import Array, Floats, Ints
 

@@ -6,9 +6,9 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from longplay.bandit.choices import Choices, Need
-from longplay.bandit.contest import chance_of_being_best
+from longplay.bandit.thompson import probability_of_being_best
 from longplay.schemas.columns import Floats
-from longplay.schemas.settings import Positive, Share
+from longplay.schemas.setting_types import Positive, Share
 
 _Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 
@@ -28,7 +28,7 @@ class Uniform(_Exploration, frozen=True, tag="uniform"):
 
 
 class EpsilonGreedy(_Exploration, frozen=True, tag="epsilon_greedy"):
-    """With chance ε any candidate, or any of the `top` best, and otherwise the best.
+    """With probability ε any candidate, or any of the `top` best, and otherwise the best.
 
     >>> EpsilonGreedy(0.2)(Choices(np.array([0.1, 0.7]), np.array([0, 2])))
     array([0.1, 0.9])
@@ -75,7 +75,7 @@ class Proportional(_Exploration, frozen=True, tag="proportional"):
 
 
 class Exp3(_Exploration, frozen=True, tag="exp3"):
-    """Exponential weights on each item's importance-weighted rewards, with chance ε for any item (Auer et al.)."""
+    """Exponential weights on each item's importance-weighted rewards, with probability ε for any item (Auer et al.)."""
 
     needs: ClassVar[set[Need]] = {"items"}
     epsilon: Annotated[float, Meta(gt=0, le=1)] = 0.1
@@ -111,12 +111,12 @@ class NewFirst(_Exploration, frozen=True, tag="new_first"):
 
 
 class Thompson(_Exploration, frozen=True, tag="thompson"):
-    """Each candidate with the chance that it is the best. That is worked out, and not drawn, so it can be logged."""
+    """Each candidate with the probability that it is the best. That is worked out, and not drawn, so it can be logged."""
 
     needs: ClassVar[set[Need]] = {"scores", "spread"}
 
     def __call__(self, choices: Choices) -> Floats:
-        return choices.share(chance_of_being_best(choices.scores, choices.spread, choices.first))
+        return choices.share(probability_of_being_best(choices.scores, choices.spread, choices.first))
 
 
 Exploration = Uniform | EpsilonGreedy | SquareCB | Softmax | Proportional | Exp3 | Index | NewFirst | Thompson

@@ -7,8 +7,8 @@ import numpy as np
 from river import base
 
 from longplay.bandit.crosses import WEIGHT, learn_logistic
-from longplay.bandit.features import FeatureBatch, hash_candidate, hash_features
 from longplay.bandit.scorers import LinearScorer
+from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.schemas.columns import Array, Floats, objects
 
 

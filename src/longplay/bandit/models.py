@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import numpy as np
 from river import base
 
-from longplay.bandit.features import FeatureBatch
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.probit import BayesianProbit
 from longplay.bandit.scorers import (
@@ -19,9 +18,10 @@ from longplay.bandit.scorers import (
     unpickle_signed,
 )
 from longplay.bandit.trees import BoostedTrees
+from longplay.features.hashing import FeatureBatch
 from longplay.schemas.columns import Array, Floats
 from longplay.schemas.errors import SettingsError, suggest
-from longplay.schemas.tables import Override, Table, import_name
+from longplay.schemas.setting_types import SettingsTable, import_name
 
 DEFAULT_MODEL = "hashed"
 BUILT_IN = {DEFAULT_MODEL: HashedRegressor, "probit": BayesianProbit, "xgboost": BoostedTrees}
@@ -29,7 +29,7 @@ BUILT_IN = {DEFAULT_MODEL: HashedRegressor, "probit": BayesianProbit, "xgboost":
 _BITS = 18
 
 
-class Model(Protocol):
+class OnlineModel(Protocol):
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
         """Take one step for each impression, in order. Each has its shown candidate alone."""
 
@@ -51,7 +51,7 @@ class RiverModel:
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
         classifies = isinstance(self._estimator, base.Classifier)
         for impression, reward in enumerate(rewards.tolist()):
-            # A classifier is told "yes" with the chance of the reward, so it learns the reward's mean too.
+            # A classifier is told "yes" with the probability of the reward, so it learns the reward's mean too.
             target = self._random.random() < reward if classifies else reward
             self._estimator.learn_one(river_features(shown, impression, impression, _BITS), target)
 
@@ -73,7 +73,7 @@ class RiverModel:
         self._estimator, self._random = unpickle_signed(saved, self._key)
 
 
-def build_model(name: str, params: Table, key: bytes, place: str) -> Model:
+def build_model(name: str, params: SettingsTable, key: bytes, place: str) -> OnlineModel:
     """`key` signs what has to be pickled."""
     if name not in BUILT_IN and not {".", ":"} & set(name):
         raise SettingsError(
@@ -90,13 +90,13 @@ def build_model(name: str, params: Table, key: bytes, place: str) -> Model:
     return RiverModel(estimator, key)
 
 
-def _build(kind: Any, params: Table, place: str) -> Any:
+def _build(kind: Any, params: SettingsTable, place: str) -> Any:
     """Call `kind`. A parameter that is a table with a "class" is built in the same way."""
     try:
         known = inspect.signature(kind).parameters
     except (TypeError, ValueError):
         known = inspect.Signature([inspect.Parameter("any", inspect.Parameter.VAR_KEYWORD)]).parameters
-    arguments: Table = {"seed": 0} if "seed" in known else {}
+    arguments: SettingsTable = {"seed": 0} if "seed" in known else {}
     for name, value in params.items():
         if name not in known and all(parameter.kind != parameter.VAR_KEYWORD for parameter in known.values()):
             raise SettingsError(f'{place} params: {kind.__name__} takes no "{name}". {suggest(name, known)}')
@@ -108,8 +108,6 @@ def _build(kind: Any, params: Table, place: str) -> Any:
 
 
 def _argument(value: object, place: str) -> object:
-    if isinstance(value, Override):
-        return _argument(value.value(), place)
     if isinstance(value, list):
         return [_argument(member, place) for member in value]
     if isinstance(value, dict) and "class" in value:

@@ -8,14 +8,14 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.bandit.exploration import Rule
-from longplay.bandit.features import FeatureBatch
 from longplay.bandit.items import ItemTable
 from longplay.bandit.models import build_model
-from longplay.bandit.scaler import Scaler
 from longplay.bandit.snapshot import Snapshot, in_order_of_effect
+from longplay.features.hashing import FeatureBatch
+from longplay.features.scaler import Scaler
 from longplay.schemas.columns import Array, Floats, Objects
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.tables import Table
+from longplay.schemas.setting_types import SettingsTable
 from longplay.schemas.times import Duration, period_end
 
 LearnFrom = Literal["impressions", "streams"]
@@ -26,7 +26,7 @@ class PolicyDefinition(Struct, frozen=True):
     """None for a policy that learns nothing."""
     model: str | None
     """None for one that needs no model."""
-    params: Table
+    params: SettingsTable
     rule: Rule
     learn_from: LearnFrom = "impressions"
     snapshot_every: Duration | None = None
@@ -81,7 +81,7 @@ class Policy:
         return min(cut_ms, state.waiting[0].effective_ms) if state.waiting else cut_ms
 
     def probabilities(self, batch: FeatureBatch, own_scores: Objects | None = None) -> Floats:
-        """The chance of every candidate under the snapshot in effect."""
+        """The probability of every candidate under the snapshot in effect."""
         with self._named_errors():
             return self._state.serving.probabilities(batch, own_scores, self._key)
 

@@ -6,9 +6,9 @@ import numpy as np
 from river import base
 
 from longplay.bandit.crosses import learn_probit
-from longplay.bandit.features import FeatureBatch
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.scorers import ProbitScorer
+from longplay.features.hashing import FeatureBatch
 from longplay.schemas.columns import Array, Floats
 
 
@@ -43,8 +43,8 @@ class BayesianProbit(base.Classifier):
         self.learn(HashedRegressor.features(x), np.array([bool(y)], float))
 
     def predict_proba_one(self, x: dict[Any, Any], **_: Any) -> dict[Any, float]:
-        chance = float(ProbitScorer(self._state).score(HashedRegressor.features(x))[0])
-        return {False: 1 - chance, True: chance}
+        probability = float(ProbitScorer(self._state).score(HashedRegressor.features(x))[0])
+        return {False: 1 - probability, True: probability}
 
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
         learn_probit(self._state[0], self._state[1], shown, rewards, self.bits)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from river import base
 
 from longplay.bandit.crosses import moments, predict, vector
-from longplay.bandit.features import FeatureBatch
+from longplay.features.hashing import FeatureBatch
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.errors import FormatError
 

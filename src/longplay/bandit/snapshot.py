@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from longplay.bandit.choices import Choices, ItemRecord
 from longplay.bandit.exploration import Rule
-from longplay.bandit.features import FeatureBatch
 from longplay.bandit.items import ItemTable
-from longplay.bandit.scaler import Scaler
 from longplay.bandit.scorers import ProbitScorer, Scorer
+from longplay.features.hashing import FeatureBatch
+from longplay.features.scaler import Scaler
 from longplay.schemas.columns import Floats, Objects
 from longplay.schemas.times import NEVER_MS, rfc3339
 
@@ -41,7 +41,7 @@ class Snapshot(Struct):
         return rfc3339(self.cut_ms) if self.number else None
 
     def probabilities(self, batch: FeatureBatch, own_scores: Objects | None, key: bytes) -> Floats:
-        """The chance of every candidate. `own_scores` is the column `scores` of the same impressions."""
+        """The probability of every candidate. `own_scores` is the column `scores` of the same impressions."""
         items = self.items.record(batch) if self.items else ItemRecord()
         if self.rule.scores and own_scores is not None:
             scores = _named(own_scores, self.rule.scores, batch)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from longplay.bandit.features import FeatureBatch
 from longplay.bandit.scorers import TreeScorer, tree_columns, tree_matrix, with_pairs
+from longplay.features.hashing import FeatureBatch
 from longplay.schemas.columns import Array, Floats, Ints
 
 _RING = 2**21
@@ -13,7 +13,7 @@ _RING = 2**21
 _NEW_EXAMPLE = -1
 _COLUMNS, _PAIRS = 2000, 100
 """A tree's cost grows with its columns."""
-_STRANGERS = 0.1
+_HIDDEN_SHARE = 0.1
 
 
 class BoostedTrees:
@@ -51,7 +51,7 @@ class BoostedTrees:
         columns, rewards = entries[:, 0].astype(np.int64), rows[heads, 1].astype(float)
         known, counts = np.unique(columns, return_counts=True)
         known = np.sort(known[np.argsort(-counts, kind="stable")[:_COLUMNS]])
-        matrix = tree_matrix(_with_strangers(columns, starts), entries[:, 1], starts, known)
+        matrix = tree_matrix(_with_hidden_ids(columns, starts), entries[:, 1], starts, known)
         pairs = _tastes(matrix, known % 2 == 1, rewards)
         params = self._params | {"nthread": 1, "seed": 0, "base_score": float(np.clip(rewards.mean(), 1e-4, 1 - 1e-4))}
         booster = xgboost.train(params, xgboost.DMatrix(with_pairs(matrix, pairs), rewards, nthread=1), self._rounds)
@@ -64,7 +64,7 @@ class BoostedTrees:
         self._ring = saved
 
 
-def _with_strangers(columns: Ints, starts: Ints) -> Ints:
+def _with_hidden_ids(columns: Ints, starts: Ints) -> Ints:
     """The same columns, with the item's id hidden in some examples, so that the trees learn what a new item is worth.
 
     Otherwise they know one item as "none of the others", and every new item gets that one's score.
@@ -72,7 +72,7 @@ def _with_strangers(columns: Ints, starts: Ints) -> Ints:
     of_items = np.flatnonzero(columns % 2)
     ids = of_items[np.searchsorted(of_items, starts[:-1])]
     columns = columns.copy()
-    columns[ids[np.random.default_rng(0).random(len(ids)) < _STRANGERS]] = -1
+    columns[ids[np.random.default_rng(0).random(len(ids)) < _HIDDEN_SHARE]] = -1
     return columns
 
 

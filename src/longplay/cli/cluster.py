@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from longplay.cli.display import as_json, progress_bar, say, show_summary
+from longplay.config.plan import Plan
+from longplay.files import open_log
 from longplay.schemas.times import rfc3339
-from longplay.stages.plan import Plan
-from longplay.streams.logs import open_log
 from longplay.streams.promote import Live, promote, read_live, rollback
 from longplay.streams.publish import publish
 from longplay.streams.status import read_running, read_status

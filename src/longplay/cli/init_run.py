@@ -7,12 +7,12 @@ from pathlib import Path
 
 from longplay.cli.display import as_json
 from longplay.cli.leaderboard import printable
+from longplay.config.settings import DEFAULT_DEFINITIONS, JoinSettings
+from longplay.files.files import Format, files_in
+from longplay.files.json_events import holds_events
+from longplay.files.tables.guess import Choice, Guess, guess_settings
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.settings import DEFAULT_DEFINITIONS, JoinSettings
-from longplay.schemas.tables import Table
-from longplay.streams.logs.files import Format, files_in
-from longplay.streams.logs.json_events import holds_events
-from longplay.streams.logs.tables.guess import Choice, Guess, guess_settings
+from longplay.schemas.setting_types import SettingsTable
 
 _ABOUT = {
     "groupings": "Kinds of user and of item, within which a reward may compare listening times.",
@@ -80,7 +80,7 @@ def _log_section(guess: Guess) -> Iterator[str]:
         yield "# or, only if every item was drawn uniformly at random, set candidates = 20."
     elif "candidates" not in guess.settings:
         yield '# candidates = "all"  # needed to judge policies: "all" items, or the column that lists each row\'s'
-    yield from (_comment(f"CHECK: {doubt}") for doubt in guess.doubts)
+    yield from (_comment(f"CHECK: {unreliable_reason}") for unreliable_reason in guess.doubts)
     if guess.unused:
         more = f", and {len(guess.unused) - 30} more" * (len(guess.unused) > 30)
         yield _comment(f"Not used: {', '.join(name[:60] for name in guess.unused[:30])}{more}")
@@ -91,7 +91,7 @@ def _log_section(guess: Guess) -> Iterator[str]:
 
 def _definitions(only_signal: str | None) -> Iterator[str]:
     yield from ("[join]", f'window = "{JoinSettings().window}"  # how long after an impression listening counts', "")
-    by_signal: dict[str, dict[str, Table]] = {
+    by_signal: dict[str, dict[str, SettingsTable]] = {
         "rewards": {"success": {"kind": "signal", "signal": only_signal}},
         "policies": {"learned": {"reward": "success"}, "uniform": {"explore": "uniform"}},
     }

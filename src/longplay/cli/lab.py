@@ -9,14 +9,14 @@ from pathlib import Path
 
 from longplay.cli.cluster import run_publish
 from longplay.cli.display import progress_bar, say, show_summary
-from longplay.lab.live import Pace, simulate_live
-from longplay.lab.loop import Loop
-from longplay.lab.traffic import Traffic
+from longplay.config.plan import Plan
+from longplay.dashboard.report import report_html
+from longplay.dashboard.state import Dashboard
 from longplay.schemas.errors import SettingsError, suggest
-from longplay.stages.plan import Plan
-from longplay.web.board import Board
-from longplay.web.report import report_html
-from longplay.web.server import start_dashboard
+from longplay.serving.server import start_dashboard
+from longplay.simulation.live import Pace, simulate_live
+from longplay.simulation.loop import Loop
+from longplay.simulation.traffic import Traffic
 
 DAY_MS = 86_400_000
 _REPORT_EVERY_S = 1
@@ -38,11 +38,13 @@ def run_demo(
     say(f'Simulated data: {impressions:,} impressions over {days:g} days in the world "{world}". {plan.live} is live.')
     if legend:
         print(_DEMO_LEGEND, file=sys.stderr)
-    board, loop = Board(plan, "Simulated data"), Loop(plan, Traffic(world, seed), plan.live)
+    dashboard, loop = Dashboard(plan, "Simulated data"), Loop(plan, Traffic(world, seed), plan.live)
     assert loop.pipeline
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    address = _dashboard(plan, board) if sys.stdout.isatty() and not json and plan.settings.serve.dashboard else None
+    address = (
+        _dashboard(plan, dashboard) if sys.stdout.isatty() and not json and plan.settings.serve.dashboard else None
+    )
     done, reported_s = 0, time.monotonic()
     with progress_bar("Decide, listen, reward, learn", impressions) as progress:
         for step in loop.run(impressions, _span_ms(days)):
@@ -51,11 +53,11 @@ def run_demo(
                 reported_s = time.monotonic()
             for output in step.outputs:
                 for record in (*output.monitor, *output.alerts):
-                    board.add(record)
+                    dashboard.add(record)
             progress(done := done + len(step.chosen))
     show_summary(loop.pipeline.summary(), json)
     if out:
-        (out / "report.html").write_text(report_html(board), encoding="utf-8")
+        (out / "report.html").write_text(report_html(dashboard), encoding="utf-8")
         say(f"The report is in {out / 'report.html'}.")
     say("These results are simulated. To try a log of your own: longplay init LOG")
     if address:
@@ -92,7 +94,7 @@ def _span_ms(days: float) -> int:
     return max(int(days * DAY_MS), 1)
 
 
-def _dashboard(plan: Plan, board: Board) -> str:
-    address = start_dashboard(board, plan.settings.serve)
+def _dashboard(plan: Plan, dashboard: Dashboard) -> str:
+    address = start_dashboard(dashboard, plan.settings.serve)
     say(f"Watch it at {address}")
     return address

@@ -20,21 +20,21 @@ def printable(text: str) -> str:
 
 def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
     """Paragraphs and tables, as lines. An empty line follows each."""
-    unjudged: dict[str, dict[str, None]] = {}
+    unevaluated: dict[str, dict[str, None]] = {}
     for metric, logged in summary.logged.items():
         ranked = ranking(summary, metric)
         for policy, estimate in ranked:
             if not estimate.n:
-                unjudged.setdefault(estimate.reason or "", {})[policy] = None
+                unevaluated.setdefault(estimate.reason or "", {})[policy] = None
         if ranked and logged.n:
             yield from _paragraph(answer(summary, metric), width, "bold")
             if reliable := [(policy, each) for policy, each in ranked if not each.reason]:
                 yield from _table(_verdicts(summary, metric, reliable), width)
-            if doubted := [(policy, each) for policy, each in ranked if each.n and each.reason]:
-                yield from _doubts(metric, doubted, width)
+            if unreliable := [(policy, each) for policy, each in ranked if each.n and each.reason]:
+                yield from _doubts(metric, unreliable, width)
         if summary.replay:
             yield from _table(_replayed(summary, metric), width)
-    for reason, policies in unjudged.items():
+    for reason, policies in unevaluated.items():
         yield from _paragraph(f"No estimate for {', '.join(policies)}. {reason}", width)
     if summary.served:
         yield from _table(_served(summary), width)
@@ -53,10 +53,10 @@ def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]])
     yield Text("(logged)", "dim"), Text(_number(logged, form), "dim"), *[""] * 5
 
 
-def _doubts(metric: str, doubted: list[tuple[str, Estimate]], width: int) -> Iterator[Text]:
+def _doubts(metric: str, unreliable: list[tuple[str, Estimate]], width: int) -> Iterator[Text]:
     rows: list[Row] = [(f"unreliable on {metric}", "SNIPS", "IPS", "ESS", "mean weight", "n")]
     reasons: dict[str, list[str]] = {}
-    for policy, each in doubted:
+    for policy, each in unreliable:
         values = _number(each.snips), _number(each.ips), _number(each.ess, ",.0f")
         rows.append((policy, *values, _number(each.mean_weight), f"{each.n:,}"))
         reasons.setdefault(each.reason or "", []).append(policy)

@@ -111,7 +111,7 @@ def serve(
     """Answer POST /v1/decide, and show the dashboard."""
     flags = {"host": host, "serve_port": port, "log_format": log_format}
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace, **flags) as plan:
-        from longplay.web.server import run_server
+        from longplay.serving.server import run_server
 
         raise typer.Exit(1 if run_server(plan) else 0)
 

@@ -12,7 +12,7 @@ import typer
 from longplay.schemas.errors import LongplayError, SettingsError
 
 if TYPE_CHECKING:
-    from longplay.stages.plan import Plan
+    from longplay.config.plan import Plan
 
 Logs = Annotated[
     list[Path],
@@ -44,9 +44,9 @@ _SETTING_OF_FLAG = {
 def planned(config: Path | None, **flags: object) -> Iterator["Plan"]:
     """The checked settings. An error that is meant for the user ends the command with its message alone."""
     # Imported here, like all else that is heavy, so that --help is quick.
-    from longplay.schemas.loading import load_settings
-    from longplay.schemas.tables import Override
-    from longplay.stages.plan import Plan
+    from longplay.config.loading import load_settings
+    from longplay.config.plan import Plan
+    from longplay.config.tables import Override
 
     gc.set_threshold(50_000)  # a batch is thousands of objects, which Python would look through again and again
     overrides = {

@@ -71,8 +71,8 @@ def simulate(
     """Make simulated events: a log for a file or the replay clock, or live traffic for the wall clock."""
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
         from longplay.cli.lab import DAY_MS, simulate_log, simulate_now
-        from longplay.lab.live import Pace
-        from longplay.lab.traffic import Traffic
+        from longplay.simulation.live import Pace
+        from longplay.simulation.traffic import Traffic
 
         traffic = Traffic(world, seed, speed or 1)
         if out or plan.settings.join.clock == "replay":

@@ -10,14 +10,14 @@ from rich.table import Table
 
 from longplay.cli.display import as_json, progress_bar, say
 from longplay.cli.leaderboard import printable
-from longplay.lab.study import words
-from longplay.lab.study.design import Design
-from longplay.lab.study.page import study_html
-from longplay.lab.study.results import Study
-from longplay.lab.study.run import run_study
+from longplay.config.plan import Plan
+from longplay.files import open_log
 from longplay.library.backtesting import make_room
-from longplay.stages.plan import Plan
-from longplay.streams.logs import open_log
+from longplay.study import words
+from longplay.study.design import Design
+from longplay.study.page import study_html
+from longplay.study.results import Study
+from longplay.study.run import run_study
 
 _PIPED_WIDTH = 120
 

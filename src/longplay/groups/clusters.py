@@ -16,7 +16,7 @@ class Clusters(Struct):
     members: Ints
     labels: Ints
     ranges: bool = False
-    """The members are numbers (see `groups.traits`), and any other number goes with the next above it."""
+    """The members are numbers (see `groups.raw_features`), and any other number goes with the next above it."""
 
     @classmethod
     def empty(cls, count: int) -> Self:

@@ -25,7 +25,7 @@ def choose_counts(
     wanted: tuple[int | Literal["auto"], int | Literal["auto"]],
     cluster: Callable[[Streams, Shape], Sides],
 ) -> Shape:
-    """Cluster the earlier streams at several sizes, and judge each on the latest quarter.
+    """Cluster the earlier streams at several sizes, and evaluate each on the latest quarter.
 
     It climbs a coarse ladder on both sides at once, and then tries the neighbours of the choice until none is new.
     """

@@ -7,10 +7,10 @@ from msgspec import Meta, Struct, structs
 
 from longplay.groups.clusters import Clusters, Sides
 from longplay.groups.counts import MOST, Shape, choose_counts
+from longplay.groups.feature_values import ABSENT, cluster_values, feature_keys
 from longplay.groups.itcc import cocluster
 from longplay.groups.levels import bands, effects
 from longplay.groups.streams import Streams
-from longplay.groups.traits import ABSENT, cluster_values, trait_keys
 from longplay.schemas.columns import Ints, Objects
 from longplay.schemas.errors import LongplayError
 
@@ -28,14 +28,14 @@ class GroupingMethod(Protocol):
         """How many clusters of users and of items it makes, at most."""
 
     @property
-    def traits(self) -> tuple[str, ...]:
+    def raw_features(self) -> tuple[str, ...]:
         """The features that it needs unhashed, as "context.NAME" or "item.NAME"."""
 
     @property
     def overfits(self) -> bool:
         """It looks at listening times, so its cells differ more on the streams that it was given than they will."""
 
-    def keys(self, user_hashes: Ints, item_hashes: Ints, traits: Objects) -> tuple[Ints, Ints]:
+    def keys(self, user_hashes: Ints, item_hashes: Ints, raw_features: Objects) -> tuple[Ints, Ints]:
         """What it clusters, for each impression."""
 
     def __call__(self, streams: Streams, previous: Sides | None) -> Sides: ...
@@ -56,17 +56,17 @@ class _Method(Struct, frozen=True):
         return MOST if self.users == "auto" else self.users, MOST if self.items == "auto" else self.items
 
     @property
-    def traits(self) -> tuple[str, ...]:
+    def raw_features(self) -> tuple[str, ...]:
         return ()
 
-    def keys(self, user_hashes: Ints, item_hashes: Ints, traits: Objects) -> tuple[Ints, Ints]:
+    def keys(self, user_hashes: Ints, item_hashes: Ints, raw_features: Objects) -> tuple[Ints, Ints]:
         return user_hashes, item_hashes
 
     def __call__(self, streams: Streams, previous: Sides | None) -> Sides:
         return self.cluster(streams, choose_counts(streams, (self.users, self.items), self.trial), previous)
 
     def trial(self, streams: Streams, counts: Shape) -> Sides:
-        """It takes nothing from the previous clusters, which have seen the streams that it will be judged on."""
+        """It takes nothing from the previous clusters, which have seen the streams that it will be evaluated on."""
         return self.cluster(streams, counts, None)
 
     def cluster(self, streams: Streams, counts: Shape, previous: Sides | None) -> Sides:
@@ -128,7 +128,7 @@ class ByFeature(_Method, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.traits:
+        if not self.raw_features:
             raise ValueError(
                 'needs a feature to group by. Add user_feature or item_feature, as in item_feature = "genre".'
             )
@@ -142,15 +142,17 @@ class ByFeature(_Method, frozen=True):
         return users if self.user_feature else 1, items if self.item_feature else 1
 
     @property
-    def traits(self) -> tuple[str, ...]:
-        return tuple(filter(None, self._traits))
+    def raw_features(self) -> tuple[str, ...]:
+        return tuple(filter(None, self._raw_features))
 
     @property
-    def _traits(self) -> tuple[str | None, str | None]:
+    def _raw_features(self) -> tuple[str | None, str | None]:
         return self.user_feature and f"context.{self.user_feature}", self.item_feature and f"item.{self.item_feature}"
 
-    def keys(self, user_hashes: Ints, item_hashes: Ints, traits: Objects) -> tuple[Ints, Ints]:
-        users, items = (trait_keys(traits, name) if name else np.zeros_like(user_hashes) for name in self._traits)
+    def keys(self, user_hashes: Ints, item_hashes: Ints, raw_features: Objects) -> tuple[Ints, Ints]:
+        users, items = (
+            feature_keys(raw_features, name) if name else np.zeros_like(user_hashes) for name in self._raw_features
+        )
         return users, items
 
     def __call__(self, streams: Streams, previous: Sides | None) -> Sides:

@@ -10,18 +10,18 @@ from typing import Any, get_args
 import msgspec
 
 from longplay.agents import embedded
-from longplay.agents.remarks import WARNING, Remarks
+from longplay.agents.backtest_warnings import WARNING, BacktestWarnings
+from longplay.config.loading import load_settings, read_settings
+from longplay.config.log_settings import LogSettings
+from longplay.config.plan import Plan
+from longplay.dashboard.report import report_html
+from longplay.dashboard.state import Dashboard
+from longplay.files import open_log
+from longplay.files.files import files_in
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.loading import load_settings, read_settings
-from longplay.schemas.log_settings import LogSettings
 from longplay.schemas.summary import Summary
 from longplay.shadow.replay import Replays
-from longplay.stages.plan import Plan
-from longplay.streams.logs import open_log
-from longplay.streams.logs.files import files_in
 from longplay.streams.public import PublicTopic, public_records
-from longplay.web.board import Board
-from longplay.web.report import report_html
 
 Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 """From a title and a total to what is told how much is done."""
@@ -64,14 +64,14 @@ def run_backtest(
     bar: Bar = lambda title, total: nullcontext(lambda done: None),
     replays: Replays | None = None,
 ) -> Summary:
-    pipeline, board = embedded.Pipeline(plan), Board(plan)
+    pipeline, dashboard = embedded.Pipeline(plan), Dashboard(plan)
     with open_log(logs, plan, int(time.time() * 1000)) as log, ExitStack() as stack:
-        paths, remarks = _prepare(out, logs, plan.settings.log), Remarks(log)
+        paths, run_warnings = _prepare(out, logs, plan.settings.log), BacktestWarnings(log)
         files = {topic: stack.enter_context(path.open("wb")) for topic, path in paths.items()}
         for output in embedded.backtest(log, pipeline, stack.enter_context(bar("Backtest", len(log)))):
-            remarks.add(output)
+            run_warnings.add(output)
             for record in (*output.monitor, *output.alerts) if out else ():
-                board.add(record)
+                dashboard.add(record)
             if replays and output.examples is not None:
                 replays.add(output.examples)
             for topic, records in public_records(output) if files else ():
@@ -82,10 +82,10 @@ def run_backtest(
         with bar("Bootstrap", replays.resamples) as progress:
             summary.replay = replays.results(progress)
     where = f"See {paths['dead_letters']}." if out else "To keep them all, add --out DIR, or out= in Python."
-    for remark in remarks.about(summary, where):
-        say(remark)
+    for message in run_warnings.about(summary, where):
+        say(message)
     if out:
-        (out / "report.html").write_text(report_html(board), encoding="utf-8")
+        (out / "report.html").write_text(report_html(dashboard), encoding="utf-8")
         (out / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
     if not summary.impressions:
         raise LongplayError(

@@ -8,7 +8,7 @@ from msgspec import structs
 from longplay.library.arguments import Column, check_rows, numbers
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MIN_PROPENSITY, RULES
-from longplay.shadow.values import Evidence
+from longplay.shadow.values import WeightedBatch
 from longplay.shadow.verdicts import Verdicts
 
 _FIELDS = "n", "snips", "ips", "control_variate", "ess", "mean_weight", "se", "lower", "upper", "reason"
@@ -20,7 +20,7 @@ def estimate(
     """A policy's value, and its lift over the policy that made the log. Give the rows in order of time.
 
     For each impression, `metric` is what it earned, `propensity` the logging policy's chance of showing its item, and
-    `chance` the same for the policy to judge. Either may be one number for all rows. Each of the two intervals misses
+    `chance` the same for the policy to evaluate. Either may be one number for all rows. Each of the two intervals misses
     with a chance of `alpha` at most.
 
     >>> estimate([1, 0], propensity=[0.5, 0.25], chance=[0.5, 0.75])["snips"]
@@ -33,10 +33,10 @@ def estimate(
         raise LongplayError(f"alpha is {alpha}. It must be above 0 and at most 0.5.")
     earned = numbers("metric", metric, 0, 1, "Each must be from 0 to 1, which the intervals rely on.")
     logged = numbers("propensity", propensity, MIN_PROPENSITY, 1, RULES["propensity"])
-    chances = numbers("chance", chance, 0, 1, "Each must be from 0 to 1.")
+    probabilities = numbers("chance", chance, 0, 1, "Each must be from 0 to 1.")
     verdicts, rows = Verdicts.empty(["policy"], ["metric"]), np.arange(len(earned) + 1)
     if len(earned):
-        verdicts.add(Evidence.of([chances], rows, np.zeros(len(earned), np.int64), logged, earned[None]))
+        verdicts.add(WeightedBatch.of([probabilities], rows, np.zeros(len(earned), np.int64), logged, earned[None]))
     [[value]], [lift] = verdicts.values.estimates(alpha, "There are no rows."), verdicts.comparisons(alpha)
     return {field: structs.asdict(value)[field] for field in _FIELDS} | {
         "lift": lift.lift,

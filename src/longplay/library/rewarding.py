@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from longplay.config.settings import MomentSettings
+from longplay.config.tables import read_choice
 from longplay.groups.methods import MAX_CLUSTERS
 from longplay.library.arguments import Column, check_rows, numbers, seconds
 from longplay.rewards.functions import REWARDS, Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.schemas.columns import Floats, Ints, objects
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.settings import MomentSettings
-from longplay.schemas.tables import read_choice
 
 _KINDS = {name: kind for name, kind in REWARDS.items() if name not in ("signal", "custom")}
 _LAST_CLUSTER = MAX_CLUSTERS - 1

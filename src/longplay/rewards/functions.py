@@ -9,8 +9,7 @@ from msgspec import Meta, Struct
 from longplay.rewards.moments import Moments
 from longplay.schemas.columns import Floats, Ints, Objects, objects
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.settings import Positive, Share
-from longplay.schemas.tables import import_name
+from longplay.schemas.setting_types import Positive, Share, import_name
 
 
 class Listening(NamedTuple):

@@ -1,13 +1,12 @@
 """Running μ, σ, γ and ranks of listening time for each co-cluster, with a half-life and shrinkage."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from msgspec import Struct
 
 from longplay.kernel import kernel
 from longplay.schemas.columns import Floats, Ints
-from longplay.schemas.settings import MomentSettings
 
 UNKNOWN = -1
 """The cluster of a user or item that has none. As an index it picks the table's margin."""
@@ -17,6 +16,16 @@ _BINS, _BINS_PER_DOUBLING, _SHORTEST_S = 160, 8, 0.125
 """From `_RANKS` on, a cell has the rank of a stream in each bin. The bins are 9% wide, and reach 36 hours."""
 
 _Found = tuple[float, float, float]
+
+
+class Memory(Protocol):
+    """The settings of `[moments]`: how fast a cell forgets, and how many streams its prior is worth."""
+
+    @property
+    def half_life(self) -> int: ...
+
+    @property
+    def prior_streams(self) -> float: ...
 
 
 class Moments(NamedTuple):
@@ -47,24 +56,22 @@ class MomentTable(Struct):
         """0 before the first."""
         return int(self.cells[UNKNOWN, UNKNOWN, _TIME])
 
-    def observe(self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, settings: MomentSettings) -> Moments:
+    def observe(self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, settings: Memory) -> Moments:
         """For each impression in turn, look up its moments, and only then add its stream to them."""
         half_life_ms, prior = float(settings.half_life), float(settings.prior_streams)
         return Moments(*_observe(self.cells, users, items, time_ms, listen_s, half_life_ms, prior, True))
 
-    def look_up(self, users: Ints, items: Ints, time_ms: int, listen_s: Floats, settings: MomentSettings) -> Moments:
+    def look_up(self, users: Ints, items: Ints, time_ms: int, listen_s: Floats, settings: Memory) -> Moments:
         """The moments of each impression at one time. The table stays as it is."""
         half_life_ms, prior = float(settings.half_life), float(settings.prior_streams)
         now = np.full(len(users), time_ms)
         return Moments(*_observe(self.cells, users, items, now, listen_s, half_life_ms, prior, False))
 
-    def streams(self, time_ms: int, settings: MomentSettings) -> Floats:
+    def streams(self, time_ms: int, settings: Memory) -> Floats:
         """How many streams each cell still remembers."""
         return self.cells[..., _WEIGHT] * 0.5 ** ((time_ms - self.cells[..., _TIME]) / settings.half_life)
 
-    def regroup(
-        self, fitted: "MomentTable", kept: Floats, overfits: bool, time_ms: int, settings: MomentSettings
-    ) -> None:
+    def regroup(self, fitted: "MomentTable", kept: Floats, overfits: bool, time_ms: int, settings: Memory) -> None:
         """Carry the moments over to new clusters. `kept` is the share of each cell that is the same as before.
 
         `fitted` comes from the very rows that were clustered, and if it `overfits` it weighs no more

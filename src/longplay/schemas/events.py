@@ -43,14 +43,14 @@ Signals = Annotated[
 
 
 class Candidate(Struct, gc=False):
-    """An item that was on offer."""
+    """An item that was a candidate."""
 
     id: Id
     features: Features | None = None
     scores: dict[str, float | None] | None = None
 
 
-class Shown(Struct, kw_only=True, gc=False):
+class ImpressionFields(Struct, kw_only=True, gc=False):
     """The fields of an impression other than its context and candidates, which intake hashes from their text."""
 
     id: Id
@@ -64,14 +64,14 @@ class Shown(Struct, kw_only=True, gc=False):
     decision: Id | None = None
 
 
-class Impression(Shown, kw_only=True):
-    """An item that was shown. Without `propensity` and `candidates` it trains policies, but cannot judge them."""
+class Impression(ImpressionFields, kw_only=True):
+    """An item that was shown. Without `propensity` and `candidates` it trains policies, but cannot evaluate them."""
 
     context: Features | None = None
     candidates: Annotated[list[Candidate], Meta(max_length=MAX_CANDIDATES)] | None = None
 
 
-class Asked(Struct, kw_only=True, gc=False):
+class RequestFields(Struct, kw_only=True, gc=False):
     """The fields of a request other than its context and candidates."""
 
     user: Id
@@ -80,7 +80,7 @@ class Asked(Struct, kw_only=True, gc=False):
     id: Id | None = None
 
 
-class DecisionRequest(Asked, kw_only=True):
+class DecisionRequest(RequestFields, kw_only=True):
     """A retry with the same `id` gets the same impression ids, and on the same snapshot the same items."""
 
     context: Features | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from longplay.schemas.columns import Array, Columns, Floats, Ints, Objects, objects
 from longplay.schemas.results import Counts, DeadLetter, ListenTime
@@ -18,7 +18,7 @@ class Impressions(Columns):
     item: Objects
     time_ms: Ints
     propensity: Floats
-    """0 where the impression cannot judge a policy."""
+    """0 where the impression cannot evaluate a policy."""
     chosen: Ints
     """The place of the shown item among the candidates."""
     features: Objects
@@ -27,7 +27,7 @@ class Impressions(Columns):
     """The name of the policy that chose it, or ""."""
     scores: Objects
     """A JSON list of each candidate's `scores`. Empty if none has any."""
-    traits: Objects
+    raw_features: Objects = field(name="traits")
     """A JSON object of the features that a grouping asks for, as "context.NAME" and "item.NAME". Empty if none does."""
 
 
@@ -63,7 +63,7 @@ class Events(Struct):
     source: Source
     start: int
     end: int
-    clock_ms: int
+    watermark_ms: int = field(name="clock_ms")
     partitions: tuple[int, ...]
     """How many partitions each input has."""
     impressions: Impressions

@@ -9,9 +9,7 @@ import zstandard
 
 from longplay.schemas.columns import Array, objects
 from longplay.schemas.errors import FormatError
-
-FORMAT = 1
-"""Covers packed records, journals, snapshots, and the hashes of features and ids inside them."""
+from longplay.schemas.migrations import FORMAT, migrated
 
 _MAGIC = b"LP"
 _MAX_UNPACKED_BYTES = 64 * 2**20
@@ -23,16 +21,20 @@ def pack(value: object) -> bytes:
     return _MAGIC + bytes([FORMAT]) + zstandard.ZstdCompressor(level=1, write_checksum=True).compress(encode(value))
 
 
+def format_of(packed: bytes) -> int:
+    return packed[len(_MAGIC)]
+
+
 def unpack(data: bytes | None, kind: type[T], place: str) -> T:
     if data is None or len(data) < 3 or data[:2] != _MAGIC:
         raise FormatError(f"{place} was not written by longplay. Nothing else may write there: use a new namespace.")
-    if data[2] != FORMAT:
-        raise FormatError(f"{place} has format {data[2]}, and this longplay reads format {FORMAT}. Upgrade longplay.")
+    if not 1 <= (version := format_of(data)) <= FORMAT:
+        raise FormatError(f"{place} has format {version}, and this longplay reads 1 to {FORMAT}. Upgrade longplay.")
     try:
         frame = zstandard.get_frame_parameters(data[3:])
         if not (frame.has_checksum and frame.content_size <= _MAX_UNPACKED_BYTES):
             raise ValueError("its header is impossible")
-        return decode(zstandard.decompress(data[3:]), kind)
+        return decode(zstandard.decompress(data[3:]), kind, version)
     except (zstandard.ZstdError, ValueError, TypeError, RecursionError) as error:
         raise FormatError(f"{place} is damaged ({error}). Restore it, or start again in a new namespace.") from None
 
@@ -48,9 +50,11 @@ def encode(value: object, store: Callable[[memoryview], object] = lambda data: d
     return msgspec.msgpack.encode(value, enc_hook=plain)
 
 
-def decode(data: bytes | bytearray, kind: type[T], fetch: Callable[[Any], bytearray] = bytearray) -> T:
+def decode(
+    data: bytes | bytearray, kind: type[T], version: int = FORMAT, fetch: Callable[[Any], bytearray] = bytearray
+) -> T:
     def array(_: type, plain: Any) -> Array:
         dtype, shape, content = plain
         return objects(content) if dtype == "O" else np.frombuffer(fetch(content), dtype).reshape(shape)
 
-    return msgspec.msgpack.decode(data, type=kind, dec_hook=array)
+    return msgspec.msgpack.decode(migrated(data, kind, version), type=kind, dec_hook=array)

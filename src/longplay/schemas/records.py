@@ -4,7 +4,7 @@ from collections.abc import Container
 from enum import Enum
 from typing import Annotated, NamedTuple
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from longplay.schemas.times import LAST_MS
 
@@ -48,8 +48,8 @@ class Fetch(NamedTuple):
 
 
 class Marker(Struct):
-    """All events before `clock_ms` are written. `log` and `sent` let an interrupted publish resume."""
+    """All events before `watermark_ms` are written. `log` and `sent` let an interrupted publish resume."""
 
-    clock_ms: Annotated[int, Meta(ge=0, le=2 * LAST_MS)]
+    watermark_ms: Annotated[int, Meta(ge=0, le=2 * LAST_MS)] = field(name="clock_ms")
     log: str = ""
     sent: int = 0

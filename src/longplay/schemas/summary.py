@@ -32,14 +32,14 @@ class Estimate(Struct, kw_only=True):
 
 
 class Logged(Struct):
-    """What really happened on the impressions that can be judged."""
+    """What really happened on the impressions that can be evaluated."""
 
     n: int
     mean: float | None
 
 
 class Comparison(Struct):
-    """How much more `policy` earns than `against`, on the `n` impressions that both were judged on.
+    """How much more `policy` earns than `against`, on the `n` impressions that both were evaluated on.
 
     Two policies are compared once, the later one in the settings against the earlier. The cause of
     an `unreliable` verdict is the `reason` of one of their estimates.
@@ -95,7 +95,7 @@ class Summary(Counts, kw_only=True):
     judged_share: float | None = None
     """Of the closed impressions, those with a propensity and candidates."""
     alpha: float = 0.05
-    """The most that the chance can be of any comparison ever being wrong, and likewise of any policy's interval."""
+    """The most that the probability can be of any comparison ever being wrong, and likewise of any policy's interval."""
     logged: dict[str, Logged]
     policies: dict[str, dict[str, Estimate]]
     comparisons: list[Comparison] = []

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.summary import CellEstimates
-from longplay.shadow.sums import WEIGHTED, Renaming, Sums, add_weighted, carry
+from longplay.shadow.sums import WEIGHTED, Renaming, Sums, add_weighted, copy_by_name
 
 MAX_TABLES = 100
 """Groupings × policies × metrics, in one learning agent. Each table may have 64 × 64 cells."""
@@ -15,7 +15,7 @@ MAX_REPORTED = 2000
 """Cells, over all tables."""
 
 
-def lanes_of(cells: Ints, items: int) -> Ints:
+def cell_numbers(cells: Ints, items: int) -> Ints:
     """The number of each impression's co-cluster, or -1 where a side is unknown."""
     return np.where((cells[:, 0] | cells[:, 1]) < 0, -1, cells[:, 0] * items + cells[:, 1])
 
@@ -32,21 +32,21 @@ class CellSums(Struct):
 
     def take_over(self, old: "CellSums", policies: Renaming, metrics: Renaming) -> None:
         if (old.items, len(old.sums)) == (self.items, len(self.sums)):
-            carry(np.moveaxis(old.sums, 0, 2), np.moveaxis(self.sums, 0, 2), policies, metrics)
+            copy_by_name(np.moveaxis(old.sums, 0, 2), np.moveaxis(self.sums, 0, 2), policies, metrics)
 
     def add(self, cells: Ints, weights: Floats, metrics: Floats) -> None:
-        add_weighted(self.sums, lanes_of(cells, self.items), weights, metrics)
+        add_weighted(self.sums, cell_numbers(cells, self.items), weights, metrics)
 
     def estimates(self, policy: int, metric: int, most: int) -> CellEstimates:
         """Of the `most` co-clusters with the most impressions."""
         table = self.sums[:, policy, metric]
         columns = Sums(*table.T)
         known = np.flatnonzero(np.asarray(columns.ww) > 0)
-        lanes = np.sort(known[np.argsort(-np.asarray(columns.n)[known], kind="stable")[:most]])
-        cells = [Sums(*row) for row in table[lanes].tolist()]
+        targets = np.sort(known[np.argsort(-np.asarray(columns.n)[known], kind="stable")[:most]])
+        cells = [Sums(*row) for row in table[targets].tolist()]
         return CellEstimates(
-            user=(lanes // self.items).tolist(),
-            item=(lanes % self.items).tolist(),
+            user=(targets // self.items).tolist(),
+            item=(targets % self.items).tolist(),
             n=[int(each.n) for each in cells],
             snips=[round(each.wr / each.w, 6) for each in cells],
             lift=[round(each.wr / each.w - each.r / each.n, 6) for each in cells],

@@ -55,7 +55,7 @@ ESTIMATORS: dict[str, Estimator] = {
 """By their fields in an `Estimate`."""
 
 
-def doubt(sums: Sums) -> str | None:
+def unreliable_reason(sums: Sums) -> str | None:
     """Why no verdict may rest on these sums. The words are few, since a summary may hold them a thousand times."""
     if not sums.ww:
         return "The policy would never have shown any of the logged items. Let it explore, or give it a floor."
@@ -74,11 +74,11 @@ def estimate(sums: Sums, lower: float, upper: float, why_empty: str) -> Estimate
     if not sums.n:
         return Estimate(n=0, reason=why_empty)
     if not sums.ww:
-        return Estimate(n=int(sums.n), ess=0.0, mean_weight=0.0, reason=doubt(sums))
+        return Estimate(n=int(sums.n), ess=0.0, mean_weight=0.0, reason=unreliable_reason(sums))
     values = {name: estimator(sums) for name, estimator in ESTIMATORS.items()}
     values |= {"ess": sums.ess, "mean_weight": sums.w / sums.n, "se": sums.se, "lower": lower, "upper": upper}
     shown = {name: value if name in ("snips", "ips") else rounded(value) for name, value in values.items()}
-    return Estimate(n=int(sums.n), reason=doubt(sums), **shown)
+    return Estimate(n=int(sums.n), reason=unreliable_reason(sums), **shown)
 
 
 def rounded(value: float | None) -> float | None:

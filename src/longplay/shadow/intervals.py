@@ -2,7 +2,7 @@
 
 For a quantity X, and a centre c that is known before each event and has X − c ≥ −1, keep the
 wealth Wⱼ = Π (1 + λⱼ(X − c)) of 16 bets λⱼ = 0.9 · 2⁻ʲ. Wⱼ · exp(−λⱼ Σ(E[X | past] − c)) is a
-non-negative supermartingale. So by Ville's inequality, but for a chance of α/2, at every n
+non-negative supermartingale. So by Ville's inequality, but for a probability of α/2, at every n
 
     the mean of E[X | past]  ≥  maxⱼ (Σc + (log Wⱼ − log(2 · 16 / α)) / λⱼ) / n
 
@@ -31,7 +31,7 @@ def no_bets(*shape: int) -> Floats:
 
 
 def lower_bounds(sides: Floats, alpha: float) -> Floats:
-    """The bound of each side. Those of one interval fail together with a chance of `alpha` at most."""
+    """The bound of each side. Those of one interval fail together with a probability of `alpha` at most."""
     wealth = sides[..., _LOGS:] + np.log(sides[..., _PRODUCTS:_LOGS])
     best = ((wealth - np.log(2 * _BETS / alpha)) / _STAKES).max(axis=-1)
     bounds: Floats = (sides[..., _CENTRES] + best) / np.maximum(sides[..., _N], 1)
@@ -124,7 +124,7 @@ def bet_on_pair(sides: Floats, sums: Floats, a: Floats, b: Floats, distance: Flo
 
 @kernel
 def distances(a: Floats, b: Floats, first: Ints) -> Floats:
-    """The total variation distance between two policies' chances, for each impression."""
+    """The total variation distance between two policies' probabilities, for each impression."""
     found = np.zeros(len(first) - 1)
     for i in range(len(found)):
         for candidate in range(first[i], first[i + 1]):

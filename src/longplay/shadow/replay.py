@@ -10,9 +10,9 @@ from secrets import token_bytes
 import numpy as np
 from msgspec import structs
 
-from longplay.bandit.features import FeatureBatch
 from longplay.bandit.policy import Policy, PolicyDefinition, Schedule
-from longplay.bandit.scan import MAGNITUDE
+from longplay.features.hashing import FeatureBatch
+from longplay.features.scan import MAGNITUDE
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.packed import Examples
@@ -44,8 +44,8 @@ class Replay:
             stop = int(np.searchsorted(examples.time_ms, self._policy.advance(time_ms)))
             part, start = examples.where(slice(start, stop)), stop
             batch = features(part)
-            chances = self._policy.probabilities(batch, part.scores)[batch.first[:-1] + part.chosen]
-            keeps = self._random.random(len(part)) < chances  # the policy's draw was the logged item
+            probabilities = self._policy.probabilities(batch, part.scores)[batch.first[:-1] + part.chosen]
+            keeps = self._random.random(len(part)) < probabilities  # the policy's draw was the logged item
             if not keeps.any():
                 continue
             kept = part.where(keeps)

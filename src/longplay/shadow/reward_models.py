@@ -5,10 +5,10 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from longplay.bandit.features import FeatureBatch
 from longplay.bandit.hashed import HashedRegressor
-from longplay.bandit.scaler import Scaler
 from longplay.bandit.scorers import Scorer
+from longplay.features.hashing import FeatureBatch
+from longplay.features.scaler import Scaler
 from longplay.schemas.columns import Array, Floats
 
 _FIRST_FREEZE, _FREEZE_EVERY = 16, 4096

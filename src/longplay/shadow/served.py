@@ -12,7 +12,7 @@ MAX_NAMES, MAX_RESULTS = 20, 200
 """The names come from events, so both they and names × metrics have a limit."""
 
 
-class Served(Struct):
+class ServedResults(Struct):
     values: dict[str, Values] = {}
     recent: list[str] = []
     """Those that have served in this period."""

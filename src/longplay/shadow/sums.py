@@ -10,7 +10,7 @@ from longplay.schemas.columns import Floats, Ints
 
 
 class Sums(NamedTuple):
-    """Over some impressions, where w is a policy's chance of the logged item over its propensity, and r a metric."""
+    """Over some impressions, where w is a policy's probability of the logged item over its propensity, and r a metric."""
 
     n: float
     w: float
@@ -49,25 +49,27 @@ WEIGHTED = Sums._fields.index("modelled")
 
 
 @kernel
-def add_weighted(sums: Floats, lanes: Ints, weights: Floats, metrics: Floats) -> None:
-    """Add each impression to `sums[its lane, policy, metric]`. A lane that is not there is none, as is any NaN."""
-    for i in range(len(lanes)):
-        lane = lanes[i]
-        for p in range(len(weights) if 0 <= lane < len(sums) else 0):
+def add_weighted(sums: Floats, targets: Ints, weights: Floats, metrics: Floats) -> None:
+    """Add each impression to `sums[its target, policy, metric]`. A lane that is not there is none, as is any NaN."""
+    for i in range(len(targets)):
+        target = targets[i]
+        for p in range(len(weights) if 0 <= target < len(sums) else 0):
             for m in range(len(metrics)):
                 w, r = weights[p, i], metrics[m, i]
                 if not np.isnan(w * r):
                     for k, term in enumerate((1.0, w, w * w, r, w * r, w * w * r, w * r * w * r)):
-                        sums[lane, p, m, k] += term
+                        sums[target, p, m, k] += term
 
 
 @kernel
-def add_modelled(sums: Floats, chances: Floats, first: Ints, shown: Ints, w: Floats, r: Floats, model: Floats) -> None:
-    """Add to one policy's sums on one metric. `chances` and `model` have a value for every candidate."""
+def add_modelled(
+    sums: Floats, probabilities: Floats, first: Ints, shown: Ints, w: Floats, r: Floats, model: Floats
+) -> None:
+    """Add to one policy's sums on one metric. `probabilities` and `model` have a value for every candidate."""
     for i in range(len(shown)):
         predicted = 0.0
         for candidate in range(first[i], first[i + 1]):
-            predicted += chances[candidate] * model[candidate]
+            predicted += probabilities[candidate] * model[candidate]
         sums[WEIGHTED] += 1
         sums[WEIGHTED + 1] += predicted
         sums[WEIGHTED + 2] += w[i] * (r[i] - model[shown[i]])
@@ -77,7 +79,7 @@ Renaming = tuple[Sequence[Hashable], Sequence[Hashable]]
 """The names along one axis of a table: as they were stored, and as the settings have them now."""
 
 
-def carry(old: Floats, new: Floats, *axes: Renaming) -> Floats:
+def copy_by_name(old: Floats, new: Floats, *axes: Renaming) -> Floats:
     """Copy into `new` what `old` has under the same names, so that a new name disturbs no other."""
     sources = [[place for place, name in enumerate(before) if name in now] for before, now in axes]
     targets = [[now.index(name) for name in before if name in now] for before, now in axes]

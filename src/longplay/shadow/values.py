@@ -9,14 +9,14 @@ from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.summary import Estimate
 from longplay.shadow.estimators import estimate
 from longplay.shadow.intervals import bet_on_policies, no_bets, value_bounds
-from longplay.shadow.sums import Renaming, Sums, add_weighted, carry
+from longplay.shadow.sums import Renaming, Sums, add_weighted, copy_by_name
 
 
-class Evidence(NamedTuple):
-    """Some impressions that can be judged: one or more."""
+class WeightedBatch(NamedTuple):
+    """Some impressions that can be evaluated: one or more."""
 
-    chances: list[Floats]
-    """By policy, its chance of every candidate. NaN for a policy that is not judged on these impressions."""
+    probabilities: list[Floats]
+    """By policy, its probability of every candidate. NaN for a policy that is not evaluated on these impressions."""
     first: Ints
     """The number of each impression's first candidate, and at the end the number of candidates."""
     shown: Ints
@@ -26,10 +26,10 @@ class Evidence(NamedTuple):
     """By metric and impression. NaN for a metric that these impressions do not have."""
 
     @classmethod
-    def of(cls, chances: list[Floats], first: Ints, chosen: Ints, propensity: Floats, metrics: Floats) -> Self:
+    def of(cls, probabilities: list[Floats], first: Ints, chosen: Ints, propensity: Floats, metrics: Floats) -> Self:
         shown = first[:-1] + chosen
-        weights = np.array([each[shown] for each in chances]).reshape(-1, len(shown)) / propensity
-        return cls(chances, first, shown, weights, metrics)
+        weights = np.array([each[shown] for each in probabilities]).reshape(-1, len(shown)) / propensity
+        return cls(probabilities, first, shown, weights, metrics)
 
 
 class Values(Struct):
@@ -44,7 +44,9 @@ class Values(Struct):
 
     def renamed(self, policies: Renaming, metrics: Renaming) -> "Values":
         new = Values.empty(len(policies[1]), len(metrics[1]))
-        return Values(carry(self.sums, new.sums, policies, metrics), carry(self.sides, new.sides, policies, metrics))
+        return Values(
+            copy_by_name(self.sums, new.sums, policies, metrics), copy_by_name(self.sides, new.sides, policies, metrics)
+        )
 
     def add(self, weights: Floats, metrics: Floats) -> None:
         add_weighted(self.sums[None], np.zeros(weights.shape[1], np.int64), weights, metrics)

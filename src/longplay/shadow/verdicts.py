@@ -11,7 +11,7 @@ from msgspec import Struct
 from longplay.schemas.columns import Floats
 from longplay.schemas.summary import LOGGED, Comparison, Verdict
 from longplay.shadow.answer import mirrored
-from longplay.shadow.estimators import doubt, rounded
+from longplay.shadow.estimators import rounded, unreliable_reason
 from longplay.shadow.intervals import (
     PAIR_SUMS,
     bet_on_pair,
@@ -21,8 +21,8 @@ from longplay.shadow.intervals import (
     lift_bounds,
     no_bets,
 )
-from longplay.shadow.sums import Renaming, Sums, carry
-from longplay.shadow.values import Evidence, Values
+from longplay.shadow.sums import Renaming, Sums, copy_by_name
+from longplay.shadow.values import Values, WeightedBatch
 
 MAX_PAIRED = 200
 """Pairs of policies × metrics, in one learning agent."""
@@ -68,36 +68,36 @@ class Verdicts(Struct):
         new = Verdicts.empty(policies, metrics)
         by_metric: Renaming = self.metrics, metrics
         new.values = self.values.renamed((self.policies, policies), by_metric)
-        carry(self.over_logged, new.over_logged, (self.policies, policies), by_metric)
-        carry(self.between, new.between, (self.pairs, new.pairs), by_metric)
-        carry(self.shared, new.shared, (self.pairs, new.pairs), by_metric)
+        copy_by_name(self.over_logged, new.over_logged, (self.policies, policies), by_metric)
+        copy_by_name(self.between, new.between, (self.pairs, new.pairs), by_metric)
+        copy_by_name(self.shared, new.shared, (self.pairs, new.pairs), by_metric)
         return new
 
-    def add(self, evidence: Evidence) -> None:
-        chances, first, _, weights, metrics = evidence
+    def add(self, weighted: WeightedBatch) -> None:
+        probabilities, first, _, weights, metrics = weighted
         self.values.add(weights, metrics)
         bet_on_policies(self.over_logged, weights, metrics, True)
         for pair, names in enumerate(self.pairs):
             a, b = map(self.policies.index, names)
-            distance = distances(chances[a], chances[b], first)
+            distance = distances(probabilities[a], probabilities[b], first)
             bet_on_pair(self.between[pair], self.shared[pair], weights[a], weights[b], distance, metrics)
 
     def comparisons(self, alpha: float) -> list[Comparison]:
         """`alpha` is for each interval alone."""
         sums = [[Sums(*each) for each in row] for row in self.values.sums.tolist()]
-        doubted = [[bool(doubt(each)) for each in row] for row in sums]
-        return [*self._over_logged(alpha, sums, doubted), *self._between(alpha, doubted)]
+        unreliable = [[bool(unreliable_reason(each)) for each in row] for row in sums]
+        return [*self._over_logged(alpha, sums, unreliable), *self._between(alpha, unreliable)]
 
-    def _over_logged(self, alpha: float, sums: list[list[Sums]], doubted: list[list[bool]]) -> Iterator[Comparison]:
+    def _over_logged(self, alpha: float, sums: list[list[Sums]], unreliable: list[list[bool]]) -> Iterator[Comparison]:
         logged = np.array([each.r / max(each.n, 1) for row in sums for each in row]).reshape(self.over_logged.shape[:2])
         lower, upper = lift_bounds(self.over_logged, alpha, np.stack([logged, 1 - logged], axis=-1))
         for p, m in product(*map(range, lower.shape)):
             own = sums[p][m]
             lift = own.wr / own.w - own.r / own.n if own.ww else None
             names = self.policies[p], LOGGED, self.metrics[m]
-            yield _comparison(names, own.n, lift, lower[p, m], upper[p, m], doubted[p][m])
+            yield _comparison(names, own.n, lift, lower[p, m], upper[p, m], unreliable[p][m])
 
-    def _between(self, alpha: float, doubted: list[list[bool]]) -> Iterator[Comparison]:
+    def _between(self, alpha: float, unreliable: list[list[bool]]) -> Iterator[Comparison]:
         n = counts(self.between)
         distance = self.shared[..., -1] / np.maximum(n, 1)
         lower, upper = lift_bounds(self.between, alpha, np.stack([distance, distance], axis=-1))
@@ -106,14 +106,16 @@ class Verdicts(Struct):
             weight_a, earned_a, weight_b, earned_b, _ = self.shared[pair, m].tolist()
             lift = earned_a / weight_a - earned_b / weight_b if weight_a and weight_b else None
             names = *self.pairs[pair], self.metrics[m]
-            found = _comparison(names, n[pair, m], lift, lower[pair, m], upper[pair, m], doubted[a][m] or doubted[b][m])
+            found = _comparison(
+                names, n[pair, m], lift, lower[pair, m], upper[pair, m], unreliable[a][m] or unreliable[b][m]
+            )
             yield found if a > b else mirrored(found)
 
 
 def _comparison(
-    names: tuple[str, str, str], n: float, lift: float | None, lower: float, upper: float, doubted: bool
+    names: tuple[str, str, str], n: float, lift: float | None, lower: float, upper: float, unreliable: bool
 ) -> Comparison:
     if lift is None:
         return Comparison(*names, int(n), None, None, None, "unreliable" if n else "undecided")
-    verdict: Verdict = "unreliable" if doubted else "better" if lower > 0 else "worse" if upper < 0 else "undecided"
+    verdict: Verdict = "unreliable" if unreliable else "better" if lower > 0 else "worse" if upper < 0 else "undecided"
     return Comparison(*names, int(n), rounded(lift), rounded(lower), rounded(upper), verdict)

@@ -1,1 +1,1 @@
-"""The pipeline as deterministic folds: no Kafka, no clock and no unseeded randomness."""
+"""The pipeline as deterministic processors: no Kafka, no clock and no unseeded randomness."""

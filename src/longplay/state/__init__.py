@@ -1,1 +1,1 @@
-"""What makes a fold durable: its journal and its local tables."""
+"""What makes a processor durable: its checkpoint log and its local tables."""

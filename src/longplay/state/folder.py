@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from longplay.config.settings import WorkerSettings
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
 def agent_folder(state_dir: Path, agent: str, topic_id: str) -> Iterator[Path]:
-    """Named after the agent's journal, so that tables from another cluster or namespace are never taken for its own."""
+    """Named after the agent's checkpoint log, so that tables from another cluster or namespace are never taken for its own."""
     folder = state_dir / f"{agent}-{topic_id}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:

@@ -14,18 +14,18 @@ from kafka.errors import KafkaError
 from longplay.schemas.errors import InvalidEvent, LongplayError
 from longplay.schemas.events import as_json
 from longplay.schemas.records import FORM_HEADER, Form
-from longplay.stages.door import Door
-from longplay.stages.rejected import Rejected
+from longplay.stages.intake.rejected import Rejected
+from longplay.stages.intake.validation import Validator
 from longplay.streams.connection import explained, reading_client, require_topic
 from longplay.streams.delivery import producing_client, wait_for_delivery
 from longplay.streams.program import Lifetime, settings_for_program
 
-Features = Mapping[str, str | bool | float | Sequence[str] | None]
+FeatureValues = Mapping[str, str | bool | float | Sequence[str] | None]
 
 
-class Candidate(TypedDict):
+class CandidateDict(TypedDict):
     id: str | int
-    features: NotRequired[Features]
+    features: NotRequired[FeatureValues]
     scores: NotRequired[Mapping[str, float | None]]
 
 
@@ -46,7 +46,7 @@ class Client:
         with reading_client(settings.kafka) as consumer:
             for topic in self._topics.values():
                 require_topic(consumer, topic)
-        self._door, self._open = Door(settings.join.window, hashing=False), ExitStack()
+        self._validator, self._open = Validator(settings.join.window, hashing=False), ExitStack()
         self._failed, self._last_failure = 0, Exception()
         self._sends: deque[Any] = deque()
         self._lock = threading.Lock()
@@ -62,8 +62,8 @@ class Client:
         time: datetime | str | int | None = None,
         propensity: float | None = None,
         position: int | None = None,
-        context: Features | None = None,
-        candidates: Sequence[Candidate] | None = None,
+        context: FeatureValues | None = None,
+        candidates: Sequence[CandidateDict] | None = None,
         policy: str | None = None,
         snapshot: str | None = None,
         decision: str | None = None,
@@ -71,7 +71,7 @@ class Client:
         """`time` is now by default. To send the answer to a decision, pass it as `**impression`."""
         shown = {"id": id, "user": user, "item": item, "time": time, "propensity": propensity, "position": position}
         rest = {"context": context, "candidates": candidates, "policy": policy, "snapshot": snapshot}
-        self._send(Form.IMPRESSION, self._door.impression, shown | rest | {"decision": decision})
+        self._send(Form.IMPRESSION, self._validator.impression, shown | rest | {"decision": decision})
 
     def send_stream_end(
         self,
@@ -84,7 +84,7 @@ class Client:
     ) -> None:
         """`ms_played` is the time played since this impression's last stream end."""
         event = {"id": id, "impression": impression, "time": time, "ms_played": ms_played, "signals": signals}
-        self._send(Form.STREAM_END, self._door.stream_end, event)
+        self._send(Form.STREAM_END, self._validator.stream_end, event)
 
     def flush(self) -> None:
         """Wait until Kafka has every event, or has failed to take it for two minutes."""

@@ -10,8 +10,8 @@ from typing import Any
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError, TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 
+from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import LongplayError, SettingsError
-from longplay.schemas.settings import KafkaSettings
 
 _CONNECT_TIMEOUT_MS = 5000
 _RIGHTS = {

@@ -7,7 +7,7 @@ from typing import Any
 from kafka import KafkaProducer
 from kafka.errors import KafkaError, UnknownError
 
-from longplay.schemas.settings import KafkaSettings
+from longplay.config.settings import KafkaSettings
 from longplay.streams.connection import connected
 
 

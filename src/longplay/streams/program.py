@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from longplay.config.loading import load_settings
+from longplay.config.settings import Settings
+from longplay.config.tables import Override
 from longplay.schemas.errors import LongplayError, SettingsError
-from longplay.schemas.loading import load_settings
-from longplay.schemas.settings import Settings
-from longplay.schemas.tables import Override
 
 
 def settings_for_program(config: str | Path | None, bootstrap_servers: str | None, namespace: str | None) -> Settings:

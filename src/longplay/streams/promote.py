@@ -5,10 +5,10 @@ import time
 from kafka import KafkaProducer, TopicPartition
 from msgspec import Struct
 
+from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError, SettingsError, suggest
-from longplay.stages.plan import Plan
-from longplay.state.catalogue import Catalogue, Promotion, pin_records, promotions_record
-from longplay.state.log import Pair
+from longplay.state.model_registry import ModelRegistry, Promotion, pin_records, promotions_record
+from longplay.state.storage import Pair
 from longplay.streams.connection import connected, oldest_first, reading_client, require_topics
 from longplay.streams.status import read_running
 from longplay.streams.topics import Topics
@@ -27,8 +27,8 @@ class Live(Struct):
 def promote(plan: Plan, policy: str, snapshot: str | None) -> Live:
     if policy not in plan.policies:
         raise SettingsError(f'There is no policy "{policy}". {suggest(policy, plan.policies)}')
-    catalogue = _read(plan, policy)
-    promotions, entries = catalogue.promotions, {entry.id: entry for entry in catalogue.snapshots(policy)}
+    registry = _read(plan, policy)
+    promotions, entries = registry.promotions, {entry.id: entry for entry in registry.snapshots(policy)}
     if promotions and (promotions[-1].policy, promotions[-1].snapshot) == (policy, snapshot):
         return Live(policy, snapshot, list(entries))  # a repeated command must not use up a rollback
     promotion = Promotion(promotions[-1].number + 1 if promotions else 1, policy, plan.policies[policy].rule, snapshot)
@@ -43,10 +43,10 @@ def promote(plan: Plan, policy: str, snapshot: str | None) -> Live:
 
 
 def rollback(plan: Plan) -> Live:
-    catalogue = _read(plan, None)
-    if not catalogue.promotions:
+    registry = _read(plan, None)
+    if not registry.promotions:
         raise LongplayError("Nothing is promoted, so there is nothing to undo. Servers serve their [serve] live.")
-    promotions = catalogue.promotions[:-1]
+    promotions = registry.promotions[:-1]
     _write(plan, [promotions_record(promotions)])
     return _live(plan, promotions)
 
@@ -71,16 +71,16 @@ def _check_that_it_learns(plan: Plan, policy: str) -> None:
         )
 
 
-def _read(plan: Plan, policy: str | None) -> Catalogue:
+def _read(plan: Plan, policy: str | None) -> ModelRegistry:
     topic = Topics(plan).models
-    catalogue = Catalogue(topic)
+    registry = ModelRegistry(topic)
     require_topics(plan.settings.kafka, topic)
     with reading_client(plan.settings.kafka) as consumer:
         for records in oldest_first(consumer, TopicPartition(topic, 0)):
             for record in records:
-                catalogue.add(record.offset, record.key, record.value)
-            catalogue.forget(int(time.time() * 1000), but=policy)
-    return catalogue
+                registry.add(record.offset, record.key, record.value)
+            registry.forget(int(time.time() * 1000), but=policy)
+    return registry
 
 
 def _write(plan: Plan, records: list[Pair]) -> None:

@@ -10,10 +10,11 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from longplay.rewards.moments import UNKNOWN, Moments
+from longplay.rewards.outcomes import Rewarded
 from longplay.schemas.columns import Ints
 from longplay.schemas.results import GroupMoments, Reward
 from longplay.schemas.summary import SummaryRecord
-from longplay.stages.fold import Output, Rewarded
+from longplay.stages.processor import Output
 
 PublicTopic = Literal["rewards", "dead_letters", "alerts", "monitor"]
 Keyed = list[tuple[bytes, bytes]]

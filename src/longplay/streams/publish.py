@@ -9,13 +9,13 @@ from kafka import TopicPartition
 from kafka.errors import MessageSizeTooLargeError
 from msgspec import Struct
 
+from longplay.config.settings import Settings
+from longplay.files import BATCH_RECORDS, Log
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form, Marker
-from longplay.schemas.settings import Settings
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.streams.connection import newest_first, reading_client
 from longplay.streams.delivery import producing_client, wait_for_delivery
-from longplay.streams.logs import BATCH_RECORDS, Log
 from longplay.streams.topics import Topics
 
 _MARKER_SEARCH = 16 * BATCH_RECORDS
@@ -42,14 +42,14 @@ def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: 
     if replay and last.log == fingerprint:
         start = last.sent
     else:
-        late = log.count_before(last.clock_ms)
-        if log.latest_ms + settings.join.window < last.clock_ms:
+        late = log.count_before(last.watermark_ms)
+        if log.latest_ms + settings.join.window < last.watermark_ms:
             cure = (
                 "Use a new --namespace" if replay else 'For an old log, set [join] clock = "replay" here and in workers'
             )
             raise LongplayError(
                 f"The log ends at {rfc3339(log.latest_ms)}, over a window before the clock, which stands at"
-                f" {rfc3339(last.clock_ms)}. Every event would be a dead letter, so none was sent. {cure}."
+                f" {rfc3339(last.watermark_ms)}. Every event would be a dead letter, so none was sent. {cure}."
             )
 
     too_large, first_too_large = 0, 0
@@ -102,4 +102,4 @@ def _highest_marker(settings: Settings, partitions: list[TopicPartition]) -> Mar
                     with suppress(msgspec.DecodeError):  # intake makes a dead letter of it
                         markers.append(msgspec.json.decode(record.value or b"", type=Marker))
                         break
-    return max(markers, key=lambda marker: (marker.clock_ms, marker.sent))
+    return max(markers, key=lambda marker: (marker.watermark_ms, marker.sent))

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import msgspec
 from kafka import TopicPartition
 
+from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.summary import Summary, SummaryRecord
-from longplay.stages.judge import merge_summaries
-from longplay.stages.plan import Plan
+from longplay.stages.evaluate.stage import merge_summaries
 from longplay.streams.connection import newest_first, reading_client, require_topics
 from longplay.streams.public import summary_key
 from longplay.streams.topics import Topics

@@ -8,15 +8,15 @@ from kafka.admin import ConfigResource
 from kafka.errors import TopicAlreadyExistsError
 from msgspec import Struct
 
+from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.times import Duration
-from longplay.stages.plan import Plan
 from longplay.streams.connection import admin_client, missing_topic, missing_topics
 
 _RECORD_BYTES = 1_000_000
 _SHORTEST_OUTAGE = Duration("1h")
 _HISTORY = int(Duration("90d"))
-_JOURNAL_CONFIG = {
+_COMPACTED_CONFIG = {
     "cleanup.policy": "compact",
     # Small segments keep a recovery short. The lag lets a reader finish a checkpoint that has just been replaced.
     "segment.bytes": str(64 * 2**20),
@@ -66,7 +66,7 @@ class Topics:
                 " stream_ends may share one, with an [intake] decoder."
             )
 
-    def journal(self, agent: str) -> str:
+    def checkpoint_log(self, agent: str) -> str:
         return f"{self.namespace}.internal.journal.{agent}"
 
     def layout(self) -> list[Topic]:
@@ -83,8 +83,11 @@ class Topics:
             Topic(self.events, "log", 1, events, held_ms + _SHORTEST_OUTAGE),
             Topic(self.examples, "log", 1, kept, _SHORTEST_OUTAGE),
             Topic(self.history, "output", 1, kept | {"retention.ms": str(max(int(settings.retention), _HISTORY))}),
-            Topic(self.models, "journal", 1, _JOURNAL_CONFIG),
-            *(Topic(self.journal(agent), "journal", 1, _JOURNAL_CONFIG) for agent in ("join", *self._plan.learners)),
+            Topic(self.models, "journal", 1, _COMPACTED_CONFIG),
+            *(
+                Topic(self.checkpoint_log(agent), "journal", 1, _COMPACTED_CONFIG)
+                for agent in ("join", *self._plan.learners)
+            ),
         ]
 
     def inspect(self, create: bool = False) -> dict[str, TopicReport]:

@@ -1,0 +1,68 @@
+"""Running the embedded pipeline, and the command, in this process."""
+
+import json
+import tempfile
+import time
+import tomllib
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from typer.testing import CliRunner
+
+from harness.events import write_log
+from longplay.agents.embedded import Pipeline, backtest
+from longplay.cli.main import app
+from longplay.config.loading import read_settings
+from longplay.config.plan import Plan
+from longplay.files import open_log
+from longplay.schemas.packing import encode
+from longplay.streams.public import public_records
+
+
+def plan_of(settings=""):
+    return Plan(read_settings(tomllib.loads(settings)))
+
+
+@dataclass
+class Run:
+    records: dict
+    """The keys and values of each public topic."""
+    summary: dict
+    models: dict
+    """Each policy's whole state, as bytes: scaler, weights, optimiser and snapshots."""
+
+    def values(self, topic):
+        return [json.loads(value) for _, value in self.records[topic]]
+
+    @property
+    def listen_s(self):
+        return {reward["impression"]: reward["listen_s"] for reward in self.values("rewards")}
+
+
+def models_of(learn_states):
+    return {name: encode(policy) for state in learn_states for name, policy in state.learn.policies.items()}
+
+
+def run_files(paths, plan, **options):
+    pipeline, records = Pipeline(plan), defaultdict(list)
+    with open_log(paths, plan, int(time.time() * 1000)) as log:
+        for output in backtest(log, pipeline, **options):
+            for topic, keyed in public_records(output):
+                records[topic] += keyed
+    models = models_of(learner.save() for learner in pipeline.learners.values())
+    return Run(records, msgspec.to_builtins(pipeline.summary()), models)
+
+
+def run(events, settings="", **options):
+    with tempfile.TemporaryDirectory() as folder:
+        return run_files([write_log(Path(folder) / "log.jsonl", events)], plan_of(settings), **options)
+
+
+def longplay(*arguments, variables=None):
+    return CliRunner().invoke(app, list(map(str, arguments)), env=variables, catch_exceptions=False)
+
+
+def json_lines(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]

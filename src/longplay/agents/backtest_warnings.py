@@ -1,0 +1,48 @@
+"""What a person should hear about a run on files, beside its results."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from longplay.files import Log
+from longplay.schemas.results import Alert, DeadLetter
+from longplay.schemas.summary import Summary
+from longplay.stages.processor import Output
+
+WARNING = "Warning: "
+_LETTERS_SHOWN = 5
+_FEWEST_STREAMS = 30
+
+
+class BacktestWarnings:
+    """The first dead letters, the last alert of each kind, and what else suggests that the log was misread."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._letters: list[DeadLetter] = []
+        self._alerts: dict[str, Alert] = {}
+        self._counts: Counter[str] = Counter()
+
+    def add(self, output: Output) -> None:
+        self._letters += output.dead_letters[: _LETTERS_SHOWN - len(self._letters)]
+        self._alerts.update((alert.kind, alert) for alert in output.alerts)
+        self._counts.update(alert.kind for alert in output.alerts)
+
+    def about(self, summary: Summary, where_letters_are: str) -> Iterator[str]:
+        yield from (f"{letter.file}, line {letter.line}: {letter.message}" for letter in self._letters)
+        if more := summary.dead_letters - len(self._letters):
+            yield f"There are {more:,} more dead letters. {where_letters_are}"
+        yield from (WARNING + text for text in self.warnings(summary))
+
+    def warnings(self, summary: Summary) -> Iterator[str]:
+        yield from self._log.warnings
+        for kind, alert in self._alerts.items():
+            others = f" (The last of {self._counts[kind]:,} alerts of its kind.)" if self._counts[kind] > 1 else ""
+            yield alert.message + others
+        if summary.impressions and not summary.stream_ends:
+            yield "Nothing in this log was played, so every reward is 0. Check that it has its stream ends."
+        mean_s, std_s = summary.listen_s.mean or 0, summary.listen_s.std or 0
+        if summary.streams >= _FEWEST_STREAMS and mean_s + 3 * std_s < 30:
+            yield (
+                f"Streams last {mean_s:.2g} s on average, and few or none reach 30 s. Check the unit of the listening"
+                " time: ms_played is in milliseconds, and [log] seconds_played in seconds."
+            )

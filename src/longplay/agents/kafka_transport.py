@@ -1,0 +1,102 @@
+"""The bus on a real cluster."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
+
+from longplay.agents.faust_app import FaustApp, mend_sequence_numbers
+from longplay.config.settings import KafkaSettings
+from longplay.state.storage import Pair, Sent, Stored
+from longplay.streams.connection import client_options, stop_consumer
+from longplay.streams.partitions import partitions_of
+from longplay.streams.public import Keyed
+
+T = TypeVar("T")
+
+_BATCH_BYTES = 900_000
+_PATIENCE_S = 10
+
+
+class KafkaTransport:
+    def __init__(self, app: FaustApp, settings: KafkaSettings) -> None:
+        self._app, self._settings, options = app, settings, client_options(settings)
+        # Being idempotent, it goes on trying while the broker is down, and neither repeats nor reorders.
+        self._producer = AIOKafkaProducer(**options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
+        mend_sequence_numbers(self._producer)
+        self._asker = AIOKafkaConsumer(**options)
+
+    async def start(self) -> None:
+        await asyncio.gather(self._producer.start(), self._asker.start())
+
+    async def append(self, topic: str, records: Sequence[Pair]) -> Sent:
+        return await self._send(topic, 0, records)
+
+    async def publish(self, topic: str, records: Keyed) -> None:
+        count = len(await self._producer.partitions_for(topic))
+        by_partition: dict[int, Keyed] = defaultdict(list)
+        for number, record in zip(partitions_of([key for key, _ in records], count), records, strict=True):
+            by_partition[number].append(record)
+        await asyncio.gather(*(self._send(topic, number, part) for number, part in by_partition.items()))
+
+    async def read(self, topic: str, start: int, end: int) -> AsyncIterator[list[Stored]]:
+        tp = TopicPartition(topic, 0)
+        consumer = AIOKafkaConsumer(**client_options(self._settings), auto_offset_reset="earliest")
+        try:
+            await consumer.start()
+            consumer.assign([tp])
+            consumer.seek(tp, start)
+            while await consumer.position(tp) < end:
+                fetched = (await consumer.getmany(timeout_ms=500)).get(tp, [])
+                if records := [Stored(r.offset, r.key, r.value) for r in fetched if r.offset < end]:
+                    yield records
+        finally:
+            await stop_consumer(consumer)
+
+    async def bounds(self, topic: str, partition: int) -> tuple[int, int]:
+        tp = TopicPartition(topic, partition)
+        return (await self._asker.beginning_offsets([tp]))[tp], (await self._asker.end_offsets([tp]))[tp]
+
+    async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
+        """The end offsets count open transactions too, so that one holds its partition's clock."""
+        with suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(_PATIENCE_S):
+                for topic in topics:
+                    await self._producer.partitions_for(topic)  # from now on its metadata is asked for
+                if await self._producer.client.force_metadata_update():
+                    counts = [len(await self._producer.partitions_for(topic)) for topic in topics]
+                    tps = [[TopicPartition(t, n) for n in range(c)] for t, c in zip(topics, counts, strict=True)]
+                    ends = await self._asker.end_offsets([tp for of_topic in tps for tp in of_topic])
+                    return [[ends[tp] for tp in of_topic] for of_topic in tps]
+        return None
+
+    async def committed(self, topic: str, partition: int) -> int | None:
+        return await self._app.committed(topic, partition)
+
+    async def commit(self, topic: str, partition: int, offset: int) -> None:
+        with suppress(KafkaError, TimeoutError):
+            await asyncio.wait_for(self._app.commit(topic, partition, offset), _PATIENCE_S)
+
+    def seek(self, topic: str, partition: int, offset: int) -> None:
+        self._app.seek(topic, partition, offset)
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
+
+    def seconds(self) -> float:
+        return time.monotonic()
+
+    async def _send(self, topic: str, partition: int, records: Sequence[Pair]) -> Sent:
+        """Each batch is acknowledged before the next leaves, so a failure never leaves a hole."""
+        receipts, done = [], 0
+        while done < len(records):
+            batch = self._producer.create_batch()
+            while done < len(records) and batch.append(timestamp=None, key=records[done][0], value=records[done][1]):
+                done += 1
+            receipts.append(await (await self._producer.send_batch(batch, topic, partition=partition)))
+        return Sent(receipts[0].offset, receipts[-1].offset + batch.record_count(), receipts[-1].timestamp)

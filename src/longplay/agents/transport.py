@@ -1,0 +1,55 @@
+"""All that an agent asks of the outside world, and the one rule by which each follows its input."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.records import Fetch
+from longplay.state.storage import TopicLog
+from longplay.streams.public import Keyed
+
+
+class Transport(TopicLog, Protocol):
+    async def publish(self, topic: str, records: Keyed) -> None:
+        """Write each record to the partition of its key. Returns when all is durable."""
+
+    async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
+        """First the partition counts, then every partition's end offset. None if the broker does not answer."""
+
+    async def committed(self, topic: str, partition: int) -> int | None: ...
+
+    async def commit(self, topic: str, partition: int, offset: int) -> None:
+        """It may fail in silence: nothing but the length of a replay rests on it."""
+
+    def seek(self, topic: str, partition: int, offset: int) -> None: ...
+
+    def seconds(self) -> float:
+        """A steady clock. It decides when to write checkpoints and reports, and never what they hold."""
+
+
+class Agent(Protocol):
+    async def take(self, fetch: Fetch) -> None:
+        """Fetches come at least once a second for each partition, and may repeat, overlap or leave gaps."""
+
+    async def finish(self) -> None:
+        """Leave nothing to replay."""
+
+
+async def resume_from(transport: Transport, fetch: Fetch, wanted: int) -> int | None:
+    """Where in this fetch to go on. That is `wanted`, unless retention has deleted it.
+
+    None if the fetch does not follow on, in which case one that does is asked for.
+    """
+    if not fetch.start <= wanted <= fetch.end:
+        earliest, end = await transport.bounds(fetch.topic, fetch.partition)
+        if wanted > end:
+            raise LongplayError(
+                f"{fetch.topic}, partition {fetch.partition}, ends at offset {end}, but longplay has read it up to"
+                f" {wanted}. It was made again or has lost records. Restart the workers, and if this stays, start again"
+                " in a new namespace."
+            )
+        wanted = max(wanted, earliest)
+    if fetch.start <= wanted <= fetch.end:
+        return wanted
+    transport.seek(fetch.topic, fetch.partition, wanted)
+    return None

@@ -1,0 +1,1 @@
+"""The settings, and the plan that is built and checked from them."""

@@ -1,0 +1,178 @@
+"""Every setting, with its default. docs/settings.md says what each means."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from longplay.config.log_settings import LogSettings
+from longplay.config.tables import Secret
+from longplay.schemas.setting_types import Positive, SettingsTable
+from longplay.schemas.times import Duration
+
+
+def must_be_positive(**durations: Duration | None) -> None:
+    for name, duration in durations.items():
+        if duration == 0:
+            raise ValueError(f'{name} is 0. It must be longer, such as "1h".')
+
+
+class IntakeSettings(Struct, frozen=True):
+    decoder: str | None = None
+    start: Literal["earliest", "latest"] = "earliest"
+
+
+class JoinSettings(Struct, frozen=True):
+    window: Duration = Duration("4h")
+    grace: Duration = Duration("30s")
+    clock: Literal["wall", "replay"] = "wall"
+
+    def __post_init__(self) -> None:
+        must_be_positive(window=self.window)
+
+
+class MomentSettings(Struct, frozen=True):
+    half_life: Duration = Duration("14d")
+    prior_streams: Positive = 10.0
+
+    def __post_init__(self) -> None:
+        must_be_positive(half_life=self.half_life)
+
+
+class LearnSettings(Struct, frozen=True):
+    snapshot_every: Duration | None = None
+    delay: Duration = Duration("1m")
+    keep_snapshots: Annotated[int, Meta(ge=4, le=1000)] = 24
+
+    def __post_init__(self) -> None:
+        must_be_positive(snapshot_every=self.snapshot_every)
+
+
+class ShadowSettings(Struct, frozen=True):
+    metrics: tuple[str, ...] | None = None
+    period: Duration = Duration("1h")
+    alpha: Annotated[float, Meta(gt=0, le=0.5)] = 0.05
+    reward_models: bool = True
+
+    def __post_init__(self) -> None:
+        must_be_positive(period=self.period)
+
+
+class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", ".")):
+    """librdkafka's names."""
+
+    bootstrap_servers: str = "localhost:9092"
+    security_protocol: str = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_username: str | None = None
+    sasl_password: Secret | None = None
+    ssl_ca_location: Path | None = None
+    ssl_certificate_location: Path | None = None
+    ssl_key_location: Path | None = None
+    ssl_key_password: Secret | None = None
+    session_timeout_ms: Annotated[int, Meta(ge=1000, le=300_000)] = 10_000
+
+    def __post_init__(self) -> None:
+        # The value stays out of the message: what is wrong with it may be a password in a URL.
+        if not all(re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?", server) for server in self.servers):
+            raise ValueError('bootstrap.servers must be "host:port", or several with commas between them.')
+        if self.protocol not in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"):
+            raise ValueError("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.")
+        if self.protocol.startswith("SASL") and not (self.sasl_username and self.sasl_password):
+            raise ValueError(f"security.protocol is {self.protocol}. Add sasl.username and sasl.password.")
+        if self.sasl_username and not self.protocol.startswith("SASL"):
+            raise ValueError("sasl.username has no effect unless security.protocol is SASL_SSL or SASL_PLAINTEXT.")
+        if (self.ssl_ca_location or self.ssl_certificate_location) and not self.protocol.endswith("SSL"):
+            raise ValueError("ssl.* has no effect unless security.protocol is SSL or SASL_SSL.")
+        if self.ssl_key_location and not self.ssl_certificate_location:
+            raise ValueError("ssl.key.location has no effect without its certificate. Add ssl.certificate.location.")
+
+    @property
+    def servers(self) -> list[str]:
+        return [server.strip() for server in self.bootstrap_servers.split(",")]
+
+    @property
+    def protocol(self) -> str:
+        return self.security_protocol.upper()
+
+
+class TopicSettings(Struct, frozen=True):
+    namespace: str = "longplay"
+    partitions: Annotated[int, Meta(ge=1, le=10_000)] = 4
+    replication: Annotated[int, Meta(ge=1, le=32)] | None = None
+    retention: Duration = Duration("7d")
+    impressions: str | None = None
+    stream_ends: str | None = None
+    rewards: str | None = None
+    monitor: str | None = None
+    alerts: str | None = None
+    dead_letters: str | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("namespace", "impressions", "stream_ends", "rewards", "monitor", "alerts", "dead_letters"):
+            name, longest = getattr(self, key), 100 if key == "namespace" else 249
+            if name is not None and not re.fullmatch(rf"[A-Za-z0-9_][A-Za-z0-9._-]{{0,{longest - 1}}}", name):
+                raise ValueError(f'{key} is "{name}". Use up to {longest} letters, digits, ".", "_" and "-".')
+
+    def public(self, key: str) -> str:
+        return getattr(self, key) or f"{self.namespace}.{key.replace('_', '-')}"
+
+
+class WorkerSettings(Struct, frozen=True):
+    state_dir: Path = Path("longplay-state")
+    checkpoint_every: Duration = Duration("10s")
+    signing_key: Secret | None = None
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] | None = None
+    log_format: Literal["plain", "json"] = "plain"
+
+    def __post_init__(self) -> None:
+        if self.signing_key is not None and len(self.signing_key) < 16:
+            raise ValueError("signing_key is too short. Use 16 random characters or more.")
+
+
+class ServeSettings(Struct, frozen=True):
+    live: str | None = None
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8470
+    token: Secret | None = None
+    dashboard: bool = True
+    buffer_mb: Annotated[float, Meta(gt=0, le=100_000)] = 256.0
+
+    def __post_init__(self) -> None:
+        if self.token is not None and not re.fullmatch(r"[!-~]{16,}", self.token):
+            raise ValueError("token is too short, or not plain. Use 16 random ASCII characters or more, with no space.")
+
+
+class Settings(Struct, frozen=True):
+    """Groupings, rewards and policies stay plain tables here: `stages.plan` builds them from their own classes."""
+
+    log: LogSettings = LogSettings()
+    intake: IntakeSettings = IntakeSettings()
+    join: JoinSettings = JoinSettings()
+    moments: MomentSettings = MomentSettings()
+    learn: LearnSettings = LearnSettings()
+    shadow: ShadowSettings = ShadowSettings()
+    kafka: KafkaSettings = KafkaSettings()
+    topics: TopicSettings = TopicSettings()
+    worker: WorkerSettings = WorkerSettings()
+    serve: ServeSettings = ServeSettings()
+    groupings: dict[str, SettingsTable] = field(default_factory=dict)
+    rewards: dict[str, SettingsTable] = field(default_factory=dict)
+    policies: dict[str, SettingsTable] = field(default_factory=dict)
+
+
+DEFAULT_DEFINITIONS: dict[str, dict[str, SettingsTable]] = {
+    "groupings": {"taste": {"method": "itcc"}},
+    "rewards": {
+        "stream_30s": {"kind": "threshold"},
+        "above_mean": {"kind": "mean"},
+        "engaged": {"kind": "mean", "grouping": "taste"},
+    },
+    "policies": {
+        "baseline": {"reward": "stream_30s"},
+        "above_mean": {"reward": "above_mean"},
+        "engaged": {"reward": "engaged"},
+    },
+}

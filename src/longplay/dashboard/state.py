@@ -1,0 +1,130 @@
+"""What the dashboard remembers of the `monitor` and `alerts` topics: the newest of each thing, within bounds."""
+
+import math
+import threading
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from longplay.config.plan import Plan
+from longplay.schemas.monitor import GroupsRecord, HealthRecord, ListeningRecord, MonitorRecord
+from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.summary import EstimateRecord, Summary, SummaryRecord
+from longplay.schemas.times import NEVER_MS, epoch_ms
+from longplay.stages.evaluate.stage import merge_summaries
+
+MAX_POINTS = 200_000
+"""Periods, over all policies and metrics."""
+MAX_PERIODS = 10_000
+MAX_ALERTS = 500
+
+R = TypeVar("R", SummaryRecord, GroupsRecord, ListeningRecord, HealthRecord)
+
+_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
+    "monitor": msgspec.json.Decoder(MonitorRecord),
+    "alerts": msgspec.json.Decoder(Alert),
+}
+
+
+class Point(NamedTuple):
+    """One policy's estimate in one period, as the sums that let periods be pooled. A later one is the larger."""
+
+    final: bool
+    n: int
+    weight: float
+    earned: float
+    squares: float
+    """Of the weights."""
+    logged: float
+
+
+class Contents(NamedTuple):
+    summary: Summary | None
+    series: dict[tuple[str, str], dict[int, Point]]
+    """By policy and metric, then by the start of the period."""
+    groups: dict[str, GroupsRecord]
+    listening: dict[str, ListeningRecord]
+    """By grouping, and under "" that of all streams."""
+    standing: list[AlertKind] | None
+    """The kinds of the alerts whose cause has not gone. None if the join has not reported, and none is known."""
+    alerts: list[Alert]
+    """The newest first."""
+
+
+class Dashboard:
+    """Records may come from any thread, in any order and any number of times.
+
+    Those of agents, policies, metrics and groupings that the plan does not have are dropped.
+    """
+
+    def __init__(self, plan: Plan, note: str | None = None) -> None:
+        self.plan, self.note = plan, note
+        self._lock = threading.Lock()
+        self._summaries: dict[str, SummaryRecord] = {}
+        self._series: dict[tuple[str, str], dict[int, Point]] = {
+            (policy, metric): {} for policy in plan.policies for metric in plan.metrics
+        }
+        self._periods = min(MAX_PERIODS, MAX_POINTS // max(len(self._series), 1))
+        self._groups: dict[str, GroupsRecord] = {}
+        self._listening: dict[str, ListeningRecord] = {}
+        self._health: dict[str, HealthRecord] = {}
+        self._alerts: dict[tuple[int, str], Alert] = {}
+
+    def add(self, record: MonitorRecord | Alert) -> None:
+        with self._lock:
+            match record:
+                case Alert():
+                    self._alerts[time_ms(record.time), record.id] = record
+                    if len(self._alerts) > MAX_ALERTS:
+                        del self._alerts[min(self._alerts)]
+                case SummaryRecord() if record.agent in self.plan.learners:
+                    _keep_newest(self._summaries, record.agent, record)
+                case GroupsRecord() if record.grouping in self.plan.groupings:
+                    _keep_newest(self._groups, record.grouping, record)
+                case ListeningRecord() if record.grouping in (None, *self.plan.groupings):
+                    _keep_newest(self._listening, record.grouping or "", record)
+                case HealthRecord():
+                    _keep_newest(self._health, "join", record)
+                case EstimateRecord() if (record.policy, record.metric) in self._series:
+                    self._add_point(self._series[record.policy, record.metric], record)
+
+    def add_json(self, topic: str, value: bytes | None) -> None:
+        """A record of the topic "monitor" or "alerts". What cannot be read, such as a newer kind, is ignored."""
+        with suppress(ValueError, RecursionError):
+            self.add(_DECODERS[topic].decode(value or b""))
+
+    def contents(self) -> Contents:
+        with self._lock:
+            summaries = [self._summaries[agent] for agent in self.plan.learners if agent in self._summaries]
+            standing = [kind for each in self._health.values() for kind in each.standing]
+            standing += [kind for each in summaries for kind in each.standing]
+            return Contents(
+                merge_summaries(summaries) if summaries else None,
+                {key: dict(points) for key, points in self._series.items()},
+                dict(self._groups),
+                dict(self._listening),
+                list(dict.fromkeys(standing)) if self._health or standing else None,
+                [self._alerts[key] for key in sorted(self._alerts, reverse=True)],
+            )
+
+    def _add_point(self, points: dict[int, Point], record: EstimateRecord) -> None:
+        start_ms, n = time_ms(record.period), record.n
+        weight = n * (record.mean_weight or 0)
+        squares = weight * weight / record.ess if record.ess else 0
+        logged = n and n * (math.nan if record.logged is None else record.logged)
+        point = Point(record.final, n, weight, n * (record.ips or 0), squares, logged)
+        points[start_ms] = max(point, points.get(start_ms, point))
+        if len(points) > self._periods:
+            for oldest in sorted(points)[: self._periods // 10]:
+                del points[oldest]
+
+
+def time_ms(time: str | None) -> int:
+    return NEVER_MS if time is None else epoch_ms(datetime.fromisoformat(time))
+
+
+def _keep_newest(records: dict[str, R], name: str, record: R) -> None:
+    if time_ms(record.time) >= time_ms(records.get(name, record).time):
+        records[name] = record

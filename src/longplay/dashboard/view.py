@@ -1,0 +1,109 @@
+"""The dashboard as the JSON that the page draws. It is private: page and view are always of one version."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import msgspec
+
+from longplay.dashboard.state import Contents, Dashboard, Point, time_ms
+from longplay.schemas.summary import LOGGED, Comparison, Summary
+from longplay.schemas.times import Duration
+from longplay.shadow.answer import answer, mirrored, ranking
+from longplay.shadow.estimators import MIN_ESS
+
+MAX_DRAWN = 60
+"""Points in a line."""
+_BEHIND_MS = 600_000
+
+
+class ServerStatus(NamedTuple):
+    """What a server knows and the topics do not."""
+
+    now_ms: int
+    stale: bool = False
+    """Its own snapshot."""
+    serving: str | None = None
+
+
+def view_json(dashboard: Dashboard, present: ServerStatus | None = None) -> bytes:
+    plan, contents = dashboard.plan, dashboard.contents()
+    summary, definitions = contents.summary, plan.join_definitions()
+    standing = contents.standing
+    if present and present.stale:
+        standing = [*(standing or ()), "stale_snapshot"]
+    view = {
+        "note": dashboard.note,
+        "serving": present and present.serving,
+        "window": str(plan.settings.join.window),
+        "least_ess": MIN_ESS,
+        "policies": {name: policy.reward for name, policy in plan.policies.items()},
+        "rewards": list(plan.rewards),
+        "groupings": list(plan.groupings),
+        "metrics": [
+            {
+                "name": metric,
+                "definition": definitions[f"rewards.{metric}"],
+                "history": _history(contents, metric, plan.settings.shadow.period),
+                **_standings(summary, metric),
+            }
+            for metric in plan.metrics
+        ],
+        "summary": summary and msgspec.structs.replace(summary, comparisons=[]),
+        "groups": contents.groups,
+        "listening": contents.listening,
+        "standing": standing,
+        "behind_s": present and _behind_s(dashboard, summary, present.now_ms),
+        "alerts": contents.alerts,
+    }
+    return msgspec.json.encode(view)
+
+
+def _standings(summary: Summary | None, metric: str) -> dict[str, Any]:
+    if summary is None:
+        return {"answer": None, "ranking": [], "lifts": []}
+    lifts: list[Comparison] = [each for each in summary.comparisons if each.metric == metric]
+    return {
+        "answer": answer(summary, metric),
+        "ranking": [policy for policy, _ in ranking(summary, metric)],
+        "lifts": lifts + [mirrored(each) for each in lifts if each.against != LOGGED],
+    }
+
+
+def _history(contents: Contents, metric: str, period_ms: int) -> dict[str, Any]:
+    """Periods are pooled by their sums, in spans that do not shift as more come."""
+    series = {policy: points for (policy, own), points in contents.series.items() if own == metric and points}
+    if not series:
+        return {"span": str(Duration(period_ms)), "lines": []}
+    first, last = min(map(min, series.values())), max(map(max, series.values()))
+    span_ms = int(period_ms)
+    while last // span_ms - first // span_ms >= MAX_DRAWN:
+        span_ms *= 2
+    pooled = {policy: _pooled(points, span_ms) for policy, points in series.items()}
+    # A policy that was added later has seen only a part of what was logged.
+    logged = dict(sorted((pair for own in pooled.values() for pair in own.items()), key=lambda pair: pair[1].n))
+    pooled[LOGGED] = {
+        at: each._replace(weight=each.n, earned=each.logged, squares=each.n) for at, each in logged.items()
+    }
+    spans = range(first // span_ms, last // span_ms + 1)
+    lines = []
+    for policy, own in pooled.items():
+        points = [each if each and each.squares else None for each in map(own.get, spans)]
+        value = [each and each.earned / each.weight for each in points]
+        ess = [each and int(round(each.weight * each.weight / each.squares, 3)) for each in points]
+        lines.append({"policy": policy, "value": value, "ess": ess})
+    return {"span": str(Duration(span_ms)), "span_ms": span_ms, "start_ms": spans[0] * span_ms, "lines": lines}
+
+
+def _pooled(points: dict[int, Point], span_ms: int) -> dict[int, Point]:
+    spans: defaultdict[int, list[Point]] = defaultdict(list)
+    for start_ms in sorted(points):
+        spans[start_ms // span_ms].append(points[start_ms])
+    return {at: Point._make(map(sum, zip(*own, strict=True))) for at, own in spans.items()}
+
+
+def _behind_s(dashboard: Dashboard, summary: Summary | None, now_ms: int) -> int | None:
+    join = dashboard.plan.settings.join
+    if summary is None or summary.time is None or join.clock != "wall":
+        return None
+    behind_ms = now_ms - time_ms(summary.time) - join.window - join.grace
+    return behind_ms // 1000 if behind_ms > _BEHIND_MS else None

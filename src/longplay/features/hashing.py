@@ -1,0 +1,101 @@
+"""Features as bytes: a 32-bit key and a 32-bit float each.
+
+An impression's features are those of its context, then those of each candidate. A candidate's
+first feature is its id, whose key is marked, so the bytes need no lengths. The hash is part of
+the stored format.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from longplay.features.scan import CANDIDATE, NOT_PLAIN, scan
+from longplay.kernel import kernel
+from longplay.schemas.columns import Floats, Ints, Objects
+from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, plain_json
+
+FEATURE_BYTES = 8
+Keys = npt.NDArray[np.uint32]
+
+
+def hash_features(features: Mapping[str, object]) -> bytes:
+    return _hashed(_plain(features), [])
+
+
+def hash_candidate(item: str, features: Mapping[str, object]) -> bytes:
+    return _hashed(None, [{"id": item, "features": _plain(features)}])
+
+
+@lru_cache(1024)
+def hash_position(position: int) -> bytes:
+    """A category of the context, so that a model does not credit an item with its place on the page."""
+    return hash_features({"\0position": str(position)})
+
+
+def _plain(features: Mapping[str, object]) -> dict[str, object]:
+    numbers = {name: value for name, value in features.items() if isinstance(value, float | int)}
+    return {name: value for name, value in features.items() if isinstance(value, str | list)} | {
+        name: value if isinstance(value, bool) else min(max(float(value), -LARGEST_FEATURE), LARGEST_FEATURE)
+        for name, value in numbers.items()
+        if math.isfinite(value)
+    }
+
+
+def _hashed(context: object, candidates: object) -> bytes:
+    features, _, place, _ = scan(plain_json(context), plain_json(candidates), b'""', True)
+    if place == NOT_PLAIN:
+        raise ValueError(f"there are over {MAX_FEATURES} features in a set, or a list holds more than strings")
+    return features.tobytes()
+
+
+class FeatureBatch(NamedTuple):
+    """The features of some impressions, as arrays for the kernels."""
+
+    keys: Keys
+    values: Floats
+    context: Ints
+    """Where each impression's context starts. It stops where its first candidate starts."""
+    first: Ints
+    """The number of each impression's first candidate, and at the end the number of candidates."""
+    start: Ints
+    """Where each candidate's features start."""
+    stop: Ints
+
+    @classmethod
+    def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":
+        sizes = np.array([len(each) // FEATURE_BYTES for each in impressions], np.int64)
+        return cls(*_unpack(b"".join(impressions), sizes))
+
+    def only(self, chosen: Ints) -> "FeatureBatch":
+        """Each impression with its chosen candidate alone."""
+        candidate = self.first[:-1] + chosen
+        starts = np.column_stack([self.context, self.start[candidate]]).ravel()
+        sizes = np.column_stack([self.start[self.first[:-1]], self.stop[candidate]]).ravel() - starts
+        stops = np.cumsum(sizes)
+        kept = np.repeat(starts - (stops - sizes), sizes) + np.arange(stops[-1])
+        context, start, stop = (stops - sizes)[::2].copy(), stops[::2].copy(), stops[1::2].copy()
+        return FeatureBatch(self.keys[kept], self.values[kept], context, np.arange(len(chosen) + 1), start, stop)
+
+
+@kernel
+def _unpack(entries: bytes, sizes: Ints) -> tuple[Keys, Floats, Ints, Ints, Ints, Ints]:
+    words = np.frombuffer(entries, np.uint32)
+    keys, singles, count = np.empty(len(words) // 2, np.uint32), words.view(np.float32), 0
+    values, context, first = np.empty(len(keys)), np.empty(len(sizes), np.int64), np.zeros(len(sizes) + 1, np.int64)
+    for n in range(len(keys)):
+        keys[n], values[n] = words[2 * n], singles[2 * n + 1]
+        count += keys[n] & CANDIDATE != 0
+    start, stop, end, count = np.empty(count, np.int64), np.empty(count, np.int64), 0, 0
+    for impression, size in enumerate(sizes):
+        context[impression], end = end, end + size
+        for n in range(end - size, end):
+            if keys[n] & CANDIDATE:
+                if count > first[impression]:
+                    stop[count - 1] = n
+                start[count], stop[count], count = n, end, count + 1
+        first[impression + 1] = count
+    return keys, values, context, first, start, stop

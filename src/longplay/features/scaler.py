@@ -1,0 +1,216 @@
+"""Running standardisation of magnitudes, so that a sender need not scale them.
+
+Each value is clipped before it moves its feature's mean and variance. That keeps good moments good, but cannot mend
+bad ones: those that took in an outlier before there was a variance to clip by, or that date from another unit. So a
+small sample of each feature's recent values is compared with its moments. While the two are far apart, a second set
+of moments is learned from that sample on, and if the difference lasts, it replaces the first.
+"""
+
+from typing import Self
+
+import numpy as np
+import numpy.typing as npt
+from msgspec import Struct
+
+from longplay.features.hashing import FeatureBatch
+from longplay.features.scan import MAGNITUDE
+from longplay.kernel import inlined, kernel
+from longplay.schemas.columns import Floats, Ints
+
+_SLOTS, _PROBES = 4096, 32
+_KEY, _COUNT, _MEAN, _VARIANCE = range(4)
+"""The columns of `Scaler.table`."""
+_LAST_SEEN, _PREVIOUS, _LAST_FAR, _WAIT, _SAMPLED, _CHECKED, _SAMPLE = 0, *range(4, 10)
+"""The columns of `Scaler.recent`. It holds the second set of moments in the columns in which `table` has the first."""
+_MEMORY = 10_000
+"""About how many values a feature's mean and variance remember."""
+_REACH = 6.0
+"""How many standard deviations out a value can count. One wild value neither moves a model nor ends a feature."""
+_FAR = 100.0
+"""In standard deviations. A value so far out that keeps coming back is a sentinel, such as one for "missing"."""
+_SAMPLE_SIZE, _TRIMMED = 32, 4
+"""A sample, and how many values at each of its ends may be outliers."""
+_SPACING = 64
+"""How many values pass between two additions to any sample but the first."""
+_ADMIT_ONE_IN = 16
+"""Of the new names that find no free slot. A name that keeps coming soon gets in, and stays until it comes again."""
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Scaler(Struct, omit_defaults=True):
+    """A fixed table of means and variances. A magnitude that it has not learned, or has no room for, is 0."""
+
+    table: Floats
+    recent: Floats | None = None
+    """What only learning needs, by slot. It is made when learning starts."""
+    impressions: int = 0
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.zeros((_SLOTS, 4)))
+
+    def copy(self) -> "Scaler":
+        """All that scoring needs."""
+        return Scaler(self.table.copy())
+
+    def scale(self, batch: FeatureBatch) -> FeatureBatch:
+        return FeatureBatch(batch.keys, _scale(self.table, batch.keys, batch.values), *batch[2:])
+
+    def learn_and_scale(self, batch: FeatureBatch) -> FeatureBatch:
+        """Each value is learned and then scaled, in turn, so the batch size does not matter."""
+        if self.recent is None:
+            self.recent = np.zeros((_SLOTS, _SAMPLE + _SAMPLE_SIZE))
+            # A table that was stored alone has a history, which one short sample must not overrule.
+            self.recent[(self.table[:, _COUNT] > _SAMPLE_SIZE) & (self.table[:, _VARIANCE] > 0), _CHECKED] = True
+        scaled = _learn_and_scale(self.table, self.recent, self.impressions, batch.keys, batch.values, batch.context)
+        self.impressions += len(batch.context)
+        return batch._replace(values=scaled)
+
+
+@kernel
+def _scale(table: Floats, keys: npt.NDArray[np.uint32], values: Floats) -> Floats:
+    scaled = values.copy()
+    for n in range(len(keys)):
+        if keys[n] & MAGNITUDE:
+            slot = _find(table, keys[n])
+            scaled[n] = _standardised(table[slot], values[n]) if slot >= 0 else 0.0
+    return scaled
+
+
+@kernel
+def _learn_and_scale(
+    table: Floats, recent: Floats, earlier: int, keys: npt.NDArray[np.uint32], values: Floats, starts: Ints
+) -> Floats:
+    """`starts` says where each impression starts, and `earlier` how many came before the first."""
+    scaled = values.copy()
+    for impression in range(len(starts)):
+        now = earlier + impression
+        for n in range(starts[impression], starts[impression + 1] if impression + 1 < len(starts) else len(keys)):
+            if not keys[n] & MAGNITUDE:
+                continue
+            slot = _find(table, keys[n])
+            if slot < 0:
+                slot = _evict(table, recent, keys[n], now)
+            if slot < 0:
+                scaled[n] = 0.0
+                continue
+            table[slot, _KEY], recent[slot, _LAST_SEEN] = keys[n], now
+            _learn(table[slot], recent[slot], values[n])
+            if recent[slot, _COUNT]:
+                _learn(recent[slot], recent[slot], values[n])
+            if _sample(recent[slot], values[n]):
+                _check(table, recent, slot)
+            scaled[n] = _standardised(table[slot], values[n])
+    return scaled
+
+
+@inlined
+def _find(table: Floats, key: np.uint32) -> int:
+    """The key's slot, or else the free one that it would take, or else -1."""
+    for probe in range(_PROBES):
+        slot = (np.int64(key >> 2) + probe) % _SLOTS
+        if table[slot, _KEY] == key or table[slot, _KEY] == 0:
+            return slot  # type: ignore[return-value]
+    return -1
+
+
+@inlined
+def _evict(table: Floats, recent: Floats, key: np.uint32, now: int) -> int:
+    """Empty the slot, of those that the key may take, that has been idle longest for its count. -1 if none is emptied.
+
+    A feature is safe for as many impressions as it has had values.
+    """
+    draw = (np.uint64(key) + np.uint64(now) * _MIX) * _MIX
+    if ((draw ^ draw >> np.uint64(32)) * _MIX >> np.uint64(32)) % np.uint64(_ADMIT_ONE_IN):
+        return -1
+    idlest, longest = -1, 1.0
+    for probe in range(_PROBES):
+        slot = (np.int64(key >> 2) + probe) % _SLOTS
+        idle = (now - recent[slot, _LAST_SEEN]) / table[slot, _COUNT]
+        if idle > longest:
+            idlest, longest = slot, idle  # type: ignore[assignment]
+    if idlest >= 0:
+        table[idlest], recent[idlest] = 0.0, 0.0
+    return idlest
+
+
+@inlined
+def _standardised(moments: Floats, value: float) -> float:
+    if moments[_VARIANCE] > 0:
+        deviations: float = (value - moments[_MEAN]) / np.sqrt(moments[_VARIANCE])
+        return min(max(deviations, -_REACH), _REACH)
+    return 0.0
+
+
+@inlined
+def _learn(moments: Floats, recent: Floats, value: float) -> None:
+    """A sentinel is left out. Even when clipped, one in every 36 values would widen the spread without end."""
+    gap = value - moments[_MEAN]
+    if moments[_COUNT] >= 10 and moments[_VARIANCE] > 0:
+        spread = np.sqrt(moments[_VARIANCE])
+        if abs(gap) > _FAR * spread and value != recent[_PREVIOUS]:
+            if value == recent[_LAST_FAR]:
+                return
+            recent[_LAST_FAR] = value
+        gap = min(max(gap, -_REACH * spread), _REACH * spread)
+    moments[_COUNT] = count = min(moments[_COUNT] + 1, _MEMORY)
+    moments[_MEAN] += gap / count
+    moments[_VARIANCE] = (1 - 1 / count) * (moments[_VARIANCE] + gap * gap / count)
+
+
+@inlined
+def _sample(recent: Floats, value: float) -> bool:
+    """Now and then add the values before and after a change. True when that completes a sample.
+
+    Sampling changes keeps the rare values of a feature that is mostly 0 from looking like outliers.
+    """
+    previous, recent[_PREVIOUS] = recent[_PREVIOUS], value
+    if recent[_WAIT] > 0 or value == previous:
+        recent[_WAIT] -= 1
+        return False
+    place = int(recent[_SAMPLED])
+    recent[_SAMPLE + place], recent[_SAMPLE + place + 1] = previous, value
+    recent[_SAMPLED], recent[_WAIT] = (place + 2) % _SAMPLE_SIZE, _SPACING if recent[_CHECKED] else 1
+    return place + 2 == _SAMPLE_SIZE
+
+
+@kernel
+def _check(table: Floats, recent: Floats, slot: int) -> None:
+    """Compare a feature's moments with its sample, and start, end or adopt the second set.
+
+    The first sample covers the feature's whole past, so it corrects too wide a spread at once. Later, a narrow sample
+    may be a quiet hour. A spread that is off tenfold must then stay so for `_MEMORY` values, a hundredfold for half as
+    many, and so on.
+    """
+    first, second = table[slot], recent[slot]
+    count, mean, variance = _moments_without_outliers(second[_SAMPLE:])
+    is_first_sample, second[_CHECKED] = not second[_CHECKED], True
+    # Both are ratios of standard deviations, in powers of ten.
+    sample_off = (np.log10(variance) - np.log10(first[_VARIANCE])) / 2
+    second_off = (np.log10(second[_VARIANCE]) - np.log10(first[_VARIANCE])) / 2 if second[_COUNT] else 0.0
+    both_off = min(abs(sample_off), abs(second_off)) if sample_off * second_off > 0 else 0.0
+    # A second set that is much wider than the sample has taken in values of both units. Where the first is wider by
+    # far, that matters less than that a long-tailed feature, whose samples are all narrow, should recover.
+    if both_off < 1 or second_off - sample_off > max(0.5, -sample_off / 4):
+        second[_COUNT], second[_MEAN], second[_VARIANCE] = count if abs(sample_off) >= 1 else 0, mean, variance
+    # If the two disagree, the feature may only be moving slowly.
+    agreed_off = both_off - 2 * abs(sample_off - second_off)
+    if (is_first_sample and sample_off <= -1) or second[_COUNT] * agreed_off >= _MEMORY:
+        first[_COUNT], first[_MEAN], first[_VARIANCE] = second[_COUNT], second[_MEAN], second[_VARIANCE]
+        second[_COUNT] = 0
+
+
+@inlined
+def _moments_without_outliers(sample: Floats) -> tuple[int, float, float]:
+    """The count, mean and variance of the values that lie near the trimmed range. It sorts the sample."""
+    for n in range(1, len(sample)):  # numba's own sort takes seconds to compile
+        value = sample[n]
+        while n and sample[n - 1] > value:
+            sample[n], n = sample[n - 1], n - 1
+        sample[n] = value
+    low, high = sample[_TRIMMED], sample[-1 - _TRIMMED]
+    count, total, squares = 0, 0.0, 0.0
+    for value in sample:
+        if low - (high - low) <= value <= high + (high - low):
+            count, total, squares = count + 1, total + (value - low), squares + (value - low) ** 2
+    return count, low + total / count, squares / count - (total / count) ** 2

@@ -1,0 +1,121 @@
+"""Events in JSON. A glance at each finds its time and kind. What is wrong with one is for intake to say."""
+
+import json
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct
+
+from longplay.files.files import Format, LogFile, is_gzipped
+from longplay.files.json_values import json_values
+from longplay.files.records import FILTERED, IMPRESSION, IN_FILE, STREAM_END, Records
+from longplay.files.tables.header import folded
+from longplay.schemas.events import Time
+from longplay.schemas.records import Form, form_of
+from longplay.schemas.times import NEVER_MS
+from longplay.stages.intake.decoder import Decoder
+from longplay.stages.intake.rejected import Rejected, check_size
+from longplay.stages.intake.validation import Validator
+
+_ABSENT = Raw()
+_UNREADABLE = Rejected, ValueError, TypeError, KeyError, OverflowError, RecursionError
+
+
+class _Glance(Struct, gc=False):
+    time: Time
+    item: Raw = _ABSENT
+    candidates: Raw = _ABSENT
+    impression: Raw = _ABSENT
+    ms_played: Raw = _ABSENT
+
+
+_decode_glance = msgspec.json.Decoder(_Glance).decode
+
+
+def _head(value: bytes) -> _Glance | None:
+    """Most of an impression is its candidates. What stands before them is often enough."""
+    stop = value.find(b'"candidates"', 0, 4096)
+    try:
+        head = _decode_glance(value[:stop] + b'"candidates":0}') if stop > 0 else None
+    except ValueError:
+        return None
+    return head if head and head.item is not _ABSENT else None
+
+
+def holds_events(file: LogFile, outcome: str | None, outcome_is_elsewhere: bool = False) -> bool:
+    """Or else rows of a table. A row may have all of an impression's fields, but then also the column `outcome`.
+
+    Where that is derived or in another table, nothing marks a row, and only a stream end marks events.
+    """
+    objects: list[dict[str, Any]] = []
+    for _, _, value in islice(json_values(file), 100):
+        with suppress(ValueError, RecursionError):
+            objects += [fields] if isinstance(fields := json.loads(value), dict) else []
+    if any(fields.keys() >= {"id", "impression", "time", "ms_played"} for fields in objects):
+        return True
+    shown = any(fields.keys() >= {"id", "time", "user", "item"} for fields in objects)
+    marks = {folded(outcome), folded(outcome.partition(".")[0])} if outcome else set()
+    return shown and not (outcome_is_elsewhere or any(folded(key) in marks for fields in objects for key in fields))
+
+
+class EventReader:
+    def __init__(self, records: Records, validator: Validator, decoder: Decoder | None, now_ms: int) -> None:
+        self._records, self._time_ms, self._decoder, self._now_ms = records, validator.time_ms, decoder, now_ms
+
+    def read(self, file: LogFile) -> None:
+        first = self._records.places.add(file.path)
+        plain = not (self._decoder or file.format is Format.JSON_ARRAY or is_gzipped(file.path))
+        if plain and self._records.hold_open(file.path, first):
+            self._index(file, first)
+        else:
+            for line, _, value in json_values(file):
+                self._copy(first + line, value)
+
+    def _index(self, file: LogFile, first: int) -> None:
+        values, glance = json_values(file), self._glance
+        while True:
+            entries: list[int] = []
+            line = 0
+            for line, start, value in islice(values, 8192):
+                try:
+                    check_size(value)
+                    entries += *glance(value), line, start, len(value)
+                except Rejected as rejected:
+                    self._records.reject(first + line, rejected, value)
+            if not line:
+                return
+            time_ms, forms, lines, starts, sizes = np.array(entries, np.int64).reshape(-1, 5).T
+            self._records.add(time_ms, first + lines, forms, IN_FILE, starts, sizes)
+
+    def _copy(self, place: int, value: bytes) -> None:
+        try:
+            check_size(value)
+            events = [event for _, event in self._decoder(value)] if self._decoder else [value]
+        except Rejected as rejected:
+            self._records.reject(place, rejected, value)
+            return
+        for event in events:
+            time_ms, form = self._glance(event)
+            self._records.add_one(time_ms, place, form, event)
+        if not events:
+            self._records.add_one(NEVER_MS, place, FILTERED, b"")
+
+    def _glance(self, value: bytes) -> tuple[int, int]:
+        form = IMPRESSION
+        try:
+            try:
+                event = _head(value) or _decode_glance(value)
+                time = event.time
+                signs = (event.impression is not _ABSENT) + (event.ms_played is not _ABSENT)
+                if signs > (event.item is not _ABSENT) * (1 + (event.candidates is not _ABSENT)):
+                    form = STREAM_END  # as `form_of` has it
+            except ValueError:
+                fields = json.loads(value[5:] if value[:1] == b"\0" else value)  # what validation also lets in
+                form = STREAM_END if form_of(fields) is Form.STREAM_END else IMPRESSION
+                time = msgspec.convert(fields["time"], Time)
+            return self._time_ms(time, self._now_ms), form
+        except _UNREADABLE:
+            return NEVER_MS, form

@@ -1,0 +1,73 @@
+"""The values of a JSON array or of JSON Lines, one at a time, so that neither need fit in memory."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from longplay.files.files import Format, LogFile, opened
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.events import MAX_EVENT_BYTES
+
+_LONGEST = 2 * MAX_EVENT_BYTES
+_SPACE = re.compile(r"\s*")
+
+
+def json_values(file: LogFile) -> Iterator[tuple[int, int, bytes]]:
+    """Each value's line, its offset (in JSON Lines) and its text. One far over the limit of an event is cut short."""
+    return _members(file.path) if file.format is Format.JSON_ARRAY else _lines(file.path)
+
+
+def _lines(path: Path) -> Iterator[tuple[int, int, bytes]]:
+    with opened(path) as file:
+        start = 3 if file.read(3) == codecs.BOM_UTF8 else file.seek(0)
+        lines = iter(partial(file.readline, _LONGEST), b"")
+        for number, line in enumerate(lines, 1):
+            if not line.isspace():
+                yield number, start, line.rstrip(b"\r\n")
+            start += len(line)
+            while len(line) == _LONGEST and not line.endswith(b"\n"):
+                start += len(line := next(lines, b""))
+
+
+def _members(path: Path) -> Iterator[tuple[int, int, bytes]]:
+    skim = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
+    with opened(path) as binary, io.TextIOWrapper(binary, "utf-8-sig") as file:
+        text, at, line, ended = "", 0, 1, False
+        expected = "["
+        while True:
+            if len(text) - at < _LONGEST and not ended:
+                more = file.read(_LONGEST)
+                text, at, ended = text[at:] + more, 0, not more
+                continue
+            end = _SPACE.match(text, at).end()  # type: ignore[union-attr]
+            mark = text[end : end + 1]
+            if end > at:
+                pass
+            elif not mark and expected == "[":
+                return
+            elif mark == "[" == expected or (mark == "," and expected == ", or ]"):
+                end, expected = at + 1, "value"
+            elif mark == "]" and expected != "[":
+                end, expected = at + 1, "["  # another array may follow, as when files are joined
+            elif expected != "value" and (expected, mark) != ("[", "{"):
+                raise _damaged(path, line, f"Expecting {expected}")
+            else:
+                try:
+                    end, expected = skim(text, at)[1], ", or ]" if expected == "value" else "["
+                except json.JSONDecodeError as error:
+                    raise _damaged(path, line + text.count("\n", at, error.pos), error.msg) from None
+                except RecursionError:
+                    raise _damaged(path, line, "Nested too deep") from None
+                yield line, 0, text[at:end].encode()
+            line, at = line + text.count("\n", at, end), end
+
+
+def _damaged(path: Path, line: int, problem: str) -> LongplayError:
+    return LongplayError(
+        f"{path}, line {line}: this is not a valid JSON array. {problem}. Check that the file is whole, and that no"
+        f" member has over {_LONGEST:,} characters."
+    )

@@ -1,0 +1,78 @@
+"""A log as one sequence of records in order of time, with markers that move the replay clock."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xxhash import xxh3_64
+
+from longplay.files.records import LogRecord, Records
+from longplay.schemas.records import Form, Marker
+from longplay.schemas.times import NEVER_MS
+from longplay.stages.intake.rejected import Rejected
+from longplay.stages.intake.validation import Validator
+
+BATCH_RECORDS = 4096
+
+
+class Batch(NamedTuple):
+    start: int
+    """The position of its first record in the log."""
+    records: list[LogRecord]
+    marker: Marker
+
+
+class Log:
+    def __init__(self, records: Records, window_ms: int, now_ms: int) -> None:
+        self._records, self._window_ms, self.now_ms = records, window_ms, now_ms
+        self.warnings = records.warnings
+        self.latest_ms = self._latest_valid_ms()
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def count_before(self, time_ms: int) -> int:
+        """How many events with a usable time are earlier."""
+        dated, end = (bisect_left(range(len(self)), edge, key=self._records.time_ms) for edge in (0, max(time_ms, 0)))
+        return end - dated
+
+    def fingerprint(self) -> str:
+        """Tells this log from another, so that only the same one is resumed."""
+        digest = xxh3_64()
+        for start in range(0, len(self), BATCH_RECORDS):
+            for _, value in self.read(start, start + BATCH_RECORDS):
+                digest.update(b"%d:%b" % (len(value or b""), value or b""))
+        return digest.hexdigest()
+
+    def batches(self, start: int = 0, more: bool = False, size: int = BATCH_RECORDS) -> Iterator[Batch]:
+        """The last marker closes every impression, unless `more` events are to follow."""
+        for first in range(start, max(len(self), start + 1), size):
+            stop = min(first + size, len(self))
+            if stop < len(self):
+                watermark_ms = min(self._records.time_ms(stop), self.latest_ms)
+            else:
+                watermark_ms = self.latest_ms if more else self.latest_ms + self._window_ms + 1
+            yield Batch(first, self.read(first, stop), Marker(max(watermark_ms, 0), sent=stop))
+
+    def read(self, start: int, stop: int) -> list[LogRecord]:
+        return self._records.read(start, stop)
+
+    def place(self, position: int) -> tuple[str, int]:
+        """The file and the line that a record came from."""
+        return self._records.place(position)
+
+    def _latest_valid_ms(self) -> int:
+        """A bad event must move no clock, whatever is wrong with it."""
+        validator, stop, size = Validator(self._window_ms), len(self), 1
+        while stop > 0 and self._records.time_ms(stop - 1) > NEVER_MS:
+            start = max(stop - size, 0)
+            for position, (form, value) in reversed(list(enumerate(self.read(start, stop), start))):
+                try:
+                    (validator.stream_end if form is Form.STREAM_END else validator.impression)(
+                        value or b"", self.now_ms
+                    )
+                except Rejected:
+                    continue
+                return self._records.time_ms(position)
+            stop, size = start, BATCH_RECORDS
+        return NEVER_MS

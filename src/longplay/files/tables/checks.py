@@ -1,0 +1,75 @@
+"""The cells of some rows, checked and typed. A bad row becomes one dead letter that names its column."""
+
+import msgspec
+import polars as pl
+
+from longplay.config.log_settings import Played
+from longplay.files.tables.numbers import clock_ms, is_present, numbers
+from longplay.files.tables.table import KEPT, PLACE, Reject
+from longplay.files.tables.times import Reader
+from longplay.schemas import events
+from longplay.schemas.events import RULES
+from longplay.schemas.results import Cause
+from longplay.stages.intake.rejected import Rejected
+
+_TIME_RULE = "It must be a date such as 2026-03-01 20:15:00, milliseconds since 1970, or as time_format says."
+_PLAYED_RULE = "It must be a number such as 1234.5, 0 or more, or hours, minutes and seconds as in 0:03:20, or empty."
+_ROUNDED_RULE = "A spreadsheet has rounded it. Export the column as text."
+
+
+class Checker:
+    """Rows that the filter left out are typed too, as far as they can be, but are never bad."""
+
+    def __init__(self, chunk: pl.DataFrame, reject: Reject) -> None:
+        self._chunk, self._reject = chunk, reject
+        self.kept = chunk.get_column(KEPT, default=pl.repeat(True, len(chunk), eager=True))
+        self.good = pl.repeat(True, len(chunk), eager=True)
+
+    def reject(self, bad: pl.Series, column: str, field: str | None, rule: str, cause: Cause = "invalid_field") -> None:
+        """Null is bad too."""
+        bad = bad.fill_null(True) & self.good & self.kept
+        if not bad.any():
+            return
+        self.good &= ~bad
+        for row in self._chunk.filter(bad).drop(KEPT, strict=False).iter_rows(named=True):
+            place, cell = row.pop(PLACE), row[column]
+            message = f"{column} is empty. {rule}" if cell is None else f"{column} is {cell[:100]}. {rule}"
+            self._reject(
+                place, Rejected("missing_field" if cell is None else cause, field, message), msgspec.json.encode(row)
+            )
+
+    def ids(self, column: str, field: str) -> pl.Series:
+        ids = self._chunk.get_column(column)
+        self.reject(ids.str.len_chars() > events.MAX_ID_LENGTH, column, field, RULES[field])
+        self.reject(ids.str.contains(r"^\d([.,]\d+)?E\+\d\d$"), column, field, _ROUNDED_RULE)
+        return ids
+
+    def numbers(self, column: str, field: str, low: float, high: float, rule: str) -> pl.Series:
+        """Null where the cell is empty."""
+        cells = self._chunk.get_column(column)
+        values = numbers(cells)
+        self.reject(is_present(cells) & ~values.is_between(low, high), column, field, rule)
+        return values
+
+    def times(self, column: str, read: Reader, latest_ms: int) -> pl.Series:
+        cells, seconds = self._chunk.get_column(column), events.LOOKS_LIKE_SECONDS
+        time_ms = read(cells)
+        self.reject(time_ms < 0, column, "time", _TIME_RULE)
+        self.reject(cells.str.contains(r"^\d(\.\d{1,5})?E\+\d\d$"), column, "time", _ROUNDED_RULE)
+        like_seconds = time_ms.is_between(seconds.start, seconds.stop, "left") & numbers(cells).is_not_null()
+        self.reject(like_seconds, column, "time", 'That looks like seconds. If it is, set time_format = "%s".')
+        self.reject(time_ms > latest_ms, column, "time", f"That is in the future. {_TIME_RULE}", "future_time")
+        return time_ms
+
+    def played_ms(self, settings: Played) -> pl.Series:
+        if not settings.played:
+            return pl.zeros(len(self._chunk), eager=True)
+        cells = self._chunk.get_column(settings.played)
+        played_ms = (numbers(cells) * (1 if settings.ms_played else 1000)).fill_null(clock_ms(cells))
+        bad = is_present(cells) & ~played_ms.is_between(0, events.MAX_PLAYED_MS)
+        self.reject(bad, settings.played, "ms_played", _PLAYED_RULE)
+        return played_ms.round(6).fill_null(0)
+
+    def signals(self, settings: Played) -> list[pl.Series]:
+        rule = "It must be a number, true or false, or empty."
+        return [self.numbers(column, "signals", -1e300, 1e300, rule) for column in dict.fromkeys(settings.signals)]

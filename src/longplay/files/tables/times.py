@@ -1,0 +1,174 @@
+"""Dates and times as people write them. One that could be two dates is settled by its column, or refused."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+import polars as pl
+
+from longplay.files.tables.table import Survey, Table
+from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.schemas.events import LOOKS_LIKE_SECONDS
+from longplay.schemas.times import epoch_ms
+
+Reader = Callable[[pl.Series], pl.Series]
+"""Milliseconds since 1970, and null for a cell that is no time."""
+
+PACKED_DATES = 19_700_101, 21_001_231
+_NOT_COUNTS = {
+    "dates with no marks": (*PACKED_DATES, 'Set time_format = "%Y%m%d".'),
+    "dates and minutes with no marks": (1970_01_01_0000, 2100_12_31_2359, 'Set time_format = "%Y%m%d%H%M".'),
+    "dates and times with no marks": (1970_01_01_000000, 2100_12_31_235959, 'Set time_format = "%Y%m%d%H%M%S".'),
+    "a spreadsheet's day numbers": (36_000, 73_000, "Format them as dates, and save the sheet again."),
+}
+"""What a column holds if all its numbers lie between two bounds, and the cure. No log has such milliseconds."""
+_YEAR_1990_S = 631_152_000
+
+_ISO_FORMATS = "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M%#z", "%Y-%m-%dT%H:%M", "%Y-%m-%d"
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_OF = {name[:size]: month for month, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
+_YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.]\d{4}\b"
+_SPELLED = re.compile(
+    r"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?
+    (?P<a>\d{4}|\d\d?|[a-z]+) [-/.\s]+ (?P<b>\d\d?|[a-z]+) [-/.,\s]+ (?P<c>\d{4}|\d\d?)
+    (?: (?:t|,?\s+) (?P<hour>\d\d?):(?P<minute>\d\d) (?::(?P<second>\d\d) (?:[.,](?P<part>\d+))? )?
+        \s*(?P<half>[ap]m)? \s*(?:z|utc|gmt)?
+        \s*(?:(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)? )?""",
+    re.VERBOSE,
+)
+
+
+def date_reader(table: Table, name: str, time_format: str | None) -> Reader:
+    """For dates that are spelled out. A time with no zone is UTC."""
+    if time_format and time_format != "%s":
+        return lambda text: _formatted(text, time_format).fill_null(_iso(text))
+    day_first = _is_day_first(table.survey([name], _order_tests)[name], name)
+    return lambda text: dates_ms(text, day_first)
+
+
+def time_reader(table: Table, name: str, time_format: str | None) -> Reader:
+    """For dates, and for counts since 1970 too: of milliseconds, or with the format %s of seconds."""
+    dates, unit_ms = date_reader(table, name, time_format), 1000 if time_format == "%s" else 1
+    if time_format not in (None, "%s"):
+        return dates
+    survey = table.survey([name], _count_tests)[name]
+    for what, (_, _, cure) in _NOT_COUNTS.items():
+        if survey[what].count == survey["number"].count > 1:
+            raise LongplayError(f"{survey[what].where}: {name} holds {what}, such as {survey[what].cell}. {cure}")
+    # Later ones are refused row by row, but these could be milliseconds for all that one row can tell.
+    if not time_format and (old := survey["old seconds"]) and survey["seconds"].count == survey["number"].count > 1:
+        raise LongplayError(f'{old.where}: {name} holds seconds, such as {old.cell}. Set time_format = "%s".')
+
+    def read(text: pl.Series) -> pl.Series:
+        counted = (text.cast(pl.Float64, strict=False) * unit_ms).round(3).floor().cast(pl.Int64, strict=False)
+        return counted if counted.null_count() == text.null_count() else counted.fill_null(dates(text))
+
+    return read
+
+
+def dates_ms(text: pl.Series, day_first: bool = True) -> pl.Series:
+    times = _iso(text)
+    left = times.is_null() & text.str.contains(r"\d{4}[-/.]|[-/., ]\d{4}").fill_null(False)
+    if not left.any():
+        return times
+    spelled = {cell: _spelled(cell, day_first) for cell in text.filter(left).unique()}
+    return times.fill_null(text.replace_strict(spelled, default=None, return_dtype=pl.Int64))
+
+
+def _iso(text: pl.Series) -> pl.Series:
+    iso = text.str.replace(r"^(\d{4}-\d\d-\d\d) ", "${1}T")
+    iso = iso.set(~iso.str.contains(r"^\d{4}-\d\d-\d\d").fill_null(True), None)
+    times = pl.repeat(None, len(text), dtype=pl.Int64, eager=True).alias(text.name)
+    for form in _ISO_FORMATS:
+        if times.null_count() > iso.null_count():
+            times = times.fill_null(_formatted(iso, form))
+    return times
+
+
+def _formatted(text: pl.Series, form: str) -> pl.Series:
+    if "%Z" in form and not re.search(r"%[:#]*z", form):  # polars skips the name, and so takes every zone for UTC
+        raise SettingsError(
+            f'time_format is "{form}", but a name such as EST does not say which zone it is. If all times are in UTC,'
+            " write UTC in place of %Z. Otherwise export them with their offsets, as in -05:00."
+        )
+    try:
+        return text.str.to_datetime(form, strict=False, time_zone="UTC", time_unit="ms").dt.epoch("ms")
+    except pl.exceptions.PolarsError as error:
+        problem = str(error).splitlines()[0]
+        raise SettingsError(f'time_format is "{form}": {problem}. Write one such as "%d/%m/%Y %H:%M".') from None
+
+
+def _spelled(cell: str, day_first: bool) -> int | None:
+    """
+    >>> _spelled("Mar 1, 2026 9:15 PM +01:00", True), _spelled("01.03.2026 20:15", True)
+    (1772396100000, 1772396100000)
+    """
+    if not (found := _SPELLED.fullmatch(cell.lower())):
+        return None
+    a, b, c = found["a"], found["b"], found["c"]
+    try:
+        if len(a) == 4 and a.isdigit():
+            year, month, day = a, b, c
+        elif len(c) < 4:
+            return None  # 01/02/03 has too many readings
+        elif a.isalpha() or (b.isdigit() and (int(b) > 12 or (int(a) <= 12 and not day_first))):
+            month, day, year = a, b, c
+        else:
+            day, month, year = a, b, c
+        hour, minute, second, hours, minutes = (
+            int(found[part] or 0) for part in ("hour", "minute", "second", "hours", "minutes")
+        )
+        if found["half"] and hour <= 12:
+            hour = hour % 12 + 12 * (found["half"] == "pm")
+        time = datetime(int(year), _MONTH_OF.get(month) or int(month), int(day), hour, minute, second, tzinfo=UTC)
+    except ValueError:
+        return None
+    ahead_ms = (60 * hours + minutes) * (-60_000 if found["sign"] == "-" else 60_000)
+    return epoch_ms(time) + int((found["part"] or "")[:3].ljust(3, "0")) - ahead_ms
+
+
+def _order_tests(text: pl.Series) -> dict[str, pl.Series]:
+    a, b = (text.str.extract(_YEAR_LAST, group).cast(pl.Int64, strict=False) for group in (1, 2))
+    either = (a <= 12) & (b <= 12) & (a != b)
+    return {
+        "day_first": a.is_between(13, 31) & (b <= 12),
+        "month_first": b.is_between(13, 31) & (a <= 12),
+        "either": either,
+        "undotted": either & ~text.str.contains(r"^\d+\."),
+    }
+
+
+def _is_day_first(survey: Survey, name: str) -> bool:
+    day, month, either = survey["day_first"], survey["month_first"], survey["either"]
+    if either and day and month:
+        raise LongplayError(
+            f'{day.where}: {name} is "{day.cell}", with the day first, but {month.where} has "{month.cell}". So'
+            f' "{either.cell}" could be either date. Write all as in 2026-03-01, or set time_format.'
+        )
+    if (found := survey["undotted"]) and not day and not month:  # those who write dots put the day first
+        day_first, month_first = (_format_of(found.cell, *order) for order in ("dm", "md"))
+        raise LongplayError(
+            f'{found.where}: {name} is "{found.cell}", and no date in the column shows whether the day or the month is'
+            f' first. Set time_format = "{day_first}" or "{month_first}".'
+        )
+    return not month
+
+
+def _format_of(cell: str, first: str, second: str) -> str:
+    """
+    >>> _format_of("1/3/2026 8:15 PM", "m", "d")
+    '%m/%d/%Y %I:%M %p'
+    """
+    cell, halves = re.subn(r"(?i)[ap]m", "%p", cell)
+    cell = re.sub(r"(:\d\d(?:\.\d+)?\s?)(?:Z|[-+]\d\d:?\d\d)$", r"\1%#z", cell)
+    parts = iter([first, second, "Y", "I" if halves else "H", "M", "S"])
+    return re.sub(r"\d+", lambda _: f"%{next(parts, 'f')}", cell).replace(".%f", "%.f")
+
+
+def _count_tests(text: pl.Series) -> dict[str, pl.Series]:
+    counted = text.cast(pl.Float64, strict=False)
+    return {what: counted.is_between(low, high) for what, (low, high, _) in _NOT_COUNTS.items()} | {
+        "number": counted.is_not_null(),
+        "seconds": counted.is_between(_YEAR_1990_S, LOOKS_LIKE_SECONDS.stop),
+        "old seconds": counted.is_between(_YEAR_1990_S, LOOKS_LIKE_SECONDS.start, "left"),
+    }

@@ -1,0 +1,93 @@
+"""The spread of recent listening times, for the dashboard alone: no reward depends on it."""
+
+from contextlib import suppress
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from longplay.config.plan import Plan
+from longplay.kernel import kernel
+from longplay.rewards.functions import Listening
+from longplay.rewards.moments import UNKNOWN, MomentTable
+from longplay.schemas.columns import Floats, Ints, objects
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.monitor import Curve, Distribution, GroupsRecord
+
+EDGES_S = 2 ** (np.arange(34) / 2)
+"""Two bins to a doubling, from a second to a day."""
+
+_CURVE_S = np.geomspace(0.5, EDGES_S[-1], 500)
+# These keep a record under Kafka's 1 MB.
+_MOST_CELLS, _MOST_CURVES, _MOST_POINTS = 100, 300, 128
+
+
+class Histograms(Struct):
+    """Weights are as of the start of `era`, which is a time in half-lives. A later stream weighs more than 1."""
+
+    bins: Floats
+    """By user cluster and item cluster."""
+    era: int = 0
+
+    @classmethod
+    def empty(cls, users: int = 0, items: int = 0) -> Self:
+        return cls(np.zeros((users, items, len(EDGES_S))))
+
+    def observe(self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, half_life_ms: int) -> None:
+        self.era = _count(self.bins, self.era, users, items, time_ms, listen_s, int(half_life_ms))
+
+    def regroup(self, groups: GroupsRecord, time_ms: int, half_life_ms: int) -> None:
+        """Take the new shape. A cell that has changed forgets as much of its past as its moments have."""
+        old, totals = self.bins, self._streams(time_ms, half_life_ms).sum(axis=-1)
+        self.bins = self.empty(len(groups.users), len(groups.items)).bins
+        for cell in groups.cells:
+            at = cell.user or 0, cell.item or 0
+            if at[0] < old.shape[0] and at[1] < old.shape[1] and totals[at] > 0:
+                self.bins[at] = old[at] * min(cell.streams / totals[at], 1)
+
+    def report(self, plan: Plan, grouping: str | None, table: MomentTable, time_ms: int) -> list[Distribution]:
+        """The busiest cells, each with the curves of the rewards that use this grouping."""
+        rewards = {name: reward for name, reward in plan.rewards.items() if reward.grouping == grouping}
+        streams = self._streams(time_ms, plan.settings.moments.half_life).round(1)
+        totals = streams.sum(axis=-1).ravel()
+        most = min(np.count_nonzero(totals), _MOST_CELLS, _MOST_CURVES // max(len(rewards), 1))
+        seconds = _CURVE_S[: np.searchsorted(_CURVE_S, plan.settings.join.window / 1000) + 1]
+        listening, found = Listening(seconds, objects([None] * len(seconds))), []
+        for place in np.argsort(-totals, kind="stable")[:most].tolist():
+            user, item = divmod(place, streams.shape[1])
+            users, items = (np.full(len(seconds), side if grouping else UNKNOWN) for side in (user, item))
+            group = table.look_up(users, items, time_ms, seconds, plan.settings.moments)
+            curves = {}
+            for name, reward in rewards.items():
+                with suppress(LongplayError):  # the user's own function need not take lengths that never occur
+                    if (earned := reward(listening, group)).any():
+                        curves[name] = _curve(seconds, earned)
+            sides = (user, item) if grouping else (None, None)
+            found.append(Distribution(sides[0], sides[1], float(group.mean_s[0]), streams[user, item].tolist(), curves))
+        return found
+
+    def _streams(self, time_ms: int, half_life_ms: int) -> Floats:
+        streams: Floats = self.bins * 0.5 ** (time_ms / half_life_ms - self.era)
+        return streams
+
+
+def _curve(seconds: Floats, earned: Floats) -> Curve:
+    """Without the points that lie between two of their own height."""
+    earned = earned.round(3)
+    changes = np.diff(earned) != 0
+    points = np.flatnonzero(np.append(True, changes) | np.append(changes, True))
+    if len(points) > _MOST_POINTS:
+        points = points[np.linspace(0, len(points) - 1, _MOST_POINTS).astype(int)]
+    return Curve(seconds[points].round(2).tolist(), earned[points].tolist())
+
+
+@kernel
+def _count(bins: Floats, era: int, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, life_ms: int) -> int:
+    for n in np.flatnonzero(listen_s):
+        if 0 <= users[n] < bins.shape[0] and 0 <= items[n] < bins.shape[1]:
+            if time_ms[n] // life_ms > era:
+                bins *= 0.5 ** float(time_ms[n] // life_ms - era)
+                era = time_ms[n] // life_ms
+            place = min(np.searchsorted(EDGES_S, listen_s[n]), len(EDGES_S) - 1)
+            bins[users[n], items[n], place] += 2 ** (time_ms[n] % life_ms / life_ms)
+    return era

@@ -1,0 +1,124 @@
+"""Deciding: from checked requests and a snapshot to complete impression events."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
+
+from longplay.bandit.snapshot import Snapshot
+from longplay.features.hashing import FEATURE_BYTES, FeatureBatch, hash_position
+from longplay.kernel import kernel
+from longplay.schemas.columns import Floats, Ints, objects
+from longplay.schemas.times import rfc3339
+from longplay.stages.intake.candidates import split_candidates
+from longplay.stages.intake.validation import CandidateSet, Request
+
+_encode = msgspec.json.Encoder().encode
+_split_scores = msgspec.json.Decoder(list[Raw]).decode
+
+
+class ServedImpression(Struct, gc=False):
+    """An impression."""
+
+    id: str
+    time: str
+    user: str
+    item: str
+    propensity: float
+    position: int
+    policy: str
+    snapshot: str | None
+    decision: str
+    context: Raw
+    candidates: Raw | list[Raw]
+    """The slots of a slate share the request's text, so none holds a copy."""
+
+
+class Decision(Struct, gc=False):
+    """A request on its way to an answer."""
+
+    request: Request
+    time_ms: int = 0
+    served: list[ServedImpression] = []
+    places: list[int] = []
+    """Of each slot's item, among that slot's candidates."""
+
+    @property
+    def impressions(self) -> list[bytes]:
+        return list(map(_encode, self.served))
+
+
+class _Left(Struct, gc=False):
+    """The candidates that a later slot chooses from. They are cut out of the candidate set, which is not read again."""
+
+    features: bytes
+    scores: bytes
+    candidates: list[Raw]
+    numbers: list[int]
+    """Of each among the candidate set's candidates."""
+
+
+def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> None:
+    """Fill slot after slot. Each is scored just as shadow evaluation will score its impression.
+
+    The requests stay as they are, so after an error they can be decided again.
+    """
+    position, snapshot_id = 1, snapshot.id
+    choices: list[CandidateSet | _Left] = [decision.request.candidate_set for decision in decisions]
+    for decision in decisions:
+        decision.served, decision.places = [], []
+    while decisions:
+        place = hash_position(position)
+        batch = FeatureBatch.of([place + each.features for each in choices])
+        scores = objects([each.scores for each in choices]) if snapshot.rule.scores else None
+        probabilities = snapshot.probabilities(batch, scores, key)
+        ids = [f"{decision.request.id}-{position}" for decision in decisions]
+        # The id is the only source of chance, so a retry draws the same.
+        uniform = np.array([xxh3_64_intdigest(id.encode()) / 2**64 for id in ids])
+        unfinished, next_choices = [], list[CandidateSet | _Left]()
+        for row, (n, propensity) in enumerate(_draw(probabilities, batch.first, uniform)):
+            decision, left = decisions[row], choices[row]
+            request, candidate_set = decision.request, decision.request.candidate_set
+            candidates: Raw | list[Raw]
+            if isinstance(left, _Left):
+                item, candidates = candidate_set.item(left.numbers[n]), left.candidates
+            else:
+                item, candidates = candidate_set.item(n), Raw(candidate_set.candidates)
+            shown = ids[row], rfc3339(decision.time_ms), request.user, item, propensity, position
+            stamps = snapshot.policy, snapshot_id, request.id
+            decision.served.append(ServedImpression(*shown, *stamps, Raw(candidate_set.context), candidates))
+            decision.places.append(n)
+            if position < request.slots:
+                chosen, origin = batch.first[row] + n, batch.context[row] + len(place) // FEATURE_BYTES
+                start, stop = batch.start[chosen] - origin, batch.stop[chosen] - origin
+                unfinished.append(decision)
+                next_choices.append(_without(left, n, start, stop, scores is not None))
+        decisions, choices, position = unfinished, next_choices, position + 1
+
+
+def _without(left: CandidateSet | _Left, n: int, start: int, stop: int, scored: bool) -> _Left:
+    """Without candidate `n`, whose features lie from `start` to `stop`."""
+    if isinstance(left, _Left):
+        candidates, numbers = left.candidates.copy(), left.numbers.copy()
+    else:
+        candidates, numbers = split_candidates(left.candidates), list(range(len(left.ids)))
+    del candidates[n], numbers[n]
+    scores = _split_scores(left.scores) if scored and left.scores else []
+    del scores[n : n + 1]
+    features = left.features[: start * FEATURE_BYTES] + left.features[stop * FEATURE_BYTES :]
+    return _Left(features, _encode(scores) if scores else b"", candidates, numbers)
+
+
+@kernel
+def _draw(probabilities: Floats, first: Ints, uniform: Floats) -> list[tuple[int, float]]:
+    """Each decision's choice and its probability. Rounding can neither pick a candidate of probability 0 nor give one above 1."""
+    drawn = [(0, 1.0)] * len(uniform)
+    for decision, left in enumerate(uniform):
+        start, stop = first[decision], first[decision + 1]
+        for n in range(start, stop):
+            if probabilities[n] > 0 and left >= 0 and stop - start > 1:
+                drawn[decision] = n - start, min(probabilities[n], 1.0)
+            left -= probabilities[n]
+    return drawn

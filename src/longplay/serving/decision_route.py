@@ -1,0 +1,228 @@
+"""`POST /v1/decide`, and what the server measures of it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
+
+from longplay.serving.decide import Decision
+from longplay.serving.decider import DecisionService, now_ms
+from longplay.serving.http.bodies import decompressed, received
+from longplay.serving.http.log_limit import OncePerMinute
+from longplay.serving.http.server import streamed
+from longplay.stages.intake.rejected import Rejected
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+log.addFilter(OncePerMinute())
+
+_SMALL_BODY_BYTES, _SMALL_ANSWER_BYTES, _SMALL_SCORED = 32 * 1024, 256 * 1024, 2000
+"""Up to here a request is decided on the event loop, which it holds for some milliseconds at most."""
+_LONG_ANSWER_BYTES, _LONG_SCORED = 2**20, 10_000
+"""From here a slate takes long, and waits apart so that it delays only its like."""
+_LARGE_IN_PROGRESS_BYTES = 32 * 2**20
+_BACKLOG_BYTES, _BACKLOG_WAIT_S = 32 * 2**20, 2.0
+_CANDIDATE_BYTES = 100
+"""Of the Python objects that a slate holds for each of its candidates."""
+_JSON = {"Content-Type": "application/json"}
+_ANSWER_START, _ANSWER_ENDS = b'{"impressions":[', {True: b'],"logged":true}', False: b'],"logged":false}'}
+_BUCKETS_S = 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1
+
+
+def refusal(status: int, message: str, field: str | None = None) -> web.Response:
+    body = msgspec.json.encode({"field": field, "message": message})
+    return web.Response(status=status, body=body, content_type="application/json")
+
+
+class _Busy(Exception):
+    """Too many large requests are in progress."""
+
+
+class _Unlogged(Collector):
+    """Impressions are lost on the link's thread too, after their answer has gone."""
+
+    def __init__(self, decisions: DecisionService) -> None:
+        self._decisions = decisions
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        meaning = "Served, and lost to a full buffer or refused by their topic."
+        yield CounterMetricFamily("longplay_unlogged_impressions", meaning, self._decisions.unlogged)
+
+
+class DecisionRoute:
+    """Small requests that arrive in one turn of the event loop are scored as one batch.
+
+    Large ones take turns on another thread, and long slates on a third, so that neither holds up the loop.
+    """
+
+    def __init__(self, decisions: DecisionService) -> None:
+        self._decisions = decisions
+        self._waiting: list[tuple[Decision, asyncio.Future[None]]] = []
+        self._large_thread = ThreadPoolExecutor(1, "longplay-large")
+        self._slate_thread = ThreadPoolExecutor(1, "longplay-slates")
+        self._large_bytes = 0
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._duration = Histogram(
+            "longplay_decision_duration_seconds", "From a request to its answer.", buckets=_BUCKETS_S, registry=registry
+        )
+        self._refused = Counter("longplay_refused_requests", "Wrong, or one too many.", registry=registry)
+        registry.register(_Unlogged(decisions))
+        for name, meaning, read in (
+            ("buffered_bytes", "Of impressions that wait for Kafka.", lambda: decisions.outbox.size),
+            ("broker_up", "Whether Kafka answers.", lambda: not decisions.kafka_thread.problems),
+            ("snapshot_age_seconds", "Since the cut of the snapshot being served.", self._snapshot_age_s),
+            ("snapshot_stale", "Whether a snapshot came late, or is overdue.", lambda: decisions.stale),
+        ):
+            Gauge(f"longplay_{name}", meaning, registry=registry).set_function(read)
+
+    async def decide(self, request: web.Request) -> web.Response:
+        started_s = time.perf_counter()
+        try:
+            response = await self._respond(request)
+        except Rejected as rejected:
+            self._refused.inc()
+            return refusal(413 if rejected.cause == "too_large" else 400, str(rejected), rejected.field)
+        except _Busy:
+            self._refused.inc()
+            log.warning("Too many large requests are in progress, so some get status 503. Run more servers.")
+            response = refusal(503, "Too many large requests are in progress. Try again, or send fewer at a time.")
+            response.headers["Retry-After"] = "1"
+            return response
+        except Exception as error:
+            if request.transport is None and isinstance(error, ConnectionError):
+                return refusal(400, "The connection was closed.")
+            log.exception("A request could not be decided, and got status 500.")
+            return refusal(500, "The request could not be decided. The server's log says why.")
+        self._duration.observe(time.perf_counter() - started_s)
+        return response
+
+    def close(self) -> None:
+        """Once this returns, no more impressions are logged."""
+        for thread in self._large_thread, self._slate_thread:
+            thread.shutdown(cancel_futures=True)
+
+    def not_ready(self) -> str | None:
+        """Once it has its snapshots, a server stays ready when Kafka goes down: it can still decide."""
+        if self._decisions.caught_up.is_set():
+            return None
+        return next(iter(self._decisions.kafka_thread.problems.copy().values()), "reading the snapshots")
+
+    async def _respond(self, request: web.Request) -> web.Response:
+        body = await received(request)
+        if encoding := request.headers.get("Content-Encoding"):
+            packed = body
+            if len(packed) <= _SMALL_BODY_BYTES:
+                body = decompressed(packed, encoding)
+            else:
+                with self._admitted(len(packed)):
+                    body = await _on(self._large_thread, request, lambda: decompressed(packed, encoding))
+        if len(body) > _SMALL_BODY_BYTES:
+            with self._admitted(len(body)):
+                decision = await _on(self._large_thread, request, lambda: self._decisions.read(body))
+                return await self._respond_to_large(request, decision, len(body))
+        decision = self._decisions.read(body)
+        if _exceeds(decision, len(body), _SMALL_ANSWER_BYTES, _SMALL_SCORED):
+            with self._admitted(_SMALL_BODY_BYTES):
+                return await self._respond_to_large(request, decision, len(body))
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._answer_waiting)
+        self._waiting.append((decision, answered := loop.create_future()))
+        await answered
+        return _whole_answer(decision)
+
+    @contextmanager
+    def _admitted(self, size: int) -> Iterator[None]:
+        if self._large_bytes + size > _LARGE_IN_PROGRESS_BYTES:
+            raise _Busy
+        self._large_bytes += size
+        try:
+            yield
+        finally:
+            self._large_bytes -= size
+
+    async def _respond_to_large(self, request: web.Request, decision: Decision, size: int) -> web.Response:
+        if not _exceeds(decision, size, _LONG_ANSWER_BYTES, _LONG_SCORED):
+            await _on(self._large_thread, request, lambda: self._decisions.answer([decision]))
+            return _whole_answer(decision)
+        length = await _on(self._slate_thread, request, lambda: self._answer_slate(decision))
+        kept_bytes = 3 * size + len(decision.request.candidate_set.ids) * (
+            _CANDIDATE_BYTES + 8 * decision.request.slots
+        )
+        return streamed(request, _answer_pieces(decision), length, _JSON, kept_bytes)
+
+    def _answer_slate(self, decision: Decision) -> int:
+        """Returns the length of the answer. Slates are made faster than Kafka takes them, and would fill the buffer."""
+        outbox, kafka_thread, deadline = (
+            self._decisions.outbox,
+            self._decisions.kafka_thread,
+            time.monotonic() + _BACKLOG_WAIT_S,
+        )
+        while decision.request.log and outbox.size > min(_BACKLOG_BYTES, outbox.limit / 4):
+            if kafka_thread.problems or time.monotonic() > deadline:
+                break
+            time.sleep(0.01)
+        self._decisions.answer([decision])
+        return sum(map(len, _answer_pieces(decision)))
+
+    def _answer_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        self._answer(waiting)
+
+    def _answer(self, waiting: list[tuple[Decision, asyncio.Future[None]]]) -> None:
+        """If the batch fails, each request is tried alone, so that only the one at fault fails."""
+        failure = None
+        try:
+            self._decisions.answer([decision for decision, _ in waiting])
+        except Exception as error:
+            failure = error
+        for decision, answered in waiting:
+            if answered.cancelled():
+                continue
+            if failure is None:
+                answered.set_result(None)
+            elif len(waiting) == 1:
+                answered.set_exception(failure)
+            else:
+                self._answer([(decision, answered)])
+
+    def _snapshot_age_s(self) -> float:
+        snapshot = self._decisions.serving.at(now_ms())
+        return (now_ms() - snapshot.cut_ms) / 1000 if snapshot.number else float("nan")
+
+
+def _exceeds(decision: Decision, body_bytes: int, answer_bytes: int, scored: int) -> bool:
+    """Each slot scores the candidates that are left, and repeats them in the answer."""
+    slots = decision.request.slots
+    return slots * body_bytes > answer_bytes or slots * len(decision.request.candidate_set.ids) > scored
+
+
+async def _on(thread: ThreadPoolExecutor, request: web.Request, work: Callable[[], T]) -> T:
+    def unless_closed() -> T:
+        if request.transport is None:
+            raise ConnectionResetError
+        return work()
+
+    return await asyncio.get_running_loop().run_in_executor(thread, unless_closed)
+
+
+def _whole_answer(decision: Decision) -> web.Response:
+    body = _ANSWER_START + b",".join(decision.impressions) + _ANSWER_ENDS[decision.request.log]
+    return web.Response(body=body, content_type="application/json")
+
+
+def _answer_pieces(decision: Decision) -> Iterator[bytes]:
+    for slot, served in enumerate(decision.served):
+        yield (b"," if slot else _ANSWER_START) + msgspec.json.encode(served)
+    yield _ANSWER_ENDS[decision.request.log]

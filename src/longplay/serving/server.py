@@ -1,0 +1,106 @@
+"""`longplay serve`, and the dashboard alone for `longplay demo`."""
+
+import asyncio
+import json
+import logging
+import resource
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+from aiohttp import web
+
+from longplay.config.plan import Plan
+from longplay.config.settings import ServeSettings
+from longplay.dashboard.state import Dashboard
+from longplay.dashboard.view import ServerStatus
+from longplay.monitor.logs import start_logging
+from longplay.schemas.descriptions import openapi
+from longplay.serving.dashboard_routes import dashboard_routes
+from longplay.serving.decider import DecisionService, now_ms
+from longplay.serving.decision_route import DecisionRoute
+from longplay.serving.http.access import guarded, listen
+from longplay.serving.http.connections import Limits
+from longplay.serving.http.probes import address, metrics_route, probe_routes
+from longplay.serving.http.server import HttpServer
+from longplay.streams.topics import Topics
+
+log = logging.getLogger(__name__)
+
+_RECENT_RECORDS = 5000
+"""Of `monitor`, which repeats all that is current every minute. The periods before come from the `history` topic."""
+
+
+def run_server(plan: Plan) -> int:
+    """Until SIGTERM or SIGINT. Returns how many impressions were never logged."""
+    settings, topics = plan.settings.serve, Topics(plan)
+    listener = listen(settings)
+    start_logging(plan.settings.worker.log_format)
+    _allow_more_descriptors()
+    # While another thread works on a large request, a small one waits this long after each of its system calls.
+    sys.setswitchinterval(0.001)
+    decisions = DecisionService(plan)
+    route = DecisionRoute(decisions)
+
+    async def description(_: web.Request) -> web.Response:
+        return web.json_response(text=_openapi_json())
+
+    routes = [
+        web.post("/v1/decide", route.decide),
+        metrics_route(route.registry),
+        web.get("/openapi.json", description),
+    ]
+    if settings.dashboard:
+        dashboard = Dashboard(plan)
+        routes += dashboard_routes(dashboard, lambda: ServerStatus(now_ms(), decisions.stale, decisions.policy))
+        decisions.kafka_thread.follow(topics.public["monitor"], partial(_show, dashboard, "monitor"), _RECENT_RECORDS)
+        decisions.kafka_thread.follow(topics.history, partial(_show, dashboard, "monitor"))
+        decisions.kafka_thread.follow(topics.public["alerts"], partial(_show, dashboard, "alerts"), _RECENT_RECORDS)
+    probes = probe_routes(route.not_ready)
+    decisions.wait_for_start()
+    asyncio.run(_serve([*(guarded(each, settings.token) for each in routes), *probes], listener, until_signal=True))
+    route.close()
+    decisions.close()
+    return decisions.unlogged
+
+
+def start_dashboard(dashboard: Dashboard, settings: ServeSettings) -> str:
+    """Serve it from a thread until the process ends. Returns its address, on any port if its own is taken."""
+    listener = listen(settings, or_any_port=True)
+    routes = [guarded(route, settings.token) for route in dashboard_routes(dashboard)]
+    threading.Thread(target=asyncio.run, args=[_serve(routes, listener, until_signal=False)], daemon=True).start()
+    return f"{address(listener)}/"
+
+
+async def _serve(routes: list[web.RouteDef], listener: socket.socket, until_signal: bool) -> None:
+    server, stop = HttpServer(routes, listener, Limits()), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT) if until_signal else ():
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await server.start()
+    log.info("Listening at %s/.", address(listener))
+    await stop.wait()
+    await server.stop()
+
+
+def _allow_more_descriptors() -> None:
+    """The soft limit is often 1,024, for the sake of programs that call `select`."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * Limits().connections
+    if 0 <= soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < wanted else wanted, hard))
+
+
+@cache
+def _openapi_json() -> str:
+    return json.dumps(openapi())
+
+
+def _show(dashboard: Dashboard, topic: Any, records: Sequence[Any], caught_up: bool) -> None:
+    for record in records:
+        dashboard.add_json(topic, record.value or b"")

@@ -1,0 +1,150 @@
+"""What is watched for drift, and the alerts that say so. A block is as many whole periods as give enough evidence."""
+
+from collections.abc import Iterator, Mapping
+from typing import Self
+
+import numpy as np
+from msgspec import Struct, field
+
+from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.times import rfc3339
+from longplay.shadow.cells import cell_numbers
+from longplay.shadow.change_points import Change
+from longplay.shadow.drift import Series
+from longplay.shadow.estimators import MIN_ESS
+from longplay.shadow.sums import WEIGHTED, Renaming, Sums, add_weighted, copy_by_name
+
+BLOCK_IMPRESSIONS, BLOCK_STREAMS = 1000, 100
+MAX_WATCHED_CELLS = 4096
+"""Over all groupings, in the order of the settings."""
+_MOST_MOVED = 0.3
+"""A regrouping that replaces more than this share of a co-cluster has made another co-cluster of it."""
+_MOST_WEIGHT = 100
+"""Heavier weights would keep a block from ever having enough effective impressions."""
+
+
+class Blocks(Struct):
+    """A table of series: the sums of each one's open block, and by name those that have closed any."""
+
+    sums: Floats
+    series: dict[str, Series] = {}
+
+    @classmethod
+    def empty(cls, rows: int, columns: int) -> Self:
+        return cls(np.zeros((rows, columns, WEIGHTED)))
+
+    def add(self, targets: Ints, values: Floats, weights: Floats | None = None) -> None:
+        """Each value goes to one series. They are numbered row by row."""
+        weights = np.ones(len(values)) if weights is None else weights
+        add_weighted(self.sums.reshape(-1, 1, 1, WEIGHTED), targets, weights[None], values[None])
+
+    def close(self, least: int) -> Iterator[tuple[int, int, Sums]]:
+        """The row, column and sums of each block that has `least` events and enough effective ones."""
+        for row, column in np.argwhere(self.sums[..., 0] >= least).tolist():
+            sums = Sums(*self.sums[row, column].tolist())
+            if sums.ess >= MIN_ESS:
+                self.sums[row, column] = 0
+                yield row, column, sums
+
+    def change(self, name: str, sums: Sums, time_ms: int) -> Change | None:
+        return self.series.setdefault(name, Series()).add(time_ms, sums.wr / sums.w, sums.se)
+
+
+class ValueDrift(Blocks):
+    """By policy and metric. Only a fall is an alert: a policy that learns is meant to rise."""
+
+    def rename(self, policies: Renaming, metrics: Renaming) -> None:
+        self.sums = copy_by_name(self.sums, Blocks.empty(len(policies[1]), len(metrics[1])).sums, policies, metrics)
+        names = {f"{policy}/{metric}" for policy in policies[1] for metric in metrics[1]}
+        self.series = {name: series for name, series in self.series.items() if name in names}
+
+    def close_period(self, period: Floats, policies: list[str], metrics: list[str], time_ms: int) -> Iterator[Alert]:
+        self.sums += period[..., :WEIGHTED]
+        for p, m, sums in self.close(BLOCK_IMPRESSIONS):
+            name = f"{policies[p]}/{metrics[m]}"
+            if (change := self.change(name, sums, time_ms)) and not change.rose:
+                what = f"The value of the policy {policies[p]} on {metrics[m]} {_moved(change, '.3g')}."
+                cure = (
+                    "Its verdicts average over all its time, so look at the recent periods before you act on them. If"
+                    " other policies fell too, the traffic has changed, or the groups that the metric rests on."
+                )
+                yield _alert("value_drift", name, time_ms, f"{what} {cure}")
+
+
+class TrafficDrift(Struct):
+    """What no policy's estimate is needed for: the stream rate, and by grouping each co-cluster's mean time."""
+
+    rate: Blocks
+    times: dict[str, Blocks] = {}
+    uniform_rate: Blocks = field(default_factory=lambda: Blocks.empty(1, 1))
+    """The stream rate of a uniform choice. Rises are read from it, since a live policy that learns lifts the other."""
+    moved: dict[str, list[float]] = {}
+    """By grouping, what `regroup` was last given."""
+
+    def rename(self, groupings: Mapping[str, tuple[int, int]]) -> None:
+        old, self.times, room = self.times, {}, MAX_WATCHED_CELLS
+        for name, shape in groupings.items():
+            if (room := room - shape[0] * shape[1]) >= 0:
+                same = name in old and old[name].sums.shape[:2] == shape
+                self.times[name] = old[name] if same else Blocks.empty(*shape)
+        self.moved = {name: moved for name, moved in self.moved.items() if self.times.get(name) is old[name]}
+
+    def regroup(self, moved: Mapping[str, list[float]]) -> None:
+        """Start afresh each co-cluster whose members have changed, since its mean changes with them.
+
+        `moved` has, for each user cluster and then each item cluster, the shares that regroupings replaced, added up.
+        """
+        for name, blocks in self.times.items():
+            users, items, _ = blocks.sums.shape
+            now, last = moved.get(name, []), self.moved.get(name)
+            if now == last or len(now) != users + items:
+                continue
+            self.moved[name], kept = now, 1 - np.minimum(abs(np.subtract(now, last or 0)), 1)
+            for user, item in np.argwhere(1 - np.outer(kept[:users], kept[users:]) > _MOST_MOVED).tolist():
+                blocks.sums[user, item] = 0
+                blocks.series.pop(f"{user}/{item}", None)
+
+    def add(self, listen_s: Floats, cells: Mapping[str, Ints]) -> None:
+        streamed = listen_s > 0
+        self.rate.add(np.zeros(len(listen_s), np.int64), streamed.astype(float))
+        for name, blocks in self.times.items():
+            if name in cells:
+                blocks.add(np.where(streamed, cell_numbers(cells[name], blocks.sums.shape[1]), -1), listen_s)
+
+    def add_uniform(self, listen_s: Floats, propensity: Floats, candidates: Ints) -> None:
+        """An impression with no propensity counts as it is."""
+        weights = 1 / np.where(propensity > 0, np.maximum(propensity * candidates, 1 / _MOST_WEIGHT), 1)
+        self.uniform_rate.add(np.zeros(len(listen_s), np.int64), (listen_s > 0).astype(float), weights)
+
+    def close_period(self, time_ms: int) -> Iterator[Alert]:
+        for blocks, rising in (self.rate, False), (self.uniform_rate, True):
+            for _, _, sums in blocks.close(BLOCK_IMPRESSIONS):
+                if (change := blocks.change("", sums, time_ms)) and change.rose == rising:
+                    how = ", weighted as if items were chosen at random," if rising else ""
+                    what = f"The share of impressions that are streamed{how} {_moved(change, '.1%')}."
+                    cure = (
+                        "Check for a new policy or release, and that impressions and stream ends are all still logged."
+                    )
+                    yield _alert("stream_rate_drift", "all", time_ms, f"{what} {cure}")
+        for grouping, blocks in self.times.items():
+            for user, item, sums in blocks.close(BLOCK_STREAMS):
+                if change := blocks.change(f"{user}/{item}", sums, time_ms):
+                    what = (
+                        f"In the grouping {grouping}, the mean stream of user cluster {user} and item cluster {item}"
+                        f" {_moved(change, ',.1f', ' s')}."
+                    )
+                    cure = (
+                        "Its rewards follow at the pace of [moments] half_life: shorten that if the change is here to"
+                        " stay."
+                    )
+                    yield _alert("listen_time_drift", f"{grouping}/{user}/{item}", time_ms, f"{what} {cure}")
+
+
+def _moved(change: Change, form: str, unit: str = "") -> str:
+    way = "rose" if change.rose else "fell"
+    return f"{way} from {change.before:{form}}{unit} to {change.after:{form}}{unit} at about {rfc3339(change.since_ms)}"
+
+
+def _alert(kind: AlertKind, subject: str, time_ms: int, message: str) -> Alert:
+    return Alert(f"{kind}/{subject}/{time_ms}", rfc3339(time_ms), kind, "warning", message)

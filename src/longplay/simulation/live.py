@@ -1,0 +1,114 @@
+"""Simulated traffic in real time, to Kafka. A running `longplay serve` may make its decisions."""
+
+import asyncio
+import heapq
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import aiohttp
+import msgspec
+import numpy as np
+from kafka import KafkaProducer
+
+from longplay.bandit.exploration import Rule
+from longplay.bandit.snapshot import Snapshot
+from longplay.config.plan import Plan
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.records import FORM_HEADER, Form
+from longplay.serving.decide import Decision, decide
+from longplay.simulation.traffic import Traffic
+from longplay.stages.intake.validation import Validator
+from longplay.streams.connection import connected
+from longplay.streams.topics import Topics, raise_errors
+
+_TICK_S = 0.05
+
+
+class Pace(NamedTuple):
+    rate: float
+    """Impressions a second."""
+    impressions: int | None
+    life_s: float
+    """How long the world takes to grow old."""
+
+
+class _ShownItem(msgspec.Struct):
+    id: str
+    item: str
+
+
+class _Answer(msgspec.Struct):
+    impressions: list[_ShownItem]
+
+
+def simulate_live(plan: Plan, traffic: Traffic, pace: Pace, server: str | None, progress: Callable[[int], None]) -> int:
+    """Returns how many impressions were shown. Plays that are still going on at the end are reported at once."""
+    topics = Topics(plan)
+    raise_errors(topics.inspect())
+    traffic.prefix = secrets.token_hex(4)  # a second run must not be a duplicate of the first
+    with connected(KafkaProducer, plan.settings.kafka, linger_ms=20, allow_auto_create_topics=False) as producer:
+        return asyncio.run(_LiveTraffic(plan, topics, traffic, producer, server).run(pace, progress))
+
+
+class _LiveTraffic:
+    def __init__(self, plan: Plan, topics: Topics, traffic: Traffic, producer: Any, server: str | None) -> None:
+        self._topics, self._traffic, self._producer, self._server = topics, traffic, producer, server
+        self._validator, self._token = Validator(plan.settings.join.window), plan.settings.serve.token
+        self._playing: list[tuple[int, bytes]] = []
+        self._sends: list[Any] = []
+
+    async def run(self, pace: Pace, progress: Callable[[int], None]) -> int:
+        started_s, done = time.monotonic(), 0
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=16)) as session:
+            while done != pace.impressions:
+                await asyncio.sleep(_TICK_S)
+                passed_s, now_ms = time.monotonic() - started_s, int(time.time() * 1000)
+                due = min(int(passed_s * pace.rate), done + 2000, pace.impressions or 2**62)
+                if due > done:
+                    await self._visit(session, due - done, now_ms, passed_s / pace.life_s)
+                while self._playing and self._playing[0][0] <= now_ms:
+                    self._send(Form.STREAM_END, heapq.heappop(self._playing)[1])
+                self._confirm()
+                progress(done := due)
+        for _, end in self._playing:
+            early = msgspec.json.decode(end) | {"time": int(time.time() * 1000)}
+            self._send(Form.STREAM_END, msgspec.json.encode(early))
+        self._confirm()
+        return done
+
+    async def _visit(self, session: aiohttp.ClientSession, count: int, now_ms: int, age: float) -> None:
+        visits = self._traffic.visits(np.full(count, now_ms), np.full(count, age))
+        requests = self._traffic.requests(visits)
+        if self._server:
+            shown = await asyncio.gather(*(self._ask(session, request) for request in requests))
+        else:
+            decisions = [Decision(self._validator.request(request), now_ms) for request in requests]
+            decide(decisions, Snapshot("uniform", Rule()), b"")
+            for decision in decisions:
+                self._send(Form.IMPRESSION, decision.impressions[0])
+            shown = [msgspec.json.decode(decision.impressions[0], type=_ShownItem) for decision in decisions]
+        for end in self._traffic.stream_ends(visits, [each.id for each in shown], [each.item for each in shown]):
+            heapq.heappush(self._playing, end)
+
+    async def _ask(self, session: aiohttp.ClientSession, request: bytes) -> _ShownItem:
+        url = f"{self._server}".rstrip("/") + "/v1/decide"
+        try:
+            async with session.post(url, data=request, raise_for_status=True, allow_redirects=False) as response:
+                return msgspec.json.decode(await response.read(), type=_Answer).impressions[0]
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            cause = f"status {error.status}" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
+            raise LongplayError(
+                f"The server gave no decision ({cause}). Check --server and [serve] token, and that it is running."
+            ) from None
+
+    def _send(self, form: Form, value: bytes) -> None:
+        topic = self._topics.inputs[-1 if form is Form.STREAM_END else 0]
+        self._sends.append(self._producer.send(topic, value, headers=[(FORM_HEADER, form.value)]))
+
+    def _confirm(self) -> None:
+        self._producer.flush()
+        while self._sends:
+            self._sends.pop().get()

@@ -1,0 +1,81 @@
+"""A simulated world as events: the requests of its visits, and the stream ends that follow their answers."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from longplay.schemas.columns import Ints
+from longplay.simulation.worlds import DAYPARTS, GENRES, LISTENERS, WORLDS, Visits
+
+START_MS = 1_767_225_600_000
+CANDIDATES = 10
+_PIECE_MS = 1_800_000
+"""A long play is reported half an hour at a time."""
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Traffic:
+    """Visits have a random stream of their own, so every policy meets the same ones. `speed` shortens the plays."""
+
+    def __init__(self, world: str, seed: int, speed: float = 1) -> None:
+        self.world, self._speed, self._count = WORLDS[world](seed), speed, 0
+        self._visiting, self._listening = np.random.default_rng([seed, 2]), np.random.default_rng([seed, 3])
+        self.playlists = [f"{GENRES[n % len(GENRES)]}-{n // len(GENRES) + 1}" for n in range(len(self.world.appeal))]
+        tracks = self._visiting.integers(20, 200, len(self.playlists)).tolist()
+        self.features: list[dict[str, Any]] = [
+            {"genre": GENRES[n % len(GENRES)], "tracks": count} for n, count in enumerate(tracks)
+        ]
+        self._candidates = [
+            msgspec.Raw(_encode({"id": id, "features": features}))
+            for id, features in zip(self.playlists, self.features, strict=True)
+        ]
+        self._numbers = {id: n for n, id in enumerate(self.playlists)}
+        self.prefix = f"s{seed}"
+        """What the ids of its decisions start with."""
+
+    def times_ms(self, impressions: int, span_ms: int) -> Ints:
+        return START_MS + np.sort(self._visiting.integers(0, span_ms, impressions))
+
+    def visits(self, time_ms: Ints, age: Any) -> Visits:
+        return self.world.visits(self._visiting, time_ms, age, CANDIDATES)
+
+    def contexts(self, visits: Visits) -> list[dict[str, str]]:
+        pairs = zip(self.world.declared[visits.users].tolist(), visits.dayparts.tolist(), strict=True)
+        return [{"listener": LISTENERS[kind], "daypart": DAYPARTS[daypart]} for kind, daypart in pairs]
+
+    def requests(self, visits: Visits) -> list[bytes]:
+        rows = zip(visits.users.tolist(), self.contexts(visits), visits.offered.tolist(), strict=True)
+        first, self._count = self._count, self._count + len(visits.users)
+        return [
+            _encode(
+                {
+                    "id": f"{self.prefix}-{n}",
+                    "user": f"u{user}",
+                    "context": context,
+                    "candidates": [self._candidates[playlist] for playlist in offered],
+                }
+            )
+            for n, (user, context, offered) in enumerate(rows, first)
+        ]
+
+    def places(self, visits: Visits, items: list[str]) -> Ints:
+        """Where each item is among its visit's candidates."""
+        return np.nonzero(visits.offered == np.array([self._numbers[item] for item in items])[:, None])[1]
+
+    def listen(self, visits: Visits, chosen: Ints) -> tuple[Any, Any]:
+        return self.world.listen(self._listening, visits, chosen)
+
+    def stream_ends(self, visits: Visits, impressions: list[str], items: list[str]) -> list[tuple[int, bytes]]:
+        """Each with its time. The signal `satisfied` tells the hidden truth, so that policies can be evaluated on it."""
+        listen_s, satisfied = self.listen(visits, self.places(visits, items))
+        ends = []
+        for n in np.flatnonzero(listen_s).tolist():
+            total_ms, piece_ms = int(1000 * listen_s[n] / self._speed) + 1, max(int(_PIECE_MS / self._speed), 1)
+            for piece, played_ms in enumerate(range(0, total_ms, piece_ms)):
+                length_ms = min(piece_ms, total_ms - played_ms)
+                time_ms = int(visits.time_ms[n]) + played_ms + length_ms
+                end = {"id": piece, "impression": impressions[n], "time": time_ms, "ms_played": length_ms}
+                ends.append((time_ms, _encode(end | {"signals": {"satisfied": int(satisfied[n])}})))
+        return ends

@@ -1,0 +1,177 @@
+"""Simulated listeners and playlists, with a known truth.
+
+A listener taps a playlist because it looks right, or by mistake. Whether it then satisfies is another
+matter, and no feature shows it. Listening times are exponential, and shorter when it does not.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from longplay.schemas.columns import Array, Floats, Ints
+
+LISTENERS = "sleeper", "runner", "jazz fan", "student", "commuter", "party host"
+GENRES = "sleep", "workout", "jazz", "focus", "pop", "party"
+DAYPARTS = "night", "morning", "afternoon", "evening"
+USERS, FIRST_PLAYLISTS, NEW_PLAYLISTS = 1500, 90, 60
+
+# From Dragone et al., whose jazz listeners play for 27.16 minutes where all listeners play for 20.43.
+MEAN_S, SLEEP_MEAN_S, JAZZ_FAN_RATIO = 23.75 * 60, 43.28 * 60, 27.16 / 20.43
+
+MISTAKE_PROBABILITY, MISTAKE_MEAN_S, UNSATISFIED_SHARE = 0.03, 10.0, 0.25
+
+# A row for each kind of listener, and a column for each genre.
+_TAP = np.array(
+    [
+        [0.40, 0.05, 0.15, 0.20, 0.25, 0.05],
+        [0.05, 0.45, 0.05, 0.05, 0.30, 0.30],
+        [0.10, 0.05, 0.40, 0.20, 0.15, 0.05],
+        [0.15, 0.10, 0.15, 0.35, 0.35, 0.20],
+        [0.05, 0.10, 0.15, 0.10, 0.40, 0.20],
+        [0.05, 0.20, 0.10, 0.05, 0.40, 0.45],
+    ]
+)
+_SATISFY = np.array(
+    [
+        [0.8, 0.2, 0.5, 0.6, 0.3, 0.1],
+        [0.2, 0.8, 0.2, 0.3, 0.4, 0.6],
+        [0.5, 0.2, 0.8, 0.6, 0.2, 0.2],
+        [0.5, 0.4, 0.6, 0.8, 0.3, 0.3],
+        [0.2, 0.4, 0.5, 0.4, 0.6, 0.4],
+        [0.2, 0.5, 0.3, 0.2, 0.5, 0.8],
+    ]
+)
+_LENGTH = np.array([2.0, 1.0, 1.2, 1.5, 0.6, 0.9])
+"""Of a play by genre, before calibration."""
+_MOOD = np.array(
+    [
+        [1.5, 0.5, 1.0, 0.8, 0.8, 1.1],
+        [0.6, 1.3, 0.9, 1.1, 1.1, 0.6],
+        [0.6, 1.1, 1.0, 1.3, 1.1, 0.9],
+        [1.3, 1.1, 1.1, 0.8, 1.0, 1.4],
+    ]
+)
+"""What each part of the day does to the taps of each genre."""
+
+
+class Visits(NamedTuple):
+    time_ms: Ints
+    age: Floats
+    """How far the world has come, from 0 to 1."""
+    users: Ints
+    offered: Ints
+    """A row of playlists for each visit."""
+
+    @property
+    def dayparts(self) -> Ints:
+        return self.time_ms // 21_600_000 % 4
+
+
+class Truth(NamedTuple):
+    """For each visit and each playlist a candidate."""
+
+    tap: Floats
+    """The probability of a tap that was meant."""
+    satisfy: Floats
+    """The probability that such a tap satisfies."""
+    mean_s: Floats
+    """Of a play that satisfies."""
+
+    def plays(self) -> list[tuple[Floats, Floats | float]]:
+        """The probability and the mean time of each kind of play: satisfied, unsatisfied and mistaken."""
+        return [
+            (self.tap * self.satisfy, self.mean_s),
+            (self.tap * (1 - self.satisfy), UNSATISFIED_SHARE * self.mean_s),
+            ((1 - self.tap) * MISTAKE_PROBABILITY, MISTAKE_MEAN_S),
+        ]
+
+    def probability_of_at_least(self, seconds: float) -> Floats:
+        return np.asarray(sum(probability * np.exp(-seconds / mean_s) for probability, mean_s in self.plays()))
+
+
+@dataclass(frozen=True)
+class World:
+    """User `n` is of kind `n % 6`, and playlist `n` of genre `n % 6`."""
+
+    tap: Floats
+    satisfy: Floats
+    mean_s: Floats
+    mood: Floats
+    appeal: Floats
+    """What each playlist's cover does to its taps."""
+    quality: Floats
+    """What its content adds to the probability of satisfying."""
+    declared: Ints
+    """The kind that each user's profile claims, which for some is not their own."""
+    changes_at: float = np.inf
+    """The age at which each kind of listener takes on the tastes of another."""
+
+    def visits(self, random: np.random.Generator, time_ms: Ints, age: Floats, candidates: int) -> Visits:
+        released = FIRST_PLAYLISTS + np.minimum(age, 1) * NEW_PLAYLISTS
+        order = random.random((len(time_ms), len(self.appeal))) + (np.arange(len(self.appeal)) >= released[:, None])
+        return Visits(time_ms, age, random.integers(0, USERS, len(time_ms)), np.argsort(order)[:, :candidates])
+
+    def truth(self, visits: Visits) -> Truth:
+        kinds = (visits.users + (visits.age >= self.changes_at))[:, None] % len(LISTENERS)
+        genres = visits.offered % len(GENRES)
+        tap = self.tap[kinds, genres] * self.mood[visits.dayparts[:, None], genres] * self.appeal[visits.offered]
+        return Truth(tap, self.satisfy[kinds, genres] + self.quality[visits.offered], self.mean_s[kinds, genres])
+
+    def listen(self, random: np.random.Generator, visits: Visits, chosen: Ints) -> tuple[Floats, Array]:
+        """Each visit's seconds of listening to its chosen playlist, and whether it satisfied."""
+        shown = visits._replace(offered=np.take_along_axis(visits.offered, chosen[:, None], 1))
+        plays = self.truth(shown).plays()
+        kind = (
+            random.random((len(chosen), 1)) >= np.cumsum(np.hstack([probability for probability, _ in plays]), 1)
+        ).sum(1)
+        mean_s = np.choose(kind[:, None], [*(mean_s for _, mean_s in plays), 0.0])[:, 0]
+        return mean_s * random.exponential(size=len(chosen)), kind == 0
+
+
+def music(seed: int) -> World:
+    """Under a uniform policy, its mean listening times are the paper's."""
+    random, playlists, kinds = np.random.default_rng([seed, 1]), FIRST_PLAYLISTS + NEW_PLAYLISTS, len(LISTENERS)
+    appeal, quality = random.uniform(0.6, 1.4, playlists), random.uniform(-0.1, 0.1, playlists)
+    declared = np.where(random.random(USERS) < 0.8, np.arange(USERS) % kinds, random.integers(0, kinds, USERS))
+    world = World(_TAP, _SATISFY, np.tile(MEAN_S * _LENGTH, (kinds, 1)), _MOOD, appeal, quality, declared)
+    for _ in range(30):
+        streams, seconds = _expected(world)
+        world.mean_s[:, 0] *= SLEEP_MEAN_S * streams[:, 0].sum() / seconds[:, 0].sum()
+        world.mean_s[2] *= JAZZ_FAN_RATIO * MEAN_S * streams[2].sum() / seconds[2].sum()
+        world.mean_s[:] *= MEAN_S * streams.sum() / seconds.sum()
+    return world
+
+
+def flat(seed: int) -> World:
+    """Some covers draw more taps, but every play has the same distribution of time: no group differs."""
+    alike, world = np.ones_like(_TAP), music(seed)
+    world = replace(world, tap=0.2 * alike, satisfy=0.5 * alike, mean_s=MEAN_S * alike, quality=0 * world.quality)
+    world = replace(world, mood=np.ones_like(_MOOD))
+    streams, seconds = _expected(world)
+    return replace(world, mean_s=world.mean_s * MEAN_S * streams.sum() / seconds.sum())
+
+
+def drift(seed: int) -> World:
+    """`music`, until half way."""
+    return replace(music(seed), changes_at=0.5)
+
+
+WORLDS = {"music": music, "flat": flat, "drift": drift}
+
+
+def _expected(world: World) -> tuple[Floats, Floats]:
+    """Streams and seconds by kind of listener and genre, under a uniform policy over the world's life."""
+    kinds, dayparts = np.indices((len(LISTENERS), len(DAYPARTS))).reshape(2, -1)
+    playlists = np.arange(len(world.appeal))
+    released = playlists < FIRST_PLAYLISTS + np.linspace(0, 1, 200)[:, None] * NEW_PLAYLISTS
+    exposure = (released / released.sum(1, keepdims=True)).mean(0)
+    plays = world.truth(
+        Visits(dayparts * 21_600_000, np.zeros(len(kinds)), kinds, np.tile(playlists, (len(kinds), 1)))
+    ).plays()
+    streams, seconds = (
+        sum(probability for probability, _ in plays),
+        sum(probability * mean_s for probability, mean_s in plays),
+    )
+    shape = len(LISTENERS), len(DAYPARTS), -1, len(GENRES)
+    return (streams * exposure).reshape(shape).sum((1, 2)), (seconds * exposure).reshape(shape).sum((1, 2))

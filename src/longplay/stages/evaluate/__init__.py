@@ -1,0 +1,1 @@
+"""Off-policy evaluation: what each policy would have earned on the logged traffic."""

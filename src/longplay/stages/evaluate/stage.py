@@ -1,0 +1,204 @@
+"""Shadow evaluation: what each policy would have earned on each metric, which is better, and what has drifted."""
+
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from longplay.bandit.policy import Policy
+from longplay.config.plan import Plan
+from longplay.features.hashing import FeatureBatch
+from longplay.monitor.missing_inputs import MissingInputs
+from longplay.schemas.columns import Floats
+from longplay.schemas.monitor import MonitorRecord
+from longplay.schemas.packed import Examples, Progress
+from longplay.schemas.summary import CellEstimates, Estimate, EstimateRecord, Logged, Summary, SummaryRecord
+from longplay.schemas.times import NEVER_MS, period_end, rfc3339
+from longplay.shadow.cells import MAX_REPORTED, CellSums
+from longplay.shadow.reward_models import RewardModel
+from longplay.shadow.sums import Sums, add_modelled, add_weighted
+from longplay.shadow.values import Values, WeightedBatch
+from longplay.shadow.verdicts import split_alpha
+from longplay.stages.evaluate.state import EvaluateState, Period
+from longplay.stages.processor import Output
+
+_JUST_ADDED = "No impression has closed since this policy or metric was added."
+
+
+class EvaluateStage:
+    def __init__(
+        self, plan: Plan, agent: str, policies: Mapping[str, Policy], missing: MissingInputs, state: EvaluateState
+    ) -> None:
+        self._plan, self._agent, self._policies, self._missing, self._state = plan, agent, policies, missing, state
+        self._settings, self._metrics = plan.settings.shadow, plan.metrics
+        # Every agent reads the same examples, so one is enough for what is not about a policy of its own.
+        self._sees_to_traffic = agent == "learn"
+        state.follow(plan, list(policies))
+        self._value_alpha, self._lift_alpha = split_alpha(
+            self._settings.alpha, plan.learners.values(), len(plan.metrics)
+        )
+
+    def advance(self, time_ms: int, output: Output) -> int:
+        """Close the period that is over by `time_ms`. Returns the next time at which one may be."""
+        state, period = self._state, self._state.period
+        if period and period.end_ms <= time_ms:
+            output.monitor += self._period_records(period.end_ms, final=True)
+            if period.values:
+                names = list(self._policies), self._metrics
+                output.alerts += state.value_drift.close_period(period.values.sums, *names, period.end_ms)
+            output.alerts += state.traffic_drift.close_period(period.end_ms)
+            state.served.close_period()
+            state.period, state.closed_ms = None, period.end_ms
+        end_ms = period_end(time_ms, self._settings.period)
+        if state.period is None:
+            return end_ms
+        state.period.end_ms = min(state.period.end_ms, end_ms)  # [shadow] period may have been shortened
+        return state.period.end_ms
+
+    def observe(self, examples: Examples, batch: FeatureBatch) -> None:
+        """Take in examples that all lie before the time that `advance` returned. No policy has learned them yet."""
+        state, evaluable = self._state, examples.propensity > 0
+        if not len(examples):
+            return
+        if state.period is None:
+            end_ms = period_end(int(examples.time_ms[0]), self._settings.period)
+            state.period = Period(max(end_ms - self._settings.period, state.closed_ms), end_ms)
+        state.impressions += len(examples)
+        if self._sees_to_traffic:
+            state.traffic_drift.add(examples.listen_s, examples.cells)
+            state.traffic_drift.add_uniform(examples.listen_s, examples.propensity, np.diff(batch.first))
+            state.served.add(examples.policy, self._metrics_of(examples))
+        if not evaluable.any():
+            return
+        state.period.values = state.period.values or Values.empty(len(self._policies), len(self._metrics))
+        rest, start = examples if evaluable.all() else examples.where(evaluable), 0
+        while start < len(rest):
+            models = self._models(rest)
+            stop = start + min([len(rest), *(model.room() for model in models.values())])
+            part = rest if (start, stop) == (0, len(rest)) else rest.where(slice(start, stop))
+            features = batch if part is examples else FeatureBatch.of(part.features)
+            self._evaluate(part, features, models, state.period.values)
+            start = stop
+
+    def summary(self, progress: Progress) -> SummaryRecord:
+        state, metrics = self._state, self._metrics
+        estimates = self._estimates(state.verdicts.values, self._why_empty(progress))
+        logged = [Sums(*row) for row in state.logged.tolist()]
+        return SummaryRecord(
+            **structs.asdict(progress.counts),
+            agent=self._agent,
+            standing=[kind for kind, stands in self._missing.standing().items() if stands],
+            time=rfc3339(progress.until_ms) if progress.until_ms > NEVER_MS else None,
+            listen_s=progress.listen_s,
+            judged_share=state.evaluated / state.impressions if state.impressions else None,
+            alpha=self._settings.alpha,
+            logged={metric: Logged(int(sums.n), sums.logged) for metric, sums in zip(metrics, logged, strict=True)},
+            policies={
+                policy: dict(zip(metrics, row, strict=True))
+                for policy, row in zip(self._policies, estimates, strict=True)
+            },
+            comparisons=state.verdicts.comparisons(self._lift_alpha),
+            served=state.served.results(metrics, self._settings.alpha),
+            cells={name: self._cell_estimates(sums) for name, sums in state.cells.items() if state.evaluated},
+        )
+
+    def report(self, progress: Progress) -> list[MonitorRecord]:
+        """The period that is still open, and the summary."""
+        return [*self._period_records(progress.until_ms, final=False), self.summary(progress)]
+
+    def _evaluate(
+        self, examples: Examples, batch: FeatureBatch, models: dict[int, RewardModel], period: Values
+    ) -> None:
+        state, size = self._state, len(examples)
+        # A policy that cannot learn from these examples would be found worse for that alone, and lastingly.
+        evaluated = [policy.definition.reward not in self._missing.rewards for policy in self._policies.values()]
+        probabilities = [
+            policy.probabilities(batch, examples.scores) if is_evaluated else np.full(len(batch.start), np.nan)
+            for policy, is_evaluated in zip(self._policies.values(), evaluated, strict=True)
+        ]
+        weighted = WeightedBatch.of(
+            probabilities, batch.first, examples.chosen, examples.propensity, self._metrics_of(examples)
+        )
+        weights, metrics = weighted.weights, weighted.metrics
+        state.evaluated += size
+        add_weighted(state.logged[None, None], np.zeros(size, np.int64), np.ones((1, size)), metrics)
+        state.verdicts.add(weighted)
+        period.add(weights, metrics)
+        for name, sums in state.cells.items():
+            if name in examples.cells:
+                sums.add(examples.cells[name], weights, metrics)
+        if models:
+            shown = batch.only(examples.chosen)
+        for m, model in models.items():
+            predicted = model.predict(batch)
+            for p, own in compress(enumerate(probabilities), evaluated):
+                for values in state.verdicts.values, period:
+                    add_modelled(values.sums[p, m], own, batch.first, weighted.shown, weights[p], metrics[m], predicted)
+            model.learn(shown, metrics[m])
+
+    def _models(self, examples: Examples) -> dict[int, RewardModel]:
+        """By the number of their metric. They are made when first needed, since a log may never need them."""
+        if not (self._settings.reward_models and self._policies):
+            return {}
+        models = self._state.models
+        known = {m: name for m, name in enumerate(self._metrics) if name in examples.rewards}
+        models.update({name: RewardModel.empty() for name in known.values() if name not in models})
+        return {m: models[name] for m, name in known.items()}
+
+    def _metrics_of(self, examples: Examples) -> Floats:
+        # Examples that were written before a reward was added do not have it.
+        metrics = np.empty((len(self._metrics), len(examples)))
+        for m, name in enumerate(self._metrics):
+            metrics[m] = examples.rewards.get(name, np.nan)
+        return metrics
+
+    def _estimates(self, values: Values, why_empty: str) -> list[list[Estimate]]:
+        estimates = values.estimates(self._value_alpha, why_empty)
+        for policy, row in zip(self._policies.values(), estimates, strict=True):
+            for metric, estimate in zip(self._metrics, row, strict=True):
+                awaited = [name for name in (policy.definition.reward, metric) if name in self._missing.rewards]
+                if awaited and not estimate.n:
+                    estimate.reason = f"It waits for the reward {awaited[0]}. Restart the join with these settings."
+        return estimates
+
+    def _cell_estimates(self, sums: CellSums) -> dict[str, dict[str, CellEstimates]]:
+        most = MAX_REPORTED // (len(self._state.cells) * len(self._policies) * len(self._metrics))
+        return {
+            policy: {metric: sums.estimates(p, m, most) for m, metric in enumerate(self._metrics)}
+            for p, policy in enumerate(self._policies)
+        }
+
+    def _period_records(self, time_ms: int, final: bool) -> list[MonitorRecord]:
+        period = self._state.period
+        if period is None or period.values is None:
+            return []
+        when: dict[str, Any] = {"time": rfc3339(time_ms), "period": rfc3339(period.start_ms), "final": final}
+        estimates, sums = self._estimates(period.values, _JUST_ADDED), period.values.sums.tolist()
+        return [
+            EstimateRecord(**structs.asdict(each), **when, policy=policy, metric=metric, logged=Sums(*own).logged)
+            for policy, *rows in zip(self._policies, estimates, sums, strict=True)
+            for metric, each, own in zip(self._metrics, *rows, strict=True)
+        ]
+
+    def _why_empty(self, progress: Progress) -> str:
+        if self._state.evaluated:
+            return _JUST_ADDED
+        if not progress.counts.impressions:
+            return "No impression has closed yet. Each closes one window after it was shown."
+        return "No impression has both a propensity and its candidates. Log both to judge policies."
+
+
+def merge_summaries(records: Sequence[SummaryRecord]) -> Summary:
+    """One summary with the policies of several agents. Its counts are those of the agent that is furthest behind."""
+    behind = min(records, key=lambda record: record.impressions)
+    merged = Summary(**{name: getattr(behind, name) for name in Summary.__struct_fields__})
+    merged.policies, merged.comparisons, merged.served, merged.cells = {}, [], {}, {}
+    for record in records:
+        merged.policies |= record.policies
+        merged.comparisons += record.comparisons
+        merged.served |= record.served
+        for grouping, by_policy in record.cells.items():
+            merged.cells[grouping] = merged.cells.get(grouping, {}) | by_policy
+    return merged

@@ -1,0 +1,188 @@
+"""Intake: decode, check and pack the records of a source partition, and keep that partition's clock."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from longplay.config.plan import NamedFunction
+from longplay.config.settings import JoinSettings
+from longplay.schemas.columns import Columns, objects
+from longplay.schemas.packed import PACK_BYTES, Arrivals, Events, Impressions, Source, StreamEnds
+from longplay.schemas.records import Form, Marker, Record
+from longplay.schemas.results import DeadLetter
+from longplay.schemas.times import NEVER_MS
+from longplay.stages.intake.decoder import Decoder, own_form
+from longplay.stages.intake.rejected import Rejected
+from longplay.stages.intake.validation import Validator
+
+C = TypeVar("C", bound=Columns)
+
+INPUT_FORMS = Form.IMPRESSION, Form.STREAM_END
+"""What the first and the second input hold, unless a record says otherwise."""
+
+_ROW_BYTES = 100
+"""More than a packed row needs beside its texts."""
+
+
+class Probe(NamedTuple):
+    """What the broker said, asked in this order, so that all written before `now_ms` lies below `end_offset`."""
+
+    now_ms: int
+    partitions: tuple[int, ...]
+    end_offset: int
+    topic_ids: tuple[str, ...] = ()
+
+
+class _Arrival(NamedTuple):
+    """A row of `Arrivals`."""
+
+    offset: int
+    seen_ms: int
+    value: bytes | None
+
+
+class _Rows:
+    """What some records held, as rows."""
+
+    def __init__(self) -> None:
+        self.impressions: list[tuple[Any, ...]] = []
+        self.ends: list[tuple[Any, ...]] = []
+        self.impression_arrivals: list[_Arrival] = []
+        self.end_arrivals: list[_Arrival] = []
+        self.dead_letters: list[DeadLetter] = []
+        self.filtered: list[int] = []
+        self.size = 0
+
+    def split_off(self, offset: int, size: int) -> "_Rows":
+        """Move what the last record held, which has this offset and size, to a new one."""
+        last = _Rows()
+        while self.impression_arrivals and self.impression_arrivals[-1].offset == offset:
+            last.impressions.insert(0, self.impressions.pop())
+            last.impression_arrivals.insert(0, self.impression_arrivals.pop())
+        while self.end_arrivals and self.end_arrivals[-1].offset == offset:
+            last.ends.insert(0, self.ends.pop())
+            last.end_arrivals.insert(0, self.end_arrivals.pop())
+        while self.dead_letters and self.dead_letters[-1].offset == offset:
+            last.dead_letters.insert(0, self.dead_letters.pop())
+        if self.filtered[-1:] == [offset]:
+            last.filtered.append(self.filtered.pop())
+        last.size, self.size = size, self.size - size
+        return last
+
+
+class IntakeStage:
+    """It has no state that needs saving: the join skips rows that it has had, and remembers every clock."""
+
+    def __init__(self, settings: JoinSettings, decoder: NamedFunction | None, raw_features: Sequence[str] = ()) -> None:
+        self._settings, self._decoder = settings, Decoder(*decoder) if decoder else None
+        self._validator = Validator(settings.window, raw_features)
+        self._watermarks_ms: dict[Source, int] = {}
+
+    def pack(self, source: Source, start: int, end: int, records: Sequence[Record], probe: Probe) -> Iterator[Events]:
+        """Pack all records from offset `start` up to `end`. With none, one empty pack still carries the clock.
+
+        Offsets must not go back, since their rows would meet a later clock. To read them again, make a new intake.
+        """
+        wall, grace_ms = self._settings.clock == "wall", self._settings.grace
+        watermark_ms, found = self._watermarks_ms.get(source, NEVER_MS), _Rows()
+        for record in records:
+            before_ms, size = watermark_ms, found.size
+            if wall:
+                watermark_ms = max(watermark_ms, min(probe.now_ms, record.stamp_ms) - grace_ms)
+            if record.form is Form.MARKER:
+                watermark_ms = max(watermark_ms, self._marker_ms(record, found))
+            else:
+                self._read(record, source, watermark_ms, found)
+            if found.size > PACK_BYTES:
+                last = found.split_off(record.offset, found.size - size)
+                if last.size > PACK_BYTES:
+                    last = _Rows()
+                    _reject(record, Rejected("too_large", None, "The record holds too much. Send less in it."), last)
+                yield _events(source, start, record.offset, before_ms, probe, found)
+                start, found = record.offset, last
+        if wall and end >= probe.end_offset:
+            watermark_ms = max(watermark_ms, probe.now_ms - grace_ms)
+        self._watermarks_ms[source] = watermark_ms
+        yield _events(source, start, end, watermark_ms, probe, found)
+
+    def _marker_ms(self, record: Record, found: _Rows) -> int:
+        try:
+            marker = msgspec.json.decode(record.value or b"", type=Marker)
+        except (ValueError, RecursionError):
+            _reject(record, _false_header(), found)
+            return NEVER_MS
+        return marker.watermark_ms if self._settings.clock == "replay" else NEVER_MS
+
+    def _read(self, record: Record, source: Source, watermark_ms: int, found: _Rows) -> None:
+        offset, stamp_ms, value, form = record
+        try:
+            if value is None:
+                events = []
+            elif self._decoder and (form is None or form is own_form(value)):  # `publish` has decoded the others
+                events = self._decoder(value)
+            else:
+                events = [(form or INPUT_FORMS[source.input], value)]
+        except Rejected as rejected:
+            return _reject(record, rejected, found)
+        if not events:
+            found.filtered.append(offset)
+            found.size += 9
+        for form, event in events:
+            try:
+                if form is Form.IMPRESSION:
+                    row = self._validator.impression(event, stamp_ms)
+                    kept = event if watermark_ms > row.time_ms else None  # only a late one can become a dead letter
+                    found.impressions.append(row)
+                    found.impression_arrivals.append(_Arrival(offset, max(row.time_ms, watermark_ms), kept))
+                    found.size += 4 * (len(row.id) + len(row.user) + len(row.item) + len(row.policy))
+                    found.size += len(row.features) + len(row.scores) + len(row.raw_features) + len(kept or b"")
+                elif form is Form.STREAM_END:
+                    found.ends.append(end := self._validator.stream_end(event, stamp_ms))
+                    found.end_arrivals.append(_Arrival(offset, max(end.time_ms, watermark_ms), event))
+                    found.size += len(event) + min(3 * len(event), 300_000)
+                else:
+                    _pass_on(record, found)
+                found.size += _ROW_BYTES
+            except Rejected as rejected:
+                _reject(record._replace(value=event), rejected, found)
+        return None
+
+
+def _false_header() -> Rejected:
+    return Rejected("invalid_json", None, 'The header "longplay" does not fit the record. Leave it out.')
+
+
+def _reject(record: Record, rejected: Rejected, found: _Rows) -> None:
+    _add(rejected.letter(record.value), record, found)
+
+
+def _pass_on(record: Record, found: _Rows) -> None:
+    try:
+        letter = msgspec.json.decode(record.value or b"", type=DeadLetter)
+        msgspec.msgpack.encode(letter)  # JSON has larger integers than a pack can hold
+    except (ValueError, OverflowError, RecursionError):
+        raise _false_header() from None
+    if len(record.value or b"") > PACK_BYTES:  # it goes out as JSON again, and must fit Kafka's limit
+        raise _false_header()
+    _add(letter, record, found)
+
+
+def _add(letter: DeadLetter, record: Record, found: _Rows) -> None:
+    letter.offset = record.offset
+    found.dead_letters.append(letter)
+    found.size += len(msgspec.msgpack.encode(letter))
+
+
+def _events(source: Source, start: int, end: int, watermark_ms: int, probe: Probe, found: _Rows) -> Events:
+    shown = _table(Impressions, "OOOpdpOOOO", found.impressions), _table(Arrivals, "ppO", found.impression_arrivals)
+    ended = _table(StreamEnds, "OOpdO", found.ends), _table(Arrivals, "ppO", found.end_arrivals)
+    others = found.dead_letters, found.filtered
+    return Events(source, start, end, watermark_ms, probe.partitions, *shown, *ended, *others, probe.topic_ids)
+
+
+def _table(kind: type[C], types: str, rows: Sequence[tuple[Any, ...]]) -> C:
+    """`types` has numpy's letter for each column."""
+    values = zip(*rows, strict=True) if rows else [()] * len(types)
+    return kind(*(objects(c) if t == "O" else np.array(c, t) for t, c in zip(types, values, strict=True)))

@@ -1,0 +1,243 @@
+"""Validating one event or request. After this, code trusts its types."""
+
+import math
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import islice, product
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from longplay.schemas import events
+from longplay.schemas.columns import Ints
+from longplay.schemas.events import RULES, ImpressionFields, RequestFields, StreamEnd, Time, plain_json
+from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
+from longplay.stages.intake.candidates import (
+    plain_candidates,
+    plainly_escaped,
+    read_candidate,
+    read_context,
+    read_scores,
+    split_candidates,
+)
+from longplay.stages.intake.rejected import Rejected, check_nesting, checked, checked_id, is_near, quoted
+
+_NULL = Raw(b"null")
+_NO_CANDIDATES = re.compile(rb"null|\[\s*\]").match
+_LAST_SHALLOW_BYTES = 2 * events.MAX_NESTING
+"""What is nested too deep has more bytes than this."""
+
+
+class ImpressionRow(NamedTuple):
+    """A row of `Impressions`, which says what each field is."""
+
+    id: str
+    user: str
+    item: str
+    time_ms: int
+    propensity: float
+    chosen: int
+    features: bytes
+    policy: str
+    scores: bytes
+    raw_features: bytes
+
+
+class EndRow(NamedTuple):
+    id: str
+    impression: str
+    time_ms: int
+    ms_played: float
+    signals: dict[str, float] | None
+
+
+class _RawImpression(ImpressionFields, kw_only=True, gc=False):
+    context: Raw = _NULL
+    candidates: Raw = _NULL
+
+
+class _RawRequest(RequestFields, kw_only=True, gc=False):
+    context: Raw = _NULL
+    candidates: Raw
+
+
+class _ExactRequest(_RawRequest, kw_only=True, gc=False, forbid_unknown_fields=True):
+    pass
+
+
+class CandidateSet(Struct, gc=False):
+    """A context and its candidates: as they were sent, and hashed."""
+
+    context: bytes
+    candidates: bytes
+    features: bytes
+    scores: bytes
+    place: int
+    """Of the item that was looked for. Past the end if it is not there."""
+    ids: list[str] | Ints
+    """Each candidate's id, or where it starts and stops in `scanned`."""
+    scanned: bytes = b""
+
+    def item(self, place: int) -> str:
+        id = self.ids[place]
+        return id if isinstance(id, str) else str(msgspec.json.decode(self.scanned[id[0] : id[1]]))
+
+
+class Request(Struct, gc=False):
+    """A checked request for a decision. `id` is "" if it has none."""
+
+    id: str
+    user: str
+    slots: int
+    log: bool
+    candidate_set: CandidateSet
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_exact_request = msgspec.json.Decoder(_ExactRequest).decode
+_decode_request = msgspec.json.Decoder(_RawRequest).decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_impression = msgspec.json.Decoder(_RawImpression).decode
+_decode_end = msgspec.json.Decoder(StreamEnd).decode
+
+
+def _asked(value: bytes) -> _RawRequest:
+    """An unknown field is ignored, unless it is a misspelt one, whose default would be taken in silence."""
+    try:
+        return _decode_exact_request(value)
+    except msgspec.ValidationError:
+        asked, given = _decode_request(value), _decode_fields(value)
+    for name, field in product(islice(given, 100), ("context", "slots", "log")):
+        if field not in given and is_near(name[:50], field):
+            raise Rejected("invalid_field", field, f"{quoted(name)} is not a field. Write {field}.")
+    return asked
+
+
+def _too_large(when: str = "") -> Rejected:
+    message = f"The request has over {events.MAX_REQUEST_BYTES} bytes{when}. Send fewer candidates or features."
+    return Rejected("too_large", None, message)
+
+
+class Validator:
+    """Each method gives a row, or raises `Rejected`. `stamp_ms` is when the event reached longplay.
+
+    Without `hashing` it makes the same checks, leaves the features empty, and loads no compiled code.
+    """
+
+    def __init__(self, window_ms: int, raw_features: Sequence[str] = (), *, hashing: bool = True) -> None:
+        self._window_ms, self._raw_features, self._hashing, self._must_load = window_ms, raw_features, hashing, hashing
+        if hashing:
+            from longplay.features.hashing import hash_position
+            from longplay.features.scan import scan
+
+            self._scan, self._hash_position = scan, hash_position
+
+    def impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
+        if self._must_load:
+            self._load_scanner()
+        return checked(self._impression, value, stamp_ms)
+
+    def stream_end(self, value: bytes, stamp_ms: int) -> EndRow:
+        return checked(self._stream_end, value, stamp_ms)
+
+    def request(self, value: bytes) -> Request:
+        if len(value) > events.MAX_REQUEST_BYTES:
+            raise _too_large()
+        if self._must_load:
+            self._load_scanner()
+        return checked(self._request, value, 0)
+
+    def without(self, candidate_set: CandidateSet, place: int) -> CandidateSet:
+        left = split_candidates(candidate_set.candidates)
+        del left[place]
+        return self._candidate_set(b"", candidate_set.context, _encode(left))
+
+    def _load_scanner(self) -> None:
+        """Outside `checked`, which would blame every event for a scanner that cannot be compiled or loaded."""
+        self._scan(b"null", b"[]", b'""', True)
+        self._must_load = False
+
+    def _request(self, value: bytes, _: int) -> Request:
+        if not value.isascii():
+            value.decode()  # fields that are never read are still copied into the answer
+        if len(value) > events.MAX_REQUEST_BYTES:  # it has been rewritten, which may make numbers longer
+            raise _too_large(" once its NaN and Infinity are null and its numbers are written in full")
+        asked = _asked(value)
+        candidate_set = self._candidate_set(value, bytes(asked.context), bytes(asked.candidates))
+        if not len(candidate_set.ids):
+            raise Rejected("invalid_field", "candidates", "candidates is empty. List at least one, with its id.")
+        if asked.slots > len(candidate_set.ids):
+            message = f"slots is {asked.slots}, and there are {len(candidate_set.ids)} candidates. Ask for fewer slots."
+            raise Rejected("invalid_field", "slots", message)
+        id = "" if asked.id is None else str(asked.id)
+        if len(id) > events.MAX_DECISION_ID_LENGTH:
+            message = f"id has over {events.MAX_DECISION_ID_LENGTH} characters. Shorten it."
+            raise Rejected("invalid_field", "id", message)
+        return Request(id, checked_id(asked.user, "user"), asked.slots, asked.log, candidate_set)
+
+    def _candidate_set(self, event: bytes, context: bytes, candidates: bytes, item: str = "") -> CandidateSet:
+        """The plain form is hashed as it stands. Any other is checked in full, and made plain first."""
+        if not (context.isascii() and candidates.isascii()):
+            (context + candidates).decode()  # msgspec does not look at the encoding of what it skips
+        if self._hashing:
+            scanned = plainly_escaped(candidates)
+            features, spans, place, scored = self._scan(plainly_escaped(context), scanned, plain_json(item), False)
+            scores = read_scores(candidates) if scored else b""
+            if place >= 0 and len(features) <= events.MAX_EVENT_FEATURES and scores is not None:
+                if len(event) - len(context) - len(candidates) > _LAST_SHALLOW_BYTES:
+                    check_nesting(event)
+                return CandidateSet(context, candidates, features.tobytes(), scores, place, spans, scanned)
+        check_nesting(event)
+        plain = plain_candidates(context, candidates)
+        hashed = self._scan(plain.context, plain.candidates, b'""', True)[0].tobytes() if self._hashing else b""
+        return CandidateSet(context, candidates, hashed, plain.scores, [*plain.ids, item].index(item), plain.ids)
+
+    def _impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
+        event = _decode_impression(value)
+        item, context, candidates = checked_id(event.item, "item"), bytes(event.context), bytes(event.candidates)
+        listed = not _NO_CANDIDATES(candidates)
+        candidate_set = self._candidate_set(value, context, candidates if listed else _encode([{"id": item}]), item)
+        if candidate_set.place == len(candidate_set.ids):
+            message = f"item {quoted(item)} is not among the candidates. List it there too."
+            raise Rejected("invalid_field", "item", message)
+        # One candidate with a probability below 1 means that the others were not logged.
+        evaluable = listed and (len(candidate_set.ids) > 1 or event.propensity == 1)
+        placed = event.position is not None and self._hashing
+        return ImpressionRow(
+            checked_id(event.id, "id"),
+            checked_id(event.user, "user"),
+            item,
+            self.time_ms(event.time, stamp_ms),
+            (evaluable and event.propensity) or 0.0,
+            candidate_set.place,
+            self._hash_position(event.position) + candidate_set.features if placed else candidate_set.features,
+            "" if event.policy is None else checked_id(event.policy, "policy"),
+            candidate_set.scores,
+            self._raw_features_of(candidate_set) if self._raw_features else b"",
+        )
+
+    def _raw_features_of(self, candidate_set: CandidateSet) -> bytes:
+        shown = read_candidate(bytes(split_candidates(candidate_set.candidates)[candidate_set.place]))
+        sides = {"context": read_context(candidate_set.context), "item": shown.features or {}}
+        return _encode({key: sides[side].get(name) for key in self._raw_features for side, name in [key.split(".", 1)]})
+
+    def _stream_end(self, value: bytes, stamp_ms: int) -> EndRow:
+        check_nesting(value)
+        event = _decode_end(value)
+        signals = {name: float(signal) for name, signal in sorted((event.signals or {}).items()) if signal is not None}
+        time_ms = self.time_ms(event.time, stamp_ms)
+        id, impression = checked_id(event.id, "id"), checked_id(event.impression, "impression")
+        return EndRow(id, impression, time_ms, event.ms_played, signals or None)
+
+    def time_ms(self, time: Time, stamp_ms: int) -> int:
+        time_ms = epoch_ms(time) if isinstance(time, datetime) else math.floor(time)
+        if not 0 <= time_ms <= LAST_MS:
+            raise Rejected("invalid_field", "time", f"time is {quoted(time)}. {RULES['time']}")
+        if time_ms in events.LOOKS_LIKE_SECONDS and not isinstance(time, datetime):
+            raise Rejected("invalid_field", "time", f"time is {time}, which looks like seconds. {RULES['time']}")
+        if time_ms > stamp_ms + self._window_ms:
+            message = f"time is {rfc3339(time_ms)}, over a window after its arrival. Check the sender's clock and zone."
+            raise Rejected("future_time", "time", message)
+        return time_ms

@@ -1,0 +1,1 @@
+"""Joins impressions to their stream ends within the window, and drops duplicates."""

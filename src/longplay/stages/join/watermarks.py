@@ -1,0 +1,54 @@
+"""What the join knows of each source partition: how far it has been read, and its clock."""
+
+from msgspec import Struct, field
+
+from longplay.schemas.packed import Events
+from longplay.schemas.times import NEVER_MS
+
+
+class Watermarks(Struct):
+    next_offsets: dict[tuple[str, int], int] = {}
+    """By topic id and partition."""
+    each_ms: dict[tuple[int, int], int] = field(default_factory=dict, name="clocks_ms")
+    """By input and partition."""
+    partitions: tuple[int, ...] = ()
+    least_ms: int = field(default=NEVER_MS, name="clock_ms")
+    """The least of all partitions' clocks. One not yet heard from holds it still."""
+    topic_ids: tuple[str, ...] = ()
+    """Of the inputs. Release 0.1 stored none."""
+
+    def follow_topics(self, events: Events) -> None:
+        """An input that has become another topic keeps neither the partitions nor the clocks of the old one."""
+        before, now = self.topic_ids, events.topic_ids
+        if now in ((), before):
+            return
+        same = {number for number, (old, new) in enumerate(zip(before, now, strict=False)) if old == new}
+        self.partitions = tuple(
+            self.partitions[number] if number in same else count for number, count in enumerate(events.partitions)
+        )
+        self.each_ms = {
+            (number, partition): watermark_ms
+            for (number, partition), watermark_ms in self.each_ms.items()
+            if number in same or (not before and number < len(now) and (now[number], partition) in self.next_offsets)
+        }
+        self.topic_ids = now
+
+    def next_offset(self, events: Events) -> int:
+        """Rows below this offset are repeats."""
+        return self.next_offsets.get((events.source.topic_id, events.source.partition), events.start)
+
+    def earliest_seen_ms(self, events: Events) -> int:
+        """An intake that has restarted has forgotten its clock, and the join may have acted on that clock."""
+        return max(self.least_ms, self.each_ms.get((events.source.input, events.source.partition), NEVER_MS))
+
+    def advance(self, events: Events) -> None:
+        source = events.source
+        self.next_offsets[source.topic_id, source.partition] = max(self.next_offset(events), events.end)
+        self.each_ms[source.input, source.partition] = max(self.earliest_seen_ms(events), events.watermark_ms)
+        self.partitions = tuple(map(max, self.partitions or events.partitions, events.partitions))
+        least_ms = min(
+            self.each_ms.get((number, partition), NEVER_MS)
+            for number, count in enumerate(self.partitions)
+            for partition in range(count)
+        )
+        self.least_ms = max(self.least_ms, least_ms)

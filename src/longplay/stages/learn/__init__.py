@@ -1,0 +1,1 @@
+"""Trains each policy on the examples, and cuts its snapshots."""

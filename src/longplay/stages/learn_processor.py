@@ -1,0 +1,115 @@
+"""What a `learn` agent runs on each record of `examples`: it skips repeats, evaluates, and only then learns."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+from msgspec import Struct, field, structs
+
+from longplay.config.plan import Definitions, Plan, check_definitions
+from longplay.features.hashing import FeatureBatch
+from longplay.monitor.missing_inputs import MissingInputs
+from longplay.schemas.packed import Examples, Progress
+from longplay.schemas.results import Alert, AlertKind, Counts, ListenTime
+from longplay.schemas.summary import SummaryRecord
+from longplay.schemas.times import NEVER_MS, rfc3339
+from longplay.stages.evaluate.stage import EvaluateStage
+from longplay.stages.evaluate.state import EvaluateState
+from longplay.stages.learn.stage import LearnStage, LearnState
+from longplay.stages.processor import Output
+
+
+class LearnProcessorState(Struct):
+    stored_as: ClassVar[str] = "learn checkpoint"
+
+    definitions: Definitions
+    progress: Progress
+    examples: int = 0
+    """The number of the next example. Those below it are repeats."""
+    last_example_ms: int | None = None
+    """The time of the last example. No repeat is later."""
+    missing: MissingInputs = field(default_factory=MissingInputs)
+    evaluate: EvaluateState = field(default_factory=EvaluateState, name="judge")
+    learn: LearnState = field(default_factory=LearnState)
+
+
+class LearnProcessor:
+    """For the policies of one agent. `key` signs pickled models."""
+
+    def __init__(self, plan: Plan, agent: str, key: bytes, state: LearnProcessorState | None = None) -> None:
+        definitions = plan.learn_definitions(agent)
+        state = state or LearnProcessorState(definitions, Progress(-1, NEVER_MS, Counts(), ListenTime(None, None)))
+        check_definitions(state.definitions, definitions)
+        state.definitions, self.state = definitions, state
+        self._plan, self._agent, self._fingerprints = plan, agent, plan.fingerprints()
+        self._learn = LearnStage(plan, agent, key, state.learn)
+        self.policies = self._learn.policies
+        state.missing.follow(plan, agent)
+        self._evaluate = EvaluateStage(plan, agent, self.policies, state.missing, state.evaluate)
+
+    def step(self, offset: int, record: Examples) -> Iterator[Output]:
+        state, record = self.state, self._as_defined_here(record)
+        start = max(state.examples - record.first, 0)
+        if state.last_example_ms is not None:
+            later = int(np.searchsorted(record.time_ms, state.last_example_ms, side="right"))
+            if later < min(start, len(record)):
+                start = later
+                yield Output(alerts=[self._numbers_went_back(record, start)])
+        if start < len(record):
+            state.examples, state.last_example_ms = record.first + len(record), int(record.time_ms[-1])
+        while start < len(record):
+            output = Output()
+            stop = int(np.searchsorted(record.time_ms, self._advance(int(record.time_ms[start]), output)))
+            examples, start = record.rows(start, stop), stop
+            batch = FeatureBatch.of(examples.features)
+            output.alerts += state.missing.observe(self._plan, self._agent, examples, np.diff(batch.first))
+            self._evaluate.observe(examples, batch)
+            self._learn.observe(examples, batch)
+            yield output
+        new, old = record.progress, state.progress
+        if new and (new.until_ms, new.offset) > (old.until_ms, old.offset):
+            output, state.progress = Output(), new
+            self._advance(max(new.until_ms, state.last_example_ms or NEVER_MS), output)
+            yield output
+
+    def save(self) -> LearnProcessorState:
+        self._learn.save()
+        return self.state
+
+    def summary(self) -> SummaryRecord:
+        return self._evaluate.summary(self.state.progress)
+
+    def standing(self) -> dict[AlertKind, bool]:
+        return self.state.missing.standing()
+
+    def report(self) -> Output:
+        return Output(monitor=self._evaluate.report(self.state.progress))
+
+    def _advance(self, time_ms: int, output: Output) -> int:
+        """Do what is due by `time_ms`. Returns the next time at which something may be."""
+        return min([self._evaluate.advance(time_ms, output), *self._learn.advance(time_ms, output)])
+
+    def _as_defined_here(self, record: Examples) -> Examples:
+        """Without the rewards and cells that the join computed from another definition of the same name."""
+        if record.fingerprints == self._fingerprints:
+            return record
+
+        def is_same(place: str) -> bool:
+            return place in self._fingerprints and record.fingerprints.get(place) in (None, self._fingerprints[place])
+
+        rewards = {name: column for name, column in record.rewards.items() if is_same(f"rewards.{name}")}
+        cells = {
+            name: column
+            for name, column in record.cells.items()
+            if is_same(f"groupings.{name}") and (column < self._plan.groupings[name].method.shape).all()
+        }
+        return structs.replace(record, rewards=rewards, cells=cells)
+
+    def _numbers_went_back(self, record: Examples, row: int) -> Alert:
+        time_ms = int(record.time_ms[row])
+        message = (
+            f"The numbers of the examples went back from {self.state.examples:,} to {record.first + row:,}, so the join"
+            f" has lost state, and its counts and moments with it. {self._agent} keeps its own and goes on. Check"
+            " whether the join's checkpoint log or events were deleted, or lost records."
+        )
+        return Alert(f"data_lost/{self._agent}/{time_ms}", rfc3339(time_ms), "data_lost", "critical", message)

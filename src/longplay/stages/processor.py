@@ -1,0 +1,40 @@
+"""A processor runs the stages of one stateful agent. This is what both kinds offer to the code that checkpoints them."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from longplay.bandit.snapshot import Snapshot
+from longplay.rewards.outcomes import Rewarded
+from longplay.schemas.monitor import MonitorRecord
+from longplay.schemas.packed import Examples
+from longplay.schemas.results import Alert, AlertKind, DeadLetter
+
+
+class Output(Struct):
+    """Part of what one step emits. Its size is bounded, however many impressions the step closes."""
+
+    rewarded: Rewarded | None = None
+    examples: Examples | None = None
+    dead_letters: list[DeadLetter] = []
+    alerts: list[Alert] = []
+    monitor: list[MonitorRecord] = []
+    snapshots: list[tuple[Snapshot, int]] = []
+    """Each with its slot in the ring of its policy's published snapshots."""
+    job_finished: bool = False
+    """A second run of the job might end otherwise, so its result must be checkpointed before this output is sent."""
+
+
+class Processor(Protocol):
+    def step(self, offset: int, record: Any) -> Iterator[Output]:
+        """Take one input record. The same records always give the same outputs and the same state."""
+
+    def save(self) -> Struct:
+        """The state between two steps. It shares memory with the processor, so write it before the next step."""
+
+    def report(self) -> Output:
+        """Records for the monitor topic that describe the present state."""
+
+    def standing(self) -> dict[AlertKind, bool]:
+        """For each kind of alert that can last, whether its cause is there now."""

@@ -1,0 +1,1 @@
+"""Looks up each outcome's co-cluster and moments, and computes every reward."""

@@ -1,0 +1,168 @@
+"""One grouping as time passes: its clusters, their running moments, and the job that renews them."""
+
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+
+import numpy as np
+from msgspec import Struct
+
+from longplay.config.groupings import GroupingDefinition
+from longplay.config.settings import MomentSettings
+from longplay.groups.clusters import Clusters
+from longplay.rewards.moments import MomentTable
+from longplay.rewards.outcomes import Grouped
+from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.monitor import GroupCell, GroupsRecord
+from longplay.schemas.packed import Impressions
+from longplay.schemas.results import Alert
+from longplay.schemas.times import period_end, rfc3339
+from longplay.stages.processor import Output
+from longplay.stages.reward.regroup import Regrouping, history_rows, regroup
+from longplay.stages.sorted_index import SortedIndex
+
+Job = Callable[[], Regrouping]
+StartJob = Callable[[Job], Job]
+"""Start a job, and return the call that waits for its result. To run it inline, return the job itself."""
+
+JobResults = dict[str, Regrouping | str]
+"""How the jobs since the last checkpoint ended: a result, or an error. A replay takes them from here."""
+
+_MOVES_REMEMBERED = 10
+_MOVES_NEEDED = 3
+_STEADY_STREAMS = 100
+"""With fewer for each co-cluster, chance alone moves fitted clusters."""
+
+
+class GroupingState(Struct):
+    users: Clusters
+    items: Clusters
+    moments: MomentTable
+    history: SortedIndex
+    cut_ms: int | None = None
+    """Where the next job's input ends. None while no stream has come since the last."""
+    job_cut_ms: int | None = None
+    """Where the running job's input ends."""
+    moves: list[float] = []
+    """The share of listening that each of the latest regroupings moved."""
+    moving: bool = False
+    """The last regrouping moved far more than usual, and that has been said."""
+
+
+class Grouping:
+    def __init__(
+        self,
+        name: str,
+        definition: GroupingDefinition,
+        settings: MomentSettings,
+        start_job: StartJob,
+        job_results: JobResults,
+        state: GroupingState | None,
+    ) -> None:
+        self._name, self._settings, self._start_job, self._job_results = name, settings, start_job, job_results
+        self._method, self._timing = definition
+        users, items = self._method.shape
+        self.state = state or GroupingState(
+            Clusters.empty(users), Clusters.empty(items), MomentTable.empty(users, items), SortedIndex(4)
+        )
+        self._wait: Job | None = None
+        self._applied: list[str] = []
+
+    def advance(self, time_ms: int, output: Output) -> int:
+        """Start and take up the jobs that are due by `time_ms`. Returns the next time at which one may be."""
+        state, delay_ms = self.state, self._timing.delay_ms
+        while True:
+            if state.job_cut_ms is not None:
+                if self._wait is None and self._key() not in self._job_results:
+                    self._wait = self._start_job(self._job(state.job_cut_ms))
+                if time_ms < state.job_cut_ms + delay_ms:
+                    return state.job_cut_ms + delay_ms
+                self._apply_result(state.job_cut_ms, output)
+            if state.cut_ms is None or time_ms < state.cut_ms:
+                return period_end(time_ms, self._timing.every)
+            state.job_cut_ms, state.cut_ms = state.cut_ms, None
+
+    def observe(self, shown: Impressions, user_hashes: Ints, item_hashes: Ints, listen_s: Floats) -> Grouped:
+        """Take in impressions that all lie before the time that `advance` returned."""
+        state, time_ms = self.state, shown.time_ms
+        user_keys, item_keys = self._method.keys(user_hashes, item_hashes, shown.raw_features)
+        users, items = state.users.of(user_keys), state.items.of(item_keys)
+        moments = state.moments.observe(users, items, time_ms, listen_s, self._settings)
+        if listen_s.any():
+            state.history.add(history_rows(time_ms, user_keys, item_keys, listen_s))
+            state.cut_ms = period_end(int(time_ms[0]), self._timing.every)
+        return Grouped(users, items, moments)
+
+    def forget_job_results(self) -> None:
+        """Once the state is saved, no replay passes the jobs that it has taken up."""
+        while self._applied:
+            del self._job_results[self._applied.pop()]
+
+    def _key(self) -> str:
+        return f"{self._name}/{self.state.job_cut_ms}"
+
+    def _job(self, cut_ms: int) -> Job:
+        state, timing = self.state, self._timing
+        rows = state.history.all()
+        start, stop = np.searchsorted(rows[:, 0], [cut_ms - timing.history, cut_ms])
+        rows = rows[max(start, stop - timing.max_streams) : stop]
+        state.history.expire(int(rows[0, 0]))
+        return partial(regroup, self._method, rows, state.users, state.items, self._settings)
+
+    def _apply_result(self, cut_ms: int, output: Output) -> None:
+        state, key, time_ms = self.state, self._key(), cut_ms + self._timing.delay_ms
+        if self._wait is not None:
+            try:
+                self._job_results[key] = self._wait()
+            except LongplayError as error:
+                self._job_results[key] = str(error)
+            except Exception as error:
+                self._job_results[key] = (
+                    f"{repr(error)[:300]}. If memory ran out, give the worker more, or lower max_streams under a new"
+                    " name."
+                )
+            output.job_finished = True
+        result, self._wait, state.job_cut_ms = self._job_results[key], None, None
+        self._applied.append(key)
+        if isinstance(result, str):
+            message = f"The job of [groupings.{self._name}] failed, so the old clusters stay until the next. {result}"
+            output.alerts.append(Alert(f"regroup_failed/{key}", rfc3339(time_ms), "regroup_failed", "warning", message))
+            return
+        state.users, state.items = result.users, result.items
+        state.moments.regroup(result.fitted, result.kept, self._method.overfits, time_ms, self._settings)
+        output.monitor.append(self.report(time_ms))
+        if result.moved is not None:
+            self._watch(result.moved, result.streams, key, time_ms, output)
+
+    def _watch(self, moved: float, streams: int, key: str, time_ms: int, output: Output) -> None:
+        state = self.state
+        usual = median(state.moves) if len(state.moves) >= _MOVES_NEEDED else 1.0
+        # Twice the usual, and a tenth more: where nothing ever moves, one listener who does is no news.
+        unusual = moved > 2 * usual + 0.1
+        if unusual and not state.moving:
+            message = (
+                f"[groupings.{self._name}] has moved {moved:.0%} of recent listening to other clusters, where"
+                f" {usual:.0%} is usual. Its rewards now mean something else. {self._cause(streams)} Judge policies on"
+                " a metric with a fixed meaning until the groups settle."
+            )
+            output.alerts.append(Alert(f"groups_moved/{key}", rfc3339(time_ms), "groups_moved", "warning", message))
+        state.moves, state.moving = [*state.moves, moved][-_MOVES_REMEMBERED:], unusual
+
+    def _cause(self, streams: int) -> str:
+        cells = self.state.users.count * self.state.items.count
+        if self._method.overfits and streams < _STEADY_STREAMS * cells:
+            return (
+                f"The likely cause is too few streams: {streams:,} for {cells:,} co-clusters. Give it fewer clusters,"
+                " with its keys users and items, or more streams."
+            )
+        return "Look for a change in the catalogue, the audience or the logging."
+
+    def report(self, time_ms: int) -> GroupsRecord:
+        state = self.state
+        users, items = np.indices((state.users.count, state.items.count)).reshape(2, -1)
+        moments = state.moments.look_up(users, items, time_ms, np.zeros(len(users)), self._settings)
+        streams = state.moments.streams(time_ms, self._settings)[users, items]
+        columns = users, items, moments.mean_s, moments.std_s, moments.gamma, streams
+        cells = list(map(GroupCell, *(column.tolist() for column in columns)))
+        return GroupsRecord(rfc3339(time_ms), self._name, state.users.sizes(), state.items.sizes(), cells)

@@ -1,0 +1,54 @@
+"""The periodic job: cluster recent streams, and match the result to the clusters before it."""
+
+import numpy as np
+from msgspec import Struct
+
+from longplay.config.settings import MomentSettings
+from longplay.groups.clusters import Clusters
+from longplay.groups.methods import GroupingMethod
+from longplay.groups.streams import Streams
+from longplay.rewards.moments import UNKNOWN, MomentTable
+from longplay.schemas.columns import Floats, Ints
+
+
+class Regrouping(Struct):
+    users: Clusters
+    items: Clusters
+    fitted: MomentTable
+    kept: Floats
+    """For each cell of the table, the share of it that is the same as before."""
+    moved: float | None = None
+    """The share of listening whose co-cluster has changed, of that which had one. None if none had."""
+    streams: int = 0
+    """How many were clustered."""
+
+
+def history_rows(time_ms: Ints, user_keys: Ints, item_keys: Ints, listen_s: Floats) -> Ints:
+    """A row for each stream: its time, the keys of its user and item, and its microseconds."""
+    rows: Ints = np.column_stack([time_ms, user_keys, item_keys, np.rint(listen_s * 1e6).astype(np.int64)])
+    return rows[listen_s > 0]
+
+
+def regroup(
+    method: GroupingMethod, history: Ints, old_users: Clusters, old_items: Clusters, settings: MomentSettings
+) -> Regrouping:
+    streams = Streams.of(history[:, 1], history[:, 2], history[:, 3] / 1e6)
+    previous = (old_users, old_items) if len(old_users.members) else None
+    found_users, found_items = method(streams, previous)
+    new_users, users_kept = _renumbered(found_users, old_users, streams.user_keys, streams.users)
+    new_items, items_kept = _renumbered(found_items, old_items, streams.item_keys, streams.items)
+
+    users, items = new_users.of(streams.user_keys)[streams.users], new_items.of(streams.item_keys)[streams.items]
+    fitted = MomentTable.empty(new_users.count, new_items.count)
+    fitted.observe(users, items, history[:, 0].copy(), streams.listen_s, settings)
+
+    were = old_users.of(streams.user_keys)[streams.users], old_items.of(streams.item_keys)[streams.items]
+    known = (were[0] != UNKNOWN) & (were[1] != UNKNOWN)
+    changed = (were[0] != users) | (were[1] != items)
+    moved = float(np.average(changed[known], weights=streams.listen_s[known])) if previous and known.any() else None
+    kept = np.outer(np.append(users_kept, 1), np.append(items_kept, 1))
+    return Regrouping(new_users, new_items, fitted, kept, moved, len(history))
+
+
+def _renumbered(found: Clusters, old: Clusters, keys: Ints, owners: Ints) -> tuple[Clusters, Floats]:
+    return found.renumbered(old, np.bincount(owners)[np.searchsorted(keys, found.members)])

@@ -1,0 +1,71 @@
+"""From outcomes to rewards and to the learners' examples."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import Struct, field
+
+from longplay.config.plan import Plan
+from longplay.rewards.functions import Listening
+from longplay.rewards.moments import UNKNOWN, MomentTable
+from longplay.rewards.outcomes import Outcomes, Rewarded
+from longplay.schemas.columns import id_hashes
+from longplay.schemas.packed import Examples
+from longplay.stages.processor import Output
+from longplay.stages.reward.grouping import Grouping, GroupingState, JobResults, StartJob
+from longplay.stages.reward.stall import StallDetector
+
+
+class RewardState(Struct):
+    overall: MomentTable = field(default_factory=MomentTable.empty)
+    groupings: dict[str, GroupingState] = {}
+    examples: int = 0
+    """How many have been emitted, which is the number of the next."""
+    stall: StallDetector = field(default_factory=StallDetector)
+
+
+class RewardStage:
+    def __init__(self, plan: Plan, start_job: StartJob, job_results: JobResults, state: RewardState) -> None:
+        self._plan, self._fingerprints, self._state = plan, plan.fingerprints(), state
+        self.groupings = {
+            name: Grouping(name, definition, plan.settings.moments, start_job, job_results, state.groupings.get(name))
+            for name, definition in plan.groupings.items()
+        }
+        for key in [key for key in job_results if key.split("/")[0] not in plan.groupings]:
+            del job_results[key]
+        state.groupings = {name: grouping.state for name, grouping in self.groupings.items()}
+
+    def step(self, outcomes: Outcomes, detect_stalls: bool) -> Iterator[Output]:
+        """One output for each span of time in which no grouping changes. In a stall, no examples are emitted."""
+        state, time_ms, start = self._state, outcomes.impressions.time_ms, 0
+        while start < len(time_ms):
+            output = Output()
+            changes_ms = [grouping.advance(int(time_ms[start]), output) for grouping in self.groupings.values()]
+            stop = int(np.searchsorted(time_ms, min(changes_ms))) if changes_ms else len(time_ms)
+            part, start = outcomes[start:stop], stop
+            output.rewarded = self._reward(part)
+            examples = self._examples(output.rewarded)
+            if detect_stalls and (skipped := state.stall.observe(part, self._plan.settings.join.window, output)).any():
+                examples = examples.where(~skipped)
+            output.examples = examples if len(examples) else None
+            state.examples += len(examples)
+            yield output
+
+    def _reward(self, outcomes: Outcomes) -> Rewarded:
+        shown, listen_s = outcomes.impressions, outcomes.listen_s
+        anyone = np.full(len(shown), UNKNOWN)
+        overall = self._state.overall.observe(anyone, anyone, shown.time_ms, listen_s, self._plan.settings.moments)
+        users, items = id_hashes(shown.user)[:, 0], id_hashes(shown.item)[:, 0]
+        groups = {name: each.observe(shown, users, items, listen_s) for name, each in self.groupings.items()}
+        listening = Listening(listen_s, outcomes.signals)
+        rewards = {
+            name: reward(listening, groups[reward.grouping].moments if reward.grouping else overall)
+            for name, reward in self._plan.rewards.items()
+        }
+        return Rewarded(outcomes, rewards, groups, overall, items)
+
+    def _examples(self, rewarded: Rewarded) -> Examples:
+        shown, listen_s = rewarded.outcomes.impressions, rewarded.outcomes.listen_s
+        cells = {name: np.column_stack([group.users, group.items]) for name, group in rewarded.groups.items()}
+        columns = shown.time_ms, shown.propensity, shown.chosen, shown.features, shown.policy, shown.scores, listen_s
+        return Examples(self._state.examples, *columns, rewarded.rewards, cells, fingerprints=self._fingerprints)

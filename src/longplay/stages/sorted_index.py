@@ -1,0 +1,126 @@
+"""A sorted table of whole numbers that grows by batches: the join's index, and a grouping's history.
+
+It is a list of sorted runs, merged as they grow, so a row costs only its own bytes. A run never
+changes, which lets the checkpoint log write each of them once.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from msgspec import Struct, field
+
+from longplay.kernel import kernel
+from longplay.schemas.columns import Array, Ints
+
+_MAX_MERGE_ROWS = 1_000_000
+
+
+class Segment(Struct):
+    rows: Ints
+    latest_ms: int
+
+
+class SortedIndex(Struct):
+    """Rows of `columns` numbers, sorted by the first `keys` of them. Equal rows keep their order."""
+
+    columns: int
+    keys: int = 1
+    time_column: int = 0
+    segments: list[Segment] = field(default_factory=list, name="runs")
+
+    def __len__(self) -> int:
+        return sum(len(segment.rows) for segment in self.segments)
+
+    def add(self, rows: Ints) -> None:
+        if not len(rows):
+            return
+        segment = Segment(rows[np.lexsort(rows[:, : self.keys].T[::-1])], int(rows[:, self.time_column].max()))
+        while self.segments and len(self.segments[-1].rows) <= min(
+            2 * len(segment.rows), _MAX_MERGE_ROWS - len(segment.rows)
+        ):
+            older = self.segments.pop()
+            segment = Segment(_merge(older.rows, segment.rows, self.keys), max(older.latest_ms, segment.latest_ms))
+        self.segments.append(segment)
+
+    def expire(self, before_ms: int) -> None:
+        """Free the runs whose rows are all older. Some old rows stay a while, so a reader must filter by time."""
+        self.segments = [segment for segment in self.segments if segment.latest_ms >= before_ms]
+
+    def pop(self, before: int) -> Ints:
+        """Remove and return, in order, the rows whose first number is below `before`."""
+        popped = []
+        for segment in self.segments:
+            if segment.rows[0, 0] < before:
+                stop = np.searchsorted(segment.rows[:, 0], before)
+                popped.append(segment.rows[:stop])
+                segment.rows = segment.rows[stop:]
+        self.segments = [segment for segment in self.segments if len(segment.rows)]
+        rows = self._stacked(popped)
+        return rows[np.argsort(rows[:, 0], kind="stable")] if len(popped) > 1 else rows
+
+    def keep(self, wanted: Callable[[Ints], Array]) -> None:
+        self.segments = [
+            Segment(rows, segment.latest_ms)
+            for segment in self.segments
+            if len(rows := segment.rows[wanted(segment.rows)])
+        ]
+
+    def all(self) -> Ints:
+        return self._stacked([segment.rows for segment in self.segments])
+
+    def has(self, low: Ints, high: Ints) -> Array:
+        """For each pair of keys, whether some row lies between them, both included."""
+        found = np.zeros(len(low), bool)
+        for segment in self.segments:
+            found |= _spans(segment.rows, low, high)[1] > 0
+        return found
+
+    def between(self, low: Ints, high: Ints) -> tuple[Ints, Ints]:
+        """The rows that lie between each pair of keys, and for each row the number of its pair."""
+        rows, pairs = [], [np.empty(0, np.int64)]
+        for segment in self.segments:
+            starts, sizes = _spans(segment.rows, low, high)
+            pairs.append(np.repeat(np.arange(len(low)), sizes))
+            rows.append(segment.rows[(starts - np.cumsum(sizes) + sizes)[pairs[-1]] + np.arange(len(pairs[-1]))])
+        return self._stacked(rows), np.concatenate(pairs)
+
+    def _stacked(self, parts: list[Ints]) -> Ints:
+        return np.concatenate([np.empty((0, self.columns), np.int64), *parts])
+
+
+@kernel
+def _below(left: Ints, i: int, right: Ints, j: int, keys: int) -> bool:
+    for key in range(keys):
+        if left[i, key] != right[j, key]:
+            return bool(left[i, key] < right[j, key])
+    return False
+
+
+@kernel
+def _merge(older: Ints, newer: Ints, keys: int) -> Ints:
+    merged, i, j = np.empty((len(older) + len(newer), older.shape[1]), np.int64), 0, 0
+    for n in range(len(merged)):
+        take_newer = i == len(older) or (j < len(newer) and _below(newer, j, older, i, keys))
+        for column in range(older.shape[1]):
+            merged[n, column] = newer[j, column] if take_newer else older[i, column]
+        i, j = i + (not take_newer), j + take_newer
+    return merged
+
+
+@kernel
+def _spans(rows: Ints, low: Ints, high: Ints) -> tuple[Ints, Ints]:
+    """Where the rows from each `low` to its `high` start, and how many they are."""
+    starts, sizes, keys = np.empty(len(low), np.int64), np.zeros(len(low), np.int64), low.shape[1]
+    for n in range(len(low)):
+        start, stop = 0, len(rows)
+        while start < stop:
+            middle = (start + stop) // 2
+            start, stop = (middle + 1, stop) if _below(rows, middle, low, n, keys) else (start, middle)
+        starts[n] = start
+        if start < len(rows) and not _below(high, n, rows, start, keys):
+            stop = len(rows)
+            while start < stop:
+                middle = (start + stop) // 2
+                start, stop = (start, middle) if _below(high, n, rows, middle, keys) else (middle + 1, stop)
+            sizes[n] = start - starts[n]
+    return starts, sizes

@@ -1,0 +1,132 @@
+"""The records of the `models` topic: snapshots and promotions.
+
+The topic is compacted, and its keys form rings: each policy's snapshots take turns on a fixed set of
+keys, and so do the copies that promotions pin. So it has an end with no deletes, and the newest
+snapshot stays however long a policy is idle.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+from xxhash import xxh3_128_hexdigest
+
+from longplay.bandit.exploration import Rule
+from longplay.bandit.snapshot import Snapshot
+from longplay.schemas.errors import FormatError
+from longplay.schemas.packing import decode, encode, format_of, pack, unpack
+from longplay.schemas.times import rfc3339
+from longplay.state.checkpoint_log import CHUNK_BYTES
+from longplay.state.storage import Pair
+
+MAX_PROMOTIONS = 20
+"""How many rollbacks in a row are possible."""
+
+_PROMOTIONS = b"promotions"
+_PIN = b"pin/"
+
+
+class Promotion(Struct):
+    number: int
+    policy: str
+    rule: Rule
+    snapshot: str | None
+    """The id of the one that is pinned. With None, the newest is served."""
+
+    @property
+    def slot(self) -> bytes:
+        return _PIN + b"%d" % (self.number % (MAX_PROMOTIONS + 1))
+
+
+class Label(NamedTuple):
+    policy: str
+    cut_ms: int
+    effective_ms: int
+    digest: str
+    pieces: int
+
+
+class _Piece(Struct):
+    label: Label
+    data: bytes
+
+
+class Entry(NamedTuple):
+    """A snapshot as it is stored."""
+
+    label: Label
+    pieces: dict[bytes, bytes]
+
+    @property
+    def id(self) -> str:
+        return rfc3339(self.label.cut_ms)
+
+    def load(self) -> Snapshot:
+        place = f"Snapshot {self.id} of {self.label.policy}"
+        data = b"".join(unpack(self.pieces[b"%d" % n], _Piece, place).data for n in range(self.label.pieces))
+        try:
+            return decode(data, Snapshot, format_of(self.pieces[b"0"]))
+        except (ValueError, TypeError) as error:
+            raise FormatError(f"{place} cannot be read ({error}). Upgrade longplay to the workers' version.") from None
+
+
+def snapshot_records(snapshot: Snapshot, slot: int) -> Iterator[Pair]:
+    data = encode(snapshot)
+    starts = range(0, len(data), CHUNK_BYTES)
+    label = Label(snapshot.policy, snapshot.cut_ms, snapshot.effective_ms, xxh3_128_hexdigest(data), len(starts))
+    for n, start in enumerate(starts):
+        key = f"snapshot/{snapshot.policy}/{slot}/{n}"
+        yield key.encode(), pack(_Piece(label, data[start : start + CHUNK_BYTES]))
+
+
+def pin_records(promotion: Promotion, entry: Entry) -> list[Pair]:
+    return [(promotion.slot + b"/" + n, piece) for n, piece in entry.pieces.items()]
+
+
+def promotions_record(promotions: list[Promotion]) -> Pair:
+    return _PROMOTIONS, pack(promotions[-MAX_PROMOTIONS:])
+
+
+class ModelRegistry:
+    """What a reader of the topic knows."""
+
+    def __init__(self, topic: str) -> None:
+        self._topic = topic
+        self._slots: dict[bytes, Entry] = {}
+        self.promotions: list[Promotion] = []
+        """The last is in force."""
+
+    def add(self, offset: int, key: bytes | None, value: bytes | None) -> None:
+        place = f"Offset {offset} of {self._topic}"
+        if key == _PROMOTIONS:
+            self.promotions = unpack(value, list[Promotion], place)
+            return
+        label, (slot, _, n) = unpack(value, _Piece, place).label, (key or b"").rpartition(b"/")
+        if slot not in self._slots or self._slots[slot].label != label:
+            self._slots[slot] = Entry(label, {})
+        self._slots[slot].pieces[n] = value or b""
+
+    def snapshots(self, policy: str) -> list[Entry]:
+        """The whole ones, oldest first."""
+        entries = (entry for slot, entry in self._slots.items() if not slot.startswith(_PIN))
+        return sorted((e for e in entries if e.label.policy == policy and _whole(e)), key=lambda e: e.label.cut_ms)
+
+    def pinned(self, promotion: Promotion) -> Entry | None:
+        entry = self._slots.get(promotion.slot)
+        fits = entry and _whole(entry) and (entry.label.policy, entry.id) == (promotion.policy, promotion.snapshot)
+        return entry if fits else None
+
+    def forget(self, now_ms: int, but: str | None = None) -> None:
+        """Let go of the snapshots that a later one has replaced by now, except those of the policy `but`."""
+        newest: dict[str, int] = {}
+        ringed = {slot: entry.label for slot, entry in self._slots.items() if not slot.startswith(_PIN)}
+        for slot, label in ringed.items():
+            if label.effective_ms <= now_ms and label.policy != but and _whole(self._slots[slot]):
+                newest[label.policy] = max(label.cut_ms, newest.get(label.policy, label.cut_ms))
+        for slot, label in ringed.items():
+            if label.cut_ms < newest.get(label.policy, label.cut_ms):
+                del self._slots[slot]
+
+
+def _whole(entry: Entry) -> bool:
+    return all(b"%d" % n in entry.pieces for n in range(entry.label.pieces))

@@ -1,0 +1,66 @@
+"""The join's event buffer in the embedded runner: in memory, until a window holds too much for that."""
+
+import tempfile
+from typing import IO
+
+from msgspec import Struct
+
+from longplay.schemas.packed import PACK_BYTES, Arrivals, Events, Impressions, Source, StreamEnds
+from longplay.schemas.packing import decode, encode
+from longplay.stages.join.event_buffer import BufferedEvents
+
+MEMORY_BYTES = 256 * 2**20
+_ROW_BYTES = 400
+"""What an impression takes in memory beside its features."""
+_SLOT_BYTES = 2 * PACK_BYTES
+
+
+class _Spilled(Struct):
+    """Stream ends stay in memory: they are small, and are read in no order."""
+
+    file: IO[bytes]
+    slot: int
+    size: int
+    ends: StreamEnds
+    end_arrivals: Arrivals
+    source: Source
+
+    @property
+    def impressions(self) -> Impressions:
+        self.file.seek(self.slot * _SLOT_BYTES)
+        return decode(self.file.read(self.size), Impressions)
+
+
+class SpillingBuffer:
+    def __init__(self) -> None:
+        self._records: dict[int, Events | _Spilled] = {}
+        self._file: IO[bytes] | None = None
+        self._bytes = self._slots = 0
+        self._free: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, offset: int) -> BufferedEvents:
+        return self._records[offset]
+
+    def __setitem__(self, offset: int, events: Events) -> None:
+        if self._bytes < MEMORY_BYTES:
+            self._records[offset], self._bytes = events, self._bytes + _size(events)
+            return
+        self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+        slot, self._slots = (self._free.pop(), self._slots) if self._free else (self._slots, self._slots + 1)
+        self._file.seek(slot * _SLOT_BYTES)
+        size = self._file.write(encode(events.impressions))
+        self._records[offset] = _Spilled(self._file, slot, size, events.ends, events.end_arrivals, events.source)
+
+    def __delitem__(self, offset: int) -> None:
+        record = self._records.pop(offset)
+        if isinstance(record, _Spilled):
+            self._free.append(record.slot)
+        else:
+            self._bytes -= _size(record)
+
+
+def _size(events: Events) -> int:
+    return sum(map(len, events.impressions.features)) + _ROW_BYTES * len(events.impressions)

@@ -1,0 +1,47 @@
+"""What durable state needs of a broker and of a disk. Kafka and RocksDB provide it, as does a simulation."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
+Pair = tuple[bytes | None, bytes | None]
+
+
+class Stored(NamedTuple):
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+
+class Sent(NamedTuple):
+    first: int
+    end: int
+    """The offset after the last record. Another writer's records may lie between."""
+    stamp_ms: int
+
+
+class TopicLog(Protocol):
+    async def append(self, topic: str, records: Sequence[Pair]) -> Sent:
+        """Write to a topic of one partition, in order. Returns when all is durable."""
+
+    def read(self, topic: str, start: int, end: int) -> AsyncIterator[list[Stored]]:
+        """What is left of those offsets of a topic of one partition."""
+
+    async def bounds(self, topic: str, partition: int) -> tuple[int, int]:
+        """The earliest offset that is kept, and the next to be written."""
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Do long work without starving the connections."""
+
+
+class LocalTable(Protocol):
+    """A local copy of a compacted topic."""
+
+    def next_offset(self) -> int: ...
+
+    def apply(self, records: Sequence[Stored], next_offset: int) -> None: ...
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def __iter__(self) -> Iterator[bytes]:
+        """Its keys."""

@@ -1,0 +1,147 @@
+"""A deciding process's connection to Kafka. It has a thread of its own, so that no decision ever waits for a broker."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
+
+from longplay.config.settings import KafkaSettings
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.records import FORM_HEADER, Form
+from longplay.streams.connection import client_options, explained, login_refusal, missing_topic, stop_consumer
+from longplay.streams.outbox import Outbox
+from longplay.streams.sender import Sender
+
+log = logging.getLogger(__name__)
+
+Take = Callable[[Sequence[Any], bool], None]
+"""Gets some records, or none each half second, and whether all that was there at the start has now come."""
+
+_RETRY_S, _PROBE_EVERY_S, _LINGER_S = 1.0, 2.0, 0.02
+_PATIENCE_MS = 5000
+
+
+class KafkaThread:
+    """Each job is tried again for as long as the link is open."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings, self._options = settings, client_options(settings) | {"request_timeout_ms": _PATIENCE_MS}
+        self.problems: dict[str, str] = {}
+        """Why a topic cannot be reached just now."""
+        self._loop = asyncio.new_event_loop()
+        self._jobs: list[asyncio.Task[None]] = []
+        self._thread = threading.Thread(target=self._loop.run_forever, name="longplay-kafka", daemon=True)
+        self._thread.start()
+
+    def follow(self, topic: str, take: Take, last: int | None = None) -> None:
+        """Read a topic from its start, or from `last` records before the end of each partition."""
+        self._start(topic, partial(self._follow, topic, take, last, {}))
+
+    def send(self, topic: str, outbox: Outbox, form: Form | None = None) -> None:
+        headers = [(FORM_HEADER, form.value)] if form else []
+        self._start(topic, partial(self._send, topic, Sender(topic, outbox, headers)))
+
+    def repeat(self, call: Callable[[], None]) -> None:
+        """Each half second, on the thread that follows the topics, whether Kafka answers or not."""
+
+        async def forever() -> None:
+            while True:
+                await asyncio.sleep(0.5)
+                call()
+
+        self._run(forever())
+
+    def close(self) -> None:
+        async def cancel() -> None:
+            # The jobs first, which need their clients' own tasks in order to close them.
+            await _cancel(self._jobs)
+            await _cancel([task for task in asyncio.all_tasks() if task is not asyncio.current_task()])
+
+        asyncio.run_coroutine_threadsafe(cancel(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _start(self, topic: str, job: Callable[[], Awaitable[None]]) -> None:
+        async def keep_trying() -> None:
+            while True:
+                try:
+                    await job()
+                except (KafkaError, OSError) as error:
+                    self._report(topic, str(explained(await login_refusal(self._settings) or error, self._settings)))
+                except Exception as error:
+                    self._report(topic, str(error) if isinstance(error, LongplayError) else repr(error))
+                await asyncio.sleep(_RETRY_S)
+
+        self._run(keep_trying())
+
+    def _run(self, job: Coroutine[Any, Any, None]) -> None:
+        self._loop.call_soon_threadsafe(lambda: self._jobs.append(self._loop.create_task(job)))
+
+    def _report(self, topic: str, problem: str) -> None:
+        if not self.problems:
+            log.warning("%s Decisions go on, and their impressions wait.", problem)
+        self.problems[topic] = problem
+
+    def _works(self, topic: str) -> None:
+        if self.problems.pop(topic, None) and not self.problems:
+            log.info("Kafka answers again.")
+
+    async def _follow(self, topic: str, take: Take, last: int | None, places: dict[TopicPartition, int]) -> None:
+        consumer = AIOKafkaConsumer(**self._options, auto_offset_reset="earliest")
+        try:
+            await consumer.start()
+            partitions = [TopicPartition(topic, number) for number in await _partitions(consumer._client, topic)]
+            consumer.assign(partitions)
+            starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+            for partition, end in ends.items():
+                consumer.seek(partition, places.get(partition, max(starts[partition], end - last if last else 0)))
+            probed_s = time.monotonic()
+            while True:
+                if time.monotonic() - probed_s > _PROBE_EVERY_S:
+                    await consumer.end_offsets(partitions)  # to a fetch, a dead broker looks like a quiet topic
+                    probed_s = time.monotonic()
+                fetched = await consumer.getmany(timeout_ms=500, max_records=200)
+                places.update({partition: await consumer.position(partition) for partition in partitions})
+                records = [record for part in fetched.values() for record in part]
+                take(records, all(places[partition] >= end for partition, end in ends.items()))
+                self._works(topic)
+        finally:
+            await stop_consumer(consumer)
+
+    async def _send(self, topic: str, sender: Sender) -> None:
+        producer = AIOKafkaProducer(**self._options, acks="all")
+        try:
+            await producer.start()
+            numbers = await _partitions(producer.client, topic)
+            while True:
+                more = await sender.send_batch(producer, numbers)
+                self._works(topic)
+                if not more:
+                    await asyncio.sleep(_LINGER_S)
+        finally:
+            await producer.stop()
+
+
+async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks, timeout=1)
+
+
+async def _partitions(client: Any, topic: str) -> list[int]:
+    """Asked of all topics, since naming one that is missing would make some brokers create it."""
+    try:
+        numbers = (await client.fetch_all_metadata()).partitions_for_topic(topic)
+    except KafkaError as error:  # a bare one, whatever kept the brokers from answering
+        raise ConnectionError from error
+    if not numbers:
+        raise missing_topic(topic)
+    return sorted(numbers)

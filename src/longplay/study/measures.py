@@ -1,0 +1,98 @@
+"""Ranking measures and off-policy estimates as sums over blocks of users, and their bootstrap."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from longplay.schemas.columns import Floats, Ints
+from longplay.shadow.estimators import MAX_WEIGHT_ERROR, MIN_ESS
+from longplay.study.results import Evidence, Measure
+
+RESAMPLES = 2000
+MIN_USERS = 30
+_MAX_BLOCKS = 2000
+_ALPHA = 0.05
+
+Draws = Floats
+"""A statistic on the test part as it is, and then on each resample."""
+
+
+class Bootstrap:
+    """Resamples users, in the same way for every model. Many users are dealt into blocks, which are resampled whole."""
+
+    def __init__(self, users: Ints) -> None:
+        _, self.users = np.unique(users, return_inverse=True)
+        self._blocks = blocks = min(int(self.users.max()) + 1, _MAX_BLOCKS)
+        resampled = np.random.default_rng(0).multinomial(blocks, np.full(blocks, 1 / blocks), RESAMPLES)
+        self._weights = np.vstack([np.ones(blocks), resampled])
+
+    def ratio(self, users: Ints, above: Floats, below: Floats) -> Draws:
+        """Σ above / Σ below, whose terms belong to these users."""
+        sums = (self._weights @ np.bincount(users % self._blocks, terms, self._blocks) for terms in (above, below))
+        return _divided(*sums)
+
+
+class Ranking:
+    """Each user's test impressions in the order of a model's scores. Tied scores share their places."""
+
+    def __init__(self, users: Ints, scores: Floats) -> None:
+        self._users, self._sizes = users, np.bincount(users)
+        order = np.lexsort((-scores, users))
+        place = np.arange(len(users)) - (np.cumsum(self._sizes) - self._sizes)[users[order]]
+        tie = np.cumsum((place == 0) | (np.diff(scores[order], prepend=0) != 0)) - 1
+        self._in_top = {k: (np.bincount(tie, place < k) / np.bincount(tie))[tie][np.argsort(order)] for k in (1, 5)}
+
+    def measures(self, metric: Floats, bootstrap: Bootstrap) -> dict[str, Draws]:
+        """Means over the users who have two impressions or more. Recall leaves out those with nothing to find."""
+        everyone, ranked, total = np.arange(len(self._sizes)), self._sizes > 1, np.bincount(self._users, metric)
+        found = ranked & (total > 0)
+        draws: dict[str, Draws] = {}
+        for k, in_top in self._in_top.items():
+            hits = np.bincount(self._users, in_top * metric)
+            precision = bootstrap.ratio(everyone, ranked * hits / np.minimum(self._sizes, k), ranked.astype(float))
+            recall = bootstrap.ratio(everyone, found * hits / np.where(found, total, 1), found.astype(float))
+            f1 = _divided(2 * precision * recall, precision + recall)
+            draws |= {f"precision_at_{k}": precision, f"recall_at_{k}": recall, f"f1_at_{k}": f1}
+        return draws
+
+
+class Counterfactual:
+    """A policy that gives each logged item the probability `probabilities`, where the logging policy gave it `propensities`."""
+
+    def __init__(self, users: Ints, probabilities: Floats, propensities: Floats) -> None:
+        self._users, self._weights = users, probabilities / propensities
+        # On a uniformly random log this keeps an impression with the probability that the policy shows the same item
+        # (Li et al. 2011). On any other, the rejection of the likelier items makes it uniform first.
+        self._kept = (np.random.default_rng(1).random(len(users)) < self._weights * propensities.min()).astype(float)
+
+    def replay(self, metric: Floats, bootstrap: Bootstrap) -> Draws:
+        return bootstrap.ratio(self._users, self._kept * metric, self._kept)
+
+    def snips(self, metric: Floats, bootstrap: Bootstrap) -> Draws:
+        return bootstrap.ratio(self._users, self._weights * metric, self._weights)
+
+    def evidence(self) -> Evidence:
+        weights, reason = self._weights, None
+        ess, mean = float(weights.sum() ** 2 / (np.sum(weights**2) or 1)), float(weights.mean())
+        if ess < MIN_ESS:
+            reason = f"The effective sample size is under {MIN_ESS}. Log more, or with more exploration."
+        elif abs(mean - 1) > MAX_WEIGHT_ERROR + 3 * weights.std() / np.sqrt(len(weights)):
+            reason = "The mean weight is far from 1. Check the propensities, and that every candidate had a chance."
+        return Evidence(len(weights), ess, mean, int(self._kept.sum()), reason)
+
+
+def measure(draws: Draws, baseline: Draws) -> Measure:
+    lifts = _divided(draws, baseline) - 1
+    bounds = np.quantile(lifts[1:], [_ALPHA / 2, 1 - _ALPHA / 2])
+    return Measure(*(float(value) if np.isfinite(value) else None for value in (draws[0], lifts[0], *bounds)))
+
+
+def surely_better(draws: Draws, baseline: Draws, comparisons: int) -> bool:
+    """Whether the lead is beyond chance, with the error split over all comparisons (Bonferroni)."""
+    lead = draws - baseline
+    return bool(lead[0] > NormalDist().inv_cdf(1 - _ALPHA / 2 / comparisons) * lead[1:].std() + 1e-9)
+
+
+def _divided(above: Floats, below: Floats) -> Floats:
+    quotient: Floats = np.divide(above, below, out=np.full(len(above), np.nan), where=below > 0)
+    return quotient

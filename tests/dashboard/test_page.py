@@ -1,0 +1,316 @@
+"""The report and the live page in Chromium, against the other files of the same backtest."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+from playwright.sync_api import expect
+from pytest import approx
+
+from harness.events import offered, stream, write_log
+from harness.running import json_lines, longplay, plan_of
+from longplay.config.settings import ServeSettings
+from longplay.dashboard.report import report_html
+from longplay.dashboard.state import Dashboard
+from longplay.schemas.monitor import GroupCell, GroupsRecord, HealthRecord
+from longplay.schemas.results import Alert
+from longplay.schemas.summary import Summary
+from longplay.serving.server import start_dashboard
+from longplay.shadow.answer import answer
+from tests.support.browser import chromium, opened
+from tests.support.planted import PlantedWorld
+
+pytestmark = pytest.mark.slow
+
+SETTINGS = """
+join = {window = "4h"}
+learn = {snapshot_every = "2h"}
+shadow = {period = "6h", metrics = ["stream_30s", "écouté"]}
+groupings.taste = {users = 3, items = 4, every = "12h", starts = 3}
+rewards.stream_30s = {kind = "threshold"}
+rewards."écouté" = {kind = "mean", grouping = "taste"}
+policies.even = {explore = "uniform"}
+policies.learner = {reward = "stream_30s"}
+"""
+MARKUP = '</script><!--<img src=x onerror="document.title=1"><b>&amp; $script %{x} ' + "W" * 4
+
+
+def backtest(folder, events, settings=SETTINGS):
+    (folder / "settings.toml").write_text(settings, encoding="utf-8")
+    log = write_log(folder / "log.jsonl", events)
+    done = longplay("backtest", log, "--config", folder / "settings.toml", "--out", folder)
+    assert done.exit_code == 0, done.output
+    summary, monitor = json.loads((folder / "summary.json").read_bytes()), json_lines(folder / "monitor.jsonl")
+    return SimpleNamespace(address=(folder / "report.html").as_uri(), summary=summary, monitor=monitor)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def visit(browser):
+    with ExitStack() as stack:
+        yield lambda address, **options: stack.enter_context(opened(browser, address, **options))
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    events = list(PlantedWorld(impressions=8000, users=30, items=24, days=4).events())
+    for event in events:
+        if "item" in event:
+            event |= {"item": f"{MARKUP}{event['item']}", "policy": MARKUP}
+            event["candidates"] = [each | {"id": f"{MARKUP}{each['id']}"} for each in event["candidates"]]
+    return backtest(tmp_path_factory.mktemp("report"), [*events, b"not JSON"])
+
+
+def last(result, kind, grouping="taste"):
+    return [each for each in result.monitor if (each["kind"], each.get("grouping")) == (kind, grouping)][-1]
+
+
+def dashboard_of(records, settings=SETTINGS):
+    board = Dashboard(plan_of(settings))
+    for record in records:
+        board.add_json("alerts" if isinstance(record, Alert) else "monitor", msgspec.json.encode(record))
+    return board
+
+
+def report_of(folder, board):
+    (folder / "report.html").write_text(report_html(board), encoding="utf-8")
+    return (folder / "report.html").as_uri()
+
+
+def numbers(locator):
+    text = locator.inner_text().replace("−", "-").replace(",", "")
+    return [float(each) for each in re.findall(r"(?<![\w.])[-+]?\d+(?:\.\d+)?", text)]
+
+
+def said(page):
+    return " ".join(page.locator("#answer h2, #answer .rest").all_inner_texts())
+
+
+def row(page, name):
+    return page.locator(".ranks tr").filter(has=page.locator("th", has_text=re.compile(f"^{name}")))
+
+
+def traces(page, chart):
+    return {each["name"]: each for each in page.locator(f"#{chart}-chart").evaluate("chart => chart.data")}
+
+
+def assert_whole(page):
+    assert not re.search(r"undefined|NaN|null|Infinity|\[object", page.inner_text("body"))
+    page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_the_answer_comes_first_and_the_leaderboard_has_the_summary_s_numbers(visit, result):
+    page, summary = visit(result.address, offline=True), msgspec.convert(result.summary, Summary)
+    assert page.locator("h2").first.inner_text().startswith("learner leads on stream_30s")
+    for metric in "écouté", "stream_30s":
+        page.get_by_role("button", name=metric).click()
+        expect(page.locator("#answer h2")).to_contain_text(metric)
+        assert said(page) == answer(summary, metric)
+        lifts = {(each.policy, each.against): each for each in summary.comparisons if each.metric == metric}
+        for policy in "learner", "even":
+            own, lift = summary.policies[policy][metric], lifts[policy, "logged"]
+            wanted = [own.snips, own.lower, own.upper, lift.lift, lift.lower, lift.upper, own.ess]
+            assert numbers(row(page, policy)) == approx(wanted, rel=0.005)
+            assert row(page, policy).locator(".badge").inner_text() == lift.verdict
+        assert numbers(row(page, "As logged"))[0] == approx(summary.logged[metric].mean, rel=0.005)
+
+    page.get_by_label("Against").select_option("learner")
+    lift = lifts["learner", "even"]
+    assert numbers(row(page, "even"))[3:6] == approx([-lift.lift, -lift.upper, -lift.lower], rel=0.005)
+    assert row(page, "even").locator(".badge").inner_text() == "worse"
+    bar, zero = (row(page, "even").locator(part).bounding_box() for part in (".range", ".zero"))
+    assert (zero["x"] - bar["x"] - bar["width"]) / (zero["x"] - bar["x"]) == approx(lift.lower / lift.upper, abs=0.02)
+    assert_whole(page)
+
+
+def test_a_link_opens_on_its_metric_and_times_are_utc_anywhere(visit, result):
+    page = visit(f"{result.address}#écouté", timezone_id="Asia/Tokyo")
+    assert "écouté" in said(page)
+    own = [each for each in result.monitor if (each.get("policy"), each.get("metric")) == ("learner", "écouté")]
+    line = traces(page, "history")["learner"]
+    assert line["y"] == approx(list({each["period"]: each["snips"] for each in own}.values()))
+    assert (own[0]["period"], line["x"][0]) == ("2026-01-01T00:00:00Z", "2026-01-01T03:00:00.000")
+
+
+def test_a_co_cluster_shows_its_own_moments_lift_streams_and_curves(visit, result):
+    page, found = visit(result.address), last(result, "listening")["distributions"][0]
+    place = found["user"], found["item"]
+    [cell] = [each for each in last(result, "groups")["cells"] if (each["user"], each["item"]) == place]
+    estimates = result.summary["cells"]["taste"]["learner"]["stream_30s"]
+    lift = estimates["lift"][list(zip(estimates["user"], estimates["item"], strict=True)).index(place)]
+    assert list(traces(page, "listening")) == ["Streams", "stream_30s"]
+
+    square = page.get_by_role("button", name="User cluster {}, item cluster {}:".format(*place))
+    square.press("Enter")
+    expect(square).to_be_focused()
+    drawn = traces(page, "listening")
+    assert drawn["Streams"]["y"] == approx([each / sum(found["streams"]) for each in found["streams"]])
+    step = drawn["écouté"]["x"][drawn["écouté"]["y"].index(1)]
+    assert 10**step == approx(cell["mean_s"], rel=0.03)
+    assert page.inner_text("#top-items .chosen h3") == f"Item cluster {place[1]}"
+    wanted = {"Mean": cell["mean_s"] / 60, "Spread": cell["std_s"] / 60, "Streams": cell["streams"], "Lift": lift}
+    for measure, value in wanted.items():
+        page.get_by_role("group", name="Measure").get_by_role("button", name=measure).click()
+        assert numbers(square) == approx([value], rel=0.05)
+
+
+def test_ids_names_and_messages_stay_text(visit, result, tmp_path):
+    alert = Alert(MARKUP, "2026-01-03T00:00:00Z", "groups_moved", "warning", MARKUP)
+    page = visit(report_of(tmp_path, dashboard_of([*result.monitor, alert])))
+    top = [item["id"] for cluster in last(result, "listening")["top_items"] for item in cluster]
+    assert page.locator("#top-items li bdi").all_inner_texts() == top
+    assert top[0].startswith(MARKUP)
+    page.click("summary")
+    expect(page.get_by_role("rowheader", name=MARKUP)).to_be_visible()
+    assert page.inner_text("#alerts li p") == MARKUP
+    assert (page.title(), page.locator("img").count()) == ("longplay", 0)
+
+
+def test_drift_is_marked_on_the_metric_that_it_concerns(visit, result, tmp_path):
+    ids = ["value_drift/even/stream_30s/1", "value_drift/even/écouté/2", "stream_rate_drift/all/3", "late_events/4"]
+    alerts = [Alert(id, f"2026-01-0{id[-1]}T12:00:00Z", id.split("/")[0], "warning", id) for id in ids]
+    page = visit(report_of(tmp_path, dashboard_of([*result.monitor, *alerts])))
+    assert sorted(time[:10] for time in traces(page, "history")["Drift alert"]["x"]) == ["2026-01-01", "2026-01-03"]
+    assert page.locator("#alerts li p").all_inner_texts() == ids[::-1]
+
+
+CONTRAST = """() => {
+  const paint = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
+  const light = (colour) => {
+    paint.fillStyle = colour;
+    paint.fillRect(0, 0, 1, 1);
+    const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data].map((c) => ((c / 255 + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (each) => {
+    const colour = getComputedStyle(each).backgroundColor;
+    return colour === "rgba(0, 0, 0, 0)" ? behind(each.parentElement) : colour;
+  };
+  const written = [...document.querySelectorAll("header *, main *")].filter((each) => each.firstChild?.data?.trim());
+  const ratios = written.map((each) => {
+    const style = getComputedStyle(each);
+    return light(each instanceof SVGElement ? style.fill : style.color) / light(behind(each));
+  });
+  return [light(behind(document.body)), Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)))];
+}"""
+
+
+def test_all_text_can_be_read_in_light_and_dark_and_on_a_phone(visit, result):
+    page = visit(result.address)
+    page.click("summary")
+    for scheme, measure in ("dark", "Mean"), ("dark", "Lift"), ("light", "Lift"), ("light", "Mean"):
+        page.emulate_media(color_scheme=scheme)
+        page.wait_for_function("() => new Promise((done) => requestAnimationFrame(() => done(true)))")
+        page.get_by_role("button", name=measure).first.click()
+        background, contrast = page.evaluate(CONTRAST)
+        assert (background > 0.5) == (scheme == "light")
+        assert contrast >= 4.5, "the least that WCAG's level AA allows"
+    page.set_viewport_size({"width": 320, "height": 640})
+    assert_whole(page)
+    for part in page.locator(".ranks .badge, .ranks b, #answer h2").all():
+        assert part.bounding_box()["x"] + part.bounding_box()["width"] <= 320
+    assert numbers(page.locator(".counts div", has_text="Dead letters"))[0] == result.summary["dead_letters"] > 0
+
+
+def test_with_no_propensities_it_says_what_to_log_and_still_shows_the_listening(visit, tmp_path):
+    events = PlantedWorld(impressions=1500, users=30, items=24, days=2).events()
+    page = visit(backtest(tmp_path, [event | {"propensity": None} for event in events]).address, width=360)
+    assert "Log both to judge policies" in said(page)
+    assert (page.locator(".ranks").count(), page.locator(".heat button").count()) == (0, 3 * 4)
+    assert sum(traces(page, "listening")["Streams"]["y"]) == approx(1)
+    assert_whole(page)
+
+
+def test_an_unreliable_estimate_says_why_and_has_no_bar(visit, tmp_path):
+    result = backtest(tmp_path, stream(1, 0, 60, propensity=0.5, candidates=offered("a", "b")))
+    page = visit(result.address)
+    assert page.locator(".ranks .badge").all_inner_texts() == ["unreliable"] * 2
+    assert page.locator(".reason").first.inner_text() == result.summary["policies"]["even"]["stream_30s"]["reason"]
+    assert page.locator(".forest").count() == 0
+    assert_whole(page)
+
+
+@pytest.mark.parametrize("more", ["", "shadow = {metrics = []}"])
+def test_with_no_policy_or_grouping_the_page_is_whole(visit, tmp_path, more):
+    page = visit(backtest(tmp_path, stream(1, 0, 60), f'rewards.__proto__ = {{kind = "threshold"}}\n{more}').address)
+    assert "policy is judged" in said(page)
+    assert list(traces(page, "listening")) == ["Streams", "__proto__"]
+    assert_whole(page)
+
+
+def test_the_largest_grouping_scrolls_inside_its_card(visit, tmp_path):
+    cells = [GroupCell(user, item, 60.0 + item, 0.0, 0.1, user) for user in range(64) for item in range(64)]
+    groups = GroupsRecord("2026-01-01T00:00:00Z", "taste", [1] * 64, [1] * 64, cells)
+    page = visit(report_of(tmp_path, dashboard_of([groups])), width=360)
+    corner = page.locator('[data-key="63/63"]')
+    corner.click()
+    expect(corner).to_have_attribute("aria-pressed", "true")
+    expect(corner).to_be_in_viewport()
+    assert_whole(page)
+
+
+def test_the_live_page_starts_empty_follows_the_dashboard_and_says_when_it_cannot(visit, result):
+    board, token = dashboard_of([]), "a-token-of-16-characters"
+    address = start_dashboard(board, ServeSettings(port=0, token=token))
+    page = visit(address.replace("//", f"//me:{token}@"))
+    expect(page.locator("#answer")).to_contain_text("No results yet")
+    assert_whole(page)
+
+    for record in result.monitor:
+        board.add_json("monitor", json.dumps(record).encode())
+    expect(page.locator("#answer")).to_contain_text("learner leads")
+    expect(page.locator("#health")).to_contain_text("No check is failing")
+    page.click("summary")
+    page.click('[data-key="1/1"]')
+
+    board.add(Alert("stall", "2027-01-01T00:00:00Z", "stream_ends_stalled", "critical", "Check the sender."))
+    board.add(HealthRecord("2027-01-01T00:00:00Z", ["stream_ends_stalled"]))
+    board.add_json("monitor", json.dumps(last(result, "summary", None) | {"judged_share": 0.5, "cells": {}}).encode())
+    expect(page.locator("#warnings")).to_have_text("Stream ends stalled. Check the sender.")
+    expect(page.locator("#leaderboard")).to_contain_text("50% of traffic")
+    expect(page.get_by_text("Every estimator")).to_be_visible()
+    expect(page.locator('[data-key="1/1"][aria-pressed="true"]')).to_be_focused()
+
+    page.context.set_offline(True)
+    expect(page.locator("#warnings")).to_contain_text("The server does not answer")
+    assert "learner leads" in said(page)
+    page.context.set_offline(False)
+    expect(page.locator("#warnings")).not_to_contain_text("The server does not answer")
+
+
+def discard(terminal):
+    """A terminal that nobody reads fills up, and stops its writer."""
+    with suppress(OSError), open(terminal, "rb") as file:
+        file.read()
+
+
+def test_in_a_terminal_the_demo_keeps_its_dashboard_up_until_ctrl_c(visit):
+    terminal, screen = pty.openpty()
+    threading.Thread(target=discard, args=[terminal], daemon=True).start()
+    command = [sys.executable, "-m", "longplay", "demo", "--impressions", "500", "--days", "1", "--port", "0"]
+    with subprocess.Popen(command, stdout=screen, stderr=subprocess.PIPE, text=True) as demo:
+        try:
+            address = next(found[0] for line in demo.stderr if (found := re.search(r"http://\S+", line)))
+            page = visit(address)
+            expect(page.locator(".counts b").first).to_have_text("500", timeout=300_000)
+            assert "Simulated data" in page.inner_text("header")
+            next(line for line in demo.stderr if "stays up" in line)
+            demo.send_signal(signal.SIGINT)
+            assert demo.wait(60) == 0
+        finally:
+            demo.kill()
+            os.close(screen)

@@ -1,0 +1,89 @@
+"""Which snapshot a server serves, from the records of the models topic."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from harness.running import plan_of
+from longplay.bandit.exploration import EpsilonGreedy, Rule
+from longplay.bandit.scorers import LinearScorer, PickledScorer, pickle_signed
+from longplay.bandit.snapshot import Snapshot
+from longplay.features.scaler import Scaler
+from longplay.serving.live_policy import LivePolicy
+from longplay.state.model_registry import ModelRegistry, Promotion, pin_records, promotions_record, snapshot_records
+
+PLAN = '[join]\nwindow = "50s"\ngrace = "0s"\n[learn]\ndelay = "10s"\nsnapshot_every = "1m"'
+MINUTE = 60_000
+
+
+def records(policy, number, scorer=None):
+    """Cut after `number` minutes, and in effect a minute later."""
+    scorer = scorer or LinearScorer(np.random.default_rng(number).random(2**17), 0.0, False)
+    times = number * MINUTE, (number + 1) * MINUTE
+    snapshot = Snapshot(policy, Rule(EpsilonGreedy()), number, *times, Scaler.empty(), scorer)
+    return list(snapshot_records(snapshot, slot=number % 4))
+
+
+def take(serving, pairs, minutes):
+    stored = [SimpleNamespace(offset=0, key=key, value=value) for key, value in pairs]
+    serving.take(stored, True, round(minutes * MINUTE))
+    return serving
+
+
+def served(serving, minutes):
+    snapshot = serving.at(round(minutes * MINUTE))
+    return snapshot.policy, snapshot.number
+
+
+@pytest.fixture
+def serving():
+    return LivePolicy(plan_of(PLAN), "models", lambda: b"key")
+
+
+def test_it_is_uniform_at_first_and_each_snapshot_waits_for_its_time(serving):
+    take(serving, records("baseline", 1) + records("engaged", 1), 1.9)
+    assert serving.at(2 * MINUTE - 1).rule == Rule()
+    take(serving, records("baseline", 2), 2.9)
+    assert [served(serving, minutes) for minutes in (2.9, 3)] == [("baseline", 1), ("baseline", 2)]
+
+
+def test_a_snapshot_counts_only_once_all_its_pieces_have_come(serving):
+    first, *rest = records("baseline", 2)
+    assert rest
+    assert served(take(serving, [*records("baseline", 1), first], 5), 5) == ("baseline", 1)
+    assert served(take(serving, [first, *rest], 5), 5) == ("baseline", 2)
+
+
+def test_the_topic_has_an_end_and_a_pinned_snapshot_outlives_its_ring(serving):
+    registry, topic = ModelRegistry("models"), dict(records("engaged", 1))
+    for key, value in topic.items():
+        registry.add(0, key, value)
+    [entry] = registry.snapshots("engaged")
+    pin = Promotion(1, "engaged", Rule(), entry.id)
+    topic.update([*pin_records(pin, entry), promotions_record([pin])])
+    for number in range(2, 20):
+        topic.update(records("engaged", number))
+    assert len(topic) == 5 * len(entry.pieces) + 1
+    assert served(take(serving, topic.items(), 30), 30) == ("engaged", 1)
+    newest = Promotion(2, "engaged", Rule(), None)
+    assert served(take(serving, [promotions_record([pin, newest])], 30), 30) == ("engaged", 19)
+    assert served(take(serving, [promotions_record([])], 30), 30) == ("baseline", 0)
+
+
+def test_what_cannot_be_read_or_trusted_is_logged_and_the_last_snapshot_stays(serving, caplog):
+    forged = PickledScorer(pickle_signed(object(), b"another key"), 18)
+    take(serving, records("baseline", 1), 2)
+    take(serving, [(b"promotions", b"junk"), (None, None), *records("baseline", 2, forged)], 5)
+    assert served(serving, 5) == ("baseline", 1)
+    assert "not written by longplay" in caplog.text
+    assert "signing_key" in caplog.text
+
+
+def test_a_snapshot_that_is_overdue_or_comes_late_is_stale_until_one_comes_in_time(serving):
+    take(serving, records("baseline", 1), 1.9)
+    assert not serving.is_stale(100 * MINUTE)  # with no traffic, none is due
+    serving.expect_snapshot(round(1.5 * MINUTE))
+    assert [serving.is_stale(3 * MINUTE), serving.is_stale(3 * MINUTE + 1)] == [False, True]
+    assert take(serving, records("baseline", 2), 3.5).is_stale(round(3.5 * MINUTE))
+    assert not take(serving, records("baseline", 3), 3.9).is_stale(4 * MINUTE)
