@@ -1,8 +1,12 @@
 """One contract for every kind of model, behind a policy."""
 
+import itertools
 import math
 import pickle
 import random
+import subprocess
+import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,6 +16,7 @@ from pytest import approx
 from harness.events import HOUR, offered, stream
 from harness.running import plan_of, run
 from longplay.bandit.policy import Policy, PolicyState, Schedule
+from longplay.bandit.trees import BoostedTrees
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.schemas.columns import objects
 from longplay.schemas.errors import FormatError, LongplayError
@@ -197,4 +202,79 @@ def test_trees_forget_what_is_past_their_count_of_examples_or_of_features(params
         monkeypatch.setattr("longplay.bandit.trees._RING", 402)
     policy = policy_of(f'model = "xgboost"\n{params or "params.max_examples = 402"}')
     teach(policy, [(*example[:3], not example[3]) for example in tastes(2000, 1)] + tastes(100), size=70)
+    assert policy.probabilities(OFFERS) == approx([0.95, 0.05, 0.05, 0.95])
+
+
+def test_trees_score_many_candidates_as_xgboost_scores_each_row_written_out(monkeypatch):
+    import xgboost
+
+    def example(context, item, _, reward):
+        sent = draw.choice([{}, {"x": 0}, {"x": 1}])  # a 0 is not a missing value
+        return {"hour": context["hour"]} | sent, item, {"y": draw.random()}, 0.5 * reward + 0.4 * (sent == {"x": 0})
+
+    def side(offers, start, stop, is_item):
+        return {int(offers.keys[n] >> 9) * 2 + is_item: offers.values[n] for n in range(start, stop)}
+
+    draw, model = random.Random(0), BoostedTrees()
+    examples = [example(*each) for each in tastes()]
+    model.learn(batch(*((c, {item: f}) for c, item, f, _ in examples)), np.array([each[3] for each in examples]))
+    scorer, rows = model.freeze(), []
+    items = {"calm": {"y": 0}, "loud": {"y": 0.7, "unknown": 1}, "new": {}}
+    offers = batch(({}, items), *((c, dict(list(items.items())[n % 3 :])) for n, (c, *_) in enumerate(examples[:30])))
+    for impression, (first, last) in enumerate(itertools.pairwise(offers.first)):
+        context = side(offers, offers.context[impression], offers.start[first], 0)
+        for candidate in range(first, last):
+            features = context | side(offers, offers.start[candidate], offers.stop[candidate], 1)
+            row = np.array([features.get(column, np.nan) for column in scorer.columns.tolist()])
+            rows.append([*row, *row[scorer.pairs].prod(axis=0)])
+    expected = xgboost.Booster(model_file=bytearray(scorer.booster)).inplace_predict(np.array(rows)).tolist()
+    assert scorer.pairs.size
+    assert scorer.score(offers).tolist() == expected
+    monkeypatch.setattr("longplay.bandit.scorers._ENTRIES_AT_ONCE", 20)
+    assert scorer.score(offers).tolist() == expected
+
+
+def test_trees_do_not_hold_a_copy_of_the_context_for_every_candidate():
+    context = {f"n{n}": "yes" for n in range(1024)}
+    policy = teach(policy_of("xgboost"), [(context, str(n % 2), {}, n % 2) for n in range(40)])
+    offers = batch(*[(context, {str(n): {} for n in range(2000)})] * 10)
+    tracemalloc.start()
+    try:
+        policy.probabilities(offers)
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 4 * 1024 * 2000 * 10 / 2  # half of what the copies' values alone would take
+
+
+FIT_A_DEEP_TREE = """
+import re, numpy as np, xgboost
+from longplay.bandit.features import FeatureBatch, hash_candidate, hash_features
+from longplay.bandit.trees import BoostedTrees
+
+def peak_mb():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024
+
+draw, model = np.random.default_rng(0), BoostedTrees(rounds=1, max_depth=30)
+contexts = [{str(n): value for n, value in enumerate(row)} for row in draw.random((5000, 200)).tolist()]
+model.learn(FeatureBatch.of([hash_features(each) + hash_candidate("a", {}) for each in contexts]), draw.random(5000))
+before = peak_mb()
+model.freeze()
+print(peak_mb() - before)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak of memory from /proc.")
+def test_fitting_a_deep_tree_does_not_keep_a_histogram_for_every_node():
+    assert int(subprocess.check_output([sys.executable, "-c", FIT_A_DEEP_TREE])) < 300
+
+
+@pytest.mark.parametrize("model", ["hashed", "probit"])
+@pytest.mark.parametrize("bits", [4, 22])
+def test_a_stored_model_keeps_its_own_size_whatever_the_settings_say(model, bits):
+    settings = f'model = "{model}"\nparams.bits = {{}}'.format
+    saved = encode(teach(policy_of(settings(10)), tastes(50)).save())
+    same, other = (teach(policy_of(settings(n), decode(saved, PolicyState)), tastes(), time_ms=20) for n in (10, bits))
+    assert encode(other.save()) == encode(same.save())
     assert policy.probabilities(CANDIDATE_SETS) == approx([0.95, 0.05, 0.05, 0.95])

@@ -56,4 +56,4 @@ class BayesianProbit(base.Classifier):
         return self._state
 
     def load(self, saved: Array) -> None:
-        self._state = saved
+        self._state, self.bits = saved, saved.shape[1].bit_length() - 1

@@ -15,6 +15,9 @@ from longplay.features.hashing import FeatureBatch
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.errors import FormatError
 
+_ENTRIES_AT_ONCE = 2**20
+"""About how many values of a matrix the trees score in one call."""
+
 
 class LinearScorer(Struct, tag="linear"):
     weights: Array
@@ -76,22 +79,28 @@ class TreeScorer(Struct, tag="trees", dict=True):
 
         if "model" not in self.__dict__:
             self.__dict__["model"] = xgboost.Booster({"nthread": 1}, model_file=bytearray(self.booster))
-        matrix = with_pairs(tree_matrix(*tree_columns(batch), self.columns), self.pairs)
-        return np.asarray(self.__dict__["model"].inplace_predict(matrix), float)
+        # A context is held once, and is copied to only a few of its candidates at a time.
+        sides = tree_matrix(*tree_columns(batch), self.columns)
+        owner = np.repeat(np.arange(len(batch.context)), np.diff(batch.first))
+        rows = np.column_stack([batch.first[owner] + owner, np.arange(len(owner)) + owner + 1])
+        ends = np.cumsum(np.diff(sides.indptr)[rows].sum(axis=1) + self.pairs.shape[1])
+        parts = np.split(rows, np.flatnonzero(np.diff(ends // _ENTRIES_AT_ONCE)) + 1)
+        predict = self.__dict__["model"].inplace_predict
+        return np.concatenate([predict(with_pairs(_joined(sides, part), self.pairs)) for part in parts], dtype=float)
 
 
 Scorer = LinearScorer | PickledScorer | ProbitScorer | TreeScorer
 
 
 def tree_columns(batch: FeatureBatch) -> tuple[Ints, Floats, Ints]:
-    """Each candidate's context and own features, uncrossed: 24-bit columns, values, and where each candidate starts."""
-    owner = np.repeat(np.arange(len(batch.context)), np.diff(batch.first))
-    starts = np.column_stack([batch.context[owner], batch.start]).ravel()
-    sizes = np.column_stack([batch.start[batch.first[owner]], batch.stop]).ravel() - starts
-    stops = np.cumsum(sizes)
-    kept = np.repeat(starts - (stops - sizes), sizes) + np.arange(stops[-1])
-    side = np.repeat(np.arange(len(sizes)) % 2, sizes)
-    return (batch.keys[kept] >> 9).astype(np.int64) * 2 + side, batch.values[kept], np.append(0, stops[1::2])
+    """A row for each impression's context and then one for each of its candidates, uncrossed.
+
+    That is 24-bit columns, which are odd for a candidate, their values, and where each row starts.
+    """
+    starts = np.insert(batch.start, batch.first[:-1], batch.context)
+    is_candidate = np.insert(np.ones(len(batch.start), np.int64), batch.first[:-1], 0)
+    starts = np.append(starts, len(batch.keys))
+    return (batch.keys >> 9).astype(np.int64) * 2 + is_candidate.repeat(np.diff(starts)), batch.values, starts
 
 
 def tree_matrix(columns: Ints, values: Array, starts: Ints, known: Ints) -> Any:
@@ -104,6 +113,14 @@ def tree_matrix(columns: Ints, values: Array, starts: Ints, known: Ints) -> Any:
     matrix = csr_matrix((values[kept].astype(np.float32), places[kept], starts), (len(starts) - 1, len(known)))
     matrix.sum_duplicates()
     return matrix
+
+
+def _joined(sides: Any, rows: Ints) -> Any:
+    """One row for each pair of `rows`. Adding them would drop their zeros, which trees tell from missing values."""
+    from scipy.sparse import csr_matrix
+
+    apart = sides[rows.ravel()]
+    return csr_matrix((apart.data, apart.indices, apart.indptr[::2].copy()), (len(rows), sides.shape[1]))
 
 
 def with_pairs(matrix: Any, pairs: Ints) -> Any:

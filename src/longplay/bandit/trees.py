@@ -14,6 +14,8 @@ _NEW_EXAMPLE = -1
 _COLUMNS, _PAIRS = 2000, 100
 """A tree's cost grows with its columns."""
 _HIDDEN_SHARE = 0.1
+_CACHED_NODES = 64
+"""All those of a tree of the default depth. A node's histogram takes up to 8 MB, and XGBoost would keep 65,536."""
 
 
 class BoostedTrees:
@@ -37,7 +39,7 @@ class BoostedTrees:
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
         columns, values, starts = tree_columns(shown)
         heads = np.column_stack([np.full(len(rewards), _NEW_EXAMPLE), rewards])
-        rows = np.insert(np.column_stack([columns, values]), starts[:-1], heads, axis=0)
+        rows = np.insert(np.column_stack([columns, values]), starts[:-1:2], heads, axis=0)
         places = (int(self._ring[-1, 0]) + np.arange(len(rows))) % _RING
         self._ring[places[-_RING:]], self._ring[-1, 0] = rows[-_RING:], (places[-1] + 1) % _RING
 
@@ -54,6 +56,7 @@ class BoostedTrees:
         matrix = tree_matrix(_with_hidden_ids(columns, starts), entries[:, 1], starts, known)
         pairs = _tastes(matrix, known % 2 == 1, rewards)
         params = self._params | {"nthread": 1, "seed": 0, "base_score": float(np.clip(rewards.mean(), 1e-4, 1 - 1e-4))}
+        params["max_cached_hist_node"] = _CACHED_NODES
         booster = xgboost.train(params, xgboost.DMatrix(with_pairs(matrix, pairs), rewards, nthread=1), self._rounds)
         return TreeScorer(np.frombuffer(booster.save_raw(), np.uint8), known, pairs)
 
