@@ -114,3 +114,17 @@ def test_a_value_too_large_to_quote_is_refused_with_where_it_came_from(tmp_path,
         load(tmp_path, f"[topics]\npartitions = {value}")
     with pytest.raises(SettingsError, match=f"^LONGPLAY_TOPICS__PARTITIONS {problem}"):
         load(tmp_path, "", {"LONGPLAY_TOPICS__PARTITIONS": value})
+
+
+@pytest.mark.parametrize(
+    ("variable", "text", "words"),
+    [
+        ("LONGPLAY_JOIN__CLOCK", "w\udce4ll", 'Did you mean "wall"'),
+        ("LONGPLAY_TOPICS__PARTITIONS", "4\udca0", "must be written in UTF-8"),
+        ("LONGPLAY_INTAKE__DECODER", "a." * 2000 + "f", "cannot be imported"),
+    ],
+    ids=["a word in Latin-1", "a number in Latin-1", "a name of 2,000 parts"],
+)
+def test_a_variable_that_python_chokes_on_is_a_mistake_like_any_other(tmp_path, variable, text, words):
+    with pytest.raises(SettingsError, match=words):
+        Plan(load(tmp_path, "", {variable: text}))

@@ -97,7 +97,7 @@ def _enlarged(draw, candidate_set):
         case 4:
             candidates[0]["scores"] = {f"{n:x}": draw.choice([1, 1e15]) for n in range(draw.choice([20_000, 50_000]))}
         case 5:
-            size = draw.choice([limits.MAX_REQUEST_BYTES, limits.MAX_EVENT_BYTES]) - draw.randrange(2000)
+            size = draw.choice([limits.MAX_REQUEST_BYTES, limits.MAX_EVENT_BYTES]) - draw.randrange(-100, 1000)
             context["device"] = draw.choice(["x" * size, "é" * (size // 2), '"' * (size // 2), "\x01" * (size // 6)])
         case 6:  # NaN has the event rewritten, which makes these numbers longer
             context["age"], candidates[0]["other"] = math.nan, [Literal("1e15")] * draw.choice([20_000, 70_000])

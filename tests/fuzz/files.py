@@ -7,6 +7,7 @@ import gzip
 import io
 import json
 import tempfile
+import tomllib
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -43,7 +44,14 @@ _DIRECTIVES = [
     *"-/ :Té",
 ]
 _COLUMNS = "id", "user", "item", "time", "ms", "p", "slot", "device", "age", "saved", "tags", "offered"
-_OTHER_NAMES = "ms_played", "minutes", "end_time", "started", "position", "propensity", "candidates", "User ID", "ID"
+_OTHER_NAMES = {
+    "time": ["ts", "started", "end_time"],
+    "ms": ["ms_played", "minutes", "listened", "ended_at", 'play "time"'],
+    "p": ["propensity", "stop_time"],
+    "slot": ["position"],
+    "offered": ["candidates"],
+    "id": ["User ID", "ID"],
+}
 _SQL_VALUES = [
     *_COLUMNS,
     *_COLUMNS,
@@ -89,7 +97,7 @@ def _rows(draw, oddness):
 def _csv(draw, rows):
     header = list(rows[0])
     if draw.random() < 0.1:
-        header[draw.randrange(len(header))] = draw.choice([_cell(draw), draw.choice(_OTHER_NAMES)])
+        header[draw.randrange(len(header))] = _cell(draw)
     writer = csv.writer(text := io.StringIO(), delimiter=draw.choice(",,;\t|"), lineterminator=draw.choice("\n\n\r"))
     writer.writerows([[_cell(draw)]] * (draw.random() < 0.1) + [header])
     for row in rows:
@@ -153,18 +161,17 @@ def json_events(draw):
         _read(draw, path, draw.choice([{}, {}, {"ms_played": "ms"}]))
 
 
-def _csv_table(draw):
-    return _saved(draw, "log.csv", _csv(draw, _rows(draw, [0, 1, 1, 2, 4])))
+def _csv_table(draw, rows):
+    return _saved(draw, "log.csv", _csv(draw, rows))
 
 
-def _json_table(draw):
-    rows = _rows(draw, [0, 0, 1])
+def _json_table(draw, rows):
     values = [mangled(draw, row, lines=False) if draw.random() < 0.3 else written(draw, row, False) for row in rows]
     return _saved(draw, "log.json", _json(draw, values), 0.1)
 
 
 def _tables(draw, make):
-    with make(draw) as path:
+    with make(draw, _rows(draw, [0, 1, 1, 2, 4])) as path:
         settings = _table_settings(draw, path.parent)
         yield settings, path.read_bytes()
         _read(draw, path, settings)
@@ -187,7 +194,7 @@ def _expression(draw, depth):
 
 def sql(draw):
     """`[log] filter` and `[log.columns]`."""
-    expression = _expression(draw, draw.randrange(4))
+    expression = _expression(draw, draw.choice([0, 1, 1, 1, 2, 3]))
     if draw.random() < 0.15:
         expression = mutated(draw, expression.encode()).decode(errors="replace")
     name = draw.choice(["new", "new", "time", "ms", "item", "value", draw.choice(SHORT_TEXTS)])
@@ -198,7 +205,14 @@ def sql(draw):
 
 
 def guesses(draw):
-    """`longplay init`."""
-    with draw.choice([_csv_table, _json_table])(draw) as path:
+    """`longplay init`, and then the settings that it wrote."""
+    names = {name: draw.choice([name, *_OTHER_NAMES.get(name, [])]) for name in _COLUMNS}
+    rows = _rows(draw, [0, 1, 2, 4])
+    for row in rows if (column := draw.choice([None, "ms", "p"])) else ():
+        row[column] = draw.choice([row["time"], row["time"], "3:20"]) if len(rows) > 6 else "3:20"
+    rows = [{names[name]: cell for name, cell in row.items()} for row in rows]
+    with draw.choice([_csv_table, _json_table])(draw, rows) as path:
         yield path.read_bytes()
-        assert longplay("init", path, "--config", path.parent / "longplay.toml").exit_code in (0, 1, 2)
+        config = path.parent / "longplay.toml"
+        if longplay("init", path, "--config", config).exit_code == 0:
+            _read(draw, path, tomllib.loads(config.read_text("utf-8")).get("log", {}))

@@ -126,7 +126,10 @@ def read_value(value: object, kind: Any, place: str) -> Any:
 def _convert(value: object, kind: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         raise msgspec.ValidationError("It must be a finite number")
-    return msgspec.convert(value, kind, dec_hook=_custom)
+    try:
+        return msgspec.convert(value, kind, dec_hook=_custom)
+    except UnicodeEncodeError:  # a variable may hold any bytes
+        raise msgspec.ValidationError("It must be written in UTF-8") from None
 
 
 def _custom(kind: type, value: object) -> object:

@@ -17,7 +17,7 @@ def import_name(name: str, place: str) -> Any:
     module, _, attribute = name.rpartition(":" if ":" in name else ".")
     try:
         found = importlib.import_module(module)
-    except (ImportError, ValueError, TypeError) as error:
+    except (ImportError, ValueError, TypeError, RecursionError) as error:
         raise SettingsError(
             f'{place} is "{name}", which cannot be imported: {error}. Give the full name, as in "package.module:name",'
             " of something that is installed or on PYTHONPATH."
