@@ -42,7 +42,7 @@ def servers(tmp_path_factory):
         ("invalid gzip", 0, 200, {400}),
         ("malformed requests", 0, 200, {400}),
         ("largest slates", 0, 16, {200}),
-        ("unread slates", 0, 20, set()),
+        ("unread slates", 0, 10, set()),
     ],
 )
 def test_good_decisions_go_on_while_memory_and_the_log_stay_small(servers, name, sent, closed, statuses):

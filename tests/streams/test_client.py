@@ -5,6 +5,7 @@ import logging
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from datetime import UTC, datetime
 
 import numpy as np
@@ -112,3 +113,16 @@ def test_events_that_kafka_refuses_are_an_error_at_the_flush(namespace):
             client.flush()
         client.send_impression(id="small", user=1, item=1)
     assert [event["id"] for event in sent(space, "impressions")] == ["small"]
+
+
+@pytest.mark.parametrize("too_large", [set(), {100, 400}])
+def test_batches_that_are_too_large_for_the_topic_cost_no_event_that_fits(namespace, too_large):
+    space = namespace().create()
+    space.configure("impressions", {"max.message.bytes": "20000"})
+    with Client(**where(space)) as client:
+        for n in range(600):
+            client.send_impression(id=n, user=1, item=1, context={"pad": "x" * (30_000 if n in too_large else 2000)})
+        with pytest.raises(LongplayError, match=r"^2 events were not delivered") if too_large else nullcontext():
+            client.flush()
+        assert sum(space.ends("impressions").values()) == 600 - len(too_large)
+    assert {event["id"] for event in sent(space, "impressions")} == set(range(600)) - too_large

@@ -1,4 +1,5 @@
 import json
+import random
 import time
 
 import pytest
@@ -51,3 +52,17 @@ def test_a_log_from_before_the_clock_is_refused_whole(namespace, tmp_path, clock
     assert result.exit_code == 1
     assert cure in result.stderr
     assert sent(space, "id") == ["new"]
+
+
+@pytest.mark.parametrize("sizes", [{}, {100: 30_000, 400: 30_000}, {100: 30_000, 400: 600_000}], ids=str)
+def test_a_topic_with_a_low_limit_gets_every_record_that_fits_and_the_first_other_is_named(namespace, tmp_path, sizes):
+    space, draw = namespace(REPLAY).create(), random.Random(0)
+    space.configure("impressions", {"max.message.bytes": "20000"})
+    events = [impression(n, n, context={"pad": draw.randbytes(sizes.get(n, 1000)).hex()}) for n in range(600)]
+    result = space.attempt("publish", write_log(tmp_path / "log.jsonl", events))
+    assert sorted(sent(space, "id")) == [n for n in range(600) if n not in sizes]
+    assert sent(space, "clock_ms") == [at(599 + HOUR) + 1] * 4
+    assert result.exit_code == bool(sizes)
+    if sizes:
+        assert "log.jsonl, line 101: the record is too large for Kafka. 2 such records" in result.stderr
+        assert "max.message.bytes" in result.stderr

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 import msgspec
@@ -31,6 +31,8 @@ _SMALL_BODY_BYTES, _SMALL_ANSWER_BYTES, _SMALL_SCORED = 32 * 1024, 256 * 1024, 2
 _LONG_ANSWER_BYTES, _LONG_SCORED = 2**20, 10_000
 """From here a slate takes long, and waits apart so that it delays only its like."""
 _LARGE_IN_PROGRESS_BYTES = 32 * 2**20
+_SLATES_IN_PROGRESS, _READING_S = 4, 1.0
+"""A long slate is in progress until its answer has been read, or has had this long to be."""
 _BACKLOG_BYTES, _BACKLOG_WAIT_S = 32 * 2**20, 2.0
 _CANDIDATE_BYTES = 100
 """Of the Python objects that a slate holds for each of its candidates."""
@@ -70,7 +72,7 @@ class DecisionRoute:
         self._waiting: list[tuple[Decision, asyncio.Future[None]]] = []
         self._large_thread = ThreadPoolExecutor(1, "longplay-large")
         self._slate_thread = ThreadPoolExecutor(1, "longplay-slates")
-        self._large_bytes = 0
+        self._large_bytes, self._slates = 0, asyncio.Semaphore(_SLATES_IN_PROGRESS)
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._duration = Histogram(
@@ -156,11 +158,19 @@ class DecisionRoute:
         if not _exceeds(decision, size, _LONG_ANSWER_BYTES, _LONG_SCORED):
             await _on(self._large_thread, request, lambda: self._decisions.answer([decision]))
             return _whole_answer(decision)
-        length = await _on(self._slate_thread, request, lambda: self._answer_slate(decision))
-        kept_bytes = 3 * size + len(decision.request.candidate_set.ids) * (
-            _CANDIDATE_BYTES + 8 * decision.request.slots
-        )
-        return streamed(request, _answer_pieces(decision), length, _JSON, kept_bytes)
+        await self._slates.acquire()
+        with ExitStack() as on_failure:
+            on_failure.callback(self._slates.release)
+            length = await _on(self._slate_thread, request, lambda: self._answer_slate(decision))
+            in_progress = on_failure.pop_all()
+        asyncio.get_running_loop().call_later(_READING_S, in_progress.close)
+
+        def pieces() -> Iterator[bytes]:
+            yield from _answer_pieces(decision)
+            in_progress.close()
+
+        kept_bytes = 3 * size + len(decision.request.candidate_set.ids) * (_CANDIDATE_BYTES + 8 * decision.request.slots)
+        return streamed(request, pieces(), length, _JSON, kept_bytes)
 
     def _answer_slate(self, decision: Decision) -> int:
         """Returns the length of the answer. Slates are made faster than Kafka takes them, and would fill the buffer."""

@@ -52,7 +52,7 @@ def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: 
                 f" {rfc3339(last.watermark_ms)}. Every event would be a dead letter, so none was sent. {cure}."
             )
 
-    too_large, first_too_large = 0, 0
+    too_large = []
     with producing_client(settings.kafka, compression_type="lz4") as producer:
         for first, records, marker in log.batches(start, more):
             sends = {}
@@ -63,19 +63,19 @@ def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: 
             wait_for_delivery(producer, sends.values())  # a marker says that all before it is written
             for position in range(first, marker.sent):
                 if position not in sends or isinstance(sends[position].exception, MessageSizeTooLargeError):
-                    too_large, first_too_large = too_large + 1, first_too_large if too_large else position
+                    too_large.append(position)
                 else:
                     sends[position].get()
             if replay:
                 _mark(producer, partitions, msgspec.structs.replace(marker, log=fingerprint))
             progress(marker.sent)
     if too_large:
-        file, line = log.place(first_too_large)
+        file, line = min(map(log.place, too_large))
         cure = "the log again under a new --namespace" if replay else "those records again"
         raise LongplayError(
-            f"{file}, line {line}: the record is too large for Kafka. {too_large:,} such records were left out, and the"
-            f" other {len(log) - start - too_large:,} were sent. Shorten them, or raise max.message.bytes of"
-            f" {' and '.join(topics.inputs)} to 1000000. Then publish {cure}."
+            f"{file}, line {line}: the record is too large for Kafka. {len(too_large):,} such records were left out,"
+            f" and the other {len(log) - start - len(too_large):,} were sent. Shorten them, or raise max.message.bytes"
+            f" of {' and '.join(topics.inputs)} to 1000000. Then publish {cure}."
         )
     return Published(len(log) - start, start, late)
 

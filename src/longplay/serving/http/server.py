@@ -93,7 +93,7 @@ async def read_body(request: web.Request, limit: int) -> bytes:
             body += await content.readany()
         return bytes(body)
     finally:
-        body.clear()  # a lost connection's error refers to this frame, in a cycle that is collected late
+        del body  # a lost connection's error refers to this frame, in a cycle that is collected late
 
 
 def streamed(
