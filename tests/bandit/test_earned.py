@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from benchmarks.earned import DAYS, STREAM_S, Ours, Wabbit, plan_of, play
+from harness.contenders import DAYS, STREAM_S, Ours, Wabbit, plan_of, play
 from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import Traffic
 

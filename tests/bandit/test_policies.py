@@ -202,7 +202,7 @@ def test_trees_forget_what_is_past_their_count_of_examples_or_of_features(params
         monkeypatch.setattr("longplay.bandit.trees._RING", 402)
     policy = policy_of(f'model = "xgboost"\n{params or "params.max_examples = 402"}')
     teach(policy, [(*example[:3], not example[3]) for example in tastes(2000, 1)] + tastes(100), size=70)
-    assert policy.probabilities(OFFERS) == approx([0.95, 0.05, 0.05, 0.95])
+    assert policy.probabilities(CANDIDATE_SETS) == approx([0.95, 0.05, 0.05, 0.95])
 
 
 def test_trees_score_many_candidates_as_xgboost_scores_each_row_written_out(monkeypatch):
@@ -277,4 +277,3 @@ def test_a_stored_model_keeps_its_own_size_whatever_the_settings_say(model, bits
     saved = encode(teach(policy_of(settings(10)), tastes(50)).save())
     same, other = (teach(policy_of(settings(n), decode(saved, PolicyState)), tastes(), time_ms=20) for n in (10, bits))
     assert encode(other.save()) == encode(same.save())
-    assert policy.probabilities(CANDIDATE_SETS) == approx([0.95, 0.05, 0.05, 0.95])

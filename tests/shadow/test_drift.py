@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from benchmarks import rhythms
-from benchmarks.rhythms import SATURDAY, changed, rhythm
-from benchmarks.watched import drift_alerts
+from harness import drift as rhythms
+from harness.drift import SATURDAY, changed, drift_alerts, rhythm
 from harness.events import START_MS
 from harness.running import plan_of
 from longplay.schemas.packing import decode, encode

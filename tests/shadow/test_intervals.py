@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from benchmarks.watched import EQUAL, UNEQUAL, watch
+from harness.known_truth import EQUAL, UNEQUAL, watch
 from longplay.schemas.packing import encode
 from longplay.shadow.intervals import lower_bounds
 from longplay.shadow.values import WeightedBatch

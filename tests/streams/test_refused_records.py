@@ -6,12 +6,12 @@ from contextlib import closing
 import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
-
-from longplay import Decider
 from tests.support.bad_clients import BadClients, loads
 from tests.support.broker import Broker
 from tests.support.cluster import Namespace, eventually
 from tests.support.events import encoded, offered
+
+from longplay import Decider
 
 pytestmark = pytest.mark.kafka
 SMALL = {"max.message.bytes": "100000"}

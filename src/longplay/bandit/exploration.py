@@ -111,7 +111,7 @@ class NewFirst(_Exploration, frozen=True, tag="new_first"):
 
 
 class Thompson(_Exploration, frozen=True, tag="thompson"):
-    """Each candidate with the probability that it is the best. That is worked out, and not drawn, so it can be logged."""
+    """Each candidate with the probability that it is the best. It is computed, not drawn, so it can be logged."""
 
     needs: ClassVar[set[Need]] = {"scores", "spread"}
 

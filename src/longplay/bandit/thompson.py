@@ -12,7 +12,7 @@ _STEPS, _REACH = 48, 4.5
 
 @kernel
 def probability_of_being_best(mean: Floats, spread: Floats, first: Ints) -> Floats:
-    """Step through the values that the highest may take. Each step's probability is shared by who may have put it there."""
+    """Integrates over the highest draw's value, in steps. A step's probability goes to those that may have drawn it."""
     probabilities, log_below, rise = np.zeros(len(mean)), np.empty(len(mean)), np.empty(len(mean))
     for decision in range(len(first) - 1):
         start, stop = first[decision], first[decision + 1]

@@ -95,7 +95,7 @@ class Summary(Counts, kw_only=True):
     judged_share: float | None = None
     """Of the closed impressions, those with a propensity and candidates."""
     alpha: float = 0.05
-    """The most that the probability can be of any comparison ever being wrong, and likewise of any policy's interval."""
+    """Bounds the probability that any comparison is ever wrong, and likewise that any policy's interval is."""
     logged: dict[str, Logged]
     policies: dict[str, dict[str, Estimate]]
     comparisons: list[Comparison] = []

@@ -113,7 +113,7 @@ def _without(left: CandidateSet | _Left, n: int, start: int, stop: int, scored: 
 
 @kernel
 def _draw(probabilities: Floats, first: Ints, uniform: Floats) -> list[tuple[int, float]]:
-    """Each decision's choice and its probability. Rounding can neither pick a candidate of probability 0 nor give one above 1."""
+    """Each decision's choice and its probability, which rounding can make neither 0 nor more than 1."""
     drawn = [(0, 1.0)] * len(uniform)
     for decision, left in enumerate(uniform):
         start, stop = first[decision], first[decision + 1]

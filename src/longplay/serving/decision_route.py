@@ -169,7 +169,9 @@ class DecisionRoute:
             yield from _answer_pieces(decision)
             in_progress.close()
 
-        kept_bytes = 3 * size + len(decision.request.candidate_set.ids) * (_CANDIDATE_BYTES + 8 * decision.request.slots)
+        kept_bytes = 3 * size + len(decision.request.candidate_set.ids) * (
+            _CANDIDATE_BYTES + 8 * decision.request.slots
+        )
         return streamed(request, pieces(), length, _JSON, kept_bytes)
 
     def _answer_slate(self, decision: Decision) -> int:

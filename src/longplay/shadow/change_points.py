@@ -17,8 +17,8 @@ _DAY_MS, _WEEK_MS = 24 * HOUR_MS, 168 * HOUR_MS
 _LEAST_BEFORE, _MOST_BEFORE, _LEAST_AFTER, _MOST_AFTER = 4, 24, 2, 40
 """How many blocks are compared on each side of a split."""
 FEWEST_BLOCKS = _LEAST_BEFORE + _LEAST_AFTER
-_THRESHOLD, _PROBABILITY = 4.5, 3.0
-"""In standard errors: the move that is a change, and what probability may add to a block or to an unseen rhythm."""
+_THRESHOLD, _NOISE = 4.5, 3.0
+"""In standard errors: the move that is a change, and what noise may add to a block or to an unseen rhythm."""
 _WOBBLE = 0.03
 """As a share of the level. With enough traffic any wobble is significant, and none of them is news."""
 _UNSEEN_RHYTHM, _WEEKEND_MS = 1.3, 60 * HOUR_MS
@@ -134,7 +134,7 @@ class Splits:
         steps = np.sort((gaps[1:] - gaps[:-1]) ** 2)[:-2]
         noise = steps.sum() / len(steps) / 2 if measure_noise else 0
         variances = np.maximum(variances, max(noise, (_WOBBLE * level) ** 2, 1e-24))
-        gaps = _without_outliers(gaps, _PROBABILITY * np.sqrt(variances))
+        gaps = _without_outliers(gaps, _NOISE * np.sqrt(variances))
 
         start = self._start
         if 0 < lag_ms < _WEEK_MS - _DAY_MS / 2:  # a longer run would have a weekend in it on most of the days
@@ -164,7 +164,7 @@ class Splits:
             shorter_ms = np.minimum(split_ms - self._edges_ms[self._start], self._edges_ms[-1] - split_ms)
             factor = _UNSEEN_RHYTHM ** np.minimum(_WEEKEND_MS / shorter_ms, 1)
             rhythm = expected * np.where(moves.size > 0, factor - 1, 1 - 1 / factor)
-            least = np.maximum(least, rhythm + _PROBABILITY * moves.se)
+            least = np.maximum(least, rhythm + _NOISE * moves.se)
         news: Array = abs(moves.size) > least
         return news
 

@@ -10,7 +10,7 @@ from longplay.schemas.columns import Floats, Ints
 
 
 class Sums(NamedTuple):
-    """Over some impressions, where w is a policy's probability of the logged item over its propensity, and r a metric."""
+    """Over some impressions. w is the importance weight, π(logged item) / propensity, and r is a metric."""
 
     n: float
     w: float

@@ -68,7 +68,7 @@ class Traffic:
         return self.world.listen(self._listening, visits, chosen)
 
     def stream_ends(self, visits: Visits, impressions: list[str], items: list[str]) -> list[tuple[int, bytes]]:
-        """Each with its time. The signal `satisfied` tells the hidden truth, so that policies can be evaluated on it."""
+        """Each with its time. The signal `satisfied` tells the hidden truth, as a metric for policies."""
         listen_s, satisfied = self.listen(visits, self.places(visits, items))
         ends = []
         for n in np.flatnonzero(listen_s).tolist():

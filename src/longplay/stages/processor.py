@@ -1,4 +1,4 @@
-"""A processor runs the stages of one stateful agent. This is what both kinds offer to the code that checkpoints them."""
+"""A processor runs the stages of one stateful agent. This is its protocol, and what it emits."""
 
 from collections.abc import Iterator
 from typing import Any, Protocol

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def agent_folder(state_dir: Path, agent: str, topic_id: str) -> Iterator[Path]:
-    """Named after the agent's checkpoint log, so that tables from another cluster or namespace are never taken for its own."""
+    """Named after the agent's checkpoint log, so that it is never one from another cluster or namespace."""
     folder = state_dir / f"{agent}-{topic_id}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:

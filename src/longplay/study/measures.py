@@ -57,7 +57,7 @@ class Ranking:
 
 
 class Counterfactual:
-    """A policy that gives each logged item the probability `probabilities`, where the logging policy gave it `propensities`."""
+    """Of a policy that gives the logged items `probabilities`, where the logging policy gave them `propensities`."""
 
     def __init__(self, users: Ints, probabilities: Floats, propensities: Floats) -> None:
         self._users, self._weights = users, probabilities / propensities

@@ -1,49 +1,44 @@
-"""Synthetic series with a daily and a weekly rhythm, given straight to the drift detector.
+"""The delays and false alarms of the drift alerts, in simulation.
 
-python -m benchmarks.rhythms
+python -m benchmarks.drift [drift] [stationary] [rhythms]
 """
 
-from collections.abc import Callable, Iterable
+import sys
+from collections import Counter
 
 import numpy as np
 
-from longplay.schemas.columns import Floats
-from longplay.shadow.change_points import Change
-from longplay.shadow.drift import Series
-from longplay.simulation.traffic import START_MS
-
-HOUR_MS = 3_600_000
-SATURDAY = 48
-"""The hour at which the first weekend begins, since `START_MS` is a Thursday."""
-
-Rate = Callable[[Floats], Floats]
-"""The true stream rate at each time, in hours since the start."""
+from harness.drift import DRIFT_KINDS, SATURDAY, changed, changes, drift_alerts, rhythm
 
 
-def rhythm(daily: float = 0.1, weekend: float = 0.8, saturday: float = SATURDAY) -> Rate:
-    """A rate of 0.3 that swings by the share `daily` to either side, and is `weekend` times as high on two days."""
-    return lambda hours: (
-        0.3 * (1 + daily * np.sin(hours * np.pi / 12)) * np.where((hours - saturday) % 168 < 48, weekend, 1)
-    )
+def drift(impressions: int = 200_000, days: int = 28) -> None:
+    print(f"The drift world, {impressions:,} impressions in {days} days. Tastes change after {days / 2:g} days.")
+    for seed in range(10, 15):
+        alerts = [(hours - 12 * days, alert.kind) for hours, alert in drift_alerts("drift", impressions, days, seed)]
+        first = {kind: hours for hours, kind in reversed(alerts) if hours > 0}
+        before = Counter(kind for hours, kind in alerts if hours <= 0)
+        delays = ", ".join(f"{kind} after {first[kind]:g} h" for kind in DRIFT_KINDS if kind in first)
+        print(f"    seed {seed}: {delays or 'MISSED'}. Before the change: {dict(before) or 'no alert'}", flush=True)
 
 
-def changed(rate: Rate, factor: float, start: float, stop: float = np.inf) -> Rate:
-    return lambda hours: rate(hours) * np.where((start <= hours) & (hours < stop), factor, 1)
+STATIONARY = [
+    ("music", 1_000_000, 28, "1h"),
+    ("music", 250_000, 7, "1h"),
+    ("music", 250_000, 7, "15m"),
+    ("music", 250_000, 7, "12h"),
+    ("music", 50_000, 14, "1h"),
+    ("music", 750_000, 7, "30m"),
+    ("flat", 350_000, 10, "1h"),
+]
+"""The world, impressions, days and period of each run. Each has a seed of its own."""
 
 
-def changes(
-    rate: Rate, ends: Iterable[float], per_hour: float = 2000, seed: int = 0, series: Series | None = None
-) -> dict[float, Change]:
-    """By the hour at which each was found. `ends` are the edges of the blocks, whose streams are drawn at random."""
-    random, series, found = np.random.default_rng(seed), series or Series(), {}
-    start, *rest = ends
-    for end in rest:
-        size = round(per_hour * (end - start))
-        mean = random.binomial(size, rate(start + (end - start) * (np.arange(48) + 0.5) / 48).mean()) / size
-        if change := series.add(START_MS + round(end * HOUR_MS), mean, (mean * (1 - mean) / size) ** 0.5):
-            found[float(end)] = change
-        start = end
-    return found
+def stationary() -> None:
+    for seed, (world, impressions, days, period) in enumerate(STATIONARY, 20):
+        alerts = list(drift_alerts(world, impressions, days, seed, period))
+        print(f"{world}, {impressions:,} impressions in {days} days, period {period}: {len(alerts)} alerts", flush=True)
+        for hours, alert in alerts:
+            print(f"    hour {hours:g}: {alert.message.split('. ')[0]}", flush=True)
 
 
 LOADS = (0.25, 100_000), (1, 100_000), (1, 1500), (4, 300), (12, 1500), (24, 1500)
@@ -63,7 +58,7 @@ def delay(factor: float, start: float, block_hours: float, per_hour: float, seed
     return min((hour - start for hour, it in found.items() if hour > start and it.after < it.before), default=None)
 
 
-def main(runs: int = 10, first_seed: int = 100) -> None:
+def rhythms(runs: int = 10, first_seed: int = 100) -> None:
     print(f"{runs} runs, with a daily swing of 10% each way and weekends 20% lower. The false alarms of all runs in")
     print("5 weeks, the same with halved weekends (after week 1), and the falls that were found (median delay).")
     seeds = range(first_seed, first_seed + runs)
@@ -81,4 +76,8 @@ def main(runs: int = 10, first_seed: int = 100) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parts = {part.__name__: part for part in (drift, stationary, rhythms)}
+    if not set(sys.argv[1:]) <= set(parts):
+        sys.exit(__doc__)
+    for name in sys.argv[1:] or parts:
+        parts[name]()
