@@ -20,8 +20,8 @@ def estimate(
     """A policy's value, and its lift over the policy that made the log. Give the rows in order of time.
 
     For each impression, `metric` is what it earned, `propensity` the logging policy's chance of showing its item, and
-    `chance` the same for the policy to evaluate. Either may be one number for all rows. Each of the two intervals misses
-    with a chance of `alpha` at most.
+    `chance` the same for the policy to evaluate. Either may be one number for all rows. Each of the two intervals
+    misses with a probability of `alpha` at most.
 
     >>> estimate([1, 0], propensity=[0.5, 0.25], chance=[0.5, 0.75])["snips"]
     0.25
