@@ -79,3 +79,18 @@ def test_the_alert_on_scores_ends_once_they_come_and_a_rare_gap_raises_none():
     made.scores[30_000::500] = b""
     stage = LearnProcessor(plan_of('rewards.m.kind = "threshold"\npolicies.ours.scores = "prod"'), "learn", b"")
     assert (len(alerts_of(feed(stage, made, 100))), stage.summary().standing) == (1, [])
+
+
+@pytest.mark.kafka
+def test_a_server_and_a_worker_say_that_the_scores_do_not_come_and_stay_ready(namespace):
+    settings = 'join = {window = "2s", grace = "1s"}\nrewards.m.kind = "threshold"\npolicies.ours.scores = "prod"'
+    space = namespace(f'{settings}\nserve.live = "ours"').create()
+    server, worker = space.server().wait_until_ready(), space.worker().wait_until_ready()
+    request = {"user": "u", "candidates": [{"id": id, "scores": {"prod_v2": 1}} for id in "ab"]}
+    assert server.get("/v1/decide", json.dumps(request))[0] == 200
+    warning = "ok\nmissing_scores: a policy chooses at random, because the candidates lack its scores\n"
+    space.wait(lambda: server.get("/readyz") == worker.get("/readyz") == (200, warning), "both warnings")
+    alerts = space.wait(lambda: len(found := space.values("alerts")) == 2 and found, "both alerts")
+    assert {(each["kind"], 'Did you mean "prod_v2"?' in each["message"]) for each in alerts} == {
+        ("missing_scores", True)
+    }

@@ -19,6 +19,7 @@ from longplay.schemas.records import Record
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.state.checkpoint_log import CheckpointLog, Position
 from tests.support.memory import MemoryBroker, MemoryTable, MemoryTransport, complete
+from tests.support.stored_names import LIST, stored_names
 
 
 def packed_events():
@@ -101,3 +102,9 @@ def test_the_hashes_of_format_1_stay_as_they_are():
     slots, _ = vector(FeatureBatch.of(objects([features])), 0, 0, 18)
     assert slots.tolist() == [251445, 64519, 225691, 106880, 243388, 35324, 120540, 167744, 40845]
     assert id_hashes(["u7"]).tolist() == [[2423769669306024206, 6299218337455129485]]
+
+
+def test_every_stored_field_keeps_its_stored_name_and_is_on_the_list():
+    listed, found = set(LIST.read_text().split()), stored_names()
+    assert listed - found == set(), "Keep the stored name with field(name=...), or write a migration."
+    assert found - listed == set(), "Run python -m tests.support.stored_names."

@@ -11,6 +11,7 @@ from kafka.admin import ResourceType as Kind
 from harness.broker import Broker, free_port
 from harness.cluster import Namespace
 from harness.events import stream, write_log
+from longplay import Client, LongplayError
 
 pytestmark = pytest.mark.kafka
 
@@ -81,6 +82,15 @@ def test_commands_do_not_call_a_topic_missing_that_the_user_may_not_see(granted)
     for command in ["status"], ["promote", "engaged"], ["topics", "create"]:
         result = space.attempt(*command)
         assert (result.exit_code, "the right Describe" in result.stderr) == (1, True), result.output
+
+
+def test_programs_and_servers_do_not_call_a_topic_missing_that_the_user_may_not_see(granted, monkeypatch):
+    space = granted()
+    space.server().wait_for_log("the right Describe")
+    for name, value in space.variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(LongplayError, match="the right Describe"):
+        Client()
 
 
 def test_the_rights_in_the_manual_are_enough_and_a_worker_that_loses_one_says_so(granted):

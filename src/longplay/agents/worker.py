@@ -94,7 +94,7 @@ class _Worker:
         stop = asyncio.Event()
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await serve_health(self._plan.settings.worker, self._metrics.registry, self._not_ready)
+        await serve_health(self._plan.settings.worker, self._metrics.registry, self._not_ready, self._standing)
         work = asyncio.ensure_future(self._work())
         await asyncio.wait([work, asyncio.ensure_future(stop.wait())], return_when=asyncio.FIRST_COMPLETED)
         if not stop.is_set():
@@ -145,6 +145,10 @@ class _Worker:
             log.info("Kafka answers again.")
         self._broker_up = up
         self._metrics.broker_up.set(up)
+
+    def _standing(self) -> list[str]:
+        meters = [each.meter for each in self._running if each.meter.active]
+        return [kind for meter in meters for kind, stands in meter.standing.items() if stands]
 
     def _not_ready(self) -> str | None:
         if not (self._broker_up and self._running):

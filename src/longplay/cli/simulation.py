@@ -8,7 +8,7 @@ import typer
 
 from longplay.cli.options import BootstrapServer, Config, Json, Namespace, planned
 
-DEMO_SETTINGS = Path(__file__).parents[1] / "lab" / "demo.toml"
+DEMO_SETTINGS = Path(__file__).parents[1] / "simulation" / "demo.toml"
 _MOST_IMPRESSIONS = 100_000_000
 
 

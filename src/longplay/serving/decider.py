@@ -15,6 +15,7 @@ import msgspec
 
 from longplay.config.plan import Plan
 from longplay.monitor.logs import log_alert
+from longplay.monitor.missing_inputs import MissingScores
 from longplay.schemas.errors import InvalidEvent
 from longplay.schemas.events import as_json
 from longplay.schemas.records import Form
@@ -52,6 +53,7 @@ class DecisionService:
         self._reported_s, self._closing, self._alert_numbers = -math.inf, False, itertools.count()
         self._validator, self._name, self._logged_ms = Validator(settings.join.window), secrets.token_hex(4), 0
         self._id_start, self._id_ends = secrets.token_hex(12), itertools.count()
+        self._missing_scores, self._scores_lock = MissingScores(), threading.Lock()
         self.answer([self.read(b'{"user": 0, "candidates": [{"id": 0}], "log": false}')])  # loads the kernels
         self.kafka_thread = KafkaThread(settings.kafka)
         self.kafka_thread.follow(topics.models, self._take)
@@ -68,6 +70,10 @@ class DecisionService:
     def policy(self) -> str:
         return self.serving.at(now_ms()).policy
 
+    def standing(self) -> list[AlertKind]:
+        ranks_by_scores = self.serving.at(now_ms()).rule.scores
+        return ["missing_scores"] if ranks_by_scores and self._missing_scores.share.standing else []
+
     def read(self, body: bytes) -> Decision:
         """Raises `Rejected`."""
         request = self._validator.request(body)
@@ -79,7 +85,10 @@ class DecisionService:
         time_ms = now_ms()
         for decision in decisions:
             decision.time_ms = time_ms
-        decide(decisions, self.serving.at(time_ms), self.serving.key)
+        snapshot = self.serving.at(time_ms)
+        decide(decisions, snapshot, self.serving.key)
+        if snapshot.rule.scores:
+            self._check_scores(snapshot.policy, snapshot.rule.scores, decisions, time_ms)
         for decision in decisions:
             if decision.request.log and self.outbox.add(decision.impressions):
                 self._logged_ms = time_ms
@@ -104,6 +113,14 @@ class DecisionService:
         self._report_refused_alerts()
         if self.unlogged:
             log.error("%d impressions could not be logged, because Kafka did not take them.", self.unlogged)
+
+    def _check_scores(self, policy: str, name: str, decisions: Sequence[Decision], time_ms: int) -> None:
+        candidate_sets = [decision.request.candidate_set for decision in decisions]
+        scores = [each.scores for each in candidate_sets if len(each.ids) > 1]
+        with self._scores_lock:
+            message = self._missing_scores.observe(policy, name, scores, time_ms)
+        if message:
+            self._alert("missing_scores", "warning", message, time_ms)
 
     def _take(self, records: Sequence[Any], caught_up: bool) -> None:
         self.serving.take(records, caught_up, now_ms())

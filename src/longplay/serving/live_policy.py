@@ -4,7 +4,7 @@ import logging
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from longplay.bandit.snapshot import Snapshot, in_order_of_effect
 from longplay.config.plan import Plan
@@ -16,6 +16,13 @@ from longplay.state.model_registry import Entry, ModelRegistry, Promotion
 log = logging.getLogger(__name__)
 
 
+class _Timeline(NamedTuple):
+    """Snapshots in the order in which they take effect, and the time at which each does."""
+
+    times_ms: list[int]
+    snapshots: list[Snapshot]
+
+
 class LivePolicy:
     """One thread calls `take`, and any may call `at`: what they share is replaced whole."""
 
@@ -23,7 +30,7 @@ class LivePolicy:
         self._plan, self._registry, self._read_key = plan, ModelRegistry(topic), key
         self._default = Promotion(0, plan.live, plan.policies[plan.live].rule, None)
         self._promotion, self.key = self._default, b""
-        self._timeline = [NEVER_MS], [Snapshot.unlearned(plan.live, self._default.rule)]
+        self._timeline = _Timeline([NEVER_MS], [Snapshot.unlearned(plan.live, self._default.rule)])
         self._loaded: dict[str, Snapshot | None] = {}
         self._periods: deque[int] = deque(maxlen=1000)
         self._was_late = False
@@ -52,7 +59,7 @@ class LivePolicy:
 
     def is_stale(self, now_ms: int) -> bool:
         """Whether the newest snapshot came after it should have taken effect, or one that should have is missing."""
-        while self._periods and self._periods[0] <= self._timeline[1][-1].cut_ms:
+        while self._periods and self._periods[0] <= self._timeline.snapshots[-1].cut_ms:
             self._periods.popleft()
         overdue = bool(self._periods) and self._periods[0] + self._plan.schedule.lag_ms < now_ms
         return (overdue or self._was_late) and not self._promotion.snapshot and self._plan.settings.join.clock == "wall"
@@ -72,7 +79,7 @@ class LivePolicy:
         usable = in_order_of_effect([snapshot for snapshot in self._loaded.values() if snapshot])
         first = self.at(now_ms) if going_on else Snapshot.unlearned(promotion.policy, promotion.rule)
         times_ms = [NEVER_MS if pinned else snapshot.effective_ms for snapshot in usable]
-        self._promotion, self._timeline = promotion, ([NEVER_MS, *times_ms], [first, *usable])
+        self._promotion, self._timeline = promotion, _Timeline([NEVER_MS, *times_ms], [first, *usable])
 
     def _load(self, entry: Entry) -> Snapshot | None:
         """It scores once here, so that no decision waits while it is unpickled or compiled."""

@@ -61,7 +61,7 @@ def run_server(plan: Plan) -> int:
         decisions.kafka_thread.follow(topics.public["monitor"], partial(_show, dashboard, "monitor"), _RECENT_RECORDS)
         decisions.kafka_thread.follow(topics.history, partial(_show, dashboard, "monitor"))
         decisions.kafka_thread.follow(topics.public["alerts"], partial(_show, dashboard, "alerts"), _RECENT_RECORDS)
-    probes = probe_routes(route.not_ready)
+    probes = probe_routes(route.not_ready, decisions.standing)
     decisions.wait_for_start()
     asyncio.run(_serve([*(guarded(each, settings.token) for each in routes), *probes], listener, until_signal=True))
     route.close()

@@ -16,7 +16,7 @@ from longplay.schemas.events import as_json
 from longplay.schemas.records import FORM_HEADER, Form
 from longplay.stages.intake.rejected import Rejected
 from longplay.stages.intake.validation import Validator
-from longplay.streams.connection import explained, reading_client, require_topic
+from longplay.streams.connection import explained, require_topics
 from longplay.streams.delivery import producing_client, wait_for_delivery
 from longplay.streams.program import Lifetime, settings_for_program
 
@@ -43,9 +43,7 @@ class Client:
         self._settings = settings = settings_for_program(config, bootstrap_servers, namespace)
         self._topics = {Form.IMPRESSION: "impressions", Form.STREAM_END: "stream_ends"}
         self._topics = {form: settings.topics.public(key) for form, key in self._topics.items()}
-        with reading_client(settings.kafka) as consumer:
-            for topic in self._topics.values():
-                require_topic(consumer, topic)
+        require_topics(settings.kafka, *dict.fromkeys(self._topics.values()))
         self._validator, self._open = Validator(settings.join.window, hashing=False), ExitStack()
         self._failed, self._last_failure = 0, Exception()
         self._sends: deque[Any] = deque()

@@ -137,11 +137,6 @@ def require_topics(settings: KafkaSettings, *topics: str) -> None:
             raise missing_topic(missing[0])
 
 
-def require_topic(consumer: Any, topic: str) -> None:
-    if topic not in consumer.topics():
-        raise missing_topic(topic)
-
-
 def oldest_first(consumer: Any, partition: TopicPartition) -> Iterator[list[Any]]:
     """All that a partition holds now, in batches."""
     stop = consumer.end_offsets([partition])[partition]

@@ -14,7 +14,7 @@ from aiokafka.errors import KafkaError
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form
-from longplay.streams.connection import client_options, explained, login_refusal, missing_topic, stop_consumer
+from longplay.streams.connection import client_options, explained, login_refusal, require_topics, stop_consumer
 from longplay.streams.outbox import Outbox
 from longplay.streams.sender import Sender
 
@@ -28,7 +28,7 @@ _PATIENCE_MS = 5000
 
 
 class KafkaThread:
-    """Each job is tried again for as long as the link is open."""
+    """Each job is tried again for as long as the thread runs."""
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings, self._options = settings, client_options(settings) | {"request_timeout_ms": _PATIENCE_MS}
@@ -97,7 +97,7 @@ class KafkaThread:
         consumer = AIOKafkaConsumer(**self._options, auto_offset_reset="earliest")
         try:
             await consumer.start()
-            partitions = [TopicPartition(topic, number) for number in await _partitions(consumer._client, topic)]
+            partitions = [TopicPartition(topic, number) for number in await self._partitions(consumer._client, topic)]
             consumer.assign(partitions)
             starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
             for partition, end in ends.items():
@@ -119,7 +119,7 @@ class KafkaThread:
         producer = AIOKafkaProducer(**self._options, acks="all")
         try:
             await producer.start()
-            numbers = await _partitions(producer.client, topic)
+            numbers = await self._partitions(producer.client, topic)
             while True:
                 more = await sender.send_batch(producer, numbers)
                 self._works(topic)
@@ -128,20 +128,20 @@ class KafkaThread:
         finally:
             await producer.stop()
 
+    async def _partitions(self, client: Any, topic: str) -> list[int]:
+        """Read from the list of all topics, since naming one that is missing would make some brokers create it."""
+        try:
+            numbers = (await client.fetch_all_metadata()).partitions_for_topic(topic)
+        except KafkaError as error:  # a bare one, whatever kept the brokers from answering
+            raise ConnectionError from error
+        if not numbers:
+            await asyncio.to_thread(require_topics, self._settings, topic)  # it is missing, or hidden from this user
+            raise LongplayError(f"The topic {topic} has no partitions yet.")
+        return sorted(numbers)
+
 
 async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:
     for task in tasks:
         task.cancel()
     if tasks:
         await asyncio.wait(tasks, timeout=1)
-
-
-async def _partitions(client: Any, topic: str) -> list[int]:
-    """Asked of all topics, since naming one that is missing would make some brokers create it."""
-    try:
-        numbers = (await client.fetch_all_metadata()).partitions_for_topic(topic)
-    except KafkaError as error:  # a bare one, whatever kept the brokers from answering
-        raise ConnectionError from error
-    if not numbers:
-        raise missing_topic(topic)
-    return sorted(numbers)

@@ -3,7 +3,7 @@
 import errno
 import logging
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
@@ -24,13 +24,24 @@ NotReady = Callable[[], str | None]
 """Gives the reason, if there is one."""
 
 
-def probe_routes(not_ready: NotReady) -> list[web.RouteDef]:
+Standing = Callable[[], Iterable[str]]
+"""Gives the kinds of the alerts that stand."""
+
+_WARNINGS = {
+    "missing_reward": "a policy cannot learn or be evaluated, because the examples lack its reward",
+    "missing_scores": "a policy chooses at random, because the candidates lack its scores",
+}
+"""A restart would cure none of these, so the process stays ready, and /readyz lists them."""
+
+
+def probe_routes(not_ready: NotReady, standing: Standing) -> list[web.RouteDef]:
     async def livez(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
         reason = not_ready()
-        return web.Response(text=f"{reason or 'ok'}\n", status=503 if reason else 200)
+        warnings = [f"{kind}: {_WARNINGS[kind]}\n" for kind in dict.fromkeys(standing()) if kind in _WARNINGS]
+        return web.Response(text=f"{reason or 'ok'}\n{''.join(warnings)}", status=503 if reason else 200)
 
     return [web.get("/livez", livez), web.get("/readyz", readyz)]
 
@@ -59,9 +70,11 @@ def address(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-async def serve_health(settings: WorkerSettings, registry: CollectorRegistry, not_ready: NotReady) -> None:
+async def serve_health(
+    settings: WorkerSettings, registry: CollectorRegistry, not_ready: NotReady, standing: Standing
+) -> None:
     """Start answering for a worker. A second one on a machine takes any free port, unless one was asked for."""
     port = _WORKER_PORT if settings.port is None else settings.port
     listener = bind(settings.host, port, "worker", or_any_port=settings.port is None)
-    await HttpServer([*probe_routes(not_ready), metrics_route(registry)], listener, _WORKER_LIMITS).start()
+    await HttpServer([*probe_routes(not_ready, standing), metrics_route(registry)], listener, _WORKER_LIMITS).start()
     log.info("Health and metrics are at %s.", address(listener))

@@ -149,11 +149,6 @@ class Validator:
             self._load_scanner()
         return checked(self._request, value, 0)
 
-    def without(self, candidate_set: CandidateSet, place: int) -> CandidateSet:
-        left = split_candidates(candidate_set.candidates)
-        del left[place]
-        return self._candidate_set(b"", candidate_set.context, _encode(left))
-
     def _load_scanner(self) -> None:
         """Outside `checked`, which would blame every event for a scanner that cannot be compiled or loaded."""
         self._scan(b"null", b"[]", b'""', True)
