@@ -1,4 +1,4 @@
-"""What is hard to bring about on a real broker: a backlog, a rebalance and a restart. tests/kafka has the rest."""
+"""What is hard to bring about on a real broker: a backlog, a rebalance and a restart. test_metrics.py has the rest."""
 
 import asyncio
 from types import SimpleNamespace

@@ -51,7 +51,7 @@ def test_the_settings_are_valid(page, tmp_path):
 
 @pages_with("console")
 def test_commands_that_need_a_cluster_or_outside_data_have_real_flags(page):
-    """tests/kafka runs the same commands against a broker."""
+    """tests/agents runs the same commands against a broker."""
     lines = "\n".join(text for _, text in blocks(page, "console")).replace("\\\n", " ")
     for line in re.findall(r"^(?:\$ )?longplay (.*)", lines, re.M):
         command, words = typer.main.get_command(app), shlex.split(line, comments=True)

@@ -169,9 +169,9 @@ def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_
     assert len(scored) == 5
     for slot, batch in enumerate(scored):
         rows = [validator.impression(encoded(slate[slot]), at(0)) for slate in slates if slot < len(slate)]
-        expected = FeatureBatch.of([row[6] for row in rows])
+        expected = FeatureBatch.of([row.features for row in rows])
         assert [each.tolist() for each in batch] == [each.tolist() for each in expected]
-        probabilities = probabilities(PROPORTIONAL, expected, objects([row[8] for row in rows]), b"")
-        assert [row[4] for row in rows] == [
-            probabilities[first + row[5]] for first, row in zip(expected.first, rows, strict=False)
+        found = probabilities(PROPORTIONAL, expected, objects([row.scores for row in rows]), b"")
+        assert [row.propensity for row in rows] == [
+            found[first + row.chosen] for first, row in zip(expected.first, rows, strict=False)
         ]

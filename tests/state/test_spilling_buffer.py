@@ -2,7 +2,7 @@ import pytest
 
 from harness.events import end, impression, offered
 from harness.running import run
-from longplay.state import spill
+from longplay.state import spilling_buffer as spill
 
 
 @pytest.mark.parametrize("memory_bytes", [0, 20_000])

@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
-from tests.support.bad_clients import BadClients, loads
-from tests.support.broker import Broker
-from tests.support.cluster import Namespace, eventually
-from tests.support.events import encoded, offered
 
+from harness.bad_clients import BadClients, loads
+from harness.broker import Broker
+from harness.cluster import Namespace, eventually
+from harness.events import encoded, offered
 from longplay import Decider
 
 pytestmark = pytest.mark.kafka

@@ -79,7 +79,7 @@ def test_replay_and_snips_find_the_true_value_on_a_uniform_and_on_a_biased_log(l
 
 
 @pytest.mark.parametrize(
-    ("chances", "propensities", "words"),
+    ("probabilities", "propensities", "words"),
     [
         ([0.2] * 999, [1.0] * 999, "mean weight"),
         ([0.5] * 999, [1e-4] + [0.5] * 998, "effective"),

@@ -10,8 +10,8 @@ from harness.running import plan_of, run
 from longplay.schemas.packed import Source
 from longplay.schemas.packing import decode, encode
 from longplay.schemas.records import Record
-from longplay.stages import join
 from longplay.stages.intake.stage import IntakeStage, Probe
+from longplay.stages.join import stage as join
 from longplay.stages.join_processor import JoinProcessor, JoinProcessorState
 
 WINDOW, GRACE = 10, 2
