@@ -18,7 +18,7 @@ x-longplay: &longplay
 services:
   kafka:
     image: apache/kafka:4.3.0
-    # Setting any one property discards all of the image's defaults, so this list is whole.
+    # Setting any one property discards all of the image's defaults, so this list is complete.
     environment:
       KAFKA_PROCESS_ROLES: broker,controller
       KAFKA_NODE_ID: 1

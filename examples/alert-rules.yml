@@ -17,7 +17,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach Kafka. It goes on by itself once the broker is back."
 
-      # Then every worker with the agent is a standby or is stuck, and has no lag or clock to report.
+      # Then every worker with the agent is a standby or is stuck, and has no lag or watermark to report.
       - alert: LongplayAgentIdle
         expr: time() - max by (job, agent) (longplay_last_fetch_timestamp_seconds) > 600
         labels: {severity: critical}
@@ -31,7 +31,7 @@ groups:
         annotations:
           summary: "The {{ $labels.agent }} agent is falling behind on {{ $labels.input }}. Give it a worker of its own."
 
-      # A healthy clock is behind by [join] grace and a few seconds. Raise 600 if you raise that setting.
+      # A healthy watermark is behind by [join] grace and a few seconds. Raise 600 if you raise that setting.
       - alert: LongplayClockBehind
         expr: longplay_clock_age_seconds > 600
         for: 5m
