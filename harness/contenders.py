@@ -94,7 +94,7 @@ def play(side: type[Ours | Wabbit], settings: str, world: str, seed: int, impres
         while waiting and waiting[0][0] <= times[0]:
             learner.learn(*waiting.popleft()[1:])
         visits = traffic.visits(times, (times - START_MS) / span_ms)
-        encoded = learner.encode(traffic.contexts(visits), visits.offered)
+        encoded = learner.encode(traffic.contexts(visits), visits.candidates)
         probabilities = learner.probabilities(encoded)
         probabilities /= probabilities.sum(axis=1, keepdims=True)
         chosen = (random.random((len(times), 1)) > probabilities.cumsum(axis=1)[:, :-1]).sum(axis=1)

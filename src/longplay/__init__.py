@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Client", "Decider", "InvalidEvent", "LongplayError", "backtest", "cocluster", "estimate", "reward"]
 
-_HOMES = {
+_MODULES = {
     "Client": "streams.client",
     "Decider": "serving.decider",
     "InvalidEvent": "schemas.errors",
@@ -31,9 +31,9 @@ _HOMES = {
 
 def __getattr__(name: str) -> object:
     """Each name is imported when it is first used, so that a producer of events loads no numba or river."""
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'longplay' has no attribute {name!r}")
-    return getattr(import_module(f"longplay.{_HOMES[name]}"), name)
+    return getattr(import_module(f"longplay.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

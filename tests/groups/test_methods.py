@@ -8,11 +8,10 @@ from pytest import approx
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
-from longplay.groups.clusters import Clusters
+from longplay.groups.clusters import Clusters, Streams
 from longplay.groups.feature_values import cluster_values, feature_keys
 from longplay.groups.levels import bands, effects
 from longplay.groups.methods import METHODS, ByFeature, InformationTheoretic, Levels
-from longplay.groups.streams import Streams
 from longplay.schemas.columns import objects
 
 NEEDED = {"feature": {"user_feature": "a", "item_feature": "b"}}

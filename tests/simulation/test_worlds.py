@@ -25,18 +25,18 @@ def test_music_has_the_papers_listening_times_and_its_truth_is_what_it_draws():
     world, visits, listen_s, satisfied = uniform_sample("music")
     streamed, truth = listen_s > 0, world.truth(visits)
     assert listen_s[streamed].mean() / 60 == approx(23.75, rel=0.02)
-    assert listen_s[streamed & (visits.offered[:, 0] % 6 == 0)].mean() / 60 == approx(43.28, rel=0.05)
+    assert listen_s[streamed & (visits.candidates[:, 0] % 6 == 0)].mean() / 60 == approx(43.28, rel=0.05)
     assert listen_s[streamed & (visits.users % 6 == 2)].mean() / 60 == approx(23.75 * 4 / 3, rel=0.05)
     assert np.mean(listen_s >= 30) == approx(truth.probability_of_at_least(30)[:, 0].mean(), abs=0.003)
     assert satisfied.mean() == approx((truth.tap * truth.satisfy)[:, 0].mean(), abs=0.002)
     assert truth.tap.max() < 1
-    assert visits.offered[:1000].max() < 91 < 145 < visits.offered[-1000:].max()
+    assert visits.candidates[:1000].max() < 91 < 145 < visits.candidates[-1000:].max()
 
 
 @pytest.mark.slow
 def test_in_flat_no_kind_of_listener_or_playlist_listens_longer():
     _, visits, listen_s, _ = uniform_sample("flat")
-    for kinds in visits.users % 6, visits.offered[:, 0] % 6:
+    for kinds in visits.users % 6, visits.candidates[:, 0] % 6:
         means = [listen_s[(listen_s > 0) & (kinds == kind)].mean() / 60 for kind in range(6)]
         assert means == approx([23.75] * 6, rel=0.06)
 
@@ -44,7 +44,7 @@ def test_in_flat_no_kind_of_listener_or_playlist_listens_longer():
 @pytest.mark.slow
 def test_in_drift_sleepers_give_up_sleep_playlists_half_way():
     _, visits, listen_s, _ = uniform_sample("drift")
-    pair = (visits.users % 6 == 0) & (visits.offered[:, 0] % 6 == 0)
+    pair = (visits.users % 6 == 0) & (visits.candidates[:, 0] % 6 == 0)
     assert (
         np.mean(listen_s[pair & (visits.age < 0.5)] > 0)
         > 0.35

@@ -11,9 +11,8 @@ from sklearn.feature_extraction import DictVectorizer
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.schemas.columns import objects
 from longplay.study.matrix import Vocabulary
-from longplay.study.measures import Bootstrap, Counterfactual, Ranking, measure
+from longplay.study.measures import Bootstrap, Counterfactual, Ranking, measure, verdict
 from longplay.study.results import BASELINE
-from longplay.study.verdicts import verdict
 
 
 def ranked(users, scores, metric):
@@ -116,7 +115,7 @@ def test_the_matrix_is_scikit_learns_of_the_same_features_in_another_order():
         hash_features(context) + hashed["a"] + hashed["b"],
         hashed["a"] + hash_candidate("new", {"x": "y"}),
     ]
-    found = vocabulary.offered(FeatureBatch.of(objects(candidate_sets)))
+    found = vocabulary.candidates(FeatureBatch.of(objects(candidate_sets)))
 
     a, b = ({"item": item} | {f"item.{name}": value for name, value in items[item].items()} for item in "ab")
     peer = DictVectorizer().fit_transform([context | a, context | b, a, {}])

@@ -31,12 +31,8 @@ class IntakeAgent:
     """It writes, and later commits its offset. A crash between the two repeats rows, which the join skips."""
 
     def __init__(self, plan: Plan, topic_ids: Mapping[str, str], transport: Transport) -> None:
-        self._settings, self._topics, self._topic_ids, self._transport = (
-            plan.settings,
-            Topics(plan),
-            topic_ids,
-            transport,
-        )
+        self._settings, self._topics = plan.settings, Topics(plan)
+        self._topic_ids, self._transport = topic_ids, transport
         self._intake = IntakeStage(plan.settings.join, plan.decoder, plan.raw_features)
         self._partitions: dict[tuple[str, int], _Partition] = {}
         self._broker_now_ms = self._probed_now_ms = NEVER_MS

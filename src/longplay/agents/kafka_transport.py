@@ -20,7 +20,7 @@ from longplay.streams.public import Keyed
 T = TypeVar("T")
 
 _BATCH_BYTES = 900_000
-_PATIENCE_S = 10
+_TIMEOUT_S = 10
 
 
 class KafkaTransport:
@@ -29,10 +29,10 @@ class KafkaTransport:
         # Being idempotent, it goes on trying while the broker is down, and neither repeats nor reorders.
         self._producer = AIOKafkaProducer(**options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
         mend_sequence_numbers(self._producer)
-        self._asker = AIOKafkaConsumer(**options)
+        self._offset_reader = AIOKafkaConsumer(**options)
 
     async def start(self) -> None:
-        await asyncio.gather(self._producer.start(), self._asker.start())
+        await asyncio.gather(self._producer.start(), self._offset_reader.start())
 
     async def append(self, topic: str, records: Sequence[Pair]) -> Sent:
         return await self._send(topic, 0, records)
@@ -60,18 +60,20 @@ class KafkaTransport:
 
     async def bounds(self, topic: str, partition: int) -> tuple[int, int]:
         tp = TopicPartition(topic, partition)
-        return (await self._asker.beginning_offsets([tp]))[tp], (await self._asker.end_offsets([tp]))[tp]
+        return (await self._offset_reader.beginning_offsets([tp]))[tp], (await self._offset_reader.end_offsets([tp]))[
+            tp
+        ]
 
     async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
         """The end offsets count open transactions too, so that one holds its partition's clock."""
         with suppress(KafkaError, TimeoutError):
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(_TIMEOUT_S):
                 for topic in topics:
                     await self._producer.partitions_for(topic)  # from now on its metadata is asked for
                 if await self._producer.client.force_metadata_update():
                     counts = [len(await self._producer.partitions_for(topic)) for topic in topics]
                     tps = [[TopicPartition(t, n) for n in range(c)] for t, c in zip(topics, counts, strict=True)]
-                    ends = await self._asker.end_offsets([tp for of_topic in tps for tp in of_topic])
+                    ends = await self._offset_reader.end_offsets([tp for of_topic in tps for tp in of_topic])
                     return [[ends[tp] for tp in of_topic] for of_topic in tps]
         return None
 
@@ -80,7 +82,7 @@ class KafkaTransport:
 
     async def commit(self, topic: str, partition: int, offset: int) -> None:
         with suppress(KafkaError, TimeoutError):
-            await asyncio.wait_for(self._app.commit(topic, partition, offset), _PATIENCE_S)
+            await asyncio.wait_for(self._app.commit(topic, partition, offset), _TIMEOUT_S)
 
     def seek(self, topic: str, partition: int, offset: int) -> None:
         self._app.seek(topic, partition, offset)

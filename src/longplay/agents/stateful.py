@@ -85,7 +85,7 @@ class StatefulAgent(ABC, Generic[P, State]):
         self.job_results: JobResults = {}
         self.next_offset = self._saved_offset = self._generation = -1
         self._saved_s = self._reported_s = self._fully_reported_s = -math.inf
-        self._reported_news: object = None
+        self._reported_progress: object = None
 
     @abstractmethod
     async def open(self, state: State | None) -> None:
@@ -176,7 +176,7 @@ class StatefulAgent(ABC, Generic[P, State]):
         self.next_offset = checkpoint.position.next_offset if checkpoint else await self.first_offset()
         self.job_results = checkpoint.job_results if checkpoint else {}
         await self.open(checkpoint.state if checkpoint else None)
-        self.recovered, self._saved_offset, self._reported_news = True, -1, None
+        self.recovered, self._saved_offset, self._reported_progress = True, -1, None
         await self._save()
         log.info("%s: running, from offset %d of %s.", self.name, self.next_offset, self.topic)
 
@@ -191,10 +191,10 @@ class StatefulAgent(ABC, Generic[P, State]):
     async def _report(self) -> None:
         # The wall clock moves with no traffic at all, so that is no news.
         news = self.counts(), self.plan.settings.join.clock == "replay" and self.time_ms()
-        now_s, idle = self.transport.seconds(), news == self._reported_news
+        now_s, idle = self.transport.seconds(), news == self._reported_progress
         if now_s - self._reported_s < (_IDLE_REPORT_EVERY_S if idle else self.report_every_s):
             return
-        self._reported_news, self._reported_s, report = news, now_s, self.processor.report()
+        self._reported_progress, self._reported_s, report = news, now_s, self.processor.report()
         if idle and now_s - self._fully_reported_s < _IDLE_FULL_REPORT_EVERY_S:
             report.monitor = [record for record in report.monitor if isinstance(record, HealthRecord | SummaryRecord)]
         else:

@@ -119,7 +119,7 @@ def moments(means: Floats, variances: Floats, batch: FeatureBatch, bits: int) ->
 
 
 @kernel
-def _surprise(margin: float) -> tuple[float, float]:
+def _truncated_gaussian(margin: float) -> tuple[float, float]:
     """How far a standard Gaussian's mean rises, and by what share its variance falls, once it is above -margin."""
     margin = max(margin, -30.0)
     rise = math.sqrt(2 / math.pi) * math.exp(-margin * margin / 2) / math.erfc(-margin / math.sqrt(2))
@@ -138,7 +138,7 @@ def learn_probit(means: Floats, variances: Floats, batch: FeatureBatch, targets:
             values[n], summed[slots[n]] = summed[slots[n]], 0.0
         spread = math.sqrt(1 + np.sum(variances[slots] * values * values))
         margin = np.sum(means[slots] * values) / spread
-        (up, sure_up), (down, sure_down) = _surprise(margin), _surprise(-margin)
+        (up, sure_up), (down, sure_down) = _truncated_gaussian(margin), _truncated_gaussian(-margin)
         step, sure = target * up - (1 - target) * down, target * sure_up + (1 - target) * sure_down
         for n, slot in enumerate(slots):
             means[slot] += values[n] * variances[slot] / spread * step

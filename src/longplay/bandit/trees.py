@@ -10,6 +10,7 @@ from longplay.schemas.columns import Array, Floats, Ints
 
 _RING = 2**21
 """How many features the sample holds in all."""
+_COLUMN, _VALUE = range(2)
 _NEW_EXAMPLE = -1
 _COLUMNS, _PAIRS = 2000, 100
 """A tree's cost grows with its columns."""
@@ -47,14 +48,14 @@ class BoostedTrees:
         import xgboost
 
         rows = np.roll(self._ring[:-1], -int(self._ring[-1, 0]), axis=0)
-        heads = np.flatnonzero(rows[:, 0] == _NEW_EXAMPLE)[-self._max_examples :]
+        heads = np.flatnonzero(rows[:, _COLUMN] == _NEW_EXAMPLE)[-self._max_examples :]
         entries = np.delete(rows, heads, axis=0)[heads[0] :]
         starts = np.append(heads - heads[0] - np.arange(len(heads)), len(entries))
-        columns, rewards = entries[:, 0].astype(np.int64), rows[heads, 1].astype(float)
+        columns, rewards = entries[:, _COLUMN].astype(np.int64), rows[heads, _VALUE].astype(float)
         known, counts = np.unique(columns, return_counts=True)
         known = np.sort(known[np.argsort(-counts, kind="stable")[:_COLUMNS]])
-        matrix = tree_matrix(_with_hidden_ids(columns, starts), entries[:, 1], starts, known)
-        pairs = _tastes(matrix, known % 2 == 1, rewards)
+        matrix = tree_matrix(_with_hidden_ids(columns, starts), entries[:, _VALUE], starts, known)
+        pairs = _interactions(matrix, known % 2 == 1, rewards)
         params = self._params | {"nthread": 1, "seed": 0, "base_score": float(np.clip(rewards.mean(), 1e-4, 1 - 1e-4))}
         params["max_cached_hist_node"] = _CACHED_NODES
         booster = xgboost.train(params, xgboost.DMatrix(with_pairs(matrix, pairs), rewards, nthread=1), self._rounds)
@@ -79,7 +80,7 @@ def _with_hidden_ids(columns: Ints, starts: Ints) -> Ints:
     return columns
 
 
-def _tastes(matrix: Any, of_item: Array, rewards: Floats) -> Ints:
+def _interactions(matrix: Any, of_item: Array, rewards: Floats) -> Ints:
     """The pairs of a context's and an item's category that earn most unlike what each does alone, as two rows.
 
     A tree takes the best single split, so it misses a taste that neither side shows alone (calm by night, loud by

@@ -80,7 +80,7 @@ def _log_section(guess: Guess) -> Iterator[str]:
         yield "# or, only if every item was drawn uniformly at random, set candidates = 20."
     elif "candidates" not in guess.settings:
         yield '# candidates = "all"  # needed to judge policies: "all" items, or the column that lists each row\'s'
-    yield from (_comment(f"CHECK: {unreliable_reason}") for unreliable_reason in guess.doubts)
+    yield from (_comment(f"CHECK: {warning}") for warning in guess.warnings)
     if guess.unused:
         more = f", and {len(guess.unused) - 30} more" * (len(guess.unused) > 30)
         yield _comment(f"Not used: {', '.join(name[:60] for name in guess.unused[:30])}{more}")

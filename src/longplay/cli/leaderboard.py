@@ -31,7 +31,7 @@ def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
             if reliable := [(policy, each) for policy, each in ranked if not each.reason]:
                 yield from _table(_verdicts(summary, metric, reliable), width)
             if unreliable := [(policy, each) for policy, each in ranked if each.n and each.reason]:
-                yield from _doubts(metric, unreliable, width)
+                yield from _unreliable(metric, unreliable, width)
         if summary.replay:
             yield from _table(_replayed(summary, metric), width)
     for reason, policies in unevaluated.items():
@@ -44,7 +44,8 @@ def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]])
     logged = summary.logged[metric].mean
     lifts = [found for policy, _ in ranked if (found := comparison(summary, policy, LOGGED, metric))]
     widest = max((each.upper or 0) - (each.lower or 0) for each in lifts)
-    form = f".{max(_decimals(max(ranked[0][1].snips or 0, logged or 0), 3), _decimals(widest, 2))}f"
+    _, best = ranked[0]
+    form = f".{max(_decimals(max(best.snips or 0, logged or 0), 3), _decimals(widest, 2))}f"
     yield metric, "SNIPS", "interval", "lift", "interval", "verdict", "ESS"
     for (policy, each), lift in zip(ranked, lifts, strict=True):
         values = _number(each.snips, form), _interval(each, form)
@@ -53,7 +54,7 @@ def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]])
     yield Text("(logged)", "dim"), Text(_number(logged, form), "dim"), *[""] * 5
 
 
-def _doubts(metric: str, unreliable: list[tuple[str, Estimate]], width: int) -> Iterator[Text]:
+def _unreliable(metric: str, unreliable: list[tuple[str, Estimate]], width: int) -> Iterator[Text]:
     rows: list[Row] = [(f"unreliable on {metric}", "SNIPS", "IPS", "ESS", "mean weight", "n")]
     reasons: dict[str, list[str]] = {}
     for policy, each in unreliable:

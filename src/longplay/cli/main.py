@@ -5,11 +5,8 @@ from typing import Annotated
 
 import typer
 
-from longplay.cli.backtest import backtest
-from longplay.cli.init import init
-from longplay.cli.options import BootstrapServer, Config, Json, Logs, Namespace, planned
+from longplay.cli.options import USUAL_CONFIG, BootstrapServer, Config, Json, Logs, Namespace, explained, planned
 from longplay.cli.simulation import demo, simulate
-from longplay.cli.study import study
 
 app = typer.Typer(
     help="Listening-time rewards, contextual bandits and shadow evaluation, on Kafka or on files.",
@@ -38,9 +35,63 @@ def _main(
 
 
 app.command()(demo)
-app.command()(init)
-app.command()(backtest)
-app.command()(study)
+
+
+@app.command()
+def init(
+    log: Annotated[
+        Path | None, typer.Argument(metavar="[LOG]", exists=True, help="A table whose columns to guess.")
+    ] = None,
+    config: Annotated[Path, typer.Option(metavar="FILE", help="The settings file to write.")] = USUAL_CONFIG,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    json: Json = False,
+) -> None:
+    """Write a settings file, with a guess at a table's columns."""
+    with explained(config):
+        from longplay.cli.init_run import run_init
+
+        run_init(log, config, force, json)
+
+
+@app.command()
+def backtest(
+    logs: Logs,
+    config: Config = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder for the results and the report.")] = None,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Also replay each policy, which needs a uniformly random log.")
+    ] = False,
+    bootstrap: Annotated[
+        int | None, typer.Option(metavar="N", min=2, max=1000, help="Like --replay, and on N resamples of the log too.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Run the whole pipeline on files, with no broker."""
+    with planned(config) as plan:
+        from longplay.cli.display import progress_bar, say, show_summary
+        from longplay.library.backtesting import run_backtest
+        from longplay.shadow.replay import Replays
+
+        replays = Replays(plan.policies, plan.schedule, plan.metrics, bootstrap or 0) if replay or bootstrap else None
+        show_summary(run_backtest(plan, logs, out, say, progress_bar, replays), json)
+        if out:
+            say(f"The report is in {out / 'report.html'}, and the rewards are in {out / 'rewards.jsonl'}.")
+
+
+@app.command()
+def study(
+    logs: Logs,
+    config: Config = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write study.html and study.json.")] = None,
+    json: Json = False,
+) -> None:
+    """Train XGBoost on each reward, and see which beats the 30 s rule."""
+    with planned(config) as plan:
+        from longplay.cli.study_run import run_study_command
+
+        run_study_command(plan, logs, out, json)
+
+
 app.command()(simulate)
 
 

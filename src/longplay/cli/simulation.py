@@ -40,7 +40,7 @@ def demo(
 ) -> None:
     """Play a simulated service, end to end, with no broker."""
     with planned(config or DEMO_SETTINGS, serve_port=port) as plan:
-        from longplay.cli.lab import run_demo
+        from longplay.cli.simulation_run import run_demo
 
         run_demo(plan, world, impressions, days, seed, out, json, legend=not (config or json))
 
@@ -70,7 +70,7 @@ def simulate(
 ) -> None:
     """Make simulated events: a log for a file or the replay clock, or live traffic for the wall clock."""
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
-        from longplay.cli.lab import DAY_MS, simulate_log, simulate_now
+        from longplay.cli.simulation_run import DAY_MS, simulate_log, simulate_now
         from longplay.simulation.live import Pace
         from longplay.simulation.traffic import Traffic
 

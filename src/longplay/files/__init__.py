@@ -1,6 +1,5 @@
 """Log files of any kind and any size, read as events in order of time."""
 
-from longplay.files.log import BATCH_RECORDS, Log
-from longplay.files.opening import open_log
+from longplay.files.log import BATCH_RECORDS, Log, open_log
 
 __all__ = ["BATCH_RECORDS", "Log", "open_log"]

@@ -1,4 +1,4 @@
-"""Events in JSON. A glance at each finds its time and kind. What is wrong with one is for intake to say."""
+"""Events in JSON. Only the time and the kind of each are read here, and intake validates the rest."""
 
 import json
 from contextlib import suppress
@@ -24,7 +24,7 @@ _ABSENT = Raw()
 _UNREADABLE = Rejected, ValueError, TypeError, KeyError, OverflowError, RecursionError
 
 
-class _Glance(Struct, gc=False):
+class _TimeAndKind(Struct, gc=False):
     time: Time
     item: Raw = _ABSENT
     candidates: Raw = _ABSENT
@@ -32,14 +32,14 @@ class _Glance(Struct, gc=False):
     ms_played: Raw = _ABSENT
 
 
-_decode_glance = msgspec.json.Decoder(_Glance).decode
+_decode_time_and_kind = msgspec.json.Decoder(_TimeAndKind).decode
 
 
-def _head(value: bytes) -> _Glance | None:
+def _head(value: bytes) -> _TimeAndKind | None:
     """Most of an impression is its candidates. What stands before them is often enough."""
     stop = value.find(b'"candidates"', 0, 4096)
     try:
-        head = _decode_glance(value[:stop] + b'"candidates":0}') if stop > 0 else None
+        head = _decode_time_and_kind(value[:stop] + b'"candidates":0}') if stop > 0 else None
     except ValueError:
         return None
     return head if head and head.item is not _ABSENT else None
@@ -75,14 +75,14 @@ class EventReader:
                 self._copy(first + line, value)
 
     def _index(self, file: LogFile, first: int) -> None:
-        values, glance = json_values(file), self._glance
+        values, time_and_form = json_values(file), self._time_and_form
         while True:
             entries: list[int] = []
             line = 0
             for line, start, value in islice(values, 8192):
                 try:
                     check_size(value)
-                    entries += *glance(value), line, start, len(value)
+                    entries += *time_and_form(value), line, start, len(value)
                 except Rejected as rejected:
                     self._records.reject(first + line, rejected, value)
             if not line:
@@ -98,16 +98,16 @@ class EventReader:
             self._records.reject(place, rejected, value)
             return
         for event in events:
-            time_ms, form = self._glance(event)
+            time_ms, form = self._time_and_form(event)
             self._records.add_one(time_ms, place, form, event)
         if not events:
             self._records.add_one(NEVER_MS, place, FILTERED, b"")
 
-    def _glance(self, value: bytes) -> tuple[int, int]:
+    def _time_and_form(self, value: bytes) -> tuple[int, int]:
         form = IMPRESSION
         try:
             try:
-                event = _head(value) or _decode_glance(value)
+                event = _head(value) or _decode_time_and_kind(value)
                 time = event.time
                 signs = (event.impression is not _ABSENT) + (event.ms_played is not _ABSENT)
                 if signs > (event.item is not _ABSENT) * (1 + (event.candidates is not _ABSENT)):

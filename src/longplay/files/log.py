@@ -1,14 +1,21 @@
 """A log as one sequence of records in order of time, with markers that move the replay clock."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from xxhash import xxh3_64
 
+from longplay.config.plan import Plan
+from longplay.files.files import Format, LogFile, files_in
+from longplay.files.json_events import EventReader, holds_events
 from longplay.files.records import LogRecord, Records
+from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.records import Form, Marker
 from longplay.schemas.times import NEVER_MS
+from longplay.stages.intake.decoder import Decoder
 from longplay.stages.intake.rejected import Rejected
 from longplay.stages.intake.validation import Validator
 
@@ -67,12 +74,49 @@ class Log:
         while stop > 0 and self._records.time_ms(stop - 1) > NEVER_MS:
             start = max(stop - size, 0)
             for position, (form, value) in reversed(list(enumerate(self.read(start, stop), start))):
+                validate = validator.stream_end if form is Form.STREAM_END else validator.impression
                 try:
-                    (validator.stream_end if form is Form.STREAM_END else validator.impression)(
-                        value or b"", self.now_ms
-                    )
+                    validate(value or b"", self.now_ms)
                 except Rejected:
                     continue
                 return self._records.time_ms(position)
             stop, size = start, BATCH_RECORDS
         return NEVER_MS
+
+
+@contextmanager
+def open_log(paths: Sequence[Path], plan: Plan, now_ms: int) -> Iterator[Log]:
+    """`now_ms` stands for the Kafka timestamp of every record."""
+    window_ms, settings = plan.settings.join.window, plan.settings.log
+    with ExitStack() as stack:
+        records, tables = Records(stack), []
+        events = EventReader(records, Validator(window_ms), Decoder(*plan.decoder) if plan.decoder else None, now_ms)
+        for file in (file for path in paths for file in files_in(path)):
+            if _is_table(file, plan):
+                tables.append(file)
+            elif settings.filter or settings.sample < 1 or isinstance(settings.candidates, int):
+                raise SettingsError(
+                    f"{file.path} holds events, and [log] filter, sample and a number of candidates apply only to"
+                    " tables. Remove them."
+                )
+            else:
+                events.read(file)
+        if tables:
+            from longplay.files.tables.impressions import read_impressions  # polars is slow to import
+
+            read_impressions(tables, settings, records, now_ms + window_ms)
+        records.sort()
+        if not len(records):
+            names = ", ".join(map(str, paths))
+            raise LongplayError(f"There are no events in {names}. Check that it is the right file.")
+        yield Log(records, window_ms, now_ms)
+
+
+def _is_table(file: LogFile, plan: Plan) -> bool:
+    settings = plan.settings.log
+    if file.format in (Format.CSV, Format.PARQUET):
+        return True
+    if plan.decoder or not (settings.maps_a_table or file.format is Format.JSON_ARRAY):
+        return False
+    outcome = settings.played or next(iter(settings.signals), None)
+    return not holds_events(file, outcome, bool(settings.plays) or outcome in settings.columns)

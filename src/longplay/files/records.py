@@ -23,7 +23,7 @@ IN_FILE, IN_SPOOL, UNFINISHED = range(3)
 """Where a record's bytes are. An unfinished one is in the spool, without what `finish` adds."""
 
 _TIME, _PLACE, _WIDTH = 0, 1, 6
-"""An entry of the index is a time, a place, a form, a home, a start and a size."""
+"""An entry of the index is a time, a place, a form, a storage, a start and a size."""
 _FILE = 2**40
 """A place is a file's number times this, plus a line."""
 _OPEN_FILES = 64
@@ -62,12 +62,12 @@ class Records:
         return place // _FILE in self._descriptors
 
     def add(
-        self, time_ms: Ints | int, places: Ints, form: Ints | int, home: int, starts: Ints | int, sizes: Ints | int
+        self, time_ms: Ints | int, places: Ints, form: Ints | int, storage: int, starts: Ints | int, sizes: Ints | int
     ) -> None:
-        self._sorter.add(np.column_stack(np.broadcast_arrays(time_ms, places, form, home, starts, sizes)))
+        self._sorter.add(np.column_stack(np.broadcast_arrays(time_ms, places, form, storage, starts, sizes)))
 
-    def add_one(self, time_ms: int, place: int, form: int, value: bytes, home: int = IN_SPOOL) -> None:
-        self._singles += time_ms, place, form, home, self.spool.append(value), len(value)
+    def add_one(self, time_ms: int, place: int, form: int, value: bytes, storage: int = IN_SPOOL) -> None:
+        self._singles += time_ms, place, form, storage, self.spool.append(value), len(value)
         if len(self._singles) > 4096 * _WIDTH:
             self._add_singles()
 
@@ -96,15 +96,17 @@ class Records:
         return self.places[int(self._entries(position, position + 1)[0, _PLACE])]
 
     def read(self, start: int, stop: int) -> list[LogRecord]:
-        _, places, forms, homes, starts, sizes = self._entries(start, stop).T
+        _, places, forms, storages, starts, sizes = self._entries(start, stop).T
         pread, spooled, finish, descriptors = os.pread, self.spool.read, self.finish, self._descriptors
         values = [
             pread(descriptors[file], size, at)
-            if home == IN_FILE
+            if storage == IN_FILE
             else finish(spooled(at, size))
-            if home == UNFINISHED
+            if storage == UNFINISHED
             else (spooled(at, size) if size else None)
-            for file, home, at, size in zip(*(c.tolist() for c in (places // _FILE, homes, starts, sizes)), strict=True)
+            for file, storage, at, size in zip(
+                *(c.tolist() for c in (places // _FILE, storages, starts, sizes)), strict=True
+            )
         ]
         return list(zip(map(_FORMS.__getitem__, forms.tolist()), values, strict=True))
 

@@ -5,8 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from longplay.groups.clusters import Sides
-from longplay.groups.streams import Streams
+from longplay.groups.clusters import Sides, Streams
 from longplay.schemas.columns import Floats, Ints
 
 Shape = tuple[int, int]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from longplay.groups.streams import Streams
+from longplay.groups.clusters import Streams
 from longplay.schemas.columns import Floats, Ints
 
 _ROUNDS = 20

@@ -5,12 +5,11 @@ from typing import Annotated, ClassVar, Literal, Protocol
 import numpy as np
 from msgspec import Meta, Struct, structs
 
-from longplay.groups.clusters import Clusters, Sides
+from longplay.groups.clusters import Clusters, Sides, Streams
 from longplay.groups.counts import MOST, Shape, choose_counts
 from longplay.groups.feature_values import ABSENT, cluster_values, feature_keys
 from longplay.groups.itcc import cocluster
 from longplay.groups.levels import bands, effects
-from longplay.groups.streams import Streams
 from longplay.schemas.columns import Ints, Objects
 from longplay.schemas.errors import LongplayError
 
@@ -91,7 +90,16 @@ class InformationTheoretic(_Method, frozen=True):
         sizes = counts if min(counts) > 1 else (max(counts), max(counts))
         keys = streams.user_keys, streams.item_keys
         start = previous and (_start(previous[0], keys[0], sizes[0]), _start(previous[1], keys[1], sizes[1]))
-        found = cocluster(*streams[:3], sizes, starts=self.starts, rounds=self.rounds, seed=self.seed, previous=start)
+        found = cocluster(
+            streams.users,
+            streams.items,
+            streams.listen_s,
+            sizes,
+            starts=self.starts,
+            rounds=self.rounds,
+            seed=self.seed,
+            previous=start,
+        )
         return (
             Clusters(counts[0], keys[0], found.rows % counts[0]),
             Clusters(counts[1], keys[1], found.columns % counts[1]),

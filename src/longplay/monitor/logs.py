@@ -21,7 +21,7 @@ class _Formatter(logging.Formatter):
         return f"{time} {record.levelname} {message}"
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Faust logs the traceback of a refusal from Kafka as it crashes. The worker then says what the refusal means."""
     return not (record.exc_info and isinstance(record.exc_info[1], BrokerResponseError))
 
@@ -33,7 +33,7 @@ def log_alert(alert: Alert) -> None:
 def start_logging(log_format: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(log_format == "json"))
-    handler.addFilter(_is_news)
+    handler.addFilter(_is_worth_logging)
     logging.basicConfig(level=logging.ERROR, handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("longplay").setLevel(logging.INFO)

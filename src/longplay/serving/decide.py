@@ -50,7 +50,7 @@ class Decision(Struct, gc=False):
         return list(map(_encode, self.served))
 
 
-class _Left(Struct, gc=False):
+class _RemainingCandidates(Struct, gc=False):
     """The candidates that a later slot chooses from. They are cut out of the candidate set, which is not read again."""
 
     features: bytes
@@ -66,7 +66,7 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> Non
     The requests stay as they are, so after an error they can be decided again.
     """
     position, snapshot_id = 1, snapshot.id
-    choices: list[CandidateSet | _Left] = [decision.request.candidate_set for decision in decisions]
+    choices: list[CandidateSet | _RemainingCandidates] = [decision.request.candidate_set for decision in decisions]
     for decision in decisions:
         decision.served, decision.places = [], []
     while decisions:
@@ -77,12 +77,12 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> Non
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
         # The id is the only source of chance, so a retry draws the same.
         uniform = np.array([xxh3_64_intdigest(id.encode()) / 2**64 for id in ids])
-        unfinished, next_choices = [], list[CandidateSet | _Left]()
+        unfinished, next_choices = [], list[CandidateSet | _RemainingCandidates]()
         for row, (n, propensity) in enumerate(_draw(probabilities, batch.first, uniform)):
             decision, left = decisions[row], choices[row]
             request, candidate_set = decision.request, decision.request.candidate_set
             candidates: Raw | list[Raw]
-            if isinstance(left, _Left):
+            if isinstance(left, _RemainingCandidates):
                 item, candidates = candidate_set.item(left.numbers[n]), left.candidates
             else:
                 item, candidates = candidate_set.item(n), Raw(candidate_set.candidates)
@@ -98,9 +98,11 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> Non
         decisions, choices, position = unfinished, next_choices, position + 1
 
 
-def _without(left: CandidateSet | _Left, n: int, start: int, stop: int, scored: bool) -> _Left:
+def _without(
+    left: CandidateSet | _RemainingCandidates, n: int, start: int, stop: int, scored: bool
+) -> _RemainingCandidates:
     """Without candidate `n`, whose features lie from `start` to `stop`."""
-    if isinstance(left, _Left):
+    if isinstance(left, _RemainingCandidates):
         candidates, numbers = left.candidates.copy(), left.numbers.copy()
     else:
         candidates, numbers = split_candidates(left.candidates), list(range(len(left.ids)))
@@ -108,7 +110,7 @@ def _without(left: CandidateSet | _Left, n: int, start: int, stop: int, scored: 
     scores = _split_scores(left.scores) if scored and left.scores else []
     del scores[n : n + 1]
     features = left.features[: start * FEATURE_BYTES] + left.features[stop * FEATURE_BYTES :]
-    return _Left(features, _encode(scores) if scores else b"", candidates, numbers)
+    return _RemainingCandidates(features, _encode(scores) if scores else b"", candidates, numbers)
 
 
 @kernel

@@ -169,20 +169,15 @@ class DecisionRoute:
             yield from _answer_pieces(decision)
             in_progress.close()
 
-        kept_bytes = 3 * size + len(decision.request.candidate_set.ids) * (
-            _CANDIDATE_BYTES + 8 * decision.request.slots
-        )
+        candidates = len(decision.request.candidate_set.ids)
+        kept_bytes = 3 * size + candidates * (_CANDIDATE_BYTES + 8 * decision.request.slots)
         return streamed(request, pieces(), length, _JSON, kept_bytes)
 
     def _answer_slate(self, decision: Decision) -> int:
         """Returns the length of the answer. Slates are made faster than Kafka takes them, and would fill the buffer."""
-        outbox, kafka_thread, deadline = (
-            self._decisions.outbox,
-            self._decisions.kafka_thread,
-            time.monotonic() + _BACKLOG_WAIT_S,
-        )
+        outbox, deadline = self._decisions.outbox, time.monotonic() + _BACKLOG_WAIT_S
         while decision.request.log and outbox.size > min(_BACKLOG_BYTES, outbox.limit / 4):
-            if kafka_thread.problems or time.monotonic() > deadline:
+            if self._decisions.kafka_thread.problems or time.monotonic() > deadline:
                 break
             time.sleep(0.01)
         self._decisions.answer([decision])

@@ -17,7 +17,8 @@ MAX_REPORTED = 2000
 
 def cell_numbers(cells: Ints, items: int) -> Ints:
     """The number of each impression's co-cluster, or -1 where a side is unknown."""
-    return np.where((cells[:, 0] | cells[:, 1]) < 0, -1, cells[:, 0] * items + cells[:, 1])
+    user, item = cells.T
+    return np.where((user | item) < 0, -1, user * items + item)
 
 
 class CellSums(Struct):

@@ -1,6 +1,6 @@
 """What a policy would have earned, by each estimator, and whether that can be relied on."""
 
-from typing import Protocol
+from collections.abc import Callable
 
 from longplay.schemas.summary import Estimate
 from longplay.shadow.sums import Sums
@@ -9,9 +9,8 @@ MIN_ESS = 100
 MAX_WEIGHT_ERROR = 0.1
 
 
-class Estimator(Protocol):
-    def __call__(self, sums: Sums, /) -> float | None:
-        """None where there is no evidence."""
+Estimator = Callable[[Sums], float | None]
+"""An estimator returns None where there is no evidence."""
 
 
 def ips(sums: Sums) -> float | None:

@@ -18,7 +18,7 @@ from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form
 from longplay.serving.decide import Decision, decide
-from longplay.simulation.traffic import Traffic
+from longplay.simulation.traffic import PendingEnd, Traffic
 from longplay.stages.intake.validation import Validator
 from longplay.streams.connection import connected
 from longplay.streams.topics import Topics, raise_errors
@@ -56,7 +56,7 @@ class _LiveTraffic:
     def __init__(self, plan: Plan, topics: Topics, traffic: Traffic, producer: Any, server: str | None) -> None:
         self._topics, self._traffic, self._producer, self._server = topics, traffic, producer, server
         self._validator, self._token = Validator(plan.settings.join.window), plan.settings.serve.token
-        self._playing: list[tuple[int, bytes]] = []
+        self._playing: list[PendingEnd] = []
         self._sends: list[Any] = []
 
     async def run(self, pace: Pace, progress: Callable[[int], None]) -> int:
@@ -69,8 +69,8 @@ class _LiveTraffic:
                 due = min(int(passed_s * pace.rate), done + 2000, pace.impressions or 2**62)
                 if due > done:
                     await self._visit(session, due - done, now_ms, passed_s / pace.life_s)
-                while self._playing and self._playing[0][0] <= now_ms:
-                    self._send(Form.STREAM_END, heapq.heappop(self._playing)[1])
+                while self._playing and self._playing[0].time_ms <= now_ms:
+                    self._send(Form.STREAM_END, heapq.heappop(self._playing).value)
                 self._confirm()
                 progress(done := due)
         for _, end in self._playing:

@@ -15,7 +15,7 @@ from longplay.schemas.columns import Ints
 from longplay.schemas.records import Form, Marker, Record
 from longplay.schemas.times import LAST_MS, period_end
 from longplay.serving.decide import Decision, decide
-from longplay.simulation.traffic import START_MS, Traffic
+from longplay.simulation.traffic import START_MS, PendingEnd, Traffic
 from longplay.simulation.worlds import Visits
 from longplay.stages.intake.validation import Validator
 from longplay.stages.processor import Output
@@ -39,7 +39,7 @@ class Loop:
         self.pipeline = Pipeline(plan) if live else None
         self._validator, self._offset = Validator(plan.settings.join.window), 0
         self._snapshots = [Snapshot.unlearned(live, plan.policies[live].rule) if live else Snapshot("uniform", Rule())]
-        self._playing: list[tuple[int, bytes]] = []
+        self._playing: list[PendingEnd] = []
 
     def run(self, impressions: int, span_ms: int) -> Iterator[Step]:
         time_ms, start = self._traffic.times_ms(impressions, span_ms), 0
@@ -77,8 +77,8 @@ class Loop:
 
     def _step(self, now_ms: int, events: list[tuple[Form, bytes]]) -> tuple[list[tuple[Form, bytes]], list[Output]]:
         """Send all that has happened before `now_ms`, and move the clock there."""
-        while self._playing and self._playing[0][0] < now_ms:
-            events.append((Form.STREAM_END, heapq.heappop(self._playing)[1]))
+        while self._playing and self._playing[0].time_ms < now_ms:
+            events.append((Form.STREAM_END, heapq.heappop(self._playing).value))
         if self.pipeline is None:
             return events, []
         start, self._offset = self._offset, self._offset + len(events)

@@ -1,6 +1,6 @@
 """A simulated world as events: the requests of its visits, and the stream ends that follow their answers."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,6 +14,13 @@ _PIECE_MS = 1_800_000
 """A long play is reported half an hour at a time."""
 
 _encode = msgspec.json.Encoder().encode
+
+
+class PendingEnd(NamedTuple):
+    """A stream end in JSON, and the time at which to send it."""
+
+    time_ms: int
+    value: bytes
 
 
 class Traffic:
@@ -46,7 +53,7 @@ class Traffic:
         return [{"listener": LISTENERS[kind], "daypart": DAYPARTS[daypart]} for kind, daypart in pairs]
 
     def requests(self, visits: Visits) -> list[bytes]:
-        rows = zip(visits.users.tolist(), self.contexts(visits), visits.offered.tolist(), strict=True)
+        rows = zip(visits.users.tolist(), self.contexts(visits), visits.candidates.tolist(), strict=True)
         first, self._count = self._count, self._count + len(visits.users)
         return [
             _encode(
@@ -54,20 +61,20 @@ class Traffic:
                     "id": f"{self.prefix}-{n}",
                     "user": f"u{user}",
                     "context": context,
-                    "candidates": [self._candidates[playlist] for playlist in offered],
+                    "candidates": [self._candidates[playlist] for playlist in playlists],
                 }
             )
-            for n, (user, context, offered) in enumerate(rows, first)
+            for n, (user, context, playlists) in enumerate(rows, first)
         ]
 
     def places(self, visits: Visits, items: list[str]) -> Ints:
         """Where each item is among its visit's candidates."""
-        return np.nonzero(visits.offered == np.array([self._numbers[item] for item in items])[:, None])[1]
+        return np.nonzero(visits.candidates == np.array([self._numbers[item] for item in items])[:, None])[1]
 
     def listen(self, visits: Visits, chosen: Ints) -> tuple[Any, Any]:
         return self.world.listen(self._listening, visits, chosen)
 
-    def stream_ends(self, visits: Visits, impressions: list[str], items: list[str]) -> list[tuple[int, bytes]]:
+    def stream_ends(self, visits: Visits, impressions: list[str], items: list[str]) -> list[PendingEnd]:
         """Each with its time. The signal `satisfied` tells the hidden truth, as a metric for policies."""
         listen_s, satisfied = self.listen(visits, self.places(visits, items))
         ends = []
@@ -77,5 +84,5 @@ class Traffic:
                 length_ms = min(piece_ms, total_ms - played_ms)
                 time_ms = int(visits.time_ms[n]) + played_ms + length_ms
                 end = {"id": piece, "impression": impressions[n], "time": time_ms, "ms_played": length_ms}
-                ends.append((time_ms, _encode(end | {"signals": {"satisfied": int(satisfied[n])}})))
+                ends.append(PendingEnd(time_ms, _encode(end | {"signals": {"satisfied": int(satisfied[n])}})))
         return ends

@@ -60,7 +60,7 @@ class Visits(NamedTuple):
     age: Floats
     """How far the world has come, from 0 to 1."""
     users: Ints
-    offered: Ints
+    candidates: Ints
     """A row of playlists for each visit."""
 
     @property
@@ -114,17 +114,16 @@ class World:
 
     def truth(self, visits: Visits) -> Truth:
         kinds = (visits.users + (visits.age >= self.changes_at))[:, None] % len(LISTENERS)
-        genres = visits.offered % len(GENRES)
-        tap = self.tap[kinds, genres] * self.mood[visits.dayparts[:, None], genres] * self.appeal[visits.offered]
-        return Truth(tap, self.satisfy[kinds, genres] + self.quality[visits.offered], self.mean_s[kinds, genres])
+        genres = visits.candidates % len(GENRES)
+        tap = self.tap[kinds, genres] * self.mood[visits.dayparts[:, None], genres] * self.appeal[visits.candidates]
+        return Truth(tap, self.satisfy[kinds, genres] + self.quality[visits.candidates], self.mean_s[kinds, genres])
 
     def listen(self, random: np.random.Generator, visits: Visits, chosen: Ints) -> tuple[Floats, Array]:
         """Each visit's seconds of listening to its chosen playlist, and whether it satisfied."""
-        shown = visits._replace(offered=np.take_along_axis(visits.offered, chosen[:, None], 1))
+        shown = visits._replace(candidates=np.take_along_axis(visits.candidates, chosen[:, None], 1))
         plays = self.truth(shown).plays()
-        kind = (
-            random.random((len(chosen), 1)) >= np.cumsum(np.hstack([probability for probability, _ in plays]), 1)
-        ).sum(1)
+        edges = np.cumsum(np.hstack([probability for probability, _ in plays]), 1)
+        kind = (random.random((len(chosen), 1)) >= edges).sum(1)
         mean_s = np.choose(kind[:, None], [*(mean_s for _, mean_s in plays), 0.0])[:, 0]
         return mean_s * random.exponential(size=len(chosen)), kind == 0
 
@@ -135,10 +134,11 @@ def music(seed: int) -> World:
     appeal, quality = random.uniform(0.6, 1.4, playlists), random.uniform(-0.1, 0.1, playlists)
     declared = np.where(random.random(USERS) < 0.8, np.arange(USERS) % kinds, random.integers(0, kinds, USERS))
     world = World(_TAP, _SATISFY, np.tile(MEAN_S * _LENGTH, (kinds, 1)), _MOOD, appeal, quality, declared)
+    sleep, jazz_fan = GENRES.index("sleep"), LISTENERS.index("jazz fan")
     for _ in range(30):
         streams, seconds = _expected(world)
-        world.mean_s[:, 0] *= SLEEP_MEAN_S * streams[:, 0].sum() / seconds[:, 0].sum()
-        world.mean_s[2] *= JAZZ_FAN_RATIO * MEAN_S * streams[2].sum() / seconds[2].sum()
+        world.mean_s[:, sleep] *= SLEEP_MEAN_S * streams[:, sleep].sum() / seconds[:, sleep].sum()
+        world.mean_s[jazz_fan] *= JAZZ_FAN_RATIO * MEAN_S * streams[jazz_fan].sum() / seconds[jazz_fan].sum()
         world.mean_s[:] *= MEAN_S * streams.sum() / seconds.sum()
     return world
 
@@ -166,12 +166,9 @@ def _expected(world: World) -> tuple[Floats, Floats]:
     playlists = np.arange(len(world.appeal))
     released = playlists < FIRST_PLAYLISTS + np.linspace(0, 1, 200)[:, None] * NEW_PLAYLISTS
     exposure = (released / released.sum(1, keepdims=True)).mean(0)
-    plays = world.truth(
-        Visits(dayparts * 21_600_000, np.zeros(len(kinds)), kinds, np.tile(playlists, (len(kinds), 1)))
-    ).plays()
-    streams, seconds = (
-        sum(probability for probability, _ in plays),
-        sum(probability * mean_s for probability, mean_s in plays),
-    )
+    visits = Visits(dayparts * 21_600_000, np.zeros(len(kinds)), kinds, np.tile(playlists, (len(kinds), 1)))
+    plays = world.truth(visits).plays()
+    streams = sum(probability for probability, _ in plays)
+    seconds = sum(probability * mean_s for probability, mean_s in plays)
     shape = len(LISTENERS), len(DAYPARTS), -1, len(GENRES)
     return (streams * exposure).reshape(shape).sum((1, 2)), (seconds * exposure).reshape(shape).sum((1, 2))

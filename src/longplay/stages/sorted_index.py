@@ -35,9 +35,9 @@ class SortedIndex(Struct):
         if not len(rows):
             return
         segment = Segment(rows[np.lexsort(rows[:, : self.keys].T[::-1])], int(rows[:, self.time_column].max()))
-        while self.segments and len(self.segments[-1].rows) <= min(
-            2 * len(segment.rows), _MAX_MERGE_ROWS - len(segment.rows)
-        ):
+        while self.segments:
+            if len(self.segments[-1].rows) > min(2 * len(segment.rows), _MAX_MERGE_ROWS - len(segment.rows)):
+                break
             older = self.segments.pop()
             segment = Segment(_merge(older.rows, segment.rows, self.keys), max(older.latest_ms, segment.latest_ms))
         self.segments.append(segment)

@@ -16,8 +16,7 @@ from longplay.schemas.events import as_json
 from longplay.schemas.records import FORM_HEADER, Form
 from longplay.stages.intake.rejected import Rejected
 from longplay.stages.intake.validation import Validator
-from longplay.streams.connection import explained, require_topics
-from longplay.streams.delivery import producing_client, wait_for_delivery
+from longplay.streams.connection import explained, producing_client, require_topics, wait_for_delivery
 from longplay.streams.program import Lifetime, settings_for_program
 
 FeatureValues = Mapping[str, str | bool | float | Sequence[str] | None]

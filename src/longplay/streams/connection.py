@@ -2,13 +2,13 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
-from kafka.errors import KafkaError, TopicAuthorizationFailedError, UnknownTopicOrPartitionError
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.errors import KafkaError, TopicAuthorizationFailedError, UnknownError, UnknownTopicOrPartitionError
 
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import LongplayError, SettingsError
@@ -179,3 +179,20 @@ def _ssl_context(settings: KafkaSettings) -> ssl.SSLContext:
     except OSError as error:
         raise SettingsError(f"[kafka] {place} cannot be loaded: {error.strerror}. Name files in PEM.") from None
     return context
+
+
+def producing_client(settings: KafkaSettings, **options: Any) -> Any:
+    options |= {"acks": "all", "linger_ms": 20, "batch_size": 256 * 1024, "allow_auto_create_topics": False}
+    # An idempotent producer is dead for good once one record is refused, and the join drops repeats anyway.
+    return connected(KafkaProducer, settings, enable_idempotence=False, **options)
+
+
+def wait_for_delivery(producer: Any, sends: Iterable[Any]) -> None:
+    """Until each has succeeded or failed."""
+    # The producer splits a batch that is too large for its topic. Its `flush` then gives up, though the records go on.
+    with suppress(UnknownError):
+        producer.flush()
+    for send in sends:
+        if not send.is_done:
+            with suppress(KafkaError):
+                send.get()

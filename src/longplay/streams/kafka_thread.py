@@ -24,14 +24,14 @@ Take = Callable[[Sequence[Any], bool], None]
 """Gets some records, or none each half second, and whether all that was there at the start has now come."""
 
 _RETRY_S, _PROBE_EVERY_S, _LINGER_S = 1.0, 2.0, 0.02
-_PATIENCE_MS = 5000
+_TIMEOUT_MS = 5000
 
 
 class KafkaThread:
     """Each job is tried again for as long as the thread runs."""
 
     def __init__(self, settings: KafkaSettings) -> None:
-        self._settings, self._options = settings, client_options(settings) | {"request_timeout_ms": _PATIENCE_MS}
+        self._settings, self._options = settings, client_options(settings) | {"request_timeout_ms": _TIMEOUT_MS}
         self.problems: dict[str, str] = {}
         """Why a topic cannot be reached just now."""
         self._loop = asyncio.new_event_loop()

@@ -14,8 +14,7 @@ from longplay.files import BATCH_RECORDS, Log
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form, Marker
 from longplay.schemas.times import NEVER_MS, rfc3339
-from longplay.streams.connection import newest_first, reading_client
-from longplay.streams.delivery import producing_client, wait_for_delivery
+from longplay.streams.connection import newest_first, producing_client, reading_client, wait_for_delivery
 from longplay.streams.topics import Topics
 
 _MARKER_SEARCH = 16 * BATCH_RECORDS

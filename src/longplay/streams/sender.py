@@ -70,7 +70,8 @@ class Sender:
             if count > 1:
                 self._batch_bytes = size // 2
             else:
-                self._drop(len(records[0][1]), error)
+                _, refused = records[0]
+                self._drop(len(refused), error)
             return True
         self._outbox.acknowledge(count)
         return count < len(records) or len(self._outbox.waiting) >= 100

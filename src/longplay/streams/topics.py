@@ -25,7 +25,7 @@ _COMPACTED_CONFIG = {
     "delete.retention.ms": str(int(Duration("1h"))),
 }
 
-Role = Literal["input", "output", "log", "journal"]
+Role = Literal["input", "output", "log", "compacted"]
 
 
 class Topic(NamedTuple):
@@ -83,9 +83,9 @@ class Topics:
             Topic(self.events, "log", 1, events, held_ms + _SHORTEST_OUTAGE),
             Topic(self.examples, "log", 1, kept, _SHORTEST_OUTAGE),
             Topic(self.history, "output", 1, kept | {"retention.ms": str(max(int(settings.retention), _HISTORY))}),
-            Topic(self.models, "journal", 1, _COMPACTED_CONFIG),
+            Topic(self.models, "compacted", 1, _COMPACTED_CONFIG),
             *(
-                Topic(self.checkpoint_log(agent), "journal", 1, _COMPACTED_CONFIG)
+                Topic(self.checkpoint_log(agent), "compacted", 1, _COMPACTED_CONFIG)
                 for agent in ("join", *self._plan.learners)
             ),
         ]
@@ -122,7 +122,7 @@ class Topics:
 
     def _problems(self, topic: Topic, partitions: int, config: dict[str, str]) -> Iterator[tuple[bool, str]]:
         """Each with whether it is fatal."""
-        private = topic.role in ("log", "journal")
+        private = topic.role in ("log", "compacted")
         if private and partitions != 1:
             yield True, f"has {partitions} partitions, and must have 1. Use a new namespace."
         if topic.name == self.public["monitor"] and partitions != 1:
@@ -130,17 +130,12 @@ class Topics:
         wall = self._plan.settings.join.clock == "wall"
         if not config:  # kafka-python drops the broker's refusal
             # The watermark is read from the timestamps of `events`, so that one is never taken on trust.
-            yield (
-                wall and topic.name == self.events,
-                "cannot be checked. Grant this user the right DescribeConfigs on it.",
-            )
+            fatal = wall and topic.name == self.events
+            yield fatal, "cannot be checked. Grant this user the right DescribeConfigs on it."
             return
-        policy = config.get("cleanup.policy")
-        if policy and policy != topic.config["cleanup.policy"] and topic.role != "output":
-            yield (
-                private,
-                f"has cleanup.policy={policy}, which drops records. Set it to {topic.config['cleanup.policy']}.",
-            )
+        policy, wanted = config.get("cleanup.policy"), topic.config["cleanup.policy"]
+        if policy and policy != wanted and topic.role != "output":
+            yield private, f"has cleanup.policy={policy}, which drops records. Set it to {wanted}."
         stamps = topic.config.get("message.timestamp.type")
         if stamps and config.get("message.timestamp.type") != stamps and wall:
             problem = "takes its timestamps from producers, whose clocks then decide what is late."
@@ -149,11 +144,8 @@ class Topics:
             yield True, f"has max.message.bytes={config['max.message.bytes']}. Raise it to {_RECORD_BYTES} or more."
         retention_ms = int(config.get("retention.ms", -1))
         if 0 <= retention_ms < topic.least_retention_ms:
-            least = Duration(topic.least_retention_ms)
-            yield (
-                private,
-                f"keeps records for {Duration(retention_ms)}, and recovery needs {least}. Raise retention.ms.",
-            )
+            kept, least = Duration(retention_ms), Duration(topic.least_retention_ms)
+            yield private, f"keeps records for {kept}, and recovery needs {least}. Raise retention.ms."
         if topic.least_retention_ms and int(config.get("retention.bytes", -1)) >= 0:
             yield False, "has retention.bytes set, which may delete what recovery needs. Set it to -1."
 

@@ -31,9 +31,9 @@ class Vocabulary:
         self._keys: Ints = np.sort(keys[np.argsort(-counts, kind="stable")[:MAX_COLUMNS]])
 
     def shown(self, features: Objects) -> Any:
-        return sparse.vstack([self.offered(batch) for batch in _batches(features)], format="csr")
+        return sparse.vstack([self.candidates(batch) for batch in _batches(features)], format="csr")
 
-    def offered(self, batch: FeatureBatch) -> Any:
+    def candidates(self, batch: FeatureBatch) -> Any:
         """A row for each candidate, with its impression's context. An absent feature is missing, which 0 is not."""
         owners = np.repeat(np.arange(len(batch.context)), np.diff(batch.first))
         starts = np.column_stack([batch.context[owners], batch.start]).ravel()

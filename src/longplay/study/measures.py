@@ -6,7 +6,8 @@ import numpy as np
 
 from longplay.schemas.columns import Floats, Ints
 from longplay.shadow.estimators import MAX_WEIGHT_ERROR, MIN_ESS
-from longplay.study.results import Evidence, Measure
+from longplay.study.results import BASELINE, Evidence, Measure, Verdict
+from longplay.study.words import HEADLINES, interval
 
 RESAMPLES = 2000
 MIN_USERS = 30
@@ -96,3 +97,27 @@ def surely_better(draws: Draws, baseline: Draws, comparisons: int) -> bool:
 def _divided(above: Floats, below: Floats) -> Floats:
     quotient: Floats = np.divide(above, below, out=np.full(len(above), np.nan), where=below > 0)
     return quotient
+
+
+def verdict(metric: str, found: dict[str, dict[str, Draws]], labels: dict[str, str], metrics: int) -> Verdict:
+    """`found` has each model's measures on this metric, which is one of so many `metrics`.
+
+    The greedy policy's value decides where there is one: it is unbiased, and near to what the service would run.
+    The proportional policy's never does, since it also rises with the mere contrast of a model's predictions.
+    """
+    baseline, comparisons = found[BASELINE], (len(found) - 1) * metrics
+    key = next((key for key in ("greedy_snips", "precision_at_1") if key in baseline), None)
+    if key is None:
+        return Verdict(None, None, f"On {metric}, this log cannot name a winner.")
+    draws = {name: each[key] for name, each in found.items() if key in each}
+    better = [name for name in draws if surely_better(draws[name], baseline[key], comparisons)]
+    if not better:
+        return Verdict(key, None, f"On {metric}, nothing beat the 30 s baseline in {HEADLINES[key]}.")
+    name = max(better, key=lambda name: draws[name][0])
+    lift = measure(draws[name], baseline[key])
+    lead = interval(lift) if lift.lift else "the baseline has 0"
+    return Verdict(key, name, f"On {metric}, the best reward is {_quoted(labels[name])}: {lead} in {HEADLINES[key]}.")
+
+
+def _quoted(label: str) -> str:
+    return label if label.startswith("[") else f'"{label}"'

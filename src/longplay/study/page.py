@@ -27,8 +27,8 @@ def study_html(study: Study) -> str:
         if grids := words.metric_grids(study, metric):
             keys = [key for key in words.HEADLINES if key in study.models[BASELINE].metrics[metric]]
             body += [_tag("h2", f"Metric {metric}"), '<div class="plots">']
-            body += [*(_lift_plot(study, metric, key) for key in keys), "</div>", *map(_folded, grids)]
-    body += map(_folded, words.evidence_grids(study))
+            body += [*(_lift_plot(study, metric, key) for key in keys), "</div>", *map(_collapsed, grids)]
+    body += map(_collapsed, words.evidence_grids(study))
     body += ["<h2>What each model relies on</h2>", _importance_plot(study)]
     groups = words.grouping_grid(study)
     body += [_tag("h2", groups.title), _table(groups)]
@@ -52,7 +52,7 @@ def _table(grid: words.Grid) -> str:
     return f'<div class="wide"><table>{"".join("<tr>" + "".join(row) + "</tr>" for row in rows)}</table></div>'
 
 
-def _folded(grid: words.Grid) -> str:
+def _collapsed(grid: words.Grid) -> str:
     return f"<details>{_tag('summary', grid.title)}{_table(grid)}</details>"
 
 

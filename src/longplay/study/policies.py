@@ -35,7 +35,7 @@ def probabilities_by_model(
         pieces = min(sum(map(len, shown.features)) // _SCORED_BYTES + 1, len(shown))
         for rows in np.array_split(np.arange(len(shown)), pieces) if pieces else ():
             batch = FeatureBatch.of(shown.features[rows])
-            matrix = vocabulary.offered(batch)
+            matrix = vocabulary.candidates(batch)
             for name, each in trees.items():
                 parts[name].append(probabilities(each.predict(matrix), batch.first, shown.chosen[rows]))
     return {name: np.concatenate(each, axis=1) for name, each in parts.items()}

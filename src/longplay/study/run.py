@@ -10,13 +10,12 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.times import rfc3339
 from longplay.study.design import Design
 from longplay.study.matrix import Vocabulary
-from longplay.study.measures import MIN_USERS, Bootstrap, Counterfactual, Draws, Ranking, measure
+from longplay.study.measures import MIN_USERS, Bootstrap, Counterfactual, Draws, Ranking, measure, verdict
 from longplay.study.policies import probabilities_by_model
 from longplay.study.results import BASELINE, POLICY, RANKING, Evidence, Model, Study
 from longplay.study.rewards import fit_rewards
 from longplay.study.sample import Reading, Sample
 from longplay.study.trees import Trees, train
-from longplay.study.verdicts import verdict
 
 MAX_EVENTS = 20_000_000
 MIN_STREAMS = 100

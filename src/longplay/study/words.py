@@ -55,10 +55,7 @@ def lifts(study: Study, metric: str, title: str, keys: tuple[str, ...]) -> list[
     """One table, or none if the log does not allow these measures."""
     if not any(key in model.metrics[metric] for model in study.models.values() for key in keys):
         return []
-    rows = [
-        [model.label, *(_cell(name, model.metrics[metric].get(key)) for key in keys)]
-        for name, model in study.models.items()
-    ]
+    rows = _rows(study, [(metric, key) for key in keys])
     return [Grid(f"Metric {metric}: {title}", ["reward", *(MEASURES[key] for key in keys)], rows)]
 
 
@@ -75,10 +72,7 @@ def deciding_grids(study: Study) -> list[Grid]:
     grids = []
     for key, headline in HEADLINES.items():
         if metrics := [metric for metric, verdict in study.verdicts.items() if verdict.measure == key]:
-            rows = [
-                [model.label, *(_cell(name, model.metrics[metric].get(key)) for metric in metrics)]
-                for name, model in study.models.items()
-            ]
+            rows = _rows(study, [(metric, key) for metric in metrics])
             grids.append(Grid(f"What decides: {headline}, on each metric", ["reward", *metrics], rows))
     return grids
 
@@ -108,6 +102,13 @@ def _share(share: float | None) -> str:
 
 def _weights(evidence: Evidence) -> tuple[str, str]:
     return f"{evidence.ess:,.0f}", f"{evidence.mean_weight:.3f}"
+
+
+def _rows(study: Study, columns: list[tuple[str, str]]) -> list[list[str]]:
+    return [
+        [model.label, *(_cell(name, model.metrics[metric].get(key)) for metric, key in columns)]
+        for name, model in study.models.items()
+    ]
 
 
 def _cell(model: str, measure: Measure | None) -> str:

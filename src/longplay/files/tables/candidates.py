@@ -71,9 +71,9 @@ class Finisher:
         elif not (candidates := self._everything):
             candidates, propensity = self._candidate(row.item), None  # it only carries the item's features
         sets = _encode(row.context)[1:-1], self._users.get(row.user or "", b"")[1:-1]
-        context, offered = Raw(b"{%b}" % b",".join(filter(None, sets))), Raw(b"[%b]" % candidates)
+        context, listed = Raw(b"{%b}" % b",".join(filter(None, sets))), Raw(b"[%b]" % candidates)
         return _encode(
-            _RowImpression(row.id, row.time, row.user or row.id, row.item, context, offered, propensity, row.position)
+            _RowImpression(row.id, row.time, row.user or row.id, row.item, context, listed, propensity, row.position)
         )
 
     def _candidate(self, item: str) -> bytes:

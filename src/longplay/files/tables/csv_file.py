@@ -14,7 +14,7 @@ import polars as pl
 from longplay.files.files import LogFile, opened
 from longplay.files.tables import table
 from longplay.files.tables.header import Wanted, folded
-from longplay.files.tables.table import PLACE, Reject, tidy
+from longplay.files.tables.table import Reject
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MAX_EVENT_BYTES
 from longplay.stages.intake.rejected import Rejected
@@ -76,7 +76,8 @@ def csv_chunks(file: LogFile, wanted: Wanted, first: int, reject: Reject) -> Ite
                 reject(place, Rejected("bad_row", None, f"The row cannot be read: {problem}"), b"")
                 continue
             if cells is None or len(rows) == table.CHUNK_ROWS:
-                yield _chunk(list(columns), rows, places)
+                by_column = zip(*rows, strict=True) if rows else [()] * len(columns)
+                yield table.text_chunk(dict(zip(columns, by_column, strict=True)), places)
                 rows, places = [], []
             if cells is None:
                 return
@@ -90,9 +91,3 @@ def csv_chunks(file: LogFile, wanted: Wanted, first: int, reject: Reject) -> Ite
                 continue
             rows.append([cells[column] for column in picked])
             places.append(place)
-
-
-def _chunk(names: list[str], rows: list[list[str]], places: list[int]) -> pl.DataFrame:
-    columns = zip(*rows, strict=True) if rows else [()] * len(names)
-    cells = [tidy(pl.Series(name, column, pl.String)) for name, column in zip(names, columns, strict=True)]
-    return pl.DataFrame([*cells, pl.Series(PLACE, places, pl.Int64)])

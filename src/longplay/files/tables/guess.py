@@ -66,7 +66,7 @@ class Guess:
     """For `[log.columns]`."""
     missing: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     """Why a column was left out in spite of its name."""
 
     @property
@@ -88,7 +88,7 @@ def guess_settings(file: LogFile) -> Guess:
 class _Guesser:
     def __init__(self, rows: pl.DataFrame) -> None:
         self._rows, self._guess = rows, Guess(len(rows))
-        self._left = {cells.name: present for cells in rows if len(present := cells.filter(is_present(cells)))}
+        self._unassigned = {cells.name: present for cells in rows if len(present := cells.filter(is_present(cells)))}
         self._outcome: pl.Series | None = None
         """For each row, a number that rises with its listening time, or else its first signal."""
 
@@ -118,17 +118,17 @@ class _Guesser:
             settings.update({key: Choice(names, why)} if names else {})
         guess.missing = [key for key in ("item", "time") if key not in settings]
         guess.missing += [] if guess.played or signals else ["ms_played"]
-        guess.unused = [name for name in self._rows.columns if name in self._left or self._is_empty(name)]
+        guess.unused = [name for name in self._rows.columns if name in self._unassigned or self._is_empty(name)]
         return guess
 
     def _named(self, role: str) -> Iterator[pl.Series]:
         for pattern in _NAMES[role]:
-            named = [cells for name, cells in self._left.items() if re.fullmatch(pattern, _letters(name))]
+            named = [cells for name, cells in self._unassigned.items() if re.fullmatch(pattern, _letters(name))]
             yield from sorted(named, key=lambda cells: -cells.n_unique()) if role == "time" else named
 
     def _find(self, role: str, fits: Callable[[pl.Series], bool]) -> pl.Series | None:
         found = next(filter(fits, self._named(role)), None)
-        return found if found is None else self._left.pop(found.name)
+        return found if found is None else self._unassigned.pop(found.name)
 
     def _take(self, role: str, fits: Callable[[pl.Series], bool] = lambda cells: True) -> pl.Series | None:
         if (cells := self._find(role, fits)) is not None:
@@ -136,16 +136,18 @@ class _Guesser:
         return cells
 
     def _take_all(self, pattern: str, fits: Callable[[pl.Series], bool]) -> list[str]:
-        names = [name for name, cells in self._left.items() if re.fullmatch(pattern, _letters(name)) and fits(cells)]
-        return [self._left.pop(name).name for name in names]
+        names = [
+            name for name, cells in self._unassigned.items() if re.fullmatch(pattern, _letters(name)) and fits(cells)
+        ]
+        return [self._unassigned.pop(name).name for name in names]
 
     def _time(self) -> pl.Series | None:
         settings = self._guess.settings
         if (cells := self._take("time", lambda cells: _time_format(cells) is not None)) is None:
-            dated = (cells for cells in self._left.values() if _mostly(dates_ms(cells).is_not_null()))
+            dated = (cells for cells in self._unassigned.values() if _mostly(dates_ms(cells).is_not_null()))
             if (cells := next(dated, None)) is None:
                 return None
-            settings["time"] = Choice(self._left.pop(cells.name).name, _example(cells))
+            settings["time"] = Choice(self._unassigned.pop(cells.name).name, _example(cells))
         if form := _time_format(cells):
             settings["time_format"] = Choice(form, "seconds since 1970" if form == "%s" else "")
         return cells
@@ -206,12 +208,12 @@ class _Guesser:
             why = f"its values are not whole numbers up to {_LAST_SLOT}"
         else:
             return True
-        self._guess.doubts.append(f"{cells.name} is left out: {why}. If it is the slot on the screen, set position.")
+        self._guess.warnings.append(f"{cells.name} is left out: {why}. If it is the slot on the screen, set position.")
         return False
 
     def _is_context(self, cells: pl.Series) -> bool:
         if leaks := self._leaks(cells.name):
-            self._guess.doubts.append(
+            self._guess.warnings.append(
                 f"{cells.name} is left out: it all but gives the outcome away. If it is known before the play, add it"
                 " to context."
             )

@@ -160,14 +160,14 @@ class _ImpressionReader:
     def _add_records(self) -> None:
         """A later row with the same id is sent as the first row's impression again, which the join counts as one
         duplicate. Its own listening time is not sent."""
-        add, strangers = self._records.add, not (self._log.id or self._log.user)
+        add, anonymous = self._records.add, not (self._log.id or self._log.user)
         numbers: dict[int, int] = {}
         for rows, firsts in with_leaders(
             self._by_id.sorted(), lambda rows: (rows[1:, :2] != rows[:-1, :2]).any(axis=1)
         ):
             is_first = rows[:, _START] == firsts[:, _START]  # rows of a JSON array may share a line
-            if strangers:
-                numbers = self._add_strangers(rows[~is_first], firsts[~is_first, _START], numbers)
+            if anonymous:
+                numbers = self._add_anonymous(rows[~is_first], firsts[~is_first, _START], numbers)
                 rows, firsts, is_first = rows[is_first], firsts[is_first], is_first[is_first]
             self._count_differing(rows[~is_first], firsts[~is_first])
             add(firsts[:, _TIME], rows[:, _PLACE], IMPRESSION, UNFINISHED, firsts[:, _START], firsts[:, _SIZE])
@@ -196,7 +196,7 @@ class _ImpressionReader:
             " that numbers the rows, and name it as [log] id."
         )
 
-    def _add_strangers(self, rows: Ints, firsts: Ints, numbers: dict[int, int]) -> dict[int, int]:
+    def _add_anonymous(self, rows: Ints, firsts: Ints, numbers: dict[int, int]) -> dict[int, int]:
         """With no user, each row is another stranger, so rows that look alike are numbered."""
         records = self._records
         for first, alike in groupby(
@@ -215,8 +215,10 @@ class _ImpressionReader:
 
 
 def _is_absent(item: str | None, cell: str | None) -> bool:
-    offered = members(cell) if cell else []
-    return bool(offered) and item not in (str(each.get("id")) if isinstance(each, dict) else each for each in offered)
+    candidates = members(cell) if cell else []
+    return bool(candidates) and item not in (
+        str(each.get("id")) if isinstance(each, dict) else each for each in candidates
+    )
 
 
 def _made_ids(typed: dict[str, pl.Series], log: LogSettings) -> pl.Series:

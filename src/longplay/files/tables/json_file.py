@@ -10,7 +10,7 @@ from longplay.files.files import LogFile
 from longplay.files.json_values import json_values
 from longplay.files.tables import table
 from longplay.files.tables.header import Wanted
-from longplay.files.tables.table import PLACE, Reject, tidy
+from longplay.files.tables.table import Reject
 from longplay.stages.intake.rejected import Rejected
 
 _MAX_COLUMNS = 10_000
@@ -39,9 +39,9 @@ def json_chunks(file: LogFile, wanted: Wanted, first: int, reject: Reject) -> It
             column.append(value if value is None or type(value) is str else _text(value))
         places.append(place)
         if len(places) == table.CHUNK_ROWS:
-            yield _chunk(cells, places)
+            yield table.text_chunk(cells, places)
             cells, places = {name: [] for name in cells}, []
-    yield _chunk(cells, places)
+    yield table.text_chunk(cells, places)
 
 
 def _rows(file: LogFile, first: int, reject: Reject) -> Iterator[tuple[int, Row]]:
@@ -69,8 +69,3 @@ def _text(value: object) -> str | None:
     if isinstance(value, float):
         return repr(value).removesuffix(".0") if value == value else None
     return json.dumps(value, ensure_ascii=False) if isinstance(value, list) else str(value).lower()
-
-
-def _chunk(cells: dict[str, list[str | None]], places: list[int]) -> pl.DataFrame:
-    columns = [tidy(pl.Series(name, column, pl.String)) for name, column in cells.items()]
-    return pl.DataFrame([*columns, pl.Series(PLACE, places, pl.Int64)])

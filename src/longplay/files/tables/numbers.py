@@ -66,11 +66,11 @@ def respelling(
         decimal = "."
     elif no_list and commas and not points:
         decimal = decimal or ","
-    unreliable_reason = (
+    ambiguous = (
         first("either") if semicolons else first("either_comma") or (first("comma") if commas > points else None)
     )
-    if unreliable_reason and not decimal:
-        name, found = unreliable_reason
+    if ambiguous and not decimal:
+        name, found = ambiguous
         raise LongplayError(
             f'{found.where}: {name} is "{found.cell}", which can be read in two ways. Set [log] decimal = "," or "."'
             " to say which is the decimal mark, or name the column in [log] categorical or lists."

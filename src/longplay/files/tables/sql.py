@@ -71,13 +71,14 @@ class Expressions:
         return chunk
 
     def _tests(self, text: pl.Series) -> dict[str, pl.Series]:
+        integer = text.cast(pl.Int64, strict=False).is_not_null()
         return {
             "any": text.is_not_null(),
             "cell": is_present(text),
             "truth": is_truth(text),
             "number": text.cast(pl.Float64, strict=False).is_not_nan(),
-            "integer": text.cast(pl.Int64, strict=False).is_not_null(),
-            "code": text.str.contains(r"^0\d+$|^\d{19,}$") & (text.str.starts_with("0") | _overflows(text)),
+            "integer": integer,
+            "code": text.str.contains(r"^0\d+$|^\d{19,}$") & (text.str.starts_with("0") | ~integer),
             "date": dates_ms(text).is_not_null(),
         }
 
@@ -105,10 +106,6 @@ class Expressions:
 def _with_user(sql: str) -> str:
     """In SQL a bare `user` is a function, and here it is the commonest name of a column."""
     return re.sub(rf"(?i){_QUOTED}|\b(user)\b", lambda found: f'"{found[1]}"' if found[1] else found[0], sql)
-
-
-def _overflows(text: pl.Series) -> pl.Series:
-    return text.cast(pl.Int64, strict=False).is_null()
 
 
 @contextmanager

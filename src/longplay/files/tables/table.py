@@ -1,7 +1,7 @@
 """A table of any length: columns of text, null where empty, kept on disk in chunks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -73,6 +73,11 @@ class Table:
 
 def tidy(cells: pl.Series) -> pl.Series:
     return cells.str.strip_chars().str.normalize("NFC").replace("", None)
+
+
+def text_chunk(cells: Mapping[str, Sequence[str | None]], places: list[int]) -> pl.DataFrame:
+    columns = [tidy(pl.Series(name, column, pl.String)) for name, column in cells.items()]
+    return pl.DataFrame([*columns, pl.Series(PLACE, places, pl.Int64)])
 
 
 def as_text(values: pl.Series) -> pl.Series:

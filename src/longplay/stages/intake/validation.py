@@ -103,7 +103,7 @@ _decode_impression = msgspec.json.Decoder(_RawImpression).decode
 _decode_end = msgspec.json.Decoder(StreamEnd).decode
 
 
-def _asked(value: bytes) -> _RawRequest:
+def _raw_request(value: bytes) -> _RawRequest:
     """An unknown field is ignored, unless it is a misspelt one, whose default would be taken in silence."""
     try:
         return _decode_exact_request(value)
@@ -159,7 +159,7 @@ class Validator:
             value.decode()  # fields that are never read are still copied into the answer
         if len(value) > events.MAX_REQUEST_BYTES:  # it has been rewritten, which may make numbers longer
             raise _too_large(" once its NaN and Infinity are null and its numbers are written in full")
-        asked = _asked(value)
+        asked = _raw_request(value)
         candidate_set = self._candidate_set(value, bytes(asked.context), bytes(asked.candidates))
         if not len(candidate_set.ids):
             raise Rejected("invalid_field", "candidates", "candidates is empty. List at least one, with its id.")

@@ -105,9 +105,9 @@ class Grouping:
     def _job(self, cut_ms: int) -> Job:
         state, timing = self.state, self._timing
         rows = state.history.all()
-        start, stop = np.searchsorted(rows[:, 0], [cut_ms - timing.history, cut_ms])
+        start, stop = np.searchsorted(rows[:, state.history.time_column], [cut_ms - timing.history, cut_ms])
         rows = rows[max(start, stop - timing.max_streams) : stop]
-        state.history.expire(int(rows[0, 0]))
+        state.history.expire(int(rows[0, state.history.time_column]))
         return partial(regroup, self._method, rows, state.users, state.items, self._settings)
 
     def _apply_result(self, cut_ms: int, output: Output) -> None:
@@ -133,9 +133,9 @@ class Grouping:
         state.moments.regroup(result.fitted, result.kept, self._method.overfits, time_ms, self._settings)
         output.monitor.append(self.report(time_ms))
         if result.moved is not None:
-            self._watch(result.moved, result.streams, key, time_ms, output)
+            self._alert_if_moved(result.moved, result.streams, key, time_ms, output)
 
-    def _watch(self, moved: float, streams: int, key: str, time_ms: int, output: Output) -> None:
+    def _alert_if_moved(self, moved: float, streams: int, key: str, time_ms: int, output: Output) -> None:
         state = self.state
         usual = median(state.moves) if len(state.moves) >= _MOVES_NEEDED else 1.0
         # Twice the usual, and a tenth more: where nothing ever moves, one listener who does is no news.

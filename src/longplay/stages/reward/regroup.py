@@ -4,9 +4,8 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.config.settings import MomentSettings
-from longplay.groups.clusters import Clusters
+from longplay.groups.clusters import Clusters, Streams
 from longplay.groups.methods import GroupingMethod
-from longplay.groups.streams import Streams
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.schemas.columns import Floats, Ints
 
@@ -32,7 +31,8 @@ def history_rows(time_ms: Ints, user_keys: Ints, item_keys: Ints, listen_s: Floa
 def regroup(
     method: GroupingMethod, history: Ints, old_users: Clusters, old_items: Clusters, settings: MomentSettings
 ) -> Regrouping:
-    streams = Streams.of(history[:, 1], history[:, 2], history[:, 3] / 1e6)
+    time_ms, user_keys, item_keys, listen_us = history.T
+    streams = Streams.of(user_keys, item_keys, listen_us / 1e6)
     previous = (old_users, old_items) if len(old_users.members) else None
     found_users, found_items = method(streams, previous)
     new_users, users_kept = _renumbered(found_users, old_users, streams.user_keys, streams.users)
@@ -40,11 +40,12 @@ def regroup(
 
     users, items = new_users.of(streams.user_keys)[streams.users], new_items.of(streams.item_keys)[streams.items]
     fitted = MomentTable.empty(new_users.count, new_items.count)
-    fitted.observe(users, items, history[:, 0].copy(), streams.listen_s, settings)
+    fitted.observe(users, items, time_ms.copy(), streams.listen_s, settings)
 
-    were = old_users.of(streams.user_keys)[streams.users], old_items.of(streams.item_keys)[streams.items]
-    known = (were[0] != UNKNOWN) & (were[1] != UNKNOWN)
-    changed = (were[0] != users) | (were[1] != items)
+    users_before = old_users.of(streams.user_keys)[streams.users]
+    items_before = old_items.of(streams.item_keys)[streams.items]
+    known = (users_before != UNKNOWN) & (items_before != UNKNOWN)
+    changed = (users_before != users) | (items_before != items)
     moved = float(np.average(changed[known], weights=streams.listen_s[known])) if previous and known.any() else None
     kept = np.outer(np.append(users_kept, 1), np.append(items_kept, 1))
     return Regrouping(new_users, new_items, fitted, kept, moved, len(history))
