@@ -1,1 +1,1 @@
-"""The two runners of the stages: embedded, and Faust agents on Kafka."""
+"""Runs the stages, either embedded in one process or as Faust agents on Kafka."""

@@ -1,4 +1,4 @@
-"""What a person should hear about a run on files, beside its results."""
+"""The warnings that are printed beside the results of a backtest."""
 
 from collections import Counter
 from collections.abc import Iterator

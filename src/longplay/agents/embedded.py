@@ -1,4 +1,4 @@
-"""The whole pipeline in one process, with no broker. It drives the very stages that the workers do."""
+"""The whole pipeline in one process, with no broker. It drives the same stages as the workers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from secrets import token_bytes
@@ -21,7 +21,7 @@ _SOURCE = Source(0, "log", EMBEDDED_TOPIC_ID, 0)
 
 
 class Pipeline:
-    """One source partition on the replay clock."""
+    """Runs every stage on one source partition, with the watermark moved by replay markers."""
 
     def __init__(self, plan: Plan) -> None:
         self._intake = IntakeStage(msgspec.structs.replace(plan.settings.join, clock="replay"), None, plan.raw_features)
@@ -41,7 +41,7 @@ class Pipeline:
             self._join.save()  # there is nowhere to write it, but it lets go of old jobs' results
 
     def report(self) -> Iterator[Output]:
-        """What is still open: the groupings as they are now, the last period, and the summaries."""
+        """Yields what is still open: the groupings as they are now, the last period, and the summaries."""
         yield self._join.report()
         yield from (learner.report() for learner in self.learners.values())
 

@@ -146,7 +146,7 @@ class FaustTable:
 
 
 class FaustApp:
-    """One consumer group. Make it on the loop that will run it."""
+    """The Faust app of one consumer group. Create it on the event loop that will run it."""
 
     def __init__(
         self, group: str, inputs: Sequence[str], settings: KafkaSettings, folder: Path, stateful: bool
@@ -194,7 +194,7 @@ class FaustApp:
         return FaustTable(table, topic, self._folder)
 
     async def run(self, take: Callable[[Fetch], Awaitable[None]]) -> None:
-        """Until it fails. Faust would skip an event whose agent raised, and go on: here the error is raised."""
+        """Runs until it fails. Faust would skip an event whose agent raised, but here the error is raised."""
         failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         async def agent(stream: Any) -> None:
@@ -230,7 +230,7 @@ class FaustApp:
 
     @property
     def ready(self) -> bool:
-        """In the group, with its table restored. A standby is ready."""
+        """Whether it has joined the group and restored its table. A standby is ready too."""
         member = self._coordinator and self._coordinator.generation > 0
         return bool(member and self._app.tables.recovery.completed.is_set() and not self._app.rebalancing)
 
@@ -241,7 +241,7 @@ class FaustApp:
         return consumer and consumer._coordinator
 
     def seek(self, topic: str, partition: int, offset: int) -> None:
-        """The consumer's own thread does it. Fetches from before are then dropped."""
+        """Asks the consumer's own thread to seek. Fetches from before the seek are dropped."""
         tp = TP(topic, partition)
         self.wanted[tp] = self.wanted.get(tp, (0, 0))[0] + 1, offset
 

@@ -28,7 +28,7 @@ class _Partition:
 
 
 class IntakeAgent:
-    """It writes, and later commits its offset. A crash between the two repeats rows, which the join skips."""
+    """Writes to `events`, and commits later. A crash between the two repeats rows, which the join skips."""
 
     def __init__(self, plan: Plan, topic_ids: Mapping[str, str], transport: Transport) -> None:
         self._settings, self._topics = plan.settings, Topics(plan)
@@ -44,7 +44,7 @@ class IntakeAgent:
         start = await resume_from(self._transport, fetch, partition.next_offset)
         if start is None:
             return
-        # On the wall clock even an empty pack is news: it moves the clock, and its receipt tells the broker's time.
+        # On the wall clock even an empty pack matters: it moves the watermark, and its ack has the broker's time.
         if start < fetch.end or self._settings.join.clock == "wall":
             source = Source(
                 self._topics.inputs.index(fetch.topic), fetch.topic, self._topic_ids[fetch.topic], fetch.partition
@@ -80,7 +80,7 @@ class IntakeAgent:
         return known
 
     async def _probe(self, source: Source, fresh: bool) -> Probe | None:
-        """A marker needs `fresh` counts: a partition that was added before it was written must hold the clock."""
+        """A marker needs `fresh` counts: a partition that was added before it was written must hold the watermark."""
         unknown = not self._ends or source.partition >= len(self._ends[source.input])
         if fresh or unknown or self._transport.seconds() - self._probed_s >= _PROBE_EVERY_S:
             now_ms, ends = self._broker_now_ms, await self._transport.probe(self._topics.inputs)

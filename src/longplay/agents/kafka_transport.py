@@ -1,4 +1,4 @@
-"""The bus on a real cluster."""
+"""The `Transport` that talks to a real Kafka cluster."""
 
 import asyncio
 import time
@@ -65,7 +65,7 @@ class KafkaTransport:
         ]
 
     async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
-        """The end offsets count open transactions too, so that one holds its partition's clock."""
+        """The end offsets count open transactions too, so each holds back its partition's watermark."""
         with suppress(KafkaError, TimeoutError):
             async with asyncio.timeout(_TIMEOUT_S):
                 for topic in topics:

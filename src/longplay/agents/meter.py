@@ -1,4 +1,4 @@
-"""What one agent has done in this process, read between its fetches so that a scrape never meets a half-done step."""
+"""Measures one agent's work. It is updated between fetches, so a scrape never sees a half-done step."""
 
 import time
 from collections import Counter
@@ -62,7 +62,7 @@ class Meter:
         return self._busy or time.time() - (self.fetched_at_s or 0) < STANDBY_AFTER_S
 
     def lags(self) -> Counter[str]:
-        """Over the partitions that this agent has."""
+        """Returns the consumer lag of each input, over the partitions that this agent has."""
         lags: Counter[str] = Counter()
         for (topic, partition), position in self._positions.items():
             if partition < len(self.ends.get(topic, ())):

@@ -39,7 +39,7 @@ class Metrics:
         self.registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
-        # A standby has no gauges, so that no stale value stands beside its successor's.
+        # A standby has no gauges, so that no stale value is reported beside its successor's.
         active = [meter for meter in self.meters if meter.active]
         yield from self._counters()
         yield from self._progress(active)

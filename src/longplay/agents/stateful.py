@@ -1,4 +1,4 @@
-"""The agents that hold state: the join and the learners. The order of their durable writes stands here alone."""
+"""The agents that hold state: the join and the learners. This file alone sets the order of their durable writes."""
 
 import logging
 import math
@@ -39,7 +39,7 @@ State = TypeVar("State")
 
 _SEND_BYTES = 8 * 2**20
 _IDLE_REPORT_EVERY_S, _IDLE_FULL_REPORT_EVERY_S = 60, 900
-"""With no news, an agent only shows that it is alive. Now and then it repeats the rest, for a dashboard that starts."""
+"""When idle, an agent only shows that it is alive. Now and then it repeats the rest, for a dashboard that starts."""
 
 
 class _Outgoing:
@@ -96,18 +96,18 @@ class StatefulAgent(ABC, Generic[P, State]):
 
     @abstractmethod
     def time_ms(self) -> int:
-        """How far the processor has come, in event time."""
+        """Returns how far the processor has come, in event time."""
 
     @abstractmethod
     def counts(self) -> object:
-        """What changes whenever an event comes or an impression closes."""
+        """Returns a value that changes whenever an event arrives or an impression closes."""
 
     async def first_offset(self) -> int:
         """Where a processor with no checkpoint starts. What retention has deleted from there on is reported as lost."""
         return 0
 
     def saved(self) -> None:
-        """A checkpoint has become durable."""
+        """Is called once a checkpoint has become durable."""
 
     async def take(self, fetch: Fetch) -> None:
         try:
@@ -189,7 +189,7 @@ class StatefulAgent(ABC, Generic[P, State]):
             await self.transport.commit(self.topic, 0, self.next_offset)  # only for tools that show lag
 
     async def _report(self) -> None:
-        # The wall clock moves with no traffic at all, so that is no news.
+        # On the wall clock the watermark moves with no traffic at all, so that does not count as progress.
         news = self.counts(), self.plan.settings.join.clock == "replay" and self.time_ms()
         now_s, idle = self.transport.seconds(), news == self._reported_progress
         if now_s - self._reported_s < (_IDLE_REPORT_EVERY_S if idle else self.report_every_s):

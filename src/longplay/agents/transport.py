@@ -1,4 +1,4 @@
-"""All that an agent asks of the outside world, and the one rule by which each follows its input."""
+"""The interface between an agent and Kafka, and the rule by which each agent resumes its input."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -14,17 +14,17 @@ class Transport(TopicLog, Protocol):
         """Write each record to the partition of its key. Returns when all is durable."""
 
     async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
-        """First the partition counts, then every partition's end offset. None if the broker does not answer."""
+        """Returns each partition's end offset, asked for after the partition counts. None if the broker is down."""
 
     async def committed(self, topic: str, partition: int) -> int | None: ...
 
     async def commit(self, topic: str, partition: int, offset: int) -> None:
-        """It may fail in silence: nothing but the length of a replay rests on it."""
+        """Commits an offset. It may fail silently, which only makes a replay longer."""
 
     def seek(self, topic: str, partition: int, offset: int) -> None: ...
 
     def seconds(self) -> float:
-        """A steady clock. It decides when to write checkpoints and reports, and never what they hold."""
+        """Reads a monotonic clock. It decides when to write checkpoints and reports, and never what they hold."""
 
 
 class Agent(Protocol):
@@ -32,11 +32,11 @@ class Agent(Protocol):
         """Fetches come at least once a second for each partition, and may repeat, overlap or leave gaps."""
 
     async def finish(self) -> None:
-        """Leave nothing to replay."""
+        """Saves all progress at shutdown, so that nothing has to be replayed."""
 
 
 async def resume_from(transport: Transport, fetch: Fetch, wanted: int) -> int | None:
-    """Where in this fetch to go on. That is `wanted`, unless retention has deleted it.
+    """Returns the offset in this fetch at which to resume. That is `wanted`, unless retention has deleted it.
 
     None if the fetch does not follow on, in which case one that does is asked for.
     """

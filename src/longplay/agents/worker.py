@@ -90,7 +90,7 @@ class _Worker:
         self._broker_up: bool | None = None
 
     async def run(self) -> None:
-        """Until a signal asks it to stop, or an agent fails."""
+        """Runs until a signal asks it to stop, or an agent fails."""
         stop = asyncio.Event()
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -158,7 +158,7 @@ class _Worker:
 
 
 def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
-    """Ends the process. After a failure no state in memory can be trusted, and no thread is waited for."""
+    """Runs the agents, and then ends the process without waiting for threads: after a failure no state is sound."""
     known = ["intake", "join", *plan.learners]
     for name in names:
         if name not in known:

@@ -1,1 +1,1 @@
-"""Features, models and exploration."""
+"""The contextual bandit: models, exploration, policies and their snapshots."""

@@ -39,22 +39,22 @@ class Choices:
         """`size` is how many candidates its decision has."""
 
     def total(self, values: Array) -> Floats:
-        """The sum of `values` over its decision."""
+        """Returns the sum of `values` over each candidate's decision."""
         return _total(values.astype(float, copy=False), self.first)
 
     def share(self, weights: Array) -> Floats:
         return weights / self.total(weights)
 
     def gap(self, values: Floats) -> Floats:
-        """How far its value is below the highest of its decision."""
+        """Returns how far each candidate's value is below the highest of its decision."""
         return _gap(np.ascontiguousarray(values, float), self.first)
 
     def greedy(self, values: Floats) -> Floats:
-        """1, shared equally among the highest."""
+        """Shares a probability of 1 equally among the candidates with the highest value."""
         return _greedy(np.ascontiguousarray(values, float), self.first)
 
     def among_best(self, count: int) -> Floats:
-        """1, shared equally among `count` places. Candidates that tie for the last places share those."""
+        """Shares a probability of 1 among the best `count` places. Candidates that tie for the last share those."""
         starts, sizes = self.first[:-1], np.diff(self.first)
         ranked = self.scores[np.lexsort((-self.scores, starts.repeat(sizes)))]
         last = ranked[starts + np.minimum(count, sizes) - 1].repeat(sizes)
@@ -65,7 +65,7 @@ class Choices:
 # These are compiled for the sake of a single decision, which numpy's cost for each call would dominate.
 @kernel
 def _tidy(scores: Floats, first: Ints) -> tuple[Floats, Floats]:
-    """NaN comes last."""
+    """Returns the scores clipped, with NaN ranked last, and the size of each candidate's decision."""
     return np.minimum(np.fmax(scores, -_LARGEST), _LARGEST), _total(np.ones(len(scores)), first)
 
 

@@ -104,7 +104,7 @@ def learn_logistic(table: Floats, batch: FeatureBatch, targets: Floats, bits: in
 
 @kernel
 def moments(means: Floats, variances: Floats, batch: FeatureBatch, bits: int) -> Floats:
-    """Each candidate's mean score, its variance, and the part of that which it shares with all its rivals."""
+    """Each candidate's mean score, its variance, and the part of that which it shares with the other candidates."""
     found = np.zeros((3, len(batch.start)))
     for impression in range(len(batch.context)):
         for candidate in range(batch.first[impression], batch.first[impression + 1]):

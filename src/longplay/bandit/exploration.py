@@ -28,7 +28,7 @@ class Uniform(_Exploration, frozen=True, tag="uniform"):
 
 
 class EpsilonGreedy(_Exploration, frozen=True, tag="epsilon_greedy"):
-    """With probability ε any candidate, or any of the `top` best, and otherwise the best.
+    """Picks any candidate, or any of the `top` best, with probability ε, and otherwise the best.
 
     >>> EpsilonGreedy(0.2)(Choices(np.array([0.1, 0.7]), np.array([0, 2])))
     array([0.1, 0.9])
@@ -58,7 +58,7 @@ class SquareCB(_Exploration, frozen=True, tag="squarecb"):
 
 
 class Softmax(_Exploration, frozen=True, tag="softmax"):
-    """In proportion to exp(score / temperature)."""
+    """Picks in proportion to exp(score / temperature)."""
 
     temperature: Annotated[float, Meta(ge=1e-12)] = 0.05
 
@@ -67,7 +67,7 @@ class Softmax(_Exploration, frozen=True, tag="softmax"):
 
 
 class Proportional(_Exploration, frozen=True, tag="proportional"):
-    """In proportion to the predicted reward, as in Dragone et al. With none above 0, all are alike."""
+    """Picks in proportion to the predicted reward, as in Dragone et al., or uniformly if none is above 0."""
 
     def __call__(self, choices: Choices) -> Floats:
         weights = np.maximum(choices.scores, 0)
@@ -86,7 +86,7 @@ class Exp3(_Exploration, frozen=True, tag="exp3"):
 
 
 class Index(_Exploration, frozen=True, tag="index"):
-    """The item with the highest index, as won the ICML 2012 challenge. One that was never shown comes first."""
+    """Picks the item with the highest index, as did the ICML 2012 challenge's winner. Unshown items come first."""
 
     needs: ClassVar[set[Need]] = {"items"}
     c: Positive = 1.0
@@ -100,7 +100,7 @@ class Index(_Exploration, frozen=True, tag="index"):
 
 
 class NewFirst(_Exploration, frozen=True, tag="new_first"):
-    """Any item that has been shown fewer than `times` times, and when there is none, the best."""
+    """Picks any item that has been shown fewer than `times` times, and when there is none, the best."""
 
     needs: ClassVar[set[Need]] = {"scores", "items"}
     times: _Count = 10
@@ -111,7 +111,7 @@ class NewFirst(_Exploration, frozen=True, tag="new_first"):
 
 
 class Thompson(_Exploration, frozen=True, tag="thompson"):
-    """Each candidate with the probability that it is the best. It is computed, not drawn, so it can be logged."""
+    """Picks each candidate with the probability that it is the best. That is computed, so it can be logged."""
 
     needs: ClassVar[set[Need]] = {"scores", "spread"}
 
@@ -125,7 +125,7 @@ EXPLORATIONS: dict[str, type[Exploration]] = {kind.__struct_config__.tag: kind f
 
 
 class Rule(Struct, frozen=True):
-    """All of a policy that is not learned."""
+    """The part of a policy that is not learned: its exploration, its floor, and the scores that it ranks by."""
 
     explore: Exploration = Uniform()
     floor: float = 0.0

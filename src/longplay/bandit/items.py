@@ -1,4 +1,4 @@
-"""Each item's record, for the ways to explore that count."""
+"""Counts each item's impressions and rewards, for the explorations that use no model."""
 
 from typing import Self
 
@@ -37,7 +37,7 @@ class ItemTable(Struct):
         self.steps += len(keys)
 
     def freeze(self) -> "ItemTable":
-        """A copy. Past the limit, the items that were shown longest ago are forgotten first, and are new again."""
+        """Returns a copy. Past the limit, the items that were shown longest ago are forgotten, and are new again."""
         if len(self.keys) > MAX_ITEMS + 1:
             kept = np.append(np.sort(np.argsort(self.rows[:, _LAST_STEP])[-MAX_ITEMS:]), -1)
             self.keys, self.rows = self.keys[kept], self.rows[kept]

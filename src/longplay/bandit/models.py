@@ -1,4 +1,4 @@
-"""What a policy needs of a model, and any river regressor or classifier as one."""
+"""The protocol of a policy's model, and an adapter for any river regressor or classifier."""
 
 import inspect
 import random
@@ -36,13 +36,13 @@ class OnlineModel(Protocol):
     def freeze(self) -> Scorer: ...
 
     def save(self) -> Array:
-        """All that is needed to go on exactly, the optimiser included."""
+        """Returns all that is needed to resume exactly, the optimiser's state included."""
 
     def load(self, saved: Array) -> None: ...
 
 
 class RiverModel:
-    """A stock river estimator. Its features are the hashed slots, so its memory has an end."""
+    """A stock river estimator. Its features are the hashed slots, so its memory is bounded."""
 
     def __init__(self, estimator: Any, key: bytes) -> None:
         self._estimator, self._key = estimator, key
@@ -51,7 +51,7 @@ class RiverModel:
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
         classifies = isinstance(self._estimator, base.Classifier)
         for impression, reward in enumerate(rewards.tolist()):
-            # A classifier is told "yes" with the probability of the reward, so it learns the reward's mean too.
+            # A classifier gets the label True with the reward as its probability, and so learns the reward's mean.
             target = self._random.random() < reward if classifies else reward
             self._estimator.learn_one(river_features(shown, impression, impression, _BITS), target)
 
@@ -74,7 +74,7 @@ class RiverModel:
 
 
 def build_model(name: str, params: SettingsTable, key: bytes, place: str) -> OnlineModel:
-    """`key` signs what has to be pickled."""
+    """Builds the model that the settings name. `key` signs what has to be pickled."""
     if name not in BUILT_IN and not {".", ":"} & set(name):
         raise SettingsError(
             f'{place} model is "{name}". Give the full name of a river model. {suggest(name, BUILT_IN)}'

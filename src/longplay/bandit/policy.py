@@ -1,4 +1,4 @@
-"""A policy as time passes: what it learns, and when each snapshot of that takes effect."""
+"""Trains one policy, cuts its snapshots, and decides when each takes effect."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,7 +63,7 @@ class Policy:
             self._model.load(self._state.model)
 
     def advance(self, time_ms: int, cut: list[Snapshot] | None = None) -> int:
-        """Cut and take up the snapshots that are due by `time_ms`. Returns the next time at which one may be.
+        """Cut and activate the snapshots that are due by `time_ms`. Returns the next time at which one may be.
 
         The time must not go back.
         """

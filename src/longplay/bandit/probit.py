@@ -1,4 +1,4 @@
-"""A model that knows how sure it is: a compiled river estimator, for Thompson sampling."""
+"""A Bayesian model for Thompson sampling, as a compiled river estimator."""
 
 from typing import Any
 

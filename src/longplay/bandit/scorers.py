@@ -59,7 +59,7 @@ class ProbitScorer(Struct, tag="probit"):
         return np.asarray(ndtr(mean / np.sqrt(1 + variance)))
 
     def belief(self, batch: FeatureBatch) -> tuple[Floats, Floats]:
-        """Each score before the link, and its spread. Doubt about the context moves all alike, so it is left out."""
+        """Returns each probit score and its spread, without the context's variance, which moves all scores alike."""
         mean, variance, shared = self._moments(batch)
         return mean, np.sqrt(np.maximum(variance - shared, 0))
 

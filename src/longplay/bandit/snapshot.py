@@ -56,7 +56,7 @@ class Snapshot(Struct):
 
 
 def in_order_of_effect(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
-    """Of snapshots in the order of their cuts, those that will ever be in effect.
+    """Returns the snapshots that will ever be in effect. They must be given in the order of their cuts.
 
     The newest whose time has come is in effect. So once the delay is shortened, a new one overtakes some that wait.
     """
@@ -68,7 +68,7 @@ def in_order_of_effect(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
 
 
 def _named(own_scores: Objects, name: str, batch: FeatureBatch) -> Floats:
-    """A candidate without that score comes last."""
+    """Returns each candidate's own score of that name. A candidate without it is ranked last."""
     scores = np.full(len(batch.start), np.nan)
     for start, text in zip(batch.first.tolist(), own_scores, strict=False):
         if text:

@@ -83,7 +83,7 @@ def _with_hidden_ids(columns: Ints, starts: Ints) -> Ints:
 def _interactions(matrix: Any, of_item: Array, rewards: Floats) -> Ints:
     """The pairs of a context's and an item's category that earn most unlike what each does alone, as two rows.
 
-    A tree takes the best single split, so it misses a taste that neither side shows alone (calm by night, loud by
+    A tree takes the best single split, so it misses an effect that neither side shows alone (calm by night, loud by
     day), and spends its depth on noise. With a column of its own, such a pair is one split.
     """
     category = np.bincount(matrix.indices, matrix.data != 1, matrix.shape[1]) == 0
@@ -93,7 +93,7 @@ def _interactions(matrix: Any, of_item: Array, rewards: Floats) -> Ints:
     by_context, by_item = (side @ rewards / np.maximum(side.getnnz(axis=1), 1) for side in (context, item))
     together, earned = (context @ item.T).toarray(), (context.multiply(rewards) @ item.T).toarray()
     surprise = (earned - together * np.add.outer(by_context, by_item)) ** 2 / (together + 1)
-    # A cut that chance alone seldom reaches among so many pairs.
+    # A threshold that is seldom reached by chance among so many pairs.
     real = np.flatnonzero(surprise > 2 * np.log(surprise.size + 1) * rewards.var())
     best = np.unravel_index(real[np.argsort(-surprise.flat[real], kind="stable")[:_PAIRS]], surprise.shape)
     return np.array([sides[0][best[0]], sides[1][best[1]]], np.int64)

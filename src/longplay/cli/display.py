@@ -16,7 +16,7 @@ _WIDEST = 100
 
 
 def say(text: str) -> None:
-    """A remark, on standard error."""
+    """Prints a message on standard error."""
     print(printable(text), file=sys.stderr)
 
 

@@ -92,7 +92,7 @@ def _paragraph(words: str, width: int, style: str = "") -> Iterator[Text]:
 
 
 def _table(rows: Iterable[Row], width: int) -> Iterator[Text]:
-    """The first row is the heading. A name with no room gets a line to itself: no number is ever cut or folded."""
+    """The first row is the heading. A name with no room gets a line to itself: no number is ever cut or wrapped."""
     cells = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     names, *others = ([cell.cell_len for cell in column] for column in zip(*cells, strict=True))
     sizes = [2 + max(column) for column in others]

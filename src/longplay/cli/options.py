@@ -42,7 +42,7 @@ _SETTING_OF_FLAG = {
 
 @contextmanager
 def planned(config: Path | None, **flags: object) -> Iterator["Plan"]:
-    """The checked settings. An error that is meant for the user ends the command with its message alone."""
+    """Yields the plan of the checked settings. An error meant for the user ends the command with its message."""
     # Imported here, like all else that is heavy, so that --help is quick.
     from longplay.config.loading import load_settings
     from longplay.config.plan import Plan

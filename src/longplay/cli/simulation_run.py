@@ -69,7 +69,7 @@ def run_demo(
 def simulate_log(
     plan: Plan, traffic: Traffic, impressions: int, days: float, policy: str | None, out: Path | None
 ) -> None:
-    """To a file, or else through one to Kafka."""
+    """Writes a simulated log to the file `out` or, with none, publishes it to Kafka."""
     if policy is not None and policy not in plan.policies:
         raise SettingsError(f'--policy is "{policy}", which is not declared. {suggest(policy, plan.policies)}')
     with tempfile.TemporaryDirectory() as folder:

@@ -12,7 +12,7 @@ from longplay.schemas.times import Duration
 
 
 class Timing(Struct, frozen=True):
-    """When a grouping is made again, and from what."""
+    """How often a grouping is recomputed, and from how much history."""
 
     every: Duration = Duration("1d")
     delay: Duration | None = None

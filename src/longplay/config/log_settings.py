@@ -11,7 +11,7 @@ Column = Annotated[str, Meta(min_length=1)]
 
 
 class Played(Struct, frozen=True, kw_only=True):
-    """What a table of impressions and a table of plays have in common."""
+    """The settings that a table of impressions and a table of plays have in common."""
 
     time_format: str | None = None
     ms_played: Column | None = None

@@ -80,7 +80,7 @@ class Plan:
         return list(dict.fromkeys([*self.metrics, *filter(None, learned)]))
 
     def learn_definitions(self, agent: str) -> Definitions:
-        """Its policies, and all that their rewards and metrics rest on."""
+        """Returns the definitions of an agent's policies, and of all that their rewards and metrics depend on."""
         policies = {name: self.policies[name] for name in self.learners[agent]}
         rewards = self.rewards_used(agent)
         groupings = [self.rewards[name].grouping for name in rewards]
@@ -97,7 +97,7 @@ class Plan:
         return self.settings.serve.live or next(iter(self.policies))
 
     def dropped(self, stored: Definitions, wanted: Definitions) -> list[str]:
-        """What has stored state, and is no longer declared. Settings that declare nothing were likely forgotten."""
+        """Returns the sections that have state but are no longer declared. It refuses settings that declare nothing."""
         places = [f"[{place}]" for place in stored if place not in wanted]
         if places and self.settings.rewards is DEFAULT_DEFINITIONS["rewards"]:
             raise SettingsError(

@@ -17,7 +17,7 @@ _REFIT_EVERY = Duration("1d")
 
 
 class PolicyKeys(Struct):
-    """All but those of its way to explore."""
+    """The keys of a policy's table, other than those of its exploration."""
 
     reward: str | None = None
     model: str | None = None

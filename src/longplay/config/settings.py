@@ -60,7 +60,7 @@ class ShadowSettings(Struct, frozen=True):
 
 
 class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", ".")):
-    """librdkafka's names."""
+    """The `[kafka]` section, whose keys have librdkafka's names."""
 
     bootstrap_servers: str = "localhost:9092"
     security_protocol: str = "PLAINTEXT"
@@ -146,7 +146,7 @@ class ServeSettings(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True):
-    """Groupings, rewards and policies stay plain tables here: `stages.plan` builds them from their own classes."""
+    """Groupings, rewards and policies stay plain tables here: `config.plan` builds them from their own classes."""
 
     log: LogSettings = LogSettings()
     intake: IntakeSettings = IntakeSettings()

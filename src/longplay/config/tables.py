@@ -41,7 +41,7 @@ class Override:
 
 
 def typed(value: Any) -> Any:
-    """With each `Override` in it read as TOML. For a table whose keys have no declared types."""
+    """Returns the value with each `Override` in it read as TOML, for a table whose keys have no declared types."""
     if isinstance(value, dict):
         return {key: typed(member) for key, member in value.items()}
     return value.value() if isinstance(value, Override) else value
@@ -55,7 +55,7 @@ class Secret(str):
 
 
 def parse_toml(text: str, place: str) -> SettingsTable:
-    """As `tomllib` reads it, unless it holds what could not even be quoted in a message."""
+    """Parses as `tomllib` does, but refuses values that could not even be quoted in a message."""
     try:
         if _is_within_limits(document := tomllib.loads(text), _MAX_NESTING):
             return document

@@ -1,1 +1,1 @@
-"""Decisions over HTTP, the dashboard and the report."""
+"""The dashboard, as a live page and as a report in one file."""

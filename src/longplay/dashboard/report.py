@@ -29,7 +29,7 @@ def live_html() -> str:
 
 
 def _page(libraries: str, allowed: str) -> str:
-    """The browser is told to run these scripts alone, and to load nothing from elsewhere."""
+    """Builds the page. Its content security policy allows these scripts alone, and nothing from elsewhere."""
     script = "\n".join(_static(f"{name}.js") for name in _SCRIPTS)
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; {allowed} {_source(script)}"
     page = Template(_static("page.html"))

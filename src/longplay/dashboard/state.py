@@ -16,7 +16,7 @@ from longplay.schemas.times import NEVER_MS, epoch_ms
 from longplay.stages.evaluate.stage import merge_summaries
 
 MAX_POINTS = 200_000
-"""Periods, over all policies and metrics."""
+"""The most periods that are kept, over all policies and metrics."""
 MAX_PERIODS = 10_000
 MAX_ALERTS = 500
 
@@ -36,7 +36,7 @@ class Point(NamedTuple):
     weight: float
     earned: float
     squares: float
-    """Of the weights."""
+    """The sum of the squared weights."""
     logged: float
 
 

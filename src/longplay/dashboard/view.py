@@ -12,7 +12,7 @@ from longplay.shadow.answer import answer, mirrored, ranking
 from longplay.shadow.estimators import MIN_ESS
 
 MAX_DRAWN = 60
-"""Points in a line."""
+"""The most points in one line of a chart."""
 _BEHIND_MS = 600_000
 
 
@@ -21,7 +21,7 @@ class ServerStatus(NamedTuple):
 
     now_ms: int
     stale: bool = False
-    """Its own snapshot."""
+    """Whether the server's own snapshot is stale."""
     serving: str | None = None
 
 

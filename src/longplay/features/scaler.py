@@ -33,7 +33,7 @@ _SAMPLE_SIZE, _TRIMMED = 32, 4
 _SPACING = 64
 """How many values pass between two additions to any sample but the first."""
 _ADMIT_ONE_IN = 16
-"""Of the new names that find no free slot. A name that keeps coming soon gets in, and stays until it comes again."""
+"""One in so many new names that find no free slot may evict another. So a name that keeps coming soon gets in."""
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -50,7 +50,7 @@ class Scaler(Struct, omit_defaults=True):
         return cls(np.zeros((_SLOTS, 4)))
 
     def copy(self) -> "Scaler":
-        """All that scoring needs."""
+        """Returns a copy with only what scoring needs."""
         return Scaler(self.table.copy())
 
     def scale(self, batch: FeatureBatch) -> FeatureBatch:

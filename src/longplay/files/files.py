@@ -72,7 +72,7 @@ def is_gzipped(path: Path) -> bool:
 
 @contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
-    """Its bytes, unpacked."""
+    """Opens the file for reading bytes, and decompresses it if it is gzipped."""
     try:
         with gzip.open(path) if is_gzipped(path) else path.open("rb", 2**18) as file:
             yield cast(BinaryIO, file)
@@ -84,7 +84,7 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 
 
 def _is_part_of_a_log(path: Path) -> bool:
-    """Such as plays.csv.zst, or the rotated events.jsonl.1. To pass over it would lose its rows in silence."""
+    """Whether it is named like plays.csv.zst or events.jsonl.1. Skipping such a file would lose rows silently."""
     last = _suffix(path)
     named = any(re.search(rf"{re.escape(suffix)}[._-]", path.name.lower()) for suffix in _LOG_SUFFIXES)
     return named and (last in _CURES or bool(re.fullmatch(r"\.([a-z]+[_-])?[\d_-]+", last)))

@@ -36,7 +36,7 @@ _decode_time_and_kind = msgspec.json.Decoder(_TimeAndKind).decode
 
 
 def _head(value: bytes) -> _TimeAndKind | None:
-    """Most of an impression is its candidates. What stands before them is often enough."""
+    """Decodes only the fields before the candidates, which are most of an impression. Those are often enough."""
     stop = value.find(b'"candidates"', 0, 4096)
     try:
         head = _decode_time_and_kind(value[:stop] + b'"candidates":0}') if stop > 0 else None
@@ -46,7 +46,7 @@ def _head(value: bytes) -> _TimeAndKind | None:
 
 
 def holds_events(file: LogFile, outcome: str | None, outcome_is_elsewhere: bool = False) -> bool:
-    """Or else rows of a table. A row may have all of an impression's fields, but then also the column `outcome`.
+    """Whether it holds events, not table rows. A row may have an impression's fields, but also the column `outcome`.
 
     Where that is derived or in another table, nothing marks a row, and only a stream end marks events.
     """

@@ -1,4 +1,4 @@
-"""A log as one sequence of records in order of time, with markers that move the replay clock."""
+"""A log as one sequence of records in order of time, with markers that move the watermark in a replay."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -44,7 +44,7 @@ class Log:
         return end - dated
 
     def fingerprint(self) -> str:
-        """Tells this log from another, so that only the same one is resumed."""
+        """Returns a hash of the log, so that a publish resumes only the same log."""
         digest = xxh3_64()
         for start in range(0, len(self), BATCH_RECORDS):
             for _, value in self.read(start, start + BATCH_RECORDS):
@@ -69,7 +69,7 @@ class Log:
         return self._records.place(position)
 
     def _latest_valid_ms(self) -> int:
-        """A bad event must move no clock, whatever is wrong with it."""
+        """Returns the time of the last valid event. An invalid one must never move the watermark."""
         validator, stop, size = Validator(self._window_ms), len(self), 1
         while stop > 0 and self._records.time_ms(stop - 1) > NEVER_MS:
             start = max(stop - size, 0)
@@ -86,7 +86,7 @@ class Log:
 
 @contextmanager
 def open_log(paths: Sequence[Path], plan: Plan, now_ms: int) -> Iterator[Log]:
-    """`now_ms` stands for the Kafka timestamp of every record."""
+    """Reads and sorts the files of a log. `now_ms` is used as the Kafka timestamp of every record."""
     window_ms, settings = plan.settings.join.window, plan.settings.log
     with ExitStack() as stack:
         records, tables = Records(stack), []

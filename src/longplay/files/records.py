@@ -23,7 +23,7 @@ IN_FILE, IN_SPOOL, UNFINISHED = range(3)
 """Where a record's bytes are. An unfinished one is in the spool, without what `finish` adds."""
 
 _TIME, _PLACE, _WIDTH = 0, 1, 6
-"""An entry of the index is a time, a place, a form, a storage, a start and a size."""
+"""An entry of the index is a time, a place, a form, where the bytes are stored, a start and a size."""
 _FILE = 2**40
 """A place is a file's number times this, plus a line."""
 _OPEN_FILES = 64
@@ -98,15 +98,14 @@ class Records:
     def read(self, start: int, stop: int) -> list[LogRecord]:
         _, places, forms, storages, starts, sizes = self._entries(start, stop).T
         pread, spooled, finish, descriptors = os.pread, self.spool.read, self.finish, self._descriptors
+        entries = zip(*(column.tolist() for column in (places // _FILE, storages, starts, sizes)), strict=True)
         values = [
             pread(descriptors[file], size, at)
             if storage == IN_FILE
             else finish(spooled(at, size))
             if storage == UNFINISHED
             else (spooled(at, size) if size else None)
-            for file, storage, at, size in zip(
-                *(c.tolist() for c in (places // _FILE, storages, starts, sizes)), strict=True
-            )
+            for file, storage, at, size in entries
         ]
         return list(zip(map(_FORMS.__getitem__, forms.tolist()), values, strict=True))
 

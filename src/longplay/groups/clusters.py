@@ -1,4 +1,4 @@
-"""Which cluster each user or item is in, and how clusters keep their numbers."""
+"""The streams that are clustered, which cluster each user or item is in, and how clusters keep their numbers."""
 
 from typing import NamedTuple, Self
 
@@ -16,14 +16,14 @@ class Clusters(Struct):
     members: Ints
     labels: Ints
     ranges: bool = False
-    """The members are numbers (see `groups.raw_features`), and any other number goes with the next above it."""
+    """The members are numbers (see `groups.feature_values`), and any other number goes with the next above it."""
 
     @classmethod
     def empty(cls, count: int) -> Self:
         return cls(count, np.empty(0, np.int64), np.empty(0, np.int64))
 
     def of(self, keys: Ints) -> Ints:
-        """The cluster of each. A side with a single cluster has no strangers."""
+        """Returns the cluster of each key, or `UNKNOWN`. If there is a single cluster, every key is in it."""
         if self.count == 1:
             return np.zeros(len(keys), np.int64)
         if not len(self.members):
@@ -58,7 +58,7 @@ Sides = tuple[Clusters, Clusters]
 
 
 class Streams(NamedTuple):
-    """In order of time. Users and items are numbered from 0, with none left out, in the order of their keys."""
+    """The input of a grouping method, in order of time. Users and items are numbered from 0, in order of key."""
 
     users: Ints
     items: Ints
@@ -68,7 +68,7 @@ class Streams(NamedTuple):
 
     @classmethod
     def of(cls, user_keys: Ints, item_keys: Ints, listen_s: Floats) -> Self:
-        """From the keys of each stream."""
+        """Builds it from the keys of each stream."""
         user_keys, users = np.unique(user_keys, return_inverse=True)
         item_keys, items = np.unique(item_keys, return_inverse=True)
         return cls(users, items, listen_s, user_keys, item_keys)

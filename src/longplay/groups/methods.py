@@ -32,7 +32,7 @@ class GroupingMethod(Protocol):
 
     @property
     def overfits(self) -> bool:
-        """It looks at listening times, so its cells differ more on the streams that it was given than they will."""
+        """Whether it looks at listening times, so that its cells differ more on its input than on later streams."""
 
     def keys(self, user_hashes: Ints, item_hashes: Ints, raw_features: Objects) -> tuple[Ints, Ints]:
         """What it clusters, for each impression."""
@@ -65,7 +65,7 @@ class _Method(Struct, frozen=True):
         return self.cluster(streams, choose_counts(streams, (self.users, self.items), self.trial), previous)
 
     def trial(self, streams: Streams, counts: Shape) -> Sides:
-        """It takes nothing from the previous clusters, which have seen the streams that it will be evaluated on."""
+        """Clusters for `choose_counts`. It ignores the previous clusters, which have seen the held-out streams."""
         return self.cluster(streams, counts, None)
 
     def cluster(self, streams: Streams, counts: Shape, previous: Sides | None) -> Sides:

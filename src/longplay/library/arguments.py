@@ -47,7 +47,7 @@ def _in_seconds(values: Column) -> Column:
 
 
 def check_rows(**columns: Column) -> None:
-    """Rows match by position, so pandas series must agree on what stands where."""
+    """Rows match by position, so pandas series must have equal indexes."""
     for name, column in columns.items():
         if not isinstance(column, Sized) or getattr(column, "ndim", 1) == 0:
             raise LongplayError(f"{name} is no column. Give a list, an array or a series, with a value for each row.")

@@ -24,7 +24,7 @@ from longplay.shadow.replay import Replays
 from longplay.streams.public import PublicTopic, public_records
 
 Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-"""From a title and a total to what is told how much is done."""
+"""Opens a progress bar from a title and a total, and gives the function that updates it."""
 
 _FILES = {topic: f"{topic.replace('_', '-')}.jsonl" for topic in get_args(PublicTopic)}
 

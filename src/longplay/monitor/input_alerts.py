@@ -16,7 +16,7 @@ _OWN_ALERTS = "unmatched", "past_window"
 
 
 class RecentShare(Struct):
-    """The recent share of one fault. It stands from when it passes 1% until that has halved."""
+    """The recent share of one fault. Its alert is active from when it passes 1% until it is down to 0.5%."""
 
     faults_seen: int = 0
     total_seen: int = 0
@@ -25,7 +25,7 @@ class RecentShare(Struct):
     standing: bool = False
 
     def rises(self, faults: int, total: int, elapsed_ms: int, fewest: int = _FEWEST) -> bool:
-        """Take the counts since the start. It takes `fewest` recent faults to stand."""
+        """Takes the counts since the start, and returns whether the alert begins. That needs `fewest` recent faults."""
         # Where traffic is thin, time alone would leave too few events to take a share of.
         kept = max(0.5 ** (elapsed_ms / _HALF_LIFE_MS), _LEAST_REMEMBERED / max(self.total, _LEAST_REMEMBERED))
         self.faults = kept * self.faults + faults - self.faults_seen
@@ -51,7 +51,7 @@ class InputAlerts(Struct):
     """The dead letters at the last check, by cause."""
 
     def check(self, counts: Counts, watermark_ms: int, join: JoinSettings) -> list[Alert]:
-        """Only once the clock has moved, so that no two alerts share an id."""
+        """Returns the alerts that begin. It checks only once the watermark has moved, so that no two share an id."""
         if watermark_ms <= self.checked_ms:
             return []
         elapsed_ms, self.checked_ms = watermark_ms - self.checked_ms, watermark_ms
@@ -85,7 +85,7 @@ class InputAlerts(Struct):
 
 
 def new_records(events: Events, first: int) -> int:
-    """The events and dead letters of a pack that are not repeats."""
+    """Counts the events and dead letters of a pack that are not repeats."""
     offsets = events.impression_arrivals.offset, events.end_arrivals.offset
     letters = sum((letter.offset or 0) >= first for letter in events.dead_letters)
     return letters + sum(int(np.count_nonzero(each >= first)) for each in offsets)

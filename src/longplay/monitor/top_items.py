@@ -1,7 +1,7 @@
 """The most streamed items of each cluster, in a table of fixed size.
 
 An item's hash picks a set of eight slots, and each set is a space-saving sketch (Metwally, Agrawal and
-El Abbadi, 2005): a newcomer takes the slot with the least claim, and inherits that claim. So an
+El Abbadi, 2005): a newcomer takes the slot with the lowest count, and inherits that count. So an
 item with over an eighth of its set's streams, which is some 1 in 2,000 of all, is never lost.
 """
 

@@ -22,7 +22,7 @@ class Listening(NamedTuple):
 class RewardFunction(Protocol):
     @property
     def grouping(self) -> str | None:
-        """Whose moments it takes. None means those of all streams."""
+        """The grouping whose moments it uses. None means the moments of all streams."""
 
     def __call__(self, listening: Listening, group: Moments) -> Floats: ...
 
@@ -36,7 +36,7 @@ class _Fixed(Struct, frozen=True):
 
 
 class _Relative(Struct, frozen=True, kw_only=True):
-    """A reward that holds a stream against others of its group."""
+    """A reward that compares a stream with others of its group."""
 
     grouping: str | None = None
 

@@ -29,7 +29,7 @@ class Memory(Protocol):
 
 
 class Moments(NamedTuple):
-    """Of streams alone. NaN before the very first stream."""
+    """The listening time of a group's streams, without unplayed impressions. NaN before the very first stream."""
 
     mean_s: Floats
     std_s: Floats
@@ -53,7 +53,7 @@ class MomentTable(Struct):
 
     @property
     def last_stream_ms(self) -> int:
-        """0 before the first."""
+        """The time of the last stream, or 0 before the first."""
         return int(self.cells[UNKNOWN, UNKNOWN, _TIME])
 
     def observe(self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, settings: Memory) -> Moments:

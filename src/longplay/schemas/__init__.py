@@ -1,1 +1,1 @@
-"""The shapes of events, results, settings and the packed records between stages."""
+"""The types of events, results and packed records, with their stored formats and migrations."""

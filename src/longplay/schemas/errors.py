@@ -25,7 +25,7 @@ class InvalidEvent(LongplayError, ValueError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or else all of them.
+    """Returns a sentence that suggests the nearest choice, or else lists all of them.
 
     >>> suggest("windw", ["window", "grace"])
     'Did you mean "window"?'

@@ -21,7 +21,7 @@ MAX_NESTING = 100
 MAX_ID_LENGTH = 1024
 MAX_CANDIDATES = 2000
 MAX_FEATURES = 1024
-"""Of the context, or of one candidate. Each string in a list is one."""
+"""The limit for the context, and for each candidate. Each string in a list is one."""
 MAX_EVENT_FEATURES = 40_000
 LARGEST_FEATURE = 3e38
 """A larger number counts as this one: features are stored in 32 bits."""
@@ -43,7 +43,7 @@ Signals = Annotated[
 
 
 class Candidate(Struct, gc=False):
-    """An item that was a candidate."""
+    """An item that the policy could have shown."""
 
     id: Id
     features: Features | None = None

@@ -22,7 +22,7 @@ class Impressions(Columns):
     chosen: Ints
     """The place of the shown item among the candidates."""
     features: Objects
-    """The hashed context and candidates: see `bandit.features`."""
+    """The hashed context and candidates: see `features.hashing`."""
     policy: Objects
     """The name of the policy that chose it, or ""."""
     scores: Objects
@@ -73,7 +73,7 @@ class Events(Struct):
     dead_letters: list[DeadLetter]
     filtered: list[int]
     topic_ids: tuple[str, ...] = ()
-    """Of the inputs that `partitions` counts. Release 0.1 wrote none."""
+    """The topic ids of the inputs that `partitions` counts. Release 0.1 wrote none."""
 
 
 class Progress(Struct):
@@ -102,7 +102,7 @@ class Examples(Struct):
     """By grouping, a column of user clusters and one of item clusters. -1 is unknown."""
     progress: Progress | None = None
     fingerprints: dict[str, int] = {}
-    """Of the definitions behind `rewards` and `cells`, by section, since a name can be used again. 0.1 wrote none."""
+    """Hashes of the definitions behind `rewards` and `cells`, by section, since names are reused. 0.1 wrote none."""
 
     @classmethod
     def none(cls, first: int, progress: Progress) -> "Examples":

@@ -44,7 +44,7 @@ class Fetch(NamedTuple):
     end: int
     records: list[Record]
     generation: int
-    """Of the consumer group. When it changes, another worker may have had the partition meanwhile."""
+    """The consumer group's generation. When it changes, another worker may have had the partition meanwhile."""
 
 
 class Marker(Struct):

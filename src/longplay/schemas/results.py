@@ -69,7 +69,7 @@ class GroupMoments(Struct, gc=False):
 
 
 class Reward(Struct, gc=False):
-    """What one impression earned, and the moments that it was held against."""
+    """What one impression earned, and the moments that it was compared with."""
 
     impression: str
     time: str

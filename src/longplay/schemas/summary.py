@@ -93,7 +93,7 @@ class Summary(Counts, kw_only=True):
     time: str | None
     listen_s: ListenTime
     judged_share: float | None = None
-    """Of the closed impressions, those with a propensity and candidates."""
+    """The share of the closed impressions that have a propensity and candidates."""
     alpha: float = 0.05
     """Bounds the probability that any comparison is ever wrong, and likewise that any policy's interval is."""
     logged: dict[str, Logged]

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Self
 
 NEVER_MS = -(2**60)
-"""The reading of a clock that has not started. Windows can be added to it without overflow."""
+"""The value of a watermark that has not started. Windows can be added to it without overflow."""
 
 LAST_MS = 253_402_300_799_999
 """The end of the year 9999."""

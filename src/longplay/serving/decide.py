@@ -20,7 +20,7 @@ _split_scores = msgspec.json.Decoder(list[Raw]).decode
 
 
 class ServedImpression(Struct, gc=False):
-    """An impression."""
+    """The impression of one slot, as it is returned to the caller and logged to Kafka."""
 
     id: str
     time: str
@@ -37,13 +37,13 @@ class ServedImpression(Struct, gc=False):
 
 
 class Decision(Struct, gc=False):
-    """A request on its way to an answer."""
+    """A validated request and, once it is decided, the impression of each slot."""
 
     request: Request
     time_ms: int = 0
     served: list[ServedImpression] = []
     places: list[int] = []
-    """Of each slot's item, among that slot's candidates."""
+    """The index of each slot's item among that slot's candidates."""
 
     @property
     def impressions(self) -> list[bytes]:
@@ -57,7 +57,7 @@ class _RemainingCandidates(Struct, gc=False):
     scores: bytes
     candidates: list[Raw]
     numbers: list[int]
-    """Of each among the candidate set's candidates."""
+    """The index of each in the original candidate set."""
 
 
 def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> None:
@@ -75,7 +75,7 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> Non
         scores = objects([each.scores for each in choices]) if snapshot.rule.scores else None
         probabilities = snapshot.probabilities(batch, scores, key)
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
-        # The id is the only source of chance, so a retry draws the same.
+        # The id is the only source of randomness, so a retry draws the same.
         uniform = np.array([xxh3_64_intdigest(id.encode()) / 2**64 for id in ids])
         unfinished, next_choices = [], list[CandidateSet | _RemainingCandidates]()
         for row, (n, propensity) in enumerate(_draw(probabilities, batch.first, uniform)):
@@ -101,7 +101,7 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> Non
 def _without(
     left: CandidateSet | _RemainingCandidates, n: int, start: int, stop: int, scored: bool
 ) -> _RemainingCandidates:
-    """Without candidate `n`, whose features lie from `start` to `stop`."""
+    """Returns the remaining candidates without candidate `n`, whose features lie from `start` to `stop`."""
     if isinstance(left, _RemainingCandidates):
         candidates, numbers = left.candidates.copy(), left.numbers.copy()
     else:

@@ -75,7 +75,7 @@ class DecisionService:
         return ["missing_scores"] if ranks_by_scores and self._missing_scores.share.standing else []
 
     def read(self, body: bytes) -> Decision:
-        """Raises `Rejected`."""
+        """Validates a request, and gives it an id if it has none. Raises `Rejected`."""
         request = self._validator.request(body)
         request.id = request.id or f"{self._id_start}{next(self._id_ends):08x}"
         return Decision(request)

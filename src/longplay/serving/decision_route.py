@@ -29,13 +29,13 @@ log.addFilter(OncePerMinute())
 _SMALL_BODY_BYTES, _SMALL_ANSWER_BYTES, _SMALL_SCORED = 32 * 1024, 256 * 1024, 2000
 """Up to here a request is decided on the event loop, which it holds for some milliseconds at most."""
 _LONG_ANSWER_BYTES, _LONG_SCORED = 2**20, 10_000
-"""From here a slate takes long, and waits apart so that it delays only its like."""
+"""From here a slate takes long, and runs on its own thread, where it delays only other long slates."""
 _LARGE_IN_PROGRESS_BYTES = 32 * 2**20
 _SLATES_IN_PROGRESS, _READING_S = 4, 1.0
 """A long slate is in progress until its answer has been read, or has had this long to be."""
 _BACKLOG_BYTES, _BACKLOG_WAIT_S = 32 * 2**20, 2.0
 _CANDIDATE_BYTES = 100
-"""Of the Python objects that a slate holds for each of its candidates."""
+"""The size of the Python objects that a slate holds for each of its candidates."""
 _JSON = {"Content-Type": "application/json"}
 _ANSWER_START, _ANSWER_ENDS = b'{"impressions":[', {True: b'],"logged":true}', False: b'],"logged":false}'}
 _BUCKETS_S = 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1
@@ -51,7 +51,7 @@ class _Busy(Exception):
 
 
 class _Unlogged(Collector):
-    """Impressions are lost on the link's thread too, after their answer has gone."""
+    """Impressions are lost on the Kafka thread too, after their answer has gone."""
 
     def __init__(self, decisions: DecisionService) -> None:
         self._decisions = decisions

@@ -33,11 +33,11 @@ from longplay.streams.topics import Topics
 log = logging.getLogger(__name__)
 
 _RECENT_RECORDS = 5000
-"""Of `monitor`, which repeats all that is current every minute. The periods before come from the `history` topic."""
+"""How far back to read. `monitor` repeats all that is current every minute, and `history` has the older periods."""
 
 
 def run_server(plan: Plan) -> int:
-    """Until SIGTERM or SIGINT. Returns how many impressions were never logged."""
+    """Serves until SIGTERM or SIGINT. Returns how many impressions were never logged."""
     settings, topics = plan.settings.serve, Topics(plan)
     listener = listen(settings)
     start_logging(plan.settings.worker.log_format)

@@ -14,7 +14,7 @@ def ranking(summary: Summary, metric: str) -> list[tuple[str, Estimate]]:
 
 
 def comparison(summary: Summary, policy: str, against: str, metric: str) -> Comparison | None:
-    """Of `policy` against another or against `LOGGED`, whichever way round the summary has it."""
+    """Finds `policy` compared with another or with `LOGGED`, whichever way round the summary has it."""
     for each in summary.comparisons:
         if (each.policy, each.against, each.metric) == (policy, against, metric):
             return each
@@ -31,7 +31,7 @@ def mirrored(found: Comparison) -> Comparison:
 
 
 def answer(summary: Summary, metric: str) -> str:
-    """Plain text. Its first sentence is the answer, and the others hold the leader against its rivals."""
+    """Returns plain text. Its first sentence is the answer, and the rest compare the leader with the others."""
     ranked = ranking(summary, metric)
     if not ranked:
         return f"No policy is judged on {metric}."

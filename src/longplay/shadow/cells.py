@@ -10,9 +10,9 @@ from longplay.schemas.summary import CellEstimates
 from longplay.shadow.sums import WEIGHTED, Renaming, Sums, add_weighted, copy_by_name
 
 MAX_TABLES = 100
-"""Groupings × policies × metrics, in one learning agent. Each table may have 64 × 64 cells."""
+"""The limit on groupings × policies × metrics, in one learning agent. Each table may have 64 × 64 cells."""
 MAX_REPORTED = 2000
-"""Cells, over all tables."""
+"""The most cells in a summary, over all tables."""
 
 
 def cell_numbers(cells: Ints, items: int) -> Ints:
@@ -39,7 +39,7 @@ class CellSums(Struct):
         add_weighted(self.sums, cell_numbers(cells, self.items), weights, metrics)
 
     def estimates(self, policy: int, metric: int, most: int) -> CellEstimates:
-        """Of the `most` co-clusters with the most impressions."""
+        """Returns the estimates of the `most` co-clusters with the most impressions."""
         table = self.sums[:, policy, metric]
         columns = Sums(*table.T)
         known = np.flatnonzero(np.asarray(columns.ww) > 0)

@@ -2,7 +2,7 @@
 
 For a quantity X, and a centre c that is known before each event and has X − c ≥ −1, keep the
 wealth Wⱼ = Π (1 + λⱼ(X − c)) of 16 bets λⱼ = 0.9 · 2⁻ʲ. Wⱼ · exp(−λⱼ Σ(E[X | past] − c)) is a
-non-negative supermartingale. So by Ville's inequality, but for a probability of α/2, at every n
+non-negative supermartingale. So by Ville's inequality, except with probability α/2, at every n
 
     the mean of E[X | past]  ≥  maxⱼ (Σc + (log Wⱼ − log(2 · 16 / α)) / λⱼ) / n
 

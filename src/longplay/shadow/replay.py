@@ -22,7 +22,7 @@ from longplay.shadow.estimators import snips
 from longplay.shadow.sums import Sums, add_weighted
 
 MAX_BOOTSTRAP_BYTES = 2**29
-"""Of features and scores, which a bootstrap keeps in memory."""
+"""The limit on the features and scores that a bootstrap keeps in memory."""
 _TOLERANCE = 0.05
 """How far K × propensity may be from 1. Logs round their propensities."""
 _NOISE = 0.1
@@ -31,7 +31,7 @@ _CHUNK = 4096
 
 
 class Replay:
-    """One policy on one log."""
+    """Replays one policy on one log."""
 
     def __init__(self, policy: Policy, metrics: list[str], seed: int) -> None:
         self._policy, self._metrics, self._random = policy, metrics, _random(seed, 0)
@@ -67,7 +67,7 @@ class Replay:
 
 
 class Replays:
-    """Every policy: on the log as it comes, and afterwards on `resamples` resamples of it."""
+    """Replays every policy on the log as it comes, and afterwards on `resamples` resamples of it."""
 
     def __init__(
         self, policies: Mapping[str, PolicyDefinition], schedule: Schedule, metrics: list[str], resamples: int

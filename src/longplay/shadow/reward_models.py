@@ -41,7 +41,7 @@ class RewardModel(Struct):
         return np.ascontiguousarray(self.frozen.score(self.frozen_scaler.scale(batch), b""))
 
     def learn(self, shown: FeatureBatch, metric: Floats) -> None:
-        """Of `room` impressions at most."""
+        """Learns from at most `room` impressions."""
         renew, model = len(metric) == self.room(), HashedRegressor(bits=4)  # `load` brings the size
         model.load(self.model)
         model.learn(self.scaler.learn_and_scale(shown), metric)

@@ -15,7 +15,7 @@ MAX_NAMES, MAX_RESULTS = 20, 200
 class ServedResults(Struct):
     values: dict[str, Values] = {}
     recent: list[str] = []
-    """Those that have served in this period."""
+    """The policies that have served in this period."""
     turned_away: bool = False
 
     def rename(self, metrics: Renaming) -> None:

@@ -10,7 +10,7 @@ from longplay.schemas.columns import Floats, Ints
 
 
 class Sums(NamedTuple):
-    """Over some impressions. w is the importance weight, π(logged item) / propensity, and r is a metric."""
+    """Sums over some impressions. w is the importance weight, π(logged item) / propensity, and r is a metric."""
 
     n: float
     w: float
@@ -50,7 +50,7 @@ WEIGHTED = Sums._fields.index("modelled")
 
 @kernel
 def add_weighted(sums: Floats, targets: Ints, weights: Floats, metrics: Floats) -> None:
-    """Add each impression to `sums[its target, policy, metric]`. A lane that is not there is none, as is any NaN."""
+    """Add each impression to `sums[its target, policy, metric]`. A target out of range is skipped, as is any NaN."""
     for i in range(len(targets)):
         target = targets[i]
         for p in range(len(weights) if 0 <= target < len(sums) else 0):

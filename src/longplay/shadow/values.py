@@ -33,7 +33,7 @@ class WeightedBatch(NamedTuple):
 
 
 class Values(Struct):
-    """Both tables are by policy and metric."""
+    """The sums and the interval of each policy's value. Both tables are by policy and metric."""
 
     sums: Floats
     sides: Floats

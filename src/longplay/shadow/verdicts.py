@@ -1,4 +1,4 @@
-"""Each policy against the logged one, and policies against each other."""
+"""Compares each policy with the logged one, and policies with each other."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations, product
@@ -25,7 +25,7 @@ from longplay.shadow.sums import Renaming, Sums, copy_by_name
 from longplay.shadow.values import Values, WeightedBatch
 
 MAX_PAIRED = 200
-"""Pairs of policies × metrics, in one learning agent."""
+"""The limit on pairs of policies × metrics, in one learning agent."""
 
 
 def pairs_of(policies: Sequence[str], metrics: int) -> list[tuple[str, str]]:

@@ -27,7 +27,7 @@ class Step(NamedTuple):
     visits: Visits
     chosen: Ints
     events: list[tuple[Form, bytes]]
-    """Those that happened before these visits, and since the last."""
+    """The events that happened before these visits, and since the last."""
     outputs: list[Output]
 
 
@@ -76,7 +76,7 @@ class Loop:
         return self._traffic.places(visits, items), [(Form.IMPRESSION, each.impressions[0]) for each in decisions]
 
     def _step(self, now_ms: int, events: list[tuple[Form, bytes]]) -> tuple[list[tuple[Form, bytes]], list[Output]]:
-        """Send all that has happened before `now_ms`, and move the clock there."""
+        """Send all that has happened before `now_ms`, and move the watermark there."""
         while self._playing and self._playing[0].time_ms < now_ms:
             events.append((Form.STREAM_END, heapq.heappop(self._playing).value))
         if self.pipeline is None:

@@ -75,7 +75,7 @@ class Traffic:
         return self.world.listen(self._listening, visits, chosen)
 
     def stream_ends(self, visits: Visits, impressions: list[str], items: list[str]) -> list[PendingEnd]:
-        """Each with its time. The signal `satisfied` tells the hidden truth, as a metric for policies."""
+        """Returns the stream ends of these impressions. Their signal `satisfied` is the hidden truth, as a metric."""
         listen_s, satisfied = self.listen(visits, self.places(visits, items))
         ends = []
         for n in np.flatnonzero(listen_s).tolist():

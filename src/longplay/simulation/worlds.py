@@ -43,7 +43,7 @@ _SATISFY = np.array(
     ]
 )
 _LENGTH = np.array([2.0, 1.0, 1.2, 1.5, 0.6, 0.9])
-"""Of a play by genre, before calibration."""
+"""The relative length of a play in each genre, before calibration."""
 _MOOD = np.array(
     [
         [1.5, 0.5, 1.0, 0.8, 0.8, 1.1],
@@ -69,14 +69,14 @@ class Visits(NamedTuple):
 
 
 class Truth(NamedTuple):
-    """For each visit and each playlist a candidate."""
+    """The true probabilities and mean times, for each visit and each of its candidates."""
 
     tap: Floats
     """The probability of a tap that was meant."""
     satisfy: Floats
     """The probability that such a tap satisfies."""
     mean_s: Floats
-    """Of a play that satisfies."""
+    """The mean length of a play that satisfies."""
 
     def plays(self) -> list[tuple[Floats, Floats | float]]:
         """The probability and the mean time of each kind of play: satisfied, unsatisfied and mistaken."""
@@ -129,7 +129,7 @@ class World:
 
 
 def music(seed: int) -> World:
-    """Under a uniform policy, its mean listening times are the paper's."""
+    """Makes the default world. Under a uniform policy, its mean listening times are the paper's."""
     random, playlists, kinds = np.random.default_rng([seed, 1]), FIRST_PLAYLISTS + NEW_PLAYLISTS, len(LISTENERS)
     appeal, quality = random.uniform(0.6, 1.4, playlists), random.uniform(-0.1, 0.1, playlists)
     declared = np.where(random.random(USERS) < 0.8, np.arange(USERS) % kinds, random.integers(0, kinds, USERS))
@@ -153,7 +153,7 @@ def flat(seed: int) -> World:
 
 
 def drift(seed: int) -> World:
-    """`music`, until half way."""
+    """Makes the world `music`, but with tastes that change half way."""
     return replace(music(seed), changes_at=0.5)
 
 

@@ -90,7 +90,7 @@ class JoinProcessor:
         }
 
     def report(self) -> Output:
-        """The standing alerts, and each grouping's moments and cluster profiles."""
+        """Reports the active alerts, and each grouping's moments and cluster profiles."""
         if self.watermark_ms == NEVER_MS:
             return Output()
         until_ms, standing = self.progress(0).until_ms, [kind for kind, stands in self.standing().items() if stands]

@@ -34,7 +34,7 @@ class LearnProcessorState(Struct):
 
 
 class LearnProcessor:
-    """For the policies of one agent. `key` signs pickled models."""
+    """Evaluates and trains the policies of one agent. `key` signs pickled models."""
 
     def __init__(self, plan: Plan, agent: str, key: bytes, state: LearnProcessorState | None = None) -> None:
         definitions = plan.learn_definitions(agent)
@@ -90,7 +90,7 @@ class LearnProcessor:
         return min([self._evaluate.advance(time_ms, output), *self._learn.advance(time_ms, output)])
 
     def _as_defined_here(self, record: Examples) -> Examples:
-        """Without the rewards and cells that the join computed from another definition of the same name."""
+        """Drops the rewards and cells that the join computed from another definition of the same name."""
         if record.fingerprints == self._fingerprints:
             return record
 

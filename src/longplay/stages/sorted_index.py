@@ -1,6 +1,6 @@
 """A sorted table of whole numbers that grows by batches: the join's index, and a grouping's history.
 
-It is a list of sorted runs, merged as they grow, so a row costs only its own bytes. A run never
+It is a list of sorted segments, merged as they grow, so a row costs only its own bytes. A segment never
 changes, which lets the checkpoint log write each of them once.
 """
 
@@ -43,7 +43,7 @@ class SortedIndex(Struct):
         self.segments.append(segment)
 
     def expire(self, before_ms: int) -> None:
-        """Free the runs whose rows are all older. Some old rows stay a while, so a reader must filter by time."""
+        """Free the segments whose rows are all older. Some old rows stay a while, so a reader must filter by time."""
         self.segments = [segment for segment in self.segments if segment.latest_ms >= before_ms]
 
     def pop(self, before: int) -> Ints:

@@ -1,1 +1,1 @@
-"""What makes a processor durable: its checkpoint log and its local tables."""
+"""The state that outlives a process: checkpoints, the event buffer and the model registry."""

@@ -103,7 +103,7 @@ class CheckpointLog:
         await self._append([(key, None) for key in unneeded])
 
     async def amend(self, job_results: object) -> None:
-        """Add decisions to the last checkpoint, for a replay from there to find."""
+        """Add job results to the last checkpoint, for a replay from there to find."""
         assert self._manifest, "write comes first"
         chunks: Chunks = {}
         names = await self._log.compute(lambda: _split(job_results, chunks))
@@ -119,7 +119,7 @@ class CheckpointLog:
         self._manifest = manifest
 
     async def _last_manifest(self) -> Stored | None:
-        """The last that was written to the topic, and not deleted. It lies near the end, so that is read first."""
+        """Finds the last manifest that was written and not deleted. It lies near the end, so that is read first."""
         deleted: set[bytes | None] = set()
         stop, size = self._epoch, _CHUNKS_PER_WRITE
         while stop > 0:

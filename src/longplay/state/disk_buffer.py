@@ -27,7 +27,7 @@ class Store(Protocol):
 
 
 class RocksStore:
-    """In the agent's `folder`. Whatever it cannot read, a missing key too, raises `DamagedFolder`."""
+    """A RocksDB `Store` in the agent's `folder`. A failed read, of a missing key too, raises `DamagedFolder`."""
 
     def __init__(self, folder: Path) -> None:
         options = Options(raw_mode=True)

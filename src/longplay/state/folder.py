@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def agent_folder(state_dir: Path, agent: str, topic_id: str) -> Iterator[Path]:
-    """Named after the agent's checkpoint log, so that it is never one from another cluster or namespace."""
+    """Locks an agent's folder. Its name has the checkpoint log's topic id, so no other namespace can share it."""
     folder = state_dir / f"{agent}-{topic_id}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
@@ -27,7 +27,7 @@ def agent_folder(state_dir: Path, agent: str, topic_id: str) -> Iterator[Path]:
 
 
 def existing_signing_key(settings: WorkerSettings) -> bytes:
-    """For a process that only reads models. With no key of the workers', it is one that nothing was signed with."""
+    """Returns the key for a process that only reads models. If there is none, a random key that verifies nothing."""
     path = settings.state_dir / "signing-key"
     if settings.signing_key:
         return settings.signing_key.encode()

@@ -1,7 +1,7 @@
 """The records of the `models` topic: snapshots and promotions.
 
 The topic is compacted, and its keys form rings: each policy's snapshots take turns on a fixed set of
-keys, and so do the copies that promotions pin. So it has an end with no deletes, and the newest
+keys, and so do the copies that promotions pin. So it is bounded with no deletes, and the newest
 snapshot stays however long a policy is idle.
 """
 
@@ -88,7 +88,7 @@ def promotions_record(promotions: list[Promotion]) -> Pair:
 
 
 class ModelRegistry:
-    """What a reader of the topic knows."""
+    """The snapshots and promotions that a reader of the topic has seen."""
 
     def __init__(self, topic: str) -> None:
         self._topic = topic
@@ -107,7 +107,7 @@ class ModelRegistry:
         self._slots[slot].pieces[n] = value or b""
 
     def snapshots(self, policy: str) -> list[Entry]:
-        """The whole ones, oldest first."""
+        """Returns a policy's complete snapshots, oldest first."""
         entries = (entry for slot, entry in self._slots.items() if not slot.startswith(_PIN))
         return sorted((e for e in entries if e.label.policy == policy and _whole(e)), key=lambda e: e.label.cut_ms)
 

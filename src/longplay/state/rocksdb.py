@@ -1,4 +1,4 @@
-"""What goes wrong with the RocksDB tables in an agent's folder. They are all copies of what Kafka holds."""
+"""Error handling for the RocksDB tables in an agent's folder. They are all copies of what Kafka holds."""
 
 import shutil
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class DamagedFolder(LongplayError):
 
 @contextmanager
 def table_errors(folder: Path) -> Iterator[None]:
-    """Around calls to RocksDB, whose errors have no types of their own."""
+    """Translates the errors of RocksDB, which have no types of their own."""
     try:
         yield
     except Exception as error:
@@ -37,7 +37,7 @@ def table_errors(folder: Path) -> Iterator[None]:
 
 
 def table_keys(table: Rdict) -> list[bytes]:
-    """RocksDB's own listing ends in silence at a damaged block."""
+    """Lists the keys, or raises at a damaged block, where RocksDB's own listing would end silently."""
     keys, cursor = [], table.iter()
     cursor.seek_to_first()
     while cursor.valid():

@@ -1,1 +1,1 @@
-"""Where records come from and go to: topics and log files."""
+"""Talks to Kafka: topics, connections, publishing, and the client for producers of events."""

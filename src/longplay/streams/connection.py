@@ -1,4 +1,4 @@
-"""Connecting to Kafka. kafka-python and aiokafka take the same options."""
+"""Connects to Kafka, reads and sends, and explains its errors. kafka-python and aiokafka take the same options."""
 
 import asyncio
 import ssl
@@ -188,7 +188,7 @@ def producing_client(settings: KafkaSettings, **options: Any) -> Any:
 
 
 def wait_for_delivery(producer: Any, sends: Iterable[Any]) -> None:
-    """Until each has succeeded or failed."""
+    """Waits until each send has succeeded or failed."""
     # The producer splits a batch that is too large for its topic. Its `flush` then gives up, though the records go on.
     with suppress(UnknownError):
         producer.flush()

@@ -28,7 +28,7 @@ _TIMEOUT_MS = 5000
 
 
 class KafkaThread:
-    """Each job is tried again for as long as the thread runs."""
+    """Runs jobs that read and write topics, and retries each for as long as the thread runs."""
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings, self._options = settings, client_options(settings) | {"request_timeout_ms": _TIMEOUT_MS}
@@ -48,7 +48,7 @@ class KafkaThread:
         self._start(topic, partial(self._send, topic, Sender(topic, outbox, headers)))
 
     def repeat(self, call: Callable[[], None]) -> None:
-        """Each half second, on the thread that follows the topics, whether Kafka answers or not."""
+        """Calls it every half second, on the thread that follows the topics, whether Kafka answers or not."""
 
         async def forever() -> None:
             while True:

@@ -26,7 +26,7 @@ class Outbox:
         self._lock = threading.Lock()
 
     def add(self, values: Sequence[bytes], key: bytes | None = None) -> bool:
-        """All of them, or none if the outbox is too full or one is known to be too large for the topic."""
+        """Adds all the values, or none if the outbox is too full or one is known to be too large for the topic."""
         size = sum(map(len, values))
         with self._lock:
             if size > self._longest_value and max(map(len, values)) > self._longest_value:

@@ -1,4 +1,4 @@
-"""What `Client` and `Decider` share as guests in another program: where their settings come from, and when they end."""
+"""What `Client` and `Decider` share inside another program: how they load settings, and how they are closed."""
 
 import atexit
 import os
@@ -12,7 +12,7 @@ from longplay.schemas.errors import LongplayError, SettingsError
 
 
 def settings_for_program(config: str | Path | None, bootstrap_servers: str | None, namespace: str | None) -> Settings:
-    """Arguments take the place of flags."""
+    """Loads the settings, with the constructor's arguments in the place of flags."""
     given = {("kafka", "bootstrap.servers"): bootstrap_servers, ("topics", "namespace"): namespace}
     overrides = {key: Override(value, "an argument") for key, value in given.items() if value is not None}
     if not isinstance(config, str | Path | None):
@@ -24,7 +24,7 @@ def settings_for_program(config: str | Path | None, bootstrap_servers: str | Non
 
 
 class Lifetime:
-    """Of something that sends from a thread. Neither a fork nor the program's end keeps that thread."""
+    """Tracks whether an object that sends from a thread is usable. Its thread survives neither fork nor exit."""
 
     def __init__(self, name: str, close: Callable[[], None]) -> None:
         self._name, self._close, self._pid, self._ended = name, close, os.getpid(), False

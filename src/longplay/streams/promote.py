@@ -19,9 +19,9 @@ class Live(Struct):
 
     policy: str | None
     snapshot: str | None
-    """The one that is pinned."""
+    """The snapshot that is pinned, if any."""
     snapshots: list[str]
-    """Those of the policy that can be pinned."""
+    """The policy's snapshots that can be pinned."""
 
 
 def promote(plan: Plan, policy: str, snapshot: str | None) -> Live:
@@ -84,7 +84,7 @@ def _read(plan: Plan, policy: str | None) -> ModelRegistry:
 
 
 def _write(plan: Plan, records: list[Pair]) -> None:
-    """One by one, so that a promotion is never there before the snapshot that it pins."""
+    """Sends the records one by one, so that a promotion is never there before the snapshot that it pins."""
     with connected(KafkaProducer, plan.settings.kafka, acks="all", allow_auto_create_topics=False) as producer:
         for key, value in records:
             producer.send(Topics(plan).models, value, key, partition=0).get()

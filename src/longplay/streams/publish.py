@@ -1,4 +1,4 @@
-"""Sending a log to Kafka, with the markers that move the replay clock."""
+"""Sending a log to Kafka, with the markers that move the watermark in a replay."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,9 +24,9 @@ _MARKER_SEARCH = 16 * BATCH_RECORDS
 class Published(Struct):
     records: int
     already_sent: int
-    """By an earlier run on the same log."""
+    """How many were sent by an earlier run on the same log."""
     late: int
-    """Events from before the clock."""
+    """How many events are dated before the watermark."""
 
 
 def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: Callable[[int], None]) -> Published:

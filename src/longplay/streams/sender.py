@@ -38,7 +38,7 @@ _CURES = {
     errors.PolicyViolationError: "Ask the cluster's operator which of its policies forbids the record.",
     InvalidRecordError: _NEEDS_KEY,
 }
-"""Of the errors that the same batch would get again. After any other, the records wait."""
+"""The cures of the errors that the same batch would get again. After any other, the records wait."""
 
 
 class Sender:

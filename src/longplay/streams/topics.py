@@ -121,7 +121,7 @@ class Topics:
             admin.create_topics({topic.name: options})
 
     def _problems(self, topic: Topic, partitions: int, config: dict[str, str]) -> Iterator[tuple[bool, str]]:
-        """Each with whether it is fatal."""
+        """Yields each problem of a topic, with whether it is fatal."""
         private = topic.role in ("log", "compacted")
         if private and partitions != 1:
             yield True, f"has {partitions} partitions, and must have 1. Use a new namespace."
@@ -151,7 +151,7 @@ class Topics:
 
 
 def _id(described: dict[str, Any]) -> str:
-    """Repeats are told by topic id and offset. With no ids, one input's rows would pass for repeats of the other's."""
+    """Returns the topic id. Repeats are found by id and offset, so without ids the two inputs would be confused."""
     id = str(described.get("topic_id"))
     if id == "None":  # kafka-python's text for an id of zeros
         raise LongplayError(f"The broker gives {described['name']} no topic id. Use Kafka 2.8 or later, which does.")

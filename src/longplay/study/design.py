@@ -53,7 +53,7 @@ class Design:
             self.metrics[_unused("stream_30s", self.metrics)] = BASELINE
 
     def grouping_labels(self) -> dict[str, str]:
-        """Of those that differ."""
+        """Returns a label for each distinct grouping."""
         first = {each.method: name for name, each in reversed(self.plan.groupings.items())}
         names = [name for name in self.plan.groupings if name in first.values()]
         return {name: _GROUPINGS.get(name, f"[{name}]") for name in names}

@@ -1,4 +1,4 @@
-"""Ranking measures and off-policy estimates as sums over blocks of users, and their bootstrap."""
+"""Ranking measures and off-policy estimates, their bootstrap over users, and the verdict on each metric."""
 
 from statistics import NormalDist
 
@@ -58,7 +58,7 @@ class Ranking:
 
 
 class Counterfactual:
-    """Of a policy that gives the logged items `probabilities`, where the logging policy gave them `propensities`."""
+    """Estimates the value of a policy from its `probabilities` of the logged items, and their `propensities`."""
 
     def __init__(self, users: Ints, probabilities: Floats, propensities: Floats) -> None:
         self._users, self._weights = users, probabilities / propensities
@@ -100,7 +100,7 @@ def _divided(above: Floats, below: Floats) -> Floats:
 
 
 def verdict(metric: str, found: dict[str, dict[str, Draws]], labels: dict[str, str], metrics: int) -> Verdict:
-    """`found` has each model's measures on this metric, which is one of so many `metrics`.
+    """Names the winner, if any. `found` has each model's measures on this metric, one of so many `metrics`.
 
     The greedy policy's value decides where there is one: it is unbiased, and near to what the service would run.
     The proportional policy's never does, since it also rises with the mere contrast of a model's predictions.

@@ -13,7 +13,7 @@ _SCORED_BYTES = 8 * 2**20
 
 
 def probabilities(scores: Floats, first: Ints, chosen: Ints) -> Floats:
-    """Of each logged item, under the paper's policy, which draws in proportion to the scores, and the greedy one.
+    """Returns each logged item's probability under the paper's policy (proportional to scores) and the greedy one.
 
     >>> probabilities(np.array([0.1, 0.3, 0.5, 0.5]), first=np.array([0, 2, 4]), chosen=np.array([0, 1])).round(2)
     array([[0.25, 0.5 ],
@@ -27,7 +27,7 @@ def probabilities(scores: Floats, first: Ints, chosen: Ints) -> Floats:
 def probabilities_by_model(
     reading: Reading, from_ms: int, vocabulary: Vocabulary, trees: dict[str, Trees]
 ) -> dict[str, Floats]:
-    """For the impressions from `from_ms` on that can evaluate a policy."""
+    """Returns each model's `probabilities`, for the impressions from `from_ms` on that can evaluate a policy."""
     parts: dict[str, list[Floats]] = {name: [] for name in trees}
     for outcomes in reading.outcomes():
         shown = outcomes.impressions

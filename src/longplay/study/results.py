@@ -34,7 +34,7 @@ class Model(Struct):
     mean_reward: float
     metrics: dict[str, dict[str, Measure]]
     evidence: dict[str, Evidence]
-    """Of its "proportional" and its "greedy" policy."""
+    """The evidence for its "proportional" and its "greedy" policy."""
     importance: dict[str, float]
     """Each feature's share of the gain of all splits, the largest first."""
 

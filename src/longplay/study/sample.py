@@ -27,7 +27,7 @@ class Sample(Columns):
     signals: Objects
     raw_features: Objects
     features: Objects
-    """Of the context and the shown item. The other candidates would fill the memory, so they are read again."""
+    """The features of the context and the shown item. Other candidates would fill the memory, and are read again."""
 
 
 class Reading:

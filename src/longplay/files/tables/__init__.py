@@ -1,1 +1,1 @@
-"""Tables of one impression a row, as the events of the contract. So a backtest and a publish see the same bytes."""
+"""Turns tables of one impression a row into events, so that a backtest and a publish see the same bytes."""

@@ -80,7 +80,7 @@ class Finisher:
         return b'{"id":%b,"features":%b}' % (_encode(item), self._items.get(item, b"{}"))
 
     def _described(self, candidate: dict[str, Any]) -> bytes:
-        """One that the row gives as an object. Its own features go before those of the table of items."""
+        """Encodes a candidate that the row gives as an object. Its own features override the table of items."""
         known, own = self._items.get(str(candidate.get("id"))), candidate.get("features") or {}
         if known and isinstance(own, dict):
             given = {name: value for name, value in own.items() if value is not None}

@@ -18,7 +18,7 @@ _ROUNDED_RULE = "A spreadsheet has rounded it. Export the column as text."
 
 
 class Checker:
-    """Rows that the filter left out are typed too, as far as they can be, but are never bad."""
+    """Checks the cells of one chunk. Rows that the filter left out are typed too, but are never rejected."""
 
     def __init__(self, chunk: pl.DataFrame, reject: Reject) -> None:
         self._chunk, self._reject = chunk, reject
@@ -26,7 +26,7 @@ class Checker:
         self.good = pl.repeat(True, len(chunk), eager=True)
 
     def reject(self, bad: pl.Series, column: str, field: str | None, rule: str, cause: Cause = "invalid_field") -> None:
-        """Null is bad too."""
+        """Makes a dead letter of each row for which `bad` is true or null."""
         bad = bad.fill_null(True) & self.good & self.kept
         if not bad.any():
             return

@@ -60,7 +60,7 @@ def _spelled(member: object) -> str:
 
 
 class Features:
-    """What each of some columns holds, evaluated by the whole of it."""
+    """Converts columns to features. The type of each column is inferred from all of its cells."""
 
     def __init__(self, table: Table, names: Sequence[str], log: LogSettings, prefix: str = "") -> None:
         surveys = table.survey([name for name in names if not is_named(name, log.lists + log.categorical)], _tests)

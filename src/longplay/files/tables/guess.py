@@ -16,7 +16,7 @@ from longplay.files.tables.table import PLACE
 from longplay.files.tables.times import PACKED_DATES, dates_ms
 from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_SIGNALS
 
-# Each role's patterns are for folded names, the surest first.
+# Each role's patterns are for names as `folded` normalises them, the surest first.
 _PEOPLE = "user|listener|viewer|customer|member|subscriber|account|profile|visitor"
 _THINGS = "item|track|song|video|content|playlist|episode|movie|media|album|product|article"
 _HEARD = "play(?!list)|listen|watch|stream|dwell|(?<!pre)view|heard"
@@ -230,7 +230,7 @@ class _Guesser:
         return any(abs(self._correlation(values)) > _LEAKING for values in (any_numbers(cells), usual))
 
     def _correlation(self, values: pl.Series) -> float:
-        """Of ranks, with the outcome. It is NaN where either is constant."""
+        """Returns the rank correlation with the outcome. It is NaN where either is constant."""
         if self._outcome is None or len(values) < _FEWEST_ROWS:
             return 0
         both = pl.DataFrame({"values": values, "outcome": self._outcome}).fill_null(0)
@@ -263,7 +263,7 @@ def _unit_ms(name: str) -> int | None:
 
 
 def _time_format(cells: pl.Series) -> str | None:
-    """Empty where none is needed, and None where these are no times."""
+    """Returns the `time_format` of these cells: empty if none is needed, and None if they are not times."""
     counts, seconds = any_numbers(cells), LOOKS_LIKE_SECONDS
     forms = {
         "": dates_ms(cells).is_not_null() | counts.is_between(1000 * seconds.start, 1000 * seconds.stop),

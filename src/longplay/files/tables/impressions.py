@@ -197,7 +197,7 @@ class _ImpressionReader:
         )
 
     def _add_anonymous(self, rows: Ints, firsts: Ints, numbers: dict[int, int]) -> dict[int, int]:
-        """With no user, each row is another stranger, so rows that look alike are numbered."""
+        """With no user column, each row is a different anonymous user, so rows that look alike are numbered."""
         records = self._records
         for first, alike in groupby(
             zip(firsts.tolist(), rows[:, _TIME:_PLAY_KEY].tolist(), strict=True), lambda p: p[0]

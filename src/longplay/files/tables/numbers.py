@@ -41,7 +41,7 @@ def numbers(text: pl.Series) -> pl.Series:
 
 
 def any_numbers(text: pl.Series) -> pl.Series:
-    """In any spelling, and so only good for a guess."""
+    """Reads numbers in any spelling, which is only good enough for a guess."""
     return numbers(_plain(text, prefer_comma=False, allow_comma=True))
 
 
@@ -53,7 +53,7 @@ def clock_ms(text: pl.Series) -> pl.Series:
 def respelling(
     table: Table, names: Iterable[str], amounts: Container[str | None], semicolons: bool, decimal: str | None
 ) -> Callable[[pl.DataFrame], pl.DataFrame]:
-    """What writes one CSV's numbers as in 1234.5. A cell such as 1,234 is settled by the file's other numbers."""
+    """Returns a function that rewrites a CSV's numbers as in 1234.5. The file's other numbers decide what 1,234 is."""
     surveys = {name: s for name, s in table.survey(names, _tests).items() if 2 * s["number"].count > s["cell"].count}
 
     def first(test: str) -> tuple[str, Found] | None:

@@ -40,7 +40,7 @@ class Expressions:
             known.update(self.inputs, [name])
 
     def apply(self, table: Table, is_label: Callable[[str], bool], reject: Reject) -> Table:
-        """With the derived columns as text, and `KEPT`."""
+        """Returns the table with the derived columns as text, and with `KEPT`."""
         if not self._steps:
             return table
         surveys = table.survey(self.inputs, self._tests)

@@ -39,7 +39,7 @@ _SPELLED = re.compile(
 
 
 def date_reader(table: Table, name: str, time_format: str | None) -> Reader:
-    """For dates that are spelled out. A time with no zone is UTC."""
+    """Returns a reader of dates that are spelled out. A time with no zone is UTC."""
     if time_format and time_format != "%s":
         return lambda text: _formatted(text, time_format).fill_null(_iso(text))
     day_first = _is_day_first(table.survey([name], _order_tests)[name], name)
@@ -47,7 +47,7 @@ def date_reader(table: Table, name: str, time_format: str | None) -> Reader:
 
 
 def time_reader(table: Table, name: str, time_format: str | None) -> Reader:
-    """For dates, and for counts since 1970 too: of milliseconds, or with the format %s of seconds."""
+    """Returns a reader of dates and of counts since 1970: milliseconds, or with the format %s seconds."""
     dates, unit_ms = date_reader(table, name, time_format), 1000 if time_format == "%s" else 1
     if time_format not in (None, "%s"):
         return dates

@@ -13,7 +13,7 @@ from longplay.stages.intake.rejected import Rejected, quoted
 
 
 async def received(request: web.Request) -> bytes:
-    """As it was sent. Raises `Rejected`."""
+    """Returns the body as it was sent, still compressed. Raises `Rejected`."""
     try:
         body = await read_body(request, MAX_REQUEST_BYTES)
     except (web.RequestPayloadError, HttpProcessingError):
@@ -25,7 +25,7 @@ async def received(request: web.Request) -> bytes:
 
 
 def decompressed(body: bytes, encoding: str) -> bytes:
-    """Raises `Rejected`. As in aiohttp, a body whose encoding has no known name is taken as it is."""
+    """Decompresses the body, or raises `Rejected`. As in aiohttp, an unknown encoding leaves it as it is."""
     encoding = encoding.lower()
     try:
         if encoding == "gzip":

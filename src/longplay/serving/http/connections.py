@@ -35,15 +35,15 @@ _END_OF_HEADERS = re.compile(rb"\n\r?\n")
 
 class Limits(NamedTuple):
     connections: int = 4096
-    """Fewer if the process has too few descriptors."""
+    """The most open connections. There are fewer if the process has too few descriptors."""
     held_bytes: int = 64 * 2**20
-    """Of requests that are not whole or not yet begun, and of answers that are not yet read."""
+    """The most bytes of requests that are not whole or not yet begun, and of answers that are not yet read."""
     patience_s: float = 30.0
-    """For a whole request, and for each piece of an answer to be read."""
+    """The time-out for a whole request, and for each piece of an answer to be read."""
 
 
 class Connections:
-    """Those that wait for their client, each kind in the order in which they began to."""
+    """Tracks the connections that wait for their client, each kind in the order in which they began to wait."""
 
     def __init__(self, limits: Limits) -> None:
         descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -85,7 +85,7 @@ class Connections:
             next(iter(self._holding)).close()
 
     def close_longest_waiting(self) -> bool:
-        """Of the more numerous kind, so that a flood of one kind spares the other. Returns whether there was any."""
+        """Closes one of the more numerous kind, so that a flood of one spares the other. Returns whether it did."""
         if waiting := max(self.unfinished, self.idle, key=len):
             next(iter(waiting)).close()
             return True
@@ -113,7 +113,7 @@ class Connections:
 
 
 class Connection(asyncio.BufferedProtocol):
-    """Stands between a socket and aiohttp, and tells `Connections` what it waits for and how much it holds.
+    """Sits between a socket and aiohttp, and tells `Connections` what it waits for and how much it holds.
 
     Until its first headers are whole it is a bare socket, which costs a fraction of the time to open and to close.
     """

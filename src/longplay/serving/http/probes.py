@@ -25,7 +25,7 @@ NotReady = Callable[[], str | None]
 
 
 Standing = Callable[[], Iterable[str]]
-"""Gives the kinds of the alerts that stand."""
+"""Gives the kinds of the active alerts."""
 
 _WARNINGS = {
     "missing_reward": "a policy cannot learn or be evaluated, because the examples lack its reward",
@@ -54,7 +54,7 @@ def metrics_route(registry: CollectorRegistry) -> web.RouteDef:
 
 
 def bind(host: str, port: int, section: str, *, or_any_port: bool = False) -> socket.socket:
-    """`section` is where the settings have the host."""
+    """Opens a listening socket. `section` names the settings section of the host, for the error message."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=4096)

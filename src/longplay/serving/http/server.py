@@ -18,7 +18,7 @@ log.addFilter(OncePerMinute())
 
 _ACCEPTS_PER_TURN = 64
 _UNSENT_BYTES = 64 * 1024
-"""Of an answer, in the kernel. It would otherwise take megabytes for each client that does not read."""
+"""How much of an answer the kernel may hold. It would otherwise take megabytes for each client that does not read."""
 
 
 class HttpServer:
@@ -76,7 +76,7 @@ class HttpServer:
 
 
 async def read_body(request: web.Request, limit: int) -> bytes:
-    """As it was sent. Reading stops once it is over `limit` bytes."""
+    """Returns the body as it was sent. Reading stops once it is over `limit` bytes."""
     content = request.content
     if content.is_eof():
         return content.read_nowait()

@@ -29,7 +29,7 @@ class _Scored(Struct, gc=False):
 
 
 _ESCAPE = rb"\\(?:u[dD][89abAB]..\\u....|u....|.)"
-"""Of one letter, which may take a pair of surrogates."""
+"""Matches the escape of one character, which may take a pair of surrogates."""
 _ESCAPES = re.compile(rb"%b(?:%b){0,31}" % (_ESCAPE, _ESCAPE))
 _decode_scored = msgspec.json.Decoder(list[_Scored]).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode

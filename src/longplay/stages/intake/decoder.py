@@ -34,7 +34,7 @@ _SERVED_FIELDS = list(_decode_fields(_SAMPLES[Form.IMPRESSION]))
 
 
 def own_form(value: bytes) -> Form | None:
-    """The kind of an event that longplay wrote, or None. A file has no headers, so it is told by its bytes.
+    """The kind of an event that longplay wrote, or None. A file has no headers, so it is recognised by its bytes.
 
     Servers write all fields in one order. `Client` writes the time first. Neither writes spaces or other fields.
     """

@@ -41,7 +41,7 @@ def check_size(value: bytes) -> None:
 
 
 def checked(read: Callable[[bytes, int], T], value: bytes, stamp_ms: int) -> T:
-    """What `read` gives. Whatever it raises becomes `Rejected`, so that no one event can stop its reader.
+    """Returns what `read` gives. Whatever it raises becomes `Rejected`, so that no one event can stop its reader.
 
     `read` must call `check_nesting` unless it knows better.
     """

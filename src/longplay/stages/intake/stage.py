@@ -1,4 +1,4 @@
-"""Intake: decode, check and pack the records of a source partition, and keep that partition's clock."""
+"""Intake: decode, check and pack the records of a source partition, and keep that partition's watermark."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -73,7 +73,7 @@ class _Rows:
 
 
 class IntakeStage:
-    """It has no state that needs saving: the join skips rows that it has had, and remembers every clock."""
+    """Validates and packs records. It saves no state: the join skips repeats, and remembers every watermark."""
 
     def __init__(self, settings: JoinSettings, decoder: NamedFunction | None, raw_features: Sequence[str] = ()) -> None:
         self._settings, self._decoder = settings, Decoder(*decoder) if decoder else None
@@ -81,9 +81,9 @@ class IntakeStage:
         self._watermarks_ms: dict[Source, int] = {}
 
     def pack(self, source: Source, start: int, end: int, records: Sequence[Record], probe: Probe) -> Iterator[Events]:
-        """Pack all records from offset `start` up to `end`. With none, one empty pack still carries the clock.
+        """Pack all records from offset `start` up to `end`. With none, one empty pack still carries the watermark.
 
-        Offsets must not go back, since their rows would meet a later clock. To read them again, make a new intake.
+        Offsets must not go back, since their rows would meet a later watermark. To read them again, make a new intake.
         """
         wall, grace_ms = self._settings.clock == "wall", self._settings.grace
         watermark_ms, found = self._watermarks_ms.get(source, NEVER_MS), _Rows()

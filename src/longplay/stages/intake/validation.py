@@ -75,7 +75,7 @@ class CandidateSet(Struct, gc=False):
     features: bytes
     scores: bytes
     place: int
-    """Of the item that was looked for. Past the end if it is not there."""
+    """The index of the item that was looked for. It is past the end if it is not there."""
     ids: list[str] | Ints
     """Each candidate's id, or where it starts and stops in `scanned`."""
     scanned: bytes = b""
@@ -173,7 +173,7 @@ class Validator:
         return Request(id, checked_id(asked.user, "user"), asked.slots, asked.log, candidate_set)
 
     def _candidate_set(self, event: bytes, context: bytes, candidates: bytes, item: str = "") -> CandidateSet:
-        """The plain form is hashed as it stands. Any other is checked in full, and made plain first."""
+        """The plain form is hashed as it is. Any other is checked in full, and made plain first."""
         if not (context.isascii() and candidates.isascii()):
             (context + candidates).decode()  # msgspec does not look at the encoding of what it skips
         if self._hashing:

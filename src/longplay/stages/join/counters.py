@@ -1,4 +1,4 @@
-"""The join's account of its input, and the alerts that follow from it."""
+"""The join's counters of its input, and the alerts that follow from it."""
 
 import math
 

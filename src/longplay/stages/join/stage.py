@@ -54,7 +54,7 @@ class JoinState(Struct):
         return sorted(self.buffered.all()[:, _OFFSET].tolist())
 
     def forget(self, offsets: Iterable[int]) -> None:
-        """Give up the rows of records that are lost for good."""
+        """Drop the rows of records that are lost for good."""
         lost = np.fromiter(offsets, np.int64)
 
         def safe(rows: Ints) -> Array:

@@ -1,4 +1,4 @@
-"""What the join knows of each source partition: how far it has been read, and its clock."""
+"""What the join knows of each source partition: how far it has been read, and its watermark."""
 
 from msgspec import Struct, field
 
@@ -13,12 +13,12 @@ class Watermarks(Struct):
     """By input and partition."""
     partitions: tuple[int, ...] = ()
     least_ms: int = field(default=NEVER_MS, name="clock_ms")
-    """The least of all partitions' clocks. One not yet heard from holds it still."""
+    """The join's watermark: the least of all partitions'. A partition not yet heard from holds it back."""
     topic_ids: tuple[str, ...] = ()
-    """Of the inputs. Release 0.1 stored none."""
+    """The topic ids of the inputs. Release 0.1 stored none."""
 
     def follow_topics(self, events: Events) -> None:
-        """An input that has become another topic keeps neither the partitions nor the clocks of the old one."""
+        """An input that has become another topic keeps neither the partitions nor the watermarks of the old one."""
         before, now = self.topic_ids, events.topic_ids
         if now in ((), before):
             return
@@ -34,11 +34,11 @@ class Watermarks(Struct):
         self.topic_ids = now
 
     def next_offset(self, events: Events) -> int:
-        """Rows below this offset are repeats."""
+        """Returns the next new offset of this source partition. Rows below it are repeats."""
         return self.next_offsets.get((events.source.topic_id, events.source.partition), events.start)
 
     def earliest_seen_ms(self, events: Events) -> int:
-        """An intake that has restarted has forgotten its clock, and the join may have acted on that clock."""
+        """An intake that has restarted has forgotten its watermark, and the join may have acted on that one."""
         return max(self.least_ms, self.each_ms.get((events.source.input, events.source.partition), NEVER_MS))
 
     def advance(self, events: Events) -> None:

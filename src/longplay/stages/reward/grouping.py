@@ -1,4 +1,4 @@
-"""One grouping as time passes: its clusters, their running moments, and the job that renews them."""
+"""Keeps one grouping's clusters and running moments, and schedules the job that renews the clusters."""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,7 +32,7 @@ JobResults = dict[str, Regrouping | str]
 _MOVES_REMEMBERED = 10
 _MOVES_NEEDED = 3
 _STEADY_STREAMS = 100
-"""With fewer for each co-cluster, chance alone moves fitted clusters."""
+"""With fewer for each co-cluster, fitted clusters move by chance alone."""
 
 
 class GroupingState(Struct):
@@ -47,7 +47,7 @@ class GroupingState(Struct):
     moves: list[float] = []
     """The share of listening that each of the latest regroupings moved."""
     moving: bool = False
-    """The last regrouping moved far more than usual, and that has been said."""
+    """The last regrouping moved far more than usual, and that has raised an alert."""
 
 
 class Grouping:
@@ -70,7 +70,7 @@ class Grouping:
         self._applied: list[str] = []
 
     def advance(self, time_ms: int, output: Output) -> int:
-        """Start and take up the jobs that are due by `time_ms`. Returns the next time at which one may be."""
+        """Start and apply the jobs that are due by `time_ms`. Returns the next time at which one may be."""
         state, delay_ms = self.state, self._timing.delay_ms
         while True:
             if state.job_cut_ms is not None:
@@ -95,7 +95,7 @@ class Grouping:
         return Grouped(users, items, moments)
 
     def forget_job_results(self) -> None:
-        """Once the state is saved, no replay passes the jobs that it has taken up."""
+        """Once the state is saved, no replay needs the results of the jobs that it has applied."""
         while self._applied:
             del self._job_results[self._applied.pop()]
 
@@ -138,7 +138,7 @@ class Grouping:
     def _alert_if_moved(self, moved: float, streams: int, key: str, time_ms: int, output: Output) -> None:
         state = self.state
         usual = median(state.moves) if len(state.moves) >= _MOVES_NEEDED else 1.0
-        # Twice the usual, and a tenth more: where nothing ever moves, one listener who does is no news.
+        # Twice the usual, and a tenth more: where nothing ever moves, one listener who does raises no alert.
         unusual = moved > 2 * usual + 0.1
         if unusual and not state.moving:
             message = (

@@ -1,6 +1,6 @@
-"""Telling a stalled feed of stream ends from listeners who play nothing.
+"""Detects a stalled feed of stream ends, as opposed to listeners who play nothing.
 
-No clock can: either way the impressions close at 0. But at the usual rate, a run of zeros in which
+A watermark cannot: either way the impressions close at 0. But at the usual rate, a run of zeros in which
 100 streams were due has a probability of e⁻¹⁰⁰, and even at a quarter of that rate one of e⁻²⁵.
 """
 
@@ -25,7 +25,7 @@ class StallDetector(Struct):
     gap: float = 0.0
     """The recent number of impressions to a stream."""
     zeros: int = 0
-    """Since the last stream, without those that were skipped."""
+    """The impressions since the last stream, without those that were skipped."""
     last_stream_ms: int = 0
     unconvinced: int = 0
     """How many more streams must come before the alert is over. A feed that only trickles raises no second one."""
