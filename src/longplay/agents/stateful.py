@@ -1,4 +1,4 @@
-"""The agents that hold state: the join and the learners. The order of their durable writes stands here alone."""
+"""The agents that hold state: the join and the learners. This file alone sets the order of their durable writes."""
 
 import logging
 import math
@@ -39,7 +39,7 @@ State = TypeVar("State")
 
 _SEND_BYTES = 8 * 2**20
 _IDLE_REPORT_EVERY_S, _IDLE_FULL_REPORT_EVERY_S = 60, 900
-"""With no news, an agent only shows that it is alive. Now and then it repeats the rest, for a dashboard that starts."""
+"""When idle, an agent only shows that it is alive. Now and then it repeats the rest, for a dashboard that starts."""
 
 
 class _Outgoing:
@@ -85,7 +85,7 @@ class StatefulAgent(ABC, Generic[P, State]):
         self.job_results: JobResults = {}
         self.next_offset = self._saved_offset = self._generation = -1
         self._saved_s = self._reported_s = self._fully_reported_s = -math.inf
-        self._reported_news: object = None
+        self._reported_progress: object = None
 
     @abstractmethod
     async def open(self, state: State | None) -> None:
@@ -96,18 +96,18 @@ class StatefulAgent(ABC, Generic[P, State]):
 
     @abstractmethod
     def time_ms(self) -> int:
-        """How far the processor has come, in event time."""
+        """Returns how far the processor has come, in event time."""
 
     @abstractmethod
     def counts(self) -> object:
-        """What changes whenever an event comes or an impression closes."""
+        """Returns a value that changes whenever an event arrives or an impression closes."""
 
     async def first_offset(self) -> int:
         """Where a processor with no checkpoint starts. What retention has deleted from there on is reported as lost."""
         return 0
 
     def saved(self) -> None:
-        """A checkpoint has become durable."""
+        """Is called once a checkpoint has become durable."""
 
     async def take(self, fetch: Fetch) -> None:
         try:
@@ -176,7 +176,7 @@ class StatefulAgent(ABC, Generic[P, State]):
         self.next_offset = checkpoint.position.next_offset if checkpoint else await self.first_offset()
         self.job_results = checkpoint.job_results if checkpoint else {}
         await self.open(checkpoint.state if checkpoint else None)
-        self.recovered, self._saved_offset, self._reported_news = True, -1, None
+        self.recovered, self._saved_offset, self._reported_progress = True, -1, None
         await self._save()
         log.info("%s: running, from offset %d of %s.", self.name, self.next_offset, self.topic)
 
@@ -189,12 +189,12 @@ class StatefulAgent(ABC, Generic[P, State]):
             await self.transport.commit(self.topic, 0, self.next_offset)  # only for tools that show lag
 
     async def _report(self) -> None:
-        # The wall clock moves with no traffic at all, so that is no news.
+        # On the wall clock the watermark moves with no traffic at all, so that does not count as progress.
         news = self.counts(), self.plan.settings.join.clock == "replay" and self.time_ms()
-        now_s, idle = self.transport.seconds(), news == self._reported_news
+        now_s, idle = self.transport.seconds(), news == self._reported_progress
         if now_s - self._reported_s < (_IDLE_REPORT_EVERY_S if idle else self.report_every_s):
             return
-        self._reported_news, self._reported_s, report = news, now_s, self.processor.report()
+        self._reported_progress, self._reported_s, report = news, now_s, self.processor.report()
         if idle and now_s - self._fully_reported_s < _IDLE_FULL_REPORT_EVERY_S:
             report.monitor = [record for record in report.monitor if isinstance(record, HealthRecord | SummaryRecord)]
         else:

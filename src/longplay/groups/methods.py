@@ -5,12 +5,11 @@ from typing import Annotated, ClassVar, Literal, Protocol
 import numpy as np
 from msgspec import Meta, Struct, structs
 
-from longplay.groups.clusters import Clusters, Sides
+from longplay.groups.clusters import Clusters, Sides, Streams
 from longplay.groups.counts import MOST, Shape, choose_counts
 from longplay.groups.feature_values import ABSENT, cluster_values, feature_keys
 from longplay.groups.itcc import cocluster
 from longplay.groups.levels import bands, effects
-from longplay.groups.streams import Streams
 from longplay.schemas.columns import Ints, Objects
 from longplay.schemas.errors import LongplayError
 
@@ -33,7 +32,7 @@ class GroupingMethod(Protocol):
 
     @property
     def overfits(self) -> bool:
-        """It looks at listening times, so its cells differ more on the streams that it was given than they will."""
+        """Whether it looks at listening times, so that its cells differ more on its input than on later streams."""
 
     def keys(self, user_hashes: Ints, item_hashes: Ints, raw_features: Objects) -> tuple[Ints, Ints]:
         """What it clusters, for each impression."""
@@ -66,7 +65,7 @@ class _Method(Struct, frozen=True):
         return self.cluster(streams, choose_counts(streams, (self.users, self.items), self.trial), previous)
 
     def trial(self, streams: Streams, counts: Shape) -> Sides:
-        """It takes nothing from the previous clusters, which have seen the streams that it will be evaluated on."""
+        """Clusters for `choose_counts`. It ignores the previous clusters, which have seen the held-out streams."""
         return self.cluster(streams, counts, None)
 
     def cluster(self, streams: Streams, counts: Shape, previous: Sides | None) -> Sides:
@@ -91,7 +90,16 @@ class InformationTheoretic(_Method, frozen=True):
         sizes = counts if min(counts) > 1 else (max(counts), max(counts))
         keys = streams.user_keys, streams.item_keys
         start = previous and (_start(previous[0], keys[0], sizes[0]), _start(previous[1], keys[1], sizes[1]))
-        found = cocluster(*streams[:3], sizes, starts=self.starts, rounds=self.rounds, seed=self.seed, previous=start)
+        found = cocluster(
+            streams.users,
+            streams.items,
+            streams.listen_s,
+            sizes,
+            starts=self.starts,
+            rounds=self.rounds,
+            seed=self.seed,
+            previous=start,
+        )
         return (
             Clusters(counts[0], keys[0], found.rows % counts[0]),
             Clusters(counts[1], keys[1], found.columns % counts[1]),

@@ -38,7 +38,7 @@ _CURES = {
     errors.PolicyViolationError: "Ask the cluster's operator which of its policies forbids the record.",
     InvalidRecordError: _NEEDS_KEY,
 }
-"""Of the errors that the same batch would get again. After any other, the records wait."""
+"""The cures of the errors that the same batch would get again. After any other, the records wait."""
 
 
 class Sender:
@@ -70,7 +70,8 @@ class Sender:
             if count > 1:
                 self._batch_bytes = size // 2
             else:
-                self._drop(len(records[0][1]), error)
+                _, refused = records[0]
+                self._drop(len(refused), error)
             return True
         self._outbox.acknowledge(count)
         return count < len(records) or len(self._outbox.waiting) >= 100

@@ -1,4 +1,4 @@
-"""Ranking measures and off-policy estimates as sums over blocks of users, and their bootstrap."""
+"""Ranking measures and off-policy estimates, their bootstrap over users, and the verdict on each metric."""
 
 from statistics import NormalDist
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from longplay.schemas.columns import Floats, Ints
 from longplay.shadow.estimators import MAX_WEIGHT_ERROR, MIN_ESS
-from longplay.study.results import Evidence, Measure
+from longplay.study.results import BASELINE, Evidence, Measure, Verdict
+from longplay.study.words import HEADLINES, interval
 
 RESAMPLES = 2000
 MIN_USERS = 30
@@ -57,7 +58,7 @@ class Ranking:
 
 
 class Counterfactual:
-    """Of a policy that gives the logged items `probabilities`, where the logging policy gave them `propensities`."""
+    """Estimates the value of a policy from its `probabilities` of the logged items, and their `propensities`."""
 
     def __init__(self, users: Ints, probabilities: Floats, propensities: Floats) -> None:
         self._users, self._weights = users, probabilities / propensities
@@ -96,3 +97,27 @@ def surely_better(draws: Draws, baseline: Draws, comparisons: int) -> bool:
 def _divided(above: Floats, below: Floats) -> Floats:
     quotient: Floats = np.divide(above, below, out=np.full(len(above), np.nan), where=below > 0)
     return quotient
+
+
+def verdict(metric: str, found: dict[str, dict[str, Draws]], labels: dict[str, str], metrics: int) -> Verdict:
+    """Names the winner, if any. `found` has each model's measures on this metric, one of so many `metrics`.
+
+    The greedy policy's value decides where there is one: it is unbiased, and near to what the service would run.
+    The proportional policy's never does, since it also rises with the mere contrast of a model's predictions.
+    """
+    baseline, comparisons = found[BASELINE], (len(found) - 1) * metrics
+    key = next((key for key in ("greedy_snips", "precision_at_1") if key in baseline), None)
+    if key is None:
+        return Verdict(None, None, f"On {metric}, this log cannot name a winner.")
+    draws = {name: each[key] for name, each in found.items() if key in each}
+    better = [name for name in draws if surely_better(draws[name], baseline[key], comparisons)]
+    if not better:
+        return Verdict(key, None, f"On {metric}, nothing beat the 30 s baseline in {HEADLINES[key]}.")
+    name = max(better, key=lambda name: draws[name][0])
+    lift = measure(draws[name], baseline[key])
+    lead = interval(lift) if lift.lift else "the baseline has 0"
+    return Verdict(key, name, f"On {metric}, the best reward is {_quoted(labels[name])}: {lead} in {HEADLINES[key]}.")
+
+
+def _quoted(label: str) -> str:
+    return label if label.startswith("[") else f'"{label}"'

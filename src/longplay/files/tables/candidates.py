@@ -71,16 +71,16 @@ class Finisher:
         elif not (candidates := self._everything):
             candidates, propensity = self._candidate(row.item), None  # it only carries the item's features
         sets = _encode(row.context)[1:-1], self._users.get(row.user or "", b"")[1:-1]
-        context, offered = Raw(b"{%b}" % b",".join(filter(None, sets))), Raw(b"[%b]" % candidates)
+        context, listed = Raw(b"{%b}" % b",".join(filter(None, sets))), Raw(b"[%b]" % candidates)
         return _encode(
-            _RowImpression(row.id, row.time, row.user or row.id, row.item, context, offered, propensity, row.position)
+            _RowImpression(row.id, row.time, row.user or row.id, row.item, context, listed, propensity, row.position)
         )
 
     def _candidate(self, item: str) -> bytes:
         return b'{"id":%b,"features":%b}' % (_encode(item), self._items.get(item, b"{}"))
 
     def _described(self, candidate: dict[str, Any]) -> bytes:
-        """One that the row gives as an object. Its own features go before those of the table of items."""
+        """Encodes a candidate that the row gives as an object. Its own features override the table of items."""
         known, own = self._items.get(str(candidate.get("id"))), candidate.get("features") or {}
         if known and isinstance(own, dict):
             given = {name: value for name, value in own.items() if value is not None}

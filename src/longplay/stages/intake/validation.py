@@ -75,7 +75,7 @@ class CandidateSet(Struct, gc=False):
     features: bytes
     scores: bytes
     place: int
-    """Of the item that was looked for. Past the end if it is not there."""
+    """The index of the item that was looked for. It is past the end if it is not there."""
     ids: list[str] | Ints
     """Each candidate's id, or where it starts and stops in `scanned`."""
     scanned: bytes = b""
@@ -103,7 +103,7 @@ _decode_impression = msgspec.json.Decoder(_RawImpression).decode
 _decode_end = msgspec.json.Decoder(StreamEnd).decode
 
 
-def _asked(value: bytes) -> _RawRequest:
+def _raw_request(value: bytes) -> _RawRequest:
     """An unknown field is ignored, unless it is a misspelt one, whose default would be taken in silence."""
     try:
         return _decode_exact_request(value)
@@ -159,7 +159,7 @@ class Validator:
             value.decode()  # fields that are never read are still copied into the answer
         if len(value) > events.MAX_REQUEST_BYTES:  # it has been rewritten, which may make numbers longer
             raise _too_large(" once its NaN and Infinity are null and its numbers are written in full")
-        asked = _asked(value)
+        asked = _raw_request(value)
         candidate_set = self._candidate_set(value, bytes(asked.context), bytes(asked.candidates))
         if not len(candidate_set.ids):
             raise Rejected("invalid_field", "candidates", "candidates is empty. List at least one, with its id.")
@@ -173,7 +173,7 @@ class Validator:
         return Request(id, checked_id(asked.user, "user"), asked.slots, asked.log, candidate_set)
 
     def _candidate_set(self, event: bytes, context: bytes, candidates: bytes, item: str = "") -> CandidateSet:
-        """The plain form is hashed as it stands. Any other is checked in full, and made plain first."""
+        """The plain form is hashed as it is. Any other is checked in full, and made plain first."""
         if not (context.isascii() and candidates.isascii()):
             (context + candidates).decode()  # msgspec does not look at the encoding of what it skips
         if self._hashing:
