@@ -3,10 +3,10 @@
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from importlib.resources import files
 
 import numpy as np
 
-from longplay.cli.simulation import DEMO_SETTINGS
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
 from longplay.schemas.columns import Floats
@@ -57,7 +57,7 @@ def drift_alerts(
     world: str, impressions: int, days: int, seed: int, period: str = "1h"
 ) -> Iterator[tuple[float, Alert]]:
     """Of the demo's closed loop. Each comes with its time, in hours since the start."""
-    settings = tomllib.loads(DEMO_SETTINGS.read_text(encoding="utf-8"))
+    settings = tomllib.loads((files("longplay.simulation") / "demo.toml").read_text(encoding="utf-8"))
     settings["shadow"]["period"] = period
     plan = Plan(read_settings(settings))
     for step in Loop(plan, Traffic(world, seed), plan.live).run(impressions, days * 86_400_000):
