@@ -1,4 +1,7 @@
-"""What is watched for drift, and the alerts that say so. A block is as many whole periods as give enough evidence."""
+"""Collects events into blocks for each quantity that is checked for drift, and turns changes into alerts.
+
+A block is the fewest whole `[shadow] period`s that hold enough events.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Self
@@ -16,31 +19,33 @@ from longplay.shadow.estimators import MIN_ESS
 from longplay.shadow.sums import WEIGHTED, Renaming, Sums, add_weighted, copy_by_name
 
 BLOCK_IMPRESSIONS, BLOCK_STREAMS = 1000, 100
-MAX_WATCHED_CELLS = 4096
-"""Over all groupings, in the order of the settings."""
+MAX_CHECKED_CELLS = 4096
+"""The most co-clusters that are checked, over all groupings in the order of the settings."""
 _MOST_MOVED = 0.3
 """A regrouping that replaces more than this share of a co-cluster has made another co-cluster of it."""
 _MOST_WEIGHT = 100
-"""Heavier weights would keep a block from ever having enough effective impressions."""
+"""The cap on importance weights. Larger ones could keep a block from ever reaching its effective sample size."""
 
 
 class Blocks(Struct):
-    """A table of series: the sums of each one's open block, and by name those that have closed any."""
+    """A table of series, such as one for each policy and metric."""
 
     sums: Floats
+    """By row and column, the running sums of the block that is still open."""
     series: dict[str, Series] = {}
+    """By name, the series that have closed at least one block."""
 
     @classmethod
     def empty(cls, rows: int, columns: int) -> Self:
         return cls(np.zeros((rows, columns, WEIGHTED)))
 
     def add(self, targets: Ints, values: Floats, weights: Floats | None = None) -> None:
-        """Each value goes to one series. They are numbered row by row."""
+        """Add each value to the open block of its target. Targets are numbered row by row, and -1 is skipped."""
         weights = np.ones(len(values)) if weights is None else weights
         add_weighted(self.sums.reshape(-1, 1, 1, WEIGHTED), targets, weights[None], values[None])
 
     def close(self, least: int) -> Iterator[tuple[int, int, Sums]]:
-        """The row, column and sums of each block that has `least` events and enough effective ones."""
+        """Close each block with `least` events and a large enough effective sample. Yields row, column and sums."""
         for row, column in np.argwhere(self.sums[..., 0] >= least).tolist():
             sums = Sums(*self.sums[row, column].tolist())
             if sums.ess >= MIN_ESS:
@@ -48,23 +53,26 @@ class Blocks(Struct):
                 yield row, column, sums
 
     def change(self, name: str, sums: Sums, time_ms: int) -> Change | None:
+        """Add a closed block to the series `name`, and return the change that it reveals, if any."""
         return self.series.setdefault(name, Series()).add(time_ms, sums.wr / sums.w, sums.se)
 
 
 class ValueDrift(Blocks):
-    """By policy and metric. Only a fall is an alert: a policy that learns is meant to rise."""
+    """Checks each policy's value on each metric. Only a fall raises an alert, since learning should lift it."""
 
     def rename(self, policies: Renaming, metrics: Renaming) -> None:
+        """Keep the series of the policies and metrics that the settings still name."""
         self.sums = copy_by_name(self.sums, Blocks.empty(len(policies[1]), len(metrics[1])).sums, policies, metrics)
         names = {f"{policy}/{metric}" for policy in policies[1] for metric in metrics[1]}
         self.series = {name: series for name, series in self.series.items() if name in names}
 
     def close_period(self, period: Floats, policies: list[str], metrics: list[str], time_ms: int) -> Iterator[Alert]:
+        """Add a period's sums by policy and metric, and test the blocks that are now full."""
         self.sums += period[..., :WEIGHTED]
         for p, m, sums in self.close(BLOCK_IMPRESSIONS):
             name = f"{policies[p]}/{metrics[m]}"
             if (change := self.change(name, sums, time_ms)) and not change.rose:
-                what = f"The value of the policy {policies[p]} on {metrics[m]} {_moved(change, '.3g')}."
+                what = f"The value of the policy {policies[p]} on {metrics[m]} {_describe(change, '.3g')}."
                 cure = (
                     "Its verdicts average over all its time, so look at the recent periods before you act on them. If"
                     " other policies fell too, the traffic has changed, or the groups that the metric rests on."
@@ -73,17 +81,20 @@ class ValueDrift(Blocks):
 
 
 class TrafficDrift(Struct):
-    """What no policy's estimate is needed for: the stream rate, and by grouping each co-cluster's mean time."""
+    """Checks the logged traffic itself: the stream rate, and each co-cluster's mean listening time."""
 
     rate: Blocks
+    """The logged stream rate, which is checked for falls."""
     times: dict[str, Blocks] = {}
+    """By grouping, the listening time of each user cluster (row) and item cluster (column)."""
     uniform_rate: Blocks = field(default_factory=lambda: Blocks.empty(1, 1))
-    """The stream rate of a uniform choice. Rises are read from it, since a live policy that learns lifts the other."""
+    """The estimated stream rate of a uniform policy. It is checked for rises, since learning lifts the logged rate."""
     moved: dict[str, list[float]] = {}
     """By grouping, what `regroup` was last given."""
 
     def rename(self, groupings: Mapping[str, tuple[int, int]]) -> None:
-        old, self.times, room = self.times, {}, MAX_WATCHED_CELLS
+        """Keep the series of each grouping whose name and shape are unchanged, and start the others empty."""
+        old, self.times, room = self.times, {}, MAX_CHECKED_CELLS
         for name, shape in groupings.items():
             if (room := room - shape[0] * shape[1]) >= 0:
                 same = name in old and old[name].sums.shape[:2] == shape
@@ -106,6 +117,7 @@ class TrafficDrift(Struct):
                 blocks.series.pop(f"{user}/{item}", None)
 
     def add(self, listen_s: Floats, cells: Mapping[str, Ints]) -> None:
+        """Add impressions to `rate`, and those that were streamed to `times`."""
         streamed = listen_s > 0
         self.rate.add(np.zeros(len(listen_s), np.int64), streamed.astype(float))
         for name, blocks in self.times.items():
@@ -113,16 +125,17 @@ class TrafficDrift(Struct):
                 blocks.add(np.where(streamed, cell_numbers(cells[name], blocks.sums.shape[1]), -1), listen_s)
 
     def add_uniform(self, listen_s: Floats, propensity: Floats, candidates: Ints) -> None:
-        """An impression with no propensity counts as it is."""
+        """Add impressions to `uniform_rate`, with importance weights. One with no propensity has the weight 1."""
         weights = 1 / np.where(propensity > 0, np.maximum(propensity * candidates, 1 / _MOST_WEIGHT), 1)
         self.uniform_rate.add(np.zeros(len(listen_s), np.int64), (listen_s > 0).astype(float), weights)
 
     def close_period(self, time_ms: int) -> Iterator[Alert]:
+        """Test the blocks that are now full."""
         for blocks, rising in (self.rate, False), (self.uniform_rate, True):
             for _, _, sums in blocks.close(BLOCK_IMPRESSIONS):
                 if (change := blocks.change("", sums, time_ms)) and change.rose == rising:
                     how = ", weighted as if items were chosen at random," if rising else ""
-                    what = f"The share of impressions that are streamed{how} {_moved(change, '.1%')}."
+                    what = f"The share of impressions that are streamed{how} {_describe(change, '.1%')}."
                     cure = (
                         "Check for a new policy or release, and that impressions and stream ends are all still logged."
                     )
@@ -132,7 +145,7 @@ class TrafficDrift(Struct):
                 if change := blocks.change(f"{user}/{item}", sums, time_ms):
                     what = (
                         f"In the grouping {grouping}, the mean stream of user cluster {user} and item cluster {item}"
-                        f" {_moved(change, ',.1f', ' s')}."
+                        f" {_describe(change, ',.1f', ' s')}."
                     )
                     cure = (
                         "Its rewards follow at the pace of [moments] half_life: shorten that if the change is here to"
@@ -141,7 +154,7 @@ class TrafficDrift(Struct):
                     yield _alert("listen_time_drift", f"{grouping}/{user}/{item}", time_ms, f"{what} {cure}")
 
 
-def _moved(change: Change, form: str, unit: str = "") -> str:
+def _describe(change: Change, form: str, unit: str = "") -> str:
     way = "rose" if change.rose else "fell"
     return f"{way} from {change.before:{form}}{unit} to {change.after:{form}}{unit} at about {rfc3339(change.since_ms)}"
 

@@ -1,4 +1,4 @@
-"""A series' mean in each hour of the last three weeks, to tell what the same hours did on earlier days."""
+"""The hourly history of a series, from which its daily and weekly rhythm is read."""
 
 import numpy as np
 from msgspec import Struct, field
@@ -11,7 +11,7 @@ _LARGEST = float(np.finfo(np.float16).max)
 
 
 class HourlyMeans(Struct):
-    """Blocks may have any length, and each counts for the time that it covers.
+    """A series' mean in each hour of the last three weeks. Blocks of any length are weighted by the time they cover.
 
     >>> hours = HourlyMeans()
     >>> for end_h, mean in (1, 9.0), (3, 2.0), (3.5, 4.0), (4, 8.0):
@@ -21,11 +21,12 @@ class HourlyMeans(Struct):
     """
 
     means: Array = field(default_factory=lambda: np.empty(0, np.float16))
-    """Up to the hour in which the last block ended. Three digits are enough, and a checkpoint has thousands."""
+    """Oldest first, up to the hour of `end_ms`. They are float16 because a checkpoint may hold thousands of series."""
     end_ms: int = 0
+    """When the last block ended."""
 
     def add(self, end_ms: int, mean: float) -> None:
-        """A block that began where the last one ended. The first is taken for its last hour alone."""
+        """Add a block that began where the last one ended. The first block has no known start, and fills one hour."""
         means, mean = self.means.astype(float), min(mean, _LARGEST)
         if len(means) and (begun_ms := self.end_ms % HOUR_MS):
             added_ms = min(end_ms - self.end_ms, HOUR_MS - begun_ms)
@@ -34,7 +35,7 @@ class HourlyMeans(Struct):
         self.means, self.end_ms = np.append(means, np.full(new, mean))[-_KEPT_HOURS:].astype(np.float16), end_ms
 
     def between(self, edges_ms: Floats) -> Floats:
-        """The mean from each time to the next. It is NaN where that reaches back beyond the hours that are kept."""
+        """The mean from each edge to the next, or NaN where that starts before the hours that are kept."""
         at = edges_ms / HOUR_MS - (_hour(self.end_ms) - len(self.means))
         totals = np.append(0, self.means.astype(float).cumsum())
         sums = np.interp(at, np.arange(len(totals)), totals, left=np.nan)
@@ -43,5 +44,5 @@ class HourlyMeans(Struct):
 
 
 def _hour(time_ms: int) -> int:
-    """Since 1970, rounded up."""
+    """The hours since 1970, rounded up."""
     return -(-time_ms // HOUR_MS)
