@@ -10,7 +10,6 @@ from harness.events import START_MS
 from harness.running import plan_of
 from longplay.schemas.packing import decode, encode
 from longplay.shadow.drift import Series
-from longplay.shadow.drift_alerts import Blocks, TrafficDrift
 from longplay.stages.learn_processor import LearnProcessor
 from tests.support.examples import HOUR_MS, examples, feed
 
@@ -184,16 +183,3 @@ def test_a_live_policy_that_learns_lifts_the_stream_rate_and_raises_no_alert():
     assert alerts(made) == []
     made.propensity[:] = 0  # nothing then tells the policy's doing from the listeners'
     assert [alert.kind for alert in alerts(made)] == ["stream_rate_drift"]
-
-
-@pytest.mark.parametrize(("moved", "reported"), [(0.1, ["g/0/0", "g/0/1"]), (0.5, ["g/0/0"])])
-def test_a_co_cluster_starts_afresh_when_a_regrouping_has_replaced_much_of_it(moved, reported):
-    watch, random, found = TrafficDrift(Blocks.empty(1, 1)), np.random.default_rng(0), []
-    cells = {"g": np.column_stack([np.zeros(1000, int), np.arange(1000) % 2])}
-    for n in range(40):
-        watch = decode(encode(watch), TrafficDrift)
-        watch.rename({"g": (1, 2)})
-        watch.regroup({"g": [1, 1, 1 + moved * (n >= 20)]})
-        watch.add(random.exponential(1800 if n >= 20 else 600, 1000), cells)
-        found += [alert.id for alert in watch.close_period(hour(n + 1))]
-    assert found == [f"listen_time_drift/{name}/{hour(22)}" for name in reported]

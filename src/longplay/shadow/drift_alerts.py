@@ -21,8 +21,6 @@ from longplay.shadow.sums import WEIGHTED, Renaming, Sums, add_weighted, copy_by
 BLOCK_IMPRESSIONS, BLOCK_STREAMS = 1000, 100
 MAX_CHECKED_CELLS = 4096
 """The most co-clusters that are checked, over all groupings in the order of the settings."""
-_MOST_MOVED = 0.3
-"""A regrouping that replaces more than this share of a co-cluster has made another co-cluster of it."""
 _MOST_WEIGHT = 100
 """The cap on importance weights. Larger ones could keep a block from ever reaching its effective sample size."""
 
@@ -89,8 +87,6 @@ class TrafficDrift(Struct):
     """By grouping, the listening time of each user cluster (row) and item cluster (column)."""
     uniform_rate: Blocks = field(default_factory=lambda: Blocks.empty(1, 1))
     """The estimated stream rate of a uniform policy. It is checked for rises, since learning lifts the logged rate."""
-    moved: dict[str, list[float]] = {}
-    """By grouping, what `regroup` was last given."""
 
     def rename(self, groupings: Mapping[str, tuple[int, int]]) -> None:
         """Keep the series of each grouping whose name and shape are unchanged, and start the others empty."""
@@ -99,22 +95,6 @@ class TrafficDrift(Struct):
             if (room := room - shape[0] * shape[1]) >= 0:
                 same = name in old and old[name].sums.shape[:2] == shape
                 self.times[name] = old[name] if same else Blocks.empty(*shape)
-        self.moved = {name: moved for name, moved in self.moved.items() if self.times.get(name) is old[name]}
-
-    def regroup(self, moved: Mapping[str, list[float]]) -> None:
-        """Start afresh each co-cluster whose members have changed, since its mean changes with them.
-
-        `moved` has, for each user cluster and then each item cluster, the shares that regroupings replaced, added up.
-        """
-        for name, blocks in self.times.items():
-            users, items, _ = blocks.sums.shape
-            now, last = moved.get(name, []), self.moved.get(name)
-            if now == last or len(now) != users + items:
-                continue
-            self.moved[name], kept = now, 1 - np.minimum(abs(np.subtract(now, last or 0)), 1)
-            for user, item in np.argwhere(1 - np.outer(kept[:users], kept[users:]) > _MOST_MOVED).tolist():
-                blocks.sums[user, item] = 0
-                blocks.series.pop(f"{user}/{item}", None)
 
     def add(self, listen_s: Floats, cells: Mapping[str, Ints]) -> None:
         """Add impressions to `rate`, and those that were streamed to `times`."""
@@ -149,7 +129,7 @@ class TrafficDrift(Struct):
                     )
                     cure = (
                         "Its rewards follow at the pace of [moments] half_life: shorten that if the change is here to"
-                        " stay."
+                        " stay. A regrouping that moved many members has the same effect, and needs nothing."
                     )
                     yield _alert("listen_time_drift", f"{grouping}/{user}/{item}", time_ms, f"{what} {cure}")
 
