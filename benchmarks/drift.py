@@ -13,7 +13,7 @@ from harness.drift import DRIFT_KINDS, SATURDAY, changed, changes, drift_alerts,
 
 def drift(impressions: int = 200_000, days: int = 28) -> None:
     print(f"The drift world, {impressions:,} impressions in {days} days. Tastes change after {days / 2:g} days.")
-    for seed in range(10, 15):
+    for seed in range(30, 35):
         alerts = [(hours - 12 * days, alert.kind) for hours, alert in drift_alerts("drift", impressions, days, seed)]
         first = {kind: hours for hours, kind in reversed(alerts) if hours > 0}
         before = Counter(kind for hours, kind in alerts if hours <= 0)
@@ -25,16 +25,15 @@ STATIONARY = [
     ("music", 1_000_000, 28, "1h"),
     ("music", 250_000, 7, "1h"),
     ("music", 250_000, 7, "15m"),
-    ("music", 250_000, 7, "12h"),
+    ("flat", 250_000, 7, "1h"),
     ("music", 50_000, 14, "1h"),
-    ("music", 750_000, 7, "30m"),
-    ("flat", 350_000, 10, "1h"),
+    ("music", 250_000, 7, "12h"),
 ]
 """The world, impressions, days and period of each run. Each has a seed of its own."""
 
 
 def stationary() -> None:
-    for seed, (world, impressions, days, period) in enumerate(STATIONARY, 20):
+    for seed, (world, impressions, days, period) in enumerate(STATIONARY, 40):
         alerts = list(drift_alerts(world, impressions, days, seed, period))
         print(f"{world}, {impressions:,} impressions in {days} days, period {period}: {len(alerts)} alerts", flush=True)
         for hours, alert in alerts:

@@ -1,4 +1,4 @@
-"""Drift: real changes are caught once and soon, and steady traffic is left in peace."""
+"""Drift: real changes raise one alert soon, and steady traffic raises none."""
 
 import numpy as np
 import pytest
@@ -28,8 +28,8 @@ LATE = NUMBERS >= 40_000
 WEEK = 168
 
 
-def alerts(made, agent="learn"):
-    return [alert for output in feed(LearnProcessor(plan_of(SETTINGS), agent, b""), made) for alert in output.alerts]
+def alerts(made, agent="learn", settings=SETTINGS):
+    return [alert for output in feed(LearnProcessor(plan_of(settings), agent, b""), made) for alert in output.alerts]
 
 
 def hour(number):
@@ -41,7 +41,7 @@ def changes(means, se=0.01):
     return {n: found for n, mean in enumerate(means, 1) if (found := series.add(hour(n), mean, se))}
 
 
-def test_a_fall_in_streaming_is_told_once_two_periods_later_and_only_one_agent_tells_of_the_traffic():
+def test_a_fall_in_streaming_is_reported_once_two_periods_later_and_only_one_agent_checks_the_traffic():
     made = examples(80_000, rate=np.where(LATE, 0.6, 1))
     value, rate = alerts(made)
     assert (value.id, rate.id) == (f"value_drift/uniform/m/{hour(22)}", f"stream_rate_drift/all/{hour(22)}")
@@ -50,17 +50,29 @@ def test_a_fall_in_streaming_is_told_once_two_periods_later_and_only_one_agent_t
     assert [alert.id for alert in alerts(made, "learn-other")] == [f"value_drift/learner/m/{hour(22)}"]
 
 
-def test_a_rise_is_told_of_the_stream_rate_and_not_of_a_policy():
+def test_a_rise_is_reported_for_the_stream_rate_and_not_for_a_policy():
     assert [alert.kind for alert in alerts(examples(80_000, rate=np.where(LATE, 1.4, 1)))] == ["stream_rate_drift"]
 
 
-def test_longer_streams_are_told_of_their_co_cluster_alone_even_with_no_propensities():
-    made = examples(80_000)
-    made.listen_s[LATE & (made.cells["g"] == (1, 2)).all(axis=1)] *= 2
+def streams_that_double(from_hour):
+    """In one co-cluster, for the last ten hours."""
+    made = examples(2000 * (from_hour + 10))
+    made.listen_s[(made.time_ms >= hour(from_hour)) & (made.cells["g"] == (1, 2)).all(axis=1)] *= 2
     made.propensity[:] = 0
-    (alert,) = alerts(made)
-    assert alert.id == f"listen_time_drift/g/1/2/{hour(22)}"
+    return made
+
+
+def test_longer_streams_are_reported_for_their_co_cluster_alone_even_with_no_propensities():
+    (alert,) = alerts(streams_that_double(WEEK + 12))
+    assert alert.id == f"listen_time_drift/g/1/2/{hour(WEEK + 14)}"
     assert "user cluster 1 and item cluster 2 rose from" in alert.message
+
+
+def test_longer_streams_in_the_first_week_are_reported_only_for_a_grouping_by_feature():
+    made = streams_that_double(20)
+    assert alerts(made) == []
+    by_feature = SETTINGS.replace("items = 3", 'items = 3, method = "feature", user_feature = "a", item_feature = "b"')
+    assert [alert.id for alert in alerts(made, settings=by_feature)] == [f"listen_time_drift/g/1/2/{hour(22)}"]
 
 
 @pytest.mark.slow
@@ -75,7 +87,14 @@ def test_the_change_in_the_drift_world_is_caught_within_half_a_day():
     assert 0 < min(hours) <= 12
 
 
-def test_one_wild_block_and_a_wobble_under_3_percent_are_no_change():
+@pytest.mark.slow
+def test_the_first_week_of_the_music_world_raises_at_most_one_alert():
+    """Tastes follow the time of day, the live policy learns and the clusters are refitted, but nothing drifts."""
+    found = [alert.message for _, alert in drift_alerts("music", 180_000, 7, seed=0)]
+    assert len(found) <= 1, found
+
+
+def test_one_wild_block_and_a_step_under_3_percent_are_no_change():
     assert changes([0.3] * 20 + [0.9] + [0.3] * 20) == changes([0.3] * 20 + [0.293] * 60, se=1e-4) == {}
     assert changes([0.0] * 100, se=0) == {}
 
@@ -86,7 +105,7 @@ def test_a_fall_is_caught_after_a_rise_and_after_another_fall():
     assert levels == [(0.2, 0.6), (0.6, 0.5), (0.5, 0.4)]
 
 
-def test_a_daily_rhythm_is_no_news_after_its_first_day_but_a_change_on_top_of_it_is():
+def test_a_daily_rhythm_is_no_change_after_its_first_day_but_a_change_on_top_of_it_is():
     days = np.tile([0.3] * 12 + [0.45] * 12, 10) + np.random.default_rng(0).normal(0, 0.01, 240)
     assert max(changes(days)) < 30
     days[198:] *= 0.5
@@ -95,7 +114,7 @@ def test_a_daily_rhythm_is_no_news_after_its_first_day_but_a_change_on_top_of_it
 
 @pytest.mark.parametrize(("block_hours", "per_hour"), [(0.5, 100_000), (1, 1500), (4, 300), (5, 20_000), (24, 1500)])
 @pytest.mark.parametrize("weekend", [0.8, 1.25])
-def test_a_usual_weekend_is_no_news_even_the_first_time(weekend, block_hours, per_hour):
+def test_a_usual_weekend_is_no_change_even_the_first_time(weekend, block_hours, per_hour):
     assert rhythms.changes(rhythm(weekend=weekend), np.arange(0, 3 * WEEK, block_hours), per_hour) == {}
 
 
@@ -132,7 +151,7 @@ def test_an_outage_is_reported_with_its_end_and_is_not_expected_a_week_later():
     assert list(rhythms.changes(changed(rhythm(), 0, 470, 480), range(5 * WEEK), 20_000)) == [472, 482]
 
 
-def test_a_change_of_the_clocks_is_no_news():
+def test_a_change_of_the_clocks_is_no_change():
     def rate(hours):
         local = hours + (hours > 400)
         return rhythm(daily=0)(local) * np.where(local % 24 < 12, 1, 1.5)
@@ -140,9 +159,9 @@ def test_a_change_of_the_clocks_is_no_news():
     assert max(rhythms.changes(rate, np.arange(0, 600, 0.5), 50_000)) < 30
 
 
-def test_blocks_that_wobble_far_beyond_their_standard_error_are_no_change():
-    wobble = np.exp(np.random.default_rng(0).normal(0, 0.08, 4 * WEEK))
-    assert rhythms.changes(lambda hours: rhythm()(hours) * wobble[hours.astype(int)], range(4 * WEEK), 10**6) == {}
+def test_blocks_that_vary_far_beyond_their_standard_error_are_no_change():
+    noise = np.exp(np.random.default_rng(0).normal(0, 0.08, 4 * WEEK))
+    assert rhythms.changes(lambda hours: rhythm()(hours) * noise[hours.astype(int)], range(4 * WEEK), 10**6) == {}
 
 
 def test_the_rhythm_is_kept_when_the_period_changes():

@@ -3,7 +3,7 @@
 A block is the fewest whole `[shadow] period`s that hold enough events.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Self
 
 import numpy as np
@@ -109,8 +109,12 @@ class TrafficDrift(Struct):
         weights = 1 / np.where(propensity > 0, np.maximum(propensity * candidates, 1 / _MOST_WEIGHT), 1)
         self.uniform_rate.add(np.zeros(len(listen_s), np.int64), (listen_s > 0).astype(float), weights)
 
-    def close_period(self, time_ms: int) -> Iterator[Alert]:
-        """Test the blocks that are now full."""
+    def close_period(self, time_ms: int, fitted: Container[str]) -> Iterator[Alert]:
+        """Test the blocks that are now full.
+
+        `fitted` names the groupings that are fitted to listening times. Their first fits rest on few streams, so the
+        next ones move many members, and the means with them. A change in such a series' first week raises no alert.
+        """
         for blocks, rising in (self.rate, False), (self.uniform_rate, True):
             for _, _, sums in blocks.close(BLOCK_IMPRESSIONS):
                 if (change := blocks.change("", sums, time_ms)) and change.rose == rising:
@@ -122,7 +126,9 @@ class TrafficDrift(Struct):
                     yield _alert("stream_rate_drift", "all", time_ms, f"{what} {cure}")
         for grouping, blocks in self.times.items():
             for user, item, sums in blocks.close(BLOCK_STREAMS):
-                if change := blocks.change(f"{user}/{item}", sums, time_ms):
+                name = f"{user}/{item}"
+                change = blocks.change(name, sums, time_ms)
+                if change and not (grouping in fitted and blocks.series[name].hours.in_first_week(change.since_ms)):
                     what = (
                         f"In the grouping {grouping}, the mean stream of user cluster {user} and item cluster {item}"
                         f" {_describe(change, ',.1f', ' s')}."
@@ -131,7 +137,7 @@ class TrafficDrift(Struct):
                         "Its rewards follow at the pace of [moments] half_life: shorten that if the change is here to"
                         " stay. A regrouping that moved many members has the same effect, and needs nothing."
                     )
-                    yield _alert("listen_time_drift", f"{grouping}/{user}/{item}", time_ms, f"{what} {cure}")
+                    yield _alert("listen_time_drift", f"{grouping}/{name}", time_ms, f"{what} {cure}")
 
 
 def _describe(change: Change, form: str, unit: str = "") -> str:

@@ -34,6 +34,11 @@ class HourlyMeans(Struct):
         new = min(_hour(end_ms) - _hour(self.end_ms), _KEPT_HOURS) if len(means) else 1
         self.means, self.end_ms = np.append(means, np.full(new, mean))[-_KEPT_HOURS:].astype(np.float16), end_ms
 
+    def in_first_week(self, time_ms: int) -> bool:
+        """Whether `time_ms` is within a week of the first block. False once the first hours are no longer kept."""
+        first_hour = _hour(self.end_ms) - len(self.means)
+        return len(self.means) < _KEPT_HOURS and time_ms < (first_hour + 7 * 24) * HOUR_MS
+
     def between(self, edges_ms: Floats) -> Floats:
         """The mean from each edge to the next, or NaN where that starts before the hours that are kept."""
         at = edges_ms / HOUR_MS - (_hour(self.end_ms) - len(self.means))

@@ -48,7 +48,8 @@ class EvaluateStage:
             if period.values:
                 names = list(self._policies), self._metrics
                 output.alerts += state.value_drift.close_period(period.values.sums, *names, period.end_ms)
-            output.alerts += state.traffic_drift.close_period(period.end_ms)
+            fitted = [name for name, grouping in self._plan.groupings.items() if grouping.method.overfits]
+            output.alerts += state.traffic_drift.close_period(period.end_ms, fitted)
             state.served.close_period()
             state.period, state.closed_ms = None, period.end_ms
         end_ms = period_end(time_ms, self._settings.period)
