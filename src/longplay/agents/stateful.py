@@ -1,4 +1,4 @@
-"""The agents that hold state: the join and the learners. This file alone sets the order of their durable writes."""
+"""The agents that hold state: the join and the learners. `StatefulAgent` orders their output and checkpoints."""
 
 import logging
 import math

@@ -28,7 +28,7 @@ class RewardFunction(Protocol):
 
 
 class _Fixed(Struct, frozen=True):
-    """A reward that means the same for everyone."""
+    """A reward that means the same for everyone. A subclass writes `__call__`, and is listed in `REWARDS`."""
 
     @property
     def grouping(self) -> None:
@@ -36,7 +36,7 @@ class _Fixed(Struct, frozen=True):
 
 
 class _Relative(Struct, frozen=True, kw_only=True):
-    """A reward that compares a stream with others of its group."""
+    """A reward that compares a stream with others of its group. A subclass writes `level`."""
 
     grouping: str | None = None
 

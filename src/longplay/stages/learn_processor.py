@@ -49,7 +49,7 @@ class LearnProcessor:
 
     def step(self, offset: int, record: Examples) -> Iterator[Output]:
         state, record = self.state, self._as_defined_here(record)
-        start = max(state.examples - record.first, 0)
+        start = max(state.examples - record.first, 0)  # skips what the join wrote again after a crash
         if state.last_example_ms is not None:
             later = int(np.searchsorted(record.time_ms, state.last_example_ms, side="right"))
             if later < min(start, len(record)):

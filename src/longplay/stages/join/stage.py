@@ -200,7 +200,7 @@ class JoinStage:
 
 
 def _rows(offset: int, ids: Objects, time_ms: Ints, arrivals: Arrivals, first: int, earliest_ms: int) -> Ints:
-    """Queue rows for those that are not repeats."""
+    """Returns the queue's rows. Those below the offset `first` are dropped: intake wrote them again after a crash."""
     new = np.flatnonzero(arrivals.offset >= first)
     seen_ms = np.maximum(arrivals.seen_ms[new], earliest_ms)
     return np.column_stack([time_ms[new], id_hashes(ids[new]), seen_ms, (offset << ROW_BITS) + new])
@@ -231,7 +231,7 @@ def _by_time_and_id(rows: Ints, impressions: Impressions) -> Ints:
 
 
 def _least_of_each(owners: list[object], ends: StreamEnds) -> list[int]:
-    """Of the stream ends with one owner and id, the one of least (time, content). They come by (owner, id)."""
+    """Drops duplicates: of the stream ends with one owner and id, keeps that of least (time, content)."""
     signals = [tuple(signals.items()) if signals else () for signals in ends.signals]
     rows = zip(owners, ends.id, ends.time_ms.tolist(), ends.ms_played.tolist(), signals, range(len(ends)), strict=True)
     least: dict[tuple[object, str], int] = {}

@@ -1,1 +1,1 @@
-"""Looks up each outcome's co-cluster and moments, and computes every reward."""
+"""Looks up each outcome's co-cluster and moments, and computes the rewards of `rewards/functions.py`."""
