@@ -56,10 +56,10 @@ def cocluster(
     random = np.random.default_rng(seed)
     best = None
     for start in range(-1 if previous else 0, starts):
+        labels = _random_labels(by_row, random), _random_labels(by_column, random)
         if previous and start < 0:
-            labels = _warm_start(by_row, by_column, previous, random)
-        else:
-            labels = _random_labels(by_row, random), _random_labels(by_column, random)
+            for drawn, old in zip(labels, previous, strict=True):
+                np.copyto(drawn, old, where=old >= 0)
         result = _descend(by_row, by_column, labels, information, rounds)
         if best is None or result.losses[-1] < best.losses[-1] - _SETTLED:
             best = result
@@ -75,15 +75,6 @@ def _side(own: Ints, other: Ints, mass: Floats, clusters: int) -> _Side:
 
 def _random_labels(side: _Side, random: np.random.Generator) -> Ints:
     return random.permutation(len(side.starts) - 1) % side.clusters
-
-
-def _warm_start(
-    by_row: _Side, by_column: _Side, previous: tuple[Ints, Ints], random: np.random.Generator
-) -> tuple[Ints, Ints]:
-    return (
-        np.where(previous[0] >= 0, previous[0], _random_labels(by_row, random)),
-        np.where(previous[1] >= 0, previous[1], _random_labels(by_column, random)),
-    )
 
 
 def _descend(

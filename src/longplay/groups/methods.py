@@ -1,6 +1,6 @@
 """The methods that a grouping can name. Each clusters the users and items of some recent streams."""
 
-from typing import Annotated, ClassVar, Literal, Protocol
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta, Struct, structs
@@ -21,29 +21,13 @@ _Count = int | Literal["auto"]
 _Name = Annotated[str, Meta(min_length=1)]
 
 
-class GroupingMethod(Protocol):
-    @property
-    def shape(self) -> Shape:
-        """How many clusters of users and of items it makes, at most."""
+class GroupingMethod(Struct, frozen=True):
+    """The base of every method. Its fields are its settings, and a subclass writes `cluster`."""
 
-    @property
-    def raw_features(self) -> tuple[str, ...]:
-        """The features that it needs unhashed, as "context.NAME" or "item.NAME"."""
-
-    @property
-    def overfits(self) -> bool:
-        """Whether it looks at listening times, so that its cells differ more on its input than on later streams."""
-
-    def keys(self, user_hashes: Ints, item_hashes: Ints, raw_features: Objects) -> tuple[Ints, Ints]:
-        """What it clusters, for each impression."""
-
-    def __call__(self, streams: Streams, previous: Sides | None) -> Sides: ...
-
-
-class _Method(Struct, frozen=True):
     users: _Count
     items: _Count
     overfits: ClassVar[bool] = True
+    """Whether it looks at listening times, so that its cells differ more on its input than on later streams."""
 
     def __post_init__(self) -> None:
         for name, count in ("users", self.users), ("items", self.items):
@@ -52,13 +36,16 @@ class _Method(Struct, frozen=True):
 
     @property
     def shape(self) -> Shape:
+        """How many clusters of users and of items it makes, at most."""
         return MOST if self.users == "auto" else self.users, MOST if self.items == "auto" else self.items
 
     @property
     def raw_features(self) -> tuple[str, ...]:
+        """The features that it needs unhashed, as "context.NAME" or "item.NAME"."""
         return ()
 
     def keys(self, user_hashes: Ints, item_hashes: Ints, raw_features: Objects) -> tuple[Ints, Ints]:
+        """What it clusters, for each impression."""
         return user_hashes, item_hashes
 
     def __call__(self, streams: Streams, previous: Sides | None) -> Sides:
@@ -72,7 +59,7 @@ class _Method(Struct, frozen=True):
         raise NotImplementedError
 
 
-class InformationTheoretic(_Method, frozen=True):
+class InformationTheoretic(GroupingMethod, frozen=True):
     """Co-clusters of summed listening time, as in Dragone et al."""
 
     users: _Count = 6
@@ -111,7 +98,7 @@ def _start(old: Clusters, keys: Ints, count: int) -> Ints:
     return np.where((labels < count) & (old.count > 1), labels, -1)
 
 
-class Levels(_Method, frozen=True):
+class Levels(GroupingMethod, frozen=True):
     """Bands of users by how long they listen, and of items by how long they are listened to."""
 
     users: _Count = 8
@@ -125,7 +112,7 @@ class Levels(_Method, frozen=True):
         )
 
 
-class ByFeature(_Method, frozen=True):
+class ByFeature(GroupingMethod, frozen=True):
     """Clusters of the values of a feature of the context, of the item, or of each. So a new item has one at once."""
 
     users: _Count = _FEATURE_CLUSTERS
