@@ -21,7 +21,7 @@ class Outbox:
         """The cause and the cure of the latest of those."""
         self.topic_checked = threading.Event()
         """Set once Kafka has been asked how large a record may be."""
-        self._longest_value: float = math.inf
+        self.longest_value: float = math.inf
         self._too_long = ""
         self._lock = threading.Lock()
 
@@ -29,7 +29,7 @@ class Outbox:
         """Adds all the values, or none if the outbox is too full or one is known to be too large for the topic."""
         size = sum(map(len, values))
         with self._lock:
-            if size > self._longest_value and max(map(len, values)) > self._longest_value:
+            if size > self.longest_value and max(map(len, values)) > self.longest_value:
                 self.refused, self.refusal = self.refused + len(values), self._too_long
                 return False
             if self.size + size > self.limit:
@@ -41,7 +41,7 @@ class Outbox:
 
     def refuse_over(self, length: float, refusal: str) -> None:
         with self._lock:
-            self._longest_value, self._too_long = length, refusal
+            self.longest_value, self._too_long = length, refusal
 
     def oldest(self, count: int) -> list[tuple[bytes | None, bytes]]:
         with self._lock:

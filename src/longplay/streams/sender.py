@@ -47,7 +47,7 @@ class Sender:
     def __init__(self, topic: str, outbox: Outbox, headers: list[tuple[str, bytes]]) -> None:
         self._topic, self._outbox, self._headers = topic, outbox, headers
         self._turns, self._batch_bytes = itertools.count(), _BATCH_BYTES
-        self._next_check_s, self._longest_value = -math.inf, math.inf
+        self._next_check_s = -math.inf
         self._limit: int | None = None
 
     async def send_batch(self, producer: Any, partitions: Sequence[int]) -> bool:
@@ -78,8 +78,8 @@ class Sender:
 
     def _drop(self, length: int, error: Any) -> None:
         refusal = f"{self._topic} refused a record of {length:,} bytes ({error.message}). {_CURES[type(error)]}"
-        if isinstance(error, errors.MessageSizeTooLargeError) and length <= self._longest_value:
-            self._refuse_over(length - 1, refusal)
+        if isinstance(error, errors.MessageSizeTooLargeError) and length <= self._outbox.longest_value:
+            self._outbox.refuse_over(length - 1, refusal)
             if self._limit:
                 self._next_check_s = -math.inf  # it has been lowered
         self._outbox.drop_oldest(refusal)
@@ -92,14 +92,10 @@ class Sender:
         self._next_check_s = time.monotonic() + (_CHECK_EVERY_S if self._limit else _CHECK_DENIED_EVERY_S)
         if self._limit:
             cause = f"{self._topic} has max.message.bytes={self._limit}, and a record was larger."
-            self._refuse_over(self._limit - self._framing_bytes(), f"{cause} Raise it to 1000000.")
+            self._outbox.refuse_over(self._limit - self._framing_bytes(), f"{cause} Raise it to 1000000.")
         else:
-            self._refuse_over(math.inf, "")
+            self._outbox.refuse_over(math.inf, "")
         self._outbox.topic_checked.set()
-
-    def _refuse_over(self, length: float, refusal: str) -> None:
-        self._longest_value = length
-        self._outbox.refuse_over(length, refusal)
 
     def _framing_bytes(self) -> int:
         """What Kafka adds to a value that is alone in its batch, and nearly fills it."""
