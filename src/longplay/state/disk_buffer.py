@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Protocol, cast
+from typing import cast
 
 from rocksdict import DBCompressionType, Options, Rdict
 
@@ -12,18 +12,6 @@ from longplay.schemas.packing import unpack
 from longplay.state.rocksdb import table_errors, table_keys
 
 _CACHED_RECORDS = 48
-
-
-class Store(Protocol):
-    """Bytes by key. RocksDB is one, and so is a dict."""
-
-    def __getitem__(self, key: bytes, /) -> bytes: ...
-
-    def __setitem__(self, key: bytes, value: bytes, /) -> None: ...
-
-    def __delitem__(self, key: bytes, /) -> None: ...
-
-    def keys(self) -> Iterable[bytes]: ...
 
 
 class RocksStore:
@@ -58,6 +46,10 @@ class RocksStore:
     def keys(self) -> list[bytes]:
         with table_errors(self._folder):
             return table_keys(self._table)
+
+
+Store = RocksStore | dict[bytes, bytes]
+"""Bytes by key. A simulation uses a dict."""
 
 
 class DiskBuffer:
