@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import polars as pl
 
+from longplay.files.disk import Spool
 from longplay.files.files import Format, LogFile
 from longplay.files.records import Places
 from longplay.files.tables.csv_file import csv_chunks, find_layout
@@ -50,7 +51,7 @@ def read_table(
             yield from written
             return
         with ExitStack() as own:
-            table = Table.of(written, places, own)
+            table = Table(Spool(own), places, written)
             semicolons = find_layout(file.path, columns).separator == ";"
             unlabelled = [name for name in table.columns if not is_label(name)]
             respelled = respelling(table, unlabelled, wanted.amounts, semicolons, decimal)
@@ -58,7 +59,7 @@ def read_table(
             for chunk in table:
                 yield respelled(chunk).with_columns(chunk.get_column(name).str.head(-2) for name in floats)
 
-    return Table.of(chunks(), places, stack)
+    return Table(Spool(stack), places, chunks())
 
 
 def _integers_as_floats(table: Table, names: Collection[str], semicolons: bool) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 import polars as pl
@@ -44,10 +43,6 @@ class Table:
             self.columns = [name for name in chunk.columns if name not in (PLACE, KEPT)]
             data = chunk.write_ipc(None, compression="lz4").getvalue()
             self._chunks.append((spool.append(data), len(data)))
-
-    @classmethod
-    def of(cls, chunks: Iterable[pl.DataFrame], places: Places, stack: ExitStack) -> "Table":
-        return cls(Spool(stack), places, chunks)
 
     def followed_by(self, chunks: Iterable[pl.DataFrame]) -> "Table":
         """The next step's table, in the same file."""
