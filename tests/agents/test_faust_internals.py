@@ -153,12 +153,12 @@ def test_an_agents_error_is_raised_where_faust_would_skip_it(namespace):
 
 def on_transport(space, work):
     async def start():
-        transport = KafkaTransport(None, space.plan.settings.kafka)
+        transport = KafkaTransport(None, space.plan.settings.kafka, lambda topic, records: None)
         await transport.start()
         try:
             return await work(transport)
         finally:
-            await asyncio.gather(transport._producer.stop(), transport._asker.stop())
+            await asyncio.gather(transport._producer.stop(), transport._offset_reader.stop())
 
     return asyncio.run(start())
 

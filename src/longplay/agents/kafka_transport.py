@@ -7,25 +7,29 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+import numpy as np
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from longplay.agents.faust_app import FaustApp, mend_sequence_numbers
 from longplay.config.settings import KafkaSettings
+from longplay.kernel import kernel
+from longplay.schemas.columns import Ints
 from longplay.state.storage import Pair, Sent, Stored
 from longplay.streams.connection import client_options, stop_consumer
-from longplay.streams.partitions import partitions_of
 from longplay.streams.public import Keyed
 
 T = TypeVar("T")
 
 _BATCH_BYTES = 900_000
 _TIMEOUT_S = 10
+_SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 
 class KafkaTransport:
-    def __init__(self, app: FaustApp, settings: KafkaSettings) -> None:
-        self._app, self._settings, options = app, settings, client_options(settings)
+    def __init__(self, app: FaustApp, settings: KafkaSettings, on_published: Callable[[str, Keyed], None]) -> None:
+        self._app, self._settings, self._on_published = app, settings, on_published
+        options = client_options(settings)
         # Being idempotent, it goes on trying while the broker is down, and neither repeats nor reorders.
         self._producer = AIOKafkaProducer(**options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
         mend_sequence_numbers(self._producer)
@@ -43,6 +47,7 @@ class KafkaTransport:
         for number, record in zip(partitions_of([key for key, _ in records], count), records, strict=True):
             by_partition[number].append(record)
         await asyncio.gather(*(self._send(topic, number, part) for number, part in by_partition.items()))
+        self._on_published(topic, records)
 
     async def read(self, topic: str, start: int, end: int) -> AsyncIterator[list[Stored]]:
         tp = TopicPartition(topic, 0)
@@ -60,9 +65,8 @@ class KafkaTransport:
 
     async def bounds(self, topic: str, partition: int) -> tuple[int, int]:
         tp = TopicPartition(topic, partition)
-        return (await self._offset_reader.beginning_offsets([tp]))[tp], (await self._offset_reader.end_offsets([tp]))[
-            tp
-        ]
+        starts, ends = await self._offset_reader.beginning_offsets([tp]), await self._offset_reader.end_offsets([tp])
+        return starts[tp], ends[tp]
 
     async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
         """The end offsets count open transactions too, so each holds back its partition's watermark."""
@@ -102,3 +106,29 @@ class KafkaTransport:
                 done += 1
             receipts.append(await (await self._producer.send_batch(batch, topic, partition=partition)))
         return Sent(receipts[0].offset, receipts[-1].offset + batch.record_count(), receipts[-1].timestamp)
+
+
+def partitions_of(keys: Sequence[bytes], count: int) -> list[int]:
+    """The partition of each key, as Kafka's Java producer chooses it. aiokafka's own takes 4 to 10 µs a key."""
+    stops = np.cumsum([len(key) for key in keys], dtype=np.int64)
+    numbers: list[int] = ((_murmur2(b"".join(keys), stops) & 0x7FFFFFFF) % count).tolist()
+    return numbers
+
+
+@kernel
+def _murmur2(keys: bytes, stops: Ints) -> Ints:
+    hashes, start = np.empty(len(stops), np.int64), 0
+    for n, stop in enumerate(stops):
+        state = _SEED ^ (stop - start)
+        for at in range(start, stop, 4):
+            word = 0
+            for byte in range(min(4, stop - at)):
+                word |= int(keys[at + byte]) << 8 * byte
+            if at + 4 <= stop:
+                word = word * _MIX & _WORD
+                state = (state * _MIX ^ (word ^ word >> 24) * _MIX) & _WORD
+            else:
+                state = (state ^ word) * _MIX & _WORD
+        state = (state ^ state >> 13) * _MIX & _WORD
+        hashes[n], start = state ^ state >> 15, stop
+    return hashes

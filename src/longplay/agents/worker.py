@@ -20,7 +20,6 @@ from longplay.agents.metrics import Metrics
 from longplay.agents.stateful import LearnAgent
 from longplay.agents.transport import Agent
 from longplay.config.plan import Plan
-from longplay.config.settings import KafkaSettings
 from longplay.monitor.logs import start_logging
 from longplay.schemas.errors import LongplayError, SettingsError, suggest
 from longplay.schemas.records import Fetch
@@ -29,23 +28,12 @@ from longplay.state.disk_buffer import RocksStore
 from longplay.state.folder import agent_folder, signing_key
 from longplay.state.rocksdb import DamagedFolder
 from longplay.streams.connection import BrokerDown, explained
-from longplay.streams.public import Keyed
 from longplay.streams.topics import Topics, raise_errors
 
 log = logging.getLogger(__name__)
 
 _STOP_WITHIN_S = 20
 _RETRY_EVERY_S = 2
-
-
-class _MeteredTransport(KafkaTransport):
-    def __init__(self, app: FaustApp, settings: KafkaSettings, meter: Meter) -> None:
-        super().__init__(app, settings)
-        self._meter = meter
-
-    async def publish(self, topic: str, records: Keyed) -> None:
-        await super().publish(topic, records)
-        self._meter.published(topic, records)
 
 
 class _RunningAgent:
@@ -58,7 +46,7 @@ class _RunningAgent:
         home = topics.events if name == "intake" else topics.checkpoint_log(name)
         folder = held.enter_context(agent_folder(settings.worker.state_dir, name, topic_ids[home]))
         self.app = FaustApp(f"{topics.namespace}.{name}", inputs, settings.kafka, folder, stateful=name != "intake")
-        self.transport = transport = _MeteredTransport(self.app, settings.kafka, self.meter)
+        self.transport = transport = KafkaTransport(self.app, settings.kafka, self.meter.published)
         self._agent: Agent
         if name == "intake":
             self._agent = IntakeAgent(plan, topic_ids, transport)
