@@ -12,7 +12,7 @@ from longplay.config.plan import Plan
 from longplay.schemas.columns import Floats
 from longplay.schemas.results import Alert
 from longplay.shadow.change_points import Change
-from longplay.shadow.drift import Series
+from longplay.shadow.drift_alerts import Series
 from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import START_MS, Traffic
 

@@ -9,7 +9,7 @@ from harness.drift import SATURDAY, changed, drift_alerts, rhythm
 from harness.events import START_MS
 from harness.running import plan_of
 from longplay.schemas.packing import decode, encode
-from longplay.shadow.drift import Series
+from longplay.shadow.drift_alerts import Series
 from longplay.stages.learn_processor import LearnProcessor
 from tests.support.examples import HOUR_MS, examples, feed
 
