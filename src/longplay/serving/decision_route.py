@@ -1,8 +1,11 @@
 """`POST /v1/decide`, and what the server measures of it."""
 
 import asyncio
+import gzip
+import io
 import logging
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -10,16 +13,17 @@ from typing import TypeVar
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
+from longplay.schemas.events import MAX_REQUEST_BYTES
 from longplay.serving.decide import Decision
 from longplay.serving.decider import DecisionService, now_ms
-from longplay.serving.http.bodies import decompressed, received
 from longplay.serving.http.log_limit import OncePerMinute
-from longplay.serving.http.server import streamed
-from longplay.stages.intake.rejected import Rejected
+from longplay.serving.http.server import read_body, streamed
+from longplay.stages.intake.rejected import Rejected, quoted
 
 T = TypeVar("T")
 
@@ -121,14 +125,14 @@ class DecisionRoute:
         return next(iter(self._decisions.kafka_thread.problems.copy().values()), "reading the snapshots")
 
     async def _respond(self, request: web.Request) -> web.Response:
-        body = await received(request)
+        body = await _received(request)
         if encoding := request.headers.get("Content-Encoding"):
             packed = body
             if len(packed) <= _SMALL_BODY_BYTES:
-                body = decompressed(packed, encoding)
+                body = _decompressed(packed, encoding)
             else:
                 with self._admitted(len(packed)):
-                    body = await _on(self._large_thread, request, lambda: decompressed(packed, encoding))
+                    body = await _on(self._large_thread, request, lambda: _decompressed(packed, encoding))
         if len(body) > _SMALL_BODY_BYTES:
             with self._admitted(len(body)):
                 decision = await _on(self._large_thread, request, lambda: self._decisions.read(body))
@@ -207,6 +211,43 @@ class DecisionRoute:
     def _snapshot_age_s(self) -> float:
         snapshot = self._decisions.serving.at(now_ms())
         return (now_ms() - snapshot.cut_ms) / 1000 if snapshot.number else float("nan")
+
+
+async def _received(request: web.Request) -> bytes:
+    """Returns the body as it was sent, still compressed. Raises `Rejected`."""
+    try:
+        body = await read_body(request, MAX_REQUEST_BYTES)
+    except (web.RequestPayloadError, HttpProcessingError):
+        raise Rejected(
+            "invalid_json", None, "The body's chunks are malformed. Send it with a Content-Length."
+        ) from None
+    _check_length(len(body))
+    return body
+
+
+def _decompressed(body: bytes, encoding: str) -> bytes:
+    """Decompresses no further than the limit, or raises `Rejected`. As in aiohttp, an unknown encoding is ignored."""
+    encoding = encoding.lower()
+    try:
+        if encoding == "gzip":
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_REQUEST_BYTES + 1)
+        elif encoding == "deflate":
+            has_header = body[:1] and body[0] & 0xF == zlib.DEFLATED  # some clients leave it out
+            stream = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+            body = stream.decompress(body, MAX_REQUEST_BYTES + 1)
+        elif encoding in ("br", "zstd"):
+            raise Rejected("invalid_json", None, f"Content-Encoding is {quoted(encoding)}. Use gzip, deflate or none.")
+    except (OSError, EOFError, zlib.error):
+        message = f"The body is not valid {encoding}. Compress it so, or leave out Content-Encoding."
+        raise Rejected("invalid_json", None, message) from None
+    _check_length(len(body))
+    return body
+
+
+def _check_length(size: int) -> None:
+    if size > MAX_REQUEST_BYTES:
+        message = f"The request has over {MAX_REQUEST_BYTES} bytes. Send fewer candidates or features."
+        raise Rejected("too_large", None, message)
 
 
 def _exceeds(decision: Decision, body_bytes: int, answer_bytes: int, scored: int) -> bool:
