@@ -47,7 +47,8 @@ def test_all_wait_for_a_broker_that_is_down_and_servers_go_on_deciding(broker, n
 
         answers += [decide(server, n) for n in range(100)]
         assert {answer["policy"] for answer in answers} == {"ranked"}
-        assert server.get("/readyz") == (200, "ok\n")
+        warning = "missing_scores: a policy chooses at random, because the candidates lack its scores"
+        assert server.get("/readyz") == (200, f"ok\n{warning}\n")  # these requests have none
         assert 0.01 * 2**20 - 300 < server.metric("longplay_buffered_bytes") <= 0.01 * 2**20
         lost = sum(not answer["logged"] for answer in answers)
         assert 0 < lost == server.metric("longplay_unlogged_impressions_total")

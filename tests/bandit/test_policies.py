@@ -249,7 +249,7 @@ def test_trees_do_not_hold_a_copy_of_the_context_for_every_candidate():
 
 FIT_A_DEEP_TREE = """
 import re, numpy as np, xgboost
-from longplay.bandit.features import FeatureBatch, hash_candidate, hash_features
+from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.bandit.trees import BoostedTrees
 
 def peak_mb():

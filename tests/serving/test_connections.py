@@ -43,7 +43,7 @@ class Site:
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
 
     def start(self, **limits):
-        routes = [web.post("/v1/decide", self._echo), web.get("/long", self._long), *probe_routes(lambda: None)]
+        routes = [web.post("/v1/decide", self._echo), web.get("/long", self._long), *probe_routes(lambda: None, list)]
         server = HttpServer(routes, socket.create_server(("127.0.0.1", self.port)), Limits(**limits))
         self.run(server.start())
         self._stack.callback(lambda: self.run(server.stop()))
@@ -200,7 +200,7 @@ def test_malformed_requests_get_400_and_one_line_a_minute_that_does_not_quote_th
 
 
 def test_a_worker_answers_its_probes_and_keeps_few_connections(site):
-    site.run(serve_health(WorkerSettings(port=site.port), CollectorRegistry(), lambda: None))
+    site.run(serve_health(WorkerSettings(port=site.port), CollectorRegistry(), lambda: None, list))
     with BadClients(site.port, Load(200, HALF_A_HEADER), rounds=1) as bad:
         eventually(lambda: bad.closed >= 200 - 64, "all but 64 to be closed", 20)
         assert answer(site.send(get("/readyz"))) == (200, b"ok\n")

@@ -87,7 +87,7 @@ def test_any_order_batch_size_lateness_and_duplication_gives_the_oracles_outcome
     for stamp, event in sorted(stamped, key=lambda pair: pair[0]):
         draw.choice(partitions["impression" in event]).append((stamp, event))
 
-    stage, queues = JoinProcessor(plan, buffer, None, {}), list(packs(draw, plan, partitions))
+    stage, queues = JoinProcessor(plan, buffer, None, {}, None), list(packs(draw, plan, partitions))
     order = [queue for queue in queues for _ in queue]
     if draw.random() < 0.7:  # otherwise one partition after another, each far ahead of the next
         draw.shuffle(order)

@@ -16,7 +16,7 @@ def hear(watermarks, topics, now_ms, partitions=None, stored_ids=True):
                 [events] = IntakeStage(JoinSettings(grace=0), None).pack(source, 0, 0, [], probe)
                 watermarks.follow_topics(events)
                 watermarks.advance(events)
-    return watermarks.watermark_ms
+    return watermarks.least_ms
 
 
 def test_the_watermark_waits_for_the_partitions_that_the_inputs_have_now_and_for_no_others():
