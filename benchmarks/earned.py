@@ -17,9 +17,8 @@ import numpy as np
 from scipy.stats import t as student
 
 from harness.contenders import DAYS, IMPRESSIONS, Ours, Wabbit, play
-from longplay.simulation.worlds import WORLDS
 
-TUNING_SEEDS, SEEDS = [100], range(5)
+WORLDS, TUNING_SEEDS, SEEDS = ("music", "flat", "drift"), [100], range(5)
 
 
 _RATES, _EPSILONS = (0.05, 0.15, 0.5, 1.5, 5), (0.01, 0.02, 0.05, 0.1, 0.2)

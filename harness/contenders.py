@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import zscore
 from vowpalwabbit import Workspace
 
-from longplay.bandit.policy import Policy
+from harness.one_policy import OnePolicy
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
@@ -25,7 +25,7 @@ class Ours:
     def __init__(self, settings: str, traffic: Traffic) -> None:
         plan = plan_of(settings)
         # The loop below holds the rewards back, for both sides alike.
-        self._policy, self._time_ms = Policy("p", plan.policies["p"], plan.schedule._replace(lag_ms=0), b""), 0
+        self._policy, self._time_ms = OnePolicy(plan.policies["p"], plan.schedule._replace(lag_ms=0)), 0
         self._items = list(map(hash_candidate, traffic.playlists, traffic.features))
 
     def encode(self, contexts, offered):

@@ -1,9 +1,8 @@
-"""What drift is tested on: the demo's closed loop, and synthetic series with a daily and a weekly rhythm."""
+"""What drift is tested on: a closed loop, and synthetic series with a daily and a weekly rhythm."""
 
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from importlib.resources import files
 
 import numpy as np
 
@@ -51,13 +50,27 @@ def changes(
 
 
 DRIFT_KINDS = "value_drift", "stream_rate_drift", "listen_time_drift", "groups_moved"
+_SETTINGS = """
+join.window = "8h"
+learn.snapshot_every = "2h"
+shadow.metrics = ["satisfied", "stream_30s", "engaged"]
+groupings.taste = {users = 6, items = 6, every = "2d"}
+rewards.stream_30s.kind = "threshold"
+rewards.above_mean.kind = "mean"
+rewards.engaged = {kind = "mean", grouping = "taste"}
+rewards.satisfied = {kind = "signal", signal = "satisfied"}
+policies.explorer = {reward = "stream_30s", epsilon = 0.5}
+policies.baseline.reward = "stream_30s"
+policies.above_mean.reward = "above_mean"
+policies.engaged.reward = "engaged"
+"""
 
 
 def drift_alerts(
     world: str, impressions: int, days: int, seed: int, period: str = "1h"
 ) -> Iterator[tuple[float, Alert]]:
-    """Of the demo's closed loop. Each comes with its time, in hours since the start."""
-    settings = tomllib.loads((files("longplay.simulation") / "demo.toml").read_text(encoding="utf-8"))
+    """Of a closed loop. Each comes with its time, in hours since the start."""
+    settings = tomllib.loads(_SETTINGS)
     settings["shadow"]["period"] = period
     plan = Plan(read_settings(settings))
     for step in Loop(plan, Traffic(world, seed), plan.live).run(impressions, days * 86_400_000):

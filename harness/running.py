@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from harness.events import write_log
@@ -17,6 +18,7 @@ from longplay.cli.main import app
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
 from longplay.files import open_log
+from longplay.schemas.migrations import metric_model
 from longplay.schemas.packing import encode
 from longplay.streams.public import public_records
 
@@ -42,7 +44,13 @@ class Run:
 
 
 def models_of(learn_states):
-    return {name: encode(policy) for state in learn_states for name, policy in state.learn.policies.items()}
+    """Each declared policy with its own models, whichever others share them."""
+    return {
+        name: encode((replace(policy, models={}), {reward: learn.models[n] for reward, n in policy.models.items()}))
+        for learn in (state.learn for state in learn_states)
+        for name, policy in learn.policies.items()
+        if not name.startswith(metric_model(""))
+    }
 
 
 def run_files(paths, plan, **options):

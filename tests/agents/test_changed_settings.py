@@ -47,6 +47,11 @@ CHANGES = {
     "shadow.period": ("1h", "1d"),
     "shadow.alpha": (0.05, 0.5),
     "shadow.reward_models": (False, True),
+    "shadow.segments": (None, ["hour"]),
+    "shadow.min_propensity": (None, 0.3),
+    "goal": (None, {"metric": "engaged", "guardrails": {"long": 0.1}, "baseline": "first"}),
+    "rewards.likely": (None, {"kind": "calibrated", "target": "engaged", "grouping": "taste"}),
+    "policies.mixed": (None, {"blend": {"long": 1, "engaged": 2}, "params": {"bits": 6}}),
     "worker.checkpoint_every": ("1s", "1h"),
     "topics.impressions": (None, "elsewhere"),
     "topics.stream_ends": (None, "elsewhere"),
@@ -141,7 +146,7 @@ def test_the_work_goes_on_with_nothing_lost_and_servers_agree_with_shadow(name, 
     for start_ms, stop_ms in pairwise(times_ms):
         play(simulation, start_ms, stop_ms)
         learner = simulation.owners["learn"].agent
-        in_shadow = learner.processor.policies["first"].save().serving
+        in_shadow = learner.processor.state.learn.policies["first"].serving
         assert served_by_a_new_server(simulation, learner.time_ms()).id == in_shadow.id
     every_ms = plan.policies["first"].snapshot_every or plan.schedule.every_ms
     assert in_shadow.cut_ms >= learner.time_ms() - plan.schedule.lag_ms - every_ms - 13 * HOUR_MS
@@ -183,7 +188,7 @@ def test_a_shorter_delay_puts_the_next_snapshot_in_effect_before_those_that_wait
     simulation = started({"learn.delay": "1d"})
     restart(simulation, plan_with({"learn.delay": "1m"}))
     play(simulation, CHANGE_MS, CHANGE_MS + 6 * HOUR_MS)
-    serving = simulation.owners["learn"].agent.processor.policies["first"].save().serving
+    serving = simulation.owners["learn"].agent.processor.state.learn.policies["first"].serving
     assert serving.cut_ms == START_MS + 41 * HOUR_MS  # the last cut that is a window, the grace and a minute old
 
 

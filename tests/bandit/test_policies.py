@@ -14,8 +14,10 @@ from msgspec import structs
 from pytest import approx
 
 from harness.events import HOUR, offered, stream
+from harness.one_policy import OnePolicy
 from harness.running import plan_of, run
-from longplay.bandit.policy import Policy, PolicyState, Schedule
+from longplay.bandit.learner import LearnerState
+from longplay.bandit.policy import Schedule
 from longplay.bandit.trees import BoostedTrees
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.schemas.columns import objects
@@ -37,7 +39,7 @@ every_model = pytest.mark.parametrize("model", MODELS)
 
 def policy_of(model, state=None, key=b"key"):
     plan = plan_of(f'[rewards.r]\nkind = "time"\n[policies.p]\nreward = "r"\n{MODELS.get(model, model)}')
-    return Policy("p", structs.replace(plan.policies["p"], snapshot_every=None), SCHEDULE, key, state)
+    return OnePolicy(structs.replace(plan.policies["p"], snapshot_every=None), SCHEDULE, key, state)
 
 
 def batch(*candidate_sets):
@@ -121,7 +123,7 @@ def test_save_load_and_go_on_equals_an_unbroken_run_at_any_batch_size(model):
     first, second = tastes(50, 1), [(*example[:3], example[3] * 0.6) for example in tastes(50, 2)]
     unbroken = teach(teach(policy_of(model), first), second, time_ms=20)
     saved = encode(teach(policy_of(model), first, size=7).save())
-    resumed = teach(policy_of(model, decode(saved, PolicyState)), second, size=1, time_ms=20)
+    resumed = teach(policy_of(model, decode(saved, LearnerState)), second, size=1, time_ms=20)
     assert resumed.probabilities(CANDIDATE_SETS).tolist() == unbroken.probabilities(CANDIDATE_SETS).tolist()
     assert len(set(resumed.probabilities(CANDIDATE_SETS))) == 4
 
@@ -131,7 +133,7 @@ def test_what_exploration_has_counted_is_saved_too(explore):
     model, first, second = f"explore = {explore}", [({}, "calm", {}, 1)] * 30, [({}, "loud", {}, 0.5)] * 12
     unbroken = teach(teach(policy_of(model), first), second, time_ms=20)
     saved = encode(teach(policy_of(model), first, size=7).save())
-    resumed = teach(policy_of(model, decode(saved, PolicyState)), second, size=1, time_ms=20)
+    resumed = teach(policy_of(model, decode(saved, LearnerState)), second, size=1, time_ms=20)
     assert encode(resumed.save()) == encode(unbroken.save())
     assert resumed.probabilities(CANDIDATE_SETS).tolist() == unbroken.probabilities(CANDIDATE_SETS).tolist()
     assert unbroken.probabilities(CANDIDATE_SETS)[0] > 0.5
@@ -162,16 +164,16 @@ def test_nothing_is_unpickled_unless_its_signature_checks(monkeypatch):
     saved = encode(teach(policy_of("pickled"), tastes(5)).save())
     monkeypatch.setattr(pickle, "loads", lambda data: pytest.fail("it was unpickled"))
     with pytest.raises(FormatError, match="signing_key"):
-        policy_of("pickled", decode(saved, PolicyState), key=b"another")
-    state = decode(saved, PolicyState)
-    state.model, state.serving.scorer.signed[-2] = None, 0
+        policy_of("pickled", decode(saved, LearnerState), key=b"another")
+    state = decode(saved, LearnerState)
+    state.models[0].saved, state.policies["p"].serving.models["r"].scorer.signed[-2] = None, 0
     with pytest.raises(FormatError, match="signing_key"):
         policy_of("pickled", state).probabilities(CANDIDATE_SETS)
 
 
 def test_a_worker_that_has_no_key_unpickles_nothing(monkeypatch):
     state = teach(policy_of("pickled", key=b""), tastes(5)).save()
-    state.model = None
+    state.models[0].saved = None
     monkeypatch.setattr(pickle, "loads", lambda data: pytest.fail("it was unpickled"))
     with pytest.raises(FormatError, match="signing_key"):
         policy_of("default", state, key=b"").probabilities(CANDIDATE_SETS)
@@ -192,7 +194,7 @@ def test_trees_find_a_taste_that_neither_side_shows_alone_among_ten_features_of_
 @pytest.mark.parametrize("means", [(0.1, 0.9), (0.9, 0.1), (0.1, 0.2, 0.9), (0.9, 0.8, 0.1)])
 def test_trees_give_a_new_item_the_mean_of_the_others(means):
     policy = teach(policy_of("xgboost"), [({}, str(n), {}, mean) for n, mean in enumerate(means)] * 1000)
-    scores = policy.save().serving.scorer.score(batch(({}, {str(n): {} for n in range(len(means) + 1)})))
+    scores = policy.serving.models["r"].scorer.score(batch(({}, {str(n): {} for n in range(len(means) + 1)})))
     assert scores == approx([*means, np.mean(means)], abs=0.06)
 
 
@@ -275,5 +277,5 @@ def test_fitting_a_deep_tree_does_not_keep_a_histogram_for_every_node():
 def test_a_stored_model_keeps_its_own_size_whatever_the_settings_say(model, bits):
     settings = f'model = "{model}"\nparams.bits = {{}}'.format
     saved = encode(teach(policy_of(settings(10)), tastes(50)).save())
-    same, other = (teach(policy_of(settings(n), decode(saved, PolicyState)), tastes(), time_ms=20) for n in (10, bits))
+    same, other = (teach(policy_of(settings(n), decode(saved, LearnerState)), tastes(), time_ms=20) for n in (10, bits))
     assert encode(other.save()) == encode(same.save())

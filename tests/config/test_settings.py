@@ -51,7 +51,11 @@ def test_a_path_is_relative_to_the_file_and_windows_may_have_saved_it(tmp_path):
 def test_declaring_anything_removes_all_three_sets_of_defaults():
     default, own = plan_of(), plan_of(REWARD)
     assert [type(reward).__name__ for reward in default.rewards.values()] == ["ThresholdReward", *["MeanReward"] * 2]
-    assert [default.rewards[each.reward].grouping for each in default.policies.values()] == [None, None, "taste"]
+    assert [default.rewards[name].grouping for each in default.policies.values() for name in each.blend] == [
+        None,
+        None,
+        "taste",
+    ]
     assert (own.groupings, list(own.rewards), own.policies) == ({}, ["r"], {})
 
 

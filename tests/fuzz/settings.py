@@ -16,9 +16,11 @@ from longplay.config.plan import Plan
 from longplay.config.policies import PolicyKeys
 from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.groups.methods import METHODS
+from longplay.rewards.calibration import CalibratedReward
 from longplay.rewards.functions import REWARDS
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.times import Duration
+from longplay.shadow.goal import GoalSettings
 from tests.fuzz.values import NUMBERS, TEXTS, TIMES, encoded, mutated
 
 _UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
@@ -34,7 +36,7 @@ def _keys(kind):
 
 def _table(draw):
     """A section's name, what it needs, and the keys that it may have."""
-    sections = [field for field in structs.fields(Settings) if field.name not in DEFAULT_DEFINITIONS]
+    sections = [field for field in structs.fields(Settings) if field.name not in (*DEFAULT_DEFINITIONS, "goal")]
     section, kinds = draw.choice(sections), (METHODS, REWARDS, EXPLORATIONS)
     method, reward, way = (draw.choice(list(each)) for each in kinds)
     model = draw.choice(["hashed", "probit"])
@@ -43,6 +45,10 @@ def _table(draw):
             *[(section.name, {}, _keys(section.type))] * 5,
             ("log.plays", {"file": '"f"', "impression": '"i"', "ms_played": '"m"'}, _keys(PlaySettings)),
             ("log.columns", {}, ["a"]),
+            ("goal", {"metric": '"r"'}, _keys(GoalSettings)),
+            ("goal.guardrails", {}, ["r", "other"]),
+            ("policies.mixed.blend", {}, ["r", "other"]),
+            ("rewards.likely", {"kind": '"calibrated"', "target": '"r"'}, _keys(CalibratedReward)),
             ("groupings.taste", {"method": f'"{method}"'}, ["method", *_keys(METHODS[method]), *_keys(Timing)]),
             ("rewards.other", {"kind": f'"{reward}"'}, ["kind", *_keys(REWARDS[reward])]),
             ("policies.p", {"explore": f'"{way}"', "reward": '"r"'}, _keys(EXPLORATIONS[way]) + _keys(PolicyKeys)),

@@ -13,6 +13,7 @@ from scipy.stats import chisquare
 
 from harness.events import at, encoded, offered
 from longplay.bandit.exploration import EpsilonGreedy, Proportional, Rule
+from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import FeatureBatch
 from longplay.schemas import events
@@ -151,9 +152,9 @@ def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
 def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_its_impression(monkeypatch):
     draw, validator, probabilities, scored = random.Random(0), Validator(1000), Snapshot.probabilities, []
 
-    def recorded(snapshot, batch, scores, key):
-        scored.append(batch)
-        return probabilities(snapshot, batch, scores, key)
+    def recorded(snapshot, predictions, scores):
+        scored.append(predictions.batch)
+        return probabilities(snapshot, predictions, scores)
 
     def features():
         values = [1.5, 1e300, "x", "é\n", True, None, ["a", "b", "c"], ["a", "a"]]
@@ -171,7 +172,7 @@ def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_
         rows = [validator.impression(encoded(slate[slot]), at(0)) for slate in slates if slot < len(slate)]
         expected = FeatureBatch.of([row.features for row in rows])
         assert [each.tolist() for each in batch] == [each.tolist() for each in expected]
-        found = probabilities(PROPORTIONAL, expected, objects([row.scores for row in rows]), b"")
+        found = probabilities(PROPORTIONAL, Predictions(expected, b""), objects([row.scores for row in rows]))
         assert [row.propensity for row in rows] == [
             found[first + row.chosen] for first, row in zip(expected.first, rows, strict=False)
         ]

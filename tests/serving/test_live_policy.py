@@ -7,6 +7,7 @@ import pytest
 
 from harness.running import plan_of
 from longplay.bandit.exploration import EpsilonGreedy, Rule
+from longplay.bandit.reward_model import FrozenModel
 from longplay.bandit.scorers import LinearScorer, PickledScorer, pickle_signed
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.scaler import Scaler
@@ -21,7 +22,9 @@ def records(policy, number, scorer=None):
     """Cut after `number` minutes, and in effect a minute later."""
     scorer = scorer or LinearScorer(np.random.default_rng(number).random(2**17), 0.0, False)
     times = number * MINUTE, (number + 1) * MINUTE
-    snapshot = Snapshot(policy, Rule(EpsilonGreedy()), number, *times, Scaler.empty(), scorer)
+    snapshot = Snapshot(
+        policy, Rule(EpsilonGreedy()), number, *times, {"r": FrozenModel(Scaler.empty(), scorer)}, {"r": 1}
+    )
     return list(snapshot_records(snapshot, slot=number % 4))
 
 

@@ -51,9 +51,10 @@ def before_scoring(monkeypatch, call):
     """`call` gets each request's number of candidates."""
     probabilities = Snapshot.probabilities
 
-    def scored(snapshot, batch, *rest):
-        call((batch.first[1:] - batch.first[:-1]).tolist())
-        return probabilities(snapshot, batch, *rest)
+    def scored(snapshot, predictions, *rest):
+        first = predictions.batch.first
+        call((first[1:] - first[:-1]).tolist())
+        return probabilities(snapshot, predictions, *rest)
 
     monkeypatch.setattr(Snapshot, "probabilities", scored)
 

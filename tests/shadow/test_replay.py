@@ -8,6 +8,8 @@ from pytest import approx
 
 from harness.events import impression, offered, stream, write_log
 from harness.running import longplay, plan_of
+from longplay.bandit.policy import Policy
+from longplay.bandit.reward_model import RewardModel
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.schemas.columns import objects
 from longplay.schemas.errors import LongplayError
@@ -44,13 +46,13 @@ def test_replay_keeps_one_in_k_and_finds_each_policys_value():
 @pytest.fixture
 def learned(monkeypatch):
     """The rewards that policies are given."""
-    learned, learn = [], replay.Policy.learn
+    learned, learn = [], RewardModel.learn
 
     def counted(self, shown, rewards, *others):
         learned.extend(rewards)
         learn(self, shown, rewards, *others)
 
-    monkeypatch.setattr(replay.Policy, "learn", counted)
+    monkeypatch.setattr(RewardModel, "learn", counted)
     return learned
 
 
@@ -82,16 +84,17 @@ def test_the_bootstrap_gives_the_value_and_the_spread_of_a_run_as_long_as_the_lo
 
 
 def test_the_bootstrap_shakes_the_numeric_context_and_nothing_else(monkeypatch):
-    made, seen, probabilities = examples(2000), [], replay.Policy.probabilities
+    made, seen, probabilities = examples(2000), [], Policy.probabilities
     candidate_set = b"".join(hash_candidate(item, {"length": 5.0}) for item in "xyz")
     made.features = objects([hash_features({"age": 20.0 * (n % 2), "city": "a"}) + candidate_set for n in range(2000)])
     plain = FeatureBatch.of(made.features[:1]).values
 
-    def watched(self, batch, scores):
+    def watched(self, predictions, scores):
+        batch = predictions.batch
         seen.append(batch.values.reshape(-1, len(plain)))
-        return probabilities(self, batch, scores)
+        return probabilities(self, predictions, scores)
 
-    monkeypatch.setattr(replay.Policy, "probabilities", watched)
+    monkeypatch.setattr(Policy, "probabilities", watched)
     replayed(made, resamples=2)
     values = np.concatenate(seen)[4000:]
     assert (values[:, 1:] == plain[1:]).all()

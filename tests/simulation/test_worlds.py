@@ -140,7 +140,7 @@ def test_the_demo_says_that_it_is_simulated_and_ends_with_a_leaderboard(tmp_path
     assert "SNIPS" in shown.stdout
     assert "Simulated data" in (tmp_path / "report.html").read_text(encoding="utf-8")
     summary = json.loads(longplay("demo", "--impressions", 2000, "--days", 3, "--json").stdout)
-    assert (summary["impressions"], len(summary["policies"])) == (2000, 4)
+    assert (summary["impressions"], len(summary["policies"])) == (2000, 7)
 
 
 @pytest.mark.parametrize(

@@ -20,4 +20,7 @@ def test_a_stored_namespace_goes_on_to_the_results_of_an_unbroken_run(version):
     summary = simulation.summary()
     assert summary["impressions"] == 200
     for policy, metrics in stored["summary"]["policies"].items():
-        assert summary["policies"][policy]["engaged"] == approx(metrics["engaged"])
+        found, expected = summary["policies"][policy]["engaged"], metrics["engaged"]
+        # Format 1 renewed the models of the metrics on a schedule of their own. They go on from where they were.
+        modelled = {name: approx(expected[name], abs=0.005) for name in ("direct", "doubly_robust") if version == 1}
+        assert found == {name: approx(value) for name, value in expected.items()} | modelled

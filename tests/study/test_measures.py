@@ -82,7 +82,7 @@ def test_replay_and_snips_find_the_true_value_on_a_uniform_and_on_a_biased_log(l
     [
         ([0.2] * 999, [1.0] * 999, "mean weight"),
         ([0.5] * 999, [1e-4] + [0.5] * 998, "effective"),
-        ([0.0], [0.5], "effective"),
+        ([0.0], [0.5], "never have shown"),
     ],
 )
 def test_a_deterministic_logger_or_one_huge_weight_gives_a_reason(probabilities, propensities, words):
@@ -100,8 +100,9 @@ def test_thirteen_equal_models_seldom_give_a_winner_and_a_better_one_is_named():
 
     def winner(**rates):
         hits = {name: 1.0 * (random.random(200) < rates.get(name, 0.4)) for name in labels}
-        found = {name: {"precision_at_1": bootstrap.ratio(users, each, np.ones(200))} for name, each in hits.items()}
-        return verdict("m", found, labels, 1).winner
+        draws = {name: bootstrap.ratio(users, each, np.ones(200)) for name, each in hits.items()}
+        found = {name: {"m": {"precision_at_1": each}} for name, each in draws.items()}
+        return verdict("m", "precision_at_1", found, labels).winner
 
     assert sum(winner() is not None for _ in range(100)) <= 5
     assert winner(c=0.65, d=0.85, e=0.1) == "d"

@@ -235,7 +235,7 @@ def test_the_settings_for_any_winner_mean_what_was_studied_and_keep_what_was_the
     for winner in design.labels:
         pasted = design.settings_for([winner])
         after = plan_of(declared + pasted)
-        learned = [meaning(after, policy.reward) for policy in after.policies.values()]
+        learned = [meaning(after, name) for policy in after.policies.values() for name in policy.blend]
         assert {meaning(design.plan, winner), meaning(design.plan, "threshold_30s")} <= set(learned)
         assert before.rewards.items() <= after.rewards.items()
         assert before.policies.keys() <= after.policies.keys()

@@ -22,6 +22,7 @@ def examples(size, per_hour=2000, seed=0, logging=(1 / 3,) * 3, rate=1.0, mean_s
     made.time_ms, made.chosen = START_MS + numbers * HOUR_MS // per_hour, chosen
     made.propensity, made.listen_s = np.array(logging)[chosen], streamed * random.exponential(size=size) * mean_s
     made.features, made.policy, made.scores = (objects([value] * size) for value in (FEATURES, "", b""))
+    made.decision, made.position = np.zeros(size, np.int64), np.full(size, -1)
     made.rewards = dict.fromkeys(metrics, streamed.astype(float))
     made.cells = {"g": np.column_stack([numbers % 2, chosen])}
     return made

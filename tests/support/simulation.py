@@ -9,7 +9,7 @@ from harness.events import encoded
 from longplay.agents.intake import IntakeAgent
 from longplay.agents.stateful import JoinAgent, LearnAgent
 from longplay.schemas.records import Fetch, Form, Marker, Record, form_of
-from longplay.stages.evaluate.stage import merge_summaries
+from longplay.shadow.merging import merge_summaries
 from longplay.state.storage import Stored
 from longplay.streams.topics import Topics
 from tests.support.memory import MemoryBroker, MemoryTable, MemoryTransport, Partition, complete, pause

@@ -16,13 +16,14 @@ from longplay.agents.metrics import Metrics
 from longplay.bandit.exploration import EXPLORATIONS
 from longplay.bandit.models import BUILT_IN
 from longplay.cli.main import app
+from longplay.config.definitions import REWARD_KINDS
 from longplay.config.groupings import Timing
 from longplay.config.log_settings import PlaySettings
 from longplay.config.policies import PolicyKeys
 from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.groups.methods import METHODS
-from longplay.rewards.functions import REWARDS
 from longplay.serving.decision_route import DecisionRoute
+from longplay.shadow.goal import GoalSettings
 from longplay.streams.promote import Live
 from longplay.streams.publish import Published
 from longplay.streams.topics import TopicReport
@@ -64,10 +65,10 @@ def commands(command=None, path="longplay"):
 
 def setting_tables():
     tables = {field.name: field.type for field in structs.fields(Settings) if field.name not in DEFAULT_DEFINITIONS}
-    tables |= {"log.plays": PlaySettings, "groupings": Timing, "policies": PolicyKeys}
+    tables |= {"goal": GoalSettings, "log.plays": PlaySettings, "groupings": Timing, "policies": PolicyKeys}
     for section, key, kinds in (
         ("groupings", "method", METHODS),
-        ("rewards", "kind", REWARDS),
+        ("rewards", "kind", REWARD_KINDS),
         ("policies", "explore", EXPLORATIONS),
     ):
         tables |= {f"{section} {key}={name}": kind for name, kind in kinds.items()}

@@ -10,7 +10,7 @@ from longplay.files import BATCH_RECORDS, Log
 from longplay.schemas.packed import Source
 from longplay.schemas.records import Form, Record
 from longplay.schemas.summary import Summary
-from longplay.stages.evaluate.stage import merge_summaries
+from longplay.shadow.merging import merge_summaries
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.stages.join_processor import EMBEDDED_TOPIC_ID, JoinProcessor
 from longplay.stages.learn_processor import LearnProcessor

@@ -12,7 +12,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from longplay.agents.transport import Transport, resume_from
-from longplay.config.plan import Definitions, Plan
+from longplay.config.definitions import Definitions
+from longplay.config.plan import Plan
 from longplay.monitor.logs import log_alert
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord

@@ -1,35 +1,40 @@
-"""Trains one policy, cuts its snapshots, and decides when each takes effect."""
+"""One policy: when its snapshots are cut from its models, and when each takes effect."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from longplay.bandit.exploration import Rule
 from longplay.bandit.items import ItemTable
-from longplay.bandit.models import build_model
-from longplay.bandit.snapshot import Snapshot, in_order_of_effect
+from longplay.bandit.reward_model import LearnFrom, ModelDefinition, Predictions, RewardModel, named_errors
+from longplay.bandit.snapshot import Blend, Snapshot, in_order_of_effect
 from longplay.features.hashing import FeatureBatch
-from longplay.features.scaler import Scaler
-from longplay.schemas.columns import Array, Floats, Objects
-from longplay.schemas.errors import LongplayError
+from longplay.schemas.columns import Floats, Objects
 from longplay.schemas.setting_types import SettingsTable
 from longplay.schemas.times import Duration, period_end
 
-LearnFrom = Literal["impressions", "streams"]
+Tune = Callable[[str, int], Blend]
+"""Gives the weights of a tuned policy, from its name and the time of the snapshot."""
 
 
 class PolicyDefinition(Struct, frozen=True):
-    reward: str | None
-    """None for a policy that learns nothing."""
+    blend: Blend
+    """Each reward that it learns, with its weight. Empty for a policy that learns nothing."""
     model: str | None
     """None for one that needs no model."""
     params: SettingsTable
     rule: Rule
     learn_from: LearnFrom = "impressions"
     snapshot_every: Duration | None = None
+    tuned: bool = False
+    """Whether its weights are chosen anew at each snapshot. `blend` is then where they start."""
+
+    @property
+    def models(self) -> list[ModelDefinition]:
+        model = self.model
+        return [ModelDefinition(reward, model, self.params, self.learn_from) for reward in self.blend] if model else []
 
 
 class Schedule(NamedTuple):
@@ -39,40 +44,47 @@ class Schedule(NamedTuple):
 
 
 class PolicyState(Struct):
-    scaler: Scaler
     serving: Snapshot
-    model: Array | None = None
+    models: dict[str, int] = {}
+    """By reward, the place of its model among those of the `Learner`."""
     items: ItemTable | None = None
     cut_ms: int | None = None
     """When the next snapshot is cut. None while nothing new has been learned."""
     waiting: list[Snapshot] = []
 
+    @classmethod
+    def new(cls, name: str, rule: Rule) -> "PolicyState":
+        return cls(Snapshot.unlearned(name, rule), items=ItemTable.empty() if "items" in rule.explore.needs else None)
+
 
 class Policy:
     def __init__(
-        self, name: str, definition: PolicyDefinition, schedule: Schedule, key: bytes, state: PolicyState | None = None
+        self,
+        name: str,
+        definition: PolicyDefinition,
+        schedule: Schedule,
+        models: Mapping[str, RewardModel],
+        state: PolicyState,
     ) -> None:
-        self.name, self.definition, self._key = name, definition, key
+        self.name, self.definition, self._models, self._state = name, definition, models, state
         self._every_ms, self._lag_ms = definition.snapshot_every or schedule.every_ms, schedule.lag_ms
-        items = ItemTable.empty() if "items" in definition.rule.explore.needs else None
-        self._state = state or PolicyState(Scaler.empty(), Snapshot.unlearned(name, definition.rule), items=items)
-        self._state.waiting = in_order_of_effect(self._state.waiting)
-        self._place = f"[policies.{name}]"
-        self._model = build_model(definition.model, definition.params, key, self._place) if definition.model else None
-        if self._model is not None and self._state.model is not None:
-            self._model.load(self._state.model)
+        state.waiting = in_order_of_effect(state.waiting)
 
-    def advance(self, time_ms: int, cut: list[Snapshot] | None = None) -> int:
+    @property
+    def serving(self) -> Snapshot:
+        """The snapshot in effect."""
+        return self._state.serving
+
+    def advance(self, time_ms: int, cut: list[Snapshot], tune: Tune | None) -> int:
         """Cut and activate the snapshots that are due by `time_ms`. Returns the next time at which one may be.
 
         The time must not go back.
         """
         state = self._state
         if state.cut_ms is not None and state.cut_ms <= time_ms:
-            state.waiting = in_order_of_effect([*state.waiting, self._snapshot(state.cut_ms)])
-            state.cut_ms = None
-            if cut is not None:
-                cut.append(state.waiting[-1])
+            blend = tune(self.name, state.cut_ms) if tune and self.definition.tuned else self.definition.blend
+            cut.append(self._snapshot(state.cut_ms, blend))
+            state.waiting, state.cut_ms = in_order_of_effect([*state.waiting, cut[-1]]), None
         while state.waiting and state.waiting[0].effective_ms <= time_ms:
             state.serving = state.waiting.pop(0)
         cut_ms = period_end(time_ms, self._every_ms)
@@ -80,49 +92,28 @@ class Policy:
             cut_ms = state.cut_ms = min(state.cut_ms, cut_ms)  # snapshot_every may have been shortened
         return min(cut_ms, state.waiting[0].effective_ms) if state.waiting else cut_ms
 
-    def probabilities(self, batch: FeatureBatch, own_scores: Objects | None = None) -> Floats:
+    def probabilities(self, predictions: Predictions, own_scores: Objects | None = None) -> Floats:
         """The probability of every candidate under the snapshot in effect."""
-        with self._named_errors():
-            return self._state.serving.probabilities(batch, own_scores, self._key)
+        with named_errors(self.name, self.definition.model):
+            return self.serving.probabilities(predictions, own_scores)
 
-    def learn(self, shown: FeatureBatch, rewards: Floats, time_ms: int, weights: Floats | None = None) -> None:
-        """Learn from impressions of the period that holds `time_ms`. `weights` are 1 / (K × propensity).
+    def observe(self, shown: FeatureBatch, rewards: Floats, time_ms: int, weights: Floats) -> None:
+        """Take note of impressions that its models have learned, which lie in the period that holds `time_ms`.
 
-        Only EXP3 uses them: one weight of a thousand would throw a model far off.
+        `weights` are 1 / (K × propensity). Only EXP3 uses them: one weight of a thousand would throw a model far off.
         """
         state = self._state
-        if self._model is not None:
-            with self._named_errors():
-                self._model.learn(state.scaler.learn_and_scale(shown), rewards)
         if state.items:
             # On its own traffic no weight of EXP3 is above 1/ε. On another policy's, that is the cap.
             most = 1 / getattr(self.definition.rule.explore, "epsilon", 1)
-            state.items.learn(shown, rewards, np.ones(len(rewards)) if weights is None else np.minimum(weights, most))
+            state.items.learn(shown, rewards, np.minimum(weights, most))
         if state.cut_ms is None:
             state.cut_ms = period_end(time_ms, self._every_ms)
 
-    def save(self) -> PolicyState:
-        self._state.model = None if self._model is None else self._model.save()
-        return self._state
-
-    def _snapshot(self, cut_ms: int) -> Snapshot:
+    def _snapshot(self, cut_ms: int, blend: Blend) -> Snapshot:
         state = self._state
         number = (state.waiting[-1] if state.waiting else state.serving).number + 1
-        snapshot = Snapshot(self.name, self.definition.rule, number, cut_ms, cut_ms + self._lag_ms)
-        if self._model is not None:
-            with self._named_errors():
-                snapshot.scaler, snapshot.scorer = state.scaler.copy(), self._model.freeze()
-        snapshot.items = state.items.freeze() if state.items else None
-        return snapshot
-
-    @contextmanager
-    def _named_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except LongplayError:
-            raise
-        except Exception as error:
-            raise LongplayError(
-                f'{self._place} model "{self.definition.model}" failed with {error!r}. Its features are sparse and may'
-                " be negative. Choose another model or other params, under a new name for the policy."
-            ) from error
+        models = {reward: model.freeze() for reward, model in self._models.items() if model.has_learned}
+        weights = {reward: weight for reward, weight in blend.items() if weight and reward in models}
+        items = state.items.freeze() if state.items else None
+        return Snapshot(self.name, self.definition.rule, number, cut_ms, cut_ms + self._lag_ms, models, weights, items)

@@ -1,19 +1,23 @@
 """A policy at one moment. The same object is scored in shadow, published and served."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from longplay.bandit.choices import Choices, ItemRecord
 from longplay.bandit.exploration import Rule
 from longplay.bandit.items import ItemTable
-from longplay.bandit.scorers import ProbitScorer, Scorer
+from longplay.bandit.reward_model import FrozenModel, Predictions
+from longplay.bandit.scorers import ProbitScorer
 from longplay.features.hashing import FeatureBatch
-from longplay.features.scaler import Scaler
 from longplay.schemas.columns import Floats, Objects
 from longplay.schemas.times import NEVER_MS, rfc3339
+
+Blend = dict[str, float]
+"""The weight of each reward."""
 
 _decode_scores = msgspec.json.Decoder(list[dict[str, float | None]]).decode
 
@@ -21,14 +25,18 @@ _decode_scores = msgspec.json.Decoder(list[dict[str, float | None]]).decode
 class Snapshot(Struct):
     """What was learned from the impressions shown before `cut_ms`."""
 
+    stored_as: ClassVar[str] = "snapshot"
+
     policy: str
     rule: Rule
     number: int = 0
     """A policy's snapshots count up from 1."""
     cut_ms: int = NEVER_MS
     effective_ms: int = NEVER_MS
-    scaler: Scaler | None = None
-    scorer: Scorer | None = None
+    models: dict[str, FrozenModel] = {}
+    """By reward."""
+    weights: Blend = {}
+    """Of the models whose predictions it ranks by."""
     items: ItemTable | None = None
 
     @classmethod
@@ -40,19 +48,42 @@ class Snapshot(Struct):
     def id(self) -> str | None:
         return rfc3339(self.cut_ms) if self.number else None
 
-    def probabilities(self, batch: FeatureBatch, own_scores: Objects | None, key: bytes) -> Floats:
+    def with_weights(self, weights: Blend) -> "Snapshot":
+        return structs.replace(self, weights=weights)
+
+    def for_serving(self) -> "Snapshot":
+        """Without the models that have no weight, which only a tuned policy's evaluation needs."""
+        return structs.replace(self, models={reward: self.models[reward] for reward in self.weights})
+
+    def scores(self, predictions: Predictions) -> Floats:
+        if not self.weights:
+            return np.zeros(len(predictions.batch.start))
+        return blended(self.weights, lambda reward: predictions.of(self.models[reward]))
+
+    def probabilities(self, predictions: Predictions, own_scores: Objects | None = None) -> Floats:
         """The probability of every candidate. `own_scores` is the column `scores` of the same impressions."""
+        batch = predictions.batch
         items = self.items.record(batch) if self.items else ItemRecord()
-        if self.rule.scores and own_scores is not None:
-            scores = _named(own_scores, self.rule.scores, batch)
-        elif self.scorer is None or self.scaler is None:
-            scores = np.zeros(len(batch.start))
-        elif isinstance(self.scorer, ProbitScorer) and "spread" in self.rule.explore.needs:
-            scores, spread = self.scorer.belief(self.scaler.scale(batch))
+        if "spread" in self.rule.explore.needs and self.weights:
+            [model] = self.models.values()
+            assert isinstance(model.scorer, ProbitScorer)
+            scores, spread = model.scorer.belief(model.scaler.scale(batch))
             return self.rule(Choices(scores, batch.first, spread, items))
-        else:
-            scores = self.scorer.score(self.scaler.scale(batch), key)
-        return self.rule(Choices(scores, batch.first, items=items))
+        if self.rule.scores and own_scores is not None:
+            return self.rule(Choices(_named(own_scores, self.rule.scores, batch), batch.first, items=items))
+        return self.rule(Choices(self.scores(predictions), batch.first, items=items))
+
+
+def blended(weights: Blend, predictions: Callable[[str], Floats]) -> Floats:
+    """The weighted mean of the predictions of some rewards.
+
+    >>> blended({"a": 1, "b": 3}, {"a": np.array([0.5]), "b": np.array([0.1])}.get).round(6)
+    array([0.2])
+    """
+    if len(weights) == 1:
+        return predictions(*weights)
+    total = sum(weights.values())
+    return np.asarray(sum(weight / total * predictions(reward) for reward, weight in sorted(weights.items())))
 
 
 def in_order_of_effect(snapshots: Sequence[Snapshot]) -> list[Snapshot]:

@@ -44,7 +44,7 @@ def run_publish(plan: Plan, logs: Sequence[Path], more: bool, json: bool) -> Non
 
 def run_promote(plan: Plan, policy: str, snapshot: str | None, json: bool) -> None:
     live = promote(plan, policy, snapshot)
-    if plan.policies[policy].reward and not live.snapshots:
+    if plan.policies[policy].blend and not live.snapshots:
         say(f"Warning: {policy} has no snapshot yet, and is uniform until it has. Check that a worker runs it.")
     print(as_json(live) if json else _served(plan, live))
 

@@ -3,13 +3,16 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 import msgspec
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from longplay.cli.leaderboard import leaderboard, printable
+from longplay.cli.goal_tables import goal_tables, segment_tables, slate_table
+from longplay.cli.leaderboard import leaderboard
+from longplay.cli.text import printable
 from longplay.schemas.summary import Summary
 
 _WIDEST = 100
@@ -37,7 +40,13 @@ def show_summary(summary: Summary, json: bool) -> None:
         print(as_json(summary))
         return
     console = Console(markup=False, emoji=False, highlight=False)
-    for line in leaderboard(summary, min(console.width, _WIDEST)):
+    width = min(console.width, _WIDEST)
+    for line in chain(
+        goal_tables(summary.goal, width) if summary.goal else (),
+        segment_tables(summary.segments, summary.goal, width),
+        leaderboard(summary, width),
+        slate_table(summary.slates, width) if summary.slates else (),
+    ):
         console.print(line, soft_wrap=True)
     console.print(_counts(summary))
 

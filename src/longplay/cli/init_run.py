@@ -1,12 +1,13 @@
 """`longplay init`: a settings file to start from."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from longplay.cli.display import as_json
-from longplay.cli.leaderboard import printable
+from longplay.cli.text import printable
 from longplay.config.settings import DEFAULT_DEFINITIONS, JoinSettings
 from longplay.files.files import Format, files_in
 from longplay.files.json_events import holds_events
@@ -24,6 +25,7 @@ _ABOUT = {
     "above_mean": "at least as long as the mean stream",
     "engaged": "at least as long as the mean stream of its co-cluster",
 }
+_WANTED = "like|save|share|follow|comment|forward"
 _NEEDED = {
     "item": "what was shown or played",
     "time": "when it was shown",
@@ -38,7 +40,7 @@ def run_init(log: Path | None, config: Path, force: bool, as_document: bool) -> 
         raise LongplayError(f"{config} exists. Name another file with --config, or replace it with --force.")
     guess = _guess(log) if log else None
     section = list(_log_section(guess)) if guess else []
-    config.write_text("\n".join([*section, *_definitions(guess.only_signal if guess else None)]), encoding="utf-8")
+    config.write_text("\n".join([*section, *_definitions(guess)]), encoding="utf-8")
     command = shlex.join(["longplay", "backtest", str(log or "LOG"), "--config", str(config)])
     if as_document:
         print(as_json({"config": str(config), **_described(guess)}))
@@ -89,18 +91,46 @@ def _log_section(guess: Guess) -> Iterator[str]:
     yield ""
 
 
-def _definitions(only_signal: str | None) -> Iterator[str]:
+def _definitions(guess: Guess | None) -> Iterator[str]:
     yield from ("[join]", f'window = "{JoinSettings().window}"  # how long after an impression listening counts', "")
-    by_signal: dict[str, dict[str, SettingsTable]] = {
-        "rewards": {"success": {"kind": "signal", "signal": only_signal}},
-        "policies": {"learned": {"reward": "success"}, "uniform": {"explore": "uniform"}},
-    }
-    for section, definitions in (by_signal if only_signal else DEFAULT_DEFINITIONS).items():
+    sections: dict[str, dict[str, SettingsTable]] = {name: dict(each) for name, each in DEFAULT_DEFINITIONS.items()}
+    signals, first, baseline = guess.signals if guess else [], "stream_30s", "baseline"
+    if guess and guess.only_signal:
+        signals, first, baseline = signals[1:], "success", "learned"
+        sections = {
+            "rewards": {first: {"kind": "signal", "signal": guess.only_signal}},
+            "policies": {baseline: {"reward": first}, "uniform": {"explore": "uniform"}},
+        }
+    defaults, rewards = set(sections["rewards"]), sections["rewards"]
+    for signal in signals:
+        name = re.sub(r"[^A-Za-z0-9]+", "_", signal).strip("_")[:32]
+        rewards[f"{name}_{len(rewards)}" if name in rewards else name] = {"kind": "signal", "signal": signal}
+    for section, definitions in sections.items():
         yield _comment(_ABOUT[section])
         for name, table in definitions.items():
-            yield f"[{section}.{name}]" + ("" if section == "policies" else f"  {_comment(_ABOUT[name])}")
+            about = section == "groupings" or (section == "rewards" and name in defaults)
+            yield f"[{section}.{name}]" + (f"  {_comment(_ABOUT[name])}" if about else "")
             yield from (*_lines({key: Choice(value) for key, value in table.items()}), "")
+    yield from _goal([name for name in rewards if name != first], first, baseline)
     yield from ("# [kafka]", '# bootstrap.servers = "localhost:9092"', "")
+
+
+def _goal(others: list[str], guardrail: str, baseline: str) -> Iterator[str]:
+    """Only an offer, since no log says what a team wants."""
+    wanted = [name for name in others if re.search(_WANTED, name, re.IGNORECASE)]
+    for metric in [*wanted, *(name for name in reversed(others) if "skip" not in name.lower())][:1]:
+        yield "# To get a policy that is tuned to your goal, and a verdict on it, check these lines and uncomment them."
+        yield from (
+            "# [goal]",
+            f'# metric = "{metric}"  # what you want more of',
+            f"# guardrails = {{ {guardrail} = 0.05 }}  # may fall by 5% at most",
+            f'# baseline = "{baseline}"',
+            "#",
+            "# [policies.tuned]",
+            '# blend = "auto"',
+            f'# among = ["{guardrail}", "{metric}"]',
+            "",
+        )
 
 
 def _lines(choices: Mapping[str, Choice]) -> Iterator[str]:

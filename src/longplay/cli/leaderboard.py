@@ -1,21 +1,14 @@
 """The leaderboard in the terminal: for each metric the answer in words, and then what it rests on."""
 
-import math
-import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 
 from rich.text import Text
 
+from longplay.cli.text import Row, decimals, number, paragraph, printable, table
 from longplay.schemas.summary import LOGGED, Comparison, Estimate, Observed, Summary
 from longplay.shadow.answer import answer, comparison, ranking
 
-Row = Sequence[str | Text]
-
 _COLOURS = {"better": "bold green", "worse": "bold red", "undecided": "", "unreliable": "yellow"}
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
@@ -27,17 +20,17 @@ def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
             if not estimate.n:
                 unevaluated.setdefault(estimate.reason or "", {})[policy] = None
         if ranked and logged.n:
-            yield from _paragraph(answer(summary, metric), width, "bold")
+            yield from paragraph(answer(summary, metric), width, "bold")
             if reliable := [(policy, each) for policy, each in ranked if not each.reason]:
-                yield from _table(_verdicts(summary, metric, reliable), width)
+                yield from table(_verdicts(summary, metric, reliable), width)
             if unreliable := [(policy, each) for policy, each in ranked if each.n and each.reason]:
                 yield from _unreliable(metric, unreliable, width)
         if summary.replay:
-            yield from _table(_replayed(summary, metric), width)
+            yield from table(_replayed(summary, metric), width)
     for reason, policies in unevaluated.items():
-        yield from _paragraph(f"No estimate for {', '.join(policies)}. {reason}", width)
+        yield from paragraph(f"No estimate for {', '.join(policies)}. {reason}", width)
     if summary.served:
-        yield from _table(_served(summary), width)
+        yield from table(_served(summary), width)
 
 
 def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]]) -> Iterator[Row]:
@@ -45,78 +38,44 @@ def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]])
     lifts = [found for policy, _ in ranked if (found := comparison(summary, policy, LOGGED, metric))]
     widest = max((each.upper or 0) - (each.lower or 0) for each in lifts)
     _, best = ranked[0]
-    form = f".{max(_decimals(max(best.snips or 0, logged or 0), 3), _decimals(widest, 2))}f"
+    form = f".{max(decimals(max(best.snips or 0, logged or 0), 3), decimals(widest, 2))}f"
     yield metric, "SNIPS", "interval", "lift", "interval", "verdict", "ESS"
     for (policy, each), lift in zip(ranked, lifts, strict=True):
-        values = _number(each.snips, form), _interval(each, form)
-        gains = _number(lift.lift, f"+z{form}"), _interval(lift, f"+z{form}")
+        values = number(each.snips, form), _interval(each, form)
+        gains = number(lift.lift, f"+z{form}"), _interval(lift, f"+z{form}")
         yield policy, *values, *gains, Text(lift.verdict, _COLOURS[lift.verdict]), _brief(each.ess or 0)
-    yield Text("(logged)", "dim"), Text(_number(logged, form), "dim"), *[""] * 5
+    yield Text("(logged)", "dim"), Text(number(logged, form), "dim"), *[""] * 5
 
 
 def _unreliable(metric: str, unreliable: list[tuple[str, Estimate]], width: int) -> Iterator[Text]:
     rows: list[Row] = [(f"unreliable on {metric}", "SNIPS", "IPS", "ESS", "mean weight", "n")]
     reasons: dict[str, list[str]] = {}
     for policy, each in unreliable:
-        values = _number(each.snips), _number(each.ips), _number(each.ess, ",.0f")
-        rows.append((policy, *values, _number(each.mean_weight), f"{each.n:,}"))
+        values = number(each.snips), number(each.ips), number(each.ess, ",.0f")
+        rows.append((policy, *values, number(each.mean_weight), f"{each.n:,}"))
         reasons.setdefault(each.reason or "", []).append(policy)
-    yield from _table(rows, width)
+    yield from table(rows, width)
     for why, names in reasons.items():
-        yield from _paragraph(f"{', '.join(names)}: {why}", width, _COLOURS["unreliable"])
+        yield from paragraph(f"{', '.join(names)}: {why}", width, _COLOURS["unreliable"])
 
 
 def _served(summary: Summary) -> Iterator[Row]:
     yield "really served by", "metric", "observed", "interval", "n"
     for metric in summary.logged:
         results = {name: by_metric[metric] for name, by_metric in summary.served.items() if metric in by_metric}
-        form = f".{_decimals(max((each.mean or 0 for each in results.values()), default=0), 3)}f"
+        form = f".{decimals(max((each.mean or 0 for each in results.values()), default=0), 3)}f"
         for name, each in results.items():
-            yield printable(name), metric, _number(each.mean, form), _interval(each, form), f"{each.n:,}"
+            yield printable(name), metric, number(each.mean, form), _interval(each, form), f"{each.n:,}"
 
 
 def _replayed(summary: Summary, metric: str) -> Iterator[Row]:
     results = {policy: by_metric[metric] for policy, by_metric in summary.replay.items()}
     bootstrapped = any(each.bootstrap_mean is not None for each in results.values())
-    form = f".{_decimals(max(each.mean or 0 for each in results.values()), 4)}f"
+    form = f".{decimals(max(each.mean or 0 for each in results.values()), 4)}f"
     yield f"replay of {metric}", "mean", "std. error", "kept", *["bootstrap", "spread"] * bootstrapped
     for policy, each in sorted(results.items(), key=lambda item: -(item[1].mean or 0)):
-        more = [_number(each.bootstrap_mean, form), _number(each.bootstrap_std, form)] * bootstrapped
-        yield policy, _number(each.mean, form), _number(each.se, form), f"{each.kept:,}", *more
-
-
-def _paragraph(words: str, width: int, style: str = "") -> Iterator[Text]:
-    for line in textwrap.wrap(words, width, break_long_words=False, break_on_hyphens=False):
-        yield Text(line, style)
-    yield Text()
-
-
-def _table(rows: Iterable[Row], width: int) -> Iterator[Text]:
-    """The first row is the heading. A name with no room gets a line to itself: no number is ever cut or wrapped."""
-    cells = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-    names, *others = ([cell.cell_len for cell in column] for column in zip(*cells, strict=True))
-    sizes = [2 + max(column) for column in others]
-    room = max((size for size in names if size + sum(sizes) <= width), default=0)
-    for number, (name, *values) in enumerate(cells):
-        style = "" if number else "underline"
-        if names[number] > room:
-            yield Text.assemble(name, style=style)
-            name = Text()
-        line = Text.assemble(name, " " * (room - name.cell_len), style=style)
-        for value, size in zip(values, sizes, strict=True):
-            line.append(" " * (size - value.cell_len)).append(value)
-        line.rstrip()
-        yield line
-    yield Text()
-
-
-def _decimals(value: float, digits: int) -> int:
-    """How many decimal places show that many digits of `value`.
-
-    >>> _decimals(0.244, 3), _decimals(0.00351, 3), _decimals(0, 3)
-    (3, 5, 3)
-    """
-    return min(digits - 1 - math.floor(math.log10(min(value or 0.5, 0.5))), 9)
+        more = [number(each.bootstrap_mean, form), number(each.bootstrap_std, form)] * bootstrapped
+        yield policy, number(each.mean, form), number(each.se, form), f"{each.kept:,}", *more
 
 
 def _brief(count: float) -> str:
@@ -130,7 +89,3 @@ def _brief(count: float) -> str:
 
 def _interval(found: Estimate | Comparison | Observed, form: str) -> str:
     return "-" if found.lower is None else f"{found.lower:{form}} to {found.upper:{form}}"
-
-
-def _number(value: float | None, form: str = ".4g") -> str:
-    return "-" if value is None else format(value, form)

@@ -72,7 +72,10 @@ def backtest(
         from longplay.library.backtesting import run_backtest
         from longplay.shadow.replay import Replays
 
-        replays = Replays(plan.policies, plan.schedule, plan.metrics, bootstrap or 0) if replay or bootstrap else None
+        fixed = {name: policy for name, policy in plan.policies.items() if not policy.tuned}
+        replays = Replays(fixed, plan.schedule, plan.metrics, bootstrap or 0) if replay or bootstrap else None
+        if replays and len(fixed) < len(plan.policies):
+            say('Policies with blend = "auto" are not replayed. To replay one, declare a policy with its weights.')
         show_summary(run_backtest(plan, logs, out, say, progress_bar, replays), json)
         if out:
             say(f"The report is in {out / 'report.html'}, and the rewards are in {out / 'rewards.jsonl'}.")

@@ -20,12 +20,19 @@ from longplay.simulation.traffic import Traffic
 
 DAY_MS = 86_400_000
 _REPORT_EVERY_S = 1
+_ABOUT_BAIT = """
+In this world, what draws streams is not what gets saved, so a goal has a price.
+In --world music the two agree, and in --world flat there is nothing to gain."""
 _DEMO_LEGEND = """
-Four policies learn from the same traffic. What each is paid for:
+The goal is more saves, which are rare, for at most 10% of the 30 s streams.
+All policies learn from the same traffic. What each is paid for:
   explorer    A stream of 30 s. It alone is served, and picks half at random.
-  baseline    A stream of 30 s. Like the next two, it picks a tenth at random.
+  baseline    A stream of 30 s. Like those below, it picks a tenth at random.
   above_mean  A stream that is longer than the mean of all.
   engaged     One longer than the mean for that kind of listener and playlist.
+  saves_only  A save.
+  mixed       A stream of 30 s, and four times as much for a save.
+  tuned       A blend that longplay chooses, to meet the goal.
 SNIPS is what each would have earned if it had been served, and ESS is how many
 impressions that rests on. "satisfied" is the simulation's hidden truth, which
 no policy sees. No winner is built in.
@@ -37,7 +44,7 @@ def run_demo(
 ) -> None:
     say(f'Simulated data: {impressions:,} impressions over {days:g} days in the world "{world}". {plan.live} is live.')
     if legend:
-        print(_DEMO_LEGEND, file=sys.stderr)
+        print(*[_ABOUT_BAIT] * (world == "bait"), _DEMO_LEGEND, sep="\n", file=sys.stderr)
     dashboard, loop = Dashboard(plan, "Simulated data"), Loop(plan, Traffic(world, seed), plan.live)
     assert loop.pipeline
     if out:

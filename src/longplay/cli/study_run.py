@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from rich import box
@@ -9,7 +10,8 @@ from rich.console import Console
 from rich.table import Table
 
 from longplay.cli.display import as_json, progress_bar, say
-from longplay.cli.leaderboard import printable
+from longplay.cli.goal_tables import goal_tables, segment_tables
+from longplay.cli.text import printable
 from longplay.config.plan import Plan
 from longplay.files import open_log
 from longplay.library.backtesting import make_room
@@ -25,13 +27,13 @@ _PIPED_WIDTH = 120
 def run_study_command(plan: Plan, logs: Sequence[Path], out: Path | None, json: bool) -> None:
     design = Design(plan)
     if out:
-        make_room(out, ["study.json", "study.html"], logs, plan.settings.log)
+        make_room(out, ["study.json", "study.html", "scores.parquet"], logs, plan.settings.log)
     with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Study", len(design.labels)) as trained:
-        study = run_study(log, design, trained, say)
+        study = run_study(log, design, trained, say, out / "scores.parquet" if out else None)
     if out:
         (out / "study.json").write_text(as_json(study) + "\n", encoding="utf-8")
         (out / "study.html").write_text(study_html(study), encoding="utf-8")
-        say(f"The plots and the other measures are in {out / 'study.html'}.")
+        say(f"The plots and the other measures are in {out / 'study.html'}, and each row's scores beside it.")
     elif not json:
         say("For plots, the other measures and what each model relies on, add --out DIR.")
     if json:
@@ -44,6 +46,9 @@ def _show(study: Study) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
+    goal = goal_tables(study.goal, console.width) if study.goal else ()
+    for line in chain(goal, segment_tables(study.segments, study.goal, console.width)):
+        console.print(line, soft_wrap=True)
     console.print(words.introduction(study) + "\n")
     for grid in words.deciding_grids(study):
         console.print(grid.title, style="bold")

@@ -10,11 +10,12 @@ from msgspec import structs
 
 from longplay.config.log_settings import PlaySettings
 from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
-from longplay.config.tables import Override, parse_toml, read_table, read_value
+from longplay.config.tables import Override, parse_toml, read_table, read_value, typed
 from longplay.schemas.errors import SettingsError, suggest
 from longplay.schemas.setting_types import SettingsTable
+from longplay.shadow.goal import GoalSettings
 
-_SECTIONS = {field.name: field.type for field in structs.fields(Settings)}
+_SECTIONS = {field.name: field.type for field in structs.fields(Settings)} | {"goal": GoalSettings}
 _KEYS = {
     name: {field.encode_name: field.type for field in structs.fields(kind)}
     for name, kind in _SECTIONS.items()
@@ -52,6 +53,8 @@ def read_settings(document: SettingsTable) -> Settings:
         document = document | DEFAULT_DEFINITIONS
     if "log" in document:
         document = document | {"log": _with_inner_tables(document["log"])}
+    if "guardrails" in document.get("goal", ()):
+        document = document | {"goal": document["goal"] | {"guardrails": typed(document["goal"]["guardrails"])}}
     sections: dict[str, Any] = {
         name: read_table(table, _SECTIONS[name], name) if name in _KEYS else _definitions(table, name)
         for name, table in document.items()

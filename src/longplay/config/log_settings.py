@@ -52,6 +52,7 @@ class LogSettings(Played, frozen=True, kw_only=True):
     id: Column | None = None
     user: Column | None = None
     position: Column | None = None
+    decision: Column | None = None
     propensity: Column | None = None
     context: tuple[str, ...] = ()
     users: Path | None = None

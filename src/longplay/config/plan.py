@@ -1,32 +1,33 @@
 """The groupings, rewards and policies that the settings declare, built and checked against each other."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
 from msgspec import structs
 from xxhash import xxh32_intdigest
 
-from longplay.bandit.exploration import EXPLORATIONS
-from longplay.bandit.models import BUILT_IN
+from longplay.bandit.exploration import Rule
+from longplay.bandit.models import BUILT_IN, DEFAULT_MODEL
 from longplay.bandit.policy import PolicyDefinition, Schedule
+from longplay.config.blends import starting_blend
+from longplay.config.definitions import REWARD_KINDS, Definitions, Reward, definition_text, policy_text
 from longplay.config.groupings import read_grouping
 from longplay.config.policies import PolicyKeys, read_policy
 from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.config.tables import read_choice
-from longplay.groups.methods import METHODS
-from longplay.rewards.functions import REWARDS, RewardFunction
+from longplay.rewards.calibration import CalibratedReward
 from longplay.schemas.errors import SettingsError, suggest
+from longplay.schemas.migrations import metric_model
 from longplay.schemas.setting_types import SettingsTable, import_name
 from longplay.schemas.summary import LOGGED
 from longplay.schemas.times import Duration
+from longplay.shadow import segments
 
 NamedFunction = tuple[str, Callable[[bytes], Any]]
-Definitions = dict[str, str]
-"""What some state was computed from, as text, by the name of its section."""
 
 MAX_DEFINITIONS = 100
 MAX_ESTIMATES = 1000
+MAX_TUNED = 8
 MAX_WAITING_SNAPSHOTS = 256
 
 
@@ -37,9 +38,9 @@ class Plan:
             raise SettingsError(f"There are over {MAX_DEFINITIONS} groupings, rewards or policies. Declare fewer.")
         self.decoder = _decoder(settings.intake.decoder) if settings.intake.decoder else None
         self.groupings = {name: read_grouping(name, table) for name, table in settings.groupings.items()}
-        self.raw_features = sorted(
-            {raw_feature for grouping in self.groupings.values() for raw_feature in grouping.method.raw_features}
-        )
+        self.segments = list(dict.fromkeys(settings.shadow.segments))
+        grouped_by = (name for grouping in self.groupings.values() for name in grouping.method.raw_features)
+        self.raw_features = sorted({*grouped_by, *map(segments.raw_feature, self.segments)})
         self.rewards = {name: self._reward(name, table) for name, table in settings.rewards.items()}
         if not self.rewards:
             raise SettingsError(
@@ -49,12 +50,20 @@ class Plan:
         self.schedule = _schedule(settings)
         self.learners: dict[str, list[str]] = {"learn": []}
         """The policies of each learning agent."""
-        self.policies = {name: self._policy(name, table) for name, table in settings.policies.items()}
-        self.metrics = list(dict.fromkeys(self.rewards if settings.shadow.metrics is None else settings.shadow.metrics))
-        for metric in self.metrics:
+        self.calibrated = {name: each for name, each in self.rewards.items() if isinstance(each, CalibratedReward)}
+        self._check_targets()
+        self.policies = self._policies()
+        listed = list(self.rewards if settings.shadow.metrics is None else settings.shadow.metrics)
+        for metric in listed:
             _check_name(metric, self.rewards, "[shadow] metrics", "reward")
+        self.metrics = list(dict.fromkeys([*(settings.goal.limits if settings.goal else ()), *listed]))
         if len(self.metrics) * len(self.policies) > MAX_ESTIMATES:
             raise SettingsError(f"Policies × metrics is over {MAX_ESTIMATES}. Name fewer in [shadow] metrics.")
+        if len(self.segments) * len(self.metrics) * len(self.policies) > segments.MAX_TABLES:
+            raise SettingsError(
+                f"Segments × policies × metrics is over {segments.MAX_TABLES}. Name fewer in [shadow] segments or"
+                " metrics."
+            )
         if settings.serve.live is not None:
             _check_name(settings.serve.live, self.policies, "[serve] live", "policy")
 
@@ -62,8 +71,8 @@ class Plan:
         join = self.settings.join
         return {
             "join": f'window = "{join.window}", clock = "{join.clock}"',
-            **{f"groupings.{name}": _text(*definition) for name, definition in self.groupings.items()},
-            **{f"rewards.{name}": _text(reward) for name, reward in self.rewards.items()},
+            **{f"groupings.{name}": definition_text(*definition) for name, definition in self.groupings.items()},
+            **{f"rewards.{name}": definition_text(reward) for name, reward in self.rewards.items()},
         }
 
     def fingerprints(self) -> dict[str, int]:
@@ -72,12 +81,36 @@ class Plan:
         del texts["join"]
         for name, reward in self.rewards.items():
             texts[f"rewards.{name}"] += texts[f"groupings.{reward.grouping}"] if reward.grouping else ""
+        for name, calibrated in self.calibrated.items():
+            texts[f"rewards.{name}"] += texts[f"rewards.{calibrated.target}"]
         return {place: xxh32_intdigest(text.encode()) for place, text in texts.items()}
 
     def rewards_used(self, agent: str) -> list[str]:
         """The metrics, and the rewards that the agent's policies learn."""
-        learned = (self.policies[name].reward for name in self.learners[agent])
-        return list(dict.fromkeys([*self.metrics, *filter(None, learned)]))
+        learned = (reward for name in self.learners[agent] for reward in self.policies[name].blend)
+        return list(dict.fromkeys([*self.metrics, *learned]))
+
+    def metric_models(self, agent: str) -> dict[str, PolicyDefinition]:
+        """The models of the metrics, for the doubly robust estimates of evaluation and of tuning.
+
+        Each is trained as a policy with the default model would be, and so shares its model with such a policy.
+        """
+        policies, goal = [self.policies[name] for name in self.learners[agent]], self.settings.goal
+        metrics = self.metrics if policies and self.settings.shadow.reward_models else []
+        if goal and not metrics and any(policy.tuned for policy in policies):
+            metrics = list(goal.limits)
+        return {metric_model(name): PolicyDefinition({name: 1.0}, DEFAULT_MODEL, {}, Rule()) for name in metrics}
+
+    @property
+    def proxies(self) -> list[str]:
+        """The calibrated rewards whose target is the goal's metric."""
+        goal = self.settings.goal
+        return [name for name, reward in self.calibrated.items() if goal and reward.target == goal.metric]
+
+    @property
+    def min_propensity(self) -> float | None:
+        drawn = self.settings.log.candidates
+        return self.settings.shadow.min_propensity or (1 / drawn if isinstance(drawn, int) else None)
 
     def learn_definitions(self, agent: str) -> Definitions:
         """Returns the definitions of an agent's policies, and of all that their rewards and metrics depend on."""
@@ -86,7 +119,7 @@ class Plan:
         groupings = [self.rewards[name].grouping for name in rewards]
         used = {"join", *(f"rewards.{name}" for name in rewards), *(f"groupings.{name}" for name in groupings)}
         return {place: text for place, text in self.join_definitions().items() if place in used} | {
-            f"policies.{name}": _policy_text(policy) for name, policy in policies.items()
+            f"policies.{name}": policy_text(policy) for name, policy in policies.items()
         }
 
     @property
@@ -115,33 +148,54 @@ class Plan:
         """Whether the agent has a stock river model, and so needs a signing key."""
         return any(self.policies[name].model not in (None, *BUILT_IN) for name in self.learners[agent])
 
-    def _reward(self, name: str, table: SettingsTable) -> RewardFunction:
-        reward: RewardFunction = read_choice(table, "kind", REWARDS, f"rewards.{name}")
+    def _reward(self, name: str, table: SettingsTable) -> Reward:
+        reward: Reward = read_choice(table, "kind", REWARD_KINDS, f"rewards.{name}")
         if reward.grouping is not None:
             _check_name(reward.grouping, self.groupings, f"[rewards.{name}] grouping", "grouping")
         return reward
 
-    def _policy(self, name: str, table: SettingsTable) -> PolicyDefinition:
+    def _check_targets(self) -> None:
+        """A calibrated reward is itself an estimate, so nothing is calibrated to one, and no goal is set on one."""
+        goal = self.settings.goal
+        targets = [(reward.target, f"[rewards.{name}] target") for name, reward in self.calibrated.items()]
+        if goal:
+            targets += [(goal.metric, "[goal] metric"), *((name, "[goal] guardrails") for name in goal.guardrails)]
+        for name, place in targets:
+            _check_name(name, self.rewards, place, "reward")
+            if name in self.calibrated:
+                raise SettingsError(
+                    f'{place} names "{name}", which is calibrated, and so only an estimate. Name a reward that is'
+                    " measured, such as its target."
+                )
+
+    def _policies(self) -> dict[str, PolicyDefinition]:
+        read = {name: self._policy(name, table) for name, table in self.settings.policies.items()}
+        goal, policies = self.settings.goal, {name: policy for name, (_, policy) in read.items()}
+        if goal and goal.baseline != LOGGED:
+            _check_name(goal.baseline, policies, "[goal] baseline", "policy")
+            for name in (name for name, (keys, _) in read.items() if keys.group != read[goal.baseline][0].group):
+                raise SettingsError(
+                    f'[policies.{name}] is not in the group of [goal] baseline, "{goal.baseline}", so the two cannot be'
+                    " compared. Put them in one group, or remove baseline, which compares with the logged traffic."
+                )
+        tuned = {name: keys.among or list(self.rewards) for name, (keys, policy) in read.items() if policy.tuned}
+        if len(tuned) > MAX_TUNED:
+            raise SettingsError(f'Over {MAX_TUNED} policies have blend = "auto". Declare fewer.')
+        blends = {name: starting_blend(among, goal, policies, f"policies.{name}") for name, among in tuned.items()}
+        return policies | {name: structs.replace(policies[name], blend=blend) for name, blend in blends.items()}
+
+    def _policy(self, name: str, table: SettingsTable) -> tuple[PolicyKeys, PolicyDefinition]:
         place = f"policies.{name}"
         if name == LOGGED:
             raise SettingsError(f'[{place}] has the name of what really happened. Choose another, such as "live".')
         keys, policy = read_policy(table, place)
         if keys.reward is not None:
             _check_name(keys.reward, self.rewards, f"[{place}] reward", "reward")
+        for reward in keys.among or (keys.blend if isinstance(keys.blend, dict) else ()):
+            _check_name(reward, self.rewards, f"[{place}] {'among' if keys.among else 'blend'}", "reward")
         _check_waiting(policy.snapshot_every or self.schedule.every_ms, self.schedule.lag_ms, place)
         self.learners.setdefault(f"learn-{keys.group}" if keys.group else "learn", []).append(name)
-        return policy
-
-
-def check_definitions(stored: Definitions, wanted: Definitions) -> None:
-    """Refuse to go on with state that was computed from another definition of the same name."""
-    for place, text in wanted.items():
-        if stored.get(place, text) != text:
-            way_out = "use a new [topics] namespace" if place == "join" else "give the new definition a new name"
-            raise SettingsError(
-                f"[{place}] has changed. The stored state was computed with {stored[place]}, and the settings now say"
-                f" {text}. Change it back, or {way_out}, which starts afresh."
-            )
+        return keys, policy
 
 
 def _decoder(name: str) -> NamedFunction:
@@ -168,25 +222,3 @@ def _check_waiting(every_ms: int, lag_ms: int, place: str) -> None:
             f"[{place}] snapshot_every is {Duration(every_ms)}. A snapshot waits {Duration(lag_ms)} to take effect, so"
             f" over {MAX_WAITING_SNAPSHOTS} would be held at once. Raise snapshot_every."
         )
-
-
-_KINDS = {kind: name for kinds in (METHODS, REWARDS, EXPLORATIONS) for name, kind in kinds.items()}
-
-
-def _policy_text(policy: PolicyDefinition) -> str:
-    rule = policy.rule
-    return _text(
-        PolicyKeys(policy.reward, policy.model, policy.params, rule.floor, rule.scores, policy.learn_from), rule.explore
-    )
-
-
-def _text(*parts: Any) -> str:
-    """A definition without its defaults, so that a release may add a setting and still open old state."""
-    words = [_KINDS[type(part)] for part in parts if type(part) in _KINDS]
-    for part in parts:
-        for field in structs.fields(part):
-            value = getattr(part, field.name)
-            if value != field.default and value != {}:
-                shown = str(value) if isinstance(value, Duration) else value
-                words.append(f"{field.name} = {json.dumps(shown, sort_keys=True, default=str)}")
-    return ", ".join(words)

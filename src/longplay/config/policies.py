@@ -6,13 +6,17 @@ from msgspec import Meta, Struct
 
 from longplay.bandit.exploration import EXPLORATIONS, Exploration, Rule
 from longplay.bandit.models import DEFAULT_MODEL, build_model
-from longplay.bandit.policy import LearnFrom, PolicyDefinition
+from longplay.bandit.policy import PolicyDefinition
+from longplay.bandit.reward_model import LearnFrom
+from longplay.bandit.snapshot import Blend
 from longplay.config.settings import must_be_positive
-from longplay.config.tables import read_choice, read_table, typed
+from longplay.config.tables import read_choice, read_table, read_value, typed
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.setting_types import SettingsTable, Share
 from longplay.schemas.times import Duration
 
+AUTO = "auto"
+_Weight = Annotated[float, Meta(ge=0, le=1e12)]
 _REFIT_EVERY = Duration("1d")
 
 
@@ -27,25 +31,34 @@ class PolicyKeys(Struct):
     learn_from: LearnFrom = "impressions"
     snapshot_every: Duration | None = None
     group: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")] | None = None
+    blend: Any = None
+    among: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
 
     def __post_init__(self) -> None:
         must_be_positive(snapshot_every=self.snapshot_every)
 
 
 def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDefinition]:
+    """The blend of a tuned policy depends on the goal, and is left empty."""
     own = PolicyKeys.__struct_fields__
     explore: Exploration = read_choice({"explore": "epsilon_greedy"} | table, "explore", EXPLORATIONS, place, own)
     keys = read_table(table, PolicyKeys, place, also=table)
-    keys.params = typed(keys.params)
+    keys.params, keys.blend = typed(keys.params), typed(table.get("blend"))
     way, rule = f'explore = "{explore.__struct_config__.tag}"', Rule(explore, keys.floor, keys.scores)
+    blend = _read_blend(keys, place)
+    if keys.blend is not None and (keys.scores or "scores" not in explore.needs or "spread" in explore.needs):
+        cause = "ranks by scores" if keys.scores else f"has {way}, which does not rank by predictions alone"
+        raise SettingsError(f"[{place}] {cause}, so it cannot blend models. Remove blend, or the other setting.")
     if keys.scores and explore.needs != {"scores"}:
         raise SettingsError(f'[{place}] has scores, which {way} cannot rank by. Choose another, such as "softmax".')
     if keys.scores and (keys.reward or keys.model or keys.params):
         raise SettingsError(f"[{place}] ranks by scores, and so learns nothing. Remove reward, model and params.")
     if keys.scores or not explore.needs:
-        return keys, PolicyDefinition(None, None, {}, rule)
-    if keys.reward is None:
-        raise SettingsError(f'[{place}] needs a "reward" to learn, or the name of the candidates\' own "scores".')
+        return keys, PolicyDefinition({}, None, {}, rule)
+    if keys.reward is None and keys.blend is None:
+        raise SettingsError(
+            f'[{place}] needs a "reward" to learn, a "blend" of several, or the name of the candidates\' own "scores".'
+        )
 
     model = None
     if "scores" in explore.needs:
@@ -56,4 +69,22 @@ def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDef
     elif keys.model or keys.params:
         raise SettingsError(f"[{place}] has {way}, which counts by item and uses no model. Remove model and params.")
     every = keys.snapshot_every or (_REFIT_EVERY if model == "xgboost" else None)
-    return keys, PolicyDefinition(keys.reward, model, keys.params, rule, keys.learn_from, every)
+    return keys, PolicyDefinition(blend, model, keys.params, rule, keys.learn_from, every, keys.blend == AUTO)
+
+
+def _read_blend(keys: PolicyKeys, place: str) -> Blend:
+    """Sorted, so that the order in the settings is free."""
+    if keys.among and keys.blend != AUTO:
+        raise SettingsError(f'[{place}] has among, which lists the rewards of blend = "auto". Add that, or remove it.')
+    if keys.blend is None:
+        return {} if keys.reward is None else {keys.reward: 1.0}
+    if keys.reward is not None:
+        raise SettingsError(f"[{place}] has both reward and blend. Keep one.")
+    if keys.blend == AUTO:
+        return {}
+    if not isinstance(keys.blend, dict):
+        raise SettingsError(f'[{place}] blend must be "auto", or weights such as {{ stream_30s = 1, saved = 4 }}.')
+    weights = {name: read_value(value, _Weight, f"[{place}] blend.{name}") for name, value in keys.blend.items()}
+    if not any(weights.values()):
+        raise SettingsError(f"[{place}] is a blend of nothing. Give at least one reward a weight above 0.")
+    return {name: weight for name, weight in sorted(weights.items()) if weight}

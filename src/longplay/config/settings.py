@@ -10,6 +10,7 @@ from longplay.config.log_settings import LogSettings
 from longplay.config.tables import Secret
 from longplay.schemas.setting_types import Positive, SettingsTable
 from longplay.schemas.times import Duration
+from longplay.shadow.goal import GoalSettings
 
 
 def must_be_positive(**durations: Duration | None) -> None:
@@ -54,6 +55,8 @@ class ShadowSettings(Struct, frozen=True):
     period: Duration = Duration("1h")
     alpha: Annotated[float, Meta(gt=0, le=0.5)] = 0.05
     reward_models: bool = True
+    segments: tuple[Annotated[str, Meta(min_length=1, max_length=64)], ...] = ()
+    min_propensity: Annotated[float, Meta(gt=0, le=1)] | None = None
 
     def __post_init__(self) -> None:
         must_be_positive(period=self.period)
@@ -154,6 +157,7 @@ class Settings(Struct, frozen=True):
     moments: MomentSettings = MomentSettings()
     learn: LearnSettings = LearnSettings()
     shadow: ShadowSettings = ShadowSettings()
+    goal: GoalSettings | None = None
     kafka: KafkaSettings = KafkaSettings()
     topics: TopicSettings = TopicSettings()
     worker: WorkerSettings = WorkerSettings()

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from longplay.bandit.policy import PolicyDefinition
 from longplay.dashboard.state import Contents, Dashboard, Point, time_ms
 from longplay.schemas.summary import LOGGED, Comparison, Summary
 from longplay.schemas.times import Duration
 from longplay.shadow.answer import answer, mirrored, ranking
 from longplay.shadow.estimators import MIN_ESS
+from longplay.shadow.goal import blend_text
 
 MAX_DRAWN = 60
 """The most points in one line of a chart."""
@@ -36,7 +38,7 @@ def view_json(dashboard: Dashboard, present: ServerStatus | None = None) -> byte
         "serving": present and present.serving,
         "window": str(plan.settings.join.window),
         "least_ess": MIN_ESS,
-        "policies": {name: policy.reward for name, policy in plan.policies.items()},
+        "policies": {name: _learns(policy) for name, policy in plan.policies.items()},
         "rewards": list(plan.rewards),
         "groupings": list(plan.groupings),
         "metrics": [
@@ -56,6 +58,10 @@ def view_json(dashboard: Dashboard, present: ServerStatus | None = None) -> byte
         "alerts": contents.alerts,
     }
     return msgspec.json.encode(view)
+
+
+def _learns(policy: PolicyDefinition) -> str | None:
+    return "a tuned blend" if policy.tuned else blend_text(policy.blend) or None
 
 
 def _standings(summary: Summary | None, metric: str) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from longplay.schemas.columns import Floats, Ints, Objects
 from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, plain_json
 
 FEATURE_BYTES = 8
+_ALL = slice(None)
 Keys = npt.NDArray[np.uint32]
 
 
@@ -70,11 +71,11 @@ class FeatureBatch(NamedTuple):
         sizes = np.array([len(each) // FEATURE_BYTES for each in impressions], np.int64)
         return cls(*_unpack(b"".join(impressions), sizes))
 
-    def only(self, chosen: Ints) -> "FeatureBatch":
-        """Each impression with its chosen candidate alone."""
-        candidate = self.first[:-1] + chosen
-        starts = np.column_stack([self.context, self.start[candidate]]).ravel()
-        sizes = np.column_stack([self.start[self.first[:-1]], self.stop[candidate]]).ravel() - starts
+    def only(self, chosen: Ints, rows: Ints | slice = _ALL) -> "FeatureBatch":
+        """The impressions in `rows`, each with its chosen candidate alone."""
+        first = self.first[:-1][rows]
+        starts = np.column_stack([self.context[rows], self.start[first + chosen]]).ravel()
+        sizes = np.column_stack([self.start[first], self.stop[first + chosen]]).ravel() - starts
         stops = np.cumsum(sizes)
         kept = np.repeat(starts - (stops - sizes), sizes) + np.arange(stops[-1])
         context, start, stop = (stops - sizes)[::2].copy(), stops[::2].copy(), stops[1::2].copy()

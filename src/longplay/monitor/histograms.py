@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from longplay.config.plan import Plan
 from longplay.kernel import kernel
+from longplay.rewards.calibration import CalibratedReward
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.schemas.columns import Floats, Ints, objects
@@ -47,7 +48,11 @@ class Histograms(Struct):
 
     def report(self, plan: Plan, grouping: str | None, table: MomentTable, time_ms: int) -> list[Distribution]:
         """The busiest cells, each with the curves of the rewards that use this grouping."""
-        rewards = {name: reward for name, reward in plan.rewards.items() if reward.grouping == grouping}
+        rewards = {
+            name: reward
+            for name, reward in plan.rewards.items()
+            if reward.grouping == grouping and not isinstance(reward, CalibratedReward)
+        }
         streams = self._streams(time_ms, plan.settings.moments.half_life).round(1)
         totals = streams.sum(axis=-1).ravel()
         most = min(np.count_nonzero(totals), _MOST_CELLS, _MOST_CURVES // max(len(rewards), 1))

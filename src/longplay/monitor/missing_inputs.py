@@ -1,8 +1,9 @@
-"""Alerts for a policy that does not get what it needs: its reward in the examples, or its scores in the candidates."""
+"""Alerts for a policy, a goal or a segment that does not get what it needs from the examples."""
 
 import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,11 +11,28 @@ from msgspec import Struct, field
 
 from longplay.config.plan import Plan
 from longplay.monitor.input_alerts import RecentShare
-from longplay.schemas.columns import Ints
+from longplay.schemas.columns import Array, Ints
 from longplay.schemas.errors import suggest
 from longplay.schemas.packed import Examples
 from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.times import NEVER_MS, rfc3339
+from longplay.shadow.segments import NONE
+
+_PATIENCE: dict[AlertKind, int] = {"missing_goal": 5000, "missing_propensities": 1000, "missing_segment": 1000}
+"""How many examples may come without something before that raises an alert. A goal may be rare."""
+
+
+class _Expected(NamedTuple):
+    """Something that the settings need at least some examples to have."""
+
+    kind: AlertKind
+    subject: str
+    seen: Callable[[Examples], Array]
+    message: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.subject}"
 
 
 class MissingScores(Struct):
@@ -51,16 +69,22 @@ class MissingInputs(Struct):
     rewards: list[str] = []
     scores: dict[str, MissingScores] = {}
     """By policy."""
+    unseen: dict[str, int | None] = {}
+    """For each `_Expected`, by its key, how many examples have come without it. None once one has had it."""
 
     def follow(self, plan: Plan, agent: str) -> None:
         """Keep what the settings still name."""
         self.rewards = [name for name in self.rewards if name in plan.rewards_used(agent)]
         ranking = [name for name in plan.learners[agent] if plan.policies[name].rule.scores]
         self.scores = {name: self.scores.get(name) or MissingScores() for name in ranking}
+        self.unseen = {each.key: self.unseen.get(each.key, 0) for each in _expected(plan, agent)}
 
     def standing(self) -> dict[AlertKind, bool]:
         scores = any(each.share.standing for each in self.scores.values())
-        return {"missing_reward": bool(self.rewards), "missing_scores": scores}
+        found: dict[AlertKind, bool] = {"missing_reward": bool(self.rewards), "missing_scores": scores}
+        for kind, patience in _PATIENCE.items():
+            found[kind] = any(key.startswith(kind) and (count or 0) >= patience for key, count in self.unseen.items())
+        return found
 
     def observe(self, plan: Plan, agent: str, examples: Examples, candidates: Ints) -> list[Alert]:
         """`candidates` is how many each example has."""
@@ -73,7 +97,51 @@ class MissingInputs(Struct):
             scores = examples.scores[np.flatnonzero((examples.propensity > 0) & (candidates > 1))].tolist()
             if message := missing.observe(policy, plan.policies[policy].rule.scores or "", scores, time_ms):
                 alerts.append(_alert("missing_scores", policy, time_ms, message))
+        for expected in _expected(plan, agent) if any(count is not None for count in self.unseen.values()) else ():
+            alerts += self._watch(expected, examples)
         return alerts
+
+    def _watch(self, expected: _Expected, examples: Examples) -> Iterator[Alert]:
+        count = self.unseen[expected.key]
+        if count is None:
+            return
+        seen, last = np.flatnonzero(expected.seen(examples)), _PATIENCE[expected.kind] - count - 1
+        self.unseen[expected.key] = None if len(seen) else count + len(examples)
+        if 0 <= last < (seen[0] if len(seen) else len(examples)):
+            message = f"None of the first {_PATIENCE[expected.kind]:,} impressions {expected.message}"
+            yield _alert(expected.kind, expected.subject, int(examples.time_ms[last]), message)
+
+
+def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
+    """Every agent reads the same examples, so one is enough to watch them."""
+    if agent != "learn":
+        return
+    for metric in plan.settings.goal.limits if plan.settings.goal else ():
+        message = (
+            f"has earned any {metric}, which [goal] names, so no policy can be judged. Check [rewards.{metric}], and"
+            " that the stream ends carry its signal under that name. If it is just very rare, wait."
+        )
+        yield _Expected("missing_goal", metric, partial(_has_reward, metric), message)
+    if plan.settings.goal:
+        message = (
+            'has a propensity and candidates, so no policy can be judged on the goal, and blend = "auto" keeps its'
+            " first weights. Log both. Without them, `longplay study` can still tune a blend."
+        )
+        yield _Expected("missing_propensities", "goal", lambda examples: examples.propensity > 0, message)
+    for name in plan.segments:
+        message = (
+            f'has "{name}" in its context, which [shadow] segments names. Check the name: a column of [log] users is'
+            ' "user.NAME". If the name is right, restart intake and the join with these settings.'
+        )
+        yield _Expected("missing_segment", name, partial(_has_segment, name), message)
+
+
+def _has_reward(name: str, examples: Examples) -> Array:
+    return examples.rewards.get(name, np.empty(0)) > 0
+
+
+def _has_segment(name: str, examples: Examples) -> Array:
+    return np.array([label not in ("", NONE) for label in examples.segments.get(name, ())])
 
 
 def _waits_for(reward: str, agent: str) -> str:

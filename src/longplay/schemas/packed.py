@@ -1,6 +1,7 @@
 """The private records between stages: `Events` from intake to the join, `Examples` from there to the learners."""
 
 from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import numpy as np
 from msgspec import Struct, field, structs
@@ -28,7 +29,11 @@ class Impressions(Columns):
     scores: Objects
     """A JSON list of each candidate's `scores`. Empty if none has any."""
     raw_features: Objects = field(name="traits")
-    """A JSON object of the features that a grouping asks for, as "context.NAME" and "item.NAME". Empty if none does."""
+    """A JSON object of what groupings and segments ask for, as "context.NAME" and "item.NAME". Empty if none does."""
+    decision: Ints
+    """A hash of its user and its `decision`, or 0 if it has none."""
+    position: Ints
+    """-1 if it has none."""
 
 
 class StreamEnds(Columns):
@@ -60,6 +65,8 @@ class Source(Struct, frozen=True):
 class Events(Struct):
     """All that intake found from offset `start` up to `end` of one source partition."""
 
+    stored_as: ClassVar[str] = "events"
+
     source: Source
     start: int
     end: int
@@ -89,6 +96,8 @@ class Progress(Struct):
 class Examples(Struct):
     """Closed impressions with their rewards, by (time, id). They are numbered from `first`."""
 
+    stored_as: ClassVar[str] = "examples"
+
     first: int
     time_ms: Ints
     propensity: Floats
@@ -97,32 +106,34 @@ class Examples(Struct):
     policy: Objects
     scores: Objects
     listen_s: Floats
+    decision: Ints
+    position: Ints
     rewards: dict[str, Floats]
     cells: dict[str, Ints]
     """By grouping, a column of user clusters and one of item clusters. -1 is unknown."""
     progress: Progress | None = None
     fingerprints: dict[str, int] = {}
     """Hashes of the definitions behind `rewards` and `cells`, by section, since names are reused. 0.1 wrote none."""
+    segments: dict[str, Objects] = {}
+    """By feature, the name of each example's segment."""
 
     @classmethod
     def none(cls, first: int, progress: Progress) -> "Examples":
         whole, real, other = np.empty(0, np.int64), np.empty(0), objects([])
-        return cls(first, whole, real, whole, other, other, other, real, {}, {}, progress)
+        return cls(first, whole, real, whole, other, other, other, real, whole, whole, {}, {}, progress)
 
     def __len__(self) -> int:
         return len(self.time_ms)
 
     def where(self, rows: slice | Array) -> "Examples":
         """Some of the rows, which then have no numbers."""
-        columns = self.time_ms, self.propensity, self.chosen, self.features, self.policy, self.scores, self.listen_s
-        rewards, cells = ({name: each[rows] for name, each in named.items()} for named in (self.rewards, self.cells))
-        return structs.replace(
-            self,
-            **{name: column[rows] for name, column in zip(self.__struct_fields__[1:], columns, strict=False)},
-            rewards=rewards,
-            cells=cells,
-            progress=None,
-        )
+        changed: dict[str, Any] = {"progress": None}
+        for name, value in structs.asdict(self).items():
+            if isinstance(value, np.ndarray):
+                changed[name] = value[rows]
+            elif name in ("rewards", "cells", "segments"):
+                changed[name] = {key: column[rows] for key, column in value.items()}
+        return structs.replace(self, **changed)
 
     def rows(self, start: int, stop: int) -> "Examples":
         progress = self.progress if stop >= len(self) else None
@@ -131,7 +142,7 @@ class Examples(Struct):
     def split(self) -> Iterator["Examples"]:
         """Parts of at most `PACK_BYTES` each."""
         start = size = 0
-        fixed = 48 + 8 * len(self.rewards) + 16 * len(self.cells)
+        fixed = 64 + 8 * len(self.rewards) + 16 * len(self.cells) + 260 * len(self.segments)
         for row, (features, policy, scores) in enumerate(zip(self.features, self.policy, self.scores, strict=True)):
             row_size = fixed + len(features) + 4 * len(policy) + len(scores)
             if size + row_size > PACK_BYTES:

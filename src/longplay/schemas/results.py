@@ -31,6 +31,9 @@ AlertKind = Literal[
     "data_lost",
     "missing_reward",
     "missing_scores",
+    "missing_goal",
+    "missing_propensities",
+    "missing_segment",
 ]
 
 

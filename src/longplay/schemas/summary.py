@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from longplay.schemas.goal import Goal, Segments, Slates
 from longplay.schemas.results import AlertKind, Counts, ListenTime
 
 LOGGED = "logged"
@@ -96,6 +97,8 @@ class Summary(Counts, kw_only=True):
     """The share of the closed impressions that have a propensity and candidates."""
     alpha: float = 0.05
     """Bounds the probability that any comparison is ever wrong, and likewise that any policy's interval is."""
+    goal: Goal | None = None
+    """Null if the settings have no `[goal]`."""
     logged: dict[str, Logged]
     policies: dict[str, dict[str, Estimate]]
     comparisons: list[Comparison] = []
@@ -105,6 +108,10 @@ class Summary(Counts, kw_only=True):
     """By policy and metric. Only `backtest --replay` fills it."""
     cells: dict[str, dict[str, dict[str, CellEstimates]]] = {}
     """By grouping, policy and metric."""
+    segments: Segments = {}
+    """By feature, its value, policy and metric."""
+    slates: Slates | None = None
+    """Null until a decision has had several slots."""
 
 
 class SummaryRecord(Summary, kw_only=True, tag="summary", tag_field="kind"):

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
+from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import FEATURE_BYTES, FeatureBatch, hash_position
 from longplay.kernel import kernel
@@ -73,7 +74,7 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> Non
         place = hash_position(position)
         batch = FeatureBatch.of([place + each.features for each in choices])
         scores = objects([each.scores for each in choices]) if snapshot.rule.scores else None
-        probabilities = snapshot.probabilities(batch, scores, key)
+        probabilities = snapshot.probabilities(Predictions(batch, key), scores)
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
         # The id is the only source of randomness, so a retry draws the same.
         uniform = np.array([xxh3_64_intdigest(id.encode()) / 2**64 for id in ids])

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot, in_order_of_effect
 from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch, hash_candidate
@@ -52,7 +53,7 @@ class LivePolicy:
     def expect_snapshot(self, logged_ms: int) -> None:
         """An impression was logged, so the period that holds it will end in a snapshot."""
         policy = self._plan.policies.get(self._promotion.policy)
-        if policy and policy.reward and policy.learn_from == "impressions":
+        if policy and policy.blend and policy.learn_from == "impressions":
             cut_ms = period_end(logged_ms, policy.snapshot_every or self._plan.schedule.every_ms)
             if not self._periods or self._periods[-1] < cut_ms:
                 self._periods.append(cut_ms)
@@ -87,7 +88,7 @@ class LivePolicy:
             return self._loaded[entry.label.digest]
         try:
             snapshot, self.key = entry.load(), self._read_key()
-            snapshot.probabilities(FeatureBatch.of([hash_candidate("", {})]), None, self.key)
+            snapshot.probabilities(Predictions(FeatureBatch.of([hash_candidate("", {})]), self.key))
         except Exception as error:
             log.error("Snapshot %s of %s is not served. %s", rfc3339(entry.label.cut_ms), entry.label.policy, error)
             return None

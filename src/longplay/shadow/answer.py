@@ -40,7 +40,7 @@ def answer(summary: Summary, metric: str) -> str:
         return f"No policy can be judged on {metric} yet. {best.reason}"
     if best.reason:
         return f"No estimate of {metric} is reliable yet. {best.reason}"
-    sentences = [_against_logged(summary, leader, best.snips, metric)]
+    sentences = [f"{_against_logged(summary, leader, best.snips, metric)}{_losses(summary, leader, metric)}."]
     if rivals := [policy for policy, estimate in ranked[1:] if not estimate.reason]:
         sentences.append(_against_rivals(summary, leader, rivals, metric))
     if left_out := [policy for policy, estimate in ranked if estimate.reason]:
@@ -51,12 +51,26 @@ def answer(summary: Summary, metric: str) -> str:
 def _against_logged(summary: Summary, leader: str, value: float, metric: str) -> str:
     found, leads = comparison(summary, leader, LOGGED, metric), f"{leader} leads on {metric} at {value:.3g}"
     if found is None or found.lift is None:
-        return f"{leads}."
+        return leads
     if found.verdict == "better":
-        return f"{leads}, and beats the logged policy by {_margin(found, summary.alpha)}."
+        return f"{leads}, and beats the logged policy by {_margin(found, summary.alpha)}"
     if found.verdict == "worse":
-        return f"{leads}, but is worse than the logged policy: {_margin(found, summary.alpha)}."
-    return f"{leads}, but cannot yet be told from the logged policy: {_margin(found, summary.alpha)}."
+        return f"{leads}, but is worse than the logged policy: {_margin(found, summary.alpha)}"
+    return f"{leads}, but cannot yet be told from the logged policy: {_margin(found, summary.alpha)}"
+
+
+def _losses(summary: Summary, leader: str, led: str) -> str:
+    """Each other metric on which the leader is surely worse than something, with its largest such loss."""
+    worst: dict[str, Comparison] = {}
+    for each in summary.comparisons:
+        own = mirrored(each) if each.against == leader else each
+        if own.policy == leader and own.metric != led and own.verdict == "worse":
+            worst[own.metric] = min(own, worst.get(own.metric, own), key=lambda found: found.lift or 0)
+    losses = [
+        f"{metric} ({_signed(each.lift)} against {'the logged policy' if each.against == LOGGED else each.against})"
+        for metric, each in worst.items()
+    ]
+    return f"; it surely loses on {' and on '.join(losses)}" if losses else ""
 
 
 def _against_rivals(summary: Summary, leader: str, rivals: list[str], metric: str) -> str:

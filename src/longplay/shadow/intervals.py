@@ -15,7 +15,7 @@ from longplay.kernel import kernel
 from longplay.schemas.columns import Floats, Ints
 
 _BETS = 16
-_STAKES = 0.9 * 0.5 ** np.arange(_BETS)
+STAKES = 0.9 * 0.5 ** np.arange(_BETS)
 # A side is a row: three sums, then each wealth as a product and the logarithm of what was taken out of it.
 _N, _TERMS, _CENTRES, _PRODUCTS, _LOGS = 0, 1, 2, 3, 3 + _BETS
 
@@ -33,7 +33,7 @@ def no_bets(*shape: int) -> Floats:
 def lower_bounds(sides: Floats, alpha: float) -> Floats:
     """The bound of each side. Those of one interval fail together with a probability of `alpha` at most."""
     wealth = sides[..., _LOGS:] + np.log(sides[..., _PRODUCTS:_LOGS])
-    best = ((wealth - np.log(2 * _BETS / alpha)) / _STAKES).max(axis=-1)
+    best = ((wealth - np.log(2 * _BETS / alpha)) / STAKES).max(axis=-1)
     bounds: Floats = (sides[..., _CENTRES] + best) / np.maximum(sides[..., _N], 1)
     return bounds
 
@@ -77,7 +77,7 @@ def _bet(side: Floats, terms: Floats, centred: bool) -> None:
             continue
         far = False
         for j in range(_BETS):
-            products[j] *= 1 + _STAKES[j] * (term - centre)
+            products[j] *= 1 + STAKES[j] * (term - centre)
             far |= (products[j] < 1e-100) | (products[j] > 1e100)
         for j in range(_BETS if far else 0):
             side[_LOGS + j] += np.log(products[j])

@@ -10,7 +10,9 @@ from secrets import token_bytes
 import numpy as np
 from msgspec import structs
 
-from longplay.bandit.policy import Policy, PolicyDefinition, Schedule
+from longplay.bandit.learner import Learner, LearnerState
+from longplay.bandit.policy import PolicyDefinition, Schedule
+from longplay.bandit.reward_model import Predictions
 from longplay.features.hashing import FeatureBatch
 from longplay.features.scan import MAGNITUDE
 from longplay.schemas.columns import Array, Floats, Ints
@@ -33,19 +35,21 @@ _CHUNK = 4096
 class Replay:
     """Replays one policy on one log."""
 
-    def __init__(self, policy: Policy, metrics: list[str], seed: int) -> None:
-        self._policy, self._metrics, self._random = policy, metrics, _random(seed, 0)
+    def __init__(self, learner: Learner, metrics: list[str], seed: int) -> None:
+        self._learner, self._metrics, self._random = learner, metrics, _random(seed, 0)
+        [self._policy] = learner.policies.values()
         self._sums = np.zeros((len(metrics), len(Sums._fields)))
 
     def add(self, examples: Examples, features: Callable[[Examples], FeatureBatch]) -> None:
         start = 0
         while start < len(examples):
             time_ms = int(examples.time_ms[start])
-            stop = int(np.searchsorted(examples.time_ms, self._policy.advance(time_ms)))
+            stop = int(np.searchsorted(examples.time_ms, min(self._learner.advance(time_ms)[1])))
             part, start = examples.where(slice(start, stop)), stop
             batch = features(part)
-            probabilities = self._policy.probabilities(batch, part.scores)[batch.first[:-1] + part.chosen]
-            keeps = self._random.random(len(part)) < probabilities  # the policy's draw was the logged item
+            probabilities = self._policy.probabilities(Predictions(batch, self._learner.key), part.scores)
+            # The policy's draw was the logged item.
+            keeps = self._random.random(len(part)) < probabilities[batch.first[:-1] + part.chosen]
             if not keeps.any():
                 continue
             kept = part.where(keeps)
@@ -62,8 +66,9 @@ class Replay:
         definition = self._policy.definition
         if definition.learn_from == "streams":
             kept = kept.where(kept.listen_s > 0)
-        if definition.reward and len(kept):
-            self._policy.learn(features(kept).only(kept.chosen), kept.rewards[definition.reward], time_ms)
+        if definition.blend and len(kept):
+            shown = features(kept).only(kept.chosen)
+            self._learner.learn(shown, kept.rewards, kept.listen_s > 0, time_ms, np.ones(len(kept)))
 
 
 class Replays:
@@ -112,7 +117,9 @@ class Replays:
 
     def _start(self, seed: int) -> dict[str, Replay]:
         return {
-            name: Replay(Policy(name, definition, self._schedule, token_bytes()), self._metrics, seed)
+            name: Replay(
+                Learner({name: definition}, self._schedule, token_bytes(), LearnerState()), self._metrics, seed
+            )
             for name, definition in self._definitions.items()
         }
 
@@ -177,7 +184,7 @@ def _joined(parts: list[Examples]) -> Examples:
     arrays = [name for name, value in structs.asdict(parts[0]).items() if isinstance(value, np.ndarray)]
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
     rewards = {name: np.concatenate([part.rewards[name] for part in parts]) for name in parts[0].rewards}
-    return structs.replace(parts[0], **columns, rewards=rewards, cells={})
+    return structs.replace(parts[0], **columns, rewards=rewards, cells={}, segments={})
 
 
 def _check_uniform(examples: Examples, sizes: Ints) -> None:

@@ -29,11 +29,14 @@ class Traffic:
     def __init__(self, world: str, seed: int, speed: float = 1) -> None:
         self.world, self._speed, self._count = WORLDS[world](seed), speed, 0
         self._visiting, self._listening = np.random.default_rng([seed, 2]), np.random.default_rng([seed, 3])
+        self._saving = np.random.default_rng([seed, 5])
         self.playlists = [f"{GENRES[n % len(GENRES)]}-{n // len(GENRES) + 1}" for n in range(len(self.world.appeal))]
         tracks = self._visiting.integers(20, 200, len(self.playlists)).tolist()
         self.features: list[dict[str, Any]] = [
             {"genre": GENRES[n % len(GENRES)], "tracks": count} for n, count in enumerate(tracks)
         ]
+        for n, loud in enumerate(() if self.world.loud is None else self.world.loud):
+            self.features[n]["cover"] = "loud" if loud else "plain"
         self._candidates = [
             msgspec.Raw(_encode({"id": id, "features": features}))
             for id, features in zip(self.playlists, self.features, strict=True)
@@ -76,7 +79,10 @@ class Traffic:
 
     def stream_ends(self, visits: Visits, impressions: list[str], items: list[str]) -> list[PendingEnd]:
         """Returns the stream ends of these impressions. Their signal `satisfied` is the hidden truth, as a metric."""
-        listen_s, satisfied = self.listen(visits, self.places(visits, items))
+        chosen = self.places(visits, items)
+        listen_s, satisfied = self.listen(visits, chosen)
+        playlists = visits.candidates[np.arange(len(chosen)), chosen]
+        saved = satisfied & (self._saving.random(len(chosen)) < self.world.save[playlists])
         ends = []
         for n in np.flatnonzero(listen_s).tolist():
             total_ms, piece_ms = int(1000 * listen_s[n] / self._speed) + 1, max(int(_PIECE_MS / self._speed), 1)
@@ -84,5 +90,6 @@ class Traffic:
                 length_ms = min(piece_ms, total_ms - played_ms)
                 time_ms = int(visits.time_ms[n]) + played_ms + length_ms
                 end = {"id": piece, "impression": impressions[n], "time": time_ms, "ms_played": length_ms}
-                ends.append(PendingEnd(time_ms, _encode(end | {"signals": {"satisfied": int(satisfied[n])}})))
+                signals = {"satisfied": int(satisfied[n]), "saved": int(saved[n])}
+                ends.append(PendingEnd(time_ms, _encode(end | {"signals": signals})))
         return ends

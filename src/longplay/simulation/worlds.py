@@ -1,7 +1,8 @@
 """Simulated listeners and playlists, with a known truth.
 
 A listener taps a playlist because it looks right, or by mistake. Whether it then satisfies is another
-matter, and no feature shows it. Listening times are exponential, and shorter when it does not.
+matter, and no feature shows it. Listening times are exponential, and shorter when it does not. A few of
+the plays that satisfy end in a save.
 """
 
 from dataclasses import dataclass, replace
@@ -20,6 +21,8 @@ USERS, FIRST_PLAYLISTS, NEW_PLAYLISTS = 1500, 90, 60
 MEAN_S, SLEEP_MEAN_S, JAZZ_FAN_RATIO = 23.75 * 60, 43.28 * 60, 27.16 / 20.43
 
 MISTAKE_PROBABILITY, MISTAKE_MEAN_S, UNSATISFIED_SHARE = 0.03, 10.0, 0.25
+SAVED_SHARE = 0.03
+_LOUD_TAPS, _LOUD_SATISFIES, _PLAIN_SAVED_SHARE = 1.3, 0.4, 0.15
 
 # A row for each kind of listener, and a column for each genre.
 _TAP = np.array(
@@ -77,6 +80,8 @@ class Truth(NamedTuple):
     """The probability that such a tap satisfies."""
     mean_s: Floats
     """The mean length of a play that satisfies."""
+    save: Floats
+    """The probability that such a play is saved."""
 
     def plays(self) -> list[tuple[Floats, Floats | float]]:
         """The probability and the mean time of each kind of play: satisfied, unsatisfied and mistaken."""
@@ -85,6 +90,10 @@ class Truth(NamedTuple):
             (self.tap * (1 - self.satisfy), UNSATISFIED_SHARE * self.mean_s),
             ((1 - self.tap) * MISTAKE_PROBABILITY, MISTAKE_MEAN_S),
         ]
+
+    @property
+    def saved(self) -> Floats:
+        return self.tap * self.satisfy * self.save
 
     def probability_of_at_least(self, seconds: float) -> Floats:
         return np.asarray(sum(probability * np.exp(-seconds / mean_s) for probability, mean_s in self.plays()))
@@ -104,6 +113,10 @@ class World:
     """What its content adds to the probability of satisfying."""
     declared: Ints
     """The kind that each user's profile claims, which for some is not their own."""
+    save: Floats
+    """The share of each playlist's satisfying plays that are saved."""
+    loud: Array | None = None
+    """Whether each playlist has a cover that promises too much. Only then do its features name its cover."""
     changes_at: float = np.inf
     """The age at which each kind of listener takes on the tastes of another."""
 
@@ -116,7 +129,10 @@ class World:
         kinds = (visits.users + (visits.age >= self.changes_at))[:, None] % len(LISTENERS)
         genres = visits.candidates % len(GENRES)
         tap = self.tap[kinds, genres] * self.mood[visits.dayparts[:, None], genres] * self.appeal[visits.candidates]
-        return Truth(tap, self.satisfy[kinds, genres] + self.quality[visits.candidates], self.mean_s[kinds, genres])
+        satisfy = self.satisfy[kinds, genres] + self.quality[visits.candidates]
+        if self.loud is not None:
+            satisfy = np.where(self.loud[visits.candidates], _LOUD_SATISFIES * satisfy, satisfy)
+        return Truth(tap, satisfy, self.mean_s[kinds, genres], self.save[visits.candidates])
 
     def listen(self, random: np.random.Generator, visits: Visits, chosen: Ints) -> tuple[Floats, Array]:
         """Each visit's seconds of listening to its chosen playlist, and whether it satisfied."""
@@ -133,7 +149,8 @@ def music(seed: int) -> World:
     random, playlists, kinds = np.random.default_rng([seed, 1]), FIRST_PLAYLISTS + NEW_PLAYLISTS, len(LISTENERS)
     appeal, quality = random.uniform(0.6, 1.4, playlists), random.uniform(-0.1, 0.1, playlists)
     declared = np.where(random.random(USERS) < 0.8, np.arange(USERS) % kinds, random.integers(0, kinds, USERS))
-    world = World(_TAP, _SATISFY, np.tile(MEAN_S * _LENGTH, (kinds, 1)), _MOOD, appeal, quality, declared)
+    mean_s, save = np.tile(MEAN_S * _LENGTH, (kinds, 1)), np.full(playlists, SAVED_SHARE)
+    world = World(_TAP, _SATISFY, mean_s, _MOOD, appeal, quality, declared, save)
     sleep, jazz_fan = GENRES.index("sleep"), LISTENERS.index("jazz fan")
     for _ in range(30):
         streams, seconds = _expected(world)
@@ -157,7 +174,17 @@ def drift(seed: int) -> World:
     return replace(music(seed), changes_at=0.5)
 
 
-WORLDS = {"music": music, "flat": flat, "drift": drift}
+def bait(seed: int) -> World:
+    """What draws streams is not what gets saved. A third of the playlists have a loud cover, and disappoint."""
+    world, random = music(seed), np.random.default_rng([seed, 4])
+    playlists = len(world.appeal)
+    loud = np.arange(playlists) // len(GENRES) % 3 == 0
+    appeal = random.uniform(0.7, 1.1, playlists) * np.where(loud, _LOUD_TAPS, 1)
+    save = np.where(loud, SAVED_SHARE, _PLAIN_SAVED_SHARE * random.uniform(0.5, 1.5, playlists))
+    return replace(world, appeal=appeal, save=save, loud=loud)
+
+
+WORLDS = {"music": music, "flat": flat, "drift": drift, "bait": bait}
 
 
 def _expected(world: World) -> tuple[Floats, Floats]:

@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from msgspec import Struct, field
 
-from longplay.config.plan import Definitions, Plan, check_definitions
+from longplay.config.definitions import Definitions, check_definitions
+from longplay.config.plan import Plan
 from longplay.monitor.input_alerts import InputAlerts, new_records
 from longplay.monitor.profiles import ClusterProfiles, ProfilesState
 from longplay.rewards.outcomes import Outcomes

@@ -6,7 +6,8 @@ from typing import ClassVar
 import numpy as np
 from msgspec import Struct, field, structs
 
-from longplay.config.plan import Definitions, Plan, check_definitions
+from longplay.config.definitions import Definitions, check_definitions
+from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch
 from longplay.monitor.missing_inputs import MissingInputs
 from longplay.schemas.packed import Examples, Progress
@@ -43,9 +44,8 @@ class LearnProcessor:
         state.definitions, self.state = definitions, state
         self._plan, self._agent, self._fingerprints = plan, agent, plan.fingerprints()
         self._learn = LearnStage(plan, agent, key, state.learn)
-        self.policies = self._learn.policies
         state.missing.follow(plan, agent)
-        self._evaluate = EvaluateStage(plan, agent, self.policies, state.missing, state.evaluate)
+        self._evaluate = EvaluateStage(plan, agent, self._learn.learner, state.missing, state.evaluate)
 
     def step(self, offset: int, record: Examples) -> Iterator[Output]:
         state, record = self.state, self._as_defined_here(record)
@@ -73,7 +73,7 @@ class LearnProcessor:
             yield output
 
     def save(self) -> LearnProcessorState:
-        self._learn.save()
+        self._learn.learner.save()
         return self.state
 
     def summary(self) -> SummaryRecord:
@@ -87,7 +87,8 @@ class LearnProcessor:
 
     def _advance(self, time_ms: int, output: Output) -> int:
         """Do what is due by `time_ms`. Returns the next time at which something may be."""
-        return min([self._evaluate.advance(time_ms, output), *self._learn.advance(time_ms, output)])
+        period_end_ms = self._evaluate.advance(time_ms, output)
+        return min([period_end_ms, *self._learn.advance(time_ms, self._evaluate.goal.tune, output)])
 
     def _as_defined_here(self, record: Examples) -> Examples:
         """Drops the rewards and cells that the join computed from another definition of the same name."""

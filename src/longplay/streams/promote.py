@@ -35,7 +35,7 @@ def promote(plan: Plan, policy: str, snapshot: str | None) -> Live:
     if snapshot is not None and snapshot not in entries:
         kept = f"Those kept are: {', '.join(entries)}." if entries else "It has none yet."
         raise LongplayError(f'{policy} has no snapshot "{snapshot}". {kept}')
-    if plan.policies[policy].reward and not entries:
+    if plan.policies[policy].blend and not entries:
         _check_that_it_learns(plan, policy)
     pins = [] if snapshot is None else pin_records(promotion, entries[snapshot])
     _write(plan, [*pins, promotions_record([*promotions, promotion])])

@@ -9,7 +9,7 @@ from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.summary import Summary, SummaryRecord
-from longplay.stages.evaluate.stage import merge_summaries
+from longplay.shadow.merging import merge_summaries
 from longplay.streams.connection import newest_first, reading_client, require_topics
 from longplay.streams.public import summary_key
 from longplay.streams.topics import Topics

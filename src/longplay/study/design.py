@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable
 
 from msgspec import structs
 
+from longplay.bandit.snapshot import Blend
 from longplay.config.plan import Plan
 from longplay.config.settings import DEFAULT_DEFINITIONS, ServeSettings, ShadowSettings
 from longplay.config.tables import Override
@@ -23,7 +24,7 @@ class Design:
     """The paper's fourteen rewards, and each other that the settings declare."""
 
     def __init__(self, declared: Plan) -> None:
-        self._declared, settings = declared, declared.settings
+        self.declared, settings = declared, declared.settings
         groupings = _paper_groupings(declared) | {_YOURS[1] + name: table for name, table in settings.groupings.items()}
         rewards: dict[str, SettingsTable] = {
             BASELINE: {"kind": "threshold"},
@@ -40,14 +41,18 @@ class Design:
                 self.labels[f"{kind}_{grouping}"] = f"{kind} {words}"
         for name, reward in declared.rewards.items():
             grouping_key = {"grouping": _YOURS[1] + reward.grouping} if reward.grouping else {}
-            rewards[_YOURS[0] + name] = settings.rewards[name] | grouping_key
+            target_key = {"target": _YOURS[0] + declared.calibrated[name].target} if name in declared.calibrated else {}
+            rewards[_YOURS[0] + name] = settings.rewards[name] | grouping_key | target_key
         self.plan = bare_plan(declared, groupings, rewards)
+        self.plan.raw_features = declared.raw_features
 
         # One model for each meaning, under the first name that has it.
         first: dict[object, str] = {}
         same = {name: first.setdefault(self._meaning(name), name) for name in rewards}
         self.labels |= {name: f"[{name}]" for name in first.values() if name not in self.labels}
-        self.metrics = {name: same[_YOURS[0] + name] for name in declared.metrics}
+        self.models = {name: same[_YOURS[0] + name] for name in declared.rewards}
+        """The model of each declared reward."""
+        self.metrics = {name: self.models[name] for name in declared.metrics}
         """The reward behind each metric. The stream rate is always one."""
         if ThresholdReward() not in [declared.rewards[name] for name in declared.metrics]:
             self.metrics[_unused("stream_30s", self.metrics)] = BASELINE
@@ -60,7 +65,7 @@ class Design:
 
     def settings_for(self, winners: Iterable[str]) -> str:
         """Sections to add to the settings, under names that are free there."""
-        settings, ours = self._declared.settings, self.plan.settings
+        settings, ours = self.declared.settings, self.plan.settings
         declared = {"groupings": settings.groupings, "rewards": settings.rewards, "policies": settings.policies}
         # Declaring anything removes the defaults, so they are written out where the user has declared nothing.
         defaults = all(declared[section] is DEFAULT_DEFINITIONS[section] for section in declared)
@@ -83,9 +88,15 @@ class Design:
             add("policies", reward, {"reward": reward})
         return "\n".join(_section(section, *each) for section, tables in added.items() for each in tables.items())
 
+    def settings_for_blend(self, policy: str, blend: Blend) -> str:
+        """A policy with these weights, to run beside a tuned one."""
+        table = self.declared.settings.policies[policy]
+        kept = {key: value for key, value in table.items() if key != "among"}
+        return _section("policies", _unused(f"{policy}_fixed", self.declared.policies), kept | {"blend": blend})
+
     def _declared_as(self, name: str) -> str | None:
         meaning = self._meaning(name)
-        return next((own for own in self._declared.rewards if self._meaning(_YOURS[0] + own) == meaning), None)
+        return next((own for own in self.declared.rewards if self._meaning(_YOURS[0] + own) == meaning), None)
 
     def _meaning(self, name: str) -> object:
         reward = self.plan.rewards[name]
@@ -96,7 +107,7 @@ class Design:
 
 def bare_plan(declared: Plan, groupings: dict[str, SettingsTable], rewards: dict[str, SettingsTable]) -> Plan:
     """The same settings with these definitions alone, and nothing to learn."""
-    idle = {"policies": {}, "shadow": ShadowSettings(metrics=()), "serve": ServeSettings()}
+    idle = {"policies": {}, "shadow": ShadowSettings(metrics=()), "serve": ServeSettings(), "goal": None}
     return Plan(structs.replace(declared.settings, groupings=groupings, rewards=rewards, **idle))
 
 
@@ -116,7 +127,13 @@ def _unused(name: str, taken: Container[str]) -> str:
 
 def _section(section: str, name: str, table: SettingsTable) -> str:
     def text(value: object) -> str:
+        if isinstance(value, dict):
+            return "{ " + ", ".join(f"{key(name)} = {text(member)}" for name, member in value.items()) + " }"
         return json.dumps(value.value() if isinstance(value, Override) else value, ensure_ascii=False)
 
-    key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else text(name)
-    return "".join([f"[{section}.{key}]\n", *(f"{setting} = {text(value)}\n" for setting, value in table.items())])
+    def key(name: str) -> str:
+        return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else text(name)
+
+    return "".join(
+        [f"[{section}.{key(name)}]\n", *(f"{setting} = {text(value)}\n" for setting, value in table.items())]
+    )

@@ -5,17 +5,20 @@ from statistics import NormalDist
 import numpy as np
 
 from longplay.schemas.columns import Floats, Ints
-from longplay.shadow.estimators import MAX_WEIGHT_ERROR, MIN_ESS
+from longplay.shadow.estimators import unreliable_reason
+from longplay.shadow.sums import Sums
 from longplay.study.results import BASELINE, Evidence, Measure, Verdict
-from longplay.study.words import HEADLINES, interval
+from longplay.study.words import HEADLINES, interval, percent
 
 RESAMPLES = 2000
 MIN_USERS = 30
 _MAX_BLOCKS = 2000
-_ALPHA = 0.05
+ALPHA = 0.05
 
 Draws = Floats
 """A statistic on the test part as it is, and then on each resample."""
+Found = dict[str, dict[str, dict[str, Draws]]]
+"""By model, metric and measure."""
 
 
 class Bootstrap:
@@ -30,7 +33,7 @@ class Bootstrap:
     def ratio(self, users: Ints, above: Floats, below: Floats) -> Draws:
         """Σ above / Σ below, whose terms belong to these users."""
         sums = (self._weights @ np.bincount(users % self._blocks, terms, self._blocks) for terms in (above, below))
-        return _divided(*sums)
+        return divided(*sums)
 
 
 class Ranking:
@@ -50,9 +53,9 @@ class Ranking:
         draws: dict[str, Draws] = {}
         for k, in_top in self._in_top.items():
             hits = np.bincount(self._users, in_top * metric)
-            precision = bootstrap.ratio(everyone, ranked * hits / np.minimum(self._sizes, k), ranked.astype(float))
+            precision = bootstrap.ratio(everyone, ranked * hits / np.clip(self._sizes, 1, k), ranked.astype(float))
             recall = bootstrap.ratio(everyone, found * hits / np.where(found, total, 1), found.astype(float))
-            f1 = _divided(2 * precision * recall, precision + recall)
+            f1 = divided(2 * precision * recall, precision + recall)
             draws |= {f"precision_at_{k}": precision, f"recall_at_{k}": recall, f"f1_at_{k}": f1}
         return draws
 
@@ -73,50 +76,47 @@ class Counterfactual:
         return bootstrap.ratio(self._users, self._weights * metric, self._weights)
 
     def evidence(self) -> Evidence:
-        weights, reason = self._weights, None
-        ess, mean = float(weights.sum() ** 2 / (np.sum(weights**2) or 1)), float(weights.mean())
-        if ess < MIN_ESS:
-            reason = f"The effective sample size is under {MIN_ESS}. Log more, or with more exploration."
-        elif abs(mean - 1) > MAX_WEIGHT_ERROR + 3 * weights.std() / np.sqrt(len(weights)):
-            reason = "The mean weight is far from 1. Check the propensities, and that every candidate had a chance."
-        return Evidence(len(weights), ess, mean, int(self._kept.sum()), reason)
+        sums = Sums(len(self._weights), float(self._weights.sum()), float(np.sum(self._weights**2)), 0, 0, 0, 0)
+        return Evidence(len(self._weights), sums.ess, sums.w / sums.n, int(self._kept.sum()), unreliable_reason(sums))
 
 
 def measure(draws: Draws, baseline: Draws) -> Measure:
-    lifts = _divided(draws, baseline) - 1
-    bounds = np.quantile(lifts[1:], [_ALPHA / 2, 1 - _ALPHA / 2])
+    lifts = divided(draws, baseline) - 1
+    bounds = np.quantile(lifts[1:], [ALPHA / 2, 1 - ALPHA / 2])
     return Measure(*(float(value) if np.isfinite(value) else None for value in (draws[0], lifts[0], *bounds)))
 
 
 def surely_better(draws: Draws, baseline: Draws, comparisons: int) -> bool:
     """Whether the lead is beyond chance, with the error split over all comparisons (Bonferroni)."""
     lead = draws - baseline
-    return bool(lead[0] > NormalDist().inv_cdf(1 - _ALPHA / 2 / comparisons) * lead[1:].std() + 1e-9)
+    return bool(lead[0] > NormalDist().inv_cdf(1 - ALPHA / 2 / comparisons) * lead[1:].std() + 1e-9)
 
 
-def _divided(above: Floats, below: Floats) -> Floats:
+def divided(above: Floats, below: Floats) -> Floats:
     quotient: Floats = np.divide(above, below, out=np.full(len(above), np.nan), where=below > 0)
     return quotient
 
 
-def verdict(metric: str, found: dict[str, dict[str, Draws]], labels: dict[str, str], metrics: int) -> Verdict:
-    """Names the winner, if any. `found` has each model's measures on this metric, one of so many `metrics`.
-
-    The greedy policy's value decides where there is one: it is unbiased, and near to what the service would run.
-    The proportional policy's never does, since it also rises with the mere contrast of a model's predictions.
-    """
-    baseline, comparisons = found[BASELINE], (len(found) - 1) * metrics
-    key = next((key for key in ("greedy_snips", "precision_at_1") if key in baseline), None)
+def verdict(metric: str, key: str | None, found: Found, labels: dict[str, str]) -> Verdict:
+    """Names the winner in the measure `key`, if any, and each other metric on which that surely loses."""
+    baseline, comparisons = found[BASELINE], (len(found) - 1) * len(found[BASELINE])
     if key is None:
         return Verdict(None, None, f"On {metric}, this log cannot name a winner.")
-    draws = {name: each[key] for name, each in found.items() if key in each}
-    better = [name for name in draws if surely_better(draws[name], baseline[key], comparisons)]
+    draws = {name: each[metric][key] for name, each in found.items() if key in each[metric]}
+    better = [name for name in draws if surely_better(draws[name], baseline[metric][key], comparisons)]
     if not better:
         return Verdict(key, None, f"On {metric}, nothing beat the 30 s baseline in {HEADLINES[key]}.")
     name = max(better, key=lambda name: draws[name][0])
-    lift = measure(draws[name], baseline[key])
+    lift = measure(draws[name], baseline[metric][key])
     lead = interval(lift) if lift.lift else "the baseline has 0"
-    return Verdict(key, name, f"On {metric}, the best reward is {_quoted(labels[name])}: {lead} in {HEADLINES[key]}.")
+    losses = [
+        f"{other} ({percent(measure(own[key], baseline[other][key]).lift)})"
+        for other, own in found[name].items()
+        if surely_better(baseline[other][key], own[key], comparisons)
+    ]
+    price = f"; it surely loses on {' and on '.join(losses)}" if losses else ""
+    message = f"On {metric}, the best reward is {_quoted(labels[name])}: {lead} in {HEADLINES[key]}{price}."
+    return Verdict(key, name, message)
 
 
 def _quoted(label: str) -> str:

@@ -9,19 +9,28 @@ import msgspec
 from plotly.offline import get_plotlyjs
 
 from longplay.agents.backtest_warnings import WARNING
+from longplay.schemas.goal import Goal, RelativeLift
+from longplay.shadow.goal import blend_text
 from longplay.study import words
 from longplay.study.results import BASELINE, Study
 
 _FEATURES_SHOWN = 10
 _ROW_PX = 24
 _BETTER, _WORSE, _UNSURE = "#1a9e77", "#d9622b", "#8a8f98"
+_VERDICTS = {"ship": _BETTER, "wait": "#c79a1e", "reject": _WORSE}
 _COLOURS = "In the plots, green is an interval wholly above the baseline, and orange one wholly below it."
 
 
 def study_html(study: Study) -> str:
     body = ["<h1>Which reward trains the best model?</h1>", '<div class="answer">']
-    body += [*(_tag("p", verdict.message) for verdict in study.verdicts.values()), "</div>"]
+    verdicts = [_tag("p", verdict.message) for verdict in study.verdicts.values()]
+    body += [*([_tag("p", study.goal.message)] if study.goal else verdicts), "</div>"]
     body += [_tag("p", WARNING + text) for text in study.warnings]
+    if study.goal:
+        body += [_table(words.goal_grid(study.goal)), *(_tag("p", note) for note in words.goal_notes(study.goal))]
+        body += ['<div class="plots">', *(_trade_off(study.goal, name) for name in study.goal.guardrails), "</div>"]
+    body += map(_collapsed, words.segment_grids(study))
+    body += ["<h2>Each metric by itself</h2>", *verdicts] if study.goal else []
     body += [_tag("p", text) for text in (words.introduction(study), _COLOURS, *study.notes)]
     for metric in study.verdicts:
         if grids := words.metric_grids(study, metric):
@@ -84,6 +93,43 @@ def _lift_plot(study: Study, metric: str, key: str) -> str:
         "yaxis": rows,
     }
     return _figure(f"Lift in {words.HEADLINES[key]}", data, layout)
+
+
+def _trade_off(goal: Goal, guardrail: str) -> str:
+    """Each policy on the test part, and the blends that tuning tried on the training part."""
+    tried = [blend for each in goal.policies.values() if each.tuning for blend in each.tuning.tried]
+    data: list[dict[str, Any]] = [
+        {
+            "x": [each.lifts[guardrail] for each in tried],
+            "y": [each.lifts[goal.metric] for each in tried],
+            "text": [_label(blend_text(each.blend)) for each in tried],
+            "mode": "markers",
+            "marker": {"color": _UNSURE, "size": 5},
+            "hoverinfo": "text",
+        }
+    ]
+    for name, each in goal.policies.items():
+        x, y, colour = each.lifts[guardrail], each.lifts[goal.metric], _VERDICTS[each.verdict]
+        point = {"x": [x.relative], "y": [y.relative], "error_x": _bar(x, colour), "error_y": _bar(y, colour)}
+        text = {"text": _label(name), "textposition": "top right", "hovertext": _label(blend_text(each.blend))}
+        if not each.reason:
+            data.append(point | text | {"mode": "markers+text", "marker": {"color": colour, "size": 10}})
+    limit = -goal.guardrails[guardrail]
+    line = {"type": "line", "x0": limit, "x1": limit, "yref": "paper", "y0": 0, "y1": 1}
+    axes = {
+        axis: {"title": {"text": _label(metric)}, "tickformat": "+.1~%", "dtick": None}
+        for axis, metric in (("xaxis", guardrail), ("yaxis", goal.metric))
+    }
+    caption = f"Lift on {goal.metric} against lift on {guardrail}. The dashed line is the guardrail."
+    caption += " Grey dots are the blends that were tried on the training part." * bool(tried)
+    return _figure(
+        caption, data, axes | {"height": 340, "shapes": [line | {"line": {"color": _WORSE, "dash": "dash"}}]}
+    )
+
+
+def _bar(lift: RelativeLift, colour: str) -> dict[str, Any]:
+    relative, lower, upper = (each or 0 for each in (lift.relative, lift.lower, lift.upper))
+    return {"array": [upper - relative], "arrayminus": [relative - lower], "width": 0, "color": colour}
 
 
 def _importance_plot(study: Study) -> str:

@@ -1,5 +1,7 @@
 """The two policies that each model is evaluated as, and their probabilities of the logged items."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from longplay.bandit.choices import Choices
@@ -7,7 +9,7 @@ from longplay.features.hashing import FeatureBatch
 from longplay.schemas.columns import Floats, Ints
 from longplay.study.matrix import Vocabulary
 from longplay.study.sample import Reading
-from longplay.study.trees import Trees
+from longplay.study.trees import Predict
 
 _SCORED_BYTES = 8 * 2**20
 
@@ -25,17 +27,16 @@ def probabilities(scores: Floats, first: Ints, chosen: Ints) -> Floats:
 
 
 def probabilities_by_model(
-    reading: Reading, from_ms: int, vocabulary: Vocabulary, trees: dict[str, Trees]
+    reading: Reading, first_ms: int, last_ms: int, vocabulary: Vocabulary, predict: Predict
 ) -> dict[str, Floats]:
-    """Returns each model's `probabilities`, for the impressions from `from_ms` on that can evaluate a policy."""
-    parts: dict[str, list[Floats]] = {name: [] for name in trees}
+    """Returns each model's `probabilities`, for the impressions of that span that can evaluate a policy."""
+    parts: defaultdict[str, list[Floats]] = defaultdict(list)
     for outcomes in reading.outcomes():
         shown = outcomes.impressions
-        shown = shown[(shown.time_ms >= from_ms) & (shown.propensity > 0)]
+        shown = shown[(shown.time_ms >= first_ms) & (shown.time_ms <= last_ms) & (shown.propensity > 0)]
         pieces = min(sum(map(len, shown.features)) // _SCORED_BYTES + 1, len(shown))
         for rows in np.array_split(np.arange(len(shown)), pieces) if pieces else ():
             batch = FeatureBatch.of(shown.features[rows])
-            matrix = vocabulary.candidates(batch)
-            for name, each in trees.items():
-                parts[name].append(probabilities(each.predict(matrix), batch.first, shown.chosen[rows]))
+            for name, scores in predict(vocabulary.candidates(batch)).items():
+                parts[name].append(probabilities(scores, batch.first, shown.chosen[rows]))
     return {name: np.concatenate(each, axis=1) for name, each in parts.items()}

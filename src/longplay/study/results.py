@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from longplay.schemas.goal import Goal, Segments
+
 RANKING = "precision_at_1", "precision_at_5", "recall_at_1", "recall_at_5", "f1_at_1", "f1_at_5"
 POLICY = "replay", "snips", "greedy_snips"
 BASELINE = "threshold_30s"
@@ -28,7 +30,7 @@ class Evidence(Struct):
 
 
 class Model(Struct):
-    """XGBoost, trained on one reward."""
+    """XGBoost, trained on one reward, or a declared policy's blend of such models."""
 
     label: str
     mean_reward: float
@@ -56,6 +58,7 @@ class Verdict(Struct):
 
 
 class Study(Struct):
+    goal: Goal | None
     train_impressions: int
     test_impressions: int
     test_from: str
@@ -71,3 +74,5 @@ class Study(Struct):
     """TOML that runs the winners in shadow."""
     warnings: list[str]
     """Signs that the log was misread."""
+    segments: Segments
+    """By feature, its value, policy and metric. `snips` is the measure that decides, which may be precision at 1."""

@@ -5,8 +5,10 @@ import numpy as np
 from longplay.config.settings import MomentSettings
 from longplay.groups.clusters import Clusters
 from longplay.groups.methods import GroupingMethod
+from longplay.rewards.calibration import CalibratedReward, CalibrationTable, relative_time
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, Moments, MomentTable
+from longplay.rewards.outcomes import Grouped
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.errors import LongplayError
 from longplay.stages.reward.regroup import Regrouping, history_rows, regroup
@@ -21,8 +23,8 @@ def fit_rewards(design: Design, sample: Sample, cut: int) -> tuple[dict[str, Flo
     settings, cut_ms = plan.settings.moments, int(sample.time_ms[cut])
     overall, anyone = MomentTable.empty(), np.full(len(sample), UNKNOWN)
     overall.observe(anyone[:cut], anyone[:cut], train.time_ms, train.listen_s, settings)
-    moments: dict[GroupingMethod | None, Moments] = {
-        None: overall.look_up(anyone, anyone, cut_ms, sample.listen_s, settings)
+    groups: dict[GroupingMethod | None, Grouped] = {
+        None: Grouped(anyone, anyone, overall.look_up(anyone, anyone, cut_ms, sample.listen_s, settings))
     }
 
     fits = {}
@@ -35,15 +37,21 @@ def fit_rewards(design: Design, sample: Sample, cut: int) -> tuple[dict[str, Flo
         except LongplayError as error:
             raise LongplayError(f"{label} cannot be made. {error}") from None
         users, items = found.users.of(user_keys), found.items.of(item_keys)
-        moments[method] = found.fitted.look_up(users, items, cut_ms, sample.listen_s, settings)
+        groups[method] = Grouped(users, items, found.fitted.look_up(users, items, cut_ms, sample.listen_s, settings))
         explained = _explained(found, method.overfits, users, items, sample, cut, settings)
         fits[name] = GroupingFit(label, found.users.count, found.items.count, *explained)
 
-    listening, rewards = Listening(sample.listen_s, sample.signals), {}
-    for name in design.labels:
+    def earned(name: str) -> Floats:
         reward = plan.rewards[name]
-        rewards[name] = reward(listening, moments[plan.groupings[reward.grouping].method if reward.grouping else None])
-    return rewards, fits
+        group = groups[plan.groupings[reward.grouping].method if reward.grouping else None]
+        if not isinstance(reward, CalibratedReward):
+            return reward(Listening(sample.listen_s, sample.signals), group.moments)
+        table = CalibrationTable.empty(int(group.users.max()) + 2, int(group.items.max()) + 2)
+        target = np.where(np.arange(len(sample)) < cut, earned(reward.target), np.nan)
+        relative = relative_time(sample.listen_s, group.moments.mean_s)
+        return table.observe(group.users, group.items, sample.time_ms, relative, target, settings.half_life)
+
+    return {name: earned(name) for name in design.labels}, fits
 
 
 def _explained(

@@ -1,21 +1,25 @@
 """The experiment: split by time, train a model on each reward, and evaluate them all on the same metrics."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
+from longplay.bandit.snapshot import Blend, blended
 from longplay.files import Log
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.times import rfc3339
 from longplay.study.design import Design
+from longplay.study.evaluation import Evaluation
+from longplay.study.goal import DeclaredPolicies
 from longplay.study.matrix import Vocabulary
-from longplay.study.measures import MIN_USERS, Bootstrap, Counterfactual, Draws, Ranking, measure, verdict
-from longplay.study.policies import probabilities_by_model
-from longplay.study.results import BASELINE, POLICY, RANKING, Evidence, Model, Study
+from longplay.study.measures import Draws, measure, verdict
+from longplay.study.results import BASELINE, POLICY, RANKING, Measure, Model, Study
 from longplay.study.rewards import fit_rewards
 from longplay.study.sample import Reading, Sample
-from longplay.study.trees import Trees, train
+from longplay.study.scores import write_scores
+from longplay.study.trees import Trees, predictor, train
 
 MAX_EVENTS = 20_000_000
 MIN_STREAMS = 100
@@ -25,15 +29,13 @@ _NO_CONTEXT = (
     " context: for a table, [log] context or users."
 )
 
-_Found = dict[str, dict[str, dict[str, Draws]]]
-"""By model, metric and measure."""
-
 
 def run_study(
     log: Log,
     design: Design,
     trained: Callable[[int], None] = lambda models: None,
     say: Callable[[str], None] = lambda message: None,
+    scores_file: Path | None = None,
 ) -> Study:
     """`say` gets the first few dead letters and the warnings, and `trained` the number of models so far."""
     if len(log) > MAX_EVENTS:
@@ -49,7 +51,6 @@ def run_study(
     if sample is None:
         raise LongplayError("The log has no usable impression. Run longplay backtest --out DIR to see every cause.")
     cut = _cut(sample)
-    test, notes = sample[cut:], []
     rewards, groupings = fit_rewards(design, sample, cut)
 
     vocabulary, trees = Vocabulary(sample.features[:cut]), dict[str, Trees]()
@@ -58,64 +59,62 @@ def run_study(
         trees[name] = each
         trained(len(trees))
 
-    bootstrap = Bootstrap(test.user)
+    policies = DeclaredPolicies(design)
+    policies.tune(log, sample[:cut], {name: reward[:cut] for name, reward in rewards.items()}, vocabulary)
     metrics = {metric: rewards[name][cut:] for metric, name in design.metrics.items()}
-    found: _Found = {name: {metric: {} for metric in metrics} for name in trees}
-    ranked_users = int(np.sum(np.bincount(bootstrap.users) > 1))
-    if ranked_users >= MIN_USERS:
-        shown = vocabulary.shown(test.features)
-        for name, each in trees.items():
-            ranking = Ranking(bootstrap.users, each.predict(shown))
-            for metric, values in metrics.items():
-                found[name][metric] |= ranking.measures(values, bootstrap)
-    else:
-        notes.append(f"No precision or recall: fewer than {MIN_USERS} users have two test impressions to rank.")
+    test = Evaluation(log, design.plan, sample[cut:], vocabulary, predictor(trees, policies.blends), metrics)
+    blends = {name: {name: 1.0} for name in trees} | policies.listed
+    labels = design.labels | {name: f"[{name}]" for name in policies.listed}
+    found = {name: test.measures(name) for name in blends}
 
-    evaluated, evidence = test.propensity > 0, {name: dict[str, Evidence]() for name in trees}
-    if len(np.unique(test.user[evaluated])) >= MIN_USERS:
-        for name, both in probabilities_by_model(
-            Reading(log, design.plan), int(test.time_ms[0]), vocabulary, trees
-        ).items():
-            proportional, greedy = (
-                Counterfactual(bootstrap.users[evaluated], c, test.propensity[evaluated]) for c in both
-            )
-            evidence[name] = {"proportional": proportional.evidence(), "greedy": greedy.evidence()}
-            for metric, values in metrics.items():
-                if not evidence[name]["proportional"].reason:
-                    found[name][metric]["replay"] = proportional.replay(values[evaluated], bootstrap)
-                    found[name][metric]["snips"] = proportional.snips(values[evaluated], bootstrap)
-                if not evidence[name]["greedy"].reason:
-                    found[name][metric]["greedy_snips"] = greedy.snips(values[evaluated], bootstrap)
-        reasons = Counter((policy, e.reason) for each in evidence.values() for policy, e in each.items() if e.reason)
-        notes += [f"No value for {n} of the {policy} policies. {reason}" for (policy, reason), n in reasons.items()]
-    else:
-        notes.append(
-            f"No replay or SNIPS: fewer than {MIN_USERS} users have test impressions with propensities and candidates."
-        )
-
-    names, results = vocabulary.names(log), {}
+    names, notes = vocabulary.names(log), test.notes(list(blends))
     if not any(name.startswith("context.") for name in names):
         notes.append(_NO_CONTEXT)
-    for name, each in trees.items():
-        measures = {
-            metric: {
-                key: measure(draws[key], found[BASELINE][metric].get(key, np.full_like(draws[key], np.nan)))
-                for key in (*RANKING, *POLICY)
-                if key in draws
-            }
-            for metric, draws in found[name].items()
-        }
-        mean_reward = float(rewards[name][:cut].mean())
-        results[name] = Model(design.labels[name], mean_reward, measures, evidence[name], each.importance(names))
+    importance, results = {name: each.importance(names) for name, each in trees.items()}, {}
+    for name, blend in blends.items():
+        mean_reward = float(blended(blend, lambda model: rewards[model][:cut]).mean())
+        measures = _measures(found[name], found[BASELINE])
+        results[name] = Model(labels[name], mean_reward, measures, test.evidence(name), _importance(blend, importance))
+    if scores_file:
+        write_scores(scores_file, Reading(log, design.plan), test, list(blends))
 
-    verdicts = {
-        metric: verdict(metric, {name: each[metric] for name, each in found.items()}, design.labels, len(metrics))
-        for metric in metrics
-    }
+    key, goal = test.deciding_measure(BASELINE), policies.goal(test)
+    verdicts = {metric: verdict(metric, key, found, labels) for metric in metrics}
     winners = [each.winner for each in verdicts.values() if each.winner]
-    counts = cut, len(test), rfc3339(int(test.time_ms[0])), ranked_users, summary.duplicates, summary.dead_letters
-    settings, warnings = design.settings_for(winners) if winners else None, list(reading.run_warnings.warnings(summary))
-    return Study(*counts, groupings, results, notes, verdicts, settings, warnings)
+    settings = design.settings_for(name for name in winners if name in trees) if winners else None
+    counts = cut, len(test.part), rfc3339(int(test.part.time_ms[0])), test.ranked_users
+    return Study(
+        goal,
+        *counts,
+        summary.duplicates,
+        summary.dead_letters,
+        groupings,
+        results,
+        notes,
+        verdicts,
+        policies.settings(goal) if goal else settings,
+        list(reading.run_warnings.warnings(summary)),
+        policies.segments(test),
+    )
+
+
+def _measures(own: dict[str, dict[str, Draws]], baseline: dict[str, dict[str, Draws]]) -> dict[str, dict[str, Measure]]:
+    return {
+        metric: {
+            key: measure(draws[key], baseline[metric].get(key, np.full_like(draws[key], np.nan)))
+            for key in (*RANKING, *POLICY)
+            if key in draws
+        }
+        for metric, draws in own.items()
+    }
+
+
+def _importance(blend: Blend, by_model: dict[str, dict[str, float]]) -> dict[str, float]:
+    shares: defaultdict[str, float] = defaultdict(float)
+    for model, weight in blend.items():
+        for feature, share in by_model[model].items():
+            shares[feature] += share * (weight / sum(blend.values()))
+    return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
 
 
 def _cut(sample: Sample) -> int:

@@ -1,16 +1,20 @@
 """XGBoost, with the same settings for every reward."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xgboost
 
+from longplay.bandit.snapshot import Blend, blended
 from longplay.schemas.columns import Floats
 
 _ROUNDS = 100
 _PARAMS = {"objective": "reg:logistic", "eta": 0.1, "max_depth": 6, "min_child_weight": 10, "seed": 0}
+
+Predict = Callable[[Any], dict[str, Floats]]
+"""Gives each model's scores for the rows of a matrix."""
 
 
 class Trees:
@@ -35,3 +39,14 @@ def train(matrix: Any, rewards: Sequence[Floats]) -> Iterator[Trees]:
         data.set_label(reward)
         start = float(np.clip(reward.mean(), 1e-6, 1 - 1e-6))
         yield Trees(xgboost.train(_PARAMS | {"base_score": start}, data, _ROUNDS))
+
+
+def predictor(trees: Mapping[str, Trees], blends: Mapping[str, Blend]) -> Predict:
+    """Scores with each model once, and then with each blend of them. A blend of nothing ranks all rows alike."""
+
+    def predict(matrix: Any) -> dict[str, Floats]:
+        scores = {name: each.predict(matrix) for name, each in trees.items()}
+        even = np.ones(matrix.shape[0])
+        return scores | {name: blended(blend, scores.__getitem__) if blend else even for name, blend in blends.items()}
+
+    return predict

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from longplay.schemas.goal import Goal, RelativeLift
+from longplay.shadow.goal import blend_text
 from longplay.study.results import BASELINE, POLICY, RANKING, Evidence, Measure, Study
 
 MEASURES = {
@@ -49,6 +51,45 @@ def introduction(study: Study) -> str:
         " and each other row its lift over them, with a 95% interval. Among so many a few miss 0 by luck, so a winner"
         " must clear a higher bar."
     )
+
+
+def goal_grid(goal: Goal) -> Grid:
+    rows = [
+        [name, blend_text(each.blend), each.verdict, *map(_relative, each.lifts.values())]
+        for name, each in goal.policies.items()
+    ]
+    return Grid("The goal", ["policy", "blend", "verdict", goal.metric, *goal.guardrails], rows)
+
+
+def goal_notes(goal: Goal) -> list[str]:
+    own = (
+        (name, note) for name, each in goal.policies.items() for note in (each.reason, each.tuning and each.tuning.note)
+    )
+    return [*filter(None, [goal.note]), *(f"{name}: {note}" for name, note in own if note)]
+
+
+def segment_grids(study: Study) -> list[Grid]:
+    return [
+        Grid(
+            f"By {feature}: each policy's value, and its lift over the baseline",
+            [feature, "policy", "metric", "value", "lift", "from", "to", "n"],
+            [
+                [value, policy, metric, *map(_number, (each.snips, each.lift, each.lower, each.upper)), f"{each.n:,}"]
+                for value, by_policy in by_value.items()
+                for policy, by_metric in by_policy.items()
+                for metric, each in by_metric.items()
+            ],
+        )
+        for feature, by_value in study.segments.items()
+    ]
+
+
+def _relative(lift: RelativeLift) -> str:
+    return interval(Measure(None, lift.relative, lift.lower, lift.upper))
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3g}"
 
 
 def lifts(study: Study, metric: str, title: str, keys: tuple[str, ...]) -> list[Grid]:

@@ -15,6 +15,9 @@ const ALERTS = {
   data_lost: "Data lost",
   missing_reward: "Reward missing",
   missing_scores: "Scores missing",
+  missing_goal: "Goal never seen",
+  missing_propensities: "Propensities missing",
+  missing_segment: "Segment never seen",
 };
 const ALERTS_SHOWN = 5;
 

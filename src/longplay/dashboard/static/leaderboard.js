@@ -4,7 +4,7 @@ function drawAnswer(view, metric) {
   const waiting = `No results yet. They come once the workers run, and an impression's window of ${view.window} has ended.`;
   const text = metric ? (metric.answer ?? waiting) : "No metric is named in [shadow] metrics, so no policy is judged.";
   const [first, ...rest] = text.split(/(?<=\.) /);
-  const [, claim, sureness] = first.match(/^(.*?)( \([^(]*\)\.)?$/s);
+  const [, claim, sureness] = first.match(/^(.*?)( \([^(]*% sure[^(]*\)\.)?$/s);
   const options = view.metrics.map(({ name }) => [name, name]);
   const pick = (name) => (location.hash = encodeURIComponent(name));
   const picker =

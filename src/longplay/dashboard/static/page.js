@@ -27,8 +27,11 @@ function draw() {
   );
   const { time, ...results } = summary ?? {};
   part(drawHeader, [time, failures(view), alerts.length, lostAt], live, lostAt);
+  part(drawGoal, results.goal);
   part(drawAnswer, [view.metrics.map(({ name }) => name), metric?.name, metric?.answer], metric);
   part(drawLeaderboard, [metric, results.policies, results.served, results.judged_share, chosen.against], metric);
+  part(drawSegments, [metric?.name, metric?.ranking, results.segments], metric);
+  part(drawSlates, [metric?.name, results.slates], metric);
   part(drawHistory, [metric?.name, metric?.history, alerts], metric);
   part(drawClusters, [metric?.name, metric?.ranking, groups, listening, results.cells, chosen], metric, grouping, cell);
   part(drawListening, [listening, grouping, cell, Object.keys(groups)], grouping, cell);

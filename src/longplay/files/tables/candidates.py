@@ -22,6 +22,7 @@ class Row(Struct, array_like=True, gc=False):
     item: str
     propensity: float | None
     position: int | None
+    decision: str | None
     context: dict[str, Any]
     candidates: list[Any] | None
 
@@ -35,6 +36,7 @@ class _RowImpression(Struct, omit_defaults=True, gc=False):
     candidates: Raw
     propensity: float | None = None
     position: int | None = None
+    decision: str | None = None
 
 
 encode_row, decode_row = _encode, msgspec.json.Decoder(Row).decode
@@ -72,9 +74,8 @@ class Finisher:
             candidates, propensity = self._candidate(row.item), None  # it only carries the item's features
         sets = _encode(row.context)[1:-1], self._users.get(row.user or "", b"")[1:-1]
         context, listed = Raw(b"{%b}" % b",".join(filter(None, sets))), Raw(b"[%b]" % candidates)
-        return _encode(
-            _RowImpression(row.id, row.time, row.user or row.id, row.item, context, listed, propensity, row.position)
-        )
+        shown = row.id, row.time, row.user or row.decision or row.id, row.item
+        return _encode(_RowImpression(*shown, context, listed, propensity, row.position, row.decision))
 
     def _candidate(self, item: str) -> bytes:
         return b'{"id":%b,"features":%b}' % (_encode(item), self._items.get(item, b"{}"))

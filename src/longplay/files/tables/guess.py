@@ -37,7 +37,9 @@ _NAMES = {
     "propensity": [".*propensity.*|pscore|(action|logging)?prob(ability)?"],
     "candidates": ["candidates?(ids|items|list)?"],
 }
-_SIGNALS = "(is|was|has)?(liked?|saved?|shared?|click(ed)?|follow(ed)?|skip(ped)?|completed?|finished|longview)"
+_SIGNALS = (
+    "(is|was|has)?(liked?|saved?|shared?|(comment|forward|click|follow)(ed)?|skip(ped)?|completed?|finished|longview)"
+)
 _CONTEXT = (
     "(context|userfeature).*|(user|conn)?(country|age|gender|language|locale|region|plan)|device(type)?|platform|os"
     "|hour(ofday)?|weekday|dayofweek|tab|surface|shuffle|reasonstart"
@@ -75,9 +77,13 @@ class Guess:
         return str(choice.value) if choice else None
 
     @property
+    def signals(self) -> list[str]:
+        return list(self.settings["signals"].value) if "signals" in self.settings else []
+
+    @property
     def only_signal(self) -> str | None:
         """What stands for success in a log that has no listening time."""
-        return self.settings["signals"].value[0] if "signals" in self.settings and not self.played else None
+        return self.signals[0] if self.signals and not self.played else None
 
 
 def guess_settings(file: LogFile) -> Guess:

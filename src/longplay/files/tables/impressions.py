@@ -62,7 +62,8 @@ class _ImpressionReader:
     def read(self, files: Sequence[LogFile]) -> None:
         log, records = self._log, self._records
         named = log.item, log.time, log.id, log.user, log.played, log.position, log.propensity, log.candidate_column
-        plain = [name for name in (*named, *log.context, *log.signals) if name and name not in log.columns]
+        used = *named, log.decision, *log.context, *log.signals
+        plain = [name for name in used if name and name not in log.columns]
         cures = {name: SQL_CURE for name in self._expressions.inputs if name not in plain}
         wanted = Wanted(list(dict.fromkeys([*plain, *cures])), amounts=(log.played, log.propensity), cures=cures)
         sides = [side for side in (self._users, self._items) if side]
@@ -90,7 +91,8 @@ class _ImpressionReader:
 
     def _is_label(self, name: str) -> bool:
         log = self._log
-        return name in (log.id, log.user, log.item, log.candidates) or is_named(name, log.categorical + log.lists)
+        ids = log.id, log.user, log.item, log.decision, log.candidates
+        return name in ids or is_named(name, log.categorical + log.lists)
 
     def _checked(self, chunk: pl.DataFrame, read_times: Reader) -> pl.DataFrame:
         """The good rows that are wanted: their context as text, and all else typed, under names that start with \\0."""
@@ -98,7 +100,8 @@ class _ImpressionReader:
         nothing = pl.repeat(None, len(chunk), dtype=pl.String, eager=True)
         typed = dict.fromkeys(Row.__struct_fields__, nothing)
         typed |= {"time": check.times(log.time, read_times, self._latest_ms), "item": check.ids(log.item, "item")}
-        typed |= {field: check.ids(column, field) for field, column in (("id", log.id), ("user", log.user)) if column}
+        ids = {"id": log.id, "user": log.user, "decision": log.decision}
+        typed |= {field: check.ids(column, field) for field, column in ids.items() if column}
         if self._items and self._needs_catalogue:
             rule = f"It is not in {log.items}, from which the candidates come. Add it there."
             unknown = pl.Series([item not in self._catalogue for item in typed["item"]], dtype=pl.Boolean)

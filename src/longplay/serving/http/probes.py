@@ -30,6 +30,9 @@ Standing = Callable[[], Iterable[str]]
 _WARNINGS = {
     "missing_reward": "a policy cannot learn or be evaluated, because the examples lack its reward",
     "missing_scores": "a policy chooses at random, because the candidates lack its scores",
+    "missing_goal": "no policy can be judged, because the goal's metric or a guardrail has never been above 0",
+    "missing_propensities": "no policy can be judged or tuned, because the impressions lack propensities",
+    "missing_segment": "a feature of [shadow] segments has been in no impression",
 }
 """A restart would cure none of these, so the process stays ready, and /readyz lists them."""
 

@@ -1,26 +1,28 @@
 """Shadow evaluation: what each policy would have earned on each metric, which is better, and what has drifted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from itertools import compress
 from typing import Any
 
 import numpy as np
 from msgspec import structs
 
-from longplay.bandit.policy import Policy
+from longplay.bandit.learner import Learner
+from longplay.bandit.reward_model import Predictions
 from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch
 from longplay.monitor.missing_inputs import MissingInputs
 from longplay.schemas.columns import Floats
+from longplay.schemas.migrations import metric_model
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.packed import Examples, Progress
-from longplay.schemas.summary import CellEstimates, Estimate, EstimateRecord, Logged, Summary, SummaryRecord
+from longplay.schemas.summary import CellEstimates, Estimate, EstimateRecord, Logged, SummaryRecord
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.shadow.cells import MAX_REPORTED, CellSums
-from longplay.shadow.reward_models import RewardModel
 from longplay.shadow.sums import Sums, add_modelled, add_weighted
 from longplay.shadow.values import Values, WeightedBatch
 from longplay.shadow.verdicts import split_alpha
+from longplay.stages.evaluate.goal import GoalEvaluator
 from longplay.stages.evaluate.state import EvaluateState, Period
 from longplay.stages.processor import Output
 
@@ -28,14 +30,14 @@ _JUST_ADDED = "No impression has closed since this policy or metric was added."
 
 
 class EvaluateStage:
-    def __init__(
-        self, plan: Plan, agent: str, policies: Mapping[str, Policy], missing: MissingInputs, state: EvaluateState
-    ) -> None:
-        self._plan, self._agent, self._policies, self._missing, self._state = plan, agent, policies, missing, state
+    def __init__(self, plan: Plan, agent: str, learner: Learner, missing: MissingInputs, state: EvaluateState) -> None:
+        self._plan, self._agent, self._learner, self._missing, self._state = plan, agent, learner, missing, state
+        self._policies = policies = {name: learner.policies[name] for name in plan.learners[agent]}
         self._settings, self._metrics = plan.settings.shadow, plan.metrics
         # Every agent reads the same examples, so one is enough for what is not about a policy of its own.
         self._sees_to_traffic = agent == "learn"
         state.follow(plan, list(policies))
+        self.goal = GoalEvaluator(plan, policies, state)
         self._value_alpha, self._lift_alpha = split_alpha(
             self._settings.alpha, plan.learners.values(), len(plan.metrics)
         )
@@ -51,6 +53,7 @@ class EvaluateStage:
             fitted = [name for name, grouping in self._plan.groupings.items() if grouping.method.overfits]
             output.alerts += state.traffic_drift.close_period(period.end_ms, fitted)
             state.served.close_period()
+            self.goal.close_period(period.end_ms)
             state.period, state.closed_ms = None, period.end_ms
         end_ms = period_end(time_ms, self._settings.period)
         if state.period is None:
@@ -74,18 +77,15 @@ class EvaluateStage:
         if not evaluable.any():
             return
         state.period.values = state.period.values or Values.empty(len(self._policies), len(self._metrics))
-        rest, start = examples if evaluable.all() else examples.where(evaluable), 0
-        while start < len(rest):
-            models = self._models(rest)
-            stop = start + min([len(rest), *(model.room() for model in models.values())])
-            part = rest if (start, stop) == (0, len(rest)) else rest.where(slice(start, stop))
-            features = batch if part is examples else FeatureBatch.of(part.features)
-            self._evaluate(part, features, models, state.period.values)
-            start = stop
+        if not evaluable.all():
+            examples = examples.where(evaluable)
+            batch = FeatureBatch.of(examples.features)
+        self._evaluate(examples, Predictions(batch, self._learner.key), state.period.values)
 
     def summary(self, progress: Progress) -> SummaryRecord:
         state, metrics = self._state, self._metrics
-        estimates = self._estimates(state.verdicts.values, self._why_empty(progress))
+        rows = zip(self._policies, self._estimates(state.verdicts.values, self._why_empty(progress)), strict=True)
+        estimates = {policy: dict(zip(metrics, row, strict=True)) for policy, row in rows}
         logged = [Sums(*row) for row in state.logged.tolist()]
         return SummaryRecord(
             **structs.asdict(progress.counts),
@@ -96,29 +96,28 @@ class EvaluateStage:
             judged_share=state.evaluated / state.impressions if state.impressions else None,
             alpha=self._settings.alpha,
             logged={metric: Logged(int(sums.n), sums.logged) for metric, sums in zip(metrics, logged, strict=True)},
-            policies={
-                policy: dict(zip(metrics, row, strict=True))
-                for policy, row in zip(self._policies, estimates, strict=True)
-            },
+            goal=self.goal.goal(estimates),
+            policies=estimates,
             comparisons=state.verdicts.comparisons(self._lift_alpha),
             served=state.served.results(metrics, self._settings.alpha),
             cells={name: self._cell_estimates(sums) for name, sums in state.cells.items() if state.evaluated},
+            segments=self.goal.segments(),
+            slates=state.slates.results(),
         )
 
     def report(self, progress: Progress) -> list[MonitorRecord]:
         """The period that is still open, and the summary."""
         return [*self._period_records(progress.until_ms, final=False), self.summary(progress)]
 
-    def _evaluate(
-        self, examples: Examples, batch: FeatureBatch, models: dict[int, RewardModel], period: Values
-    ) -> None:
-        state, size = self._state, len(examples)
+    def _evaluate(self, examples: Examples, predictions: Predictions, period: Values) -> None:
+        state, size, batch = self._state, len(examples), predictions.batch
         # A policy that cannot learn from these examples would be found worse for that alone, and lastingly.
-        evaluated = [policy.definition.reward not in self._missing.rewards for policy in self._policies.values()]
+        evaluated = [not self._awaited(policy.definition.blend) for policy in self._policies.values()]
         probabilities = [
-            policy.probabilities(batch, examples.scores) if is_evaluated else np.full(len(batch.start), np.nan)
+            policy.probabilities(predictions, examples.scores) if is_evaluated else np.full(len(batch.start), np.nan)
             for policy, is_evaluated in zip(self._policies.values(), evaluated, strict=True)
         ]
+        predicted = self._predicted(examples, predictions)
         weighted = WeightedBatch.of(
             probabilities, batch.first, examples.chosen, examples.propensity, self._metrics_of(examples)
         )
@@ -130,23 +129,31 @@ class EvaluateStage:
         for name, sums in state.cells.items():
             if name in examples.cells:
                 sums.add(examples.cells[name], weights, metrics)
-        if models:
-            shown = batch.only(examples.chosen)
-        for m, model in models.items():
-            predicted = model.predict(batch)
+        state.slates.add(examples.decision, examples.position, examples.time_ms, weights, metrics)
+        self.goal.observe(examples, weighted, predictions, predicted)
+        for name, model in predicted.items() if self._settings.reward_models else ():
+            m = self._metrics.index(name)
             for p, own in compress(enumerate(probabilities), evaluated):
                 for values in state.verdicts.values, period:
-                    add_modelled(values.sums[p, m], own, batch.first, weighted.shown, weights[p], metrics[m], predicted)
-            model.learn(shown, metrics[m])
+                    add_modelled(values.sums[p, m], own, batch.first, weighted.shown, weights[p], metrics[m], model)
 
-    def _models(self, examples: Examples) -> dict[int, RewardModel]:
-        """By the number of their metric. They are made when first needed, since a log may never need them."""
-        if not (self._settings.reward_models and self._policies):
-            return {}
-        models = self._state.models
-        known = {m: name for m, name in enumerate(self._metrics) if name in examples.rewards}
-        models.update({name: RewardModel.empty() for name in known.values() if name not in models})
-        return {m: models[name] for m, name in known.items()}
+    def _predicted(self, examples: Examples, predictions: Predictions) -> dict[str, Floats]:
+        """By metric, what its model expects of every candidate. Until a snapshot takes effect, that is its mean."""
+        predicted = {}
+        for name, sums in zip(self._metrics, map(Sums._make, self._state.logged.tolist()), strict=True):
+            model = self._learner.policies.get(metric_model(name))
+            if model is None or name not in examples.rewards:
+                continue
+            if model.serving.weights:
+                predicted[name] = np.ascontiguousarray(model.serving.scores(predictions))
+            else:
+                earlier = np.cumsum(np.append(sums.r, examples.rewards[name][:-1]))
+                means = earlier / np.maximum(sums.n + np.arange(len(examples)), 1)
+                predicted[name] = means.repeat(np.diff(predictions.batch.first))
+        return predicted
+
+    def _awaited(self, rewards: Iterable[str]) -> list[str]:
+        return [name for name in rewards if name in self._missing.rewards]
 
     def _metrics_of(self, examples: Examples) -> Floats:
         # Examples that were written before a reward was added do not have it.
@@ -159,7 +166,7 @@ class EvaluateStage:
         estimates = values.estimates(self._value_alpha, why_empty)
         for policy, row in zip(self._policies.values(), estimates, strict=True):
             for metric, estimate in zip(self._metrics, row, strict=True):
-                awaited = [name for name in (policy.definition.reward, metric) if name in self._missing.rewards]
+                awaited = self._awaited([*policy.definition.blend, metric])
                 if awaited and not estimate.n:
                     estimate.reason = f"It waits for the reward {awaited[0]}. Restart the join with these settings."
         return estimates
@@ -189,17 +196,3 @@ class EvaluateStage:
         if not progress.counts.impressions:
             return "No impression has closed yet. Each closes one window after it was shown."
         return "No impression has both a propensity and its candidates. Log both to judge policies."
-
-
-def merge_summaries(records: Sequence[SummaryRecord]) -> Summary:
-    """One summary with the policies of several agents. Its counts are those of the agent that is furthest behind."""
-    behind = min(records, key=lambda record: record.impressions)
-    merged = Summary(**{name: getattr(behind, name) for name in Summary.__struct_fields__})
-    merged.policies, merged.comparisons, merged.served, merged.cells = {}, [], {}, {}
-    for record in records:
-        merged.policies |= record.policies
-        merged.comparisons += record.comparisons
-        merged.served |= record.served
-        for grouping, by_policy in record.cells.items():
-            merged.cells[grouping] = merged.cells.get(grouping, {}) | by_policy
-    return merged

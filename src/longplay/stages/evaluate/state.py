@@ -8,9 +8,11 @@ from longplay.schemas.columns import Floats
 from longplay.schemas.times import NEVER_MS
 from longplay.shadow.cells import MAX_TABLES, CellSums
 from longplay.shadow.drift_alerts import Blocks, TrafficDrift, ValueDrift
-from longplay.shadow.reward_models import RewardModel
+from longplay.shadow.lifts import Lifts
 from longplay.shadow.served import ServedResults
+from longplay.shadow.slates import SlateSums
 from longplay.shadow.sums import Sums, copy_by_name
+from longplay.shadow.tuning import TunerState
 from longplay.shadow.values import Values
 from longplay.shadow.verdicts import Verdicts
 
@@ -34,7 +36,10 @@ class EvaluateState(Struct):
     """Where the last period ended. The next starts no earlier, even if [shadow] period has been lengthened."""
     cells: dict[str, CellSums] = {}
     served: ServedResults = field(default_factory=ServedResults)
-    models: dict[str, RewardModel] = {}
+    lifts: Lifts | None = None
+    tuners: dict[str, TunerState] = {}
+    """By tuned policy."""
+    slates: SlateSums = field(default_factory=lambda: SlateSums.empty([], []))
     value_drift: ValueDrift = field(default_factory=lambda: ValueDrift.empty(0, 0), name="value_watch")
     traffic_drift: TrafficDrift = field(default_factory=lambda: TrafficDrift(Blocks.empty(1, 1)), name="traffic_watch")
 
@@ -52,8 +57,7 @@ class EvaluateState(Struct):
             self.cells[name] = CellSums.empty(*shapes[name], len(names), len(plan.metrics))
             if name in old:
                 self.cells[name].take_over(old[name], policies, metrics)
-        modelled = plan.metrics if plan.settings.shadow.reward_models and names else []
-        self.models = {name: model for name, model in self.models.items() if name in modelled}
+        self.slates = self.slates.renamed(names, plan.metrics)
         self.served.rename(metrics)
         self.value_drift.rename(policies, metrics)
         self.traffic_drift.rename(shapes)

@@ -22,7 +22,7 @@ C = TypeVar("C", bound=Columns)
 INPUT_FORMS = Form.IMPRESSION, Form.STREAM_END
 """What the first and the second input hold, unless a record says otherwise."""
 
-_ROW_BYTES = 100
+_ROW_BYTES = 116
 """More than a packed row needs beside its texts."""
 
 
@@ -176,7 +176,7 @@ def _add(letter: DeadLetter, record: Record, found: _Rows) -> None:
 
 
 def _events(source: Source, start: int, end: int, watermark_ms: int, probe: Probe, found: _Rows) -> Events:
-    shown = _table(Impressions, "OOOpdpOOOO", found.impressions), _table(Arrivals, "ppO", found.impression_arrivals)
+    shown = _table(Impressions, "OOOpdpOOOOpp", found.impressions), _table(Arrivals, "ppO", found.impression_arrivals)
     ended = _table(StreamEnds, "OOpdO", found.ends), _table(Arrivals, "ppO", found.end_arrivals)
     others = found.dead_letters, found.filtered
     return Events(source, start, end, watermark_ms, probe.partitions, *shown, *ended, *others, probe.topic_ids)

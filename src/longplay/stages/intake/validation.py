@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
 
 from longplay.schemas import events
 from longplay.schemas.columns import Ints
@@ -43,6 +44,8 @@ class ImpressionRow(NamedTuple):
     policy: str
     scores: bytes
     raw_features: bytes
+    decision: int
+    position: int
 
 
 class EndRow(NamedTuple):
@@ -200,9 +203,10 @@ class Validator:
         # One candidate with a probability below 1 means that the others were not logged.
         evaluable = listed and (len(candidate_set.ids) > 1 or event.propensity == 1)
         placed = event.position is not None and self._hashing
+        id, user = checked_id(event.id, "id"), checked_id(event.user, "user")
         return ImpressionRow(
-            checked_id(event.id, "id"),
-            checked_id(event.user, "user"),
+            id,
+            user,
             item,
             self.time_ms(event.time, stamp_ms),
             (evaluable and event.propensity) or 0.0,
@@ -211,6 +215,8 @@ class Validator:
             "" if event.policy is None else checked_id(event.policy, "policy"),
             candidate_set.scores,
             self._raw_features_of(candidate_set) if self._raw_features else b"",
+            0 if event.decision is None else xxh3_64_intdigest(f"{user}\0{event.decision}".encode()) >> 1 | 1,
+            -1 if event.position is None else event.position,
         )
 
     def _raw_features_of(self, candidate_set: CandidateSet) -> bytes:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from longplay.config.groupings import GroupingDefinition
 from longplay.config.settings import MomentSettings
 from longplay.groups.clusters import Clusters
+from longplay.rewards.calibration import CalibrationTable
 from longplay.rewards.moments import MomentTable
 from longplay.rewards.outcomes import Grouped
 from longplay.schemas.columns import Floats, Ints
@@ -66,6 +67,8 @@ class Grouping:
         self.state = state or GroupingState(
             Clusters.empty(users), Clusters.empty(items), MomentTable.empty(users, items), SortedIndex(4)
         )
+        self.calibrations: list[CalibrationTable] = []
+        """Tables by co-cluster, which follow each regrouping."""
         self._wait: Job | None = None
         self._applied: list[str] = []
 
@@ -131,6 +134,8 @@ class Grouping:
             return
         state.users, state.items = result.users, result.items
         state.moments.regroup(result.fitted, result.kept, self._method.overfits, time_ms, self._settings)
+        for table in self.calibrations:
+            table.regroup(result.kept)
         output.monitor.append(self.report(time_ms))
         if result.moved is not None:
             self._alert_if_moved(result.moved, result.streams, key, time_ms, output)

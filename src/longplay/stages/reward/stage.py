@@ -6,11 +6,13 @@ import numpy as np
 from msgspec import Struct, field
 
 from longplay.config.plan import Plan
+from longplay.rewards.calibration import CalibratedReward, CalibrationTable, relative_time
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
-from longplay.rewards.outcomes import Outcomes, Rewarded
-from longplay.schemas.columns import id_hashes
+from longplay.rewards.outcomes import Grouped, Outcomes, Rewarded
+from longplay.schemas.columns import Floats, id_hashes
 from longplay.schemas.packed import Examples
+from longplay.shadow.segments import segment_labels
 from longplay.stages.processor import Output
 from longplay.stages.reward.grouping import Grouping, GroupingState, JobResults, StartJob
 from longplay.stages.reward.stall import StallDetector
@@ -22,6 +24,8 @@ class RewardState(Struct):
     examples: int = 0
     """How many have been emitted, which is the number of the next."""
     stall: StallDetector = field(default_factory=StallDetector)
+    calibrations: dict[str, CalibrationTable] = {}
+    """By calibrated reward."""
 
 
 class RewardStage:
@@ -34,6 +38,12 @@ class RewardStage:
         for key in [key for key in job_results if key.split("/")[0] not in plan.groupings]:
             del job_results[key]
         state.groupings = {name: grouping.state for name, grouping in self.groupings.items()}
+        stored, state.calibrations = state.calibrations, {}
+        for name, reward in plan.calibrated.items():
+            moments = state.groupings[reward.grouping].moments if reward.grouping else state.overall
+            state.calibrations[name] = stored.get(name) or CalibrationTable.empty(*moments.cells.shape[:2])
+            if reward.grouping:
+                self.groupings[reward.grouping].calibrations.append(state.calibrations[name])
 
     def step(self, outcomes: Outcomes, detect_stalls: bool) -> Iterator[Output]:
         """One output for each span of time in which no grouping changes. In a stall, no examples are emitted."""
@@ -57,15 +67,23 @@ class RewardStage:
         overall = self._state.overall.observe(anyone, anyone, shown.time_ms, listen_s, self._plan.settings.moments)
         users, items = id_hashes(shown.user)[:, 0], id_hashes(shown.item)[:, 0]
         groups = {name: each.observe(shown, users, items, listen_s) for name, each in self.groupings.items()}
-        listening = Listening(listen_s, outcomes.signals)
-        rewards = {
-            name: reward(listening, groups[reward.grouping].moments if reward.grouping else overall)
-            for name, reward in self._plan.rewards.items()
-        }
-        return Rewarded(outcomes, rewards, groups, overall, items)
+        listening, everyone = Listening(listen_s, outcomes.signals), Grouped(anyone, anyone, overall)
+        rewards: dict[str, Floats] = {}
+        # Calibrated rewards come last, since they need their targets.
+        for name, reward in sorted(self._plan.rewards.items(), key=lambda pair: pair[0] in self._plan.calibrated):
+            group = groups[reward.grouping] if reward.grouping else everyone
+            if isinstance(reward, CalibratedReward):
+                known = group.users, group.items, shown.time_ms, relative_time(listen_s, group.moments.mean_s)
+                half_life_ms = self._plan.settings.moments.half_life
+                rewards[name] = self._state.calibrations[name].observe(*known, rewards[reward.target], half_life_ms)
+            else:
+                rewards[name] = reward(listening, group.moments)
+        return Rewarded(outcomes, {name: rewards[name] for name in self._plan.rewards}, groups, overall, items)
 
     def _examples(self, rewarded: Rewarded) -> Examples:
         shown, listen_s = rewarded.outcomes.impressions, rewarded.outcomes.listen_s
         cells = {name: np.column_stack([group.users, group.items]) for name, group in rewarded.groups.items()}
         columns = shown.time_ms, shown.propensity, shown.chosen, shown.features, shown.policy, shown.scores, listen_s
-        return Examples(self._state.examples, *columns, rewarded.rewards, cells, fingerprints=self._fingerprints)
+        segments = {name: segment_labels(shown.raw_features, name) for name in self._plan.segments}
+        found = shown.decision, shown.position, rewarded.rewards, cells
+        return Examples(self._state.examples, *columns, *found, fingerprints=self._fingerprints, segments=segments)

@@ -1,0 +1,68 @@
+"""What a goal's verdicts and its tuning are worth, in simulations whose truth is known.
+
+    python -m benchmarks.goals [errors] [power] [tuning] [calibration]
+
+The constants of the tuner were chosen on the seeds 0 to 9. These runs use others.
+"""
+
+import sys
+from collections import Counter
+
+import numpy as np
+
+from harness.goal_truth import Case, first_shown
+from harness.goal_worlds import satisfaction, tune
+from longplay.schemas.summary import LOGGED
+
+IMPRESSIONS, DAYS, FIRST_SEED = 300_000, 28, 100
+BASELINES = {
+    "a policy, with min_propensity": {},
+    "a policy, without": {"min_propensity": None},
+    "the logged traffic": {"baseline": LOGGED, "min_propensity": None},
+}
+
+
+def errors(runs: int = 1000) -> None:
+    print(f"The share of {runs:,} runs that ever say ship, in 100 looks at {IMPRESSIONS:,} impressions.")
+    for name, lifts in {"No more saves, +20% streams": (0, 0.2), "+50% saves, -5.1% streams": (0.5, -0.051)}.items():
+        for against, keys in BASELINES.items():
+            seeds = range(FIRST_SEED, FIRST_SEED + runs)
+            shipped = [first_shown(Case(*lifts, **keys), IMPRESSIONS, 100, seed)[1] < np.inf for seed in seeds]
+            print(f"    {name}, against {against}: {np.mean(shipped):.1%}", flush=True)
+
+
+def power(runs: int = 101) -> None:
+    print(f"+25% on a goal of 2%, with no loss of streams. The median of {runs} runs, with a look each 10,000.")
+    for against, keys in BASELINES.items():
+        seeds, most = range(FIRST_SEED, FIRST_SEED + runs), 3_000_000
+        found, shipped = np.median([first_shown(Case(0.25, 0, **keys), most, 300, seed) for seed in seeds], axis=0)
+        print(f"    Against {against}: found after {found:,.0f}, and ship after {shipped:,.0f}", flush=True)
+
+
+def tuning(runs: int = 60) -> None:
+    print(f'blend = "auto" in the world bait: {runs} runs of {IMPRESSIONS:,} impressions, with a guardrail of 5%.')
+    *spans, goals = zip(*(tune("bait", IMPRESSIONS, DAYS, FIRST_SEED + run) for run in range(runs)), strict=True)
+    for name, results in zip(("The whole run", "The last week"), spans, strict=True):
+        gain, loss, best = np.array(results).T
+        print(
+            f"    {name}: {gain.mean():+.1%} saves, which is {gain.mean() / best.mean():.1%} of the best fixed blend's"
+            f" {best.mean():+.1%}, for {loss.mean():.1%} of streams. {np.sum(loss <= 0.05)} runs keep the guardrail."
+        )
+    print(f"    Verdicts at the end: {dict(Counter(goal.policies['tuned'].verdict for goal in goals))}", flush=True)
+
+
+def calibration(runs: int = 10) -> None:
+    print(f"True satisfaction in the last week of the world music, over the 30 s rule's, in {runs} runs.")
+    results = [satisfaction(IMPRESSIONS, DAYS, FIRST_SEED + run) for run in range(runs)]
+    for name in "rare", "calibrated":
+        lifts = np.array([each[name] / each["baseline"] - 1 for each in results])
+        print(f"    {name}: {lifts.mean():+.1%}, from {lifts.min():+.1%} to {lifts.max():+.1%}", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (errors, power, tuning, calibration)}
+    if not set(sys.argv[1:]) <= set(parts):
+        sys.exit(__doc__)
+    print("All results are simulated.")
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,0 +1,128 @@
+"""Policies that chase a goal in the simulated worlds, and what they are truly worth."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from harness.running import plan_of
+from longplay.bandit.reward_model import Predictions
+from longplay.bandit.snapshot import Snapshot
+from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.rewards.outcomes import Outcomes
+from longplay.schemas.columns import objects
+from longplay.schemas.packed import Impressions
+from longplay.simulation.traffic import CANDIDATES, START_MS, Traffic
+from longplay.simulation.worlds import Truth
+from longplay.stages.learn_processor import LearnProcessor
+from longplay.stages.reward.stage import RewardStage, RewardState
+
+DAY_MS, PERIOD_MS = 86_400_000, 7_200_000
+COMMON = """
+join.window = "8h"
+learn.snapshot_every = "2h"
+shadow = {period = "12h", min_propensity = 0.1, metrics = []}
+rewards.stream_30s.kind = "threshold"
+rewards.saved = {kind = "signal", signal = "saved"}
+policies.baseline.reward = "stream_30s"
+"""
+TUNED = """
+goal = {metric = "saved", guardrails = {stream_30s = 0.05}, baseline = "baseline"}
+policies.tuned.blend = "auto"
+"""
+CALIBRATED = """
+groupings.taste = {users = 6, items = 6, every = "2d"}
+rewards.likely_saved = {kind = "calibrated", target = "saved", grouping = "taste"}
+policies.rare.reward = "saved"
+policies.calibrated.reward = "likely_saved"
+"""
+_EVERY = 4
+"""The truth is worked out for one visit in so many."""
+
+
+class Period(NamedTuple):
+    day: float
+    truth: Truth
+    predictions: Predictions
+    snapshots: dict[str, Snapshot]
+    """Those that are in effect."""
+    processor: LearnProcessor
+
+    def worth(self, snapshot: Snapshot, *tables) -> np.ndarray:
+        """What the snapshot truly earns from these visits, for each table by visit and candidate."""
+        probabilities = snapshot.probabilities(self.predictions)
+        return np.array([probabilities @ table.ravel() for table in tables])
+
+
+def periods(settings: str, world: str, impressions: int, days: int, seed: int) -> Iterator[Period]:
+    """A uniformly random log goes through the reward, evaluate and learn stages. It needs no intake and no join."""
+    plan, traffic, random = plan_of(COMMON + settings), Traffic(world, seed), np.random.default_rng([seed, 6])
+    rewards, processor = RewardStage(plan, lambda job: job, {}, RewardState()), LearnProcessor(plan, "learn", b"")
+    items, contexts = list(map(hash_candidate, traffic.playlists, traffic.features)), {}
+    times_ms = traffic.times_ms(impressions, days * DAY_MS)
+    for time_ms in np.split(times_ms, np.flatnonzero(np.diff(times_ms // PERIOD_MS)) + 1):
+        visits, size = traffic.visits(time_ms, (time_ms - START_MS) / (days * DAY_MS)), len(time_ms)
+        features = objects(
+            [
+                (contexts.get(key := tuple(each.values())) or contexts.setdefault(key, hash_features(each)))
+                + b"".join([items[n] for n in row])
+                for each, row in zip(traffic.contexts(visits), visits.candidates.tolist(), strict=True)
+            ]
+        )
+        chosen = random.integers(CANDIDATES, size=size)
+        playlists = visits.candidates[np.arange(size), chosen]
+        listen_s, satisfied = traffic.listen(visits, chosen)
+        saved = satisfied & (random.random(size) < traffic.world.save[playlists])
+        users, shown = (objects(list(map(str, each.tolist()))) for each in (visits.users, playlists))
+        names, empty, none = objects([""] * size), objects([b""] * size), np.zeros(size, np.int64)
+        logged = np.full(size, 1 / CANDIDATES), chosen, features, names, empty, empty, none, none
+        signals = objects([{"saved": 1.0} if each else None for each in saved])
+        for output in rewards.step(
+            Outcomes(Impressions(names, users, shown, time_ms, *logged), listen_s, signals), False
+        ):
+            list(processor.step(0, output.examples))
+        snapshots = {name: each.serving for name, each in processor.state.learn.policies.items()}
+        truth = traffic.world.truth(visits._make(column[::_EVERY] for column in visits))
+        predictions = Predictions(FeatureBatch.of(features[::_EVERY]), b"")
+        yield Period((time_ms[0] - START_MS) / DAY_MS, truth, predictions, snapshots, processor)
+
+
+FIXED = np.geomspace(0.05, 50, 61)
+"""The weights of `saved` that are compared in hindsight, beside a weight of 1 for `stream_30s`."""
+
+
+class Tuned(NamedTuple):
+    """True relative lifts over the baseline."""
+
+    gain: float
+    loss: float
+    best_gain: float
+    """Of the best fixed blend of the same models whose loss is within the guardrail."""
+
+
+def tune(world: str, impressions: int, days: int, seed: int, margin: float = 0.05):
+    """Returns what `auto` truly earns in the whole run and in its last week, and the last summary's goal."""
+    whole, last_week = np.zeros((2, 2 + len(FIXED), 2))
+    for period in periods(TUNED.replace("0.05", str(margin)), world, impressions, days, seed):
+        tuned, tables = period.snapshots["tuned"], (period.truth.saved, period.truth.probability_of_at_least(30))
+        fixed = [tuned.with_weights({"stream_30s": 1, "saved": each}) if tuned.models else tuned for each in FIXED]
+        worth = np.array([period.worth(each, *tables) for each in (period.snapshots["baseline"], tuned, *fixed)])
+        whole += worth
+        last_week += worth * (period.day >= days - 7)
+
+    def result(worth):
+        (gain, change), *fixed = worth[1:] / worth[0] - 1
+        return Tuned(gain, -change, max([own for own, streams in fixed if streams >= -margin], default=0))
+
+    return result(whole), result(last_week), period.processor.summary().goal
+
+
+def satisfaction(impressions: int, days: int, seed: int) -> dict[str, float]:
+    """By policy, the true share of satisfying plays in the last week of the world `music`."""
+    earned, visits = {"baseline": 0.0, "rare": 0.0, "calibrated": 0.0}, 0
+    for period in periods(CALIBRATED, "music", impressions, days, seed):
+        if period.day >= days - 7:
+            visits += len(period.truth.tap)
+            for name in earned:
+                earned[name] += period.worth(period.snapshots[name], period.truth.tap * period.truth.satisfy)[0]
+    return {name: total / visits for name, total in earned.items()}

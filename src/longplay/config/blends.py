@@ -1,0 +1,29 @@
+"""The rewards of a policy with `blend = "auto"`, and the weights that it starts from."""
+
+from collections.abc import Mapping, Sequence
+
+from longplay.bandit.policy import PolicyDefinition
+from longplay.bandit.snapshot import Blend
+from longplay.schemas.errors import SettingsError
+from longplay.shadow.blend_search import MAX_REWARDS
+from longplay.shadow.goal import GoalSettings
+
+
+def starting_blend(
+    among: Sequence[str], goal: GoalSettings | None, policies: Mapping[str, PolicyDefinition], place: str
+) -> Blend:
+    """It starts as the baseline. If that learns no reward, it starts on the tightest guardrail, or else the first."""
+    if goal is None:
+        raise SettingsError(f'[{place}] has blend = "auto", which tunes toward a goal. Add [goal], with its metric.')
+    baseline = policies.get(goal.baseline)
+    if baseline and baseline.tuned:
+        raise SettingsError(f'[goal] baseline is "{goal.baseline}", which is tuned against the baseline. Name another.')
+    guardrails = sorted((name for name in goal.guardrails if name in among), key=goal.guardrails.__getitem__)
+    start = baseline.blend if baseline and baseline.blend else {[*guardrails, *among][0]: 1.0}
+    blend = dict.fromkeys(sorted({*among, *start}), 0.0) | start
+    if not 2 <= len(blend) <= MAX_REWARDS:
+        raise SettingsError(
+            f'[{place}] has blend = "auto", which needs 2 to {MAX_REWARDS} rewards, and has {len(blend)}.'
+            + (' Name those that it may use, as in among = ["a", "b"].' if len(blend) > 1 else " Give it another.")
+        )
+    return blend

@@ -1,0 +1,58 @@
+"""Definitions as text. State is stored with the text that it was computed from, so that a change is noticed."""
+
+import json
+from typing import Any
+
+from msgspec import structs
+
+from longplay.bandit.exploration import EXPLORATIONS
+from longplay.bandit.policy import PolicyDefinition
+from longplay.config.policies import AUTO, PolicyKeys
+from longplay.groups.methods import METHODS
+from longplay.rewards.calibration import CalibratedReward
+from longplay.rewards.functions import REWARDS, RewardFunction
+from longplay.schemas.errors import SettingsError
+from longplay.schemas.times import Duration
+
+Definitions = dict[str, str]
+"""What some state was computed from, as text, by the name of its section."""
+
+Reward = RewardFunction | CalibratedReward
+REWARD_KINDS: dict[str, type[Reward]] = REWARDS | {"calibrated": CalibratedReward}
+"""A calibrated reward has a state of its own, and so is no plain function."""
+
+_KINDS = {kind: name for kinds in (METHODS, REWARD_KINDS, EXPLORATIONS) for name, kind in kinds.items()}
+
+
+def check_definitions(stored: Definitions, wanted: Definitions) -> None:
+    """Refuse to go on with state that was computed from another definition of the same name."""
+    for place, text in wanted.items():
+        if stored.get(place, text) != text:
+            way_out = "use a new [topics] namespace" if place == "join" else "give the new definition a new name"
+            raise SettingsError(
+                f"[{place}] has changed. The stored state was computed with {stored[place]}, and the settings now say"
+                f" {text}. Change it back, or {way_out}, which starts afresh."
+            )
+
+
+def policy_text(policy: PolicyDefinition) -> str:
+    """A tuned policy may gain and lose rewards under one name, so those are not part of its definition."""
+    rule, keys = policy.rule, PolicyKeys(None, policy.model, policy.params, learn_from=policy.learn_from)
+    keys.floor, keys.scores = rule.floor, rule.scores
+    if policy.tuned or len(policy.blend) > 1:
+        keys.blend = AUTO if policy.tuned else policy.blend
+    else:
+        keys.reward = next(iter(policy.blend), None)
+    return definition_text(keys, rule.explore)
+
+
+def definition_text(*parts: Any) -> str:
+    """A definition without its defaults, so that a release may add a setting and still open old state."""
+    words = [_KINDS[type(part)] for part in parts if type(part) in _KINDS]
+    for part in parts:
+        for field in structs.fields(part):
+            value = getattr(part, field.name)
+            if value != field.default and value != {}:
+                shown = str(value) if isinstance(value, Duration) else value
+                words.append(f"{field.name} = {json.dumps(shown, sort_keys=True, default=str)}")
+    return ", ".join(words)

@@ -1,0 +1,102 @@
+"""What is reported about the goal, the segments and whole slates."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+GoalVerdict = Literal["ship", "wait", "reject"]
+
+
+class RelativeLift(Struct):
+    """How much more a policy earns than the baseline, as a share of the baseline's value. Null where it is unknown."""
+
+    relative: float | None
+    lower: float | None
+    upper: float | None
+    recent: float | None = None
+    """The same over about the last week. It has no interval, and decides nothing."""
+
+
+class TriedBlend(Struct):
+    """Weights that a tuned policy could choose, and the estimate of their relative lift on each metric of the goal."""
+
+    blend: dict[str, float]
+    lifts: dict[str, float]
+
+
+class Tuning(Struct):
+    """Why a policy with `blend = "auto"` has its weights."""
+
+    note: str | None
+    """Why it stays at the weights that it started from."""
+    tried: list[TriedBlend] = []
+    chosen: TriedBlend | None = None
+    """The best of those, or of the blends between them, on the evidence so far."""
+
+
+class PolicyVerdict(Struct, kw_only=True):
+    """Whether a policy meets the goal. That is about its average over the `n` impressions since it was added."""
+
+    verdict: GoalVerdict
+    blend: dict[str, float]
+    """The weight of each reward in its newest snapshot. Empty for a policy that learns nothing."""
+    lifts: dict[str, RelativeLift]
+    """On the goal's metric and on each guardrail."""
+    n: int
+    reason: str | None = None
+    """Why the lifts cannot be relied on, if they cannot."""
+    more_impressions: int | None = None
+    """For `wait`: about how many more would decide, if the estimates stayed as they are. Null if no number would."""
+    tuning: Tuning | None = None
+
+
+class Goal(Struct, kw_only=True):
+    """The answer to `[goal]`."""
+
+    message: str
+    """The answer in words."""
+    metric: str
+    guardrails: dict[str, float]
+    baseline: str
+    recommended: str | None
+    """The `ship` with the highest lift on the metric."""
+    policies: dict[str, PolicyVerdict]
+    note: str | None = None
+    """What would make the verdicts come sooner."""
+
+
+class SegmentEstimate(Struct):
+    """A policy's value in one segment, and its lift over the baseline there. It describes, and carries no verdict."""
+
+    n: int
+    snips: float | None
+    lift: float | None
+    lower: float | None
+    upper: float | None
+
+
+Segments = dict[str, dict[str, dict[str, dict[str, SegmentEstimate]]]]
+"""By feature, its value, policy and metric."""
+
+
+class SlateEstimate(Struct):
+    """What a policy would have earned from all slots of a decision together."""
+
+    n: int
+    snips: float | None
+    ess: float
+    """The lowest effective sample size of any slot."""
+    reason: str | None
+    """Why there is no estimate or, if `snips` has a value, why that is unreliable."""
+
+
+class Slates(Struct):
+    """The decisions whose impressions can be evaluated, from the first slot on."""
+
+    n: int
+    incomplete: int
+    """Decisions that are left out, because a slot is missing or has no position."""
+    mean_slots: float
+    logged: dict[str, float | None]
+    """By metric, what a slate really earned."""
+    policies: dict[str, dict[str, SlateEstimate]]

@@ -1,0 +1,155 @@
+"""The verdicts on the goal, and the sentence that gives them. The service and the study share both."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Self
+
+from msgspec import Meta, Struct
+
+from longplay.schemas.goal import Goal, GoalVerdict, PolicyVerdict, RelativeLift
+from longplay.schemas.summary import LOGGED
+
+MAX_GUARDRAILS = 8
+_MOST_TIMES_THE_TRAFFIC = 1000
+
+Progress = Callable[[str, float, int], float]
+"""How much of the needed evidence shows that a metric's relative lift is above (+1) or below (-1) a value."""
+
+
+class GoalSettings(Struct, frozen=True):
+    """The `[goal]` section."""
+
+    metric: str
+    guardrails: Annotated[dict[str, float], Meta(max_length=MAX_GUARDRAILS)] = {}
+    baseline: str = LOGGED
+
+    def __post_init__(self) -> None:
+        for name, margin in self.guardrails.items():
+            if not 0 <= margin < 1:
+                raise ValueError(
+                    f"guardrails has {name} = {margin:g}. Give the share of the baseline's value that may be lost, from"
+                    " 0 to below 1, such as 0.05 for 5%."
+                )
+        if self.metric in self.guardrails:
+            raise ValueError(f'has "{self.metric}" as its metric and as a guardrail. Remove the guardrail.')
+
+    @classmethod
+    def of(cls, goal: Goal) -> Self:
+        return cls(goal.metric, goal.guardrails, goal.baseline)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The relative lift that each metric must stay above. The goal's own metric comes first."""
+        return {self.metric: 0.0} | {name: -margin for name, margin in self.guardrails.items()}
+
+
+def policy_verdict(
+    goal: GoalSettings,
+    blend: dict[str, float],
+    lifts: dict[str, RelativeLift],
+    n: int,
+    reason: str | None,
+    progress: Progress,
+) -> PolicyVerdict:
+    limits = goal.limits
+    verdict: GoalVerdict = "wait"
+    if not reason and any((upper := lifts[name].upper) is not None and upper <= at for name, at in limits.items()):
+        verdict = "reject"
+    elif not reason and all((lower := lifts[name].lower) is not None and lower > at for name, at in limits.items()):
+        verdict = "ship"
+    found = PolicyVerdict(verdict=verdict, blend=blend, lifts=lifts, n=n, reason=reason)
+    if verdict == "wait" and not reason:
+        to_ship = min(progress(name, limit, 1) for name, limit in limits.items())
+        nearest = max(to_ship, *(progress(name, limit, -1) for name, limit in limits.items()))
+        if nearest > 1 / _MOST_TIMES_THE_TRAFFIC:
+            found.more_impressions = int(float(f"{n * max(1 / nearest - 1, 0.01):.2g}"))
+    return found
+
+
+def conclude(goal: GoalSettings, policies: dict[str, PolicyVerdict], alpha: float, note: str | None = None) -> Goal:
+    leader = leading(goal, policies)
+    message = "No policy is compared with the baseline. Declare one more."
+    if leader is not None:
+        message = _message(goal, leader, policies[leader], alpha)
+    recommended = leader if leader is not None and policies[leader].verdict == "ship" else None
+    return Goal(
+        message=message,
+        metric=goal.metric,
+        guardrails=goal.guardrails,
+        baseline=goal.baseline,
+        recommended=recommended,
+        policies=policies,
+        note=note,
+    )
+
+
+def leading(goal: GoalSettings, policies: Mapping[str, PolicyVerdict]) -> str | None:
+    """The policy that the answer is about."""
+    return max(policies, key=lambda name: _merit(goal, policies[name]), default=None)
+
+
+def never_seen(metric: str, n: int) -> str:
+    return f"The baseline has earned no {metric} in {n:,} impressions. Check the reward, and that the events carry it."
+
+
+def _merit(goal: GoalSettings, found: PolicyVerdict) -> tuple[int, float]:
+    """A `ship` comes first, then a `wait` whose estimates meet the goal, then any other `wait`, and last a `reject`."""
+    gain, rank = found.lifts[goal.metric].relative, {"ship": 4, "wait": 1, "reject": 0}[found.verdict]
+    if found.verdict == "wait":
+        rank += (not found.reason) + _is_promising(goal, found)
+    return rank, -2 if gain is None else gain
+
+
+def _is_promising(goal: GoalSettings, found: PolicyVerdict) -> bool:
+    lifts = ((found.lifts[name].relative, limit) for name, limit in goal.limits.items())
+    return not found.reason and all(lift is not None and lift > limit for lift, limit in lifts)
+
+
+def _message(goal: GoalSettings, name: str, found: PolicyVerdict, alpha: float) -> str:
+    if found.reason:
+        return f"Wait: {name} cannot be judged on the goal yet. {found.reason}"
+    price = _price(goal, found.lifts)
+    if found.verdict == "ship":
+        first = f"Ship {name}: {price}."
+    elif found.verdict == "reject":
+        first = f"Reject every policy: the best on {goal.metric}, {name}, gives {price}."
+    else:
+        outcome = "prove it" if _is_promising(goal, found) else "reject it"
+        more = f"about {found.more_impressions or 0:,} more impressions should {outcome}"
+        if found.more_impressions is None:
+            more = "that is too near the limit for any likely amount of traffic to decide"
+        first = f"Wait: {name} shows {price}, and {more}."
+    baseline = "the logged traffic" if goal.baseline == LOGGED else goal.baseline
+    ranges = " and ".join(f"{interval(lift)} on {metric}" for metric, lift in found.lifts.items())
+    return f"{first} Against {baseline}, it is {100 * (1 - alpha):.10g}% sure of {ranges}."
+
+
+def _price(goal: GoalSettings, lifts: Mapping[str, RelativeLift]) -> str:
+    costs = [
+        f"{percent(lifts[name].relative)} {name} (at most {100 * margin:.10g}% is allowed)"
+        for name, margin in goal.guardrails.items()
+    ]
+    return f"{percent(lifts[goal.metric].relative)} {goal.metric}" + (f", for {' and '.join(costs)}" if costs else "")
+
+
+def interval(lift: RelativeLift) -> str:
+    if lift.lower is None:
+        return "no bounds"
+    return f"{percent(lift.lower)} or more" if lift.upper is None else f"{percent(lift.lower)} to {percent(lift.upper)}"
+
+
+def percent(share: float | None) -> str:
+    """
+    >>> percent(0.553), percent(-0.025), percent(-0.00001), percent(12.5)
+    ('+55%', '−2.5%', '+0.0%', '+1,250%')
+    """
+    if share is None:
+        return "unknown"
+    return f"{share:+z,.{1 if abs(share) < 0.0995 else 0}%}".replace("-", "−")
+
+
+def blend_text(blend: Mapping[str, float]) -> str:
+    """
+    >>> blend_text({"stream_30s": 1, "saved": 1.5}), blend_text({"saved": 2})
+    ('1 × stream_30s + 1.5 × saved', 'saved')
+    """
+    return " + ".join(f"{weight:g} × {name}" if len(blend) > 1 else name for name, weight in blend.items())
