@@ -25,11 +25,24 @@ def test_kuairand_gives_exactly_the_rewards_of_the_backtest(namespace, shared):
     assert rewards == dict(expected.records["rewards"])
 
 
+GOAL = """
+[goal]
+metric = "depth"
+guardrails.stream_30s = 0.1
+[rewards.likely]
+kind = "calibrated"
+target = "depth"
+grouping = "taste"
+[policies.tuned]
+blend = "auto"
+"""
+
+
 def test_estimates_and_models_are_the_same_through_a_restart_and_over_worker_groups(namespace, tmp_path):
     events = sorted(PlantedWorld(impressions=6000, days=3).events(), key=lambda event: event["time"])
     logs = [write_log(tmp_path / "early.jsonl", events[:4000]), write_log(tmp_path / "late.jsonl", events[4000:])]
     stock = '[policies.stock]\nreward = "depth"\nmodel = "river.linear_model.LinearRegression"\ngroup = "slow"'
-    space = namespace(EVERYTHING + stock).create()
+    space = namespace(EVERYTHING + stock + GOAL).create()
     expected = run_files(logs, space.plan)
 
     space.do("publish", logs[0], "--more")
@@ -42,6 +55,8 @@ def test_estimates_and_models_are_the_same_through_a_restart_and_over_worker_gro
     workers = space.worker("intake", "join", "learn"), space.worker("learn-slow")
     space.wait(lambda: space.status() == expected.summary, f"the summary {expected.summary}")
     assert [worker.end() for worker in workers] == [0, 0]
+    assert space.do("status").stdout.splitlines()[0] == expected.summary["goal"]["message"]
+    assert len(expected.summary["goal"]["policies"]["tuned"]["tuning"]["tried"]) > 20
     assert expected.summary["policies"]["stock"]["depth"]["n"] == 6000
     assert sorted(space.read("rewards")) == sorted(expected.records["rewards"]), "a clean stop repeats nothing"
     # A pickle holds the key that signed it, so the stock model is compared through its estimates alone.

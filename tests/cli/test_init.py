@@ -119,3 +119,16 @@ def test_a_column_that_gives_the_outcome_away_or_is_no_slot_is_left_out_with_a_c
     result, written = init(tmp_path, "\n".join([f"item,time,seconds_played,{name}", *rows]))
     assert (name in [written["log"].get("position"), *written["log"].get("context", [])]) == taken
     assert (f"CHECK: {name} is left out" in result.stdout) != taken
+
+
+def test_each_signal_gets_a_reward_and_the_offered_goal_runs_once_it_is_uncommented(tmp_path):
+    rows = [f"u,a,{at(n)},40000,{n % 2},{n % 3 == 0:d},0" for n in range(6)]
+    _, written = init(tmp_path, "\n".join(["user,item,time,ms_played,skipped,Is Liked?,is_forward", *rows]))
+    signals = {name: table["signal"] for name, table in written["rewards"].items() if table["kind"] == "signal"}
+    assert signals == {"skipped": "skipped", "Is_Liked": "Is Liked?", "is_forward": "is_forward"}
+    assert [each["rewards"]["Is_Liked"] for each in rewards(tmp_path)] == [1, 0, 0, 1, 0, 0]
+    before, offer = (tmp_path / "s.toml").read_text(encoding="utf-8").split("# [goal]")
+    (tmp_path / "s.toml").write_text(before + "[goal]" + offer.replace("\n# ", "\n"), encoding="utf-8")
+    rewards(tmp_path)
+    goal = json.loads((tmp_path / "out/summary.json").read_bytes())["goal"]
+    assert (goal["metric"], goal["guardrails"], "tuned" in goal["policies"]) == ("Is_Liked", {"stream_30s": 0.05}, True)

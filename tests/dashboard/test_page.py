@@ -314,3 +314,26 @@ def test_in_a_terminal_the_demo_keeps_its_dashboard_up_until_ctrl_c(visit):
         finally:
             demo.kill()
             os.close(screen)
+
+
+def test_with_a_goal_the_page_leads_with_its_answer_and_plots_the_trade_off(visit, tmp_path):
+    events = list(PlantedWorld(impressions=6000, users=30, items=24, days=4).events())
+    for n, event in enumerate(each for each in events if "item" in each):
+        event |= {"context": event["context"] | {"tier": MARKUP[: 30 + n % 2]}, "decision": n, "position": 1 + (n < 5)}
+    settings = (
+        SETTINGS.replace('period = "6h"', 'period = "6h", segments = ["tier"]') + 'policies.tuned.blend = "auto"\n'
+    )
+    result = backtest(tmp_path, events, settings + 'goal = {metric = "écouté", guardrails.stream_30s = 0.3}')
+    goal = result.summary["goal"]
+    for width in 1200, 390:
+        page = visit(result.address, width=width)
+        assert " ".join(page.locator("#goal-answer > *").all_inner_texts()) == goal["message"]
+        assert goal["message"].startswith(page.locator("h2").first.inner_text())
+        assert page.locator("#goal .badge").all_inner_texts() == [each["verdict"] for each in goal["policies"].values()]
+        drawn, tuned = traces(page, "trade-off-0"), goal["policies"]["tuned"]
+        assert drawn["tuned"]["x"] == [tuned["lifts"]["stream_30s"]["relative"]]
+        assert drawn["tuned, blends tried"]["y"] == [each["lifts"]["écouté"] for each in tuned["tuning"]["tried"]]
+        assert drawn["tuned, chosen now"]["x"] == [tuned["tuning"]["chosen"]["lifts"]["stream_30s"]]
+        assert page.locator("#segments tbody th").all_inner_texts() == [MARKUP[:30], MARKUP[:31]]
+        assert "Left out for a missing slot or position: 5." in page.inner_text("#slates")
+        assert_whole(page)

@@ -23,6 +23,8 @@ from longplay.study.sample import Sample
 from longplay.study.trees import predictor, train
 from longplay.study.words import HEADLINES
 
+_SEGMENT_EVENTS = 10
+"""With less of a metric in a segment, resampling it would look sure of what is mere chance."""
 _NO_MEASURE = f"Fewer than {MIN_USERS} users have two impressions to rank, and no propensities can be relied on."
 
 
@@ -114,7 +116,8 @@ class DeclaredPolicies:
                 metrics, test.draws(_as_model(name), key, metrics, rows), baselines, strict=True
             ):
                 lift = own - base
-                bounds = np.quantile(lift[1:], [ALPHA / 2, 1 - ALPHA / 2]) if enough else (np.nan, np.nan)
+                has_interval = enough and test.metrics[metric][rows].sum() >= _SEGMENT_EVENTS
+                bounds = np.quantile(lift[1:], [ALPHA / 2, 1 - ALPHA / 2]) if has_interval else (np.nan, np.nan)
                 found[name][metric] = SegmentEstimate(int(rows.sum()), *map(_known, (own[0], lift[0], *bounds)))
         return found
 

@@ -1,0 +1,123 @@
+"""A study with a goal, on a log whose truth is known."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+
+from harness.events import end, impression, write_log
+from harness.running import longplay, plan_of
+from tests.support.browser import chromium, opened
+
+pytestmark = pytest.mark.slow
+
+SETTINGS = """
+goal = {metric = "saved", guardrails.long = 0.2, baseline = "base"}
+shadow = {segments = ["kind"], metrics = []}
+rewards.long.kind = "threshold"
+rewards.saved = {kind = "signal", signal = "saved"}
+rewards.likely = {kind = "calibrated", target = "saved"}
+[policies]
+base.reward = "long"
+rare.reward = "saved"
+mixed.blend = {long = 1, saved = 1}
+tuned.blend = "auto"
+theirs.scores = "s"
+"""
+KINDS, STREAMED, SAVED = ["a", "<b>"], [[0.8, 0.7], [0.8, 0.1]], [0.1, 0.4]
+"""Saves are cheap for the first kind of user alone, so the best blend gives +150% for −6%."""
+
+
+def events(logged=True, test_part_saves=True, size=16_000):
+    random, candidates = np.random.default_rng(0), [{"id": "x"}, {"id": "y"}]
+    for n in range(size):
+        user, item, draws = n % 800, int(random.integers(2)), random.random(2)
+        fields = {"propensity": 0.5, "candidates": candidates} if logged else {}
+        yield impression(n, 60 * n, user=user, item="xy"[item], context={"kind": KINDS[user % 2]}, **fields)
+        saved = bool(draws[0] < SAVED[item]) and (test_part_saves or n < size * 3 // 4)
+        yield end(n, 60 * n, 60 if draws[1] < STREAMED[user % 2][item] else 5, signals={"saved": saved})
+
+
+def study(folder, log, settings=SETTINGS):
+    (folder / "s.toml").write_text(settings)
+    result = longplay("study", write_log(folder / "log.jsonl", log), "--config", folder / "s.toml", "--out", folder)
+    assert result.exit_code == 0, result.output
+    return result, json.loads((folder / "study.json").read_text(encoding="utf-8"))
+
+
+@pytest.fixture(scope="module")
+def studied(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("goal")
+    return folder, *study(folder, events())
+
+
+def test_it_leads_with_the_blend_that_meets_the_goal_and_rejects_the_reward_that_costs_too_much(studied):
+    _, result, found = studied
+    goal, policies = found["goal"], found["goal"]["policies"]
+    assert {name: each["verdict"] for name, each in policies.items()} == {
+        "rare": "reject",
+        "mixed": "ship",
+        "tuned": "ship",
+    }
+    for name, truth in {"rare": (3, -0.5), "mixed": (1.5, -1 / 16), "tuned": (1.5, -1 / 16)}.items():
+        for lift, value in zip(policies[name]["lifts"].values(), truth, strict=True):
+            assert lift["lower"] < value < lift["upper"]
+    assert result.stdout.splitlines()[0] == goal["message"]
+    assert "leaves out theirs" in goal["note"]
+    assert "it surely loses on long (-" in found["verdicts"]["saved"]["message"]
+    paying = found["segments"]["kind"]["<b>"]["rare"]["long"]
+    assert (paying["n"], paying["lower"] < -0.7 < paying["upper"]) == (2000, True)
+
+
+def test_each_test_rows_scores_are_written_and_a_blend_is_the_mean_of_separate_models(studied):
+    folder, _, found = studied
+    rows = pl.read_parquet(folder / "scores.parquet")
+    assert rows["impression"].to_list() == list(map(str, range(12_000, 16_000)))
+    assert {name.removeprefix("score.") for name in rows.columns if "score." in name} == found["models"].keys()
+    streamed, saved = rows["score.threshold_30s"].to_numpy(), rows["score.rewards.saved"].to_numpy()
+    assert rows["score.policies.mixed"].to_numpy() == approx((streamed + saved) / 2)
+    assert saved == approx(np.where(rows["item"] == "y", SAVED[1], SAVED[0]), abs=0.03)
+    assert rows["metric.long"].to_list() == (rows["listen_s"] > 30).to_list()
+
+
+def test_tuning_never_sees_the_test_part(studied, tmp_path):
+    usual, blind = studied[2]["goal"], study(tmp_path, events(test_part_saves=False))[1]["goal"]
+    for key in "blend", "tuning":
+        assert blind["policies"]["tuned"][key] == usual["policies"]["tuned"][key]
+    assert "The test part has 0 saved" in blind["message"]
+
+
+def test_with_no_propensities_it_tunes_by_precision_and_offers_the_weights(tmp_path):
+    settings = SETTINGS.replace("mixed.blend = {long = 1, saved = 1}", "")
+    _, found = study(tmp_path, events(logged=False), settings)
+    assert (found["goal"]["recommended"], "precision at 1" in found["goal"]["note"]) == ("tuned", True)
+    assert (
+        plan_of(settings + found["settings"]).policies["tuned_fixed"].blend
+        == found["goal"]["policies"]["tuned"]["blend"]
+    )
+
+
+def test_against_the_logged_traffic_and_with_no_goal_blends_are_still_evaluated(tmp_path):
+    _, found = study(tmp_path, events(size=6000), SETTINGS.replace(', baseline = "base"', ""))
+    lift = found["goal"]["policies"]["base"]["lifts"]["long"]
+    assert (found["goal"]["baseline"], lift["lower"] < 0.8 / 0.6 - 1 < lift["upper"]) == ("logged", True)
+    plain = "\n".join(
+        line
+        for line in SETTINGS.replace(", metrics = []", "").splitlines()
+        if "goal" not in line and "auto" not in line
+    )
+    _, found = study(tmp_path, events(size=6000), plain)
+    assert found["goal"] is None
+    assert found["models"]["policies.mixed"]["metrics"]["saved"]["greedy_snips"]["value"] == approx(0.25, abs=0.04)
+
+
+def test_the_page_leads_with_the_answer_and_plots_the_trade_off(studied):
+    folder, _, found = studied
+    with chromium() as browser, opened(browser, (folder / "study.html").as_uri()) as page:
+        assert page.locator(".answer").inner_text().strip() == found["goal"]["message"]
+        tried, *policies = page.locator("[data-figure]").first.evaluate("chart => chart.data")
+        assert tried["y"] == [each["lifts"]["saved"] for each in found["goal"]["policies"]["tuned"]["tuning"]["tried"]]
+        assert [each["text"] for each in policies] == ["rare", "mixed", "tuned"]
+        assert page.locator("td", has_text="<b>").count() > 0
