@@ -329,7 +329,11 @@ def test_with_a_goal_the_page_leads_with_its_answer_and_plots_the_trade_off(visi
         page = visit(result.address, width=width)
         assert " ".join(page.locator("#goal-answer > *").all_inner_texts()) == goal["message"]
         assert goal["message"].startswith(page.locator("h2").first.inner_text())
-        assert page.locator("#goal .badge").all_inner_texts() == [each["verdict"] for each in goal["policies"].values()]
+        for name, each in goal["policies"].items():
+            assert (
+                page.locator("#goal tr", has_text=re.compile(f"^{name}")).locator(".badge").inner_text()
+                == each["verdict"]
+            )
         drawn, tuned = traces(page, "trade-off-0"), goal["policies"]["tuned"]
         assert drawn["tuned"]["x"] == [tuned["lifts"]["stream_30s"]["relative"]]
         assert drawn["tuned, blends tried"]["y"] == [each["lifts"]["écouté"] for each in tuned["tuning"]["tried"]]

@@ -7,7 +7,7 @@ from rich.text import Text
 from longplay.cli.text import Row, decimals, number, paragraph, printable, table
 from longplay.schemas.goal import Goal, Segments, Slates
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.goal import GoalSettings, blend_text, interval, leading, percent
+from longplay.shadow.goal import GoalSettings, best_first, blend_text, interval, percent
 
 _COLOURS = {"ship": "bold green", "wait": "yellow", "reject": "bold red"}
 
@@ -15,7 +15,7 @@ _COLOURS = {"ship": "bold green", "wait": "yellow", "reject": "bold red"}
 def goal_tables(goal: Goal, width: int) -> Iterator[Text]:
     """The answer is one line however long, so that a program can take it as the first."""
     yield from (Text(goal.message, "bold"), Text())
-    judged = {name: each for name, each in goal.policies.items() if each.n}
+    judged = {name: goal.policies[name] for name in best_first(goal) if goal.policies[name].n}
     has_recent = any(lift.recent is not None for each in judged.values() for lift in each.lifts.values())
     rows: list[Row] = [("the goal", "verdict", "metric", "lift", "interval", *["last week"] * has_recent)]
     for name, each in judged.items():
@@ -37,7 +37,7 @@ def goal_tables(goal: Goal, width: int) -> Iterator[Text]:
 
 def segment_tables(segments: Segments, goal: Goal | None, width: int) -> Iterator[Text]:
     """With a goal they show its leading policy on its metrics, and otherwise all."""
-    leader = leading(GoalSettings.of(goal), goal.policies) if goal else None
+    leader = best_first(goal)[:1] if goal else []
     against = "the logged traffic" if goal is None or goal.baseline == LOGGED else goal.baseline
     for feature, by_value in segments.items():
         found = [
@@ -45,7 +45,7 @@ def segment_tables(segments: Segments, goal: Goal | None, width: int) -> Iterato
             for value, by_policy in by_value.items()
             for policy, by_metric in by_policy.items()
             for metric, each in by_metric.items()
-            if goal is None or (policy == leader and metric in GoalSettings.of(goal).limits)
+            if goal is None or (policy in leader and metric in GoalSettings.of(goal).limits)
         ]
         rows: list[Row] = [(f"by {printable(feature)}", "policy", "metric", "value", "lift", "interval", "n")]
         for value, policy, metric, each in found:

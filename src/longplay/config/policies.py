@@ -73,7 +73,6 @@ def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDef
 
 
 def _read_blend(keys: PolicyKeys, place: str) -> Blend:
-    """Sorted, so that the order in the settings is free."""
     if keys.among and keys.blend != AUTO:
         raise SettingsError(f'[{place}] has among, which lists the rewards of blend = "auto". Add that, or remove it.')
     if keys.blend is None:
@@ -87,4 +86,4 @@ def _read_blend(keys: PolicyKeys, place: str) -> Blend:
     weights = {name: read_value(value, _Weight, f"[{place}] blend.{name}") for name, value in keys.blend.items()}
     if not any(weights.values()):
         raise SettingsError(f"[{place}] is a blend of nothing. Give at least one reward a weight above 0.")
-    return {name: weight for name, weight in sorted(weights.items()) if weight}
+    return {name: weight for name, weight in weights.items() if weight}

@@ -11,7 +11,7 @@ from longplay.schemas.summary import LOGGED, Comparison, Summary
 from longplay.schemas.times import Duration
 from longplay.shadow.answer import answer, mirrored, ranking
 from longplay.shadow.estimators import MIN_ESS
-from longplay.shadow.goal import blend_text
+from longplay.shadow.goal import best_first, blend_text
 
 MAX_DRAWN = 60
 """The most points in one line of a chart."""
@@ -51,6 +51,7 @@ def view_json(dashboard: Dashboard, present: ServerStatus | None = None) -> byte
             for metric in plan.metrics
         ],
         "summary": summary and msgspec.structs.replace(summary, comparisons=[]),
+        "goal_ranking": best_first(summary.goal) if summary and summary.goal else [],
         "groups": contents.groups,
         "listening": contents.listening,
         "standing": standing,

@@ -66,7 +66,7 @@ def policy_verdict(
 
 
 def conclude(goal: GoalSettings, policies: dict[str, PolicyVerdict], alpha: float, note: str | None = None) -> Goal:
-    leader = leading(goal, policies)
+    leader = next(iter(_best_first(goal, policies)), None)
     message = "No policy is compared with the baseline. Declare one more."
     if leader is not None:
         message = _message(goal, leader, policies[leader], alpha)
@@ -82,9 +82,13 @@ def conclude(goal: GoalSettings, policies: dict[str, PolicyVerdict], alpha: floa
     )
 
 
-def leading(goal: GoalSettings, policies: Mapping[str, PolicyVerdict]) -> str | None:
-    """The policy that the answer is about."""
-    return max(policies, key=lambda name: _merit(goal, policies[name]), default=None)
+def best_first(goal: Goal) -> list[str]:
+    """The first is the policy that the answer is about."""
+    return _best_first(GoalSettings.of(goal), goal.policies)
+
+
+def _best_first(goal: GoalSettings, policies: Mapping[str, PolicyVerdict]) -> list[str]:
+    return sorted(policies, key=lambda name: _merit(goal, policies[name]), reverse=True)
 
 
 def never_seen(metric: str, n: int) -> str:

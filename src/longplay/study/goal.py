@@ -13,7 +13,7 @@ from longplay.schemas.goal import Goal, PolicyVerdict, RelativeLift, SegmentEsti
 from longplay.schemas.summary import LOGGED
 from longplay.shadow.blend_search import FEWEST_EVENTS, BlendSearch, Estimated
 from longplay.shadow.estimators import rounded
-from longplay.shadow.goal import GoalSettings, conclude, leading, never_seen, policy_verdict
+from longplay.shadow.goal import GoalSettings, best_first, conclude, never_seen, policy_verdict
 from longplay.shadow.segments import SegmentValues, segment_labels
 from longplay.study.design import Design
 from longplay.study.evaluation import Evaluation
@@ -91,7 +91,7 @@ class DeclaredPolicies:
 
     def settings(self, goal: Goal) -> str | None:
         """What to declare to run the leading policy in shadow. Empty if that is declared, and None if none leads."""
-        name = leading(GoalSettings.of(goal), goal.policies)
+        name = next(iter(best_first(goal)), None)
         if name is None or (found := goal.policies[name]).verdict == "reject" or found.reason:
             return None
         return self._design.settings_for_blend(name, found.blend) if found.tuning else ""

@@ -1,7 +1,9 @@
 // The goal: its answer, each policy's verdict, the trade-offs, the segments, and whole slates.
 
 const TONES = { ship: "better", wait: "unreliable", reject: "worse" };
-const share = format({ style: "percent", maximumSignificantDigits: 2, signDisplay: "exceptZero" });
+const shareTo = (places) =>
+  format({ style: "percent", minimumFractionDigits: places, maximumFractionDigits: places, signDisplay: "exceptZero" });
+const share = (value) => shareTo(Math.abs(value) < 0.0995 ? 1 : 0)(value);
 const goalMetrics = (goal) => [goal.metric, ...Object.keys(goal.guardrails)];
 const baselineName = (goal) => (!goal || goal.baseline === LOGGED ? "the logged traffic" : goal.baseline);
 
@@ -14,7 +16,7 @@ function drawGoal(view) {
   const goal = view.summary?.goal;
   const [first, ...rest] = goal?.message.split(/(?<=\.) /) ?? [];
   fill("goal-answer", goal && [element("h2", first), rest.length > 0 && element("p.rest", rest.join(" "))]);
-  const judged = Object.entries(goal?.policies ?? {}).filter(([, each]) => each.n);
+  const judged = view.goal_ranking.map((name) => [name, goal.policies[name]]).filter(([, each]) => each.n);
   byId("goal").hidden = !judged.length;
   if (!judged.length) return;
   const lift = ({ relative, lower, upper, recent }) => [
@@ -35,9 +37,9 @@ function drawGoal(view) {
   const about =
     `Each policy's lift over ${baselineName(goal)}, on average since it was added.` +
     ` The ${level(1 - view.summary.alpha)} intervals hold however often you look.`;
+  fill("goal-head", head("The goal", about));
   fill(
     "goal-table",
-    head("The goal", about),
     table(["Policy", goal.metric, ...limits, "Verdict"], rows),
     present([...notes, goal.note]).map((note) => element("p.soft", note)),
   );
@@ -96,7 +98,7 @@ function tradeOff(id, view, judged, guardrail) {
 function drawSegments(view, metric) {
   const segments = Object.entries(view.summary?.segments ?? {}).filter(([, byValue]) => Object.keys(byValue).length);
   if (!metric || !segments.length) return fill("segments");
-  const policies = metric.ranking;
+  const policies = metric.ranking.filter((policy) => policy !== view.summary.goal?.baseline);
   const cell = (each) =>
     each?.lift == null ? NONE : [element("b", signed(each.lift)), element("small", interval(each, signed))];
   const tables = segments.map(([feature, byValue]) => {
