@@ -1,6 +1,7 @@
 """`longplay backtest` on JSON Lines, as a person runs it."""
 
 import json
+import os
 import subprocess
 import sys
 import tomllib
@@ -127,3 +128,11 @@ def test_out_must_be_a_folder_and_the_report_is_pointed_to(tmp_path):
     for out in log, log / "below":
         assert f"{log} is a file, and --out needs a folder" in longplay("backtest", log, "--out", out).stderr
     assert str(tmp_path / "out/report.html") in longplay("backtest", log, "--out", tmp_path / "out").stderr
+
+
+@pytest.mark.parametrize("flags", [(), ("--json",)])
+def test_the_output_is_utf_8_under_an_ascii_locale(tmp_path, flags):
+    log = write_log(tmp_path / "log.jsonl", stream(1, 0, 45, policy="café"))
+    variables = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    output = subprocess.check_output([sys.executable, "-m", "longplay", "backtest", log, *flags], env=variables)
+    assert "café" in output.decode()

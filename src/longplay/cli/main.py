@@ -1,5 +1,7 @@
 """The commands and their flags. Each imports what it needs when it runs."""
 
+import sys
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +33,8 @@ def _show_version(asked: bool) -> None:
 def _main(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    pass
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as JSON must be
 
 
 app.command()(demo)
