@@ -1,6 +1,6 @@
 """What a goal's verdicts and its tuning are worth, in simulations whose truth is known.
 
-    python -m benchmarks.goals [errors] [power] [tuning] [calibration]
+    python -m benchmarks.goals [errors] [power] [tuning] [proof] [calibration]
 
 The constants of the tuner were chosen on the seeds 0 to 9. These runs use others.
 """
@@ -51,6 +51,15 @@ def tuning(runs: int = 60) -> None:
     print(f"    Verdicts at the end: {dict(Counter(goal.policies['tuned'].verdict for goal in goals))}", flush=True)
 
 
+def proof(runs: int = 5, impressions: int = 3_000_000) -> None:
+    print(f"The same tuning, in {runs} runs of {impressions:,} impressions.")
+    for run in range(runs):
+        whole, _, goal = tune("bait", impressions, DAYS, FIRST_SEED + run)
+        print(
+            f"    {whole.gain / whole.best_gain:.0%} of the best gain, for {whole.loss:.1%}. {goal.message}", flush=True
+        )
+
+
 def calibration(runs: int = 10) -> None:
     print(f"True satisfaction in the last week of the world music, over the 30 s rule's, in {runs} runs.")
     results = [satisfaction(IMPRESSIONS, DAYS, FIRST_SEED + run) for run in range(runs)]
@@ -60,7 +69,7 @@ def calibration(runs: int = 10) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (errors, power, tuning, calibration)}
+    parts = {part.__name__: part for part in (errors, power, tuning, proof, calibration)}
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     print("All results are simulated.")

@@ -132,3 +132,13 @@ def test_each_signal_gets_a_reward_and_the_offered_goal_runs_once_it_is_uncommen
     rewards(tmp_path)
     goal = json.loads((tmp_path / "out/summary.json").read_bytes())["goal"]
     assert (goal["metric"], goal["guardrails"], "tuned" in goal["policies"]) == ("Is_Liked", {"stream_30s": 0.05}, True)
+
+
+def test_the_signals_of_a_log_of_events_get_rewards_too(tmp_path):
+    events = [event for n in range(500) for event in stream(n, n, 45)]
+    events[-1]["signals"] = {"saved": True, "stream_30s": 1, "好": 0, "\ud800": 1}
+    _, written = init(tmp_path, "\n".join(map(json.dumps, events)), "log.jsonl")
+    signals = {name: table["signal"] for name, table in written["rewards"].items() if table["kind"] == "signal"}
+    assert signals == {"saved": "saved", "stream_30s--4": "stream_30s", "signal": "好"}
+    assert '# metric = "saved"' in (tmp_path / "s.toml").read_text(encoding="utf-8")
+    assert len(rewards(tmp_path, "log.jsonl")) == 500

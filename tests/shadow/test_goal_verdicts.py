@@ -68,4 +68,9 @@ def test_the_answer_is_about_the_best_policy_and_names_its_price(policies, recom
 def test_a_policy_at_its_limit_is_promised_no_verdict():
     goal = conclude(GOAL, {"edge": judged(*WAIT, progress=0)}, 0.05)
     assert goal.policies["edge"].more_impressions is None
-    assert "too near the limit" in goal.message
+    assert "too near a limit" in goal.message
+
+
+def test_a_gain_on_a_guardrail_is_not_worded_as_a_cost():
+    message = conclude(GOAL, {"p": judged(SHIP[0], (0.63, 0.5, 0.7))}, 0.05).message
+    assert message.startswith("Ship p: +55% saved, for +63% stream_30s (it may fall by 5%).")

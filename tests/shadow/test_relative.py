@@ -86,3 +86,11 @@ def test_the_traffic_that_a_wait_asks_for_is_about_what_it_takes():
         asked.append(200_000 + (verdict(case, lifts).more_impressions or 0))
         needed.append(first_shown(case, 2_000_000, 100, seed)[1])
     assert np.median(asked) == approx(np.median(needed), rel=0.5)
+
+
+def test_with_no_bound_a_clear_estimate_still_says_how_much_traffic_it_needs():
+    case = Case(0.25, 0.1, min_propensity=None)
+    found = [verdict(case, *looks(case, 100_000, 1, seed)) for seed in range(20)]
+    asked = [each.more_impressions for each in found if each.lifts["saved"].relative > 0.15]
+    assert len(asked) > 10
+    assert all(1_000_000 < each < 20_000_000 for each in asked)

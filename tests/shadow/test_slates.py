@@ -8,6 +8,7 @@ from pytest import approx
 
 from harness.events import at, end, impression
 from harness.running import longplay, plan_of, run, run_files
+from longplay.cli.goal_tables import slate_table
 from longplay.schemas.packing import decode, encode
 from longplay.shadow.slates import SlateSums
 
@@ -87,3 +88,9 @@ def test_a_table_names_its_decisions_in_a_column(tmp_path):
     assert (found["n"], found["logged"]["stream_30s"]) == (4, 1)
     (tmp_path / "s.toml").write_text(settings)
     assert "whole slates" in longplay("backtest", tmp_path / "log.csv", "--config", tmp_path / "s.toml").stdout
+
+
+def test_the_table_leaves_out_a_metric_that_one_agent_does_not_have_yet():
+    found = added([(7, 1, 0, 1, 1), (7, 2, 0, 1, 1)]).results()
+    found.logged["new"] = 0.5
+    assert [line.plain.split()[:2] for line in slate_table(found, 80) if line][1:] == [["p", "m"]]

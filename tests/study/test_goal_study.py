@@ -86,7 +86,7 @@ def test_tuning_never_sees_the_test_part(studied, tmp_path):
     usual, blind = studied[2]["goal"], study(tmp_path, events(test_part_saves=False))[1]["goal"]
     for key in "blend", "tuning":
         assert blind["policies"]["tuned"][key] == usual["policies"]["tuned"][key]
-    assert "The test part has 0 saved" in blind["message"]
+    assert "has earned no saved" in blind["message"]
 
 
 def test_with_no_propensities_it_tunes_by_precision_and_offers_the_weights(tmp_path):
@@ -111,6 +111,29 @@ def test_against_the_logged_traffic_and_with_no_goal_blends_are_still_evaluated(
     _, found = study(tmp_path, events(size=6000), plain)
     assert found["goal"] is None
     assert found["models"]["policies.mixed"]["metrics"]["saved"]["greedy_snips"]["value"] == approx(0.25, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('baseline = "base"', 'baseline = "theirs"', "cannot evaluate the baseline theirs"),
+        ("mixed.blend", "mixed.epsilon = 1\nmixed.blend", "its way to explore"),
+    ],
+)
+def test_nothing_ships_on_a_comparison_that_was_not_asked_for(tmp_path, old, new, words):
+    mixed = study(tmp_path, events(size=4000), SETTINGS.replace(old, new))[1]["goal"]["policies"]["mixed"]
+    assert (mixed["verdict"], words in mixed["reason"]) == ("wait", True)
+
+
+def test_a_verdict_counts_the_events_that_a_policy_would_have_met_and_not_all(tmp_path):
+    random, log = np.random.default_rng(0), []
+    for n in range(12_000):
+        fields = {"propensity": 0.05, "candidates": [{"id": item} for item in range(20)]}
+        log.append(impression(n, 60 * n, user=n % 800, item=int(random.integers(20)), **fields))
+        log.append(end(n, 60 * n, 60 * random.random(), signals={"saved": bool(random.random() < 0.02)}))
+    found = study(tmp_path, log, SETTINGS.replace(', baseline = "base"', ""))[1]["goal"]["policies"]["base"]
+    assert found["verdict"] == "wait"
+    assert "rests on about 3 saved" in found["reason"]  # of some 60 in the test part
 
 
 def test_the_page_leads_with_the_answer_and_plots_the_trade_off(studied):

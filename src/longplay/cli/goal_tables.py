@@ -28,7 +28,10 @@ def goal_tables(goal: Goal, width: int) -> Iterator[Text]:
     for name, each in goal.policies.items():
         notes = [each.reason if judged and each.reason and each.reason not in goal.message else None]
         if each.tuning:
-            notes += [f"Its weights are {blend_text(each.blend)}.", each.tuning.note]
+            notes += [
+                f"Its weights are {blend_text(each.blend)}.",
+                None if (each.tuning.note or "") in goal.message else each.tuning.note,
+            ]
         if any(notes):
             yield from paragraph(f"{name}: {' '.join(filter(None, notes))}", width)
     if goal.note:
@@ -65,7 +68,8 @@ def slate_table(slates: Slates, width: int) -> Iterator[Text]:
     rows: list[Row] = [("whole slates", "metric", "SNIPS", "logged", "lowest ESS", "")]
     for metric, logged in slates.logged.items():
         for policy, by_metric in slates.policies.items():
-            each = by_metric[metric]
+            if (each := by_metric.get(metric)) is None:
+                continue  # its agent has yet to be restarted with this metric
             figures = number(each.snips, ".3g"), number(logged, ".3g"), f"{each.ess:,.0f}"
             rows.append((policy, metric, *figures, Text("unreliable" if each.reason else "", "yellow")))
     if slates.n:

@@ -10,7 +10,7 @@ from longplay.cli.display import as_json
 from longplay.cli.text import printable
 from longplay.config.settings import DEFAULT_DEFINITIONS, JoinSettings
 from longplay.files.files import Format, files_in
-from longplay.files.json_events import holds_events
+from longplay.files.json_events import holds_events, signal_names
 from longplay.files.tables.guess import Choice, Guess, guess_settings
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.setting_types import SettingsTable
@@ -40,7 +40,10 @@ def run_init(log: Path | None, config: Path, force: bool, as_document: bool) -> 
         raise LongplayError(f"{config} exists. Name another file with --config, or replace it with --force.")
     guess = _guess(log) if log else None
     section = list(_log_section(guess)) if guess else []
-    config.write_text("\n".join([*section, *_definitions(guess)]), encoding="utf-8")
+    signals = guess.signals if guess else signal_names(files_in(log)[0]) if log else []
+    config.write_text(
+        "\n".join([*section, *_definitions(signals, guess.only_signal if guess else None)]), encoding="utf-8"
+    )
     command = shlex.join(["longplay", "backtest", str(log or "LOG"), "--config", str(config)])
     if as_document:
         print(as_json({"config": str(config), **_described(guess)}))
@@ -91,20 +94,20 @@ def _log_section(guess: Guess) -> Iterator[str]:
     yield ""
 
 
-def _definitions(guess: Guess | None) -> Iterator[str]:
+def _definitions(signals: list[str], only_signal: str | None) -> Iterator[str]:
     yield from ("[join]", f'window = "{JoinSettings().window}"  # how long after an impression listening counts', "")
     sections: dict[str, dict[str, SettingsTable]] = {name: dict(each) for name, each in DEFAULT_DEFINITIONS.items()}
-    signals, first, baseline = guess.signals if guess else [], "stream_30s", "baseline"
-    if guess and guess.only_signal:
+    first, baseline = "stream_30s", "baseline"
+    if only_signal:
         signals, first, baseline = signals[1:], "success", "learned"
         sections = {
-            "rewards": {first: {"kind": "signal", "signal": guess.only_signal}},
+            "rewards": {first: {"kind": "signal", "signal": only_signal}},
             "policies": {baseline: {"reward": first}, "uniform": {"explore": "uniform"}},
         }
     defaults, rewards = set(sections["rewards"]), sections["rewards"]
     for signal in signals:
-        name = re.sub(r"[^A-Za-z0-9]+", "_", signal).strip("_")[:32]
-        rewards[f"{name}_{len(rewards)}" if name in rewards else name] = {"kind": "signal", "signal": signal}
+        name = re.sub(r"[^A-Za-z0-9]+", "_", signal).strip("_")[:32] or "signal"
+        rewards[f"{name}--{len(rewards)}" if name in rewards else name] = {"kind": "signal", "signal": signal}
     for section, definitions in sections.items():
         yield _comment(_ABOUT[section])
         for name, table in definitions.items():

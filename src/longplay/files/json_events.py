@@ -1,6 +1,7 @@
 """Events in JSON. Only the time and the kind of each are read here, and intake validates the rest."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -13,7 +14,7 @@ from longplay.files.files import Format, LogFile, is_gzipped
 from longplay.files.json_values import json_values
 from longplay.files.records import FILTERED, IMPRESSION, IN_FILE, STREAM_END, Records
 from longplay.files.tables.header import folded
-from longplay.schemas.events import Time
+from longplay.schemas.events import MAX_SIGNALS, Time
 from longplay.schemas.records import Form, form_of
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.decoder import Decoder
@@ -50,15 +51,26 @@ def holds_events(file: LogFile, outcome: str | None, outcome_is_elsewhere: bool 
 
     Where that is derived or in another table, nothing marks a row, and only a stream end marks events.
     """
-    objects: list[dict[str, Any]] = []
-    for _, _, value in islice(json_values(file), 100):
-        with suppress(ValueError, RecursionError):
-            objects += [fields] if isinstance(fields := json.loads(value), dict) else []
+    objects = list(_first_objects(file, 100))
     if any(fields.keys() >= {"id", "impression", "time", "ms_played"} for fields in objects):
         return True
     shown = any(fields.keys() >= {"id", "time", "user", "item"} for fields in objects)
     marks = {folded(outcome), folded(outcome.partition(".")[0])} if outcome else set()
     return shown and not (outcome_is_elsewhere or any(folded(key) in marks for fields in objects for key in fields))
+
+
+def signal_names(file: LogFile) -> list[str]:
+    """The signals of the stream ends among its first 100,000 events. A rare one may be sent only when it is 1."""
+    found = (fields.get("signals") for fields in _first_objects(file, 100_000, b'"signals"'))
+    names = (name for signals in found if isinstance(signals, dict) for name in signals if name.isprintable())
+    return list(dict.fromkeys(names))[:MAX_SIGNALS]
+
+
+def _first_objects(file: LogFile, count: int, holding: bytes = b"") -> Iterator[dict[str, Any]]:
+    for _, _, value in islice(json_values(file), count):
+        with suppress(ValueError, RecursionError):
+            if holding in value and isinstance(fields := json.loads(value), dict):
+                yield fields
 
 
 class EventReader:

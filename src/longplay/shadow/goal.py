@@ -61,13 +61,13 @@ def policy_verdict(
         to_ship = min(progress(name, limit, 1) for name, limit in limits.items())
         nearest = max(to_ship, *(progress(name, limit, -1) for name, limit in limits.items()))
         if nearest > 1 / _MOST_TIMES_THE_TRAFFIC:
-            found.more_impressions = int(float(f"{n * max(1 / nearest - 1, 0.01):.2g}"))
+            found.more_impressions = int(float(f"{n * max(1 / nearest - 1, 0.1):.2g}"))
     return found
 
 
 def conclude(goal: GoalSettings, policies: dict[str, PolicyVerdict], alpha: float, note: str | None = None) -> Goal:
     leader = next(iter(_best_first(goal, policies)), None)
-    message = "No policy is compared with the baseline. Declare one more."
+    message = 'No policy is compared with the baseline. Declare one, such as [policies.tuned] with blend = "auto".'
     if leader is not None:
         message = _message(goal, leader, policies[leader], alpha)
     recommended = leader if leader is not None and policies[leader].verdict == "ship" else None
@@ -120,18 +120,21 @@ def _message(goal: GoalSettings, name: str, found: PolicyVerdict, alpha: float) 
         outcome = "prove it" if _is_promising(goal, found) else "reject it"
         more = f"about {found.more_impressions or 0:,} more impressions should {outcome}"
         if found.more_impressions is None:
-            more = "that is too near the limit for any likely amount of traffic to decide"
+            more = "that is too near a limit to say how much more traffic will decide"
         first = f"Wait: {name} shows {price}, and {more}."
+        if found.tuning and found.tuning.note:
+            first += f" {found.tuning.note}"
     baseline = "the logged traffic" if goal.baseline == LOGGED else goal.baseline
     ranges = " and ".join(f"{interval(lift)} on {metric}" for metric, lift in found.lifts.items())
     return f"{first} Against {baseline}, it is {100 * (1 - alpha):.10g}% sure of {ranges}."
 
 
 def _price(goal: GoalSettings, lifts: Mapping[str, RelativeLift]) -> str:
-    costs = [
-        f"{percent(lifts[name].relative)} {name} (at most {100 * margin:.10g}% is allowed)"
-        for name, margin in goal.guardrails.items()
-    ]
+    costs = []
+    for name, margin in goal.guardrails.items():
+        lift, allowed = lifts[name].relative, f"{100 * margin:.10g}%"
+        limit = f"at most {allowed} is allowed" if (lift or 0) < 0 else f"it may fall by {allowed}"
+        costs.append(f"{percent(lift)} {name} ({limit})")
     return f"{percent(lifts[goal.metric].relative)} {goal.metric}" + (f", for {' and '.join(costs)}" if costs else "")
 
 

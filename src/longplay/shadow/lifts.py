@@ -1,6 +1,6 @@
 """Compares each policy with the goal's baseline: on all traffic, on the last week, and in each segment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -40,11 +40,11 @@ class Lifts(Struct):
         tables = {name: SegmentSums.empty(len(policies), len(metrics)) for name in segments}
         return cls(baseline, policies, metrics, sums, {NEVER_MS: sums[:, :, 0].copy()}, tables)
 
-    def take_over(self, old: "Lifts") -> None:
-        """Keep what was found under the same names, unless it was against another baseline."""
+    def take_over(self, old: "Lifts", afresh: Collection[str]) -> None:
+        """Keep what was found under the same names, except against another baseline and for the policies `afresh`."""
         if old.baseline != self.baseline:
             return
-        policies: Renaming = old.policies, self.policies
+        policies: Renaming = [None if name in afresh else name for name in old.policies], self.policies
         metrics: Renaming = old.metrics, self.metrics
         empty, self.lowest_propensity = self.marks[NEVER_MS], old.lowest_propensity
         copy_by_name(old.sums, self.sums, policies, metrics)
@@ -102,10 +102,10 @@ class Lifts(Struct):
             lower, upper = (None, None) if relative is None else each.relative_bounds([goal.limits[metric]])
             lifts[metric] = RelativeLift(rounded(relative), lower, upper, rounded(recent))
             if relative is None and not reason:
-                reason = never_seen(metric, n) if n else "No impression has closed since the baseline was set."
+                reason = never_seen(metric, n) if n else "No impression has closed since its goal was set."
 
         def progress(metric: str, lift: float, sign: int) -> float:
-            return float(evidence[metric].progress(np.array([1 + lift]), sign)[0])
+            return evidence[metric].expected_progress(1 + lift, sign)
 
         return policy_verdict(goal, blend, lifts, n, reason, progress)
 

@@ -91,11 +91,18 @@ class _Bet(NamedTuple):
     squares: Floats
     unit: Floats
     needed: float
+    expected: Floats
+    """The total without the terms whose mean is 0."""
 
     @property
     def log_wealth(self) -> Floats:
         best: Floats = (np.outer(self.total, STAKES) - np.outer(self.squares, _PSI)).max(axis=1)
         return best
+
+
+def _best_share(bets: Iterable[_Bet]) -> Floats:
+    found: Floats = np.max([bet.log_wealth / bet.needed for bet in bets], axis=0)
+    return found
 
 
 class PairedEvidence:
@@ -111,10 +118,14 @@ class PairedEvidence:
     def progress(self, ratios: Floats, sign: int) -> Floats:
         """For each ratio, the share of the evidence that is needed to show that the truth lies above it, or below.
 
-        At 1 it is shown. While the estimates stay as they are, it grows in proportion to the traffic.
+        At 1 it is shown.
         """
-        found: Floats = np.max([bet.log_wealth / bet.needed for bet in self._bets(ratios, sign)], axis=0)
-        return found
+        return _best_share(self._bets(ratios, sign))
+
+    def expected_progress(self, ratio: float, sign: int) -> float:
+        """The same without the luck of the terms whose mean is 0. So it grows in proportion to the traffic."""
+        bets = self._bets(np.array([ratio]), sign)
+        return float(_best_share(bet._replace(total=bet.expected) for bet in bets)[0])
 
     def relative_bounds(self, exact: Iterable[float]) -> tuple[float, float | None]:
         """The relative lifts next to those that are not ruled out, on a grid that has the `exact` ones."""
@@ -153,6 +164,7 @@ class PairedEvidence:
         sums, totals = self._products[_ONE], self.totals
         normalised = sums.copy()
         normalised[_EARNED_A] *= totals.weight_b / (totals.weight_a or 1)
-        total = np.min([terms @ sums, plain @ sums, plain @ normalised], axis=0)
-        squares = np.maximum(np.sum((terms @ self._products) * terms, axis=1), 0)
-        return _Bet(total / unit, squares / unit**2, unit, float(np.log(2 * len(STAKES) / (self._alpha * share))))
+        expected = np.minimum(plain @ sums, plain @ normalised) / unit
+        squares = np.maximum(np.sum((terms @ self._products) * terms, axis=1), 0) / unit**2
+        needed = float(np.log(2 * len(STAKES) / (self._alpha * share)))
+        return _Bet(np.minimum(terms @ sums / unit, expected), squares, unit, needed, expected)

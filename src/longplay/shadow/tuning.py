@@ -26,6 +26,7 @@ class TunerState(Struct):
 
     start: Blend
     baseline: str
+    limits: dict[str, float]
     steps: list[str]
     metrics: list[str]
     sums: Floats
@@ -46,7 +47,7 @@ class Tuner:
         self._search = search = BlendSearch(goal, blend, proxies)
         names, metrics, rewards = [repr(tuple(step)) for step in search.steps], list(goal.limits), list(blend)
         sums, earned = np.zeros((len(names), len(metrics), _SUMS)), np.zeros((len(rewards), 2))
-        self.state = state = TunerState(search.start, goal.baseline, names, metrics, sums, rewards, earned)
+        self.state = state = TunerState(search.start, goal.baseline, goal.limits, names, metrics, sums, rewards, earned)
         if old and (old.start, old.baseline) == (state.start, state.baseline):
             copy_by_name(old.sums, sums, (old.steps, names), (old.metrics, metrics))
             copy_by_name(old.earned, earned, (old.rewards, rewards))

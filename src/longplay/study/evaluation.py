@@ -76,6 +76,12 @@ class Evaluation:
         users = self._bootstrap.users
         return self._evaluable if measure == "greedy_snips" else np.bincount(users)[users] > 1
 
+    def support(self, model: str, measure: str, rows: Array | None = None) -> float:
+        """About how many impressions a deciding measure is worth: the effective sample size, or one for each user."""
+        if measure == "greedy_snips":
+            return self._policy(model, "greedy", rows).evidence().ess
+        return int(np.sum(np.bincount(self._bootstrap.users[slice(None) if rows is None else rows]) > 1))
+
     def notes(self, models: Sequence[str]) -> list[str]:
         """Why some measures of these models are missing."""
         notes = []

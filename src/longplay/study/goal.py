@@ -6,12 +6,13 @@ from statistics import NormalDist
 
 import numpy as np
 
+from longplay.bandit.exploration import EpsilonGreedy
 from longplay.bandit.snapshot import Blend
 from longplay.files import Log
 from longplay.schemas.columns import Array, Floats
 from longplay.schemas.goal import Goal, PolicyVerdict, RelativeLift, SegmentEstimate, Segments, Tuning
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.blend_search import FEWEST_EVENTS, BlendSearch, Estimated
+from longplay.shadow.blend_search import FEWEST_EVENTS, START, BlendSearch, Estimated
 from longplay.shadow.estimators import rounded
 from longplay.shadow.goal import GoalSettings, best_first, conclude, never_seen, policy_verdict
 from longplay.shadow.segments import SegmentValues, segment_labels
@@ -24,7 +25,7 @@ from longplay.study.trees import predictor, train
 from longplay.study.words import HEADLINES
 
 _SEGMENT_EVENTS = 10
-"""With less of a metric in a segment, resampling it would look sure of what is mere chance."""
+"""An estimate that rests on fewer events than this, or than `FEWEST_EVENTS` for a verdict, resamples too narrowly."""
 _NO_MEASURE = f"Fewer than {MIN_USERS} users have two impressions to rank, and no propensities can be relied on."
 
 
@@ -84,7 +85,7 @@ class DeclaredPolicies:
         # As in the service, any wrong interval counts against the one alpha.
         errors = NormalDist().inv_cdf(1 - ALPHA / 2 / max(len(names) * len(goal.limits), 1))
         verdicts = {name: self._verdict(goal, name, key, errors, test) for name in names}
-        notes = [f"The lifts are in {HEADLINES[key]}, on the test part."] if key else []
+        notes = [f"The lifts are in {HEADLINES[key]}, on the test part, with no exploration."] if key else []
         if left_out := [name for name in self._plan.policies if name not in self._weights]:
             notes.append(f"A study ranks by its own models, so it leaves out {', '.join(left_out)}.")
         return conclude(goal, verdicts, ALPHA, " ".join(notes) or None)
@@ -111,12 +112,12 @@ class DeclaredPolicies:
         baselines = test.draws(_as_model(self._baseline), key, metrics, rows)
         found: dict[str, dict[str, SegmentEstimate]] = {}
         for name in self._weights:
-            found[name] = {}
+            found[name], support = {}, self._support(test, _as_model(name), key, rows)
             for metric, own, base in zip(
                 metrics, test.draws(_as_model(name), key, metrics, rows), baselines, strict=True
             ):
                 lift = own - base
-                has_interval = enough and test.metrics[metric][rows].sum() >= _SEGMENT_EVENTS
+                has_interval = enough and base[0] * support >= _SEGMENT_EVENTS
                 bounds = np.quantile(lift[1:], [ALPHA / 2, 1 - ALPHA / 2]) if has_interval else (np.nan, np.nan)
                 found[name][metric] = SegmentEstimate(int(rows.sum()), *map(_known, (own[0], lift[0], *bounds)))
         return found
@@ -124,6 +125,25 @@ class DeclaredPolicies:
     def _measure(self, part: Evaluation) -> str | None:
         """The logged policy's own weights are always 1, so in its place the first model's are checked."""
         return part.deciding_measure(next(iter(part.scores)) if self._baseline == LOGGED else _as_model(self._baseline))
+
+    def _support(self, part: Evaluation, model: str, key: str, rows: Array | None = None) -> float:
+        """The smaller of the model's and the baseline's. Times the baseline's value, it is the events to expect."""
+        return min(part.support(each, key, rows) for each in (model, _as_model(self._baseline)))
+
+    def _not_comparable(self, name: str) -> str | None:
+        """Why the greedy choice against this study's baseline says too little about the declared policy."""
+        assert self._goal
+        if self._baseline != self._goal.baseline:
+            return (
+                f"A study cannot evaluate the baseline {self._goal.baseline}, so these lifts are over the logged"
+                " traffic. If that is what you want, remove [goal] baseline."
+            )
+        policy, baseline = self._plan.policies[name], self._plan.policies.get(self._baseline)
+        explore = policy.rule.explore
+        is_near_greedy = isinstance(explore, EpsilonGreedy) and explore.epsilon <= 0.1 and not policy.rule.floor
+        if is_near_greedy or not policy.blend or (baseline and baseline.rule == policy.rule):
+            return None
+        return "A study values its greedy choice, and leaves out what its way to explore would cost. Run a backtest."
 
     def _choose(self, name: str, search: BlendSearch, means: Mapping[str, float], trial: Evaluation) -> None:
         key, metrics = self._measure(trial), list(trial.metrics)
@@ -133,7 +153,7 @@ class DeclaredPolicies:
         baseline = np.array(trial.draws(_as_model(self._baseline), key, metrics))
         draws = np.array([trial.draws(f"{name}/{step}", key, metrics) for step in search.steps])
         draws[[not search.blend(step, means) for step in search.steps]] = np.nan
-        if trial.metrics[metrics[0]][trial.used(key)].sum() < FEWEST_EVENTS:
+        if not baseline[0, 0] * self._support(trial, f"{name}/{START}", key) >= FEWEST_EVENTS:
             self._tunings[name] = Tuning(search.too_few_events())
             return
         lifts, gains = (_estimated(draws - start, baseline) for start in (baseline, draws[0]))
@@ -154,9 +174,10 @@ class DeclaredPolicies:
             ):
                 reach[metric] = errors * error + 1e-9
                 lifts[metric] = RelativeLift(*map(_known, (lift, max(lift - reach[metric], -1), lift + reach[metric])))
-                if not reason and (events := test.metrics[metric][test.used(key)].sum()) < FEWEST_EVENTS:
-                    reason = f"The test part has {events:.0f} {metric}, and a verdict needs {FEWEST_EVENTS}."
                 reason = reason or (None if base > 0 else never_seen(metric, n))
+                if not reason and (events := base * self._support(test, _as_model(name), key)) < FEWEST_EVENTS:
+                    reason = f"Its lift rests on about {events:.0f} {metric}, and a verdict needs {FEWEST_EVENTS}."
+        reason = reason or self._not_comparable(name)
 
         def progress(metric: str, limit: float, sign: int) -> float:
             return (max(sign * ((lifts[metric].relative or 0) - limit), 0) / reach[metric]) ** 2

@@ -92,7 +92,7 @@ def run_study(
         results,
         notes,
         verdicts,
-        policies.settings(goal) if goal else settings,
+        policies.settings(goal) if goal and goal.policies else settings,
         list(reading.run_warnings.warnings(summary)),
         policies.segments(test),
     )

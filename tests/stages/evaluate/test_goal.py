@@ -118,7 +118,7 @@ def test_the_recent_lift_follows_a_change_that_the_average_hides():
     assert (lift.relative, lift.recent) == (approx(-0.31, abs=0.04), approx(0, abs=1e-9))
 
 
-def test_another_goal_keeps_the_evidence_and_another_baseline_starts_it_afresh():
+def test_another_goal_keeps_the_evidence_of_fixed_policies_and_another_baseline_keeps_none():
     feed(first := stage(), made(4000))
     before = first.summary().goal.policies
     looser = stage((BASE + GOAL + TUNED).replace("0.15", "0.6"), first).summary().goal
@@ -127,7 +127,7 @@ def test_another_goal_keeps_the_evidence_and_another_baseline_starts_it_afresh()
         "wait",
         4000,
     )
-    assert looser.policies["tuned"].blend == before["tuned"].blend
+    assert (looser.policies["tuned"].blend, looser.policies["tuned"].n) == (before["tuned"].blend, 0)
     fresh = stage(BASE + GOAL.replace(', baseline = "base"', "") + TUNED, first).summary().goal
     assert (fresh.baseline, fresh.recommended, fresh.policies["rare"].n) == ("logged", None, 0)
 

@@ -33,7 +33,9 @@ class GoalEvaluator:
             baseline = self._goal.baseline if self._goal else LOGGED
             self._lifts = Lifts.empty(baseline, list(policies), plan.metrics, plan.segments)
             if state.lifts:
-                self._lifts.take_over(state.lifts)
+                # Tuned toward another goal it is another policy, for which its old weights cannot vouch.
+                limits = self._goal.limits if self._goal else None
+                self._lifts.take_over(state.lifts, [name for name, old in state.tuners.items() if old.limits != limits])
         for name, policy in policies.items():
             if self._goal and policy.definition.tuned:
                 self._tuners[name] = Tuner(self._goal, policy.definition.blend, plan.proxies, state.tuners.get(name))
