@@ -14,7 +14,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/longplay demo --out build/demo
+	$(BIN)/longplay demo --world bait --out build/demo
 
 lint: install
 	$(BIN)/ruff check .

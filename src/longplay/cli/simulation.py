@@ -18,8 +18,10 @@ def _finite(value: float | None) -> float | None:
     return value
 
 
-WorldName = Literal["music", "flat", "drift", "bait"]
-_WORLDS = "In bait streams and saves pull apart, in flat no groups differ, and in drift tastes change."
+World = Annotated[
+    Literal["music", "flat", "drift", "bait"],
+    typer.Option(help="In bait streams and saves pull apart, in flat no groups differ, and in drift tastes change."),
+]
 Days = Annotated[
     float, typer.Option(min=0.001, max=200, metavar="N", callback=_finite, help="How long the world lives.")
 ]
@@ -28,7 +30,7 @@ Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives
 
 def demo(
     config: Config = None,
-    world: Annotated[WorldName | None, typer.Option(help=f"{_WORLDS} By default bait, or music with --config.")] = None,
+    world: World = "music",
     impressions: Annotated[int, typer.Option(min=1, max=_MOST_IMPRESSIONS, metavar="N")] = 200_000,
     days: Days = 28,
     seed: Seed = 0,
@@ -40,13 +42,12 @@ def demo(
     with planned(config or DEMO_SETTINGS, serve_port=port) as plan:
         from longplay.cli.simulation_run import run_demo
 
-        world = world or ("music" if config else "bait")
         run_demo(plan, world, impressions, days, seed, out, json, legend=not (config or json))
 
 
 def simulate(
     config: Config = None,
-    world: Annotated[WorldName, typer.Option(help=_WORLDS)] = "music",
+    world: World = "music",
     impressions: Annotated[
         int | None,
         typer.Option(min=1, max=_MOST_IMPRESSIONS, metavar="N", help="By default 100,000, or live without end."),

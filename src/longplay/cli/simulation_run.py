@@ -20,11 +20,10 @@ from longplay.simulation.traffic import Traffic
 
 DAY_MS = 86_400_000
 _REPORT_EVERY_S = 1
-_ABOUT_BAIT = """
-In this world, what draws streams is not what gets saved, so a goal has a price.
-In --world music the two agree, and in --world flat there is nothing to gain."""
 _DEMO_LEGEND = """
 The goal is more saves, which are rare, for at most 10% of the 30 s streams.
+In --world bait, what draws streams is not what gets saved, so that has a price.
+In --world music the two mostly agree, and in flat there is nothing to gain.
 All policies learn from the same traffic. What each is paid for:
   explorer    A stream of 30 s. It alone is served, and picks half at random.
   baseline    A stream of 30 s. Like those below, it picks a tenth at random.
@@ -44,7 +43,7 @@ def run_demo(
 ) -> None:
     say(f'Simulated data: {impressions:,} impressions over {days:g} days in the world "{world}". {plan.live} is live.')
     if legend:
-        print(*[_ABOUT_BAIT] * (world == "bait"), _DEMO_LEGEND, sep="\n", file=sys.stderr)
+        print(_DEMO_LEGEND, file=sys.stderr)
     dashboard, loop = Dashboard(plan, "Simulated data"), Loop(plan, Traffic(world, seed), plan.live)
     assert loop.pipeline
     if out:
