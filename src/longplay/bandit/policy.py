@@ -32,6 +32,11 @@ class PolicyDefinition(Struct, frozen=True):
     """Whether its weights are chosen anew at each snapshot. `blend` is then where they start."""
 
     @property
+    def weights(self) -> Blend:
+        """The blend without the rewards that have no weight."""
+        return {reward: weight for reward, weight in self.blend.items() if weight}
+
+    @property
     def models(self) -> list[ModelDefinition]:
         model = self.model
         return [ModelDefinition(reward, model, self.params, self.learn_from) for reward in self.blend] if model else []

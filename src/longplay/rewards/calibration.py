@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.kernel import kernel
+from longplay.rewards.moments import resized
 from longplay.schemas.columns import Floats, Ints
 
 _EDGES = np.array([0, 1 / 16, 1 / 4, 1 / 2, 1, 2])
@@ -47,11 +48,8 @@ class CalibrationTable(Struct):
 
     def regroup(self, kept: Floats) -> None:
         """A cell keeps its mean, and as much of its evidence as of its members. `kept` has the new shape."""
-        cells = self.empty(*kept.shape).cells
-        common = np.ix_(*(np.arange(-1, size - 1) for size in np.minimum(kept.shape, self.cells.shape[:2])))
-        cells[common] = self.cells[common]
-        cells[..., :_TIME] *= kept[..., None, None]
-        self.cells = cells
+        self.cells = resized(self.cells, *kept.shape)
+        self.cells[..., :_TIME] *= kept[..., None, None]
 
 
 def relative_time(listen_s: Floats, mean_s: Floats) -> Floats:

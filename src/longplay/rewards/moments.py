@@ -77,7 +77,7 @@ class MomentTable(Struct):
         `fitted` comes from the very rows that were clustered, and if it `overfits` it weighs no more
         than the prior. The old moments weigh more the less their cell has changed, and fully if it has not.
         """
-        self._resize(*fitted.cells.shape[:2])
+        self.cells = resized(self.cells, *fitted.cells.shape[:2])
         prior = settings.prior_streams
         with np.errstate(divide="ignore"):
             old = np.minimum(self.streams(time_ms, settings), prior * kept / (1 - kept))
@@ -92,12 +92,13 @@ class MomentTable(Struct):
         self.cells = np.ascontiguousarray(np.dstack([old + new, mean, variance, np.full_like(old, time_ms), ranks]))
         self.cells[UNKNOWN, UNKNOWN] = whole
 
-    def _resize(self, rows: int, columns: int) -> None:
-        """Clusters are added or dropped at the end, before the margins."""
-        cells = np.zeros((rows, columns, _RANKS + _BINS))
-        common = np.ix_(*(np.arange(-1, size - 1) for size in np.minimum((rows, columns), self.cells.shape[:2])))
-        cells[common] = self.cells[common]
-        self.cells = cells
+
+def resized(cells: Floats, rows: int, columns: int) -> Floats:
+    """A copy of a table by co-cluster, with clusters added or dropped at the end, before the margins."""
+    new = np.zeros((rows, columns, *cells.shape[2:]))
+    common = np.ix_(*(np.arange(-1, size - 1) for size in np.minimum((rows, columns), cells.shape[:2])))
+    new[common] = cells[common]
+    return new
 
 
 @kernel

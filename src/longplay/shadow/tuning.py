@@ -28,9 +28,8 @@ class TunerState(Struct):
     baseline: str
     limits: dict[str, float]
     steps: list[str]
-    metrics: list[str]
     sums: Floats
-    """By step and metric."""
+    """By step and metric of `limits`."""
     rewards: list[str]
     earned: Floats
     """By reward, a count and a sum."""
@@ -47,9 +46,9 @@ class Tuner:
         self._search = search = BlendSearch(goal, blend, proxies)
         names, metrics, rewards = [repr(tuple(step)) for step in search.steps], list(goal.limits), list(blend)
         sums, earned = np.zeros((len(names), len(metrics), _SUMS)), np.zeros((len(rewards), 2))
-        self.state = state = TunerState(search.start, goal.baseline, goal.limits, names, metrics, sums, rewards, earned)
+        self.state = state = TunerState(search.start, goal.baseline, goal.limits, names, sums, rewards, earned)
         if old and (old.start, old.baseline) == (state.start, state.baseline):
-            copy_by_name(old.sums, sums, (old.steps, names), (old.metrics, metrics))
+            copy_by_name(old.sums, sums, (old.steps, names), (list(old.limits), metrics))
             copy_by_name(old.earned, earned, (old.rewards, rewards))
             state.means, state.chosen, state.time_ms = old.means, old.chosen, old.time_ms
 

@@ -35,7 +35,7 @@ class DeclaredPolicies:
     def __init__(self, design: Design) -> None:
         self._design, self._plan, self._goal = design, design.declared, design.declared.settings.goal
         self._weights = {
-            name: {reward: weight for reward, weight in policy.blend.items() if weight}
+            name: policy.weights
             for name, policy in self._plan.policies.items()
             if policy.model or not (policy.blend or policy.rule.scores)
         }
@@ -51,7 +51,7 @@ class DeclaredPolicies:
     def listed(self) -> dict[str, Blend]:
         """The `blends` that may differ from every single model."""
         names = (name for name in self._weights if len(self._plan.policies[name].blend) > 1)
-        return {_as_model(name): self.blends[_as_model(name)] for name in names}
+        return {_as_model(name): self._of_models(self._weights[name]) for name in names}
 
     def tune(self, log: Log, part: Sample, rewards: Mapping[str, Floats], vocabulary: Vocabulary) -> None:
         """Models learn from the first two thirds of the training `part`, and their blends are tried on the rest."""
@@ -99,11 +99,14 @@ class DeclaredPolicies:
 
     def segments(self, test: Evaluation) -> Segments:
         key, found = self._measure(test), Segments()
-        for feature in self._plan.segments if key else ():
+        if key is None:
+            return found
+        used = test.used(key)
+        for feature in self._plan.segments:
             values, found[feature] = SegmentValues(), {}
             places = values.places(segment_labels(test.part.raw_features, feature))
             for value, place in values.in_order():
-                if key and (rows := (places == place) & test.used(key)).any():
+                if (rows := (places == place) & used).any():
                     found[feature][value] = self._in_segment(test, key, rows)
         return found
 

@@ -33,7 +33,7 @@ class Bootstrap:
     def ratio(self, users: Ints, above: Floats, below: Floats) -> Draws:
         """Σ above / Σ below, whose terms belong to these users."""
         sums = (self._weights @ np.bincount(users % self._blocks, terms, self._blocks) for terms in (above, below))
-        return divided(*sums)
+        return _divided(*sums)
 
 
 class Ranking:
@@ -55,7 +55,7 @@ class Ranking:
             hits = np.bincount(self._users, in_top * metric)
             precision = bootstrap.ratio(everyone, ranked * hits / np.clip(self._sizes, 1, k), ranked.astype(float))
             recall = bootstrap.ratio(everyone, found * hits / np.where(found, total, 1), found.astype(float))
-            f1 = divided(2 * precision * recall, precision + recall)
+            f1 = _divided(2 * precision * recall, precision + recall)
             draws |= {f"precision_at_{k}": precision, f"recall_at_{k}": recall, f"f1_at_{k}": f1}
         return draws
 
@@ -81,7 +81,7 @@ class Counterfactual:
 
 
 def measure(draws: Draws, baseline: Draws) -> Measure:
-    lifts = divided(draws, baseline) - 1
+    lifts = _divided(draws, baseline) - 1
     bounds = np.quantile(lifts[1:], [ALPHA / 2, 1 - ALPHA / 2])
     return Measure(*(float(value) if np.isfinite(value) else None for value in (draws[0], lifts[0], *bounds)))
 
@@ -92,7 +92,7 @@ def surely_better(draws: Draws, baseline: Draws, comparisons: int) -> bool:
     return bool(lead[0] > NormalDist().inv_cdf(1 - ALPHA / 2 / comparisons) * lead[1:].std() + 1e-9)
 
 
-def divided(above: Floats, below: Floats) -> Floats:
+def _divided(above: Floats, below: Floats) -> Floats:
     quotient: Floats = np.divide(above, below, out=np.full(len(above), np.nan), where=below > 0)
     return quotient
 

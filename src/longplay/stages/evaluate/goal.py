@@ -100,8 +100,8 @@ class GoalEvaluator:
         return verdict
 
     def _weights(self, name: str) -> Blend:
-        declared = {reward: weight for reward, weight in self._policies[name].definition.blend.items() if weight}
-        return (self._tuners[name].state.chosen if name in self._tuners else {}) or declared
+        chosen = self._tuners[name].state.chosen if name in self._tuners else {}
+        return chosen or self._policies[name].definition.weights
 
     def _about_bound(self, lifts: Lifts) -> str | None:
         bound, lowest = self._plan.min_propensity, f"{lifts.lowest_propensity:.3g}"
