@@ -47,7 +47,7 @@ def held_open():
             recovery_s = []
             for home in "a", "wiped":
                 start_s, worker = time.monotonic(), space.worker(home=home)
-                worker.wait_for_log("join: running")
+                worker.wait_for_log("match, shard 0: running")
                 recovery_s.append(time.monotonic() - start_s)
                 usages.append(cluster.stopped(worker, signal.SIGKILL))
             space.do("publish", log)

@@ -1,12 +1,16 @@
-"""A real Kafka broker on loopback, from Maven Central's jars."""
+"""A real Kafka broker on loopback, or a cluster of three, from Maven Central's jars."""
 
 import random
 import shutil
+import signal
 import socket
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
+
+from kafka import KafkaAdminClient
+from kafka.errors import KafkaError
 
 POM = Path(__file__).with_name("pom.xml")
 JARS = Path(__file__).parents[1] / "build" / "kafka"
@@ -38,9 +42,9 @@ def fetch_jars():
 class Broker:
     """`secured` maps more listeners' protocols to their ports, and `properties` adds to the broker's or replaces."""
 
-    def __init__(self, folder, secured=None, properties=None, format_arguments=()):
+    def __init__(self, folder, secured=None, properties=None, format_arguments=(), controller=None):
         fetch_jars()
-        self.folder, self.port, controller = folder, free_port(), free_port()
+        self.folder, self.port, controller = folder, free_port(), controller or free_port()
         self.address = f"127.0.0.1:{self.port}"
         ports = {"PLAINTEXT": self.port, **(secured or {})}
         listeners = ",".join(f"{protocol}://127.0.0.1:{port}" for protocol, port in ports.items())
@@ -72,10 +76,15 @@ class Broker:
         subprocess.run(self._java(*storage, *format_arguments), check=True, capture_output=True)
 
     def start(self):
-        log = self.folder / "broker.log"
-        with log.open("w") as output:
+        self.launch()
+        self.wait_until_started()
+
+    def launch(self):
+        with (self.folder / "broker.log").open("w") as output:
             self._process = subprocess.Popen(self._java("kafka.Kafka", self._properties), stdout=output, stderr=output)
-        deadline = time.monotonic() + 180
+
+    def wait_until_started(self):
+        log, deadline = self.folder / "broker.log", time.monotonic() + 180
         while "Kafka Server started" not in log.read_text():
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
@@ -85,6 +94,12 @@ class Broker:
     def kill(self):
         self._process.kill()
         self._process.wait()
+
+    def freeze(self):
+        self._process.send_signal(signal.SIGSTOP)
+
+    def wake(self):
+        self._process.send_signal(signal.SIGCONT)
 
     def __enter__(self):
         self.start()
@@ -96,3 +111,64 @@ class Broker:
     @staticmethod
     def _java(*arguments):
         return ["java", "-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", JARS / "*", *arguments]
+
+
+class Cluster:
+    """Three nodes, each a broker and a controller. Topics have three replicas, two of which must be in sync."""
+
+    def __init__(self, folder):
+        controllers = {id: free_port() for id in (1, 2, 3)}
+        shared = {
+            "controller.quorum.voters": ",".join(f"{id}@127.0.0.1:{port}" for id, port in controllers.items()),
+            "default.replication.factor": 3,
+            "min.insync.replicas": 2,
+            # Kafka's own defaults, in place of those for one node.
+            "offsets.topic.replication.factor": 3,
+            "broker.session.timeout.ms": 9000,
+            "broker.heartbeat.interval.ms": 2000,
+            "offsets.topic.num.partitions": 6,
+        }
+        self.nodes = {}
+        for id, port in controllers.items():
+            (folder / f"node-{id}").mkdir()
+            self.nodes[id] = Broker(folder / f"node-{id}", properties=shared | {"node.id": id}, controller=port)
+        self.address = ",".join(node.address for node in self.nodes.values())
+
+    def controller(self):
+        return self._ask(lambda admin: admin.describe_metadata_quorum())["topics"][0]["partitions"][0]["leader_id"]
+
+    def coordinator(self, group):
+        return self._ask(lambda admin: admin._manager.run(admin._find_coordinator_id, group))
+
+    def partitions(self, *topics):
+        """With no topic, those of all."""
+        described = self._ask(lambda admin: admin.describe_topics(list(topics) or None))
+        return [partition for topic in described for partition in topic["partitions"]]
+
+    def wait_until_in_sync(self):
+        deadline = time.monotonic() + 180
+        while any(len(each["isr_nodes"]) < len(each["replica_nodes"]) for each in self.partitions()):
+            assert time.monotonic() < deadline, "A replica does not catch up."
+            time.sleep(0.5)
+
+    def _ask(self, question):
+        for _ in range(30):
+            with suppress(KafkaError), closing(KafkaAdminClient(bootstrap_servers=self.address)) as admin:
+                return question(admin)
+            time.sleep(1)
+        raise RuntimeError("The cluster does not answer.")
+
+    def __enter__(self):
+        for node in self.nodes.values():
+            node.launch()
+        try:
+            for node in self.nodes.values():
+                node.wait_until_started()
+        except RuntimeError:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for node in self.nodes.values():
+            node.kill()

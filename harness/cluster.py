@@ -150,6 +150,17 @@ class Namespace:
 
         return self.wait(matching, f"the status {fields}", patience_s=patience_s)
 
+    def wait_for_rewards(self):
+        """`status` speaks for the learners, and the agent `emit` works beside them."""
+
+        def emitted():
+            with closing(KafkaAdminClient(bootstrap_servers=self.address)) as admin:
+                [done] = admin.list_group_offsets(f"{self.name}.emit").values()
+            ends = self.ends("internal.rewarded")
+            return all(end == 0 or (each in done and done[each].offset == end) for each, end in ends.items())
+
+        self.wait(emitted, "the rewards to go out")
+
     def send(self, topic, events, key=None, partition=None, **options):
         with closing(KafkaProducer(bootstrap_servers=self.address, **options)) as producer:
             values = [None if event is None else encoded(event) for event in events]

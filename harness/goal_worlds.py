@@ -9,9 +9,8 @@ from harness.running import plan_of
 from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
-from longplay.rewards.outcomes import Outcomes
 from longplay.schemas.columns import objects
-from longplay.schemas.packed import Impressions
+from longplay.schemas.packed import Impressions, Outcomes
 from longplay.simulation.traffic import CANDIDATES, START_MS, Traffic
 from longplay.simulation.worlds import Truth
 from longplay.stages.learn_processor import LearnProcessor
@@ -75,12 +74,12 @@ def periods(settings: str, world: str, impressions: int, days: int, seed: int) -
         saved = satisfied & (random.random(size) < traffic.world.save[playlists])
         users, shown = (objects(list(map(str, each.tolist()))) for each in (visits.users, playlists))
         names, empty, none = objects([""] * size), objects([b""] * size), np.zeros(size, np.int64)
-        logged = np.full(size, 1 / CANDIDATES), chosen, features, names, empty, empty, none, none
+        logged = np.full(size, 1 / CANDIDATES), chosen, features, names, empty, empty, none, none, none
         signals = objects([{"saved": 1.0} if each else None for each in saved])
         for output in rewards.step(
             Outcomes(Impressions(names, users, shown, time_ms, *logged), listen_s, signals), False
         ):
-            list(processor.step(0, output.examples))
+            list(processor.step(output.examples))
         snapshots = {name: each.serving for name, each in processor.state.learn.policies.items()}
         truth = traffic.world.truth(visits._make(column[::_EVERY] for column in visits))
         predictions = Predictions(FeatureBatch.of(features[::_EVERY]), b"")

@@ -18,7 +18,7 @@ from longplay.serving.live_policy import LivePolicy
 from longplay.streams.topics import Topics
 from tests.support.memory import Partition
 from tests.support.planted import START_MS, PlantedWorld
-from tests.support.simulation import Disk, Process, Simulation
+from tests.support.simulation import Simulation
 from tests.support.stored import feed
 
 HOUR_MS = 3_600_000
@@ -48,6 +48,7 @@ CHANGES = {
     "shadow.alpha": (0.05, 0.5),
     "shadow.reward_models": (False, True),
     "shadow.segments": (None, ["hour"]),
+    "shadow.sample": (1, 0.999999),
     "shadow.min_propensity": (None, 0.3),
     "goal": (None, {"metric": "engaged", "guardrails": {"long": 0.1}, "baseline": "first"}),
     "rewards.likely": (None, {"kind": "calibrated", "target": "engaged", "grouping": "taste"}),
@@ -90,10 +91,7 @@ def restart(simulation, plan):
     for process in simulation.owners.values():
         process.finish()
     simulation.plan, simulation.topics = plan, Topics(plan)
-    disks = {name: process.disk for name, process in simulation.owners.items()}
-    simulation.owners = {
-        name: Process(simulation, name, disks.get(name) or Disk()) for name in ("intake", "join", *plan.learners)
-    }
+    simulation.start()
 
 
 def play(simulation, start_ms, stop_ms):
@@ -161,7 +159,7 @@ def test_the_work_goes_on_with_nothing_lost_and_servers_agree_with_shadow(name, 
     assert all(each["period"] < each["time"] <= later["period"] for each, later in pairwise(periods))
     assert sum(each["n"] for each in periods) == 360 - open_period(learner)
 
-    [everyone] = simulation.owners["join"].agent.processor.report().monitor[1].distributions
+    [everyone] = simulation.owners["reward"].agent.processor.report().monitor[1].distributions
     assert 0.7 * summary["streams"] < sum(everyone.streams) < summary["streams"]
 
 
@@ -209,7 +207,7 @@ def test_a_shorter_period_need_not_wait_for_the_end_of_the_longer(name):
 @pytest.mark.parametrize(("before", "after"), [("7d", "14d"), ("14d", "28d"), ("14d", "1d"), ("14d", "14d")])
 def test_recent_streams_keep_their_weight_when_the_half_life_changes(before, after, stored_by_0_1):
     simulation = started({"moments.half_life": before})
-    join = simulation.owners["join"].agent.processor
+    join = simulation.owners["reward"].agent.processor
     state, time_ms = decode(encode(join.state.profiles), ProfilesState), join.state.reward.overall.last_stream_ms
     old, new = (plan_with({"moments.half_life": each}).settings.moments for each in (before, after))
     streams = join.state.reward.overall.streams(time_ms, old).item()

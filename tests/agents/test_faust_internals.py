@@ -37,7 +37,7 @@ def _run(scenario, address, name, folder):
         app = FaustApp(
             name, [f"{name}.internal.events"], KafkaSettings(address, session_timeout_ms=60_000), folder, True
         )
-        table, fetches = app.table(f"{name}.internal.journal.join"), asyncio.Queue()
+        [table], fetches = app.tables(f"{name}.internal.journal.join", 1), asyncio.Queue()
 
         async def take(fetch):
             if any(record.value == b"poison" for record in fetch.records):
@@ -170,7 +170,7 @@ def test_a_map_of_1_7_million_ids_fits_through_a_broker_with_default_limits(name
     async def save_and_load(transport):
         checkpoint_log = CheckpointLog(transport, space.topic("internal.journal.join"), MemoryTable())
         await checkpoint_log.claim(Clusters, dict)
-        await checkpoint_log.write(Position("id", 7), clusters, {})
+        await checkpoint_log.write([Position("id", 7)], clusters, {})
         return await CheckpointLog(transport, space.topic("internal.journal.join"), MemoryTable()).claim(Clusters, dict)
 
     loaded = on_transport(space, save_and_load).state

@@ -8,7 +8,7 @@ from prometheus_client import generate_latest
 from harness.events import impression
 from harness.running import plan_of
 from longplay.agents import meter as meters
-from longplay.agents.meter import Meter, MeteredJoin
+from longplay.agents.meter import Meter
 from longplay.agents.metrics import Metrics
 from longplay.schemas.records import Fetch
 from tests.support import simulation as simulations
@@ -17,7 +17,7 @@ from tests.support.tools import promtool
 
 
 def intake_after(*fetches):
-    metrics, meter = Metrics(plan_of()), Meter("intake", plan_of())
+    metrics, meter = Metrics(plan_of()), Meter("intake", plan_of(), 1)
     metrics.meters, meter.ends = [meter], {"longplay.impressions": [100, 50, 7000]}
     for partition, end, generation in fetches:
         fetch = Fetch("longplay.impressions", partition, 0, end, [], generation)
@@ -41,19 +41,18 @@ def test_a_standby_has_no_lag(monkeypatch):
     assert lag(metrics) is None
 
 
-def test_a_restarted_join_counts_only_what_it_does_itself(monkeypatch):
-    monkeypatch.setattr(simulations, "JoinAgent", MeteredJoin)
+def test_a_restarted_reward_agent_counts_only_what_it_does_itself():
     simulation = simulations.Simulation(plan_of('join = {clock = "replay"}\nworker = {checkpoint_every = "0s"}'), 0)
     for first, count in (0, 3), (100_000, 2):
         if first:
-            simulation.crash("join")
+            simulation.crash("reward")
         events = [impression(first + n, first) for n in range(count)]
         feed(simulation, events, events[0]["time"] + 20_000_000)
-        join = simulation.owners["join"].agent
+        join = simulation.owners["reward"].agent
         assert (join.new_counts(), join.new_counts()) == ({"impressions": count}, {})
 
 
 def test_the_metrics_of_a_worker_that_has_just_started_pass_promtool():
     metrics = Metrics(plan_of())
-    metrics.meters = [Meter(name, plan_of()) for name in ("intake", "join", "learn")]
+    metrics.meters = [Meter(name, plan_of(), 3) for name in ("intake", "match", "reward", "emit", "learn")]
     promtool("check", "metrics", text=generate_latest(metrics.registry).decode())

@@ -74,6 +74,7 @@ def test_data_lost_to_retention_is_an_alert_and_the_work_goes_on(namespace):
     space.create().worker()
     publish(space, [impression("kept", 20)])
     space.wait_for_status(impressions=1, open_impressions=0)
+    space.wait_for_rewards()
 
     assert [reward["impression"] for reward in space.values("rewards")] == ["kept"]
     alerts = space.values("alerts")
@@ -97,9 +98,9 @@ def test_a_damaged_state_folder_is_set_aside_and_nothing_is_lost_though_the_inpu
     damage = [
         ("learn-*/**/*.sst", flip_bits),
         ("join-*/v*/**/*.sst", flip_bits),
-        ("join-*/shelf/*.blob", flip_bits),
+        ("match-*/buffer-0/*.blob", flip_bits),
         ("learn-*/**/CURRENT", lambda path: path.write_bytes(b"")),
-        ("join-*/v*/**/*.sst", Path.unlink),
+        ("match-*/v*/**/*.sst", Path.unlink),
     ]
     for turn, (pattern, spoil) in enumerate([*damage, (None, None)]):
         worker = space.worker()
@@ -137,8 +138,8 @@ def test_a_record_of_a_newer_format_ends_the_worker_with_the_way_out(namespace):
 
 def test_a_worker_starts_itself_again_after_a_dropped_connection_and_shares_its_folder_with_no_other(namespace):
     space = namespace().create()
-    first = space.worker("join", through=("tests.support.hiccup_worker",))
-    first.wait_for_log("join: running")
+    first = space.worker("intake", "join", through=("tests.support.hiccup_worker",))
+    first.wait_for_log("reward: running")
     assert "Starting again from the last checkpoint" in first.log
     second = space.worker("join")
     assert second.end(None) == 1
@@ -158,7 +159,7 @@ def test_commands_on_a_namespace_that_does_not_exist_say_how_to_make_it(namespac
 def test_topics_are_made_once_and_each_has_a_bounded_retention(namespace):
     space = namespace('join = {window = "1d"}\ntopics = {retention = "2d"}')
     made, again = (json.loads(space.do("topics", "create", "--json").stdout)["topics"] for _ in range(2))
-    assert [(topic["created"], topic["warnings"]) for topic in made] == [(True, [])] * 12
+    assert [(topic["created"], topic["warnings"]) for topic in made] == [(True, [])] * 15
     assert again == [topic | {"created": False} for topic in made]
     with closing(KafkaAdminClient(bootstrap_servers=space.address)) as admin:
         configs = admin.describe_configs([ConfigResource("topic", topic["name"]) for topic in made])["topic"]
@@ -169,9 +170,8 @@ def test_topics_are_made_once_and_each_has_a_bounded_retention(namespace):
     }
     assert days.pop("internal.events") == 2 + 3
     assert days.pop("internal.history") == 90
-    assert days == dict.fromkeys(
-        ["impressions", "stream-ends", "rewards", "monitor", "alerts", "dead-letters", "internal.examples"], 2
-    )
+    public = "impressions", "stream-ends", "rewards", "monitor", "alerts", "dead-letters"
+    assert days == dict.fromkeys([*public, "internal.outcomes.0", "internal.rewarded", "internal.examples"], 2)
 
 
 @pytest.mark.parametrize(
@@ -182,6 +182,7 @@ def test_topics_are_made_once_and_each_has_a_bounded_retention(namespace):
         ("stream-ends", 2, {"retention.ms": "60000"}, 0, "keeps records for 1m, and recovery needs 1h"),
         ("internal.events", 1, {"retention.ms": "3600000"}, 1, "keeps records for 1h, and recovery needs 13h"),
         ("internal.examples", 2, {}, 1, "has 2 partitions, and must have 1"),
+        ("internal.rewarded", 2, {}, 1, "has 2 partitions, and must have 1, as"),
         ("internal.examples", 1, {"retention.bytes": "1000"}, 0, "has retention.bytes set"),
         ("internal.journal.join", 1, {}, 1, "Set it to compact"),
         ("dead-letters", 1, {"max.message.bytes": "1000"}, 1, "max.message.bytes=1000"),

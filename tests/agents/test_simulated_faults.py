@@ -63,11 +63,11 @@ def test_impressions_that_wait_through_crashes_close_once_and_leave_nothing_behi
     last = events[0] | {"id": "last", "time": events[0]["time"] + 2 * 86_400_000}
     simulation = Simulation(plan_of(SETTINGS.format(clock="replay")), seed)
     simulation.produce([*events, last])
-    join = simulation.owners["join"]
-    state = join.agent.processor.state.join
+    [join] = [each for each in simulation.owners.values() if each.kind == "match" and each.shards]
+    state = join.agent.shards[0].processor.state.join
     assert min(simulation.faults["crash"], simulation.faults["wipe"]) > 0
     assert simulation.summary()["impressions"] == len(without_repeats(simulation.records("rewards"))) == 151
-    assert not any(map(len, (state.open, state.waiting, state.overdue, state.ends, state.claimed, join.disk.store)))
+    assert not any(map(len, (state.open, state.waiting, state.overdue, state.ends, state.claimed, join.disk.stores[0])))
 
 
 def test_it_notices_when_the_join_stops_skipping_repeats(monkeypatch):
@@ -79,9 +79,9 @@ def test_it_notices_when_the_join_stops_skipping_repeats(monkeypatch):
 def test_it_notices_when_a_learner_stops_skipping_repeats(monkeypatch):
     step = LearnProcessor.step
 
-    def forgetful(self, offset, record):
+    def forgetful(self, record):
         self.state.examples = min(self.state.examples, record.first)
-        return step(self, offset, record)
+        return step(self, record)
 
     monkeypatch.setattr(LearnProcessor, "step", forgetful)
     sizes = set()

@@ -19,8 +19,8 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.config.settings import JoinSettings
 from longplay.schemas import events as limits
 from longplay.schemas.errors import InvalidEvent
-from longplay.schemas.packed import Events, Source
-from longplay.schemas.packing import pack, unpack
+from longplay.schemas.packed import Events, JoinCounters, ShardOutcomes, Source
+from longplay.schemas.packing import pack, pack_in_parts, unpack
 from longplay.schemas.records import Form, Record
 from longplay.serving.decide import Decision, decide
 from longplay.stages.intake.rejected import UNEXPECTED, Rejected
@@ -290,8 +290,10 @@ def check_output(output):
             json.loads(value, parse_constant=_refuse)
     if output.rewarded:
         assert all(np.all((rewards >= 0) & (rewards <= 1)) for rewards in output.rewarded.rewards.values())
-    for part in output.examples.split() if output.examples is not None else ():
-        assert len(pack(part)) < KAFKA_BYTES
+        for batch in output.rewarded.public(), ShardOutcomes(output.rewarded.outcomes, 0, JoinCounters()):
+            assert max(map(len, pack_in_parts(batch))) < KAFKA_BYTES
+    if output.examples is not None:
+        assert max(map(len, pack_in_parts(output.examples))) < KAFKA_BYTES
 
 
 def pipeline(draw):

@@ -9,10 +9,9 @@ from harness.cluster import without_repeats
 from harness.events import HOUR, at, encoded, end, impression, offered, stream
 from harness.running import plan_of, run
 from longplay.schemas.packed import Source
-from longplay.schemas.packing import decode, encode
 from longplay.schemas.records import Form, Record, form_of
 from longplay.stages.intake.stage import IntakeStage, Probe
-from longplay.stages.join_processor import JoinProcessor, JoinProcessorState
+from tests.support.joined import Joined
 from tests.support.simulation import Simulation
 
 SETTINGS = 'join = {window = "10m", grace = "2m"}\nrewards.stream_30s = {kind = "threshold"}\n'
@@ -22,11 +21,8 @@ class Live:
     """The reward stage on the wall clock. Events reach Kafka a minute at a time, and it restarts at each."""
 
     def __init__(self, settings=SETTINGS):
-        self.plan, self._buffer, self._offsets, self._packs = plan_of(settings), {}, [0, 0], 0
-        self.stage, self._intake = (
-            JoinProcessor(self.plan, self._buffer, None, {}, None),
-            IntakeStage(self.plan.settings.join, None),
-        )
+        self.plan, self._offsets, self._packs = plan_of(settings), [0, 0], 0
+        self.stage, self._intake = Joined(self.plan, shards=3), IntakeStage(self.plan.settings.join, None)
         self.now_s, self.alerts, self.rewarded, self.examples = 0, [], 0, []
 
     def minutes(self, count, events_of):
@@ -34,9 +30,7 @@ class Live:
             events, self.now_s = events_of(self.now_s), self.now_s + 60
             for input, form in enumerate([Form.IMPRESSION, Form.STREAM_END]):
                 self._feed(input, [event for event in events if form_of(event) is form])
-            self.stage = JoinProcessor(
-                self.plan, self._buffer, None, {}, decode(encode(self.stage.save()), JoinProcessorState)
-            )
+            self.stage.restart()
         return self
 
     def _feed(self, input, events):
@@ -57,7 +51,7 @@ class Live:
 
     @property
     def standing(self):
-        return self.stage.report().monitor[0].standing
+        return self.stage.reward.report().monitor[0].standing
 
 
 def traffic(now_s, every=2, size=60):
@@ -99,7 +93,7 @@ def test_a_fault_is_one_alert_while_it_lasts_and_another_when_it_comes_back(kind
 @pytest.mark.parametrize("kind", FAULTS)
 def test_a_fault_in_under_1_percent_of_events_is_no_alert(kind):
     live = Live().minutes(30, lambda now_s: faulty(kind, 1)(now_s) + traffic(now_s + 0.001, size=400))
-    counts = live.stage.state.join.counters.counts
+    counts = live.stage.reward.progress().counts
     assert counts.late + counts.dead_letters >= 15
     assert live.kinds == []
 
@@ -124,7 +118,7 @@ def test_in_a_stall_rewards_go_out_and_nothing_is_learned_until_streams_return()
     # The run of zeros is from second 599 to 2399. With one stream in 2, 100 were due after some 200 of them.
     learned_s = {(time - at(0)) // 1000 for examples in live.examples for time in examples.time_ms.tolist()}
     assert set(range(3600)) - learned_s == set(range(799, 2400))
-    assert (live.rewarded, live.stage.state.join.counters.counts.skipped) == (3600, 1601)
+    assert (live.rewarded, live.stage.reward.progress().counts.skipped) == (3600, 1601)
     assert [each.first for each in live.examples[1:]] == [each.first + len(each) for each in live.examples[:-1]]
 
 

@@ -91,7 +91,7 @@ def test_any_batch_size_gives_the_same_records(result):
 def test_among_far_more_items_than_slots_the_top_ones_are_found_and_never_overstated():
     ranks = np.random.default_rng(0).zipf(1.1, 60_000)
     items, top = objects([f"item-{rank}" for rank in ranks]), TopItems()
-    shown = Impressions(*[items] * 3, np.zeros(len(items), np.int64), *[items] * 8)
+    shown = Impressions(*[items] * 3, np.zeros(len(items), np.int64), *[items] * 9)
     top.observe(shown, id_hashes(items)[:, 0], ranks % 3, np.ones(len(items)), 1000)
     counts = Counter(items)
     assert len(counts) > 10 * len(top.ids)

@@ -33,7 +33,7 @@ def claim(broker, table):
 
 def write(checkpoint_log, offset):
     complete(
-        checkpoint_log.write(Position("id", offset), Clusters(2, np.arange(9000) + offset, np.zeros(9000, int)), {})
+        checkpoint_log.write([Position("id", offset)], Clusters(2, np.arange(9000) + offset, np.zeros(9000, int)), {})
     )
 
 
@@ -56,7 +56,7 @@ def test_kafka_decides_which_checkpoint_there_is(damage):
     damaged = (ShortListing if damage == "short listing" else MemoryTable)(kept[damage])
     damaged.applied = table.applied
     _, checkpoint = claim(broker, damaged)
-    assert (checkpoint.position.next_offset, checkpoint.state.members[0]) == (2, 2)
+    assert (checkpoint.positions[0].next_offset, checkpoint.state.members[0]) == (2, 2)
     assert dict(damaged.items()) == {key: value for key, value in dict(broker.records("journal")).items() if value}
 
 
@@ -68,7 +68,7 @@ def test_a_checkpoint_that_only_the_local_table_has_does_not_count():
 def test_a_sound_table_spares_reading_the_topic(caplog):
     write(claim(broker := MemoryBroker(), table := MemoryTable())[0], 1)
     broker.topics["journal"][0].entries.pop(1)  # a chunk, which only the table now has
-    assert claim(broker, table)[1].position.next_offset == 1
+    assert claim(broker, table)[1].positions[0].next_offset == 1
     assert not caplog.text
 
 
@@ -83,18 +83,18 @@ DAMAGE = [lambda path, _: path.unlink(), lambda path, _: path.write_bytes(b""), 
 
 def test_any_damage_to_any_file_of_a_table_is_named_or_loses_only_whole_records(tmp_path):
     """A record that is not there is read back from Kafka."""
-    draw, store = random.Random(0), RocksStore(tmp_path / "sound")
+    draw, store = random.Random(0), RocksStore(tmp_path / "sound", 0)
     records = {bytes([n]): draw.randbytes(500 + 100 * n) for n in range(20)}
     for key, value in records.items():
         store[key] = value
-    store._table.close()
+    store.close()
     named = 0
-    for name in sorted(path.name for path in (tmp_path / "sound/shelf").iterdir()):
+    for name in sorted(path.name for path in (tmp_path / "sound/buffer-0").iterdir()):
         for damage in DAMAGE:
             folder = shutil.copytree(tmp_path / "sound", tmp_path / str(draw.random()))
-            damage(folder / "shelf" / name, draw)
+            damage(folder / "buffer-0" / name, draw)
             try:
-                store = RocksStore(folder)
+                store = RocksStore(folder, 0)
                 assert all(store[key] == records[key] for key in store.keys())  # noqa: SIM118
             except DamagedFolder as error:
                 named += str(folder) in str(error)
@@ -114,7 +114,7 @@ def test_a_full_disk_is_no_damage(tmp_path):
     assert not isinstance(raised.value, DamagedFolder)
 
 
-def test_a_learner_says_so_and_goes_on_when_the_join_starts_again_from_nothing():
+def test_a_learner_says_so_and_goes_on_when_the_reward_agent_starts_again_from_nothing():
     simulation = Simulation(plan_of('join = {window = "1h", clock = "replay"}'), 0)
 
     def play(first, count, hours):
@@ -127,12 +127,12 @@ def test_a_learner_says_so_and_goes_on_when_the_join_starts_again_from_nothing()
         return simulation.summary()["policies"]["baseline"]["stream_30s"]["n"]
 
     assert play(0, 50, hours=0) == 50
-    events = simulation.broker.topics[simulation.topics.events][0]
-    events.delete_before(events.end)
-    del simulation.broker.topics[simulation.topics.checkpoint_log("join")]
-    simulation.wipe("join")
+    outcomes = simulation.broker.topics[simulation.topics.outcomes(0)][0]
+    outcomes.delete_before(outcomes.end)
+    del simulation.broker.topics[simulation.topics.checkpoint_log("reward")]
+    simulation.wipe("reward")
     assert play(50, 10, hours=5) == 60
-    simulation.crash("join")  # its repeats, under the new numbers, are still repeats
+    simulation.crash("reward")  # its repeats, under the new numbers, are still repeats
     assert play(60, 10, hours=10) == 70
     messages = [json.loads(value)["message"] for value in dict(simulation.records("alerts")).values()]
     assert sum("went back from 50 to 0" in message for message in messages) == 1 == len(messages) - 1

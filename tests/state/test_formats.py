@@ -66,7 +66,7 @@ def large():
     """A checkpoint log that holds a map of 1.7M ids."""
     broker, members = MemoryBroker(), np.sort(np.random.default_rng(0).integers(-(2**63), 2**63, 1_700_000))
     (checkpoint_log, _), state = reopened(broker), Clusters(15, members, members % 15)
-    complete(checkpoint_log.write(Position("id", 7), state, {}))
+    complete(checkpoint_log.write([Position("id", 7)], state, {}))
     return broker, checkpoint_log, state
 
 
@@ -74,13 +74,13 @@ def test_large_state_is_chunked_and_only_what_changed_is_written_again(large):
     broker, checkpoint_log, state = large
     written = len(broker.records("journal"))
     state.labels[5] += 1
-    complete(checkpoint_log.write(Position("id", 8), state, {}))
+    complete(checkpoint_log.write([Position("id", 8)], state, {}))
     assert len(broker.records("journal")) - written <= 5 < written / 10
     assert max(len(value or b"") for _, value in broker.records("journal")) < 1_000_000
 
     broker.topics["journal"][0].compact(keep_tombstones=False)
     _, checkpoint = reopened(broker)
-    assert checkpoint.position.next_offset == 8
+    assert checkpoint.positions[0].next_offset == 8
     assert np.array_equal(checkpoint.state.members, state.members)
     assert np.array_equal(checkpoint.state.labels, state.labels)
 

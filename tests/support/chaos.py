@@ -1,9 +1,10 @@
-"""Faults against real workers and a real broker, while a simulated log is published in slices.
+"""Faults against real workers and real brokers, while a simulated log is published in slices.
 
-`make chaos` runs the long version.
+`make chaos` runs the long version, on a cluster of three.
 """
 
 import argparse
+import json
 import random
 import shutil
 import signal
@@ -12,27 +13,32 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from harness.broker import Broker
+from harness.broker import Cluster
 from harness.cluster import Namespace, without_repeats
 from harness.events import encoded
 from harness.running import run_files
+from longplay.schemas.times import rfc3339
 from tests.support.planted import START_MS, PlantedWorld
 from tests.support.settings import EVERYTHING
 
 DAY_MS = 86_400_000
-FAULTS = (
+AGENTS = "intake", "match", "reward", "emit", "learn"
+WORKER_FAULTS = (
     "kill",
     "kill_in_regrouping",
     "wipe",
     "kill_after_output",
     "kill_in_snapshot",
     "freeze",
-    "kill_broker",
     "kill_in_checkpoint",
     "join_and_leave",
 )
-BY_ARRIVAL = "played_past_window", "unmatched_stream_ends"
-"""The world's longest plays raise these alerts, at a moment that depends on the order in which events are read."""
+CLUSTER_FAULTS = "kill_leader", "kill_controller", "kill_coordinator"
+BY_ARRIVAL = "played_past_window", "unmatched_stream_ends", "shard_behind"
+"""These alerts come at a moment that depends on the order in which events are read."""
+QUICK_CHECKPOINTS = {"LONGPLAY_WORKER__CHECKPOINT_EVERY": "200ms"}
+"""A worker lives for a second or two here, and must get to write checkpoints for the next to start from."""
+SHARDED = {"LONGPLAY_TOPICS__SHARDS": "3", "LONGPLAY_SHADOW__SAMPLE": "0.5"}
 
 
 class Chaos:
@@ -74,7 +80,7 @@ class Chaos:
             owner, other = other, owner
         before = _last_start(other)
         owner.process.send_signal(signal.SIGSTOP)
-        self._space.wait(lambda: _last_start(other) > before, "the standby to take over the join")
+        self._space.wait(lambda: _last_start(other) > before, "the standby to take over")
         owner.process.send_signal(signal.SIGCONT)
         time.sleep(self._random.uniform(1, 4))
         other.end(signal.SIGKILL)
@@ -93,8 +99,33 @@ class Chaos:
         self._broker.kill()
         self._broker.start()
 
+    def kill_leader(self, log):
+        names = "impressions", "internal.events", "internal.outcomes.0", "internal.rewarded", "internal.examples"
+        logs = "internal.journal.match", "internal.journal.join", "internal.journal.learn"
+        self._kill_node(self._leader_of(self._space.topic(self._random.choice(names + logs))), log)
+
+    def kill_controller(self, log):
+        self._kill_node(self._broker.controller(), log)
+
+    def kill_coordinator(self, log):
+        self._worker.wait_until_ready()
+        self._kill_node(self._broker.coordinator(self._space.topic(self._random.choice(AGENTS))), log)
+
     def finish(self):
+        self._space.wait_for_rewards()
         assert self._worker.end() == 0, self._worker.log
+
+    def _leader_of(self, topic):
+        return self._random.choice(self._broker.partitions(topic))["leader_id"]
+
+    def _kill_node(self, id, log):
+        """The day must reach the learner on the two nodes that are left."""
+        self._publish_until_busy(log)
+        self._broker.nodes[id].kill()
+        day = rfc3339(json.loads(log.read_bytes().partition(b"\n")[0])["time"] // DAY_MS * DAY_MS + DAY_MS // 2)
+        self._space.wait(lambda: (self._space.status().get("time") or "") >= day, f"the results up to {day}")
+        self._broker.nodes[id].start()
+        self._broker.wait_until_in_sync()
 
     def _kill_in(self, moment, log):
         self._worker.end(signal.SIGKILL)
@@ -123,8 +154,8 @@ class Chaos:
 
 
 def _last_start(worker):
-    """When it last became the owner of the join."""
-    return max([line[:24] for line in worker.log.splitlines() if "join: running" in line], default="")
+    """When it last became the owner of `reward`."""
+    return max([line[:24] for line in worker.log.splitlines() if "reward: running" in line], default="")
 
 
 def write_days(folder, world):
@@ -140,7 +171,7 @@ def write_days(folder, world):
 def run_chaos(broker, folder, faults, impressions, seed, variables=None, say=print):
     """Raises unless every result equals the embedded run's. Returns how many rewards were written more than once."""
     logs = write_days(folder, PlantedWorld(impressions=impressions, days=len(faults) + 2, seed=seed))
-    space = Namespace(broker.address, folder, EVERYTHING, variables or {}).create()
+    space = Namespace(broker.address, folder, EVERYTHING, QUICK_CHECKPOINTS | (variables or {})).create()
     try:
         space.do("publish", logs[0], "--more")
         chaos = Chaos(broker, space, seed)
@@ -176,14 +207,15 @@ def run_chaos(broker, folder, faults, impressions, seed, variables=None, say=pri
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=54)
+    parser.add_argument("--faults", type=int, default=209)
     parser.add_argument("--impressions", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    faults = [FAULTS[number % len(FAULTS)] for number in range(options.faults)]
+    kinds = WORKER_FAULTS + CLUSTER_FAULTS
+    faults = [kinds[number % len(kinds)] for number in range(options.faults)]
     random.Random(options.seed).shuffle(faults)
-    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
-        repeats = run_chaos(broker, Path(folder), faults, options.impressions, options.seed)
+    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
+        repeats = run_chaos(cluster, Path(folder), faults, options.impressions, options.seed, SHARDED)
     print(f"Faults: {dict(Counter(faults))}")
     print(f"All {options.impressions:,} rewards, the models and the estimates equal the embedded run's.")
     print(f"{repeats:,} rewards were written again, each with the same content.")

@@ -30,16 +30,16 @@ def doom(owner, name, fatal_call):
 
 
 def doom_output():
-    """Once Kafka has taken rewards and their examples, and before the checkpoint that would say so."""
+    """Once Kafka has taken some rewards and then more, or examples, and before the commit that would say so."""
     publish, append, published = KafkaTransport.publish, KafkaTransport.append, set()
 
     async def noted(transport, topic, records):
         await publish(transport, topic, records)
         published.add(topic.rpartition(".")[2] if records else None)
 
-    async def doomed(transport, topic, pairs):
-        sent = await append(transport, topic, pairs)
-        if "rewards" in published and topic.endswith(".examples"):
+    async def doomed(transport, topic, pairs, partition=0):
+        sent = await append(transport, topic, pairs, partition)
+        if "rewards" in published and topic.endswith((".examples", ".rewards")):
             os.kill(os.getpid(), signal.SIGKILL)
         return sent
 

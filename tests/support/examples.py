@@ -23,6 +23,7 @@ def examples(size, per_hour=2000, seed=0, logging=(1 / 3,) * 3, rate=1.0, mean_s
     made.propensity, made.listen_s = np.array(logging)[chosen], streamed * random.exponential(size=size) * mean_s
     made.features, made.policy, made.scores = (objects([value] * size) for value in (FEATURES, "", b""))
     made.decision, made.position = np.zeros(size, np.int64), np.full(size, -1)
+    made.dropped_candidates = np.zeros(size, np.int64)
     made.rewards = dict.fromkeys(metrics, streamed.astype(float))
     made.cells = {"g": np.column_stack([numbers % 2, chosen])}
     return made
@@ -32,4 +33,4 @@ def feed(stage, made, batch=10**9, start=0, stop=None):
     """All that the stage emits."""
     stop = stop or len(made)
     parts = (made.rows(row, min(row + batch, stop)) for row in range(start, stop, batch))
-    return [output for part in parts for output in stage.step(0, part)]
+    return [output for part in parts for output in stage.step(part)]

@@ -31,7 +31,7 @@ class Entry(NamedTuple):
 
 class Partition:
     def __init__(self):
-        self.entries, self.earliest, self.end = {}, 0, 0
+        self.entries, self.earliest, self.end, self.in_sync = {}, 0, 0, 3
 
     def append(self, key, value, stamp_ms, form=None):
         self.entries[self.end] = Entry(self.end, key, value, stamp_ms, form)
@@ -83,10 +83,10 @@ class MemoryTransport:
 
     def __init__(self, broker, group="", chance=lambda probability: False):
         self._broker, self._group, self._chance = broker, group, chance
-        self.positions, self._seconds = {}, 0.0
+        self.positions, self.paused, self._seconds = {}, set(), 0.0
 
-    async def append(self, topic, records):
-        partition, offsets = self._broker.topics[topic][0], []
+    async def append(self, topic, records, number=0):
+        partition, offsets = self._broker.topics[topic][number], []
         await pause()
         for key, value in records:
             offsets.append(partition.end)
@@ -98,10 +98,15 @@ class MemoryTransport:
 
     publish = append
 
-    async def read(self, topic, start, end):
+    async def scatter(self, topic, records):
+        """In either order, so that a crash may leave any partition without its part."""
+        numbers = sorted(records, reverse=self._chance(0.5))
+        return [await self.append(topic, records[number], number) for number in numbers]
+
+    async def read(self, topic, start, end, number=0):
         for first in range(start, end, 20):
             await pause()
-            if entries := self._broker.topics[topic][0].between(first, min(first + 20, end)):
+            if entries := self._broker.topics[topic][number].between(first, min(first + 20, end)):
                 yield [Stored(*entry[:3]) for entry in entries]
 
     async def bounds(self, topic, partition):
@@ -115,6 +120,12 @@ class MemoryTransport:
         ends = [[each.end for each in self._broker.topics[t][:count]] for t, count in zip(topics, counts, strict=True)]
         await pause()
         return None if self._chance(0.05) else ends
+
+    def replicas(self, topic, partition):
+        return self._broker.topics[topic][partition].in_sync, 3
+
+    def pause(self, topic, partition, paused):
+        (self.paused.add if paused else self.paused.discard)((topic, partition))
 
     async def committed(self, topic, partition):
         return self._broker.committed.get((self._group, topic, partition))

@@ -6,37 +6,62 @@ from collections import Counter, defaultdict
 import msgspec
 
 from harness.events import encoded
+from longplay.agents.emit import EmitAgent
 from longplay.agents.intake import IntakeAgent
-from longplay.agents.stateful import JoinAgent, LearnAgent
+from longplay.agents.learn import LearnAgent
+from longplay.agents.match import MatchAgent
+from longplay.agents.reward import RewardAgent
 from longplay.schemas.records import Fetch, Form, Marker, Record, form_of
 from longplay.shadow.merging import merge_summaries
 from longplay.state.storage import Stored
-from longplay.streams.topics import Topics
+from longplay.streams.topics import TopicMetadata, Topics
 from tests.support.memory import MemoryBroker, MemoryTable, MemoryTransport, Partition, complete, pause
+
+SHARDED = "match", "emit"
 
 
 class Disk:
+    """By shard."""
+
     def __init__(self):
-        self.table, self.store = MemoryTable(), {}
+        self.tables, self.stores = defaultdict(MemoryTable), defaultdict(dict)
 
 
 class Process:
-    """One agent, fed as Faust feeds it: with fetches of any size, which a rebalance may drop or repeat."""
+    """One agent of one worker, fed as Faust feeds it: with fetches of any size, which a rebalance may drop or repeat.
 
-    def __init__(self, simulation, name, disk):
+    Further workers of a sharded agent have names such as "match/1".
+    """
+
+    def __init__(self, simulation, name, disk, shards=None):
         self.name, self.disk, self.generation, self._simulation = name, disk, 0, simulation
-        plan, ids = simulation.plan, defaultdict(str, {topic: topic for topic in simulation.topics.inputs})
-        self.transport = transport = MemoryTransport(simulation.broker, name, simulation.chance)
-        if name == "intake":
-            self.agent, self._inputs = IntakeAgent(plan, ids, transport), simulation.topics.inputs
+        plan, topics, self.kind = simulation.plan, simulation.topics, name.partition("/")[0]
+        count = plan.settings.topics.shards
+        self.shards = list(range(count if self.kind in SHARDED else 1)) if shards is None else shards
+        ids = {topic: topic for topic in (*topics.inputs, *map(topics.outcomes, range(count)))}
+        metadata = TopicMetadata(count, defaultdict(str, ids), defaultdict(lambda: 2))
+        self.transport = transport = MemoryTransport(simulation.broker, self.kind, simulation.chance)
+        if self.kind == "intake":
+            self.agent, self._inputs = IntakeAgent(plan, metadata, transport), topics.inputs
+        elif self.kind == "match":
+            self.agent = MatchAgent(plan, metadata, transport, disk.tables, disk.stores.__getitem__)
+            self._inputs = [topics.events]
+        elif self.kind == "emit":
+            self.agent, self._inputs = EmitAgent(plan, transport), [topics.rewarded]
         else:
             self.agent = (
-                JoinAgent(plan, ids, transport, disk.table, disk.store, simulation.start_job)
-                if name == "join"
-                else LearnAgent(name, plan, ids, transport, disk.table, b"key")
+                RewardAgent(plan, metadata, transport, disk.tables[0], simulation.start_job)
+                if name == "reward"
+                else LearnAgent(name, plan, metadata, transport, disk.tables[0], b"key")
             )
-            self._inputs = [self.agent.topic]
+            self._inputs = [each.topic for each in self.agent.inputs]
         self._running, self._taking = self._run(), False
+
+    def stateful(self):
+        """By the partition of the checkpoint log."""
+        if self.kind == "match":
+            return {shard: self.agent.shards.get(shard) for shard in self.shards}
+        return {} if self.kind in ("intake", "emit") else {0: self.agent}
 
     def step(self):
         self._running.send(None)
@@ -55,8 +80,17 @@ class Process:
         simulation, draw = self._simulation, self._simulation.random
         while True:
             await pause()
-            topic = draw.choice([topic for topic in self._inputs if topic != simulation.starved] or self._inputs)
-            number = draw.randrange(len(simulation.broker.topics[topic]))
+            if self.kind == "match":
+                self.agent.keep_only(self.shards)
+            places = [
+                (topic, number)
+                for topic in self._inputs
+                for number in (self.shards if self.kind in SHARDED else range(len(simulation.broker.topics[topic])))
+                if not {topic, (topic, number)} & (simulation.starved | self.transport.paused)
+            ]
+            if not places:
+                continue
+            topic, number = draw.choice(places)
             partition = simulation.broker.topics[topic][number]
             start = self.transport.positions.get((topic, number))
             if start is None:
@@ -74,11 +108,20 @@ class Simulation:
     def __init__(self, plan, seed, start_job=lambda job: job):
         self.plan, self.topics, self.start_job = plan, Topics(plan), start_job
         self.random, self.faults, self.calm = random.Random(seed), Counter(), False
-        self.broker, self.starved, self._generation = MemoryBroker(), None, 0
+        self.broker, self.starved, self._generation = MemoryBroker(), set(), 0
         for topic in self.topics.inputs:
             self.broker.topics[topic] = [Partition() for _ in range(self.random.randint(1, 3))]
-        self.owners = {name: Process(self, name, Disk()) for name in ("intake", "join", *plan.learners)}
-        self._frozen, self._awake = [], []
+        self.shards = plan.settings.topics.shards
+        for topic in self.topics.events, self.topics.rewarded, self.topics.checkpoint_log("match"):
+            self.broker.topics[topic] = [Partition() for _ in range(self.shards)]
+        self.owners, self._frozen, self._awake, self._left = {}, [], [], {}
+        self.start()
+
+    def start(self):
+        """One worker for each agent, on the disks that there are."""
+        disks = {name: process.disk for name, process in self.owners.items()}
+        names = "intake", "match", "reward", "emit", *self.plan.learners
+        self.owners = {name: Process(self, name, disks.get(name) or Disk()) for name in names}
 
     def chance(self, probability):
         return not self.calm and self.random.random() < probability
@@ -117,16 +160,20 @@ class Simulation:
             self.random.choice([*self.owners.values(), *self._awake]).step()
 
     def settle(self, until_ms):
-        self.calm, self.starved = True, None
+        self.calm, self.starved = True, set()
         for process in self._frozen + self._awake:
             process.kill()
         self._frozen, self._awake = [], []
         learners = [self.owners[name].agent for name in self.plan.learners]
-        for _ in range(2000):
+        for _ in range(4000 * self.shards):
             self.work(50)
-            if all(agent.recovered and agent.time_ms() >= until_ms for agent in learners):
-                return self.work(200)
+            if all(agent.recovered and agent.time_ms() >= until_ms for agent in learners) and self._emitted():
+                return self.work(300 * self.shards)
         raise AssertionError("the agents are stuck")
+
+    def _emitted(self):
+        ends = [partition.end for partition in self.broker.topics[self.topics.rewarded]]
+        return ends == [self.broker.committed.get(("emit", self.topics.rewarded, n), 0) for n in range(self.shards)]
 
     def summary(self):
         summaries = [self.owners[name].agent.processor.summary() for name in self.plan.learners]
@@ -137,15 +184,15 @@ class Simulation:
 
     def crash(self, name):
         self.owners[name].kill()
-        self._give(Process(self, name, self.owners[name].disk))
+        self._replace(name, self.owners[name].disk)
 
     def wipe(self, name):
         self.owners[name].kill()
-        self._give(Process(self, name, Disk()))
+        self._replace(name, Disk())
 
     def freeze(self, name):
         self._frozen.append(self.owners[name])
-        self._give(Process(self, name, Disk()))
+        self._replace(name, Disk())
 
     def wake(self, _):
         """A stale writer goes on from the middle of what it was doing."""
@@ -156,14 +203,30 @@ class Simulation:
         """A stale writer learns of its loss. It dies, or is given the partitions back."""
         while self._awake:
             process = self._awake.pop()
-            if self.chance(0.5):
+            if self.chance(0.5) and process.name in self.owners:
                 process, winner = self.owners[process.name], process
+                winner.shards = process.shards
                 self._give(winner)
             process.kill()
 
     def starve(self, _):
-        """One input runs hours ahead of the other."""
-        self.starved = self.random.choice([None, None, *self.topics.inputs])
+        """One input runs hours ahead of the other, or one shard is left behind, before the join or after it."""
+        shard = self.random.randrange(self.shards)
+        behind = [*self.topics.inputs, (self.topics.events, shard), self.topics.outcomes(shard)]
+        self.starved = self.random.choice([set(), {self.random.choice(behind)}])
+
+    def rebalance(self, _):
+        """The shards are dealt anew to two or three workers. One may be in the middle of a shard that it loses."""
+        kind, workers = self.random.choice(SHARDED), self.random.choice([2, 3])
+        dealt = self.random.sample(range(self.shards), self.shards)
+        for number, name in enumerate([kind, f"{kind}/1", f"{kind}/2"]):
+            if number < workers:
+                process = self.owners.get(name) or Process(self, name, self._left.pop(name, None) or Disk())
+                process.shards = dealt[number::workers]
+                self._give(process)
+            elif name in self.owners:
+                self._left[name] = self.owners[name].disk
+                self.owners.pop(name).kill()
 
     def add_partition(self, _):
         partitions = self.broker.topics[self.random.choice(self.topics.inputs)]
@@ -173,23 +236,31 @@ class Simulation:
 
     def compact(self, _):
         """Not under a reader: min.compaction.lag.ms sees to that."""
-        for name, process in self.owners.items():
-            rivals = [other for other in self._frozen + self._awake if other.name == name]
-            if name != "intake" and process.agent.recovered and not rivals:
-                self.broker.topics[self.topics.checkpoint_log(name)][0].compact(keep_tombstones=self.chance(0.5))
+        for process in self.owners.values():
+            others = [*self._frozen, *self._awake, *(each for each in self.owners.values() if each is not process)]
+            rivals = [other for other in others if other.kind == process.kind]
+            for shard, agent in process.stateful().items():
+                read = any(other.kind != "match" or shard in {*other.shards, *other.agent.shards} for other in rivals)
+                if agent and agent.recovered and not read:
+                    self._checkpoint_log(process, shard).compact(keep_tombstones=self.chance(0.5))
 
-    FAULTS = crash, crash, wipe, freeze, wake, notice, notice, starve, add_partition, compact
+    FAULTS = crash, crash, wipe, freeze, wake, notice, notice, starve, add_partition, compact, rebalance
     _closed = False
+
+    def _checkpoint_log(self, process, shard):
+        return self.broker.topics[self.topics.checkpoint_log(process.kind)][shard]
+
+    def _replace(self, name, disk):
+        self._give(Process(self, name, disk, self.owners[name].shards))
 
     def _give(self, process):
         self._generation += 1
         self.owners[process.name], process.generation = process, self._generation
-        if process.name != "intake" and self.chance(0.5):  # as Faust restores a table, or has kept it as a standby
-            checkpoint_log, table = self.broker.topics[self.topics.checkpoint_log(process.name)][0], process.disk.table
-            table.apply(
-                [Stored(*e[:3]) for e in checkpoint_log.between(table.next_offset(), checkpoint_log.end)],
-                checkpoint_log.end,
-            )
+        for shard in process.stateful():
+            if self.chance(0.5):  # as Faust restores a table, or has kept it as a standby
+                checkpoint_log, table = self._checkpoint_log(process, shard), process.disk.tables[shard]
+                entries = checkpoint_log.between(table.next_offset(), checkpoint_log.end)
+                table.apply([Stored(*entry[:3]) for entry in entries], checkpoint_log.end)
 
     def _mark(self, watermark_ms):
         self._closed = watermark_ms == self.broker.now_ms

@@ -62,7 +62,8 @@ def main():
     topics = {}
     for name, partitions in simulation.broker.topics.items():
         if "journal" in name:
-            partitions[0].compact(keep_tombstones=False)
+            for partition in partitions:
+                partition.compact(keep_tombstones=False)
         if "internal" in name or name in simulation.topics.inputs:
             topics[name] = [(partition.end, list(partition.entries.values())) for partition in partitions]
     whole = run(events, SETTINGS)

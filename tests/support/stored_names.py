@@ -8,10 +8,12 @@ from pathlib import Path
 from msgspec import inspect
 
 from longplay.bandit.snapshot import Snapshot
-from longplay.schemas.packed import Events, Examples
-from longplay.stages.join_processor import JoinProcessorState
+from longplay.rewards.outcomes import RewardRows
+from longplay.schemas.packed import Events, Examples, ShardOutcomes
 from longplay.stages.learn_processor import LearnProcessorState
+from longplay.stages.match_processor import MatchProcessorState
 from longplay.stages.reward.grouping import JobResults
+from longplay.stages.reward_processor import RewardProcessorState
 from longplay.state.checkpoint_log import Manifest
 from longplay.state.model_registry import Promotion, _Piece
 
@@ -20,7 +22,10 @@ STORED = {
     "events": Events,
     "examples": Examples,
     "manifest": Manifest,
-    "join": JoinProcessorState,
+    "outcomes": ShardOutcomes,
+    "rewarded": RewardRows,
+    "match": MatchProcessorState,
+    "reward": RewardProcessorState,
     "jobs": JobResults,
     "learn": LearnProcessorState,
     "snapshot": Snapshot,

@@ -1,6 +1,7 @@
 """The whole pipeline in one process, with no broker. It drives the same stages as the workers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from secrets import token_bytes
 
 import msgspec
@@ -12,41 +13,56 @@ from longplay.schemas.records import Form, Record
 from longplay.schemas.summary import Summary
 from longplay.shadow.merging import merge_summaries
 from longplay.stages.intake.stage import IntakeStage, Probe
-from longplay.stages.join_processor import EMBEDDED_TOPIC_ID, JoinProcessor
 from longplay.stages.learn_processor import LearnProcessor
+from longplay.stages.match_processor import MatchProcessor
 from longplay.stages.processor import Output
+from longplay.stages.reward_processor import RewardProcessor
 from longplay.state.spilling_buffer import SpillingBuffer
 
-_SOURCE = Source(0, "log", EMBEDDED_TOPIC_ID, 0)
+_SOURCE = Source(0, "log", "log", 0)
 
 
 class Pipeline:
-    """Runs every stage on one source partition, with the watermark moved by replay markers."""
+    """Runs every stage on one source partition and one shard, with the watermark moved by replay markers."""
 
     def __init__(self, plan: Plan) -> None:
-        self._intake = IntakeStage(msgspec.structs.replace(plan.settings.join, clock="replay"), None, plan.raw_features)
-        self._join = JoinProcessor(plan, SpillingBuffer(), lambda job: job, {}, None)
+        plan = _on_replay_clock(plan)
+        self._intake = IntakeStage(plan.settings.join, None, plan.raw_features, plan.settings.shadow.sample)
+        self._match = MatchProcessor(plan, 0, SpillingBuffer())
+        self._reward = RewardProcessor(plan, 1, lambda job: job, {})
         self.key = token_bytes()
         self.learners = {agent: LearnProcessor(plan, agent, self.key) for agent in plan.learners}
         self._packs = 0
 
     def feed(self, start: int, end: int, records: Sequence[Record]) -> Iterator[Output]:
         for events in self._intake.pack(_SOURCE, start, end, records, Probe(0, (1,), 0)):
-            for output in self._join.step(self._packs, events):
-                yield output
-                if output.examples is not None:
-                    for learner in self.learners.values():
-                        yield from learner.step(self._packs, output.examples)
+            for output in self._match.step(self._packs, events):
+                yield from [output] if output.outcomes is None else self._learn(self._reward.step(0, output.outcomes))
             self._packs += 1
-            self._join.save()  # there is nowhere to write it, but it lets go of old jobs' results
+        yield from self._learn(self._reward.flush())
+        self._reward.save()  # there is nowhere to write it, but it lets go of old jobs' results
 
     def report(self) -> Iterator[Output]:
         """Yields what is still open: the groupings as they are now, the last period, and the summaries."""
-        yield self._join.report()
+        yield self._reward.report()
         yield from (learner.report() for learner in self.learners.values())
 
     def summary(self) -> Summary:
         return merge_summaries([learner.summary() for learner in self.learners.values()])
+
+    def _learn(self, outputs: Iterable[Output]) -> Iterator[Output]:
+        for output in outputs:
+            yield output
+            if output.examples is not None:
+                for learner in self.learners.values():
+                    yield from learner.step(output.examples)
+
+
+def _on_replay_clock(plan: Plan) -> Plan:
+    """A file is read on it whatever the settings say, and so has no feed that could stall."""
+    plan, replace = copy(plan), msgspec.structs.replace
+    plan.settings = replace(plan.settings, join=replace(plan.settings.join, clock="replay"))
+    return plan
 
 
 def backtest(

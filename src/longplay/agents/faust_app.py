@@ -9,7 +9,9 @@ those of an aborted transaction.
 import asyncio
 import dataclasses
 import re
+import shutil
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +20,7 @@ from typing import Any, TypeVar
 import faust
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
 from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.protocol.offset import OffsetRequest
 from faust.exceptions import ConsistencyError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
@@ -31,6 +34,7 @@ from longplay.streams.connection import client_options, stop_consumer
 T = TypeVar("T")
 
 _TICK_S = 1.0
+_DEBUGGING_REPLICA, _LATEST = -2, -1
 _FORMS = {(FORM_HEADER, form.value): form for form in Form}
 _CARRIER = ConsumerRecord("", 0, 2**62, 0, 0, None, None, None, 0, 0, ())
 """What carries a fetch through Faust. Its offset is one that Faust never drops as already read."""
@@ -52,6 +56,8 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         consumer = super()._create_worker_consumer(transport)
         consumer._isolation_level = "read_committed"
         consumer._fetch_max_wait_ms = 250  # a seek waits for the fetch that is under way
+        if self.app.owner.large_fetches:
+            consumer._fetch_min_bytes, consumer._max_partition_fetch_bytes = 2**20, 4 * 2**20
         return consumer
 
     async def _fetch_records(
@@ -59,6 +65,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
     ) -> Any:
         owner: FaustApp = self.app.owner
         subscriptions, active = consumer._subscription, set(active_partitions)  # the main thread changes Faust's set
+        active -= owner.paused
         if owner.stopped or not active or subscriptions.reassignment_in_progress or not self.consumer.flow_active:
             await asyncio.sleep(0.05)
             return {}
@@ -111,14 +118,23 @@ class _App(faust.App):
 
 
 class FaustTable:
-    """A Faust table in RocksDB, which Faust restores from its changelog and keeps warm on a standby.
+    """One partition of a Faust table in RocksDB, which Faust restores from its changelog and keeps warm on a standby.
 
     `table[key] = value` would write RocksDB before Kafka, so the checkpoint log writes Kafka itself.
     """
 
-    def __init__(self, table: Any, topic: str, folder: Path) -> None:
-        self._table, self._tp, self._folder = table, TP(topic, 0), folder
-        iter(self)  # reads every block, so that damage is found before Faust meets it
+    def __init__(self, table: Any, topic: str, partition: int, folder: Path) -> None:
+        self._table, self._tp, self._folder = table, TP(topic, partition), folder
+        self._path: Path = table.data.partition_path(partition)
+        if self._path.exists():
+            iter(self)  # reads every block, so that damage is found before Faust meets it
+
+    def delete(self) -> None:
+        """Only for a partition of which this worker is neither the owner nor the standby."""
+        if (opened := self._table.data._dbs.pop(self._tp.partition, None)) is not None:
+            with table_errors(self._folder):
+                opened.close()
+        shutil.rmtree(self._path, ignore_errors=True)
 
     def next_offset(self) -> int:
         with table_errors(self._folder):
@@ -127,7 +143,7 @@ class FaustTable:
 
     def apply(self, records: Sequence[Stored], next_offset: int) -> None:
         messages = [
-            SimpleNamespace(tp=self._tp, partition=0, offset=next_offset - 1, key=key, value=value)
+            SimpleNamespace(tp=self._tp, partition=self._tp.partition, offset=next_offset - 1, key=key, value=value)
             for _, key, value in records
         ]
         with table_errors(self._folder):
@@ -136,22 +152,32 @@ class FaustTable:
 
     def get(self, key: bytes) -> bytes | None:
         with table_errors(self._folder):
-            value: bytes | None = self._table.data._db_for_partition(0).get(key)
+            value: bytes | None = self._table.data._db_for_partition(self._tp.partition).get(key)
         return value
 
     def __iter__(self) -> Iterator[bytes]:
         with table_errors(self._folder):
-            keys = table_keys(self._table.data._db_for_partition(0))
+            keys = table_keys(self._table.data._db_for_partition(self._tp.partition))
         return (key for key in keys if key != self._table.data.offset_key)
 
 
 class FaustApp:
-    """The Faust app of one consumer group. Create it on the event loop that will run it."""
+    """The Faust app of one consumer group. Create it on the event loop that will run it.
+
+    With `large_fetches` the broker waits up to a quarter of a second for a megabyte, where it would send what it has.
+    """
 
     def __init__(
-        self, group: str, inputs: Sequence[str], settings: KafkaSettings, folder: Path, stateful: bool
+        self,
+        group: str,
+        inputs: Sequence[str],
+        settings: KafkaSettings,
+        folder: Path,
+        stateful: bool,
+        large_fetches: bool = False,
     ) -> None:
-        self.inputs, self.stopped, self._folder = inputs, False, folder
+        self.inputs, self.stopped, self._folder, self.large_fetches = inputs, False, folder, large_fetches
+        self.paused: frozenset[Any] = frozenset()
         self.wanted: dict[Any, tuple[int, int]] = {}
         """By partition, the number and the offset of the last seek that was asked for."""
         self.sought: dict[Any, int] = {}
@@ -181,17 +207,19 @@ class FaustApp:
         )
         self._app.owner = self
 
-    def table(self, topic: str) -> FaustTable:
-        changelog = self._app.topic(topic, partitions=1, key_serializer="raw", value_serializer="raw", acks=False)
+    def tables(self, topic: str, partitions: int) -> list[FaustTable]:
+        changelog = self._app.topic(
+            topic, partitions=partitions, key_serializer="raw", value_serializer="raw", acks=False
+        )
         table = self._app.Table(
             "journal",
-            partitions=1,
+            partitions=partitions,
             changelog_topic=changelog,
             recovery_buffer_size=16,
             standby_buffer_size=1,
             options={"write_buffer_size": 16 * 2**20, "block_cache_size": 16 * 2**20},
         )
-        return FaustTable(table, topic, self._folder)
+        return [FaustTable(table, topic, partition, self._folder) for partition in range(partitions)]
 
     async def run(self, take: Callable[[Fetch], Awaitable[None]]) -> None:
         """Runs until it fails. Faust would skip an event whose agent raised, but here the error is raised."""
@@ -244,6 +272,16 @@ class FaustApp:
         """Asks the consumer's own thread to seek. Fetches from before the seek are dropped."""
         tp = TP(topic, partition)
         self.wanted[tp] = self.wanted.get(tp, (0, 0))[0] + 1, offset
+
+    def pause(self, topic: str, partition: int, paused: bool) -> None:
+        """Faust's own pause would end with the next rebalance."""
+        one = {TP(topic, partition)}
+        self.paused = self.paused | one if paused else self.paused - one
+
+    def assigned(self) -> tuple[set[int], set[int]]:
+        """The numbers of the partitions that this worker owns, and of those of which it is the standby."""
+        owned, standby = self._app.assignor.assigned_actives(), self._app.assignor.assigned_standbys()
+        return {tp.partition for tp in owned}, {tp.partition for tp in standby}
 
     async def committed(self, topic: str, partition: int) -> int | None:
         return await self._in_thread(lambda consumer: _committed(consumer._coordinator, topic, partition))
@@ -304,6 +342,30 @@ async def _committed(coordinator: Any, topic: str, partition: int) -> int | None
 def _coordinator_is_moving(error: Exception) -> bool:
     """By its text, since aiokafka wraps these in a bare error wherever it does not expect them."""
     return re.search("LoadInProgress|NotCoordinator|CoordinatorNotAvailable", repr(error)) is not None
+
+
+async def log_end_offsets(consumer: AIOKafkaConsumer, tps: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
+    """Where the leaders' logs end. A consumer is only told the high watermark, which a stalled follower holds back.
+
+    Kafka's protocol has a replica id for asking this. A broker that does not know it gives the high watermark, or -1.
+    """
+    client, ends = consumer._client, dict.fromkeys(tps, -1)
+    asked: dict[int | None, dict[str, list[tuple[int, int]]]] = defaultdict(lambda: defaultdict(list))
+    for tp in tps:
+        asked[client.cluster.leader_for_partition(tp)][tp.topic].append((tp.partition, _LATEST))
+    if asked.keys() & {None, -1}:
+        raise errors.LeaderNotAvailableError
+    requests = {node: OffsetRequest(_DEBUGGING_REPLICA, 0, list(topics.items())) for node, topics in asked.items()}
+    for answer in await asyncio.gather(*map(client.send, requests, requests.values())):
+        for topic, partitions in answer.topics:
+            ends.update((TopicPartition(topic, number), offset) for number, code, _, offset in partitions if not code)
+    return ends
+
+
+def replica_counts(producer: AIOKafkaProducer, topic: str, partition: int) -> tuple[int, int]:
+    """How many replicas are in sync, and how many there are, by the producer's last metadata."""
+    known = producer.client.cluster._partitions.get(topic, {}).get(partition)
+    return (len(known.isr), len(known.replicas)) if known else (0, 1)
 
 
 def mend_sequence_numbers(producer: AIOKafkaProducer) -> None:

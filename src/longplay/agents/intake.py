@@ -1,83 +1,67 @@
-"""The intake agent: from the input topics to the `events` log."""
+"""The intake agent: from the input topics to the shards of the `events` log."""
 
+import logging
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import defaultdict
 
+from longplay.agents.offsets import GroupOffsets
 from longplay.agents.transport import Transport, resume_from
 from longplay.config.plan import Plan
 from longplay.schemas.packed import Source
 from longplay.schemas.packing import pack
 from longplay.schemas.records import Fetch, Form
 from longplay.schemas.times import NEVER_MS
+from longplay.stages.intake.sharding import by_shard
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.state.storage import Pair
-from longplay.streams.topics import Topics
+from longplay.streams.topics import TopicMetadata, Topics
+
+log = logging.getLogger(__name__)
 
 _PROBE_EVERY_S = 0.5
-_COMMIT_EVERY_S = 2
-
-
-@dataclass
-class _Partition:
-    generation: int
-    next_offset: int
-    """All before this is in the `events` log."""
-    committed_offset: int
-    committed_s: float = -math.inf
 
 
 class IntakeAgent:
     """Writes to `events`, and commits later. A crash between the two repeats rows, which the join skips."""
 
-    def __init__(self, plan: Plan, topic_ids: Mapping[str, str], transport: Transport) -> None:
+    def __init__(self, plan: Plan, metadata: TopicMetadata, transport: Transport) -> None:
         self._settings, self._topics = plan.settings, Topics(plan)
-        self._topic_ids, self._transport = topic_ids, transport
-        self._intake = IntakeStage(plan.settings.join, plan.decoder, plan.raw_features)
-        self._partitions: dict[tuple[str, int], _Partition] = {}
+        self._metadata, self._transport = metadata, transport
+        self._intake = IntakeStage(plan.settings.join, plan.decoder, plan.raw_features, plan.settings.shadow.sample)
+        self._offsets = GroupOffsets(transport, plan.settings.intake.start)
         self._broker_now_ms = self._probed_now_ms = NEVER_MS
         self._ends: list[list[int]] = []
         self._probed_s = -math.inf
+        self._short_of_replicas: set[Source] = set()
 
     async def take(self, fetch: Fetch) -> None:
-        partition = await self._partition(fetch)
+        partition = await self._offsets.of(fetch)
         start = await resume_from(self._transport, fetch, partition.next_offset)
         if start is None:
             return
         # On the wall clock even an empty pack matters: it moves the watermark, and its ack has the broker's time.
         if start < fetch.end or self._settings.join.clock == "wall":
-            source = Source(
-                self._topics.inputs.index(fetch.topic), fetch.topic, self._topic_ids[fetch.topic], fetch.partition
-            )
+            number, topic_id = self._topics.inputs.index(fetch.topic), self._metadata.ids[fetch.topic]
+            source = Source(number, fetch.topic, topic_id, fetch.partition)
             records = [record for record in fetch.records if record.offset >= start]
             probe = await self._probe(source, fresh=any(record.form is Form.MARKER for record in records))
             if probe is None:
                 self._transport.seek(fetch.topic, fetch.partition, start)
                 return
 
-            def packed() -> list[Pair]:
-                return [(None, pack(events)) for events in self._intake.pack(source, start, fetch.end, records, probe)]
+            def packed() -> dict[int, list[Pair]]:
+                packs: dict[int, list[Pair]] = defaultdict(list)
+                for events in self._intake.pack(source, start, fetch.end, records, probe):
+                    for shard, part in enumerate(by_shard(events, self._metadata.shards)):
+                        packs[shard].append((None, pack(part)))
+                return packs
 
-            sent = await self._transport.append(self._topics.events, await self._transport.compute(packed))
-            self._broker_now_ms, partition.next_offset = sent.stamp_ms, fetch.end
-        if self._transport.seconds() - partition.committed_s >= _COMMIT_EVERY_S:
-            await self._commit(fetch.topic, fetch.partition)
+            sent = await self._transport.scatter(self._topics.events, await self._transport.compute(packed))
+            self._broker_now_ms, partition.next_offset = min(each.stamp_ms for each in sent), fetch.end
+        await self._offsets.commit_if_due(fetch)
 
     async def finish(self) -> None:
-        for topic, partition in self._partitions:
-            await self._commit(topic, partition)
-
-    async def _partition(self, fetch: Fetch) -> _Partition:
-        known = self._partitions.get((fetch.topic, fetch.partition))
-        if known is None or known.generation != fetch.generation:
-            committed = await self._transport.committed(fetch.topic, fetch.partition)
-            offsets = [offset for offset in (committed, known.next_offset if known else None) if offset is not None]
-            if not offsets:
-                earliest, end = await self._transport.bounds(fetch.topic, fetch.partition)
-                offsets = [earliest if self._settings.intake.start == "earliest" else end]
-            known = _Partition(fetch.generation, max(offsets), -1 if committed is None else committed)
-            self._partitions[fetch.topic, fetch.partition] = known
-        return known
+        await self._offsets.commit_all()
 
     async def _probe(self, source: Source, fresh: bool) -> Probe | None:
         """A marker needs `fresh` counts: a partition that was added before it was written must hold the watermark."""
@@ -87,11 +71,19 @@ class IntakeAgent:
             if ends is None or source.partition >= len(ends[source.input]):
                 return None
             self._probed_now_ms, self._ends, self._probed_s = now_ms, ends, self._transport.seconds()
-        counts, ids = tuple(map(len, self._ends)), tuple(self._topic_ids[topic] for topic in self._topics.inputs)
-        return Probe(self._probed_now_ms, counts, self._ends[source.input][source.partition], ids)
+        counts, ids = tuple(map(len, self._ends)), tuple(self._metadata.ids[topic] for topic in self._topics.inputs)
+        held = self._settings.join.clock == "wall" and self._is_short_of_replicas(source)
+        return Probe(self._probed_now_ms, counts, None if held else self._ends[source.input][source.partition], ids)
 
-    async def _commit(self, topic: str, number: int) -> None:
-        partition = self._partitions[topic, number]
-        if partition.next_offset != partition.committed_offset:
-            await self._transport.commit(topic, number, partition.next_offset)
-        partition.committed_offset, partition.committed_s = partition.next_offset, self._transport.seconds()
+    def _is_short_of_replicas(self, source: Source) -> bool:
+        """Its leader then takes the records of producers with acks=1, and shows them to nobody."""
+        in_sync, replicas = self._transport.replicas(source.topic, source.partition)
+        needed, place = min(self._metadata.min_in_sync[source.topic], replicas), (source.topic, source.partition)
+        if in_sync < needed and source not in self._short_of_replicas:
+            self._short_of_replicas.add(source)
+            message = "%s, partition %d, has %d of the %d in-sync replicas that it needs, so its watermark is held."
+            log.warning(f"{message} No impression closes until its brokers are back.", *place, in_sync, needed)
+        elif in_sync >= needed and source in self._short_of_replicas:
+            self._short_of_replicas.remove(source)
+            log.info("%s, partition %d, has enough in-sync replicas again.", *place)
+        return in_sync < needed

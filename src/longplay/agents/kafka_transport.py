@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
 
-from longplay.agents.faust_app import FaustApp, mend_sequence_numbers
+from longplay.agents.faust_app import FaustApp, log_end_offsets, mend_sequence_numbers, replica_counts
 from longplay.config.settings import KafkaSettings
 from longplay.kernel import kernel
 from longplay.schemas.columns import Ints
@@ -38,19 +38,29 @@ class KafkaTransport:
     async def start(self) -> None:
         await asyncio.gather(self._producer.start(), self._offset_reader.start())
 
-    async def append(self, topic: str, records: Sequence[Pair]) -> Sent:
-        return await self._send(topic, 0, records)
+    async def append(self, topic: str, records: Sequence[Pair], partition: int = 0) -> Sent:
+        """Each batch is acknowledged before the next leaves, so a failure never leaves a hole."""
+        receipts, done = [], 0
+        while done < len(records):
+            batch = self._producer.create_batch()
+            while done < len(records) and batch.append(timestamp=None, key=records[done][0], value=records[done][1]):
+                done += 1
+            receipts.append(await (await self._producer.send_batch(batch, topic, partition=partition)))
+        return Sent(receipts[0].offset, receipts[-1].offset + batch.record_count(), receipts[-1].timestamp)
+
+    async def scatter(self, topic: str, records: Mapping[int, Sequence[Pair]]) -> list[Sent]:
+        return await asyncio.gather(*(self.append(topic, part, number) for number, part in records.items()))
 
     async def publish(self, topic: str, records: Keyed) -> None:
         count = len(await self._producer.partitions_for(topic))
         by_partition: dict[int, Keyed] = defaultdict(list)
         for number, record in zip(partitions_of([key for key, _ in records], count), records, strict=True):
             by_partition[number].append(record)
-        await asyncio.gather(*(self._send(topic, number, part) for number, part in by_partition.items()))
+        await self.scatter(topic, by_partition)
         self._on_published(topic, records)
 
-    async def read(self, topic: str, start: int, end: int) -> AsyncIterator[list[Stored]]:
-        tp = TopicPartition(topic, 0)
+    async def read(self, topic: str, start: int, end: int, partition: int = 0) -> AsyncIterator[list[Stored]]:
+        tp = TopicPartition(topic, partition)
         consumer = AIOKafkaConsumer(**client_options(self._settings), auto_offset_reset="earliest")
         try:
             await consumer.start()
@@ -69,7 +79,10 @@ class KafkaTransport:
         return starts[tp], ends[tp]
 
     async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
-        """The end offsets count open transactions too, so each holds back its partition's watermark."""
+        """The end offsets count what cannot be read yet: open transactions, and records that a follower lacks.
+
+        Each of those then holds back its partition's watermark.
+        """
         with suppress(KafkaError, TimeoutError):
             async with asyncio.timeout(_TIMEOUT_S):
                 for topic in topics:
@@ -78,8 +91,12 @@ class KafkaTransport:
                     counts = [len(await self._producer.partitions_for(topic)) for topic in topics]
                     tps = [[TopicPartition(t, n) for n in range(c)] for t, c in zip(topics, counts, strict=True)]
                     ends = await self._offset_reader.end_offsets([tp for of_topic in tps for tp in of_topic])
-                    return [[ends[tp] for tp in of_topic] for of_topic in tps]
+                    written = await log_end_offsets(self._offset_reader, list(ends))
+                    return [[max(ends[tp], written[tp]) for tp in of_topic] for of_topic in tps]
         return None
+
+    def replicas(self, topic: str, partition: int) -> tuple[int, int]:
+        return replica_counts(self._producer, topic, partition)
 
     async def committed(self, topic: str, partition: int) -> int | None:
         return await self._app.committed(topic, partition)
@@ -91,21 +108,14 @@ class KafkaTransport:
     def seek(self, topic: str, partition: int, offset: int) -> None:
         self._app.seek(topic, partition, offset)
 
+    def pause(self, topic: str, partition: int, paused: bool) -> None:
+        self._app.pause(topic, partition, paused)
+
     async def compute(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)
 
     def seconds(self) -> float:
         return time.monotonic()
-
-    async def _send(self, topic: str, partition: int, records: Sequence[Pair]) -> Sent:
-        """Each batch is acknowledged before the next leaves, so a failure never leaves a hole."""
-        receipts, done = [], 0
-        while done < len(records):
-            batch = self._producer.create_batch()
-            while done < len(records) and batch.append(timestamp=None, key=records[done][0], value=records[done][1]):
-                done += 1
-            receipts.append(await (await self._producer.send_batch(batch, topic, partition=partition)))
-        return Sent(receipts[0].offset, receipts[-1].offset + batch.record_count(), receipts[-1].timestamp)
 
 
 def partitions_of(keys: Sequence[bytes], count: int) -> list[int]:

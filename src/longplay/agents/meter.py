@@ -2,13 +2,15 @@
 
 import time
 from collections import Counter
+from typing import NamedTuple
 
-from longplay.agents.stateful import JoinAgent, LearnAgent
+from longplay.agents.learn import LearnAgent
+from longplay.agents.match import MatchAgent
+from longplay.agents.reward import RewardAgent
 from longplay.agents.transport import Agent
 from longplay.config.plan import Plan
 from longplay.schemas.records import Fetch
 from longplay.schemas.results import AlertKind
-from longplay.stages.join_processor import JoinProcessorState
 from longplay.streams.public import Keyed, summary_key
 from longplay.streams.topics import Topics
 
@@ -16,30 +18,20 @@ STANDBY_AFTER_S = 10
 """An agent that has partitions gets a fetch each second."""
 
 
-class MeteredJoin(JoinAgent):
-    """The state's counts go back with a crash, and Prometheus would take that for a counter that began again at 0."""
-
-    async def open(self, state: JoinProcessorState | None) -> None:
-        await super().open(state)
-        self._counted = self._counts()
-
-    def new_counts(self) -> Counter[str]:
-        """By the field of the summary, and by the cause of a dead letter."""
-        before, self._counted = self._counted, self._counts()
-        return self._counted - before
-
-    def _counts(self) -> Counter[str]:
-        counts = self.processor.state.join.counters.counts
-        fields = {name: getattr(counts, name) for name in ("impressions", "streams", "duplicates", "late", "skipped")}
-        return Counter(fields | counts.dead_letters_by_cause)
+class ShardGauges(NamedTuple):
+    watermark_ms: int | None
+    open_impressions: int
 
 
 class Meter:
-    def __init__(self, name: str, plan: Plan) -> None:
+    def __init__(self, name: str, plan: Plan, shards: int) -> None:
         topics = Topics(plan)
+        self._outcomes = {topics.outcomes(shard): shard for shard in range(shards)}
         inputs = {
             "intake": dict(zip(topics.inputs, ["impressions", "stream-ends"][: len(topics.inputs)], strict=True)),
-            "join": {topics.events: "events"},
+            "match": {topics.events: "events"},
+            "reward": dict.fromkeys(self._outcomes, "outcomes"),
+            "emit": {topics.rewarded: "rewarded"},
         }
         self.name, self.inputs = name, inputs.get(name, {topics.examples: "examples"})
         """Each topic's label, which is the same in every namespace."""
@@ -50,7 +42,8 @@ class Meter:
         """By topic, each partition's end offset at the last probe."""
         self.fetched_at_s: float | None = None
         self.watermark_ms: int | None = None
-        self.open_impressions: int | None = None
+        self.shards: dict[int, ShardGauges] = {}
+        """The shards of the join that this worker has."""
         self.standing: dict[AlertKind, bool] = {}
         self.summary = b""
         self._public, self._window_ms = topics.public, plan.settings.join.window
@@ -61,26 +54,30 @@ class Meter:
     def active(self) -> bool:
         return self._busy or time.time() - (self.fetched_at_s or 0) < STANDBY_AFTER_S
 
-    def lags(self) -> Counter[str]:
-        """Returns the consumer lag of each input, over the partitions that this agent has."""
-        lags: Counter[str] = Counter()
-        for (topic, partition), position in self._positions.items():
-            if partition < len(self.ends.get(topic, ())):
-                lags[self.inputs[topic]] += max(self.ends[topic][partition] - position, 0)
-        return lags
+    def lags(self) -> dict[tuple[str, int], int]:
+        """Returns the consumer lag of each partition that this agent has, by its input's label and its shard."""
+        return {
+            (self.inputs[topic], self._outcomes.get(topic, partition)): max(self.ends[topic][partition] - position, 0)
+            for (topic, partition), position in self._positions.items()
+            if partition < len(self.ends.get(topic, ()))
+        }
 
     async def take(self, agent: Agent, fetch: Fetch) -> None:
         if fetch.generation != self._generation:
-            self._generation, self._positions = fetch.generation, {}
+            self._generation, self._positions, self.shards = fetch.generation, {}, {}
         self._positions[fetch.topic, fetch.partition], self._busy = fetch.start, True
         await agent.take(fetch)
         self._positions[fetch.topic, fetch.partition], self._busy = fetch.end, False
         self.fetched[self.inputs[fetch.topic]] += len(fetch.records)
         self.fetched_at_s, watermark_ms = time.time(), -1
-        if isinstance(agent, MeteredJoin) and agent.recovered:
+        if isinstance(agent, MatchAgent):
+            if (shard := agent.shards[fetch.partition]).recovered:
+                started, open_impressions = shard.time_ms() >= 0, len(shard.processor.state.join.open)
+                self.shards[fetch.partition] = ShardGauges(shard.time_ms() if started else None, open_impressions)
+            watermark_ms = min((each.watermark_ms or -1 for each in self.shards.values()), default=-1)
+        elif isinstance(agent, RewardAgent) and agent.recovered:
             self.counts += agent.new_counts()
-            self.open_impressions, self.standing = len(agent.processor.state.join.open), agent.processor.standing()
-            watermark_ms = agent.time_ms()
+            self.standing, watermark_ms = agent.standing(), agent.time_ms()
         elif isinstance(agent, LearnAgent) and agent.recovered:
             self.standing, watermark_ms = agent.processor.standing(), agent.time_ms() + self._window_ms
         self.watermark_ms = watermark_ms if watermark_ms >= 0 else None

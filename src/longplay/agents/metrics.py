@@ -1,6 +1,7 @@
 """A worker's Prometheus metrics. Every label's values come from the settings or from a fixed list."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
 
@@ -28,6 +29,11 @@ _ESTIMATES = {
 }
 
 
+def _label(meter: Meter) -> str:
+    """Queries that were written for release 0.1 know the agent that reads `events` as "join"."""
+    return "join" if meter.name == "match" else meter.name
+
+
 class Metrics:
     """Reads the agents' meters at each scrape."""
 
@@ -43,6 +49,7 @@ class Metrics:
         active = [meter for meter in self.meters if meter.active]
         yield from self._counters()
         yield from self._progress(active)
+        yield from self._shards(active)
         yield from _estimates(active)
 
     def _counters(self) -> Iterator[Metric]:
@@ -54,9 +61,9 @@ class Metrics:
         for kind in get_args(AlertKind):
             alerts.add_metric([kind], sum(meter.alerts[kind] for meter in self.meters))
         for meter in self.meters:
-            for input in meter.inputs.values():
-                fetched.add_metric([meter.name, input], meter.fetched[input])
-            if meter.name == "join":
+            for input in dict.fromkeys(meter.inputs.values()):
+                fetched.add_metric([_label(meter), input], meter.fetched[input])
+            if meter.name == "reward":
                 for cause in get_args(Cause):
                     letters.add_metric([cause], meter.counts[cause])
                 for field, family in counts.items():
@@ -70,16 +77,37 @@ class Metrics:
         waiting = _gauge("longplay_open_impressions", "Impressions that wait for their window to end.")
         standing = _gauge("longplay_alert_standing", "1 while the cause of an alert lasts.", "kind")
         for meter in self.meters:
-            _add(last, [meter.name], meter.fetched_at_s)
+            _add(last, [_label(meter)], meter.fetched_at_s)
         for meter in active:
-            for input, records in meter.lags().items():
-                lag.add_metric([meter.name, input], records)
-            if self._wall and meter.watermark_ms is not None:
-                age.add_metric([meter.name], time.time() - meter.watermark_ms / 1000)
-            _add(waiting, [], meter.open_impressions)
+            lags: Counter[str] = Counter()
+            for (input, _), records in meter.lags().items():
+                lags[input] += records
+            for input, records in lags.items():
+                lag.add_metric([_label(meter), input], records)
+            _add(age, [_label(meter)], self._age_s(meter.watermark_ms))
+            if meter.shards:
+                waiting.add_metric([], sum(shard.open_impressions for shard in meter.shards.values()))
         for kind in dict.fromkeys(kind for meter in active for kind in meter.standing):
             standing.add_metric([kind], any(meter.standing.get(kind) for meter in active))
         yield from (last, lag, age, waiting, standing)
+
+    def _shards(self, active: list[Meter]) -> Iterator[Metric]:
+        lag = _gauge(
+            "longplay_shard_lag_records", "Records of one shard of an input that are unread.", "input", "shard"
+        )
+        age = _gauge("longplay_shard_clock_age_seconds", "How far a shard's clock is behind the real time.", "shard")
+        waiting = _gauge("longplay_shard_open_impressions", "Impressions that wait in a shard.", "shard")
+        for meter in active:
+            for (input, number), records in meter.lags().items():
+                if input in ("events", "outcomes", "rewarded"):
+                    lag.add_metric([input, str(number)], records)
+            for number, shard in meter.shards.items():
+                _add(age, [str(number)], self._age_s(shard.watermark_ms))
+                waiting.add_metric([str(number)], shard.open_impressions)
+        yield from (lag, age, waiting)
+
+    def _age_s(self, watermark_ms: int | None) -> float | None:
+        return time.time() - watermark_ms / 1000 if self._wall and watermark_ms is not None else None
 
 
 def _estimates(active: list[Meter]) -> Iterator[Metric]:

@@ -1,36 +1,28 @@
-"""The agents that hold state: the join and the learners. `StatefulAgent` orders their output and checkpoints."""
+"""What the agents with state share: the order of their input, their output and their checkpoints."""
 
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-import msgspec
-
+from longplay.agents.outgoing import Outgoing
 from longplay.agents.transport import Transport, resume_from
 from longplay.config.definitions import Definitions
 from longplay.config.plan import Plan
-from longplay.monitor.logs import log_alert
+from longplay.monitor.input_alerts import data_lost
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord
-from longplay.schemas.packed import Events, Examples
-from longplay.schemas.packing import pack, unpack
 from longplay.schemas.records import Fetch, Record
-from longplay.schemas.summary import EstimateRecord, SummaryRecord
-from longplay.stages.join.counters import data_lost
-from longplay.stages.join_processor import JoinProcessor, JoinProcessorState
-from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
+from longplay.schemas.summary import SummaryRecord
 from longplay.stages.processor import Output, Processor
-from longplay.stages.reward.grouping import JobResults, StartJob
-from longplay.state.checkpoint_log import CheckpointLog, Position, Superseded
-from longplay.state.disk_buffer import DiskBuffer, Store
-from longplay.state.model_registry import snapshot_records
-from longplay.state.storage import LocalTable, Pair
-from longplay.streams.public import Keyed, public_records
+from longplay.stages.reward.grouping import JobResults
+from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position, Superseded
+from longplay.state.storage import Pair
 from longplay.streams.topics import Topics
 
 log = logging.getLogger(__name__)
@@ -38,37 +30,25 @@ log = logging.getLogger(__name__)
 P = TypeVar("P", bound=Processor)
 State = TypeVar("State")
 
-_SEND_BYTES = 8 * 2**20
 _IDLE_REPORT_EVERY_S, _IDLE_FULL_REPORT_EVERY_S = 60, 900
 """When idle, an agent only shows that it is alive. Now and then it repeats the rest, for a dashboard that starts."""
 
 
-class _Outgoing:
-    """Outputs, encoded and gathered, so that many small steps share one round trip."""
+@dataclass
+class Input:
+    """One partition that an agent reads."""
 
-    def __init__(self, outputs: Iterator[Output]) -> None:
-        self.public: dict[str, Keyed] = defaultdict(list)
-        self.examples: list[Pair] = []
-        self.models: list[Pair] = []
-        self.history: list[Pair] = []
-        self.job_finished, self.last, size = False, True, 0
-        for output in outputs:
-            for alert in output.alerts:
-                log_alert(alert)
-            for topic, records in public_records(output):
-                self.public[topic] += records
-                size += sum(len(value) for _, value in records)
-            for examples in () if output.examples is None else output.examples.split():
-                self.examples.append((None, packed := pack(examples)))
-                size += len(packed)
-            for snapshot, slot in output.snapshots:
-                self.models += (pieces := list(snapshot_records(snapshot, slot)))
-                size += sum(len(value or b"") for _, value in pieces)
-            periods = [record for record in output.monitor if isinstance(record, EstimateRecord) and record.final]
-            self.history += [(None, msgspec.json.encode(record)) for record in periods]
-            if output.job_finished or size >= _SEND_BYTES:
-                self.job_finished, self.last = output.job_finished, False
-                break
+    topic: str
+    topic_id: str
+    partition: int = 0
+    next_offset: int = -1
+    """The next to fetch."""
+    waiting: deque[Record] = field(default_factory=deque)
+    """Records that have been fetched, and that the processor has yet to take."""
+
+    @property
+    def position(self) -> Position:
+        return Position(self.topic_id, self.waiting[0].offset if self.waiting else self.next_offset)
 
 
 class StatefulAgent(ABC, Generic[P, State]):
@@ -77,14 +57,13 @@ class StatefulAgent(ABC, Generic[P, State]):
     report_every_s: float
 
     def __init__(
-        self, name: str, topic: str, plan: Plan, topic_ids: Mapping[str, str], transport: Transport, table: LocalTable
+        self, name: str, inputs: Sequence[Input], plan: Plan, transport: Transport, checkpoints: CheckpointLog
     ) -> None:
-        self.name, self.topic, self.plan, self.transport = name, topic, plan, transport
-        self._topics, self._topic_id = Topics(plan), topic_ids[topic]
-        self._checkpoints = CheckpointLog(transport, self._topics.checkpoint_log(name), table)
-        self.recovered = False
+        self.name, self.inputs, self.plan, self.transport = name, inputs, plan, transport
+        self.topics, self._checkpoints = Topics(plan), checkpoints
+        self.recovered, self._generation = False, -1
         self.job_results: JobResults = {}
-        self.next_offset = self._saved_offset = self._generation = -1
+        self._saved: list[Position] = []
         self._saved_s = self._reported_s = self._fully_reported_s = -math.inf
         self._reported_progress: object = None
 
@@ -93,7 +72,8 @@ class StatefulAgent(ABC, Generic[P, State]):
         """Make the processor, from this state or from nothing."""
 
     @abstractmethod
-    def unpack(self, record: Record) -> object: ...
+    def steps(self) -> Iterator[Output]:
+        """Give the processor the waiting records that it can take now."""
 
     @abstractmethod
     def time_ms(self) -> int:
@@ -103,12 +83,20 @@ class StatefulAgent(ABC, Generic[P, State]):
     def counts(self) -> object:
         """Returns a value that changes whenever an event arrives or an impression closes."""
 
-    async def first_offset(self) -> int:
-        """Where a processor with no checkpoint starts. What retention has deleted from there on is reported as lost."""
-        return 0
+    async def starting_point(self, checkpoint: Checkpoint[State, JobResults] | None) -> Checkpoint[Any, JobResults]:
+        """With no checkpoint, the inputs' first offsets. What retention has deleted from there is reported as lost."""
+        if checkpoint:
+            return checkpoint
+        return Checkpoint([Position(each.topic_id, 0) for each in self.inputs], None, {})
+
+    async def append(self, name: str, records: list[Pair]) -> None:
+        await self.transport.append(getattr(self.topics, name), records)
 
     def saved(self) -> None:
         """Is called once a checkpoint has become durable."""
+
+    def report(self) -> Output:
+        return self.processor.report()
 
     async def take(self, fetch: Fetch) -> None:
         try:
@@ -118,18 +106,20 @@ class StatefulAgent(ABC, Generic[P, State]):
             self._generation = fetch.generation
 
             # 1. Take each offset once, and in order.
-            start = await resume_from(self.transport, fetch, self.next_offset)
+            source = next(each for each in self.inputs if each.topic == fetch.topic)
+            start = await resume_from(self.transport, fetch, source.next_offset)
             if start is None:
                 return
-            if start > self.next_offset:
-                await self.report_lost(self.next_offset, start)
+            if start > source.next_offset:
+                await self.report_lost(source, source.next_offset, start)
+            source.waiting += (records := [record for record in fetch.records if record.offset >= start])
+            source.next_offset = fetch.end
 
             # 2. Compute and send. A crash from here to step 3 repeats these outputs, with the same content.
-            if records := [record for record in fetch.records if record.offset >= start]:
-                await self.send(self._steps(records))
-            self.next_offset = fetch.end
+            if records:
+                await self.send(self.steps())
 
-            # 3. Now and then, save the state and the offset as one.
+            # 3. Now and then, save the state and the offsets as one.
             if 1000 * (self.transport.seconds() - self._saved_s) >= self.plan.settings.worker.checkpoint_every:
                 await self._save()
             await self._report()
@@ -144,14 +134,13 @@ class StatefulAgent(ABC, Generic[P, State]):
 
     async def send(self, outputs: Iterator[Output]) -> None:
         while True:
-            outgoing = await self.transport.compute(partial(_Outgoing, outputs))
+            outgoing = await self.transport.compute(partial(Outgoing, outputs))
             if outgoing.job_finished:
                 await self._checkpoints.amend(self.job_results)
-            for topic, records in outgoing.public.items():
-                await self.transport.publish(self._topics.public[topic], records)
-            for name in "examples", "models", "history":
-                if pairs := getattr(outgoing, name):
-                    await self.transport.append(getattr(self._topics, name), pairs)
+            for topic, keyed in outgoing.public.items():
+                await self.transport.publish(self.topics.public[topic], keyed)
+            for name, records in outgoing.private.items():
+                await self.append(name, records)
             if outgoing.last:
                 return
 
@@ -159,35 +148,35 @@ class StatefulAgent(ABC, Generic[P, State]):
         if places := self.plan.dropped(stored, wanted):
             log.warning("%s: what is no longer declared loses its state: %s.", self.name, ", ".join(places))
 
-    async def report_lost(self, start: int, end: int) -> None:
-        await self.send(iter([Output(alerts=[data_lost(self.topic, 0, start, end, self.time_ms())])]))
-
-    def _steps(self, records: list[Record]) -> Iterator[Output]:
-        for record in records:
-            yield from self.processor.step(record.offset, self.unpack(record))
+    async def report_lost(self, source: Input, start: int, end: int) -> None:
+        await self.send(iter([Output(alerts=[data_lost(source.topic, source.partition, start, end, self.time_ms())])]))
 
     async def _recover(self) -> None:
         self.recovered = False
-        checkpoint = await self._checkpoints.claim(self.state_type, JobResults)
-        if checkpoint and checkpoint.position.topic_id != self._topic_id:
-            raise LongplayError(
-                f"{self.topic} was deleted and made again, so the state of {self.name} no longer fits it. Start again"
-                " in a new namespace, or delete this one's other internal topics too."
-            )
-        self.next_offset = checkpoint.position.next_offset if checkpoint else await self.first_offset()
-        self.job_results = checkpoint.job_results if checkpoint else {}
-        await self.open(checkpoint.state if checkpoint else None)
-        self.recovered, self._saved_offset, self._reported_progress = True, -1, None
+        checkpoint = await self.starting_point(await self._checkpoints.claim(self.state_type, JobResults))
+        for source, position in zip(self.inputs, checkpoint.positions, strict=False):
+            if position.topic_id != source.topic_id:
+                raise LongplayError(
+                    f"{source.topic} was deleted and made again, so the state of {self.name} no longer fits it. Start"
+                    " again in a new namespace, or delete this one's other internal topics too."
+                )
+            source.next_offset, source.waiting = position.next_offset, deque()
+        self.job_results = checkpoint.job_results
+        await self.open(checkpoint.state)
+        self.recovered, self._saved, self._reported_progress = True, [], None
         await self._save()
-        log.info("%s: running, from offset %d of %s.", self.name, self.next_offset, self.topic)
+        places = ", ".join(f"offset {each.next_offset} of {each.topic}" for each in self.inputs)
+        log.info("%s: running, from %s.", self.name, places)
 
     async def _save(self) -> None:
-        if self.next_offset != self._saved_offset:
+        positions = [each.position for each in self.inputs]
+        if positions != self._saved:
             state: Any = await self.transport.compute(self.processor.save)
-            await self._checkpoints.write(Position(self._topic_id, self.next_offset), state, self.job_results)
-            self._saved_offset, self._saved_s = self.next_offset, self.transport.seconds()
+            await self._checkpoints.write(positions, state, self.job_results)
+            self._saved, self._saved_s = positions, self.transport.seconds()
             self.saved()
-            await self.transport.commit(self.topic, 0, self.next_offset)  # only for tools that show lag
+            for source, position in zip(self.inputs, positions, strict=True):  # only for tools that show lag
+                await self.transport.commit(source.topic, source.partition, position.next_offset)
 
     async def _report(self) -> None:
         # On the wall clock the watermark moves with no traffic at all, so that does not count as progress.
@@ -195,73 +184,9 @@ class StatefulAgent(ABC, Generic[P, State]):
         now_s, idle = self.transport.seconds(), news == self._reported_progress
         if now_s - self._reported_s < (_IDLE_REPORT_EVERY_S if idle else self.report_every_s):
             return
-        self._reported_progress, self._reported_s, report = news, now_s, self.processor.report()
+        self._reported_progress, self._reported_s, report = news, now_s, self.report()
         if idle and now_s - self._fully_reported_s < _IDLE_FULL_REPORT_EVERY_S:
             report.monitor = [record for record in report.monitor if isinstance(record, HealthRecord | SummaryRecord)]
         else:
             self._fully_reported_s = now_s
         await self.send(iter([report]))
-
-
-class JoinAgent(StatefulAgent[JoinProcessor, JoinProcessorState]):
-    state_type, report_every_s = JoinProcessorState, 60
-
-    def __init__(
-        self, plan: Plan, ids: Mapping[str, str], transport: Transport, table: LocalTable, store: Store, start: StartJob
-    ) -> None:
-        super().__init__("join", Topics(plan).events, plan, ids, transport, table)
-        self._store, self._start_job = store, start
-
-    async def open(self, state: JoinProcessorState | None) -> None:
-        self.report_dropped(state.definitions if state else {}, self.plan.join_definitions())
-        self._buffer = DiskBuffer(self._store, self.topic)
-        self.processor = JoinProcessor(self.plan, self._buffer, self._start_job, self.job_results, state)
-        if missing := self._buffer.keep_only(self.processor.state.join.buffered_offsets()):
-            log.info("join: reading %d records of open impressions back from %s.", len(missing), self.topic)
-            async for records in self.transport.read(self.topic, min(missing), max(missing) + 1):
-                for offset, _, value in records:
-                    if offset in missing:
-                        self._buffer[offset] = self._buffer.arrive(offset, value)
-                        missing.remove(offset)
-        if missing:
-            self.processor.state.join.forget(missing)
-            await self.report_lost(min(missing), max(missing) + 1)
-
-    def unpack(self, record: Record) -> Events:
-        return self._buffer.arrive(record.offset, record.value)
-
-    def time_ms(self) -> int:
-        return self.processor.watermark_ms
-
-    def counts(self) -> object:
-        return self.processor.progress(self.next_offset).counts
-
-    def saved(self) -> None:
-        self._buffer.sweep()
-
-
-class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
-    state_type, report_every_s = LearnProcessorState, 2
-
-    def __init__(
-        self, name: str, plan: Plan, topic_ids: Mapping[str, str], transport: Transport, table: LocalTable, key: bytes
-    ) -> None:
-        super().__init__(name, Topics(plan).examples, plan, topic_ids, transport, table)
-        self._key = key
-
-    async def open(self, state: LearnProcessorState | None) -> None:
-        self.report_dropped(state.definitions if state else {}, self.plan.learn_definitions(self.name))
-        self.processor = await self.transport.compute(partial(LearnProcessor, self.plan, self.name, self._key, state))
-
-    async def first_offset(self) -> int:
-        """A worker group may be added to an old namespace, and has then lost nothing."""
-        return 0 if self.name == "learn" else (await self.transport.bounds(self.topic, 0))[0]
-
-    def unpack(self, record: Record) -> Examples:
-        return unpack(record.value, Examples, f"Offset {record.offset} of {self.topic}")
-
-    def time_ms(self) -> int:
-        return self.processor.state.progress.until_ms
-
-    def counts(self) -> object:
-        return self.processor.state.examples, self.processor.state.progress.counts

@@ -1,20 +1,26 @@
 """The interface between an agent and Kafka, and the rule by which each agent resumes its input."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import Fetch
-from longplay.state.storage import TopicLog
+from longplay.state.storage import Pair, Sent, TopicLog
 from longplay.streams.public import Keyed
 
 
 class Transport(TopicLog, Protocol):
+    async def scatter(self, topic: str, records: Mapping[int, Sequence[Pair]]) -> list[Sent]:
+        """Appends to several partitions at once. Returns when all is durable."""
+
     async def publish(self, topic: str, records: Keyed) -> None:
         """Write each record to the partition of its key. Returns when all is durable."""
 
     async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
         """Returns each partition's end offset, asked for after the partition counts. None if the broker is down."""
+
+    def replicas(self, topic: str, partition: int) -> tuple[int, int]:
+        """How many were in sync at the last probe, and how many there are."""
 
     async def committed(self, topic: str, partition: int) -> int | None: ...
 
@@ -23,13 +29,19 @@ class Transport(TopicLog, Protocol):
 
     def seek(self, topic: str, partition: int, offset: int) -> None: ...
 
+    def pause(self, topic: str, partition: int, paused: bool) -> None:
+        """Stops or resumes a partition's fetches. Some may already be on their way."""
+
     def seconds(self) -> float:
         """Reads a monotonic clock. It decides when to write checkpoints and reports, and never what they hold."""
 
 
 class Agent(Protocol):
     async def take(self, fetch: Fetch) -> None:
-        """Fetches come at least once a second for each partition, and may repeat, overlap or leave gaps."""
+        """Fetches come at least once a second for each partition that is not paused.
+
+        They may repeat, overlap or leave gaps.
+        """
 
     async def finish(self) -> None:
         """Saves all progress at shutdown, so that nothing has to be replayed."""

@@ -6,75 +6,34 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 from aiokafka.errors import KafkaError
 
-from longplay.agents.faust_app import FaustApp
-from longplay.agents.intake import IntakeAgent
-from longplay.agents.kafka_transport import KafkaTransport
-from longplay.agents.meter import Meter, MeteredJoin
 from longplay.agents.metrics import Metrics
-from longplay.agents.stateful import LearnAgent
-from longplay.agents.transport import Agent
+from longplay.agents.running import RunningAgent
 from longplay.config.plan import Plan
 from longplay.monitor.logs import start_logging
 from longplay.schemas.errors import LongplayError, SettingsError, suggest
-from longplay.schemas.records import Fetch
 from longplay.serving.http.probes import serve_health
-from longplay.state.disk_buffer import RocksStore
-from longplay.state.folder import agent_folder, signing_key
+from longplay.state.disk_buffer import move_old_buffer
 from longplay.state.rocksdb import DamagedFolder
 from longplay.streams.connection import BrokerDown, explained
-from longplay.streams.topics import Topics, raise_errors
+from longplay.streams.topics import TopicMetadata, Topics, raise_errors
 
 log = logging.getLogger(__name__)
 
 _STOP_WITHIN_S = 20
 _RETRY_EVERY_S = 2
-
-
-class _RunningAgent:
-    """An agent in its Faust app."""
-
-    def __init__(self, name: str, plan: Plan, topic_ids: dict[str, str], held: ExitStack) -> None:
-        topics, settings = Topics(plan), plan.settings
-        self.name, self.meter = name, Meter(name, plan)
-        inputs = list(self.meter.inputs)
-        home = topics.events if name == "intake" else topics.checkpoint_log(name)
-        folder = held.enter_context(agent_folder(settings.worker.state_dir, name, topic_ids[home]))
-        self.app = FaustApp(f"{topics.namespace}.{name}", inputs, settings.kafka, folder, stateful=name != "intake")
-        self.transport = transport = KafkaTransport(self.app, settings.kafka, self.meter.published)
-        self._agent: Agent
-        if name == "intake":
-            self._agent = IntakeAgent(plan, topic_ids, transport)
-        elif name == "join":
-            jobs, store = ThreadPoolExecutor(1, "regroup"), RocksStore(folder)
-            self._agent = MeteredJoin(
-                plan, topic_ids, transport, self.app.table(home), store, lambda job: jobs.submit(job).result
-            )
-        else:
-            key = signing_key(settings.worker) if plan.pickles(name) else b""
-            self._agent = LearnAgent(name, plan, topic_ids, transport, self.app.table(home), key)
-        self._turn = asyncio.Lock()
-
-    async def take(self, fetch: Fetch) -> None:
-        async with self._turn:
-            await self.meter.take(self._agent, fetch)
-
-    async def finish(self) -> None:
-        await self._turn.acquire()  # for good: no fetch is taken after this one
-        await self._agent.finish()
-        await self.app.stop()
+_JOIN = "match", "reward", "emit"
 
 
 class _Worker:
     def __init__(self, plan: Plan, names: Sequence[str]) -> None:
         self._plan, self._names, self._topics = plan, names, Topics(plan)
         self._metrics, self._held = Metrics(plan), ExitStack()
-        self._running: list[_RunningAgent] = []
+        self._running: list[RunningAgent] = []
         self._broker_up: bool | None = None
 
     async def run(self) -> None:
@@ -94,13 +53,16 @@ class _Worker:
         return None
 
     async def _work(self) -> None:
-        topic_ids = await self._wait_for_topics()
-        running = [_RunningAgent(name, self._plan, topic_ids, self._held) for name in self._names]
+        metadata = await self._wait_for_topics()
+        running = [RunningAgent(name, self._plan, metadata, self._held) for name in self._names]
+        folders = {each.name: each.folder for each in running}
+        if "reward" in folders:
+            move_old_buffer(folders["reward"], folders.get("match"))
         await asyncio.gather(*(each.transport.start() for each in running))
         self._running, self._metrics.meters = running, [each.meter for each in running]
-        await asyncio.gather(self._watch_broker(), *(each.app.run(each.take) for each in running))
+        await asyncio.gather(self._watch_broker(), self._tidy(), *(each.app.run(each.take) for each in running))
 
-    async def _wait_for_topics(self) -> dict[str, str]:
+    async def _wait_for_topics(self) -> TopicMetadata:
         while True:
             try:
                 reports = await asyncio.to_thread(self._topics.inspect)
@@ -113,7 +75,7 @@ class _Worker:
             for warning in report.warnings:
                 log.warning("%s", warning)
         raise_errors(reports)
-        return {name: report.id for name, report in reports.items()}
+        return self._topics.metadata(reports)
 
     async def _watch_broker(self) -> None:
         topics = [*dict.fromkeys(topic for each in self._running for topic in each.meter.inputs)]
@@ -125,6 +87,12 @@ class _Worker:
             if ends is not None:
                 for each in self._running:
                     each.meter.ends = dict(zip(topics, ends, strict=True))
+
+    async def _tidy(self) -> None:
+        while True:
+            await asyncio.sleep(_RETRY_EVERY_S)
+            for each in self._running:
+                await each.tidy()
 
     def _set_broker_up(self, up: bool, problem: str = "") -> None:
         if not up and self._broker_up is not False:
@@ -147,10 +115,11 @@ class _Worker:
 
 def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
     """Runs the agents, and then ends the process without waiting for threads: after a failure no state is sound."""
-    known = ["intake", "join", *plan.learners]
+    known = ["intake", *_JOIN, *plan.learners]
+    names = [each for name in names for each in (_JOIN if name == "join" else [name])]
     for name in names:
         if name not in known:
-            raise SettingsError(f'There is no agent "{name}". {suggest(name, known)}')
+            raise SettingsError(f'There is no agent "{name}". {suggest(name, [*known, "join"])}')
     worker, status = _Worker(plan, list(dict.fromkeys(names or known))), 0
     start_logging(plan.settings.worker.log_format)
     found = set(plan.settings.worker.state_dir.glob("*"))

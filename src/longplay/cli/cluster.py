@@ -7,13 +7,15 @@ from pathlib import Path
 from longplay.cli.display import as_json, progress_bar, say, show_summary
 from longplay.config.plan import Plan
 from longplay.files import open_log
-from longplay.schemas.times import rfc3339
+from longplay.schemas.times import Duration, rfc3339
 from longplay.streams.promote import Live, promote, read_live, rollback
 from longplay.streams.publish import publish
-from longplay.streams.status import read_running, read_status
+from longplay.streams.status import ShardStatus, read_running, read_shards, read_status
 from longplay.streams.topics import Topics, raise_errors
 
 _STALE_S = 90
+_LEVEL_MS = 5000
+"""Shards report about once a second, and not at the same moment."""
 
 
 def run_create(plan: Plan, json: bool) -> None:
@@ -71,8 +73,19 @@ def run_status(plan: Plan, json: bool) -> None:
     show_summary(status.summary, json)
     if not json:
         print(_served(plan, read_live(plan)))
+        _show_shards(read_shards(plan))
         running = read_running(plan)
         for agent in sorted(running.policies.keys() - plan.learners.keys()):
             say(f"Warning: {agent} runs too, and these settings lack its policies. Name the workers' with --config.")
         for kind in running.standing:
             say(f"Warning: the alert {kind} stands. The dashboard and the alerts topic say what to do.")
+
+
+def _show_shards(shards: Sequence[ShardStatus]) -> None:
+    for number, (watermark_ms, open_impressions, lag) in enumerate(shards):
+        watermark = "no watermark yet" if watermark_ms is None else f"watermark {rfc3339(watermark_ms)}"
+        print(f"Shard {number}: {watermark}, {open_impressions:,} open impressions, {lag:,} records of lag")
+    times_ms = [shard.watermark_ms or 0 for shard in shards]
+    if shards and (gap_ms := max(times_ms) - min(times_ms)) > _LEVEL_MS:
+        by = f", {Duration(gap_ms // 1000 * 1000)} behind the leading shard" if min(times_ms) else ""
+        print(f"Shard {times_ms.index(min(times_ms))} holds the watermark back{by}.")

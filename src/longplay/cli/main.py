@@ -73,8 +73,11 @@ def backtest(
     with planned(config) as plan:
         from longplay.cli.display import progress_bar, say, show_summary
         from longplay.library.backtesting import run_backtest
+        from longplay.schemas.errors import SettingsError
         from longplay.shadow.replay import Replays
 
+        if (replay or bootstrap) and plan.settings.shadow.sample < 1:
+            raise SettingsError("A replay needs every impression's candidates. Remove [shadow] sample for this run.")
         fixed = {name: policy for name, policy in plan.policies.items() if not policy.tuned}
         replays = Replays(fixed, plan.schedule, plan.metrics, bootstrap or 0) if replay or bootstrap else None
         if replays and len(fixed) < len(plan.policies):
@@ -139,7 +142,10 @@ def publish(
 def worker(
     agents: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[AGENT]...", help="intake, join, learn or learn-GROUP. By default, all."),
+        typer.Argument(
+            metavar="[AGENT]...",
+            help="intake, match, reward, emit, learn or learn-GROUP; by default, all. join is match, reward and emit.",
+        ),
     ] = None,
     config: Config = None,
     bootstrap_server: BootstrapServer = None,

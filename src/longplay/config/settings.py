@@ -57,6 +57,7 @@ class ShadowSettings(Struct, frozen=True):
     reward_models: bool = True
     segments: tuple[Annotated[str, Meta(min_length=1, max_length=64)], ...] = ()
     min_propensity: Annotated[float, Meta(gt=0, le=1)] | None = None
+    sample: Annotated[float, Meta(gt=0, le=1)] = 1.0
 
     def __post_init__(self) -> None:
         must_be_positive(period=self.period)
@@ -103,6 +104,7 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
 class TopicSettings(Struct, frozen=True):
     namespace: str = "longplay"
     partitions: Annotated[int, Meta(ge=1, le=10_000)] = 4
+    shards: Annotated[int, Meta(ge=1, le=256)] = 1
     replication: Annotated[int, Meta(ge=1, le=32)] | None = None
     retention: Duration = Duration("7d")
     impressions: str | None = None

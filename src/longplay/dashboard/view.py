@@ -37,6 +37,7 @@ def view_json(dashboard: Dashboard, present: ServerStatus | None = None) -> byte
         "note": dashboard.note,
         "serving": present and present.serving,
         "window": str(plan.settings.join.window),
+        "sample": plan.settings.shadow.sample,
         "least_ess": MIN_ESS,
         "policies": {name: _learns(policy) for name, policy in plan.policies.items()},
         "rewards": list(plan.rewards),

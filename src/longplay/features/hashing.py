@@ -37,6 +37,23 @@ def hash_position(position: int) -> bytes:
     return hash_features({"\0position": str(position)})
 
 
+def shown_only(features: bytes, chosen: int) -> tuple[bytes, int]:
+    """An impression's features without the other candidates, and how many candidates they held."""
+    context_stop, start, stop, count = _find_candidate(features, chosen)
+    return features[:context_stop] + features[start:stop], count
+
+
+@kernel
+def _find_candidate(features: bytes, chosen: int) -> tuple[int, int, int, int]:
+    context_stop, start, stop, count = 0, 0, len(features), 0
+    for at in range(0, len(features), FEATURE_BYTES):
+        if features[at] & CANDIDATE:
+            context_stop = at if count == 0 else context_stop
+            start, stop = at if count == chosen else start, at if count == chosen + 1 else stop
+            count += 1
+    return context_stop, start, stop, count
+
+
 def _plain(features: Mapping[str, object]) -> dict[str, object]:
     numbers = {name: value for name, value in features.items() if isinstance(value, float | int)}
     return {name: value for name, value in features.items() if isinstance(value, str | list)} | {

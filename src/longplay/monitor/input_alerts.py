@@ -1,16 +1,18 @@
-"""Alerts on the share of the input that is late, unmatched or unusable."""
+"""Alerts on the share of the input that is late, unmatched, unusable or past the window, and on what is lost."""
 
-import numpy as np
-from msgspec import Struct, field
+from collections.abc import Sequence
+
+from msgspec import Struct, field, structs
 
 from longplay.config.settings import JoinSettings
-from longplay.schemas.packed import Events
+from longplay.schemas.packed import JoinCounters, PlayingTime
 from longplay.schemas.results import Alert, AlertKind, Counts
-from longplay.schemas.times import NEVER_MS, rfc3339
+from longplay.schemas.times import NEVER_MS, Duration, rfc3339
 
 _SHARE = 0.01
 _FEWEST = 10
 _HALF_LIFE_MS = 3_600_000
+_HALF_LIFE_WINDOWS = 6
 _LEAST_REMEMBERED = 1000
 _OWN_ALERTS = "unmatched", "past_window"
 
@@ -41,8 +43,47 @@ class RecentShare(Struct):
         return f"{self.faults / max(self.total, self.faults):.1%}"
 
 
+class PastWindow(Struct):
+    """The recent share of playing time that the window cuts off. It alerts at 1%, and again only after that halved."""
+
+    seen: PlayingTime = PlayingTime()
+    recent: PlayingTime = PlayingTime()
+    checked_ms: int = NEVER_MS
+    standing: bool = False
+
+    def check(self, shards: Sequence[JoinCounters], watermark_ms: int, window: Duration) -> str | None:
+        """Returns a message when the alert begins."""
+        totals = list(map(sum, zip(*(structs.astuple(shard.playing) for shard in shards), strict=True)))
+        columns = zip(structs.astuple(self.recent), totals, structs.astuple(self.seen), strict=True)
+        played_ms, missed_ms, cut_ms = (recent + max(total - seen, 0) for recent, total, seen in columns)
+        share = missed_ms and missed_ms / (missed_ms + played_ms)
+        stood, self.standing = self.standing, share > _SHARE / (2 if self.standing else 1)
+        # At most one half-life a step, so that the first step or a long silence leaves something to compare with.
+        kept = 0.5 ** min((watermark_ms - self.checked_ms) / (_HALF_LIFE_WINDOWS * window), 1)
+        self.recent = PlayingTime(played_ms * kept, missed_ms * kept, cut_ms * kept)
+        self.seen, self.checked_ms = PlayingTime(*totals), watermark_ms
+        if stood or not self.standing:
+            return None
+        if cut_ms <= missed_ms / 2:
+            return (
+                f"{share:.1%} of recent playing time came after the window of {window}, and earned nothing."
+                " Raise [join] window, or have players report long plays in pieces."
+            )
+        _, impression, reported_ms = max(shard.last_cut for shard in shards)
+        cure = (
+            "Check the unit of the listening time: ms_played is a duration in milliseconds, and [log] seconds_played"
+            " one in seconds. If the time is right, raise [join] window."
+            if reported_ms > 2 * window
+            else "Raise [join] window to count it."
+        )
+        return (
+            f"At least {share:.1%} of recent playing time earned nothing, since a stream is cut to the window of"
+            f' {window}. That of the impression "{impression}" reports {reported_ms / 1000:,.0f} s. {cure}'
+        )
+
+
 class InputAlerts(Struct):
-    records: int = 0
+    past_window: PastWindow = field(default_factory=PastWindow)
     checked_ms: int = NEVER_MS
     late: RecentShare = field(default_factory=RecentShare)
     unmatched: RecentShare = field(default_factory=RecentShare)
@@ -50,15 +91,18 @@ class InputAlerts(Struct):
     causes: dict[str, int] = {}
     """The dead letters at the last check, by cause."""
 
-    def check(self, counts: Counts, watermark_ms: int, join: JoinSettings) -> list[Alert]:
+    def check(self, shards: Sequence[JoinCounters], watermark_ms: int, join: JoinSettings) -> list[Alert]:
         """Returns the alerts that begin. It checks only once the watermark has moved, so that no two share an id."""
         if watermark_ms <= self.checked_ms:
             return []
         elapsed_ms, self.checked_ms = watermark_ms - self.checked_ms, watermark_ms
+        counts, records = Counts.total([shard.counts for shard in shards]), sum(shard.records for shard in shards)
         unmatched = counts.dead_letters_by_cause.get("unmatched", 0)
         causes = {cause: n for cause, n in counts.dead_letters_by_cause.items() if cause not in _OWN_ALERTS}
         messages: dict[AlertKind, str] = {}
-        if self.late.rises(counts.late, self.records, elapsed_ms):
+        if message := self.past_window.check(shards, watermark_ms, join.window):
+            messages["played_past_window"] = message
+        if self.late.rises(counts.late, records, elapsed_ms):
             messages["late_events"] = (
                 f"{self.late} of recent events reached Kafka over the grace of {join.grace} after their own time. They"
                 " count only if they still came within the window, so results may differ from a backtest's. Send events"
@@ -70,7 +114,7 @@ class InputAlerts(Struct):
                 ' that every impression is sent, and that a stream end\'s "impression" is its id. The dead letters with'
                 ' the cause "unmatched" hold them.'
             )
-        if self.rejected.rises(sum(causes.values()), self.records, elapsed_ms):
+        if self.rejected.rises(sum(causes.values()), records, elapsed_ms):
             cause = max(sorted(causes), key=lambda cause: causes[cause] - self.causes.get(cause, 0))
             messages["dead_letters"] = (
                 f'{self.rejected} of recent events could not be used, lately most often for the cause "{cause}". Each'
@@ -84,8 +128,9 @@ class InputAlerts(Struct):
         ]
 
 
-def new_records(events: Events, first: int) -> int:
-    """Counts the events and dead letters of a pack that are not repeats."""
-    offsets = events.impression_arrivals.offset, events.end_arrivals.offset
-    letters = sum((letter.offset or 0) >= first for letter in events.dead_letters)
-    return letters + sum(int(np.count_nonzero(each >= first)) for each in offsets)
+def data_lost(topic: str, partition: int, start: int, end: int, time_ms: int) -> Alert:
+    message = (
+        f"Offsets {start} to {end - 1} of {topic}, partition {partition}, were deleted before longplay was done with"
+        " them. What they held is missing from the results. Raise the topic's retention, and keep the workers running."
+    )
+    return Alert(f"data_lost/{topic}/{partition}/{start}-{end}", rfc3339(time_ms), "data_lost", "critical", message)

@@ -1,7 +1,7 @@
 """Batches as columns: one array for each field."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -32,6 +32,14 @@ def add_in_order(sums: Floats, terms: Floats) -> Floats:
 
 class Columns(Struct):
     """A table whose fields are arrays of one length."""
+
+    types: ClassVar[str]
+    """numpy's letter for each column. Only `of` needs it."""
+
+    @classmethod
+    def of(cls, rows: Sequence[tuple[Any, ...]]) -> Self:
+        values = zip(*rows, strict=True) if rows else [()] * len(cls.types)
+        return cls(*(objects(c) if t == "O" else np.array(c, t) for t, c in zip(cls.types, values, strict=True)))
 
     def __len__(self) -> int:
         return len(getattr(self, self.__struct_fields__[0]))

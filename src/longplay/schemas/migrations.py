@@ -22,9 +22,38 @@ def metric_model(metric: str) -> str:
     return f"model of {metric}"
 
 
-def _join_checkpoint(fields: Fields) -> Fields:
-    """The reward stage had no state of its own."""
-    return fields | {"reward": {name: fields[name] for name in ("overall", "groupings", "examples", "stall")}}
+_COUNTED_WITH_REWARDS = "impressions", "streams", "skipped"
+
+
+def _match_checkpoint(fields: Fields) -> Fields:
+    """One agent held the join and the rewards. The join's part is now the one shard."""
+    join = fields["join"] | {"tally": _shard_counters(fields)}
+    return {"definitions": {"join": fields["definitions"]["join"]}, "join": join}
+
+
+def _reward_checkpoint(fields: Fields) -> Fields:
+    """The other part of the same checkpoint."""
+    old, counters, reported = fields["join"]["tally"], _shard_counters(fields), fields["reported"]
+    shard = {"counters": counters} | ({"until_ms": reported["until_ms"]} if reported else {})
+    closed = {name: old[name] for name in ("first_stream_s", "listen_sums")}
+    closed["counts"] = {name: old["counts"][name] for name in _COUNTED_WITH_REWARDS}
+    past_window = {"seen": counters["playing"], "recent": counters["playing"], "standing": old["alerting"]}
+    return fields | {
+        "merge": {"shards": [shard]},
+        "reward": {name: fields[name] for name in ("overall", "groupings", "examples", "stall")} | {"closed": closed},
+        "faults": fields["faults"] | {"past_window": past_window | {"checked_ms": old["checked_ms"]}},
+    }
+
+
+def _shard_counters(fields: Fields) -> Fields:
+    old, reported = fields["join"]["tally"], fields["reported"]
+    return {
+        "offset": reported["offset"] if reported else -1,
+        "records": fields["faults"]["records"],
+        "counts": old["counts"] | dict.fromkeys(_COUNTED_WITH_REWARDS, 0),
+        "playing": {name: old[name] for name in ("played_ms", "missed_ms", "cut_ms")},
+        "last_cut": (0, *old["last_cut"]),
+    }
 
 
 def _learn_checkpoint(fields: Fields) -> Fields:
@@ -57,21 +86,21 @@ def _snapshot(fields: Fields, reward: str = "") -> Fields:
     return fields | {"models": {reward: model}, "weights": {reward: 1.0}}
 
 
-def _without_slates(columns: Fields) -> Fields:
-    """Impressions had no `decision` and no `position`."""
+def _with_new_columns(columns: Fields) -> Fields:
+    """Impressions had no `decision` and no `position`, and all kept their candidates."""
     _, shape, _ = columns["time_ms"]
-    return columns | {
-        "decision": ("<i8", shape, bytes(8 * shape[0])),
-        "position": ("<i8", shape, b"\xff" * 8 * shape[0]),
-    }
+    zeros, minus_ones = (("<i8", shape, byte * 8 * shape[0]) for byte in (b"\0", b"\xff"))
+    return columns | {"decision": zeros, "position": minus_ones, "dropped_candidates": zeros}
 
 
 _MIGRATIONS: dict[tuple[int, str], Callable[[Fields], Fields]] = {
-    (1, "join checkpoint"): _join_checkpoint,
+    (1, "manifest"): lambda fields: fields | {"positions": [fields["position"]]},
+    (1, "match checkpoint"): _match_checkpoint,
+    (1, "reward checkpoint"): _reward_checkpoint,
     (1, "learn checkpoint"): _learn_checkpoint,
     (1, "snapshot"): _snapshot,
-    (1, "events"): lambda fields: fields | {"impressions": _without_slates(fields["impressions"])},
-    (1, "examples"): _without_slates,
+    (1, "events"): lambda fields: fields | {"impressions": _with_new_columns(fields["impressions"])},
+    (1, "examples"): _with_new_columns,
 }
 """By the format that each starts from, and the type's `stored_as`. Each gives the next format."""
 

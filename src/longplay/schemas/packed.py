@@ -1,6 +1,6 @@
-"""The private records between stages: `Events` from intake to the join, `Examples` from there to the learners."""
+"""The private records between agents: `Events` to the join, `ShardOutcomes` from it, and `Examples` to the learners."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,9 +8,6 @@ from msgspec import Struct, field, structs
 
 from longplay.schemas.columns import Array, Columns, Floats, Ints, Objects, objects
 from longplay.schemas.results import Counts, DeadLetter, ListenTime
-
-PACK_BYTES = 960_000
-"""The most that a packed record holds, which keeps it under Kafka's default limit of 1 MB."""
 
 
 class Impressions(Columns):
@@ -34,6 +31,10 @@ class Impressions(Columns):
     """A hash of its user and its `decision`, or 0 if it has none."""
     position: Ints
     """-1 if it has none."""
+    dropped_candidates: Ints
+    """0 in the sample. Outside it, how many candidates there were: `features` then has the shown one alone."""
+
+    types: ClassVar[str] = "OOOpdpOOOOppp"
 
 
 class StreamEnds(Columns):
@@ -43,6 +44,8 @@ class StreamEnds(Columns):
     ms_played: Floats
     signals: Objects
 
+    types: ClassVar[str] = "OOpdO"
+
 
 class Arrivals(Columns):
     """Where and when each row came in."""
@@ -51,6 +54,8 @@ class Arrivals(Columns):
     seen_ms: Ints
     value: Objects
     """The record itself, where the join may need it for a dead letter."""
+
+    types: ClassVar[str] = "ppO"
 
 
 class Source(Struct, frozen=True):
@@ -63,7 +68,7 @@ class Source(Struct, frozen=True):
 
 
 class Events(Struct):
-    """All that intake found from offset `start` up to `end` of one source partition."""
+    """All that intake found from offset `start` up to `end` of one source partition, or one shard's part of that."""
 
     stored_as: ClassVar[str] = "events"
 
@@ -83,10 +88,83 @@ class Events(Struct):
     """The topic ids of the inputs that `partitions` counts. Release 0.1 wrote none."""
 
 
+class Outcomes(Struct):
+    """Closed impressions, by (time, id), each with its listening time and signals."""
+
+    impressions: Impressions
+    listen_s: Floats
+    signals: Objects
+
+    @classmethod
+    def none(cls) -> "Outcomes":
+        return cls(Impressions.of([]), np.empty(0), objects([]))
+
+    @classmethod
+    def concat(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
+        if len(parts) == 1:
+            return parts[0]
+        impressions, listen_s, signals = zip(*map(structs.astuple, parts), strict=True)
+        return cls(Impressions.concat(impressions), np.concatenate(listen_s), np.concatenate(signals))
+
+    def __len__(self) -> int:
+        return len(self.listen_s)
+
+    def __getitem__(self, rows: slice | Array) -> "Outcomes":
+        return Outcomes(self.impressions[rows], self.listen_s[rows], self.signals[rows])
+
+
+class PlayingTime(Struct, frozen=True):
+    """Milliseconds of listening, by whether they counted."""
+
+    played_ms: float = 0.0
+    missed_ms: float = 0.0
+    """What lay past the window, beside `played_ms` that lay within it."""
+    cut_ms: float = 0.0
+    """The part of `missed_ms` that came in time, in streams that were longer than the window."""
+
+
+class JoinCounters(Struct):
+    """One shard's totals, up to the `Events` record at `offset`."""
+
+    offset: int = -1
+    records: int = 0
+    """Events and dead letters, without the repeats of intake."""
+    counts: Counts = field(default_factory=Counts)
+    """Without `impressions`, `streams` and `skipped`, which the reward stage counts."""
+    playing: PlayingTime = PlayingTime()
+    last_cut: tuple[int, str, float] = (0, "", 0.0)
+    """A recent stream that was cut to the window: its impression's time and id, and the milliseconds it reported."""
+
+    def copy(self) -> "JoinCounters":
+        return structs.replace(self, counts=Counts.total([self.counts]))
+
+
+class ShardOutcomes(Struct):
+    """The next outcomes of one shard, which may be none."""
+
+    outcomes: Outcomes
+    until_ms: int
+    """The shard has now emitted every impression that was shown before this."""
+    counters: JoinCounters
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    @property
+    def ends_step(self) -> bool:
+        """False in the middle of a step that closes many impressions, when `counters` tell only half of it."""
+        return not len(self) or self.until_ms > int(self.outcomes.impressions.time_ms[-1])
+
+    def rows(self, start: int, stop: int) -> "ShardOutcomes":
+        until_ms = self.until_ms if stop >= len(self) else int(self.outcomes.impressions.time_ms[stop - 1])
+        return ShardOutcomes(self.outcomes[start:stop], until_ms, self.counters)
+
+
 class Progress(Struct):
-    """How far the join had come after the `Events` record at `offset`."""
+    """How far the join and the rewards have come."""
 
     offset: int
+    """The sum of the shards' offsets in `events`. It orders the reports that have the same time."""
     until_ms: int
     """Every impression shown before this has closed."""
     counts: Counts
@@ -108,6 +186,7 @@ class Examples(Struct):
     listen_s: Floats
     decision: Ints
     position: Ints
+    dropped_candidates: Ints
     rewards: dict[str, Floats]
     cells: dict[str, Ints]
     """By grouping, a column of user clusters and one of item clusters. -1 is unknown."""
@@ -120,10 +199,19 @@ class Examples(Struct):
     @classmethod
     def none(cls, first: int, progress: Progress) -> "Examples":
         whole, real, other = np.empty(0, np.int64), np.empty(0), objects([])
-        return cls(first, whole, real, whole, other, other, other, real, whole, whole, {}, {}, progress)
+        return cls(first, whole, real, whole, other, other, other, real, whole, whole, whole, {}, {}, progress)
 
     def __len__(self) -> int:
         return len(self.time_ms)
+
+    @property
+    def evaluable(self) -> Array:
+        """Which have a propensity and all their candidates."""
+        return np.asarray((self.propensity > 0) & (self.dropped_candidates == 0))
+
+    def candidates(self, kept: Ints) -> Ints:
+        """How many candidates each had, given how many its features hold."""
+        return np.maximum(kept, self.dropped_candidates)
 
     def where(self, rows: slice | Array) -> "Examples":
         """Some of the rows, which then have no numbers."""
@@ -138,15 +226,3 @@ class Examples(Struct):
     def rows(self, start: int, stop: int) -> "Examples":
         progress = self.progress if stop >= len(self) else None
         return structs.replace(self.where(slice(start, stop)), first=self.first + start, progress=progress)
-
-    def split(self) -> Iterator["Examples"]:
-        """Parts of at most `PACK_BYTES` each."""
-        start = size = 0
-        fixed = 64 + 8 * len(self.rewards) + 16 * len(self.cells) + 260 * len(self.segments)
-        for row, (features, policy, scores) in enumerate(zip(self.features, self.policy, self.scores, strict=True)):
-            row_size = fixed + len(features) + 4 * len(policy) + len(scores)
-            if size + row_size > PACK_BYTES:
-                yield self.rows(start, row)
-                start, size = row, 0
-            size += row_size
-        yield self.rows(start, len(self))

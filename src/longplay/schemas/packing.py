@@ -1,7 +1,7 @@
 """The bytes of every private record: "LP", the format version, then MessagePack in a checksummed zstd frame."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -11,14 +11,40 @@ from longplay.schemas.columns import Array, objects
 from longplay.schemas.errors import FormatError
 from longplay.schemas.migrations import FORMAT, migrated
 
+PACK_BYTES = 960_000
+"""The most that a record of several rows holds, which keeps it under Kafka's default limit of 1 MB."""
+
 _MAGIC = b"LP"
 _MAX_UNPACKED_BYTES = 64 * 2**20
 
 T = TypeVar("T")
 
 
+class Divisible(Protocol):
+    """A record that can be cut between its rows."""
+
+    def __len__(self) -> int: ...
+
+    def rows(self, start: int, stop: int) -> Self: ...
+
+
 def pack(value: object) -> bytes:
-    return _MAGIC + bytes([FORMAT]) + zstandard.ZstdCompressor(level=1, write_checksum=True).compress(encode(value))
+    return _framed(encode(value))
+
+
+def pack_in_parts(batch: Divisible) -> Iterator[bytes]:
+    """Records that each fit in Kafka, and that together hold the batch's rows in their order."""
+    data, size = encode(batch), len(batch)
+    if len(data) <= PACK_BYTES or size <= 1:
+        yield _framed(data)
+        return
+    step = max(int(0.9 * size * PACK_BYTES / len(data)), 1)
+    for start in range(0, size, step):
+        yield from pack_in_parts(batch.rows(start, start + step))
+
+
+def _framed(data: bytes) -> bytes:
+    return _MAGIC + bytes([FORMAT]) + zstandard.ZstdCompressor(level=1, write_checksum=True).compress(data)
 
 
 def format_of(packed: bytes) -> int:

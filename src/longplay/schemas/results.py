@@ -1,5 +1,7 @@
 """The JSON records that longplay writes."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -34,6 +36,7 @@ AlertKind = Literal[
     "missing_goal",
     "missing_propensities",
     "missing_segment",
+    "shard_behind",
 ]
 
 
@@ -103,3 +106,12 @@ class Counts(Struct, kw_only=True):
     open_impressions: int = 0
     skipped: int = 0
     """Impressions that closed while stream ends were stalled. They have rewards, but reached no policy or estimate."""
+
+    @staticmethod
+    def total(parts: Sequence["Counts"]) -> "Counts":
+        causes: Counter[str] = Counter()
+        for part in parts:
+            causes.update(part.dead_letters_by_cause)
+        numbers = (name for name in Counts.__struct_fields__ if name != "dead_letters_by_cause")
+        sums = {name: sum(getattr(part, name) for part in parts) for name in numbers}
+        return Counts(**sums, dead_letters_by_cause=dict(causes))

@@ -94,7 +94,7 @@ class Summary(Counts, kw_only=True):
     time: str | None
     listen_s: ListenTime
     judged_share: float | None = None
-    """The share of the closed impressions that have a propensity and candidates."""
+    """The share of the closed impressions that have a propensity and candidates, and are in `[shadow] sample`."""
     alpha: float = 0.05
     """Bounds the probability that any comparison is ever wrong, and likewise that any policy's interval is."""
     goal: Goal | None = None

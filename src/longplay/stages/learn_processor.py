@@ -47,9 +47,9 @@ class LearnProcessor:
         state.missing.follow(plan, agent)
         self._evaluate = EvaluateStage(plan, agent, self._learn.learner, state.missing, state.evaluate)
 
-    def step(self, offset: int, record: Examples) -> Iterator[Output]:
+    def step(self, record: Examples) -> Iterator[Output]:
         state, record = self.state, self._as_defined_here(record)
-        start = max(state.examples - record.first, 0)  # skips what the join wrote again after a crash
+        start = max(state.examples - record.first, 0)  # skips what was written again after a crash
         if state.last_example_ms is not None:
             later = int(np.searchsorted(record.time_ms, state.last_example_ms, side="right"))
             if later < min(start, len(record)):
@@ -109,8 +109,8 @@ class LearnProcessor:
     def _numbers_went_back(self, record: Examples, row: int) -> Alert:
         time_ms = int(record.time_ms[row])
         message = (
-            f"The numbers of the examples went back from {self.state.examples:,} to {record.first + row:,}, so the join"
-            f" has lost state, and its counts and moments with it. {self._agent} keeps its own and goes on. Check"
-            " whether the join's checkpoint log or events were deleted, or lost records."
+            f"The numbers of the examples went back from {self.state.examples:,} to {record.first + row:,}, so the"
+            f" reward agent has lost state, and its counts and moments with it. {self._agent} keeps its own and goes"
+            " on. Check whether reward's checkpoint log or its input were deleted, or lost records."
         )
         return Alert(f"data_lost/{self._agent}/{time_ms}", rfc3339(time_ms), "data_lost", "critical", message)

@@ -1,20 +1,20 @@
 """A processor runs the stages of one stateful agent. This is its protocol, and what it emits."""
 
-from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
 from longplay.bandit.snapshot import Snapshot
 from longplay.rewards.outcomes import Rewarded
 from longplay.schemas.monitor import MonitorRecord
-from longplay.schemas.packed import Examples
+from longplay.schemas.packed import Examples, ShardOutcomes
 from longplay.schemas.results import Alert, AlertKind, DeadLetter
 
 
 class Output(Struct):
     """Part of what one step emits. Its size is bounded, however many impressions the step closes."""
 
+    outcomes: ShardOutcomes | None = None
     rewarded: Rewarded | None = None
     examples: Examples | None = None
     dead_letters: list[DeadLetter] = []
@@ -27,14 +27,13 @@ class Output(Struct):
 
 
 class Processor(Protocol):
-    def step(self, offset: int, record: Any) -> Iterator[Output]:
-        """Take one input record. The same records always give the same outputs and the same state."""
+    """Each has a `step` that takes one input record. The same records always give the same outputs and state."""
 
     def save(self) -> Struct:
         """The state between two steps. It shares memory with the processor, so write it before the next step."""
 
     def report(self) -> Output:
-        """Records for the monitor topic that describe the present state."""
+        """Records that describe the present state."""
 
     def standing(self) -> dict[AlertKind, bool]:
         """For each kind of alert that can last, whether its cause is there now."""

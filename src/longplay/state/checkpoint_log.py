@@ -1,4 +1,4 @@
-"""A processor's checkpoints, in a compacted topic and its local table.
+"""A processor's checkpoints, in one partition of a compacted topic and its local table.
 
 A checkpoint is chunks, named by their content, and then one manifest that makes them count. A chunk
 that the last checkpoint had is not written again.
@@ -16,7 +16,7 @@ holds the topic's last manifest and all of that one's chunks.
 import logging
 from contextlib import suppress
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from msgspec import Struct, field, structs
 from xxhash import xxh3_128_hexdigest
@@ -43,35 +43,37 @@ class Superseded(Exception):
 
 
 class Position(Struct):
-    """How much of its input a state has taken in."""
+    """How much of one of its inputs a state has taken in."""
 
     topic_id: str
     next_offset: int
 
 
 class Manifest(Struct):
-    position: Position
+    stored_as: ClassVar[str] = "manifest"
+
+    positions: list[Position]
     state: list[str]
     """The chunks of the state's MessagePack, in which each large array names chunks of its own."""
     job_results: list[str] = field(name="decisions")
 
 
 class Checkpoint(Struct, Generic[State, Results]):
-    position: Position
+    positions: list[Position]
     state: State
     job_results: Results
 
 
 class CheckpointLog:
-    def __init__(self, log: TopicLog, topic: str, table: LocalTable) -> None:
-        self._log, self._topic, self._table = log, topic, table
+    def __init__(self, log: TopicLog, topic: str, table: LocalTable, partition: int = 0) -> None:
+        self._log, self._topic, self._table, self._partition = log, topic, table, partition
         self._epoch = self._end = 0
         self._written: set[str] = set()
         self._manifest: Manifest | None = None
 
     async def claim(self, state: type[State], job_results: type[Results]) -> Checkpoint[State, Results] | None:
         """Become the owner, and read the last checkpoint. Call `write` next."""
-        sent = await self._log.append(self._topic, [(b"claim", pack(None))])
+        sent = await self._log.append(self._topic, [(b"claim", pack(None))], self._partition)
         self._epoch, self._end, self._written, self._manifest = sent.first, sent.end, set(), None
         await self._catch_up()
         last = await self._last_manifest()
@@ -82,17 +84,17 @@ class CheckpointLog:
                 if checkpoint := read_checkpoint(self._table, self._topic, state, job_results):
                     return checkpoint
         log.warning("The state folder's copy of %s is incomplete, so all of that topic is read.", self._topic)
-        records = await self._read_whole()
+        records = await read_latest(self._log, self._topic, self._end, self._partition)
         self._table.apply([Stored(self._end - 1, key, records.get(key)) for key in {*self._table, *records}], self._end)
         return read_checkpoint(records, self._topic, state, job_results)
 
     async def is_mine(self) -> bool:
-        return (await self._log.bounds(self._topic, 0))[1] == self._end
+        return (await self._log.bounds(self._topic, self._partition))[1] == self._end
 
-    async def write(self, position: Position, state: object, job_results: object) -> None:
+    async def write(self, positions: list[Position], state: object, job_results: object) -> None:
         chunks: Chunks = {}
         manifest = await self._log.compute(
-            lambda: Manifest(position, _split(state, chunks), _split(job_results, chunks))
+            lambda: Manifest(positions, _split(state, chunks), _split(job_results, chunks))
         )
         first = self._manifest is None
         await self._commit(manifest, chunks)
@@ -124,7 +126,7 @@ class CheckpointLog:
         stop, size = self._epoch, _CHUNKS_PER_WRITE
         while stop > 0:
             start = max(stop - size, 0)
-            batches = self._log.read(self._topic, start, stop)
+            batches = self._log.read(self._topic, start, stop, self._partition)
             manifests = [each async for records in batches for each in records if _is_manifest(each.key or b"")]
             for record in reversed(manifests):
                 if record.value is None:
@@ -134,12 +136,6 @@ class CheckpointLog:
             stop, size = start, 4 * size
         return None
 
-    async def _read_whole(self) -> dict[bytes, bytes]:
-        values: dict[bytes, bytes | None] = {}
-        async for records in self._log.read(self._topic, 0, self._end):
-            values.update((key, value) for _, key, value in records if key)
-        return {key: value for key, value in values.items() if value is not None}
-
     def _packed(self, names: list[str], chunks: Chunks) -> list[Pair]:
         return [(_key(self._epoch, name), pack(chunks[name])) for name in names]
 
@@ -147,7 +143,7 @@ class CheckpointLog:
         """Kafka first, and the local table second: the table must never hold what the topic lacks."""
         if not records:
             return
-        sent = await self._log.append(self._topic, records)
+        sent = await self._log.append(self._topic, records, self._partition)
         if (sent.first, sent.end) != (self._end, self._end + len(records)):
             raise Superseded
         self._end = sent.end
@@ -157,11 +153,25 @@ class CheckpointLog:
     async def _catch_up(self) -> None:
         """Bring the table up to the claim. Faust may be filling it too, in which case go on from where that is."""
         while (expected := self._table.next_offset()) < self._end:
-            async for records in self._log.read(self._topic, expected, self._end):
+            async for records in self._log.read(self._topic, expected, self._end, self._partition):
                 if self._table.next_offset() != expected:
                     break
                 expected = records[-1].offset + 1
                 self._table.apply([record for record in records if record.key], expected)
+
+
+async def read_latest(log: TopicLog, topic: str, end: int, partition: int = 0) -> dict[bytes, bytes]:
+    """The latest record of each key below the offset `end`."""
+    values: dict[bytes, bytes | None] = {}
+    async for records in log.read(topic, 0, end, partition):
+        values.update((key, value) for _, key, value in records if key)
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def checkpoint_format(records: LocalTable | dict[bytes, bytes]) -> int | None:
+    """The format of the checkpoint that counts. None if there is none."""
+    manifests = [key for key in records if _is_manifest(key)]
+    return format_of(records.get(max(manifests, key=_epoch)) or b"") if manifests else None
 
 
 def read_checkpoint(
@@ -183,10 +193,10 @@ def read_checkpoint(
         return bytearray(content) if isinstance(content, bytes) else bytearray().join(read(n, bytes) for n in content)
 
     manifest: Manifest = read(_MANIFEST, Manifest)
-    version = format_of(records.get(_key(max(epochs), _MANIFEST)) or b"")
+    version = checkpoint_format(records) or 0
     try:
         saved = decode(join(manifest.state), state, version, join)
-        return Checkpoint(manifest.position, saved, decode(join(manifest.job_results), job_results, version, join))
+        return Checkpoint(manifest.positions, saved, decode(join(manifest.job_results), job_results, version, join))
     except (ValueError, TypeError) as error:
         raise FormatError(f"{topic} holds no state of this agent ({error}). Use a new namespace.") from None
 

@@ -1,5 +1,6 @@
 """The join's event buffer on disk. It is a local copy of part of the `events` log, so it needs no changelog."""
 
+import shutil
 from collections import OrderedDict
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,9 +16,9 @@ _CACHED_RECORDS = 48
 
 
 class RocksStore:
-    """A RocksDB `Store` in the agent's `folder`. A failed read, of a missing key too, raises `DamagedFolder`."""
+    """One shard's `Store` in the agent's `folder`. A failed read, of a missing key too, raises `DamagedFolder`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, shard: int) -> None:
         options = Options(raw_mode=True)
         options.create_if_missing(True)
         options.set_compression_type(DBCompressionType.none())  # packed records are compressed already
@@ -29,7 +30,7 @@ class RocksStore:
         options.set_keep_log_file_num(2)
         self._folder = folder
         with table_errors(folder):
-            self._table = Rdict(str(folder / "shelf"), options)
+            self._table = Rdict(str(buffer_path(folder, shard)), options)
 
     def __getitem__(self, key: bytes) -> bytes:
         with table_errors(self._folder):
@@ -46,6 +47,22 @@ class RocksStore:
     def keys(self) -> list[bytes]:
         with table_errors(self._folder):
             return table_keys(self._table)
+
+    def close(self) -> None:
+        with table_errors(self._folder):
+            self._table.close()
+
+
+def buffer_path(folder: Path, shard: int) -> Path:
+    return folder / f"buffer-{shard}"
+
+
+def move_old_buffer(reward_folder: Path, match_folder: Path | None) -> None:
+    """Release 0.1 kept the buffer in what is now reward's folder. Where no match runs, it is read back elsewhere."""
+    old = reward_folder / "shelf"
+    if old.exists() and match_folder and not buffer_path(match_folder, 0).exists():
+        old.rename(buffer_path(match_folder, 0))
+    shutil.rmtree(old, ignore_errors=True)
 
 
 Store = RocksStore | dict[bytes, bytes]

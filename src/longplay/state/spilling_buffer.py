@@ -5,8 +5,8 @@ from typing import IO
 
 from msgspec import Struct
 
-from longplay.schemas.packed import PACK_BYTES, Arrivals, Events, Impressions, Source, StreamEnds
-from longplay.schemas.packing import decode, encode
+from longplay.schemas.packed import Arrivals, Events, Impressions, Source, StreamEnds
+from longplay.schemas.packing import PACK_BYTES, decode, encode
 from longplay.stages.join.event_buffer import BufferedEvents
 
 MEMORY_BYTES = 256 * 2**20

@@ -21,11 +21,11 @@ class Sent(NamedTuple):
 
 
 class TopicLog(Protocol):
-    async def append(self, topic: str, records: Sequence[Pair]) -> Sent:
-        """Write to a topic of one partition, in order. Returns when all is durable."""
+    async def append(self, topic: str, records: Sequence[Pair], partition: int = 0) -> Sent:
+        """Write to one partition, in order. Returns when all is durable."""
 
-    def read(self, topic: str, start: int, end: int) -> AsyncIterator[list[Stored]]:
-        """What is left of those offsets of a topic of one partition."""
+    def read(self, topic: str, start: int, end: int, partition: int = 0) -> AsyncIterator[list[Stored]]:
+        """What is left of those offsets of one partition."""
 
     async def bounds(self, topic: str, partition: int) -> tuple[int, int]:
         """The earliest offset that is kept, and the next to be written."""
@@ -35,7 +35,7 @@ class TopicLog(Protocol):
 
 
 class LocalTable(Protocol):
-    """A local copy of a compacted topic."""
+    """A local copy of one partition of a compacted topic."""
 
     def next_offset(self) -> int: ...
 

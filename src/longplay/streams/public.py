@@ -10,9 +10,9 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from longplay.rewards.moments import UNKNOWN, Moments
-from longplay.rewards.outcomes import Rewarded
-from longplay.schemas.columns import Ints
-from longplay.schemas.results import GroupMoments, Reward
+from longplay.rewards.outcomes import RewardRows
+from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.results import Alert, GroupMoments, Reward
 from longplay.schemas.summary import SummaryRecord
 from longplay.stages.processor import Output
 
@@ -25,11 +25,11 @@ _encode = msgspec.json.Encoder().encode
 def public_records(output: Output) -> Iterator[tuple[PublicTopic, Keyed]]:
     """Records with one key have one content, so a reader can drop repeats by key."""
     if output.rewarded:
-        yield "rewards", [(reward.impression.encode(), _encode(reward)) for reward in rewards(output.rewarded)]
+        yield "rewards", reward_records(output.rewarded.public())
     if output.dead_letters:
         yield "dead_letters", [_by_content("dead-letter", letter) for letter in output.dead_letters]
     if output.alerts:
-        yield "alerts", [(alert.id.encode(), _encode(alert)) for alert in output.alerts]
+        yield "alerts", alert_records(output.alerts)
     if output.monitor:
         kinds = [
             summary_key(r.agent) if isinstance(r, SummaryRecord) else r.__struct_config__.tag for r in output.monitor
@@ -37,33 +37,36 @@ def public_records(output: Output) -> Iterator[tuple[PublicTopic, Keyed]]:
         yield "monitor", list(map(_by_content, kinds, output.monitor))
 
 
+def alert_records(alerts: list[Alert]) -> Keyed:
+    return [(alert.id.encode(), _encode(alert)) for alert in alerts]
+
+
 def summary_key(agent: str) -> str:
     """How the keys of an agent's summaries start."""
     return f"summary/{agent}"
 
 
-def rewards(rewarded: Rewarded) -> Iterator[Reward]:
-    shown = rewarded.outcomes.impressions
-    stamps = np.datetime_as_string(shown.time_ms.astype("datetime64[ms]"), timezone="UTC").tolist()
-    anyone = np.full(len(shown), UNKNOWN)
-    groups = {name: _moments(group.users, group.items, group.moments) for name, group in rewarded.groups.items()}
-    return map(
+def reward_records(rows: RewardRows) -> Keyed:
+    stamps = np.datetime_as_string(rows.time_ms.astype("datetime64[ms]"), timezone="UTC").tolist()
+    anyone = np.full(len(rows), UNKNOWN)
+    rewards = map(
         Reward,
-        shown.id,
+        rows.impression,
         [stamp.replace(".000Z", "Z") for stamp in stamps],
-        shown.user,
-        shown.item,
-        rewarded.outcomes.listen_s.tolist(),
-        _by_row({name: values.tolist() for name, values in rewarded.rewards.items()}, len(shown)),
-        _by_row(groups, len(shown)),
-        _moments(anyone, anyone, rewarded.overall),
+        rows.user,
+        rows.item,
+        rows.listen_s.tolist(),
+        _by_row({name: values.tolist() for name, values in rows.rewards.items()}, len(rows)),
+        _by_row({name: _moments(*columns) for name, columns in rows.groups.items()}, len(rows)),
+        _moments(anyone, anyone, *rows.overall),
     )
+    return [(reward.impression.encode(), _encode(reward)) for reward in rewards]
 
 
-def _moments(users: Ints, items: Ints, moments: Moments) -> list[GroupMoments]:
+def _moments(users: Ints, items: Ints, mean_s: Floats, std_s: Floats) -> list[GroupMoments]:
     """A NaN is written as null."""
     sides = [[None if label == UNKNOWN else label for label in side.tolist()] for side in (users, items)]
-    return list(map(GroupMoments, *sides, moments.mean_s.tolist(), moments.std_s.tolist(), moments.gamma.tolist()))
+    return list(map(GroupMoments, *sides, mean_s.tolist(), std_s.tolist(), Moments(mean_s, std_s).gamma.tolist()))
 
 
 def _by_row(columns: dict[str, list[Any]], size: int) -> Iterable[Any]:

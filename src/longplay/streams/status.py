@@ -8,6 +8,8 @@ from kafka import TopicPartition
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord
+from longplay.schemas.packed import ShardOutcomes
+from longplay.schemas.packing import unpack
 from longplay.schemas.summary import Summary, SummaryRecord
 from longplay.shadow.merging import merge_summaries
 from longplay.streams.connection import newest_first, reading_client, require_topics
@@ -34,6 +36,35 @@ class Running(NamedTuple):
     """By agent."""
     standing: list[str]
     """The kinds of the alerts whose cause has not gone."""
+
+
+class ShardStatus(NamedTuple):
+    watermark_ms: int | None
+    """None until the shard has heard from every input partition."""
+    open_impressions: int
+    lag: int
+    """Records of `events` that it had yet to take when it last wrote."""
+
+
+def read_shards(plan: Plan) -> list[ShardStatus]:
+    """From what each shard wrote last, so it needs no agent to run. With one shard there is nothing to compare."""
+    topics, shards = Topics(plan), []
+    with reading_client(plan.settings.kafka) as consumer:
+        numbers = sorted(consumer.partitions_for_topic(topics.events) or ())
+        if len(numbers) <= 1:
+            return []
+        ends = consumer.end_offsets([TopicPartition(topics.events, number) for number in numbers])
+        for (_, number), end in sorted(ends.items()):
+            topic, status = topics.outcomes(number), ShardStatus(None, 0, end)
+            for record in newest_first(consumer, TopicPartition(topic, 0), 1):
+                last = unpack(record.value, ShardOutcomes, f"Offset {record.offset} of {topic}")
+                watermark_ms = last.until_ms + plan.settings.join.window
+                lag = max(end - last.counters.offset - 1, 0)
+                status = ShardStatus(
+                    watermark_ms if watermark_ms >= 0 else None, last.counters.counts.open_impressions, lag
+                )
+            shards.append(status)
+    return shards
 
 
 def read_running(plan: Plan) -> Running:

@@ -1,6 +1,6 @@
 """The topics of a namespace: their names, how they are made, and what is wrong with those that exist."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -34,6 +34,7 @@ class Topic(NamedTuple):
     partitions: int
     config: dict[str, str]
     least_retention_ms: int = 0
+    sharded: bool = False
 
 
 class TopicReport(Struct):
@@ -43,6 +44,16 @@ class TopicReport(Struct):
     created: bool
     warnings: list[str]
     errors: list[str]
+    min_in_sync: int = 1
+    """The topic's min.insync.replicas, or 1 if that cannot be read."""
+
+
+class TopicMetadata(NamedTuple):
+    """What the agents need to know of the topics as they really are."""
+
+    shards: int
+    ids: Mapping[str, str]
+    min_in_sync: Mapping[str, int]
 
 
 class Topics:
@@ -54,22 +65,27 @@ class Topics:
             for key in ("impressions", "stream_ends", "rewards", "monitor", "alerts", "dead_letters")
         }
         self.inputs = [self.public["impressions"], self.public["stream_ends"]]
-        self.events, self.examples, self.models, self.history = (
-            f"{self.namespace}.internal.{name}" for name in ("events", "examples", "models", "history")
+        self.events, self.rewarded, self.examples, self.models, self.history = (
+            f"{self.namespace}.internal.{name}" for name in ("events", "rewarded", "examples", "models", "history")
         )
         if plan.decoder and self.inputs[0] == self.inputs[1]:
             del self.inputs[1]
-        names = [topic.name for topic in self.layout()]
+        names = [topic.name for topic in self.layout(settings.shards)]
         if len(set(names)) < len(names):
             raise SettingsError(
                 f'[topics] gives "{max(names, key=names.count)}" two jobs. Name a topic for each. Only impressions and'
                 " stream_ends may share one, with an [intake] decoder."
             )
 
-    def checkpoint_log(self, agent: str) -> str:
-        return f"{self.namespace}.internal.journal.{agent}"
+    def outcomes(self, shard: int) -> str:
+        """A topic for each shard, and not a partition: Faust would spread partitions over workers, and one merges."""
+        return f"{self.namespace}.internal.outcomes.{shard}"
 
-    def layout(self) -> list[Topic]:
+    def checkpoint_log(self, agent: str) -> str:
+        """`reward` goes on in the log that the whole join had in release 0.1."""
+        return f"{self.namespace}.internal.journal.{'join' if agent == 'reward' else agent}"
+
+    def layout(self, shards: int) -> list[Topic]:
         settings, public = self._plan.settings.topics, self.public
         # A stream end may be dated a window ahead, and is then held for two more.
         held_ms = 3 * self._plan.settings.join.window
@@ -80,21 +96,25 @@ class Topics:
             *(Topic(name, "input", settings.partitions, stamped, _SHORTEST_OUTAGE) for name in self.inputs),
             Topic(public["rewards"], "output", settings.partitions, kept),
             *(Topic(public[key], "output", 1, kept) for key in ("monitor", "alerts", "dead_letters")),
-            Topic(self.events, "log", 1, events, held_ms + _SHORTEST_OUTAGE),
+            Topic(self.events, "log", shards, events, held_ms + _SHORTEST_OUTAGE, sharded=True),
+            *(Topic(self.outcomes(shard), "log", 1, kept, _SHORTEST_OUTAGE) for shard in range(shards)),
+            Topic(self.rewarded, "log", shards, kept, _SHORTEST_OUTAGE, sharded=True),
             Topic(self.examples, "log", 1, kept, _SHORTEST_OUTAGE),
             Topic(self.history, "output", 1, kept | {"retention.ms": str(max(int(settings.retention), _HISTORY))}),
             Topic(self.models, "compacted", 1, _COMPACTED_CONFIG),
+            Topic(self.checkpoint_log("match"), "compacted", shards, _COMPACTED_CONFIG, sharded=True),
             *(
                 Topic(self.checkpoint_log(agent), "compacted", 1, _COMPACTED_CONFIG)
-                for agent in ("join", *self._plan.learners)
+                for agent in ("reward", *self._plan.learners)
             ),
         ]
 
     def inspect(self, create: bool = False) -> dict[str, TopicReport]:
-        """Check every topic. Missing ones are made, or are an error."""
-        layout = self.layout()
-        names = [topic.name for topic in layout]
+        """Check every topic. Missing ones are made, or are an error. Once `events` exists, it says how many shards."""
         with admin_client(self._plan.settings.kafka) as admin:
+            [events] = admin.describe_topics([self.events])
+            layout = self.layout(len(events["partitions"]) or self._plan.settings.topics.shards)
+            names = [topic.name for topic in layout]
             absent = missing_topics(admin, names)
             missing = [topic for topic in layout if topic.name in absent]
             if missing and not create:
@@ -109,10 +129,16 @@ class Topics:
             partitions = len(found[topic.name]["partitions"])
             report = TopicReport(topic.name, _id(found[topic.name]), partitions, topic in missing, [], [])
             config = {key: entry["value"] for key, entry in configs["topic"][topic.name].items()}
+            report.min_in_sync = int(config.get("min.insync.replicas") or 1)
             for fatal, problem in self._problems(topic, partitions, config):
                 (report.errors if fatal else report.warnings).append(f"{topic.name} {problem}")
             reports[topic.name] = report
         return reports
+
+    def metadata(self, reports: Mapping[str, TopicReport]) -> TopicMetadata:
+        ids = {name: report.id for name, report in reports.items()}
+        min_in_sync = {name: reports[name].min_in_sync for name in self.inputs}
+        return TopicMetadata(reports[self.events].partitions, ids, min_in_sync)
 
     def _create(self, admin: Any, topic: Topic) -> None:
         replication = self._plan.settings.topics.replication or -1
@@ -123,8 +149,12 @@ class Topics:
     def _problems(self, topic: Topic, partitions: int, config: dict[str, str]) -> Iterator[tuple[bool, str]]:
         """Yields each problem of a topic, with whether it is fatal."""
         private = topic.role in ("log", "compacted")
-        if private and partitions != 1:
-            yield True, f"has {partitions} partitions, and must have 1. Use a new namespace."
+        if private and partitions != topic.partitions:
+            why = f", as {self.events} has" if topic.sharded else ""
+            yield True, f"has {partitions} partitions, and must have {topic.partitions}{why}. Use a new namespace."
+        if topic.name == self.events and partitions != (shards := self._plan.settings.topics.shards):
+            problem = f"was made with shards = {partitions}, which stays, though [topics] shards is {shards}."
+            yield False, f"{problem} For another number, use a new namespace."
         if topic.name == self.public["monitor"] and partitions != 1:
             yield True, f"has {partitions} partitions, and must have 1. Name another topic as [topics] monitor."
         wall = self._plan.settings.join.clock == "wall"

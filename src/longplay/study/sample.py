@@ -2,18 +2,14 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from longplay.agents.backtest_warnings import BacktestWarnings
 from longplay.agents.embedded import Pipeline, backtest
 from longplay.config.plan import Plan
-from longplay.features.hashing import FeatureBatch
+from longplay.features.hashing import shown_only
 from longplay.files import Log
-from longplay.rewards.outcomes import Outcomes
 from longplay.schemas.columns import Columns, Floats, Ints, Objects, id_hashes, objects
+from longplay.schemas.packed import Outcomes
 from longplay.study.design import bare_plan
-
-_ENTRY = np.dtype([("key", "<u4"), ("value", "<f4")])
 
 
 class Sample(Columns):
@@ -52,10 +48,7 @@ class Reading:
 
 def _sample(outcomes: Outcomes) -> Sample:
     shown = outcomes.impressions
-    batch = FeatureBatch.of(shown.features).only(shown.chosen)
-    entries = np.empty(len(batch.keys), _ENTRY)
-    entries["key"], entries["value"] = batch.keys, batch.values
-    features = objects([entries[start:stop].tobytes() for start, stop in zip(batch.context, batch.stop, strict=True)])
+    features = objects([features for features, _ in map(shown_only, shown.features, shown.chosen.tolist())])
     users, items = id_hashes(shown.user)[:, 0], id_hashes(shown.item)[:, 0]
     return Sample(
         shown.time_ms, users, items, shown.propensity, outcomes.listen_s, outcomes.signals, shown.raw_features, features

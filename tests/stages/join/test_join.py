@@ -4,7 +4,7 @@ import pytest
 
 from harness.events import HOUR, end, impression, offered, stream
 from harness.running import run
-from longplay.stages.join_processor import JoinProcessor
+from longplay.stages.match_processor import MatchProcessor
 
 HOURLY = 'join = {window = "1h"}\n'
 
@@ -63,12 +63,12 @@ def test_every_record_delivered_twice_changes_no_sum_and_no_weight():
 
 
 def test_the_state_drains_to_nothing(monkeypatch):
-    stages, start = [], JoinProcessor.__init__
+    stages, start = [], MatchProcessor.__init__
     monkeypatch.setattr(
-        JoinProcessor, "__init__", lambda self, *given: (stages.append((self, given)), start(self, *given))[1]
+        MatchProcessor, "__init__", lambda self, *given: (stages.append((self, given)), start(self, *given))[1]
     )
     result = run([*stream("a", 0, 45), end("nobody", 0, 1), impression("last", 100 * HOUR)], HOURLY, batch_records=1)
-    [(stage, (_, buffer, *_))] = stages
+    [(stage, (_, _, buffer))] = stages
     join = stage.state.join
     assert causes(result) == ["unmatched"]
     assert [len(each) for each in (buffer, join.open, join.waiting, join.overdue, join.ends, join.claimed)] == [0] * 6

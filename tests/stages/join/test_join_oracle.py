@@ -8,11 +8,10 @@ import pytest
 from harness.events import START_MS, encoded
 from harness.running import plan_of, run
 from longplay.schemas.packed import Source
-from longplay.schemas.packing import decode, encode
 from longplay.schemas.records import Record
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.stages.join import stage as join
-from longplay.stages.join_processor import JoinProcessor, JoinProcessorState
+from tests.support.joined import Joined
 
 WINDOW, GRACE = 10, 2
 SETTINGS = f'join = {{window = "{WINDOW}ms", grace = "{GRACE}ms"}}\nrewards.saved = {{kind = "signal", signal = "x"}}'
@@ -79,7 +78,7 @@ def packs(draw, plan, partitions):
 
 @pytest.mark.parametrize("seed", range(150))
 def test_any_order_batch_size_lateness_and_duplication_gives_the_oracles_outcomes(seed, monkeypatch):
-    draw, plan, buffer = random.Random(seed), plan_of(SETTINGS), {}
+    draw, plan = random.Random(seed), plan_of(SETTINGS)
     monkeypatch.setattr(join, "_BATCH_ROWS", draw.choice([1, 3, 8192]))
     delays = draw.choice([(-GRACE, GRACE), (-WINDOW, 3 * WINDOW)])
     stamped = [(event["time"] + draw.randint(*delays), event) for event in world(draw)]
@@ -87,7 +86,7 @@ def test_any_order_batch_size_lateness_and_duplication_gives_the_oracles_outcome
     for stamp, event in sorted(stamped, key=lambda pair: pair[0]):
         draw.choice(partitions["impression" in event]).append((stamp, event))
 
-    stage, queues = JoinProcessor(plan, buffer, None, {}, None), list(packs(draw, plan, partitions))
+    stage, queues = Joined(plan, shards=(1, 3, 8)[seed % 3]), list(packs(draw, plan, partitions))
     order = [queue for queue in queues for _ in queue]
     if draw.random() < 0.7:  # otherwise one partition after another, each far ahead of the next
         draw.shuffle(order)
@@ -100,10 +99,10 @@ def test_any_order_batch_size_lateness_and_duplication_gives_the_oracles_outcome
                 columns = shown.time_ms, shown.id, shown.user, rewarded.outcomes.listen_s, rewarded.rewards["saved"]
                 outcomes += zip(*(column.tolist() for column in columns), strict=True)
         if draw.random() < 0.1:
-            stage = JoinProcessor(plan, buffer, None, {}, decode(encode(stage.save()), JoinProcessorState))
+            stage.restart()
 
     expected, truth = oracle([(event, max(event["time"], stamp - GRACE)) for stamp, event in stamped])
-    counts, given_up = stage.state.join.counters.counts, len(letters) - truth["dead_letters"]
+    counts, given_up = stage.reward.progress().counts, len(letters) - truth["dead_letters"]
     assert outcomes == expected
     assert counts.late == truth["late"]
     assert counts.dead_letters_by_cause.get("too_late", 0) == truth["dead_letters"]
@@ -111,9 +110,10 @@ def test_any_order_batch_size_lateness_and_duplication_gives_the_oracles_outcome
     assert truth["distinct_unclaimed"] <= given_up <= truth["unclaimed" if truth["late"] else "distinct_unclaimed"]
     assert counts.duplicates == truth["duplicates"] + truth["unclaimed"] - given_up
     assert counts.impressions + counts.stream_ends + counts.duplicates + len(letters) == len(stamped)
-    state = stage.state.join
-    held = buffer, state.open, state.shown, state.waiting, state.overdue, state.ends, state.claimed, state.buffered
-    assert not any(map(len, held)), "all state has an end"
+    for buffer, state in zip(stage.buffers, (shard.state.join for shard in stage.shards), strict=True):
+        held = buffer, state.open, state.shown, state.waiting, state.overdue, state.ends, state.claimed, state.buffered
+        assert not any(map(len, held)), "all state has an end"
+    assert stage.reward.state.merge.held == 0
 
 
 @pytest.mark.parametrize("seed", range(30))

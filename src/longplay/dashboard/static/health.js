@@ -18,14 +18,16 @@ const ALERTS = {
   missing_goal: "Goal never seen",
   missing_propensities: "Propensities missing",
   missing_segment: "Segment never seen",
+  shard_behind: "A shard is behind",
 };
+const CRITICAL = ["stream_ends_stalled", "shard_behind"];
 const ALERTS_SHOWN = 5;
 
 /** Each is a severity, a name and a message. */
 function failures(view) {
   const standing = (view.standing ?? []).map((kind) => {
     const alert = view.alerts.find((each) => each.kind === kind);
-    return [kind === "stream_ends_stalled" ? "critical" : "warning", ALERTS[kind], alert?.message];
+    return [CRITICAL.includes(kind) ? "critical" : "warning", ALERTS[kind], alert?.message];
   });
   const cure = "Check that the workers run and keep up, and that Kafka answers.";
   const behind = [
@@ -92,7 +94,7 @@ function drawHealth(view) {
     ],
     ["Mean stream", duration(summary.listen_s.mean), summary.streams > 0 && `σ ${duration(summary.listen_s.std)}`],
     ["Stream ends", whole(summary.stream_ends), `within the window of ${view.window}`],
-    ["Can be judged", percent(summary.judged_share), "have a propensity and candidates"],
+    ["Can be judged", percent(summary.judged_share), view.sample < 1 ? `are in the sample of ${percent(view.sample)}, with a propensity` : "have a propensity and candidates"],
     ["Dead letters", whole(summary.dead_letters), ...causes.map(([cause, count]) => `${whole(count)} ${cause}`)],
     ["Late events", whole(summary.late), "came after the grace"],
     ["Duplicates", whole(summary.duplicates), "were dropped"],

@@ -63,7 +63,7 @@ class EvaluateStage:
 
     def observe(self, examples: Examples, batch: FeatureBatch) -> None:
         """Take in examples that all lie before the time that `advance` returned. No policy has learned them yet."""
-        state, evaluable = self._state, examples.propensity > 0
+        state, evaluable = self._state, examples.evaluable
         if not len(examples):
             return
         if state.period is None:
@@ -71,8 +71,9 @@ class EvaluateStage:
             state.period = Period(max(end_ms - self._settings.period, state.closed_ms), end_ms)
         state.impressions += len(examples)
         if self._sees_to_traffic:
+            candidates = examples.candidates(np.diff(batch.first))
             state.traffic_drift.add(examples.listen_s, examples.cells)
-            state.traffic_drift.add_uniform(examples.listen_s, examples.propensity, np.diff(batch.first))
+            state.traffic_drift.add_uniform(examples.listen_s, examples.propensity, candidates)
             state.served.add(examples.policy, self._metrics_of(examples))
         if not evaluable.any():
             return
@@ -195,4 +196,6 @@ class EvaluateStage:
             return _JUST_ADDED
         if not progress.counts.impressions:
             return "No impression has closed yet. Each closes one window after it was shown."
+        if self._settings.sample < 1:
+            return "No impression in [shadow] sample has had a propensity and its candidates. Log both, or wait."
         return "No impression has both a propensity and its candidates. Log both to judge policies."

@@ -1,28 +1,26 @@
 """Intake: decode, check and pack the records of a source partition, and keep that partition's watermark."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from longplay.config.plan import NamedFunction
 from longplay.config.settings import JoinSettings
-from longplay.schemas.columns import Columns, objects
-from longplay.schemas.packed import PACK_BYTES, Arrivals, Events, Impressions, Source, StreamEnds
+from longplay.schemas.packed import Arrivals, Events, Impressions, Source, StreamEnds
+from longplay.schemas.packing import PACK_BYTES
 from longplay.schemas.records import Form, Marker, Record
 from longplay.schemas.results import DeadLetter
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.decoder import Decoder, own_form
 from longplay.stages.intake.rejected import Rejected
+from longplay.stages.intake.sampling import sampled
 from longplay.stages.intake.validation import Validator
-
-C = TypeVar("C", bound=Columns)
 
 INPUT_FORMS = Form.IMPRESSION, Form.STREAM_END
 """What the first and the second input hold, unless a record says otherwise."""
 
-_ROW_BYTES = 116
+_ROW_BYTES = 124
 """More than a packed row needs beside its texts."""
 
 
@@ -31,7 +29,8 @@ class Probe(NamedTuple):
 
     now_ms: int
     partitions: tuple[int, ...]
-    end_offset: int
+    end_offset: int | None
+    """None while the broker cannot vouch for it. Only the timestamps of records then advance the watermark."""
     topic_ids: tuple[str, ...] = ()
 
 
@@ -75,8 +74,10 @@ class _Rows:
 class IntakeStage:
     """Validates and packs records. It saves no state: the join skips repeats, and remembers every watermark."""
 
-    def __init__(self, settings: JoinSettings, decoder: NamedFunction | None, raw_features: Sequence[str] = ()) -> None:
-        self._settings, self._decoder = settings, Decoder(*decoder) if decoder else None
+    def __init__(
+        self, settings: JoinSettings, decoder: NamedFunction | None, raw_features: Sequence[str] = (), sample: float = 1
+    ) -> None:
+        self._settings, self._decoder, self._sample = settings, Decoder(*decoder) if decoder else None, sample
         self._validator = Validator(settings.window, raw_features)
         self._watermarks_ms: dict[Source, int] = {}
 
@@ -102,7 +103,7 @@ class IntakeStage:
                     _reject(record, Rejected("too_large", None, "The record holds too much. Send less in it."), last)
                 yield _events(source, start, record.offset, before_ms, probe, found)
                 start, found = record.offset, last
-        if wall and end >= probe.end_offset:
+        if wall and probe.end_offset is not None and end >= probe.end_offset:
             watermark_ms = max(watermark_ms, probe.now_ms - grace_ms)
         self._watermarks_ms[source] = watermark_ms
         yield _events(source, start, end, watermark_ms, probe, found)
@@ -132,7 +133,7 @@ class IntakeStage:
         for form, event in events:
             try:
                 if form is Form.IMPRESSION:
-                    row = self._validator.impression(event, stamp_ms)
+                    row = sampled(self._validator.impression(event, stamp_ms), self._sample)
                     kept = event if watermark_ms > row.time_ms else None  # only a late one can become a dead letter
                     found.impressions.append(row)
                     found.impression_arrivals.append(_Arrival(offset, max(row.time_ms, watermark_ms), kept))
@@ -176,13 +177,7 @@ def _add(letter: DeadLetter, record: Record, found: _Rows) -> None:
 
 
 def _events(source: Source, start: int, end: int, watermark_ms: int, probe: Probe, found: _Rows) -> Events:
-    shown = _table(Impressions, "OOOpdpOOOOpp", found.impressions), _table(Arrivals, "ppO", found.impression_arrivals)
-    ended = _table(StreamEnds, "OOpdO", found.ends), _table(Arrivals, "ppO", found.end_arrivals)
+    shown = Impressions.of(found.impressions), Arrivals.of(found.impression_arrivals)
+    ended = StreamEnds.of(found.ends), Arrivals.of(found.end_arrivals)
     others = found.dead_letters, found.filtered
     return Events(source, start, end, watermark_ms, probe.partitions, *shown, *ended, *others, probe.topic_ids)
-
-
-def _table(kind: type[C], types: str, rows: Sequence[tuple[Any, ...]]) -> C:
-    """`types` has numpy's letter for each column."""
-    values = zip(*rows, strict=True) if rows else [()] * len(types)
-    return kind(*(objects(c) if t == "O" else np.array(c, t) for t, c in zip(types, values, strict=True)))

@@ -46,6 +46,7 @@ class ImpressionRow(NamedTuple):
     raw_features: bytes
     decision: int
     position: int
+    dropped_candidates: int = 0
 
 
 class EndRow(NamedTuple):

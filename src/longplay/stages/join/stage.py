@@ -10,13 +10,15 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from msgspec import Struct, field, structs
 
-from longplay.rewards.outcomes import Outcomes
+from longplay.features.hashing import shown_only
+from longplay.monitor.input_alerts import data_lost
 from longplay.schemas.columns import Array, Floats, Ints, Objects, id_hashes, objects
-from longplay.schemas.packed import Arrivals, Events, Impressions, Source, StreamEnds
+from longplay.schemas.packed import Arrivals, Events, Impressions, JoinCounters, Outcomes, Source, StreamEnds
 from longplay.schemas.results import Cause, DeadLetter
 from longplay.schemas.times import Duration, rfc3339
-from longplay.stages.join.counters import JoinCounters, data_lost
+from longplay.stages.join.counters import count_dead_letters, count_missed, count_records, cut_to_window
 from longplay.stages.join.event_buffer import ROW_BITS, EventBuffer, gather
+from longplay.stages.join.signals import fit_signals
 from longplay.stages.join.watermarks import Watermarks
 from longplay.stages.processor import Output
 from longplay.stages.sorted_index import SortedIndex
@@ -67,8 +69,10 @@ class JoinState(Struct):
 
 
 class JoinStage:
-    def __init__(self, window: Duration, buffer: EventBuffer, state: JoinState) -> None:
-        self._window_ms, self._buffer, self.state = window, buffer, state
+    """One shard of the join. All events of an impression come to the same shard."""
+
+    def __init__(self, window: Duration, shard: int, buffer: EventBuffer, state: JoinState) -> None:
+        self._window_ms, self._shard, self._buffer, self.state = window, shard, buffer, state
 
     def step(self, offset: int, events: Events) -> Iterator[Outcomes | Output]:
         state, window_ms = self.state, self._window_ms
@@ -76,7 +80,8 @@ class JoinStage:
         watermark_ms = state.watermarks.least_ms
         for rows in _batches(state.open.pop(watermark_ms - window_ms)):
             outcomes = self._close(rows)
-            for start in range(0, len(outcomes.listen_s), _BATCH_ROWS):
+            yield Output(alerts=fit_signals(outcomes))
+            for start in range(0, len(outcomes), _BATCH_ROWS):
                 yield outcomes[start : start + _BATCH_ROWS]
         for rows in _batches(self._unclaimed(watermark_ms)):
             yield Output(dead_letters=self._dead_letter_unmatched(rows))
@@ -88,7 +93,6 @@ class JoinStage:
         for unneeded in state.buffered.pop(watermark_ms)[:, _OFFSET].tolist():
             del self._buffer[unneeded]
         state.counters.counts.open_impressions = len(state.open)
-        yield Output(alerts=state.counters.check_window(watermark_ms, window_ms))
 
     def _admit(self, offset: int, events: Events) -> Output:
         state, window_ms, source = self.state, self._window_ms, events.source
@@ -96,12 +100,13 @@ class JoinStage:
         first, earliest_ms = state.watermarks.next_offset(events), state.watermarks.earliest_seen_ms(events)
         state.watermarks.advance(events)
         output = Output()
-        if first < events.start:
+        if first < events.start and self._shard == 0:  # every shard sees the same gap
             output.alerts.append(data_lost(source.topic, source.partition, first, events.start, earliest_ms))
         for letter in events.dead_letters:
             if (letter.offset or 0) >= first:
                 output.dead_letters.append(structs.replace(letter, topic=source.topic, partition=source.partition))
-        state.counters.counts.filtered += sum(filtered >= first for filtered in events.filtered)
+        state.counters.offset = offset
+        count_records(state.counters, events, first)
 
         impressions, ends = events.impressions, events.ends
         shown = _rows(offset, impressions.id, impressions.time_ms, events.impression_arrivals, first, earliest_ms)
@@ -114,7 +119,7 @@ class JoinStage:
                 ' that. Send events sooner or, for an old log, set [join] clock = "replay".'
             )
             output.dead_letters.append(_letter("too_late", "time", message, source, events.impression_arrivals, row))
-        state.counters.count_dead_letters(output.dead_letters)
+        count_dead_letters(state.counters, output.dead_letters)
 
         shown = shown[~too_late]
         if len(shown) or len(ended):
@@ -137,7 +142,6 @@ class JoinStage:
         duplicate[1:] |= np.all(rows[1:, _KEY] == rows[:-1, _KEY], axis=1)
         listen_s, signals = self._claim(rows[~duplicate])
         self.state.counters.counts.duplicates += int(duplicate.sum())
-        self.state.counters.count_outcomes(listen_s)
         return Outcomes(impressions[order[~duplicate]], listen_s, signals)
 
     def _claim(self, rows: Ints) -> tuple[Floats, Objects]:
@@ -159,8 +163,9 @@ class JoinStage:
                 merged.update({name: max(value, merged.get(name, value)) for name, value in new.items()})
         state.counters.counts.stream_ends += len(counted)
         state.counters.counts.duplicates += len(found) - len(counted)
-        longest = ends.impression[np.argmax(played_ms[owners])]
-        played_ms = state.counters.cut_to_window(played_ms, window_ms, longest)
+        longest = np.argmax(played_ms[owners])
+        shown_ms = int(rows[owners[longest], _TIME])
+        played_ms = cut_to_window(state.counters, played_ms, window_ms, (shown_ms, ends.impression[longest]))
         # Less than a microsecond is no stream, and its square would vanish in the moments.
         return np.where(played_ms >= 1e-3, played_ms / 1000, 0.0), signals
 
@@ -188,14 +193,14 @@ class JoinStage:
             events = self._buffer[offset]
             place = events.source, events.end_arrivals, row
             if missed[n]:
-                counters.missed_ms += float(min(ends.ms_played[n], window_ms))
+                count_missed(counters, float(min(ends.ms_played[n], window_ms)))
                 message = f"The stream end came over {window_ms} after its impression. Raise [join] window to count it."
                 letters.append(_letter("past_window", "time", message, *place))
             else:
                 message = f"No impression with this id came within {window_ms}. Check the id, and that it was sent."
                 letters.append(_letter("unmatched", "impression", message, *place))
         counters.counts.duplicates += len(rows) - len(letters)
-        counters.count_dead_letters(letters)
+        count_dead_letters(counters, letters)
         return letters
 
 
@@ -221,13 +226,27 @@ def _batches(rows: Ints) -> Iterator[Ints]:
 
 def _by_time_and_id(rows: Ints, impressions: Impressions) -> Ints:
     """The order of rows that are sorted by time already. Of those with one id too, the least content is first."""
-    same = np.flatnonzero(np.diff(rows[:, _TIME]) == 0)
-    tied, order = np.union1d(same, same + 1), np.arange(len(rows))
-    part = impressions[tied]
-    content = part.user, part.item, part.propensity, part.features, part.policy, part.scores, part.raw_features
-    columns = part.time_ms, part.id, *content, rows[tied, _SEEN], tied
-    order[tied] = [row for *_, row in sorted(zip(*(column.tolist() for column in columns), strict=True))]
+    order, tied = np.arange(len(rows)), _equal_neighbours(rows[:, :1])
+    order[tied] = _sorted_by(tied, impressions.time_ms[tied], impressions.id[tied])
+    copies = _equal_neighbours(rows[order, _KEY])
+    if len(copies):
+        part, seen_ms = impressions[order[copies]], rows[order[copies], _SEEN]
+        # What the sample leaves out is compared last, so that the same copy is learned from at any sample.
+        shown, kept = zip(*map(shown_only, part.features, part.chosen.tolist()), strict=True)
+        learned = part.user, part.item, part.propensity, objects(shown), np.maximum(kept, part.dropped_candidates)
+        others = part.policy, part.raw_features, part.decision, part.position, part.features, part.scores, seen_ms
+        order[copies] = _sorted_by(order[copies], part.time_ms, part.id, *learned, *others)
     return order
+
+
+def _equal_neighbours(keys: Ints) -> Ints:
+    """The places of the rows that equal the one before or the one after."""
+    same = np.flatnonzero(np.all(keys[1:] == keys[:-1], axis=1))
+    return np.union1d(same, same + 1)
+
+
+def _sorted_by(numbers: Ints, *columns: Array) -> list[int]:
+    return [row[-1] for row in sorted(zip(*(column.tolist() for column in (*columns, numbers)), strict=True))]
 
 
 def _least_of_each(owners: list[object], ends: StreamEnds) -> list[int]:

@@ -33,7 +33,8 @@ class LearnStage:
     def observe(self, examples: Examples, batch: FeatureBatch) -> None:
         """Learn from examples that all lie before the times that `advance` returned."""
         shown, streamed, time_ms = batch.only(examples.chosen), examples.listen_s > 0, int(examples.time_ms[0])
-        weights = 1 / np.where(examples.propensity > 0, examples.propensity * np.diff(batch.first), 1)
+        candidates = examples.candidates(np.diff(batch.first))
+        weights = 1 / np.where(examples.propensity > 0, examples.propensity * candidates, 1)
         self.learner.learn(shown, examples.rewards, streamed, time_ms, weights)
 
     def _next_slot(self, snapshot: Snapshot) -> int:

@@ -9,11 +9,12 @@ from longplay.config.plan import Plan
 from longplay.rewards.calibration import CalibratedReward, CalibrationTable, relative_time
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
-from longplay.rewards.outcomes import Grouped, Outcomes, Rewarded
+from longplay.rewards.outcomes import Grouped, Rewarded
 from longplay.schemas.columns import Floats, id_hashes
-from longplay.schemas.packed import Examples
+from longplay.schemas.packed import Examples, Outcomes
 from longplay.shadow.segments import segment_labels
 from longplay.stages.processor import Output
+from longplay.stages.reward.closed import ClosedImpressions
 from longplay.stages.reward.grouping import Grouping, GroupingState, JobResults, StartJob
 from longplay.stages.reward.stall import StallDetector
 
@@ -26,6 +27,7 @@ class RewardState(Struct):
     stall: StallDetector = field(default_factory=StallDetector)
     calibrations: dict[str, CalibrationTable] = {}
     """By calibrated reward."""
+    closed: ClosedImpressions = field(default_factory=ClosedImpressions)
 
 
 class RewardStage:
@@ -59,6 +61,7 @@ class RewardStage:
                 examples = examples.where(~skipped)
             output.examples = examples if len(examples) else None
             state.examples += len(examples)
+            state.closed.add(part.listen_s, skipped=len(part) - len(examples))
             yield output
 
     def _reward(self, outcomes: Outcomes) -> Rewarded:
@@ -85,5 +88,5 @@ class RewardStage:
         cells = {name: np.column_stack([group.users, group.items]) for name, group in rewarded.groups.items()}
         columns = shown.time_ms, shown.propensity, shown.chosen, shown.features, shown.policy, shown.scores, listen_s
         segments = {name: segment_labels(shown.raw_features, name) for name in self._plan.segments}
-        found = shown.decision, shown.position, rewarded.rewards, cells
+        found = shown.decision, shown.position, shown.dropped_candidates, rewarded.rewards, cells
         return Examples(self._state.examples, *columns, *found, fingerprints=self._fingerprints, segments=segments)

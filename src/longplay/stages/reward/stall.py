@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.kernel import kernel
-from longplay.rewards.outcomes import Outcomes
 from longplay.schemas.columns import Array, Ints
+from longplay.schemas.packed import Outcomes
 from longplay.schemas.results import Alert
 from longplay.schemas.times import rfc3339
 from longplay.stages.processor import Output

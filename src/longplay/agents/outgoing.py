@@ -1,0 +1,64 @@
+"""A stateful agent's outputs, encoded and gathered, so that many small steps share one round trip."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+
+from longplay.monitor.logs import log_alert
+from longplay.schemas.packed import Outcomes, ShardOutcomes
+from longplay.schemas.packing import Divisible, pack_in_parts
+from longplay.schemas.summary import EstimateRecord
+from longplay.stages.processor import Output
+from longplay.state.model_registry import snapshot_records
+from longplay.state.storage import Pair
+from longplay.streams.public import Keyed, public_records
+
+_SEND_BYTES = 8 * 2**20
+_SEND_OUTCOMES = 8192
+
+
+class Outgoing:
+    """Takes outputs until they end, are many, or follow a job. `last` says whether they have ended."""
+
+    def __init__(self, outputs: Iterator[Output]) -> None:
+        self.public: dict[str, Keyed] = defaultdict(list)
+        self.private: dict[str, list[Pair]] = defaultdict(list)
+        """By "outcomes", "rewarded", "examples", "models" and "history"."""
+        self.job_finished, self.last, self._size = False, True, 0
+        closed: list[ShardOutcomes] = []
+        rows = 0
+        for output in outputs:
+            self._add(output)
+            if output.outcomes is not None:
+                closed.append(output.outcomes)
+                rows += len(output.outcomes)
+            if output.job_finished or self._size >= _SEND_BYTES or rows >= _SEND_OUTCOMES:
+                self.job_finished, self.last = output.job_finished, False
+                break
+        if closed:  # as one, since each record costs the one agent that merges all shards
+            outcomes = Outcomes.concat([each.outcomes for each in closed if len(each)] or [closed[-1].outcomes])
+            self._add_batch("outcomes", ShardOutcomes(outcomes, closed[-1].until_ms, closed[-1].counters))
+
+    def _add(self, output: Output) -> None:
+        for alert in output.alerts:
+            log_alert(alert)
+        for topic, records in public_records(msgspec.structs.replace(output, rewarded=None)):
+            self.public[topic] += records
+            self._size += sum(len(value) for _, value in records)
+        if output.rewarded:
+            self._add_batch("rewarded", output.rewarded.public())
+        if output.examples is not None:
+            self._add_batch("examples", output.examples)
+        for snapshot, slot in output.snapshots:
+            self._add_private("models", list(snapshot_records(snapshot, slot)))
+        periods = [record for record in output.monitor if isinstance(record, EstimateRecord) and record.final]
+        self._add_private("history", [(None, msgspec.json.encode(record)) for record in periods])
+
+    def _add_batch(self, topic: str, batch: Divisible) -> None:
+        self._add_private(topic, [(None, part) for part in pack_in_parts(batch)])
+
+    def _add_private(self, topic: str, records: list[Pair]) -> None:
+        if records:
+            self.private[topic] += records
+            self._size += sum(len(value or b"") for _, value in records)

@@ -1,0 +1,130 @@
+"""The reward agent: merges the shards' `outcomes`, and writes `rewarded` and `examples`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from longplay.agents.stateful import Input, StatefulAgent
+from longplay.agents.transport import Transport
+from longplay.config.plan import Plan
+from longplay.monitor.shard_lag import ShardLag
+from longplay.schemas.packed import ShardOutcomes
+from longplay.schemas.packing import unpack
+from longplay.schemas.records import Fetch
+from longplay.schemas.results import AlertKind
+from longplay.stages.processor import Output
+from longplay.stages.reward.grouping import JobResults, StartJob
+from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
+from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position
+from longplay.state.storage import LocalTable, Pair
+from longplay.streams.topics import TopicMetadata, Topics
+
+PAUSE_BYTES = 2 * 2**20
+"""A shard is paused while this much of it waits for a slower one."""
+_CHECK_EVERY_S = 10
+
+
+class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
+    state_type, report_every_s = RewardProcessorState, 60
+
+    def __init__(
+        self, plan: Plan, metadata: TopicMetadata, transport: Transport, table: LocalTable, start_job: StartJob
+    ) -> None:
+        topics = Topics(plan)
+        inputs = [Input(topic, metadata.ids[topic]) for topic in map(topics.outcomes, range(metadata.shards))]
+        checkpoints = CheckpointLog(transport, topics.checkpoint_log("reward"), table)
+        super().__init__("reward", inputs, plan, transport, checkpoints)
+        self._events_id, self._start_job, self._written = metadata.ids[topics.events], start_job, 0
+
+    async def take(self, fetch: Fetch) -> None:
+        # A shard saves its state before it writes. Until then it may need 0.1's checkpoint, which ours replaces.
+        if not self.recovered and fetch.end == 0:
+            return
+        await super().take(fetch)
+        for source in self.inputs:
+            self.transport.pause(source.topic, 0, self.recovered and _bytes_waiting(source) >= PAUSE_BYTES)
+        if self.recovered and len(self.inputs) > 1 and self.transport.seconds() - self._checked_s >= _CHECK_EVERY_S:
+            await self._check_shards()
+
+    async def starting_point(
+        self, checkpoint: Checkpoint[RewardProcessorState, JobResults] | None
+    ) -> Checkpoint[Any, JobResults]:
+        """Release 0.1's checkpoint has its position in `events`. All of `outcomes` is new to it."""
+        if checkpoint and checkpoint.positions[0].topic_id == self._events_id:
+            checkpoint.positions = [Position(each.topic_id, 0) for each in self.inputs]
+        return await super().starting_point(checkpoint)
+
+    async def open(self, state: RewardProcessorState | None) -> None:
+        self.report_dropped(state.definitions if state else {}, self.plan.join_definitions())
+        self.processor = RewardProcessor(self.plan, len(self.inputs), self._start_job, self.job_results, state)
+        self._lag, self._checked_s, self._counted = ShardLag(), self.transport.seconds(), self._totals()
+
+    def steps(self) -> Iterator[Output]:
+        """Always the slowest shard's record, so the order in which records are fetched changes nothing."""
+        while (source := self.inputs[shard := self.processor.state.merge.slowest]).waiting:
+            record = source.waiting.popleft()
+            yield from self.processor.step(shard, _unpacked(source, record.offset, record.value))
+        yield from self.processor.flush()
+
+    async def append(self, name: str, records: list[Pair]) -> None:
+        if name != "rewarded":
+            return await super().append(name, records)
+        in_turn: dict[int, list[Pair]] = defaultdict(list)
+        for record in records:
+            in_turn[self._written % len(self.inputs)].append(record)
+            self._written += 1
+        await self.transport.scatter(self.topics.rewarded, in_turn)
+        return None
+
+    def time_ms(self) -> int:
+        return self.processor.watermark_ms
+
+    def counts(self) -> object:
+        return self.processor.progress().counts
+
+    def new_counts(self) -> Counter[str]:
+        """What this process has counted since the last call, by the field of the summary and by dead letters' cause.
+
+        The state's own counts go back with a crash, and Prometheus would take that for a counter that began again.
+        """
+        before, self._counted = self._counted, self._totals()
+        return self._counted - before
+
+    def standing(self) -> dict[AlertKind, bool]:
+        return self.processor.standing() | {"shard_behind": self._lag.standing}
+
+    def report(self) -> Output:
+        return self.processor.report(also_standing=["shard_behind"] if self._lag.standing else [])
+
+    def _totals(self) -> Counter[str]:
+        counts = self.processor.progress().counts
+        fields = {name: getattr(counts, name) for name in ("impressions", "streams", "duplicates", "late", "skipped")}
+        return Counter(fields | counts.dead_letters_by_cause)
+
+    async def _check_shards(self) -> None:
+        """Compares the shard that is waited for with the one of which most is waiting."""
+        shard, stood = self.processor.state.merge.slowest, self._lag.standing
+        others = [number for number in range(len(self.inputs)) if number != shard]
+        leader = max(others, key=lambda number: _bytes_waiting(self.inputs[number]))
+        lead_ms, own_ms = await self._newest_ms(leader), await self._newest_ms(shard)
+        self._checked_s = self.transport.seconds()
+        alerts = self._lag.check(shard, own_ms, lead_ms, self._checked_s)
+        if self._lag.standing != stood:
+            await self.send(iter([Output(alerts=alerts), self.report()]))
+
+    async def _newest_ms(self, shard: int) -> int:
+        """The watermark of the last record that the shard has written, whether or not that has been fetched."""
+        source, until_ms = self.inputs[shard], self.processor.state.merge.shards[shard].until_ms
+        earliest, end = await self.transport.bounds(source.topic, 0)
+        if end > max(earliest, source.position.next_offset):
+            async for records in self.transport.read(source.topic, end - 1, end):
+                until_ms = max(until_ms, _unpacked(source, end - 1, records[-1].value).until_ms)
+        return until_ms + self.plan.settings.join.window
+
+
+def _unpacked(source: Input, offset: int, value: bytes | None) -> ShardOutcomes:
+    return unpack(value, ShardOutcomes, f"Offset {offset} of {source.topic}")
+
+
+def _bytes_waiting(source: Input) -> int:
+    return sum(len(record.value or b"") for record in source.waiting)

@@ -1,0 +1,71 @@
+"""One agent in its Faust app, with its state folder."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+from longplay.agents.emit import EmitAgent
+from longplay.agents.faust_app import FaustApp
+from longplay.agents.intake import IntakeAgent
+from longplay.agents.kafka_transport import KafkaTransport
+from longplay.agents.learn import LearnAgent
+from longplay.agents.match import MatchAgent
+from longplay.agents.meter import Meter
+from longplay.agents.reward import RewardAgent
+from longplay.agents.shard_disk import ShardDisk
+from longplay.agents.transport import Agent
+from longplay.config.plan import Plan
+from longplay.schemas.records import Fetch
+from longplay.state.folder import agent_folder, signing_key
+from longplay.streams.topics import TopicMetadata, Topics
+
+
+class RunningAgent:
+    """`held` keeps the lock on the folder."""
+
+    def __init__(self, name: str, plan: Plan, metadata: TopicMetadata, held: ExitStack) -> None:
+        topics, settings = Topics(plan), plan.settings
+        self.name, self.meter = name, Meter(name, plan, metadata.shards)
+        stateless = {"intake": topics.events, "emit": topics.rewarded}
+        home = stateless.get(name) or topics.checkpoint_log(name)
+        label = "join" if name == "reward" else name  # its checkpoint log, and so its folder, are those of 0.1's join
+        self.folder = held.enter_context(agent_folder(settings.worker.state_dir, label, metadata.ids[home]))
+        # Every shard pays for every pack of intake, and `reward` for every record of a shard.
+        large_fetches = metadata.shards > 1 and name in ("intake", "match")
+        group, inputs = f"{topics.namespace}.{name}", list(self.meter.inputs)
+        self.app = FaustApp(group, inputs, settings.kafka, self.folder, name not in stateless, large_fetches)
+        self.transport = KafkaTransport(self.app, settings.kafka, self.meter.published)
+        self._agent, self._turn = self._new_agent(plan, metadata, home), asyncio.Lock()
+
+    async def take(self, fetch: Fetch) -> None:
+        async with self._turn:
+            await self.meter.take(self._agent, fetch)
+
+    async def tidy(self) -> None:
+        """Frees the memory and the disk of the shards that have moved to other workers."""
+        if isinstance(self._agent, MatchAgent):
+            async with self._turn:
+                if self.app.ready:
+                    owned, standby = self.app.assigned()
+                    self._agent.keep_only(owned)
+                    self._disk.tidy(owned, standby, self.transport.seconds())
+
+    async def finish(self) -> None:
+        await self._turn.acquire()  # for good: no fetch is taken after this one
+        await self._agent.finish()
+        await self.app.stop()
+
+    def _new_agent(self, plan: Plan, metadata: TopicMetadata, checkpoint_log: str) -> Agent:
+        if self.name == "intake":
+            return IntakeAgent(plan, metadata, self.transport)
+        if self.name == "emit":
+            return EmitAgent(plan, self.transport)
+        if self.name == "match":
+            self._disk = ShardDisk(self.folder, self.app.tables(checkpoint_log, metadata.shards))
+            return MatchAgent(plan, metadata, self.transport, self._disk.tables, self._disk.store)
+        [table] = self.app.tables(checkpoint_log, 1)
+        if self.name == "reward":
+            jobs = ThreadPoolExecutor(1, "regroup")
+            return RewardAgent(plan, metadata, self.transport, table, lambda job: jobs.submit(job).result)
+        key = signing_key(plan.settings.worker) if plan.pickles(self.name) else b""
+        return LearnAgent(self.name, plan, metadata, self.transport, table, key)

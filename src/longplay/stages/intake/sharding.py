@@ -1,0 +1,32 @@
+"""Which shard of the join gets each event."""
+
+import numpy as np
+from msgspec import structs
+
+from longplay.schemas.columns import Ints, Objects, id_hashes
+from longplay.schemas.packed import Events
+
+
+def by_shard(events: Events, shards: int) -> list[Events]:
+    """A pack for every shard, since even an empty one carries the watermark. Shard 0 gets what has no id."""
+    if shards == 1:
+        return [events]
+    shown, ended = _rows_by_shard(events.impressions.id, shards), _rows_by_shard(events.ends.impression, shards)
+    return [
+        structs.replace(
+            events,
+            impressions=events.impressions[shown[shard]],
+            impression_arrivals=events.impression_arrivals[shown[shard]],
+            ends=events.ends[ended[shard]],
+            end_arrivals=events.end_arrivals[ended[shard]],
+            dead_letters=[] if shard else events.dead_letters,
+            filtered=[] if shard else events.filtered,
+        )
+        for shard in range(shards)
+    ]
+
+
+def _rows_by_shard(impression_ids: Objects, shards: int) -> list[Ints]:
+    """Stored state depends on this choice, so it is part of the format."""
+    owners = id_hashes(impression_ids)[:, 1] % shards
+    return [np.flatnonzero(owners == shard) for shard in range(shards)]

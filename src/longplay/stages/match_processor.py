@@ -1,0 +1,61 @@
+"""What the agent `match` runs on each record of its shard of `events`: the join stage."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from msgspec import Struct, field
+
+from longplay.config.definitions import Definitions, check_definitions
+from longplay.config.plan import Plan
+from longplay.schemas.packed import Events, Outcomes, ShardOutcomes
+from longplay.schemas.results import AlertKind, Counts
+from longplay.stages.join.event_buffer import EventBuffer
+from longplay.stages.join.stage import JoinStage, JoinState
+from longplay.stages.processor import Output
+
+
+class MatchProcessorState(Struct):
+    stored_as: ClassVar[str] = "match checkpoint"
+
+    definitions: Definitions
+    join: JoinState = field(default_factory=JoinState)
+
+
+class MatchProcessor:
+    def __init__(self, plan: Plan, shard: int, buffer: EventBuffer, state: MatchProcessorState | None = None) -> None:
+        definitions = {"join": plan.join_definitions()["join"]}
+        self.state, self._settings = state or MatchProcessorState(definitions), plan.settings.join
+        check_definitions(self.state.definitions, definitions)
+        self._join = JoinStage(self._settings.window, shard, buffer, self.state.join)
+        self._reported: tuple[Counts, int] | None = None
+
+    def step(self, offset: int, record: Events) -> Iterator[Output]:
+        counters, closed = self.state.join.counters, False
+        for result in self._join.step(offset, record):
+            if isinstance(result, Outcomes):
+                closed = True
+                yield Output(ShardOutcomes(result, int(result.impressions.time_ms[-1]), counters.copy()))
+            elif result.dead_letters or result.alerts:
+                yield result
+        yield self._progress() if closed or self._settings.clock == "replay" else self.report()
+
+    @property
+    def watermark_ms(self) -> int:
+        return self.state.join.watermarks.least_ms
+
+    def save(self) -> MatchProcessorState:
+        return self.state
+
+    def standing(self) -> dict[AlertKind, bool]:
+        """The alerts on the input are about all shards together, so the reward processor has them."""
+        return {}
+
+    def report(self) -> Output:
+        """Only what is new, so that a shard whose watermark stands still writes nothing."""
+        same = self._reported == (self.state.join.counters.counts, self.watermark_ms)
+        return Output() if same else self._progress()
+
+    def _progress(self) -> Output:
+        counters = self.state.join.counters.copy()
+        self._reported = counters.counts, self.watermark_ms
+        return Output(ShardOutcomes(Outcomes.none(), self.watermark_ms - self._settings.window, counters))

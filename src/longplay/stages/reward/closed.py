@@ -1,0 +1,32 @@
+"""Counts the closed impressions, and sums their listening time. The sums need one order, so no shard can keep them."""
+
+import math
+
+import numpy as np
+from msgspec import Struct, field
+
+from longplay.schemas.columns import Floats, add_in_order
+from longplay.schemas.results import Counts, ListenTime
+
+
+class ClosedImpressions(Struct):
+    counts: Counts = field(default_factory=Counts)
+    first_stream_s: float = 0.0
+    listen_sums: Floats = field(default_factory=lambda: np.zeros(2))
+    """Σ gap and Σ gap² from the first stream, which keeps the variance from cancelling away."""
+
+    def add(self, listen_s: Floats, skipped: int) -> None:
+        streams = listen_s[listen_s > 0]
+        if len(streams) and not self.counts.streams:
+            self.first_stream_s = float(streams[0])
+        gaps = streams - self.first_stream_s
+        self.listen_sums = add_in_order(self.listen_sums, np.column_stack([gaps, gaps * gaps]))
+        self.counts.impressions += len(listen_s)
+        self.counts.streams += len(streams)
+        self.counts.skipped += skipped
+
+    def listen_time(self) -> ListenTime:
+        if not self.counts.streams:
+            return ListenTime(None, None)
+        gap, square = (self.listen_sums / self.counts.streams).tolist()
+        return ListenTime(self.first_stream_s + gap, math.sqrt(max(square - gap * gap, 0)))

@@ -1,0 +1,68 @@
+"""Merges the outcomes of the join's shards into one order, by (time, id), and skips what a shard wrote again."""
+
+from bisect import bisect_right
+
+import numpy as np
+from msgspec import Struct, field
+
+from longplay.schemas.packed import JoinCounters, Outcomes, ShardOutcomes
+from longplay.schemas.times import NEVER_MS
+
+
+class Shard(Struct):
+    until_ms: int = NEVER_MS
+    """All its impressions that were shown before this have come."""
+    last: tuple[int, str] = (NEVER_MS, "")
+    """The time and the id of its last row. A shard's rows only ever rise, so any that is not above is a repeat."""
+    counters: JoinCounters = field(default_factory=JoinCounters)
+    held: list[Outcomes] = []
+
+    def add(self, record: ShardOutcomes) -> None:
+        times, ids = record.outcomes.impressions.time_ms, record.outcomes.impressions.id
+        after_last = bisect_right(range(len(ids)), self.last, key=lambda row: (int(times[row]), ids[row]))
+        start = max(after_last, int(np.searchsorted(times, self.until_ms)))
+        if start < len(ids):
+            self.held.append(record.outcomes[start:] if start else record.outcomes)
+            self.last = int(times[-1]), ids[-1]
+        if (record.counters.offset, record.until_ms) > (self.counters.offset, self.until_ms):
+            self.counters = record.counters
+        self.until_ms = max(self.until_ms, record.until_ms)
+
+    def pop(self, before_ms: int) -> list[Outcomes]:
+        popped = []
+        while self.held and self.held[0].impressions.time_ms[0] < before_ms:
+            rows = self.held.pop(0)
+            stop = int(np.searchsorted(rows.impressions.time_ms, before_ms))
+            popped.append(rows[:stop])
+            if stop < len(rows):
+                self.held.insert(0, rows[stop:])
+        return popped
+
+
+class Merge(Struct):
+    shards: list[Shard]
+
+    @property
+    def slowest(self) -> int:
+        """The shard that holds the others back. Of several, the first."""
+        return min(range(len(self.shards)), key=lambda shard: self.shards[shard].until_ms)
+
+    @property
+    def until_ms(self) -> int:
+        return min(shard.until_ms for shard in self.shards)
+
+    @property
+    def held(self) -> int:
+        return sum(len(rows) for shard in self.shards for rows in shard.held)
+
+    def pop(self) -> Outcomes | None:
+        """The rows strictly before every shard's time, since one millisecond can span several records."""
+        until_ms = self.until_ms
+        parts = [rows for shard in self.shards for rows in shard.pop(until_ms)]
+        if not parts:
+            return None
+        outcomes = Outcomes.concat(parts)
+        if len(self.shards) == 1:
+            return outcomes
+        keys = list(zip(outcomes.impressions.time_ms.tolist(), outcomes.impressions.id.tolist(), strict=True))
+        return outcomes[np.array(sorted(range(len(keys)), key=keys.__getitem__))]

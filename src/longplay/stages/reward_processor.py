@@ -1,0 +1,119 @@
+"""What the agent `reward` runs on the shards' outcomes: their merge, the reward stage, and the monitoring of both."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from msgspec import Struct, field
+
+from longplay.config.definitions import Definitions, check_definitions
+from longplay.config.plan import Plan
+from longplay.monitor.input_alerts import InputAlerts
+from longplay.monitor.profiles import ClusterProfiles, ProfilesState
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.monitor import HealthRecord, MonitorRecord
+from longplay.schemas.packed import Examples, Progress, ShardOutcomes
+from longplay.schemas.results import AlertKind, Counts
+from longplay.schemas.times import NEVER_MS, rfc3339
+from longplay.stages.processor import Output
+from longplay.stages.reward.grouping import JobResults, StartJob
+from longplay.stages.reward.merge import Merge, Shard
+from longplay.stages.reward.stage import RewardStage, RewardState
+
+_BATCH_ROWS = 8192
+
+
+class RewardProcessorState(Struct):
+    stored_as: ClassVar[str] = "reward checkpoint"
+
+    definitions: Definitions
+    merge: Merge
+    reward: RewardState = field(default_factory=RewardState)
+    reported: Progress | None = None
+    input_alerts: InputAlerts = field(default_factory=InputAlerts, name="faults")
+    profiles: ProfilesState = field(default_factory=ProfilesState, name="portraits")
+
+
+class RewardProcessor:
+    def __init__(
+        self, plan: Plan, shards: int, start: StartJob, results: JobResults, state: RewardProcessorState | None = None
+    ) -> None:
+        definitions = plan.join_definitions()
+        state = state or RewardProcessorState(definitions, Merge([Shard() for _ in range(shards)]))
+        check_definitions(state.definitions, definitions)
+        if len(state.merge.shards) != shards:
+            raise LongplayError(
+                f"The topics have {shards} shards, and the stored state has {len(state.merge.shards)}. The number"
+                " cannot change within a namespace. Use a new [topics] namespace."
+            )
+        state.definitions, self.state, self._settings = definitions, state, plan.settings.join
+        self._reward = RewardStage(plan, start, results, state.reward)
+        self._profiles = ClusterProfiles(plan, state.profiles, state.reward.overall.last_stream_ms)
+        self._new_rows = 0
+
+    def step(self, shard: int, record: ShardOutcomes) -> Iterator[Output]:
+        """Small records are gathered into one batch. Call `flush` when no more are at hand."""
+        merge = self.state.merge
+        merge.shards[shard].add(record)
+        counters = [each.counters for each in merge.shards]
+        if record.ends_step and (alerts := self.state.input_alerts.check(counters, self.watermark_ms, self._settings)):
+            yield Output(alerts=alerts)
+        self._new_rows += len(record)
+        if self._new_rows >= _BATCH_ROWS:
+            yield from self._release()
+
+    def flush(self) -> Iterator[Output]:
+        yield from self._release()
+        progress, reported = self.progress(), self.state.reported
+        # The wall clock moves the watermark many times a second, and learners need it only once a second.
+        step_ms = 1000 if self._settings.clock == "wall" else 1
+        moved = not reported or progress.until_ms // step_ms > reported.until_ms // step_ms
+        if moved or (reported and progress.counts != reported.counts):
+            self.state.reported = progress
+            yield Output(examples=Examples.none(self.state.reward.examples, progress))
+
+    @property
+    def watermark_ms(self) -> int:
+        until_ms = self.state.merge.until_ms
+        return until_ms + self._settings.window if until_ms > NEVER_MS else NEVER_MS
+
+    def progress(self) -> Progress:
+        merge, closed = self.state.merge, self.state.reward.closed
+        counters = [shard.counters for shard in merge.shards]
+        counts = Counts.total([closed.counts, Counts(open_impressions=merge.held), *(each.counts for each in counters)])
+        return Progress(sum(each.offset for each in counters), merge.until_ms, counts, closed.listen_time())
+
+    def save(self) -> RewardProcessorState:
+        for grouping in self._reward.groupings.values():
+            grouping.forget_job_results()
+        return self.state
+
+    def standing(self) -> dict[AlertKind, bool]:
+        alerts = self.state.input_alerts
+        return {
+            "late_events": alerts.late.standing,
+            "played_past_window": alerts.past_window.standing,
+            "unmatched_stream_ends": alerts.unmatched.standing,
+            "dead_letters": alerts.rejected.standing,
+            "stream_ends_stalled": self.state.reward.stall.standing,
+        }
+
+    def report(self, also_standing: Sequence[AlertKind] = ()) -> Output:
+        """Reports the active alerts, and each grouping's moments and cluster profiles."""
+        until_ms, standing = self.state.merge.until_ms, [kind for kind, stands in self.standing().items() if stands]
+        records: list[MonitorRecord] = [HealthRecord(rfc3339(self.watermark_ms), [*standing, *also_standing])]
+        if until_ms <= NEVER_MS:
+            return Output(monitor=records if also_standing else [])
+        records += self._profiles.report(None, self.state.reward.overall, until_ms)
+        for name, grouping in self._reward.groupings.items():
+            if len(grouping.state.users.members):
+                records += [grouping.report(until_ms), *self._profiles.report(name, grouping.state.moments, until_ms)]
+        return Output(monitor=records)
+
+    def _release(self) -> Iterator[Output]:
+        outcomes, self._new_rows = self.state.merge.pop(), 0
+        for start in range(0, len(outcomes or ()), _BATCH_ROWS):
+            assert outcomes
+            for output in self._reward.step(outcomes[start : start + _BATCH_ROWS], self._settings.clock == "wall"):
+                assert output.rewarded
+                self._profiles.observe(output.monitor, output.rewarded)
+                yield output
