@@ -6,6 +6,8 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from kafka import KafkaAdminClient
+
 from benchmarks import job
 from benchmarks.measure import reaped
 from harness.broker import Broker
@@ -19,11 +21,17 @@ def broker():
 
 
 @contextmanager
-def namespace(broker, settings=job.SETTINGS):
+def namespace(broker, settings=job.SETTINGS, variables=None):
     """At the default settings, and not those that tests use to wait less."""
     folder = Path(tempfile.mkdtemp(dir=broker.folder))
-    with closing(Namespace(broker.address, folder, settings, dict.fromkeys(QUICK))) as made:
+    with closing(Namespace(broker.address, folder, settings, dict.fromkeys(QUICK) | (variables or {}))) as made:
         yield made.create()
+
+
+def delete_own_topics(space):
+    space.close()
+    with closing(KafkaAdminClient(bootstrap_servers=space.address)) as admin:
+        admin.delete_topics([topic for topic in admin.list_topics() if topic.startswith(f"{space.name}.")])
 
 
 def wait_for(space, **fields):

@@ -118,14 +118,17 @@ def write_log(path, job, until_ms=math.inf):
     return Truth(impressions, len(played), sum(ms >= 30_000 for ms in played), sum(played) / 1000)
 
 
-def faults(summary, truth):
+def faults(summary, truth, sample=1):
     """What a summary has that the log's own sums contradict. No speed may come from skipped work."""
+    judged, share_30s = summary["logged"]["stream_30s"]["n"], truth.streams_30s / truth.impressions
+    sizes = {judged, *(each["n"] for row in summary["policies"].values() for each in row.values())}
+    error = 5 * math.sqrt((1 - sample) / (sample * truth.impressions))  # five standard errors, as a share
     found = {
         "impressions": summary["impressions"] == truth.impressions,
         "streams": summary["streams"] == truth.streams,
         "listen_s": abs(summary["listen_s"]["mean"] * truth.streams / truth.listen_s - 1) < 1e-6,
-        "stream_30s": abs(summary["logged"]["stream_30s"]["mean"] - truth.streams_30s / truth.impressions) < 1e-6,
-        "judged": all(each["n"] == truth.impressions for row in summary["policies"].values() for each in row.values()),
+        "stream_30s": abs(summary["logged"]["stream_30s"]["mean"] - share_30s) < 1e-6 + error / 2,
+        "judged": len(sizes) == 1 and abs(judged / (sample * truth.impressions) - 1) <= error,
     }
     return [name for name, holds in found.items() if not holds]
 

@@ -12,18 +12,17 @@ from benchmarks import cluster, job
 from benchmarks.measure import check, medians, run, show_ratio
 
 COUNT, PEERS_COUNT = 300_000, 20_000
-AGENTS = "intake", "join", "learn"
 
 
-def ours(broker, log, truth, *groups):
-    """The cost of each process. Each group of agents gets one."""
+def ours(broker, log, truth):
     with cluster.namespace(broker) as space:
         space.do("publish", log)
-        workers = [space.worker(*agents, home=str(n)) for n, agents in enumerate(groups)]
+        worker = space.worker()
         wrong = job.faults(cluster.wait_for(space, impressions=truth.impressions), truth)
-        usages = [cluster.stopped(worker) for worker in workers]
+        space.wait_for_rewards()
+        usage = cluster.stopped(worker)
         check(not wrong and sum(space.ends("rewards").values()) == truth.impressions, f"Wrong results: {wrong}")
-        return [usage.cpu_s / truth.impressions for usage in usages]
+        return usage.cpu_s / truth.impressions
 
 
 def plain(broker):
@@ -39,8 +38,5 @@ if __name__ == "__main__":
     with cluster.broker() as broker:
         log = broker.folder / "log.jsonl"
         truth = job.write_log(log, job.plays(COUNT))
-        cost = medians(plain=lambda: plain(broker), ours=lambda: ours(broker, log, truth, [])[0])
-        apart = ours(broker, log, truth, *([agent] for agent in AGENTS))
+        cost = medians(plain=lambda: plain(broker), ours=lambda: ours(broker, log, truth))
     show_ratio("all workers on Kafka", cost["ours"], "a plain Faust agent", cost["plain"], aim=12)
-    for agent, cost_s in zip(AGENTS, apart, strict=True):
-        print(f"{agent} alone, in one run: {cost_s * 1e6:.0f} µs, which is {1 / cost_s:,.0f} a second on one core")
