@@ -10,11 +10,10 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from benchmarks import cluster, job
 from benchmarks.growth import megabytes
 from benchmarks.measure import REPEATS, check
+from harness.cluster import samples
 from harness.release import NO_HISTORY, release_source
 
 SHORT = 5000
@@ -47,10 +46,7 @@ class Published:
 
 def fetched(worker):
     worker.check()
-    families = text_string_to_metric_families((worker.get("/metrics") or (0, ""))[1])
-    return sum(
-        each.value for family in families if family.name == "longplay_records_fetched" for each in family.samples
-    )
+    return sum(value for (name, *_), value in samples(worker).items() if name == "longplay_records_fetched_total")
 
 
 def alone(space, agent, records):

@@ -45,6 +45,12 @@ def without_repeats(records):
     return by_key
 
 
+def samples(worker):
+    """By the metric's name and its labels' values. There are none while nothing listens."""
+    families = text_string_to_metric_families((worker.get("/metrics") or (0, ""))[1])
+    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+
+
 class Process:
     """A worker or a server."""
 
@@ -116,6 +122,12 @@ class Namespace:
         result = self.attempt(*arguments)
         assert result.exit_code == 0, result.output
         return result
+
+    def do_in_a_process(self, *arguments):
+        """For another release's code, which `variables` put on PYTHONPATH."""
+        command = [sys.executable, "-m", "longplay", *arguments, "--config", self.config]
+        result = subprocess.run(command, env=os.environ | self.variables, capture_output=True, text=True, check=False)
+        assert result.returncode == 0, result.stderr
 
     def create(self):
         self.do("topics", "create")

@@ -140,6 +140,27 @@ def test_the_table_is_restored_from_its_changelog_and_keeps_what_is_applied_on_d
     assert in_child(reopening, space) == (4, {b"kept": b"\xff", b"later": b"new"})
 
 
+async def pausing_and_deleting(app, table, fetches):
+    topic = (await fetches.get()).topic
+    app.pause(topic, 0, True)
+    await asyncio.sleep(2)
+    before = fetches.qsize()
+    await asyncio.sleep(2)
+    while_paused = fetches.qsize() - before
+    app.pause(topic, 0, False)
+    for _ in range(before + 1):
+        await fetches.get()
+    restored = sorted(table)
+    table.delete()
+    return while_paused, app.assigned(), restored, sorted(table), table.next_offset()
+
+
+def test_a_partition_can_be_paused_and_its_table_deleted(namespace):
+    space = namespace().create()
+    space.send("internal.journal.join", [b"old"], key=b"restored")
+    assert in_child(pausing_and_deleting, space) == (0, ({0}, set()), [b"restored"], [], 0)
+
+
 async def waiting(app, table, fetches):
     await asyncio.Event().wait()
 

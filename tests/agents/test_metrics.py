@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
+from harness.cluster import samples
 from harness.events import offered
 from tests.support.tools import promtool, tool
 
@@ -20,11 +20,6 @@ join = {window = "3s", grace = "3s"}
 rewards.stream = {kind = "threshold", seconds = 1}
 policies.even = {explore = "uniform"}
 """
-
-
-def samples(worker):
-    families = text_string_to_metric_families(worker.get("/metrics")[1])
-    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 
 
 def test_events_sent_now_come_out_in_silence_and_the_metrics_say_what_happened(namespace):
@@ -40,6 +35,7 @@ def test_events_sent_now_come_out_in_silence_and_the_metrics_say_what_happened(n
     space.wait(lambda: samples(worker).get(("longplay_open_impressions",)) == 5, "open impressions")
     space.wait(lambda: ("longplay_policy_value", "stream", "even") in samples(worker), "an estimate")
 
+    space.wait_for_rewards()
     assert {each["impression"]: each["listen_s"] for each in space.values("rewards")} == {
         "1": 2,
         "2": 0,

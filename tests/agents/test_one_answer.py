@@ -20,6 +20,7 @@ def test_kuairand_gives_exactly_the_rewards_of_the_backtest(namespace, shared):
     expected = run_files([log], space.plan)
 
     assert space.wait_for_status(time=expected.summary["time"]) == expected.summary
+    space.wait_for_rewards()
     rewards = without_repeats(space.read("rewards"))
     assert len(rewards) == 91_805
     assert rewards == dict(expected.records["rewards"])
@@ -54,6 +55,7 @@ def test_estimates_and_models_are_the_same_through_a_restart_and_over_worker_gro
     space.do("publish", logs[1])
     workers = space.worker("intake", "join", "learn"), space.worker("learn-slow")
     space.wait(lambda: space.status() == expected.summary, f"the summary {expected.summary}")
+    space.wait_for_rewards()
     assert [worker.end() for worker in workers] == [0, 0]
     assert space.do("status").stdout.splitlines()[0] == expected.summary["goal"]["message"]
     assert len(expected.summary["goal"]["policies"]["tuned"]["tuning"]["tried"]) > 20

@@ -37,6 +37,7 @@ def test_any_codec_key_prefix_or_transaction_is_read_and_aborted_records_are_not
     space.worker()
     close_everything(space, impression("later", HOUR))
     space.wait_for_status(impressions=8, open_impressions=0, filtered=1, dead_letters=0, duplicates=0)
+    space.wait_for_rewards()
     listen_s = {reward["impression"]: reward["listen_s"] for reward in space.values("rewards")}
     assert listen_s == dict.fromkeys(codecs, 5) | {"registered": 0, "committed": 0, "also committed": 0, "later": 0}
     assert space.values("alerts") == [], "a gap in the offsets is no loss"
@@ -84,5 +85,6 @@ def test_on_the_wall_clock_an_open_transaction_and_an_added_partition_lose_nothi
         time.sleep(7)  # well past the window, which must stay open
         slow.commit_transaction()
     space.wait_for_status(impressions=1, dead_letters=0)
+    space.wait_for_rewards()
     assert [reward["listen_s"] for reward in space.values("rewards")] == [1.5]
     assert all(map(fetching, workers)), "the workers share intake"

@@ -1,50 +1,59 @@
 """Release 0.1 itself runs a namespace half way on a real broker, and today's code finishes it."""
 
 import json
-import subprocess
+import signal
 
 import pytest
 
-from harness.cluster import ROOT, without_repeats
+from harness.cluster import without_repeats
 from harness.events import write_log
+from harness.release import NO_HISTORY, release_source
 from harness.running import run_files
+from longplay.schemas.results import Counts
 from tests.support.planted import PlantedWorld
 from tests.support.settings import EVERYTHING
 
 pytestmark = pytest.mark.kafka
 
-RELEASE = "0c388e3"
-
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    """Its source. `tests/state/test_old_state.py` needs no history, and covers the same format."""
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"This checkout lacks the commit {RELEASE}. Run git fetch --unshallow.")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder / "src"
+    """`tests/state/test_old_state.py` needs no history, and covers the same format."""
+    return release_source(tmp_path_factory.mktemp("release")) or pytest.skip(NO_HISTORY)
 
 
 def test_a_namespace_of_release_0_1_goes_on_to_the_results_of_an_unbroken_run(namespace, release, tmp_path):
     events = sorted(PlantedWorld(impressions=3000, days=3).events(), key=lambda event: event["time"])
-    logs = [write_log(tmp_path / "early.jsonl", events[:2500]), write_log(tmp_path / "late.jsonl", events[2500:])]
-    space = namespace(EVERYTHING).create()
+    parts = events[:1200], events[1200:2500], events[2500:]
+    logs = [write_log(tmp_path / f"{n}.jsonl", part) for n, part in enumerate(parts)]
+    space = namespace(EVERYTHING, PYTHONPATH=str(release))
     expected = run_files(logs, space.plan)
 
-    space.do("publish", logs[0], "--more")
-    space.variables["PYTHONPATH"] = str(release)
-    old = space.worker()
-    del space.variables["PYTHONPATH"]
-    space.wait(lambda: space.status().get("impressions", 0) > 1000, "half of the impressions")
-    assert old.end() == 0
+    space.do_in_a_process("topics", "create")
+    old = {agent: space.worker(agent, home=agent) for agent in ("intake", "join", "learn")}
+    space.do_in_a_process("publish", logs[0], "--more")
+    learned = space.wait(lambda: space.status().get("impressions"), "the first impressions")
+    assert old["learn"].end() == 0
+    space.do_in_a_process("publish", logs[1], "--more")
+    shown = sum("user" in event for event in events[:2500])
+    counts = "longplay_closed_impressions_total", "longplay_open_impressions"
+    space.wait(lambda: sum(map(old["join"].metric, counts)) == shown, "the join")
+    assert min(old["join"].metric(counts[0]) - 500 - learned, old["join"].metric(counts[1])) > 0
+    assert (old["intake"].end(), old["join"].end(signal.SIGKILL)) == (0, -signal.SIGKILL)
     assert {value[:3] for _, value in space.read("internal.journal.learn") if value} == {b"LP\1"}
 
-    space.do("publish", logs[1])
-    new = space.worker()  # on the same disk
+    del space.variables["PYTHONPATH"]
+    too_soon = space.worker("join", home="join")
+    assert (too_soon.end(None), "run `longplay topics create`" in too_soon.log) == (1, True)
+    space.variables["LONGPLAY_TOPICS__SHARDS"] = "4"
+    assert "was made with shards = 1, which stays" in space.do("topics", "create").stderr
+    space.do("publish", logs[2])
+    new = [space.worker(agent, home=agent) for agent in old]  # on the same disks
     found = space.wait_for_status(time=expected.summary["time"])
-    assert new.end() == 0
+    space.wait_for_rewards()
+    assert [worker.end() for worker in new] == [0, 0, 0]
+    assert "reading" not in new[1].log, "the event buffer is taken over, and not read back"
     assert without_repeats(space.read("rewards")) == dict(expected.records["rewards"])
-    for name in "impressions", "streams", "logged", "comparisons", "cells":
+    for name in *Counts.__struct_fields__, "listen_s", "logged", "comparisons", "cells":
         assert found[name] == json.loads(json.dumps(expected.summary[name]))
+    assert not [alert for alert in space.values("alerts") if alert["kind"] == "data_lost"]

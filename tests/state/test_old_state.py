@@ -3,7 +3,9 @@ import json
 import pytest
 from pytest import approx
 
+from harness.cluster import without_repeats
 from longplay.schemas.migrations import FORMAT
+from longplay.schemas.results import Counts
 from tests.support.stored import FOLDER, feed, restore
 
 
@@ -24,3 +26,19 @@ def test_a_stored_namespace_goes_on_to_the_results_of_an_unbroken_run(version):
         # Format 1 renewed the models of the metrics on a schedule of their own. They go on from where they were.
         modelled = {name: approx(expected[name], abs=0.005) for name in ("direct", "doubly_robust") if version == 1}
         assert found == {name: approx(value) for name, value in expected.items()} | modelled
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_faults_while_the_join_of_format_1_is_split_lose_nothing_and_count_nothing_twice(seed):
+    simulation, stored = restore(FOLDER / "format-1.zst", seed)
+    for _ in range(30):
+        simulation.work(simulation.random.randrange(40))
+        simulation.random.choice([simulation.crash, simulation.wipe, simulation.freeze, simulation.wake])(
+            simulation.random.choice(["match", "reward"])
+        )
+    feed(simulation, stored["later_events"], stored["later_events"][-1]["time"] + 3_600_001)
+    summary, expected = simulation.summary(), stored["summary"]
+    counts = [*Counts.__struct_fields__, "listen_s", "logged"]
+    assert {name: summary[name] for name in counts} == {name: expected[name] for name in counts}
+    assert len(without_repeats(simulation.records("rewards"))) < 150
+    assert not [key for key, _ in simulation.records("alerts") if key.startswith(b"data_lost")]

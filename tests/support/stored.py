@@ -31,6 +31,11 @@ policies.stock = {reward = "engaged", model = "river.linear_model.PARegressor", 
 
 def feed(simulation, events, watermark_ms):
     """Write events and a marker, and let the agents finish, with no faults."""
+    write(simulation, events, watermark_ms)
+    simulation.settle(watermark_ms - simulation.plan.settings.join.window)
+
+
+def write(simulation, events, watermark_ms):
     simulation.calm, simulation.broker.now_ms = True, watermark_ms
     for event in events:
         topic = simulation.topics.inputs[form_of(event) is Form.STREAM_END]
@@ -38,13 +43,12 @@ def feed(simulation, events, watermark_ms):
     for topic in simulation.topics.inputs:
         for partition in simulation.broker.topics[topic]:
             partition.append(None, msgspec.json.encode(Marker(watermark_ms)), watermark_ms, Form.MARKER)
-    simulation.settle(watermark_ms - simulation.plan.settings.join.window)
 
 
-def restore(path):
+def restore(path, seed=0):
     """A simulation on the stored topics with empty disks, and the rest of the file."""
     stored = msgspec.msgpack.decode(zstandard.decompress(path.read_bytes()))
-    simulation = Simulation(plan_of(stored["settings"]), seed=0)
+    simulation = Simulation(plan_of(stored["settings"]), seed)
     for name, partitions in stored["topics"].items():
         simulation.broker.topics[name] = [Partition() for _ in partitions]
         for partition, (end, entries) in zip(simulation.broker.topics[name], partitions, strict=True):

@@ -10,6 +10,7 @@ from longplay.bandit.reward_model import ModelDefinition, ModelState, RewardMode
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import FeatureBatch
 from longplay.schemas.columns import Array, Floats
+from longplay.schemas.migrations import metric_model
 
 
 class LearnerState(Struct):
@@ -42,6 +43,8 @@ class Learner:
                 own.models[wanted.reward] = self._new(wanted, name) if old is None else places[old]
             models = {reward: self._models[place] for reward, place in own.models.items()}
             self.policies[name] = Policy(name, definition, schedule, models, own)
+        declared = (own for name, own in state.policies.items() if not name.startswith(metric_model("")))
+        self._of_policies = {place for own in declared for place in own.models.values()}
 
     def advance(self, time_ms: int, tune: Tune | None = None) -> tuple[list[Snapshot], list[int]]:
         """Returns the snapshots that were due to be cut by `time_ms`, and the time of each policy's next change."""
@@ -49,16 +52,29 @@ class Learner:
         return cut, [policy.advance(time_ms, cut, tune) for policy in self.policies.values()]
 
     def learn(
-        self, shown: FeatureBatch, rewards: Mapping[str, Floats], streamed: Array, time_ms: int, weights: Floats
+        self,
+        shown: FeatureBatch,
+        rewards: Mapping[str, Floats],
+        streamed: Array,
+        time_ms: int,
+        weights: Floats,
+        sampled: Array | None = None,
     ) -> None:
-        """Learn from impressions that all lie before the times that `advance` returned. A reward may be missing."""
+        """Learn from impressions that all lie before the times that `advance` returned. A reward may be missing.
+
+        A model that only evaluation uses learns from the `sampled` alone, so that its cost falls with the sample.
+        """
         sources: dict[str, tuple[FeatureBatch, Array | slice]] = {"impressions": (shown, slice(None))}
         if streamed.any() and any(each.definition.learn_from == "streams" for each in self.policies.values()):
-            rows = np.flatnonzero(streamed)
-            sources["streams"] = shown.only(np.zeros_like(rows), rows), rows
-        for model in self._models:
-            if model.definition.reward in rewards and model.definition.learn_from in sources:
-                batch, kept = sources[model.definition.learn_from]
+            sources["streams"] = _part(shown, streamed)
+        if sampled is None or sampled.all():
+            sources["sample"] = sources["impressions"]
+        elif sampled.any():
+            sources["sample"] = _part(shown, sampled)
+        for place, model in enumerate(self._models):
+            source = model.definition.learn_from if place in self._of_policies else "sample"
+            if model.definition.reward in rewards and source in sources:
+                batch, kept = sources[source]
                 model.learn(batch, rewards[model.definition.reward][kept])
         for policy in self.policies.values():
             known = [reward for reward in policy.definition.blend if reward in rewards]
@@ -79,3 +95,8 @@ class Learner:
     def _add(self, definition: ModelDefinition, policy: str, state: ModelState) -> int:
         self._models.append(RewardModel(definition, policy, self.key, state))
         return len(self._models) - 1
+
+
+def _part(shown: FeatureBatch, wanted: Array) -> tuple[FeatureBatch, Array]:
+    rows = np.flatnonzero(wanted)
+    return shown.only(np.zeros_like(rows), rows), rows

@@ -85,7 +85,7 @@ class FeatureBatch(NamedTuple):
 
     @classmethod
     def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":
-        sizes = np.array([len(each) // FEATURE_BYTES for each in impressions], np.int64)
+        sizes = np.fromiter(map(len, impressions), np.int64, len(impressions)) // FEATURE_BYTES
         return cls(*_unpack(b"".join(impressions), sizes))
 
     def only(self, chosen: Ints, rows: Ints | slice = _ALL) -> "FeatureBatch":

@@ -94,7 +94,7 @@ class MissingInputs(Struct):
             if name not in before:
                 alerts.append(_alert("missing_reward", f"{agent}/{name}", time_ms, _waits_for(name, agent)))
         for policy, missing in self.scores.items():
-            scores = examples.scores[np.flatnonzero((examples.propensity > 0) & (candidates > 1))].tolist()
+            scores = examples.scores[np.flatnonzero(examples.evaluable & (candidates > 1))].tolist()
             if message := missing.observe(policy, plan.policies[policy].rule.scores or "", scores, time_ms):
                 alerts.append(_alert("missing_scores", policy, time_ms, message))
         for expected in _expected(plan, agent) if any(count is not None for count in self.unseen.values()) else ():

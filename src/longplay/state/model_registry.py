@@ -76,7 +76,7 @@ def snapshot_records(snapshot: Snapshot, slot: int) -> Iterator[Pair]:
     label = Label(snapshot.policy, snapshot.cut_ms, snapshot.effective_ms, xxh3_128_hexdigest(data), len(starts))
     for n, start in enumerate(starts):
         key = f"snapshot/{snapshot.policy}/{slot}/{n}"
-        yield key.encode(), pack(_Piece(label, data[start : start + CHUNK_BYTES]))
+        yield key.encode(), pack(_Piece(label, data[start : start + CHUNK_BYTES]), quick=True)
 
 
 def pin_records(promotion: Promotion, entry: Entry) -> list[Pair]:

@@ -35,7 +35,7 @@ class LearnStage:
         shown, streamed, time_ms = batch.only(examples.chosen), examples.listen_s > 0, int(examples.time_ms[0])
         candidates = examples.candidates(np.diff(batch.first))
         weights = 1 / np.where(examples.propensity > 0, examples.propensity * candidates, 1)
-        self.learner.learn(shown, examples.rewards, streamed, time_ms, weights)
+        self.learner.learn(shown, examples.rewards, streamed, time_ms, weights, examples.dropped_candidates == 0)
 
     def _next_slot(self, snapshot: Snapshot) -> int:
         """The oldest snapshot's slot. A ring never shrinks, since any slot may hold a snapshot that still waits."""
