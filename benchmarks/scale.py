@@ -153,9 +153,10 @@ def state(broker, source, count, _):
             buffers = [
                 path for each in workers for name in ("shelf", "buffer-*") for path in each.state_dir.glob(f"*/{name}")
             ]
+            each_bytes = sum(map(megabytes, buffers)) * 1e6 / count
             print(
                 f"{name}: the largest worker has {max(counts):,.0f} open, has grown by {grown_mb:,.0f} MB and has"
-                f" {disk_mb:,.0f} MB on disk. Event buffers: {sum(map(megabytes, buffers)) * 1e6 / count:,.0f} bytes each.",
+                f" {disk_mb:,.0f} MB on disk. Event buffers: {each_bytes:,.0f} bytes for each.",
                 flush=True,
             )
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from longplay.features.hashing import FeatureBatch
+from longplay.features.hashing import FeatureBatch, Keys
 from longplay.kernel import inlined, kernel
 from longplay.schemas.columns import Array, Floats, Ints
 
@@ -41,15 +41,30 @@ def _side(batch: FeatureBatch, start: int, stop: int, side: np.uint64) -> tuple[
 @kernel
 def vector(batch: FeatureBatch, impression: int, candidate: int, bits: int) -> tuple[Ints, Floats]:
     """The slots and values of one candidate. A slot may come more than once."""
-    left, left_values = _side(batch, batch.context[impression], batch.start[batch.first[impression]], _CONTEXT)
-    right, right_values = _side(batch, batch.start[candidate], batch.stop[candidate], _CANDIDATE)
-    slots, values = np.empty((len(left), len(right)), np.int64), np.empty((len(left), len(right)))
-    norm = 1 / np.sqrt(slots.size)
-    for i in range(len(left)):
-        for j in range(len(right)):
-            slots[i, j] = (left[i] * right[j]) >> np.uint64(64 - bits)
-            values[i, j] = left_values[i] * right_values[j] * norm
-    return slots.ravel(), values.ravel()
+    context = batch.context[impression], batch.start[batch.first[impression]]
+    own = batch.start[candidate], batch.stop[candidate]
+    size = (context[1] - context[0] + 1) * (own[1] - own[0] + 1)
+    slots, crossed = np.empty(size, np.uint64), np.empty(size)
+    _cross(batch.keys, batch.values, context, own, bits, slots, crossed)
+    return slots.view(np.int64), crossed
+
+
+@inlined
+def _cross(
+    keys: Keys, values: Floats, context: tuple[int, int], own: tuple[int, int], bits: int, slots: Array, crossed: Floats
+) -> None:
+    """Writes the vector of the features in two spans to the start of `slots` and `crossed`."""
+    down, across, shift = context[1] - context[0] + 1, own[1] - own[0] + 1, np.uint64(64 - bits)
+    norm = 1 / np.sqrt(down * across)
+    for j in range(across):
+        right = _spread(keys[own[0] + j - 1], _CANDIDATE) if j else _CANDIDATE
+        slots[j], crossed[j] = right, values[own[0] + j - 1] if j else 1.0
+    for i in range(down - 1, -1, -1):  # the first row comes last, since until then it holds the candidate's side
+        left = _spread(keys[context[0] + i - 1], _CONTEXT) if i else _CONTEXT
+        value = values[context[0] + i - 1] if i else 1.0
+        for j in range(across):
+            at = np.uint64(i * across + j)
+            slots[at], crossed[at] = (left * slots[j]) >> shift, value * crossed[j] * norm
 
 
 @kernel
@@ -88,9 +103,15 @@ def predict(weights: Array, intercept: float, logistic: bool, bits: int, *fields
 @kernel
 def learn_logistic(table: Floats, batch: FeatureBatch, targets: Floats, bits: int, rate: float, eps: float) -> None:
     """One AdaGrad step on the log loss of each impression's first candidate."""
+    keys, features, context, first, start, stop = batch
+    room, values = np.empty(0, np.uint64), np.empty(0)
     for impression in range(len(targets)):
-        signed, values = vector(batch, impression, batch.first[impression], bits)
-        slots, logit = signed.view(np.uint64), 0.0
+        shown = start[first[impression]], stop[first[impression]]
+        size = (shown[0] - context[impression] + 1) * (shown[1] - shown[0] + 1)
+        if size > len(room):
+            room, values = np.empty(size, np.uint64), np.empty(size)
+        _cross(keys, features, (context[impression], shown[0]), shown, bits, room, values)
+        slots, logit = room[:size], 0.0
         for n in range(len(slots)):
             logit += table[slots[n], WEIGHT] * values[n]
         for n in range(len(slots)):

@@ -125,18 +125,25 @@ def _reassign(side: _Side, labels: Ints, other_labels: Ints, blocks: Floats) -> 
             if blocks[cluster, other] > 0:
                 log_shares[other, cluster] = np.log(blocks[cluster, other] / total)
 
-    moved, profile, fit = np.zeros_like(blocks), np.empty(other_clusters), np.empty(clusters)
+    # Indexes are unsigned, since numba would check a signed one for counting from the end.
+    moved, profile, fit = np.zeros_like(blocks), np.zeros(other_clusters), np.empty(clusters)
+    (starts, others, mass, _), touched, index = side, np.empty(other_clusters + 1, np.uint64), np.uint64
     for row in range(len(labels)):
-        profile[:], fit[:] = 0, 0
-        for entry in range(side.starts[row], side.starts[row + 1]):
-            profile[other_labels[side.other[entry]]] += side.mass[entry]
-        for other in range(other_clusters):
-            if profile[other] > 0:
-                for cluster in range(clusters):
-                    fit[cluster] += profile[other] * log_shares[other, cluster]
+        for entry in range(index(starts[row]), index(starts[row + 1])):
+            profile[index(other_labels[index(others[entry])])] += mass[entry]
+        count, best = 0, labels[row]
+        for other in range(other_clusters):  # most rows touch few clusters
+            touched[index(count)], count = other, count + (profile[other] > 0)
+        fit[:] = 0
+        for n in range(count):
+            share = profile[touched[n]]
+            for cluster in range(clusters):
+                fit[cluster] += share * log_shares[touched[n], cluster]
+        best_fit = fit[best]
         for cluster in range(clusters):
-            if fit[cluster] > fit[labels[row]]:
-                labels[row] = cluster
-        for other in range(other_clusters):
-            moved[labels[row], other] += profile[other]
+            best, best_fit = (cluster, fit[cluster]) if fit[cluster] > best_fit else (best, best_fit)
+        labels[row] = best
+        for n in range(count):
+            moved[index(best), touched[n]] += profile[touched[n]]
+            profile[touched[n]] = 0
     return moved

@@ -29,8 +29,8 @@ class Divisible(Protocol):
 
 
 def pack(value: object, quick: bool = False) -> bytes:
-    """`quick` leaves out the entropy coding, which saves 8% of a model's weights and takes two thirds of the time."""
-    return _framed(encode(value), -1 if quick else 1)
+    """`quick` is for floating-point numbers. It compresses their runs of zeros, and the rest would gain only 8%."""
+    return _framed(encode(value), -20 if quick else 1)
 
 
 def pack_in_parts(batch: Divisible) -> Iterator[bytes]:
