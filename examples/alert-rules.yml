@@ -55,8 +55,15 @@ groups:
         annotations:
           summary: "Stream ends have stalled, and no policy is learning. Check what sends them."
 
+      - alert: LongplayShardBehind
+        expr: longplay_alert_standing{kind="shard_behind"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A shard of the join holds back all results. longplay status names it."
+
       - alert: LongplayBadInput
-        expr: longplay_alert_standing{kind!="stream_ends_stalled"} == 1
+        expr: longplay_alert_standing{kind!~"stream_ends_stalled|shard_behind"} == 1
         for: 5m
         labels: {severity: warning}
         annotations:

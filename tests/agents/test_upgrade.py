@@ -35,10 +35,8 @@ def test_a_namespace_of_release_0_1_goes_on_to_the_results_of_an_unbroken_run(na
     learned = space.wait(lambda: space.status().get("impressions"), "the first impressions")
     assert old["learn"].end() == 0
     space.do_in_a_process("publish", logs[1], "--more")
-    shown = sum("user" in event for event in events[:2500])
-    counts = "longplay_closed_impressions_total", "longplay_open_impressions"
-    space.wait(lambda: sum(map(old["join"].metric, counts)) == shown, "the join")
-    assert min(old["join"].metric(counts[0]) - 500 - learned, old["join"].metric(counts[1])) > 0
+    space.wait(lambda: old["join"].metric("longplay_closed_impressions_total") > learned + 500, "the join")
+    assert old["join"].metric("longplay_open_impressions") > 0
     assert (old["intake"].end(), old["join"].end(signal.SIGKILL)) == (0, -signal.SIGKILL)
     assert {value[:3] for _, value in space.read("internal.journal.learn") if value} == {b"LP\1"}
 

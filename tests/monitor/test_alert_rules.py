@@ -23,6 +23,7 @@ CASES = [
     ('longplay_records_fetched_total{input="impressions"}', "0+500x40", None, None),
     ('longplay_records_fetched_total{input="stream-ends"}', "0+50x40", "0+50x10 500x30", "NoStreamEnds"),
     ('longplay_alert_standing{kind="stream_ends_stalled"}', "0x40", "0x38 1 1", "StreamEndsStalled"),
+    ('longplay_alert_standing{kind="shard_behind"}', "0x37 1 1 1", "1x40", "ShardBehind"),
     ('longplay_alert_standing{kind="late_events"}', "1x20 0x20", "1x40", "BadInput"),
     ('longplay_alerts_total{kind="data_lost"}', "3x40", "0x20 1x20", "DataLost"),
     ('longplay_alerts_total{kind="regroup_failed"}', "0x40", "0x20 1x20", "RegroupFailed"),
