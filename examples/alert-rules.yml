@@ -67,7 +67,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The input has a fault: {{ $labels.kind }}. The alerts topic and the dashboard say what to do."
+          summary: "A check is failing: {{ $labels.kind }}. The alerts topic and the dashboard say what to do."
 
       # A worker finds this as it starts, before any scrape has seen its counter at 0, and increase() misses that step.
       # So a counter also fires if it is above 0 in a series that is new, or in a process that is.

@@ -5,12 +5,13 @@ import multiprocessing
 import os
 from contextlib import closing
 
+import kafka
 import numpy as np
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.errors import GroupLoadInProgressError, NotCoordinatorForGroupError
 from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.partitioner import murmur2
 
 from longplay.agents.faust_app import FaustApp
@@ -208,6 +209,21 @@ def test_the_producer_goes_on_after_2_to_the_31_records(namespace):
         return [(await transport.append(topic, [(None, b"")] * 2)).first for _ in range(4)]
 
     assert on_transport(space, across_the_limit) == [0, 2, 4, 6]
+
+
+def test_another_groups_offsets_can_be_read(namespace):
+    space = namespace().create()
+    topic = space.topic("rewards")
+    with closing(KafkaConsumer(bootstrap_servers=space.address, group_id=space.topic("emit"))) as consumer:
+        consumer.assign([partition := kafka.TopicPartition(topic, 1)])
+        consumer.commit({partition: kafka.OffsetAndMetadata(7, "", -1)})
+
+    async def twice(transport):
+        found = [await transport.group_offsets(space.topic(agent), topic, 2) for agent in ("emit", "nobody")]
+        await transport._admin.close()
+        return found
+
+    assert on_transport(space, twice) == [[0, 7], [0, 0]]
 
 
 def test_a_key_goes_to_the_partition_that_other_kafka_clients_choose(namespace):

@@ -34,7 +34,7 @@ WORKER_FAULTS = (
     "join_and_leave",
 )
 CLUSTER_FAULTS = "kill_leader", "kill_controller", "kill_coordinator"
-BY_ARRIVAL = "played_past_window", "unmatched_stream_ends", "shard_behind"
+BY_ARRIVAL = "played_past_window", "unmatched_stream_ends", "shard_behind", "rewards_behind"
 """These alerts come at a moment that depends on the order in which events are read."""
 QUICK_CHECKPOINTS = {"LONGPLAY_WORKER__CHECKPOINT_EVERY": "200ms"}
 """A worker lives for a second or two here, and must get to write checkpoints for the next to start from."""

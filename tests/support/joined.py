@@ -9,7 +9,7 @@ from longplay.stages.reward_processor import RewardProcessor, RewardProcessorSta
 class Joined:
     def __init__(self, plan, shards=1):
         self._plan, self.buffers = plan, [{} for _ in range(shards)]
-        self.shards = [MatchProcessor(plan, shard, buffer) for shard, buffer in enumerate(self.buffers)]
+        self.shards = [MatchProcessor(plan, buffer) for buffer in self.buffers]
         self.reward = RewardProcessor(plan, shards, None, {})
 
     def step(self, offset, events):
@@ -21,6 +21,6 @@ class Joined:
     def restart(self):
         """Through the stored form."""
         states = [decode(encode(each.save()), MatchProcessorState) for each in self.shards]
-        self.shards = [MatchProcessor(self._plan, n, self.buffers[n], state) for n, state in enumerate(states)]
+        self.shards = [MatchProcessor(self._plan, self.buffers[n], state) for n, state in enumerate(states)]
         state = decode(encode(self.reward.save()), RewardProcessorState)
         self.reward = RewardProcessor(self._plan, len(self.shards), None, {}, state)

@@ -130,6 +130,9 @@ class MemoryTransport:
     async def committed(self, topic, partition):
         return self._broker.committed.get((self._group, topic, partition))
 
+    async def group_offsets(self, group, topic, partitions):
+        return [self._broker.committed.get((group.rpartition(".")[2], topic, n), 0) for n in range(partitions)]
+
     async def commit(self, topic, partition, offset):
         await pause()
         if not self._chance(0.2):

@@ -28,7 +28,7 @@ class Pipeline:
     def __init__(self, plan: Plan) -> None:
         plan = _on_replay_clock(plan)
         self._intake = IntakeStage(plan.settings.join, None, plan.raw_features, plan.settings.shadow.sample)
-        self._match = MatchProcessor(plan, 0, SpillingBuffer())
+        self._match = MatchProcessor(plan, SpillingBuffer())
         self._reward = RewardProcessor(plan, 1, lambda job: job, {})
         self.key = token_bytes()
         self.learners = {agent: LearnProcessor(plan, agent, self.key) for agent in plan.learners}

@@ -275,8 +275,8 @@ class FaustApp:
 
     def pause(self, topic: str, partition: int, paused: bool) -> None:
         """Faust's own pause would end with the next rebalance."""
-        one = {TP(topic, partition)}
-        self.paused = self.paused | one if paused else self.paused - one
+        if paused != ((tp := TP(topic, partition)) in self.paused):
+            self.paused ^= {tp}
 
     def assigned(self) -> tuple[set[int], set[int]]:
         """The numbers of the partitions that this worker owns, and of those of which it is the standby."""

@@ -7,13 +7,17 @@ from collections import defaultdict
 from longplay.agents.offsets import GroupOffsets
 from longplay.agents.transport import Transport, resume_from
 from longplay.config.plan import Plan
+from longplay.monitor.input_alerts import short_of_replicas
+from longplay.monitor.logs import log_alert
 from longplay.schemas.packed import Source
 from longplay.schemas.packing import pack
 from longplay.schemas.records import Fetch, Form
+from longplay.schemas.results import AlertKind
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.sharding import by_shard
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.state.storage import Pair
+from longplay.streams.public import alert_records
 from longplay.streams.topics import TopicMetadata, Topics
 
 log = logging.getLogger(__name__)
@@ -33,8 +37,11 @@ class IntakeAgent:
         self._ends: list[list[int]] = []
         self._probed_s = -math.inf
         self._short_of_replicas: set[Source] = set()
+        self._generation = -1
 
     async def take(self, fetch: Fetch) -> None:
+        if fetch.generation != self._generation:  # some partitions may now be another worker's
+            self._generation, self._short_of_replicas = fetch.generation, set()
         partition = await self._offsets.of(fetch)
         start = await resume_from(self._transport, fetch, partition.next_offset)
         if start is None:
@@ -63,6 +70,9 @@ class IntakeAgent:
     async def finish(self) -> None:
         await self._offsets.commit_all()
 
+    def standing(self) -> dict[AlertKind, bool]:
+        return {"short_of_replicas": bool(self._short_of_replicas)}
+
     async def _probe(self, source: Source, fresh: bool) -> Probe | None:
         """A marker needs `fresh` counts: a partition that was added before it was written must hold the watermark."""
         unknown = not self._ends or source.partition >= len(self._ends[source.input])
@@ -72,18 +82,23 @@ class IntakeAgent:
                 return None
             self._probed_now_ms, self._ends, self._probed_s = now_ms, ends, self._transport.seconds()
         counts, ids = tuple(map(len, self._ends)), tuple(self._metadata.ids[topic] for topic in self._topics.inputs)
-        held = self._settings.join.clock == "wall" and self._is_short_of_replicas(source)
+        # Until the broker has told its time, there is no watermark to hold.
+        held = (
+            self._settings.join.clock == "wall"
+            and self._probed_now_ms > NEVER_MS
+            and await self._is_short_of_replicas(source)
+        )
         return Probe(self._probed_now_ms, counts, None if held else self._ends[source.input][source.partition], ids)
 
-    def _is_short_of_replicas(self, source: Source) -> bool:
+    async def _is_short_of_replicas(self, source: Source) -> bool:
         """Its leader then takes the records of producers with acks=1, and shows them to nobody."""
         in_sync, replicas = self._transport.replicas(source.topic, source.partition)
-        needed, place = min(self._metadata.min_in_sync[source.topic], replicas), (source.topic, source.partition)
+        needed = min(self._metadata.min_in_sync[source.topic], replicas)
         if in_sync < needed and source not in self._short_of_replicas:
             self._short_of_replicas.add(source)
-            message = "%s, partition %d, has %d of the %d in-sync replicas that it needs, so its watermark is held."
-            log.warning(f"{message} No impression closes until its brokers are back.", *place, in_sync, needed)
+            log_alert(alert := short_of_replicas(source, in_sync, needed, self._broker_now_ms))
+            await self._transport.publish(self._topics.public["alerts"], alert_records([alert]))
         elif in_sync >= needed and source in self._short_of_replicas:
             self._short_of_replicas.remove(source)
-            log.info("%s, partition %d, has enough in-sync replicas again.", *place)
+            log.info("%s, partition %d, has enough in-sync replicas again.", source.topic, source.partition)
         return in_sync < needed

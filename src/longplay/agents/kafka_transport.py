@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from longplay.agents.faust_app import FaustApp, log_end_offsets, mend_sequence_numbers, replica_counts
@@ -34,6 +35,7 @@ class KafkaTransport:
         self._producer = AIOKafkaProducer(**options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
         mend_sequence_numbers(self._producer)
         self._offset_reader = AIOKafkaConsumer(**options)
+        self._admin = AIOKafkaAdminClient(**options)
 
     async def start(self) -> None:
         await asyncio.gather(self._producer.start(), self._offset_reader.start())
@@ -100,6 +102,15 @@ class KafkaTransport:
 
     async def committed(self, topic: str, partition: int) -> int | None:
         return await self._app.committed(topic, partition)
+
+    async def group_offsets(self, group: str, topic: str, partitions: int) -> list[int] | None:
+        tps = [TopicPartition(topic, number) for number in range(partitions)]
+        with suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(_TIMEOUT_S / 5):  # it is only for an alert, and the agent waits meanwhile
+                await self._admin.start()  # only the first call connects
+                found = await self._admin.list_consumer_group_offsets(group, partitions=tps)
+                return [max(found[tp].offset, 0) if tp in found else 0 for tp in tps]
+        return None
 
     async def commit(self, topic: str, partition: int, offset: int) -> None:
         with suppress(KafkaError, TimeoutError):

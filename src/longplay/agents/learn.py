@@ -43,7 +43,7 @@ class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
 
     def steps(self) -> Iterator[Output]:
         while self._input.waiting:
-            record = self._input.waiting.popleft()
+            record = self._input.pop()
             place = f"Offset {record.offset} of {self._input.topic}"
             yield from self.processor.step(unpack(record.value, Examples, place))
 

@@ -46,7 +46,7 @@ class MatchShard(StatefulAgent[MatchProcessor, MatchProcessorState]):
 
     async def open(self, state: MatchProcessorState | None) -> None:
         source, self._buffer = self._input, DiskBuffer(self._store, self._place)
-        self.processor = MatchProcessor(self.plan, source.partition, self._buffer, state)
+        self.processor = MatchProcessor(self.plan, self._buffer, state)
         if missing := self._buffer.keep_only(self.processor.state.join.buffered_offsets()):
             log.info("%s: reading %d records of open impressions back from %s.", self.name, len(missing), source.topic)
             async for records in self.transport.read(source.topic, min(missing), max(missing) + 1, source.partition):
@@ -60,7 +60,7 @@ class MatchShard(StatefulAgent[MatchProcessor, MatchProcessorState]):
 
     def steps(self) -> Iterator[Output]:
         while self._input.waiting:
-            record = self._input.waiting.popleft()
+            record = self._input.pop()
             yield from self.processor.step(record.offset, self._buffer.arrive(record.offset, record.value))
 
     async def append(self, name: str, records: list[Pair]) -> None:

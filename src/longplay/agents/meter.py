@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
+from longplay.agents.intake import IntakeAgent
 from longplay.agents.learn import LearnAgent
 from longplay.agents.match import MatchAgent
 from longplay.agents.reward import RewardAgent
@@ -70,7 +71,9 @@ class Meter:
         self._positions[fetch.topic, fetch.partition], self._busy = fetch.end, False
         self.fetched[self.inputs[fetch.topic]] += len(fetch.records)
         self.fetched_at_s, watermark_ms = time.time(), -1
-        if isinstance(agent, MatchAgent):
+        if isinstance(agent, IntakeAgent):
+            self.standing = agent.standing()
+        elif isinstance(agent, MatchAgent):
             if (shard := agent.shards[fetch.partition]).recovered:
                 started, open_impressions = shard.time_ms() >= 0, len(shard.processor.state.join.open)
                 self.shards[fetch.partition] = ShardGauges(shard.time_ms() if started else None, open_impressions)

@@ -7,11 +7,11 @@ from typing import Any
 from longplay.agents.stateful import Input, StatefulAgent
 from longplay.agents.transport import Transport
 from longplay.config.plan import Plan
-from longplay.monitor.shard_lag import ShardLag
+from longplay.monitor.lag import Lag, rewards_behind, shard_behind
 from longplay.schemas.packed import ShardOutcomes
 from longplay.schemas.packing import unpack
 from longplay.schemas.records import Fetch
-from longplay.schemas.results import AlertKind
+from longplay.schemas.results import Alert, AlertKind
 from longplay.stages.processor import Output
 from longplay.stages.reward.grouping import JobResults, StartJob
 from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
@@ -35,6 +35,7 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         checkpoints = CheckpointLog(transport, topics.checkpoint_log("reward"), table)
         super().__init__("reward", inputs, plan, transport, checkpoints)
         self._events_id, self._start_job, self._written = metadata.ids[topics.events], start_job, 0
+        self._shard_lag, self._emit_lag, self._checked_s = Lag(), Lag(), transport.seconds()
 
     async def take(self, fetch: Fetch) -> None:
         # A shard saves its state before it writes. Until then it may need 0.1's checkpoint, which ours replaces.
@@ -42,9 +43,12 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
             return
         await super().take(fetch)
         for source in self.inputs:
-            self.transport.pause(source.topic, 0, self.recovered and _bytes_waiting(source) >= PAUSE_BYTES)
-        if self.recovered and len(self.inputs) > 1 and self.transport.seconds() - self._checked_s >= _CHECK_EVERY_S:
-            await self._check_shards()
+            self.transport.pause(source.topic, 0, self.recovered and source.waiting_bytes >= PAUSE_BYTES)
+        if self.recovered and self.transport.seconds() - self._checked_s >= _CHECK_EVERY_S:
+            stood, self._checked_s = self._behind(), self.transport.seconds()
+            alerts = [*await self._check_shards(), *await self._check_emit()]
+            if self._behind() != stood:
+                await self.send(iter([Output(alerts=alerts), self.report()]))
 
     async def starting_point(
         self, checkpoint: Checkpoint[RewardProcessorState, JobResults] | None
@@ -57,13 +61,13 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
     async def open(self, state: RewardProcessorState | None) -> None:
         self.report_dropped(state.definitions if state else {}, self.plan.join_definitions())
         self.processor = RewardProcessor(self.plan, len(self.inputs), self._start_job, self.job_results, state)
-        self._lag, self._checked_s, self._counted = ShardLag(), self.transport.seconds(), self._totals()
+        self._counted = self._totals()
 
     def steps(self) -> Iterator[Output]:
-        """Always the slowest shard's record, so the order in which records are fetched changes nothing."""
-        while (source := self.inputs[shard := self.processor.state.merge.slowest]).waiting:
-            record = source.waiting.popleft()
-            yield from self.processor.step(shard, _unpacked(source, record.offset, record.value))
+        """Only the slowest shards' records, so the order in which records are fetched changes nothing."""
+        while ready := [shard for shard in self.processor.state.merge.slowest if self.inputs[shard].waiting]:
+            record = (source := self.inputs[ready[0]]).pop()
+            yield from self.processor.step(ready[0], _unpacked(source, record.offset, record.value))
         yield from self.processor.flush()
 
     async def append(self, name: str, records: list[Pair]) -> None:
@@ -91,26 +95,34 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         return self._counted - before
 
     def standing(self) -> dict[AlertKind, bool]:
-        return self.processor.standing() | {"shard_behind": self._lag.standing}
+        return self.processor.standing() | self._behind()
 
     def report(self) -> Output:
-        return self.processor.report(also_standing=["shard_behind"] if self._lag.standing else [])
+        return self.processor.report(also_standing=[kind for kind, stands in self._behind().items() if stands])
+
+    def _behind(self) -> dict[AlertKind, bool]:
+        return {"shard_behind": self._shard_lag.standing, "rewards_behind": self._emit_lag.standing}
 
     def _totals(self) -> Counter[str]:
         counts = self.processor.progress().counts
         fields = {name: getattr(counts, name) for name in ("impressions", "streams", "duplicates", "late", "skipped")}
         return Counter(fields | counts.dead_letters_by_cause)
 
-    async def _check_shards(self) -> None:
+    async def _check_shards(self) -> list[Alert]:
         """Compares the shard that is waited for with the one of which most is waiting."""
-        shard, stood = self.processor.state.merge.slowest, self._lag.standing
-        others = [number for number in range(len(self.inputs)) if number != shard]
-        leader = max(others, key=lambda number: _bytes_waiting(self.inputs[number]))
+        shard = self.processor.state.merge.slowest[0]
+        if not (others := [number for number in range(len(self.inputs)) if number != shard]):
+            return []
+        leader = max(others, key=lambda number: self.inputs[number].waiting_bytes)
         lead_ms, own_ms = await self._newest_ms(leader), await self._newest_ms(shard)
-        self._checked_s = self.transport.seconds()
-        alerts = self._lag.check(shard, own_ms, lead_ms, self._checked_s)
-        if self._lag.standing != stood:
-            await self.send(iter([Output(alerts=alerts), self.report()]))
+        return [shard_behind(shard, lead_ms)] if self._shard_lag.begins([own_ms], [lead_ms], self._checked_s) else []
+
+    async def _check_emit(self) -> list[Alert]:
+        """Nothing waits for `emit`, so nothing else would show that it does not run."""
+        ends = await self.transport.probe([self.topics.rewarded])
+        done = await self.transport.group_offsets(self.topics.group("emit"), self.topics.rewarded, len(self.inputs))
+        behind = ends and done and self._emit_lag.begins(done, ends[0], self._checked_s)
+        return [rewards_behind(self.time_ms())] if behind else []
 
     async def _newest_ms(self, shard: int) -> int:
         """The watermark of the last record that the shard has written, whether or not that has been fetched."""
@@ -124,7 +136,3 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
 
 def _unpacked(source: Input, offset: int, value: bytes | None) -> ShardOutcomes:
     return unpack(value, ShardOutcomes, f"Offset {offset} of {source.topic}")
-
-
-def _bytes_waiting(source: Input) -> int:
-    return sum(len(record.value or b"") for record in source.waiting)

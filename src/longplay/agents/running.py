@@ -32,7 +32,7 @@ class RunningAgent:
         self.folder = held.enter_context(agent_folder(settings.worker.state_dir, label, metadata.ids[home]))
         # Every shard pays for every pack of intake, and `reward` for every record of a shard.
         large_fetches = metadata.shards > 1 and name in ("intake", "match")
-        group, inputs = f"{topics.namespace}.{name}", list(self.meter.inputs)
+        group, inputs = topics.group(name), list(self.meter.inputs)
         self.app = FaustApp(group, inputs, settings.kafka, self.folder, name not in stateless, large_fetches)
         self.transport = KafkaTransport(self.app, settings.kafka, self.meter.published)
         self._agent, self._turn = self._new_agent(plan, metadata, home), asyncio.Lock()

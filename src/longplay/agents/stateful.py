@@ -45,6 +45,15 @@ class Input:
     """The next to fetch."""
     waiting: deque[Record] = field(default_factory=deque)
     """Records that have been fetched, and that the processor has yet to take."""
+    waiting_bytes: int = 0
+
+    def add(self, records: list[Record]) -> None:
+        self.waiting += records
+        self.waiting_bytes += sum(len(record.value or b"") for record in records)
+
+    def pop(self) -> Record:
+        self.waiting_bytes -= len(self.waiting[0].value or b"")
+        return self.waiting.popleft()
 
     @property
     def position(self) -> Position:
@@ -112,7 +121,7 @@ class StatefulAgent(ABC, Generic[P, State]):
                 return
             if start > source.next_offset:
                 await self.report_lost(source, source.next_offset, start)
-            source.waiting += (records := [record for record in fetch.records if record.offset >= start])
+            source.add(records := [record for record in fetch.records if record.offset >= start])
             source.next_offset = fetch.end
 
             # 2. Compute and send. A crash from here to step 3 repeats these outputs, with the same content.
@@ -160,7 +169,7 @@ class StatefulAgent(ABC, Generic[P, State]):
                     f"{source.topic} was deleted and made again, so the state of {self.name} no longer fits it. Start"
                     " again in a new namespace, or delete this one's other internal topics too."
                 )
-            source.next_offset, source.waiting = position.next_offset, deque()
+            source.next_offset, source.waiting, source.waiting_bytes = position.next_offset, deque(), 0
         self.job_results = checkpoint.job_results
         await self.open(checkpoint.state)
         self.recovered, self._saved, self._reported_progress = True, [], None

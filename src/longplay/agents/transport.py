@@ -24,6 +24,9 @@ class Transport(TopicLog, Protocol):
 
     async def committed(self, topic: str, partition: int) -> int | None: ...
 
+    async def group_offsets(self, group: str, topic: str, partitions: int) -> list[int] | None:
+        """What another consumer group has committed, or else 0. None if the broker does not say."""
+
     async def commit(self, topic: str, partition: int, offset: int) -> None:
         """Commits an offset. It may fail silently, which only makes a replay longer."""
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, field, structs
 
 from longplay.config.settings import JoinSettings
-from longplay.schemas.packed import JoinCounters, PlayingTime
+from longplay.schemas.packed import JoinCounters, PlayingTime, Source
 from longplay.schemas.results import Alert, AlertKind, Counts
 from longplay.schemas.times import NEVER_MS, Duration, rfc3339
 
@@ -134,3 +134,13 @@ def data_lost(topic: str, partition: int, start: int, end: int, time_ms: int) ->
         " them. What they held is missing from the results. Raise the topic's retention, and keep the workers running."
     )
     return Alert(f"data_lost/{topic}/{partition}/{start}-{end}", rfc3339(time_ms), "data_lost", "critical", message)
+
+
+def short_of_replicas(source: Source, in_sync: int, needed: int, time_ms: int) -> Alert:
+    message = (
+        f"{source.topic}, partition {source.partition}, has {in_sync} of the {needed} in-sync replicas that it needs,"
+        " and may hold records that cannot be read yet. So its watermark is held, and no impression closes. Bring its"
+        " brokers back."
+    )
+    id = f"short_of_replicas/{source.topic}/{source.partition}/{time_ms}"
+    return Alert(id, rfc3339(time_ms), "short_of_replicas", "critical", message)

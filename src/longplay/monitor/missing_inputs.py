@@ -131,7 +131,7 @@ def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
     for name in plan.segments:
         message = (
             f'has "{name}" in its context, which [shadow] segments names. Check the name: a column of [log] users is'
-            ' "user.NAME". If the name is right, restart intake and the join with these settings.'
+            ' "user.NAME". If the name is right, restart intake and reward with these settings.'
         )
         yield _Expected("missing_segment", name, partial(_has_segment, name), message)
 
@@ -147,8 +147,8 @@ def _has_segment(name: str, examples: Examples) -> Array:
 def _waits_for(reward: str, agent: str) -> str:
     return (
         f"The examples that {agent} reads lack [rewards.{reward}] as its settings define it. Until they have it, no"
-        " policy learns it, none that would is evaluated, and none is evaluated on it. Restart the join with the same"
-        " settings. If that is done, this ends with the examples from before the restart."
+        " policy learns it, none that would is evaluated, and none is evaluated on it. Restart the agent reward with"
+        " the same settings. If that is done, this ends with the examples from before the restart."
     )
 
 

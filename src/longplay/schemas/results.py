@@ -37,6 +37,8 @@ AlertKind = Literal[
     "missing_propensities",
     "missing_segment",
     "shard_behind",
+    "rewards_behind",
+    "short_of_replicas",
 ]
 
 

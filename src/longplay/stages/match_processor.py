@@ -22,11 +22,11 @@ class MatchProcessorState(Struct):
 
 
 class MatchProcessor:
-    def __init__(self, plan: Plan, shard: int, buffer: EventBuffer, state: MatchProcessorState | None = None) -> None:
+    def __init__(self, plan: Plan, buffer: EventBuffer, state: MatchProcessorState | None = None) -> None:
         definitions = {"join": plan.join_definitions()["join"]}
         self.state, self._settings = state or MatchProcessorState(definitions), plan.settings.join
         check_definitions(self.state.definitions, definitions)
-        self._join = JoinStage(self._settings.window, shard, buffer, self.state.join)
+        self._join = JoinStage(self._settings.window, buffer, self.state.join)
         self._reported: tuple[Counts, int] | None = None
 
     def step(self, offset: int, record: Events) -> Iterator[Output]:

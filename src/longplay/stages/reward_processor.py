@@ -12,7 +12,7 @@ from longplay.monitor.profiles import ClusterProfiles, ProfilesState
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord, MonitorRecord
 from longplay.schemas.packed import Examples, Progress, ShardOutcomes
-from longplay.schemas.results import AlertKind, Counts
+from longplay.schemas.results import Alert, AlertKind, Counts
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.stages.processor import Output
 from longplay.stages.reward.grouping import JobResults, StartJob
@@ -52,10 +52,15 @@ class RewardProcessor:
 
     def step(self, shard: int, record: ShardOutcomes) -> Iterator[Output]:
         """Small records are gathered into one batch. Call `flush` when no more are at hand."""
-        merge = self.state.merge
+        merge, before_ms = self.state.merge, self.watermark_ms
+        counted = merge.shards[shard].counters.records
         merge.shards[shard].add(record)
-        counters = [each.counters for each in merge.shards]
-        if record.ends_step and (alerts := self.state.input_alerts.check(counters, self.watermark_ms, self._settings)):
+        alerts = [_state_lost(shard, self.watermark_ms)] if merge.shards[shard].counters.records < counted else []
+        # When the watermark has just moved, the shards' counters are the same in whatever order equals were read.
+        if self.watermark_ms > before_ms and all(merge.shards[number].ends_step for number in merge.slowest):
+            counters = [each.counters for each in merge.shards]
+            alerts += self.state.input_alerts.check(counters, self.watermark_ms, self._settings)
+        if alerts:
             yield Output(alerts=alerts)
         self._new_rows += len(record)
         if self._new_rows >= _BATCH_ROWS:
@@ -117,3 +122,12 @@ class RewardProcessor:
                 assert output.rewarded
                 self._profiles.observe(output.monitor, output.rewarded)
                 yield output
+
+
+def _state_lost(shard: int, time_ms: int) -> Alert:
+    message = (
+        f"Shard {shard} of the join has lost its state, and has started again from the oldest events that Kafka keeps."
+        " No impression is rewarded twice, but its counts of stream ends, duplicates and dead letters are now too low."
+        " Check whether the checkpoint log of match was deleted, or lost records."
+    )
+    return Alert(f"data_lost/shard/{shard}/{time_ms}", rfc3339(time_ms), "data_lost", "critical", message)

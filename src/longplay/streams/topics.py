@@ -77,6 +77,9 @@ class Topics:
                 " stream_ends may share one, with an [intake] decoder."
             )
 
+    def group(self, agent: str) -> str:
+        return f"{self.namespace}.{agent}"
+
     def outcomes(self, shard: int) -> str:
         """A topic for each shard, and not a partition: Faust would spread partitions over workers, and one merges."""
         return f"{self.namespace}.internal.outcomes.{shard}"

@@ -68,7 +68,7 @@ def test_the_state_drains_to_nothing(monkeypatch):
         MatchProcessor, "__init__", lambda self, *given: (stages.append((self, given)), start(self, *given))[1]
     )
     result = run([*stream("a", 0, 45), end("nobody", 0, 1), impression("last", 100 * HOUR)], HOURLY, batch_records=1)
-    [(stage, (_, _, buffer))] = stages
+    [(stage, (_, buffer))] = stages
     join = stage.state.join
     assert causes(result) == ["unmatched"]
     assert [len(each) for each in (buffer, join.open, join.waiting, join.overdue, join.ends, join.claimed)] == [0] * 6

@@ -19,6 +19,8 @@ const ALERTS = {
   missing_propensities: "Propensities missing",
   missing_segment: "Segment never seen",
   shard_behind: "A shard is behind",
+  rewards_behind: "Rewards not published",
+  short_of_replicas: "Too few in-sync replicas",
 };
 const CRITICAL = ["stream_ends_stalled", "shard_behind"];
 const ALERTS_SHOWN = 5;

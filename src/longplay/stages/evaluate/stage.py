@@ -169,7 +169,9 @@ class EvaluateStage:
             for metric, estimate in zip(self._metrics, row, strict=True):
                 awaited = self._awaited([*policy.definition.blend, metric])
                 if awaited and not estimate.n:
-                    estimate.reason = f"It waits for the reward {awaited[0]}. Restart the join with these settings."
+                    estimate.reason = (
+                        f"It waits for the reward {awaited[0]}. Restart the agent reward with these settings."
+                    )
         return estimates
 
     def _cell_estimates(self, sums: CellSums) -> dict[str, dict[str, CellEstimates]]:

@@ -52,7 +52,8 @@ class _Rows:
         self.end_arrivals: list[_Arrival] = []
         self.dead_letters: list[DeadLetter] = []
         self.filtered: list[int] = []
-        self.size = 0
+        self.size = self.unsampled_size = 0
+        """In bytes: what is packed, and what the sample left out of the last record."""
 
     def split_off(self, offset: int, size: int) -> "_Rows":
         """Move what the last record held, which has this offset and size, to a new one."""
@@ -89,16 +90,17 @@ class IntakeStage:
         wall, grace_ms = self._settings.clock == "wall", self._settings.grace
         watermark_ms, found = self._watermarks_ms.get(source, NEVER_MS), _Rows()
         for record in records:
-            before_ms, size = watermark_ms, found.size
+            before_ms, size, found.unsampled_size = watermark_ms, found.size, 0
             if wall:
                 watermark_ms = max(watermark_ms, min(probe.now_ms, record.stamp_ms) - grace_ms)
             if record.form is Form.MARKER:
                 watermark_ms = max(watermark_ms, self._marker_ms(record, found))
             else:
                 self._read(record, source, watermark_ms, found)
-            if found.size > PACK_BYTES:
+            too_large = found.size - size + found.unsampled_size > PACK_BYTES  # at any sample alike
+            if too_large or found.size > PACK_BYTES:
                 last = found.split_off(record.offset, found.size - size)
-                if last.size > PACK_BYTES:
+                if too_large:
                     last = _Rows()
                     _reject(record, Rejected("too_large", None, "The record holds too much. Send less in it."), last)
                 yield _events(source, start, record.offset, before_ms, probe, found)
@@ -133,7 +135,9 @@ class IntakeStage:
         for form, event in events:
             try:
                 if form is Form.IMPRESSION:
-                    row = sampled(self._validator.impression(event, stamp_ms), self._sample)
+                    row = sampled(whole := self._validator.impression(event, stamp_ms), self._sample)
+                    if row is not whole:
+                        found.unsampled_size += len(whole.features) + len(whole.scores) - len(row.features)
                     kept = event if watermark_ms > row.time_ms else None  # only a late one can become a dead letter
                     found.impressions.append(row)
                     found.impression_arrivals.append(_Arrival(offset, max(row.time_ms, watermark_ms), kept))

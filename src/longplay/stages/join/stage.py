@@ -71,8 +71,8 @@ class JoinState(Struct):
 class JoinStage:
     """One shard of the join. All events of an impression come to the same shard."""
 
-    def __init__(self, window: Duration, shard: int, buffer: EventBuffer, state: JoinState) -> None:
-        self._window_ms, self._shard, self._buffer, self.state = window, shard, buffer, state
+    def __init__(self, window: Duration, buffer: EventBuffer, state: JoinState) -> None:
+        self._window_ms, self._buffer, self.state = window, buffer, state
 
     def step(self, offset: int, events: Events) -> Iterator[Outcomes | Output]:
         state, window_ms = self.state, self._window_ms
@@ -100,7 +100,7 @@ class JoinStage:
         first, earliest_ms = state.watermarks.next_offset(events), state.watermarks.earliest_seen_ms(events)
         state.watermarks.advance(events)
         output = Output()
-        if first < events.start and self._shard == 0:  # every shard sees the same gap
+        if first < events.start:  # shards that see the same gap raise the same alert
             output.alerts.append(data_lost(source.topic, source.partition, first, events.start, earliest_ms))
         for letter in events.dead_letters:
             if (letter.offset or 0) >= first:

@@ -16,6 +16,8 @@ class Shard(Struct):
     """The time and the id of its last row. A shard's rows only ever rise, so any that is not above is a repeat."""
     counters: JoinCounters = field(default_factory=JoinCounters)
     held: list[Outcomes] = []
+    ends_step: bool = True
+    """Whether `counters` tell the whole of a step."""
 
     def add(self, record: ShardOutcomes) -> None:
         times, ids = record.outcomes.impressions.time_ms, record.outcomes.impressions.id
@@ -25,7 +27,7 @@ class Shard(Struct):
             self.held.append(record.outcomes[start:] if start else record.outcomes)
             self.last = int(times[-1]), ids[-1]
         if (record.counters.offset, record.until_ms) > (self.counters.offset, self.until_ms):
-            self.counters = record.counters
+            self.counters, self.ends_step = record.counters, record.ends_step
         self.until_ms = max(self.until_ms, record.until_ms)
 
     def pop(self, before_ms: int) -> list[Outcomes]:
@@ -43,9 +45,10 @@ class Merge(Struct):
     shards: list[Shard]
 
     @property
-    def slowest(self) -> int:
-        """The shard that holds the others back. Of several, the first."""
-        return min(range(len(self.shards)), key=lambda shard: self.shards[shard].until_ms)
+    def slowest(self) -> list[int]:
+        """The shards that hold the others back."""
+        until_ms = self.until_ms
+        return [number for number, shard in enumerate(self.shards) if shard.until_ms == until_ms]
 
     @property
     def until_ms(self) -> int:

@@ -1,0 +1,47 @@
+"""The alerts on an agent that has fallen behind: a shard of the join, or the one that publishes the rewards."""
+
+from collections import deque
+from collections.abc import Sequence
+from operator import ge
+
+from longplay.schemas.results import Alert
+from longplay.schemas.times import rfc3339
+
+PATIENCE_S = 60
+"""Longer than a standby takes to step in."""
+_REMEMBERED = 100
+
+
+class Lag:
+    """It counts real seconds, since in a replay a healthy shard may trail another by days of event time."""
+
+    def __init__(self) -> None:
+        self.standing = False
+        self._unreached: deque[tuple[Sequence[int], float]] = deque()
+        """Earlier targets, each with the time of its check."""
+
+    def begins(self, reached: Sequence[int], target: Sequence[int], now_s: float) -> bool:
+        """Whether the alert begins: some part of `reached` is still below the target of `PATIENCE_S` ago."""
+        if len(self._unreached) < _REMEMBERED:
+            self._unreached.append((target, now_s))
+        while self._unreached and all(map(ge, reached, self._unreached[0][0])):
+            self._unreached.popleft()
+        stood, self.standing = self.standing, bool(self._unreached) and now_s - self._unreached[0][1] >= PATIENCE_S
+        return self.standing and not stood
+
+
+def shard_behind(shard: int, time_ms: int) -> Alert:
+    message = (
+        f"Shard {shard} holds the watermark back: it is over {PATIENCE_S} s behind another. Rewards and learning wait"
+        " for it, and nothing is lost. Check that a `longplay worker match` has it, and that worker's log and lag."
+        " `longplay status` shows every shard."
+    )
+    return Alert(f"shard_behind/{shard}/{time_ms}", rfc3339(time_ms), "shard_behind", "critical", message)
+
+
+def rewards_behind(time_ms: int) -> Alert:
+    message = (
+        f"Rewards have waited over {PATIENCE_S} s to be published. Learning goes on, and they are kept for [topics]"
+        " retention. Check that `longplay worker emit` runs, and its lag."
+    )
+    return Alert(f"rewards_behind/{time_ms}", rfc3339(time_ms), "rewards_behind", "warning", message)
