@@ -58,6 +58,7 @@ def logged(space):
 
 
 def listened(space, user):
+    space.wait_for_rewards()
     return {reward["impression"]: reward["listen_s"] for reward in space.values("rewards") if reward["user"] == user}
 
 
@@ -72,6 +73,7 @@ class System:
         self.snapshots = [self._play(number) for number in (1, 2)]
         self.impressions, self.summary = logged(space), space.status()
         self.stream_ends = [value for _, value in space.read("stream-ends")]
+        space.wait_for_rewards()
         self.rewards = without_repeats(space.read("rewards"))
 
     def _play(self, number):
