@@ -7,7 +7,7 @@ import pytest
 from kafka import KafkaAdminClient, KafkaProducer
 
 from harness.broker import Cluster
-from harness.cluster import Namespace
+from harness.cluster import Namespace, eventually
 from harness.events import encoded
 from longplay.streams.topics import Topics
 from tests.support.chaos import SHARDED, run_chaos
@@ -69,7 +69,7 @@ def test_a_play_that_a_frozen_follower_hides_still_counts(cluster, tmp_path, say
             worker.wait_for_log("has 1 of the 2 in-sync replicas that it needs")
             time.sleep(max(shown["time"] / 1000 + grace_s + 10 - time.time(), 0))
             assert worker.metric("longplay_open_impressions") == 1
-            assert "short_of_replicas" in worker.get("/readyz")[1]
+            eventually(lambda: "short_of_replicas" in worker.get("/readyz")[1], "the warning in /readyz")
         finally:
             cluster.nodes[follower].wake()
         [reward] = space.wait(lambda: space.values("rewards"), "the reward")

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from longplay.config.definitions import Definitions, check_definitions
 from longplay.config.plan import Plan
+from longplay.rewards.functions import SignalReward
 from longplay.schemas.packed import Events, Outcomes, ShardOutcomes
 from longplay.schemas.results import AlertKind, Counts
 from longplay.stages.join.event_buffer import EventBuffer
@@ -26,7 +27,8 @@ class MatchProcessor:
         definitions = {"join": plan.join_definitions()["join"]}
         self.state, self._settings = state or MatchProcessorState(definitions), plan.settings.join
         check_definitions(self.state.definitions, definitions)
-        self._join = JoinStage(self._settings.window, buffer, self.state.join)
+        signals = {reward.signal for reward in plan.rewards.values() if isinstance(reward, SignalReward)}
+        self._join = JoinStage(self._settings.window, signals, buffer, self.state.join)
         self._reported: tuple[Counts, int] | None = None
 
     def step(self, offset: int, record: Events) -> Iterator[Output]:

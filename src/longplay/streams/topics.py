@@ -1,5 +1,6 @@
 """The topics of a namespace: their names, how they are made, and what is wrong with those that exist."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
@@ -14,6 +15,7 @@ from longplay.schemas.times import Duration
 from longplay.streams.connection import admin_client, missing_topic, missing_topics
 
 _RECORD_BYTES = 1_000_000
+_SPREAD_S = 5
 _SHORTEST_OUTAGE = Duration("1h")
 _HISTORY = int(Duration("90d"))
 _COMPACTED_CONFIG = {
@@ -125,13 +127,12 @@ class Topics:
             for topic in missing:
                 self._create(admin, topic)
             admin.wait_for_topics(names)
-            found = {each["name"]: each for each in admin.describe_topics(names)}
-            configs = admin.describe_configs([ConfigResource("topic", name) for name in names], config_filter="all")
+            found, configs = _describe(admin, names, [topic.name for topic in missing])
         reports = {}
         for topic in layout:
             partitions = len(found[topic.name]["partitions"])
             report = TopicReport(topic.name, _id(found[topic.name]), partitions, topic in missing, [], [])
-            config = {key: entry["value"] for key, entry in configs["topic"][topic.name].items()}
+            config = {key: entry["value"] for key, entry in configs[topic.name].items()}
             report.min_in_sync = int(config.get("min.insync.replicas") or 1)
             for fatal, problem in self._problems(topic, partitions, config):
                 (report.errors if fatal else report.warnings).append(f"{topic.name} {problem}")
@@ -181,6 +182,19 @@ class Topics:
             yield private, f"keeps records for {kept}, and recovery needs {least}. Raise retention.ms."
         if topic.least_retention_ms and int(config.get("retention.bytes", -1)) >= 0:
             yield False, "has retention.bytes set, which may delete what recovery needs. Set it to -1."
+
+
+def _describe(admin: Any, names: list[str], new: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The topics and their configs. In a cluster, the broker that is asked may not have heard of the `new` ones yet."""
+    deadline = time.monotonic() + _SPREAD_S
+    while True:
+        found = {each["name"]: each for each in admin.describe_topics(names)}
+        configs = admin.describe_configs([ConfigResource("topic", name) for name in names], config_filter="all")[
+            "topic"
+        ]
+        if all(found[name]["partitions"] and configs[name] for name in new) or time.monotonic() > deadline:
+            return found, configs
+        time.sleep(0.1)
 
 
 def _id(described: dict[str, Any]) -> str:

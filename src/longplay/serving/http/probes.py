@@ -33,6 +33,9 @@ _WARNINGS = {
     "missing_goal": "no policy can be judged, because the goal's metric or a guardrail has never been above 0",
     "missing_propensities": "no policy can be judged or tuned, because the impressions lack propensities",
     "missing_segment": "a feature of [shadow] segments has been in no impression",
+    "shard_behind": "all results wait for one shard of the join",
+    "rewards_behind": "rewards are not published, because emit is down or behind",
+    "short_of_replicas": "no impression closes, because an input partition has too few in-sync replicas",
 }
 """A restart would cure none of these, so the process stays ready, and /readyz lists them."""
 

@@ -1,5 +1,7 @@
 """The limit on an impression's signals. Any number of stream ends add to them, and its outcome is one Kafka record."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from longplay.schemas.packed import Outcomes
@@ -11,14 +13,14 @@ _MOST_BYTES = 30_000
 _VALUE_BYTES = 12
 
 
-def fit_signals(outcomes: Outcomes) -> list[Alert]:
-    """Where they are too many, drops the signals with the longest names, and says so."""
+def fit_signals(outcomes: Outcomes, rewarded: Container[str]) -> list[Alert]:
+    """Where they are too many, drops the signals with the longest names, and says so. The `rewarded` stay."""
     alerts = []
     for row in np.flatnonzero(outcomes.signals.astype(bool)).tolist():
         signals = outcomes.signals[row]
         if len("".join(signals).encode()) + _VALUE_BYTES * len(signals) <= _MOST_BYTES:
             continue
-        names = sorted(signals, key=lambda name: (len(name), name))
+        names = sorted(signals, key=lambda name: (name not in rewarded, len(name), name))
         sizes = np.cumsum([len(name.encode()) + _VALUE_BYTES for name in names])
         kept = int(np.searchsorted(sizes, _MOST_BYTES, side="right"))
         outcomes.signals[row] = {name: signals[name] for name in names[:kept]}

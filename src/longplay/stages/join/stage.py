@@ -5,7 +5,7 @@ that could matter has come, so neither the order of arrival nor the batches can 
 docs/architecture.md has the rules.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import numpy as np
 from msgspec import Struct, field, structs
@@ -71,7 +71,9 @@ class JoinState(Struct):
 class JoinStage:
     """One shard of the join. All events of an impression come to the same shard."""
 
-    def __init__(self, window: Duration, buffer: EventBuffer, state: JoinState) -> None:
+    def __init__(self, window: Duration, signals: Container[str], buffer: EventBuffer, state: JoinState) -> None:
+        """`signals` are those that rewards name."""
+        self._signals = signals
         self._window_ms, self._buffer, self.state = window, buffer, state
 
     def step(self, offset: int, events: Events) -> Iterator[Outcomes | Output]:
@@ -80,7 +82,7 @@ class JoinStage:
         watermark_ms = state.watermarks.least_ms
         for rows in _batches(state.open.pop(watermark_ms - window_ms)):
             outcomes = self._close(rows)
-            yield Output(alerts=fit_signals(outcomes))
+            yield Output(alerts=fit_signals(outcomes, self._signals))
             for start in range(0, len(outcomes), _BATCH_ROWS):
                 yield outcomes[start : start + _BATCH_ROWS]
         for rows in _batches(self._unclaimed(watermark_ms)):
