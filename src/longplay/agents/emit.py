@@ -4,15 +4,14 @@ import time
 from functools import partial
 
 from longplay.agents.offsets import GroupOffsets
-from longplay.agents.transport import Transport, resume_from
+from longplay.agents.transport import Transport, raise_alert, resume_from
 from longplay.config.plan import Plan
-from longplay.monitor.logs import log_alert
 from longplay.rewards.outcomes import RewardRows
 from longplay.schemas.packing import unpack
 from longplay.schemas.records import Fetch, Record
 from longplay.schemas.results import Alert
 from longplay.schemas.times import rfc3339
-from longplay.streams.public import Keyed, alert_records, reward_records
+from longplay.streams.public import Keyed, reward_records
 from longplay.streams.topics import Topics
 
 
@@ -27,8 +26,8 @@ class EmitAgent:
         if start is None:
             return
         if start > partition.next_offset:
-            log_alert(alert := _deleted(fetch, partition.next_offset, start))
-            await self._transport.publish(self._topics.public["alerts"], alert_records([alert]))
+            alert = _deleted(fetch, partition.next_offset, start)
+            await raise_alert(self._transport, self._topics.public["alerts"], alert)
         for record in fetch.records:
             if record.offset >= start:
                 rewards = await self._transport.compute(partial(_encoded, fetch, record))

@@ -5,10 +5,9 @@ import math
 from collections import defaultdict
 
 from longplay.agents.offsets import GroupOffsets
-from longplay.agents.transport import Transport, resume_from
+from longplay.agents.transport import Transport, raise_alert, resume_from
 from longplay.config.plan import Plan
 from longplay.monitor.input_alerts import short_of_replicas
-from longplay.monitor.logs import log_alert
 from longplay.schemas.packed import Source
 from longplay.schemas.packing import pack
 from longplay.schemas.records import Fetch, Form
@@ -17,7 +16,6 @@ from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.sharding import by_shard
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.state.storage import Pair
-from longplay.streams.public import alert_records
 from longplay.streams.topics import TopicMetadata, Topics
 
 log = logging.getLogger(__name__)
@@ -96,8 +94,8 @@ class IntakeAgent:
         needed = min(self._metadata.min_in_sync[source.topic], replicas)
         if in_sync < needed and source not in self._short_of_replicas:
             self._short_of_replicas.add(source)
-            log_alert(alert := short_of_replicas(source, in_sync, needed, self._broker_now_ms))
-            await self._transport.publish(self._topics.public["alerts"], alert_records([alert]))
+            alert = short_of_replicas(source, in_sync, needed, self._broker_now_ms)
+            await raise_alert(self._transport, self._topics.public["alerts"], alert)
         elif in_sync >= needed and source in self._short_of_replicas:
             self._short_of_replicas.remove(source)
             log.info("%s, partition %d, has enough in-sync replicas again.", source.topic, source.partition)

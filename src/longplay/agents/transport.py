@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from longplay.monitor.logs import log_alert
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import Fetch
+from longplay.schemas.results import Alert
 from longplay.state.storage import Pair, Sent, TopicLog
-from longplay.streams.public import Keyed
+from longplay.streams.public import Keyed, alert_records
 
 
 class Transport(TopicLog, Protocol):
@@ -48,6 +50,12 @@ class Agent(Protocol):
 
     async def finish(self) -> None:
         """Saves all progress at shutdown, so that nothing has to be replayed."""
+
+
+async def raise_alert(transport: Transport, topic: str, alert: Alert) -> None:
+    """For an agent with no processor. The alerts of the others go out with the rest of their output."""
+    log_alert(alert)
+    await transport.publish(topic, alert_records([alert]))
 
 
 async def resume_from(transport: Transport, fetch: Fetch, wanted: int) -> int | None:

@@ -136,7 +136,8 @@ class JoinCounters(Struct):
     """A recent stream that was cut to the window: its impression's time and id, and the milliseconds it reported."""
 
     def copy(self) -> "JoinCounters":
-        return structs.replace(self, counts=Counts.total([self.counts]))
+        counts = structs.replace(self.counts, dead_letters_by_cause=dict(self.counts.dead_letters_by_cause))
+        return structs.replace(self, counts=counts)
 
 
 class ShardOutcomes(Struct):

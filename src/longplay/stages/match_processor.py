@@ -9,7 +9,7 @@ from longplay.config.definitions import Definitions, check_definitions
 from longplay.config.plan import Plan
 from longplay.rewards.functions import SignalReward
 from longplay.schemas.packed import Events, Outcomes, ShardOutcomes
-from longplay.schemas.results import AlertKind, Counts
+from longplay.schemas.results import Counts
 from longplay.stages.join.event_buffer import EventBuffer
 from longplay.stages.join.stage import JoinStage, JoinState
 from longplay.stages.processor import Output
@@ -47,10 +47,6 @@ class MatchProcessor:
 
     def save(self) -> MatchProcessorState:
         return self.state
-
-    def standing(self) -> dict[AlertKind, bool]:
-        """The alerts on the input are about all shards together, so the reward processor has them."""
-        return {}
 
     def report(self) -> Output:
         """Only what is new, so that a shard whose watermark stands still writes nothing."""

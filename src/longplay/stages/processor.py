@@ -8,7 +8,7 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.rewards.outcomes import Rewarded
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.packed import Examples, ShardOutcomes
-from longplay.schemas.results import Alert, AlertKind, DeadLetter
+from longplay.schemas.results import Alert, DeadLetter
 
 
 class Output(Struct):
@@ -34,6 +34,3 @@ class Processor(Protocol):
 
     def report(self) -> Output:
         """Records that describe the present state."""
-
-    def standing(self) -> dict[AlertKind, bool]:
-        """For each kind of alert that can last, whether its cause is there now."""

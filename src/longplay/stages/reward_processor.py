@@ -116,8 +116,9 @@ class RewardProcessor:
 
     def _release(self) -> Iterator[Output]:
         outcomes, self._new_rows = self.state.merge.pop(), 0
-        for start in range(0, len(outcomes or ()), _BATCH_ROWS):
-            assert outcomes
+        if outcomes is None:
+            return
+        for start in range(0, len(outcomes), _BATCH_ROWS):
             for output in self._reward.step(outcomes[start : start + _BATCH_ROWS], self._settings.clock == "wall"):
                 assert output.rewarded
                 self._profiles.observe(output.monitor, output.rewarded)
