@@ -84,11 +84,16 @@ def ceiling(broker, source, count, step_ms):
         f"sample {SAMPLE}, 8 shards": {"sample": SAMPLE, "shards": 8},
     }
     by_agent(logs[1], source), by_agent(logs[1], sample=SAMPLE)  # compiles the kernels
-    start_ups = {name: by_agent(logs[1], **case) for name, case in cases.items()}
-    rounds = [{name: by_agent(logs[0], **case) for name, case in cases.items()} for _ in range(REPEATS)]
+
+    def net(case):
+        """Start-up is half of a run, and wanders with the machine, so each run has a measurement of it beside it."""
+        whole, start_up = (by_agent(log, **case) for log in logs)
+        return {agent: (whole[agent] - start_up[agent]) / (count - SHORT) for agent in whole}
+
+    rounds = [{name: net(case) for name, case in cases.items()} for _ in range(REPEATS)]
 
     def each_s(name, agent):
-        return [(costs[name][agent] - start_ups[name][agent]) / (count - SHORT) for costs in rounds]
+        return [costs[name][agent] for costs in rounds]
 
     print(f"{count:,} impressions, one each {step_ms} ms:")
     for name in cases:

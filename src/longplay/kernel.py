@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, serialize
+from llvmlite import ir
+from numba.core import caching, cgutils, serialize
 from xxhash import xxh3_64_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -39,6 +40,22 @@ def inlined(function: Function) -> Function:
     """A small part of a kernel, which Python never calls. It may make no array, and so counts no references."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
     return cast(Function, numba.njit(error_model="numpy", **options)(function))
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, table: Any, row: Any) -> Any:
+    """In a kernel, `prefetch(table, row)` starts to bring a row of a matrix into the cache, and does not wait."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array, number = context.make_array(table)(context, builder, arguments[0]), arguments[1]
+        pointer = cgutils.get_item_pointer(context, builder, table, array, [number, number.type(0)])
+        address, word = cgutils.voidptr_t, cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [address, word, word, word])
+        for_writing, in_every_level, as_data = word(1), word(3), word(1)
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address], kind)
+        builder.call(function, [builder.bitcast(pointer, address), for_writing, in_every_level, as_data])
+
+    return numba.void(table, row), generate
 
 
 class _ChecksummedCode(caching.CompileResultCacheImpl):  # type: ignore[misc]

@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from longplay.features.hashing import FeatureBatch, Keys
-from longplay.kernel import inlined, kernel
+from longplay.kernel import inlined, kernel, prefetch
 from longplay.schemas.columns import Array, Floats, Ints
 
 _CONTEXT, _CANDIDATE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
@@ -104,20 +104,25 @@ def predict(weights: Array, intercept: float, logistic: bool, bits: int, *fields
 def learn_logistic(table: Floats, batch: FeatureBatch, targets: Floats, bits: int, rate: float, eps: float) -> None:
     """One AdaGrad step on the log loss of each impression's first candidate."""
     keys, features, context, first, start, stop = batch
-    room, values = np.empty(0, np.uint64), np.empty(0)
-    for impression in range(len(targets)):
-        shown = start[first[impression]], stop[first[impression]]
-        size = (shown[0] - context[impression] + 1) * (shown[1] - shown[0] + 1)
-        if size > len(room):
-            room, values = np.empty(size, np.uint64), np.empty(size)
-        _cross(keys, features, (context[impression], shown[0]), shown, bits, room, values)
-        slots, logit = room[:size], 0.0
-        for n in range(len(slots)):
-            logit += table[slots[n], WEIGHT] * values[n]
-        for n in range(len(slots)):
-            table[slots[n], _SUMMED] += values[n]  # features that collide are one feature, and take one step
-        error = 1 / (1 + np.exp(-logit)) - targets[impression]
-        for slot in slots:
+    starts, stops = start[first[:-1]], stop[first[:-1]]
+    sizes = np.append((starts - context + 1) * (stops - starts + 1), 0)
+    # Waiting for memory is much of a step, so the next impression's rows are fetched during this one's update.
+    slots, values = np.empty((2, sizes.max()), np.uint64), np.empty((2, sizes.max()))
+    for impression in range(-1, len(targets)):  # the first round only looks ahead
+        own, following, logit = impression & 1, impression + 1, 0.0
+        if following < len(targets):
+            spans = (context[following], starts[following]), (starts[following], stops[following])
+            _cross(keys, features, spans[0], spans[1], bits, slots[1 - own], values[1 - own])
+        if impression < 0:
+            continue
+        for n in range(sizes[impression]):
+            logit += table[slots[own, n], WEIGHT] * values[own, n]
+            table[slots[own, n], _SUMMED] += values[own, n]  # features that collide are one feature, and take one step
+        error, ahead = 1 / (1 + np.exp(-logit)) - targets[impression], sizes[following]
+        for n in range(sizes[impression]):
+            if n < ahead:
+                prefetch(table, slots[1 - own, n])
+            slot = slots[own, n]
             gradient, table[slot, _SUMMED] = error * table[slot, _SUMMED], 0.0
             table[slot, SQUARES] += gradient * gradient
             table[slot, WEIGHT] -= rate * gradient / np.sqrt(table[slot, SQUARES] + eps)

@@ -91,12 +91,23 @@ class FeatureBatch(NamedTuple):
     def only(self, chosen: Ints, rows: Ints | slice = _ALL) -> "FeatureBatch":
         """The impressions in `rows`, each with its chosen candidate alone."""
         first = self.first[:-1][rows]
-        starts = np.column_stack([self.context[rows], self.start[first + chosen]]).ravel()
-        sizes = np.column_stack([self.start[first], self.stop[first + chosen]]).ravel() - starts
-        stops = np.cumsum(sizes)
-        kept = np.repeat(starts - (stops - sizes), sizes) + np.arange(stops[-1])
-        context, start, stop = (stops - sizes)[::2].copy(), stops[::2].copy(), stops[1::2].copy()
-        return FeatureBatch(self.keys[kept], self.values[kept], context, np.arange(len(chosen) + 1), start, stop)
+        spans = self.context[rows], self.start[first], self.start[first + chosen], self.stop[first + chosen]
+        keys, values, context, start, stop = _copy_spans(self.keys, self.values, np.column_stack(spans))
+        return FeatureBatch(keys, values, context, np.arange(len(chosen) + 1), start, stop)
+
+
+@kernel
+def _copy_spans(keys: Keys, values: Floats, spans: Ints) -> tuple[Keys, Floats, Ints, Ints, Ints]:
+    """Each row of `spans` says where a context starts and stops, and then where a candidate does."""
+    size, end = np.sum(spans[:, 1] - spans[:, 0] + spans[:, 3] - spans[:, 2]), 0
+    new_keys, new_values, edges = np.empty(size, np.uint32), np.empty(size), np.empty((3, len(spans)), np.int64)
+    for row in range(len(spans)):
+        for side in range(2):
+            edges[side, row] = end
+            for n in range(spans[row, 2 * side], spans[row, 2 * side + 1]):
+                new_keys[end], new_values[end], end = keys[n], values[n], end + 1
+        edges[2, row] = end
+    return new_keys, new_values, edges[0], edges[1], edges[2]
 
 
 @kernel

@@ -6,10 +6,13 @@ It looks for clusters of rows and of columns that lose the least of the mutual i
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from longplay.kernel import kernel
 from longplay.schemas.columns import Array, Floats, Ints
 
+MAX_CLUSTERS = 64
+"""Of each side. A set of them is the bits of one word."""
 _SETTLED = 1e-6
 """A round that gains fewer nats than this ends the descent."""
 
@@ -126,23 +129,24 @@ def _reassign(side: _Side, labels: Ints, other_labels: Ints, blocks: Floats) -> 
                 log_shares[other, cluster] = np.log(blocks[cluster, other] / total)
 
     # Indexes are unsigned, since numba would check a signed one for counting from the end.
-    moved, profile, fit = np.zeros_like(blocks), np.zeros(other_clusters), np.empty(clusters)
-    (starts, others, mass, _), touched, index = side, np.empty(other_clusters + 1, np.uint64), np.uint64
+    moved, profile = np.zeros_like(blocks), np.zeros(other_clusters)
+    (starts, others, mass, _), touched, index = side, np.empty(other_clusters, np.uint64), np.uint64
     for row in range(len(labels)):
+        bits, count = index(0), 0  # a bit for each cluster that the row touches, which for most rows are few
         for entry in range(index(starts[row]), index(starts[row + 1])):
-            profile[index(other_labels[index(others[entry])])] += mass[entry]
-        count, best = 0, labels[row]
-        for other in range(other_clusters):  # most rows touch few clusters
-            touched[index(count)], count = other, count + (profile[other] > 0)
-        fit[:] = 0
-        for n in range(count):
-            share = profile[touched[n]]
-            for cluster in range(clusters):
-                fit[cluster] += share * log_shares[touched[n], cluster]
-        best_fit = fit[best]
+            label = index(other_labels[index(others[entry])])
+            profile[label] += mass[entry]
+            bits |= index(1) << label
+        while bits:
+            touched[index(count)], count, bits = trailing_zeros(bits), count + 1, bits & (bits - index(1))
+        best, best_fit, own_fit = 0, -np.inf, 0.0
         for cluster in range(clusters):
-            best, best_fit = (cluster, fit[cluster]) if fit[cluster] > best_fit else (best, best_fit)
-        labels[row] = best
+            fit = 0.0
+            for n in range(count):
+                fit += profile[touched[n]] * log_shares[touched[n], cluster]
+            own_fit = fit if cluster == labels[row] else own_fit
+            best, best_fit = (cluster, fit) if fit > best_fit else (best, best_fit)
+        best = labels[row] = best if best_fit > own_fit else labels[row]
         for n in range(count):
             moved[index(best), touched[n]] += profile[touched[n]]
             profile[touched[n]] = 0

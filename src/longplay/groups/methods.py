@@ -8,12 +8,11 @@ from msgspec import Meta, Struct, structs
 from longplay.groups.clusters import Clusters, Sides, Streams
 from longplay.groups.counts import MOST, Shape, choose_counts
 from longplay.groups.feature_values import ABSENT, cluster_values, feature_keys
-from longplay.groups.itcc import cocluster
+from longplay.groups.itcc import MAX_CLUSTERS, cocluster
 from longplay.groups.levels import bands, effects
 from longplay.schemas.columns import Ints, Objects
 from longplay.schemas.errors import LongplayError
 
-MAX_CLUSTERS = 64
 _TRIAL_STARTS = 3
 _FEATURE_CLUSTERS = 20
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longplay.groups import itcc
-from longplay.groups.methods import MAX_CLUSTERS
+from longplay.groups.itcc import MAX_CLUSTERS
 from longplay.library.arguments import Column, check_rows, seconds
 from longplay.schemas.columns import Ints
 from longplay.schemas.errors import LongplayError

@@ -6,7 +6,7 @@ import numpy as np
 
 from longplay.config.settings import MomentSettings
 from longplay.config.tables import read_choice
-from longplay.groups.methods import MAX_CLUSTERS
+from longplay.groups.itcc import MAX_CLUSTERS
 from longplay.library.arguments import Column, check_rows, numbers, seconds
 from longplay.rewards.functions import REWARDS, Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable

@@ -16,6 +16,9 @@ PACK_BYTES = 960_000
 
 _MAGIC = b"LP"
 _MAX_UNPACKED_BYTES = 64 * 2**20
+_LEVEL, _QUICK_LEVEL = -1, -20
+"""Of zstd. Level 1 would make hashed features 12% smaller, and take half as long again."""
+_MANY_ROWS = 256
 
 T = TypeVar("T")
 
@@ -30,21 +33,32 @@ class Divisible(Protocol):
 
 def pack(value: object, quick: bool = False) -> bytes:
     """`quick` is for floating-point numbers. It compresses their runs of zeros, and the rest would gain only 8%."""
-    return _framed(encode(value), -20 if quick else 1)
+    return _framed(encode(value), _QUICK_LEVEL if quick else _LEVEL)
 
 
 def pack_in_parts(batch: Divisible) -> Iterator[bytes]:
     """Records that each fit in Kafka, and that together hold the batch's rows in their order."""
-    data, size = encode(batch), len(batch)
-    if len(data) <= PACK_BYTES or size <= 1:
-        yield _framed(data)
-        return
-    step = max(int(0.9 * size * PACK_BYTES / len(data)), 1)
-    for start in range(0, size, step):
-        yield from pack_in_parts(batch.rows(start, start + step))
+    size = len(batch)
+    if size < _MANY_ROWS:
+        return _parts(batch, max(size, 1))
+    head = batch.rows(0, size // 16)  # so that a batch which is too large is not encoded whole, only to learn that
+    return _parts(batch, _rows_that_fit(len(head), len(encode(head))))
 
 
-def _framed(data: bytes, level: int = 1) -> bytes:
+def _parts(batch: Divisible, step: int) -> Iterator[bytes]:
+    for start in range(0, max(len(batch), 1), step):
+        part = batch if step >= len(batch) else batch.rows(start, start + step)
+        if len(data := encode(part)) <= PACK_BYTES or len(part) <= 1:
+            yield _framed(data, _LEVEL)
+        else:
+            yield from _parts(part, _rows_that_fit(len(part), len(data)))
+
+
+def _rows_that_fit(rows: int, size_bytes: int) -> int:
+    return max(int(0.9 * rows * PACK_BYTES / size_bytes), 1)
+
+
+def _framed(data: bytes, level: int) -> bytes:
     return _MAGIC + bytes([FORMAT]) + zstandard.ZstdCompressor(level=level, write_checksum=True).compress(data)
 
 

@@ -48,7 +48,7 @@ class Label(NamedTuple):
 
 class _Piece(Struct):
     label: Label
-    data: bytes
+    data: memoryview
 
 
 class Entry(NamedTuple):
@@ -71,7 +71,7 @@ class Entry(NamedTuple):
 
 
 def snapshot_records(snapshot: Snapshot, slot: int) -> Iterator[Pair]:
-    data = encode(snapshot)
+    data = memoryview(encode(snapshot))
     starts = range(0, len(data), CHUNK_BYTES)
     label = Label(snapshot.policy, snapshot.cut_ms, snapshot.effective_ms, xxh3_128_hexdigest(data), len(starts))
     for n, start in enumerate(starts):
