@@ -80,6 +80,15 @@ groups:
         annotations:
           summary: "Records or state were lost, most often to retention. The alerts topic and the dashboard say which."
 
+      - alert: LongplayRolloutFailed
+        expr: |
+          increase(longplay_alerts_total{kind=~"rolled_back|rollout_harms|wrong_arm"}[1h]) > 0
+          or (longplay_alerts_total{kind=~"rolled_back|rollout_harms|wrong_arm"} > 0 unless longplay_alerts_total offset 30m)
+          or (longplay_alerts_total{kind=~"rolled_back|rollout_harms|wrong_arm"} > 0 and on (job, instance) time() - process_start_time_seconds < 3600)
+        labels: {severity: critical}
+        annotations:
+          summary: "A rollout raised {{ $labels.kind }}. `longplay status` says whether its users still get the new policy."
+
       - alert: LongplayRegroupFailed
         expr: |
           increase(longplay_alerts_total{kind="regroup_failed"}[1h]) > 0

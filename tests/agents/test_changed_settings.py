@@ -51,6 +51,8 @@ CHANGES = {
     "shadow.sample": (1, 0.999999),
     "shadow.min_propensity": (None, 0.3),
     "goal": (None, {"metric": "engaged", "guardrails": {"long": 0.1}, "baseline": "first"}),
+    "rollout.steps": ([0.5], [0.1, 0.2]),
+    "rollout.hold": ("1h", "2d"),
     "rewards.likely": (None, {"kind": "calibrated", "target": "engaged", "grouping": "taste"}),
     "policies.mixed": (None, {"blend": {"long": 1, "engaged": 2}, "params": {"bits": 6}}),
     "worker.checkpoint_every": ("1s", "1h"),

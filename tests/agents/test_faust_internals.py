@@ -20,8 +20,7 @@ from longplay.config.settings import KafkaSettings
 from longplay.groups.clusters import Clusters
 from longplay.schemas.records import FORM_HEADER, Form
 from longplay.state.checkpoint_log import CheckpointLog, Position
-from longplay.state.storage import Stored
-from tests.support.memory import MemoryTable
+from longplay.state.storage import Stored, TableInMemory
 
 pytestmark = pytest.mark.kafka
 
@@ -190,10 +189,12 @@ def test_a_map_of_1_7_million_ids_fits_through_a_broker_with_default_limits(name
     clusters = Clusters(15, np.sort(draw.integers(-(2**62), 2**62, 1_700_000)), draw.integers(0, 15, 1_700_000))
 
     async def save_and_load(transport):
-        checkpoint_log = CheckpointLog(transport, space.topic("internal.journal.join"), MemoryTable())
+        checkpoint_log = CheckpointLog(transport, space.topic("internal.journal.join"), TableInMemory())
         await checkpoint_log.claim(Clusters, dict)
         await checkpoint_log.write([Position("id", 7)], clusters, {})
-        return await CheckpointLog(transport, space.topic("internal.journal.join"), MemoryTable()).claim(Clusters, dict)
+        return await CheckpointLog(transport, space.topic("internal.journal.join"), TableInMemory()).claim(
+            Clusters, dict
+        )
 
     loaded = on_transport(space, save_and_load).state
     assert np.array_equal(loaded.members, clusters.members)

@@ -26,6 +26,7 @@ CASES = [
     ('longplay_alert_standing{kind="shard_behind"}', "0x37 1 1 1", "1x40", "ShardBehind"),
     ('longplay_alert_standing{kind="late_events"}', "1x20 0x20", "1x40", "BadInput"),
     ('longplay_alerts_total{kind="data_lost"}', "3x40", "0x20 1x20", "DataLost"),
+    ('longplay_alerts_total{kind="rolled_back"}', "3x40", "0x20 1x20", "RolloutFailed"),
     ('longplay_alerts_total{kind="regroup_failed"}', "0x40", "0x20 1x20", "RegroupFailed"),
     ('longplay_alerts_total{kind="value_drift"}', "0x40", "0x20 1x20", "Drift"),
     ("longplay_snapshot_stale", "0x40", "1x40", "SnapshotStale"),
@@ -61,7 +62,7 @@ def test_each_rule_fires_on_its_own_fault_and_none_on_a_healthy_system(tmp_path)
 def test_a_rule_on_a_counter_fires_though_no_scrape_saw_it_at_0(tmp_path):
     tests, started = [], "process_start_time_seconds"
     for counter, _, _, alert in CASES:
-        if alert in ("DataLost", "RegroupFailed", "Drift", "UnloggedImpressions"):
+        if alert in ("DataLost", "RolloutFailed", "RegroupFailed", "Drift", "UnloggedImpressions"):
             tests.append(scenario(alert, {counter: "_x35 1x5"}))
             tests.append(scenario(alert, {counter: "1x40", started: "-90000x35 2100x5"}))  # restarted, and 1 again
             tests.append(scenario(None, {counter: "1x40", started: "-90000x40"}))

@@ -12,7 +12,8 @@ from longplay.bandit.scorers import LinearScorer, PickledScorer, pickle_signed
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.scaler import Scaler
 from longplay.serving.live_policy import LivePolicy
-from longplay.state.model_registry import ModelRegistry, Promotion, pin_records, promotions_record, snapshot_records
+from longplay.state.model_registry import ModelRegistry, pin_records, promotions_record, snapshot_records
+from longplay.state.promotions import Promotion
 
 PLAN = '[join]\nwindow = "50s"\ngrace = "0s"\n[learn]\ndelay = "10s"\nsnapshot_every = "1m"'
 MINUTE = 60_000
@@ -85,8 +86,8 @@ def test_what_cannot_be_read_or_trusted_is_logged_and_the_last_snapshot_stays(se
 
 def test_a_snapshot_that_is_overdue_or_comes_late_is_stale_until_one_comes_in_time(serving):
     take(serving, records("baseline", 1), 1.9)
-    assert not serving.is_stale(100 * MINUTE)  # with no traffic, none is due
+    assert not bool(serving.stale(100 * MINUTE))  # with no traffic, none is due
     serving.expect_snapshot(round(1.5 * MINUTE))
-    assert [serving.is_stale(3 * MINUTE), serving.is_stale(3 * MINUTE + 1)] == [False, True]
-    assert take(serving, records("baseline", 2), 3.5).is_stale(round(3.5 * MINUTE))
-    assert not take(serving, records("baseline", 3), 3.9).is_stale(4 * MINUTE)
+    assert [bool(serving.stale(3 * MINUTE)), bool(serving.stale(3 * MINUTE + 1))] == [False, True]
+    assert take(serving, records("baseline", 2), 3.5).stale(round(3.5 * MINUTE))
+    assert not take(serving, records("baseline", 3), 3.9).stale(4 * MINUTE)

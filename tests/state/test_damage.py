@@ -14,12 +14,13 @@ from longplay.schemas.errors import LongplayError
 from longplay.state.checkpoint_log import CheckpointLog, Position
 from longplay.state.disk_buffer import RocksStore
 from longplay.state.rocksdb import DamagedFolder, table_errors
-from tests.support.memory import MemoryBroker, MemoryTable, MemoryTransport, complete
+from longplay.state.storage import TableInMemory
+from tests.support.memory import MemoryBroker, MemoryTransport, complete
 from tests.support.simulation import Simulation
 from tests.support.stored import feed
 
 
-class ShortListing(MemoryTable):
+class ShortListing(TableInMemory):
     """As RocksDB with a damaged block: what it holds is there, and its listing ends early."""
 
     def __iter__(self):
@@ -39,7 +40,7 @@ def write(checkpoint_log, offset):
 
 @pytest.mark.parametrize("damage", ["short listing", "empty", "no manifest", "no chunks", "older checkpoint"])
 def test_kafka_decides_which_checkpoint_there_is(damage):
-    broker, table = MemoryBroker(), MemoryTable()
+    broker, table = MemoryBroker(), TableInMemory()
     checkpoint_log, _ = claim(broker, table)
     write(checkpoint_log, 1)
     older = dict(table.items())
@@ -53,7 +54,7 @@ def test_kafka_decides_which_checkpoint_there_is(damage):
         "no chunks": {key: value for key, value in table.items() if b"manifest" in key},
         "older checkpoint": older,
     }
-    damaged = (ShortListing if damage == "short listing" else MemoryTable)(kept[damage])
+    damaged = (ShortListing if damage == "short listing" else TableInMemory)(kept[damage])
     damaged.applied = table.applied
     _, checkpoint = claim(broker, damaged)
     assert (checkpoint.positions[0].next_offset, checkpoint.state.members[0]) == (2, 2)
@@ -61,12 +62,12 @@ def test_kafka_decides_which_checkpoint_there_is(damage):
 
 
 def test_a_checkpoint_that_only_the_local_table_has_does_not_count():
-    write(claim(MemoryBroker(), table := MemoryTable())[0], 1)
+    write(claim(MemoryBroker(), table := TableInMemory())[0], 1)
     assert claim(MemoryBroker(), table)[1] is None
 
 
 def test_a_sound_table_spares_reading_the_topic(caplog):
-    write(claim(broker := MemoryBroker(), table := MemoryTable())[0], 1)
+    write(claim(broker := MemoryBroker(), table := TableInMemory())[0], 1)
     broker.topics["journal"][0].entries.pop(1)  # a chunk, which only the table now has
     assert claim(broker, table)[1].positions[0].next_offset == 1
     assert not caplog.text

@@ -18,7 +18,8 @@ from longplay.schemas.packing import pack, unpack
 from longplay.schemas.records import Record
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.state.checkpoint_log import CheckpointLog, Position
-from tests.support.memory import MemoryBroker, MemoryTable, MemoryTransport, complete
+from longplay.state.storage import TableInMemory
+from tests.support.memory import MemoryBroker, MemoryTransport, complete
 from tests.support.stored_names import LIST, stored_names
 
 
@@ -57,7 +58,7 @@ def test_no_damage_goes_unnoticed():
 
 
 def reopened(broker, table=None):
-    checkpoint_log = CheckpointLog(MemoryTransport(broker), "journal", MemoryTable() if table is None else table)
+    checkpoint_log = CheckpointLog(MemoryTransport(broker), "journal", TableInMemory() if table is None else table)
     return checkpoint_log, complete(checkpoint_log.claim(Clusters, dict))
 
 
@@ -87,7 +88,7 @@ def test_large_state_is_chunked_and_only_what_changed_is_written_again(large):
 
 def test_a_damaged_local_table_is_mended_from_the_topic_and_a_damaged_topic_is_refused(large):
     broker, _, state = large
-    reopened(broker, table := MemoryTable())
+    reopened(broker, table := TableInMemory())
     table[broker.records("journal")[3][0]] = b"LP\1rot"
     assert np.array_equal(reopened(broker, table)[1].state.members, state.members)
 

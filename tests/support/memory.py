@@ -60,24 +60,6 @@ class MemoryBroker:
         return [(entry.key, entry.value) for entry in self.topics[topic][0].entries.values()]
 
 
-class MemoryTable(dict):
-    applied = 0
-
-    def next_offset(self):
-        return self.applied
-
-    def apply(self, records, next_offset):
-        for _, key, value in records:
-            if value is None:
-                self.pop(key, None)
-            else:
-                self[key] = value
-        self.applied = next_offset
-
-    def __iter__(self):
-        return iter(list(self.keys()))
-
-
 class MemoryTransport:
     """`chance` decides, for a probability, whether a small mishap happens."""
 
@@ -143,6 +125,9 @@ class MemoryTransport:
 
     async def compute(self, work):
         return work()
+
+    def now_ms(self):
+        return self._broker.now_ms
 
     def seconds(self):
         self._seconds += 0.3

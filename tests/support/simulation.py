@@ -13,9 +13,9 @@ from longplay.agents.match import MatchAgent
 from longplay.agents.reward import RewardAgent
 from longplay.schemas.records import Fetch, Form, Marker, Record, form_of
 from longplay.shadow.merging import merge_summaries
-from longplay.state.storage import Stored
+from longplay.state.storage import Stored, TableInMemory
 from longplay.streams.topics import TopicMetadata, Topics
-from tests.support.memory import MemoryBroker, MemoryTable, MemoryTransport, Partition, complete, pause
+from tests.support.memory import MemoryBroker, MemoryTransport, Partition, complete, pause
 
 SHARDED = "match", "emit"
 
@@ -24,7 +24,7 @@ class Disk:
     """By shard."""
 
     def __init__(self):
-        self.tables, self.stores = defaultdict(MemoryTable), defaultdict(dict)
+        self.tables, self.stores = defaultdict(TableInMemory), defaultdict(dict)
 
 
 class Process:
@@ -56,6 +56,7 @@ class Process:
             )
             self._inputs = [each.topic for each in self.agent.inputs]
         self._running, self._taking = self._run(), False
+        self.step()  # up to its first pause, or Python warns of one that a test never runs
 
     def stateful(self):
         """By the partition of the checkpoint log."""

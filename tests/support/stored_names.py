@@ -10,12 +10,14 @@ from msgspec import inspect
 from longplay.bandit.snapshot import Snapshot
 from longplay.rewards.outcomes import RewardRows
 from longplay.schemas.packed import Events, Examples, ShardOutcomes
+from longplay.schemas.rollout import RampStep
 from longplay.stages.learn_processor import LearnProcessorState
 from longplay.stages.match_processor import MatchProcessorState
 from longplay.stages.reward.grouping import JobResults
 from longplay.stages.reward_processor import RewardProcessorState
 from longplay.state.checkpoint_log import Manifest
-from longplay.state.model_registry import Promotion, _Piece
+from longplay.state.model_registry import _Piece
+from longplay.state.promotions import Promotion
 
 LIST = Path(__file__).parents[1] / "state/stored_names.txt"
 STORED = {
@@ -31,6 +33,7 @@ STORED = {
     "snapshot": Snapshot,
     "piece": _Piece,
     "promotion": Promotion,
+    "step": RampStep,
 }
 
 

@@ -5,33 +5,49 @@ from copy import copy
 from secrets import token_bytes
 
 import msgspec
+from msgspec import Struct, structs
 
+from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.files import BATCH_RECORDS, Log
 from longplay.schemas.packed import Source
 from longplay.schemas.records import Form, Record
 from longplay.schemas.summary import Summary
+from longplay.schemas.times import NEVER_MS
 from longplay.shadow.merging import merge_summaries
 from longplay.stages.intake.stage import IntakeStage, Probe
-from longplay.stages.learn_processor import LearnProcessor
+from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from longplay.stages.match_processor import MatchProcessor
 from longplay.stages.processor import Output
-from longplay.stages.reward_processor import RewardProcessor
+from longplay.stages.reward.merge import Merge, Shard
+from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
 from longplay.state.spilling_buffer import SpillingBuffer
 
 _SOURCE = Source(0, "log", "log", 0)
 
 
+class StartingState(Struct):
+    """What history has taught, without its counts and estimates."""
+
+    reward: RewardProcessorState
+    learners: dict[str, LearnProcessorState]
+    snapshots: list[tuple[Snapshot, int]]
+    """In effect at once, each with its slot."""
+
+    def reward_of(self, shards: int) -> RewardProcessorState:
+        return structs.replace(self.reward, merge=Merge([Shard() for _ in range(shards)]))
+
+
 class Pipeline:
     """Runs every stage on one source partition and one shard, with the watermark moved by replay markers."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, key: bytes | None = None, start: StartingState | None = None) -> None:
         plan = _on_replay_clock(plan)
         self._intake = IntakeStage(plan.settings.join, None, plan.raw_features, plan.settings.shadow.sample)
         self._match = MatchProcessor(plan, SpillingBuffer())
-        self._reward = RewardProcessor(plan, 1, lambda job: job, {})
-        self.key = token_bytes()
-        self.learners = {agent: LearnProcessor(plan, agent, self.key) for agent in plan.learners}
+        self._reward = RewardProcessor(plan, 1, lambda job: job, {}, start.reward if start else None)
+        self.key, states = key or token_bytes(), start.learners if start else {}
+        self.learners = {agent: LearnProcessor(plan, agent, self.key, states.get(agent)) for agent in plan.learners}
         self._packs = 0
 
     def feed(self, start: int, end: int, records: Sequence[Record]) -> Iterator[Output]:
@@ -50,6 +66,17 @@ class Pipeline:
     def summary(self) -> Summary:
         return merge_summaries([learner.summary() for learner in self.learners.values()])
 
+    def starting_state(self, plan: Plan) -> StartingState:
+        """Ends this pipeline. `plan` has the clock that the workers will run on."""
+        state = StartingState(self._reward.starting_state(plan.join_definitions()), {}, [])
+        for agent, learner in self.learners.items():
+            output = Output()
+            state.learners[agent] = learner.starting_state(
+                state.reward.history_until_ms, plan.learn_definitions(agent), output
+            )
+            state.snapshots += output.snapshots
+        return state
+
     def _learn(self, outputs: Iterable[Output]) -> Iterator[Output]:
         for output in outputs:
             yield output
@@ -60,7 +87,7 @@ class Pipeline:
 
 def _on_replay_clock(plan: Plan) -> Plan:
     """A file is read on it whatever the settings say, and so has no feed that could stall."""
-    plan, replace = copy(plan), msgspec.structs.replace
+    plan, replace = copy(plan), structs.replace
     plan.settings = replace(plan.settings, join=replace(plan.settings.join, clock="replay"))
     return plan
 
@@ -70,8 +97,11 @@ def backtest(
     pipeline: Pipeline,
     progress: Callable[[int], None] = lambda done: None,
     batch_records: int = BATCH_RECORDS,
+    until_ms: int = -NEVER_MS,
 ) -> Iterator[Output]:
+    """The watermark goes no further than `until_ms`."""
     for start, batch, marker in log.batches(size=batch_records):
+        marker = structs.replace(marker, watermark_ms=min(marker.watermark_ms, until_ms))
         records = [Record(offset, log.now_ms, value, form) for offset, (form, value) in enumerate(batch, start)]
         records.append(Record(marker.sent, log.now_ms, msgspec.json.encode(marker), Form.MARKER))
         for output in pipeline.feed(start, marker.sent, records):

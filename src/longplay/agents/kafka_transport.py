@@ -3,52 +3,32 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 import numpy as np
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
-from longplay.agents.faust_app import FaustApp, log_end_offsets, mend_sequence_numbers, replica_counts
+from longplay.agents.faust_app import FaustApp, log_end_offsets, replica_counts
+from longplay.agents.kafka_log import KafkaLog
 from longplay.config.settings import KafkaSettings
 from longplay.kernel import kernel
 from longplay.schemas.columns import Ints
-from longplay.state.storage import Pair, Sent, Stored
-from longplay.streams.connection import client_options, stop_consumer
+from longplay.state.storage import Pair, Sent
+from longplay.streams.connection import client_options
 from longplay.streams.public import Keyed
 
-T = TypeVar("T")
-
-_BATCH_BYTES = 900_000
 _TIMEOUT_S = 10
 _SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 
-class KafkaTransport:
+class KafkaTransport(KafkaLog):
     def __init__(self, app: FaustApp, settings: KafkaSettings, on_published: Callable[[str, Keyed], None]) -> None:
-        self._app, self._settings, self._on_published = app, settings, on_published
-        options = client_options(settings)
-        # Being idempotent, it goes on trying while the broker is down, and neither repeats nor reorders.
-        self._producer = AIOKafkaProducer(**options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
-        mend_sequence_numbers(self._producer)
-        self._offset_reader = AIOKafkaConsumer(**options)
-        self._admin = AIOKafkaAdminClient(**options)
-
-    async def start(self) -> None:
-        await asyncio.gather(self._producer.start(), self._offset_reader.start())
-
-    async def append(self, topic: str, records: Sequence[Pair], partition: int = 0) -> Sent:
-        """Each batch is acknowledged before the next leaves, so a failure never leaves a hole."""
-        receipts, done = [], 0
-        while done < len(records):
-            batch = self._producer.create_batch()
-            while done < len(records) and batch.append(timestamp=None, key=records[done][0], value=records[done][1]):
-                done += 1
-            receipts.append(await (await self._producer.send_batch(batch, topic, partition=partition)))
-        return Sent(receipts[0].offset, receipts[-1].offset + batch.record_count(), receipts[-1].timestamp)
+        super().__init__(settings)
+        self._app, self._on_published = app, on_published
+        self._admin = AIOKafkaAdminClient(**client_options(settings))
 
     async def scatter(self, topic: str, records: Mapping[int, Sequence[Pair]]) -> list[Sent]:
         return await asyncio.gather(*(self.append(topic, part, number) for number, part in records.items()))
@@ -60,25 +40,6 @@ class KafkaTransport:
             by_partition[number].append(record)
         await self.scatter(topic, by_partition)
         self._on_published(topic, records)
-
-    async def read(self, topic: str, start: int, end: int, partition: int = 0) -> AsyncIterator[list[Stored]]:
-        tp = TopicPartition(topic, partition)
-        consumer = AIOKafkaConsumer(**client_options(self._settings), auto_offset_reset="earliest")
-        try:
-            await consumer.start()
-            consumer.assign([tp])
-            consumer.seek(tp, start)
-            while await consumer.position(tp) < end:
-                fetched = (await consumer.getmany(timeout_ms=500)).get(tp, [])
-                if records := [Stored(r.offset, r.key, r.value) for r in fetched if r.offset < end]:
-                    yield records
-        finally:
-            await stop_consumer(consumer)
-
-    async def bounds(self, topic: str, partition: int) -> tuple[int, int]:
-        tp = TopicPartition(topic, partition)
-        starts, ends = await self._offset_reader.beginning_offsets([tp]), await self._offset_reader.end_offsets([tp])
-        return starts[tp], ends[tp]
 
     async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
         """The end offsets count what cannot be read yet: open transactions, and records that a follower lacks.
@@ -122,11 +83,11 @@ class KafkaTransport:
     def pause(self, topic: str, partition: int, paused: bool) -> None:
         self._app.pause(topic, partition, paused)
 
-    async def compute(self, work: Callable[[], T]) -> T:
-        return await asyncio.to_thread(work)
-
     def seconds(self) -> float:
         return time.monotonic()
+
+    def now_ms(self) -> int:
+        return time.time_ns() // 1_000_000
 
 
 def partitions_of(keys: Sequence[bytes], count: int) -> list[int]:

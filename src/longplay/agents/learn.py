@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from msgspec import structs
+
 from longplay.agents.stateful import Input, StatefulAgent
 from longplay.agents.transport import Transport
 from longplay.config.plan import Plan
@@ -46,6 +48,15 @@ class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
             record = self._input.pop()
             place = f"Offset {record.offset} of {self._input.topic}"
             yield from self.processor.step(unpack(record.value, Examples, place))
+        yield self._ramp()
+
+    def report(self) -> Output:
+        """With no new examples, only the time can have changed what a ramp waits for."""
+        steps = self._ramp().ramp_steps
+        return structs.replace(self.processor.report(), ramp_steps=steps)
+
+    def _ramp(self) -> Output:
+        return self.processor.ramp(self.transport.now_ms() if self.plan.settings.join.clock == "wall" else None)
 
     def time_ms(self) -> int:
         return self.processor.state.progress.until_ms

@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from longplay.agents.meter import Meter
 from longplay.config.plan import Plan
 from longplay.schemas.results import AlertKind, Cause
+from longplay.schemas.rollout import Arm, Rollout, Wait
 from longplay.schemas.summary import SummaryRecord
 
 _COUNTS = {
@@ -50,7 +51,9 @@ class Metrics:
         yield from self._counters()
         yield from self._progress(active)
         yield from self._shards(active)
-        yield from _estimates(active)
+        summaries = [msgspec.json.decode(meter.summary, type=SummaryRecord) for meter in active if meter.summary]
+        yield from _estimates(summaries)
+        yield from _rollouts([summary.rollout for summary in summaries if summary.rollout])
 
     def _counters(self) -> Iterator[Metric]:
         """Each starts at 0, since increase() misses the step with which a series appears."""
@@ -110,10 +113,10 @@ class Metrics:
         return time.time() - watermark_ms / 1000 if self._wall and watermark_ms is not None else None
 
 
-def _estimates(active: list[Meter]) -> Iterator[Metric]:
+def _estimates(summaries: list[SummaryRecord]) -> Iterator[Metric]:
     logged = _gauge("longplay_logged_value", "What the logged policy earned on a metric.", "agent", "metric")
     families = {field: _gauge(*words, "policy", "metric") for field, words in _ESTIMATES.items()}
-    for summary in (msgspec.json.decode(meter.summary, type=SummaryRecord) for meter in active if meter.summary):
+    for summary in summaries:
         for metric, each in summary.logged.items():
             _add(logged, [summary.agent, metric], each.mean)
         for policy, by_metric in summary.policies.items():
@@ -121,6 +124,31 @@ def _estimates(active: list[Meter]) -> Iterator[Metric]:
                 for field, family in families.items():
                     _add(family, [policy, metric], getattr(estimate, field))
     yield from (logged, *families.values())
+
+
+def _rollouts(rollouts: list[Rollout]) -> Iterator[Metric]:
+    """Each learner's latest. Whether a command has ended it since is among the servers' metrics."""
+    waiting = _gauge("longplay_rollout_waiting", "1 for what a ramp waits for.", "policy", "cause")
+    harmed = _gauge("longplay_rollout_harmed", "1 if a metric is surely past its limit.", "policy", "metric")
+    values = _with_interval("longplay_rollout_value", "What an arm earned on a metric.", "policy", "metric", "arm")
+    lifts = _with_interval("longplay_rollout_lift", "The relative lift over the control.", "policy", "metric")
+    for rollout in rollouts:
+        for cause in get_args(Wait):
+            waiting.add_metric([rollout.policy, cause], cause == rollout.waiting_for)
+        for metric, each in rollout.metrics.items():
+            labels = [rollout.policy, metric]
+            harmed.add_metric(labels, metric in rollout.harmed)
+            for family, value in zip(lifts, (each.relative, each.lower, each.upper), strict=True):
+                _add(family, labels, value)
+            for arm in get_args(Arm):
+                for family, value in zip(values, msgspec.structs.astuple(getattr(each, arm)), strict=True):
+                    _add(family, [*labels, arm], value)
+    yield from (waiting, harmed, *values, *lifts)
+
+
+def _with_interval(name: str, meaning: str, *labels: str) -> list[GaugeMetricFamily]:
+    ends = (_gauge(f"{name}_{end}", f"The {end} end of the interval on {name}.", *labels) for end in ("lower", "upper"))
+    return [_gauge(name, meaning, *labels), *ends]
 
 
 def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:

@@ -1,5 +1,6 @@
 """A stateful agent's outputs, encoded and gathered, so that many small steps share one round trip."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -8,11 +9,14 @@ import msgspec
 from longplay.monitor.logs import log_alert
 from longplay.schemas.packed import Outcomes, ShardOutcomes
 from longplay.schemas.packing import Divisible, pack_in_parts
+from longplay.schemas.rollout import share_text
 from longplay.schemas.summary import EstimateRecord
 from longplay.stages.processor import Output
-from longplay.state.model_registry import snapshot_records
+from longplay.state.model_registry import snapshot_records, step_record
 from longplay.state.storage import Pair
 from longplay.streams.public import Keyed, public_records
+
+log = logging.getLogger(__name__)
 
 _SEND_BYTES = 8 * 2**20
 _SEND_OUTCOMES = 8192
@@ -52,6 +56,9 @@ class Outgoing:
             self._add_batch("examples", output.examples)
         for snapshot, slot in output.snapshots:
             self._add_private("models", list(snapshot_records(snapshot, slot)))
+        for step in output.ramp_steps:
+            log.info("The ramp %s goes to %s.", step.id, share_text(step.share))
+            self._add_private("models", [step_record(step)])
         periods = [record for record in output.monitor if isinstance(record, EstimateRecord) and record.final]
         self._add_private("history", [(None, msgspec.json.encode(record)) for record in periods])
 

@@ -40,6 +40,9 @@ class Transport(TopicLog, Protocol):
     def seconds(self) -> float:
         """Reads a monotonic clock. It decides when to write checkpoints and reports, and never what they hold."""
 
+    def now_ms(self) -> int:
+        """Reads the real time. It only ever keeps a ramp from going up."""
+
 
 class Agent(Protocol):
     async def take(self, fetch: Fetch) -> None:

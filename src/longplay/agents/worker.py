@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from aiokafka.errors import KafkaError
 
+from longplay.agents.backfill import is_unfinished
 from longplay.agents.metrics import Metrics
 from longplay.agents.running import RunningAgent
 from longplay.config.plan import Plan
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _STOP_WITHIN_S = 20
 _RETRY_EVERY_S = 2
+_BACKFILLING = "Waiting for `longplay backfill` to finish storing its state. If it was cut off, run it again."
 _JOIN = "match", "reward", "emit"
 
 
@@ -35,6 +37,7 @@ class _Worker:
         self._metrics, self._held = Metrics(plan), ExitStack()
         self._running: list[RunningAgent] = []
         self._broker_up: bool | None = None
+        self._backfilling = False
 
     async def run(self) -> None:
         """Runs until a signal asks it to stop, or an agent fails."""
@@ -75,6 +78,12 @@ class _Worker:
             for warning in report.warnings:
                 log.warning("%s", warning)
         raise_errors(reports)
+        while await asyncio.to_thread(is_unfinished, self._plan):
+            if not self._backfilling:
+                log.warning("%s", _BACKFILLING)
+            self._backfilling = True
+            await asyncio.sleep(_RETRY_EVERY_S)
+        self._backfilling = False
         return self._topics.metadata(reports)
 
     async def _watch_broker(self) -> None:
@@ -107,6 +116,8 @@ class _Worker:
         return [kind for meter in meters for kind, stands in meter.standing.items() if stands]
 
     def _not_ready(self) -> str | None:
+        if self._backfilling:
+            return _BACKFILLING
         if not (self._broker_up and self._running):
             return "waiting for Kafka"
         waiting = [each.name for each in self._running if not each.app.ready]
@@ -132,6 +143,9 @@ def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
         log.error("%s Check its disk. The next start rebuilds it from Kafka.", error)
         error.set_aside()
         status = 1
+    except BrokerDown as error:
+        log.warning("%s Starting again.", error)
+        _start_again()
     except LongplayError as error:
         log.error("%s", error)
         status = 2 if isinstance(error, SettingsError) else 1

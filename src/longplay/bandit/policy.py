@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from longplay.bandit.exploration import Rule
 from longplay.bandit.items import ItemTable
@@ -87,8 +87,7 @@ class Policy:
         """
         state = self._state
         if state.cut_ms is not None and state.cut_ms <= time_ms:
-            blend = tune(self.name, state.cut_ms) if tune and self.definition.tuned else self.definition.blend
-            cut.append(self._snapshot(state.cut_ms, blend))
+            cut.append(self._snapshot(state.cut_ms, tune))
             state.waiting, state.cut_ms = in_order_of_effect([*state.waiting, cut[-1]]), None
         while state.waiting and state.waiting[0].effective_ms <= time_ms:
             state.serving = state.waiting.pop(0)
@@ -96,6 +95,15 @@ class Policy:
         if state.cut_ms is not None:
             cut_ms = state.cut_ms = min(state.cut_ms, cut_ms)  # snapshot_every may have been shortened
         return min(cut_ms, state.waiting[0].effective_ms) if state.waiting else cut_ms
+
+    def start_serving(self, time_ms: int, tune: Tune) -> Snapshot | None:
+        """Replaces its snapshots with one that is in effect at once. None if it has learned nothing."""
+        state = self._state
+        if state.cut_ms is None and not (state.waiting or state.serving.number):
+            return None
+        state.serving = structs.replace(self._snapshot(time_ms, tune), number=1, effective_ms=time_ms)
+        state.waiting, state.cut_ms = [], None
+        return state.serving
 
     def probabilities(self, predictions: Predictions, own_scores: Objects | None = None) -> Floats:
         """The probability of every candidate under the snapshot in effect."""
@@ -115,8 +123,9 @@ class Policy:
         if state.cut_ms is None:
             state.cut_ms = period_end(time_ms, self._every_ms)
 
-    def _snapshot(self, cut_ms: int, blend: Blend) -> Snapshot:
+    def _snapshot(self, cut_ms: int, tune: Tune | None) -> Snapshot:
         state = self._state
+        blend = tune(self.name, cut_ms) if tune and self.definition.tuned else self.definition.blend
         number = (state.waiting[-1] if state.waiting else state.serving).number + 1
         models = {reward: model.freeze() for reward, model in self._models.items() if model.has_learned}
         weights = {reward: weight for reward, weight in blend.items() if weight and reward in models}

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from longplay.cli.display import as_json, progress_bar, say, show_summary
+from longplay.cli.rollout_tables import headline
 from longplay.config.plan import Plan
 from longplay.files import open_log
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.rollout import Rollout, share_text
 from longplay.schemas.times import Duration, rfc3339
-from longplay.streams.promote import Live, promote, read_live, rollback
+from longplay.streams.promote import Live, promote, read_promotions, rollback
 from longplay.streams.publish import publish
 from longplay.streams.status import ShardStatus, read_running, read_shards, read_status
 from longplay.streams.topics import Topics, raise_errors
@@ -44,35 +47,52 @@ def run_publish(plan: Plan, logs: Sequence[Path], more: bool, json: bool) -> Non
     print(as_json(result) if json else f"Sent {result.records:,} records.{earlier}")
 
 
-def run_promote(plan: Plan, policy: str, snapshot: str | None, json: bool) -> None:
-    live = promote(plan, policy, snapshot)
-    if plan.policies[policy].blend and not live.snapshots:
+def run_promote(plan: Plan, policy: str, snapshot: str | None, share: float | None, ramp: bool, json: bool) -> None:
+    live, snapshots = promote(plan, policy, snapshot, share, ramp)
+    if plan.policies[policy].blend and not snapshots:
         say(f"Warning: {policy} has no snapshot yet, and is uniform until it has. Check that a worker runs it.")
-    print(as_json(live) if json else _served(plan, live))
+    _show_live(plan, live, json)
 
 
 def run_rollback(plan: Plan, json: bool) -> None:
-    live = rollback(plan)
-    print(as_json(live) if json else _served(plan, live))
+    _show_live(plan, rollback(plan), json)
 
 
-def _served(plan: Plan, live: Live) -> str:
-    if live.policy is None:
+def _show_live(plan: Plan, live: Live, json: bool) -> None:
+    print(as_json(live) if json else _served(plan, live.policy, live.snapshot, live.rollout))
+    if live.rollout and not json:
+        print(headline(live.rollout))
+
+
+def _served(plan: Plan, policy: str | None, snapshot: str | None, rollout: Rollout | None) -> str:
+    if policy is None:
         here = f", which in these settings is {plan.live}" if plan.policies else ""
         return f"Nothing is promoted, so servers serve their [serve] live{here}."
-    pinned = f", pinned to snapshot {live.snapshot}" if live.snapshot else ""
-    return f"Servers now serve {live.policy}{pinned}."
+    pinned = f", pinned to snapshot {snapshot}" if snapshot else ""
+    if rollout and 0 < rollout.share < 1:
+        share = share_text(rollout.share)
+        return f"Servers now serve {rollout.policy} to {share} of users, and to the rest {policy}{pinned}."
+    return f"Servers now serve {policy}{pinned}."
 
 
 def run_status(plan: Plan, json: bool) -> None:
     status = read_status(plan)
     for agent in status.silent:
         say(f"Warning: {agent} has written no summary, so its policies are missing. Start `longplay worker {agent}`.")
-    if time.time() - status.written_ms / 1000 > _STALE_S:
+    if stale := time.time() - status.written_ms / 1000 > _STALE_S:
         say(f"Warning: this was written at {rfc3339(status.written_ms)}. Check that the workers are running.")
+    try:
+        registry = read_promotions(plan)
+    except LongplayError as error:
+        if not json:
+            raise
+        say(f'Warning: "rollout" is as the workers know it, and a command may have changed it since. {error}')
+    else:
+        status.summary.rollout = registry.rollout.report(status.summary.rollout, stale) if registry.rollout else None
     show_summary(status.summary, json)
     if not json:
-        print(_served(plan, read_live(plan)))
+        policy, snapshot = registry.served.name if registry.served else (None, None)
+        print(_served(plan, policy, snapshot, status.summary.rollout))
         _show_shards(read_shards(plan))
         running = read_running(plan)
         for agent in sorted(running.policies.keys() - plan.learners.keys()):

@@ -12,6 +12,7 @@ from rich.table import Table
 
 from longplay.cli.goal_tables import goal_tables, segment_tables, slate_table
 from longplay.cli.leaderboard import leaderboard
+from longplay.cli.rollout_tables import rollout_tables
 from longplay.cli.text import printable
 from longplay.schemas.summary import Summary
 
@@ -43,6 +44,7 @@ def show_summary(summary: Summary, json: bool) -> None:
     width = min(console.width, _WIDEST)
     for line in chain(
         goal_tables(summary.goal, width) if summary.goal else (),
+        rollout_tables(summary.rollout, width) if summary.rollout else (),
         segment_tables(summary.segments, summary.goal, width),
         leaderboard(summary, width),
         slate_table(summary.slates, width) if summary.slates else (),

@@ -9,6 +9,7 @@ import typer
 
 from longplay.cli.options import USUAL_CONFIG, BootstrapServer, Config, Json, Logs, Namespace, explained, planned
 from longplay.cli.simulation import demo, simulate
+from longplay.schemas.rollout import SHARE_RULE, is_share
 
 app = typer.Typer(
     help="Listening-time rewards, contextual bandits and shadow evaluation, on Kafka or on files.",
@@ -139,6 +140,24 @@ def publish(
 
 
 @app.command()
+def backfill(
+    logs: Logs,
+    config: Config = None,
+    bootstrap_server: BootstrapServer = None,
+    namespace: Namespace = None,
+    state_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The workers', if their signing key is kept there.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Train on history, before a namespace's first worker starts."""
+    with planned(config, bootstrap_server=bootstrap_server, namespace=namespace, state_dir=state_dir) as plan:
+        from longplay.cli.backfill_run import run_backfill
+
+        run_backfill(plan, logs, json)
+
+
+@app.command()
 def worker(
     agents: Annotated[
         list[str] | None,
@@ -183,23 +202,35 @@ def serve(
 def promote(
     policy: Annotated[str, typer.Argument(metavar="POLICY")],
     snapshot: Annotated[str | None, typer.Option(metavar="ID", help="Pin this one, and not follow the newest.")] = None,
+    share: Annotated[
+        float | None, typer.Option(metavar="0..1", help="Give it this share of users. The rest are the control.")
+    ] = None,
+    ramp: Annotated[
+        bool, typer.Option("--ramp", help="Raise the share step by step, and roll back if [goal] is harmed.")
+    ] = False,
     config: Config = None,
     bootstrap_server: BootstrapServer = None,
     namespace: Namespace = None,
     json: Json = False,
 ) -> None:
-    """Make every server serve this policy."""
+    """Make every server serve this policy: to all users, to a share of them, or by a ramp."""
+    if share is not None and not is_share(share):
+        raise typer.BadParameter(SHARE_RULE, param_hint="--share")
+    if ramp and share == 1:
+        raise typer.BadParameter(
+            "With --ramp it is the share to start from, and must be below 1.", param_hint="--share"
+        )
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
         from longplay.cli.cluster import run_promote
 
-        run_promote(plan, policy, snapshot, json)
+        run_promote(plan, policy, snapshot, share, ramp, json)
 
 
 @app.command()
 def rollback(
     config: Config = None, bootstrap_server: BootstrapServer = None, namespace: Namespace = None, json: Json = False
 ) -> None:
-    """Undo the last promote."""
+    """End a rollout at once, or undo the last promote."""
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
         from longplay.cli.cluster import run_rollback
 

@@ -36,13 +36,16 @@ def demo(
     seed: Seed = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write report.html.")] = None,
     port: Annotated[int | None, typer.Option(help="Of the dashboard.")] = None,
+    ramp: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="After a quarter of the time in shadow, ramp this one up.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Play a simulated service, end to end, with no broker."""
     with planned(config or DEMO_SETTINGS, serve_port=port) as plan:
         from longplay.cli.simulation_run import run_demo
 
-        run_demo(plan, world, impressions, days, seed, out, json, legend=not (config or json))
+        run_demo(plan, world, impressions, days, seed, out, ramp, json, legend=not (config or json))
 
 
 def simulate(

@@ -13,10 +13,12 @@ from longplay.config.plan import Plan
 from longplay.dashboard.report import report_html
 from longplay.dashboard.state import Dashboard
 from longplay.schemas.errors import SettingsError, suggest
+from longplay.schemas.rollout import share_text
 from longplay.serving.server import start_dashboard
 from longplay.simulation.live import Pace, simulate_live
 from longplay.simulation.loop import Loop
-from longplay.simulation.traffic import Traffic
+from longplay.simulation.traffic import START_MS, Traffic
+from longplay.streams.promote import check_promotion
 
 DAY_MS = 86_400_000
 _REPORT_EVERY_S = 1
@@ -39,8 +41,20 @@ no policy sees. No winner is built in.
 
 
 def run_demo(
-    plan: Plan, world: str, impressions: int, days: float, seed: int, out: Path | None, json: bool, legend: bool
+    plan: Plan,
+    world: str,
+    impressions: int,
+    days: float,
+    seed: int,
+    out: Path | None,
+    ramp: str | None,
+    json: bool,
+    legend: bool,
 ) -> None:
+    if ramp is not None:
+        check_promotion(plan, ramp, ramp=True)
+        if ramp == plan.live:
+            raise SettingsError(f"--ramp names {ramp}, which is live, and so would be its own control. Name another.")
     say(f'Simulated data: {impressions:,} impressions over {days:g} days in the world "{world}". {plan.live} is live.')
     if legend:
         print(_DEMO_LEGEND, file=sys.stderr)
@@ -51,7 +65,7 @@ def run_demo(
     address = (
         _dashboard(plan, dashboard) if sys.stdout.isatty() and not json and plan.settings.serve.dashboard else None
     )
-    done, reported_s = 0, time.monotonic()
+    done, share, reported_s = 0, -1.0, time.monotonic()
     with progress_bar("Decide, listen, reward, learn", impressions) as progress:
         for step in loop.run(impressions, _span_ms(days)):
             if address and time.monotonic() - reported_s > _REPORT_EVERY_S:
@@ -61,6 +75,12 @@ def run_demo(
                 for record in (*output.monitor, *output.alerts):
                     dashboard.add(record)
             progress(done := done + len(step.chosen))
+            if ramp and len(step.chosen) and done >= impressions // 4:
+                if not loop.rollout:
+                    loop.roll_out(ramp, plan.settings.rollout.shares[0], ramp=True, salt=f"demo-{seed}")
+                if loop.rollout and loop.rollout.share != share:
+                    day, share = (step.visits.time_ms[-1] - START_MS) / DAY_MS, loop.rollout.share
+                    say(f"Day {day:.1f}: {ramp} gets {share_text(share)} of users. {loop.rollout.reason or ''}".strip())
     show_summary(loop.pipeline.summary(), json)
     if out:
         (out / "report.html").write_text(report_html(dashboard), encoding="utf-8")
@@ -93,7 +113,7 @@ def simulate_log(
 def simulate_now(plan: Plan, traffic: Traffic, pace: Pace, server: str | None) -> None:
     say(f"Sending {pace.rate:g} simulated impressions a second{'' if pace.impressions else ', until Ctrl-C'}.")
     with suppress(KeyboardInterrupt), progress_bar("Simulate", pace.impressions or 2**62) as progress:
-        say(f"Sent {simulate_live(plan, traffic, pace, server, progress):,} impressions and their stream ends.")
+        say(f"Sent {simulate_live(plan, traffic, pace, server, progress, say):,} impressions and their stream ends.")
 
 
 def _span_ms(days: float) -> int:

@@ -12,7 +12,7 @@ from longplay.dashboard.state import Dashboard
 from longplay.dashboard.view import view_json
 
 PLOTLY_PATH = f"dashboard/plotly-{get_plotlyjs_version()}.js"
-_SCRIPTS = "elements", "leaderboard", "charts", "goal", "clusters", "health", "page"
+_SCRIPTS = "elements", "leaderboard", "charts", "goal", "rollout", "clusters", "health", "page"
 
 
 def report_html(dashboard: Dashboard) -> str:

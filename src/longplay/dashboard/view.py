@@ -1,12 +1,14 @@
 """The dashboard as the JSON that the page draws. It is private: page and view are always of one version."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
 
 from longplay.bandit.policy import PolicyDefinition
 from longplay.dashboard.state import Contents, Dashboard, Point, time_ms
+from longplay.schemas.rollout import Rollout
 from longplay.schemas.summary import LOGGED, Comparison, Summary
 from longplay.schemas.times import Duration
 from longplay.shadow.answer import answer, mirrored, ranking
@@ -25,6 +27,8 @@ class ServerStatus(NamedTuple):
     stale: bool = False
     """Whether the server's own snapshot is stale."""
     serving: str | None = None
+    rollout: Callable[[Rollout | None, bool], Rollout] | None = None
+    """Gives the rollout in force, from what was last measured and whether that is behind."""
 
 
 def view_json(dashboard: Dashboard, present: ServerStatus | None = None) -> bytes:
@@ -33,7 +37,11 @@ def view_json(dashboard: Dashboard, present: ServerStatus | None = None) -> byte
     standing = contents.standing
     if present and present.stale:
         standing = [*(standing or ()), "stale_snapshot"]
+    behind_s, rollout = present and _behind_s(dashboard, summary, present.now_ms), summary.rollout if summary else None
+    if present:
+        rollout = present.rollout(rollout, bool(behind_s)) if present.rollout else None
     view = {
+        "rollout": rollout,
         "note": dashboard.note,
         "serving": present and present.serving,
         "window": str(plan.settings.join.window),
@@ -56,7 +64,7 @@ def view_json(dashboard: Dashboard, present: ServerStatus | None = None) -> byte
         "groups": contents.groups,
         "listening": contents.listening,
         "standing": standing,
-        "behind_s": present and _behind_s(dashboard, summary, present.now_ms),
+        "behind_s": behind_s,
         "alerts": contents.alerts,
     }
     return msgspec.json.encode(view)

@@ -42,6 +42,9 @@ Signals = Annotated[
 ]
 
 
+_ROLLOUT = "Servers add it during a rollout. Pass it on as it is. A value of any other form is ignored."
+
+
 class Candidate(Struct, gc=False):
     """An item that the policy could have shown."""
 
@@ -69,6 +72,7 @@ class Impression(ImpressionFields, kw_only=True):
 
     context: Features | None = None
     candidates: Annotated[list[Candidate], Meta(max_length=MAX_CANDIDATES)] | None = None
+    rollout: Annotated[Any, Meta(description=_ROLLOUT)] = None
 
 
 class RequestFields(Struct, kw_only=True, gc=False):
@@ -102,6 +106,7 @@ _FEATURES_RULE = "It must be an object of features: each a string, a boolean, a 
 
 RULES = {
     **dict.fromkeys(("id", "user", "item", "impression", "policy", "snapshot", "decision"), _ID_RULE),
+    "rollout": "It must be what the server's answer had.",
     "time": "It must be RFC 3339, such as 2026-03-01T20:15:00Z, or milliseconds since 1970.",
     "propensity": "It must be above 0 and at most 1: the chance that the logging policy had of showing this item.",
     "position": f"It must be a whole number from 0 to {MAX_POSITION}.",

@@ -26,7 +26,10 @@ class Impressions(Columns):
     scores: Objects
     """A JSON list of each candidate's `scores`. Empty if none has any."""
     raw_features: Objects = field(name="traits")
-    """A JSON object of what groupings and segments ask for, as "context.NAME" and "item.NAME". Empty if none does."""
+    """A JSON object of what groupings and segments ask for, as "context.NAME" and "item.NAME", and of its "rollout".
+
+    Empty if there is nothing of the kind.
+    """
     decision: Ints
     """A hash of its user and its `decision`, or 0 if it has none."""
     position: Ints
@@ -196,6 +199,10 @@ class Examples(Struct):
     """Hashes of the definitions behind `rewards` and `cells`, by section, since names are reused. 0.1 wrote none."""
     segments: dict[str, Objects] = {}
     """By feature, the name of each example's segment."""
+    assignments: Objects | None = None
+    """The `Assignment` of each in JSON, or b"". None if no example here is part of a rollout."""
+    user_hashes: Ints | None = None
+    """Only beside `assignments`."""
 
     @classmethod
     def none(cls, first: int, progress: Progress) -> "Examples":

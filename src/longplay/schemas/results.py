@@ -39,6 +39,10 @@ AlertKind = Literal[
     "shard_behind",
     "rewards_behind",
     "short_of_replicas",
+    "rolled_back",
+    "rollout_harms",
+    "wrong_arm",
+    "features_differ",
 ]
 
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from longplay.schemas.goal import Goal, Segments, Slates
 from longplay.schemas.results import AlertKind, Counts, ListenTime
+from longplay.schemas.rollout import Rollout
 
 LOGGED = "logged"
 """What a comparison is `against` when that is the policy that made the log."""
@@ -112,6 +113,8 @@ class Summary(Counts, kw_only=True):
     """By feature, its value, policy and metric."""
     slates: Slates | None = None
     """Null until a decision has had several slots."""
+    rollout: Rollout | None = None
+    """The latest that the impressions have logged. `status` gives the one in force."""
 
 
 class SummaryRecord(Summary, kw_only=True, tag="summary", tag_field="kind"):

@@ -12,6 +12,7 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import FEATURE_BYTES, FeatureBatch, hash_position
 from longplay.kernel import kernel
 from longplay.schemas.columns import Floats, Ints, objects
+from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
 from longplay.stages.intake.candidates import split_candidates
 from longplay.stages.intake.validation import CandidateSet, Request
@@ -20,7 +21,7 @@ _encode = msgspec.json.Encoder().encode
 _split_scores = msgspec.json.Decoder(list[Raw]).decode
 
 
-class ServedImpression(Struct, gc=False):
+class ServedImpression(Struct, gc=False, omit_defaults=True):
     """The impression of one slot, as it is returned to the caller and logged to Kafka."""
 
     id: str
@@ -35,6 +36,7 @@ class ServedImpression(Struct, gc=False):
     context: Raw
     candidates: Raw | list[Raw]
     """The slots of a slate share the request's text, so none holds a copy."""
+    rollout: Assignment | None = None
 
 
 class Decision(Struct, gc=False):
@@ -61,7 +63,7 @@ class _RemainingCandidates(Struct, gc=False):
     """The index of each in the original candidate set."""
 
 
-def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> None:
+def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollout: Assignment | None = None) -> None:
     """Fill slot after slot. Each is scored just as shadow evaluation will score its impression.
 
     The requests stay as they are, so after an error they can be decided again.
@@ -89,7 +91,7 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes) -> Non
                 item, candidates = candidate_set.item(n), Raw(candidate_set.candidates)
             shown = ids[row], rfc3339(decision.time_ms), request.user, item, propensity, position
             stamps = snapshot.policy, snapshot_id, request.id
-            decision.served.append(ServedImpression(*shown, *stamps, Raw(candidate_set.context), candidates))
+            decision.served.append(ServedImpression(*shown, *stamps, Raw(candidate_set.context), candidates, rollout))
             decision.places.append(n)
             if position < request.slots:
                 chosen, origin = batch.first[row] + n, batch.context[row] + len(place) // FEATURE_BYTES

@@ -53,7 +53,8 @@ class DecisionService:
         self._reported_s, self._closing, self._alert_numbers = -math.inf, False, itertools.count()
         self._validator, self._name, self._logged_ms = Validator(settings.join.window), secrets.token_hex(4), 0
         self._id_start, self._id_ends = secrets.token_hex(12), itertools.count()
-        self._missing_scores, self._scores_lock = MissingScores(), threading.Lock()
+        self._missing_scores: dict[str, MissingScores] = {}
+        self._scores_lock = threading.Lock()
         self.answer([self.read(b'{"user": 0, "candidates": [{"id": 0}], "log": false}')])  # loads the kernels
         self.kafka_thread = KafkaThread(settings.kafka)
         self.kafka_thread.follow(topics.models, self._take)
@@ -71,8 +72,9 @@ class DecisionService:
         return self.serving.at(now_ms()).policy
 
     def standing(self) -> list[AlertKind]:
-        ranks_by_scores = self.serving.at(now_ms()).rule.scores
-        return ["missing_scores"] if ranks_by_scores and self._missing_scores.share.standing else []
+        control, treatment, _ = self.serving.arms(now_ms())
+        missing = (self._missing_scores.get(each.policy) for each in (control, treatment) if each and each.rule.scores)
+        return ["missing_scores"] if any(each and each.share.standing for each in missing) else []
 
     def read(self, body: bytes) -> Decision:
         """Validates a request, and gives it an id if it has none. Raises `Rejected`."""
@@ -85,10 +87,10 @@ class DecisionService:
         time_ms = now_ms()
         for decision in decisions:
             decision.time_ms = time_ms
-        snapshot = self.serving.at(time_ms)
-        decide(decisions, snapshot, self.serving.key)
-        if snapshot.rule.scores:
-            self._check_scores(snapshot.policy, snapshot.rule.scores, decisions, time_ms)
+        for own, snapshot, assignment in self.serving.arms(time_ms).split(decisions):
+            decide(own, snapshot, self.serving.key, assignment)
+            if snapshot.rule.scores:
+                self._check_scores(snapshot.policy, snapshot.rule.scores, own, time_ms)
         for decision in decisions:
             if decision.request.log and self.outbox.add(decision.impressions):
                 self._logged_ms = time_ms
@@ -118,7 +120,7 @@ class DecisionService:
         candidate_sets = [decision.request.candidate_set for decision in decisions]
         scores = [each.scores for each in candidate_sets if len(each.ids) > 1]
         with self._scores_lock:
-            message = self._missing_scores.observe(policy, name, scores, time_ms)
+            message = self._missing_scores.setdefault(policy, MissingScores()).observe(policy, name, scores, time_ms)
         if message:
             self._alert("missing_scores", "warning", message, time_ms)
 
@@ -131,10 +133,11 @@ class DecisionService:
         time_ms, logged_ms, self._logged_ms = now_ms(), self._logged_ms, 0
         if logged_ms:
             self.serving.expect_snapshot(logged_ms)
-        was_stale, self.stale = self.stale, self.serving.is_stale(time_ms)
+        stale = self.serving.stale(time_ms)
+        was_stale, self.stale = self.stale, bool(stale)
         if self.stale and not was_stale:
             message = (
-                f"A snapshot of {self.policy} did not reach a server by the time when it should"
+                f"A snapshot of {stale[0]} did not reach a server by the time when it should"
                 " have taken effect, so an older one was served. Check that the workers run and keep up, or raise"
                 " [learn] delay."
             )
@@ -215,6 +218,8 @@ class Decider:
         impressions, left = [], candidates
         for served, place in zip(decision.served, decision.places, strict=True):
             impressions.append(msgspec.structs.asdict(served) | {"context": context, "candidates": left})
+            if impressions[-1].pop("rollout"):
+                impressions[-1]["rollout"] = msgspec.to_builtins(served.rollout)
             left = left[:place] + left[place + 1 :]
         return impressions
 

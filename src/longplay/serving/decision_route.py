@@ -23,6 +23,7 @@ from longplay.serving.decide import Decision
 from longplay.serving.decider import DecisionService, now_ms
 from longplay.serving.http.log_limit import OncePerMinute
 from longplay.serving.http.server import read_body, streamed
+from longplay.serving.rollout_metrics import RolloutMetrics
 from longplay.stages.intake.rejected import Rejected, quoted
 
 T = TypeVar("T")
@@ -84,6 +85,7 @@ class DecisionRoute:
         )
         self._refused = Counter("longplay_refused_requests", "Wrong, or one too many.", registry=registry)
         registry.register(_Unlogged(decisions))
+        registry.register(RolloutMetrics(decisions.serving))
         for name, meaning, read in (
             ("buffered_bytes", "Of impressions that wait for Kafka.", lambda: decisions.outbox.size),
             ("broker_up", "Whether Kafka answers.", lambda: not decisions.kafka_thread.problems),

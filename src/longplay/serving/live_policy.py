@@ -11,8 +11,11 @@ from longplay.bandit.snapshot import Snapshot, in_order_of_effect
 from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch, hash_candidate
 from longplay.schemas.errors import FormatError
+from longplay.schemas.rollout import Assignment, share_text
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
-from longplay.state.model_registry import Entry, ModelRegistry, Promotion
+from longplay.serving.rollouts import Arms
+from longplay.state.model_registry import Entry, ModelRegistry
+from longplay.state.promotions import RolloutInForce, Served
 
 log = logging.getLogger(__name__)
 
@@ -25,20 +28,23 @@ class _Timeline(NamedTuple):
 
 
 class LivePolicy:
-    """One thread calls `take`, and any may call `at`: what they share is replaced whole."""
+    """One thread calls `take`, and any may read: what they share is replaced whole."""
 
     def __init__(self, plan: Plan, topic: str, key: Callable[[], bytes]) -> None:
         self._plan, self._registry, self._read_key = plan, ModelRegistry(topic), key
-        self._default = Promotion(0, plan.live, plan.policies[plan.live].rule, None)
-        self._promotion, self.key = self._default, b""
-        self._timeline = _Timeline([NEVER_MS], [Snapshot.unlearned(plan.live, self._default.rule)])
-        self._loaded: dict[str, Snapshot | None] = {}
-        self._periods: deque[int] = deque(maxlen=1000)
-        self._was_late = False
+        self._default = Served(0, plan.live, plan.policies[plan.live].rule, None)
+        self._arms: tuple[list[_Follower], Assignment | None] = [_Follower(plan, self._default)], None
+        """The control and, during a rollout, the treatment."""
+        self.rollout: RolloutInForce | None = None
+        self.key = b""
+
+    def arms(self, time_ms: int) -> Arms:
+        (control, *others), assignment = self._arms
+        return Arms(control.at(time_ms), others[0].at(time_ms) if others else None, assignment)
 
     def at(self, time_ms: int) -> Snapshot:
-        times_ms, snapshots = self._timeline
-        return snapshots[bisect_right(times_ms, time_ms) - 1]
+        """What the users outside any rollout get."""
+        return self._arms[0][0].at(time_ms)
 
     def take(self, records: Sequence[Any], caught_up: bool, now_ms: int) -> None:
         for record in records:
@@ -51,41 +57,31 @@ class LivePolicy:
             self._arrange(now_ms)
 
     def expect_snapshot(self, logged_ms: int) -> None:
-        """An impression was logged, so the period that holds it will end in a snapshot."""
-        policy = self._plan.policies.get(self._promotion.policy)
-        if policy and policy.blend and policy.learn_from == "impressions":
-            cut_ms = period_end(logged_ms, policy.snapshot_every or self._plan.schedule.every_ms)
-            if not self._periods or self._periods[-1] < cut_ms:
-                self._periods.append(cut_ms)
+        for follower in self._arms[0]:
+            follower.expect_snapshot(logged_ms)
 
-    def is_stale(self, now_ms: int) -> bool:
-        """Whether the newest snapshot came after it should have taken effect, or one that should have is missing."""
-        while self._periods and self._periods[0] <= self._timeline.snapshots[-1].cut_ms:
-            self._periods.popleft()
-        overdue = bool(self._periods) and self._periods[0] + self._plan.schedule.lag_ms < now_ms
-        return (overdue or self._was_late) and not self._promotion.snapshot and self._plan.settings.join.clock == "wall"
+    def stale(self, now_ms: int) -> list[str]:
+        """The policies whose newest snapshot came after it should have taken effect, or is overdue."""
+        return [follower.served.policy for follower in self._arms[0] if follower.is_stale(now_ms)]
 
     def _arrange(self, now_ms: int) -> None:
-        promotion = self._registry.promotions[-1] if self._registry.promotions else self._default
-        pinned = self._registry.pinned(promotion) if promotion.snapshot else None
-        entries = [pinned] if pinned else self._registry.snapshots(promotion.policy)
-        going_on = promotion == self._promotion and self.at(now_ms).policy == promotion.policy
-        if not going_on:
-            self._periods.clear()
-            self._was_late = False
-            log.info("Serving %s%s.", promotion.policy, f", snapshot {promotion.snapshot}" if pinned else "")
-        elif entries and self._loaded and entries[-1].label.digest not in self._loaded:
-            self._was_late = entries[-1].label.effective_ms < now_ms
-        self._loaded = {entry.label.digest: self._load(entry) for entry in entries}
-        usable = in_order_of_effect([snapshot for snapshot in self._loaded.values() if snapshot])
-        first = self.at(now_ms) if going_on else Snapshot.unlearned(promotion.policy, promotion.rule)
-        times_ms = [NEVER_MS if pinned else snapshot.effective_ms for snapshot in usable]
-        self._promotion, self._timeline = promotion, _Timeline([NEVER_MS, *times_ms], [first, *usable])
+        registry, rollout = self._registry, self._registry.rollout
+        wanted, assignment = [registry.served or self._default], rollout.assignment if rollout else None
+        wanted += [rollout.treatment] if rollout and assignment else []
+        followers = [
+            next((each for each in self._arms[0] if each.served == served), None) or _Follower(self._plan, served)
+            for served in wanted
+        ]
+        for follower in followers:
+            follower.arrange(registry, self._load, now_ms)
+        if (followers, assignment) != self._arms:
+            names = [f"{policy}, snapshot {pin}" if pin else policy for policy, pin in (each.name for each in wanted)]
+            trial = f", and {names[1]} to {share_text(assignment.share)} of users" if assignment else ""
+            log.info("Serving %s%s.", names[0], trial)
+        self._arms, self.rollout = (followers, assignment), rollout
 
     def _load(self, entry: Entry) -> Snapshot | None:
         """It scores once here, so that no decision waits while it is unpickled or compiled."""
-        if entry.label.digest in self._loaded:
-            return self._loaded[entry.label.digest]
         try:
             snapshot, self.key = entry.load(), self._read_key()
             snapshot.probabilities(Predictions(FeatureBatch.of([hash_candidate("", {})]), self.key))
@@ -93,3 +89,44 @@ class LivePolicy:
             log.error("Snapshot %s of %s is not served. %s", rfc3339(entry.label.cut_ms), entry.label.policy, error)
             return None
         return snapshot
+
+
+class _Follower:
+    """The snapshots of one policy that is served."""
+
+    def __init__(self, plan: Plan, served: Served) -> None:
+        self._plan, self.served = plan, served
+        self._timeline = _Timeline([NEVER_MS], [Snapshot.unlearned(served.policy, served.rule)])
+        self._loaded: dict[str, Snapshot | None] = {}
+        self._periods: deque[int] = deque(maxlen=1000)
+        self._was_late = False
+
+    def at(self, time_ms: int) -> Snapshot:
+        times_ms, snapshots = self._timeline
+        return snapshots[bisect_right(times_ms, time_ms) - 1]
+
+    def expect_snapshot(self, logged_ms: int) -> None:
+        """An impression was logged, so the period that holds it will end in a snapshot."""
+        policy = self._plan.policies.get(self.served.policy)
+        if policy and policy.blend and policy.learn_from == "impressions":
+            cut_ms = period_end(logged_ms, policy.snapshot_every or self._plan.schedule.every_ms)
+            if not self._periods or self._periods[-1] < cut_ms:
+                self._periods.append(cut_ms)
+
+    def is_stale(self, now_ms: int) -> bool:
+        while self._periods and self._periods[0] <= self._timeline.snapshots[-1].cut_ms:
+            self._periods.popleft()
+        overdue = bool(self._periods) and self._periods[0] + self._plan.schedule.lag_ms < now_ms
+        return (overdue or self._was_late) and not self.served.snapshot and self._plan.settings.join.clock == "wall"
+
+    def arrange(self, registry: ModelRegistry, load: Callable[[Entry], Snapshot | None], now_ms: int) -> None:
+        pinned = registry.pinned(self.served) if self.served.snapshot else None
+        entries, loaded = [pinned] if pinned else registry.snapshots(self.served.policy), self._loaded
+        if entries and loaded and entries[-1].label.digest not in loaded:
+            newest = entries[-1].label  # that of a backfill is in effect from its cut, and is never late
+            self._was_late = newest.cut_ms < newest.effective_ms < now_ms
+        digests = {entry.label.digest: entry for entry in entries}
+        self._loaded = {digest: loaded[digest] if digest in loaded else load(each) for digest, each in digests.items()}
+        usable = in_order_of_effect([snapshot for snapshot in self._loaded.values() if snapshot])
+        times_ms = [NEVER_MS if pinned else snapshot.effective_ms for snapshot in usable]
+        self._timeline = _Timeline([NEVER_MS, *times_ms], [self.at(now_ms), *usable])

@@ -57,7 +57,7 @@ def run_server(plan: Plan) -> int:
     ]
     if settings.dashboard:
         dashboard = Dashboard(plan)
-        routes += dashboard_routes(dashboard, lambda: ServerStatus(now_ms(), decisions.stale, decisions.policy))
+        routes += dashboard_routes(dashboard, partial(_status, decisions))
         decisions.kafka_thread.follow(topics.public["monitor"], partial(_show, dashboard, "monitor"), _RECENT_RECORDS)
         decisions.kafka_thread.follow(topics.history, partial(_show, dashboard, "monitor"))
         decisions.kafka_thread.follow(topics.public["alerts"], partial(_show, dashboard, "alerts"), _RECENT_RECORDS)
@@ -99,6 +99,11 @@ def _allow_more_descriptors() -> None:
 @cache
 def _openapi_json() -> str:
     return json.dumps(openapi())
+
+
+def _status(decisions: DecisionService) -> ServerStatus:
+    rollout = decisions.serving.rollout
+    return ServerStatus(now_ms(), decisions.stale, decisions.policy, rollout.report if rollout else None)
 
 
 def _show(dashboard: Dashboard, topic: Any, records: Sequence[Any], caught_up: bool) -> None:

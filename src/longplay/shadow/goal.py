@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from msgspec import Meta, Struct
 
 from longplay.schemas.goal import Goal, GoalVerdict, PolicyVerdict, RelativeLift
+from longplay.schemas.rollout import ArmComparison
 from longplay.schemas.summary import LOGGED
 
 MAX_GUARDRAILS = 8
@@ -138,7 +139,7 @@ def _price(goal: GoalSettings, lifts: Mapping[str, RelativeLift]) -> str:
     return f"{percent(lifts[goal.metric].relative)} {goal.metric}" + (f", for {' and '.join(costs)}" if costs else "")
 
 
-def interval(lift: RelativeLift) -> str:
+def interval(lift: RelativeLift | ArmComparison) -> str:
     if lift.lower is None:
         return "no bounds"
     return f"{percent(lift.lower)} or more" if lift.upper is None else f"{percent(lift.lower)} to {percent(lift.upper)}"

@@ -1,6 +1,7 @@
 """One summary from those of several learning agents."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from msgspec import structs
 
@@ -23,6 +24,8 @@ def merge_summaries(records: Sequence[SummaryRecord]) -> Summary:
     merged.goal = _goal([record.goal for record in records if record.goal], merged.alpha)
     merged.segments = _segments([record.segments for record in records])
     merged.slates = _slates([record.slates for record in records if record.slates])
+    rollouts = [record.rollout for record in records if record.rollout]
+    merged.rollout = max(rollouts, key=lambda each: datetime.fromisoformat(each.started or ""), default=None)
     return merged
 
 

@@ -17,6 +17,7 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form
+from longplay.schemas.rollout import Assignment, share_text
 from longplay.serving.decide import Decision, decide
 from longplay.simulation.traffic import PendingEnd, Traffic
 from longplay.stages.intake.validation import Validator
@@ -37,27 +38,45 @@ class Pace(NamedTuple):
 class _ShownItem(msgspec.Struct):
     id: str
     item: str
+    policy: str
+    rollout: Assignment | None = None
 
 
 class _Answer(msgspec.Struct):
     impressions: list[_ShownItem]
 
 
-def simulate_live(plan: Plan, traffic: Traffic, pace: Pace, server: str | None, progress: Callable[[int], None]) -> int:
+def simulate_live(
+    plan: Plan,
+    traffic: Traffic,
+    pace: Pace,
+    server: str | None,
+    progress: Callable[[int], None],
+    say: Callable[[str], None],
+) -> int:
     """Returns how many impressions were shown. Plays that are still going on at the end are reported at once."""
     topics = Topics(plan)
     raise_errors(topics.inspect())
     traffic.prefix = secrets.token_hex(4)  # a second run must not be a duplicate of the first
     with connected(KafkaProducer, plan.settings.kafka, linger_ms=20, allow_auto_create_topics=False) as producer:
-        return asyncio.run(_LiveTraffic(plan, topics, traffic, producer, server).run(pace, progress))
+        return asyncio.run(_LiveTraffic(plan, topics, traffic, producer, server, say).run(pace, progress))
 
 
 class _LiveTraffic:
-    def __init__(self, plan: Plan, topics: Topics, traffic: Traffic, producer: Any, server: str | None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        topics: Topics,
+        traffic: Traffic,
+        producer: Any,
+        server: str | None,
+        say: Callable[[str], None],
+    ) -> None:
         self._topics, self._traffic, self._producer, self._server = topics, traffic, producer, server
         self._validator, self._token = Validator(plan.settings.join.window), plan.settings.serve.token
         self._playing: list[PendingEnd] = []
         self._sends: list[Any] = []
+        self._say, self._rollout = say, ("", -1)
 
     async def run(self, pace: Pace, progress: Callable[[int], None]) -> int:
         started_s, done = time.monotonic(), 0
@@ -84,6 +103,7 @@ class _LiveTraffic:
         requests = self._traffic.requests(visits)
         if self._server:
             shown = await asyncio.gather(*(self._ask(session, request) for request in requests))
+            self._follow_rollout(shown[-1])
         else:
             decisions = [Decision(self._validator.request(request), now_ms) for request in requests]
             decide(decisions, Snapshot("uniform", Rule()), b"")
@@ -92,6 +112,16 @@ class _LiveTraffic:
             shown = [msgspec.json.decode(decision.impressions[0], type=_ShownItem) for decision in decisions]
         for end in self._traffic.stream_ends(visits, [each.id for each in shown], [each.item for each in shown]):
             heapq.heappush(self._playing, end)
+
+    def _follow_rollout(self, shown: _ShownItem) -> None:
+        rollout, before = shown.rollout, self._rollout
+        self._rollout = (rollout.id, rollout.step) if rollout else ("", -1)
+        if rollout and self._rollout != before:
+            self._say(
+                f"{rollout.policy} now gets {share_text(rollout.share)} of users, and {rollout.control} the rest."
+            )
+        elif self._rollout != before:
+            self._say(f"The rollout is over, and every user gets {shown.policy}. `longplay status` has its results.")
 
     async def _ask(self, session: aiohttp.ClientSession, request: bytes) -> _ShownItem:
         url = f"{self._server}".rstrip("/") + "/v1/decide"

@@ -7,18 +7,21 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from longplay.agents.embedded import Pipeline
+from longplay.agents.embedded import Pipeline, StartingState
 from longplay.bandit.exploration import Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.schemas.columns import Ints
 from longplay.schemas.records import Form, Marker, Record
+from longplay.schemas.rollout import RampStep
 from longplay.schemas.times import LAST_MS, period_end
 from longplay.serving.decide import Decision, decide
+from longplay.serving.rollouts import Arms
 from longplay.simulation.traffic import START_MS, PendingEnd, Traffic
 from longplay.simulation.worlds import Visits
 from longplay.stages.intake.validation import Validator
 from longplay.stages.processor import Output
+from longplay.state.promotions import Promotion, RolloutInForce, Served, Split, in_force, served_outside_rollout
 
 _SLICE = 4096
 
@@ -34,24 +37,41 @@ class Step(NamedTuple):
 class Loop:
     """`live` is the policy that is served. With None, choices are uniform and nothing is learned."""
 
-    def __init__(self, plan: Plan, traffic: Traffic, live: str | None) -> None:
+    def __init__(self, plan: Plan, traffic: Traffic, live: str | None, start: StartingState | None = None) -> None:
         self._plan, self._traffic, self._live = plan, traffic, live
-        self.pipeline = Pipeline(plan) if live else None
+        self.pipeline = Pipeline(plan, start=start) if live else None
         self._validator, self._offset = Validator(plan.settings.join.window), 0
-        self._snapshots = [Snapshot.unlearned(live, plan.policies[live].rule) if live else Snapshot("uniform", Rule())]
+        self._snapshots = {name: [Snapshot.unlearned(name, policy.rule)] for name, policy in plan.policies.items()}
+        self._snapshots |= {snapshot.policy: [snapshot] for snapshot, _ in (start.snapshots if start else ())}
         self._playing: list[PendingEnd] = []
+        self._promotions: list[Promotion] = []
+        self._ramp_steps: list[RampStep] = []
 
-    def run(self, impressions: int, span_ms: int) -> Iterator[Step]:
-        time_ms, start = self._traffic.times_ms(impressions, span_ms), 0
+    @property
+    def rollout(self) -> RolloutInForce | None:
+        return in_force(self._promotions, self._ramp_steps)
+
+    def roll_out(self, policy: str, share: float, ramp: bool, salt: str) -> None:
+        """As `longplay promote` does, with `live` as the control."""
+        assert self._live
+        control = Served(0, self._live, self._plan.policies[self._live].rule, None)
+        split = Split(salt, salt, control, share, ramp)
+        self._promotions = [Promotion(1, policy, self._plan.policies[policy].rule, None, split)]
+
+    def run(self, impressions: int, span_ms: int, after_ms: int = 0) -> Iterator[Step]:
+        """`after_ms` is how old the world is already."""
+        time_ms, start = self._traffic.times_ms(impressions, span_ms) + after_ms, 0
         shown: list[tuple[Form, bytes]] = []
         while start < impressions:
             now_ms = int(time_ms[start])
             step = self._step(now_ms, shown)
-            while len(self._snapshots) > 1 and self._snapshots[1].effective_ms <= now_ms:
-                del self._snapshots[0]
-            stop = min(int(np.searchsorted(time_ms, self._next_change_ms(now_ms))), start + _SLICE)
-            visits = self._traffic.visits(time_ms[start:stop], (time_ms[start:stop] - START_MS) / span_ms)
-            chosen, shown = self._serve(visits)
+            for snapshots in self._snapshots.values():
+                while len(snapshots) > 1 and snapshots[1].effective_ms <= now_ms:
+                    del snapshots[0]
+            arms = self._arms()
+            stop = min(int(np.searchsorted(time_ms, self._next_change_ms(arms, now_ms))), start + _SLICE)
+            visits = self._traffic.visits(time_ms[start:stop], (time_ms[start:stop] - START_MS) / (after_ms + span_ms))
+            chosen, shown = self._serve(visits, arms)
             start = stop
             yield Step(visits, chosen, *step)
         visits = self._traffic.visits(time_ms[:0], np.empty(0))
@@ -59,17 +79,28 @@ class Loop:
         events, outputs = self._step(last_ms + self._plan.settings.join.window + 1, shown)
         yield Step(visits, time_ms[:0], events, [*outputs, *(self.pipeline.report() if self.pipeline else ())])
 
-    def _next_change_ms(self, now_ms: int) -> int:
+    def _arms(self) -> Arms:
+        if self._live is None:
+            return Arms(Snapshot("uniform", Rule()))
+        served = served_outside_rollout(self._promotions, rollout := self.rollout)
+        arms = Arms(self._snapshots[served.policy if served else self._live][0])
+        if rollout and rollout.assignment:
+            return Arms(arms.control, self._snapshots[rollout.treatment.policy][0], rollout.assignment)
+        return arms
+
+    def _next_change_ms(self, arms: Arms, now_ms: int) -> int:
         if self._live is None:
             return LAST_MS
         every_ms, lag_ms = self._plan.schedule
-        return period_end(now_ms - lag_ms, self._plan.policies[self._live].snapshot_every or every_ms) + lag_ms
+        served = [self._plan.policies[each.policy] for each in (arms.control, arms.treatment) if each]
+        return min(period_end(now_ms - lag_ms, policy.snapshot_every or every_ms) for policy in served) + lag_ms
 
-    def _serve(self, visits: Visits) -> tuple[Ints, list[tuple[Form, bytes]]]:
+    def _serve(self, visits: Visits, arms: Arms) -> tuple[Ints, list[tuple[Form, bytes]]]:
         decisions = list(
             map(Decision, map(self._validator.request, self._traffic.requests(visits)), visits.time_ms.tolist())
         )
-        decide(decisions, self._snapshots[0], self.pipeline.key if self.pipeline else b"")
+        for own, snapshot, assignment in arms.split(decisions):
+            decide(own, snapshot, self.pipeline.key if self.pipeline else b"", assignment)
         items = [decision.served[0].item for decision in decisions]
         for end in self._traffic.stream_ends(visits, [f"{decision.request.id}-1" for decision in decisions], items):
             heapq.heappush(self._playing, end)
@@ -85,5 +116,9 @@ class Loop:
         records = [Record(offset, now_ms, value, form) for offset, (form, value) in enumerate(events, start)]
         records.append(Record(self._offset, now_ms, msgspec.json.encode(Marker(now_ms)), Form.MARKER))
         outputs = list(self.pipeline.feed(start, self._offset, records))
-        self._snapshots += [each for output in outputs for each, _ in output.snapshots if each.policy == self._live]
+        outputs += [learner.ramp(None) for learner in self.pipeline.learners.values()]
+        for output in outputs:
+            self._ramp_steps += output.ramp_steps
+            for snapshot, _ in output.snapshots:
+                self._snapshots[snapshot.policy].append(snapshot)
         return events, outputs

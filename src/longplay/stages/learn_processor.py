@@ -1,7 +1,7 @@
 """What a `learn` agent runs on each record of `examples`: it skips repeats, evaluates, and only then learns."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from msgspec import Struct, field, structs
@@ -9,6 +9,7 @@ from msgspec import Struct, field, structs
 from longplay.config.definitions import Definitions, check_definitions
 from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch
+from longplay.monitor.history_features import HistoryFeatures
 from longplay.monitor.missing_inputs import MissingInputs
 from longplay.schemas.packed import Examples, Progress
 from longplay.schemas.results import Alert, AlertKind, Counts, ListenTime
@@ -32,6 +33,11 @@ class LearnProcessorState(Struct):
     missing: MissingInputs = field(default_factory=MissingInputs)
     evaluate: EvaluateState = field(default_factory=EvaluateState, name="judge")
     learn: LearnState = field(default_factory=LearnState)
+    history_features: HistoryFeatures | None = None
+
+    @classmethod
+    def new(cls, definitions: Definitions) -> Self:
+        return cls(definitions, Progress(-1, NEVER_MS, Counts(), ListenTime(None, None)))
 
 
 class LearnProcessor:
@@ -39,7 +45,7 @@ class LearnProcessor:
 
     def __init__(self, plan: Plan, agent: str, key: bytes, state: LearnProcessorState | None = None) -> None:
         definitions = plan.learn_definitions(agent)
-        state = state or LearnProcessorState(definitions, Progress(-1, NEVER_MS, Counts(), ListenTime(None, None)))
+        state = state or LearnProcessorState.new(definitions)
         check_definitions(state.definitions, definitions)
         state.definitions, self.state = definitions, state
         self._plan, self._agent, self._fingerprints = plan, agent, plan.fingerprints()
@@ -63,27 +69,47 @@ class LearnProcessor:
             examples, start = record.rows(start, stop), stop
             batch = FeatureBatch.of(examples.features)
             output.alerts += state.missing.observe(self._plan, self._agent, examples, np.diff(batch.first))
-            self._evaluate.observe(examples, batch)
+            if state.history_features:
+                output.alerts += state.history_features.observe(examples, batch)
+                if examples.time_ms[-1] >= state.history_features.until_ms:
+                    state.history_features = None
+            self._evaluate.observe(examples, batch, output)
             self._learn.observe(examples, batch)
             yield output
         new, old = record.progress, state.progress
         if new and (new.until_ms, new.offset) > (old.until_ms, old.offset):
             output, state.progress = Output(), new
+            if new.counts.skipped > old.counts.skipped:
+                self._evaluate.rollouts.stalled(new.until_ms)
             self._advance(max(new.until_ms, state.last_example_ms or NEVER_MS), output)
             yield output
+
+    def ramp(self, now_ms: int | None) -> Output:
+        """Takes the steps up that are due. `now_ms` is the real time, by which results may be behind."""
+        return Output(ramp_steps=self._evaluate.rollouts.ramp(now_ms))
 
     def save(self) -> LearnProcessorState:
         self._learn.learner.save()
         return self.state
 
+    def starting_state(self, until_ms: int, definitions: Definitions, output: Output) -> LearnProcessorState:
+        """The models and the tuned weights, for a namespace whose estimates start from nothing at `until_ms`."""
+        self._learn.start_serving(until_ms, self._evaluate.goal.tune, output)
+        saved, state = self.save(), LearnProcessorState.new(definitions)
+        state.learn, state.evaluate.tuners, state.last_example_ms = saved.learn, saved.evaluate.tuners, until_ms - 1
+        return state
+
     def summary(self) -> SummaryRecord:
-        return self._evaluate.summary(self.state.progress)
+        standing = [kind for kind, stands in self.standing().items() if stands]
+        return self._evaluate.summary(self.state.progress, standing)
 
     def standing(self) -> dict[AlertKind, bool]:
-        return self.state.missing.standing()
+        features = self.state.history_features
+        return self.state.missing.standing() | {"features_differ": bool(features and features.standing)}
 
     def report(self) -> Output:
-        return Output(monitor=self._evaluate.report(self.state.progress))
+        """The period that is still open, and the summary."""
+        return Output(monitor=[*self._evaluate.open_period(self.state.progress), self.summary()])
 
     def _advance(self, time_ms: int, output: Output) -> int:
         """Do what is due by `time_ms`. Returns the next time at which something may be."""

@@ -9,6 +9,7 @@ from longplay.rewards.outcomes import Rewarded
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.packed import Examples, ShardOutcomes
 from longplay.schemas.results import Alert, DeadLetter
+from longplay.schemas.rollout import RampStep
 
 
 class Output(Struct):
@@ -22,6 +23,7 @@ class Output(Struct):
     monitor: list[MonitorRecord] = []
     snapshots: list[tuple[Snapshot, int]] = []
     """Each with its slot in the ring of its policy's published snapshots."""
+    ramp_steps: list[RampStep] = []
     job_finished: bool = False
     """A second run of the job might end otherwise, so its result must be checkpointed before this output is sent."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
+import numpy as np
 from msgspec import Struct, field
 
 from longplay.config.definitions import Definitions, check_definitions
@@ -31,6 +32,8 @@ class RewardProcessorState(Struct):
     reported: Progress | None = None
     input_alerts: InputAlerts = field(default_factory=InputAlerts, name="faults")
     profiles: ProfilesState = field(default_factory=ProfilesState, name="portraits")
+    history_until_ms: int = NEVER_MS
+    """Where the history that was backfilled ends. An impression from before that counts as a duplicate."""
 
 
 class RewardProcessor:
@@ -48,7 +51,7 @@ class RewardProcessor:
         state.definitions, self.state, self._settings = definitions, state, plan.settings.join
         self._reward = RewardStage(plan, start, results, state.reward)
         self._profiles = ClusterProfiles(plan, state.profiles, state.reward.overall.last_stream_ms)
-        self._new_rows = 0
+        self._new_rows, self._last_ms = 0, NEVER_MS
 
     def step(self, shard: int, record: ShardOutcomes) -> Iterator[Output]:
         """Small records are gathered into one batch. Call `flush` when no more are at hand."""
@@ -92,6 +95,14 @@ class RewardProcessor:
             grouping.forget_job_results()
         return self.state
 
+    def starting_state(self, definitions: Definitions) -> RewardProcessorState:
+        """The clusters and moments, for a namespace whose counts start from nothing."""
+        state = self.save()
+        reward = RewardState(state.reward.overall, state.reward.groupings, calibrations=state.reward.calibrations)
+        return RewardProcessorState(
+            definitions, Merge([Shard()]), reward, profiles=state.profiles, history_until_ms=self._last_ms + 1
+        )
+
     def standing(self) -> dict[AlertKind, bool]:
         alerts = self.state.input_alerts
         return {
@@ -108,6 +119,7 @@ class RewardProcessor:
         records: list[MonitorRecord] = [HealthRecord(rfc3339(self.watermark_ms), [*standing, *also_standing])]
         if until_ms <= NEVER_MS:
             return Output(monitor=records if also_standing else [])
+        until_ms = max(until_ms, self.state.history_until_ms)
         records += self._profiles.report(None, self.state.reward.overall, until_ms)
         for name, grouping in self._reward.groupings.items():
             if len(grouping.state.users.members):
@@ -118,7 +130,10 @@ class RewardProcessor:
         outcomes, self._new_rows = self.state.merge.pop(), 0
         if outcomes is None:
             return
-        for start in range(0, len(outcomes), _BATCH_ROWS):
+        known = int(np.searchsorted(outcomes.impressions.time_ms, self.state.history_until_ms))
+        self.state.reward.closed.counts.duplicates += known
+        self._last_ms = int(outcomes.impressions.time_ms[-1])
+        for start in range(known, len(outcomes), _BATCH_ROWS):
             for output in self._reward.step(outcomes[start : start + _BATCH_ROWS], self._settings.clock == "wall"):
                 assert output.rewarded
                 self._profiles.observe(output.monitor, output.rewarded)

@@ -1,8 +1,9 @@
-"""The records of the `models` topic: snapshots and promotions.
+"""The records of the `models` topic: snapshots, promotions and the steps of ramps.
 
 The topic is compacted, and its keys form rings: each policy's snapshots take turns on a fixed set of
-keys, and so do the copies that promotions pin. So it is bounded with no deletes, and the newest
-snapshot stays however long a policy is idle.
+keys, and so do the copies that promotions pin. So it is bounded, and the newest
+snapshot stays however long a policy is idle. Each step has a key of its own, so that a worker that
+replays cannot replace a later one. A command deletes the steps of the rollouts before its own.
 """
 
 from collections.abc import Iterator
@@ -11,31 +12,25 @@ from typing import NamedTuple
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
-from longplay.bandit.exploration import Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.schemas.errors import FormatError
 from longplay.schemas.packing import decode, encode, format_of, pack, unpack
+from longplay.schemas.rollout import RampStep
 from longplay.schemas.times import rfc3339
 from longplay.state.checkpoint_log import CHUNK_BYTES
+from longplay.state.promotions import (
+    MAX_PROMOTIONS,
+    Promotion,
+    RolloutInForce,
+    Served,
+    in_force,
+    served_outside_rollout,
+)
 from longplay.state.storage import Pair
-
-MAX_PROMOTIONS = 20
-"""How many rollbacks in a row are possible."""
 
 _PROMOTIONS = b"promotions"
 _PIN = b"pin/"
-
-
-class Promotion(Struct):
-    number: int
-    policy: str
-    rule: Rule
-    snapshot: str | None
-    """The id of the one that is pinned. With None, the newest is served."""
-
-    @property
-    def slot(self) -> bytes:
-        return _PIN + b"%d" % (self.number % (MAX_PROMOTIONS + 1))
+_STEP = b"step/"
 
 
 class Label(NamedTuple):
@@ -80,11 +75,19 @@ def snapshot_records(snapshot: Snapshot, slot: int) -> Iterator[Pair]:
 
 
 def pin_records(promotion: Promotion, entry: Entry) -> list[Pair]:
-    return [(promotion.slot + b"/" + n, piece) for n, piece in entry.pieces.items()]
+    return [(_pin_slot(promotion) + b"/" + n, piece) for n, piece in entry.pieces.items()]
 
 
 def promotions_record(promotions: list[Promotion]) -> Pair:
     return _PROMOTIONS, pack(promotions[-MAX_PROMOTIONS:])
+
+
+def step_record(step: RampStep) -> Pair:
+    return _STEP + f"{step.id}/{'back' if step.reason else step.step}".encode(), pack(step)
+
+
+def _pin_slot(served: Served) -> bytes:
+    return _PIN + b"%d" % (served.number % (MAX_PROMOTIONS + 1))
 
 
 class ModelRegistry:
@@ -95,11 +98,25 @@ class ModelRegistry:
         self._slots: dict[bytes, Entry] = {}
         self.promotions: list[Promotion] = []
         """The last is in force."""
+        self.steps: dict[bytes, RampStep] = {}
+        """By key."""
+
+    @property
+    def rollout(self) -> RolloutInForce | None:
+        return in_force(self.promotions, self.steps.values())
+
+    @property
+    def served(self) -> Served | None:
+        return served_outside_rollout(self.promotions, self.rollout)
 
     def add(self, offset: int, key: bytes | None, value: bytes | None) -> None:
         place = f"Offset {offset} of {self._topic}"
         if key == _PROMOTIONS:
             self.promotions = unpack(value, list[Promotion], place)
+            return
+        if key and key.startswith(_STEP):
+            self.steps.pop(key, None)
+            self.steps |= {key: unpack(value, RampStep, place)} if value else {}
             return
         label, (slot, _, n) = unpack(value, _Piece, place).label, (key or b"").rpartition(b"/")
         if slot not in self._slots or self._slots[slot].label != label:
@@ -111,9 +128,9 @@ class ModelRegistry:
         entries = (entry for slot, entry in self._slots.items() if not slot.startswith(_PIN))
         return sorted((e for e in entries if e.label.policy == policy and _whole(e)), key=lambda e: e.label.cut_ms)
 
-    def pinned(self, promotion: Promotion) -> Entry | None:
-        entry = self._slots.get(promotion.slot)
-        fits = entry and _whole(entry) and (entry.label.policy, entry.id) == (promotion.policy, promotion.snapshot)
+    def pinned(self, served: Served) -> Entry | None:
+        entry = self._slots.get(_pin_slot(served))
+        fits = entry and _whole(entry) and (entry.label.policy, entry.id) == served.name
         return entry if fits else None
 
     def forget(self, now_ms: int, but: str | None = None) -> None:

@@ -45,3 +45,21 @@ class LocalTable(Protocol):
 
     def __iter__(self) -> Iterator[bytes]:
         """Its keys."""
+
+
+class TableInMemory(dict[bytes, bytes]):
+    """A `LocalTable` for a command, which has no state folder."""
+
+    applied = 0
+
+    def next_offset(self) -> int:
+        return self.applied
+
+    def apply(self, records: Sequence[Stored], next_offset: int) -> None:
+        for _, key, value in records:
+            self.pop(key or b"", None)
+            self.update({key: value} if key and value is not None else {})
+        self.applied = next_offset
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(list(self.keys()))

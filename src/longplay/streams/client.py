@@ -64,11 +64,14 @@ class Client:
         policy: str | None = None,
         snapshot: str | None = None,
         decision: str | None = None,
+        rollout: Mapping[str, object] | None = None,
     ) -> None:
         """`time` is now by default. To send the answer to a decision, pass it as `**impression`."""
         shown = {"id": id, "user": user, "item": item, "time": time, "propensity": propensity, "position": position}
         rest = {"context": context, "candidates": candidates, "policy": policy, "snapshot": snapshot}
-        self._send(Form.IMPRESSION, self._validator.impression, shown | rest | {"decision": decision})
+        self._send(
+            Form.IMPRESSION, self._validator.impression, shown | rest | {"decision": decision, "rollout": rollout}
+        )
 
     def send_stream_end(
         self,

@@ -1,13 +1,17 @@
 """`promote` and `rollback`: a stack of promotions in the `models` topic, which every server follows."""
 
 import time
+from secrets import token_hex
+from typing import NamedTuple
 
 from kafka import KafkaProducer, TopicPartition
 from msgspec import Struct
 
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError, SettingsError, suggest
-from longplay.state.model_registry import ModelRegistry, Promotion, pin_records, promotions_record
+from longplay.schemas.rollout import Rollout, share_text
+from longplay.state.model_registry import ModelRegistry, pin_records, promotions_record
+from longplay.state.promotions import Promotion, RolloutInForce, Served, Split, rolled_back, without_rollout
 from longplay.state.storage import Pair
 from longplay.streams.connection import connected, oldest_first, reading_client, require_topics
 from longplay.streams.status import read_running
@@ -15,60 +19,116 @@ from longplay.streams.topics import Topics
 
 
 class Live(Struct):
-    """What servers now serve. With no `policy`, that is each one's own `[serve] live`."""
+    """What servers now serve, outside any rollout. With no `policy`, that is each one's own `[serve] live`."""
 
     policy: str | None
     snapshot: str | None
     """The snapshot that is pinned, if any."""
     snapshots: list[str]
     """The policy's snapshots that can be pinned."""
+    rollout: Rollout | None = None
 
 
-def promote(plan: Plan, policy: str, snapshot: str | None) -> Live:
+class Promoted(NamedTuple):
+    live: Live
+    snapshots: list[str]
+    """Those of the policy that was named."""
+
+
+def check_promotion(plan: Plan, policy: str, ramp: bool) -> None:
     if policy not in plan.policies:
         raise SettingsError(f'There is no policy "{policy}". {suggest(policy, plan.policies)}')
+    if ramp and plan.settings.goal is None:
+        raise SettingsError(
+            "--ramp needs a [goal]: without one, nothing says when to roll back, or when the last step is safe. Add"
+            " [goal] here and in the workers' settings, or set the share yourself with --share."
+        )
+
+
+def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None = None, ramp: bool = False) -> Promoted:
+    """With a `share` below 1 or with `ramp`, it starts a rollout, or changes the one that is under way."""
+    check_promotion(plan, policy, ramp)
     registry = _read(plan, policy)
-    promotions, entries = registry.promotions, {entry.id: entry for entry in registry.snapshots(policy)}
-    if promotions and (promotions[-1].policy, promotions[-1].snapshot) == (policy, snapshot):
-        return Live(policy, snapshot, list(entries))  # a repeated command must not use up a rollback
-    promotion = Promotion(promotions[-1].number + 1 if promotions else 1, policy, plan.policies[policy].rule, snapshot)
-    if snapshot is not None and snapshot not in entries:
-        kept = f"Those kept are: {', '.join(entries)}." if entries else "It has none yet."
-        raise LongplayError(f'{policy} has no snapshot "{snapshot}". {kept}')
-    if plan.policies[policy].blend and not entries:
-        _check_that_it_learns(plan, policy)
-    pins = [] if snapshot is None else pin_records(promotion, entries[snapshot])
-    _write(plan, [*pins, promotions_record([*promotions, promotion])])
-    return Live(policy, snapshot, list(entries))
+    entries, rollout = {entry.id: entry for entry in registry.snapshots(policy)}, registry.rollout
+    earlier = without_rollout(registry.promotions, rollout)
+    promotion = Promotion(earlier[-1].number + 1 if earlier else 1, policy, plan.policies[policy].rule, snapshot)
+    if ramp or (share or 1) < 1:
+        promotion.split = _split(plan, promotion, earlier, rollout, share, ramp)
+    promotions = earlier if earlier and earlier[-1].name == promotion.name else [*earlier, promotion]
+    if promotions != registry.promotions:  # a repeated command must not use up a rollback, or restart a ramp
+        is_pinned = snapshot is None or promotions[-1] is not promotion or registry.pinned(promotion)
+        if not is_pinned and snapshot not in entries:
+            kept = f"Those kept are: {', '.join(entries)}." if entries else "It has none yet."
+            raise LongplayError(f'{policy} has no snapshot "{snapshot}". {kept}')
+        if ramp or (plan.policies[policy].blend and not entries):
+            _check_workers(plan, policy, ramp)
+        pins = [] if is_pinned else pin_records(promotion, entries[snapshot or ""])
+        if pins and rollout:  # which may have pinned its own snapshot in the same place
+            pins.insert(0, promotions_record(earlier))
+        _write(plan, registry, pins, promotions)
+    return Promoted(_live(plan, registry, policy), list(entries))
 
 
 def rollback(plan: Plan) -> Live:
     registry = _read(plan, None)
-    if not registry.promotions:
-        raise LongplayError("Nothing is promoted, so there is nothing to undo. Servers serve their [serve] live.")
-    promotions = registry.promotions[:-1]
-    _write(plan, [promotions_record(promotions)])
-    return _live(plan, promotions)
+    _write(plan, registry, [], rolled_back(registry.promotions, registry.rollout))
+    return _live(plan, registry)
 
 
-def read_live(plan: Plan) -> Live:
-    return _live(plan, _read(plan, None).promotions)
+def read_promotions(plan: Plan) -> ModelRegistry:
+    return _read(plan, None)
 
 
-def _live(plan: Plan, promotions: list[Promotion]) -> Live:
-    if not promotions:
-        return Live(None, None, [])
-    policy = promotions[-1].policy
-    return Live(policy, promotions[-1].snapshot, [entry.id for entry in _read(plan, policy).snapshots(policy)])
-
-
-def _check_that_it_learns(plan: Plan, policy: str) -> None:
-    running = [name for names in read_running(plan).policies.values() for name in names]
-    if running and policy not in running:
+def _split(
+    plan: Plan,
+    promotion: Promotion,
+    earlier: list[Promotion],
+    rollout: RolloutInForce | None,
+    share: float | None,
+    ramp: bool,
+) -> Split:
+    """A rollout that is under way keeps its salt, its control and, unless another is given, its share."""
+    first = plan.settings.rollout.shares[0]
+    if rollout and rollout.assignment:
+        if rollout.treatment.name != promotion.name:
+            raise LongplayError(
+                f"{rollout.treatment.policy} is being rolled out, to {share_text(rollout.share)} of users. End that"
+                " with `longplay rollback` first. To change its share, name the same policy and --snapshot."
+            )
+        if ramp == rollout.split.ramp and share in (None, rollout.share, rollout.split.share):
+            return rollout.split
+        return Split(token_hex(8), rollout.split.salt, rollout.split.control, share or max(rollout.share, first), ramp)
+    control = earlier[-1].served if earlier else Served(0, plan.live, plan.policies[plan.live].rule, None)
+    if control.name == promotion.name:
         raise LongplayError(
-            f"{policy} has no snapshot, and no worker runs it, so servers would choose at random. The workers run"
-            f" {', '.join(running)}. Start one that has {policy} in its settings, or check --config."
+            f"Every user gets {promotion.policy} already, so it would be its own control. Name another policy, or"
+            " check [serve] live."
         )
+    return Split(token_hex(8), token_hex(8), control, share or first, ramp)
+
+
+def _live(plan: Plan, registry: ModelRegistry, complete: str | None = None) -> Live:
+    """The registry has all the snapshots of the policy `complete`."""
+    rollout = registry.rollout.report(None) if registry.rollout else None
+    if (served := registry.served) is None:
+        return Live(None, None, [], rollout)
+    entries = (registry if served.policy == complete else _read(plan, served.policy)).snapshots(served.policy)
+    return Live(*served.name, [entry.id for entry in entries], rollout)
+
+
+def _check_workers(plan: Plan, policy: str, ramp: bool) -> None:
+    workers = read_running(plan)
+    running = [name for names in workers.policies.values() for name in names]
+    if running and policy not in running:
+        cause = (
+            "so nothing would judge its ramp" if ramp else "and it has no snapshot, so servers would choose at random"
+        )
+        raise LongplayError(
+            f"No worker runs {policy}, {cause}. The workers run {', '.join(running)}. Start one that has {policy} in"
+            " its settings, or check --config."
+        )
+    if ramp and running and policy not in workers.with_goal:
+        raise LongplayError("The workers' settings have no [goal], and they judge the ramp. Restart them with these.")
 
 
 def _read(plan: Plan, policy: str | None) -> ModelRegistry:
@@ -83,8 +143,11 @@ def _read(plan: Plan, policy: str | None) -> ModelRegistry:
     return registry
 
 
-def _write(plan: Plan, records: list[Pair]) -> None:
-    """Sends the records one by one, so that a promotion is never there before the snapshot that it pins."""
+def _write(plan: Plan, registry: ModelRegistry, pins: list[Pair], promotions: list[Promotion]) -> None:
+    """Sends the records one by one: the pinned snapshot before its promotion, and old steps' deletions after it."""
+    registry.promotions = promotions
+    id = registry.rollout and registry.rollout.split.id
+    deletions = [(key, None) for key, step in registry.steps.items() if step.id != id]
     with connected(KafkaProducer, plan.settings.kafka, acks="all", allow_auto_create_topics=False) as producer:
-        for key, value in records:
+        for key, value in *pins, promotions_record(promotions), *deletions:
             producer.send(Topics(plan).models, value, key, partition=0).get()

@@ -36,6 +36,8 @@ class Running(NamedTuple):
     """By agent."""
     standing: list[str]
     """The kinds of the alerts whose cause has not gone."""
+    with_goal: list[str]
+    """The policies whose agent has a `[goal]`."""
 
 
 class ShardStatus(NamedTuple):
@@ -83,7 +85,8 @@ def read_running(plan: Plan) -> Running:
     ]
     standing = msgspec.json.decode(newest[b"health"], type=HealthRecord).standing if b"health" in newest else []
     standing += [kind for each in summaries for kind in each.standing]
-    return Running({each.agent: list(each.policies) for each in summaries}, list(dict.fromkeys(standing)))
+    with_goal = [policy for each in summaries if each.goal for policy in each.policies]
+    return Running({each.agent: list(each.policies) for each in summaries}, list(dict.fromkeys(standing)), with_goal)
 
 
 def read_status(plan: Plan) -> Status:

@@ -21,6 +21,10 @@ const ALERTS = {
   shard_behind: "A shard is behind",
   rewards_behind: "Rewards not published",
   short_of_replicas: "Too few in-sync replicas",
+  rolled_back: "Rolled back",
+  rollout_harms: "A rollout harms the goal",
+  wrong_arm: "Wrong arm",
+  features_differ: "Features differ from the history",
 };
 const CRITICAL = ["stream_ends_stalled", "shard_behind"];
 const ALERTS_SHOWN = 5;
@@ -53,6 +57,7 @@ function drawHeader(view, live, lostAt) {
       "span.soft",
       live ? (lostAt ? "Not connected" : "Live") : "Report",
       view.serving && ` · serving ${view.serving}`,
+      view.serving && view.rollout?.share % 1 > 0 && ` and, to ${percent(view.rollout.share)}, ${view.rollout.policy}`,
       time && ` · impressions up to ${moment(time)}`,
     ),
     failing.length > 0 &&

@@ -36,6 +36,7 @@ _WARNINGS = {
     "shard_behind": "all results wait for one shard of the join",
     "rewards_behind": "rewards are not published, because emit is down or behind",
     "short_of_replicas": "no impression closes, because an input partition has too few in-sync replicas",
+    "features_differ": "live impressions carry other features than the history that the models were trained on",
 }
 """A restart would cure none of these, so the process stays ready, and /readyz lists them."""
 

@@ -16,6 +16,7 @@ from longplay.schemas.columns import Floats
 from longplay.schemas.migrations import metric_model
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.packed import Examples, Progress
+from longplay.schemas.results import AlertKind
 from longplay.schemas.summary import CellEstimates, Estimate, EstimateRecord, Logged, SummaryRecord
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.shadow.cells import MAX_REPORTED, CellSums
@@ -23,6 +24,7 @@ from longplay.shadow.sums import Sums, add_modelled, add_weighted
 from longplay.shadow.values import Values, WeightedBatch
 from longplay.shadow.verdicts import split_alpha
 from longplay.stages.evaluate.goal import GoalEvaluator
+from longplay.stages.evaluate.rollouts import RolloutEvaluator
 from longplay.stages.evaluate.state import EvaluateState, Period
 from longplay.stages.processor import Output
 
@@ -38,6 +40,7 @@ class EvaluateStage:
         self._sees_to_traffic = agent == "learn"
         state.follow(plan, list(policies))
         self.goal = GoalEvaluator(plan, policies, state)
+        self.rollouts = RolloutEvaluator(plan, agent, state.experiments)
         self._value_alpha, self._lift_alpha = split_alpha(
             self._settings.alpha, plan.learners.values(), len(plan.metrics)
         )
@@ -61,7 +64,7 @@ class EvaluateStage:
         state.period.end_ms = min(state.period.end_ms, end_ms)  # [shadow] period may have been shortened
         return state.period.end_ms
 
-    def observe(self, examples: Examples, batch: FeatureBatch) -> None:
+    def observe(self, examples: Examples, batch: FeatureBatch, output: Output) -> None:
         """Take in examples that all lie before the time that `advance` returned. No policy has learned them yet."""
         state, evaluable = self._state, examples.evaluable
         if not len(examples):
@@ -75,6 +78,8 @@ class EvaluateStage:
             state.traffic_drift.add(examples.listen_s, examples.cells)
             state.traffic_drift.add_uniform(examples.listen_s, examples.propensity, candidates)
             state.served.add(examples.policy, self._metrics_of(examples))
+        if examples.assignments is not None:
+            self.rollouts.observe(examples, self._metrics_of(examples), output)
         if not evaluable.any():
             return
         state.period.values = state.period.values or Values.empty(len(self._policies), len(self._metrics))
@@ -83,7 +88,7 @@ class EvaluateStage:
             batch = FeatureBatch.of(examples.features)
         self._evaluate(examples, Predictions(batch, self._learner.key), state.period.values)
 
-    def summary(self, progress: Progress) -> SummaryRecord:
+    def summary(self, progress: Progress, standing: list[AlertKind]) -> SummaryRecord:
         state, metrics = self._state, self._metrics
         rows = zip(self._policies, self._estimates(state.verdicts.values, self._why_empty(progress)), strict=True)
         estimates = {policy: dict(zip(metrics, row, strict=True)) for policy, row in rows}
@@ -91,7 +96,7 @@ class EvaluateStage:
         return SummaryRecord(
             **structs.asdict(progress.counts),
             agent=self._agent,
-            standing=[kind for kind, stands in self._missing.standing().items() if stands],
+            standing=standing,
             time=rfc3339(progress.until_ms) if progress.until_ms > NEVER_MS else None,
             listen_s=progress.listen_s,
             judged_share=state.evaluated / state.impressions if state.impressions else None,
@@ -104,11 +109,11 @@ class EvaluateStage:
             cells={name: self._cell_estimates(sums) for name, sums in state.cells.items() if state.evaluated},
             segments=self.goal.segments(),
             slates=state.slates.results(),
+            rollout=self.rollouts.report(),
         )
 
-    def report(self, progress: Progress) -> list[MonitorRecord]:
-        """The period that is still open, and the summary."""
-        return [*self._period_records(progress.until_ms, final=False), self.summary(progress)]
+    def open_period(self, progress: Progress) -> list[MonitorRecord]:
+        return self._period_records(progress.until_ms, final=False)
 
     def _evaluate(self, examples: Examples, predictions: Predictions, period: Values) -> None:
         state, size, batch = self._state, len(examples), predictions.batch

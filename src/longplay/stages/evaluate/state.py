@@ -8,6 +8,7 @@ from longplay.schemas.columns import Floats
 from longplay.schemas.times import NEVER_MS
 from longplay.shadow.cells import MAX_TABLES, CellSums
 from longplay.shadow.drift_alerts import Blocks, TrafficDrift, ValueDrift
+from longplay.shadow.experiment import Experiment
 from longplay.shadow.lifts import Lifts
 from longplay.shadow.served import ServedResults
 from longplay.shadow.slates import SlateSums
@@ -39,6 +40,8 @@ class EvaluateState(Struct):
     lifts: Lifts | None = None
     tuners: dict[str, TunerState] = {}
     """By tuned policy."""
+    experiments: dict[str, Experiment] = {}
+    """By the id of the promotion."""
     slates: SlateSums = field(default_factory=lambda: SlateSums.empty([], []))
     value_drift: ValueDrift = field(default_factory=lambda: ValueDrift.empty(0, 0), name="value_watch")
     traffic_drift: TrafficDrift = field(default_factory=lambda: TrafficDrift(Blocks.empty(1, 1)), name="traffic_watch")

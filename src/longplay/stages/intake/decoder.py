@@ -46,7 +46,7 @@ def own_form(value: bytes) -> Form | None:
         return None
     form = form_of(fields)
     from_client = fields[:2] == ["time", "id"] and set(fields) <= set(_KINDS[form].__struct_fields__)
-    return form if from_client or fields == _SERVED_FIELDS else None
+    return form if from_client or fields in (_SERVED_FIELDS, [*_SERVED_FIELDS, "rollout"]) else None
 
 
 class Decoder:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from xxhash import xxh3_64_intdigest
 from longplay.schemas import events
 from longplay.schemas.columns import Ints
 from longplay.schemas.events import RULES, ImpressionFields, RequestFields, StreamEnd, Time, plain_json
+from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
 from longplay.stages.intake.candidates import (
     plain_candidates,
@@ -29,6 +31,7 @@ _NULL = Raw(b"null")
 _NO_CANDIDATES = re.compile(rb"null|\[\s*\]").match
 _LAST_SHALLOW_BYTES = 2 * events.MAX_NESTING
 """What is nested too deep has more bytes than this."""
+_ASSIGNMENT_BYTES = 4096
 
 
 class ImpressionRow(NamedTuple):
@@ -60,6 +63,7 @@ class EndRow(NamedTuple):
 class _RawImpression(ImpressionFields, kw_only=True, gc=False):
     context: Raw = _NULL
     candidates: Raw = _NULL
+    rollout: Raw = Raw()
 
 
 class _RawRequest(RequestFields, kw_only=True, gc=False):
@@ -105,6 +109,15 @@ _decode_request = msgspec.json.Decoder(_RawRequest).decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_impression = msgspec.json.Decoder(_RawImpression).decode
 _decode_end = msgspec.json.Decoder(StreamEnd).decode
+
+
+@lru_cache(64)
+def _assignment(text: bytes) -> Assignment | None:
+    """A producer may have a field "rollout" of its own, which is ignored as any unknown field is."""
+    try:
+        return msgspec.json.decode(text, type=Assignment)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _raw_request(value: bytes) -> _RawRequest:
@@ -215,15 +228,20 @@ class Validator:
             self._hash_position(event.position) + candidate_set.features if placed else candidate_set.features,
             "" if event.policy is None else checked_id(event.policy, "policy"),
             candidate_set.scores,
-            self._raw_features_of(candidate_set) if self._raw_features else b"",
+            self._raw_features_of(candidate_set, event.rollout) if self._raw_features or event.rollout else b"",
             0 if event.decision is None else xxh3_64_intdigest(f"{user}\0{event.decision}".encode()) >> 1 | 1,
             -1 if event.position is None else event.position,
         )
 
-    def _raw_features_of(self, candidate_set: CandidateSet) -> bytes:
-        shown = read_candidate(bytes(split_candidates(candidate_set.candidates)[candidate_set.place]))
-        sides = {"context": read_context(candidate_set.context), "item": shown.features or {}}
-        return _encode({key: sides[side].get(name) for key in self._raw_features for side, name in [key.split(".", 1)]})
+    def _raw_features_of(self, candidate_set: CandidateSet, rollout: Raw) -> bytes:
+        found: dict[str, object] = {}
+        if self._raw_features:
+            shown = read_candidate(bytes(split_candidates(candidate_set.candidates)[candidate_set.place]))
+            sides = {"context": read_context(candidate_set.context), "item": shown.features or {}}
+            found = {key: sides[side].get(name) for key in self._raw_features for side, name in [key.split(".", 1)]}
+        if 0 < len(rollout) <= _ASSIGNMENT_BYTES and (assignment := _assignment(bytes(rollout))):
+            found["rollout"] = assignment
+        return _encode(found) if found else b""
 
     def _stream_end(self, value: bytes, stamp_ms: int) -> EndRow:
         check_nesting(value)

@@ -26,9 +26,14 @@ class LearnStage:
     def advance(self, time_ms: int, tune: Tune, output: Output) -> list[int]:
         """Cut the snapshots that are due by `time_ms`. Returns the time of each policy's next change."""
         cut, due_ms = self.learner.advance(time_ms, tune)
-        declared = (snapshot for snapshot in cut if snapshot.policy in self._plan.policies)
-        output.snapshots += [(snapshot.for_serving(), self._next_slot(snapshot)) for snapshot in declared]
+        self._publish(cut, output)
         return due_ms
+
+    def start_serving(self, time_ms: int, tune: Tune, output: Output) -> None:
+        """Cut the first snapshot of a new namespace, from all that has been learned."""
+        self._state.rings = {}
+        cut = (policy.start_serving(time_ms, tune) for policy in self.learner.policies.values())
+        self._publish(list(filter(None, cut)), output)
 
     def observe(self, examples: Examples, batch: FeatureBatch) -> None:
         """Learn from examples that all lie before the times that `advance` returned."""
@@ -36,6 +41,10 @@ class LearnStage:
         candidates = examples.candidates(np.diff(batch.first))
         weights = 1 / np.where(examples.propensity > 0, examples.propensity * candidates, 1)
         self.learner.learn(shown, examples.rewards, streamed, time_ms, weights, examples.dropped_candidates == 0)
+
+    def _publish(self, cut: list[Snapshot], output: Output) -> None:
+        declared = (snapshot for snapshot in cut if snapshot.policy in self._plan.policies)
+        output.snapshots += [(snapshot.for_serving(), self._next_slot(snapshot)) for snapshot in declared]
 
     def _next_slot(self, snapshot: Snapshot) -> int:
         """The oldest snapshot's slot. A ring never shrinks, since any slot may hold a snapshot that still waits."""

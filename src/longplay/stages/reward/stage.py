@@ -3,20 +3,27 @@
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field, json
 
 from longplay.config.plan import Plan
 from longplay.rewards.calibration import CalibratedReward, CalibrationTable, relative_time
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.rewards.outcomes import Grouped, Rewarded
-from longplay.schemas.columns import Floats, id_hashes
+from longplay.schemas.columns import Floats, id_hashes, objects
 from longplay.schemas.packed import Examples, Outcomes
 from longplay.shadow.segments import segment_labels
 from longplay.stages.processor import Output
 from longplay.stages.reward.closed import ClosedImpressions
 from longplay.stages.reward.grouping import Grouping, GroupingState, JobResults, StartJob
 from longplay.stages.reward.stall import StallDetector
+
+
+class _LoggedRollout(Struct):
+    rollout: Raw = Raw()
+
+
+_read_rollout = json.Decoder(_LoggedRollout).decode
 
 
 class RewardState(Struct):
@@ -89,4 +96,9 @@ class RewardStage:
         columns = shown.time_ms, shown.propensity, shown.chosen, shown.features, shown.policy, shown.scores, listen_s
         segments = {name: segment_labels(shown.raw_features, name) for name in self._plan.segments}
         found = shown.decision, shown.position, shown.dropped_candidates, rewarded.rewards, cells
-        return Examples(self._state.examples, *columns, *found, fingerprints=self._fingerprints, segments=segments)
+        examples = Examples(self._state.examples, *columns, *found, fingerprints=self._fingerprints, segments=segments)
+        logged = {text: bytes(_read_rollout(text).rollout) for text in set(shown.raw_features) if text}
+        if any(logged.values()):
+            examples.assignments = objects([logged.get(text, b"") for text in shown.raw_features])
+            examples.user_hashes = id_hashes(shown.user)[:, 0]
+        return examples

@@ -1,0 +1,102 @@
+"""Simulated users who differ widely, a few of them very heavy, and ramps on them through the real evaluator.
+
+Each user has an activity, a stream rate, and a rate of saves for a stream, which last for the whole ramp. The new
+policy multiplies each user's rates by a factor of their own. The factors are then scaled, so that the true lift over
+all impressions is exactly the one that was asked for.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from harness.events import START_MS
+from harness.running import plan_of
+from longplay.bandit.exploration import Rule
+from longplay.schemas.columns import objects
+from longplay.schemas.packed import Examples
+from longplay.shadow.arms import buckets_of, treated_buckets
+from longplay.stages.evaluate.rollouts import RolloutEvaluator
+from longplay.stages.processor import Output
+from longplay.state.promotions import Promotion, Served, Split, in_force
+
+HOUR_MS, DAY_MS = 3_600_000, 86_400_000
+MARGIN = 0.05
+SETTINGS = f"""
+goal = {{metric = "saved", guardrails = {{streamed = {MARGIN}}}}}
+rewards.saved = {{kind = "signal", signal = "saved"}}
+rewards.streamed = {{kind = "threshold"}}
+policies.old = {{explore = "uniform"}}
+policies.new = {{explore = "uniform"}}
+"""
+
+
+class Crowd(NamedTuple):
+    users: int
+    daily_impressions: int
+
+
+class Population:
+    """Activity is lognormal with σ = 1.5, and one user in a thousand is 30 times as active again."""
+
+    def __init__(self, random, users, streamed_lift=0.0, saved_lift=0.0):
+        self.random, self.hashes = random, random.integers(-(2**63), 2**63, users)
+        activity = random.lognormal(0, 1.5, users) * np.where(random.random(users) < 0.001, 30, 1)
+        self.activity = activity / activity.sum()
+        streamed = 0.7 * random.beta(2, 3, users)
+        saved = streamed * 0.3 * random.beta(1, 3, users)
+        self.rates = np.array(
+            [[streamed, saved], [self._lifted(streamed, streamed_lift), self._lifted(saved, saved_lift)]]
+        )
+
+    def _lifted(self, rates, lift):
+        changed = rates * (1 + lift * self.random.uniform(0, 2, len(rates)))
+        return changed * (1 + lift) * (self.activity @ rates) / (self.activity @ changed)
+
+    def examples(self, start_ms, stop_ms, count, assignment):
+        """`assignment` is the treatment's."""
+        random, made = self.random, Examples.none(0, None)
+        users = random.permutation(np.repeat(np.arange(len(self.hashes)), random.multinomial(count, self.activity)))
+        made.time_ms, made.user_hashes = np.sort(random.integers(start_ms, stop_ms, count)), self.hashes[users]
+        arms = (buckets_of(made.user_hashes, assignment.salt) < treated_buckets(assignment.share)).astype(int)
+        streamed, saved = (random.random(count) < self.rates[arms, :, users].T).astype(float)
+        made.rewards, made.listen_s = {"saved": saved, "streamed": streamed}, 600 * streamed
+        logged = [msgspec.structs.replace(assignment, arm=arm) for arm in ("control", "treatment")]
+        made.assignments = objects(list(map(msgspec.json.encode, logged)))[arms]
+        for name, column in msgspec.structs.asdict(made).items():  # those that a rollout does not read
+            if isinstance(column, np.ndarray) and not len(column):
+                setattr(made, name, np.broadcast_to(0, count))
+        return made
+
+
+class Ramp(NamedTuple):
+    state: str
+    highest_share: float
+    days: float
+
+
+def new_ramp(salt, share=0.01, ramp=True):
+    return [Promotion(1, "new", Rule(), None, Split(salt, salt, Served(0, "old", Rule(), None), share, ramp))]
+
+
+def observe(evaluator, examples):
+    output = Output()
+    evaluator.observe(examples, np.array([examples.rewards["saved"], examples.rewards["streamed"]]), output)
+    return output
+
+
+def ramp(seed, crowd, days=28, **lifts):
+    """Results come one window of 4 hours after their impressions, and servers change at those times too."""
+    population = Population(np.random.default_rng(seed), crowd.users, **lifts)
+    evaluator, promotions, steps = RolloutEvaluator(plan_of(SETTINGS), "learn", {}), new_ramp(f"salt-{seed}"), []
+    highest, still_open = 0, None
+    for window in range(6 * days):
+        start_ms, rollout = START_MS + 4 * HOUR_MS * window, in_force(promotions, steps)
+        highest = max(highest, rollout.share)
+        if not rollout.assignment:
+            return Ramp(rollout.state, highest, window / 6)
+        if still_open is not None:
+            steps += observe(evaluator, still_open).ramp_steps + evaluator.ramp(None)
+        count = crowd.daily_impressions // 6
+        still_open = population.examples(start_ms, start_ms + 4 * HOUR_MS, count, rollout.assignment)
+    return Ramp("ramping", highest, days)

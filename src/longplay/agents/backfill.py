@@ -1,0 +1,131 @@
+"""`longplay backfill`: runs the embedded pipeline on history, and installs the result as a namespace's first state."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+import msgspec
+from aiokafka.errors import KafkaError
+from kafka import TopicPartition
+from msgspec import Struct
+
+from longplay.agents.backtest_warnings import BacktestWarnings
+from longplay.agents.embedded import Pipeline, StartingState, backtest
+from longplay.agents.kafka_log import KafkaLog
+from longplay.config.plan import Plan
+from longplay.files import Log
+from longplay.monitor.history_features import HistoryFeatures
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.events import Impression
+from longplay.schemas.records import Form
+from longplay.schemas.summary import Summary
+from longplay.state.checkpoint_log import CheckpointLog, Position, Superseded
+from longplay.state.model_registry import snapshot_records
+from longplay.state.storage import Pair, TableInMemory, TopicLog
+from longplay.streams.connection import explained, newest_first, reading_client
+from longplay.streams.topics import TopicMetadata, Topics
+
+_SAMPLED_IMPRESSIONS = 2000
+_BEGUN: Pair = b"backfill", b'{"kind":"backfill","final":false}'
+_ENDED: Pair = b"backfill", b'{"kind":"backfill","final":true}'
+"""The state goes to several topics, so these enclose it, in the topic `history`."""
+_HAS_RUN = (
+    "A worker has run in the namespace {0}, and history cannot go before what it has learned. Backfill a new one:"
+    " `longplay topics create --namespace NEW`, then `longplay backfill --namespace NEW`, and only then start workers."
+    " To keep your producers as they are, name their topics in [topics] impressions and stream_ends."
+)
+
+
+class History(Struct):
+    """What was learned, and what the person who ran it should know."""
+
+    state: StartingState
+    summary: Summary
+    features: HistoryFeatures | None
+    warnings: list[str]
+
+
+def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], None] = lambda done: None) -> History:
+    """Impressions whose window is not over by now are left out, since their stream ends may yet come."""
+    pipeline, warnings = Pipeline(plan, key), BacktestWarnings(log)
+    for output in backtest(log, pipeline, progress, until_ms=log.now_ms):
+        warnings.add(output)
+    summary = pipeline.summary()
+    messages = list(warnings.about(summary, "`longplay backtest --out DIR` lists them all."))
+    if not summary.impressions:
+        cause = (
+            f"All its impressions were shown within the last window of {plan.settings.join.window}, and are unfinished."
+            if summary.open_impressions
+            else "It has no usable impression. For a table, `longplay init LOG` guesses the columns."
+        )
+        raise LongplayError("\n".join([*messages, f"The log teaches nothing, so nothing was stored. {cause}"]))
+    state = pipeline.starting_state(plan)
+    features = HistoryFeatures.of(list(_sample(log)), log.now_ms + plan.settings.moments.half_life)
+    state.learners["learn"].history_features = features
+    return History(state, summary, features, messages)
+
+
+def _sample(log: Log) -> Iterator[Impression]:
+    """Spread over the whole log, so that it has every hour of the day."""
+    step = max(len(log) // _SAMPLED_IMPRESSIONS, 1)
+    for start in range(0, len(log), step):
+        records = log.read(start, start + min(step, 16))
+        with suppress(ValueError, RecursionError, StopIteration):  # intake has made a dead letter of it
+            value = next(value for form, value in records if form is Form.IMPRESSION)
+            yield msgspec.json.decode(value or b"", type=Impression)
+
+
+def check_unused(plan: Plan) -> None:
+    """Each agent that can start alone writes to one of these at once."""
+    topics = Topics(plan)
+    names = [topics.events, topics.checkpoint_log("match"), topics.examples]
+    names += [] if plan.settings.topics.monitor else [topics.public["monitor"]]  # one of the user's may be shared
+    with reading_client(plan.settings.kafka) as consumer:
+        partitions = [TopicPartition(name, number) for name in names for number in consumer.partitions_for_topic(name)]
+        if any(consumer.end_offsets(partitions).values()):
+            raise LongplayError(_HAS_RUN.format(topics.namespace))
+
+
+def is_unfinished(plan: Plan) -> bool:
+    """Whether a backfill is storing its state, or was cut off while it did."""
+    with reading_client(plan.settings.kafka) as consumer:
+        last = newest_first(consumer, TopicPartition(Topics(plan).history, 0), 1)
+        return any((record.key, record.value) == _BEGUN for record in last)
+
+
+async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:
+    """Workers wait from the first write to the last. Every write replaces that of an earlier attempt."""
+    topics = Topics(plan)
+
+    async def write(agent: str, inputs: Sequence[str], saved: Struct) -> None:
+        checkpoints = CheckpointLog(log, topics.checkpoint_log(agent), TableInMemory())
+        await checkpoints.claim(type(saved), dict)
+        await checkpoints.write([Position(metadata.ids[topic], 0) for topic in inputs], saved, {})
+
+    await log.append(topics.history, [_BEGUN])
+    await write("reward", list(map(topics.outcomes, range(metadata.shards))), state.reward_of(metadata.shards))
+    for agent, learner in state.learners.items():
+        await write(agent, [topics.examples], learner)
+    for snapshot, slot in state.snapshots:
+        await log.append(topics.models, list(snapshot_records(snapshot, slot)))
+    await log.append(topics.history, [_ENDED])
+
+
+def install_in_kafka(plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:
+    async def run() -> None:
+        log = KafkaLog(plan.settings.kafka)
+        try:
+            await log.start()
+            await install(log, plan, metadata, state)
+        finally:
+            await log.stop()
+
+    check_unused(plan)  # again, since learning may have taken hours
+    try:
+        asyncio.run(run())
+    except Superseded:
+        raise LongplayError(
+            "Another backfill or a worker wrote to this namespace at the same time. Stop it, and run this again."
+        ) from None
+    except (KafkaError, ConnectionError, TimeoutError) as error:
+        raise LongplayError(f"{explained(error, plan.settings.kafka)} Then run this backfill again.") from None

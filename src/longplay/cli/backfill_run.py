@@ -1,0 +1,41 @@
+"""The work of `longplay backfill`."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from longplay.agents.backfill import check_unused, install_in_kafka, learn_history
+from longplay.cli.display import as_json, progress_bar, say
+from longplay.cli.text import printable
+from longplay.config.plan import Plan
+from longplay.files import open_log
+from longplay.schemas.times import rfc3339
+from longplay.state.folder import signing_key
+from longplay.streams.topics import Topics, raise_errors
+
+
+def run_backfill(plan: Plan, logs: Sequence[Path], json: bool) -> None:
+    topics = Topics(plan)
+    raise_errors(reports := topics.inspect())
+    check_unused(plan)
+    key = signing_key(plan.settings.worker) if any(map(plan.pickles, plan.learners)) else b""
+    with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Backfill", len(log)) as progress:
+        history = learn_history(log, plan, key, progress)
+    for message in history.warnings:
+        say(message)
+    install_in_kafka(plan, topics.metadata(reports), history.state)
+
+    summary, until = history.summary, rfc3339(history.state.reward.history_until_ms)
+    snapshots = {snapshot.policy: snapshot.id for snapshot, _ in history.state.snapshots}
+    for name in (name for name, policy in plan.policies.items() if policy.blend and name not in snapshots):
+        say(f"Warning: {name} has learned nothing from this history, and is uniform until it has from live traffic.")
+    if json:
+        counts = {"impressions": summary.impressions, "unfinished": summary.open_impressions}
+        print(as_json(counts | {"dead_letters": summary.dead_letters, "until": until, "snapshots": snapshots}))
+        return
+    print(f"Learned from {summary.impressions:,} impressions, shown before {until}.")
+    if summary.open_impressions:
+        print(f"{summary.open_impressions:,} later ones are left out, since their window is not over.")
+    if history.features:
+        print(printable(f"The history has {history.features.listed}. Live impressions must carry the same."))
+    print(f"Trained and in effect: {', '.join(snapshots) or 'no policy'}. Now start the workers.")

@@ -1,0 +1,105 @@
+"""A rollout: what an impression logs of it, the steps that a learner publishes, and what is reported."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+BUCKETS = 10_000
+"""Users are hashed into so many. A share is a whole number of them, and they are the units of the intervals."""
+
+Arm = Literal["treatment", "control"]
+RolloutState = Literal["holding", "ramping", "done", "rolled_back"]
+Wait = Literal["command", "hold", "results", "behind", "arms", "goal", "guardrails"]
+
+SHARE_RULE = "Give a share of users from 0.0001 to 1, with at most four decimals, such as 0.05 for 5%."
+FIRST_RESULTS = (
+    "It waits for the first impressions of this step, which close one window after they were shown. They must be logged"
+    ' with their field "rollout", and a worker must run the policy.'
+)
+
+_Name = Annotated[str, Meta(pattern=r"^[\w-]+$", max_length=64)]
+
+
+class Assignment(Struct, frozen=True):
+    """The rollout under which an impression was shown, its step, and the user's arm."""
+
+    id: _Name
+    """Of the promotion. Each command makes a new one."""
+    salt: _Name
+    policy: _Name
+    control: _Name
+    ramp: bool
+    step: Annotated[int, Meta(ge=0, le=BUCKETS)]
+    share: Annotated[float, Meta(ge=0.0001, le=0.9999)]
+    arm: Arm
+
+
+class RampStep(Struct, frozen=True):
+    """A learner's decision on the promotion `id`. With a `reason` it is a rollback, whose share is 0."""
+
+    id: str
+    step: int
+    share: float
+    reason: str | None = None
+
+
+class ArmValue(Struct):
+    """What one arm really earned. Its interval is null while it has too few users."""
+
+    mean: float | None
+    lower: float | None
+    upper: float | None
+
+
+class ArmComparison(Struct):
+    """`relative` is how much more the treatment earned, as a share of the control's value."""
+
+    treatment: ArmValue
+    control: ArmValue
+    relative: float | None
+    lower: float | None
+    upper: float | None
+
+
+class Look(Struct):
+    """When the arms were last compared. All the impressions of one step up to `time` are in it."""
+
+    time: str
+    share: float
+    impressions: dict[Arm, int]
+
+
+class Rollout(Struct, kw_only=True):
+    """`share` of the users get `policy`, and the rest get `control`."""
+
+    id: str
+    policy: str
+    control: str
+    share: float
+    state: RolloutState
+    step: int
+    """How often a ramp has raised the share."""
+    waiting_for: Wait | None = None
+    message: str = ""
+    """What it waits for, or why it rolled back, in words."""
+    started: str | None = None
+    """When the first of its impressions was shown. Null until that has closed."""
+    look: Look | None = None
+    metrics: dict[str, ArmComparison] = {}
+    """For each impression, as of the last look. Those of `[goal]` decide."""
+    per_bucket: dict[str, ArmComparison] = {}
+    """`impressions` and `listen_s` for each bucket of users, which show whether people come back."""
+    harmed: list[str] = []
+    """The metrics of `[goal]` that were surely past their limit at the last look."""
+
+
+def is_share(share: float) -> bool:
+    return 0 < share <= 1 and round(share * BUCKETS) / BUCKETS == share
+
+
+def share_text(share: float) -> str:
+    """
+    >>> share_text(0.05), share_text(0.0001), share_text(1)
+    ('5%', '0.01%', '100%')
+    """
+    return f"{100 * share:.4g}%"

@@ -1,0 +1,80 @@
+"""Which arm a user is in, and intervals on what the arms earn.
+
+One user's impressions are not independent, so the units are buckets of users. A metric is a ratio of two sums over
+buckets, whose variance comes from the delta method (Deng, Knoblich and Lu, 2018). The lift's interval is Fieller's.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.rollout import BUCKETS, ArmComparison, ArmValue
+
+_FEWEST_BUCKETS = 10
+"""An arm in which fewer have an impression gets no interval."""
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+def buckets_of(user_hashes: Ints, salt: str) -> Ints:
+    """Servers of different releases must agree on this, so it is part of the format."""
+    mixed = user_hashes.astype(np.uint64) ^ np.uint64(xxh3_64_intdigest(salt.encode()))
+    for _ in range(2):
+        mixed = (mixed ^ mixed >> np.uint64(32)) * _MIX
+    return ((mixed >> np.uint64(16)) % np.uint64(BUCKETS)).astype(np.int64)
+
+
+def treated_buckets(share: float) -> int:
+    """The buckets below this number get the new policy. So a larger share keeps those who are in."""
+    return round(share * BUCKETS)
+
+
+class _Ratio(NamedTuple):
+    mean: float
+    variance: float
+    buckets: int
+    occupied: int
+
+    @classmethod
+    def of(cls, earned: Floats, counts: Floats) -> "_Ratio":
+        total, occupied = counts.sum(), int(np.count_nonzero(counts))
+        mean = float(earned.sum() / total) if total else math.nan
+        if occupied < _FEWEST_BUCKETS:
+            return cls(mean, math.inf, len(counts), occupied)
+        # A heavy user pulls the mean toward their own, and so hides their residual. So each is the jackknife's.
+        residuals = (earned - mean * counts) / (total - counts)
+        return cls(mean, float(np.sum(residuals * residuals)), len(counts), occupied)
+
+    def at_least_as_in(self, other: "_Ratio") -> "_Ratio":
+        """A small arm that has met no rare event, or no unusual user, would look more certain than it is."""
+        return self._replace(variance=max(self.variance, other.variance * other.buckets / self.buckets))
+
+    def value(self, quantile: float) -> ArmValue:
+        if not math.isfinite(half := quantile * math.sqrt(self.variance)):
+            return ArmValue(None if math.isnan(self.mean) else self.mean, None, None)
+        return ArmValue(self.mean, max(self.mean - half, min(self.mean, 0.0)), self.mean + half)
+
+
+def compare_arms(earned: Floats, counts: Floats, share: float, alpha: float) -> ArmComparison:
+    """Each arm's Σ earned / Σ counts, from the sums of every bucket. `alpha` is that of each interval."""
+    from scipy.special import stdtrit  # slow to import, and only a rollout needs it
+
+    edge = treated_buckets(share)
+    treatment, control = _Ratio.of(earned[:edge], counts[:edge]), _Ratio.of(earned[edge:], counts[edge:])
+    treatment, control = treatment.at_least_as_in(control), control.at_least_as_in(treatment)
+    quantile = -float(stdtrit(max(min(treatment.occupied, control.occupied) - 1, 1), alpha / 2))
+    relative = treatment.mean / control.mean - 1 if control.mean > 0 and treatment.occupied else None
+    bounds = (None, None) if relative is None else _fieller(treatment, control, quantile)
+    return ArmComparison(treatment.value(quantile), control.value(quantile), relative, *bounds)
+
+
+def _fieller(treatment: _Ratio, control: _Ratio, quantile: float) -> tuple[float | None, float | None]:
+    """The lifts ρ with (treatment − (1 + ρ) control)² ≤ quantile² × its variance. None if the control may be 0."""
+    a = control.mean**2 - quantile**2 * control.variance
+    if not (a > 0 and math.isfinite(treatment.variance)):
+        return None, None
+    b, c = treatment.mean * control.mean, treatment.mean**2 - quantile**2 * treatment.variance
+    root = math.sqrt(max(b * b - a * c, 0))
+    return max((b - root) / a - 1, -1.0), (b + root) / a - 1

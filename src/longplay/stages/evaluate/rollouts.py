@@ -1,0 +1,234 @@
+"""Follows the rollouts of an agent's policies, and decides when a ramp goes up or rolls back.
+
+All that it knows of a rollout is what the impressions logged, so a replay decides as the first run did. Its decisions
+name a promotion, and servers heed them only while that one is in force.
+"""
+
+import msgspec
+import numpy as np
+
+from longplay.config.plan import Plan
+from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.packed import Examples
+from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.rollout import FIRST_RESULTS, Assignment, RampStep, Rollout, RolloutState, Wait, share_text
+from longplay.schemas.times import Duration, rfc3339
+from longplay.shadow.arms import buckets_of
+from longplay.shadow.experiment import EARLY_LOOKS, Experiment, StepSums
+from longplay.shadow.goal import interval, percent
+from longplay.stages.processor import Output
+
+_REMEMBERED = 3
+"""Promotions. A server that is cut off from Kafka goes on with an earlier one."""
+_BEHIND_MS = 60_000
+_MOST_WRONG_ARMS = 0.01
+
+_decode = msgspec.json.Decoder(Assignment).decode
+
+
+class RolloutEvaluator:
+    def __init__(self, plan: Plan, agent: str, experiments: dict[str, Experiment]) -> None:
+        self._settings, self._metrics, self._policies = plan.settings, plan.metrics, plan.learners[agent]
+        self._hold_ms, self._experiments = plan.settings.rollout.hold, experiments
+        self._limits = plan.settings.goal.limits if plan.settings.goal else {}
+        self._now_ms: int | None = None
+        for id, experiment in list(experiments.items()):
+            if experiment.logged.policy not in self._policies:
+                del experiments[id]
+            elif experiment.step.metrics != plan.metrics or not self._limits.keys() <= experiment.step.earned().keys():
+                experiment.step = StepSums.empty(plan.metrics, experiment.step.last_ms)
+
+    def observe(self, examples: Examples, metrics: Floats, output: Output) -> None:
+        """`metrics` has a row for each. Examples that lack one of the goal's are as if they had not come."""
+        if (
+            examples.assignments is None
+            or examples.user_hashes is None
+            or self._limits.keys() - examples.rewards.keys()
+        ):
+            return
+        places = {text: place for place, text in enumerate(dict.fromkeys(examples.assignments))}
+        codes = np.fromiter(map(places.__getitem__, examples.assignments), np.int64, len(examples))
+        logged = {place: _decode(text) for text, place in places.items() if text}
+        treated = np.isin(codes, [place for place, each in logged.items() if each.arm == "treatment"])
+        values = np.vstack([np.ones(len(examples)), examples.listen_s, metrics])
+        by_step: dict[tuple[str, int], list[int]] = {}
+        for place, each in logged.items():
+            if each.policy in self._policies:
+                by_step.setdefault((each.id, each.step), []).append(place)
+        for (id, step), own in by_step.items():  # in the order in which they first come
+            later = [place for place, each in logged.items() if each.id == id and each.step > step]
+            rows = np.flatnonzero(np.isin(codes, own) & ~np.maximum.accumulate(np.isin(codes, later)))
+            if len(rows):
+                columns = examples.time_ms[rows], examples.user_hashes[rows], treated[rows], values[:, rows]
+                self._add(logged[own[0]], *columns, output)
+
+    def stalled(self, time_ms: int) -> None:
+        for experiment in self._experiments.values():
+            experiment.stalled_ms = time_ms
+
+    def ramp(self, now_ms: int | None) -> list[RampStep]:
+        """Raises the shares that may go up. `now_ms` is the real time, where events are shown in real time."""
+        self._now_ms, steps = now_ms, []
+        for experiment in self._experiments.values():
+            if _state(experiment) == "ramping" and self._obstacle(experiment) is None:
+                logged = experiment.logged
+                experiment.decided = RampStep(logged.id, logged.step + 1, self._next_share(experiment))
+                steps.append(experiment.decided)
+        return steps
+
+    def report(self) -> Rollout | None:
+        """The latest promotion, as far as its impressions tell. A command may have ended it since."""
+        if not self._experiments:
+            return None
+        experiment = max(self._experiments.values(), key=lambda each: each.started_ms)
+        logged, decided, state = experiment.logged, experiment.decided, _state(experiment)
+        latest = decided if decided and (decided.reason or decided.step > logged.step) else logged
+        waiting_for, message = (self._obstacle(experiment) if state == "ramping" else None) or (None, "")
+        return Rollout(
+            id=logged.id,
+            policy=logged.policy,
+            control=logged.control,
+            share=latest.share,
+            state=state,
+            step=latest.step,
+            waiting_for=waiting_for,
+            message=decided.reason if decided and decided.reason else message,
+            started=rfc3339(experiment.started_ms),
+            look=experiment.look,
+            metrics=experiment.metrics,
+            per_bucket=experiment.per_bucket,
+            harmed=experiment.harmed,
+        )
+
+    def _add(
+        self, logged: Assignment, time_ms: Ints, user_hashes: Ints, treated: Array, values: Floats, output: Output
+    ) -> None:
+        experiment = self._experiment(logged, int(time_ms[0]))
+        if logged.step < experiment.logged.step or _state(experiment) == "rolled_back":
+            return
+        if logged.step > experiment.logged.step:
+            experiment.logged, experiment.step = logged, StepSums.empty(self._metrics, int(time_ms[0]))
+        # With equal policies, any look of any step at any metric could roll back. They all share the one alpha.
+        steps = len(self._settings.rollout.shares) - 1 if logged.ramp else 1
+        alpha = self._settings.shadow.alpha / (steps * max(len(self._limits), 1))
+        buckets = buckets_of(user_hashes, experiment.logged.salt)
+        for _ in experiment.add(time_ms, buckets, treated, values, self._hold_ms):
+            experiment.compare(alpha)
+            self._judge(experiment, output)
+            if _state(experiment) == "rolled_back":
+                break
+
+    def _experiment(self, logged: Assignment, time_ms: int) -> Experiment:
+        experiments = self._experiments
+        if logged.id not in experiments:
+            if len(experiments) >= _REMEMBERED:
+                del experiments[min(experiments, key=lambda id: experiments[id].step.last_ms)]
+            experiments[logged.id] = Experiment(logged, time_ms, StepSums.empty(self._metrics, time_ms))
+        return experiments[logged.id]
+
+    def _judge(self, experiment: Experiment, output: Output) -> None:
+        logged, before, found = experiment.logged, experiment.harmed, experiment.metrics
+        if experiment.step.wrong_arms and not experiment.step.alerted:
+            experiment.step.alerted = True
+            output.alerts.append(_alert("wrong_arm", experiment, _wrong_arms(experiment)))
+        experiment.harmed = [
+            name for name, limit in self._limits.items() if (upper := found[name].upper) is not None and upper < limit
+        ]
+        if not experiment.harmed or (before and not logged.ramp):
+            return
+        costs = " and ".join(
+            f"{name} is {percent(found[name].relative)} ({interval(found[name])})"
+            + (f", where it may fall by {share_text(-limit)}" if (limit := self._limits[name]) else "")
+            for name in experiment.harmed
+        )
+        evidence = (
+            f"At {share_text(logged.share)} of users, {logged.policy} is surely worse than {logged.control}: {costs}."
+        )
+        if logged.ramp:
+            experiment.decided = RampStep(logged.id, logged.step, 0.0, evidence)
+            output.ramp_steps.append(experiment.decided)
+            message = (
+                f"{evidence} Its ramp has rolled back, unless a command had ended it. `longplay status` says more."
+            )
+            output.alerts.append(_alert("rolled_back", experiment, message))
+        else:
+            message = f"{evidence} A fixed share does not roll back by itself. End it with `longplay rollback`."
+            output.alerts.append(_alert("rollout_harms", experiment, message))
+
+    def _next_share(self, experiment: Experiment) -> float:
+        return min(share for share in self._settings.rollout.shares if share > experiment.logged.share)
+
+    def _obstacle(self, experiment: Experiment) -> tuple[Wait, str] | None:
+        """What keeps a ramp from its next step."""
+        logged, step, join = experiment.logged, experiment.step, self._settings.join
+        if not self._limits:
+            return "goal", "The workers' settings have no [goal], so nothing can be judged. Restart them with one."
+        if experiment.decided and experiment.decided.step > logged.step:
+            return "results", FIRST_RESULTS
+        if self._now_ms is not None and self._now_ms - join.window - join.grace - step.last_ms > _BEHIND_MS:
+            return "behind", (
+                f"It waits for results: the last impression that it has seen was shown at {rfc3339(step.last_ms)}."
+                " Traffic is thin or has stopped, stream ends have stalled, or the workers are behind."
+            )
+        if step.last_ms - experiment.stalled_ms <= self._hold_ms >> EARLY_LOOKS:
+            return "behind", "It waits for results: stream ends have just been stalled."
+        if step.wrong_arms > _MOST_WRONG_ARMS * step.sums[0].sum():
+            return "arms", _wrong_arms(experiment)
+        if np.ptp(step.arm_last_ms) > self._hold_ms >> EARLY_LOOKS:
+            silent = (logged.control, logged.policy)[step.arm_last_ms.argmin()]
+            return (
+                "results",
+                f"It waits for results: {silent} has had no impression since {rfc3339(step.arm_last_ms.min())}.",
+            )
+        if step.looks <= EARLY_LOOKS:
+            done = min(step.held_ms / self._hold_ms, 0.99)
+            return "hold", f"It waits for the hold of {self._hold_ms}, of which {done:.0%} has closed."
+        more = (
+            f"The next look comes after {_roughly(experiment.next_look_ms(self._hold_ms) - step.held_ms)} of traffic."
+        )
+        traffic = experiment.per_bucket["impressions"]
+        if (traffic.upper or 0) < -1 / 2 or (traffic.lower or 0) > 1:
+            lift = percent(traffic.relative)
+            return (
+                "results",
+                f"It waits for results: each user of {logged.policy} has {lift} impressions. Are some lost? {more}",
+            )
+        if never := [name for name in self._limits if not experiment.metrics[name].control.mean]:
+            return "results", f"It waits for results: {logged.control} has earned no {never[0]}. {more}"
+        if self._next_share(experiment) < 1:
+            return None
+        if any(experiment.metrics[name].upper is None for name in self._limits):
+            return "results", f"The last step waits for enough users to give intervals. {more}"
+        _, *guardrails = self._limits
+        lowers = {name: experiment.metrics[name].lower for name in guardrails}
+        unsure = [name for name, lower in lowers.items() if lower is None or lower <= self._limits[name]]
+        if unsure:
+            return (
+                "guardrails",
+                f"The last step waits until {' and '.join(unsure)} surely stay within the margin. {more}",
+            )
+        return None
+
+
+def _state(experiment: Experiment) -> RolloutState:
+    decided = experiment.decided
+    if decided and decided.share in (0, 1):
+        return "done" if decided.share else "rolled_back"
+    return "ramping" if experiment.logged.ramp else "holding"
+
+
+def _wrong_arms(experiment: Experiment) -> str:
+    return (
+        f"{experiment.step.wrong_arms:,} impressions of the rollout of {experiment.logged.policy} log another arm than"
+        " their user's hash gives, and are left out. Publish each impression with the user that its request named."
+    )
+
+
+def _roughly(time_ms: int) -> Duration:
+    unit_ms = next(unit for unit in (3_600_000, 60_000, 1000) if time_ms >= unit or unit == 1000)
+    return Duration(max(round(time_ms / unit_ms), 1) * unit_ms)
+
+
+def _alert(kind: AlertKind, experiment: Experiment, message: str) -> Alert:
+    time_ms = experiment.step.last_ms
+    return Alert(f"{kind}/{experiment.logged.id}/{time_ms}", rfc3339(time_ms), kind, "critical", message)

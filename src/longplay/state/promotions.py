@@ -1,0 +1,128 @@
+"""The stack of promotions, and how each command changes it. Only the last can be a rollout.
+
+Only commands write promotions, and a learner only writes steps under a promotion's id. So a worker that replays, or
+wakes from a freeze, cannot undo what a person did.
+"""
+
+from collections.abc import Iterable
+
+from msgspec import Struct, structs
+
+from longplay.bandit.exploration import Rule
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.rollout import FIRST_RESULTS, Assignment, RampStep, Rollout, RolloutState
+
+MAX_PROMOTIONS = 20
+"""How many rollbacks in a row are possible."""
+_BY_COMMAND = "`longplay rollback` ended it."
+
+
+class Served(Struct):
+    number: int
+    """Of its promotion, which says where a pinned snapshot is kept."""
+    policy: str
+    rule: Rule
+    snapshot: str | None
+    """The id of the one that is pinned. With None, the newest is served."""
+
+    @property
+    def name(self) -> tuple[str, str | None]:
+        return self.policy, self.snapshot
+
+
+class Split(Struct):
+    """What makes a promotion a rollout."""
+
+    id: str
+    salt: str
+    control: Served
+    share: float
+    """Until a ramp's first step up."""
+    ramp: bool
+    ended: bool = False
+    """By `longplay rollback`."""
+
+
+class Promotion(Served):
+    split: Split | None = None
+
+    @property
+    def served(self) -> Served:
+        return Served(self.number, self.policy, self.rule, self.snapshot)
+
+
+class RolloutInForce:
+    """A promotion with the steps that have been published for it. The highest counts, and a rollback is final."""
+
+    def __init__(self, promotion: Promotion, split: Split, steps: Iterable[RampStep]) -> None:
+        self.treatment, self.split = promotion.served, split
+        own = [RampStep(split.id, 0, split.share), *(step for step in steps if step.id == split.id and split.ramp)]
+        highest = max(own, key=lambda step: step.step)
+        self.reason = next((step.reason for step in own if step.reason), _BY_COMMAND if split.ended else None)
+        self.step, self.share = highest.step, 0.0 if self.reason else highest.share
+
+    @property
+    def state(self) -> RolloutState:
+        if self.share in (0, 1):
+            return "done" if self.share else "rolled_back"
+        return "ramping" if self.split.ramp else "holding"
+
+    @property
+    def assignment(self) -> Assignment | None:
+        """What the treatment's impressions log. None once it is over."""
+        split, names = self.split, (self.treatment.policy, self.split.control.policy)
+        under_way = 0 < self.share < 1
+        return (
+            Assignment(split.id, split.salt, *names, split.ramp, self.step, self.share, "treatment")
+            if under_way
+            else None
+        )
+
+    def report(self, measured: Rollout | None, behind: bool = False) -> Rollout:
+        """`measured` is what a learner last reported. It is a window late, and knows of no command."""
+        names = {"id": self.split.id, "policy": self.treatment.policy, "control": self.split.control.policy}
+        if measured is None or measured.id != self.split.id:
+            measured = Rollout(**names, share=0, state=self.state, step=-1)  # type: ignore[arg-type]
+        found = structs.replace(measured, share=self.share, state=self.state, step=self.step, waiting_for=None)
+        if self.state == "holding":
+            found.waiting_for, found.message = "command", "It stays at this share until the next command."
+        elif self.state != "ramping":
+            found.message = self.reason or "Every user gets it."
+        elif behind:
+            found.waiting_for, found.message = "behind", "It waits for the workers, whose results are behind."
+        elif measured.step == self.step and measured.waiting_for:
+            found.waiting_for, found.message = measured.waiting_for, measured.message
+        else:
+            found.waiting_for, found.message = "results", FIRST_RESULTS
+        return found
+
+
+def in_force(promotions: list[Promotion], steps: Iterable[RampStep]) -> RolloutInForce | None:
+    last = promotions[-1] if promotions else None
+    return RolloutInForce(last, last.split, steps) if last and last.split else None
+
+
+def served_outside_rollout(promotions: list[Promotion], rollout: RolloutInForce | None) -> Served | None:
+    """None for each server's own `[serve] live`."""
+    if rollout and rollout.state != "rolled_back":
+        return rollout.treatment if rollout.state == "done" else rollout.split.control
+    earlier = without_rollout(promotions, rollout)
+    return earlier[-1].served if earlier else None
+
+
+def without_rollout(promotions: list[Promotion], rollout: RolloutInForce | None) -> list[Promotion]:
+    """A rollout that is done becomes a plain promotion, and any other is dropped."""
+    if rollout is None:
+        return promotions
+    *earlier, last = promotions
+    return [*earlier, structs.replace(last, split=None)] if rollout.state == "done" else earlier
+
+
+def rolled_back(promotions: list[Promotion], rollout: RolloutInForce | None) -> list[Promotion]:
+    """The first rollback only ends a rollout, even one that has just rolled back by itself."""
+    if rollout and not rollout.split.ended:
+        *earlier, last = promotions
+        return [*earlier, structs.replace(last, split=structs.replace(rollout.split, ended=True))]
+    if not (promotions := without_rollout(promotions, rollout)):
+        raise LongplayError("Nothing is promoted, so there is nothing to undo. Servers serve their [serve] live.")
+    return promotions[:-1]

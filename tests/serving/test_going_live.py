@@ -1,0 +1,204 @@
+"""From history to a finished ramp, on a real broker, with two servers. The tests share one system, in this order."""
+
+import json
+import signal
+import threading
+import time
+from contextlib import contextmanager
+from itertools import count
+
+import pytest
+from playwright.sync_api import expect
+
+from harness.cluster import Namespace, samples
+from harness.events import encoded, write_log
+from longplay import Client, Decider
+from tests.support.browser import chromium, opened
+from tests.support.tools import promtool
+
+pytestmark = pytest.mark.kafka
+
+SETTINGS = """
+join = {window = "1s", grace = "2s"}
+learn = {snapshot_every = "2s", delay = "30s"}
+shadow = {reward_models = false}
+goal = {metric = "saved", guardrails = {played = 0.1}}
+rollout = {steps = [0.05, 0.25, 0.5], hold = "3s"}
+serve = {live = "ranker"}
+rewards.played = {kind = "threshold", seconds = 0.1}
+rewards.saved = {kind = "signal", signal = "saved"}
+policies.ranker = {scores = "mine", epsilon = 0.5}
+policies.learned = {reward = "saved", epsilon = 0.1, params = {bits = 10}}
+policies.bad = {scores = "wrong", epsilon = 0.0}
+"""
+CANDIDATES = [
+    {"id": "loved", "scores": {"mine": 1, "wrong": 0}},
+    {"id": "liked", "scores": {"mine": 2, "wrong": 0}},
+    {"id": "skipped", "scores": {"mine": 0, "wrong": 1}},
+]
+
+
+def stream_end(shown):
+    """Of every item but one, all is played. Only one is ever saved."""
+    played = {"ms_played": 200 * (shown["item"] != "skipped"), "signals": {"saved": shown["item"] == "loved"}}
+    return {"id": 1, "impression": shown["id"]} | played
+
+
+def decide(server, user, **fields):
+    status, body = server.get("/v1/decide", encoded({"user": user, "candidates": CANDIDATES} | fields))
+    assert status == 200, body
+    return json.loads(body)["impressions"][0]
+
+
+def policies(server):
+    return [decide(server, user, log=False)["policy"] for user in range(200)]
+
+
+@contextmanager
+def traffic(space):
+    stop, servers = threading.Event(), [each for each in space.servers if each.expected_to_run]
+
+    def visit():
+        with Client(space.config, bootstrap_servers=space.address, namespace=space.name) as client:
+            for user in count():
+                client.send_stream_end(**stream_end(decide(servers[user % 2], user % 5000)))
+                if stop.wait(0.003):
+                    return
+
+    thread = threading.Thread(target=visit)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def wait_for_rollout(space, **fields):
+    def matching():
+        return (rollout := space.status().get("rollout") or {}).items() >= fields.items() and rollout
+
+    return space.wait(matching, f"the rollout {fields}")
+
+
+@pytest.fixture(scope="module")
+def space(broker, tmp_path_factory):
+    with Namespace(broker.address, tmp_path_factory.mktemp("live"), SETTINGS, {}).create() as space:
+        start_ms, events = int(time.time() * 1000) - 86_400_000, []
+        for n in range(600):
+            shown = {"id": f"old-{n}", "time": start_ms + 1000 * n, "user": n, "item": CANDIDATES[n % 3]["id"]}
+            events += [shown, stream_end(shown) | {"time": shown["time"] + 200}]
+        space.history = write_log(space.folder / "history.jsonl", events)
+        yield space
+
+
+def test_a_worker_waits_for_a_backfill_that_was_cut_off_and_a_servers_first_decision_is_trained(space, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("longplay.agents.backfill.snapshot_records", lambda *_: (_ for _ in ()).throw(ConnectionError))
+        assert "run this backfill again" in space.attempt("backfill", space.history).stderr
+    space.first_worker = worker = space.worker()
+    worker.wait_for_log("Waiting for `longplay backfill`")
+    assert worker.get("/readyz")[0] == 503
+    done = json.loads(space.do("backfill", space.history, "--json").stdout)
+    assert (done["impressions"], list(done["snapshots"])) == (600, ["learned"])
+
+    trial = space.server(LONGPLAY_SERVE__LIVE="learned").wait_until_ready()
+    shown = decide(trial, "u", log=False, id="first")
+    assert (shown["snapshot"], shown["item"]) == (done["until"], "loved")
+    trial.end()
+    worker.wait_until_ready()
+    space.wait_for_status(impressions=0, rollout=None)
+    refused = space.attempt("backfill", space.history)
+    assert (refused.exit_code, "--namespace NEW" in refused.stderr) == (1, True)
+
+
+def test_what_cannot_be_rolled_out_is_refused_with_the_reason(space, tmp_path):
+    for arguments, words in [
+        (["learned", "--share", "5"], "such as 0.05 for 5%"),
+        (["learned", "--share", "nan"], "such as 0.05 for 5%"),
+        (["learned", "--share", "1", "--ramp"], "below 1"),
+        (["ranker", "--share", "0.05"], "its own control"),
+    ]:
+        result = space.attempt("promote", *arguments)
+        assert (result.exit_code > 0, words in result.stderr) == (True, True), result.output
+    aimless = Namespace(space.address, tmp_path, SETTINGS.replace("goal =", "# "), {}, space.name)
+    assert "--ramp needs a [goal]" in aimless.attempt("promote", "learned", "--ramp").stderr
+    assert space.status()["rollout"] is None
+
+
+def test_a_share_is_the_same_users_on_every_server_and_in_a_decider_until_rollback(space):
+    space.servers = [space.server(), space.server()]
+    one, other = (each.wait_until_ready() for each in space.servers)
+    space.do("promote", "learned", "--share", "0.2")
+    few = space.wait(lambda: "learned" in (found := policies(one)) and found == policies(other) and found, "the share")
+    assert 15 < few.count("learned") < 70
+    assert "End that with `longplay rollback`" in space.attempt("promote", "bad", "--share", "0.1").stderr
+    space.do("promote", "learned", "--share", "0.6")
+    space.wait(lambda: policies(one).count("learned") > 85, "the higher share")
+    more = policies(one)
+    assert all(now == "learned" for before, now in zip(few, more, strict=True) if before == "learned")
+    place = {"bootstrap_servers": space.address, "namespace": space.name}
+    with Decider(space.config, **place) as decider, Client(space.config, **place) as client:
+        answers = [decider.decide(user=user, candidates=CANDIDATES, log=False)[0] for user in range(200)]
+        assert [shown["policy"] for shown in answers] == more
+        for shown in answers:
+            client.send_impression(**shown)
+            client.send_stream_end(**stream_end(shown))
+    rollout = space.wait(lambda: (found := space.status()["rollout"])["started"] and found, "the Decider's impressions")
+    assert (rollout["policy"], rollout["control"], rollout["share"]) == ("learned", "ranker", 0.6)
+    assert rollout["state"] == "holding"
+
+    assert "has rolled back" in space.do("rollback").stdout
+    space.wait(lambda: {*policies(one), *policies(other)} == {"ranker"}, "the rollback")
+    assert space.status()["rollout"]["state"] == "rolled_back"
+
+
+def test_a_harmful_ramp_rolls_back_by_itself_and_every_view_says_why(space):
+    one, other = space.servers
+    space.do("promote", "bad", "--ramp")
+    with traffic(space):
+        rollout = wait_for_rollout(space, policy="bad", state="rolled_back")
+    space.wait(lambda: {*policies(one), *policies(other)} == {"ranker"}, "the rollback")
+    assert "bad is surely worse than ranker" in rollout["message"]
+    metric, *_ = wait_for_rollout(
+        space, harmed=["saved", "played"] if "saved is" in rollout["message"] else ["played"]
+    )["harmed"]
+    assert [alert["kind"] for alert in space.values("alerts")].count("rolled_back") == 1
+    assert "surely worse" in " ".join(space.do("status").stdout.split())
+    assert samples(one)["longplay_rollout_state", "ranker", "bad", "rolled_back"] == 1
+    space.wait(lambda: samples(space.first_worker).get(("longplay_rollout_lift", metric, "bad")) == -1, "the metrics")
+    for process in one, space.first_worker:
+        promtool("check", "metrics", text=process.get("/metrics")[1])
+    with chromium() as browser, opened(browser, one.url + "/") as page:
+        expect(page.locator("#rollout .head")).to_contain_text("rolled back")
+        expect(page.locator("#rollout")).to_contain_text("surely worse")
+        expect(page.locator("#rollout tbody tr", has_text=metric)).to_contain_text("−100%")
+
+
+def test_a_better_policy_ramps_to_everyone_through_the_death_of_a_worker_and_of_a_server(space):
+    id = json.loads(space.do("promote", "learned", "--ramp", "--json").stdout)["rollout"]["id"]
+    with traffic(space):
+        space.wait(lambda: space.status()["rollout"]["step"] > 0, "the first step up")
+        again = json.loads(space.do("promote", "learned", "--ramp", "--share", "0.05", "--json").stdout)["rollout"]
+        assert (again["id"], again["share"] > 0.05) == (id, True), "a repeat must not start it again"
+        space.first_worker.end(signal.SIGKILL)
+        time.sleep(1)
+        share = space.status()["rollout"]["share"]
+        time.sleep(8)
+        assert space.status()["rollout"]["share"] == share < 1
+    space.servers[0].end(signal.SIGKILL)
+    space.servers.append(restarted := space.server().wait_until_ready())
+    assert decide(restarted, "u", log=False)["rollout"].items() >= {"id": id, "share": share}.items()
+    with traffic(space):
+        space.worker(home="b")
+        wait_for_rollout(space, id=id, state="done", share=1)
+    space.wait(lambda: {*policies(restarted), *policies(space.servers[1])} == {"learned"}, "everyone")
+    rollout = space.wait(lambda: (found := space.status()["rollout"])["look"]["share"] == 0.5 and found, "the look")
+    assert rollout["metrics"]["saved"]["lower"] > 1
+    logged = [json.loads(value).get("rollout") or {} for _, value in space.read("impressions")]
+    assert {each["share"] for each in logged if each.get("id") == id} == {0.05, 0.25, 0.5}
+
+    space.do("promote", "bad", "--share", "0.1")
+    assert space.status()["rollout"]["control"] == "learned"
+    steps = [key for key, value in dict(space.read("internal.models")).items() if key.startswith(b"step/") and value]
+    assert steps == [], "those of earlier rollouts are deleted"
