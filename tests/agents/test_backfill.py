@@ -159,6 +159,17 @@ def test_a_feature_with_thousands_of_values_is_missed_too(tmp_path):
         assert simulation.owners["learn"].agent.processor.summary().standing == expected
 
 
+def test_a_table_is_history_too_and_a_column_of_its_users_is_named_as_live_events_must_name_it(tmp_path):
+    rows = [f"u{n % 2},i{n % 3},{START_MS + n * 60_000},{40 * (n % 3)}" for n in range(300)]
+    (tmp_path / "plays.csv").write_text("\n".join(["user,item,time,seconds", *rows]))
+    (tmp_path / "users.csv").write_text("user,country\nu0,se\nu1,br")
+    columns = 'user = "user", item = "item", time = "time", seconds_played = "seconds"'
+    plan = plan_of(f"log = {{{columns}, users = '{tmp_path / 'users.csv'}'}}\n{SETTINGS}")
+    with open_log([tmp_path / "plays.csv"], plan, END_MS) as log:
+        history = learn_history(log, plan, b"key")
+    assert (history.summary.impressions, history.features.listed) == (300, '"user.country"')
+
+
 def test_with_history_the_first_day_earns_more_than_a_cold_start():
     at_random, cold, with_history = first_day(seed=0, daily=2000, history_days=10)
     assert with_history > 1.1 * cold > at_random

@@ -67,7 +67,7 @@ def test_a_rule_on_a_counter_fires_though_no_scrape_saw_it_at_0(tmp_path):
             tests.append(scenario(alert, {counter: "1x40", started: "-90000x35 2100x5"}))  # restarted, and 1 again
             tests.append(scenario(None, {counter: "1x40", started: "-90000x40"}))
             tests.append(scenario(None, {counter: "_x35 0x5", started: "_x35 2100x5"}))
-    assert len(tests) == 16
+    assert len(tests) == 20
     (tmp_path / "tests.yml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": tests}))
     promtool("test", "rules", tmp_path / "tests.yml")
 

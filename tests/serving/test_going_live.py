@@ -13,6 +13,9 @@ from playwright.sync_api import expect
 from harness.cluster import Namespace, samples
 from harness.events import encoded, write_log
 from longplay import Client, Decider
+from longplay.simulation.live import Pace, simulate_live
+from longplay.simulation.traffic import Traffic
+from longplay.streams.promote import rollback
 from tests.support.browser import chromium, opened
 from tests.support.tools import promtool
 
@@ -202,3 +205,19 @@ def test_a_better_policy_ramps_to_everyone_through_the_death_of_a_worker_and_of_
     assert space.status()["rollout"]["control"] == "learned"
     steps = [key for key, value in dict(space.read("internal.models")).items() if key.startswith(b"step/") and value]
     assert steps == [], "those of earlier rollouts are deleted"
+
+
+def test_simulate_tells_of_a_rollout_and_of_its_end(space):
+    space.wait(lambda: "bad" in policies(space.servers[1]), "the share")
+    plan, said = space.plan, []
+
+    def say(text):
+        said.append(text)
+        if len(said) == 1:
+            rollback(plan)
+
+    simulate_live(plan, Traffic("music", 0), Pace(50, 300, 1e6), space.servers[1].url, lambda done: None, say)
+    assert [text.partition(".")[0] for text in said] == [
+        "bad now gets 10% of users, and learned the rest",
+        "The rollout is over, and every user gets learned",
+    ]

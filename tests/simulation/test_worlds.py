@@ -1,6 +1,7 @@
 """The simulated worlds, and the closed loop in them."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -149,3 +150,10 @@ def test_the_demo_says_that_it_is_simulated_and_ends_with_a_leaderboard(tmp_path
 def test_wrong_use_of_simulate_exits_with_2_and_writes_nothing(tmp_path, flags):
     assert longplay("simulate", "--out", tmp_path / "log", *flags).exit_code == 2
     assert not (tmp_path / "log").exists()
+
+
+def test_the_demo_shows_a_ramp_from_its_first_step_to_its_end():
+    result = longplay("demo", "--world", "bait", "--ramp", "baseline", "--impressions", 30_000, "--days", 16, "--json")
+    shares = re.findall(r"baseline gets (\d+)% of users", result.stderr)
+    assert (shares, json.loads(result.stdout)["rollout"]["state"]) == (["1", "5", "25", "50", "100"], "done")
+    assert "its own control" in longplay("demo", "--ramp", "explorer").stderr

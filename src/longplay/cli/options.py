@@ -36,6 +36,7 @@ _SETTING_OF_FLAG = {
     "port": ("worker", "port"),
     "serve_port": ("serve", "port"),
     "host": ("serve", "host"),
+    "min_propensity": ("shadow", "min_propensity"),
     "log_format": ("worker", "log_format"),
 }
 

@@ -42,7 +42,8 @@ def demo(
     json: Json = False,
 ) -> None:
     """Play a simulated service, end to end, with no broker."""
-    with planned(config or DEMO_SETTINGS, serve_port=port) as plan:
+    least = 0.01 if ramp and not config else None  # the demo's other policies explore less than its live one
+    with planned(config or DEMO_SETTINGS, serve_port=port, min_propensity=least) as plan:
         from longplay.cli.simulation_run import run_demo
 
         run_demo(plan, world, impressions, days, seed, out, ramp, json, legend=not (config or json))
