@@ -8,6 +8,7 @@ import numpy as np
 import zstandard
 
 from longplay.schemas.columns import Array, objects
+from longplay.schemas.dictionary_coding import dictionary_coded, dictionary_decoded
 from longplay.schemas.errors import FormatError
 from longplay.schemas.migrations import FORMAT, migrated
 
@@ -17,7 +18,7 @@ PACK_BYTES = 960_000
 _MAGIC = b"LP"
 _MAX_UNPACKED_BYTES = 64 * 2**20
 _LEVEL, _QUICK_LEVEL = -1, -20
-"""Of zstd. Level 1 would make hashed features 12% smaller, and take half as long again."""
+"""Of zstd. Level 1 would make hashed features a sixth smaller, and take nearly twice as long."""
 _MANY_ROWS = 256
 
 T = TypeVar("T")
@@ -85,7 +86,8 @@ def encode(value: object, store: Callable[[memoryview], object] = lambda data: d
 
     def plain(array: Array) -> object:
         if array.dtype == object:
-            return "O", array.shape, array.tolist()
+            coded = dictionary_coded(values := array.tolist())
+            return ("D", array.shape, coded) if coded else ("O", array.shape, values)
         return array.dtype.str, array.shape, store(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
     return msgspec.msgpack.encode(value, enc_hook=plain)
@@ -96,6 +98,8 @@ def decode(
 ) -> T:
     def array(_: type, plain: Any) -> Array:
         dtype, shape, content = plain
+        if dtype == "D":
+            return dictionary_decoded(*content)
         return objects(content) if dtype == "O" else np.frombuffer(fetch(content), dtype).reshape(shape)
 
     return msgspec.msgpack.decode(migrated(data, kind, version), type=kind, dec_hook=array)

@@ -1,0 +1,65 @@
+"""Dictionary coding of a column of hashed features, whose 8-byte entries repeat from candidate to candidate.
+
+zstd would find the same repeats, in over twice the time.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from longplay.kernel import kernel
+from longplay.schemas.columns import Array, Objects, objects
+
+_FEWEST_ROWS, _SHORTEST_BYTES = 32, 512
+"""Smaller columns, and shorter rows such as those outside the sample, have too few repeats to gain from it."""
+_CODES, _SLOT_BITS = 2**16, 17
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+def dictionary_coded(column: list[Any]) -> tuple[memoryview, memoryview, bytes] | None:
+    """The size of each row, the code of each entry, and the dictionary. None where that would save little."""
+    if len(column) < _FEWEST_ROWS or type(column[0]) is not bytes or set(map(type, column)) != {bytes}:
+        return None
+    sizes = np.fromiter(map(len, column), np.int64, len(column))
+    if (size := int(sizes.sum())) % 8 or size < _SHORTEST_BYTES * len(column):
+        return None
+    codes, dictionary = _codes(np.frombuffer(b"".join(column), np.uint64), min(size // 8 * 2 // 5, _CODES - 1))
+    if not len(dictionary):
+        return None
+    return sizes.data, codes.data, dictionary.view(np.uint32).reshape(-1, 2).T.tobytes()  # all keys, then all values
+
+
+def dictionary_decoded(sizes: bytes, codes: bytes, dictionary: bytes) -> Objects:
+    entries = np.frombuffer(dictionary, np.uint32).reshape(2, -1).T.copy().view(np.uint64)[:, 0]
+    numbers = np.frombuffer(codes, np.uint16)
+    if numbers.max() >= len(entries):
+        raise ValueError("a code is not in its dictionary")
+    data, edges = _entries(entries, numbers).data.cast("B"), [0, *np.cumsum(np.frombuffer(sizes, np.int64)).tolist()]
+    return objects([data[start:stop].tobytes() for start, stop in pairwise(edges)])
+
+
+@kernel
+def _codes(entries: Array, most: int) -> tuple[Array, Array]:
+    """The dictionary is empty if it would have `most` or more. Code 0 marks a free slot."""
+    codes, dictionary = np.empty(len(entries), np.uint16), np.zeros(most + 1, np.uint64)
+    slots, count = np.zeros(2**_SLOT_BITS, np.uint16), 1
+    for n, entry in enumerate(entries):
+        slot = (entry * _MIX) >> np.uint64(64 - _SLOT_BITS)
+        while slots[slot] and dictionary[slots[slot]] != entry:
+            slot = (slot + np.uint64(1)) % np.uint64(2**_SLOT_BITS)
+        if not slots[slot]:
+            if count >= most:
+                return codes, dictionary[:0]
+            dictionary[count], slots[slot], count = entry, count, count + 1
+        codes[n] = slots[slot]
+    return codes, dictionary[:count]
+
+
+@kernel
+def _entries(dictionary: Array, codes: Array) -> Array:
+    """`dictionary[codes]`, which numpy is slow at for codes of two bytes."""
+    entries = np.empty(len(codes), np.uint64)
+    for n, code in enumerate(codes):
+        entries[n] = dictionary[code]
+    return entries
