@@ -144,7 +144,7 @@ def _read(plan: Plan, policy: str | None) -> ModelRegistry:
 
 
 def _write(plan: Plan, registry: ModelRegistry, pins: list[Pair], promotions: list[Promotion]) -> None:
-    """Sends the records one by one: the pinned snapshot before its promotion, and old steps' deletions after it."""
+    """Sends the records one by one: `pins` before the promotion that needs them, and old steps' deletions after it."""
     registry.promotions = promotions
     id = registry.rollout and registry.rollout.split.id
     deletions = [(key, None) for key, step in registry.steps.items() if step.id != id]
