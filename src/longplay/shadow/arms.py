@@ -1,7 +1,7 @@
 """Which arm a user is in, and intervals on what the arms earn.
 
 One user's impressions are not independent, so the units are buckets of users. A metric is a ratio of two sums over
-buckets, whose variance comes from the delta method (Deng, Knoblich and Lu, 2018). The lift's interval is Fieller's.
+buckets, whose variance comes from the delta method. The lift's interval is Fieller's.
 """
 
 import math
