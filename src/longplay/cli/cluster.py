@@ -11,7 +11,7 @@ from longplay.files import open_log
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.rollout import Rollout, share_text
 from longplay.schemas.times import Duration, rfc3339
-from longplay.streams.promote import Live, promote, read_promotions, rollback
+from longplay.streams.promote import Live, promote, read_registry, rollback
 from longplay.streams.publish import publish
 from longplay.streams.status import ShardStatus, read_running, read_shards, read_status
 from longplay.streams.topics import Topics, raise_errors
@@ -82,7 +82,7 @@ def run_status(plan: Plan, json: bool) -> None:
     if stale := time.time() - status.written_ms / 1000 > _STALE_S:
         say(f"Warning: this was written at {rfc3339(status.written_ms)}. Check that the workers are running.")
     try:
-        registry = read_promotions(plan)
+        registry = read_registry(plan)
     except LongplayError as error:
         if not json:
             raise

@@ -93,6 +93,12 @@ class Rollout(Struct, kw_only=True):
     """The metrics of `[goal]` that were surely past their limit at the last look."""
 
 
+def rollout_state(share: float, ramp: bool) -> RolloutState:
+    if share in (0, 1):
+        return "done" if share else "rolled_back"
+    return "ramping" if ramp else "holding"
+
+
 def is_share(share: float) -> bool:
     return 0 < share <= 1 and round(share * BUCKETS) / BUCKETS == share
 

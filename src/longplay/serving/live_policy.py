@@ -32,7 +32,7 @@ class LivePolicy:
 
     def __init__(self, plan: Plan, topic: str, key: Callable[[], bytes]) -> None:
         self._plan, self._registry, self._read_key = plan, ModelRegistry(topic), key
-        self._default = Served(0, plan.live, plan.policies[plan.live].rule, None)
+        self._default = Served.unpromoted(plan, plan.live)
         self._arms: tuple[list[_Follower], Assignment | None] = [_Follower(plan, self._default)], None
         """The control and, during a rollout, the treatment."""
         self.rollout: RolloutInForce | None = None

@@ -54,7 +54,7 @@ class Loop:
     def roll_out(self, policy: str, share: float, ramp: bool, salt: str) -> None:
         """As `longplay promote` does, with `live` as the control."""
         assert self._live
-        control = Served(0, self._live, self._plan.policies[self._live].rule, None)
+        control = Served.unpromoted(self._plan, self._live)
         split = Split(salt, salt, control, share, ramp)
         self._promotions = [Promotion(1, policy, self._plan.policies[policy].rule, None, split)]
 

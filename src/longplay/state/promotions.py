@@ -5,12 +5,14 @@ wakes from a freeze, cannot undo what a person did.
 """
 
 from collections.abc import Iterable
+from typing import Self
 
 from msgspec import Struct, structs
 
 from longplay.bandit.exploration import Rule
+from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.rollout import FIRST_RESULTS, Assignment, RampStep, Rollout, RolloutState
+from longplay.schemas.rollout import FIRST_RESULTS, Assignment, RampStep, Rollout, RolloutState, rollout_state
 
 MAX_PROMOTIONS = 20
 """How many rollbacks in a row are possible."""
@@ -24,6 +26,11 @@ class Served(Struct):
     rule: Rule
     snapshot: str | None
     """The id of the one that is pinned. With None, the newest is served."""
+
+    @classmethod
+    def unpromoted(cls, plan: Plan, policy: str) -> Self:
+        """A policy that is live by the settings alone."""
+        return cls(0, policy, plan.policies[policy].rule, None)
 
     @property
     def name(self) -> tuple[str, str | None]:
@@ -63,9 +70,7 @@ class RolloutInForce:
 
     @property
     def state(self) -> RolloutState:
-        if self.share in (0, 1):
-            return "done" if self.share else "rolled_back"
-        return "ramping" if self.split.ramp else "holding"
+        return rollout_state(self.share, self.split.ramp)
 
     @property
     def assignment(self) -> Assignment | None:
@@ -80,9 +85,9 @@ class RolloutInForce:
 
     def report(self, measured: Rollout | None, behind: bool = False) -> Rollout:
         """`measured` is what a learner last reported. It is a window late, and knows of no command."""
-        names = {"id": self.split.id, "policy": self.treatment.policy, "control": self.split.control.policy}
         if measured is None or measured.id != self.split.id:
-            measured = Rollout(**names, share=0, state=self.state, step=-1)  # type: ignore[arg-type]
+            policy, control = self.treatment.policy, self.split.control.policy
+            measured = Rollout(id=self.split.id, policy=policy, control=control, share=0, state=self.state, step=0)
         found = structs.replace(measured, share=self.share, state=self.state, step=self.step, waiting_for=None)
         if self.state == "holding":
             found.waiting_for, found.message = "command", "It stays at this share until the next command."

@@ -57,8 +57,10 @@ class TableInMemory(dict[bytes, bytes]):
 
     def apply(self, records: Sequence[Stored], next_offset: int) -> None:
         for _, key, value in records:
-            self.pop(key or b"", None)
-            self.update({key: value} if key and value is not None else {})
+            if value is None:
+                self.pop(key or b"", None)
+            else:
+                self[key or b""] = value
         self.applied = next_offset
 
     def __iter__(self) -> Iterator[bytes]:

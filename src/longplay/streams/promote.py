@@ -48,7 +48,7 @@ def check_promotion(plan: Plan, policy: str, ramp: bool) -> None:
 def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None = None, ramp: bool = False) -> Promoted:
     """With a `share` below 1 or with `ramp`, it starts a rollout, or changes the one that is under way."""
     check_promotion(plan, policy, ramp)
-    registry = _read(plan, policy)
+    registry = read_registry(plan, policy)
     entries, rollout = {entry.id: entry for entry in registry.snapshots(policy)}, registry.rollout
     earlier = without_rollout(registry.promotions, rollout)
     promotion = Promotion(earlier[-1].number + 1 if earlier else 1, policy, plan.policies[policy].rule, snapshot)
@@ -70,13 +70,9 @@ def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None =
 
 
 def rollback(plan: Plan) -> Live:
-    registry = _read(plan, None)
+    registry = read_registry(plan)
     _write(plan, registry, [], rolled_back(registry.promotions, registry.rollout))
     return _live(plan, registry)
-
-
-def read_promotions(plan: Plan) -> ModelRegistry:
-    return _read(plan, None)
 
 
 def _split(
@@ -98,7 +94,7 @@ def _split(
         if ramp == rollout.split.ramp and share in (None, rollout.share, rollout.split.share):
             return rollout.split
         return Split(token_hex(8), rollout.split.salt, rollout.split.control, share or max(rollout.share, first), ramp)
-    control = earlier[-1].served if earlier else Served(0, plan.live, plan.policies[plan.live].rule, None)
+    control = earlier[-1].served if earlier else Served.unpromoted(plan, plan.live)
     if control.name == promotion.name:
         raise LongplayError(
             f"Every user gets {promotion.policy} already, so it would be its own control. Name another policy, or"
@@ -112,7 +108,7 @@ def _live(plan: Plan, registry: ModelRegistry, complete: str | None = None) -> L
     rollout = registry.rollout.report(None) if registry.rollout else None
     if (served := registry.served) is None:
         return Live(None, None, [], rollout)
-    entries = (registry if served.policy == complete else _read(plan, served.policy)).snapshots(served.policy)
+    entries = (registry if served.policy == complete else read_registry(plan, served.policy)).snapshots(served.policy)
     return Live(*served.name, [entry.id for entry in entries], rollout)
 
 
@@ -131,7 +127,8 @@ def _check_workers(plan: Plan, policy: str, ramp: bool) -> None:
         raise LongplayError("The workers' settings have no [goal], and they judge the ramp. Restart them with these.")
 
 
-def _read(plan: Plan, policy: str | None) -> ModelRegistry:
+def read_registry(plan: Plan, policy: str | None = None) -> ModelRegistry:
+    """It has all the snapshots of `policy`, and of the others only those that are still to be served."""
     topic = Topics(plan).models
     registry = ModelRegistry(topic)
     require_topics(plan.settings.kafka, topic)

@@ -11,7 +11,16 @@ from longplay.config.plan import Plan
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.packed import Examples
 from longplay.schemas.results import Alert, AlertKind
-from longplay.schemas.rollout import FIRST_RESULTS, Assignment, RampStep, Rollout, RolloutState, Wait, share_text
+from longplay.schemas.rollout import (
+    FIRST_RESULTS,
+    Assignment,
+    RampStep,
+    Rollout,
+    RolloutState,
+    Wait,
+    rollout_state,
+    share_text,
+)
 from longplay.schemas.times import Duration, rfc3339
 from longplay.shadow.arms import buckets_of
 from longplay.shadow.experiment import EARLY_LOOKS, Experiment, StepSums
@@ -211,10 +220,7 @@ class RolloutEvaluator:
 
 
 def _state(experiment: Experiment) -> RolloutState:
-    decided = experiment.decided
-    if decided and decided.share in (0, 1):
-        return "done" if decided.share else "rolled_back"
-    return "ramping" if experiment.logged.ramp else "holding"
+    return rollout_state((experiment.decided or experiment.logged).share, experiment.logged.ramp)
 
 
 def _wrong_arms(experiment: Experiment) -> str:
