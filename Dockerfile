@@ -3,7 +3,7 @@ WORKDIR /source
 COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/longplay \
- && /opt/longplay/bin/pip install --no-cache-dir --constraint requirements.lock .
+ && /opt/longplay/bin/pip install --no-cache-dir --constraint requirements.lock ".[avro,protobuf]"
 
 FROM python:3.12-slim
 COPY --from=build /opt/longplay /opt/longplay

@@ -32,7 +32,7 @@ wheel: install
 	$(BIN)/python -m tests.support.wheel
 
 bench: install
-	for name in backtest workers decisions coclustering; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in backtest workers decisions lookups coclustering; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 chaos: install
 	$(BIN)/python -m tests.support.chaos

@@ -1,31 +1,45 @@
 """What reading a log costs: CPU time beside a peer's, and peak memory at two sizes. All logs are simulated.
 
-python -m benchmarks.log_reading [speed] [memory]
+python -m benchmarks.log_reading [events] [tables] [backtest]
 """
 
-import random
+import json
+import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import msgspec
+import numpy as np
+import polars as pl
 
 from benchmarks import job
-from benchmarks.measure import check, cpu_s, medians, run, show_ratio
-from longplay.config.loading import read_settings
-from longplay.config.plan import Plan
+from benchmarks.measure import LONGPLAY, check, cpu_s, medians, run, show_ratio
+from harness.release import NO_HISTORY, release_source
+from harness.running import plan_of
 from longplay.files import open_log
 
-TABLE = {"log": {"user": "user", "ms_played": "ms", "context": ["device", "age"]}}
+TABLE = '[log]\nuser = "user"\nms_played = "ms"\ncontext = ["device", "age"]\n'
+NO_GROUPING = '[rewards.stream_30s]\nkind = "threshold"\n[policies.first]\nreward = "stream_30s"\n'
+_PART = 1_000_000
 
 
 def write_table(path, count):
-    """In no order of time."""
-    draw = random.Random(0).randrange
-    with path.open("w") as file:
-        file.write("user,item,time,ms,device,age\n")
-        for _ in range(count):
-            file.write(f"u{draw(10**6)},i{draw(10**5)},{job.START_MS + draw(10**9)},{draw(600_000)},tv,{draw(90)}\n")
+    """Six columns, over twelve days, in no order of time."""
+    draw = np.random.default_rng(0).integers
+    with (text := path.with_suffix(".csv")).open("wb") as file:
+        for start in range(0, count, _PART):
+            size = min(_PART, count - start)
+            ids = {
+                name: name[0] + pl.Series(draw(most, size=size)).cast(str)
+                for name, most in [("user", 10**6), ("item", 10**5)]
+            }
+            others = {"time": job.START_MS + draw(10**9, size=size), "ms": draw(600_000, size=size), "device": "tv"}
+            pl.DataFrame(ids | others | {"age": draw(90, size=size)}).write_csv(file, include_header=not start)
+    if path != text:
+        pl.scan_csv(text).sink_parquet(path)
+        text.unlink()
 
 
 def write_events(path, count):
@@ -33,9 +47,27 @@ def write_events(path, count):
 
 
 def read_all(path):
-    """Sort the log, and read every record in order."""
-    with open_log([path], Plan(read_settings(TABLE if path.suffix == ".csv" else {})), 2 * job.START_MS) as log:
-        return sum(len(batch.records) for batch in log.batches())
+    """The CPU time of sorting the log and of then reading it as a backtest does, and how many impressions it has."""
+    start_s, count = time.process_time(), 0
+    with open_log([path], plan_of("" if path.suffix == ".jsonl" else TABLE), 2 * job.START_MS) as log:
+        sorted_s = time.process_time()
+        for start, marker in log.markers(size=16_384 if log.in_columns else 4096):
+            rows, records = log.for_intake(start, marker.sent)
+            count += sum(form == b"impression" for _, (form, _) in records) + (len(rows.impressions) if rows else 0)
+    return sorted_s - start_s, time.process_time() - sorted_s, count
+
+
+def measured(path, count):
+    """In a process of its own."""
+    usage = run(sys.executable, "-m", "benchmarks.log_reading", "--read", path)
+    sort_s, read_s, found = json.loads(usage.output)
+    check(found == count, f"Impressions of {path.name} were lost.")
+    print(
+        f"{path.name}, {count:,} impressions, {path.stat().st_size / 1e6:,.0f} MB: peak {usage.peak_mb:,.0f} MB;"
+        f" {sort_s / count * 1e6:.1f} µs to read and sort, and {read_s / count * 1e6:.1f} to hand on",
+        flush=True,
+    )
+    path.unlink()
 
 
 def each_line(path, use):
@@ -44,7 +76,7 @@ def each_line(path, use):
             use(line)
 
 
-def speed(folder, count=300_000):
+def events(folder, count=300_000):
     write_events(path := folder / "log.jsonl", count)
     costs = medians(
         ours=lambda: cpu_s(read_all, path) / count,
@@ -54,29 +86,45 @@ def speed(folder, count=300_000):
     print(f"{count:,} impressions, {path.stat().st_size / count:,.0f} bytes each with their stream ends")
     show_ratio("sort and read", costs["ours"], "splitting lines", costs["split"])
     show_ratio("sort and read", costs["ours"], "msgspec on each line", costs["decoded"])
+    for size in 100_000, 600_000:
+        write_events(path, size)
+        measured(path, size)
 
 
-def memory(folder):
-    for write, name, counts in (
-        (write_events, "log.jsonl", (100_000, 600_000)),
-        (write_table, "log.csv", (500_000, 5_000_000)),
-    ):
-        for count in counts:
-            write(path := folder / name, count)
-            usage = run(sys.executable, "-m", "benchmarks.log_reading", "--read", path)
-            check(int(usage.output) >= count, f"Records of {name} were lost.")
-            print(
-                f"{name}, {count:,} impressions, {path.stat().st_size / 1e6:,.0f} MB:"
-                f" peak {usage.peak_mb:,.0f} MB, {usage.cpu_s:.1f} s of CPU",
-                flush=True,
+def tables(folder):
+    for name in "log.csv", "log.parquet":
+        for count in 5_000_000, 50_000_000:
+            write_table(folder / name, count)
+            measured(folder / name, count)
+
+
+def backtest(folder, count=1_000_000):
+    check(source := release_source(folder), NO_HISTORY)
+    write_table(path := folder / "log.csv", count)
+    write_table(short := folder / "short.csv", 30_000)
+    for name, settings in ("the default settings", TABLE), ("one reward and one policy", TABLE + NO_GROUPING):
+        (config := folder / "settings.toml").write_text(settings)
+        results = []
+
+        def cost(log, python_path, config=config, results=results):
+            usage = run("env", f"PYTHONPATH={python_path}", *LONGPLAY, "backtest", log, "--config", config, "--json")
+            results.append(
+                [json.loads(usage.output)[field] for field in ("impressions", "streams", "listen_s", "cells")]
             )
-        path.unlink()
+            return usage.cpu_s / count
+
+        ours = os.environ.get("PYTHONPATH", "")
+        cost(short, source), cost(short, ours)  # compiles the kernels
+        costs = medians(ours=lambda: cost(path, ours), old=lambda: cost(path, source))  # noqa: B023
+        check(results[-1] == results[-2], "The results differ from 0.1's.")
+        show_ratio(f"backtest of {count:,} rows, with {name}", costs["ours"], "release 0.1", costs["old"], aim=3)
 
 
 if __name__ == "__main__":
+    parts = {"events": events, "tables": tables, "backtest": backtest}
     if sys.argv[1:2] == ["--read"]:
-        print(read_all(Path(sys.argv[2])))
+        print(json.dumps(read_all(Path(sys.argv[2]))))
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            for name in sys.argv[1:] or ("speed", "memory"):
-                {"speed": speed, "memory": memory}[name](Path(scratch))
+            for name in sys.argv[1:] or parts:
+                parts[name](Path(scratch))

@@ -89,6 +89,15 @@ groups:
         annotations:
           summary: "A rollout raised {{ $labels.kind }}. `longplay status` says whether its users still get the new policy."
 
+      - alert: LongplayEventsMisread
+        expr: |
+          increase(longplay_alerts_total{kind=~"unknown_keys|reused_ids"}[1h]) > 0
+          or (longplay_alerts_total{kind=~"unknown_keys|reused_ids"} > 0 unless longplay_alerts_total offset 30m)
+          or (longplay_alerts_total{kind=~"unknown_keys|reused_ids"} > 0 and on (job, instance) time() - process_start_time_seconds < 3600)
+        labels: {severity: warning}
+        annotations:
+          summary: "Events raised {{ $labels.kind }}: part of what they say is lost. The alerts topic and the dashboard say which."
+
       - alert: LongplayRegroupFailed
         expr: |
           increase(longplay_alerts_total{kind="regroup_failed"}[1h]) > 0

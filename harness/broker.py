@@ -1,5 +1,6 @@
 """A real Kafka broker on loopback, or a cluster of three, from Maven Central's jars."""
 
+import os
 import random
 import shutil
 import signal
@@ -108,9 +109,10 @@ class Broker:
     def __exit__(self, *_):
         self.kill()
 
-    @staticmethod
-    def _java(*arguments):
-        return ["java", "-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", JARS / "*", *arguments]
+    def _java(self, *arguments):
+        """A test may put a plugin's classes in the broker's folder."""
+        path = f"{JARS / '*'}{os.pathsep}{self.folder}"
+        return ["java", "-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", path, *arguments]
 
 
 class Cluster:

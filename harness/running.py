@@ -34,6 +34,8 @@ class Run:
     summary: dict
     models: dict
     """Each policy's whole state, as bytes: scaler, weights, optimiser and snapshots."""
+    snapshots: dict
+    """The last of each policy and slot."""
 
     def values(self, topic):
         return [json.loads(value) for _, value in self.records[topic]]
@@ -54,13 +56,14 @@ def models_of(learn_states):
 
 
 def run_files(paths, plan, **options):
-    pipeline, records = Pipeline(plan), defaultdict(list)
+    pipeline, records, snapshots = Pipeline(plan), defaultdict(list), {}
     with open_log(paths, plan, int(time.time() * 1000)) as log:
         for output in backtest(log, pipeline, **options):
             for topic, keyed in public_records(output):
                 records[topic] += keyed
+            snapshots |= {(snapshot.policy, slot): snapshot for snapshot, slot in output.snapshots}
     models = models_of(learner.save() for learner in pipeline.learners.values())
-    return Run(records, msgspec.to_builtins(pipeline.summary()), models)
+    return Run(records, msgspec.to_builtins(pipeline.summary()), models, snapshots)
 
 
 def run(events, settings="", **options):

@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from longplay.library.coclusters import cocluster
     from longplay.library.estimating import estimate
     from longplay.library.rewarding import reward
+    from longplay.library.studying import study
     from longplay.schemas.errors import InvalidEvent, LongplayError
     from longplay.serving.decider import Decider
     from longplay.streams.client import Client
 
-__all__ = ["Client", "Decider", "InvalidEvent", "LongplayError", "backtest", "cocluster", "estimate", "reward"]
+__all__ = ["Client", "Decider", "InvalidEvent", "LongplayError", "backtest", "cocluster", "estimate", "reward", "study"]
 
 _MODULES = {
     "Client": "streams.client",
@@ -26,6 +27,7 @@ _MODULES = {
     "cocluster": "library.coclusters",
     "estimate": "library.estimating",
     "reward": "library.rewarding",
+    "study": "library.studying",
 }
 
 

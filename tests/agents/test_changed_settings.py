@@ -22,6 +22,8 @@ from tests.support.simulation import Simulation
 from tests.support.stored import feed
 
 HOUR_MS = 3_600_000
+IMPRESSION = "id", "time", "user", "item", "propensity", "context", "candidates"
+STREAM_END = "id", "impression", "time", "ms_played"
 BASE = {
     "join.window": "1h",
     "join.clock": "replay",
@@ -36,6 +38,9 @@ BASE = {
 }
 CHANGES = {
     "intake.decoder": (None, "tests.support.decoders:without_bob"),
+    "intake.impressions": (None, {"filter": {"user": "*"}} | {key: key for key in IMPRESSION}),
+    "intake.stream_ends": (None, {"filter": {"ms_played": "*"}} | {key: key for key in STREAM_END}),
+    "policies.named": (None, {"reward": "long", "model": "river.bandit.BayesUCB"}),
     "intake.start": ("earliest", "latest"),
     "join.grace": ("0s", "90m"),
     "moments.half_life": ("7d", "28d"),
@@ -70,7 +75,7 @@ REFUSED = {
     "rewards.long.seconds": (30, 60),
     "policies.first.epsilon": (0.1, 0.2),
 }
-NOT_IN_STATE = "log.", "kafka.", "serve.", "topics.", "worker."
+NOT_IN_STATE = "log.", "intake.format", "intake.registry_", "kafka.", "serve.", "topics.", "worker."
 """They say where things are and how topics are made. Those that an agent's state does rest on are in `CHANGES`."""
 
 EVENTS = sorted(PlantedWorld(360, users=12, items=8, candidates=3, days=4).events(), key=lambda event: event["time"])

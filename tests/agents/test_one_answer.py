@@ -43,6 +43,7 @@ def test_estimates_and_models_are_the_same_through_a_restart_and_over_worker_gro
     events = sorted(PlantedWorld(impressions=6000, days=3).events(), key=lambda event: event["time"])
     logs = [write_log(tmp_path / "early.jsonl", events[:4000]), write_log(tmp_path / "late.jsonl", events[4000:])]
     stock = '[policies.stock]\nreward = "depth"\nmodel = "river.linear_model.LinearRegression"\ngroup = "slow"'
+    stock += '\n[policies.arms]\nreward = "depth"\nmodel = "river.bandit.ThompsonSampling"\ngroup = "slow"'
     space = namespace(EVERYTHING + stock + GOAL).create()
     expected = run_files(logs, space.plan)
 
@@ -61,8 +62,9 @@ def test_estimates_and_models_are_the_same_through_a_restart_and_over_worker_gro
     assert len(expected.summary["goal"]["policies"]["tuned"]["tuning"]["tried"]) > 20
     assert expected.summary["policies"]["stock"]["depth"]["n"] == 6000
     assert sorted(space.read("rewards")) == sorted(expected.records["rewards"]), "a clean stop repeats nothing"
-    # A pickle holds the key that signed it, so the stock model is compared through its estimates alone.
-    assert space.models() | {"stock": None} == expected.models | {"stock": None}
+    # A pickle holds the key that signed it, so river's models are compared through their estimates alone.
+    pickled = {"stock": None, "arms": None}
+    assert space.models() | pickled == expected.models | pickled
 
     def final(records):
         return {value for _, value in records if b'"final":true' in value}

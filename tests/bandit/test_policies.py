@@ -16,6 +16,7 @@ from pytest import approx
 from harness.events import HOUR, offered, stream
 from harness.one_policy import OnePolicy
 from harness.running import plan_of, run
+from longplay.bandit import model_trial, pickles
 from longplay.bandit.learner import LearnerState
 from longplay.bandit.policy import Schedule
 from longplay.bandit.trees import BoostedTrees
@@ -160,9 +161,16 @@ def test_a_tiny_propensity_weighs_in_the_estimate_and_not_in_the_training():
     assert result(1e-6).summary["policies"]["baseline"]["stream_30s"]["ips"] == approx((500_000 + 1 + 1) / 3)
 
 
+def forbid_unpickling(monkeypatch):
+    """The trial of a model unpickles what it has just pickled, so it is left out."""
+    monkeypatch.setattr(model_trial, "try_model", lambda *_: None)
+    monkeypatch.setattr(pickle, "loads", lambda data: pytest.fail("it was unpickled"))
+    monkeypatch.setattr(pickles, "_ReadOnlyUnpickler", lambda *_: pytest.fail("it was unpickled"))
+
+
 def test_nothing_is_unpickled_unless_its_signature_checks(monkeypatch):
     saved = encode(teach(policy_of("pickled"), tastes(5)).save())
-    monkeypatch.setattr(pickle, "loads", lambda data: pytest.fail("it was unpickled"))
+    forbid_unpickling(monkeypatch)
     with pytest.raises(FormatError, match="signing_key"):
         policy_of("pickled", decode(saved, LearnerState), key=b"another")
     state = decode(saved, LearnerState)
@@ -174,14 +182,16 @@ def test_nothing_is_unpickled_unless_its_signature_checks(monkeypatch):
 def test_a_worker_that_has_no_key_unpickles_nothing(monkeypatch):
     state = teach(policy_of("pickled", key=b""), tastes(5)).save()
     state.models[0].saved = None
-    monkeypatch.setattr(pickle, "loads", lambda data: pytest.fail("it was unpickled"))
+    forbid_unpickling(monkeypatch)
     with pytest.raises(FormatError, match="signing_key"):
         policy_of("default", state, key=b"").probabilities(CANDIDATE_SETS)
 
 
 def test_a_river_model_that_fails_is_named_with_its_policy():
     with pytest.raises(LongplayError, match=r"\[policies.p\] model .* failed with"):
-        teach(policy_of('model = "river.linear_model.LinearRegression"\nparams.intercept_init = "x"'), tastes(5))
+        teach(policy_of('model = "tests.support.river_models:Tiring"'), tastes(300))
+    with pytest.raises(LongplayError, match=r"\[policies.p\] model .* was tried, and failed to learn: TypeError"):
+        policy_of('model = "river.linear_model.LinearRegression"\nparams.intercept_init = "x"')
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -88,7 +88,7 @@ def test_declaring_anything_removes_all_three_sets_of_defaults():
         (REWARD + "[policies.p]", 'needs a "reward"'),
         (POLICY + "epsilom = 0.1", 'Did you mean "epsilon"?'),
         (POLICY + 'model = "river.linear_model.LogisticRegresion"', 'Did you mean "LogisticRegression"?'),
-        (POLICY + 'model = "river.preprocessing.StandardScaler"', "no river regressor or classifier"),
+        (POLICY + 'model = "river.preprocessing.StandardScaler"', "no river regressor, classifier or bandit"),
         (POLICY + "params = {bit = 3}", 'Did you mean "bits"?'),
         (POLICY + '[shadow]\nmetrics = ["x"]', "no such reward is declared"),
         ('[learn]\nsnapshot_every = "1s"', "Raise snapshot_every"),

@@ -263,6 +263,15 @@ def test_the_largest_grouping_scrolls_inside_its_card(visit, tmp_path):
     assert_whole(page)
 
 
+def test_the_ranges_that_are_excluded_are_shown(visit, result, tmp_path):
+    excluded = {"from": "2026-01-02T06:00:10Z", "to": "2026-01-02T06:01:50Z", "impressions": 1234, "made": "2027-01-01"}
+    board = dashboard_of([*result.monitor, last(result, "summary", None) | {"excluded": [excluded]}])
+    page = visit(report_of(tmp_path, board))
+    expect(page.locator("#header")).to_contain_text("1 range excluded")
+    for text in "Excluded1,234", "shown from 2026-01-02 06:00:10 UTC", "up to 2026-01-02 06:01:50 UTC":
+        expect(page.locator("#health")).to_contain_text(text)
+
+
 def test_the_live_page_starts_empty_follows_the_dashboard_and_says_when_it_cannot(visit, result):
     board, token = dashboard_of([]), "a-token-of-16-characters"
     address = start_dashboard(board, ServeSettings(port=0, token=token))

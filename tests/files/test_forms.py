@@ -212,3 +212,9 @@ def test_a_folder_loses_no_linked_folder_in_silence(tmp_path):
     (tmp_path / "log/march").symlink_to(tmp_path / "march")
     with pytest.raises(LongplayError, match="march is a link to a folder"):
         read_paths([tmp_path / "log"], SETTINGS)
+
+
+@pytest.mark.parametrize("third", [1, at(0)])
+def test_one_small_time_does_not_make_seconds_count_from_the_logs_start(tmp_path, third):
+    log = read_log(tmp_path, f"user,item,time,ms\nu,a,1772400000,1\nu,b,1,1\nu,c,{third},1\n")
+    assert (log.each("item"), ["seconds" in letter["message"] for letter in log.letters]) == (["b", "c"], [True])

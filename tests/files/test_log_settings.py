@@ -195,3 +195,62 @@ def test_json_rows_that_look_like_impression_events_keep_their_listening_time(tm
     row = json.dumps({"id": 1, "time": at(0), "user": "u", "item": "a"} | fields)
     settings = '[log]\nid = "id"\nuser = "user"\n' + settings.replace("PLAYS", str(plays))
     assert read_log(tmp_path, row, settings, "log.jsonl").played == [30_000]
+
+
+def with_tables(folder, settings, items="item,genre,Track Length,kind\na,jazz,60,x\nb,talk,3600,x\n"):
+    (
+        (folder / "items.csv").write_text(items),
+        (folder / "users.csv").write_text("user,age,genre\n007,30,pop\n7,12,talk\n"),
+    )
+    return read_log(
+        folder, PLAYS.replace(",Track Length", ",other"), PLAIN + settings.replace("TABLES", TABLES.format(folder))
+    )
+
+
+TABLES = 'users = "{0}/users.csv"\nitems = "{0}/items.csv"\n'
+
+
+@pytest.mark.parametrize(
+    ("expression", "items"),
+    [
+        ("age >= 18", "a"),
+        ("age IS NULL", "c"),
+        ("ms / 1000 >= 0.5 * track_length", "a"),
+        ('item."Track Length" > 100', "b"),
+        ("user.genre = item.genre", "b"),
+        ("\"user.genre\" = 'pop'", "a"),
+        ("kind = 'song'", "a"),  # the log's own comes first
+        ("item.kind = 'x'", "ab"),
+    ],
+)
+def test_a_filter_may_use_the_tables_of_users_and_items(tmp_path, expression, items):
+    log = with_tables(tmp_path, f"TABLES filter = '''{expression} '''")
+    assert ("".join(log.each("item")), log.filtered, log.letters) == (items, 3 - len(items), [])
+
+
+def test_a_derived_column_may_use_them_too_and_finds_them_by_a_derived_id(tmp_path):
+    settings = 'TABLES context = ["share"]\n[log.columns]\nitem = "upper(item)"\nshare = "ms / 1000 / track_length"'
+    log = with_tables(tmp_path, settings, "item,Track Length\nA,60\nB,10\n")
+    assert [context.get("share") for context in log.each("context")] == [0.5, 0.5, None]
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ("filter = \"genre = 'pop'\"", "write user.genre or item.genre"),
+        ('[log.columns]\nx = "track_length"\nitem = "\'a\'"', "Derive item before it"),
+    ],
+)
+def test_a_column_of_theirs_that_cannot_be_found_for_sure_is_refused(tmp_path, settings, words):
+    with pytest.raises(SettingsError, match=words):
+        with_tables(tmp_path, f"TABLES {settings}")
+
+
+@pytest.mark.parametrize(("unit_ms", "settings"), [(1000, 'time_format = "%s"'), (1, "")])
+@pytest.mark.parametrize("candidates", ["", '\ncandidates = "all"'])
+def test_times_may_count_from_the_logs_own_start(tmp_path, unit_ms, settings, candidates):
+    times_s = [40_000, 900_000, 1_500_000, 3_999_999, 5_000_000]
+    rows = [f"u,a,{time_s * 1000 // unit_ms},1000" for time_s in times_s]
+    (tmp_path / "log.csv").write_text("\n".join(["user,item,time,ms", *rows]))
+    result = run_files([tmp_path / "log.csv"], plan_of(PLAIN + settings + candidates))
+    assert (result.listen_s, result.summary["dead_letters"]) == ({f"u:a:{1000 * each}": 1 for each in times_s}, 0)

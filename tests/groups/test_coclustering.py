@@ -49,12 +49,18 @@ def test_the_objective_is_the_papers_and_never_rises(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_compiled_step_moves_each_row_to_the_cluster_nearest_in_kl_divergence(seed):
     joint, rows, columns = random_joint(seed), np.arange(30) % 4, np.arange(20) % 3
+    joint[10:20] *= columns == (np.arange(10) % 3)[:, None]  # rows within one cluster of columns are moved by a table
+    joint[10:20, :3] += np.eye(3)[np.arange(10) % 3] / 1000
+    joint /= joint.sum()
     prototypes = approximation(joint, rows, columns, (4, 3))[:4]
     profiles, prototypes = (each / each.sum(1, keepdims=True) for each in (joint, prototypes))
     nearest = rel_entr(profiles[:, None], prototypes[None]).sum(2).argmin(1)
 
     side = itcc._side(*entries(joint), 4)
-    blocks = itcc._reassign(side, rows, columns, itcc._blocks(side, rows, columns, 3))
+    labels = [np.tile(each[:, None], itcc._TOGETHER).astype(np.uint8) for each in (rows, columns)]
+    blocks = itcc._reassign(side, *labels, itcc._blocks(side, *labels, 12, 3), np.array([11]))[11]
+    assert labels[0][:, 10].tolist() == rows.tolist(), "a descent that has settled stays as it is"
+    rows = labels[0][:, 11]
     assert rows.tolist() == nearest.tolist()
     assert blocks == approx(np.eye(4)[rows].T @ joint @ np.eye(3)[columns])
 

@@ -42,7 +42,7 @@ def test_a_backtest_warns_of_dead_letters_and_raises_for_wrong_settings(tmp_path
     assert caught[0].filename == __file__
     with pytest.raises(longplay.LongplayError, match='Did you mean "window"'):
         longplay.backtest(path, config={"join": {"windw": "1h"}})
-    with pytest.raises(longplay.LongplayError, match="Parquet first"):
+    with pytest.raises(longplay.LongplayError, match="which columns hold what"):
         longplay.backtest(pl.DataFrame({"user": [1]}))
     with pytest.raises(longplay.LongplayError, match=r"missing\.csv"):
         longplay.backtest(tmp_path / "missing.csv")

@@ -27,6 +27,7 @@ CASES = [
     ('longplay_alert_standing{kind="late_events"}', "1x20 0x20", "1x40", "BadInput"),
     ('longplay_alerts_total{kind="data_lost"}', "3x40", "0x20 1x20", "DataLost"),
     ('longplay_alerts_total{kind="rolled_back"}', "3x40", "0x20 1x20", "RolloutFailed"),
+    ('longplay_alerts_total{kind="reused_ids"}', "3x40", "0x20 1x20", "EventsMisread"),
     ('longplay_alerts_total{kind="regroup_failed"}', "0x40", "0x20 1x20", "RegroupFailed"),
     ('longplay_alerts_total{kind="value_drift"}', "0x40", "0x20 1x20", "Drift"),
     ("longplay_snapshot_stale", "0x40", "1x40", "SnapshotStale"),

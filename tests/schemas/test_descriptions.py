@@ -19,7 +19,7 @@ FOLDER = Path(__file__).parents[2] / "docs" / "schemas"
 
 
 def test_the_files_in_the_docs_are_those_of_the_types():
-    found = {path.name: json.loads(path.read_text(encoding="utf-8")) for path in FOLDER.iterdir()}
+    found = {path.name: json.loads(path.read_text(encoding="utf-8")) for path in FOLDER.glob("*.json")}
     assert found == json.loads(json.dumps(documents())), "Run `make schemas`."
 
 

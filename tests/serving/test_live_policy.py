@@ -7,8 +7,9 @@ import pytest
 
 from harness.running import plan_of
 from longplay.bandit.exploration import EpsilonGreedy, Rule
+from longplay.bandit.pickles import pickle_signed
 from longplay.bandit.reward_model import FrozenModel
-from longplay.bandit.scorers import LinearScorer, PickledScorer, pickle_signed
+from longplay.bandit.scorers import LinearScorer, PickledScorer
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.scaler import Scaler
 from longplay.serving.live_policy import LivePolicy

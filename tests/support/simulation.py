@@ -38,8 +38,7 @@ class Process:
         plan, topics, self.kind = simulation.plan, simulation.topics, name.partition("/")[0]
         count = plan.settings.topics.shards
         self.shards = list(range(count if self.kind in SHARDED else 1)) if shards is None else shards
-        ids = {topic: topic for topic in (*topics.inputs, *map(topics.outcomes, range(count)))}
-        metadata = TopicMetadata(count, defaultdict(str, ids), defaultdict(lambda: 2))
+        metadata = simulation.metadata
         self.transport = transport = MemoryTransport(simulation.broker, self.kind, simulation.chance)
         if self.kind == "intake":
             self.agent, self._inputs = IntakeAgent(plan, metadata, transport), topics.inputs
@@ -50,7 +49,7 @@ class Process:
             self.agent, self._inputs = EmitAgent(plan, transport), [topics.rewarded]
         else:
             self.agent = (
-                RewardAgent(plan, metadata, transport, disk.tables[0], simulation.start_job)
+                RewardAgent(plan, metadata, transport, disk.tables[0], disk.tables["moments"], simulation.start_job)
                 if name == "reward"
                 else LearnAgent(name, plan, metadata, transport, disk.tables[0], b"key")
             )
@@ -101,7 +100,7 @@ class Process:
             if not simulation.chance(0.03):
                 records = [Record(e.offset, e.stamp_ms, e.value, e.form) for e in partition.between(start, end)]
                 self._taking = True
-                await self.agent.take(Fetch(topic, number, start, end, records, self.generation))
+                await self.agent.take(Fetch(topic, number, start, end, records, self.generation, end < partition.end))
                 self._taking = False
 
 
@@ -115,6 +114,8 @@ class Simulation:
         self.shards = plan.settings.topics.shards
         for topic in self.topics.events, self.topics.rewarded, self.topics.checkpoint_log("match"):
             self.broker.topics[topic] = [Partition() for _ in range(self.shards)]
+        ids = {topic: topic for topic in (*self.topics.inputs, *map(self.topics.outcomes, range(self.shards)))}
+        self.metadata = TopicMetadata(self.shards, defaultdict(str, ids), defaultdict(lambda: 2))
         self.owners, self._frozen, self._awake, self._left = {}, [], [], {}
         self.start()
 

@@ -26,6 +26,8 @@ groupings.taste = {users = 2, items = 2, every = "5h", starts = 1}
 rewards.engaged = {kind = "mean", grouping = "taste"}
 policies.built_in = {reward = "engaged", params = {bits = 8}}
 policies.stock = {reward = "engaged", model = "river.linear_model.PARegressor", explore = "squarecb"}
+policies.named = {reward = "engaged", model = "river.naive_bayes.MultinomialNB", features = "named"}
+policies.bandit = {reward = "engaged", model = "river.bandit.LinUCBDisjoint"}
 """
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import inspect
 
 from longplay.bandit.snapshot import Snapshot
+from longplay.groups.lookup import FrozenMoments
 from longplay.rewards.outcomes import RewardRows
 from longplay.schemas.packed import Events, Examples, ShardOutcomes
 from longplay.schemas.rollout import RampStep
@@ -18,6 +19,7 @@ from longplay.stages.reward_processor import RewardProcessorState
 from longplay.state.checkpoint_log import Manifest
 from longplay.state.model_registry import _Piece
 from longplay.state.promotions import Promotion
+from longplay.state.restore_points import Commit, Part
 
 LIST = Path(__file__).parents[1] / "state/stored_names.txt"
 STORED = {
@@ -34,6 +36,8 @@ STORED = {
     "piece": _Piece,
     "promotion": Promotion,
     "step": RampStep,
+    "clusters": FrozenMoments,
+    "restore": Part | Commit,
 }
 
 

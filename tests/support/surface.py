@@ -27,7 +27,7 @@ from longplay.shadow.goal import GoalSettings
 from longplay.streams.promote import Live
 from longplay.streams.publish import Published
 from longplay.streams.topics import TopicReport
-from longplay.study.results import Study
+from longplay.studies.results import Study
 
 ROOT = Path(__file__).parents[2]
 RECORD = ROOT / "tests/release/surface.txt"

@@ -1,17 +1,16 @@
 """`longplay backfill`: runs the embedded pipeline on history, and installs the result as a namespace's first state."""
 
-import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
-from aiokafka.errors import KafkaError
 from kafka import TopicPartition
 from msgspec import Struct
 
 from longplay.agents.backtest_warnings import BacktestWarnings
 from longplay.agents.embedded import Pipeline, StartingState, backtest
-from longplay.agents.kafka_log import KafkaLog
+from longplay.agents.kafka_log import run_with_log
+from longplay.agents.moments_table import MomentsTable
 from longplay.config.plan import Plan
 from longplay.files import Log
 from longplay.monitor.history_features import HistoryFeatures
@@ -19,10 +18,11 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import Impression
 from longplay.schemas.records import Form
 from longplay.schemas.summary import Summary
-from longplay.state.checkpoint_log import CheckpointLog, Position, Superseded
+from longplay.stages.reward_processor import RewardProcessor
+from longplay.state.checkpoint_log import CheckpointLog, Position
 from longplay.state.model_registry import snapshot_records
 from longplay.state.storage import Pair, TableInMemory, TopicLog
-from longplay.streams.connection import explained, newest_first, reading_client
+from longplay.streams.connection import newest_first, reading_client
 from longplay.streams.topics import TopicMetadata, Topics
 
 _SAMPLED_IMPRESSIONS = 2000
@@ -108,24 +108,11 @@ async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: Sta
         await write(agent, [topics.examples], learner)
     for snapshot, slot in state.snapshots:
         await log.append(topics.models, list(snapshot_records(snapshot, slot)))
+    moments = RewardProcessor(plan, 1, lambda job: job, {}, state.reward).moments()
+    await MomentsTable(log, topics, TableInMemory()).publish(moments)
     await log.append(topics.history, [_ENDED])
 
 
 def install_in_kafka(plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:
-    async def run() -> None:
-        log = KafkaLog(plan.settings.kafka)
-        try:
-            await log.start()
-            await install(log, plan, metadata, state)
-        finally:
-            await log.stop()
-
     check_unused(plan)  # again, since learning may have taken hours
-    try:
-        asyncio.run(run())
-    except Superseded:
-        raise LongplayError(
-            "Another backfill or a worker wrote to this namespace at the same time. Stop it, and run this again."
-        ) from None
-    except (KafkaError, ConnectionError, TimeoutError) as error:
-        raise LongplayError(f"{explained(error, plan.settings.kafka)} Then run this backfill again.") from None
+    run_with_log(plan.settings.kafka, lambda log: install(log, plan, metadata, state), "Then run this backfill again.")

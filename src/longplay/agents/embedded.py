@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from itertools import chain
 from secrets import token_bytes
 
 import msgspec
@@ -15,7 +16,7 @@ from longplay.schemas.records import Form, Record
 from longplay.schemas.summary import Summary
 from longplay.schemas.times import NEVER_MS
 from longplay.shadow.merging import merge_summaries
-from longplay.stages.intake.stage import IntakeStage, Probe
+from longplay.stages.intake.stage import IntakeStage, Probe, Validated
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from longplay.stages.match_processor import MatchProcessor
 from longplay.stages.processor import Output
@@ -23,7 +24,8 @@ from longplay.stages.reward.merge import Merge, Shard
 from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
 from longplay.state.spilling_buffer import SpillingBuffer
 
-_SOURCE = Source(0, "log", "log", 0)
+_SOURCE, _TABLE = Source(0, "log", "log", 0), Source(0, "log", "table", 0)
+"""They share a watermark, and each has offsets of its own."""
 
 
 class StartingState(Struct):
@@ -50,8 +52,9 @@ class Pipeline:
         self.learners = {agent: LearnProcessor(plan, agent, self.key, states.get(agent)) for agent in plan.learners}
         self._packs = 0
 
-    def feed(self, start: int, end: int, records: Sequence[Record]) -> Iterator[Output]:
-        for events in self._intake.pack(_SOURCE, start, end, records, Probe(0, (1,), 0)):
+    def feed(self, start: int, end: int, records: Sequence[Record], rows: Validated | None = None) -> Iterator[Output]:
+        packs = self._intake.pack(_SOURCE, start, end, records, Probe(0, (1,), 0))
+        for events in chain([rows.packed(_TABLE, start, end)] if rows else [], packs):
             for output in self._match.step(self._packs, events):
                 yield from [output] if output.outcomes is None else self._learn(self._reward.step(0, output.outcomes))
             self._packs += 1
@@ -96,15 +99,16 @@ def backtest(
     log: Log,
     pipeline: Pipeline,
     progress: Callable[[int], None] = lambda done: None,
-    batch_records: int = BATCH_RECORDS,
+    batch_records: int | None = None,
     until_ms: int = -NEVER_MS,
 ) -> Iterator[Output]:
     """The watermark goes no further than `until_ms`."""
-    for start, batch, marker in log.batches(size=batch_records):
+    for start, marker in log.markers(size=batch_records or (4 if log.in_columns else 1) * BATCH_RECORDS):
+        rows, batch = log.for_intake(start, marker.sent)
         marker = structs.replace(marker, watermark_ms=min(marker.watermark_ms, until_ms))
-        records = [Record(offset, log.now_ms, value, form) for offset, (form, value) in enumerate(batch, start)]
+        records = [Record(offset, log.now_ms, value, form) for offset, (form, value) in batch]
         records.append(Record(marker.sent, log.now_ms, msgspec.json.encode(marker), Form.MARKER))
-        for output in pipeline.feed(start, marker.sent, records):
+        for output in pipeline.feed(start, marker.sent, records, rows):
             for letter in output.dead_letters:
                 letter.file, letter.line = log.place(letter.offset or 0)
                 letter.topic = letter.partition = letter.offset = None

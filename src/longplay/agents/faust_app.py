@@ -27,9 +27,10 @@ from faust.types import TP
 
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.records import FORM_HEADER, Fetch, Form, Record
-from longplay.state.rocksdb import DamagedFolder, table_errors, table_keys
+from longplay.state.rocksdb import DamagedFolder, purge_table, table_errors, table_keys
 from longplay.state.storage import Stored
 from longplay.streams.connection import client_options, stop_consumer
+from longplay.streams.topics import TOMBSTONES_S
 
 T = TypeVar("T")
 
@@ -47,6 +48,7 @@ class _Fetched:
     records: list[Any]
     seeks: int
     """How many seeks of its partition had been done."""
+    more: bool
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
@@ -89,7 +91,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             end, records = states[tp].position, fetched.pop(tp, [])
             if end != start or now - owner.ticked_s.get(tp, 0) >= _TICK_S:
                 owner.ticked_s[tp] = now
-                value = _Fetched(start, end, records, owner.sought.get(tp, 0))
+                value = _Fetched(start, end, records, owner.sought.get(tp, 0), end < (states[tp].highwater or 0))
                 fetched[tp] = [dataclasses.replace(_CARRIER, topic=tp.topic, partition=tp.partition, value=value)]
         if not fetched:
             waiter = consumer._fetcher._create_fetch_waiter()
@@ -126,6 +128,9 @@ class FaustTable:
     def __init__(self, table: Any, topic: str, partition: int, folder: Path) -> None:
         self._table, self._tp, self._folder = table, TP(topic, partition), folder
         self._path: Path = table.data.partition_path(partition)
+        # After so long it may have missed tombstones, and would keep what they delete.
+        if time.time() - max((file.stat().st_mtime for file in self._path.glob("*")), default=0) > TOMBSTONES_S:
+            shutil.rmtree(self._path, ignore_errors=True)
         if self._path.exists():
             iter(self)  # reads every block, so that damage is found before Faust meets it
 
@@ -135,6 +140,10 @@ class FaustTable:
             with table_errors(self._folder):
                 opened.close()
         shutil.rmtree(self._path, ignore_errors=True)
+
+    def purge(self) -> None:
+        if (opened := self._table.data._dbs.get(self._tp.partition)) is not None:
+            purge_table(opened, self._folder)
 
     def next_offset(self) -> int:
         with table_errors(self._folder):
@@ -207,12 +216,12 @@ class FaustApp:
         )
         self._app.owner = self
 
-    def tables(self, topic: str, partitions: int) -> list[FaustTable]:
+    def tables(self, topic: str, partitions: int, name: str = "journal") -> list[FaustTable]:
         changelog = self._app.topic(
             topic, partitions=partitions, key_serializer="raw", value_serializer="raw", acks=False
         )
         table = self._app.Table(
-            "journal",
+            name,
             partitions=partitions,
             changelog_topic=changelog,
             recovery_buffer_size=16,
@@ -301,7 +310,8 @@ class FaustApp:
         if fetched.seeks != self.wanted.get(message.tp, (0, 0))[0]:
             return None
         records = [_record(record) for record in fetched.records]
-        return Fetch(message.topic, message.partition, fetched.start, fetched.end, records, message.generation_id)
+        offsets = fetched.start, fetched.end
+        return Fetch(message.topic, message.partition, *offsets, records, message.generation_id, fetched.more)
 
     async def _in_thread(self, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
         thread = self._app.consumer._thread
@@ -384,7 +394,10 @@ def _record(record: Any) -> Record:
 
 
 def _credentials(settings: KafkaSettings) -> Any:
-    context = client_options(settings).get("ssl_context")
+    options = client_options(settings)
+    context = options.get("ssl_context")
+    if settings.uses_tokens:
+        return faust.auth.OAuthCredentials(oauth_cb=options["sasl_oauth_token_provider"], ssl_context=context)
     if settings.protocol.startswith("SASL"):
         return faust.SASLCredentials(
             username=settings.sasl_username,

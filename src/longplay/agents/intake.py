@@ -7,15 +7,17 @@ from collections import defaultdict
 from longplay.agents.offsets import GroupOffsets
 from longplay.agents.transport import Transport, raise_alert, resume_from
 from longplay.config.plan import Plan
-from longplay.monitor.input_alerts import short_of_replicas
+from longplay.monitor.input_alerts import registry_down, short_of_replicas
 from longplay.schemas.packed import Source
 from longplay.schemas.packing import pack
-from longplay.schemas.records import Fetch, Form
+from longplay.schemas.records import Fetch, Form, Record
 from longplay.schemas.results import AlertKind
 from longplay.schemas.times import NEVER_MS
+from longplay.stages.intake.reader import RecordReader, decoder_of
 from longplay.stages.intake.sharding import by_shard
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.state.storage import Pair
+from longplay.streams.schema_registry import RegistryDown, SchemaRegistry
 from longplay.streams.topics import TopicMetadata, Topics
 
 log = logging.getLogger(__name__)
@@ -29,7 +31,13 @@ class IntakeAgent:
     def __init__(self, plan: Plan, metadata: TopicMetadata, transport: Transport) -> None:
         self._settings, self._topics = plan.settings, Topics(plan)
         self._metadata, self._transport = metadata, transport
-        self._intake = IntakeStage(plan.settings.join, plan.decoder, plan.raw_features, plan.settings.shadow.sample)
+        decoder = decoder_of(plan)
+        self._schemas = None
+        if isinstance(decoder, RecordReader) and plan.settings.intake.registry_url:
+            decoder.load_format()
+            self._schemas = decoder, SchemaRegistry(plan.settings.intake)
+        self._waiting_for_schemas: set[Source] = set()
+        self._intake = IntakeStage(plan.settings.join, decoder, plan.raw_features, plan.settings.shadow.sample)
         self._offsets = GroupOffsets(transport, plan.settings.intake.start)
         self._broker_now_ms = self._probed_now_ms = NEVER_MS
         self._ends: list[list[int]] = []
@@ -39,7 +47,7 @@ class IntakeAgent:
 
     async def take(self, fetch: Fetch) -> None:
         if fetch.generation != self._generation:  # some partitions may now be another worker's
-            self._generation, self._short_of_replicas = fetch.generation, set()
+            self._generation, self._short_of_replicas, self._waiting_for_schemas = fetch.generation, set(), set()
         partition = await self._offsets.of(fetch)
         start = await resume_from(self._transport, fetch, partition.next_offset)
         if start is None:
@@ -50,7 +58,7 @@ class IntakeAgent:
             source = Source(number, fetch.topic, topic_id, fetch.partition)
             records = [record for record in fetch.records if record.offset >= start]
             probe = await self._probe(source, fresh=any(record.form is Form.MARKER for record in records))
-            if probe is None:
+            if probe is None or not await self._has_schemas(source, records):
                 self._transport.seek(fetch.topic, fetch.partition, start)
                 return
 
@@ -69,7 +77,27 @@ class IntakeAgent:
         await self._offsets.commit_all()
 
     def standing(self) -> dict[AlertKind, bool]:
-        return {"short_of_replicas": bool(self._short_of_replicas)}
+        return {"short_of_replicas": bool(self._short_of_replicas), "registry_down": bool(self._waiting_for_schemas)}
+
+    async def _has_schemas(self, source: Source, records: list[Record]) -> bool:
+        """Fetches those that are new. Until the registry answers, the partition waits, and so does its watermark."""
+        if self._schemas is None:
+            return True
+        reader, registry = self._schemas
+        if ids := reader.lacks(records):
+            try:
+                await self._transport.compute(lambda: reader.add(registry.fetch(ids)))
+            except RegistryDown as problem:
+                if not self._waiting_for_schemas:
+                    alert = registry_down(str(problem), self._transport.now_ms())
+                    await raise_alert(self._transport, self._topics.public["alerts"], alert)
+                self._waiting_for_schemas.add(source)
+                return False
+        if records:  # an empty fetch may come before the one that was asked for again
+            if self._waiting_for_schemas == {source}:
+                log.info("The schema registry answers again.")
+            self._waiting_for_schemas.discard(source)
+        return True
 
     async def _probe(self, source: Source, fresh: bool) -> Probe | None:
         """A marker needs `fresh` counts: a partition that was added before it was written must hold the watermark."""

@@ -1,15 +1,18 @@
 """The `TopicLog` of a real Kafka cluster."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
 
 from longplay.agents.faust_app import mend_sequence_numbers
 from longplay.config.settings import KafkaSettings
+from longplay.schemas.errors import LongplayError
+from longplay.state.checkpoint_log import Superseded
 from longplay.state.storage import Pair, Sent, Stored
-from longplay.streams.connection import client_options, stop_consumer
+from longplay.streams.connection import client_options, explained, stop_consumer
 
 T = TypeVar("T")
 
@@ -40,7 +43,7 @@ class KafkaLog:
             receipts.append(await (await self._producer.send_batch(batch, topic, partition=partition)))
         return Sent(receipts[0].offset, receipts[-1].offset + batch.record_count(), receipts[-1].timestamp)
 
-    async def read(self, topic: str, start: int, end: int, partition: int = 0) -> AsyncIterator[list[Stored]]:
+    async def read(self, topic: str, start: int, end: int, partition: int = 0) -> AsyncGenerator[list[Stored]]:
         tp = TopicPartition(topic, partition)
         consumer = AIOKafkaConsumer(**client_options(self._settings), auto_offset_reset="earliest")
         try:
@@ -61,3 +64,24 @@ class KafkaLog:
 
     async def compute(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)
+
+
+def run_with_log(settings: KafkaSettings, work: Callable[[KafkaLog], Awaitable[T]], cure: str) -> T:
+    """For a command, which has no event loop. `cure` follows the explanation of Kafka's errors."""
+
+    async def run() -> T:
+        log = KafkaLog(settings)
+        try:
+            await log.start()
+            return await work(log)
+        finally:
+            await log.stop()
+
+    try:
+        return asyncio.run(run())
+    except Superseded:
+        raise LongplayError(
+            "Another command or a worker wrote to this namespace at the same time. Stop it, and run this again."
+        ) from None
+    except (KafkaError, ConnectionError, TimeoutError) as error:
+        raise LongplayError(f"{explained(error, settings)} {cure}") from None

@@ -6,15 +6,18 @@ from typing import Any
 
 from msgspec import structs
 
+from longplay.agents.snapshot_cache import SnapshotCache
 from longplay.agents.stateful import Input, StatefulAgent
 from longplay.agents.transport import Transport
 from longplay.config.plan import Plan
 from longplay.schemas.packed import Examples
 from longplay.schemas.packing import unpack
+from longplay.schemas.records import Fetch
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from longplay.stages.processor import Output
 from longplay.stages.reward.grouping import JobResults
 from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position
+from longplay.state.restore_points import Part, RestorePoints
 from longplay.state.storage import LocalTable
 from longplay.streams.topics import TopicMetadata, Topics
 
@@ -29,31 +32,66 @@ class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
         self._input, self._key = Input(topics.examples, metadata.ids[topics.examples]), key
         checkpoints = CheckpointLog(transport, topics.checkpoint_log(name), table)
         super().__init__(name, [self._input], plan, transport, checkpoints)
+        self._cache, self._behind = SnapshotCache(), False
+        self._points = RestorePoints(transport, topics.restore_points, topics.restore_chunks)
+
+    async def take(self, fetch: Fetch) -> None:
+        self._behind = fetch.more
+        await super().take(fetch)
+        if self.recovered and not fetch.records:
+            await self.flush()
 
     async def starting_point(
         self, checkpoint: Checkpoint[LearnProcessorState, JobResults] | None
     ) -> Checkpoint[Any, JobResults]:
-        """A worker group may be added to an old namespace, and has then lost nothing."""
+        """A worker group may be added to an old namespace, and has then lost nothing.
+
+        It starts after the last rebuild, since the examples before that hold what was excluded.
+        """
+        index = await self._points.index()
+        if part := index.pending(self.name, checkpoint.state.rebuilt_ms if checkpoint else 0):
+            return await self._points.adopt(part, LearnProcessorState)
         if checkpoint or self.name == "learn":
             return await super().starting_point(checkpoint)
         earliest, _ = await self.transport.bounds(self._input.topic, 0)
-        return Checkpoint([Position(self._input.topic_id, earliest)], None, {})
+        start = max(earliest, rebuilt.positions[0].next_offset if (rebuilt := index.committed.get("learn")) else 0)
+        return Checkpoint([Position(self._input.topic_id, start)], None, {})
+
+    async def store_restore_point(self, id: int) -> None:
+        state = await self.transport.compute(self.processor.save)
+        part = Part(id, self.name, [self._input.position], state.until_ms, state.progress.excluded)
+        await self._points.store(part, state)
+        await self._points.add(part)
 
     async def open(self, state: LearnProcessorState | None) -> None:
         self.report_dropped(state.definitions if state else {}, self.plan.learn_definitions(self.name))
+        self._cache.pop()
         self.processor = await self.transport.compute(partial(LearnProcessor, self.plan, self.name, self._key, state))
 
     def steps(self) -> Iterator[Output]:
+        now_s = self.transport.seconds()
         while self._input.waiting:
             record = self._input.pop()
             place = f"Offset {record.offset} of {self._input.topic}"
-            yield from self.processor.step(unpack(record.value, Examples, place))
+            for output in self.processor.step(unpack(record.value, Examples, place)):
+                self._cache.add(output.snapshots, now_s)
+                yield structs.replace(output, snapshots=[])
+                if output.snapshots and self._cache.is_due(now_s, self.transport.now_ms()):
+                    yield from self._cached()
+        if not self._behind or self._cache.is_due(now_s, self.transport.now_ms()):
+            yield from self._cached()
         yield self._ramp()
+
+    async def flush(self) -> None:
+        await self.send(self._cached())
 
     def report(self) -> Output:
         """With no new examples, only the time can have changed what a ramp waits for."""
         steps = self._ramp().ramp_steps
         return structs.replace(self.processor.report(), ramp_steps=steps)
+
+    def _cached(self) -> Iterator[Output]:
+        return (Output(snapshots=[each]) for each in self._cache.pop())
 
     def _ramp(self) -> Output:
         return self.processor.ramp(self.transport.now_ms() if self.plan.settings.join.clock == "wall" else None)

@@ -72,7 +72,7 @@ class MatchShard(StatefulAgent[MatchProcessor, MatchProcessorState]):
     def counts(self) -> object:
         return self.processor.state.join.counters.copy().counts
 
-    def saved(self) -> None:
+    async def saved(self) -> None:
         self._buffer.sweep()
 
 

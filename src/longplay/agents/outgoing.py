@@ -23,13 +23,14 @@ _SEND_OUTCOMES = 8192
 
 
 class Outgoing:
-    """Takes outputs until they end, are many, or follow a job. `last` says whether they have ended."""
+    """Takes outputs until they end, are many, or follow a job or a restore point. `last` says whether they ended."""
 
     def __init__(self, outputs: Iterator[Output]) -> None:
         self.public: dict[str, Keyed] = defaultdict(list)
         self.private: dict[str, list[Pair]] = defaultdict(list)
         """By "outcomes", "rewarded", "examples", "models" and "history"."""
         self.job_finished, self.last, self._size = False, True, 0
+        self.restore_point: int | None = None
         closed: list[ShardOutcomes] = []
         rows = 0
         for output in outputs:
@@ -37,8 +38,9 @@ class Outgoing:
             if output.outcomes is not None:
                 closed.append(output.outcomes)
                 rows += len(output.outcomes)
-            if output.job_finished or self._size >= _SEND_BYTES or rows >= _SEND_OUTCOMES:
-                self.job_finished, self.last = output.job_finished, False
+            full = self._size >= _SEND_BYTES or rows >= _SEND_OUTCOMES
+            if full or output.job_finished or output.restore_point is not None:
+                self.job_finished, self.restore_point, self.last = output.job_finished, output.restore_point, False
                 break
         if closed:  # as one, since each record costs the one agent that merges all shards
             outcomes = Outcomes.concat([each.outcomes for each in closed if len(each)] or [closed[-1].outcomes])

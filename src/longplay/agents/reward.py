@@ -4,31 +4,42 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec import structs
+
+from longplay.agents.moments_table import MomentsTable
 from longplay.agents.stateful import Input, StatefulAgent
 from longplay.agents.transport import Transport
 from longplay.config.plan import Plan
 from longplay.monitor.lag import Lag, rewards_behind, shard_behind
-from longplay.schemas.packed import ShardOutcomes
+from longplay.schemas.packed import Examples, ShardOutcomes
 from longplay.schemas.packing import unpack
 from longplay.schemas.records import Fetch
 from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.times import NEVER_MS
 from longplay.stages.processor import Output
 from longplay.stages.reward.grouping import JobResults, StartJob
 from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
 from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position
+from longplay.state.restore_points import Part, RestorePoints, interval_ms
 from longplay.state.storage import LocalTable, Pair
 from longplay.streams.topics import TopicMetadata, Topics
 
 PAUSE_BYTES = 2 * 2**20
 """A shard is paused while this much of it waits for a slower one."""
-_CHECK_EVERY_S = 10
+_CHECK_EVERY_S, _IDLE_MOMENTS_EVERY_S = 10, 900
 
 
 class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
     state_type, report_every_s = RewardProcessorState, 60
 
     def __init__(
-        self, plan: Plan, metadata: TopicMetadata, transport: Transport, table: LocalTable, start_job: StartJob
+        self,
+        plan: Plan,
+        metadata: TopicMetadata,
+        transport: Transport,
+        table: LocalTable,
+        moments: LocalTable,
+        start_job: StartJob,
     ) -> None:
         topics = Topics(plan)
         inputs = [Input(topic, metadata.ids[topic]) for topic in map(topics.outcomes, range(metadata.shards))]
@@ -36,6 +47,9 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         super().__init__("reward", inputs, plan, transport, checkpoints)
         self._events_id, self._start_job, self._written = metadata.ids[topics.events], start_job, 0
         self._shard_lag, self._emit_lag, self._checked_s = Lag(), Lag(), transport.seconds()
+        self._points, self._point_ms = RestorePoints(transport, topics.restore_points, topics.restore_chunks), NEVER_MS
+        self._moments, self._published_s = MomentsTable(transport, topics, moments), 0.0
+        self._published: object = None
 
     async def take(self, fetch: Fetch) -> None:
         # A shard saves its state before it writes. Until then it may need 0.1's checkpoint, which ours replaces.
@@ -49,11 +63,18 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
             alerts = [*await self._check_shards(), *await self._check_emit()]
             if self._behind() != stood:
                 await self.send(iter([Output(alerts=alerts), self.report()]))
+            if not await self._moments.is_mine():  # a worker that was frozen has written old ones
+                self._published = None
+                self.save_again()
 
     async def starting_point(
         self, checkpoint: Checkpoint[RewardProcessorState, JobResults] | None
     ) -> Checkpoint[Any, JobResults]:
-        """Release 0.1's checkpoint has its position in `events`. All of `outcomes` is new to it."""
+        index = await self._points.index()
+        self._point_ms = max((id for id, parts in index.parts.items() if "reward" in parts), default=NEVER_MS)
+        if part := index.pending("reward", checkpoint.state.rebuilt_ms if checkpoint else 0):
+            return await self._points.adopt(part, RewardProcessorState)
+        # Release 0.1's checkpoint has its position in `events`. All of `outcomes` is new to it.
         if checkpoint and checkpoint.positions[0].topic_id == self._events_id:
             checkpoint.positions = [Position(each.topic_id, 0) for each in self.inputs]
         return await super().starting_point(checkpoint)
@@ -61,7 +82,28 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
     async def open(self, state: RewardProcessorState | None) -> None:
         self.report_dropped(state.definitions if state else {}, self.plan.join_definitions())
         self.processor = RewardProcessor(self.plan, len(self.inputs), self._start_job, self.job_results, state)
-        self._counted = self._totals()
+        self._counted, self._published = self._totals(), None
+
+    async def saved(self) -> None:
+        state, now_ms, now_s = self.processor.state, self.transport.now_ms(), self.transport.seconds()
+        members = [len(each.users.members) for each in state.reward.groupings.values()]
+        replay = self.plan.settings.join.clock == "replay"  # on the wall clock time passes with no traffic at all
+        news = state.reward.closed.counts.impressions, members, replay and state.until_ms
+        if news != self._published or now_s - self._published_s >= _IDLE_MOMENTS_EVERY_S:
+            await self._moments.publish(await self.transport.compute(self.processor.moments))
+            self._published, self._published_s = news, now_s
+        if now_ms - self._point_ms >= interval_ms(self.plan.settings.topics.retention):
+            await self.store_restore_point(now_ms)
+
+    async def store_restore_point(self, id: int) -> None:
+        """The learners are asked before it counts, so a crash leaves none that they have not heard of."""
+        state = self.processor.state
+        part = Part(id, "reward", [each.position for each in self.inputs], state.until_ms, state.excluded)
+        await self._points.store(part, state)
+        request = structs.replace(Examples.none(state.reward.examples, None), restore_point=id)
+        await self.send(iter([Output(examples=request)]))
+        await self._points.add(part)
+        self._point_ms = id
 
     def steps(self) -> Iterator[Output]:
         """Only the slowest shards' records, so the order in which records are fetched changes nothing."""

@@ -42,12 +42,13 @@ class RunningAgent:
             await self.meter.take(self._agent, fetch)
 
     async def tidy(self) -> None:
-        """Frees the memory and the disk of the shards that have moved to other workers."""
-        if isinstance(self._agent, MatchAgent):
+        """Frees the memory and the disk of what has moved to other workers, or has been deleted."""
+        if self.name in ("match", "reward"):
             async with self._turn:
                 if self.app.ready:
                     owned, standby = self.app.assigned()
-                    self._agent.keep_only(owned)
+                    if isinstance(self._agent, MatchAgent):
+                        self._agent.keep_only(owned)
                     self._disk.tidy(owned, standby, self.transport.seconds())
 
     async def finish(self) -> None:
@@ -65,7 +66,8 @@ class RunningAgent:
             return MatchAgent(plan, metadata, self.transport, self._disk.tables, self._disk.store)
         [table] = self.app.tables(checkpoint_log, 1)
         if self.name == "reward":
-            jobs = ThreadPoolExecutor(1, "regroup")
-            return RewardAgent(plan, metadata, self.transport, table, lambda job: jobs.submit(job).result)
+            self._disk, jobs = ShardDisk(self.folder, [table]), ThreadPoolExecutor(1, "regroup")
+            [moments] = self.app.tables(Topics(plan).public["moments"], 1, "moments")
+            return RewardAgent(plan, metadata, self.transport, table, moments, lambda job: jobs.submit(job).result)
         key = signing_key(plan.settings.worker) if plan.pickles(self.name) else b""
         return LearnAgent(self.name, plan, metadata, self.transport, table, key)

@@ -1,10 +1,12 @@
-"""What a worker keeps on disk for the shards of the join: each one's event buffer, and its copy of its checkpoints."""
+"""What a worker keeps on disk for each shard of `match`, or for `reward`: checkpoints, and a shard's event buffer."""
 
+import math
 import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from longplay.agents.faust_app import FaustTable
+from longplay.state import rocksdb
 from longplay.state.disk_buffer import RocksStore, buffer_path
 
 KEEP_S = 600
@@ -16,6 +18,7 @@ class ShardDisk:
         self._folder, self.tables = folder, tables
         self._stores: dict[int, RocksStore] = {}
         self._lost_s: dict[int, float] = {}
+        self._purged_s = -math.inf
 
     def store(self, shard: int) -> RocksStore:
         if shard not in self._stores:
@@ -33,3 +36,10 @@ class ShardDisk:
                 shutil.rmtree(buffer_path(self._folder, shard), ignore_errors=True)
                 if shard not in standby:
                     self.tables[shard].delete()
+        if now_s - self._purged_s >= rocksdb.PURGE_EVERY_S:
+            self._purged_s = now_s
+            for table in self.tables:
+                table.purge()
+            for store in self._stores.values():
+                store.purge()
+            rocksdb.delete_old_damaged(self._folder)

@@ -32,6 +32,8 @@ State = TypeVar("State")
 
 _IDLE_REPORT_EVERY_S, _IDLE_FULL_REPORT_EVERY_S = 60, 900
 """When idle, an agent only shows that it is alive. Now and then it repeats the rest, for a dashboard that starts."""
+_IDLE_SAVE_EVERY_S = 3600
+"""Kafka compacts no segment until a later one has begun, and what was forgotten may be in the last."""
 
 
 @dataclass
@@ -101,8 +103,14 @@ class StatefulAgent(ABC, Generic[P, State]):
     async def append(self, name: str, records: list[Pair]) -> None:
         await self.transport.append(getattr(self.topics, name), records)
 
-    def saved(self) -> None:
+    async def flush(self) -> None:
+        """Sends the outputs that were held back. Is called before each checkpoint."""
+
+    async def saved(self) -> None:
         """Is called once a checkpoint has become durable."""
+
+    async def store_restore_point(self, id: int) -> None:
+        """Is called at each output that asks for one."""
 
     def report(self) -> Output:
         return self.processor.report()
@@ -150,8 +158,14 @@ class StatefulAgent(ABC, Generic[P, State]):
                 await self.transport.publish(self.topics.public[topic], keyed)
             for name, records in outgoing.private.items():
                 await self.append(name, records)
+            if outgoing.restore_point is not None:
+                await self.store_restore_point(outgoing.restore_point)
             if outgoing.last:
                 return
+
+    def save_again(self) -> None:
+        """Makes the next checkpoint be written, even if nothing has been read since the last."""
+        self._saved = []
 
     def report_dropped(self, stored: Definitions, wanted: Definitions) -> None:
         if places := self.plan.dropped(stored, wanted):
@@ -179,11 +193,12 @@ class StatefulAgent(ABC, Generic[P, State]):
 
     async def _save(self) -> None:
         positions = [each.position for each in self.inputs]
-        if positions != self._saved:
+        if positions != self._saved or self.transport.seconds() - self._saved_s >= _IDLE_SAVE_EVERY_S:
+            await self.flush()
             state: Any = await self.transport.compute(self.processor.save)
             await self._checkpoints.write(positions, state, self.job_results)
             self._saved, self._saved_s = positions, self.transport.seconds()
-            self.saved()
+            await self.saved()
             for source, position in zip(self.inputs, positions, strict=True):  # only for tools that show lag
                 await self.transport.commit(source.topic, source.partition, position.next_offset)
 

@@ -16,11 +16,11 @@ from longplay.agents.metrics import Metrics
 from longplay.agents.running import RunningAgent
 from longplay.config.plan import Plan
 from longplay.monitor.logs import start_logging
-from longplay.schemas.errors import LongplayError, SettingsError, suggest
+from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError, suggest
 from longplay.serving.http.probes import serve_health
 from longplay.state.disk_buffer import move_old_buffer
 from longplay.state.rocksdb import DamagedFolder
-from longplay.streams.connection import BrokerDown, explained
+from longplay.streams.connection import explained
 from longplay.streams.topics import TopicMetadata, Topics, raise_errors
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from longplay.bandit.policy import Policy, PolicyDefinition, PolicyState, Schedu
 from longplay.bandit.reward_model import ModelDefinition, ModelState, RewardModel
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import FeatureBatch
-from longplay.schemas.columns import Array, Floats
+from longplay.schemas.columns import Array, Floats, Objects
 from longplay.schemas.migrations import metric_model
 
 
@@ -59,6 +59,7 @@ class Learner:
         time_ms: int,
         weights: Floats,
         sampled: Array | None = None,
+        named: Objects | None = None,
     ) -> None:
         """Learn from impressions that all lie before the times that `advance` returned. A reward may be missing.
 
@@ -75,7 +76,7 @@ class Learner:
             source = model.definition.learn_from if place in self._of_policies else "sample"
             if model.definition.reward in rewards and source in sources:
                 batch, kept = sources[source]
-                model.learn(batch, rewards[model.definition.reward][kept])
+                model.learn(batch, rewards[model.definition.reward][kept], None if named is None else named[kept])
         for policy in self.policies.values():
             known = [reward for reward in policy.definition.blend if reward in rewards]
             if known and policy.definition.learn_from in sources:

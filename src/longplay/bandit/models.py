@@ -1,25 +1,20 @@
-"""The protocol of a policy's model, and an adapter for any river regressor or classifier."""
+"""The protocol of a policy's model, and the adapters for river's regressors, classifiers and bandits."""
 
 import inspect
 import random
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from river import base
 
 from longplay.bandit.hashed import HashedRegressor
+from longplay.bandit.pickles import pickle_signed, unpickle_signed
 from longplay.bandit.probit import BayesianProbit
-from longplay.bandit.scorers import (
-    LinearScorer,
-    PickledScorer,
-    Scorer,
-    pickle_signed,
-    river_features,
-    unpickle_signed,
-)
+from longplay.bandit.scorers import LinearScorer, NamedScorer, PickledScorer, Scorer, river_features
 from longplay.bandit.trees import BoostedTrees
 from longplay.features.hashing import FeatureBatch
-from longplay.schemas.columns import Array, Floats
+from longplay.features.named import read_named
+from longplay.schemas.columns import Array, Floats, Objects
 from longplay.schemas.errors import SettingsError, suggest
 from longplay.schemas.setting_types import SettingsTable, import_name
 
@@ -28,10 +23,15 @@ BUILT_IN = {DEFAULT_MODEL: HashedRegressor, "probit": BayesianProbit, "xgboost":
 """Their state is plain arrays. Any other model's is pickled, and so needs a signing key."""
 _BITS = 18
 
+FeatureForm = Literal["hashed", "named"]
+
 
 class OnlineModel(Protocol):
-    def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
-        """Take one step for each impression, in order. Each has its shown candidate alone."""
+    def learn(self, shown: Any, rewards: Floats) -> None:
+        """Take one step for each impression, in order.
+
+        `shown` is a `FeatureBatch` of the shown candidates alone or, for named features, a column of their JSON.
+        """
 
     def freeze(self) -> Scorer: ...
 
@@ -45,7 +45,9 @@ class RiverModel:
     """A stock river estimator. Its features are the hashed slots, so its memory is bounded."""
 
     def __init__(self, estimator: Any, key: bytes) -> None:
-        self._estimator, self._key = estimator, key
+        from longplay.bandit.river_steps import SplitSigns, counts_features
+
+        self._estimator, self._key = SplitSigns() | estimator if counts_features(estimator) else estimator, key
         self._random = random.Random(0)
 
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
@@ -73,21 +75,59 @@ class RiverModel:
         self._estimator, self._random = unpickle_signed(saved, self._key)
 
 
-def build_model(name: str, params: SettingsTable, key: bytes, place: str) -> OnlineModel:
-    """Builds the model that the settings name. `key` signs what has to be pickled."""
+class NamedRiverModel:
+    """`model` is a `NamedEstimator` or a `NamedBandit`."""
+
+    def __init__(self, model: Any, key: bytes) -> None:
+        self._model, self._key = model, key
+
+    def learn(self, shown: Objects, rewards: Floats) -> None:
+        for text, reward in zip(shown, rewards.tolist(), strict=True):
+            self._model.learn(read_named(text), reward)
+
+    def freeze(self) -> Scorer:
+        return NamedScorer(self.save())
+
+    def save(self) -> Array:
+        return pickle_signed(self._model, self._key)
+
+    def load(self, saved: Array) -> None:
+        self._model = unpickle_signed(saved, self._key)
+
+
+def build_estimator(name: str, params: SettingsTable, place: str) -> Any:
+    """What the settings name, before it is adapted."""
     if name not in BUILT_IN and not {".", ":"} & set(name):
         raise SettingsError(
             f'{place} model is "{name}". Give the full name of a river model. {suggest(name, BUILT_IN)}'
         )
     estimator = _build(BUILT_IN.get(name) or import_name(name, f"{place} model"), params, place)
-    if isinstance(estimator, HashedRegressor | BayesianProbit | BoostedTrees):
-        return estimator
-    if not isinstance(estimator, base.Regressor | base.Classifier):
+    if not (is_built_in(estimator) or isinstance(estimator, base.Regressor | base.Classifier) or is_bandit(estimator)):
         raise SettingsError(
-            f'{place} model is "{name}", which is no river regressor or classifier. Name one, such as'
+            f'{place} model is "{name}", which is no river regressor, classifier or bandit. Name one, such as'
             ' "river.linear_model.LogisticRegression".'
         )
-    return RiverModel(estimator, key)
+    return estimator
+
+
+def is_built_in(estimator: object) -> bool:
+    return isinstance(estimator, HashedRegressor | BayesianProbit | BoostedTrees)
+
+
+def is_bandit(estimator: object) -> bool:
+    """By name, since importing river's bandits takes a second."""
+    return any((kind.__module__, kind.__name__) == ("river.bandit.base", "Policy") for kind in type(estimator).__mro__)
+
+
+def build_model(name: str, params: SettingsTable, features: FeatureForm, key: bytes, place: str) -> OnlineModel:
+    """Builds the model that the settings name. `key` signs what has to be pickled."""
+    estimator = build_estimator(name, params, place)
+    if features == "named":
+        from longplay.bandit.named_models import NamedBandit, NamedEstimator
+
+        return NamedRiverModel((NamedBandit if is_bandit(estimator) else NamedEstimator)(estimator), key)
+    model: OnlineModel = estimator if is_built_in(estimator) else RiverModel(estimator, key)
+    return model
 
 
 def _build(kind: Any, params: SettingsTable, place: str) -> Any:
@@ -103,7 +143,7 @@ def _build(kind: Any, params: SettingsTable, place: str) -> Any:
         arguments[name] = _argument(value, place)
     try:
         return kind(**arguments)
-    except (TypeError, ValueError, NotImplementedError) as error:
+    except Exception as error:
         raise SettingsError(f"{place} model cannot be built from its params: {error}.") from None
 
 

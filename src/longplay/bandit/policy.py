@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from longplay.bandit.exploration import Rule
 from longplay.bandit.items import ItemTable
+from longplay.bandit.models import FeatureForm
 from longplay.bandit.reward_model import LearnFrom, ModelDefinition, Predictions, RewardModel, named_errors
 from longplay.bandit.snapshot import Blend, Snapshot, in_order_of_effect
 from longplay.features.hashing import FeatureBatch
@@ -30,6 +31,7 @@ class PolicyDefinition(Struct, frozen=True):
     snapshot_every: Duration | None = None
     tuned: bool = False
     """Whether its weights are chosen anew at each snapshot. `blend` is then where they start."""
+    features: FeatureForm = "hashed"
 
     @property
     def weights(self) -> Blend:
@@ -38,8 +40,8 @@ class PolicyDefinition(Struct, frozen=True):
 
     @property
     def models(self) -> list[ModelDefinition]:
-        model = self.model
-        return [ModelDefinition(reward, model, self.params, self.learn_from) for reward in self.blend] if model else []
+        model, rest = self.model, (self.params, self.learn_from, self.features)
+        return [ModelDefinition(reward, model, *rest) for reward in self.blend] if model else []
 
 
 class Schedule(NamedTuple):

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct, field
 
-from longplay.bandit.models import build_model
-from longplay.bandit.scorers import Scorer
+from longplay.bandit.models import FeatureForm, build_model
+from longplay.bandit.scorers import NamedScorer, Scorer
 from longplay.features.hashing import FeatureBatch
 from longplay.features.scaler import Scaler
-from longplay.schemas.columns import Array, Floats
+from longplay.schemas.columns import Array, Floats, Objects
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.setting_types import SettingsTable
 
@@ -22,6 +23,7 @@ class ModelDefinition(Struct, frozen=True):
     model: str
     params: SettingsTable
     learn_from: LearnFrom
+    features: FeatureForm = "hashed"
 
 
 class FrozenModel(Struct):
@@ -34,13 +36,16 @@ class FrozenModel(Struct):
 class Predictions:
     """What frozen models predict for the candidates of one batch. Each model is scored when it is first asked for."""
 
-    def __init__(self, batch: FeatureBatch, key: bytes) -> None:
-        self.batch, self._key = batch, key
+    def __init__(self, batch: FeatureBatch, key: bytes, named: Objects | None = None) -> None:
+        self.batch, self._key, self._named = batch, key, named
         self._scores: dict[int, Floats] = {}
 
     def of(self, model: FrozenModel) -> Floats:
         if id(model) not in self._scores:
-            self._scores[id(model)] = model.scorer.score(model.scaler.scale(self.batch), self._key)
+            if isinstance(model.scorer, NamedScorer):
+                self._scores[id(model)] = model.scorer.score(self.batch, self._key, self._named)
+            else:
+                self._scores[id(model)] = model.scorer.score(model.scaler.scale(self.batch), self._key)
         return self._scores[id(model)]
 
 
@@ -55,7 +60,7 @@ class RewardModel:
 
     def __init__(self, definition: ModelDefinition, policy: str, key: bytes, state: ModelState) -> None:
         self.definition, self._policy, self._state = definition, policy, state
-        self._model = build_model(definition.model, definition.params, key, f"[policies.{policy}]")
+        self._model = build_model(definition.model, definition.params, definition.features, key, f"[policies.{policy}]")
         self._frozen: FrozenModel | None = None
         if state.saved is not None:
             self._model.load(state.saved)
@@ -64,9 +69,15 @@ class RewardModel:
     def has_learned(self) -> bool:
         return self._state.has_learned
 
-    def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
+    def learn(self, shown: FeatureBatch, rewards: Floats, named: Objects | None = None) -> None:
+        """A model on named features skips the impressions that were read before a policy asked for their names."""
         with named_errors(self._policy, self.definition.model):
-            self._model.learn(self._state.scaler.learn_and_scale(shown), rewards)
+            if self.definition.features == "hashed":
+                self._model.learn(self._state.scaler.learn_and_scale(shown), rewards)
+            elif named is not None and len(rows := np.flatnonzero(named)):
+                self._model.learn(named[rows], rewards[rows])
+            else:
+                return
         self._state.has_learned, self._frozen = True, None
 
     def freeze(self) -> FrozenModel:
@@ -89,6 +100,6 @@ def named_errors(policy: str, model: str | None) -> Iterator[None]:
         raise
     except Exception as error:
         raise LongplayError(
-            f'[policies.{policy}] model "{model}" failed with {error!r}. Its features are sparse and may be negative.'
+            f'[policies.{policy}] model "{model}" failed with {error!r}. A feature may be absent or negative.'
             " Choose another model or other params, under a new name for the policy."
         ) from error

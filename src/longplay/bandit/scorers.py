@@ -1,9 +1,6 @@
 """A model frozen at one moment. It scores candidates, and is plain data."""
 
-import hashlib
-import hmac
 import math
-import pickle
 from typing import Any
 
 import numpy as np
@@ -11,9 +8,10 @@ from msgspec import Struct
 from river import base
 
 from longplay.bandit.crosses import moments, predict, vector
+from longplay.bandit.pickles import ReadOnlyModel
 from longplay.features.hashing import FeatureBatch
-from longplay.schemas.columns import Array, Floats, Ints
-from longplay.schemas.errors import FormatError
+from longplay.features.named import read_named
+from longplay.schemas.columns import Array, Floats, Ints, Objects
 
 _ENTRIES_AT_ONCE = 2**20
 """About how many values of a matrix the trees score in one call."""
@@ -35,17 +33,34 @@ class PickledScorer(Struct, tag="pickled", dict=True):
     bits: int
 
     def score(self, batch: FeatureBatch, key: bytes) -> Floats:
-        if "model" not in self.__dict__:
-            self.__dict__["model"] = unpickle_signed(self.signed, key)
-        model = self.__dict__["model"]
-        return np.array(
-            [
-                _predict(model, river_features(batch, impression, candidate, self.bits))
-                for impression in range(len(batch.context))
-                for candidate in range(batch.first[impression], batch.first[impression + 1])
-            ],
-            float,
-        )
+        scores, loaded = list[float](), _loaded(self, key)
+        for impression in range(len(batch.context)):
+            with loaded.seeded(0) as model:
+                candidates = range(batch.first[impression], batch.first[impression + 1])
+                scores += [predict_reward(model, river_features(batch, impression, n, self.bits)) for n in candidates]
+        return np.array(scores, float)
+
+
+class NamedScorer(Struct, tag="named", dict=True):
+    """A river model or bandit on named features."""
+
+    signed: Array
+
+    def score(self, batch: FeatureBatch, key: bytes, named: Objects | None = None) -> Floats:
+        """Candidates tie where an impression has no names, as those do that were read before a policy asked."""
+        scores, loaded = np.zeros(len(batch.start)), _loaded(self, key)
+        for impression, text in enumerate(() if named is None else named):
+            if text:
+                with loaded.seeded((asked := read_named(text)).seed) as model:
+                    scores[batch.first[impression] : batch.first[impression + 1]] = model.score(asked)
+        return scores
+
+
+def _loaded(scorer: PickledScorer | NamedScorer, key: bytes) -> ReadOnlyModel:
+    if "model" not in scorer.__dict__:
+        scorer.__dict__["model"] = ReadOnlyModel(scorer.signed, key)
+    model: ReadOnlyModel = scorer.__dict__["model"]
+    return model
 
 
 class ProbitScorer(Struct, tag="probit"):
@@ -89,7 +104,7 @@ class TreeScorer(Struct, tag="trees", dict=True):
         return np.concatenate([predict(with_pairs(_joined(sides, part), self.pairs)) for part in parts], dtype=float)
 
 
-Scorer = LinearScorer | PickledScorer | ProbitScorer | TreeScorer
+Scorer = LinearScorer | PickledScorer | NamedScorer | ProbitScorer | TreeScorer
 
 
 def tree_columns(batch: FeatureBatch) -> tuple[Ints, Floats, Ints]:
@@ -139,7 +154,7 @@ def river_features(batch: FeatureBatch, impression: int, candidate: int, bits: i
     return features
 
 
-def _predict(model: Any, features: dict[Any, float]) -> float:
+def predict_reward(model: Any, features: dict[Any, float]) -> float:
     if isinstance(model, base.Classifier):
         try:
             return float(model.predict_proba_one(features).get(True, 0.0))
@@ -147,19 +162,3 @@ def _predict(model: Any, features: dict[Any, float]) -> float:
             pass
     prediction = model.predict_one(features)
     return math.nan if prediction is None else float(prediction)
-
-
-def pickle_signed(model: object, key: bytes) -> Array:
-    data = pickle.dumps(model, protocol=5)
-    return np.frombuffer(hmac.digest(key, data, hashlib.sha256) + data, np.uint8)
-
-
-def unpickle_signed(signed: Array, key: bytes) -> Any:
-    """An empty key means that there is none. Anyone could sign with that."""
-    signature, data = signed[:32].tobytes(), signed[32:].tobytes()
-    if not (key and hmac.compare_digest(signature, hmac.digest(key, data, hashlib.sha256))):
-        raise FormatError(
-            "A stored river model was not signed with this worker's key, so it was not loaded. Set [worker]"
-            " signing_key to the key of the worker that stored it, or give the policy a new name to start afresh."
-        )
-    return pickle.loads(data)

@@ -13,6 +13,7 @@ from longplay.schemas.rollout import Rollout, share_text
 from longplay.schemas.times import Duration, rfc3339
 from longplay.streams.promote import Live, promote, read_registry, rollback
 from longplay.streams.publish import publish
+from longplay.streams.rights import acls
 from longplay.streams.status import ShardStatus, read_running, read_shards, read_status
 from longplay.streams.topics import Topics, raise_errors
 
@@ -32,6 +33,25 @@ def run_create(plan: Plan, json: bool) -> None:
         for warning in report.warnings:
             say(f"Warning: {warning}")
     raise_errors(reports)
+
+
+def show_layout(plan: Plan, json: bool) -> None:
+    topics, settings = Topics(plan), plan.settings.topics
+    layout, replication = topics.layout(settings.shards), settings.replication
+    if json:
+        listed = [
+            {"name": each.name, "partitions": each.partitions, "replication": replication, "config": each.config}
+            for each in layout
+        ]
+        return print(as_json({"topics": listed, "acls": acls(topics)}))
+    print(f"Topics, with {f'a replication factor of {replication}' if replication else 'the default replication'}:")
+    for topic in layout:
+        print(f"  {topic.name} ({topic.partitions} partition{'s' * (topic.partitions > 1)})")
+        print(f"    {' '.join(f'{key}={value}' for key, value in topic.config.items())}")
+    print("ACLs, for the user of the workers, servers and commands:")
+    for acl in acls(topics):
+        print(f"  {', '.join(acl.operations)} on {acl.resource} {acl.name} ({acl.pattern})")
+    return print("Whoever makes the topics also needs Create on them. Nothing was created.")
 
 
 def run_publish(plan: Plan, logs: Sequence[Path], more: bool, json: bool) -> None:
@@ -102,10 +122,12 @@ def run_status(plan: Plan, json: bool) -> None:
 
 
 def _show_shards(shards: Sequence[ShardStatus]) -> None:
+    if len(shards) <= 1:
+        return
     for number, (watermark_ms, open_impressions, lag) in enumerate(shards):
         watermark = "no watermark yet" if watermark_ms is None else f"watermark {rfc3339(watermark_ms)}"
         print(f"Shard {number}: {watermark}, {open_impressions:,} open impressions, {lag:,} records of lag")
     times_ms = [shard.watermark_ms or 0 for shard in shards]
-    if shards and (gap_ms := max(times_ms) - min(times_ms)) > _LEVEL_MS:
+    if (gap_ms := max(times_ms) - min(times_ms)) > _LEVEL_MS:
         by = f", {Duration(gap_ms // 1000 * 1000)} behind the leading shard" if min(times_ms) else ""
         print(f"Shard {times_ms.index(min(times_ms))} holds the watermark back{by}.")

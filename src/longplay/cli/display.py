@@ -1,6 +1,7 @@
 """What a person sees in the terminal. Text from events and files is never read as markup or as control codes."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -17,6 +18,7 @@ from longplay.cli.text import printable
 from longplay.schemas.summary import Summary
 
 _WIDEST = 100
+_PROGRESS_EVERY_S = 30
 
 
 def say(text: str) -> None:
@@ -26,10 +28,19 @@ def say(text: str) -> None:
 
 @contextmanager
 def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    console = Console(stderr=True)
+    """Outside a terminal, as in a job's log, it is a line now and then."""
+    console, said_s = Console(stderr=True), time.monotonic()
+
+    def update(done: int) -> None:
+        nonlocal said_s
+        bar.update(task, completed=done)
+        if not console.is_terminal and time.monotonic() - said_s >= _PROGRESS_EVERY_S:
+            said_s = time.monotonic()
+            say(f"{title}: {done / max(total, 1):.0%}")
+
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(title, total=total)
-        yield lambda done: bar.update(task, completed=done)
+        yield update
 
 
 def as_json(value: object) -> str:
@@ -75,7 +86,10 @@ def _counts(summary: Summary) -> Table:
         ("Filtered", summary.filtered),
         ("Late", summary.late),
         ("Skipped in a stall", summary.skipped),
+        ("With unknown keys", summary.with_unknown_keys),
     ):
         if count:
             table.add_row(title, f"{count:,}", "")
+    for each in summary.excluded:
+        table.add_row("Excluded", f"{each.impressions:,}", f"shown from {each.start} up to {each.to}")
     return table

@@ -1,18 +1,20 @@
 """`longplay init`: a settings file to start from."""
 
 import json
+import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from longplay.cli.display import as_json
 from longplay.cli.text import printable
 from longplay.config.settings import DEFAULT_DEFINITIONS, JoinSettings
-from longplay.files.files import Format, files_in
-from longplay.files.json_events import holds_events, signal_names
-from longplay.files.tables.guess import Choice, Guess, guess_settings
+from longplay.files.guessing.guess import Choice, Guess
+from longplay.files.guessing.logs import guess_log
+from longplay.files.json_events import signal_names
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.events import MAX_SIGNALS
 from longplay.schemas.setting_types import SettingsTable
 
 _ABOUT = {
@@ -33,46 +35,51 @@ _NEEDED = {
 }
 
 
-def run_init(log: Path | None, config: Path, force: bool, as_document: bool) -> None:
-    if log and config.exists() and config.samefile(log):
+def run_init(logs: Sequence[Path], config: Path, force: bool, as_document: bool) -> None:
+    if config.exists() and any(map(config.samefile, logs)):
         raise LongplayError(f"{config} is the log. --config names the settings file to write.")
     if config.exists() and not force:
         raise LongplayError(f"{config} exists. Name another file with --config, or replace it with --force.")
-    guess = _guess(log) if log else None
+    guess, files, is_whole = guess_log(logs) if logs else (None, [], True)
+    if guess:
+        guess.suggested = {key: os.path.relpath(path, config.parent) for key, path in guess.suggested.items()}
     section = list(_log_section(guess)) if guess else []
-    signals = guess.signals if guess else signal_names(files_in(log)[0]) if log else []
-    config.write_text(
-        "\n".join([*section, *_definitions(signals, guess.only_signal if guess else None)]), encoding="utf-8"
-    )
-    command = shlex.join(["longplay", "backtest", str(log or "LOG"), "--config", str(config)])
+    signals = guess.signals if guess else list(dict.fromkeys(name for file in files for name in signal_names(file)))
+    definitions = _definitions(signals[:MAX_SIGNALS], guess.only_signal if guess else None)
+    config.write_text(_as_text("\n".join([*section, *definitions])), encoding="utf-8")
+    names, fitting = ", ".join(map(str, logs)), logs if is_whole else [file.path for file in files]
+    command = shlex.join(["longplay", "backtest", *(list(map(str, fitting)) or ["LOG"]), "--config", str(config)])
     if as_document:
-        print(as_json({"config": str(config), **_described(guess)}))
+        print(as_json({"config": _as_text(str(config)), **_described(guess)}))
     else:
-        events = [f"{log} holds events, which need no [log] section."] if log and not guess else []
+        events = [f"{names} holds events, which need no [log] section."] if logs and not guess else []
         advice = [] if guess and guess.missing else [f"{'Check it, then run' if guess else 'Run'}: {command}"]
-        print(*map(printable, [*section, *events, f"Wrote {config}.", *advice]), sep="\n")
+        print(*(printable(_as_text(line)) for line in [*section, *events, f"Wrote {config}.", *advice]), sep="\n")
     if guess and guess.missing:
-        raise LongplayError(f"No column of {log} looks like {' or '.join(guess.missing)}. Fill that in, in {config}.")
+        raise LongplayError(f"No column of {names} looks like {' or '.join(guess.missing)}. Fill that in, in {config}.")
 
 
-def _guess(log: Path) -> Guess | None:
-    file = files_in(log)[0]
-    in_json = file.format in (Format.JSON_LINES, Format.JSON_ARRAY)
-    guess = guess_settings(file)
-    if not guess.rows:
-        raise LongplayError(f"{file.path} has no row that can be read. It must be CSV, TSV, Parquet or JSON.")
-    return None if in_json and holds_events(file, guess.played or guess.only_signal) else guess
+def _as_text(text: str) -> str:
+    """Under an ASCII locale, Python keeps the accents of a path as bytes."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _described(guess: Guess | None) -> dict[str, object]:
     if guess is None:
-        return {"log": None, "missing": [], "unused": []}
+        return {"log": None, "missing": [], "unused": [], "checks": [], "suggested": {}}
     settings, columns = ({key: each.value for key, each in part.items()} for part in (guess.settings, guess.columns))
-    return {"log": {**settings, "columns": columns}, "missing": guess.missing, "unused": guess.unused}
+    doubts = [f"{key}: {each.why}" for key, each in (guess.settings | guess.columns).items() if "CHECK" in each.why]
+    return {
+        "log": {**settings, "columns": columns},
+        "missing": guess.missing,
+        "unused": guess.unused,
+        "checks": list(map(_as_text, doubts + guess.warnings)),
+        "suggested": {key: _as_text(path) for key, path in guess.suggested.items()},
+    }
 
 
 def _log_section(guess: Guess) -> Iterator[str]:
-    yield f"[log]  # guessed from the first {guess.rows:,} rows"
+    yield f"[log]  # guessed from {guess.rows:,} rows"
     yield from _lines(guess.settings)
     for key in guess.missing:
         yield f'# {key} = "COLUMN"  # FILL IN: {_NEEDED[key]}'
@@ -85,6 +92,8 @@ def _log_section(guess: Guess) -> Iterator[str]:
         yield "# or, only if every item was drawn uniformly at random, set candidates = 20."
     elif "candidates" not in guess.settings:
         yield '# candidates = "all"  # needed to judge policies: "all" items, or the column that lists each row\'s'
+    for key, path in guess.suggested.items():
+        yield f"# {key} = {_toml(path)}  # their features. Use it if all of them were known before the plays"
     yield from (_comment(f"CHECK: {warning}") for warning in guess.warnings)
     if guess.unused:
         more = f", and {len(guess.unused) - 30} more" * (len(guess.unused) > 30)
@@ -150,4 +159,4 @@ def _toml(value: str | list[str]) -> str:
 
 def _comment(text: str) -> str:
     """A line break in a column's name must not start a setting."""
-    return "# " + "".join(letter if letter.isprintable() else " " for letter in text)
+    return "# " + "".join(letter if letter.isprintable() else " " for letter in _as_text(text))

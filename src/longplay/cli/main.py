@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from longplay.cli.options import USUAL_CONFIG, BootstrapServer, Config, Json, Logs, Namespace, explained, planned
+from longplay.cli.options import (
+    USUAL_CONFIG,
+    BootstrapServer,
+    Config,
+    Json,
+    Logs,
+    Namespace,
+    WorkersStateDir,
+    explained,
+    planned,
+)
+from longplay.cli.repair import exclude, forget, rebuild
 from longplay.cli.simulation import demo, simulate
 from longplay.schemas.rollout import SHARE_RULE, is_share
 
@@ -44,7 +55,8 @@ app.command()(demo)
 @app.command()
 def init(
     log: Annotated[
-        Path | None, typer.Argument(metavar="[LOG]", exists=True, help="A table whose columns to guess.")
+        list[Path] | None,
+        typer.Argument(metavar="[LOG]...", exists=True, help="Files or folders whose columns to guess."),
     ] = None,
     config: Annotated[Path, typer.Option(metavar="FILE", help="The settings file to write.")] = USUAL_CONFIG,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
@@ -54,7 +66,7 @@ def init(
     with explained(config):
         from longplay.cli.init_run import run_init
 
-        run_init(log, config, force, json)
+        run_init(log or [], config, force, json)
 
 
 @app.command()
@@ -112,15 +124,18 @@ def create(
     namespace: Namespace = None,
     partitions: Annotated[int | None, typer.Option(help="Of each input topic, and of the rewards.")] = None,
     replication: Annotated[int | None, typer.Option(help="By default, the broker's own.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the topics, their configs and the ACLs. It needs no broker.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Make the topics that are missing, and check those that exist."""
     with planned(
         config, bootstrap_server=bootstrap_server, namespace=namespace, partitions=partitions, replication=replication
     ) as plan:
-        from longplay.cli.cluster import run_create
+        from longplay.cli.cluster import run_create, show_layout
 
-        run_create(plan, json)
+        (show_layout if dry_run else run_create)(plan, json)
 
 
 @app.command()
@@ -145,9 +160,7 @@ def backfill(
     config: Config = None,
     bootstrap_server: BootstrapServer = None,
     namespace: Namespace = None,
-    state_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The workers', if their signing key is kept there.")
-    ] = None,
+    state_dir: WorkersStateDir = None,
     json: Json = False,
 ) -> None:
     """Train on history, before a namespace's first worker starts."""
@@ -246,3 +259,8 @@ def status(
         from longplay.cli.cluster import run_status
 
         run_status(plan, json)
+
+
+app.command()(exclude)
+app.command()(rebuild)
+app.command()(forget)

@@ -24,6 +24,9 @@ Config = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 BootstrapServer = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The Kafka brokers.")]
 Namespace = Annotated[str | None, typer.Option(metavar="NAME", help="What the names of the topics start with.")]
+WorkersStateDir = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The workers', if their signing key is kept there.")
+]
 
 USUAL_CONFIG = Path("longplay.toml")
 

@@ -1,6 +1,5 @@
 """`longplay study`: what it prints, and the files that it writes."""
 
-import time
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -13,26 +12,16 @@ from longplay.cli.display import as_json, progress_bar, say
 from longplay.cli.goal_tables import goal_tables, segment_tables
 from longplay.cli.text import printable
 from longplay.config.plan import Plan
-from longplay.files import open_log
-from longplay.library.backtesting import make_room
-from longplay.study import words
-from longplay.study.design import Design
-from longplay.study.page import study_html
-from longplay.study.results import Study
-from longplay.study.run import run_study
+from longplay.library.studying import study_logs
+from longplay.studies import words
+from longplay.studies.results import Study
 
 _PIPED_WIDTH = 120
 
 
 def run_study_command(plan: Plan, logs: Sequence[Path], out: Path | None, json: bool) -> None:
-    design = Design(plan)
+    study = study_logs(plan, logs, out, say, progress_bar)
     if out:
-        make_room(out, ["study.json", "study.html", "scores.parquet"], logs, plan.settings.log)
-    with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Study", len(design.labels)) as trained:
-        study = run_study(log, design, trained, say, out / "scores.parquet" if out else None)
-    if out:
-        (out / "study.json").write_text(as_json(study) + "\n", encoding="utf-8")
-        (out / "study.html").write_text(study_html(study), encoding="utf-8")
         say(f"The plots and the other measures are in {out / 'study.html'}, and each row's scores beside it.")
     elif not json:
         say("For plots, the other measures and what each model relies on, add --out DIR.")

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from msgspec import structs
 
+from longplay.config.intake_settings import ImpressionPaths, StreamEndPaths
 from longplay.config.log_settings import PlaySettings
 from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.config.tables import Override, parse_toml, read_table, read_value, typed
@@ -53,6 +54,8 @@ def read_settings(document: SettingsTable) -> Settings:
         document = document | DEFAULT_DEFINITIONS
     if "log" in document:
         document = document | {"log": _with_inner_tables(document["log"])}
+    if "intake" in document:
+        document = document | {"intake": _with_paths(document["intake"])}
     if "guardrails" in document.get("goal", ()):
         document = document | {"goal": document["goal"] | {"guardrails": typed(document["goal"]["guardrails"])}}
     sections: dict[str, Any] = {
@@ -74,6 +77,15 @@ def _with_inner_tables(log: SettingsTable) -> SettingsTable:
     if isinstance(candidates := log.get("candidates"), Override) and candidates.text.isdecimal():
         log["candidates"] = candidates.value()  # as text it would be a column's name
     return log
+
+
+def _with_paths(intake: SettingsTable) -> SettingsTable:
+    intake = dict(intake)
+    for key, kind in ("impressions", ImpressionPaths), ("stream_ends", StreamEndPaths):
+        if isinstance(table := intake.get(key), dict):
+            flat = {name: dict(_dotted(each)) for name, each in typed(table).items() if isinstance(each, dict)}
+            intake[key] = read_table(table | flat, kind, f"intake.{key}")
+    return intake
 
 
 def _definitions(tables: SettingsTable, section: str) -> SettingsTable:

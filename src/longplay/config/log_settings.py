@@ -59,8 +59,10 @@ class LogSettings(Played, frozen=True, kw_only=True):
     items: Path | None = None
     categorical: tuple[str, ...] = ()
     lists: tuple[str, ...] = ()
+    vectors: tuple[str, ...] = ()
     candidates: str | Annotated[int, Meta(ge=2, le=MAX_CANDIDATES)] | None = None
     decimal: Literal[".", ","] | None = None
+    quoting: bool | None = None
     filter: str | None = None
     sample: Annotated[float, Meta(gt=0, le=1)] = 1.0
     columns: dict[str, str] = {}

@@ -18,6 +18,7 @@ from longplay.config.tables import read_choice
 from longplay.rewards.calibration import CalibratedReward
 from longplay.schemas.errors import SettingsError, suggest
 from longplay.schemas.migrations import metric_model
+from longplay.schemas.packed import ALL_NAMED
 from longplay.schemas.setting_types import SettingsTable, import_name
 from longplay.schemas.summary import LOGGED
 from longplay.schemas.times import Duration
@@ -53,6 +54,8 @@ class Plan:
         self.calibrated = {name: each for name, each in self.rewards.items() if isinstance(each, CalibratedReward)}
         self._check_targets()
         self.policies = self._policies()
+        if any(policy.features == "named" for policy in self.policies.values()):
+            self.raw_features.append(ALL_NAMED)
         listed = list(self.rewards if settings.shadow.metrics is None else settings.shadow.metrics)
         for metric in listed:
             _check_name(metric, self.rewards, "[shadow] metrics", "reward")

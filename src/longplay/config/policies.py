@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from longplay.bandit.exploration import EXPLORATIONS, Exploration, Rule
-from longplay.bandit.models import DEFAULT_MODEL, build_model
+from longplay.bandit.models import DEFAULT_MODEL, FeatureForm, build_estimator, is_bandit, is_built_in
 from longplay.bandit.policy import PolicyDefinition
 from longplay.bandit.reward_model import LearnFrom
 from longplay.bandit.snapshot import Blend
@@ -33,6 +33,7 @@ class PolicyKeys(Struct):
     group: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")] | None = None
     blend: Any = None
     among: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    features: FeatureForm | None = None
 
     def __post_init__(self) -> None:
         must_be_positive(snapshot_every=self.snapshot_every)
@@ -51,7 +52,7 @@ def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDef
         raise SettingsError(f"[{place}] {cause}, so it cannot blend models. Remove blend, or the other setting.")
     if keys.scores and explore.needs != {"scores"}:
         raise SettingsError(f'[{place}] has scores, which {way} cannot rank by. Choose another, such as "softmax".')
-    if keys.scores and (keys.reward or keys.model or keys.params):
+    if keys.scores and (keys.reward or keys.model or keys.params or keys.features):
         raise SettingsError(f"[{place}] ranks by scores, and so learns nothing. Remove reward, model and params.")
     if keys.scores or not explore.needs:
         return keys, PolicyDefinition({}, None, {}, rule)
@@ -61,15 +62,34 @@ def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDef
         )
 
     model = None
+    features: FeatureForm = "hashed"
     if "scores" in explore.needs:
         model = keys.model or ("probit" if "spread" in explore.needs else DEFAULT_MODEL)
         if "spread" in explore.needs and model != "probit":
             raise SettingsError(f'[{place}] has {way}, which needs model = "probit": no other knows how sure it is.')
-        build_model(model, keys.params, b"", f"[{place}]")
-    elif keys.model or keys.params:
+        features = _checked_model(model, keys, f"[{place}]")
+    elif keys.model or keys.params or keys.features:
         raise SettingsError(f"[{place}] has {way}, which counts by item and uses no model. Remove model and params.")
     every = keys.snapshot_every or (_REFIT_EVERY if model == "xgboost" else None)
-    return keys, PolicyDefinition(blend, model, keys.params, rule, keys.learn_from, every, keys.blend == AUTO)
+    return keys, PolicyDefinition(blend, model, keys.params, rule, keys.learn_from, every, keys.blend == AUTO, features)
+
+
+def _checked_model(model: str, keys: PolicyKeys, place: str) -> FeatureForm:
+    """Returns the features that it gets."""
+    estimator = build_estimator(model, keys.params, place)
+    if is_built_in(estimator):
+        if keys.features == "named":
+            raise SettingsError(
+                f'{place} has features = "named", which is for river\'s models. Name one, or remove it.'
+            )
+        return "hashed"
+    if is_bandit(estimator) and (keys.features == "hashed" or keys.blend is not None):
+        raise SettingsError(f"{place} has a bandit, which picks one item by its id. Remove features and blend.")
+    from longplay.bandit.model_trial import try_model
+
+    features: FeatureForm = "named" if is_bandit(estimator) else keys.features or "hashed"
+    try_model(model, keys.params, features, place)
+    return features
 
 
 def _read_blend(keys: PolicyKeys, place: str) -> Blend:

@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from longplay.config.intake_settings import IntakeSettings
 from longplay.config.log_settings import LogSettings
-from longplay.config.tables import Secret
+from longplay.config.tables import Secret, must_be_url
 from longplay.schemas.rollout import SHARE_RULE, is_share
 from longplay.schemas.setting_types import Positive, SettingsTable
 from longplay.schemas.times import Duration
@@ -18,11 +19,6 @@ def must_be_positive(**durations: Duration | None) -> None:
     for name, duration in durations.items():
         if duration == 0:
             raise ValueError(f'{name} is 0. It must be longer, such as "1h".')
-
-
-class IntakeSettings(Struct, frozen=True):
-    decoder: str | None = None
-    start: Literal["earliest", "latest"] = "earliest"
 
 
 class JoinSettings(Struct, frozen=True):
@@ -87,9 +83,18 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
 
     bootstrap_servers: str = "localhost:9092"
     security_protocol: str = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
     sasl_username: str | None = None
     sasl_password: Secret | None = None
+    sasl_oauthbearer_method: Literal["oidc", "OIDC", "default"] | None = None
+    """It follows from the other keys, and is accepted so that a client's settings can be pasted."""
+    sasl_oauthbearer_token_endpoint_url: str | None = None
+    sasl_oauthbearer_client_id: str | None = None
+    sasl_oauthbearer_client_secret: Secret | None = None
+    sasl_oauthbearer_scope: str | None = None
+    sasl_oauthbearer_extensions: str | None = None
+    sasl_oauthbearer_token_function: str | None = None
+    sasl_oauthbearer_config: Secret | None = None
     ssl_ca_location: Path | None = None
     ssl_certificate_location: Path | None = None
     ssl_key_location: Path | None = None
@@ -102,7 +107,12 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
             raise ValueError('bootstrap.servers must be "host:port", or several with commas between them.')
         if self.protocol not in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"):
             raise ValueError("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.")
-        if self.protocol.startswith("SASL") and not (self.sasl_username and self.sasl_password):
+        self._check_tokens()
+        if (
+            self.protocol.startswith("SASL")
+            and not self.uses_tokens
+            and not (self.sasl_username and self.sasl_password)
+        ):
             raise ValueError(f"security.protocol is {self.protocol}. Add sasl.username and sasl.password.")
         if self.sasl_username and not self.protocol.startswith("SASL"):
             raise ValueError("sasl.username has no effect unless security.protocol is SASL_SSL or SASL_PLAINTEXT.")
@@ -111,6 +121,32 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
         if self.ssl_key_location and not self.ssl_certificate_location:
             raise ValueError("ssl.key.location has no effect without its certificate. Add ssl.certificate.location.")
 
+    def _check_tokens(self) -> None:
+        url, function = self.sasl_oauthbearer_token_endpoint_url, self.sasl_oauthbearer_token_function
+        client = url, self.sasl_oauthbearer_client_id, self.sasl_oauthbearer_client_secret
+        must_be_url(**{"sasl.oauthbearer.token.endpoint.url": url})
+        if (any(client) or function) and not self.uses_tokens:
+            raise ValueError(
+                'sasl.oauthbearer.* has no effect unless sasl.mechanism is "OAUTHBEARER", and security.protocol is'
+                " SASL_SSL or SASL_PLAINTEXT."
+            )
+        if self.uses_tokens and (any(client) if function else not all(client)):
+            raise ValueError(
+                "OAUTHBEARER needs either sasl.oauthbearer.token.endpoint.url, client.id and client.secret, or"
+                " sasl.oauthbearer.token.function."
+            )
+        if not all(re.fullmatch(r"[A-Za-z]+=[ -~]+", "=".join(pair)) for pair in self.oauth_extensions.items()):
+            raise ValueError('sasl.oauthbearer.extensions must be pairs, as in "logicalCluster=a,identityPoolId=b".')
+
+    @property
+    def uses_tokens(self) -> bool:
+        return self.protocol.startswith("SASL") and self.sasl_mechanism == "OAUTHBEARER"
+
+    @property
+    def oauth_extensions(self) -> dict[str, str]:
+        pairs = filter(None, map(str.strip, (self.sasl_oauthbearer_extensions or "").split(",")))
+        return dict(pair.partition("=")[::2] for pair in pairs)
+
     @property
     def servers(self) -> list[str]:
         return [server.strip() for server in self.bootstrap_servers.split(",")]
@@ -118,6 +154,9 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
     @property
     def protocol(self) -> str:
         return self.security_protocol.upper()
+
+
+PUBLIC_TOPICS = "impressions", "stream_ends", "rewards", "monitor", "alerts", "dead_letters", "moments"
 
 
 class TopicSettings(Struct, frozen=True):
@@ -132,9 +171,10 @@ class TopicSettings(Struct, frozen=True):
     monitor: str | None = None
     alerts: str | None = None
     dead_letters: str | None = None
+    moments: str | None = None
 
     def __post_init__(self) -> None:
-        for key in ("namespace", "impressions", "stream_ends", "rewards", "monitor", "alerts", "dead_letters"):
+        for key in ("namespace", *PUBLIC_TOPICS):
             name, longest = getattr(self, key), 100 if key == "namespace" else 249
             if name is not None and not re.fullmatch(rf"[A-Za-z0-9_][A-Za-z0-9._-]{{0,{longest - 1}}}", name):
                 raise ValueError(f'{key} is "{name}". Use up to {longest} letters, digits, ".", "_" and "-".')

@@ -54,6 +54,13 @@ class Secret(str):
         return "'***'"
 
 
+def must_be_url(**urls: str | None) -> None:
+    """The value stays out of the message, since what is wrong with it may be a password."""
+    for name, url in urls.items():
+        if url is not None and not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[!-~]*)?", url, re.A):
+            raise ValueError(f'{name} must be one address, as in "https://example.com:8081", with no login in it.')
+
+
 def parse_toml(text: str, place: str) -> SettingsTable:
     """Parses as `tomllib` does, but refuses values that could not even be quoted in a message."""
     try:

@@ -31,6 +31,7 @@ _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
 class Point(NamedTuple):
     """One policy's estimate in one period, as the sums that let periods be pooled. A later one is the larger."""
 
+    rebuilt_ms: int
     final: bool
     n: int
     weight: float
@@ -100,21 +101,32 @@ class Dashboard:
             summaries = [self._summaries[agent] for agent in self.plan.learners if agent in self._summaries]
             standing = [kind for each in self._health.values() for kind in each.standing]
             standing += [kind for each in summaries for kind in each.standing]
+            summary = merge_summaries(summaries) if summaries else None
             return Contents(
-                merge_summaries(summaries) if summaries else None,
-                {key: dict(points) for key, points in self._series.items()},
+                summary,
+                {key: self._not_excluded(points, summary) for key, points in self._series.items()},
                 dict(self._groups),
                 dict(self._listening),
                 list(dict.fromkeys(standing)) if self._health or standing else None,
                 [self._alerts[key] for key in sorted(self._alerts, reverse=True)],
             )
 
+    def _not_excluded(self, points: dict[int, Point], summary: Summary | None) -> dict[int, Point]:
+        """A period that has lost all its impressions gets no new record, so its old one must go."""
+        points, period_ms = dict(points), self.plan.settings.shadow.period
+        for each in summary.excluded if summary else ():
+            from_ms, to_ms, made_ms = map(time_ms, (each.start, each.to, each.made))
+            for start_ms in [start_ms for start_ms in points if from_ms - period_ms < start_ms < to_ms]:
+                if points[start_ms].rebuilt_ms < made_ms:
+                    del points[start_ms]
+        return points
+
     def _add_point(self, points: dict[int, Point], record: EstimateRecord) -> None:
         start_ms, n = time_ms(record.period), record.n
         weight = n * (record.mean_weight or 0)
         squares = weight * weight / record.ess if record.ess else 0
         logged = n and n * (math.nan if record.logged is None else record.logged)
-        point = Point(record.final, n, weight, n * (record.ips or 0), squares, logged)
+        point = Point(time_ms(record.rebuilt), record.final, n, weight, n * (record.ips or 0), squares, logged)
         points[start_ms] = max(point, points.get(start_ms, point))
         if len(points) > self._periods:
             for oldest in sorted(points)[: self._periods // 10]:

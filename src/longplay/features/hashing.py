@@ -8,15 +8,16 @@ the stored format.
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from longplay.features.scan import CANDIDATE, NOT_PLAIN, scan
+from longplay.features.vectors import with_vectors
 from longplay.kernel import kernel
 from longplay.schemas.columns import Floats, Ints, Objects
-from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, plain_json
+from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, Vectors, is_vector, plain_json
 
 FEATURE_BYTES = 8
 _ALL = slice(None)
@@ -24,11 +25,11 @@ Keys = npt.NDArray[np.uint32]
 
 
 def hash_features(features: Mapping[str, object]) -> bytes:
-    return _hashed(_plain(features), [])
+    return _hashed(_plain(features), [], [_vectors(features)])
 
 
 def hash_candidate(item: str, features: Mapping[str, object]) -> bytes:
-    return _hashed(None, [{"id": item, "features": _plain(features)}])
+    return _hashed(None, [{"id": item, "features": _plain(features)}], [{}, _vectors(features)])
 
 
 @lru_cache(1024)
@@ -56,18 +57,29 @@ def _find_candidate(features: bytes, chosen: int) -> tuple[int, int, int, int]:
 
 def _plain(features: Mapping[str, object]) -> dict[str, object]:
     numbers = {name: value for name, value in features.items() if isinstance(value, float | int)}
-    return {name: value for name, value in features.items() if isinstance(value, str | list)} | {
+    return {
+        name: value for name, value in features.items() if isinstance(value, str | list) and not is_vector(value)
+    } | {
         name: value if isinstance(value, bool) else min(max(float(value), -LARGEST_FEATURE), LARGEST_FEATURE)
         for name, value in numbers.items()
         if math.isfinite(value)
     }
 
 
-def _hashed(context: object, candidates: object) -> bytes:
-    features, _, place, _ = scan(plain_json(context), plain_json(candidates), b'""', True)
+def _vectors(features: Mapping[str, Any]) -> Vectors:
+    return {name: value for name, value in features.items() if is_vector(value)}
+
+
+def _hashed(context: object, candidates: object, vectors: list[Vectors]) -> bytes:
+    return hash_plain(plain_json(context), plain_json(candidates), vectors)
+
+
+def hash_plain(context: bytes, candidates: bytes, vectors: Sequence[Vectors]) -> bytes:
+    """JSON in the plain form, and apart from it the vectors of the context and of each candidate, if there are any."""
+    features, _, place, _ = scan(context, candidates, b'""', True)
     if place == NOT_PLAIN:
         raise ValueError(f"there are over {MAX_FEATURES} features in a set, or a list holds more than strings")
-    return features.tobytes()
+    return with_vectors(features.tobytes(), vectors[0], vectors[1:]) if any(vectors) else features.tobytes()
 
 
 class FeatureBatch(NamedTuple):

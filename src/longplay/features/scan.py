@@ -20,6 +20,8 @@ MAGNITUDE = 1
 CANDIDATE = 2
 """Set in the key of a candidate's id."""
 NOT_PLAIN = -1
+SCORES, UNKNOWN_KEYS = 1, 2
+"""What candidates may have beside their ids and features."""
 
 _QUOTE, _COMMA, _COLON, _MINUS, _POINT, _ZERO, _NINE = b'",:-.09'
 _OBJECT, _OBJECT_END, _LIST, _LIST_END, _NULL, _E = b"{}[]ne"
@@ -144,8 +146,8 @@ def _is_id(text: bytes, start: int, stop: int) -> bool:
 def _candidate(
     text: bytes, at: int, ranks: Words, values: Singles, start: int, trusted: bool
 ) -> tuple[int, int, int, int, int]:
-    """Returns where the text and the features stop, where the id starts and stops, and how often it has scores."""
-    id_start = id_stop = stop = scores = 0
+    """Returns where the text and the features stop, where the id starts and stops, and what else it has."""
+    id_start = id_stop = stop = others = 0
     at = _next(text, at + 1) if _byte(text, at) == _OBJECT else NOT_PLAIN
     while at != NOT_PLAIN and _byte(text, at) != _OBJECT_END:
         at, field = _word(text, at, _START)
@@ -158,14 +160,14 @@ def _candidate(
             at, stop = _features(text, at, ranks, values, start + 1)
         else:
             at = NOT_PLAIN if is_id or is_features else _skip(text, at)
-            scores += field == _word(b'"scores"', 0, _START)[1]
+            others |= SCORES if field == _word(b'"scores"', 0, _START)[1] else UNKNOWN_KEYS
         at = at if at == NOT_PLAIN else _next(text, at)
-    return at + 1 if at != NOT_PLAIN and id_stop else NOT_PLAIN, max(stop, start + 1), id_start, id_stop, scores
+    return at + 1 if at != NOT_PLAIN and id_stop else NOT_PLAIN, max(stop, start + 1), id_start, id_stop, others
 
 
 @kernel
-def scan(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple[Words, Ints, int, bool]:
-    """The features, where each id lies in `candidates`, the place of `item`, and whether there are scores to read.
+def scan(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple[Words, Ints, int, int]:
+    """The features, where each id lies in `candidates`, the place of `item`, and what else the candidates have.
 
     The place is past the end if `item` has none. It is `NOT_PLAIN` for any other form and, unless `trusted`, for ids
     that are doubtful or too many.
@@ -173,21 +175,47 @@ def scan(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple
     room = (len(context) + len(candidates)) // 3 + 2
     ranks, values = np.empty(room, np.uint64), np.empty(room, np.float32)
     ids, spans = np.empty(len(candidates) // 8 + 1, np.uint64), np.empty((len(candidates) // 8 + 1, 2), np.int64)
-    (at, stop), count, scored = _features(context, 0, ranks, values, 0), 0, False
+    (at, stop), count, others = _features(context, 0, ranks, values, 0), 0, 0
     at = _next(candidates, 1) if at != NOT_PLAIN and _byte(candidates, 0) == _LIST else NOT_PLAIN
     while at != NOT_PLAIN and _byte(candidates, at) != _LIST_END:
         start = stop
-        at, stop, spans[count, 0], spans[count, 1], scores = _candidate(candidates, at, ranks, values, start, trusted)
+        at, stop, spans[count, 0], spans[count, 1], own = _candidate(candidates, at, ranks, values, start, trusted)
         ids[count], ranks[start] = ranks[start], (ranks[start] >> _HALF) & ~_FLAGS | np.uint64(CANDIDATE)
         values[start], twice = 1, False
-        for other in range(count):
-            twice |= ids[other] == ids[count]
-        count, scored = count + 1, scored or scores > 0
+        for earlier in range(count):
+            twice |= ids[earlier] == ids[count]
+        count, others = count + 1, others | own
         doubtful = not trusted and (twice or count > MAX_CANDIDATES)
         at = NOT_PLAIN if at == NOT_PLAIN or doubtful else _next(candidates, at)
-    place, wanted, bits = 0, _word(item, 0, _MIX)[1], values.view(np.uint32)
+    place, wanted = 0, _word(item, 0, _MIX)[1]
     while place < count and ids[place] != wanted:
         place += 1
+    return _with_values(ranks, values, stop), spans[:count], NOT_PLAIN if at == NOT_PLAIN else place, others
+
+
+@kernel
+def scan_many(contexts: bytes, context_stops: Ints, candidates: bytes, candidate_stops: Ints) -> tuple[Words, Ints]:
+    """The features of many impressions that have one candidate each, and where each one's stop.
+
+    A stop is `NOT_PLAIN` for any other form.
+    """
+    room = (len(contexts) + len(candidates)) // 3 + 2
+    ranks, values, stops = np.empty(room, np.uint64), np.empty(room, np.float32), np.full(len(context_stops), NOT_PLAIN)
+    context_at = candidate_at = stop = 0
+    for row in range(len(stops)):
+        at, start = _features(contexts, context_at, ranks, values, stop)
+        if at != NOT_PLAIN:
+            at, stop, _, _, _ = _candidate(candidates, candidate_at, ranks, values, start, True)
+        if at == NOT_PLAIN:
+            break
+        ranks[start], values[start] = (ranks[start] >> _HALF) & ~_FLAGS | np.uint64(CANDIDATE), 1
+        stops[row], context_at, candidate_at = stop, context_stops[row], candidate_stops[row]
+    return _with_values(ranks, values, stop), stops
+
+
+@kernel
+def _with_values(ranks: Words, values: Singles, stop: int) -> Words:
+    bits = values.view(np.uint32)
     for n in range(stop):
         ranks[n] = ranks[n] & ~_TOP | np.uint64(bits[n]) << _HALF
-    return ranks[:stop], spans[:count], NOT_PLAIN if at == NOT_PLAIN else place, scored
+    return ranks[:stop]

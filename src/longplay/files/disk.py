@@ -2,106 +2,144 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
-import numpy as np
+import polars as pl
 
-from longplay.schemas.columns import Ints
 from longplay.schemas.errors import LongplayError
 
-RUN_ROWS = 2**17
-"""How many rows are sorted in memory at once."""
-_BLOCKS_IN_RUN = 128
+RUN_ROWS, _RUN_BYTES = 2**18, 2**25
+"""How much is sorted in memory at once."""
+_RUNS_MERGED = 32
+_SERIAL = "\0serial"
 
 
 class Spool:
     """Bytes that are appended, and read back by where they start."""
 
     def __init__(self, stack: ExitStack) -> None:
-        self._file = stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
-        self._waiting, self.size = bytearray(), 0
+        self._file = stack.enter_context(tempfile.TemporaryFile(buffering=2**16))  # noqa: SIM115
+        self.size = self._written = 0
 
-    def append(self, data: bytes) -> int:
-        self._waiting += data
+    def append(self, data: bytes | memoryview) -> int:
+        self._write(self._file.write, data)
         self.size += len(data)
-        if len(self._waiting) > 2**20:
-            self._flush()
         return self.size - len(data)
 
     def read(self, start: int, size: int) -> bytes:
-        if start + size > self.size - len(self._waiting):
-            self._flush()
+        if start + size > self._written:
+            self._write(self._file.flush)
+            self._written = self.size
         return os.pread(self._file.fileno(), size, start)
 
-    def _flush(self) -> None:
+    def _write(self, write: Callable[..., object], *data: object) -> None:
         try:
-            while self._waiting:
-                del self._waiting[: self._file.write(self._waiting)]
+            write(*data)
         except OSError as error:
+            with suppress(OSError):  # closing it tries to write the rest again, which later would hide this error
+                self._file.close()
             raise LongplayError(
                 f"The log is sorted in {tempfile.gettempdir()}, and writing there failed: {error.strerror}. Set TMPDIR"
                 " to a folder with more room."
             ) from None
 
 
+class StoredFrame(NamedTuple):
+    spool: Spool
+    start: int
+    size: int
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, spool: Spool) -> "StoredFrame":
+        data = frame.write_ipc(None).getbuffer()  # even lz4 would add half to the time of reading a table
+        return cls(spool, spool.append(data), len(data))
+
+    def read(self, columns: list[str] | None = None) -> pl.DataFrame:
+        return pl.read_ipc(self.spool.read(self.start, self.size), columns=columns)
+
+
+def in_parts(frame: pl.DataFrame, parts_in_run: int) -> Iterator[pl.DataFrame]:
+    """Slices of at most that share of a run, in rows and in bytes."""
+    rows = min(RUN_ROWS, _RUN_BYTES * len(frame) // max(int(frame.estimated_size()), 1))
+    return frame.iter_slices(max(rows // parts_in_run, 1))
+
+
+_Run = list[tuple[pl.DataFrame, StoredFrame]]
+"""Sorted rows in blocks, each with the keys of its first row."""
+
+
 class Sorter:
-    """Rows of integers, given back in the order of their first `keys` columns."""
+    """Rows in the order of some columns, and else of their coming. A column that some frames lack is null there.
 
-    def __init__(self, stack: ExitStack, width: int, keys: int) -> None:
-        self._spool, self._width, self._keys = Spool(stack), width, keys
-        self._waiting: list[Ints] = []
-        self._count = 0
-        self._blocks: list[Ints] = []
-        """For each block of each sorted run: the keys of its first row, then its start and size in the spool."""
-
-    def add(self, rows: Ints) -> None:
-        self._waiting.append(rows)
-        self._count += len(rows)
-        if self._count >= RUN_ROWS:
-            self._write_run()
-
-    def sorted(self) -> Iterator[Ints]:
-        """Blocks are loaded in the order of their first rows. So nothing still on disk is before the last such row."""
-        self._write_run()
-        if not self._blocks:
-            return
-        blocks, pool = np.concatenate(self._blocks), np.empty((0, self._width), np.int64)
-        blocks, step = blocks[self._order(blocks), self._keys :], max(_BLOCKS_IN_RUN // 2, len(self._blocks))
-        for first in range(0, len(blocks), step):
-            loaded = [self._load(*block) for block in blocks[first : first + step].tolist()]
-            pool = np.concatenate([pool, *loaded])
-            order = self._order(pool)
-            cut = int(np.argmax(order == len(pool) - len(loaded[-1])))
-            if cut:
-                yield pool[order[:cut]]
-            pool = pool[order[cut:]]
-        yield pool
-
-    def _write_run(self) -> None:
-        if self._count:
-            run, size = np.concatenate(self._waiting, dtype=np.int64), max(RUN_ROWS // _BLOCKS_IN_RUN, 1)
-            run, row_bytes = run[self._order(run)], 8 * self._width
-            firsts = np.arange(0, len(run), size)
-            starts = self._spool.append(run.tobytes()) + firsts * row_bytes
-            sizes = np.minimum(size, len(run) - firsts) * row_bytes
-            self._blocks.append(np.column_stack([run[firsts, : self._keys], starts, sizes]))
-        self._waiting, self._count = [], 0
-
-    def _load(self, start: int, size: int) -> Ints:
-        return np.frombuffer(self._spool.read(start, size), np.int64).reshape(-1, self._width)
-
-    def _order(self, rows: Ints) -> Ints:
-        return np.lexsort(rows[:, : self._keys].T[::-1])
-
-
-def with_leaders(blocks: Iterable[Ints], leads: Callable[[Ints], np.ndarray]) -> Iterator[tuple[Ints, Ints]]:
-    """Each block, and for each of its rows the last row up to it that leads. Before the first, that is a row of -1.
-
-    `leads` is given a block with the last leader before it on top, and marks the rows of the block.
+    polars sorts, and this merges its runs: polars' own sort takes memory that grows with the table.
     """
-    leaders = None
-    for block in blocks:
-        rows = np.vstack([np.full_like(block[0], -1) if leaders is None else leaders[-1], block])
-        leaders = rows[np.maximum.accumulate(np.where(leads(rows), np.arange(1, len(rows)), 0))]
-        yield block, leaders
+
+    def __init__(self, stack: ExitStack, *keys: str) -> None:
+        self._spool, self._keys = Spool(stack), [*keys, _SERIAL]
+        self._waiting: list[pl.DataFrame] = []
+        self._runs: list[_Run] = []
+        self._count = self._waiting_rows = self._waiting_bytes = 0
+
+    def add(self, rows: pl.DataFrame) -> None:
+        serial = pl.int_range(self._count, self._count + len(rows), eager=True)
+        self._waiting.append(rows.with_columns(serial.alias(_SERIAL)))
+        self._count, self._waiting_rows = self._count + len(rows), self._waiting_rows + len(rows)
+        self._waiting_bytes += int(rows.estimated_size())
+        if self._waiting_rows >= RUN_ROWS or self._waiting_bytes >= _RUN_BYTES:
+            self._runs.append(self._stored(self._in_memory()))
+
+    def sorted(self) -> Iterator[pl.DataFrame]:
+        """No frame is empty."""
+        runs = [*self._runs, self._stored(self._in_memory())] if self._runs else []
+        while len(runs) > _RUNS_MERGED:
+            count = min(len(runs) - _RUNS_MERGED + 1, _RUNS_MERGED)
+            runs = [*runs[count:], self._stored(self._merged(runs[:count]))]
+        return (rows.drop(_SERIAL) for rows in (self._merged(runs) if runs else self._in_memory()) if len(rows))
+
+    def _in_memory(self) -> list[pl.DataFrame]:
+        waiting, self._waiting, self._waiting_rows, self._waiting_bytes = self._waiting, [], 0, 0
+        return [self._in_order(waiting)] if waiting else []
+
+    def _stored(self, frames: Iterable[pl.DataFrame]) -> _Run:
+        blocks = (block for frame in frames for block in in_parts(frame, _RUNS_MERGED))
+        return [(self._first_keys(block), StoredFrame.of(block, self._spool)) for block in blocks]
+
+    def _first_keys(self, block: pl.DataFrame) -> pl.DataFrame:
+        """A copy, since a slice would keep the whole run in memory."""
+        keys = [block[key] for key in self._keys if key in block.columns]
+        return pl.DataFrame([pl.Series(key.name, [key[0]], key.dtype) for key in keys])
+
+    def _merged(self, runs: Sequence[_Run]) -> Iterator[pl.DataFrame]:
+        """Blocks are loaded in the order of their first rows. So nothing still on disk is before the last such row."""
+        blocks = {first[_SERIAL][0]: block for run in runs for first, block in run}
+        serials = self._in_order([first for run in runs for first, _ in run])[_SERIAL].to_list()
+        left: list[pl.DataFrame] = []
+        for start in range(0, len(serials), _RUNS_MERGED):
+            loaded = serials[start : start + _RUNS_MERGED]
+            pool = self._in_order([*left, *(blocks[serial].read() for serial in loaded)])
+            cut = pool[_SERIAL].index_of(loaded[-1]) or 0
+            yield pool[:cut]
+            # A slice of text keeps all that its frame was made from, and so would keep the whole table in the end.
+            left = [pl.read_ipc(pool[cut:].write_ipc(None).getvalue())]
+        yield from left
+
+    def _in_order(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
+        rows = pl.concat(frames, how="diagonal", rechunk=True)
+        return rows.sort([key for key in self._keys if key in rows.columns])
+
+
+def with_leaders(frames: Iterable[pl.DataFrame], leads: pl.Expr) -> Iterator[tuple[pl.DataFrame, pl.DataFrame | None]]:
+    """Each frame, and for each of its rows the last one up to it that leads. Those are None if every row leads.
+
+    `leads` sees the frame with the last leader before it on top. Before the first, that is a row of nulls.
+    """
+    last = None
+    for frame in frames:
+        rows = pl.concat([frame.clear(1) if last is None else last, frame], how="diagonal")
+        leading = rows.select(leads.fill_null(True)).to_series()[1:]
+        latest = pl.int_range(1, len(rows), eager=True).set(~leading, 0).cum_max()
+        leaders = None if leading.all() else rows[latest]
+        last = (frame if leaders is None else leaders)[-1:]
+        yield (frame if leaders is None else rows[1:]), leaders

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 from urllib.parse import unquote
 
 from longplay.schemas.errors import LongplayError
@@ -26,6 +26,7 @@ class Format(Enum):
     JSON_ARRAY = auto()
     """Or objects of many lines each, one after another, as jq writes them."""
     JSON_LINES = auto()
+    FRAME = auto()
     TEXT = auto()
     """Neither its name nor its start says more."""
 
@@ -35,9 +36,13 @@ class LogFile(NamedTuple):
     format: Format
     partition: dict[str, str]
     """The columns that the names of its folders give, as in `day=2026-03-01`."""
+    frame: Any = None
+    """A polars frame that stands for the file. `path` is then what messages call it."""
 
 
-def files_in(path: Path) -> list[LogFile]:
+def files_in(path: Path | LogFile) -> list[LogFile]:
+    if isinstance(path, LogFile):
+        return [path]
     if not path.is_dir():
         return [LogFile(path, _format(path), {})]
     if (path / "_delta_log").is_dir():

@@ -7,17 +7,16 @@ from itertools import islice
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec import Raw, Struct
 
 from longplay.files.files import Format, LogFile, is_gzipped
 from longplay.files.json_values import json_values
-from longplay.files.records import FILTERED, IMPRESSION, IN_FILE, STREAM_END, Records
+from longplay.files.records import FILTERED, IMPRESSION, STREAM_END, Records
 from longplay.files.tables.header import folded
 from longplay.schemas.events import MAX_SIGNALS, Time
 from longplay.schemas.records import Form, form_of
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake.decoder import Decoder
+from longplay.stages.intake.reader import EventDecoder
 from longplay.stages.intake.rejected import Rejected, check_size
 from longplay.stages.intake.validation import Validator
 
@@ -74,46 +73,25 @@ def _first_objects(file: LogFile, count: int, holding: bytes = b"") -> Iterator[
 
 
 class EventReader:
-    def __init__(self, records: Records, validator: Validator, decoder: Decoder | None, now_ms: int) -> None:
+    def __init__(self, records: Records, validator: Validator, decoder: EventDecoder | None, now_ms: int) -> None:
         self._records, self._time_ms, self._decoder, self._now_ms = records, validator.time_ms, decoder, now_ms
 
     def read(self, file: LogFile) -> None:
         first = self._records.places.add(file.path)
         plain = not (self._decoder or file.format is Format.JSON_ARRAY or is_gzipped(file.path))
-        if plain and self._records.hold_open(file.path, first):
-            self._index(file, first)
-        else:
-            for line, _, value in json_values(file):
-                self._copy(first + line, value)
-
-    def _index(self, file: LogFile, first: int) -> None:
-        values, time_and_form = json_values(file), self._time_and_form
-        while True:
-            entries: list[int] = []
-            line = 0
-            for line, start, value in islice(values, 8192):
-                try:
-                    check_size(value)
-                    entries += *time_and_form(value), line, start, len(value)
-                except Rejected as rejected:
-                    self._records.reject(first + line, rejected, value)
-            if not line:
-                return
-            time_ms, forms, lines, starts, sizes = np.array(entries, np.int64).reshape(-1, 5).T
-            self._records.add(time_ms, first + lines, forms, IN_FILE, starts, sizes)
-
-    def _copy(self, place: int, value: bytes) -> None:
-        try:
-            check_size(value)
-            events = [event for _, event in self._decoder(value)] if self._decoder else [value]
-        except Rejected as rejected:
-            self._records.reject(place, rejected, value)
-            return
-        for event in events:
-            time_ms, form = self._time_and_form(event)
-            self._records.add_one(time_ms, place, form, event)
-        if not events:
-            self._records.add_one(NEVER_MS, place, FILTERED, b"")
+        in_place = plain and self._records.hold_open(file.path, first)
+        for line, start, value in json_values(file):
+            try:
+                check_size(value)
+                events = self._decoder(value) if self._decoder else [(None, value)]
+            except Rejected as rejected:
+                self._records.reject(first + line, rejected, value)
+                continue
+            for _, event in events:
+                time_ms, form = self._time_and_form(event)
+                self._records.add_event(time_ms, first + line, form, event, start if in_place else None)
+            if not events:
+                self._records.add_event(NEVER_MS, first + line, FILTERED, b"")
 
     def _time_and_form(self, value: bytes) -> tuple[int, int]:
         form = IMPRESSION

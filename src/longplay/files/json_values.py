@@ -4,7 +4,9 @@ import codecs
 import io
 import json
 import re
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MAX_EVENT_BYTES
 
 _LONGEST = 2 * MAX_EVENT_BYTES
+_DEEPEST = 10
 _SPACE = re.compile(r"\s*")
 
 
@@ -66,8 +69,28 @@ def _members(path: Path) -> Iterator[tuple[int, int, bytes]]:
             line, at = line + text.count("\n", at, end), end
 
 
+def unwrapping_cure(path: Path) -> str | None:
+    """How to get at the rows, if the file starts as an API's answer does: with an array of objects in an object."""
+    with opened(path) as file:
+        start = file.read(2**16).removeprefix(codecs.BOM_UTF8)
+    if not (start.lstrip().startswith(b"{") and (array := re.search(rb'"\s*:\s*\[(?=\s*{)', start))):
+        return None
+    for depth in range(1, _DEEPEST):
+        with suppress(ValueError, RecursionError):
+            value, keys = json.loads(start[: array.end()] + b"]" + b"}" * depth), []
+            while isinstance(value, dict):
+                key, value = value.popitem()
+                keys.append(key)
+            steps = "".join(
+                f".{key}" if key.isidentifier() and key.isascii() else f".{json.dumps(key)}" for key in keys
+            )
+            command = shlex.join(["jq", "-c", f"{steps}[]", str(path)])
+            return f'If the rows are inside "{".".join(keys)}", take them out, as with `{command} > rows.jsonl`.'
+    return None
+
+
 def _damaged(path: Path, line: int, problem: str) -> LongplayError:
     return LongplayError(
         f"{path}, line {line}: this is not a valid JSON array. {problem}. Check that the file is whole, and that no"
-        f" member has over {_LONGEST:,} characters."
+        f" member has over {_LONGEST:,} characters. {unwrapping_cure(path) or ''}".strip()
     )

@@ -1,22 +1,25 @@
 """A log as one sequence of records in order of time, with markers that move the watermark in a replay."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from xxhash import xxh3_64
 
+from longplay.config.intake_settings import filter_needed
 from longplay.config.plan import Plan
 from longplay.files.files import Format, LogFile, files_in
 from longplay.files.json_events import EventReader, holds_events
-from longplay.files.records import LogRecord, Records
+from longplay.files.records import PLAYED_ROW, ROW, LogRecord, Records
+from longplay.files.tables.impressions import read_impressions
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.records import Form, Marker
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake.decoder import Decoder
+from longplay.stages.intake.reader import decoder_of
 from longplay.stages.intake.rejected import Rejected
+from longplay.stages.intake.stage import Validated
 from longplay.stages.intake.validation import Validator
 
 BATCH_RECORDS = 4096
@@ -30,8 +33,8 @@ class Batch(NamedTuple):
 
 
 class Log:
-    def __init__(self, records: Records, window_ms: int, now_ms: int) -> None:
-        self._records, self._window_ms, self.now_ms = records, window_ms, now_ms
+    def __init__(self, records: Records, window_ms: int, now_ms: int, in_columns: bool) -> None:
+        self._records, self._window_ms, self.now_ms, self.in_columns = records, window_ms, now_ms, in_columns
         self.warnings = records.warnings
         self.latest_ms = self._latest_valid_ms()
 
@@ -52,17 +55,33 @@ class Log:
         return digest.hexdigest()
 
     def batches(self, start: int = 0, more: bool = False, size: int = BATCH_RECORDS) -> Iterator[Batch]:
-        """The last marker closes every impression, unless `more` events are to follow."""
+        return (Batch(first, self.read(first, each.sent), each) for first, each in self.markers(start, more, size))
+
+    def markers(self, start: int = 0, more: bool = False, size: int = BATCH_RECORDS) -> Iterator[tuple[int, Marker]]:
+        """Each batch's first position, and its marker. The last closes every impression, unless `more` follow."""
         for first in range(start, max(len(self), start + 1), size):
             stop = min(first + size, len(self))
             if stop < len(self):
                 watermark_ms = min(self._records.time_ms(stop), self.latest_ms)
             else:
                 watermark_ms = self.latest_ms if more else self.latest_ms + self._window_ms + 1
-            yield Batch(first, self.read(first, stop), Marker(max(watermark_ms, 0), sent=stop))
+            yield first, Marker(max(watermark_ms, 0), sent=stop)
 
     def read(self, start: int, stop: int) -> list[LogRecord]:
         return self._records.read(start, stop)
+
+    def for_intake(self, start: int, stop: int) -> tuple[Validated | None, Iterable[tuple[int, LogRecord]]]:
+        """The same records. A table's rows are checked already, and so need not be written as JSON and read again."""
+        if self.in_columns and (maker := self._records.rows):
+            entries = self._records.entries(start, stop)
+            rows, others = (entries.filter(is_row) for is_row in (entries["form"] >= ROW, entries["form"] < ROW))
+            shown = rows.filter(rows["first"] >= start)
+            ended = rows.filter((rows["form"] == PLAYED_ROW) & (rows["first"] + 1 < stop))
+            if len(shown) and (impressions := maker.impressions(shown)) is not None:
+                positions = shown["first"].to_numpy(), ended["first"].to_numpy() + 1
+                validated = Validated(impressions, maker.stream_ends(ended), *positions)
+                return validated, zip(others["first"], self._records.events(others), strict=True)
+        return None, enumerate(self.read(start, stop), start)
 
     def place(self, position: int) -> tuple[str, int]:
         """The file and the line that a record came from."""
@@ -85,13 +104,14 @@ class Log:
 
 
 @contextmanager
-def open_log(paths: Sequence[Path], plan: Plan, now_ms: int) -> Iterator[Log]:
+def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterator[Log]:
     """Reads and sorts the files of a log. `now_ms` is used as the Kafka timestamp of every record."""
     window_ms, settings = plan.settings.join.window, plan.settings.log
     with ExitStack() as stack:
         records, tables = Records(stack), []
-        events = EventReader(records, Validator(window_ms), Decoder(*plan.decoder) if plan.decoder else None, now_ms)
-        for file in (file for path in paths for file in files_in(path)):
+        events = EventReader(records, Validator(window_ms), decoder_of(plan), now_ms)
+        files = [file for path in paths for file in files_in(path)]
+        for file in files:
             if _is_table(file, plan):
                 tables.append(file)
             elif settings.filter or settings.sample < 1 or isinstance(settings.candidates, int):
@@ -99,24 +119,29 @@ def open_log(paths: Sequence[Path], plan: Plan, now_ms: int) -> Iterator[Log]:
                     f"{file.path} holds events, and [log] filter, sample and a number of candidates apply only to"
                     " tables. Remove them."
                 )
+            elif plan.settings.intake.unfiltered:
+                raise SettingsError(filter_needed(plan.settings.intake.unfiltered[0], str(file.path)))
             else:
                 events.read(file)
         if tables:
-            from longplay.files.tables.impressions import read_impressions  # polars is slow to import
-
             read_impressions(tables, settings, records, now_ms + window_ms)
-        records.sort()
+        else:
+            records.sort()
         if not len(records):
-            names = ", ".join(map(str, paths))
+            names = ", ".join(str(path.path if isinstance(path, LogFile) else path) for path in paths)
             raise LongplayError(f"There are no events in {names}. Check that it is the right file.")
-        yield Log(records, window_ms, now_ms)
+        hashes_all = not plan.raw_features and plan.settings.shadow.sample == 1
+        yield Log(
+            records, window_ms, now_ms, in_columns=len(tables) == len(files) and hashes_all and not settings.candidates
+        )
 
 
 def _is_table(file: LogFile, plan: Plan) -> bool:
     settings = plan.settings.log
-    if file.format in (Format.CSV, Format.PARQUET):
+    if file.format in (Format.CSV, Format.PARQUET, Format.FRAME):
         return True
-    if plan.decoder or not (settings.maps_a_table or file.format is Format.JSON_ARRAY):
+    has_own_shape = plan.decoder or plan.settings.intake.impressions or plan.settings.intake.stream_ends
+    if has_own_shape or not (settings.maps_a_table or file.format is Format.JSON_ARRAY):
         return False
     outcome = settings.played or next(iter(settings.signals), None)
     return not holds_events(file, outcome, bool(settings.plays) or outcome in settings.columns)

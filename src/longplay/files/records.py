@@ -1,32 +1,36 @@
-"""The records of a log, kept on disk. Readers add them in any order, and then an index is sorted by time."""
+"""The records of a log, kept on disk. Readers add entries in any order, which are then sorted by time.
+
+An entry says where the bytes of an event are. Or it is a table's row, which stands for an impression and, if that was
+played, its stream end.
+"""
 
 import os
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import lru_cache
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 import numpy as np
+import polars as pl
 
-from longplay.files.disk import Sorter, Spool
-from longplay.schemas.columns import Ints
+from longplay.files.disk import Sorter, Spool, StoredFrame, in_parts
+from longplay.schemas.packed import Impressions, StreamEnds
 from longplay.schemas.records import Form
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.rejected import Rejected
 
 LogRecord = tuple[Form | None, bytes | None]
 
-IMPRESSION, STREAM_END, DEAD_LETTER, FILTERED = range(4)
+IMPRESSION, STREAM_END, DEAD_LETTER, FILTERED, ROW, PLAYED_ROW = range(6)
 _FORMS = Form.IMPRESSION, Form.STREAM_END, Form.DEAD_LETTER, None
-
-IN_FILE, IN_SPOOL, UNFINISHED = range(3)
-"""Where a record's bytes are. An unfinished one is in the spool, without what `finish` adds."""
-
-_TIME, _PLACE, _WIDTH = 0, 1, 6
-"""An entry of the index is a time, a place, a form, where the bytes are stored, a start and a size."""
+_EVENT = {"time": pl.Int64, "place": pl.Int64, "form": pl.Int8, "in_file": pl.Int8, "start": pl.Int64, "size": pl.Int64}
+"""The columns of an event's entry. A row's has the first three, and its own."""
 _FILE = 2**40
 """A place is a file's number times this, plus a line."""
-_OPEN_FILES = 64
+_OPEN_FILES, _EVENTS_AT_ONCE, _BLOCKS_IN_RUN = 64, 8192, 16
 
 
 class Places:
@@ -45,15 +49,30 @@ class Places:
         return "{}, line {}".format(*self[place])
 
 
+class RowEvents(Protocol):
+    """Makes events of the entries that are a table's rows."""
+
+    def as_json(self, rows: pl.DataFrame) -> Iterator[LogRecord]: ...
+
+    def impressions(self, rows: pl.DataFrame) -> Impressions | None:
+        """What intake would make of their JSON. None where only intake can say."""
+
+    def stream_ends(self, rows: pl.DataFrame) -> StreamEnds: ...
+
+
 class Records:
     def __init__(self, stack: ExitStack) -> None:
-        self.places, self.spool = Places(), Spool(stack)
-        self.finish: Callable[[bytes], bytes] = bytes
+        self.places, self._spool = Places(), Spool(stack)
+        self.rows: RowEvents | None = None
         self.warnings: list[str] = []
         self._stack, self._sorting = stack, stack.enter_context(ExitStack())
-        self._sorter, self._index = Sorter(self._sorting, _WIDTH, keys=2), Spool(stack)
-        self._singles: list[int] = []
+        self._sorter = Sorter(self._sorting, "time", "id", "place")
+        self._events: list[tuple[int, ...]] = []
         self._descriptors: dict[int, int] = {}
+        self._blocks: list[StoredFrame] = []
+        self._starts = [0]
+        """The position of each block's first record, and then their number."""
+        self._block = lru_cache(2)(self._read_block)
 
     def hold_open(self, path: Path, place: int) -> bool:
         """Whether this file's records can stay where they are. A process may hold only so many files open."""
@@ -61,58 +80,85 @@ class Records:
             self._descriptors[place // _FILE] = self._stack.enter_context(path.open("rb", 0)).fileno()
         return place // _FILE in self._descriptors
 
-    def add(
-        self, time_ms: Ints | int, places: Ints, form: Ints | int, storage: int, starts: Ints | int, sizes: Ints | int
-    ) -> None:
-        self._sorter.add(np.column_stack(np.broadcast_arrays(time_ms, places, form, storage, starts, sizes)))
+    def add_rows(self, entries: pl.DataFrame) -> None:
+        self._sorter.add(entries)
 
-    def add_one(self, time_ms: int, place: int, form: int, value: bytes, storage: int = IN_SPOOL) -> None:
-        self._singles += time_ms, place, form, storage, self.spool.append(value), len(value)
-        if len(self._singles) > 4096 * _WIDTH:
-            self._add_singles()
+    def add_event(self, time_ms: int, place: int, form: int, value: bytes, start_in_file: int | None = None) -> None:
+        start = self._spool.append(value) if start_in_file is None else start_in_file
+        self._events.append((time_ms, place, form, start_in_file is not None, start, len(value)))
+        if len(self._events) >= _EVENTS_AT_ONCE:
+            self._add_events()
 
-    def add_filtered(self, places: Ints) -> None:
-        self.add(NEVER_MS, places, FILTERED, IN_SPOOL, 0, 0)
+    def add_filtered(self, places: pl.Series) -> None:
+        if len(places):
+            form = pl.lit(FILTERED, pl.Int8)
+            self._sorter.add(pl.DataFrame({"place": places}).with_columns(time=pl.lit(NEVER_MS, pl.Int64), form=form))
 
     def reject(self, place: int, rejected: Rejected, value: bytes) -> None:
         letter = rejected.letter(value)
         letter.file, letter.line = self.places[place]
-        self.add_one(NEVER_MS, place, DEAD_LETTER, msgspec.json.encode(letter))
+        self.add_event(NEVER_MS, place, DEAD_LETTER, msgspec.json.encode(letter))
 
-    def sort(self) -> None:
-        self._add_singles()
+    def sort(self, then: Callable[[Iterator[pl.DataFrame]], Iterator[pl.DataFrame]] = iter) -> None:
+        """`then` gets the entries in order of time and id, and may change them."""
+        self._add_events()
         with self._sorting:
-            for entries in self._sorter.sorted():
-                self._index.append(entries.tobytes())
+            for entries in then(self._sorter.sorted()):
+                for block in in_parts(entries, _BLOCKS_IN_RUN):
+                    self._blocks.append(StoredFrame.of(block, self._spool))
+                    self._starts.append(self._starts[-1] + len(block) + int((block["form"] == PLAYED_ROW).sum()))
 
     def __len__(self) -> int:
-        return self._index.size // (8 * _WIDTH)
+        return self._starts[-1]
 
     def time_ms(self, position: int) -> int:
         """`NEVER_MS` for a record that has no usable time."""
-        return int(self._entries(position, position + 1)[0, _TIME])
+        return int(self.entries(position, position + 1)["time"][0])
 
     def place(self, position: int) -> tuple[str, int]:
-        return self.places[int(self._entries(position, position + 1)[0, _PLACE])]
+        return self.places[self.entries(position, position + 1)["place"][0]]
 
     def read(self, start: int, stop: int) -> list[LogRecord]:
-        _, places, forms, storages, starts, sizes = self._entries(start, stop).T
-        pread, spooled, finish, descriptors = os.pread, self.spool.read, self.finish, self._descriptors
-        entries = zip(*(column.tolist() for column in (places // _FILE, storages, starts, sizes)), strict=True)
-        values = [
-            pread(descriptors[file], size, at)
-            if storage == IN_FILE
-            else finish(spooled(at, size))
-            if storage == UNFINISHED
-            else (spooled(at, size) if size else None)
-            for file, storage, at, size in entries
+        if start >= min(stop, len(self)):
+            return []
+        entries = self.entries(start, stop)
+        first, is_row = entries["first"][0], entries["form"] >= ROW
+        events = self.events(entries.filter(~is_row))
+        if self.rows and is_row.any():
+            rows, others = self.rows.as_json(entries.filter(is_row)), iter(events)
+            forms = entries["form"].to_list()
+            events = [next(rows if form >= ROW else others) for form in forms for _ in range(1 + (form == PLAYED_ROW))]
+        return events[start - first : stop - first]
+
+    def entries(self, start: int, stop: int) -> pl.DataFrame:
+        """Those that hold these records, each with the position of its own `first`."""
+        parts = []
+        for number in range(bisect_right(self._starts, start) - 1, len(self._blocks)):
+            if self._starts[number] >= stop:
+                break
+            block = self._block(number)
+            firsts = block["first"].to_numpy()
+            parts.append(block[max(firsts.searchsorted(start, "right") - 1, 0) : firsts.searchsorted(stop)])
+        return parts[0] if len(parts) == 1 else pl.concat(parts, how="diagonal")
+
+    def events(self, entries: pl.DataFrame) -> list[LogRecord]:
+        """The records of entries that are no rows."""
+        if "start" not in entries.columns:
+            return [(None, None)] * len(entries)
+        pread, spooled, descriptors = os.pread, self._spool.read, self._descriptors
+        columns = entries["form"], entries["place"] // _FILE, entries["in_file"], entries["start"], entries["size"]
+        return [
+            (_FORMS[form], pread(descriptors[file], size, at) if in_file else spooled(at, size) if size else None)
+            for form, file, in_file, at, size in zip(*map(pl.Series.to_list, columns), strict=True)
         ]
-        return list(zip(map(_FORMS.__getitem__, forms.tolist()), values, strict=True))
 
-    def _entries(self, start: int, stop: int) -> Ints:
-        data = self._index.read(8 * _WIDTH * start, 8 * _WIDTH * max(min(stop, len(self)) - start, 0))
-        return np.frombuffer(data, np.int64).reshape(-1, _WIDTH)
+    def _read_block(self, number: int) -> pl.DataFrame:
+        block = self._blocks[number].read()
+        records = 1 + (block["form"] == PLAYED_ROW).cast(pl.Int64)
+        return block.with_columns(first=self._starts[number] + records.cum_sum() - records)
 
-    def _add_singles(self) -> None:
-        self._sorter.add(np.array(self._singles, np.int64).reshape(-1, _WIDTH))
-        self._singles = []
+    def _add_events(self) -> None:
+        if self._events:
+            columns = np.array(self._events, np.int64).T
+            self._sorter.add(pl.DataFrame(dict(zip(_EVENT, columns, strict=True)), _EVENT))
+        self._events = []

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from longplay.rewards.moments import UNKNOWN
-from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.columns import Floats, Ints, is_in
 
 
 class Clusters(Struct):
@@ -30,6 +30,18 @@ class Clusters(Struct):
             return np.full(len(keys), UNKNOWN)
         at = np.minimum(np.searchsorted(self.members, keys), len(self.members) - 1)
         return np.where(keys >= 0 if self.ranges else self.members[at] == keys, self.labels[at], UNKNOWN)
+
+    def of_id(self, key: int) -> int:
+        """`of` for the hash of one id, with no arrays to make."""
+        if self.count == 1:
+            return 0
+        at = int(self.members.searchsorted(key))
+        return int(self.labels[at]) if at < len(self.members) and self.members[at] == key else UNKNOWN
+
+    def without(self, keys: Ints) -> Self:
+        """`keys` are sorted."""
+        kept = ~is_in(self.members, keys)
+        return structs.replace(self, members=self.members[kept], labels=self.labels[kept])
 
     def sizes(self) -> list[int]:
         return [int(size) for size in np.bincount(self.labels, minlength=self.count)]

@@ -15,6 +15,9 @@ MAX_CLUSTERS = 64
 """Of each side. A set of them is the bits of one word."""
 _SETTLED = 1e-6
 """A round that gains fewer nats than this ends the descent."""
+_TOGETHER = 16
+"""Descents that share each pass over the matrix. A row's labels in all of them come from memory in one read."""
+_UNSURE = -1
 
 
 class Coclustering(NamedTuple):
@@ -58,14 +61,21 @@ def cocluster(
 
     random = np.random.default_rng(seed)
     best = None
-    for start in range(-1 if previous else 0, starts):
-        labels = _random_labels(by_row, random), _random_labels(by_column, random)
-        if previous and start < 0:
-            for drawn, old in zip(labels, previous, strict=True):
-                np.copyto(drawn, old, where=old >= 0)
-        result = _descend(by_row, by_column, labels, information, rounds)
-        if best is None or result.losses[-1] < best.losses[-1] - _SETTLED:
-            best = result
+    for first in range(-1 if previous else 0, starts, _TOGETHER):
+        row_labels, column_labels = (
+            np.zeros((len(each.starts) - 1, _TOGETHER), np.uint8) for each in (by_row, by_column)
+        )
+        count = min(starts - first, _TOGETHER)
+        for descent in range(count):
+            labels = _random_labels(by_row, random), _random_labels(by_column, random)
+            if previous and first + descent < 0:
+                for drawn, old in zip(labels, previous, strict=True):
+                    np.copyto(drawn, old, where=old >= 0)
+            row_labels[:, descent], column_labels[:, descent] = labels
+        all_losses = _descend(by_row, by_column, row_labels, column_labels, count, information, rounds)
+        for losses, own_rows, own_columns in zip(all_losses, row_labels.T, column_labels.T, strict=False):
+            if best is None or losses[-1] < best.losses[-1] - _SETTLED:
+                best = Coclustering(own_rows.astype(np.int64), own_columns.astype(np.int64), losses)
     if best is None:
         raise ValueError("co-clustering needs a start: set starts to 1 or more")
     return best
@@ -81,18 +91,21 @@ def _random_labels(side: _Side, random: np.random.Generator) -> Ints:
 
 
 def _descend(
-    by_row: _Side, by_column: _Side, labels: tuple[Ints, Ints], information: float, rounds: int
-) -> Coclustering:
-    rows, columns = labels
-    blocks = _blocks(by_row, rows, columns, by_column.clusters)
-    losses = [information - _information(blocks)]
+    by_row: _Side, by_column: _Side, rows: Array, columns: Array, count: int, information: float, rounds: int
+) -> list[list[float]]:
+    """Improves the labels in place, and returns the losses of each descent."""
+    running = np.arange(count)
+    blocks = _blocks(by_row, rows, columns, count, by_column.clusters)
+    losses = [[information - _information(each)] for each in blocks]
     for _ in range(rounds):
-        blocks = _reassign(by_row, rows, columns, blocks)
-        blocks = _reassign(by_column, columns, rows, blocks.T.copy()).T.copy()
-        losses.append(information - _information(blocks))
-        if losses[-2] - losses[-1] < _SETTLED:
+        blocks = _reassign(by_row, rows, columns, blocks, running).transpose(0, 2, 1).copy()
+        blocks = _reassign(by_column, columns, rows, blocks, running).transpose(0, 2, 1).copy()
+        for descent in running:
+            losses[descent].append(information - _information(blocks[descent]))
+        running = running[[not losses[each][-2] - losses[each][-1] < _SETTLED for each in running]]
+        if not len(running):
             break
-    return Coclustering(rows, columns, losses)
+    return losses
 
 
 def _entropy(mass: Array) -> float:
@@ -105,49 +118,87 @@ def _information(blocks: Floats) -> float:
 
 
 @kernel
-def _blocks(side: _Side, labels: Ints, other_labels: Ints, other_clusters: int) -> Floats:
-    """The mass of each co-cluster."""
-    blocks = np.zeros((side.clusters, other_clusters))
+def _blocks(side: _Side, labels: Array, other_labels: Array, count: int, other_clusters: int) -> Floats:
+    """The mass of each co-cluster, in each descent."""
+    blocks = np.zeros((count, side.clusters, other_clusters))
     for row in range(len(labels)):
         for entry in range(side.starts[row], side.starts[row + 1]):
-            blocks[labels[row], other_labels[side.other[entry]]] += side.mass[entry]
+            for descent in range(count):
+                blocks[descent, labels[row, descent], other_labels[side.other[entry], descent]] += side.mass[entry]
     return blocks
 
 
 @kernel
-def _reassign(side: _Side, labels: Ints, other_labels: Ints, blocks: Floats) -> Floats:
+def _log_shares(blocks: Floats) -> tuple[Floats, Ints]:
+    """By descent, column cluster and cluster: log p(column cluster | cluster), and where a row of that cluster goes
+    if all its mass is in that column cluster. That is `_UNSURE` where the rounding of its fits might decide."""
+    count, clusters, other_clusters = blocks.shape
+    log_shares = np.full((count, other_clusters, (clusters + 3) // 4 * 4), -np.inf)
+    moves = np.empty((count, other_clusters, clusters), np.int64)
+    for descent in range(count):
+        for cluster in range(clusters):
+            total = blocks[descent, cluster].sum()
+            for other in range(other_clusters):
+                if blocks[descent, cluster, other] > 0:
+                    log_shares[descent, other, cluster] = np.log(blocks[descent, cluster, other] / total)
+        for other in range(other_clusters):
+            fits, best, close = log_shares[descent, other], 0, False
+            for cluster in range(clusters):
+                best = cluster if fits[cluster] > fits[best] else best
+            for cluster in range(clusters):
+                close |= fits[best] * (1 + 1e-12) <= fits[cluster] < fits[best]
+            for cluster in range(clusters):
+                moves[descent, other, cluster] = _UNSURE if close else best if fits[best] > fits[cluster] else cluster
+    return log_shares, moves
+
+
+@kernel
+def _reassign(side: _Side, labels: Array, other_labels: Array, blocks: Floats, running: Ints) -> Floats:
     """Move each row to the cluster nearest to it in KL divergence, and return the new blocks.
 
     Of that divergence, only Σ p(row, column cluster) log p(column cluster | cluster) depends on the cluster.
     """
-    clusters, other_clusters = blocks.shape
-    log_shares = np.full((other_clusters, clusters), -np.inf)
-    for cluster in range(clusters):
-        total = blocks[cluster].sum()
-        for other in range(other_clusters):
-            if blocks[cluster, other] > 0:
-                log_shares[other, cluster] = np.log(blocks[cluster, other] / total)
-
+    (_, clusters, other_clusters), (log_shares, moves) = blocks.shape, _log_shares(blocks)
     # Indexes are unsigned, since numba would check a signed one for counting from the end.
-    moved, profile = np.zeros_like(blocks), np.zeros(other_clusters)
+    moved, profile, mixed = np.zeros_like(blocks), np.zeros(other_clusters), np.zeros(_TOGETHER // 8, np.uint64)
     (starts, others, mass, _), touched, index = side, np.empty(other_clusters, np.uint64), np.uint64
+    words, is_mixed, descents = other_labels.view(np.uint64), mixed.view(np.uint8), running.astype(np.uint64)
+    fits = np.empty(log_shares.shape[2])
     for row in range(len(labels)):
-        bits, count = index(0), 0  # a bit for each cluster that the row touches, which for most rows are few
-        for entry in range(index(starts[row]), index(starts[row + 1])):
-            label = index(other_labels[index(others[entry])])
-            profile[label] += mass[entry]
-            bits |= index(1) << label
-        while bits:
-            touched[index(count)], count, bits = trailing_zeros(bits), count + 1, bits & (bits - index(1))
-        best, best_fit, own_fit = 0, -np.inf, 0.0
-        for cluster in range(clusters):
-            fit = 0.0
+        start, stop = index(starts[row]), index(starts[row + 1])
+        first, total, low, high = index(others[start]), 0.0, index(0), index(0)
+        for entry in range(start, stop):
+            other, total = index(others[entry]), total + mass[entry]
+            low, high = low | words[other, 0] ^ words[first, 0], high | words[other, 1] ^ words[first, 1]
+        mixed[0], mixed[1] = low, high
+        for descent in descents:
+            own, only = np.int64(labels[row, descent]), other_labels[first, descent]
+            move = moves[descent, only, index(own)]
+            if is_mixed[descent] == 0 and move != _UNSURE:
+                labels[row, descent] = move
+                moved[descent, index(move), only] += total
+                continue
+            bits, count = index(0), 0  # a bit for each cluster that the row touches, which for most rows are few
+            for entry in range(start, stop):
+                label = other_labels[index(others[entry]), descent]
+                profile[label] += mass[entry]
+                bits |= index(1) << index(label)
+            while bits:
+                touched[index(count)], count, bits = trailing_zeros(bits), count + 1, bits & (bits - index(1))
+            best, best_fit = 0, -np.inf
+            for four in range(len(fits) // 4):  # four sums at once, which the processor overlaps
+                at, a, b, c, d = index(4 * four), 0.0, 0.0, 0.0, 0.0
+                for n in range(count):
+                    other = touched[n]
+                    a += profile[other] * log_shares[descent, other, at]
+                    b += profile[other] * log_shares[descent, other, at + index(1)]
+                    c += profile[other] * log_shares[descent, other, at + index(2)]
+                    d += profile[other] * log_shares[descent, other, at + index(3)]
+                fits[at], fits[at + index(1)], fits[at + index(2)], fits[at + index(3)] = a, b, c, d
+            for cluster in range(clusters):
+                best, best_fit = (cluster, fits[cluster]) if fits[cluster] > best_fit else (best, best_fit)
+            best = labels[row, descent] = best if best_fit > fits[index(own)] else int(own)
             for n in range(count):
-                fit += profile[touched[n]] * log_shares[touched[n], cluster]
-            own_fit = fit if cluster == labels[row] else own_fit
-            best, best_fit = (cluster, fit) if fit > best_fit else (best, best_fit)
-        best = labels[row] = best if best_fit > own_fit else labels[row]
-        for n in range(count):
-            moved[index(best), touched[n]] += profile[touched[n]]
-            profile[touched[n]] = 0
+                moved[descent, index(best), touched[n]] += profile[touched[n]]
+                profile[touched[n]] = 0
     return moved

@@ -1,8 +1,7 @@
 """The embedded pipeline on files, and the files that it writes."""
 
 import time
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any, get_args
@@ -10,14 +9,14 @@ from typing import Any, get_args
 import msgspec
 
 from longplay.agents import embedded
-from longplay.agents.backtest_warnings import WARNING, BacktestWarnings
-from longplay.config.loading import load_settings, read_settings
+from longplay.agents.backtest_warnings import BacktestWarnings
 from longplay.config.log_settings import LogSettings
 from longplay.config.plan import Plan
 from longplay.dashboard.report import report_html
 from longplay.dashboard.state import Dashboard
 from longplay.files import open_log
-from longplay.files.files import files_in
+from longplay.files.files import LogFile, files_in
+from longplay.library.inputs import Config, Logs, as_plain, log_files, plan_of, warn
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.summary import Summary
 from longplay.shadow.replay import Replays
@@ -29,36 +28,19 @@ Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 _FILES = {topic: f"{topic.replace('_', '-')}.jsonl" for topic in get_args(PublicTopic)}
 
 
-def backtest(
-    *logs: str | Path | Sequence[str | Path],
-    config: str | Path | Mapping[str, Any] | None = None,
-    out: str | Path | None = None,
-) -> dict[str, Any]:
-    """Run the whole pipeline on log files, as `longplay backtest` does, and return the summary.
+def backtest(*logs: Logs, config: Config = None, out: str | Path | None = None) -> dict[str, Any]:
+    """Run the whole pipeline on log files or data frames, as `longplay backtest` does, and return the summary.
 
     `config` is a settings file, or a dict of the same shape. `out` is a folder for the rewards, the dead letters and
     the report. Dead letters and alerts come as warnings.
     """
-    paths = [path for log in logs for path in (log if isinstance(log, list | tuple) else [log])]
-    if not paths or not all(isinstance(path, str | Path) for path in paths):
-        raise LongplayError("backtest takes the paths of one or more logs. Write a data frame to Parquet first.")
-    if isinstance(config, Mapping):
-        settings = read_settings(dict(config))
-    else:
-        settings = load_settings(None if config is None else Path(config), {}, {})
-    summary = run_backtest(
-        Plan(settings),
-        [Path(str(path)) for path in paths],
-        None if out is None else Path(out),
-        lambda text: warnings.warn(text.removeprefix(WARNING), stacklevel=4),
-    )
-    found: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(summary))
-    return found
+    files = log_files("backtest", logs)
+    return as_plain(run_backtest(plan_of(config), files, None if out is None else Path(out), warn))
 
 
 def run_backtest(
     plan: Plan,
-    logs: Sequence[Path],
+    logs: Sequence[Path | LogFile],
     out: Path | None,
     say: Callable[[str], None],
     bar: Bar = lambda title, total: nullcontext(lambda done: None),
@@ -95,19 +77,19 @@ def run_backtest(
     return summary
 
 
-def make_room(out: Path, names: Sequence[str], logs: Sequence[Path], settings: LogSettings) -> None:
+def make_room(out: Path, names: Sequence[str], logs: Sequence[Path | LogFile], settings: LogSettings) -> None:
     for path in out, *out.parents:
         if path.exists() and not path.is_dir():
             raise LongplayError(f"{path} is a file, and --out needs a folder for the results. Name one, new or not.")
     out.mkdir(parents=True, exist_ok=True)
     inputs = [*logs, *filter(Path.exists, settings.tables)]
-    read = [file.path for path in inputs for file in files_in(path)]
+    read = [file.path for path in inputs for file in files_in(path) if file.frame is None]
     for path in (out / name for name in names):
         if path.exists() and any(map(path.samefile, read)):
             raise LongplayError(f"{path} is part of the log, and would be overwritten. Choose another --out.")
 
 
-def _prepare(out: Path | None, logs: Sequence[Path], settings: LogSettings) -> dict[PublicTopic, Path]:
+def _prepare(out: Path | None, logs: Sequence[Path | LogFile], settings: LogSettings) -> dict[PublicTopic, Path]:
     if out is None:
         return {}
     make_room(out, [*_FILES.values(), "report.html", "summary.json"], logs, settings)

@@ -13,8 +13,9 @@ from msgspec import Struct
 
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features, hash_position
 from longplay.features.scan import CANDIDATE
+from longplay.features.vectors import hash_dot_product
 from longplay.schemas.columns import Array, Floats, Ints, add_in_order
-from longplay.schemas.events import MAX_SLOTS, Impression
+from longplay.schemas.events import MAX_SLOTS, Impression, is_vector
 from longplay.schemas.packed import Examples
 from longplay.schemas.results import Alert
 from longplay.schemas.times import rfc3339
@@ -121,10 +122,13 @@ def _named(impression: Impression) -> _Named:
     """The features of its context and of the item that was shown, in the order in which they are stored."""
     item = str(impression.item)
     shown = next((each.features for each in impression.candidates or () if str(each.id) == item), None)
-    context, own = (
-        [(f'"{name[:80]}"', hash_features({name: value})) for name, value in (side or {}).items()]
-        for side in (impression.context, shown)
-    )
+    shown, given = shown or {}, impression.context or {}
+    paired = {name for name, value in shown.items() if is_vector(value) and is_vector(given.get(name))}
+    context = [(f'"{name[:80]}"', hash_features({name: value})) for name, value in given.items() if name not in paired]
+    own = [
+        (f'"{name[:80]}"', hash_dot_product(name) * (name in paired) + hash_features({name: value}))
+        for name, value in shown.items()
+    ]
     return [*context, (_ITEM_ID, hash_candidate(item, {})), *own]
 
 

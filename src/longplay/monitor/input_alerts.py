@@ -70,6 +70,7 @@ class PastWindow(Struct):
                 " Raise [join] window, or have players report long plays in pieces."
             )
         _, impression, reported_ms = max(shard.last_cut for shard in shards)
+        stream = f'That of the impression "{impression}"' if impression else "One"
         cure = (
             "Check the unit of the listening time: ms_played is a duration in milliseconds, and [log] seconds_played"
             " one in seconds. If the time is right, raise [join] window."
@@ -78,7 +79,7 @@ class PastWindow(Struct):
         )
         return (
             f"At least {share:.1%} of recent playing time earned nothing, since a stream is cut to the window of"
-            f' {window}. That of the impression "{impression}" reports {reported_ms / 1000:,.0f} s. {cure}'
+            f" {window}. {stream} reports {reported_ms / 1000:,.0f} s. {cure}"
         )
 
 
@@ -144,3 +145,8 @@ def short_of_replicas(source: Source, in_sync: int, needed: int, time_ms: int) -
     )
     id = f"short_of_replicas/{source.topic}/{source.partition}/{time_ms}"
     return Alert(id, rfc3339(time_ms), "short_of_replicas", "critical", message)
+
+
+def registry_down(problem: str, time_ms: int) -> Alert:
+    message = f"{problem} Records with a new schema wait for it, so no impression closes. Nothing is lost."
+    return Alert(f"registry_down/{time_ms}", rfc3339(time_ms), "registry_down", "critical", message)

@@ -18,7 +18,12 @@ from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.shadow.segments import NONE
 
-_PATIENCE: dict[AlertKind, int] = {"missing_goal": 5000, "missing_propensities": 1000, "missing_segment": 1000}
+_PATIENCE: dict[AlertKind, int] = {
+    "missing_goal": 5000,
+    "missing_propensities": 1000,
+    "missing_segment": 1000,
+    "missing_names": 1000,
+}
 """How many examples may come without something before that raises an alert. A goal may be rare."""
 
 
@@ -113,7 +118,13 @@ class MissingInputs(Struct):
 
 
 def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
-    """Every agent reads the same examples, so one is enough to watch them."""
+    """Every agent reads the same examples, so one is enough to watch for what all of them need."""
+    for name in (name for name in plan.learners[agent] if plan.policies[name].features == "named"):
+        message = (
+            f"has the features by name, so [policies.{name}] learns nothing. They come a window after the workers of"
+            " intake and reward have these settings. Restart those that do not."
+        )
+        yield _Expected("missing_names", name, _have_names, message)
     if agent != "learn":
         return
     for metric in plan.settings.goal.limits if plan.settings.goal else ():
@@ -154,3 +165,7 @@ def _waits_for(reward: str, agent: str) -> str:
 
 def _alert(kind: AlertKind, subject: str, time_ms: int, message: str) -> Alert:
     return Alert(f"{kind}/{subject}/{time_ms}", rfc3339(time_ms), kind, "warning", message)
+
+
+def _have_names(examples: Examples) -> Array:
+    return np.zeros(len(examples), bool) if examples.named is None else examples.named.astype(bool)

@@ -24,6 +24,11 @@ def id_hashes(ids: Iterable[str]) -> Ints:
     return np.frombuffer(b"".join(map(xxh3_128_digest, map(str.encode, ids))), "<i8").reshape(-1, 2)
 
 
+def is_in(keys: Ints, members: Ints) -> Array:
+    """`np.isin` for sorted `members`, of which there is at least one. It sorts nothing."""
+    return np.asarray(members[np.minimum(np.searchsorted(members, keys), len(members) - 1)] == keys)
+
+
 def add_in_order(sums: Floats, terms: Floats) -> Floats:
     """Add rows of terms one after another. `np.sum` adds in pairs, so its rounding depends on the batch size."""
     total: Floats = np.cumsum(np.concatenate([sums[None], terms]), axis=0)[-1].copy()

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from longplay.schemas.events import DecisionRequest, Impression, StreamEnd
+from longplay.schemas.moments import CellMoments, MomentsAnswer
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.results import Alert, DeadLetter, Reward
 
@@ -25,6 +26,7 @@ _TOPICS: dict[str, Any] = {
     "monitor": MonitorRecord,
     "alerts": Alert,
     "dead-letters": DeadLetter,
+    "moments": CellMoments,
 }
 _INPUTS = "impressions", "stream-ends"
 
@@ -44,28 +46,43 @@ class Refusal(Struct):
 
 
 def openapi() -> Document:
-    (request, answer, refusal), schemas = _components(DecisionRequest, DecisionAnswer, Refusal)
-    responses = {
-        status: {"description": meaning, "content": {"application/json": {"schema": schema}}}
-        for status, meaning, schema in (
-            ("200", "The decision.", answer),
-            ("400", "A field is missing or wrong.", refusal),
+    kinds = DecisionRequest, DecisionAnswer, MomentsAnswer, Refusal
+    (request, decision, moments, refusal), schemas = _components(*kinds)
+
+    def operation(id: str, summary: str, *own: tuple[str, str, Document]) -> Document:
+        refused = (
             ("401", "The token is missing or wrong.", refusal),
             ("403", "The request comes from another site's page, or names another host.", refusal),
-            ("413", "The request is past a limit.", refusal),
         )
-    }
-    decide = {
-        "operationId": "decide",
-        "summary": "Choose among candidates, and log the impressions.",
-        "requestBody": {"required": True, "content": {"application/json": {"schema": request}}},
-        "responses": responses,
-        "security": [{}, {"token": []}],
-    }
+        responses = {
+            status: {"description": meaning, "content": {"application/json": {"schema": schema}}}
+            for status, meaning, schema in sorted([*own, *refused], key=lambda response: response[0])
+        }
+        return {"operationId": id, "summary": summary, "responses": responses, "security": [{}, {"token": []}]}
+
+    decide = operation(
+        "decide",
+        "Choose among candidates, and log the impressions.",
+        ("200", "The decision.", decision),
+        ("400", "A field is missing or wrong.", refusal),
+        ("413", "The request is past a limit.", refusal),
+    )
+    decide["requestBody"] = {"required": True, "content": {"application/json": {"schema": request}}}
+    look_up = operation(
+        "moments",
+        "Look up the clusters of a user and an item, and the moments of listening time there.",
+        ("200", "The moments.", moments),
+        ("400", "A parameter is unknown, or is given twice.", refusal),
+        ("503", "No worker has published any yet.", refusal),
+    )
+    look_up["parameters"] = [
+        {"name": name, "in": "query", "description": "Its id. Without one it is unknown.", "schema": {"type": "string"}}
+        for name in ("user", "item")
+    ]
     return {
         "openapi": "3.1.0",
         "info": {"title": "longplay decisions", "version": version("longplay")},
-        "paths": {"/v1/decide": {"post": decide}},
+        "paths": {"/v1/decide": {"post": decide}, "/v1/moments": {"get": look_up}},
         "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
     }
 

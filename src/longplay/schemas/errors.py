@@ -24,6 +24,10 @@ class InvalidEvent(LongplayError, ValueError):
         self.field = field
 
 
+class BrokerDown(LongplayError):
+    """Trying again later may work."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Returns a sentence that suggests the nearest choice, or else lists all of them.
 

@@ -22,7 +22,11 @@ MAX_ID_LENGTH = 1024
 MAX_CANDIDATES = 2000
 MAX_FEATURES = 1024
 """The limit for the context, and for each candidate. Each string in a list is one."""
+MAX_DIMENSIONS = 1024
 MAX_EVENT_FEATURES = 40_000
+"""Each dimension of a vector is one."""
+MAX_CROSSES = 2**21
+"""The features of the context times those of a candidate."""
 LARGEST_FEATURE = 3e38
 """A larger number counts as this one: features are stored in 32 bits."""
 MAX_SIGNALS = 64
@@ -36,7 +40,8 @@ LOOKS_LIKE_SECONDS = range(1_000_000_000, 4_000_000_000)
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
 Time = datetime | int | float
 Propensity = Annotated[float, Meta(ge=MIN_PROPENSITY, le=1)]
-Features = dict[str, str | bool | float | list[str] | None]
+Features = dict[str, str | bool | float | list[str | float] | None]
+Vectors = dict[str, list[float]]
 Signals = Annotated[
     dict[Annotated[str, Meta(max_length=MAX_ID_LENGTH)], float | bool | None], Meta(max_length=MAX_SIGNALS)
 ]
@@ -102,7 +107,7 @@ class StreamEnd(Struct, gc=False):
 
 
 _ID_RULE = f"It must be an integer or a string of 1 to {MAX_ID_LENGTH} characters."
-_FEATURES_RULE = "It must be an object of features: each a string, a boolean, a number, a list of strings or null."
+_FEATURES_RULE = "It must be an object of features: strings, booleans, numbers, lists of strings or numbers, or null."
 
 RULES = {
     **dict.fromkeys(("id", "user", "item", "impression", "policy", "snapshot", "decision"), _ID_RULE),
@@ -120,6 +125,11 @@ RULES = {
     "signals": f"It must be an object of at most {MAX_SIGNALS} numbers or booleans.",
 }
 """What each field must be, in the words of a dead letter."""
+
+
+def is_vector(value: object) -> bool:
+    """Of a valid feature, whose list holds only strings or only numbers."""
+    return isinstance(value, list) and bool(value) and not isinstance(value[0], str)
 
 
 def as_json(event: Mapping[str, object]) -> bytes:

@@ -7,7 +7,11 @@ import numpy as np
 from msgspec import Struct, field, structs
 
 from longplay.schemas.columns import Array, Columns, Floats, Ints, Objects, objects
-from longplay.schemas.results import Counts, DeadLetter, ListenTime
+from longplay.schemas.results import Counts, DeadLetter, Exclusion, ListenTime
+from longplay.schemas.times import NEVER_MS, rfc3339
+
+ALL_NAMED = "named"
+"""The key, among the raw features, of all of an impression's under their names: see `features.named`."""
 
 
 class Impressions(Columns):
@@ -28,7 +32,7 @@ class Impressions(Columns):
     raw_features: Objects = field(name="traits")
     """A JSON object of what groupings and segments ask for, as "context.NAME" and "item.NAME", and of its "rollout".
 
-    Empty if there is nothing of the kind.
+    It has `ALL_NAMED` too if a policy asks for that. Empty if there is nothing of the kind.
     """
     decision: Ints
     """A hash of its user and its `decision`, or 0 if it has none."""
@@ -89,6 +93,10 @@ class Events(Struct):
     filtered: list[int]
     topic_ids: tuple[str, ...] = ()
     """The topic ids of the inputs that `partitions` counts. Release 0.1 wrote none."""
+    with_unknown_keys: list[int] = []
+    """The offsets of the impressions whose candidates have keys that are ignored."""
+    unknown_keys: list[str] = []
+    """Some of those keys."""
 
 
 class Outcomes(Struct):
@@ -143,6 +151,14 @@ class JoinCounters(Struct):
         return structs.replace(self, counts=counts)
 
 
+class Forget(Struct):
+    """Asks that some users be forgotten, with all that they were shown up to `time_ms`."""
+
+    user_hashes: Ints
+    """Sorted."""
+    time_ms: int
+
+
 class ShardOutcomes(Struct):
     """The next outcomes of one shard, which may be none."""
 
@@ -150,6 +166,12 @@ class ShardOutcomes(Struct):
     until_ms: int
     """The shard has now emitted every impression that was shown before this."""
     counters: JoinCounters
+    forget: Forget | None = None
+    """Set in a record that `longplay forget` has put among those of shard 0, and that has nothing else."""
+
+    @classmethod
+    def asking(cls, forget: Forget) -> "ShardOutcomes":
+        return cls(Outcomes.none(), NEVER_MS, JoinCounters(), forget)
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -164,6 +186,23 @@ class ShardOutcomes(Struct):
         return ShardOutcomes(self.outcomes[start:stop], until_ms, self.counters)
 
 
+class Excluded(Struct):
+    """A range of impressions that `longplay exclude` has taken back."""
+
+    from_ms: int
+    to_ms: int
+    made_ms: int
+    """The real time of the command, which tells it from any other."""
+    impressions: int = 0
+    """Of those in it that no earlier range has."""
+
+    def holds(self, time_ms: Ints) -> Array:
+        return (self.from_ms <= time_ms) & (time_ms < self.to_ms)
+
+    def public(self) -> Exclusion:
+        return Exclusion(rfc3339(self.from_ms), rfc3339(self.to_ms), self.impressions, rfc3339(self.made_ms))
+
+
 class Progress(Struct):
     """How far the join and the rewards have come."""
 
@@ -173,6 +212,9 @@ class Progress(Struct):
     """Every impression shown before this has closed."""
     counts: Counts
     listen_s: ListenTime
+    excluded: list[Excluded] = []
+    rebuilt_ms: int = 0
+    """The real time of the last rebuild, or 0."""
 
 
 class Examples(Struct):
@@ -203,9 +245,13 @@ class Examples(Struct):
     """The `Assignment` of each in JSON, or b"". None if no example here is part of a rollout."""
     user_hashes: Ints | None = None
     """Only beside `assignments`."""
+    restore_point: int | None = None
+    """In a record with no rows: each learner is to write its part of this restore point here."""
+    named: Objects | None = None
+    """The `NamedImpression` of each in JSON, or b"". None if no example here has one."""
 
     @classmethod
-    def none(cls, first: int, progress: Progress) -> "Examples":
+    def none(cls, first: int, progress: Progress | None) -> "Examples":
         whole, real, other = np.empty(0, np.int64), np.empty(0), objects([])
         return cls(first, whole, real, whole, other, other, other, real, whole, whole, whole, {}, {}, progress)
 

@@ -93,6 +93,13 @@ def encode(value: object, store: Callable[[memoryview], object] = lambda data: d
     return msgspec.msgpack.encode(value, enc_hook=plain)
 
 
+def array_bytes(value: object) -> int:
+    """The size of its arrays of numbers, which are not copied to find it."""
+    sizes: list[int] = []
+    encode(value, lambda data: sizes.append(len(data)))
+    return sum(sizes)
+
+
 def decode(
     data: bytes | bytearray, kind: type[T], version: int = FORMAT, fetch: Callable[[Any], bytearray] = bytearray
 ) -> T:

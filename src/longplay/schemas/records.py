@@ -45,6 +45,17 @@ class Fetch(NamedTuple):
     records: list[Record]
     generation: int
     """The consumer group's generation. When it changes, another worker may have had the partition meanwhile."""
+    more: bool = False
+    """Whether the broker already had records after `end`."""
+
+
+class RegisteredSchema(NamedTuple):
+    """A schema as a schema registry gives it."""
+
+    format: str
+    text: str
+    references: dict[str, str]
+    """The text of each schema that it needs, by name. Each comes after those that it needs itself."""
 
 
 class Marker(Struct):

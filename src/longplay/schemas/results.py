@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Cause = Literal[
     "invalid_json",
@@ -12,6 +12,7 @@ Cause = Literal[
     "invalid_field",
     "too_large",
     "decoder_failed",
+    "unknown_schema",
     "bad_row",
     "future_time",
     "too_late",
@@ -36,13 +37,17 @@ AlertKind = Literal[
     "missing_goal",
     "missing_propensities",
     "missing_segment",
+    "missing_names",
     "shard_behind",
     "rewards_behind",
     "short_of_replicas",
+    "registry_down",
     "rolled_back",
     "rollout_harms",
     "wrong_arm",
     "features_differ",
+    "unknown_keys",
+    "reused_ids",
 ]
 
 
@@ -98,6 +103,16 @@ class ListenTime(Struct):
     std: float | None
 
 
+class Exclusion(Struct):
+    """The impressions shown from one time up to another, which `longplay exclude` took back at the time `made`."""
+
+    start: str = field(name="from")
+    to: str
+    impressions: int
+    """They are in no other count. Where ranges overlap, the one that was excluded first has them."""
+    made: str
+
+
 class Counts(Struct, kw_only=True):
     """Where the input went. `late` events are also in one of the other counts."""
 
@@ -112,6 +127,8 @@ class Counts(Struct, kw_only=True):
     open_impressions: int = 0
     skipped: int = 0
     """Impressions that closed while stream ends were stalled. They have rewards, but reached no policy or estimate."""
+    with_unknown_keys: int = 0
+    """Impressions whose candidates have keys other than id, features and scores. Those keys are ignored."""
 
     @staticmethod
     def total(parts: Sequence["Counts"]) -> "Counts":

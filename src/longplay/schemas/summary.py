@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from longplay.schemas.goal import Goal, Segments, Slates
-from longplay.schemas.results import AlertKind, Counts, ListenTime
+from longplay.schemas.results import AlertKind, Counts, Exclusion, ListenTime
 from longplay.schemas.rollout import Rollout
 
 LOGGED = "logged"
@@ -115,6 +115,7 @@ class Summary(Counts, kw_only=True):
     """Null until a decision has had several slots."""
     rollout: Rollout | None = None
     """The latest that the impressions have logged. `status` gives the one in force."""
+    excluded: list[Exclusion] = []
 
 
 class SummaryRecord(Summary, kw_only=True, tag="summary", tag_field="kind"):
@@ -135,3 +136,5 @@ class EstimateRecord(Estimate, kw_only=True, tag="estimate", tag_field="kind"):
     final: bool
     logged: float | None = None
     """What really happened on the same impressions."""
+    rebuilt: str | None = None
+    """When the state that gave it was last rebuilt. A record of a later rebuild replaces even a `final` one."""

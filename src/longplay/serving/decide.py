@@ -9,12 +9,13 @@ from xxhash import xxh3_64_intdigest
 
 from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.hashing import FEATURE_BYTES, FeatureBatch, hash_position
+from longplay.features.hashing import FEATURE_BYTES, FeatureBatch, hash_plain, hash_position
+from longplay.features.named import NamedImpression
 from longplay.kernel import kernel
 from longplay.schemas.columns import Floats, Ints, objects
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
-from longplay.stages.intake.candidates import split_candidates
+from longplay.stages.intake.candidates import plain_candidates, read_candidate, read_context, split_candidates
 from longplay.stages.intake.validation import CandidateSet, Request
 
 _encode = msgspec.json.Encoder().encode
@@ -69,18 +70,19 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollou
     The requests stay as they are, so after an error they can be decided again.
     """
     position, snapshot_id = 1, snapshot.id
-    choices: list[CandidateSet | _RemainingCandidates] = [decision.request.candidate_set for decision in decisions]
+    choices: Sequence[CandidateSet | _RemainingCandidates] = [decision.request.candidate_set for decision in decisions]
     for decision in decisions:
         decision.served, decision.places = [], []
     while decisions:
         place = hash_position(position)
         batch = FeatureBatch.of([place + each.features for each in choices])
         scores = objects([each.scores for each in choices]) if snapshot.rule.scores else None
-        probabilities = snapshot.probabilities(Predictions(batch, key), scores)
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
+        named = objects(list(map(_named, decisions, choices, ids))) if snapshot.needs_names else None
+        probabilities = snapshot.probabilities(Predictions(batch, key, named), scores)
         # The id is the only source of randomness, so a retry draws the same.
         uniform = np.array([xxh3_64_intdigest(id.encode()) / 2**64 for id in ids])
-        unfinished, next_choices = [], list[CandidateSet | _RemainingCandidates]()
+        unfinished, next_choices = [], list[_RemainingCandidates]()
         for row, (n, propensity) in enumerate(_draw(probabilities, batch.first, uniform)):
             decision, left = decisions[row], choices[row]
             request, candidate_set = decision.request, decision.request.candidate_set
@@ -98,7 +100,20 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollou
                 start, stop = batch.start[chosen] - origin, batch.stop[chosen] - origin
                 unfinished.append(decision)
                 next_choices.append(_without(left, n, start, stop, scores is not None))
+                if candidate_set.pairs_some:
+                    _hash_again(next_choices[-1], candidate_set.context)
         decisions, choices, position = unfinished, next_choices, position + 1
+
+
+def _named(decision: Decision, left: CandidateSet | _RemainingCandidates, id: str) -> bytes:
+    listed = left.candidates if isinstance(left, _RemainingCandidates) else split_candidates(left.candidates)
+    context, position = read_context(decision.request.candidate_set.context), len(decision.served) + 1
+    return _encode(NamedImpression.of(id, position, context, [read_candidate(bytes(text)) for text in listed]))
+
+
+def _hash_again(left: _RemainingCandidates, context: bytes) -> None:
+    plain = plain_candidates(context, _encode(left.candidates))
+    left.features = hash_plain(plain.context, plain.candidates, plain.vectors)
 
 
 def _without(

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.times import rfc3339
 from longplay.serving.decide import Decision, decide
 from longplay.serving.live_policy import LivePolicy
+from longplay.serving.moments import LiveMoments
 from longplay.stages.intake.rejected import Rejected
 from longplay.stages.intake.validation import Validator
 from longplay.state.folder import existing_signing_key
@@ -34,7 +36,7 @@ from longplay.streams.topics import Topics
 
 log = logging.getLogger(__name__)
 
-_START_WITHIN_S = _FLUSH_WITHIN_S = 10
+START_WITHIN_S = _FLUSH_WITHIN_S = 10
 _REPORT_EVERY_S = 60
 
 
@@ -61,6 +63,7 @@ class DecisionService:
         self.kafka_thread.send(topics.inputs[0], self.outbox, Form.IMPRESSION)
         self.kafka_thread.send(topics.public["alerts"], self._alerts)
         self.kafka_thread.repeat(self._watch)
+        self.moments = LiveMoments(topics.clusters, self.kafka_thread)
 
     @property
     def unlogged(self) -> int:
@@ -98,7 +101,7 @@ class DecisionService:
                 decision.request.log = False
 
     def wait_for_start(self) -> None:
-        deadline = time.monotonic() + _START_WITHIN_S
+        deadline = time.monotonic() + START_WITHIN_S
         for started in self.caught_up, self.outbox.topic_checked:
             while not (started.wait(0.05) or self.kafka_thread.problems or time.monotonic() > deadline):
                 pass
@@ -223,6 +226,17 @@ class Decider:
             left = left[:place] + left[place + 1 :]
         return impressions
 
+    def moments(self, *, user: str | int | None = None, item: str | int | None = None) -> dict[str, Any]:
+        """The `groups` and `overall` that a reward record of this user and item would have now, and their `time`.
+
+        The first call waits up to 10 s for the clusters. It raises `LongplayError` while no worker has published any.
+        """
+        self._lifetime.check()
+        self._decisions.moments.follow(START_WITHIN_S)
+        answer = self._decisions.moments.look_up(_id_text(user, "user"), _id_text(item, "item"))
+        found: dict[str, Any] = msgspec.to_builtins(answer)
+        return found
+
     @property
     def unlogged(self) -> int:
         """How many impressions were dropped: Kafka was down and the buffer full, or their topic refused them."""
@@ -237,3 +251,9 @@ class Decider:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _id_text(id: object, field: str) -> str:
+    if isinstance(id, bool) or not isinstance(id, str | Integral | None):
+        raise InvalidEvent(f"{field} is a {type(id).__name__}. It must be a string or a whole number.", field)
+    return "" if id is None else str(id)

@@ -123,8 +123,9 @@ class _Follower:
         pinned = registry.pinned(self.served) if self.served.snapshot else None
         entries, loaded = [pinned] if pinned else registry.snapshots(self.served.policy), self._loaded
         if entries and loaded and entries[-1].label.digest not in loaded:
-            newest = entries[-1].label  # that of a backfill is in effect from its cut, and is never late
-            self._was_late = newest.cut_ms < newest.effective_ms < now_ms
+            # That of a backfill is in effect from its cut, and that of a rebuild replaces one. Neither is late.
+            newest = entries[-1].label
+            self._was_late = self._timeline.snapshots[-1].cut_ms < newest.cut_ms < newest.effective_ms < now_ms
         digests = {entry.label.digest: entry for entry in entries}
         self._loaded = {digest: loaded[digest] if digest in loaded else load(each) for digest, each in digests.items()}
         usable = in_order_of_effect([snapshot for snapshot in self._loaded.values() if snapshot])

@@ -22,12 +22,13 @@ from longplay.dashboard.view import ServerStatus
 from longplay.monitor.logs import start_logging
 from longplay.schemas.descriptions import openapi
 from longplay.serving.dashboard_routes import dashboard_routes
-from longplay.serving.decider import DecisionService, now_ms
+from longplay.serving.decider import START_WITHIN_S, DecisionService, now_ms
 from longplay.serving.decision_route import DecisionRoute
 from longplay.serving.http.access import guarded, listen
 from longplay.serving.http.connections import Limits
 from longplay.serving.http.probes import address, metrics_route, probe_routes
 from longplay.serving.http.server import HttpServer
+from longplay.serving.moments_route import moments_route
 from longplay.streams.topics import Topics
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ def run_server(plan: Plan) -> int:
 
     routes = [
         web.post("/v1/decide", route.decide),
+        web.get("/v1/moments", partial(moments_route, decisions.moments)),
         metrics_route(route.registry),
         web.get("/openapi.json", description),
     ]
@@ -63,6 +65,7 @@ def run_server(plan: Plan) -> int:
         decisions.kafka_thread.follow(topics.public["alerts"], partial(_show, dashboard, "alerts"), _RECENT_RECORDS)
     probes = probe_routes(route.not_ready, decisions.standing)
     decisions.wait_for_start()
+    decisions.moments.follow(0 if decisions.kafka_thread.problems else START_WITHIN_S)
     asyncio.run(_serve([*(guarded(each, settings.token) for each in routes), *probes], listener, until_signal=True))
     route.close()
     decisions.close()

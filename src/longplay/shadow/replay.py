@@ -47,7 +47,7 @@ class Replay:
             stop = int(np.searchsorted(examples.time_ms, min(self._learner.advance(time_ms)[1])))
             part, start = examples.where(slice(start, stop)), stop
             batch = features(part)
-            probabilities = self._policy.probabilities(Predictions(batch, self._learner.key), part.scores)
+            probabilities = self._policy.probabilities(Predictions(batch, self._learner.key, part.named), part.scores)
             # The policy's draw was the logged item.
             keeps = self._random.random(len(part)) < probabilities[batch.first[:-1] + part.chosen]
             if not keeps.any():
@@ -68,7 +68,7 @@ class Replay:
             kept = kept.where(kept.listen_s > 0)
         if definition.blend and len(kept):
             shown = features(kept).only(kept.chosen)
-            self._learner.learn(shown, kept.rewards, kept.listen_s > 0, time_ms, np.ones(len(kept)))
+            self._learner.learn(shown, kept.rewards, kept.listen_s > 0, time_ms, np.ones(len(kept)), named=kept.named)
 
 
 class Replays:

@@ -34,10 +34,21 @@ class LearnProcessorState(Struct):
     evaluate: EvaluateState = field(default_factory=EvaluateState, name="judge")
     learn: LearnState = field(default_factory=LearnState)
     history_features: HistoryFeatures | None = None
+    first_example_ms: int | None = NEVER_MS
+    """It has learned from nothing earlier. None until its first example."""
+
+    @property
+    def until_ms(self) -> int:
+        """It has learned from no impression of this time or later."""
+        return NEVER_MS if self.last_example_ms is None else self.last_example_ms + 1
+
+    @property
+    def rebuilt_ms(self) -> int:
+        return self.progress.rebuilt_ms
 
     @classmethod
     def new(cls, definitions: Definitions) -> Self:
-        return cls(definitions, Progress(-1, NEVER_MS, Counts(), ListenTime(None, None)))
+        return cls(definitions, Progress(-1, NEVER_MS, Counts(), ListenTime(None, None)), first_example_ms=None)
 
 
 class LearnProcessor:
@@ -52,6 +63,7 @@ class LearnProcessor:
         self._learn = LearnStage(plan, agent, key, state.learn)
         state.missing.follow(plan, agent)
         self._evaluate = EvaluateStage(plan, agent, self._learn.learner, state.missing, state.evaluate)
+        self.set_progress(state.progress)
 
     def step(self, record: Examples) -> Iterator[Output]:
         state, record = self.state, self._as_defined_here(record)
@@ -63,6 +75,8 @@ class LearnProcessor:
                 yield Output(alerts=[self._numbers_went_back(record, start)])
         if start < len(record):
             state.examples, state.last_example_ms = record.first + len(record), int(record.time_ms[-1])
+            if state.first_example_ms is None:
+                state.first_example_ms = int(record.time_ms[start])
         while start < len(record):
             output = Output()
             stop = int(np.searchsorted(record.time_ms, self._advance(int(record.time_ms[start]), output)))
@@ -78,11 +92,18 @@ class LearnProcessor:
             yield output
         new, old = record.progress, state.progress
         if new and (new.until_ms, new.offset) > (old.until_ms, old.offset):
-            output, state.progress = Output(), new
+            output = Output()
+            self.set_progress(new)
             if new.counts.skipped > old.counts.skipped:
                 self._evaluate.rollouts.stalled(new.until_ms)
             self._advance(max(new.until_ms, state.last_example_ms or NEVER_MS), output)
             yield output
+        if record.restore_point is not None:
+            yield Output(restore_point=record.restore_point)
+
+    def set_progress(self, progress: Progress) -> None:
+        self.state.progress = progress
+        self._evaluate.rebuilt = rfc3339(progress.rebuilt_ms) if progress.rebuilt_ms else None
 
     def ramp(self, now_ms: int | None) -> Output:
         """Takes the steps up that are due. `now_ms` is the real time, by which results may be behind."""
@@ -97,6 +118,7 @@ class LearnProcessor:
         self._learn.start_serving(until_ms, self._evaluate.goal.tune, output)
         saved, state = self.save(), LearnProcessorState.new(definitions)
         state.learn, state.evaluate.tuners, state.last_example_ms = saved.learn, saved.evaluate.tuners, until_ms - 1
+        state.first_example_ms = NEVER_MS
         return state
 
     def summary(self) -> SummaryRecord:

@@ -26,6 +26,8 @@ class Output(Struct):
     ramp_steps: list[RampStep] = []
     job_finished: bool = False
     """A second run of the job might end otherwise, so its result must be checkpointed before this output is sent."""
+    restore_point: int | None = None
+    """The state, as it is at this output, is to be stored as a part of this restore point."""
 
 
 class Processor(Protocol):

@@ -1,18 +1,22 @@
 """What the agent `reward` runs on the shards' outcomes: their merge, the reward stage, and the monitoring of both."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from longplay.config.definitions import Definitions, check_definitions
 from longplay.config.plan import Plan
+from longplay.groups.clusters import Clusters
+from longplay.groups.lookup import FrozenGrouping, FrozenMoments
 from longplay.monitor.input_alerts import InputAlerts
 from longplay.monitor.profiles import ClusterProfiles, ProfilesState
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord, MonitorRecord
-from longplay.schemas.packed import Examples, Progress, ShardOutcomes
+from longplay.schemas.packed import Examples, Excluded, Progress, ShardOutcomes
 from longplay.schemas.results import Alert, AlertKind, Counts
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.stages.processor import Output
@@ -34,6 +38,16 @@ class RewardProcessorState(Struct):
     profiles: ProfilesState = field(default_factory=ProfilesState, name="portraits")
     history_until_ms: int = NEVER_MS
     """Where the history that was backfilled ends. An impression from before that counts as a duplicate."""
+    excluded: list[Excluded] = []
+    rebuilt_ms: int = 0
+    """The real time of the last rebuild, or 0."""
+    published_until_ms: int = NEVER_MS
+    """The rewards before this had gone out when that began, and must not go out again with other values."""
+
+    @property
+    def until_ms(self) -> int:
+        """It has learned from no impression of this time or later."""
+        return max(self.merge.until_ms, self.history_until_ms)
 
 
 class RewardProcessor:
@@ -51,10 +65,14 @@ class RewardProcessor:
         state.definitions, self.state, self._settings = definitions, state, plan.settings.join
         self._reward = RewardStage(plan, start, results, state.reward)
         self._profiles = ClusterProfiles(plan, state.profiles, state.reward.overall.last_stream_ms)
-        self._new_rows, self._last_ms = 0, NEVER_MS
+        self._new_rows, self._last_ms, self._memory = 0, NEVER_MS, plan.settings.moments
 
     def step(self, shard: int, record: ShardOutcomes) -> Iterator[Output]:
         """Small records are gathered into one batch. Call `flush` when no more are at hand."""
+        if record.forget:
+            yield from self._release()  # so it takes effect at one watermark, however the records were fetched
+            self._reward.forget(record.forget)
+            return
         merge, before_ms = self.state.merge, self.watermark_ms
         counted = merge.shards[shard].counters.records
         merge.shards[shard].add(record)
@@ -72,6 +90,7 @@ class RewardProcessor:
     def flush(self) -> Iterator[Output]:
         yield from self._release()
         progress, reported = self.progress(), self.state.reported
+        self.state.reward.forgetting.expire(progress.until_ms)
         # The wall clock moves the watermark many times a second, and learners need it only once a second.
         step_ms = 1000 if self._settings.clock == "wall" else 1
         moved = not reported or progress.until_ms // step_ms > reported.until_ms // step_ms
@@ -88,7 +107,15 @@ class RewardProcessor:
         merge, closed = self.state.merge, self.state.reward.closed
         counters = [shard.counters for shard in merge.shards]
         counts = Counts.total([closed.counts, Counts(open_impressions=merge.held), *(each.counts for each in counters)])
-        return Progress(sum(each.offset for each in counters), merge.until_ms, counts, closed.listen_time())
+        repairs = list(map(copy, self.state.excluded)), self.state.rebuilt_ms
+        return Progress(sum(each.offset for each in counters), merge.until_ms, counts, closed.listen_time(), *repairs)
+
+    def moments(self) -> FrozenMoments:
+        time_ms, nobody = self.state.until_ms, Clusters.empty(0)
+        at_ms = max(time_ms, self.state.reward.overall.last_stream_ms)
+        overall = FrozenGrouping.of(nobody, nobody, self.state.reward.overall, at_ms, self._memory)
+        groupings = {name: grouping.frozen(at_ms) for name, grouping in self._reward.groupings.items()}
+        return FrozenMoments(time_ms, overall, groupings)
 
     def save(self) -> RewardProcessorState:
         for grouping in self._reward.groupings.values():
@@ -119,10 +146,10 @@ class RewardProcessor:
         records: list[MonitorRecord] = [HealthRecord(rfc3339(self.watermark_ms), [*standing, *also_standing])]
         if until_ms <= NEVER_MS:
             return Output(monitor=records if also_standing else [])
-        until_ms = max(until_ms, self.state.history_until_ms)
+        until_ms = self.state.until_ms
         records += self._profiles.report(None, self.state.reward.overall, until_ms)
         for name, grouping in self._reward.groupings.items():
-            if len(grouping.state.users.members):
+            if len(grouping.state.items.members):
                 records += [grouping.report(until_ms), *self._profiles.report(name, grouping.state.moments, until_ms)]
         return Output(monitor=records)
 
@@ -133,11 +160,17 @@ class RewardProcessor:
         known = int(np.searchsorted(outcomes.impressions.time_ms, self.state.history_until_ms))
         self.state.reward.closed.counts.duplicates += known
         self._last_ms = int(outcomes.impressions.time_ms[-1])
-        for start in range(known, len(outcomes), _BATCH_ROWS):
-            for output in self._reward.step(outcomes[start : start + _BATCH_ROWS], self._settings.clock == "wall"):
+        outcomes = outcomes[known:]
+        for excluded in self.state.excluded:
+            if (removed := excluded.holds(outcomes.impressions.time_ms)).any():
+                excluded.impressions += int(removed.sum())
+                outcomes = outcomes[~removed]
+        published = int(np.searchsorted(outcomes.impressions.time_ms, self.state.published_until_ms))
+        for start, stop in pairwise(sorted({*range(0, len(outcomes), _BATCH_ROWS), published, len(outcomes)})):
+            for output in self._reward.step(outcomes[start:stop], self._settings.clock == "wall"):
                 assert output.rewarded
                 self._profiles.observe(output.monitor, output.rewarded)
-                yield output
+                yield structs.replace(output, rewarded=None) if stop <= published else output
 
 
 def _state_lost(shard: int, time_ms: int) -> Alert:

@@ -19,10 +19,10 @@ from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 from msgspec import Struct, field, structs
-from xxhash import xxh3_128_hexdigest
 
 from longplay.schemas.errors import FormatError
-from longplay.schemas.packing import decode, encode, format_of, pack, unpack
+from longplay.schemas.packing import format_of, pack, unpack
+from longplay.state.chunks import CHUNKS_PER_WRITE, Chunks, Joined, joined, split
 from longplay.state.storage import LocalTable, Pair, Stored, TopicLog
 
 log = logging.getLogger(__name__)
@@ -30,12 +30,7 @@ log = logging.getLogger(__name__)
 State = TypeVar("State")
 Results = TypeVar("Results")
 
-CHUNK_BYTES = 512 * 1024
-_INLINE_BYTES = 4096
-_CHUNKS_PER_WRITE = 16
 _MANIFEST = "manifest"
-
-Chunks = dict[str, memoryview]
 
 
 class Superseded(Exception):
@@ -54,7 +49,6 @@ class Manifest(Struct):
 
     positions: list[Position]
     state: list[str]
-    """The chunks of the state's MessagePack, in which each large array names chunks of its own."""
     job_results: list[str] = field(name="decisions")
 
 
@@ -75,7 +69,7 @@ class CheckpointLog:
         """Become the owner, and read the last checkpoint. Call `write` next."""
         sent = await self._log.append(self._topic, [(b"claim", pack(None))], self._partition)
         self._epoch, self._end, self._written, self._manifest = sent.first, sent.end, set(), None
-        await self._catch_up()
+        await catch_up(self._log, self._topic, self._partition, self._table, self._end)
         last = await self._last_manifest()
         if last is None:
             return None
@@ -94,7 +88,7 @@ class CheckpointLog:
     async def write(self, positions: list[Position], state: object, job_results: object) -> None:
         chunks: Chunks = {}
         manifest = await self._log.compute(
-            lambda: Manifest(positions, _split(state, chunks), _split(job_results, chunks))
+            lambda: Manifest(positions, split(state, chunks), split(job_results, chunks))
         )
         first = self._manifest is None
         await self._commit(manifest, chunks)
@@ -108,13 +102,13 @@ class CheckpointLog:
         """Add job results to the last checkpoint, for a replay from there to find."""
         assert self._manifest, "write comes first"
         chunks: Chunks = {}
-        names = await self._log.compute(lambda: _split(job_results, chunks))
+        names = await self._log.compute(lambda: split(job_results, chunks))
         await self._commit(structs.replace(self._manifest, job_results=names), chunks)
 
     async def _commit(self, manifest: Manifest, chunks: Chunks) -> None:
         new = [name for name in chunks if name not in self._written]
         while new:
-            names, new = new[:_CHUNKS_PER_WRITE], new[_CHUNKS_PER_WRITE:]
+            names, new = new[:CHUNKS_PER_WRITE], new[CHUNKS_PER_WRITE:]
             await self._append(await self._log.compute(partial(self._packed, names, chunks)))
             self._written.update(names)
         await self._append([(_key(self._epoch, _MANIFEST), pack(manifest))])
@@ -123,7 +117,7 @@ class CheckpointLog:
     async def _last_manifest(self) -> Stored | None:
         """Finds the last manifest that was written and not deleted. It lies near the end, so that is read first."""
         deleted: set[bytes | None] = set()
-        stop, size = self._epoch, _CHUNKS_PER_WRITE
+        stop, size = self._epoch, CHUNKS_PER_WRITE
         while stop > 0:
             start = max(stop - size, 0)
             batches = self._log.read(self._topic, start, stop, self._partition)
@@ -150,20 +144,45 @@ class CheckpointLog:
         if self._table.next_offset() == sent.first:
             self._table.apply([Stored(offset, *pair) for offset, pair in enumerate(records, sent.first)], sent.end)
 
-    async def _catch_up(self) -> None:
-        """Bring the table up to the claim. Faust may be filling it too, in which case go on from where that is."""
-        while (expected := self._table.next_offset()) < self._end:
-            async for records in self._log.read(self._topic, expected, self._end, self._partition):
-                if self._table.next_offset() != expected:
-                    break
-                expected = records[-1].offset + 1
-                self._table.apply([record for record in records if record.key], expected)
+
+class CheckpointFollower(Generic[State]):
+    """Follows a checkpoint log that another process writes. Its states share arrays, so they must not be changed."""
+
+    def __init__(self, topic: str, state: type[State]) -> None:
+        self._topic, self._state, self._is_new = topic, state, False
+        self._records: dict[bytes, bytes] = {}
+        self._arrays: Joined = {}
+
+    def add(self, key: bytes | None, value: bytes | None) -> None:
+        if key and value:
+            self._records[key], self._is_new = value, self._is_new or _is_manifest(key)
+        elif key:
+            self._records.pop(key, None)
+
+    def changed(self) -> State | None:
+        """The state that counts, if a checkpoint has come since the last call."""
+        is_new, self._is_new = self._is_new, False
+        checkpoint = read_checkpoint(self._records, self._topic, self._state, dict, self._arrays) if is_new else None
+        return checkpoint.state if checkpoint else None
 
 
-async def read_latest(log: TopicLog, topic: str, end: int, partition: int = 0) -> dict[bytes, bytes]:
+async def catch_up(log: TopicLog, topic: str, partition: int, table: LocalTable, end: int) -> None:
+    """Brings a table up to an offset. Faust may be filling it too, in which case it goes on from where that is."""
+    while (expected := table.next_offset()) < end:
+        async for records in log.read(topic, expected, end, partition):
+            if table.next_offset() != expected:
+                break
+            expected = records[-1].offset + 1
+            table.apply([record for record in records if record.key], expected)
+        else:
+            if table.next_offset() == expected < end:  # compaction has taken the last records
+                table.apply([], end)
+
+
+async def read_latest(log: TopicLog, topic: str, end: int, partition: int = 0, start: int = 0) -> dict[bytes, bytes]:
     """The latest record of each key below the offset `end`."""
     values: dict[bytes, bytes | None] = {}
-    async for records in log.read(topic, 0, end, partition):
+    async for records in log.read(topic, start, end, partition):
         values.update((key, value) for _, key, value in records if key)
     return {key: value for key, value in values.items() if value is not None}
 
@@ -175,28 +194,29 @@ def checkpoint_format(records: LocalTable | dict[bytes, bytes]) -> int | None:
 
 
 def read_checkpoint(
-    records: LocalTable | dict[bytes, bytes], topic: str, state: type[State], job_results: type[Results]
+    records: LocalTable | dict[bytes, bytes],
+    topic: str,
+    state: type[State],
+    job_results: type[Results],
+    last: Joined | None = None,
 ) -> Checkpoint[State, Results] | None:
     """The checkpoint that counts, among the latest records of each key."""
     epochs = [_epoch(key) for key in records if _is_manifest(key)]
     if not epochs:
         return None
 
-    def read(name: str, kind: Any) -> Any:
+    def read(name: str, kind: Any = bytes) -> Any:
         key = _key(max(epochs), name)
         place, value = f"The record {key.decode()} of {topic}", records.get(key)
         if value is None:
             raise FormatError(f"{place} is missing. Restore it, or start again in a new namespace.")
         return unpack(value, kind, place)
 
-    def join(content: bytes | list[str]) -> bytearray:
-        return bytearray(content) if isinstance(content, bytes) else bytearray().join(read(n, bytes) for n in content)
-
     manifest: Manifest = read(_MANIFEST, Manifest)
     version = checkpoint_format(records) or 0
     try:
-        saved = decode(join(manifest.state), state, version, join)
-        return Checkpoint(manifest.positions, saved, decode(join(manifest.job_results), job_results, version, join))
+        saved = joined(manifest.state, state, version, read, last)
+        return Checkpoint(manifest.positions, saved, joined(manifest.job_results, job_results, version, read))
     except (ValueError, TypeError) as error:
         raise FormatError(f"{topic} holds no state of this agent ({error}). Use a new namespace.") from None
 
@@ -212,16 +232,3 @@ def _is_manifest(key: bytes) -> bool:
 def _epoch(key: bytes) -> int:
     head = key.partition(b"/")[0]
     return int(head) if head.isdigit() else -1
-
-
-def _split(value: object, chunks: Chunks) -> list[str]:
-    """Add the chunks of `value` to `chunks`, and return the names of those that hold its MessagePack."""
-
-    def store(data: memoryview) -> list[str]:
-        # Cut from the end, so that a queue which has lost its head keeps its other chunks.
-        pieces = [data[max(stop - CHUNK_BYTES, 0) : stop] for stop in range(len(data), 0, -CHUNK_BYTES)][::-1]
-        names = [xxh3_128_hexdigest(piece) for piece in pieces]
-        chunks.update(zip(names, pieces, strict=True))
-        return names
-
-    return store(memoryview(encode(value, lambda data: store(data) if len(data) > _INLINE_BYTES else data)))

@@ -10,7 +10,7 @@ from rocksdict import DBCompressionType, Options, Rdict
 
 from longplay.schemas.packed import Events
 from longplay.schemas.packing import unpack
-from longplay.state.rocksdb import table_errors, table_keys
+from longplay.state.rocksdb import purge_table, table_errors, table_keys
 
 _CACHED_RECORDS = 48
 
@@ -47,6 +47,9 @@ class RocksStore:
     def keys(self) -> list[bytes]:
         with table_errors(self._folder):
             return table_keys(self._table)
+
+    def purge(self) -> None:
+        purge_table(self._table, self._folder)
 
     def close(self) -> None:
         with table_errors(self._folder):

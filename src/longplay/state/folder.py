@@ -26,6 +26,10 @@ def agent_folder(state_dir: Path, agent: str, topic_id: str) -> Iterator[Path]:
         yield folder
 
 
+def has_signing_key(settings: WorkerSettings) -> bool:
+    return bool(settings.signing_key) or (settings.state_dir / "signing-key").exists()
+
+
 def existing_signing_key(settings: WorkerSettings) -> bytes:
     """Returns the key for a process that only reads models. If there is none, a random key that verifies nothing."""
     path = settings.state_dir / "signing-key"

@@ -17,7 +17,7 @@ from longplay.schemas.errors import FormatError
 from longplay.schemas.packing import decode, encode, format_of, pack, unpack
 from longplay.schemas.rollout import RampStep
 from longplay.schemas.times import rfc3339
-from longplay.state.checkpoint_log import CHUNK_BYTES
+from longplay.state.chunks import CHUNK_BYTES
 from longplay.state.promotions import (
     MAX_PROMOTIONS,
     Promotion,
@@ -29,6 +29,7 @@ from longplay.state.promotions import (
 from longplay.state.storage import Pair
 
 _PROMOTIONS = b"promotions"
+_SNAPSHOT = b"snapshot/"
 _PIN = b"pin/"
 _STEP = b"step/"
 
@@ -70,8 +71,16 @@ def snapshot_records(snapshot: Snapshot, slot: int) -> Iterator[Pair]:
     starts = range(0, len(data), CHUNK_BYTES)
     label = Label(snapshot.policy, snapshot.cut_ms, snapshot.effective_ms, xxh3_128_hexdigest(data), len(starts))
     for n, start in enumerate(starts):
-        key = f"snapshot/{snapshot.policy}/{slot}/{n}"
-        yield key.encode(), pack(_Piece(label, data[start : start + CHUNK_BYTES]), quick=True)
+        piece = _Piece(label, data[start : start + CHUNK_BYTES])
+        yield _snapshot_key(snapshot.policy, slot, n), pack(piece, quick=True)
+
+
+def deletion_records(label: Label, slot: int) -> list[Pair]:
+    return [(_snapshot_key(label.policy, slot, n), None) for n in range(label.pieces)]
+
+
+def _snapshot_key(policy: str, slot: int, piece: int) -> bytes:
+    return _SNAPSHOT + f"{policy}/{slot}/{piece}".encode()
 
 
 def pin_records(promotion: Promotion, entry: Entry) -> list[Pair]:
@@ -118,7 +127,11 @@ class ModelRegistry:
             self.steps.pop(key, None)
             self.steps |= {key: unpack(value, RampStep, place)} if value else {}
             return
-        label, (slot, _, n) = unpack(value, _Piece, place).label, (key or b"").rpartition(b"/")
+        slot, _, n = (key or b"").rpartition(b"/")
+        if value is None and slot.startswith(_SNAPSHOT):
+            self._slots.pop(slot, None)
+            return
+        label = unpack(value, _Piece, place).label
         if slot not in self._slots or self._slots[slot].label != label:
             self._slots[slot] = Entry(label, {})
         self._slots[slot].pieces[n] = value or b""
@@ -127,6 +140,17 @@ class ModelRegistry:
         """Returns a policy's complete snapshots, oldest first."""
         entries = (entry for slot, entry in self._slots.items() if not slot.startswith(_PIN))
         return sorted((e for e in entries if e.label.policy == policy and _whole(e)), key=lambda e: e.label.cut_ms)
+
+    def ring(self, policy: str) -> dict[int, Label]:
+        """What each slot of a policy holds, oldest first."""
+        ringed = ((slot, entry.label) for slot, entry in self._slots.items() if slot.startswith(_SNAPSHOT))
+        own = ((int(slot.rpartition(b"/")[2]), label) for slot, label in ringed if label.policy == policy)
+        return dict(sorted(own, key=lambda pair: pair[1].cut_ms))
+
+    def drop_contents(self) -> None:
+        """For a reader that needs only the labels."""
+        for entry in self._slots.values():
+            entry.pieces.update(dict.fromkeys(entry.pieces, b""))
 
     def pinned(self, served: Served) -> Entry | None:
         entry = self._slots.get(_pin_slot(served))

@@ -1,6 +1,7 @@
 """Error handling for the RocksDB tables in an agent's folder. They are all copies of what Kafka holds."""
 
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,9 @@ from pathlib import Path
 from rocksdict import Rdict
 
 from longplay.schemas.errors import LongplayError
+
+PURGE_EVERY_S = 3600
+_DAMAGED_KEPT_S = 86_400
 
 
 class DamagedFolder(LongplayError):
@@ -19,9 +23,19 @@ class DamagedFolder(LongplayError):
 
     def set_aside(self) -> Path:
         """Only the last damaged folder of an agent is kept."""
-        aside = self.folder.with_name(f"{self.folder.name}.damaged")
+        shutil.rmtree(aside := _aside(self.folder), ignore_errors=True)
+        self.folder.rename(aside).touch()
+        return aside
+
+
+def delete_old_damaged(folder: Path) -> None:
+    """It may hold users who have been forgotten since."""
+    if (aside := _aside(folder)).exists() and time.time() - aside.stat().st_mtime > _DAMAGED_KEPT_S:
         shutil.rmtree(aside, ignore_errors=True)
-        return self.folder.rename(aside)
+
+
+def _aside(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.damaged")
 
 
 @contextmanager
@@ -34,6 +48,13 @@ def table_errors(folder: Path) -> Iterator[None]:
             cure = "Check that its disk is sound and writable and has room, or name another with --state-dir."
             raise LongplayError(f"The state folder {folder} cannot be used ({error}). {cure}") from None
         raise DamagedFolder(folder, error) from None
+
+
+def purge_table(table: Rdict, folder: Path) -> None:
+    """A quiet table would keep deleted values in its files. This has RocksDB compact them, in the background."""
+    with table_errors(folder):
+        table.set_options({"ttl": str(PURGE_EVERY_S)})
+        table.flush(False)
 
 
 def table_keys(table: Rdict) -> list[bytes]:

@@ -1,6 +1,6 @@
 """What durable state needs of a broker and of a disk. Kafka and RocksDB provide it, as does a simulation."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ class TopicLog(Protocol):
     async def append(self, topic: str, records: Sequence[Pair], partition: int = 0) -> Sent:
         """Write to one partition, in order. Returns when all is durable."""
 
-    def read(self, topic: str, start: int, end: int, partition: int = 0) -> AsyncIterator[list[Stored]]:
+    def read(self, topic: str, start: int, end: int, partition: int = 0) -> AsyncGenerator[list[Stored]]:
         """What is left of those offsets of one partition."""
 
     async def bounds(self, topic: str, partition: int) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError, TopicAuthorizationFailedError, UnknownError, UnknownTopicOrPartitionError
 
 from longplay.config.settings import KafkaSettings
-from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError
 
 _CONNECT_TIMEOUT_MS = 5000
 _RIGHTS = {
@@ -21,11 +21,8 @@ _RIGHTS = {
 }
 
 
-class BrokerDown(LongplayError):
-    """Trying again later may work."""
-
-
-def client_options(settings: KafkaSettings) -> dict[str, Any]:
+def client_options(settings: KafkaSettings, blocking: bool = False) -> dict[str, Any]:
+    """For aiokafka or, if `blocking`, for kafka-python."""
     options: dict[str, Any] = {
         "bootstrap_servers": settings.servers,
         "client_id": "longplay",
@@ -37,6 +34,11 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
         options["sasl_mechanism"] = settings.sasl_mechanism
         options["sasl_plain_username"] = settings.sasl_username
         options["sasl_plain_password"] = settings.sasl_password
+    if settings.uses_tokens:
+        from longplay.streams import oauth
+
+        provider = oauth.BlockingTokenProvider if blocking else oauth.AsyncTokenProvider
+        options["sasl_oauth_token_provider"] = provider(oauth.tokens_for(settings))
     return options
 
 
@@ -44,7 +46,7 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
 def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[Any]:
     """A client of kafka-python, whose errors become ours."""
     try:
-        client = kind(**client_options(settings), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, **options)
+        client = kind(**client_options(settings, blocking=True), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, **options)
     except KafkaError as error:
         with ThreadPoolExecutor(1) as thread:  # the caller's may run a loop already, as a notebook's does
             refusal = thread.submit(asyncio.run, login_refusal(settings)).result()
@@ -60,14 +62,17 @@ async def login_refusal(settings: KafkaSettings) -> Exception | None:
     """Both libraries' clients take a refused login for a broker that is down. Only a bare connection tells."""
     if not settings.protocol.startswith("SASL"):
         return None
-    from aiokafka.conn import collect_hosts, create_conn
+    from aiokafka.conn import collect_hosts
+
+    from longplay.streams.oauth import StrictConnection
 
     options = client_options(settings) | {"request_timeout_ms": _CONNECT_TIMEOUT_MS}
     for host, port, _ in collect_hosts(options.pop("bootstrap_servers")):
         try:
-            (await create_conn(host, port, **options)).close()
+            with closing(StrictConnection(host, port, **options)) as connection:
+                await connection.connect()
         except Exception as error:
-            if _is_refusal(error):
+            if _is_refusal(error) or isinstance(error.__cause__, LongplayError):
                 return error
     return None
 
@@ -94,6 +99,10 @@ async def stop_consumer(consumer: Any) -> None:
 def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
     """Either client library's error, with what to do about it."""
     name, place = type(error).__name__, f"Kafka at {settings.bootstrap_servers}"
+    if isinstance(error.__cause__, LongplayError):  # there was no token to log in with
+        return error.__cause__
+    if _is_refusal(error) and settings.uses_tokens:
+        return LongplayError(f"{place} refused the token. Check sasl.mechanism and sasl.oauthbearer.*, and its log.")
     if _is_refusal(error):
         return LongplayError(f"{place} refused the login. Check sasl.mechanism, sasl.username and sasl.password.")
     if "Authorization" in name:
@@ -157,7 +166,7 @@ def _poll(consumer: Any, partition: TopicPartition) -> list[Any]:
 def newest_first(consumer: Any, partition: TopicPartition, limit: int) -> Iterator[Any]:
     """The last `limit` offsets of a partition, backwards."""
     earliest, stop = consumer.beginning_offsets([partition])[partition], consumer.end_offsets([partition])[partition]
-    earliest, size = max(earliest, stop - limit), 64
+    earliest, size = max(earliest, stop - limit), 4
     consumer.assign([partition])
     while stop > earliest:
         start, records = max(stop - size, earliest), []

@@ -34,14 +34,16 @@ class KafkaThread:
         self._settings, self._options = settings, client_options(settings) | {"request_timeout_ms": _TIMEOUT_MS}
         self.problems: dict[str, str] = {}
         """Why a topic cannot be reached just now."""
+        self.other_problems: dict[str, str] = {}
+        """The same for the topics that no decision needs."""
         self._loop = asyncio.new_event_loop()
         self._jobs: list[asyncio.Task[None]] = []
         self._thread = threading.Thread(target=self._loop.run_forever, name="longplay-kafka", daemon=True)
         self._thread.start()
 
-    def follow(self, topic: str, take: Take, last: int | None = None) -> None:
+    def follow(self, topic: str, take: Take, last: int | None = None, needed: bool = True) -> None:
         """Read a topic from its start, or from `last` records before the end of each partition."""
-        self._start(topic, partial(self._follow, topic, take, last, {}))
+        self._start(topic, partial(self._follow, topic, take, last, {}), needed)
 
     def send(self, topic: str, outbox: Outbox, form: Form | None = None) -> None:
         headers = [(FORM_HEADER, form.value)] if form else []
@@ -68,15 +70,17 @@ class KafkaThread:
         self._thread.join()
         self._loop.close()
 
-    def _start(self, topic: str, job: Callable[[], Awaitable[None]]) -> None:
+    def _start(self, topic: str, job: Callable[[], Awaitable[None]], needed: bool = True) -> None:
+        report = self._report if needed else self.other_problems.__setitem__
+
         async def keep_trying() -> None:
             while True:
                 try:
                     await job()
                 except (KafkaError, OSError) as error:
-                    self._report(topic, str(explained(await login_refusal(self._settings) or error, self._settings)))
+                    report(topic, str(explained(await login_refusal(self._settings) or error, self._settings)))
                 except Exception as error:
-                    self._report(topic, str(error) if isinstance(error, LongplayError) else repr(error))
+                    report(topic, str(error) if isinstance(error, LongplayError) else repr(error))
                 await asyncio.sleep(_RETRY_S)
 
         self._run(keep_trying())
@@ -90,6 +94,7 @@ class KafkaThread:
         self.problems[topic] = problem
 
     def _works(self, topic: str) -> None:
+        self.other_problems.pop(topic, None)
         if self.problems.pop(topic, None) and not self.problems:
             log.info("Kafka answers again.")
 

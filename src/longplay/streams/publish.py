@@ -37,7 +37,7 @@ def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: 
     partitions = [TopicPartition(name, number) for name, size in sizes.items() for number in range(size)]
     replay = settings.join.clock == "replay"
     fingerprint, start, late = log.fingerprint() if replay else "", 0, 0
-    last = _highest_marker(settings, partitions) if replay else Marker(log.now_ms - settings.join.grace)
+    last = highest_marker(settings, partitions) if replay else Marker(log.now_ms - settings.join.grace)
     if replay and last.log == fingerprint:
         start = last.sent
     else:
@@ -92,7 +92,7 @@ def _mark(producer: Any, partitions: list[TopicPartition], marker: Marker) -> No
         send.get()
 
 
-def _highest_marker(settings: Settings, partitions: list[TopicPartition]) -> Marker:
+def highest_marker(settings: Settings, partitions: list[TopicPartition]) -> Marker:
     markers = [Marker(0)]
     with reading_client(settings.kafka) as consumer:
         for partition in partitions:

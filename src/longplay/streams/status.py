@@ -1,9 +1,11 @@
 """The running system's summary, from the `monitor` topic."""
 
+import time
 from typing import NamedTuple
 
 import msgspec
 from kafka import TopicPartition
+from kafka.errors import KafkaError
 
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
@@ -12,11 +14,11 @@ from longplay.schemas.packed import ShardOutcomes
 from longplay.schemas.packing import unpack
 from longplay.schemas.summary import Summary, SummaryRecord
 from longplay.shadow.merging import merge_summaries
-from longplay.streams.connection import newest_first, reading_client, require_topics
+from longplay.streams.connection import admin_client, newest_first, reading_client, require_topics
 from longplay.streams.public import summary_key
 from longplay.streams.topics import Topics
 
-_SEARCH = 50_000
+_SEARCH, _COORDINATOR_S = 50_000, 15
 _RECENT_RECORDS, _RECENT_MS = 5000, 130_000
 """An idle agent writes once a minute."""
 
@@ -49,24 +51,40 @@ class ShardStatus(NamedTuple):
 
 
 def read_shards(plan: Plan) -> list[ShardStatus]:
-    """From what each shard wrote last, so it needs no agent to run. With one shard there is nothing to compare."""
+    """From what each shard wrote last, so it needs no agent to run."""
     topics, shards = Topics(plan), []
     with reading_client(plan.settings.kafka) as consumer:
         numbers = sorted(consumer.partitions_for_topic(topics.events) or ())
-        if len(numbers) <= 1:
-            return []
         ends = consumer.end_offsets([TopicPartition(topics.events, number) for number in numbers])
         for (_, number), end in sorted(ends.items()):
             topic, status = topics.outcomes(number), ShardStatus(None, 0, end)
-            for record in newest_first(consumer, TopicPartition(topic, 0), 1):
+            for record in newest_first(consumer, TopicPartition(topic, 0), _RECENT_RECORDS):
                 last = unpack(record.value, ShardOutcomes, f"Offset {record.offset} of {topic}")
+                if last.forget:
+                    continue
                 watermark_ms = last.until_ms + plan.settings.join.window
                 lag = max(end - last.counters.offset - 1, 0)
                 status = ShardStatus(
                     watermark_ms if watermark_ms >= 0 else None, last.counters.counts.open_impressions, lag
                 )
+                break
             shards.append(status)
     return shards
+
+
+def running_agents(plan: Plan, agents: list[str]) -> list[str]:
+    """Those whose consumer group has a member."""
+    names, deadline = list(map(Topics(plan).group, agents)), time.monotonic() + _COORDINATOR_S
+    with admin_client(plan.settings.kafka) as admin:
+        while True:
+            try:
+                groups = admin.describe_groups(names)
+                break
+            except KafkaError as error:  # a coordinator is being chosen, as at a cluster's first group
+                if not error.retriable or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)
+    return [agent for agent in agents if groups[Topics(plan).group(agent)]["members"]]
 
 
 def read_running(plan: Plan) -> Running:

@@ -2,30 +2,35 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from kafka.admin import ConfigResource
-from kafka.errors import TopicAlreadyExistsError
 from msgspec import Struct
 
+from longplay.config.intake_settings import filter_needed
 from longplay.config.plan import Plan
+from longplay.config.settings import PUBLIC_TOPICS
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.times import Duration
 from longplay.streams.connection import admin_client, missing_topic, missing_topics
+from longplay.streams.topic_creation import create_topic
 
 _RECORD_BYTES = 1_000_000
 _SPREAD_S = 5
 _SHORTEST_OUTAGE = Duration("1h")
-_HISTORY = int(Duration("90d"))
+_DAY, HISTORY_MS = int(Duration("1d")), int(Duration("90d"))
+TOMBSTONES_S = 3600
 _COMPACTED_CONFIG = {
     "cleanup.policy": "compact",
     # Small segments keep a recovery short. The lag lets a reader finish a checkpoint that has just been replaced.
     "segment.bytes": str(64 * 2**20),
     "segment.ms": str(int(Duration("1h"))),
     "min.compaction.lag.ms": str(int(Duration("2m"))),
-    "delete.retention.ms": str(int(Duration("1h"))),
+    "delete.retention.ms": str(1000 * TOMBSTONES_S),
+    "max.compaction.lag.ms": str(_DAY),  # or what `longplay forget` has replaced might stay for long
 }
+_MOMENTS_CONFIG = _COMPACTED_CONFIG | {"segment.ms": str(int(Duration("5m")))}
+"""Faust restores a table record by record, and this one has a record for each co-cluster at each checkpoint."""
 
 Role = Literal["input", "output", "log", "compacted"]
 
@@ -48,6 +53,8 @@ class TopicReport(Struct):
     errors: list[str]
     min_in_sync: int = 1
     """The topic's min.insync.replicas, or 1 if that cannot be read."""
+    keeps_ms: int | None = None
+    """The longest that it keeps a record or, if it is compacted, one that was replaced. None if no limit is known."""
 
 
 class TopicMetadata(NamedTuple):
@@ -62,21 +69,24 @@ class Topics:
     def __init__(self, plan: Plan) -> None:
         self._plan, settings = plan, plan.settings.topics
         self.namespace = settings.namespace
-        self.public: dict[str, str] = {
-            key: settings.public(key)
-            for key in ("impressions", "stream_ends", "rewards", "monitor", "alerts", "dead_letters")
-        }
+        self.public: dict[str, str] = {key: settings.public(key) for key in PUBLIC_TOPICS}
         self.inputs = [self.public["impressions"], self.public["stream_ends"]]
         self.events, self.rewarded, self.examples, self.models, self.history = (
             f"{self.namespace}.internal.{name}" for name in ("events", "rewarded", "examples", "models", "history")
         )
-        if plan.decoder and self.inputs[0] == self.inputs[1]:
+        self.clusters, self.restore_points, self.restore_chunks = (
+            f"{self.namespace}.internal.{name}" for name in ("clusters", "restore-points", "restore-chunks")
+        )
+        intake = plan.settings.intake
+        if (plan.decoder or intake.reshapes) and self.inputs[0] == self.inputs[1]:
+            if intake.unfiltered:
+                raise SettingsError(filter_needed(intake.unfiltered[0], self.inputs[0]))
             del self.inputs[1]
         names = [topic.name for topic in self.layout(settings.shards)]
         if len(set(names)) < len(names):
             raise SettingsError(
                 f'[topics] gives "{max(names, key=names.count)}" two jobs. Name a topic for each. Only impressions and'
-                " stream_ends may share one, with an [intake] decoder."
+                " stream_ends may share one, with an [intake] decoder, format or paths."
             )
 
     def group(self, agent: str) -> str:
@@ -90,11 +100,18 @@ class Topics:
         """`reward` goes on in the log that the whole join had in release 0.1."""
         return f"{self.namespace}.internal.journal.{'join' if agent == 'reward' else agent}"
 
+    def naming_users(self, shards: int) -> list[str]:
+        """The topics whose records may have a user's id, or a hash of it."""
+        public = (self.public[key] for key in ("rewards", "dead_letters", "alerts"))
+        logs = self.events, *map(self.outcomes, range(shards)), self.rewarded, self.examples, self.restore_chunks
+        return [*self.inputs, *public, *logs, self.clusters, *map(self.checkpoint_log, ("match", "reward"))]
+
     def layout(self, shards: int) -> list[Topic]:
         settings, public = self._plan.settings.topics, self.public
         # A stream end may be dated a window ahead, and is then held for two more.
         held_ms = 3 * self._plan.settings.join.window
         kept = {"cleanup.policy": "delete", "retention.ms": str(int(settings.retention))}
+        kept["segment.ms"] = str(min(int(settings.retention), _DAY))  # Kafka deletes only whole segments
         stamped = kept | {"message.timestamp.type": "LogAppendTime"}
         events = stamped | {"retention.ms": str(settings.retention + held_ms)}
         return [
@@ -105,8 +122,10 @@ class Topics:
             *(Topic(self.outcomes(shard), "log", 1, kept, _SHORTEST_OUTAGE) for shard in range(shards)),
             Topic(self.rewarded, "log", shards, kept, _SHORTEST_OUTAGE, sharded=True),
             Topic(self.examples, "log", 1, kept, _SHORTEST_OUTAGE),
-            Topic(self.history, "output", 1, kept | {"retention.ms": str(max(int(settings.retention), _HISTORY))}),
-            Topic(self.models, "compacted", 1, _COMPACTED_CONFIG),
+            Topic(self.history, "output", 1, kept | {"retention.ms": str(max(int(settings.retention), HISTORY_MS))}),
+            *(Topic(name, "log", 1, kept) for name in (self.restore_points, self.restore_chunks)),
+            Topic(public["moments"], "compacted", 1, _MOMENTS_CONFIG),
+            *(Topic(name, "compacted", 1, _COMPACTED_CONFIG) for name in (self.models, self.clusters)),
             Topic(self.checkpoint_log("match"), "compacted", shards, _COMPACTED_CONFIG, sharded=True),
             *(
                 Topic(self.checkpoint_log(agent), "compacted", 1, _COMPACTED_CONFIG)
@@ -124,16 +143,21 @@ class Topics:
             missing = [topic for topic in layout if topic.name in absent]
             if missing and not create:
                 raise missing_topic(missing[0].name)
-            for topic in missing:
-                self._create(admin, topic)
+            replication = self._plan.settings.topics.replication
+            left_out = {
+                topic.name: create_topic(admin, topic.name, topic.partitions, replication, topic.config)
+                for topic in missing
+            }
             admin.wait_for_topics(names)
             found, configs = _describe(admin, names, [topic.name for topic in missing])
         reports = {}
         for topic in layout:
             partitions = len(found[topic.name]["partitions"])
-            report = TopicReport(topic.name, _id(found[topic.name]), partitions, topic in missing, [], [])
+            warnings = left_out.get(topic.name, [])
+            report = TopicReport(topic.name, _id(found[topic.name]), partitions, topic in missing, warnings, [])
             config = {key: entry["value"] for key, entry in configs[topic.name].items()}
             report.min_in_sync = int(config.get("min.insync.replicas") or 1)
+            report.keeps_ms = _keeps_ms(config)
             for fatal, problem in self._problems(topic, partitions, config):
                 (report.errors if fatal else report.warnings).append(f"{topic.name} {problem}")
             reports[topic.name] = report
@@ -143,12 +167,6 @@ class Topics:
         ids = {name: report.id for name, report in reports.items()}
         min_in_sync = {name: reports[name].min_in_sync for name in self.inputs}
         return TopicMetadata(reports[self.events].partitions, ids, min_in_sync)
-
-    def _create(self, admin: Any, topic: Topic) -> None:
-        replication = self._plan.settings.topics.replication or -1
-        options = {"num_partitions": topic.partitions, "replication_factor": replication, "configs": topic.config}
-        with suppress(TopicAlreadyExistsError):
-            admin.create_topics({topic.name: options})
 
     def _problems(self, topic: Topic, partitions: int, config: dict[str, str]) -> Iterator[tuple[bool, str]]:
         """Yields each problem of a topic, with whether it is fatal."""
@@ -182,6 +200,14 @@ class Topics:
             yield private, f"keeps records for {kept}, and recovery needs {least}. Raise retention.ms."
         if topic.least_retention_ms and int(config.get("retention.bytes", -1)) >= 0:
             yield False, "has retention.bytes set, which may delete what recovery needs. Set it to -1."
+
+
+def _keeps_ms(config: dict[str, str]) -> int | None:
+    if config.get("cleanup.policy") == "compact":
+        limits = [int(config.get("max.compaction.lag.ms") or -1)]
+    else:
+        limits = [int(config.get(key) or -1) for key in ("retention.ms", "segment.ms")]
+    return sum(limits) if all(0 <= limit < 2**60 for limit in limits) else None
 
 
 def _describe(admin: Any, names: list[str], new: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:

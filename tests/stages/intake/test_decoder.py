@@ -14,6 +14,7 @@ from longplay.schemas.events import as_json
 from longplay.schemas.packed import Source
 from longplay.schemas.records import Form, Record
 from longplay.serving.decide import Decision, decide
+from longplay.stages.intake.reader import decoder_of
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.stages.intake.validation import Validator
 
@@ -32,7 +33,7 @@ def from_client(user):
 
 def intake(plan, records):
     records = [Record(offset, at(0), value, form) for offset, (form, value) in enumerate(records)]
-    stage, source = IntakeStage(plan.settings.join, plan.decoder), Source(0, "t", "t", 0)
+    stage, source = IntakeStage(plan.settings.join, decoder_of(plan)), Source(0, "t", "t", 0)
     [events] = stage.pack(source, 0, len(records), records, Probe(at(0), (1,), 0))
     return events
 

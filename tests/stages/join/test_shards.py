@@ -9,6 +9,7 @@ from harness.running import plan_of, run
 from longplay.config.settings import JoinSettings
 from longplay.schemas.packed import Source
 from longplay.schemas.records import Record, form_of
+from longplay.stages.intake.decoder import Decoder
 from longplay.stages.intake.sharding import by_shard
 from longplay.stages.intake.stage import IntakeStage, Probe
 from tests.support.joined import Joined
@@ -65,7 +66,7 @@ def test_an_outcome_with_too_many_signals_keeps_the_short_names_and_says_so():
 def test_a_record_that_decodes_to_too_much_is_refused_at_any_sample(sample):
     candidates = [{"id": n, "features": dict.fromkeys("abcdefghijkl", 1)} for n in range(200)]
     events = [impression(n, item="0", candidates=candidates) for n in range(50)]
-    intake = IntakeStage(JoinSettings(), ("many", lambda value: events), (), sample)
+    intake = IntakeStage(JoinSettings(), Decoder("many", lambda value: events), (), sample)
     packs = list(intake.pack(Source(0, "t", "t", 0), 0, 1, [Record(0, at(0), b"x", None)], Probe(at(0), (1,), 0)))
     assert [letter.cause for each in packs for letter in each.dead_letters] == ["too_large"]
     assert sum(len(each.impressions) for each in packs) == 0

@@ -98,7 +98,8 @@ const interval = (found, form) => (found.lower == null ? NONE : `${form(found.lo
 /** Down, as in the reason that an estimate gives. */
 const effective = (ess) => whole(ess && Math.floor(ess));
 const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-const moment = (time) => `${new Date(time).toISOString().slice(0, 16).replace("T", " ")} UTC`;
+const moment = (time, withSeconds) =>
+  `${new Date(time).toISOString().slice(0, withSeconds ? 19 : 16).replace("T", " ")} UTC`;
 
 function duration(seconds) {
   if (seconds == null) return NONE;

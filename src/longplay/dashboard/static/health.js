@@ -17,14 +17,18 @@ const ALERTS = {
   missing_scores: "Scores missing",
   missing_goal: "Goal never seen",
   missing_propensities: "Propensities missing",
+  missing_names: "Named features are missing",
   missing_segment: "Segment never seen",
   shard_behind: "A shard is behind",
   rewards_behind: "Rewards not published",
+  registry_down: "The schema registry does not answer",
   short_of_replicas: "Too few in-sync replicas",
   rolled_back: "Rolled back",
   rollout_harms: "A rollout harms the goal",
   wrong_arm: "Wrong arm",
   features_differ: "Features differ from the history",
+  unknown_keys: "Unknown keys in candidates",
+  reused_ids: "Different impressions under one id",
 };
 const CRITICAL = ["stream_ends_stalled", "shard_behind"];
 const ALERTS_SHOWN = 5;
@@ -62,6 +66,12 @@ function drawHeader(view, live, lostAt) {
     ),
     failing.length > 0 &&
       element(`button.badge.${severity}`, goTo("health"), `${plural(failing.length, "check")} failing`),
+    view.summary?.excluded.length > 0 &&
+      element(
+        "button.badge.undecided",
+        { ...goTo("health"), "data-key": "excluded" },
+        `${plural(view.summary.excluded.length, "range")} excluded`,
+      ),
     view.alerts.length > 0 && element("button.badge.undecided", goTo("alerts"), plural(view.alerts.length, "alert")),
   );
 }
@@ -107,6 +117,12 @@ function drawHealth(view) {
     ["Duplicates", whole(summary.duplicates), "were dropped"],
     ["Filtered", whole(summary.filtered), "were left out on purpose"],
     ["Skipped", whole(summary.skipped), "closed in a stall"],
+    ...summary.excluded.map(({ from, to, impressions }) => [
+      "Excluded",
+      whole(impressions),
+      `shown from ${moment(from, true)}`,
+      `up to ${moment(to, true)}`,
+    ]),
   ];
   const count = ([name, value, ...notes]) =>
     element(

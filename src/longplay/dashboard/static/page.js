@@ -26,7 +26,8 @@ function draw() {
     ({ user, item }) => user === chosen.cell?.user && item === chosen.cell?.item,
   );
   const { time, ...results } = summary ?? {};
-  part(drawHeader, [time, failures(view), alerts.length, lostAt, view.serving, view.rollout?.share], live, lostAt);
+  const header = [time, failures(view), alerts.length, lostAt, view.serving, view.rollout?.share, results.excluded];
+  part(drawHeader, header, live, lostAt);
   part(drawRollout, view.rollout);
   part(drawGoal, results.goal);
   part(drawAnswer, [view.metrics.map(({ name }) => name), metric?.name, metric?.answer], metric);

@@ -6,7 +6,7 @@ import polars as pl
 from longplay.config.log_settings import Played
 from longplay.files.tables.numbers import clock_ms, is_present, numbers
 from longplay.files.tables.table import KEPT, PLACE, Reject
-from longplay.files.tables.times import Reader
+from longplay.files.tables.times import TimeReader
 from longplay.schemas import events
 from longplay.schemas.events import RULES
 from longplay.schemas.results import Cause
@@ -48,16 +48,17 @@ class Checker:
         """Null where the cell is empty."""
         cells = self._chunk.get_column(column)
         values = numbers(cells)
-        self.reject(is_present(cells) & ~values.is_between(low, high), column, field, rule)
+        self._reject_outside(values, low, high, column, field, rule)
         return values
 
-    def times(self, column: str, read: Reader, latest_ms: int) -> pl.Series:
+    def times(self, column: str, reader: TimeReader, latest_ms: int) -> pl.Series:
         cells, seconds = self._chunk.get_column(column), events.LOOKS_LIKE_SECONDS
-        time_ms = read(cells)
+        time_ms = reader.read(cells)
         self.reject(time_ms < 0, column, "time", _TIME_RULE)
         self.reject(cells.str.contains(r"^\d(\.\d{1,5})?E\+\d\d$"), column, "time", _ROUNDED_RULE)
-        like_seconds = time_ms.is_between(seconds.start, seconds.stop, "left") & numbers(cells).is_not_null()
-        self.reject(like_seconds, column, "time", 'That looks like seconds. If it is, set time_format = "%s".')
+        if not reader.has_unit and (early := time_ms.is_between(seconds.start, seconds.stop, "left")).any():
+            rule = 'That looks like seconds. If it is, set time_format = "%s".'
+            self.reject(early & numbers(cells).is_not_null(), column, "time", rule)
         self.reject(time_ms > latest_ms, column, "time", f"That is in the future. {_TIME_RULE}", "future_time")
         return time_ms
 
@@ -65,11 +66,17 @@ class Checker:
         if not settings.played:
             return pl.zeros(len(self._chunk), eager=True)
         cells = self._chunk.get_column(settings.played)
-        played_ms = (numbers(cells) * (1 if settings.ms_played else 1000)).fill_null(clock_ms(cells))
-        bad = is_present(cells) & ~played_ms.is_between(0, events.MAX_PLAYED_MS)
-        self.reject(bad, settings.played, "ms_played", _PLAYED_RULE)
+        played_ms = numbers(cells) * (1 if settings.ms_played else 1000)
+        if played_ms.null_count() > cells.null_count():
+            played_ms = played_ms.fill_null(clock_ms(cells))
+        self._reject_outside(played_ms, 0, events.MAX_PLAYED_MS, settings.played, "ms_played", _PLAYED_RULE)
         return played_ms.round(6).fill_null(0)
 
-    def signals(self, settings: Played) -> list[pl.Series]:
-        rule = "It must be a number, true or false, or empty."
-        return [self.numbers(column, "signals", -1e300, 1e300, rule) for column in dict.fromkeys(settings.signals)]
+    def _reject_outside(self, values: pl.Series, low: float, high: float, column: str, field: str, rule: str) -> None:
+        cells, bad = self._chunk.get_column(column), ~values.is_between(low, high)
+        present = is_present(cells) if values.null_count() > cells.null_count() else cells.is_not_null()
+        self.reject(present & bad, column, field, rule)
+
+    def signals(self, settings: Played) -> dict[str, pl.Series]:
+        rule, columns = "It must be a number, true or false, or empty.", enumerate(dict.fromkeys(settings.signals))
+        return {f"signal {n}": self.numbers(column, "signals", -1e300, 1e300, rule) for n, column in columns}

@@ -1,93 +1,165 @@
-"""CSV and TSV as spreadsheets save them: with any separator, and with titles above the header."""
+"""CSV and TSV. polars reads the lines that are plainly one row each, and Python's reader the few others.
+
+polars alone would give no line numbers, fill a short row in silence, and let one stray quote swallow many rows.
+"""
 
 import csv
 import io
-from collections.abc import Iterator
-from contextlib import suppress
+import re
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
 import polars as pl
 
 from longplay.files.files import LogFile, opened
 from longplay.files.tables import table
-from longplay.files.tables.header import Wanted, folded
-from longplay.files.tables.table import Reject
+from longplay.files.tables.csv_layout import find_layout
+from longplay.files.tables.header import Wanted
+from longplay.files.tables.table import PLACE, ReadContext, text_chunk, tidy
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MAX_EVENT_BYTES
 from longplay.stages.intake.rejected import Rejected
 
-_SEPARATORS = "\t;|,"
 _BLANK = " \t\r\n\xa0-"
 """A row of dashes is a rule under the header, or says that the columns have no units."""
-_HEADER_WITHIN = 50
+_ROW_CHARACTERS = 64
+_QUOTES_CURE = "Check the quotes on that line. If this file quotes no cell, set [log] quoting = false."
+_QUOTED_CELL = re.compile(r'\s*"([^"]|"")*"\s*').fullmatch
+_MANY_DIGITS = re.compile(r"(\D*\d){4}").match
+_LIKE_A_TIME = re.compile(r"(\D*\d){8}").match
+_DIGITS = re.compile(r"[\d.]+").sub
 
 
-class Layout(NamedTuple):
-    separator: str
-    skipped: int
-    """The lines above the header."""
-
-
-def find_layout(path: Path, wanted: Wanted) -> Layout:
-    """The header is the first line that has the most wanted names, and then the most cells that could be names."""
-    with opened(path) as binary, io.TextIOWrapper(binary, "utf-8-sig", newline="") as file:
-        lines = list(islice(file, _HEADER_WITHIN))
-    names, scores = set(map(folded, wanted.names)), {}
-    for skipped, line in enumerate(lines):
-        for rank, separator in enumerate(_SEPARATORS):
-            with suppress(csv.Error):
-                cells = next(csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True))
-                # Commas in a line that has tabs or semicolons are as likely to be in a list or a number.
-                plain = not any(other in cell for cell in cells for other in _SEPARATORS[:rank])
-                words = {folded(cell) for cell in cells if any(map(str.isalpha, cell))}
-                if line.strip(_SEPARATORS + ' "\r\n'):
-                    matches = len(names.intersection(map(folded, cells)))
-                    scores[Layout(separator, skipped)] = matches, len(words) * plain, len(cells) > 1
-    if not scores:
-        raise LongplayError(f"{path} is empty. It needs a header, and then its rows.")
-    return max(scores, key=scores.__getitem__)
-
-
-def csv_chunks(file: LogFile, wanted: Wanted, first: int, reject: Reject) -> Iterator[pl.DataFrame]:
+def csv_chunks(file: LogFile, wanted: Wanted, first: int, reading: ReadContext) -> Iterator[pl.DataFrame]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_EVENT_BYTES))  # one cell may hold all of a row's candidates
     separator, skipped = find_layout(file.path, wanted)
-    with opened(file.path) as binary, io.TextIOWrapper(binary, "utf-8-sig", newline="") as text:
-        reader = csv.reader(islice(text, skipped, None), delimiter=separator, skipinitialspace=True, strict=True)
+    with opened(file.path) as binary, io.TextIOWrapper(binary, "utf-8-sig") as text:
+        reader = _reader(islice(text, skipped, None), separator, reading.quoting)
         try:
             header = next(reader)
         except csv.Error as error:
-            raise LongplayError(f"{file.path}, line {skipped + 1}: {error}. Check the quotes on that line.") from None
-        columns = wanted.among(header, file.path)
-        picked, before = list(columns.values()), first + skipped
-        width = max(column for column, name in enumerate(header) if name.strip()) + 1
-        rows: list[list[str]] = []
-        places: list[int] = []
-        while True:
-            place = before + reader.line_num + 1
-            try:
-                cells = next(reader, None)
-            except csv.Error as error:
-                problem = f"{error}. Check the quotes on that line."
-                if before + reader.line_num > place:  # then there is no knowing where the next row starts
-                    raise LongplayError(f"{file.path}, line {place - first}: {problem}") from None
-                reject(place, Rejected("bad_row", None, f"The row cannot be read: {problem}"), b"")
+            raise LongplayError(f"{file.path}, line {skipped + 1}: {error}. {_QUOTES_CURE}") from None
+        parser = _Parser(header, wanted.among(header, file.path), separator, reading)
+        place, left, is_last = first + skipped + reader.line_num + 1, "", False
+        while not is_last:
+            more = text.read(size := _ROW_CHARACTERS * table.CHUNK_ROWS) + text.readline()
+            is_last = len(more) < size
+            # A first line of our own keeps polars from taking the file's for a byte-order mark, or for gzip's.
+            lines = pl.read_lines(f"\n{left}{more}".encode()).to_series()[1:]
+            chunk, used = parser.parse(lines, place, is_last)
+            place, left = place + used, "".join(f"{line}\n" for line in lines[used:])
+            yield chunk
+
+
+def _reader(lines: Iterator[str], separator: str, quoting: bool | None) -> Any:
+    quote = None if quoting is False else '"'
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True, quotechar=quote)
+
+
+class _Parser:
+    def __init__(self, header: list[str], columns: dict[str, int], separator: str, reading: ReadContext) -> None:
+        self._header, self._columns, self._separator, self._reading = header, columns, separator, reading
+        self._width = max(column for column, name in enumerate(header) if name.strip()) + 1
+        self._last_name = rf'[{separator}" ]{pl.escape_regex(header[self._width - 1])}[{separator}" ]*$'
+        """Finds the lines that may be the header again."""
+        self._has_warned = False
+
+    def parse(self, lines: pl.Series, place: int, is_last: bool) -> tuple[pl.DataFrame, int]:
+        """The rows, and how many lines they took. A row that goes on past these lines is left for the next."""
+        plain, used, done = self._plain(lines).to_numpy(writable=True), len(lines), 0
+        rows: dict[int, list[str]] = {}
+        texts = [] if plain.all() else lines.to_list()
+        for start in (~plain).nonzero()[0].tolist():
+            if start < done:
                 continue
-            if cells is None or len(rows) == table.CHUNK_ROWS:
-                by_column = zip(*rows, strict=True) if rows else [()] * len(columns)
-                yield table.text_chunk(dict(zip(columns, by_column, strict=True)), places)
-                rows, places = [], []
-            if cells is None:
-                return
-            # A header comes again where files were joined, and its first cell may have a byte-order mark.
-            if not any(cell.strip(_BLANK) for cell in cells) or (width > 1 and cells[1:] == header[1:]):
-                continue
-            if len(cells) < width or (len(cells) > len(header) and any(map(str.strip, cells[len(header) :]))):
-                problem = f"The header has {len(header)} cells, and this row has {len(cells)}."
-                cure = f"Quote cells that hold {separator!r}." if len(cells) > width else "Write empty cells too."
-                reject(place, Rejected("bad_row", None, f"{problem} {cure}"), msgspec.json.encode(cells))
-                continue
-            rows.append([cells[column] for column in picked])
-            places.append(place)
+            if (row := self._row(texts, start, place + start, is_last)) is None:
+                plain[start:], used = False, start
+                break
+            cells, done = row[0], start + row[1]
+            plain[start:done] = False
+            if cells and self._is_usable(cells, place + start):
+                rows[place + start] = cells
+        chunk = text_chunk({name: [row[n] for row in rows.values()] for name, n in self._columns.items()}, list(rows))
+        if plain.any():
+            parsed = self._split(lines.filter(plain)).with_columns(pl.Series(PLACE, place + plain.nonzero()[0]))
+            chunk = pl.concat([parsed, chunk]).sort(PLACE) if rows else parsed
+        return chunk, used
+
+    def _plain(self, lines: pl.Series) -> pl.Series:
+        mark, unquoted = rf"\x{{{ord(self._separator):x}}}", lines
+        plain = ~lines.str.contains(rf'^[{mark}" \t\x{{a0}}-]*$')
+        if self._reading.quoting is not False and lines.str.contains('"', literal=True).any():
+            cell = rf'("([^"]|"")*"|[^"{mark}]*)'
+            plain &= lines.str.contains(f"^{cell}({mark}{cell})*$")
+            unquoted = lines.str.replace_all('"[^"]*"', "")
+        plain &= unquoted.str.count_matches(self._separator, literal=True) == len(self._header) - 1
+        return plain & ~lines.str.contains(self._last_name)
+
+    def _split(self, lines: pl.Series) -> pl.DataFrame:
+        names = list(map(str, range(len(self._header))))
+        data = f"{self._separator.join(names)}\n{lines.str.join(chr(10)).item()}\n".encode()
+        picked = [names[n] for n in sorted(set(self._columns.values()))] or names[:1]
+        quote = None if self._reading.quoting is False else '"'
+        cells = pl.read_csv(data, columns=picked, separator=self._separator, quote_char=quote, infer_schema=False)
+        is_tidy = data.isascii() and not any(mark in data for mark in set(b' "\t\v\f') - {ord(self._separator)})
+        clean: Callable[[pl.Series], pl.Series] = (lambda column: column) if is_tidy else tidy
+        return pl.DataFrame([clean(cells[names[n]]).alias(name) for name, n in self._columns.items()])
+
+    def _row(self, lines: list[str], start: int, place: int, is_last: bool) -> tuple[list[str], int] | None:
+        """The cells of the row that starts there, and how many lines it has. None if it needs more lines."""
+        reader = _reader((f"{lines[n]}\n" for n in range(start, len(lines))), self._separator, self._reading.quoting)
+        literal = self._as_unquoted(lines[start])
+        try:
+            cells = next(reader)
+        except csv.Error as error:
+            if "end of data" in str(error) and not is_last:
+                return None
+            if literal:
+                return literal, 1
+            if reader.line_num > 1:  # then there is no knowing where the next row starts
+                raise LongplayError(f"{self._reading.places.named(place)}: {error}. {_QUOTES_CURE}") from None
+            self._reading.reject(
+                place, Rejected("bad_row", None, f"The row cannot be read: {error}. {_QUOTES_CURE}"), b""
+            )
+            return [], 1
+        swallowed = [self._as_unquoted(line) for line in lines[start + 1 : start + reader.line_num]]
+        if literal and any(_are_alike(literal, each) for each in swallowed if each):
+            return literal, 1
+        if literal and self._separator == "\t" and len(cells) < self._width:
+            return literal, 1
+        doubtful = swallowed if literal else swallowed[:-1]
+        if any(any(map(_MANY_DIGITS, each or ())) for each in doubtful) and not self._has_warned:
+            self._has_warned = True
+            self._reading.warnings.append(
+                f"{self._reading.places.named(place)}: a quoted cell goes on for {reader.line_num:,} lines, some of"
+                " which look like rows. If they are, set [log] quoting = false. If not, set it to true."
+            )
+        return cells, reader.line_num
+
+    def _as_unquoted(self, line: str) -> list[str] | None:
+        """Its cells, if it could be a whole row of a file in which a quote is a letter like any other."""
+        cells = line.split(self._separator)
+        fits = self._reading.quoting is None and len(cells) == len(self._header) > 1
+        return cells if fits and not any(map(_QUOTED_CELL, cells)) else None
+
+    def _is_usable(self, cells: list[str], place: int) -> bool:
+        header, width = self._header, self._width
+        # A header comes again where files were joined, and its first cell may have a byte-order mark.
+        if not any(cell.strip(_BLANK) for cell in cells) or (width > 1 and cells[1:] == header[1:]):
+            return False
+        if len(cells) < width or (len(cells) > len(header) and any(map(str.strip, cells[len(header) :]))):
+            problem = f"The header has {len(header)} cells, and this row has {len(cells)}."
+            cure = f"Quote cells that hold {self._separator!r}." if len(cells) > width else "Write empty cells too."
+            self._reading.reject(place, Rejected("bad_row", None, f"{problem} {cure}"), msgspec.json.encode(cells))
+            return False
+        return True
+
+
+def _are_alike(row: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether both have a time of one form in one column. The pieces of a text that spans lines hardly ever do."""
+    pairs = (
+        (cell, below) for cell, below in zip(row, other, strict=True) if _LIKE_A_TIME(cell) and _LIKE_A_TIME(below)
+    )
+    return any(_DIGITS("0", cell) == _DIGITS("0", below) for cell, below in pairs)

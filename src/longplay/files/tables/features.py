@@ -1,12 +1,12 @@
-"""Columns as features: magnitudes, categories or lists."""
+"""Columns as features: magnitudes, categories, lists or vectors."""
 
 import difflib
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from fnmatch import fnmatchcase
-from itertools import repeat
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,9 +17,9 @@ from longplay.config.log_settings import LogSettings
 from longplay.files.files import files_in
 from longplay.files.records import Places
 from longplay.files.tables.header import Wanted, folded
-from longplay.files.tables.numbers import is_present, is_truth, numbers
+from longplay.files.tables.numbers import are_integers, is_present, is_truth, numbers
 from longplay.files.tables.reading import read_table
-from longplay.files.tables.table import PLACE, Survey, Table
+from longplay.files.tables.table import PLACE, ReadContext, Survey, Table, as_json
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.stages.intake.rejected import Rejected, check_nesting
 
@@ -30,7 +30,8 @@ _QUOTED = r"""'([^']*)'|"([^"]*)"|"""
 _MEMBERS = {True: re.compile(_QUOTED + r"([^,\s][^,]*)"), False: re.compile(_QUOTED + r"(\S+)")}
 """By whether the list has commas."""
 
-_Convert = Callable[[pl.Series], list[Any]]
+_Convert = Callable[[pl.Series], pl.Series]
+"""From cells to JSON."""
 
 
 def is_named(name: str, patterns: Sequence[str]) -> bool:
@@ -60,78 +61,122 @@ def _spelled(member: object) -> str:
 
 
 class Features:
-    """Converts columns to features. The type of each column is inferred from all of its cells."""
+    """Writes columns as the members of a JSON object. The type of each is inferred from all of its cells."""
 
-    def __init__(self, table: Table, names: Sequence[str], log: LogSettings, prefix: str = "") -> None:
-        surveys = table.survey([name for name in names if not is_named(name, log.lists + log.categorical)], _tests)
-        self.names, self._prefix = names, prefix
-        self._converters = {
-            name: _converter(name, surveys[name])
-            if name in surveys
-            else (_lists if is_named(name, log.lists) else pl.Series.to_list)
-            for name in names
-        }
+    def __init__(self, names: Sequence[str], log: LogSettings, places: Places, prefix: str = "") -> None:
+        self.names, self._prefix, self._lists, self._vectors = names, prefix, log.lists, log.vectors
+        labels = log.lists + log.vectors + log.categorical
+        self._surveys = {name: Survey(_tests, places) for name in names if not is_named(name, labels)}
+        self._converters: list[_Convert] = []
 
-    def rows(self, chunk: pl.DataFrame) -> Iterator[dict[str, Any]]:
-        columns = {self._prefix + name: convert(chunk.get_column(name)) for name, convert in self._converters.items()}
-        return named_rows(columns, len(chunk))
+    def observe(self, chunk: pl.DataFrame) -> None:
+        for name, survey in self._surveys.items():
+            survey.add(chunk.get_column(name), chunk[PLACE])
+
+    def settle(self) -> None:
+        """Call it once all cells have been observed."""
+        for name in self.names:
+            labelled: _Convert = _lists if is_named(name, self._lists) else as_json
+            if is_named(name, self._vectors):
+                labelled = partial(_vectors, name)
+            self._converters.append(_converter(name, self._surveys[name]) if name in self._surveys else labelled)
+
+    def members(self, columns: Sequence[pl.Series], rows: int) -> pl.Series:
+        """The text between the braces. An empty cell is left out."""
+        # A vector keeps its bare name, by which a user's pairs with an item's.
+        keys = (name if is_named(name, self._vectors) else self._prefix + name for name in self.names)
+        names = (msgspec.json.encode(key).decode() for key in keys)
+        parts = zip(names, self._converters, columns, strict=True)
+        return joined([pl.lit(f"{name}:") + pl.lit(convert(cells)) for name, convert, cells in parts], rows)
 
 
-def named_rows(columns: dict[str, list[Any]], count: int) -> Iterator[dict[str, Any]]:
-    for row in zip(*columns.values(), strict=True) if columns else repeat((), count):
-        yield {name: value for name, value in zip(columns, row, strict=True) if value is not None}
+def joined(members: Sequence[pl.Expr], rows: int) -> pl.Series:
+    """With commas between those that are not null."""
+    if not members:
+        return pl.repeat("", rows, eager=True)
+    return pl.select(pl.concat_str(members, separator=",", ignore_nulls=True).fill_null("")).to_series()
 
 
 class FeatureTable:
-    """The features of each user or item, as JSON. It is held in memory."""
+    """The features of each user or item, as the members of a JSON object. It is held in memory."""
 
-    def __init__(self, path: Path, key: str, log: LogSettings, prefix: str = "") -> None:
-        self._path, self._key, places = path, key, Places()
-        self.features: dict[str, bytes] = {}
+    def __init__(
+        self, side: str, path: Path, key: str, log: LogSettings, warnings: list[str], stack: ExitStack
+    ) -> None:
+        self.side, self.path, self.key, places = side, path, key, Places()
+        self.features: dict[str, str] = {}
 
         def refuse(place: int, rejected: Rejected, value: bytes) -> NoReturn:
             raise LongplayError(f"{places.named(place)}: {rejected}")
 
         def is_label(name: str) -> bool:
-            return name == key or is_named(name, log.lists + log.categorical)
+            return name == self.key or is_named(name, log.lists + log.vectors + log.categorical)
 
-        with ExitStack() as stack:
-            table = read_table(files_in(path), Wanted([key], others=True), is_label, log.decimal, places, refuse, stack)
-            self.names = [name for name in table.columns if name != key]
-            features = Features(table, self.names, log, prefix)
-            for chunk in table:
-                for id, place, row in zip(chunk.get_column(key), chunk[PLACE], features.rows(chunk), strict=True):
-                    if id is None or id in self.features:
-                        problem = "is empty" if id is None else f'"{id}" is there for the second time'
-                        raise LongplayError(f"{places.named(place)}: {key} {problem}. Keep one row for each.")
-                    self.features[id] = msgspec.json.encode(row)
+        self.reading = ReadContext(places, refuse, warnings, log.decimal, log.quoting)
+        self.table = read_table(files_in(self.path), Wanted([self.key], others=True), is_label, self.reading, stack)
+        self.names = [name for name in self.table.columns if name != self.key]
+        features = Features(self.names, log, places, "user." if side == "user" else "")
+        for chunk in self.table:
+            features.observe(chunk)
+        features.settle()
+        for chunk in self.table:
+            rows = features.members(list(map(chunk.get_column, self.names)), len(chunk))
+            for id, place, row in zip(chunk.get_column(self.key), chunk[PLACE], rows, strict=True):
+                if id is None or id in self.features:
+                    problem = "is empty" if id is None else f'"{id}" is there for the second time'
+                    raise LongplayError(f"{places.named(place)}: {self.key} {problem}. Keep one row for each.")
+                self.features[id] = row
 
-    def check_overlap(self, table: Table, column: str) -> None:
-        def tests(ids: pl.Series) -> dict[str, pl.Series]:
-            return {"any": ids.is_not_null(), "known": pl.Series([id in self.features for id in ids], dtype=pl.Boolean)}
+    def column(self, name: str) -> str | None:
+        """Its column that SQL calls `name`, with or without "user." or "item." before it."""
+        bare = re.sub(rf"(?i)^{self.side}s?\.", "", name)
+        return next((own for same in (str, folded) for own in self.names if same(own) == same(bare)), None)
 
-        survey = table.survey([column], tests)[column]
-        if survey["any"] and not survey["known"]:
+    def check_overlap(self, table: Table) -> None:
+        first = None
+        for chunk in table:
+            ids = chunk.get_column(self.key).drop_nulls()
+            if any(id in self.features for id in ids):
+                return
+            first = first or next(iter(ids), None)
+        if first:
             raise LongplayError(
-                f'{self._path} has no {self._key} of the log, such as "{survey["any"].cell}". Write ids alike in both.'
+                f'{self.path} has no {self.key} of the log, such as "{first[:100]}". Write ids alike in both.'
             )
 
 
 def check_spelling(log: LogSettings, columns: Collection[str]) -> None:
     """A misspelled name would leave a column of codes to be read as magnitudes."""
-    unnamed = [column for column in columns if not is_named(column, log.lists + log.categorical)]
-    for setting, patterns in ("categorical", log.categorical), ("lists", log.lists):
+    unnamed = [column for column in columns if not is_named(column, log.lists + log.vectors + log.categorical)]
+    for setting, patterns in ("categorical", log.categorical), ("lists", log.lists), ("vectors", log.vectors):
         for pattern in patterns:
             near = difflib.get_close_matches(pattern, unnamed, n=1, cutoff=0.8)
             if near and not any(is_named(column, [pattern]) for column in columns):
                 raise SettingsError(f'[log] {setting} names "{pattern}", which is no column. Did you mean "{near[0]}"?')
 
 
-def _lists(text: pl.Series) -> list[Any]:
-    return [cell and [str(member) for member in members(cell)] for cell in text]
+def _lists(text: pl.Series) -> pl.Series:
+    lists = {cell: msgspec.json.encode(list(map(str, members(cell)))).decode() for cell in text.drop_nulls().unique()}
+    return text.replace_strict(lists, default=None, return_dtype=pl.String)
+
+
+def _vectors(name: str, text: pl.Series) -> pl.Series:
+    def vector(cell: str) -> str:
+        try:
+            found = [float(part) for part in re.split(r"\s*[,;|]\s*|\s+", cell.strip("[]{}() \n")) if part]
+            return json.dumps(found, allow_nan=False)
+        except ValueError:
+            raise LongplayError(
+                f'{name} is "{cell[:80]}", and [log] vectors names it. Write finite numbers, as in [0.5, -1.2].'
+            ) from None
+
+    vectors = {cell: vector(cell) for cell in text.filter(is_present(text)).unique()}
+    return text.replace_strict(vectors, default=None, return_dtype=pl.String)
 
 
 def _tests(text: pl.Series) -> dict[str, pl.Series]:
+    if are_integers(text):
+        return dict.fromkeys(["cell", "like_a_number"], text.is_not_null())
     present, number = is_present(text), text.cast(pl.Float64, strict=False).is_not_null()
     return {
         "cell": present,
@@ -144,7 +189,7 @@ def _tests(text: pl.Series) -> dict[str, pl.Series]:
 def _converter(name: str, survey: Survey) -> _Convert:
     cells, stray = survey["cell"].count, survey["stray"]
     if not stray:
-        return lambda text: numbers(text).to_list()
+        return lambda text: as_json(numbers(text))
     # One "n.a." or a percent sign must not quietly turn a magnitude into thousands of categories.
     if 10 * stray.count <= cells or (stray.count == 1 and cells > 2) or survey["like_a_number"].count == cells:
         raise LongplayError(
@@ -152,5 +197,5 @@ def _converter(name: str, survey: Survey) -> _Convert:
             " 1234.5, or name the column in [log] categorical or lists."
         )
     if survey["truth"].count == cells:
-        return lambda text: text.str.to_lowercase().set(~is_present(text), None).to_list()
-    return pl.Series.to_list
+        return lambda text: as_json(text.str.to_lowercase().set(~is_present(text), None))
+    return as_json

@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from longplay.schemas.errors import LongplayError, suggest
+
+USUAL_CURE = "Name the columns under [log] in the settings."
 
 
 def folded(name: str) -> str:
@@ -32,6 +34,8 @@ class Wanted(NamedTuple):
     """Those that must hold numbers."""
     cures: Mapping[str, str] = {}
     """What to do if one is missing, where that is not the usual."""
+    optional: Container[str] = ()
+    """Those that may be missing."""
 
     def among(self, header: Sequence[str], path: Path) -> dict[str, int]:
         """Where each column is. Letter case and spacing matter only where two columns differ in nothing else."""
@@ -41,9 +45,11 @@ class Wanted(NamedTuple):
             found = found or [column for column, known in enumerate(names) if known and folded(known) == folded(name)]
             if len(found) > 1:
                 raise LongplayError(f'{path} has {len(found)} columns named "{name}". Rename all but one.')
+            if not found and name in self.optional:
+                continue
             if not found:
                 choices = suggest(name, (known[:60] for known in names if known))
-                cure = self.cures.get(name, "Name the columns under [log] in the settings.")
+                cure = self.cures.get(name, USUAL_CURE)
                 raise LongplayError(f'{path} has no column "{name}". {choices} {cure}')
             columns[name] = found[0]
         taken = set(columns.values())

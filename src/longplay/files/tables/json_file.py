@@ -7,10 +7,11 @@ from typing import Any
 import polars as pl
 
 from longplay.files.files import LogFile
-from longplay.files.json_values import json_values
+from longplay.files.json_values import json_values, unwrapping_cure
 from longplay.files.tables import table
 from longplay.files.tables.header import Wanted
-from longplay.files.tables.table import Reject
+from longplay.files.tables.table import ReadContext, Reject
+from longplay.schemas.errors import LongplayError
 from longplay.stages.intake.rejected import Rejected
 
 _MAX_COLUMNS = 10_000
@@ -18,27 +19,26 @@ _MAX_COLUMNS = 10_000
 Row = dict[str, Any]
 
 
-def json_chunks(file: LogFile, wanted: Wanted, first: int, reject: Reject) -> Iterator[pl.DataFrame]:
+def json_chunks(file: LogFile, wanted: Wanted, first: int, reading: ReadContext) -> Iterator[pl.DataFrame]:
     """Exports leave out keys that are null, so the header is known only once the whole file has been read."""
     keys: Row = {}
-    count = 0
     for _, row in _rows(file, 0, lambda *_: None):
-        count += 1
         if len(keys) < _MAX_COLUMNS:
             keys.update(row)
     header = list(keys)
-    if count == 1 and (inner := next((key for key, value in keys.items() if isinstance(value, list)), None)):
-        cure = f'If the rows are inside "{inner}", save that array as a file of its own.'
+    if cure := unwrapping_cure(file.path):
+        if not header:  # it is all on one line, which is too long for a row
+            raise LongplayError(f"{file.path} has no row that can be read. {cure}")
         wanted = wanted._replace(cures=dict.fromkeys(wanted.names, cure))
     columns = {name: header[n] for name, n in wanted.among(header or wanted.names, file.path).items() if header}
     cells: dict[str, list[str | None]] = {name: [] for name in columns or wanted.names}
     places: list[int] = []
-    for place, row in _rows(file, first, reject):
+    for place, row in _rows(file, first, reading.reject):
         for name, column in cells.items():
             value = row.get(columns.get(name, name))
-            column.append(value if value is None or type(value) is str else _text(value))
+            column.append(value if value is None or type(value) is str else cell_text(value))
         places.append(place)
-        if len(places) == table.CHUNK_ROWS:
+        if len(places) >= table.CHUNK_ROWS // 4:
             yield table.text_chunk(cells, places)
             cells, places = {name: [] for name in cells}, []
     yield table.text_chunk(cells, places)
@@ -65,7 +65,7 @@ def _flat(row: Row, prefix: str = "") -> Row:
     return flat
 
 
-def _text(value: object) -> str | None:
+def cell_text(value: object) -> str | None:
     if isinstance(value, float):
         return repr(value).removesuffix(".0") if value == value else None
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list) else str(value).lower()
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value).lower()

@@ -1,6 +1,8 @@
 """Numbers as people write them: 1234.5, 1,234.5, 1.234,5 and 1 234,5."""
 
 from collections.abc import Callable, Container, Iterable
+from functools import partial
+from itertools import product
 
 import polars as pl
 
@@ -10,8 +12,13 @@ from longplay.schemas.errors import LongplayError
 CLOCK = r"^([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:[.,][0-9]+)?)$"
 """A length of time, as in 0:03:20. With one colon it could be in minutes or in hours."""
 
-_ABSENT = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
-_TRUTHS = {"true": "1", "false": "0"}
+
+def _in_any_case(*words: str) -> list[str]:
+    return list({"".join(letters) for word in words for letters in product(*zip(word, word.upper(), strict=True))})
+
+
+_ABSENT = _in_any_case("na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n")
+_TRUTHS = {word: number for number, truth in enumerate(["false", "true"]) for word in _in_any_case(truth)}
 _GAP = r"[' \x{a0}\x{202f}’]"
 _EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 """A thousand times more or less, by which mark is the decimal one."""
@@ -27,17 +34,25 @@ _WITH_POINT, _WITH_COMMA = _spelling(".", ","), _spelling(",", ".")
 
 def is_present(text: pl.Series) -> pl.Series:
     """For a column of numbers or times, where words such as NA mean that there is none."""
-    return ~text.str.to_lowercase().is_in(_ABSENT).fill_null(True)
+    return ~text.is_in(_ABSENT).fill_null(True)
 
 
 def is_truth(text: pl.Series) -> pl.Series:
-    return text.str.to_lowercase().is_in(list(_TRUTHS))
+    return text.is_in(list(_TRUTHS))
 
 
 def numbers(text: pl.Series) -> pl.Series:
     """Null where the text is no finite number. True is 1, and false 0."""
-    values = text.str.to_lowercase().replace(_TRUTHS).cast(pl.Float64, strict=False)
-    return values.set(~values.is_finite().fill_null(True), None)
+    values = text.cast(pl.Float64, strict=False)
+    if values.null_count() > text.null_count():
+        values = values.fill_null(text.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64))
+    finite = values.is_finite()
+    return values if finite.all() else values.set(~finite.fill_null(True), None)
+
+
+def are_integers(text: pl.Series) -> bool:
+    """Most columns of numbers are, and then need no slower test."""
+    return all(part.cast(pl.Int64, strict=False).null_count() == part.null_count() for part in (text[:8], text))
 
 
 def any_numbers(text: pl.Series) -> pl.Series:
@@ -52,8 +67,8 @@ def clock_ms(text: pl.Series) -> pl.Series:
 
 def respelling(
     table: Table, names: Iterable[str], amounts: Container[str | None], semicolons: bool, decimal: str | None
-) -> Callable[[pl.DataFrame], pl.DataFrame]:
-    """Returns a function that rewrites a CSV's numbers as in 1234.5. The file's other numbers decide what 1,234 is."""
+) -> dict[str, Callable[[pl.Series], pl.Series]]:
+    """By column, what rewrites a CSV's numbers as in 1234.5. The file's other numbers decide what 1,234 is."""
     surveys = {name: s for name, s in table.survey(names, _tests).items() if 2 * s["number"].count > s["cell"].count}
 
     def first(test: str) -> tuple[str, Found] | None:
@@ -76,13 +91,16 @@ def respelling(
             " to say which is the decimal mark, or name the column in [log] categorical or lists."
         )
     odd = [name for name, survey in surveys.items() if survey["odd"] or (decimal == "," and survey["either"])]
-    return lambda chunk: chunk.with_columns(
-        _plain(chunk.get_column(name), decimal == ",", semicolons or decimal == ",") for name in odd
-    )
+    return dict.fromkeys(odd, partial(_plain, prefer_comma=decimal == ",", allow_comma=semicolons or decimal == ","))
 
 
 def _tests(text: pl.Series) -> dict[str, pl.Series]:
-    point, comma, either = (text.str.contains(pattern) for pattern in (_WITH_POINT, _WITH_COMMA, _EITHER))
+    if are_integers(text):
+        return dict.fromkeys(["cell", "number"], text.is_not_null())
+    point, comma = (text.str.contains(pattern) for pattern in (_WITH_POINT, _WITH_COMMA))
+    if not (point | comma).any():
+        return {"cell": is_present(text)}
+    either = text.str.contains(_EITHER)
     return {
         "cell": is_present(text),
         "number": point | comma,

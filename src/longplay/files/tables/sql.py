@@ -1,13 +1,15 @@
 """`[log] filter` and `[log.columns]`: SQL expressions of one row each, which polars evaluates."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import polars as pl
 
 from longplay.config.log_settings import LogSettings
 from longplay.files.tables.checks import Checker
+from longplay.files.tables.features import FeatureTable
 from longplay.files.tables.header import check_names
 from longplay.files.tables.numbers import is_present, is_truth, numbers
 from longplay.files.tables.table import KEPT, PLACE, Reject, Survey, Table, as_text
@@ -20,6 +22,19 @@ _ONE_ROW = "It may use only the cells of one row: no subquery, window or aggrega
 _Typing = tuple[str, Callable[[pl.Series], pl.Series]]
 
 
+class _Joined(NamedTuple):
+    """A column of the table of users or of items."""
+
+    key: str
+    ids: pl.Series
+    values: pl.Series
+    kind: str
+
+    def of(self, ids: pl.Series) -> pl.Series:
+        rows = pl.int_range(len(self.ids), eager=True)
+        return self.values.gather(ids.replace_strict(self.ids, rows, default=None, return_dtype=pl.Int64))
+
+
 class Expressions:
     def __init__(self, log: LogSettings) -> None:
         check_names(log.columns, "[log.columns]")
@@ -28,40 +43,55 @@ class Expressions:
         if log.filter:
             self._steps[KEPT] = "[log] filter", log.filter
         self.inputs: list[str] = []
-        """The file's columns that they use. Each may also use the derived ones before it."""
+        """The columns that they use, of the log or of its users and items. Each may use the derived ones before it."""
+        self._new_inputs: dict[str, list[str]] = {}
         known: set[str] = set()
         for name, (setting, sql) in self._steps.items():
             with _explained(setting, sql, ""):
                 if re.search(r"(?i)\b(select|over)\b", re.sub(_QUOTED, "", sql)):
                     raise pl.exceptions.SQLInterfaceError(_ONE_ROW)
-                self.inputs += [
-                    root for root in dict.fromkeys(pl.sql_expr(_with_user(sql)).meta.root_names()) if root not in known
-                ]
+                roots = dict.fromkeys(pl.sql_expr(_with_names_quoted(sql)).meta.root_names())
+            self._new_inputs[name] = [root for root in roots if root not in known]
+            self.inputs += self._new_inputs[name]
             known.update(self.inputs, [name])
 
-    def apply(self, table: Table, is_label: Callable[[str], bool], reject: Reject) -> Table:
+    def apply(
+        self, table: Table, sides: Sequence[FeatureTable], is_label: Callable[[str], bool], reject: Reject
+    ) -> Table:
         """Returns the table with the derived columns as text, and with `KEPT`."""
         if not self._steps:
             return table
-        surveys = table.survey(self.inputs, self._tests)
+        surveys = table.survey([name for name in self.inputs if name in table.columns], self._tests)
         typings = {name: self._typing(table, name, survey, is_label(name)) for name, survey in surveys.items()}
-        return table.followed_by(self._evaluated(chunk, typings, reject) for chunk in table)
+        joined = {name: self._joined(name, sides, is_label) for name in self.inputs if name not in surveys}
+        return table.followed_by(self._evaluated(chunk, typings, joined, reject) for chunk in table)
 
-    def _evaluated(self, chunk: pl.DataFrame, typings: dict[str, _Typing], reject: Reject) -> pl.DataFrame:
-        check, typed = Checker(chunk, reject), chunk.select(PLACE)
-        for name, (kind, convert) in typings.items():
-            values = convert(cells := chunk.get_column(name)).alias(name)
-            rule = f"It must be {kind}, like most of its column, for SQL to use it. Or name the column in categorical."
-            check.reject(is_present(cells) & values.is_null(), name, None, rule)
-            typed = typed.with_columns(values)
-        chunk, typed = chunk.filter(check.good), typed.filter(check.good)
+    def _joined(self, name: str, sides: Sequence[FeatureTable], is_label: Callable[[str], bool]) -> _Joined:
+        (side, column), *others = [(side, column) for side in sides if (column := side.column(name))]
+        if others:
+            raise SettingsError(f'[log] users and items both have "{name}". In SQL, write user.{name} or item.{name}.')
+        survey = side.table.survey([column], self._tests)[column]
+        typing = {column: self._typing(side.table, column, survey, is_label(column))}
+        values = pl.concat(_typed(chunk, typing, side.reading.reject)[1].get_column(column) for chunk in side.table)
+        return _Joined(side.key, pl.Series(list(side.features), dtype=pl.String), values.alias(name), typing[column][0])
+
+    def _evaluated(
+        self, chunk: pl.DataFrame, typings: dict[str, _Typing], joined: dict[str, _Joined], reject: Reject
+    ) -> pl.DataFrame:
+        chunk, typed = _typed(chunk, typings, reject)
         kinds = "".join(f" {name} is {kind}." for name, (kind, _) in typings.items())
+        kinds += "".join(f" {name} is {each.kind}." for name, each in joined.items())
         for name, (setting, sql) in self._steps.items():
+            for each in (joined[root] for root in self._new_inputs[name] if root in joined):
+                if each.key not in chunk.columns:
+                    raise SettingsError(
+                        f"{setting} uses {each.values.name}, which is found by {each.key}. Derive {each.key} before it."
+                    )
+                typed = typed.with_columns(each.of(chunk.get_column(each.key)))
             with _explained(setting, sql, kinds):
                 # Beside a plain column, SQL refuses an aggregate.
-                values = (
-                    typed.sql(f'SELECT ({_with_user(sql)}\n) AS value, "{PLACE}" FROM self').to_series().alias(name)
-                )
+                query = f'SELECT ({_with_names_quoted(sql)}\n) AS value, "{PLACE}" FROM self'
+                values = typed.sql(query).to_series().alias(name)
                 if name == KEPT and values.dtype not in (pl.Boolean, pl.Null):
                     raise pl.exceptions.SQLInterfaceError("It must be true or false for each row, as in x > 0")
                 typed = typed.with_columns(values)
@@ -103,9 +133,23 @@ class Expressions:
         return "text", lambda text: text
 
 
-def _with_user(sql: str) -> str:
-    """In SQL a bare `user` is a function, and here it is the commonest name of a column."""
-    return re.sub(rf"(?i){_QUOTED}|\b(user)\b", lambda found: f'"{found[1]}"' if found[1] else found[0], sql)
+def _typed(chunk: pl.DataFrame, typings: dict[str, _Typing], reject: Reject) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows whose cells are all of their column's type, and those columns, typed."""
+    check, typed = Checker(chunk, reject), chunk.select(PLACE)
+    for name, (kind, convert) in typings.items():
+        values = convert(cells := chunk.get_column(name)).alias(name)
+        rule = f"It must be {kind}, like most of its column, for SQL to use it. Or name the column in categorical."
+        check.reject(is_present(cells) & values.is_null(), name, None, rule)
+        typed = typed.with_columns(values)
+    return chunk.filter(check.good), typed.filter(check.good)
+
+
+def _with_names_quoted(sql: str) -> str:
+    """To SQL a bare `user` is a function and `item.genre` has a table's name. Here both are names of columns."""
+    name = r"""\b((?:user|item)s?\.(?:\w+|"[^"]*")|user\b)"""
+    return re.sub(
+        f"(?i){_QUOTED}|{name}", lambda found: '"{}"'.format(found[1].replace('"', "")) if found[1] else found[0], sql
+    )
 
 
 @contextmanager

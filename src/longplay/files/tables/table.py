@@ -3,20 +3,35 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
-from longplay.files.disk import Spool
+from longplay.files.disk import Spool, StoredFrame
 from longplay.files.records import Places
 from longplay.stages.intake.rejected import Rejected
 
 PLACE, KEPT = "\0place", "\0kept"
 """Names that no file's column has: each row's file and line, and whether it passed the filter."""
 
-CHUNK_ROWS = 16_384
+CHUNK_ROWS = 65_536
 
 Reject = Callable[[int, Rejected, bytes], None]
 """Takes a bad row's place, its fault and its cells."""
+
+
+Tests = Callable[[pl.Series], Mapping[str, pl.Series]]
+"""Says which cells pass each test. One that no cell passes may be left out."""
+
+
+class ReadContext(NamedTuple):
+    """What the readers of all the files of a table share."""
+
+    places: Places
+    reject: Reject
+    warnings: list[str]
+    decimal: str | None = None
+    quoting: bool | None = None
 
 
 @dataclass
@@ -31,43 +46,55 @@ class Found:
         return self.count > 0
 
 
-Survey = Mapping[str, Found]
+class Survey(defaultdict[str, Found]):
+    """Tests of a whole column, so that what it is taken for does not depend on where chunks end."""
+
+    def __init__(self, tests: Tests, places: Places) -> None:
+        super().__init__(Found)
+        self._tests, self._places = tests, places
+
+    def add(self, cells: pl.Series, places: pl.Series) -> None:
+        for test, passed in self._tests(cells).items():
+            found, count = self[test], int(passed.sum())
+            if count and not found:
+                row = passed.arg_true()[0]
+                found.cell, found.where = cells[row][:100], self._places.named(places[row])
+            found.count += count
 
 
 class Table:
-    def __init__(self, spool: Spool, places: Places, chunks: Iterable[pl.DataFrame]) -> None:
+    def __init__(self, spool: Spool, places: Places, chunks: Iterable[pl.DataFrame] = ()) -> None:
         self._spool, self.places = spool, places
         self.columns: list[str] = []
-        self._chunks = []
+        self._chunks: list[StoredFrame] = []
         for chunk in chunks:
             self.columns = [name for name in chunk.columns if name not in (PLACE, KEPT)]
-            data = chunk.write_ipc(None, compression="lz4").getvalue()
-            self._chunks.append((spool.append(data), len(data)))
+            self._chunks.append(StoredFrame.of(chunk, spool))
 
     def followed_by(self, chunks: Iterable[pl.DataFrame]) -> "Table":
         """The next step's table, in the same file."""
         return Table(self._spool, self.places, chunks)
 
-    def __iter__(self) -> Iterator[pl.DataFrame]:
-        return (pl.read_ipc(self._spool.read(*chunk)) for chunk in self._chunks)
+    def extend(self, other: "Table") -> None:
+        self.columns, self._chunks = other.columns, self._chunks + other._chunks
 
-    def survey(self, names: Iterable[str], tests: Callable[[pl.Series], Mapping[str, pl.Series]]) -> dict[str, Survey]:
-        """Try the cells of whole columns, so that what a column is taken for does not depend on where chunks end."""
-        surveys: dict[str, defaultdict[str, Found]] = {name: defaultdict(Found) for name in names}
-        for chunk in self if surveys else ():
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        return map(StoredFrame.read, self._chunks)
+
+    def survey(self, names: Iterable[str], tests: Tests) -> dict[str, Survey]:
+        surveys = {name: Survey(tests, self.places) for name in names}
+        for stored in self._chunks if surveys else ():
+            chunk = stored.read([*surveys, PLACE])
             for name, survey in surveys.items():
-                cells = chunk.get_column(name)
-                for test, passed in tests(cells).items():
-                    found, count = survey[test], int(passed.sum())
-                    if count and not found:
-                        row = passed.arg_true()[0]
-                        found.cell, found.where = cells[row][:100], self.places.named(chunk[PLACE][row])
-                    found.count += count
-        return dict(surveys)
+                survey.add(chunk.get_column(name), chunk[PLACE])
+        return surveys
 
 
 def tidy(cells: pl.Series) -> pl.Series:
-    return cells.str.strip_chars().str.normalize("NFC").replace("", None)
+    cells = cells.str.strip_chars()
+    sizes = cells.str.len_bytes()
+    cells = cells if sizes.sum() == cells.str.len_chars().sum() else cells.str.normalize("NFC")
+    return cells.set((sizes == 0).fill_null(False), None) if sizes.min() == 0 else cells
 
 
 def text_chunk(cells: Mapping[str, Sequence[str | None]], places: list[int]) -> pl.DataFrame:
@@ -78,8 +105,18 @@ def text_chunk(cells: Mapping[str, Sequence[str | None]], places: list[int]) -> 
 def as_text(values: pl.Series) -> pl.Series:
     """Typed values as a CSV would have them. Lists are JSON."""
     if values.dtype.is_nested():
-        wrapped = values.alias("v").to_frame().to_struct().struct.json_encode()
-        return wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None).alias(values.name)
+        return as_json(values)
+    if values.dtype.is_integer():
+        return values.cast(pl.String)
     if values.dtype.is_float():
         return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return tidy(values.cast(pl.String))
+
+
+def as_json(values: pl.Series) -> pl.Series:
+    """A null stays null."""
+    if values.dtype == pl.String and not values.str.contains(r'["\\\x00-\x1f]').any():
+        return pl.select(pl.concat_str(pl.lit('"'), values, pl.lit('"')).alias(values.name)).to_series()
+    wrapped = values.alias("v").to_frame().to_struct().struct.json_encode()
+    text = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").alias(values.name)
+    return text.set(values.is_null(), None) if values.has_nulls() else text

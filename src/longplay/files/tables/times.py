@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import polars as pl
 
@@ -14,15 +15,25 @@ from longplay.schemas.times import epoch_ms
 Reader = Callable[[pl.Series], pl.Series]
 """Milliseconds since 1970, and null for a cell that is no time."""
 
+
+class TimeReader(NamedTuple):
+    read: Reader
+    has_unit: bool
+    """Whether a count that would be a recent time in seconds is known to be an early one in milliseconds."""
+
+
 PACKED_DATES = 19_700_101, 21_001_231
+_DAY_NUMBERS = "a spreadsheet's day numbers"
+SPREADSHEET_DAYS = 36_000, 73_000
 _NOT_COUNTS = {
     "dates with no marks": (*PACKED_DATES, 'Set time_format = "%Y%m%d".'),
     "dates and minutes with no marks": (1970_01_01_0000, 2100_12_31_2359, 'Set time_format = "%Y%m%d%H%M".'),
     "dates and times with no marks": (1970_01_01_000000, 2100_12_31_235959, 'Set time_format = "%Y%m%d%H%M%S".'),
-    "a spreadsheet's day numbers": (36_000, 73_000, "Format them as dates, and save the sheet again."),
+    _DAY_NUMBERS: (*SPREADSHEET_DAYS, "Format them as dates, and save the sheet again."),
 }
 """What a column holds if all its numbers lie between two bounds, and the cure. No log has such milliseconds."""
 _YEAR_1990_S = 631_152_000
+_FEW = 1000
 
 _ISO_FORMATS = "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M%#z", "%Y-%m-%dT%H:%M", "%Y-%m-%d"
 _MONTHS = "january february march april may june july august september october november december"
@@ -46,14 +57,14 @@ def date_reader(table: Table, name: str, time_format: str | None) -> Reader:
     return lambda text: dates_ms(text, day_first)
 
 
-def time_reader(table: Table, name: str, time_format: str | None) -> Reader:
+def time_reader(table: Table, name: str, time_format: str | None) -> TimeReader:
     """Returns a reader of dates and of counts since 1970: milliseconds, or with the format %s seconds."""
     dates, unit_ms = date_reader(table, name, time_format), 1000 if time_format == "%s" else 1
     if time_format not in (None, "%s"):
-        return dates
+        return TimeReader(dates, True)
     survey = table.survey([name], _count_tests)[name]
     for what, (_, _, cure) in _NOT_COUNTS.items():
-        if survey[what].count == survey["number"].count > 1:
+        if survey[what].count == survey["number"].count > 1 and not (time_format and what == _DAY_NUMBERS):
             raise LongplayError(f"{survey[what].where}: {name} holds {what}, such as {survey[what].cell}. {cure}")
     # Later ones are refused row by row, but these could be milliseconds for all that one row can tell.
     if not time_format and (old := survey["old seconds"]) and survey["seconds"].count == survey["number"].count > 1:
@@ -63,11 +74,15 @@ def time_reader(table: Table, name: str, time_format: str | None) -> Reader:
         counted = (text.cast(pl.Float64, strict=False) * unit_ms).round(3).floor().cast(pl.Int64, strict=False)
         return counted if counted.null_count() == text.null_count() else counted.fill_null(dates(text))
 
-    return read
+    # Times that count from a log's own start are spread over all before that, where no seconds since 1970 lie.
+    has_gap = survey["milliseconds"].count or (survey["seconds"].count and not survey["old seconds"].count)
+    return TimeReader(read, bool(time_format) or (10 * survey["early"].count > survey["number"].count and not has_gap))
 
 
 def dates_ms(text: pl.Series, day_first: bool = True) -> pl.Series:
     times = _iso(text)
+    if times.null_count() == text.null_count():
+        return times
     left = times.is_null() & text.str.contains(r"\d{4}[-/.]|[-/., ]\d{4}").fill_null(False)
     if not left.any():
         return times
@@ -76,6 +91,13 @@ def dates_ms(text: pl.Series, day_first: bool = True) -> pl.Series:
 
 
 def _iso(text: pl.Series) -> pl.Series:
+    """A column mostly has the form of its first cell, so that is tried first."""
+    first = text.drop_nulls()[:1]
+    forms = (form.replace("T", mark) for form in _ISO_FORMATS for mark in "T ")
+    if len(text) > _FEW and (form := next((form for form in forms if _formatted(first, form).count()), None)):
+        times = _formatted(text, form)
+        if times.null_count() == text.null_count() and text.str.contains(r"^\d{4}-\d\d-\d\d").all():
+            return times
     iso = text.str.replace(r"^(\d{4}-\d\d-\d\d) ", "${1}T")
     iso = iso.set(~iso.str.contains(r"^\d{4}-\d\d-\d\d").fill_null(True), None)
     times = pl.repeat(None, len(text), dtype=pl.Int64, eager=True).alias(text.name)
@@ -92,7 +114,7 @@ def _formatted(text: pl.Series, form: str) -> pl.Series:
             " write UTC in place of %Z. Otherwise export them with their offsets, as in -05:00."
         )
     try:
-        return text.str.to_datetime(form, strict=False, time_zone="UTC", time_unit="ms").dt.epoch("ms")
+        return text.str.to_datetime(form, strict=False, time_zone="UTC", time_unit="ms", cache=False).dt.epoch("ms")
     except pl.exceptions.PolarsError as error:
         problem = str(error).splitlines()[0]
         raise SettingsError(f'time_format is "{form}": {problem}. Write one such as "%d/%m/%Y %H:%M".') from None
@@ -128,6 +150,8 @@ def _spelled(cell: str, day_first: bool) -> int | None:
 
 
 def _order_tests(text: pl.Series) -> dict[str, pl.Series]:
+    if not text.str.contains(_YEAR_LAST).any():
+        return {}
     a, b = (text.str.extract(_YEAR_LAST, group).cast(pl.Int64, strict=False) for group in (1, 2))
     either = (a <= 12) & (b <= 12) & (a != b)
     return {
@@ -169,6 +193,8 @@ def _count_tests(text: pl.Series) -> dict[str, pl.Series]:
     counted = text.cast(pl.Float64, strict=False)
     return {what: counted.is_between(low, high) for what, (low, high, _) in _NOT_COUNTS.items()} | {
         "number": counted.is_not_null(),
+        "early": counted.is_between(1, _YEAR_1990_S),
         "seconds": counted.is_between(_YEAR_1990_S, LOOKS_LIKE_SECONDS.stop),
+        "milliseconds": counted >= 1000 * _YEAR_1990_S,
         "old seconds": counted.is_between(_YEAR_1990_S, LOOKS_LIKE_SECONDS.start, "left"),
     }

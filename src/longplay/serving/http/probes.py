@@ -33,9 +33,11 @@ _WARNINGS = {
     "missing_goal": "no policy can be judged, because the goal's metric or a guardrail has never been above 0",
     "missing_propensities": "no policy can be judged or tuned, because the impressions lack propensities",
     "missing_segment": "a feature of [shadow] segments has been in no impression",
+    "missing_names": "a river policy cannot learn, because the examples lack the names of their features",
     "shard_behind": "all results wait for one shard of the join",
     "rewards_behind": "rewards are not published, because emit is down or behind",
     "short_of_replicas": "no impression closes, because an input partition has too few in-sync replicas",
+    "registry_down": "no impression closes, because intake waits for the schema registry",
     "features_differ": "live impressions carry other features than the history that the models were trained on",
 }
 """A restart would cure none of these, so the process stays ready, and /readyz lists them."""

@@ -39,6 +39,7 @@ class EvaluateStage:
         # Every agent reads the same examples, so one is enough for what is not about a policy of its own.
         self._sees_to_traffic = agent == "learn"
         state.follow(plan, list(policies))
+        self.rebuilt: str | None = None
         self.goal = GoalEvaluator(plan, policies, state)
         self.rollouts = RolloutEvaluator(plan, agent, state.experiments)
         self._value_alpha, self._lift_alpha = split_alpha(
@@ -86,7 +87,7 @@ class EvaluateStage:
         if not evaluable.all():
             examples = examples.where(evaluable)
             batch = FeatureBatch.of(examples.features)
-        self._evaluate(examples, Predictions(batch, self._learner.key), state.period.values)
+        self._evaluate(examples, Predictions(batch, self._learner.key, examples.named), state.period.values)
 
     def summary(self, progress: Progress, standing: list[AlertKind]) -> SummaryRecord:
         state, metrics = self._state, self._metrics
@@ -110,6 +111,7 @@ class EvaluateStage:
             segments=self.goal.segments(),
             slates=state.slates.results(),
             rollout=self.rollouts.report(),
+            excluded=[each.public() for each in progress.excluded],
         )
 
     def open_period(self, progress: Progress) -> list[MonitorRecord]:
@@ -191,6 +193,7 @@ class EvaluateStage:
         if period is None or period.values is None:
             return []
         when: dict[str, Any] = {"time": rfc3339(time_ms), "period": rfc3339(period.start_ms), "final": final}
+        when["rebuilt"] = self.rebuilt
         estimates, sums = self._estimates(period.values, _JUST_ADDED), period.values.sums.tolist()
         return [
             EstimateRecord(**structs.asdict(each), **when, policy=policy, metric=metric, logged=Sums(*own).logged)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -12,11 +12,15 @@ from msgspec import Meta, Raw, Struct
 from longplay.schemas.events import (
     LARGEST_FEATURE,
     MAX_CANDIDATES,
+    MAX_CROSSES,
+    MAX_DIMENSIONS,
     MAX_EVENT_FEATURES,
     MAX_FEATURES,
     RULES,
     Candidate,
     Features,
+    Vectors,
+    is_vector,
     plain_json,
 )
 from longplay.stages.intake.rejected import Rejected, check_numbers, checked_id, parse_json, quoted
@@ -34,6 +38,7 @@ _ESCAPES = re.compile(rb"%b(?:%b){0,31}" % (_ESCAPE, _ESCAPE))
 _decode_scored = msgspec.json.Decoder(list[_Scored]).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode_list = msgspec.json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_CANDIDATES)] | None).decode
+_decode_keys = msgspec.json.Decoder(list[dict[str, Raw]] | None).decode
 _decode_candidate = msgspec.json.Decoder(Candidate).decode
 _decode_context = msgspec.json.Decoder(Features | None).decode
 
@@ -44,13 +49,26 @@ class PlainCandidates(NamedTuple):
     ids: list[str]
     scores: bytes
     """A JSON list of each candidate's scores. Empty if none has any."""
+    vectors: list[Vectors]
+    """Those of the context and then of each candidate, which the plain form lacks. Empty if there are none."""
+
+    @property
+    def pairs_some(self) -> bool:
+        """Whether only some candidates pair with a vector of the context. Its hash then depends on which are left."""
+        context, *own = self.vectors or [{}]
+        return any(len({name in each for each in own}) > 1 for name in context)
 
 
 def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandidates:
     context = read_context(context_text)
     candidates = [read_candidate(bytes(text)) for text in split_candidates(candidates_text)]
     ids = [checked_id(candidate.id, "candidates") for candidate in candidates]
-    count = _tidy(context, "context") + sum(1 + _tidy(each.features or {}, "candidates") for each in candidates)
+    sets = [(context, "context"), *((each.features or {}, "candidates") for each in candidates)]
+    vectors = [_take_vectors(*each) for each in sets]
+    sizes = [_tidy(*each) + sum(map(len, own.values())) for each, own in zip(sets, vectors, strict=True)]
+    count = sum(sizes) + len(candidates)
+    if any(vectors):
+        _check_pairs(vectors[0], vectors[1:], ids, sizes)
     if len(set(ids)) < len(ids):
         [(twice, _)] = Counter(ids).most_common(1)
         raise Rejected("invalid_field", "candidates", f"candidates has {quoted(twice)} twice. List each item once.")
@@ -58,7 +76,40 @@ def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandid
         message = f"There are over {MAX_EVENT_FEATURES} features in all. Send fewer candidates or features."
         raise Rejected("too_large", "candidates", message)
     plain = [{"id": id, "features": candidate.features} for id, candidate in zip(ids, candidates, strict=True)]
-    return PlainCandidates(plain_json(context), plain_json(plain), ids, _scores(candidates))
+    return PlainCandidates(plain_json(context), plain_json(plain), ids, _scores(candidates), vectors * any(vectors))
+
+
+def _take_vectors(features: Features, field: str) -> Vectors:
+    """Removes them from the features."""
+    vectors: dict[str, Any] = {}
+    for name, value in features.items():
+        if type(value) is list and len(set(map(type, value))) > 1:
+            message = f"{field} has both text and numbers in {quoted(name)}. Send a list of one kind."
+            raise Rejected("invalid_field", field, message)
+        if is_vector(value):
+            vectors[name] = value
+    for name, vector in vectors.items():
+        del features[name]
+        if len(vector) > MAX_DIMENSIONS:
+            message = f"{field} has {len(vector):,} numbers in {quoted(name)}. Send at most {MAX_DIMENSIONS:,}."
+            raise Rejected("too_large", field, message)
+    return vectors
+
+
+def _check_pairs(context: Vectors, candidates: list[Vectors], ids: list[str], sizes: list[int]) -> None:
+    paired = set()
+    for id, own in zip(ids, candidates, strict=True):
+        for name in filter(context.__contains__, own):
+            paired.add(name)
+            if len(own[name]) != len(context[name]):
+                message = (
+                    f"{quoted(name)} has {len(context[name])} numbers in the context and {len(own[name])} in candidate"
+                    f" {quoted(id)}, so they have no dot product. Send them at one length, or under two names."
+                )
+                raise Rejected("invalid_field", "candidates", message)
+    if (sizes[0] - sum(len(context[name]) for name in paired)) * max(sizes[1:], default=0) > MAX_CROSSES:
+        message = f"The context and a candidate make over {MAX_CROSSES:,} crosses. Send fewer or shorter vectors."
+        raise Rejected("too_large", "candidates", message)
 
 
 def plainly_escaped(text: bytes) -> bytes:
@@ -82,6 +133,12 @@ def read_scores(candidates_text: bytes) -> bytes | None:
 def _scores(candidates: Sequence[Candidate | _Scored]) -> bytes:
     scores = [candidate.scores or {} for candidate in candidates]
     return _encode_sorted(scores) if any(scores) else b""
+
+
+def unknown_keys(candidates_text: bytes) -> list[str]:
+    """Of valid candidates."""
+    keys = dict.fromkeys(key for candidate in _decode_keys(candidates_text) or () for key in candidate)
+    return [key for key in keys if key not in Candidate.__struct_fields__]
 
 
 def read_context(text: bytes) -> Features:

@@ -54,7 +54,8 @@ class Decoder:
         self._name, self._function = name, function
         self._knows: dict[Form, bool] = {}
 
-    def __call__(self, value: bytes) -> list[tuple[Form, bytes]]:
+    def __call__(self, value: bytes, form: Form | None = None) -> list[tuple[Form, bytes]]:
+        """The fields of each event say what kind it is, whatever its topic."""
         check_size(value)
         form = own_form(value)
         if form is None:

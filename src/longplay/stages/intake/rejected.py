@@ -84,10 +84,7 @@ def _nesting(value: bytes) -> int:
 
 def _finite(value: bytes) -> bytes:
     """The event as strict JSON. Python's producers write NaN and Infinity, which in a feature mean "absent"."""
-    try:
-        event = parse_json(value)
-    except ValueError as error:
-        raise Rejected("invalid_json", None, f"This is not JSON in UTF-8: {error}. Send one JSON object.") from None
+    event = parse_record(value)
     if not isinstance(event, dict):
         raise Rejected("invalid_json", None, f"This is {quoted(event)}, not a JSON object. Send one object an event.")
     for field in ("time", "propensity", "position", "ms_played"):
@@ -105,6 +102,14 @@ def _half_a_pair(event: dict[str, Any], half: str) -> Rejected:
     field = name if name in RULES else None
     message = f"{field or quoted(name)} holds {quoted(half)}, half of a surrogate pair. Cut text only between letters."
     return Rejected("invalid_json", field, message)
+
+
+def parse_record(value: bytes) -> Any:
+    """Raises `Rejected` for what is not JSON."""
+    try:
+        return parse_json(value)
+    except ValueError as error:
+        raise Rejected("invalid_json", None, f"This is not JSON in UTF-8: {error}. Send one JSON object.") from None
 
 
 def parse_json(text: bytes) -> Any:

@@ -21,6 +21,8 @@ def by_shard(events: Events, shards: int) -> list[Events]:
             end_arrivals=events.end_arrivals[ended[shard]],
             dead_letters=[] if shard else events.dead_letters,
             filtered=[] if shard else events.filtered,
+            with_unknown_keys=[] if shard else events.with_unknown_keys,
+            unknown_keys=[] if shard else events.unknown_keys,
         )
         for shard in range(shards)
     ]

@@ -4,23 +4,27 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
-from longplay.config.plan import NamedFunction
 from longplay.config.settings import JoinSettings
+from longplay.schemas.columns import Ints
 from longplay.schemas.packed import Arrivals, Events, Impressions, Source, StreamEnds
 from longplay.schemas.packing import PACK_BYTES
 from longplay.schemas.records import Form, Marker, Record
 from longplay.schemas.results import DeadLetter
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake.decoder import Decoder, own_form
+from longplay.stages.intake.candidates import unknown_keys
+from longplay.stages.intake.decoder import own_form
+from longplay.stages.intake.reader import EventDecoder
 from longplay.stages.intake.rejected import Rejected
 from longplay.stages.intake.sampling import sampled
-from longplay.stages.intake.validation import Validator
+from longplay.stages.intake.validation import ImpressionRow, Validator
 
 INPUT_FORMS = Form.IMPRESSION, Form.STREAM_END
 """What the first and the second input hold, unless a record says otherwise."""
 
-_ROW_BYTES = 124
+_KEYS_NAMED, _LONGEST_KEY = 10, 60
+_ROW_BYTES = 133
 """More than a packed row needs beside its texts."""
 
 
@@ -32,6 +36,21 @@ class Probe(NamedTuple):
     end_offset: int | None
     """None while the broker cannot vouch for it. Only the timestamps of records then advance the watermark."""
     topic_ids: tuple[str, ...] = ()
+
+
+class Validated(NamedTuple):
+    """Events that need no intake, and the offset of each. None is late."""
+
+    impressions: Impressions
+    ends: StreamEnds
+    impression_offsets: Ints
+    end_offsets: Ints
+
+    def packed(self, source: Source, start: int, end: int) -> Events:
+        """It does not move the watermark."""
+        shown = Arrivals(self.impression_offsets, self.impressions.time_ms, np.full(len(self.impressions), None))
+        ended = Arrivals(self.end_offsets, self.ends.time_ms, np.full(len(self.ends), None))
+        return Events(source, start, end, NEVER_MS, (1,), self.impressions, shown, self.ends, ended, [], [])
 
 
 class _Arrival(NamedTuple):
@@ -46,7 +65,7 @@ class _Rows:
     """What some records held, as rows."""
 
     def __init__(self) -> None:
-        self.impressions: list[tuple[Any, ...]] = []
+        self.impressions: list[ImpressionRow] = []
         self.ends: list[tuple[Any, ...]] = []
         self.impression_arrivals: list[_Arrival] = []
         self.end_arrivals: list[_Arrival] = []
@@ -76,9 +95,9 @@ class IntakeStage:
     """Validates and packs records. It saves no state: the join skips repeats, and remembers every watermark."""
 
     def __init__(
-        self, settings: JoinSettings, decoder: NamedFunction | None, raw_features: Sequence[str] = (), sample: float = 1
+        self, settings: JoinSettings, decoder: EventDecoder | None, raw_features: Sequence[str] = (), sample: float = 1
     ) -> None:
-        self._settings, self._decoder, self._sample = settings, Decoder(*decoder) if decoder else None, sample
+        self._settings, self._decoder, self._sample = settings, decoder, sample
         self._validator = Validator(settings.window, raw_features)
         self._watermarks_ms: dict[Source, int] = {}
 
@@ -124,7 +143,7 @@ class IntakeStage:
             if value is None:
                 events = []
             elif self._decoder and (form is None or form is own_form(value)):  # `publish` has decoded the others
-                events = self._decoder(value)
+                events = self._decoder(value, INPUT_FORMS[source.input])
             else:
                 events = [(form or INPUT_FORMS[source.input], value)]
         except Rejected as rejected:
@@ -181,7 +200,12 @@ def _add(letter: DeadLetter, record: Record, found: _Rows) -> None:
 
 
 def _events(source: Source, start: int, end: int, watermark_ms: int, probe: Probe, found: _Rows) -> Events:
-    shown = Impressions.of(found.impressions), Arrivals.of(found.impression_arrivals)
+    arrivals = zip(found.impressions, found.impression_arrivals, strict=True)
+    ignored = [(arrival.offset, row.with_unknown_keys) for row, arrival in arrivals if row.with_unknown_keys]
+    names = [name[:_LONGEST_KEY] for name in unknown_keys(ignored[0][1])[:_KEYS_NAMED]] if ignored else []
+    shown = Impressions.of([row[:-1] for row in found.impressions]), Arrivals.of(found.impression_arrivals)
     ended = StreamEnds.of(found.ends), Arrivals.of(found.end_arrivals)
     others = found.dead_letters, found.filtered
-    return Events(source, start, end, watermark_ms, probe.partitions, *shown, *ended, *others, probe.topic_ids)
+    events = Events(source, start, end, watermark_ms, probe.partitions, *shown, *ended, *others, probe.topic_ids)
+    events.with_unknown_keys, events.unknown_keys = [offset for offset, _ in ignored], names
+    return events

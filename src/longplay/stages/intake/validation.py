@@ -15,6 +15,7 @@ from xxhash import xxh3_64_intdigest
 from longplay.schemas import events
 from longplay.schemas.columns import Ints
 from longplay.schemas.events import RULES, ImpressionFields, RequestFields, StreamEnd, Time, plain_json
+from longplay.schemas.packed import ALL_NAMED
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
 from longplay.stages.intake.candidates import (
@@ -24,6 +25,7 @@ from longplay.stages.intake.candidates import (
     read_context,
     read_scores,
     split_candidates,
+    unknown_keys,
 )
 from longplay.stages.intake.rejected import Rejected, check_nesting, checked, checked_id, is_near, quoted
 
@@ -50,6 +52,8 @@ class ImpressionRow(NamedTuple):
     decision: int
     position: int
     dropped_candidates: int = 0
+    with_unknown_keys: bytes | None = None
+    """Its candidates, if some have keys that are ignored. This is no column."""
 
 
 class EndRow(NamedTuple):
@@ -86,7 +90,10 @@ class CandidateSet(Struct, gc=False):
     """The index of the item that was looked for. It is past the end if it is not there."""
     ids: list[str] | Ints
     """Each candidate's id, or where it starts and stops in `scanned`."""
+    has_unknown_keys: bool
     scanned: bytes = b""
+    pairs_some: bool = False
+    """See `PlainCandidates`."""
 
     def item(self, place: int) -> str:
         id = self.ids[place]
@@ -132,6 +139,10 @@ def _raw_request(value: bytes) -> _RawRequest:
     return asked
 
 
+def decision_hash(user: str, decision: str | int) -> int:
+    return xxh3_64_intdigest(f"{user}\0{decision}".encode()) >> 1 | 1
+
+
 def _too_large(when: str = "") -> Rejected:
     message = f"The request has over {events.MAX_REQUEST_BYTES} bytes{when}. Send fewer candidates or features."
     return Rejected("too_large", None, message)
@@ -145,11 +156,15 @@ class Validator:
 
     def __init__(self, window_ms: int, raw_features: Sequence[str] = (), *, hashing: bool = True) -> None:
         self._window_ms, self._raw_features, self._hashing, self._must_load = window_ms, raw_features, hashing, hashing
+        self._wanted = [key for key in raw_features if key != ALL_NAMED]
         if hashing:
-            from longplay.features.hashing import hash_position
-            from longplay.features.scan import scan
+            from longplay.features.hashing import hash_plain, hash_position
+            from longplay.features.named import NamedImpression
+            from longplay.features.scan import SCORES, UNKNOWN_KEYS, scan
 
             self._scan, self._hash_position = scan, hash_position
+            self._hash_plain, self._named = hash_plain, NamedImpression.of
+            self._has_scores, self._has_unknown_keys = SCORES, UNKNOWN_KEYS
 
     def impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
         if self._must_load:
@@ -195,16 +210,18 @@ class Validator:
             (context + candidates).decode()  # msgspec does not look at the encoding of what it skips
         if self._hashing:
             scanned = plainly_escaped(candidates)
-            features, spans, place, scored = self._scan(plainly_escaped(context), scanned, plain_json(item), False)
-            scores = read_scores(candidates) if scored else b""
+            features, spans, place, others = self._scan(plainly_escaped(context), scanned, plain_json(item), False)
+            scores = read_scores(candidates) if others & self._has_scores else b""
             if place >= 0 and len(features) <= events.MAX_EVENT_FEATURES and scores is not None:
                 if len(event) - len(context) - len(candidates) > _LAST_SHALLOW_BYTES:
                     check_nesting(event)
-                return CandidateSet(context, candidates, features.tobytes(), scores, place, spans, scanned)
+                unknown = bool(others & self._has_unknown_keys)
+                return CandidateSet(context, candidates, features.tobytes(), scores, place, spans, unknown, scanned)
         check_nesting(event)
         plain = plain_candidates(context, candidates)
-        hashed = self._scan(plain.context, plain.candidates, b'""', True)[0].tobytes() if self._hashing else b""
-        return CandidateSet(context, candidates, hashed, plain.scores, [*plain.ids, item].index(item), plain.ids)
+        hashed = self._hash_plain(plain.context, plain.candidates, plain.vectors) if self._hashing else b""
+        place, unknown = [*plain.ids, item].index(item), bool(unknown_keys(candidates))
+        return CandidateSet(context, candidates, hashed, plain.scores, place, plain.ids, unknown, b"", plain.pairs_some)
 
     def _impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
         event = _decode_impression(value)
@@ -228,18 +245,25 @@ class Validator:
             self._hash_position(event.position) + candidate_set.features if placed else candidate_set.features,
             "" if event.policy is None else checked_id(event.policy, "policy"),
             candidate_set.scores,
-            self._raw_features_of(candidate_set, event.rollout) if self._raw_features or event.rollout else b"",
-            0 if event.decision is None else xxh3_64_intdigest(f"{user}\0{event.decision}".encode()) >> 1 | 1,
+            self._raw_features_of(candidate_set, event) if self._raw_features or event.rollout else b"",
+            0 if event.decision is None else decision_hash(user, event.decision),
             -1 if event.position is None else event.position,
+            0,
+            candidates if candidate_set.has_unknown_keys else None,
         )
 
-    def _raw_features_of(self, candidate_set: CandidateSet, rollout: Raw) -> bytes:
+    def _raw_features_of(self, candidate_set: CandidateSet, event: _RawImpression) -> bytes:
         found: dict[str, object] = {}
         if self._raw_features:
-            shown = read_candidate(bytes(split_candidates(candidate_set.candidates)[candidate_set.place]))
-            sides = {"context": read_context(candidate_set.context), "item": shown.features or {}}
-            found = {key: sides[side].get(name) for key in self._raw_features for side, name in [key.split(".", 1)]}
-        if 0 < len(rollout) <= _ASSIGNMENT_BYTES and (assignment := _assignment(bytes(rollout))):
+            context, listed = read_context(candidate_set.context), split_candidates(candidate_set.candidates)
+            sides = {"context": context, "item": read_candidate(bytes(listed[candidate_set.place])).features or {}}
+            asked = {key: sides[side].get(name) for key in self._wanted for side, name in [key.split(".", 1)]}
+            found = {key: None if events.is_vector(value) else value for key, value in asked.items()}
+            if ALL_NAMED in self._raw_features:
+                candidates = [read_candidate(bytes(text)) for text in listed]
+                named = found[ALL_NAMED] = self._named(str(event.id), event.position, context, candidates)
+                named.chosen, named.propensity = candidate_set.place, event.propensity or 0.0
+        if 0 < len(event.rollout) <= _ASSIGNMENT_BYTES and (assignment := _assignment(bytes(event.rollout))):
             found["rollout"] = assignment
         return _encode(found) if found else b""
 

@@ -14,6 +14,7 @@ def count_records(counters: JoinCounters, events: Events, first: int) -> None:
     counters.records += sum(int(np.count_nonzero(each >= first)) for each in offsets)
     counters.records += sum((letter.offset or 0) >= first for letter in events.dead_letters)
     counters.counts.filtered += sum(filtered >= first for filtered in events.filtered)
+    counters.counts.with_unknown_keys += sum(offset >= first for offset in events.with_unknown_keys)
 
 
 def count_dead_letters(counters: JoinCounters, letters: list[DeadLetter]) -> None:

@@ -14,10 +14,11 @@ from longplay.features.hashing import shown_only
 from longplay.monitor.input_alerts import data_lost
 from longplay.schemas.columns import Array, Floats, Ints, Objects, id_hashes, objects
 from longplay.schemas.packed import Arrivals, Events, Impressions, JoinCounters, Outcomes, Source, StreamEnds
-from longplay.schemas.results import Cause, DeadLetter
+from longplay.schemas.results import Alert, Cause, DeadLetter
 from longplay.schemas.times import Duration, rfc3339
 from longplay.stages.join.counters import count_dead_letters, count_missed, count_records, cut_to_window
 from longplay.stages.join.event_buffer import ROW_BITS, EventBuffer, gather
+from longplay.stages.join.misreads import Misreads
 from longplay.stages.join.signals import fit_signals
 from longplay.stages.join.watermarks import Watermarks
 from longplay.stages.processor import Output
@@ -51,6 +52,7 @@ class JoinState(Struct):
     """(reference, time) of the stream ends that an impression has taken."""
     buffered: SortedIndex = field(default_factory=lambda: SortedIndex(2), name="shelved")
     """The records in the event buffer."""
+    misreads: Misreads = field(default_factory=Misreads)
 
     def buffered_offsets(self) -> list[int]:
         return sorted(self.buffered.all()[:, _OFFSET].tolist())
@@ -78,11 +80,14 @@ class JoinStage:
 
     def step(self, offset: int, events: Events) -> Iterator[Outcomes | Output]:
         state, window_ms = self.state, self._window_ms
+        cut_ms, _, reported_ms = state.counters.last_cut
+        if cut_ms < state.watermarks.least_ms - 2 * window_ms:  # an impression's id may hold its user's
+            state.counters.last_cut = cut_ms, "", reported_ms
         yield self._admit(offset, events)
         watermark_ms = state.watermarks.least_ms
         for rows in _batches(state.open.pop(watermark_ms - window_ms)):
-            outcomes = self._close(rows)
-            yield Output(alerts=fit_signals(outcomes, self._signals))
+            outcomes, alerts = self._close(rows)
+            yield Output(alerts=alerts + fit_signals(outcomes, self._signals))
             for start in range(0, len(outcomes), _BATCH_ROWS):
                 yield outcomes[start : start + _BATCH_ROWS]
         for rows in _batches(self._unclaimed(watermark_ms)):
@@ -101,7 +106,7 @@ class JoinStage:
         state.watermarks.follow_topics(events)
         first, earliest_ms = state.watermarks.next_offset(events), state.watermarks.earliest_seen_ms(events)
         state.watermarks.advance(events)
-        output = Output()
+        output = Output(alerts=state.misreads.of_keys(events))
         if first < events.start:  # shards that see the same gap raise the same alert
             output.alerts.append(data_lost(source.topic, source.partition, first, events.start, earliest_ms))
         for letter in events.dead_letters:
@@ -134,7 +139,7 @@ class JoinStage:
             self._buffer[offset] = events
         return output
 
-    def _close(self, rows: Ints) -> Outcomes:
+    def _close(self, rows: Ints) -> tuple[Outcomes, list[Alert]]:
         impressions = gather(self._buffer, rows[:, _REFERENCE], lambda events: events.impressions)
         order = _by_time_and_id(rows, impressions)
         rows = rows[order]
@@ -144,7 +149,8 @@ class JoinStage:
         duplicate[1:] |= np.all(rows[1:, _KEY] == rows[:-1, _KEY], axis=1)
         listen_s, signals = self._claim(rows[~duplicate])
         self.state.counters.counts.duplicates += int(duplicate.sum())
-        return Outcomes(impressions[order[~duplicate]], listen_s, signals)
+        alerts = self.state.misreads.of_ids(impressions[order], duplicate) if duplicate.any() else []
+        return Outcomes(impressions[order[~duplicate]], listen_s, signals), alerts
 
     def _claim(self, rows: Ints) -> tuple[Floats, Objects]:
         """The listening time and the signals of each impression."""

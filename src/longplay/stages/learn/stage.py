@@ -40,7 +40,8 @@ class LearnStage:
         shown, streamed, time_ms = batch.only(examples.chosen), examples.listen_s > 0, int(examples.time_ms[0])
         candidates = examples.candidates(np.diff(batch.first))
         weights = 1 / np.where(examples.propensity > 0, examples.propensity * candidates, 1)
-        self.learner.learn(shown, examples.rewards, streamed, time_ms, weights, examples.dropped_candidates == 0)
+        sampled = examples.dropped_candidates == 0
+        self.learner.learn(shown, examples.rewards, streamed, time_ms, weights, sampled, examples.named)
 
     def _publish(self, cut: list[Snapshot], output: Output) -> None:
         declared = (snapshot for snapshot in cut if snapshot.policy in self._plan.policies)

@@ -10,17 +10,18 @@ from msgspec import Struct
 from longplay.config.groupings import GroupingDefinition
 from longplay.config.settings import MomentSettings
 from longplay.groups.clusters import Clusters
+from longplay.groups.lookup import FrozenGrouping
 from longplay.rewards.calibration import CalibrationTable
 from longplay.rewards.moments import MomentTable
 from longplay.rewards.outcomes import Grouped
-from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.columns import Array, Floats, Ints, is_in
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import GroupCell, GroupsRecord
 from longplay.schemas.packed import Impressions
 from longplay.schemas.results import Alert
-from longplay.schemas.times import period_end, rfc3339
+from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.stages.processor import Output
-from longplay.stages.reward.regroup import Regrouping, history_rows, regroup
+from longplay.stages.reward.regroup import HISTORY_USER, Regrouping, history_rows, regroup
 from longplay.stages.sorted_index import SortedIndex
 
 Job = Callable[[], Regrouping]
@@ -49,6 +50,8 @@ class GroupingState(Struct):
     """The share of listening that each of the latest regroupings moved."""
     moving: bool = False
     """The last regrouping moved far more than usual, and that has raised an alert."""
+    history_from_ms: int = NEVER_MS
+    """Where the last job's input began. Some older rows may still be in `history`, and do not count."""
 
 
 class Grouping:
@@ -70,32 +73,49 @@ class Grouping:
         self.calibrations: list[CalibrationTable] = []
         """Tables by co-cluster, which follow each regrouping."""
         self._wait: Job | None = None
+        self._queued: list[Job] = []
+        """The job, until its thread begins it."""
         self._applied: list[str] = []
 
     def advance(self, time_ms: int, output: Output) -> int:
         """Start and apply the jobs that are due by `time_ms`. Returns the next time at which one may be."""
         state, delay_ms = self.state, self._timing.delay_ms
         while True:
+            if state.job_cut_ms is not None and self._wait is None and self._key() not in self._job_results:
+                self._start(state.job_cut_ms)
             if state.job_cut_ms is not None:
-                if self._wait is None and self._key() not in self._job_results:
-                    self._wait = self._start_job(self._job(state.job_cut_ms))
                 if time_ms < state.job_cut_ms + delay_ms:
                     return state.job_cut_ms + delay_ms
                 self._apply_result(state.job_cut_ms, output)
             if state.cut_ms is None or time_ms < state.cut_ms:
                 return period_end(time_ms, self._timing.every)
+            if len(rows := self._job_rows(state.cut_ms)):
+                state.history_from_ms = int(rows[0, state.history.time_column])
+                state.history.expire(state.history_from_ms)
             state.job_cut_ms, state.cut_ms = state.cut_ms, None
 
-    def observe(self, shown: Impressions, user_hashes: Ints, item_hashes: Ints, listen_s: Floats) -> Grouped:
-        """Take in impressions that all lie before the time that `advance` returned."""
+    def observe(
+        self, shown: Impressions, user_hashes: Ints, item_hashes: Ints, listen_s: Floats, forgotten: Array
+    ) -> Grouped:
+        """Take in impressions that all lie before the time that `advance` returned. The `forgotten` are not kept."""
         state, time_ms = self.state, shown.time_ms
         user_keys, item_keys = self._method.keys(user_hashes, item_hashes, shown.raw_features)
         users, items = state.users.of(user_keys), state.items.of(item_keys)
         moments = state.moments.observe(users, items, time_ms, listen_s, self._settings)
-        if listen_s.any():
+        if (listen_s := np.where(forgotten, 0, listen_s)).any():
             state.history.add(history_rows(time_ms, user_keys, item_keys, listen_s))
             state.cut_ms = period_end(int(time_ms[0]), self._timing.every)
         return Grouped(users, items, moments)
+
+    def forget(self, user_hashes: Ints) -> None:
+        """Removes users from the clusters and the history. A job that is under way starts again without them."""
+        state = self.state
+        sizes = len(state.history), len(state.users.members)
+        state.history.keep(lambda rows: ~is_in(rows[:, HISTORY_USER], user_hashes))
+        state.users = state.users.without(user_hashes)
+        if (len(state.history), len(state.users.members)) != sizes:
+            self._wait = None
+            self._queued.clear()
 
     def forget_job_results(self) -> None:
         """Once the state is saved, no replay needs the results of the jobs that it has applied."""
@@ -105,13 +125,20 @@ class Grouping:
     def _key(self) -> str:
         return f"{self._name}/{self.state.job_cut_ms}"
 
-    def _job(self, cut_ms: int) -> Job:
+    def _job_rows(self, cut_ms: int) -> Ints:
         state, timing = self.state, self._timing
-        rows = state.history.all()
-        start, stop = np.searchsorted(rows[:, state.history.time_column], [cut_ms - timing.history, cut_ms])
-        rows = rows[max(start, stop - timing.max_streams) : stop]
-        state.history.expire(int(rows[0, state.history.time_column]))
-        return partial(regroup, self._method, rows, state.users, state.items, self._settings)
+        rows, from_ms = state.history.all(), max(cut_ms - timing.history, state.history_from_ms)
+        start, stop = np.searchsorted(rows[:, state.history.time_column], [from_ms, cut_ms])
+        return rows[max(start, stop - timing.max_streams) : stop]
+
+    def _start(self, cut_ms: int) -> None:
+        state, rows = self.state, self._job_rows(cut_ms)
+        if not len(rows):  # all who streamed have been forgotten
+            state.job_cut_ms = None
+            return
+        job: Job = partial(regroup, self._method, rows, state.users, state.items, self._settings)
+        self._queued = queued = [job]
+        self._wait = self._start_job(lambda: queued.pop()())
 
     def _apply_result(self, cut_ms: int, output: Output) -> None:
         state, key, time_ms = self.state, self._key(), cut_ms + self._timing.delay_ms
@@ -162,6 +189,13 @@ class Grouping:
                 " with its keys users and items, or more streams."
             )
         return "Look for a change in the catalogue, the audience or the logging."
+
+    def frozen(self, time_ms: int) -> FrozenGrouping:
+        state = self.state
+        frozen = FrozenGrouping.of(state.users, state.items, state.moments, time_ms, self._settings)
+        if self._method.raw_features:  # an id says nothing of its features
+            frozen.users, frozen.items = Clusters.empty(state.users.count), Clusters.empty(state.items.count)
+        return frozen
 
     def report(self, time_ms: int) -> GroupsRecord:
         state = self.state

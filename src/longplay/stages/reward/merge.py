@@ -29,6 +29,8 @@ class Shard(Struct):
         if (record.counters.offset, record.until_ms) > (self.counters.offset, self.until_ms):
             self.counters, self.ends_step = record.counters, record.ends_step
         self.until_ms = max(self.until_ms, record.until_ms)
+        if self.last[0] < self.until_ms:  # its id, which may hold its user's, is no longer needed
+            self.last = self.last[0], ""
 
     def pop(self, before_ms: int) -> list[Outcomes]:
         popped = []

@@ -9,6 +9,9 @@ from longplay.groups.methods import GroupingMethod
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.schemas.columns import Floats, Ints
 
+HISTORY_USER = 1
+"""The column of `history_rows` that has the user's key."""
+
 
 class Regrouping(Struct):
     users: Clusters

@@ -11,19 +11,23 @@ from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.rewards.outcomes import Grouped, Rewarded
 from longplay.schemas.columns import Floats, id_hashes, objects
-from longplay.schemas.packed import Examples, Outcomes
+from longplay.schemas.packed import Examples, Forget, Outcomes
 from longplay.shadow.segments import segment_labels
 from longplay.stages.processor import Output
 from longplay.stages.reward.closed import ClosedImpressions
+from longplay.stages.reward.forgetting import Forgetting
 from longplay.stages.reward.grouping import Grouping, GroupingState, JobResults, StartJob
 from longplay.stages.reward.stall import StallDetector
 
 
-class _LoggedRollout(Struct):
+class _PassedOn(Struct):
+    """The raw features that are meant for the learners."""
+
     rollout: Raw = Raw()
+    named: Raw = Raw()
 
 
-_read_rollout = json.Decoder(_LoggedRollout).decode
+_read_passed_on = json.Decoder(_PassedOn).decode
 
 
 class RewardState(Struct):
@@ -35,6 +39,7 @@ class RewardState(Struct):
     calibrations: dict[str, CalibrationTable] = {}
     """By calibrated reward."""
     closed: ClosedImpressions = field(default_factory=ClosedImpressions)
+    forgetting: Forgetting = field(default_factory=Forgetting)
 
 
 class RewardStage:
@@ -71,12 +76,18 @@ class RewardStage:
             state.closed.add(part.listen_s, skipped=len(part) - len(examples))
             yield output
 
+    def forget(self, request: Forget) -> None:
+        self._state.forgetting.requests.append(request)
+        for grouping in self.groupings.values():
+            grouping.forget(request.user_hashes)
+
     def _reward(self, outcomes: Outcomes) -> Rewarded:
         shown, listen_s = outcomes.impressions, outcomes.listen_s
         anyone = np.full(len(shown), UNKNOWN)
         overall = self._state.overall.observe(anyone, anyone, shown.time_ms, listen_s, self._plan.settings.moments)
         users, items = id_hashes(shown.user)[:, 0], id_hashes(shown.item)[:, 0]
-        groups = {name: each.observe(shown, users, items, listen_s) for name, each in self.groupings.items()}
+        forgotten = self._state.forgetting.covers(users, shown.time_ms)
+        groups = {name: each.observe(shown, users, items, listen_s, forgotten) for name, each in self.groupings.items()}
         listening, everyone = Listening(listen_s, outcomes.signals), Grouped(anyone, anyone, overall)
         rewards: dict[str, Floats] = {}
         # Calibrated rewards come last, since they need their targets.
@@ -97,8 +108,10 @@ class RewardStage:
         segments = {name: segment_labels(shown.raw_features, name) for name in self._plan.segments}
         found = shown.decision, shown.position, shown.dropped_candidates, rewarded.rewards, cells
         examples = Examples(self._state.examples, *columns, *found, fingerprints=self._fingerprints, segments=segments)
-        logged = {text: bytes(_read_rollout(text).rollout) for text in set(shown.raw_features) if text}
-        if any(logged.values()):
-            examples.assignments = objects([logged.get(text, b"") for text in shown.raw_features])
+        passed = {text: _read_passed_on(text or b"{}") for text in set(shown.raw_features)}
+        if any(each.named for each in passed.values()):
+            examples.named = objects([bytes(passed[text].named) for text in shown.raw_features])
+        if any(each.rollout for each in passed.values()):
+            examples.assignments = objects([bytes(passed[text].rollout) for text in shown.raw_features])
             examples.user_hashes = id_hashes(shown.user)[:, 0]
         return examples

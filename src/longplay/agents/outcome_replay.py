@@ -1,0 +1,44 @@
+"""Reads the shards' outcomes again, in an order in which the agent `reward` could have taken them."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AsyncExitStack, aclosing
+
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.packed import ShardOutcomes
+from longplay.schemas.packing import unpack
+from longplay.stages.reward.merge import Merge
+from longplay.state.checkpoint_log import Position
+from longplay.state.storage import TopicLog
+from longplay.streams.topics import Topics
+
+
+async def replay_outcomes(
+    log: TopicLog, topics: Topics, starts: Sequence[Position], ends: Sequence[Position], merge: Merge
+) -> AsyncGenerator[tuple[int, ShardOutcomes]]:
+    """Each record comes from the shard that is furthest behind in `merge`, to which the caller must add it."""
+    async with AsyncExitStack() as stack:
+        readers = {
+            shard: await stack.enter_async_context(aclosing(_records(log, topics.outcomes(shard), start, end)))
+            for shard, (start, end) in enumerate(zip(starts, ends, strict=True))
+        }
+        while readers:
+            shard = min(readers, key=lambda number: merge.shards[number].until_ms)
+            if (record := await anext(readers[shard], None)) is None:
+                del readers[shard]
+            else:
+                yield shard, record
+
+
+async def _records(log: TopicLog, topic: str, start: Position, end: Position) -> AsyncGenerator[ShardOutcomes]:
+    expected = start.next_offset
+    async with aclosing(log.read(topic, expected, end.next_offset)) as batches:
+        async for records in batches:
+            if records[0].offset != expected:
+                break
+            for offset, _, value in records:
+                yield unpack(value, ShardOutcomes, f"Offset {offset} of {topic}")
+            expected = records[-1].offset + 1
+    if expected < end.next_offset:
+        raise LongplayError(
+            f"Offset {expected} of {topic} has just expired, so nothing was changed. Try again with a later --from."
+        )

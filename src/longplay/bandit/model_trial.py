@@ -1,0 +1,85 @@
+"""Tries a river model on made-up impressions, so that one which cannot work is refused with the settings."""
+
+import random
+import warnings
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from longplay.bandit.models import FeatureForm, build_model
+from longplay.bandit.river_steps import is_feature_name
+from longplay.bandit.scorers import NamedScorer
+from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.named import NamedImpression
+from longplay.schemas.columns import Floats, objects
+from longplay.schemas.errors import SettingsError
+from longplay.schemas.events import Candidate, Features
+from longplay.schemas.setting_types import SettingsTable
+
+_KEY = b"for the trial alone"
+_LEARNED = 220
+"""Past the 200 examples after which river's trees first split."""
+
+
+def try_model(name: str, params: SettingsTable, features: FeatureForm, place: str) -> None:
+    model, draw = build_model(name, params, features, _KEY, place), random.Random(0)
+    step, shown = "be pickled", [_impression(draw, n, 3) for n in range(_LEARNED)]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            model.save()
+            step = "learn"
+            model.learn(_named(shown) if features == "named" else _hashed(shown, 1), np.resize([0.0, 1.0], _LEARNED))
+            step = "be pickled"
+            model.save()
+            step, asked = "score", [_impression(draw, n, 50) for n in range(3)]
+            forwards, backwards = _scores(model.freeze(), asked), _scores(model.freeze(), asked[::-1])[::-1]
+    except Exception as error:
+        if step != "be pickled" and _lacks_own_feature(error):
+            return
+        given = (
+            'Its features have names such as "user.age" and "item.genre", and may be absent, text or negative.'
+            " For a part that takes only numbers, put compose.SelectType or preprocessing.OneHotEncoder before it"
+            if features == "named"
+            else 'Its features are sparse, hashed and may be negative, unless you set features = "named"'
+        )
+        cause = "A pickle cannot hold a lambda or a local function" if step == "be pickled" else given
+        raise SettingsError(
+            f'{place} model "{name}" was tried, and failed to {step}: {repr(error)[:200]}. {cause}. Choose another'
+            " model or other params."
+        ) from None
+    if not np.array_equal(forwards, backwards, equal_nan=True):
+        raise SettingsError(
+            f'{place} model "{name}" changes as it scores, so a server and the shadow would disagree. Choose another.'
+        )
+
+
+def _lacks_own_feature(error: Exception) -> bool:
+    """Whether it failed only because it asks for one of the user's features by name, which no trial can make up."""
+    name = str(error.args[0]) if isinstance(error, KeyError) and error.args else ""
+    return is_feature_name(name) and not name.startswith(("user.trial", "item.trial"))
+
+
+def _impression(draw: random.Random, number: int, kinds: int) -> NamedImpression:
+    def features() -> Features:
+        return {"trial": f"v{draw.randrange(kinds)}", "trial_number": draw.uniform(-3, 3)}
+
+    candidates = [Candidate(f"i{id}", features()) for id in draw.sample(range(2 * kinds), 3)]
+    return NamedImpression(number, 1 + number % 2, features(), candidates)
+
+
+def _named(impressions: list[NamedImpression]) -> Any:
+    return objects([msgspec.json.encode(each) for each in impressions])
+
+
+def _hashed(impressions: list[NamedImpression], candidates: int = 3) -> FeatureBatch:
+    def hashed(each: NamedImpression) -> bytes:
+        listed = (hash_candidate(str(one.id), one.features or {}) for one in each.candidates[:candidates])
+        return hash_features(each.context) + b"".join(listed)
+
+    return FeatureBatch.of(list(map(hashed, impressions)))
+
+
+def _scores(scorer: Any, asked: list[NamedImpression]) -> Floats:
+    named = (_named(asked),) if isinstance(scorer, NamedScorer) else ()
+    return np.reshape(scorer.score(_hashed(asked), _KEY, *named), (len(asked), -1))

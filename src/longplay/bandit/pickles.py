@@ -1,0 +1,83 @@
+"""Stock river models as signed pickles, and how one is loaded so that scoring never changes it."""
+
+import hashlib
+import hmac
+import io
+import pickle
+import random
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from longplay.schemas.columns import Array
+from longplay.schemas.errors import FormatError
+
+
+def pickle_signed(model: object, key: bytes) -> Array:
+    data = pickle.dumps(model, protocol=5)
+    return np.frombuffer(hmac.digest(key, data, hashlib.sha256) + data, np.uint8)
+
+
+def unpickle_signed(signed: Array, key: bytes) -> Any:
+    return pickle.loads(_verified(signed, key))
+
+
+def _verified(signed: Array, key: bytes) -> bytes:
+    """An empty key means that there is none. Anyone could sign with that."""
+    signature, data = signed[:32].tobytes(), signed[32:].tobytes()
+    if not (key and hmac.compare_digest(signature, hmac.digest(key, data, hashlib.sha256))):
+        raise FormatError(
+            "A stored river model was not signed with this worker's key, so it was not loaded. Set [worker]"
+            " signing_key to the key of the worker that stored it, or give the policy a new name to start afresh."
+        )
+    return data
+
+
+class ReadOnlyModel:
+    """River's models add what they have not seen to their tables, and draw from generators of their own.
+
+    In this copy a table adds nothing, an unseen feature's weights are the mean of their initializer, and all
+    generators are one, which each impression seeds.
+    """
+
+    def __init__(self, signed: Array, key: bytes) -> None:
+        self._random, self._lock = random.Random(), threading.Lock()
+        self._model = _ReadOnlyUnpickler(_verified(signed, key), self._random).load()
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[Any]:
+        with self._lock:
+            self._random.seed(seed)
+            yield self._model
+
+
+class _ReadOnlyUnpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, generator: random.Random) -> None:
+        super().__init__(io.BytesIO(data))
+        self._generator = generator
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if found is random.Random:
+            return lambda *_, generator=self._generator: generator
+        if (module, name) == ("river.optim.initializers", "Normal"):
+            return _MeanInitializer
+        return _UnchangedTable if found is defaultdict else found
+
+
+class _UnchangedTable(defaultdict[Any, Any]):
+    def __missing__(self, key: Any) -> Any:
+        if self.default_factory is None:
+            raise KeyError(key)
+        return self.default_factory()
+
+
+class _MeanInitializer:
+    mu: float
+
+    def __call__(self, shape: int = 1) -> Any:
+        return float(self.mu) if shape == 1 else np.full(shape, float(self.mu))

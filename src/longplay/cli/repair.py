@@ -1,0 +1,80 @@
+"""The commands that take something back, and their flags."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from longplay.cli.options import BootstrapServer, Config, Json, Namespace, WorkersStateDir, planned
+from longplay.schemas.times import epoch_ms
+
+
+def exclude(
+    start: Annotated[str, typer.Option("--from", metavar="TIME", help="As in 2026-03-01T20:15:00Z. UTC by default.")],
+    to: Annotated[str, typer.Option(metavar="TIME", help="The first time that stays.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would take back.")] = False,
+    config: Config = None,
+    bootstrap_server: BootstrapServer = None,
+    namespace: Namespace = None,
+    state_dir: WorkersStateDir = None,
+    json: Json = False,
+) -> None:
+    """Take back the impressions of a span of time. Stop the workers first."""
+    times_ms = _time_ms(start, "--from"), _time_ms(to, "--to")
+    if times_ms[0] >= times_ms[1]:
+        raise typer.BadParameter("It must be later than --from.", param_hint="--to")
+    with planned(config, bootstrap_server=bootstrap_server, namespace=namespace, state_dir=state_dir) as plan:
+        from longplay.cli.repair_run import run_rebuild
+
+        run_rebuild(plan, times_ms, dry_run, json)
+
+
+def rebuild(
+    config: Config = None,
+    bootstrap_server: BootstrapServer = None,
+    namespace: Namespace = None,
+    state_dir: WorkersStateDir = None,
+    json: Json = False,
+) -> None:
+    """Give new rewards and policies the traffic that Kafka still has. Stop the workers first."""
+    with planned(config, bootstrap_server=bootstrap_server, namespace=namespace, state_dir=state_dir) as plan:
+        from longplay.cli.repair_run import run_rebuild
+
+        run_rebuild(plan, None, False, json)
+
+
+def forget(
+    users: Annotated[list[str] | None, typer.Argument(metavar="[USER]...", help="Ids, as events have them.")] = None,
+    file: Annotated[
+        Path | None,
+        typer.Option("--file", metavar="FILE", exists=True, dir_okay=False, help="With an id on each line."),
+    ] = None,
+    config: Config = None,
+    bootstrap_server: BootstrapServer = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Remove users from the clusters and the history of streams."""
+    if not (users or file) or not all(users or ()):
+        raise typer.BadParameter("Give some users' ids, or --file. No id is empty.", param_hint="USER")
+    if not all(user.encode(errors="replace").decode() == user for user in users or ()):
+        raise typer.BadParameter("An id is not UTF-8 text. Check the terminal's encoding.", param_hint="USER")
+    with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
+        from longplay.cli.repair_run import run_forget
+
+        run_forget(plan, users or [], file, json)
+
+
+def _time_ms(text: str, flag: str) -> int:
+    """In the forms that an event's time may have, and a date alone."""
+    if re.fullmatch(r"[0-9]{13}", text):
+        return int(text)
+    if re.match(r"\d{4}-\d\d-\d\d", text):
+        with suppress(ValueError):
+            return epoch_ms(datetime.fromisoformat(text))
+    raise typer.BadParameter(
+        f'"{text}" is not a time. Write it as in 2026-03-01T20:15:00Z, or in milliseconds since 1970.', param_hint=flag
+    )

@@ -1,0 +1,67 @@
+"""Features under their own names, for the river models that ask for them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from longplay.features.vectors import dot_product
+from longplay.schemas.events import LARGEST_FEATURE, Candidate, Features, is_vector
+
+_SEED = 0xBA2D17
+"""Not 0: that hash of an id is the draw by which a server explores, and a bandit's own draw must not depend on it."""
+
+NamedRow = dict[str, Any]
+
+
+class NamedImpression(Struct, gc=False):
+    seed: int
+    position: int | None
+    context: Features
+    candidates: list[Candidate]
+    chosen: int = 0
+    propensity: float = 0.0
+
+    @classmethod
+    def of(cls, id: str, position: int | None, context: Features, candidates: Sequence[Candidate]) -> "NamedImpression":
+        bare = [Candidate(str(each.id), each.features) for each in candidates]
+        return cls(xxh3_64_intdigest(id.encode(), _SEED), position, context, bare)
+
+    def shared(self) -> NamedRow:
+        """What all candidates have in common. A column of `[log] users` has its prefix already."""
+        row = _flat({f"user.{name.removeprefix('user.')}": value for name, value in self.context.items()})
+        return row if self.position is None else row | {"position": str(self.position)}
+
+    def own(self, candidate: Candidate) -> NamedRow:
+        """
+        >>> shown = Candidate("a", {"tags": ["x"], "taste": [3.0, 4.0], "year": None})
+        >>> NamedImpression(0, None, {"taste": [1.0, 2.0]}, []).own(shown)
+        {'item': 'a', 'item.tags_x': True, 'item.taste_0': 3.0, 'item.taste_1': 4.0, 'dot.taste': 11.0}
+        """
+        features: dict[str, Any] = candidate.features or {}
+        context: dict[str, Any] = self.context
+        row = {"item": candidate.id} | _flat({f"item.{name}": value for name, value in features.items()})
+        paired = (name for name in sorted(features) if is_vector(features[name]) and is_vector(context.get(name)))
+        return row | {f"dot.{name}": dot_product(context[name], features[name]) for name in paired}
+
+
+read_named = msgspec.json.Decoder(NamedImpression).decode
+
+
+def _flat(features: dict[str, Any]) -> NamedRow:
+    """Sorted, so that the order in which a producer wrote them changes no sum."""
+    row: NamedRow = {}
+    for name, value in sorted(features.items()):
+        if is_vector(value):
+            row |= {f"{name}_{place}": _clipped(number) for place, number in enumerate(value)}
+        elif isinstance(value, list):
+            row |= {f"{name}_{member}": True for member in sorted(value)}
+        elif value is not None:
+            row[name] = _clipped(value) if type(value) is float else value
+    return row
+
+
+def _clipped(number: float) -> float:
+    return min(max(number, -LARGEST_FEATURE), LARGEST_FEATURE)

@@ -1,0 +1,1 @@
+"""What `longplay init` guesses of a log."""

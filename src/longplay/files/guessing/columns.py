@@ -1,0 +1,124 @@
+"""A column of a log's first rows, and what its name and its cells show."""
+
+import re
+from functools import cached_property
+
+import polars as pl
+
+from longplay.files.tables.header import folded
+from longplay.files.tables.numbers import CLOCK, any_numbers, clock_ms, is_present
+from longplay.files.tables.times import PACKED_DATES, dates_ms
+from longplay.schemas.events import LOOKS_LIKE_SECONDS
+
+MINUTES_AND_SECONDS = r"^(\d+):([0-5]\d(?:\.\d+)?)$"
+_UNITS = {"ms|msecs?|millis|milliseconds?": 1, "s|secs?|seconds?": 1000, "mins?|minutes?": 60_000}
+
+
+class Column:
+    """`cells` has a value for each row, and null where there is none."""
+
+    def __init__(self, cells: pl.Series) -> None:
+        self.name, self.cells = cells.name, cells.set(~is_present(cells), None)
+        self.present = self.cells.drop_nulls()
+        self.letters = re.sub(r"\W", "", folded(self.name))
+        self.words = words(self.name)
+
+    def is_named(self, pattern: str) -> bool:
+        """The pattern is for the whole name, in small letters and with nothing between its words."""
+        return re.fullmatch(pattern, self.letters) is not None
+
+    def has_word(self, pattern: str) -> bool:
+        return any(re.fullmatch(pattern, word) for word in self.words)
+
+    def mostly(self, passed: pl.Series) -> bool:
+        return 2 * passed.sum() > len(self.present)
+
+    @property
+    def sql(self) -> str:
+        return '"{}"'.format(self.name.replace('"', '""'))
+
+    @property
+    def example(self) -> str:
+        return f"such as {self.present[0][:40]}"
+
+    @property
+    def filled(self) -> float:
+        return len(self.present) / len(self.cells)
+
+    @cached_property
+    def distinct(self) -> int:
+        return self.present.n_unique()
+
+    @property
+    def is_constant(self) -> bool:
+        return self.distinct == 1 and len(self.present) > 2
+
+    @cached_property
+    def numbers(self) -> pl.Series:
+        return any_numbers(self.cells)
+
+    @property
+    def is_flag(self) -> bool:
+        return int(self.numbers.is_in([0.0, 1.0]).sum()) == len(self.present)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.present.str.contains(r"^-?\d+([.,]0)?$").all()
+
+    @cached_property
+    def is_clock(self) -> bool:
+        return self.mostly(self.cells.str.contains(f"{CLOCK}|{MINUTES_AND_SECONDS}"))
+
+    @property
+    def unit_ms(self) -> int | None:
+        """Of a length of time, if the name or the spelling gives it."""
+        units = (ms for unit, ms in _UNITS.items() if self.has_word(unit))
+        return 1000 if self.is_clock else next(units, None)
+
+    @cached_property
+    def likely_unit_ms(self) -> int:
+        return self.unit_ms or (1 if 2 * (self.numbers > 3600).sum() > (self.numbers > 0).sum() else 1000)
+
+    @cached_property
+    def lengths_ms(self) -> pl.Series:
+        minutes, seconds = (
+            self.cells.str.extract(MINUTES_AND_SECONDS, n).cast(pl.Float64, strict=False) for n in (1, 2)
+        )
+        clock = clock_ms(self.cells).fill_null(1000 * (60 * minutes + seconds))
+        return (self.numbers * self.likely_unit_ms).fill_null(clock)
+
+    @cached_property
+    def per_ms(self) -> int:
+        """How many of its units make a millisecond, if it counts microseconds or nanoseconds since 1970. Else 1."""
+        first, last = 1000 * LOOKS_LIKE_SECONDS.start, 1000 * LOOKS_LIKE_SECONDS.stop
+        return next((n for n in (10**3, 10**6) if self.mostly(self.numbers.is_between(n * first, n * last))), 1)
+
+    @cached_property
+    def time_format(self) -> str | None:
+        """Empty if none is needed, and None if these are no times."""
+        counts, seconds = self.numbers / self.per_ms, LOOKS_LIKE_SECONDS
+        forms = {
+            "": dates_ms(self.cells).is_not_null() | counts.is_between(1000 * seconds.start, 1000 * seconds.stop),
+            "%s": counts.is_between(seconds.start, seconds.stop),
+            "%Y%m%d": counts.is_between(*PACKED_DATES),
+        }
+        return next((form for form, fits in forms.items() if self.mostly(fits)), None)
+
+    @cached_property
+    def times_ms(self) -> pl.Series:
+        if self.time_format == "%Y%m%d":
+            return self.cells.str.to_datetime("%Y%m%d", strict=False).dt.epoch("ms").cast(pl.Float64)
+        unit_ms = 1 if self.time_format == "" or self.unit_ms == 1 else 1000
+        return (self.numbers * unit_ms / self.per_ms).fill_null(dates_ms(self.cells))
+
+    def follows_from(self, other: "Column") -> bool:
+        """Whether it has one value for each of the other's."""
+        return pl.DataFrame({"own": self.cells, "other": other.cells}).n_unique() == other.cells.n_unique()
+
+
+def words(name: str) -> list[str]:
+    """
+    >>> words("msPlayed"), words("Play time (MS)")
+    (['ms', 'played'], ['play', 'time', 'ms'])
+    """
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

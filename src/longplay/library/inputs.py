@@ -1,0 +1,57 @@
+"""What `backtest` and `study` take in a notebook, and how they answer."""
+
+import inspect
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+
+from longplay.agents.backtest_warnings import WARNING
+from longplay.config.loading import load_settings, read_settings
+from longplay.config.plan import Plan
+from longplay.files.files import LogFile
+from longplay.files.frames import frame_file, is_frame
+from longplay.schemas.errors import LongplayError
+
+
+class Frame(Protocol):
+    """A data frame of pandas or polars, or an Arrow table."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Logs = str | Path | Frame | Sequence[str | Path | Frame]
+Config = str | Path | Mapping[str, Any] | None
+
+
+def log_files(function: str, logs: Sequence[Logs]) -> list[Path | LogFile]:
+    given = [each for log in logs for each in (log if isinstance(log, list | tuple) else [log])]
+    if not given or not all(isinstance(each, str | Path) or is_frame(each) for each in given):
+        raise LongplayError(f"{function} takes one or more logs: paths, frames of pandas or polars, or Arrow tables.")
+    names = ["the data frame"] if len(given) == 1 else [f"data frame {n}" for n in range(1, len(given) + 1)]
+    return [
+        Path(each) if isinstance(each, str | Path) else frame_file(each, name)
+        for each, name in zip(given, names, strict=True)
+    ]
+
+
+def plan_of(config: Config) -> Plan:
+    if isinstance(config, Mapping):
+        return Plan(read_settings(dict(config)))
+    return Plan(load_settings(None if config is None else Path(config), {}, {}))
+
+
+def warn(text: str) -> None:
+    """The warning names the caller's line."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("longplay."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text.removeprefix(WARNING), stacklevel=level)
+
+
+def as_plain(result: object) -> dict[str, Any]:
+    found: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(result))
+    return found

@@ -1,0 +1,54 @@
+"""Look-ups of the moments, from the clusters that the agent `reward` publishes."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from longplay.groups.lookup import FrozenMoments
+from longplay.schemas.errors import FormatError, LongplayError
+from longplay.schemas.moments import MomentsAnswer
+from longplay.state.checkpoint_log import CheckpointFollower
+from longplay.streams.kafka_thread import KafkaThread
+
+log = logging.getLogger(__name__)
+
+
+class LiveMoments:
+    """Kafka's thread takes the records, and any may look up: what they share is replaced whole."""
+
+    def __init__(self, topic: str, kafka_thread: KafkaThread) -> None:
+        self._topic, self._kafka_thread = topic, kafka_thread
+        self._follower = CheckpointFollower(topic, FrozenMoments)
+        self._moments: FrozenMoments | None = None
+        self._damage: str | None = None
+        self._following, self._lock, self._caught_up = False, threading.Lock(), threading.Event()
+
+    def follow(self, wait_s: float) -> None:
+        """Starts to read, and waits until that has caught up or failed. Only the first call does anything."""
+        with self._lock:
+            if not self._following:
+                self._following = True
+                self._kafka_thread.follow(self._topic, self._take, needed=False)
+                for _ in range(int(wait_s * 20)):
+                    if self._caught_up.wait(0.05) or self._topic in self._kafka_thread.other_problems:
+                        break
+
+    def look_up(self, user: str, item: str) -> MomentsAnswer:
+        """Raises `LongplayError` while there are none. Once there are, it goes on with them if Kafka goes down."""
+        if self._moments is None:
+            waits_for = "Start `longplay worker`." if self._caught_up.is_set() else "They are still being read."
+            cause = self._damage or self._kafka_thread.other_problems.get(self._topic) or waits_for
+            raise LongplayError(f"There are no moments yet. {cause}")
+        return self._moments.look_up(user, item)
+
+    def _take(self, records: Sequence[Any], caught_up: bool) -> None:
+        for record in records:
+            self._follower.add(record.key, record.value)
+        if caught_up:
+            try:
+                self._moments = self._follower.changed() or self._moments
+            except FormatError as error:
+                self._damage = str(error)
+                log.error("The moments are not renewed. %s", error)
+            self._caught_up.set()

@@ -1,0 +1,114 @@
+"""Builds an event from a record of the user's own shape, by the paths that the settings give."""
+
+import logging
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from msgspec import structs
+
+from longplay.config.intake_settings import ANY_VALUE, FieldPaths, ImpressionPaths, StreamEndPaths
+from longplay.stages.intake.rejected import Rejected, quoted
+
+log = logging.getLogger(__name__)
+
+_REQUIRED = "id", "time", "user", "item", "impression", "ms_played", "seconds_played"
+_NO_FIELDS = "filter", "time_unit", "candidate_id", "candidate_features", "candidate_scores"
+_PER_MS = {"us": 1000, "ns": 1_000_000}
+_EVENTS_WATCHED, _RECORDS_FILTERED = 100, 1000
+
+
+def find(record: Any, path: str) -> Any:
+    """What is at a path, or None. A name may itself have dots.
+
+    >>> find({"a": [{"b.c": 7}]}, "a.0.b.c"), find({"a": 1}, "a.b")
+    (7, None)
+    """
+    while True:
+        if isinstance(record, dict) and path in record:
+            return record[path]
+        name, _, path = path.partition(".")
+        if isinstance(record, dict):
+            record = record.get(name)
+        elif isinstance(record, list) and name.isdecimal() and int(name) < len(record):
+            record = record[int(name)]
+        else:
+            return None
+        if not path:
+            return record
+
+
+class EventBuilder:
+    def __init__(self, section: str, paths: ImpressionPaths | StreamEndPaths, zero_is_unset: bool) -> None:
+        """`zero_is_unset` holds for Protobuf, whose plain fields are never absent."""
+        self._zero_is_unset, self._passed_over = zero_is_unset, 0
+        self._section, self._paths, self._built = section, paths, 0
+        self._fields = {name: path for name, path in structs.asdict(paths).items() if path and name not in _NO_FIELDS}
+        self._filter = {path: each if isinstance(each, list) else [each] for path, each in (paths.filter or {}).items()}
+        self._found: dict[str, bool] = {}
+        """Whether any of the first records had something at each path."""
+
+    def takes(self, record: Mapping[str, Any]) -> bool:
+        if all(self._matches(find(record, path), wanted) for path, wanted in self._filter.items()):
+            return True
+        self._passed_over += 1
+        if self._passed_over == _RECORDS_FILTERED and not self._built:
+            log.warning(
+                "The filter of %s took none of the first %d records. Check it.", self._section, _RECORDS_FILTERED
+            )
+        return False
+
+    def _matches(self, value: object, wanted: list[object]) -> bool:
+        is_set = bool(value) if self._zero_is_unset else value not in (None, [], {})
+        return value in wanted or (is_set and ANY_VALUE in wanted)
+
+    def build(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        # A signal may be sent only when it is 1, so its absence says nothing.
+        event = {name: self._at(record, path, watch=name != "signals") for name, path in self._fields.items()}
+        if self._zero_is_unset and not event["time"]:
+            event["time"] = None
+        for name in _REQUIRED:
+            if name in event and event[name] is None:
+                message = f"The record has nothing at {quoted(self._fields[name])}. Check {self._section} {name}."
+                raise Rejected("missing_field", name.replace("seconds", "ms"), message)
+        unit, paths = self._paths.time_unit, self._paths
+        if unit != "ms" and _is_number(event["time"]):
+            event["time"] = event["time"] * 1000 if unit == "s" else event["time"] // _PER_MS[unit]
+        if "seconds_played" in event:
+            seconds = event.pop("seconds_played")
+            event["ms_played"] = seconds * 1000 if _is_number(seconds) else seconds  # a Duration knows its unit
+        if isinstance(paths, ImpressionPaths) and (listed := event.get("candidates")) is not None:
+            members = listed if isinstance(listed, list) else [listed]
+            event["candidates"] = [self._candidate(member, paths) for member in members]
+        self._count()
+        return {name: value for name, value in event.items() if value is not None}
+
+    def _candidate(self, member: Any, paths: ImpressionPaths) -> dict[str, Any]:
+        id = find(member, paths.candidate_id) if isinstance(member, dict) else member
+        if id is None:
+            message = f"A candidate has nothing at {quoted(paths.candidate_id)}. Check {self._section} candidate_id."
+            raise Rejected("missing_field", "candidates", message)
+        parts = {"features": paths.candidate_features, "scores": paths.candidate_scores}
+        return {"id": id} | {name: self._at(member, path or name, watch=bool(path)) for name, path in parts.items()}
+
+    def _at(self, record: Any, paths: FieldPaths, watch: bool = True) -> Any:
+        if not isinstance(paths, str):
+            return {name: self._at(record, path, watch) for name, path in paths.items()}
+        value = find(record, paths)
+        if watch and self._built < _EVENTS_WATCHED:
+            self._found[paths] = self._found.get(paths, False) or value is not None
+        return value
+
+    def _count(self) -> None:
+        self._built += 1
+        if self._built == _EVENTS_WATCHED and (missing := [p for p, found in self._found.items() if not found]):
+            log.warning(
+                "None of the first %d records of %s has %s. Check the spelling.",
+                _EVENTS_WATCHED,
+                self._section,
+                " or ".join(map(quoted, missing)),
+            )
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)

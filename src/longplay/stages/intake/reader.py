@@ -1,0 +1,154 @@
+"""From a record in JSON, Avro or Protobuf, of any shape, to events in longplay's JSON."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from importlib import import_module
+from typing import Any, Protocol
+
+from msgspec import Raw
+
+from longplay.config.intake_settings import IntakeSettings
+from longplay.config.plan import Plan
+from longplay.schemas.errors import SettingsError
+from longplay.schemas.records import Form, Record, RegisteredSchema, form_of
+from longplay.stages.intake.decoder import Decoder, own_form
+from longplay.stages.intake.paths import EventBuilder
+from longplay.stages.intake.rejected import Rejected, check_nesting, check_size, parse_record, quoted
+
+_PREFIX_BYTES = 5
+"""A zero, and the schema's id in the registry."""
+_MOST_SCHEMAS = 1000
+_OWN_FIELDS = {Form.IMPRESSION: {"id", "time", "user", "item"}, Form.STREAM_END: {"id", "impression", "time"}}
+
+
+class EventDecoder(Protocol):
+    def __call__(self, value: bytes, form: Form | None = None) -> list[tuple[Form, bytes]]:
+        """`form` is what the record's topic holds, or None if that may be either kind. Raises `Rejected`."""
+
+
+class RecordReader:
+    """It does no I/O: its owner asks which schemas it lacks, and hands it those before it reads."""
+
+    def __init__(self, settings: IntakeSettings, one_topic: bool) -> None:
+        self._format, self._one_topic = settings.format, one_topic
+        sections = {
+            Form.IMPRESSION: ("[intake.impressions]", settings.impressions),
+            Form.STREAM_END: ("[intake.stream_ends]", settings.stream_ends),
+        }
+        is_protobuf = settings.format == "protobuf"
+        self._builders = {
+            form: EventBuilder(name, paths, is_protobuf) for form, (name, paths) in sections.items() if paths
+        }
+        self._readers: dict[int, Callable[[bytes], Any]] = {}
+        self._unusable: dict[int, str] = {}
+
+    def load_format(self) -> Any:
+        """The module that reads its format, which needs an optional library."""
+        try:
+            return import_module(f"longplay.stages.intake.{self._format}_records")
+        except ModuleNotFoundError:
+            cure = f'pip install "longplay[{self._format}]"'
+            raise SettingsError(f'[intake] format is "{self._format}", whose library is missing. Run {cure}.') from None
+
+    def lacks(self, records: Iterable[Record]) -> set[int]:
+        """The ids of the schemas that it needs for these records. One that was unknown is asked for again."""
+        if len(self._readers) > _MOST_SCHEMAS:
+            self._readers = {}
+        framed = (record.value for record in records if record.value and record.form is None)
+        return {id for id in map(_schema_id, framed) if id is not None} - self._readers.keys()
+
+    def add(self, schemas: Mapping[int, RegisteredSchema | None]) -> None:
+        """None stands for an id that the registry does not know."""
+        self._unusable = {}
+        for id, schema in schemas.items():
+            if schema is None:
+                self._unusable[id] = "is not in the registry. Check that the producer uses [intake] registry_url"
+            elif schema.format == "json":
+                self._readers[id] = _parse
+            elif schema.format != self._format:
+                self._unusable[id] = f'is {schema.format}, and [intake] format is "{self._format}". Change one'
+            else:
+                try:
+                    self._readers[id] = self.load_format().payload_reader(schema)
+                except Exception as error:
+                    self._unusable[id] = f"cannot be loaded: {repr(error)[:300]}. Register it with its references"
+
+    def __call__(self, value: bytes, form: Form | None = None) -> list[tuple[Form, bytes]]:
+        check_size(value)
+        form = None if self._one_topic else form
+        if own := own_form(value):
+            return [(own, value)]
+        if form and form not in self._builders and (self._format == "json" or value[:1] == b"{"):
+            return [(form, value)]
+        try:
+            return self._events(self._record(value), form)
+        except Rejected:
+            raise
+        except Exception as error:  # so that no one record can stop intake
+            message = f"The record has a value that no event can hold: {repr(error)[:300]}. Correct it."
+            raise Rejected("decoder_failed", None, message) from None
+
+    def _events(self, record: dict[str, Any], form: Form | None) -> list[tuple[Form, bytes]]:
+        builders = {kind: builder for kind, builder in self._builders.items() if form in (kind, None)}
+        events = [(kind, builder.build(record)) for kind, builder in builders.items() if builder.takes(record)]
+        kind = form or form_of(record)
+        # Among records of the user's shapes, one of a kind that has no paths must look like longplay's own.
+        if not events and kind not in builders and (not builders or record.keys() >= _OWN_FIELDS[kind]):
+            events = [(kind, record)]
+        # The standard encoder, because it keeps a NaN for validation to see.
+        return [(kind, json.dumps(event, default=_plain).encode()) for kind, event in events]
+
+    def _record(self, value: bytes) -> dict[str, Any]:
+        id = _schema_id(value)
+        if id is None or self._format == "json":
+            if self._format != "json" and value.lstrip()[:1] != b"{":
+                message = "The record does not start with a zero byte and a schema id. Use the registry's serializer."
+                raise Rejected("unknown_schema", None, message)
+            record = _parse(value if id is None else value[_PREFIX_BYTES:])
+        elif id not in self._readers:
+            raise Rejected("unknown_schema", None, f"Schema {id} {self._unusable.get(id, 'is not known here')}.")
+        else:
+            try:
+                record = self._readers[id](value[_PREFIX_BYTES:])
+            except Rejected:
+                raise
+            except Exception as error:
+                message = f"The record does not fit schema {id}: {repr(error)[:300]}. Check the producer's registry."
+                raise Rejected("decoder_failed", None, message) from None
+        if not isinstance(record, dict):
+            raise Rejected("invalid_json", None, f"This is {quoted(record)}, not an object. Send one object a record.")
+        return record
+
+
+def decoder_of(plan: Plan) -> EventDecoder | None:
+    """None if records are events already."""
+    intake, topics = plan.settings.intake, plan.settings.topics
+    if plan.decoder:
+        return Decoder(*plan.decoder)
+    return (
+        RecordReader(intake, topics.public("impressions") == topics.public("stream_ends")) if intake.reshapes else None
+    )
+
+
+def _schema_id(value: bytes) -> int | None:
+    return int.from_bytes(value[1:_PREFIX_BYTES]) if value[:1] == b"\0" and len(value) >= _PREFIX_BYTES else None
+
+
+def _parse(text: bytes) -> Any:
+    check_nesting(text)
+    return parse_record(text)
+
+
+def _plain(value: object) -> object:
+    """The logical types of Avro and the well-known types of Protobuf."""
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value / timedelta(milliseconds=1)
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, Raw):
+        raise ValueError("an integer of hundreds of digits")
+    return value.hex() if isinstance(value, bytes) else str(value)

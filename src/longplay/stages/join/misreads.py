@@ -1,0 +1,53 @@
+"""Alerts on events that are valid, and yet cannot mean what their sender meant."""
+
+import json
+
+from msgspec import Struct
+
+from longplay.schemas.columns import Array
+from longplay.schemas.packed import Events, Impressions
+from longplay.schemas.results import Alert
+from longplay.schemas.times import NEVER_MS, Duration, rfc3339
+
+_KEYS_REMEMBERED = 100
+_QUIET_MS = Duration("1d")
+
+
+class Misreads(Struct):
+    unknown_keys: list[str] = []
+    """Each raises one alert, so a key that is sent on purpose raises no more."""
+    reused_ms: int = NEVER_MS
+
+    def of_keys(self, events: Events) -> list[Alert]:
+        new = [key for key in events.unknown_keys if key not in self.unknown_keys]
+        if not new or len(self.unknown_keys) >= _KEYS_REMEMBERED:
+            return []
+        self.unknown_keys += new
+        time_ms = int(max([0, events.watermark_ms, *events.impressions.time_ms[:1]]))
+        message = (
+            f"Candidates have the keys {', '.join(json.dumps(key, ensure_ascii=False) for key in new)}, which are"
+            ' ignored, so no model sees them. If they are features, send them as in {"id": 7, "features": {"genre":'
+            ' "jazz"}}.'
+        )
+        return [
+            Alert(
+                f"unknown_keys/{len(self.unknown_keys)}/{time_ms}", rfc3339(time_ms), "unknown_keys", "warning", message
+            )
+        ]
+
+    def of_ids(self, shown: Impressions, duplicate: Array) -> list[Alert]:
+        """Compares each duplicate with the impression that counts, if they close together, as a page's slots do."""
+        counted = dict(zip(shown.id[~duplicate], (~duplicate).nonzero()[0].tolist(), strict=True))
+        columns = {"item": shown.item, "position": shown.position, "user": shown.user}
+        for row in duplicate.nonzero()[0].tolist():
+            first, time_ms = counted.get(shown.id[row], row), int(shown.time_ms[row])
+            differing = [name for name, column in columns.items() if column[row] != column[first]]
+            if differing and time_ms >= self.reused_ms + _QUIET_MS:
+                self.reused_ms, id = time_ms, shown.id[row][:100]
+                message = (
+                    f'Impressions that differ in {" and ".join(differing)} have the same id, such as "{id}". Only one'
+                    " of them counts, and it gets the listening time of all. Give each slot an id of its own, and put"
+                    ' what they share in "decision".'
+                )
+                return [Alert(f"reused_ids/{id}/{time_ms}", rfc3339(time_ms), "reused_ids", "warning", message)]
+        return []

@@ -1,0 +1,119 @@
+"""Measures some models on a part of the log that they were not trained on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from longplay.config.plan import Plan
+from longplay.files import Log
+from longplay.schemas.columns import Array, Floats
+from longplay.schemas.summary import LOGGED
+from longplay.studies.matrix import Vocabulary
+from longplay.studies.measures import MIN_USERS, Bootstrap, Counterfactual, Draws, Ranking
+from longplay.studies.policies import probabilities_by_model
+from longplay.studies.results import Evidence
+from longplay.studies.sample import Reading, Sample
+from longplay.studies.trees import Predict
+
+_KINDS = "proportional", "greedy"
+
+
+class Evaluation:
+    """`LOGGED` is a model too. It ranks all of a user's impressions alike, and chooses as the logging policy did."""
+
+    def __init__(
+        self, log: Log, plan: Plan, part: Sample, vocabulary: Vocabulary, predict: Predict, metrics: dict[str, Floats]
+    ) -> None:
+        self.part, self.metrics, self._bootstrap = part, metrics, Bootstrap(part.user)
+        self.scores = predict(vocabulary.shown(part.features)) | {LOGGED: np.ones(len(part))}
+        self.ranked_users = int(np.sum(np.bincount(self._bootstrap.users) > 1))
+        self._evaluable = part.propensity > 0
+        self._probabilities: dict[str, Floats] = {}
+        if len(np.unique(part.user[self._evaluable])) >= MIN_USERS:
+            span = int(part.time_ms[0]), int(part.time_ms[-1])
+            self._probabilities = probabilities_by_model(Reading(log, plan), *span, vocabulary, predict)
+            self._probabilities[LOGGED] = np.tile(part.propensity[self._evaluable], (len(_KINDS), 1))
+
+    def evidence(self, model: str) -> dict[str, Evidence]:
+        return {kind: self._policy(model, kind).evidence() for kind in _KINDS if self._probabilities}
+
+    def measures(self, model: str) -> dict[str, dict[str, Draws]]:
+        """By metric, every measure that the log allows."""
+        found: dict[str, dict[str, Draws]] = {metric: {} for metric in self.metrics}
+        if self.ranked_users >= MIN_USERS:
+            ranking = Ranking(self._bootstrap.users, self.scores[model])
+            found = {metric: ranking.measures(values, self._bootstrap) for metric, values in self.metrics.items()}
+        for kind in (kind for kind, evidence in self.evidence(model).items() if not evidence.reason):
+            policy = self._policy(model, kind)
+            for metric, values in self.metrics.items():
+                snips = policy.snips(values[self._evaluable], self._bootstrap)
+                if kind == "greedy":
+                    found[metric]["greedy_snips"] = snips
+                else:
+                    found[metric] |= {"snips": snips, "replay": policy.replay(values[self._evaluable], self._bootstrap)}
+        return found
+
+    def deciding_measure(self, baseline: str) -> str | None:
+        """The greedy policy's value where that is reliable: it is unbiased, and near to what the service would run.
+
+        The proportional policy's never decides, since it also rises with the mere contrast of a model's predictions.
+        """
+        if self._probabilities and not self.evidence(baseline)["greedy"].reason:
+            return "greedy_snips"
+        return "precision_at_1" if self.ranked_users >= MIN_USERS else None
+
+    def draws(self, model: str, measure: str, metrics: Sequence[str], rows: Array | None = None) -> list[Draws]:
+        """One deciding measure on each of these metrics, over all impressions or those where `rows` is true."""
+        rows = np.ones(len(self.part), bool) if rows is None else rows
+        if measure == "precision_at_1":
+            ranking = Ranking(self._bootstrap.users[rows], self.scores[model][rows])
+            return [ranking.measures(self.metrics[name][rows], self._bootstrap)[measure] for name in metrics]
+        policy = self._policy(model, "greedy", rows)
+        return [policy.snips(self.metrics[name][rows & self._evaluable], self._bootstrap) for name in metrics]
+
+    def used(self, measure: str) -> Array:
+        """Which impressions a deciding measure rests on."""
+        users = self._bootstrap.users
+        return self._evaluable if measure == "greedy_snips" else np.bincount(users)[users] > 1
+
+    def support(self, model: str, measure: str, rows: Array | None = None) -> float:
+        """About how many impressions a deciding measure is worth: the effective sample size, or one for each user."""
+        if measure == "greedy_snips":
+            return self._policy(model, "greedy", rows).evidence().ess
+        return int(np.sum(np.bincount(self._bootstrap.users[slice(None) if rows is None else rows]) > 1))
+
+    def notes(self, models: Sequence[str]) -> list[str]:
+        """Why some measures of these models are missing."""
+        notes = []
+        if self.ranked_users < MIN_USERS:
+            notes.append(f"No precision or recall: fewer than {MIN_USERS} users have two test impressions to rank.")
+        if not self._probabilities:
+            lack = "have test impressions with propensities and candidates"
+            return [*notes, f"No replay or SNIPS: fewer than {MIN_USERS} users {lack}."]
+        evidence = list(map(self.evidence, models))
+        for kind in _KINDS:
+            if reasons := [each[kind].reason for each in evidence if each[kind].reason]:
+                notes.append(f"No value for {len(reasons)} of the {kind} policies. For the first: {reasons[0]}")
+        return notes
+
+    def ties(self, models: Sequence[str], metrics: Sequence[str]) -> list[str]:
+        """Why all these models have the same value on these metrics."""
+        constant = [name for name in metrics if not np.ptp(self.metrics[name])]
+        notes = [f"Every lift on {name} is 0, since every test impression has the same {name}." for name in constant]
+        if others := ", ".join(name for name in metrics if name not in constant):
+            users, scores = self._bootstrap.users, np.column_stack([self.scores[name] for name in models])
+            flat = len(np.unique(np.column_stack([users, scores]), axis=0)) == len(np.unique(users))
+            cause = (
+                "no model tells one of a user's items from another. Too few impressions for each item, and no features"
+                " that items share, leave nothing to learn. Use a longer log, or add item features with [log] items"
+                if flat
+                else "all models rank each user's items alike. The rewards agree on this log, or the features are too"
+                " few to show where they differ"
+            )
+            notes.append(f"Every lift on {others} is 0, since {cause}.")
+        return notes
+
+    def _policy(self, model: str, kind: str, rows: Array | None = None) -> Counterfactual:
+        rows = self._evaluable if rows is None else rows & self._evaluable
+        probabilities = self._probabilities[model][_KINDS.index(kind)][rows[self._evaluable]]
+        return Counterfactual(self._bootstrap.users[rows], probabilities, self.part.propensity[rows])

@@ -1,0 +1,212 @@
+"""The declared policies in a study: their blends, the tuning of `auto`, the goal's verdicts and the segments."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from statistics import NormalDist
+
+import numpy as np
+
+from longplay.bandit.exploration import EpsilonGreedy
+from longplay.bandit.snapshot import Blend
+from longplay.files import Log
+from longplay.schemas.columns import Array, Floats
+from longplay.schemas.goal import Goal, PolicyVerdict, RelativeLift, SegmentEstimate, Segments, Tuning
+from longplay.schemas.summary import LOGGED
+from longplay.shadow.blend_search import FEWEST_EVENTS, START, BlendSearch, Estimated
+from longplay.shadow.estimators import rounded
+from longplay.shadow.goal import GoalSettings, best_first, conclude, never_seen, policy_verdict
+from longplay.shadow.segments import SegmentValues, segment_labels
+from longplay.studies.design import Design
+from longplay.studies.evaluation import Evaluation
+from longplay.studies.matrix import Vocabulary
+from longplay.studies.measures import ALPHA, MIN_USERS, Draws
+from longplay.studies.sample import Sample
+from longplay.studies.trees import predictor, train
+from longplay.studies.words import HEADLINES
+
+_SEGMENT_EVENTS = 10
+"""An estimate that rests on fewer events than this, or than `FEWEST_EVENTS` for a verdict, resamples too narrowly."""
+_NO_MEASURE = f"Fewer than {MIN_USERS} users have two impressions to rank, and no propensities can be relied on."
+
+
+class DeclaredPolicies:
+    """Those that rank by models, or choose uniformly. Each is evaluated as the greedy policy on the study's models."""
+
+    def __init__(self, design: Design) -> None:
+        self._design, self._plan, self._goal = design, design.declared, design.declared.settings.goal
+        self._weights = {
+            name: policy.weights
+            for name, policy in self._plan.policies.items()
+            if policy.model or not (policy.blend or policy.rule.scores)
+        }
+        self._tunings: dict[str, Tuning] = {}
+        self._baseline = self._goal.baseline if self._goal and self._goal.baseline in self._weights else LOGGED
+
+    @property
+    def blends(self) -> dict[str, Blend]:
+        """Each policy's weights of the study's models, by its name as a model."""
+        return {_as_model(name): self._of_models(weights) for name, weights in self._weights.items()}
+
+    @property
+    def listed(self) -> dict[str, Blend]:
+        """The `blends` that may differ from every single model."""
+        names = (name for name in self._weights if len(self._plan.policies[name].blend) > 1)
+        return {_as_model(name): self._of_models(self._weights[name]) for name in names}
+
+    def tune(self, log: Log, part: Sample, rewards: Mapping[str, Floats], vocabulary: Vocabulary) -> None:
+        """Models learn from the first two thirds of the training `part`, and their blends are tried on the rest."""
+        goal, policies, models = self._goal, self._plan.policies, self._design.models
+        tuned = [name for name in self._weights if policies[name].tuned]
+        if not (goal and tuned):
+            return
+        searches = {name: BlendSearch(goal, policies[name].blend, self._plan.proxies) for name in tuned}
+        means = {name: float(rewards[model].mean()) for name, model in models.items() if rewards[model].any()}
+        blends = {name: blend for name, blend in self.blends.items() if name == _as_model(self._baseline)}
+        for name, search in searches.items():
+            blends |= {f"{name}/{step}": self._of_models(search.blend(step, means)) for step in search.steps}
+        cut = int(np.searchsorted(part.time_ms, part.time_ms[len(part) * 2 // 3]))
+        if not cut:
+            note = "It keeps its first weights, since the training part cannot be split by time."
+            self._tunings = dict.fromkeys(tuned, Tuning(note))
+            return
+        needed = sorted({model for blend in blends.values() for model in blend})
+        trees = train(vocabulary.shown(part.features[:cut]), [rewards[model][:cut] for model in needed])
+        predict = predictor(dict(zip(needed, trees, strict=True)), blends)
+        metrics = {metric: rewards[models[metric]][cut:] for metric in goal.limits}
+        trial = Evaluation(log, self._design.plan, part[cut:], vocabulary, predict, metrics)
+        for name, search in searches.items():
+            self._choose(name, search, means, trial)
+
+    def goal(self, test: Evaluation) -> Goal | None:
+        if self._goal is None:
+            return None
+        goal = GoalSettings(self._goal.metric, self._goal.guardrails, self._baseline)
+        names, key = [name for name in self._weights if name != goal.baseline], self._measure(test)
+        # As in the service, any wrong interval counts against the one alpha.
+        errors = NormalDist().inv_cdf(1 - ALPHA / 2 / max(len(names) * len(goal.limits), 1))
+        verdicts = {name: self._verdict(goal, name, key, errors, test) for name in names}
+        notes = [f"The lifts are in {HEADLINES[key]}, on the test part, with no exploration."] if key else []
+        if left_out := [name for name in self._plan.policies if name not in self._weights]:
+            notes.append(f"A study ranks by its own models, so it leaves out {', '.join(left_out)}.")
+        return conclude(goal, verdicts, ALPHA, " ".join(notes) or None)
+
+    def settings(self, goal: Goal) -> str | None:
+        """What to declare to run the leading policy in shadow. Empty if that is declared, and None if none leads."""
+        name = next(iter(best_first(goal)), None)
+        if name is None or (found := goal.policies[name]).verdict == "reject" or found.reason:
+            return None
+        return self._design.settings_for_blend(name, found.blend) if found.tuning else ""
+
+    def segments(self, test: Evaluation) -> Segments:
+        key, found = self._measure(test), Segments()
+        if key is None:
+            return found
+        used = test.used(key)
+        for feature in self._plan.segments:
+            values, found[feature] = SegmentValues(), {}
+            places = values.places(segment_labels(test.part.raw_features, feature))
+            for value, place in values.in_order():
+                if (rows := (places == place) & used).any():
+                    found[feature][value] = self._in_segment(test, key, rows)
+        return found
+
+    def _in_segment(self, test: Evaluation, key: str, rows: Array) -> dict[str, dict[str, SegmentEstimate]]:
+        metrics, enough = self._plan.metrics, len(np.unique(test.part.user[rows])) >= MIN_USERS
+        baselines = test.draws(_as_model(self._baseline), key, metrics, rows)
+        found: dict[str, dict[str, SegmentEstimate]] = {}
+        for name in self._weights:
+            found[name], support = {}, self._support(test, _as_model(name), key, rows)
+            for metric, own, base in zip(
+                metrics, test.draws(_as_model(name), key, metrics, rows), baselines, strict=True
+            ):
+                lift = own - base
+                has_interval = enough and base[0] * support >= _SEGMENT_EVENTS
+                bounds = np.quantile(lift[1:], [ALPHA / 2, 1 - ALPHA / 2]) if has_interval else (np.nan, np.nan)
+                found[name][metric] = SegmentEstimate(int(rows.sum()), *map(_known, (own[0], lift[0], *bounds)))
+        return found
+
+    def _measure(self, part: Evaluation) -> str | None:
+        """The logged policy's own weights are always 1, so in its place the first model's are checked."""
+        return part.deciding_measure(next(iter(part.scores)) if self._baseline == LOGGED else _as_model(self._baseline))
+
+    def _support(self, part: Evaluation, model: str, key: str, rows: Array | None = None) -> float:
+        """The smaller of the model's and the baseline's. Times the baseline's value, it is the events to expect."""
+        return min(part.support(each, key, rows) for each in (model, _as_model(self._baseline)))
+
+    def _not_comparable(self, name: str) -> str | None:
+        """Why the greedy choice against this study's baseline says too little about the declared policy."""
+        assert self._goal
+        if self._baseline != self._goal.baseline:
+            return (
+                f"A study cannot evaluate the baseline {self._goal.baseline}, so these lifts are over the logged"
+                " traffic. If that is what you want, remove [goal] baseline."
+            )
+        policy, baseline = self._plan.policies[name], self._plan.policies.get(self._baseline)
+        explore = policy.rule.explore
+        is_near_greedy = isinstance(explore, EpsilonGreedy) and explore.epsilon <= 0.1 and not policy.rule.floor
+        if is_near_greedy or not policy.blend or (baseline and baseline.rule == policy.rule):
+            return None
+        return "A study values its greedy choice, and leaves out what its way to explore would cost. Run a backtest."
+
+    def _choose(self, name: str, search: BlendSearch, means: Mapping[str, float], trial: Evaluation) -> None:
+        key, metrics = self._measure(trial), list(trial.metrics)
+        if key is None:
+            self._tunings[name] = Tuning(f"It keeps its first weights. {_NO_MEASURE}")
+            return
+        baseline = np.array(trial.draws(_as_model(self._baseline), key, metrics))
+        draws = np.array([trial.draws(f"{name}/{step}", key, metrics) for step in search.steps])
+        draws[[not search.blend(step, means) for step in search.steps]] = np.nan
+        if not baseline[0, 0] * self._support(trial, f"{name}/{START}", key) >= FEWEST_EVENTS:
+            self._tunings[name] = Tuning(search.too_few_events())
+            return
+        lifts, gains = (_estimated(draws - start, baseline) for start in (baseline, draws[0]))
+        self._tunings[name] = tuning = search.choose(lifts, gains, means)
+        self._weights[name] = tuning.chosen.blend if tuning.chosen else search.start
+
+    def _verdict(
+        self, goal: GoalSettings, name: str, key: str | None, errors: float, test: Evaluation
+    ) -> PolicyVerdict:
+        lifts, reach = dict.fromkeys(goal.limits, RelativeLift(None, None, None)), dict[str, float]()
+        n, reason = int(test.used(key).sum()) if key else 0, None if key else _NO_MEASURE
+        if key == "greedy_snips":
+            reason = test.evidence(_as_model(name))["greedy"].reason
+        if key:
+            own, baseline = (np.array(test.draws(_as_model(each), key, list(lifts))) for each in (name, goal.baseline))
+            for metric, base, lift, error in zip(
+                lifts, baseline[:, 0], *_estimated(own - baseline, baseline), strict=True
+            ):
+                reach[metric] = errors * error + 1e-9
+                lifts[metric] = RelativeLift(*map(_known, (lift, max(lift - reach[metric], -1), lift + reach[metric])))
+                reason = reason or (None if base > 0 else never_seen(metric, n))
+                if not reason and (events := base * self._support(test, _as_model(name), key)) < FEWEST_EVENTS:
+                    reason = f"Its lift rests on about {events:.0f} {metric}, and a verdict needs {FEWEST_EVENTS}."
+        reason = reason or self._not_comparable(name)
+
+        def progress(metric: str, limit: float, sign: int) -> float:
+            return (max(sign * ((lifts[metric].relative or 0) - limit), 0) / reach[metric]) ** 2
+
+        verdict = policy_verdict(goal, self._weights[name], lifts, n, reason, progress)
+        verdict.tuning = self._tunings.get(name)
+        return verdict
+
+    def _of_models(self, weights: Blend) -> Blend:
+        """Two rewards with one meaning have one model."""
+        blend: defaultdict[str, float] = defaultdict(float)
+        for reward, weight in weights.items():
+            blend[self._design.models[reward]] += weight
+        return dict(blend)
+
+
+def _as_model(policy: str) -> str:
+    return policy if policy == LOGGED else f"policies.{policy}"
+
+
+def _estimated(lead: Draws, baseline: Draws) -> Estimated:
+    """A lead as a share of the baseline's value, with its standard error. The draws are on the last axis."""
+    value = np.where(baseline[..., :1] > 0, baseline[..., :1], np.nan)
+    share = lead[..., :1] / value
+    return Estimated(share[..., 0], ((lead - share * baseline) / value)[..., 1:].std(axis=-1))
+
+
+def _known(value: float) -> float | None:
+    return rounded(float(value)) if np.isfinite(value) else None

@@ -1,0 +1,159 @@
+"""A study as one page that needs no network. Plotly reads markup in labels too, so all text is escaped for it."""
+
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import msgspec
+from plotly.offline import get_plotlyjs
+
+from longplay.agents.backtest_warnings import WARNING
+from longplay.schemas.goal import Goal, RelativeLift
+from longplay.shadow.goal import blend_text
+from longplay.studies import words
+from longplay.studies.results import BASELINE, Study
+
+_FEATURES_SHOWN = 10
+_ROW_PX = 24
+_BETTER, _WORSE, _UNSURE = "#1a9e77", "#d9622b", "#8a8f98"
+_VERDICTS = {"ship": _BETTER, "wait": "#c79a1e", "reject": _WORSE}
+_COLOURS = "In the plots, green is an interval wholly above the baseline, and orange one wholly below it."
+
+
+def study_html(study: Study) -> str:
+    body = ["<h1>Which reward trains the best model?</h1>", '<div class="answer">']
+    verdicts = [_tag("p", verdict.message) for verdict in study.verdicts.values()]
+    body += [*([_tag("p", study.goal.message)] if study.goal else verdicts), "</div>"]
+    body += [_tag("p", WARNING + text) for text in study.warnings]
+    if study.goal:
+        body += [_table(words.goal_grid(study.goal)), *(_tag("p", note) for note in words.goal_notes(study.goal))]
+        body += ['<div class="plots">', *(_trade_off(study.goal, name) for name in study.goal.guardrails), "</div>"]
+    body += map(_collapsed, words.segment_grids(study))
+    body += ["<h2>Each metric by itself</h2>", *verdicts] if study.goal else []
+    body += [_tag("p", text) for text in (words.introduction(study), _COLOURS, *study.notes)]
+    for metric in study.verdicts:
+        if grids := words.metric_grids(study, metric):
+            keys = [key for key in words.HEADLINES if key in study.models[BASELINE].metrics[metric]]
+            body += [_tag("h2", f"Metric {metric}"), '<div class="plots">']
+            body += [*(_lift_plot(study, metric, key) for key in keys), "</div>", *map(_collapsed, grids)]
+    body += map(_collapsed, words.evidence_grids(study))
+    body += ["<h2>What each model relies on</h2>", _importance_plot(study)]
+    groups = words.grouping_grid(study)
+    body += [_tag("h2", groups.title), _table(groups)]
+    if study.settings is not None:
+        body += ["<h2>Settings</h2>", _tag("p", words.PASTE if study.settings else words.ALREADY_DECLARED)]
+        body += [_tag("pre", study.settings)] if study.settings else []
+    page = Template((files("longplay.studies") / "page.html").read_text(encoding="utf-8"))
+    return page.substitute(body="\n".join(body), plotly=get_plotlyjs())
+
+
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{escape(text)}</{name}>"
+
+
+def _label(text: str) -> str:
+    return escape(text, quote=False)
+
+
+def _table(grid: words.Grid) -> str:
+    rows = [[_tag("th", heading) for heading in grid.headings], *([_tag("td", c) for c in row] for row in grid.rows)]
+    return f'<div class="wide"><table>{"".join("<tr>" + "".join(row) + "</tr>" for row in rows)}</table></div>'
+
+
+def _collapsed(grid: words.Grid) -> str:
+    return f"<details>{_tag('summary', grid.title)}{_table(grid)}</details>"
+
+
+def _figure(caption: str, data: list[dict[str, Any]], layout: dict[str, Any]) -> str:
+    figure = escape(msgspec.json.encode({"data": data, "layout": layout}).decode())
+    return f'<figure>{_tag("figcaption", caption)}<div class="wide"><div data-figure="{figure}"></div></div></figure>'
+
+
+def _lift_plot(study: Study, metric: str, key: str) -> str:
+    labels = [_label(model.label) for name, model in study.models.items() if name != BASELINE]
+    data = []
+    for name, model in study.models.items():
+        each = model.metrics[metric].get(key)
+        if name == BASELINE or each is None or each.lift is None or each.lower is None or each.upper is None:
+            continue
+        colour = _BETTER if each.lower > 0 else _WORSE if each.upper < 0 else _UNSURE
+        bar = {"array": [each.upper - each.lift], "arrayminus": [each.lift - each.lower], "width": 0, "color": colour}
+        point = {
+            "x": [each.lift],
+            "y": [_label(model.label)],
+            "mode": "markers",
+            "marker": {"color": colour, "size": 9},
+        }
+        data.append(point | {"error_x": bar, "text": words.interval(each), "hoverinfo": "y+text"})
+    rows = {"categoryarray": labels, "range": [len(labels) - 0.5, -0.5], "type": "category"}
+    layout = {
+        "height": 50 + _ROW_PX * len(labels),
+        "xaxis": {"tickformat": "+.1~%", "rangemode": "tozero", "tickangle": 0, "nticks": 5},
+        "yaxis": rows,
+    }
+    return _figure(f"Lift in {words.HEADLINES[key]}", data, layout)
+
+
+def _trade_off(goal: Goal, guardrail: str) -> str:
+    """Each policy on the test part, and the blends that tuning tried on the training part."""
+    tried = [blend for each in goal.policies.values() if each.tuning for blend in each.tuning.tried]
+    data: list[dict[str, Any]] = [
+        {
+            "x": [each.lifts[guardrail] for each in tried],
+            "y": [each.lifts[goal.metric] for each in tried],
+            "text": [_label(blend_text(each.blend)) for each in tried],
+            "mode": "markers",
+            "marker": {"color": _UNSURE, "size": 5},
+            "hoverinfo": "text",
+        }
+    ]
+    for name, each in goal.policies.items():
+        x, y, colour = each.lifts[guardrail], each.lifts[goal.metric], _VERDICTS[each.verdict]
+        point = {"x": [x.relative], "y": [y.relative], "error_x": _bar(x, colour), "error_y": _bar(y, colour)}
+        text = {"text": _label(name), "textposition": "top right", "hovertext": _label(blend_text(each.blend))}
+        if not each.reason:
+            data.append(point | text | {"mode": "markers+text", "marker": {"color": colour, "size": 10}})
+    limit = -goal.guardrails[guardrail]
+    line = {"type": "line", "x0": limit, "x1": limit, "yref": "paper", "y0": 0, "y1": 1}
+    axes = {
+        axis: {"title": {"text": _label(metric)}, "tickformat": "+.1~%", "dtick": None}
+        for axis, metric in (("xaxis", guardrail), ("yaxis", goal.metric))
+    }
+    caption = f"Lift on {goal.metric} against lift on {guardrail}. The dashed line is the guardrail."
+    caption += " Grey dots are the blends that were tried on the training part." * bool(tried)
+    return _figure(
+        caption, data, axes | {"height": 340, "shapes": [line | {"line": {"color": _WORSE, "dash": "dash"}}]}
+    )
+
+
+def _bar(lift: RelativeLift, colour: str) -> dict[str, Any]:
+    relative, lower, upper = (each or 0 for each in (lift.relative, lift.lower, lift.upper))
+    return {"array": [upper - relative], "arrayminus": [relative - lower], "width": 0, "color": colour}
+
+
+def _importance_plot(study: Study) -> str:
+    models, totals = list(study.models.values()), dict[str, float]()
+    for model in models:
+        for name, share in model.importance.items():
+            totals[name] = totals.get(name, 0) + share
+    names = sorted(totals, key=lambda name: -totals[name])[:_FEATURES_SHOWN]
+    if not names:
+        return "<p>No model found a feature to split on.</p>"
+    heat = {
+        "type": "heatmap",
+        "x": list(map(_label, names)),
+        "y": [_label(model.label) for model in models],
+        "z": [[model.importance.get(name, 0) for name in names] for model in models],
+        "zmin": 0,
+        "colorscale": [[0, "#f3f7fc"], [1, "#6fa3e3"]],
+        "textfont": {"color": "#111"},
+        "showscale": False,
+        "texttemplate": "%{z:.0%}",
+        "hovertemplate": "%{y}<br>%{x}: %{z:.1%}<extra></extra>",
+        "xgap": 2,
+        "ygap": 2,
+    }
+    axes = {"type": "category", "showgrid": False}
+    layout = {"height": 120 + _ROW_PX * len(models), "xaxis": axes, "yaxis": axes | {"autorange": "reversed"}}
+    return _figure("Each feature's share of the gain of all splits", [heat], layout)

@@ -1,0 +1,55 @@
+"""A log's impressions and outcomes, as the service's own intake and join make them."""
+
+from collections.abc import Iterator
+
+from longplay.agents.backtest_warnings import BacktestWarnings
+from longplay.agents.embedded import Pipeline, backtest
+from longplay.config.plan import Plan
+from longplay.features.hashing import shown_only
+from longplay.files import Log
+from longplay.schemas.columns import Columns, Floats, Ints, Objects, id_hashes, objects
+from longplay.schemas.packed import Outcomes
+from longplay.studies.design import bare_plan
+
+
+class Sample(Columns):
+    """Impressions in order of time."""
+
+    time_ms: Ints
+    user: Ints
+    item: Ints
+    propensity: Floats
+    listen_s: Floats
+    signals: Objects
+    raw_features: Objects
+    features: Objects
+    """The features of the context and the shown item. Other candidates would fill the memory, and are read again."""
+
+
+class Reading:
+    """One pass through a log."""
+
+    def __init__(self, log: Log, plan: Plan) -> None:
+        bare = bare_plan(plan, {}, {"any": {"kind": "threshold"}})
+        bare.raw_features = plan.raw_features
+        self._log, self.pipeline = log, Pipeline(bare)
+        self.run_warnings = BacktestWarnings(log)
+
+    def outcomes(self) -> Iterator[Outcomes]:
+        for output in backtest(self._log, self.pipeline):
+            self.run_warnings.add(output)
+            if output.rewarded:
+                yield output.rewarded.outcomes
+
+    def sample(self) -> Sample | None:
+        parts = list(map(_sample, self.outcomes()))
+        return Sample.concat(parts) if parts else None
+
+
+def _sample(outcomes: Outcomes) -> Sample:
+    shown = outcomes.impressions
+    features = objects([features for features, _ in map(shown_only, shown.features, shown.chosen.tolist())])
+    users, items = id_hashes(shown.user)[:, 0], id_hashes(shown.item)[:, 0]
+    return Sample(
+        shown.time_ms, users, items, shown.propensity, outcomes.listen_s, outcomes.signals, shown.raw_features, features
+    )

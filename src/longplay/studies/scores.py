@@ -1,0 +1,24 @@
+"""Each test impression with its metrics and every model's score, as Parquet."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from longplay.studies.evaluation import Evaluation
+from longplay.studies.sample import Reading
+
+
+def write_scores(path: Path, reading: Reading, test: Evaluation, models: Sequence[str]) -> None:
+    """A study holds only the hashes of ids, so `reading` goes through the log again."""
+    part, ids = test.part, []
+    for outcomes in reading.outcomes():
+        shown = outcomes.impressions[outcomes.impressions.time_ms >= part.time_ms[0]]
+        columns = {"impression": shown.id.tolist(), "user": shown.user.tolist(), "item": shown.item.tolist()}
+        ids.append(pl.DataFrame(columns, dict.fromkeys(columns, pl.String)))
+    pl.concat(ids).with_columns(
+        pl.Series("time", part.time_ms).cast(pl.Datetime("ms", "UTC")),
+        pl.Series("listen_s", part.listen_s),
+        *(pl.Series(f"metric.{name}", values) for name, values in test.metrics.items()),
+        *(pl.Series(f"score.{name}", test.scores[name]) for name in models),
+    ).write_parquet(path)

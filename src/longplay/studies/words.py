@@ -1,0 +1,160 @@
+"""A study as sentences and tables of text, which the terminal and the page both show."""
+
+from typing import NamedTuple
+
+from longplay.schemas.goal import Goal, RelativeLift
+from longplay.shadow.goal import blend_text
+from longplay.studies.results import BASELINE, POLICY, RANKING, Evidence, Measure, Study
+
+MEASURES = {
+    **{key: key.replace("_", " ").replace("f1", "F1") for key in RANKING},
+    "replay": "proportional, replay",
+    "snips": "proportional, SNIPS",
+    "greedy_snips": "greedy, SNIPS",
+}
+HEADLINES = {
+    "precision_at_1": "precision at 1",
+    "snips": "the proportional policy's value",
+    "greedy_snips": "the greedy policy's value",
+}
+PASTE = "To run the winners in shadow on live traffic, add this to the settings:"
+ALREADY_DECLARED = "The settings already run a policy on each winner."
+
+
+class Grid(NamedTuple):
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:+.1%}"
+
+
+def interval(measure: Measure | None) -> str:
+    """
+    >>> interval(Measure(0.5, 0.25, -0.01, 0.4))
+    '+25.0% (-1.0, +40.0)'
+    """
+    if measure is None or measure.lift is None:
+        return "-"
+    if measure.lower is None or measure.upper is None:
+        return f"{percent(measure.lift)} (too few)"
+    return f"{percent(measure.lift)} ({100 * measure.lower:+.1f}, {100 * measure.upper:+.1f})"
+
+
+def introduction(study: Study) -> str:
+    return (
+        f"Trained on {study.train_impressions:,} impressions, and tested on the {study.test_impressions:,} from"
+        f" {study.test_from} on. {study.ranked_users:,} users have two or more of those to rank. Left out:"
+        f" {study.duplicates:,} duplicates and {study.dead_letters:,} dead letters. The baseline's row has its values,"
+        " and each other row its lift over them, with a 95% interval. Among so many a few miss 0 by luck, so a winner"
+        " must clear a higher bar."
+    )
+
+
+def goal_grid(goal: Goal) -> Grid:
+    rows = [
+        [name, blend_text(each.blend), each.verdict, *map(_relative, each.lifts.values())]
+        for name, each in goal.policies.items()
+    ]
+    return Grid("The goal", ["policy", "blend", "verdict", goal.metric, *goal.guardrails], rows)
+
+
+def goal_notes(goal: Goal) -> list[str]:
+    own = (
+        (name, note) for name, each in goal.policies.items() for note in (each.reason, each.tuning and each.tuning.note)
+    )
+    return [*filter(None, [goal.note]), *(f"{name}: {note}" for name, note in own if note)]
+
+
+def segment_grids(study: Study) -> list[Grid]:
+    return [
+        Grid(
+            f"By {feature}: each policy's value, and its lift over the baseline",
+            [feature, "policy", "metric", "value", "lift", "from", "to", "n"],
+            [
+                [value, policy, metric, *map(_number, (each.snips, each.lift, each.lower, each.upper)), f"{each.n:,}"]
+                for value, by_policy in by_value.items()
+                for policy, by_metric in by_policy.items()
+                for metric, each in by_metric.items()
+            ],
+        )
+        for feature, by_value in study.segments.items()
+    ]
+
+
+def _relative(lift: RelativeLift) -> str:
+    return interval(Measure(None, lift.relative, lift.lower, lift.upper))
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3g}"
+
+
+def lifts(study: Study, metric: str, title: str, keys: tuple[str, ...]) -> list[Grid]:
+    """One table, or none if the log does not allow these measures."""
+    if not any(key in model.metrics[metric] for model in study.models.values() for key in keys):
+        return []
+    rows = _rows(study, [(metric, key) for key in keys])
+    return [Grid(f"Metric {metric}: {title}", ["reward", *(MEASURES[key] for key in keys)], rows)]
+
+
+def metric_grids(study: Study, metric: str) -> list[Grid]:
+    return [
+        *lifts(study, metric, "each user's top pick", RANKING[::2]),
+        *lifts(study, metric, "each user's top five", RANKING[1::2]),
+        *lifts(study, metric, "expected value of each model's policies", POLICY),
+    ]
+
+
+def deciding_grids(study: Study) -> list[Grid]:
+    """Every metric side by side, in the measure that names its winner."""
+    grids = []
+    for key, headline in HEADLINES.items():
+        if metrics := [metric for metric, verdict in study.verdicts.items() if verdict.measure == key]:
+            rows = _rows(study, [(metric, key) for metric in metrics])
+            grids.append(Grid(f"What decides: {headline}, on each metric", ["reward", *metrics], rows))
+    return grids
+
+
+def evidence_grids(study: Study) -> list[Grid]:
+    rows = [
+        [model.label, f"{first.n:,}", f"{first.replayed:,}", *_weights(first), *_weights(model.evidence["greedy"])]
+        for model in study.models.values()
+        if (first := model.evidence.get("proportional"))
+    ]
+    headings = ["reward", "n", "replayed", "effective n", "mean weight", "greedy: effective n", "mean weight"]
+    return [Grid("What replay and SNIPS rest on", headings, rows)] if rows else []
+
+
+def grouping_grid(study: Study) -> Grid:
+    rows = [
+        [fit.label, f"{fit.users} × {fit.items}", _share(fit.explained), _share(fit.explained_frozen)]
+        for fit in study.groupings.values()
+    ]
+    headings = ["grouping", "clusters", "by running means", "by the training part's means"]
+    return Grid("Variance of log listening time that the groups explain in the test part", headings, rows)
+
+
+def _share(share: float | None) -> str:
+    return "-" if share is None else f"{share:z.1%}"
+
+
+def _weights(evidence: Evidence) -> tuple[str, str]:
+    return f"{evidence.ess:,.0f}", f"{evidence.mean_weight:.3f}"
+
+
+def _rows(study: Study, columns: list[tuple[str, str]]) -> list[list[str]]:
+    return [
+        [model.label, *(_cell(name, model.metrics[metric].get(key)) for metric, key in columns)]
+        for name, model in study.models.items()
+    ]
+
+
+def _cell(model: str, measure: Measure | None) -> str:
+    return _value(measure) if model == BASELINE else interval(measure)
+
+
+def _value(measure: Measure | None) -> str:
+    return "-" if measure is None or measure.value is None else f"{measure.value:.4g}"

@@ -1,0 +1,36 @@
+"""Avro and Protobuf on a real broker, while the registry comes and goes."""
+
+import time
+
+import pytest
+
+from harness.cluster import Namespace
+from harness.events import end, impression
+from tests.support.serializers import registry_settings, shipped
+from tests.support.services import StandInRegistry
+
+pytestmark = pytest.mark.kafka
+
+
+@pytest.mark.parametrize("format", ["avro", "protobuf"])
+def test_intake_waits_for_a_registry_that_is_down_and_loses_nothing(broker, tmp_path, format):
+    with StandInRegistry() as registry:
+        settings = f'join = {{window = "3s", grace = "2s"}}\n{registry_settings(registry, format)}'
+        with Namespace(broker.address, tmp_path, settings, {}).create() as space:
+            write, worker = shipped(registry, tmp_path, format), space.worker()
+            worker.wait_until_ready()
+            now = {"time": int(time.time() * 1000)}
+            shown, ended = write(impression("a") | now), write(end("a", 0, 2) | now)
+            registry.stop()
+            space.send("impressions", [shown, b"\0\0\0\0\x63" + shown[5:]])
+            space.send("stream-ends", [ended])
+            space.wait(lambda: "registry_down" in worker.get("/readyz")[1], "the warning")
+            time.sleep(6)  # the window and the grace pass
+            assert (space.values("rewards"), space.values("dead-letters")) == ([], [])
+            registry.start()
+            [reward] = space.wait(lambda: space.values("rewards"), "the reward")
+            [letter] = space.wait(lambda: space.values("dead-letters"), "the dead letter")
+            assert (reward["impression"], reward["listen_s"], letter["cause"]) == ("a", 2, "unknown_schema")
+            assert [alert["kind"] for alert in space.values("alerts")] == ["registry_down"]
+            space.wait(lambda: "registry_down" not in worker.get("/readyz")[1], "the end of the warning")
+            assert "tr0ub4dor" not in worker.log

@@ -1,0 +1,209 @@
+"""River's pipelines and bandits on named features: from events, through the pipeline, to a served decision."""
+
+import hmac
+import json
+import random
+from collections import Counter
+from functools import cache
+
+import msgspec
+import numpy as np
+import pytest
+from pytest import approx
+
+from harness.events import at, encoded, end, impression
+from harness.running import plan_of, run
+from longplay.bandit import named_models
+from longplay.bandit.models import build_model
+from longplay.bandit.reward_model import Predictions
+from longplay.config.definitions import check_definitions
+from longplay.features.hashing import FeatureBatch
+from longplay.features.named import NamedImpression
+from longplay.monitor.missing_inputs import MissingInputs
+from longplay.schemas.columns import objects
+from longplay.schemas.errors import SettingsError
+from longplay.schemas.events import Candidate
+from longplay.schemas.packed import Examples
+from longplay.serving.decide import Decision, decide
+from longplay.stages.intake.validation import Validator
+from tests.support.named import examples_of
+from tests.support.river_models import Recorder
+
+KEY = b"k" * 16
+BASE = 'join.window = "1m"\nshadow.reward_models = false\nrewards.r.kind = "threshold"\n[policies.p]\nreward = "r"\n'
+GENRES = {"a": "pop", "b": "jazz", "c": "rock"}
+CANDIDATES = [{"id": id, "features": {"genre": genre, "ms": 200_000}} for id, genre in GENRES.items()]
+BANDITS = {
+    "LinUCBDisjoint": "{}",
+    "UCB": "{delta = 0.5}",
+    "BayesUCB": "{}",
+    "ThompsonSampling": "{}",
+    "EpsilonGreedy": "{epsilon = 0.1}",
+    "Exp3": "{gamma = 0.1}",
+}
+
+
+def own(name):
+    return f'model = "tests.support.river_models:{name}"\nfeatures = "named"'
+
+
+def bandit(name):
+    return f'model = "river.bandit.{name}"\nparams = {BANDITS[name]}'
+
+
+@cache
+def events(best_in_a_car="b"):
+    """Uniform logging. The best item is streamed 8 times in 10, and the others twice."""
+    draw, made = random.Random(0), []
+    for n in range(900):
+        item, device = draw.choice("abc"), draw.choice(["car", "tv"])
+        best, shown = best_in_a_car if device == "car" else "b", {"propensity": 1 / 3, "candidates": CANDIDATES}
+        made.append(impression(f"i{n}", 5 * n, item=item, position=1, context={"device": device}, **shown))
+        made += [end(f"i{n}", 5 * n + 45, 45)] * (draw.random() < (0.8 if item == best else 0.2))
+    return made
+
+
+def learned(policy, *best):
+    return max(run(events(*best), BASE + policy).snapshots.values(), key=lambda snapshot: snapshot.number)
+
+
+def signed_again(snapshot):
+    """A backtest signs with a key of its own."""
+    scorer = snapshot.models["r"].scorer
+    data = scorer.signed[32:].tobytes()
+    scorer.signed = np.frombuffer(hmac.digest(KEY, data, "sha256") + data, np.uint8)
+    vars(scorer).clear()
+    return snapshot
+
+
+def served(snapshot, count=300, device="tv", slots=1):
+    asked = {"user": "u", "context": {"device": device}, "candidates": CANDIDATES, "slots": slots}
+    decisions = [Decision(Validator(0).request(encoded(asked | {"id": n})), at(0)) for n in range(count)]
+    decide(decisions, snapshot, KEY)
+    return [json.loads(shown) for decision in decisions for shown in decision.impressions]
+
+
+def test_a_pipeline_gets_each_feature_under_its_name_as_it_was_sent():
+    context = {"taste": "calm", "user.age": 30, "secret": 1, "moods": ["x"], "v": [1, 2], "none": None}
+    listed = [{"id": "z"}, {"id": 7, "features": {"genre": "jazz", "live": False, "v": [3, 4]}}]
+    run([impression("i", item=7, position=2, context=context, candidates=listed)], BASE + own("recorded"))
+    assert Recorder.rows[-1] == {
+        **{"user.taste": "calm", "user.age": 30, "user.moods_x": True, "user.v_0": 1, "user.v_1": 2, "position": "2"},
+        **{"item": "7", "item.genre": "jazz", "item.live": False, "item.v_0": 3, "item.v_1": 4, "dot.v": 11},
+    }
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        *map(own, ["by_genre", "scaled", "by_function", "scaled_later", "bagged", "crossed"]),
+        'model = "river.facto.FFMClassifier"\nfeatures = "named"',
+        'model = "river.linear_model.LogisticRegression"\nfeatures = "named"',
+        'model = "river.tree.HoeffdingTreeClassifier"\nfeatures = "named"',
+        'model = "river.naive_bayes.MultinomialNB"\nfeatures = "named"',
+        'model = "river.naive_bayes.MultinomialNB"',
+        *map(bandit, BANDITS),
+    ],
+)
+def test_it_learns_the_best_item_and_shadow_gives_what_was_served_its_logged_propensity(policy):
+    snapshot = signed_again(learned(policy))
+    shown = served(snapshot, 100, slots=2)
+    assert Counter(each["item"] for each in shown if each["position"] == 1)["b"] > 70
+    assert shown == served(snapshot, 100, slots=2)
+    features, named = examples_of(map(encoded, shown[::-1]))
+    batch = FeatureBatch.of(features)
+    chosen = [[one["id"] for one in each["candidates"]].index(each["item"]) for each in shown[::-1]]
+    in_shadow = snapshot.probabilities(Predictions(batch, KEY, named))[batch.first[:-1] + chosen]
+    assert in_shadow.tolist() == [each["propensity"] for each in shown[::-1]]
+
+
+def test_select_skips_an_absent_feature_and_names_one_that_never_comes(caplog):
+    assert run([impression("bare")], BASE + own("by_genre")).listen_s == {"bare": 0}
+    assert not caplog.messages
+    learned(own("by_genre") + '\nparams.name = "item.gerne"')
+    assert caplog.messages == ['Select names item.gerne, which none of 300 impressions had. Did you mean "item.genre"?']
+
+
+@pytest.mark.parametrize("policy", [own("scaled"), bandit("LinUCBDisjoint")])
+def test_one_huge_number_ruins_no_model(policy):
+    odd = [impression(f"x{n}", n, context={"x": x, "v": [x]}) for n, x in enumerate([1.0, 1e200, -1e200, 2.0])]
+    last = max(run([*odd, *events()], BASE + policy).snapshots.values(), key=lambda snapshot: snapshot.number)
+    assert Counter(each["item"] for each in served(signed_again(last), 50))["b"] > 35
+
+
+def test_linucb_follows_the_context():
+    snapshot = signed_again(learned(bandit("LinUCBDisjoint") + "\nepsilon = 0", "c"))
+    assert [served(snapshot, 1, device)[0]["item"] for device in ("car", "tv")] == ["c", "b"]
+
+
+def test_a_bandits_draw_is_independent_of_the_exploration_so_that_the_propensity_is_exact():
+    policy = 'model = "river.bandit.EpsilonGreedy"\nparams.epsilon = 0.6\nepsilon = 0.6'
+    shown = served(signed_again(learned(policy)), 4000)
+    assert {round(each["propensity"], 9) for each in shown} == {0.2, 0.6}
+    # The bandit picks b 0.6 of the time, so it is shown 0.2 + 0.4 × 0.6 of the time.
+    assert Counter(each["item"] for each in shown)["b"] / 4000 == approx(0.44, abs=0.03)
+    for item in "abc":
+        assert sum(1 / each["propensity"] for each in shown if each["item"] == item) / 4000 == approx(1, abs=0.1)
+
+
+def test_the_sample_changes_no_named_model():
+    whole, sampled = (run(events(), f"shadow.sample = {share}\n{BASE}{bandit('Exp3')}") for share in (1, 0.3))
+    first, second = (max(each.snapshots.values(), key=lambda one: one.number) for each in (whole, sampled))
+    assert served(signed_again(first)) == served(signed_again(second))
+
+
+def shown_one(item, propensity=0.5):
+    return msgspec.json.encode(NamedImpression(0, None, {}, [Candidate(item), Candidate("other")], 0, propensity))
+
+
+def test_exp3s_weights_never_overflow():
+    model = build_model("river.bandit.Exp3", {"gamma": 0.5}, "named", KEY, "")
+    model.learn(objects([shown_one("a")] * 3000), np.ones(3000))
+    scores = model.freeze().score(FeatureBatch.of([b"\2\0\0\0\0\0\0\0" * 2]), KEY, objects([shown_one("a")]))
+    assert sorted(scores) == [0, 1]
+    assert 1 < model._model._policy._weights["a"] <= 1e100
+
+
+def test_names_past_the_limit_share_a_few_weights(monkeypatch, caplog):
+    monkeypatch.setattr(named_models, "MAX_NAMES", 10)
+    model = build_model("river.bandit.UCB", {"delta": 1}, "named", KEY, "")
+    model.learn(objects([shown_one(f"i{n}") for n in range(5000)]), np.ones(5000))
+    assert 1000 < len(model._model._policy._rewards) <= 10 + 1024
+    assert len(caplog.messages) == 1
+
+
+def test_only_a_namespace_that_asks_carries_names_and_a_policy_says_when_they_never_come():
+    plan = plan_of(BASE + bandit("UCB"))
+    assert (plan_of(BASE).raw_features, plan.raw_features) == ([], ["named"])
+    missing, examples = MissingInputs(), Examples.none(0, None)
+    examples.time_ms, examples.rewards = np.arange(1000), {"r": np.zeros(1000)}
+    missing.follow(plan, "learn")
+    assert [alert.kind for alert in missing.observe(plan, "learn", examples, np.ones(1000))] == ["missing_names"]
+    assert missing.standing()["missing_names"]
+
+
+def test_a_policy_cannot_change_its_features_under_one_name():
+    policy = BASE + 'model = "river.linear_model.PARegressor"\n'
+    stored, same, other = (
+        plan_of(policy + more).learn_definitions("learn") for more in ("", 'features = "hashed"', 'features = "named"')
+    )
+    assert stored == same
+    with pytest.raises(SettingsError, match="has changed"):
+        check_definitions(stored, other)
+
+
+@pytest.mark.parametrize(
+    ("policy", "words"),
+    [
+        (own("Counting"), "changes as it scores"),
+        (own("by_genre") + '\nparams.name = "genre"', 'KeyError.*names such as "user.age" and "item.genre"'),
+        (own("Drawing"), "changes as it scores"),
+        (own("with_a_lambda"), "failed to be pickled.*cannot hold a lambda"),
+        ('model = "river.facto.FFMClassifier"', 'unless you set features = "named"'),
+        ('features = "named"', "which is for river's models"),
+        ('model = "river.bandit.UCB"', "missing 1 required positional argument: 'delta'"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_reason(policy, words):
+    with pytest.raises(SettingsError, match=words):
+        plan_of(BASE + policy)

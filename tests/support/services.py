@@ -1,0 +1,106 @@
+"""Stand-ins, on loopback, for a schema registry and for an OAuth token endpoint."""
+
+import base64
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from harness.broker import free_port
+
+LOGIN = "longplay", "tr0ub4dor-http"
+
+
+class Service:
+    """It asks for `LOGIN`. `stop` closes its port, and `start` opens the same one again."""
+
+    def __init__(self):
+        self.port, self.requests = free_port(), []
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def start(self):
+        service = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                body, url = self.rfile.read(int(self.headers.get("Content-Length", 0))), urlsplit(self.path)
+                service.requests.append(url.path)
+                if self.headers["Authorization"] == f"Basic {base64.b64encode(':'.join(LOGIN).encode()).decode()}":
+                    status, answer = service.answer([*map(unquote, url.path.split("/")[1:])], parse_qs(url.query), body)
+                else:
+                    status, answer = 401, {"error": "invalid_client", "error_code": 401, "message": "Unauthorized"}
+                self.send_response(status)
+                self.end_headers()
+                self.wfile.write(json.dumps(answer).encode())
+
+            do_POST = do_GET
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def stop(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    __enter__, __exit__ = start, stop
+
+
+class StandInRegistry(Service):
+    """The routes of Confluent's API that its serializers and longplay use. It checks no compatibility."""
+
+    def __init__(self):
+        super().__init__()
+        self._schemas, self._subjects = [], {}
+
+    def answer(self, path, query, body):
+        match path:
+            case ["schemas", "ids", id] if 0 < int(id) <= len(self._schemas):
+                return 200, self._shown(int(id), query)
+            case ["schemas", "ids", _]:
+                return 404, {"error_code": 40403, "message": "Schema not found"}
+            case ["subjects", subject, "versions", version]:
+                return 200, self._version(subject, self._subjects[subject][int(version) - 1], query)
+            case ["subjects", subject] | ["subjects", subject, "versions"]:
+                schema = {key: value for key, value in json.loads(body).items() if value and value != "AVRO"}
+                self._schemas += [] if schema in self._schemas else [schema]
+                id, versions = self._schemas.index(schema) + 1, self._subjects.setdefault(subject, [])
+                versions += [] if id in versions else [id]
+                return 200, self._version(subject, id, {"format": ["serialized"]})
+        return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
+
+    def _version(self, subject, id, query):
+        return self._shown(id, query) | {"subject": subject, "id": id, "version": self._subjects[subject].index(id) + 1}
+
+    def _shown(self, id, query):
+        """A registry gives Protobuf as source text, unless it is asked for the descriptor."""
+        schema = self._schemas[id - 1]
+        as_source = schema.get("schemaType") == "PROTOBUF" and query.get("format") != ["serialized"]
+        return schema | {"schema": 'syntax = "proto3";'} if as_source else schema
+
+
+def unsigned_token(life_s):
+    """A JSON Web Token of the kind that Kafka's own validator takes by default, and its expiry."""
+    now_s = time.time()
+    parts = {"alg": "none"}, {"sub": "longplay", "iat": now_s - 60, "exp": now_s + float(life_s)}
+    encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts)
+    return "{}.{}.".format(*encoded), parts[1]["exp"]
+
+
+def token_as_amazon_gives_it(life_s):
+    token, expiry_s = unsigned_token(life_s)
+    return token, int(expiry_s * 1000)
+
+
+class TokenEndpoint(Service):
+    def __init__(self, life_s):
+        super().__init__()
+        self._life_s, self.forms = life_s, []
+
+    def answer(self, path, query, body):
+        self.forms.append(parse_qs(body.decode()))
+        return 200, {"access_token": unsigned_token(self._life_s)[0], "expires_in": self._life_s}
