@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from longplay.files import Log
-from longplay.schemas.results import Alert, DeadLetter
+from longplay.schemas.results import DRIFTS, Alert, DeadLetter
 from longplay.schemas.summary import Summary
 from longplay.stages.processor import Output
 
@@ -33,11 +33,25 @@ class BacktestWarnings:
             yield f"There are {more:,} more dead letters. {where_letters_are}"
         yield from (WARNING + text for text in self.warnings(summary))
 
+    def for_report(self, summary: Summary) -> Iterator[str]:
+        """Drift is no fault of the log, and has its own place on the page."""
+        yield from self._misreadings(summary)
+        if letters := self._letters:
+            yield (
+                f"{summary.dead_letters:,} of the log's events could not be used, and are in dead-letters.jsonl. The"
+                f" first is on line {letters[0].line}: {letters[0].message}"
+            )
+        yield from (self._last_alert(kind) for kind in self._alerts if kind not in DRIFTS)
+
     def warnings(self, summary: Summary) -> Iterator[str]:
-        yield from self._log.warnings
-        for kind, alert in self._alerts.items():
-            others = f" (The last of {self._counts[kind]:,} alerts of its kind.)" if self._counts[kind] > 1 else ""
-            yield alert.message + others
+        yield from self._misreadings(summary)
+        yield from map(self._last_alert, self._alerts)
+
+    def _last_alert(self, kind: str) -> str:
+        others = f" (The last of {self._counts[kind]:,} alerts of its kind.)" if self._counts[kind] > 1 else ""
+        return self._alerts[kind].message + others
+
+    def _misreadings(self, summary: Summary) -> Iterator[str]:
         if summary.impressions and not summary.stream_ends:
             yield "Nothing in this log was played, so every reward is 0. Check that it has its stream ends."
         mean_s, std_s = summary.listen_s.mean or 0, summary.listen_s.std or 0
@@ -46,3 +60,4 @@ class BacktestWarnings:
                 f"Streams last {mean_s:.2g} s on average, and few or none reach 30 s. Check the unit of the listening"
                 " time: ms_played is in milliseconds, and [log] seconds_played in seconds."
             )
+        yield from self._log.warnings

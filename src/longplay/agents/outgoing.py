@@ -12,7 +12,7 @@ from longplay.schemas.packing import Divisible, pack_in_parts
 from longplay.schemas.rollout import share_text
 from longplay.schemas.summary import EstimateRecord
 from longplay.stages.processor import Output
-from longplay.state.model_registry import snapshot_records, step_record
+from longplay.state.model_registry import skipped_record, snapshot_records, step_record
 from longplay.state.storage import Pair
 from longplay.streams.public import Keyed, public_records
 
@@ -61,6 +61,8 @@ class Outgoing:
         for step in output.ramp_steps:
             log.info("The ramp %s goes to %s.", step.id, share_text(step.share))
             self._add_private("models", [step_record(step)])
+        if output.skipped_until_ms is not None:
+            self._add_private("models", [skipped_record(output.skipped_until_ms)])
         periods = [record for record in output.monitor if isinstance(record, EstimateRecord) and record.final]
         self._add_private("history", [(None, msgspec.json.encode(record)) for record in periods])
 

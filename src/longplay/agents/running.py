@@ -1,8 +1,12 @@
 """One agent in its Faust app, with its state folder."""
 
 import asyncio
+import math
+import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+
+import msgspec
 
 from longplay.agents.emit import EmitAgent
 from longplay.agents.faust_app import FaustApp
@@ -15,6 +19,8 @@ from longplay.agents.reward import RewardAgent
 from longplay.agents.shard_disk import ShardDisk
 from longplay.agents.transport import Agent
 from longplay.config.plan import Plan
+from longplay.monitor.heartbeats import BEAT_EVERY_S
+from longplay.schemas.monitor import Heartbeat
 from longplay.schemas.records import Fetch
 from longplay.state.folder import agent_folder, signing_key
 from longplay.streams.topics import TopicMetadata, Topics
@@ -36,10 +42,15 @@ class RunningAgent:
         self.app = FaustApp(group, inputs, settings.kafka, self.folder, name not in stateless, large_fetches)
         self.transport = KafkaTransport(self.app, settings.kafka, self.meter.published)
         self._agent, self._turn = self._new_agent(plan, metadata, home), asyncio.Lock()
+        self._heartbeats, self._worker, self._beat_s = topics.heartbeats, secrets.token_hex(4), -math.inf
 
     async def take(self, fetch: Fetch) -> None:
         async with self._turn:
             await self.meter.take(self._agent, fetch)
+            if (now_s := self.transport.seconds()) - self._beat_s >= BEAT_EVERY_S:
+                standing, self._beat_s = [kind for kind, stands in self.meter.standing.items() if stands], now_s
+                beat = msgspec.json.encode(Heartbeat(self.name, self._worker, standing))
+                await self.transport.append(self._heartbeats, [(None, beat)])
 
     async def tidy(self) -> None:
         """Frees the memory and the disk of what has moved to other workers, or has been deleted."""

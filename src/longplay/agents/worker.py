@@ -126,7 +126,7 @@ class _Worker:
 
 def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
     """Runs the agents, and then ends the process without waiting for threads: after a failure no state is sound."""
-    known = ["intake", *_JOIN, *plan.learners]
+    known = plan.agents
     names = [each for name in names for each in (_JOIN if name == "join" else [name])]
     for name in names:
         if name not in known:

@@ -14,7 +14,7 @@ from longplay.schemas.times import Duration, rfc3339
 from longplay.streams.promote import Live, promote, read_registry, rollback
 from longplay.streams.publish import publish
 from longplay.streams.rights import acls
-from longplay.streams.status import ShardStatus, read_running, read_shards, read_status
+from longplay.streams.status import ShardStatus, read_heartbeats, read_running, read_shards, read_status
 from longplay.streams.topics import Topics, raise_errors
 
 _STALE_S = 90
@@ -117,7 +117,10 @@ def run_status(plan: Plan, json: bool) -> None:
         running = read_running(plan)
         for agent in sorted(running.policies.keys() - plan.learners.keys()):
             say(f"Warning: {agent} runs too, and these settings lack its policies. Name the workers' with --config.")
-        for kind in running.standing:
+        heartbeats, now_ms = read_heartbeats(plan), time.time_ns() // 1_000_000
+        if silence := heartbeats.silence(now_ms):
+            say(f"Warning: {silence}")
+        for kind in dict.fromkeys([*running.standing, *heartbeats.standing(now_ms)]):
             say(f"Warning: the alert {kind} stands. The dashboard and the alerts topic say what to do.")
 
 

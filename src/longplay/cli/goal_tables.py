@@ -7,7 +7,7 @@ from rich.text import Text
 from longplay.cli.text import Row, decimals, number, paragraph, printable, table
 from longplay.schemas.goal import Goal, Segments, Slates
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.goal import GoalSettings, best_first, blend_text, interval, percent
+from longplay.shadow.goal import GoalSettings, best_first, blend_text, interval, lift_text, percent
 
 _COLOURS = {"ship": "bold green", "wait": "yellow", "reject": "bold red"}
 
@@ -52,12 +52,10 @@ def segment_tables(segments: Segments, goal: Goal | None, width: int) -> Iterato
         ]
         rows: list[Row] = [(f"by {printable(feature)}", "policy", "metric", "value", "lift", "interval", "n")]
         for value, policy, metric, each in found:
-            places = decimals(each.snips or 0, 3)
-            lift, lower, upper = (number(x, f"+z.{places}f") for x in (each.lift, each.lower, each.upper))
+            lift, lower, upper = (lift_text(x, each.reference) for x in (each.lift, each.lower, each.upper))
             bounds = "-" if each.lower is None else f"{lower} to {upper}"
-            rows.append(
-                (printable(value), policy, metric, number(each.snips, f".{places}f"), lift, bounds, f"{each.n:,}")
-            )
+            snips = number(each.snips, f".{decimals(each.snips or 0, 3)}f")
+            rows.append((printable(value), policy, metric, snips, lift, bounds, f"{each.n:,}"))
         if found:
             yield from table(rows, width)
     if any(segments.values()):

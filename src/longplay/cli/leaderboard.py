@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from longplay.cli.text import Row, decimals, number, paragraph, printable, table
-from longplay.schemas.summary import LOGGED, Comparison, Estimate, Observed, Summary
+from longplay.schemas.summary import LOGGED, Estimate, Observed, Summary
 from longplay.shadow.answer import answer, comparison, ranking
+from longplay.shadow.goal import lift_text
 
 _COLOURS = {"better": "bold green", "worse": "bold red", "undecided": "", "unreliable": "yellow"}
+_TRY_A_STUDY = "`longplay study LOG` needs no propensities. It finds which reward trains the best model on a log."
 
 
 def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
@@ -29,6 +31,10 @@ def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
             yield from table(_replayed(summary, metric), width)
     for reason, policies in unevaluated.items():
         yield from paragraph(f"No estimate for {', '.join(policies)}. {reason}", width)
+    if summary.judged_share == 0 and summary.means:
+        rows = ((metric, number(each.mean, ".3g"), f"{each.n:,}") for metric, each in summary.means.items())
+        yield from table([("what really happened", "mean", "n"), *rows], width)
+        yield from paragraph(_TRY_A_STUDY, width)
     if summary.served:
         yield from table(_served(summary), width)
 
@@ -36,13 +42,12 @@ def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
 def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]]) -> Iterator[Row]:
     logged = summary.logged[metric].mean
     lifts = [found for policy, _ in ranked if (found := comparison(summary, policy, LOGGED, metric))]
-    widest = max((each.upper or 0) - (each.lower or 0) for each in lifts)
     _, best = ranked[0]
-    form = f".{max(decimals(max(best.snips or 0, logged or 0), 3), decimals(widest, 2))}f"
+    form = f".{decimals(max(best.snips or 0, logged or 0), 3)}f"
     yield metric, "SNIPS", "interval", "lift", "interval", "verdict", "ESS"
     for (policy, each), lift in zip(ranked, lifts, strict=True):
         values = number(each.snips, form), _interval(each, form)
-        gains = number(lift.lift, f"+z{form}"), _interval(lift, f"+z{form}")
+        gains = lift_text(lift.lift, logged), f"{lift_text(lift.lower, logged)} to {lift_text(lift.upper, logged)}"
         yield policy, *values, *gains, Text(lift.verdict, _COLOURS[lift.verdict]), _brief(each.ess or 0)
     yield Text("(logged)", "dim"), Text(number(logged, form), "dim"), *[""] * 5
 
@@ -87,5 +92,5 @@ def _brief(count: float) -> str:
     return f"{count / size:.0f}{unit}"
 
 
-def _interval(found: Estimate | Comparison | Observed, form: str) -> str:
+def _interval(found: Estimate | Observed, form: str) -> str:
     return "-" if found.lower is None else f"{found.lower:{form}} to {found.upper:{form}}"

@@ -70,6 +70,10 @@ class Plan:
         if settings.serve.live is not None:
             _check_name(settings.serve.live, self.policies, "[serve] live", "policy")
 
+    @property
+    def agents(self) -> list[str]:
+        return ["intake", "match", "reward", "emit", *self.learners]
+
     def join_definitions(self) -> Definitions:
         join = self.settings.join
         return {

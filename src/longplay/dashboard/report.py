@@ -9,16 +9,16 @@ from string import Template
 from plotly.offline import get_plotlyjs, get_plotlyjs_version
 
 from longplay.dashboard.state import Dashboard
-from longplay.dashboard.view import view_json
+from longplay.dashboard.view import Backtest, view_json
 
 PLOTLY_PATH = f"dashboard/plotly-{get_plotlyjs_version()}.js"
-_SCRIPTS = "elements", "leaderboard", "charts", "goal", "rollout", "clusters", "health", "page"
+_SCRIPTS = "elements", "terms", "leaderboard", "charts", "goal", "rollout", "clusters", "notices", "health", "page"
 
 
-def report_html(dashboard: Dashboard) -> str:
+def report_html(dashboard: Dashboard, backtest: Backtest | None = None) -> str:
     plotly = get_plotlyjs()
     # With no "<" in it, nothing in the data can end the element that holds it.
-    view = view_json(dashboard).decode().replace("<", "\\u003c")
+    view = view_json(dashboard, backtest=backtest).decode().replace("<", "\\u003c")
     head = f'<script id="view" type="application/json">{view}</script>\n<script>{plotly}</script>'
     return _page(head, f"script-src {_source(plotly)}")
 

@@ -1,17 +1,22 @@
 """The dashboard as the JSON that the page draws. It is private: page and view are always of one version."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from longplay.bandit.policy import PolicyDefinition
+from longplay.config.plan import Plan
 from longplay.dashboard.state import Contents, Dashboard, Point, time_ms
+from longplay.dashboard.words import cluster_labels, metric_meaning
+from longplay.schemas.monitor import GroupsRecord
+from longplay.schemas.results import DRIFTS, AlertKind
 from longplay.schemas.rollout import Rollout
-from longplay.schemas.summary import LOGGED, Comparison, Summary
+from longplay.schemas.summary import LOGGED, Comparison, Replayed, Summary
 from longplay.schemas.times import Duration
 from longplay.shadow.answer import answer, mirrored, ranking
+from longplay.shadow.cells import MAX_TABLES
 from longplay.shadow.estimators import MIN_ESS
 from longplay.shadow.goal import best_first, blend_text
 
@@ -24,36 +29,52 @@ class ServerStatus(NamedTuple):
     """What a server knows and the topics do not."""
 
     now_ms: int
-    stale: bool = False
-    """Whether the server's own snapshot is stale."""
+    standing: Sequence[AlertKind] = ()
+    """The active alerts of the server itself, and those that the heartbeats tell of."""
     serving: str | None = None
+    pinned: str | None = None
     rollout: Callable[[Rollout | None, bool], Rollout] | None = None
     """Gives the rollout in force, from what was last measured and whether that is behind."""
+    starting: str | None = None
+    """Why it has not read the topics yet. Until it has, an empty dashboard means nothing."""
+    kafka_problem: str | None = None
+    silence: str | None = None
+    """Says which agents do not run."""
 
 
-def view_json(dashboard: Dashboard, present: ServerStatus | None = None) -> bytes:
+class Backtest(NamedTuple):
+    """What a finished backtest knows and its records do not."""
+
+    logs: list[str]
+    warnings: list[str]
+    replay: dict[str, dict[str, Replayed]]
+
+
+def view_json(dashboard: Dashboard, present: ServerStatus | None = None, backtest: Backtest | None = None) -> bytes:
     plan, contents = dashboard.plan, dashboard.contents()
-    summary, definitions = contents.summary, plan.join_definitions()
-    standing = contents.standing
-    if present and present.stale:
-        standing = [*(standing or ()), "stale_snapshot"]
+    summary, standing = contents.summary, contents.standing
     behind_s, rollout = present and _behind_s(dashboard, summary, present.now_ms), summary.rollout if summary else None
     if present:
-        rollout = present.rollout(rollout, bool(behind_s)) if present.rollout else None
+        standing = list(dict.fromkeys([*(standing or ()), *present.standing])) if present.standing else standing
+        rollout = present.rollout(rollout, bool(behind_s or present.silence)) if present.rollout else None
+    told = ("serving", "pinned", "starting", "kafka_problem", "silence")
     view = {
+        **{name: present and getattr(present, name) for name in told},
+        **(backtest or Backtest([], [], {}))._asdict(),
         "rollout": rollout,
         "note": dashboard.note,
-        "serving": present and present.serving,
         "window": str(plan.settings.join.window),
         "sample": plan.settings.shadow.sample,
         "least_ess": MIN_ESS,
+        "most_cell_tables": MAX_TABLES,
+        "drifts": DRIFTS,
+        "half_life": str(plan.settings.moments.half_life),
         "policies": {name: _learns(policy) for name, policy in plan.policies.items()},
-        "rewards": list(plan.rewards),
-        "groupings": list(plan.groupings),
+        "groupings": [_grouping(plan, name, contents.groups.get(name)) for name in plan.groupings],
         "metrics": [
             {
                 "name": metric,
-                "definition": definitions[f"rewards.{metric}"],
+                "meaning": metric_meaning(plan.rewards[metric]),
                 "history": _history(contents, metric, plan.settings.shadow.period),
                 **_standings(summary, metric),
             }
@@ -61,13 +82,26 @@ def view_json(dashboard: Dashboard, present: ServerStatus | None = None) -> byte
         ],
         "summary": summary and msgspec.structs.replace(summary, comparisons=[]),
         "goal_ranking": best_first(summary.goal) if summary and summary.goal else [],
-        "groups": contents.groups,
         "listening": contents.listening,
         "standing": standing,
         "behind_s": behind_s,
         "alerts": contents.alerts,
     }
     return msgspec.json.encode(view)
+
+
+def _grouping(plan: Plan, name: str, groups: GroupsRecord | None) -> dict[str, Any]:
+    method, timing = plan.groupings[name]
+    users, items = cluster_labels(groups) if groups else ([], [])
+    return {
+        "name": name,
+        "every": str(timing.every),
+        "features": [feature and feature.partition(".")[2] for feature in method.features],
+        "rewards": [reward for reward, each in plan.rewards.items() if each.grouping == name],
+        "groups": groups,
+        "users": [label._asdict() for label in users],
+        "items": [label._asdict() for label in items],
+    }
 
 
 def _learns(policy: PolicyDefinition) -> str | None:

@@ -1,4 +1,4 @@
-"""The values of a feature as keys, and clusters of them.
+"""The values of a feature as keys, clusters of them, and the names of those.
 
 A number's key is 0 or more, and keeps its order. A category's is a hash below `ABSENT`.
 """
@@ -12,8 +12,13 @@ from xxhash import xxh3_64_intdigest
 from longplay.groups.clusters import Clusters
 from longplay.groups.levels import equal_shares
 from longplay.schemas.columns import Ints, Objects
+from longplay.schemas.labels import value_label
 
 ABSENT = -1
+_MOST_LABELS = 2000
+
+Labels = dict[int, str]
+"""The text of some categories, by their keys."""
 
 
 def feature_keys(raw_features: Objects, name: str) -> Ints:
@@ -43,3 +48,45 @@ def cluster_values(keys: Ints, streams: Ints, count: int) -> Clusters:
         return Clusters(int(labels[-1]) + 1, keys[numbers], labels, ranges=True)
     places = np.argsort(np.argsort(-streams[present], kind="stable"))
     return Clusters(min(max(len(places), 1), count), keys[present], np.minimum(places, count - 1))
+
+
+def add_labels(labels: Labels, features: list[tuple[str, Ints]], raw_features: Objects) -> None:
+    """Notes the categories that are new, in order of arrival, while there is room. Each feature comes with its keys."""
+    if len(labels) >= _MOST_LABELS:
+        return
+    firsts = (
+        (row, key, name)
+        for name, keys in features
+        for key, row in np.column_stack(np.unique(keys, return_index=True)).tolist()
+        if key < ABSENT and key not in labels
+    )
+    for row, key, name in sorted(firsts):
+        if len(labels) < _MOST_LABELS:
+            labels.setdefault(key, value_label(msgspec.json.decode(raw_features[row])[name]))
+
+
+def lone_members(clusters: Clusters) -> list[int]:
+    """The keys that have a cluster to themselves. Only they need a label."""
+    keys: list[int] = clusters.members[np.array(clusters.sizes())[clusters.labels] == 1].tolist()
+    return keys
+
+
+def cluster_names(clusters: Clusters, labels: Labels) -> list[str | None]:
+    """Each cluster's value or range, as far as that is known."""
+    names: list[str | None] = []
+    for number in range(clusters.count):
+        keys = clusters.members[clusters.labels == number]
+        if len(keys) > 1:
+            names.append(f"{_number(keys[0])} to {_number(keys[-1])}" if clusters.ranges else f"{len(keys):,} others")
+        else:
+            names.append(next((_number(key) if key >= 0 else labels.get(key) for key in keys.tolist()), None))
+    return names
+
+
+def _number(key: int) -> str:
+    """
+    >>> _number(_key(-2.5)), _number(_key(0)), _number(_key(1999))
+    ('-2.5', '0', '1999')
+    """
+    [size] = struct.unpack("<d", struct.pack("<q", abs(int(key) - 2**62) << 1))
+    return f"{size if key >= 2**62 else -size:.10g}"

@@ -39,9 +39,14 @@ class GroupingMethod(Struct, frozen=True):
         return MOST if self.users == "auto" else self.users, MOST if self.items == "auto" else self.items
 
     @property
+    def features(self) -> tuple[str | None, str | None]:
+        """What it groups users by, as "context.NAME", and items, as "item.NAME". None stands for their ids."""
+        return None, None
+
+    @property
     def raw_features(self) -> tuple[str, ...]:
-        """The features that it needs unhashed, as "context.NAME" or "item.NAME"."""
-        return ()
+        """The features that it needs unhashed."""
+        return tuple(filter(None, self.features))
 
     def keys(self, user_hashes: Ints, item_hashes: Ints, raw_features: Objects) -> tuple[Ints, Ints]:
         """What it clusters, for each impression."""
@@ -136,16 +141,12 @@ class ByFeature(GroupingMethod, frozen=True):
         return users if self.user_feature else 1, items if self.item_feature else 1
 
     @property
-    def raw_features(self) -> tuple[str, ...]:
-        return tuple(filter(None, self._raw_features))
-
-    @property
-    def _raw_features(self) -> tuple[str | None, str | None]:
+    def features(self) -> tuple[str | None, str | None]:
         return self.user_feature and f"context.{self.user_feature}", self.item_feature and f"item.{self.item_feature}"
 
     def keys(self, user_hashes: Ints, item_hashes: Ints, raw_features: Objects) -> tuple[Ints, Ints]:
         users, items = (
-            feature_keys(raw_features, name) if name else np.zeros_like(user_hashes) for name in self._raw_features
+            feature_keys(raw_features, name) if name else np.zeros_like(user_hashes) for name in self.features
         )
         return users, items
 

@@ -14,6 +14,7 @@ from longplay.config.log_settings import LogSettings
 from longplay.config.plan import Plan
 from longplay.dashboard.report import report_html
 from longplay.dashboard.state import Dashboard
+from longplay.dashboard.view import Backtest
 from longplay.files import open_log
 from longplay.files.files import LogFile, files_in
 from longplay.library.inputs import Config, Logs, as_plain, log_files, plan_of, warn
@@ -67,7 +68,9 @@ def run_backtest(
     for message in run_warnings.about(summary, where):
         say(message)
     if out:
-        (out / "report.html").write_text(report_html(dashboard), encoding="utf-8")
+        names = [(each if isinstance(each, Path) else each.path).name for each in logs]
+        run = Backtest(names, list(run_warnings.for_report(summary)), summary.replay)
+        (out / "report.html").write_text(report_html(dashboard, run), encoding="utf-8")
         (out / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
     if not summary.impressions:
         raise LongplayError(

@@ -13,10 +13,10 @@ from longplay.config.plan import Plan
 from longplay.monitor.input_alerts import RecentShare
 from longplay.schemas.columns import Array, Ints
 from longplay.schemas.errors import suggest
+from longplay.schemas.labels import NONE
 from longplay.schemas.packed import Examples
 from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.times import NEVER_MS, rfc3339
-from longplay.shadow.segments import NONE
 
 _PATIENCE: dict[AlertKind, int] = {
     "missing_goal": 5000,

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from longplay.kernel import kernel
 from longplay.schemas.columns import Floats, Ints, Objects, objects
+from longplay.schemas.labels import shortened
 from longplay.schemas.monitor import TopItem
 from longplay.schemas.packed import Impressions
 
@@ -18,6 +19,7 @@ _SLOTS = _SETS * _WAYS
 _SHOWN, _LONGEST_ID = 5, 80
 _HASH, _CLUSTER = range(2)
 _CLAIM, _STREAMS = range(2)
+_COUNT, _COMPLETE = range(2)
 
 
 class TopItems(Struct):
@@ -27,28 +29,41 @@ class TopItems(Struct):
     ids: Objects = field(default_factory=lambda: objects([""] * _SLOTS))
     keys: Ints = field(default_factory=lambda: np.zeros((_SLOTS, 2), np.int64))
     weights: Floats = field(default_factory=lambda: np.zeros((_SLOTS, 2)))
+    counts: Ints = field(default_factory=lambda: np.zeros((_SLOTS, 2), np.int64))
 
     def observe(self, shown: Impressions, hashes: Ints, clusters: Ints, listen_s: Floats, half_life_ms: int) -> None:
         self.era, taken = _count(
-            self.keys, self.weights, self.era, hashes, clusters, shown.time_ms, listen_s, int(half_life_ms)
+            self.keys, self.weights, self.counts, self.era, hashes, clusters, shown.time_ms, listen_s, int(half_life_ms)
         )
         rows = np.flatnonzero(taken >= 0)
         for slot, id in zip(taken[rows].tolist(), shown.item[rows], strict=True):
-            self.ids[slot] = id if len(id) <= _LONGEST_ID else id[: _LONGEST_ID - 1] + "…"
+            self.ids[slot] = shortened(id, _LONGEST_ID)
 
     def report(self, clusters: int, time_ms: int, half_life_ms: int) -> list[list[TopItem]]:
         """An item is in the cluster that it had at its last stream."""
         streams = self.weights[:, _STREAMS] * 0.5 ** (time_ms / half_life_ms - self.era)
         slots = np.argsort(-streams, kind="stable")[: np.count_nonzero(streams)]
         return [
-            [TopItem(self.ids[slot], round(float(streams[slot]), 1)) for slot in slots[mine][:_SHOWN]]
+            [self._item(slot, streams[slot]) for slot in slots[mine][:_SHOWN]]
             for mine in self.keys[slots, _CLUSTER] == np.arange(clusters)[:, None]
         ]
+
+    def _item(self, slot: int, streams: float) -> TopItem:
+        count, complete = self.counts[slot].tolist()
+        return TopItem(self.ids[slot], round(float(streams), 1), count, bool(complete))
 
 
 @kernel
 def _count(
-    keys: Ints, weights: Floats, era: int, hashes: Ints, clusters: Ints, time_ms: Ints, listen_s: Floats, life_ms: int
+    keys: Ints,
+    weights: Floats,
+    counts: Ints,
+    era: int,
+    hashes: Ints,
+    clusters: Ints,
+    time_ms: Ints,
+    listen_s: Floats,
+    life_ms: int,
 ) -> tuple[int, Ints]:
     """Returns the era, and for each row the slot that it took from another item, or -1."""
     taken = np.full(len(hashes), -1)
@@ -65,8 +80,10 @@ def _count(
                 slot = other
         else:
             keys[slot, _HASH], weights[slot, _STREAMS], taken[n] = hashes[n], 0, slot
+            counts[slot, _COUNT], counts[slot, _COMPLETE] = 0, weights[slot, _CLAIM] == 0
         weight = 2 ** (time_ms[n] % life_ms / life_ms)
         weights[slot, _CLAIM] += weight
         weights[slot, _STREAMS] += weight
+        counts[slot, _COUNT] += 1
         keys[slot, _CLUSTER] = clusters[n]
     return era, taken

@@ -74,6 +74,11 @@ class SegmentEstimate(Struct):
     lower: float | None
     upper: float | None
 
+    @property
+    def reference(self) -> float | None:
+        """The baseline's value there."""
+        return None if self.snips is None or self.lift is None else self.snips - self.lift
+
 
 Segments = dict[str, dict[str, dict[str, dict[str, SegmentEstimate]]]]
 """By feature, its value, policy and metric."""

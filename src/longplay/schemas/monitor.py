@@ -8,16 +8,26 @@ from longplay.schemas.summary import EstimateRecord, SummaryRecord
 
 class GroupCell(GroupMoments):
     streams: float
+    """The weight behind its moments, in which a stream fades with age."""
+    count: int | None = None
+    """How many streams its present members have had since the record's `since`."""
 
 
 class GroupsRecord(Struct, tag="groups", tag_field="kind"):
-    """A grouping's moments, and the number of members in each cluster."""
+    """A grouping's moments, and the number of members in each cluster: ids, or the values of a feature."""
 
     time: str
     grouping: str
     users: list[int]
     items: list[int]
     cells: list[GroupCell]
+    since: str | None = None
+    """Where the grouping's `history` starts."""
+    unclustered: int | None = None
+    """The streams since then whose user or item is in no cluster."""
+    user_names: list[str | None] = []
+    """For a grouping by features, the value or range that each cluster stands for."""
+    item_names: list[str | None] = []
 
 
 class Curve(Struct):
@@ -40,7 +50,11 @@ class Distribution(Struct):
 class TopItem(Struct):
     id: str
     streams: float
-    """Recent ones. It never overstates them."""
+    """A weight, in which a stream fades with age. It never overstates them."""
+    count: int | None = None
+    """How many streams of it have been counted."""
+    complete: bool = False
+    """Whether those are all of them. If not, it had left the table, or came when that was full."""
 
 
 class ListeningRecord(Struct, tag="listening", tag_field="kind"):
@@ -59,6 +73,14 @@ class HealthRecord(Struct, tag="health", tag_field="kind"):
     """The kinds of the join's alerts whose cause has not gone yet."""
 
     time: str
+    standing: list[AlertKind]
+
+
+class Heartbeat(Struct):
+    """The one record of `internal.heartbeats`: an agent is at work. Its time is the broker's timestamp."""
+
+    agent: str
+    worker: str
     standing: list[AlertKind]
 
 

@@ -49,6 +49,7 @@ AlertKind = Literal[
     "unknown_keys",
     "reused_ids",
 ]
+DRIFTS = "value_drift", "stream_rate_drift", "listen_time_drift", "groups_moved"
 
 
 class DeadLetter(Struct):

@@ -34,7 +34,7 @@ class Estimate(Struct, kw_only=True):
 
 
 class Logged(Struct):
-    """What really happened on the impressions that can be evaluated."""
+    """What really happened: the mean of a metric over `n` impressions."""
 
     n: int
     mean: float | None
@@ -100,7 +100,10 @@ class Summary(Counts, kw_only=True):
     """Bounds the probability that any comparison is ever wrong, and likewise that any policy's interval is."""
     goal: Goal | None = None
     """Null if the settings have no `[goal]`."""
+    means: dict[str, Logged] = {}
+    """By metric, what really happened on all impressions, with or without a propensity."""
     logged: dict[str, Logged]
+    """The same on the impressions that can be evaluated."""
     policies: dict[str, dict[str, Estimate]]
     comparisons: list[Comparison] = []
     served: dict[str, dict[str, Observed]] = {}

@@ -46,6 +46,11 @@ class LivePolicy:
         """What the users outside any rollout get."""
         return self._arms[0][0].at(time_ms)
 
+    @property
+    def pinned(self) -> str | None:
+        """The id of the snapshot that those users get, if a promotion has pinned one."""
+        return self._arms[0][0].served.name[1]
+
     def take(self, records: Sequence[Any], caught_up: bool, now_ms: int) -> None:
         for record in records:
             try:
@@ -62,7 +67,8 @@ class LivePolicy:
 
     def stale(self, now_ms: int) -> list[str]:
         """The policies whose newest snapshot came after it should have taken effect, or is overdue."""
-        return [follower.served.policy for follower in self._arms[0] if follower.is_stale(now_ms)]
+        skipped_until_ms = self._registry.skipped_until_ms
+        return [follower.served.policy for follower in self._arms[0] if follower.is_stale(now_ms, skipped_until_ms)]
 
     def _arrange(self, now_ms: int) -> None:
         registry, rollout = self._registry, self._registry.rollout
@@ -98,7 +104,8 @@ class _Follower:
         self._plan, self.served = plan, served
         self._timeline = _Timeline([NEVER_MS], [Snapshot.unlearned(served.policy, served.rule)])
         self._loaded: dict[str, Snapshot | None] = {}
-        self._periods: deque[int] = deque(maxlen=1000)
+        self._periods: deque[tuple[int, int]] = deque(maxlen=1000)
+        """Those that still owe a snapshot: when each had its first impression, and when it ends."""
         self._was_late = False
 
     def at(self, time_ms: int) -> Snapshot:
@@ -110,13 +117,15 @@ class _Follower:
         policy = self._plan.policies.get(self.served.policy)
         if policy and policy.blend and policy.learn_from == "impressions":
             cut_ms = period_end(logged_ms, policy.snapshot_every or self._plan.schedule.every_ms)
-            if not self._periods or self._periods[-1] < cut_ms:
-                self._periods.append(cut_ms)
+            if not self._periods or self._periods[-1][1] < cut_ms:
+                self._periods.append((logged_ms, cut_ms))
 
-    def is_stale(self, now_ms: int) -> bool:
-        while self._periods and self._periods[0] <= self._timeline.snapshots[-1].cut_ms:
-            self._periods.popleft()
-        overdue = bool(self._periods) and self._periods[0] + self._plan.schedule.lag_ms < now_ms
+    def is_stale(self, now_ms: int, skipped_until_ms: int) -> bool:
+        """A period whose impressions were skipped in a stall has taught nothing, and owes no snapshot."""
+        newest_ms, periods = self._timeline.snapshots[-1].cut_ms, self._periods
+        while periods and (periods[0][1] <= newest_ms or periods[0][0] <= skipped_until_ms):
+            periods.popleft()
+        overdue = bool(periods) and periods[0][1] + self._plan.schedule.lag_ms < now_ms
         return (overdue or self._was_late) and not self.served.snapshot and self._plan.settings.join.clock == "wall"
 
     def arrange(self, registry: ModelRegistry, load: Callable[[Entry], Snapshot | None], now_ms: int) -> None:

@@ -8,38 +8,32 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
 
 from aiohttp import web
 
 from longplay.config.plan import Plan
 from longplay.config.settings import ServeSettings
 from longplay.dashboard.state import Dashboard
-from longplay.dashboard.view import ServerStatus
 from longplay.monitor.logs import start_logging
 from longplay.schemas.descriptions import openapi
 from longplay.serving.dashboard_routes import dashboard_routes
-from longplay.serving.decider import START_WITHIN_S, DecisionService, now_ms
+from longplay.serving.decider import START_WITHIN_S, DecisionService
 from longplay.serving.decision_route import DecisionRoute
 from longplay.serving.http.access import guarded, listen
 from longplay.serving.http.connections import Limits
 from longplay.serving.http.probes import address, metrics_route, probe_routes
 from longplay.serving.http.server import HttpServer
+from longplay.serving.live_dashboard import LiveDashboard
 from longplay.serving.moments_route import moments_route
-from longplay.streams.topics import Topics
 
 log = logging.getLogger(__name__)
-
-_RECENT_RECORDS = 5000
-"""How far back to read. `monitor` repeats all that is current every minute, and `history` has the older periods."""
 
 
 def run_server(plan: Plan) -> int:
     """Serves until SIGTERM or SIGINT. Returns how many impressions were never logged."""
-    settings, topics = plan.settings.serve, Topics(plan)
+    settings = plan.settings.serve
     listener = listen(settings)
     start_logging(plan.settings.worker.log_format)
     _allow_more_descriptors()
@@ -58,11 +52,8 @@ def run_server(plan: Plan) -> int:
         web.get("/openapi.json", description),
     ]
     if settings.dashboard:
-        dashboard = Dashboard(plan)
-        routes += dashboard_routes(dashboard, partial(_status, decisions))
-        decisions.kafka_thread.follow(topics.public["monitor"], partial(_show, dashboard, "monitor"), _RECENT_RECORDS)
-        decisions.kafka_thread.follow(topics.history, partial(_show, dashboard, "monitor"))
-        decisions.kafka_thread.follow(topics.public["alerts"], partial(_show, dashboard, "alerts"), _RECENT_RECORDS)
+        live = LiveDashboard(plan, decisions, route.not_ready)
+        routes += dashboard_routes(live.dashboard, live.status)
     probes = probe_routes(route.not_ready, decisions.standing)
     decisions.wait_for_start()
     decisions.moments.follow(0 if decisions.kafka_thread.problems else START_WITHIN_S)
@@ -102,13 +93,3 @@ def _allow_more_descriptors() -> None:
 @cache
 def _openapi_json() -> str:
     return json.dumps(openapi())
-
-
-def _status(decisions: DecisionService) -> ServerStatus:
-    rollout = decisions.serving.rollout
-    return ServerStatus(now_ms(), decisions.stale, decisions.policy, rollout.report if rollout else None)
-
-
-def _show(dashboard: Dashboard, topic: Any, records: Sequence[Any], caught_up: bool) -> None:
-    for record in records:
-        dashboard.add_json(topic, record.value or b"")

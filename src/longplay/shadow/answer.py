@@ -1,8 +1,7 @@
 """A summary in words: which policy leads, by how much, and how sure that is."""
 
-from decimal import Decimal
-
 from longplay.schemas.summary import LOGGED, Comparison, Estimate, Summary, Verdict
+from longplay.shadow.goal import lift_text
 
 _OPPOSITE: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}
 
@@ -30,6 +29,13 @@ def mirrored(found: Comparison) -> Comparison:
     return Comparison(found.against, found.policy, found.metric, found.n, lift, lower, upper, verdict)
 
 
+def reference(summary: Summary, found: Comparison) -> float | None:
+    """The value that a lift is measured from."""
+    if found.against == LOGGED:
+        return summary.logged[found.metric].mean if found.metric in summary.logged else None
+    return summary.policies[found.against][found.metric].snips
+
+
 def answer(summary: Summary, metric: str) -> str:
     """Returns plain text. Its first sentence is the answer, and the rest compare the leader with the others."""
     ranked = ranking(summary, metric)
@@ -37,9 +43,9 @@ def answer(summary: Summary, metric: str) -> str:
         return f"No policy is judged on {metric}."
     leader, best = ranked[0]
     if best.snips is None:
-        return f"No policy can be judged on {metric} yet. {best.reason}"
+        return f"{_observed(summary, metric)}No policy can be judged on {metric}. {best.reason}"
     if best.reason:
-        return f"No estimate of {metric} is reliable yet. {best.reason}"
+        return f"No estimate of {metric} is reliable. {best.reason}"
     sentences = [f"{_against_logged(summary, leader, best.snips, metric)}{_losses(summary, leader, metric)}."]
     if rivals := [policy for policy, estimate in ranked[1:] if not estimate.reason]:
         sentences.append(_against_rivals(summary, leader, rivals, metric))
@@ -48,15 +54,20 @@ def answer(summary: Summary, metric: str) -> str:
     return " ".join(sentences)
 
 
+def _observed(summary: Summary, metric: str) -> str:
+    found = summary.means.get(metric)
+    return f"{metric} is {found.mean:.3g} on average, over {found.n:,} impressions. " if found and found.n else ""
+
+
 def _against_logged(summary: Summary, leader: str, value: float, metric: str) -> str:
     found, leads = comparison(summary, leader, LOGGED, metric), f"{leader} leads on {metric} at {value:.3g}"
     if found is None or found.lift is None:
         return leads
     if found.verdict == "better":
-        return f"{leads}, and beats the logged policy by {_margin(found, summary.alpha)}"
+        return f"{leads}, and beats the logged policy by {_margin(summary, found)}"
     if found.verdict == "worse":
-        return f"{leads}, but is worse than the logged policy: {_margin(found, summary.alpha)}"
-    return f"{leads}, but cannot yet be told from the logged policy: {_margin(found, summary.alpha)}"
+        return f"{leads}, but is worse than the logged policy: {_margin(summary, found)}"
+    return f"{leads}, but cannot be told from the logged policy: {_margin(summary, found)}"
 
 
 def _losses(summary: Summary, leader: str, led: str) -> str:
@@ -67,7 +78,8 @@ def _losses(summary: Summary, leader: str, led: str) -> str:
         if own.policy == leader and own.metric != led and own.verdict == "worse":
             worst[own.metric] = min(own, worst.get(own.metric, own), key=lambda found: found.lift or 0)
     losses = [
-        f"{metric} ({_signed(each.lift)} against {'the logged policy' if each.against == LOGGED else each.against})"
+        f"{metric} ({lift_text(each.lift, reference(summary, each))} against"
+        f" {'the logged policy' if each.against == LOGGED else each.against})"
         for metric, each in worst.items()
     ]
     return f"; it surely loses on {' and on '.join(losses)}" if losses else ""
@@ -77,31 +89,26 @@ def _against_rivals(summary: Summary, leader: str, rivals: list[str], metric: st
     found = {rival: comparison(summary, leader, rival, metric) for rival in rivals}
     verdicts = {rival: each.verdict if each else None for rival, each in found.items()}
     # A policy that was added later can lead on its own events, and still lose on those that both have seen.
-    for verdict, words in (
-        ("worse", "On the impressions that they share it loses to"),
-        ("undecided", "It cannot yet be told from"),
-    ):
-        if named := [rival for rival in rivals if verdicts[rival] == verdict]:
-            return f"{words} {_some(named)}."
-    if named := [rival for rival in rivals if verdicts[rival] != "better"]:
-        return f"It is not compared directly with {_some(named)}."
+    doubts = [
+        f"{words} {_some(named)}."
+        for words, meant in (
+            ("On the impressions that they share it loses to", ["worse"]),
+            ("It cannot be told from", ["undecided"]),
+            ("It is not compared directly with", [None, "unreliable"]),
+        )
+        if (named := [rival for rival in rivals if verdicts[rival] in meant])
+    ]
+    if doubts:
+        return " ".join(doubts)
     nearest = found[rivals[0]]
     assert nearest
-    whom = rivals[0] if len(rivals) == 1 else f"every other policy, and the next, {rivals[0]},"
-    return f"It beats {whom} by {_margin(nearest, summary.alpha)}."
+    whom = rivals[0] if len(rivals) == 1 else f"all {len(rivals)} others, and the next, {rivals[0]},"
+    return f"It beats {whom} by {_margin(summary, nearest)}."
 
 
-def _margin(found: Comparison, alpha: float) -> str:
-    lift, lower, upper = map(_signed, (found.lift, found.lower, found.upper))
-    return f"{lift} ({100 * (1 - alpha):.10g}% sure of {lower} to {upper})"
-
-
-def _signed(value: float | None) -> str:
-    """
-    >>> _signed(0.06204), _signed(-5.481e-5), _signed(-1e-17)
-    ('+0.062', '-0.0000548', '+0')
-    """
-    return format(Decimal(f"{round(value or 0, 9):z.3g}"), "+f")
+def _margin(summary: Summary, found: Comparison) -> str:
+    lift, lower, upper = (lift_text(each, reference(summary, found)) for each in (found.lift, found.lower, found.upper))
+    return f"{lift} ({100 * (1 - summary.alpha):.10g}% sure of {lower} to {upper})"
 
 
 def _some(names: list[str]) -> str:

@@ -59,7 +59,7 @@ def unreliable_reason(sums: Sums) -> str | None:
     if not sums.ww:
         return "The policy would never have shown any of the logged items. Let it explore, or give it a floor."
     if sums.ess < MIN_ESS:
-        cure = "Wait for more impressions." if sums.ess > sums.n / 20 else "A few low propensities decide it."
+        cure = "That takes more impressions." if sums.ess > sums.n / 20 else "A few low propensities decide it."
         return f"The effective sample size is {int(sums.ess)}, and a verdict needs {MIN_ESS}. {cure}"
     mean = sums.w / sums.n
     error = (max(sums.ww / sums.n - mean * mean, 0) / sums.n) ** 0.5

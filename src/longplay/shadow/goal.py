@@ -11,6 +11,8 @@ from longplay.schemas.summary import LOGGED
 
 MAX_GUARDRAILS = 8
 _MOST_TIMES_THE_TRAFFIC = 1000
+_LEAST_REFERENCE = 2e-6
+"""Some estimates are rounded to six places, so less may be 0."""
 
 Progress = Callable[[str, float, int], float]
 """How much of the needed evidence shows that a metric's relative lift is above (+1) or below (-1) a value."""
@@ -111,7 +113,7 @@ def _is_promising(goal: GoalSettings, found: PolicyVerdict) -> bool:
 
 def _message(goal: GoalSettings, name: str, found: PolicyVerdict, alpha: float) -> str:
     if found.reason:
-        return f"Wait: {name} cannot be judged on the goal yet. {found.reason}"
+        return f"Wait: {name} cannot be judged on the goal. {found.reason}"
     price = _price(goal, found.lifts)
     if found.verdict == "ship":
         first = f"Ship {name}: {price}."
@@ -153,6 +155,19 @@ def percent(share: float | None) -> str:
     if share is None:
         return "unknown"
     return f"{share:+z,.{1 if abs(share) < 0.0995 else 0}%}".replace("-", "−")
+
+
+def lift_text(difference: float | None, reference: float | None) -> str:
+    """A difference between two values, as a share of the one that it is measured from. If that is 0, in points.
+
+    >>> lift_text(0.02, 0.4), lift_text(-0.5, 0.4), lift_text(0.02, 0)
+    ('+5.0%', '−100%', '+2.0 points')
+    """
+    if difference is None:
+        return "-"
+    if (reference or 0) < _LEAST_REFERENCE:
+        return percent(difference).replace("%", " points")
+    return percent(max(difference / (reference or 1), -1))
 
 
 def blend_text(blend: Mapping[str, float]) -> str:

@@ -7,14 +7,14 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.schemas.columns import Floats, Ints, Objects, objects
+from longplay.schemas.labels import NONE, value_label
 from longplay.shadow.relative import TERMS
 
 MAX_VALUES = 20
 """How many values of a feature get a segment of their own. The first to come do."""
 MAX_TABLES = 150
 """The limit on features × policies × metrics, which keeps a summary within a Kafka record."""
-OTHER, NONE = "(other)", "(none)"
-_LONGEST = 64
+OTHER = "(other)"
 
 
 def raw_feature(name: str) -> str:
@@ -29,16 +29,8 @@ def segment_labels(raw_features: Objects, name: str) -> Objects:
     """
     decoded = {text: msgspec.json.decode(text or b"{}") for text in set(raw_features)}
     key = raw_feature(name)
-    labels = {text: _label(each[key])[:_LONGEST] if key in each else "" for text, each in decoded.items()}
+    labels = {text: value_label(each[key]) if key in each else "" for text, each in decoded.items()}
     return objects([labels[text] for text in raw_features])
-
-
-def _label(value: object) -> str:
-    if isinstance(value, list):
-        value = ", ".join(sorted(set(value)))
-    if value is None or value == "":
-        return NONE
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode().removesuffix(".0")
 
 
 class SegmentValues(Struct):

@@ -96,6 +96,7 @@ class LearnProcessor:
             self.set_progress(new)
             if new.counts.skipped > old.counts.skipped:
                 self._evaluate.rollouts.stalled(new.until_ms)
+                output.skipped_until_ms = new.until_ms
             self._advance(max(new.until_ms, state.last_example_ms or NEVER_MS), output)
             yield output
         if record.restore_point is not None:

@@ -24,6 +24,8 @@ class Output(Struct):
     snapshots: list[tuple[Snapshot, int]] = []
     """Each with its slot in the ring of its policy's published snapshots."""
     ramp_steps: list[RampStep] = []
+    skipped_until_ms: int | None = None
+    """A stall has kept impressions from before this time from the learners, so servers should await no snapshot."""
     job_finished: bool = False
     """A second run of the job might end otherwise, so its result must be checkpointed before this output is sent."""
     restore_point: int | None = None

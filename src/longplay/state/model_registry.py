@@ -1,4 +1,4 @@
-"""The records of the `models` topic: snapshots, promotions and the steps of ramps.
+"""The records of the `models` topic: snapshots, promotions, the steps of ramps, and how far a stall has come.
 
 The topic is compacted, and its keys form rings: each policy's snapshots take turns on a fixed set of
 keys, and so do the copies that promotions pin. So it is bounded, and the newest
@@ -16,7 +16,7 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.schemas.errors import FormatError
 from longplay.schemas.packing import decode, encode, format_of, pack, unpack
 from longplay.schemas.rollout import RampStep
-from longplay.schemas.times import rfc3339
+from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.state.chunks import CHUNK_BYTES
 from longplay.state.promotions import (
     MAX_PROMOTIONS,
@@ -29,6 +29,7 @@ from longplay.state.promotions import (
 from longplay.state.storage import Pair
 
 _PROMOTIONS = b"promotions"
+_SKIPPED = b"skipped"
 _SNAPSHOT = b"snapshot/"
 _PIN = b"pin/"
 _STEP = b"step/"
@@ -95,6 +96,10 @@ def step_record(step: RampStep) -> Pair:
     return _STEP + f"{step.id}/{'back' if step.reason else step.step}".encode(), pack(step)
 
 
+def skipped_record(until_ms: int) -> Pair:
+    return _SKIPPED, pack(until_ms)
+
+
 def _pin_slot(served: Served) -> bytes:
     return _PIN + b"%d" % (served.number % (MAX_PROMOTIONS + 1))
 
@@ -109,6 +114,8 @@ class ModelRegistry:
         """The last is in force."""
         self.steps: dict[bytes, RampStep] = {}
         """By key."""
+        self.skipped_until_ms = NEVER_MS
+        """The last impression that a stall kept from the learners was shown before this."""
 
     @property
     def rollout(self) -> RolloutInForce | None:
@@ -122,6 +129,9 @@ class ModelRegistry:
         place = f"Offset {offset} of {self._topic}"
         if key == _PROMOTIONS:
             self.promotions = unpack(value, list[Promotion], place)
+            return
+        if key == _SKIPPED:
+            self.skipped_until_ms = max(unpack(value, int, place), self.skipped_until_ms)
             return
         if key and key.startswith(_STEP):
             self.steps.pop(key, None)

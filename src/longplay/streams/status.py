@@ -8,6 +8,7 @@ from kafka import TopicPartition
 from kafka.errors import KafkaError
 
 from longplay.config.plan import Plan
+from longplay.monitor.heartbeats import RECENT_BEATS, Heartbeats
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.packed import ShardOutcomes
@@ -105,6 +106,15 @@ def read_running(plan: Plan) -> Running:
     standing += [kind for each in summaries for kind in each.standing]
     with_goal = [policy for each in summaries if each.goal for policy in each.policies]
     return Running({each.agent: list(each.policies) for each in summaries}, list(dict.fromkeys(standing)), with_goal)
+
+
+def read_heartbeats(plan: Plan) -> Heartbeats:
+    topic, heartbeats = Topics(plan).heartbeats, Heartbeats(plan.agents)
+    require_topics(plan.settings.kafka, topic)
+    with reading_client(plan.settings.kafka) as consumer:
+        for record in reversed(list(newest_first(consumer, TopicPartition(topic, 0), RECENT_BEATS))):
+            heartbeats.add(record.timestamp, record.value)
+    return heartbeats
 
 
 def read_status(plan: Plan) -> Status:

@@ -74,8 +74,9 @@ class Topics:
         self.events, self.rewarded, self.examples, self.models, self.history = (
             f"{self.namespace}.internal.{name}" for name in ("events", "rewarded", "examples", "models", "history")
         )
-        self.clusters, self.restore_points, self.restore_chunks = (
-            f"{self.namespace}.internal.{name}" for name in ("clusters", "restore-points", "restore-chunks")
+        self.clusters, self.restore_points, self.restore_chunks, self.heartbeats = (
+            f"{self.namespace}.internal.{name}"
+            for name in ("clusters", "restore-points", "restore-chunks", "heartbeats")
         )
         intake = plan.settings.intake
         if (plan.decoder or intake.reshapes) and self.inputs[0] == self.inputs[1]:
@@ -124,6 +125,7 @@ class Topics:
             Topic(self.examples, "log", 1, kept, _SHORTEST_OUTAGE),
             Topic(self.history, "output", 1, kept | {"retention.ms": str(max(int(settings.retention), HISTORY_MS))}),
             *(Topic(name, "log", 1, kept) for name in (self.restore_points, self.restore_chunks)),
+            Topic(self.heartbeats, "output", 1, stamped),
             Topic(public["moments"], "compacted", 1, _MOMENTS_CONFIG),
             *(Topic(name, "compacted", 1, _COMPACTED_CONFIG) for name in (self.models, self.clusters)),
             Topic(self.checkpoint_log("match"), "compacted", shards, _COMPACTED_CONFIG, sharded=True),

@@ -52,6 +52,9 @@ class Design:
         self.labels |= {name: f"[{name}]" for name in first.values() if name not in self.labels}
         self.models = {name: same[_YOURS[0] + name] for name in declared.rewards}
         """The model of each declared reward."""
+        for name, model in self.models.items():
+            if model != _YOURS[0] + name and settings.rewards is not DEFAULT_DEFINITIONS["rewards"]:
+                self.labels[model] += f" [{name}]"
         self.metrics = {name: self.models[name] for name in declared.metrics}
         """The reward behind each metric. The stream rate is always one."""
         if ThresholdReward() not in [declared.rewards[name] for name in declared.metrics]:

@@ -1,7 +1,9 @@
 """A study as one page that needs no network. Plotly reads markup in labels too, so all text is escaped for it."""
 
+import textwrap
 from html import escape
 from importlib.resources import files
+from itertools import pairwise
 from string import Template
 from typing import Any
 
@@ -15,7 +17,7 @@ from longplay.studies import words
 from longplay.studies.results import BASELINE, Study
 
 _FEATURES_SHOWN = 10
-_ROW_PX = 24
+_ROW_PX, _LINE_PX, _LABEL_CHARACTERS = 24, 15, 22
 _BETTER, _WORSE, _UNSURE = "#1a9e77", "#d9622b", "#8a8f98"
 _VERDICTS = {"ship": _BETTER, "wait": "#c79a1e", "reject": _WORSE}
 _COLOURS = "In the plots, green is an interval wholly above the baseline, and orange one wholly below it."
@@ -26,6 +28,8 @@ def study_html(study: Study) -> str:
     verdicts = [_tag("p", verdict.message) for verdict in study.verdicts.values()]
     body += [*([_tag("p", study.goal.message)] if study.goal else verdicts), "</div>"]
     body += [_tag("p", WARNING + text) for text in study.warnings]
+    terms = (_tag("dt", term) + _tag("dd", meaning) for term, meaning in words.TERMS.items())
+    body += [_tag("p", words.OWN_METRIC), "<dl>", *terms, "</dl>"]
     if study.goal:
         body += [_table(words.goal_grid(study.goal)), *(_tag("p", note) for note in words.goal_notes(study.goal))]
         body += ['<div class="plots">', *(_trade_off(study.goal, name) for name in study.goal.guardrails), "</div>"]
@@ -56,6 +60,18 @@ def _label(text: str) -> str:
     return escape(text, quote=False)
 
 
+def _axis(texts: list[str]) -> dict[str, Any]:
+    """An axis whose places are 0, 1 and so on. Its labels are wrapped, so that a long one leaves room for the plot."""
+    wrapped = ["<br>".join(map(_label, textwrap.wrap(text, _LABEL_CHARACTERS))) for text in texts]
+    return {"tickmode": "array", "tickvals": list(range(len(texts))), "ticktext": wrapped, "zeroline": False}
+
+
+def _height_px(rows: dict[str, Any]) -> int:
+    """Rows are evenly spaced, so the two neighbours with the most lines decide."""
+    breaks: list[int] = [text.count("<br>") for text in rows["ticktext"]]
+    return len(breaks) * (_ROW_PX + _LINE_PX * max(map(sum, pairwise([0, *breaks, 0]))) // 2)
+
+
 def _table(grid: words.Grid) -> str:
     rows = [[_tag("th", heading) for heading in grid.headings], *([_tag("td", c) for c in row] for row in grid.rows)]
     return f'<div class="wide"><table>{"".join("<tr>" + "".join(row) + "</tr>" for row in rows)}</table></div>'
@@ -71,25 +87,20 @@ def _figure(caption: str, data: list[dict[str, Any]], layout: dict[str, Any]) ->
 
 
 def _lift_plot(study: Study, metric: str, key: str) -> str:
-    labels = [_label(model.label) for name, model in study.models.items() if name != BASELINE]
-    data = []
-    for name, model in study.models.items():
+    models, data = [model for name, model in study.models.items() if name != BASELINE], []
+    for row, model in enumerate(models):
         each = model.metrics[metric].get(key)
-        if name == BASELINE or each is None or each.lift is None or each.lower is None or each.upper is None:
+        if each is None or each.lift is None or each.lower is None or each.upper is None:
             continue
         colour = _BETTER if each.lower > 0 else _WORSE if each.upper < 0 else _UNSURE
         bar = {"array": [each.upper - each.lift], "arrayminus": [each.lift - each.lower], "width": 0, "color": colour}
-        point = {
-            "x": [each.lift],
-            "y": [_label(model.label)],
-            "mode": "markers",
-            "marker": {"color": colour, "size": 9},
-        }
-        data.append(point | {"error_x": bar, "text": words.interval(each), "hoverinfo": "y+text"})
-    rows = {"categoryarray": labels, "range": [len(labels) - 0.5, -0.5], "type": "category"}
+        point = {"x": [each.lift], "y": [row], "mode": "markers", "marker": {"color": colour, "size": 9}}
+        text = f"{_label(model.label)}<br>{words.interval(each)}"
+        data.append(point | {"error_x": bar, "text": text, "hoverinfo": "text"})
+    rows = _axis([model.label for model in models]) | {"range": [len(models) - 0.5, -0.5]}
     layout = {
-        "height": 50 + _ROW_PX * len(labels),
-        "xaxis": {"tickformat": "+.1~%", "rangemode": "tozero", "tickangle": 0, "nticks": 5},
+        "height": 50 + _height_px(rows),
+        "xaxis": {"tickformat": "+.1~%", "rangemode": "tozero", "tickangle": 0, "nticks": 4},
         "yaxis": rows,
     }
     return _figure(f"Lift in {words.HEADLINES[key]}", data, layout)
@@ -142,18 +153,16 @@ def _importance_plot(study: Study) -> str:
         return "<p>No model found a feature to split on.</p>"
     heat = {
         "type": "heatmap",
-        "x": list(map(_label, names)),
-        "y": [_label(model.label) for model in models],
         "z": [[model.importance.get(name, 0) for name in names] for model in models],
         "zmin": 0,
         "colorscale": [[0, "#f3f7fc"], [1, "#6fa3e3"]],
         "textfont": {"color": "#111"},
         "showscale": False,
         "texttemplate": "%{z:.0%}",
-        "hovertemplate": "%{y}<br>%{x}: %{z:.1%}<extra></extra>",
+        "hoverinfo": "skip",
         "xgap": 2,
         "ygap": 2,
     }
-    axes = {"type": "category", "showgrid": False}
-    layout = {"height": 120 + _ROW_PX * len(models), "xaxis": axes, "yaxis": axes | {"autorange": "reversed"}}
-    return _figure("Each feature's share of the gain of all splits", [heat], layout)
+    rows = _axis([model.label for model in models]) | {"showgrid": False, "autorange": "reversed"}
+    layout = {"height": 160 + _height_px(rows), "xaxis": _axis(names) | {"showgrid": False}, "yaxis": rows}
+    return _figure("Each feature's share of what the model learned (the gain of all its splits)", [heat], layout)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from longplay.schemas.goal import Goal, RelativeLift
-from longplay.shadow.goal import blend_text
+from longplay.schemas.goal import Goal, RelativeLift, SegmentEstimate
+from longplay.shadow.goal import blend_text, lift_text
 from longplay.studies.results import BASELINE, POLICY, RANKING, Evidence, Measure, Study
 
 MEASURES = {
@@ -17,6 +17,21 @@ HEADLINES = {
     "snips": "the proportional policy's value",
     "greedy_snips": "the greedy policy's value",
 }
+TERMS = {
+    "Reward": "what a model is trained to predict. Each row is one model. A name in brackets is from your settings.",
+    "Metric": "the reward that every model is then judged on.",
+    "Lift": "how much more a model earns than the baseline, as a share of the baseline's value.",
+    "Precision at 1": "take the item that the model ranks first among those that a user was really shown. This is the"
+    " mean of the metric on those items. Recall is their share of all that the user's items earned."
+    " F1 joins the two.",
+    "Greedy": "the policy that always shows the candidate with the model's highest score.",
+    "Proportional": "the policy that shows each candidate with a chance in proportion to its score.",
+    "SNIPS and replay": "two estimates of what a policy would have earned, from impressions that another policy chose.",
+}
+OWN_METRIC = (
+    "A model tends to win on the metric that is its own reward, so that alone says little. Choose by the metric that"
+    " you care about, and look at what the winner costs on the others."
+)
 PASTE = "To run the winners in shadow on live traffic, add this to the settings:"
 ALREADY_DECLARED = "The settings already run a policy on each winner."
 
@@ -74,7 +89,7 @@ def segment_grids(study: Study) -> list[Grid]:
             f"By {feature}: each policy's value, and its lift over the baseline",
             [feature, "policy", "metric", "value", "lift", "from", "to", "n"],
             [
-                [value, policy, metric, *map(_number, (each.snips, each.lift, each.lower, each.upper)), f"{each.n:,}"]
+                [value, policy, metric, _number(each.snips), *_segment_lift(each), f"{each.n:,}"]
                 for value, by_policy in by_value.items()
                 for policy, by_metric in by_policy.items()
                 for metric, each in by_metric.items()
@@ -82,6 +97,10 @@ def segment_grids(study: Study) -> list[Grid]:
         )
         for feature, by_value in study.segments.items()
     ]
+
+
+def _segment_lift(each: SegmentEstimate) -> list[str]:
+    return [lift_text(difference, each.reference) for difference in (each.lift, each.lower, each.upper)]
 
 
 def _relative(lift: RelativeLift) -> str:

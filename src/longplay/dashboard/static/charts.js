@@ -1,6 +1,5 @@
 // Plotly reads labels as a kind of HTML, so it is given only our own words and the settings' names: never an event's.
 
-const DRIFTS = ["value_drift", "stream_rate_drift", "listen_time_drift", "groups_moved"];
 const TICKS_S = [1, 5, 30, 180, 1800, 10800, 86400];
 
 function plot(id, traces, layout) {
@@ -38,12 +37,14 @@ function drawHistory(view, metric) {
   const utc = (time) => new Date(time).toISOString().slice(0, -1);
   const x = lines[0].value.map((_, n) => utc(start_ms + (n + 0.5) * span_ms));
   const thin = (ess) => ess != null && ess < view.least_ess;
+  const grey = (policy) => policy !== LOGGED && !view.coloured.includes(policy);
   const traces = lines.map(({ policy, value, ess }) => ({
     name: policy === LOGGED ? "As logged" : policy,
     x,
     y: value,
     customdata: ess,
     mode: "lines+markers",
+    ...(grey(policy) && { opacity: 0.3, showlegend: false, hoverinfo: "skip" }),
     line: { color: policyColour(view, policy), width: 2, dash: policy === LOGGED ? "dot" : "solid" },
     marker: {
       size: ess.map((each) => (thin(each) ? 7 : 4)),
@@ -51,7 +52,7 @@ function drawHistory(view, metric) {
       opacity: 1,
       line: { width: 0 },
     },
-    hovertemplate: "%{y:.3~r} (effective sample %{customdata:,})",
+    hovertemplate: grey(policy) ? "" : "%{y:.3~r} (effective sample %{customdata:,})",
   }));
   const marks = driftMarks(view, metric, start_ms);
   if (marks.size) {
@@ -71,7 +72,10 @@ function drawHistory(view, metric) {
     ? ` A hollow one has an effective sample under ${view.least_ess}.`
     : "";
   const marked = marks.size ? " A mark stands where its alert was raised, which is after the change." : "";
-  const note = `Each point is the value on ${metric.name} over ${span}, and carries no verdict.${hollow}${marked}`;
+  const greyed = lines.some(({ policy }) => grey(policy))
+    ? ` The ${view.coloured.length} leading policies are in colour.`
+    : "";
+  const note = `Each point is the value on ${metric.name} over ${span}, and carries no verdict.${greyed}${hollow}${marked}`;
   fill("history-head", head("Value over time", note));
   plot("history-chart", traces, {
     uirevision: metric.name,
@@ -96,7 +100,7 @@ function driftMarks(view, metric, start_ms) {
   const marks = new Map();
   for (const { id, kind, time } of view.alerts) {
     const at = Date.parse(time);
-    if (!DRIFTS.includes(kind) || at < start_ms || (kind === "value_drift" && id.split("/")[2] !== metric.name))
+    if (!view.drifts.includes(kind) || at < start_ms || (kind === "value_drift" && id.split("/")[2] !== metric.name))
       continue;
     marks.set(at, (marks.get(at) ?? new Set()).add(ALERTS[kind]));
   }
@@ -104,15 +108,22 @@ function driftMarks(view, metric, start_ms) {
 }
 
 function drawListening(view, grouping, cell) {
-  const record = own(view.listening, cell ? grouping : "");
+  const record = own(view.listening, cell ? grouping.name : "");
   const found = record?.distributions.find((each) => !cell || (each.user === cell.user && each.item === cell.item));
   const title = "Listening time and rewards";
-  const back =
-    cell && element("button.plain", { "data-key": "all", onclick: () => choose({ cell: null }) }, "Show all streams");
-  if (!found) {
-    const why = cell
-      ? "Only the busiest co-clusters have a distribution, and this is not one."
-      : "Nothing has been streamed yet.";
+  const showAll = () => {
+    choose({ cell: null });
+    byId("clusters")
+      .querySelector(`[data-key="${cellKey(cell)}"]`)
+      .focus();
+  };
+  const back = cell && element("button.plain", { "data-key": "all", onclick: showAll }, "Show all streams");
+  if (!found || cell?.count === 0) {
+    const rare =
+      cell?.count === 0
+        ? "This co-cluster is empty."
+        : "Only the busiest co-clusters have a distribution, and this is not one.";
+    const why = cell ? rare : live ? "Nothing has been streamed yet." : "Nothing was streamed.";
     fill("listening-head", head(title, null, back), empty(why));
     return plot("listening-chart", []);
   }
@@ -134,19 +145,22 @@ function drawListening(view, grouping, cell) {
   };
   // Beside a co-cluster's own curves stand those that are the same for everyone.
   const curves = { ...own(view.listening, "")?.distributions[0]?.curves, ...found.curves };
-  const lines = Object.entries(curves).map(([name, { listen_s, reward }]) => ({
+  const colours = rewardColours(view, Object.keys(curves));
+  const lines = Object.entries(curves).map(([name, { listen_s, reward }], n) => ({
     name,
     x: listen_s.map(Math.log10),
     y: reward,
     yaxis: "y2",
     customdata: listen_s.map(duration),
     mode: "lines",
-    line: { color: rewardColour(view, name), width: 2 },
+    line: { color: colours[n], width: 2 },
     hovertemplate: "%{customdata} earns %{y}",
   }));
-  const whose = cell ? `User cluster ${cell.user} on item cluster ${cell.item}` : "Everyone";
-  const hint = !cell && own(view.groups, grouping) ? " Select a co-cluster to see its own." : "";
-  const note = `${whose}: ${whole(total)} recent streams, μ = ${duration(found.mean_s)}. Lines show what a stream of each length earns.${hint}`;
+  const whose = cell ? cellName(grouping, cell) : "Everyone";
+  const hint = !cell && grouping?.groups ? " Select a co-cluster to see its own." : "";
+  const note =
+    `${whose}: the mean μ is ${duration(found.mean_s)}, with a stream counting half as much after each ${view.half_life}.` +
+    ` Lines show the reward that a stream of each length earns.${hint}`;
   fill("listening-head", head(title, note, back));
   const everyone = own(view.listening, "")?.distributions[0] ?? found;
   const longest = edges_s[Math.max(everyone.streams.findLastIndex(Boolean), 12)];
@@ -181,9 +195,11 @@ function drawListening(view, grouping, cell) {
   });
 }
 
-/** That of the policy of the same name, or else of the first that learns from it, or else one of its own. */
-function rewardColour(view, reward) {
-  const policies = Object.keys(view.policies);
-  const learner = [reward, ...policies].find((policy) => own(view.policies, policy) === reward);
-  return seriesColour([...policies, ...view.rewards.map((name) => `/${name}`)], learner ?? `/${reward}`);
+/** For each, that of the policy of the same name, or else of the first that learns from it, or else a free one. */
+function rewardColours(view, rewards) {
+  const learner = (reward) =>
+    [reward, ...view.coloured].find((name) => view.coloured.includes(name) && view.policies[name] === reward);
+  const taken = rewards.map(learner).map((policy) => policy && policyColour(view, policy));
+  const free = palette().filter((each) => !taken.includes(each));
+  return taken.map((each) => each ?? free.pop() ?? colour("soft"));
 }

@@ -3,8 +3,8 @@
 const LOGGED = "logged";
 const NONE = "–";
 
-/** What the reader has chosen. It outlasts every refresh. */
-const chosen = { against: LOGGED, grouping: null, measure: "mean_s", policy: null, cell: null, allAlerts: false };
+/** What the reader has chosen. It outlasts every refresh. The metric and "Against" are in the address. */
+const chosen = { grouping: null, measure: "mean_s", policy: null, cell: null, allAlerts: false };
 
 /** `element("p.soft", {title: "…"}, "text", child)`. Children that are null or false are left out. */
 function element(spec, ...children) {
@@ -32,13 +32,39 @@ const head = (title, note, ...controls) =>
 /** Replace a part of the page, and keep the reader's place in it: focus, scrolling, and what is unfolded. */
 function fill(id, ...children) {
   const part = byId(id);
+  const keyed = (key) => part.querySelector(`[data-key="${CSS.escape(key)}"]`);
   const focused = part.contains(document.activeElement) ? document.activeElement.dataset.key : null;
-  const scrolled = [...part.querySelectorAll(".scroll")].map((each) => [each.scrollLeft, each.scrollTop]);
+  const scrolled = [...part.querySelectorAll(".scroll")].map((each) => [
+    each.dataset.key,
+    each.scrollLeft,
+    each.scrollTop,
+  ]);
   const unfolded = part.querySelector("details[open]");
   part.replaceChildren(...present(children));
   if (unfolded) part.querySelector("details")?.setAttribute("open", "");
-  part.querySelectorAll(".scroll").forEach((each, n) => scrolled[n] && each.scrollTo(...scrolled[n]));
-  if (focused) part.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  for (const [key, ...place] of scrolled) keyed(key)?.scrollTo(...place);
+  if (focused) focusOn(keyed(focused) ?? part);
+}
+
+function focusOn(target) {
+  if (!target.dataset.key) target.tabIndex = -1;
+  target.focus({ preventScroll: true });
+}
+
+function goTo(id) {
+  byId(id).scrollIntoView();
+  focusOn(byId(id));
+}
+
+/** The address ends in #METRIC, or #METRIC?against=POLICY. */
+function link() {
+  const [metric, query] = location.hash.slice(1).split("?");
+  const named = new URLSearchParams(`metric=${metric}&${query ?? ""}`);
+  return { metric: named.get("metric"), against: named.get("against") ?? LOGGED };
+}
+
+function setLink(metric, against) {
+  location.hash = encodeURIComponent(metric) + (against === LOGGED ? "" : `?${new URLSearchParams({ against })}`);
 }
 
 function choose(choices) {
@@ -59,11 +85,15 @@ function menu(label, options, current, pick) {
   return element("label", label, element("select", attributes, options.map(option)));
 }
 
-function table(headings, rows) {
-  const row = ([name, ...cells]) =>
+/** `name` is its own within a part of the page. The arrow keys scroll it. */
+const scroller = (name, content) =>
+  element("div.scroll", { role: "region", "aria-label": name, "data-key": `scroll ${name}`, tabindex: 0 }, content);
+
+function table(name, headings, rows) {
+  const row = ([heading, ...cells]) =>
     element(
       "tr",
-      element("th", { scope: "row" }, element("bdi", name)),
+      element("th", { scope: "row" }, element("bdi", heading)),
       cells.map((cell) => element("td", cell)),
     );
   const top = element(
@@ -73,23 +103,33 @@ function table(headings, rows) {
       headings.map((heading) => element("th", heading)),
     ),
   );
-  return element("div.scroll", element("table", top, element("tbody", rows.map(row))));
+  return scroller(name, element("table", top, element("tbody", rows.map(row))));
 }
 
-function seriesColour(names, name) {
-  const series = colour("series").split(" ");
-  return names.includes(name) ? series[names.indexOf(name) % series.length] : colour("soft");
+const palette = () => colour("series").split(" ");
+
+/** Where there are more policies than colours, those that lead get them, and the rest are grey. */
+function colouredPolicies(view, metric) {
+  const leaders = metric?.ranking.slice(0, palette().length) ?? [];
+  const names = Object.keys(view.policies);
+  return names.length > palette().length ? names.filter((name) => leaders.includes(name)) : names;
 }
+
+const policyColour = (view, policy) => palette()[view.coloured.indexOf(policy)] ?? colour("soft");
 
 function format(options) {
   const numbers = new Intl.NumberFormat("en-US", options);
   return (value) => (value == null ? NONE : value === 0 ? "0" : numbers.format(value).replace("-", "−"));
 }
 
-const DIGITS = { minimumSignificantDigits: 3, maximumSignificantDigits: 3 };
-const number = format(DIGITS);
-const signed = format({ ...DIGITS, signDisplay: "exceptZero" });
-const roughly = format({ maximumSignificantDigits: 2, signDisplay: "exceptZero" });
+const number = format({ minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
+const shareTo = (places) =>
+  format({ style: "percent", minimumFractionDigits: places, maximumFractionDigits: places, signDisplay: "exceptZero" });
+const share = (value) => (value === 0 ? "0.0%" : shareTo(Math.abs(value) < 0.0995 ? 1 : 0)(value));
+/** A difference as a share of the value that it is measured from. Some values are rounded to six places. */
+const relative = (difference, from) => (difference == null || !(from >= 2e-6) ? null : Math.max(difference / from, -1));
+const liftText = (difference, from) =>
+  relative(difference, from) == null ? share(difference).replace("%", " points") : share(relative(difference, from));
 const whole = format({ maximumFractionDigits: 0 });
 const compact = format({ notation: "compact" });
 const percent = (share) => (share == null ? NONE : `${format({ maximumSignificantDigits: 3 })(100 * share)}%`);
@@ -99,7 +139,10 @@ const interval = (found, form) => (found.lower == null ? NONE : `${form(found.lo
 const effective = (ess) => whole(ess && Math.floor(ess));
 const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const moment = (time, withSeconds) =>
-  `${new Date(time).toISOString().slice(0, withSeconds ? 19 : 16).replace("T", " ")} UTC`;
+  `${new Date(time)
+    .toISOString()
+    .slice(0, withSeconds ? 19 : 16)
+    .replace("T", " ")} UTC`;
 
 function duration(seconds) {
   if (seconds == null) return NONE;

@@ -1,9 +1,6 @@
 // The goal: its answer, each policy's verdict, the trade-offs, the segments, and whole slates.
 
 const TONES = { ship: "better", wait: "unreliable", reject: "worse" };
-const shareTo = (places) =>
-  format({ style: "percent", minimumFractionDigits: places, maximumFractionDigits: places, signDisplay: "exceptZero" });
-const share = (value) => shareTo(Math.abs(value) < 0.0995 ? 1 : 0)(value);
 const goalMetrics = (goal) => [goal.metric, ...Object.keys(goal.guardrails)];
 const baselineName = (goal) => (!goal || goal.baseline === LOGGED ? "the logged traffic" : goal.baseline);
 
@@ -29,7 +26,7 @@ function drawGoal(view) {
     ...goalMetrics(goal).map((metric) => lift(each.lifts[metric])),
     [
       element(`span.badge.${TONES[each.verdict]}`, each.verdict),
-      each.more_impressions && element("small", `about ${compact(each.more_impressions)} more`),
+      each.more_impressions && element("small", `about ${compact(each.more_impressions)} more impressions`),
     ],
   ]);
   const limits = Object.entries(goal.guardrails).map(([name, margin]) => `${name} (may fall ${percent(margin)})`);
@@ -40,14 +37,18 @@ function drawGoal(view) {
   fill("goal-head", head("The goal", about));
   fill(
     "goal-table",
-    table(["Policy", goal.metric, ...limits, "Verdict"], rows),
+    table("The goal", ["Policy", goal.metric, ...limits, "Verdict"], rows),
     present([...notes, goal.note]).map((note) => element("p.soft", note)),
+    meanings(view, goalMetrics(goal)),
+    terms(BASIC_TERMS, limits.length > 0 && "Guardrail", "Blend", "Ship, wait, reject"),
   );
   const charts = byId("trade-offs");
   const guardrails = Object.keys(goal.guardrails);
   while (charts.children.length < guardrails.length)
     charts.append(element("div.chart", { id: `trade-off-${charts.children.length}-chart` }));
-  [...charts.children].forEach(({ id }, n) => (guardrails[n] ? tradeOff(id, view, judged, guardrails[n]) : plot(id, [])));
+  [...charts.children].forEach(({ id }, n) =>
+    guardrails[n] ? tradeOff(id, view, judged, guardrails[n]) : plot(id, []),
+  );
 }
 
 /** Each policy with its intervals, and for a tuned one the blends that it tries, with a star on its choice. */
@@ -99,19 +100,21 @@ function drawSegments(view, metric) {
   const segments = Object.entries(view.summary?.segments ?? {}).filter(([, byValue]) => Object.keys(byValue).length);
   if (!metric || !segments.length) return fill("segments");
   const policies = metric.ranking.filter((policy) => policy !== view.summary.goal?.baseline);
-  const cell = (each) =>
-    each?.lift == null ? NONE : [element("b", signed(each.lift)), element("small", interval(each, signed))];
+  const cell = (each) => {
+    const lifted = (difference) => liftText(difference, each.snips - each.lift);
+    return each?.lift == null ? NONE : [element("b", lifted(each.lift)), element("small", interval(each, lifted))];
+  };
   const tables = segments.map(([feature, byValue]) => {
     const rows = Object.entries(byValue).map(([value, byPolicy]) => {
       const found = policies.map((policy) => own(own(byPolicy, policy), metric.name));
       return [value, whole(Math.max(...found.map((each) => each?.n ?? 0))), ...found.map(cell)];
     });
-    return table([feature, "Impressions", ...policies], rows);
+    return table(feature, [feature, "Impressions", ...policies], rows);
   });
   const note =
-    `Each policy's lift on ${metric.name} over ${baselineName(view.summary.goal)}, per impression.` +
+    `Each policy's lift on ${metric.name} over ${baselineName(view.summary.goal)} in that segment.` +
     " Segments describe, and only the whole decides.";
-  fill("segments", head("Segments", note), tables);
+  fill("segments", head("Segments", note), tables, terms("Segment"));
 }
 
 function drawSlates(view, metric) {
@@ -125,5 +128,10 @@ function drawSlates(view, metric) {
   rows.push(["As logged", number(own(slates.logged, metric.name)), NONE]);
   const left = slates.incomplete ? ` Left out for a missing slot or position: ${whole(slates.incomplete)}.` : "";
   const note = `What all slots of a decision would have earned on ${metric.name}, from ${plural(slates.n, "slate")}.`;
-  fill("slates", head("Whole slates", note + left), table(["Policy", "Value", "Lowest effective sample"], rows));
+  fill(
+    "slates",
+    head("Whole slates", note + left),
+    table("Slates", ["Policy", "Value", "Lowest effective sample"], rows),
+    terms("Slate"),
+  );
 }

@@ -1,4 +1,4 @@
-// What is wrong now, where the input went, and the alerts.
+// Which checks fail, where the input went, and the alerts.
 
 const ALERTS = {
   value_drift: "Policy value fell",
@@ -30,78 +30,20 @@ const ALERTS = {
   unknown_keys: "Unknown keys in candidates",
   reused_ids: "Different impressions under one id",
 };
-const CRITICAL = ["stream_ends_stalled", "shard_behind"];
 const ALERTS_SHOWN = 5;
 
-/** Each is a severity, a name and a message. */
-function failures(view) {
-  const standing = (view.standing ?? []).map((kind) => {
-    const alert = view.alerts.find((each) => each.kind === kind);
-    return [CRITICAL.includes(kind) ? "critical" : "warning", ALERTS[kind], alert?.message];
-  });
-  const cure = "Check that the workers run and keep up, and that Kafka answers.";
-  const behind = [
-    "critical",
-    "Results are behind",
-    `They are ${duration(view.behind_s)} older than they should be. ${cure}`,
-  ];
-  return view.behind_s ? [behind, ...standing] : standing;
-}
-
-function drawHeader(view, live, lostAt) {
-  const failing = failures(view);
-  const severity = failing.some(([each]) => each === "critical") ? "critical" : "warning";
-  const goTo = (id) => ({ "data-key": id, onclick: () => byId(id).scrollIntoView() });
-  const time = view.summary?.time;
-  fill(
-    "header",
-    element("h1", "longplay"),
-    view.note && element("span.badge.warning", view.note),
-    element(
-      "span.soft",
-      live ? (lostAt ? "Not connected" : "Live") : "Report",
-      view.serving && ` · serving ${view.serving}`,
-      view.serving && view.rollout?.share % 1 > 0 && ` and, to ${percent(view.rollout.share)}, ${view.rollout.policy}`,
-      time && ` · impressions up to ${moment(time)}`,
-    ),
-    failing.length > 0 &&
-      element(`button.badge.${severity}`, goTo("health"), `${plural(failing.length, "check")} failing`),
-    view.summary?.excluded.length > 0 &&
-      element(
-        "button.badge.undecided",
-        { ...goTo("health"), "data-key": "excluded" },
-        `${plural(view.summary.excluded.length, "range")} excluded`,
-      ),
-    view.alerts.length > 0 && element("button.badge.undecided", goTo("alerts"), plural(view.alerts.length, "alert")),
-  );
-}
-
-function drawWarnings(view, lostAt) {
-  const lost = lostAt && [
-    "critical",
-    "The server does not answer",
-    `This page has stood still since ${moment(lostAt)}, and keeps trying.`,
-  ];
-  const unknown = view?.serving && !Object.hasOwn(view.policies, view.serving);
-  const cure = "This server's settings lack it, so it is missing below. Restart the server with the workers' settings.";
-  // A fault of the input is no news above the answer, unless it stops the answer from moving.
-  const critical = [lost, ...(view ? failures(view) : [])].filter((each) => each?.[0] === "critical");
-  fill("warnings", critical.map(notice), unknown && notice(["warning", `${view.serving} is being served`, cure]));
-}
-
-const notice = ([severity, name, message]) => element(`p.notice.${severity}`, element("b", `${name}. `), message);
-
-function drawHealth(view) {
+function drawHealth(view, failing) {
   const { summary } = view;
-  const failing = failures(view);
-  const well = view.standing && !failing.length && element("span.badge.well", "No check is failing");
+  const isWell = view.standing && !failing.length && !logWarnings(view).length && (live || summary?.impressions > 0);
+  const well = isWell && element("span.badge.well", live ? "No check is failing" : "No check failed");
   const top = [head("Pipeline health", null, well), failing.map(notice)];
-  if (!summary) return fill("health", top, empty("No worker has reported yet."));
+  if (!summary) return fill("health", top, empty("No worker has written a summary."));
   const causes = Object.entries(summary.dead_letters_by_cause).sort((a, b) => b[1] - a[1]);
   const counts = [
     [
       "Closed impressions",
       whole(summary.impressions),
+      `have had their ${view.window} to be played`,
       summary.open_impressions > 0 && `and ${whole(summary.open_impressions)} still open`,
     ],
     [
@@ -110,13 +52,24 @@ function drawHealth(view) {
       summary.impressions > 0 && `${percent(summary.streams / summary.impressions)} of impressions`,
     ],
     ["Mean stream", duration(summary.listen_s.mean), summary.streams > 0 && `σ ${duration(summary.listen_s.std)}`],
-    ["Stream ends", whole(summary.stream_ends), `within the window of ${view.window}`],
-    ["Can be judged", percent(summary.judged_share), view.sample < 1 ? `are in the sample of ${percent(view.sample)}, with a propensity` : "have a propensity and candidates"],
-    ["Dead letters", whole(summary.dead_letters), ...causes.map(([cause, count]) => `${whole(count)} ${cause}`)],
-    ["Late events", whole(summary.late), "came after the grace"],
+    ["Stream ends", whole(summary.stream_ends), "reports of playing that counted"],
+    [
+      "Can be judged",
+      percent(summary.judged_share),
+      view.sample < 1
+        ? `are in the sample of ${percent(view.sample)}, with a propensity`
+        : "have a propensity and candidates",
+    ],
+    [
+      "Dead letters",
+      whole(summary.dead_letters),
+      "events that could not be used",
+      ...causes.map(([cause, count]) => `${whole(count)} ${cause}`),
+    ],
+    ["Late events", whole(summary.late), "came after they were due"],
     ["Duplicates", whole(summary.duplicates), "were dropped"],
     ["Filtered", whole(summary.filtered), "were left out on purpose"],
-    ["Skipped", whole(summary.skipped), "closed in a stall"],
+    ["Skipped", whole(summary.skipped), "closed while stream ends had stopped"],
     ...summary.excluded.map(({ from, to, impressions }) => [
       "Excluded",
       whole(impressions),
@@ -159,6 +112,6 @@ function drawAlerts({ alerts }, all) {
     ),
     alerts.length
       ? element("ul", (all ? alerts : alerts.slice(0, ALERTS_SHOWN)).map(line))
-      : empty("There have been no alerts."),
+      : empty(live ? "There have been no alerts." : "There were no alerts."),
   );
 }

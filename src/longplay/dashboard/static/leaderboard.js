@@ -1,36 +1,42 @@
 // The answer, and the numbers that it rests on.
 
-function drawAnswer(view, metric) {
-  const waiting = `No results yet. They come once the workers run, and an impression's window of ${view.window} has ended.`;
-  const text = metric ? (metric.answer ?? waiting) : "No metric is named in [shadow] metrics, so no policy is judged.";
+function answerText(view, metric, down) {
+  if (!metric) return "No metric is named in [shadow] metrics, so no policy is judged.";
+  if (!live && !view.summary?.impressions) return "The log has no usable impression.";
+  if (metric.answer) return metric.answer;
+  return down
+    ? "There are no results to show."
+    : `No results yet. They come once an impression's window of ${view.window} has ended.`;
+}
+
+function drawAnswer(view, metric, against, down) {
+  const text = answerText(view, metric, down);
   const [first, ...rest] = text.split(/(?<=\.) /);
   const [, claim, sureness] = first.match(/^(.*?)( \([^(]*% sure[^(]*\)\.)?$/s);
   const options = view.metrics.map(({ name }) => [name, name]);
-  const pick = (name) => (location.hash = encodeURIComponent(name));
+  const pick = (name) => setLink(name, against);
   const picker =
     options.length > 8
       ? menu("Metric", options, metric.name, pick)
       : [element("span.soft", "Judge on"), tabs("Metric", options, metric?.name, pick)];
   fill(
     "answer",
-    metric && element("div.tabs", { title: `${metric.name}: ${metric.definition}` }, picker),
+    metric && element("div.tabs", picker),
+    metric && meanings(view, [metric.name]),
     element("h2", claim, sureness && element("span", sureness)),
     rest.length > 0 && element("p.rest", rest.join(" ")),
   );
 }
 
-function drawLeaderboard(view, metric) {
+function drawLeaderboard(view, metric, against) {
   const { summary } = view;
-  const estimate = (policy) => summary.policies[policy][metric.name];
-  if (!metric?.ranking.some((policy) => estimate(policy).n)) {
-    const names = Object.keys(view.policies);
-    const note = names.length ? `Nothing to rank yet: ${names.join(", ")}.` : "No policy is declared.";
-    return fill("leaderboard", head("Leaderboard"), empty(note), metric && summary && observed(summary, metric));
-  }
-  const against = metric.ranking.includes(chosen.against) ? chosen.against : LOGGED;
+  const estimate = (policy) => own(own(summary.policies, policy), metric.name);
+  if (!metric?.ranking.some((policy) => estimate(policy).n)) return drawUnjudged(view, metric);
   const lifts = new Map(metric.lifts.filter((each) => each.against === against).map((each) => [each.policy, each]));
   const place = forestScale([...lifts.values()]);
   const logged = own(summary.logged, metric.name);
+  const from = against === LOGGED ? logged?.mean : estimate(against)?.snips;
+  const lifted = (difference) => liftText(difference, from);
   const sure = level(1 - summary.alpha);
 
   const row = (policy, about, found, lift) => {
@@ -50,7 +56,7 @@ function drawLeaderboard(view, metric) {
           element("small", about),
         ),
         figure("Value", number(found.snips), interval(found, number)),
-        lift ? figure("Lift", signed(lift.lift), interval(lift, signed)) : element("td"),
+        lift ? figure("Lift", lifted(lift.lift), interval(lift, lifted)) : element("td"),
         element("td.plot", drawn && forest(lift, place)),
         element("td.ess", { "data-label": "Effective sample" }, effective(found.ess)),
         element(
@@ -72,7 +78,7 @@ function drawLeaderboard(view, metric) {
   const note =
     `What each policy would have earned per impression. ${percent(summary.judged_share)} of traffic can be judged.` +
     ` The ${sure} intervals hold however often you look.`;
-  const headings = ["Policy", "Value (SNIPS)", "Lift", "worse ← lift → better", "Effective sample", "Verdict"];
+  const headings = ["Policy", "Value", "Lift", "worse ← lift → better", "Effective sample", "Verdict"];
   const top = element(
     "tr",
     headings.map((heading, n) => element(n === 3 ? "th.plot" : "th", heading)),
@@ -82,14 +88,70 @@ function drawLeaderboard(view, metric) {
     head(
       "Leaderboard",
       note,
-      menu("Against", baselines, against, (against) => choose({ against })),
+      menu("Against", baselines, against, (against) => setLink(metric.name, against)),
     ),
-    element("div.scroll", element("table.ranks", element("thead", top), element("tbody", rows))),
+    scroller("Leaderboard", element("table.ranks", element("thead", top), element("tbody", rows))),
+    terms(byId("goal").hidden && BASIC_TERMS, "Value", "Effective sample", "Undecided", "Propensity"),
+    replayed(view, metric),
     evidence(summary, metric),
   );
 }
 
-const policyColour = (view, policy) => seriesColour(Object.keys(view.policies), policy);
+/** With no policy to rank, there is still what really happened. */
+function drawUnjudged(view, metric) {
+  const { summary } = view;
+  const means = Object.entries(summary?.means ?? {}).filter(([, each]) => each.n);
+  const names = Object.keys(view.policies);
+  if (!means.length) {
+    const note = names.length ? `Nothing to rank: ${names.join(", ")}.` : "No policy is declared.";
+    return fill("leaderboard", head("Leaderboard"), empty(note));
+  }
+  const study = "To find which reward trains the best model, run `longplay study` on a log. It needs no propensities.";
+  fill(
+    "leaderboard",
+    head("What really happened", !summary.judged_share && study),
+    table(
+      "Means",
+      ["Metric", "Mean", "Impressions"],
+      means.map(([name, each]) => [name, number(each.mean), whole(each.n)]),
+    ),
+    meanings(
+      view,
+      means.map(([name]) => name),
+    ),
+    terms("Impression", "Policy", "Propensity"),
+    metric && observed(summary, metric),
+  );
+}
+
+function replayed(view, metric) {
+  const found = onMetric(view.replay, metric);
+  const bootstrapped = found.some(([, each]) => each.bootstrap_mean != null);
+  const rows = found.map(([policy, each]) => [
+    policy,
+    ...[each.mean, each.se, ...(bootstrapped ? [each.bootstrap_mean, each.bootstrap_std] : [])].map(number),
+    whole(each.kept),
+  ]);
+  const headings = [
+    "Policy",
+    "Mean",
+    "Standard error",
+    ...(bootstrapped ? ["Bootstrap mean", "Bootstrap spread"] : []),
+    "Kept",
+  ];
+  return (
+    rows.length > 0 &&
+    element(
+      "div.replay",
+      element("h3", "Replay"),
+      element(
+        "p.soft",
+        "Each policy learned again, from the impressions alone in which it chose the logged item. Those are kept.",
+      ),
+      table("Replay", headings, rows),
+    )
+  );
+}
 
 /** From a lift to a percentage of the width, with no lift in the middle. */
 function forestScale(lifts) {
@@ -117,28 +179,25 @@ function evidence(summary, metric) {
     ...estimators.map((name) => number(each[name])),
     whole(each.n),
   ]);
-  const replays = onMetric(summary.replay, metric).map(([policy, each]) => [
-    policy,
-    ...[each.mean, each.se, each.bootstrap_mean, each.bootstrap_std].map(number),
-    whole(each.kept),
-  ]);
   const served = observed(summary, metric);
-  const parts = present(["Other estimators", served && "served policies", replays.length > 0 && "replay"]);
   return element(
     "details",
-    element("summary", { "data-key": "evidence" }, parts.join(", ")),
+    element(
+      "summary",
+      { "data-key": "evidence" },
+      served ? "Other estimators, and served policies" : "Other estimators",
+    ),
     element("h3", "Every estimator"),
-    element("p.soft", "They should agree, and the mean weight should be near 1."),
+    element(
+      "p.soft",
+      "Five ways to estimate the same value, which should agree. The mean weight should be near 1, or the propensities are wrong.",
+    ),
     table(
+      "Every estimator",
       ["Policy", "SNIPS", "IPS", "Control variate", "Direct", "Doubly robust", "Mean weight", "Impressions"],
       estimates,
     ),
     served,
-    replays.length > 0 && [
-      element("h3", "Replay"),
-      element("p.soft", "Each policy learned again, from the impressions alone in which it chose the logged item."),
-      table(["Policy", "Mean", "Standard error", "Bootstrap mean", "Bootstrap spread", "Kept"], replays),
-    ],
   );
 }
 
@@ -149,7 +208,7 @@ function observed(summary, metric) {
     rows.length > 0 && [
       element("h3", "Served policies"),
       element("p.soft", "What really happened on the impressions that name each one."),
-      table(["Named in impressions", "Observed", "Interval", "Impressions"], rows),
+      table("Served policies", ["Named in impressions", "Observed", "Interval", "Impressions"], rows),
     ]
   );
 }

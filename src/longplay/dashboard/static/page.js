@@ -17,28 +17,43 @@ function part(drawPart, shown, ...parameters) {
 }
 
 function draw() {
-  part(drawWarnings, [view && failures(view), lostAt], lostAt);
+  const failing = failures(view, lostAt);
+  const down = outage(view, lostAt) != null;
+  const linked = link();
+  const metric = view?.metrics.find(({ name }) => name === linked.metric) ?? view?.metrics[0];
+  const against = own(view?.policies, linked.against) === undefined ? LOGGED : linked.against;
+  const unknown = present([
+    metric &&
+      linked.metric !== "" &&
+      linked.metric !== metric.name &&
+      `There is no metric "${linked.metric}", so ${metric.name} is shown.`,
+    metric && linked.against !== against && `There is no policy "${linked.against}", so lifts are over the logged one.`,
+  ]);
+  part(drawWarnings, [failing, unknown, view?.serving], failing, unknown);
+  byId("results").hidden = !view || view.starting != null;
   if (!view) return;
-  const { summary, groups, listening, alerts } = view;
-  const metric = view.metrics.find(({ name }) => `#${encodeURIComponent(name)}` === location.hash) ?? view.metrics[0];
-  const grouping = view.groupings.includes(chosen.grouping) ? chosen.grouping : view.groupings[0];
-  const cell = own(groups, grouping)?.cells.find(
-    ({ user, item }) => user === chosen.cell?.user && item === chosen.cell?.item,
-  );
-  const { time, ...results } = summary ?? {};
-  const header = [time, failures(view), alerts.length, lostAt, view.serving, view.rollout?.share, results.excluded];
-  part(drawHeader, header, live, lostAt);
+  const { time, ...results } = view.summary ?? {};
+  const served = [view.serving, view.pinned, view.rollout?.policy, view.rollout?.share];
+  part(drawHeader, [time, failing, view.alerts.length, served, results.excluded], failing, down);
+  if (view.starting) return;
+
+  const { listening, alerts } = view;
+  const coloured = (view.coloured = colouredPolicies(view, metric));
+  const grouping = view.groupings.find(({ name }) => name === chosen.grouping) ?? view.groupings[0];
+  const cell = chosen.cell && grouping?.groups?.cells.find((each) => cellKey(each) === cellKey(chosen.cell));
   part(drawRollout, view.rollout);
-  part(drawGoal, results.goal);
-  part(drawAnswer, [view.metrics.map(({ name }) => name), metric?.name, metric?.answer], metric);
-  part(drawLeaderboard, [metric, results.policies, results.served, results.judged_share, chosen.against], metric);
+  part(drawGoal, [results.goal, coloured]);
+  part(drawAnswer, [metric?.name, metric?.answer, against, down], metric, against, down);
+  const leaderboard = [metric, results.policies, results.served, results.means, results.judged_share, against];
+  part(drawLeaderboard, leaderboard, metric, against);
   part(drawSegments, [metric?.name, metric?.ranking, results.segments], metric);
   part(drawSlates, [metric?.name, results.slates], metric);
-  part(drawHistory, [metric?.name, metric?.history, alerts], metric);
-  part(drawClusters, [metric?.name, metric?.ranking, groups, listening, results.cells, chosen], metric, grouping, cell);
-  part(drawListening, [listening, grouping, cell, Object.keys(groups)], grouping, cell);
+  part(drawHistory, [metric?.name, metric?.history, alerts, coloured], metric);
+  const clusters = [metric?.name, metric?.ranking, grouping, listening, results.cells, alerts.length, chosen];
+  part(drawClusters, clusters, metric, grouping, cell);
+  part(drawListening, [listening, grouping, cell, coloured], grouping, cell);
   part(drawTopItems, [listening, grouping, cell], grouping, cell);
-  part(drawHealth, [results, view.standing, failures(view)]);
+  part(drawHealth, [results, view.standing, failing], failing);
   part(drawAlerts, [alerts, chosen.allAlerts], chosen.allAlerts);
 }
 

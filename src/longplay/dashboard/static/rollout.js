@@ -33,6 +33,10 @@ function drawRollout({ rollout }) {
     "rollout",
     head(`Rollout of ${policy}`, null, element(`span.badge.${tone}`, state)),
     element("p", element("b", `${step}${percent(rollout.share)} of users get it. `), rollout.message),
-    look && [table(["What happened", policy, `${control} (control)`, "Lift"], rows), element("p.soft", measured)],
+    look && [
+      table("Rollout", ["What happened", policy, `${control} (control)`, "Lift"], rows),
+      element("p.soft", measured),
+      terms("Lift", "Control", "Bucket"),
+    ],
   );
 }

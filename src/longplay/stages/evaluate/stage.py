@@ -74,13 +74,15 @@ class EvaluateStage:
             end_ms = period_end(int(examples.time_ms[0]), self._settings.period)
             state.period = Period(max(end_ms - self._settings.period, state.closed_ms), end_ms)
         state.impressions += len(examples)
+        metrics = self._metrics_of(examples)
+        _add_unweighted(state.closed, metrics)
         if self._sees_to_traffic:
             candidates = examples.candidates(np.diff(batch.first))
             state.traffic_drift.add(examples.listen_s, examples.cells)
             state.traffic_drift.add_uniform(examples.listen_s, examples.propensity, candidates)
-            state.served.add(examples.policy, self._metrics_of(examples))
+            state.served.add(examples.policy, metrics)
         if examples.assignments is not None:
-            self.rollouts.observe(examples, self._metrics_of(examples), output)
+            self.rollouts.observe(examples, metrics, output)
         if not evaluable.any():
             return
         state.period.values = state.period.values or Values.empty(len(self._policies), len(self._metrics))
@@ -93,7 +95,6 @@ class EvaluateStage:
         state, metrics = self._state, self._metrics
         rows = zip(self._policies, self._estimates(state.verdicts.values, self._why_empty(progress)), strict=True)
         estimates = {policy: dict(zip(metrics, row, strict=True)) for policy, row in rows}
-        logged = [Sums(*row) for row in state.logged.tolist()]
         return SummaryRecord(
             **structs.asdict(progress.counts),
             agent=self._agent,
@@ -102,7 +103,8 @@ class EvaluateStage:
             listen_s=progress.listen_s,
             judged_share=state.evaluated / state.impressions if state.impressions else None,
             alpha=self._settings.alpha,
-            logged={metric: Logged(int(sums.n), sums.logged) for metric, sums in zip(metrics, logged, strict=True)},
+            means=self._means(state.closed),
+            logged=self._means(state.logged),
             goal=self.goal.goal(estimates),
             policies=estimates,
             comparisons=state.verdicts.comparisons(self._lift_alpha),
@@ -131,7 +133,7 @@ class EvaluateStage:
         )
         weights, metrics = weighted.weights, weighted.metrics
         state.evaluated += size
-        add_weighted(state.logged[None, None], np.zeros(size, np.int64), np.ones((1, size)), metrics)
+        _add_unweighted(state.logged, metrics)
         state.verdicts.add(weighted)
         period.add(weights, metrics)
         for name, sums in state.cells.items():
@@ -170,6 +172,10 @@ class EvaluateStage:
             metrics[m] = examples.rewards.get(name, np.nan)
         return metrics
 
+    def _means(self, table: Floats) -> dict[str, Logged]:
+        rows = zip(self._metrics, map(Sums._make, table.tolist()), strict=True)
+        return {metric: Logged(int(sums.n), sums.logged) for metric, sums in rows}
+
     def _estimates(self, values: Values, why_empty: str) -> list[list[Estimate]]:
         estimates = values.estimates(self._value_alpha, why_empty)
         for policy, row in zip(self._policies.values(), estimates, strict=True):
@@ -205,7 +211,12 @@ class EvaluateStage:
         if self._state.evaluated:
             return _JUST_ADDED
         if not progress.counts.impressions:
-            return "No impression has closed yet. Each closes one window after it was shown."
+            return "No impression has closed. Each closes one window after it was shown."
         if self._settings.sample < 1:
-            return "No impression in [shadow] sample has had a propensity and its candidates. Log both, or wait."
+            return "No impression in [shadow] sample has had a propensity and its candidates. Log both, or raise it."
         return "No impression has both a propensity and its candidates. Log both to judge policies."
+
+
+def _add_unweighted(table: Floats, metrics: Floats) -> None:
+    size = metrics.shape[1]
+    add_weighted(table[None, None], np.zeros(size, np.int64), np.ones((1, size)), metrics)

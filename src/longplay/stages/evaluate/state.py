@@ -32,6 +32,9 @@ class EvaluateState(Struct):
     evaluated: int = field(default=0, name="judged")
     verdicts: Verdicts = field(default_factory=lambda: Verdicts.empty([], []))
     logged: Floats = field(default_factory=lambda: np.zeros((0, len(Sums._fields))))
+    """By metric, the sums of the impressions that were evaluated."""
+    closed: Floats = field(default_factory=lambda: np.zeros((0, len(Sums._fields))))
+    """The same of all impressions."""
     period: Period | None = None
     closed_ms: int = NEVER_MS
     """Where the last period ended. The next starts no earlier, even if [shadow] period has been lengthened."""
@@ -52,7 +55,10 @@ class EvaluateState(Struct):
         shapes = {name: each.method.shape for name, each in plan.groupings.items()}
         estimates = len(names) * len(plan.metrics)
         self.verdicts = self.verdicts.renamed(names, plan.metrics)
-        self.logged = copy_by_name(self.logged, np.zeros((len(plan.metrics), len(Sums._fields))), metrics)
+        self.logged, self.closed = (
+            copy_by_name(old, np.zeros((len(plan.metrics), len(Sums._fields))), (metrics[0][: len(old)], metrics[1]))
+            for old in (self.logged, self.closed)  # release 0.1 stored no `closed`
+        )
         if self.period and self.period.values:
             self.period.values = self.period.values.renamed(policies, metrics)
         old, self.cells = self.cells, {}

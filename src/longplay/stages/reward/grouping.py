@@ -10,6 +10,7 @@ from msgspec import Struct
 from longplay.config.groupings import GroupingDefinition
 from longplay.config.settings import MomentSettings
 from longplay.groups.clusters import Clusters
+from longplay.groups.feature_values import Labels, add_labels, cluster_names, lone_members
 from longplay.groups.lookup import FrozenGrouping
 from longplay.rewards.calibration import CalibrationTable
 from longplay.rewards.moments import MomentTable
@@ -52,6 +53,8 @@ class GroupingState(Struct):
     """The last regrouping moved far more than usual, and that has raised an alert."""
     history_from_ms: int = NEVER_MS
     """Where the last job's input began. Some older rows may still be in `history`, and do not count."""
+    labels: Labels = {}
+    """For a grouping by features, the text of the values that may come to name a cluster."""
 
 
 class Grouping:
@@ -76,6 +79,8 @@ class Grouping:
         self._queued: list[Job] = []
         """The job, until its thread begins it."""
         self._applied: list[str] = []
+        self._counts: Ints | None = None
+        """The streams of the history by co-cluster, with the unknown last. None until they are needed again."""
 
     def advance(self, time_ms: int, output: Output) -> int:
         """Start and apply the jobs that are due by `time_ms`. Returns the next time at which one may be."""
@@ -92,6 +97,7 @@ class Grouping:
             if len(rows := self._job_rows(state.cut_ms)):
                 state.history_from_ms = int(rows[0, state.history.time_column])
                 state.history.expire(state.history_from_ms)
+                self._counts = None
             state.job_cut_ms, state.cut_ms = state.cut_ms, None
 
     def observe(
@@ -105,6 +111,12 @@ class Grouping:
         if (listen_s := np.where(forgotten, 0, listen_s)).any():
             state.history.add(history_rows(time_ms, user_keys, item_keys, listen_s))
             state.cut_ms = period_end(int(time_ms[0]), self._timing.every)
+            streamed = listen_s > 0
+            if self._counts is not None:
+                np.add.at(self._counts, (users[streamed], items[streamed]), 1)
+            sides = zip(self._method.features, (user_keys, item_keys), strict=True)
+            if features := [(name, keys[streamed]) for name, keys in sides if name]:
+                add_labels(state.labels, features, shown.raw_features[streamed])
         return Grouped(users, items, moments)
 
     def forget(self, user_hashes: Ints) -> None:
@@ -114,7 +126,7 @@ class Grouping:
         state.history.keep(lambda rows: ~is_in(rows[:, HISTORY_USER], user_hashes))
         state.users = state.users.without(user_hashes)
         if (len(state.history), len(state.users.members)) != sizes:
-            self._wait = None
+            self._wait = self._counts = None
             self._queued.clear()
 
     def forget_job_results(self) -> None:
@@ -159,7 +171,10 @@ class Grouping:
             message = f"The job of [groupings.{self._name}] failed, so the old clusters stay until the next. {result}"
             output.alerts.append(Alert(f"regroup_failed/{key}", rfc3339(time_ms), "regroup_failed", "warning", message))
             return
-        state.users, state.items = result.users, result.items
+        state.users, state.items, self._counts = result.users, result.items, None
+        if state.labels:
+            named = *lone_members(state.users), *lone_members(state.items)
+            state.labels = {member: state.labels[member] for member in named if member in state.labels}
         state.moments.regroup(result.fitted, result.kept, self._method.overfits, time_ms, self._settings)
         for table in self.calibrations:
             table.regroup(result.kept)
@@ -202,6 +217,24 @@ class Grouping:
         users, items = np.indices((state.users.count, state.items.count)).reshape(2, -1)
         moments = state.moments.look_up(users, items, time_ms, np.zeros(len(users)), self._settings)
         streams = state.moments.streams(time_ms, self._settings)[users, items]
-        columns = users, items, moments.mean_s, moments.std_s, moments.gamma, streams
+        counts = self._counted()
+        columns = users, items, moments.mean_s, moments.std_s, moments.gamma, streams, counts[users, items]
         cells = list(map(GroupCell, *(column.tolist() for column in columns)))
-        return GroupsRecord(rfc3339(time_ms), self._name, state.users.sizes(), state.items.sizes(), cells)
+        sides = zip(self._method.features, (state.users, state.items), strict=True)
+        user_names, item_names = (cluster_names(clusters, state.labels) if name else [] for name, clusters in sides)
+        sizes, unclustered = (state.users.sizes(), state.items.sizes()), int(counts.sum() - counts[users, items].sum())
+        since = rfc3339(state.history_from_ms) if state.history_from_ms > NEVER_MS else None
+        return GroupsRecord(rfc3339(time_ms), self._name, *sizes, cells, since, unclustered, user_names, item_names)
+
+    def _counted(self) -> Ints:
+        state = self.state
+        if self._counts is None:
+            self._counts = np.zeros((state.users.count + 1, state.items.count + 1), np.int64)
+            for segment in state.history.segments:
+                time_ms, user_keys, item_keys, _ = segment.rows.T
+                np.add.at(
+                    self._counts,
+                    (state.users.of(user_keys), state.items.of(item_keys)),
+                    time_ms >= state.history_from_ms,
+                )
+        return self._counts

@@ -1,0 +1,55 @@
+"""A server's dashboard: the topics that feed it, and what the server knows beside them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from longplay.config.plan import Plan
+from longplay.dashboard.state import Dashboard
+from longplay.dashboard.view import ServerStatus
+from longplay.monitor.heartbeats import RECENT_BEATS, Heartbeats
+from longplay.serving.decider import DecisionService, now_ms
+from longplay.streams.topics import Topics
+
+_RECENT_RECORDS = 5000
+"""How far back to read. `monitor` repeats all that is current every minute, and `history` has the older periods."""
+
+
+class LiveDashboard:
+    def __init__(self, plan: Plan, decisions: DecisionService, not_ready: Callable[[], str | None]) -> None:
+        self.dashboard, self._heartbeats = Dashboard(plan), Heartbeats(plan.agents)
+        self._decisions, self._not_ready, self._unread = decisions, not_ready, set[str]()
+        topics, add_json = Topics(plan), self.dashboard.add_json
+        self._follow(topics.public["monitor"], lambda record: add_json("monitor", record.value), _RECENT_RECORDS)
+        self._follow(topics.history, lambda record: add_json("monitor", record.value), None)
+        self._follow(topics.public["alerts"], lambda record: add_json("alerts", record.value), _RECENT_RECORDS)
+        self._follow(
+            topics.heartbeats, lambda record: self._heartbeats.add(record.timestamp, record.value), RECENT_BEATS
+        )
+
+    def status(self) -> ServerStatus:
+        decisions, time_ms = self._decisions, now_ms()
+        problem = next(iter(decisions.kafka_thread.problems.copy().values()), None)
+        starting = self._not_ready() or ((problem or "reading the results") if self._unread else None)
+        rollout, standing = decisions.serving.rollout, self._heartbeats.standing(time_ms) + decisions.standing()
+        return ServerStatus(
+            time_ms,
+            standing=[*standing, "stale_snapshot"] if decisions.stale else standing,
+            serving=decisions.policy,
+            pinned=decisions.serving.pinned,
+            rollout=rollout.report if rollout else None,
+            starting=starting,
+            kafka_problem=problem,
+            # Without Kafka there is no telling whether the workers run.
+            silence=None if starting or problem else self._heartbeats.silence(time_ms),
+        )
+
+    def _follow(self, topic: str, add: Callable[[Any], None], last: int | None) -> None:
+        self._unread.add(topic)
+        self._decisions.kafka_thread.follow(topic, partial(self._take, topic, add), last)
+
+    def _take(self, topic: str, add: Callable[[Any], None], records: Sequence[Any], caught_up: bool) -> None:
+        for record in records:
+            add(record)
+        if caught_up:
+            self._unread.discard(topic)
