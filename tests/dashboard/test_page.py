@@ -8,61 +8,37 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, suppress
-from types import SimpleNamespace
+from contextlib import suppress
 
 import msgspec
 import pytest
 from playwright.sync_api import expect
 from pytest import approx
 
-from harness.events import offered, stream, write_log
-from harness.running import json_lines, longplay, plan_of
+from harness.events import offered, stream
 from longplay.config.settings import ServeSettings
-from longplay.dashboard.report import report_html
-from longplay.dashboard.state import Dashboard
 from longplay.schemas.monitor import GroupCell, GroupsRecord, HealthRecord
 from longplay.schemas.results import Alert
 from longplay.schemas.summary import Summary
 from longplay.serving.server import start_dashboard
 from longplay.shadow.answer import answer
-from tests.support.browser import chromium, opened
+from tests.support.pages import (
+    SETTINGS,
+    assert_whole,
+    backtest,
+    dashboard_of,
+    last,
+    numbers,
+    report_of,
+    row,
+    said,
+    traces,
+)
 from tests.support.planted import PlantedWorld
 
 pytestmark = pytest.mark.slow
 
-SETTINGS = """
-join = {window = "4h"}
-learn = {snapshot_every = "2h"}
-shadow = {period = "6h", metrics = ["stream_30s", "écouté"]}
-groupings.taste = {users = 3, items = 4, every = "12h", starts = 3}
-rewards.stream_30s = {kind = "threshold"}
-rewards."écouté" = {kind = "mean", grouping = "taste"}
-policies.even = {explore = "uniform"}
-policies.learner = {reward = "stream_30s"}
-"""
 MARKUP = '</script><!--<img src=x onerror="document.title=1"><b>&amp; $script %{x} ' + "W" * 4
-
-
-def backtest(folder, events, settings=SETTINGS):
-    (folder / "settings.toml").write_text(settings, encoding="utf-8")
-    log = write_log(folder / "log.jsonl", events)
-    done = longplay("backtest", log, "--config", folder / "settings.toml", "--out", folder)
-    assert done.exit_code == 0, done.output
-    summary, monitor = json.loads((folder / "summary.json").read_bytes()), json_lines(folder / "monitor.jsonl")
-    return SimpleNamespace(address=(folder / "report.html").as_uri(), summary=summary, monitor=monitor)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def visit(browser):
-    with ExitStack() as stack:
-        yield lambda address, **options: stack.enter_context(opened(browser, address, **options))
 
 
 @pytest.fixture(scope="module")
@@ -75,42 +51,10 @@ def result(tmp_path_factory):
     return backtest(tmp_path_factory.mktemp("report"), [*events, b"not JSON"])
 
 
-def last(result, kind, grouping="taste"):
-    return [each for each in result.monitor if (each["kind"], each.get("grouping")) == (kind, grouping)][-1]
-
-
-def dashboard_of(records, settings=SETTINGS):
-    board = Dashboard(plan_of(settings))
-    for record in records:
-        board.add_json("alerts" if isinstance(record, Alert) else "monitor", msgspec.json.encode(record))
-    return board
-
-
-def report_of(folder, board):
-    (folder / "report.html").write_text(report_html(board), encoding="utf-8")
-    return (folder / "report.html").as_uri()
-
-
-def numbers(locator):
-    text = locator.inner_text().replace("−", "-").replace(",", "")
-    return [float(each) for each in re.findall(r"(?<![\w.])[-+]?\d+(?:\.\d+)?", text)]
-
-
-def said(page):
-    return " ".join(page.locator("#answer h2, #answer .rest").all_inner_texts())
-
-
-def row(page, name):
-    return page.locator(".ranks tr").filter(has=page.locator("th", has_text=re.compile(f"^{name}")))
-
-
-def traces(page, chart):
-    return {each["name"]: each for each in page.locator(f"#{chart}-chart").evaluate("chart => chart.data")}
-
-
-def assert_whole(page):
-    assert not re.search(r"undefined|NaN|null|Infinity|\[object", page.inner_text("body"))
-    page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+def percentages(differences, reference):
+    """As the page rounds them: to whole numbers from 10% on."""
+    shares = [100 * each / reference for each in differences]
+    return [round(each, abs(each) < 9.95) for each in shares]
 
 
 def test_the_answer_comes_first_and_the_leaderboard_has_the_summary_s_numbers(visit, result):
@@ -123,14 +67,16 @@ def test_the_answer_comes_first_and_the_leaderboard_has_the_summary_s_numbers(vi
         lifts = {(each.policy, each.against): each for each in summary.comparisons if each.metric == metric}
         for policy in "learner", "even":
             own, lift = summary.policies[policy][metric], lifts[policy, "logged"]
-            wanted = [own.snips, own.lower, own.upper, lift.lift, lift.lower, lift.upper, own.ess]
-            assert numbers(row(page, policy)) == approx(wanted, rel=0.005)
+            found = numbers(row(page, policy))
+            assert [*found[:3], found[6]] == approx([own.snips, own.lower, own.upper, own.ess], rel=0.005)
+            assert found[3:6] == percentages([lift.lift, lift.lower, lift.upper], summary.logged[metric].mean)
             assert row(page, policy).locator(".badge").inner_text() == lift.verdict
         assert numbers(row(page, "As logged"))[0] == approx(summary.logged[metric].mean, rel=0.005)
 
     page.get_by_label("Against").select_option("learner")
-    lift = lifts["learner", "even"]
-    assert numbers(row(page, "even"))[3:6] == approx([-lift.lift, -lift.upper, -lift.lower], rel=0.005)
+    expect(row(page, "learner")).to_contain_text("reference")
+    lift, learner = lifts["learner", "even"], summary.policies["learner"]["stream_30s"].snips
+    assert numbers(row(page, "even"))[3:6] == percentages([-lift.lift, -lift.upper, -lift.lower], learner)
     assert row(page, "even").locator(".badge").inner_text() == "worse"
     bar, zero = (row(page, "even").locator(part).bounding_box() for part in (".range", ".zero"))
     assert (zero["x"] - bar["x"] - bar["width"]) / (zero["x"] - bar["x"]) == approx(lift.lower / lift.upper, abs=0.02)
@@ -146,33 +92,51 @@ def test_a_link_opens_on_its_metric_and_times_are_utc_anywhere(visit, result):
     assert (own[0]["period"], line["x"][0]) == ("2026-01-01T00:00:00Z", "2026-01-01T03:00:00.000")
 
 
+def test_a_link_keeps_what_lifts_are_measured_from_and_says_what_it_cannot_find(visit, result):
+    page = visit(result.address)
+    page.get_by_label("Against").select_option("even")
+    page.get_by_role("button", name="écouté").click()
+    expect(page.locator("#answer h2")).to_contain_text("écouté")
+    again = visit(page.url)
+    assert ("écouté" in said(again), again.get_by_label("Against").input_value()) == (True, "even")
+    assert "This link" not in again.inner_text("#warnings")
+
+    lost = visit(f"{result.address}#gone%E0?against=nobody")
+    for words in 'There is no metric "gone', "so stream_30s is shown", 'There is no policy "nobody"':
+        assert words in lost.inner_text("#warnings")
+
+
 def test_a_co_cluster_shows_its_own_moments_lift_streams_and_curves(visit, result):
     page, found = visit(result.address), last(result, "listening")["distributions"][0]
     place = found["user"], found["item"]
     [cell] = [each for each in last(result, "groups")["cells"] if (each["user"], each["item"]) == place]
     estimates = result.summary["cells"]["taste"]["learner"]["stream_30s"]
-    lift = estimates["lift"][list(zip(estimates["user"], estimates["item"], strict=True)).index(place)]
+    at = list(zip(estimates["user"], estimates["item"], strict=True)).index(place)
+    [lift] = percentages([estimates["lift"][at]], estimates["snips"][at] - estimates["lift"][at])
     assert list(traces(page, "listening")) == ["Streams", "stream_30s"]
 
-    square = page.get_by_role("button", name="User cluster {}, item cluster {}:".format(*place))
+    square = page.get_by_role("button", name="Users {} on Items {}:".format(*place))
     square.press("Enter")
     expect(square).to_be_focused()
     drawn = traces(page, "listening")
     assert drawn["Streams"]["y"] == approx([each / sum(found["streams"]) for each in found["streams"]])
     step = drawn["écouté"]["x"][drawn["écouté"]["y"].index(1)]
     assert 10**step == approx(cell["mean_s"], rel=0.03)
-    assert page.inner_text("#top-items .chosen h3") == f"Item cluster {place[1]}"
-    wanted = {"Mean": cell["mean_s"] / 60, "Spread": cell["std_s"] / 60, "Streams": cell["streams"], "Lift": lift}
+    assert page.inner_text("#top-items .chosen h3") == f"Items {place[1]}"
+    wanted = {"Mean": cell["mean_s"] / 60, "Spread": cell["std_s"] / 60, "Streams": cell["count"], "Lift": lift}
     for measure, value in wanted.items():
         page.get_by_role("group", name="Measure").get_by_role("button", name=measure).click()
         assert numbers(square) == approx([value], rel=0.05)
+
+    page.get_by_role("button", name="Show all streams").press("Enter")
+    expect(square).to_be_focused()
 
 
 def test_ids_names_and_messages_stay_text(visit, result, tmp_path):
     alert = Alert(MARKUP, "2026-01-03T00:00:00Z", "groups_moved", "warning", MARKUP)
     page = visit(report_of(tmp_path, dashboard_of([*result.monitor, alert])))
     top = [item["id"] for cluster in last(result, "listening")["top_items"] for item in cluster]
-    assert page.locator("#top-items li bdi").all_inner_texts() == top
+    assert sorted(page.locator("#top-items li bdi").all_inner_texts()) == sorted(top)
     assert top[0].startswith(MARKUP)
     page.click("summary")
     expect(page.get_by_role("rowheader", name=MARKUP)).to_be_visible()
@@ -223,13 +187,19 @@ def test_all_text_can_be_read_in_light_and_dark_and_on_a_phone(visit, result):
     assert_whole(page)
     for part in page.locator(".ranks .badge, .ranks b, #answer h2").all():
         assert part.bounding_box()["x"] + part.bounding_box()["width"] <= 320
+    targets = page.locator("button, select, summary").evaluate_all("all => all.map((each) => each.offsetHeight)")
+    assert min(targets) >= 44, "the size that WCAG's level AAA asks of a tap target"
     assert numbers(page.locator(".counts div", has_text="Dead letters"))[0] == result.summary["dead_letters"] > 0
 
 
 def test_with_no_propensities_it_says_what_to_log_and_still_shows_the_listening(visit, tmp_path):
-    events = PlantedWorld(impressions=1500, users=30, items=24, days=2).events()
-    page = visit(backtest(tmp_path, [event | {"propensity": None} for event in events]).address, width=360)
+    events = list(PlantedWorld(impressions=1500, users=30, items=24, days=2).events())
+    result = backtest(tmp_path, [event | {"propensity": None} for event in events])
+    page, mean = visit(result.address, width=360), sum(each.get("ms_played", 0) >= 30_000 for each in events) / 1500
     assert "Log both to judge policies" in said(page)
+    assert result.summary["means"]["stream_30s"] == {"n": 1500, "mean": approx(mean)}
+    assert numbers(page.locator("#leaderboard tr", has_text="stream_30s")) == [round(mean, 3), 1500]
+    assert "longplay study" in page.inner_text("#leaderboard")
     assert (page.locator(".ranks").count(), page.locator(".heat button").count()) == (0, 3 * 4)
     assert sum(traces(page, "listening")["Streams"]["y"]) == approx(1)
     assert_whole(page)
@@ -260,6 +230,8 @@ def test_the_largest_grouping_scrolls_inside_its_card(visit, tmp_path):
     corner.click()
     expect(corner).to_have_attribute("aria-pressed", "true")
     expect(corner).to_be_in_viewport()
+    for label in "Users 63", "Items 63":
+        expect(page.locator(".heat > span", has_text=label)).to_be_in_viewport(ratio=0.9)
     assert_whole(page)
 
 
@@ -289,10 +261,18 @@ def test_the_live_page_starts_empty_follows_the_dashboard_and_says_when_it_canno
     board.add(Alert("stall", "2027-01-01T00:00:00Z", "stream_ends_stalled", "critical", "Check the sender."))
     board.add(HealthRecord("2027-01-01T00:00:00Z", ["stream_ends_stalled"]))
     board.add_json("monitor", json.dumps(last(result, "summary", None) | {"judged_share": 0.5, "cells": {}}).encode())
-    expect(page.locator("#warnings")).to_have_text("Stream ends stalled. Check the sender.")
+    expect(page.locator("#warnings")).to_have_text(
+        "Stream ends stalled. It has lasted since 2027-01-01 00:00 UTC, when this was reported: Check the sender."
+    )
     expect(page.locator("#leaderboard")).to_contain_text("50% of traffic")
     expect(page.get_by_text("Every estimator")).to_be_visible()
     expect(page.locator('[data-key="1/1"][aria-pressed="true"]')).to_be_focused()
+
+    for share, focused in (0.25, page.get_by_role("region", name="Leaderboard")), (0.75, page.locator("#alerts")):
+        focused.focus() if share < 0.5 else page.get_by_role("button", name="1 alert").press("Enter")
+        board.add_json("monitor", json.dumps(last(result, "summary", None) | {"judged_share": share}).encode())
+        expect(page.locator("#leaderboard")).to_contain_text(f"{share:.0%} of traffic")
+        expect(focused).to_be_focused()
 
     page.context.set_offline(True)
     expect(page.locator("#warnings")).to_contain_text("The server does not answer")

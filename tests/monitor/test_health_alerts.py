@@ -175,5 +175,6 @@ def test_through_crashes_the_same_outcomes_are_skipped_and_a_repeated_alert_is_t
     simulation.produce(stalling_log() + [impression(f"bad{n}", n, propensity=0) for n in range(20)])
     summary = simulation.summary()
     assert (summary["skipped"], summary["logged"]["stream_30s"]["n"]) == (skipped, 201 - skipped)
+    assert (b"skipped" in dict(simulation.broker.records(simulation.topics.models))) == bool(skipped)
     kinds = [json.loads(value)["kind"] for value in without_repeats(simulation.records("alerts")).values()]
     assert sorted(kinds) == ["dead_letters", "stream_ends_stalled"][: 1 + bool(skipped)]

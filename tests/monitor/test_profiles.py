@@ -99,6 +99,8 @@ def test_among_far_more_items_than_slots_the_top_ones_are_found_and_never_overst
         expected = [item for item, _ in counts.most_common(50) if int(item[5:]) % 3 == cluster][:5]
         assert [each.id for each in found] == expected
         assert all(0.98 * counts[each.id] <= each.streams <= counts[each.id] for each in found)
+        assert all(each.count == each.streams and (each.count == counts[each.id]) >= each.complete for each in found)
+    assert not top.counts[:, 1].all()
 
 
 def test_with_the_most_rewards_and_the_longest_ids_a_record_fits_in_kafka():

@@ -13,7 +13,13 @@ from longplay.bandit.scorers import LinearScorer, PickledScorer
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.scaler import Scaler
 from longplay.serving.live_policy import LivePolicy
-from longplay.state.model_registry import ModelRegistry, pin_records, promotions_record, snapshot_records
+from longplay.state.model_registry import (
+    ModelRegistry,
+    pin_records,
+    promotions_record,
+    skipped_record,
+    snapshot_records,
+)
 from longplay.state.promotions import Promotion
 
 PLAN = '[join]\nwindow = "50s"\ngrace = "0s"\n[learn]\ndelay = "10s"\nsnapshot_every = "1m"'
@@ -83,6 +89,13 @@ def test_what_cannot_be_read_or_trusted_is_logged_and_the_last_snapshot_stays(se
     assert served(serving, 5) == ("baseline", 1)
     assert "not written by longplay" in caplog.text
     assert "signing_key" in caplog.text
+
+
+def test_a_period_that_a_stall_skipped_owes_no_snapshot_and_the_next_one_does(serving):
+    serving.expect_snapshot(round(1.5 * MINUTE))
+    serving.expect_snapshot(round(2.5 * MINUTE))
+    take(serving, [*records("baseline", 1), skipped_record(2 * MINUTE)], 2.9)
+    assert [bool(serving.stale(4 * MINUTE)), bool(serving.stale(4 * MINUTE + 1))] == [False, True]
 
 
 def test_a_snapshot_that_is_overdue_or_comes_late_is_stale_until_one_comes_in_time(serving):

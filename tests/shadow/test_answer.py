@@ -12,7 +12,7 @@ from longplay.shadow.answer import answer
 A, B = (Estimate(n=900, snips=value, ess=500, lower=value - 0.05, upper=value + 0.05) for value in (0.4, 0.3))
 UNRELIABLE = Estimate(n=900, snips=0.9, reason="It is odd.")
 WINS = Comparison("a", "logged", "m", 900, 0.2, 0.15, 0.25, "better")
-LEADS = "a leads on m at 0.4, and beats the logged policy by +0.2 (95% sure of +0.15 to +0.25)."
+LEADS = "a leads on m at 0.4, and beats the logged policy by +100% (95% sure of +75% to +125%)."
 
 
 def summary(comparisons=(), **estimates):
@@ -28,15 +28,19 @@ def b_against_a(*numbers):
     ("given", "words"),
     [
         (summary(), "No policy is judged on m."),
-        (summary(a=Estimate(n=0, reason="Wait.")), "No policy can be judged on m yet. Wait."),
-        (summary(a=UNRELIABLE), "No estimate of m is reliable yet. It is odd."),
+        (summary(a=Estimate(n=0, reason="Wait.")), "No policy can be judged on m. Wait."),
+        (summary(a=UNRELIABLE), "No estimate of m is reliable. It is odd."),
         (summary([WINS], a=A), LEADS),
         (summary([WINS], c=UNRELIABLE, a=A), f"{LEADS} There is no reliable estimate for c."),
         (summary([WINS], b=B, a=A), f"{LEADS} It is not compared directly with b."),
-        (summary(b_against_a(-0.1, -0.2, 0.1, "undecided"), a=A, b=B), f"{LEADS} It cannot yet be told from b."),
+        (summary(b_against_a(-0.1, -0.2, 0.1, "undecided"), a=A, b=B), f"{LEADS} It cannot be told from b."),
         (
             summary(b_against_a(-0.1, -0.12, -0.07, "worse"), a=A, b=B),
-            f"{LEADS} It beats b by +0.1 (95% sure of +0.07 to +0.12).",
+            f"{LEADS} It beats b by +33% (95% sure of +23% to +40%).",
+        ),
+        (
+            summary(b_against_a(-0.1, -0.2, 0.1, "undecided"), a=A, b=B, c=B),
+            f"{LEADS} It cannot be told from b. It is not compared directly with c.",
         ),
         (
             summary(b_against_a(0.1, 0.07, 0.12, "better"), a=A, b=B),
@@ -44,7 +48,7 @@ def b_against_a(*numbers):
         ),
         (
             summary([Comparison("a", "logged", "m", 900, -0.1, -0.2, -0.05, "worse")], a=A),
-            "a leads on m at 0.4, but is worse than the logged policy: -0.1 (95% sure of -0.2 to -0.05).",
+            "a leads on m at 0.4, but is worse than the logged policy: −50% (95% sure of −100% to −25%).",
         ),
     ],
 )
@@ -65,7 +69,7 @@ def test_the_leaderboard_has_the_answer_then_the_verdicts_then_the_doubts_and_na
     lines, longest = shown(given, capsys, monkeypatch)
     assert (" ".join(lines[:2]), longest <= 80) == (answer(given, "m"), True)
     wanted = [
-        "a 0.400 0.350 to 0.450 +0.200 +0.150 to +0.250 better 500",
+        "a 0.400 0.350 to 0.450 +100% +75% to +125% better 500",
         "c: It is odd.",
         r"[red]\x1b[2J m 0.200 0.100 to 0.300 900",
         "Impressions 0",
@@ -79,6 +83,6 @@ def test_a_long_name_and_a_rare_metric_cut_or_fold_no_number(capsys, monkeypatch
     given = summary([Comparison(name, "logged", "m", 10**6, 0.0002, -0.00005, 0.0006, "undecided")], **{name: rare})
     given.logged["m"].mean = 0.00331
     lines, longest = shown(given, capsys, monkeypatch, columns)
-    assert (name, "0.00351 0.00302 to 0.00407 +0.00020 -0.00005 to +0.00060 undecided 24k") in pairwise(lines)
+    assert (name, "0.00351 0.00302 to 0.00407 +6.0% −1.5% to +18% undecided 24k") in pairwise(lines)
     assert longest <= 80
-    assert "(95% sure of -0.00005 to +0.0006)" in " ".join(lines)
+    assert "(95% sure of −1.5% to +18%)" in " ".join(lines)

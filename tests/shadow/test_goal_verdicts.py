@@ -56,7 +56,7 @@ def test_ship_needs_every_limit_to_hold_surely_and_reject_one_to_fail_surely(sav
             None,
             "Reject every policy: the best on saved, rare, gives +120% saved, for −39% stream_30s",
         ),
-        ({"new": (*SHIP, "Few impressions.")}, None, "Wait: new cannot be judged on the goal yet. Few impressions."),
+        ({"new": (*SHIP, "Few impressions.")}, None, "Wait: new cannot be judged on the goal. Few impressions."),
         ({}, None, "No policy is compared with the baseline."),
     ],
 )

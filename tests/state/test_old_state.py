@@ -25,6 +25,7 @@ def test_a_stored_namespace_goes_on_to_the_results_of_an_unbroken_run(version):
         found, expected = summary["policies"][policy]["engaged"], metrics["engaged"]
         # Format 1 renewed the models of the metrics on a schedule of their own. They go on from where they were.
         modelled = {name: approx(expected[name], abs=0.005) for name in ("direct", "doubly_robust") if version == 1}
+        assert found.pop("reason").split(". ")[0] == expected.pop("reason").split(". ")[0]  # the advice is reworded
         assert found == {name: approx(value) for name, value in expected.items()} | modelled
 
 

@@ -2,6 +2,8 @@
 
 import json
 import tomllib
+from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from longplay.studies import run as study_run
 from longplay.studies.design import Design
 from longplay.studies.rewards import fit_rewards
 from longplay.studies.sample import Reading
+from tests.support.browser import chromium, opened
 from tests.support.tools import tool
 
 HOSTILE = "</script><img src=x onerror='window.hacked=1'>\x1b[2J$body"
@@ -97,6 +100,30 @@ def test_the_winner_depends_on_the_metric_and_its_settings_run_when_pasted(studi
 
 
 @pytest.mark.slow
+def test_the_page_explains_its_terms_and_long_names_leave_room_for_the_plots(tmp_path):
+    names = "a" * 30, "b" * 64
+    settings = f'rewards.{names[0]} = {{kind = "mean"}}\nrewards.{names[1]} = {{kind = "threshold", seconds = 900}}'
+    assert study(tmp_path, baited(2000), "--out", tmp_path, settings=settings).exit_code == 0
+    with chromium() as browser:
+        for width in 1280, 390:
+            with opened(browser, (tmp_path / "study.html").as_uri(), width) as page:
+                page.wait_for_selector(".hm image")
+                for words in (
+                    f"mean, global [{names[0]}]",
+                    "Precision at 1",
+                    "Greedy",
+                    "win on the metric that is its own",
+                ):
+                    assert words in page.text_content("body")
+                for figure in page.locator(".plots figure").all():
+                    assert figure.locator(".nsewdrag").bounding_box()["width"] > 150
+                    for ticks, start, size in (".xtick text", "x", "width"), (".ytick text", "y", "height"):
+                        boxes = figure.locator(ticks).evaluate_all("all => all.map((e) => e.getBoundingClientRect())")
+                        boxes.sort(key=itemgetter(start))
+                        assert all(a[start] + a[size] <= b[start] for a, b in pairwise(boxes)), "labels collide"
+
+
+@pytest.mark.slow
 def test_the_page_draws_its_plots_with_no_network_and_keeps_names_as_text(studied):
     _, found, path = studied
     with sync_playwright() as playwright:
@@ -107,7 +134,7 @@ def test_the_page_draws_its_plots_with_no_network_and_keeps_names_as_text(studie
         page.goto(path.as_uri())
         page.wait_for_selector(".hm image")
         assert page.locator(".plots figure").last.locator(".point").count() == 14
-        assert any("<img src=x onerror=" in text for text in page.locator(".xtick text").all_text_contents())
+        assert any("<img" in text and "onerror=" in text for text in page.locator(".xtick text").all_text_contents())
         assert page.locator(".answer p").all_inner_texts() == [each["message"] for each in found["verdicts"].values()]
         assert page.locator("pre").text_content() == found["settings"]
         assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, 390]

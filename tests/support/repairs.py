@@ -115,7 +115,9 @@ def last_cells(run):
     """A backtest's last moments, as that table."""
     groups = {record["grouping"]: record for record in run.values("monitor") if record["kind"] == "groups"}
     return {
-        f"{name}/{cell.pop('user')}/{cell.pop('item')}": cell for name, each in groups.items() for cell in each["cells"]
+        f"{name}/{cell['user']}/{cell['item']}": {key: cell[key] for key in ("mean_s", "std_s", "gamma", "streams")}
+        for name, each in groups.items()
+        for cell in each["cells"]
     }
 
 

@@ -10,6 +10,7 @@ from harness.goal_worlds import tune
 from harness.running import plan_of, run
 from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import objects
+from longplay.schemas.labels import shortened
 from longplay.schemas.packing import decode, encode
 from longplay.shadow.answer import answer
 from longplay.shadow.merging import merge_summaries
@@ -84,7 +85,7 @@ def test_with_no_goal_the_winners_sentence_names_what_it_loses():
     assert summary.goal is None
     first = answer(summary, "saved").split(". ")[0]
     assert first.startswith("rare leads on saved")
-    assert "; it surely loses on m (-0.3" in first
+    assert "; it surely loses on m (−5" in first
     assert first.endswith("against base)")
 
 
@@ -179,7 +180,7 @@ def test_values_past_the_twentieth_are_pooled_and_any_kind_of_value_has_a_name()
     events = [e for n, v in enumerate(values) for e in stream(n, n, 60, context={"user.tier": v}, **fields)]
     found = run(events, 'shadow.segments = ["user.tier"]').summary["segments"]["user.tier"]
     counts = {value: each["baseline"]["stream_30s"]["n"] for value, each in found.items()}
-    own = ["3", "2.5", "true", "a, b", "x" * 64, *(f"v{n}" for n in range(15))]
+    own = ["3", "2.5", "true", "a, b", shortened("x" * 100, 64), *(f"v{n}" for n in range(15))]
     assert counts == dict.fromkeys([*own, "(none)"], 1) | {"(other)": 15}
 
 

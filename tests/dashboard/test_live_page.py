@@ -1,0 +1,84 @@
+"""One open page of a real server, through the failures of the worker and of a broker of its own."""
+
+import json
+import re
+import signal
+import time
+
+import pytest
+from playwright.sync_api import expect
+
+from harness.broker import Broker
+from harness.cluster import Namespace, eventually
+from harness.events import offered
+
+pytestmark = pytest.mark.kafka
+
+SETTINGS = """
+join = {window = "1s", grace = "1s"}
+learn = {snapshot_every = "2s", delay = "5s"}
+rewards.played = {kind = "threshold"}
+policies.first = {reward = "played"}
+policies.second = {explore = "uniform"}
+"""
+NEW_INSTALL = re.compile("No results yet|no alerts|No check is failing")
+
+
+def decide(space, server, count, played):
+    body = json.dumps({"user": "u", "candidates": offered("a", "b")})
+    shown = [json.loads(server.get("/v1/decide", body)[1])["impressions"][0] for _ in range(count)]
+    if played:
+        ends = [{"id": "e", "impression": each["id"], "time": each["time"], "ms_played": 500} for each in shown]
+        space.send("stream-ends", ends)
+    return shown[-1]
+
+
+def test_the_page_says_what_is_down_and_is_green_only_when_all_was_just_checked(java, visit, tmp_path):
+    with Broker(tmp_path / "broker") as broker, Namespace(broker.address, tmp_path, SETTINGS, {}) as space:
+        server = space.server()
+        reason = eventually(lambda: (answer := server.get("/readyz")) and "topics create" in answer[1] and answer, "it")
+        page = visit(f"{server.url}/")
+        header, warnings, green = page.locator("header"), page.locator("#warnings"), page.locator(".badge.well")
+        expect(warnings).to_contain_text(reason[1].strip())
+        assert not NEW_INSTALL.search(page.inner_text("body"))
+
+        space.create()
+        expect(warnings).to_contain_text("No worker has reported. Start")
+        worker = space.worker()
+        expect(green).to_have_text("No check is failing", timeout=180_000)
+        expect(header).to_contain_text("Live · serving first")
+        eventually(lambda: decide(space, server, 20, played=True)["snapshot"], "a snapshot")
+
+        # A stall: for many periods of snapshots, impressions come and nothing is learned.
+        space.wait(lambda: decide(space, server, 50, played=False) and space.status()["skipped"], "a stall")
+        stalled_ms = int(time.time() * 1000)
+        while time.time() * 1000 < stalled_ms + 12_000:
+            decide(space, server, 5, played=False)
+            time.sleep(0.2)
+        assert server.metric("longplay_snapshot_stale") == 0
+        expect(warnings).to_contain_text(re.compile(r"Stream ends stalled\. It has lasted since 20\S+ \S+ UTC, when"))
+        assert "Stale snapshot" not in page.inner_text("#health")
+        eventually(lambda: decide(space, server, 40, played=True) and green.count(), "the stall to end")
+
+        worker.end(signal.SIGKILL)
+        expect(warnings).to_contain_text("No worker has reported since 20")
+        assert (green.count(), "Not live" in header.inner_text()) == (0, True)
+        assert re.search(r"No worker has reported since \S+", warnings.inner_text())[0] in space.do("status").stderr
+
+        space.do("promote", "second")
+        expect(header).to_contain_text("serving second")
+        space.do("rollback")
+        expect(header).to_contain_text("serving first")
+        snapshot = decide(space, server, 1, played=False)["snapshot"]
+        space.do("promote", "first", "--snapshot", snapshot)
+        expect(header).to_contain_text(f"serving first, pinned to snapshot {snapshot}")
+
+        broker.kill()
+        expect(warnings).to_contain_text(f"Kafka at {broker.address}")
+        assert "No worker" not in warnings.inner_text()
+        assert "Not live" in header.inner_text()
+        late = space.server()
+        reason = eventually(lambda: (answer := late.get("/readyz")) and "Kafka at" in answer[1] and answer, "it")
+        page = visit(f"{late.url}/")
+        expect(page.locator("#warnings")).to_contain_text(reason[1].strip())
+        assert not NEW_INSTALL.search(page.inner_text("body"))
