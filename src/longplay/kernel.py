@@ -19,16 +19,19 @@ _NOT_SAVED = (
     " folder with free space to make starts quicker."
 )
 _NOT_LOADED = "The cache of compiled code in %s is damaged or unreadable (%r), so the code is compiled again."
+_COMPILING = "Compiling for this machine. That takes some seconds, and later runs do not need to."
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True, "_nrt": False}
 _warned: set[str] = set()
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, nogil: bool = True) -> Function:
     """Compile on first use, cache on disk if possible, and let other threads (Kafka's heartbeat) run meanwhile.
 
-    There is no fast-math: sums must run in event order. Numba's cache does not see a change in
-    another file, so a kernel calls only kernels of its own file.
+    A kernel makes no array, and so counts no references: its caller hands it the room for its results. That halves
+    the time to compile it. There is no fast-math: sums must run in event order. Numba's cache does not see a change
+    in another file, so a kernel calls only `inlined` parts of its own file.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=nogil, **_OPTIONS)(function)
     try:
         compiled._cache = _DiskCache(function)  # `cache=True` sets the same attribute
     except RuntimeError:
@@ -36,10 +39,30 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def exclusive_kernel(function: Function) -> Function:
+    """A kernel that writes to memory which threads share. It keeps Python's lock, so each call must be short."""
+    return kernel(function, nogil=False)
+
+
 def inlined(function: Function) -> Function:
-    """A small part of a kernel, which Python never calls. It may make no array, and so counts no references."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    """A small part of a kernel, which Python never calls."""
+    compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    for_types = compiled.get_call_template
+    # Numba would compile it once more for each constant that it is called with.
+    compiled.get_call_template = lambda types, named: for_types(tuple(map(numba.types.unliteral, types)), named)
+    return cast(Function, compiled)
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def eight_bytes(_: Any, text: Any, at: Any) -> Any:
+    """In a kernel, `eight_bytes(text, at)` reads them as one number, with the first byte lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(text)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(64).as_pointer())
+        return builder.load(address, align=1)
+
+    return numba.uint64(text, numba.int64), generate
 
 
 @numba.extending.intrinsic  # type: ignore[untyped-decorator]
@@ -87,7 +110,8 @@ class _DiskCache(caching.FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # The public method first imports all that numba could compile with, which takes a third of a second.
+            return self._load_overload(signature, context)
         except Exception as error:  # unpickling damaged bytes can raise anything
             _warn_once(_NOT_LOADED, self.cache_path, error)
             self._write(self.flush)  # a damaged index would fail the next save too

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 from river import checks, linear_model, optim
 
-from longplay.bandit.crosses import dot, vector
+from longplay.bandit.crosses import predict, vector
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.scorers import river_features
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
@@ -57,7 +57,7 @@ def test_scores_are_the_products_of_the_weights_with_the_vectors():
     batch = batch_of(({"a": 2, "t": ["x", "y"]}, {}, {"c": "z", "d": -1}), ({}, {}), ({"b": True}, {"c": 0.5}))
     weights = np.random.default_rng(0).normal(size=2**6)
     vectors = [vector(batch, impression, candidate, 6) for candidate, impression in enumerate([0, 0, 1, 2])]
-    assert dot(weights, batch, 6) == approx([weights[slots] @ values for slots, values in vectors])
+    assert predict(weights, 0, False, batch) == approx([weights[slots] @ values for slots, values in vectors])
 
 
 def test_the_scaler_standardises_magnitudes_and_leaves_categories():

@@ -93,13 +93,14 @@ class KafkaTransport(KafkaLog):
 def partitions_of(keys: Sequence[bytes], count: int) -> list[int]:
     """The partition of each key, as Kafka's Java producer chooses it. aiokafka's own takes 4 to 10 µs a key."""
     stops = np.cumsum([len(key) for key in keys], dtype=np.int64)
-    numbers: list[int] = ((_murmur2(b"".join(keys), stops) & 0x7FFFFFFF) % count).tolist()
+    _murmur2(b"".join(keys), stops, hashes := np.empty(len(keys), np.int64))
+    numbers: list[int] = ((hashes & 0x7FFFFFFF) % count).tolist()
     return numbers
 
 
 @kernel
-def _murmur2(keys: bytes, stops: Ints) -> Ints:
-    hashes, start = np.empty(len(stops), np.int64), 0
+def _murmur2(keys: bytes, stops: Ints, hashes: Ints) -> None:
+    start = 0
     for n, stop in enumerate(stops):
         state = _SEED ^ (stop - start)
         for at in range(start, stop, 4):
@@ -113,4 +114,3 @@ def _murmur2(keys: bytes, stops: Ints) -> Ints:
                 state = (state ^ word) * _MIX & _WORD
         state = (state ^ state >> 13) * _MIX & _WORD
         hashes[n], start = state ^ state >> 15, stop
-    return hashes

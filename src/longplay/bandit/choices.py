@@ -1,10 +1,11 @@
 """The candidates of many decisions, end to end, and what a policy knows of each."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from longplay.kernel import kernel
+from longplay.kernel import inlined, kernel
 from longplay.schemas.columns import Array, Floats, Ints
 
 Need = Literal["scores", "spread", "items"]
@@ -35,23 +36,24 @@ class Choices:
 
     def __init__(self, scores: Floats, first: Ints, spread: Floats = _NOTHING, items: ItemRecord = _NO_RECORD) -> None:
         self.first, self.spread, self.items = first, spread, items
-        self.scores, self.size = _tidy(scores, first)
+        self.scores, self.size = np.empty(len(scores)), np.empty(len(scores))
         """`size` is how many candidates its decision has."""
+        _tidy(np.ascontiguousarray(scores, float), first, self.scores, self.size)
 
     def total(self, values: Array) -> Floats:
         """Returns the sum of `values` over each candidate's decision."""
-        return _total(values.astype(float, copy=False), self.first)
+        return self._by_decision(_total, values)
 
     def share(self, weights: Array) -> Floats:
         return weights / self.total(weights)
 
     def gap(self, values: Floats) -> Floats:
         """Returns how far each candidate's value is below the highest of its decision."""
-        return _gap(np.ascontiguousarray(values, float), self.first)
+        return self._by_decision(_gap, values)
 
     def greedy(self, values: Floats) -> Floats:
         """Shares a probability of 1 equally among the candidates with the highest value."""
-        return _greedy(np.ascontiguousarray(values, float), self.first)
+        return self._by_decision(_greedy, values)
 
     def among_best(self, count: int) -> Floats:
         """Shares a probability of 1 among the best `count` places. Candidates that tie for the last share those."""
@@ -61,36 +63,53 @@ class Choices:
         above, places = self.scores > last, np.minimum(count, self.size)
         return self.share(above + (places - self.total(above)) * self.share(self.scores == last))
 
+    def _by_decision(self, fill: Callable[[Floats, Ints, Floats], None], values: Array) -> Floats:
+        fill(np.ascontiguousarray(values, float), self.first, found := np.empty(len(values)))
+        return found
+
 
 # These are compiled for the sake of a single decision, which numpy's cost for each call would dominate.
 @kernel
-def _tidy(scores: Floats, first: Ints) -> tuple[Floats, Floats]:
-    """Returns the scores clipped, with NaN ranked last, and the size of each candidate's decision."""
-    return np.minimum(np.fmax(scores, -_LARGEST), _LARGEST), _total(np.ones(len(scores)), first)
+def _tidy(scores: Floats, first: Ints, clipped: Floats, sizes: Floats) -> None:
+    """NaN is ranked last."""
+    for n in range(len(scores)):
+        clipped[n] = _LARGEST if scores[n] > _LARGEST else scores[n] if scores[n] > -_LARGEST else -_LARGEST
+    for decision in range(len(first) - 1):
+        for n in range(first[decision], first[decision + 1]):
+            sizes[np.uint64(n)] = first[decision + 1] - first[decision]
 
 
 @kernel
-def _total(values: Floats, first: Ints) -> Floats:
-    totals = np.empty(len(values))
+def _total(values: Floats, first: Ints, totals: Floats) -> None:
     for decision in range(len(first) - 1):
         total = 0.0
         for n in range(first[decision], first[decision + 1]):
             total += values[n]
-        totals[first[decision] : first[decision + 1]] = total
-    return totals
-
-
-@kernel
-def _gap(values: Floats, first: Ints) -> Floats:
-    gaps = np.empty(len(values))
-    for decision in range(len(first) - 1):
-        best = values[first[decision] : first[decision + 1]].max()
         for n in range(first[decision], first[decision + 1]):
-            gaps[n] = best - values[n]
-    return gaps
+            totals[n] = total
+
+
+@inlined
+def _highest(values: Floats, start: int, stop: int) -> float:
+    highest: float = values[start]
+    for n in range(start + 1, stop):
+        highest = values[np.uint64(n)] if values[np.uint64(n)] > highest else highest
+    return highest
 
 
 @kernel
-def _greedy(values: Floats, first: Ints) -> Floats:
-    best = np.where(_gap(values, first) == 0, 1.0, 0.0)
-    return best / _total(best, first)
+def _gap(values: Floats, first: Ints, gaps: Floats) -> None:
+    for decision in range(len(first) - 1):
+        highest = _highest(values, first[decision], first[decision + 1])
+        for n in range(first[decision], first[decision + 1]):
+            gaps[n] = highest - values[n]
+
+
+@kernel
+def _greedy(values: Floats, first: Ints, shares: Floats) -> None:
+    for decision in range(len(first) - 1):
+        highest, ties = _highest(values, first[decision], first[decision + 1]), 0
+        for n in range(first[decision], first[decision + 1]):
+            ties += values[np.uint64(n)] == highest
+        for n in range(first[decision], first[decision + 1]):
+            shares[np.uint64(n)] = 1 / ties if values[np.uint64(n)] == highest else 0.0

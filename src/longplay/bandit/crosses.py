@@ -7,17 +7,15 @@ suits few features and many.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from longplay.features.hashing import FeatureBatch, Keys
 from longplay.kernel import inlined, kernel, prefetch
 from longplay.schemas.columns import Array, Floats, Ints
 
 _CONTEXT, _CANDIDATE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
-_REMEMBERED = 256
+_SLOTS_OF_KNOWN = 1024
 WEIGHT, SQUARES, _SUMMED = range(3)
 """The columns of a logistic model's table. The last is 0 between steps. One read from memory brings all three."""
 
@@ -29,24 +27,28 @@ def _spread(key: np.uint32, side: np.uint64) -> np.uint64:
     return (mixed ^ (mixed >> np.uint64(32))) * side | np.uint64(1)
 
 
-@kernel
-def _side(batch: FeatureBatch, start: int, stop: int, side: np.uint64) -> tuple[npt.NDArray[np.uint64], Floats]:
-    keys, values = np.empty(stop - start + 1, np.uint64), np.empty(stop - start + 1)
-    keys[0], values[0] = side, 1.0
-    for n in range(start, stop):
-        keys[n - start + 1], values[n - start + 1] = _spread(batch.keys[n], side), batch.values[n]
-    return keys, values
-
-
-@kernel
 def vector(batch: FeatureBatch, impression: int, candidate: int, bits: int) -> tuple[Ints, Floats]:
     """The slots and values of one candidate. A slot may come more than once."""
-    context = batch.context[impression], batch.start[batch.first[impression]]
-    own = batch.start[candidate], batch.stop[candidate]
+    context = batch.context.item(impression), batch.start.item(batch.first[impression])
+    own = batch.start.item(candidate), batch.stop.item(candidate)
     size = (context[1] - context[0] + 1) * (own[1] - own[0] + 1)
     slots, crossed = np.empty(size, np.uint64), np.empty(size)
-    _cross(batch.keys, batch.values, context, own, bits, slots, crossed)
+    _vector(batch.keys, batch.values, context, own, bits, slots, crossed)
     return slots.view(np.int64), crossed
+
+
+@kernel
+def _vector(
+    keys: Keys, values: Floats, context: tuple[int, int], own: tuple[int, int], bits: int, slots: Array, crossed: Floats
+) -> None:
+    _cross(keys, values, context, own, bits, slots, crossed)
+
+
+def _room_for_a_vector(batch: FeatureBatch) -> tuple[Array, Floats]:
+    """For the slots and the values of the batch's longest."""
+    down = (batch.start[batch.first[:-1]] - batch.context + 1).repeat(np.diff(batch.first))
+    size = (down * (batch.stop - batch.start + 1)).max(initial=0)
+    return np.empty(size, np.uint64), np.empty(size)
 
 
 @inlined
@@ -67,47 +69,92 @@ def _cross(
             slots[at], crossed[at] = (left * slots[j]) >> shift, value * crossed[j] * norm
 
 
-@kernel
-def dot(weights: Array, batch: FeatureBatch, bits: int) -> Floats:
-    """The product of the weights with every candidate's vector, without building the vectors.
+def predict(weights: Array, intercept: float, logistic: bool, batch: FeatureBatch) -> Floats:
+    """The product of the weights with every candidate's vector, plus the intercept. It builds no vector."""
+    size, scores = len(batch.keys) + 1, np.empty(len(batch.start))
+    room = (
+        np.empty(size + 1, np.uint64),
+        np.empty(size),
+        np.empty(size, np.uint64),
+        np.zeros(_SLOTS_OF_KNOWN, np.uint64),
+    )
+    _predict(weights, float(intercept), logistic, len(weights).bit_length() - 1, *batch, *room, scores)
+    return scores
 
-    Candidates have many features in common, so what each feature gives with this context is remembered.
+
+@kernel
+def _predict(
+    weights: Array,
+    intercept: float,
+    logistic: bool,
+    bits: int,
+    keys: Keys,
+    values: Floats,
+    context: Ints,
+    first: Ints,
+    start: Ints,
+    stop: Ints,
+    distinct: Array,
+    given: Floats,
+    places: Array,
+    known: Array,
+    scores: Floats,
+) -> None:
+    """Candidates have many features in common, so each `distinct` one is crossed with the context once.
+
+    `given` is what that gives, `places` has each feature's place among them, and `known` is a hash table of those.
     """
-    products, shift, keys, values = np.empty(len(batch.start)), np.uint64(64 - bits), batch.keys, batch.values
-    known, given = np.zeros(_REMEMBERED, np.uint64), np.empty(_REMEMBERED)
-    for impression in range(len(batch.context)):
-        left, left_values = _side(batch, batch.context[impression], batch.start[batch.first[impression]], _CONTEXT)
-        known[:] = 0
-        for candidate in range(batch.first[impression], batch.first[impression + 1]):
-            start, stop, total = batch.start[candidate], batch.stop[candidate], 0.0
-            for n in range(start - 1, stop):
-                right = _CANDIDATE if n < start else _spread(keys[n], _CANDIDATE)
-                place = (right >> np.uint64(32)) % np.uint64(_REMEMBERED)
-                if known[place] != right:
-                    crossed = 0.0
-                    for i in range(len(left)):
-                        crossed += weights[(left[i] * right) >> shift] * left_values[i]
-                    known[place], given[place] = right, crossed
-                total += given[place] if n < start else given[place] * values[n]
-            products[candidate] = total / np.sqrt(len(left) * (stop - start + 1))
-    return products
+    shift, index = np.uint64(64 - bits), np.uint64  # a signed index would be checked for counting from the end
+    for impression in range(len(context)):
+        own, origin = range(first[impression], first[impression + 1]), start[first[impression]]
+        distinct[0], count = _CANDIDATE, index(1)
+        for n in range(origin, stop[first[impression + 1] - 1]):
+            right = distinct[count] = _spread(keys[index(n)], _CANDIDATE)
+            slot = (right >> np.uint64(32)) % np.uint64(_SLOTS_OF_KNOWN)
+            is_new = (known[slot] >= count) | (distinct[known[slot]] != right)  # a branch would often be mispredicted
+            places[index(n - origin)] = known[slot] = count if is_new else known[slot]
+            count += index(is_new)
+        for place in range(count):
+            given[place] = 0.0 + weights[(_CONTEXT * distinct[place]) >> shift]
+        for n in range(context[impression], origin):
+            left, value = _spread(keys[n], _CONTEXT), values[n]
+            for place in range(count):
+                given[place] += weights[(left * distinct[place]) >> shift] * value
+        for candidate in own:
+            total = 0.0 + given[0]
+            for n in range(start[candidate], stop[candidate]):
+                total += given[places[index(n - origin)]] * values[index(n)]
+            size = (origin - context[impression] + 1) * (stop[candidate] - start[candidate] + 1)
+            raw = total / np.sqrt(size) + intercept
+            scores[candidate] = 1 / (1 + np.exp(700.0 if raw < -700 else -raw)) if logistic else raw
 
 
-@kernel
-def predict(weights: Array, intercept: float, logistic: bool, bits: int, *fields: Any) -> Floats:
-    """A batch comes as its `fields`, since numba is slow to tell the type of a named tuple."""
-    raw = dot(weights, FeatureBatch(*fields), bits) + intercept
-    return 1 / (1 + np.exp(np.minimum(-raw, 700.0))) if logistic else raw
-
-
-@kernel
 def learn_logistic(table: Floats, batch: FeatureBatch, targets: Floats, bits: int, rate: float, eps: float) -> None:
     """One AdaGrad step on the log loss of each impression's first candidate."""
     keys, features, context, first, start, stop = batch
     starts, stops = start[first[:-1]], stop[first[:-1]]
     sizes = np.append((starts - context + 1) * (stops - starts + 1), 0)
+    room = np.empty((2, sizes.max()), np.uint64), np.empty((2, sizes.max()))
+    _learn_logistic(table, keys, features, context, starts, stops, sizes, targets, bits, rate, eps, *room)
+
+
+@kernel
+def _learn_logistic(
+    table: Floats,
+    keys: Keys,
+    features: Floats,
+    context: Ints,
+    starts: Ints,
+    stops: Ints,
+    sizes: Ints,
+    targets: Floats,
+    bits: int,
+    rate: float,
+    eps: float,
+    slots: Array,
+    values: Floats,
+) -> None:
     # Waiting for memory is much of a step, so the next impression's rows are fetched during this one's update.
-    slots, values = np.empty((2, sizes.max()), np.uint64), np.empty((2, sizes.max()))
     for impression in range(-1, len(targets)):  # the first round only looks ahead
         own, following, logit = impression & 1, impression + 1, 0.0
         if following < len(targets):
@@ -128,23 +175,30 @@ def learn_logistic(table: Floats, batch: FeatureBatch, targets: Floats, bits: in
             table[slot, WEIGHT] -= rate * gradient / np.sqrt(table[slot, SQUARES] + eps)
 
 
-@kernel
 def moments(means: Floats, variances: Floats, batch: FeatureBatch, bits: int) -> Floats:
     """Each candidate's mean score, its variance, and the part of that which it shares with the other candidates."""
-    found = np.zeros((3, len(batch.start)))
-    for impression in range(len(batch.context)):
-        for candidate in range(batch.first[impression], batch.first[impression + 1]):
-            slots, values = vector(batch, impression, candidate, bits)
-            across = batch.stop[candidate] - batch.start[candidate] + 1
-            for n in range(len(slots)):
-                found[0, candidate] += means[slots[n]] * values[n]
-                found[1, candidate] += variances[slots[n]] * values[n] ** 2
-                if n % across == 0:
-                    found[2, candidate] += variances[slots[n]] * values[n] ** 2
+    _moments(means, variances, batch, bits, *_room_for_a_vector(batch), found := np.zeros((3, len(batch.start))))
     return found
 
 
 @kernel
+def _moments(
+    means: Floats, variances: Floats, batch: FeatureBatch, bits: int, slots: Array, values: Floats, found: Floats
+) -> None:
+    for impression in range(len(batch.context)):
+        context = batch.context[impression], batch.start[batch.first[impression]]
+        for candidate in range(batch.first[impression], batch.first[impression + 1]):
+            own = batch.start[candidate], batch.stop[candidate]
+            _cross(batch.keys, batch.values, context, own, bits, slots, values)
+            across = own[1] - own[0] + 1
+            for n in range((context[1] - context[0] + 1) * across):
+                found[0, candidate] += means[slots[n]] * values[n]
+                found[1, candidate] += variances[slots[n]] * values[n] ** 2
+                if n % across == 0:
+                    found[2, candidate] += variances[slots[n]] * values[n] ** 2
+
+
+@inlined
 def _truncated_gaussian(margin: float) -> tuple[float, float]:
     """How far a standard Gaussian's mean rises, and by what share its variance falls, once it is above -margin."""
     margin = max(margin, -30.0)
@@ -152,20 +206,35 @@ def _truncated_gaussian(margin: float) -> tuple[float, float]:
     return rise, rise * (rise + margin)
 
 
-@kernel
 def learn_probit(means: Floats, variances: Floats, batch: FeatureBatch, targets: Floats, bits: int) -> None:
     """One update for each impression's first candidate. A target between 0 and 1 mixes the two updates."""
-    summed = np.zeros(len(means))
+    _learn_probit(means, variances, batch, targets, bits, *_room_for_a_vector(batch), np.zeros(len(means)))
+
+
+@kernel
+def _learn_probit(
+    means: Floats,
+    variances: Floats,
+    batch: FeatureBatch,
+    targets: Floats,
+    bits: int,
+    slots: Array,
+    values: Floats,
+    summed: Floats,
+) -> None:
     for impression, target in enumerate(targets):
-        slots, values = vector(batch, impression, batch.first[impression], bits)
-        for n in range(len(slots)):
+        own = batch.start[batch.first[impression]], batch.stop[batch.first[impression]]
+        _cross(batch.keys, batch.values, (batch.context[impression], own[0]), own, bits, slots, values)
+        size, variance, mean = (own[0] - batch.context[impression] + 1) * (own[1] - own[0] + 1), 0.0, 0.0
+        for n in range(size):
             summed[slots[n]] += values[n]
-        for n in range(len(slots)):
+        for n in range(size):
             values[n], summed[slots[n]] = summed[slots[n]], 0.0
-        spread = math.sqrt(1 + np.sum(variances[slots] * values * values))
-        margin = np.sum(means[slots] * values) / spread
+            variance, mean = variance + variances[slots[n]] * values[n] * values[n], mean + means[slots[n]] * values[n]
+        spread = math.sqrt(1 + variance)
+        margin = mean / spread
         (up, sure_up), (down, sure_down) = _truncated_gaussian(margin), _truncated_gaussian(-margin)
         step, sure = target * up - (1 - target) * down, target * sure_up + (1 - target) * sure_down
-        for n, slot in enumerate(slots):
+        for n, slot in enumerate(slots[:size]):
             means[slot] += values[n] * variances[slot] / spread * step
             variances[slot] *= 1 - (values[n] / spread) ** 2 * variances[slot] * sure

@@ -23,7 +23,7 @@ class LinearScorer(Struct, tag="linear"):
     logistic: bool
 
     def score(self, batch: FeatureBatch, key: bytes = b"") -> Floats:
-        return predict(self.weights, self.intercept, self.logistic, len(self.weights).bit_length() - 1, *batch)
+        return predict(self.weights, self.intercept, self.logistic, batch)
 
 
 class PickledScorer(Struct, tag="pickled", dict=True):

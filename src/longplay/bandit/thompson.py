@@ -10,21 +10,40 @@ from longplay.schemas.columns import Floats, Ints
 _STEPS, _REACH = 48, 4.5
 
 
-@kernel
 def probability_of_being_best(mean: Floats, spread: Floats, first: Ints) -> Floats:
     """Integrates over the highest draw's value, in steps. A step's probability goes to those that may have drawn it."""
-    probabilities, log_below, rise = np.zeros(len(mean)), np.empty(len(mean)), np.empty(len(mean))
-    for decision in range(len(first) - 1):
-        start, stop = first[decision], first[decision + 1]
-        centre, width = mean[start:stop] - mean[start:stop].max(), np.maximum(spread[start:stop], 1e-9)
-        low, high = (centre - _REACH * width).max(), (centre + _REACH * width).max()
-        all_below = 0.0
-        for step in range(_STEPS + 1):
-            value = low + (high - low) * (step / _STEPS) ** 2  # finest where a narrow leader lies
-            for n in range(start, stop):
-                now = math.log(0.5 * math.erfc((centre[n - start] - value) / (width[n - start] * math.sqrt(2))))
-                rise[n], log_below[n] = max(now - log_below[n], 0.0) if step else 0.0, now
-            before, all_below, risen = all_below, math.exp(log_below[start:stop].sum()), rise[start:stop].sum()
-            if risen > 0:
-                probabilities[start:stop] += max(all_below - before, 0.0) * rise[start:stop] / risen
+    centre = mean - np.maximum.reduceat(mean, first[:-1]).repeat(np.diff(first))
+    width, probabilities = np.maximum(spread, 1e-9), np.zeros(len(mean))
+    low, high = (np.maximum.reduceat(edge, first[:-1]) for edge in (centre - _REACH * width, centre + _REACH * width))
+    _integrate(centre, width, low, high, first, np.empty(len(mean)), np.empty(len(mean)), probabilities)
     return probabilities
+
+
+@kernel
+def _integrate(
+    centre: Floats,
+    width: Floats,
+    low: Floats,
+    high: Floats,
+    first: Ints,
+    log_below: Floats,
+    rise: Floats,
+    found: Floats,
+) -> None:
+    for decision in range(len(first) - 1):
+        own, all_below = range(first[decision], first[decision + 1]), 0.0
+        for step in range(_STEPS + 1):
+            # The steps are finest where a narrow leader lies.
+            value, log_all_below, risen = (
+                low[decision] + (high[decision] - low[decision]) * (step / _STEPS) ** 2,
+                0.0,
+                0.0,
+            )
+            for n in own:
+                now = math.log(0.5 * math.erfc((centre[n] - value) / (width[n] * math.sqrt(2))))
+                rise[n], log_below[n] = max(now - log_below[n], 0.0) if step else 0.0, now
+                log_all_below, risen = log_all_below + now, risen + rise[n]
+            before, all_below = all_below, math.exp(log_all_below)
+            if risen > 0:
+                for n in own:
+                    found[n] += max(all_below - before, 0.0) * rise[n] / risen

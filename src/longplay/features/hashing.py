@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from longplay.features.scan import CANDIDATE, NOT_PLAIN, scan
+from longplay.features.scan import CANDIDATE, NOT_PLAIN, Singles, scan_one
 from longplay.features.vectors import with_vectors
-from longplay.kernel import kernel
-from longplay.schemas.columns import Floats, Ints, Objects
+from longplay.kernel import eight_bytes, kernel
+from longplay.schemas.columns import Floats, Ints, Objects, lengths
 from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, Vectors, is_vector, plain_json
 
 FEATURE_BYTES = 8
@@ -76,10 +76,12 @@ def _hashed(context: object, candidates: object, vectors: list[Vectors]) -> byte
 
 def hash_plain(context: bytes, candidates: bytes, vectors: Sequence[Vectors]) -> bytes:
     """JSON in the plain form, and apart from it the vectors of the context and of each candidate, if there are any."""
-    features, _, place, _ = scan(context, candidates, b'""', True)
+    _, scanned = scan_one(context, candidates, b'""', True)
+    stop, place, _, _ = scanned.rows[0].tolist()
     if place == NOT_PLAIN:
         raise ValueError(f"there are over {MAX_FEATURES} features in a set, or a list holds more than strings")
-    return with_vectors(features.tobytes(), vectors[0], vectors[1:]) if any(vectors) else features.tobytes()
+    features = scanned.features[:stop].tobytes()
+    return with_vectors(features, vectors[0], vectors[1:]) if any(vectors) else features
 
 
 class FeatureBatch(NamedTuple):
@@ -97,46 +99,46 @@ class FeatureBatch(NamedTuple):
 
     @classmethod
     def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":
-        sizes = np.fromiter(map(len, impressions), np.int64, len(impressions)) // FEATURE_BYTES
-        return cls(*_unpack(b"".join(impressions), sizes))
+        data, sizes = b"".join(impressions), lengths(impressions)
+        keys, values = np.empty(size := len(data) // FEATURE_BYTES, np.uint32), np.empty(size)
+        context, first = np.empty(len(sizes), np.int64), np.empty(len(sizes) + 1, np.int64)
+        start, stop = np.empty(size + 1, np.int64), np.empty(size + 1, np.int64)
+        count = _unpack(data, np.frombuffer(data, np.float32), sizes, keys, values, context, first, start, stop)
+        return cls(keys, values, context, first, start[:count], stop[:count])
 
     def only(self, chosen: Ints, rows: Ints | slice = _ALL) -> "FeatureBatch":
         """The impressions in `rows`, each with its chosen candidate alone."""
         first = self.first[:-1][rows]
-        spans = self.context[rows], self.start[first], self.start[first + chosen], self.stop[first + chosen]
-        keys, values, context, start, stop = _copy_spans(self.keys, self.values, np.column_stack(spans))
-        return FeatureBatch(keys, values, context, np.arange(len(chosen) + 1), start, stop)
+        starts = np.column_stack([self.context[rows], self.start[first + chosen]]).ravel()
+        sizes = np.column_stack([self.start[first], self.stop[first + chosen]]).ravel() - starts
+        stops = np.cumsum(sizes)
+        taken = np.repeat(starts - stops + sizes, sizes) + np.arange(sizes.sum())
+        context, start, stop = (stops - sizes)[::2].copy(), stops[::2].copy(), stops[1::2].copy()
+        return FeatureBatch(self.keys[taken], self.values[taken], context, np.arange(len(chosen) + 1), start, stop)
 
 
 @kernel
-def _copy_spans(keys: Keys, values: Floats, spans: Ints) -> tuple[Keys, Floats, Ints, Ints, Ints]:
-    """Each row of `spans` says where a context starts and stops, and then where a candidate does."""
-    size, end = np.sum(spans[:, 1] - spans[:, 0] + spans[:, 3] - spans[:, 2]), 0
-    new_keys, new_values, edges = np.empty(size, np.uint32), np.empty(size), np.empty((3, len(spans)), np.int64)
-    for row in range(len(spans)):
-        for side in range(2):
-            edges[side, row] = end
-            for n in range(spans[row, 2 * side], spans[row, 2 * side + 1]):
-                new_keys[end], new_values[end], end = keys[n], values[n], end + 1
-        edges[2, row] = end
-    return new_keys, new_values, edges[0], edges[1], edges[2]
-
-
-@kernel
-def _unpack(entries: bytes, sizes: Ints) -> tuple[Keys, Floats, Ints, Ints, Ints, Ints]:
-    words = np.frombuffer(entries, np.uint32)
-    keys, singles, count = np.empty(len(words) // 2, np.uint32), words.view(np.float32), 0
-    values, context, first = np.empty(len(keys)), np.empty(len(sizes), np.int64), np.zeros(len(sizes) + 1, np.int64)
+def _unpack(
+    data: bytes,
+    singles: Singles,
+    sizes: Ints,
+    keys: Keys,
+    values: Floats,
+    context: Ints,
+    first: Ints,
+    start: Ints,
+    stop: Ints,
+) -> int:
+    """`singles` is `data` as floats, and `sizes` are each impression's bytes. Returns the number of candidates."""
     for n in range(len(keys)):
-        keys[n], values[n] = words[2 * n], singles[2 * n + 1]
-        count += keys[n] & CANDIDATE != 0
-    start, stop, end, count = np.empty(count, np.int64), np.empty(count, np.int64), 0, 0
-    for impression, size in enumerate(sizes):
-        context[impression], end = end, end + size
-        for n in range(end - size, end):
-            if keys[n] & CANDIDATE:
-                if count > first[impression]:
-                    stop[count - 1] = n
-                start[count], stop[count], count = n, end, count + 1
+        keys[n], values[n] = eight_bytes(data, FEATURE_BYTES * n), singles[2 * n + 1]
+    end = count = first[0] = 0
+    for impression in range(len(sizes)):
+        context[impression], end = end, end + sizes[impression] // FEATURE_BYTES
+        for n in range(context[impression], end):
+            start[np.uint64(count)] = n  # which the next overwrites, unless a candidate starts here
+            count += keys[np.uint64(n)] & CANDIDATE != 0
+        for candidate in range(first[impression], count):
+            stop[candidate] = start[candidate + 1] if candidate + 1 < count else end
         first[impression + 1] = count
-    return keys, values, context, first, start, stop
+    return count

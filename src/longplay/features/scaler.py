@@ -54,7 +54,8 @@ class Scaler(Struct, omit_defaults=True):
         return Scaler(self.table.copy())
 
     def scale(self, batch: FeatureBatch) -> FeatureBatch:
-        return FeatureBatch(batch.keys, _scale(self.table, batch.keys, batch.values), *batch[2:])
+        _scale(self.table, batch.keys, scaled := batch.values.copy())
+        return FeatureBatch(batch.keys, scaled, *batch[2:])
 
     def learn_and_scale(self, batch: FeatureBatch) -> FeatureBatch:
         """Each value is learned and then scaled, in turn, so the batch size does not matter."""
@@ -62,27 +63,25 @@ class Scaler(Struct, omit_defaults=True):
             self.recent = np.zeros((_SLOTS, _SAMPLE + _SAMPLE_SIZE))
             # A table that was stored alone has a history, which one short sample must not overrule.
             self.recent[(self.table[:, _COUNT] > _SAMPLE_SIZE) & (self.table[:, _VARIANCE] > 0), _CHECKED] = True
-        scaled = _learn_and_scale(self.table, self.recent, self.impressions, batch.keys, batch.values, batch.context)
+        scaled = batch.values.copy()
+        _learn_and_scale(self.table, self.recent, self.impressions, batch.keys, scaled, batch.context)
         self.impressions += len(batch.context)
         return batch._replace(values=scaled)
 
 
 @kernel
-def _scale(table: Floats, keys: npt.NDArray[np.uint32], values: Floats) -> Floats:
-    scaled = values.copy()
+def _scale(table: Floats, keys: npt.NDArray[np.uint32], values: Floats) -> None:
     for n in range(len(keys)):
         if keys[n] & MAGNITUDE:
             slot = _find(table, keys[n])
-            scaled[n] = _standardised(table[slot], values[n]) if slot >= 0 else 0.0
-    return scaled
+            values[n] = _standardised(table[slot], values[n]) if slot >= 0 else 0.0
 
 
 @kernel
 def _learn_and_scale(
     table: Floats, recent: Floats, earlier: int, keys: npt.NDArray[np.uint32], values: Floats, starts: Ints
-) -> Floats:
+) -> None:
     """`starts` says where each impression starts, and `earlier` how many came before the first."""
-    scaled = values.copy()
     for impression in range(len(starts)):
         now = earlier + impression
         for n in range(starts[impression], starts[impression + 1] if impression + 1 < len(starts) else len(keys)):
@@ -92,7 +91,7 @@ def _learn_and_scale(
             if slot < 0:
                 slot = _evict(table, recent, keys[n], now)
             if slot < 0:
-                scaled[n] = 0.0
+                values[n] = 0.0
                 continue
             table[slot, _KEY], recent[slot, _LAST_SEEN] = keys[n], now
             _learn(table[slot], recent[slot], values[n])
@@ -100,8 +99,7 @@ def _learn_and_scale(
                 _learn(recent[slot], recent[slot], values[n])
             if _sample(recent[slot], values[n]):
                 _check(table, recent, slot)
-            scaled[n] = _standardised(table[slot], values[n])
-    return scaled
+            values[n] = _standardised(table[slot], values[n])
 
 
 @inlined
@@ -130,7 +128,7 @@ def _evict(table: Floats, recent: Floats, key: np.uint32, now: int) -> int:
         if idle > longest:
             idlest, longest = slot, idle  # type: ignore[assignment]
     if idlest >= 0:
-        table[idlest], recent[idlest] = 0.0, 0.0
+        table[idlest, :], recent[idlest, :] = 0.0, 0.0
     return idlest
 
 
@@ -174,7 +172,7 @@ def _sample(recent: Floats, value: float) -> bool:
     return place + 2 == _SAMPLE_SIZE
 
 
-@kernel
+@inlined
 def _check(table: Floats, recent: Floats, slot: int) -> None:
     """Compare a feature's moments with its sample, and start, end or adopt the second set.
 

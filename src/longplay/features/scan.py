@@ -3,12 +3,18 @@
 The text must be valid JSON: that is why no loop checks for the end, and why commas and colons count as space.
 Only the plain form is read, which is escaped as `plain_json` does it, and has no value of the wrong type.
 A key is the top of FNV-1a over the bytes of a name and a value, and is part of the stored format.
+
+Candidates come again and again, so the features of each are cached under their text. The whole text is compared, so
+no result depends on the cache.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from longplay.kernel import inlined, kernel
+from longplay.kernel import eight_bytes, exclusive_kernel, inlined
 from longplay.schemas.columns import Ints
 from longplay.schemas.events import LARGEST_FEATURE, MAX_CANDIDATES, MAX_FEATURES, MAX_ID_LENGTH
 
@@ -28,6 +34,49 @@ _OBJECT, _OBJECT_END, _LIST, _LIST_END, _NULL, _E = b"{}[]ne"
 _START, _PRIME, _MIX = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3), np.uint64(0x9E3779B97F4A7C15)
 _HALF, _TOP, _FLAGS = np.uint64(32), np.uint64(0xFFFFFFFF00000000), np.uint64(MAGNITUDE | CANDIDATE)
 _MOST_DIGITS, _DEEPEST = 100, 50
+_ONES, _BRACES, _HIGHS = (np.uint64(0x0101010101010101 * byte) for byte in (1, _OBJECT_END, 0x80))
+_ONE = np.float32(1).view(np.uint32).astype(np.uint64) << _HALF
+
+PADDING = bytes(8)
+"""What a text must end in, since it is read eight bytes at a time."""
+
+_SLOT_BITS, _END = 16, 2**16
+_cache = np.zeros(2**21, np.uint64)
+"""It starts with a hash table, whose slots have half of a text's hash and where its entry starts. At `_END` is how many
+words of entries follow. An entry has the sizes of the text and the set, the text, and the features. Once the entries
+fill these 16 MB, all are dropped."""
+
+_Room = tuple[Words, Singles, npt.NDArray[np.uint32]]
+_values = np.empty(MAX_FEATURES + 2, np.float32)
+_room = np.empty(len(_values), np.uint64), _values, _values.view(np.uint32)
+"""Where one set is sorted: its ranks, its values, and the bits of those."""
+
+
+class Scanned(NamedTuple):
+    features: Words
+    """Those of all rows, end to end. It is longer than they are."""
+    rows: Ints
+    """For each: where its features stop, the place of its item, how many candidates it has, and what else those have.
+
+    The place is past the end if the item has none. It is `NOT_PLAIN` for any other form and, unless `trusted`, for ids
+    that are doubtful or too many.
+    """
+    ids: Ints
+    """For each candidate of the last row: where its id starts and stops in the text, and the id's hash."""
+
+
+def scan_one(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple[bytes, Scanned]:
+    """The text that was scanned, too."""
+    text = b"".join((context, candidates, item, PADDING))
+    return text, scan(text, np.array(((0, len(context), len(context) + len(candidates)),)), trusted)
+
+
+def scan(text: bytes, starts: Ints, trusted: bool) -> Scanned:
+    """Each row of `starts` says where in `text` a context starts, where a list of candidates does, and an item's id."""
+    features, rows = np.empty(len(text) // 3 + 2, np.uint64), np.empty((len(starts), 4), np.int64)
+    ids = np.empty((len(text) // 8 + 1, 3), np.int64)
+    _scan(text, starts, trusted, _cache, _room, features, rows, ids)
+    return Scanned(features, rows, ids)
 
 
 @inlined
@@ -78,25 +127,26 @@ def _number(text: bytes, at: int) -> tuple[int, float]:
 
 
 @inlined
-def _insert(ranks: Words, values: Singles, start: int, stop: int, rank: np.uint64, value: float) -> int:
-    """Keep a set sorted, so that the order in which a producer wrote it changes no sum. Returns its new stop."""
-    place = stop
-    while place > start and ranks[place - 1] > rank:
+def _insert(ranks: Words, values: Singles, size: int, rank: np.uint64, value: float) -> int:
+    """Keep a set sorted, so that the order in which a producer wrote it changes no sum. Returns its new size."""
+    place = size
+    while place and ranks[place - 1] > rank:
         place -= 1
-    if place > start and ranks[place - 1] == rank:
-        return stop
-    for n in range(stop, place, -1):
-        ranks[n], values[n] = ranks[n - 1], values[n - 1]
+    if place and ranks[place - 1] == rank:
+        return size
+    n = size
+    while n > place:
+        ranks[n], values[n], n = ranks[n - 1], values[n - 1], n - 1
     ranks[place], values[place] = rank, value
-    return stop + 1
+    return size + 1
 
 
 @inlined
-def _features(text: bytes, at: int, ranks: Words, values: Singles, start: int) -> tuple[int, int]:
+def _features(text: bytes, at: int, room: _Room, features: Words, start: int) -> tuple[int, int]:
     """Read one set. A rank is the hash of the name, and below that the key. Returns where the text and the set stop."""
     if _byte(text, at) != _OBJECT:
         return at + 4 if _byte(text, at) == _NULL else NOT_PLAIN, start
-    at, stop, in_list, name = _next(text, at + 1), start, False, _START
+    (ranks, values, bits), at, size, in_list, name = room, _next(text, at + 1), 0, False, _START
     while _byte(text, at) != _OBJECT_END:
         if not in_list:
             at, name = _word(text, at, _START)
@@ -104,21 +154,79 @@ def _features(text: bytes, at: int, ranks: Words, values: Singles, start: int) -
         mark = _byte(text, at)
         if mark == _LIST_END or (mark == _LIST and not in_list):
             at, in_list = at + 1, not in_list
-        elif mark == _OBJECT or (in_list and mark != _QUOTE) or stop - start > MAX_FEATURES:
-            return NOT_PLAIN, stop
+        elif mark == _OBJECT or (in_list and mark != _QUOTE):
+            return NOT_PLAIN, start
         elif mark == _NULL:
             at += 4
-        elif _MINUS <= mark <= _NINE:
-            at, value = _number(text, at)
-            if not abs(value) <= 2 * LARGEST_FEATURE:
-                return NOT_PLAIN, stop
-            rank = name & _TOP | (name >> _HALF) & ~_FLAGS | np.uint64(MAGNITUDE)
-            stop = _insert(ranks, values, start, stop, rank, min(max(value, -LARGEST_FEATURE), LARGEST_FEATURE))
         else:
-            at, category = _word(text, at, name)
-            stop = _insert(ranks, values, start, stop, name & _TOP | (category >> _HALF) & ~_FLAGS, 1.0)
+            if _MINUS <= mark <= _NINE:
+                at, value = _number(text, at)
+                key = (name >> _HALF) & ~_FLAGS | np.uint64(MAGNITUDE)
+            else:
+                (at, category), value = _word(text, at, name), 1.0
+                key = (category >> _HALF) & ~_FLAGS
+            clipped = (
+                LARGEST_FEATURE if value > LARGEST_FEATURE else -LARGEST_FEATURE if value < -LARGEST_FEATURE else value
+            )
+            size = _insert(ranks, values, size, name & _TOP | key, clipped)
+            if size > MAX_FEATURES or not abs(value) <= 2 * LARGEST_FEATURE:
+                return NOT_PLAIN, start
         at = _next(text, at)
-    return at + 1 if stop - start <= MAX_FEATURES else NOT_PLAIN, stop
+    for n in range(size):
+        features[start + n] = ranks[n] & ~_TOP | np.uint64(bits[n]) << _HALF
+    return at + 1, start + size
+
+
+@inlined
+def _braces(word: np.uint64) -> np.uint64:
+    """0 if no byte is }. Else its lowest bit that is set is the top one of the first such byte."""
+    return ((word ^ _BRACES) - _ONES) & ~(word ^ _BRACES) & _HIGHS
+
+
+@inlined
+def _to_first_brace(text: bytes, at: int) -> tuple[int, np.uint64, np.uint64]:
+    """How many bytes there are up to and with the first }, the last word of those without what follows, and a hash."""
+    start, state, word = at, _START, eight_bytes(text, at)
+    while not _braces(word):
+        at, state = at + 8, (state << np.uint64(7) | state >> np.uint64(57)) + word * _MIX
+        word = eight_bytes(text, at)
+    braces = _braces(word)
+    last = word & (braces ^ (braces - np.uint64(1)))
+    mixed = (state ^ last) * _MIX
+    return at - start + np.int64(trailing_zeros(braces)) // 8 + 1, last, (mixed ^ mixed >> _HALF) * _MIX
+
+
+@inlined
+def _cached_features(text: bytes, at: int, cache: Words, room: _Room, features: Words, start: int) -> tuple[int, int]:
+    """A text is cached when it comes for the second time, so those that never repeat cost little."""
+    length, last, hashed = _to_first_brace(text, at)
+    slot, words = hashed >> np.uint64(64 - _SLOT_BITS), (length - 1) // 8
+    mark = hashed << _HALF
+    seen, entry = cache[slot] & _TOP == mark, np.int64(cache[slot] & ~_TOP)
+    if seen and entry and np.int64(cache[entry] >> _HALF) == length:
+        differences, size = cache[entry + 1 + words] ^ last, np.int64(cache[entry] & ~_TOP)
+        for n in range(words):
+            differences |= cache[np.uint64(entry + 1 + n)] ^ eight_bytes(text, at + 8 * n)
+        if not differences:
+            for n in range(size):
+                features[np.uint64(start + n)] = cache[np.uint64(entry + 2 + words + n)]
+            return at + length, start + size
+    end, stop = _features(text, at, room, features, start)
+    if seen and end == at + length:  # else the brace was inside a string
+        needed = 2 + words + stop - start
+        if _END + 1 + np.int64(cache[_END]) + needed > len(cache):
+            for n in range(_END + 1):
+                cache[n] = 0
+        entry = _END + 1 + np.int64(cache[_END])
+        cache[entry], cache[entry + 1 + words] = np.uint64(length) << _HALF | np.uint64(stop - start), last
+        for n in range(words):
+            cache[entry + 1 + n] = eight_bytes(text, at + 8 * n)
+        for n in range(stop - start):
+            cache[entry + 2 + words + n] = features[start + n]
+        cache[_END] += np.uint64(needed)
+        mark |= np.uint64(entry)
+    cache[slot] = mark
+    return end, stop
 
 
 @inlined
@@ -142,80 +250,49 @@ def _is_id(text: bytes, start: int, stop: int) -> bool:
     return _digits(text, start, 0.0)[0] == stop and 0 < stop - start <= MAX_ID_LENGTH
 
 
-@inlined
-def _candidate(
-    text: bytes, at: int, ranks: Words, values: Singles, start: int, trusted: bool
-) -> tuple[int, int, int, int, int]:
-    """Returns where the text and the features stop, where the id starts and stops, and what else it has."""
-    id_start = id_stop = stop = others = 0
-    at = _next(text, at + 1) if _byte(text, at) == _OBJECT else NOT_PLAIN
-    while at != NOT_PLAIN and _byte(text, at) != _OBJECT_END:
-        at, field = _word(text, at, _START)
-        at = _next(text, at)
-        is_id, is_features = field == _word(b'"id"', 0, _START)[1], field == _word(b'"features"', 0, _START)[1]
-        if is_id and not id_stop:
-            id_start, (id_stop, ranks[start]) = at, _word(text, at, _MIX)
-            at = id_stop if trusted or _is_id(text, id_start, id_stop) else NOT_PLAIN
-        elif is_features and not stop:
-            at, stop = _features(text, at, ranks, values, start + 1)
-        else:
-            at = NOT_PLAIN if is_id or is_features else _skip(text, at)
-            others |= SCORES if field == _word(b'"scores"', 0, _START)[1] else UNKNOWN_KEYS
-        at = at if at == NOT_PLAIN else _next(text, at)
-    return at + 1 if at != NOT_PLAIN and id_stop else NOT_PLAIN, max(stop, start + 1), id_start, id_stop, others
+def _name(text: bytes) -> np.uint64:
+    """What `_word` gives for the name of a field."""
+    state = int(_START)
+    for byte in text:
+        state = (state ^ byte) * int(_PRIME) % 2**64
+    return np.uint64((state ^ state >> 32) * int(_MIX) % 2**64)
 
 
-@kernel
-def scan(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple[Words, Ints, int, int]:
-    """The features, where each id lies in `candidates`, the place of `item`, and what else the candidates have.
-
-    The place is past the end if `item` has none. It is `NOT_PLAIN` for any other form and, unless `trusted`, for ids
-    that are doubtful or too many.
-    """
-    room = (len(context) + len(candidates)) // 3 + 2
-    ranks, values = np.empty(room, np.uint64), np.empty(room, np.float32)
-    ids, spans = np.empty(len(candidates) // 8 + 1, np.uint64), np.empty((len(candidates) // 8 + 1, 2), np.int64)
-    (at, stop), count, others = _features(context, 0, ranks, values, 0), 0, 0
-    at = _next(candidates, 1) if at != NOT_PLAIN and _byte(candidates, 0) == _LIST else NOT_PLAIN
-    while at != NOT_PLAIN and _byte(candidates, at) != _LIST_END:
-        start = stop
-        at, stop, spans[count, 0], spans[count, 1], own = _candidate(candidates, at, ranks, values, start, trusted)
-        ids[count], ranks[start] = ranks[start], (ranks[start] >> _HALF) & ~_FLAGS | np.uint64(CANDIDATE)
-        values[start], twice = 1, False
-        for earlier in range(count):
-            twice |= ids[earlier] == ids[count]
-        count, others = count + 1, others | own
-        doubtful = not trusted and (twice or count > MAX_CANDIDATES)
-        at = NOT_PLAIN if at == NOT_PLAIN or doubtful else _next(candidates, at)
-    place, wanted = 0, _word(item, 0, _MIX)[1]
-    while place < count and ids[place] != wanted:
-        place += 1
-    return _with_values(ranks, values, stop), spans[:count], NOT_PLAIN if at == NOT_PLAIN else place, others
+_ID, _FEATURES, _SCORES = map(_name, (b"id", b"features", b"scores"))
 
 
-@kernel
-def scan_many(contexts: bytes, context_stops: Ints, candidates: bytes, candidate_stops: Ints) -> tuple[Words, Ints]:
-    """The features of many impressions that have one candidate each, and where each one's stop.
-
-    A stop is `NOT_PLAIN` for any other form.
-    """
-    room = (len(contexts) + len(candidates)) // 3 + 2
-    ranks, values, stops = np.empty(room, np.uint64), np.empty(room, np.float32), np.full(len(context_stops), NOT_PLAIN)
-    context_at = candidate_at = stop = 0
-    for row in range(len(stops)):
-        at, start = _features(contexts, context_at, ranks, values, stop)
-        if at != NOT_PLAIN:
-            at, stop, _, _, _ = _candidate(candidates, candidate_at, ranks, values, start, True)
-        if at == NOT_PLAIN:
-            break
-        ranks[start], values[start] = (ranks[start] >> _HALF) & ~_FLAGS | np.uint64(CANDIDATE), 1
-        stops[row], context_at, candidate_at = stop, context_stops[row], candidate_stops[row]
-    return _with_values(ranks, values, stop), stops
-
-
-@kernel
-def _with_values(ranks: Words, values: Singles, stop: int) -> Words:
-    bits = values.view(np.uint32)
-    for n in range(stop):
-        ranks[n] = ranks[n] & ~_TOP | np.uint64(bits[n]) << _HALF
-    return ranks[:stop]
+@exclusive_kernel
+def _scan(
+    text: bytes, starts: Ints, trusted: bool, cache: Words, room: _Room, features: Words, rows: Ints, ids: Ints
+) -> None:
+    done = 0
+    for row in range(len(starts)):
+        (at, stop), count, others = _features(text, starts[row, 0], room, features, done), 0, 0
+        at = _next(text, starts[row, 1] + 1) if at != NOT_PLAIN and _byte(text, starts[row, 1]) == _LIST else NOT_PLAIN
+        while at != NOT_PLAIN and _byte(text, at) == _OBJECT:
+            at, start, stop, id_stop, has_features = _next(text, at + 1), stop, stop + 1, 0, False
+            while at != NOT_PLAIN and _byte(text, at) != _OBJECT_END:
+                at, field = _word(text, at, _START)
+                at = _next(text, at)
+                if field == _ID and not id_stop:
+                    id_stop, id = _word(text, at, _MIX)
+                    ids[count, 0], ids[count, 1], ids[count, 2] = at, id_stop, np.int64(id)
+                    features[start] = (id >> _HALF) & ~_FLAGS | np.uint64(CANDIDATE) | _ONE
+                    at = id_stop if trusted or _is_id(text, at, id_stop) else NOT_PLAIN
+                elif field == _FEATURES and not has_features:
+                    (at, stop), has_features = _cached_features(text, at, cache, room, features, stop), True
+                else:
+                    at = NOT_PLAIN if field == _ID or field == _FEATURES else _skip(text, at)  # noqa: SIM109
+                    others |= SCORES if field == _SCORES else UNKNOWN_KEYS
+                at = at if at == NOT_PLAIN else _next(text, at)
+            doubtful = count >= MAX_CANDIDATES
+            for earlier in range(count):
+                doubtful |= ids[earlier, 2] == ids[count, 2]
+            count += 1
+            at = _next(text, at + 1) if at != NOT_PLAIN and id_stop and (trusted or not doubtful) else NOT_PLAIN
+        place = NOT_PLAIN
+        if at != NOT_PLAIN and _byte(text, at) == _LIST_END:
+            done, place, wanted = stop, 0, np.int64(_word(text, starts[row, 2], _MIX)[1])
+            while place < count and ids[place, 2] != wanted:
+                place += 1
+        rows[row, 0], rows[row, 1], rows[row, 2], rows[row, 3] = done, place, count, others

@@ -117,27 +117,44 @@ def _information(blocks: Floats) -> float:
     return _entropy(blocks.sum(axis=0)) + _entropy(blocks.sum(axis=1)) - _entropy(blocks)
 
 
-@kernel
 def _blocks(side: _Side, labels: Array, other_labels: Array, count: int, other_clusters: int) -> Floats:
     """The mass of each co-cluster, in each descent."""
-    blocks = np.zeros((count, side.clusters, other_clusters))
-    for row in range(len(labels)):
-        for entry in range(side.starts[row], side.starts[row + 1]):
-            for descent in range(count):
-                blocks[descent, labels[row, descent], other_labels[side.other[entry], descent]] += side.mass[entry]
+    _add_to_blocks(*side[:3], labels, other_labels, blocks := np.zeros((count, side.clusters, other_clusters)))
     return blocks
 
 
 @kernel
-def _log_shares(blocks: Floats) -> tuple[Floats, Ints]:
+def _add_to_blocks(starts: Ints, other: Ints, mass: Floats, labels: Array, other_labels: Array, blocks: Floats) -> None:
+    for row in range(len(labels)):
+        for entry in range(starts[row], starts[row + 1]):
+            for descent in range(len(blocks)):
+                blocks[descent, labels[row, descent], other_labels[other[entry], descent]] += mass[entry]
+
+
+def _reassign(side: _Side, labels: Array, other_labels: Array, blocks: Floats, running: Ints) -> Floats:
+    """Move each row to the cluster nearest to it in KL divergence, and return the new blocks.
+
+    Of that divergence, only Σ p(row, column cluster) log p(column cluster | cluster) depends on the cluster.
+    """
+    (count, clusters, other_clusters), moved = blocks.shape, np.zeros(blocks.shape)
+    log_shares = np.full((count, other_clusters, (clusters + 3) // 4 * 4), -np.inf)
+    _find_log_shares(blocks, log_shares, moves := np.empty((count, other_clusters, clusters), np.int64))
+    room = np.zeros(other_clusters), np.empty(other_clusters, np.uint64), np.empty(log_shares.shape[2])
+    others = other_labels, other_labels.view(np.uint64)
+    _move(*side[:3], labels, *others, running.astype(np.uint64), log_shares, moves, moved, *room)
+    return moved
+
+
+@kernel
+def _find_log_shares(blocks: Floats, log_shares: Floats, moves: Ints) -> None:
     """By descent, column cluster and cluster: log p(column cluster | cluster), and where a row of that cluster goes
     if all its mass is in that column cluster. That is `_UNSURE` where the rounding of its fits might decide."""
     count, clusters, other_clusters = blocks.shape
-    log_shares = np.full((count, other_clusters, (clusters + 3) // 4 * 4), -np.inf)
-    moves = np.empty((count, other_clusters, clusters), np.int64)
     for descent in range(count):
         for cluster in range(clusters):
-            total = blocks[descent, cluster].sum()
+            total = 0.0
+            for other in range(other_clusters):
+                total += blocks[descent, cluster, other]
             for other in range(other_clusters):
                 if blocks[descent, cluster, other] > 0:
                     log_shares[descent, other, cluster] = np.log(blocks[descent, cluster, other] / total)
@@ -149,32 +166,37 @@ def _log_shares(blocks: Floats) -> tuple[Floats, Ints]:
                 close |= fits[best] * (1 + 1e-12) <= fits[cluster] < fits[best]
             for cluster in range(clusters):
                 moves[descent, other, cluster] = _UNSURE if close else best if fits[best] > fits[cluster] else cluster
-    return log_shares, moves
 
 
 @kernel
-def _reassign(side: _Side, labels: Array, other_labels: Array, blocks: Floats, running: Ints) -> Floats:
-    """Move each row to the cluster nearest to it in KL divergence, and return the new blocks.
-
-    Of that divergence, only Σ p(row, column cluster) log p(column cluster | cluster) depends on the cluster.
-    """
-    (_, clusters, other_clusters), (log_shares, moves) = blocks.shape, _log_shares(blocks)
-    # Indexes are unsigned, since numba would check a signed one for counting from the end.
-    moved, profile, mixed = np.zeros_like(blocks), np.zeros(other_clusters), np.zeros(_TOGETHER // 8, np.uint64)
-    (starts, others, mass, _), touched, index = side, np.empty(other_clusters, np.uint64), np.uint64
-    words, is_mixed, descents = other_labels.view(np.uint64), mixed.view(np.uint8), running.astype(np.uint64)
-    fits = np.empty(log_shares.shape[2])
+def _move(
+    starts: Ints,
+    others: Ints,
+    mass: Floats,
+    labels: Array,
+    other_labels: Array,
+    words: Array,
+    descents: Array,
+    log_shares: Floats,
+    moves: Ints,
+    moved: Floats,
+    profile: Floats,
+    touched: Array,
+    fits: Floats,
+) -> None:
+    """`words` is `other_labels`, eight descents at a time."""
+    clusters, index = moved.shape[1], np.uint64  # a signed index would be checked for counting from the end
     for row in range(len(labels)):
         start, stop = index(starts[row]), index(starts[row + 1])
         first, total, low, high = index(others[start]), 0.0, index(0), index(0)
         for entry in range(start, stop):
             other, total = index(others[entry]), total + mass[entry]
             low, high = low | words[other, 0] ^ words[first, 0], high | words[other, 1] ^ words[first, 1]
-        mixed[0], mixed[1] = low, high
         for descent in descents:
             own, only = np.int64(labels[row, descent]), other_labels[first, descent]
             move = moves[descent, only, index(own)]
-            if is_mixed[descent] == 0 and move != _UNSURE:
+            is_mixed = (low if descent < index(8) else high) >> index(8) * (descent % index(8)) & index(255)
+            if not is_mixed and move != _UNSURE:
                 labels[row, descent] = move
                 moved[descent, index(move), only] += total
                 continue
@@ -201,4 +223,3 @@ def _reassign(side: _Side, labels: Array, other_labels: Array, blocks: Floats, r
             for n in range(count):
                 moved[descent, index(best), touched[n]] += profile[touched[n]]
                 profile[touched[n]] = 0
-    return moved

@@ -35,7 +35,11 @@ class Histograms(Struct):
         return cls(np.zeros((users, items, len(EDGES_S))))
 
     def observe(self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, half_life_ms: int) -> None:
-        self.era = _count(self.bins, self.era, users, items, time_ms, listen_s, int(half_life_ms))
+        (rows, columns, bins), life_ms = self.bins.shape, int(half_life_ms)
+        kept = (listen_s != 0) & (users >= 0) & (users < rows) & (items >= 0) & (items < columns)
+        own = np.minimum(np.searchsorted(EDGES_S, listen_s[kept]), bins - 1)
+        places = (users[kept] * columns + items[kept]) * bins + own
+        self.era = _count(self.bins.reshape(-1, copy=False), self.era, places, time_ms[kept], life_ms)
 
     def regroup(self, groups: GroupsRecord, time_ms: int, half_life_ms: int) -> None:
         """Take the new shape. A cell that has changed forgets as much of its past as its moments have."""
@@ -87,12 +91,11 @@ def _curve(seconds: Floats, earned: Floats) -> Curve:
 
 
 @kernel
-def _count(bins: Floats, era: int, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, life_ms: int) -> int:
-    for n in np.flatnonzero(listen_s):
-        if 0 <= users[n] < bins.shape[0] and 0 <= items[n] < bins.shape[1]:
-            if time_ms[n] // life_ms > era:
-                bins *= 0.5 ** float(time_ms[n] // life_ms - era)
-                era = time_ms[n] // life_ms
-            place = min(np.searchsorted(EDGES_S, listen_s[n]), len(EDGES_S) - 1)
-            bins[users[n], items[n], place] += 2 ** (time_ms[n] % life_ms / life_ms)
+def _count(bins: Floats, era: int, places: Ints, time_ms: Ints, life_ms: int) -> int:
+    for n in range(len(places)):
+        if time_ms[n] // life_ms > era:
+            fade, era = 0.5 ** float(time_ms[n] // life_ms - era), time_ms[n] // life_ms
+            for place in range(len(bins)):
+                bins[place] *= fade
+        bins[places[n]] += 2 ** (time_ms[n] % life_ms / life_ms)
     return era

@@ -32,9 +32,8 @@ class TopItems(Struct):
     counts: Ints = field(default_factory=lambda: np.zeros((_SLOTS, 2), np.int64))
 
     def observe(self, shown: Impressions, hashes: Ints, clusters: Ints, listen_s: Floats, half_life_ms: int) -> None:
-        self.era, taken = _count(
-            self.keys, self.weights, self.counts, self.era, hashes, clusters, shown.time_ms, listen_s, int(half_life_ms)
-        )
+        table, taken = (self.keys, self.weights, self.counts), np.full(len(hashes), -1)
+        self.era = _count(*table, self.era, hashes, clusters, shown.time_ms, listen_s, int(half_life_ms), taken)
         rows = np.flatnonzero(taken >= 0)
         for slot, id in zip(taken[rows].tolist(), shown.item[rows], strict=True):
             self.ids[slot] = shortened(id, _LONGEST_ID)
@@ -64,13 +63,17 @@ def _count(
     time_ms: Ints,
     listen_s: Floats,
     life_ms: int,
-) -> tuple[int, Ints]:
-    """Returns the era, and for each row the slot that it took from another item, or -1."""
-    taken = np.full(len(hashes), -1)
-    for n in np.flatnonzero(listen_s):
+    taken: Ints,
+) -> int:
+    """Returns the era. A row that takes a slot from another item puts that in `taken`."""
+    for n in range(len(listen_s)):
+        if not listen_s[n]:
+            continue
         if time_ms[n] // life_ms > era:
-            weights *= 0.5 ** float(time_ms[n] // life_ms - era)
-            era = time_ms[n] // life_ms
+            fade, era = 0.5 ** float(time_ms[n] // life_ms - era), time_ms[n] // life_ms
+            for slot in range(_SLOTS):
+                weights[slot, _CLAIM] *= fade
+                weights[slot, _STREAMS] *= fade
         slot = first = hashes[n] % _SETS * _WAYS
         for other in range(first, first + _WAYS):
             if keys[other, _HASH] == hashes[n]:
@@ -86,4 +89,4 @@ def _count(
         weights[slot, _STREAMS] += weight
         counts[slot, _COUNT] += 1
         keys[slot, _CLUSTER] = clusters[n]
-    return era, taken
+    return era

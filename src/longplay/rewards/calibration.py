@@ -44,7 +44,9 @@ class CalibrationTable(Struct):
     ) -> Floats:
         """For each impression in turn, look up its reward, and only then add its target. A NaN target is not added."""
         bands = np.searchsorted(_EDGES, relative_time)
-        return _observe(self.cells, self.bands, users, items, bands, time_ms, target, float(half_life_ms))
+        rewards = np.zeros(len(users))
+        _observe(self.cells, self.bands, users, items, bands, time_ms, target, float(half_life_ms), rewards)
+        return rewards
 
     def regroup(self, kept: Floats) -> None:
         """A cell keeps its mean, and as much of its evidence as of its members. `kept` has the new shape."""
@@ -67,8 +69,8 @@ def _observe(
     time_ms: Ints,
     target: Floats,
     half_life_ms: float,
-) -> Floats:
-    rewards = np.zeros(len(users))
+    rewards: Floats,
+) -> None:
     for n in range(len(users)):
         band, cell = pooled[bands[n]], cells[users[n], items[n], bands[n]]
         for sums in band, cell:
@@ -81,4 +83,3 @@ def _observe(
             for sums in band, cell:
                 sums[_COUNT] += 1
                 sums[_EARNED] += target[n]
-    return rewards

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from msgspec import Struct
 
-from longplay.kernel import kernel
+from longplay.kernel import inlined, kernel
 from longplay.schemas.columns import Floats, Ints
 
 UNKNOWN = -1
@@ -58,14 +58,18 @@ class MomentTable(Struct):
 
     def observe(self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, settings: Memory) -> Moments:
         """For each impression in turn, look up its moments, and only then add its stream to them."""
-        half_life_ms, prior = float(settings.half_life), float(settings.prior_streams)
-        return Moments(*_observe(self.cells, users, items, time_ms, listen_s, half_life_ms, prior, True))
+        return self._moments(users, items, time_ms, listen_s, settings, add=True)
 
     def look_up(self, users: Ints, items: Ints, time_ms: int, listen_s: Floats, settings: Memory) -> Moments:
         """The moments of each impression at one time. The table stays as it is."""
-        half_life_ms, prior = float(settings.half_life), float(settings.prior_streams)
-        now = np.full(len(users), time_ms)
-        return Moments(*_observe(self.cells, users, items, now, listen_s, half_life_ms, prior, False))
+        return self._moments(users, items, np.full(len(users), time_ms), listen_s, settings, add=False)
+
+    def _moments(
+        self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, settings: Memory, add: bool
+    ) -> Moments:
+        half_life_ms, prior, found = float(settings.half_life), float(settings.prior_streams), np.empty((3, len(users)))
+        _observe(self.cells, users, items, time_ms, listen_s, half_life_ms, prior, add, found)
+        return Moments(found[0], found[1], found[2])
 
     def streams(self, time_ms: int, settings: Memory) -> Floats:
         """How many streams each cell still remembers."""
@@ -101,12 +105,12 @@ def resized(cells: Floats, rows: int, columns: int) -> Floats:
     return new
 
 
-@kernel
+@inlined
 def _weight(cell: Floats, time_ms: int, half_life_ms: float) -> float:
     return float(cell[_WEIGHT] * 0.5 ** ((time_ms - cell[_TIME]) / half_life_ms))
 
 
-@kernel
+@inlined
 def _add(cell: Floats, time_ms: int, listen_s: float, own: int, half_life_ms: float) -> None:
     """West's weighted update, with the past weighed down by its age."""
     weight = _weight(cell, time_ms, half_life_ms) + 1
@@ -120,7 +124,7 @@ def _add(cell: Floats, time_ms: int, listen_s: float, own: int, half_life_ms: fl
         ranks[n] += share * (min(max(n - own + 0.5, 1e-200), 1.0) - ranks[n])
 
 
-@kernel
+@inlined
 def _shrunk(cell: Floats, weight: float, prior: float, own: int, toward: _Found) -> _Found:
     """A cell's mean, spread (σ²/μ²) and rank for the bin `own`, pulled toward those given.
 
@@ -137,7 +141,7 @@ def _shrunk(cell: Floats, weight: float, prior: float, own: int, toward: _Found)
     )
 
 
-@kernel
+@inlined
 def _look_up(cells: Floats, user: int, item: int, own: int, now: int, half_life_ms: float, prior: float) -> _Found:
     whole, row, column, cell = cells[UNKNOWN, UNKNOWN], cells[user, UNKNOWN], cells[UNKNOWN, item], cells[user, item]
     if whole[_MEAN] == 0:
@@ -163,19 +167,14 @@ def _observe(
     half_life_ms: float,
     prior: float,
     add: bool,
-) -> tuple[Floats, Floats, Floats]:
-    mean_s, std_s, ranks = np.empty(len(users)), np.empty(len(users)), np.empty(len(users))
+    found: Floats,
+) -> None:
     for n in range(len(users)):
         user, item, now, seconds = users[n], items[n], time_ms[n], listen_s[n]
         own = min(int(_BINS_PER_DOUBLING * np.log2(seconds / _SHORTEST_S)), _BINS - 1) if seconds > _SHORTEST_S else 0
-        mean_s[n], spread, ranks[n] = _look_up(cells, user, item, own, now, half_life_ms, prior)
-        std_s[n] = mean_s[n] * np.sqrt(spread)
+        mean_s, spread, rank = _look_up(cells, user, item, own, now, half_life_ms, prior)
+        found[0, n], found[1, n], found[2, n] = mean_s, mean_s * np.sqrt(spread), rank
         if add and seconds > 0:
-            _add(cells[UNKNOWN, UNKNOWN], now, seconds, own, half_life_ms)
-            if user != UNKNOWN:
-                _add(cells[user, UNKNOWN], now, seconds, own, half_life_ms)
-            if item != UNKNOWN:
-                _add(cells[UNKNOWN, item], now, seconds, own, half_life_ms)
-            if user != UNKNOWN and item != UNKNOWN:
-                _add(cells[user, item], now, seconds, own, half_life_ms)
-    return mean_s, std_s, ranks
+            for row in range(1 + (user != UNKNOWN)):
+                for column in range(1 + (item != UNKNOWN)):
+                    _add(cells[user if row else UNKNOWN, item if column else UNKNOWN], now, seconds, own, half_life_ms)

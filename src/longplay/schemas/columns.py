@@ -1,6 +1,6 @@
 """Batches as columns: one array for each field."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Sized
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,6 +17,10 @@ Objects = npt.NDArray[np.object_]
 def objects(values: Collection[object]) -> Objects:
     """A column of strings, bytes or dicts. `np.array` would look inside them."""
     return np.fromiter(values, object, len(values))
+
+
+def lengths(values: Collection[Sized]) -> Ints:
+    return np.fromiter(map(len, values), np.int64, len(values))
 
 
 def id_hashes(ids: Iterable[str]) -> Ints:

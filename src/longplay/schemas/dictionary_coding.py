@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from longplay.kernel import kernel
-from longplay.schemas.columns import Array, Objects, objects
+from longplay.schemas.columns import Array, Objects, lengths, objects
 
 _FEWEST_ROWS, _SHORTEST_BYTES = 32, 512
 """Smaller columns, and shorter rows such as those outside the sample, have too few repeats to gain from it."""
@@ -21,13 +21,15 @@ def dictionary_coded(column: list[Any]) -> tuple[memoryview, memoryview, bytes] 
     """The size of each row, the code of each entry, and the dictionary. None where that would save little."""
     if len(column) < _FEWEST_ROWS or type(column[0]) is not bytes or set(map(type, column)) != {bytes}:
         return None
-    sizes = np.fromiter(map(len, column), np.int64, len(column))
+    sizes = lengths(column)
     if (size := int(sizes.sum())) % 8 or size < _SHORTEST_BYTES * len(column):
         return None
-    codes, dictionary = _codes(np.frombuffer(b"".join(column), np.uint64), min(size // 8 * 2 // 5, _CODES - 1))
-    if not len(dictionary):
+    entries, dictionary = np.frombuffer(b"".join(column), np.uint64), np.zeros(min(size // 20, _CODES - 1), np.uint64)
+    codes = np.empty(len(entries), np.uint16)
+    if not (count := _encode(entries, np.zeros(2**_SLOT_BITS, np.uint16), dictionary, codes)):
         return None
-    return sizes.data, codes.data, dictionary.view(np.uint32).reshape(-1, 2).T.tobytes()  # all keys, then all values
+    keys_then_values = dictionary[:count].view(np.uint32).reshape(-1, 2).T.tobytes()
+    return sizes.data, codes.data, keys_then_values
 
 
 def dictionary_decoded(sizes: bytes, codes: bytes, dictionary: bytes) -> Objects:
@@ -35,31 +37,29 @@ def dictionary_decoded(sizes: bytes, codes: bytes, dictionary: bytes) -> Objects
     numbers = np.frombuffer(codes, np.uint16)
     if numbers.max() >= len(entries):
         raise ValueError("a code is not in its dictionary")
-    data, edges = _entries(entries, numbers).data.cast("B"), [0, *np.cumsum(np.frombuffer(sizes, np.int64)).tolist()]
+    _decode(entries, numbers, decoded := np.empty(len(numbers), np.uint64))
+    data, edges = decoded.data.cast("B"), [0, *np.cumsum(np.frombuffer(sizes, np.int64)).tolist()]
     return objects([data[start:stop].tobytes() for start, stop in pairwise(edges)])
 
 
 @kernel
-def _codes(entries: Array, most: int) -> tuple[Array, Array]:
-    """The dictionary is empty if it would have `most` or more. Code 0 marks a free slot."""
-    codes, dictionary = np.empty(len(entries), np.uint16), np.zeros(most + 1, np.uint64)
-    slots, count = np.zeros(2**_SLOT_BITS, np.uint16), 1
+def _encode(entries: Array, slots: Array, dictionary: Array, codes: Array) -> int:
+    """Returns how much of the dictionary it has filled, or 0 if that is too small. Code 0 marks a free slot."""
+    count = 1
     for n, entry in enumerate(entries):
         slot = (entry * _MIX) >> np.uint64(64 - _SLOT_BITS)
         while slots[slot] and dictionary[slots[slot]] != entry:
             slot = (slot + np.uint64(1)) % np.uint64(2**_SLOT_BITS)
         if not slots[slot]:
-            if count >= most:
-                return codes, dictionary[:0]
+            if count >= len(dictionary):
+                return 0
             dictionary[count], slots[slot], count = entry, count, count + 1
         codes[n] = slots[slot]
-    return codes, dictionary[:count]
+    return count
 
 
 @kernel
-def _entries(dictionary: Array, codes: Array) -> Array:
+def _decode(dictionary: Array, codes: Array, entries: Array) -> None:
     """`dictionary[codes]`, which numpy is slow at for codes of two bytes."""
-    entries = np.empty(len(codes), np.uint64)
     for n, code in enumerate(codes):
         entries[n] = dictionary[code]
-    return entries

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import msgspec
-import numpy as np
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
@@ -80,11 +79,10 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollou
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
         named = objects(list(map(_named, decisions, choices, ids))) if snapshot.needs_names else None
         probabilities = snapshot.probabilities(Predictions(batch, key, named), scores)
-        # The id is the only source of randomness, so a retry draws the same.
-        uniform = np.array([xxh3_64_intdigest(id.encode()) / 2**64 for id in ids])
         unfinished, next_choices = [], list[_RemainingCandidates]()
-        for row, (n, propensity) in enumerate(_draw(probabilities, batch.first, uniform)):
-            decision, left = decisions[row], choices[row]
+        for row, (decision, left) in enumerate(zip(decisions, choices, strict=True)):
+            # The id is the only source of randomness, so a retry draws the same.
+            n, propensity = _draw(probabilities, batch.first, row, xxh3_64_intdigest(ids[row].encode()) / 2**64)
             request, candidate_set = decision.request, decision.request.candidate_set
             candidates: Raw | list[Raw]
             if isinstance(left, _RemainingCandidates):
@@ -132,13 +130,11 @@ def _without(
 
 
 @kernel
-def _draw(probabilities: Floats, first: Ints, uniform: Floats) -> list[tuple[int, float]]:
-    """Each decision's choice and its probability, which rounding can make neither 0 nor more than 1."""
-    drawn = [(0, 1.0)] * len(uniform)
-    for decision, left in enumerate(uniform):
-        start, stop = first[decision], first[decision + 1]
-        for n in range(start, stop):
-            if probabilities[n] > 0 and left >= 0 and stop - start > 1:
-                drawn[decision] = n - start, min(probabilities[n], 1.0)
-            left -= probabilities[n]
-    return drawn
+def _draw(probabilities: Floats, first: Ints, decision: int, left: float) -> tuple[int, float]:
+    """The choice for a uniform draw, and its probability, which rounding can make neither 0 nor more than 1."""
+    start, stop, place, propensity = first[decision], first[decision + 1], 0, 1.0
+    for n in range(start, stop):
+        if probabilities[n] > 0 and left >= 0 and stop - start > 1:
+            place, propensity = n - start, probabilities[n] if probabilities[n] < 1 else 1.0
+        left -= probabilities[n]
+    return place, propensity

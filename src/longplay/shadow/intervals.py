@@ -9,6 +9,8 @@ non-negative supermartingale. So by Ville's inequality, except with probability 
 An interval is two such bounds, which this file calls its sides: one on X, and one on its mirror image.
 """
 
+import math
+
 import numpy as np
 
 from longplay.kernel import kernel
@@ -69,67 +71,63 @@ def _bet(side: Floats, terms: Floats, centred: bool) -> None:
     A wealth is multiplied up, so a logarithm is needed only when one nears the end of a float's range.
     """
     n, total, centres = side[_N], side[_TERMS], side[_CENTRES]
-    products = side[_PRODUCTS:_LOGS].copy()
     for term in terms:
-        centre = min(total / n, 1.0) if centred and n else 0.0
+        centre = (1.0 if total / n > 1 else total / n) if centred and n else 0.0
         n, total, centres = n + 1, total + term, centres + centre
         if term == centre:
             continue
         far = False
         for j in range(_BETS):
-            products[j] *= 1 + STAKES[j] * (term - centre)
-            far |= (products[j] < 1e-100) | (products[j] > 1e100)
+            product = side[_PRODUCTS + j] = side[_PRODUCTS + j] * (1 + STAKES[j] * (term - centre))
+            far |= (product < 1e-100) | (product > 1e100)
         for j in range(_BETS if far else 0):
-            side[_LOGS + j] += np.log(products[j])
-            products[j] = 1
+            side[_LOGS + j] += np.log(side[_PRODUCTS + j])
+            side[_PRODUCTS + j] = 1
     side[_N], side[_TERMS], side[_CENTRES] = n, total, centres
-    for j in range(_BETS):
-        side[_PRODUCTS + j] = products[j]
 
 
-@kernel
 def bet_on_policies(sides: Floats, weights: Floats, metrics: Floats, over_logged: bool) -> None:
     """On wr and w(1 − r) for a policy's value. For its lift over the logged policy, w − 1 stands for w.
 
     A metric, or a policy's weight, is NaN for a whole batch or not at all.
     """
-    terms = np.empty((2, weights.shape[1]))
-    for p in range(len(weights)):
-        for m in range(len(metrics)):
-            if np.isnan(weights[p, 0] * metrics[m, 0]):
-                continue
-            for i in range(weights.shape[1]):
-                w, r = weights[p, i] - over_logged, metrics[m, i]
-                terms[0, i], terms[1, i] = w * r, w * (1 - r)
-            for side in range(2):
-                _bet(sides[p, m, side], terms[side], not over_logged)
+    for own, w in zip(sides, weights - over_logged, strict=True):
+        for (lower, upper), r in zip(own, metrics, strict=True):
+            if not math.isnan(w[0] * r[0]):
+                _bet(lower, w * r, not over_logged)
+                _bet(upper, w * (1 - r), not over_logged)
 
 
-@kernel
 def bet_on_pair(sides: Floats, sums: Floats, a: Floats, b: Floats, distance: Floats, metrics: Floats) -> None:
     """On the lift of a policy with weights `a` over one with weights `b`. Where they agree the terms are 0."""
-    terms = np.empty((2, len(a)))
-    for m in range(len(metrics)):
-        if np.isnan(a[0] * b[0] * metrics[m, 0]):
-            continue
-        for i in range(len(a)):
-            r, more, less = metrics[m, i], max(a[i] - b[i], 0.0), max(b[i] - a[i], 0.0)
-            terms[0, i] = more * r + less * (1 - r) - distance[i]
-            terms[1, i] = less * r + more * (1 - r) - distance[i]
-            for k, term in enumerate((a[i], a[i] * r, b[i], b[i] * r, distance[i])):
-                sums[m, k] += term
-        for side in range(2):
-            _bet(sides[m, side], terms[side], False)
+    _pair_terms(sums, a, b, distance, metrics, terms := np.empty((len(metrics), 2, len(a))))
+    for m in np.flatnonzero(~np.isnan(a[0] * b[0] * metrics[:, 0])).tolist():
+        _bet(sides[m, 0], terms[m, 0], False)
+        _bet(sides[m, 1], terms[m, 1], False)
 
 
 @kernel
+def _pair_terms(sums: Floats, a: Floats, b: Floats, distance: Floats, metrics: Floats, terms: Floats) -> None:
+    for m in range(len(metrics)):
+        for i in range(0 if np.isnan(a[0] * b[0] * metrics[m, 0]) else len(a)):
+            r, more, less = metrics[m, i], max(a[i] - b[i], 0.0), max(b[i] - a[i], 0.0)
+            terms[m, 0, i] = more * r + less * (1 - r) - distance[i]
+            terms[m, 1, i] = less * r + more * (1 - r) - distance[i]
+            for k, term in enumerate((a[i], a[i] * r, b[i], b[i] * r, distance[i])):
+                sums[m, k] += term
+
+
 def distances(a: Floats, b: Floats, first: Ints) -> Floats:
     """The total variation distance between two policies' probabilities, for each impression."""
-    found = np.zeros(len(first) - 1)
+    _add_distances(a, b, first, found := np.zeros(len(first) - 1))
+    return found
+
+
+@kernel
+def _add_distances(a: Floats, b: Floats, first: Ints, found: Floats) -> None:
     for i in range(len(found)):
         for candidate in range(first[i], first[i + 1]):
             found[i] += abs(a[candidate] - b[candidate]) / 2
-    return found
 
 
 def counts(sides: Floats) -> Floats:

@@ -40,13 +40,11 @@ def add_paired(
     `distance` is the total variation distance between the two policies. It is NaN against the logged policy, whose
     probabilities are unknown, and whose weight of 1 needs nothing to cancel it.
     """
-    terms = np.ones(TERMS)
     for i in range(len(targets)):
         a, b, d = weights[i], baseline[i], distance[i]
-        terms[_WEIGHT_A], terms[_WEIGHT_B] = a, b
-        terms[_MORE], terms[_LESS] = (a - 1, 0.0) if np.isnan(d) else (max(a - b, 0.0) - d, max(b - a, 0.0) - d)
+        more, less = (a - 1, 0.0) if np.isnan(d) else (max(a - b, 0.0) - d, max(b - a, 0.0) - d)
         for m in range(len(metrics) if 0 <= targets[i] < len(sums) else 0):
-            terms[_EARNED_A], terms[_EARNED_B] = a * metrics[m, i], b * metrics[m, i]
+            terms = 1.0, a, b, a * metrics[m, i], b * metrics[m, i], more, less
             if not np.isnan(terms[_EARNED_A] + b):
                 table = sums[targets[i], m]
                 for row in range(TERMS):

@@ -90,7 +90,8 @@ class SlateSums(Struct):
     def _close(self, before_ms: int) -> None:
         """Add the slates whose first slot was shown before that time."""
         slots = Slots.concat(self.waiting)
-        heads = _heads(np.argsort(slots.decision, kind="stable"), slots.decision, slots.time_ms)
+        heads = np.empty(len(slots.decision), np.int64)
+        _find_heads(np.argsort(slots.decision, kind="stable"), slots.decision, slots.time_ms, heads)
         closed = slots.time_ms[heads] < before_ms
         self.waiting = [] if closed.all() else [slots[~closed]]
         order = np.flatnonzero(closed)[np.lexsort((slots.position[closed], heads[closed]))]
@@ -111,14 +112,13 @@ class SlateSums(Struct):
 
 
 @kernel
-def _heads(by_decision: Ints, decision: Ints, time_ms: Ints) -> Ints:
+def _find_heads(by_decision: Ints, decision: Ints, time_ms: Ints, heads: Ints) -> None:
     """For each slot, the row of its slate's first. An id that comes again after the window starts another slate."""
-    heads, head = np.empty(len(decision), np.int64), -1
+    head = -1
     for row in by_decision:
         if head < 0 or decision[row] != decision[head] or time_ms[row] > time_ms[head] + WINDOW_MS:
             head = row
         heads[row] = head
-    return heads
 
 
 def _estimate(by_slot: Floats) -> SlateEstimate:

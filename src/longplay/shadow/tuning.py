@@ -109,16 +109,27 @@ def _add(sums: Floats, values: Floats, start: Floats, baseline: Floats) -> None:
                     sums[m, k] += term
 
 
-@kernel
 def doubly_robust_terms(
     probabilities: Floats, first: Ints, shown: Ints, propensity: Floats, metrics: Floats, predicted: Floats
 ) -> Floats:
     """By metric and impression, what a policy earns. `probabilities` and `predicted` are for every candidate."""
-    terms = np.zeros(metrics.shape)
+    _earned(probabilities, first, shown, propensity, metrics, predicted, terms := np.empty(metrics.shape))
+    return terms
+
+
+@kernel
+def _earned(
+    probabilities: Floats,
+    first: Ints,
+    shown: Ints,
+    propensity: Floats,
+    metrics: Floats,
+    predicted: Floats,
+    terms: Floats,
+) -> None:
     for m in range(len(metrics)):
         for i in range(len(shown)):
             total = probabilities[shown[i]] / propensity[i] * (metrics[m, i] - predicted[m, shown[i]])
             for candidate in range(first[i], first[i + 1]):
-                total += probabilities[candidate] * predicted[m, candidate]
+                total += probabilities[np.uint64(candidate)] * predicted[m, np.uint64(candidate)]
             terms[m, i] = total
-    return terms

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from msgspec import Struct, field
 
-from longplay.kernel import kernel
+from longplay.kernel import inlined, kernel
 from longplay.schemas.columns import Array, Ints
 
 _MAX_MERGE_ROWS = 1_000_000
@@ -39,7 +39,9 @@ class SortedIndex(Struct):
             if len(self.segments[-1].rows) > min(2 * len(segment.rows), _MAX_MERGE_ROWS - len(segment.rows)):
                 break
             older = self.segments.pop()
-            segment = Segment(_merge(older.rows, segment.rows, self.keys), max(older.latest_ms, segment.latest_ms))
+            merged = np.empty((len(older.rows) + len(segment.rows), self.columns), np.int64)
+            _merge(older.rows, segment.rows, self.keys, merged)
+            segment = Segment(merged, max(older.latest_ms, segment.latest_ms))
         self.segments.append(segment)
 
     def expire(self, before_ms: int) -> None:
@@ -88,7 +90,7 @@ class SortedIndex(Struct):
         return np.concatenate([np.empty((0, self.columns), np.int64), *parts])
 
 
-@kernel
+@inlined
 def _below(left: Ints, i: int, right: Ints, j: int, keys: int) -> bool:
     for key in range(keys):
         if left[i, key] != right[j, key]:
@@ -97,20 +99,25 @@ def _below(left: Ints, i: int, right: Ints, j: int, keys: int) -> bool:
 
 
 @kernel
-def _merge(older: Ints, newer: Ints, keys: int) -> Ints:
-    merged, i, j = np.empty((len(older) + len(newer), older.shape[1]), np.int64), 0, 0
+def _merge(older: Ints, newer: Ints, keys: int, merged: Ints) -> None:
+    i = j = 0
     for n in range(len(merged)):
         take_newer = i == len(older) or (j < len(newer) and _below(newer, j, older, i, keys))
         for column in range(older.shape[1]):
             merged[n, column] = newer[j, column] if take_newer else older[i, column]
         i, j = i + (not take_newer), j + take_newer
-    return merged
+
+
+def _spans(rows: Ints, low: Ints, high: Ints) -> tuple[Ints, Ints]:
+    """Where the rows from each `low` to its `high` start, and how many they are."""
+    starts, sizes = np.empty(len(low), np.int64), np.zeros(len(low), np.int64)
+    _search(rows, np.ascontiguousarray(low), np.ascontiguousarray(high), starts, sizes)
+    return starts, sizes
 
 
 @kernel
-def _spans(rows: Ints, low: Ints, high: Ints) -> tuple[Ints, Ints]:
-    """Where the rows from each `low` to its `high` start, and how many they are."""
-    starts, sizes, keys = np.empty(len(low), np.int64), np.zeros(len(low), np.int64), low.shape[1]
+def _search(rows: Ints, low: Ints, high: Ints, starts: Ints, sizes: Ints) -> None:
+    keys = low.shape[1]
     for n in range(len(low)):
         start, stop = 0, len(rows)
         while start < stop:
@@ -123,4 +130,3 @@ def _spans(rows: Ints, low: Ints, high: Ints) -> tuple[Ints, Ints]:
                 middle = (start + stop) // 2
                 start, stop = (start, middle) if _below(high, n, rows, middle, keys) else (middle + 1, stop)
             sizes[n] = start - starts[n]
-    return starts, sizes

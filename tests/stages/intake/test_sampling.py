@@ -11,6 +11,7 @@ from harness.running import longplay, run
 from longplay.bandit.exploration import Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import hash_candidate, hash_features, shown_only
+from longplay.schemas.packed import Impressions
 from longplay.serving.decide import Decision, decide
 from longplay.stages.intake.sampling import sampled
 from longplay.stages.intake.validation import Validator
@@ -26,7 +27,8 @@ def rows_of(events):
 
 
 def kept(rows, share):
-    return {row.id for row in rows if not sampled(row, share).dropped_candidates}
+    found = sampled(Impressions.of([row[:-1] for row in rows]), share)
+    return set(found.id[found.dropped_candidates == 0])
 
 
 @pytest.mark.parametrize("chosen", range(3))

@@ -175,7 +175,7 @@ def test_a_scanner_that_cannot_be_loaded_is_not_blamed_on_the_events(monkeypatch
     def scan(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("longplay.features.scan.scan", scan)
+    monkeypatch.setattr("longplay.features.scan._scan", scan)
     with pytest.raises(OSError, match="No space"):
         packed((impression("good"), None))
     with pytest.raises(OSError, match="No space"):

@@ -14,7 +14,7 @@ import polars as pl
 from msgspec import Raw, Struct
 
 from longplay.features.hashing import FEATURE_BYTES, hash_position
-from longplay.features.scan import NOT_PLAIN, scan_many
+from longplay.features.scan import NOT_PLAIN, PADDING, scan
 from longplay.files.records import PLAYED_ROW, LogRecord
 from longplay.files.tables.candidates import Candidates
 from longplay.files.tables.features import Features, joined
@@ -88,17 +88,20 @@ class TableRows:
 
     def impressions(self, rows: pl.DataFrame) -> Impressions | None:
         """Only for rows that have no candidates."""
-        shown = '{"id":' + as_json(rows["item"])
+        shown = '[{"id":' + as_json(rows["item"])
         if self._items:
             shown += ',"features":{' + _looked_up(self._items, rows["item"]).fill_null("") + "}"
-        (contexts, context_stops), (items, item_stops) = _plain(self._contexts(rows)), _plain(shown + "}")
+        (contexts, context_stops), (items, item_stops) = _plain(self._contexts(rows)), _plain(shown + "}]")
         longest = np.diff(context_stops + item_stops, prepend=0).max()
         if longest > MAX_EVENT_BYTES // 2 or (rows["id"].str.len_chars() > MAX_ID_LENGTH).any():
             return None
-        words, stops = scan_many(contexts, context_stops, items, item_stops)
-        if stops[-1] == NOT_PLAIN:
+        lists = len(contexts) + np.append(0, item_stops[:-1])
+        starts = np.column_stack([np.append(0, context_stops[:-1]), lists, lists + len('[{"id":')])
+        words, found, _ = scan(b"".join((contexts, items, PADDING)), starts, True)
+        stops, places = found[:, 0], found[:, 1]
+        if NOT_PLAIN in places:
             return None
-        data, zeros, users = words.tobytes(), np.zeros(len(rows), np.int64), _objects(_users(rows))
+        data, zeros, users = words[: stops[-1]].tobytes(), np.zeros(len(rows), np.int64), _objects(_users(rows))
         features = [data[start:stop] for start, stop in pairwise([0, *(stops * FEATURE_BYTES).tolist()])]
         positions, decisions = zeros - 1, zeros
         if "position" in rows.columns:

@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 UNEXPECTED = "longplay failed to check this event"
 """How the message starts when validation itself raises. That is a bug, and the fuzzer looks for it."""
+SHALLOW_BYTES = 2 * events.MAX_NESTING
+"""What is nested too deep has more bytes than this."""
 _LONGEST_NUMBER = 308
 """The digits of the longest integer that is sure to fit a float."""
 

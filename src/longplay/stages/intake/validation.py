@@ -27,12 +27,10 @@ from longplay.stages.intake.candidates import (
     split_candidates,
     unknown_keys,
 )
-from longplay.stages.intake.rejected import Rejected, check_nesting, checked, checked_id, is_near, quoted
+from longplay.stages.intake.rejected import SHALLOW_BYTES, Rejected, check_nesting, checked, checked_id, is_near, quoted
 
-_NULL = Raw(b"null")
+NULL = Raw(b"null")
 _NO_CANDIDATES = re.compile(rb"null|\[\s*\]").match
-_LAST_SHALLOW_BYTES = 2 * events.MAX_NESTING
-"""What is nested too deep has more bytes than this."""
 _ASSIGNMENT_BYTES = 4096
 
 
@@ -64,14 +62,14 @@ class EndRow(NamedTuple):
     signals: dict[str, float] | None
 
 
-class _RawImpression(ImpressionFields, kw_only=True, gc=False):
-    context: Raw = _NULL
-    candidates: Raw = _NULL
+class RawImpression(ImpressionFields, kw_only=True, gc=False):
+    context: Raw = NULL
+    candidates: Raw = NULL
     rollout: Raw = Raw()
 
 
 class _RawRequest(RequestFields, kw_only=True, gc=False):
-    context: Raw = _NULL
+    context: Raw = NULL
     candidates: Raw
 
 
@@ -114,7 +112,7 @@ _encode = msgspec.json.Encoder().encode
 _decode_exact_request = msgspec.json.Decoder(_ExactRequest).decode
 _decode_request = msgspec.json.Decoder(_RawRequest).decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
-_decode_impression = msgspec.json.Decoder(_RawImpression).decode
+decode_impression = msgspec.json.Decoder(RawImpression).decode
 _decode_end = msgspec.json.Decoder(StreamEnd).decode
 
 
@@ -143,6 +141,11 @@ def decision_hash(user: str, decision: str | int) -> int:
     return xxh3_64_intdigest(f"{user}\0{decision}".encode()) >> 1 | 1
 
 
+def _candidates_of(event: RawImpression) -> bytes:
+    """The shown item alone, if none are listed."""
+    return _encode([{"id": str(event.item)}]) if _NO_CANDIDATES(event.candidates) else bytes(event.candidates)
+
+
 def _too_large(when: str = "") -> Rejected:
     message = f"The request has over {events.MAX_REQUEST_BYTES} bytes{when}. Send fewer candidates or features."
     return Rejected("too_large", None, message)
@@ -155,14 +158,14 @@ class Validator:
     """
 
     def __init__(self, window_ms: int, raw_features: Sequence[str] = (), *, hashing: bool = True) -> None:
-        self._window_ms, self._raw_features, self._hashing, self._must_load = window_ms, raw_features, hashing, hashing
+        self.window_ms, self.raw_features, self._hashing, self._must_load = window_ms, raw_features, hashing, hashing
         self._wanted = [key for key in raw_features if key != ALL_NAMED]
         if hashing:
             from longplay.features.hashing import hash_plain, hash_position
             from longplay.features.named import NamedImpression
-            from longplay.features.scan import SCORES, UNKNOWN_KEYS, scan
+            from longplay.features.scan import SCORES, UNKNOWN_KEYS, scan_one
 
-            self._scan, self._hash_position = scan, hash_position
+            self._scan, self._hash_position = scan_one, hash_position
             self._hash_plain, self._named = hash_plain, NamedImpression.of
             self._has_scores, self._has_unknown_keys = SCORES, UNKNOWN_KEYS
 
@@ -209,14 +212,16 @@ class Validator:
         if not (context.isascii() and candidates.isascii()):
             (context + candidates).decode()  # msgspec does not look at the encoding of what it skips
         if self._hashing:
-            scanned = plainly_escaped(candidates)
-            features, spans, place, others = self._scan(plainly_escaped(context), scanned, plain_json(item), False)
+            scanned, (words, rows, ids) = self._scan(
+                plainly_escaped(context), plainly_escaped(candidates), plain_json(item), False
+            )
+            [(size, place, count, others)] = rows.tolist()
             scores = read_scores(candidates) if others & self._has_scores else b""
-            if place >= 0 and len(features) <= events.MAX_EVENT_FEATURES and scores is not None:
-                if len(event) - len(context) - len(candidates) > _LAST_SHALLOW_BYTES:
+            if place >= 0 and size <= events.MAX_EVENT_FEATURES and scores is not None:
+                if len(event) - len(context) - len(candidates) > SHALLOW_BYTES:
                     check_nesting(event)
-                unknown = bool(others & self._has_unknown_keys)
-                return CandidateSet(context, candidates, features.tobytes(), scores, place, spans, unknown, scanned)
+                features, unknown = words[:size].tobytes(), bool(others & self._has_unknown_keys)
+                return CandidateSet(context, candidates, features, scores, place, ids[:count], unknown, scanned)
         check_nesting(event)
         plain = plain_candidates(context, candidates)
         hashed = self._hash_plain(plain.context, plain.candidates, plain.vectors) if self._hashing else b""
@@ -224,10 +229,9 @@ class Validator:
         return CandidateSet(context, candidates, hashed, plain.scores, place, plain.ids, unknown, b"", plain.pairs_some)
 
     def _impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
-        event = _decode_impression(value)
-        item, context, candidates = checked_id(event.item, "item"), bytes(event.context), bytes(event.candidates)
-        listed = not _NO_CANDIDATES(candidates)
-        candidate_set = self._candidate_set(value, context, candidates if listed else _encode([{"id": item}]), item)
+        event = decode_impression(value)
+        item, listed = checked_id(event.item, "item"), not _NO_CANDIDATES(event.candidates)
+        candidate_set = self._candidate_set(value, bytes(event.context), _candidates_of(event), item)
         if candidate_set.place == len(candidate_set.ids):
             message = f"item {quoted(item)} is not among the candidates. List it there too."
             raise Rejected("invalid_field", "item", message)
@@ -245,30 +249,31 @@ class Validator:
             self._hash_position(event.position) + candidate_set.features if placed else candidate_set.features,
             "" if event.policy is None else checked_id(event.policy, "policy"),
             candidate_set.scores,
-            self._raw_features_of(candidate_set, event) if self._raw_features or event.rollout else b"",
+            self.raw_features_of(event, candidate_set.place),
             0 if event.decision is None else decision_hash(user, event.decision),
             -1 if event.position is None else event.position,
             0,
-            candidates if candidate_set.has_unknown_keys else None,
+            candidate_set.candidates if candidate_set.has_unknown_keys else None,
         )
 
-    def _raw_features_of(self, candidate_set: CandidateSet, event: _RawImpression) -> bytes:
+    def raw_features_of(self, event: RawImpression, place: int) -> bytes:
         found: dict[str, object] = {}
-        if self._raw_features:
-            context, listed = read_context(candidate_set.context), split_candidates(candidate_set.candidates)
-            sides = {"context": context, "item": read_candidate(bytes(listed[candidate_set.place])).features or {}}
+        if self.raw_features:
+            context, listed = read_context(bytes(event.context)), split_candidates(_candidates_of(event))
+            sides = {"context": context, "item": read_candidate(bytes(listed[place])).features or {}}
             asked = {key: sides[side].get(name) for key in self._wanted for side, name in [key.split(".", 1)]}
             found = {key: None if events.is_vector(value) else value for key, value in asked.items()}
-            if ALL_NAMED in self._raw_features:
+            if ALL_NAMED in self.raw_features:
                 candidates = [read_candidate(bytes(text)) for text in listed]
                 named = found[ALL_NAMED] = self._named(str(event.id), event.position, context, candidates)
-                named.chosen, named.propensity = candidate_set.place, event.propensity or 0.0
+                named.chosen, named.propensity = place, event.propensity or 0.0
         if 0 < len(event.rollout) <= _ASSIGNMENT_BYTES and (assignment := _assignment(bytes(event.rollout))):
             found["rollout"] = assignment
         return _encode(found) if found else b""
 
     def _stream_end(self, value: bytes, stamp_ms: int) -> EndRow:
-        check_nesting(value)
+        if len(value) > SHALLOW_BYTES:
+            check_nesting(value)
         event = _decode_end(value)
         signals = {name: float(signal) for name, signal in sorted((event.signals or {}).items()) if signal is not None}
         time_ms = self.time_ms(event.time, stamp_ms)
@@ -281,7 +286,7 @@ class Validator:
             raise Rejected("invalid_field", "time", f"time is {quoted(time)}. {RULES['time']}")
         if time_ms in events.LOOKS_LIKE_SECONDS and not isinstance(time, datetime):
             raise Rejected("invalid_field", "time", f"time is {time}, which looks like seconds. {RULES['time']}")
-        if time_ms > stamp_ms + self._window_ms:
+        if time_ms > stamp_ms + self.window_ms:
             message = f"time is {rfc3339(time_ms)}, over a window after its arrival. Check the sender's clock and zone."
             raise Rejected("future_time", "time", message)
         return time_ms

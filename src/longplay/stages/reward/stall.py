@@ -39,9 +39,10 @@ class StallDetector(Struct):
         time_ms = outcomes.impressions.time_ms
         heard = (outcomes.listen_s > 0) | outcomes.signals.astype(bool)  # a signal, too, shows that the feed works
         state = self.streams, self.gap, self.zeros, self.last_stream_ms, self.unconvinced
-        skipped, onsets, state = _scan(heard, time_ms, min(_SHORTEST_MS, window_ms // 4), state)
+        skipped, onsets = np.zeros(len(heard), bool), np.empty((len(heard), 3), np.int64)
+        count, state = _scan(heard, time_ms, min(_SHORTEST_MS, window_ms // 4), state, skipped, onsets)
         self.streams, self.gap, self.zeros, self.last_stream_ms, self.unconvinced = state
-        for row, zeros, since_ms in onsets:
+        for row, zeros, since_ms in onsets[:count].tolist():
             closed_ms = int(time_ms[row]) + window_ms
             message = (
                 f"None of the {zeros + 1:,} impressions shown since {rfc3339(since_ms)} was played, where over {_DUE}"
@@ -58,10 +59,10 @@ _State = tuple[int, float, int, int, int]
 
 @kernel
 def _scan(
-    heard: Array, time_ms: Ints, shortest_ms: int, state: _State
-) -> tuple[Array, list[tuple[int, int, int]], _State]:
-    streams, gap, zeros, last_ms, unconvinced = state
-    skipped, onsets = np.zeros(len(heard), np.bool_), []
+    heard: Array, time_ms: Ints, shortest_ms: int, state: _State, skipped: Array, onsets: Ints
+) -> tuple[int, _State]:
+    """Returns the number of onsets, and the new state."""
+    (streams, gap, zeros, last_ms, unconvinced), count = state, 0
     for n in range(len(heard)):
         if heard[n]:
             streams = min(streams + 1, _STREAMS_REMEMBERED)
@@ -69,8 +70,8 @@ def _scan(
             zeros, last_ms, unconvinced = 0, time_ms[n], max(unconvinced - 1, 0)
         elif streams >= _FEWEST_STREAMS and zeros >= _DUE * gap and time_ms[n] - last_ms >= shortest_ms:
             if not unconvinced:
-                onsets.append((n, zeros, last_ms))
+                onsets[count, 0], onsets[count, 1], onsets[count, 2], count = n, zeros, last_ms, count + 1
             skipped[n], unconvinced = True, _DUE
         else:
             zeros += 1
-    return skipped, onsets, (streams, gap, zeros, last_ms, unconvinced)
+    return count, (streams, gap, zeros, last_ms, unconvinced)
