@@ -85,8 +85,8 @@ class _ChecksummedCode(caching.CompileResultCacheImpl):  # type: ignore[misc]
     """Numba runs whatever machine code it finds in a file, so one wrong bit would crash every start."""
 
     def get_filename_base(self, fullname: str, abiflags: str) -> str:
-        """Apart from numba's own files, which have no checksum."""
-        return f"{super().get_filename_base(fullname, abiflags)}.checksummed"
+        """Apart from numba's own files, which have no checksum, and from code that was compiled with other options."""
+        return f"{super().get_filename_base(fullname, abiflags)}.{xxh3_64_digest(repr(_OPTIONS).encode()).hex()[:8]}"
 
     def reduce(self, compiled: Any) -> tuple[bytes, bytes]:
         code = serialize.dumps(super().reduce(compiled))

@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports what it needs when it runs."""
 
+import os
 import sys
 from io import TextIOWrapper
 from pathlib import Path
@@ -45,6 +46,7 @@ def _show_version(asked: bool) -> None:
 def _main(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no matrix here is large, and idle threads would spin
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as JSON must be
 

@@ -5,10 +5,12 @@ played, its stream end.
 """
 
 import os
+from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Protocol
 
@@ -30,7 +32,8 @@ _EVENT = {"time": pl.Int64, "place": pl.Int64, "form": pl.Int8, "in_file": pl.In
 """The columns of an event's entry. A row's has the first three, and its own."""
 _FILE = 2**40
 """A place is a file's number times this, plus a line."""
-_OPEN_FILES, _EVENTS_AT_ONCE, _BLOCKS_IN_RUN = 64, 8192, 16
+_OPEN_FILES, _NUMBERS_AT_ONCE, _BLOCKS_IN_RUN = 64, 8192 * len(_EVENT), 16
+_READ_BYTES = 2**17
 
 
 class Places:
@@ -67,7 +70,8 @@ class Records:
         self.warnings: list[str] = []
         self._stack, self._sorting = stack, stack.enter_context(ExitStack())
         self._sorter = Sorter(self._sorting, "time", "id", "place")
-        self._events: list[tuple[int, ...]] = []
+        self._events: list[int] = []
+        """Entries that wait to be sorted, end to end."""
         self._descriptors: dict[int, int] = {}
         self._blocks: list[StoredFrame] = []
         self._starts = [0]
@@ -85,8 +89,8 @@ class Records:
 
     def add_event(self, time_ms: int, place: int, form: int, value: bytes, start_in_file: int | None = None) -> None:
         start = self._spool.append(value) if start_in_file is None else start_in_file
-        self._events.append((time_ms, place, form, start_in_file is not None, start, len(value)))
-        if len(self._events) >= _EVENTS_AT_ONCE:
+        self._events += time_ms, place, form, start_in_file is not None, start, len(value)
+        if len(self._events) >= _NUMBERS_AT_ONCE:
             self._add_events()
 
     def add_filtered(self, places: pl.Series) -> None:
@@ -145,12 +149,18 @@ class Records:
         """The records of entries that are no rows."""
         if "start" not in entries.columns:
             return [(None, None)] * len(entries)
-        pread, spooled, descriptors = os.pread, self._spool.read, self._descriptors
-        columns = entries["form"], entries["place"] // _FILE, entries["in_file"], entries["start"], entries["size"]
-        return [
-            (_FORMS[form], pread(descriptors[file], size, at) if in_file else spooled(at, size) if size else None)
-            for form, file, in_file, at, size in zip(*map(pl.Series.to_list, columns), strict=True)
-        ]
+        # Most logs are nearly in order, so neighbours are read together. File -1 is the spool.
+        starts, sizes = (entries[name].fill_null(0).to_numpy() for name in ("start", "size"))
+        files = np.where(entries["in_file"].fill_null(0).to_numpy(), entries["place"].to_numpy() // _FILE, -1)
+        gaps = starts[1:] - (starts + sizes)[:-1]
+        apart = (np.diff(files) != 0) | (gaps < 0) | (gaps > len("\r\n")) | (np.diff(starts // _READ_BYTES) != 0)
+        firsts, stops, sources = starts.tolist(), (starts + sizes).tolist(), files.tolist()
+        values: list[bytes | None] = []
+        for first, last in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(entries)] if len(entries) else []):
+            at, size, file = firsts[first], stops[last - 1] - firsts[first], sources[first]
+            data = self._spool.read(at, size) if file < 0 else os.pread(self._descriptors[file], size, at)
+            values += [data[firsts[n] - at : stops[n] - at] or None for n in range(first, last)]
+        return list(zip(map(_FORMS.__getitem__, entries["form"].to_list()), values, strict=True))
 
     def _read_block(self, number: int) -> pl.DataFrame:
         block = self._blocks[number].read()
@@ -159,6 +169,6 @@ class Records:
 
     def _add_events(self) -> None:
         if self._events:
-            columns = np.array(self._events, np.int64).T
+            columns = np.frombuffer(array("q", self._events), np.int64).reshape(-1, len(_EVENT)).T
             self._sorter.add(pl.DataFrame(dict(zip(_EVENT, columns, strict=True)), _EVENT))
         self._events = []

@@ -20,7 +20,7 @@ def objects(values: Collection[object]) -> Objects:
 
 
 def lengths(values: Collection[Sized]) -> Ints:
-    return np.fromiter(map(len, values), np.int64, len(values))
+    return np.fromiter(map(len, values.tolist() if isinstance(values, np.ndarray) else values), np.int64, len(values))
 
 
 def id_hashes(ids: Iterable[str]) -> Ints:

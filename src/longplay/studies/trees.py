@@ -2,15 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import polars
 import xgboost
 
 from longplay.bandit.snapshot import Blend, blended
 from longplay.schemas.columns import Floats
 
 _ROUNDS = 100
+_MOST_AT_ONCE = 4
+"""Each model in training holds a copy of the matrix."""
 _PARAMS = {"objective": "reg:logistic", "eta": 0.1, "max_depth": 6, "min_child_weight": 10, "seed": 0}
 
 Predict = Callable[[Any], dict[str, Floats]]
@@ -33,12 +37,31 @@ class Trees:
 
 
 def train(matrix: Any, rewards: Sequence[Floats]) -> Iterator[Trees]:
-    """A model of each reward."""
-    data = xgboost.DMatrix(matrix)
-    for reward in rewards:
-        data.set_label(reward)
-        start = float(np.clip(reward.mean(), 1e-6, 1 - 1e-6))
-        yield Trees(xgboost.train(_PARAMS | {"base_score": start}, data, _ROUNDS))
+    """A model of each reward.
+
+    Each has one thread. XGBoost's own threads spin while they wait for each other, which on a busy machine takes many
+    times the work's CPU time. The size of polars' pool respects a container's CPU limit.
+    """
+
+    def trained(reward: Floats) -> Trees:
+        data, start = xgboost.DMatrix(matrix, reward, nthread=1), float(np.clip(reward.mean(), 1e-6, 1 - 1e-6))
+        return Trees(xgboost.train(_PARAMS | {"base_score": start, "nthread": 1}, data, _ROUNDS, callbacks=[stop]))
+
+    stop = _Stop()
+    with ThreadPoolExecutor(min(polars.thread_pool_size(), _MOST_AT_ONCE)) as pool:
+        try:
+            yield from pool.map(trained, rewards)
+        finally:
+            stop.asked = True
+
+
+class _Stop(xgboost.callback.TrainingCallback):
+    """So that Ctrl-C waits for a round, and not for whole models."""
+
+    asked = False
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        return self.asked
 
 
 def predictor(trees: Mapping[str, Trees], blends: Mapping[str, Blend]) -> Predict:

@@ -6,9 +6,8 @@ allowed form and says what is wrong. Both give an impression the same row.
 
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import chain, pairwise
-from operator import attrgetter
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Raw, structs
@@ -23,7 +22,7 @@ from longplay.stages.intake.candidates import plainly_escaped, read_scores
 from longplay.stages.intake.rejected import SHALLOW_BYTES, Rejected, check_nesting
 from longplay.stages.intake.validation import NULL, RawImpression, Validator, decision_hash, decode_impression
 
-_CHUNK_BYTES = 2**19
+_CHUNK_BYTES = 2**18
 """How much text is scanned at once. It is still in the processor's cache from being decoded."""
 _UNREAD = RawImpression(id="", time=-1, user="", item="")
 
@@ -38,48 +37,23 @@ class ValidImpressions(NamedTuple):
 
 
 def validate_impressions(validator: Validator, values: Sequence[bytes], stamps_ms: Ints) -> ValidImpressions:
-    sizes, (events, features, found) = lengths(values), _read(values)
-    (_, places, counts, others), no_text = found.T, objects([b""] * len(values))
-    ids, users, items = (objects(list(map(str, _column(events, name)))) for name in ("id", "user", "item"))
-    time_ms = np.array([_time_ms(event.time) for event in events], np.int64)
-    propensity = np.array([event.propensity or 0.0 for event in events])
-    # One candidate with a probability below 1 means that the others were not logged.
-    listed = lengths(_column(events, "candidates")) > len(NULL)
-    policies = objects(["" if event.policy is None else str(event.policy) for event in events])
-    decisions = [0 if event.decision is None else decision_hash(str(event.user), event.decision) for event in events]
-    positions = np.array([-1 if event.position is None else event.position for event in events], np.int64)
-    rows = Impressions(
-        id=ids,
-        user=users,
-        item=items,
-        time_ms=time_ms,
-        propensity=propensity * (listed & ((counts > 1) | (propensity == 1))),
-        chosen=places.copy(),
-        features=objects(features),
-        policy=policies,
-        scores=no_text,
-        raw_features=no_text.copy(),
-        decision=np.array(decisions, np.int64),
-        position=positions,
-        dropped_candidates=np.zeros(len(values), np.int64),
-    )
-    plain = (places >= 0) & (places < counts) & (lengths(features) <= MAX_EVENT_FEATURES * FEATURE_BYTES)
-    plain &= (sizes <= MAX_EVENT_BYTES) & (time_ms >= 0) & (time_ms <= stamps_ms + validator.window_ms)
-    plain &= (time_ms < LOOKS_LIKE_SECONDS.start) | (time_ms >= LOOKS_LIKE_SECONDS.stop)
-    for column in ids, users, items, policies:
-        plain &= lengths(column) <= MAX_ID_LENGTH
+    sizes = lengths(values)
+    events, features, (counted, places, candidates, others, scanned_bytes) = _scanned(values, sizes)
+    rows = _rows(events, features, places, candidates)
 
-    unscanned = sizes - lengths(_column(events, "context")) - lengths(_column(events, "candidates"))
-    has_raw_features = (lengths(_column(events, "rollout")) > 0) | bool(validator.raw_features)
-    for n in _where(plain & (positions >= 0)):
+    plain = (places >= 0) & (places < candidates) & (counted <= MAX_EVENT_FEATURES) & (sizes <= MAX_EVENT_BYTES)
+    plain &= (rows.time_ms >= 0) & (rows.time_ms <= stamps_ms + validator.window_ms)
+    plain &= (rows.time_ms < LOOKS_LIKE_SECONDS.start) | (rows.time_ms >= LOOKS_LIKE_SECONDS.stop)
+    for n in _where(plain & (rows.position >= 0)):
         rows.features[n] = hash_position(events[n].position) + features[n]
     for n in _where(plain & (others & SCORES > 0)):
         rows.scores[n] = read_scores(bytes(events[n].candidates))
         plain[n] = rows.scores[n] is not None
-    for n in _where(plain & ((unscanned > SHALLOW_BYTES) | has_raw_features)):
+    has_much_else = sizes - scanned_bytes > SHALLOW_BYTES
+    for n in _where(plain & has_much_else):
+        plain[n] = _is_within_limits(values[n], rows.id[n], rows.user[n], rows.item[n], rows.policy[n])
+    for n in _where(plain & (np.array([bool(event.rollout) for event in events], bool) | bool(validator.raw_features))):
         try:
-            if unscanned[n] > SHALLOW_BYTES:
-                check_nesting(values[n])
             rows.raw_features[n] = validator.raw_features_of(events[n], int(places[n]))
         except Exception:  # it is raised again below, and explained there
             plain[n] = False
@@ -99,23 +73,28 @@ def validate_impressions(validator: Validator, values: Sequence[bytes], stamps_m
     return ValidImpressions(rows[valid] if rejected else rows, np.flatnonzero(valid), rejected, unknown)
 
 
-def _read(values: Sequence[bytes]) -> tuple[list[RawImpression], list[bytes], Ints]:
-    """Each impression's fields, its features, and its row of `Scanned.rows`."""
-    events, features, found = list[RawImpression](), list[bytes](), [np.empty((0, 4), np.int64)]
-    edges = (np.flatnonzero(np.diff(np.cumsum(lengths(values)) // _CHUNK_BYTES)) + 1).tolist()
+def _scanned(values: Sequence[bytes], sizes: Ints) -> tuple[list[RawImpression], list[bytes], Ints]:
+    """Each impression's fields, and its features.
+
+    And columns of numbers: how many features it has, the rest of `Scanned.rows`, and the bytes that were scanned.
+    """
+    events, features, found = list[RawImpression](), list[bytes](), np.empty((5, len(values)), np.int64)
+    edges = (np.flatnonzero(np.diff(np.cumsum(sizes) // _CHUNK_BYTES)) + 1).tolist()
     for start, stop in pairwise([0, *edges, len(values)]):
         events += (chunk := list(map(_decoded, values[start:stop])))
-        texts = list(chain.from_iterable(map(_texts, chunk)))
+        texts = [text for event in chunk for text in _texts(event)]
+        own = lengths(texts)
+        found[4, start:stop] = own[::3] + own[1::3]
         if b"\\" in (text := b"".join([*texts, PADDING])):
             texts = list(map(_escaped, texts))
-            text = b"".join([*texts, PADDING])
-        sizes = lengths(texts)
-        words, rows, _ = scan(text, (np.cumsum(sizes) - sizes).reshape(-1, 3), False)
+            text, own = b"".join([*texts, PADDING]), lengths(texts)
+        words, rows, _ = scan(text, (np.cumsum(own) - own).reshape(-1, 3), False)
         stops = [0, *(rows[:, 0] * FEATURE_BYTES).tolist()]
         data = words[: stops[-1] // FEATURE_BYTES].tobytes()
         features += [data[first:last] for first, last in pairwise(stops)]
-        found.append(rows)
-    return events, features, np.concatenate(found)
+        found[:4, start:stop] = rows.T
+        found[0, start + 1 : stop] -= rows[:-1, 0]
+    return events, features, found
 
 
 def _decoded(value: bytes) -> RawImpression:
@@ -139,14 +118,34 @@ def _escaped(text: Raw | bytes) -> bytes:
         return b"0"  # which is not plain
 
 
-def _time_ms(time: datetime | float) -> float:
-    """-1 for one that is out of range."""
-    time_ms = epoch_ms(time) if isinstance(time, datetime) else time
-    return time_ms if 0 <= time_ms <= LAST_MS else -1
+def _rows(events: list[RawImpression], features: list[bytes], places: Ints, candidates: Ints) -> Impressions:
+    times = [epoch_ms(event.time) if type(event.time) is datetime else event.time for event in events]
+    propensity = np.array([0.0 if event.candidates == NULL else event.propensity or 0.0 for event in events])
+    decisions = [0 if event.decision is None else decision_hash(str(event.user), event.decision) for event in events]
+    return Impressions(
+        id=objects([str(event.id) for event in events]),
+        user=objects([str(event.user) for event in events]),
+        item=objects([str(event.item) for event in events]),
+        time_ms=np.array([time if 0 <= time <= LAST_MS else -1 for time in times], np.int64),
+        # One candidate with a probability below 1 means that the others were not logged.
+        propensity=propensity * ((candidates > 1) | (propensity == 1)),
+        chosen=places.copy(),
+        features=objects(features),
+        policy=objects(["" if event.policy is None else str(event.policy) for event in events]),
+        scores=objects([b""] * len(events)),
+        raw_features=objects([b""] * len(events)),
+        decision=np.array(decisions, np.int64),
+        position=np.array([-1 if event.position is None else event.position for event in events], np.int64),
+        dropped_candidates=np.zeros(len(events), np.int64),
+    )
 
 
-def _column(events: list[RawImpression], name: str) -> list[Any]:
-    return list(map(attrgetter(name), events))
+def _is_within_limits(value: bytes, *ids: str) -> bool:
+    try:
+        check_nesting(value)
+    except Rejected:
+        return False
+    return max(map(len, ids)) <= MAX_ID_LENGTH
 
 
 def _where(mask: Array) -> list[int]:

@@ -34,10 +34,8 @@ class Rows(Struct):
     def sizes(self, offsets: Ints) -> Ints:
         """At least the packed bytes of what each record held."""
         shown, late = self.impressions, [value or b"" for value in self.impression_arrivals.value.tolist()]
-        texts = sum(lengths(each.tolist()) for each in (shown.id, shown.user, shown.item, shown.policy))
-        data = sum(lengths(each.tolist()) for each in (shown.features, shown.scores, shown.raw_features)) + lengths(
-            late
-        )
+        texts = sum(lengths(each) for each in (shown.id, shown.user, shown.item, shown.policy))
+        data = sum(lengths(each) for each in (shown.features, shown.scores, shown.raw_features)) + lengths(late)
         ends, sizes = lengths(self.end_arrivals.value), np.zeros(len(offsets), np.int64)
         for own_offsets, own_sizes in (
             (self.impression_arrivals.offset, 4 * texts + data + _ROW_BYTES),
