@@ -1,8 +1,10 @@
 """The one way in which loops are compiled, and the cache on disk that spares the next start from compiling them."""
 
+import inspect
 import logging
 import pickle
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -28,10 +30,9 @@ def kernel(function: Function, nogil: bool = True) -> Function:
     """Compile on first use, cache on disk if possible, and let other threads (Kafka's heartbeat) run meanwhile.
 
     A kernel makes no array, and so counts no references: its caller hands it the room for its results. That halves
-    the time to compile it. There is no fast-math: sums must run in event order. Numba's cache does not see a change
-    in another file, so a kernel calls only `inlined` parts of its own file.
+    the time to compile it. There is no fast-math: sums must run in event order.
     """
-    compiled = numba.njit(nogil=nogil, **_OPTIONS)(function)
+    compiled = _without_constants(numba.njit(nogil=nogil, **_OPTIONS)(function))
     try:
         compiled._cache = _DiskCache(function)  # `cache=True` sets the same attribute
     except RuntimeError:
@@ -46,11 +47,16 @@ def exclusive_kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A small part of a kernel, which Python never calls."""
-    compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return cast(
+        Function, _without_constants(numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    )
+
+
+def _without_constants(compiled: Any) -> Any:
+    """Numba would compile a function once more for each constant that a kernel calls it with."""
     for_types = compiled.get_call_template
-    # Numba would compile it once more for each constant that it is called with.
     compiled.get_call_template = lambda types, named: for_types(tuple(map(numba.types.unliteral, types)), named)
-    return cast(Function, compiled)
+    return compiled
 
 
 @numba.extending.intrinsic  # type: ignore[untyped-decorator]
@@ -107,6 +113,13 @@ class _DiskCache(caching.FunctionCache):  # type: ignore[misc]
     """Numba's cache, except that its failures cost a compilation and nothing else."""
 
     _impl_class = _ChecksummedCode
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba watches only the kernel's own file, and not those of the kernels that it calls."""
+        named = (self._py_func.__globals__.get(name) for name in self._py_func.__code__.co_names)
+        files = {inspect.getfile(each.py_func) for each in named if numba.extending.is_jitted(each)}
+        others = sorted(files - {inspect.getfile(self._py_func)})
+        return *super()._index_key(signature, codegen), *(xxh3_64_digest(Path(file).read_bytes()) for file in others)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:

@@ -68,12 +68,17 @@ class Choices:
         return found
 
 
+@inlined
+def _clipped(score: float) -> float:
+    """NaN is ranked last."""
+    return _LARGEST if score > _LARGEST else score if score > -_LARGEST else -_LARGEST
+
+
 # These are compiled for the sake of a single decision, which numpy's cost for each call would dominate.
 @kernel
 def _tidy(scores: Floats, first: Ints, clipped: Floats, sizes: Floats) -> None:
-    """NaN is ranked last."""
     for n in range(len(scores)):
-        clipped[n] = _LARGEST if scores[n] > _LARGEST else scores[n] if scores[n] > -_LARGEST else -_LARGEST
+        clipped[n] = _clipped(scores[n])
     for decision in range(len(first) - 1):
         for n in range(first[decision], first[decision + 1]):
             sizes[np.uint64(n)] = first[decision + 1] - first[decision]
@@ -89,27 +94,33 @@ def _total(values: Floats, first: Ints, totals: Floats) -> None:
             totals[n] = total
 
 
-@inlined
-def _highest(values: Floats, start: int, stop: int) -> float:
-    highest: float = values[start]
-    for n in range(start + 1, stop):
-        highest = values[np.uint64(n)] if values[np.uint64(n)] > highest else highest
-    return highest
-
-
 @kernel
 def _gap(values: Floats, first: Ints, gaps: Floats) -> None:
     for decision in range(len(first) - 1):
-        highest = _highest(values, first[decision], first[decision + 1])
+        highest = values[first[decision]]
+        for n in range(first[decision], first[decision + 1]):
+            highest = values[n] if values[n] > highest else highest
         for n in range(first[decision], first[decision + 1]):
             gaps[n] = highest - values[n]
 
 
 @kernel
 def _greedy(values: Floats, first: Ints, shares: Floats) -> None:
+    for n in range(len(values)):
+        shares[n] = values[n]
     for decision in range(len(first) - 1):
-        highest, ties = _highest(values, first[decision], first[decision + 1]), 0
-        for n in range(first[decision], first[decision + 1]):
-            ties += values[np.uint64(n)] == highest
-        for n in range(first[decision], first[decision + 1]):
-            shares[np.uint64(n)] = 1 / ties if values[np.uint64(n)] == highest else 0.0
+        greedy_in_place(shares, first[decision], first[decision + 1])
+
+
+@inlined
+def greedy_in_place(values: Floats, start: int, stop: int) -> None:
+    """Puts each candidate's probability in the place of its value."""
+    own, highest, ties = range(np.uint64(start), np.uint64(stop)), -_LARGEST, 0
+    for n in own:
+        value = values[n] = _clipped(values[n])
+        highest = value if value > highest else highest
+    for n in own:
+        ties += values[n] == highest
+    share = 1 / ties
+    for n in own:
+        values[n] = share if values[n] == highest else 0.0

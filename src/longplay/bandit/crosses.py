@@ -71,19 +71,18 @@ def _cross(
 
 def predict(weights: Array, intercept: float, logistic: bool, batch: FeatureBatch) -> Floats:
     """The product of the weights with every candidate's vector, plus the intercept. It builds no vector."""
-    size, scores = len(batch.keys) + 1, np.empty(len(batch.start))
-    room = (
-        np.empty(size + 1, np.uint64),
-        np.empty(size),
-        np.empty(size, np.uint64),
-        np.zeros(_SLOTS_OF_KNOWN, np.uint64),
-    )
-    _predict(weights, float(intercept), logistic, len(weights).bit_length() - 1, *batch, *room, scores)
+    bits, scores = len(weights).bit_length() - 1, np.empty(len(batch.start))
+    predict_into(weights, float(intercept), logistic, bits, *batch, *room_to_predict(len(batch.keys)), scores)
     return scores
 
 
+def room_to_predict(features: int) -> tuple[Array, Floats, Array, Array]:
+    size = features + 2
+    return np.empty(size, np.uint64), np.empty(size), np.empty(size, np.uint64), np.zeros(_SLOTS_OF_KNOWN, np.uint64)
+
+
 @kernel
-def _predict(
+def predict_into(
     weights: Array,
     intercept: float,
     logistic: bool,

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from longplay.features.scan import CANDIDATE, NOT_PLAIN, Singles, scan_one
+from longplay.features.scan import CANDIDATE, NOT_PLAIN, scan_one
 from longplay.features.vectors import with_vectors
 from longplay.kernel import eight_bytes, kernel
 from longplay.schemas.columns import Floats, Ints, Objects, lengths
@@ -42,6 +42,11 @@ def shown_only(features: bytes, chosen: int) -> tuple[bytes, int]:
     """An impression's features without the other candidates, and how many candidates they held."""
     context_stop, start, stop, count = _find_candidate(features, chosen)
     return features[:context_stop] + features[start:stop], count
+
+
+def without_candidate(features: bytes, place: int) -> bytes:
+    _, start, stop, _ = _find_candidate(features, place)
+    return features[:start] + features[stop:]
 
 
 @kernel
@@ -103,7 +108,7 @@ class FeatureBatch(NamedTuple):
         keys, values = np.empty(size := len(data) // FEATURE_BYTES, np.uint32), np.empty(size)
         context, first = np.empty(len(sizes), np.int64), np.empty(len(sizes) + 1, np.int64)
         start, stop = np.empty(size + 1, np.int64), np.empty(size + 1, np.int64)
-        count = _unpack(data, np.frombuffer(data, np.float32), sizes, keys, values, context, first, start, stop)
+        count = unpack_into(data, sizes, keys, values, context, first, start, stop)
         return cls(keys, values, context, first, start[:count], stop[:count])
 
     def only(self, chosen: Ints, rows: Ints | slice = _ALL) -> "FeatureBatch":
@@ -118,9 +123,8 @@ class FeatureBatch(NamedTuple):
 
 
 @kernel
-def _unpack(
+def unpack_into(
     data: bytes,
-    singles: Singles,
     sizes: Ints,
     keys: Keys,
     values: Floats,
@@ -129,9 +133,10 @@ def _unpack(
     start: Ints,
     stop: Ints,
 ) -> int:
-    """`singles` is `data` as floats, and `sizes` are each impression's bytes. Returns the number of candidates."""
+    """Fills the fields of a `FeatureBatch`. `sizes` are each impression's bytes. Returns the number of candidates."""
     for n in range(len(keys)):
-        keys[n], values[n] = eight_bytes(data, FEATURE_BYTES * n), singles[2 * n + 1]
+        word = eight_bytes(data, FEATURE_BYTES * n)
+        keys[n], values[n] = word, np.uint32(word >> np.uint64(32)).view(np.float32)
     end = count = first[0] = 0
     for impression in range(len(sizes)):
         context[impression], end = end, end + sizes[impression] // FEATURE_BYTES

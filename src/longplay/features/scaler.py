@@ -54,7 +54,7 @@ class Scaler(Struct, omit_defaults=True):
         return Scaler(self.table.copy())
 
     def scale(self, batch: FeatureBatch) -> FeatureBatch:
-        _scale(self.table, batch.keys, scaled := batch.values.copy())
+        scale_in_place(self.table, batch.keys, scaled := batch.values.copy())
         return FeatureBatch(batch.keys, scaled, *batch[2:])
 
     def learn_and_scale(self, batch: FeatureBatch) -> FeatureBatch:
@@ -70,7 +70,7 @@ class Scaler(Struct, omit_defaults=True):
 
 
 @kernel
-def _scale(table: Floats, keys: npt.NDArray[np.uint32], values: Floats) -> None:
+def scale_in_place(table: Floats, keys: npt.NDArray[np.uint32], values: Floats) -> None:
     for n in range(len(keys)):
         if keys[n] & MAGNITUDE:
             slot = _find(table, keys[n])

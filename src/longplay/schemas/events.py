@@ -126,6 +126,8 @@ RULES = {
 }
 """What each field must be, in the words of a dead letter."""
 
+_WRITTEN_AS_IS = {str, int, bool, list, dict, type(None)}
+
 
 def is_vector(value: object) -> bool:
     """Of a valid feature, whose list holds only strings or only numbers."""
@@ -135,6 +137,8 @@ def is_vector(value: object) -> bool:
 def as_json(event: Mapping[str, object]) -> bytes:
     """An event from a Python program. What JSON would change in silence is refused."""
     for field, value in event.items():
+        if type(value) in _WRITTEN_AS_IS and field != "time":
+            continue
         if isinstance(value, float | np.floating) and not math.isfinite(value):
             raise InvalidEvent(f"{field} is {value}. {RULES[field]}", field)
         if isinstance(value, bytes | bytearray):  # which would be written in base64

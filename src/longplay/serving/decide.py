@@ -6,14 +6,13 @@ import msgspec
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
-from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.hashing import FEATURE_BYTES, FeatureBatch, hash_plain, hash_position
+from longplay.features.hashing import hash_plain, hash_position, without_candidate
 from longplay.features.named import NamedImpression
-from longplay.kernel import kernel
-from longplay.schemas.columns import Floats, Ints, objects
+from longplay.schemas.columns import objects
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
+from longplay.serving.choosing import choose
 from longplay.stages.intake.candidates import plain_candidates, read_candidate, read_context, split_candidates
 from longplay.stages.intake.validation import CandidateSet, Request
 
@@ -68,36 +67,34 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollou
 
     The requests stay as they are, so after an error they can be decided again.
     """
-    position, snapshot_id = 1, snapshot.id
+    position, snapshot_id, needs_names = 1, snapshot.id, snapshot.needs_names
     choices: Sequence[CandidateSet | _RemainingCandidates] = [decision.request.candidate_set for decision in decisions]
     for decision in decisions:
         decision.served, decision.places = [], []
     while decisions:
         place = hash_position(position)
-        batch = FeatureBatch.of([place + each.features for each in choices])
-        scores = objects([each.scores for each in choices]) if snapshot.rule.scores else None
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
-        named = objects(list(map(_named, decisions, choices, ids))) if snapshot.needs_names else None
-        probabilities = snapshot.probabilities(Predictions(batch, key, named), scores)
-        unfinished, next_choices = [], list[_RemainingCandidates]()
-        for row, (decision, left) in enumerate(zip(decisions, choices, strict=True)):
-            # The id is the only source of randomness, so a retry draws the same.
-            n, propensity = _draw(probabilities, batch.first, row, xxh3_64_intdigest(ids[row].encode()) / 2**64)
+        # The id is the only source of randomness, so a retry draws the same.
+        draws = [xxh3_64_intdigest(id.encode()) / 2**64 for id in ids]
+        scores = objects([each.scores for each in choices]) if snapshot.rule.scores else None
+        named = objects(list(map(_named, decisions, choices, ids))) if needs_names else None
+        chosen = choose(snapshot, [place + each.features for each in choices], draws, key, scores, named)
+        unfinished: list[Decision] = []
+        next_choices: list[_RemainingCandidates] = []
+        for decision, left, id, (n, propensity) in zip(decisions, choices, ids, chosen, strict=True):
             request, candidate_set = decision.request, decision.request.candidate_set
             candidates: Raw | list[Raw]
             if isinstance(left, _RemainingCandidates):
                 item, candidates = candidate_set.item(left.numbers[n]), left.candidates
             else:
                 item, candidates = candidate_set.item(n), Raw(candidate_set.candidates)
-            shown = ids[row], rfc3339(decision.time_ms), request.user, item, propensity, position
+            shown = id, rfc3339(decision.time_ms), request.user, item, propensity, position
             stamps = snapshot.policy, snapshot_id, request.id
             decision.served.append(ServedImpression(*shown, *stamps, Raw(candidate_set.context), candidates, rollout))
             decision.places.append(n)
             if position < request.slots:
-                chosen, origin = batch.first[row] + n, batch.context[row] + len(place) // FEATURE_BYTES
-                start, stop = batch.start[chosen] - origin, batch.stop[chosen] - origin
                 unfinished.append(decision)
-                next_choices.append(_without(left, n, start, stop, scores is not None))
+                next_choices.append(_without(left, n, scores is not None))
                 if candidate_set.pairs_some:
                     _hash_again(next_choices[-1], candidate_set.context)
         decisions, choices, position = unfinished, next_choices, position + 1
@@ -114,10 +111,7 @@ def _hash_again(left: _RemainingCandidates, context: bytes) -> None:
     left.features = hash_plain(plain.context, plain.candidates, plain.vectors)
 
 
-def _without(
-    left: CandidateSet | _RemainingCandidates, n: int, start: int, stop: int, scored: bool
-) -> _RemainingCandidates:
-    """Returns the remaining candidates without candidate `n`, whose features lie from `start` to `stop`."""
+def _without(left: CandidateSet | _RemainingCandidates, n: int, scored: bool) -> _RemainingCandidates:
     if isinstance(left, _RemainingCandidates):
         candidates, numbers = left.candidates.copy(), left.numbers.copy()
     else:
@@ -125,16 +119,5 @@ def _without(
     del candidates[n], numbers[n]
     scores = _split_scores(left.scores) if scored and left.scores else []
     del scores[n : n + 1]
-    features = left.features[: start * FEATURE_BYTES] + left.features[stop * FEATURE_BYTES :]
+    features = without_candidate(left.features, n)
     return _RemainingCandidates(features, _encode(scores) if scores else b"", candidates, numbers)
-
-
-@kernel
-def _draw(probabilities: Floats, first: Ints, decision: int, left: float) -> tuple[int, float]:
-    """The choice for a uniform draw, and its probability, which rounding can make neither 0 nor more than 1."""
-    start, stop, place, propensity = first[decision], first[decision + 1], 0, 1.0
-    for n in range(start, stop):
-        if probabilities[n] > 0 and left >= 0 and stop - start > 1:
-            place, propensity = n - start, probabilities[n] if probabilities[n] < 1 else 1.0
-        left -= probabilities[n]
-    return place, propensity

@@ -211,7 +211,7 @@ class Decider:
     ) -> list[dict[str, Any]]:
         """An impression for each slot, which holds the objects that were given. A bad request raises `InvalidEvent`."""
         self._lifetime.check()
-        candidates = list(candidates) if isinstance(candidates, Iterable) else candidates
+        candidates = list(candidates) if type(candidates) is list or isinstance(candidates, Iterable) else candidates
         request = {"user": user, "candidates": candidates, "context": context, "slots": slots, "log": log, "id": id}
         try:
             decision = self._decisions.read(as_json(request))

@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot, in_order_of_effect
 from longplay.config.plan import Plan
-from longplay.features.hashing import FeatureBatch, hash_candidate
+from longplay.features.hashing import hash_candidate
 from longplay.schemas.errors import FormatError
 from longplay.schemas.rollout import Assignment, share_text
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
+from longplay.serving.choosing import choose
 from longplay.serving.rollouts import Arms
 from longplay.state.model_registry import Entry, ModelRegistry
 from longplay.state.promotions import RolloutInForce, Served
@@ -90,7 +90,8 @@ class LivePolicy:
         """It scores once here, so that no decision waits while it is unpickled or compiled."""
         try:
             snapshot, self.key = entry.load(), self._read_key()
-            snapshot.probabilities(Predictions(FeatureBatch.of([hash_candidate("", {})]), self.key))
+            for decisions in 1, 2:
+                choose(snapshot, [hash_candidate("", {})] * decisions, [0.0] * decisions, self.key, None, None)
         except Exception as error:
             log.error("Snapshot %s of %s is not served. %s", rfc3339(entry.label.cut_ms), entry.label.policy, error)
             return None

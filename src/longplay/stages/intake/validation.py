@@ -94,8 +94,9 @@ class CandidateSet(Struct, gc=False):
     """See `PlainCandidates`."""
 
     def item(self, place: int) -> str:
-        id = self.ids[place]
-        return id if isinstance(id, str) else str(msgspec.json.decode(self.scanned[id[0] : id[1]]))
+        if isinstance(self.ids, list):
+            return self.ids[place]
+        return str(msgspec.json.decode(self.scanned[self.ids.item(place, 0) : self.ids.item(place, 1)]))
 
 
 class Request(Struct, gc=False):

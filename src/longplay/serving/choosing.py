@@ -1,0 +1,133 @@
+"""Choosing a candidate for one slot of each decision.
+
+A server often has only one decision at a time, and then making small arrays costs several times the arithmetic. So the
+usual policy, which is ε-greedy on linear models, is worked out in two kernels that give the same numbers.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from longplay.bandit.choices import greedy_in_place
+from longplay.bandit.crosses import predict_into, room_to_predict
+from longplay.bandit.exploration import EpsilonGreedy
+from longplay.bandit.reward_model import Predictions
+from longplay.bandit.scorers import LinearScorer
+from longplay.bandit.snapshot import Snapshot
+from longplay.features.hashing import FEATURE_BYTES, FeatureBatch, unpack_into
+from longplay.features.scaler import scale_in_place
+from longplay.kernel import exclusive_kernel, kernel
+from longplay.schemas.columns import Array, Floats, Ints, Objects
+
+Choice = tuple[int, float]
+"""The place of a candidate, and the probability that it had."""
+
+_MOST_FEATURES = 2**13
+"""Of a decision that is worked out alone. A larger one would keep Python's lock for too long."""
+_room = np.empty(_MOST_FEATURES, np.uint32), np.empty((2, _MOST_FEATURES)), np.empty((5, _MOST_FEATURES + 1), np.int64)
+_room += room_to_predict(_MOST_FEATURES)
+
+
+def choose(
+    snapshot: Snapshot,
+    features: Sequence[bytes],
+    draws: Sequence[float],
+    key: bytes,
+    scores: Objects | None,
+    named: Objects | None,
+) -> list[Choice]:
+    """`draws` are uniform between 0 and 1. `scores` and `named` are the columns that some policies need."""
+    if len(features) == 1 and (choice := _alone(snapshot, features[0], draws[0])):
+        return [choice]
+    batch = FeatureBatch.of(features)
+    probabilities = snapshot.probabilities(Predictions(batch, key, named), scores)
+    edges = batch.first.tolist()
+    return [_draw(probabilities, edges[row], edges[row + 1], draw) for row, draw in enumerate(draws)]
+
+
+def _alone(snapshot: Snapshot, features: bytes, draw: float) -> Choice | None:
+    """None for any but the usual policy."""
+    rule, weights, size = snapshot.rule, snapshot.weights, len(features) // FEATURE_BYTES
+    if (
+        type(rule.explore) is not EpsilonGreedy
+        or rule.explore.top
+        or rule.scores
+        or not weights
+        or size > _MOST_FEATURES
+    ):
+        return None
+    scores, total, count = np.zeros(size), sum(weights.values()), 0
+    for reward, weight in sorted(weights.items()):
+        model = snapshot.models[reward]
+        if type(scorer := model.scorer) is not LinearScorer:
+            return None
+        linear = scorer.weights, float(scorer.intercept), scorer.logistic, len(scorer.weights).bit_length() - 1
+        count = _add_scores(features, model.scaler.table, *linear, weight / total, scores, *_room)
+    return _epsilon_greedy(scores, count, float(rule.explore.epsilon), float(rule.floor), draw)
+
+
+@exclusive_kernel
+def _add_scores(
+    features: bytes,
+    moments: Floats,
+    weights: Array,
+    intercept: float,
+    logistic: bool,
+    bits: int,
+    share: float,
+    scores: Floats,
+    keys: Array,
+    reals: Floats,
+    spans: Ints,
+    distinct: Array,
+    given: Floats,
+    places: Array,
+    known: Array,
+) -> int:
+    """Add one model's share to `scores`. Returns the number of candidates."""
+    size = len(features) // FEATURE_BYTES
+    keys, values, own, spans[0, 0] = keys[:size], reals[0, :size], reals[1], len(features)
+    context, first, start, stop = spans[1, :1], spans[2, :2], spans[3], spans[4]
+    count: int = unpack_into(features, spans[0, :1], keys, values, context, first, start, stop)
+    scale_in_place(moments, keys, values)
+    predict_into(
+        weights,
+        intercept,
+        logistic,
+        bits,
+        keys,
+        values,
+        context,
+        first,
+        start,
+        stop,
+        distinct,
+        given,
+        places,
+        known,
+        own,
+    )
+    for n in range(count):
+        scores[n] += share * own[n]
+    return count
+
+
+@kernel
+def _epsilon_greedy(scores: Floats, count: int, epsilon: float, floor: float, draw: float) -> Choice:
+    greedy_in_place(scores, 0, count)
+    least = floor if floor < 1 / count else 1 / count
+    rest = 1 - count * least if count * least < 1 else 0.0
+    for n in range(count):
+        scores[n] = least + rest * (epsilon * (1 / count) + (1 - epsilon) * scores[n])
+    return _draw(scores, 0, count, draw)
+
+
+@kernel
+def _draw(probabilities: Floats, start: int, stop: int, left: float) -> Choice:
+    """Rounding can make the probability neither 0 nor more than 1."""
+    place, propensity = 0, 1.0
+    for n in range(start, stop):
+        if probabilities[n] > 0 and left >= 0 and stop - start > 1:
+            place, propensity = n - start, probabilities[n] if probabilities[n] < 1 else 1.0
+        left -= probabilities[n]
+    return place, propensity
