@@ -61,9 +61,9 @@ def in_process(space, plays, requests):
         return cpu_s(lambda: sum(len(workspace.predict(job.vw_lines(play, False))) for play in plays)) / len(plays)
 
     cost = medians(alone=lambda: ours(False), logging=lambda: ours(True), peer=peer, objects=peer_from_objects)
-    show_ratio("one decision", cost["alone"], "VW's predict", cost["peer"], aim=2)
+    show_ratio("one decision", cost["alone"], "VW's predict", cost["peer"], aim=3)
     show_ratio("one decision", cost["alone"], "VW's predict, from the same Python objects", cost["objects"])
-    show_ratio("the same, logged to Kafka", cost["logging"], "VW's predict", cost["peer"])
+    show_ratio("the same, logged to Kafka", cost["logging"], "VW's predict", cost["peer"], aim=2)
 
 
 def over_http(space, requests):

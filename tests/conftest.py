@@ -11,10 +11,9 @@ from harness.cluster import Namespace  # noqa: E402
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process runs all that need a broker, in order. They mostly wait, and so leave a core for the rest."""
+    """A file's tests stay in one process, in order, so that its fixtures are made once. Those on Kafka mostly wait."""
     for item in items:
-        if item.get_closest_marker("kafka"):
-            item.add_marker(pytest.mark.xdist_group("kafka"))
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 @pytest.fixture(autouse=True)

@@ -95,3 +95,20 @@ def test_a_damaged_file_is_compiled_again_and_replaced(start, tmp_path, files, d
 def test_bounds_checks_reach_into_an_inlined_part(start):
     code = "import numpy\ntry: sums.at(numpy.zeros(3), 3)\nexcept IndexError: print('refused')"
     assert start(code, NUMBA_BOUNDSCHECK="1") == ("refused", [])
+
+
+def test_a_kernel_is_compiled_again_when_one_that_it_calls_in_another_file_has_changed(start, tmp_path):
+    (tmp_path / "outer.py").write_text(
+        "from sums import answer, kernel\n@kernel\ndef twice():\n    return 2 * answer()"
+    )
+    code = "import outer\nprint(outer.twice(), len(outer.twice.stats.cache_hits))"
+    assert (start(code)[0], start(code)[0]) == ("84 0", "84 1")
+    (tmp_path / "sums.py").write_text(MODULE.format(answer=50))
+    assert start(code)[0] == "100 0"
+
+
+def test_in_a_terminal_a_command_says_once_that_it_compiles(start):
+    code = f"import sys\nfrom longplay.cli.main import _main\nsys.stderr.isatty = lambda: True\n_main()\n{USE}"
+    output, (line,) = start(code)
+    assert (output, line.startswith("Compiling")) == (COMPILED, True)
+    assert start(code) == (FROM_CACHE, [])

@@ -23,7 +23,7 @@ _NOT_SAVED = (
 _NOT_LOADED = "The cache of compiled code in %s is damaged or unreadable (%r), so the code is compiled again."
 _COMPILING = "Compiling for this machine. That takes some seconds, and later runs do not need to."
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True, "_nrt": False}
-_warned: set[str] = set()
+_said: set[str] = set()
 
 
 def kernel(function: Function, nogil: bool = True) -> Function:
@@ -124,11 +124,14 @@ class _DiskCache(caching.FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             # The public method first imports all that numba could compile with, which takes a third of a second.
-            return self._load_overload(signature, context)
+            compiled = self._load_overload(signature, context)
         except Exception as error:  # unpickling damaged bytes can raise anything
-            _warn_once(_NOT_LOADED, self.cache_path, error)
+            _say_once(logging.WARNING, _NOT_LOADED, self.cache_path, error)
             self._write(self.flush)  # a damaged index would fail the next save too
             return None
+        if compiled is None:
+            _say_once(logging.INFO, _COMPILING)
+        return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         self._write(super().save_overload, signature, compiled)
@@ -137,17 +140,17 @@ class _DiskCache(caching.FunctionCache):  # type: ignore[misc]
         try:
             write(*arguments)
         except Exception as error:
-            _warn_once(_NOT_SAVED, f"{self.cache_path}: {error}")
+            _say_once(logging.WARNING, _NOT_SAVED, f"{self.cache_path}: {error}")
 
 
 class _NoCache(caching.NullCache):  # type: ignore[misc]
     """It warns at the first compilation, since logging is not yet set up at import."""
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        _warn_once(_NOT_SAVED, "no cache folder is writable")
+        _say_once(logging.WARNING, _NOT_SAVED, "no cache folder is writable")
 
 
-def _warn_once(message: str, *details: object) -> None:
-    if message not in _warned:
-        _warned.add(message)
-        log.warning(message, *details)
+def _say_once(level: int, message: str, *details: object) -> None:
+    if message not in _said:
+        _said.add(message)
+        log.log(level, message, *details)

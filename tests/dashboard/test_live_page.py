@@ -34,6 +34,7 @@ def decide(space, server, count, played):
 
 
 def test_the_page_says_what_is_down_and_is_green_only_when_all_was_just_checked(java, visit, tmp_path):
+    (tmp_path / "broker").mkdir()
     with Broker(tmp_path / "broker") as broker, Namespace(broker.address, tmp_path, SETTINGS, {}) as space:
         server = space.server()
         reason = eventually(lambda: (answer := server.get("/readyz")) and "topics create" in answer[1] and answer, "it")

@@ -230,6 +230,7 @@ def test_the_largest_grouping_scrolls_inside_its_card(visit, tmp_path):
     corner.click()
     expect(corner).to_have_attribute("aria-pressed", "true")
     expect(corner).to_be_in_viewport()
+    page.locator("#clusters .scroll").evaluate("area => area.scrollIntoView({block: 'center'})")
     for label in "Users 63", "Items 63":
         expect(page.locator(".heat > span", has_text=label)).to_be_in_viewport(ratio=0.9)
     assert_whole(page)

@@ -1,44 +1,16 @@
 """The compiled reader of features, against a plain twin that starts from Python's own JSON parser."""
 
 import json
-import math
 import random
 
+import numpy as np
 import pytest
 
+from longplay.features import scan
 from longplay.stages.intake.rejected import Rejected
 from longplay.stages.intake.validation import Validator
+from tests.support.drawn_events import ESCAPED, NOW_MS, TEXTS, drawn, written
 from tests.support.hashing import plain
-
-NOW_MS = 1_772_323_200_000
-TEXTS = ["", "a", "true", "7", "x y", "}", "],[", ":", "é", "日本", "🎵", "é" + "🎵" * 40, "null"]
-ESCAPED = ['"', "\\", '\\"', "a\nb", "\0", "\x1f"]
-NUMBERS = [0, 1, -1, 7, 0.5, -0.125, 1e-7, 1.5e22, 2**70, 1e39, -1.7e308, 5e-324, 0.1 + 0.2, math.nan, math.inf]
-
-
-def drawn(draw, texts):
-    def features():
-        makers = (
-            lambda: draw.choice(texts),
-            lambda: draw.choice(NUMBERS[: draw.choice([9, 9, 9, None])]),
-            lambda: draw.gauss() * 10 ** draw.randrange(-12, 12),
-            lambda: draw.choices(texts, k=draw.randrange(4)),
-            lambda: draw.choice([True, False, None]),
-        )
-        return {name: draw.choice(makers)() for name in draw.sample(texts, draw.randrange(5))}
-
-    ids = draw.sample([*texts[1:], 0, 12, -3, 10**25], draw.randrange(1, 5))
-    others = [{}] * 5 + [{"title": {"deep": [draw.choice(texts), -1e300, {}]}}, {"n": 1e22}, {"scores": {"s": 1}}]
-    candidates = [
-        {"id": id, "features": draw.choice([features(), features(), None])} | draw.choice(others) for id in ids
-    ]
-    event = {"id": 1, "time": NOW_MS, "user": 1, "item": draw.choice(ids)}
-    return event | {"context": draw.choice([features(), features(), None]), "candidates": candidates}
-
-
-def written(draw, event):
-    spacing = draw.choice([{}, {"separators": (",", ":")}, {"indent": "\t"}, {"separators": (" ,\r\n", " : ")}])
-    return json.dumps(event, sort_keys=draw.random() < 0.5, ensure_ascii=draw.random() < 0.4, **spacing).encode()
 
 
 @pytest.mark.parametrize("texts", [TEXTS, TEXTS + ESCAPED], ids=["plain", "escaped"])
@@ -107,3 +79,31 @@ def test_the_compiled_reader_lets_in_just_what_the_full_checks_do():
         assert found == verdict(full, bytes(value)), value
         let_in += len(found) > 2
     assert 300 < let_in < 5000
+
+
+def test_features_that_come_again_are_the_same_from_the_cache_and_after_it_has_filled(monkeypatch):
+    monkeypatch.setattr(scan, "_cache", np.zeros(scan._END + 600, np.uint64))
+    draw, validator, used = random.Random(2), Validator(1000), []
+    sets = [{"a": "x" * size + last, "n": 1} for size in range(17) for last in "yz}"] + [{}, None]
+    for _ in range(300):
+        candidates = [{"id": n, "features": own} for n, own in enumerate(draw.sample(sets, 5))]
+        event = {"id": 1, "time": NOW_MS, "user": 1, "item": 0, "context": {}, "candidates": candidates}
+        assert validator.impression(written(draw, event), NOW_MS).features == plain(event)
+        used.append(int(scan._cache[scan._END]))
+    assert min(np.diff(used)) < -400, "it was emptied"
+
+
+def test_a_cached_text_is_compared_and_its_hash_is_not_trusted(monkeypatch):
+    monkeypatch.setattr(scan, "_cache", cache := np.zeros(scan._END + 600, np.uint64))
+    event = {"id": 1, "time": NOW_MS, "user": 1, "item": 0, "context": {}}
+    event["candidates"] = [{"id": 0, "features": {"genre": "ambient"}}]
+
+    def features():
+        return Validator(1000).impression(json.dumps(event).encode(), NOW_MS).features
+
+    assert features() == features() == plain(event)
+    *_, first_word, _, _, feature = np.flatnonzero(cache)
+    cache[feature] += np.uint64(4)
+    assert features() != plain(event), "it is read from the cache"
+    cache[first_word] += np.uint64(1)
+    assert features() == plain(event)

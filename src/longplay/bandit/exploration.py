@@ -132,6 +132,12 @@ class Rule(Struct, frozen=True):
     scores: str | None = None
     """The name of the candidates' own scores to rank by, in place of a model's."""
 
+    @property
+    def plain_epsilon(self) -> float | None:
+        """ε, if this is the usual rule: ε-greedy over all candidates, on a model's scores."""
+        explore = self.explore
+        return float(explore.epsilon) if type(explore) is EpsilonGreedy and not (explore.top or self.scores) else None
+
     def __call__(self, choices: Choices) -> Floats:
         """Explore, then mix in enough of the uniform policy to give each candidate `floor`, or 1/K if that is less."""
         if not self.floor:

@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports what it needs when it runs."""
 
+import logging
 import os
 import sys
 from io import TextIOWrapper
@@ -49,6 +50,9 @@ def _main(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no matrix here is large, and idle threads would spin
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as JSON must be
+    if sys.stderr.isatty():
+        logging.getLogger("longplay.kernel").setLevel(logging.INFO)
+        logging.lastResort.setLevel(logging.INFO)  # type: ignore[union-attr]
 
 
 app.command()(demo)

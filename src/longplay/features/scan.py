@@ -193,7 +193,7 @@ def _to_first_brace(text: bytes, at: int) -> tuple[int, np.uint64, np.uint64]:
     braces = _braces(word)
     last = word & (braces ^ (braces - np.uint64(1)))
     mixed = (state ^ last) * _MIX
-    return at - start + np.int64(trailing_zeros(braces)) // 8 + 1, last, (mixed ^ mixed >> _HALF) * _MIX
+    return at - start + int(np.int64(trailing_zeros(braces))) // 8 + 1, last, (mixed ^ mixed >> _HALF) * _MIX
 
 
 @inlined
@@ -204,7 +204,7 @@ def _cached_features(text: bytes, at: int, cache: Words, room: _Room, features: 
     mark = hashed << _HALF
     seen, entry = cache[slot] & _TOP == mark, np.int64(cache[slot] & ~_TOP)
     if seen and entry and np.int64(cache[entry] >> _HALF) == length:
-        differences, size = cache[entry + 1 + words] ^ last, np.int64(cache[entry] & ~_TOP)
+        differences, size = cache[entry + 1 + words] ^ last, int(np.int64(cache[entry] & ~_TOP))
         for n in range(words):
             differences |= cache[np.uint64(entry + 1 + n)] ^ eight_bytes(text, at + 8 * n)
         if not differences:

@@ -139,9 +139,13 @@ def _reassign(side: _Side, labels: Array, other_labels: Array, blocks: Floats, r
     (count, clusters, other_clusters), moved = blocks.shape, np.zeros(blocks.shape)
     log_shares = np.full((count, other_clusters, (clusters + 3) // 4 * 4), -np.inf)
     _find_log_shares(blocks, log_shares, moves := np.empty((count, other_clusters, clusters), np.int64))
-    room = np.zeros(other_clusters), np.empty(other_clusters, np.uint64), np.empty(log_shares.shape[2])
-    others = other_labels, other_labels.view(np.uint64)
-    _move(*side[:3], labels, *others, running.astype(np.uint64), log_shares, moves, moved, *room)
+    profile, touched, fits = (
+        np.zeros(other_clusters),
+        np.empty(other_clusters, np.uint64),
+        np.empty(log_shares.shape[2]),
+    )
+    words, descents = other_labels.view(np.uint64), running.astype(np.uint64)
+    _move(*side[:3], labels, other_labels, words, descents, log_shares, moves, moved, profile, touched, fits)
     return moved
 
 

@@ -10,12 +10,13 @@ import numpy as np
 
 from longplay.bandit.choices import greedy_in_place
 from longplay.bandit.crosses import predict_into, room_to_predict
-from longplay.bandit.exploration import EpsilonGreedy
-from longplay.bandit.reward_model import Predictions
+from longplay.bandit.exploration import EpsilonGreedy, Rule
+from longplay.bandit.hashed import HashedRegressor
+from longplay.bandit.reward_model import FrozenModel, Predictions
 from longplay.bandit.scorers import LinearScorer
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.hashing import FEATURE_BYTES, FeatureBatch, unpack_into
-from longplay.features.scaler import scale_in_place
+from longplay.features.hashing import FEATURE_BYTES, FeatureBatch, hash_candidate, unpack_into, without_candidate
+from longplay.features.scaler import Scaler, scale_in_place
 from longplay.kernel import exclusive_kernel, kernel
 from longplay.schemas.columns import Array, Floats, Ints, Objects
 
@@ -24,8 +25,12 @@ Choice = tuple[int, float]
 
 _MOST_FEATURES = 2**13
 """Of a decision that is worked out alone. A larger one would keep Python's lock for too long."""
-_room = np.empty(_MOST_FEATURES, np.uint32), np.empty((2, _MOST_FEATURES)), np.empty((5, _MOST_FEATURES + 1), np.int64)
-_room += room_to_predict(_MOST_FEATURES)
+_room = (
+    np.empty(_MOST_FEATURES, np.uint32),
+    np.empty((2, _MOST_FEATURES)),
+    np.empty((5, _MOST_FEATURES + 1), np.int64),
+    *room_to_predict(_MOST_FEATURES),
+)
 
 
 def choose(
@@ -45,25 +50,32 @@ def choose(
     return [_draw(probabilities, edges[row], edges[row + 1], draw) for row, draw in enumerate(draws)]
 
 
+def load_kernels() -> None:
+    """Those of the default model, so that a server which is ready does not stop to compile for its first snapshot."""
+    model = FrozenModel(Scaler.empty(), HashedRegressor(bits=4).freeze())
+    try_out(Snapshot("", Rule(EpsilonGreedy()), models={"": model}, weights={"": 1}), b"")
+    without_candidate(hash_candidate("", {}), 0)
+
+
+def try_out(snapshot: Snapshot, key: bytes) -> None:
+    """Choose with it in both ways, so that no decision waits while it is unpickled or compiled."""
+    for decisions in 1, 2:
+        choose(snapshot, [hash_candidate("", {})] * decisions, [0.0] * decisions, key, None, None)
+
+
 def _alone(snapshot: Snapshot, features: bytes, draw: float) -> Choice | None:
     """None for any but the usual policy."""
-    rule, weights, size = snapshot.rule, snapshot.weights, len(features) // FEATURE_BYTES
-    if (
-        type(rule.explore) is not EpsilonGreedy
-        or rule.explore.top
-        or rule.scores
-        or not weights
-        or size > _MOST_FEATURES
-    ):
+    epsilon, weights, size = snapshot.rule.plain_epsilon, snapshot.weights, len(features) // FEATURE_BYTES
+    if epsilon is None or not weights or size > _MOST_FEATURES:
         return None
     scores, total, count = np.zeros(size), sum(weights.values()), 0
     for reward, weight in sorted(weights.items()):
         model = snapshot.models[reward]
-        if type(scorer := model.scorer) is not LinearScorer:
+        if not isinstance(scorer := model.scorer, LinearScorer):
             return None
         linear = scorer.weights, float(scorer.intercept), scorer.logistic, len(scorer.weights).bit_length() - 1
         count = _add_scores(features, model.scaler.table, *linear, weight / total, scores, *_room)
-    return _epsilon_greedy(scores, count, float(rule.explore.epsilon), float(rule.floor), draw)
+    return _epsilon_greedy(scores, count, epsilon, float(snapshot.rule.floor), draw)
 
 
 @exclusive_kernel

@@ -22,6 +22,7 @@ from longplay.schemas.events import as_json
 from longplay.schemas.records import Form
 from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.times import rfc3339
+from longplay.serving.choosing import load_kernels
 from longplay.serving.decide import Decision, decide
 from longplay.serving.live_policy import LivePolicy
 from longplay.serving.moments import LiveMoments
@@ -57,7 +58,8 @@ class DecisionService:
         self._id_start, self._id_ends = secrets.token_hex(12), itertools.count()
         self._missing_scores: dict[str, MissingScores] = {}
         self._scores_lock = threading.Lock()
-        self.answer([self.read(b'{"user": 0, "candidates": [{"id": 0}], "log": false}')])  # loads the kernels
+        self.answer([self.read(b'{"user": 0, "candidates": [{"id": 0}], "log": false}')])
+        load_kernels()
         self.kafka_thread = KafkaThread(settings.kafka)
         self.kafka_thread.follow(topics.models, self._take)
         self.kafka_thread.send(topics.inputs[0], self.outbox, Form.IMPRESSION)

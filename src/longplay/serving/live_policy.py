@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from longplay.bandit.snapshot import Snapshot, in_order_of_effect
 from longplay.config.plan import Plan
-from longplay.features.hashing import hash_candidate
 from longplay.schemas.errors import FormatError
 from longplay.schemas.rollout import Assignment, share_text
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
-from longplay.serving.choosing import choose
+from longplay.serving.choosing import try_out
 from longplay.serving.rollouts import Arms
 from longplay.state.model_registry import Entry, ModelRegistry
 from longplay.state.promotions import RolloutInForce, Served
@@ -87,11 +86,9 @@ class LivePolicy:
         self._arms, self.rollout = (followers, assignment), rollout
 
     def _load(self, entry: Entry) -> Snapshot | None:
-        """It scores once here, so that no decision waits while it is unpickled or compiled."""
         try:
             snapshot, self.key = entry.load(), self._read_key()
-            for decisions in 1, 2:
-                choose(snapshot, [hash_candidate("", {})] * decisions, [0.0] * decisions, self.key, None, None)
+            try_out(snapshot, self.key)
         except Exception as error:
             log.error("Snapshot %s of %s is not served. %s", rfc3339(entry.label.cut_ms), entry.label.policy, error)
             return None

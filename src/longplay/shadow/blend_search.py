@@ -5,7 +5,7 @@ pessimistic (Bottou et al. 2013; Swaminathan and Joachims 2015), so it stays nea
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -71,6 +71,13 @@ class BlendSearch:
         if self._guards and goal.metric in blend:
             self._paths.append([BlendStep(goal.metric, share, guarded=True) for share in [0.0, *_FINE[:-1:2]]])
         self.steps = list(dict.fromkeys([START, *(step for path in self._paths for step in path)]))
+        pairs = [pair for path in self._paths for pair in pairwise(path) if pair[1].share < math.inf]
+        self._neighbours = np.array([list(map(self.steps.index, pair)) for pair in pairs], int).reshape(-1, 2)
+        self._points = self.steps + [
+            far._replace(share=float(near.share + part * (far.share - near.share)))
+            for near, far in pairs
+            for part in _BETWEEN
+        ]
 
     def blend(self, step: BlendStep, means: Mapping[str, float]) -> Blend:
         """`means` has each reward's mean, if that is above 0. The blend is empty if it lacks one that is needed."""
@@ -87,10 +94,13 @@ class BlendSearch:
 
     def choose(self, lifts: Estimated, gains: Estimated, means: Mapping[str, float]) -> Tuning:
         """`lifts` are over the baseline, and `gains` over the start."""
-        best, estimates = self._best(lifts, gains), dict(self._interpolated(lifts.mean))
+        best, estimates = (
+            self._best(lifts, gains),
+            dict(zip(self._points, self._interpolated(lifts.mean).round(4).tolist(), strict=True)),
+        )
 
         def described(step: BlendStep) -> TriedBlend | None:
-            blend, own = self.blend(step, means), estimates[step].round(4).tolist()
+            blend, own = self.blend(step, means), estimates[step]
             known = blend and all(map(math.isfinite, own))
             return TriedBlend(blend, dict(zip(self._goal.limits, own, strict=True))) if known else None
 
@@ -101,7 +111,8 @@ class BlendSearch:
         """Each estimate loses a standard error."""
         room = (lifts.mean - lifts.error)[:, 1:] + np.array(list(self._goal.guardrails.values()))
         figures = np.column_stack([(gains.mean - gains.error)[:, 0], room])
-        points = (_Option(step, own[0], own[1:].min(initial=np.inf)) for step, own in self._interpolated(figures))
+        figures = self._interpolated(figures)
+        points = map(_Option, self._points, figures[:, 0].tolist(), figures[:, 1:].min(axis=1, initial=np.inf).tolist())
         allowed = [point for point in points if point.gain > 0 and point.room >= 0]
         if not allowed:
             return START
@@ -111,10 +122,7 @@ class BlendSearch:
     def too_few_events(self) -> str:
         return f"It keeps its first weights until {self._goal.metric} has been seen about {FEWEST_EVENTS} times."
 
-    def _interpolated(self, figures: Floats) -> Iterator[tuple[BlendStep, Floats]]:
-        by_step = dict(zip(self.steps, figures, strict=True))
-        yield from by_step.items()
-        for near, far in (pair for path in self._paths for pair in pairwise(path)):
-            for part in _BETWEEN if far.share < math.inf else ():
-                share = float(near.share + part * (far.share - near.share))
-                yield far._replace(share=share), by_step[near] + part * (by_step[far] - by_step[near])
+    def _interpolated(self, figures: Floats) -> Floats:
+        """From a row for each step, one for each point that may be chosen."""
+        near, far = (figures[each, None] for each in self._neighbours.T)
+        return np.vstack([figures, *(near + _BETWEEN[:, None] * (far - near))])

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from longplay.bandit.snapshot import Blend
 from longplay.kernel import kernel
-from longplay.schemas.columns import Floats, Ints, add_in_order
+from longplay.schemas.columns import Floats, add_in_order
 from longplay.schemas.goal import Tuning
 from longplay.schemas.times import NEVER_MS
 from longplay.shadow.blend_search import FEWEST_EVENTS, BlendSearch, Estimated
@@ -107,29 +107,3 @@ def _add(sums: Floats, values: Floats, start: Floats, baseline: Floats) -> None:
             if not np.isnan(lift):
                 for k, term in enumerate((1.0, baseline[m, i], lift, gain, 1.0, lift * lift, gain * gain)):
                     sums[m, k] += term
-
-
-def doubly_robust_terms(
-    probabilities: Floats, first: Ints, shown: Ints, propensity: Floats, metrics: Floats, predicted: Floats
-) -> Floats:
-    """By metric and impression, what a policy earns. `probabilities` and `predicted` are for every candidate."""
-    _earned(probabilities, first, shown, propensity, metrics, predicted, terms := np.empty(metrics.shape))
-    return terms
-
-
-@kernel
-def _earned(
-    probabilities: Floats,
-    first: Ints,
-    shown: Ints,
-    propensity: Floats,
-    metrics: Floats,
-    predicted: Floats,
-    terms: Floats,
-) -> None:
-    for m in range(len(metrics)):
-        for i in range(len(shown)):
-            total = probabilities[shown[i]] / propensity[i] * (metrics[m, i] - predicted[m, shown[i]])
-            for candidate in range(first[i], first[i + 1]):
-                total += probabilities[np.uint64(candidate)] * predicted[m, np.uint64(candidate)]
-            terms[m, i] = total

@@ -12,9 +12,10 @@ from longplay.schemas.columns import Floats
 from longplay.schemas.goal import Goal, PolicyVerdict, Segments
 from longplay.schemas.packed import Examples
 from longplay.schemas.summary import LOGGED, Estimate
+from longplay.shadow.doubly_robust import Evidence, earned, earned_by_blends
 from longplay.shadow.goal import GoalSettings, conclude
 from longplay.shadow.lifts import Lifts
-from longplay.shadow.tuning import Tuner, doubly_robust_terms
+from longplay.shadow.tuning import Tuner
 from longplay.shadow.values import WeightedBatch
 from longplay.stages.evaluate.state import EvaluateState
 
@@ -51,20 +52,16 @@ class GoalEvaluator:
         if not (goal and self._tuners and predicted.keys() >= goal.limits.keys()):
             return
         metrics = np.array([examples.rewards[name] for name in goal.limits])
-        logged = weighted.first, weighted.shown, examples.propensity, metrics
         models = np.array([predicted[name] for name in goal.limits])
-        baseline = metrics
+        evidence, baseline = Evidence(weighted.first, weighted.shown, examples.propensity, metrics, models), metrics
         if goal.baseline != LOGGED:
-            probabilities = weighted.probabilities[list(self._policies).index(goal.baseline)]
-            baseline = doubly_robust_terms(probabilities, *logged, models)
+            baseline = earned(weighted.probabilities[list(self._policies).index(goal.baseline)], evidence)
         for name, tuner in self._tuners.items():
             tuner.add_rewards(examples.rewards)
             snapshot = self._policies[name].serving
-            tried = (
-                (step, doubly_robust_terms(snapshot.with_weights(blend).probabilities(predictions), *logged, models))
-                for step, blend in tuner.blends(snapshot.models).items()
-            )
-            tuner.add(tried, baseline)
+            if blends := tuner.blends(snapshot.models):
+                values = earned_by_blends(snapshot, list(blends.values()), predictions, evidence)
+                tuner.add(zip(blends, values, strict=True), baseline)
 
     def close_period(self, end_ms: int) -> None:
         if self._lifts:

@@ -119,7 +119,7 @@ def _escaped(text: Raw | bytes) -> bytes:
 
 
 def _rows(events: list[RawImpression], features: list[bytes], places: Ints, candidates: Ints) -> Impressions:
-    times = [epoch_ms(event.time) if type(event.time) is datetime else event.time for event in events]
+    times = [epoch_ms(event.time) if isinstance(event.time, datetime) else event.time for event in events]
     propensity = np.array([0.0 if event.candidates == NULL else event.propensity or 0.0 for event in events])
     decisions = [0 if event.decision is None else decision_hash(str(event.user), event.decision) for event in events]
     return Impressions(

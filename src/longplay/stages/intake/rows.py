@@ -41,7 +41,7 @@ class Rows(Struct):
             (self.impression_arrivals.offset, 4 * texts + data + _ROW_BYTES),
             (self.end_arrivals.offset, ends + np.minimum(3 * ends, 300_000) + _ROW_BYTES),
             (
-                [letter.offset for letter in self.dead_letters],
+                [letter.offset or 0 for letter in self.dead_letters],
                 lengths(list(map(msgspec.msgpack.encode, self.dead_letters))),
             ),
             (self.filtered, _OFFSET_BYTES),

@@ -157,7 +157,8 @@ class IntakeStage:
         )
         letters = [*((int(owners[n]), fault.letter(values[n])) for n, fault in rejected.items()), *found.dead_letters]
         seen_ms = np.maximum(impressions.time_ms, watermarks_ms[owners[valid]])
-        kept = np.where(seen_ms > impressions.time_ms, values[valid], None)  # only a late one can become a dead letter
+        kept = values[valid]
+        kept[seen_ms == impressions.time_ms] = None  # only a late one can become a dead letter
         ends, end_owners = StreamEnds.of(found.ends), np.array(found.end_records, np.int64)
         return Rows(
             impressions,

@@ -1,0 +1,118 @@
+"""What a policy, or each of many blends, earns on each impression by the doubly robust estimate."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from longplay.bandit.reward_model import Predictions
+from longplay.bandit.snapshot import Blend, Snapshot
+from longplay.kernel import kernel
+from longplay.schemas.columns import Floats, Ints
+
+_BLENDS_AT_ONCE = 32
+"""A multiple of what the compiled loops take in one step."""
+
+
+class Evidence(NamedTuple):
+    """Some impressions that can be evaluated."""
+
+    first: Ints
+    shown: Ints
+    propensity: Floats
+    metrics: Floats
+    """By metric and impression."""
+    predicted: Floats
+    """By metric and candidate."""
+
+
+def earned(probabilities: Floats, evidence: Evidence) -> Floats:
+    """By metric and impression. `probabilities` has a value for every candidate."""
+    _earned(probabilities, *evidence, terms := np.empty(evidence.metrics.shape))
+    return terms
+
+
+def earned_by_blends(
+    snapshot: Snapshot, blends: Sequence[Blend], predictions: Predictions, evidence: Evidence
+) -> Iterator[Floats]:
+    """`earned` for the snapshot with each of these weights. The usual rule is worked out for many blends at once."""
+    rewards, epsilon = sorted({reward for blend in blends for reward in blend}), snapshot.rule.plain_epsilon
+    scores = np.array([predictions.of(snapshot.models[reward]) for reward in rewards])
+    if epsilon is None or not (np.abs(scores) < 1e50).all():
+        yield from (earned(snapshot.with_weights(blend).probabilities(predictions), evidence) for blend in blends)
+        return
+    for start in range(0, len(blends), _BLENDS_AT_ONCE):
+        own, shares = blends[start : start + _BLENDS_AT_ONCE], np.zeros((len(rewards), _BLENDS_AT_ONCE))
+        shares[:, : len(own)] = [[blend.get(reward, 0) / sum(blend.values()) for blend in own] for reward in rewards]
+        table = np.empty((np.diff(evidence.first).max() + 2, _BLENDS_AT_ONCE))
+        room = table[2:], table[0], table[1]
+        terms = np.empty((*evidence.metrics.shape, _BLENDS_AT_ONCE))
+        _earned_by_blends(scores, shares, epsilon, float(snapshot.rule.floor), *evidence, *room, terms)
+        yield from np.ascontiguousarray(np.moveaxis(terms, -1, 0)[: len(own)])
+
+
+@kernel
+def _earned(
+    probabilities: Floats,
+    first: Ints,
+    shown: Ints,
+    propensity: Floats,
+    metrics: Floats,
+    predicted: Floats,
+    terms: Floats,
+) -> None:
+    for m in range(len(metrics)):
+        for i in range(len(shown)):
+            total = probabilities[shown[i]] / propensity[i] * (metrics[m, i] - predicted[m, shown[i]])
+            for candidate in range(first[i], first[i + 1]):
+                total += probabilities[candidate] * predicted[m, candidate]
+            terms[m, i] = total
+
+
+@kernel
+def _earned_by_blends(
+    scores: Floats,
+    shares: Floats,
+    epsilon: float,
+    floor: float,
+    first: Ints,
+    shown: Ints,
+    propensity: Floats,
+    metrics: Floats,
+    predicted: Floats,
+    table: Floats,
+    highest: Floats,
+    best: Floats,
+    terms: Floats,
+) -> None:
+    """Each inner loop is over the blends. `table` holds each candidate's score in each, and then its probability."""
+    blends = range(len(best))
+    for i in range(len(shown)):
+        count = first[i + 1] - first[i]
+        least = floor if floor < 1 / count else 1 / count
+        rest, tried = 1 - count * least if count * least < 1 else 0.0, epsilon * (1 / count)
+        for b in blends:
+            highest[b], best[b] = -np.inf, 0.0
+        for n in range(count):
+            for reward in range(len(scores)):
+                score = scores[reward, first[i] + n]
+                for b in blends:
+                    table[n, b] = (table[n, b] if reward else 0.0) + shares[reward, b] * score
+            for b in blends:
+                highest[b] = table[n, b] if table[n, b] > highest[b] else highest[b]
+        for n in range(count):
+            for b in blends:
+                best[b] += table[n, b] == highest[b]
+        for b in blends:  # from the number that tie, to the probability of each
+            best[b] = least + rest * (tried + (1 - epsilon) * (1 / best[b]))
+        for n in range(count):
+            for b in blends:
+                table[n, b] = best[b] if table[n, b] == highest[b] else least + rest * tried
+        for m in range(len(metrics)):
+            own, error = shown[i] - first[i], metrics[m, i] - predicted[m, shown[i]]
+            for b in blends:
+                terms[m, i, b] = table[own, b] / propensity[i] * error
+            for n in range(count):
+                expected = predicted[m, first[i] + n]
+                for b in blends:
+                    terms[m, i, b] += table[n, b] * expected

@@ -1,0 +1,59 @@
+"""A lone decision has kernels of its own. It must get, to the last bit, what shadow evaluation works out for it."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from longplay.bandit.exploration import EpsilonGreedy, Rule, Softmax
+from longplay.bandit.reward_model import Predictions
+from longplay.features.hashing import FeatureBatch, hash_candidate
+from longplay.serving.choosing import choose
+from tests.support.linear_snapshots import impressions, snapshot_of
+
+RULES = [Rule(EpsilonGreedy(0.3)), Rule(EpsilonGreedy(0), 0.13), Rule(EpsilonGreedy(0.5, top=2)), Rule(Softmax())]
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize(("weights", "scale"), [({"a": 3}, 1), ({"c": 1, "a": 0.7, "b": 3}, 1), ({"c": 1}, np.nan)])
+def test_alone_or_with_others_it_gets_the_same_choice_and_the_policy_s_probability(rule, weights, scale):
+    random = np.random.default_rng(0)
+    snapshot, features = snapshot_of(random, rule, weights, scale), impressions(random, 200)
+    features.append(b"".join(hash_candidate(str(n), dict.fromkeys("abcd", "x")) for n in range(2000)))
+    draws, batch = random.random(len(features)).tolist(), FeatureBatch.of(features)
+    alone = [choose(snapshot, [own], [draw], b"", None, None)[0] for own, draw in zip(features, draws, strict=True)]
+    assert alone == choose(snapshot, features, draws, b"", None, None)
+    places, propensities = map(np.array, zip(*alone, strict=True))
+    expected = np.minimum(snapshot.probabilities(Predictions(batch, b""))[batch.first[:-1] + places], 1)
+    assert (propensities == np.where(np.diff(batch.first) > 1, expected, 1)).all()
+
+
+_FIRST_DECISIONS = """
+from unittest.mock import Mock
+from numba.core import dispatcher
+from harness.running import plan_of
+from longplay.bandit.exploration import EpsilonGreedy, Rule
+from longplay.bandit.hashed import HashedRegressor
+from longplay.bandit.reward_model import FrozenModel
+from longplay.bandit.snapshot import Snapshot
+from longplay.features.scaler import Scaler
+from longplay.serving import decider
+
+decider.KafkaThread = decider.LiveMoments = Mock()
+service = decider.DecisionService(plan_of(""))
+del dispatcher.Dispatcher.compile
+model = FrozenModel(Scaler.empty(), HashedRegressor().freeze())
+snapshot = Snapshot("p", Rule(EpsilonGreedy(), 0.01), models={"r": model}, weights={"r": 1.0})
+for count in 1, 3:
+    asked = [service.read(b'{"user": 1, "slots": 2, "candidates": [{"id": 1}, {"id": 2}]}') for _ in range(count)]
+    service.answer(asked)
+    decider.decide(asked, snapshot, b"")
+"""
+
+
+@pytest.mark.slow
+def test_a_server_has_its_kernels_before_it_listens(pytestconfig):
+    command = [sys.executable, "-c", _FIRST_DECISIONS]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
