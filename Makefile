@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
+# Tests start many processes, which are quicker with bytecode. Those on Kafka mostly wait, so two share each core.
+PYTEST := $(BIN)/python -m compileall -q src && OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
 .PHONY: install demo test lint quick wheel chaos fuzz bench schemas surface lock
 
@@ -23,10 +24,10 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(PYTEST)
+	$(PYTEST) --numprocesses 4
 
 quick: install
-	$(PYTEST) -m "not kafka and not slow"
+	$(PYTEST) --numprocesses 2 -m "not kafka and not slow"
 
 wheel: install
 	$(BIN)/python -m tests.support.wheel

@@ -31,10 +31,13 @@ QUICK = {"LONGPLAY_KAFKA__SESSION_TIMEOUT_MS": "6000", "LONGPLAY_WORKER__CHECKPO
 
 def eventually(check, what, patience_s=180):
     """The first true result. The limit only ends a test that hangs."""
-    deadline = time.monotonic() + patience_s
+    started_s, used_s = time.monotonic(), time.process_time()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"Gave up waiting for {what() if callable(what) else what}"
-        time.sleep(0.1)
+        waited_s = time.monotonic() - started_s
+        assert waited_s < patience_s, f"Gave up waiting for {what() if callable(what) else what}"
+        # A costly check is made less often as the wait goes on, to leave the processor to what is waited for.
+        time.sleep(0.1 + min(20 * (time.process_time() - used_s), waited_s / 4, 1))
+        used_s = time.process_time()
     return result
 
 

@@ -1,4 +1,6 @@
+import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,9 +13,13 @@ from harness.cluster import Namespace  # noqa: E402
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests stay in one process, in order, so that its fixtures are made once. Those on Kafka mostly wait."""
+    """A file's tests stay in one process, in order. Files that need a broker go first, since they take longest."""
+    weights = Counter()
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
+        weights[item.path] += 100 if item.get_closest_marker("kafka") else 20 if item.get_closest_marker("slow") else 1
+    items.sort(key=lambda item: (-weights[item.path], item.path))
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -63,6 +63,7 @@ def weights(simulation):
     return models_of(states), encode(states[0].learn.models)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shards", [1, 3])
 def test_live_rewards_are_those_of_one_unbroken_run_and_counts_start_with_live_traffic(tmp_path, shards):
     simulation = started(learned(tmp_path), f"topics.shards = {shards}\n{SETTINGS}")
@@ -75,6 +76,7 @@ def test_live_rewards_are_those_of_one_unbroken_run_and_counts_start_with_live_t
     assert encode(model) in whole.models["plain"], "its weights have learned from every impression once"
 
 
+@pytest.mark.slow
 def test_live_events_from_before_the_historys_end_teach_nothing_twice(tmp_path):
     alone, overlapping = started(learned(tmp_path)), started(learned(tmp_path))
     feed(alone, LIVE, END_MS)
@@ -95,6 +97,7 @@ def test_a_server_has_the_trained_policy_at_once_and_shadow_evaluates_the_same(t
     assert [snapshot.policy for snapshot, _ in history.state.snapshots] == ["plain", "tuned", "stock"]
 
 
+@pytest.mark.slow
 def test_cut_off_between_any_two_writes_it_can_be_run_again(tmp_path):
     history, other, clean = learned(tmp_path), learned(tmp_path, EVENTS), started(learned(tmp_path))
     feed(clean, LIVE[:60], LIVE[60]["time"])
@@ -133,6 +136,7 @@ def as_in_history(n, _):
     return {"user.plan": "ab"[n % 2], "age": n % 50, "session": f"s{n}"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("context", "words"),
     [
@@ -150,6 +154,7 @@ def test_live_features_that_differ_from_the_historys_raise_one_alert_that_names_
     assert ("features_differ" in simulation.owners["learn"].agent.processor.summary().standing) == bool(words)
 
 
+@pytest.mark.slow
 def test_a_feature_with_thousands_of_values_is_missed_too(tmp_path):
     cities = random.Random(0)
     history = with_context(HISTORY, lambda *_: {"user.city": f"c{cities.randrange(1500)}"})
@@ -170,6 +175,7 @@ def test_a_table_is_history_too_and_a_column_of_its_users_is_named_as_live_event
     assert (history.summary.impressions, history.features.listed) == (300, '"user.country"')
 
 
+@pytest.mark.slow
 def test_with_history_the_first_day_earns_more_than_a_cold_start():
     at_random, cold, with_history = first_day(seed=0, daily=2000, history_days=10)
     assert with_history > 1.1 * cold > at_random

@@ -45,6 +45,7 @@ def check_equals_backtest(simulation, *ranges, settings=SETTINGS):
     return expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shards", [1, 3])
 def test_the_result_is_that_of_a_log_without_the_range_and_no_reward_goes_out_again(shards):
     simulation = played(shards=shards, events=ALL)
@@ -61,6 +62,7 @@ def test_the_result_is_that_of_a_log_without_the_range_and_no_reward_goes_out_ag
     assert (shown["from"], shown["to"], shown["impressions"]) == (rfc3339(at(52.5)), rfc3339(at(59)), len(removed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ranges",
     [[(5, 9), (50, 55)], [(50, 55), (5, 9)], [(40, 50), (45, 58), (70, 80)]],
@@ -79,6 +81,7 @@ def test_several_ranges_with_traffic_between_and_after(ranges):
     assert later.items() <= rewards.items()
 
 
+@pytest.mark.slow
 def test_the_part_of_a_range_that_has_yet_to_close_goes_too_and_gets_no_reward():
     simulation = played(60, events=ALL)
     assert not exclude(simulation, 57, 66).removal.is_closed
@@ -86,6 +89,7 @@ def test_the_part_of_a_range_that_has_yet_to_close_goes_too_and_gets_no_reward()
     assert not [key for key, _ in simulation.records("rewards") if at(59) <= SHOWN_MS[key.decode()] < at(66)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_after_workers_that_were_killed_no_reward_is_lost_or_changed(seed):
     simulation = played(48, SETTINGS.replace('"3s"', '"30s"'), 2, ALL)
@@ -185,6 +189,7 @@ def test_a_worker_that_starts_during_the_rebuild_makes_it_change_nothing():
     assert restart(simulation).summary()["excluded"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hours", [(30, 40), (85, 96)], ids=["earlier", "the latest periods"])
 def test_servers_get_the_rebuilt_snapshots_before_any_worker_starts_and_no_other_can_be_pinned(hours):
     stop(simulation := played(events=ALL))
@@ -220,6 +225,7 @@ def test_a_server_lets_go_of_a_policy_that_had_learned_from_the_range_alone():
     assert served == [True, False]
 
 
+@pytest.mark.slow
 def test_the_dashboards_history_is_that_of_the_log_without_the_range():
     exclude(simulation := played(events=ALL), 30.5, 40)
     ours, theirs = Dashboard(simulation.plan), Dashboard(simulation.plan)
@@ -239,6 +245,7 @@ def test_the_dashboards_history_is_that_of_the_log_without_the_range():
     assert len(points(ours)["plain", "engaged"]) > 80
 
 
+@pytest.mark.slow
 def test_a_group_that_is_added_afterwards_never_meets_the_excluded_examples():
     exclude(simulation := played(60), 20, 30)
     stop(simulation)
@@ -247,6 +254,7 @@ def test_a_group_that_is_added_afterwards_never_meets_the_excluded_examples():
     assert estimate["n"] == sum(at(59) <= time_ms < LAST["time"] for time_ms in SHOWN_MS.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_run", [False, True])
 def test_a_rebuild_gives_a_reward_that_was_added_and_its_policies_all_the_traffic(has_run):
     stop(simulation := played(48, events=ALL))
@@ -261,6 +269,7 @@ def test_a_rebuild_gives_a_reward_that_was_added_and_its_policies_all_the_traffi
     check_equals_backtest(simulation, (70, 75), settings=SETTINGS + ADDED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clock", ["wall", "replay"])
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 5))])
 def test_restore_points_that_were_written_among_faults_give_the_same(seed, clock):

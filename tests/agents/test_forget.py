@@ -52,6 +52,7 @@ def places(simulation, user):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shards", [1, 3])
 @pytest.mark.parametrize("hour", [36, 47], ids=["between jobs", "while a job is under way"])
 def test_once_retention_has_passed_no_byte_gives_the_user_away(shards, hour):
@@ -92,6 +93,7 @@ def test_an_impression_from_before_the_request_that_comes_late_is_not_remembered
     assert places(simulation, GONE) == set()
 
 
+@pytest.mark.slow
 def test_where_max_streams_binds_a_rebuild_still_gives_the_same_clusters():
     settings = SETTINGS.replace("starts = 1}", "starts = 1, max_streams = 15}")
     simulation = play(Simulation(plan_of(settings), 0), 0, 47, EVENTS, step=1)
@@ -130,6 +132,7 @@ def test_with_everyone_forgotten_the_next_job_is_left_out():
     assert looked_up(simulation).look_up(STAYS, "").groups["taste"].user is not None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shards", [1, 3])
 def test_a_rebuild_from_before_forgets_them_again_at_the_same_watermark(shards):
     def with_forget(events, shards):
@@ -151,6 +154,7 @@ def shown_ms(event, events):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))])
 def test_a_replay_after_crashes_gives_the_same_rewards(seed):
     def rewards(faults):

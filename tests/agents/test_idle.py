@@ -1,10 +1,13 @@
 from collections import Counter
 
+import pytest
+
 from harness.running import plan_of
 from tests.support.planted import PlantedWorld
 from tests.support.simulation import Simulation
 
 
+@pytest.mark.slow
 def test_with_no_traffic_the_monitor_gets_a_sign_of_life_each_minute_and_the_rest_every_quarter_hour():
     simulation = Simulation(plan_of('join.window = "1h"\ngroupings.g.every = "5h"\nrewards.m.kind = "mean"'), 0)
     simulation.calm, broker = True, simulation.broker

@@ -80,6 +80,7 @@ def check_snapshots(simulation, expected):
     assert last <= set(simulation.broker.records(simulation.topics.models))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clock", ["wall", "replay"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_faults_change_no_reward_model_or_estimate(seed, clock):
@@ -88,12 +89,14 @@ def test_faults_change_no_reward_model_or_estimate(seed, clock):
     assert simulation.faults["rebalance"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS[:6])
 def test_shards_that_are_paused_at_every_record_give_the_same(seed, monkeypatch):
     monkeypatch.setattr(reward, "PAUSE_BYTES", 1)
     check_against_embedded_run(seed, "wall", shards=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS[:6])
 def test_records_that_are_cut_within_one_millisecond_give_the_same(seed, monkeypatch):
     monkeypatch.setattr(packing, "PACK_BYTES", 1500)
@@ -103,6 +106,7 @@ def test_records_that_are_cut_within_one_millisecond_give_the_same(seed, monkeyp
     check_results(simulation, events, settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clock", ["wall", "replay"])
 def test_a_shard_that_gets_no_event_for_days_holds_nothing_back(clock):
     events = [

@@ -65,7 +65,7 @@ def test_clusters_of_features_are_named_by_value_and_one_with_no_stream_is_empty
         return stream(n, n * 600, 3000 if country == "SE" else 60, **fields)
 
     settings = 'groupings.g = {method = "feature", user_feature = "country", item_feature = "year", items = 2}'
-    settings += '\nrewards.played.kind = "threshold"'
+    settings += '\nrewards.played.kind = "threshold"\nmoments.prior_streams = 0.001'
     page = visit(backtest(tmp_path, [each for n in range(400) for each in play(n)], settings).address)
     assert square(page, "SE on 1990 to 1991").inner_text() == "50 min"
     assert square(page, "BR on 2000 to 2001").inner_text() == "60 s"

@@ -155,6 +155,7 @@ def test_events_may_be_gzipped_or_in_an_array(tmp_path):
         assert (log.impressions, log.ends) == (events[::2], events[1::2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.csv", "a.json", "a.parquet"])
 def test_a_log_that_is_sorted_on_disk_in_many_parts_gives_the_same(tmp_path, monkeypatch, name):
     draw = random.Random(0).randrange

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import get_args
 
+import pytest
 import yaml
 
 from longplay.schemas.results import AlertKind
@@ -51,6 +52,7 @@ def scenario(broken, series=None):
     return {"name": broken or "healthy", "interval": "1m", "input_series": series, "promql_expr_test": [check]}
 
 
+@pytest.mark.slow
 def test_each_rule_fires_on_its_own_fault_and_none_on_a_healthy_system(tmp_path):
     alerts = [alert for *_, alert in CASES if alert]
     assert [f"Longplay{alert}" for alert in alerts] == [rule["alert"] for rule in rules()]

@@ -76,6 +76,7 @@ def faulty(kind, size):
     return lambda now_s: traffic(now_s) + [FAULTS[kind][0](f"bad-{now_s}-{n}", now_s) for n in range(size)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FAULTS)
 def test_a_fault_is_one_alert_while_it_lasts_and_another_when_it_comes_back(kind):
     live = Live().minutes(20, traffic)

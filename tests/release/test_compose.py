@@ -30,6 +30,23 @@ def test_nothing_runs_as_root_or_is_published_beyond_loopback():
     assert {port.split(":")[0] for service in SERVICES.values() for port in service.get("ports", [])} == {"127.0.0.1"}
 
 
+_UNUSED_KERNELS = """
+import importlib, pkgutil, runpy
+import longplay, numba
+runpy.run_module("{module}", run_name="__main__")
+for each in pkgutil.walk_packages(longplay.__path__, "longplay."):
+    for name, value in vars(importlib.import_module(each.name)).items():
+        if numba.extending.is_jitted(value) and not (value.signatures or value.targetoptions.get("forceinline")):
+            print(each.name, name)
+"""
+
+
+@pytest.mark.slow
+def test_the_images_build_compiles_every_kernel():
+    [module] = re.findall(r"^RUN python -m (longplay\S+)$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    assert subprocess.check_output([sys.executable, "-c", _UNUSED_KERNELS.format(module=module)], text=True) == ""
+
+
 def local(text, ports):
     """As it would be with every container's ports on this machine's loopback, and its files in place."""
     text = re.sub(r"\$\{\w+:-(.*)\}", r"\1", str(text)).replace("0.0.0.0", "127.0.0.1")

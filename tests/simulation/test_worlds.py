@@ -124,6 +124,7 @@ def test_grouped_rewards_show_no_gain_where_no_groups_differ():
     assert abs(between.lift) < 0.01
 
 
+@pytest.mark.slow
 def test_a_simulated_log_repeats_with_its_seed_and_a_backtest_finds_the_policy_that_served_it(tmp_path):
     for name, seed in ("a", 1), ("b", 1), ("c", 2):
         options = "--impressions", 1000, "--days", 2, "--seed", seed, "--policy", "engaged", "--out", tmp_path / name
@@ -152,6 +153,7 @@ def test_wrong_use_of_simulate_exits_with_2_and_writes_nothing(tmp_path, flags):
     assert not (tmp_path / "log").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_shows_a_ramp_from_its_first_step_to_its_end():
     result = longplay("demo", "--world", "bait", "--ramp", "baseline", "--impressions", 30_000, "--days", 16, "--json")
     shares = re.findall(r"baseline gets (\d+)% of users", result.stderr)

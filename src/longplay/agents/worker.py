@@ -1,6 +1,7 @@
 """`longplay worker`: a Faust app for each agent, all in one process."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -134,6 +135,7 @@ def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
     worker, status = _Worker(plan, list(dict.fromkeys(names or known))), 0
     start_logging(plan.settings.worker.log_format)
     found = set(plan.settings.worker.state_dir.glob("*"))
+    gc.freeze()  # Faust collects garbage for each table at each rebalance, and would walk every module each time
     try:
         asyncio.new_event_loop().run_until_complete(worker.run())
     except DamagedFolder as error:

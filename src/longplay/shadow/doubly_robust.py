@@ -14,7 +14,7 @@ _BLENDS_AT_ONCE = 32
 """A multiple of what the compiled loops take in one step."""
 
 
-class Evidence(NamedTuple):
+class LoggedChoices(NamedTuple):
     """Some impressions that can be evaluated."""
 
     first: Ints
@@ -26,28 +26,28 @@ class Evidence(NamedTuple):
     """By metric and candidate."""
 
 
-def earned(probabilities: Floats, evidence: Evidence) -> Floats:
+def earned(probabilities: Floats, logged: LoggedChoices) -> Floats:
     """By metric and impression. `probabilities` has a value for every candidate."""
-    _earned(probabilities, *evidence, terms := np.empty(evidence.metrics.shape))
+    _earned(probabilities, *logged, terms := np.empty(logged.metrics.shape))
     return terms
 
 
 def earned_by_blends(
-    snapshot: Snapshot, blends: Sequence[Blend], predictions: Predictions, evidence: Evidence
+    snapshot: Snapshot, blends: Sequence[Blend], predictions: Predictions, logged: LoggedChoices
 ) -> Iterator[Floats]:
     """`earned` for the snapshot with each of these weights. The usual rule is worked out for many blends at once."""
     rewards, epsilon = sorted({reward for blend in blends for reward in blend}), snapshot.rule.plain_epsilon
     scores = np.array([predictions.of(snapshot.models[reward]) for reward in rewards])
     if epsilon is None or not (np.abs(scores) < 1e50).all():
-        yield from (earned(snapshot.with_weights(blend).probabilities(predictions), evidence) for blend in blends)
+        yield from (earned(snapshot.with_weights(blend).probabilities(predictions), logged) for blend in blends)
         return
     for start in range(0, len(blends), _BLENDS_AT_ONCE):
         own, shares = blends[start : start + _BLENDS_AT_ONCE], np.zeros((len(rewards), _BLENDS_AT_ONCE))
         shares[:, : len(own)] = [[blend.get(reward, 0) / sum(blend.values()) for blend in own] for reward in rewards]
-        table = np.empty((np.diff(evidence.first).max() + 2, _BLENDS_AT_ONCE))
+        table = np.empty((np.diff(logged.first).max() + 2, _BLENDS_AT_ONCE))
         room = table[2:], table[0], table[1]
-        terms = np.empty((*evidence.metrics.shape, _BLENDS_AT_ONCE))
-        _earned_by_blends(scores, shares, epsilon, float(snapshot.rule.floor), *evidence, *room, terms)
+        terms = np.empty((*logged.metrics.shape, _BLENDS_AT_ONCE))
+        _earned_by_blends(scores, shares, epsilon, float(snapshot.rule.floor), *logged, *room, terms)
         yield from np.ascontiguousarray(np.moveaxis(terms, -1, 0)[: len(own)])
 
 

@@ -89,6 +89,7 @@ def test_with_no_goal_the_winners_sentence_names_what_it_loses():
     assert first.endswith("against base)")
 
 
+@pytest.mark.slow
 def test_no_result_depends_on_the_batch_size_or_on_a_restart():
     found, whole, broken, snapshots = made(6000, per_hour=25), stage(), stage(), []
     expected = [each for output in feed(whole, found) for each in output.snapshots]
@@ -112,6 +113,7 @@ def test_weights_rest_on_earlier_traffic_alone():
     assert cuts[0][12:] != cuts[1][12:]
 
 
+@pytest.mark.slow
 def test_the_recent_lift_follows_a_change_that_the_average_hides():
     found = made(20_000, per_hour=30)
     found.rewards["m"][14_000:] = 1

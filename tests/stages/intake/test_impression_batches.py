@@ -45,6 +45,7 @@ def values_of(draw, count):
         yield draw.choice([value] * 30 + [value[:-1], b"\0\0\0\0\1" + value, value.replace(b"a", b"\xff", 1), b""])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("raw_features", [[], ["context.a", "item.a", ALL_NAMED]])
 def test_each_gets_the_row_or_the_fault_that_it_would_get_alone(raw_features):
     validator, values = Validator(1000, raw_features), list(values_of(random.Random(0), 3000))

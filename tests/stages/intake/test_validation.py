@@ -282,6 +282,7 @@ def mangled(draw):
     return bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_mangled_events_are_each_used_or_dead_lettered(seed):
     draw, reader = random.Random(seed), Validator(WINDOW_MS)

@@ -1,7 +1,11 @@
 // The heat map of a grouping's co-clusters, and the top items of its item clusters.
 
 const MEASURES = {
-  mean_s: { label: "Mean μ", show: duration, note: "The mean length of a stream, with recent ones counting most." },
+  mean_s: {
+    label: "Mean μ",
+    show: duration,
+    note: "The mean length of a stream. Recent ones count most, and with few it is pulled toward its row and column.",
+  },
   std_s: { label: "Spread σ", show: duration, note: "The standard deviation of a stream's length." },
   count: { label: "Streams", show: whole },
   lift: { label: "Lift", show: share },

@@ -12,7 +12,7 @@ from longplay.schemas.columns import Floats
 from longplay.schemas.goal import Goal, PolicyVerdict, Segments
 from longplay.schemas.packed import Examples
 from longplay.schemas.summary import LOGGED, Estimate
-from longplay.shadow.doubly_robust import Evidence, earned, earned_by_blends
+from longplay.shadow.doubly_robust import LoggedChoices, earned, earned_by_blends
 from longplay.shadow.goal import GoalSettings, conclude
 from longplay.shadow.lifts import Lifts
 from longplay.shadow.tuning import Tuner
@@ -53,14 +53,14 @@ class GoalEvaluator:
             return
         metrics = np.array([examples.rewards[name] for name in goal.limits])
         models = np.array([predicted[name] for name in goal.limits])
-        evidence, baseline = Evidence(weighted.first, weighted.shown, examples.propensity, metrics, models), metrics
+        logged, baseline = LoggedChoices(weighted.first, weighted.shown, examples.propensity, metrics, models), metrics
         if goal.baseline != LOGGED:
-            baseline = earned(weighted.probabilities[list(self._policies).index(goal.baseline)], evidence)
+            baseline = earned(weighted.probabilities[list(self._policies).index(goal.baseline)], logged)
         for name, tuner in self._tuners.items():
             tuner.add_rewards(examples.rewards)
             snapshot = self._policies[name].serving
             if blends := tuner.blends(snapshot.models):
-                values = earned_by_blends(snapshot, list(blends.values()), predictions, evidence)
+                values = earned_by_blends(snapshot, list(blends.values()), predictions, logged)
                 tuner.add(zip(blends, values, strict=True), baseline)
 
     def close_period(self, end_ms: int) -> None:

@@ -1,0 +1,47 @@
+"""`python -m longplay.cli.compiling` runs every kernel, and so fills their cache, as the image's build does."""
+
+from typing import Any
+
+from longplay.agents.kafka_transport import partitions_of
+from longplay.config.loading import read_settings
+from longplay.config.plan import Plan
+from longplay.features.hashing import hash_candidate
+from longplay.schemas.columns import Array, objects
+from longplay.schemas.packed import Outcomes
+from longplay.schemas.packing import decode, encode
+from longplay.serving.choosing import load_kernels
+from longplay.simulation.loop import Loop
+from longplay.simulation.traffic import Traffic
+from longplay.stages.processor import Output
+from longplay.stages.reward.stall import StallDetector
+
+_SETTINGS: dict[str, Any] = {
+    "goal": {"metric": "saved", "baseline": "greedy"},
+    "groupings": {"taste": {}},
+    "rewards": {
+        "engaged": {"kind": "mean", "grouping": "taste"},
+        "saved": {"kind": "signal", "signal": "saved"},
+        "likely_saved": {"kind": "calibrated", "target": "saved", "grouping": "taste"},
+    },
+    "policies": {
+        "greedy": {"reward": "engaged"},
+        "tuned": {"blend": "auto"},
+        "softmax": {"reward": "engaged", "explore": "softmax"},
+        "thompson": {"reward": "engaged", "explore": "thompson", "model": "probit"},
+        "river": {"reward": "engaged", "model": "river.linear_model.LinearRegression"},
+    },
+}
+
+
+def compile_all() -> None:
+    for _ in Loop(Plan(read_settings(_SETTINGS)), Traffic("bait", 0), "greedy").run(2000, 3 * 86_400_000):
+        pass
+    # The rest are those that a simulation has no use for.
+    load_kernels()
+    partitions_of([b""], 1)
+    decode(encode(objects([hash_candidate("", {}) * 100] * 100)), Array)
+    StallDetector().observe(Outcomes.none(), 1000, Output())
+
+
+if __name__ == "__main__":
+    compile_all()
