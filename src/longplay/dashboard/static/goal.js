@@ -23,11 +23,11 @@ function drawGoal(view) {
   ];
   const rows = judged.map(([name, each]) => [
     [name, element("small", blendText(each.blend))],
-    ...goalMetrics(goal).map((metric) => lift(each.lifts[metric])),
     [
       element(`span.badge.${TONES[each.verdict]}`, each.verdict),
       each.more_impressions && element("small", `about ${compact(each.more_impressions)} more impressions`),
     ],
+    ...goalMetrics(goal).map((metric) => lift(each.lifts[metric])),
   ]);
   const limits = Object.entries(goal.guardrails).map(([name, margin]) => `${name} (may fall ${percent(margin)})`);
   const notes = judged.flatMap(([name, each]) => present([each.reason, each.tuning?.note]).map((n) => `${name}: ${n}`));
@@ -37,7 +37,7 @@ function drawGoal(view) {
   fill("goal-head", head("The goal", about));
   fill(
     "goal-table",
-    table("The goal", ["Policy", goal.metric, ...limits, "Verdict"], rows),
+    table("The goal", ["Policy", "Verdict", goal.metric, ...limits], rows),
     present([...notes, goal.note]).map((note) => element("p.soft", note)),
     meanings(view, goalMetrics(goal)),
     terms(BASIC_TERMS, limits.length > 0 && "Guardrail", "Blend", "Ship, wait, reject"),
