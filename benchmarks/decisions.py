@@ -7,15 +7,14 @@ import re
 import shutil
 import signal
 import subprocess
-import time
+import sys
 import urllib.request
 
 import msgspec
 import vowpalwabbit
 
-import longplay
 from benchmarks import cluster, job
-from benchmarks.measure import LONGPLAY, check, cpu_s, medians, run, show_ratio
+from benchmarks.measure import LONGPLAY, check, cpu_s, last_release, medians, run, show_ratio
 from harness.broker import free_port
 from harness.cluster import eventually
 
@@ -37,22 +36,17 @@ def logged(space):
     return sum(space.ends("impressions").values())
 
 
-def in_process(space, plays, requests):
+def in_process(space, released, plays):
     workspace = vowpalwabbit.Workspace(job.VW_ARGUMENTS)
     for play in plays:
         workspace.learn(job.vw_lines(play))
     examples = [job.vw_lines(play, labelled=False) for play in plays]
 
-    def ours(log):
-        before = logged(space)
-        with longplay.Decider(space.config, bootstrap_servers=space.address, namespace=space.name) as decider:
-            check(decider.decide(**requests[0], log=False)[0]["snapshot"], "No snapshot is being served.")
-            start_s = time.process_time()
-            for request in requests:
-                decider.decide(**request, log=log)
-        spent_s = time.process_time() - start_s
-        check(logged(space) - before == log * len(requests), "Impressions were not logged.")
-        return spent_s / len(requests)
+    def ours(space, log):
+        before, arguments = logged(space), (space.config, len(plays), log)
+        usage = run(sys.executable, "-m", "benchmarks.one_decider", *arguments, variables=space.variables)
+        check(logged(space) - before == log * len(plays), "Impressions were not logged.")
+        return float(usage.output)
 
     def peer():
         return cpu_s(lambda: sum(len(workspace.predict(lines)) for lines in examples)) / len(examples)
@@ -60,7 +54,16 @@ def in_process(space, plays, requests):
     def peer_from_objects():
         return cpu_s(lambda: sum(len(workspace.predict(job.vw_lines(play, False))) for play in plays)) / len(plays)
 
-    cost = medians(alone=lambda: ours(False), logging=lambda: ours(True), peer=peer, objects=peer_from_objects)
+    cost = medians(
+        alone=lambda: ours(space, False),
+        logging=lambda: ours(space, True),
+        peer=peer,
+        objects=peer_from_objects,
+        release=lambda: ours(released, False),
+        release_logging=lambda: ours(released, True),
+    )
+    show_ratio("one decision", cost["alone"], "0.1", cost["release"])
+    show_ratio("the same, logged to Kafka", cost["logging"], "0.1", cost["release_logging"])
     show_ratio("one decision", cost["alone"], "VW's predict", cost["peer"], aim=3)
     show_ratio("one decision", cost["alone"], "VW's predict, from the same Python objects", cost["objects"])
     show_ratio("the same, logged to Kafka", cost["logging"], "VW's predict", cost["peer"], aim=2)
@@ -108,11 +111,16 @@ if __name__ == "__main__":
     check(shutil.which("wrk"), "This needs wrk, such as from `apt install wrk`.")
     plays = list(job.plays(COUNT))
     requests = [{name: play.impression[name] for name in ("user", "context", "candidates")} for play in plays]
-    with cluster.broker() as broker, cluster.namespace(broker) as space:
+    with (
+        cluster.broker() as broker,
+        cluster.namespace(broker) as space,
+        cluster.namespace(broker, variables=last_release(broker.folder)) as released,
+    ):
         job.write_log(log := space.folder / "log.jsonl", job.plays(TRAINING))
-        space.do("publish", log)
-        worker = space.worker()
-        cluster.wait_for(space, impressions=TRAINING)
-        cluster.stopped(worker)
-        in_process(space, plays, requests)
+        for each in space, released:
+            each.do_in_a_process("publish", log)
+            worker = each.worker()
+            cluster.wait_for(each, impressions=TRAINING)
+            cluster.stopped(worker)
+        in_process(space, released, plays)
         over_http(space, requests)

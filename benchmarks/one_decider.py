@@ -1,0 +1,20 @@
+"""The CPU time of a decision, in whichever release is on the path. `benchmarks.decisions` runs it."""
+
+import sys
+import time
+
+import longplay
+from benchmarks import job
+
+if __name__ == "__main__":
+    config, count, log = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "True"
+    requests = [
+        {name: play.impression[name] for name in ("user", "context", "candidates")} for play in job.plays(count)
+    ]
+    with longplay.Decider(config) as decider:
+        if not decider.decide(**requests[0], log=False)[0]["snapshot"]:
+            sys.exit("No snapshot is being served.")
+        start_s = time.process_time()
+        for request in requests:
+            decider.decide(**request, log=log)
+    print((time.process_time() - start_s) / count)
