@@ -107,6 +107,20 @@ def test_a_kernel_is_compiled_again_when_one_that_it_calls_in_another_file_has_c
     assert start(code)[0] == "100 0"
 
 
+def test_a_kernel_is_compiled_again_when_a_constant_from_another_file_has_changed(start, tmp_path):
+    (tmp_path / "outer.py").write_text("from limits import MOST\nfrom sums import kernel\nmost = kernel(lambda: MOST)")
+    for most in 1024, 512:
+        (tmp_path / "limits.py").write_text(f"MOST = {most}")
+        assert start("import outer\nprint(outer.most())")[0] == str(most)
+
+
+def test_a_folder_that_is_filled_and_then_read_only_is_used(start):
+    start()
+    # Root may write anywhere, so numba's probe is refused here.
+    read_only = "import importlib, tempfile\ndef refuse(**_): raise OSError\ntempfile.TemporaryFile = refuse"
+    assert start(f"{read_only}\nimportlib.reload(sums)\n{USE}") == (FROM_CACHE, [])
+
+
 def test_in_a_terminal_a_command_says_once_that_it_compiles(start):
     code = f"import sys\nfrom longplay.cli.main import _main\nsys.stderr.isatty = lambda: True\n_main()\n{USE}"
     output, (line,) = start(code)

@@ -38,17 +38,17 @@ from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.reward_model import FrozenModel
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.scaler import Scaler
-from longplay.serving import decider
+from longplay.serving import decision_service
 
-decider.KafkaThread = decider.LiveMoments = Mock()
-service = decider.DecisionService(plan_of(""))
+decision_service.KafkaThread = decision_service.LiveMoments = Mock()
+service = decision_service.DecisionService(plan_of(""))
 del dispatcher.Dispatcher.compile
 model = FrozenModel(Scaler.empty(), HashedRegressor().freeze())
 snapshot = Snapshot("p", Rule(EpsilonGreedy(), 0.01), models={"r": model}, weights={"r": 1.0})
 for count in 1, 3:
     asked = [service.read(b'{"user": 1, "slots": 2, "candidates": [{"id": 1}, {"id": 2}]}') for _ in range(count)]
     service.answer(asked)
-    decider.decide(asked, snapshot, b"")
+    decision_service.decide(asked, snapshot, b"")
 """
 
 

@@ -14,15 +14,15 @@ from harness.bad_clients import GOOD, largest_slate
 from harness.events import encoded, offered
 from harness.running import plan_of
 from longplay.bandit.snapshot import Snapshot
-from longplay.serving.decider import DecisionService
 from longplay.serving.decision_route import DecisionRoute
+from longplay.serving.decision_service import DecisionService
 from longplay.serving.http.connections import Limits
 from longplay.serving.http.server import HttpServer
 
 
 @pytest.fixture
 def decisions(monkeypatch):
-    monkeypatch.setattr("longplay.serving.decider._FLUSH_WITHIN_S", 0)
+    monkeypatch.setattr("longplay.serving.decision_service._FLUSH_WITHIN_S", 0)
     with socket.socket() as no_broker:
         no_broker.bind(("127.0.0.1", 0))
         made = DecisionService(plan_of(f'kafka."bootstrap.servers" = "127.0.0.1:{no_broker.getsockname()[1]}"'))

@@ -106,9 +106,7 @@ def backtest(
     for start, marker in log.markers(size=batch_records or (4 if log.in_columns else 1) * BATCH_RECORDS):
         rows, batch = log.for_intake(start, marker.sent)
         marker = structs.replace(marker, watermark_ms=min(marker.watermark_ms, until_ms))
-        records = [
-            tuple.__new__(Record, (offset, log.now_ms, value, form)) for offset, (form, value) in batch
-        ]  # quicker
+        records = [Record(offset, log.now_ms, value, form) for offset, (form, value) in batch]
         records.append(Record(marker.sent, log.now_ms, msgspec.json.encode(marker), Form.MARKER))
         for output in pipeline.feed(start, marker.sent, records, rows):
             for letter in output.dead_letters:

@@ -51,7 +51,7 @@ def _main(
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as JSON must be
     if sys.stderr.isatty():
-        logging.getLogger("longplay.kernel").setLevel(logging.INFO)
+        logging.getLogger("longplay.kernel_cache").setLevel(logging.INFO)
         logging.lastResort.setLevel(logging.INFO)  # type: ignore[union-attr]
 
 
@@ -110,7 +110,7 @@ def backtest(
 def study(
     logs: Logs,
     config: Config = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write study.html and study.json.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write study.html and its data.")] = None,
     json: Json = False,
 ) -> None:
     """Train XGBoost on each reward, and see which beats the 30 s rule."""

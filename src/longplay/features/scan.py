@@ -258,6 +258,7 @@ def _name(text: bytes) -> np.uint64:
     return np.uint64((state ^ state >> 32) * int(_MIX) % 2**64)
 
 
+_ID_START, _ID_STOP, _ID_HASH = range(3)
 _ID, _FEATURES, _SCORES = map(_name, (b"id", b"features", b"scores"))
 
 
@@ -267,8 +268,9 @@ def _scan(
 ) -> None:
     done = 0
     for row in range(len(starts)):
-        (at, stop), count, others = _features(text, starts[row, 0], room, features, done), 0, 0
-        at = _next(text, starts[row, 1] + 1) if at != NOT_PLAIN and _byte(text, starts[row, 1]) == _LIST else NOT_PLAIN
+        context_at, list_at, item_at = starts[row, 0], starts[row, 1], starts[row, 2]
+        (at, stop), count, others = _features(text, context_at, room, features, done), 0, 0
+        at = _next(text, list_at + 1) if at != NOT_PLAIN and _byte(text, list_at) == _LIST else NOT_PLAIN
         while at != NOT_PLAIN and _byte(text, at) == _OBJECT:
             at, start, stop, id_stop, has_features = _next(text, at + 1), stop, stop + 1, 0, False
             while at != NOT_PLAIN and _byte(text, at) != _OBJECT_END:
@@ -276,7 +278,7 @@ def _scan(
                 at = _next(text, at)
                 if field == _ID and not id_stop:
                     id_stop, id = _word(text, at, _MIX)
-                    ids[count, 0], ids[count, 1], ids[count, 2] = at, id_stop, np.int64(id)
+                    ids[count, _ID_START], ids[count, _ID_STOP], ids[count, _ID_HASH] = at, id_stop, np.int64(id)
                     features[start] = (id >> _HALF) & ~_FLAGS | np.uint64(CANDIDATE) | _ONE
                     at = id_stop if trusted or _is_id(text, at, id_stop) else NOT_PLAIN
                 elif field == _FEATURES and not has_features:
@@ -287,12 +289,12 @@ def _scan(
                 at = at if at == NOT_PLAIN else _next(text, at)
             doubtful = count >= MAX_CANDIDATES
             for earlier in range(count):
-                doubtful |= ids[earlier, 2] == ids[count, 2]
+                doubtful |= ids[earlier, _ID_HASH] == ids[count, _ID_HASH]
             count += 1
             at = _next(text, at + 1) if at != NOT_PLAIN and id_stop and (trusted or not doubtful) else NOT_PLAIN
         place = NOT_PLAIN
         if at != NOT_PLAIN and _byte(text, at) == _LIST_END:
-            done, place, wanted = stop, 0, np.int64(_word(text, starts[row, 2], _MIX)[1])
-            while place < count and ids[place, 2] != wanted:
+            done, place, wanted = stop, 0, np.int64(_word(text, item_at, _MIX)[1])
+            while place < count and ids[place, _ID_HASH] != wanted:
                 place += 1
         rows[row, 0], rows[row, 1], rows[row, 2], rows[row, 3] = done, place, count, others

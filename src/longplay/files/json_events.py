@@ -40,7 +40,7 @@ def _head(value: bytes) -> _TimeAndKind | None:
     stop = value.find(b'"candidates"', 0, 4096)
     try:
         head = _decode_time_and_kind(value[:stop] + b'"candidates":0}') if stop > 0 else None
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return head if head and head.item is not _ABSENT else None
 

@@ -19,6 +19,7 @@ import numpy as np
 import polars as pl
 
 from longplay.files.disk import Sorter, Spool, StoredFrame, in_parts
+from longplay.schemas.errors import LongplayError
 from longplay.schemas.packed import Impressions, StreamEnds
 from longplay.schemas.records import Form
 from longplay.schemas.times import NEVER_MS
@@ -159,6 +160,9 @@ class Records:
         for first, last in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(entries)] if len(entries) else []):
             at, size, file = firsts[first], stops[last - 1] - firsts[first], sources[first]
             data = self._spool.read(at, size) if file < 0 else os.pread(self._descriptors[file], size, at)
+            if len(data) < size:
+                name, _ = self.places[file * _FILE]
+                raise LongplayError(f"{name} was cut short while it was being read. Use a copy that nothing writes to.")
             values += [data[firsts[n] - at : stops[n] - at] or None for n in range(first, last)]
         return list(zip(map(_FORMS.__getitem__, entries["form"].to_list()), values, strict=True))
 

@@ -98,9 +98,10 @@ def _add_scores(
 ) -> int:
     """Add one model's share to `scores`. Returns the number of candidates."""
     size = len(features) // FEATURE_BYTES
-    keys, values, own, spans[0, 0] = keys[:size], reals[0, :size], reals[1], len(features)
-    context, first, start, stop = spans[1, :1], spans[2, :2], spans[3], spans[4]
-    count: int = unpack_into(features, spans[0, :1], keys, values, context, first, start, stop)
+    keys, values, own = keys[:size], reals[0, :size], reals[1]
+    sizes, context, first, start, stop = spans[0, :1], spans[1, :1], spans[2, :2], spans[3], spans[4]
+    sizes[0] = len(features)
+    count: int = unpack_into(features, sizes, keys, values, context, first, start, stop)
     scale_in_place(moments, keys, values)
     predict_into(
         weights,

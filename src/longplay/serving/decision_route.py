@@ -20,7 +20,7 @@ from prometheus_client.registry import Collector
 
 from longplay.schemas.events import MAX_REQUEST_BYTES
 from longplay.serving.decide import Decision
-from longplay.serving.decider import DecisionService, now_ms
+from longplay.serving.decision_service import DecisionService, now_ms
 from longplay.serving.http.log_limit import OncePerMinute
 from longplay.serving.http.server import read_body, streamed
 from longplay.serving.rollout_metrics import RolloutMetrics

@@ -8,7 +8,7 @@ from longplay.config.plan import Plan
 from longplay.dashboard.state import Dashboard
 from longplay.dashboard.view import ServerStatus
 from longplay.monitor.heartbeats import RECENT_BEATS, Heartbeats
-from longplay.serving.decider import DecisionService, now_ms
+from longplay.serving.decision_service import DecisionService, now_ms
 from longplay.streams.topics import Topics
 
 _RECENT_RECORDS = 5000

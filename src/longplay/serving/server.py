@@ -19,8 +19,8 @@ from longplay.dashboard.state import Dashboard
 from longplay.monitor.logs import start_logging
 from longplay.schemas.descriptions import openapi
 from longplay.serving.dashboard_routes import dashboard_routes
-from longplay.serving.decider import START_WITHIN_S, DecisionService
 from longplay.serving.decision_route import DecisionRoute
+from longplay.serving.decision_service import START_WITHIN_S, DecisionService
 from longplay.serving.http.access import guarded, listen
 from longplay.serving.http.connections import Limits
 from longplay.serving.http.probes import address, metrics_route, probe_routes

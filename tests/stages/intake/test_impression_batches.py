@@ -63,6 +63,11 @@ def test_each_gets_the_row_or_the_fault_that_it_would_get_alone(raw_features):
     assert min(len(rows), len(faults), len(found.with_unknown_keys)) > 300
 
 
+def test_escapes_in_an_item_hide_no_nesting():
+    value = json.dumps({"id": 1, "time": NOW_MS, "user": 1, "item": '"' * 100, "x": ODD["other"][1]}).encode()
+    assert validate_impressions(Validator(1000), [value], np.array([NOW_MS])).rejected[0].cause == "too_large"
+
+
 def test_plain_impressions_are_not_validated_one_by_one(monkeypatch):
     monkeypatch.delattr(Validator, "impression")
     served = {"time": "2026-03-01T00:00:00Z", "position": 1, "policy": "p", "decision": "d" * 200, "propensity": 1}

@@ -38,10 +38,10 @@ class ValidImpressions(NamedTuple):
 
 def validate_impressions(validator: Validator, values: Sequence[bytes], stamps_ms: Ints) -> ValidImpressions:
     sizes = lengths(values)
-    events, features, (counted, places, candidates, others, scanned_bytes) = _scanned(values, sizes)
+    events, features, (feature_counts, places, candidates, others) = _scanned(values, sizes)
     rows = _rows(events, features, places, candidates)
 
-    plain = (places >= 0) & (places < candidates) & (counted <= MAX_EVENT_FEATURES) & (sizes <= MAX_EVENT_BYTES)
+    plain = (places >= 0) & (places < candidates) & (feature_counts <= MAX_EVENT_FEATURES) & (sizes <= MAX_EVENT_BYTES)
     plain &= (rows.time_ms >= 0) & (rows.time_ms <= stamps_ms + validator.window_ms)
     plain &= (rows.time_ms < LOOKS_LIKE_SECONDS.start) | (rows.time_ms >= LOOKS_LIKE_SECONDS.stop)
     for n in _where(plain & (rows.position >= 0)):
@@ -49,8 +49,8 @@ def validate_impressions(validator: Validator, values: Sequence[bytes], stamps_m
     for n in _where(plain & (others & SCORES > 0)):
         rows.scores[n] = read_scores(bytes(events[n].candidates))
         plain[n] = rows.scores[n] is not None
-    has_much_else = sizes - scanned_bytes > SHALLOW_BYTES
-    for n in _where(plain & has_much_else):
+    unscanned = sizes - np.array([len(event.context) + len(event.candidates) for event in events], np.int64)
+    for n in _where(plain & (unscanned > SHALLOW_BYTES)):
         plain[n] = _is_within_limits(values[n], rows.id[n], rows.user[n], rows.item[n], rows.policy[n])
     for n in _where(plain & (np.array([bool(event.rollout) for event in events], bool) | bool(validator.raw_features))):
         try:
@@ -74,27 +74,23 @@ def validate_impressions(validator: Validator, values: Sequence[bytes], stamps_m
 
 
 def _scanned(values: Sequence[bytes], sizes: Ints) -> tuple[list[RawImpression], list[bytes], Ints]:
-    """Each impression's fields, and its features.
-
-    And columns of numbers: how many features it has, the rest of `Scanned.rows`, and the bytes that were scanned.
-    """
-    events, features, found = list[RawImpression](), list[bytes](), np.empty((5, len(values)), np.int64)
+    """Each impression's fields, its features, and the columns of `Scanned.rows`, with sizes in place of the stops."""
+    events, features, found = list[RawImpression](), list[bytes](), np.empty((len(values), 4), np.int64)
     edges = (np.flatnonzero(np.diff(np.cumsum(sizes) // _CHUNK_BYTES)) + 1).tolist()
     for start, stop in pairwise([0, *edges, len(values)]):
         events += (chunk := list(map(_decoded, values[start:stop])))
         texts = [text for event in chunk for text in _texts(event)]
-        own = lengths(texts)
-        found[4, start:stop] = own[::3] + own[1::3]
         if b"\\" in (text := b"".join([*texts, PADDING])):
             texts = list(map(_escaped, texts))
-            text, own = b"".join([*texts, PADDING]), lengths(texts)
+            text = b"".join([*texts, PADDING])
+        own = lengths(texts)
         words, rows, _ = scan(text, (np.cumsum(own) - own).reshape(-1, 3), False)
         stops = [0, *(rows[:, 0] * FEATURE_BYTES).tolist()]
         data = words[: stops[-1] // FEATURE_BYTES].tobytes()
         features += [data[first:last] for first, last in pairwise(stops)]
-        found[:4, start:stop] = rows.T
-        found[0, start + 1 : stop] -= rows[:-1, 0]
-    return events, features, found
+        rows[1:, 0] -= rows[:-1, 0]
+        found[start:stop] = rows
+    return events, features, found.T
 
 
 def _decoded(value: bytes) -> RawImpression:

@@ -103,7 +103,7 @@ class IntakeStage:
             rows = rows.replaced_by(_at(too_large.letter(records[number].value), records[number].offset))
         rows.impressions = sampled(rows.impressions, self._sample)
         sizes, number = np.append(0, np.cumsum(rows.sizes(offsets))), 0
-        while True:
+        while True:  # no record is now larger than a pack, so each pack takes one or more
             number = int(np.searchsorted(sizes, sizes[number] + PACK_BYTES, "right")) - 1
             stop = int(offsets[number]) if number < len(records) else end
             yield rows.packed(source, start, stop, int(watermarks_ms[number]), probe.partitions, probe.topic_ids)
