@@ -38,4 +38,4 @@ def run_backfill(plan: Plan, logs: Sequence[Path], json: bool) -> None:
         print(f"{summary.open_impressions:,} later ones are left out, since their window is not over.")
     if history.features:
         print(printable(f"The history has {history.features.listed}. Live impressions must carry the same."))
-    print(f"Trained and in effect: {', '.join(snapshots) or 'no policy'}. Now start the workers.")
+    print(f"Trained: {', '.join(snapshots) or 'no policy'}. Now start the workers.")

@@ -29,7 +29,9 @@ def goal_tables(goal: Goal, width: int) -> Iterator[Text]:
         notes = [each.reason if judged and each.reason and each.reason not in goal.message else None]
         if each.tuning:
             notes += [
-                f"Its weights are {blend_text(each.blend)}.",
+                f"Its weights are {blend_text(each.blend)}."
+                if len(each.blend) != 1
+                else f"It ranks by {blend_text(each.blend)} alone.",
                 None if (each.tuning.note or "") in goal.message else each.tuning.note,
             ]
         if any(notes):

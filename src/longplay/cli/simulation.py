@@ -66,7 +66,7 @@ def simulate(
     ] = None,
     speed: Annotated[
         float | None,
-        typer.Option(min=1, max=1e6, metavar="N", callback=_finite, help="Live: plays and days pass N times faster."),
+        typer.Option(min=1, max=1e6, metavar="N", callback=_finite, help="Live: plays and days are N times shorter."),
     ] = None,
     server: Annotated[str | None, typer.Option(metavar="URL", help="Live: let this `longplay serve` decide.")] = None,
     bootstrap_server: BootstrapServer = None,

@@ -4,7 +4,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from longplay.cli.cluster import run_publish
@@ -81,7 +81,9 @@ def run_demo(
                 if loop.rollout and loop.rollout.share != share:
                     day, share = (step.visits.time_ms[-1] - START_MS) / DAY_MS, loop.rollout.share
                     say(f"Day {day:.1f}: {ramp} gets {share_text(share)} of users. {loop.rollout.reason or ''}".strip())
-    show_summary(loop.pipeline.summary(), json)
+    show_summary(summary := loop.pipeline.summary(), json)
+    if summary.goal and address:
+        say(f"\n{summary.goal.message}")  # the tables have scrolled it off the screen
     if out:
         (out / "report.html").write_text(report_html(dashboard), encoding="utf-8")
         say(f"The report is in {out / 'report.html'}.")
@@ -112,7 +114,10 @@ def simulate_log(
 
 def simulate_now(plan: Plan, traffic: Traffic, pace: Pace, server: str | None) -> None:
     say(f"Sending {pace.rate:g} simulated impressions a second{'' if pace.impressions else ', until Ctrl-C'}.")
-    with suppress(KeyboardInterrupt), progress_bar("Simulate", pace.impressions or 2**62) as progress:
+    if traffic.speed > 1:
+        say(f"Plays are {traffic.speed:g} times shorter, so a reward of 30 s needs seconds = {30 / traffic.speed:.3g}.")
+    bar = progress_bar("Simulate", pace.impressions) if pace.impressions else nullcontext(lambda done: None)
+    with suppress(KeyboardInterrupt), bar as progress:
         say(f"Sent {simulate_live(plan, traffic, pace, server, progress, say):,} impressions and their stream ends.")
 
 

@@ -113,7 +113,7 @@ class InputAlerts(Struct):
             messages["unmatched_stream_ends"] = (
                 f"{self.unmatched} of recent stream ends name an impression that never came, and earned nothing. Check"
                 ' that every impression is sent, and that a stream end\'s "impression" is its id. The dead letters with'
-                ' the cause "unmatched" hold them.'
+                ' the cause "unmatched" hold them. A play that ends over two windows late counts here too.'
             )
         if self.rejected.rises(sum(causes.values()), records, elapsed_ms):
             cause = max(sorted(causes), key=lambda cause: causes[cause] - self.causes.get(cause, 0))

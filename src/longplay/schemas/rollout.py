@@ -13,8 +13,8 @@ Wait = Literal["command", "hold", "results", "behind", "arms", "goal", "guardrai
 
 SHARE_RULE = "Give a share of users from 0.0001 to 1, with at most four decimals, such as 0.05 for 5%."
 FIRST_RESULTS = (
-    "It waits for the first impressions of this step, which close one window after they were shown. They must be logged"
-    ' with their field "rollout", and a worker must run the policy.'
+    "It waits for the first impressions of this step, which close one window after they were shown. If it waits"
+    ' longer, check that they are logged with their field "rollout", and that a worker runs the policy.'
 )
 
 _Name = Annotated[str, Meta(pattern=r"^[\w-]+$", max_length=64)]

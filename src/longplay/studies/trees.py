@@ -39,8 +39,8 @@ class Trees:
 def train(matrix: Any, rewards: Sequence[Floats]) -> Iterator[Trees]:
     """A model of each reward.
 
-    Each trains and predicts on one thread. XGBoost's own threads spin while they wait for each other, which on a busy machine takes many
-    times the work's CPU time. The size of polars' pool respects a container's CPU limit.
+    Each trains and predicts on one thread. XGBoost's own threads spin while they wait for each other, which on a busy
+    machine takes many times the work's CPU time. The size of polars' pool respects a container's CPU limit.
     """
 
     def trained(reward: Floats) -> Trees:

@@ -24,6 +24,7 @@ TERMS = {
     "Precision at 1": "take the item that the model ranks first among those that a user was really shown. This is the"
     " mean of the metric on those items. Recall is their share of all that the user's items earned."
     " F1 joins the two.",
+    "Random": "the paper's control: a reward for streams longer than one threshold, which was drawn at random.",
     "Greedy": "the policy that always shows the candidate with the model's highest score.",
     "Proportional": "the policy that shows each candidate with a chance in proportion to its score.",
     "SNIPS and replay": "two estimates of what a policy would have earned, from impressions that another policy chose.",

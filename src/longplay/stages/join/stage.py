@@ -205,7 +205,10 @@ class JoinStage:
                 message = f"The stream end came over {window_ms} after its impression. Raise [join] window to count it."
                 letters.append(_letter("past_window", "time", message, *place))
             else:
-                message = f"No impression with this id came within {window_ms}. Check the id, and that it was sent."
+                message = (
+                    f"No impression with this id came within {window_ms}. Check the id, and that it was sent. If plays"
+                    " can last much longer than that, raise [join] window."
+                )
                 letters.append(_letter("unmatched", "impression", message, *place))
         counters.counts.duplicates += len(rows) - len(letters)
         count_dead_letters(counters, letters)
