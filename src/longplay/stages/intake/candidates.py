@@ -34,6 +34,7 @@ class _Scored(Struct, gc=False):
 
 _ESCAPE = rb"\\(?:u[dD][89abAB]..\\u....|u....|.)"
 """Matches the escape of one character, which may take a pair of surrogates."""
+_BACKSLASH = ord("\\")
 _ESCAPES = re.compile(rb"%b(?:%b){0,31}" % (_ESCAPE, _ESCAPE))
 _decode_scored = msgspec.json.Decoder(list[_Scored]).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -114,7 +115,7 @@ def _check_pairs(context: Vectors, candidates: list[Vectors], ids: list[str], si
 
 def plainly_escaped(text: bytes) -> bytes:
     """Valid JSON with the escapes of `plain_json`. Python's own writer escapes every letter outside ASCII."""
-    return _ESCAPES.sub(lambda found: _rewritten(found[0]), text) if b"\\" in text else text
+    return _ESCAPES.sub(lambda found: _rewritten(found[0]), text) if _BACKSLASH in text else text
 
 
 @lru_cache(4096)
