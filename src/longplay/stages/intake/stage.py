@@ -53,7 +53,7 @@ class Validated(NamedTuple):
         return Events(source, start, end, NEVER_MS, (1,), self.impressions, shown, self.ends, ended, [], [])
 
 
-class _Found:
+class _Unpacked:
     """The events that some records hold, each with the number of its record."""
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ class IntakeStage:
 
         Offsets must not go back, since their rows would meet a later watermark. To read them again, make a new intake.
         """
-        found, stamps_ms = _Found(), np.array([record.stamp_ms for record in records], np.int64)
+        found, stamps_ms = _Unpacked(), np.array([record.stamp_ms for record in records], np.int64)
         offsets, wall = np.array([record.offset for record in records], np.int64), self._settings.clock == "wall"
         reached_ms = (
             np.minimum(stamps_ms, probe.now_ms) - self._settings.grace if wall else np.full(len(records), NEVER_MS)
@@ -111,7 +111,7 @@ class IntakeStage:
                 return
             start = stop
 
-    def _marker_ms(self, number: int, record: Record, found: _Found) -> int:
+    def _marker_ms(self, number: int, record: Record, found: _Unpacked) -> int:
         try:
             marker = msgspec.json.decode(record.value or b"", type=Marker)
         except (ValueError, RecursionError):
@@ -119,7 +119,7 @@ class IntakeStage:
             return NEVER_MS
         return marker.watermark_ms if self._settings.clock == "replay" else NEVER_MS
 
-    def _read(self, number: int, record: Record, source: Source, found: _Found) -> None:
+    def _read(self, number: int, record: Record, source: Source, found: _Unpacked) -> None:
         """Impressions are only collected here, since they are validated together."""
         _, stamp_ms, value, form = record
         try:
@@ -149,7 +149,7 @@ class IntakeStage:
                 found.dead_letters.append((number, rejected.letter(event)))
         return None
 
-    def _rows(self, found: _Found, offsets: Ints, stamps_ms: Ints, watermarks_ms: Ints) -> Rows:
+    def _rows(self, found: _Unpacked, offsets: Ints, stamps_ms: Ints, watermarks_ms: Ints) -> Rows:
         """The arrays are by record."""
         values, owners = objects(found.impressions), np.array(found.impression_records, np.int64)
         impressions, valid, rejected, unknown = validate_impressions(
