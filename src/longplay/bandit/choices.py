@@ -113,6 +113,14 @@ def _greedy(values: Floats, first: Ints, shares: Floats) -> None:
 
 
 @inlined
+def epsilon_greedy_probability(greedy: float, count: int, epsilon: float, floor: float) -> float:
+    """What `Rule(EpsilonGreedy(epsilon), floor)` gives a candidate among `count`, from its greedy probability."""
+    least = floor if floor < 1 / count else 1 / count
+    rest = 1 - count * least if count * least < 1 else 0.0
+    return least + rest * (epsilon * (1 / count) + (1 - epsilon) * greedy)
+
+
+@inlined
 def greedy_in_place(values: Floats, start: int, stop: int) -> None:
     """Puts each candidate's probability in the place of its value."""
     own, highest, ties = range(np.uint64(start), np.uint64(stop)), -_LARGEST, 0

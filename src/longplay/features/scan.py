@@ -8,6 +8,7 @@ Candidates come again and again, so the features of each are cached under their 
 no result depends on the cache.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,11 @@ class Scanned(NamedTuple):
     """
     ids: Ints
     """For each candidate of the last row: where its id starts and stops in the text, and the id's hash."""
+
+    def features_by_row(self) -> list[bytes]:
+        stops = [0, *(self.rows[:, 0] * self.features.itemsize).tolist()]
+        data = self.features[: stops[-1] // self.features.itemsize].tobytes()
+        return [data[start:stop] for start, stop in pairwise(stops)]
 
 
 def scan_one(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple[bytes, Scanned]:

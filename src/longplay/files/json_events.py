@@ -13,14 +13,14 @@ from longplay.files.files import Format, LogFile, is_gzipped
 from longplay.files.json_values import json_values
 from longplay.files.records import FILTERED, IMPRESSION, STREAM_END, Records
 from longplay.files.tables.header import folded
-from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_EVENT_BYTES, MAX_SIGNALS, Time
+from longplay.schemas.events import MAX_SIGNALS, Time
 from longplay.schemas.records import Form, form_of
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.reader import EventDecoder
 from longplay.stages.intake.rejected import Rejected, check_size
 from longplay.stages.intake.validation import Validator
 
-_ABSENT, _EARLIEST_MS = Raw(), LOOKS_LIKE_SECONDS.stop
+_ABSENT = Raw()
 _UNREADABLE = Rejected, ValueError, TypeError, KeyError, OverflowError, RecursionError
 
 
@@ -40,7 +40,7 @@ def _head(value: bytes) -> _TimeAndKind | None:
     stop = value.find(b'"candidates"', 0, 4096)
     try:
         head = _decode_time_and_kind(value[:stop] + b'"candidates":0}') if stop > 0 else None
-    except (ValueError, RecursionError):
+    except ValueError:
         return None
     return head if head and head.item is not _ABSENT else None
 
@@ -75,37 +75,23 @@ def _first_objects(file: LogFile, count: int, holding: bytes = b"") -> Iterator[
 class EventReader:
     def __init__(self, records: Records, validator: Validator, decoder: EventDecoder | None, now_ms: int) -> None:
         self._records, self._time_ms, self._decoder, self._now_ms = records, validator.time_ms, decoder, now_ms
-        self._latest_ms = now_ms + validator.window_ms
 
     def read(self, file: LogFile) -> None:
         first = self._records.places.add(file.path)
         plain = not (self._decoder or file.format is Format.JSON_ARRAY or is_gzipped(file.path))
         in_place = plain and self._records.hold_open(file.path, first)
-        latest_ms, add = self._latest_ms, self._records.add_event
         for line, start, value in json_values(file):
-            if (
-                in_place
-                and len(value) <= MAX_EVENT_BYTES
-                and (head := _head(value))
-                and type(head.time) is int
-                and _EARLIEST_MS <= head.time <= latest_ms
-            ):
-                add(head.time, first + line, IMPRESSION, value, start)  # what most lines are, with the fewest steps
-            else:
-                self._read_value(first + line, value, start if in_place else None)
-
-    def _read_value(self, place: int, value: bytes, start: int | None) -> None:
-        try:
-            check_size(value)
-            events = self._decoder(value) if self._decoder else [(None, value)]
-        except Rejected as rejected:
-            return self._records.reject(place, rejected, value)
-        for _, event in events:
-            time_ms, form = self._time_and_form(event)
-            self._records.add_event(time_ms, place, form, event, start)
-        if not events:
-            self._records.add_event(NEVER_MS, place, FILTERED, b"")
-        return None
+            try:
+                check_size(value)
+                events = self._decoder(value) if self._decoder else [(None, value)]
+            except Rejected as rejected:
+                self._records.reject(first + line, rejected, value)
+                continue
+            for _, event in events:
+                time_ms, form = self._time_and_form(event)
+                self._records.add_event(time_ms, first + line, form, event, start if in_place else None)
+            if not events:
+                self._records.add_event(NEVER_MS, first + line, FILTERED, b"")
 
     def _time_and_form(self, value: bytes) -> tuple[int, int]:
         form = IMPRESSION

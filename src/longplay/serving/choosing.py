@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from longplay.bandit.choices import greedy_in_place
+from longplay.bandit.choices import epsilon_greedy_probability, greedy_in_place
 from longplay.bandit.crosses import predict_into, room_to_predict
 from longplay.bandit.exploration import EpsilonGreedy, Rule
 from longplay.bandit.hashed import HashedRegressor
@@ -128,10 +128,8 @@ def _add_scores(
 @kernel
 def _epsilon_greedy(scores: Floats, count: int, epsilon: float, floor: float, draw: float) -> Choice:
     greedy_in_place(scores, 0, count)
-    least = floor if floor < 1 / count else 1 / count
-    rest = 1 - count * least if count * least < 1 else 0.0
     for n in range(count):
-        scores[n] = least + rest * (epsilon * (1 / count) + (1 - epsilon) * scores[n])
+        scores[n] = epsilon_greedy_probability(scores[n], count, epsilon, floor)
     return _draw(scores, 0, count, draw)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from longplay.bandit.choices import epsilon_greedy_probability
 from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Blend, Snapshot
 from longplay.kernel import kernel
@@ -89,8 +90,7 @@ def _earned_by_blends(
     blends = range(len(best))
     for i in range(len(shown)):
         count = first[i + 1] - first[i]
-        least = floor if floor < 1 / count else 1 / count
-        rest, tried = 1 - count * least if count * least < 1 else 0.0, epsilon * (1 / count)
+        other = epsilon_greedy_probability(0.0, count, epsilon, floor)
         for b in blends:
             highest[b], best[b] = -np.inf, 0.0
         for n in range(count):
@@ -104,10 +104,10 @@ def _earned_by_blends(
             for b in blends:
                 best[b] += table[n, b] == highest[b]
         for b in blends:  # from the number that tie, to the probability of each
-            best[b] = least + rest * (tried + (1 - epsilon) * (1 / best[b]))
+            best[b] = epsilon_greedy_probability(1 / best[b], count, epsilon, floor)
         for n in range(count):
             for b in blends:
-                table[n, b] = best[b] if table[n, b] == highest[b] else least + rest * tried
+                table[n, b] = best[b] if table[n, b] == highest[b] else other
         for m in range(len(metrics)):
             own, error = shown[i] - first[i], metrics[m, i] - predicted[m, shown[i]]
             for b in blends:

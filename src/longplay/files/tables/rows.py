@@ -5,7 +5,6 @@ and `candidates`. Its signals are "signal 0" and so on, and the cells of its con
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -13,7 +12,7 @@ import numpy as np
 import polars as pl
 from msgspec import Raw, Struct
 
-from longplay.features.hashing import FEATURE_BYTES, hash_position
+from longplay.features.hashing import hash_position
 from longplay.features.scan import NOT_PLAIN, PADDING, scan
 from longplay.files.records import PLAYED_ROW, LogRecord
 from longplay.files.tables.candidates import Candidates
@@ -97,12 +96,10 @@ class TableRows:
             return None
         lists = len(contexts) + np.append(0, item_stops[:-1])
         starts = np.column_stack([np.append(0, context_stops[:-1]), lists, lists + len('[{"id":')])
-        words, found, _ = scan(b"".join((contexts, items, PADDING)), starts, True)
-        stops, places = found[:, 0], found[:, 1]
-        if NOT_PLAIN in places:
+        scanned = scan(b"".join((contexts, items, PADDING)), starts, True)
+        if NOT_PLAIN in scanned.rows[:, 1]:
             return None
-        data, zeros, users = words[: stops[-1]].tobytes(), np.zeros(len(rows), np.int64), _objects(_users(rows))
-        features = [data[start:stop] for start, stop in pairwise([0, *(stops * FEATURE_BYTES).tolist()])]
+        features, zeros, users = scanned.features_by_row(), np.zeros(len(rows), np.int64), _objects(_users(rows))
         positions, decisions = zeros - 1, zeros
         if "position" in rows.columns:
             positions = rows["position"].fill_null(-1).to_numpy(writable=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Raw, structs
 
-from longplay.features.hashing import FEATURE_BYTES, hash_position
+from longplay.features.hashing import hash_position
 from longplay.features.scan import PADDING, SCORES, UNKNOWN_KEYS, scan
 from longplay.schemas.columns import Array, Ints, lengths, objects
 from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_EVENT_BYTES, MAX_EVENT_FEATURES, MAX_ID_LENGTH, plain_json
@@ -84,12 +84,10 @@ def _scanned(values: Sequence[bytes], sizes: Ints) -> tuple[list[RawImpression],
             texts = list(map(_escaped, texts))
             text = b"".join([*texts, PADDING])
         own = lengths(texts)
-        words, rows, _ = scan(text, (np.cumsum(own) - own).reshape(-1, 3), False)
-        stops = [0, *(rows[:, 0] * FEATURE_BYTES).tolist()]
-        data = words[: stops[-1] // FEATURE_BYTES].tobytes()
-        features += [data[first:last] for first, last in pairwise(stops)]
-        rows[1:, 0] -= rows[:-1, 0]
-        found[start:stop] = rows
+        scanned = scan(text, (np.cumsum(own) - own).reshape(-1, 3), False)
+        features += scanned.features_by_row()
+        found[start:stop] = scanned.rows
+        found[start + 1 : stop, 0] -= scanned.rows[:-1, 0]
     return events, features, found.T
 
 

@@ -73,6 +73,8 @@ def _read_again(read: Callable[[bytes, int], T], value: bytes, stamp_ms: int) ->
 
 
 def check_nesting(value: bytes) -> None:
+    if len(value) <= events.MAX_NESTING:  # too short to hold more brackets than that
+        return
     brackets = len(value) - len(value.replace(b"{", b"").replace(b"[", b""))
     if brackets > events.MAX_NESTING and _nesting(value) > events.MAX_NESTING:
         raise Rejected("too_large", None, f"The event is nested over {events.MAX_NESTING} deep. Flatten it.")

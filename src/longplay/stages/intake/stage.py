@@ -25,8 +25,6 @@ from longplay.stages.intake.validation import EndRow, Validator
 INPUT_FORMS = Form.IMPRESSION, Form.STREAM_END
 """What the first and the second input hold, unless a record says otherwise."""
 
-_IMPRESSION = Form.IMPRESSION
-
 
 class Probe(NamedTuple):
     """What the broker said, asked in this order, so that all written before `now_ms` lies below `end_offset`."""
@@ -98,13 +96,17 @@ class IntakeStage:
             watermarks_ms[-1] = max(watermarks_ms[-1], probe.now_ms - self._settings.grace)
         self._watermarks_ms[source] = int(watermarks_ms[-1])
 
-        for number in np.flatnonzero(rows.sizes(offsets) > PACK_BYTES).tolist():  # at any sample alike
+        sizes = rows.sizes(offsets)
+        oversized = np.flatnonzero(sizes > PACK_BYTES).tolist()  # at any sample alike
+        for number in oversized:
             too_large = Rejected("too_large", None, "The record holds too much. Send less in it.")
             rows = rows.replaced_by(_at(too_large.letter(records[number].value), records[number].offset))
-        rows.impressions = sampled(rows.impressions, self._sample)
-        sizes, number = np.append(0, np.cumsum(rows.sizes(offsets))), 0
+        if oversized or self._sample < 1:
+            rows.impressions = sampled(rows.impressions, self._sample)
+            sizes = rows.sizes(offsets)
+        bytes_before, number = np.append(0, np.cumsum(sizes)), 0
         while True:  # no record is now larger than a pack, so each pack takes one or more
-            number = int(np.searchsorted(sizes, sizes[number] + PACK_BYTES, "right")) - 1
+            number = int(np.searchsorted(bytes_before, bytes_before[number] + PACK_BYTES, "right")) - 1
             stop = int(offsets[number]) if number < len(records) else end
             yield rows.packed(source, start, stop, int(watermarks_ms[number]), probe.partitions, probe.topic_ids)
             if number == len(records):
@@ -134,7 +136,7 @@ class IntakeStage:
         if not events:
             found.filtered.append(record.offset)
         for form, event in events:
-            if form is _IMPRESSION:
+            if form is Form.IMPRESSION:
                 found.impressions.append(event)
                 found.impression_records.append(number)
                 continue

@@ -273,8 +273,7 @@ class Validator:
         return _encode(found) if found else b""
 
     def _stream_end(self, value: bytes, stamp_ms: int) -> EndRow:
-        if len(value) > SHALLOW_BYTES:
-            check_nesting(value)
+        check_nesting(value)
         event = _decode_end(value)
         signals = {name: float(signal) for name, signal in sorted((event.signals or {}).items()) if signal is not None}
         time_ms = self.time_ms(event.time, stamp_ms)
