@@ -1,5 +1,6 @@
 """A real Kafka broker on loopback, or a cluster of three, from Maven Central's jars."""
 
+import fcntl
 import os
 import random
 import shutil
@@ -32,12 +33,15 @@ def free_port():
 
 
 def fetch_jars():
+    """One process at a time: Maven fails when another writes to its folders."""
     done = JARS / "pom.xml"
-    if not done.exists() or done.read_bytes() != POM.read_bytes():
-        shutil.rmtree(JARS, ignore_errors=True)
-        goal = ["dependency:copy-dependencies", f"-DoutputDirectory={JARS}"]
-        subprocess.run(["mvn", "--quiet", "--batch-mode", "--file", POM, *goal], check=True)
-        shutil.copy(POM, done)
+    with POM.open("rb") as pom:
+        fcntl.flock(pom, fcntl.LOCK_EX)
+        if not done.exists() or done.read_bytes() != pom.read():
+            shutil.rmtree(JARS, ignore_errors=True)
+            goal = ["dependency:copy-dependencies", f"-DoutputDirectory={JARS}"]
+            subprocess.run(["mvn", "--quiet", "--batch-mode", "--file", POM, *goal], check=True)
+            shutil.copy(POM, done)
 
 
 class Broker:

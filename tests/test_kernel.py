@@ -92,6 +92,15 @@ def test_a_damaged_file_is_compiled_again_and_replaced(start, tmp_path, files, d
     assert start() == (FROM_CACHE, [])
 
 
+def test_a_file_that_another_process_gave_to_another_signature_is_not_run(start, tmp_path):
+    # Two processes that compile at once both take the first free name. One's index stays, and the other's code.
+    code = "import numpy\nprint(sums.at(numpy.array([5, 7]), 1), sums.at(numpy.array([0.5, 1.5]), 1))"
+    assert start(code) == ("7 1.5", [])
+    first, second = sorted(tmp_path.rglob("sums.at*.nbc"))
+    first.write_bytes(second.read_bytes())
+    assert start(code) == ("7 1.5", [])
+
+
 def test_bounds_checks_reach_into_an_inlined_part(start):
     code = "import numpy\ntry: sums.at(numpy.zeros(3), 3)\nexcept IndexError: print('refused')"
     assert start(code, NUMBA_BOUNDSCHECK="1") == ("refused", [])

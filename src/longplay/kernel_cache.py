@@ -38,34 +38,44 @@ class _FilledFolder(caching.UserProvidedCacheLocator):  # type: ignore[misc]
             super().ensure_cache_path()
 
 
-class _ChecksummedCode(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    """Numba runs whatever machine code it finds in a file, so one wrong bit would crash every start."""
-
+class _Locations(caching.CompileResultCacheImpl):  # type: ignore[misc]
     _locator_classes = [_FilledFolder, *caching.CompileResultCacheImpl._locator_classes]
 
     def get_filename_base(self, fullname: str, abiflags: str) -> str:
         """Apart from numba's own files, which have no checksum."""
-        return f"{super().get_filename_base(fullname, abiflags)}.checksummed"
+        return f"{super().get_filename_base(fullname, abiflags)}.checked"
 
-    def reduce(self, compiled: Any) -> tuple[bytes, bytes]:
-        code = serialize.dumps(super().reduce(compiled))
-        return self._checksum(code), code
 
-    def rebuild(self, context: Any, stored: tuple[bytes, bytes]) -> Any:
+class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """Numba runs whatever machine code its index points to. Here each file has a checksum, and says what it is for.
+
+    The index can point to other code: two processes that compile at once take the same free name, and a disk that fills
+    during a save leaves a new index beside an older source's code.
+    """
+
+    def save(self, key: Any, compiled: Any) -> None:
+        code = serialize.dumps((key, self._source_stamp, compiled))
+        super().save(key, (xxh3_64_digest(code), code))
+
+    def load(self, key: Any) -> Any:
+        if (stored := super().load(key)) is None:
+            return None
         checksum, code = stored
-        if checksum != self._checksum(code):
+        if checksum != xxh3_64_digest(code):
             raise ValueError("wrong checksum")
-        return super().rebuild(context, pickle.loads(code))
-
-    def _checksum(self, code: bytes) -> bytes:
-        # It covers the source too: a disk that fills during a save leaves a new index beside an older source's code.
-        return xxh3_64_digest(repr(self.locator.get_source_stamp()).encode() + code)
+        stored_key, source_stamp, compiled = pickle.loads(code)
+        return compiled if (stored_key, source_stamp) == (key, self._source_stamp) else None
 
 
 class _DiskCache(caching.FunctionCache):  # type: ignore[misc]
     """Numba's cache, except that its failures cost a compilation and nothing else."""
 
-    _impl_class = _ChecksummedCode
+    _impl_class = _Locations
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        source_stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, source_stamp)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         """Numba watches only the kernel's own file."""
