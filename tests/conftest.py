@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("tests.support", "harness")
 
 from harness.broker import HOW_TO_GET_IT, Broker, can_run  # noqa: E402
 from harness.cluster import Namespace  # noqa: E402
+from longplay.bandit.hashed import HashedRegressor  # noqa: E402
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -27,6 +28,13 @@ def _no_settings_from_outside(monkeypatch, tmp_path_factory):
     monkeypatch.chdir(tmp_path_factory.getbasetemp())  # away from any longplay.toml in the checkout
     for variable in [name for name in os.environ if name.startswith("LONGPLAY_")]:
         monkeypatch.delenv(variable)
+
+
+@pytest.fixture
+def small_models(monkeypatch):
+    """2¹⁰ weights by default, for tests that write thousands of checkpoints. No setting sizes the metrics' models."""
+    build = HashedRegressor.__init__
+    monkeypatch.setattr(build, "__defaults__", (10, *build.__defaults__[1:]))
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ from tests.support.repairs import END, EVENTS, SETTINGS, at, exclude, play, play
 from tests.support.simulation import Simulation
 from tests.support.stored import write
 
+pytestmark = pytest.mark.usefixtures("small_models")
 LAST = {"id": "last", "time": at(END - 1) - 1, "user": "last", "item": "last"}
 """It makes a backtest end where the simulation does."""
 ALL = [*EVENTS, LAST]

@@ -1,4 +1,4 @@
-"""Each thing that `agents/faust_app.py` needs of Faust's and aiokafka's internals. Run these before moving a pin."""
+"""Each thing that the workers need of Faust's and aiokafka's internals. Run these before moving a pin."""
 
 import asyncio
 import multiprocessing

@@ -15,6 +15,7 @@ from tests.support.repairs import END, SETTINGS, at, exclude, forget, holds, loo
 from tests.support.simulation import Simulation
 from tests.support.stored import feed
 
+pytestmark = pytest.mark.usefixtures("small_models")
 GONE, STAYS = "Zq7-forget-me-91x", "Wv3-keep-me-55k"
 FIRST, SECOND = sorted({event["user"] for event in repairs.EVENTS if "user" in event})[:2]
 EVENTS = renamed(SECOND, STAYS, renamed(FIRST, GONE))

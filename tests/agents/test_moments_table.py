@@ -14,6 +14,8 @@ from tests.support.repairs import EVENTS, SETTINGS, at, looked_up, moments_table
 from tests.support.simulation import Simulation
 from tests.support.stored import feed
 
+pytestmark = pytest.mark.usefixtures("small_models")
+
 
 def test_the_table_has_the_moments_of_the_streams_as_they_are_worked_out_by_hand():
     settings = """

@@ -38,6 +38,14 @@ policies.third = {{reward = "engaged", explore = "exp3", group = "other"}}
 """
 
 
+@pytest.fixture(autouse=True)
+def _smaller_after_the_first_seeds(request, monkeypatch):
+    """The chunks shrink with the models, so that a checkpoint still has many."""
+    if getattr(request.node, "callspec", None) and request.node.callspec.params.get("seed", 0) > 2:
+        request.getfixturevalue("small_models")
+        monkeypatch.setattr("longplay.state.chunks.CHUNK_BYTES", 8192)
+
+
 def settings_of(clock, shards=1, sample=1):
     return SETTINGS.format(clock=clock, shards=shards, sample=sample)
 

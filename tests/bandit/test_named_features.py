@@ -25,7 +25,7 @@ from longplay.schemas.errors import SettingsError
 from longplay.schemas.events import Candidate
 from longplay.schemas.packed import Examples
 from longplay.serving.decide import Decision, decide
-from longplay.stages.intake.validation import Validator
+from longplay.stages.intake.request_validation import validate_request
 from tests.support.named import examples_of
 from tests.support.river_models import Recorder
 
@@ -78,7 +78,7 @@ def signed_again(snapshot):
 
 def served(snapshot, count=300, device="tv", slots=1):
     asked = {"user": "u", "context": {"device": device}, "candidates": CANDIDATES, "slots": slots}
-    decisions = [Decision(Validator(0).request(encoded(asked | {"id": n})), at(0)) for n in range(count)]
+    decisions = [Decision(validate_request(encoded(asked | {"id": n})), at(0)) for n in range(count)]
     decide(decisions, snapshot, KEY)
     return [json.loads(shown) for decision in decisions for shown in decision.impressions]
 

@@ -58,13 +58,16 @@ def test_the_page_says_what_is_down_and_is_green_only_when_all_was_just_checked(
             time.sleep(0.2)
         assert server.metric("longplay_snapshot_stale") == 0
         expect(warnings).to_contain_text(re.compile(r"Stream ends stalled\. It has lasted since 20\S+ \S+ UTC, when"))
+        alerts = [alert for alert in space.values("alerts") if alert["kind"] == "stream_ends_stalled"]
+        assert alerts[-1]["message"] in space.do("status", "--json").stderr
         assert "Stale snapshot" not in page.inner_text("#health")
         eventually(lambda: decide(space, server, 40, played=True) and green.count(), "the stall to end")
 
         worker.end(signal.SIGKILL)
         expect(warnings).to_contain_text("No worker has reported since 20")
         assert (green.count(), "Not live" in header.inner_text()) == (0, True)
-        assert re.search(r"No worker has reported since \S+", warnings.inner_text())[0] in space.do("status").stderr
+        silence = re.search(r"No worker has reported since \S+", warnings.inner_text())[0]
+        assert all(silence in space.do("status", *flags).stderr for flags in ([], ["--json"]))
 
         space.do("promote", "second")
         expect(header).to_contain_text("serving second")

@@ -8,6 +8,7 @@ import pytest
 
 from longplay.features import scan
 from longplay.stages.intake.rejected import Rejected
+from longplay.stages.intake.request_validation import validate_request
 from longplay.stages.intake.validation import Validator
 from tests.support.drawn_events import ESCAPED, NOW_MS, TEXTS, drawn, written
 from tests.support.hashing import plain
@@ -20,7 +21,7 @@ def test_any_writing_of_an_event_gives_the_twins_features(texts):
         event = drawn(draw, texts)
         place, features = validator.impression(written(draw, event), NOW_MS)[5:7]
         assert (event["candidates"][place]["id"], features) == (event["item"], plain(event))
-        candidate_set = validator.request(written(draw, event)).candidate_set
+        candidate_set = validate_request(written(draw, event)).candidate_set
         assert [candidate_set.item(n) for n in range(len(candidate_set.ids))] == [
             str(each["id"]) for each in event["candidates"]
         ]

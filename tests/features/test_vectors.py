@@ -22,6 +22,7 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import Impression
 from longplay.serving.decide import Decision, decide
 from longplay.stages.intake.rejected import Rejected
+from longplay.stages.intake.request_validation import validate_request
 from longplay.stages.intake.validation import Validator
 from tests.support.logs import PLAIN, read_log
 
@@ -76,7 +77,7 @@ def test_a_later_slot_is_scored_as_in_shadow_once_no_candidate_is_left_that_pair
         scaler.learn_and_scale(FeatureBatch.of([Validator(0).impression(event, at(0)).features]))
     model = FrozenModel(scaler, LinearScorer(draw.normal(size=256), 0.0, False))
     snapshot = Snapshot("p", rule, 1, 0, 0, {"r": model}, {"r": 1})
-    decisions = [Decision(Validator(0).request(encoded(asked | {"id": n})), at(0)) for n in range(40)]
+    decisions = [Decision(validate_request(encoded(asked | {"id": n})), at(0)) for n in range(40)]
     decide(decisions, snapshot, b"")
     assert "a" in [json.loads(each.impressions[0])["item"] for each in decisions]
     for shown in (Validator(0).impression(each.impressions[1], at(0)) for each in decisions):

@@ -24,6 +24,7 @@ from longplay.schemas.packing import pack, pack_in_parts, unpack
 from longplay.schemas.records import Form, Record
 from longplay.serving.decide import Decision, decide
 from longplay.stages.intake.rejected import UNEXPECTED, Rejected
+from longplay.stages.intake.request_validation import validate_request
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.stages.intake.validation import Validator
 from longplay.streams.public import public_records
@@ -195,7 +196,7 @@ def requests(draw):
             "log": True,
         }
         yield (value := mangled(draw, request | candidate_set))
-        if isinstance(request := verdict(_QUICK.request, value), Rejected):
+        if isinstance(request := verdict(validate_request, value), Rejected):
             continue
         request.id = request.id or "given by the server"
         decision = Decision(request, NOW_MS)
@@ -233,7 +234,7 @@ def python_objects(draw):
             [
                 (shown | {"id": 1, "item": "a", "time": NOW_MS, "propensity": 1, "position": 1}, _FULL.impression),
                 ({"id": 1, "impression": 1, "time": NOW_MS, "ms_played": 1, "signals": scores}, _FULL.stream_end),
-                (shown | {"id": 1, "slots": 1, "log": True}, lambda value, _: _QUICK.request(value)),
+                (shown | {"id": 1, "slots": 1, "log": True}, lambda value, _: validate_request(value)),
             ]
         )
         part = draw.choice([event, event, features, scores, candidate])

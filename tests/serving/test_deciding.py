@@ -20,6 +20,7 @@ from longplay.schemas import events
 from longplay.schemas.columns import objects
 from longplay.serving.decide import Decision, decide
 from longplay.stages.intake.rejected import Rejected
+from longplay.stages.intake.request_validation import validate_request
 from longplay.stages.intake.validation import Validator
 
 SCORED = [{"id": item, "scores": {"s": score}} for item, score in zip("abcd", (1, 2, 3, 4), strict=True)]
@@ -32,9 +33,8 @@ class Drawn(Struct, frozen=True):
 
 
 def answers(snapshot, *requests):
-    validator = Validator(1000)
     decisions = [
-        Decision(validator.request(encoded({"user": 7, "candidates": SCORED} | each)), at(0)) for each in requests
+        Decision(validate_request(encoded({"user": 7, "candidates": SCORED} | each)), at(0)) for each in requests
     ]
     decide(decisions, snapshot, b"")
     return [list(map(json.loads, decision.impressions)) for decision in decisions]
@@ -46,7 +46,7 @@ def answers(snapshot, *requests):
 )
 def test_served_frequencies_match_the_logged_propensities_slot_by_slot(snapshot):
     request, read = (
-        Validator(1000).request(encoded({"user": 7, "candidates": SCORED, "slots": 3})),
+        validate_request(encoded({"user": 7, "candidates": SCORED, "slots": 3})),
         Decoder(Drawn).decode,
     )
     decisions = [Decision(structs.replace(request, id=str(n))) for n in range(20_000)]
@@ -88,7 +88,7 @@ def test_the_largest_request_gives_impressions_that_intake_takes():
     wide = "\x01" * 1000
     request = {"id": wide, "user": wide, "candidates": offered(wide), "context": {"pad": ""}}
     request["context"]["pad"] = "x" * (events.MAX_REQUEST_BYTES - len(encoded(request)))
-    decision = Decision(Validator(1000).request(encoded(request)), at(0))
+    decision = Decision(validate_request(encoded(request)), at(0))
     decide([decision], Snapshot("p" * 64, Rule()), b"")
     assert Validator(1000).impression(decision.impressions[0], at(0))[0] == wide + "-1"
 
@@ -121,7 +121,7 @@ def test_a_bad_request_is_refused_with_its_field(change, field):
 
 def test_other_unknown_fields_are_ignored():
     extra = {"trace": 1, "logger": "x", "slot": "home", "slots": 1, "content": "music"}
-    assert Validator(0).request(encoded({"user": "u", "candidates": SCORED} | extra)).slots == 1
+    assert validate_request(encoded({"user": "u", "candidates": SCORED} | extra)).slots == 1
 
 
 def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
@@ -137,7 +137,7 @@ def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
         data, place = bytearray(encoded(request)), draw.randrange(400)
         data[place : place + 1] = draw.choice([b"", b" ", b'"', b"\\", b"e9", b"]", b"\xc3", b"\0"])
         try:
-            decision = Decision(validator.request(bytes(data)), at(0))
+            decision = Decision(validate_request(bytes(data)), at(0))
         except Rejected as rejected:
             outcomes[rejected.cause] += 1
             continue

@@ -14,7 +14,7 @@ from longplay.schemas.rollout import RampStep, Rollout
 from longplay.serving.decide import Decision, decide
 from longplay.serving.live_policy import LivePolicy
 from longplay.stages.intake.decoder import own_form
-from longplay.stages.intake.validation import Validator
+from longplay.stages.intake.request_validation import validate_request
 from longplay.state.model_registry import promotions_record, step_record
 from longplay.state.promotions import Promotion, Served, Split, in_force, rolled_back
 
@@ -24,7 +24,7 @@ policies.ranker = {scores = "mine", epsilon = 0.2}
 policies.new = {explore = "uniform"}
 """)
 CANDIDATES = [{"id": n, "scores": {"mine": n}} for n in range(4)]
-REQUESTS = [Validator(1).request(encoded({"id": n, "user": n, "candidates": CANDIDATES})) for n in range(4000)]
+REQUESTS = [validate_request(encoded({"id": n, "user": n, "candidates": CANDIDATES})) for n in range(4000)]
 
 
 def rollout(share=0.05, id="a", salt="s", ramp=True):

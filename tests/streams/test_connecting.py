@@ -11,7 +11,7 @@ from kafka.errors import KafkaTimeoutError
 from harness.running import plan_of
 from longplay import Client, LongplayError
 from longplay.serving.http.probes import bind
-from longplay.streams import connection, topics
+from longplay.streams import connection, topic_checks, topics
 
 
 def test_a_broker_that_is_down_is_named_inside_an_event_loop_too(monkeypatch):
@@ -28,9 +28,9 @@ def test_a_broker_that_is_down_is_named_inside_an_event_loop_too(monkeypatch):
 def test_a_broker_that_gives_no_topic_ids_is_refused(monkeypatch, described):
     admin = MagicMock()
     admin.describe_topics = lambda names: [{"name": name, "partitions": [0]} | described for name in names]
-    monkeypatch.setattr(topics, "admin_client", lambda settings: nullcontext(admin))
+    monkeypatch.setattr(topic_checks, "admin_client", lambda settings: nullcontext(admin))
     with pytest.raises(LongplayError, match="no topic id"):
-        topics.Topics(plan_of()).inspect(create=True)
+        topic_checks.inspect_topics(topics.Topics(plan_of()), create=True)
 
 
 def test_a_port_that_is_taken_is_an_error_unless_any_will_do():

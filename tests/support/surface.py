@@ -26,7 +26,7 @@ from longplay.serving.decision_route import DecisionRoute
 from longplay.shadow.goal import GoalSettings
 from longplay.streams.promote import Live
 from longplay.streams.publish import Published
-from longplay.streams.topics import TopicReport
+from longplay.streams.topic_checks import TopicReport
 from longplay.studies.results import Study
 
 ROOT = Path(__file__).parents[2]

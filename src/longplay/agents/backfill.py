@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
-from kafka import TopicPartition
 from msgspec import Struct
 
 from longplay.agents.backtest_warnings import BacktestWarnings
@@ -21,19 +20,11 @@ from longplay.schemas.summary import Summary
 from longplay.stages.reward_processor import RewardProcessor
 from longplay.state.checkpoint_log import CheckpointLog, Position
 from longplay.state.model_registry import snapshot_records
-from longplay.state.storage import Pair, TableInMemory, TopicLog
-from longplay.streams.connection import newest_first, reading_client
+from longplay.state.storage import TableInMemory, TopicLog
+from longplay.streams.backfill_checks import BEGUN, ENDED, check_unused
 from longplay.streams.topics import TopicMetadata, Topics
 
 _SAMPLED_IMPRESSIONS = 2000
-_BEGUN: Pair = b"backfill", b'{"kind":"backfill","final":false}'
-_ENDED: Pair = b"backfill", b'{"kind":"backfill","final":true}'
-"""The state goes to several topics, so these enclose it, in the topic `history`."""
-_HAS_RUN = (
-    "A worker has run in the namespace {0}, and history cannot go before what it has learned. Backfill a new one:"
-    " `longplay topics create --namespace NEW`, then `longplay backfill --namespace NEW`, and only then start workers."
-    " To keep your producers as they are, name their topics in [topics] impressions and stream_ends."
-)
 
 
 class History(Struct):
@@ -75,24 +66,6 @@ def _sample(log: Log) -> Iterator[Impression]:
             yield msgspec.json.decode(value or b"", type=Impression)
 
 
-def check_unused(plan: Plan) -> None:
-    """Each agent that can start alone writes to one of these at once."""
-    topics = Topics(plan)
-    names = [topics.events, topics.checkpoint_log("match"), topics.examples]
-    names += [] if plan.settings.topics.monitor else [topics.public["monitor"]]  # one of the user's may be shared
-    with reading_client(plan.settings.kafka) as consumer:
-        partitions = [TopicPartition(name, number) for name in names for number in consumer.partitions_for_topic(name)]
-        if any(consumer.end_offsets(partitions).values()):
-            raise LongplayError(_HAS_RUN.format(topics.namespace))
-
-
-def is_unfinished(plan: Plan) -> bool:
-    """Whether a backfill is storing its state, or was cut off while it did."""
-    with reading_client(plan.settings.kafka) as consumer:
-        last = newest_first(consumer, TopicPartition(Topics(plan).history, 0), 1)
-        return any((record.key, record.value) == _BEGUN for record in last)
-
-
 async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:
     """Workers wait from the first write to the last. Every write replaces that of an earlier attempt."""
     topics = Topics(plan)
@@ -102,7 +75,7 @@ async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: Sta
         await checkpoints.claim(type(saved), dict)
         await checkpoints.write([Position(metadata.ids[topic], 0) for topic in inputs], saved, {})
 
-    await log.append(topics.history, [_BEGUN])
+    await log.append(topics.history, [BEGUN])
     await write("reward", list(map(topics.outcomes, range(metadata.shards))), state.reward_of(metadata.shards))
     for agent, learner in state.learners.items():
         await write(agent, [topics.examples], learner)
@@ -110,7 +83,7 @@ async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: Sta
         await log.append(topics.models, list(snapshot_records(snapshot, slot)))
     moments = RewardProcessor(plan, 1, lambda job: job, {}, state.reward).moments()
     await MomentsTable(log, topics, TableInMemory()).publish(moments)
-    await log.append(topics.history, [_ENDED])
+    await log.append(topics.history, [ENDED])
 
 
 def install_in_kafka(plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:

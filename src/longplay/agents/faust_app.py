@@ -1,4 +1,4 @@
-"""A Faust app that hands one agent its fetches. Every use of Faust's and aiokafka's internals is in this file.
+"""A Faust app that hands one agent its fetches, through Faust's internals.
 
 Faust spends some 200 µs on an event, and drops records that it had fetched when the group
 rebalances. So a partition's whole fetch travels as one event, with the consumer's position before
@@ -8,34 +8,27 @@ those of an aborted transaction.
 
 import asyncio
 import dataclasses
-import re
-import shutil
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import faust
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
-from aiokafka.protocol.commit import OffsetFetchRequest
-from aiokafka.protocol.offset import OffsetRequest
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from faust.exceptions import ConsistencyError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
+from longplay.agents.aiokafka_internals import check_group, committed_offset
+from longplay.agents.faust_table import FaustTable
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.records import FORM_HEADER, Fetch, Form, Record
-from longplay.state.rocksdb import DamagedFolder, purge_table, table_errors, table_keys
-from longplay.state.storage import Stored
+from longplay.state.rocksdb import DamagedFolder, table_errors
 from longplay.streams.connection import client_options, stop_consumer
-from longplay.streams.topics import TOMBSTONES_S
 
 T = TypeVar("T")
 
 _TICK_S = 1.0
-_DEBUGGING_REPLICA, _LATEST = -2, -1
 _FORMS = {(FORM_HEADER, form.value): form for form in Form}
 _CARRIER = ConsumerRecord("", 0, 2**62, 0, 0, None, None, None, 0, 0, ())
 """What carries a fetch through Faust. Its offset is one that Faust never drops as already read."""
@@ -117,57 +110,6 @@ class _App(faust.App):
 
     def _new_transport(self) -> _FaustTransport:
         return _FaustTransport(self.conf.broker_consumer, self)
-
-
-class FaustTable:
-    """One partition of a Faust table in RocksDB, which Faust restores from its changelog and keeps warm on a standby.
-
-    `table[key] = value` would write RocksDB before Kafka, so the checkpoint log writes Kafka itself.
-    """
-
-    def __init__(self, table: Any, topic: str, partition: int, folder: Path) -> None:
-        self._table, self._tp, self._folder = table, TP(topic, partition), folder
-        self._path: Path = table.data.partition_path(partition)
-        # After so long it may have missed tombstones, and would keep what they delete.
-        if time.time() - max((file.stat().st_mtime for file in self._path.glob("*")), default=0) > TOMBSTONES_S:
-            shutil.rmtree(self._path, ignore_errors=True)
-        if self._path.exists():
-            iter(self)  # reads every block, so that damage is found before Faust meets it
-
-    def delete(self) -> None:
-        """Only for a partition of which this worker is neither the owner nor the standby."""
-        if (opened := self._table.data._dbs.pop(self._tp.partition, None)) is not None:
-            with table_errors(self._folder):
-                opened.close()
-        shutil.rmtree(self._path, ignore_errors=True)
-
-    def purge(self) -> None:
-        if (opened := self._table.data._dbs.get(self._tp.partition)) is not None:
-            purge_table(opened, self._folder)
-
-    def next_offset(self) -> int:
-        with table_errors(self._folder):
-            applied: int | None = self._table.persisted_offset(self._tp)
-        return 0 if applied is None else applied + 1
-
-    def apply(self, records: Sequence[Stored], next_offset: int) -> None:
-        messages = [
-            SimpleNamespace(tp=self._tp, partition=self._tp.partition, offset=next_offset - 1, key=key, value=value)
-            for _, key, value in records
-        ]
-        with table_errors(self._folder):
-            self._table.apply_changelog_batch([SimpleNamespace(message=message) for message in messages])
-            self._table.data.set_persisted_offset(self._tp, next_offset - 1)
-
-    def get(self, key: bytes) -> bytes | None:
-        with table_errors(self._folder):
-            value: bytes | None = self._table.data._db_for_partition(self._tp.partition).get(key)
-        return value
-
-    def __iter__(self) -> Iterator[bytes]:
-        with table_errors(self._folder):
-            keys = table_keys(self._table.data._db_for_partition(self._tp.partition))
-        return (key for key in keys if key != self._table.data.offset_key)
 
 
 class FaustApp:
@@ -293,7 +235,7 @@ class FaustApp:
         return {tp.partition for tp in owned}, {tp.partition for tp in standby}
 
     async def committed(self, topic: str, partition: int) -> int | None:
-        return await self._in_thread(lambda consumer: _committed(consumer._coordinator, topic, partition))
+        return await self._in_thread(lambda consumer: committed_offset(consumer._coordinator, topic, partition))
 
     async def commit(self, topic: str, partition: int, offset: int) -> None:
         await self._in_thread(lambda consumer: consumer.commit({TopicPartition(topic, partition): offset}))
@@ -301,7 +243,7 @@ class FaustApp:
     async def _watch_group(self) -> None:
         while not self.stopped:
             if self._coordinator:
-                await self._in_thread(_check_group)
+                await self._in_thread(check_group)
             await asyncio.sleep(_TICK_S / 2)
 
     def _fetch(self, message: Any) -> Fetch | None:
@@ -316,76 +258,6 @@ class FaustApp:
     async def _in_thread(self, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
         thread = self._app.consumer._thread
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(thread._consumer), thread.thread_loop))
-
-
-async def _check_group(consumer: Any) -> None:
-    """aiokafka holds a group's error, and does nothing more, until it is asked for it. Faust never asks."""
-    try:
-        consumer._coordinator.check_errors()
-    except errors.KafkaError as error:
-        if _coordinator_is_moving(error):
-            raise errors.GroupCoordinatorNotAvailableError from error
-        raise
-    if not consumer.assignment():
-        with consumer._subscription.fetch_context():
-            pass  # a member that has nothing to fetch would otherwise count as stuck, and leave for good
-
-
-async def _committed(coordinator: Any, topic: str, partition: int) -> int | None:
-    """aiokafka overlooks an error of the whole answer, and so reports no offset while the coordinator moves."""
-    while True:
-        await coordinator.ensure_coordinator_known()
-        try:
-            answer = await coordinator._send_req(OffsetFetchRequest(coordinator.group_id, [(topic, [partition])]))
-            rows = [row for _, partitions in answer.topics for row in partitions]
-            if code := answer.error_code or next(code for *_, code in rows):
-                raise errors.for_code(code)(coordinator.group_id)
-            [(_, offset, _, _)] = rows
-            return None if offset < 0 else int(offset)
-        except errors.KafkaError as error:
-            if not (error.retriable or _coordinator_is_moving(error)):
-                raise
-            coordinator.coordinator_dead()
-            await asyncio.sleep(_TICK_S / 10)
-
-
-def _coordinator_is_moving(error: Exception) -> bool:
-    """By its text, since aiokafka wraps these in a bare error wherever it does not expect them."""
-    return re.search("LoadInProgress|NotCoordinator|CoordinatorNotAvailable", repr(error)) is not None
-
-
-async def log_end_offsets(consumer: AIOKafkaConsumer, tps: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
-    """Where the leaders' logs end. A consumer is only told the high watermark, which a stalled follower holds back.
-
-    Kafka's protocol has a replica id for asking this. A broker that does not know it gives the high watermark, or -1.
-    """
-    client, ends = consumer._client, dict.fromkeys(tps, -1)
-    asked: dict[int | None, dict[str, list[tuple[int, int]]]] = defaultdict(lambda: defaultdict(list))
-    for tp in tps:
-        asked[client.cluster.leader_for_partition(tp)][tp.topic].append((tp.partition, _LATEST))
-    if asked.keys() & {None, -1}:
-        raise errors.LeaderNotAvailableError
-    requests = {node: OffsetRequest(_DEBUGGING_REPLICA, 0, list(topics.items())) for node, topics in asked.items()}
-    for answer in await asyncio.gather(*map(client.send, requests, requests.values())):
-        for topic, partitions in answer.topics:
-            ends.update((TopicPartition(topic, number), offset) for number, code, _, offset in partitions if not code)
-    return ends
-
-
-def replica_counts(producer: AIOKafkaProducer, topic: str, partition: int) -> tuple[int, int]:
-    """How many replicas are in sync, and how many there are, by the producer's last metadata."""
-    known = producer.client.cluster._partitions.get(topic, {}).get(partition)
-    return (len(known.isr), len(known.replicas)) if known else (0, 1)
-
-
-def mend_sequence_numbers(producer: AIOKafkaProducer) -> None:
-    """After 2³¹ records to a partition an idempotent producer must go on from 0. aiokafka goes on from -2³¹."""
-    manager = producer._txn_manager
-
-    def increment(tp: TopicPartition, count: int) -> None:
-        manager._sequence_numbers[tp] = (manager._sequence_numbers[tp] + count) % 2**31
-
-    manager.increment_sequence_number = increment
 
 
 def _record(record: Any) -> Record:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
 
-from longplay.agents.faust_app import mend_sequence_numbers
+from longplay.agents.aiokafka_internals import mend_sequence_numbers
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import LongplayError
 from longplay.state.checkpoint_log import Superseded

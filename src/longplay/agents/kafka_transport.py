@@ -11,7 +11,8 @@ from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
-from longplay.agents.faust_app import FaustApp, log_end_offsets, replica_counts
+from longplay.agents.aiokafka_internals import log_end_offsets, replica_counts
+from longplay.agents.faust_app import FaustApp
 from longplay.agents.kafka_log import KafkaLog
 from longplay.config.settings import KafkaSettings
 from longplay.kernel import kernel

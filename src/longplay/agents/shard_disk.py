@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from longplay.agents.faust_app import FaustTable
+from longplay.agents.faust_table import FaustTable
 from longplay.state import rocksdb
 from longplay.state.disk_buffer import RocksStore, buffer_path
 

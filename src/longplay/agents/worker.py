@@ -12,7 +12,6 @@ from typing import NoReturn
 
 from aiokafka.errors import KafkaError
 
-from longplay.agents.backfill import is_unfinished
 from longplay.agents.metrics import Metrics
 from longplay.agents.running import RunningAgent
 from longplay.config.plan import Plan
@@ -21,8 +20,10 @@ from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError, su
 from longplay.serving.http.probes import serve_health
 from longplay.state.disk_buffer import move_old_buffer
 from longplay.state.rocksdb import DamagedFolder
+from longplay.streams.backfill_checks import is_unfinished
 from longplay.streams.connection import explained
-from longplay.streams.topics import TopicMetadata, Topics, raise_errors
+from longplay.streams.topic_checks import inspect_topics, metadata_of, raise_errors
+from longplay.streams.topics import TopicMetadata, Topics
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ class _Worker:
     async def _wait_for_topics(self) -> TopicMetadata:
         while True:
             try:
-                reports = await asyncio.to_thread(self._topics.inspect)
+                reports = await asyncio.to_thread(inspect_topics, self._topics)
                 break
             except BrokerDown as error:
                 self._set_broker_up(False, str(error))
@@ -85,7 +86,7 @@ class _Worker:
             self._backfilling = True
             await asyncio.sleep(_RETRY_EVERY_S)
         self._backfilling = False
-        return self._topics.metadata(reports)
+        return metadata_of(self._topics, reports)
 
     async def _watch_broker(self) -> None:
         topics = [*dict.fromkeys(topic for each in self._running for topic in each.meter.inputs)]

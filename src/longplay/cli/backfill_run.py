@@ -4,26 +4,28 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from longplay.agents.backfill import check_unused, install_in_kafka, learn_history
+from longplay.agents.backfill import install_in_kafka, learn_history
 from longplay.cli.display import as_json, progress_bar, say
 from longplay.cli.text import printable
 from longplay.config.plan import Plan
 from longplay.files import open_log
 from longplay.schemas.times import rfc3339
 from longplay.state.folder import signing_key
-from longplay.streams.topics import Topics, raise_errors
+from longplay.streams.backfill_checks import check_unused
+from longplay.streams.topic_checks import inspect_topics, metadata_of, raise_errors
+from longplay.streams.topics import Topics
 
 
 def run_backfill(plan: Plan, logs: Sequence[Path], json: bool) -> None:
     topics = Topics(plan)
-    raise_errors(reports := topics.inspect())
+    raise_errors(reports := inspect_topics(topics))
     check_unused(plan)
     key = signing_key(plan.settings.worker) if any(map(plan.pickles, plan.learners)) else b""
     with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Backfill", len(log)) as progress:
         history = learn_history(log, plan, key, progress)
     for message in history.warnings:
         say(message)
-    install_in_kafka(plan, topics.metadata(reports), history.state)
+    install_in_kafka(plan, metadata_of(topics, reports), history.state)
 
     summary, until = history.summary, rfc3339(history.state.reward.history_until_ms)
     snapshots = {snapshot.policy: snapshot.id for snapshot, _ in history.state.snapshots}

@@ -139,7 +139,7 @@ def create(
     with planned(
         config, bootstrap_server=bootstrap_server, namespace=namespace, partitions=partitions, replication=replication
     ) as plan:
-        from longplay.cli.cluster import run_create, show_layout
+        from longplay.cli.topics_run import run_create, show_layout
 
         (show_layout if dry_run else run_create)(plan, json)
 
@@ -155,7 +155,7 @@ def publish(
 ) -> None:
     """Send files to Kafka, in order of time."""
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
-        from longplay.cli.cluster import run_publish
+        from longplay.cli.publish_run import run_publish
 
         run_publish(plan, logs, more, json)
 
@@ -240,7 +240,7 @@ def promote(
             "With --ramp it is the share to start from, and must be below 1.", param_hint="--share"
         )
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
-        from longplay.cli.cluster import run_promote
+        from longplay.cli.promote_run import run_promote
 
         run_promote(plan, policy, snapshot, share, ramp, json)
 
@@ -251,7 +251,7 @@ def rollback(
 ) -> None:
     """End a rollout at once, or undo the last promote."""
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
-        from longplay.cli.cluster import run_rollback
+        from longplay.cli.promote_run import run_rollback
 
         run_rollback(plan, json)
 
@@ -262,7 +262,7 @@ def status(
 ) -> None:
     """Show the running system's summary."""
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
-        from longplay.cli.cluster import run_status
+        from longplay.cli.status_run import run_status
 
         run_status(plan, json)
 

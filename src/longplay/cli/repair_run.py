@@ -21,7 +21,8 @@ from longplay.state.storage import TopicLog
 from longplay.streams.connection import admin_client
 from longplay.streams.forget import forget
 from longplay.streams.status import running_agents
-from longplay.streams.topics import Topics, raise_errors
+from longplay.streams.topic_checks import inspect_topics, metadata_of, raise_errors
+from longplay.streams.topics import Topics
 
 
 class Rebuilt(Struct):
@@ -34,8 +35,8 @@ class Rebuilt(Struct):
 
 def run_rebuild(plan: Plan, times_ms: tuple[int, int] | None, dry_run: bool, json: bool) -> None:
     topics, result = Topics(plan), Rebuilt()
-    raise_errors(reports := topics.inspect())
-    metadata = topics.metadata(reports)
+    raise_errors(reports := inspect_topics(topics))
+    metadata = metadata_of(topics, reports)
     _check_groups(plan, topics)
     key = _workers_key(plan)
     if not dry_run:

@@ -7,8 +7,8 @@ import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from longplay.cli.cluster import run_publish
 from longplay.cli.display import progress_bar, say, show_summary
+from longplay.cli.publish_run import run_publish
 from longplay.config.plan import Plan
 from longplay.dashboard.report import report_html
 from longplay.dashboard.state import Dashboard

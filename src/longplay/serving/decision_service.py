@@ -22,7 +22,7 @@ from longplay.serving.choosing import load_kernels
 from longplay.serving.decide import Decision, decide
 from longplay.serving.live_policy import LivePolicy
 from longplay.serving.moments import LiveMoments
-from longplay.stages.intake.validation import Validator
+from longplay.stages.intake.request_validation import validate_request
 from longplay.state.folder import existing_signing_key
 from longplay.streams.kafka_thread import KafkaThread
 from longplay.streams.outbox import Outbox
@@ -47,7 +47,7 @@ class DecisionService:
         self.stale = self._closed = self._dropping = False
         self._overflowed_reported = self._refused_reported = self._alerts_refused_reported = 0
         self._reported_s, self._closing, self._alert_numbers = -math.inf, False, itertools.count()
-        self._validator, self._name, self._logged_ms = Validator(settings.join.window), secrets.token_hex(4), 0
+        self._name, self._logged_ms = secrets.token_hex(4), 0
         self._id_start, self._id_ends = secrets.token_hex(12), itertools.count()
         self._missing_scores: dict[str, MissingScores] = {}
         self._scores_lock = threading.Lock()
@@ -76,7 +76,7 @@ class DecisionService:
 
     def read(self, body: bytes) -> Decision:
         """Validates a request, and gives it an id if it has none. Raises `Rejected`."""
-        request = self._validator.request(body)
+        request = validate_request(body)
         request.id = request.id or f"{self._id_start}{next(self._id_ends):08x}"
         return Decision(request)
 

@@ -9,9 +9,9 @@ from longplay.dashboard.state import Dashboard
 from longplay.dashboard.view import ServerStatus
 from longplay.monitor.heartbeats import RECENT_BEATS, Heartbeats
 from longplay.serving.decision_service import DecisionService, now_ms
+from longplay.streams.status import RECENT_RECORDS
 from longplay.streams.topics import Topics
 
-_RECENT_RECORDS = 5000
 """How far back to read. `monitor` repeats all that is current every minute, and `history` has the older periods."""
 
 
@@ -20,9 +20,9 @@ class LiveDashboard:
         self.dashboard, self._heartbeats = Dashboard(plan), Heartbeats(plan.agents)
         self._decisions, self._not_ready, self._unread = decisions, not_ready, set[str]()
         topics, add_json = Topics(plan), self.dashboard.add_json
-        self._follow(topics.public["monitor"], lambda record: add_json("monitor", record.value), _RECENT_RECORDS)
+        self._follow(topics.public["monitor"], lambda record: add_json("monitor", record.value), RECENT_RECORDS)
         self._follow(topics.history, lambda record: add_json("monitor", record.value), None)
-        self._follow(topics.public["alerts"], lambda record: add_json("alerts", record.value), _RECENT_RECORDS)
+        self._follow(topics.public["alerts"], lambda record: add_json("alerts", record.value), RECENT_RECORDS)
         self._follow(
             topics.heartbeats, lambda record: self._heartbeats.add(record.timestamp, record.value), RECENT_BEATS
         )

@@ -27,6 +27,7 @@ _ONE, _WEIGHT_A, _WEIGHT_B, _EARNED_A, _EARNED_B, _MORE, _LESS = range(TERMS)
 """`_MORE` is what w_A has above w_B, less its expected value, and `_LESS` the same the other way round."""
 _PSI = -np.log1p(-STAKES) - STAKES
 _RATIOS = np.concatenate([np.arange(2000) / 1000, np.geomspace(2, 1000, 600)])
+_COARSE = 50
 _BOUNDED_SHARE = 0.9
 """Of the wealth, what goes to the bets that use the bound on the weights. The rest helps if the bound is huge."""
 
@@ -94,7 +95,7 @@ class _Bet(NamedTuple):
 
     @property
     def log_wealth(self) -> Floats:
-        best: Floats = (np.outer(self.total, STAKES) - np.outer(self.squares, _PSI)).max(axis=1)
+        best: Floats = (np.outer(STAKES, self.total) - np.outer(_PSI, self.squares)).max(axis=0)
         return best
 
 
@@ -129,10 +130,9 @@ class PairedEvidence:
         """The relative lifts next to those that are not ruled out, on a grid that has the `exact` ones."""
         wanted = 1 + np.array([0, *exact])
         ratios = np.unique(np.concatenate([_RATIOS, wanted, wanted + 1e-6]).round(9))
-        too_low = np.logical_and.accumulate(self.progress(ratios, 1) >= 1)
-        too_high = np.logical_and.accumulate(self.progress(ratios[::-1], -1) >= 1)
+        too_low, too_high = self._ruled_out(ratios, 1), self._ruled_out(ratios[::-1], -1)
         lifts = (ratios - 1).round(9)
-        return float(lifts[too_low].max(initial=-1)), float(lifts[::-1][too_high].min()) if too_high[0] else None
+        return float(lifts[:too_low].max(initial=-1)), float(lifts[-too_high]) if too_high else None
 
     def absolute_bounds(self) -> tuple[float, float]:
         """Bounds on the policy's value less the baseline's."""
@@ -142,6 +142,12 @@ class PairedEvidence:
             least = max(float(np.max(b.unit * (b.total - (b.needed + _PSI * b.squares) / STAKES))) for b in bets)
             bounds.append(sign * max(least / max(self.totals.n, 1), -1))
         return bounds[0], bounds[1]
+
+    def _ruled_out(self, ratios: Floats, sign: int) -> int:
+        """How many of the first ratios are. Those past one that is not, on a coarser grid, need no look."""
+        shown = self.progress(ratios[::_COARSE], sign) >= 1
+        stop = len(ratios) if shown.all() else _COARSE * int(shown.argmin())
+        return int(np.logical_and.accumulate(self.progress(ratios[:stop], sign) >= 1).sum()) if stop else 0
 
     def _bets(self, ratios: Floats, sign: int) -> Iterator[_Bet]:
         plain = np.zeros((len(ratios), TERMS))

@@ -20,9 +20,10 @@ from longplay.schemas.records import FORM_HEADER, Form
 from longplay.schemas.rollout import Assignment, share_text
 from longplay.serving.decide import Decision, decide
 from longplay.simulation.traffic import PendingEnd, Traffic
-from longplay.stages.intake.validation import Validator
+from longplay.stages.intake.request_validation import validate_request
 from longplay.streams.connection import connected
-from longplay.streams.topics import Topics, raise_errors
+from longplay.streams.topic_checks import inspect_topics, raise_errors
+from longplay.streams.topics import Topics
 
 _TICK_S = 0.05
 
@@ -56,7 +57,7 @@ def simulate_live(
 ) -> int:
     """Returns how many impressions were shown. Plays that are still going on at the end are reported at once."""
     topics = Topics(plan)
-    raise_errors(topics.inspect())
+    raise_errors(inspect_topics(topics))
     traffic.prefix = secrets.token_hex(4)  # a second run must not be a duplicate of the first
     with connected(KafkaProducer, plan.settings.kafka, linger_ms=20, allow_auto_create_topics=False) as producer:
         return asyncio.run(_LiveTraffic(plan, topics, traffic, producer, server, say).run(pace, progress))
@@ -73,7 +74,7 @@ class _LiveTraffic:
         say: Callable[[str], None],
     ) -> None:
         self._topics, self._traffic, self._producer, self._server = topics, traffic, producer, server
-        self._validator, self._token = Validator(plan.settings.join.window), plan.settings.serve.token
+        self._token = plan.settings.serve.token
         self._playing: list[PendingEnd] = []
         self._sends: list[Any] = []
         self._say, self._rollout = say, ("", -1)
@@ -105,7 +106,7 @@ class _LiveTraffic:
             shown = await asyncio.gather(*(self._ask(session, request) for request in requests))
             self._follow_rollout(shown[-1])
         else:
-            decisions = [Decision(self._validator.request(request), now_ms) for request in requests]
+            decisions = [Decision(validate_request(request), now_ms) for request in requests]
             decide(decisions, Snapshot("uniform", Rule()), b"")
             for decision in decisions:
                 self._send(Form.IMPRESSION, decision.impressions[0])

@@ -19,7 +19,7 @@ from longplay.serving.decide import Decision, decide
 from longplay.serving.rollouts import Arms
 from longplay.simulation.traffic import START_MS, PendingEnd, Traffic
 from longplay.simulation.worlds import Visits
-from longplay.stages.intake.validation import Validator
+from longplay.stages.intake.request_validation import validate_request
 from longplay.stages.processor import Output
 from longplay.state.promotions import Promotion, RolloutInForce, Served, Split, in_force, served_outside_rollout
 
@@ -40,7 +40,7 @@ class Loop:
     def __init__(self, plan: Plan, traffic: Traffic, live: str | None, start: StartingState | None = None) -> None:
         self._plan, self._traffic, self._live = plan, traffic, live
         self.pipeline = Pipeline(plan, start=start) if live else None
-        self._validator, self._offset = Validator(plan.settings.join.window), 0
+        self._offset = 0
         self._snapshots = {name: [Snapshot.unlearned(name, policy.rule)] for name, policy in plan.policies.items()}
         self._snapshots |= {snapshot.policy: [snapshot] for snapshot, _ in (start.snapshots if start else ())}
         self._playing: list[PendingEnd] = []
@@ -96,9 +96,7 @@ class Loop:
         return min(period_end(now_ms - lag_ms, policy.snapshot_every or every_ms) for policy in served) + lag_ms
 
     def _serve(self, visits: Visits, arms: Arms) -> tuple[Ints, list[tuple[Form, bytes]]]:
-        decisions = list(
-            map(Decision, map(self._validator.request, self._traffic.requests(visits)), visits.time_ms.tolist())
-        )
+        decisions = list(map(Decision, map(validate_request, self._traffic.requests(visits)), visits.time_ms.tolist()))
         for own, snapshot, assignment in arms.split(decisions):
             decide(own, snapshot, self.pipeline.key if self.pipeline else b"", assignment)
         items = [decision.served[0].item for decision in decisions]

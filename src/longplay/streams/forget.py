@@ -16,7 +16,8 @@ from longplay.schemas.times import rfc3339
 from longplay.streams.connection import connected, reading_client
 from longplay.streams.publish import highest_marker
 from longplay.streams.status import read_shards
-from longplay.streams.topics import Topics, raise_errors
+from longplay.streams.topic_checks import inspect_topics, metadata_of, raise_errors
+from longplay.streams.topics import Topics
 
 _USERS_PER_RECORD = 100_000
 
@@ -36,7 +37,7 @@ def forget_records(users: Collection[str], time_ms: int) -> list[bytes]:
 
 def forget(plan: Plan, users: Collection[str]) -> Forgotten:
     topics, settings, now_ms = Topics(plan), plan.settings, int(time.time() * 1000)
-    raise_errors(reports := topics.inspect())
+    raise_errors(reports := inspect_topics(topics))
     first_shard = TopicPartition(topics.outcomes(0), 0)
     with reading_client(settings.kafka) as consumer:
         # `reward` takes a record there as the sign that the shard no longer needs release 0.1's checkpoint.
@@ -56,7 +57,7 @@ def forget(plan: Plan, users: Collection[str]) -> Forgotten:
         for record in forget_records(users, until_ms):
             producer.send(first_shard.topic, record, partition=0).get()
 
-    keeps_ms = {name: reports[name].keeps_ms for name in topics.naming_users(topics.metadata(reports).shards)}
+    keeps_ms = {name: reports[name].keeps_ms for name in topics.naming_users(metadata_of(topics, reports).shards)}
     unlimited = [name for name, limit in keeps_ms.items() if limit is None]
     # An impression that is open now is written once more when it closes, and checkpoints may name it for a while.
     last_ms = now_ms + 3 * settings.join.window + max(limit or 0 for limit in keeps_ms.values())

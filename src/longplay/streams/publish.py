@@ -15,6 +15,7 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form, Marker
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.streams.connection import newest_first, producing_client, reading_client, wait_for_delivery
+from longplay.streams.topic_checks import inspect_topics
 from longplay.streams.topics import Topics
 
 _MARKER_SEARCH = 16 * BATCH_RECORDS
@@ -33,7 +34,7 @@ def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: 
     if log.latest_ms == NEVER_MS:
         file, _ = log.place(0)
         raise LongplayError(f"No event in {file} is usable, so nothing was sent. `longplay backtest` says why.")
-    sizes = {name: report.partitions for name, report in topics.inspect().items() if name in topics.inputs}
+    sizes = {name: report.partitions for name, report in inspect_topics(topics).items() if name in topics.inputs}
     partitions = [TopicPartition(name, number) for name, size in sizes.items() for number in range(size)]
     replay = settings.join.clock == "replay"
     fingerprint, start, late = log.fingerprint() if replay else "", 0, 0

@@ -1,6 +1,7 @@
 """The running system's summary, from the `monitor` topic."""
 
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.packed import ShardOutcomes
 from longplay.schemas.packing import unpack
+from longplay.schemas.results import Alert
 from longplay.schemas.summary import Summary, SummaryRecord
 from longplay.shadow.merging import merge_summaries
 from longplay.streams.connection import admin_client, newest_first, reading_client, require_topics
@@ -20,7 +22,9 @@ from longplay.streams.public import summary_key
 from longplay.streams.topics import Topics
 
 _SEARCH, _COORDINATOR_S = 50_000, 15
-_RECENT_RECORDS, _RECENT_MS = 5000, 130_000
+RECENT_RECORDS = 5000
+"""How far back a reader of the monitor and alerts topics looks."""
+_RECENT_MS = 130_000
 """An idle agent writes once a minute."""
 
 
@@ -59,7 +63,7 @@ def read_shards(plan: Plan) -> list[ShardStatus]:
         ends = consumer.end_offsets([TopicPartition(topics.events, number) for number in numbers])
         for (_, number), end in sorted(ends.items()):
             topic, status = topics.outcomes(number), ShardStatus(None, 0, end)
-            for record in newest_first(consumer, TopicPartition(topic, 0), _RECENT_RECORDS):
+            for record in newest_first(consumer, TopicPartition(topic, 0), RECENT_RECORDS):
                 last = unpack(record.value, ShardOutcomes, f"Offset {record.offset} of {topic}")
                 if last.forget:
                     continue
@@ -93,7 +97,7 @@ def read_running(plan: Plan) -> Running:
     newest: dict[bytes, bytes] = {}
     require_topics(plan.settings.kafka, topic)
     with reading_client(plan.settings.kafka) as consumer:
-        for record in newest_first(consumer, TopicPartition(topic, 0), _RECENT_RECORDS):
+        for record in newest_first(consumer, TopicPartition(topic, 0), RECENT_RECORDS):
             newest_ms = max(newest_ms, record.timestamp)
             if record.timestamp < newest_ms - _RECENT_MS:
                 break
@@ -115,6 +119,17 @@ def read_heartbeats(plan: Plan) -> Heartbeats:
         for record in reversed(list(newest_first(consumer, TopicPartition(topic, 0), RECENT_BEATS))):
             heartbeats.add(record.timestamp, record.value)
     return heartbeats
+
+
+def read_last_alerts(plan: Plan) -> dict[str, Alert]:
+    """The latest of each kind, among the recent ones."""
+    last: dict[str, Alert] = {}
+    with reading_client(plan.settings.kafka) as consumer:
+        for record in newest_first(consumer, TopicPartition(Topics(plan).public["alerts"], 0), RECENT_RECORDS):
+            with suppress(ValueError):  # the topic may be one that others write to
+                alert = msgspec.json.decode(record.value or b"", type=Alert)
+                last.setdefault(alert.kind, alert)
+    return last
 
 
 def read_status(plan: Plan) -> Status:

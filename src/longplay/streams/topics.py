@@ -1,22 +1,14 @@
-"""The topics of a namespace: their names, how they are made, and what is wrong with those that exist."""
+"""The topics of a namespace: their names, partitions and configs."""
 
-import time
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple
-
-from kafka.admin import ConfigResource
-from msgspec import Struct
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from longplay.config.intake_settings import filter_needed
 from longplay.config.plan import Plan
 from longplay.config.settings import PUBLIC_TOPICS
-from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.schemas.errors import SettingsError
 from longplay.schemas.times import Duration
-from longplay.streams.connection import admin_client, missing_topic, missing_topics
-from longplay.streams.topic_creation import create_topic
 
-_RECORD_BYTES = 1_000_000
-_SPREAD_S = 5
 _SHORTEST_OUTAGE = Duration("1h")
 _DAY, HISTORY_MS = int(Duration("1d")), int(Duration("90d"))
 TOMBSTONES_S = 3600
@@ -44,19 +36,6 @@ class Topic(NamedTuple):
     sharded: bool = False
 
 
-class TopicReport(Struct):
-    name: str
-    id: str
-    partitions: int
-    created: bool
-    warnings: list[str]
-    errors: list[str]
-    min_in_sync: int = 1
-    """The topic's min.insync.replicas, or 1 if that cannot be read."""
-    keeps_ms: int | None = None
-    """The longest that it keeps a record or, if it is compacted, one that was replaced. None if no limit is known."""
-
-
 class TopicMetadata(NamedTuple):
     """What the agents need to know of the topics as they really are."""
 
@@ -67,7 +46,7 @@ class TopicMetadata(NamedTuple):
 
 class Topics:
     def __init__(self, plan: Plan) -> None:
-        self._plan, settings = plan, plan.settings.topics
+        self.plan, settings = plan, plan.settings.topics
         self.namespace = settings.namespace
         self.public: dict[str, str] = {key: settings.public(key) for key in PUBLIC_TOPICS}
         self.inputs = [self.public["impressions"], self.public["stream_ends"]]
@@ -108,9 +87,9 @@ class Topics:
         return [*self.inputs, *public, *logs, self.clusters, *map(self.checkpoint_log, ("match", "reward"))]
 
     def layout(self, shards: int) -> list[Topic]:
-        settings, public = self._plan.settings.topics, self.public
+        settings, public = self.plan.settings.topics, self.public
         # A stream end may be dated a window ahead, and is then held for two more.
-        held_ms = 3 * self._plan.settings.join.window
+        held_ms = 3 * self.plan.settings.join.window
         kept = {"cleanup.policy": "delete", "retention.ms": str(int(settings.retention))}
         kept["segment.ms"] = str(min(int(settings.retention), _DAY))  # Kafka deletes only whole segments
         stamped = kept | {"message.timestamp.type": "LogAppendTime"}
@@ -131,108 +110,6 @@ class Topics:
             Topic(self.checkpoint_log("match"), "compacted", shards, _COMPACTED_CONFIG, sharded=True),
             *(
                 Topic(self.checkpoint_log(agent), "compacted", 1, _COMPACTED_CONFIG)
-                for agent in ("reward", *self._plan.learners)
+                for agent in ("reward", *self.plan.learners)
             ),
         ]
-
-    def inspect(self, create: bool = False) -> dict[str, TopicReport]:
-        """Check every topic. Missing ones are made, or are an error. Once `events` exists, it says how many shards."""
-        with admin_client(self._plan.settings.kafka) as admin:
-            [events] = admin.describe_topics([self.events])
-            layout = self.layout(len(events["partitions"]) or self._plan.settings.topics.shards)
-            names = [topic.name for topic in layout]
-            absent = missing_topics(admin, names)
-            missing = [topic for topic in layout if topic.name in absent]
-            if missing and not create:
-                raise missing_topic(missing[0].name)
-            replication = self._plan.settings.topics.replication
-            left_out = {
-                topic.name: create_topic(admin, topic.name, topic.partitions, replication, topic.config)
-                for topic in missing
-            }
-            admin.wait_for_topics(names)
-            found, configs = _describe(admin, names, [topic.name for topic in missing])
-        reports = {}
-        for topic in layout:
-            partitions = len(found[topic.name]["partitions"])
-            warnings = left_out.get(topic.name, [])
-            report = TopicReport(topic.name, _id(found[topic.name]), partitions, topic in missing, warnings, [])
-            config = {key: entry["value"] for key, entry in configs[topic.name].items()}
-            report.min_in_sync = int(config.get("min.insync.replicas") or 1)
-            report.keeps_ms = _keeps_ms(config)
-            for fatal, problem in self._problems(topic, partitions, config):
-                (report.errors if fatal else report.warnings).append(f"{topic.name} {problem}")
-            reports[topic.name] = report
-        return reports
-
-    def metadata(self, reports: Mapping[str, TopicReport]) -> TopicMetadata:
-        ids = {name: report.id for name, report in reports.items()}
-        min_in_sync = {name: reports[name].min_in_sync for name in self.inputs}
-        return TopicMetadata(reports[self.events].partitions, ids, min_in_sync)
-
-    def _problems(self, topic: Topic, partitions: int, config: dict[str, str]) -> Iterator[tuple[bool, str]]:
-        """Yields each problem of a topic, with whether it is fatal."""
-        private = topic.role in ("log", "compacted")
-        if private and partitions != topic.partitions:
-            why = f", as {self.events} has" if topic.sharded else ""
-            yield True, f"has {partitions} partitions, and must have {topic.partitions}{why}. Use a new namespace."
-        if topic.name == self.events and partitions != (shards := self._plan.settings.topics.shards):
-            problem = f"was made with shards = {partitions}, which stays, though [topics] shards is {shards}."
-            yield False, f"{problem} For another number, use a new namespace."
-        if topic.name == self.public["monitor"] and partitions != 1:
-            yield True, f"has {partitions} partitions, and must have 1. Name another topic as [topics] monitor."
-        wall = self._plan.settings.join.clock == "wall"
-        if not config:  # kafka-python drops the broker's refusal
-            # The watermark is read from the timestamps of `events`, so that one is never taken on trust.
-            fatal = wall and topic.name == self.events
-            yield fatal, "cannot be checked. Grant this user the right DescribeConfigs on it."
-            return
-        policy, wanted = config.get("cleanup.policy"), topic.config["cleanup.policy"]
-        if policy and policy != wanted and topic.role != "output":
-            yield private, f"has cleanup.policy={policy}, which drops records. Set it to {wanted}."
-        stamps = topic.config.get("message.timestamp.type")
-        if stamps and config.get("message.timestamp.type") != stamps and wall:
-            problem = "takes its timestamps from producers, whose clocks then decide what is late."
-            yield private, f"{problem} Set message.timestamp.type={stamps}."
-        if topic.role != "input" and int(config.get("max.message.bytes", _RECORD_BYTES)) < _RECORD_BYTES:
-            yield True, f"has max.message.bytes={config['max.message.bytes']}. Raise it to {_RECORD_BYTES} or more."
-        retention_ms = int(config.get("retention.ms", -1))
-        if 0 <= retention_ms < topic.least_retention_ms:
-            kept, least = Duration(retention_ms), Duration(topic.least_retention_ms)
-            yield private, f"keeps records for {kept}, and recovery needs {least}. Raise retention.ms."
-        if topic.least_retention_ms and int(config.get("retention.bytes", -1)) >= 0:
-            yield False, "has retention.bytes set, which may delete what recovery needs. Set it to -1."
-
-
-def _keeps_ms(config: dict[str, str]) -> int | None:
-    if config.get("cleanup.policy") == "compact":
-        limits = [int(config.get("max.compaction.lag.ms") or -1)]
-    else:
-        limits = [int(config.get(key) or -1) for key in ("retention.ms", "segment.ms")]
-    return sum(limits) if all(0 <= limit < 2**60 for limit in limits) else None
-
-
-def _describe(admin: Any, names: list[str], new: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The topics and their configs. In a cluster, the broker that is asked may not have heard of the `new` ones yet."""
-    deadline = time.monotonic() + _SPREAD_S
-    while True:
-        found = {each["name"]: each for each in admin.describe_topics(names)}
-        configs = admin.describe_configs([ConfigResource("topic", name) for name in names], config_filter="all")[
-            "topic"
-        ]
-        if all(found[name]["partitions"] and configs[name] for name in new) or time.monotonic() > deadline:
-            return found, configs
-        time.sleep(0.1)
-
-
-def _id(described: dict[str, Any]) -> str:
-    """Returns the topic id. Repeats are found by id and offset, so without ids the two inputs would be confused."""
-    id = str(described.get("topic_id"))
-    if id == "None":  # kafka-python's text for an id of zeros
-        raise LongplayError(f"The broker gives {described['name']} no topic id. Use Kafka 2.8 or later, which does.")
-    return id
-
-
-def raise_errors(reports: dict[str, TopicReport]) -> None:
-    if errors := [error for report in reports.values() for error in report.errors]:
-        raise LongplayError("\n".join(errors))

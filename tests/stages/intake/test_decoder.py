@@ -15,15 +15,15 @@ from longplay.schemas.packed import Source
 from longplay.schemas.records import Form, Record
 from longplay.serving.decide import Decision, decide
 from longplay.stages.intake.reader import decoder_of
+from longplay.stages.intake.request_validation import validate_request
 from longplay.stages.intake.stage import IntakeStage, Probe
-from longplay.stages.intake.validation import Validator
 
 AGES = {"ann": {"age": 30}, "bob": {"age": 12}, "cy": None}
 
 
 def served(user):
     request = {"id": user, "user": user, "context": AGES[user], "candidates": offered("a", "b")}
-    decide([decision := Decision(Validator(0).request(encoded(request)), at(0))], Snapshot("p", Rule()), b"")
+    decide([decision := Decision(validate_request(encoded(request)), at(0))], Snapshot("p", Rule()), b"")
     return decision.impressions[0]
 
 

@@ -13,6 +13,7 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import hash_candidate, hash_features, shown_only
 from longplay.schemas.packed import Impressions
 from longplay.serving.decide import Decision, decide
+from longplay.stages.intake.request_validation import validate_request
 from longplay.stages.intake.sampling import sampled
 from longplay.stages.intake.validation import Validator
 from tests.support.planted import PlantedWorld
@@ -55,7 +56,7 @@ def test_the_slots_of_a_decision_are_in_the_sample_together():
 
 def test_the_sample_is_independent_of_the_draw_by_which_a_server_chose():
     request = {"user": "u", "candidates": offered("a", "b", "c", "d")}
-    decisions = [Decision(Validator(1000).request(encoded(request | {"id": n})), at(0)) for n in range(4000)]
+    decisions = [Decision(validate_request(encoded(request | {"id": n})), at(0)) for n in range(4000)]
     decide(decisions, Snapshot("even", Rule()), b"")
     for decision in 0, None:  # with the server's own field, and as a producer that leaves it out
         rows = [Validator(1000).impression(each.impressions[0], at(0)) for each in decisions]

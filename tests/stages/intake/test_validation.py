@@ -17,7 +17,9 @@ from longplay.schemas import events as limits
 from longplay.schemas.errors import InvalidEvent
 from longplay.schemas.packed import Source
 from longplay.schemas.records import Form, Record
+from longplay.stages.intake.candidate_sets import CandidateSetReader
 from longplay.stages.intake.rejected import Rejected
+from longplay.stages.intake.request_validation import validate_request
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.stages.intake.validation import Validator
 
@@ -131,7 +133,7 @@ def test_a_huge_number_in_a_field_is_refused_with_that_field(field, number):
 
 def test_a_request_with_an_integer_of_4301_digits_is_refused_with_its_field():
     with pytest.raises(Rejected, match="4,301 digits") as refused:
-        Validator(WINDOW_MS).request(holding(bad(context={"n": "?"}), "9" * 4301))
+        validate_request(holding(bad(context={"n": "?"}), "9" * 4301))
     assert (refused.value.cause, refused.value.field) == ("invalid_field", "context")
 
 
@@ -162,13 +164,13 @@ def packed(*records):
 
 
 def test_whatever_validation_raises_is_a_dead_letter_with_its_offset(monkeypatch):
-    monkeypatch.setattr("longplay.stages.intake.validation.plain_candidates", lambda *_: 1 / 0)
+    monkeypatch.setattr("longplay.stages.intake.candidate_sets.plain_candidates", lambda *_: 1 / 0)
     [events] = packed((impression("before"), None), (bad(context=1), None), (impression("after"), None))
     [letter] = events.dead_letters
     assert (letter.offset, events.impressions.id.tolist()) == (41, ["before", "after"])
     assert "ZeroDivisionError" in letter.message
     with pytest.raises(Rejected, match="ZeroDivisionError"):
-        Validator(WINDOW_MS).request(encoded(bad(context=1)))
+        validate_request(encoded(bad(context=1)))
 
 
 def test_a_scanner_that_cannot_be_loaded_is_not_blamed_on_the_events(monkeypatch):
@@ -176,10 +178,11 @@ def test_a_scanner_that_cannot_be_loaded_is_not_blamed_on_the_events(monkeypatch
         raise OSError("No space left on device")
 
     monkeypatch.setattr("longplay.features.scan._scan", scan)
+    monkeypatch.setattr("longplay.stages.intake.request_validation._candidate_sets", CandidateSetReader())
     with pytest.raises(OSError, match="No space"):
         packed((impression("good"), None))
     with pytest.raises(OSError, match="No space"):
-        Validator(WINDOW_MS).request(encoded(bad()))
+        validate_request(encoded(bad()))
 
 
 @pytest.mark.parametrize("fields", [{"line": 2**64}, {"value_base64": "AAAA" * 260_000}], ids=["integer", "size"])
@@ -194,7 +197,7 @@ def test_a_record_with_the_header_of_a_dead_letter_that_could_not_be_written_is_
 def test_a_request_that_outgrows_the_limit_when_it_is_rewritten_is_refused():
     request = {"user": 1, "context": {"n": math.nan}, "candidates": [{"id": 1, "extra": "?"}]}
     with pytest.raises(Rejected, match="once its NaN") as refused:  # or else its impression would have 1.3 MB
-        Validator(WINDOW_MS).request(holding(request, "[" + ",".join(["1e15"] * 70_000) + "]"))
+        validate_request(holding(request, "[" + ",".join(["1e15"] * 70_000) + "]"))
     assert refused.value.cause == "too_large"
 
 

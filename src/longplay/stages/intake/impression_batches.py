@@ -18,9 +18,10 @@ from longplay.schemas.columns import Array, Ints, lengths, objects
 from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_EVENT_BYTES, MAX_EVENT_FEATURES, MAX_ID_LENGTH, plain_json
 from longplay.schemas.packed import Impressions
 from longplay.schemas.times import LAST_MS, epoch_ms
+from longplay.stages.intake.candidate_sets import NULL
 from longplay.stages.intake.candidates import plainly_escaped, read_scores
 from longplay.stages.intake.rejected import SHALLOW_BYTES, Rejected, check_nesting
-from longplay.stages.intake.validation import NULL, RawImpression, Validator, decision_hash, decode_impression
+from longplay.stages.intake.validation import RawImpression, Validator, decision_hash, decode_impression
 
 _CHUNK_BYTES = 2**18
 """How much text is scanned at once. It is still in the processor's cache from being decoded."""

@@ -1,0 +1,84 @@
+"""What aiokafka does not offer, or gets wrong, done through its internals."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.protocol.offset import OffsetRequest
+
+_DEBUGGING_REPLICA, _LATEST = -2, -1
+_RETRY_S = 0.1
+
+
+async def check_group(consumer: Any) -> None:
+    """aiokafka holds a group's error, and does nothing more, until it is asked for it. Faust never asks."""
+    try:
+        consumer._coordinator.check_errors()
+    except errors.KafkaError as error:
+        if _coordinator_is_moving(error):
+            raise errors.GroupCoordinatorNotAvailableError from error
+        raise
+    if not consumer.assignment():
+        with consumer._subscription.fetch_context():
+            pass  # a member that has nothing to fetch would otherwise count as stuck, and leave for good
+
+
+async def committed_offset(coordinator: Any, topic: str, partition: int) -> int | None:
+    """aiokafka overlooks an error of the whole answer, and so reports no offset while the coordinator moves."""
+    while True:
+        await coordinator.ensure_coordinator_known()
+        try:
+            answer = await coordinator._send_req(OffsetFetchRequest(coordinator.group_id, [(topic, [partition])]))
+            rows = [row for _, partitions in answer.topics for row in partitions]
+            if code := answer.error_code or next(code for *_, code in rows):
+                raise errors.for_code(code)(coordinator.group_id)
+            [(_, offset, _, _)] = rows
+            return None if offset < 0 else int(offset)
+        except errors.KafkaError as error:
+            if not (error.retriable or _coordinator_is_moving(error)):
+                raise
+            coordinator.coordinator_dead()
+            await asyncio.sleep(_RETRY_S)
+
+
+def _coordinator_is_moving(error: Exception) -> bool:
+    """By its text, since aiokafka wraps these in a bare error wherever it does not expect them."""
+    return re.search("LoadInProgress|NotCoordinator|CoordinatorNotAvailable", repr(error)) is not None
+
+
+async def log_end_offsets(consumer: AIOKafkaConsumer, tps: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
+    """Where the leaders' logs end. A consumer is only told the high watermark, which a stalled follower holds back.
+
+    Kafka's protocol has a replica id for asking this. A broker that does not know it gives the high watermark, or -1.
+    """
+    client, ends = consumer._client, dict.fromkeys(tps, -1)
+    asked: dict[int | None, dict[str, list[tuple[int, int]]]] = defaultdict(lambda: defaultdict(list))
+    for tp in tps:
+        asked[client.cluster.leader_for_partition(tp)][tp.topic].append((tp.partition, _LATEST))
+    if asked.keys() & {None, -1}:
+        raise errors.LeaderNotAvailableError
+    requests = {node: OffsetRequest(_DEBUGGING_REPLICA, 0, list(topics.items())) for node, topics in asked.items()}
+    for answer in await asyncio.gather(*map(client.send, requests, requests.values())):
+        for topic, partitions in answer.topics:
+            ends.update((TopicPartition(topic, number), offset) for number, code, _, offset in partitions if not code)
+    return ends
+
+
+def replica_counts(producer: AIOKafkaProducer, topic: str, partition: int) -> tuple[int, int]:
+    """How many replicas are in sync, and how many there are, by the producer's last metadata."""
+    known = producer.client.cluster._partitions.get(topic, {}).get(partition)
+    return (len(known.isr), len(known.replicas)) if known else (0, 1)
+
+
+def mend_sequence_numbers(producer: AIOKafkaProducer) -> None:
+    """After 2³¹ records to a partition an idempotent producer must go on from 0. aiokafka goes on from -2³¹."""
+    manager = producer._txn_manager
+
+    def increment(tp: TopicPartition, count: int) -> None:
+        manager._sequence_numbers[tp] = (manager._sequence_numbers[tp] + count) % 2**31
+
+    manager.increment_sequence_number = increment
