@@ -8,10 +8,17 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from longplay.kernel_cache import cache_for
+from longplay.kernel_compiler import KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True, "_nrt": False}
+_OPTIONS = {
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "no_rewrites": True,
+    "pipeline_class": KernelCompiler,
+    "_nrt": False,
+}
 
 
 def kernel(function: Function, nogil: bool = True) -> Function:
