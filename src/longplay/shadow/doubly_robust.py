@@ -11,8 +11,8 @@ from longplay.bandit.snapshot import Blend, Snapshot
 from longplay.kernel import kernel
 from longplay.schemas.columns import Floats, Ints
 
-_BLENDS_AT_ONCE = 32
-"""A multiple of what the compiled loops take in one step."""
+_BLENDS_AT_ONCE, _BLENDS_IN_A_STEP = 32, 8
+"""The compiled loops are quickest on whole steps."""
 
 
 class LoggedChoices(NamedTuple):
@@ -43,11 +43,13 @@ def earned_by_blends(
         yield from (earned(snapshot.with_weights(blend).probabilities(predictions), logged) for blend in blends)
         return
     for start in range(0, len(blends), _BLENDS_AT_ONCE):
-        own, shares = blends[start : start + _BLENDS_AT_ONCE], np.zeros((len(rewards), _BLENDS_AT_ONCE))
+        own = blends[start : start + _BLENDS_AT_ONCE]
+        width = len(own) + -len(own) % _BLENDS_IN_A_STEP
+        shares = np.zeros((len(rewards), width))
         shares[:, : len(own)] = [[blend.get(reward, 0) / sum(blend.values()) for blend in own] for reward in rewards]
-        table = np.empty((np.diff(logged.first).max() + 2, _BLENDS_AT_ONCE))
+        table = np.empty((np.diff(logged.first).max() + 2, width))
         room = table[2:], table[0], table[1]
-        terms = np.empty((*logged.metrics.shape, _BLENDS_AT_ONCE))
+        terms = np.empty((*logged.metrics.shape, width))
         _earned_by_blends(scores, shares, epsilon, float(snapshot.rule.floor), *logged, *room, terms)
         yield from np.ascontiguousarray(np.moveaxis(terms, -1, 0)[: len(own)])
 

@@ -3,7 +3,7 @@
 Each impression is evaluated before any model has learned from it, and counts only for later choices.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 
 import numpy as np
 from msgspec import Struct
@@ -51,11 +51,11 @@ class Tuner:
             copy_by_name(old.sums, sums, (old.steps, names), (list(old.limits), metrics))
             copy_by_name(old.earned, earned, (old.rewards, rewards))
             state.means, state.chosen, state.time_ms = old.means, old.chosen, old.time_ms
+        self._blends = [search.blend(step, state.means) for step in search.steps]
 
-    def blends(self, known: Collection[str]) -> dict[int, Blend]:
+    def blends(self, known: Set[str]) -> dict[int, Blend]:
         """By step, the blends that can be tried with models of the `known` rewards. The start is first, or none is."""
-        blends = enumerate(self._search.blend(step, self.state.means) for step in self._search.steps)
-        usable = {step: blend for step, blend in blends if blend and all(reward in known for reward in blend)}
+        usable = {step: blend for step, blend in enumerate(self._blends) if blend and blend.keys() <= known}
         return usable if 0 in usable else {}
 
     def add_rewards(self, rewards: Mapping[str, Floats]) -> None:
@@ -78,6 +78,7 @@ class Tuner:
         state.earned *= fade
         totals = zip(state.rewards, state.earned.tolist(), strict=True)
         state.means = {name: earned / count for name, (count, earned) in totals if earned > 1e-9}
+        self._blends = [self._search.blend(step, state.means) for step in self._search.steps]
         best = self.report().chosen
         state.chosen, state.time_ms = best.blend if best else state.start, time_ms
         return state.chosen

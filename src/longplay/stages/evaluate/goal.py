@@ -59,7 +59,7 @@ class GoalEvaluator:
         for name, tuner in self._tuners.items():
             tuner.add_rewards(examples.rewards)
             snapshot = self._policies[name].serving
-            if blends := tuner.blends(snapshot.models):
+            if blends := tuner.blends(snapshot.models.keys()):
                 values = earned_by_blends(snapshot, list(blends.values()), predictions, logged)
                 tuner.add(zip(blends, values, strict=True), baseline)
 
