@@ -215,3 +215,66 @@ def test_a_column_whose_name_only_sounds_right_is_passed_over(tmp_path, header, 
 def test_a_guess_that_may_lose_or_misplace_rows_gets_a_check(tmp_path, content, words):
     (tmp_path / "log.csv").write_text(content)
     assert words in " ".join(guessed(tmp_path, tmp_path / "log.csv")["checks"])
+
+
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [
+        ([30 + 7 * (n % 3) for n in range(30)], "as a user's total is"),
+        ([n * n % 500 for n in range(30)], "as a running total does"),
+        ([900 - n * n for n in range(30)], "as a running total does"),
+        ([HEARD[n % 10] for n in range(30)], None),
+    ],
+)
+def test_a_total_is_told_from_a_listening_time_by_its_cells(tmp_path, column, words):
+    rows = [f"u{n % 3},t{n % 4},{at(3600 * n)},{seconds}" for n, seconds in enumerate(column)]
+    (log := tmp_path / "log.csv").write_text("\n".join(["user,item,time,listen_seconds", *rows]))
+    assert [words in check for check in guessed(tmp_path, log)["checks"]] == [True] * bool(words)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Watch time (hours)": lambda n: f"{HEARD[n] / 3600:.12f}"},
+        {"play_duration_us": lambda n: HEARD[n] * 10**6},
+        {"play_duration_ns": lambda n: HEARD[n] * 10**9},
+        {"percent_played": lambda n: HEARD[n] / 200, "length_seconds": lambda n: 200},
+        {"elapsed_seconds": heard, "duration_seconds": lambda n: 200 + 50 * (n % 4)},
+        {"duration_seconds": heard, "predicted_watch_seconds": lambda n: 50 + n % 7},
+    ],
+    ids=lambda columns: next(iter(columns)),
+)
+def test_the_listening_time_is_found_in_any_unit(tmp_path, columns):
+    guessed(tmp_path, log := write(tmp_path / "log.csv", **BASE, **columns))
+    assert [each["listen_s"] for each in rewards(tmp_path, log)] == pytest.approx(HEARD)
+
+
+def test_another_plays_item_loses_and_one_that_is_constant_so_far_is_named(tmp_path):
+    columns = {"started_at": BASE["started_at"], "seconds_played": heard}
+    log = write(tmp_path / "log.csv", **columns, prev_track_id=lambda n: n % 3, track=lambda n: n % 4)
+    assert guessed(tmp_path, log)["log"]["item"] == "track"
+    write(log, **columns, track_id=lambda n: "t", playlist_id=lambda n: n % 3)
+    assert "it could also be track_id" in " ".join(guessed(tmp_path, log)["checks"])
+
+
+def test_rows_whose_user_or_item_is_a_word_for_none_are_left_out_as_it_says(tmp_path):
+    ids = {"user_id": lambda n: "NULL" if n < 2 else n % 3, "track_id": lambda n: {8: "\\N", 9: ""}.get(n, f"t{n}")}
+    log = write(tmp_path / "log.csv", **BASE | ids, seconds_played=heard)
+    assert "NULL is taken to say so" in " ".join(guessed(tmp_path, log)["checks"])
+    assert [each["item"] for each in rewards(tmp_path, log)] == [f"t{n}" for n in range(2, 8)]
+
+
+@pytest.mark.parametrize(
+    ("date", "clock"), [("2026-03-13", "{}:05:00"), ("13.03.2026", "{}:05"), ("3/13/2026", "{}:05 AM")]
+)
+def test_a_date_and_a_time_of_day_in_two_columns_are_one_time(tmp_path, date, clock):
+    columns = {"Date": lambda n: date, "Time": lambda n: clock.format(n + 1), "seconds_played": heard}
+    log = write(tmp_path / "log.csv", user_id=BASE["user_id"], track_id=BASE["track_id"], **columns)
+    assert guessed(tmp_path, log)["checks"] == []
+    assert [each["time"] for each in rewards(tmp_path, log)] == [f"2026-03-13T{n + 1:02}:05:00Z" for n in range(10)]
+
+
+def test_a_time_that_cannot_be_read_is_named(tmp_path):
+    (tmp_path / "log.csv").write_text("user,item,timestamp,ms_played\nu,a,3/13/26 8:00,5")
+    result = longplay("init", tmp_path / "log.csv", "--config", tmp_path / "s.toml")
+    assert (result.exit_code, "timestamp has cells such as 3/13/26 8:00" in result.stdout) == (1, True)

@@ -254,3 +254,39 @@ def test_times_may_count_from_the_logs_own_start(tmp_path, unit_ms, settings, ca
     (tmp_path / "log.csv").write_text("\n".join(["user,item,time,ms", *rows]))
     result = run_files([tmp_path / "log.csv"], plan_of(PLAIN + settings + candidates))
     assert (result.listen_s, result.summary["dead_letters"]) == ({f"u:a:{1000 * each}": 1 for each in times_s}, 0)
+
+
+@pytest.mark.parametrize("word", ["NULL", "\\N", "NA"])
+def test_an_id_that_may_mean_none_gets_a_warning_with_a_filter_that_works(tmp_path, word):
+    content = f"user,item,time,ms\n1,a,{at(0)},1\n{word},b,{at(1)},1\n{word},c,{at(2)},1"
+    [warning] = (log := read_log(tmp_path, content)).warnings
+    assert (log.each("user"), f"line 3: user is {word}" in warning) == (["1", word, word], True)
+    log = read_log(tmp_path, content, f"{PLAIN}filter = '''{warning.split('filter: ')[1]}'''")
+    assert (log.each("user"), log.filtered, log.warnings) == (["1"], 2, [])
+
+
+@pytest.mark.parametrize(
+    ("expression", "items", "warns"),
+    [
+        ("ms > '00:01:00'", "abc", True),
+        ("'00:01:00' <= \"ms\"", "abc", True),
+        ("ms <> '0:00:30'", "bc", False),
+        ("CAST(ms AS TIME) > TIME '00:01:00'", "bc", False),
+    ],
+)
+def test_a_length_of_time_that_sql_compares_as_text_gets_a_warning(tmp_path, expression, items, warns):
+    content = f"user,item,time,ms\nu,a,{at(0)},0:00:30\nu,b,{at(1)},0:02:15\nu,c,{at(2)},1:00:00"
+    log = read_log(tmp_path, content, f"{PLAIN}filter = {json.dumps(expression)}")
+    assert (log.each("item"), ["as text" in each for each in log.warnings]) == (list(items), [True] * warns)
+
+
+def test_an_id_with_more_digits_than_a_float_has_is_refused_and_a_round_one_is_not(tmp_path):
+    log = read_log(tmp_path, f"user,item,time,ms\n1e+05,a,{at(0)},1\n1e+17,a,{at(1)},1\n1.5e+21,a,{at(2)},1")
+    assert (log.each("user"), [letter["line"] for letter in log.letters]) == (["1e+05"], [3, 4])
+
+
+def test_a_misspelt_column_of_the_items_gets_its_name(tmp_path):
+    (tmp_path / "i.csv").write_text("item,kind\na,song")
+    settings = f"{PLAIN}items = '{tmp_path / 'i.csv'}'\nfilter = 'item.kindd IS NULL'"
+    with pytest.raises(LongplayError, match=r'Did you mean "item\.kind"'):
+        read_log(tmp_path, f"user,item,time,ms\nu,a,{at(0)},1", settings)

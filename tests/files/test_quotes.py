@@ -81,3 +81,24 @@ def test_a_file_with_no_header_is_refused_for_that(tmp_path, time):
 def test_a_quoted_cell_stays_whole_though_a_line_of_it_has_as_many_commas_as_a_row(tmp_path, cell):
     log = read_log(tmp_path, f'time,user,item,ms,note\n2026-03-01 10:00:00,u,i,40000,"{cell}"\n')
     assert (log.each("item"), log.played, log.letters) == (["i"], [40000], [])
+
+
+def test_a_tsv_needs_no_time_in_its_rows_to_show_that_a_quote_is_a_letter(tmp_path):
+    (tmp_path / "i.tsv").write_text('item\ttitle\tkind\na\t"Opening\tsong\nb\tB\tsong\nc\tCut 12"\tsong\nd\tD\tad')
+    plays = "\n".join(["user,time,item,ms", *(f"u,{at(n)},{item},1" for n, item in enumerate("abcd"))])
+    log = read_log(tmp_path, plays, PLAIN + f"items = '{tmp_path / 'i.tsv'}'\nfilter = \"kind = 'song'\"")
+    assert log.each("item") == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "warns"),
+    [
+        ('u,A,"Opening,0,5\nv,B,b,10,6\nw,C,Cut 12",20,7', True),
+        ('u,"A, B","Opening,0,5\nw,C,Cut 12",20,7', True),
+        ('u,"A, B","Two, short\nlines",0,5', False),
+        ('"Two\nlines",A,a,0,5', False),
+    ],
+)
+def test_a_cell_that_could_hold_rows_gets_a_warning_whatever_their_times(tmp_path, rows, warns):
+    log = read_log(tmp_path, f"user,artist,item,time,ms\n{rows}", PLAIN + 'time_format = "%s"')
+    assert ["line 2: a quoted cell goes on" in warning for warning in log.warnings] == [True] * warns

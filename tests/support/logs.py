@@ -17,6 +17,7 @@ class Read:
     ends: list
     letters: list
     filtered: int
+    warnings: list
 
     def each(self, field):
         return [impression[field] for impression in self.impressions]
@@ -31,7 +32,7 @@ def read_paths(paths, settings=PLAIN):
         records = [record for batch in log.batches() for record in batch.records]
     forms = Form.IMPRESSION, Form.STREAM_END, Form.DEAD_LETTER
     values = ([json.loads(value) for form, value in records if form is wanted] for wanted in forms)
-    return Read(*values, filtered=sum(form is None for form, _ in records))
+    return Read(*values, filtered=sum(form is None for form, _ in records), warnings=log.warnings)
 
 
 def read_log(folder, content, settings=PLAIN, name="log.csv"):

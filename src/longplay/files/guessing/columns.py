@@ -7,11 +7,19 @@ import polars as pl
 
 from longplay.files.tables.header import folded
 from longplay.files.tables.numbers import CLOCK, any_numbers, clock_ms, is_present
+from longplay.files.tables.sql import quoted
 from longplay.files.tables.times import PACKED_DATES, dates_ms
 from longplay.schemas.events import LOOKS_LIKE_SECONDS
 
 MINUTES_AND_SECONDS = r"^(\d+):([0-5]\d(?:\.\d+)?)$"
-_UNITS = {"ms|msecs?|millis|milliseconds?": 1, "s|secs?|seconds?": 1000, "mins?|minutes?": 60_000}
+_UNITS = {
+    "ns|nanos|nanoseconds?": 1e-6,
+    "us|usecs?|micros|microseconds?": 1e-3,
+    "ms|msecs?|millis|milliseconds?": 1,
+    "s|secs?|seconds?": 1000,
+    "mins?|minutes?": 60_000,
+    "hrs|hours": 3_600_000,
+}
 
 
 class Column:
@@ -20,6 +28,8 @@ class Column:
     def __init__(self, cells: pl.Series) -> None:
         self.name, self.cells = cells.name, cells.set(~is_present(cells), None)
         self.present = self.cells.drop_nulls()
+        self.null_words: list[str] = cells.filter(~is_present(cells)).drop_nulls().unique().sort().to_list()
+        """Those of its cells, such as NULL, that are taken to say that there is no value."""
         self.letters = re.sub(r"\W", "", folded(self.name))
         self.words = words(self.name)
 
@@ -35,7 +45,7 @@ class Column:
 
     @property
     def sql(self) -> str:
-        return '"{}"'.format(self.name.replace('"', '""'))
+        return quoted(self.name)
 
     @property
     def example(self) -> str:
@@ -70,13 +80,13 @@ class Column:
         return self.mostly(self.cells.str.contains(f"{CLOCK}|{MINUTES_AND_SECONDS}"))
 
     @property
-    def unit_ms(self) -> int | None:
+    def unit_ms(self) -> float | None:
         """Of a length of time, if the name or the spelling gives it."""
-        units = (ms for unit, ms in _UNITS.items() if self.has_word(unit))
+        units = (ms for word in reversed(self.words) for unit, ms in _UNITS.items() if re.fullmatch(unit, word))
         return 1000 if self.is_clock else next(units, None)
 
     @cached_property
-    def likely_unit_ms(self) -> int:
+    def likely_unit_ms(self) -> float:
         return self.unit_ms or (1 if 2 * (self.numbers > 3600).sum() > (self.numbers > 0).sum() else 1000)
 
     @cached_property
@@ -110,6 +120,10 @@ class Column:
             return self.cells.str.to_datetime("%Y%m%d", strict=False).dt.epoch("ms").cast(pl.Float64)
         unit_ms = 1 if self.time_format == "" or self.unit_ms == 1 else 1000
         return (self.numbers * unit_ms / self.per_ms).fill_null(dates_ms(self.cells))
+
+    @property
+    def has_whole_days(self) -> bool:
+        return (self.times_ms % 86_400_000 == 0).all()
 
     def follows_from(self, other: "Column") -> bool:
         """Whether it has one value for each of the other's."""

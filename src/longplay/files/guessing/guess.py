@@ -12,6 +12,7 @@ from longplay.files.guessing import roles
 from longplay.files.guessing.columns import MINUTES_AND_SECONDS, Column
 from longplay.files.guessing.leaks import LEAKING, correlation, leaks
 from longplay.files.guessing.roles import Fit
+from longplay.files.tables.sql import is_not_among
 from longplay.files.tables.times import SPREADSHEET_DAYS
 from longplay.schemas.events import MAX_SIGNALS
 
@@ -25,6 +26,8 @@ _CONTEXT = (
 """Only what is known before a play. A column such as `skipped` would hand every model the answer."""
 _IDS = "impression(id)?", "(event|row|play|stream)?id"
 _PROPENSITY = ".*propensity.*|pscore|(action|logging)?prob(ability)?"
+_DATE_AND_TIME = "date_and_time"
+"""A derived column of text, which later SQL cannot count with."""
 _LAST_SLOT = 100
 _FEWEST_OVERLAPS = 10
 
@@ -92,6 +95,7 @@ class _Guesser:
         user = self._best("user", roles.user_fit)
         time = self._time()
         self._played(time, item, user)
+        self._filter(item, user)
         if item:
             self._item(item)
         signals = self._all_of(_SIGNALS, lambda column: column.is_flag)
@@ -126,9 +130,8 @@ class _Guesser:
         if not fits:
             return None
         (best, own), *others = sorted(fits, key=lambda pair: -pair[1].points)
-        rivals = [
-            each.name for each, found in others if found.points >= own.points - roles.CLOSE and not agree(best, each)
-        ]
+        close = (each for each, found in others if found.points + found.withheld >= own.points - roles.CLOSE)
+        rivals = [each.name for each in close if not agree(best, each)]
         self._why = best.example + "".join(f". CHECK: {doubt}" for doubt in own.doubts)
         self._why += f". CHECK: it could also be {' or '.join(rivals[:3])}" * bool(rivals)
         if role:
@@ -144,11 +147,21 @@ class _Guesser:
         self._unassigned = [column for column in self._unassigned if column not in found]
         return found
 
+    def _filter(self, item: Column | None, user: Column | None) -> None:
+        """A row with an empty user needs none: it becomes a dead letter."""
+        tests, reasons = [], []
+        for role, column in ("item", item), ("user", user):
+            if column and (column.null_words or (column is item and column.filled < 1)):
+                words = column.null_words
+                tests.append(is_not_among(column.name, words) if words else f"{column.sql} IS NOT NULL")
+                reasons.append(f"{column.cells.null_count():,} of these rows have no {role}")
+                reasons += [f"CHECK: {words[0]} is taken to say so"] if words else []
+        if tests:
+            self._guess.settings["filter"] = Choice(" AND ".join(tests), ". ".join(reasons))
+
     def _item(self, item: Column) -> None:
         """Songs of different artists share titles, and so do the episodes of different shows."""
         settings, makers = self._guess.settings, [each for each in self._unassigned if each.is_named(roles.MAKERS)]
-        if empty := item.cells.null_count():
-            settings["filter"] = Choice(f"{item.sql} IS NOT NULL", f"{empty:,} of these rows have no item")
         is_shared = not item.is_named(".*(id|uri|url|isrc)") and any(
             "artist" in each.letters and not each.follows_from(item) for each in makers
         )
@@ -177,17 +190,33 @@ class _Guesser:
                 why = f"{time.name} counts {'micro' if time.per_ms == 1000 else 'nano'}seconds"
                 self._guess.columns["time_ms"] = Choice(_milliseconds(time), why)
                 self._guess.settings["time"] = self._guess.settings["time"]._replace(value="time_ms")
+            elif time.time_format == "" and time.has_whole_days and not time.mostly(time.numbers.is_not_null()):
+                return self._with_time_of_day(time)
+        elif named := next((each for each in self._unassigned if each.is_named(roles.PLAIN_TIME)), None):
+            self._guess.warnings.append(
+                f"{named.name} has cells {named.example}, which are no times as they stand. If they are times, name it"
+                ' as time, with a time_format such as "%m/%d/%y %H:%M". A zone must be UTC or an offset.'
+            )
         return time
+
+    def _with_time_of_day(self, date: Column) -> Column:
+        if not (clock := next(filter(roles.is_time_of_day, self._unassigned), None)):
+            return date
+        self._unassigned.remove(clock)
+        both = f"CAST(CAST({date.sql} AS DATE) AS VARCHAR) || ' ' || {clock.sql}"
+        self._guess.columns[_DATE_AND_TIME] = Choice(both, f"{date.example}, and {clock.example}")
+        self._guess.settings["time"] = Choice(_DATE_AND_TIME)
+        return Column((date.cells + " " + clock.cells).alias(_DATE_AND_TIME))
 
     def _played(self, time: Column | None, item: Column | None, user: Column | None) -> None:
         ends = (
             each for each in self._unassigned if time and roles.is_end(each) and each.time_format == time.time_format
         )
-        end = next(ends, None) if time and time.time_format != "%Y%m%d" else None
+        end = next(ends, None) if time and time.time_format != "%Y%m%d" and time.name != _DATE_AND_TIME else None
         span_ms = end.times_ms - time.times_ms if time and end else None
 
         def fit(column: Column) -> Fit | None:
-            found = roles.played_fit(column, item, span_ms)
+            found = roles.played_fit(column, item, user, span_ms)
             is_a_length = not re.search(roles.HEARD, column.letters) and self._share()
             return None if found and (is_a_length or (found.points < 0 and (end or self._share()))) else found
 
@@ -213,8 +242,9 @@ class _Guesser:
             why += ". CHECK the unit: 3:20 is read as minutes and seconds"
             columns["played_clock"] = Choice(_minutes_and_seconds(played.sql), why)
             settings["seconds_played"] = Choice("played_clock")
-        elif played.likely_unit_ms > 1000:
-            columns["played_seconds"] = Choice(f"{played.sql} * {played.likely_unit_ms // 1000}", why)
+        elif (unit_s := played.likely_unit_ms / 1000) not in (0.001, 1):
+            seconds = f"{played.sql} * {unit_s:.0f}" if unit_s > 1 else f"{played.sql} / {1 / unit_s:.1f}"
+            columns["played_seconds"] = Choice(seconds, why)
             settings["seconds_played"] = Choice("played_seconds")
         else:
             settings["ms_played" if played.likely_unit_ms == 1 else "seconds_played"] = Choice(played.name, why)
@@ -228,7 +258,8 @@ class _Guesser:
         return (share, length) if share and length else None
 
     def _share_of_length(self, share: Column, length: Column) -> None:
-        whole = 100 if share.has_word("pct|percent|percentage") or share.mostly(share.numbers > 5) else 1
+        is_percent = share.has_word("pct|percent|percentage") and (share.numbers > 2).any()
+        whole = 100 if is_percent or share.mostly(share.numbers > 5) else 1
         seconds = f"{share.sql} * {length.sql} * {length.likely_unit_ms} / {1000.0 * whole}"
         why = f"CHECK the units: {whole} is taken for the whole item"
         self._guess.columns["played_seconds"], self._outcome = (
@@ -255,7 +286,8 @@ class _Guesser:
             columns["listener"] = Choice(
                 "'me'", "CHECK: plays hardly overlap, so this is taken for one person's history"
             )
-        if is_end and played and not played.is_clock and settings.get("time_format", ("%s",))[0] == "%s":
+        can_count = settings.get("time_format", ("%s",))[0] == "%s" and time.name != _DATE_AND_TIME
+        if is_end and played and not played.is_clock and can_count:
             unit = played.likely_unit_ms / (1000 if "time_format" in settings else 1)
             length = played.sql if unit == 1 else f"{played.sql} * {unit:g}"
             why = (

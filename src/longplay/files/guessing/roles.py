@@ -23,15 +23,20 @@ MAKERS = f".*({_CREATORS}|{_HOMES})({_NAME}|id)?"
 HEARD = "(?<!dis)play(?!list|er|head)|listen(?!er)|watch|stream|dwell|(?<!pre)(?<!re)view(?!er)|heard"
 _LENGTH = "duration|length|time|len"
 _NO_LENGTH = f"count|counter|ratio|rate|speed|pct|percent|percentage|fraction|share|rank|index|is|has|{_ID}"
+_ANOTHER = "prev|previous|prior|last|next|seed|source|parent|referrer|referring"
+"""It is about another play than its row's."""
 _OTHER_LENGTH = (
     "since|until|before|after|position|pos|offset|start|started|end|ended|pause|paused|buffer|buffering|seek|load|idle"
-    "|ad|ads|avg|average|mean|max|remaining|stay|latency|delay|startup|total|cumulative|to"
+    "|ad|ads|avg|average|mean|max|remaining|stay|latency|delay|startup|total|cumulative|to|median|lifetime|session|daily"
+    f"|weekly|monthly|predicted|pred|prediction|expected|estimated|est|{_ANOTHER}"
 )
 _OTHER_TIME = (
     "release|birth|upload|publish|updated|modified|received|ingest|insert|load|collector|server|etl|expir|regist|signup"
     "|joined|first|last|offline|export|session|subscri|trial"
 )
 _END = ".*(end|ended|stop|stopped|finish|finished)(time|timestamp|tstamp|ts|at|date|datetime)?(ms|utc)?"
+PLAIN_TIME = "(event)?(time|ts|timestamp|tstamp|datetime)(ms|s|utc)?"
+_TIME_OF_DAY = r"(?i)^([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?\s*([ap]m)?$"
 _FEWEST = 5
 
 
@@ -39,6 +44,8 @@ class Fit(NamedTuple):
     points: float
     doubts: tuple[str, ...] = ()
     """What speaks against it in the data."""
+    withheld: float = 0
+    """Points that it lacks, and that later rows might give it."""
 
 
 def user_fit(column: Column) -> Fit | None:
@@ -55,8 +62,8 @@ def user_fit(column: Column) -> Fit | None:
         points = 1
     if not points or not (fit := _with_cells(column, points, "user")):
         return None
-    gaps = f"{1 - column.filled:.0%} of its cells are empty, and those rows will be dead letters"
-    return Fit(fit.points, fit.doubts + (gaps,) * (column.filled < 0.99))
+    gaps = f"{1 - column.filled:.0%} of its cells are empty, and those rows will not be used"
+    return fit._replace(doubts=fit.doubts + (gaps,) * (column.filled < 0.99))
 
 
 def item_fit(column: Column) -> Fit | None:
@@ -89,54 +96,78 @@ def is_title(column: Column) -> bool:
 
 
 def time_fit(column: Column) -> Fit | None:
-    plain = "(event)?(time|ts|timestamp|tstamp|datetime)(ms|s|utc)?"
     if column.time_format is None:
-        counts = column.is_named(plain) and column.mostly(column.numbers >= 0) and not column.is_flag
+        counts = column.is_named(PLAIN_TIME) and column.mostly(column.numbers >= 0) and not column.is_flag
         return (
             Fit(0, ("its numbers are small, so they are taken to count from the log's own start",)) if counts else None
         )
     points = (
-        _points(column, {_END: 2, ".*(shown|impression|start|began).*": 5.5, plain: 4, ".*(time|date|at).*": 3}) or 1
+        _points(column, {_END: 2, ".*(shown|impression|start|began).*": 5.5, PLAIN_TIME: 4, ".*(time|date|at).*": 3})
+        or 1
     )
     points -= 3 * bool(re.search(_OTHER_TIME, column.letters))
-    whole_days = (column.times_ms % 86_400_000 == 0).all()
+    whole_days = column.has_whole_days
     doubts = ("it has only whole days, so a user's plays of one item on one day become one",) * whole_days
     return Fit(points + column.filled * 2 + column.distinct / len(column.cells) - 1.5 * whole_days, doubts)
+
+
+def is_time_of_day(column: Column) -> bool:
+    is_named = column.is_named("(event|start|local)?(time(ofday)?|hour|clock)(utc|local)?")
+    return is_named and column.mostly(column.cells.str.contains(_TIME_OF_DAY))
 
 
 def is_end(column: Column) -> bool:
     return column.time_format is not None and column.is_named(_END)
 
 
-def played_fit(column: Column, item: Column | None, span_ms: pl.Series | None) -> Fit | None:
+def played_fit(column: Column, item: Column | None, user: Column | None, span_ms: pl.Series | None) -> Fit | None:
     """`span_ms` is each row's time from its start to its end."""
     heard = re.search(HEARD, column.letters) is not None
     timed = column.unit_ms is not None or column.has_word(_LENGTH) or column.is_named(".*(duration|length|time)")
     if column.has_word(_NO_LENGTH) or column.is_named(".*(count|id|(?<!du)ratio)") or not (heard or timed):
         return None
-    if not (column.is_clock or column.mostly(column.numbers.is_between(0, 1e9))) or (column.is_flag and not timed):
+    most = 1e9 / min(column.unit_ms or 1, 1)
+    if not (column.is_clock or column.mostly(column.numbers.is_between(0, most))) or (column.is_flag and not timed):
         return None
     if column.time_format is not None and not column.unit_ms:
         return None
-    bare = column.is_named("(duration|length)?(in)?(ms|millis(econds)?|s|secs?|seconds|mins?|minutes)?")
+    bare = column.is_named("(duration|length|elapsed)?(in)?(ms|millis(econds)?|s|secs?|seconds|mins?|minutes)?")
     other = column.has_word(_OTHER_LENGTH)
     if not (heard or bare):
         return None
-    doubts = tuple(_doubts_of_length(column, item, span_ms))
+    doubts = tuple(_doubts_of_length(column, item, user, span_ms))
     points = 3 * heard + 1.5 * timed + 0.5 * bool(column.unit_ms) + column.filled - 3.5 * other - 2 * len(doubts)
     return Fit(points, ("its name suggests another span of time",) * other + doubts)
 
 
-def _doubts_of_length(column: Column, item: Column | None, span_ms: pl.Series | None) -> Iterator[str]:
+def _doubts_of_length(
+    column: Column, item: Column | None, user: Column | None, span_ms: pl.Series | None
+) -> Iterator[str]:
     lengths_ms = column.lengths_ms.drop_nulls()
     if len(lengths_ms) >= _FEWEST and lengths_ms.quantile(0.9, "higher") <= 1.05 * lengths_ms.quantile(0.1, "lower"):  # type: ignore[operator]
         yield "it is nearly constant"
-    elif item and len(item.present) >= item.distinct + _FEWEST and item.distinct > 1 and column.follows_from(item):
+    elif item and _is_fixed_for(column, item):
         yield f"it is the same in each row of one {item.name}, as an item's length is"
+    elif user and _is_fixed_for(column, user):
+        yield f"it is the same in each row of one {user.name}, as a user's total is"
+    elif _keeps_one_direction(column, user):
+        yield "it goes one way from row to row, as a running total does"
     if column.is_clock and 2 * (lengths_ms > 7_200_000).sum() > len(lengths_ms):
         yield "it is mostly over two hours, as a time of day is"
     if span_ms is not None and 4 * (column.lengths_ms > 1.5 * span_ms + 60_000).sum() > len(lengths_ms):
         yield "it is often far above the time from start to end"
+
+
+def _is_fixed_for(column: Column, key: Column) -> bool:
+    return len(key.present) >= key.distinct + _FEWEST and key.distinct > 1 and column.follows_from(key)
+
+
+def _keeps_one_direction(column: Column, user: Column | None) -> bool:
+    """In each user's rows. A total may start again now and then, and the file may have its latest rows first."""
+    rows = pl.DataFrame({"length": column.lengths_ms, "user": user.cells if user else ""})
+    steps = rows.select(pl.col("length").diff().over("user")).to_series()
+    fewer, more = sorted(((steps > 0).sum(), (steps < 0).sum()))
+    return more >= 3 * fewer + 2 * _FEWEST
 
 
 def _points(column: Column, by_name: dict[str, float]) -> float:
@@ -147,4 +178,6 @@ def _with_cells(column: Column, points: float, role: str) -> Fit | None:
     if column.time_format == "" or (column.is_flag and column.present.str.contains("(?i)^(true|false)$").all()):
         return None
     doubts = (f"it has one value, so this is one {role}'s log",) * column.is_constant
-    return Fit(points + 3 * column.filled - 2.5 * column.is_constant, doubts)
+    other, withheld = column.has_word(_ANOTHER), 2.5 * column.is_constant
+    doubts += (f"its name suggests another {role} than the row's own",) * other
+    return Fit(points + 3 * column.filled - 3 * other - withheld, doubts, withheld)

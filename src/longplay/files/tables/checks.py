@@ -14,7 +14,9 @@ from longplay.stages.intake.rejected import Rejected
 
 _TIME_RULE = "It must be a date such as 2026-03-01 20:15:00, milliseconds since 1970, or as time_format says."
 _PLAYED_RULE = "It must be a number such as 1234.5, 0 or more, or hours, minutes and seconds as in 0:03:20, or empty."
-_ROUNDED_RULE = "A spreadsheet has rounded it. Export the column as text."
+_ROUNDED_RULE = "A spreadsheet, or a column of floats, has rounded it. Export the column as text."
+_ROUNDED = r"^\d([.,]\d+)?(E\+\d\d|e\+(1[5-9]|[2-9]\d))$"
+"""With a small e, only past a float's digits: R writes the id 100000 as 1e+05."""
 
 
 class Checker:
@@ -41,7 +43,7 @@ class Checker:
     def ids(self, column: str, field: str) -> pl.Series:
         ids = self._chunk.get_column(column)
         self.reject(ids.str.len_chars() > events.MAX_ID_LENGTH, column, field, RULES[field])
-        self.reject(ids.str.contains(r"^\d([.,]\d+)?E\+\d\d$"), column, field, _ROUNDED_RULE)
+        self.reject(ids.str.contains(_ROUNDED), column, field, _ROUNDED_RULE)
         return ids
 
     def numbers(self, column: str, field: str, low: float, high: float, rule: str) -> pl.Series:

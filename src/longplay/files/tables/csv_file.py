@@ -27,7 +27,6 @@ _BLANK = " \t\r\n\xa0-"
 _ROW_CHARACTERS = 64
 _QUOTES_CURE = "Check the quotes on that line. If this file quotes no cell, set [log] quoting = false."
 _QUOTED_CELL = re.compile(r'\s*"([^"]|"")*"\s*').fullmatch
-_MANY_DIGITS = re.compile(r"(\D*\d){4}").match
 _LIKE_A_TIME = re.compile(r"(\D*\d){8}").match
 _DIGITS = re.compile(r"[\d.]+").sub
 
@@ -127,16 +126,21 @@ class _Parser:
         swallowed = [self._as_unquoted(line) for line in lines[start + 1 : start + reader.line_num]]
         if literal and any(_are_alike(literal, each) for each in swallowed if each):
             return literal, 1
-        if literal and self._separator == "\t" and len(cells) < self._width:
+        if literal and self._separator == "\t" and (len(cells) < self._width or (swallowed and all(swallowed))):
             return literal, 1
-        doubtful = swallowed if literal else swallowed[:-1]
-        if any(any(map(_MANY_DIGITS, each or ())) for each in doubtful) and not self._has_warned:
+        # The last line of any cell in the first column has a row's number of cells, and so proves nothing alone.
+        is_doubtful = any(swallowed if literal else swallowed[:-1]) or any(map(self._could_hold_rows, cells))
+        if is_doubtful and not self._has_warned:
             self._has_warned = True
             self._reading.warnings.append(
                 f"{self._reading.places.named(place)}: a quoted cell goes on for {reader.line_num:,} lines, some of"
                 " which look like rows. If they are, set [log] quoting = false. If not, set it to true."
             )
         return cells, reader.line_num
+
+    def _could_hold_rows(self, cell: str) -> bool:
+        """Whether it has a row's separators for each of its line breaks."""
+        return self._reading.quoting is None and cell.count(self._separator) >= cell.count("\n") * (self._width - 1) > 0
 
     def _as_unquoted(self, line: str) -> list[str] | None:
         """Its cells, if it could be a whole row of a file in which a quote is a letter like any other."""

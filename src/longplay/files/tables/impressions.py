@@ -17,14 +17,15 @@ from longplay.files.tables.checks import Checker
 from longplay.files.tables.duplicates import Duplicates
 from longplay.files.tables.features import Features, FeatureTable, check_spelling, is_named, members
 from longplay.files.tables.header import Wanted
+from longplay.files.tables.numbers import is_present
 from longplay.files.tables.plays import Plays
 from longplay.files.tables.reading import read_table
 from longplay.files.tables.rows import TableRows
-from longplay.files.tables.sql import SQL_CURE, Expressions
+from longplay.files.tables.sql import SQL_CURE, Expressions, is_not_among
 from longplay.files.tables.table import PLACE, ReadContext, Table
 from longplay.files.tables.times import TimeReader, time_reader
 from longplay.schemas import events
-from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.schemas.errors import LongplayError, SettingsError, suggest
 from longplay.schemas.events import RULES
 
 _ESCAPES = {"%": "%25", ":": "%3A"}
@@ -65,6 +66,7 @@ class _ImpressionReader:
         self._needs_catalogue = bool(log.candidates and not log.candidate_column)
         self._catalogue = set(self._features("item") if self._needs_catalogue else ())
         self._left_out = self._used = 0
+        self._warned_of: set[str] = set()
 
     def read(self, files: Sequence[LogFile], duplicates: Duplicates) -> None:
         log, table, by_id = self._log, self._table(files), Sorter(self._stack, "id", "time")
@@ -91,12 +93,17 @@ class _ImpressionReader:
         named = log.item, log.time, log.id, log.user, log.played, log.position, log.propensity, log.candidate_column
         used = *named, log.decision, *log.context, *log.signals
         plain = [name for name in used if name and name not in log.columns]
-        cures = {name: SQL_CURE for name in self._expressions.inputs if name not in plain}
+        joined = [f"{side.side}.{name}" for side in sides for name in side.names]
+        cures = {
+            name: f"Or is it a column of users or items? {suggest(name, joined)} " * bool(joined) + SQL_CURE
+            for name in self._expressions.inputs
+            if name not in plain
+        }
         optional = [name for name in cures if any(side.column(name) for side in sides)]
         wanted = Wanted(list(dict.fromkeys([*plain, *cures])), False, (log.played, log.propensity), cures, optional)
         check_spelling(log, [*wanted.names, *log.columns, *(name for side in sides for name in side.names)])
         table = read_table(files, wanted, self._is_label, self._reading, self._stack)
-        table = self._expressions.apply(table, sides, self._is_label, self._records.reject)
+        table = self._expressions.apply(table, sides, self._is_label, self._reading)
         for side in sides:
             side.check_overlap(table)
         return table
@@ -114,12 +121,25 @@ class _ImpressionReader:
         ids = log.id, log.user, log.item, log.decision, log.candidates
         return name in ids or is_named(name, log.categorical + log.lists + log.vectors)
 
+    def _warn_of_null_words(self, chunk: pl.DataFrame, column: str, kept: pl.Series) -> None:
+        """They are not dropped, since None may be a title."""
+        ids = chunk.get_column(column)
+        if column not in self._warned_of and (found := kept & ids.is_not_null() & ~is_present(ids)).any():
+            self._warned_of.add(column)
+            place, word = chunk.filter(found).select(PLACE, column).row(0)
+            self._records.warnings.append(
+                f"{self._records.places.named(place)}: {column} is {word}, which is read as an id like any other. If it"
+                f" means that there is none, leave those rows out with [log] filter: {is_not_among(column, [word])}"
+            )
+
     def _checked(self, chunk: pl.DataFrame, times: TimeReader) -> pl.DataFrame:
         """The good rows that are wanted, as entries: see `files.tables.rows`."""
         log, check = self._log, Checker(chunk, self._records.reject)
         typed = {"time": check.times(log.time, times, self._latest_ms), "item": check.ids(log.item, "item")}
         ids = {"id": log.id, "user": log.user, "decision": log.decision}
         typed |= {field: check.ids(column, field) for field, column in ids.items() if column}
+        for column in filter(None, (log.item, *ids.values())):
+            self._warn_of_null_words(chunk, column, check.kept)
         if "item" in self._sides and self._needs_catalogue:
             rule = f"It is not in {log.items}, from which the candidates come. Add it there."
             unknown = pl.Series([item not in self._catalogue for item in typed["item"]], dtype=pl.Boolean)

@@ -1,8 +1,9 @@
 """`[log] filter` and `[log.columns]`: SQL expressions of one row each, which polars evaluates."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from typing import NamedTuple
 
 import polars as pl
@@ -11,14 +12,15 @@ from longplay.config.log_settings import LogSettings
 from longplay.files.tables.checks import Checker
 from longplay.files.tables.features import FeatureTable
 from longplay.files.tables.header import check_names
-from longplay.files.tables.numbers import is_present, is_truth, numbers
-from longplay.files.tables.table import KEPT, PLACE, Reject, Survey, Table, as_text
+from longplay.files.tables.numbers import CLOCK, is_present, is_truth, numbers
+from longplay.files.tables.table import KEPT, PLACE, ReadContext, Reject, Survey, Table, as_text
 from longplay.files.tables.times import date_reader, dates_ms
 from longplay.schemas.errors import SettingsError
 
 SQL_CURE = """In SQL, text stands in 'single quotes', and a column's name may stand in "double quotes"."""
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _ONE_ROW = "It may use only the cells of one row: no subquery, window or aggregate"
+_CLOCK_TEXT = "text, which CAST(… AS TIME) makes comparable"
 _Typing = tuple[str, Callable[[pl.Series], pl.Series]]
 
 
@@ -47,7 +49,7 @@ class Expressions:
         self._new_inputs: dict[str, list[str]] = {}
         known: set[str] = set()
         for name, (setting, sql) in self._steps.items():
-            with _explained(setting, sql, ""):
+            with _explained(setting, sql, {}):
                 if re.search(r"(?i)\b(select|over)\b", re.sub(_QUOTED, "", sql)):
                     raise pl.exceptions.SQLInterfaceError(_ONE_ROW)
                 roots = dict.fromkeys(pl.sql_expr(_with_names_quoted(sql)).meta.root_names())
@@ -56,7 +58,7 @@ class Expressions:
             known.update(self.inputs, [name])
 
     def apply(
-        self, table: Table, sides: Sequence[FeatureTable], is_label: Callable[[str], bool], reject: Reject
+        self, table: Table, sides: Sequence[FeatureTable], is_label: Callable[[str], bool], reading: ReadContext
     ) -> Table:
         """Returns the table with the derived columns as text, and with `KEPT`."""
         if not self._steps:
@@ -64,7 +66,18 @@ class Expressions:
         surveys = table.survey([name for name in self.inputs if name in table.columns], self._tests)
         typings = {name: self._typing(table, name, survey, is_label(name)) for name, survey in surveys.items()}
         joined = {name: self._joined(name, sides, is_label) for name in self.inputs if name not in surveys}
-        return table.followed_by(self._evaluated(chunk, typings, joined, reject) for chunk in table)
+        kinds = {name: kind for name, (kind, _) in typings.items()} | {name: each.kind for name, each in joined.items()}
+        reading.warnings.extend(self._compared_as_text(name for name, kind in kinds.items() if kind == _CLOCK_TEXT))
+        return table.followed_by(self._evaluated(chunk, typings, joined, kinds, reading.reject) for chunk in table)
+
+    def _compared_as_text(self, names: Iterable[str]) -> Iterator[str]:
+        for name, (setting, sql) in product(names, self._steps.values()):
+            column, order = rf'"?\b{re.escape(name)}"?', r"(<=|>=|<(?!>)|(?<!<)>|\b(not\s+)?between\b)"
+            if re.search(rf"(?i){column}\s*{order}|{order}\s*{column}(?!\w)", sql):
+                yield (
+                    f"{setting} compares {name} as text, in which 9:00:00 is above 10:00:00. Compare it as in"
+                    f" CAST({quoted(name)} AS TIME) > TIME '00:01:00'."
+                )
 
     def _joined(self, name: str, sides: Sequence[FeatureTable], is_label: Callable[[str], bool]) -> _Joined:
         (side, column), *others = [(side, column) for side in sides if (column := side.column(name))]
@@ -76,11 +89,14 @@ class Expressions:
         return _Joined(side.key, pl.Series(list(side.features), dtype=pl.String), values.alias(name), typing[column][0])
 
     def _evaluated(
-        self, chunk: pl.DataFrame, typings: dict[str, _Typing], joined: dict[str, _Joined], reject: Reject
+        self,
+        chunk: pl.DataFrame,
+        typings: dict[str, _Typing],
+        joined: dict[str, _Joined],
+        kinds: dict[str, str],
+        reject: Reject,
     ) -> pl.DataFrame:
         chunk, typed = _typed(chunk, typings, reject)
-        kinds = "".join(f" {name} is {kind}." for name, (kind, _) in typings.items())
-        kinds += "".join(f" {name} is {each.kind}." for name, each in joined.items())
         for name, (setting, sql) in self._steps.items():
             for each in (joined[root] for root in self._new_inputs[name] if root in joined):
                 if each.key not in chunk.columns:
@@ -110,6 +126,7 @@ class Expressions:
             "integer": integer,
             "code": text.str.contains(r"^0\d+$|^\d{19,}$") & (text.str.starts_with("0") | ~integer),
             "date": dates_ms(text).is_not_null(),
+            "clock": text.str.contains(CLOCK),
         }
 
     def _typing(self, table: Table, name: str, survey: Survey, is_label: bool) -> _Typing:
@@ -130,7 +147,21 @@ class Expressions:
             read = date_reader(table, name, self._log.time_format)
             if fits(table.survey([name], lambda text: {"date": read(text).is_not_null()})[name]["date"].count):
                 return "a time", lambda text: read(text).cast(pl.Datetime("ms"))
-        return "text", lambda text: text
+        return _CLOCK_TEXT if fits(survey["clock"].count) else "text", lambda text: text
+
+
+def quoted(name: str) -> str:
+    return '"{}"'.format(name.replace('"', '""'))
+
+
+def is_not_among(name: str, words: Iterable[str]) -> str:
+    """SQL that keeps the rows whose cell is neither empty nor one of `words`, whatever its column's type.
+
+    >>> print(is_not_among("user id", ["NULL", "NA"]))
+    CAST("user id" AS VARCHAR) NOT IN ('NULL', 'NA')
+    """
+    listed = ", ".join(f"'{word}'" for word in words)
+    return f"CAST({quoted(name)} AS VARCHAR) NOT IN ({listed})"
 
 
 def _typed(chunk: pl.DataFrame, typings: dict[str, _Typing], reject: Reject) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -153,9 +184,10 @@ def _with_names_quoted(sql: str) -> str:
 
 
 @contextmanager
-def _explained(setting: str, sql: str, kinds: str) -> Iterator[None]:
+def _explained(setting: str, sql: str, kinds: dict[str, str]) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         problem = _ONE_ROW if "GROUP BY" in str(error) else str(error).splitlines()[0].rstrip(".")
-        raise SettingsError(f"{setting} is {sql!r}, which fails: {problem}.{kinds} {SQL_CURE}") from None
+        about = "".join(f" {name} is {kind}." for name, kind in kinds.items())
+        raise SettingsError(f"{setting} is {sql!r}, which fails: {problem}.{about} {SQL_CURE}") from None
