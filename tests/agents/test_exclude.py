@@ -281,3 +281,18 @@ def test_restore_points_that_were_written_among_faults_give_the_same(seed, clock
     expected = run(repairs.without((20, 24), events=events), settings)
     assert repairs.models(simulation) == expected.models
     assert simulation.summary()["policies"] == expected.summary["policies"]
+
+
+@pytest.mark.slow
+def test_a_name_that_came_back_with_another_meaning_is_refused_with_a_cure_that_works():
+    def declared(name, seconds):
+        return f'{SETTINGS}rewards.{name} = {{kind = "threshold", seconds = {seconds}}}'
+
+    stop(simulation := played(24, declared("other", 5)))
+    for start, settings in (24, SETTINGS), (36, declared("other", 9)):
+        stop(play(restart(simulation, settings), start, start + 12))
+    with pytest.raises(LongplayError, match="rename it, start them once"):
+        complete(rebuilding(simulation, (5, 9)))
+    stop(restart(simulation, declared("renamed", 9)))
+    complete(rebuilding(simulation, (5, 9)))
+    assert len(restart(simulation).summary()["excluded"]) == 1

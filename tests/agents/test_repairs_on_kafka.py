@@ -58,12 +58,17 @@ def test_a_range_is_taken_back_while_a_server_runs(namespace, tmp_path):
     count = len(IMPRESSIONS) - expected.summary["impressions"]
     assert f"This takes back {count} impressions" in space.do("exclude", *RANGE, "--dry-run").stderr
     assert "nothing to take back" in space.do("exclude", "--from", "2020-01-01", "--to", "2020-01-02").stdout
+    ahead = *RANGE[:3], rfc3339(1000 * (time.time() + 3600))
+    refused = space.attempt("exclude", *ahead)
+    assert (refused.exit_code, "add --future" in refused.output) == (1, True)
+    assert "yet to close go too" in space.do("exclude", *ahead, "--future", "--dry-run").stderr
     assert space.status() == before
     assert (
         json.loads(space.do("exclude", *RANGE, "--json").stdout).items()
         >= {"impressions": count, "changed": True}.items()
     )
     assert "excluded already" in space.do("exclude", *RANGE).stdout
+    assert "excluded already" not in space.do("exclude", *RANGE[:3], rfc3339(at(41)), "--dry-run").stdout
 
     def check():
         status = space.status()
@@ -159,7 +164,10 @@ def test_after_forget_and_retention_no_topic_and_no_file_holds_the_user(namespac
     clusters = space.topic("internal.clusters")
     space.wait(lambda: {"join", "match", clusters} <= places(GONE), "the user to be stored")
     (ids := tmp_path / "ids.txt").write_text(f"{GONE}\n")
-    result = json.loads(space.do("forget", "someone else", "--file", ids, "--json").stdout)
+    assert "1 user: 'u1,u2'." in space.do("forget", "u1,u2").stdout
+    forgotten = space.do("forget", "someone else", "--file", ids, "--json")
+    assert "'someone else' is taken for one id" in forgotten.stderr
+    result = json.loads(forgotten.stdout)
     assert (result["users"], result["unlimited_topics"]) == (2, [])
     assert (
         rfc3339(1000 * (time.time() + 8 * 86_400)) < result["expired_by"] < rfc3339(1000 * (time.time() + 9 * 86_400))
@@ -193,6 +201,8 @@ def test_after_forget_and_retention_no_topic_and_no_file_holds_the_user(namespac
         (("exclude", "--from", "yesterday", "--to", "2026-03-01"), "is not a time"),
         (("exclude", "--from", "1772323200", "--to", "2026-03-01"), "is not a time"),
         (("exclude", "--from", "2026-03-01T02:00+02:00", "--to", "1772323200000"), "later than --from"),
+        (("exclude", "--from", "2026-03-01+08:00", "--to", "2026-03-02"), "is not a time"),
+        (("forget", __file__), "is a file"),
         (("forget",), "Give some users"),
         (("forget", ""), "No id is empty"),
     ],

@@ -57,18 +57,23 @@ class Rebuild:
         self._earlier = [each for each in present.excluded if each.made_ms + lasts_ms > now_ms]
 
     def is_excluded(self, from_ms: int, to_ms: int) -> bool:
-        return any(each.from_ms <= from_ms and to_ms <= each.to_ms for each in self._earlier)
+        for each in sorted(self._earlier, key=lambda each: each.from_ms):
+            from_ms = each.to_ms if each.from_ms <= from_ms < each.to_ms else from_ms
+        return from_ms >= to_ms
+
+    @property
+    def now_ms(self) -> int:
+        return max(self._id, self._present.until_ms + self._plan.settings.join.window)
 
     async def choose(self, times_ms: tuple[int, int] | None) -> None:
         """Finds the restore point for this range or, with none, the oldest."""
         present, self._new = self._present, Excluded(*times_ms, self._id) if times_ms else None
-        now_ms = max(self._id, present.until_ms + self._plan.settings.join.window)
-        if self._new and self._new.from_ms > now_ms:
+        if self._new and self._new.from_ms > self.now_ms:
             raise LongplayError(
                 f"--from is {rfc3339(self._new.from_ms)}, which has yet to come. A time is UTC unless it has a zone, as"
                 " in 2026-03-01T20:15+08:00."
             )
-        if self._new and self._new.to_ms > now_ms + _FURTHEST_AHEAD:
+        if self._new and self._new.to_ms > self.now_ms + _FURTHEST_AHEAD:
             raise LongplayError(
                 f"--to is {rfc3339(self._new.to_ms)}, so nothing would be learned until then. Give a time that is at"
                 f" most {_FURTHEST_AHEAD} from now."
@@ -114,7 +119,7 @@ class Rebuild:
 
     async def run(self, progress: Callable[[int], None] = lambda done: None) -> None:
         """Computes the result, and stores it beside the present state."""
-        await self._open()
+        await self.open()
         reward, done = self._reward, 0
         async with aclosing(replay_outcomes(self._log, self._topics, *self._span, reward.state.merge)) as outcomes:
             async for shard, record in outcomes:
@@ -131,7 +136,8 @@ class Rebuild:
         await self._present.check_unchanged()
         await self._points.add(Commit(self._id))
 
-    async def _open(self) -> None:
+    async def open(self) -> None:
+        """The first step of `run`, which writes nothing. It fails if the restore point does not fit the settings."""
         state, counted = self._state, {each.made_ms: each.impressions for each in self._state.excluded}
         wanted = [*self._earlier, *filter(None, [self._new])]
         state.excluded = [structs.replace(each, impressions=counted.get(each.made_ms, 0)) for each in wanted]
@@ -146,7 +152,10 @@ class Rebuild:
                 self._mark(learner)
                 self._learners[agent] = learner, LearnerWrites(self._topics, self._present.registry)
         except SettingsError as error:
-            raise LongplayError(f"The restore point does not fit the settings, so nothing changed. {error}") from None
+            raise LongplayError(
+                f"The restore point does not fit the settings, so nothing changed. {error} If the workers have the new"
+                " definition already, rename it, start them once, stop them, and run this again."
+            ) from None
 
     def _mark(self, learner: LearnProcessor) -> None:
         excluded = deepcopy(self._state.excluded)

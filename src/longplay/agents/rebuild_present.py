@@ -67,7 +67,9 @@ class Present:
     async def check_unchanged(self) -> None:
         for agent, table in self._tables.items():
             if (await self._log.bounds(self._topics.checkpoint_log(agent), 0))[1] != table.next_offset():
-                raise LongplayError(f"A worker has run {agent} meanwhile, so nothing was changed. Stop it, and retry.")
+                raise LongplayError(
+                    f"A worker or a rebuild has run {agent} meanwhile, so nothing was changed. Stop it, and retry."
+                )
 
     async def replace(self) -> None:
         """Does after a commit what the workers would do when they start, so that servers need not wait for them."""
@@ -107,7 +109,7 @@ class Present:
         if places := self._plan.dropped(stored, wanted):
             raise SettingsError(
                 f"The workers have {', '.join(places)}, and these settings do not, so nothing was changed. Name the"
-                " workers' settings with --config."
+                " workers' settings with --config. To remove something, first run the workers without it."
             )
 
     async def _read_last_examples(self) -> None:

@@ -39,11 +39,11 @@ def choose_start(
         return usable[0]
     before = [parts for parts in usable if _lacks(parts, new)]
     if not before:
-        reach = rfc3339(min(max(part.time_ms for part in parts.values()) for parts in usable))
+        reach_ms = min(max(part.time_ms for part in parts.values()) for parts in usable)
+        cure = "Give that time as --from, or backfill" if reach_ms < new.to_ms else "Backfill"
         raise LongplayError(
             f"The range starts at {rfc3339(new.from_ms)}, and the oldest restore point has learned from all before"
-            f" {reach}, so nothing was changed. Give that time as --from, or backfill a new namespace from a log"
-            " without the range."
+            f" {rfc3339(reach_ms)}, so nothing was changed. {cure} a new namespace from a log without the range."
         )
     # The last rebuild may have given a new reward older traffic, which the restore points before it do not have.
     return before[-1] if before[-1]["reward"].id >= max(index.commits, default=NEVER_MS) else before[0]

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from itertools import chain
 
 import msgspec
@@ -91,5 +92,7 @@ def _counts(summary: Summary) -> Table:
         if count:
             table.add_row(title, f"{count:,}", "")
     for each in summary.excluded:
-        table.add_row("Excluded", f"{each.impressions:,}", f"shown from {each.start} up to {each.to}")
+        is_open = datetime.fromisoformat(each.to) > datetime.fromisoformat(summary.time or each.start)
+        span = f"shown from {each.start} up to {each.to}" + ", and still being left out" * is_open
+        table.add_row("Excluded", f"{each.impressions:,}", span)
     return table

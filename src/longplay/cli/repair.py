@@ -1,5 +1,6 @@
 """The commands that take something back, and their flags."""
 
+import os
 import re
 from contextlib import suppress
 from datetime import datetime
@@ -16,6 +17,7 @@ def exclude(
     start: Annotated[str, typer.Option("--from", metavar="TIME", help="As in 2026-03-01T20:15:00Z. UTC by default.")],
     to: Annotated[str, typer.Option(metavar="TIME", help="The first time that stays.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would take back.")] = False,
+    future: Annotated[bool, typer.Option("--future", help="Allow a --to that has yet to come.")] = False,
     config: Config = None,
     bootstrap_server: BootstrapServer = None,
     namespace: Namespace = None,
@@ -29,7 +31,7 @@ def exclude(
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace, state_dir=state_dir) as plan:
         from longplay.cli.repair_run import run_rebuild
 
-        run_rebuild(plan, times_ms, dry_run, json)
+        run_rebuild(plan, times_ms, json, dry_run=dry_run, future=future)
 
 
 def rebuild(
@@ -43,7 +45,7 @@ def rebuild(
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace, state_dir=state_dir) as plan:
         from longplay.cli.repair_run import run_rebuild
 
-        run_rebuild(plan, None, False, json)
+        run_rebuild(plan, None, json)
 
 
 def forget(
@@ -62,6 +64,8 @@ def forget(
         raise typer.BadParameter("Give some users' ids, or --file. No id is empty.", param_hint="USER")
     if not all(user.encode(errors="replace").decode() == user for user in users or ()):
         raise typer.BadParameter("An id is not UTF-8 text. Check the terminal's encoding.", param_hint="USER")
+    if named := next(filter(os.path.isfile, users or ()), None):
+        raise typer.BadParameter(f"{named} is a file. Give it as --file or, if it is an id, in one.", param_hint="USER")
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
         from longplay.cli.repair_run import run_forget
 
@@ -72,7 +76,7 @@ def _time_ms(text: str, flag: str) -> int:
     """In the forms that an event's time may have, and a date alone."""
     if re.fullmatch(r"[0-9]{13}", text):
         return int(text)
-    if re.match(r"\d{4}-\d\d-\d\d", text):
+    if re.fullmatch(r"\d{4}-\d\d-\d\d([Tt ].+)?", text):  # Python would read 2026-03-01+08:00 as 8 o'clock
         with suppress(ValueError):
             return epoch_ms(datetime.fromisoformat(text))
     raise typer.BadParameter(

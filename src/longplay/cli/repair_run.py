@@ -1,7 +1,9 @@
 """The work of `longplay exclude`, `rebuild` and `forget`."""
 
+import re
 import time
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
@@ -13,7 +15,7 @@ from longplay.cli.display import as_json, progress_bar, say
 from longplay.config.plan import Plan
 from longplay.files.id_list import read_ids
 from longplay.schemas.errors import LongplayError, SettingsError
-from longplay.schemas.times import NEVER_MS, rfc3339
+from longplay.schemas.times import NEVER_MS, Duration, rfc3339
 from longplay.state.checkpoint_log import Superseded
 from longplay.state.folder import existing_signing_key, has_signing_key
 from longplay.state.model_registry import ModelRegistry
@@ -24,6 +26,9 @@ from longplay.streams.status import running_agents
 from longplay.streams.topic_checks import inspect_topics, metadata_of, raise_errors
 from longplay.streams.topics import Topics
 
+_ABOUT_NOW = Duration("5m")
+_IDS_SHOWN = 3
+
 
 class Rebuilt(Struct):
     impressions: int = 0
@@ -33,7 +38,9 @@ class Rebuilt(Struct):
     changed: bool = False
 
 
-def run_rebuild(plan: Plan, times_ms: tuple[int, int] | None, dry_run: bool, json: bool) -> None:
+def run_rebuild(
+    plan: Plan, times_ms: tuple[int, int] | None, json: bool, dry_run: bool = False, future: bool = False
+) -> None:
     topics, result = Topics(plan), Rebuilt()
     raise_errors(reports := inspect_topics(topics))
     metadata = metadata_of(topics, reports)
@@ -49,6 +56,11 @@ def run_rebuild(plan: Plan, times_ms: tuple[int, int] | None, dry_run: bool, jso
         if times_ms and rebuild.is_excluded(*times_ms):
             return "That range is excluded already."
         await rebuild.choose(times_ms)
+        if times_ms and times_ms[1] > rebuild.now_ms + _ABOUT_NOW and not future:
+            raise LongplayError(
+                f"--to is {rfc3339(times_ms[1])}, which has yet to come. Nothing that is shown until then would be"
+                " rewarded or learned from, and that cannot be undone. If you mean that, add --future."
+            )
         if times_ms:
             result.impressions, result.streams, result.listen_s, is_closed = await rebuild.removal()
             span = f"from {rfc3339(times_ms[0])} up to {rfc3339(times_ms[1])}"
@@ -62,6 +74,7 @@ def run_rebuild(plan: Plan, times_ms: tuple[int, int] | None, dry_run: bool, jso
             )
             _warn_of_pins(present.registry, times_ms[0])
         if dry_run:
+            await rebuild.open()
             return "Nothing was changed."
         since = rfc3339(rebuild.start_ms) if rebuild.start_ms > NEVER_MS else "the first impression"
         say(f"Rebuilding from {since}. Until that is done, Ctrl-C changes nothing.")
@@ -129,7 +142,10 @@ def _warn_of_pins(registry: ModelRegistry, from_ms: int) -> None:
 
 
 def run_forget(plan: Plan, users: Sequence[str], file: Path | None, json: bool) -> None:
-    result = forget(plan, {*users, *(read_ids(file) if file else ())})
+    ids = dict.fromkeys([*users, *(read_ids(file) if file else ())])
+    result = forget(plan, ids)
+    if odd := next((id for id in ids if re.search(r"[\s,;]", id) or not id.isprintable()), None):
+        say(f"Warning: {odd!r} is taken for one id, exactly so. If it is not one, run this again with the right ids.")
     if result.unlimited_topics:
         say(
             f"Warning: these topics may keep their records for ever: {', '.join(result.unlimited_topics)}. Set"
@@ -140,6 +156,7 @@ def run_forget(plan: Plan, users: Sequence[str], file: Path | None, json: bool) 
     if json:
         print(as_json(result))
         return
-    print(f"Asked the workers to forget {result.users:,} user{'s' * (result.users > 1)}.")
+    shown = ", ".join(map(repr, islice(ids, _IDS_SHOWN))) + " and others" * (len(ids) > _IDS_SHOWN)
+    print(f"Asked the workers to forget {result.users:,} user{'s' * (result.users > 1)}: {shown}.")
     if result.expired_by:
         print(f"The records that still name them expire by {result.expired_by}.")

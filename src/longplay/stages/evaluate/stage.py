@@ -211,7 +211,8 @@ class EvaluateStage:
         if self._state.evaluated:
             return _JUST_ADDED
         if not progress.counts.impressions:
-            return "No impression has closed. Each closes one window after it was shown."
+            outside = " outside the excluded ranges" * bool(progress.excluded)
+            return f"No impression has closed{outside}. Each closes one window after it was shown."
         if self._settings.sample < 1:
             return "No impression in [shadow] sample has had a propensity and its candidates. Log both, or raise it."
         return "No impression has both a propensity and its candidates. Log both to judge policies."
