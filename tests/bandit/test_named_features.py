@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from harness.events import at, encoded, end, impression
-from harness.running import plan_of, run
+from harness.events import at, encoded, end, impression, write_log
+from harness.running import longplay, plan_of, run
 from longplay.bandit import named_models
 from longplay.bandit.models import build_model
 from longplay.bandit.reward_model import Predictions
@@ -201,9 +201,22 @@ def test_a_policy_cannot_change_its_features_under_one_name():
         (own("with_a_lambda"), "failed to be pickled.*cannot hold a lambda"),
         ('model = "river.facto.FFMClassifier"', 'unless you set features = "named"'),
         ('features = "named"', "which is for river's models"),
-        ('model = "river.bandit.UCB"', "missing 1 required positional argument: 'delta'"),
+        ('model = "river.bandit.UCB"', 'UCB needs "delta". Add it, as in params.delta'),
     ],
 )
 def test_what_cannot_work_is_refused_with_the_reason(policy, words):
     with pytest.raises(SettingsError, match=words):
         plan_of(BASE + policy)
+
+
+def test_a_models_doubt_is_a_warning_of_the_backtest_and_of_its_report(tmp_path):
+    log = write_log(tmp_path / "a.jsonl", [impression(n, n) for n in range(300)])
+    (tmp_path / "s.toml").write_text(BASE + own("by_genre"))
+    said = longplay("backtest", log, "--config", tmp_path / "s.toml", "--out", tmp_path).stderr
+    assert "Warning: Select names item.genre" in said
+    assert "Select names item.genre" in (tmp_path / "report.html").read_text()
+
+
+def test_a_pipeline_that_selects_by_name_is_refused_on_hashed_features():
+    with pytest.raises(SettingsError, match='unless you set features = "named"'):
+        check_definitions(plan_of(BASE + own("by_genre").replace('"named"', '"hashed"')))

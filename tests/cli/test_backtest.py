@@ -97,7 +97,7 @@ def test_a_number_in_quotes_is_named_as_the_cause(tmp_path):
 
 def table(folder, rows, log='user = "user"\nseconds_played = "played"'):
     (folder / "a.csv").write_text("\n".join(["user,item,time,played,n", *(f"{row},{n}" for n, row in enumerate(rows))]))
-    (folder / "s.toml").write_text(f"[log]\n{log}")
+    (folder / "s.toml").write_text(f"rewards.long.kind = 'threshold'\npolicies.p.reward = 'long'\n[log]\n{log}")
     return folder / "a.csv", "--config", folder / "s.toml"
 
 
@@ -136,3 +136,12 @@ def test_the_output_is_utf_8_under_an_ascii_locale(tmp_path, flags):
     variables = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     output = subprocess.check_output([sys.executable, "-m", "longplay", "backtest", log, *flags], env=variables)
     assert "café" in output.decode()
+
+
+def test_a_grouping_that_was_never_fitted_and_a_signal_that_never_came_are_warnings(tmp_path):
+    said = longplay("backtest", log := write_log(tmp_path / "a.jsonl", EVENTS)).stderr
+    assert "Warning: The grouping taste was never fitted" in said
+    (tmp_path / "s.toml").write_text("rewards.saved = {kind = 'signal', signal = 'sav'}\npolicies.p.reward = 'saved'")
+    result = longplay("backtest", log, "--config", tmp_path / "s.toml")
+    assert result.stderr == 'Warning: Nothing has earned saved. Check that the stream ends carry the signal "sav".\n'
+    assert result.stdout.startswith("No policy leads on saved, which none of 2 impressions has earned.")

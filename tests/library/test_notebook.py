@@ -14,6 +14,7 @@ from harness.events import impression, offered, stream
 from harness.running import longplay as command
 from harness.running import write_log
 
+LONG = {"long": {"kind": "threshold"}}
 HALVES = pd.Series([0.5, 0.5])
 COLUMNS = pytest.mark.parametrize(
     "column", [list, np.array, pl.Series, lambda values: pd.Series(values, index=range(len(values), 0, -1))]
@@ -144,3 +145,35 @@ def test_a_backtest_takes_a_list_of_logs_and_its_warnings_have_no_prefix(tmp_pat
     logs = [write_log(tmp_path / f"{n}.jsonl", [impression(n)]) for n in range(2)]
     with pytest.warns(UserWarning, match="^Nothing in this log was played"):
         assert longplay.backtest(logs)["impressions"] == 2
+
+
+def test_settings_may_hold_numpys_numbers(log):
+    assert longplay.reward("threshold", [10, 50], seconds=np.median([20, 40])).tolist() == [0, 1]
+    config = {
+        "rewards": {"long": {"kind": "threshold", "seconds": np.int64(99)}},
+        "policies": {"p": {"reward": "long"}},
+    }
+    assert longplay.backtest(log[0], config=config)["means"]["long"]["mean"] == approx(np.mean(log[1] >= 99))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda log: longplay.cocluster(pd.DataFrame({"u": [1, 2]}), [1, 2], [5, 5]), "users is no column"),
+        (lambda log: longplay.estimate([1], propensity=1, chance=1, alpha="0.05"), "alpha is '0.05'"),
+        (lambda log: longplay.reward("mean", [1], user_clusters=[0]), 'Did you mean "user_cluster"'),
+        (lambda log: longplay.backtest(log, out=True), "out is True. It must be a path"),
+        (lambda log: longplay.backtest(log, config="absent.toml"), "absent.toml: The file cannot be read"),
+        (
+            lambda log: longplay.backtest(log, config={"goal": {"metric": "m", "guardrails": {"g": "5%"}}}),
+            "Each of its",
+        ),
+        (
+            lambda log: longplay.backtest(log, config={"rewards": LONG, "policies": {"p": {"features": "names"}}}),
+            'Did you mean "named"',
+        ),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(log, call, words):
+    with pytest.raises(longplay.LongplayError, match=words):
+        call(log[0])

@@ -144,3 +144,14 @@ def test_the_page_leads_with_the_answer_and_plots_the_trade_off(studied):
         assert tried["y"] == [each["lifts"]["saved"] for each in found["goal"]["policies"]["tuned"]["tuning"]["tried"]]
         assert [each["text"] for each in policies] == ["rare", "mixed", "tuned"]
         assert page.locator("td", has_text="<b>").count() > 0
+
+
+def test_a_metric_that_was_never_seen_is_the_reason_before_one_that_is_rare(tmp_path):
+    settings = """
+    goal = {metric = "saved", guardrails.typo = 0.05}
+    rewards = {saved = {kind = "signal", signal = "saved"}, typo = {kind = "signal", signal = "typo"}}
+    policies.p.reward = "saved"
+    """
+    log = [each | {"user": each["user"] % 40} if "user" in each else each for each in events(size=400)]
+    _, found = study(tmp_path, log, settings)
+    assert "has earned no typo" in found["goal"]["policies"]["p"]["reason"]

@@ -38,7 +38,7 @@ class History(Struct):
 
 def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], None] = lambda done: None) -> History:
     """Impressions whose window is not over by now are left out, since their stream ends may yet come."""
-    pipeline, warnings = Pipeline(plan, key), BacktestWarnings(log)
+    pipeline, warnings = Pipeline(plan, key), BacktestWarnings(log, plan)
     for output in backtest(log, pipeline, progress, until_ms=log.now_ms):
         warnings.add(output)
     summary = pipeline.summary()

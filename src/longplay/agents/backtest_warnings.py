@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from longplay.config.plan import Plan
 from longplay.files import Log
+from longplay.rewards.functions import SignalReward
+from longplay.schemas.monitor import GroupsRecord
 from longplay.schemas.results import DRIFTS, Alert, DeadLetter
 from longplay.schemas.summary import Summary
 from longplay.stages.processor import Output
@@ -14,10 +17,11 @@ _FEWEST_STREAMS = 30
 
 
 class BacktestWarnings:
-    """The first dead letters, the last alert of each kind, and what else suggests that the log was misread."""
+    """The first dead letters, the last alert of each kind, and other signs that the log or a setting is wrong."""
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, log: Log, plan: Plan) -> None:
+        self._log, self._plan = log, plan
+        self._fitted: set[str] = set()
         self._letters: list[DeadLetter] = []
         self._alerts: dict[str, Alert] = {}
         self._counts: Counter[str] = Counter()
@@ -25,6 +29,7 @@ class BacktestWarnings:
     def add(self, output: Output) -> None:
         self._letters += output.dead_letters[: _LETTERS_SHOWN - len(self._letters)]
         self._alerts.update((alert.kind, alert) for alert in output.alerts)
+        self._fitted.update(record.grouping for record in output.monitor if isinstance(record, GroupsRecord))
         self._counts.update(alert.kind for alert in output.alerts)
 
     def about(self, summary: Summary, where_letters_are: str) -> Iterator[str]:
@@ -61,3 +66,24 @@ class BacktestWarnings:
                 " time: ms_played is in milliseconds, and [log] seconds_played in seconds."
             )
         yield from self._log.warnings
+        if summary.stream_ends:
+            yield from self._never_sent(summary)
+        if summary.streams and "regroup_failed" not in self._alerts:
+            yield from self._never_fitted()
+
+    def _never_sent(self, summary: Summary) -> Iterator[str]:
+        alerted = self._alerts["missing_goal"].message if "missing_goal" in self._alerts else ""
+        for name, found in summary.means.items():
+            reward = self._plan.rewards.get(name)
+            if isinstance(reward, SignalReward) and found.mean == 0 and name not in alerted:
+                yield f'Nothing has earned {name}. Check that the stream ends carry the signal "{reward.signal}".'
+
+    def _never_fitted(self) -> Iterator[str]:
+        for name, (_, timing) in self._plan.groupings.items():
+            rewards = " and ".join(reward for reward, each in self._plan.rewards.items() if each.grouping == name)
+            if rewards and name not in self._fitted:
+                yield (
+                    f"The grouping {name} was never fitted: that happens every {timing.every}, and the log ends before"
+                    f" the first time. So {rewards} compared each stream with all streams, and not with similar ones."
+                    f' Use a longer log, or shorten "every" in [groupings.{name}].'
+                )

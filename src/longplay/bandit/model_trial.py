@@ -35,7 +35,7 @@ def try_model(name: str, params: SettingsTable, features: FeatureForm, place: st
             step, asked = "score", [_impression(draw, n, 50) for n in range(3)]
             forwards, backwards = _scores(model.freeze(), asked), _scores(model.freeze(), asked[::-1])[::-1]
     except Exception as error:
-        if step != "be pickled" and _lacks_own_feature(error):
+        if step != "be pickled" and features == "named" and _lacks_own_feature(error):
             return
         given = (
             'Its features have names such as "user.age" and "item.genre", and may be absent, text or negative.'

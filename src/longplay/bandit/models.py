@@ -141,6 +141,10 @@ def _build(kind: Any, params: SettingsTable, place: str) -> Any:
         if name not in known and all(parameter.kind != parameter.VAR_KEYWORD for parameter in known.values()):
             raise SettingsError(f'{place} params: {kind.__name__} takes no "{name}". {suggest(name, known)}')
         arguments[name] = _argument(value, place)
+    for name, parameter in known.items():
+        is_named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        if is_named and parameter.default is parameter.empty and name not in arguments:
+            raise SettingsError(f'{place} params: {kind.__name__} needs "{name}". Add it, as in params.{name} = ...')
     try:
         return kind(**arguments)
     except Exception as error:

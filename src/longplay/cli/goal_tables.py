@@ -70,7 +70,7 @@ def slate_table(slates: Slates, width: int) -> Iterator[Text]:
         for policy, by_metric in slates.policies.items():
             if (each := by_metric.get(metric)) is None:
                 continue  # its agent has yet to be restarted with this metric
-            figures = number(each.snips, ".3g"), number(logged, ".3g"), f"{each.ess:,.0f}"
+            figures = number(each.snips, ".3g"), number(logged, ".3g"), f"{int(each.ess):,}"
             rows.append((policy, metric, *figures, Text("unreliable" if each.reason else "", "yellow")))
     if slates.n:
         yield from table(rows, width)

@@ -48,7 +48,7 @@ def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]])
     for (policy, each), lift in zip(ranked, lifts, strict=True):
         values = number(each.snips, form), _interval(each, form)
         gains = lift_text(lift.lift, logged), f"{lift_text(lift.lower, logged)} to {lift_text(lift.upper, logged)}"
-        yield policy, *values, *gains, Text(lift.verdict, _COLOURS[lift.verdict]), _brief(each.ess or 0)
+        yield policy, *values, *gains, Text(lift.verdict, _COLOURS[lift.verdict]), _brief(int(each.ess or 0))
     yield Text("(logged)", "dim"), Text(number(logged, form), "dim"), *[""] * 5
 
 
@@ -56,7 +56,7 @@ def _unreliable(metric: str, unreliable: list[tuple[str, Estimate]], width: int)
     rows: list[Row] = [(f"unreliable on {metric}", "SNIPS", "IPS", "ESS", "mean weight", "n")]
     reasons: dict[str, list[str]] = {}
     for policy, each in unreliable:
-        values = number(each.snips), number(each.ips), number(each.ess, ",.0f")
+        values = number(each.snips), number(each.ips), number(each.ess and int(each.ess), ",.0f")
         rows.append((policy, *values, number(each.mean_weight), f"{each.n:,}"))
         reasons.setdefault(each.reason or "", []).append(policy)
     yield from table(rows, width)

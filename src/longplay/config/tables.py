@@ -122,11 +122,12 @@ def read_value(value: object, kind: Any, place: str) -> Any:
     except msgspec.ValidationError as error:
         if Secret in get_args(kind):
             raise SettingsError(f"{place} must be text in quotes.") from None
-        if get_origin(kind) is Literal:
-            cure = suggest(str(value), get_args(kind))
+        if choices := [each for each in (kind, *get_args(kind)) if get_origin(each) is Literal]:
+            cure = suggest(str(value), get_args(choices[0]))
         else:
+            subject = "Each of its values" if " - at `$[" in str(error) else "It"
             cure = re.sub(r"`(\w+)(?: \| null)?`", lambda match: _WORDS.get(match[1], match[1]), str(error))
-            cure = re.split(", got | - at ", cure.replace("Expected", "It must be"))[0] + "."
+            cure = re.split(", got | - at ", cure.replace("Expected", f"{subject} must be"))[0] + "."
         raise SettingsError(f"{place} is {json.dumps(value, default=str)}. {cure}") from None
 
 

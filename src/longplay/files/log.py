@@ -12,12 +12,13 @@ from longplay.config.intake_settings import filter_needed
 from longplay.config.plan import Plan
 from longplay.files.files import Format, LogFile, files_in
 from longplay.files.json_events import EventReader, holds_events
+from longplay.files.logged_warnings import logged_to
 from longplay.files.records import PLAYED_ROW, ROW, LogRecord, Records
 from longplay.files.tables.impressions import read_impressions
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.records import Form, Marker
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake.reader import decoder_of
+from longplay.stages.intake.reader import RecordReader, decoder_of
 from longplay.stages.intake.rejected import Rejected
 from longplay.stages.intake.stage import Validated
 from longplay.stages.intake.validation import Validator
@@ -108,8 +109,9 @@ def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterat
     """Reads and sorts the files of a log. `now_ms` is used as the Kafka timestamp of every record."""
     window_ms, settings = plan.settings.join.window, plan.settings.log
     with ExitStack() as stack:
-        records, tables = Records(stack), []
-        events = EventReader(records, Validator(window_ms), decoder_of(plan), now_ms)
+        records, tables, decoder = Records(stack), [], decoder_of(plan, of_files=True)
+        stack.enter_context(logged_to(records.warnings))
+        events = EventReader(records, Validator(window_ms), decoder, now_ms)
         files = [file for path in paths for file in files_in(path)]
         for file in files:
             if _is_table(file, plan):
@@ -123,6 +125,8 @@ def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterat
                 raise SettingsError(filter_needed(plan.settings.intake.unfiltered[0], str(file.path)))
             else:
                 events.read(file)
+        if isinstance(decoder, RecordReader):
+            decoder.check_settings()
         if tables:
             read_impressions(tables, settings, records, now_ms + window_ms)
         else:

@@ -1,6 +1,6 @@
-"""Columns from a notebook: lists, arrays, or the series of pandas and polars."""
+"""Columns from a notebook, as lists, arrays, or the series of pandas and polars, and its settings."""
 
-from collections.abc import Collection, Sized
+from collections.abc import Collection, Mapping, Sized
 from datetime import timedelta
 from itertools import pairwise
 from typing import Any
@@ -46,10 +46,19 @@ def _in_seconds(values: Column) -> Column:
     return given
 
 
+def without_numpy(value: Any) -> Any:
+    """Settings in which numpy's numbers and arrays are Python's own."""
+    if isinstance(value, Mapping):
+        return {key: without_numpy(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return list(map(without_numpy, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
 def check_rows(**columns: Column) -> None:
     """Rows match by position, so pandas series must have equal indexes."""
     for name, column in columns.items():
-        if not isinstance(column, Sized) or getattr(column, "ndim", 1) == 0:
+        if not isinstance(column, Sized) or getattr(column, "ndim", 1) != 1:
             raise LongplayError(f"{name} is no column. Give a list, an array or a series, with a value for each row.")
     if len(set(map(len, columns.values()))) > 1:
         sizes = ", ".join(f"{name} has {len(column):,}" for name, column in columns.items())

@@ -17,7 +17,7 @@ from longplay.dashboard.state import Dashboard
 from longplay.dashboard.view import Backtest
 from longplay.files import open_log
 from longplay.files.files import LogFile, files_in
-from longplay.library.inputs import Config, Logs, as_plain, log_files, plan_of, warn
+from longplay.library.inputs import Config, Logs, as_plain, log_files, path_of, plan_of, warn
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.summary import Summary
 from longplay.shadow.replay import Replays
@@ -36,7 +36,7 @@ def backtest(*logs: Logs, config: Config = None, out: str | Path | None = None) 
     the report. Dead letters and alerts come as warnings.
     """
     files = log_files("backtest", logs)
-    return as_plain(run_backtest(plan_of(config), files, None if out is None else Path(out), warn))
+    return as_plain(run_backtest(plan_of(config), files, path_of("out", out), warn))
 
 
 def run_backtest(
@@ -49,7 +49,7 @@ def run_backtest(
 ) -> Summary:
     pipeline, dashboard = embedded.Pipeline(plan), Dashboard(plan)
     with open_log(logs, plan, int(time.time() * 1000)) as log, ExitStack() as stack:
-        paths, run_warnings = _prepare(out, logs, plan.settings.log), BacktestWarnings(log)
+        paths, run_warnings = _prepare(out, logs, plan.settings.log), BacktestWarnings(log, plan)
         files = {topic: stack.enter_context(path.open("wb")) for topic, path in paths.items()}
         for output in embedded.backtest(log, pipeline, stack.enter_context(bar("Backtest", len(log)))):
             run_warnings.add(output)
@@ -74,8 +74,10 @@ def run_backtest(
         (out / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
     if not summary.impressions:
         raise LongplayError(
-            "The log has no usable impression. It must hold events in JSON, or be a table whose columns [log] names."
-            " For a table, `longplay init LOG` guesses them."
+            "The log has no usable impression."
+            + " The first dead letters above say why." * bool(summary.dead_letters)
+            + " A log must hold events in JSON, or be a table whose columns [log] names. For a table,"
+            " `longplay init LOG` guesses them."
         )
     return summary
 

@@ -1,5 +1,6 @@
 """What one policy would have earned on a logged table."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,8 @@ def estimate(
     check_rows(metric=metric)
     propensity, chance = _for_each_row(propensity, len(metric)), _for_each_row(chance, len(metric))
     check_rows(metric=metric, propensity=propensity, chance=chance)
-    if not 0 < alpha <= 0.5:
-        raise LongplayError(f"alpha is {alpha}. It must be above 0 and at most 0.5.")
+    if not (isinstance(alpha, Real) and 0 < float(alpha) <= 0.5):
+        raise LongplayError(f"alpha is {alpha!r}. It must be a number above 0 and at most 0.5.")
     earned = numbers("metric", metric, 0, 1, "Each must be from 0 to 1, which the intervals rely on.")
     logged = numbers("propensity", propensity, MIN_PROPENSITY, 1, RULES["propensity"])
     probabilities = numbers("chance", chance, 0, 1, "Each must be from 0 to 1.")

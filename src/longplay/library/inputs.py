@@ -1,6 +1,7 @@
 """What `backtest` and `study` take in a notebook, and how they answer."""
 
 import inspect
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,8 @@ from longplay.config.loading import load_settings, read_settings
 from longplay.config.plan import Plan
 from longplay.files.files import LogFile
 from longplay.files.frames import frame_file, is_frame
-from longplay.schemas.errors import LongplayError
+from longplay.library.arguments import without_numpy
+from longplay.schemas.errors import LongplayError, SettingsError
 
 
 class Frame(Protocol):
@@ -40,8 +42,18 @@ def log_files(function: str, logs: Sequence[Logs]) -> list[Path | LogFile]:
 
 def plan_of(config: Config) -> Plan:
     if isinstance(config, Mapping):
-        return Plan(read_settings(dict(config)))
-    return Plan(load_settings(None if config is None else Path(config), {}, {}))
+        return Plan(read_settings(without_numpy(config)))
+    path = path_of("config", config)
+    try:
+        return Plan(load_settings(path, {}, {}))
+    except SettingsError as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def path_of(name: str, given: object) -> Path | None:
+    if given is not None and not isinstance(given, str | os.PathLike):
+        raise LongplayError(f"{name} is {given!r}. It must be a path.")
+    return None if given is None else Path(given)
 
 
 def warn(text: str) -> None:

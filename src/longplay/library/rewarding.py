@@ -7,7 +7,7 @@ import numpy as np
 from longplay.config.settings import MomentSettings
 from longplay.config.tables import read_choice
 from longplay.groups.itcc import MAX_CLUSTERS
-from longplay.library.arguments import Column, check_rows, numbers, seconds
+from longplay.library.arguments import Column, check_rows, numbers, seconds, without_numpy
 from longplay.rewards.functions import REWARDS, Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.schemas.columns import Floats, Ints, objects
@@ -31,7 +31,10 @@ def reward(
         raise LongplayError("grouping names a section of the settings. Here, give user_cluster and item_cluster.")
     clusters = {"user_cluster": user_cluster, "item_cluster": item_cluster}
     check_rows(listen_s=listen_s, **{name: column for name, column in clusters.items() if column is not None})
-    function, listened = read_choice(keys | {"kind": kind}, "kind", _KINDS, "reward"), seconds(listen_s)
+    function, listened = (
+        read_choice(without_numpy(keys) | {"kind": kind}, "kind", _KINDS, "reward", clusters),
+        seconds(listen_s),
+    )
     users = _clusters("user_cluster", user_cluster, len(listened))
     items = _clusters("item_cluster", item_cluster, len(listened))
     table = MomentTable.empty(int(users.max(initial=UNKNOWN)) + 1, int(items.max(initial=UNKNOWN)) + 1)

@@ -12,7 +12,7 @@ from longplay.config.plan import Plan
 from longplay.files import open_log
 from longplay.files.files import LogFile
 from longplay.library.backtesting import Bar, make_room
-from longplay.library.inputs import Config, Logs, as_plain, log_files, plan_of, warn
+from longplay.library.inputs import Config, Logs, as_plain, log_files, path_of, plan_of, warn
 from longplay.studies.design import Design
 from longplay.studies.page import study_html
 from longplay.studies.results import Study
@@ -24,7 +24,7 @@ def study(*logs: Logs, config: Config = None, out: str | Path | None = None) -> 
 
     The arguments are those of `backtest`. `out` is a folder for the page and each row's scores.
     """
-    return as_plain(study_logs(plan_of(config), log_files("study", logs), None if out is None else Path(out), warn))
+    return as_plain(study_logs(plan_of(config), log_files("study", logs), path_of("out", out), warn))
 
 
 def study_logs(

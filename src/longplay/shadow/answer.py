@@ -44,6 +44,8 @@ def answer(summary: Summary, metric: str) -> str:
     leader, best = ranked[0]
     if best.snips is None:
         return f"{_observed(summary, metric)}No policy can be judged on {metric}. {best.reason}"
+    if metric in summary.logged and summary.logged[metric].mean == 0:
+        return f"No policy leads on {metric}, which none of {summary.logged[metric].n:,} impressions has earned."
     if best.reason:
         return f"No estimate of {metric} is reliable. {best.reason}"
     sentences = [f"{_against_logged(summary, leader, best.snips, metric)}{_losses(summary, leader, metric)}."]

@@ -172,14 +172,17 @@ class DeclaredPolicies:
             reason = test.evidence(_as_model(name))["greedy"].reason
         if key:
             own, baseline = (np.array(test.draws(_as_model(each), key, list(lifts))) for each in (name, goal.baseline))
+            unseen = (metric for metric, base in zip(lifts, baseline[:, 0], strict=True) if not base > 0)
+            reason = reason or next((never_seen(metric, n) for metric in unseen), None)
             for metric, base, lift, error in zip(
                 lifts, baseline[:, 0], *_estimated(own - baseline, baseline), strict=True
             ):
                 reach[metric] = errors * error + 1e-9
                 lifts[metric] = RelativeLift(*map(_known, (lift, max(lift - reach[metric], -1), lift + reach[metric])))
-                reason = reason or (None if base > 0 else never_seen(metric, n))
                 if not reason and (events := base * self._support(test, _as_model(name), key)) < FEWEST_EVENTS:
-                    reason = f"Its lift rests on about {events:.0f} {metric}, and a verdict needs {FEWEST_EVENTS}."
+                    reason = (
+                        f"Its lift rests on about {np.floor(events):.0f} {metric}, and a verdict needs {FEWEST_EVENTS}."
+                    )
         reason = reason or self._not_comparable(name)
 
         def progress(metric: str, limit: float, sign: int) -> float:

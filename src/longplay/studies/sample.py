@@ -33,7 +33,7 @@ class Reading:
         bare = bare_plan(plan, {}, {"any": {"kind": "threshold"}})
         bare.raw_features = plan.raw_features
         self._log, self.pipeline = log, Pipeline(bare)
-        self.run_warnings = BacktestWarnings(log)
+        self.run_warnings = BacktestWarnings(log, bare)
 
     def outcomes(self) -> Iterator[Outcomes]:
         for output in backtest(self._log, self.pipeline):

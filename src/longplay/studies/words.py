@@ -44,7 +44,7 @@ class Grid(NamedTuple):
 
 
 def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:+.1%}"
+    return "-" if share is None else f"{share:+z.1%}"
 
 
 def interval(measure: Measure | None) -> str:

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
 
-from harness.events import at, encoded, end, impression
+from harness.events import at, encoded, end, impression, write_log
 from harness.running import plan_of, run
 from longplay.config.loading import load_settings
 from longplay.schemas.errors import SettingsError
@@ -19,6 +19,7 @@ from longplay.stages.intake.reader import decoder_of
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.streams.schema_registry import RegistryDown, SchemaRegistry
 from longplay.streams.topics import Topics
+from tests.support.logs import read_paths
 from tests.support.serializers import avro, client_of, protobuf, registry_settings, shipped
 from tests.support.services import StandInRegistry
 
@@ -282,3 +283,26 @@ def test_a_missing_library_is_named_with_its_extra(registry, monkeypatch):
     monkeypatch.delitem(sys.modules, "longplay.stages.intake.avro_records", raising=False)
     with pytest.raises(SettingsError, match=r'pip install "longplay\[avro\]"'):
         decoder_of(plan_of(registry_settings(registry, "avro"))).load_format()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "warning"),
+    [
+        ("", "", None),
+        ('"chance"', '"chanse"', """None of the log's 1,002 records of [intake.impressions] has "chanse"."""),
+        ('"SKIPPED"', '"SKIPED"', "The filter of [intake.stream_ends] took none of the log's 1,003 records."),
+    ],
+)
+def test_on_files_the_whole_log_decides_whether_a_path_or_a_filter_gets_a_warning(tmp_path, old, new, warning):
+    log = write_log(tmp_path / "a.jsonl", [*[OWN[0] | {"chance": None}] * 1001, *OWN[:2]])
+    found = read_paths([log], PATHS.replace(old, new)).warnings
+    assert [each.startswith(warning) for each in found] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize("unit", ["s", "us"])
+def test_a_time_in_another_unit_names_the_setting(unit):
+    record = OWN[0] | {"meta": {"id": "i", "at": at(1)}}
+    [letter] = intake(PATHS.replace('"us"', f'"{unit}"'), [record]).dead_letters
+    assert (
+        letter.message == f'time is {at(1)}, which is no recent time in "{unit}". Check [intake.impressions] time_unit.'
+    )

@@ -105,7 +105,8 @@ function whyUnfitted(view, grouping) {
   if (view.alerts.some(({ id }) => id.startsWith(`regroup_failed/${name}/`)))
     return `The grouping ${name} could not be fitted. Its alert below says why.`;
   if (live) return `The grouping ${name} has not been fitted yet. That happens every ${every}.`;
-  return view.summary?.streams ? neverFitted(grouping) : `The grouping ${name} had no stream to be fitted to.`;
+  if (!view.summary?.streams) return `The grouping ${name} had no stream to be fitted to.`;
+  return `The grouping ${name} was never fitted: that happens every ${every}, and the log ends before the first time.`;
 }
 
 function whyNoLift({ summary, most_cell_tables }, byPolicy) {

@@ -34,7 +34,7 @@ const ALERTS_SHOWN = 5;
 
 function drawHealth(view, failing) {
   const { summary } = view;
-  const isWell = view.standing && !failing.length && !logWarnings(view).length && (live || summary?.impressions > 0);
+  const isWell = view.standing && !failing.length && !view.warnings.length && (live || summary?.impressions > 0);
   const well = isWell && element("span.badge.well", live ? "No check is failing" : "No check failed");
   const top = [head("Pipeline health", null, well), failing.map(notice)];
   if (!summary) return fill("health", top, empty("No worker has written a summary."));

@@ -35,23 +35,6 @@ function failures(view, lostAt) {
   return [down, behind, ...standing].filter(Boolean);
 }
 
-/** What a finished run has to say about its log. */
-function logWarnings(view) {
-  const failed = view.alerts.some(({ kind }) => kind === "regroup_failed");
-  const unfitted = view.groupings.filter(({ groups, rewards }) => !groups && rewards.length > 0);
-  return [...view.warnings, ...(live || failed || !view.summary?.streams ? [] : unfitted.map(neverFitted))];
-}
-
-function neverFitted({ name, every, rewards }) {
-  const meaning = rewards.length
-    ? `So ${rewards.join(" and ")} compared each stream with all streams, and not with similar ones. `
-    : "";
-  return (
-    `The grouping ${name} was never fitted: that happens every ${every}, and the log ends before the first time. ` +
-    `${meaning}Use a longer log, or shorten "every" in [groupings.${name}].`
-  );
-}
-
 function drawHeader(view, failing, down) {
   const severity = failing.some(([each]) => each === "critical") ? "critical" : "warning";
   const badge = (tone, key, id, text) =>
@@ -59,7 +42,7 @@ function drawHeader(view, failing, down) {
   const { summary, logs, rollout } = view;
   const more = logs.length > 3 ? ` and ${plural(logs.length - 3, "other")}` : "";
   const report = logs.length ? `Report on ${logs.slice(0, 3).join(", ")}${more}` : "Report";
-  const warnings = logWarnings(view).length;
+  const warnings = view.warnings.length;
   fill(
     "header",
     element("h1", "longplay"),
@@ -84,7 +67,7 @@ function drawHeader(view, failing, down) {
 function drawWarnings(view, failing, unknownInLink) {
   const unknown = view?.serving && !Object.hasOwn(view.policies, view.serving);
   const cure = "This server's settings lack it, so it is missing below. Restart the server with the workers' settings.";
-  const warnings = (view ? logWarnings(view) : []).map((message) => notice(["warning", "Warning", message]));
+  const warnings = (view?.warnings ?? []).map((message) => notice(["warning", "Warning", message]));
   const folded = warnings.splice(WARNINGS_SHOWN);
   fill(
     "warnings",

@@ -214,7 +214,7 @@ class RolloutEvaluator:
         if unsure:
             return (
                 "guardrails",
-                f"The last step waits until {' and '.join(unsure)} surely stay within the margin. {more}",
+                f"The last step waits for proof that the margin holds on {' and '.join(unsure)}. {more}",
             )
         return None
 

@@ -8,6 +8,8 @@ from typing import Any
 from msgspec import structs
 
 from longplay.config.intake_settings import ANY_VALUE, FieldPaths, ImpressionPaths, StreamEndPaths
+from longplay.schemas.events import LOOKS_LIKE_SECONDS
+from longplay.schemas.times import LAST_MS
 from longplay.stages.intake.rejected import Rejected, quoted
 
 log = logging.getLogger(__name__)
@@ -39,9 +41,14 @@ def find(record: Any, path: str) -> Any:
 
 
 class EventBuilder:
-    def __init__(self, section: str, paths: ImpressionPaths | StreamEndPaths, zero_is_unset: bool) -> None:
-        """`zero_is_unset` holds for Protobuf, whose plain fields are never absent."""
-        self._zero_is_unset, self._passed_over = zero_is_unset, 0
+    def __init__(
+        self, section: str, paths: ImpressionPaths | StreamEndPaths, zero_is_unset: bool, of_files: bool
+    ) -> None:
+        """`zero_is_unset` holds for Protobuf, whose plain fields are never absent.
+
+        A topic's filter and paths are checked on its first records. Those of files are checked on all, at their end.
+        """
+        self._zero_is_unset, self._of_files, self._passed_over, self._has_taken = zero_is_unset, of_files, 0, False
         self._section, self._paths, self._built = section, paths, 0
         self._fields = {name: path for name, path in structs.asdict(paths).items() if path and name not in _NO_FIELDS}
         self._filter = {path: each if isinstance(each, list) else [each] for path, each in (paths.filter or {}).items()}
@@ -50,12 +57,11 @@ class EventBuilder:
 
     def takes(self, record: Mapping[str, Any]) -> bool:
         if all(self._matches(find(record, path), wanted) for path, wanted in self._filter.items()):
+            self._has_taken = True
             return True
         self._passed_over += 1
-        if self._passed_over == _RECORDS_FILTERED and not self._built:
-            log.warning(
-                "The filter of %s took none of the first %d records. Check it.", self._section, _RECORDS_FILTERED
-            )
+        if self._passed_over == _RECORDS_FILTERED and not self._of_files:
+            self.check_filter()
         return False
 
     def _matches(self, value: object, wanted: list[object]) -> bool:
@@ -71,16 +77,18 @@ class EventBuilder:
             if name in event and event[name] is None:
                 message = f"The record has nothing at {quoted(self._fields[name])}. Check {self._section} {name}."
                 raise Rejected("missing_field", name.replace("seconds", "ms"), message)
-        unit, paths = self._paths.time_unit, self._paths
-        if unit != "ms" and _is_number(event["time"]):
-            event["time"] = event["time"] * 1000 if unit == "s" else event["time"] // _PER_MS[unit]
+        paths = self._paths
+        if paths.time_unit != "ms" and _is_number(event["time"]):
+            event["time"] = self._in_ms(event["time"])
         if "seconds_played" in event:
             seconds = event.pop("seconds_played")
             event["ms_played"] = seconds * 1000 if _is_number(seconds) else seconds  # a Duration knows its unit
         if isinstance(paths, ImpressionPaths) and (listed := event.get("candidates")) is not None:
             members = listed if isinstance(listed, list) else [listed]
             event["candidates"] = [self._candidate(member, paths) for member in members]
-        self._count()
+        self._built += 1
+        if self._built == _EVENTS_WATCHED and not self._of_files:
+            self.check_paths()
         return {name: value for name, value in event.items() if value is not None}
 
     def _candidate(self, member: Any, paths: ImpressionPaths) -> dict[str, Any]:
@@ -95,19 +103,37 @@ class EventBuilder:
         if not isinstance(paths, str):
             return {name: self._at(record, path, watch) for name, path in paths.items()}
         value = find(record, paths)
-        if watch and self._built < _EVENTS_WATCHED:
+        if watch and (self._of_files or self._built < _EVENTS_WATCHED):
             self._found[paths] = self._found.get(paths, False) or value is not None
         return value
 
-    def _count(self) -> None:
-        self._built += 1
-        if self._built == _EVENTS_WATCHED and (missing := [p for p, found in self._found.items() if not found]):
+    def _in_ms(self, time: Any) -> Any:
+        unit = self._paths.time_unit
+        time_ms = time * 1000 if unit == "s" else time // _PER_MS[unit]
+        if time_ms > LAST_MS or LOOKS_LIKE_SECONDS.start <= time_ms < LOOKS_LIKE_SECONDS.stop:
+            message = f'time is {time}, which is no recent time in "{unit}". Check {self._section} time_unit.'
+            raise Rejected("invalid_field", "time", message)
+        return time_ms
+
+    def check_filter(self) -> None:
+        if self._passed_over and not self._has_taken:
             log.warning(
-                "None of the first %d records of %s has %s. Check the spelling.",
-                _EVENTS_WATCHED,
+                "The filter of %s took none of the %s records. Check it.",
                 self._section,
-                " or ".join(map(quoted, missing)),
+                self._checked(self._passed_over),
             )
+
+    def check_paths(self) -> None:
+        if self._built and (missing := " or ".join(quoted(path) for path, found in self._found.items() if not found)):
+            log.warning(
+                "None of the %s records of %s has %s. Check the spelling.",
+                self._checked(self._built),
+                self._section,
+                missing,
+            )
+
+    def _checked(self, count: int) -> str:
+        return f"log's {count:,}" if self._of_files else f"first {count}"
 
 
 def _is_number(value: object) -> bool:

@@ -31,7 +31,7 @@ class EventDecoder(Protocol):
 class RecordReader:
     """It does no I/O: its owner asks which schemas it lacks, and hands it those before it reads."""
 
-    def __init__(self, settings: IntakeSettings, one_topic: bool) -> None:
+    def __init__(self, settings: IntakeSettings, one_topic: bool, of_files: bool) -> None:
         self._format, self._one_topic = settings.format, one_topic
         sections = {
             Form.IMPRESSION: ("[intake.impressions]", settings.impressions),
@@ -39,7 +39,7 @@ class RecordReader:
         }
         is_protobuf = settings.format == "protobuf"
         self._builders = {
-            form: EventBuilder(name, paths, is_protobuf) for form, (name, paths) in sections.items() if paths
+            form: EventBuilder(name, paths, is_protobuf, of_files) for form, (name, paths) in sections.items() if paths
         }
         self._readers: dict[int, Callable[[bytes], Any]] = {}
         self._unusable: dict[int, str] = {}
@@ -90,6 +90,12 @@ class RecordReader:
             message = f"The record has a value that no event can hold: {repr(error)[:300]}. Correct it."
             raise Rejected("decoder_failed", None, message) from None
 
+    def check_settings(self) -> None:
+        """At the end of files, warns of a filter or a path that nothing matched."""
+        for builder in self._builders.values():
+            builder.check_filter()
+            builder.check_paths()
+
     def _events(self, record: dict[str, Any], form: Form | None) -> list[tuple[Form, bytes]]:
         builders = {kind: builder for kind, builder in self._builders.items() if form in (kind, None)}
         events = [(kind, builder.build(record)) for kind, builder in builders.items() if builder.takes(record)]
@@ -122,14 +128,13 @@ class RecordReader:
         return record
 
 
-def decoder_of(plan: Plan) -> EventDecoder | None:
+def decoder_of(plan: Plan, of_files: bool = False) -> EventDecoder | None:
     """None if records are events already."""
     intake, topics = plan.settings.intake, plan.settings.topics
     if plan.decoder:
         return Decoder(*plan.decoder)
-    return (
-        RecordReader(intake, topics.public("impressions") == topics.public("stream_ends")) if intake.reshapes else None
-    )
+    one_topic = topics.public("impressions") == topics.public("stream_ends")
+    return RecordReader(intake, one_topic, of_files) if intake.reshapes else None
 
 
 def _schema_id(value: bytes) -> int | None:
