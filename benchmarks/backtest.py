@@ -58,7 +58,8 @@ def vw_from_file(path, count):
         check(workspace.get_weighted_examples() == count, "The peer skipped examples.")
         workspace.finish()
 
-    return cpu_s(drive) / count
+    # Its cost is one of two, a factor of two apart, from run to run. It gets the lower.
+    return min(cpu_s(drive) for _ in range(5)) / count
 
 
 def standard(logs):
