@@ -44,7 +44,10 @@ def in_process(space, released, plays):
 
     def ours(space, log):
         before, arguments = logged(space), (space.config, len(plays), log)
-        usage = run(sys.executable, "-m", "benchmarks.one_decider", *arguments, variables=space.variables)
+        small_buffer = {"LONGPLAY_SERVE__BUFFER_MB": "32"}  # so that sending must keep up
+        usage = run(
+            sys.executable, "-m", "benchmarks.one_decider", *arguments, variables=space.variables | small_buffer
+        )
         check(logged(space) - before == log * len(plays), "Impressions were not logged.")
         return float(usage.output)
 

@@ -33,7 +33,7 @@ def kernel(function: Function, nogil: bool = True) -> Function:
 
 
 def exclusive_kernel(function: Function) -> Function:
-    """A kernel that writes to memory which threads share. It keeps Python's lock, so each call must be short."""
+    """A kernel that keeps Python's lock, so it may write to memory which threads share. Each call must be short."""
     return kernel(function, nogil=False)
 
 

@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import nullcontext
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -102,6 +103,17 @@ def test_a_missing_topic_stops_a_client_and_a_decider_waits_for_it(namespace, ca
         [shown] = decider.decide(user=1, candidates=offered("x", "y"))
         space.create()
     assert (sent(space, "impressions"), decider.unlogged) == ([shown], 0)
+
+
+def test_a_decider_lets_its_sending_thread_run_once_a_backlog_has_built_up(namespace, monkeypatch):
+    space, pauses = namespace(), []
+    monkeypatch.setenv("LONGPLAY_SERVE__BUFFER_MB", "1")
+    monkeypatch.setattr("longplay.serving.decider.time", SimpleNamespace(sleep=pauses.append))
+    with Decider(**where(space)) as decider:
+        for _ in range(5):
+            decider.decide(user=1, candidates=offered("x"), context={"text": "x" * 100_000})
+        space.create()
+    assert (len(pauses), len(sent(space, "impressions"))) == (3, 5), "the third passes a quarter of the buffer"
 
 
 def test_events_that_kafka_refuses_are_an_error_at_the_flush(namespace):

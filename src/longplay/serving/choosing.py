@@ -1,7 +1,8 @@
 """Choosing a candidate for one slot of each decision.
 
 A server often has only one decision at a time, and then making small arrays costs several times the arithmetic. So the
-usual policy, which is ε-greedy on linear models, is worked out in two kernels that give the same numbers.
+usual policy, which is ε-greedy on linear models, is worked out in two kernels that give the same numbers. They keep
+Python's lock: letting go of it wakes any thread that waits, which also costs more than the arithmetic.
 """
 
 from collections.abc import Sequence
@@ -68,7 +69,8 @@ def _alone(snapshot: Snapshot, features: bytes, draw: float) -> Choice | None:
     epsilon, weights, size = snapshot.rule.plain_epsilon, snapshot.weights, len(features) // FEATURE_BYTES
     if epsilon is None or not weights or size > _MOST_FEATURES:
         return None
-    scores, total, count = np.zeros(size), sum(weights.values()), 0
+    scores, total, count = np.empty(size), sum(weights.values()), 0
+    scores.fill(0)  # `np.zeros` would let go of Python's lock
     for reward, weight in sorted(weights.items()):
         model = snapshot.models[reward]
         if not isinstance(scorer := model.scorer, LinearScorer):
@@ -125,7 +127,7 @@ def _add_scores(
     return count
 
 
-@kernel
+@exclusive_kernel
 def _epsilon_greedy(scores: Floats, count: int, epsilon: float, floor: float, draw: float) -> Choice:
     greedy_in_place(scores, 0, count)
     for n in range(count):

@@ -1,5 +1,6 @@
 """`longplay.Decider`: decisions in the caller's own process."""
 
+import time
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -14,6 +15,8 @@ from longplay.serving.decision_service import START_WITHIN_S, DecisionService
 from longplay.stages.intake.rejected import Rejected
 from longplay.streams.client import CandidateDict, FeatureValues
 from longplay.streams.program import Lifetime, settings_for_program
+
+_BACKLOG_BYTES = 2**22
 
 
 class Decider:
@@ -49,6 +52,8 @@ class Decider:
         except Rejected as rejected:
             raise InvalidEvent(str(rejected), rejected.field) from None
         self._decisions.answer([decision])
+        if self._decisions.outbox.size > min(_BACKLOG_BYTES, self._decisions.outbox.limit / 4):
+            time.sleep(1e-5)  # a caller that decides without a pause can keep Python's lock from the thread that sends
         impressions, left = [], candidates
         for served, place in zip(decision.served, decision.places, strict=True):
             impressions.append(msgspec.structs.asdict(served) | {"context": context, "candidates": left})
