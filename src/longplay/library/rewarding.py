@@ -31,10 +31,8 @@ def reward(
         raise LongplayError("grouping names a section of the settings. Here, give user_cluster and item_cluster.")
     clusters = {"user_cluster": user_cluster, "item_cluster": item_cluster}
     check_rows(listen_s=listen_s, **{name: column for name, column in clusters.items() if column is not None})
-    function, listened = (
-        read_choice(without_numpy(keys) | {"kind": kind}, "kind", _KINDS, "reward", clusters),
-        seconds(listen_s),
-    )
+    function = read_choice(without_numpy(keys) | {"kind": kind}, "kind", _KINDS, "reward", also=clusters)
+    listened = seconds(listen_s)
     users = _clusters("user_cluster", user_cluster, len(listened))
     items = _clusters("item_cluster", item_cluster, len(listened))
     table = MomentTable.empty(int(users.max(initial=UNKNOWN)) + 1, int(items.max(initial=UNKNOWN)) + 1)

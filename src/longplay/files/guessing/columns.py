@@ -6,8 +6,8 @@ from functools import cached_property
 import polars as pl
 
 from longplay.files.tables.header import folded
-from longplay.files.tables.numbers import CLOCK, any_numbers, clock_ms, is_present
-from longplay.files.tables.sql import quoted
+from longplay.files.tables.numbers import CLOCK, any_numbers, clock_ms, is_null_word
+from longplay.files.tables.sql import quoted_name
 from longplay.files.tables.times import PACKED_DATES, dates_ms
 from longplay.schemas.events import LOOKS_LIKE_SECONDS
 
@@ -26,9 +26,10 @@ class Column:
     """`cells` has a value for each row, and null where there is none."""
 
     def __init__(self, cells: pl.Series) -> None:
-        self.name, self.cells = cells.name, cells.set(~is_present(cells), None)
+        null_word = is_null_word(cells)
+        self.name, self.cells = cells.name, cells.set(null_word, None)
         self.present = self.cells.drop_nulls()
-        self.null_words: list[str] = cells.filter(~is_present(cells)).drop_nulls().unique().sort().to_list()
+        self.null_words: list[str] = cells.filter(null_word).unique().sort().to_list()
         """Those of its cells, such as NULL, that are taken to say that there is no value."""
         self.letters = re.sub(r"\W", "", folded(self.name))
         self.words = words(self.name)
@@ -45,7 +46,7 @@ class Column:
 
     @property
     def sql(self) -> str:
-        return quoted(self.name)
+        return quoted_name(self.name)
 
     @property
     def example(self) -> str:

@@ -17,7 +17,7 @@ from longplay.files.tables.checks import Checker
 from longplay.files.tables.duplicates import Duplicates
 from longplay.files.tables.features import Features, FeatureTable, check_spelling, is_named, members
 from longplay.files.tables.header import Wanted
-from longplay.files.tables.numbers import is_present
+from longplay.files.tables.numbers import is_null_word
 from longplay.files.tables.plays import Plays
 from longplay.files.tables.reading import read_table
 from longplay.files.tables.rows import TableRows
@@ -124,7 +124,7 @@ class _ImpressionReader:
     def _warn_of_null_words(self, chunk: pl.DataFrame, column: str, kept: pl.Series) -> None:
         """They are not dropped, since None may be a title."""
         ids = chunk.get_column(column)
-        if column not in self._warned_of and (found := kept & ids.is_not_null() & ~is_present(ids)).any():
+        if column not in self._warned_of and (found := kept & is_null_word(ids)).any():
             self._warned_of.add(column)
             place, word = chunk.filter(found).select(PLACE, column).row(0)
             self._records.warnings.append(

@@ -37,6 +37,11 @@ def is_present(text: pl.Series) -> pl.Series:
     return ~text.is_in(_ABSENT).fill_null(True)
 
 
+def is_null_word(text: pl.Series) -> pl.Series:
+    """True for NA and its like, and false for an empty cell."""
+    return text.is_in(_ABSENT).fill_null(False)
+
+
 def is_truth(text: pl.Series) -> pl.Series:
     return text.is_in(list(_TRUTHS))
 

@@ -76,7 +76,7 @@ class Expressions:
             if re.search(rf"(?i){column}\s*{order}|{order}\s*{column}(?!\w)", sql):
                 yield (
                     f"{setting} compares {name} as text, in which 9:00:00 is above 10:00:00. Compare it as in"
-                    f" CAST({quoted(name)} AS TIME) > TIME '00:01:00'."
+                    f" CAST({quoted_name(name)} AS TIME) > TIME '00:01:00'."
                 )
 
     def _joined(self, name: str, sides: Sequence[FeatureTable], is_label: Callable[[str], bool]) -> _Joined:
@@ -150,7 +150,7 @@ class Expressions:
         return _CLOCK_TEXT if fits(survey["clock"].count) else "text", lambda text: text
 
 
-def quoted(name: str) -> str:
+def quoted_name(name: str) -> str:
     return '"{}"'.format(name.replace('"', '""'))
 
 
@@ -161,7 +161,7 @@ def is_not_among(name: str, words: Iterable[str]) -> str:
     CAST("user id" AS VARCHAR) NOT IN ('NULL', 'NA')
     """
     listed = ", ".join(f"'{word}'" for word in words)
-    return f"CAST({quoted(name)} AS VARCHAR) NOT IN ({listed})"
+    return f"CAST({quoted_name(name)} AS VARCHAR) NOT IN ({listed})"
 
 
 def _typed(chunk: pl.DataFrame, typings: dict[str, _Typing], reject: Reject) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -179,7 +179,7 @@ def _with_names_quoted(sql: str) -> str:
     """To SQL a bare `user` is a function and `item.genre` has a table's name. Here both are names of columns."""
     name = r"""\b((?:user|item)s?\.(?:\w+|"[^"]*")|user\b)"""
     return re.sub(
-        f"(?i){_QUOTED}|{name}", lambda found: '"{}"'.format(found[1].replace('"', "")) if found[1] else found[0], sql
+        f"(?i){_QUOTED}|{name}", lambda found: quoted_name(found[1].replace('"', "")) if found[1] else found[0], sql
     )
 
 
