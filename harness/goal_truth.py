@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness.single_slots import add_slots
 from longplay.schemas.summary import LOGGED
+from longplay.shadow.evidence import ShadowEvidence
 from longplay.shadow.goal import GoalSettings
-from longplay.shadow.lifts import Lifts
-from longplay.shadow.values import WeightedBatch
+from longplay.shadow.judge import Alphas, Judge
+from longplay.shadow.verdicts import Claim
 
+USERS = 50_000
 CANDIDATES, SAVED, STREAMED, MARGIN, ALPHA = 10, 0.02, 0.3, 0.05, 0.05
 _POLICY, _BASELINE = 0.01 + 0.9 * np.eye(CANDIDATES)[:2]
 
@@ -24,6 +27,8 @@ class Case(NamedTuple):
     baseline: str = "baseline"
     min_propensity: float | None = 0.1
     logged_propensity: float = 0.1
+    is_known_uniform: bool = True
+    """If not, the log is judged as any uneven one is, whose weights have no bound but by `min_propensity`."""
 
     @property
     def goal(self) -> GoalSettings:
@@ -37,36 +42,34 @@ class Case(NamedTuple):
         return rates
 
 
-def looks(case: Case, impressions: int, count: int, seed: int) -> Iterator[Lifts]:
-    random, size, rates = np.random.default_rng(seed), impressions // count, case.rates()
-    lifts = Lifts.empty(case.baseline, ["policy", "baseline"], ["saved", "streamed"], [])
-    probabilities, first = [np.tile(each, size) for each in (_POLICY, _BASELINE)], CANDIDATES * np.arange(size + 1)
+def looks(case: Case, impressions: int, count: int, seed: int) -> Iterator[Judge]:
+    random = np.random.default_rng(seed)
+    size = impressions // count
+    rates = case.rates()
+    evidence = ShadowEvidence.empty(["policy", "baseline"], ["saved", "streamed"], case.baseline)
+    evidence.propensities.is_uniform = case.is_known_uniform
+    probabilities = [np.tile(each, (size, 1)) for each in (_POLICY, _BASELINE)]
     propensity = np.full(size, case.logged_propensity)
+    alphas = Alphas(value=ALPHA / 4, goal=ALPHA / 2, other=ALPHA / 6)
     for _ in range(count):
         chosen = random.integers(CANDIDATES, size=size)
         metrics = 1.0 * (random.random((2, size)) < rates[:, chosen])
-        lifts.add(
-            WeightedBatch.of(probabilities, first, chosen, propensity, np.ascontiguousarray(metrics)), propensity, {}
-        )
-        yield lifts
-
-
-def verdict(case: Case, lifts: Lifts):
-    return lifts.verdict(case.goal, "policy", {}, ALPHA / 2, case.min_propensity)
+        add_slots(evidence, probabilities, chosen, propensity, metrics.T, users=random.integers(USERS, size=size))
+        yield Judge(evidence, case.goal, alphas, case.min_propensity)
 
 
 def first_shown(case: Case, impressions: int, count: int, seed: int) -> tuple[float, float]:
-    """After how many impressions the lift on saves was first surely above 0, and the verdict first `ship`."""
+    """After how many impressions the lift on saves was first surely above 0, and the verdict first `ship`.
+
+    A lift that any check doubts is not yet found.
+    """
     found = np.inf
-    for look, lifts in enumerate(looks(case, impressions, count, seed), 1):
-        # Neither can hold unless its own limit is ruled out, which is far quicker to check.
-        saved, streamed = (
-            lifts.evidence("policy", name, ALPHA / 2, case.min_propensity).progress(np.array([1 + limit]), 1)[0] >= 1
-            for name, limit in case.goal.limits.items()
-        )
-        if saved and (streamed or found == np.inf):
-            now, n = verdict(case, lifts), look * (impressions // count)
-            found = min(found, n) if now.lifts["saved"].lower > 0 else found
-            if now.verdict == "ship":
-                return found, n
+    for look, judge in enumerate(looks(case, impressions, count, seed), 1):
+        n = look * (impressions // count)
+        verdict = judge.policy_verdict("policy")
+        is_sure = (verdict.lifts["saved"].lower or 0) > 0 and (verdict.held or not verdict.reason)
+        if is_sure and not judge.assumptions.doubt("policy", case.baseline, Claim("saved", 0, 1), ALPHA / 2):
+            found = min(found, n)
+        if verdict.verdict == "ship":
+            return found, n
     return found, np.inf

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness.single_slots import add_slots
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.values import WeightedBatch
-from longplay.shadow.verdicts import Verdicts, split_alpha
+from longplay.shadow.evidence import ShadowEvidence
+from longplay.shadow.judge import Alphas, Judge
 
 ALPHA = 0.05
 POLICIES, METRICS = ["a", "b"], ["metric"]
@@ -24,6 +25,8 @@ class World(NamedTuple):
     """Then it starts as `a`, and turns steadily into `b`."""
     digits: int = 17
     """Of the logged propensities."""
+    has_bound: bool = True
+    """Whether `min_propensity` is set."""
 
 
 _UNEVEN, _FLAT = [0.4, 0.3, 0.2, 0.08, 0.02], [0.3] * 5
@@ -31,6 +34,8 @@ _FIRST, _LAST = [0.8, 0.05, 0.05, 0.05, 0.05], [0.05, 0.05, 0.05, 0.05, 0.8]
 
 EQUAL = {
     "equal policies": World(_FLAT, _UNEVEN, _FIRST, [0.2] * 5),
+    "equal, with no bound": World(_FLAT, _UNEVEN, _FIRST, [0.2] * 5, has_bound=False),
+    "equal, a uniform log of two": World([0.3] * 2, [0.5] * 2, [0.95, 0.05], [0.05, 0.95]),
     "equal, weights up to 800": World(_FLAT, [0.4, 0.3, 0.2, 0.099, 0.001], _FIRST, _LAST),
     "equal, a metric of 1%": World([0.01] * 5, [0.2] * 5, _FIRST, _LAST),
     "equal, 1/3 logged as 0.33": World([0.3] * 3, [1 / 3] * 3, [1 / 3] * 3, [0.4, 0.3, 0.3], digits=2),
@@ -56,26 +61,27 @@ class Run(NamedTuple):
 
 
 def watch(world: World, impressions: int, looks: int, seed: int) -> Run:
-    random, size = np.random.default_rng(seed), len(world.means)
+    random = np.random.default_rng(seed)
     means, logging, a, b = map(np.array, world[:4])
-    chosen = random.choice(size, impressions, p=logging)
+    chosen = random.choice(len(means), impressions, p=logging)
     metric = (random.random(impressions) < means[chosen]).astype(float)
     propensity = logging.round(world.digits)[chosen]
     learned = np.linspace(0, 1, impressions)[:, None] if world.b_learns else np.ones((impressions, 1))
     probabilities = [np.tile(a, (impressions, 1)), a + learned * (b - a)]
     earned = {name: np.cumsum(each @ means) for name, each in zip(POLICIES, probabilities, strict=True)}
 
-    verdicts, happened, found_at, start = Verdicts.empty(POLICIES, METRICS), Counter(), None, 0
-    value_alpha, lift_alpha = split_alpha(ALPHA, [POLICIES], len(METRICS))
+    evidence, happened, found_at, start = ShadowEvidence.empty(POLICIES, METRICS), Counter(), None, 0
+    alphas = Alphas.split(ALPHA, [POLICIES], len(METRICS), None)
     for stop in np.geomspace(100, impressions, looks).round().astype(int).tolist():
-        rows, first = slice(start, stop), size * np.arange(stop - start + 1)
-        own = [each[rows].ravel() for each in probabilities]
-        verdicts.add(WeightedBatch.of(own, first, chosen[rows], propensity[rows], metric[None, rows]))
+        rows = slice(start, stop)
+        add_slots(evidence, [each[rows] for each in probabilities], chosen[rows], propensity[rows], metric[rows, None])
+        judge = Judge(evidence, None, alphas, logging.min() if world.has_bound else None)
         truth = {name: sums[stop - 1] / stop for name, sums in earned.items()} | {LOGGED: logging @ means}
-        for name, (each,) in zip(POLICIES, verdicts.values.estimates(value_alpha, ""), strict=True):
+        for name in POLICIES:
+            each = judge.estimates[name]["metric"]
             happened["value"] += not each.lower <= truth[name] <= each.upper
             happened["plain"] += abs(each.snips - truth[name]) > 1.96 * each.se
-        for each in verdicts.comparisons(lift_alpha):
+        for each in judge.comparisons():
             lift = round(truth[each.policy] - truth[each.against], 9)
             happened["lift"] += not each.lower <= lift <= each.upper
             happened["wrong"] += (each.verdict == "better" and lift <= 0) or (each.verdict == "worse" and lift >= 0)

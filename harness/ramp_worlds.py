@@ -16,6 +16,7 @@ from longplay.bandit.exploration import Rule
 from longplay.schemas.columns import objects
 from longplay.schemas.packed import Examples
 from longplay.shadow.arms import buckets_of, treated_buckets
+from longplay.shadow.checks.accounts import Accounts
 from longplay.stages.evaluate.rollouts import RolloutEvaluator
 from longplay.stages.processor import Output
 from longplay.state.promotions import Promotion, Served, Split, in_force
@@ -85,9 +86,25 @@ def observe(evaluator, examples):
     return output
 
 
-def ramp(seed, crowd, days=28, **lifts):
+def with_crawler(examples, share, assignment):
+    """Adds an account that never plays. Its bucket is the last, which is the control's to the end."""
+    count = round(len(examples) * share / (1 - share))
+    hashes = np.arange(1, 200_000) << 32
+    crawler = hashes[buckets_of(hashes, assignment.salt).argmax()]
+    rows = np.sort(np.append(np.arange(len(examples)), np.linspace(0, len(examples) - 1, count).astype(int)))
+    is_crawler = np.diff(rows, prepend=-1) == 0
+    examples = examples.where(rows)
+    examples.user_hashes[is_crawler] = crawler
+    examples.assignments[is_crawler] = msgspec.json.encode(msgspec.structs.replace(assignment, arm="control"))
+    for column in examples.listen_s, *examples.rewards.values():
+        column[is_crawler] = 0
+    return examples
+
+
+def ramp(seed, crowd, days=28, crawler_share=0.0, **lifts):
     """Results come one window of 4 hours after their impressions, and servers change at those times too."""
     population = Population(np.random.default_rng(seed), crowd.users, **lifts)
+    accounts = Accounts.empty(["saved", "streamed"])
     evaluator, promotions, steps = RolloutEvaluator(plan_of(SETTINGS), "learn", {}), new_ramp(f"salt-{seed}"), []
     highest, still_open = 0, None
     for window in range(6 * days):
@@ -99,4 +116,9 @@ def ramp(seed, crowd, days=28, **lifts):
             steps += observe(evaluator, still_open).ramp_steps + evaluator.ramp(None)
         count = crowd.daily_impressions // 6
         still_open = population.examples(start_ms, start_ms + 4 * HOUR_MS, count, rollout.assignment)
+        if crawler_share:
+            still_open = with_crawler(still_open, crawler_share, rollout.assignment)
+        ids = np.broadcast_to("an impression", len(still_open))
+        columns = still_open.user_hashes, still_open.time_ms, still_open.listen_s, still_open.rewards
+        still_open.limited, _ = accounts.observe(ids, *columns)
     return Ramp("ramping", highest, days)

@@ -73,5 +73,5 @@ def test_a_partition_that_is_short_of_replicas_holds_the_watermark_and_says_so()
         broker.now_ms = at(hours * HOUR)
         simulation.work(2000)
         assert simulation.owners["reward"].agent.time_ms() == at(reached * HOUR - 30)
-        assert intake.standing() == {"short_of_replicas": in_sync < 2, "registry_down": False}
+        assert intake.standing() == {"short_of_replicas": in_sync < 2, "registry_down": False, "unread_path": False}
     assert len(alerts(simulation, "short_of_replicas")) == 1

@@ -200,12 +200,14 @@ def test_it_notices_when_a_learner_stops_skipping_repeats(monkeypatch):
         return step(self, record)
 
     monkeypatch.setattr(LearnProcessor, "step", forgetful)
-    sizes = set()
-    for seed in range(3):  # not every seed makes the join repeat an example
+
+    def evaluated(seed):
         simulation = Simulation(plan_of(settings_of("replay")), seed)
         simulation.produce(events_of(seed))
-        sizes.add(simulation.summary()["policies"]["first"]["engaged"]["n"])
-    assert max(sizes) > run(events_of(0), settings_of("replay")).summary["policies"]["first"]["engaged"]["n"] == 150
+        return simulation.summary()["policies"]["first"]["engaged"]["n"]
+
+    assert run(events_of(0), settings_of("replay")).summary["policies"]["first"]["engaged"]["n"] == 150
+    assert any(evaluated(seed) > 150 for seed in range(10)), "not every seed makes the join repeat an example"
 
 
 @pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])

@@ -52,6 +52,11 @@ def test_a_namespace_of_release_0_1_goes_on_to_the_results_of_an_unbroken_run(na
     assert [worker.end() for worker in new] == [0, 0, 0]
     assert "reading" not in new[1].log, "the event buffer is taken over, and not read back"
     assert without_repeats(space.read("rewards")) == dict(expected.records["rewards"])
-    for name in *Counts.__struct_fields__, "listen_s", "logged", "comparisons", "cells":
+    for name in *Counts.__struct_fields__, "listen_s", "logged", "cells":
         assert found[name] == json.loads(json.dumps(expected.summary[name]))
+    for each, unbroken in zip(found["comparisons"], expected.summary["comparisons"], strict=True):
+        # What 0.1 had summed lacks the models' predictions, so an interval may be wider.
+        assert each == unbroken | {name: each[name] for name in ("lower", "upper", "verdict", "reason")}
+        assert each["lower"] < each["lift"] < each["upper"]
+        assert each["verdict"] in (unbroken["verdict"], "undecided")
     assert not [alert for alert in space.values("alerts") if alert["kind"] == "data_lost"]

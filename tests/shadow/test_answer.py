@@ -11,7 +11,7 @@ from longplay.shadow.answer import answer
 
 A, B = (Estimate(n=900, snips=value, ess=500, lower=value - 0.05, upper=value + 0.05) for value in (0.4, 0.3))
 UNRELIABLE = Estimate(n=900, snips=0.9, reason="It is odd.")
-WINS = Comparison("a", "logged", "m", 900, 0.2, 0.15, 0.25, "better")
+WINS = Comparison("a", "logged", "m", 900, 0.2, 0.15, 0.25, "better", reference=0.2)
 LEADS = "a leads on m at 0.4, and beats the logged policy by +100% (95% sure of +75% to +125%)."
 
 
@@ -21,7 +21,7 @@ def summary(comparisons=(), **estimates):
 
 
 def b_against_a(*numbers):
-    return [WINS, Comparison("b", "a", "m", 900, *numbers)]
+    return [WINS, Comparison("b", "a", "m", 900, *numbers, reference=0.4)]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def b_against_a(*numbers):
             f"{LEADS} On the impressions that they share it loses to b.",
         ),
         (
-            summary([Comparison("a", "logged", "m", 900, -0.1, -0.2, -0.05, "worse")], a=A),
+            summary([Comparison("a", "logged", "m", 900, -0.1, -0.2, -0.05, "worse", 0.2)], a=A),
             "a leads on m at 0.4, but is worse than the logged policy: −50% (95% sure of −100% to −25%).",
         ),
     ],
@@ -80,7 +80,9 @@ def test_the_leaderboard_has_the_answer_then_the_verdicts_then_the_doubts_and_na
 @pytest.mark.parametrize("columns", [80, 40])
 def test_a_long_name_and_a_rare_metric_cut_or_fold_no_number(capsys, monkeypatch, columns):
     name, rare = "n" * 64, Estimate(n=10**6, snips=0.00351, ess=24_411, lower=0.00302, upper=0.00407)
-    given = summary([Comparison(name, "logged", "m", 10**6, 0.0002, -0.00005, 0.0006, "undecided")], **{name: rare})
+    given = summary(
+        [Comparison(name, "logged", "m", 10**6, 0.0002, -0.00005, 0.0006, "undecided", 0.00331)], **{name: rare}
+    )
     given.logged["m"].mean = 0.00331
     lines, longest = shown(given, capsys, monkeypatch, columns)
     assert (name, "0.00351 0.00302 to 0.00407 +6.0% −1.5% to +18% undecided 24k") in pairwise(lines)

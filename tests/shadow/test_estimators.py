@@ -6,10 +6,11 @@ from estimators.bandits import ips as peer_ips
 from estimators.bandits import snips as peer_snips
 from pytest import approx
 
+from harness.single_slots import add_slots
 from longplay.shadow.estimators import ESTIMATORS, control_variate, direct, doubly_robust, ips, snips
-from longplay.shadow.sums import Sums, add_modelled
-from longplay.shadow.values import WeightedBatch
-from longplay.shadow.verdicts import Verdicts
+from longplay.shadow.evidence import ShadowEvidence
+from longplay.shadow.judge import Alphas, Judge
+from longplay.shadow.sums import Sums
 
 MEANS, LOGGING, POLICY = np.array([[0.1, 0.4, 0.7], [0.7, 0.25, 0.05], [0.1, 0.3, 0.6]])
 TRUTH = POLICY @ MEANS
@@ -22,22 +23,20 @@ def log(size, seed=0):
 
 
 def evaluated(chosen, metric, propensity=None, model=MEANS):
-    size, verdicts = len(chosen), Verdicts.empty(["p"], ["m"])
+    evidence = ShadowEvidence.empty(["p"], ["m"])
     propensity = LOGGING[chosen] if propensity is None else propensity
-    weighted = WeightedBatch.of([np.tile(POLICY, size)], 3 * np.arange(size + 1), chosen, propensity, metric[None])
-    verdicts.add(weighted)
-    sums, (probabilities,), (weights,) = verdicts.values.sums[0, 0], weighted.probabilities, weighted.weights
-    add_modelled(sums, probabilities, weighted.first, weighted.shown, weights, metric, np.tile(model, size))
-    return verdicts
+    policy, model = (np.tile(each, (len(chosen), 1)) for each in (POLICY, model))
+    add_slots(evidence, [policy], chosen, propensity, metric[:, None], models=[model])
+    return evidence
 
 
 def sums_of(*arguments, **options):
-    return Sums(*evaluated(*arguments, **options).values.sums[0, 0].tolist())
+    return evaluated(*arguments, **options).values.of(0, 0)
 
 
 def result(*arguments):
-    verdicts = evaluated(*arguments)
-    return verdicts.values.estimates(0.05, "")[0][0], verdicts.comparisons(0.05)[0]
+    judge = Judge(evaluated(*arguments), None, Alphas(0.05, 0.05, 0.05), None)
+    return judge.estimates["p"]["m"], judge.comparisons()[0]
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS.values())

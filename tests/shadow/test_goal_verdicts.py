@@ -1,9 +1,12 @@
 """The rule of the goal's verdicts, and their sentences."""
 
+import math
+
 import pytest
 
 from longplay.schemas.goal import RelativeLift
-from longplay.shadow.goal import GoalSettings, conclude, policy_verdict
+from longplay.shadow.goal import GoalSettings, conclude
+from longplay.shadow.verdicts import policy_verdict
 
 GOAL = GoalSettings("saved", {"stream_30s": 0.05}, "baseline")
 SHIP = (0.55, 0.33, 0.7), (-0.025, -0.039, -0.011)
@@ -12,9 +15,10 @@ DOOMED = (0.9, 0.6, 1), (-0.06, -0.08, -0.04)
 REJECT = (1.2, 1, 1.4), (-0.39, -0.42, -0.36)
 
 
-def judged(saved, streams, reason=None, progress=0.25):
+def judged(saved, streams, reason=None, times=4, doubt=lambda claim: None):
     lifts = {"saved": RelativeLift(*saved), "stream_30s": RelativeLift(*streams)}
-    return policy_verdict(GOAL, {}, lifts, 100_000, reason, lambda *_: progress)
+    counts = {"n": 20_000, "impressions": 100_000}
+    return policy_verdict(GOAL, lifts, **counts, reason=reason, traffic_needed=lambda claim: times, doubt=doubt)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +70,7 @@ def test_the_answer_is_about_the_best_policy_and_names_its_price(policies, recom
 
 
 def test_a_policy_at_its_limit_is_promised_no_verdict():
-    goal = conclude(GOAL, {"edge": judged(*WAIT, progress=0)}, 0.05)
+    goal = conclude(GOAL, {"edge": judged(*WAIT, times=math.inf)}, 0.05)
     assert goal.policies["edge"].more_impressions is None
     assert "too near a limit" in goal.message
 
@@ -74,3 +78,18 @@ def test_a_policy_at_its_limit_is_promised_no_verdict():
 def test_a_gain_on_a_guardrail_is_not_worded_as_a_cost():
     message = conclude(GOAL, {"p": judged(SHIP[0], (0.63, 0.5, 0.7))}, 0.05).message
     assert message.startswith("Ship p: +55% saved, for +63% stream_30s (it may fall by 5%).")
+
+
+def test_a_doubt_on_any_limit_holds_a_ship_and_only_doubts_on_all_its_failures_hold_a_reject():
+    def on_streams(claim):
+        return "It may have changed." if claim.metric == "stream_30s" else None
+
+    assert [judged(*each, doubt=on_streams).verdict for each in (SHIP, REJECT)] == ["wait", "wait"]
+    assert judged((-0.2, -0.3, -0.1), REJECT[1], doubt=on_streams).verdict == "reject"
+
+
+def test_a_policy_that_is_held_back_still_leads_one_with_less_promise_and_is_not_recommended():
+    goal = conclude(GOAL, {"doomed": judged(*DOOMED), "held": judged(*SHIP, doubt=lambda _: "Rows may be lost.")}, 0.05)
+    assert goal.recommended is None
+    assert goal.message.startswith("Wait: held shows +55% saved")
+    assert goal.message.endswith("on average. Rows may be lost.")

@@ -4,9 +4,10 @@ import pytest
 from pytest import approx
 
 from harness.cluster import without_repeats
+from harness.running import run
 from longplay.schemas.migrations import FORMAT
 from longplay.schemas.results import Counts
-from tests.support.stored import FOLDER, feed, restore
+from tests.support.stored import FOLDER, feed, restore, sample_events
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -21,12 +22,15 @@ def test_a_stored_namespace_goes_on_to_the_results_of_an_unbroken_run(version):
         assert found["groups"]["taste"] == approx(expected["groups"]["taste"])
     summary = simulation.summary()
     assert summary["impressions"] == 200
+    unbroken = run(sample_events(), stored["settings"]).summary["policies"]
     for policy, metrics in stored["summary"]["policies"].items():
         found, expected = summary["policies"][policy]["engaged"], metrics["engaged"]
         # Format 1 renewed the models of the metrics on a schedule of their own. They go on from where they were.
         modelled = {name: approx(expected[name], abs=0.005) for name in ("direct", "doubly_robust") if version == 1}
         assert found.pop("reason").split(". ")[0] == expected.pop("reason").split(". ")[0]  # the advice is reworded
-        assert found == {name: approx(value) for name, value in expected.items()} | modelled
+        # Formats 1 and 2 had another method for intervals, so those are compared with an unbroken run of today's.
+        bounds = {name: approx(unbroken[policy]["engaged"][name], abs=1e-6) for name in ("lower", "upper")}
+        assert found == {name: approx(value) for name, value in expected.items()} | modelled | bounds
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -155,3 +155,21 @@ def test_a_metric_that_was_never_seen_is_the_reason_before_one_that_is_rare(tmp_
     log = [each | {"user": each["user"] % 40} if "user" in each else each for each in events(size=400)]
     _, found = study(tmp_path, log, settings)
     assert "has earned no typo" in found["goal"]["policies"]["p"]["reason"]
+
+
+def test_a_comparison_has_one_interval_in_the_goal_and_in_the_tables(studied):
+    _, _, found = studied
+    for metric, lift in found["goal"]["policies"]["mixed"]["lifts"].items():
+        measure = found["models"]["policies.mixed"]["metrics"][metric]["greedy_snips"]
+        assert [measure[name] for name in ("lift", "lower", "upper")] == [
+            lift[n] for n in ("relative", "lower", "upper")
+        ]
+
+
+def test_more_impressions_are_those_of_the_whole_log(tmp_path):
+    settings = SETTINGS.replace("guardrails.long = 0.2", "guardrails.long = 0.08")
+    mixed = study(tmp_path, events(), settings)[1]["goal"]["policies"]["mixed"]
+    lift = mixed["lifts"]["long"]
+    # The interval narrows with the root of the log's size, until it is clear of the margin.
+    times = ((lift["relative"] - lift["lower"]) / (lift["relative"] + 0.08)) ** 2
+    assert (mixed["verdict"], mixed["more_impressions"]) == ("wait", approx(16_000 * (times - 1), rel=0.15))

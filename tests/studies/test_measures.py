@@ -10,15 +10,27 @@ from sklearn.feature_extraction import DictVectorizer
 
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.schemas.columns import objects
+from longplay.studies.counterfactual import Counterfactual
 from longplay.studies.matrix import Vocabulary
-from longplay.studies.measures import Bootstrap, Counterfactual, Ranking, measure, verdict
+from longplay.studies.measures import Bootstrap, Level, Ranking, verdict
 from longplay.studies.results import BASELINE
+from longplay.studies.sample import Sample
 
 
 def ranked(users, scores, metric):
     bootstrap = Bootstrap(np.array(users))
-    draws = Ranking(bootstrap.users, np.array(scores, float)).measures(np.array(metric, float), bootstrap)
+    draws = Ranking(bootstrap.users, bootstrap.users, np.array(scores, float)).measures(
+        np.array(metric, float), bootstrap
+    )
     return {key: each[0] for key, each in draws.items()}
+
+
+def counterfactual_of(users, probabilities, propensities, metric):
+    none = np.zeros(len(users), np.int64)
+    part = Sample(
+        **dict.fromkeys(Sample.__struct_fields__, none) | {"propensity": propensities, "candidates": none + 3}
+    )
+    return Counterfactual(part, users, [probabilities], {"m": metric})
 
 
 def test_precision_recall_and_f1_worked_by_hand():
@@ -49,7 +61,9 @@ def test_the_interval_is_scipys_paired_bootstrap_over_users_however_many_rows_ea
     baseline = random.random(users)
     other, owners = baseline * random.uniform(0.5, 2, users), np.repeat(np.arange(users), 4)
     bootstrap = Bootstrap(owners)
-    found = measure(*(bootstrap.ratio(owners, each[owners], np.ones(len(owners))) for each in (other, baseline)))
+    found = Level.over(1).measure(
+        *(bootstrap.ratio(owners, each[owners], np.ones(len(owners))) for each in (other, baseline))
+    )
 
     def lift(above, below, axis):
         return above.mean(axis) / below.mean(axis) - 1
@@ -64,12 +78,9 @@ def test_replay_and_snips_find_the_true_value_on_a_uniform_and_on_a_biased_log(l
     random, size = np.random.default_rng(0), 100_000
     policy, rates, logging = np.array([0.1, 0.3, 0.6]), np.array([0.1, 0.5, 0.9]), np.array(logging)
     items, users = random.choice(3, size, p=logging), np.arange(size) % 100
-    metric, counterfactual = (
-        1.0 * (random.random(size) < rates[items]),
-        Counterfactual(users, policy[items], logging[items]),
-    )
+    counterfactual = counterfactual_of(users, policy[items], logging[items], 1.0 * (random.random(size) < rates[items]))
     for estimator in counterfactual.replay, counterfactual.snips:
-        assert estimator(metric, Bootstrap(users))[0] == approx(policy @ rates, abs=0.012)
+        assert estimator("m", Bootstrap(users))[0] == approx(policy @ rates, abs=0.012)
     evidence = counterfactual.evidence()
     assert (evidence.replayed, evidence.ess) == approx(
         (size * logging.min(), size / sum(policy**2 / logging)), rel=0.03
@@ -86,11 +97,10 @@ def test_replay_and_snips_find_the_true_value_on_a_uniform_and_on_a_biased_log(l
     ],
 )
 def test_a_deterministic_logger_or_one_huge_weight_gives_a_reason(probabilities, propensities, words):
+    users = np.arange(len(probabilities))
     assert (
         words
-        in Counterfactual(np.arange(len(probabilities)), np.array(probabilities), np.array(propensities))
-        .evidence()
-        .reason
+        in counterfactual_of(users, np.array(probabilities), np.array(propensities), 0.0 * users).evidence().reason
     )
 
 
@@ -102,7 +112,7 @@ def test_thirteen_equal_models_seldom_give_a_winner_and_a_better_one_is_named():
         hits = {name: 1.0 * (random.random(200) < rates.get(name, 0.4)) for name in labels}
         draws = {name: bootstrap.ratio(users, each, np.ones(200)) for name, each in hits.items()}
         found = {name: {"m": {"precision_at_1": each}} for name, each in draws.items()}
-        return verdict("m", "precision_at_1", found, labels).winner
+        return verdict("m", "precision_at_1", found, labels, Level.over(13)).winner
 
     assert sum(winner() is not None for _ in range(100)) <= 5
     assert winner(c=0.65, d=0.85, e=0.1) == "d"
@@ -111,7 +121,7 @@ def test_thirteen_equal_models_seldom_give_a_winner_and_a_better_one_is_named():
 def test_the_matrix_is_scikit_learns_of_the_same_features_in_another_order():
     context, items = {"size": 2.0, "device": "tv"}, {"a": {"size": 7.0, "genre": "jazz"}, "b": {"size": 0.0}}
     hashed = {item: hash_candidate(item, features) for item, features in items.items()}
-    vocabulary = Vocabulary(objects([hash_features(context) + each for each in hashed.values()]))
+    vocabulary = Vocabulary(objects([hash_features(context) + each for each in hashed.values()]), np.full(2, -1))
     candidate_sets = [
         hash_features(context) + hashed["a"] + hashed["b"],
         hashed["a"] + hash_candidate("new", {"x": "y"}),

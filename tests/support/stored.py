@@ -60,9 +60,13 @@ def restore(path, seed=0):
     return simulation, stored
 
 
+def sample_events():
+    events = PlantedWorld(impressions=200, users=12, items=8, candidates=3, days=1).events()
+    return sorted(events, key=lambda event: event["time"])
+
+
 def main():
-    events = list(PlantedWorld(impressions=200, users=12, items=8, candidates=3, days=1).events())
-    events.sort(key=lambda event: event["time"])
+    events = sample_events()
     simulation, half = Simulation(plan_of(SETTINGS), seed=0), len(events) // 2
     feed(simulation, events[:half], events[half]["time"])
     topics = {}

@@ -7,7 +7,7 @@ from collections import defaultdict
 from longplay.agents.offsets import GroupOffsets
 from longplay.agents.transport import Transport, raise_alert, resume_from
 from longplay.config.plan import Plan
-from longplay.monitor.input_alerts import registry_down, short_of_replicas
+from longplay.monitor.input_alerts import registry_down, short_of_replicas, unread_path
 from longplay.schemas.packed import Source
 from longplay.schemas.packing import pack
 from longplay.schemas.records import Fetch, Form, Record
@@ -32,6 +32,7 @@ class IntakeAgent:
         self._settings, self._topics = plan.settings, Topics(plan)
         self._metadata, self._transport = metadata, transport
         decoder = decoder_of(plan)
+        self._unread = decoder.unread if isinstance(decoder, RecordReader) else []
         self._schemas = None
         if isinstance(decoder, RecordReader) and plan.settings.intake.registry_url:
             decoder.load_format()
@@ -71,13 +72,20 @@ class IntakeAgent:
 
             sent = await self._transport.scatter(self._topics.events, await self._transport.compute(packed))
             self._broker_now_ms, partition.next_offset = min(each.stamp_ms for each in sent), fetch.end
+            if messages := [message for each in self._unread for message in each.take_messages()]:
+                alert = unread_path(source, " ".join(messages), self._broker_now_ms)
+                await raise_alert(self._transport, self._topics.public["alerts"], alert)
         await self._offsets.commit_if_due(fetch)
 
     async def finish(self) -> None:
         await self._offsets.commit_all()
 
     def standing(self) -> dict[AlertKind, bool]:
-        return {"short_of_replicas": bool(self._short_of_replicas), "registry_down": bool(self._waiting_for_schemas)}
+        return {
+            "short_of_replicas": bool(self._short_of_replicas),
+            "registry_down": bool(self._waiting_for_schemas),
+            "unread_path": any(each.standing for each in self._unread),
+        }
 
     async def _has_schemas(self, source: Source, records: list[Record]) -> bool:
         """Fetches those that are new. Until the registry answers, the partition waits, and so does its watermark."""

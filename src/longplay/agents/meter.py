@@ -46,6 +46,7 @@ class Meter:
         self.shards: dict[int, ShardGauges] = {}
         """The shards of the join that this worker has."""
         self.standing: dict[AlertKind, bool] = {}
+        self.users_unchecked = False
         self.summary = b""
         self._public, self._window_ms = topics.public, plan.settings.join.window
         self._positions: dict[tuple[str, int], int] = {}
@@ -83,6 +84,7 @@ class Meter:
             self.standing, watermark_ms = agent.standing(), agent.time_ms()
         elif isinstance(agent, LearnAgent) and agent.recovered:
             self.standing, watermark_ms = agent.processor.standing(), agent.time_ms() + self._window_ms
+            self.users_unchecked = agent.processor.users_unchecked
         self.watermark_ms = watermark_ms if watermark_ms >= 0 else None
 
     def published(self, topic: str, records: Keyed) -> None:

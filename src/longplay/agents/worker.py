@@ -17,7 +17,7 @@ from longplay.agents.running import RunningAgent
 from longplay.config.plan import Plan
 from longplay.monitor.logs import start_logging
 from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError, suggest
-from longplay.serving.http.probes import serve_health
+from longplay.serving.http.probes import USERS_UNCHECKED, serve_health
 from longplay.state.disk_buffer import move_old_buffer
 from longplay.state.rocksdb import DamagedFolder
 from longplay.streams.backfill_checks import is_unfinished
@@ -115,7 +115,8 @@ class _Worker:
 
     def _standing(self) -> list[str]:
         meters = [each.meter for each in self._running if each.meter.active]
-        return [kind for meter in meters for kind, stands in meter.standing.items() if stands]
+        kinds = [kind for meter in meters for kind, stands in meter.standing.items() if stands]
+        return [*kinds, USERS_UNCHECKED] if any(meter.users_unchecked for meter in meters) else [*kinds]
 
     def _not_ready(self) -> str | None:
         if self._backfilling:

@@ -13,7 +13,7 @@ from rich.progress import Progress
 from rich.table import Table
 
 from longplay.cli.goal_tables import goal_tables, segment_tables, slate_table
-from longplay.cli.leaderboard import leaderboard
+from longplay.cli.leaderboard import check_notes, leaderboard
 from longplay.cli.rollout_tables import rollout_tables
 from longplay.cli.text import printable
 from longplay.schemas.summary import Summary
@@ -60,6 +60,7 @@ def show_summary(summary: Summary, json: bool) -> None:
         segment_tables(summary.segments, summary.goal, width),
         leaderboard(summary, width),
         slate_table(summary.slates, width) if summary.slates else (),
+        check_notes(summary, width),
     ):
         console.print(line, soft_wrap=True)
     console.print(_counts(summary))

@@ -7,9 +7,13 @@ from rich.text import Text
 from longplay.cli.text import Row, decimals, number, paragraph, printable, table
 from longplay.schemas.goal import Goal, Segments, Slates
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.goal import GoalSettings, best_first, blend_text, interval, lift_text, percent
+from longplay.shadow.goal import GoalSettings, best_first, blend_text, interval, lift_interval, lift_text, percent
 
 _COLOURS = {"ship": "bold green", "wait": "yellow", "reject": "bold red"}
+_ONE_SLOT = (
+    "Verdicts are about whole slates. The figure for one slot alone credits a good item in every slot that it could"
+    " have filled, and decides nothing."
+)
 
 
 def goal_tables(goal: Goal, width: int) -> Iterator[Text]:
@@ -54,8 +58,8 @@ def segment_tables(segments: Segments, goal: Goal | None, width: int) -> Iterato
         ]
         rows: list[Row] = [(f"by {printable(feature)}", "policy", "metric", "value", "lift", "interval", "n")]
         for value, policy, metric, each in found:
-            lift, lower, upper = (lift_text(x, each.reference) for x in (each.lift, each.lower, each.upper))
-            bounds = "-" if each.lower is None else f"{lower} to {upper}"
+            lift = lift_text(each.lift, each.reference)
+            bounds = lift_interval(each.lower, each.upper, each.reference)
             snips = number(each.snips, f".{decimals(each.snips or 0, 3)}f")
             rows.append((printable(value), policy, metric, snips, lift, bounds, f"{each.n:,}"))
         if found:
@@ -65,15 +69,21 @@ def segment_tables(segments: Segments, goal: Goal | None, width: int) -> Iterato
 
 
 def slate_table(slates: Slates, width: int) -> Iterator[Text]:
-    rows: list[Row] = [("whole slates", "metric", "SNIPS", "logged", "lowest ESS", "")]
+    rows: list[Row] = [("whole slates", "metric", "SNIPS", "logged", "ESS", "one slot alone", "")]
     for metric, logged in slates.logged.items():
         for policy, by_metric in slates.policies.items():
             if (each := by_metric.get(metric)) is None:
                 continue  # its agent has yet to be restarted with this metric
-            figures = number(each.snips, ".3g"), number(logged, ".3g"), f"{int(each.ess):,}"
+            figures = (
+                number(each.snips, ".3g"),
+                number(logged, ".3g"),
+                f"{int(each.ess):,}",
+                number(each.per_slot, ".3g"),
+            )
             rows.append((policy, metric, *figures, Text("unreliable" if each.reason else "", "yellow")))
     if slates.n:
         yield from table(rows, width)
+        yield from paragraph(_ONE_SLOT, width)
     if slates.incomplete:
         yield from paragraph(
             f"{slates.incomplete:,} decisions are not counted as slates. Each slot needs a propensity, candidates and a"

@@ -6,10 +6,11 @@ from rich.text import Text
 
 from longplay.cli.text import Row, decimals, number, paragraph, printable, table
 from longplay.schemas.summary import LOGGED, Estimate, Observed, Summary
-from longplay.shadow.answer import answer, comparison, ranking
-from longplay.shadow.goal import lift_text
+from longplay.shadow.answer import CHECK_TITLES, answer, comparison, ranking
+from longplay.shadow.goal import lift_interval, lift_text
 
 _COLOURS = {"better": "bold green", "worse": "bold red", "undecided": "", "unreliable": "yellow"}
+_EXPLAINED = "passed", "not_run"
 _TRY_A_STUDY = "`longplay study LOG` needs no propensities. It finds which reward trains the best model on a log."
 
 
@@ -25,6 +26,7 @@ def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
             yield from paragraph(answer(summary, metric), width, "bold")
             if reliable := [(policy, each) for policy, each in ranked if not each.reason]:
                 yield from table(_verdicts(summary, metric, reliable), width)
+                yield from _held_back(summary, metric, [policy for policy, _ in reliable[1:]], width)
             if unreliable := [(policy, each) for policy, each in ranked if each.n and each.reason]:
                 yield from _unreliable(metric, unreliable, width)
         if summary.replay:
@@ -47,9 +49,28 @@ def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]])
     yield metric, "SNIPS", "interval", "lift", "interval", "verdict", "ESS"
     for (policy, each), lift in zip(ranked, lifts, strict=True):
         values = number(each.snips, form), _interval(each, form)
-        gains = lift_text(lift.lift, logged), f"{lift_text(lift.lower, logged)} to {lift_text(lift.upper, logged)}"
+        gains = lift_text(lift.lift, lift.reference), lift_interval(lift.lower, lift.upper, lift.reference)
         yield policy, *values, *gains, Text(lift.verdict, _COLOURS[lift.verdict]), _brief(int(each.ess or 0))
     yield Text("(logged)", "dim"), Text(number(logged, form), "dim"), *[""] * 5
+
+
+def _held_back(summary: Summary, metric: str, policies: list[str], width: int) -> Iterator[Text]:
+    for policy in policies:
+        if (found := comparison(summary, policy, LOGGED, metric)) and found.reason:
+            yield from paragraph(f"{policy}: {found.reason}", width, _COLOURS["unreliable"])
+
+
+def check_notes(summary: Summary, width: int) -> Iterator[Text]:
+    """What is known of the verdicts' assumptions, if there are verdicts. A failed check has given its reason above."""
+    if not summary.judged_share:
+        return
+    notes = [
+        f"{CHECK_TITLES[name]}: {check.state.replace('_', ' ')}."
+        + f" {check.message}" * (check.state in _EXPLAINED and bool(check.message))
+        for name, check in summary.checks.items()
+    ]
+    if notes:
+        yield from paragraph(f"Checks. {' '.join(notes)}", width)
 
 
 def _unreliable(metric: str, unreliable: list[tuple[str, Estimate]], width: int) -> Iterator[Text]:

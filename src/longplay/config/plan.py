@@ -119,6 +119,12 @@ class Plan:
         drawn = self.settings.log.candidates
         return self.settings.shadow.min_propensity or (1 / drawn if isinstance(drawn, int) else None)
 
+    @property
+    def has_users(self) -> bool:
+        """False for a table with no column of users, in which each row is a stranger."""
+        log = self.settings.log
+        return log.played is None or log.user is not None
+
     def learn_definitions(self, agent: str) -> Definitions:
         """Returns the definitions of an agent's policies, and of all that their rewards and metrics depend on."""
         policies = {name: self.policies[name] for name in self.learners[agent]}

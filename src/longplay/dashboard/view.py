@@ -15,7 +15,7 @@ from longplay.schemas.results import DRIFTS, AlertKind
 from longplay.schemas.rollout import Rollout
 from longplay.schemas.summary import LOGGED, Comparison, Replayed, Summary
 from longplay.schemas.times import Duration
-from longplay.shadow.answer import answer, mirrored, ranking
+from longplay.shadow.answer import CHECK_TITLES, answer, mirrored, ranking
 from longplay.shadow.cells import MAX_TABLES
 from longplay.shadow.estimators import MIN_ESS
 from longplay.shadow.goal import best_first, blend_text
@@ -68,6 +68,7 @@ def view_json(dashboard: Dashboard, present: ServerStatus | None = None, backtes
         "least_ess": MIN_ESS,
         "most_cell_tables": MAX_TABLES,
         "drifts": DRIFTS,
+        "check_titles": CHECK_TITLES,
         "half_life": str(plan.settings.moments.half_life),
         "policies": {name: _learns(policy) for name, policy in plan.policies.items()},
         "groupings": [_grouping(plan, name, contents.groups.get(name)) for name in plan.groupings],

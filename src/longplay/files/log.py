@@ -125,8 +125,9 @@ def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterat
                 raise SettingsError(filter_needed(plan.settings.intake.unfiltered[0], str(file.path)))
             else:
                 events.read(file)
-        if isinstance(decoder, RecordReader):
-            decoder.check_settings()
+        for unread in decoder.unread if isinstance(decoder, RecordReader) else ():
+            unread.end_files()
+            records.warnings += unread.take_messages()
         if tables:
             read_impressions(tables, settings, records, now_ms + window_ms)
         else:

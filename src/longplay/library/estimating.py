@@ -9,8 +9,10 @@ from msgspec import structs
 from longplay.library.arguments import Column, check_rows, numbers
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MIN_PROPENSITY, RULES
-from longplay.shadow.values import WeightedBatch
-from longplay.shadow.verdicts import Verdicts
+from longplay.shadow.evidence import ShadowEvidence
+from longplay.shadow.judge import Alphas, Judge
+from longplay.shadow.observations import Observations
+from longplay.shadow.propensities import LoggedPropensities, rounding_of
 
 _FIELDS = "n", "snips", "ips", "control_variate", "ess", "mean_weight", "se", "lower", "upper", "reason"
 
@@ -35,11 +37,16 @@ def estimate(
     earned = numbers("metric", metric, 0, 1, "Each must be from 0 to 1, which the intervals rely on.")
     logged = numbers("propensity", propensity, MIN_PROPENSITY, 1, RULES["propensity"])
     probabilities = numbers("chance", chance, 0, 1, "Each must be from 0 to 1.")
-    verdicts, rows = Verdicts.empty(["policy"], ["metric"]), np.arange(len(earned) + 1)
-    if len(earned):
-        verdicts.add(WeightedBatch.of([probabilities], rows, np.zeros(len(earned), np.int64), logged, earned[None]))
-    [[value]], [lift] = verdicts.values.estimates(alpha, "There are no rows."), verdicts.comparisons(alpha)
+    evidence = ShadowEvidence.empty(["policy"], ["metric"])
+    rows = Observations.of_weights((probabilities / logged)[:, None], earned[:, None].copy(), pairs=1)
+    rows.rounding = rounding_of(logged, np.zeros(len(logged), np.int64))
+    evidence.add(rows)
+    evidence.propensities = LoggedPropensities(lowest=float(logged.min(initial=1)), is_uniform=False)
+    judge = Judge(evidence, None, Alphas(value=alpha, goal=alpha, other=alpha), None)
+    value = judge.estimates["policy"]["metric"]
+    [lift] = judge.comparisons()
     return {field: structs.asdict(value)[field] for field in _FIELDS} | {
+        "reason": (value.reason or lift.reason) if value.n else "There are no rows.",
         "lift": lift.lift,
         "lift_lower": lift.lower,
         "lift_upper": lift.upper,

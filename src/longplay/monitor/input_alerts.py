@@ -150,3 +150,8 @@ def short_of_replicas(source: Source, in_sync: int, needed: int, time_ms: int) -
 def registry_down(problem: str, time_ms: int) -> Alert:
     message = f"{problem} Records with a new schema wait for it, so no impression closes. Nothing is lost."
     return Alert(f"registry_down/{time_ms}", rfc3339(time_ms), "registry_down", "critical", message)
+
+
+def unread_path(source: Source, message: str, time_ms: int) -> Alert:
+    id = f"unread_path/{source.topic}/{source.partition}/{time_ms}"
+    return Alert(id, rfc3339(time_ms), "unread_path", "warning", message)

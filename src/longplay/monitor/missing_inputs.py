@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from longplay.config.plan import Plan
+from longplay.monitor.absence import Absence
 from longplay.monitor.input_alerts import RecentShare
 from longplay.schemas.columns import Array, Ints
 from longplay.schemas.errors import suggest
@@ -24,7 +25,7 @@ _PATIENCE: dict[AlertKind, int] = {
     "missing_segment": 1000,
     "missing_names": 1000,
 }
-"""How many examples may come without something before that raises an alert. A goal may be rare."""
+"""How many examples in a row may come without something before that raises an alert. A goal may be rare."""
 
 
 class _Expected(NamedTuple):
@@ -34,6 +35,8 @@ class _Expected(NamedTuple):
     subject: str
     seen: Callable[[Examples], Array]
     message: str
+    is_needed: bool = True
+    """If not, it is missed only once it has come."""
 
     @property
     def key(self) -> str:
@@ -74,21 +77,25 @@ class MissingInputs(Struct):
     rewards: list[str] = []
     scores: dict[str, MissingScores] = {}
     """By policy."""
-    unseen: dict[str, int | None] = {}
-    """For each `_Expected`, by its key, how many examples have come without it. None once one has had it."""
+    absences: dict[str, Absence] = {}
+    """For each `_Expected`, by its key."""
+    optional: list[str] = []
+    """The keys of those that are missed only once they have come."""
 
     def follow(self, plan: Plan, agent: str) -> None:
         """Keep what the settings still name."""
         self.rewards = [name for name in self.rewards if name in plan.rewards_used(agent)]
         ranking = [name for name in plan.learners[agent] if plan.policies[name].rule.scores]
         self.scores = {name: self.scores.get(name) or MissingScores() for name in ranking}
-        self.unseen = {each.key: self.unseen.get(each.key, 0) for each in _expected(plan, agent)}
+        self.absences = {each.key: self.absences.get(each.key) or Absence() for each in _expected(plan, agent)}
+        self.optional = [each.key for each in _expected(plan, agent) if not each.is_needed]
 
     def standing(self) -> dict[AlertKind, bool]:
         scores = any(each.share.standing for each in self.scores.values())
         found: dict[AlertKind, bool] = {"missing_reward": bool(self.rewards), "missing_scores": scores}
+        missed = {key: each for key, each in self.absences.items() if each.seen or key not in self.optional}
         for kind, patience in _PATIENCE.items():
-            found[kind] = any(key.startswith(kind) and (count or 0) >= patience for key, count in self.unseen.items())
+            found[kind] = any(key.startswith(kind) and each.is_too_long(patience) for key, each in missed.items())
         return found
 
     def observe(self, plan: Plan, agent: str, examples: Examples, candidates: Ints) -> list[Alert]:
@@ -102,19 +109,17 @@ class MissingInputs(Struct):
             scores = examples.scores[np.flatnonzero(examples.evaluable & (candidates > 1))].tolist()
             if message := missing.observe(policy, plan.policies[policy].rule.scores or "", scores, time_ms):
                 alerts.append(_alert("missing_scores", policy, time_ms, message))
-        for expected in _expected(plan, agent) if any(count is not None for count in self.unseen.values()) else ():
+        for expected in _expected(plan, agent):
             alerts += self._watch(expected, examples)
         return alerts
 
     def _watch(self, expected: _Expected, examples: Examples) -> Iterator[Alert]:
-        count = self.unseen[expected.key]
-        if count is None:
-            return
-        seen, last = np.flatnonzero(expected.seen(examples)), _PATIENCE[expected.kind] - count - 1
-        self.unseen[expected.key] = None if len(seen) else count + len(examples)
-        if 0 <= last < (seen[0] if len(seen) else len(examples)):
-            message = f"None of the first {_PATIENCE[expected.kind]:,} impressions {expected.message}"
-            yield _alert(expected.kind, expected.subject, int(examples.time_ms[last]), message)
+        for row, absence in self.absences[expected.key].add_many(expected.seen(examples), _PATIENCE[expected.kind]):
+            if absence.seen or expected.is_needed:
+                message = (
+                    f"None of the {'last' if absence.seen else 'first'} {absence.run:,} impressions {expected.message}"
+                )
+                yield _alert(expected.kind, expected.subject, int(examples.time_ms[row]), message)
 
 
 def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
@@ -129,16 +134,17 @@ def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
         return
     for metric in plan.settings.goal.limits if plan.settings.goal else ():
         message = (
-            f"has earned any {metric}, which [goal] names, so no policy can be judged. Check [rewards.{metric}], and"
+            f"has earned any {metric}, which [goal] names, so they judge no policy. Check [rewards.{metric}], and"
             " that the stream ends carry its signal under that name. If it is just very rare, wait."
         )
         yield _Expected("missing_goal", metric, partial(_has_reward, metric), message)
-    if plan.settings.goal:
+    if plan.settings.goal or plan.policies:
         message = (
-            'has a propensity and candidates, so no policy can be judged on the goal, and blend = "auto" keeps its'
-            " first weights. Log both. Without them, `longplay study` can still tune a blend."
+            'has a propensity and candidates, so they judge no policy, and tune no blend = "auto". Log both, and check'
+            " that no schema has renamed them. Without them, `longplay study` can still tune a blend."
         )
-        yield _Expected("missing_propensities", "goal", lambda examples: examples.propensity > 0, message)
+        is_needed = plan.settings.goal is not None
+        yield _Expected("missing_propensities", "goal", lambda examples: examples.propensity > 0, message, is_needed)
     for name in plan.segments:
         message = (
             f'has "{name}" in its context, which [shadow] segments names. Check the name: a column of [log] users is'
@@ -148,11 +154,12 @@ def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
 
 
 def _has_reward(name: str, examples: Examples) -> Array:
-    return examples.rewards.get(name, np.empty(0)) > 0
+    return examples.rewards.get(name, np.zeros(len(examples))) > 0
 
 
 def _has_segment(name: str, examples: Examples) -> Array:
-    return np.array([label not in ("", NONE) for label in examples.segments.get(name, ())])
+    labels = examples.segments.get(name)
+    return np.zeros(len(examples), bool) if labels is None else np.asarray((labels != "") & (labels != NONE))
 
 
 def _waits_for(reward: str, agent: str) -> str:

@@ -14,7 +14,7 @@ class RelativeLift(Struct):
     lower: float | None
     upper: float | None
     recent: float | None = None
-    """The same over about the last week. It has no interval, and decides nothing."""
+    """The same over about the last week. A policy that fails there is not shipped."""
 
 
 class TriedBlend(Struct):
@@ -35,7 +35,7 @@ class Tuning(Struct):
 
 
 class PolicyVerdict(Struct, kw_only=True):
-    """Whether a policy meets the goal. That is about its average over the `n` impressions since it was added."""
+    """Whether a policy meets the goal. That is about its average over the `n` decisions since it was added."""
 
     verdict: GoalVerdict
     blend: dict[str, float]
@@ -44,9 +44,11 @@ class PolicyVerdict(Struct, kw_only=True):
     """On the goal's metric and on each guardrail."""
     n: int
     reason: str | None = None
-    """Why the lifts cannot be relied on, if they cannot."""
+    """Why the lifts cannot be relied on, or why a check holds back what they say."""
+    held: bool = False
+    """Whether it is the latter."""
     more_impressions: int | None = None
-    """For `wait`: about how many more would decide, if the estimates stayed as they are. Null if no number would."""
+    """For `wait`: about how many more of the log's would decide, if the estimates stayed. Null if none would."""
     tuning: Tuning | None = None
 
 
@@ -90,9 +92,10 @@ class SlateEstimate(Struct):
     n: int
     snips: float | None
     ess: float
-    """The lowest effective sample size of any slot."""
     reason: str | None
     """Why there is no estimate or, if `snips` has a value, why that is unreliable."""
+    per_slot: float | None = None
+    """What one slot would have earned if the policy had chosen that slot alone. It says nothing of a whole slate."""
 
 
 class Slates(Struct):

@@ -1,7 +1,7 @@
 """The one place where a record of an earlier format becomes a present one.
 
-A migration gets the record as plain MessagePack values, under their stored names. A type that needs one has a
-`stored_as`. Any other is read as it is, so a field that is added with a default needs no migration.
+A migration gets the record as plain MessagePack values, under their stored names, and a way to read its arrays. A type
+that needs one has a `stored_as`. Any other is read as it is, so a field that is added with a default needs none.
 """
 
 import json
@@ -10,11 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+import numpy as np
 
-FORMAT = 2
+from longplay.schemas.columns import Floats
+from longplay.schemas.evidence_migration import Fields, ReadArray, evidence_of_format_3
+
+FORMAT = 3
 """Covers packed records, checkpoints, snapshots, and the hashes of features and ids inside them."""
-
-Fields = dict[str, Any]
 
 
 def metric_model(metric: str) -> str:
@@ -93,20 +95,40 @@ def _with_new_columns(columns: Fields) -> Fields:
     return columns | {"decision": zeros, "position": minus_ones, "dropped_candidates": zeros}
 
 
-_MIGRATIONS: dict[tuple[int, str], Callable[[Fields], Fields]] = {
-    (1, "manifest"): lambda fields: fields | {"positions": [fields["position"]]},
-    (1, "match checkpoint"): _match_checkpoint,
-    (1, "reward checkpoint"): _reward_checkpoint,
-    (1, "learn checkpoint"): _learn_checkpoint,
-    (1, "snapshot"): _snapshot,
-    (1, "events"): lambda fields: fields | {"impressions": _with_new_columns(fields["impressions"])},
-    (1, "examples"): _with_new_columns,
+def _with_whole_decisions(fields: Fields, read: ReadArray) -> Fields:
+    """Evidence was of single slots, and what was missing had been looked for only until it first came."""
+    missing = fields.get("missing", {})
+    unseen = missing.get("unseen", {})
+    absences = {key: {"seen": 1} if count is None else {"run": count} for key, count in unseen.items()}
+    return fields | {
+        "judge": evidence_of_format_3(fields["judge"], read),
+        "missing": missing | {"absences": absences},
+    }
+
+
+_MIGRATIONS: dict[tuple[int, str], Callable[[Fields, ReadArray], Fields]] = {
+    (1, "manifest"): lambda fields, _: fields | {"positions": [fields["position"]]},
+    (1, "match checkpoint"): lambda fields, _: _match_checkpoint(fields),
+    (1, "reward checkpoint"): lambda fields, _: _reward_checkpoint(fields),
+    (1, "learn checkpoint"): lambda fields, _: _learn_checkpoint(fields),
+    (1, "snapshot"): lambda fields, _: _snapshot(fields),
+    (1, "events"): lambda fields, _: fields | {"impressions": _with_new_columns(fields["impressions"])},
+    (1, "examples"): lambda fields, _: _with_new_columns(fields),
+    (2, "learn checkpoint"): _with_whole_decisions,
 }
 """By the format that each starts from, and the type's `stored_as`. Each gives the next format."""
 
 
-def migrated(data: bytes | bytearray, kind: type[Any], version: int) -> bytes | bytearray:
+def migrated(
+    data: bytes | bytearray, kind: type[Any], version: int, fetch: Callable[[Any], bytearray]
+) -> bytes | bytearray:
+    """`fetch` gives the bytes of an array, which may be stored elsewhere."""
+
+    def read(stored: Any) -> Floats:
+        dtype, shape, content = stored
+        return np.frombuffer(fetch(content), dtype).reshape(shape)
+
     for step in range(version, FORMAT):
         if migrate := _MIGRATIONS.get((step, getattr(kind, "stored_as", ""))):
-            data = msgspec.msgpack.encode(migrate(msgspec.msgpack.decode(data)))
+            data = msgspec.msgpack.encode(migrate(msgspec.msgpack.decode(data), read))
     return data

@@ -244,7 +244,9 @@ class Examples(Struct):
     assignments: Objects | None = None
     """The `Assignment` of each in JSON, or b"". None if no example here is part of a rollout."""
     user_hashes: Ints | None = None
-    """Only beside `assignments`."""
+    """Release 0.2 wrote them only beside `assignments`."""
+    limited: Array | None = None
+    """Whether each one's account has had its share of the evidence, so that it judges nothing. None if none has."""
     restore_point: int | None = None
     """In a record with no rows: each learner is to write its part of this restore point here."""
     named: Objects | None = None
@@ -262,6 +264,10 @@ class Examples(Struct):
     def evaluable(self) -> Array:
         """Which have a propensity and all their candidates."""
         return np.asarray((self.propensity > 0) & (self.dropped_candidates == 0))
+
+    @property
+    def counted(self) -> Array:
+        return np.ones(len(self), bool) if self.limited is None else ~self.limited
 
     def candidates(self, kept: Ints) -> Ints:
         """How many candidates each had, given how many its features hold."""

@@ -109,4 +109,4 @@ def decode(
             return dictionary_decoded(*content)
         return objects(content) if dtype == "O" else np.frombuffer(fetch(content), dtype).reshape(shape)
 
-    return msgspec.msgpack.decode(migrated(data, kind, version), type=kind, dec_hook=array)
+    return msgspec.msgpack.decode(migrated(data, kind, version, fetch), type=kind, dec_hook=array)

@@ -48,6 +48,12 @@ AlertKind = Literal[
     "features_differ",
     "unknown_keys",
     "reused_ids",
+    "repeated_draws",
+    "lost_rows",
+    "missing_slots",
+    "dominant_account",
+    "stale_verdict",
+    "unread_path",
 ]
 DRIFTS = "value_drift", "stream_rate_drift", "listen_time_drift", "groups_moved"
 

@@ -12,6 +12,9 @@ LOGGED = "logged"
 """What a comparison is `against` when that is the policy that made the log."""
 
 Verdict = Literal["better", "worse", "undecided", "unreliable"]
+CheckName = Literal["fresh_draws", "whole_log", "no_account_decides", "still_true"]
+CheckState = Literal["passed", "not_run", "in_doubt", "failed"]
+"""From the best to the worst."""
 
 
 class Estimate(Struct, kw_only=True):
@@ -41,10 +44,10 @@ class Logged(Struct):
 
 
 class Comparison(Struct):
-    """How much more `policy` earns than `against`, on the `n` impressions that both were evaluated on.
+    """How much more `policy` earns than `against`, on the `n` decisions that both were evaluated on.
 
     Two policies are compared once, the later one in the settings against the earlier. The cause of
-    an `unreliable` verdict is the `reason` of one of their estimates.
+    an `unreliable` verdict is its own `reason`, or else that of one of their estimates.
     """
 
     policy: str
@@ -55,6 +58,17 @@ class Comparison(Struct):
     lower: float | None
     upper: float | None
     verdict: Verdict
+    reference: float | None = None
+    """What `against` earned on the same decisions. A relative lift is a share of this."""
+    reason: str | None = None
+    """Why a check holds back what the interval says."""
+
+
+class Check(Struct):
+    """Whether one of the things that a verdict assumes is so."""
+
+    state: CheckState
+    message: str | None = None
 
 
 class Observed(Struct):
@@ -97,15 +111,16 @@ class Summary(Counts, kw_only=True):
     judged_share: float | None = None
     """The share of the closed impressions that have a propensity and candidates, and are in `[shadow] sample`."""
     alpha: float = 0.05
-    """Bounds the probability that any comparison is ever wrong, and likewise that any policy's interval is."""
+    """Bounds the probability that any of the goal's intervals ever misses, and likewise any other lift's or value's."""
     goal: Goal | None = None
     """Null if the settings have no `[goal]`."""
     means: dict[str, Logged] = {}
     """By metric, what really happened on all impressions, with or without a propensity."""
     logged: dict[str, Logged]
-    """The same on the impressions that can be evaluated."""
+    """The same on the decisions that the estimates rest on."""
     policies: dict[str, dict[str, Estimate]]
     comparisons: list[Comparison] = []
+    checks: dict[CheckName, Check] = {}
     served: dict[str, dict[str, Observed]] = {}
     """By the name in the impressions, which is any text, and by metric."""
     replay: dict[str, dict[str, Replayed]] = {}

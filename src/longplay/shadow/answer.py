@@ -1,8 +1,17 @@
 """A summary in words: which policy leads, by how much, and how sure that is."""
 
-from longplay.schemas.summary import LOGGED, Comparison, Estimate, Summary, Verdict
-from longplay.shadow.goal import lift_text
+from msgspec import structs
 
+from longplay.schemas.summary import LOGGED, CheckName, Comparison, Estimate, Summary, Verdict
+from longplay.shadow.estimators import rounded
+from longplay.shadow.goal import lift_interval, lift_text
+
+CHECK_TITLES: dict[CheckName, str] = {
+    "fresh_draws": "Each draw is fresh",
+    "whole_log": "The log is whole",
+    "no_account_decides": "No account decides",
+    "still_true": "It is still true",
+}
 _OPPOSITE: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}
 
 
@@ -26,14 +35,17 @@ def mirrored(found: Comparison) -> Comparison:
     """The same comparison, the other way round."""
     lift, lower, upper = (None if value is None else 0 - value for value in (found.lift, found.upper, found.lower))
     verdict = _OPPOSITE.get(found.verdict, found.verdict)
-    return Comparison(found.against, found.policy, found.metric, found.n, lift, lower, upper, verdict)
-
-
-def reference(summary: Summary, found: Comparison) -> float | None:
-    """The value that a lift is measured from."""
-    if found.against == LOGGED:
-        return summary.logged[found.metric].mean if found.metric in summary.logged else None
-    return summary.policies[found.against][found.metric].snips
+    reference = None if found.reference is None else rounded(found.reference + (found.lift or 0))
+    return structs.replace(
+        found,
+        policy=found.against,
+        against=found.policy,
+        lift=lift,
+        lower=lower,
+        upper=upper,
+        verdict=verdict,
+        reference=reference,
+    )
 
 
 def answer(summary: Summary, metric: str) -> str:
@@ -49,6 +61,8 @@ def answer(summary: Summary, metric: str) -> str:
     if best.reason:
         return f"No estimate of {metric} is reliable. {best.reason}"
     sentences = [f"{_against_logged(summary, leader, best.snips, metric)}{_losses(summary, leader, metric)}."]
+    if (found := comparison(summary, leader, LOGGED, metric)) and found.reason:
+        sentences.append(found.reason)
     if rivals := [policy for policy, estimate in ranked[1:] if not estimate.reason]:
         sentences.append(_against_rivals(summary, leader, rivals, metric))
     if left_out := [policy for policy, estimate in ranked if estimate.reason]:
@@ -69,6 +83,8 @@ def _against_logged(summary: Summary, leader: str, value: float, metric: str) ->
         return f"{leads}, and beats the logged policy by {_margin(summary, found)}"
     if found.verdict == "worse":
         return f"{leads}, but is worse than the logged policy: {_margin(summary, found)}"
+    if found.reason:
+        return f"{leads}, but its lift of {lift_text(found.lift, found.reference)} over the logged policy is in doubt"
     return f"{leads}, but cannot be told from the logged policy: {_margin(summary, found)}"
 
 
@@ -80,7 +96,7 @@ def _losses(summary: Summary, leader: str, led: str) -> str:
         if own.policy == leader and own.metric != led and own.verdict == "worse":
             worst[own.metric] = min(own, worst.get(own.metric, own), key=lambda found: found.lift or 0)
     losses = [
-        f"{metric} ({lift_text(each.lift, reference(summary, each))} against"
+        f"{metric} ({lift_text(each.lift, each.reference)} against"
         f" {'the logged policy' if each.against == LOGGED else each.against})"
         for metric, each in worst.items()
     ]
@@ -89,13 +105,14 @@ def _losses(summary: Summary, leader: str, led: str) -> str:
 
 def _against_rivals(summary: Summary, leader: str, rivals: list[str], metric: str) -> str:
     found = {rival: comparison(summary, leader, rival, metric) for rival in rivals}
-    verdicts = {rival: each.verdict if each else None for rival, each in found.items()}
+    verdicts = {rival: each and ("held" if each.reason else each.verdict) for rival, each in found.items()}
     # A policy that was added later can lead on its own events, and still lose on those that both have seen.
     doubts = [
         f"{words} {_some(named)}."
         for words, meant in (
             ("On the impressions that they share it loses to", ["worse"]),
             ("It cannot be told from", ["undecided"]),
+            ("A check holds back its comparison with", ["held"]),
             ("It is not compared directly with", [None, "unreliable"]),
         )
         if (named := [rival for rival in rivals if verdicts[rival] in meant])
@@ -109,8 +126,8 @@ def _against_rivals(summary: Summary, leader: str, rivals: list[str], metric: st
 
 
 def _margin(summary: Summary, found: Comparison) -> str:
-    lift, lower, upper = (lift_text(each, reference(summary, found)) for each in (found.lift, found.lower, found.upper))
-    return f"{lift} ({100 * (1 - summary.alpha):.10g}% sure of {lower} to {upper})"
+    bounds = lift_interval(found.lower, found.upper, found.reference)
+    return f"{lift_text(found.lift, found.reference)} ({100 * (1 - summary.alpha):.10g}% sure of {bounds})"
 
 
 def _some(names: list[str]) -> str:

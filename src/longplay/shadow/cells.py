@@ -36,7 +36,9 @@ class CellSums(Struct):
             copy_by_name(np.moveaxis(old.sums, 0, 2), np.moveaxis(self.sums, 0, 2), policies, metrics)
 
     def add(self, cells: Ints, weights: Floats, metrics: Floats) -> None:
-        add_weighted(self.sums, cell_numbers(cells, self.items), weights, metrics)
+        """Each array has a row for each impression."""
+        targets = cell_numbers(cells, self.items)
+        add_weighted(self.sums, targets, np.ascontiguousarray(weights.T), np.ascontiguousarray(metrics.T))
 
     def estimates(self, policy: int, metric: int, most: int) -> CellEstimates:
         """Returns the estimates of the `most` co-clusters with the most impressions."""

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from longplay.schemas.summary import Estimate
+from longplay.shadow.intervals import value_bounds
 from longplay.shadow.sums import Sums
 
 MIN_ESS = 100
-MAX_WEIGHT_ERROR = 0.1
+SELDOM_LOGGED = "Random exploration seldom shows a policy's whole slate. Try it on users, with `promote --share`."
 
 
 Estimator = Callable[[Sums], float | None]
@@ -54,30 +55,30 @@ ESTIMATORS: dict[str, Estimator] = {
 """By their fields in an `Estimate`."""
 
 
-def unreliable_reason(sums: Sums) -> str | None:
+def too_little_evidence(sums: Sums, of_slates: bool = False) -> str | None:
     """Why no verdict may rest on these sums. The words are few, since a summary may hold them a thousand times."""
     if not sums.ww:
-        return "The policy would never have shown any of the logged items. Let it explore, or give it a floor."
-    if sums.ess < MIN_ESS:
-        cure = "That takes more impressions." if sums.ess > sums.n / 20 else "A few low propensities decide it."
-        return f"The effective sample size is {int(sums.ess)}, and a verdict needs {MIN_ESS}. {cure}"
-    mean = sums.w / sums.n
-    error = (max(sums.ww / sums.n - mean * mean, 0) / sums.n) ** 0.5
-    if abs(mean - 1) <= max(MAX_WEIGHT_ERROR, 3 * error):
+        shown = "slates" if of_slates else "items"
+        return f"The policy would never have shown any of the logged {shown}. Let it explore, or give it a floor."
+    if sums.ess >= MIN_ESS:
         return None
-    cause = "are too low. Check how they are logged" if mean > 1 else "are too high, or the log explores too little"
-    return f"The mean weight is {mean:.3g}, not 1: the propensities {cause}."
+    cure = "That takes more impressions."
+    if sums.ess <= sums.n / 20:
+        cure = SELDOM_LOGGED if of_slates else "A few low propensities decide it."
+    return f"The effective sample size is {int(sums.ess)}, and a verdict needs {MIN_ESS}. {cure}"
 
 
-def estimate(sums: Sums, lower: float, upper: float, why_empty: str) -> Estimate:
+def estimate(sums: Sums, max_weight: float, alpha: float, reason: str | None) -> Estimate:
+    """`reason` says why there is no estimate, or why it is unreliable. `alpha` is for this interval alone."""
     if not sums.n:
-        return Estimate(n=0, reason=why_empty)
+        return Estimate(n=0, reason=reason)
     if not sums.ww:
-        return Estimate(n=int(sums.n), ess=0.0, mean_weight=0.0, reason=unreliable_reason(sums))
+        return Estimate(n=int(sums.n), ess=0.0, mean_weight=0.0, reason=reason)
+    lower, upper = value_bounds(sums, max_weight, alpha)
     values = {name: estimator(sums) for name, estimator in ESTIMATORS.items()}
     values |= {"ess": sums.ess, "mean_weight": sums.w / sums.n, "se": sums.se, "lower": lower, "upper": upper}
     shown = {name: value if name in ("snips", "ips") else rounded(value) for name, value in values.items()}
-    return Estimate(n=int(sums.n), reason=unreliable_reason(sums), **shown)
+    return Estimate(n=int(sums.n), reason=reason, **shown)
 
 
 def rounded(value: float | None) -> float | None:

@@ -1,21 +1,17 @@
-"""The verdicts on the goal, and the sentence that gives them. The service and the study share both."""
+"""The goal, and the sentence that gives its verdicts. The service and the study share both."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Self
 
 from msgspec import Meta, Struct
 
-from longplay.schemas.goal import Goal, GoalVerdict, PolicyVerdict, RelativeLift
+from longplay.schemas.goal import Goal, PolicyVerdict, RelativeLift
 from longplay.schemas.rollout import ArmComparison
 from longplay.schemas.summary import LOGGED
 
 MAX_GUARDRAILS = 8
-_MOST_TIMES_THE_TRAFFIC = 1000
 _LEAST_REFERENCE = 2e-6
 """Some estimates are rounded to six places, so less may be 0."""
-
-Progress = Callable[[str, float, int], float]
-"""How much of the needed evidence shows that a metric's relative lift is above (+1) or below (-1) a value."""
 
 
 class GoalSettings(Struct, frozen=True):
@@ -43,29 +39,6 @@ class GoalSettings(Struct, frozen=True):
     def limits(self) -> dict[str, float]:
         """The relative lift that each metric must stay above. The goal's own metric comes first."""
         return {self.metric: 0.0} | {name: -margin for name, margin in self.guardrails.items()}
-
-
-def policy_verdict(
-    goal: GoalSettings,
-    blend: dict[str, float],
-    lifts: dict[str, RelativeLift],
-    n: int,
-    reason: str | None,
-    progress: Progress,
-) -> PolicyVerdict:
-    limits = goal.limits
-    verdict: GoalVerdict = "wait"
-    if not reason and any((upper := lifts[name].upper) is not None and upper <= at for name, at in limits.items()):
-        verdict = "reject"
-    elif not reason and all((lower := lifts[name].lower) is not None and lower > at for name, at in limits.items()):
-        verdict = "ship"
-    found = PolicyVerdict(verdict=verdict, blend=blend, lifts=lifts, n=n, reason=reason)
-    if verdict == "wait" and not reason:
-        to_ship = min(progress(name, limit, 1) for name, limit in limits.items())
-        nearest = max(to_ship, *(progress(name, limit, -1) for name, limit in limits.items()))
-        if nearest > 1 / _MOST_TIMES_THE_TRAFFIC:
-            found.more_impressions = int(float(f"{n * max(1 / nearest - 1, 0.1):.2g}"))
-    return found
 
 
 def conclude(goal: GoalSettings, policies: dict[str, PolicyVerdict], alpha: float, note: str | None = None) -> Goal:
@@ -102,19 +75,25 @@ def _merit(goal: GoalSettings, found: PolicyVerdict) -> tuple[int, float]:
     """A `ship` comes first, then a `wait` whose estimates meet the goal, then any other `wait`, and last a `reject`."""
     gain, rank = found.lifts[goal.metric].relative, {"ship": 4, "wait": 1, "reject": 0}[found.verdict]
     if found.verdict == "wait":
-        rank += (not found.reason) + _is_promising(goal, found)
+        rank += _is_reliable(found) + _is_promising(goal, found)
     return rank, -2 if gain is None else gain
+
+
+def _is_reliable(found: PolicyVerdict) -> bool:
+    return found.held or not found.reason
 
 
 def _is_promising(goal: GoalSettings, found: PolicyVerdict) -> bool:
     lifts = ((found.lifts[name].relative, limit) for name, limit in goal.limits.items())
-    return not found.reason and all(lift is not None and lift > limit for lift, limit in lifts)
+    return _is_reliable(found) and all(lift is not None and lift > limit for lift, limit in lifts)
 
 
 def _message(goal: GoalSettings, name: str, found: PolicyVerdict, alpha: float) -> str:
-    if found.reason:
+    if not _is_reliable(found):
         return f"Wait: {name} cannot be judged on the goal. {found.reason}"
     price = _price(goal, found.lifts)
+    if found.held:
+        return f"Wait: {name} shows {price} on average. {found.reason}"
     if found.verdict == "ship":
         first = f"Ship {name}: {price}."
     elif found.verdict == "reject":
@@ -168,6 +147,17 @@ def lift_text(difference: float | None, reference: float | None) -> str:
     if (reference or 0) < _LEAST_REFERENCE:
         return percent(difference).replace("%", " points")
     return percent(max(difference / (reference or 1), -1))
+
+
+def lift_interval(lower: float | None, upper: float | None, reference: float | None) -> str:
+    """The interval of a difference, as `lift_text` gives each end. No difference can be over 1, so that is no bound.
+
+    >>> lift_interval(0.02, 0.04, 0.4), lift_interval(0.02, 1, 0.4)
+    ('+5.0% to +10%', '+5.0% or more')
+    """
+    if lower is None:
+        return "-"
+    return lift_text(lower, reference) + (" or more" if upper == 1 else f" to {lift_text(upper, reference)}")
 
 
 def blend_text(blend: Mapping[str, float]) -> str:

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import get_args
 
 from msgspec import structs
 
 from longplay.schemas.goal import Goal, Segments, Slates
-from longplay.schemas.summary import Summary, SummaryRecord
+from longplay.schemas.summary import Check, CheckName, CheckState, Summary, SummaryRecord
 from longplay.shadow.goal import GoalSettings, conclude
+
+_STATES = get_args(CheckState)
 
 
 def merge_summaries(records: Sequence[SummaryRecord]) -> Summary:
@@ -22,6 +25,7 @@ def merge_summaries(records: Sequence[SummaryRecord]) -> Summary:
         for grouping, by_policy in record.cells.items():
             merged.cells[grouping] = merged.cells.get(grouping, {}) | by_policy
     merged.goal = _goal([record.goal for record in records if record.goal], merged.alpha)
+    merged.checks = _checks([record.checks for record in records if record.policies] or [behind.checks])
     merged.segments = _segments([record.segments for record in records])
     merged.slates = _slates([record.slates for record in records if record.slates])
     rollouts = [record.rollout for record in records if record.rollout]
@@ -37,6 +41,14 @@ def _goal(goals: list[Goal], alpha: float) -> Goal | None:
     alike = [goal for goal, own in zip(goals, settings, strict=True) if own == first]
     policies = {name: verdict for goal in alike for name, verdict in goal.policies.items()}
     return conclude(first, policies, alpha, next((goal.note for goal in alike if goal.note), None))
+
+
+def _checks(parts: list[dict[CheckName, Check]]) -> dict[CheckName, Check]:
+    """Each check is as bad as any agent finds it."""
+    found = sorted(
+        (pair for part in parts[::-1] for pair in part.items()), key=lambda pair: _STATES.index(pair[1].state)
+    )
+    return {name: check for part in parts for name, check in part.items()} | dict(found)
 
 
 def _segments(parts: list[Segments]) -> Segments:

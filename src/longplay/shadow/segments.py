@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from longplay.schemas.columns import Floats, Ints, Objects, objects
 from longplay.schemas.labels import NONE, value_label
-from longplay.shadow.relative import TERMS
+from longplay.shadow.intervals import no_pairs
 
 MAX_VALUES = 20
 """How many values of a feature get a segment of their own. The first to come do."""
@@ -57,8 +57,8 @@ class SegmentValues(Struct):
 
 class SegmentSums(SegmentValues, kw_only=True):
     sums: Floats
-    """Tables of `add_paired`, by policy, segment and metric."""
+    """Tables of `add_paired`, by segment, policy and metric."""
 
     @classmethod
     def empty(cls, policies: int, metrics: int) -> Self:
-        return cls(sums=np.zeros((policies, 2 + MAX_VALUES, metrics, TERMS, TERMS)))
+        return cls(sums=no_pairs(2 + MAX_VALUES, policies, metrics))

@@ -5,7 +5,9 @@ from msgspec import Struct
 
 from longplay.schemas.columns import Floats, Objects
 from longplay.schemas.summary import Observed
-from longplay.shadow.sums import Renaming
+from longplay.shadow.estimators import rounded
+from longplay.shadow.intervals import value_bounds
+from longplay.shadow.sums import Renaming, Sums, add_unweighted
 from longplay.shadow.values import Values
 
 MAX_NAMES, MAX_RESULTS = 20, 200
@@ -23,16 +25,16 @@ class ServedResults(Struct):
         self.values = {name: values.renamed(([name], [name]), metrics) for name, values in kept}
 
     def add(self, names: Objects, metrics: Floats) -> None:
+        """`metrics` has a row for each impression."""
         for name in filter(None, dict.fromkeys(names)):
             if name not in self.values:
-                if len(self.values) >= _room(len(metrics)):
+                if len(self.values) >= _room(metrics.shape[1]):
                     self.turned_away = True
                     continue
-                self.values[name] = Values.empty(1, len(metrics))
+                self.values[name] = Values.empty(1, metrics.shape[1])
             if name not in self.recent:
                 self.recent.append(name)
-            own = metrics.compress(names == np.array(name, object), axis=1)
-            self.values[name].add(np.ones((1, own.shape[1])), own)
+            add_unweighted(self.values[name].sums[0], metrics[names == np.array(name, object)])
 
     def close_period(self) -> None:
         """If a name found no room, forget those that have stopped serving."""
@@ -45,11 +47,18 @@ class ServedResults(Struct):
         each_alpha = alpha / max(_room(len(metrics)) * len(metrics), 1)
         return {
             name: {
-                metric: Observed(each.n, each.ips, each.lower, each.upper)
-                for metric, each in zip(metrics, values.estimates(each_alpha, "")[0], strict=True)
+                metric: _observed(Sums(*sums), each_alpha)
+                for metric, sums in zip(metrics, values.sums[0].tolist(), strict=True)
             }
             for name, values in self.values.items()
         }
+
+
+def _observed(sums: Sums, alpha: float) -> Observed:
+    if not sums.n:
+        return Observed(n=0, mean=None, lower=None, upper=None)
+    lower, upper = value_bounds(sums, 1.0, alpha)
+    return Observed(n=int(sums.n), mean=sums.logged, lower=rounded(lower), upper=rounded(upper))
 
 
 def _room(metrics: int) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longplay.kernel import kernel
-from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.columns import Array, Floats, Ints
 
 
 class Sums(NamedTuple):
@@ -63,16 +63,32 @@ def add_weighted(sums: Floats, targets: Ints, weights: Floats, metrics: Floats) 
 
 @kernel
 def add_modelled(
-    sums: Floats, probabilities: Floats, first: Ints, shown: Ints, w: Floats, r: Floats, model: Floats
+    sums: Floats, weights: Floats, metrics: Floats, is_modelled: Array, predicted: Floats, expected: Floats
 ) -> None:
-    """Add to one policy's sums on one metric. `probabilities` and `model` have a value for every candidate."""
-    for i in range(len(shown)):
-        predicted = 0.0
-        for candidate in range(first[i], first[i + 1]):
-            predicted += probabilities[candidate] * model[candidate]
-        sums[WEIGHTED] += 1
-        sums[WEIGHTED + 1] += predicted
-        sums[WEIGHTED + 2] += w[i] * (r[i] - model[shown[i]])
+    """Add to `sums[policy, metric]`. The other arrays are the columns of `Observations`. Any NaN is skipped."""
+    for i in range(len(weights)):
+        for p in range(len(sums)):
+            for m in range(metrics.shape[1]):
+                residual = weights[i, p] * (metrics[i, m] - predicted[i, m])
+                if is_modelled[i, m] and not np.isnan(residual):
+                    sums[p, m, WEIGHTED] += 1
+                    sums[p, m, WEIGHTED + 1] += expected[i, p, m]
+                    sums[p, m, WEIGHTED + 2] += residual
+
+
+def add_by_row(sums: Floats, weights: Floats, metrics: Floats) -> None:
+    """Add to `sums[policy, metric]`, from arrays that have a row for each observation."""
+    targets = np.zeros(len(weights), np.int64)
+    add_weighted(sums[None], targets, np.ascontiguousarray(weights.T), np.ascontiguousarray(metrics.T))
+
+
+def add_unweighted(sums: Floats, metrics: Floats) -> None:
+    """Add what really happened to `sums[metric]`. `metrics` has a row for each observation."""
+    add_by_row(sums[None], np.ones((len(metrics), 1)), metrics)
+
+
+def no_sums(*shape: int) -> Floats:
+    return np.zeros((*shape, len(Sums._fields)))
 
 
 Renaming = tuple[Sequence[Hashable], Sequence[Hashable]]

@@ -10,6 +10,7 @@ from longplay.config.definitions import Definitions, check_definitions
 from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch
 from longplay.monitor.history_features import HistoryFeatures
+from longplay.monitor.live_features import LiveFeatures
 from longplay.monitor.missing_inputs import MissingInputs
 from longplay.schemas.packed import Examples, Progress
 from longplay.schemas.results import Alert, AlertKind, Counts, ListenTime
@@ -19,6 +20,8 @@ from longplay.stages.evaluate.stage import EvaluateStage
 from longplay.stages.evaluate.state import EvaluateState
 from longplay.stages.learn.stage import LearnStage, LearnState
 from longplay.stages.processor import Output
+
+_ENOUGH_FOR_VERDICTS = 1000
 
 
 class LearnProcessorState(Struct):
@@ -34,6 +37,7 @@ class LearnProcessorState(Struct):
     evaluate: EvaluateState = field(default_factory=EvaluateState, name="judge")
     learn: LearnState = field(default_factory=LearnState)
     history_features: HistoryFeatures | None = None
+    live_features: LiveFeatures = field(default_factory=LiveFeatures)
     first_example_ms: int | None = NEVER_MS
     """It has learned from nothing earlier. None until its first example."""
 
@@ -87,6 +91,8 @@ class LearnProcessor:
                 output.alerts += state.history_features.observe(examples, batch)
                 if examples.time_ms[-1] >= state.history_features.until_ms:
                     state.history_features = None
+            if self._agent == "learn":  # every agent reads the same examples
+                output.alerts += state.live_features.observe(examples, batch, self._plan.settings.moments.half_life)
             self._evaluate.observe(examples, batch, output)
             self._learn.observe(examples, batch)
             yield output
@@ -128,7 +134,17 @@ class LearnProcessor:
 
     def standing(self) -> dict[AlertKind, bool]:
         features = self.state.history_features
-        return self.state.missing.standing() | {"features_differ": bool(features and features.standing)}
+        standing = self.state.missing.standing() | self.state.evaluate.check_alerts.standing()
+        standing["features_differ"] = bool(features and features.standing) or self.state.live_features.standing
+        return standing
+
+    @property
+    def users_unchecked(self) -> bool:
+        """Whether there are decisions enough for verdicts, and too few users for the checks that compare users."""
+        evidence = self.state.evaluate.evidence
+        return (
+            bool(evidence.policies) and evidence.evaluated >= _ENOUGH_FOR_VERDICTS and evidence.fresh_draws.lacks_users
+        )
 
     def report(self) -> Output:
         """The period that is still open, and the summary."""

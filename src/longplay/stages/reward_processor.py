@@ -138,6 +138,7 @@ class RewardProcessor:
             "unmatched_stream_ends": alerts.unmatched.standing,
             "dead_letters": alerts.rejected.standing,
             "stream_ends_stalled": self.state.reward.stall.standing,
+            "dominant_account": bool(self.state.reward.accounts.dominant),
         }
 
     def report(self, also_standing: Sequence[AlertKind] = ()) -> Output:

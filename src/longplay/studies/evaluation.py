@@ -6,27 +6,39 @@ import numpy as np
 
 from longplay.config.plan import Plan
 from longplay.files import Log
-from longplay.schemas.columns import Array, Floats
+from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.summary import LOGGED
+from longplay.shadow.verdicts import Claim
+from longplay.studies.counterfactual import Counterfactual
 from longplay.studies.matrix import Vocabulary
-from longplay.studies.measures import MIN_USERS, Bootstrap, Counterfactual, Draws, Ranking
+from longplay.studies.measures import MIN_USERS, Bootstrap, Draws, Ranking
 from longplay.studies.policies import probabilities_by_model
 from longplay.studies.results import Evidence
 from longplay.studies.sample import Reading, Sample
 from longplay.studies.trees import Predict
 
 _KINDS = "proportional", "greedy"
+_ABOUT_POSITION = (
+    "Every item is scored as if it had the same position. But what it earned, it earned in its own slot, so precision"
+    " favours the models that agree with a deterministic logger, which put its favourites where they are seen most."
+)
 
 
 class Evaluation:
-    """`LOGGED` is a model too. It ranks all of a user's impressions alike, and chooses as the logging policy did."""
+    """`LOGGED` is a model too. It ranks all of a list's impressions alike, and chooses as the logging policy did."""
 
     def __init__(
         self, log: Log, plan: Plan, part: Sample, vocabulary: Vocabulary, predict: Predict, metrics: dict[str, Floats]
     ) -> None:
         self.part, self.metrics, self._bootstrap = part, metrics, Bootstrap(part.user)
         self.scores = predict(vocabulary.shown(part.features)) | {LOGGED: np.ones(len(part))}
-        self.ranked_users = int(np.sum(np.bincount(self._bootstrap.users) > 1))
+        users = self._bootstrap.users
+        slates = _numbered(np.where(part.decision != 0, part.decision, -1 - np.arange(len(part))))
+        self.ranks_slates = len(np.unique(users[_has_company(slates)])) >= MIN_USERS
+        """Whether the lists that are ranked are decisions. If not, each is all the impressions of one user."""
+        self._lists = slates if self.ranks_slates else users
+        self.ranked_users = len(np.unique(users[_has_company(self._lists)]))
+        self._evidence: dict[str, dict[str, Evidence]] = {}
         self._evaluable = part.propensity > 0
         self._probabilities: dict[str, Floats] = {}
         if len(np.unique(part.user[self._evaluable])) >= MIN_USERS:
@@ -35,22 +47,25 @@ class Evaluation:
             self._probabilities[LOGGED] = np.tile(part.propensity[self._evaluable], (len(_KINDS), 1))
 
     def evidence(self, model: str) -> dict[str, Evidence]:
-        return {kind: self._policy(model, kind).evidence() for kind in _KINDS if self._probabilities}
+        if model not in self._evidence:
+            kinds = _KINDS if self._probabilities else ()
+            self._evidence[model] = {kind: self._policy([model], kind).evidence() for kind in kinds}
+        return self._evidence[model]
 
     def measures(self, model: str) -> dict[str, dict[str, Draws]]:
         """By metric, every measure that the log allows."""
         found: dict[str, dict[str, Draws]] = {metric: {} for metric in self.metrics}
         if self.ranked_users >= MIN_USERS:
-            ranking = Ranking(self._bootstrap.users, self.scores[model])
+            ranking = Ranking(self._lists, self._bootstrap.users, self.scores[model])
             found = {metric: ranking.measures(values, self._bootstrap) for metric, values in self.metrics.items()}
         for kind in (kind for kind, evidence in self.evidence(model).items() if not evidence.reason):
-            policy = self._policy(model, kind)
-            for metric, values in self.metrics.items():
-                snips = policy.snips(values[self._evaluable], self._bootstrap)
+            policy = self._policy([model], kind)
+            for metric in self.metrics:
+                snips = policy.snips(metric, self._bootstrap)
                 if kind == "greedy":
                     found[metric]["greedy_snips"] = snips
                 else:
-                    found[metric] |= {"snips": snips, "replay": policy.replay(values[self._evaluable], self._bootstrap)}
+                    found[metric] |= {"snips": snips, "replay": policy.replay(metric, self._bootstrap)}
         return found
 
     def deciding_measure(self, baseline: str) -> str | None:
@@ -66,25 +81,28 @@ class Evaluation:
         """One deciding measure on each of these metrics, over all impressions or those where `rows` is true."""
         rows = np.ones(len(self.part), bool) if rows is None else rows
         if measure == "precision_at_1":
-            ranking = Ranking(self._bootstrap.users[rows], self.scores[model][rows])
+            ranking = Ranking(self._lists[rows], self._bootstrap.users[rows], self.scores[model][rows])
             return [ranking.measures(self.metrics[name][rows], self._bootstrap)[measure] for name in metrics]
-        policy = self._policy(model, "greedy", rows)
-        return [policy.snips(self.metrics[name][rows & self._evaluable], self._bootstrap) for name in metrics]
+        policy = self._policy([model], "greedy", rows)
+        return [policy.snips(name, self._bootstrap) for name in metrics]
 
     def used(self, measure: str) -> Array:
         """Which impressions a deciding measure rests on."""
-        users = self._bootstrap.users
-        return self._evaluable if measure == "greedy_snips" else np.bincount(users)[users] > 1
+        return self._evaluable if measure == "greedy_snips" else _has_company(self._lists)
+
+    def doubt(self, model: str, baseline: str, measure: str, claim: Claim) -> str | None:
+        """Why a claim about a model's lift in a deciding measure is held back."""
+        return self._policy([model, baseline], "greedy").doubt(claim) if measure == "greedy_snips" else None
 
     def support(self, model: str, measure: str, rows: Array | None = None) -> float:
-        """About how many impressions a deciding measure is worth: the effective sample size, or one for each user."""
+        """About how many impressions a deciding measure is worth: the effective sample size, or one for each list."""
         if measure == "greedy_snips":
-            return self._policy(model, "greedy", rows).evidence().ess
-        return int(np.sum(np.bincount(self._bootstrap.users[slice(None) if rows is None else rows]) > 1))
+            return self._policy([model], "greedy", rows).evidence().ess
+        return int(np.sum(np.bincount(self._lists[slice(None) if rows is None else rows]) > 1))
 
     def notes(self, models: Sequence[str]) -> list[str]:
         """Why some measures of these models are missing."""
-        notes = []
+        notes = [_ABOUT_POSITION] if (self.part.position >= 0).any() else []
         if self.ranked_users < MIN_USERS:
             notes.append(f"No precision or recall: fewer than {MIN_USERS} users have two test impressions to rank.")
         if not self._probabilities:
@@ -101,7 +119,7 @@ class Evaluation:
         constant = [name for name in metrics if not np.ptp(self.metrics[name])]
         notes = [f"Every lift on {name} is 0, since every test impression has the same {name}." for name in constant]
         if others := ", ".join(name for name in metrics if name not in constant):
-            users, scores = self._bootstrap.users, np.column_stack([self.scores[name] for name in models])
+            users, scores = self._lists, np.column_stack([self.scores[name] for name in models])
             flat = len(np.unique(np.column_stack([users, scores]), axis=0)) == len(np.unique(users))
             cause = (
                 "no model tells one of a user's items from another. Too few impressions for each item, and no features"
@@ -113,7 +131,19 @@ class Evaluation:
             notes.append(f"Every lift on {others} is 0, since {cause}.")
         return notes
 
-    def _policy(self, model: str, kind: str, rows: Array | None = None) -> Counterfactual:
-        rows = self._evaluable if rows is None else rows & self._evaluable
-        probabilities = self._probabilities[model][_KINDS.index(kind)][rows[self._evaluable]]
-        return Counterfactual(self._bootstrap.users[rows], probabilities, self.part.propensity[rows])
+    def _policy(self, models: Sequence[str], kind: str, rows: Array | None = None) -> Counterfactual:
+        """A second model is the first's baseline."""
+        probabilities = np.zeros((len(models), len(self.part)))
+        probabilities[:, self._evaluable] = [self._probabilities[model][_KINDS.index(kind)] for model in models]
+        kept = slice(None) if rows is None else rows
+        metrics = {name: values[kept] for name, values in self.metrics.items()}
+        return Counterfactual(self.part[kept], self._bootstrap.users[kept], list(probabilities[:, kept]), metrics)
+
+
+def _numbered(keys: Ints) -> Ints:
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _has_company(lists: Ints) -> Array:
+    """Which impressions are in a list of two or more."""
+    return np.asarray(np.bincount(lists)[lists] > 1)

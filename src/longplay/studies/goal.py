@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from statistics import NormalDist
 
 import numpy as np
 
@@ -13,13 +12,13 @@ from longplay.schemas.columns import Array, Floats
 from longplay.schemas.goal import Goal, PolicyVerdict, RelativeLift, SegmentEstimate, Segments, Tuning
 from longplay.schemas.summary import LOGGED
 from longplay.shadow.blend_search import FEWEST_EVENTS, START, BlendSearch, Estimated
-from longplay.shadow.estimators import rounded
-from longplay.shadow.goal import GoalSettings, best_first, conclude, never_seen, policy_verdict
+from longplay.shadow.goal import GoalSettings, best_first, conclude, never_seen
 from longplay.shadow.segments import SegmentValues, segment_labels
+from longplay.shadow.verdicts import policy_verdict
 from longplay.studies.design import Design
 from longplay.studies.evaluation import Evaluation
 from longplay.studies.matrix import Vocabulary
-from longplay.studies.measures import ALPHA, MIN_USERS, Draws
+from longplay.studies.measures import ALPHA, MIN_USERS, Draws, Level, known
 from longplay.studies.sample import Sample
 from longplay.studies.trees import predictor, train
 from longplay.studies.words import HEADLINES
@@ -70,21 +69,25 @@ class DeclaredPolicies:
             self._tunings = dict.fromkeys(tuned, Tuning(note))
             return
         needed = sorted({model for blend in blends.values() for model in blend})
-        trees = train(vocabulary.shown(part.features[:cut]), [rewards[model][:cut] for model in needed])
+        trees = train(vocabulary.as_logged(part.features[:cut]), [rewards[model][:cut] for model in needed])
         predict = predictor(dict(zip(needed, trees, strict=True)), blends)
         metrics = {metric: rewards[models[metric]][cut:] for metric in goal.limits}
         trial = Evaluation(log, self._design.plan, part[cut:], vocabulary, predict, metrics)
         for name, search in searches.items():
             self._choose(name, search, means, trial)
 
-    def goal(self, test: Evaluation) -> Goal | None:
+    @property
+    def comparisons(self) -> int:
+        """How many lifts the goal decides on."""
+        return len(self._weights.keys() - {self._baseline}) * len(self._goal.limits) if self._goal else 0
+
+    def goal(self, test: Evaluation, level: Level, impressions: int) -> Goal | None:
+        """`impressions` are those of the whole log."""
         if self._goal is None:
             return None
         goal = GoalSettings(self._goal.metric, self._goal.guardrails, self._baseline)
         names, key = [name for name in self._weights if name != goal.baseline], self._measure(test)
-        # As in the service, any wrong interval counts against the one alpha.
-        errors = NormalDist().inv_cdf(1 - ALPHA / 2 / max(len(names) * len(goal.limits), 1))
-        verdicts = {name: self._verdict(goal, name, key, errors, test) for name in names}
+        verdicts = {name: self._verdict(goal, name, key, level, test, impressions) for name in names}
         notes = [f"The lifts are in {HEADLINES[key]}, on the test part, with no exploration."] if key else []
         if left_out := [name for name in self._plan.policies if name not in self._weights]:
             notes.append(f"A study ranks by its own models, so it leaves out {', '.join(left_out)}.")
@@ -97,7 +100,7 @@ class DeclaredPolicies:
             return None
         return self._design.settings_for_blend(name, found.blend) if found.tuning else ""
 
-    def segments(self, test: Evaluation) -> Segments:
+    def segments(self, test: Evaluation, level: Level) -> Segments:
         key, found = self._measure(test), Segments()
         if key is None:
             return found
@@ -107,10 +110,12 @@ class DeclaredPolicies:
             places = values.places(segment_labels(test.part.raw_features, feature))
             for value, place in values.in_order():
                 if (rows := (places == place) & used).any():
-                    found[feature][value] = self._in_segment(test, key, rows)
+                    found[feature][value] = self._in_segment(test, key, rows, level)
         return found
 
-    def _in_segment(self, test: Evaluation, key: str, rows: Array) -> dict[str, dict[str, SegmentEstimate]]:
+    def _in_segment(
+        self, test: Evaluation, key: str, rows: Array, level: Level
+    ) -> dict[str, dict[str, SegmentEstimate]]:
         metrics, enough = self._plan.metrics, len(np.unique(test.part.user[rows])) >= MIN_USERS
         baselines = test.draws(_as_model(self._baseline), key, metrics, rows)
         found: dict[str, dict[str, SegmentEstimate]] = {}
@@ -119,10 +124,10 @@ class DeclaredPolicies:
             for metric, own, base in zip(
                 metrics, test.draws(_as_model(name), key, metrics, rows), baselines, strict=True
             ):
-                lift = own - base
+                lift = level.lift(own, base)
                 has_interval = enough and base[0] * support >= _SEGMENT_EVENTS
-                bounds = np.quantile(lift[1:], [ALPHA / 2, 1 - ALPHA / 2]) if has_interval else (np.nan, np.nan)
-                found[name][metric] = SegmentEstimate(int(rows.sum()), *map(_known, (own[0], lift[0], *bounds)))
+                bounds = (lift.lower, lift.upper) if has_interval else (np.nan, np.nan)
+                found[name][metric] = SegmentEstimate(int(rows.sum()), *map(known, (own[0], lift.lift, *bounds)))
         return found
 
     def _measure(self, part: Evaluation) -> str | None:
@@ -164,31 +169,32 @@ class DeclaredPolicies:
         self._weights[name] = tuning.chosen.blend if tuning.chosen else search.start
 
     def _verdict(
-        self, goal: GoalSettings, name: str, key: str | None, errors: float, test: Evaluation
+        self, goal: GoalSettings, name: str, key: str | None, level: Level, test: Evaluation, impressions: int
     ) -> PolicyVerdict:
-        lifts, reach = dict.fromkeys(goal.limits, RelativeLift(None, None, None)), dict[str, float]()
-        n, reason = int(test.used(key).sum()) if key else 0, None if key else _NO_MEASURE
-        if key == "greedy_snips":
-            reason = test.evidence(_as_model(name))["greedy"].reason
+        model = _as_model(name)
+        baseline = _as_model(goal.baseline)
+        lifts = dict.fromkeys(goal.limits, RelativeLift(None, None, None))
+        n = int(test.used(key).sum()) if key else 0
+        reason: str | None = _NO_MEASURE
         if key:
-            own, baseline = (np.array(test.draws(_as_model(each), key, list(lifts))) for each in (name, goal.baseline))
-            unseen = (metric for metric, base in zip(lifts, baseline[:, 0], strict=True) if not base > 0)
-            reason = reason or next((never_seen(metric, n) for metric in unseen), None)
-            for metric, base, lift, error in zip(
-                lifts, baseline[:, 0], *_estimated(own - baseline, baseline), strict=True
-            ):
-                reach[metric] = errors * error + 1e-9
-                lifts[metric] = RelativeLift(*map(_known, (lift, max(lift - reach[metric], -1), lift + reach[metric])))
-                if not reason and (events := base * self._support(test, _as_model(name), key)) < FEWEST_EVENTS:
-                    reason = (
-                        f"Its lift rests on about {np.floor(events):.0f} {metric}, and a verdict needs {FEWEST_EVENTS}."
-                    )
-        reason = reason or self._not_comparable(name)
+            own = dict(zip(lifts, test.draws(model, key, list(lifts)), strict=True))
+            base = dict(zip(lifts, test.draws(baseline, key, list(lifts)), strict=True))
+            lifts = {metric: level.relative(own[metric], base[metric]) for metric in lifts}
+            support = self._support(test, model, key)
+            events = {metric: each[0] * support for metric, each in base.items()}
+            reason = test.evidence(model)["greedy"].reason if key == "greedy_snips" else None
+            reason = reason or _too_few_events(lifts, events, n)
 
-        def progress(metric: str, limit: float, sign: int) -> float:
-            return (max(sign * ((lifts[metric].relative or 0) - limit), 0) / reach[metric]) ** 2
-
-        verdict = policy_verdict(goal, self._weights[name], lifts, n, reason, progress)
+        verdict = policy_verdict(
+            goal,
+            lifts,
+            n=n,
+            impressions=impressions,
+            reason=reason or self._not_comparable(name),
+            traffic_needed=lambda claim: level.traffic_needed(own[claim.metric], base[claim.metric], claim),
+            doubt=lambda claim: test.doubt(model, baseline, key or "", claim),
+        )
+        verdict.blend = self._weights[name]
         verdict.tuning = self._tunings.get(name)
         return verdict
 
@@ -211,5 +217,12 @@ def _estimated(lead: Draws, baseline: Draws) -> Estimated:
     return Estimated(share[..., 0], ((lead - share * baseline) / value)[..., 1:].std(axis=-1))
 
 
-def _known(value: float) -> float | None:
-    return rounded(float(value)) if np.isfinite(value) else None
+def _too_few_events(lifts: Mapping[str, RelativeLift], events: Mapping[str, float], n: int) -> str | None:
+    """`events` are how many of each metric a lift rests on."""
+    for metric, lift in lifts.items():
+        if lift.relative is None:
+            return never_seen(metric, n)
+    for metric, count in events.items():
+        if count < FEWEST_EVENTS:
+            return f"Its lift rests on about {np.floor(count):.0f} {metric}, and a verdict needs {FEWEST_EVENTS}."
+    return None

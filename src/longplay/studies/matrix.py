@@ -18,6 +18,7 @@ from longplay.schemas.events import is_vector
 from longplay.schemas.records import Form
 
 MAX_COLUMNS = 2000
+POSITION = "position"
 _CHUNK_ROWS = 50_000
 _ITEM = 1 << 32
 """Added to the keys of a candidate, since it and the context may each have a feature of one name."""
@@ -26,16 +27,32 @@ _ITEM = 1 << 32
 class Vocabulary:
     """The commonest features of the training part. Each value of a category is one."""
 
-    def __init__(self, shown: Objects) -> None:
+    def __init__(self, shown: Objects, positions: Ints) -> None:
+        """`positions` are those of the whole log, with -1 for none."""
         counted = [np.unique(_keys(batch), return_counts=True) for batch in _batches(shown)]
         keys, owners = np.unique(np.concatenate([keys for keys, _ in counted]), return_inverse=True)
         counts = np.bincount(owners, np.concatenate([counts for _, counts in counted]))
         self._keys: Ints = np.sort(keys[np.argsort(-counts, kind="stable")[:MAX_COLUMNS]])
+        slots, uses = np.unique(positions[positions >= 0], return_counts=True)
+        # The commonest comes first, and of equals the highest on the page.
+        by_use = slots[np.argsort(-uses, kind="stable")].tolist()
+        self._position_keys = np.frombuffer(b"".join(map(hash_position, by_use)), np.uint32)[::2].astype(np.int64)
+
+    def as_logged(self, features: Objects) -> Any:
+        """The matrix to train on. It has each item's own position, so that no item gets the credit for that."""
+        return sparse.vstack([self._matrix(batch, _keys(batch)) for batch in _batches(features)], format="csr")
 
     def shown(self, features: Objects) -> Any:
         return sparse.vstack([self.candidates(batch) for batch in _batches(features)], format="csr")
 
     def candidates(self, batch: FeatureBatch) -> Any:
+        """The matrix to score. All rows have one position, or a model would rank the slots and not the items."""
+        keys = _keys(batch)
+        if len(self._position_keys):
+            keys[np.isin(keys, self._position_keys)] = self._position_keys[0]
+        return self._matrix(batch, keys)
+
+    def _matrix(self, batch: FeatureBatch, keys: Ints) -> Any:
         """A row for each candidate, with its impression's context. An absent feature is missing, which 0 is not."""
         owners = np.repeat(np.arange(len(batch.context)), np.diff(batch.first))
         starts = np.column_stack([batch.context[owners], batch.start]).ravel()
@@ -43,7 +60,6 @@ class Vocabulary:
         entries = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
         rows = np.repeat(np.arange(len(sizes)) // 2, sizes)
 
-        keys = _keys(batch)
         columns = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
         known = (self._keys[columns] == keys)[entries]
         values, columns = batch.values[entries[known]].astype(np.float32), columns[entries[known]]
@@ -93,7 +109,7 @@ def _named_keys(value: bytes) -> list[tuple[int, str]]:
         shown = next((each.features for each in event.candidates or () if str(each.id) == item), None)
         parts = [(_ITEM, "item", hash_candidate(item, {}))]
         if event.position is not None:
-            parts.append((0, "position", hash_position(event.position)))
+            parts.append((0, POSITION, hash_position(event.position)))
         for side, prefix, features in (0, "context", event.context), (_ITEM, "item", shown):
             parts += [
                 (side, f"{prefix}.{name}", hash_features({name: each})) for name, each in (features or {}).items()

@@ -1,13 +1,17 @@
-"""Ranking measures and off-policy estimates, their bootstrap over users, and the verdict on each metric."""
+"""Ranking measures, their bootstrap over users, the one interval of a study, and the verdict on each metric."""
 
+import math
 from statistics import NormalDist
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from longplay.schemas.columns import Floats, Ints
-from longplay.shadow.estimators import unreliable_reason
-from longplay.shadow.sums import Sums
-from longplay.studies.results import BASELINE, Evidence, Measure, Verdict
+from longplay.schemas.goal import RelativeLift
+from longplay.shadow.estimators import rounded
+from longplay.shadow.intervals import Lift
+from longplay.shadow.verdicts import Claim, verdict_at
+from longplay.studies.results import BASELINE, Measure, Verdict
 from longplay.studies.words import HEADLINES, interval, percent
 
 RESAMPLES = 2000
@@ -37,59 +41,97 @@ class Bootstrap:
 
 
 class Ranking:
-    """Each user's test impressions in the order of a model's scores. Tied scores share their places."""
+    """Each list of test impressions in the order of a model's scores. Tied scores share their places."""
 
-    def __init__(self, users: Ints, scores: Floats) -> None:
-        self._users, self._sizes = users, np.bincount(users)
-        order = np.lexsort((-scores, users))
-        place = np.arange(len(users)) - (np.cumsum(self._sizes) - self._sizes)[users[order]]
+    def __init__(self, lists: Ints, users: Ints, scores: Floats) -> None:
+        """Each array has a value for every impression. `lists` and `users` count from 0."""
+        self._lists = lists
+        self._sizes = np.bincount(lists)
+        self._owners = np.zeros(len(self._sizes), np.int64)
+        self._owners[lists] = users
+        order = np.lexsort((-scores, lists))
+        place = np.arange(len(lists)) - (np.cumsum(self._sizes) - self._sizes)[lists[order]]
         tie = np.cumsum((place == 0) | (np.diff(scores[order], prepend=0) != 0)) - 1
         self._in_top = {k: (np.bincount(tie, place < k) / np.bincount(tie))[tie][np.argsort(order)] for k in (1, 5)}
 
     def measures(self, metric: Floats, bootstrap: Bootstrap) -> dict[str, Draws]:
-        """Means over the users who have two impressions or more. Recall leaves out those with nothing to find."""
-        everyone, ranked, total = np.arange(len(self._sizes)), self._sizes > 1, np.bincount(self._users, metric)
+        """Means over the lists that have two impressions or more. Recall leaves out those with nothing to find."""
+        ranked = self._sizes > 1
+        total = np.bincount(self._lists, metric)
         found = ranked & (total > 0)
         draws: dict[str, Draws] = {}
         for k, in_top in self._in_top.items():
-            hits = np.bincount(self._users, in_top * metric)
-            precision = bootstrap.ratio(everyone, ranked * hits / np.clip(self._sizes, 1, k), ranked.astype(float))
-            recall = bootstrap.ratio(everyone, found * hits / np.where(found, total, 1), found.astype(float))
+            hits = np.bincount(self._lists, in_top * metric)
+            precision = bootstrap.ratio(self._owners, ranked * hits / np.clip(self._sizes, 1, k), ranked.astype(float))
+            recall = bootstrap.ratio(self._owners, found * hits / np.where(found, total, 1), found.astype(float))
             f1 = _divided(2 * precision * recall, precision + recall)
             draws |= {f"precision_at_{k}": precision, f"recall_at_{k}": recall, f"f1_at_{k}": f1}
         return draws
 
 
-class Counterfactual:
-    """Estimates the value of a policy from its `probabilities` of the logged items, and their `propensities`."""
+class Level(NamedTuple):
+    """Every lift of a study has an interval of so many standard errors, wherever it is shown."""
 
-    def __init__(self, users: Ints, probabilities: Floats, propensities: Floats) -> None:
-        self._users, self._weights = users, probabilities / propensities
-        # On a uniformly random log this keeps an impression with the probability that the policy shows the same item
-        # (Li et al. 2011). On any other, the rejection of the likelier items makes it uniform first.
-        self._kept = (np.random.default_rng(1).random(len(users)) < self._weights * propensities.min()).astype(float)
+    errors: float
 
-    def replay(self, metric: Floats, bootstrap: Bootstrap) -> Draws:
-        return bootstrap.ratio(self._users, self._kept * metric, self._kept)
+    @classmethod
+    def over(cls, comparisons: int) -> Self:
+        """So many intervals then all hold together, but for `ALPHA`."""
+        return cls(NormalDist().inv_cdf(1 - ALPHA / 2 / max(comparisons, 1)))
 
-    def snips(self, metric: Floats, bootstrap: Bootstrap) -> Draws:
-        return bootstrap.ratio(self._users, self._weights * metric, self._weights)
+    def lift(self, draws: Draws, baseline: Draws) -> Lift:
+        """Its interval holds both as a difference and, divided by the reference, as a relative lift (Fieller's)."""
+        value = float(draws[0])
+        reference = float(baseline[0])
+        lift = value - reference
+        reach = self._reach(draws - baseline)
+        lower = lift - reach
+        upper = lift + reach
+        if reference > 0:
+            least, greatest = self._ratios(draws, baseline)
+            lower = min(lower, (least - 1) * reference)
+            upper = max(upper, (greatest - 1) * reference)
+        return Lift(lift=lift, lower=lower, upper=upper, reference=reference)
 
-    def evidence(self) -> Evidence:
-        sums = Sums(len(self._weights), float(self._weights.sum()), float(np.sum(self._weights**2)), 0, 0, 0, 0)
-        return Evidence(len(self._weights), sums.ess, sums.w / sums.n, int(self._kept.sum()), unreliable_reason(sums))
+    def relative(self, draws: Draws, baseline: Draws) -> RelativeLift:
+        lift = self.lift(draws, baseline)
+        if not lift.reference > 0:
+            return RelativeLift(relative=None, lower=None, upper=None)
+        return RelativeLift(
+            relative=known(lift.lift / lift.reference),
+            lower=known(np.maximum(lift.lower / lift.reference, -1)),
+            upper=known(lift.upper / lift.reference),
+        )
+
+    def traffic_needed(self, draws: Draws, baseline: Draws, claim: Claim) -> float:
+        """How many times the log would prove a claim, if the estimates stayed as they are."""
+        lead = claim.sign * (draws - (1 + claim.limit) * baseline)
+        return float(max(self._reach(lead), self._reach(draws - baseline)) / lead[0]) ** 2 if lead[0] > 0 else math.inf
+
+    def measure(self, draws: Draws, baseline: Draws) -> Measure:
+        lift = self.relative(draws, baseline)
+        value = float(draws[0]) if np.isfinite(draws[0]) else None
+        return Measure(value=value, lift=lift.relative, lower=lift.lower, upper=lift.upper)
+
+    def side(self, draws: Draws, baseline: Draws) -> str:
+        lift = self.lift(draws, baseline)
+        return verdict_at(lift.lower, lift.upper)
+
+    def _reach(self, draws: Draws) -> float:
+        return self.errors * float(draws[1:].std()) + 1e-9
+
+    def _ratios(self, draws: Draws, baseline: Draws) -> tuple[float, float]:
+        """The ends of the ratios c at which `draws` − c × `baseline` may be 0. They solve a quadratic equation."""
+        values = np.array([draws[0], baseline[0]])
+        margins = np.outer(values, values) - self.errors**2 * np.cov(draws[1:], baseline[1:], bias=True)
+        (own, mixed), (_, reference) = margins.tolist()
+        root = math.sqrt(max(mixed * mixed - own * reference, 0))
+        least = own / (mixed + root) if own > 0 and mixed + root > 0 else 0.0
+        return least, (mixed + root) / reference if reference > 0 else math.inf
 
 
-def measure(draws: Draws, baseline: Draws) -> Measure:
-    lifts = _divided(draws, baseline) - 1
-    bounds = np.quantile(lifts[1:], [ALPHA / 2, 1 - ALPHA / 2])
-    return Measure(*(float(value) if np.isfinite(value) else None for value in (draws[0], lifts[0], *bounds)))
-
-
-def surely_better(draws: Draws, baseline: Draws, comparisons: int) -> bool:
-    """Whether the lead is beyond chance, with the error split over all comparisons (Bonferroni)."""
-    lead = draws - baseline
-    return bool(lead[0] > NormalDist().inv_cdf(1 - ALPHA / 2 / comparisons) * lead[1:].std() + 1e-9)
+def known(value: float) -> float | None:
+    return rounded(float(value)) if np.isfinite(value) else None
 
 
 def _divided(above: Floats, below: Floats) -> Floats:
@@ -105,9 +147,9 @@ def are_tied(metric: str, key: str, found: Found) -> bool:
     )
 
 
-def verdict(metric: str, key: str | None, found: Found, labels: dict[str, str]) -> Verdict:
+def verdict(metric: str, key: str | None, found: Found, labels: dict[str, str], level: Level) -> Verdict:
     """Names the winner in the measure `key`, if any, and each other metric on which that surely loses."""
-    baseline, comparisons = found[BASELINE], (len(found) - 1) * len(found[BASELINE])
+    baseline = found[BASELINE]
     if key is None:
         return Verdict(None, None, f"On {metric}, this log cannot name a winner.")
     if are_tied(metric, key, found):
@@ -115,16 +157,16 @@ def verdict(metric: str, key: str | None, found: Found, labels: dict[str, str]) 
             key, None, f"On {metric}, this log cannot tell the rewards apart: all have the same {HEADLINES[key]}."
         )
     draws = {name: each[metric][key] for name, each in found.items() if key in each[metric]}
-    better = [name for name in draws if surely_better(draws[name], baseline[metric][key], comparisons)]
+    better = [name for name in draws if level.side(draws[name], baseline[metric][key]) == "better"]
     if not better:
         return Verdict(key, None, f"On {metric}, nothing beat the 30 s baseline in {HEADLINES[key]}.")
     name = max(better, key=lambda name: draws[name][0])
-    lift = measure(draws[name], baseline[metric][key])
+    lift = level.measure(draws[name], baseline[metric][key])
     lead = interval(lift) if lift.lift else "the baseline has 0"
     losses = [
-        f"{other} ({percent(measure(own[key], baseline[other][key]).lift)})"
+        f"{other} ({percent(level.measure(own[key], baseline[other][key]).lift)})"
         for other, own in found[name].items()
-        if surely_better(baseline[other][key], own[key], comparisons)
+        if level.side(own[key], baseline[other][key]) == "worse"
     ]
     price = f"; it surely loses on {' and on '.join(losses)}" if losses else ""
     message = f"On {metric}, the best reward is {_quoted(labels[name])}: {lead} in {HEADLINES[key]}{price}."

@@ -13,12 +13,14 @@ from plotly.offline import get_plotlyjs
 from longplay.agents.backtest_warnings import WARNING
 from longplay.schemas.goal import Goal, RelativeLift
 from longplay.shadow.goal import blend_text
+from longplay.shadow.verdicts import verdict_at
 from longplay.studies import words
 from longplay.studies.results import BASELINE, Study
 
 _FEATURES_SHOWN = 10
 _ROW_PX, _LINE_PX, _LABEL_CHARACTERS = 24, 15, 22
 _BETTER, _WORSE, _UNSURE = "#1a9e77", "#d9622b", "#8a8f98"
+_SIDES = {"better": _BETTER, "worse": _WORSE, "undecided": _UNSURE}
 _VERDICTS = {"ship": _BETTER, "wait": "#c79a1e", "reject": _WORSE}
 _COLOURS = "In the plots, green is an interval wholly above the baseline, and orange one wholly below it."
 
@@ -90,10 +92,10 @@ def _lift_plot(study: Study, metric: str, key: str) -> str:
     models, data = [model for name, model in study.models.items() if name != BASELINE], []
     for row, model in enumerate(models):
         each = model.metrics[metric].get(key)
-        if each is None or each.lift is None or each.lower is None or each.upper is None:
+        if each is None or each.lift is None or each.lower is None:
             continue
-        colour = _BETTER if each.lower > 0 else _WORSE if each.upper < 0 else _UNSURE
-        bar = {"array": [each.upper - each.lift], "arrayminus": [each.lift - each.lower], "width": 0, "color": colour}
+        colour = _SIDES[verdict_at(each.lower, each.upper)]
+        bar = _bar(RelativeLift(each.lift, each.lower, each.upper), colour)
         point = {"x": [each.lift], "y": [row], "mode": "markers", "marker": {"color": colour, "size": 9}}
         text = f"{_label(model.label)}<br>{words.interval(each)}"
         data.append(point | {"error_x": bar, "text": text, "hoverinfo": "text"})
@@ -123,7 +125,7 @@ def _trade_off(goal: Goal, guardrail: str) -> str:
         x, y, colour = each.lifts[guardrail], each.lifts[goal.metric], _VERDICTS[each.verdict]
         point = {"x": [x.relative], "y": [y.relative], "error_x": _bar(x, colour), "error_y": _bar(y, colour)}
         text = {"text": _label(name), "textposition": "top right", "hovertext": _label(blend_text(each.blend))}
-        if not each.reason:
+        if each.held or not each.reason:
             data.append(point | text | {"mode": "markers+text", "marker": {"color": colour, "size": 10}})
     limit = -goal.guardrails[guardrail]
     line = {"type": "line", "x0": limit, "x1": limit, "yref": "paper", "y0": 0, "y1": 1}
@@ -139,7 +141,9 @@ def _trade_off(goal: Goal, guardrail: str) -> str:
 
 
 def _bar(lift: RelativeLift, colour: str) -> dict[str, Any]:
-    relative, lower, upper = (each or 0 for each in (lift.relative, lift.lower, lift.upper))
+    """A side that has no bound gets no bar."""
+    relative = lift.relative or 0
+    lower, upper = (relative if each is None else each for each in (lift.lower, lift.upper))
     return {"array": [upper - relative], "arrayminus": [relative - lower], "width": 0, "color": colour}
 
 

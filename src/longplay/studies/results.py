@@ -1,5 +1,7 @@
 """What a study finds. This is also the document that `--json` prints."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from longplay.schemas.goal import Goal, Segments
@@ -10,7 +12,7 @@ BASELINE = "threshold_30s"
 
 
 class Measure(Struct):
-    """A value, and its lift over the baseline's as a share of that, with a 95% interval. Null where there is none."""
+    """A value, and its lift over the baseline's as a share of that, with its interval. Null where there is none."""
 
     value: float | None
     lift: float | None
@@ -38,7 +40,7 @@ class Model(Struct):
     evidence: dict[str, Evidence]
     """The evidence for its "proportional" and its "greedy" policy."""
     importance: dict[str, float]
-    """Each feature's share of the gain of all splits, the largest first."""
+    """Each feature's share of the gain of all splits, the largest first. Position, which is held fixed, is left out."""
 
 
 class GroupingFit(Struct):
@@ -76,3 +78,5 @@ class Study(Struct):
     """Signs that the log was misread."""
     segments: Segments
     """By feature, its value, policy and metric. `snips` is the measure that decides, which may be precision at 1."""
+    lists: Literal["users", "decisions"] = "users"
+    """What precision and recall rank: all the impressions of each user, or the slots of each decision."""

@@ -14,7 +14,7 @@ from longplay.studies.design import Design
 from longplay.studies.evaluation import Evaluation
 from longplay.studies.goal import DeclaredPolicies
 from longplay.studies.matrix import Vocabulary
-from longplay.studies.measures import Draws, are_tied, measure, verdict
+from longplay.studies.measures import Draws, Level, are_tied, verdict
 from longplay.studies.results import BASELINE, POLICY, RANKING, Measure, Model, Study
 from longplay.studies.rewards import fit_rewards
 from longplay.studies.sample import Reading, Sample
@@ -53,8 +53,8 @@ def run_study(
     cut = _cut(sample)
     rewards, groupings = fit_rewards(design, sample, cut)
 
-    vocabulary, trees = Vocabulary(sample.features[:cut]), dict[str, Trees]()
-    models = train(vocabulary.shown(sample.features[:cut]), [reward[:cut] for reward in rewards.values()])
+    vocabulary, trees = Vocabulary(sample.features[:cut], sample.position), dict[str, Trees]()
+    models = train(vocabulary.as_logged(sample.features[:cut]), [reward[:cut] for reward in rewards.values()])
     for name, each in zip(rewards, models, strict=True):
         trees[name] = each
         trained(len(trees))
@@ -66,6 +66,7 @@ def run_study(
     blends = {name: {name: 1.0} for name in trees} | policies.listed
     labels = design.labels | {name: f"[{name}]" for name in policies.listed}
     found = {name: test.measures(name) for name in blends}
+    level = Level.over((len(found) - 1) * len(metrics) + policies.comparisons)
 
     names, notes = vocabulary.names(log), test.notes(list(blends))
     if not any(name.startswith("context.") for name in names):
@@ -73,13 +74,13 @@ def run_study(
     importance, results = {name: each.importance(names) for name, each in trees.items()}, {}
     for name, blend in blends.items():
         mean_reward = float(blended(blend, lambda model: rewards[model][:cut]).mean())
-        measures = _measures(found[name], found[BASELINE])
+        measures = _measures(found[name], found[BASELINE], level)
         results[name] = Model(labels[name], mean_reward, measures, test.evidence(name), _importance(blend, importance))
     if scores_file:
         write_scores(scores_file, Reading(log, design.plan), test, list(blends))
 
-    key, goal = test.deciding_measure(BASELINE), policies.goal(test)
-    verdicts = {metric: verdict(metric, key, found, labels) for metric in metrics}
+    key, goal = test.deciding_measure(BASELINE), policies.goal(test, level, len(sample))
+    verdicts = {metric: verdict(metric, key, found, labels, level) for metric in metrics}
     notes += test.ties(list(trees), [metric for metric in metrics if key and are_tied(metric, key, found)])
     winners = [each.winner for each in verdicts.values() if each.winner]
     settings = design.settings_for(name for name in winners if name in trees) if winners else None
@@ -95,14 +96,17 @@ def run_study(
         verdicts,
         policies.settings(goal) if goal and goal.policies else settings,
         list(reading.run_warnings.warnings(summary)),
-        policies.segments(test),
+        policies.segments(test, level),
+        "decisions" if test.ranks_slates else "users",
     )
 
 
-def _measures(own: dict[str, dict[str, Draws]], baseline: dict[str, dict[str, Draws]]) -> dict[str, dict[str, Measure]]:
+def _measures(
+    own: dict[str, dict[str, Draws]], baseline: dict[str, dict[str, Draws]], level: Level
+) -> dict[str, dict[str, Measure]]:
     return {
         metric: {
-            key: measure(draws[key], baseline[metric].get(key, np.full_like(draws[key], np.nan)))
+            key: level.measure(draws[key], baseline[metric].get(key, np.full_like(draws[key], np.nan)))
             for key in (*RANKING, *POLICY)
             if key in draws
         }

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from longplay.agents.backtest_warnings import BacktestWarnings
 from longplay.agents.embedded import Pipeline, backtest
 from longplay.config.plan import Plan
@@ -18,7 +20,10 @@ class Sample(Columns):
     time_ms: Ints
     user: Ints
     item: Ints
+    decision: Ints
+    position: Ints
     propensity: Floats
+    candidates: Ints
     listen_s: Floats
     signals: Objects
     raw_features: Objects
@@ -48,8 +53,17 @@ class Reading:
 
 def _sample(outcomes: Outcomes) -> Sample:
     shown = outcomes.impressions
-    features = objects([features for features, _ in map(shown_only, shown.features, shown.chosen.tolist())])
-    users, items = id_hashes(shown.user)[:, 0], id_hashes(shown.item)[:, 0]
+    kept = list(map(shown_only, shown.features, shown.chosen.tolist()))
     return Sample(
-        shown.time_ms, users, items, shown.propensity, outcomes.listen_s, outcomes.signals, shown.raw_features, features
+        time_ms=shown.time_ms,
+        user=id_hashes(shown.user)[:, 0],
+        item=id_hashes(shown.item)[:, 0],
+        decision=shown.decision,
+        position=shown.position,
+        propensity=shown.propensity,
+        candidates=np.array([count for _, count in kept], np.int64),
+        listen_s=outcomes.listen_s,
+        signals=outcomes.signals,
+        raw_features=shown.raw_features,
+        features=objects([features for features, _ in kept]),
     )

@@ -11,6 +11,7 @@ import xgboost
 
 from longplay.bandit.snapshot import Blend, blended
 from longplay.schemas.columns import Floats
+from longplay.studies.matrix import POSITION
 
 _ROUNDS = 100
 _MOST_AT_ONCE = 4
@@ -32,6 +33,7 @@ class Trees:
         gains: dict[str, float] = defaultdict(float)
         for column, gain in self._booster.get_score(importance_type="total_gain").items():
             gains[names[int(column.removeprefix("f"))]] += float(np.sum(gain))
+        gains.pop(POSITION, None)  # it is held fixed, and so ranks nothing
         total = sum(gains.values())
         return {name: gains[name] / total for name in sorted(gains, key=lambda name: -gains[name])}
 

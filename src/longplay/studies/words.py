@@ -21,8 +21,9 @@ TERMS = {
     "Reward": "what a model is trained to predict. Each row is one model. A name in brackets is from your settings.",
     "Metric": "the reward that every model is then judged on.",
     "Lift": "how much more a model earns than the baseline, as a share of the baseline's value.",
-    "Precision at 1": "take the item that the model ranks first among those that a user was really shown. This is the"
-    " mean of the metric on those items. Recall is their share of all that the user's items earned."
+    "Precision at 1": "take the item that the model ranks first among those that a user was really shown, in one"
+    " decision if the log has slates. This is the mean of the metric on those items. Recall is their share of all that"
+    " the items earned."
     " F1 joins the two.",
     "Random": "the paper's control: a reward for streams longer than one threshold, which was drawn at random.",
     "Greedy": "the policy that always shows the candidate with the model's highest score.",
@@ -54,18 +55,20 @@ def interval(measure: Measure | None) -> str:
     """
     if measure is None or measure.lift is None:
         return "-"
-    if measure.lower is None or measure.upper is None:
+    if measure.lower is None:
         return f"{percent(measure.lift)} (too few)"
+    if measure.upper is None:
+        return f"{percent(measure.lift)} ({100 * measure.lower:+.1f} or more)"
     return f"{percent(measure.lift)} ({100 * measure.lower:+.1f}, {100 * measure.upper:+.1f})"
 
 
 def introduction(study: Study) -> str:
+    ranked = "two or more of those" if study.lists == "users" else "the slots of a decision"
     return (
         f"Trained on {study.train_impressions:,} impressions, and tested on the {study.test_impressions:,} from"
-        f" {study.test_from} on. {study.ranked_users:,} users have two or more of those to rank. Left out:"
+        f" {study.test_from} on. {study.ranked_users:,} users have {ranked} to rank. Left out:"
         f" {study.duplicates:,} duplicates and {study.dead_letters:,} dead letters. The baseline's row has its values,"
-        " and each other row its lift over them, with a 95% interval. Among so many a few miss 0 by luck, so a winner"
-        " must clear a higher bar."
+        " and each other row its lift over them. In one measure, it is 95% sure that all the intervals hold."
     )
 
 
@@ -121,9 +124,10 @@ def lifts(study: Study, metric: str, title: str, keys: tuple[str, ...]) -> list[
 
 
 def metric_grids(study: Study, metric: str) -> list[Grid]:
+    whose = "user's" if study.lists == "users" else "decision's"
     return [
-        *lifts(study, metric, "each user's top pick", RANKING[::2]),
-        *lifts(study, metric, "each user's top five", RANKING[1::2]),
+        *lifts(study, metric, f"each {whose} top pick", RANKING[::2]),
+        *lifts(study, metric, f"each {whose} top five", RANKING[1::2]),
         *lifts(study, metric, "expected value of each model's policies", POLICY),
     ]
 

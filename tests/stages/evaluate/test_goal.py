@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from harness import broken_logs as logs
 from harness.events import offered, stream
 from harness.goal_worlds import tune
 from harness.running import plan_of, run
@@ -12,7 +13,8 @@ from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import objects
 from longplay.schemas.labels import shortened
 from longplay.schemas.packing import decode, encode
-from longplay.shadow.answer import answer
+from longplay.shadow.answer import answer, comparison
+from longplay.shadow.goal import interval, lift_interval
 from longplay.shadow.merging import merge_summaries
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from tests.support.examples import examples, feed
@@ -121,18 +123,18 @@ def test_the_recent_lift_follows_a_change_that_the_average_hides():
     assert (lift.relative, lift.recent) == (approx(-0.31, abs=0.04), approx(0, abs=1e-9))
 
 
-def test_another_goal_keeps_the_evidence_of_fixed_policies_and_another_baseline_keeps_none():
+def test_another_goal_keeps_the_evidence_of_fixed_policies_and_another_baseline_too():
     feed(first := stage(), made(4000))
     before = first.summary().goal.policies
     looser = stage((BASE + GOAL + TUNED).replace("0.15", "0.6"), first).summary().goal
     assert (before["rare"].verdict, looser.policies["rare"].verdict, looser.policies["rare"].n) == (
         "reject",
-        "wait",
+        "ship",
         4000,
     )
     assert (looser.policies["tuned"].blend, looser.policies["tuned"].n) == (before["tuned"].blend, 0)
     fresh = stage(BASE + GOAL.replace(', baseline = "base"', "") + TUNED, first).summary().goal
-    assert (fresh.baseline, fresh.recommended, fresh.policies["rare"].n) == ("logged", None, 0)
+    assert (fresh.baseline, fresh.policies["rare"].n, fresh.policies["tuned"].n) == ("logged", 4000, 0)
 
 
 def test_worker_groups_give_the_same_goal_and_segments_against_the_logged_traffic():
@@ -173,7 +175,10 @@ def test_a_goal_or_a_segment_that_is_never_seen_raises_one_alert_that_ends_when_
 
 @pytest.mark.parametrize(("bound", "words"), [("", "much sooner"), ("min_propensity = 0.5, ", "0.333 is below")])
 def test_a_wait_says_when_a_bound_on_the_propensities_would_help(bound, words):
-    assert words in summary_of(made(1200), BASE.replace("min_propensity = 0.33, ", bound) + GOAL + TUNED).goal.note
+    settings, uneven = BASE.replace("min_propensity = 0.33, ", bound) + GOAL + TUNED, made(1200)
+    assert summary_of(uneven, settings).goal.note is None, "a uniform log has a bound of its own"
+    uneven.propensity[0] = 0.4
+    assert words in summary_of(uneven, settings).goal.note
 
 
 def test_values_past_the_twentieth_are_pooled_and_any_kind_of_value_has_a_name():
@@ -213,3 +218,26 @@ def test_in_the_world_bait_it_earns_most_of_the_best_blends_gain_within_the_guar
 @pytest.mark.slow
 def test_in_the_world_flat_nothing_ships():
     assert tune("flat", 100_000, 28, seed=0)[2].recommended is None
+
+
+@pytest.mark.parametrize(
+    "settings", [BASE + GOAL, BASE.replace("policies.base", "policies.z") + GOAL.replace('base"', 'z"')]
+)
+@pytest.mark.parametrize("size", [150, 600, 6000])
+def test_the_goal_the_leaderboard_and_a_segment_of_everyone_give_a_comparison_one_interval(settings, size):
+    found = made(size)
+    found.segments["kind"][:] = "all"
+    summary = summary_of(found, settings)
+    for metric, lift in summary.goal.policies["rare"].lifts.items():
+        board = comparison(summary, "rare", summary.goal.baseline, metric)
+        segment = summary.segments["kind"]["all"]["rare"][metric]
+        assert (segment.lift, segment.lower, segment.upper) == approx((board.lift, board.lower, board.upper))
+        assert interval(lift) == lift_interval(board.lower, board.upper, board.reference)
+
+
+def test_more_impressions_are_those_of_the_log_however_few_of_them_are_evaluated():
+    whole = logs.plain(np.random.default_rng(0), 2000, [0.3, 0.34], days=1)
+    a_fifth = whole.where(np.arange(2000).repeat(5))
+    a_fifth = a_fifth._replace(propensity=a_fifth.propensity * (np.arange(10_000) % 5 == 0))
+    asked = [logs.at_the_end(log).verdict.more_impressions for log in (whole, a_fifth)]
+    assert asked[1] == approx(5 * asked[0], rel=0.1)

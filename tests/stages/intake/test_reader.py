@@ -14,7 +14,7 @@ from longplay.schemas.errors import SettingsError
 from longplay.schemas.events import Impression, StreamEnd, as_json
 from longplay.schemas.packed import Source
 from longplay.schemas.packing import encode
-from longplay.schemas.records import Record
+from longplay.schemas.records import Form, Record
 from longplay.stages.intake.reader import decoder_of
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.streams.schema_registry import RegistryDown, SchemaRegistry
@@ -174,14 +174,32 @@ def test_a_topic_of_one_kind_needs_no_filter_and_a_mixed_source_does():
     assert run(OWN, present).listen_s == {"i": 45.5}
 
 
-def test_a_path_that_leads_nowhere_is_named(caplog):
+def unread(settings, records):
+    """What the reader of a topic of impressions has to tell of its paths, and whether that is still so."""
+    reader = decoder_of(plan_of(settings))
+    for record in records:
+        reader(json.dumps(record).encode(), Form.IMPRESSION)
+    paths, _ = reader.unread
+    return paths.take_messages(), paths.standing
+
+
+def test_a_path_that_leads_nowhere_is_named():
     [letter] = intake(PATHS.replace("listener.id", "listner.id"), OWN[:1]).dead_letters
     assert (letter.cause, letter.field) == ("missing_field", "user")
     assert letter.message == 'The record has nothing at "listner.id". Check [intake.impressions] user.'
-    intake(PATHS.replace('"chance"', '"chanse"'), OWN[:1] * 100)
-    assert caplog.messages == [
-        'None of the first 100 records of [intake.impressions] has "chanse". Check the spelling.'
-    ]
+    assert unread(PATHS.replace('"chance"', '"chanse"'), OWN[:1] * 100) == (
+        ['None of the first 100 records of [intake.impressions] has "chanse". Check the spelling.'],
+        True,
+    )
+
+
+def test_a_path_or_a_filter_that_stops_matching_is_named_however_long_it_had_matched():
+    healthy, renamed = OWN[:1] * 3000, [OWN[0] | {"chance": None}] * 1000
+    message = 'None of the last 1,000 records of [intake.impressions] has "chance". Earlier ones had.'
+    assert unread(PATHS, healthy + renamed) == ([f"{message} Check for a new schema."], True)
+    assert unread(PATHS, healthy + renamed + OWN[:1])[1] is False
+    assert unread(PATHS, (OWN[:1] + renamed[:999]) * 3) == ([], False)
+    assert "took none of the last 1,000 records" in unread(PATHS, healthy + OWN[2:] * 1000)[0][0]
 
 
 @pytest.mark.parametrize("format", ["avro", "protobuf"])
@@ -236,12 +254,12 @@ def test_avros_logical_types_lose_no_good_record_and_stop_nothing(registry):
     ]
 
 
-def test_paths_and_filters_may_be_variables_and_a_filter_that_takes_nothing_says_so(caplog):
+def test_paths_and_filters_may_be_variables_and_a_filter_that_takes_nothing_says_so():
     keys = {key: key for key in ("id", "time", "user", "item")} | {"context": '{d = "a.b"}', "filter": '{a.k = "x"}'}
     paths = load_settings(None, {f"LONGPLAY_INTAKE__IMPRESSIONS__{k.upper()}": v for k, v in keys.items()}, {})
     assert (paths.intake.impressions.context, paths.intake.impressions.filter) == ({"d": "a.b"}, {"a.k": "x"})
-    intake(PATHS, OWN[2:] * 1001)
-    assert caplog.messages == ["The filter of [intake.impressions] took none of the first 1000 records. Check it."]
+    messages, _ = unread(PATHS, OWN[2:] * 1001)
+    assert messages == ["The filter of [intake.impressions] took none of the first 1,000 records. Check it."]
 
 
 def test_protobuf_types_that_have_a_meaning_keep_it(registry, tmp_path):

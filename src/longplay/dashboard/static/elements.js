@@ -134,6 +134,9 @@ const whole = format({ maximumFractionDigits: 0 });
 const compact = format({ notation: "compact" });
 const percent = (share) => (share == null ? NONE : `${format({ maximumSignificantDigits: 3 })(100 * share)}%`);
 const level = format({ style: "percent", maximumSignificantDigits: 10 });
+/** No difference can be over 1, so that is no bound. */
+const liftInterval = (found, from) =>
+  found.upper === 1 ? `${liftText(found.lower, from)} or more` : interval(found, (each) => liftText(each, from));
 const interval = (found, form) => (found.lower == null ? NONE : `${form(found.lower)} to ${form(found.upper)}`);
 /** Down, as in the reason that an estimate gives. */
 const effective = (ess) => whole(ess && Math.floor(ess));

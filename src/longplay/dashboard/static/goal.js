@@ -74,7 +74,7 @@ function tradeOff(id, view, judged, guardrail) {
     });
     const point = { name, x: [x.relative], y: [y.relative], text: [name], marker: { color, size: 10 } };
     return present([
-      !each.reason && { ...point, error_x: bar(x), error_y: bar(y) },
+      (each.held || !each.reason) && { ...point, error_x: bar(x), error_y: bar(y) },
       each.tuning?.tried.length > 0 && blends("blends tried", each.tuning.tried, { size: 5, opacity: 0.5 }),
       each.tuning?.chosen && blends("chosen now", [each.tuning.chosen], { size: 14, symbol: "star" }),
     ]);
@@ -101,8 +101,9 @@ function drawSegments(view, metric) {
   if (!metric || !segments.length) return fill("segments");
   const policies = metric.ranking.filter((policy) => policy !== view.summary.goal?.baseline);
   const cell = (each) => {
-    const lifted = (difference) => liftText(difference, each.snips - each.lift);
-    return each?.lift == null ? NONE : [element("b", lifted(each.lift)), element("small", interval(each, lifted))];
+    if (each?.lift == null) return NONE;
+    const from = each.snips - each.lift;
+    return [element("b", liftText(each.lift, from)), element("small", liftInterval(each, from))];
   };
   const tables = segments.map(([feature, byValue]) => {
     const rows = Object.entries(byValue).map(([value, byPolicy]) => {
@@ -124,14 +125,15 @@ function drawSlates(view, metric) {
     [policy, each.reason && element("small", each.reason)],
     number(each.snips),
     effective(each.ess),
+    number(each.per_slot),
   ]);
-  rows.push(["As logged", number(own(slates.logged, metric.name)), NONE]);
+  rows.push(["As logged", number(own(slates.logged, metric.name)), NONE, NONE]);
   const left = slates.incomplete ? ` Left out for a missing slot or position: ${whole(slates.incomplete)}.` : "";
   const note = `What all slots of a decision would have earned on ${metric.name}, from ${plural(slates.n, "slate")}.`;
   fill(
     "slates",
     head("Whole slates", note + left),
-    table("Slates", ["Policy", "Value", "Lowest effective sample"], rows),
-    terms("Slate"),
+    table("Slates", ["Policy", "Value", "Effective sample", "One slot alone"], rows),
+    terms("Slate", "One slot alone"),
   );
 }

@@ -15,10 +15,10 @@ const ALERTS = {
   data_lost: "Data lost",
   missing_reward: "Reward missing",
   missing_scores: "Scores missing",
-  missing_goal: "Goal never seen",
+  missing_goal: "Goal not seen",
   missing_propensities: "Propensities missing",
   missing_names: "Named features are missing",
-  missing_segment: "Segment never seen",
+  missing_segment: "Segment not seen",
   shard_behind: "A shard is behind",
   rewards_behind: "Rewards not published",
   registry_down: "The schema registry does not answer",
@@ -26,17 +26,40 @@ const ALERTS = {
   rolled_back: "Rolled back",
   rollout_harms: "A rollout harms the goal",
   wrong_arm: "Wrong arm",
-  features_differ: "Features differ from the history",
+  features_differ: "Features have changed",
   unknown_keys: "Unknown keys in candidates",
   reused_ids: "Different impressions under one id",
+  repeated_draws: "Draws repeat",
+  lost_rows: "The mean weight is not 1",
+  missing_slots: "Slots are missing",
+  dominant_account: "One account dominates",
+  stale_verdict: "A verdict is out of date",
+  unread_path: "A path finds nothing",
 };
 const ALERTS_SHOWN = 5;
 
+const CHECK_TONES = { passed: "well", not_run: "undecided", in_doubt: "unreliable", failed: "worse" };
+
+/** What the verdicts assume, and whether each is so. */
+function assumptions(view, checks) {
+  const lines = checks.map(([name, { state, message }]) =>
+    element(
+      "p.check",
+      `${view.check_titles[name]}: `,
+      element(`span.badge.${CHECK_TONES[state]}`, state.replace("_", " ")),
+      message && element("span.soft", ` ${message}`),
+    ),
+  );
+  return lines.length > 0 && element("div.checks", element("h3", "What verdicts assume"), lines);
+}
+
 function drawHealth(view, failing) {
   const { summary } = view;
-  const isWell = view.standing && !failing.length && !view.warnings.length && (live || summary?.impressions > 0);
+  const checks = summary?.judged_share ? Object.entries(summary.checks) : [];
+  const isSound = !failing.length && checks.every(([, { state }]) => state !== "failed");
+  const isWell = view.standing && isSound && !view.warnings.length && (live || summary?.impressions > 0);
   const well = isWell && element("span.badge.well", live ? "No check is failing" : "No check failed");
-  const top = [head("Pipeline health", null, well), failing.map(notice)];
+  const top = [head("Pipeline health", null, well), failing.map(notice), assumptions(view, checks)];
   if (!summary) return fill("health", top, empty("No worker has written a summary."));
   const causes = Object.entries(summary.dead_letters_by_cause).sort((a, b) => b[1] - a[1]);
   const counts = [

@@ -35,14 +35,13 @@ function drawLeaderboard(view, metric, against) {
   const lifts = new Map(metric.lifts.filter((each) => each.against === against).map((each) => [each.policy, each]));
   const place = forestScale([...lifts.values()]);
   const logged = own(summary.logged, metric.name);
-  const from = against === LOGGED ? logged?.mean : estimate(against)?.snips;
-  const lifted = (difference) => liftText(difference, from);
   const sure = level(1 - summary.alpha);
 
   const row = (policy, about, found, lift) => {
     const baseline = policy === against;
     const drawn = lift?.lift != null && lift.verdict !== "unreliable";
     const verdict = lift?.verdict ?? (found.reason ? "unreliable" : null);
+    const reason = found.reason ?? lift?.reason;
     const name = policy === LOGGED ? "As logged" : policy;
     const figure = (label, value, range) =>
       element("td", { "data-label": label }, element("b", value), range !== NONE && element("small", range));
@@ -56,7 +55,7 @@ function drawLeaderboard(view, metric, against) {
           element("small", about),
         ),
         figure("Value", number(found.snips), interval(found, number)),
-        lift ? figure("Lift", lifted(lift.lift), interval(lift, lifted)) : element("td"),
+        lift ? figure("Lift", liftText(lift.lift, lift.reference), liftInterval(lift, lift.reference)) : element("td"),
         element("td.plot", drawn && forest(lift, place)),
         element("td.ess", { "data-label": "Effective sample" }, effective(found.ess)),
         element(
@@ -65,7 +64,7 @@ function drawLeaderboard(view, metric, against) {
           !verdict && (baseline || policy !== LOGGED) && element("small", baseline ? "reference" : "not compared"),
         ),
       ),
-      found.reason && element("tr.reason", element("td", { colspan: 6 }, found.reason)),
+      reason && element("tr.reason", element("td", { colspan: 6 }, reason)),
     ];
   };
   const rows = metric.ranking.map((policy) => {
@@ -76,7 +75,8 @@ function drawLeaderboard(view, metric, against) {
 
   const baselines = [[LOGGED, "the logged policy"], ...Object.keys(view.policies).map((name) => [name, name])];
   const note =
-    `What each policy would have earned per impression. ${percent(summary.judged_share)} of traffic can be judged.` +
+    `What each policy would have earned per impression${summary.slates ? ", had it chosen whole slates" : ""}.` +
+    ` ${percent(summary.judged_share)} of traffic can be judged.` +
     ` The ${sure} intervals hold however often you look.`;
   const headings = ["Policy", "Value", "Lift", "worse ← lift → better", "Effective sample", "Verdict"];
   const top = element(

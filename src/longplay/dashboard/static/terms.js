@@ -16,6 +16,8 @@ const TERMS = {
   Bucket: "a small, fixed share of the users, which gets one of the two.",
   Segment: "the impressions that share the value of one feature.",
   Slate: "all the items that one decision shows together.",
+  "One slot alone":
+    "what a slot would earn if the policy chose only that. It credits one good item in every slot, and decides nothing.",
   Stream: "an impression that was played.",
   "Co-cluster": "one group of similar users, listening to one group of similar items.",
 };

@@ -27,18 +27,28 @@ NotReady = Callable[[], str | None]
 Standing = Callable[[], Iterable[str]]
 """Gives the kinds of the active alerts."""
 
+USERS_UNCHECKED = "not_run"
+"""It stands among the kinds of alert, though it is none."""
+
 _WARNINGS = {
     "missing_reward": "a policy cannot learn or be evaluated, because the examples lack its reward",
     "missing_scores": "a policy chooses at random, because the candidates lack its scores",
-    "missing_goal": "no policy can be judged, because the goal's metric or a guardrail has never been above 0",
+    "missing_goal": "no policy can be judged, because the goal's metric or a guardrail is not being earned",
     "missing_propensities": "no policy can be judged or tuned, because the impressions lack propensities",
-    "missing_segment": "a feature of [shadow] segments has been in no impression",
+    "missing_segment": "a feature of [shadow] segments is in no recent impression",
     "missing_names": "a river policy cannot learn, because the examples lack the names of their features",
     "shard_behind": "all results wait for one shard of the join",
     "rewards_behind": "rewards are not published, because emit is down or behind",
     "short_of_replicas": "no impression closes, because an input partition has too few in-sync replicas",
     "registry_down": "no impression closes, because intake waits for the schema registry",
-    "features_differ": "live impressions carry other features than the history that the models were trained on",
+    "features_differ": "impressions carry other features than those that the models were trained on",
+    "unread_path": "no recent record has something at a path of [intake], or passes a filter there",
+    "repeated_draws": "verdicts are held back, because one draw is logged for a user many times",
+    "lost_rows": "verdicts are held back, because a policy's mean weight is not 1",
+    "missing_slots": "verdicts are held back, because decisions lack some of their slots",
+    "stale_verdict": "verdicts are held back, because the last week contradicts them or has no evidence",
+    "dominant_account": "one account has a large share of the impressions, and is unlike a person",
+    USERS_UNCHECKED: "the checks for repeated draws and a dominant account have not run, because users are too few",
 }
 """A restart would cure none of these, so the process stays ready, and /readyz lists them."""
 

@@ -66,7 +66,9 @@ class RolloutEvaluator:
                 by_step.setdefault((each.id, each.step), []).append(place)
         for (id, step), own in by_step.items():  # in the order in which they first come
             later = [place for place, each in logged.items() if each.id == id and each.step > step]
-            rows = np.flatnonzero(np.isin(codes, own) & ~np.maximum.accumulate(np.isin(codes, later)))
+            in_step = np.isin(codes, own) & ~np.maximum.accumulate(np.isin(codes, later))
+            # One busy account would make its arm's interval too wide to decide by.
+            rows = np.flatnonzero(in_step & examples.counted)
             if len(rows):
                 columns = examples.time_ms[rows], examples.user_hashes[rows], treated[rows], values[:, rows]
                 self._add(logged[own[0]], *columns, output)

@@ -1,6 +1,5 @@
 """Builds an event from a record of the user's own shape, by the paths that the settings give."""
 
-import logging
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -11,13 +10,11 @@ from longplay.config.intake_settings import ANY_VALUE, FieldPaths, ImpressionPat
 from longplay.schemas.events import LOOKS_LIKE_SECONDS
 from longplay.schemas.times import LAST_MS
 from longplay.stages.intake.rejected import Rejected, quoted
-
-log = logging.getLogger(__name__)
+from longplay.stages.intake.unread_paths import UnreadPaths
 
 _REQUIRED = "id", "time", "user", "item", "impression", "ms_played", "seconds_played"
 _NO_FIELDS = "filter", "time_unit", "candidate_id", "candidate_features", "candidate_scores"
 _PER_MS = {"us": 1000, "ns": 1_000_000}
-_EVENTS_WATCHED, _RECORDS_FILTERED = 100, 1000
 
 
 def find(record: Any, path: str) -> Any:
@@ -44,31 +41,27 @@ class EventBuilder:
     def __init__(
         self, section: str, paths: ImpressionPaths | StreamEndPaths, zero_is_unset: bool, of_files: bool
     ) -> None:
-        """`zero_is_unset` holds for Protobuf, whose plain fields are never absent.
-
-        A topic's filter and paths are checked on its first records. Those of files are checked on all, at their end.
-        """
-        self._zero_is_unset, self._of_files, self._passed_over, self._has_taken = zero_is_unset, of_files, 0, False
-        self._section, self._paths, self._built = section, paths, 0
+        """`zero_is_unset` holds for Protobuf, whose plain fields are never absent."""
+        self._zero_is_unset = zero_is_unset
+        self._section = section
+        self._paths = paths
         self._fields = {name: path for name, path in structs.asdict(paths).items() if path and name not in _NO_FIELDS}
         self._filter = {path: each if isinstance(each, list) else [each] for path, each in (paths.filter or {}).items()}
         self._found: dict[str, bool] = {}
-        """Whether any of the first records had something at each path."""
+        """Whether the record that is being built has something at each path."""
+        self.unread = UnreadPaths(section, of_files)
 
     def takes(self, record: Mapping[str, Any]) -> bool:
-        if all(self._matches(find(record, path), wanted) for path, wanted in self._filter.items()):
-            self._has_taken = True
-            return True
-        self._passed_over += 1
-        if self._passed_over == _RECORDS_FILTERED and not self._of_files:
-            self.check_filter()
-        return False
+        is_taken = all(self._matches(find(record, path), wanted) for path, wanted in self._filter.items())
+        self.unread.add_filtered(is_taken)
+        return is_taken
 
     def _matches(self, value: object, wanted: list[object]) -> bool:
         is_set = bool(value) if self._zero_is_unset else value not in (None, [], {})
         return value in wanted or (is_set and ANY_VALUE in wanted)
 
     def build(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        self._found = {}
         # A signal may be sent only when it is 1, so its absence says nothing.
         event = {name: self._at(record, path, watch=name != "signals") for name, path in self._fields.items()}
         if self._zero_is_unset and not event["time"]:
@@ -86,9 +79,7 @@ class EventBuilder:
         if isinstance(paths, ImpressionPaths) and (listed := event.get("candidates")) is not None:
             members = listed if isinstance(listed, list) else [listed]
             event["candidates"] = [self._candidate(member, paths) for member in members]
-        self._built += 1
-        if self._built == _EVENTS_WATCHED and not self._of_files:
-            self.check_paths()
+        self.unread.add_record(self._found)
         return {name: value for name, value in event.items() if value is not None}
 
     def _candidate(self, member: Any, paths: ImpressionPaths) -> dict[str, Any]:
@@ -103,7 +94,7 @@ class EventBuilder:
         if not isinstance(paths, str):
             return {name: self._at(record, path, watch) for name, path in paths.items()}
         value = find(record, paths)
-        if watch and (self._of_files or self._built < _EVENTS_WATCHED):
+        if watch:
             self._found[paths] = self._found.get(paths, False) or value is not None
         return value
 
@@ -114,26 +105,6 @@ class EventBuilder:
             message = f'time is {time}, which is no recent time in "{unit}". Check {self._section} time_unit.'
             raise Rejected("invalid_field", "time", message)
         return time_ms
-
-    def check_filter(self) -> None:
-        if self._passed_over and not self._has_taken:
-            log.warning(
-                "The filter of %s took none of the %s records. Check it.",
-                self._section,
-                self._checked(self._passed_over),
-            )
-
-    def check_paths(self) -> None:
-        if self._built and (missing := " or ".join(quoted(path) for path, found in self._found.items() if not found)):
-            log.warning(
-                "None of the %s records of %s has %s. Check the spelling.",
-                self._checked(self._built),
-                self._section,
-                missing,
-            )
-
-    def _checked(self, count: int) -> str:
-        return f"log's {count:,}" if self._of_files else f"first {count}"
 
 
 def _is_number(value: object) -> bool:

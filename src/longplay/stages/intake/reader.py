@@ -16,6 +16,7 @@ from longplay.schemas.records import Form, Record, RegisteredSchema, form_of
 from longplay.stages.intake.decoder import Decoder, own_form
 from longplay.stages.intake.paths import EventBuilder
 from longplay.stages.intake.rejected import Rejected, check_nesting, check_size, parse_record, quoted
+from longplay.stages.intake.unread_paths import UnreadPaths
 
 _PREFIX_BYTES = 5
 """A zero, and the schema's id in the registry."""
@@ -90,11 +91,10 @@ class RecordReader:
             message = f"The record has a value that no event can hold: {repr(error)[:300]}. Correct it."
             raise Rejected("decoder_failed", None, message) from None
 
-    def check_settings(self) -> None:
-        """At the end of files, warns of a filter or a path that nothing matched."""
-        for builder in self._builders.values():
-            builder.check_filter()
-            builder.check_paths()
+    @property
+    def unread(self) -> list[UnreadPaths]:
+        """What each section of paths has found missing."""
+        return [builder.unread for builder in self._builders.values()]
 
     def _events(self, record: dict[str, Any], form: Form | None) -> list[tuple[Form, bytes]]:
         builders = {kind: builder for kind, builder in self._builders.items() if form in (kind, None)}

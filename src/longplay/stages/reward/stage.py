@@ -10,8 +10,9 @@ from longplay.rewards.calibration import CalibratedReward, CalibrationTable, rel
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.rewards.outcomes import Grouped, Rewarded
-from longplay.schemas.columns import Floats, id_hashes, objects
+from longplay.schemas.columns import Array, Floats, Ints, id_hashes, objects
 from longplay.schemas.packed import Examples, Forget, Outcomes
+from longplay.shadow.checks.accounts import MAX_REWARDS, Accounts
 from longplay.shadow.segments import segment_labels
 from longplay.stages.processor import Output
 from longplay.stages.reward.closed import ClosedImpressions
@@ -28,6 +29,8 @@ class _PassedOn(Struct):
 
 
 _read_passed_on = json.Decoder(_PassedOn).decode
+_NOBODY = 0
+"""The account that the last impressions of forgotten users are put down to."""
 
 
 class RewardState(Struct):
@@ -40,6 +43,7 @@ class RewardState(Struct):
     """By calibrated reward."""
     closed: ClosedImpressions = field(default_factory=ClosedImpressions)
     forgetting: Forgetting = field(default_factory=Forgetting)
+    accounts: Accounts = field(default_factory=lambda: Accounts.empty([]))
 
 
 class RewardStage:
@@ -52,6 +56,10 @@ class RewardStage:
         for key in [key for key in job_results if key.split("/")[0] not in plan.groupings]:
             del job_results[key]
         state.groupings = {name: grouping.state for name, grouping in self.groupings.items()}
+        goal = plan.settings.goal
+        measured = [name for name in plan.rewards if name not in plan.calibrated]
+        watched = list(dict.fromkeys([*(goal.limits if goal else ()), *measured]))[:MAX_REWARDS]
+        state.accounts.follow(sorted(watched))
         stored, state.calibrations = state.calibrations, {}
         for name, reward in plan.calibrated.items():
             moments = state.groupings[reward.grouping].moments if reward.grouping else state.overall
@@ -67,8 +75,16 @@ class RewardStage:
             changes_ms = [grouping.advance(int(time_ms[start]), output) for grouping in self.groupings.values()]
             stop = int(np.searchsorted(time_ms, min(changes_ms))) if changes_ms else len(time_ms)
             part, start = outcomes[start:stop], stop
-            output.rewarded = self._reward(part)
-            examples = self._examples(output.rewarded)
+            users = id_hashes(part.impressions.user)[:, 0]
+            forgotten = state.forgetting.covers(users, part.impressions.time_ms)
+            output.rewarded = self._reward(part, users, forgotten)
+            examples = self._examples(output.rewarded, users)
+            accounts = np.where(forgotten, _NOBODY, users)
+            limited, alerts = state.accounts.observe(
+                part.impressions.id, accounts, examples.time_ms, part.listen_s, examples.rewards
+            )
+            examples.limited = limited if limited.any() else None
+            output.alerts += alerts
             if detect_stalls and (skipped := state.stall.observe(part, self._plan.settings.join.window, output)).any():
                 examples = examples.where(~skipped)
             output.examples = examples if len(examples) else None
@@ -78,15 +94,15 @@ class RewardStage:
 
     def forget(self, request: Forget) -> None:
         self._state.forgetting.requests.append(request)
+        self._state.accounts.forget(request.user_hashes)
         for grouping in self.groupings.values():
             grouping.forget(request.user_hashes)
 
-    def _reward(self, outcomes: Outcomes) -> Rewarded:
+    def _reward(self, outcomes: Outcomes, users: Ints, forgotten: Array) -> Rewarded:
         shown, listen_s = outcomes.impressions, outcomes.listen_s
         anyone = np.full(len(shown), UNKNOWN)
         overall = self._state.overall.observe(anyone, anyone, shown.time_ms, listen_s, self._plan.settings.moments)
-        users, items = id_hashes(shown.user)[:, 0], id_hashes(shown.item)[:, 0]
-        forgotten = self._state.forgetting.covers(users, shown.time_ms)
+        items = id_hashes(shown.item)[:, 0]
         groups = {name: each.observe(shown, users, items, listen_s, forgotten) for name, each in self.groupings.items()}
         listening, everyone = Listening(listen_s, outcomes.signals), Grouped(anyone, anyone, overall)
         rewards: dict[str, Floats] = {}
@@ -101,17 +117,17 @@ class RewardStage:
                 rewards[name] = reward(listening, group.moments)
         return Rewarded(outcomes, {name: rewards[name] for name in self._plan.rewards}, groups, overall, items)
 
-    def _examples(self, rewarded: Rewarded) -> Examples:
+    def _examples(self, rewarded: Rewarded, users: Ints) -> Examples:
         shown, listen_s = rewarded.outcomes.impressions, rewarded.outcomes.listen_s
         cells = {name: np.column_stack([group.users, group.items]) for name, group in rewarded.groups.items()}
         columns = shown.time_ms, shown.propensity, shown.chosen, shown.features, shown.policy, shown.scores, listen_s
         segments = {name: segment_labels(shown.raw_features, name) for name in self._plan.segments}
         found = shown.decision, shown.position, shown.dropped_candidates, rewarded.rewards, cells
         examples = Examples(self._state.examples, *columns, *found, fingerprints=self._fingerprints, segments=segments)
+        examples.user_hashes = np.ascontiguousarray(users)
         passed = {text: _read_passed_on(text or b"{}") for text in set(shown.raw_features)}
         if any(each.named for each in passed.values()):
             examples.named = objects([bytes(passed[text].named) for text in shown.raw_features])
         if any(each.rollout for each in passed.values()):
             examples.assignments = objects([bytes(passed[text].rollout) for text in shown.raw_features])
-            examples.user_hashes = id_hashes(shown.user)[:, 0]
         return examples

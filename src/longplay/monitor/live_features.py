@@ -1,0 +1,143 @@
+"""Whether impressions still carry the features that they have had so far. It is checked for as long as they come.
+
+Features are hashed by the time a learner sees them, and a category's keys change with its values. So it counts the
+categories of the context and of a candidate, and follows each number by its key.
+"""
+
+import numpy as np
+from msgspec import Struct, field
+
+from longplay.features.hashing import FeatureBatch
+from longplay.features.scan import CANDIDATE, MAGNITUDE
+from longplay.kernel import kernel
+from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.packed import Examples
+from longplay.schemas.results import Alert
+from longplay.schemas.times import rfc3339
+
+_BLOCK = 500
+"""How many impressions are compared at a time."""
+_SIDES = "the context", "each candidate"
+_CATEGORIES = 0
+_NUMBER_COUNTERS = 256
+_FEWEST_BLOCKS = 2
+_REMEMBERED_BLOCKS = 1000
+_LEAST_LOSS = 0.75
+"""Of one feature in each impression. Features that only some have come and go with the traffic."""
+
+
+def _no_counts() -> Floats:
+    return np.zeros((len(_SIDES), 1 + _NUMBER_COUNTERS))
+
+
+class LiveFeatures(Struct):
+    """Its arrays are by side, and have a counter for all categories and some for the numbers."""
+
+    block: Floats = field(default_factory=_no_counts)
+    count: int = 0
+    pending: Floats | None = None
+    """The means of the last block. A loss may have begun in it, so it becomes usual only once the next has passed."""
+    usual: Floats = field(default_factory=_no_counts)
+    variance: Floats = field(default_factory=_no_counts)
+    blocks: int = 0
+    since_ms: int | None = None
+    """When the active alert began."""
+
+    @property
+    def standing(self) -> bool:
+        return self.since_ms is not None
+
+    def observe(self, examples: Examples, batch: FeatureBatch, half_life_ms: int) -> list[Alert]:
+        """After `half_life_ms` the models have learned to do without what is lost, and the alert ends."""
+        alerts = []
+        start = 0
+        while start < len(examples):
+            stop = min(start + _BLOCK - self.count, len(examples))
+            _count(
+                batch.keys,
+                batch.context,
+                batch.first,
+                batch.start,
+                examples.chosen,
+                batch.stop,
+                start,
+                stop,
+                self.block,
+            )
+            self.count += stop - start
+            start = stop
+            if self.count == _BLOCK:
+                alerts += self._close_block(int(examples.time_ms[stop - 1]), half_life_ms)
+        return alerts
+
+    def _close_block(self, time_ms: int, half_life_ms: int) -> list[Alert]:
+        means = self.block / _BLOCK
+        self.block = _no_counts()
+        self.count = 0
+        if self.since_ms is not None and time_ms >= self.since_ms + half_life_ms:
+            self.blocks = 0
+        lost = self.usual - means
+        least = np.maximum(4 * np.sqrt(self.variance), np.maximum(_LEAST_LOSS, self.usual / 10))
+        is_lost = (lost >= least) & (self.blocks >= _FEWEST_BLOCKS)
+        if not is_lost.any():
+            self._learn(self.pending)
+            self.pending = means
+            self.since_ms = None
+            return []
+        self.pending = None
+        if self.standing:
+            return []
+        self.since_ms = time_ms
+        return [
+            Alert(
+                f"features_differ/live/{time_ms}",
+                rfc3339(time_ms),
+                "features_differ",
+                "warning",
+                _message(lost * is_lost),
+            )
+        ]
+
+    def _learn(self, means: Floats | None) -> None:
+        if means is None:
+            return
+        self.blocks += 1
+        share = 1 / min(self.blocks, _REMEMBERED_BLOCKS)
+        step = means - self.usual
+        self.usual = self.usual + share * step
+        self.variance = (1 - share) * (self.variance + share * step * step)
+
+
+def _message(lost: Floats) -> str:
+    losses = []
+    for side, own in zip(_SIDES, lost, strict=True):
+        counts = {"categorical": round(own[_CATEGORIES]), "numeric": round(own.sum() - own[_CATEGORIES])}
+        if kinds := " and ".join(f"{count} {kind}" for kind, count in counts.items() if count):
+            losses.append(f"{kinds} in {side}")
+    return (
+        f"The last {_BLOCK} impressions lack features that earlier ones had: about {', and '.join(losses)}. The models"
+        " rank without them. Look for a release that dropped or renamed them, or changed their type."
+    )
+
+
+@kernel
+def _count(
+    keys: Array,
+    context: Ints,
+    first: Ints,
+    starts: Ints,
+    chosen: Ints,
+    stops: Ints,
+    start: int,
+    stop: int,
+    block: Floats,
+) -> None:
+    """Adds the context and the shown candidate of each impression from `start` up to `stop`."""
+    for i in range(start, stop):
+        shown = first[i] + chosen[i]
+        for side in range(len(block)):
+            for n in range(starts[shown] if side else context[i], stops[shown] if side else starts[first[i]]):
+                if keys[n] & MAGNITUDE:
+                    block[side, 1 + (keys[n] >> 8) % _NUMBER_COUNTERS] += 1
+                elif not keys[n] & CANDIDATE:
+                    block[side, _CATEGORIES] += 1

@@ -1,0 +1,1 @@
+"""The checks of what a verdict assumes. docs/verdicts.md lists the assumptions."""

@@ -1,0 +1,93 @@
+"""From examples, and what each policy would have shown, to the observations that all evidence is summed from."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from longplay.bandit.reward_model import Predictions
+from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.packed import Examples
+from longplay.shadow.checks.fresh_draws import user_buckets
+from longplay.shadow.comparisons import Comparisons
+from longplay.shadow.observations import Observations
+from longplay.shadow.propensities import rounding_of
+
+
+class ScoredExamples(NamedTuple):
+    """Some examples that can be evaluated: one or more."""
+
+    examples: Examples
+    predictions: Predictions
+    probabilities: Floats
+    """By policy and candidate. NaN for a policy that is not evaluated on these examples."""
+    predicted: Mapping[str, Floats]
+    """By metric, what its model expects of every candidate."""
+
+    @property
+    def shown(self) -> Ints:
+        """The number of each example's logged candidate."""
+        return self.predictions.batch.first[:-1] + self.examples.chosen
+
+
+def metrics_of(examples: Examples, names: list[str]) -> Floats:
+    """By example and metric. Examples that were written before a reward was added have NaN for it."""
+    metrics = np.empty((len(examples), len(names)))
+    for m, name in enumerate(names):
+        metrics[:, m] = examples.rewards.get(name, np.nan)
+    return metrics
+
+
+def earlier_means(metrics: Floats, counts: Floats, totals: Floats) -> Floats:
+    """For each example, the mean of each metric before it. `counts` and `totals` are those of earlier batches.
+
+    >>> earlier_means(np.array([[1.0], [0.0]]), counts=np.array([3.0]), totals=np.array([0.0]))
+    array([[0.  ],
+           [0.25]])
+    """
+    earlier = np.cumsum(np.vstack([totals, metrics[:-1]]), axis=0)
+    means: Floats = earlier / np.maximum(counts + np.arange(len(metrics))[:, None], 1)
+    return means
+
+
+def observations_of(
+    scored: ScoredExamples, metrics: Floats, means: Floats, comparisons: Comparisons, with_models: bool
+) -> Observations:
+    """Without `with_models`, each metric's mean so far is all that is predicted."""
+    examples = scored.examples
+    first = scored.predictions.batch.first
+    shown = scored.shown
+    weights = np.ascontiguousarray(scored.probabilities.take(shown, axis=1).T) / examples.propensity[:, None]
+    rows = Observations.of_weights(weights, metrics, len(comparisons.pairs))
+    place_in_log(rows, examples)
+    rows.rounding = rounding_of(examples.propensity, np.diff(first))
+    rows.measure_distances(comparisons.numbered(comparisons.pairs), scored.probabilities, first)
+    rows.means = means
+    rows.predict_by_means(slice(None))
+    for name, model in scored.predicted.items() if with_models else ():
+        rows.predict_by_model(comparisons.metrics.index(name), model, scored.probabilities, first, shown)
+    rows.segments = np.full((len(examples), len(comparisons.segments)), -1)
+    for column, (name, segment) in enumerate(comparisons.segments.items()):
+        if name in examples.segments:
+            rows.segments[:, column] = segment.places(examples.segments[name])
+    return rows
+
+
+def place_in_log(rows: Observations, examples: Examples) -> None:
+    """Fills in the columns that say whose impression each row is, and of which decision."""
+    rows.time_ms = examples.time_ms
+    rows.decision = examples.decision
+    rows.position = examples.position
+    rows.is_counted = examples.counted
+    if examples.user_hashes is not None:
+        rows.user_bucket = user_buckets(examples.user_hashes)
+
+
+def unevaluated(examples: Examples, comparisons: Comparisons) -> Observations:
+    """Rows that give no evidence. Among the slots of a decision, they show that it is not whole."""
+    weights = np.zeros((len(examples), len(comparisons.policies)))
+    rows = Observations.of_weights(weights, metrics_of(examples, comparisons.metrics), len(comparisons.pairs))
+    place_in_log(rows, examples)
+    rows.is_evaluated[:] = False
+    rows.segments = np.full((len(examples), len(comparisons.segments)), -1)
+    return rows

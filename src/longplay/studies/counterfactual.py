@@ -1,0 +1,74 @@
+"""What a model's policy would have earned on the test part, from whole decisions and with the service's checks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import structs
+
+from longplay.schemas.columns import Floats, Ints
+from longplay.shadow.checks.assumptions import Assumptions
+from longplay.shadow.evidence import ShadowEvidence
+from longplay.shadow.observations import Observations
+from longplay.shadow.propensities import rounding_of
+from longplay.shadow.slates import Decisions, OpenSlates
+from longplay.shadow.verdicts import Claim
+from longplay.studies.measures import ALPHA, Bootstrap, Draws
+from longplay.studies.results import Evidence
+from longplay.studies.sample import Sample
+
+_POLICY, _BASELINE = "policy", "baseline"
+
+
+class Counterfactual:
+    """`probabilities` are the policy's, and perhaps next a baseline's, of each item of the `part`."""
+
+    def __init__(self, part: Sample, users: Ints, probabilities: Sequence[Floats], metrics: dict[str, Floats]) -> None:
+        self._metrics = list(metrics)
+        evidence = ShadowEvidence.empty([_POLICY, _BASELINE][: len(probabilities)], self._metrics)
+        is_evaluated = part.propensity > 0
+        if is_evaluated.any():
+            evidence.propensities.add(part.propensity[is_evaluated], part.candidates[is_evaluated])
+        weights = np.column_stack(probabilities) / np.where(is_evaluated, part.propensity, 1)[:, None]
+        slots = Observations.of_weights(
+            weights, np.column_stack(list(metrics.values())), len(evidence.comparisons.pairs)
+        )
+        slots.time_ms = part.time_ms
+        slots.decision = part.decision
+        slots.position = part.position
+        slots.is_evaluated = is_evaluated
+        slots.user_bucket = users
+        slots.rounding = rounding_of(part.propensity, part.candidates)
+        decisions = OpenSlates([slots]).close() or Decisions.of_single_slots(slots)
+        self._rows = rows = decisions.observations
+        # The bootstrap resamples whole users, so it needs no check that their draws are fresh.
+        evidence.count(decisions._replace(observations=structs.replace(rows, user_bucket=np.full(len(rows), -1))))
+        self._assumptions = Assumptions(evidence, None)
+        # On a uniformly random log this keeps a decision with the probability that the policy makes the same one
+        # (Li et al. 2011). On any other, the rejection of the likelier ones makes it uniform first.
+        least = evidence.propensities.lowest**evidence.slates.most_slots
+        self._kept = (np.random.default_rng(1).random(len(rows)) < rows.weights[:, 0] * least).astype(float)
+
+    def replay(self, metric: str, bootstrap: Bootstrap) -> Draws:
+        return self._mean(metric, self._kept, bootstrap)
+
+    def snips(self, metric: str, bootstrap: Bootstrap) -> Draws:
+        return self._mean(metric, self._rows.weights[:, 0], bootstrap)
+
+    def evidence(self) -> Evidence:
+        sums = self._assumptions.evidence.values.of(0, 0)
+        return Evidence(
+            n=int(sums.n),
+            ess=sums.ess,
+            mean_weight=sums.w / max(sums.n, 1),
+            replayed=int(self._kept.sum()),
+            reason=self._assumptions.reason(_POLICY, sums) or (None if sums.n else "No decision is whole."),
+        )
+
+    def doubt(self, claim: Claim) -> str | None:
+        """Why a claim about the policy's lift over the baseline is held back."""
+        finding = self._assumptions.doubt(_POLICY, _BASELINE, claim, ALPHA)
+        return finding.reason if finding else None
+
+    def _mean(self, metric: str, weights: Floats, bootstrap: Bootstrap) -> Draws:
+        earned = weights * self._rows.metrics[:, self._metrics.index(metric)]
+        return bootstrap.ratio(self._rows.user_bucket, earned, weights)
