@@ -38,6 +38,7 @@ BROKEN = {
         *({"share": share, "lift": 0} for share in (0.03, 0.01, 0.003)),
         {"lift": 0, "save_rate": 0.4},
         {"lift": 0, "size": 5000},
+        {"users": 100, "goal": logs.STREAMS},
     ],
     logs.turning: [*({"streams": each} for each in (-0.5, -0.15, -0.06)), {"size": 10_000}, {"day": 25}, {"day": 27}],
     logs.propensities_stopping: [{}, {"day": 21}, {"day": 26}, {"kept": 0.01}, {"size": 4000}],
@@ -59,7 +60,7 @@ def broken(pool, runs=200):
             false, days = np.array(list(pool.map(partial(_broken, world, keys), seeds))).T
             day = f"{np.median(days[days < np.inf]):5.1f}" if (days < np.inf).any() else ""
             print(
-                f"    {world.__name__:22}{keys!s:48}{false.mean():6.1%}{np.mean(days < np.inf):8.1%} {day}", flush=True
+                f"    {world.__name__:22}{keys!s:52}{false.mean():6.1%}{np.mean(days < np.inf):8.1%} {day}", flush=True
             )
 
 

@@ -6,6 +6,7 @@ candidate and `new` the second, and the goal is streams, or else saves with a gu
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -89,13 +90,15 @@ def losing_rows(random, lost=0.4, size=60_000, rate=0.3, loser=0, played=True):
     return log.where(~is_lost)._replace(false=("ship", "reject"))
 
 
-def with_farm(random, share=0.03, size=50_000, lift=-0.2, save_rate=0.1):
+def with_farm(random, share=0.03, size=50_000, lift=-0.2, save_rate=0.1, users=5000, goal=SAVES):
     """One account streams and saves just what `new` prefers. People save `lift` more of that."""
-    log = plain(random, size, 0.5, save_rates=[save_rate, save_rate * (1 + lift)])
+    log = plain(
+        random, size, 0.5 if goal == SAVES else 0.3, users=users, save_rates=[save_rate, save_rate * (1 + lift)]
+    )
     farm = random.random(size) < share
     log.user[farm] = -1
     log.streamed[farm] = log.saved[farm] = log.item[farm] == 1
-    return log._replace(goal=SAVES)
+    return log._replace(goal=goal)
 
 
 def turning(random, streams=-0.5, day=21, size=50_000):
@@ -155,7 +158,7 @@ def losing_slots(random, lost=0.3, position=1, count=20_000):
 
 
 def unequal(random, users=5000, size=60_000, **keys):
-    """Activity is lognormal with σ = 1.5, one user in a thousand is 30 times as active again, and all have own rates."""
+    """Activity is lognormal with σ = 1.5, one user in a thousand is 30 times as active again. Each has own rates."""
     log = plain(random, size, 0, **keys)
     activity = random.lognormal(0, 1.5, users) * np.where(random.random(users) < 0.001, 30, 1)
     user = random.choice(users, size, p=activity / activity.sum())
@@ -258,7 +261,7 @@ def watch(log, looks=1) -> Iterator[Look]:
     accounts = Accounts.empty(["saved", "streamed"])
     made.limited, alerts = accounts.observe(ids, made.user_hashes, made.time_ms, made.listen_s, made.rewards)
     stops = np.linspace(0, len(made), looks + 1).astype(int).tolist()
-    for start, stop in zip(stops, stops[1:], strict=False):
+    for start, stop in pairwise(stops):
         outputs = learner.step(made.rows(start, stop))
         alerts += [alert for output in outputs for alert in output.alerts if alert.kind not in DRIFTS]
         yield Look(learner.summary(), sorted(alerts, key=lambda alert: alert.time))

@@ -123,3 +123,18 @@ def test_with_many_policies_it_says_what_was_not_compared_or_kept_and_no_colour_
     assert (colours.pop(grey), sorted(colours.values())) == (16, [1] * 8)
     assert lines[leader]["line"]["color"] != grey
     assert_whole(page)
+
+
+def test_a_check_that_fails_or_has_not_run_is_on_the_page_and_nothing_there_is_green(visit, tmp_path):
+    candidates = [{"id": "a", "scores": {"s": 0}}, {"id": "b", "scores": {"s": 1}}]
+    fields = {"propensity": 0.5, "candidates": candidates}
+    items = ["ab"[n % 3 > 0] for n in range(3000)]  # half of the rows of a are lost
+    events = [e for n, item in enumerate(items) for e in stream(n, 60 * n, 60 * (item == "b"), item=item, **fields)]
+    settings = 'goal.metric = "r"\nrewards.r.kind = "threshold"\npolicies.ranker.scores = "s"'
+    page = visit(backtest(tmp_path, events, settings).address)
+    checks = [" ".join(line.split()) for line in page.locator("#health p.check").all_inner_texts()]
+    assert [line.split(":")[1].split()[0] for line in checks] == ["not", "failed", "not", "passed"]
+    assert "The log is whole: failed The mean weight is 1.300, not 1." in checks[1]
+    assert "The mean weight is 1.300" in page.inner_text("#goal-answer")
+    assert (page.locator(".badge.better").count(), "No check failed" in page.inner_text("#health")) == (0, False)
+    assert_finished(page)

@@ -147,3 +147,10 @@ def test_a_decision_whose_other_slots_have_no_propensity_is_not_judged_by_its_fi
     look = logs.at_the_end(log._replace(propensity=log.propensity * (log.position == 1)))
     assert (look.verdict.n, [alert.kind for alert in look.alerts]) == (0, ["missing_slots"])
     assert look.verdict.reason.startswith("100.0% of decisions lack a slot")
+
+
+def test_one_slate_among_single_slots_costs_few_of_them_and_a_lost_first_slot_is_missed_when_counting_from_0():
+    singles = [(n, 3, 20 * n, 1, 1) for n in range(2, 1500)]
+    assert slates_of([(1, 1, 0, 1, 1), (1, 2, 0, 1, 1), *singles]).incomplete == 10
+    found = slates_of([(1, 0, 0, 1, 1), (1, 1, 0, 1, 1), (2, 1, 20, 1, 1), (3, 0, 40, 1, 1)])
+    assert (found.n, found.incomplete) == (2, 1)

@@ -40,7 +40,8 @@ for examples in logs:
     learner, chunks = LearnProcessor(Plan(read_settings(tomllib.loads(settings))), "learn", b""), {}
     list(learner.step(decode(examples, Examples)))
     names = split(learner.save(), chunks)
-    results.append((names, {name: bytes(each) for name, each in chunks.items()}, msgspec.json.encode(learner.summary())))
+    chunks = {name: bytes(each) for name, each in chunks.items()}
+    results.append((names, chunks, msgspec.json.encode(learner.summary())))
 pickle.dump(results, sys.stdout.buffer)
 """
 RANDOM = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from pytest import approx
 
-from harness.events import end, impression, write_log
+from harness.events import end, impression, offered, write_log
 from harness.running import longplay, plan_of
 from tests.support.browser import chromium, opened
 
@@ -173,3 +173,18 @@ def test_more_impressions_are_those_of_the_whole_log(tmp_path):
     # The interval narrows with the root of the log's size, until it is clear of the margin.
     times = ((lift["relative"] - lift["lower"]) / (lift["relative"] + 0.08)) ** 2
     assert (mixed["verdict"], mixed["more_impressions"]) == ("wait", approx(16_000 * (times - 1), rel=0.15))
+
+
+def test_rows_that_one_item_loses_give_no_ship_though_precision_then_decides(tmp_path):
+    def with_losses():
+        random = np.random.default_rng(0)
+        for n in range(24_000):
+            item, streamed = random.choice(["x", "y"]), random.random() < 0.3
+            if not (item == "x" and streamed and random.random() < 0.6):
+                yield impression(n, 60 * n, user=n % 500, item=item, propensity=0.5, candidates=offered("x", "y"))
+                yield end(n, 60 * n, 60 * streamed)
+
+    settings = 'goal.metric = "long"\nrewards.long.kind = "threshold"\npolicies.learned.reward = "long"'
+    found = study(tmp_path, with_losses(), settings)[1]["goal"]["policies"]["learned"]
+    assert found["lifts"]["long"]["lower"] > 0
+    assert (found["verdict"], "rows are lost" in found["reason"]) == ("wait", True)

@@ -112,7 +112,7 @@ def test_thirteen_equal_models_seldom_give_a_winner_and_a_better_one_is_named():
         hits = {name: 1.0 * (random.random(200) < rates.get(name, 0.4)) for name in labels}
         draws = {name: bootstrap.ratio(users, each, np.ones(200)) for name, each in hits.items()}
         found = {name: {"m": {"precision_at_1": each}} for name, each in draws.items()}
-        return verdict("m", "precision_at_1", found, labels, Level.over(13)).winner
+        return verdict("m", "precision_at_1", found, labels, Level.over(13), lambda model, claim: None).winner
 
     assert sum(winner() is not None for _ in range(100)) <= 5
     assert winner(c=0.65, d=0.85, e=0.1) == "d"

@@ -55,7 +55,7 @@ def evidence_of_format_3(judge: Fields, read: ReadArray) -> Fields:
         "marks": {"by_time": _marks(judge, comparisons, tables, read)},
         "propensities": {"lowest": lifts["lowest_propensity"] if lifts else 1.0, "is_uniform": not judge["judged"]},
         "impressions": judge["impressions"],
-        "sampled": judge["judged"],
+        "sampled": judge["impressions"],
         "evaluated": judge["judged"],
     }
     earlier_periods = per_slot - (read(open_period["sums"]) if open_period else 0)
@@ -81,7 +81,8 @@ def _comparisons(
     }
     tables = kept * np.triu(np.array(list(found.values())).reshape(len(found), len(old["metrics"]), 9, 9))
     names = {"policies": policies, "metrics": old["metrics"], "baseline": baseline, "pairs": list(found)}
-    return names | {"tables": _stored(tables), "segments": segments}, tables
+    by_bucket = np.zeros((*tables.shape[:2], 128, 2))
+    return names | {"tables": _stored(tables), "by_bucket": _stored(by_bucket), "segments": segments}, tables
 
 
 def _pair(policy: str, baseline: str) -> tuple[str, str]:
@@ -148,8 +149,9 @@ def _marks(judge: Fields, comparisons: Fields, tables: Floats, read: ReadArray) 
             if name != lifts["baseline"]:
                 pair = _pair(name, lifts["baseline"])
                 mark[comparisons["pairs"].index(pair), :, 0] = own if pair[0] == name else own[:, _SWAPPED]
-        evaluated = int(judge["judged"] * max(1 - since / most, 0))
-        marks[time_ms] = {"tables": _stored(mark), "sampled": evaluated, "evaluated": evaluated}
+        share = max(1 - since / most, 0)
+        traffic = {"sampled": int(share * judge["impressions"]), "evaluated": int(share * judge["judged"])}
+        marks[time_ms] = {"tables": _stored(mark)} | traffic
     return marks
 
 

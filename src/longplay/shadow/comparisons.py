@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.summary import LOGGED
+from longplay.shadow.checks.influence import BUCKETS, add_by_bucket
 from longplay.shadow.intervals import AS_LOGGED, Paired, add_paired, no_pairs
 from longplay.shadow.observations import Observations
 from longplay.shadow.segments import SegmentSums
@@ -46,6 +47,8 @@ class Comparisons(Struct):
     pairs: list[Pair]
     tables: Floats
     """Those of `add_paired`, by pair and metric."""
+    by_bucket: Floats
+    """Those of `add_by_bucket`, by pair and metric."""
     segments: dict[str, SegmentSums]
 
     @classmethod
@@ -57,15 +60,25 @@ class Comparisons(Struct):
         ]
         pairs = list(dict.fromkeys(wanted))
         by_feature = {name: SegmentSums.empty(len(policies), len(metrics)) for name in segments}
-        return cls(policies, metrics, baseline, pairs, no_pairs(len(pairs), len(metrics)), by_feature)
+        return cls(
+            policies=policies,
+            metrics=metrics,
+            baseline=baseline,
+            pairs=pairs,
+            tables=no_pairs(len(pairs), len(metrics)),
+            by_bucket=np.zeros((len(pairs), len(metrics), BUCKETS, 2)),
+            segments=by_feature,
+        )
 
     def carried_over(self, tables: Floats, old: "Comparisons", afresh: Collection[str]) -> Floats:
         """Tables with the pairs and metrics of `old`, as they are with these. The policies `afresh` start again."""
         kept = [None if set(pair) & set(afresh) else pair for pair in old.pairs]
-        return copy_by_name(tables, np.zeros_like(self.tables), (kept, self.pairs), (old.metrics, self.metrics))
+        new = np.zeros((len(self.pairs), len(self.metrics), *tables.shape[2:]))
+        return copy_by_name(tables, new, (kept, self.pairs), (old.metrics, self.metrics))
 
     def take_over(self, old: "Comparisons", afresh: Collection[str]) -> None:
         self.tables = self.carried_over(old.tables, old, afresh)
+        self.by_bucket = self.carried_over(old.by_bucket, old, afresh)
         policies: Renaming = [None if name in afresh else name for name in old.policies], self.policies
         for name in self.segments.keys() & old.segments.keys() if old.baseline == self.baseline else ():
             before = old.segments[name]
@@ -83,7 +96,9 @@ class Comparisons(Struct):
     def add(self, rows: Observations) -> None:
         columns = rows.weights, rows.metrics, rows.predicted, rows.expected
         everyone = np.zeros(len(rows), np.int64)
-        add_paired(self.tables[None], everyone, self.numbered(self.pairs), rows.distances, *columns)
+        pairs = self.numbered(self.pairs)
+        add_paired(self.tables[None], everyone, pairs, rows.distances, *columns)
+        add_by_bucket(self.by_bucket, rows.user_bucket, pairs, *columns)
         if not self.segments:
             return
         pairs = self.numbered([(name, LOGGED if name == self.baseline else self.baseline) for name in self.policies])
@@ -99,3 +114,9 @@ class Comparisons(Struct):
         table = (self.tables if tables is None else tables)[self.pairs.index(pair), self.metrics.index(metric)]
         found = Paired(table, max_weight)
         return found if pair[0] == policy else found.swapped()
+
+    def in_buckets(self, policy: str, against: str, metric: str) -> Floats:
+        """By bucket of users, the policy's sum and then the other's."""
+        pair = _pair(policy, against)
+        sums: Floats = self.by_bucket[self.pairs.index(pair), self.metrics.index(metric)]
+        return sums if pair[0] == policy else sums[:, ::-1]

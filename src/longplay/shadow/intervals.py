@@ -20,7 +20,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from longplay.kernel import kernel
+from longplay.kernel import inlined, kernel
 from longplay.schemas.columns import Floats, Ints
 from longplay.shadow.sums import Sums
 
@@ -53,6 +53,17 @@ def no_pairs(*shape: int) -> Floats:
     return np.zeros((*shape, TERMS, TERMS))
 
 
+@inlined
+def doubly_robust_term(
+    weights: Floats, metrics: Floats, predicted: Floats, expected: Floats, row: int, policy: int, metric: int
+) -> float:
+    """What a policy would have earned by the model, corrected by the weighted error on the logged choice."""
+    earned: float = metrics[row, metric]
+    if policy != AS_LOGGED:
+        earned = expected[row, policy, metric] + weights[row, policy] * (earned - predicted[row, metric])
+    return earned
+
+
 @kernel
 def add_paired(
     tables: Floats,
@@ -82,9 +93,8 @@ def add_paired(
                 r = metrics[i, m]
                 if np.isnan(a + b + r):
                     continue
-                error = r - predicted[i, m]
-                robust_a = expected[i, policy, m] + a * error
-                robust_b = r if other == AS_LOGGED else expected[i, other, m] + b * error
+                robust_a = doubly_robust_term(weights, metrics, predicted, expected, i, policy, m)
+                robust_b = doubly_robust_term(weights, metrics, predicted, expected, i, other, m)
                 terms = (1.0, a, b, a * r, b * r, more, less, robust_a, robust_b)
                 table = tables[targets[i], pair, m]
                 for row in range(TERMS):
@@ -235,7 +245,9 @@ def _wealth(table: Floats, max_weight: float, ratio: float, difference: float, s
     totals = table[ONE]
     shift = sign * difference * totals[ONE]
     excess = max(sign * (ratio - 1), 0.0)
-    cancelled = (-excess, 0.0, excess, sign, -sign * ratio, 1.0 * (sign < 0), 1.0 * (sign > 0), 0.0, 0.0)
+    # Y = ±(EARNED_A − ratio × EARNED_B) + (LESS or MORE) + excess × (WEIGHT_B − ONE)
+    more = 1.0 if sign < 0 else 0.0
+    cancelled = (-excess, 0.0, excess, sign, -sign * ratio, more, 1 - more, 0.0, 0.0)
     total, squares = _sums_of(table, cancelled)
     # A log that rounds 1/3 to 0.33 inflates every weight. So only a gain that SNIPS shows too is counted.
     gain = totals[EARNED_A] / totals[WEIGHT_A] - ratio * totals[EARNED_B] / totals[WEIGHT_B]
@@ -244,6 +256,7 @@ def _wealth(table: Floats, max_weight: float, ratio: float, difference: float, s
     unbounded = _mixture((total - shift) / floor, squares / floor**2, _EVEN)
     if max_weight == np.inf:
         return unbounded
+    # Y = ±(ROBUST_A − ratio × ROBUST_B)
     total, squares = _sums_of(table, (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, sign, -sign * ratio))
     floor = max_weight * max(ratio, 1.0)
     bounded = _mixture((total - shift) / floor, squares / floor**2, _FOCUSED)

@@ -88,6 +88,9 @@ class Judge:
         if not reason and (unseen := [metric for metric, lift in lifts.items() if lift.relative is None]):
             reason = never_seen(unseen[0], n) if n else "No impression has closed since its goal was set."
 
+        def traffic_needed(claim: Claim) -> float:
+            return evidence[claim.metric].traffic_needed(claim.limit, claim.sign, self._alphas.goal)
+
         def doubt(claim: Claim) -> str | None:
             finding = self.assumptions.doubt(policy, goal.baseline, claim, self._alphas.goal)
             return finding.reason if finding else None
@@ -98,7 +101,7 @@ class Judge:
             n=n,
             impressions=n * self._impressions_for_each(),
             reason=reason,
-            traffic_needed=lambda claim: evidence[claim.metric].traffic_needed(*claim[1:], self._alphas.goal),
+            traffic_needed=traffic_needed,
             doubt=doubt,
         )
         # More traffic would prove nothing of a policy that surely fails by now.

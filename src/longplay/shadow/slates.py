@@ -7,7 +7,7 @@ about what cards do to each other.
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from longplay.kernel import kernel
 from longplay.schemas.columns import Array, Floats, Ints
@@ -18,6 +18,9 @@ WINDOW_MS = 10_000
 """The slots of a decision are those shown within this time of its first."""
 _REMEMBERED = 1000
 """A decision is taken to have been asked for as many slots as the longest of so many before it."""
+_AMONG_SLATES = 10
+"""So many decisions after one of the longest, a lone slot is still taken for part of a slate."""
+_SLOTS, _TOP, _SINCE = range(3)
 
 
 class Decisions(NamedTuple):
@@ -42,9 +45,8 @@ class OpenSlates(Struct):
     """The slots of the decisions that may get more, and all impressions since the first of those."""
 
     waiting: list[Observations] = []
-    longest: int = 1
-    since_longest: int = 0
-    """How many decisions have come since the last that had `longest` slots."""
+    longest: Ints = field(default_factory=lambda: np.array([1, 1, 0]))
+    """Of the longest recent decision: its slots, its first position, and how many decisions have come since."""
 
     def add(self, slots: Observations) -> Decisions | None:
         """Returns some of the decisions that are complete. When each is returned changes no result."""
@@ -83,9 +85,7 @@ class OpenSlates(Struct):
         joined = slots[heads[rows[starts]]]
         asked = np.ones(len(starts), np.int64)
         is_slate = (joined.decision != 0) & ((top >= 0) | (sizes > 1)) & (evaluated > 0)
-        self.longest, self.since_longest = _count_asked(
-            is_slate, sizes, top, self.longest, self.since_longest, is_whole, asked
-        )
+        _count_asked(is_slate, sizes, top, self.longest, is_whole, asked)
         weights = slots.weights[rows]
         is_evaluating = np.logical_and.reduceat(~np.isnan(weights), starts)
         if (several := asked > 1).any():
@@ -118,19 +118,18 @@ def _find_heads(by_decision: Ints, decision: Ints, time_ms: Ints, heads: Ints) -
 
 
 @kernel
-def _count_asked(
-    is_slate: Array, sizes: Ints, top: Ints, longest: int, since_longest: int, is_whole: Array, asked: Ints
-) -> tuple[int, int]:
-    """Fills `asked`, and clears `is_whole` where the first slots are missing. Returns the two counts as they end."""
+def _count_asked(is_slate: Array, sizes: Ints, top: Ints, longest: Ints, is_whole: Array, asked: Ints) -> None:
+    """Fills `asked`, clears `is_whole` where the first slots are missing, and keeps `longest` up to date."""
     for n in range(len(sizes)):
         if not is_slate[n]:
             continue
-        # Positions count from 0 or from 1. Where every decision has one slot, that may stand anywhere.
-        if not 0 <= top[n] <= 1 and (sizes[n] > 1 or longest > 1):
-            is_whole[n] = False
-        since_longest += 1
-        if is_whole[n] and (sizes[n] >= longest or since_longest > _REMEMBERED):
-            longest = sizes[n]
-            since_longest = 0
-        asked[n] = longest
-    return longest, since_longest
+        # Positions count from 0 or from 1, as the longest decision's do. Among single slots, one may stand anywhere.
+        if sizes[n] > 1 or (longest[_SLOTS] > 1 and longest[_SINCE] < _AMONG_SLATES):
+            highest_top = longest[_TOP] if sizes[n] < longest[_SLOTS] else 1
+            is_whole[n] &= 0 <= top[n] <= highest_top
+        longest[_SINCE] += 1
+        if is_whole[n] and (sizes[n] >= longest[_SLOTS] or longest[_SINCE] > _REMEMBERED):
+            longest[_SLOTS] = sizes[n]
+            longest[_TOP] = top[n]
+            longest[_SINCE] = 0
+        asked[n] = longest[_SLOTS]

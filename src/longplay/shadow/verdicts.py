@@ -6,7 +6,7 @@ from typing import NamedTuple
 from longplay.schemas.goal import GoalVerdict, PolicyVerdict, RelativeLift
 from longplay.schemas.summary import Verdict
 from longplay.shadow.goal import GoalSettings
-from longplay.shadow.intervals import MOST_TIMES_THE_TRAFFIC
+from longplay.shadow.intervals import MOST_TIMES_THE_TRAFFIC, ROBUST_A, ROBUST_B
 
 
 class Claim(NamedTuple):
@@ -15,6 +15,11 @@ class Claim(NamedTuple):
     metric: str
     limit: float
     sign: int
+
+    @property
+    def lead(self) -> dict[int, float]:
+        """The factors of the terms whose sum has a mean above 0 just when the claim is true."""
+        return {ROBUST_A: self.sign, ROBUST_B: -self.sign * (1 + self.limit)}
 
 
 def verdict_at(lower: float | None, upper: float | None, limit: float = 0.0) -> Verdict:

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from longplay.schemas.columns import Floats, Ints
 from longplay.shadow.checks.assumptions import Assumptions
+from longplay.shadow.estimators import MIN_ESS
 from longplay.shadow.evidence import ShadowEvidence
 from longplay.shadow.observations import Observations
 from longplay.shadow.propensities import rounding_of
@@ -28,6 +29,7 @@ class Counterfactual:
         is_evaluated = part.propensity > 0
         if is_evaluated.any():
             evidence.propensities.add(part.propensity[is_evaluated], part.candidates[is_evaluated])
+        self._explores = not np.any((part.propensity == 1) & (part.candidates > 1))
         weights = np.column_stack(probabilities) / np.where(is_evaluated, part.propensity, 1)[:, None]
         slots = Observations.of_weights(
             weights, np.column_stack(list(metrics.values())), len(evidence.comparisons.pairs)
@@ -63,6 +65,15 @@ class Counterfactual:
             replayed=int(self._kept.sum()),
             reason=self._assumptions.reason(_POLICY, sums) or (None if sums.n else "No decision is whole."),
         )
+
+    @property
+    def loss(self) -> str | None:
+        """Why rows seem to be lost, if they do. A logger that explores too little has lost none."""
+        finding = self._assumptions.findings.get(_POLICY)
+        sums = self._assumptions.evidence.values.of(0, 0)
+        if finding is None or finding.kind != "lost_rows" or sums.ess < MIN_ESS:
+            return None
+        return finding.reason if sums.w > sums.n or (self._explores and sums.w > sums.n / 2) else None
 
     def doubt(self, claim: Claim) -> str | None:
         """Why a claim about the policy's lift over the baseline is held back."""

@@ -92,7 +92,11 @@ class Evaluation:
 
     def doubt(self, model: str, baseline: str, measure: str, claim: Claim) -> str | None:
         """Why a claim about a model's lift in a deciding measure is held back."""
-        return self._policy([model, baseline], "greedy").doubt(claim) if measure == "greedy_snips" else None
+        if measure == "greedy_snips":
+            return self._policy([model, baseline], "greedy").doubt(claim)
+        # Precision needs no propensities, but lost rows mislead it too, and only the propensities can show those.
+        losses = (self._policy([each], "greedy").loss for each in (model, baseline) if self._probabilities)
+        return next(filter(None, losses), None)
 
     def support(self, model: str, measure: str, rows: Array | None = None) -> float:
         """About how many impressions a deciding measure is worth: the effective sample size, or one for each list."""

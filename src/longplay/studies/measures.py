@@ -1,6 +1,7 @@
 """Ranking measures, their bootstrap over users, the one interval of a study, and the verdict on each metric."""
 
 import math
+from collections.abc import Callable
 from statistics import NormalDist
 from typing import NamedTuple, Self
 
@@ -23,6 +24,8 @@ Draws = Floats
 """A statistic on the test part as it is, and then on each resample."""
 Found = dict[str, dict[str, dict[str, Draws]]]
 """By model, metric and measure."""
+Doubt = Callable[[str, Claim], str | None]
+"""Says why a claim about a model's lift over the baseline is held back."""
 
 
 class Bootstrap:
@@ -147,7 +150,7 @@ def are_tied(metric: str, key: str, found: Found) -> bool:
     )
 
 
-def verdict(metric: str, key: str | None, found: Found, labels: dict[str, str], level: Level) -> Verdict:
+def verdict(metric: str, key: str | None, found: Found, labels: dict[str, str], level: Level, doubt: Doubt) -> Verdict:
     """Names the winner in the measure `key`, if any, and each other metric on which that surely loses."""
     baseline = found[BASELINE]
     if key is None:
@@ -161,6 +164,8 @@ def verdict(metric: str, key: str | None, found: Found, labels: dict[str, str], 
     if not better:
         return Verdict(key, None, f"On {metric}, nothing beat the 30 s baseline in {HEADLINES[key]}.")
     name = max(better, key=lambda name: draws[name][0])
+    if reason := doubt(name, Claim(metric, 0.0, 1)):
+        return Verdict(key, None, f"On {metric}, {_quoted(labels[name])} leads, but that is in doubt. {reason}")
     lift = level.measure(draws[name], baseline[metric][key])
     lead = interval(lift) if lift.lift else "the baseline has 0"
     losses = [

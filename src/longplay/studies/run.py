@@ -10,6 +10,7 @@ from longplay.bandit.snapshot import Blend, blended
 from longplay.files import Log
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.times import rfc3339
+from longplay.shadow.verdicts import Claim
 from longplay.studies.design import Design
 from longplay.studies.evaluation import Evaluation
 from longplay.studies.goal import DeclaredPolicies
@@ -80,7 +81,11 @@ def run_study(
         write_scores(scores_file, Reading(log, design.plan), test, list(blends))
 
     key, goal = test.deciding_measure(BASELINE), policies.goal(test, level, len(sample))
-    verdicts = {metric: verdict(metric, key, found, labels, level) for metric in metrics}
+
+    def doubt(model: str, claim: Claim) -> str | None:
+        return test.doubt(model, BASELINE, key or "", claim)
+
+    verdicts = {metric: verdict(metric, key, found, labels, level, doubt) for metric in metrics}
     notes += test.ties(list(trees), [metric for metric in metrics if key and are_tied(metric, key, found)])
     winners = [each.winner for each in verdicts.values() if each.winner]
     settings = design.settings_for(name for name in winners if name in trees) if winners else None

@@ -70,3 +70,11 @@ def test_a_ramp_decides_as_it_would_without_a_crawler_in_its_control(seed):
     plain, crawled = (ramp(seed, Crowd(50_000, 60_000), 8, share, streamed_lift=-1 / 3) for share in (0, 0.05))
     assert plain.state == "rolled_back"
     assert crawled == plain
+
+
+def test_an_account_that_is_no_busier_than_people_cannot_make_a_lift_and_a_real_one_among_so_few_ships():
+    random = np.random.default_rng(0)
+    farmed = logs.at_the_end(logs.with_farm(random, users=100, goal=logs.STREAMS)).verdict
+    assert farmed.lifts["streamed"].lower > 0
+    assert (farmed.verdict, farmed.reason.startswith("One account, or a few, gave")) == ("wait", True)
+    assert logs.at_the_end(logs.plain(random, 50_000, [0.3, 0.34], users=100)).verdict.verdict == "ship"

@@ -110,3 +110,11 @@ def test_no_check_depends_on_the_batch_size_or_on_a_restart(make):
         broken.summary()
     assert alerts == expected != []
     assert broken.summary() == whole.summary()
+
+
+def test_one_low_propensity_does_not_hide_repeated_draws():
+    log = world(logs.assigned_once)
+    log.propensity[0] = 0.001
+    log.item[0] = 2
+    log.offered[0] = 7
+    assert [alert.kind for alert in logs.at_the_end(log).alerts] == ["repeated_draws"]

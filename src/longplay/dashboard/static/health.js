@@ -38,7 +38,7 @@ const ALERTS = {
 };
 const ALERTS_SHOWN = 5;
 
-const CHECK_TONES = { passed: "well", not_run: "undecided", in_doubt: "unreliable", failed: "worse" };
+const CHECK_TONES = { passed: "undecided", not_run: "unreliable", in_doubt: "unreliable", failed: "worse" };
 
 /** What the verdicts assume, and whether each is so. */
 function assumptions(view, checks) {

@@ -82,8 +82,16 @@ class Accounts(Struct):
         while start < len(ids):
             rows = slice(start, min(start + _REVIEW_EVERY - self.impressions % _REVIEW_EVERY, len(ids)))
             alerts += self._alerts(ids[rows], user_hashes[rows], time_ms[rows])
-            state = self.hashes, self.slots, self.recent, self.impressions, self.occupied
-            self.occupied = _limit(*state, user_hashes[rows], earned[rows], limited[rows])
+            self.occupied = _limit(
+                hashes=self.hashes,
+                slots=self.slots,
+                recent=self.recent,
+                impressions=self.impressions,
+                occupied=self.occupied,
+                user_hashes=user_hashes[rows],
+                earned=earned[rows],
+                limited=limited[rows],
+            )
             self.impressions += rows.stop - start
             if self.impressions % _REVIEW_EVERY == 0:
                 self._review(int(time_ms[rows][-1]))

@@ -10,6 +10,7 @@ KINDS: tuple[AlertKind, ...] = "repeated_draws", "lost_rows", "missing_slots", "
 _SOONEST_MS = 1000
 _LATEST_MS = 3 * 3_600_000
 _POLICIES_NAMED = 5
+_AFTER_THE_CURE = " Then take the faulty time back with `longplay exclude`, or give the policies new names."
 
 
 class CheckAlerts(Struct):
@@ -41,6 +42,7 @@ class CheckAlerts(Struct):
             if policies := [policy for own, policy in new if own == kind]:
                 named = ", ".join(policies[:_POLICIES_NAMED]) + " and others" * (len(policies) > _POLICIES_NAMED)
                 message = f"The verdict on {named} is held back. {found[kind, policies[0]].reason}"
+                message += _AFTER_THE_CURE * (kind != "stale_verdict")
                 alerts.append(Alert(f"{kind}/{agent}/{time_ms}", rfc3339(time_ms), kind, "warning", message))
         return alerts
 

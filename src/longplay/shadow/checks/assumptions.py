@@ -7,6 +7,7 @@ from typing import get_args
 
 from longplay.schemas.summary import LOGGED, Check, CheckName
 from longplay.shadow.checks.finding import FEWEST_USERS, Finding
+from longplay.shadow.checks.influence import rests_on_one_account
 from longplay.shadow.checks.still_true import BeforeAndSince, no_recent_evidence
 from longplay.shadow.checks.whole_log import could_be_lost_rows
 from longplay.shadow.estimators import too_little_evidence
@@ -62,11 +63,13 @@ class Assumptions:
         """What holds back a claim that the interval proves. `alpha` is that of the interval."""
         paired = self.paired(policy, against, claim.metric)
         roundings = self._rounding(policy), self._rounding(against)
+        by_bucket = self.evidence.comparisons.in_buckets(policy, against, claim.metric)
         changes = (each.doubt(claim) for each in self._splits(policy, against, claim.metric))
         return (
             self.staleness(policy, against, claim, alpha)
             or next(filter(None, changes), None)
-            or could_be_lost_rows(paired, claim.limit, claim.sign, roundings)
+            or could_be_lost_rows(paired, claim, roundings)
+            or (None if self.evidence.fresh_draws.lacks_users else rests_on_one_account(paired, by_bucket, claim))
         )
 
     def staleness(self, policy: str, against: str, claim: Claim, alpha: float) -> Finding | None:
@@ -75,9 +78,8 @@ class Assumptions:
         traffic = self.evidence.sampled - self.evidence.marks.week.sampled
         weeks = islice(self._splits(policy, against, claim.metric), _WEEKS if claim.sign > 0 else 0)
         failures = (each.failure(claim, alpha) for each in weeks)
-        return no_recent_evidence(whole, self.last_week(policy, against, claim.metric), traffic) or next(
-            filter(None, failures), None
-        )
+        no_evidence = no_recent_evidence(whole, self.last_week(policy, against, claim.metric), traffic)
+        return no_evidence or next(filter(None, failures), None)
 
     def checks(self, findings: list[Finding], has_users: bool) -> dict[CheckName, Check]:
         """The state of each check, given what was found. `has_users` is false for a log that names none."""
@@ -85,9 +87,12 @@ class Assumptions:
         if self.evidence.limited:
             share = self.evidence.limited / self.evidence.evaluated
             checks["no_account_decides"].message = f"The busiest accounts' excess is left out: {share:.1%} of all."
+        if (loss := self.evidence.whole_log.unseen_loss) >= 0.001:
+            checks["whole_log"].message = f"A loss of under {loss:.1%} of one policy's rows would not show yet."
         checks |= {name: Check("not_run", why) for name, why in self._not_run(has_users)}
-        for finding in sorted(findings[::-1], key=lambda each: each.is_proven):
-            checks[_CHECKS[finding.kind]] = Check("failed" if finding.is_proven else "in_doubt", finding.reason)
+        for finding in findings:
+            if checks[name := _CHECKS[finding.kind]].state != "failed":
+                checks[name] = Check("failed" if finding.is_proven else "in_doubt", finding.reason)
         return checks
 
     def _splits(self, policy: str, against: str, metric: str) -> Iterator[BeforeAndSince]:

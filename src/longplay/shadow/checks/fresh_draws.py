@@ -55,19 +55,23 @@ class FreshDraws(Struct):
         if not squares.any():
             return None
         # Rounded propensities or lost rows shift every weight, which is another check's to find.
-        totals = totals - counts * (totals.sum() / counts.sum())
-        # Until a rare, heavy weight has come, the light ones that it balances look correlated.
-        squares = np.append(squares, min(largest_weight, _LARGEST_UNSEEN_WEIGHT) ** 2)
-        ratio = float(totals @ totals / squares.sum())
-        shares = squares / squares.sum()
-        if ratio <= _highest_ratio(shares, _DOUBT_ALPHA):
+        centred = totals - counts * (totals.sum() / counts.sum())
+        # Until a rare, heavy weight has come, the light ones that it balances look correlated. So it looks twice: at
+        # all buckets as if one such weight had come, and at the buckets whose weights are too heavy.
+        unseen = min(largest_weight, _LARGEST_UNSEEN_WEIGHT)
+        looks = (centred, np.append(squares, unseen**2)), (np.maximum(np.minimum(totals, centred), 0), squares)
+
+        def is_too_high(alpha: float) -> bool:
+            return any(sums @ sums > noise.sum() * _highest_ratio(noise / noise.sum(), alpha) for sums, noise in looks)
+
+        if not is_too_high(_DOUBT_ALPHA):
             return None
+        times = centred @ centred / squares.sum()
         reason = (
-            f"A user's draw is logged about {ratio:,.1f} times. A sticky A/B test or a cached shelf does that. Draw for"
+            f"A user's draw is logged about {times:,.1f} times. A sticky A/B test or a cached shelf does that. Draw for"
             " each request, or log a propensity at the first view alone."
         )
-        is_proven = ratio > _highest_ratio(shares, PROOF_ALPHA / _LOOKS / len(self.sums))
-        return Finding("repeated_draws", reason, is_proven)
+        return Finding("repeated_draws", reason, is_proven=is_too_high(PROOF_ALPHA / _LOOKS / len(self.sums)))
 
 
 def _highest_ratio(shares: Floats, alpha: float) -> float:

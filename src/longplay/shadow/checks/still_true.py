@@ -10,7 +10,7 @@ from longplay.schemas.summary import Verdict
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.shadow.checks.finding import CONFIRMING_Z, Finding
 from longplay.shadow.goal import lift_text
-from longplay.shadow.intervals import ROBUST_A, ROBUST_B, Mean, Paired
+from longplay.shadow.intervals import Mean, Paired
 from longplay.shadow.verdicts import Claim, verdict_at
 
 DAY_MS = 86_400_000
@@ -118,10 +118,9 @@ class BeforeAndSince(NamedTuple):
         return self.before.has_estimate and self.recent.has_estimate
 
     def _leads(self, claim: Claim) -> tuple[Mean, Mean]:
-        """By how much the claim holds, before and since. Both get the greater variance, since few rows may show too little."""
-        lead = {ROBUST_A: float(claim.sign), ROBUST_B: -claim.sign * (1 + claim.limit)}
-        earlier = self.before.mean_of(lead)
-        later = self.recent.mean_of(lead)
+        """By how much the claim holds, before and since. Both get the greater variance: few rows show too little."""
+        earlier = self.before.mean_of(claim.lead)
+        later = self.recent.mean_of(claim.lead)
         variance = max(earlier.variance, later.variance)
         return earlier._replace(variance=variance), later._replace(variance=variance)
 

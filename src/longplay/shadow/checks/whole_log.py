@@ -12,6 +12,7 @@ from longplay.shadow.estimators import MIN_ESS, SELDOM_LOGGED
 from longplay.shadow.intervals import EARNED_A, EARNED_B, ONE, WEIGHT_A, WEIGHT_B, Paired, is_surely_positive
 from longplay.shadow.slates import Decisions
 from longplay.shadow.sums import Renaming, Sums, add_by_row, copy_by_name, no_sums
+from longplay.shadow.verdicts import Claim
 
 _ROUNDING, _UNFILLED = range(2)
 LARGEST_ALLOWANCE = 0.1
@@ -21,6 +22,10 @@ _ASSUMED_BOUND = 1000
 _MOST_INCOMPLETE = 0.02
 _FEWEST_INCOMPLETE = 10
 _SUSPICIOUS_Z = 2.0
+_LENGTH_DOUBT_Z = 2.5
+_LENGTH_PROOF_Z = 4.5
+_FEWEST_FOR_PROOF = 1000
+"""Repeated draws move the mean weight too, and take about so many decisions to show as what they are."""
 
 
 class WholeLog(Struct):
@@ -52,6 +57,15 @@ class WholeLog(Struct):
         sums = self.weights(policy)
         return sums.wr / sums.w if sums.w else 0.0
 
+    @property
+    def unseen_loss(self) -> float:
+        """The share of its rows that any one policy could have lost, with no sign of it yet."""
+        shares = [0.0]
+        for policy in range(len(self.sums)):
+            if (sums := self.weights(policy)).ww:
+                shares.append(self.rounding(policy) + 3 * math.sqrt(max(1 / sums.ess - 1 / sums.n, 0)))
+        return min(max(shares), 1)
+
     def mean_weight(self, policy: int, max_weight: float, largest_weight: float, of_slates: bool) -> Finding | None:
         """`max_weight` bounds the weights, and `largest_weight` is what the lowest propensity could give."""
         sums = self.weights(policy)
@@ -64,7 +78,8 @@ class WholeLog(Struct):
         total = sign * (sums.w - limit * sums.n)
         squares = sums.ww - 2 * limit * sums.w + limit * limit * sums.n
         floor = limit if sign > 0 else min(max_weight, max(largest_weight, _ASSUMED_BOUND))
-        return Finding("lost_rows", reason, is_surely_positive(total, squares, floor, PROOF_ALPHA / len(self.sums)))
+        is_sure = is_surely_positive(total, squares, floor, PROOF_ALPHA / len(self.sums))
+        return Finding("lost_rows", reason, is_proven=is_sure and sums.n >= _FEWEST_FOR_PROOF)
 
     def missing_slots(self, policy: int) -> Finding | None:
         unfilled = Sums(*self.sums[policy, _UNFILLED].tolist())
@@ -72,8 +87,8 @@ class WholeLog(Struct):
         decisions = incomplete + unfilled.n
         if incomplete > _MOST_INCOMPLETE * decisions:
             reason = (
-                f"{incomplete / decisions:.1%} of decisions lack a slot. Log each with its propensity, candidates and"
-                " position, counting from 0 or 1, within 10 s of the first."
+                f"{incomplete / decisions:.1%} of decisions lack a slot, or a slot's position or propensity. Log every"
+                " slot with its candidates, within 10 s of the first, and count positions from 0 or 1."
             )
             expected = _MOST_INCOMPLETE * decisions
             return Finding(
@@ -85,13 +100,13 @@ class WholeLog(Struct):
         usual = unfilled.r / unfilled.n
         error = max(unfilled.se, math.sqrt(usual * (1 - usual) / unfilled.ess))
         z = abs(unfilled.wr / unfilled.w - usual) / error
-        if z <= 2.5:
+        if z <= _LENGTH_DOUBT_Z:
             return None
         reason = (
             "How many slots a decision has in the log depends on what it showed. Log every slot that was chosen, seen"
             " or not."
         )
-        return Finding("missing_slots", reason, z > 4.5)
+        return Finding("missing_slots", reason, z > _LENGTH_PROOF_Z)
 
 
 def mean_weight_reason(sums: Sums, rounding: float, largest_weight: float, of_slates: bool = False) -> str | None:
@@ -114,28 +129,38 @@ def mean_weight_reason(sums: Sums, rounding: float, largest_weight: float, of_sl
     return f"The mean weight is {mean:.3f}, not 1. {cause}"
 
 
-def could_be_lost_rows(paired: Paired, limit: float, sign: int, roundings: tuple[float, float]) -> Finding | None:
-    """Doubts a relative lift that is surely above (+1) or below (−1) a limit, if lost rows could have put it there.
+def could_be_lost_rows(paired: Paired, claim: Claim, roundings: tuple[float, float]) -> Finding | None:
+    """Doubts a claim that the interval proves, if lost rows could have made it look true.
 
     Rows that one policy loses show as weight that it lacks, but long after they show as a lift. So the weight that
-    either lacks is credited with much, and then with little, and the lift must stay clear of its limit both times.
+    either lacks is imputed a high metric, and then a low one, and the claim must hold both times.
+
+    Say that two policies each earn 0.3, and the baseline loses a tenth of its played rows. It then earns 0.27, and
+    its weight is 0.03 short. With a metric of 1 imputed to that weight, it earns 0.3 again.
     """
-    ratio = 1 + limit
+    sign = claim.sign
+    ratio = 1 + claim.limit
     scale_a = _unrounding(paired.totals[WEIGHT_A] / paired.n, roundings[0])
     scale_b = _unrounding(paired.totals[WEIGHT_B] / paired.n, roundings[1])
-    earned = {EARNED_A: sign * scale_a, EARNED_B: -sign * ratio * scale_b}
-    gap = {WEIGHT_A: sign * scale_a, WEIGHT_B: -sign * ratio * scale_b, ONE: sign * (ratio - 1)}
-    gap_z = paired.mean_of(gap).z
-    mean = paired.reference
-    deviation = math.sqrt(max(paired.table[EARNED_B, EARNED_B] / paired.table[WEIGHT_B, WEIGHT_B] - mean * mean, 0))
-    # Lost rows that earned far more than that can be ruled out only with many times the traffic.
-    reach = 1.0 if abs(gap_z) > _SUSPICIOUS_Z else min(2 * deviation, 4 * mean)
-    for credit, suspicion in (min(mean + reach, 1), gap_z), (max(mean - reach, 0), -gap_z):
-        credited = earned | {term: -credit * factor for term, factor in gap.items()}
-        if paired.mean_of(credited).z < max(CONFIRMING_Z, 1 + suspicion):
+    lead = {EARNED_A: sign * scale_a, EARNED_B: -sign * ratio * scale_b}
+    # Its mean is 0 in a whole log. It is above 0 if the side that seems worse lacks weight.
+    imbalance = {WEIGHT_A: sign * scale_a, WEIGHT_B: -sign * ratio * scale_b, ONE: sign * (ratio - 1)}
+    imbalance_z = paired.mean_of(imbalance).z
+    low, high = (0.0, 1.0) if abs(imbalance_z) > _SUSPICIOUS_Z else _plausible_metrics(paired)
+    for imputed, signs_of_loss in (high, imbalance_z), (low, -imbalance_z):
+        corrected = lead | {term: -imputed * factor for term, factor in imbalance.items()}
+        if paired.mean_of(corrected).z < max(CONFIRMING_Z, 1 + signs_of_loss):
             reason = "Rows that never reached the log could still explain that. More traffic will tell."
             return Finding("lost_rows", reason, is_proven=False)
     return None
+
+
+def _plausible_metrics(paired: Paired) -> tuple[float, float]:
+    """What lost rows may have earned on average. To rule out more would take a rare metric many times the traffic."""
+    mean = paired.reference
+    squares = paired.table[EARNED_B, EARNED_B] / paired.table[WEIGHT_B, WEIGHT_B]
+    reach = min(2 * math.sqrt(max(squares - mean * mean, 0)), 4 * mean)
+    return max(mean - reach, 0), min(mean + reach, 1)
 
 
 def _unrounding(mean_weight: float, rounding: float) -> float:

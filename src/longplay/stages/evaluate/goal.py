@@ -72,7 +72,12 @@ class GoalEvaluator:
     def _about_bound(self, judge: Judge) -> str | None:
         bound = self._plan.min_propensity
         lowest = f"{judge.evidence.propensities.lowest:.3g}"
-        if judge.assumptions.max_weight < math.inf or judge.evidence.slates.has_slates:
+        if (slots := judge.evidence.slates.most_slots) > 1:
+            return (
+                f"Decisions of up to {slots} slots can have heavy weights, so the intervals are wide. If most have one"
+                " slot, give those a namespace of their own."
+            )
+        if judge.assumptions.max_weight < math.inf:
             return None
         if bound is not None:
             return f"A propensity of {lowest} is below [shadow] min_propensity, so the intervals are wider. Lower that."
