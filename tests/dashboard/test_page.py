@@ -309,7 +309,8 @@ def test_in_a_terminal_the_demo_keeps_its_dashboard_up_until_ctrl_c(visit):
 def test_with_a_goal_the_page_leads_with_its_answer_and_plots_the_trade_off(visit, tmp_path):
     events = list(PlantedWorld(impressions=6000, users=30, items=24, days=4).events())
     for n, event in enumerate(each for each in events if "item" in each):
-        event |= {"context": event["context"] | {"tier": MARKUP[: 30 + n % 2]}, "decision": n, "position": 1 + (n < 5)}
+        event |= {"context": event["context"] | {"tier": MARKUP[: 30 + n % 2]}, "decision": n, "position": 1}
+    events += [each | {"id": f"{each['id']}-3", "position": 3} for each in events if each.get("decision", 5) < 5]
     settings = (
         SETTINGS.replace('period = "6h"', 'period = "6h", segments = ["tier"]') + 'policies.tuned.blend = "auto"\n'
     )

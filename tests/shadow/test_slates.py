@@ -100,7 +100,7 @@ def slates_of(rows, batch=100):
 
 @pytest.mark.parametrize("batch", [1, 2, 100])
 def test_weights_multiply_metrics_add_up_and_a_short_shelf_gains_nothing(batch):
-    rows = [(7, 2, 0, 3, 1), (7, 1, 0, 2, 0), (8, 0, 1, 1, 1), (0, 1, 2, 9, 1), (9, 1, 3, 1, 1), (8, 1, 9, 2, 1)]
+    rows = [(7, 2, 0, 3, 1), (7, 1, 0, 2, 0), (8, 1, 1, 1, 1), (0, 1, 2, 9, 1), (9, 1, 3, 1, 1), (8, 2, 9, 2, 1)]
     found = slates_of(rows, batch)
     assert found.policies["p"]["m"].snips == approx((6 * 1 + 2 * 2 + 1 * 1) / (6 + 2 + 1))
     assert (found.n, found.logged["m"]) == (3, approx(4 / 3))

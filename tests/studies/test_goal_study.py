@@ -167,11 +167,11 @@ def test_a_comparison_has_one_interval_in_the_goal_and_in_the_tables(studied):
 
 
 def test_more_impressions_are_those_of_the_whole_log(tmp_path):
-    settings = SETTINGS.replace("guardrails.long = 0.2", "guardrails.long = 0.08")
+    settings = SETTINGS.replace("guardrails.long = 0.2", "guardrails.long = 0.06")
     mixed = study(tmp_path, events(), settings)[1]["goal"]["policies"]["mixed"]
     lift = mixed["lifts"]["long"]
     # The interval narrows with the root of the log's size, until it is clear of the margin.
-    times = ((lift["relative"] - lift["lower"]) / (lift["relative"] + 0.08)) ** 2
+    times = ((lift["relative"] - lift["lower"]) / (lift["relative"] + 0.06)) ** 2
     assert (mixed["verdict"], mixed["more_impressions"]) == ("wait", approx(16_000 * (times - 1), rel=0.15))
 
 

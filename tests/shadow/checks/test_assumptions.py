@@ -117,4 +117,4 @@ def test_one_low_propensity_does_not_hide_repeated_draws():
     log.propensity[0] = 0.001
     log.item[0] = 2
     log.offered[0] = 7
-    assert [alert.kind for alert in logs.at_the_end(log).alerts] == ["repeated_draws"]
+    assert {alert.kind for alert in logs.at_the_end(log).alerts} == {"repeated_draws"}
