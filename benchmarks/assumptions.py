@@ -52,7 +52,7 @@ def _broken(world, keys, seed):
     return look.verdict.verdict in log.false, min(days, default=np.inf)
 
 
-def broken(pool, runs=200):
+def broken(pool, runs=100):
     print(f"{runs} runs of each log of 28 days: a false verdict at its end, an alert, and the median day of that.")
     for world, variants in BROKEN.items():
         for keys in variants:
@@ -70,7 +70,7 @@ def _honest(name, seed):
     return any(look.verdict.verdict in log.false for look in looks), {each.kind for each in looks[-1].alerts}
 
 
-def honest(pool, runs=300):
+def honest(pool, runs=150):
     print(f"{runs} runs of each honest log, looked at every day: a false verdict at any look, and any alert.")
     for name in logs.HONEST:
         false, kinds = zip(*pool.map(partial(_honest, name), range(FIRST_SEED, FIRST_SEED + runs)), strict=True)

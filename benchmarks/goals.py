@@ -16,13 +16,14 @@ from longplay.schemas.summary import LOGGED
 
 IMPRESSIONS, DAYS, FIRST_SEED = 300_000, 28, 100
 BASELINES = {
-    "a policy, with min_propensity": {},
-    "a policy, without": {"min_propensity": None},
-    "the logged traffic": {"baseline": LOGGED, "min_propensity": None},
+    "a policy, with a bound on the weights": {},
+    "a policy, with none": {"min_propensity": None, "is_known_uniform": False},
+    "the logged traffic, with a bound": {"baseline": LOGGED},
+    "the logged traffic, with none": {"baseline": LOGGED, "min_propensity": None, "is_known_uniform": False},
 }
 
 
-def errors(runs: int = 1000) -> None:
+def errors(runs: int = 500) -> None:
     print(f"The share of {runs:,} runs that ever say ship, in 100 looks at {IMPRESSIONS:,} impressions.")
     for name, lifts in {"No more saves, +20% streams": (0, 0.2), "+50% saves, -5.1% streams": (0.5, -0.051)}.items():
         for against, keys in BASELINES.items():
@@ -31,7 +32,7 @@ def errors(runs: int = 1000) -> None:
             print(f"    {name}, against {against}: {np.mean(shipped):.1%}", flush=True)
 
 
-def power(runs: int = 101) -> None:
+def power(runs: int = 301) -> None:
     print(f"+25% on a goal of 2%, with no loss of streams. The median of {runs} runs, with a look each 10,000.")
     for against, keys in BASELINES.items():
         seeds, most = range(FIRST_SEED, FIRST_SEED + runs), 3_000_000

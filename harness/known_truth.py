@@ -58,6 +58,8 @@ class Run(NamedTuple):
     """SNIPS ± 1.96 standard errors, for comparison."""
     found_at: int | None
     """How many impressions it took to call b better than a."""
+    alone_missed: bool
+    """The lift of b over a, with all of `ALPHA` to itself."""
 
 
 def watch(world: World, impressions: int, looks: int, seed: int) -> Run:
@@ -87,5 +89,7 @@ def watch(world: World, impressions: int, looks: int, seed: int) -> Run:
             happened["wrong"] += (each.verdict == "better" and lift <= 0) or (each.verdict == "worse" and lift >= 0)
             if (each.policy, each.against, each.verdict) == ("b", "a", "better"):
                 found_at = found_at or stop
+        alone = judge.assumptions.paired("b", "a", "metric").lift(ALPHA)
+        happened["alone"] += not alone.lower <= round(truth["b"] - truth["a"], 9) <= alone.upper
         start = stop
-    return Run(*(happened[what] > 0 for what in ("value", "lift", "wrong", "plain")), found_at)
+    return Run(*(happened[what] > 0 for what in ("value", "lift", "wrong", "plain")), found_at, happened["alone"] > 0)

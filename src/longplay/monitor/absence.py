@@ -36,6 +36,10 @@ class Absence(Struct):
 
     def add_many(self, have_it: Array, patience: int) -> list[tuple[int, "Absence"]]:
         """Returns the row at which each run became too long, with the counts as they were there."""
+        if not self.run and have_it.all():
+            self.seen += len(have_it)
+            self.earlier += len(have_it)
+            return []
         found = []
         start = 0
         rows = np.flatnonzero(have_it)
