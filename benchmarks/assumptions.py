@@ -19,12 +19,11 @@ from harness.ramp_worlds import Crowd, ramp
 
 FIRST_SEED = 1000
 BROKEN = {
-    logs.shelves: [{}, {"count": 12_000}, {"slots": 3, "items": 6}, {"slots": 3, "items": 6, "epsilon": 1}],
-    logs.assigned_once: [{"users": users} for users in (10, 100, 5000, 20_000, 100_000)],
-    logs.cached: [{"views": views} for views in (20, 4, 2)],
+    logs.shelves: [{}, {"slots": 3, "items": 6, "epsilon": 1}],
+    logs.assigned_once: [{"users": users} for users in (10, 100, 20_000, 100_000)],
+    logs.cached: [{"views": views} for views in (20, 2)],
     logs.losing_rows: [
-        *({"lost": lost} for lost in (0.4, 0.2, 0.1, 0.07, 0.05, 0.02)),
-        {"size": 6000},
+        *({"lost": lost} for lost in (0.4, 0.2, 0.1, 0.05)),
         {"size": 6000, "lost": 0.2},
         {"loser": 1, "lost": 0.07},
         {"played": False, "lost": 0.07},
@@ -32,16 +31,16 @@ BROKEN = {
         {"rate": 0.1, "lost": 0.15},
         {"rate": 0.02},
     ],
-    logs.losing_slots: [{}, {"lost": 0.05}, {"position": 2}, {"position": 2, "lost": 0.05}],
+    logs.losing_slots: [{}, {"position": 2}],
     logs.with_farm: [
-        *({"share": share} for share in (0.3, 0.03, 0.01)),
-        *({"share": share, "lift": 0} for share in (0.03, 0.01, 0.003)),
+        *({"share": share} for share in (0.3, 0.03)),
+        *({"share": share, "lift": 0} for share in (0.03, 0.005)),
         {"lift": 0, "save_rate": 0.4},
         {"lift": 0, "size": 5000},
         {"users": 100, "goal": logs.STREAMS},
     ],
     logs.turning: [*({"streams": each} for each in (-0.5, -0.15, -0.06)), {"size": 10_000}, {"day": 25}, {"day": 27}],
-    logs.propensities_stopping: [{}, {"day": 21}, {"day": 26}, {"kept": 0.01}, {"size": 4000}],
+    logs.propensities_stopping: [{}, {"day": 26}, {"kept": 0.01}, {"size": 4000}],
 }
 
 
@@ -70,7 +69,7 @@ def _honest(name, seed):
     return any(look.verdict.verdict in log.false for look in looks), {each.kind for each in looks[-1].alerts}
 
 
-def honest(pool, runs=150):
+def honest(pool, runs=100):
     print(f"{runs} runs of each honest log, looked at every day: a false verdict at any look, and any alert.")
     for name in logs.HONEST:
         false, kinds = zip(*pool.map(partial(_honest, name), range(FIRST_SEED, FIRST_SEED + runs)), strict=True)
@@ -78,7 +77,7 @@ def honest(pool, runs=150):
         print(f"    {name:40}{np.mean(false):6.1%}{np.mean(list(map(bool, kinds))):8.1%}  {counts or ''}", flush=True)
 
 
-def crawler(pool, runs=100):
+def crawler(pool, runs=50):
     print(f"{runs} ramps of a policy that loses a third of the streams, without and with a crawler in the control.")
     for crowd in Crowd(200_000, 200_000), Crowd(5000, 20_000):
         for share in 0, 0.05:

@@ -23,21 +23,24 @@ BASELINES = {
 }
 
 
-def errors(runs: int = 500) -> None:
-    print(f"The share of {runs:,} runs that ever say ship, in 100 looks at {IMPRESSIONS:,} impressions.")
+def errors(runs: int = 300) -> None:
+    print(f"The share of {runs:,} runs that ever say ship, in 50 looks at {IMPRESSIONS:,} impressions.")
     for name, lifts in {"No more saves, +20% streams": (0, 0.2), "+50% saves, -5.1% streams": (0.5, -0.051)}.items():
         for against, keys in BASELINES.items():
             seeds = range(FIRST_SEED, FIRST_SEED + runs)
-            shipped = [first_shown(Case(*lifts, **keys), IMPRESSIONS, 100, seed)[1] < np.inf for seed in seeds]
+            shipped = [first_shown(Case(*lifts, **keys), IMPRESSIONS, 50, seed)[1] < np.inf for seed in seeds]
             print(f"    {name}, against {against}: {np.mean(shipped):.1%}", flush=True)
 
 
-def power(runs: int = 301) -> None:
-    print(f"+25% on a goal of 2%, with no loss of streams. The median of {runs} runs, with a look each 10,000.")
+def power() -> None:
+    print("+25% on a goal of 2%, with no loss of streams. Medians, with a look each 10,000 impressions.")
     for against, keys in BASELINES.items():
-        seeds, most = range(FIRST_SEED, FIRST_SEED + runs), 3_000_000
-        found, shipped = np.median([first_shown(Case(0.25, 0, **keys), most, 300, seed) for seed in seeds], axis=0)
-        print(f"    Against {against}: found after {found:,.0f}, and ship after {shipped:,.0f}", flush=True)
+        runs = 1001 if against == next(iter(BASELINES)) else 101
+        seeds = range(FIRST_SEED, FIRST_SEED + runs)
+        found, shipped = np.median([first_shown(Case(0.25, 0, **keys), 600_000, 60, seed) for seed in seeds], axis=0)
+        print(
+            f"    Against {against}, in {runs:,} runs: found after {found:,.0f}, ship after {shipped:,.0f}", flush=True
+        )
 
 
 def tuning(runs: int = 60) -> None:

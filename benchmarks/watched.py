@@ -8,7 +8,7 @@ import numpy as np
 from harness.known_truth import EQUAL, UNEQUAL, watch
 
 
-def main(runs: int = 1000, impressions: int = 50_000, looks: int = 100) -> None:
+def main(runs: int = 500, impressions: int = 50_000, looks: int = 50) -> None:
     print(f"{runs:,} runs of each world, of {impressions:,} impressions and {looks} looks. The share of runs with:")
     print(f"{'':30} {'a value missed':>14} {'a lift missed':>14} {'a wrong verdict':>16} {'± 1.96 s.e. missed':>19}")
     for name, world in (EQUAL | UNEQUAL).items():

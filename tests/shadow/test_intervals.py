@@ -41,7 +41,9 @@ def test_the_kernel_sums_the_products_of_the_nine_terms_either_way_round():
     evidence, terms = simulated()
     for names, order in ("ab", range(9)), ("ba", [0, 2, 1, 4, 3, 6, 5, 8, 7]):
         found = evidence.comparisons.paired(*names, "m", math.inf).table
-        assert np.triu(found) == approx(np.triu(terms[order] @ terms[order].T))
+        own = terms[order]
+        assert np.triu(found[:, :9]) == approx(np.triu(own @ own.T))
+        assert found[[0, 7, 8], 9:] == approx(own[[0, 7, 8]] @ (own[[7, 7, 8]] * own[[7, 8, 8]]).T)
 
 
 def test_no_bit_depends_on_the_batch_size():

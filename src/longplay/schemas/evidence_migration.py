@@ -79,7 +79,7 @@ def _comparisons(
         feature: {"values": each["values"], "sums": _stored(kept * _by_segment(read(each["sums"])))}
         for feature, each in (lifts["segments"] if lifts else {}).items()
     }
-    tables = kept * np.triu(np.array(list(found.values())).reshape(len(found), len(old["metrics"]), 9, 9))
+    tables = kept * _as_stored(np.array(list(found.values())).reshape(len(found), len(old["metrics"]), 9, 9))
     names = {"policies": policies, "metrics": old["metrics"], "baseline": baseline, "pairs": list(found)}
     by_bucket = np.zeros((*tables.shape[:2], 128, 2))
     return names | {"tables": _stored(tables), "by_bucket": _stored(by_bucket), "segments": segments}, tables
@@ -95,7 +95,12 @@ def _with_nine_terms(tables: Floats) -> Floats:
 
 
 def _by_segment(tables: Floats) -> Floats:
-    return np.triu(_with_nine_terms(tables)).swapaxes(0, 1)
+    return _as_stored(_with_nine_terms(tables)).swapaxes(0, 1)
+
+
+def _as_stored(tables: Floats) -> Floats:
+    """The upper triangle, and three columns of sums that can only narrow an interval, and so may stay empty."""
+    return np.concatenate([np.triu(tables), np.zeros((*tables.shape[:-1], 3))], axis=-1)
 
 
 def _swapped(tables: Floats) -> Floats:
@@ -148,7 +153,7 @@ def _marks(judge: Fields, comparisons: Fields, tables: Floats, read: ReadArray) 
         for name, own in zip(comparisons["policies"], totals, strict=True):
             if name != lifts["baseline"]:
                 pair = _pair(name, lifts["baseline"])
-                mark[comparisons["pairs"].index(pair), :, 0] = own if pair[0] == name else own[:, _SWAPPED]
+                mark[comparisons["pairs"].index(pair), :, 0, :9] = own if pair[0] == name else own[:, _SWAPPED]
         share = max(1 - since / most, 0)
         traffic = {"sampled": int(share * judge["impressions"]), "evaluated": int(share * judge["judged"])}
         marks[time_ms] = {"tables": _stored(mark)} | traffic

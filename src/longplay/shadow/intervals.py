@@ -11,7 +11,8 @@ Each Y is a linear function of nine terms, so the sums of their products give th
 There are two ways to get a b:
 
 - If the weights have a known bound, Y is the doubly robust form of ±X, with a model's predictions as its control
-  variate (Waudby-Smith et al. 2022).
+  variate (Waudby-Smith et al. 2022). It is then at most b too, which adds λ³ Σ(Y²/b² + Y³/b³) / 3 to the right side.
+  That takes back nearly all that Fan's inequality gives away.
 - Y is ±X plus terms with a mean of 0 that cancel its large negative values. That needs no bound, but is noisier.
 """
 
@@ -28,7 +29,12 @@ TERMS = 9
 ONE, WEIGHT_A, WEIGHT_B, EARNED_A, EARNED_B, MORE, LESS, ROBUST_A, ROBUST_B = range(TERMS)
 """`MORE` is what w_A has above w_B, less its expected value, and `LESS` is the same the other way round."""
 _SWAPPED = [ONE, WEIGHT_B, WEIGHT_A, EARNED_B, EARNED_A, LESS, MORE, ROBUST_B, ROBUST_A]
-_SWAPPED_CELLS = np.minimum.outer(_SWAPPED, _SWAPPED), np.maximum.outer(_SWAPPED, _SWAPPED)
+_AA, _AB, _BB, _COLUMNS = range(TERMS, TERMS + 4)
+"""A table has three more columns, for the products of `ROBUST_A` and `ROBUST_B`. Those rows and `ONE` fill them."""
+_SWAPPED_CELLS = (
+    np.minimum.outer(_SWAPPED, [*_SWAPPED, _BB, _AB, _AA]),
+    np.maximum.outer(_SWAPPED, [*_SWAPPED, _BB, _AB, _AA]),
+)
 AS_LOGGED = -1
 """In the place of a policy's number, it stands for the policy that made the log."""
 
@@ -42,6 +48,8 @@ _FOCUSED = 0.85 * _USUAL / _USUAL.sum() + 0.15 * _EVEN
 _BOUNDED_SHARE = 0.95
 """The share of the wealth that goes to the bets that use the bound. The rest helps if the bound is huge."""
 
+_HEAVIEST_CUBED = 1e50
+"""The cube of a heavier weight might overflow. Leaving it out only widens the interval."""
 _LARGEST_RATIO = 1000.0
 _HALVINGS = 36
 MOST_TIMES_THE_TRAFFIC = 1000
@@ -50,7 +58,7 @@ MOST_TIMES_THE_TRAFFIC = 1000
 
 def no_pairs(*shape: int) -> Floats:
     """Empty tables for `add_paired`."""
-    return np.zeros((*shape, TERMS, TERMS))
+    return np.zeros((*shape, TERMS, _COLUMNS))
 
 
 @inlined
@@ -100,6 +108,11 @@ def add_paired(
                 for row in range(TERMS):
                     for column in range(row, TERMS):
                         table[row, column] += terms[row] * terms[column]
+                for row in (ONE, ROBUST_A, ROBUST_B):
+                    if a + b < _HEAVIEST_CUBED:
+                        table[row, _AA] += terms[row] * robust_a * robust_a
+                        table[row, _AB] += terms[row] * robust_a * robust_b
+                        table[row, _BB] += terms[row] * robust_b * robust_b
 
 
 class Lift(NamedTuple):
@@ -130,7 +143,7 @@ class Paired:
     def __init__(self, table: Floats, max_weight: float) -> None:
         self.table = table
         self.max_weight = max_weight
-        self.totals: list[float] = table[ONE].tolist()
+        self.totals: list[float] = table[ONE, :TERMS].tolist()
         self.n = self.totals[ONE]
 
     @classmethod
@@ -138,7 +151,7 @@ class Paired:
         """A policy's value is its ratio to a reference that always earns 1."""
         table = no_pairs()
         products = np.array([[sums.n, sums.w, sums.wr], [sums.w, sums.ww, sums.wwr], [sums.wr, sums.wwr, sums.wwrr]])
-        np.matmul(_VALUE_TERMS @ products, _VALUE_TERMS.T, out=table)
+        table[:, :TERMS] = _VALUE_TERMS @ products @ _VALUE_TERMS.T
         return cls(table, max_weight)
 
     def swapped(self) -> "Paired":
@@ -218,7 +231,7 @@ def value_bounds(sums: Sums, max_weight: float, alpha: float) -> tuple[float, fl
 
 def is_surely_positive(total: float, squares: float, floor: float, alpha: float) -> bool:
     """Whether terms with these sums, none of which can be below −`floor`, surely have a mean above 0."""
-    return _mixture(total / floor, squares / floor**2, _EVEN) >= 1 / alpha
+    return _mixture(total / floor, squares / floor**2, 0.0, _EVEN) >= 1 / alpha
 
 
 @kernel
@@ -253,14 +266,23 @@ def _wealth(table: Floats, max_weight: float, ratio: float, difference: float, s
     gain = totals[EARNED_A] / totals[WEIGHT_A] - ratio * totals[EARNED_B] / totals[WEIGHT_B]
     total = min(total, sign * gain * totals[ONE])
     floor = 1 + excess
-    unbounded = _mixture((total - shift) / floor, squares / floor**2, _EVEN)
+    unbounded = _mixture((total - shift) / floor, squares / floor**2, 0.0, _EVEN)
     if max_weight == np.inf:
         return unbounded
     # Y = ±(ROBUST_A − ratio × ROBUST_B)
     total, squares = _sums_of(table, (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, sign, -sign * ratio))
     floor = max_weight * max(ratio, 1.0)
-    bounded = _mixture((total - shift) / floor, squares / floor**2, _FOCUSED)
+    cubes = sign * (_times_squares(table[ROBUST_A], ratio) - ratio * _times_squares(table[ROBUST_B], ratio))
+    regained = _times_squares(table[ONE], ratio) / floor**2 + cubes / floor**3
+    bounded = _mixture((total - shift) / floor, squares / floor**2, regained, _FOCUSED)
     return _BOUNDED_SHARE * bounded + (1 - _BOUNDED_SHARE) * unbounded
+
+
+@inlined
+def _times_squares(row: Floats, ratio: float) -> float:
+    """The sum of a row's term times (ROBUST_A − ratio × ROBUST_B)²."""
+    found: float = row[_AA] - 2 * ratio * row[_AB] + ratio * ratio * row[_BB]
+    return found
 
 
 @kernel
@@ -277,9 +299,10 @@ def _sums_of(table: Floats, factors: tuple[float, ...]) -> tuple[float, float]:
 
 
 @kernel
-def _mixture(total: float, squares: float, shares: Floats) -> float:
-    """The wealth of all stakes together, on terms that are at least −1."""
+def _mixture(total: float, squares: float, regained: float, shares: Floats) -> float:
+    """The wealth of all stakes together, on terms that are at least −1. `regained` is Σ(Y² + Y³), or 0."""
     wealth = 0.0
     for j in range(len(STAKES) if total > 0 else 0):
-        wealth += shares[j] * np.exp(min(STAKES[j] * total - _PSI[j] * squares, 100.0))
+        log_wealth = STAKES[j] * total - _PSI[j] * squares + STAKES[j] ** 3 * regained / 3
+        wealth += shares[j] * np.exp(min(log_wealth, 100.0))
     return wealth
