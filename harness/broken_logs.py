@@ -91,7 +91,7 @@ def losing_rows(random, lost=0.4, size=60_000, rate=0.3, loser=0, played=True):
 
 
 def with_farm(random, share=0.03, size=50_000, lift=-0.2, save_rate=0.1, users=5000, goal=SAVES):
-    """One account streams just what `new` prefers, and saves it if that is the goal. People save `lift` more of that."""
+    """One account streams just what `new` prefers, and saves it if that is the goal. People save it `lift` more."""
     log = plain(
         random, size, 0.5 if goal == SAVES else 0.3, users=users, save_rates=[save_rate, save_rate * (1 + lift)]
     )

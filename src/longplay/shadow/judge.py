@@ -51,6 +51,8 @@ class Judge:
         self._goal = goal
         self._alphas = alphas
         self._baseline = evidence.comparisons.baseline
+        self.doubts: list[Finding] = []
+        """What has held back the verdicts on the goal that it has given."""
 
     @cached_property
     def estimates(self) -> dict[str, dict[str, Estimate]]:
@@ -93,7 +95,10 @@ class Judge:
 
         def doubt(claim: Claim) -> str | None:
             finding = self.assumptions.doubt(policy, goal.baseline, claim, self._alphas.goal)
-            return finding.reason if finding else None
+            if finding is None:
+                return None
+            self.doubts.append(finding)
+            return finding.reason
 
         verdict = policy_verdict(
             goal,

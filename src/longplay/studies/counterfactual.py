@@ -7,7 +7,6 @@ from msgspec import structs
 
 from longplay.schemas.columns import Floats, Ints
 from longplay.shadow.checks.assumptions import Assumptions
-from longplay.shadow.estimators import MIN_ESS
 from longplay.shadow.evidence import ShadowEvidence
 from longplay.shadow.observations import Observations
 from longplay.shadow.propensities import rounding_of
@@ -71,7 +70,7 @@ class Counterfactual:
         """Why rows seem to be lost, if they do. A logger that explores too little has lost none."""
         finding = self._assumptions.findings.get(_POLICY)
         sums = self._assumptions.evidence.values.of(0, 0)
-        if finding is None or finding.kind != "lost_rows" or sums.ess < MIN_ESS:
+        if finding is None or finding.kind != "lost_rows":
             return None
         return finding.reason if sums.w > sums.n or (self._explores and sums.w > sums.n / 2) else None
 

@@ -123,8 +123,8 @@ class Evaluation:
         constant = [name for name in metrics if not np.ptp(self.metrics[name])]
         notes = [f"Every lift on {name} is 0, since every test impression has the same {name}." for name in constant]
         if others := ", ".join(name for name in metrics if name not in constant):
-            users, scores = self._lists, np.column_stack([self.scores[name] for name in models])
-            flat = len(np.unique(np.column_stack([users, scores]), axis=0)) == len(np.unique(users))
+            scores = np.column_stack([self.scores[name] for name in models])
+            flat = len(np.unique(np.column_stack([self._lists, scores]), axis=0)) == len(np.unique(self._lists))
             cause = (
                 "no model tells one of a user's items from another. Too few impressions for each item, and no features"
                 " that items share, leave nothing to learn. Use a longer log, or add item features with [log] items"

@@ -54,7 +54,8 @@ def run_study(
     cut = _cut(sample)
     rewards, groupings = fit_rewards(design, sample, cut)
 
-    vocabulary, trees = Vocabulary(sample.features[:cut], sample.position), dict[str, Trees]()
+    vocabulary = Vocabulary(sample.features[:cut], sample.position)
+    trees: dict[str, Trees] = {}
     models = train(vocabulary.as_logged(sample.features[:cut]), [reward[:cut] for reward in rewards.values()])
     for name, each in zip(rewards, models, strict=True):
         trees[name] = each
@@ -80,7 +81,8 @@ def run_study(
     if scores_file:
         write_scores(scores_file, Reading(log, design.plan), test, list(blends))
 
-    key, goal = test.deciding_measure(BASELINE), policies.goal(test, level, len(sample))
+    key = test.deciding_measure(BASELINE)
+    goal = policies.goal(test, level, len(sample))
 
     def doubt(model: str, claim: Claim) -> str | None:
         return test.doubt(model, BASELINE, key or "", claim)

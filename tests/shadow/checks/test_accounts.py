@@ -74,7 +74,9 @@ def test_a_ramp_decides_as_it_would_without_a_crawler_in_its_control(seed):
 
 def test_an_account_that_is_no_busier_than_people_cannot_make_a_lift_and_a_real_one_among_so_few_ships():
     random = np.random.default_rng(0)
-    farmed = logs.at_the_end(logs.with_farm(random, users=100, goal=logs.STREAMS)).verdict
+    look = logs.at_the_end(logs.with_farm(random, users=100, goal=logs.STREAMS))
+    farmed = look.verdict
+    assert look.summary.checks["no_account_decides"].state == "in_doubt"
     assert farmed.lifts["streamed"].lower > 0
     assert (farmed.verdict, farmed.reason.startswith("One account, or a few, gave")) == ("wait", True)
     assert logs.at_the_end(logs.plain(random, 50_000, [0.3, 0.34], users=100)).verdict.verdict == "ship"

@@ -75,7 +75,8 @@ function drawHistory(view, metric) {
   const greyed = lines.some(({ policy }) => grey(policy))
     ? ` The ${view.coloured.length} leading policies are in colour.`
     : "";
-  const note = `Each point is the value on ${metric.name} over ${span}, and carries no verdict.${greyed}${hollow}${marked}`;
+  const value = view.summary?.slates ? "the value of one slot alone" : "the value";
+  const note = `Each point is ${value} on ${metric.name} over ${span}, and carries no verdict.${greyed}${hollow}${marked}`;
   fill("history-head", head("Value over time", note));
   plot("history-chart", traces, {
     uirevision: metric.name,

@@ -20,6 +20,7 @@ _CHECKS: dict[str, CheckName] = {
     "repeated_draws": "fresh_draws",
     "lost_rows": "whole_log",
     "missing_slots": "whole_log",
+    "dominant_account": "no_account_decides",
     "stale_verdict": "still_true",
 }
 """By the kind of its findings."""
@@ -46,11 +47,9 @@ class Assumptions:
 
     def reason(self, policy: str, sums: Sums) -> str | None:
         """Why no verdict may rest on these sums of a policy."""
-        finding = self.findings.get(policy)
-        scarce = too_little_evidence(sums, self._of_slates) if sums.n else None
-        if finding and not (scarce and finding.kind == "lost_rows"):
+        if finding := self.findings.get(policy):
             return finding.reason
-        return scarce
+        return too_little_evidence(sums, self._of_slates) if sums.n else None
 
     def paired(self, policy: str, against: str, metric: str) -> Paired:
         return self.evidence.comparisons.paired(policy, against, metric, self.max_weight)

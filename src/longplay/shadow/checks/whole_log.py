@@ -62,7 +62,7 @@ class WholeLog(Struct):
         """The share of its rows that any one policy could have lost, with no sign of it yet."""
         shares = [0.0]
         for policy in range(len(self.sums)):
-            if (sums := self.weights(policy)).ww:
+            if (sums := self.weights(policy)).ess >= MIN_ESS:
                 shares.append(self.rounding(policy) + 3 * math.sqrt(max(1 / sums.ess - 1 / sums.n, 0)))
         return min(max(shares), 1)
 
@@ -71,7 +71,7 @@ class WholeLog(Struct):
         sums = self.weights(policy)
         rounding = self.rounding(policy)
         reason = mean_weight_reason(sums, rounding, largest_weight, of_slates)
-        if reason is None:
+        if reason is None or sums.ess < MIN_ESS:  # too little evidence has a reason of its own
             return None
         sign = 1 if sums.w > sums.n else -1
         limit = 1 / max(1 - sign * rounding, 1e-9)

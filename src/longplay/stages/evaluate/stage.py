@@ -79,7 +79,8 @@ class EvaluateStage:
         for policy, by_metric in judge.estimates.items():
             for metric, each in by_metric.items():
                 self._explain_absence(each, policy, metric, self._why_empty(progress))
-        findings = [finding for _, finding in judge.findings()]
+        goal = self.goal.goal(judge)
+        findings = [finding for _, finding in judge.findings()] + judge.doubts
         return SummaryRecord(
             **structs.asdict(progress.counts),
             agent=self._agent,
@@ -90,7 +91,7 @@ class EvaluateStage:
             alpha=self._settings.alpha,
             means=self._means(state.closed),
             logged=self._means(evidence.logged),
-            goal=self.goal.goal(judge),
+            goal=goal,
             policies=judge.estimates,
             comparisons=judge.comparisons(),
             checks=judge.assumptions.checks(findings, self._plan.has_users) if self._policies else {},
