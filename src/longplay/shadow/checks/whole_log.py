@@ -150,7 +150,7 @@ def could_be_lost_rows(paired: Paired, claim: Claim, roundings: tuple[float, flo
     for imputed, signs_of_loss in (high, imbalance_z), (low, -imbalance_z):
         corrected = lead | {term: -imputed * factor for term, factor in imbalance.items()}
         if paired.mean_of(corrected).z < max(CONFIRMING_Z, 1 + signs_of_loss):
-            reason = "Rows that never reached the log could still explain that. More traffic will tell."
+            reason = "Its interval would decide, but lost rows could still explain the lift. More traffic will tell."
             return Finding("lost_rows", reason, is_proven=False)
     return None
 
