@@ -5,7 +5,7 @@ python -m benchmarks.watched
 
 import numpy as np
 
-from harness.known_truth import EQUAL, UNEQUAL, watch
+from harness.known_truth import EQUAL, UNEQUAL, misses_alone, watch
 
 
 def main(runs: int = 500, impressions: int = 50_000, looks: int = 50) -> None:
@@ -15,10 +15,10 @@ def main(runs: int = 500, impressions: int = 50_000, looks: int = 50) -> None:
         done = [watch(world, impressions, looks, seed) for seed in range(runs)]
         value, lift, wrong, plain = np.mean([run[:4] for run in done], axis=0)
         print(f"{name:30} {value:14.1%} {lift:14.1%} {wrong:16.1%} {plain:19.1%}")
-        print(f"    one lift with all of alpha to itself missed in {np.mean([run.alone_missed for run in done]):.1%}")
         if name in UNEQUAL:
             found = [run.found_at for run in done if run.found_at]
             print(f"    found in {len(found) / runs:.1%}, after a median of {np.median(found):,.0f} impressions")
+    print(f"One lift with all of alpha to itself missed in {np.mean(list(map(misses_alone, range(runs)))):.1%}")
 
 
 if __name__ == "__main__":

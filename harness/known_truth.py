@@ -58,8 +58,6 @@ class Run(NamedTuple):
     """SNIPS ± 1.96 standard errors, for comparison."""
     found_at: int | None
     """How many impressions it took to call b better than a."""
-    alone_missed: bool
-    """The lift of b over a, with all of `ALPHA` to itself."""
 
 
 def watch(world: World, impressions: int, looks: int, seed: int) -> Run:
@@ -89,7 +87,20 @@ def watch(world: World, impressions: int, looks: int, seed: int) -> Run:
             happened["wrong"] += (each.verdict == "better" and lift <= 0) or (each.verdict == "worse" and lift >= 0)
             if (each.policy, each.against, each.verdict) == ("b", "a", "better"):
                 found_at = found_at or stop
-        alone = judge.assumptions.paired("b", "a", "metric").lift(ALPHA)
-        happened["alone"] += not alone.lower <= round(truth["b"] - truth["a"], 9) <= alone.upper
         start = stop
-    return Run(*(happened[what] > 0 for what in ("value", "lift", "wrong", "plain")), found_at, happened["alone"] > 0)
+    return Run(*(happened[what] > 0 for what in ("value", "lift", "wrong", "plain")), found_at)
+
+
+def misses_alone(seed: int, impressions: int = 200_000, looks: int = 400) -> bool:
+    """Whether one lift between equal policies, on a uniform log of ten, ever misses with all of `ALPHA` to itself."""
+    random = np.random.default_rng(seed)
+    evidence = ShadowEvidence.empty(POLICIES, METRICS)
+    policies = 0.01 + 0.9 * np.eye(10)[:2]
+    for size in np.diff(np.geomspace(100, impressions, looks).astype(int), prepend=0).tolist():
+        probabilities = [np.tile(each, (size, 1)) for each in policies]
+        metric = 1.0 * (random.random((size, 1)) < 0.3)
+        add_slots(evidence, probabilities, random.integers(10, size=size), np.full(size, 0.1), metric)
+        lift = evidence.comparisons.paired("b", "a", "metric", max_weight=10.0).lift(ALPHA)
+        if not lift.lower <= 0 <= lift.upper:
+            return True
+    return False
