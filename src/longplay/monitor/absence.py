@@ -17,6 +17,11 @@ class Absence(Struct):
     earlier: int = 0
     """How many records came before the run."""
 
+    @property
+    def run_text(self) -> str:
+        """Which records the run is, as in "the last 1,000"."""
+        return f"{'last' if self.seen else 'first'} {self.run:,}"
+
     def limit(self, patience: int) -> int:
         return max(patience, _TIMES_THE_USUAL_GAP * self.earlier // max(self.seen, 1))
 

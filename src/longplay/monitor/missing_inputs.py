@@ -116,9 +116,7 @@ class MissingInputs(Struct):
     def _watch(self, expected: _Expected, examples: Examples) -> Iterator[Alert]:
         for row, absence in self.absences[expected.key].add_many(expected.seen(examples), _PATIENCE[expected.kind]):
             if absence.seen or expected.is_needed:
-                message = (
-                    f"None of the {'last' if absence.seen else 'first'} {absence.run:,} impressions {expected.message}"
-                )
+                message = f"None of the {absence.run_text} impressions {expected.message}"
                 yield _alert(expected.kind, expected.subject, int(examples.time_ms[row]), message)
 
 

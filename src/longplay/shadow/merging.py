@@ -45,10 +45,11 @@ def _goal(goals: list[Goal], alpha: float) -> Goal | None:
 
 def _checks(parts: list[dict[CheckName, Check]]) -> dict[CheckName, Check]:
     """Each check is as bad as any agent finds it."""
-    found = sorted(
-        (pair for part in parts[::-1] for pair in part.items()), key=lambda pair: _STATES.index(pair[1].state)
-    )
-    return {name: check for part in parts for name, check in part.items()} | dict(found)
+    worst: dict[CheckName, Check] = {}
+    for part in parts:
+        for name, check in part.items():
+            worst[name] = max(worst.get(name, check), check, key=lambda each: _STATES.index(each.state))
+    return worst
 
 
 def _segments(parts: list[Segments]) -> Segments:

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.kernel import kernel
-from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.columns import Array, Floats, Ints
 
 _TOLERANCE = 0.05
 """How far a propensity may be from what it should be. Logs round them."""
@@ -21,7 +21,7 @@ class LoggedPropensities(Struct):
 
     def add(self, propensity: Floats, candidates: Ints) -> None:
         self.lowest = min(self.lowest, float(propensity.min()))
-        self.is_uniform = self.is_uniform and bool(np.all(abs(propensity * candidates - 1) <= _TOLERANCE))
+        self.is_uniform = self.is_uniform and not is_uneven(propensity, candidates).any()
 
     def max_weight(self, min_propensity: float | None, slots: int = 1) -> float:
         """The bound on the weight of a decision. It is infinite if there is none, or if the log has broken it."""
@@ -34,6 +34,11 @@ class LoggedPropensities(Struct):
     def largest_weight(self, slots: int = 1) -> float:
         """The weight that the lowest propensity so far could have given. It bounds nothing."""
         return _weight_at(self.lowest, slots)
+
+
+def is_uneven(propensity: Floats, candidates: Ints) -> Array:
+    """Which propensities are further from 1 / their number of candidates than rounding explains."""
+    return np.asarray(abs(propensity * candidates - 1) > _TOLERANCE)
 
 
 def _weight_at(propensity: float, slots: int) -> float:

@@ -21,12 +21,11 @@ from longplay.schemas.packed import Examples
 from longplay.schemas.summary import Replayed
 from longplay.schemas.times import rfc3339
 from longplay.shadow.estimators import snips
+from longplay.shadow.propensities import is_uneven
 from longplay.shadow.sums import Sums, add_weighted
 
 MAX_BOOTSTRAP_BYTES = 2**29
 """The limit on the features and scores that a bootstrap keeps in memory."""
-_TOLERANCE = 0.05
-"""How far K × propensity may be from 1. Logs round their propensities."""
 _NOISE = 0.1
 """In standard deviations of each numeric feature of the context."""
 _CHUNK = 4096
@@ -188,7 +187,7 @@ def _joined(parts: list[Examples]) -> Examples:
 
 
 def _check_uniform(examples: Examples, sizes: Ints) -> None:
-    for row in np.flatnonzero(abs(examples.propensity * sizes - 1) > _TOLERANCE)[:1]:
+    for row in np.flatnonzero(is_uneven(examples.propensity, sizes))[:1]:
         raise LongplayError(
             f"Replay needs a uniformly random log, but the impression at {rfc3339(examples.time_ms[row])} has a"
             f" propensity of {examples.propensity[row]:.3g} among {sizes[row]} candidates. Leave out --replay and"

@@ -8,7 +8,7 @@ from typing import get_args
 from longplay.schemas.summary import LOGGED, Check, CheckName
 from longplay.shadow.checks.finding import FEWEST_USERS, Finding
 from longplay.shadow.checks.influence import rests_on_one_account
-from longplay.shadow.checks.still_true import BeforeAndSince, no_recent_evidence
+from longplay.shadow.checks.still_true import BeforeAndSince, Mark, no_recent_evidence
 from longplay.shadow.checks.whole_log import could_be_lost_rows
 from longplay.shadow.estimators import too_little_evidence
 from longplay.shadow.evidence import ShadowEvidence
@@ -55,8 +55,8 @@ class Assumptions:
         return self.evidence.comparisons.paired(policy, against, metric, self.max_weight)
 
     def last_week(self, policy: str, against: str, metric: str) -> Paired:
-        earlier = self.evidence.comparisons.paired(policy, against, metric, 1, self.evidence.marks.week.tables)
-        return Paired(self.paired(policy, against, metric).table - earlier.table, self.max_weight)
+        _, week = self._around(self.evidence.marks.week, policy, against, metric)
+        return week
 
     def doubt(self, policy: str, against: str, claim: Claim, alpha: float) -> Finding | None:
         """What holds back a claim that the interval proves. `alpha` is that of the interval."""
@@ -96,12 +96,14 @@ class Assumptions:
 
     def _splits(self, policy: str, against: str, metric: str) -> Iterator[BeforeAndSince]:
         marks = self.evidence.marks
-        whole = self.paired(policy, against, metric)
         for number, time_ms in enumerate(marks.times_ms):
-            tables = marks.by_time[time_ms].tables
-            before = self.evidence.comparisons.paired(policy, against, metric, self.max_weight, tables)
-            recent = Paired(whole.table - before.table, self.max_weight)
+            before, recent = self._around(marks.by_time[time_ms], policy, against, metric)
             yield BeforeAndSince(before, recent, since_ms=time_ms, is_week=number < _WEEKS)
+
+    def _around(self, mark: Mark, policy: str, against: str, metric: str) -> tuple[Paired, Paired]:
+        """The evidence on a comparison from before a mark, and that since."""
+        before = self.evidence.comparisons.paired(policy, against, metric, self.max_weight, mark.tables)
+        return before, Paired(self.paired(policy, against, metric).table - before.table, self.max_weight)
 
     def _not_run(self, has_users: bool) -> Iterator[tuple[CheckName, str]]:
         if not has_users or self.evidence.fresh_draws.lacks_users:

@@ -29,14 +29,14 @@ class UnreadPaths:
 
     def add_filtered(self, is_taken: bool) -> None:
         if self._filter.add(is_taken, _PATIENCE) and (self._filter.seen or not self._of_files):
-            self._tell_of_filter(_which(self._filter))
+            self._tell_of_filter(self._filter.run_text)
 
     def add_record(self, found: Mapping[str, bool]) -> None:
         """`found` says whether the record had something at each path."""
         for path, has_it in found.items():
             absence = self._paths[path]
             if absence.add(has_it, _patience(absence)) and (absence.seen or not self._of_files):
-                self._tell_of_path(path, _which(absence))
+                self._tell_of_path(path, absence.run_text)
 
     def end_files(self) -> None:
         if self._filter.run and not self._filter.seen:
@@ -60,7 +60,3 @@ class UnreadPaths:
 
 def _patience(absence: Absence) -> int:
     return _PATIENCE if absence.seen else _FIRST_RECORDS
-
-
-def _which(absence: Absence) -> str:
-    return f"{'last' if absence.seen else 'first'} {absence.run:,}"
