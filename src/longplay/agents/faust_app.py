@@ -24,6 +24,7 @@ from longplay.agents.faust_table import FaustTable
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.records import FORM_HEADER, Fetch, Form, Record
 from longplay.state.rocksdb import DamagedFolder, table_errors
+from longplay.streams.aiokafka_clients import mend_consumer
 from longplay.streams.connection import client_options, stop_consumer
 
 T = TypeVar("T")
@@ -49,6 +50,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         consumer = super()._create_worker_consumer(transport)
+        mend_consumer(consumer)
         consumer._isolation_level = "read_committed"
         consumer._fetch_max_wait_ms = 250  # a seek waits for the fetch that is under way
         if self.app.owner.large_fetches:

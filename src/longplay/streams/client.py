@@ -16,7 +16,7 @@ from longplay.schemas.events import as_json
 from longplay.schemas.records import FORM_HEADER, Form
 from longplay.stages.intake.rejected import Rejected
 from longplay.stages.intake.validation import Validator
-from longplay.streams.connection import explained, producing_client, require_topics, wait_for_delivery
+from longplay.streams.connection import explained_send, producing_client, require_topics, wait_for_delivery
 from longplay.streams.program import Lifetime, settings_for_program
 
 FeatureValues = Mapping[str, str | bool | float | Sequence[str] | None]
@@ -93,12 +93,12 @@ class Client:
         try:
             wait_for_delivery(self._producer, sends)
         except KafkaError as error:
-            raise explained(error, self._settings.kafka) from None
+            raise self._explained(error) from None
         with self._lock:
             self._count_finished()
             failed, self._failed = self._failed, 0
         if failed:
-            cause = explained(self._last_failure, self._settings.kafka)
+            cause = self._explained(self._last_failure)
             raise LongplayError(f"{failed:,} events were not delivered. {cause} Sending them again does no harm.")
 
     def close(self) -> None:
@@ -120,10 +120,13 @@ class Client:
         except Rejected as rejected:
             raise InvalidEvent(str(rejected), rejected.field) from None
         except KafkaError as error:
-            raise explained(error, self._settings.kafka) from None
+            raise self._explained(error) from None
         with self._lock:
             self._sends.append(send)
             self._count_finished()
+
+    def _explained(self, error: Exception) -> LongplayError:
+        return explained_send(error, self._producer, self._settings.kafka)
 
     def _close(self) -> None:
         with self._open:

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
@@ -12,6 +13,7 @@ from kafka.errors import KafkaError, TopicAuthorizationFailedError, UnknownError
 
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError
+from longplay.streams.kafka_python_internals import forbid_topic_creation, unknown_topics
 
 _CONNECT_TIMEOUT_MS = 5000
 _RIGHTS = {
@@ -44,18 +46,21 @@ def client_options(settings: KafkaSettings, blocking: bool = False) -> dict[str,
 
 @contextmanager
 def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[Any]:
-    """A client of kafka-python, whose errors become ours."""
+    """A client of kafka-python, whose errors become ours. It never creates a topic by naming it."""
     try:
         client = kind(**client_options(settings, blocking=True), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, **options)
     except KafkaError as error:
         with ThreadPoolExecutor(1) as thread:  # the caller's may run a loop already, as a notebook's does
             refusal = thread.submit(asyncio.run, login_refusal(settings)).result()
         raise explained(refusal or error, settings) from None
+    if kind is not KafkaAdminClient:
+        forbid_topic_creation(client, partial(_check_topics, settings))
     try:
         with closing(client):
             yield client
     except KafkaError as error:
-        raise explained(error, settings) from None
+        problem = explained_send(error, client, settings) if kind is KafkaProducer else explained(error, settings)
+        raise problem from None
 
 
 async def login_refusal(settings: KafkaSettings) -> Exception | None:
@@ -86,8 +91,7 @@ def admin_client(settings: KafkaSettings) -> Any:
 
 
 def reading_client(settings: KafkaSettings) -> Any:
-    options = {"allow_auto_create_topics": False, "auto_offset_reset": "earliest", "enable_auto_commit": False}
-    return connected(KafkaConsumer, settings, **options)
+    return connected(KafkaConsumer, settings, auto_offset_reset="earliest", enable_auto_commit=False)
 
 
 async def stop_consumer(consumer: Any) -> None:
@@ -123,6 +127,24 @@ def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
     return LongplayError(f"{place} failed: {error}")
 
 
+def explained_send(error: Exception, producer: Any, settings: KafkaSettings) -> LongplayError:
+    """Explains an error of kafka-python's producer, which reports a deleted topic as a timeout."""
+    problem = explained(error, settings)
+    if isinstance(problem, BrokerDown) and (topics := unknown_topics(producer)):
+        try:
+            _check_topics(settings, topics)
+        except LongplayError as cause:
+            return cause
+    return problem
+
+
+def hidden_topic(topic: str) -> LongplayError:
+    return LongplayError(
+        f"Kafka denied access to the topic {topic}. Check the namespace, or grant this user the right Describe on its"
+        " topics. Workers also need Read, Write and DescribeConfigs."
+    )
+
+
 def missing_topic(topic: str) -> LongplayError:
     return LongplayError(
         f"The topic {topic} does not exist. Check the namespace, or run `longplay topics create` with these settings."
@@ -133,10 +155,7 @@ def missing_topics(admin: Any, topics: Sequence[str]) -> list[str]:
     """Each is asked for by name, since a list of all topics leaves out those that this user may not see."""
     found = {each["name"]: each.get("error_code") for each in admin.describe_topics(list(topics))}
     if hidden := [topic for topic in topics if found[topic] == TopicAuthorizationFailedError.errno]:
-        raise LongplayError(
-            f"Kafka denied access to the topic {hidden[0]}. Check the namespace, or grant this user the right Describe"
-            " on its topics. Workers also need Read, Write and DescribeConfigs."
-        )
+        raise hidden_topic(hidden[0])
     return [topic for topic in topics if found[topic] == UnknownTopicOrPartitionError.errno]
 
 
@@ -144,6 +163,12 @@ def require_topics(settings: KafkaSettings, *topics: str) -> None:
     with admin_client(settings) as admin:
         if missing := missing_topics(admin, topics):
             raise missing_topic(missing[0])
+
+
+def _check_topics(settings: KafkaSettings, topics: list[str]) -> None:
+    """Raises only if Kafka answers, and one of the topics is missing or hidden."""
+    with suppress(BrokerDown):
+        require_topics(settings, *topics)
 
 
 def oldest_first(consumer: Any, partition: TopicPartition) -> Iterator[list[Any]]:
@@ -191,7 +216,7 @@ def _ssl_context(settings: KafkaSettings) -> ssl.SSLContext:
 
 
 def producing_client(settings: KafkaSettings, **options: Any) -> Any:
-    options |= {"acks": "all", "linger_ms": 20, "batch_size": 256 * 1024, "allow_auto_create_topics": False}
+    options |= {"acks": "all", "linger_ms": 20, "batch_size": 256 * 1024}
     # An idempotent producer is dead for good once one record is refused, and the join drops repeats anyway.
     return connected(KafkaProducer, settings, enable_idempotence=False, **options)
 
