@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from longplay.agents.aiokafka_internals import mend_sequence_numbers
@@ -12,6 +12,7 @@ from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import LongplayError
 from longplay.state.checkpoint_log import Superseded
 from longplay.state.storage import Pair, Sent, Stored
+from longplay.streams.aiokafka_clients import MendedConsumer, MendedProducer
 from longplay.streams.connection import client_options, explained, stop_consumer
 
 T = TypeVar("T")
@@ -23,9 +24,9 @@ class KafkaLog:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings, options = settings, client_options(settings)
         # Being idempotent, it goes on trying while the broker is down, and neither repeats nor reorders.
-        self._producer = AIOKafkaProducer(**options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
+        self._producer = MendedProducer(**options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
         mend_sequence_numbers(self._producer)
-        self._offset_reader = AIOKafkaConsumer(**options)
+        self._offset_reader = MendedConsumer(**options)
 
     async def start(self) -> None:
         await asyncio.gather(self._producer.start(), self._offset_reader.start())
@@ -40,17 +41,18 @@ class KafkaLog:
             batch = self._producer.create_batch()
             while done < len(records) and batch.append(timestamp=None, key=records[done][0], value=records[done][1]):
                 done += 1
-            receipts.append(await (await self._producer.send_batch(batch, topic, partition=partition)))
+            receipts.append(await self._producer.deliver(batch, topic, partition))
         return Sent(receipts[0].offset, receipts[-1].offset + batch.record_count(), receipts[-1].timestamp)
 
     async def read(self, topic: str, start: int, end: int, partition: int = 0) -> AsyncGenerator[list[Stored]]:
         tp = TopicPartition(topic, partition)
-        consumer = AIOKafkaConsumer(**client_options(self._settings), auto_offset_reset="earliest")
+        consumer = MendedConsumer(**client_options(self._settings), auto_offset_reset="earliest")
         try:
             await consumer.start()
             consumer.assign([tp])
             consumer.seek(tp, start)
             while await consumer.position(tp) < end:
+                await consumer.require_topic(topic)
                 fetched = (await consumer.getmany(timeout_ms=500)).get(tp, [])
                 if records := [Stored(r.offset, r.key, r.value) for r in fetched if r.offset < end]:
                     yield records
@@ -59,6 +61,7 @@ class KafkaLog:
 
     async def bounds(self, topic: str, partition: int) -> tuple[int, int]:
         tp = TopicPartition(topic, partition)
+        await self._offset_reader.require_topic(topic)
         starts, ends = await self._offset_reader.beginning_offsets([tp]), await self._offset_reader.end_offsets([tp])
         return starts[tp], ends[tp]
 

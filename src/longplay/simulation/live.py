@@ -59,7 +59,7 @@ def simulate_live(
     topics = Topics(plan)
     raise_errors(inspect_topics(topics))
     traffic.prefix = secrets.token_hex(4)  # a second run must not be a duplicate of the first
-    with connected(KafkaProducer, plan.settings.kafka, linger_ms=20, allow_auto_create_topics=False) as producer:
+    with connected(KafkaProducer, plan.settings.kafka, linger_ms=20) as producer:
         return asyncio.run(_LiveTraffic(plan, topics, traffic, producer, server, say).run(pace, progress))
 
 

@@ -53,7 +53,7 @@ def forget(plan: Plan, users: Collection[str]) -> Forgotten:
         # Once a log has ended, the watermark may never move again, and the request would be kept for good.
         if all(shard.watermark_ms == until_ms and not shard.open_impressions for shard in read_shards(plan)):
             until_ms -= settings.join.window + 1
-    with connected(KafkaProducer, settings.kafka, acks="all", allow_auto_create_topics=False) as producer:
+    with connected(KafkaProducer, settings.kafka, acks="all") as producer:
         for record in forget_records(users, until_ms):
             producer.send(first_shard.topic, record, partition=0).get()
 

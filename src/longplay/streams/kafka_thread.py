@@ -8,13 +8,14 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form
-from longplay.streams.connection import client_options, explained, login_refusal, require_topics, stop_consumer
+from longplay.streams.aiokafka_clients import MendedConsumer, MendedProducer, TopicGone
+from longplay.streams.connection import client_options, explained, login_refusal, stop_consumer
 from longplay.streams.outbox import Outbox
 from longplay.streams.sender import Sender
 
@@ -79,6 +80,10 @@ class KafkaThread:
                     await job()
                 except (KafkaError, OSError) as error:
                     report(topic, str(explained(await login_refusal(self._settings) or error, self._settings)))
+                except TopicGone as error:
+                    if needed and self.problems and self.problems.get(topic) != str(error):
+                        log.warning("%s", error)  # `report` logs only the first problem, and this has its own cure
+                    report(topic, str(error))
                 except Exception as error:
                     report(topic, str(error) if isinstance(error, LongplayError) else repr(error))
                 await asyncio.sleep(_RETRY_S)
@@ -99,10 +104,10 @@ class KafkaThread:
             log.info("Kafka answers again.")
 
     async def _follow(self, topic: str, take: Take, last: int | None, places: dict[TopicPartition, int]) -> None:
-        consumer = AIOKafkaConsumer(**self._options, auto_offset_reset="earliest")
+        consumer = MendedConsumer(**self._options, auto_offset_reset="earliest")
         try:
             await consumer.start()
-            partitions = [TopicPartition(topic, number) for number in await self._partitions(consumer._client, topic)]
+            partitions = [TopicPartition(topic, number) for number in await consumer.partition_numbers(topic)]
             consumer.assign(partitions)
             starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
             for partition, end in ends.items():
@@ -113,6 +118,7 @@ class KafkaThread:
                     await consumer.end_offsets(partitions)  # to a fetch, a dead broker looks like a quiet topic
                     probed_s = time.monotonic()
                 fetched = await consumer.getmany(timeout_ms=500, max_records=200)
+                await consumer.require_topic(topic)
                 places.update({partition: await consumer.position(partition) for partition in partitions})
                 records = [record for part in fetched.values() for record in part]
                 take(records, all(places[partition] >= end for partition, end in ends.items()))
@@ -121,10 +127,10 @@ class KafkaThread:
             await stop_consumer(consumer)
 
     async def _send(self, topic: str, sender: Sender) -> None:
-        producer = AIOKafkaProducer(**self._options, acks="all")
+        producer = MendedProducer(**self._options, acks="all")
         try:
             await producer.start()
-            numbers = await self._partitions(producer.client, topic)
+            numbers = await producer.partition_numbers(topic)
             while True:
                 more = await sender.send_batch(producer, numbers)
                 self._works(topic)
@@ -132,17 +138,6 @@ class KafkaThread:
                     await asyncio.sleep(_LINGER_S)
         finally:
             await producer.stop()
-
-    async def _partitions(self, client: Any, topic: str) -> list[int]:
-        """Read from the list of all topics, since naming one that is missing would make some brokers create it."""
-        try:
-            numbers = (await client.fetch_all_metadata()).partitions_for_topic(topic)
-        except KafkaError as error:  # a bare one, whatever kept the brokers from answering
-            raise ConnectionError from error
-        if not numbers:
-            await asyncio.to_thread(require_topics, self._settings, topic)  # it is missing, or hidden from this user
-            raise LongplayError(f"The topic {topic} has no partitions yet.")
-        return sorted(numbers)
 
 
 async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:

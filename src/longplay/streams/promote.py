@@ -145,6 +145,6 @@ def _write(plan: Plan, registry: ModelRegistry, pins: list[Pair], promotions: li
     registry.promotions = promotions
     id = registry.rollout and registry.rollout.split.id
     deletions = [(key, None) for key, step in registry.steps.items() if step.id != id]
-    with connected(KafkaProducer, plan.settings.kafka, acks="all", allow_auto_create_topics=False) as producer:
+    with connected(KafkaProducer, plan.settings.kafka, acks="all") as producer:
         for key, value in *pins, promotions_record(promotions), *deletions:
             producer.send(Topics(plan).models, value, key, partition=0).get()
