@@ -12,6 +12,7 @@ from aiokafka.admin.config_resource import ConfigResourceType
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.admin import DescribeConfigsRequest
 
+from longplay.streams.aiokafka_clients import MendedProducer
 from longplay.streams.outbox import Outbox
 
 _BATCH_BYTES = 900_000
@@ -50,7 +51,7 @@ class Sender:
         self._next_check_s = -math.inf
         self._limit: int | None = None
 
-    async def send_batch(self, producer: Any, partitions: Sequence[int]) -> bool:
+    async def send_batch(self, producer: MendedProducer, partitions: Sequence[int]) -> bool:
         """Returns whether more is waiting than it could send.
 
         A batch that may not have arrived is sent again, to the next partition. The join drops the repeats.
@@ -65,7 +66,7 @@ class Sender:
             return False
         size, partition = batch.size(), partitions[next(self._turns) % len(partitions)]
         try:
-            await (await producer.send_batch(batch, self._topic, partition=partition))
+            await producer.deliver(batch, self._topic, partition)
         except tuple(_CURES) as error:
             if count > 1:
                 self._batch_bytes = size // 2

@@ -1,0 +1,151 @@
+"""Topics that are deleted under running clients, on a broker that creates any topic that a client lets it."""
+
+import json
+import re
+from contextlib import closing
+from functools import partial
+
+import pytest
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
+
+from harness.cluster import ROOT, eventually
+from harness.events import offered
+from longplay import Client, Decider, LongplayError
+from longplay.agents.kafka_log import run_with_log
+from longplay.streams.connection import connected, newest_first, oldest_first, reading_client
+
+pytestmark = pytest.mark.kafka
+
+
+def existing(space):
+    with closing(KafkaAdminClient(bootstrap_servers=space.address)) as admin:
+        return {name.partition(".")[2] for name in admin.list_topics() if name.startswith(f"{space.name}.")}
+
+
+def delete(space, topic):
+    with closing(KafkaAdminClient(bootstrap_servers=space.address)) as admin:
+        [before] = admin.describe_topics([space.topic(topic)])
+        admin.delete_topics([space.topic(topic)])
+        eventually(lambda: admin.describe_topics([space.topic(topic)])[0]["topic_id"] != before["topic_id"], "it to go")
+
+
+def missing(space, topic):
+    return f"The topic {space.topic(topic)} does not exist"
+
+
+def wait_until_said(space, topic, text):
+    """The wait also ends if the topic has come back, which is the fault."""
+    eventually(lambda: missing(space, topic) in text() or topic in existing(space), text, 60)
+    assert topic not in existing(space)
+
+
+@pytest.mark.parametrize("topic", ["stream-ends", "internal.events", "internal.heartbeats"])
+def test_a_worker_names_a_deleted_topic_and_stops_without_making_it_again(namespace, topic):
+    space = namespace().create()
+    worker = space.worker().wait_until_ready()
+    delete(space, topic)
+    wait_until_said(space, topic, lambda: worker.log)
+    assert worker.end(None) == 1
+    assert "longplay topics create" in worker.log.splitlines()[-1]
+    assert topic not in existing(space)
+
+
+def test_a_server_names_a_deleted_topic_that_it_reads_and_is_ready_once_that_is_back(namespace):
+    space = namespace().create()
+    server = space.server().wait_until_ready()
+    delete(space, "internal.models")
+    wait_until_said(space, "internal.models", lambda: server.log)
+    assert "does not answer" not in server.log
+    assert server.metric("longplay_broker_up") == 0
+    space.create()
+    space.wait(lambda: server.metric("longplay_broker_up") == 1, "the topic")
+
+
+def test_a_decider_names_each_deleted_topic_and_keeps_its_impressions_until_theirs_is_back(namespace, caplog):
+    space = namespace().create()
+    with Decider(bootstrap_servers=space.address, namespace=space.name) as decider:
+        decider.decide(user=1, candidates=offered("x"))
+        eventually(lambda: sum(space.ends("impressions").values()), "the first impression")
+        delete(space, "internal.models")
+        wait_until_said(space, "internal.models", lambda: caplog.text)
+        delete(space, "impressions")
+        [shown] = decider.decide(user=1, candidates=offered("x"))
+        wait_until_said(space, "impressions", lambda: caplog.text)
+        space.create()
+    assert shown in [json.loads(value) for _, value in space.read("impressions")]
+    assert decider.unlogged == 0
+
+
+@pytest.fixture
+def short_delivery(monkeypatch):
+    """A producer of kafka-python gives a record up after four seconds, and not two minutes."""
+    monkeypatch.setitem(KafkaProducer.DEFAULT_CONFIG, "request_timeout_ms", 3000)
+    monkeypatch.setitem(KafkaProducer.DEFAULT_CONFIG, "delivery_timeout_ms", 4000)
+
+
+@pytest.mark.usefixtures("short_delivery")
+def test_a_client_names_a_deleted_topic_for_each_event_that_it_cannot_deliver(namespace):
+    space = namespace().create()
+    with Client(bootstrap_servers=space.address, namespace=space.name) as client:
+        client.send_stream_end(id=1, impression="a", ms_played=5)
+        client.flush()
+        delete(space, "stream-ends")
+        client.send_stream_end(id=2, impression="a", ms_played=5)
+        with pytest.raises(LongplayError, match=f"1 events were not delivered. {missing(space, 'stream-ends')}"):
+            client.flush()
+        with pytest.raises(LongplayError, match=missing(space, "stream-ends")):
+            client.send_stream_end(id=3, impression="a", ms_played=5)
+        assert "stream-ends" not in existing(space)
+        space.create()
+        client.send_stream_end(id=4, impression="a", ms_played=5)
+    assert [event["id"] for event in space.values("stream-ends")] == [4]
+
+
+@pytest.mark.usefixtures("short_delivery")
+def test_a_command_names_a_topic_that_is_deleted_while_it_sends(namespace):
+    space = namespace().create()
+
+    def send_twice():
+        with connected(KafkaProducer, space.plan.settings.kafka) as producer:
+            producer.send(space.topic("alerts"), b"first").get()
+            delete(space, "alerts")
+            producer.send(space.topic("alerts"), b"second").get()
+
+    with pytest.raises(LongplayError, match=missing(space, "alerts")):
+        send_twice()
+    assert "alerts" not in existing(space)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda log, topic: log.append(topic, [(None, b"")]),
+        lambda log, topic: log.bounds(topic, 0),
+        lambda log, topic: anext(log.read(topic, 0, 1)),
+    ],
+    ids=["append", "bounds", "read"],
+)
+@pytest.mark.timeout(120)
+def test_a_repair_names_a_missing_topic_and_does_not_make_it(namespace, work):
+    space = namespace()
+    with pytest.raises(LongplayError, match=missing(space, "absent")):
+        run_with_log(space.plan.settings.kafka, lambda log: work(log, space.topic("absent")), "")
+    assert existing(space) == set()
+
+
+@pytest.mark.parametrize("read", [oldest_first, partial(newest_first, limit=1)], ids=["oldest first", "newest first"])
+def test_a_command_names_a_missing_topic_that_it_reads_and_does_not_make_it(namespace, read):
+    space = namespace()
+    with (
+        pytest.raises(LongplayError, match=missing(space, "absent")),
+        reading_client(space.plan.settings.kafka) as consumer,
+    ):
+        list(read(consumer, TopicPartition(space.topic("absent"), 0)))
+    assert existing(space) == set()
+
+
+def test_only_the_mended_clients_are_opened():
+    """A client that is opened anywhere else would create the topics that it names."""
+    sources = {path.name: path.read_text() for path in (ROOT / "src").rglob("*.py")}
+    assert len(sources) > 100
+    assert [name for name, text in sources.items() if re.search(r"Kafka(Consumer|Producer)\(", text)] == []
