@@ -8,7 +8,6 @@ The checks were built on seeds below 1,000. These runs use others.
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from datetime import datetime
 from functools import partial
 
 import numpy as np
@@ -47,7 +46,7 @@ BROKEN = {
 def _broken(world, keys, seed):
     log = world(np.random.default_rng(seed), **keys)
     look = logs.at_the_end(log)
-    days = [(datetime.fromisoformat(each.time).timestamp() * 1000 - START_MS) / logs.DAY_MS for each in look.alerts]
+    days = [(int(each.id.rpartition("/")[2]) - START_MS) / logs.DAY_MS for each in look.alerts]  # when they were shown
     return look.verdict.verdict in log.false, min(days, default=np.inf)
 
 

@@ -1,11 +1,13 @@
 """What ramps and a backfill do in simulation, at the default settings: `python -m benchmarks.launch`."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
+from harness.events import START_MS
 from harness.first_day import first_day
-from harness.ramp_worlds import MARGIN, Crowd, ramp
+from harness.ramp_worlds import DAY_MS, MARGIN, Crowd, ramp, with_harm_on_one_platform
 
 CROWDS = Crowd(5000, 20_000), Crowd(200_000, 200_000)
 CASES = [
@@ -25,12 +27,23 @@ def ramps(crowd):
             days = np.percentile([each.days for each in found if each.state == state], [50, 90])
             ends.append(f"{count} {state} (median {days[0]:.1f} days, 90% within {days[1]:.1f})")
         shares = sorted(Counter(each.highest_share for each in found).items())
-        print(f"  {name}, {runs} runs: {', '.join(ends)}. The highest share: {dict(shares)}", flush=True)
+        print(f"  {name}, {runs} runs: {', '.join(ends)}. The highest share: {dict(shares)}")
+        print(f"    {sum('input' in each.waited_for for each in found)} waited for the input", flush=True)
+
+
+def ramps_with_lost_plays(crowd):
+    """The new policy is better, but earns nothing on one platform, whose stream ends are lost from the day before."""
+    for name, lost_days in ("for good", 99), ("for a week", 7):
+        lost_ms = START_MS - DAY_MS, START_MS + (lost_days - 1) * DAY_MS
+        change = partial(with_harm_on_one_platform, lost_ms=lost_ms)
+        found = [ramp(seed, crowd, change=change, days_before=10, **CASES[-1][2]) for seed in range(20)]
+        print(f"  a platform is lost {name}: {dict(Counter((each.state, each.highest_share) for each in found))}")
 
 
 if __name__ == "__main__":
     for crowd in CROWDS:
         ramps(crowd)
+        ramps_with_lost_plays(crowd)
     rates = np.array([first_day(seed, daily=7000, history_days=28) for seed in range(5)])
     for name, column in zip(("at random", "cold start", "with history"), rates.T, strict=True):
         print(

@@ -118,6 +118,13 @@ groups:
 
   - name: longplay-servers
     rules:
+      - alert: LongplayPolicyNotServed
+        expr: longplay_policies_not_served > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot serve a policy that it should. Its /readyz says why."
+
       - alert: LongplaySnapshotStale
         expr: longplay_snapshot_stale == 1
         for: 10m

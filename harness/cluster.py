@@ -188,6 +188,12 @@ class Namespace:
             admin.alter_configs([ConfigResource("topic", self.topic(topic), config)])
         time.sleep(0.5)  # the partitions' leaders learn of it after the controller has answered
 
+    def delete(self, topic):
+        with closing(KafkaAdminClient(bootstrap_servers=self.address)) as admin:
+            [before] = admin.describe_topics([self.topic(topic)])
+            admin.delete_topics([self.topic(topic)])
+            eventually(lambda: admin.describe_topics([before["name"]])[0]["topic_id"] != before["topic_id"], "it to go")
+
     def topic(self, name):
         return name[1:] if name.startswith("/") else f"{self.name}.{name}"
 

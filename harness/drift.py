@@ -69,10 +69,11 @@ policies.engaged.reward = "engaged"
 def drift_alerts(
     world: str, impressions: int, days: int, seed: int, period: str = "1h"
 ) -> Iterator[tuple[float, Alert]]:
-    """Of a closed loop. Each comes with its time, in hours since the start."""
+    """Of a closed loop. Each comes with the time of the impressions that raised it, in hours since the start."""
     settings = tomllib.loads(_SETTINGS)
     settings["shadow"]["period"] = period
     plan = Plan(read_settings(settings))
     for step in Loop(plan, Traffic(world, seed), plan.live).run(impressions, days * 86_400_000):
         for alert in (alert for output in step.outputs for alert in output.alerts if alert.kind in DRIFT_KINDS):
-            yield (datetime.fromisoformat(alert.time).timestamp() - START_MS / 1000) / 3600, alert
+            shown_ms = 1000 * datetime.fromisoformat(alert.time).timestamp() - plan.settings.join.window
+            yield (shown_ms - START_MS) / 3_600_000, alert

@@ -17,6 +17,8 @@ from longplay.schemas.columns import objects
 from longplay.schemas.packed import Examples
 from longplay.shadow.arms import buckets_of, treated_buckets
 from longplay.shadow.checks.accounts import Accounts
+from longplay.shadow.served_drift import ServedDrift
+from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.evaluate.rollouts import RolloutEvaluator
 from longplay.stages.processor import Output
 from longplay.state.promotions import Promotion, Served, Split, in_force
@@ -64,6 +66,7 @@ class Population:
         made.rewards, made.listen_s = {"saved": saved, "streamed": streamed}, 600 * streamed
         logged = [msgspec.structs.replace(assignment, arm=arm) for arm in ("control", "treatment")]
         made.assignments = objects(list(map(msgspec.json.encode, logged)))[arms]
+        made.policy = objects([assignment.control, assignment.policy])[arms]
         for name, column in msgspec.structs.asdict(made).items():  # those that a rollout does not read
             if isinstance(column, np.ndarray) and not len(column):
                 setattr(made, name, np.broadcast_to(0, count))
@@ -74,10 +77,16 @@ class Ramp(NamedTuple):
     state: str
     highest_share: float
     days: float
+    waited_for: set[str | None]
 
 
 def new_ramp(salt, share=0.01, ramp=True):
     return [Promotion(1, "new", Rule(), None, Split(salt, salt, Served(0, "old", Rule(), None), share, ramp))]
+
+
+def evaluator_of(plan, experiments=None):
+    """The input is never in doubt."""
+    return RolloutEvaluator(plan, "learn", {} if experiments is None else experiments, InputDoubts(plan, ServedDrift()))
 
 
 def observe(evaluator, examples):
@@ -96,29 +105,51 @@ def with_crawler(examples, share, assignment):
     examples = examples.where(rows)
     examples.user_hashes[is_crawler] = crawler
     examples.assignments[is_crawler] = msgspec.json.encode(msgspec.structs.replace(assignment, arm="control"))
+    examples.policy[is_crawler] = assignment.control
     for column in examples.listen_s, *examples.rewards.values():
         column[is_crawler] = 0
     return examples
 
 
-def ramp(seed, crowd, days=28, crawler_share=0.0, **lifts):
-    """Results come one window of 4 hours after their impressions, and servers change at those times too."""
-    population = Population(np.random.default_rng(seed), crowd.users, **lifts)
-    accounts = Accounts.empty(["saved", "streamed"])
-    evaluator, promotions, steps = RolloutEvaluator(plan_of(SETTINGS), "learn", {}), new_ramp(f"salt-{seed}"), []
-    highest, still_open = 0, None
-    for window in range(6 * days):
+def with_harm_on_one_platform(examples, lost_ms):
+    """Three users in ten are on a platform where the new policy earns nothing. `lost_ms` is when its plays are lost."""
+    is_on_platform = examples.user_hashes % 10 < 3
+    is_lost = (lost_ms[0] <= examples.time_ms) & (examples.time_ms < lost_ms[1])
+    for column in examples.listen_s, *examples.rewards.values():
+        column[is_on_platform & (is_lost | (examples.policy == "new"))] = 0
+    return examples
+
+
+def ramp(seed, crowd, days=28, crawler_share=0.0, change=lambda examples: examples, days_before=0, **lifts):
+    """Results come one window of 4 hours after their impressions, and servers change at those times too.
+
+    `change` alters the examples. In the `days_before` the ramp, every user has the control.
+    """
+    plan, population = plan_of(SETTINGS), Population(np.random.default_rng(seed), crowd.users, **lifts)
+    accounts, doubts = Accounts.empty(["saved", "streamed"]), InputDoubts(plan, ServedDrift())
+    evaluator, promotions, steps = RolloutEvaluator(plan, "learn", {}, doubts), new_ramp(f"salt-{seed}"), []
+    highest, still_open, waited = 0, None, set()
+    for window in range(-6 * days_before, 6 * days):
         start_ms, rollout = START_MS + 4 * HOUR_MS * window, in_force(promotions, steps)
         highest = max(highest, rollout.share)
         if not rollout.assignment:
-            return Ramp(rollout.state, highest, window / 6)
-        if still_open is not None:
-            steps += observe(evaluator, still_open).ramp_steps + evaluator.ramp(None)
-        count = crowd.daily_impressions // 6
-        still_open = population.examples(start_ms, start_ms + 4 * HOUR_MS, count, rollout.assignment)
+            return Ramp(rollout.state, highest, window / 6, waited)
+        for hour in range(-4, 0) if still_open is not None else ():
+            end_ms = start_ms + (hour + 1) * HOUR_MS
+            closed = still_open.where(slice(*np.searchsorted(still_open.time_ms, [end_ms - HOUR_MS, end_ms])))
+            doubts.observe(closed)
+            steps += observe(evaluator, closed).ramp_steps
+            doubts.close_period(end_ms)
+        steps += evaluator.ramp(None)
+        waited.add(evaluator.report() and evaluator.report().waiting_for)
+        assignment = rollout.assignment if window >= 0 else msgspec.structs.replace(rollout.assignment, share=0)
+        still_open = population.examples(start_ms, start_ms + 4 * HOUR_MS, crowd.daily_impressions // 6, assignment)
         if crawler_share:
             still_open = with_crawler(still_open, crawler_share, rollout.assignment)
+        if window < 0:
+            still_open.assignments = None
+        still_open = change(still_open)
         ids = np.broadcast_to("an impression", len(still_open))
         columns = still_open.user_hashes, still_open.time_ms, still_open.listen_s, still_open.rewards
         still_open.limited, _ = accounts.observe(ids, *columns)
-    return Ramp("ramping", highest, days)
+    return Ramp("ramping", highest, days, waited)

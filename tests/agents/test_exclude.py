@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -176,6 +177,33 @@ def test_settings_that_are_not_the_workers_and_a_range_that_never_ends_are_refus
         complete(rebuilding(simulation, (5, 9000)))
     with pytest.raises(LongplayError, match="has yet to come"):
         complete(rebuilding(simulation, (30, 31)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("guardrails = {long = 0.2}", "guardrails = {}", "[goal] guardrails.long = 0.2"),
+        ("guardrails = {long = 0.2}", "guardrails = {long = 0.3}", "[goal] guardrails.long = 0.3"),
+        ('metric = "engaged"', 'baseline = "logged", metric = "other"', "[goal] metric"),
+        ("worker =", 'moments.half_life = "1d"\nworker =', '[moments] half_life = "14d"'),
+        ("worker =", "shadow.reward_models = false\nworker =", "[shadow] reward_models"),
+        ("worker =", 'rollout.hold = "1h"\nworker =', "[rollout] hold"),
+        ('"squarecb"', '"squarecb", snapshot_every = "5h"', "[policies.apart] snapshot_every"),
+    ],
+)
+def test_any_setting_that_decides_results_must_be_the_workers(old, new, named):
+    settings = f'{SETTINGS}rewards.other.kind = "mean"'
+    stop(simulation := played(12, settings))
+    with pytest.raises(SettingsError, match=re.escape(named)):
+        complete(rebuilding(simulation, (5, 9), plan_of(settings.replace(old, new))))
+
+
+@pytest.mark.parametrize("hours", [(5, 9), None], ids=["exclude", "rebuild"])
+def test_settings_with_no_goal_cannot_wipe_its_evidence(hours):
+    settings = SETTINGS.replace("policies.tuned", "# ")
+    stop(simulation := played(12, settings))
+    with pytest.raises(SettingsError, match=r"these settings have no \[goal\] metric, so nothing was changed"):
+        complete(rebuilding(simulation, hours, plan_of(settings.replace("goal =", "# "))))
 
 
 def test_a_worker_that_starts_during_the_rebuild_makes_it_change_nothing():

@@ -49,11 +49,21 @@ def test_through_faults_the_topic_and_its_table_end_as_a_backtest_does(seed):
 def test_what_a_frozen_worker_writes_late_is_put_right_even_with_no_traffic():
     simulation = played(36)
     table, partition = moments_table(simulation.records("moments")), simulation.broker.topics["longplay.moments"][0]
-    for key, value in simulation.records("moments")[0], (b"gone/0/0", b"{}"):
+    for key, value in simulation.records("moments")[0], (b"taste/7/7", b"{}"):
         partition.append(key, value, 0)
     assert moments_table(simulation.records("moments")) != table
     simulation.work(3000)
     assert moments_table(simulation.records("moments")) == table
+
+
+def test_the_keys_of_other_writers_stay_even_if_they_look_like_cells():
+    simulation = Simulation(plan_of(SETTINGS), 0)
+    theirs = {b"user-17": b"gold", b"mood/0/0": b"{}", b"taste/notes": b"1", b"\xff": b"2"}
+    for key, value in theirs.items():
+        simulation.broker.topics["longplay.moments"][0].append(key, value, 0)
+    repairs.exclude(play(simulation, 0, 36), 5, 9)
+    table = dict(simulation.records("moments"))
+    assert (table.items() >= theirs.items(), bool(table[b"taste/0/0"])) == (True, True)
 
 
 def test_the_cells_of_a_grouping_that_is_removed_get_tombstones_even_from_a_wiped_disk():

@@ -1,4 +1,4 @@
-"""The closed loop, over HTTP and a real broker. The tests share one running system, and run in this order."""
+"""The closed loop, over HTTP and a real broker. Tests that leave no trace share one running system."""
 
 import base64
 import json
@@ -33,6 +33,7 @@ policies.second = {reward = "long", epsilon = 0.6}
 policies.stock = {reward = "long", epsilon = 0.4, model = "river.linear_model.LinearRegression"}
 policies.ranked = {scores = "mine", epsilon = 0.0}
 """
+WITH_ONE_KEY = f'worker.state_dir = "a/state"\n{SETTINGS}'
 TOKEN = "only-the-test-knows-this"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 CANDIDATES = [
@@ -92,9 +93,13 @@ class System:
 
 @pytest.fixture(scope="module")
 def system(broker, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("serving")
-    with Namespace(broker.address, folder, f'worker.state_dir = "a/state"\n{SETTINGS}', {}).create() as space:
+    with Namespace(broker.address, tmp_path_factory.mktemp("serving"), WITH_ONE_KEY, {}).create() as space:
         yield System(space)
+
+
+@pytest.fixture
+def own_system(namespace):
+    return System(namespace(WITH_ONE_KEY).create())
 
 
 def test_it_is_uniform_with_no_snapshot_and_then_serves_what_was_learned(system):
@@ -149,7 +154,7 @@ def test_promote_and_rollback_reach_every_server_and_survive_a_restart(system):
     assert "nothing to undo" in space.attempt("rollback").stderr
     assert 'Did you mean "second"' in space.attempt("promote", "secnod").stderr
     assert older in space.attempt("promote", "second", "--snapshot", "yesterday").stderr
-    assert "which in these settings is first" in space.do("status").stdout
+    assert "which in the workers' settings is first" in space.do("status").stdout
     refused = longplay("promote", "baseline", variables=space.variables)  # of the default settings
     assert (refused.exit_code, "The workers run first, second" in refused.stderr) == (1, True)
 
@@ -173,6 +178,25 @@ def test_promote_and_rollback_reach_every_server_and_survive_a_restart(system):
         space.do("rollback")
         system.wait_until_all_serve(*expected)
     assert [each.log for each in space.processes if "ERROR" in each.log] == []
+
+
+def test_a_server_without_the_signing_key_keeps_its_policy_and_every_view_says_why(own_system, tmp_path):
+    space, newest = own_system.space, own_system.snapshots[1]
+    keyless = space.server(LONGPLAY_WORKER__STATE_DIR=str(tmp_path / "empty")).wait_until_ready()
+    promoted = space.do("promote", "stock")
+    assert ("no [worker] signing_key" in promoted.stderr, "now serve" in promoted.stdout) == (True, False)
+    [alert] = space.wait(lambda: space.status()["critical_alerts"], "the alert")
+    assert alert["message"].startswith("stock is not served, and first is. Its snapshot")
+    assert keyless.get("/readyz") == (200, f"ok\npolicy_not_served: {alert['message']}\n")
+    assert keyless.metric("longplay_policies_not_served") == 1
+    space.wait(lambda: serving(own_system.open) == ("stock", newest), "the server that has the key")
+    assert serving(keyless) == ("first", newest)
+    space.do("rollback")
+    space.wait(lambda: space.status()["critical_alerts"] == [], "the alert to end")
+
+    lost = space.server(LONGPLAY_WORKER__STATE_DIR=str(tmp_path / "empty"), LONGPLAY_SERVE__LIVE="stock")
+    status, text = space.wait(lambda: (found := lost.get("/readyz")) and "signing_key" in found[1] and found, "why")
+    assert (status, "stock chooses at random" in text) == (503, True)
 
 
 def test_a_decider_in_this_process_decides_as_the_servers_do(system):
@@ -257,14 +281,14 @@ def test_simulate_says_why_it_got_no_decision(system):
     assert (result.exit_code, "status 401" in result.stderr, "[serve] token" in result.stderr) == (1, True, True)
 
 
-def test_a_policy_added_in_a_new_group_catches_up_as_if_it_had_always_been_there(system, tmp_path):
-    space = system.space
+def test_a_policy_added_in_a_new_group_catches_up_as_if_it_had_always_been_there(own_system, tmp_path):
+    system, space = own_system, own_system.space
     added = 'policies.twin = {reward = "long", epsilon = 0.6, group = "trial"}'
-    with Namespace(space.address, tmp_path, SETTINGS + added, {}, space.name).create() as wider:
+    with Namespace(space.address, tmp_path / "wider", SETTINGS + added, {}, space.name).create() as wider:
         wider.worker("learn-trial")
         wider.wait(lambda: wider.status()["policies"].get("twin", {}).get("long", {}).get("n") == 2 * ROUND, "twin")
         twin, second = (wider.status()["policies"][name]["long"] for name in ("twin", "second"))
-        assert "learn-trial runs too" in space.do("status").stderr
+        assert "twin" in space.status()["policies"], "though these settings lack it"
         wider.do("promote", "twin")
         with chromium() as browser, opened(browser, system.open.url.rstrip("/") + "/") as page:
             expect(page.locator("#warnings")).to_contain_text("twin is being served. This server's settings lack it")
@@ -272,9 +296,6 @@ def test_a_policy_added_in_a_new_group_catches_up_as_if_it_had_always_been_there
         system.wait_until_all_serve("first", system.snapshots[1])
     widened = {"lower": None, "upper": None}  # its worker shares the probability of error among one more policy
     assert twin | widened == second | widened
-
-
-# The rest log impressions, and so come after the tests that expect no newer snapshot.
 
 
 def retry(system):
@@ -292,8 +313,8 @@ def decide_and_report(space):
     assert decider.unlogged == 0
 
 
-def test_retries_count_once_and_a_program_reports_only_what_it_showed(system):
-    space, answers = system.space, retry(system)
+def test_retries_count_once_and_a_program_reports_only_what_it_showed(own_system):
+    space, answers = own_system.space, retry(own_system)
     decide_and_report(space)
 
     assert [answer["logged"] for answer in answers] == [True] * 3
@@ -308,7 +329,8 @@ def test_retries_count_once_and_a_program_reports_only_what_it_showed(system):
     assert sorted(counted) == [(shown["id"], shown["time"]) for shown in answers[0]["impressions"]], "the earliest"
 
 
-def test_the_examples_in_the_docs_work(system, tmp_path):
+def test_the_examples_in_the_docs_work(own_system, tmp_path):
+    system = own_system
     tool("kcat")
     space, docs = system.space, "".join((ROOT / "docs" / name).read_text() for name in ("events.md", "serving.md"))
     places = {"localhost:9092": space.address, "localhost:8470": system.open.url, "-t longplay": f"-t {space.name}"}

@@ -1,4 +1,4 @@
-"""From history to a finished ramp, on a real broker, with two servers. The tests share one system, in this order."""
+"""From history to a finished ramp, on a real broker, with two servers."""
 
 import json
 import signal
@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from harness.cluster import Namespace, samples
 from harness.events import encoded, write_log
+from harness.running import longplay
 from longplay import Client, Decider
 from longplay.simulation.live import Pace, simulate_live
 from longplay.simulation.traffic import Traffic
@@ -84,22 +85,35 @@ def wait_for_rollout(space, **fields):
     return space.wait(matching, f"the rollout {fields}")
 
 
-@pytest.fixture(scope="module")
-def space(broker, tmp_path_factory):
-    with Namespace(broker.address, tmp_path_factory.mktemp("live"), SETTINGS, {}).create() as space:
-        start_ms, events = int(time.time() * 1000) - 86_400_000, []
-        for n in range(600):
-            shown = {"id": f"old-{n}", "time": start_ms + 1000 * n, "user": n, "item": CANDIDATES[n % 3]["id"]}
-            events += [shown, stream_end(shown) | {"time": shown["time"] + 200}]
-        space.history = write_log(space.folder / "history.jsonl", events)
-        yield space
+@pytest.fixture
+def new(namespace):
+    """It has topics, and a log of its history."""
+    space = namespace(SETTINGS).create()
+    start_ms, events = int(time.time() * 1000) - 86_400_000, []
+    for n in range(600):
+        shown = {"id": f"old-{n}", "time": start_ms + 1000 * n, "user": n, "item": CANDIDATES[n % 3]["id"]}
+        events += [shown, stream_end(shown) | {"time": shown["time"] + 200}]
+    space.history = write_log(space.folder / "history.jsonl", events)
+    return space
 
 
-def test_a_worker_waits_for_a_backfill_that_was_cut_off_and_a_servers_first_decision_is_trained(space, monkeypatch):
+@pytest.fixture
+def space(new):
+    """It is backfilled, and has a worker and two servers."""
+    new.do("backfill", new.history)
+    new.first_worker, new.servers = new.worker(), [new.server(), new.server()]
+    for process in new.processes:
+        process.wait_until_ready()
+    new.wait_for_status(impressions=0)
+    return new
+
+
+def test_a_worker_waits_for_a_backfill_that_was_cut_off_and_a_servers_first_decision_is_trained(new, monkeypatch):
+    space = new
     with monkeypatch.context() as patch:
         patch.setattr("longplay.agents.backfill.snapshot_records", lambda *_: (_ for _ in ()).throw(ConnectionError))
         assert "run this backfill again" in space.attempt("backfill", space.history).stderr
-    space.first_worker = worker = space.worker()
+    worker = space.worker()
     worker.wait_for_log("Waiting for `longplay backfill`")
     assert worker.get("/readyz")[0] == 503
     done = json.loads(space.do("backfill", space.history, "--json").stdout)
@@ -115,7 +129,8 @@ def test_a_worker_waits_for_a_backfill_that_was_cut_off_and_a_servers_first_deci
     assert (refused.exit_code, "--namespace NEW" in refused.stderr) == (1, True)
 
 
-def test_what_cannot_be_rolled_out_is_refused_with_the_reason(space, tmp_path):
+def test_what_cannot_be_rolled_out_is_refused_with_the_reason(new, tmp_path):
+    space = new
     for arguments, words in [
         (["learned", "--share", "5"], "such as 0.05 for 5%"),
         (["learned", "--share", "nan"], "such as 0.05 for 5%"),
@@ -124,14 +139,13 @@ def test_what_cannot_be_rolled_out_is_refused_with_the_reason(space, tmp_path):
     ]:
         result = space.attempt("promote", *arguments)
         assert (result.exit_code > 0, words in result.stderr) == (True, True), result.output
-    aimless = Namespace(space.address, tmp_path, SETTINGS.replace("goal =", "# "), {}, space.name)
+    aimless = Namespace(space.address, tmp_path / "aimless", SETTINGS.replace("goal =", "# "), {}, space.name)
     assert "--ramp needs a [goal]" in aimless.attempt("promote", "learned", "--ramp").stderr
-    assert space.status()["rollout"] is None
+    assert b"promotions" not in dict(space.read("internal.models"))
 
 
 def test_a_share_is_the_same_users_on_every_server_and_in_a_decider_until_rollback(space):
-    space.servers = [space.server(), space.server()]
-    one, other = (each.wait_until_ready() for each in space.servers)
+    one, other = space.servers
     space.do("promote", "learned", "--share", "0.2")
     few = space.wait(lambda: "learned" in (found := policies(one)) and found == policies(other) and found, "the share")
     assert 15 < few.count("learned") < 70
@@ -163,11 +177,10 @@ def test_a_harmful_ramp_rolls_back_by_itself_and_every_view_says_why(space):
         rollout = wait_for_rollout(space, policy="bad", state="rolled_back")
     space.wait(lambda: {*policies(one), *policies(other)} == {"ranker"}, "the rollback")
     assert "bad is surely worse than ranker" in rollout["message"]
-    metric, *_ = wait_for_rollout(
-        space, harmed=["saved", "played"] if "saved is" in rollout["message"] else ["played"]
-    )["harmed"]
+    assert rollout["harmed"] == (["saved", "played"] if "saved is" in rollout["message"] else ["played"])
+    metric = rollout["harmed"][0]
     assert [alert["kind"] for alert in space.values("alerts")].count("rolled_back") == 1
-    assert "surely worse" in " ".join(space.do("status").stdout.split())
+    assert space.do("status").stdout.startswith("CRITICAL: rolled_back")
     assert samples(one)["longplay_rollout_state", "ranker", "bad", "rolled_back"] == 1
     space.wait(lambda: samples(space.first_worker).get(("longplay_rollout_lift", metric, "bad")) == -1, "the metrics")
     for process in one, space.first_worker:
@@ -176,6 +189,29 @@ def test_a_harmful_ramp_rolls_back_by_itself_and_every_view_says_why(space):
         expect(page.locator("#rollout .head")).to_contain_text("rolled back")
         expect(page.locator("#rollout")).to_contain_text("surely worse")
         expect(page.locator("#rollout tbody tr", has_text=metric)).to_contain_text("−100%")
+
+
+def test_a_share_that_is_promoted_with_no_settings_keeps_the_others_on_what_is_live(space):
+    result = longplay("promote", "learned", "--share", "0.05", "--json", variables=space.variables)
+    assert json.loads(result.stdout)["rollout"]["control"] == "ranker", result.output
+    space.wait(lambda: set(policies(space.servers[0])) == {"learned", "ranker"}, "the share")
+
+    edited = Namespace(space.address, space.folder / "edited", SETTINGS.replace("0.0}", "0.3}"), {}, space.name)
+    assert "have [policies.bad] epsilon = 0.0 for the agent learn" in edited.attempt("promote", "bad").stderr
+    with Decider(bootstrap_servers=space.address, namespace=space.name) as decider:
+        served = {decider.decide(user=user, candidates=CANDIDATES, log=False)[0]["policy"] for user in range(200)}
+    assert served == {"learned", "ranker"}, "a program with no settings has the workers' live policy"
+
+
+def test_status_leads_with_a_fixed_share_that_harms_until_that_is_ended(space):
+    space.do("promote", "bad", "--share", "0.5")
+    with traffic(space):
+        [alert] = space.wait(lambda: space.status()["critical_alerts"], "the alert")
+    first_line = space.do("status").stdout.partition("\n")[0]
+    assert first_line.startswith(f"CRITICAL: rollout_harms, at {alert['time']}. At 50% of users, bad is surely worse")
+    assert "End it with `longplay rollback`" in space.status()["rollout"]["message"]
+    space.do("rollback")
+    assert space.status()["critical_alerts"] == []
 
 
 def test_a_better_policy_ramps_to_everyone_through_the_death_of_a_worker_and_of_a_server(space):
@@ -194,10 +230,9 @@ def test_a_better_policy_ramps_to_everyone_through_the_death_of_a_worker_and_of_
     assert decide(restarted, "u", log=False)["rollout"].items() >= {"id": id, "share": share}.items()
     with traffic(space):
         space.worker(home="b")
-        wait_for_rollout(space, id=id, state="done", share=1)
+        rollout = wait_for_rollout(space, id=id, state="done", share=1)
     space.wait(lambda: {*policies(restarted), *policies(space.servers[1])} == {"learned"}, "everyone")
-    rollout = space.wait(lambda: (found := space.status()["rollout"])["look"]["share"] == 0.5 and found, "the look")
-    assert rollout["metrics"]["saved"]["lower"] > 1
+    assert (rollout["look"]["share"], rollout["metrics"]["saved"]["lower"] > 1) == (0.5, True)
     logged = [json.loads(value).get("rollout") or {} for _, value in space.read("impressions")]
     assert {each["share"] for each in logged if each.get("id") == id} == {0.05, 0.25, 0.5}
 
@@ -208,6 +243,8 @@ def test_a_better_policy_ramps_to_everyone_through_the_death_of_a_worker_and_of_
 
 
 def test_simulate_tells_of_a_rollout_and_of_its_end(space):
+    space.do("promote", "learned")
+    space.do("promote", "bad", "--share", "0.1")
     space.wait(lambda: "bad" in policies(space.servers[1]), "the share")
     plan, said = space.plan, []
 

@@ -11,16 +11,18 @@ from longplay.bandit.pickles import pickle_signed
 from longplay.bandit.reward_model import FrozenModel
 from longplay.bandit.scorers import LinearScorer, PickledScorer
 from longplay.bandit.snapshot import Snapshot
+from longplay.config.agent_settings import AgentSettings
 from longplay.features.scaler import Scaler
 from longplay.serving.live_policy import LivePolicy
 from longplay.state.model_registry import (
     ModelRegistry,
     pin_records,
     promotions_record,
+    settings_record,
     skipped_record,
     snapshot_records,
 )
-from longplay.state.promotions import Promotion
+from longplay.state.promotions import Promotion, Served, Split
 
 PLAN = '[join]\nwindow = "50s"\ngrace = "0s"\n[learn]\ndelay = "10s"\nsnapshot_every = "1m"'
 MINUTE = 60_000
@@ -89,6 +91,57 @@ def test_what_cannot_be_read_or_trusted_is_logged_and_the_last_snapshot_stays(se
     assert served(serving, 5) == ("baseline", 1)
     assert "not written by longplay" in caplog.text
     assert "signing_key" in caplog.text
+
+
+def promoted(number, policy, snapshot=None, share=None):
+    split = share and Split("id", "salt", Served(0, "baseline", Rule(EpsilonGreedy()), None), share, False)
+    return Promotion(number, policy, Rule(EpsilonGreedy()), snapshot, split)
+
+
+def with_another_key(policy, number):
+    return records(policy, number, PickledScorer(pickle_signed(object(), b"another key"), 18))
+
+
+@pytest.mark.parametrize(
+    ("snapshots", "pin", "cause"),
+    [
+        (with_another_key("engaged", 1), None, "signing_key"),
+        ([], None, "no snapshot in effect yet"),
+        (records("engaged", 9), None, "no snapshot in effect yet"),
+        (records("engaged", 1), "1970-01-01T00:01:00Z", "pinned snapshot is missing"),
+    ],
+    ids=["another key", "none", "none in effect", "no pinned one"],
+)
+@pytest.mark.parametrize("share", [None, 0.5])
+def test_a_policy_that_cannot_be_served_leaves_everyone_with_the_last_that_can(serving, snapshots, pin, cause, share):
+    stack = [promoted(1, "above_mean"), promoted(2, "engaged", pin, share)]
+    take(serving, [*records("baseline", 1), *records("above_mean", 1), *snapshots, promotions_record(stack)], 5)
+    assert (served(serving, 5), serving.arms(5 * MINUTE).assignment) == (("above_mean", 1), None)
+    [problem] = serving.problems.values()
+    assert ("is not served, and above_mean is" in problem, cause in problem) == (True, True)
+
+
+def test_it_is_served_and_the_problem_ends_once_a_snapshot_can_be_loaded(serving):
+    take(
+        serving,
+        [*records("baseline", 1), *with_another_key("engaged", 1), promotions_record([promoted(1, "engaged")])],
+        3,
+    )
+    assert served(serving, 3) == ("baseline", 1)
+    assert (served(take(serving, records("engaged", 2), 3), 3), serving.problems) == (("engaged", 2), {})
+
+
+def test_a_snapshot_that_came_and_cannot_be_loaded_is_not_called_late(serving):
+    serving.expect_snapshot(round(0.5 * MINUTE))
+    take(serving, with_another_key("baseline", 1), 5)
+    assert (serving.stale(5 * MINUTE), serving.is_at_random_by_fault) == ([], True)
+
+
+def test_a_promoted_policy_with_no_snapshots_explores_as_the_workers_now_say(serving):
+    rankers = [plan_of(f'rewards.r.kind = "mean"\npolicies.p = {{scores = "s", epsilon = {e}}}') for e in (0.1, 0.3)]
+    take(serving, [promotions_record([Promotion(1, "p", rankers[0].policies["p"].rule, None)])], 1)
+    take(serving, [settings_record(AgentSettings.of(rankers[1], "learn"))], 1)
+    assert serving.at(MINUTE).rule.explore.epsilon == 0.3
 
 
 def test_a_period_that_a_stall_skipped_owes_no_snapshot_and_the_next_one_does(serving):

@@ -73,10 +73,11 @@ def test_a_worker_that_wakes_cannot_undo_a_command():
     assert treated(rollout(id="b", ramp=False), late, RampStep("a", 0, 0, "Harm.")) == treated(rollout())
 
 
-def test_after_a_rollback_with_no_promotion_below_it_each_server_has_its_own_live_policy_again():
+def test_with_no_promotion_below_it_the_control_is_each_servers_own_live_policy_and_stays_after_a_rollback():
     stack = rollout()
     stack[0].split.control = Served(0, "of-other-settings", Rule(), None)
-    assert {shown["policy"] for shown in answers(stack)} == {"new", "of-other-settings"}
+    found = {(shown["policy"], shown["rollout"]["control"]) for shown in answers(stack)}
+    assert found == {("new", "ranker"), ("ranker", "ranker")}
     assert {shown["policy"] for shown in answers(rolled_back(stack, in_force(stack, [])))} == {"ranker"}
 
 

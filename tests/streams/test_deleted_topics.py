@@ -22,13 +22,6 @@ def existing(space):
         return {name.partition(".")[2] for name in admin.list_topics() if name.startswith(f"{space.name}.")}
 
 
-def delete(space, topic):
-    with closing(KafkaAdminClient(bootstrap_servers=space.address)) as admin:
-        [before] = admin.describe_topics([space.topic(topic)])
-        admin.delete_topics([space.topic(topic)])
-        eventually(lambda: admin.describe_topics([space.topic(topic)])[0]["topic_id"] != before["topic_id"], "it to go")
-
-
 def missing(space, topic):
     return f"The topic {space.topic(topic)} does not exist"
 
@@ -43,7 +36,7 @@ def wait_until_said(space, topic, text):
 def test_a_worker_names_a_deleted_topic_and_stops_without_making_it_again(namespace, topic):
     space = namespace().create()
     worker = space.worker().wait_until_ready()
-    delete(space, topic)
+    space.delete(topic)
     wait_until_said(space, topic, lambda: worker.log)
     assert worker.end(None) == 1
     assert "longplay topics create" in worker.log.splitlines()[-1]
@@ -53,7 +46,7 @@ def test_a_worker_names_a_deleted_topic_and_stops_without_making_it_again(namesp
 def test_a_server_names_a_deleted_topic_that_it_reads_and_is_ready_once_that_is_back(namespace):
     space = namespace().create()
     server = space.server().wait_until_ready()
-    delete(space, "internal.models")
+    space.delete("internal.models")
     wait_until_said(space, "internal.models", lambda: server.log)
     assert "does not answer" not in server.log
     assert server.metric("longplay_broker_up") == 0
@@ -66,9 +59,9 @@ def test_a_decider_names_each_deleted_topic_and_keeps_its_impressions_until_thei
     with Decider(bootstrap_servers=space.address, namespace=space.name) as decider:
         decider.decide(user=1, candidates=offered("x"))
         eventually(lambda: sum(space.ends("impressions").values()), "the first impression")
-        delete(space, "internal.models")
+        space.delete("internal.models")
         wait_until_said(space, "internal.models", lambda: caplog.text)
-        delete(space, "impressions")
+        space.delete("impressions")
         [shown] = decider.decide(user=1, candidates=offered("x"))
         wait_until_said(space, "impressions", lambda: caplog.text)
         space.create()
@@ -89,7 +82,7 @@ def test_a_client_names_a_deleted_topic_for_each_event_that_it_cannot_deliver(na
     with Client(bootstrap_servers=space.address, namespace=space.name) as client:
         client.send_stream_end(id=1, impression="a", ms_played=5)
         client.flush()
-        delete(space, "stream-ends")
+        space.delete("stream-ends")
         client.send_stream_end(id=2, impression="a", ms_played=5)
         with pytest.raises(LongplayError, match=f"1 events were not delivered. {missing(space, 'stream-ends')}"):
             client.flush()
@@ -108,7 +101,7 @@ def test_a_command_names_a_topic_that_is_deleted_while_it_sends(namespace):
     def send_twice():
         with connected(KafkaProducer, space.plan.settings.kafka) as producer:
             producer.send(space.topic("alerts"), b"first").get()
-            delete(space, "alerts")
+            space.delete("alerts")
             producer.send(space.topic("alerts"), b"second").get()
 
     with pytest.raises(LongplayError, match=missing(space, "alerts")):

@@ -10,8 +10,10 @@ from harness.running import models_of, plan_of
 from longplay.agents.rebuild import Rebuild
 from longplay.agents.rebuild_present import Present
 from longplay.groups.lookup import FrozenMoments
+from longplay.schemas.packed import ShardOutcomes
+from longplay.schemas.packing import pack
 from longplay.state.checkpoint_log import CheckpointFollower
-from longplay.streams.forget import forget_records
+from longplay.streams.forget import forget_requests
 from tests.support.memory import MemoryTransport, complete
 from tests.support.planted import START_MS, PlantedWorld
 from tests.support.simulation import Simulation
@@ -80,7 +82,7 @@ async def rebuilding(simulation, hours, plan=None, found=None):
     """The steps of the command. `found` gets what they say."""
     log, plan, found = MemoryTransport(simulation.broker), plan or simulation.plan, found or SimpleNamespace()
     present = Present(log, plan, simulation.shards, b"key")
-    await present.read()
+    await present.read(may_add=not hours)
     rebuild = Rebuild(log, plan, simulation.metadata, b"key", present, simulation.broker.now_ms)
     await rebuild.choose(hours and tuple(map(at, hours)))
     found.removal, found.start_ms = hours and await rebuild.removal(), rebuild.start_ms
@@ -98,7 +100,8 @@ def exclude(simulation, *hours):
 
 
 def forget(simulation, users, hour):
-    for record in forget_records(users, at(hour)):
+    for request in forget_requests(users, at(hour), is_time_of_arrival=False):
+        record = pack(ShardOutcomes.asking(request.under(HOUR_MS)))
         simulation.broker.topics[simulation.topics.outcomes(0)][0].append(None, record, simulation.broker.now_ms)
 
 

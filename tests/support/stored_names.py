@@ -8,9 +8,10 @@ from pathlib import Path
 from msgspec import inspect
 
 from longplay.bandit.snapshot import Snapshot
+from longplay.config.agent_settings import AgentSettings
 from longplay.groups.lookup import FrozenMoments
 from longplay.rewards.outcomes import RewardRows
-from longplay.schemas.packed import Events, Examples, ShardOutcomes
+from longplay.schemas.packed import Events, Examples, ForgetRequest, ShardOutcomes
 from longplay.schemas.rollout import RampStep
 from longplay.stages.learn_processor import LearnProcessorState
 from longplay.stages.match_processor import MatchProcessorState
@@ -36,6 +37,8 @@ STORED = {
     "piece": _Piece,
     "promotion": Promotion,
     "step": RampStep,
+    "settings": AgentSettings,
+    "forget": ForgetRequest,
     "clusters": FrozenMoments,
     "restore": Part | Commit,
 }

@@ -27,8 +27,11 @@ async def check_group(consumer: Any) -> None:
             pass  # a member that has nothing to fetch would otherwise count as stuck, and leave for good
 
 
-async def committed_offset(coordinator: Any, topic: str, partition: int) -> int | None:
-    """aiokafka overlooks an error of the whole answer, and so reports no offset while the coordinator moves."""
+async def committed_offset(coordinator: Any, topic: str, partition: int, topic_id: str = "") -> int | None:
+    """aiokafka overlooks an error of the whole answer, and so reports no offset while the coordinator moves.
+
+    An offset that was committed with another topic id is of a topic that has been deleted, and gives 0.
+    """
     while True:
         await coordinator.ensure_coordinator_known()
         try:
@@ -36,7 +39,9 @@ async def committed_offset(coordinator: Any, topic: str, partition: int) -> int 
             rows = [row for _, partitions in answer.topics for row in partitions]
             if code := answer.error_code or next(code for *_, code in rows):
                 raise errors.for_code(code)(coordinator.group_id)
-            [(_, offset, _, _)] = rows
+            [(_, offset, committed_id, _)] = rows
+            if committed_id and committed_id != topic_id:
+                return 0
             return None if offset < 0 else int(offset)
         except errors.KafkaError as error:
             if not (error.retriable or _coordinator_is_moving(error)):

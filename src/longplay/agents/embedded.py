@@ -24,7 +24,7 @@ from longplay.stages.reward.merge import Merge, Shard
 from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
 from longplay.state.spilling_buffer import SpillingBuffer
 
-_SOURCE, _TABLE = Source(0, "log", "log", 0), Source(0, "log", "table", 0)
+_SOURCE, _TABLE = Source(0, "log", "log", 0), Source(0, "table", "table", 0)
 """They share a watermark, and each has offsets of its own."""
 
 

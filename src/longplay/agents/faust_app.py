@@ -9,7 +9,7 @@ those of an aborted transaction.
 import asyncio
 import dataclasses
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -130,6 +130,8 @@ class FaustApp:
         large_fetches: bool = False,
     ) -> None:
         self.inputs, self.stopped, self._folder, self.large_fetches = inputs, False, folder, large_fetches
+        self.topic_ids: Mapping[str, str] = {}
+        """As they were at the start. Each goes with the offsets that are committed for its topic."""
         self.paused: frozenset[Any] = frozenset()
         self.wanted: dict[Any, tuple[int, int]] = {}
         """By partition, the number and the offset of the last seek that was asked for."""
@@ -237,10 +239,14 @@ class FaustApp:
         return {tp.partition for tp in owned}, {tp.partition for tp in standby}
 
     async def committed(self, topic: str, partition: int) -> int | None:
-        return await self._in_thread(lambda consumer: committed_offset(consumer._coordinator, topic, partition))
+        topic_id = self.topic_ids.get(topic, "")
+        return await self._in_thread(
+            lambda consumer: committed_offset(consumer._coordinator, topic, partition, topic_id)
+        )
 
     async def commit(self, topic: str, partition: int, offset: int) -> None:
-        await self._in_thread(lambda consumer: consumer.commit({TopicPartition(topic, partition): offset}))
+        offsets = {TopicPartition(topic, partition): (offset, self.topic_ids.get(topic, ""))}
+        await self._in_thread(lambda consumer: consumer.commit(offsets))
 
     async def _watch_group(self) -> None:
         while not self.stopped:

@@ -3,19 +3,23 @@
 import logging
 import math
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 
+from longplay.agents.broker_clock import BrokerClock
 from longplay.agents.offsets import GroupOffsets
 from longplay.agents.transport import Transport, raise_alert, resume_from
+from longplay.config.agent_settings import AgentSettings
 from longplay.config.plan import Plan
 from longplay.monitor.input_alerts import registry_down, short_of_replicas, unread_path
-from longplay.schemas.packed import Source
-from longplay.schemas.packing import pack
+from longplay.schemas.packed import Events, ForgetRequest, ShardOutcomes, Source
+from longplay.schemas.packing import pack, unpack
 from longplay.schemas.records import Fetch, Form, Record
 from longplay.schemas.results import AlertKind
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.reader import RecordReader, decoder_of
 from longplay.stages.intake.sharding import by_shard
-from longplay.stages.intake.stage import IntakeStage, Probe
+from longplay.stages.intake.stage import IdleSource, IntakeStage, Probe
+from longplay.state.model_registry import settings_record
 from longplay.state.storage import Pair
 from longplay.streams.schema_registry import RegistryDown, SchemaRegistry
 from longplay.streams.topics import TopicMetadata, Topics
@@ -23,6 +27,10 @@ from longplay.streams.topics import TopicMetadata, Topics
 log = logging.getLogger(__name__)
 
 _PROBE_EVERY_S = 0.5
+_QUIET_PACK_EVERY_S = 0.9
+"""How often the watermarks of idle partitions are sent while others have traffic. Each has a fetch once a second."""
+_IDLE_PACK_EVERY_S = 5.0
+"""The same while all are idle."""
 
 
 class IntakeAgent:
@@ -31,6 +39,7 @@ class IntakeAgent:
     def __init__(self, plan: Plan, metadata: TopicMetadata, transport: Transport) -> None:
         self._settings, self._topics = plan.settings, Topics(plan)
         self._metadata, self._transport = metadata, transport
+        self._own_settings = AgentSettings.of(plan, "intake")
         decoder = decoder_of(plan)
         self._unread = decoder.unread if isinstance(decoder, RecordReader) else []
         self._schemas = None
@@ -40,7 +49,16 @@ class IntakeAgent:
         self._waiting_for_schemas: set[Source] = set()
         self._intake = IntakeStage(plan.settings.join, decoder, plan.raw_features, plan.settings.shadow.sample)
         self._offsets = GroupOffsets(transport, plan.settings.intake.start)
-        self._broker_now_ms = self._probed_now_ms = NEVER_MS
+        # A snapshot has only [learn] delay to reach the servers, and waits for the watermark.
+        delay_s = plan.settings.learn.delay / 1000
+        self._idle_pack_every_s = min(max(delay_s / 4, _QUIET_PACK_EVERY_S), _IDLE_PACK_EVERY_S)
+        self._clock = BrokerClock(transport, longest_s=2 * _IDLE_PACK_EVERY_S)
+        self._packed_until: dict[Source, int] = {}
+        """For each partition that this worker has, the offset below which all is in `events`."""
+        self._has_traffic = False
+        self._has_passed_on = False
+        self._advanced_s = -math.inf
+        self._probed_now_ms = NEVER_MS
         self._ends: list[list[int]] = []
         self._probed_s = -math.inf
         self._short_of_replicas: set[Source] = set()
@@ -48,34 +66,82 @@ class IntakeAgent:
 
     async def take(self, fetch: Fetch) -> None:
         if fetch.generation != self._generation:  # some partitions may now be another worker's
-            self._generation, self._short_of_replicas, self._waiting_for_schemas = fetch.generation, set(), set()
+            self._generation = fetch.generation
+            self._short_of_replicas = set()
+            self._waiting_for_schemas = set()
+            self._packed_until = {}
+            await self._transport.append(self._topics.models, [settings_record(self._own_settings)])
         partition = await self._offsets.of(fetch)
         start = await resume_from(self._transport, fetch, partition.next_offset)
         if start is None:
             return
-        # On the wall clock even an empty pack matters: it moves the watermark, and its ack has the broker's time.
-        if start < fetch.end or self._settings.join.clock == "wall":
-            number, topic_id = self._topics.inputs.index(fetch.topic), self._metadata.ids[fetch.topic]
-            source = Source(number, fetch.topic, topic_id, fetch.partition)
-            records = [record for record in fetch.records if record.offset >= start]
-            probe = await self._probe(source, fresh=any(record.form is Form.MARKER for record in records))
-            if probe is None or not await self._has_schemas(source, records):
+        source = Source(
+            input=self._topics.inputs.index(fetch.topic),
+            topic=fetch.topic,
+            topic_id=self._metadata.ids[fetch.topic],
+            partition=fetch.partition,
+        )
+        if (source.input, source.partition) == (0, 0) and partition.committed_offset < 0 and not self._has_passed_on:
+            await self._pass_on_forget_requests()
+        if self._settings.join.clock == "wall" and self._packed_until.get(source) == fetch.end:
+            await self._advance_idle_partitions(source)
+        elif start < fetch.end or self._settings.join.clock == "wall":
+            if not await self._pack(source, start, fetch):
                 self._transport.seek(fetch.topic, fetch.partition, start)
                 return
-
-            def packed() -> dict[int, list[Pair]]:
-                packs: dict[int, list[Pair]] = defaultdict(list)
-                for events in self._intake.pack(source, start, fetch.end, records, probe):
-                    for shard, part in enumerate(by_shard(events, self._metadata.shards)):
-                        packs[shard].append((None, pack(part)))
-                return packs
-
-            sent = await self._transport.scatter(self._topics.events, await self._transport.compute(packed))
-            self._broker_now_ms, partition.next_offset = min(each.stamp_ms for each in sent), fetch.end
-            if messages := [message for each in self._unread for message in each.take_messages()]:
-                alert = unread_path(source, " ".join(messages), self._broker_now_ms)
-                await raise_alert(self._transport, self._topics.public["alerts"], alert)
+            partition.next_offset = fetch.end
+        self._packed_until[source] = partition.next_offset
         await self._offsets.commit_if_due(fetch)
+
+    async def _pack(self, source: Source, start: int, fetch: Fetch) -> bool:
+        """Returns False if the broker or the schema registry does not answer."""
+        records = [record for record in fetch.records if record.offset >= start]
+        probe = await self._probe(source, fresh=any(record.form is Form.MARKER for record in records))
+        if probe is None or not await self._has_schemas(source, records):
+            return False
+        await self._write(lambda: self._intake.pack(source, start, fetch.end, records, probe))
+        self._has_traffic = True
+        if messages := [message for each in self._unread for message in each.take_messages()]:
+            alert = unread_path(source, " ".join(messages), self._clock.now_ms())
+            await raise_alert(self._transport, self._topics.public["alerts"], alert)
+        return True
+
+    async def _advance_idle_partitions(self, source: Source) -> None:
+        """On the wall clock a partition with no records must still move its watermark. One pack does it for all."""
+        every_s = _QUIET_PACK_EVERY_S if self._has_traffic else self._idle_pack_every_s
+        if self._transport.seconds() - self._advanced_s < every_s:
+            return
+        idle = []
+        for each in dict.fromkeys([source, *self._packed_until]):
+            if (probe := await self._probe(each, fresh=False)) is None:
+                return
+            idle.append(IdleSource(each, self._packed_until[each], probe))
+        await self._write(lambda: [self._intake.pack_idle(idle)])
+        self._advanced_s = self._transport.seconds()
+        self._has_traffic = False
+
+    async def _write(self, make_packs: Callable[[], Iterable[Events]]) -> None:
+        def by_partition() -> dict[int, list[Pair]]:
+            packs: dict[int, list[Pair]] = defaultdict(list)
+            for events in make_packs():
+                for shard, part in enumerate(by_shard(events, self._metadata.shards)):
+                    packs[shard].append((None, pack(part)))
+            return packs
+
+        sent = await self._transport.scatter(self._topics.events, await self._transport.compute(by_partition))
+        self._clock.set(min(each.stamp_ms for each in sent))
+
+    async def _pass_on_forget_requests(self) -> None:
+        """Is called before the first pack of an input, which may name users whom another namespace has forgotten."""
+        self._has_passed_on = True
+        topic = self._topics.forgotten
+        if topic not in self._metadata.ids:
+            return
+        async for records in self._transport.read(topic, *await self._transport.bounds(topic, 0)):
+            for offset, _, value in records:
+                request = unpack(value, ForgetRequest, f"Offset {offset} of {topic}")
+                record = pack(ShardOutcomes.asking(request.under(self._settings.join.window)))
+                await self._transport.append(self._topics.outcomes(0), [(None, record)])
 
     async def finish(self) -> None:
         await self._offsets.commit_all()
@@ -111,7 +177,8 @@ class IntakeAgent:
         """A marker needs `fresh` counts: a partition that was added before it was written must hold the watermark."""
         unknown = not self._ends or source.partition >= len(self._ends[source.input])
         if fresh or unknown or self._transport.seconds() - self._probed_s >= _PROBE_EVERY_S:
-            now_ms, ends = self._broker_now_ms, await self._transport.probe(self._topics.inputs)
+            now_ms = self._clock.now_ms()
+            ends = await self._transport.probe(self._topics.inputs)
             if ends is None or source.partition >= len(ends[source.input]):
                 return None
             self._probed_now_ms, self._ends, self._probed_s = now_ms, ends, self._transport.seconds()
@@ -130,7 +197,7 @@ class IntakeAgent:
         needed = min(self._metadata.min_in_sync[source.topic], replicas)
         if in_sync < needed and source not in self._short_of_replicas:
             self._short_of_replicas.add(source)
-            alert = short_of_replicas(source, in_sync, needed, self._broker_now_ms)
+            alert = short_of_replicas(source, in_sync, needed, self._clock.now_ms())
             await raise_alert(self._transport, self._topics.public["alerts"], alert)
         elif in_sync >= needed and source in self._short_of_replicas:
             self._short_of_replicas.remove(source)

@@ -18,8 +18,10 @@ from longplay.config.settings import KafkaSettings
 from longplay.kernel import kernel
 from longplay.schemas.columns import Ints
 from longplay.state.storage import Pair, Sent
+from longplay.streams.aiokafka_clients import TopicGone
 from longplay.streams.connection import client_options
 from longplay.streams.public import Keyed
+from longplay.streams.topic_ids import topic_ids
 
 _TIMEOUT_S = 10
 _SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
@@ -56,8 +58,15 @@ class KafkaTransport(KafkaLog):
                     tps = [[TopicPartition(t, n) for n in range(c)] for t, c in zip(topics, counts, strict=True)]
                     ends = await self._offset_reader.end_offsets([tp for of_topic in tps for tp in of_topic])
                     written = await log_end_offsets(self._offset_reader, list(ends))
+                    await self.require_same_topics(topics)  # last, so that all the above is of those topics
                     return [[max(ends[tp], written[tp]) for tp in of_topic] for of_topic in tps]
         return None
+
+    async def require_same_topics(self, topics: Sequence[str]) -> None:
+        """A topic that was made again has offsets of its own, so the worker must start again."""
+        for topic, id in (await topic_ids(self._producer.client, topics)).items():
+            if id != self._app.topic_ids.get(topic, id):
+                raise TopicGone(f"{topic} was deleted and made again.")
 
     def replicas(self, topic: str, partition: int) -> tuple[int, int]:
         return replica_counts(self._producer, topic, partition)

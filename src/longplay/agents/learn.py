@@ -10,6 +10,7 @@ from longplay.agents.snapshot_cache import SnapshotCache
 from longplay.agents.stateful import Input, StatefulAgent
 from longplay.agents.transport import Transport
 from longplay.config.plan import Plan
+from longplay.monitor.input_alerts import promotions_lost
 from longplay.schemas.packed import Examples
 from longplay.schemas.packing import unpack
 from longplay.schemas.records import Fetch
@@ -32,6 +33,7 @@ class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
         self._input, self._key = Input(topics.examples, metadata.ids[topics.examples]), key
         checkpoints = CheckpointLog(transport, topics.checkpoint_log(name), table)
         super().__init__(name, [self._input], plan, transport, checkpoints)
+        self._models_topic_id = metadata.ids[topics.models]
         self._cache, self._behind = SnapshotCache(), False
         self._points = RestorePoints(transport, topics.restore_points, topics.restore_chunks)
 
@@ -67,8 +69,27 @@ class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
         self.report_dropped(state.definitions if state else {}, self.plan.learn_definitions(self.name))
         self._cache.pop()
         self.processor = await self.transport.compute(partial(LearnProcessor, self.plan, self.name, self._key, state))
+        await self.publish_settings()
+        await self._follow_models_topic()
+
+    async def _follow_models_topic(self) -> None:
+        """If that was deleted and made again, a server that starts now would have nothing until the next snapshot."""
+        state = self.processor.state
+        if state.models_topic_id not in (None, self._models_topic_id):
+            alert = promotions_lost(self.topics.models, self.name, self.transport.now_ms())
+            await self.send(iter([Output(alerts=[alert]), self.processor.publish_again()]))
+        state.models_topic_id = self._models_topic_id
 
     def steps(self) -> Iterator[Output]:
+        """A ramp's step goes out with a summary, or `status` would show it beside an earlier look at the arms."""
+        has_stepped = False
+        for output in self._steps():
+            has_stepped |= bool(output.ramp_steps)
+            yield output
+        if has_stepped:
+            yield self.processor.report()
+
+    def _steps(self) -> Iterator[Output]:
         now_s = self.transport.seconds()
         while self._input.waiting:
             record = self._input.pop()

@@ -15,10 +15,11 @@ from msgspec import structs
 from longplay.agents.outcome_replay import replay_outcomes
 from longplay.agents.rebuild_present import Present
 from longplay.agents.rebuild_start import choose_start
-from longplay.agents.rebuild_writes import LearnerWrites, report_writes
+from longplay.agents.rebuild_writes import LearnerWrites, agent_writes
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.packed import Examples, Excluded
+from longplay.schemas.results import Alert
 from longplay.schemas.times import LAST_MS, Duration, rfc3339
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from longplay.stages.processor import Output
@@ -132,6 +133,11 @@ class Rebuild:
         self._learn([Output(examples=Examples.none(reward.state.reward.examples, reward.progress()))])
         await self._store()
 
+    @property
+    def alerts(self) -> list[Alert]:
+        """Those that go out with the result of `run`."""
+        return [alert for _, writes in self._learners.values() for alert in writes.alerts]
+
     async def commit(self) -> None:
         await self._present.check_unchanged()
         await self._points.add(Commit(self._id))
@@ -150,7 +156,7 @@ class Rebuild:
                 stored = (await self._points.load(part, LearnProcessorState))[0] if part else None
                 learner = LearnProcessor(self._plan, agent, self._key, stored)
                 self._mark(learner)
-                self._learners[agent] = learner, LearnerWrites(self._topics, self._present.registry)
+                self._learners[agent] = learner, LearnerWrites(self._topics, self._present.registry, self._id)
         except SettingsError as error:
             raise LongplayError(
                 f"The restore point does not fit the settings, so nothing changed. {error} If the workers have the new"
@@ -173,15 +179,17 @@ class Rebuild:
         skipped, state.reward.examples = present.next_example - state.reward.examples, present.next_example
         state.published_until_ms, since_ms = present.published_until_ms, self._new.from_ms if self._new else LAST_MS
         part = Part(self._id, "reward", present.positions, state.until_ms, state.excluded)
-        await self._points.store(part, state, report_writes(topics, self._reward.report()))
+        await self._points.store(part, state, agent_writes(topics, "reward", self._reward.report()))
         await self._points.add(part)
         position = Position(self._metadata.ids[topics.examples], present.examples_end)
         for agent, (learner, writes) in self._learners.items():
             self._mark(learner)
+            writes.judge_rollouts(learner.harmful_rollouts())
             saved = learner.save()
             saved.examples += skipped
+            saved.models_topic_id = self._metadata.ids[topics.models]
             for policy in self._plan.learners[agent]:
                 writes.replace_snapshots(saved.learn, policy, self._plan.ring(policy), since_ms)
             part = Part(self._id, agent, [position], saved.until_ms, state.excluded)
-            await self._points.store(part, saved, writes.with_report(learner.report()))
+            await self._points.store(part, saved, writes.own() + agent_writes(topics, agent, learner.report()))
             await self._points.add(part)

@@ -40,8 +40,11 @@ class Present:
         self.first_examples_ms: dict[str, int | None] = dict.fromkeys(plan.learners)
         self.registry = ModelRegistry(topics.models)
 
-    async def read(self, finish: bool = True) -> None:
-        """Refuses settings that are not the workers'. It can `finish` a rebuild that was cut off after its commit."""
+    async def read(self, finish: bool = True, may_add: bool = False) -> None:
+        """Refuses settings that are not the workers', or with `may_add` any that lack or change something of theirs.
+
+        It can `finish` a rebuild that was cut off after its commit.
+        """
         plan, self.index = self._plan, await self.points.index()
         if not self.index.parts:
             return
@@ -63,6 +66,8 @@ class Present:
             for record in records:
                 self.registry.add(*record)
             self.registry.drop_contents()
+        for agent in (agent for agent, table in self._tables.items() if table.next_offset()):
+            self._check_settings(agent, may_add)
 
     async def check_unchanged(self) -> None:
         for agent, table in self._tables.items():
@@ -104,6 +109,15 @@ class Present:
 
     def _reward_processor(self, state: RewardProcessorState) -> RewardProcessor:
         return RewardProcessor(self._plan, self._shards, lambda job: job, {}, state)
+
+    def _check_settings(self, agent: str, may_add: bool) -> None:
+        """The definitions are not all: a rebuild with no goal, or with other metrics, would drop their evidence."""
+        if agent not in self.registry.agents:
+            raise LongplayError(
+                f"The agent {agent} has yet to say what its settings are, so nothing was changed. Start the workers of"
+                " this release once, stop them, and run this again."
+            )
+        self.registry.agents[agent].require_same(self._plan, may_add=may_add)
 
     def _check_dropped(self, stored: Definitions, wanted: Definitions) -> None:
         if places := self._plan.dropped(stored, wanted):

@@ -4,10 +4,20 @@ from collections.abc import Iterable
 
 import msgspec
 
+from longplay.config.agent_settings import AgentSettings
+from longplay.monitor.rollout_alerts import HarmfulRollout, harm_alert, promoted_since_alert
+from longplay.schemas.results import Alert
+from longplay.schemas.rollout import RampStep
 from longplay.schemas.summary import EstimateRecord
 from longplay.stages.learn.stage import LearnState
 from longplay.stages.processor import Output
-from longplay.state.model_registry import ModelRegistry, deletion_records, snapshot_records, step_record
+from longplay.state.model_registry import (
+    ModelRegistry,
+    deletion_records,
+    settings_record,
+    snapshot_records,
+    step_record,
+)
 from longplay.state.restore_points import Writes
 from longplay.state.storage import Pair
 from longplay.streams.public import alert_records, public_records
@@ -15,22 +25,32 @@ from longplay.streams.topics import Topics
 
 
 class LearnerWrites:
-    """Of all that a learner emits in a rebuild, keeps its periods, and the rollback of a ramp that still runs."""
+    """Of all that a learner emits in a rebuild, keeps its periods, and what it finds against a served policy."""
 
-    def __init__(self, topics: Topics, registry: ModelRegistry) -> None:
-        self._topics, self._registry = topics, registry
-        self._ramp = registry.rollout.split.id if registry.rollout and registry.rollout.assignment else None
+    def __init__(self, topics: Topics, registry: ModelRegistry, now_ms: int) -> None:
+        self._topics = topics
+        self._registry = registry
+        self._now_ms = now_ms
         self._periods: list[Pair] = []
         self._models: list[Pair] = []
-        self._alerts: list[Pair] = []
+        self.alerts: list[Alert] = []
 
     def add(self, outputs: Iterable[Output]) -> None:
         for output in outputs:
             periods = (record for record in output.monitor if isinstance(record, EstimateRecord))
             self._periods += [(None, msgspec.json.encode(record)) for record in periods]
-            if steps := [step for step in output.ramp_steps if step.id == self._ramp]:
-                self._models += map(step_record, steps)
-                self._alerts += alert_records([alert for alert in output.alerts if alert.kind == "rolled_back"])
+
+    def judge_rollouts(self, harmful: Iterable[HarmfulRollout]) -> None:
+        """Rolls back the ramp in force, even if it is done. What a person has promoted is for a person to end."""
+        rollout = self._registry.rollout
+        in_force = rollout.split.id if rollout and rollout.state != "rolled_back" else None
+        for logged, evidence in harmful:
+            if logged.id == in_force:
+                if logged.ramp:
+                    self._models.append(step_record(RampStep(logged.id, logged.step, 0.0, evidence)))
+                self.alerts.append(harm_alert(logged, evidence, self._now_ms))
+            elif any(each.policy == logged.policy for each in self._registry.arms):
+                self.alerts.append(promoted_since_alert(logged, evidence, self._now_ms))
 
     def replace_snapshots(self, state: LearnState, policy: str, ring_size: int, since_ms: int) -> None:
         """Deletes those that were cut after `since_ms`, and publishes the rebuilt ones that are still to be served."""
@@ -50,15 +70,18 @@ class LearnerWrites:
             self._models += snapshot_records(snapshot.for_serving(), slot)
         state.rings[policy] = [*slots[len(snapshots) :], *slots[: len(snapshots)]]
 
-    def with_report(self, report: Output) -> Writes:
+    def own(self) -> Writes:
         topics = self._topics
         writes = [
             (topics.models, self._models),
-            (topics.public["alerts"], self._alerts),
+            (topics.public["alerts"], list[Pair](alert_records(self.alerts))),
             (topics.history, self._periods),
         ]
-        return [(topic, records) for topic, records in writes if records] + report_writes(topics, report)
+        return [(topic, records) for topic, records in writes if records]
 
 
-def report_writes(topics: Topics, report: Output) -> Writes:
-    return [(topics.public[topic], list(records)) for topic, records in public_records(report)]
+def agent_writes(topics: Topics, agent: str, report: Output) -> Writes:
+    """What any agent writes when it starts: its settings, to which a rebuild may have added, and its report."""
+    settings = settings_record(AgentSettings.of(topics.plan, agent))
+    reported: Writes = [(topics.public[topic], list(records)) for topic, records in public_records(report)]
+    return [(topics.models, [settings]), *reported]

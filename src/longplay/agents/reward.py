@@ -50,6 +50,7 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         self._points, self._point_ms = RestorePoints(transport, topics.restore_points, topics.restore_chunks), NEVER_MS
         self._moments, self._published_s = MomentsTable(transport, topics, moments), 0.0
         self._published: object = None
+        self._forget_requests = 0
 
     async def take(self, fetch: Fetch) -> None:
         # A shard saves its state before it writes. Until then it may need 0.1's checkpoint, which ours replaces.
@@ -83,6 +84,7 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         self.report_dropped(state.definitions if state else {}, self.plan.join_definitions())
         self.processor = RewardProcessor(self.plan, len(self.inputs), self._start_job, self.job_results, state)
         self._counted, self._published = self._totals(), None
+        await self.publish_settings()
 
     async def saved(self) -> None:
         state, now_ms, now_s = self.processor.state, self.transport.now_ms(), self.transport.seconds()
@@ -109,7 +111,9 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         """Only the slowest shards' records, so the order in which records are fetched changes nothing."""
         while ready := [shard for shard in self.processor.state.merge.slowest if self.inputs[shard].waiting]:
             record = (source := self.inputs[ready[0]]).pop()
-            yield from self.processor.step(ready[0], _unpacked(source, record.offset, record.value))
+            outcomes = _unpacked(source, record.offset, record.value)
+            self._forget_requests += outcomes.forget is not None
+            yield from self.processor.step(ready[0], outcomes)
         yield from self.processor.flush()
 
     async def append(self, name: str, records: list[Pair]) -> None:
@@ -127,6 +131,9 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
 
     def counts(self) -> object:
         return self.processor.progress().counts
+
+    def news(self) -> object:
+        return super().news(), self._forget_requests
 
     def new_counts(self) -> Counter[str]:
         """What this process has counted since the last call, by the field of the summary and by dead letters' cause.
@@ -163,7 +170,7 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         """Nothing waits for `emit`, so nothing else would show that it does not run."""
         ends = await self.transport.probe([self.topics.rewarded])
         done = await self.transport.group_offsets(self.topics.group("emit"), self.topics.rewarded, len(self.inputs))
-        behind = ends and done and self._emit_lag.begins(done, ends[0], self._checked_s)
+        behind = ends and done and self._emit_lag.begins(done, ends[0][: len(done)], self._checked_s)
         return [rewards_behind(self.time_ms())] if behind else []
 
     async def _newest_ms(self, shard: int) -> int:

@@ -40,11 +40,16 @@ class RunningAgent:
         large_fetches = metadata.shards > 1 and name in ("intake", "match")
         group, inputs = topics.group(name), list(self.meter.inputs)
         self.app = FaustApp(group, inputs, settings.kafka, self.folder, name not in stateless, large_fetches)
+        self.app.topic_ids = metadata.ids
+        self._partitions = {"intake": math.inf, "match": metadata.shards, "emit": metadata.shards}.get(name, 1)
+        """Of each input. Nothing writes to a partition that was added to an internal topic."""
         self.transport = KafkaTransport(self.app, settings.kafka, self.meter.published)
         self._agent, self._turn = self._new_agent(plan, metadata, home), asyncio.Lock()
         self._heartbeats, self._worker, self._beat_s = topics.heartbeats, secrets.token_hex(4), -math.inf
 
     async def take(self, fetch: Fetch) -> None:
+        if fetch.partition >= self._partitions:
+            return
         async with self._turn:
             await self.meter.take(self._agent, fetch)
             if (now_s := self.transport.seconds()) - self._beat_s >= BEAT_EVERY_S:

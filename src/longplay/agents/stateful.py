@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from longplay.agents.outgoing import Outgoing
 from longplay.agents.transport import Transport, resume_from
+from longplay.config.agent_settings import AgentSettings
 from longplay.config.definitions import Definitions
 from longplay.config.plan import Plan
 from longplay.monitor.input_alerts import data_lost
@@ -22,6 +23,7 @@ from longplay.schemas.summary import SummaryRecord
 from longplay.stages.processor import Output, Processor
 from longplay.stages.reward.grouping import JobResults
 from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position, Superseded
+from longplay.state.model_registry import settings_record
 from longplay.state.storage import Pair
 from longplay.streams.topics import Topics
 
@@ -32,6 +34,8 @@ State = TypeVar("State")
 
 _IDLE_REPORT_EVERY_S, _IDLE_FULL_REPORT_EVERY_S = 60, 900
 """When idle, an agent only shows that it is alive. Now and then it repeats the rest, for a dashboard that starts."""
+_IDLE_CHECKPOINTS = 30
+"""While only the watermark moves, one checkpoint in so many is written. Such input is quickly replayed."""
 _IDLE_SAVE_EVERY_S = 3600
 """Kafka compacts no segment until a later one has begun, and what was forgotten may be in the last."""
 
@@ -77,6 +81,7 @@ class StatefulAgent(ABC, Generic[P, State]):
         self._saved: list[Position] = []
         self._saved_s = self._reported_s = self._fully_reported_s = -math.inf
         self._reported_progress: object = None
+        self._saved_news: object = None
 
     @abstractmethod
     async def open(self, state: State | None) -> None:
@@ -93,6 +98,10 @@ class StatefulAgent(ABC, Generic[P, State]):
     @abstractmethod
     def counts(self) -> object:
         """Returns a value that changes whenever an event arrives or an impression closes."""
+
+    def news(self) -> object:
+        """Returns a value that changes with anything but the wall clock, which moves with no traffic at all."""
+        return self.counts(), self.plan.settings.join.clock == "replay" and self.time_ms()
 
     async def starting_point(self, checkpoint: Checkpoint[State, JobResults] | None) -> Checkpoint[Any, JobResults]:
         """With no checkpoint, the inputs' first offsets. What retention has deleted from there is reported as lost."""
@@ -137,7 +146,7 @@ class StatefulAgent(ABC, Generic[P, State]):
                 await self.send(self.steps())
 
             # 3. Now and then, save the state and the offsets as one.
-            if 1000 * (self.transport.seconds() - self._saved_s) >= self.plan.settings.worker.checkpoint_every:
+            if self._is_checkpoint_due():
                 await self._save()
             await self._report()
         except Superseded:
@@ -154,6 +163,8 @@ class StatefulAgent(ABC, Generic[P, State]):
             outgoing = await self.transport.compute(partial(Outgoing, outputs))
             if outgoing.job_finished:
                 await self._checkpoints.amend(self.job_results)
+            if outgoing.job_finished or outgoing.private.keys() & {"models", "history"}:
+                self._saved_news = None
             for topic, keyed in outgoing.public.items():
                 await self.transport.publish(self.topics.public[topic], keyed)
             for name, records in outgoing.private.items():
@@ -166,10 +177,14 @@ class StatefulAgent(ABC, Generic[P, State]):
     def save_again(self) -> None:
         """Makes the next checkpoint be written, even if nothing has been read since the last."""
         self._saved = []
+        self._saved_news = None
 
     def report_dropped(self, stored: Definitions, wanted: Definitions) -> None:
         if places := self.plan.dropped(stored, wanted):
             log.warning("%s: what is no longer declared loses its state: %s.", self.name, ", ".join(places))
+
+    async def publish_settings(self) -> None:
+        await self.transport.append(self.topics.models, [settings_record(AgentSettings.of(self.plan, self.name))])
 
     async def report_lost(self, source: Input, start: int, end: int) -> None:
         await self.send(iter([Output(alerts=[data_lost(source.topic, source.partition, start, end, self.time_ms())])]))
@@ -191,6 +206,12 @@ class StatefulAgent(ABC, Generic[P, State]):
         places = ", ".join(f"offset {each.next_offset} of {each.topic}" for each in self.inputs)
         log.info("%s: running, from %s.", self.name, places)
 
+    def _is_checkpoint_due(self) -> bool:
+        passed_ms = 1000 * (self.transport.seconds() - self._saved_s)
+        every_ms = self.plan.settings.worker.checkpoint_every
+        is_idle_wait_over = passed_ms >= min(_IDLE_CHECKPOINTS * every_ms, 1000 * _IDLE_SAVE_EVERY_S)
+        return passed_ms >= every_ms and (is_idle_wait_over or self.news() != self._saved_news)
+
     async def _save(self) -> None:
         positions = [each.position for each in self.inputs]
         if positions != self._saved or self.transport.seconds() - self._saved_s >= _IDLE_SAVE_EVERY_S:
@@ -198,13 +219,13 @@ class StatefulAgent(ABC, Generic[P, State]):
             state: Any = await self.transport.compute(self.processor.save)
             await self._checkpoints.write(positions, state, self.job_results)
             self._saved, self._saved_s = positions, self.transport.seconds()
+            self._saved_news = self.news()
             await self.saved()
             for source, position in zip(self.inputs, positions, strict=True):  # only for tools that show lag
                 await self.transport.commit(source.topic, source.partition, position.next_offset)
 
     async def _report(self) -> None:
-        # On the wall clock the watermark moves with no traffic at all, so that does not count as progress.
-        news = self.counts(), self.plan.settings.join.clock == "replay" and self.time_ms()
+        news = self.news()
         now_s, idle = self.transport.seconds(), news == self._reported_progress
         if now_s - self._reported_s < (_IDLE_REPORT_EVERY_S if idle else self.report_every_s):
             return

@@ -41,7 +41,7 @@ class Transport(TopicLog, Protocol):
         """Reads a monotonic clock. It decides when to write checkpoints and reports, and never what they hold."""
 
     def now_ms(self) -> int:
-        """Reads the real time. It only ever keeps a ramp from going up."""
+        """Reads the real time. It only ever keeps a ramp from going up, or a watermark from advancing."""
 
 
 class Agent(Protocol):

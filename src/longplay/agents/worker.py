@@ -65,7 +65,8 @@ class _Worker:
             move_old_buffer(folders["reward"], folders.get("match"))
         await asyncio.gather(*(each.transport.start() for each in running))
         self._running, self._metrics.meters = running, [each.meter for each in running]
-        await asyncio.gather(self._watch_broker(), self._tidy(), *(each.app.run(each.take) for each in running))
+        watches = self._watch_broker(), self._watch_topics(list(metadata.ids)), self._tidy()
+        await asyncio.gather(*watches, *(each.app.run(each.take) for each in running))
 
     async def _wait_for_topics(self) -> TopicMetadata:
         while True:
@@ -98,6 +99,12 @@ class _Worker:
             if ends is not None:
                 for each in self._running:
                     each.meter.ends = dict(zip(topics, ends, strict=True))
+
+    async def _watch_topics(self, topics: list[str]) -> None:
+        while True:
+            await asyncio.sleep(_RETRY_EVERY_S)
+            with suppress(KafkaError):  # `_watch_broker` reports that
+                await self._running[0].transport.require_same_topics(topics)
 
     async def _tidy(self) -> None:
         while True:

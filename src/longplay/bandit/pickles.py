@@ -31,7 +31,7 @@ def _verified(signed: Array, key: bytes) -> bytes:
     signature, data = signed[:32].tobytes(), signed[32:].tobytes()
     if not (key and hmac.compare_digest(signature, hmac.digest(key, data, hashlib.sha256))):
         raise FormatError(
-            "A stored river model was not signed with this worker's key, so it was not loaded. Set [worker]"
+            "A stored river model was not signed with this process's key, so it was not loaded. Set [worker]"
             " signing_key to the key of the worker that stored it, or give the policy a new name to start afresh."
         )
     return data

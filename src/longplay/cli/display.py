@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import chain
@@ -16,6 +16,7 @@ from longplay.cli.goal_tables import goal_tables, segment_tables, slate_table
 from longplay.cli.leaderboard import check_notes, leaderboard
 from longplay.cli.rollout_tables import rollout_tables
 from longplay.cli.text import printable
+from longplay.schemas.results import Alert
 from longplay.schemas.summary import Summary
 
 _WIDEST = 100
@@ -46,6 +47,14 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
 
 def as_json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def show_critical(alerts: Sequence[Alert], json: bool) -> None:
+    """Beside JSON they go to standard error."""
+    console = Console(markup=False, emoji=False, highlight=False, stderr=json)
+    for alert in alerts:
+        text = f"CRITICAL: {alert.kind}, at {alert.time}. {alert.message}"
+        console.print(printable(text), style="bold red", soft_wrap=True, end="\n" if json else "\n\n")
 
 
 def show_summary(summary: Summary, json: bool) -> None:

@@ -4,32 +4,39 @@ from longplay.cli.display import as_json, say
 from longplay.cli.rollout_tables import headline
 from longplay.config.plan import Plan
 from longplay.schemas.rollout import Rollout, share_text
-from longplay.streams.promote import Live, promote, rollback
+from longplay.streams.promote import Promoted, promote, rollback
 
 
 def run_promote(plan: Plan, policy: str, snapshot: str | None, share: float | None, ramp: bool, json: bool) -> None:
-    live, snapshots = promote(plan, policy, snapshot, share, ramp)
-    if plan.policies[policy].blend and not snapshots:
-        say(f"Warning: {policy} has no snapshot yet, and is uniform until it has. Check that a worker runs it.")
-    _show_live(plan, live, json)
+    _show(promote(plan, policy, snapshot, share, ramp), json)
 
 
 def run_rollback(plan: Plan, json: bool) -> None:
-    _show_live(plan, rollback(plan), json)
+    _show(rollback(plan), json)
 
 
-def _show_live(plan: Plan, live: Live, json: bool) -> None:
-    print(as_json(live) if json else served_text(plan, live.policy, live.snapshot, live.rollout))
-    if live.rollout and not json:
+def _show(promoted: Promoted, json: bool) -> None:
+    live = promoted.live
+    for warning in promoted.warnings:
+        say(f"Warning: {warning}")
+    if json:
+        print(as_json(live))
+        return
+    print(served_text(live.policy, live.snapshot, live.rollout, promoted.unpromoted, is_sure=not promoted.warnings))
+    if live.rollout:
         print(headline(live.rollout))
 
 
-def served_text(plan: Plan, policy: str | None, snapshot: str | None, rollout: Rollout | None) -> str:
+def served_text(
+    policy: str | None, snapshot: str | None, rollout: Rollout | None, unpromoted: str | None, is_sure: bool
+) -> str:
+    """Unless it `is_sure`, some servers may be unable to serve what is promoted."""
     if policy is None:
-        here = f", which in these settings is {plan.live}" if plan.policies else ""
-        return f"Nothing is promoted, so servers serve their [serve] live{here}."
+        which = f", which in the workers' settings is {unpromoted}" if unpromoted else ""
+        return f"Nothing is promoted, so servers serve their [serve] live{which}."
+    serve = "Servers now serve" if is_sure else "Servers are asked to serve"
     pinned = f", pinned to snapshot {snapshot}" if snapshot else ""
     if rollout and 0 < rollout.share < 1:
         share = share_text(rollout.share)
-        return f"Servers now serve {rollout.policy} to {share} of users, and to the rest {policy}{pinned}."
-    return f"Servers now serve {policy}{pinned}."
+        return f"{serve} {rollout.policy} to {share} of users, and to the rest {rollout.control}{pinned}."
+    return f"{serve} {policy}{pinned}."

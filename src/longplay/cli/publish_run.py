@@ -8,10 +8,12 @@ from longplay.cli.display import as_json, progress_bar, say
 from longplay.config.plan import Plan
 from longplay.files import open_log
 from longplay.streams.publish import publish
+from longplay.streams.running_system import require_same_input
 from longplay.streams.topics import Topics
 
 
 def run_publish(plan: Plan, logs: Sequence[Path], more: bool, json: bool) -> None:
+    require_same_input(plan)
     with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Publish", len(log)) as progress:
         for text in log.warnings:
             say(f"Warning: {text}")

@@ -23,7 +23,7 @@ from longplay.state.storage import TopicLog
 from longplay.streams.connection import admin_client
 from longplay.streams.forget import forget
 from longplay.streams.status import running_agents
-from longplay.streams.topic_checks import inspect_topics, metadata_of, raise_errors
+from longplay.streams.topic_checks import NOT_PASSED_ON, inspect_topics, metadata_of, raise_errors
 from longplay.streams.topics import Topics
 
 _ABOUT_NOW = Duration("5m")
@@ -51,7 +51,7 @@ def run_rebuild(
 
     async def work(log: TopicLog) -> str:
         present = Present(log, plan, metadata.shards, key)
-        await present.read(finish=not dry_run)
+        await present.read(finish=not dry_run, may_add=times_ms is None)
         rebuild = Rebuild(log, plan, metadata, key, present, int(time.time() * 1000))
         if times_ms and rebuild.is_excluded(*times_ms):
             return "That range is excluded already."
@@ -83,6 +83,8 @@ def run_rebuild(
         _check_stopped(plan)
         await rebuild.commit()
         result.changed = True
+        for alert in rebuild.alerts:
+            say(f"Critical: {alert.message}")
         try:
             await present.replace()
         except Superseded:
@@ -132,8 +134,7 @@ def _workers_key(plan: Plan) -> bytes:
 
 
 def _warn_of_pins(registry: ModelRegistry, from_ms: int) -> None:
-    trial = registry.rollout.treatment if registry.rollout and registry.rollout.assignment else None
-    for served in filter(None, [registry.served, trial]):
+    for served in registry.arms:
         if (entry := registry.pinned(served) if served.snapshot else None) and entry.label.cut_ms > from_ms:
             say(
                 f"Warning: the snapshot {entry.id} of {served.policy} is pinned, and keeps what it learned from them."
@@ -151,6 +152,8 @@ def run_forget(plan: Plan, users: Sequence[str], file: Path | None, json: bool) 
             f"Warning: these topics may keep their records for ever: {', '.join(result.unlimited_topics)}. Set"
             " retention.ms on each or, if it is compacted, max.compaction.lag.ms."
         )
+    if not result.reaches_new_namespaces:
+        say(f"Warning: {Topics(plan).forgotten} is missing, or is denied to this user. {NOT_PASSED_ON}")
     if not running_agents(plan, ["reward"]):
         say("Warning: no worker runs reward. Start one within [topics] retention, or this request expires unread.")
     if json:

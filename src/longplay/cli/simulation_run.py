@@ -19,6 +19,7 @@ from longplay.simulation.live import Pace, simulate_live
 from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import START_MS, Traffic
 from longplay.streams.promote import check_promotion
+from longplay.streams.running_system import require_same_input
 
 DAY_MS = 86_400_000
 _REPORT_EVERY_S = 1
@@ -113,6 +114,7 @@ def simulate_log(
 
 
 def simulate_now(plan: Plan, traffic: Traffic, pace: Pace, server: str | None) -> None:
+    require_same_input(plan)
     say(f"Sending {pace.rate:g} simulated impressions a second{'' if pace.impressions else ', until Ctrl-C'}.")
     if traffic.speed > 1:
         say(f"Plays are {traffic.speed:g} times shorter, so a reward of 30 s needs seconds = {30 / traffic.speed:.3g}.")

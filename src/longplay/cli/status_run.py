@@ -2,67 +2,104 @@
 
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from longplay.cli.display import say, show_summary
+from longplay.cli.display import say, show_critical, show_summary
 from longplay.cli.promote_run import served_text
 from longplay.config.plan import Plan
+from longplay.monitor.critical_alerts import Raised, active_critical_alerts
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.results import Alert
 from longplay.schemas.times import Duration, rfc3339
-from longplay.streams.promote import read_registry
+from longplay.state.model_registry import ModelRegistry
+from longplay.streams.running_system import read_registry
 from longplay.streams.status import (
-    Running,
     ShardStatus,
+    agents_at_work,
+    read_alerts,
     read_heartbeats,
-    read_last_alerts,
-    read_running,
     read_shards,
+    read_standing,
     read_status,
 )
 
 _STALE_S = 90
-_LEVEL_MS = 5000
-"""Shards report about once a second, and not at the same moment."""
+_LEVEL_MS = 10_000
+"""Shards report every few seconds at least, and not at the same moment."""
+
+
+class _Health(NamedTuple):
+    standing: list[str]
+    """The kinds of the alerts whose cause has not gone."""
+    raised: list[Raised]
+    warnings: list[str]
 
 
 def run_status(plan: Plan, json: bool) -> None:
-    status = read_status(plan)
-    for agent in status.silent:
-        say(f"Warning: {agent} has written no summary, so its policies are missing. Start `longplay worker {agent}`.")
-    if stale := time.time() - status.written_ms / 1000 > _STALE_S:
-        say(f"Warning: this was written at {rfc3339(status.written_ms)}. Check that the workers are running.")
+    """With `json` it needs only the topic `monitor`, and says what else it could not read."""
+    now_ms = time.time_ns() // 1_000_000
     try:
         registry = read_registry(plan)
     except LongplayError as error:
         if not json:
             raise
         say(f'Warning: "rollout" is as the workers know it, and a command may have changed it since. {error}')
-    else:
-        status.summary.rollout = registry.rollout.report(status.summary.rollout, stale) if registry.rollout else None
-    show_summary(status.summary, json)
-    if not json:
-        policy, snapshot = registry.served.name if registry.served else (None, None)
-        print(served_text(plan, policy, snapshot, status.summary.rollout))
-        _show_shards(read_shards(plan))
+        registry = None
+    if registry and "learn" in registry.agents:
+        registry.agents["learn"].require_same(plan, ["[topics] monitor", "[topics] alerts"])
     try:
-        _warn_of_workers(plan, None if json else read_running(plan))
+        learners = _learners(plan, registry)
+        health = _read_health(plan, learners, now_ms)
     except LongplayError as error:
         if not json:
             raise
-        say(f"Warning: whether the workers are running was not checked. {error}")
+        learners = list(plan.learners)
+        health = _Health([], [], [f"alerts, and whether the workers are running, were not checked. {error}"])
+    served = [each.policy for each in registry.arms] if registry else []
+    try:
+        status = read_status(plan, learners)
+    except LongplayError:
+        show_critical(active_critical_alerts(health.raised, health.standing, None, served, now_ms), json)
+        raise
+    summary = status.summary
+    is_stale = now_ms - status.written_ms > 1000 * _STALE_S
+    if registry:
+        summary.rollout = registry.rollout.report(summary.rollout, is_stale) if registry.rollout else None
+    summary.critical_alerts = active_critical_alerts(health.raised, health.standing, summary.rollout, served, now_ms)
+
+    show_critical(summary.critical_alerts, json)
+    for agent in status.silent:
+        say(f"Warning: {agent} has written no summary, so its policies are missing. Start `longplay worker {agent}`.")
+    if is_stale:
+        say(f"Warning: this was written at {rfc3339(status.written_ms)}. Check that the workers are running.")
+    show_summary(summary, json)
+    if registry and not json:
+        policy, snapshot = registry.served.name if registry.served else (None, None)
+        is_sure = "policy_not_served" not in health.standing
+        print(served_text(policy, snapshot, summary.rollout, registry.workers_live, is_sure))
+        window_ms = registry.agents["reward"].window_ms if "reward" in registry.agents else plan.settings.join.window
+        _show_shards(read_shards(plan, window_ms))
+    for warning in health.warnings:
+        say(f"Warning: {warning}")
 
 
-def _warn_of_workers(plan: Plan, running: Running | None) -> None:
-    for agent in sorted(running.policies.keys() - plan.learners.keys()) if running else ():
-        say(f"Warning: {agent} runs too, and these settings lack its policies. Name the workers' with --config.")
-    heartbeats, now_ms = read_heartbeats(plan), time.time_ns() // 1_000_000
-    if silence := heartbeats.silence(now_ms):
-        say(f"Warning: {silence}")
-    kinds = dict.fromkeys([*(running.standing if running else ()), *heartbeats.standing(now_ms)])
-    alerts = read_last_alerts(plan) if kinds else {}
-    for kind in kinds:
-        alert = alerts.get(kind)
+def _learners(plan: Plan, registry: ModelRegistry | None) -> list[str]:
+    """Those of these settings, and any other that runs."""
+    at_work = agents_at_work(plan, registry) if registry else []
+    return list(dict.fromkeys([*plan.learners, *(agent for agent in at_work if agent.startswith("learn"))]))
+
+
+def _read_health(plan: Plan, learners: list[str], now_ms: int) -> _Health:
+    heartbeats = read_heartbeats(plan, list(dict.fromkeys([*plan.agents, *learners])))
+    standing = list(dict.fromkeys([*read_standing(plan), *heartbeats.standing(now_ms)]))
+    raised = read_alerts(plan)
+    latest: dict[str, Alert] = {each.alert.kind: each.alert for each in raised}
+    warnings = list(filter(None, [heartbeats.silence(now_ms)]))
+    for kind in standing:
+        alert = latest.get(kind)
         cure = f"At {alert.time}: {alert.message}" if alert else "The workers' logs say what to do."
-        say(f"Warning: the alert {kind} stands. {cure}")
+        warnings.append(f"the alert {kind} stands. {cure}")
+    return _Health(standing, raised, warnings)
 
 
 def _show_shards(shards: Sequence[ShardStatus]) -> None:

@@ -64,6 +64,7 @@ def view_json(dashboard: Dashboard, present: ServerStatus | None = None, backtes
         "rollout": rollout,
         "note": dashboard.note,
         "window": str(plan.settings.join.window),
+        "window_ms": int(plan.settings.join.window),
         "sample": plan.settings.shadow.sample,
         "least_ess": MIN_ESS,
         "most_cell_tables": MAX_TABLES,

@@ -36,6 +36,11 @@ class Heartbeats:
         current = (kinds for time_ms, kinds in self._standing.values() if now_ms - time_ms < SILENT_AFTER_MS)
         return [kind for kinds in current for kind in kinds]
 
+    def heard_within(self, span_ms: int) -> list[str]:
+        """The agents whose last beat is at most so much older than the last of all. With no beat at all, every one."""
+        latest_ms = max(filter(None, self._heard_ms.values()), default=0)
+        return [agent for agent, at in self._heard_ms.items() if latest_ms - (at or 0) <= span_ms]
+
     def silence(self, now_ms: int) -> str | None:
         """Says which agents have not been heard of lately, if any."""
         silent = {agent: at for agent, at in self._heard_ms.items() if at is None or now_ms - at >= SILENT_AFTER_MS}

@@ -137,6 +137,22 @@ def data_lost(topic: str, partition: int, start: int, end: int, time_ms: int) ->
     return Alert(f"data_lost/{topic}/{partition}/{start}-{end}", rfc3339(time_ms), "data_lost", "critical", message)
 
 
+def input_made_again(source: Source, time_ms: int) -> Alert:
+    message = (
+        f"{source.topic} was deleted and made again. Any records of the old topic that had not been read are lost. The"
+        ' new one is read from its start or, with [intake] start = "latest", from now on.'
+    )
+    return Alert(f"data_lost/{source.topic}/{source.topic_id}", rfc3339(time_ms), "data_lost", "critical", message)
+
+
+def promotions_lost(topic: str, finder: str, time_ms: int) -> Alert:
+    message = (
+        f"{topic} was deleted and made again, so every promotion and rollout has ended, and each server serves its"
+        " [serve] live. Promote again what is to be served."
+    )
+    return Alert(f"data_lost/{topic}/{finder}/{time_ms}", rfc3339(time_ms), "data_lost", "critical", message)
+
+
 def short_of_replicas(source: Source, in_sync: int, needed: int, time_ms: int) -> Alert:
     message = (
         f"{source.topic}, partition {source.partition}, has {in_sync} of the {needed} in-sync replicas that it needs,"

@@ -24,6 +24,10 @@ class InvalidEvent(LongplayError, ValueError):
         self.field = field
 
 
+class MissingTopic(LongplayError):
+    """A topic does not exist."""
+
+
 class BrokerDown(LongplayError):
     """Trying again later may work."""
 

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct, field, structs
 
 from longplay.schemas.columns import Array, Columns, Floats, Ints, Objects, objects
-from longplay.schemas.results import Counts, DeadLetter, Exclusion, ListenTime
+from longplay.schemas.results import AlertKind, Counts, DeadLetter, Exclusion, ListenTime
 from longplay.schemas.times import NEVER_MS, rfc3339
 
 ALL_NAMED = "named"
@@ -74,6 +74,12 @@ class Source(Struct, frozen=True):
     partition: int
 
 
+class PartitionWatermark(Struct, array_like=True):
+    input: int
+    partition: int
+    watermark_ms: int
+
+
 class Events(Struct):
     """All that intake found from offset `start` up to `end` of one source partition, or one shard's part of that."""
 
@@ -97,6 +103,8 @@ class Events(Struct):
     """The offsets of the impressions whose candidates have keys that are ignored."""
     unknown_keys: list[str] = []
     """Some of those keys."""
+    other_watermarks: list[PartitionWatermark] = []
+    """Those of other source partitions, which have had no new record."""
 
 
 class Outcomes(Struct):
@@ -159,6 +167,19 @@ class Forget(Struct):
     time_ms: int
 
 
+class ForgetRequest(Struct):
+    """A request as it is kept beside an input, for any namespace that comes to read that."""
+
+    user_hashes: Ints
+    time_ms: int
+    is_time_of_arrival: bool
+    """On the wall clock it covers all that has arrived by `time_ms`. Otherwise, all that was shown by then."""
+
+    def under(self, window_ms: int) -> Forget:
+        """An impression may be dated up to a window after its arrival, by a sender whose clock is fast."""
+        return Forget(self.user_hashes, self.time_ms + window_ms if self.is_time_of_arrival else self.time_ms)
+
+
 class ShardOutcomes(Struct):
     """The next outcomes of one shard, which may be none."""
 
@@ -215,6 +236,8 @@ class Progress(Struct):
     excluded: list[Excluded] = []
     rebuilt_ms: int = 0
     """The real time of the last rebuild, or 0."""
+    standing: list[AlertKind] = []
+    """The active alerts of the agent `reward`."""
 
 
 class Examples(Struct):

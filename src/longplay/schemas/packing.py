@@ -19,6 +19,8 @@ _MAGIC = b"LP"
 _MAX_UNPACKED_BYTES = 64 * 2**20
 _LEVEL, _QUICK_LEVEL = -1, -20
 """Of zstd. Level 1 would make hashed features a sixth smaller, and take nearly twice as long."""
+_SMALL_BYTES, _SMALL_LEVEL = 4096, 3
+"""A record of so few bytes is mostly the names of its fields, which only a level above 0 shortens."""
 _MANY_ROWS = 256
 
 T = TypeVar("T")
@@ -60,6 +62,7 @@ def _rows_that_fit(rows: int, size_bytes: int) -> int:
 
 
 def _framed(data: bytes, level: int) -> bytes:
+    level = _SMALL_LEVEL if len(data) < _SMALL_BYTES else level
     return _MAGIC + bytes([FORMAT]) + zstandard.ZstdCompressor(level=level, write_checksum=True).compress(data)
 
 

@@ -54,6 +54,7 @@ AlertKind = Literal[
     "dominant_account",
     "stale_verdict",
     "unread_path",
+    "policy_not_served",
 ]
 DRIFTS = "value_drift", "stream_rate_drift", "listen_time_drift", "groups_moved"
 

@@ -9,9 +9,10 @@ BUCKETS = 10_000
 
 Arm = Literal["treatment", "control"]
 RolloutState = Literal["holding", "ramping", "done", "rolled_back"]
-Wait = Literal["command", "hold", "results", "behind", "arms", "goal", "guardrails"]
+Wait = Literal["command", "hold", "results", "behind", "input", "arms", "goal", "guardrails"]
 
 SHARE_RULE = "Give a share of users from 0.0001 to 1, with at most four decimals, such as 0.05 for 5%."
+END_BY_COMMAND = "A fixed share does not roll back by itself. End it with `longplay rollback`."
 FIRST_RESULTS = (
     "It waits for the first impressions of this step, which close one window after they were shown. If it waits"
     ' longer, check that they are logged with their field "rollout", and that a worker runs the policy.'

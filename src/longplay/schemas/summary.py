@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from longplay.schemas.goal import Goal, Segments, Slates
-from longplay.schemas.results import AlertKind, Counts, Exclusion, ListenTime
+from longplay.schemas.results import Alert, AlertKind, Counts, Exclusion, ListenTime
 from longplay.schemas.rollout import Rollout
 
 LOGGED = "logged"
@@ -134,6 +134,8 @@ class Summary(Counts, kw_only=True):
     rollout: Rollout | None = None
     """The latest that the impressions have logged. `status` gives the one in force."""
     excluded: list[Exclusion] = []
+    critical_alerts: list[Alert] = []
+    """The latest active one of each kind. Only `status` fills it."""
 
 
 class SummaryRecord(Summary, kw_only=True, tag="summary", tag_field="kind"):

@@ -90,6 +90,7 @@ class DecisionRoute:
             ("buffered_bytes", "Of impressions that wait for Kafka.", lambda: decisions.outbox.size),
             ("broker_up", "Whether Kafka answers.", lambda: not decisions.kafka_thread.problems),
             ("snapshot_age_seconds", "Since the cut of the snapshot being served.", self._snapshot_age_s),
+            ("policies_not_served", "That should be served, and cannot.", lambda: len(decisions.serving.problems)),
             ("snapshot_stale", "Whether a snapshot came late, or is overdue.", lambda: decisions.stale),
         ):
             Gauge(f"longplay_{name}", meaning, registry=registry).set_function(read)
@@ -122,8 +123,9 @@ class DecisionRoute:
 
     def not_ready(self) -> str | None:
         """Once it has its snapshots, a server stays ready when Kafka goes down: it can still decide."""
+        serving = self._decisions.serving
         if self._decisions.caught_up.is_set():
-            return None
+            return "choosing at random, since no snapshot can be loaded" if serving.is_at_random_by_fault else None
         return next(iter(self._decisions.kafka_thread.problems.copy().values()), "reading the snapshots")
 
     async def _respond(self, request: web.Request) -> web.Response:

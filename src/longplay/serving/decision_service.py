@@ -13,8 +13,11 @@ from typing import Any
 import msgspec
 
 from longplay.config.plan import Plan
+from longplay.monitor.heartbeats import BEAT_EVERY_S
+from longplay.monitor.input_alerts import promotions_lost
 from longplay.monitor.logs import log_alert
 from longplay.monitor.missing_inputs import MissingScores
+from longplay.schemas.monitor import Heartbeat
 from longplay.schemas.records import Form
 from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.times import rfc3339
@@ -44,6 +47,11 @@ class DecisionService:
         self.serving = LivePolicy(plan, topics.models, partial(existing_signing_key, settings.worker))
         self.outbox, self._alerts = Outbox(int(settings.serve.buffer_mb * 2**20)), Outbox(2**20)
         self.caught_up = threading.Event()
+        self._topics = topics
+        self._not_served: list[str] = []
+        """The policies for which the alert policy_not_served is active."""
+        self._heartbeats: Outbox | None = None
+        self._beat_s = -math.inf
         self.stale = self._closed = self._dropping = False
         self._overflowed_reported = self._refused_reported = self._alerts_refused_reported = 0
         self._reported_s, self._closing, self._alert_numbers = -math.inf, False, itertools.count()
@@ -54,7 +62,7 @@ class DecisionService:
         self.answer([self.read(b'{"user": 0, "candidates": [{"id": 0}], "log": false}')])
         load_kernels()
         self.kafka_thread = KafkaThread(settings.kafka)
-        self.kafka_thread.follow(topics.models, self._take)
+        self.kafka_thread.follow(topics.models, self._take, made_again=self._drop_promotions)
         self.kafka_thread.send(topics.inputs[0], self.outbox, Form.IMPRESSION)
         self.kafka_thread.send(topics.public["alerts"], self._alerts)
         self.kafka_thread.repeat(self._watch)
@@ -72,7 +80,8 @@ class DecisionService:
     def standing(self) -> list[AlertKind]:
         control, treatment, _ = self.serving.arms(now_ms())
         missing = (self._missing_scores.get(each.policy) for each in (control, treatment) if each and each.rule.scores)
-        return ["missing_scores"] if any(each and each.share.standing for each in missing) else []
+        standing: list[AlertKind] = ["policy_not_served"] if self.serving.problems else []
+        return [*standing, "missing_scores"] if any(each and each.share.standing for each in missing) else standing
 
     def read(self, body: bytes) -> Decision:
         """Validates a request, and gives it an id if it has none. Raises `Rejected`."""
@@ -125,7 +134,30 @@ class DecisionService:
     def _take(self, records: Sequence[Any], caught_up: bool) -> None:
         self.serving.take(records, caught_up, now_ms())
         if caught_up:
+            self._report_not_served()
             self.caught_up.set()
+
+    def _drop_promotions(self) -> None:
+        if self.serving.drop_promotions():
+            self._raise(promotions_lost(self._topics.models, f"server-{self._name}", now_ms()))
+
+    def _report_not_served(self) -> None:
+        problems = self.serving.problems
+        for policy, message in problems.items():
+            if policy not in self._not_served:
+                self._alert("policy_not_served", "critical", message, now_ms())
+        has_changed = bool(problems) != bool(self._not_served)
+        self._not_served = list(problems)
+        if has_changed or (problems and time.monotonic() - self._beat_s >= BEAT_EVERY_S):
+            self._beat(["policy_not_served"] if problems else [])
+
+    def _beat(self, standing: list[AlertKind]) -> None:
+        """A server writes heartbeats only while `status` has something to learn from them."""
+        if self._heartbeats is None:
+            self._heartbeats = Outbox(2**10)
+            self.kafka_thread.send(self._topics.heartbeats, self._heartbeats, needed=False)
+        self._heartbeats.add([msgspec.json.encode(Heartbeat("serve", self._name, standing))])
+        self._beat_s = time.monotonic()
 
     def _watch(self) -> None:
         time_ms, logged_ms, self._logged_ms = now_ms(), self._logged_ms, 0
@@ -175,6 +207,8 @@ class DecisionService:
 
     def _alert(self, kind: AlertKind, severity: Any, message: str, time_ms: int) -> None:
         id = f"{kind}/server-{self._name}-{next(self._alert_numbers)}/{time_ms}"
-        alert = Alert(id, rfc3339(time_ms), kind, severity, message)
+        self._raise(Alert(id, rfc3339(time_ms), kind, severity, message))
+
+    def _raise(self, alert: Alert) -> None:
         log_alert(alert)
         self._alerts.add([msgspec.json.encode(alert)], alert.id.encode())

@@ -1,41 +1,43 @@
 """What a deciding process serves just now, as it follows the `models` topic."""
 
 import logging
-from bisect import bisect_right
-from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from longplay.bandit.snapshot import Snapshot, in_order_of_effect
+from msgspec import structs
+
+from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.schemas.errors import FormatError
 from longplay.schemas.rollout import Assignment, share_text
-from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.serving.choosing import try_out
+from longplay.serving.policy_follower import PolicyFollower
 from longplay.serving.rollouts import Arms
 from longplay.state.model_registry import Entry, ModelRegistry
-from longplay.state.promotions import RolloutInForce, Served
+from longplay.state.promotions import RolloutInForce, Served, without_rollout
 
 log = logging.getLogger(__name__)
 
 
-class _Timeline(NamedTuple):
-    """Snapshots in the order in which they take effect, and the time at which each does."""
-
-    times_ms: list[int]
-    snapshots: list[Snapshot]
-
-
 class LivePolicy:
-    """One thread calls `take`, and any may read: what they share is replaced whole."""
+    """A policy that cannot be served would choose at random, so the last one that can is served in its place.
+
+    One thread calls `take`, and any may read: what they share is replaced whole.
+    """
 
     def __init__(self, plan: Plan, topic: str, key: Callable[[], bytes]) -> None:
         self._plan, self._registry, self._read_key = plan, ModelRegistry(topic), key
         self._default = Served.unpromoted(plan, plan.live)
-        self._arms: tuple[list[_Follower], Assignment | None] = [_Follower(plan, self._default)], None
+        self._followers = [PolicyFollower(plan, self._default)]
+        """Those that are served, and those that should be."""
+        self._arms: tuple[list[PolicyFollower], Assignment | None] = self._followers, None
         """The control and, during a rollout, the treatment."""
         self.rollout: RolloutInForce | None = None
         self.key = b""
+        self.problems: dict[str, str] = {}
+        """By policy, why it is not served as it should be, and what is served in its place."""
+        self.is_at_random_by_fault = False
+        """Whether snapshots cannot be loaded, and there is nothing else to serve."""
 
     def arms(self, time_ms: int) -> Arms:
         (control, *others), assignment = self._arms
@@ -60,6 +62,12 @@ class LivePolicy:
         if caught_up:
             self._arrange(now_ms)
 
+    def drop_promotions(self) -> bool:
+        """For when the topic was deleted and made again. Returns whether any was in force."""
+        had_any = bool(self._registry.arms)
+        self._registry.drop_promotions()
+        return had_any
+
     def expect_snapshot(self, logged_ms: int) -> None:
         for follower in self._arms[0]:
             follower.expect_snapshot(logged_ms)
@@ -67,74 +75,84 @@ class LivePolicy:
     def stale(self, now_ms: int) -> list[str]:
         """The policies whose newest snapshot came after it should have taken effect, or is overdue."""
         skipped_until_ms = self._registry.skipped_until_ms
-        return [follower.served.policy for follower in self._arms[0] if follower.is_stale(now_ms, skipped_until_ms)]
+        late = [follower.served.policy for follower in self._arms[0] if follower.is_stale(now_ms, skipped_until_ms)]
+        return [policy for policy in late if policy not in self.problems]
 
     def _arrange(self, now_ms: int) -> None:
-        registry, rollout = self._registry, self._registry.rollout
-        wanted, assignment = [registry.served or self._default], rollout.assignment if rollout else None
-        wanted += [rollout.treatment] if rollout and assignment else []
-        followers = [
-            next((each for each in self._arms[0] if each.served == served), None) or _Follower(self._plan, served)
-            for served in wanted
-        ]
-        for follower in followers:
-            follower.arrange(registry, self._load, now_ms)
-        if (followers, assignment) != self._arms:
-            names = [f"{policy}, snapshot {pin}" if pin else policy for policy, pin in (each.name for each in wanted)]
-            trial = f", and {names[1]} to {share_text(assignment.share)} of users" if assignment else ""
-            log.info("Serving %s%s.", names[0], trial)
-        self._arms, self.rollout = (followers, assignment), rollout
+        rollout = self._registry.rollout
+        tried: list[PolicyFollower] = []
+        for served in self._in_order_of_preference():
+            if all(each.served != served for each in tried):
+                tried.append(self._follow(served, now_ms))
+                if tried[-1].can_serve(now_ms):
+                    break
+        wanted = [tried[0]]
+        control = tried[-1] if tried[-1].can_serve(now_ms) else tried[0]
+        arms, assignment = [control], None
+        if rollout and rollout.assignment and rollout.treatment.name != control.served.name:
+            treatment = self._follow(rollout.treatment, now_ms)
+            wanted.append(treatment)
+            # Before any first snapshot both are uniform, and nobody is the worse for the rollout.
+            if treatment.can_serve(now_ms) or not (control.can_serve(now_ms) or self._fault(treatment)):
+                arms.append(treatment)
+                assignment = structs.replace(rollout.assignment, control=control.served.policy)
+        if (arms, assignment) != self._arms:
+            trial = f", and {_name(arms[1])} to {share_text(assignment.share)} of users" if assignment else ""
+            log.info("Serving %s%s.", _name(control), trial)
+        self._followers = [*tried, *wanted[1:]]
+        self._arms = arms, assignment
+        self.rollout = rollout
+        self.problems = dict(self._problems(wanted, now_ms))
+        self.is_at_random_by_fault = control.load_error is not None and not control.can_serve(now_ms)
 
-    def _load(self, entry: Entry) -> Snapshot | None:
-        try:
-            snapshot, self.key = entry.load(), self._read_key()
-            try_out(snapshot, self.key)
-        except Exception as error:
-            log.error("Snapshot %s of %s is not served. %s", rfc3339(entry.label.cut_ms), entry.label.policy, error)
-            return None
+    def _in_order_of_preference(self) -> Iterator[Served]:
+        """For the users outside any rollout: what is promoted, what each rollback would give, and `[serve] live`."""
+        registry = self._registry
+        for promotion in reversed(without_rollout(registry.promotions, registry.rollout)):
+            yield promotion.served
+        yield self._default
+        live = registry.workers_live
+        if live and not registry.learner_of(self._default.policy) and (learner := registry.learner_of(live)):
+            yield Served(0, live, learner.policies[live].rule, None)
+
+    def _follow(self, served: Served, now_ms: int) -> PolicyFollower:
+        learner = self._registry.learner_of(served.policy)
+        if learner and served.is_promoted:  # a policy with no snapshots has no other way to get a new exploration
+            served = structs.replace(served, rule=learner.policies[served.policy].rule)
+        known = (each for each in self._followers if each.served == served)
+        follower = next(known, None) or PolicyFollower(self._plan, served)
+        follower.arrange(self._registry, self._load, now_ms)
+        return follower
+
+    def _problems(self, wanted: list[PolicyFollower], now_ms: int) -> Iterator[tuple[str, str]]:
+        arms, _ = self._arms
+        for follower in wanted:
+            fault = self._fault(follower)
+            if follower not in arms:
+                cause = fault or "It has no snapshot in effect yet, and is served once it has."
+                yield follower.served.policy, f"{_name(follower)} is not served, and {_name(arms[0])} is. {cause}"
+            elif fault and follower.can_serve(now_ms):
+                yield follower.served.policy, f"{_name(follower)} is served from an older snapshot. {fault}"
+            elif fault:
+                yield follower.served.policy, f"{_name(follower)} chooses at random. {fault}"
+
+    def _fault(self, follower: PolicyFollower) -> str | None:
+        """Why waiting would not bring its newest snapshot."""
+        if follower.load_error or follower.has_snapshots or not follower.needs_snapshots:
+            return follower.load_error
+        if follower.served.snapshot:
+            return "The pinned snapshot is missing from Kafka. Promote the policy again."
+        if "learn" in self._registry.agents and not self._registry.learner_of(follower.served.policy):
+            return "It has no snapshot, and no worker runs it. Give this process the workers' settings."
+        return None
+
+    def _load(self, entry: Entry) -> Snapshot:
+        snapshot = entry.load()
+        self.key = self._read_key()
+        try_out(snapshot, self.key)
         return snapshot
 
 
-class _Follower:
-    """The snapshots of one policy that is served."""
-
-    def __init__(self, plan: Plan, served: Served) -> None:
-        self._plan, self.served = plan, served
-        self._timeline = _Timeline([NEVER_MS], [Snapshot.unlearned(served.policy, served.rule)])
-        self._loaded: dict[str, Snapshot | None] = {}
-        self._periods: deque[tuple[int, int]] = deque(maxlen=1000)
-        """Those that still owe a snapshot: when each had its first impression, and when it ends."""
-        self._was_late = False
-
-    def at(self, time_ms: int) -> Snapshot:
-        times_ms, snapshots = self._timeline
-        return snapshots[bisect_right(times_ms, time_ms) - 1]
-
-    def expect_snapshot(self, logged_ms: int) -> None:
-        """An impression was logged, so the period that holds it will end in a snapshot."""
-        policy = self._plan.policies.get(self.served.policy)
-        if policy and policy.blend and policy.learn_from == "impressions":
-            cut_ms = period_end(logged_ms, policy.snapshot_every or self._plan.schedule.every_ms)
-            if not self._periods or self._periods[-1][1] < cut_ms:
-                self._periods.append((logged_ms, cut_ms))
-
-    def is_stale(self, now_ms: int, skipped_until_ms: int) -> bool:
-        """A period whose impressions were skipped in a stall has taught nothing, and owes no snapshot."""
-        newest_ms, periods = self._timeline.snapshots[-1].cut_ms, self._periods
-        while periods and (periods[0][1] <= newest_ms or periods[0][0] <= skipped_until_ms):
-            periods.popleft()
-        overdue = bool(periods) and periods[0][1] + self._plan.schedule.lag_ms < now_ms
-        return (overdue or self._was_late) and not self.served.snapshot and self._plan.settings.join.clock == "wall"
-
-    def arrange(self, registry: ModelRegistry, load: Callable[[Entry], Snapshot | None], now_ms: int) -> None:
-        pinned = registry.pinned(self.served) if self.served.snapshot else None
-        entries, loaded = [pinned] if pinned else registry.snapshots(self.served.policy), self._loaded
-        if entries and loaded and entries[-1].label.digest not in loaded:
-            # That of a backfill is in effect from its cut, and that of a rebuild replaces one. Neither is late.
-            newest = entries[-1].label
-            self._was_late = self._timeline.snapshots[-1].cut_ms < newest.cut_ms < newest.effective_ms < now_ms
-        digests = {entry.label.digest: entry for entry in entries}
-        self._loaded = {digest: loaded[digest] if digest in loaded else load(each) for digest, each in digests.items()}
-        usable = in_order_of_effect([snapshot for snapshot in self._loaded.values() if snapshot])
-        times_ms = [NEVER_MS if pinned else snapshot.effective_ms for snapshot in usable]
-        self._timeline = _Timeline([NEVER_MS, *times_ms], [self.at(now_ms), *usable])
+def _name(follower: PolicyFollower) -> str:
+    policy, pin = follower.served.name
+    return f"{policy} (snapshot {pin})" if pin else policy

@@ -29,7 +29,7 @@ class LiveMoments:
         with self._lock:
             if not self._following:
                 self._following = True
-                self._kafka_thread.follow(self._topic, self._take, needed=False)
+                self._kafka_thread.follow(self._topic, self._take, needed=False, made_again=self._start_afresh)
                 for _ in range(int(wait_s * 20)):
                     if self._caught_up.wait(0.05) or self._topic in self._kafka_thread.other_problems:
                         break
@@ -41,6 +41,10 @@ class LiveMoments:
             cause = self._damage or self._kafka_thread.other_problems.get(self._topic) or waits_for
             raise LongplayError(f"There are no moments yet. {cause}")
         return self._moments.look_up(user, item)
+
+    def _start_afresh(self) -> None:
+        """The new topic's epochs begin at 0, and those of the old one would outrank them."""
+        self._follower = CheckpointFollower(self._topic, FrozenMoments)
 
     def _take(self, records: Sequence[Any], caught_up: bool) -> None:
         for record in records:

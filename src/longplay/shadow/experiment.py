@@ -28,6 +28,10 @@ class StepSums(Struct):
     """Impressions that are left out, because their arm is not the one that the user's hash gives."""
     alerted: bool = False
     """Whether those have raised their alert."""
+    in_doubt: bool = False
+    """Whether some of these impressions came while the input was in doubt."""
+    earlier_looks: int = 0
+    """Those of the same step, before it started again."""
 
     @classmethod
     def empty(cls, metrics: list[str], time_ms: int) -> Self:
@@ -88,7 +92,8 @@ class Experiment(Struct):
         """Takes a look. `alpha` is for all the looks of one step at one metric: look k spends 1 / (k (k + 1)) of it."""
         step, share = self.step, self.logged.share
         step.looks += 1
-        alpha /= step.looks * (step.looks + 1)
+        look = step.earlier_looks + step.looks
+        alpha /= look * (look + 1)
         counts, listen_s, *_ = step.sums
         self.metrics = {name: compare_arms(sums, counts, share, alpha) for name, sums in step.earned().items()}
         totals = {"impressions": counts, "listen_s": listen_s}

@@ -9,9 +9,11 @@ from msgspec import Struct, field, structs
 from longplay.config.definitions import Definitions, check_definitions
 from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch
+from longplay.monitor.alert_times import dated_at_closing
 from longplay.monitor.history_features import HistoryFeatures
 from longplay.monitor.live_features import LiveFeatures
 from longplay.monitor.missing_inputs import MissingInputs
+from longplay.monitor.rollout_alerts import HarmfulRollout
 from longplay.schemas.packed import Examples, Progress
 from longplay.schemas.results import Alert, AlertKind, Counts, ListenTime
 from longplay.schemas.summary import SummaryRecord
@@ -40,6 +42,8 @@ class LearnProcessorState(Struct):
     live_features: LiveFeatures = field(default_factory=LiveFeatures)
     first_example_ms: int | None = NEVER_MS
     """It has learned from nothing earlier. None until its first example."""
+    models_topic_id: str | None = None
+    """That of the topic to which a worker has published its snapshots."""
 
     @property
     def until_ms(self) -> int:
@@ -70,6 +74,11 @@ class LearnProcessor:
         self.set_progress(state.progress)
 
     def step(self, record: Examples) -> Iterator[Output]:
+        for output in self._step(record):
+            output.alerts = dated_at_closing(output.alerts, self._plan.settings.join.window)
+            yield output
+
+    def _step(self, record: Examples) -> Iterator[Output]:
         state, record = self.state, self._as_defined_here(record)
         start = max(state.examples - record.first, 0)  # skips what was written again after a crash
         if state.last_example_ms is not None:
@@ -110,11 +119,22 @@ class LearnProcessor:
 
     def set_progress(self, progress: Progress) -> None:
         self.state.progress = progress
+        self._evaluate.doubts.standing = progress.standing
         self._evaluate.rebuilt = rfc3339(progress.rebuilt_ms) if progress.rebuilt_ms else None
 
     def ramp(self, now_ms: int | None) -> Output:
         """Takes the steps up that are due. `now_ms` is the real time, by which results may be behind."""
         return Output(ramp_steps=self._evaluate.rollouts.ramp(now_ms))
+
+    def harmful_rollouts(self) -> list[HarmfulRollout]:
+        return self._evaluate.rollouts.harmful()
+
+    def publish_again(self) -> Output:
+        """The snapshots that a server needs, for a topic that has lost them."""
+        output = Output()
+        self._learn.learner.save()
+        self._learn.publish_again(output)
+        return output
 
     def save(self) -> LearnProcessorState:
         self._learn.learner.save()

@@ -107,8 +107,15 @@ class RewardProcessor:
         merge, closed = self.state.merge, self.state.reward.closed
         counters = [shard.counters for shard in merge.shards]
         counts = Counts.total([closed.counts, Counts(open_impressions=merge.held), *(each.counts for each in counters)])
-        repairs = list(map(copy, self.state.excluded)), self.state.rebuilt_ms
-        return Progress(sum(each.offset for each in counters), merge.until_ms, counts, closed.listen_time(), *repairs)
+        return Progress(
+            offset=sum(each.offset for each in counters),
+            until_ms=merge.until_ms,
+            counts=counts,
+            listen_s=closed.listen_time(),
+            excluded=list(map(copy, self.state.excluded)),
+            rebuilt_ms=self.state.rebuilt_ms,
+            standing=[kind for kind, stands in self.standing().items() if stands],
+        )
 
     def moments(self) -> FrozenMoments:
         time_ms, nobody = self.state.until_ms, Clusters.empty(0)

@@ -1,4 +1,4 @@
-"""The records of the `models` topic: snapshots, promotions, the steps of ramps, and how far a stall has come.
+"""The records of the `models` topic: snapshots, promotions, ramps' steps, a stall's progress and the agents' settings.
 
 The topic is compacted, and its keys form rings: each policy's snapshots take turns on a fixed set of
 keys, and so do the copies that promotions pin. So it is bounded, and the newest
@@ -13,6 +13,7 @@ from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
 from longplay.bandit.snapshot import Snapshot
+from longplay.config.agent_settings import AgentSettings
 from longplay.schemas.errors import FormatError
 from longplay.schemas.packing import decode, encode, format_of, pack, unpack
 from longplay.schemas.rollout import RampStep
@@ -33,6 +34,7 @@ _SKIPPED = b"skipped"
 _SNAPSHOT = b"snapshot/"
 _PIN = b"pin/"
 _STEP = b"step/"
+_SETTINGS = b"settings/"
 
 
 class Label(NamedTuple):
@@ -100,6 +102,10 @@ def skipped_record(until_ms: int) -> Pair:
     return _SKIPPED, pack(until_ms)
 
 
+def settings_record(settings: AgentSettings) -> Pair:
+    return _SETTINGS + settings.agent.encode(), pack(settings)
+
+
 def _pin_slot(served: Served) -> bytes:
     return _PIN + b"%d" % (served.number % (MAX_PROMOTIONS + 1))
 
@@ -116,6 +122,8 @@ class ModelRegistry:
         """By key."""
         self.skipped_until_ms = NEVER_MS
         """The last impression that a stall kept from the learners was shown before this."""
+        self.agents: dict[str, AgentSettings] = {}
+        """The settings with which each agent last started, the latest last."""
 
     @property
     def rollout(self) -> RolloutInForce | None:
@@ -125,6 +133,22 @@ class ModelRegistry:
     def served(self) -> Served | None:
         return served_outside_rollout(self.promotions, self.rollout)
 
+    @property
+    def arms(self) -> list[Served]:
+        """All that some users get by a promotion or a rollout."""
+        rollout = self.rollout
+        treatment = rollout.treatment if rollout and rollout.assignment else None
+        return list(filter(None, [self.served, treatment]))
+
+    @property
+    def workers_live(self) -> str | None:
+        """The `[serve] live` of the workers' settings."""
+        return self.agents["learn"].live if "learn" in self.agents else None
+
+    def learner_of(self, policy: str) -> AgentSettings | None:
+        """If the policy has moved to another group, the one that started last."""
+        return next((each for each in reversed(self.agents.values()) if policy in each.policies), None)
+
     def add(self, offset: int, key: bytes | None, value: bytes | None) -> None:
         place = f"Offset {offset} of {self._topic}"
         if key == _PROMOTIONS:
@@ -132,6 +156,11 @@ class ModelRegistry:
             return
         if key == _SKIPPED:
             self.skipped_until_ms = max(unpack(value, int, place), self.skipped_until_ms)
+            return
+        if key and key.startswith(_SETTINGS):
+            settings = unpack(value, AgentSettings, place)
+            self.agents.pop(settings.agent, None)
+            self.agents[settings.agent] = settings
             return
         if key and key.startswith(_STEP):
             self.steps.pop(key, None)
@@ -161,6 +190,11 @@ class ModelRegistry:
         """For a reader that needs only the labels."""
         for entry in self._slots.values():
             entry.pieces.update(dict.fromkeys(entry.pieces, b""))
+
+    def drop_promotions(self) -> None:
+        """For a reader whose topic was deleted and made again. The snapshots that it has are as good as before."""
+        self.promotions = []
+        self.steps = {}
 
     def pinned(self, served: Served) -> Entry | None:
         entry = self._slots.get(_pin_slot(served))

@@ -12,7 +12,15 @@ from msgspec import Struct, structs
 from longplay.bandit.exploration import Rule
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.rollout import FIRST_RESULTS, Assignment, RampStep, Rollout, RolloutState, rollout_state
+from longplay.schemas.rollout import (
+    END_BY_COMMAND,
+    FIRST_RESULTS,
+    Assignment,
+    RampStep,
+    Rollout,
+    RolloutState,
+    rollout_state,
+)
 
 MAX_PROMOTIONS = 20
 """How many rollbacks in a row are possible."""
@@ -33,6 +41,10 @@ class Served(Struct):
         return cls(0, policy, plan.policies[policy].rule, None)
 
     @property
+    def is_promoted(self) -> bool:
+        return self.number > 0
+
+    @property
     def name(self) -> tuple[str, str | None]:
         return self.policy, self.snapshot
 
@@ -43,6 +55,7 @@ class Split(Struct):
     id: str
     salt: str
     control: Served
+    """If nothing was promoted, each server has its own `[serve] live` in its place, and logs that name."""
     share: float
     """Until a ramp's first step up."""
     ramp: bool
@@ -89,7 +102,10 @@ class RolloutInForce:
             policy, control = self.treatment.policy, self.split.control.policy
             measured = Rollout(id=self.split.id, policy=policy, control=control, share=0, state=self.state, step=0)
         found = structs.replace(measured, share=self.share, state=self.state, step=self.step, waiting_for=None)
-        if self.state == "holding":
+        if self.state == "holding" and measured.harmed:
+            found.waiting_for = "command"
+            found.message = f"It is surely worse on {' and '.join(measured.harmed)}. {END_BY_COMMAND}"
+        elif self.state == "holding":
             found.waiting_for, found.message = "command", "It stays at this share until the next command."
         elif self.state != "ramping":
             found.message = self.reason or "Every user gets it."

@@ -12,7 +12,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError, TopicAuthorizationFailedError, UnknownError, UnknownTopicOrPartitionError
 
 from longplay.config.settings import KafkaSettings
-from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError
+from longplay.schemas.errors import BrokerDown, LongplayError, MissingTopic, SettingsError
 from longplay.streams.kafka_python_internals import forbid_topic_creation, unknown_topics
 
 _CONNECT_TIMEOUT_MS = 5000
@@ -145,8 +145,8 @@ def hidden_topic(topic: str) -> LongplayError:
     )
 
 
-def missing_topic(topic: str) -> LongplayError:
-    return LongplayError(
+def missing_topic(topic: str) -> MissingTopic:
+    return MissingTopic(
         f"The topic {topic} does not exist. Check the namespace, or run `longplay topics create` with these settings."
     )
 

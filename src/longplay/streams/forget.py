@@ -7,16 +7,18 @@ import numpy as np
 from kafka import KafkaProducer, TopicPartition
 from msgspec import Struct
 
+from longplay.config.agent_settings import AgentSettings
 from longplay.config.plan import Plan
 from longplay.schemas.columns import id_hashes
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.packed import Forget, ShardOutcomes
+from longplay.schemas.packed import ForgetRequest, ShardOutcomes
 from longplay.schemas.packing import pack
 from longplay.schemas.times import rfc3339
-from longplay.streams.connection import connected, reading_client
+from longplay.streams.connection import connected, newest_first, reading_client
 from longplay.streams.publish import highest_marker
+from longplay.streams.running_system import read_registry
 from longplay.streams.status import read_shards
-from longplay.streams.topic_checks import inspect_topics, metadata_of, raise_errors
+from longplay.streams.topic_checks import TopicReport, inspect_topics, metadata_of, raise_errors
 from longplay.streams.topics import Topics
 
 _USERS_PER_RECORD = 100_000
@@ -27,38 +29,57 @@ class Forgotten(Struct):
     expired_by: str | None
     """When the last record that names them will be gone, by the topics' settings. None if some topic has no limit."""
     unlimited_topics: list[str]
+    reaches_new_namespaces: bool
+    """Whether a namespace that comes to read the same impressions will forget them too."""
 
 
-def forget_records(users: Collection[str], time_ms: int) -> list[bytes]:
+def forget_requests(users: Collection[str], time_ms: int, is_time_of_arrival: bool) -> list[ForgetRequest]:
     hashes = np.unique(id_hashes(users)[:, 0])
     parts = (hashes[start : start + _USERS_PER_RECORD] for start in range(0, len(hashes), _USERS_PER_RECORD))
-    return [pack(ShardOutcomes.asking(Forget(part, time_ms))) for part in parts]
+    return [ForgetRequest(part, time_ms, is_time_of_arrival) for part in parts]
 
 
 def forget(plan: Plan, users: Collection[str]) -> Forgotten:
-    topics, settings, now_ms = Topics(plan), plan.settings, int(time.time() * 1000)
+    topics = Topics(plan)
+    kafka = plan.settings.kafka
+    agents = read_registry(plan).agents
+    for agent in agents.keys() & {"intake", "reward"}:
+        agents[agent].require_same(plan, ["[topics]"])
+    join = agents.get("reward") or AgentSettings.of(plan, "reward")
     raise_errors(reports := inspect_topics(topics))
     first_shard = TopicPartition(topics.outcomes(0), 0)
-    with reading_client(settings.kafka) as consumer:
+    with reading_client(kafka) as consumer:
         # `reward` takes a record there as the sign that the shard no longer needs release 0.1's checkpoint.
         if not consumer.end_offsets([first_shard])[first_shard]:
             raise LongplayError(
                 f"The join has yet to run in the namespace {topics.namespace}, so nobody was forgotten. Check the"
                 " namespace, or start `longplay worker` and try again."
             )
-    until_ms = now_ms + settings.join.grace
-    if settings.join.clock == "replay":
-        inputs = [TopicPartition(name, n) for name in topics.inputs for n in range(reports[name].partitions)]
-        until_ms = highest_marker(settings, inputs).watermark_ms
-        # Once a log has ended, the watermark may never move again, and the request would be kept for good.
-        if all(shard.watermark_ms == until_ms and not shard.open_impressions for shard in read_shards(plan)):
-            until_ms -= settings.join.window + 1
-    with connected(KafkaProducer, settings.kafka, acks="all") as producer:
-        for record in forget_records(users, until_ms):
+        # Events arrive by the broker's clock, which this machine's may be behind.
+        stamps_ms = [record.timestamp for record in newest_first(consumer, TopicPartition(topics.events, 0), 1)]
+    now_ms = max([int(time.time() * 1000), *stamps_ms])
+    time_ms = now_ms + join.grace_ms if join.is_on_wall_clock else _replayed_until_ms(plan, reports, join.window_ms)
+    with connected(KafkaProducer, kafka, acks="all") as producer:
+        for request in forget_requests(users, time_ms, join.is_on_wall_clock):
+            if topics.forgotten in reports:
+                producer.send(topics.forgotten, pack(request), partition=0).get()
+            record = pack(ShardOutcomes.asking(request.under(join.window_ms)))
             producer.send(first_shard.topic, record, partition=0).get()
 
-    keeps_ms = {name: reports[name].keeps_ms for name in topics.naming_users(metadata_of(topics, reports).shards)}
+    naming = topics.naming_users(metadata_of(topics, reports).shards)
+    keeps_ms = {name: reports[name].keeps_ms for name in naming if name in reports}
     unlimited = [name for name, limit in keeps_ms.items() if limit is None]
     # An impression that is open now is written once more when it closes, and checkpoints may name it for a while.
-    last_ms = now_ms + 3 * settings.join.window + max(limit or 0 for limit in keeps_ms.values())
-    return Forgotten(len(users), None if unlimited else rfc3339(last_ms // 1000 * 1000), unlimited)
+    written_for_ms = dict.fromkeys(keeps_ms, 3 * join.window_ms) | {topics.forgotten: 0}
+    last_ms = now_ms + max(written_for_ms[name] + (limit or 0) for name, limit in keeps_ms.items())
+    expired_by = None if unlimited else rfc3339(last_ms // 1000 * 1000)
+    return Forgotten(len(users), expired_by, unlimited, reaches_new_namespaces=topics.forgotten in reports)
+
+
+def _replayed_until_ms(plan: Plan, reports: dict[str, TopicReport], window_ms: int) -> int:
+    inputs = [TopicPartition(name, n) for name in Topics(plan).inputs for n in range(reports[name].partitions)]
+    until_ms = highest_marker(plan.settings, inputs).watermark_ms
+    # Once a log has ended, the watermark may never move again, and the request would be kept for good.
+    if all(shard.watermark_ms == until_ms and not shard.open_impressions for shard in read_shards(plan, window_ms)):
+        return until_ms - window_ms - 1
+    return until_ms

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from longplay.streams.aiokafka_clients import MendedConsumer, MendedProducer, To
 from longplay.streams.connection import client_options, explained, login_refusal, stop_consumer
 from longplay.streams.outbox import Outbox
 from longplay.streams.sender import Sender
+from longplay.streams.topic_ids import topic_ids
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,28 @@ Take = Callable[[Sequence[Any], bool], None]
 
 _RETRY_S, _PROBE_EVERY_S, _LINGER_S = 1.0, 2.0, 0.02
 _TIMEOUT_MS = 5000
+
+
+@dataclass
+class _FollowedTopic:
+    """How far a topic has been followed. It outlasts each connection."""
+
+    topic: str
+    take: Take
+    last: int | None
+    made_again: Callable[[], None]
+    topic_id: str | None = None
+    places: dict[TopicPartition, int] = field(default_factory=dict)
+
+    async def is_made_again(self, client: Any) -> bool:
+        before = self.topic_id
+        self.topic_id = (await topic_ids(client, [self.topic])).get(self.topic, before)
+        if before in (None, self.topic_id):
+            return False
+        log.warning("%s was deleted and made again, so it is read afresh.", self.topic)
+        self.places.clear()
+        self.made_again()
+        return True
 
 
 class KafkaThread:
@@ -42,13 +66,23 @@ class KafkaThread:
         self._thread = threading.Thread(target=self._loop.run_forever, name="longplay-kafka", daemon=True)
         self._thread.start()
 
-    def follow(self, topic: str, take: Take, last: int | None = None, needed: bool = True) -> None:
-        """Read a topic from its start, or from `last` records before the end of each partition."""
-        self._start(topic, partial(self._follow, topic, take, last, {}), needed)
+    def follow(
+        self,
+        topic: str,
+        take: Take,
+        last: int | None = None,
+        needed: bool = True,
+        made_again: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Read a topic from its start, or from `last` records before the end of each partition.
 
-    def send(self, topic: str, outbox: Outbox, form: Form | None = None) -> None:
+        If the topic is deleted and made again, it calls `made_again`, and reads the new one in the same way.
+        """
+        self._start(topic, partial(self._follow, _FollowedTopic(topic, take, last, made_again)), needed)
+
+    def send(self, topic: str, outbox: Outbox, form: Form | None = None, needed: bool = True) -> None:
         headers = [(FORM_HEADER, form.value)] if form else []
-        self._start(topic, partial(self._send, topic, Sender(topic, outbox, headers)))
+        self._start(topic, partial(self._send, topic, Sender(topic, outbox, headers)), needed)
 
     def repeat(self, call: Callable[[], None]) -> None:
         """Calls it every half second, on the thread that follows the topics, whether Kafka answers or not."""
@@ -103,11 +137,16 @@ class KafkaThread:
         if self.problems.pop(topic, None) and not self.problems:
             log.info("Kafka answers again.")
 
-    async def _follow(self, topic: str, take: Take, last: int | None, places: dict[TopicPartition, int]) -> None:
+    async def _follow(self, followed: _FollowedTopic) -> None:
+        """Returns if the topic is made again, since its partitions may then be others."""
+        topic = followed.topic
+        last = followed.last
+        places = followed.places
         consumer = MendedConsumer(**self._options, auto_offset_reset="earliest")
         try:
             await consumer.start()
             partitions = [TopicPartition(topic, number) for number in await consumer.partition_numbers(topic)]
+            await followed.is_made_again(consumer._client)
             consumer.assign(partitions)
             starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
             for partition, end in ends.items():
@@ -115,13 +154,15 @@ class KafkaThread:
             probed_s = time.monotonic()
             while True:
                 if time.monotonic() - probed_s > _PROBE_EVERY_S:
+                    if await followed.is_made_again(consumer._client):
+                        return
                     await consumer.end_offsets(partitions)  # to a fetch, a dead broker looks like a quiet topic
                     probed_s = time.monotonic()
                 fetched = await consumer.getmany(timeout_ms=500, max_records=200)
                 await consumer.require_topic(topic)
                 places.update({partition: await consumer.position(partition) for partition in partitions})
                 records = [record for part in fetched.values() for record in part]
-                take(records, all(places[partition] >= end for partition, end in ends.items()))
+                followed.take(records, all(places[partition] >= end for partition, end in ends.items()))
                 self._works(topic)
         finally:
             await stop_consumer(consumer)

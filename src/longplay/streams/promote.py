@@ -1,20 +1,24 @@
 """`promote` and `rollback`: a stack of promotions in the `models` topic, which every server follows."""
 
 import time
+from collections.abc import Iterator
 from secrets import token_hex
 from typing import NamedTuple
 
-from kafka import KafkaProducer, TopicPartition
+from kafka import KafkaProducer
 from msgspec import Struct
 
+from longplay.config.agent_settings import AgentSettings
 from longplay.config.plan import Plan
-from longplay.schemas.errors import LongplayError, SettingsError, suggest
+from longplay.config.settings import DEFAULT_DEFINITIONS
+from longplay.schemas.errors import LongplayError, MissingTopic, SettingsError, suggest
 from longplay.schemas.rollout import Rollout, share_text
-from longplay.state.model_registry import ModelRegistry, pin_records, promotions_record
+from longplay.state.model_registry import Entry, ModelRegistry, pin_records, promotions_record
 from longplay.state.promotions import Promotion, RolloutInForce, Served, Split, rolled_back, without_rollout
 from longplay.state.storage import Pair
-from longplay.streams.connection import connected, oldest_first, reading_client, require_topics
-from longplay.streams.status import read_running
+from longplay.streams.connection import connected
+from longplay.streams.running_system import read_registry
+from longplay.streams.status import agents_at_work
 from longplay.streams.topics import Topics
 
 
@@ -31,11 +35,13 @@ class Live(Struct):
 
 class Promoted(NamedTuple):
     live: Live
-    snapshots: list[str]
-    """Those of the policy that was named."""
+    unpromoted: str | None
+    """The `[serve] live` of the workers, if they have said."""
+    warnings: list[str] = []
 
 
 def check_promotion(plan: Plan, policy: str, ramp: bool) -> None:
+    """Where no worker has said what its settings are."""
     if policy not in plan.policies:
         raise SettingsError(f'There is no policy "{policy}". {suggest(policy, plan.policies)}')
     if ramp and plan.settings.goal is None:
@@ -47,44 +53,83 @@ def check_promotion(plan: Plan, policy: str, ramp: bool) -> None:
 
 def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None = None, ramp: bool = False) -> Promoted:
     """With a `share` below 1 or with `ramp`, it starts a rollout, or changes the one that is under way."""
-    check_promotion(plan, policy, ramp)
     registry = read_registry(plan, policy)
-    entries, rollout = {entry.id: entry for entry in registry.snapshots(policy)}, registry.rollout
+    entries = {entry.id: entry for entry in registry.snapshots(policy)}
+    rollout = registry.rollout
+    is_rollout = ramp or (share or 1) < 1
+    learner = _learner(plan, registry, policy, ramp)
+    needs = learner.policies[policy]
     earlier = without_rollout(registry.promotions, rollout)
-    promotion = Promotion(earlier[-1].number + 1 if earlier else 1, policy, plan.policies[policy].rule, snapshot)
-    if ramp or (share or 1) < 1:
-        promotion.split = _split(plan, promotion, earlier, rollout, share, ramp)
+    promotion = Promotion(earlier[-1].number + 1 if earlier else 1, policy, needs.rule, snapshot)
+    if is_rollout:
+        control = earlier[-1].served if earlier else _unpromoted(plan, registry)
+        promotion.split = _split(promotion, control, rollout, share, ramp, learner.first_share)
     promotions = earlier if earlier and earlier[-1].name == promotion.name else [*earlier, promotion]
     if promotions != registry.promotions:  # a repeated command must not use up a rollback, or restart a ramp
         is_pinned = snapshot is None or promotions[-1] is not promotion or registry.pinned(promotion)
         if not is_pinned and snapshot not in entries:
             kept = f"Those kept are: {', '.join(entries)}." if entries else "It has none yet."
             raise LongplayError(f'{policy} has no snapshot "{snapshot}". {kept}')
-        if ramp or (plan.policies[policy].blend and not entries):
-            _check_workers(plan, policy, ramp)
+        if ramp or (is_rollout and not (rollout and rollout.assignment)):
+            _require_worker(plan, registry, policy, "so nothing would judge its rollout")
+        elif needs.needs_snapshot and not entries:
+            _require_worker(plan, registry, policy, "and it has no snapshot, so servers could never serve it")
         pins = [] if is_pinned else pin_records(promotion, entries[snapshot or ""])
         if pins and rollout:  # which may have pinned its own snapshot in the same place
             pins.insert(0, promotions_record(earlier))
         _write(plan, registry, pins, promotions)
-    return Promoted(_live(plan, registry, policy), list(entries))
+    warnings = list(_reasons_not_to_serve(learner, policy, list(entries.values())))
+    return Promoted(_live(plan, registry, policy), registry.workers_live, warnings)
 
 
-def rollback(plan: Plan) -> Live:
-    registry = read_registry(plan)
+def rollback(plan: Plan) -> Promoted:
+    try:
+        registry = read_registry(plan)
+    except MissingTopic as error:
+        raise LongplayError(
+            f"{error} If it was deleted, servers go on with what they had. Making it again ends all promotions."
+        ) from None
     _write(plan, registry, [], rolled_back(registry.promotions, registry.rollout))
-    return _live(plan, registry)
+    return Promoted(_live(plan, registry), registry.workers_live)
+
+
+def _learner(plan: Plan, registry: ModelRegistry, policy: str, ramp: bool) -> AgentSettings:
+    """The settings of the agent that runs the policy or, if none does, the command's own."""
+    learner = registry.learner_of(policy)
+    if learner is None:
+        known = [*plan.policies, *(name for each in registry.agents.values() for name in each.policies)]
+        if policy not in known:
+            raise SettingsError(f'There is no policy "{policy}". {suggest(policy, known)}')
+        check_promotion(plan, policy, ramp)
+        [agent] = [agent for agent, policies in plan.learners.items() if policy in policies]
+        return AgentSettings.of(plan, agent)
+    if policy in plan.policies and plan.settings.policies is not DEFAULT_DEFINITIONS["policies"]:
+        learner.require_same(plan, [f"[policies.{policy}]"])
+    if ramp and not learner.has_goal:
+        raise LongplayError(
+            "--ramp needs a [goal], and the workers' settings have none. Restart them with one, or set the share"
+            " yourself with --share."
+        )
+    return learner
+
+
+def _unpromoted(plan: Plan, registry: ModelRegistry) -> Served:
+    live = registry.workers_live
+    learner = registry.learner_of(live) if live else None
+    if live and learner:
+        return Served(0, live, learner.policies[live].rule, None)
+    return Served.unpromoted(plan, live if live and live in plan.policies else plan.live)
 
 
 def _split(
-    plan: Plan,
     promotion: Promotion,
-    earlier: list[Promotion],
+    control: Served,
     rollout: RolloutInForce | None,
     share: float | None,
     ramp: bool,
+    first_share: float,
 ) -> Split:
     """A rollout that is under way keeps its salt, its control and, unless another is given, its share."""
-    first = plan.settings.rollout.shares[0]
     if rollout and rollout.assignment:
         if rollout.treatment.name != promotion.name:
             raise LongplayError(
@@ -93,14 +138,25 @@ def _split(
             )
         if ramp == rollout.split.ramp and share in (None, rollout.share, rollout.split.share):
             return rollout.split
-        return Split(token_hex(8), rollout.split.salt, rollout.split.control, share or max(rollout.share, first), ramp)
-    control = earlier[-1].served if earlier else Served.unpromoted(plan, plan.live)
+        share = share or max(rollout.share, first_share)
+        return Split(token_hex(8), rollout.split.salt, rollout.split.control, share, ramp)
     if control.name == promotion.name:
         raise LongplayError(
             f"Every user gets {promotion.policy} already, so it would be its own control. Name another policy, or"
-            " check [serve] live."
+            " check the workers' [serve] live."
         )
-    return Split(token_hex(8), token_hex(8), control, share or first, ramp)
+    return Split(token_hex(8), token_hex(8), control, share or first_share, ramp)
+
+
+def _reasons_not_to_serve(learner: AgentSettings, policy: str, entries: list[Entry]) -> Iterator[str]:
+    needs = learner.policies[policy]
+    if needs.needs_snapshot and not any(each.label.effective_ms <= time.time() * 1000 for each in entries):
+        yield f"{policy} has no snapshot in effect yet. Until it has, servers keep what they serve."
+    if needs.needs_signing_key and not learner.has_signing_key:
+        yield (
+            f"The workers have no [worker] signing_key, so {policy} is signed with a key that only their state folder"
+            " has. A server that lacks it keeps what it serves, and raises policy_not_served."
+        )
 
 
 def _live(plan: Plan, registry: ModelRegistry, complete: str | None = None) -> Live:
@@ -112,32 +168,15 @@ def _live(plan: Plan, registry: ModelRegistry, complete: str | None = None) -> L
     return Live(*served.name, [entry.id for entry in entries], rollout)
 
 
-def _check_workers(plan: Plan, policy: str, ramp: bool) -> None:
-    workers = read_running(plan)
-    running = [name for names in workers.policies.values() for name in names]
+def _require_worker(plan: Plan, registry: ModelRegistry, policy: str, or_else: str) -> None:
+    """Nothing is refused before a first worker has started."""
+    learners = [registry.agents[agent] for agent in agents_at_work(plan, registry)]
+    running = [name for learner in learners for name in learner.policies]
     if running and policy not in running:
-        cause = (
-            "so nothing would judge its ramp" if ramp else "and it has no snapshot, so servers would choose at random"
-        )
         raise LongplayError(
-            f"No worker runs {policy}, {cause}. The workers run {', '.join(running)}. Start one that has {policy} in"
+            f"No worker runs {policy}, {or_else}. The workers run {', '.join(running)}. Start one that has {policy} in"
             " its settings, or check --config."
         )
-    if ramp and running and policy not in workers.with_goal:
-        raise LongplayError("The workers' settings have no [goal], and they judge the ramp. Restart them with these.")
-
-
-def read_registry(plan: Plan, policy: str | None = None) -> ModelRegistry:
-    """It has all the snapshots of `policy`, and of the others only those that are still to be served."""
-    topic = Topics(plan).models
-    registry = ModelRegistry(topic)
-    require_topics(plan.settings.kafka, topic)
-    with reading_client(plan.settings.kafka) as consumer:
-        for records in oldest_first(consumer, TopicPartition(topic, 0)):
-            for record in records:
-                registry.add(record.offset, record.key, record.value)
-            registry.forget(int(time.time() * 1000), but=policy)
-    return registry
 
 
 def _write(plan: Plan, registry: ModelRegistry, pins: list[Pair], promotions: list[Promotion]) -> None:

@@ -18,7 +18,7 @@ class Acl(Struct):
 
 def acls(topics: Topics) -> list[Acl]:
     prefix = f"{topics.namespace}."
-    outside = dict.fromkeys(name for name in topics.public.values() if not name.startswith(prefix))
+    outside = dict.fromkeys(name for name in (*topics.public.values(), topics.forgotten) if not name.startswith(prefix))
     return [
         Acl("topic", "prefixed", prefix, _ON_TOPICS),
         *(Acl("topic", "literal", name, _ON_TOPICS) for name in outside),

@@ -1,14 +1,16 @@
 """The running system's summary, from the `monitor` topic."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from kafka import TopicPartition
 from kafka.errors import KafkaError
 
 from longplay.config.plan import Plan
+from longplay.monitor.critical_alerts import Raised
 from longplay.monitor.heartbeats import RECENT_BEATS, Heartbeats
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord
@@ -17,8 +19,10 @@ from longplay.schemas.packing import unpack
 from longplay.schemas.results import Alert
 from longplay.schemas.summary import Summary, SummaryRecord
 from longplay.shadow.merging import merge_summaries
+from longplay.state.model_registry import ModelRegistry
 from longplay.streams.connection import admin_client, newest_first, reading_client, require_topics
 from longplay.streams.public import summary_key
+from longplay.streams.shard_count import count_shards
 from longplay.streams.topics import Topics
 
 _SEARCH, _COORDINATOR_S = 50_000, 15
@@ -36,17 +40,6 @@ class Status(NamedTuple):
     """Learning agents that have written none."""
 
 
-class Running(NamedTuple):
-    """What the workers last said of themselves, whatever settings the reader has."""
-
-    policies: dict[str, list[str]]
-    """By agent."""
-    standing: list[str]
-    """The kinds of the alerts whose cause has not gone."""
-    with_goal: list[str]
-    """The policies whose agent has a `[goal]`."""
-
-
 class ShardStatus(NamedTuple):
     watermark_ms: int | None
     """None until the shard has heard from every input partition."""
@@ -55,11 +48,12 @@ class ShardStatus(NamedTuple):
     """Records of `events` that it had yet to take when it last wrote."""
 
 
-def read_shards(plan: Plan) -> list[ShardStatus]:
+def read_shards(plan: Plan, window_ms: int) -> list[ShardStatus]:
     """From what each shard wrote last, so it needs no agent to run."""
     topics, shards = Topics(plan), []
+    with admin_client(plan.settings.kafka) as admin:
+        numbers = range(count_shards(admin, topics))
     with reading_client(plan.settings.kafka) as consumer:
-        numbers = sorted(consumer.partitions_for_topic(topics.events) or ())
         ends = consumer.end_offsets([TopicPartition(topics.events, number) for number in numbers])
         for (_, number), end in sorted(ends.items()):
             topic, status = topics.outcomes(number), ShardStatus(None, 0, end)
@@ -67,7 +61,7 @@ def read_shards(plan: Plan) -> list[ShardStatus]:
                 last = unpack(record.value, ShardOutcomes, f"Offset {record.offset} of {topic}")
                 if last.forget:
                     continue
-                watermark_ms = last.until_ms + plan.settings.join.window
+                watermark_ms = last.until_ms + window_ms
                 lag = max(end - last.counters.offset - 1, 0)
                 status = ShardStatus(
                     watermark_ms if watermark_ms >= 0 else None, last.counters.counts.open_impressions, lag
@@ -92,8 +86,10 @@ def running_agents(plan: Plan, agents: list[str]) -> list[str]:
     return [agent for agent in agents if groups[Topics(plan).group(agent)]["members"]]
 
 
-def read_running(plan: Plan) -> Running:
-    topic, newest_ms = Topics(plan).public["monitor"], 0
+def read_standing(plan: Plan) -> list[str]:
+    """The kinds of the alerts that were active when the agents last reported, even if they have stopped since."""
+    topic = Topics(plan).public["monitor"]
+    newest_ms = 0
     newest: dict[bytes, bytes] = {}
     require_topics(plan.settings.kafka, topic)
     with reading_client(plan.settings.kafka) as consumer:
@@ -102,39 +98,49 @@ def read_running(plan: Plan) -> Running:
             if record.timestamp < newest_ms - _RECENT_MS:
                 break
             newest.setdefault((record.key or b"").rpartition(b"/")[0], record.value)
-    start = summary_key("").encode()
-    summaries = [
-        msgspec.json.decode(value, type=SummaryRecord) for key, value in newest.items() if key.startswith(start)
-    ]
     standing = msgspec.json.decode(newest[b"health"], type=HealthRecord).standing if b"health" in newest else []
-    standing += [kind for each in summaries for kind in each.standing]
-    with_goal = [policy for each in summaries if each.goal for policy in each.policies]
-    return Running({each.agent: list(each.policies) for each in summaries}, list(dict.fromkeys(standing)), with_goal)
+    for key, value in newest.items():
+        if key.startswith(summary_key("").encode()):
+            standing += msgspec.json.decode(value, type=SummaryRecord).standing
+    return list(dict.fromkeys(standing))
 
 
-def read_heartbeats(plan: Plan) -> Heartbeats:
-    topic, heartbeats = Topics(plan).heartbeats, Heartbeats(plan.agents)
-    require_topics(plan.settings.kafka, topic)
-    with reading_client(plan.settings.kafka) as consumer:
-        for record in reversed(list(newest_first(consumer, TopicPartition(topic, 0), RECENT_BEATS))):
-            heartbeats.add(record.timestamp, record.value)
+def read_heartbeats(plan: Plan, agents: Sequence[str]) -> Heartbeats:
+    heartbeats = Heartbeats(agents)
+    for record in _recent_records(plan, Topics(plan).heartbeats, RECENT_BEATS):
+        heartbeats.add(record.timestamp, record.value)
     return heartbeats
 
 
-def read_last_alerts(plan: Plan) -> dict[str, Alert]:
-    """The latest of each kind, among the recent ones."""
-    last: dict[str, Alert] = {}
+def agents_at_work(plan: Plan, registry: ModelRegistry) -> list[str]:
+    """Of those that have said what their settings are, all but any that had stopped well before the others."""
+    if not registry.agents:
+        return []
+    return read_heartbeats(plan, list(registry.agents)).heard_within(_RECENT_MS)
+
+
+def read_alerts(plan: Plan) -> list[Raised]:
+    """The recent ones, oldest first."""
+    raised = []
+    for record in _recent_records(plan, Topics(plan).public["alerts"], RECENT_RECORDS):
+        with suppress(ValueError):  # the topic may be one that others write to
+            raised.append(Raised(msgspec.json.decode(record.value or b"", type=Alert), record.timestamp))
+    return raised
+
+
+def _recent_records(plan: Plan, topic: str, limit: int) -> list[Any]:
+    """The last `limit` of each partition, oldest first."""
+    require_topics(plan.settings.kafka, topic)
+    records: list[Any] = []
     with reading_client(plan.settings.kafka) as consumer:
-        for record in newest_first(consumer, TopicPartition(Topics(plan).public["alerts"], 0), RECENT_RECORDS):
-            with suppress(ValueError):  # the topic may be one that others write to
-                alert = msgspec.json.decode(record.value or b"", type=Alert)
-                last.setdefault(alert.kind, alert)
-    return last
+        for number in consumer.partitions_for_topic(topic):
+            records += newest_first(consumer, TopicPartition(topic, number), limit)
+    return sorted(records, key=lambda record: (record.timestamp, record.offset))
 
 
-def read_status(plan: Plan) -> Status:
+def read_status(plan: Plan, learners: Sequence[str]) -> Status:
     topic = Topics(plan).public["monitor"]
-    wanted = {summary_key(agent).encode(): agent for agent in plan.learners}
+    wanted = {summary_key(agent).encode(): agent for agent in learners}
     summaries, written_ms = [], []
     require_topics(plan.settings.kafka, topic)
     with reading_client(plan.settings.kafka) as consumer:
@@ -146,5 +152,5 @@ def read_status(plan: Plan) -> Status:
                 break
     if not summaries:
         raise LongplayError(f"{topic} has no summary yet. Start `longplay worker`, whose learn agent writes one.")
-    summaries.sort(key=lambda summary: list(plan.learners).index(summary.agent))
+    summaries.sort(key=lambda summary: learners.index(summary.agent))
     return Status(merge_summaries(summaries), min(written_ms), list(wanted.values()))

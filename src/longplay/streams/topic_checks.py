@@ -2,19 +2,26 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from itertools import count
 from typing import Any
 
 from kafka.admin import ConfigResource
+from kafka.errors import InvalidTopicError, TopicAuthorizationFailedError
 from msgspec import Struct
 
-from longplay.schemas.errors import LongplayError
+from longplay.schemas.errors import BrokerDown, LongplayError
 from longplay.schemas.times import Duration
 from longplay.streams.connection import admin_client, missing_topic, missing_topics
+from longplay.streams.shard_count import count_shards
 from longplay.streams.topic_creation import create_topic
 from longplay.streams.topics import Topic, TopicMetadata, Topics
 
 _RECORD_BYTES = 1_000_000
 _SPREAD_S = 5
+NOT_PASSED_ON = (
+    "So `longplay forget` will not reach a new namespace that reads the same impressions. Run `longplay topics create`"
+    " with the rights that its --dry-run lists."
+)
 
 
 class TopicReport(Struct):
@@ -31,22 +38,47 @@ class TopicReport(Struct):
 
 
 def inspect_topics(topics: Topics, create: bool = False) -> dict[str, TopicReport]:
-    """Check every topic. Missing ones are made, or are an error. Once `events` exists, it says how many shards."""
+    """Check every topic. Missing ones are made, or are an error."""
     with admin_client(topics.plan.settings.kafka) as admin:
-        [events] = admin.describe_topics([topics.events])
-        layout = topics.layout(len(events["partitions"]) or topics.plan.settings.topics.shards)
-        names = [topic.name for topic in layout]
-        absent = missing_topics(admin, names)
-        missing = [topic for topic in layout if topic.name in absent]
-        if missing and not create:
-            raise missing_topic(missing[0].name)
-        replication = topics.plan.settings.topics.replication
-        left_out = {
-            topic.name: create_topic(admin, topic.name, topic.partitions, replication, topic.config)
-            for topic in missing
-        }
-        admin.wait_for_topics(names)
-        found, configs = _describe(admin, names, [topic.name for topic in missing])
+        layout = {topic.name: topic for topic in topics.layout(count_shards(admin, topics))}
+        forgotten = layout.pop(topics.forgotten)
+        reports = _inspect(admin, topics, list(layout.values()), create)
+        return reports | _inspect_forgotten(admin, topics, forgotten, reports[topics.inputs[0]], create)
+
+
+def _inspect_forgotten(
+    admin: Any, topics: Topics, topic: Topic, impressions: TopicReport, create: bool
+) -> dict[str, TopicReport]:
+    """It must outlast the impressions. Beside another team's topic it may be denied, and all else then still works."""
+    retention_ms = -1 if impressions.keeps_ms is None else impressions.keeps_ms
+    topic = topic._replace(config=topic.config | {"retention.ms": str(retention_ms)})
+    try:
+        report = _inspect(admin, topics, [topic], create)[topic.name]
+    except BrokerDown:
+        raise
+    except (LongplayError, TopicAuthorizationFailedError, InvalidTopicError):
+        impressions.warnings.append(f"{topic.name} is missing, or is denied to this user. {NOT_PASSED_ON}")
+        return {}
+    if report.keeps_ms is not None and not 0 <= retention_ms <= report.keeps_ms:
+        report.warnings.append(
+            f"{topic.name} keeps a request of `longplay forget` for less long than {impressions.name} keeps the user's"
+            f" impressions. Set its retention.ms to {retention_ms}."
+        )
+    return {topic.name: report}
+
+
+def _inspect(admin: Any, topics: Topics, layout: list[Topic], create: bool) -> dict[str, TopicReport]:
+    names = [topic.name for topic in layout]
+    absent = missing_topics(admin, names)
+    missing = [topic for topic in layout if topic.name in absent]
+    if missing and not create:
+        raise missing_topic(missing[0].name)
+    replication = topics.plan.settings.topics.replication
+    left_out = {
+        topic.name: create_topic(admin, topic.name, topic.partitions, replication, topic.config) for topic in missing
+    }
+    admin.wait_for_topics(names)
+    found, configs = _describe(admin, names, [topic.name for topic in missing])
     reports = {}
     for topic in layout:
         partitions = len(found[topic.name]["partitions"])
@@ -64,17 +96,19 @@ def inspect_topics(topics: Topics, create: bool = False) -> dict[str, TopicRepor
 def metadata_of(topics: Topics, reports: Mapping[str, TopicReport]) -> TopicMetadata:
     ids = {name: report.id for name, report in reports.items()}
     min_in_sync = {name: reports[name].min_in_sync for name in topics.inputs}
-    return TopicMetadata(reports[topics.events].partitions, ids, min_in_sync)
+    shards = next(shard for shard in count() if topics.outcomes(shard) not in reports)
+    return TopicMetadata(shards, ids, min_in_sync)
 
 
 def _problems(topics: Topics, topic: Topic, partitions: int, config: dict[str, str]) -> Iterator[tuple[bool, str]]:
     """Yields each problem of a topic, with whether it is fatal."""
     private = topic.role in ("log", "compacted")
-    if private and partitions != topic.partitions:
-        why = f", as {topics.events} has" if topic.sharded else ""
-        yield True, f"has {partitions} partitions, and must have {topic.partitions}{why}. Use a new namespace."
-    if topic.name == topics.events and partitions != (shards := topics.plan.settings.topics.shards):
-        problem = f"was made with shards = {partitions}, which stays, though [topics] shards is {shards}."
+    if private and partitions < topic.partitions:
+        yield True, f"has {partitions} partitions, and needs one for each of {topic.partitions} shards. Add the rest."
+    if private and partitions > topic.partitions:
+        yield False, f"has {partitions} partitions, and only the first {topic.partitions} of them can be used."
+    if topic.name == topics.events and topic.partitions != (shards := topics.plan.settings.topics.shards):
+        problem = f"was made with shards = {topic.partitions}, which stays, though [topics] shards is {shards}."
         yield False, f"{problem} For another number, use a new namespace."
     if topic.name == topics.public["monitor"] and partitions != 1:
         yield True, f"has {partitions} partitions, and must have 1. Name another topic as [topics] monitor."

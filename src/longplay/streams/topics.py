@@ -33,7 +33,6 @@ class Topic(NamedTuple):
     partitions: int
     config: dict[str, str]
     least_retention_ms: int = 0
-    sharded: bool = False
 
 
 class TopicMetadata(NamedTuple):
@@ -50,6 +49,8 @@ class Topics:
         self.namespace = settings.namespace
         self.public: dict[str, str] = {key: settings.public(key) for key in PUBLIC_TOPICS}
         self.inputs = [self.public["impressions"], self.public["stream_ends"]]
+        self.forgotten = f"{self.inputs[0]}.forgotten"
+        """The requests of `longplay forget`. Its name follows from the input's, so any reader of that finds it."""
         self.events, self.rewarded, self.examples, self.models, self.history = (
             f"{self.namespace}.internal.{name}" for name in ("events", "rewarded", "examples", "models", "history")
         )
@@ -84,7 +85,8 @@ class Topics:
         """The topics whose records may have a user's id, or a hash of it."""
         public = (self.public[key] for key in ("rewards", "dead_letters", "alerts"))
         logs = self.events, *map(self.outcomes, range(shards)), self.rewarded, self.examples, self.restore_chunks
-        return [*self.inputs, *public, *logs, self.clusters, *map(self.checkpoint_log, ("match", "reward"))]
+        checkpoint_logs = map(self.checkpoint_log, ("match", "reward"))
+        return [*self.inputs, self.forgotten, *public, *logs, self.clusters, *checkpoint_logs]
 
     def layout(self, shards: int) -> list[Topic]:
         settings, public = self.plan.settings.topics, self.public
@@ -94,20 +96,25 @@ class Topics:
         kept["segment.ms"] = str(min(int(settings.retention), _DAY))  # Kafka deletes only whole segments
         stamped = kept | {"message.timestamp.type": "LogAppendTime"}
         events = stamped | {"retention.ms": str(settings.retention + held_ms)}
+        outlasting_inputs = kept | {
+            "retention.ms": str(settings.retention + int(kept["segment.ms"])),
+            "segment.ms": str(int(Duration("1h"))),
+        }
         return [
             *(Topic(name, "input", settings.partitions, stamped, _SHORTEST_OUTAGE) for name in self.inputs),
+            Topic(self.forgotten, "output", 1, outlasting_inputs),
             Topic(public["rewards"], "output", settings.partitions, kept),
             *(Topic(public[key], "output", 1, kept) for key in ("monitor", "alerts", "dead_letters")),
-            Topic(self.events, "log", shards, events, held_ms + _SHORTEST_OUTAGE, sharded=True),
+            Topic(self.events, "log", shards, events, held_ms + _SHORTEST_OUTAGE),
             *(Topic(self.outcomes(shard), "log", 1, kept, _SHORTEST_OUTAGE) for shard in range(shards)),
-            Topic(self.rewarded, "log", shards, kept, _SHORTEST_OUTAGE, sharded=True),
+            Topic(self.rewarded, "log", shards, kept, _SHORTEST_OUTAGE),
             Topic(self.examples, "log", 1, kept, _SHORTEST_OUTAGE),
             Topic(self.history, "output", 1, kept | {"retention.ms": str(max(int(settings.retention), HISTORY_MS))}),
             *(Topic(name, "log", 1, kept) for name in (self.restore_points, self.restore_chunks)),
             Topic(self.heartbeats, "output", 1, stamped),
             Topic(public["moments"], "compacted", 1, _MOMENTS_CONFIG),
             *(Topic(name, "compacted", 1, _COMPACTED_CONFIG) for name in (self.models, self.clusters)),
-            Topic(self.checkpoint_log("match"), "compacted", shards, _COMPACTED_CONFIG, sharded=True),
+            Topic(self.checkpoint_log("match"), "compacted", shards, _COMPACTED_CONFIG),
             *(
                 Topic(self.checkpoint_log(agent), "compacted", 1, _COMPACTED_CONFIG)
                 for agent in ("reward", *self.plan.learners)

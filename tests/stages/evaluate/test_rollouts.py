@@ -6,14 +6,13 @@ import pytest
 from pytest import approx
 
 from harness.events import START_MS
-from harness.ramp_worlds import DAY_MS, HOUR_MS, SETTINGS, Population, new_ramp, observe
+from harness.ramp_worlds import DAY_MS, HOUR_MS, SETTINGS, Population, evaluator_of, new_ramp, observe
 from harness.running import plan_of, run
 from longplay.schemas.packing import decode, encode
 from longplay.schemas.rollout import RampStep
 from longplay.shadow.experiment import Experiment
 from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import Traffic
-from longplay.stages.evaluate.rollouts import RolloutEvaluator
 from longplay.stages.processor import Output
 from longplay.state.promotions import in_force
 
@@ -29,7 +28,7 @@ def shown(hours, share=0.05, step=0, start_h=0, ramp=True, id="a", per_hour=2000
 
 
 def after(*batches, plan=PLAN):
-    evaluator = RolloutEvaluator(plan, "learn", {})
+    evaluator = evaluator_of(plan)
     outputs = [observe(evaluator, examples) for examples in batches]
     return evaluator, [alert for each in outputs for alert in each.alerts]
 
@@ -107,10 +106,10 @@ def test_the_last_step_is_not_taken_on_too_few_users_even_with_no_guardrail():
 
 def test_a_metric_with_a_gap_starts_its_step_again_when_it_becomes_a_guardrail():
     state, examples, output = {}, shown(5), Output()
-    before = RolloutEvaluator(plan_of(SETTINGS.replace("streamed = 0.05", "")), "learn", state)
+    before = evaluator_of(plan_of(SETTINGS.replace("streamed = 0.05", "")), state)
     before.observe(examples, np.array([examples.rewards["saved"], np.full(len(examples), np.nan)]), output)
     assert list(before.report().metrics) == ["saved"]
-    observe(evaluator := RolloutEvaluator(PLAN, "learn", state), shown(5, start_h=5))
+    observe(evaluator := evaluator_of(PLAN, state), shown(5, start_h=5))
     assert list(evaluator.report().metrics) == ["saved", "streamed"]
 
 
@@ -124,7 +123,7 @@ def test_only_the_last_step_needs_the_guardrails_proved():
 
 @pytest.mark.parametrize(("metric", "lifts"), [("streamed", {"streamed_lift": -0.4}), ("saved", {"saved_lift": -0.5})])
 def test_harm_rolls_a_ramp_back_for_good_and_says_why(metric, lifts):
-    evaluator = RolloutEvaluator(PLAN, "learn", {})
+    evaluator = evaluator_of(PLAN)
     output = observe(evaluator, shown(25, share=0.5, per_hour=8000, **lifts))
     [step], [alert], report = output.ramp_steps, output.alerts, evaluator.report()
     assert (step.share, alert.kind, report.state, report.harmed) == (0, "rolled_back", "rolled_back", [metric])
@@ -156,7 +155,7 @@ def test_batches_and_restarts_change_nothing_while_servers_disagree_on_the_step(
     for size in len(examples), 97:
         state = {}
         for start in range(0, len(examples), size):
-            observe(RolloutEvaluator(PLAN, "learn", state), examples.rows(start, start + size))
+            observe(evaluator_of(PLAN, state), examples.rows(start, start + size))
             state = decode(encode(state), dict[str, Experiment])
         assert (state["a"].logged.step, state["a"].step.looks > 0) == (1, True)
         states.append(encode(state))
@@ -166,7 +165,7 @@ def test_batches_and_restarts_change_nothing_while_servers_disagree_on_the_step(
 def test_it_remembers_three_promotions_and_only_those_of_its_own_policies():
     state = {}
     for n in range(6):
-        observe(RolloutEvaluator(PLAN, "learn", state), shown(0.1, start_h=n, id=f"p{n}"))
+        observe(evaluator_of(PLAN, state), shown(0.1, start_h=n, id=f"p{n}"))
     assert list(state) == ["p3", "p4", "p5"]
     assert after(shown(1), plan=plan_of(f"{SETTINGS.rstrip()[:-1]}, group = 'g'}}"))[0].report() is None
 

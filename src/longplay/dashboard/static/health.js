@@ -35,6 +35,7 @@ const ALERTS = {
   dominant_account: "One account dominates",
   stale_verdict: "A verdict is out of date",
   unread_path: "A path finds nothing",
+  policy_not_served: "A policy is not served",
 };
 const ALERTS_SHOWN = 5;
 

@@ -1,6 +1,6 @@
 // What is wrong now: the header, and the notices above the answer.
 
-const CRITICAL = ["stream_ends_stalled", "shard_behind", "short_of_replicas", "registry_down"];
+const CRITICAL = ["stream_ends_stalled", "shard_behind", "short_of_replicas", "registry_down", "policy_not_served"];
 const WARNINGS_SHOWN = 3;
 
 /** Why what the page shows may be out of date. Each failure is a severity, a name and a message. */

@@ -53,13 +53,18 @@ _WARNINGS = {
 """A restart would cure none of these, so the process stays ready, and /readyz lists them."""
 
 
-def probe_routes(not_ready: NotReady, standing: Standing) -> list[web.RouteDef]:
+def probe_routes(
+    not_ready: NotReady, standing: Standing, not_served: Callable[[], Iterable[str]] = tuple
+) -> list[web.RouteDef]:
+    """`not_served` says why a server cannot serve each policy that it should."""
+
     async def livez(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
         reason = not_ready()
         warnings = [f"{kind}: {_WARNINGS[kind]}\n" for kind in dict.fromkeys(standing()) if kind in _WARNINGS]
+        warnings += [f"policy_not_served: {why}\n" for why in not_served()]
         return web.Response(text=f"{reason or 'ok'}\n{''.join(warnings)}", status=503 if reason else 200)
 
     return [web.get("/livez", livez), web.get("/readyz", readyz)]

@@ -8,9 +8,15 @@ import msgspec
 import numpy as np
 
 from longplay.config.plan import Plan
+from longplay.monitor.rollout_alerts import (
+    HarmfulRollout,
+    evidence_of_harm,
+    harm_alert,
+    wrong_arm_alert,
+    wrong_arms_text,
+)
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.packed import Examples
-from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.rollout import (
     FIRST_RESULTS,
     Assignment,
@@ -19,12 +25,12 @@ from longplay.schemas.rollout import (
     RolloutState,
     Wait,
     rollout_state,
-    share_text,
 )
 from longplay.schemas.times import Duration, rfc3339
 from longplay.shadow.arms import buckets_of
 from longplay.shadow.experiment import EARLY_LOOKS, Experiment, StepSums
-from longplay.shadow.goal import interval, percent
+from longplay.shadow.goal import percent
+from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.processor import Output
 
 _REMEMBERED = 3
@@ -36,7 +42,8 @@ _decode = msgspec.json.Decoder(Assignment).decode
 
 
 class RolloutEvaluator:
-    def __init__(self, plan: Plan, agent: str, experiments: dict[str, Experiment]) -> None:
+    def __init__(self, plan: Plan, agent: str, experiments: dict[str, Experiment], doubts: InputDoubts) -> None:
+        self._doubts = doubts
         self._settings, self._metrics, self._policies = plan.settings, plan.metrics, plan.learners[agent]
         self._hold_ms, self._experiments = plan.settings.rollout.hold, experiments
         self._limits = plan.settings.goal.limits if plan.settings.goal else {}
@@ -111,6 +118,13 @@ class RolloutEvaluator:
             harmed=experiment.harmed,
         )
 
+    def harmful(self) -> list[HarmfulRollout]:
+        return [
+            HarmfulRollout(experiment.logged, evidence_of_harm(experiment, self._limits))
+            for experiment in self._experiments.values()
+            if experiment.harmed
+        ]
+
     def _add(
         self, logged: Assignment, time_ms: Ints, user_hashes: Ints, treated: Array, values: Floats, output: Output
     ) -> None:
@@ -119,6 +133,7 @@ class RolloutEvaluator:
             return
         if logged.step > experiment.logged.step:
             experiment.logged, experiment.step = logged, StepSums.empty(self._metrics, int(time_ms[0]))
+        self._follow_doubt(experiment, int(time_ms[0]))
         # With equal policies, any look of any step at any metric could roll back. They all share the one alpha.
         steps = len(self._settings.rollout.shares) - 1 if logged.ramp else 1
         alpha = self._settings.shadow.alpha / (steps * max(len(self._limits), 1))
@@ -128,6 +143,17 @@ class RolloutEvaluator:
             self._judge(experiment, output)
             if _state(experiment) == "rolled_back":
                 break
+
+    def _follow_doubt(self, experiment: Experiment, time_ms: int) -> None:
+        """What was measured in doubt may roll a ramp back, but never takes it up. So its step then starts again."""
+        step = experiment.step
+        if _state(experiment) != "ramping":
+            return
+        if self._doubts.about(experiment):
+            step.in_doubt = True
+        elif step.in_doubt:
+            experiment.step = StepSums.empty(self._metrics, time_ms)
+            experiment.step.earlier_looks = step.earlier_looks + step.looks
 
     def _experiment(self, logged: Assignment, time_ms: int) -> Experiment:
         experiments = self._experiments
@@ -141,30 +167,17 @@ class RolloutEvaluator:
         logged, before, found = experiment.logged, experiment.harmed, experiment.metrics
         if experiment.step.wrong_arms and not experiment.step.alerted:
             experiment.step.alerted = True
-            output.alerts.append(_alert("wrong_arm", experiment, _wrong_arms(experiment)))
+            output.alerts.append(wrong_arm_alert(experiment))
         experiment.harmed = [
             name for name, limit in self._limits.items() if (upper := found[name].upper) is not None and upper < limit
         ]
         if not experiment.harmed or (before and not logged.ramp):
             return
-        costs = " and ".join(
-            f"{name} is {percent(found[name].relative)} ({interval(found[name])})"
-            + (f", where it may fall by {share_text(-limit)}" if (limit := self._limits[name]) else "")
-            for name in experiment.harmed
-        )
-        evidence = (
-            f"At {share_text(logged.share)} of users, {logged.policy} is surely worse than {logged.control}: {costs}."
-        )
+        evidence = evidence_of_harm(experiment, self._limits)
+        output.alerts.append(harm_alert(logged, evidence, experiment.step.last_ms))
         if logged.ramp:
             experiment.decided = RampStep(logged.id, logged.step, 0.0, evidence)
             output.ramp_steps.append(experiment.decided)
-            message = (
-                f"{evidence} Its ramp has rolled back, unless a command had ended it. `longplay status` says more."
-            )
-            output.alerts.append(_alert("rolled_back", experiment, message))
-        else:
-            message = f"{evidence} A fixed share does not roll back by itself. End it with `longplay rollback`."
-            output.alerts.append(_alert("rollout_harms", experiment, message))
 
     def _next_share(self, experiment: Experiment) -> float:
         return min(share for share in self._settings.rollout.shares if share > experiment.logged.share)
@@ -183,8 +196,12 @@ class RolloutEvaluator:
             )
         if step.last_ms - experiment.stalled_ms <= self._hold_ms >> EARLY_LOOKS:
             return "behind", "It waits for results: stream ends have just been stalled."
+        if doubt := self._doubts.about(experiment):
+            return "input", f"It waits while the input is in doubt: {doubt}"
+        if step.in_doubt:
+            return "input", "The input was in doubt, so this step is measured again, from its next impression."
         if step.wrong_arms > _MOST_WRONG_ARMS * step.sums[0].sum():
-            return "arms", _wrong_arms(experiment)
+            return "arms", wrong_arms_text(experiment)
         if np.ptp(step.arm_last_ms) > self._hold_ms >> EARLY_LOOKS:
             silent = (logged.control, logged.policy)[step.arm_last_ms.argmin()]
             return (
@@ -225,18 +242,6 @@ def _state(experiment: Experiment) -> RolloutState:
     return rollout_state((experiment.decided or experiment.logged).share, experiment.logged.ramp)
 
 
-def _wrong_arms(experiment: Experiment) -> str:
-    return (
-        f"{experiment.step.wrong_arms:,} impressions of the rollout of {experiment.logged.policy} log another arm than"
-        " their user's hash gives, and are left out. Publish each impression with the user that its request named."
-    )
-
-
 def _roughly(time_ms: int) -> Duration:
     unit_ms = next(unit for unit in (3_600_000, 60_000, 1000) if time_ms >= unit or unit == 1000)
     return Duration(max(round(time_ms / unit_ms), 1) * unit_ms)
-
-
-def _alert(kind: AlertKind, experiment: Experiment, message: str) -> Alert:
-    time_ms = experiment.step.last_ms
-    return Alert(f"{kind}/{experiment.logged.id}/{time_ms}", rfc3339(time_ms), kind, "critical", message)

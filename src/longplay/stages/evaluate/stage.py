@@ -27,6 +27,7 @@ from longplay.shadow.observations import Observations
 from longplay.shadow.sums import Sums, add_unweighted
 from longplay.shadow.values import Values
 from longplay.stages.evaluate.goal import GoalEvaluator
+from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.evaluate.rollouts import RolloutEvaluator
 from longplay.stages.evaluate.scoring import ScoredExamples, earlier_means, metrics_of, observations_of, unevaluated
 from longplay.stages.evaluate.state import EvaluateState, Period
@@ -45,7 +46,8 @@ class EvaluateStage:
         state.follow(plan, list(policies))
         self.rebuilt: str | None = None
         self.goal = GoalEvaluator(plan, policies, state)
-        self.rollouts = RolloutEvaluator(plan, agent, state.experiments)
+        self.doubts = InputDoubts(plan, state.served_drift)
+        self.rollouts = RolloutEvaluator(plan, agent, state.experiments, self.doubts)
         self._alphas = Alphas.split(self._settings.alpha, plan.learners.values(), len(plan.metrics), plan.settings.goal)
 
     def advance(self, time_ms: int, output: Output) -> int:
@@ -68,6 +70,7 @@ class EvaluateStage:
             state.traffic_drift.add(examples.listen_s, examples.cells)
             state.traffic_drift.add_uniform(examples.listen_s, examples.propensity, candidates)
             state.served.add(examples.policy, metrics)
+        self.doubts.observe(examples)
         if examples.assignments is not None:
             self.rollouts.observe(examples, metrics.T, output)
         self._gather_evidence(examples, batch, state.period)
@@ -117,6 +120,7 @@ class EvaluateStage:
             fitted = [name for name, grouping in self._plan.groupings.items() if grouping.method.overfits]
             output.alerts += state.traffic_drift.close_period(period.end_ms, fitted)
             state.served.close_period()
+            self.doubts.close_period(period.end_ms)
             state.earlier_periods = state.per_slot()
             state.period = None
             state.closed_ms = period.end_ms

@@ -13,6 +13,7 @@ from longplay.shadow.drift_alerts import Blocks, TrafficDrift, ValueDrift
 from longplay.shadow.evidence import ShadowEvidence
 from longplay.shadow.experiment import Experiment
 from longplay.shadow.served import ServedResults
+from longplay.shadow.served_drift import ServedDrift
 from longplay.shadow.sums import copy_by_name, no_sums
 from longplay.shadow.tuning import TunerState
 from longplay.shadow.values import Values
@@ -44,6 +45,7 @@ class EvaluateState(Struct):
     """By tuned policy."""
     experiments: dict[str, Experiment] = {}
     """By the id of the promotion."""
+    served_drift: ServedDrift = field(default_factory=ServedDrift)
     value_drift: ValueDrift = field(default_factory=lambda: ValueDrift.empty(0, 0), name="value_watch")
     traffic_drift: TrafficDrift = field(default_factory=lambda: TrafficDrift(Blocks.empty(1, 1)), name="traffic_watch")
 

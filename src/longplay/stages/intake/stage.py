@@ -9,7 +9,7 @@ import numpy as np
 
 from longplay.config.settings import JoinSettings
 from longplay.schemas.columns import Ints, objects
-from longplay.schemas.packed import Arrivals, Events, Impressions, Source, StreamEnds
+from longplay.schemas.packed import Arrivals, Events, Impressions, PartitionWatermark, Source, StreamEnds
 from longplay.schemas.packing import PACK_BYTES
 from longplay.schemas.records import Form, Marker, Record
 from longplay.schemas.results import DeadLetter
@@ -34,6 +34,13 @@ class Probe(NamedTuple):
     end_offset: int | None
     """None while the broker cannot vouch for it. Only the timestamps of records then advance the watermark."""
     topic_ids: tuple[str, ...] = ()
+
+
+class IdleSource(NamedTuple):
+    source: Source
+    end: int
+    """All its records below this offset have been packed."""
+    probe: Probe
 
 
 class Validated(NamedTuple):
@@ -92,8 +99,7 @@ class IntakeStage:
         # The watermark before each record, and at the end.
         watermarks_ms = np.maximum.accumulate(np.append(self._watermarks_ms.get(source, NEVER_MS), reached_ms))
         rows = self._rows(found, offsets, stamps_ms, watermarks_ms[1:])
-        if wall and probe.end_offset is not None and end >= probe.end_offset:
-            watermarks_ms[-1] = max(watermarks_ms[-1], probe.now_ms - self._settings.grace)
+        watermarks_ms[-1] = max(watermarks_ms[-1], self._caught_up_ms(end, probe))
         self._watermarks_ms[source] = int(watermarks_ms[-1])
 
         sizes = rows.sizes(offsets)
@@ -112,6 +118,22 @@ class IntakeStage:
             if number == len(records):
                 return
             start = stop
+
+    def pack_idle(self, idle: Sequence[IdleSource]) -> Events:
+        """One empty pack, which carries the watermarks of several partitions."""
+        first, *others = idle
+        [events] = self.pack(first.source, first.end, first.end, [], first.probe)
+        events.other_watermarks = []
+        for source, end, probe in others:
+            watermark_ms = max(self._watermarks_ms.get(source, NEVER_MS), self._caught_up_ms(end, probe))
+            self._watermarks_ms[source] = watermark_ms
+            events.other_watermarks.append(PartitionWatermark(source.input, source.partition, watermark_ms))
+        return events
+
+    def _caught_up_ms(self, end: int, probe: Probe) -> int:
+        """The watermark of a partition that has been read up to `end`, if that is all that it held at the probe."""
+        is_caught_up = self._settings.clock == "wall" and probe.end_offset is not None and end >= probe.end_offset
+        return probe.now_ms - self._settings.grace if is_caught_up else NEVER_MS
 
     def _marker_ms(self, number: int, record: Record, found: _Unpacked) -> int:
         try:

@@ -11,7 +11,8 @@ import numpy as np
 from msgspec import Struct, field, structs
 
 from longplay.features.hashing import shown_only
-from longplay.monitor.input_alerts import data_lost
+from longplay.monitor.alert_times import dated_at_closing
+from longplay.monitor.input_alerts import data_lost, input_made_again
 from longplay.schemas.columns import Array, Floats, Ints, Objects, id_hashes, objects
 from longplay.schemas.packed import Arrivals, Events, Impressions, JoinCounters, Outcomes, Source, StreamEnds
 from longplay.schemas.results import Alert, Cause, DeadLetter
@@ -87,7 +88,7 @@ class JoinStage:
         watermark_ms = state.watermarks.least_ms
         for rows in _batches(state.open.pop(watermark_ms - window_ms)):
             outcomes, alerts = self._close(rows)
-            yield Output(alerts=alerts + fit_signals(outcomes, self._signals))
+            yield Output(alerts=dated_at_closing(alerts + fit_signals(outcomes, self._signals), window_ms))
             for start in range(0, len(outcomes), _BATCH_ROWS):
                 yield outcomes[start : start + _BATCH_ROWS]
         for rows in _batches(self._unclaimed(watermark_ms)):
@@ -105,8 +106,10 @@ class JoinStage:
         state, window_ms, source = self.state, self._window_ms, events.source
         state.watermarks.follow_topics(events)
         first, earliest_ms = state.watermarks.next_offset(events), state.watermarks.earliest_seen_ms(events)
-        state.watermarks.advance(events)
         output = Output(alerts=state.misreads.of_keys(events))
+        if state.watermarks.is_of_remade_topic(source):
+            output.alerts.append(input_made_again(source, earliest_ms))
+        state.watermarks.advance(events)
         if first < events.start:  # shards that see the same gap raise the same alert
             output.alerts.append(data_lost(source.topic, source.partition, first, events.start, earliest_ms))
         for letter in events.dead_letters:

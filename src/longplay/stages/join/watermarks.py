@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from longplay.schemas.packed import Events
+from longplay.schemas.packed import Events, Source
 from longplay.schemas.times import NEVER_MS
 
 
@@ -16,6 +16,13 @@ class Watermarks(Struct):
     """The join's watermark: the least of all partitions'. A partition not yet heard from holds it back."""
     topic_ids: tuple[str, ...] = ()
     """The topic ids of the inputs. Release 0.1 stored none."""
+    topic_names: dict[int, str] = {}
+    """By input."""
+
+    def is_of_remade_topic(self, source: Source) -> bool:
+        """Whether this is the first pack of a topic that has the name of the last one, and another id."""
+        is_known = any(topic_id == source.topic_id for topic_id, _ in self.next_offsets)
+        return self.topic_names.get(source.input) == source.topic and not is_known
 
     def follow_topics(self, events: Events) -> None:
         """An input that has become another topic keeps neither the partitions nor the watermarks of the old one."""
@@ -43,8 +50,12 @@ class Watermarks(Struct):
 
     def advance(self, events: Events) -> None:
         source = events.source
+        self.topic_names[source.input] = source.topic
         self.next_offsets[source.topic_id, source.partition] = max(self.next_offset(events), events.end)
         self.each_ms[source.input, source.partition] = max(self.earliest_seen_ms(events), events.watermark_ms)
+        for other in events.other_watermarks:
+            key = other.input, other.partition
+            self.each_ms[key] = max(self.least_ms, self.each_ms.get(key, NEVER_MS), other.watermark_ms)
         self.partitions = tuple(map(max, self.partitions or events.partitions, events.partitions))
         least_ms = min(
             self.each_ms.get((number, partition), NEVER_MS)

@@ -35,6 +35,11 @@ class LearnStage:
         cut = (policy.start_serving(time_ms, tune) for policy in self.learner.policies.values())
         self._publish(list(filter(None, cut)), output)
 
+    def publish_again(self, output: Output) -> None:
+        """Publishes the snapshots that are in effect, and those that have yet to take effect."""
+        for policy in self._state.policies.values():
+            self._publish([each for each in (policy.serving, *policy.waiting) if each.number], output)
+
     def observe(self, examples: Examples, batch: FeatureBatch) -> None:
         """Learn from examples that all lie before the times that `advance` returned."""
         shown, streamed, time_ms = batch.only(examples.chosen), examples.listen_s > 0, int(examples.time_ms[0])

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Raw, Struct, field, json
 
 from longplay.config.plan import Plan
+from longplay.monitor.alert_times import dated_at_closing
 from longplay.rewards.calibration import CalibratedReward, CalibrationTable, relative_time
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
@@ -84,7 +85,7 @@ class RewardStage:
                 part.impressions.id, accounts, examples.time_ms, part.listen_s, examples.rewards
             )
             examples.limited = limited if limited.any() else None
-            output.alerts += alerts
+            output.alerts = dated_at_closing(output.alerts + alerts, self._plan.settings.join.window)
             if detect_stalls and (skipped := state.stall.observe(part, self._plan.settings.join.window, output)).any():
                 examples = examples.where(~skipped)
             output.examples = examples if len(examples) else None

@@ -1,0 +1,60 @@
+"""The alerts of a rollout. The id of each names its promotion, so that a reader can tell whether that is in force."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.rollout import END_BY_COMMAND, Assignment, share_text
+from longplay.schemas.times import rfc3339
+from longplay.shadow.experiment import Experiment
+from longplay.shadow.goal import interval, percent
+
+
+class HarmfulRollout(NamedTuple):
+    logged: Assignment
+    evidence: str
+
+
+def evidence_of_harm(experiment: Experiment, limits: Mapping[str, float]) -> str:
+    logged = experiment.logged
+    costs = []
+    for name in experiment.harmed:
+        found = experiment.metrics[name]
+        margin = f", where it may fall by {share_text(-limits[name])}" if limits.get(name) else ""
+        costs.append(f"{name} is {percent(found.relative)} ({interval(found)}){margin}")
+    share = share_text(logged.share)
+    return f"At {share} of users, {logged.policy} is surely worse than {logged.control}: {' and '.join(costs)}."
+
+
+def harm_alert(logged: Assignment, evidence: str, time_ms: int) -> Alert:
+    if not logged.ramp:
+        return _alert("rollout_harms", logged, f"{evidence} {END_BY_COMMAND}", time_ms)
+    message = f"{evidence} Its ramp has rolled back, unless a command had ended it. `longplay status` says more."
+    return _alert("rolled_back", logged, message, time_ms)
+
+
+def promoted_since_alert(logged: Assignment, evidence: str, time_ms: int) -> Alert:
+    """Its id names the policy, since the rollout is over."""
+    message = f"{evidence} A later command keeps it served. Undo that with `longplay rollback`, or promote another."
+    id = f"rollout_harms/{logged.policy}/{time_ms}"
+    return Alert(id, rfc3339(time_ms), "rollout_harms", "critical", message)
+
+
+def wrong_arms_text(experiment: Experiment) -> str:
+    return (
+        f"{experiment.step.wrong_arms:,} impressions of the rollout of {experiment.logged.policy} log another arm than"
+        " their user's hash gives, and are left out. Publish each impression with the user that its request named."
+    )
+
+
+def wrong_arm_alert(experiment: Experiment) -> Alert:
+    return _alert("wrong_arm", experiment.logged, wrong_arms_text(experiment), experiment.step.last_ms)
+
+
+def subject_of(alert: Alert) -> str:
+    """The promotion's id, or the policy's name, that one of these alerts is about."""
+    return alert.id.partition("/")[2].partition("/")[0]
+
+
+def _alert(kind: AlertKind, logged: Assignment, message: str, time_ms: int) -> Alert:
+    return Alert(f"{kind}/{logged.id}/{time_ms}", rfc3339(time_ms), kind, "critical", message)
