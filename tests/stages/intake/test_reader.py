@@ -12,16 +12,13 @@ from harness.running import plan_of, run
 from longplay.config.loading import load_settings
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.events import Impression, StreamEnd, as_json
-from longplay.schemas.packed import Source
-from longplay.schemas.packing import encode
-from longplay.schemas.records import Form, Record
+from longplay.schemas.records import Form
 from longplay.stages.intake.reader import decoder_of
-from longplay.stages.intake.stage import IntakeStage, Probe
-from longplay.streams.schema_registry import RegistryDown, SchemaRegistry
+from longplay.streams.schema_registry import RegistryDown
 from longplay.streams.topics import Topics
+from tests.support.intake import ONE_TOPIC, assert_same, intake
 from tests.support.logs import read_paths
 from tests.support.serializers import avro, client_of, protobuf, registry_settings, shipped
-from tests.support.services import StandInRegistry
 
 ROLLOUT = {"id": "r", "salt": "s", "policy": "b", "control": "a", "ramp": False, "step": 0, "share": 0.5}
 FEATURES = {"genre": "jazz", "tracks": 12, "live": True, "tags": ["x", "y"], "taste": [0.5, -2]}
@@ -68,7 +65,6 @@ MEANT = [
     impression("i", 1, user=7, propensity=0.5, context={"device": "car"}, candidates=CANDIDATES),
     end("i", 60, 45.5, id="e"),
 ]
-ONE_TOPIC = '[topics]\nimpressions = "all"\nstream_ends = "all"\n'
 META = 'syntax = "proto3"; package shared; message Meta { string id = 1; int64 at = 2; }'
 PLAYER = """syntax = "proto3"; package player; import "meta.proto";
 message Unused {}
@@ -81,29 +77,6 @@ message Outer {
     string cause = 6; double heard = 7; %s
   }
 }"""
-
-
-@pytest.fixture
-def registry():
-    with StandInRegistry() as running:
-        yield running
-
-
-def intake(settings, values, input=0):
-    plan, records = plan_of(settings), [Record(n, at(100), encoded(value), None) for n, value in enumerate(values)]
-    reader = decoder_of(plan)
-    if plan.settings.intake.registry_url:
-        reader.add(SchemaRegistry(plan.settings.intake).fetch(reader.lacks(records)))
-    stage, source = IntakeStage(plan.settings.join, reader), Source(input, "t", "t", 0)
-    [events] = stage.pack(source, 0, len(records), records, Probe(at(0), (1, 1), 0))
-    return events
-
-
-def assert_same(events, impressions, ends):
-    assert events.dead_letters == []
-    assert encode(events.impressions) == encode(intake("", impressions).impressions)
-    assert encode(events.ends) == encode(intake("", ends, 1).ends)
-    assert (len(events.impressions), len(events.ends)) == (len(impressions), len(ends))
 
 
 def record(name, **fields):

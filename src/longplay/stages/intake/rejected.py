@@ -178,6 +178,11 @@ def is_near(name: str, field: str) -> bool:
     return SequenceMatcher(None, name, field).ratio() >= 0.87
 
 
+def out_of_range(kind: str, value: object) -> str:
+    """This text stands for a value that Python cannot hold. It is refused only where a time or a number is needed."""
+    return f"{kind} {value}, which is out of range"
+
+
 def quoted(value: Any) -> str:
     text = json.dumps(value, default=_writable)
     return text if len(text) <= 100 else text[:97] + "..."
