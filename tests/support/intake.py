@@ -6,7 +6,7 @@ from longplay.schemas.packed import Source
 from longplay.schemas.packing import encode
 from longplay.schemas.records import Record
 from longplay.stages.intake.reader import decoder_of
-from longplay.stages.intake.stage import IntakeStage, Probe
+from longplay.stages.intake.stage import INPUT_FORMS, IntakeStage, Probe
 from longplay.streams.schema_registry import SchemaRegistry
 
 ONE_TOPIC = '[topics]\nimpressions = "all"\nstream_ends = "all"\n'
@@ -17,7 +17,7 @@ def intake(settings, values, input=0):
     records = [Record(n, at(100), encoded(value), None) for n, value in enumerate(values)]
     reader = decoder_of(plan)
     if plan.settings.intake.registry_url:
-        reader.add(SchemaRegistry(plan.settings.intake).fetch(reader.lacks(records)))
+        SchemaRegistry(plan.settings.intake).supply(reader, records, "t", INPUT_FORMS[input])
     stage = IntakeStage(plan.settings.join, reader)
     [events] = stage.pack(Source(input, "t", "t", 0), 0, len(records), records, Probe(at(0), (1, 1), 0))
     return events

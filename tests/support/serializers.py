@@ -1,5 +1,6 @@
 """Events as bytes, from Confluent's own serializers."""
 
+import base64
 import json
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -30,12 +31,15 @@ def avro(registry, schema):
 def protobuf(registry, folder, name, **sources):
     """`sources` are the text of each file, and `name` is that of a message in them."""
     for file, text in sources.items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
         (folder / f"{file}.proto").write_text(text)
     options = [f"-I{folder}", f"-I{files('grpc_tools') / '_proto'}", "--include_imports", f"-o{folder / 'all.bin'}"]
     assert protoc.main(["protoc", *options, *(f"{file}.proto" for file in sources)]) == 0
     pool = descriptor_pool.DescriptorPool()
     for file in descriptor_pb2.FileDescriptorSet.FromString((folder / "all.bin").read_bytes()).file:
         pool.Add(file)
+        if (source := sources.get(file.name.removesuffix(".proto"))) is not None:
+            registry.sources[base64.b64encode(pool.FindFileByName(file.name).serialized_pb).decode()] = source
     kind = message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
     serializer = ProtobufSerializer(kind, client_of(registry))
     return lambda record: serializer(json_format.ParseDict(record, kind()), _CONTEXT)

@@ -7,6 +7,8 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+
 from harness.broker import free_port
 
 LOGIN = "longplay", "tr0ub4dor-http"
@@ -51,36 +53,76 @@ class Service:
 
 
 class StandInRegistry(Service):
-    """The routes of Confluent's API that its serializers and longplay use. It checks no compatibility."""
+    """The routes of Confluent's API that its serializers and longplay use. It checks no compatibility.
 
-    def __init__(self):
+    It gives Protobuf as the registry that it is `like` does, going by that one's source:
+
+    - "confluent" gives source text, or a descriptor if it is asked for `format=serialized`.
+    - "karapace" does so only for an id, and its descriptors lack the `oneof` that an `optional` field needs.
+    - "old redpanda" gives only source text.
+    - "apicurio" gives what was registered.
+    """
+
+    def __init__(self, like="confluent"):
         super().__init__()
-        self._schemas, self._subjects = [], {}
+        self.like = like
+        self.sources = {}
+        """The source text of each descriptor that may be registered."""
+        self._schemas = {}
+        """By context. An id is a place in its context's list, from 1."""
+        self._subjects = {}
 
     def answer(self, path, query, body):
+        is_serialized = query.get("format") == ["serialized"] and self.like != "old redpanda"
         match path:
-            case ["schemas", "ids", id] if 0 < int(id) <= len(self._schemas):
-                return 200, self._shown(int(id), query)
+            case ["schemas", "ids", id] if subject := self._subject_with(int(id), query.get("subject", [""])[0]):
+                return 200, self._version(subject, int(id), is_serialized)
             case ["schemas", "ids", _]:
                 return 404, {"error_code": 40403, "message": "Schema not found"}
-            case ["subjects", subject, "versions", version]:
-                return 200, self._version(subject, self._subjects[subject][int(version) - 1], query)
+            case ["subjects", subject, "versions", version] if subject in self._subjects:
+                id = self._subjects[subject][int(version) - 1]
+                return 200, self._version(subject, id, is_serialized and self.like != "karapace")
+            case ["subjects", subject, "versions", _]:
+                return 404, {"error_code": 40401, "message": "Subject not found"}
             case ["subjects", subject] | ["subjects", subject, "versions"]:
                 schema = {key: value for key, value in json.loads(body).items() if value and value != "AVRO"}
-                self._schemas += [] if schema in self._schemas else [schema]
-                id, versions = self._schemas.index(schema) + 1, self._subjects.setdefault(subject, [])
+                schemas = self._schemas.setdefault(_context(subject), [])
+                schemas += [] if schema in schemas else [schema]
+                id = schemas.index(schema) + 1
+                versions = self._subjects.setdefault(subject, [])
                 versions += [] if id in versions else [id]
-                return 200, self._version(subject, id, {"format": ["serialized"]})
+                return 200, schema | {"subject": subject, "id": id, "version": versions.index(id) + 1}
         return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
 
-    def _version(self, subject, id, query):
-        return self._shown(id, query) | {"subject": subject, "id": id, "version": self._subjects[subject].index(id) + 1}
+    def _subject_with(self, id, wanted):
+        """A subject that is asked for must have the id, in any context. With none, it is the default context's."""
+        having = [subject for subject, ids in self._subjects.items() if id in ids]
+        if wanted:
+            return next((each for each in having if each.removeprefix(_context(each)) == wanted), None)
+        return next((each for each in having if not _context(each)), None)
 
-    def _shown(self, id, query):
-        """A registry gives Protobuf as source text, unless it is asked for the descriptor."""
-        schema = self._schemas[id - 1]
-        as_source = schema.get("schemaType") == "PROTOBUF" and query.get("format") != ["serialized"]
-        return schema | {"schema": 'syntax = "proto3";'} if as_source else schema
+    def _version(self, subject, id, is_serialized):
+        schema = self._schemas[_context(subject)][id - 1]
+        text = schema["schema"]
+        if not is_serialized and self.like != "apicurio":
+            text = self.sources.get(text, text)
+        elif self.like == "karapace" and text in self.sources:
+            text = _without_oneofs(text)
+        version = self._subjects[subject].index(id) + 1
+        return schema | {"schema": text, "subject": subject, "id": id, "version": version}
+
+
+def _context(subject):
+    return subject[: subject.index(":", 1) + 1] if subject.startswith(":.") else ""
+
+
+def _without_oneofs(descriptor):
+    file = FileDescriptorProto.FromString(base64.b64decode(descriptor))
+    for message in file.message_type:
+        message.ClearField("oneof_decl")
+        for field in message.field:
+            field.ClearField("oneof_index")
+    return base64.b64encode(file.SerializeToString()).decode()
 
 
 def unsigned_token(life_s):

@@ -1,26 +1,35 @@
 """Reads schemas from a registry that has Confluent's API."""
 
+import re
 import ssl
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import msgspec
 from msgspec import Struct
 
 from longplay.config.intake_settings import IntakeSettings
 from longplay.schemas.errors import LongplayError, SettingsError
-from longplay.schemas.records import RegisteredSchema
+from longplay.schemas.records import Form, Record, RegisteredSchema
+from longplay.stages.intake.reader import RecordReader, UnusableSchema
 from longplay.streams.http_json import request_json
 
 _NO_SUCH_SCHEMA = 40403
 """Any other 404 may come from a proxy or a wrong address, and says nothing about the record."""
 _RETRY_S = 1.0
+_CONTEXT = re.compile(r":\.[^:]*:")
+"""A subject that is in a schema context starts so."""
 
 
 class RegistryDown(LongplayError):
-    """The registry has said neither what a schema is nor that there is none."""
+    """The registry has said neither what a schema is, in a form that can be used, nor that there is none."""
+
+
+class RegistrySchemaUnusable(RegistryDown):
+    """The registry answers, but with a schema that cannot be loaded."""
 
 
 class _Reference(Struct):
@@ -33,12 +42,14 @@ class _SchemaAnswer(Struct, rename="camel"):
     schema: str
     schema_type: str = "AVRO"
     references: list[_Reference] | None = None
+    subject: str | None = None
 
 
 class SchemaRegistry:
     def __init__(self, settings: IntakeSettings) -> None:
-        self._url, self._failed_s = str(settings.registry_url).rstrip("/"), -_RETRY_S
-        self._query = "?deleted=true" + "&format=serialized" * (settings.format == "protobuf")
+        self._url = str(settings.registry_url).rstrip("/")
+        self._format = settings.format
+        self._failed_s = -_RETRY_S
         user, password = settings.registry_username, settings.registry_password
         self._login = (user, password) if user and password else None
         try:
@@ -47,46 +58,77 @@ class SchemaRegistry:
             message = f"[intake] registry_ca_location cannot be loaded: {error.strerror}. Name a file in PEM."
             raise SettingsError(message) from None
 
-    def fetch(self, ids: Iterable[int]) -> dict[int, RegisteredSchema | None]:
-        """None for an id that the registry does not know. It blocks, and after a failure first waits a second."""
+    def supply(self, reader: RecordReader, records: Sequence[Record], topic: str, form: Form) -> None:
+        """Gives the reader the schemas that it lacks. It blocks, and after a failure first waits a second."""
         time.sleep(max(self._failed_s + _RETRY_S - time.monotonic(), 0))
         try:
-            return {id: self._schema(id) for id in ids}
+            for id in sorted(reader.lacks(records, form)):
+                self._supply_one(reader, id, topic, form)
         except RegistryDown:
             self._failed_s = time.monotonic()
             raise
 
-    def _schema(self, id: int) -> RegisteredSchema | None:
+    def _supply_one(self, reader: RecordReader, id: int, topic: str, form: Form) -> None:
+        """Protobuf's source text comes first: some registries give no descriptors, and some give wrong ones."""
+        try:
+            reader.add(form, id, self._schema(id, topic, {}))
+        except UnusableSchema as cause:
+            if self._format == "protobuf":  # a registry's own parser may take what protoc does not
+                with suppress(UnusableSchema, RegistryDown):
+                    return reader.add(form, id, self._schema(id, topic, {"format": "serialized"}))
+            raise RegistrySchemaUnusable(
+                f"The schema registry at {self._url} gives schema {id} in a form that cannot be used: {cause}. Check"
+                " its text and references there. Deleting it permanently makes dead letters of its records."
+            ) from None
+
+    def _schema(self, id: int, topic: str, query: dict[str, str]) -> RegisteredSchema | None:
         if id >= 2**31:  # a registry would answer as it does for a wrong address
             return None
-        status, body = self._get(f"schemas/ids/{id}")
+        path = f"schemas/ids/{id}"
+        # By the subject, a registry finds the context in which the id holds. Confluent's deserializers send it too.
+        status, body = self._get(path, query | {"subject": f"{topic}-value"})
+        if status == 404:  # subjects may be named after records
+            status, body = self._get(path, query)
         if status == 404 and body.get("error_code") == _NO_SUCH_SCHEMA:
             return None
-        answer, references = self._answer(status, body), dict[str, str]()
-        self._follow(answer, references, set())
-        return RegisteredSchema(answer.schema_type.lower(), answer.schema, references)
+        answer = self._answer(path, status, body)
+        references: dict[str, str] = {}
+        self._follow(answer, query, references, set())
+        schema = RegisteredSchema(format=answer.schema_type.lower(), text=answer.schema, references=references)
+        if schema.format == self._format == "protobuf":
+            from longplay.streams.protobuf_source import compiled  # its library is optional
 
-    def _follow(self, answer: _SchemaAnswer, references: dict[str, str], seen: set[str]) -> None:
+            return compiled(schema)
+        return schema
+
+    def _follow(self, answer: _SchemaAnswer, query: dict[str, str], references: dict[str, str], seen: set[str]) -> None:
+        """A reference that names no context is in that of its schema."""
+        context = _CONTEXT.match(answer.subject or "")
         for each in answer.references or ():
             if each.name not in seen:
                 seen.add(each.name)
-                inner = self._answer(*self._get(f"subjects/{quote(each.subject, safe='')}/versions/{each.version}"))
-                self._follow(inner, references, seen)
+                subject = context[0] + each.subject if context and not _CONTEXT.match(each.subject) else each.subject
+                path = f"subjects/{quote(subject, safe='')}/versions/{each.version}"
+                inner = self._answer(path, *self._get(path, query))
+                self._follow(inner, query, references, seen)
                 references[each.name] = inner.schema
 
-    def _get(self, path: str) -> tuple[int, dict[str, Any]]:
+    def _get(self, path: str, query: dict[str, str]) -> tuple[int, dict[str, Any]]:
+        url = f"{self._url}/{path}?{urlencode(query | {'deleted': 'true'})}"
         try:
-            return request_json(f"{self._url}/{path}{self._query}", self._login, context=self._context)
+            return request_json(url, self._login, context=self._context)
         except OSError as error:
             raise self._down(f"does not answer ({error})", "that it runs, and [intake] registry_url") from None
 
-    def _answer(self, status: int, body: dict[str, Any]) -> _SchemaAnswer:
+    def _answer(self, path: str, status: int, body: dict[str, Any]) -> _SchemaAnswer:
         if status in (401, 403):
             raise self._down("refused the login", "[intake] registry_username and registry_password")
         try:
             return msgspec.convert(body, _SchemaAnswer)
         except msgspec.ValidationError:
-            raise self._down(f"gave no schema (status {status})", "its log, and [intake] registry_url") from None
+            said = f": {str(body['message'])[:200]}" if "message" in body else ""
+            problem = f"gave no schema for {path} (status {status}{said})"
+            raise self._down(problem, "its log, and [intake] registry_url") from None
 
     def _down(self, problem: str, what: str) -> RegistryDown:
         return RegistryDown(f"The schema registry at {self._url} {problem}. Check {what}.")

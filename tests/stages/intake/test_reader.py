@@ -241,7 +241,6 @@ def test_protobuf_types_that_have_a_meaning_keep_it(registry, tmp_path):
     google.protobuf.Duration heard = 3; google.protobuf.BoolValue saved = 4; google.protobuf.BoolValue liked = 5;
     google.type.Price price = 6; }}"""
     money = 'syntax = "proto3"; package google.type; message Price { int64 cents = 1; }'
-    (tmp_path / "google" / "type").mkdir(parents=True)
     sources = {"google/type/price": money, "stop": text.replace("money", "google/type/price")}
     write = protobuf(registry, tmp_path, "Stop", **sources)
     value = write({"id": "q80=", "at": at(9) // 1000, "heard": "2.5s", "saved": False, "price": {"cents": 5}})

@@ -48,7 +48,7 @@ def _for_reading(part: dict[str, Any]) -> dict[str, Any]:
     return part | {"logicalType": _OWN_TYPE, _OWN_TYPE: str(logical)}
 
 
-def _logical_value(value: Any, kind: dict[str, Any], _: object = None) -> Any:
+def _logical_value(value: Any, kind: Any, _: object) -> Any:
     """It never fails, since the field may be one that nothing reads."""
     logical = kind[_OWN_TYPE]
     in_nanoseconds = logical.endswith("timestamp-nanos")

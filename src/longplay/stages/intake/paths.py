@@ -9,6 +9,7 @@ from msgspec import structs
 from longplay.config.intake_settings import ANY_VALUE, FieldPaths, ImpressionPaths, StreamEndPaths
 from longplay.schemas.events import LOOKS_LIKE_SECONDS
 from longplay.schemas.times import LAST_MS
+from longplay.stages.intake.declared_defaults import DeclaredDefault, with_defaults
 from longplay.stages.intake.rejected import Rejected, quoted
 from longplay.stages.intake.unread_paths import UnreadPaths
 
@@ -41,7 +42,7 @@ class EventBuilder:
     def __init__(
         self, section: str, paths: ImpressionPaths | StreamEndPaths, zero_is_unset: bool, of_files: bool
     ) -> None:
-        """`zero_is_unset` holds for Protobuf, whose plain fields are never absent."""
+        """`zero_is_unset` holds for Protobuf, whose plain fields are never absent, and others may have defaults."""
         self._zero_is_unset = zero_is_unset
         self._section = section
         self._paths = paths
@@ -57,6 +58,8 @@ class EventBuilder:
         return is_taken
 
     def _matches(self, value: object, wanted: list[object]) -> bool:
+        if isinstance(value, DeclaredDefault):
+            return value.value in wanted
         is_set = bool(value) if self._zero_is_unset else value not in (None, [], {})
         return value in wanted or (is_set and ANY_VALUE in wanted)
 
@@ -64,8 +67,9 @@ class EventBuilder:
         self._found = {}
         # A signal may be sent only when it is 1, so its absence says nothing.
         event = {name: self._at(record, path, watch=name != "signals") for name, path in self._fields.items()}
-        if self._zero_is_unset and not event["time"]:
-            event["time"] = None
+        if self._zero_is_unset:
+            event = with_defaults(event)
+            event["time"] = event["time"] or None
         for name in _REQUIRED:
             if name in event and event[name] is None:
                 message = f"The record has nothing at {quoted(self._fields[name])}. Check {self._section} {name}."

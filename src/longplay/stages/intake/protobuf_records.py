@@ -7,32 +7,49 @@ from datetime import UTC
 from importlib import import_module
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from longplay.schemas.records import RegisteredSchema
+from longplay.stages.intake.declared_defaults import DeclaredDefault
+from longplay.stages.intake.rejected import out_of_range
 
+MAIN_FILE = "longplay-record.proto"
 _WELL_KNOWN = re.compile(r"google/protobuf/(\w+)\.proto")
 _BUILT_INTO_THE_REGISTRY = "confluent.", "google.type."
 """A registry lists no reference to these packages. A field of one of their types is read as its bytes."""
+_BUILT_IN_ENUMS = "google.type.CalendarPeriod", "google.type.DayOfWeek", "google.type.Month"
+"""These are read as their numbers."""
 
 
 def payload_reader(schema: RegisteredSchema) -> Callable[[bytes], Any]:
-    pool, added = descriptor_pool.DescriptorPool(), set[str]()
-    for name, text in [*schema.references.items(), ("longplay-record.proto", schema.text)]:
+    """Each text of the schema is a descriptor in base64."""
+    pool = descriptor_pool.DescriptorPool()
+    added: set[str] = set()
+    for name, text in [*schema.references.items(), (MAIN_FILE, schema.text)]:
         file = descriptor_pb2.FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
         file.name = name
         _add(file, pool, added)
 
     def read(payload: bytes) -> Any:
         places, start = _message_places(payload)
-        names, messages = [file.package] if file.package else [], file.message_type
+        names = [file.package] if file.package else []
+        messages = file.message_type
         for place in places:
+            if messages[place].options.map_entry:
+                raise ValueError(f"it names the entry of a map, {messages[place].name}, as its message")
             names.append(messages[place].name)
             messages = messages[place].nested_type
         kind = message_factory.GetMessageClass(pool.FindMessageTypeByName(".".join(names)))
         return _message(kind.FromString(payload[start:]))
 
     return read
+
+
+def messages_in(messages: Iterable[Any]) -> Iterator[Any]:
+    """Yields the descriptors of these messages, and of all that are nested in them."""
+    for message in messages:
+        yield message
+        yield from messages_in(message.nested_type)
 
 
 def _add(file: Any, pool: Any, added: set[str]) -> None:
@@ -42,19 +59,31 @@ def _add(file: Any, pool: Any, added: set[str]) -> None:
             _add(descriptor_pb2.FileDescriptorProto.FromString(serialized), pool, added)
         elif name.replace("/", ".").startswith(_BUILT_INTO_THE_REGISTRY):
             file.dependency.remove(name)
-    for field in _fields(file.message_type):
-        if field.type_name.lstrip(".").startswith(_BUILT_INTO_THE_REGISTRY):
-            field.ClearField("type_name")
-            field.type = field.TYPE_BYTES
+    for message in messages_in(file.message_type):
+        for field in message.field:
+            type_name = field.type_name.lstrip(".")
+            if type_name.startswith(_BUILT_INTO_THE_REGISTRY):
+                field.ClearField("type_name")
+                field.type = field.TYPE_INT32 if type_name in _BUILT_IN_ENUMS else field.TYPE_BYTES
+            for nested in message.nested_type:
+                if _is_map(field, nested):
+                    nested.options.map_entry = True
     if file.name not in added:
         added.add(file.name)
         pool.Add(file)
 
 
-def _fields(messages: Iterable[Any]) -> Iterator[Any]:
-    for message in messages:
-        yield from message.field
-        yield from _fields(message.nested_type)
+def _is_map(field: Any, entry: Any) -> bool:
+    """A map is short for a list of entries of this name and shape. Some registries give only the long form."""
+    return (
+        field.label == field.LABEL_REPEATED
+        and field.type_name.rpartition(".")[2] == entry.name
+        and entry.name.lower() == f"{field.name.replace('_', '').lower()}entry"
+        and [(member.name, member.number) for member in entry.field] == [("key", 1), ("value", 2)]
+        and all(member.label == member.LABEL_OPTIONAL for member in entry.field)
+        and not entry.field[0].type_name
+        and entry.field[0].type not in (field.TYPE_FLOAT, field.TYPE_DOUBLE, field.TYPE_BYTES)
+    )
 
 
 def _message_places(payload: bytes) -> tuple[list[int], int]:
@@ -79,14 +108,12 @@ def _message(message: Any) -> Any:
     """Without `optional`, a field cannot be absent. Its 0 then counts, as a play of no time must, but "" does not."""
     kind = message.DESCRIPTOR
     match kind.file.name:
-        case "google/protobuf/timestamp.proto":
-            return message.ToDatetime(UTC)
-        case "google/protobuf/duration.proto":
-            return message.ToTimedelta()
+        case "google/protobuf/timestamp.proto" | "google/protobuf/duration.proto":
+            return _time(message)
         case "google/protobuf/wrappers.proto":
             return message.value
         case "google/protobuf/struct.proto":
-            return json_format.MessageToDict(message)
+            return _json_value(message)
     record: dict[str, Any] = {}
     for field in kind.fields:
         value = getattr(message, field.name)
@@ -97,7 +124,34 @@ def _message(message: Any) -> Any:
             record[field.name] = [_value(field, each) for each in value]
         elif message.HasField(field.name) if field.has_presence else value not in ("", b""):
             record[field.name] = _value(field, value)
+        elif field.has_default_value and not field.containing_oneof and value not in ("", b""):
+            record[field.name] = DeclaredDefault(_value(field, value))
     return record
+
+
+def _time(message: Any) -> Any:
+    """It never fails, since the field may be one that nothing reads."""
+    name = message.DESCRIPTOR.name
+    try:
+        return message.ToDatetime(UTC) if name == "Timestamp" else message.ToTimedelta()
+    except (OverflowError, ValueError):
+        return out_of_range(name, f"of {message.seconds} s and {message.nanos} ns")
+
+
+def _json_value(message: Any) -> Any:
+    """Reads a `Struct`, a `ListValue` or a `Value`. Google's conversion refuses NaN, which in a feature is absent."""
+    if message.DESCRIPTOR.name == "Struct":
+        return {name: _json_value(value) for name, value in message.fields.items()}
+    if message.DESCRIPTOR.name == "ListValue":
+        return [_json_value(value) for value in message.values]
+    match member := message.WhichOneof("kind"):
+        case None | "null_value":
+            return None
+        case "struct_value" | "list_value":
+            return _json_value(getattr(message, member))
+        case "number_value" if message.number_value.is_integer():
+            return int(message.number_value)
+    return getattr(message, member)
 
 
 def _value(field: Any, value: Any) -> Any:
