@@ -34,3 +34,24 @@ def test_intake_waits_for_a_registry_that_is_down_and_loses_nothing(broker, tmp_
             assert [alert["kind"] for alert in space.values("alerts")] == ["registry_down"]
             space.wait(lambda: "registry_down" not in worker.get("/readyz")[1], "the end of the warning")
             assert "tr0ub4dor" not in worker.log
+
+
+def test_a_schema_that_cannot_be_used_stops_intake_with_its_cause_also_after_an_outage(broker, tmp_path):
+    with StandInRegistry("karapace") as registry:
+        settings = f'join = {{window = "3s", grace = "2s"}}\n{registry_settings(registry, "protobuf")}'
+        with Namespace(broker.address, tmp_path, settings, {}).create() as space:
+            worker = space.worker()
+            worker.wait_until_ready()
+            shown = shipped(registry, tmp_path, "protobuf")(impression("a") | {"time": int(time.time() * 1000)})
+            good = dict(registry.sources)
+            registry.sources = dict.fromkeys(good, 'syntax = "proto3"; message Impression { Missing id = 1; }')
+            registry.stop()
+            space.send("impressions", [shown])
+            space.wait(lambda: space.values("alerts"), "the outage")
+            registry.start()
+            space.wait(lambda: len(space.values("alerts")) == 2, "the second cause")
+            [alert] = [each for each in space.values("alerts") if "does not answer" not in each["message"]]
+            assert '"Missing" is not defined' in alert["message"]
+            registry.sources = good
+            [reward] = space.wait(lambda: space.values("rewards"), "the reward")
+            assert (reward["impression"], space.values("dead-letters")) == ("a", [])

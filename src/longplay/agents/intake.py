@@ -15,7 +15,7 @@ from longplay.schemas.results import AlertKind
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.reader import RecordReader, decoder_of
 from longplay.stages.intake.sharding import by_shard
-from longplay.stages.intake.stage import IntakeStage, Probe
+from longplay.stages.intake.stage import INPUT_FORMS, IntakeStage, Probe
 from longplay.state.storage import Pair
 from longplay.streams.schema_registry import RegistryDown, SchemaRegistry
 from longplay.streams.topics import TopicMetadata, Topics
@@ -37,7 +37,7 @@ class IntakeAgent:
         if isinstance(decoder, RecordReader) and plan.settings.intake.registry_url:
             decoder.load_format()
             self._schemas = decoder, SchemaRegistry(plan.settings.intake)
-        self._waiting_for_schemas: set[Source] = set()
+        self._waiting_for_schemas: dict[Source, type[RegistryDown]] = {}
         self._intake = IntakeStage(plan.settings.join, decoder, plan.raw_features, plan.settings.shadow.sample)
         self._offsets = GroupOffsets(transport, plan.settings.intake.start)
         self._broker_now_ms = self._probed_now_ms = NEVER_MS
@@ -48,7 +48,7 @@ class IntakeAgent:
 
     async def take(self, fetch: Fetch) -> None:
         if fetch.generation != self._generation:  # some partitions may now be another worker's
-            self._generation, self._short_of_replicas, self._waiting_for_schemas = fetch.generation, set(), set()
+            self._generation, self._short_of_replicas, self._waiting_for_schemas = fetch.generation, set(), {}
         partition = await self._offsets.of(fetch)
         start = await resume_from(self._transport, fetch, partition.next_offset)
         if start is None:
@@ -92,19 +92,20 @@ class IntakeAgent:
         if self._schemas is None:
             return True
         reader, registry = self._schemas
-        if ids := reader.lacks(records):
+        form = INPUT_FORMS[source.input]
+        if reader.lacks(records, form):
             try:
-                await self._transport.compute(lambda: reader.add(registry.fetch(ids)))
+                await self._transport.compute(lambda: registry.supply(reader, records, source.topic, form))
             except RegistryDown as problem:
-                if not self._waiting_for_schemas:
+                if type(problem) not in self._waiting_for_schemas.values():
                     alert = registry_down(str(problem), self._transport.now_ms())
                     await raise_alert(self._transport, self._topics.public["alerts"], alert)
-                self._waiting_for_schemas.add(source)
+                self._waiting_for_schemas[source] = type(problem)
                 return False
         if records:  # an empty fetch may come before the one that was asked for again
-            if self._waiting_for_schemas == {source}:
+            if self._waiting_for_schemas.keys() == {source}:
                 log.info("The schema registry answers again.")
-            self._waiting_for_schemas.discard(source)
+            self._waiting_for_schemas.pop(source, None)
         return True
 
     async def _probe(self, source: Source, fresh: bool) -> Probe | None:

@@ -21,7 +21,7 @@ const ALERTS = {
   missing_segment: "Segment not seen",
   shard_behind: "A shard is behind",
   rewards_behind: "Rewards not published",
-  registry_down: "The schema registry does not answer",
+  registry_down: "Intake waits for the schema registry",
   short_of_replicas: "Too few in-sync replicas",
   rolled_back: "Rolled back",
   rollout_harms: "A rollout harms the goal",
