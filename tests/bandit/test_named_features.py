@@ -166,9 +166,9 @@ def test_exp3s_weights_never_overflow():
 
 def test_names_past_the_limit_share_a_few_weights(monkeypatch, caplog):
     monkeypatch.setattr(named_models, "MAX_NAMES", 10)
-    model = build_model("river.bandit.UCB", {"delta": 1}, "named", KEY, "")
+    model = build_model("river.linear_model.LogisticRegression", {}, "named", KEY, "")
     model.learn(objects([shown_one(f"i{n}") for n in range(5000)]), np.ones(5000))
-    assert 1000 < len(model._model._policy._rewards) <= 10 + 1024
+    assert 1000 < len(model._model._pipeline[-1].weights) <= 10 + 1024
     assert len(caplog.messages) == 1
 
 

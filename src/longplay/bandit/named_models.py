@@ -11,6 +11,7 @@ from typing import Any
 from river import bandit, base, preprocessing, proba
 from xxhash import xxh3_64_intdigest
 
+from longplay.bandit.held_items import HeldItems
 from longplay.bandit.river_steps import OnNumbers, adapted, one_hot
 from longplay.bandit.scorers import predict_reward
 from longplay.features.named import NamedImpression, NamedRow
@@ -19,37 +20,54 @@ log = logging.getLogger(__name__)
 
 MAX_NAMES = 50_000
 _SHARED_NAMES = 1024
+_CONTEXT_NAMES = 223
+_SHARED_CONTEXT_NAMES = 32
+"""With the constant, a contextual bandit has at most 256 columns. Its matrix for each item has the square of that."""
 _LARGEST_WEIGHT = 1e100
 
 
 class KnownNames:
     """A river model keeps something for each name and category. Those past the limit share a few, by their hash."""
 
-    def __init__(self) -> None:
+    # Release 0.2 stored neither.
+    _most = MAX_NAMES
+    _shared = _SHARED_NAMES
+
+    def __init__(self, most: int, shared: int) -> None:
         self._known: set[str] = set()
+        self._most = most
+        self._shared = shared
 
     def __call__(self, row: NamedRow, learn: bool = False) -> NamedRow:
         bounded = {}
         for name, value in row.items():
             word = f"{name}={value}" if isinstance(value, str) else name
-            if word in self._known or len(self._known) < MAX_NAMES:
+            if word in self._known or len(self._known) < self._most:
                 bounded[name] = value
                 if learn:
                     self._add(word)
             else:
-                shared = f"#{xxh3_64_intdigest(word.encode()) % _SHARED_NAMES}"
-                bounded |= {name: shared} if name == "item" else {shared: 1.0 if isinstance(value, str) else value}
+                shared = f"#{xxh3_64_intdigest(word.encode()) % self._shared}"
+                bounded |= {name: shared} if name == "item" else {shared: True if isinstance(value, str) else value}
         return bounded
 
+    def of_context(self) -> "KnownNames":
+        """Returns those that are no items, under the limits of a bandit's context."""
+        names = KnownNames(_CONTEXT_NAMES, _SHARED_CONTEXT_NAMES)
+        names._known = {word for word in self._known if not word.startswith("item=")}
+        return names
+
     def _add(self, word: str) -> None:
+        if word not in self._known and len(self._known) + 1 == self._most:
+            log.warning("A river model knows %d features. New ones now share %d weights.", self._most, self._shared)
         self._known.add(word)
-        if len(self._known) == MAX_NAMES:
-            log.warning("A river model knows %d features. New ones now share %d weights.", MAX_NAMES, _SHARED_NAMES)
 
 
 class NamedEstimator:
     def __init__(self, estimator: Any) -> None:
-        self._pipeline, self._known_names, self._random = adapted(estimator), KnownNames(), random.Random(0)
+        self._pipeline = adapted(estimator)
+        self._known_names = KnownNames(MAX_NAMES, _SHARED_NAMES)
+        self._random = random.Random(0)
 
     def learn(self, shown: NamedImpression, reward: float) -> None:
         row = self._known_names(shown.shared() | shown.own(shown.candidates[shown.chosen]), learn=True)
@@ -69,26 +87,51 @@ class NamedBandit:
     def __init__(self, policy: Any) -> None:
         if isinstance(policy, bandit.ThompsonSampling) and not isinstance(policy.reward_obj, proba.base.Distribution):
             policy = policy.clone({"reward_obj": proba.Beta()})  # its default cannot be sampled from
-        self._policy, self._known_names, self._random = policy, KnownNames(), random.Random(0)
+        self._policy = policy
+        self._known_names = KnownNames(_CONTEXT_NAMES, _SHARED_CONTEXT_NAMES)
+        self._random = random.Random(0)
         self._scaler = OnNumbers(preprocessing.StandardScaler())
+        self._items = HeldItems()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_items" not in state:  # release 0.2 kept every item, among its names
+            policy = self._policy
+            self._items = HeldItems([*policy._counts, *getattr(policy, "_weights", ())], policy._n)
+            self._known_names = self._known_names.of_context()
 
     def learn(self, shown: NamedImpression, reward: float) -> None:
         policy = self._policy
         if isinstance(policy, bandit.BayesUCB) or isinstance(policy.reward_obj, proba.Beta):
             reward = self._random.random() < reward  # a Beta would count any reward above 0 as a whole success
-        arm = self._arm(shown.candidates[shown.chosen].id, learn=True)
+        arms = _arms(shown)
+        arm = arms[shown.chosen]
         if isinstance(policy, bandit.Exp3):
-            self._learn_exp3(shown, arm, reward)
+            self._learn_exp3(shown, arms, reward)
+            self._items.add(offered=arms, learned=arms)
         else:
             policy.update(arm, *self._context(shown, learn=True), reward)
+            self._items.add(offered=arms, learned=[arm])
+        expired = self._items.take_expired(self._bytes_of)
+        for table in self._tables():
+            if isinstance(table.get(arm), proba.base.Distribution):
+                table[arm]._rng = self._random  # it draws nothing here, and a generator of its own would take 3 kB
+            for each in expired:
+                table.pop(each, None)
 
     def score(self, asked: NamedImpression) -> list[float]:
-        arms = [self._arm(each.id) for each in asked.candidates]
+        arms = _arms(asked)
         pick = self._policy.pull(arms, *self._context(asked))
         return [float(arm == pick) for arm in arms]
 
-    def _arm(self, id: str | int, learn: bool = False) -> str:
-        return str(self._known_names({"item": id}, learn)["item"])
+    def _tables(self) -> list[dict[Any, Any]]:
+        """River's bandits keep all that they know of an arm in dicts, and have no method to drop one."""
+        return [table for table in vars(self._policy).values() if isinstance(table, dict)]
+
+    def _bytes_of(self, arm: str) -> int:
+        """Only the two matrices of a regression count, since all else is small."""
+        regression = getattr(self._policy, "_bayes_lin_regs", {}).get(arm)
+        return 0 if regression is None else 2 * int(regression._ss_arr.nbytes)
 
     def _context(self, impression: NamedImpression, learn: bool = False) -> list[NamedRow]:
         """The argument that only a contextual policy takes. River's has no intercept, so it gets a constant."""
@@ -99,14 +142,20 @@ class NamedBandit:
             self._scaler.learn_one(row)
         return [{"constant": 1.0} | one_hot(self._scaler.transform_one(row))]
 
-    def _learn_exp3(self, shown: NamedImpression, arm: str, reward: float) -> None:
+    def _learn_exp3(self, shown: NamedImpression, arms: list[str], reward: float) -> None:
         """River divides by the probability at its own last pull, and lets its weights overflow."""
-        policy, count = self._policy, len(shown.candidates)
+        policy = self._policy
         weights = policy._weights
-        for each in shown.candidates:
-            weights.setdefault(self._arm(each.id, learn=True), 1.0)
+        count = len(arms)
+        arm = arms[shown.chosen]
+        for each in arms:
+            weights.setdefault(each, 1.0)
         policy._probabilities = {arm: max(shown.propensity or 1 / count, policy.gamma / count)}
         policy.update(arm, reward)
         if weights[arm] > _LARGEST_WEIGHT:
             shrink = math.sqrt(_LARGEST_WEIGHT)
             weights.update({other: max(weight / shrink, 1 / _LARGEST_WEIGHT) for other, weight in weights.items()})
+
+
+def _arms(impression: NamedImpression) -> list[str]:
+    return [str(each.id) for each in impression.candidates]
