@@ -73,7 +73,8 @@ REFUSED = {
     "join.clock": ("replay", "wall"),
     "groupings.taste.users": (2, 3),
     "rewards.long.seconds": (30, 60),
-    "policies.first.epsilon": (0.1, 0.2),
+    "policies.first.learn_from": ("impressions", "streams"),
+    "policies.first.explore": ("softmax", "new_first"),
 }
 NOT_IN_STATE = "log.", "intake.format", "intake.registry_", "kafka.", "serve.", "topics.", "worker."
 """They say where things are and how topics are made. Those that an agent's state does rest on are in `CHANGES`."""

@@ -82,6 +82,19 @@ class Policy:
         """The snapshot in effect."""
         return self._state.serving
 
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        """Those that are in effect or wait, oldest first. The uniform start of a policy that learns is not one."""
+        return [each for each in (self._state.serving, *self._state.waiting) if each.number or each.rule.scores]
+
+    def change_rule(self) -> None:
+        """Gives its snapshots the exploration of its definition. What they have learned stays."""
+        state = self._state
+        rule = self.definition.rule
+        if state.serving.number or rule.scores:
+            state.serving = structs.replace(state.serving, rule=rule)
+        state.waiting = [structs.replace(each, rule=rule) for each in state.waiting]
+
     def advance(self, time_ms: int, cut: list[Snapshot], tune: Tune | None) -> int:
         """Cut and activate the snapshots that are due by `time_ms`. Returns the next time at which one may be.
 

@@ -1,6 +1,7 @@
 """Definitions as text. State is stored with the text that it was computed from, so that a change is noticed."""
 
 import json
+import re
 from typing import Any
 
 from msgspec import structs
@@ -22,6 +23,8 @@ REWARD_KINDS: dict[str, type[Reward]] = REWARDS | {"calibrated": CalibratedRewar
 """A calibrated reward has a state of its own, and so is no plain function."""
 
 _KINDS = {kind: name for kinds in (METHODS, REWARD_KINDS, EXPLORATIONS) for name, kind in kinds.items()}
+_EXPLORATION_KEYS = sorted({"floor", *(key for kind in EXPLORATIONS.values() for key in kind.__struct_fields__)})
+_EXPLORATION_SETTING = re.compile(rf", ({'|'.join(_EXPLORATION_KEYS)}) = [^,]+")
 
 
 def check_definitions(stored: Definitions, wanted: Definitions) -> None:
@@ -33,6 +36,28 @@ def check_definitions(stored: Definitions, wanted: Definitions) -> None:
                 f"[{place}] has changed. The stored state was computed with {stored[place]}, and the settings now say"
                 f" {text}. Change it back, or {way_out}, which starts afresh."
             )
+
+
+def changed_explorations(stored: Definitions, wanted: Definitions) -> list[str]:
+    """Returns the policies whose definitions differ in their exploration alone. Those keep what they have learned."""
+    return [
+        place.removeprefix("policies.")
+        for place, text in wanted.items()
+        if place.startswith("policies.")
+        and stored.get(place, text) != text
+        and _what_is_learned(stored[place]) == _what_is_learned(text)
+    ]
+
+
+def _what_is_learned(text: str) -> str:
+    """The strategies that rank by scores alone learn the same. Each other one has a model or counts of its own.
+
+    >>> _what_is_learned('softmax, reward = "r", floor = 0.01, temperature = 0.2')
+    'by scores, reward = "r"'
+    """
+    strategy, comma, rest = _EXPLORATION_SETTING.sub("", text).partition(",")
+    by_scores = strategy in EXPLORATIONS and EXPLORATIONS[strategy].needs == {"scores"}
+    return ("by scores" if by_scores else strategy) + comma + rest
 
 
 def policy_text(policy: PolicyDefinition) -> str:

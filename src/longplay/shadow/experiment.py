@@ -80,6 +80,15 @@ class Experiment(Struct):
             if step.held_ms >= due_ms:
                 yield
 
+    def start_step_again(self, time_ms: int) -> None:
+        """Forgets what the present step has shown. A rollout that is over keeps its last look."""
+        if 0 < (self.decided or self.logged).share < 1:
+            self.step = StepSums.empty(self.step.metrics, time_ms)
+            self.look = None
+            self.metrics = {}
+            self.per_bucket = {}
+            self.harmed = []
+
     def next_look_ms(self, hold_ms: int) -> int:
         """In `held_ms`."""
         return hold_ms << self.step.looks >> EARLY_LOOKS

@@ -1,12 +1,13 @@
 """What a `learn` agent runs on each record of `examples`: it skips repeats, evaluates, and only then learns."""
 
+import logging
 from collections.abc import Iterator
 from typing import ClassVar, Self
 
 import numpy as np
 from msgspec import Struct, field, structs
 
-from longplay.config.definitions import Definitions, check_definitions
+from longplay.config.definitions import Definitions, changed_explorations, check_definitions
 from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch
 from longplay.monitor.history_features import HistoryFeatures
@@ -20,6 +21,8 @@ from longplay.stages.evaluate.stage import EvaluateStage
 from longplay.stages.evaluate.state import EvaluateState
 from longplay.stages.learn.stage import LearnStage, LearnState
 from longplay.stages.processor import Output
+
+log = logging.getLogger(__name__)
 
 _ENOUGH_FOR_VERDICTS = 1000
 
@@ -61,10 +64,16 @@ class LearnProcessor:
     def __init__(self, plan: Plan, agent: str, key: bytes, state: LearnProcessorState | None = None) -> None:
         definitions = plan.learn_definitions(agent)
         state = state or LearnProcessorState.new(definitions)
-        check_definitions(state.definitions, definitions)
+        changed = changed_explorations(state.definitions, definitions)
+        places = {f"policies.{name}" for name in changed}
+        check_definitions(
+            state.definitions, {place: text for place, text in definitions.items() if place not in places}
+        )
         state.definitions, self.state = definitions, state
         self._plan, self._agent, self._fingerprints = plan, agent, plan.fingerprints()
         self._learn = LearnStage(plan, agent, key, state.learn)
+        if changed:
+            self._change_explorations(changed)
         state.missing.follow(plan, agent)
         self._evaluate = EvaluateStage(plan, agent, self._learn.learner, state.missing, state.evaluate)
         self.set_progress(state.progress)
@@ -149,6 +158,17 @@ class LearnProcessor:
     def report(self) -> Output:
         """The period that is still open, and the summary."""
         return Output(monitor=[*self._evaluate.open_period(self.state.progress), self.summary()])
+
+    def _change_explorations(self, policies: list[str]) -> None:
+        log.warning(
+            "The exploration of %s has changed. What was learned is kept, and servers get the change at once. The"
+            " estimates and the verdict start again, and so does the step of a rollout.",
+            ", ".join(policies),
+        )
+        self._learn.change_explorations(policies)
+        # Servers are ahead of the examples by the time that a snapshot waits.
+        served_from_ms = max(self.state.progress.until_ms, self.state.until_ms) + self._plan.schedule.lag_ms
+        self.state.evaluate.start_again(self._plan, policies, served_from_ms)
 
     def _advance(self, time_ms: int, output: Output) -> int:
         """Do what is due by `time_ms`. Returns the next time at which something may be."""

@@ -26,13 +26,14 @@ from longplay.shadow.judge import Alphas, Judge
 from longplay.shadow.observations import Observations
 from longplay.shadow.sums import Sums, add_unweighted
 from longplay.shadow.values import Values
+from longplay.stages.evaluate.changed_arms import is_after_changes
 from longplay.stages.evaluate.goal import GoalEvaluator
 from longplay.stages.evaluate.rollouts import RolloutEvaluator
 from longplay.stages.evaluate.scoring import ScoredExamples, earlier_means, metrics_of, observations_of, unevaluated
 from longplay.stages.evaluate.state import EvaluateState, Period
 from longplay.stages.processor import Output
 
-_JUST_ADDED = "No impression has closed since this policy or metric was added."
+_JUST_ADDED = "No impression has closed since this policy or metric was added or changed."
 
 
 class EvaluateStage:
@@ -43,6 +44,7 @@ class EvaluateStage:
         # Every agent reads the same examples, so one is enough for what is not about a policy of its own.
         self._sees_to_traffic = agent == "learn"
         state.follow(plan, list(policies))
+        state.changed_ms = {name: time_ms for name, time_ms in state.changed_ms.items() if name in policies}
         self.rebuilt: str | None = None
         self.goal = GoalEvaluator(plan, policies, state)
         self.rollouts = RolloutEvaluator(plan, agent, state.experiments)
@@ -69,7 +71,7 @@ class EvaluateStage:
             state.traffic_drift.add_uniform(examples.listen_s, examples.propensity, candidates)
             state.served.add(examples.policy, metrics)
         if examples.assignments is not None:
-            self.rollouts.observe(examples, metrics.T, output)
+            self._observe_rollouts(examples, metrics, output)
         self._gather_evidence(examples, batch, state.period)
 
     def summary(self, progress: Progress, standing: list[AlertKind]) -> SummaryRecord:
@@ -134,6 +136,13 @@ class EvaluateStage:
             findings = self._judge(evidence).findings() if evidence.evaluated else []
             output.alerts += alerts.check(findings, self._agent, due_ms)
         return alerts.next_due_ms(time_ms)
+
+    def _observe_rollouts(self, examples: Examples, metrics: Floats, output: Output) -> None:
+        counts = is_after_changes(examples, self._state.changed_ms)
+        if counts.all():
+            self.rollouts.observe(examples, metrics.T, output)
+        elif counts.any():
+            self.rollouts.observe(examples.where(counts), metrics[counts].T, output)
 
     def _judge(self, evidence: ShadowEvidence) -> Judge:
         return Judge(evidence, self._plan.settings.goal, self._alphas, self._plan.min_propensity)

@@ -46,6 +46,8 @@ class EvaluateState(Struct):
     """By the id of the promotion."""
     value_drift: ValueDrift = field(default_factory=lambda: ValueDrift.empty(0, 0), name="value_watch")
     traffic_drift: TrafficDrift = field(default_factory=lambda: TrafficDrift(Blocks.empty(1, 1)), name="traffic_watch")
+    changed_ms: dict[str, int] = {}
+    """By policy, from when servers have had its last change of exploration."""
 
     def follow(self, plan: Plan, names: list[str]) -> None:
         """Keep what the settings still name, and start the rest afresh."""
@@ -68,6 +70,14 @@ class EvaluateState(Struct):
         self.served.rename(metrics)
         self.value_drift.rename(policies, metrics)
         self.traffic_drift.rename(shapes)
+
+    def start_again(self, plan: Plan, policies: list[str], served_from_ms: int) -> None:
+        """Drops the evidence on policies whose exploration has changed. `follow` then adds them as it adds new ones."""
+        self.follow(plan, [name for name in self.evidence.policies if name not in policies])
+        self.changed_ms |= dict.fromkeys(policies, served_from_ms)
+        for experiment in self.experiments.values():
+            if {experiment.logged.policy, experiment.logged.control} & set(policies):
+                experiment.start_step_again(served_from_ms)
 
     def per_slot(self) -> Values:
         """The values of single slots, over all periods."""

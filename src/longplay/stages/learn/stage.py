@@ -1,6 +1,7 @@
 """Training the policies of one agent, and publishing their snapshots."""
 
 import numpy as np
+from msgspec import structs
 
 from longplay.bandit.learner import Learner, LearnerState
 from longplay.bandit.policy import Tune
@@ -14,6 +15,8 @@ from longplay.stages.processor import Output
 class LearnState(LearnerState):
     rings: dict[str, list[int]] = {}
     """By policy, the slots of its published snapshots, in the order in which they will be written again."""
+    to_publish_again: list[str] = []
+    """The policies whose published snapshots have an earlier exploration."""
 
 
 class LearnStage:
@@ -22,9 +25,17 @@ class LearnStage:
         declared = {name: plan.policies[name] for name in plan.learners[agent]}
         self.learner = Learner(declared | plan.metric_models(agent), plan.schedule, key, state)
         state.rings = {name: ring for name, ring in state.rings.items() if name in declared}
+        state.to_publish_again = [name for name in state.to_publish_again if name in declared]
+
+    def change_explorations(self, policies: list[str]) -> None:
+        """Their snapshots get the new exploration at once, and are published again with the next `advance`."""
+        for name in policies:
+            self.learner.policies[name].change_rule()
+        self._state.to_publish_again = list(dict.fromkeys([*self._state.to_publish_again, *policies]))
 
     def advance(self, time_ms: int, tune: Tune, output: Output) -> list[int]:
         """Cut the snapshots that are due by `time_ms`. Returns the time of each policy's next change."""
+        self._publish_again(time_ms, output)
         cut, due_ms = self.learner.advance(time_ms, tune)
         self._publish(cut, output)
         return due_ms
@@ -47,10 +58,28 @@ class LearnStage:
         declared = (snapshot for snapshot in cut if snapshot.policy in self._plan.policies)
         output.snapshots += [(snapshot.for_serving(), self._next_slot(snapshot)) for snapshot in declared]
 
+    def _publish_again(self, time_ms: int, output: Output) -> None:
+        """Each snapshot replaces itself in its slot. The newest goes first, so that no server goes back to another."""
+        for name in self._state.to_publish_again:
+            newest_first = self.learner.policies[name].snapshots[::-1]
+            if not newest_first:
+                continue
+            ring = self._ring(name, newest_first[0].number + 1)
+            self._state.rings[name] = ring
+            for snapshot, slot in zip(newest_first, reversed(ring), strict=False):
+                if not snapshot.number:  # a policy that ranks by scores has never cut one
+                    snapshot = structs.replace(snapshot, cut_ms=time_ms, effective_ms=time_ms)
+                output.snapshots.append((snapshot.for_serving(), slot))
+        self._state.to_publish_again = []
+
     def _next_slot(self, snapshot: Snapshot) -> int:
         """The oldest snapshot's slot. A ring never shrinks, since any slot may hold a snapshot that still waits."""
-        size = self._plan.ring(snapshot.policy)
-        ring = self._state.rings.get(snapshot.policy) or [(snapshot.number + n) % size for n in range(size)]
-        slot, *others = *range(len(ring), size), *ring
+        ring = self._ring(snapshot.policy, snapshot.number)
+        slot, *others = *range(len(ring), self._plan.ring(snapshot.policy)), *ring
         self._state.rings[snapshot.policy] = [*others, slot]
         return slot
+
+    def _ring(self, policy: str, next_number: int) -> list[int]:
+        """Where none is stored, a snapshot's number gives its slot."""
+        size = self._plan.ring(policy)
+        return self._state.rings.get(policy) or [(next_number + n) % size for n in range(size)]
