@@ -149,6 +149,7 @@ class Rebuild:
                 part = self._start.get(agent)
                 stored = (await self._points.load(part, LearnProcessorState))[0] if part else None
                 learner = LearnProcessor(self._plan, agent, self._key, stored)
+                learner.state.evaluate.changed_ms = dict(self._present.changed_ms.get(agent, {}))
                 self._mark(learner)
                 self._learners[agent] = learner, LearnerWrites(self._topics, self._present.registry)
         except SettingsError as error:

@@ -4,7 +4,7 @@ from copy import deepcopy
 from typing import TypeVar
 
 from longplay.agents.moments_table import MomentsTable
-from longplay.config.definitions import Definitions
+from longplay.config.definitions import Definitions, changed_explorations
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.packed import Examples, Excluded
@@ -38,6 +38,8 @@ class Present:
         self.until_ms = self.published_until_ms = NEVER_MS
         self.next_example = self.examples_end = self.rebuilt_ms = 0
         self.first_examples_ms: dict[str, int | None] = dict.fromkeys(plan.learners)
+        self.changed_ms: dict[str, dict[str, int]] = {}
+        """By learner and policy, from when servers have had its last change of exploration."""
         self.registry = ModelRegistry(topics.models)
 
     async def read(self, finish: bool = True) -> None:
@@ -54,8 +56,10 @@ class Present:
         for agent in plan.learners:
             if learner := await self._checkpoint(agent, LearnProcessorState):
                 self._check_dropped(learner.state.definitions, plan.learn_definitions(agent))
+                self._check_explorations(learner.state.definitions, plan.learn_definitions(agent))
                 LearnProcessor(plan, agent, self._key, learner.state)  # checks the definitions and the signing key
                 self.first_examples_ms[agent] = learner.state.first_example_ms
+                self.changed_ms[agent] = learner.state.evaluate.changed_ms
         if finish:
             await self.replace()
         await self._read_last_examples()
@@ -110,6 +114,13 @@ class Present:
             raise SettingsError(
                 f"The workers have {', '.join(places)}, and these settings do not, so nothing was changed. Name the"
                 " workers' settings with --config. To remove something, first run the workers without it."
+            )
+
+    def _check_explorations(self, stored: Definitions, wanted: Definitions) -> None:
+        if policies := changed_explorations(stored, wanted):
+            raise SettingsError(
+                f"The workers have another exploration for {', '.join(policies)}, so nothing was changed. Name the"
+                " workers' settings with --config. To change it, first run the workers with the new one."
             )
 
     async def _read_last_examples(self) -> None:
