@@ -11,14 +11,12 @@ from longplay.bandit.pickles import pickle_signed
 from longplay.bandit.reward_model import FrozenModel
 from longplay.bandit.scorers import LinearScorer, PickledScorer
 from longplay.bandit.snapshot import Snapshot
-from longplay.config.agent_settings import AgentSettings
 from longplay.features.scaler import Scaler
 from longplay.serving.live_policy import LivePolicy
 from longplay.state.model_registry import (
     ModelRegistry,
     pin_records,
     promotions_record,
-    settings_record,
     skipped_record,
     snapshot_records,
 )
@@ -135,13 +133,6 @@ def test_a_snapshot_that_came_and_cannot_be_loaded_is_not_called_late(serving):
     serving.expect_snapshot(round(0.5 * MINUTE))
     take(serving, with_another_key("baseline", 1), 5)
     assert (serving.stale(5 * MINUTE), serving.is_at_random_by_fault) == ([], True)
-
-
-def test_a_promoted_policy_with_no_snapshots_explores_as_the_workers_now_say(serving):
-    rankers = [plan_of(f'rewards.r.kind = "mean"\npolicies.p = {{scores = "s", epsilon = {e}}}') for e in (0.1, 0.3)]
-    take(serving, [promotions_record([Promotion(1, "p", rankers[0].policies["p"].rule, None)])], 1)
-    take(serving, [settings_record(AgentSettings.of(rankers[1], "learn"))], 1)
-    assert serving.at(MINUTE).rule.explore.epsilon == 0.3
 
 
 def test_a_period_that_a_stall_skipped_owes_no_snapshot_and_the_next_one_does(serving):

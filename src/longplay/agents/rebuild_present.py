@@ -38,6 +38,8 @@ class Present:
         self.until_ms = self.published_until_ms = NEVER_MS
         self.next_example = self.examples_end = self.rebuilt_ms = 0
         self.first_examples_ms: dict[str, int | None] = dict.fromkeys(plan.learners)
+        self.changed_ms: dict[str, dict[str, int]] = {}
+        """By learner and policy, from when servers have had its last change of exploration."""
         self.registry = ModelRegistry(topics.models)
 
     async def read(self, finish: bool = True, may_add: bool = False) -> None:
@@ -59,6 +61,7 @@ class Present:
                 self._check_dropped(learner.state.definitions, plan.learn_definitions(agent))
                 LearnProcessor(plan, agent, self._key, learner.state)  # checks the definitions and the signing key
                 self.first_examples_ms[agent] = learner.state.first_example_ms
+                self.changed_ms[agent] = learner.state.evaluate.changed_ms
         if finish:
             await self.replace()
         await self._read_last_examples()

@@ -146,14 +146,12 @@ class RolloutEvaluator:
 
     def _follow_doubt(self, experiment: Experiment, time_ms: int) -> None:
         """What was measured in doubt may roll a ramp back, but never takes it up. So its step then starts again."""
-        step = experiment.step
         if _state(experiment) != "ramping":
             return
         if self._doubts.about(experiment):
-            step.in_doubt = True
-        elif step.in_doubt:
-            experiment.step = StepSums.empty(self._metrics, time_ms)
-            experiment.step.earlier_looks = step.earlier_looks + step.looks
+            experiment.step.in_doubt = True
+        elif experiment.step.in_doubt:
+            experiment.start_step_again(time_ms)
 
     def _experiment(self, logged: Assignment, time_ms: int) -> Experiment:
         experiments = self._experiments
