@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.offset import OffsetRequest
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 _DEBUGGING_REPLICA, _LATEST = -2, -1
 _RETRY_S = 0.1
@@ -72,6 +74,22 @@ def replica_counts(producer: AIOKafkaProducer, topic: str, partition: int) -> tu
     """How many replicas are in sync, and how many there are, by the producer's last metadata."""
     known = producer.client.cluster._partitions.get(topic, {}).get(partition)
     return (len(known.isr), len(known.replicas)) if known else (0, 1)
+
+
+def read_committed(consumer: AIOKafkaConsumer) -> None:
+    """Has a consumer that has not started skip aborted transactions.
+
+    Compaction may leave a transaction's marker as a batch with no record (KAFKA-7467), on which aiokafka then raises.
+    That is mended for the whole process, since each fetch builds its own `PartitionRecords`.
+    """
+    consumer._isolation_level = "read_committed"
+    PartitionRecords._contains_abort_marker = staticmethod(_is_abort_marker)
+
+
+def _is_abort_marker(control_batch: Any) -> bool:
+    """An empty one aborts nothing: the records of its transaction were removed before it was."""
+    record = next(control_batch, None)
+    return record is not None and bool(ControlRecord.parse(record.key) == ABORT_MARKER)
 
 
 def mend_sequence_numbers(producer: AIOKafkaProducer) -> None:

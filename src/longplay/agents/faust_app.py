@@ -19,7 +19,7 @@ from faust.exceptions import ConsistencyError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
-from longplay.agents.aiokafka_internals import check_group, committed_offset
+from longplay.agents.aiokafka_internals import check_group, committed_offset, read_committed
 from longplay.agents.faust_table import FaustTable
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.records import FORM_HEADER, Fetch, Form, Record
@@ -51,7 +51,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         consumer = super()._create_worker_consumer(transport)
         mend_consumer(consumer)
-        consumer._isolation_level = "read_committed"
+        read_committed(consumer)
         consumer._fetch_max_wait_ms = 250  # a seek waits for the fetch that is under way
         if self.app.owner.large_fetches:
             consumer._fetch_min_bytes, consumer._max_partition_fetch_bytes = 2**20, 4 * 2**20

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -16,6 +17,7 @@ from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError
 from longplay.streams.kafka_python_internals import forbid_topic_creation, unknown_topics
 
 _CONNECT_TIMEOUT_MS = 5000
+_READ_TIMEOUT_S = 30
 _RIGHTS = {
     "GroupAuthorizationFailedError": "the right Read on the namespace's consumer groups",
     "TopicAuthorizationFailedError": "the rights Read and Write on the namespace's topics, and Create to make them",
@@ -181,11 +183,15 @@ def oldest_first(consumer: Any, partition: TopicPartition) -> Iterator[list[Any]
 
 
 def _poll(consumer: Any, partition: TopicPartition) -> list[Any]:
+    """The next records, or none if the next offsets hold only transactions' markers and batches that are empty."""
     before = consumer.position(partition)
-    records: list[Any] = consumer.poll(timeout_ms=30_000, max_records=10_000).get(partition, [])
-    if consumer.position(partition) == before:
-        raise BrokerDown(f"Kafka stopped answering while {partition.topic} was read. Try again.")
-    return records
+    deadline = time.monotonic() + _READ_TIMEOUT_S
+    while time.monotonic() < deadline:
+        # A poll that passes only such offsets waits out its timeout, so that is short.
+        records: list[Any] = consumer.poll(timeout_ms=200, max_records=10_000).get(partition, [])
+        if consumer.position(partition) != before:
+            return records
+    raise BrokerDown(f"Kafka stopped answering while {partition.topic} was read. Try again.")
 
 
 def newest_first(consumer: Any, partition: TopicPartition, limit: int) -> Iterator[Any]:
