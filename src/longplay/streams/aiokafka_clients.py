@@ -1,4 +1,4 @@
-"""aiokafka's consumer and producer, mended through their internals so that they never create a topic.
+"""aiokafka's consumer and producer, mended through their internals to create no topic and to try later when asked.
 
 Each mend is made to one client, since a program that holds a `Decider` may have clients of its own.
 """
@@ -7,9 +7,11 @@ import asyncio
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
+from aiokafka.protocol.produce import ProduceRequest
 
 from longplay.schemas.errors import BrokerDown
 from longplay.streams.connection import hidden_topic, missing_topic
+from longplay.streams.try_later import ThrottleWarning, means_try_later
 
 _ASKS = 3
 """How often a topic is asked for before it counts as missing. The first answer may be to an earlier question."""
@@ -38,6 +40,8 @@ class MendedProducer(AIOKafkaProducer):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         _forbid_topic_creation(self.client)
+        if options.get("enable_idempotence"):  # any other can be given the failed batch again
+            _retry_when_asked(self.client)
 
     async def partitions_for(self, topic: str) -> Any:
         await _require_topic(self.client, topic)
@@ -88,6 +92,27 @@ def _forbid_topic_creation(client: Any) -> None:
         return None if connection is None else _MetadataConnection(connection)
 
     client._get_conn = get_connection
+
+
+def _retry_when_asked(client: Any) -> None:
+    """An idempotent producer cannot go on after a batch has failed, and aiokafka fails one on codes that would pass.
+
+    It is told instead that the leader has moved. It then waits, and sends the batch again with its sequence number.
+    """
+    send = client.send
+    warning = ThrottleWarning()
+
+    async def send_request(node: Any, request: Any, **options: Any) -> Any:
+        answer = await send(node, request, **options)
+        if isinstance(request, ProduceRequest):
+            for topic, partitions in answer.topics:
+                for place, (number, code, *rest) in enumerate(partitions):
+                    if means_try_later(code) and not errors.for_code(code).retriable:
+                        warning.note(topic, code)
+                        partitions[place] = (number, errors.NotLeaderForPartitionError.errno, *rest)
+        return answer
+
+    client.send = send_request
 
 
 async def _require_topic(client: Any, topic: str) -> None:

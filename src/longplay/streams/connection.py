@@ -14,7 +14,8 @@ from kafka.errors import KafkaError, TopicAuthorizationFailedError, UnknownError
 
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError
-from longplay.streams.kafka_python_internals import forbid_topic_creation, unknown_topics
+from longplay.streams.kafka_python_internals import forbid_topic_creation, retry_when_asked, unknown_topics
+from longplay.streams.try_later import is_throttle, means_try_later, throttle_text
 
 _CONNECT_TIMEOUT_MS = 5000
 _READ_TIMEOUT_S = 30
@@ -57,6 +58,8 @@ def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[An
         raise explained(refusal or error, settings) from None
     if kind is not KafkaAdminClient:
         forbid_topic_creation(client, partial(_check_topics, settings))
+    if kind is KafkaProducer:
+        retry_when_asked(client)
     try:
         with closing(client):
             yield client
@@ -121,7 +124,11 @@ def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
         )
     if name == "MessageSizeTooLargeError":
         return LongplayError(f"{place} refused a record as too large. Raise the topic's max.message.bytes to 1000000.")
-    if getattr(error, "retriable", False) or isinstance(error, OSError) or "Timeout" in name or "Connection" in name:
+    code = None if isinstance(error, OSError) else getattr(error, "errno", None)
+    if code and is_throttle(code):
+        return BrokerDown(f"{place} {throttle_text(code)}")
+    passing = getattr(error, "retriable", False) or means_try_later(code)
+    if passing or isinstance(error, OSError) or "Timeout" in name or "Connection" in name:
         return BrokerDown(
             f"{place} does not answer ({name}). Check that it is running, and [kafka] bootstrap.servers,"
             " security.protocol and ssl.ca.location."

@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any
 
 from kafka import KafkaProducer, TopicPartition
-from kafka.errors import KafkaTimeoutError
+from kafka.errors import KafkaTimeoutError, RetriableError
+
+from longplay.streams.try_later import ThrottleWarning, means_try_later
 
 _FIRST_WAIT_MS = 1000
 
@@ -24,6 +26,20 @@ def forbid_topic_creation(client: Any, check: Check) -> None:
     else:
         client.beginning_offsets = partial(_offsets, client.beginning_offsets, check)
         client.end_offsets = partial(_offsets, client.end_offsets, check)
+
+
+def retry_when_asked(producer: KafkaProducer) -> None:
+    """Has the producer send a batch again, until its delivery times out, after every answer that means "try later"."""
+    can_retry = producer._sender._can_retry
+    warning = ThrottleWarning()
+
+    def can_retry_later(batch: Any, kind: Any) -> Any:
+        if not means_try_later(getattr(kind, "errno", None)):
+            return can_retry(batch, kind)
+        warning.note(batch.topic_partition.topic, kind.errno)
+        return can_retry(batch, RetriableError)
+
+    producer._sender._can_retry = can_retry_later
 
 
 def unknown_topics(client: Any) -> list[str]:

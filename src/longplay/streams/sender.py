@@ -36,7 +36,6 @@ _CURES = {
     errors.RecordListTooLargeError: "Raise its segment.bytes to 1000000 or more.",
     errors.InvalidTimestampError: "Check this machine's clock, or set its message.timestamp.type=LogAppendTime.",
     errors.CorruptRecordException: _NEEDS_KEY,
-    errors.PolicyViolationError: "Ask the cluster's operator which of its policies forbids the record.",
     InvalidRecordError: _NEEDS_KEY,
 }
 """The cures of the errors that the same batch would get again. After any other, the records wait."""

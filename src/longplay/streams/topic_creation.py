@@ -1,15 +1,24 @@
 """Creates a topic, on a service that may refuse some of its configs."""
 
+import time
 from contextlib import suppress
 from typing import Any
 
-from kafka.errors import InvalidConfigurationError, InvalidRequestError, PolicyViolationError, TopicAlreadyExistsError
+from kafka.errors import (
+    InvalidConfigurationError,
+    InvalidRequestError,
+    NodeNotReadyError,
+    PolicyViolationError,
+    ThrottlingQuotaExceededError,
+    TopicAlreadyExistsError,
+)
 
 from longplay.schemas.errors import LongplayError
 
 _REFUSALS = InvalidConfigurationError, InvalidRequestError, PolicyViolationError
 _WITHOUT = {
     "retention.ms": "the broker's own retention holds",
+    "retention.bytes": "the broker's own limit on a partition's size holds",
     "segment.ms": "old records may stay longer",
     "segment.bytes": "a recovery may take longer",
     "min.compaction.lag.ms": "a worker may have to read a checkpoint twice",
@@ -18,6 +27,7 @@ _WITHOUT = {
     "message.timestamp.type": "its timestamps are the broker's default kind",
 }
 """The configs that a topic can be made without, and what follows."""
+_THROTTLED_S = 120
 
 
 def create_topic(admin: Any, name: str, partitions: int, replication: int | None, config: dict[str, str]) -> list[str]:
@@ -28,7 +38,7 @@ def create_topic(admin: Any, name: str, partitions: int, replication: int | None
         topic = {name: options | {"configs": {key: config[key] for key in keys}}}
         try:
             with suppress(TopicAlreadyExistsError):
-                admin.create_topics(topic, validate_only=validate_only)
+                _create_when_allowed(admin, topic, validate_only)
         except _REFUSALS as error:
             return _broker_message(error)
         return None
@@ -46,6 +56,19 @@ def create_topic(admin: Any, name: str, partitions: int, replication: int | None
         )
     refused = (key for key in config if key not in kept)
     return [f"{name} was made without {key}={config[key]}, which Kafka refused. So {_WITHOUT[key]}." for key in refused]
+
+
+def _create_when_allowed(admin: Any, topic: dict[str, Any], validate_only: bool) -> None:
+    """A cluster may limit how many partitions a user creates in a second, and a namespace has many."""
+    deadline = time.monotonic() + _THROTTLED_S
+    while True:
+        try:
+            admin.create_topics(topic, validate_only=validate_only)
+            return
+        except (ThrottlingQuotaExceededError, NodeNotReadyError):  # the second is kafka-python's while it is throttled
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
 
 
 def _broker_message(error: Exception) -> str:
