@@ -36,7 +36,12 @@ def managed(java, tmp_path_factory):
     (folder / "Managed.java").write_text(POLICY)
     compiler = ["java", "-m", "jdk.compiler/com.sun.tools.javac.Main", "-proc:none"]
     subprocess.run([*compiler, "-cp", next(JARS.glob("kafka-clients-*.jar")), folder / "Managed.java"], check=True)
-    with Broker(folder, properties={"create.topic.policy.class.name": "Managed"}) as broker:
+    properties = {
+        "create.topic.policy.class.name": "Managed",
+        "log.retention.bytes": 250 * 2**30,  # as on MSK Serverless
+        "controller.quota.window.num": 2,
+    }
+    with Broker(folder, properties=properties) as broker:
         yield broker
 
 
@@ -59,6 +64,30 @@ def test_topics_are_made_without_what_is_refused_and_the_pipeline_runs_on_them(m
 
 
 @pytest.mark.kafka
+def test_topics_are_not_made_with_the_services_limit_on_size(managed, tmp_path):
+    with Namespace(managed.address, tmp_path, "", {}) as space:
+        assert "retention.bytes" not in space.do("topics", "create").output
+    with closing(KafkaAdminClient(bootstrap_servers=managed.address)) as admin:
+        events = ConfigResource("topic", space.topic("internal.events"))
+        found = admin.describe_configs([events], config_filter="all")["topic"]
+    assert found[events.name]["retention.bytes"]["value"] == "-1"
+
+
+@pytest.mark.kafka
+def test_topics_are_all_made_under_a_quota_on_new_partitions(managed, tmp_path):
+    def alter_quota(*change):
+        tool = ["java", "-cp", JARS / "*", "kafka.admin.ConfigCommand", "--bootstrap-server", managed.address]
+        subprocess.run([*tool, "--alter", "--client", "longplay", *change], check=True, capture_output=True)
+
+    alter_quota("--add-config", "controller_mutation_rate=8")
+    try:
+        with Namespace(managed.address, tmp_path, "", {}) as space:
+            assert "journal.join" in space.do("topics", "create").output
+    finally:
+        alter_quota("--delete-config", "controller_mutation_rate")
+
+
+@pytest.mark.kafka
 def test_any_other_refusal_is_given_in_the_brokers_words(managed, tmp_path):
     with Namespace(managed.address, tmp_path, "", {}) as space:
         result = space.attempt("topics", "create", "--partitions", 9)
@@ -76,7 +105,8 @@ def test_a_dry_run_lists_topics_configs_and_acls_without_a_broker():
     for line in [
         "Topics, with a replication factor of 3:",
         "  player.ends (4 partitions)",
-        "    cleanup.policy=delete retention.ms=604800000 segment.ms=86400000 message.timestamp.type=LogAppendTime",
+        "    cleanup.policy=delete retention.ms=604800000 segment.ms=86400000 retention.bytes=-1"
+        " message.timestamp.type=LogAppendTime",
         "  Read, Write, DescribeConfigs on topic home. (prefixed)",
         "  Read, Write, DescribeConfigs on topic player.ends (literal)",
         "  Read on group home. (prefixed)",

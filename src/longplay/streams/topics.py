@@ -92,6 +92,7 @@ class Topics:
         held_ms = 3 * self.plan.settings.join.window
         kept = {"cleanup.policy": "delete", "retention.ms": str(int(settings.retention))}
         kept["segment.ms"] = str(min(int(settings.retention), _DAY))  # Kafka deletes only whole segments
+        kept["retention.bytes"] = "-1"  # some services have a limit by default, which would delete what recovery needs
         stamped = kept | {"message.timestamp.type": "LogAppendTime"}
         events = stamped | {"retention.ms": str(settings.retention + held_ms)}
         return [
