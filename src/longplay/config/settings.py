@@ -95,6 +95,7 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
     sasl_oauthbearer_extensions: str | None = None
     sasl_oauthbearer_token_function: str | None = None
     sasl_oauthbearer_config: Secret | None = None
+    https_ca_location: Path | None = None
     ssl_ca_location: Path | None = None
     ssl_certificate_location: Path | None = None
     ssl_key_location: Path | None = None
@@ -134,6 +135,11 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
             raise ValueError(
                 "OAUTHBEARER needs either sasl.oauthbearer.token.endpoint.url, client.id and client.secret, or"
                 " sasl.oauthbearer.token.function."
+            )
+        if self.https_ca_location and not url:
+            raise ValueError(
+                "https.ca.location has no effect without sasl.oauthbearer.token.endpoint.url. For the brokers'"
+                " authority, set ssl.ca.location."
             )
         if not all(re.fullmatch(r"[A-Za-z]+=[ -~]+", "=".join(pair)) for pair in self.oauth_extensions.items()):
             raise ValueError('sasl.oauthbearer.extensions must be pairs, as in "logicalCluster=a,identityPoolId=b".')
