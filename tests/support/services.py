@@ -2,6 +2,7 @@
 
 import base64
 import json
+import ssl
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,6 +19,15 @@ class Service:
     def __init__(self):
         self.port, self.requests = free_port(), []
         self.url = f"http://127.0.0.1:{self.port}"
+        self.login = LOGIN
+        self._context = None
+
+    def with_tls(self, authority):
+        """It then serves HTTPS, with a certificate from this authority of `trustme`."""
+        self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert("127.0.0.1").configure_cert(self._context)
+        self.url = f"https://127.0.0.1:{self.port}"
+        return self
 
     def start(self):
         service = self
@@ -26,7 +36,8 @@ class Service:
             def do_GET(self):
                 body, url = self.rfile.read(int(self.headers.get("Content-Length", 0))), urlsplit(self.path)
                 service.requests.append(url.path)
-                if self.headers["Authorization"] == f"Basic {base64.b64encode(':'.join(LOGIN).encode()).decode()}":
+                login = base64.b64encode(":".join(service.login).encode()).decode()
+                if self.headers["Authorization"] == f"Basic {login}":
                     status, answer = service.answer([*map(unquote, url.path.split("/")[1:])], parse_qs(url.query), body)
                 else:
                     status, answer = 401, {"error": "invalid_client", "error_code": 401, "message": "Unauthorized"}
@@ -40,6 +51,8 @@ class Service:
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        if self._context:
+            self._server.socket = self._context.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
         return self
 
