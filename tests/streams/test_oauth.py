@@ -4,6 +4,7 @@ import json
 import time
 
 import pytest
+import trustme
 
 from harness.broker import Broker, free_port
 from harness.cluster import Namespace
@@ -106,6 +107,46 @@ def test_a_wrong_secret_is_no_outage_and_is_never_shown():
     assert "tr0ub4dor" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    "expected", [("my%3Aapp", "a%2Bb+c%2F%3D%25"), ("my:app", "a+b c/=%")], ids=["as RFC 6749 has it", "as it is"]
+)
+def test_a_secret_with_signs_is_sent_in_the_form_that_the_endpoint_takes(expected):
+    now_s = [0.0]
+    keys = {"sasl.oauthbearer.client.id": "my:app", "sasl.oauthbearer.client.secret": "a+b c/=%"}
+    with TokenEndpoint(100) as endpoint:
+        endpoint.login = expected
+        tokens = Tokens(kafka_settings(credentials(endpoint) | keys), lambda: now_s[0])
+        first = tokens.current()
+        refusals = len(endpoint.requests) - 1
+        now_s[0] = 200
+        assert tokens.current() != first
+    assert refusals == (":" in expected[0]), "the standard's form is tried first"
+    assert len(endpoint.requests) == refusals + 2, "the form that worked is kept"
+
+
+@pytest.mark.parametrize(
+    ("life", "requests"), [(3600, 1), (3600.0, 1), (3599.5, 1), ("3600", 1), ("3600.0", 1), ("inf", 2), ("nan", 2)]
+)
+def test_a_token_is_kept_for_its_life_however_that_number_is_written(life, requests):
+    now_s = [0.0]
+    with TokenEndpoint(life) as endpoint:
+        tokens = Tokens(kafka_settings(credentials(endpoint)), lambda: now_s[0])
+        for now_s[0] in 0, 2800:
+            tokens.current()
+    assert len(endpoint.requests) == requests
+
+
+def test_an_endpoint_with_a_private_authority_is_trusted_once_that_is_named(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with TokenEndpoint(100).with_tls(authority) as endpoint:
+        with pytest.raises(BrokerDown, match=r"is not trusted .* Name .* as \[kafka\] https.ca.location"):
+            Tokens(kafka_settings(credentials(endpoint))).current()
+        assert Tokens(kafka_settings(credentials(endpoint) | {"https.ca.location": tmp_path / "ca.pem"})).current()
+        with pytest.raises(SettingsError, match=r"https\.ca\.location cannot be loaded"):
+            Tokens(kafka_settings(credentials(endpoint) | {"https.ca.location": tmp_path / "absent.pem"}))
+
+
 def test_an_expiry_in_milliseconds_is_not_taken_for_seconds():
     now_s = [time.time()]
     tokens = Tokens(kafka_settings(FUNCTION | {"sasl.oauthbearer.config": 100}), lambda: now_s[0])
@@ -121,6 +162,7 @@ def test_an_expiry_in_milliseconds_is_not_taken_for_seconds():
         ({}, "needs either"),
         (FUNCTION | {"sasl.oauthbearer.client.id": "a"}, "needs either"),
         (FUNCTION | {"sasl.mechanism": "PLAIN"}, "has no effect"),
+        (FUNCTION | {"https.ca.location": "ca.pem"}, "has no effect"),
         (FUNCTION | {"sasl.oauthbearer.extensions": "pool"}, "must be pairs"),
     ],
 )

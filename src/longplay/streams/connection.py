@@ -15,10 +15,12 @@ from kafka.errors import KafkaError, TopicAuthorizationFailedError, UnknownError
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError
 from longplay.streams.kafka_python_internals import forbid_topic_creation, retry_when_asked, unknown_topics
+from longplay.streams.tls import context_trusting, distrust
 from longplay.streams.try_later import is_throttle, means_try_later, throttle_text
 
 _CONNECT_TIMEOUT_MS = 5000
 _READ_TIMEOUT_S = 30
+_CA_SETTING = "[kafka] ssl.ca.location"
 _RIGHTS = {
     "GroupAuthorizationFailedError": "the right Read on the namespace's consumer groups",
     "TopicAuthorizationFailedError": "the rights Read and Write on the namespace's topics, and Create to make them",
@@ -69,8 +71,8 @@ def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[An
 
 
 async def login_refusal(settings: KafkaSettings) -> Exception | None:
-    """Both libraries' clients take a refused login for a broker that is down. Only a bare connection tells."""
-    if not settings.protocol.startswith("SASL"):
+    """Both libraries' clients take a refused login or certificate for an outage. Only a bare connection tells."""
+    if settings.protocol == "PLAINTEXT":
         return None
     from aiokafka.conn import collect_hosts
 
@@ -82,7 +84,7 @@ async def login_refusal(settings: KafkaSettings) -> Exception | None:
             with closing(StrictConnection(host, port, **options)) as connection:
                 await connection.connect()
         except Exception as error:
-            if _is_refusal(error) or isinstance(error.__cause__, LongplayError):
+            if _is_refusal(error) or distrust(error, _CA_SETTING) or isinstance(error.__cause__, LongplayError):
                 return error
     return None
 
@@ -110,6 +112,8 @@ def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
     name, place = type(error).__name__, f"Kafka at {settings.bootstrap_servers}"
     if isinstance(error.__cause__, LongplayError):  # there was no token to log in with
         return error.__cause__
+    if problem := distrust(error, _CA_SETTING):
+        return BrokerDown(f"{place} {problem}")
     if _is_refusal(error) and settings.uses_tokens:
         return LongplayError(f"{place} refused the token. Check sasl.mechanism and sasl.oauthbearer.*, and its log.")
     if _is_refusal(error):
@@ -216,15 +220,16 @@ def newest_first(consumer: Any, partition: TopicPartition, limit: int) -> Iterat
 
 
 def _ssl_context(settings: KafkaSettings) -> ssl.SSLContext:
-    place = "ssl.ca.location"
-    try:
-        context = ssl.create_default_context(cafile=settings.ssl_ca_location)
-        if settings.ssl_certificate_location:
-            place = "ssl.certificate.location, with ssl.key.location and ssl.key.password,"
-            password = settings.ssl_key_password or ""  # with None, OpenSSL would ask on the terminal
+    context = context_trusting(settings.ssl_ca_location, _CA_SETTING)
+    if settings.ssl_certificate_location:
+        password = settings.ssl_key_password or ""  # with None, OpenSSL would ask on the terminal
+        try:
             context.load_cert_chain(settings.ssl_certificate_location, settings.ssl_key_location, password)
-    except OSError as error:
-        raise SettingsError(f"[kafka] {place} cannot be loaded: {error.strerror}. Name files in PEM.") from None
+        except OSError as error:
+            raise SettingsError(
+                "[kafka] ssl.certificate.location, with ssl.key.location and ssl.key.password, cannot be loaded:"
+                f" {error.strerror}. Name files in PEM."
+            ) from None
     return context
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import quote_plus, urlencode
 
 import aiokafka.abc
 import kafka.net.sasl.oauth
@@ -19,6 +19,7 @@ from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import BrokerDown, LongplayError
 from longplay.schemas.setting_types import import_name
 from longplay.streams.http_json import request_json
+from longplay.streams.tls import context_trusting, distrust
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ _RETRY_S = 1.0
 _LAST_SECONDS = 1e11
 """A later expiry is in milliseconds, as Amazon's signer gives it."""
 _FUNCTION = "[kafka] sasl.oauthbearer.token.function"
+_CA_SETTING = "[kafka] https.ca.location"
 
 
 class _Token(NamedTuple):
@@ -43,6 +45,8 @@ class Tokens:
         self._function = import_name(name, _FUNCTION) if name else None
         self._token, self._renew_s = _Token("", 0), 0.0
         self._problem: LongplayError | None = None
+        self._context = None if name else context_trusting(settings.https_ca_location, _CA_SETTING)
+        self._logins = _logins(settings)
         self.extensions = settings.oauth_extensions
 
     def current(self) -> str:
@@ -84,20 +88,41 @@ class Tokens:
     def _request(self, now_s: float) -> _Token:
         settings = self._settings
         url, scope = str(settings.sasl_oauthbearer_token_endpoint_url), settings.sasl_oauthbearer_scope
-        login = str(settings.sasl_oauthbearer_client_id), str(settings.sasl_oauthbearer_client_secret)
         form = urlencode({"grant_type": "client_credentials"} | ({"scope": scope} if scope else {}))
         cure = "Check [kafka] sasl.oauthbearer.token.endpoint.url"
         try:
-            status, answer = request_json(url, login, form.encode())
+            status, answer = self._post(url, form.encode())
         except OSError as error:
+            if problem := distrust(error, _CA_SETTING):
+                raise BrokerDown(f"The token endpoint {url} {problem}") from None
             raise BrokerDown(f"The token endpoint {url} does not answer ({error}). {cure}.") from None
         if status >= 500 or status == 429:
             raise BrokerDown(f"The token endpoint {url} answers with status {status}. Try again later.")
         if status != 200 or not _is_token(answer.get("access_token")):
             cause = f"status {status}, {str(answer.get('error', 'with no access_token'))[:100]}"
             raise LongplayError(f"{url} gave no token ({cause}). {cure}, client.id, client.secret and scope.")
-        life_s = str(answer.get("expires_in"))
-        return _Token(answer["access_token"], now_s + int(life_s) if life_s.isdecimal() else 0)
+        life_s = str(answer.get("expires_in"))  # endpoints write it as a whole number, a decimal or text
+        is_known = re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", life_s)
+        return _Token(answer["access_token"], now_s + float(life_s) if is_known else 0)
+
+    def _post(self, url: str, form: bytes) -> tuple[int, dict[str, Any]]:
+        """Tries each form of the login until one is not refused. One that gets a token is tried first from then on."""
+        for login in self._logins:
+            status, answer = request_json(url, login, form, self._context)
+            if status not in (400, 401, 403):
+                break
+        if status == 200:
+            self._logins.remove(login)
+            self._logins.insert(0, login)
+        return status, answer
+
+
+def _logins(settings: KafkaSettings) -> list[tuple[str, str]]:
+    """RFC 6749 (2.3.1) has the id and the secret form-encoded. Some endpoints take them only as they are."""
+    id = str(settings.sasl_oauthbearer_client_id)
+    secret = str(settings.sasl_oauthbearer_client_secret)
+    encoded = quote_plus(id), quote_plus(secret)
+    return [encoded] if encoded == (id, secret) else [encoded, (id, secret)]
 
 
 def _is_token(text: object) -> bool:
