@@ -1,13 +1,21 @@
 """SASL and TLS, on listeners that really ask for them."""
 
+import re
+import ssl
+
 import pytest
 import trustme
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from harness.broker import Broker, free_port
 from harness.cluster import Namespace
 from harness.events import offered, stream, write_log
-from longplay import Decider
+from harness.running import plan_of
+from longplay import Decider, LongplayError
+from longplay.streams.oauth import Tokens
+from longplay.streams.schema_registry import SchemaRegistry
+from tests.support.services import LOGIN, StandInRegistry, TokenEndpoint
 
 pytestmark = pytest.mark.kafka
 PASSWORD, KEY_PASSWORD, WRONG = "tr0ub4dor-sasl", "tr0ub4dor-key", "tr0ub4dor-wrong"
@@ -20,12 +28,42 @@ def pkcs8(certificate, password=None):
     return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, lock)
 
 
+def without_key_usage(authority):
+    """The authority's certificate as a plain `openssl req -x509` makes it."""
+    whole = x509.load_pem_x509_certificate(authority.cert_pem.bytes())
+    builder = x509.CertificateBuilder(
+        issuer_name=whole.issuer,
+        subject_name=whole.subject,
+        public_key=whole.public_key(),
+        serial_number=1,
+        not_valid_before=whole.not_valid_before_utc,
+        not_valid_after=whole.not_valid_after_utc,
+        extensions=[each for each in whole.extensions if not isinstance(each.value, x509.KeyUsage)],
+    )
+    key = serialization.load_pem_private_key(authority.private_key_pem.bytes(), None)
+    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+@pytest.fixture
+def strict(monkeypatch):
+    """Certificates are checked as Python checks them from 3.13 on."""
+    create = ssl.create_default_context
+
+    def create_strict(*arguments, **options):
+        context = create(*arguments, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", create_strict)
+
+
 @pytest.fixture(scope="module")
 def listeners(java, tmp_path_factory):
     """The broker's plain address, and the variables that reach each secured listener."""
     folder, authority = tmp_path_factory.mktemp("secured"), trustme.CA()
     server, client = authority.issue_cert("127.0.0.1"), authority.issue_cert("client.invalid")
     authority.cert_pem.write_to_path(folder / "ca.pem")
+    (folder / "plain-ca.pem").write_bytes(without_key_usage(authority))
     trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
     (folder / "server.pem").write_bytes(pkcs8(server) + server.cert_chain_pems[0].bytes())
     client.cert_chain_pems[0].write_to_path(folder / "client.pem")
@@ -116,6 +154,47 @@ def test_a_broker_that_another_authority_signed_is_not_trusted(secured, listener
     result = secured("SASL_SSL", ssl_ca_location=other).attempt("topics", "create")
     assert result.exit_code == 1
     assert "ssl.ca.location" in result.output
+    assert "is not trusted" in result.output
+
+
+@pytest.mark.usefixtures("strict")
+@pytest.mark.parametrize("protocol", ["SSL", "SASL_SSL"])
+def test_a_brokers_authority_that_lacks_a_key_usage_is_named_with_the_cure(secured, listeners, protocol):
+    plain = listeners[1]["SSL"]["ssl_ca_location"].with_name("plain-ca.pem")
+    result = secured(protocol, ssl_ca_location=plain).attempt("topics", "create")
+    assert result.exit_code == 1
+    assert re.search(r"-addext keyUsage=critical,keyCertSign.* ssl.ca.location", " ".join(result.output.split()))
+
+
+@pytest.mark.usefixtures("strict")
+def test_the_token_endpoint_and_the_registry_give_the_same_cure(tmp_path):
+    authority, path = trustme.CA(), tmp_path / "ca.pem"
+    with TokenEndpoint(100).with_tls(authority) as endpoint, StandInRegistry().with_tls(authority) as registry:
+        settings = plan_of(f"""
+            [kafka]
+            "security.protocol" = "SASL_SSL"
+            "sasl.mechanism" = "OAUTHBEARER"
+            "sasl.oauthbearer.token.endpoint.url" = "{endpoint.url}"
+            "sasl.oauthbearer.client.id" = "{LOGIN[0]}"
+            "sasl.oauthbearer.client.secret" = "{LOGIN[1]}"
+            "https.ca.location" = "{path}"
+            [intake]
+            format = "avro"
+            registry_url = "{registry.url}"
+            registry_username = "{LOGIN[0]}"
+            registry_password = "{LOGIN[1]}"
+            registry_ca_location = "{path}"
+        """).settings
+        requests = {
+            "https.ca.location": lambda: Tokens(settings.kafka).current(),
+            "registry_ca_location": lambda: SchemaRegistry(settings.intake).fetch([1]),
+        }
+        for setting, request in requests.items():
+            path.write_bytes(without_key_usage(authority))
+            with pytest.raises(LongplayError, match=f"-addext keyUsage=critical,keyCertSign.* {setting}"):
+                request()
+            authority.cert_pem.write_to_path(path)
+            assert request()
 
 
 def test_a_wrong_key_password_names_the_setting_and_not_its_value(secured):

@@ -1,6 +1,5 @@
 """Reads schemas from a registry that has Confluent's API."""
 
-import ssl
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -10,13 +9,15 @@ import msgspec
 from msgspec import Struct
 
 from longplay.config.intake_settings import IntakeSettings
-from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import RegisteredSchema
 from longplay.streams.http_json import request_json
+from longplay.streams.tls import context_trusting, distrust
 
 _NO_SUCH_SCHEMA = 40403
 """Any other 404 may come from a proxy or a wrong address, and says nothing about the record."""
 _RETRY_S = 1.0
+_CA_SETTING = "[intake] registry_ca_location"
 
 
 class RegistryDown(LongplayError):
@@ -41,11 +42,7 @@ class SchemaRegistry:
         self._query = "?deleted=true" + "&format=serialized" * (settings.format == "protobuf")
         user, password = settings.registry_username, settings.registry_password
         self._login = (user, password) if user and password else None
-        try:
-            self._context = ssl.create_default_context(cafile=settings.registry_ca_location)
-        except OSError as error:
-            message = f"[intake] registry_ca_location cannot be loaded: {error.strerror}. Name a file in PEM."
-            raise SettingsError(message) from None
+        self._context = context_trusting(settings.registry_ca_location, _CA_SETTING)
 
     def fetch(self, ids: Iterable[int]) -> dict[int, RegisteredSchema | None]:
         """None for an id that the registry does not know. It blocks, and after a failure first waits a second."""
@@ -78,6 +75,8 @@ class SchemaRegistry:
         try:
             return request_json(f"{self._url}/{path}{self._query}", self._login, context=self._context)
         except OSError as error:
+            if problem := distrust(error, _CA_SETTING):
+                raise RegistryDown(f"The schema registry at {self._url} {problem}") from None
             raise self._down(f"does not answer ({error})", "that it runs, and [intake] registry_url") from None
 
     def _answer(self, status: int, body: dict[str, Any]) -> _SchemaAnswer:
