@@ -39,7 +39,7 @@ def wait_until_said(space, topic, text):
     assert topic not in existing(space)
 
 
-@pytest.mark.parametrize("topic", ["stream-ends", "internal.events", "internal.heartbeats"])
+@pytest.mark.parametrize("topic", ["stream-ends", "internal.events", "internal.heartbeats", "internal.journal.join"])
 def test_a_worker_names_a_deleted_topic_and_stops_without_making_it_again(namespace, topic):
     space = namespace().create()
     worker = space.worker().wait_until_ready()
