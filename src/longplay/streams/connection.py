@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -13,9 +14,13 @@ from kafka.errors import KafkaError, TopicAuthorizationFailedError, UnknownError
 
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import BrokerDown, LongplayError, MissingTopic, SettingsError
-from longplay.streams.kafka_python_internals import forbid_topic_creation, unknown_topics
+from longplay.streams.kafka_python_internals import forbid_topic_creation, retry_when_asked, unknown_topics
+from longplay.streams.tls import context_trusting, distrust
+from longplay.streams.try_later import is_throttle, means_try_later, throttle_text
 
 _CONNECT_TIMEOUT_MS = 5000
+_READ_TIMEOUT_S = 30
+_CA_SETTING = "[kafka] ssl.ca.location"
 _RIGHTS = {
     "GroupAuthorizationFailedError": "the right Read on the namespace's consumer groups",
     "TopicAuthorizationFailedError": "the rights Read and Write on the namespace's topics, and Create to make them",
@@ -55,6 +60,8 @@ def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[An
         raise explained(refusal or error, settings) from None
     if kind is not KafkaAdminClient:
         forbid_topic_creation(client, partial(_check_topics, settings))
+    if kind is KafkaProducer:
+        retry_when_asked(client)
     try:
         with closing(client):
             yield client
@@ -64,8 +71,8 @@ def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[An
 
 
 async def login_refusal(settings: KafkaSettings) -> Exception | None:
-    """Both libraries' clients take a refused login for a broker that is down. Only a bare connection tells."""
-    if not settings.protocol.startswith("SASL"):
+    """Both libraries' clients take a refused login or certificate for an outage. Only a bare connection tells."""
+    if settings.protocol == "PLAINTEXT":
         return None
     from aiokafka.conn import collect_hosts
 
@@ -77,7 +84,7 @@ async def login_refusal(settings: KafkaSettings) -> Exception | None:
             with closing(StrictConnection(host, port, **options)) as connection:
                 await connection.connect()
         except Exception as error:
-            if _is_refusal(error) or isinstance(error.__cause__, LongplayError):
+            if _is_refusal(error) or distrust(error, _CA_SETTING) or isinstance(error.__cause__, LongplayError):
                 return error
     return None
 
@@ -105,6 +112,8 @@ def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
     name, place = type(error).__name__, f"Kafka at {settings.bootstrap_servers}"
     if isinstance(error.__cause__, LongplayError):  # there was no token to log in with
         return error.__cause__
+    if problem := distrust(error, _CA_SETTING):
+        return BrokerDown(f"{place} {problem}")
     if _is_refusal(error) and settings.uses_tokens:
         return LongplayError(f"{place} refused the token. Check sasl.mechanism and sasl.oauthbearer.*, and its log.")
     if _is_refusal(error):
@@ -119,7 +128,11 @@ def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
         )
     if name == "MessageSizeTooLargeError":
         return LongplayError(f"{place} refused a record as too large. Raise the topic's max.message.bytes to 1000000.")
-    if getattr(error, "retriable", False) or isinstance(error, OSError) or "Timeout" in name or "Connection" in name:
+    code = None if isinstance(error, OSError) else getattr(error, "errno", None)
+    if code and is_throttle(code):
+        return BrokerDown(f"{place} {throttle_text(code)}")
+    passing = getattr(error, "retriable", False) or means_try_later(code)
+    if passing or isinstance(error, OSError) or "Timeout" in name or "Connection" in name:
         return BrokerDown(
             f"{place} does not answer ({name}). Check that it is running, and [kafka] bootstrap.servers,"
             " security.protocol and ssl.ca.location."
@@ -181,11 +194,15 @@ def oldest_first(consumer: Any, partition: TopicPartition) -> Iterator[list[Any]
 
 
 def _poll(consumer: Any, partition: TopicPartition) -> list[Any]:
+    """The next records, or none if the next offsets hold only transactions' markers and batches that are empty."""
     before = consumer.position(partition)
-    records: list[Any] = consumer.poll(timeout_ms=30_000, max_records=10_000).get(partition, [])
-    if consumer.position(partition) == before:
-        raise BrokerDown(f"Kafka stopped answering while {partition.topic} was read. Try again.")
-    return records
+    deadline = time.monotonic() + _READ_TIMEOUT_S
+    while time.monotonic() < deadline:
+        # A poll that passes only such offsets waits out its timeout, so that is short.
+        records: list[Any] = consumer.poll(timeout_ms=200, max_records=10_000).get(partition, [])
+        if consumer.position(partition) != before:
+            return records
+    raise BrokerDown(f"Kafka stopped answering while {partition.topic} was read. Try again.")
 
 
 def newest_first(consumer: Any, partition: TopicPartition, limit: int) -> Iterator[Any]:
@@ -203,15 +220,16 @@ def newest_first(consumer: Any, partition: TopicPartition, limit: int) -> Iterat
 
 
 def _ssl_context(settings: KafkaSettings) -> ssl.SSLContext:
-    place = "ssl.ca.location"
-    try:
-        context = ssl.create_default_context(cafile=settings.ssl_ca_location)
-        if settings.ssl_certificate_location:
-            place = "ssl.certificate.location, with ssl.key.location and ssl.key.password,"
-            password = settings.ssl_key_password or ""  # with None, OpenSSL would ask on the terminal
+    context = context_trusting(settings.ssl_ca_location, _CA_SETTING)
+    if settings.ssl_certificate_location:
+        password = settings.ssl_key_password or ""  # with None, OpenSSL would ask on the terminal
+        try:
             context.load_cert_chain(settings.ssl_certificate_location, settings.ssl_key_location, password)
-    except OSError as error:
-        raise SettingsError(f"[kafka] {place} cannot be loaded: {error.strerror}. Name files in PEM.") from None
+        except OSError as error:
+            raise SettingsError(
+                "[kafka] ssl.certificate.location, with ssl.key.location and ssl.key.password, cannot be loaded:"
+                f" {error.strerror}. Name files in PEM."
+            ) from None
     return context
 
 
