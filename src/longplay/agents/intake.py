@@ -5,20 +5,19 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from longplay.agents.broker_clock import BrokerClock
+from longplay.agents.input_probes import InputProbes
 from longplay.agents.offsets import GroupOffsets
 from longplay.agents.transport import Transport, raise_alert, resume_from
 from longplay.config.agent_settings import AgentSettings
 from longplay.config.plan import Plan
-from longplay.monitor.input_alerts import registry_down, short_of_replicas, unread_path
+from longplay.monitor.input_alerts import registry_down, unread_path
 from longplay.schemas.packed import Events, ForgetRequest, ShardOutcomes, Source
 from longplay.schemas.packing import pack, unpack
 from longplay.schemas.records import Fetch, Form, Record
 from longplay.schemas.results import AlertKind
-from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.reader import RecordReader, decoder_of
 from longplay.stages.intake.sharding import by_shard
-from longplay.stages.intake.stage import INPUT_FORMS, IdleSource, IntakeStage, Probe
+from longplay.stages.intake.stage import INPUT_FORMS, IdleSource, IntakeStage
 from longplay.state.model_registry import settings_record
 from longplay.state.storage import Pair
 from longplay.streams.schema_registry import RegistryDown, SchemaRegistry
@@ -26,7 +25,6 @@ from longplay.streams.topics import TopicMetadata, Topics
 
 log = logging.getLogger(__name__)
 
-_PROBE_EVERY_S = 0.5
 _QUIET_PACK_EVERY_S = 0.9
 """How often the watermarks of idle partitions are sent while others have traffic. Each has a fetch once a second."""
 _IDLE_PACK_EVERY_S = 5.0
@@ -52,22 +50,18 @@ class IntakeAgent:
         # A snapshot has only [learn] delay to reach the servers, and waits for the watermark.
         delay_s = plan.settings.learn.delay / 1000
         self._idle_pack_every_s = min(max(delay_s / 4, _QUIET_PACK_EVERY_S), _IDLE_PACK_EVERY_S)
-        self._clock = BrokerClock(transport, longest_s=2 * _IDLE_PACK_EVERY_S)
+        self._probes = InputProbes(self._topics, metadata, transport)
         self._packed_until: dict[Source, int] = {}
         """For each partition that this worker has, the offset below which all is in `events`."""
         self._has_traffic = False
         self._has_passed_on = False
         self._advanced_s = -math.inf
-        self._probed_now_ms = NEVER_MS
-        self._ends: list[list[int]] = []
-        self._probed_s = -math.inf
-        self._short_of_replicas: set[Source] = set()
         self._generation = -1
 
     async def take(self, fetch: Fetch) -> None:
         if fetch.generation != self._generation:  # some partitions may now be another worker's
             self._generation = fetch.generation
-            self._short_of_replicas = set()
+            self._probes.short_of_replicas.clear()
             self._waiting_for_schemas = {}
             self._packed_until = {}
             await self._transport.append(self._topics.models, [settings_record(self._own_settings)])
@@ -96,13 +90,13 @@ class IntakeAgent:
     async def _pack(self, source: Source, start: int, fetch: Fetch) -> bool:
         """Returns False if the broker or the schema registry does not answer."""
         records = [record for record in fetch.records if record.offset >= start]
-        probe = await self._probe(source, fresh=any(record.form is Form.MARKER for record in records))
+        probe = await self._probes.of(source, fresh=any(record.form is Form.MARKER for record in records))
         if probe is None or not await self._has_schemas(source, records):
             return False
         await self._write(lambda: self._intake.pack(source, start, fetch.end, records, probe))
         self._has_traffic = True
         if messages := [message for each in self._unread for message in each.take_messages()]:
-            alert = unread_path(source, " ".join(messages), self._clock.now_ms())
+            alert = unread_path(source, " ".join(messages), self._probes.clock.now_ms())
             await raise_alert(self._transport, self._topics.public["alerts"], alert)
         return True
 
@@ -113,7 +107,7 @@ class IntakeAgent:
             return
         idle = []
         for each in dict.fromkeys([source, *self._packed_until]):
-            if (probe := await self._probe(each, fresh=False)) is None:
+            if (probe := await self._probes.of(each)) is None:
                 return
             idle.append(IdleSource(each, self._packed_until[each], probe))
         await self._write(lambda: [self._intake.pack_idle(idle)])
@@ -129,7 +123,7 @@ class IntakeAgent:
             return packs
 
         sent = await self._transport.scatter(self._topics.events, await self._transport.compute(by_partition))
-        self._clock.set(min(each.stamp_ms for each in sent))
+        self._probes.clock.set(min(each.stamp_ms for each in sent))
 
     async def _pass_on_forget_requests(self) -> None:
         """Is called before the first pack of an input, which may name users whom another namespace has forgotten."""
@@ -148,7 +142,7 @@ class IntakeAgent:
 
     def standing(self) -> dict[AlertKind, bool]:
         return {
-            "short_of_replicas": bool(self._short_of_replicas),
+            "short_of_replicas": bool(self._probes.short_of_replicas),
             "registry_down": bool(self._waiting_for_schemas),
             "unread_path": any(each.standing for each in self._unread),
         }
@@ -173,34 +167,3 @@ class IntakeAgent:
                 log.info("The schema registry answers again.")
             self._waiting_for_schemas.pop(source, None)
         return True
-
-    async def _probe(self, source: Source, fresh: bool) -> Probe | None:
-        """A marker needs `fresh` counts: a partition that was added before it was written must hold the watermark."""
-        unknown = not self._ends or source.partition >= len(self._ends[source.input])
-        if fresh or unknown or self._transport.seconds() - self._probed_s >= _PROBE_EVERY_S:
-            now_ms = self._clock.now_ms()
-            ends = await self._transport.probe(self._topics.inputs)
-            if ends is None or source.partition >= len(ends[source.input]):
-                return None
-            self._probed_now_ms, self._ends, self._probed_s = now_ms, ends, self._transport.seconds()
-        counts, ids = tuple(map(len, self._ends)), tuple(self._metadata.ids[topic] for topic in self._topics.inputs)
-        # Until the broker has told its time, there is no watermark to hold.
-        held = (
-            self._settings.join.clock == "wall"
-            and self._probed_now_ms > NEVER_MS
-            and await self._is_short_of_replicas(source)
-        )
-        return Probe(self._probed_now_ms, counts, None if held else self._ends[source.input][source.partition], ids)
-
-    async def _is_short_of_replicas(self, source: Source) -> bool:
-        """Its leader then takes the records of producers with acks=1, and shows them to nobody."""
-        in_sync, replicas = self._transport.replicas(source.topic, source.partition)
-        needed = min(self._metadata.min_in_sync[source.topic], replicas)
-        if in_sync < needed and source not in self._short_of_replicas:
-            self._short_of_replicas.add(source)
-            alert = short_of_replicas(source, in_sync, needed, self._clock.now_ms())
-            await raise_alert(self._transport, self._topics.public["alerts"], alert)
-        elif in_sync >= needed and source in self._short_of_replicas:
-            self._short_of_replicas.remove(source)
-            log.info("%s, partition %d, has enough in-sync replicas again.", source.topic, source.partition)
-        return in_sync < needed

@@ -1,0 +1,127 @@
+"""The alerts of a deciding process: each goes to its log and to Kafka, once for each cause."""
+
+import itertools
+import logging
+import math
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import msgspec
+
+from longplay.monitor.heartbeats import BEAT_EVERY_S
+from longplay.monitor.input_alerts import promotions_lost
+from longplay.monitor.logs import log_alert
+from longplay.schemas.monitor import Heartbeat
+from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.times import rfc3339
+from longplay.streams.kafka_thread import KafkaThread
+from longplay.streams.outbox import Outbox
+from longplay.streams.topics import Topics
+
+log = logging.getLogger(__name__)
+
+_REPORT_EVERY_S = 60
+
+
+class ServerAlerts:
+    """Any thread may call `add`. The rest is called on Kafka's thread. `impressions` is the outbox that it watches."""
+
+    def __init__(self, topics: Topics, kafka_thread: KafkaThread, impressions: Outbox) -> None:
+        self._topics = topics
+        self._kafka_thread = kafka_thread
+        self._impressions = impressions
+        self._name = f"server-{secrets.token_hex(4)}"
+        self._numbers = itertools.count()
+        self._outbox = Outbox(2**20)
+        self.is_stale = False
+        self._not_served: list[str] = []
+        self._heartbeats: Outbox | None = None
+        self._beat_s = -math.inf
+        self._is_dropping = False
+        self._overflowed_reported = 0
+        self._refused_reported = 0
+        self._refused_reported_s = -math.inf
+        self._own_refused_reported = 0
+        kafka_thread.send(topics.public["alerts"], self._outbox)
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._outbox.waiting) or self._impressions.refused > self._refused_reported
+
+    def add(self, kind: AlertKind, severity: Literal["warning", "critical"], message: str, time_ms: int) -> None:
+        id = f"{kind}/{self._name}-{next(self._numbers)}/{time_ms}"
+        self._raise(Alert(id, rfc3339(time_ms), kind, severity, message))
+
+    def report_lost_promotions(self, time_ms: int) -> None:
+        self._raise(promotions_lost(self._topics.models, self._name, time_ms))
+
+    def report_not_served(self, problems: Mapping[str, str], time_ms: int) -> None:
+        """`problems` are those of the present moment, by policy."""
+        for policy, message in problems.items():
+            if policy not in self._not_served:
+                self.add("policy_not_served", "critical", message, time_ms)
+        has_changed = bool(problems) != bool(self._not_served)
+        self._not_served = list(problems)
+        if has_changed or (problems and time.monotonic() - self._beat_s >= BEAT_EVERY_S):
+            self._beat(["policy_not_served"] if problems else [])
+
+    def report_stale(self, policies: Sequence[str], time_ms: int) -> None:
+        if policies and not self.is_stale:
+            message = (
+                f"A snapshot of {policies[0]} did not reach a server by the time when it should have taken effect, so"
+                " an older one was served. Check that the workers run and keep up, or raise [learn] delay."
+            )
+            self.add("stale_snapshot", "warning", message, time_ms)
+        self.is_stale = bool(policies)
+
+    def report_unlogged(self, time_ms: int, at_once: bool) -> None:
+        """Refused impressions are reported once a minute, unless it is to be `at_once`."""
+        self._report_overflowed(time_ms)
+        if at_once or time.monotonic() > self._refused_reported_s + _REPORT_EVERY_S:
+            self._report_refused(time_ms)
+        self.report_refused_alerts()
+
+    def report_refused_alerts(self) -> None:
+        if count := self._outbox.refused - self._own_refused_reported:
+            log.error("%d alerts are in this log alone. %s", count, self._outbox.refusal)
+            self._own_refused_reported += count
+
+    def _report_refused(self, time_ms: int) -> None:
+        if count := self._impressions.refused - self._refused_reported:
+            message = (
+                f"{count:,} impressions were served but not logged, and their stream ends will be dead letters."
+                f" {self._impressions.refusal}"
+            )
+            self.add("data_lost", "critical", message, time_ms)
+            self._refused_reported += count
+            self._refused_reported_s = time.monotonic()
+
+    def _report_overflowed(self, time_ms: int) -> None:
+        outbox = self._impressions
+        count = outbox.overflowed - self._overflowed_reported
+        if count and (self._kafka_thread.problems or outbox.size > outbox.limit / 2):
+            if not self._is_dropping:
+                log.error("The buffer is full, so impressions are no longer logged. Decisions go on.")
+            self._is_dropping = True
+        elif count:
+            self._overflowed_reported += count
+            self._is_dropping = False
+            message = (
+                f"{count:,} impressions were served but not logged: Kafka did not take them, and the buffer was full."
+                " Their stream ends will be dead letters. To last through a longer outage, raise [serve] buffer_mb."
+            )
+            self.add("data_lost", "critical", message, time_ms)
+
+    def _beat(self, standing: list[AlertKind]) -> None:
+        """A server writes heartbeats only while `status` has something to learn from them."""
+        if self._heartbeats is None:
+            self._heartbeats = Outbox(2**10)
+            self._kafka_thread.send(self._topics.heartbeats, self._heartbeats, needed=False)
+        self._heartbeats.add([msgspec.json.encode(Heartbeat("serve", self._name, standing))])
+        self._beat_s = time.monotonic()
+
+    def _raise(self, alert: Alert) -> None:
+        log_alert(alert)
+        self._outbox.add([msgspec.json.encode(alert)], alert.id.encode())
