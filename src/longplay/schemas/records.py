@@ -56,6 +56,8 @@ class RegisteredSchema(NamedTuple):
     text: str
     references: dict[str, str]
     """The text of each schema that it needs, by name. Each comes after those that it needs itself."""
+    has_short_maps: bool = False
+    """Whether it is Protobuf whose source has `map<...>`, which hides whether a producer counts the entry's message."""
 
 
 class Marker(Struct):

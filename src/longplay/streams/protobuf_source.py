@@ -49,11 +49,13 @@ def compiled(schema: RegisteredSchema) -> RegisteredSchema:
         raise
     except Exception as error:
         raise UnusableSchema(repr(error)[:300]) from None
+    has_short_maps = False
     for file in made:
         if file.name in sources:
-            _put_map_entries_last(file)
             files[file.name] = base64.b64encode(file.SerializeToString()).decode()
-    return RegisteredSchema(format=schema.format, text=files.pop(MAIN_FILE), references=files)
+        if file.name == MAIN_FILE and MAIN_FILE in sources:
+            has_short_maps = any(message.options.map_entry for message in messages_in(file.message_type))
+    return RegisteredSchema(schema.format, files.pop(MAIN_FILE), references=files, has_short_maps=has_short_maps)
 
 
 def _is_supplied(name: str) -> bool:
@@ -101,9 +103,3 @@ def _run_protoc(sources: dict[str, str], descriptors: list[Any]) -> list[Any]:
             errors = [line for line in done.stderr.splitlines() if "warning" not in line.lower()]
             raise UnusableSchema(f"protoc says: {' '.join(errors).replace(f'{folder}/', '')[:300].rstrip('.')}")
         return list(FileDescriptorSet.FromString(made.read_bytes()).file)
-
-
-def _put_map_entries_last(file: Any) -> None:
-    """A record names a nested message by its place, and Confluent's count leaves out the entries that protoc adds."""
-    for message in messages_in(file.message_type):
-        message.nested_type.sort(key=lambda nested: nested.options.map_entry)

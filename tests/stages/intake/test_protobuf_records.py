@@ -70,13 +70,34 @@ def test_a_map_that_the_registry_spells_as_a_list_of_entries_is_a_map(registry, 
     assert_same(read(registry, [value], input=1), [], [ENDED])
 
 
-def test_a_nested_message_keeps_its_place_when_the_registry_writes_a_map_before_it(registry, tmp_path):
-    nested = f"message Other {{ int32 id = 1; }} message Shown {{ {FIELDS} }}"
-    text = 'syntax = "proto3"; message Outer { %s %s }'
-    value = protobuf(registry, tmp_path, "Outer.Shown", outer=text % (nested, "map<string, int32> counts = 1;"))(SHOWN)
-    give_as(registry, text % ("map<string, int32> counts = 1;", nested))
-    registry.like = "old redpanda"
-    assert_same(read(registry, [value]), [SHOWN], [])
+@pytest.mark.parametrize("is_map_counted", [True, False])
+@pytest.mark.parametrize(
+    ("others", "is_certain"), [(["", ""], True), (["message Other {}"] * 2, False)], ids=["alone", "among others"]
+)
+def test_a_nested_message_after_a_map_is_read_if_it_is_certain_and_never_as_another(
+    registry, tmp_path, is_map_counted, others, is_certain
+):
+    nested = f"{others[0]} message Shown {{ {FIELDS} }} {others[1].replace('Other', 'Last')}"
+    map_first = f'syntax = "proto3"; message Outer {{ map<string, int32> counts = 1; {nested} }}'
+    map_last = f'syntax = "proto3"; message Outer {{ {nested} map<string, int32> counts = 1; }}'
+    value = protobuf(registry, tmp_path, "Outer.Shown", outer=map_first if is_map_counted else map_last)(SHOWN)
+    give_as(registry, map_first)
+    events = read(registry, [value])
+    if is_certain:
+        assert_same(events, [SHOWN], [])
+    else:
+        assert ["since a map is declared before them" in each.message for each in events.dead_letters] == [True]
+
+
+@pytest.mark.parametrize("paths", ["", PATHS + 'candidates = "candidates"'], ids=["own", "paths"])
+@pytest.mark.parametrize("unset", ["id", "user", "item", "candidates"])
+def test_a_declared_default_is_never_taken_for_an_id(registry, tmp_path, unset, paths):
+    text = """syntax = "proto2"; message Shown { message Offer { optional string id = 1 [default = "a"]; }
+    optional string id = 1 [default = "none"]; optional int64 time = 2; optional string user = 3 [default = "none"];
+    optional string item = 4 [default = "a"]; repeated Offer candidates = 5; }"""
+    shown = SHOWN | {"candidates": [{}]} if unset == "candidates" else {k: v for k, v in SHOWN.items() if k != unset}
+    [letter] = read(registry, [protobuf(registry, tmp_path, "Shown", shown=text)(shown)], paths).dead_letters
+    assert letter.field.startswith(unset)
 
 
 @pytest.mark.parametrize("imports", ['import "confluent/meta.proto"; import "confluent/type/decimal.proto";', ""])

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+_IDS = "id", "user", "item", "impression", "decision"
+"""All records that left one of these unset would be taken for the same."""
+
 
 @dataclass(frozen=True)
 class DeclaredDefault:
@@ -20,10 +23,15 @@ def with_defaults(event: Mapping[str, Any]) -> dict[str, Any]:
     >>> with_defaults({"propensity": DeclaredDefault(0.0), "position": DeclaredDefault(0)})
     {'propensity': None, 'position': 0}
     """
-    return {name: None if _means_absent(name, value) else _plain(value) for name, value in event.items()}
+    plain = {name: None if _means_absent(name, value) else _plain(value) for name, value in event.items()}
+    if isinstance(candidates := plain.get("candidates"), list):
+        plain["candidates"] = [with_defaults(each) if isinstance(each, dict) else each for each in candidates]
+    return plain
 
 
 def _means_absent(name: str, given: object) -> bool:
+    if isinstance(given, DeclaredDefault) and name in _IDS:
+        return True
     if not (isinstance(given, DeclaredDefault) and isinstance(given.value, int | float)):
         return False
     return (name == "propensity" and not given.value > 0) or (name == "position" and given.value < 0)

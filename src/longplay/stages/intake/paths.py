@@ -88,7 +88,7 @@ class EventBuilder:
 
     def _candidate(self, member: Any, paths: ImpressionPaths) -> dict[str, Any]:
         id = find(member, paths.candidate_id) if isinstance(member, dict) else member
-        if id is None:
+        if id is None or isinstance(id, DeclaredDefault):
             message = f"A candidate has nothing at {quoted(paths.candidate_id)}. Check {self._section} candidate_id."
             raise Rejected("missing_field", "candidates", message)
         parts = {"features": paths.candidate_features, "scores": paths.candidate_scores}

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC
 from importlib import import_module
 from typing import Any
@@ -35,14 +35,29 @@ def payload_reader(schema: RegisteredSchema) -> Callable[[bytes], Any]:
         names = [file.package] if file.package else []
         messages = file.message_type
         for place in places:
-            if messages[place].options.map_entry:
-                raise ValueError(f"it names the entry of a map, {messages[place].name}, as its message")
-            names.append(messages[place].name)
-            messages = messages[place].nested_type
+            message = _message_at(messages, place, schema.has_short_maps)
+            names.append(message.name)
+            messages = message.nested_type
         kind = message_factory.GetMessageClass(pool.FindMessageTypeByName(".".join(names)))
         return _message(kind.FromString(payload[start:]))
 
     return read
+
+
+def _message_at(messages: Sequence[Any], place: int, has_short_maps: bool) -> Any:
+    """Serializers differ on whether the entry of a map has a place among the nested messages. So both are tried."""
+    declared = [message for message in messages if not message.options.map_entry]
+    counts = (messages, declared) if has_short_maps else (messages,)
+    found = {each[place].name: each[place] for each in counts if place < len(each) and each[place] in declared}
+    if len(found) > 1:
+        raise ValueError(
+            f"its message may be {' or '.join(found)}, since a map is declared before them. Register the schema with"
+            " its maps after its nested messages"
+        )
+    if not found:
+        raise ValueError(f"the schema has no message at place {place}")
+    [message] = found.values()
+    return message
 
 
 def messages_in(messages: Iterable[Any]) -> Iterator[Any]:
