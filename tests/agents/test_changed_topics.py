@@ -110,3 +110,12 @@ def test_partitions_that_are_added_to_internal_topics_are_left_unused(namespace)
         space.worker(home=home)
     play(range(40, 60))
     assert "Shard 2" not in space.do("status").stdout
+
+
+def test_a_deleted_topic_of_the_last_shard_is_missed_and_does_not_make_one_shard_fewer(namespace):
+    space = namespace(BRIEF, LONGPLAY_TOPICS__SHARDS="2").create()
+    worker = space.worker()
+    worker.wait_for_log("match, shard 1: running")
+    worker.end()
+    space.delete("internal.outcomes.1")
+    assert f"created  {space.topic('internal.outcomes.1')}" in space.do("topics", "create").stdout

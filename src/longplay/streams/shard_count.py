@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from longplay.streams.connection import missing_topics
+from kafka import TopicPartition
+
+from longplay.streams.connection import missing_topics, reading_client
 from longplay.streams.topics import Topics
 
 
@@ -14,4 +16,10 @@ def count_shards(admin: Any, topics: Topics) -> int:
         return sizes[events_name] or topics.plan.settings.topics.shards
     outcomes = [topics.outcomes(shard) for shard in range(sizes[log_name])]
     missing = missing_topics(admin, outcomes)
-    return max((shard + 1 for shard, name in enumerate(outcomes) if name not in missing), default=sizes[log_name])
+    shards = max((shard + 1 for shard, name in enumerate(outcomes) if name not in missing), default=1)
+    if shards == sizes[log_name]:
+        return shards
+    # Partitions were added, or the last shards' topics were deleted. Only a real shard has written a checkpoint.
+    with reading_client(topics.plan.settings.kafka) as consumer:
+        ends = consumer.end_offsets([TopicPartition(log_name, number) for number in range(shards, sizes[log_name])])
+    return max([shards, *(partition.partition + 1 for partition, end in ends.items() if end)])
