@@ -11,12 +11,14 @@ from longplay.bandit.pickles import pickle_signed
 from longplay.bandit.reward_model import FrozenModel
 from longplay.bandit.scorers import LinearScorer, PickledScorer
 from longplay.bandit.snapshot import Snapshot
+from longplay.config.agent_settings import AgentSettings
 from longplay.features.scaler import Scaler
 from longplay.serving.live_policy import LivePolicy
 from longplay.state.model_registry import (
     ModelRegistry,
     pin_records,
     promotions_record,
+    settings_record,
     skipped_record,
     snapshot_records,
 )
@@ -133,6 +135,27 @@ def test_a_snapshot_that_came_and_cannot_be_loaded_is_not_called_late(serving):
     serving.expect_snapshot(round(0.5 * MINUTE))
     take(serving, with_another_key("baseline", 1), 5)
     assert (serving.stale(5 * MINUTE), serving.is_at_random_by_fault) == ([], True)
+
+
+@pytest.mark.parametrize("own", [PLAN, 'rewards.r.kind = "mean"\npolicies.baseline.reward = "r"'], ids=["none", "old"])
+def test_a_server_whose_settings_have_another_policy_of_that_name_serves_the_workers_one(own):
+    workers = plan_of('rewards.r.kind = "mean"\npolicies.baseline.scores = "ranker"')
+    serving = take(LivePolicy(plan_of(own), "models", bytes), [settings_record(AgentSettings.of(workers, "learn"))], 1)
+    assert serving.at(MINUTE).rule.scores == "ranker"
+
+
+def test_a_server_with_no_settings_serves_the_workers_live_policy(serving):
+    workers = plan_of('rewards.r.kind = "mean"\npolicies.mine.scores = "ranker"\npolicies.baseline.reward = "r"')
+    take(serving, [*records("baseline", 1), settings_record(AgentSettings.of(workers, "learn"))], 5)
+    assert (served(serving, 5), serving.problems) == (("mine", 0), {})
+
+
+def test_a_share_holds_on_a_server_whose_own_live_policy_is_the_treatment():
+    serving = LivePolicy(plan_of('serve.live = "engaged"'), "models", bytes)
+    stack = [promoted(1, "engaged", share=0.05)]
+    take(serving, [*records("baseline", 1), *records("engaged", 1), promotions_record(stack)], 5)
+    arms = serving.arms(5 * MINUTE)
+    assert (arms.control.policy, arms.treatment.policy, arms.assignment.share) == ("baseline", "engaged", 0.05)
 
 
 def test_a_period_that_a_stall_skipped_owes_no_snapshot_and_the_next_one_does(serving):

@@ -133,6 +133,11 @@ class Rule(Struct, frozen=True):
     """The name of the candidates' own scores to rank by, in place of a model's."""
 
     @property
+    def needs_snapshots(self) -> bool:
+        """Whether a policy with this rule learns, and so is uniform until its first snapshot."""
+        return bool(self.explore.needs) and not self.scores
+
+    @property
     def plain_epsilon(self) -> float | None:
         """ε, if this is the usual rule: ε-greedy over all candidates, on a model's scores."""
         explore = self.explore

@@ -21,14 +21,12 @@ class ServingNeeds(Struct):
     """What it takes to serve a policy."""
 
     rule: Rule
-    needs_snapshot: bool
     needs_signing_key: bool
 
     @classmethod
     def of(cls, policy: PolicyDefinition) -> Self:
         return cls(
             rule=policy.rule,
-            needs_snapshot=bool(policy.blend),
             needs_signing_key=policy.model not in (None, *BUILT_IN),
         )
 

@@ -1,7 +1,7 @@
 """Which critical alerts are active now, from those that were raised and from what agents and promotions say."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from longplay.monitor.rollout_alerts import subject_of
 from longplay.schemas.results import Alert, AlertKind
@@ -17,7 +17,7 @@ _LASTING: tuple[AlertKind, ...] = (
     "short_of_replicas",
     "registry_down",
 )
-"""Whoever raises one of these also says for how long its cause lasts."""
+"""These are critical, and may last for longer than their record is kept."""
 
 
 class Raised(NamedTuple):
@@ -50,9 +50,11 @@ def active_critical_alerts(
         active.append(find("wrong_arm", [rollout.id]))
     if rollout and rollout.state == "rolled_back":
         active.append(find("rolled_back", [rollout.id]))
-    for kind in _LASTING:
-        if kind in standing:
-            active.append(find(kind) or unrecorded(kind, "The log of the process that raised it says what to do."))
+    for kind in get_args(AlertKind):
+        if kind in standing and (alert := find(kind)):
+            active.append(alert if alert.severity == "critical" else None)
+        elif kind in standing and kind in _LASTING:
+            active.append(unrecorded(kind, "The log of the process that raised it says what to do."))
     recent = (each.alert for each in latest if now_ms - each.written_ms < LOSS_IS_NEWS_FOR)
     active.append(next((alert for alert in recent if alert.kind == "data_lost"), None))
     return [alert for alert in active if alert]

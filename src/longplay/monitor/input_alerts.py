@@ -92,6 +92,12 @@ class InputAlerts(Struct):
     causes: dict[str, int] = {}
     """The dead letters at the last check, by cause."""
 
+    @property
+    def losses(self) -> list[AlertKind]:
+        """The active alerts which say that whole events are being lost."""
+        shares: dict[AlertKind, RecentShare] = {"dead_letters": self.rejected, "unmatched_stream_ends": self.unmatched}
+        return [kind for kind, share in shares.items() if share.standing]
+
     def check(self, shards: Sequence[JoinCounters], watermark_ms: int, join: JoinSettings) -> list[Alert]:
         """Returns the alerts that begin. It checks only once the watermark has moved, so that no two share an id."""
         if watermark_ms <= self.checked_ms:

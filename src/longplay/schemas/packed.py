@@ -236,8 +236,8 @@ class Progress(Struct):
     excluded: list[Excluded] = []
     rebuilt_ms: int = 0
     """The real time of the last rebuild, or 0."""
-    standing: list[AlertKind] = []
-    """The active alerts of the agent `reward`."""
+    losses: list[AlertKind] = []
+    """The active alerts which say that whole events are being lost."""
 
 
 class Examples(Struct):

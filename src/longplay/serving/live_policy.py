@@ -8,6 +8,7 @@ from msgspec import structs
 
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
+from longplay.config.settings import DEFAULT_DEFINITIONS
 from longplay.schemas.errors import FormatError
 from longplay.schemas.rollout import Assignment, share_text
 from longplay.serving.choosing import try_out
@@ -82,7 +83,7 @@ class LivePolicy:
         rollout = self._registry.rollout
         tried: list[PolicyFollower] = []
         for served in self._in_order_of_preference():
-            if all(each.served != served for each in tried):
+            if all(each.served.name != served.name for each in tried):
                 tried.append(self._follow(served, now_ms))
                 if tried[-1].can_serve(now_ms):
                     break
@@ -110,14 +111,22 @@ class LivePolicy:
         registry = self._registry
         for promotion in reversed(without_rollout(registry.promotions, registry.rollout)):
             yield promotion.served
+        rollout = registry.rollout
+        if rollout and rollout.assignment and rollout.treatment.name == self._default.name:
+            yield rollout.split.control  # or this server would give the treatment to everyone
+        workers_live = registry.unpromoted
+        settings = self._plan.settings
+        has_no_settings = settings.policies is DEFAULT_DEFINITIONS["policies"] and settings.serve.live is None
+        if workers_live and has_no_settings:
+            yield workers_live
         yield self._default
-        live = registry.workers_live
-        if live and not registry.learner_of(self._default.policy) and (learner := registry.learner_of(live)):
-            yield Served(0, live, learner.policies[live].rule, None)
+        if workers_live and not registry.learner_of(self._default.policy):
+            yield workers_live
 
     def _follow(self, served: Served, now_ms: int) -> PolicyFollower:
         learner = self._registry.learner_of(served.policy)
-        if learner and served.is_promoted:  # a policy with no snapshots has no other way to get a new exploration
+        if learner and (served.is_promoted or served.rule.needs_snapshots):
+            # What the workers run under this name counts: it may have no snapshots, or a new exploration.
             served = structs.replace(served, rule=learner.policies[served.policy].rule)
         known = (each for each in self._followers if each.served == served)
         follower = next(known, None) or PolicyFollower(self._plan, served)
@@ -138,7 +147,7 @@ class LivePolicy:
 
     def _fault(self, follower: PolicyFollower) -> str | None:
         """Why waiting would not bring its newest snapshot."""
-        if follower.load_error or follower.has_snapshots or not follower.needs_snapshots:
+        if follower.load_error or follower.has_snapshots or not follower.served.rule.needs_snapshots:
             return follower.load_error
         if follower.served.snapshot:
             return "The pinned snapshot is missing from Kafka. Promote the policy again."

@@ -37,10 +37,6 @@ class PolicyFollower:
         return snapshots[bisect_right(times_ms, time_ms) - 1]
 
     @property
-    def needs_snapshots(self) -> bool:
-        return bool(self.served.rule.explore.needs) and not self.served.rule.scores
-
-    @property
     def has_snapshots(self) -> bool:
         return bool(self._loaded) or bool(self._timeline.snapshots[-1].number)
 
@@ -51,7 +47,7 @@ class PolicyFollower:
         return newest if isinstance(newest, str) else None
 
     def can_serve(self, time_ms: int) -> bool:
-        return not self.needs_snapshots or bool(self.at(time_ms).number)
+        return not self.served.rule.needs_snapshots or bool(self.at(time_ms).number)
 
     def expect_snapshot(self, logged_ms: int) -> None:
         """An impression was logged, so the period that holds it will end in a snapshot."""

@@ -143,4 +143,6 @@ class ServedDrift(Struct):
                 own.share(quantity, fall)
 
     def falls(self, policy: str) -> dict[str, Fall]:
-        return self.policies[policy].falls if policy in self.policies else {}
+        """If no impression names the policy, it has those of the impressions that name none."""
+        own = self.policies.get(policy) or self.policies.get("")
+        return own.falls if own else {}

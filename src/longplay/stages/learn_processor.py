@@ -128,7 +128,7 @@ class LearnProcessor:
 
     def set_progress(self, progress: Progress) -> None:
         self.state.progress = progress
-        self._evaluate.doubts.standing = progress.standing
+        self._evaluate.doubts.losses = progress.losses
         self._evaluate.rebuilt = rfc3339(progress.rebuilt_ms) if progress.rebuilt_ms else None
 
     def ramp(self, now_ms: int | None) -> Output:

@@ -74,6 +74,7 @@ class RewardProcessor:
             self._reward.forget(record.forget)
             return
         merge, before_ms = self.state.merge, self.watermark_ms
+        losses = self.state.input_alerts.losses
         counted = merge.shards[shard].counters.records
         merge.shards[shard].add(record)
         alerts = [_state_lost(shard, self.watermark_ms)] if merge.shards[shard].counters.records < counted else []
@@ -84,7 +85,9 @@ class RewardProcessor:
         if alerts:
             yield Output(alerts=alerts)
         self._new_rows += len(record)
-        if self._new_rows >= _BATCH_ROWS:
+        if self.state.input_alerts.losses != losses:  # learners must hear of it at one place among the examples
+            yield from self.flush()
+        elif self._new_rows >= _BATCH_ROWS:
             yield from self._release()
 
     def flush(self) -> Iterator[Output]:
@@ -94,7 +97,7 @@ class RewardProcessor:
         # The wall clock moves the watermark many times a second, and learners need it only once a second.
         step_ms = 1000 if self._settings.clock == "wall" else 1
         moved = not reported or progress.until_ms // step_ms > reported.until_ms // step_ms
-        if moved or (reported and progress.counts != reported.counts):
+        if moved or (reported and (progress.counts, progress.losses) != (reported.counts, reported.losses)):
             self.state.reported = progress
             yield Output(examples=Examples.none(self.state.reward.examples, progress))
 
@@ -114,7 +117,7 @@ class RewardProcessor:
             listen_s=closed.listen_time(),
             excluded=list(map(copy, self.state.excluded)),
             rebuilt_ms=self.state.rebuilt_ms,
-            standing=[kind for kind, stands in self.standing().items() if stands],
+            losses=self.state.input_alerts.losses,
         )
 
     def moments(self) -> FrozenMoments:

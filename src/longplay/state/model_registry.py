@@ -145,6 +145,13 @@ class ModelRegistry:
         """The `[serve] live` of the workers' settings."""
         return self.agents["learn"].live if "learn" in self.agents else None
 
+    @property
+    def unpromoted(self) -> Served | None:
+        """That policy, as its learner runs it."""
+        live = self.workers_live
+        learner = self.learner_of(live) if live else None
+        return Served(0, live, learner.policies[live].rule, None) if live and learner else None
+
     def learner_of(self, policy: str) -> AgentSettings | None:
         """If the policy has moved to another group, the one that started last."""
         return next((each for each in reversed(self.agents.values()) if policy in each.policies), None)

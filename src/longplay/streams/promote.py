@@ -62,7 +62,7 @@ def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None =
     earlier = without_rollout(registry.promotions, rollout)
     promotion = Promotion(earlier[-1].number + 1 if earlier else 1, policy, needs.rule, snapshot)
     if is_rollout:
-        control = earlier[-1].served if earlier else _unpromoted(plan, registry)
+        control = earlier[-1].served if earlier else registry.unpromoted or Served.unpromoted(plan, plan.live)
         promotion.split = _split(promotion, control, rollout, share, ramp, learner.first_share)
     promotions = earlier if earlier and earlier[-1].name == promotion.name else [*earlier, promotion]
     if promotions != registry.promotions:  # a repeated command must not use up a rollback, or restart a ramp
@@ -72,7 +72,7 @@ def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None =
             raise LongplayError(f'{policy} has no snapshot "{snapshot}". {kept}')
         if ramp or (is_rollout and not (rollout and rollout.assignment)):
             _require_worker(plan, registry, policy, "so nothing would judge its rollout")
-        elif needs.needs_snapshot and not entries:
+        elif needs.rule.needs_snapshots and not entries:
             _require_worker(plan, registry, policy, "and it has no snapshot, so servers could never serve it")
         pins = [] if is_pinned else pin_records(promotion, entries[snapshot or ""])
         if pins and rollout:  # which may have pinned its own snapshot in the same place
@@ -113,14 +113,6 @@ def _learner(plan: Plan, registry: ModelRegistry, policy: str, ramp: bool) -> Ag
     return learner
 
 
-def _unpromoted(plan: Plan, registry: ModelRegistry) -> Served:
-    live = registry.workers_live
-    learner = registry.learner_of(live) if live else None
-    if live and learner:
-        return Served(0, live, learner.policies[live].rule, None)
-    return Served.unpromoted(plan, live if live and live in plan.policies else plan.live)
-
-
 def _split(
     promotion: Promotion,
     control: Served,
@@ -150,7 +142,7 @@ def _split(
 
 def _reasons_not_to_serve(learner: AgentSettings, policy: str, entries: list[Entry]) -> Iterator[str]:
     needs = learner.policies[policy]
-    if needs.needs_snapshot and not any(each.label.effective_ms <= time.time() * 1000 for each in entries):
+    if needs.rule.needs_snapshots and not any(each.label.effective_ms <= time.time() * 1000 for each in entries):
         yield f"{policy} has no snapshot in effect yet. Until it has, servers keep what they serve."
     if needs.needs_signing_key and not learner.has_signing_key:
         yield (

@@ -7,13 +7,17 @@ import numpy as np
 import pytest
 
 from harness.events import START_MS
-from harness.ramp_worlds import DAY_MS, HOUR_MS, SETTINGS, Crowd, new_ramp, ramp, with_harm_on_one_platform
-from harness.running import run
+from harness.ramp_worlds import DAY_MS, HOUR_MS, SETTINGS, Crowd, Population, new_ramp, ramp, with_harm_on_one_platform
+from harness.running import plan_of, run
 from longplay.schemas.columns import id_hashes, objects
 from longplay.schemas.times import rfc3339
 from longplay.shadow.arms import buckets_of
+from longplay.shadow.experiment import Experiment, StepSums
 from longplay.shadow.served_drift import ServedDrift
+from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.state.promotions import in_force
+from tests.support.simulation import Simulation
+from tests.support.stored import write
 
 CROWD = Crowd(200_000, 60_000)
 BETTER = {"streamed_lift": 0.1, "saved_lift": 0.2}
@@ -101,6 +105,42 @@ def test_it_waits_while_events_are_dead_letters():
     broken = [each | {"ms_played": "?"} if "ms_played" in each and each["impression"] % 3 else each for each in events]
     rollout = run(broken, SETTINGS).summary["rollout"]
     assert (rollout["waiting_for"], "dead_letters" in rollout["message"]) == ("input", True)
+
+
+@pytest.mark.slow
+def test_a_doubt_starts_the_step_again_at_the_same_impression_however_the_outcomes_are_fetched(small_models):
+    settings = f'join = {{window = "1h", clock = "replay"}}\nrollout.hold = "9h"\n{SETTINGS}'
+    events = logged(12, lambda hour, _, draw: draw < 0.5, per_hour=300)
+    events = [each | {"ms_played": "?"} if 900 <= each.get("impression", 0) < 960 else each for each in events]
+    counted = set()
+    for seed in range(5):
+        simulation = Simulation(plan_of(settings), 0)
+        simulation.calm = True
+        for start in range(0, len(events), 150):
+            write(simulation, events[start : start + 150], events[start : start + 151][-1]["time"])
+            for name in ["intake"] * 400 + ["match"] * 400:
+                simulation.owners[name].step()
+        write(simulation, [], START_MS + 14 * HOUR_MS)
+        simulation.random.seed(seed)
+        simulation.settle(START_MS + 13 * HOUR_MS)
+        counted.add(simulation.owners["learn"].agent.processor.state.evaluate.experiments["a"].step.sums[0].sum())
+    [count] = counted
+    assert 0 < count < 2700
+
+
+@pytest.mark.slow
+def test_a_fall_from_before_there_was_a_goal_holds_the_ramp_too():
+    drift = ServedDrift()
+    aimless = InputDoubts(plan_of(SETTINGS.partition("}}")[2]), drift)
+    assignment = in_force(new_ramp("a"), []).assignment
+    population = Population(np.random.default_rng(0), 100_000)
+    for hour in range(-72, 0):
+        start_ms = START_MS + hour * HOUR_MS
+        examples = population.examples(start_ms, start_ms + HOUR_MS, 5000, assignment)
+        aimless.observe(with_harm_on_one_platform(examples, (START_MS - DAY_MS, START_MS)))
+        aimless.close_period(start_ms + HOUR_MS)
+    experiment = Experiment(assignment, START_MS, StepSums.empty([], START_MS))
+    assert "fell on its stream rate" in InputDoubts(plan_of(SETTINGS), drift).about(experiment)
 
 
 def test_an_alert_is_dated_when_the_impression_that_raised_it_closed():

@@ -9,7 +9,6 @@ from longplay.schemas.times import rfc3339
 from longplay.shadow.experiment import Experiment
 from longplay.shadow.served_drift import ServedDrift
 
-_LOSSES: tuple[AlertKind, ...] = "stream_ends_stalled", "dead_letters", "unmatched_stream_ends", "played_past_window"
 _STREAM_RATE = "its stream rate"
 """No reward can have this name."""
 
@@ -17,18 +16,16 @@ _STREAM_RATE = "its stream rate"
 class InputDoubts:
     def __init__(self, plan: Plan, drift: ServedDrift) -> None:
         goal = plan.settings.goal
-        self._has_goal = goal is not None
         # A reward by co-cluster moves with each regrouping, which says nothing of the input.
         self._metrics = [name for name in (goal.limits if goal else ()) if plan.rewards[name].grouping is None]
         self._memory_ms = plan.settings.moments.half_life
         self._drift = drift
-        self.standing: list[AlertKind] = []
-        """The active alerts of the agent `reward`."""
-        drift.keep_only([_STREAM_RATE, *self._metrics] if goal else [])
+        self.losses: list[AlertKind] = []
+        """The active alerts of the agent `reward` which say that events are being lost."""
+        drift.keep_only([_STREAM_RATE, *self._metrics])
 
     def observe(self, examples: Examples) -> None:
-        if not self._has_goal:
-            return
+        """It watches with no goal too, since a goal may be added for the sake of a ramp."""
         values = {_STREAM_RATE: (examples.listen_s > 0).astype(float)}
         values |= {name: examples.rewards[name] for name in self._metrics if name in examples.rewards}
         if examples.limited is not None:
@@ -40,10 +37,10 @@ class InputDoubts:
 
     def about(self, experiment: Experiment) -> str | None:
         """Says what the doubt is, if there is one."""
-        if kinds := [kind for kind in _LOSSES if kind in self.standing]:
-            return f"the alert {kinds[0]} is active. Act on that."
+        if self.losses:
+            return f"the alert {self.losses[0]} is active. Mend what sends the events that the dead letters hold."
         control = experiment.logged.control
-        for quantity, fall in (*self._drift.falls(control).items(), *self._drift.falls("").items()):
+        for quantity, fall in self._drift.falls(control).items():
             if experiment.started_ms < fall.found_ms + self._memory_ms:
                 return (
                     f"the control, {control}, fell on {quantity} from {fall.before:.3g} to {fall.after:.3g} at"
