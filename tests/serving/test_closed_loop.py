@@ -180,7 +180,8 @@ def test_promote_and_rollback_reach_every_server_and_survive_a_restart(system):
     assert [each.log for each in space.processes if "ERROR" in each.log] == []
 
 
-def test_a_server_without_the_signing_key_keeps_its_policy_and_every_view_says_why(own_system, tmp_path):
+def test_a_server_without_the_signing_key_keeps_its_policy_and_every_view_says_why(namespace, tmp_path):
+    own_system = System(namespace(WITH_ONE_KEY.replace('Regression"', 'Regression", features = "named"')).create())
     space, newest = own_system.space, own_system.snapshots[1]
     keyless = space.server(LONGPLAY_WORKER__STATE_DIR=str(tmp_path / "empty")).wait_until_ready()
     promoted = space.do("promote", "stock")

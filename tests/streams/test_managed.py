@@ -55,6 +55,8 @@ def test_topics_are_made_without_what_is_refused_and_the_pipeline_runs_on_them(m
             found = admin.describe_configs([ConfigResource("topic", topic["name"]) for topic in asked])["topic"]
         for topic in asked:
             allowed = {key: value for key, value in topic["config"].items() if not key.startswith("segment.")}
+            if topic["name"].endswith(".forgotten"):  # it outlasts impressions, whose segments now last a week
+                allowed["retention.ms"] = str(14 * 86_400_000)
             assert {key: entry["value"] for key, entry in found[topic["name"]].items()}.items() >= allowed.items()
             assert f"{topic['name']} was made without segment.ms=" in said
         assert "models was made without segment.bytes=67108864, which Kafka refused. So a recovery may" in said

@@ -11,7 +11,7 @@ from longplay.bandit.choices import Choices, ItemRecord
 from longplay.bandit.exploration import Rule
 from longplay.bandit.items import ItemTable
 from longplay.bandit.reward_model import FrozenModel, Predictions
-from longplay.bandit.scorers import NamedScorer, ProbitScorer
+from longplay.bandit.scorers import NamedScorer, PickledScorer, ProbitScorer
 from longplay.features.hashing import FeatureBatch
 from longplay.schemas.columns import Floats, Objects
 from longplay.schemas.times import NEVER_MS, rfc3339
@@ -51,6 +51,11 @@ class Snapshot(Struct):
     @property
     def needs_names(self) -> bool:
         return any(isinstance(model.scorer, NamedScorer) for model in self.models.values())
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether it takes the signing key to load. A stock linear model is frozen as plain weights, and does not."""
+        return any(isinstance(model.scorer, NamedScorer | PickledScorer) for model in self.models.values())
 
     def with_weights(self, weights: Blend) -> "Snapshot":
         return structs.replace(self, weights=weights)

@@ -8,27 +8,12 @@ import msgspec
 from msgspec import Struct
 
 from longplay.bandit.exploration import Rule
-from longplay.bandit.models import BUILT_IN
 from longplay.bandit.policy import PolicyDefinition
 from longplay.config.plan import Plan
 from longplay.schemas.errors import SettingsError
 
 _INPUT_TOPICS = "impressions", "stream_ends"
 _OUTPUT_TOPICS = "rewards", "monitor", "alerts", "dead_letters", "moments"
-
-
-class ServingNeeds(Struct):
-    """What it takes to serve a policy."""
-
-    rule: Rule
-    needs_signing_key: bool
-
-    @classmethod
-    def of(cls, policy: PolicyDefinition) -> Self:
-        return cls(
-            rule=policy.rule,
-            needs_signing_key=policy.model not in (None, *BUILT_IN),
-        )
 
 
 class AgentSettings(Struct):
@@ -40,7 +25,7 @@ class AgentSettings(Struct):
     window_ms: int
     grace_ms: int
     is_on_wall_clock: bool
-    policies: dict[str, ServingNeeds]
+    policies: dict[str, Rule]
     """Those that this agent evaluates and trains."""
     live: str | None
     first_share: float
@@ -58,7 +43,7 @@ class AgentSettings(Struct):
             window_ms=int(settings.join.window),
             grace_ms=int(settings.join.grace),
             is_on_wall_clock=settings.join.clock == "wall",
-            policies={name: ServingNeeds.of(plan.policies[name]) for name in plan.learners.get(agent, ())},
+            policies={name: plan.policies[name].rule for name in plan.learners.get(agent, ())},
             live=plan.live if plan.policies else None,
             first_share=settings.rollout.shares[0],
             has_goal=settings.goal is not None,

@@ -127,7 +127,7 @@ class LivePolicy:
         learner = self._registry.learner_of(served.policy)
         if learner and (served.is_promoted or served.rule.needs_snapshots):
             # What the workers run under this name counts: it may have no snapshots, or a new exploration.
-            served = structs.replace(served, rule=learner.policies[served.policy].rule)
+            served = structs.replace(served, rule=learner.policies[served.policy])
         known = (each for each in self._followers if each.served == served)
         follower = next(known, None) or PolicyFollower(self._plan, served)
         follower.arrange(self._registry, self._load, now_ms)

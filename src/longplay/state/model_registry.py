@@ -150,7 +150,7 @@ class ModelRegistry:
         """That policy, as its learner runs it."""
         live = self.workers_live
         learner = self.learner_of(live) if live else None
-        return Served(0, live, learner.policies[live].rule, None) if live and learner else None
+        return Served(0, live, learner.policies[live], None) if live and learner else None
 
     def learner_of(self, policy: str) -> AgentSettings | None:
         """If the policy has moved to another group, the one that started last."""

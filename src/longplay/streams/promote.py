@@ -58,9 +58,10 @@ def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None =
     rollout = registry.rollout
     is_rollout = ramp or (share or 1) < 1
     learner = _learner(plan, registry, policy, ramp)
-    needs = learner.policies[policy]
+    rule = learner.policies[policy]
+    warnings = list(_reasons_not_to_serve(learner, policy, list(entries.values())))
     earlier = without_rollout(registry.promotions, rollout)
-    promotion = Promotion(earlier[-1].number + 1 if earlier else 1, policy, needs.rule, snapshot)
+    promotion = Promotion(earlier[-1].number + 1 if earlier else 1, policy, rule, snapshot)
     if is_rollout:
         control = earlier[-1].served if earlier else registry.unpromoted or Served.unpromoted(plan, plan.live)
         promotion.split = _split(promotion, control, rollout, share, ramp, learner.first_share)
@@ -72,13 +73,12 @@ def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None =
             raise LongplayError(f'{policy} has no snapshot "{snapshot}". {kept}')
         if ramp or (is_rollout and not (rollout and rollout.assignment)):
             _require_worker(plan, registry, policy, "so nothing would judge its rollout")
-        elif needs.rule.needs_snapshots and not entries:
+        elif rule.needs_snapshots and not entries:
             _require_worker(plan, registry, policy, "and it has no snapshot, so servers could never serve it")
         pins = [] if is_pinned else pin_records(promotion, entries[snapshot or ""])
         if pins and rollout:  # which may have pinned its own snapshot in the same place
             pins.insert(0, promotions_record(earlier))
         _write(plan, registry, pins, promotions)
-    warnings = list(_reasons_not_to_serve(learner, policy, list(entries.values())))
     return Promoted(_live(plan, registry, policy), registry.workers_live, warnings)
 
 
@@ -141,10 +141,10 @@ def _split(
 
 
 def _reasons_not_to_serve(learner: AgentSettings, policy: str, entries: list[Entry]) -> Iterator[str]:
-    needs = learner.policies[policy]
-    if needs.rule.needs_snapshots and not any(each.label.effective_ms <= time.time() * 1000 for each in entries):
+    is_in_effect = any(each.label.effective_ms <= time.time() * 1000 for each in entries)
+    if learner.policies[policy].needs_snapshots and not is_in_effect:
         yield f"{policy} has no snapshot in effect yet. Until it has, servers keep what they serve."
-    if needs.needs_signing_key and not learner.has_signing_key:
+    if entries and not learner.has_signing_key and entries[-1].load().is_signed:
         yield (
             f"The workers have no [worker] signing_key, so {policy} is signed with a key that only their state folder"
             " has. A server that lacks it keeps what it serves, and raises policy_not_served."
