@@ -149,7 +149,8 @@ def test_the_dashboard_shows_the_running_system_and_can_be_turned_off(system):
     assert (off.get("/")[0], off.get("/dashboard/view.json")[0], off.end()) == (404, 404, 0)
 
 
-def test_promote_and_rollback_reach_every_server_and_survive_a_restart(system):
+def test_promote_and_rollback_reach_every_server_and_survive_a_restart(own_system):
+    system = own_system
     space, (older, newest) = system.space, system.snapshots
     assert "nothing to undo" in space.attempt("rollback").stderr
     assert 'Did you mean "second"' in space.attempt("promote", "secnod").stderr
