@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Collection
 
 from longplay.agents.transport import Transport, raise_alert
 from longplay.monitor.input_alerts import short_of_replicas
@@ -48,22 +49,28 @@ class InputProbes:
         self.short_of_replicas: set[Source] = set()
         self._now_ms = NEVER_MS
         self._ends: list[list[int]] = []
-        self._probed_s = -math.inf
+        self._asked_s = -math.inf
 
-    async def of(self, source: Source, fresh: bool = False) -> Probe | None:
-        """None if the broker does not answer.
+    async def renew(self, sources: Collection[Source], fresh: bool = False) -> bool:
+        """Asks the broker, unless the last answer is recent and has all these. Returns False if it does not answer.
 
         A marker needs `fresh` counts: a partition that was added before it was written must hold the watermark.
         """
-        is_unknown = not self._ends or source.partition >= len(self._ends[source.input])
-        if fresh or is_unknown or self._transport.seconds() - self._probed_s >= _PROBE_EVERY_S:
-            now_ms = self.clock.now_ms()
-            ends = await self._transport.probe(self._topics.inputs)
-            if ends is None or source.partition >= len(ends[source.input]):
-                return None
-            self._now_ms = now_ms
-            self._ends = ends
-            self._probed_s = self._transport.seconds()
+        # An answer's age counts from the question. A process may be paused in between, while a topic is made again.
+        asked_s = self._transport.seconds()
+        if not fresh and asked_s - self._asked_s < _PROBE_EVERY_S and _has_all(self._ends, sources):
+            return True
+        now_ms = self.clock.now_ms()
+        ends = await self._transport.probe(self._topics.inputs)
+        if ends is None or not _has_all(ends, sources):
+            return False
+        self._now_ms = now_ms
+        self._ends = ends
+        self._asked_s = asked_s
+        return True
+
+    async def of(self, source: Source) -> Probe:
+        """Call `renew` first."""
         # Until the broker has told its time, there is no watermark to hold.
         is_held = (
             self._topics.plan.settings.join.clock == "wall"
@@ -89,3 +96,7 @@ class InputProbes:
             self.short_of_replicas.remove(source)
             log.info("%s, partition %d, has enough in-sync replicas again.", source.topic, source.partition)
         return in_sync < needed
+
+
+def _has_all(ends: list[list[int]], sources: Collection[Source]) -> bool:
+    return all(source.partition < len(ends[source.input]) for source in sources)

@@ -78,7 +78,7 @@ class IntakeAgent:
         if (source.input, source.partition) == (0, 0) and partition.committed_offset < 0 and not self._has_passed_on:
             await self._pass_on_forget_requests()
         if self._settings.join.clock == "wall" and self._packed_until.get(source) == fetch.end:
-            await self._advance_idle_partitions(source)
+            await self._advance_idle_partitions()
         elif start < fetch.end or self._settings.join.clock == "wall":
             if not await self._pack(source, start, fetch):
                 self._transport.seek(fetch.topic, fetch.partition, start)
@@ -90,8 +90,10 @@ class IntakeAgent:
     async def _pack(self, source: Source, start: int, fetch: Fetch) -> bool:
         """Returns False if the broker or the schema registry does not answer."""
         records = [record for record in fetch.records if record.offset >= start]
-        probe = await self._probes.of(source, fresh=any(record.form is Form.MARKER for record in records))
-        if probe is None or not await self._has_schemas(source, records):
+        if not await self._probes.renew([source], fresh=any(record.form is Form.MARKER for record in records)):
+            return False
+        probe = await self._probes.of(source)
+        if not await self._has_schemas(source, records):
             return False
         await self._write(lambda: self._intake.pack(source, start, fetch.end, records, probe))
         self._has_traffic = True
@@ -100,16 +102,14 @@ class IntakeAgent:
             await raise_alert(self._transport, self._topics.public["alerts"], alert)
         return True
 
-    async def _advance_idle_partitions(self, source: Source) -> None:
+    async def _advance_idle_partitions(self) -> None:
         """On the wall clock a partition with no records must still move its watermark. One pack does it for all."""
         every_s = _QUIET_PACK_EVERY_S if self._has_traffic else self._idle_pack_every_s
         if self._transport.seconds() - self._advanced_s < every_s:
             return
-        idle = []
-        for each in dict.fromkeys([source, *self._packed_until]):
-            if (probe := await self._probes.of(each)) is None:
-                return
-            idle.append(IdleSource(each, self._packed_until[each], probe))
+        if not await self._probes.renew(self._packed_until):
+            return
+        idle = [IdleSource(source, end, await self._probes.of(source)) for source, end in self._packed_until.items()]
         await self._write(lambda: [self._intake.pack_idle(idle)])
         self._advanced_s = self._transport.seconds()
         self._has_traffic = False

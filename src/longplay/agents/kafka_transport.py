@@ -58,15 +58,17 @@ class KafkaTransport(KafkaLog):
                     tps = [[TopicPartition(t, n) for n in range(c)] for t, c in zip(topics, counts, strict=True)]
                     ends = await self._offset_reader.end_offsets([tp for of_topic in tps for tp in of_topic])
                     written = await log_end_offsets(self._offset_reader, list(ends))
-                    await self.require_same_topics(topics)  # last, so that all the above is of those topics
-                    return [[max(ends[tp], written[tp]) for tp in of_topic] for of_topic in tps]
+                    if await self.confirm_topics(topics):  # last, so that all the above is of those topics
+                        return [[max(ends[tp], written[tp]) for tp in of_topic] for of_topic in tps]
         return None
 
-    async def require_same_topics(self, topics: Sequence[str]) -> None:
-        """A topic that was made again has offsets of its own, so the worker must start again."""
-        for topic, id in (await topic_ids(self._producer.client, topics)).items():
+    async def confirm_topics(self, topics: Sequence[str]) -> bool:
+        """Returns whether the broker gave each one's id. After a topic was made again, the worker must start again."""
+        ids = await topic_ids(self._producer.client, topics)
+        for topic, id in ids.items():
             if id != self._app.topic_ids.get(topic, id):
                 raise TopicGone(f"{topic} was deleted and made again.")
+        return ids.keys() == set(topics)
 
     def replicas(self, topic: str, partition: int) -> tuple[int, int]:
         return replica_counts(self._producer, topic, partition)

@@ -104,7 +104,7 @@ class _Worker:
         while True:
             await asyncio.sleep(_RETRY_EVERY_S)
             with suppress(KafkaError):  # `_watch_broker` reports that
-                await self._running[0].transport.require_same_topics(topics)
+                await self._running[0].transport.confirm_topics(topics)
 
     async def _tidy(self) -> None:
         while True:
