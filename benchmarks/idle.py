@@ -36,7 +36,8 @@ def main(folder):
             workers = {name: space.worker().wait_until_ready() for name, space in spaces.items()}
             time.sleep(SETTLING_S)
             before = {name: sizes(folder, space.name) for name, space in spaces.items()}
-            ages_s, started_s = {name: [] for name in spaces}, time.monotonic()
+            ages_s = {name: [] for name in spaces}
+            started_s = time.monotonic()
             while (passed_s := time.monotonic() - started_s) < MEASURED_S:
                 for name, worker in workers.items():
                     ages_s[name].append(

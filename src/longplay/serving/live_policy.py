@@ -89,7 +89,8 @@ class LivePolicy:
                     break
         wanted = [tried[0]]
         control = tried[-1] if tried[-1].can_serve(now_ms) else tried[0]
-        arms, assignment = [control], None
+        arms = [control]
+        assignment = None
         if rollout and rollout.assignment and rollout.treatment.name != control.served.name:
             treatment = self._follow(rollout.treatment, now_ms)
             wanted.append(treatment)

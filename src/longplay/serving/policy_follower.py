@@ -24,7 +24,8 @@ class _Timeline(NamedTuple):
 
 class PolicyFollower:
     def __init__(self, plan: Plan, served: Served) -> None:
-        self._plan, self.served = plan, served
+        self._plan = plan
+        self.served = served
         self._timeline = _Timeline([NEVER_MS], [Snapshot.unlearned(served.policy, served.rule)])
         self._loaded: dict[str, Snapshot | str] = {}
         """By digest, oldest first: each snapshot, or why it cannot be loaded."""
@@ -59,7 +60,8 @@ class PolicyFollower:
 
     def is_stale(self, now_ms: int, skipped_until_ms: int) -> bool:
         """A period whose impressions were skipped in a stall has taught nothing, and owes no snapshot."""
-        newest_ms, periods = self._timeline.snapshots[-1].cut_ms, self._periods
+        newest_ms = self._timeline.snapshots[-1].cut_ms
+        periods = self._periods
         while periods and (periods[0][1] <= newest_ms or periods[0][0] <= skipped_until_ms):
             periods.popleft()
         overdue = bool(periods) and periods[0][1] + self._plan.schedule.lag_ms < now_ms

@@ -10,7 +10,8 @@ from longplay.streams.topics import Topics
 
 def count_shards(admin: Any, topics: Topics) -> int:
     """Each shard has a topic of outcomes. The checkpoint log of `match` is made after those, so then all are there."""
-    events_name, log_name = topics.events, topics.checkpoint_log("match")
+    events_name = topics.events
+    log_name = topics.checkpoint_log("match")
     sizes = {each["name"]: len(each["partitions"]) for each in admin.describe_topics([events_name, log_name])}
     if not sizes[log_name]:
         return sizes[events_name] or topics.plan.settings.topics.shards
