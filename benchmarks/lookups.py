@@ -8,8 +8,8 @@ import numpy as np
 import longplay
 from benchmarks import cluster, job
 from benchmarks.measure import check, cpu_s, medians, show_ratio
-from longplay.agents.kafka_log import run_with_log
-from longplay.agents.moments_table import MomentsTable
+from longplay.agents.on_kafka.topic_log import run_with_log
+from longplay.agents.reward.moments_table import MomentsTable
 from longplay.groups.clusters import Clusters
 from longplay.groups.lookup import FrozenGrouping, FrozenMoments
 from longplay.schemas.columns import id_hashes

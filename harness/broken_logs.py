@@ -18,7 +18,7 @@ from longplay.features.hashing import hash_candidate
 from longplay.schemas.columns import objects
 from longplay.schemas.packed import Examples, Progress
 from longplay.schemas.results import DRIFTS, Counts, ListenTime
-from longplay.shadow.checks.accounts import Accounts
+from longplay.shadow.verdicts.checks.accounts import Accounts
 from longplay.stages.learn_processor import LearnProcessor
 
 DAY_MS = 86_400_000

@@ -10,8 +10,8 @@ from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
 from longplay.schemas.columns import Floats
 from longplay.schemas.results import Alert
-from longplay.shadow.change_points import Change
-from longplay.shadow.drift_alerts import Series
+from longplay.shadow.drift.change_points import Change
+from longplay.shadow.drift.traffic import Series
 from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import START_MS, Traffic
 

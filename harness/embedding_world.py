@@ -5,7 +5,7 @@ import numpy as np
 from harness.events import at, encoded, impression
 from longplay.bandit.reward_model import ModelDefinition, ModelState, Predictions, RewardModel
 from longplay.features.hashing import FeatureBatch
-from longplay.stages.intake.validation import Validator
+from longplay.validation.events import Validator
 
 USERS, ITEMS, CANDIDATES, GENRES, TESTS = 2000, 2000, 10, 8, 500
 

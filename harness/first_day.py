@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.running import plan_of
-from longplay.agents.backfill import learn_history
+from longplay.agents.embedded.backfill import learn_history
 from longplay.files import open_log
 from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import START_MS, Traffic

@@ -10,10 +10,10 @@ import numpy as np
 
 from harness.single_slots import add_slots
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.evidence import ShadowEvidence
-from longplay.shadow.goal import GoalSettings
-from longplay.shadow.judge import Alphas, Judge
-from longplay.shadow.verdicts import Claim
+from longplay.shadow.verdicts.evidence import ShadowEvidence
+from longplay.shadow.verdicts.goal import GoalSettings
+from longplay.shadow.verdicts.judge import Alphas, Judge
+from longplay.shadow.verdicts.rules import Claim
 
 USERS = 50_000
 CANDIDATES, SAVED, STREAMED, MARGIN, ALPHA = 10, 0.02, 0.3, 0.05, 0.05

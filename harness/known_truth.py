@@ -7,8 +7,8 @@ import numpy as np
 
 from harness.single_slots import add_slots
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.evidence import ShadowEvidence
-from longplay.shadow.judge import Alphas, Judge
+from longplay.shadow.verdicts.evidence import ShadowEvidence
+from longplay.shadow.verdicts.judge import Alphas, Judge
 
 ALPHA = 0.05
 POLICIES, METRICS = ["a", "b"], ["metric"]

@@ -15,9 +15,9 @@ from harness.running import plan_of
 from longplay.bandit.exploration import Rule
 from longplay.schemas.columns import objects
 from longplay.schemas.packed import Examples
-from longplay.shadow.arms import buckets_of, treated_buckets
-from longplay.shadow.checks.accounts import Accounts
-from longplay.shadow.served_drift import ServedDrift
+from longplay.shadow.drift.served import ServedDrift
+from longplay.shadow.rollouts.arms import buckets_of, treated_buckets
+from longplay.shadow.verdicts.checks.accounts import Accounts
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.evaluate.rollouts import RolloutEvaluator
 from longplay.stages.processor import Output

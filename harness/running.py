@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from harness.events import write_log
-from longplay.agents.embedded import Pipeline, backtest
+from longplay.agents.embedded.pipeline import Pipeline, backtest
 from longplay.cli.main import app
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan

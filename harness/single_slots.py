@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from longplay.shadow.checks.fresh_draws import user_buckets
-from longplay.shadow.observations import Observations
-from longplay.shadow.propensities import rounding_of
+from longplay.shadow.estimates.observations import Observations
+from longplay.shadow.estimates.propensities import rounding_of
+from longplay.shadow.verdicts.checks.fresh_draws import user_buckets
 from longplay.stages.evaluate.scoring import earlier_means
 
 

@@ -10,7 +10,7 @@ import pytest
 from harness.events import write_log
 from harness.first_day import first_day
 from harness.running import models_of, plan_of, run
-from longplay.agents.backfill import install, learn_history
+from longplay.agents.embedded.backfill import install, learn_history
 from longplay.files import open_log
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.packing import encode

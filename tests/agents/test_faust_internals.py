@@ -14,8 +14,8 @@ from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.partitioner import murmur2
 
-from longplay.agents.faust_app import FaustApp
-from longplay.agents.kafka_transport import KafkaTransport
+from longplay.agents.on_kafka.faust_app import FaustApp
+from longplay.agents.on_kafka.transport import KafkaTransport
 from longplay.config.settings import KafkaSettings
 from longplay.groups.clusters import Clusters
 from longplay.schemas.records import FORM_HEADER, Form

@@ -1,5 +1,5 @@
 from harness.running import plan_of
-from longplay.agents.input_probes import InputProbes
+from longplay.agents.intake.probes import InputProbes
 from longplay.schemas.packed import Source
 from longplay.streams.topics import Topics
 from tests.support.memory import MemoryBroker, MemoryTransport, complete

@@ -7,9 +7,9 @@ from prometheus_client import generate_latest
 
 from harness.events import impression
 from harness.running import plan_of
-from longplay.agents import meter as meters
-from longplay.agents.meter import Meter
-from longplay.agents.metrics import Metrics
+from longplay.agents.worker import meter as meters
+from longplay.agents.worker.meter import Meter
+from longplay.agents.worker.metrics import Metrics
 from longplay.schemas.records import Fetch
 from tests.support import simulation as simulations
 from tests.support.stored import feed

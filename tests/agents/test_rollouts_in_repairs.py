@@ -10,7 +10,7 @@ from harness.ramp_worlds import new_ramp
 from harness.running import plan_of
 from longplay.schemas.columns import id_hashes
 from longplay.serving.live_policy import LivePolicy
-from longplay.shadow.arms import buckets_of
+from longplay.shadow.rollouts.arms import buckets_of
 from longplay.state.model_registry import promotions_record
 from longplay.state.promotions import in_force
 from tests.support.repairs import at, exclude

@@ -2,7 +2,7 @@ import os
 import time
 from types import SimpleNamespace
 
-from longplay.agents.shard_disk import KEEP_S, ShardDisk
+from longplay.agents.on_kafka.shard_disk import KEEP_S, ShardDisk
 from longplay.state.rocksdb import DamagedFolder
 
 

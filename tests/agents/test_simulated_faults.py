@@ -9,7 +9,7 @@ import pytest
 
 from harness.cluster import without_repeats
 from harness.running import models_of, plan_of, run
-from longplay.agents import reward
+from longplay.agents.reward import agent as reward
 from longplay.schemas import packing
 from longplay.schemas.columns import id_hashes
 from longplay.schemas.packed import ShardOutcomes

@@ -25,7 +25,7 @@ from longplay.schemas.errors import SettingsError
 from longplay.schemas.events import Candidate
 from longplay.schemas.packed import Examples
 from longplay.serving.decide import Decision, decide
-from longplay.stages.intake.request_validation import validate_request
+from longplay.validation.requests import validate_request
 from tests.support.named import examples_of
 from tests.support.river_models import Recorder
 

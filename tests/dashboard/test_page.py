@@ -21,7 +21,7 @@ from longplay.schemas.monitor import GroupCell, GroupsRecord, HealthRecord
 from longplay.schemas.results import Alert
 from longplay.schemas.summary import Summary
 from longplay.serving.server import start_dashboard
-from longplay.shadow.answer import answer
+from longplay.shadow.verdicts.answer import answer
 from tests.support.pages import (
     SETTINGS,
     assert_whole,

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from longplay.features import scan
-from longplay.stages.intake.rejected import Rejected
-from longplay.stages.intake.request_validation import validate_request
-from longplay.stages.intake.validation import Validator
+from longplay.validation.events import Validator
+from longplay.validation.rejected import Rejected
+from longplay.validation.requests import validate_request
 from tests.support.drawn_events import ESCAPED, NOW_MS, TEXTS, drawn, written
 from tests.support.hashing import plain
 

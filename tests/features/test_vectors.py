@@ -21,9 +21,9 @@ from longplay.monitor.history_features import HistoryFeatures
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import Impression
 from longplay.serving.decide import Decision, decide
-from longplay.stages.intake.rejected import Rejected
-from longplay.stages.intake.request_validation import validate_request
-from longplay.stages.intake.validation import Validator
+from longplay.validation.events import Validator
+from longplay.validation.rejected import Rejected
+from longplay.validation.requests import validate_request
 from tests.support.logs import PLAIN, read_log
 
 

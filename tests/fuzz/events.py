@@ -13,7 +13,7 @@ import numpy as np
 
 from harness.events import DAY, HOUR, at
 from harness.running import plan_of
-from longplay.agents.embedded import Pipeline
+from longplay.agents.embedded.pipeline import Pipeline
 from longplay.bandit.exploration import EpsilonGreedy, Proportional, Rule, Softmax, SquareCB
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.settings import JoinSettings
@@ -23,11 +23,11 @@ from longplay.schemas.packed import Events, JoinCounters, ShardOutcomes, Source
 from longplay.schemas.packing import pack, pack_in_parts, unpack
 from longplay.schemas.records import Form, Record
 from longplay.serving.decide import Decision, decide
-from longplay.stages.intake.rejected import UNEXPECTED, Rejected
-from longplay.stages.intake.request_validation import validate_request
 from longplay.stages.intake.stage import IntakeStage, Probe
-from longplay.stages.intake.validation import Validator
 from longplay.streams.public import public_records
+from longplay.validation.events import Validator
+from longplay.validation.rejected import UNEXPECTED, Rejected
+from longplay.validation.requests import validate_request
 from tests.fuzz.values import TEXTS, Literal, changed, mangled, number, odd, text, written
 from tests.support.hashing import plain
 

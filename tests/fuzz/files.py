@@ -21,7 +21,7 @@ from longplay.library.backtesting import run_backtest
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import Form
 from longplay.schemas.results import DeadLetter
-from longplay.stages.intake.validation import Validator
+from longplay.validation.events import Validator
 from tests.fuzz.events import NOW_MS, WINDOW_MS, impression, stream_end, verdict
 from tests.fuzz.values import NUMBERS, SHORT_TEXTS, TEXTS, TIMES, changed, encoded, mangled, mutated, odd, written
 

@@ -20,7 +20,7 @@ from longplay.rewards.calibration import CalibratedReward
 from longplay.rewards.functions import REWARDS
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.times import Duration
-from longplay.shadow.goal import GoalSettings
+from longplay.shadow.verdicts.goal import GoalSettings
 from tests.fuzz.values import NUMBERS, TEXTS, TIMES, encoded, mutated
 
 _UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}

@@ -17,7 +17,7 @@ def test_fuzzing_finds_nothing(target):
 
 @pytest.mark.parametrize("target", ["validation", "requests", "pipeline", "json_events"])
 def test_what_only_the_net_of_validation_catches_is_a_finding_and_names_its_seed(target, monkeypatch):
-    monkeypatch.setattr("longplay.stages.intake.candidate_sets.plainly_escaped", lambda _: 1 / 0)
+    monkeypatch.setattr("longplay.validation.candidate_sets.plainly_escaped", lambda _: 1 / 0)
     with pytest.raises((ZeroDivisionError, AssertionError), match="division by zero") as found:
         sum(fuzz(target, seed) for seed in range(10))
     assert re.search(rf"{target} --seed \d ", found.value.__notes__[0])

@@ -11,7 +11,7 @@ from harness.running import plan_of, run
 from longplay.dashboard.state import Dashboard
 from longplay.dashboard.view import view_json
 from longplay.schemas.packing import decode, encode
-from longplay.shadow.answer import comparison
+from longplay.shadow.verdicts.answer import comparison
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from tests.support.examples import examples, feed
 

@@ -19,9 +19,9 @@ from longplay.features.hashing import FeatureBatch
 from longplay.schemas import events
 from longplay.schemas.columns import objects
 from longplay.serving.decide import Decision, decide
-from longplay.stages.intake.rejected import Rejected
-from longplay.stages.intake.request_validation import validate_request
-from longplay.stages.intake.validation import Validator
+from longplay.validation.events import Validator
+from longplay.validation.rejected import Rejected
+from longplay.validation.requests import validate_request
 
 SCORED = [{"id": item, "scores": {"s": score}} for item, score in zip("abcd", (1, 2, 3, 4), strict=True)]
 PROPORTIONAL = Snapshot("p", Rule(Proportional(), scores="s"))

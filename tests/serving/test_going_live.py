@@ -111,7 +111,9 @@ def space(new):
 def test_a_worker_waits_for_a_backfill_that_was_cut_off_and_a_servers_first_decision_is_trained(new, monkeypatch):
     space = new
     with monkeypatch.context() as patch:
-        patch.setattr("longplay.agents.backfill.snapshot_records", lambda *_: (_ for _ in ()).throw(ConnectionError))
+        patch.setattr(
+            "longplay.agents.embedded.backfill.snapshot_records", lambda *_: (_ for _ in ()).throw(ConnectionError)
+        )
         assert "run this backfill again" in space.attempt("backfill", space.history).stderr
     worker = space.worker()
     worker.wait_for_log("Waiting for `longplay backfill`")

@@ -9,14 +9,14 @@ from pytest import approx
 from harness.events import encoded
 from harness.running import plan_of
 from longplay.bandit.exploration import Rule
+from longplay.decoding.decoder import own_form
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.rollout import RampStep, Rollout
 from longplay.serving.decide import Decision, decide
 from longplay.serving.live_policy import LivePolicy
-from longplay.stages.intake.decoder import own_form
-from longplay.stages.intake.request_validation import validate_request
 from longplay.state.model_registry import promotions_record, step_record
 from longplay.state.promotions import Promotion, Served, Split, in_force, rolled_back
+from longplay.validation.requests import validate_request
 
 PLAN = plan_of("""
 rewards.r = {kind = "threshold"}

@@ -16,7 +16,7 @@ from harness.release import NO_HISTORY, release_source
 from harness.running import plan_of
 from longplay.schemas.columns import objects
 from longplay.schemas.packing import encode
-from longplay.shadow.answer import comparison
+from longplay.shadow.verdicts.answer import comparison
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from longplay.state.chunks import joined
 

@@ -11,7 +11,7 @@ from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 from harness.cluster import ROOT, eventually
 from harness.events import offered
 from longplay import Client, Decider, LongplayError
-from longplay.agents.kafka_log import run_with_log
+from longplay.agents.on_kafka.topic_log import run_with_log
 from longplay.streams.connection import connected, newest_first, oldest_first, reading_client
 
 pytestmark = pytest.mark.kafka

@@ -8,7 +8,7 @@ from kafka.record import MemoryRecords
 
 from harness.cluster import Namespace, eventually
 from harness.events import HOUR, encoded, impression, write_log
-from longplay.agents.kafka_log import run_with_log
+from longplay.agents.on_kafka.topic_log import run_with_log
 from longplay.streams.connection import newest_first, oldest_first, reading_client
 from longplay.streams.kafka_thread import KafkaThread
 

@@ -7,8 +7,8 @@ from confluent_kafka.schema_registry import Schema, SchemaReference
 
 from harness.events import at
 from harness.running import plan_of
+from longplay.decoding.reader import decoder_of
 from longplay.schemas.records import Form, Record
-from longplay.stages.intake.reader import decoder_of
 from longplay.streams.schema_registry import RegistryDown, SchemaRegistry
 from tests.support.intake import intake
 from tests.support.serializers import client_of, registry_settings

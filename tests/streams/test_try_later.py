@@ -17,7 +17,7 @@ from harness.broker import Broker, free_port
 from harness.cluster import Namespace, eventually
 from harness.events import offered, stream, write_log
 from longplay import Client, Decider
-from longplay.agents.kafka_log import run_with_log
+from longplay.agents.on_kafka.topic_log import run_with_log
 
 pytestmark = pytest.mark.kafka
 EVENT_HUBS = errors.PolicyViolationError.errno

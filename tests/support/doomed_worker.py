@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from longplay.agents.kafka_transport import KafkaTransport
+from longplay.agents.on_kafka.transport import KafkaTransport
 from longplay.bandit.hashed import HashedRegressor
 from longplay.cli.main import app
 from longplay.groups import itcc

@@ -4,7 +4,7 @@ import os
 
 from aiokafka.errors import KafkaConnectionError
 
-from longplay.agents.kafka_transport import KafkaTransport
+from longplay.agents.on_kafka.transport import KafkaTransport
 from longplay.cli.main import app
 
 

@@ -2,10 +2,10 @@
 
 from harness.events import at, encoded
 from harness.running import plan_of
+from longplay.decoding.reader import decoder_of
 from longplay.schemas.packed import Source
 from longplay.schemas.packing import encode
 from longplay.schemas.records import Record
-from longplay.stages.intake.reader import decoder_of
 from longplay.stages.intake.stage import INPUT_FORMS, IntakeStage, Probe
 from longplay.streams.schema_registry import SchemaRegistry
 

@@ -6,7 +6,7 @@ from msgspec import Raw
 from harness.events import at
 from longplay.schemas.columns import objects
 from longplay.schemas.packed import ALL_NAMED
-from longplay.stages.intake.validation import Validator
+from longplay.validation.events import Validator
 
 
 def examples_of(events):

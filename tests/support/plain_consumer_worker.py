@@ -1,6 +1,6 @@
 """The command, as on a broker that tells nobody where its log ends: `python -m ... worker ...`."""
 
-from longplay.agents import kafka_transport
+from longplay.agents.on_kafka import transport as kafka_transport
 from longplay.cli.main import app
 
 

@@ -7,8 +7,8 @@ import zstandard
 from xxhash import xxh3_128_digest
 
 from harness.running import models_of, plan_of
-from longplay.agents.rebuild import Rebuild
-from longplay.agents.rebuild_present import Present
+from longplay.agents.rebuild.present import Present
+from longplay.agents.rebuild.run import Rebuild
 from longplay.groups.lookup import FrozenMoments
 from longplay.schemas.packed import ShardOutcomes
 from longplay.schemas.packing import pack

@@ -6,13 +6,13 @@ from collections import Counter, defaultdict
 import msgspec
 
 from harness.events import encoded
-from longplay.agents.emit import EmitAgent
-from longplay.agents.intake import IntakeAgent
-from longplay.agents.learn import LearnAgent
-from longplay.agents.match import MatchAgent
-from longplay.agents.reward import RewardAgent
+from longplay.agents.emit.agent import EmitAgent
+from longplay.agents.intake.agent import IntakeAgent
+from longplay.agents.learn.agent import LearnAgent
+from longplay.agents.match.agent import MatchAgent
+from longplay.agents.reward.agent import RewardAgent
 from longplay.schemas.records import Fetch, Form, Marker, Record, form_of
-from longplay.shadow.merging import merge_summaries
+from longplay.shadow.verdicts.merging import merge_summaries
 from longplay.state.storage import Stored, TableInMemory
 from longplay.streams.topics import TopicMetadata, Topics
 from tests.support.memory import MemoryBroker, MemoryTransport, Partition, complete, pause

@@ -12,7 +12,7 @@ from msgspec import structs
 
 import longplay
 from harness.running import plan_of
-from longplay.agents.metrics import Metrics
+from longplay.agents.worker.metrics import Metrics
 from longplay.bandit.exploration import EXPLORATIONS
 from longplay.bandit.models import BUILT_IN
 from longplay.cli.main import app
@@ -23,7 +23,7 @@ from longplay.config.policies import PolicyKeys
 from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.groups.methods import METHODS
 from longplay.serving.decision_route import DecisionRoute
-from longplay.shadow.goal import GoalSettings
+from longplay.shadow.verdicts.goal import GoalSettings
 from longplay.streams.promote import Live
 from longplay.streams.publish import Published
 from longplay.streams.topic_checks import TopicReport

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from longplay.kernel import inlined, kernel
+from longplay.kernels.compiling import inlined, kernel
 from longplay.schemas.columns import Array, Floats, Ints
 
 Need = Literal["scores", "spread", "items"]

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from longplay.features.hashing import FeatureBatch, Keys
-from longplay.kernel import inlined, kernel, prefetch
+from longplay.kernels.compiling import inlined, kernel, prefetch
 from longplay.schemas.columns import Array, Floats, Ints
 
 _CONTEXT, _CANDIDATE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from longplay.kernel import kernel
+from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Floats, Ints
 
 _STEPS, _REACH = 48, 4.5

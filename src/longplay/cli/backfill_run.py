@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from longplay.agents.backfill import install_in_kafka, learn_history
+from longplay.agents.embedded.backfill import install_in_kafka, learn_history
 from longplay.cli.display import as_json, progress_bar, say
 from longplay.cli.text import printable
 from longplay.config.plan import Plan

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from longplay.agents.kafka_transport import partitions_of
+from longplay.agents.on_kafka.transport import partitions_of
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
 from longplay.features.hashing import hash_candidate

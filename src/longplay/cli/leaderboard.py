@@ -6,8 +6,8 @@ from rich.text import Text
 
 from longplay.cli.text import Row, decimals, number, paragraph, printable, table
 from longplay.schemas.summary import LOGGED, Estimate, Observed, Summary
-from longplay.shadow.answer import CHECK_TITLES, answer, comparison, ranking
-from longplay.shadow.goal import lift_interval, lift_text
+from longplay.shadow.verdicts.answer import CHECK_TITLES, answer, comparison, ranking
+from longplay.shadow.verdicts.goal import lift_interval, lift_text
 
 _COLOURS = {"better": "bold green", "worse": "bold red", "undecided": "", "unreliable": "yellow"}
 _EXPLAINED = "passed", "not_run"

@@ -51,7 +51,7 @@ def _main(
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as JSON must be
     if sys.stderr.isatty():
-        logging.getLogger("longplay.kernel_cache").setLevel(logging.INFO)
+        logging.getLogger("longplay.kernels.cache").setLevel(logging.INFO)
         logging.lastResort.setLevel(logging.INFO)  # type: ignore[union-attr]
 
 
@@ -93,7 +93,7 @@ def backtest(
         from longplay.cli.display import progress_bar, say, show_summary
         from longplay.library.backtesting import run_backtest
         from longplay.schemas.errors import SettingsError
-        from longplay.shadow.replay import Replays
+        from longplay.shadow.estimates.replay import Replays
 
         if (replay or bootstrap) and plan.settings.shadow.sample < 1:
             raise SettingsError("A replay needs every impression's candidates. Remove [shadow] sample for this run.")
@@ -195,7 +195,7 @@ def worker(
     """Run the agents on Kafka."""
     flags = {"state_dir": state_dir, "port": port, "log_format": log_format}
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace, **flags) as plan:
-        from longplay.agents.worker import run_worker
+        from longplay.agents.worker.process import run_worker
 
         run_worker(plan, agents or [])
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from longplay.agents.kafka_log import run_with_log
-from longplay.agents.rebuild import Rebuild
-from longplay.agents.rebuild_present import Present
+from longplay.agents.on_kafka.topic_log import run_with_log
+from longplay.agents.rebuild.present import Present
+from longplay.agents.rebuild.run import Rebuild
 from longplay.cli.display import as_json, progress_bar, say
 from longplay.config.plan import Plan
 from longplay.files.id_list import read_ids

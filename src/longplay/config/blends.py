@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from longplay.bandit.policy import PolicyDefinition
 from longplay.bandit.snapshot import Blend
 from longplay.schemas.errors import SettingsError
-from longplay.shadow.blend_search import MAX_REWARDS
-from longplay.shadow.goal import GoalSettings
+from longplay.shadow.tuning.blend_search import MAX_REWARDS
+from longplay.shadow.verdicts.goal import GoalSettings
 
 
 def starting_blend(

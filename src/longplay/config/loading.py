@@ -14,7 +14,7 @@ from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.config.tables import Override, parse_toml, read_table, read_value, typed
 from longplay.schemas.errors import SettingsError, suggest
 from longplay.schemas.setting_types import SettingsTable
-from longplay.shadow.goal import GoalSettings
+from longplay.shadow.verdicts.goal import GoalSettings
 
 _SECTIONS = {field.name: field.type for field in structs.fields(Settings)} | {"goal": GoalSettings}
 _KEYS = {

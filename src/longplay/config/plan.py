@@ -22,7 +22,7 @@ from longplay.schemas.packed import ALL_NAMED
 from longplay.schemas.setting_types import SettingsTable, import_name
 from longplay.schemas.summary import LOGGED
 from longplay.schemas.times import Duration
-from longplay.shadow import segments
+from longplay.shadow.estimates import segments
 
 NamedFunction = tuple[str, Callable[[bytes], Any]]
 

@@ -12,7 +12,7 @@ from longplay.config.tables import Secret, must_be_url
 from longplay.schemas.rollout import SHARE_RULE, is_share
 from longplay.schemas.setting_types import Positive, SettingsTable
 from longplay.schemas.times import Duration
-from longplay.shadow.goal import GoalSettings
+from longplay.shadow.verdicts.goal import GoalSettings
 
 
 def must_be_positive(**durations: Duration | None) -> None:

@@ -13,7 +13,7 @@ from longplay.schemas.monitor import GroupsRecord, HealthRecord, ListeningRecord
 from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.summary import EstimateRecord, Summary, SummaryRecord
 from longplay.schemas.times import NEVER_MS, epoch_ms
-from longplay.shadow.merging import merge_summaries
+from longplay.shadow.verdicts.merging import merge_summaries
 
 MAX_POINTS = 200_000
 """The most periods that are kept, over all policies and metrics."""

@@ -15,10 +15,10 @@ from longplay.schemas.results import DRIFTS, AlertKind
 from longplay.schemas.rollout import Rollout
 from longplay.schemas.summary import LOGGED, Comparison, Replayed, Summary
 from longplay.schemas.times import Duration
-from longplay.shadow.answer import CHECK_TITLES, answer, mirrored, ranking
-from longplay.shadow.cells import MAX_TABLES
-from longplay.shadow.estimators import MIN_ESS
-from longplay.shadow.goal import best_first, blend_text
+from longplay.shadow.estimates.cells import MAX_TABLES
+from longplay.shadow.estimates.estimators import MIN_ESS
+from longplay.shadow.verdicts.answer import CHECK_TITLES, answer, mirrored, ranking
+from longplay.shadow.verdicts.goal import best_first, blend_text
 
 MAX_DRAWN = 60
 """The most points in one line of a chart."""

@@ -15,7 +15,7 @@ import numpy.typing as npt
 
 from longplay.features.scan import CANDIDATE, NOT_PLAIN, scan_one
 from longplay.features.vectors import with_vectors
-from longplay.kernel import eight_bytes, kernel
+from longplay.kernels.compiling import eight_bytes, kernel
 from longplay.schemas.columns import Floats, Ints, Objects, lengths
 from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, Vectors, is_vector, plain_json
 

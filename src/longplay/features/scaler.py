@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from longplay.features.hashing import FeatureBatch
 from longplay.features.scan import MAGNITUDE
-from longplay.kernel import inlined, kernel
+from longplay.kernels.compiling import inlined, kernel
 from longplay.schemas.columns import Floats, Ints
 
 _SLOTS, _PROBES = 4096, 32

@@ -15,7 +15,7 @@ import numpy as np
 import numpy.typing as npt
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from longplay.kernel import eight_bytes, exclusive_kernel, inlined
+from longplay.kernels.compiling import eight_bytes, exclusive_kernel, inlined
 from longplay.schemas.columns import Ints
 from longplay.schemas.events import LARGEST_FEATURE, MAX_CANDIDATES, MAX_FEATURES, MAX_ID_LENGTH
 

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from longplay.decoding.reader import EventDecoder
 from longplay.files.files import Format, LogFile, is_gzipped
 from longplay.files.json_values import json_values
 from longplay.files.records import FILTERED, IMPRESSION, STREAM_END, Records
@@ -16,9 +17,8 @@ from longplay.files.tables.header import folded
 from longplay.schemas.events import MAX_SIGNALS, Time
 from longplay.schemas.records import Form, form_of
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake.reader import EventDecoder
-from longplay.stages.intake.rejected import Rejected, check_size
-from longplay.stages.intake.validation import Validator
+from longplay.validation.events import Validator
+from longplay.validation.rejected import Rejected, check_size
 
 _ABSENT = Raw()
 _UNREADABLE = Rejected, ValueError, TypeError, KeyError, OverflowError, RecursionError

@@ -10,6 +10,7 @@ from xxhash import xxh3_64
 
 from longplay.config.intake_settings import filter_needed
 from longplay.config.plan import Plan
+from longplay.decoding.reader import RecordReader, decoder_of
 from longplay.files.files import Format, LogFile, files_in
 from longplay.files.json_events import EventReader, holds_events
 from longplay.files.logged_warnings import logged_to
@@ -18,10 +19,9 @@ from longplay.files.tables.impressions import read_impressions
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.records import Form, Marker
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake.reader import RecordReader, decoder_of
-from longplay.stages.intake.rejected import Rejected
 from longplay.stages.intake.stage import Validated
-from longplay.stages.intake.validation import Validator
+from longplay.validation.events import Validator
+from longplay.validation.rejected import Rejected
 
 BATCH_RECORDS = 4096
 

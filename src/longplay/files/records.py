@@ -23,7 +23,7 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.packed import Impressions, StreamEnds
 from longplay.schemas.records import Form
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake.rejected import Rejected
+from longplay.validation.rejected import Rejected
 
 LogRecord = tuple[Form | None, bytes | None]
 

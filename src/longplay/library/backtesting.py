@@ -8,8 +8,9 @@ from typing import Any, get_args
 
 import msgspec
 
-from longplay.agents import embedded
-from longplay.agents.backtest_warnings import BacktestWarnings
+from longplay.agents.embedded.pipeline import Pipeline
+from longplay.agents.embedded.pipeline import backtest as run_log
+from longplay.agents.embedded.warnings import BacktestWarnings
 from longplay.config.log_settings import LogSettings
 from longplay.config.plan import Plan
 from longplay.dashboard.report import report_html
@@ -20,7 +21,7 @@ from longplay.files.files import LogFile, files_in
 from longplay.library.inputs import Config, Logs, as_plain, log_files, path_of, plan_of, warn
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.summary import Summary
-from longplay.shadow.replay import Replays
+from longplay.shadow.estimates.replay import Replays
 from longplay.streams.public import PublicTopic, public_records
 
 Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
@@ -47,11 +48,11 @@ def run_backtest(
     bar: Bar = lambda title, total: nullcontext(lambda done: None),
     replays: Replays | None = None,
 ) -> Summary:
-    pipeline, dashboard = embedded.Pipeline(plan), Dashboard(plan)
+    pipeline, dashboard = Pipeline(plan), Dashboard(plan)
     with open_log(logs, plan, int(time.time() * 1000)) as log, ExitStack() as stack:
         paths, run_warnings = _prepare(out, logs, plan.settings.log), BacktestWarnings(log, plan)
         files = {topic: stack.enter_context(path.open("wb")) for topic, path in paths.items()}
-        for output in embedded.backtest(log, pipeline, stack.enter_context(bar("Backtest", len(log)))):
+        for output in run_log(log, pipeline, stack.enter_context(bar("Backtest", len(log)))):
             run_warnings.add(output)
             for record in (*output.monitor, *output.alerts) if out else ():
                 dashboard.add(record)

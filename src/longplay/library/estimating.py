@@ -9,10 +9,10 @@ from msgspec import structs
 from longplay.library.arguments import Column, check_rows, numbers
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MIN_PROPENSITY, RULES
-from longplay.shadow.evidence import ShadowEvidence
-from longplay.shadow.judge import Alphas, Judge
-from longplay.shadow.observations import Observations
-from longplay.shadow.propensities import LoggedPropensities, rounding_of
+from longplay.shadow.estimates.observations import Observations
+from longplay.shadow.estimates.propensities import LoggedPropensities, rounding_of
+from longplay.shadow.verdicts.evidence import ShadowEvidence
+from longplay.shadow.verdicts.judge import Alphas, Judge
 
 _FIELDS = "n", "snips", "ips", "control_variate", "ess", "mean_weight", "se", "lower", "upper", "reason"
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from longplay.agents.backtest_warnings import WARNING
+from longplay.agents.embedded.warnings import WARNING
 from longplay.config.loading import load_settings, read_settings
 from longplay.config.plan import Plan
 from longplay.files.files import LogFile

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.config.plan import Plan
-from longplay.kernel import kernel
+from longplay.kernels.compiling import kernel
 from longplay.rewards.calibration import CalibratedReward
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable

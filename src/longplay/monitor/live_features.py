@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from longplay.features.hashing import FeatureBatch
 from longplay.features.scan import CANDIDATE, MAGNITUDE
-from longplay.kernel import kernel
+from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.packed import Examples
 from longplay.schemas.results import Alert

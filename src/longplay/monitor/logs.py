@@ -37,7 +37,9 @@ def start_logging(log_format: str) -> None:
     logging.basicConfig(level=logging.ERROR, handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("longplay").setLevel(logging.INFO)
-    logging.getLogger("longplay.agents.faust_app").setLevel(logging.ERROR)  # Faust's own, through our subclasses
+    logging.getLogger("longplay.agents.on_kafka.faust_app").setLevel(
+        logging.ERROR
+    )  # Faust's own, through our subclasses
     # While a broker is down these write errors many times a second. The worker says it once, and raises what is fatal.
     for name in "aiokafka", "kafka":
         logging.getLogger(name).setLevel(logging.CRITICAL)

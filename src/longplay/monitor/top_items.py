@@ -8,7 +8,7 @@ item with over an eighth of its set's streams, which is some 1 in 2,000 of all, 
 import numpy as np
 from msgspec import Struct, field
 
-from longplay.kernel import kernel
+from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Floats, Ints, Objects, objects
 from longplay.schemas.labels import shortened
 from longplay.schemas.monitor import TopItem

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from longplay.kernel import kernel
+from longplay.kernels.compiling import kernel
 from longplay.rewards.moments import resized
 from longplay.schemas.columns import Floats, Ints
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from msgspec import Struct
 
-from longplay.kernel import inlined, kernel
+from longplay.kernels.compiling import inlined, kernel
 from longplay.schemas.columns import Floats, Ints
 
 UNKNOWN = -1

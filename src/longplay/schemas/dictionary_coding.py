@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from longplay.kernel import kernel
+from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Array, Objects, lengths, objects
 
 _FEWEST_ROWS, _SHORTEST_BYTES = 32, 512

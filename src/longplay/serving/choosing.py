@@ -18,7 +18,7 @@ from longplay.bandit.scorers import LinearScorer
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import FEATURE_BYTES, FeatureBatch, hash_candidate, unpack_into, without_candidate
 from longplay.features.scaler import Scaler, scale_in_place
-from longplay.kernel import exclusive_kernel, kernel
+from longplay.kernels.compiling import exclusive_kernel, kernel
 from longplay.schemas.columns import Array, Floats, Ints, Objects
 
 Choice = tuple[int, float]

@@ -13,9 +13,9 @@ from longplay.schemas.columns import objects
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
 from longplay.serving.choosing import choose
-from longplay.stages.intake.candidate_sets import CandidateSet
-from longplay.stages.intake.candidates import plain_candidates, read_candidate, read_context, split_candidates
-from longplay.stages.intake.request_validation import Request
+from longplay.validation.candidate_sets import CandidateSet
+from longplay.validation.candidates import plain_candidates, read_candidate, read_context, split_candidates
+from longplay.validation.requests import Request
 
 _encode = msgspec.json.Encoder().encode
 _split_scores = msgspec.json.Decoder(list[Raw]).decode

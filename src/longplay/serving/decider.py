@@ -12,9 +12,9 @@ from longplay.config.plan import Plan
 from longplay.schemas.errors import InvalidEvent
 from longplay.schemas.events import as_json
 from longplay.serving.decision_service import START_WITHIN_S, DecisionService
-from longplay.stages.intake.rejected import Rejected
 from longplay.streams.client import CandidateDict, FeatureValues
 from longplay.streams.program import Lifetime, settings_for_program
+from longplay.validation.rejected import Rejected
 
 _BACKLOG_BYTES = 2**22
 

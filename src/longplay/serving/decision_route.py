@@ -24,7 +24,7 @@ from longplay.serving.decision_service import DecisionService, now_ms
 from longplay.serving.http.log_limit import OncePerMinute
 from longplay.serving.http.server import read_body, streamed
 from longplay.serving.rollout_metrics import RolloutMetrics
-from longplay.stages.intake.rejected import Rejected, quoted
+from longplay.validation.rejected import Rejected, quoted
 
 T = TypeVar("T")
 

@@ -18,11 +18,11 @@ from longplay.serving.decide import Decision, decide
 from longplay.serving.live_policy import LivePolicy
 from longplay.serving.moments import LiveMoments
 from longplay.serving.server_alerts import ServerAlerts
-from longplay.stages.intake.request_validation import validate_request
 from longplay.state.folder import existing_signing_key
 from longplay.streams.kafka_thread import KafkaThread
 from longplay.streams.outbox import Outbox
 from longplay.streams.topics import Topics
+from longplay.validation.requests import validate_request
 
 log = logging.getLogger(__name__)
 

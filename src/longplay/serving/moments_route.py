@@ -6,7 +6,7 @@ from msgspec import json
 from longplay.schemas.errors import LongplayError, suggest
 from longplay.serving.decision_route import refusal
 from longplay.serving.moments import LiveMoments
-from longplay.stages.intake.rejected import quoted
+from longplay.validation.rejected import quoted
 
 
 async def moments_route(moments: LiveMoments, request: web.Request) -> web.Response:

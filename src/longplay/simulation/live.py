@@ -20,10 +20,10 @@ from longplay.schemas.records import FORM_HEADER, Form
 from longplay.schemas.rollout import Assignment, share_text
 from longplay.serving.decide import Decision, decide
 from longplay.simulation.traffic import PendingEnd, Traffic
-from longplay.stages.intake.request_validation import validate_request
 from longplay.streams.connection import connected
 from longplay.streams.topic_checks import inspect_topics, raise_errors
 from longplay.streams.topics import Topics
+from longplay.validation.requests import validate_request
 
 _TICK_S = 0.05
 

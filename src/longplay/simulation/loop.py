@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from longplay.agents.embedded import Pipeline, StartingState
+from longplay.agents.embedded.pipeline import Pipeline, StartingState
 from longplay.bandit.exploration import Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
@@ -19,9 +19,9 @@ from longplay.serving.decide import Decision, decide
 from longplay.serving.rollouts import Arms
 from longplay.simulation.traffic import START_MS, PendingEnd, Traffic
 from longplay.simulation.worlds import Visits
-from longplay.stages.intake.request_validation import validate_request
 from longplay.stages.processor import Output
 from longplay.state.promotions import Promotion, RolloutInForce, Served, Split, in_force, served_outside_rollout
+from longplay.validation.requests import validate_request
 
 _SLICE = 4096
 

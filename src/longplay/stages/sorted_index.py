@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from msgspec import Struct, field
 
-from longplay.kernel import inlined, kernel
+from longplay.kernels.compiling import inlined, kernel
 from longplay.schemas.columns import Array, Ints
 
 _MAX_MERGE_ROWS = 1_000_000

@@ -14,10 +14,10 @@ from kafka.errors import KafkaError
 from longplay.schemas.errors import InvalidEvent, LongplayError
 from longplay.schemas.events import as_json
 from longplay.schemas.records import FORM_HEADER, Form
-from longplay.stages.intake.rejected import Rejected
-from longplay.stages.intake.validation import Validator
 from longplay.streams.connection import explained_send, producing_client, require_topics, wait_for_delivery
 from longplay.streams.program import Lifetime, settings_for_program
+from longplay.validation.events import Validator
+from longplay.validation.rejected import Rejected
 
 FeatureValues = Mapping[str, str | bool | float | Sequence[str] | None]
 

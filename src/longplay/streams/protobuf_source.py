@@ -10,9 +10,9 @@ from typing import Any
 
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
+from longplay.decoding.protobuf_records import MAIN_FILE, messages_in
+from longplay.decoding.reader import UnusableSchema
 from longplay.schemas.records import RegisteredSchema
-from longplay.stages.intake.protobuf_records import MAIN_FILE, messages_in
-from longplay.stages.intake.reader import UnusableSchema
 
 _TIMEOUT_S = 30
 _DESCRIPTOR = re.compile(r"[A-Za-z0-9+/=]*")

@@ -11,9 +11,9 @@ import msgspec
 from msgspec import Struct
 
 from longplay.config.intake_settings import IntakeSettings
+from longplay.decoding.reader import RecordReader, UnusableSchema
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import Form, Record, RegisteredSchema
-from longplay.stages.intake.reader import RecordReader, UnusableSchema
 from longplay.streams.http_json import request_json
 from longplay.streams.tls import context_trusting, distrust
 

@@ -18,7 +18,7 @@ from longplay.schemas.packed import ShardOutcomes
 from longplay.schemas.packing import unpack
 from longplay.schemas.results import Alert
 from longplay.schemas.summary import Summary, SummaryRecord
-from longplay.shadow.merging import merge_summaries
+from longplay.shadow.verdicts.merging import merge_summaries
 from longplay.state.model_registry import ModelRegistry
 from longplay.streams.connection import admin_client, newest_first, reading_client, require_topics
 from longplay.streams.public import summary_key

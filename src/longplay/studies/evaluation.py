@@ -8,7 +8,7 @@ from longplay.config.plan import Plan
 from longplay.files import Log
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.verdicts import Claim
+from longplay.shadow.verdicts.rules import Claim
 from longplay.studies.counterfactual import Counterfactual
 from longplay.studies.matrix import Vocabulary
 from longplay.studies.measures import MIN_USERS, Bootstrap, Draws, Ranking

@@ -11,10 +11,10 @@ from longplay.files import Log
 from longplay.schemas.columns import Array, Floats
 from longplay.schemas.goal import Goal, PolicyVerdict, RelativeLift, SegmentEstimate, Segments, Tuning
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.blend_search import FEWEST_EVENTS, START, BlendSearch, Estimated
-from longplay.shadow.goal import GoalSettings, best_first, conclude, never_seen
-from longplay.shadow.segments import SegmentValues, segment_labels
-from longplay.shadow.verdicts import policy_verdict
+from longplay.shadow.estimates.segments import SegmentValues, segment_labels
+from longplay.shadow.tuning.blend_search import FEWEST_EVENTS, START, BlendSearch, Estimated
+from longplay.shadow.verdicts.goal import GoalSettings, best_first, conclude, never_seen
+from longplay.shadow.verdicts.rules import policy_verdict
 from longplay.studies.design import Design
 from longplay.studies.evaluation import Evaluation
 from longplay.studies.matrix import Vocabulary

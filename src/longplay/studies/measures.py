@@ -9,9 +9,9 @@ import numpy as np
 
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.goal import RelativeLift
-from longplay.shadow.estimators import rounded
-from longplay.shadow.intervals import Lift
-from longplay.shadow.verdicts import Claim, verdict_at
+from longplay.shadow.estimates.estimators import rounded
+from longplay.shadow.estimates.intervals import Lift
+from longplay.shadow.verdicts.rules import Claim, verdict_at
 from longplay.studies.results import BASELINE, Measure, Verdict
 from longplay.studies.words import HEADLINES, interval, percent
 

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 from plotly.offline import get_plotlyjs
 
-from longplay.agents.backtest_warnings import WARNING
+from longplay.agents.embedded.warnings import WARNING
 from longplay.schemas.goal import Goal, RelativeLift
-from longplay.shadow.goal import blend_text
-from longplay.shadow.verdicts import verdict_at
+from longplay.shadow.verdicts.goal import blend_text
+from longplay.shadow.verdicts.rules import verdict_at
 from longplay.studies import words
 from longplay.studies.results import BASELINE, Study
 

@@ -10,7 +10,7 @@ from longplay.bandit.snapshot import Blend, blended
 from longplay.files import Log
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.times import rfc3339
-from longplay.shadow.verdicts import Claim
+from longplay.shadow.verdicts.rules import Claim
 from longplay.studies.design import Design
 from longplay.studies.evaluation import Evaluation
 from longplay.studies.goal import DeclaredPolicies

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from longplay.agents.backtest_warnings import BacktestWarnings
-from longplay.agents.embedded import Pipeline, backtest
+from longplay.agents.embedded.pipeline import Pipeline, backtest
+from longplay.agents.embedded.warnings import BacktestWarnings
 from longplay.config.plan import Plan
 from longplay.features.hashing import shown_only
 from longplay.files import Log

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from longplay.schemas.goal import Goal, RelativeLift, SegmentEstimate
-from longplay.shadow.goal import blend_text, lift_text
+from longplay.shadow.verdicts.goal import blend_text, lift_text
 from longplay.studies.results import BASELINE, POLICY, RANKING, Evidence, Measure, Study
 
 MEASURES = {

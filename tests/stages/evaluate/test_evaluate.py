@@ -9,8 +9,8 @@ from harness.running import plan_of
 from longplay.schemas.columns import objects
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.packing import decode, encode
-from longplay.shadow.answer import comparison
-from longplay.shadow.merging import merge_summaries
+from longplay.shadow.verdicts.answer import comparison
+from longplay.shadow.verdicts.merging import merge_summaries
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from tests.support.examples import RATES, examples, feed
 

@@ -13,9 +13,9 @@ from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import objects
 from longplay.schemas.labels import shortened
 from longplay.schemas.packing import decode, encode
-from longplay.shadow.answer import answer, comparison
-from longplay.shadow.goal import interval, lift_interval
-from longplay.shadow.merging import merge_summaries
+from longplay.shadow.verdicts.answer import answer, comparison
+from longplay.shadow.verdicts.goal import interval, lift_interval
+from longplay.shadow.verdicts.merging import merge_summaries
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from tests.support.examples import examples, feed
 

@@ -11,9 +11,9 @@ from harness.ramp_worlds import DAY_MS, HOUR_MS, SETTINGS, Crowd, Population, ne
 from harness.running import plan_of, run
 from longplay.schemas.columns import id_hashes, objects
 from longplay.schemas.times import rfc3339
-from longplay.shadow.arms import buckets_of
-from longplay.shadow.experiment import Experiment, StepSums
-from longplay.shadow.served_drift import ServedDrift
+from longplay.shadow.drift.served import ServedDrift
+from longplay.shadow.rollouts.arms import buckets_of
+from longplay.shadow.rollouts.experiment import Experiment, StepSums
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.state.promotions import in_force
 from tests.support.simulation import Simulation

@@ -10,7 +10,7 @@ from harness.ramp_worlds import DAY_MS, HOUR_MS, SETTINGS, Population, evaluator
 from harness.running import plan_of, run
 from longplay.schemas.packing import decode, encode
 from longplay.schemas.rollout import RampStep
-from longplay.shadow.experiment import Experiment
+from longplay.shadow.rollouts.experiment import Experiment
 from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import Traffic
 from longplay.stages.processor import Output

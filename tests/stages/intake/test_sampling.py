@@ -13,9 +13,9 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import hash_candidate, hash_features, shown_only
 from longplay.schemas.packed import Impressions
 from longplay.serving.decide import Decision, decide
-from longplay.stages.intake.request_validation import validate_request
 from longplay.stages.intake.sampling import sampled
-from longplay.stages.intake.validation import Validator
+from longplay.validation.events import Validator
+from longplay.validation.requests import validate_request
 from tests.support.planted import PlantedWorld
 from tests.support.settings import EVERYTHING
 

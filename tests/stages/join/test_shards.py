@@ -7,9 +7,9 @@ from pytest import approx
 from harness.events import at, encoded, end, impression, stream
 from harness.running import plan_of, run
 from longplay.config.settings import JoinSettings
+from longplay.decoding.decoder import Decoder
 from longplay.schemas.packed import Source
 from longplay.schemas.records import Record, form_of
-from longplay.stages.intake.decoder import Decoder
 from longplay.stages.intake.sharding import by_shard
 from longplay.stages.intake.stage import IntakeStage, Probe
 from tests.support.joined import Joined

@@ -10,7 +10,7 @@ from longplay.files.tables.times import TimeReader
 from longplay.schemas import events
 from longplay.schemas.events import RULES
 from longplay.schemas.results import Cause
-from longplay.stages.intake.rejected import Rejected
+from longplay.validation.rejected import Rejected
 
 _TIME_RULE = "It must be a date such as 2026-03-01 20:15:00, milliseconds since 1970, or as time_format says."
 _PLAYED_RULE = "It must be a number such as 1234.5, 0 or more, or hours, minutes and seconds as in 0:03:20, or empty."

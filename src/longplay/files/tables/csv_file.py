@@ -20,7 +20,7 @@ from longplay.files.tables.header import Wanted
 from longplay.files.tables.table import PLACE, ReadContext, text_chunk, tidy
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MAX_EVENT_BYTES
-from longplay.stages.intake.rejected import Rejected
+from longplay.validation.rejected import Rejected
 
 _BLANK = " \t\r\n\xa0-"
 """A row of dashes is a rule under the header, or says that the columns have no units."""

@@ -21,7 +21,7 @@ from longplay.files.tables.numbers import are_integers, is_present, is_truth, nu
 from longplay.files.tables.reading import read_table
 from longplay.files.tables.table import PLACE, ReadContext, Survey, Table, as_json
 from longplay.schemas.errors import LongplayError, SettingsError
-from longplay.stages.intake.rejected import Rejected, check_nesting
+from longplay.validation.rejected import Rejected, check_nesting
 
 _LIKE_A_NUMBER = r"^[-+]?[\d.,' \x{a0}\x{202f}]*\d\s?%?$"
 _DOTTED_DATE = r"^\d+\.\d\d?\.\d+$"

@@ -12,7 +12,7 @@ from longplay.files.tables import table
 from longplay.files.tables.header import Wanted
 from longplay.files.tables.table import ReadContext, Reject
 from longplay.schemas.errors import LongplayError
-from longplay.stages.intake.rejected import Rejected
+from longplay.validation.rejected import Rejected
 
 _MAX_COLUMNS = 10_000
 

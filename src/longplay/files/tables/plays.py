@@ -17,7 +17,7 @@ from longplay.files.tables.rows import end_json, signal_dicts
 from longplay.files.tables.table import PLACE, ReadContext
 from longplay.files.tables.times import time_reader
 from longplay.schemas.errors import LongplayError
-from longplay.stages.intake.rejected import Rejected
+from longplay.validation.rejected import Rejected
 
 _LEFT_OUT, _SHOWN, _PLAY = range(3)
 

@@ -23,7 +23,7 @@ from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_EVENT_BYTES, MAX_ID_
 from longplay.schemas.packed import Impressions, StreamEnds
 from longplay.schemas.records import Form
 from longplay.schemas.times import rfc3339
-from longplay.stages.intake.validation import decision_hash
+from longplay.validation.events import decision_hash
 
 _END_ID = "row"
 _encode = msgspec.json.Encoder().encode

@@ -9,7 +9,7 @@ import polars as pl
 
 from longplay.files.disk import Spool, StoredFrame
 from longplay.files.records import Places
-from longplay.stages.intake.rejected import Rejected
+from longplay.validation.rejected import Rejected
 
 PLACE, KEPT = "\0place", "\0kept"
 """Names that no file's column has: each row's file and line, and whether it passed the filter."""

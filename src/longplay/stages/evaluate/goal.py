@@ -10,10 +10,10 @@ from longplay.bandit.snapshot import Blend
 from longplay.config.plan import Plan
 from longplay.schemas.goal import Goal, PolicyVerdict
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.doubly_robust import LoggedChoices, earned, earned_by_blends
-from longplay.shadow.goal import conclude
-from longplay.shadow.judge import Judge
-from longplay.shadow.tuning import Tuner
+from longplay.shadow.tuning.doubly_robust import LoggedChoices, earned, earned_by_blends
+from longplay.shadow.tuning.tuner import Tuner
+from longplay.shadow.verdicts.goal import conclude
+from longplay.shadow.verdicts.judge import Judge
 from longplay.stages.evaluate.scoring import ScoredExamples
 from longplay.stages.evaluate.state import EvaluateState
 

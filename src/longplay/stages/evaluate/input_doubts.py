@@ -6,8 +6,8 @@ from longplay.config.plan import Plan
 from longplay.schemas.packed import Examples
 from longplay.schemas.results import AlertKind
 from longplay.schemas.times import rfc3339
-from longplay.shadow.experiment import Experiment
-from longplay.shadow.served_drift import ServedDrift
+from longplay.shadow.drift.served import ServedDrift
+from longplay.shadow.rollouts.experiment import Experiment
 
 _STREAM_RATE = "its stream rate"
 """No reward can have this name."""

@@ -27,9 +27,9 @@ from longplay.schemas.rollout import (
     rollout_state,
 )
 from longplay.schemas.times import Duration, rfc3339
-from longplay.shadow.arms import buckets_of
-from longplay.shadow.experiment import EARLY_LOOKS, Experiment, StepSums
-from longplay.shadow.goal import percent
+from longplay.shadow.rollouts.arms import buckets_of
+from longplay.shadow.rollouts.experiment import EARLY_LOOKS, Experiment, StepSums
+from longplay.shadow.verdicts.goal import percent
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.processor import Output
 

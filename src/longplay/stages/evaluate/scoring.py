@@ -8,10 +8,10 @@ import numpy as np
 from longplay.bandit.reward_model import Predictions
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.packed import Examples
-from longplay.shadow.checks.fresh_draws import user_buckets
-from longplay.shadow.comparisons import Comparisons
-from longplay.shadow.observations import Observations
-from longplay.shadow.propensities import rounding_of
+from longplay.shadow.estimates.observations import Observations
+from longplay.shadow.estimates.propensities import rounding_of
+from longplay.shadow.verdicts.checks.fresh_draws import user_buckets
+from longplay.shadow.verdicts.comparisons import Comparisons
 
 
 class ScoredExamples(NamedTuple):

@@ -18,14 +18,14 @@ from longplay.schemas.packed import Examples, Progress
 from longplay.schemas.results import AlertKind
 from longplay.schemas.summary import CellEstimates, Estimate, EstimateRecord, Logged, SummaryRecord
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
-from longplay.shadow.cells import MAX_REPORTED, CellSums
-from longplay.shadow.checks.whole_log import LARGEST_ALLOWANCE, mean_weight_reason
-from longplay.shadow.estimators import estimate, too_little_evidence
-from longplay.shadow.evidence import ShadowEvidence
-from longplay.shadow.judge import Alphas, Judge
-from longplay.shadow.observations import Observations
-from longplay.shadow.sums import Sums, add_unweighted
-from longplay.shadow.values import Values
+from longplay.shadow.estimates.cells import MAX_REPORTED, CellSums
+from longplay.shadow.estimates.estimators import estimate, too_little_evidence
+from longplay.shadow.estimates.observations import Observations
+from longplay.shadow.estimates.sums import Sums, add_unweighted
+from longplay.shadow.estimates.values import Values
+from longplay.shadow.verdicts.checks.whole_log import LARGEST_ALLOWANCE, mean_weight_reason
+from longplay.shadow.verdicts.evidence import ShadowEvidence
+from longplay.shadow.verdicts.judge import Alphas, Judge
 from longplay.stages.evaluate.changed_arms import is_after_changes
 from longplay.stages.evaluate.goal import GoalEvaluator
 from longplay.stages.evaluate.input_doubts import InputDoubts

@@ -6,17 +6,17 @@ from longplay.config.plan import Plan
 from longplay.schemas.columns import Floats
 from longplay.schemas.summary import LOGGED
 from longplay.schemas.times import NEVER_MS
-from longplay.shadow.cells import MAX_TABLES, CellSums
-from longplay.shadow.checks.alerts import CheckAlerts
-from longplay.shadow.comparisons import Comparisons
-from longplay.shadow.drift_alerts import Blocks, TrafficDrift, ValueDrift
-from longplay.shadow.evidence import ShadowEvidence
-from longplay.shadow.experiment import Experiment
-from longplay.shadow.served import ServedResults
-from longplay.shadow.served_drift import ServedDrift
-from longplay.shadow.sums import copy_by_name, no_sums
-from longplay.shadow.tuning import TunerState
-from longplay.shadow.values import Values
+from longplay.shadow.drift.served import ServedDrift
+from longplay.shadow.drift.traffic import Blocks, TrafficDrift, ValueDrift
+from longplay.shadow.estimates.cells import MAX_TABLES, CellSums
+from longplay.shadow.estimates.served import ServedResults
+from longplay.shadow.estimates.sums import copy_by_name, no_sums
+from longplay.shadow.estimates.values import Values
+from longplay.shadow.rollouts.experiment import Experiment
+from longplay.shadow.tuning.tuner import TunerState
+from longplay.shadow.verdicts.checks.alerts import CheckAlerts
+from longplay.shadow.verdicts.comparisons import Comparisons
+from longplay.shadow.verdicts.evidence import ShadowEvidence
 
 
 class Period(Struct):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from longplay.schemas.columns import Ints, lengths
 from longplay.schemas.packed import Arrivals, Events, Impressions, Source, StreamEnds
 from longplay.schemas.results import DeadLetter
-from longplay.stages.intake.candidates import unknown_keys
+from longplay.validation.candidates import unknown_keys
 
 _KEYS_NAMED, _LONGEST_KEY = 10, 60
 _ROW_BYTES, _OFFSET_BYTES = 133, 9

@@ -8,19 +8,19 @@ import msgspec
 import numpy as np
 
 from longplay.config.settings import JoinSettings
+from longplay.decoding.decoder import own_form
+from longplay.decoding.reader import EventDecoder
 from longplay.schemas.columns import Ints, objects
 from longplay.schemas.packed import Arrivals, Events, Impressions, PartitionWatermark, Source, StreamEnds
 from longplay.schemas.packing import PACK_BYTES
 from longplay.schemas.records import Form, Marker, Record
 from longplay.schemas.results import DeadLetter
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake.decoder import own_form
-from longplay.stages.intake.impression_batches import validate_impressions
-from longplay.stages.intake.reader import EventDecoder
-from longplay.stages.intake.rejected import Rejected
 from longplay.stages.intake.rows import Rows
 from longplay.stages.intake.sampling import sampled
-from longplay.stages.intake.validation import EndRow, Validator
+from longplay.validation.events import EndRow, Validator
+from longplay.validation.impression_batches import validate_impressions
+from longplay.validation.rejected import Rejected
 
 INPUT_FORMS = Form.IMPRESSION, Form.STREAM_END
 """What the first and the second input hold, unless a record says otherwise."""

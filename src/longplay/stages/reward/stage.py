@@ -13,8 +13,8 @@ from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.rewards.outcomes import Grouped, Rewarded
 from longplay.schemas.columns import Array, Floats, Ints, id_hashes, objects
 from longplay.schemas.packed import Examples, Forget, Outcomes
-from longplay.shadow.checks.accounts import MAX_REWARDS, Accounts
-from longplay.shadow.segments import segment_labels
+from longplay.shadow.estimates.segments import segment_labels
+from longplay.shadow.verdicts.checks.accounts import MAX_REWARDS, Accounts
 from longplay.stages.processor import Output
 from longplay.stages.reward.closed import ClosedImpressions
 from longplay.stages.reward.forgetting import Forgetting

@@ -7,7 +7,7 @@ A watermark cannot: either way the impressions close at 0. But at the usual rate
 import numpy as np
 from msgspec import Struct
 
-from longplay.kernel import kernel
+from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Array, Ints
 from longplay.schemas.packed import Outcomes
 from longplay.schemas.results import Alert

@@ -1,0 +1,91 @@
+"""`longplay backfill`: runs the embedded pipeline on history, and installs the result as a namespace's first state."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from longplay.agents.embedded.pipeline import Pipeline, StartingState, backtest
+from longplay.agents.embedded.warnings import BacktestWarnings
+from longplay.agents.on_kafka.topic_log import run_with_log
+from longplay.agents.reward.moments_table import MomentsTable
+from longplay.config.plan import Plan
+from longplay.files import Log
+from longplay.monitor.history_features import HistoryFeatures
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.events import Impression
+from longplay.schemas.records import Form
+from longplay.schemas.summary import Summary
+from longplay.stages.reward_processor import RewardProcessor
+from longplay.state.checkpoint_log import CheckpointLog, Position
+from longplay.state.model_registry import snapshot_records
+from longplay.state.storage import TableInMemory, TopicLog
+from longplay.streams.backfill_checks import BEGUN, ENDED, check_unused
+from longplay.streams.topics import TopicMetadata, Topics
+
+_SAMPLED_IMPRESSIONS = 2000
+
+
+class History(Struct):
+    """What was learned, and what the person who ran it should know."""
+
+    state: StartingState
+    summary: Summary
+    features: HistoryFeatures | None
+    warnings: list[str]
+
+
+def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], None] = lambda done: None) -> History:
+    """Impressions whose window is not over by now are left out, since their stream ends may yet come."""
+    pipeline, warnings = Pipeline(plan, key), BacktestWarnings(log, plan)
+    for output in backtest(log, pipeline, progress, until_ms=log.now_ms):
+        warnings.add(output)
+    summary = pipeline.summary()
+    messages = list(warnings.about(summary, "`longplay backtest --out DIR` lists them all."))
+    if not summary.impressions:
+        cause = (
+            f"All its impressions were shown within the last window of {plan.settings.join.window}, and are unfinished."
+            if summary.open_impressions
+            else "It has no usable impression. For a table, `longplay init LOG` guesses the columns."
+        )
+        raise LongplayError("\n".join([*messages, f"The log teaches nothing, so nothing was stored. {cause}"]))
+    state = pipeline.starting_state(plan)
+    features = HistoryFeatures.of(list(_sample(log)), log.now_ms + plan.settings.moments.half_life)
+    state.learners["learn"].history_features = features
+    return History(state, summary, features, messages)
+
+
+def _sample(log: Log) -> Iterator[Impression]:
+    """Spread over the whole log, so that it has every hour of the day."""
+    step = max(len(log) // _SAMPLED_IMPRESSIONS, 1)
+    for start in range(0, len(log), step):
+        records = log.read(start, start + min(step, 16))
+        with suppress(ValueError, RecursionError, StopIteration):  # intake has made a dead letter of it
+            value = next(value for form, value in records if form is Form.IMPRESSION)
+            yield msgspec.json.decode(value or b"", type=Impression)
+
+
+async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:
+    """Workers wait from the first write to the last. Every write replaces that of an earlier attempt."""
+    topics = Topics(plan)
+
+    async def write(agent: str, inputs: Sequence[str], saved: Struct) -> None:
+        checkpoints = CheckpointLog(log, topics.checkpoint_log(agent), TableInMemory())
+        await checkpoints.claim(type(saved), dict)
+        await checkpoints.write([Position(metadata.ids[topic], 0) for topic in inputs], saved, {})
+
+    await log.append(topics.history, [BEGUN])
+    await write("reward", list(map(topics.outcomes, range(metadata.shards))), state.reward_of(metadata.shards))
+    for agent, learner in state.learners.items():
+        await write(agent, [topics.examples], learner)
+    for snapshot, slot in state.snapshots:
+        await log.append(topics.models, list(snapshot_records(snapshot, slot)))
+    moments = RewardProcessor(plan, 1, lambda job: job, {}, state.reward).moments()
+    await MomentsTable(log, topics, TableInMemory()).publish(moments)
+    await log.append(topics.history, [ENDED])
+
+
+def install_in_kafka(plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:
+    check_unused(plan)  # again, since learning may have taken hours
+    run_with_log(plan.settings.kafka, lambda log: install(log, plan, metadata, state), "Then run this backfill again.")

@@ -1,0 +1,117 @@
+"""The whole pipeline in one process, with no broker. It drives the same stages as the workers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from itertools import chain
+from secrets import token_bytes
+
+import msgspec
+from msgspec import Struct, structs
+
+from longplay.bandit.snapshot import Snapshot
+from longplay.config.plan import Plan
+from longplay.files import BATCH_RECORDS, Log
+from longplay.schemas.packed import Source
+from longplay.schemas.records import Form, Record
+from longplay.schemas.summary import Summary
+from longplay.schemas.times import NEVER_MS
+from longplay.shadow.verdicts.merging import merge_summaries
+from longplay.stages.intake.stage import IntakeStage, Probe, Validated
+from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
+from longplay.stages.match_processor import MatchProcessor
+from longplay.stages.processor import Output
+from longplay.stages.reward.merge import Merge, Shard
+from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
+from longplay.state.spilling_buffer import SpillingBuffer
+
+_SOURCE, _TABLE = Source(0, "log", "log", 0), Source(0, "table", "table", 0)
+"""They share a watermark, and each has offsets of its own."""
+
+
+class StartingState(Struct):
+    """What history has taught, without its counts and estimates."""
+
+    reward: RewardProcessorState
+    learners: dict[str, LearnProcessorState]
+    snapshots: list[tuple[Snapshot, int]]
+    """In effect at once, each with its slot."""
+
+    def reward_of(self, shards: int) -> RewardProcessorState:
+        return structs.replace(self.reward, merge=Merge([Shard() for _ in range(shards)]))
+
+
+class Pipeline:
+    """Runs every stage on one source partition and one shard, with the watermark moved by replay markers."""
+
+    def __init__(self, plan: Plan, key: bytes | None = None, start: StartingState | None = None) -> None:
+        plan = _on_replay_clock(plan)
+        self._intake = IntakeStage(plan.settings.join, None, plan.raw_features, plan.settings.shadow.sample)
+        self._match = MatchProcessor(plan, SpillingBuffer())
+        self._reward = RewardProcessor(plan, 1, lambda job: job, {}, start.reward if start else None)
+        self.key, states = key or token_bytes(), start.learners if start else {}
+        self.learners = {agent: LearnProcessor(plan, agent, self.key, states.get(agent)) for agent in plan.learners}
+        self._packs = 0
+
+    def feed(self, start: int, end: int, records: Sequence[Record], rows: Validated | None = None) -> Iterator[Output]:
+        packs = self._intake.pack(_SOURCE, start, end, records, Probe(0, (1,), 0))
+        for events in chain([rows.packed(_TABLE, start, end)] if rows else [], packs):
+            for output in self._match.step(self._packs, events):
+                yield from [output] if output.outcomes is None else self._learn(self._reward.step(0, output.outcomes))
+            self._packs += 1
+        yield from self._learn(self._reward.flush())
+        self._reward.save()  # there is nowhere to write it, but it lets go of old jobs' results
+
+    def report(self) -> Iterator[Output]:
+        """Yields what is still open: the groupings as they are now, the last period, and the summaries."""
+        yield self._reward.report()
+        yield from (learner.report() for learner in self.learners.values())
+
+    def summary(self) -> Summary:
+        return merge_summaries([learner.summary() for learner in self.learners.values()])
+
+    def starting_state(self, plan: Plan) -> StartingState:
+        """Ends this pipeline. `plan` has the clock that the workers will run on."""
+        state = StartingState(self._reward.starting_state(plan.join_definitions()), {}, [])
+        for agent, learner in self.learners.items():
+            output = Output()
+            state.learners[agent] = learner.starting_state(
+                state.reward.history_until_ms, plan.learn_definitions(agent), output
+            )
+            state.snapshots += output.snapshots
+        return state
+
+    def _learn(self, outputs: Iterable[Output]) -> Iterator[Output]:
+        for output in outputs:
+            yield output
+            if output.examples is not None:
+                for learner in self.learners.values():
+                    yield from learner.step(output.examples)
+
+
+def _on_replay_clock(plan: Plan) -> Plan:
+    """A file is read on it whatever the settings say, and so has no feed that could stall."""
+    plan, replace = copy(plan), structs.replace
+    plan.settings = replace(plan.settings, join=replace(plan.settings.join, clock="replay"))
+    return plan
+
+
+def backtest(
+    log: Log,
+    pipeline: Pipeline,
+    progress: Callable[[int], None] = lambda done: None,
+    batch_records: int | None = None,
+    until_ms: int = -NEVER_MS,
+) -> Iterator[Output]:
+    """The watermark goes no further than `until_ms`."""
+    for start, marker in log.markers(size=batch_records or (4 if log.in_columns else 1) * BATCH_RECORDS):
+        rows, batch = log.for_intake(start, marker.sent)
+        marker = structs.replace(marker, watermark_ms=min(marker.watermark_ms, until_ms))
+        records = [Record(offset, log.now_ms, value, form) for offset, (form, value) in batch]
+        records.append(Record(marker.sent, log.now_ms, msgspec.json.encode(marker), Form.MARKER))
+        for output in pipeline.feed(start, marker.sent, records, rows):
+            for letter in output.dead_letters:
+                letter.file, letter.line = log.place(letter.offset or 0)
+                letter.topic = letter.partition = letter.offset = None
+            yield output
+        progress(marker.sent)
+    yield from pipeline.report()

@@ -1,0 +1,1 @@
+"""The agent `emit` writes the public reward records."""

@@ -1,0 +1,1 @@
+"""The agent `intake` validates the input topics, and writes each event to its shard of `internal.events`."""

@@ -1,0 +1,169 @@
+"""The intake agent: from the input topics to the shards of the `events` log."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from longplay.agents.commit.offsets import GroupOffsets
+from longplay.agents.commit.transport import Transport, raise_alert, resume_from
+from longplay.agents.intake.probes import InputProbes
+from longplay.config.agent_settings import AgentSettings
+from longplay.config.plan import Plan
+from longplay.decoding.reader import RecordReader, decoder_of
+from longplay.monitor.input_alerts import registry_down, unread_path
+from longplay.schemas.packed import Events, ForgetRequest, ShardOutcomes, Source
+from longplay.schemas.packing import pack, unpack
+from longplay.schemas.records import Fetch, Form, Record
+from longplay.schemas.results import AlertKind
+from longplay.stages.intake.sharding import by_shard
+from longplay.stages.intake.stage import INPUT_FORMS, IdleSource, IntakeStage
+from longplay.state.model_registry import settings_record
+from longplay.state.storage import Pair
+from longplay.streams.schema_registry import RegistryDown, SchemaRegistry
+from longplay.streams.topics import TopicMetadata, Topics
+
+log = logging.getLogger(__name__)
+
+_QUIET_PACK_EVERY_S = 0.9
+"""How often the watermarks of idle partitions are sent while others have traffic. Each has a fetch once a second."""
+_IDLE_PACK_EVERY_S = 5.0
+"""The same while all are idle."""
+
+
+class IntakeAgent:
+    """Writes to `events`, and commits later. A crash between the two repeats rows, which the join skips."""
+
+    def __init__(self, plan: Plan, metadata: TopicMetadata, transport: Transport) -> None:
+        self._settings, self._topics = plan.settings, Topics(plan)
+        self._metadata, self._transport = metadata, transport
+        self._own_settings = AgentSettings.of(plan, "intake")
+        decoder = decoder_of(plan)
+        self._unread = decoder.unread if isinstance(decoder, RecordReader) else []
+        self._schemas = None
+        if isinstance(decoder, RecordReader) and plan.settings.intake.registry_url:
+            decoder.load_format()
+            self._schemas = decoder, SchemaRegistry(plan.settings.intake)
+        self._waiting_for_schemas: dict[Source, type[RegistryDown]] = {}
+        self._intake = IntakeStage(plan.settings.join, decoder, plan.raw_features, plan.settings.shadow.sample)
+        self._offsets = GroupOffsets(transport, plan.settings.intake.start)
+        # A snapshot has only [learn] delay to reach the servers, and waits for the watermark.
+        delay_s = plan.settings.learn.delay / 1000
+        self._idle_pack_every_s = min(max(delay_s / 4, _QUIET_PACK_EVERY_S), _IDLE_PACK_EVERY_S)
+        self._probes = InputProbes(self._topics, metadata, transport)
+        self._packed_until: dict[Source, int] = {}
+        """For each partition that this worker has, the offset below which all is in `events`."""
+        self._has_traffic = False
+        self._has_passed_on = False
+        self._advanced_s = -math.inf
+        self._generation = -1
+
+    async def take(self, fetch: Fetch) -> None:
+        if fetch.generation != self._generation:  # some partitions may now be another worker's
+            self._generation = fetch.generation
+            self._probes.short_of_replicas.clear()
+            self._waiting_for_schemas = {}
+            self._packed_until = {}
+            await self._transport.append(self._topics.models, [settings_record(self._own_settings)])
+        partition = await self._offsets.of(fetch)
+        start = await resume_from(self._transport, fetch, partition.next_offset)
+        if start is None:
+            return
+        source = Source(
+            input=self._topics.inputs.index(fetch.topic),
+            topic=fetch.topic,
+            topic_id=self._metadata.ids[fetch.topic],
+            partition=fetch.partition,
+        )
+        if (source.input, source.partition) == (0, 0) and partition.committed_offset < 0 and not self._has_passed_on:
+            await self._pass_on_forget_requests()
+        if self._settings.join.clock == "wall" and self._packed_until.get(source) == fetch.end:
+            await self._advance_idle_partitions()
+        elif start < fetch.end or self._settings.join.clock == "wall":
+            if not await self._pack(source, start, fetch):
+                self._transport.seek(fetch.topic, fetch.partition, start)
+                return
+            partition.next_offset = fetch.end
+        self._packed_until[source] = partition.next_offset
+        await self._offsets.commit_if_due(fetch)
+
+    async def _pack(self, source: Source, start: int, fetch: Fetch) -> bool:
+        """Returns False if the broker or the schema registry does not answer."""
+        records = [record for record in fetch.records if record.offset >= start]
+        if not await self._probes.renew([source], fresh=any(record.form is Form.MARKER for record in records)):
+            return False
+        probe = await self._probes.of(source)
+        if not await self._has_schemas(source, records):
+            return False
+        await self._write(lambda: self._intake.pack(source, start, fetch.end, records, probe))
+        self._has_traffic = True
+        if messages := [message for each in self._unread for message in each.take_messages()]:
+            alert = unread_path(source, " ".join(messages), self._probes.clock.now_ms())
+            await raise_alert(self._transport, self._topics.public["alerts"], alert)
+        return True
+
+    async def _advance_idle_partitions(self) -> None:
+        """On the wall clock a partition with no records must still move its watermark. One pack does it for all."""
+        every_s = _QUIET_PACK_EVERY_S if self._has_traffic else self._idle_pack_every_s
+        if self._transport.seconds() - self._advanced_s < every_s:
+            return
+        if not await self._probes.renew(self._packed_until):
+            return
+        idle = [IdleSource(source, end, await self._probes.of(source)) for source, end in self._packed_until.items()]
+        await self._write(lambda: [self._intake.pack_idle(idle)])
+        self._advanced_s = self._transport.seconds()
+        self._has_traffic = False
+
+    async def _write(self, make_packs: Callable[[], Iterable[Events]]) -> None:
+        def by_partition() -> dict[int, list[Pair]]:
+            packs: dict[int, list[Pair]] = defaultdict(list)
+            for events in make_packs():
+                for shard, part in enumerate(by_shard(events, self._metadata.shards)):
+                    packs[shard].append((None, pack(part)))
+            return packs
+
+        sent = await self._transport.scatter(self._topics.events, await self._transport.compute(by_partition))
+        self._probes.clock.set(min(each.stamp_ms for each in sent))
+
+    async def _pass_on_forget_requests(self) -> None:
+        """Is called before the first pack of an input, which may name users whom another namespace has forgotten."""
+        self._has_passed_on = True
+        topic = self._topics.forgotten
+        if topic not in self._metadata.ids:
+            return
+        async for records in self._transport.read(topic, *await self._transport.bounds(topic, 0)):
+            for offset, _, value in records:
+                request = unpack(value, ForgetRequest, f"Offset {offset} of {topic}")
+                record = pack(ShardOutcomes.asking(request.under(self._settings.join.window)))
+                await self._transport.append(self._topics.outcomes(0), [(None, record)])
+
+    async def finish(self) -> None:
+        await self._offsets.commit_all()
+
+    def standing(self) -> dict[AlertKind, bool]:
+        return {
+            "short_of_replicas": bool(self._probes.short_of_replicas),
+            "registry_down": bool(self._waiting_for_schemas),
+            "unread_path": any(each.standing for each in self._unread),
+        }
+
+    async def _has_schemas(self, source: Source, records: list[Record]) -> bool:
+        """Fetches those that are new. Until the registry answers, the partition waits, and so does its watermark."""
+        if self._schemas is None:
+            return True
+        reader, registry = self._schemas
+        form = INPUT_FORMS[source.input]
+        if reader.lacks(records, form):
+            try:
+                await self._transport.compute(lambda: registry.supply(reader, records, source.topic, form))
+            except RegistryDown as problem:
+                if type(problem) not in self._waiting_for_schemas.values():
+                    alert = registry_down(str(problem), self._transport.now_ms())
+                    await raise_alert(self._transport, self._topics.public["alerts"], alert)
+                self._waiting_for_schemas[source] = type(problem)
+                return False
+        if records:  # an empty fetch may come before the one that was asked for again
+            if self._waiting_for_schemas.keys() == {source}:
+                log.info("The schema registry answers again.")
+            self._waiting_for_schemas.pop(source, None)
+        return True

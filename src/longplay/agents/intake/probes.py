@@ -1,0 +1,102 @@
+"""What intake must hear from the broker before it may advance a watermark: the time, and where each input ends."""
+
+import logging
+import math
+from collections.abc import Collection
+
+from longplay.agents.commit.transport import Transport, raise_alert
+from longplay.monitor.input_alerts import short_of_replicas
+from longplay.schemas.packed import Source
+from longplay.schemas.times import NEVER_MS
+from longplay.stages.intake.stage import Probe
+from longplay.streams.topics import TopicMetadata, Topics
+
+log = logging.getLogger(__name__)
+
+_PROBE_EVERY_S = 0.5
+_LONGEST_UNTOLD_S = 10.0
+
+
+class BrokerClock:
+    """Each write tells the broker's time. For some seconds it then runs on, by the slower of this machine's clocks."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._stamp_ms = NEVER_MS
+        self._told_ms = 0
+        self._told_s = 0.0
+
+    def set(self, stamp_ms: int) -> None:
+        self._stamp_ms = stamp_ms
+        self._told_ms = self._transport.now_ms()
+        self._told_s = self._transport.seconds()
+
+    def now_ms(self) -> int:
+        """NEVER_MS until the first write."""
+        if self._stamp_ms == NEVER_MS:
+            return NEVER_MS
+        passed_s = min(self._transport.seconds() - self._told_s, _LONGEST_UNTOLD_S)
+        passed_ms = min(self._transport.now_ms() - self._told_ms, int(1000 * passed_s))
+        return self._stamp_ms + max(passed_ms, 0)
+
+
+class InputProbes:
+    def __init__(self, topics: Topics, metadata: TopicMetadata, transport: Transport) -> None:
+        self._topics = topics
+        self._metadata = metadata
+        self._transport = transport
+        self.clock = BrokerClock(transport)
+        self.short_of_replicas: set[Source] = set()
+        self._now_ms = NEVER_MS
+        self._ends: list[list[int]] = []
+        self._asked_s = -math.inf
+
+    async def renew(self, sources: Collection[Source], fresh: bool = False) -> bool:
+        """Asks the broker, unless the last answer is recent and has all these. Returns False if it does not answer.
+
+        A marker needs `fresh` counts: a partition that was added before it was written must hold the watermark.
+        """
+        # An answer's age counts from the question. A process may be paused in between, while a topic is made again.
+        asked_s = self._transport.seconds()
+        if not fresh and asked_s - self._asked_s < _PROBE_EVERY_S and _has_all(self._ends, sources):
+            return True
+        now_ms = self.clock.now_ms()
+        ends = await self._transport.probe(self._topics.inputs)
+        if ends is None or not _has_all(ends, sources):
+            return False
+        self._now_ms = now_ms
+        self._ends = ends
+        self._asked_s = asked_s
+        return True
+
+    async def of(self, source: Source) -> Probe:
+        """Call `renew` first."""
+        # Until the broker has told its time, there is no watermark to hold.
+        is_held = (
+            self._topics.plan.settings.join.clock == "wall"
+            and self._now_ms > NEVER_MS
+            and await self._is_short_of_replicas(source)
+        )
+        return Probe(
+            now_ms=self._now_ms,
+            partitions=tuple(map(len, self._ends)),
+            end_offset=None if is_held else self._ends[source.input][source.partition],
+            topic_ids=tuple(self._metadata.ids[topic] for topic in self._topics.inputs),
+        )
+
+    async def _is_short_of_replicas(self, source: Source) -> bool:
+        """Its leader then takes the records of producers with acks=1, and shows them to nobody."""
+        in_sync, replicas = self._transport.replicas(source.topic, source.partition)
+        needed = min(self._metadata.min_in_sync[source.topic], replicas)
+        if in_sync < needed and source not in self.short_of_replicas:
+            self.short_of_replicas.add(source)
+            alert = short_of_replicas(source, in_sync, needed, self.clock.now_ms())
+            await raise_alert(self._transport, self._topics.public["alerts"], alert)
+        elif in_sync >= needed and source in self.short_of_replicas:
+            self.short_of_replicas.remove(source)
+            log.info("%s, partition %d, has enough in-sync replicas again.", source.topic, source.partition)
+        return in_sync < needed
+
+
+def _has_all(ends: list[list[int]], sources: Collection[Source]) -> bool:
+    return all(source.partition < len(ends[source.input]) for source in sources)

@@ -1,0 +1,1 @@
+"""A `learn` agent evaluates and trains the policies of one group."""

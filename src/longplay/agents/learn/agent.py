@@ -1,0 +1,124 @@
+"""A learning agent: evaluates and trains the policies of one group, from `examples`."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from msgspec import structs
+
+from longplay.agents.commit.stateful import Input, StatefulAgent
+from longplay.agents.commit.transport import Transport
+from longplay.agents.learn.snapshot_cache import SnapshotCache
+from longplay.config.plan import Plan
+from longplay.monitor.input_alerts import promotions_lost
+from longplay.schemas.packed import Examples
+from longplay.schemas.packing import unpack
+from longplay.schemas.records import Fetch
+from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
+from longplay.stages.processor import Output
+from longplay.stages.reward.grouping import JobResults
+from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position
+from longplay.state.restore_points import Part, RestorePoints
+from longplay.state.storage import LocalTable
+from longplay.streams.topics import TopicMetadata, Topics
+
+
+class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
+    state_type, report_every_s = LearnProcessorState, 2
+
+    def __init__(
+        self, name: str, plan: Plan, metadata: TopicMetadata, transport: Transport, table: LocalTable, key: bytes
+    ) -> None:
+        topics = Topics(plan)
+        self._input, self._key = Input(topics.examples, metadata.ids[topics.examples]), key
+        checkpoints = CheckpointLog(transport, topics.checkpoint_log(name), table)
+        super().__init__(name, [self._input], plan, transport, checkpoints)
+        self._models_topic_id = metadata.ids[topics.models]
+        self._cache, self._behind = SnapshotCache(), False
+        self._points = RestorePoints(transport, topics.restore_points, topics.restore_chunks)
+
+    async def take(self, fetch: Fetch) -> None:
+        self._behind = fetch.more
+        await super().take(fetch)
+        if self.recovered and not fetch.records:
+            await self.flush()
+
+    async def starting_point(
+        self, checkpoint: Checkpoint[LearnProcessorState, JobResults] | None
+    ) -> Checkpoint[Any, JobResults]:
+        """A worker group may be added to an old namespace, and has then lost nothing.
+
+        It starts after the last rebuild, since the examples before that hold what was excluded.
+        """
+        index = await self._points.index()
+        if part := index.pending(self.name, checkpoint.state.rebuilt_ms if checkpoint else 0):
+            return await self._points.adopt(part, LearnProcessorState)
+        if checkpoint or self.name == "learn":
+            return await super().starting_point(checkpoint)
+        earliest, _ = await self.transport.bounds(self._input.topic, 0)
+        start = max(earliest, rebuilt.positions[0].next_offset if (rebuilt := index.committed.get("learn")) else 0)
+        return Checkpoint([Position(self._input.topic_id, start)], None, {})
+
+    async def store_restore_point(self, id: int) -> None:
+        state = await self.transport.compute(self.processor.save)
+        part = Part(id, self.name, [self._input.position], state.until_ms, state.progress.excluded)
+        await self._points.store(part, state)
+        await self._points.add(part)
+
+    async def open(self, state: LearnProcessorState | None) -> None:
+        self.report_dropped(state.definitions if state else {}, self.plan.learn_definitions(self.name))
+        self._cache.pop()
+        self.processor = await self.transport.compute(partial(LearnProcessor, self.plan, self.name, self._key, state))
+        await self.publish_settings()
+        await self._follow_models_topic()
+
+    async def _follow_models_topic(self) -> None:
+        """If that was deleted and made again, a server that starts now would have nothing until the next snapshot."""
+        state = self.processor.state
+        if state.models_topic_id not in (None, self._models_topic_id):
+            alert = promotions_lost(self.topics.models, self.name, self.transport.now_ms())
+            await self.send(iter([Output(alerts=[alert]), self.processor.publish_again()]))
+        state.models_topic_id = self._models_topic_id
+
+    def steps(self) -> Iterator[Output]:
+        """A ramp's step goes out with a summary, or `status` would show it beside an earlier look at the arms."""
+        has_stepped = False
+        for output in self._steps():
+            has_stepped |= bool(output.ramp_steps)
+            yield output
+        if has_stepped:
+            yield self.processor.report()
+
+    def _steps(self) -> Iterator[Output]:
+        now_s = self.transport.seconds()
+        while self._input.waiting:
+            record = self._input.pop()
+            place = f"Offset {record.offset} of {self._input.topic}"
+            for output in self.processor.step(unpack(record.value, Examples, place)):
+                self._cache.add(output.snapshots, now_s)
+                yield structs.replace(output, snapshots=[])
+                if output.snapshots and self._cache.is_due(now_s, self.transport.now_ms()):
+                    yield from self._cached()
+        if not self._behind or self._cache.is_due(now_s, self.transport.now_ms()):
+            yield from self._cached()
+        yield self._ramp()
+
+    async def flush(self) -> None:
+        await self.send(self._cached())
+
+    def report(self) -> Output:
+        """With no new examples, only the time can have changed what a ramp waits for."""
+        steps = self._ramp().ramp_steps
+        return structs.replace(self.processor.report(), ramp_steps=steps)
+
+    def _cached(self) -> Iterator[Output]:
+        return (Output(snapshots=[each]) for each in self._cache.pop())
+
+    def _ramp(self) -> Output:
+        return self.processor.ramp(self.transport.now_ms() if self.plan.settings.join.clock == "wall" else None)
+
+    def time_ms(self) -> int:
+        return self.processor.state.progress.until_ms
+
+    def counts(self) -> object:
+        return self.processor.state.examples, self.processor.state.progress.counts

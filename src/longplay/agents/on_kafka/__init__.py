@@ -1,0 +1,1 @@
+"""This package connects an agent to Faust, aiokafka and RocksDB. A simulation can take its place."""

@@ -1,0 +1,288 @@
+"""A Faust app that hands one agent its fetches, through Faust's internals.
+
+Faust spends some 200 µs on an event, and drops records that it had fetched when the group
+rebalances. So a partition's whole fetch travels as one event, with the consumer's position before
+and after it. An agent can then tell a dropped fetch from offsets that were never used, such as
+those of an aborted transaction.
+"""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import faust
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from faust.exceptions import ConsistencyError
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+
+from longplay.agents.on_kafka.aiokafka_internals import check_group, committed_offset, read_committed
+from longplay.agents.on_kafka.faust_table import FaustTable
+from longplay.config.settings import KafkaSettings
+from longplay.schemas.records import FORM_HEADER, Fetch, Form, Record
+from longplay.state.rocksdb import DamagedFolder, table_errors
+from longplay.streams.aiokafka_clients import mend_consumer
+from longplay.streams.connection import client_options, stop_consumer
+
+T = TypeVar("T")
+
+_TICK_S = 1.0
+_FORMS = {(FORM_HEADER, form.value): form for form in Form}
+_CARRIER = ConsumerRecord("", 0, 2**62, 0, 0, None, None, None, 0, 0, ())
+"""What carries a fetch through Faust. Its offset is one that Faust never drops as already read."""
+
+
+@dataclasses.dataclass
+class _Fetched:
+    start: int
+    end: int
+    records: list[Any]
+    seeks: int
+    """How many seeks of its partition had been done."""
+    more: bool
+
+
+class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    app: Any
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        consumer = super()._create_worker_consumer(transport)
+        mend_consumer(consumer)
+        read_committed(consumer)
+        consumer._fetch_max_wait_ms = 250  # a seek waits for the fetch that is under way
+        if self.app.owner.large_fetches:
+            consumer._fetch_min_bytes, consumer._max_partition_fetch_bytes = 2**20, 4 * 2**20
+        return consumer
+
+    async def _fetch_records(
+        self, consumer: Any, active_partitions: Any, timeout: float | None = None, max_records: int | None = None
+    ) -> Any:
+        owner: FaustApp = self.app.owner
+        subscriptions, active = consumer._subscription, set(active_partitions)  # the main thread changes Faust's set
+        active -= owner.paused
+        if owner.stopped or not active or subscriptions.reassignment_in_progress or not self.consumer.flow_active:
+            await asyncio.sleep(0.05)
+            return {}
+        assignment = subscriptions.subscription and subscriptions.subscription.assignment
+        states = {
+            tp: state
+            for tp in active
+            if tp.topic in owner.inputs and assignment and (state := assignment.state_value(tp))
+        }
+        for tp in states.keys() & list(owner.wanted):
+            seeks, offset = owner.wanted[tp]
+            if owner.sought.get(tp) != seeks:
+                consumer.seek(TopicPartition(*tp), offset)
+                owner.sought[tp] = seeks
+
+        # With no timeout this never yields to the loop, so nothing else can move a position in between.
+        starts = {tp: state.position for tp, state in states.items() if state.has_valid_position}
+        fetched = dict(await super()._fetch_records(consumer, active, 0, max_records))
+        now = time.monotonic()
+        for tp, start in starts.items():
+            end, records = states[tp].position, fetched.pop(tp, [])
+            if end != start or now - owner.ticked_s.get(tp, 0) >= _TICK_S:
+                owner.ticked_s[tp] = now
+                value = _Fetched(start, end, records, owner.sought.get(tp, 0), end < (states[tp].highwater or 0))
+                fetched[tp] = [dataclasses.replace(_CARRIER, topic=tp.topic, partition=tp.partition, value=value)]
+        if not fetched:
+            waiter = consumer._fetcher._create_fetch_waiter()
+            await asyncio.wait([waiter], timeout=_TICK_S / 5)
+            waiter.cancel()
+        return fetched
+
+
+class _Consumer(driver.Consumer):
+    def _new_consumer_thread(self) -> _ConsumerThread:
+        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust would report the agents as stuck, since they do not acknowledge events to it."""
+
+
+class _FaustTransport(driver.Transport):
+    Consumer = _Consumer
+
+
+class _App(faust.App):
+    owner: "FaustApp"
+
+    def _new_transport(self) -> _FaustTransport:
+        return _FaustTransport(self.conf.broker_consumer, self)
+
+
+class FaustApp:
+    """The Faust app of one consumer group. Create it on the event loop that will run it.
+
+    With `large_fetches` the broker waits up to a quarter of a second for a megabyte, where it would send what it has.
+    """
+
+    def __init__(
+        self,
+        group: str,
+        inputs: Sequence[str],
+        settings: KafkaSettings,
+        folder: Path,
+        stateful: bool,
+        large_fetches: bool = False,
+    ) -> None:
+        self.inputs, self.stopped, self._folder, self.large_fetches = inputs, False, folder, large_fetches
+        self.topic_ids: Mapping[str, str] = {}
+        """As they were at the start. Each goes with the offsets that are committed for its topic."""
+        self.paused: frozenset[Any] = frozenset()
+        self.wanted: dict[Any, tuple[int, int]] = {}
+        """By partition, the number and the offset of the last seek that was asked for."""
+        self.sought: dict[Any, int] = {}
+        self.ticked_s: dict[Any, float] = {}
+        session_s = settings.session_timeout_ms / 1000
+        self._app: Any = _App(
+            group,
+            env={},  # bare variables such as BROKER_URL would override these arguments
+            broker=[f"kafka://{server}" for server in settings.servers],
+            broker_credentials=_credentials(settings),
+            broker_client_id="longplay",
+            broker_session_timeout=session_s,
+            broker_heartbeat_interval=min(session_s / 6, 1),
+            broker_request_timeout=max(90, session_s),
+            broker_max_poll_records=10_000,
+            broker_max_poll_interval=3600,  # the join waits for a regrouping that is late
+            consumer_metadata_max_age_ms=5000,  # how soon added partitions are read
+            store="rocksdb://",
+            datadir=str(folder),
+            stream_buffer_maxsize=4,
+            stream_wait_empty=False,
+            table_standby_replicas=int(stateful),
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            web_enabled=False,
+            loop=asyncio.get_running_loop(),
+        )
+        self._app.owner = self
+
+    def tables(self, topic: str, partitions: int, name: str = "journal") -> list[FaustTable]:
+        changelog = self._app.topic(
+            topic, partitions=partitions, key_serializer="raw", value_serializer="raw", acks=False
+        )
+        table = self._app.Table(
+            name,
+            partitions=partitions,
+            changelog_topic=changelog,
+            recovery_buffer_size=16,
+            standby_buffer_size=1,
+            options={"write_buffer_size": 16 * 2**20, "block_cache_size": 16 * 2**20},
+        )
+        return [FaustTable(table, topic, partition, self._folder) for partition in range(partitions)]
+
+    async def run(self, take: Callable[[Fetch], Awaitable[None]]) -> None:
+        """Runs until it fails. Faust would skip an event whose agent raised, but here the error is raised."""
+        failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        async def agent(stream: Any) -> None:
+            async for event in stream.events():
+                try:
+                    if not failure.done() and (fetch := self._fetch(event.message)):
+                        await take(fetch)
+                except Exception as error:
+                    failure.set_exception(error)
+
+        source = self._app.topic(*self.inputs, acks=False, key_serializer="raw", value_serializer="raw")
+        self._app.agent(source, name="agent")(agent)
+        self._app.finalize()
+        outcomes = failure, asyncio.ensure_future(self._app.start()), asyncio.ensure_future(self._watch_group())
+        while not self._app.crashed:  # asked first, since a crash makes the others fail for lack of the consumer
+            for outcome in outcomes:
+                if outcome.done():
+                    outcome.result()
+            await asyncio.wait([failure], timeout=0.5)
+        cause = self._app.crash_reason or RuntimeError("Faust has stopped")
+        if isinstance(cause, ConsistencyError):
+            raise DamagedFolder(self._folder, "it holds more of the journal than Kafka does")
+        if type(cause) is Exception:  # RocksDB's, from Faust's own use of the table
+            with table_errors(self._folder):
+                raise cause
+        raise cause
+
+    async def stop(self) -> None:
+        """Leave the group, so that another worker need not wait for the session to time out."""
+        self.stopped = True
+        if self._app.consumer._thread._consumer:
+            await self._in_thread(stop_consumer)
+
+    @property
+    def ready(self) -> bool:
+        """Whether it has joined the group and restored its table. A standby is ready too."""
+        member = self._coordinator and self._coordinator.generation > 0
+        return bool(member and self._app.tables.recovery.completed.is_set() and not self._app.rebalancing)
+
+    @property
+    def _coordinator(self) -> Any:
+        """None until the consumer has started."""
+        consumer = self._app.consumer._thread._consumer
+        return consumer and consumer._coordinator
+
+    def seek(self, topic: str, partition: int, offset: int) -> None:
+        """Asks the consumer's own thread to seek. Fetches from before the seek are dropped."""
+        tp = TP(topic, partition)
+        self.wanted[tp] = self.wanted.get(tp, (0, 0))[0] + 1, offset
+
+    def pause(self, topic: str, partition: int, paused: bool) -> None:
+        """Faust's own pause would end with the next rebalance."""
+        if paused != ((tp := TP(topic, partition)) in self.paused):
+            self.paused ^= {tp}
+
+    def assigned(self) -> tuple[set[int], set[int]]:
+        """The numbers of the partitions that this worker owns, and of those of which it is the standby."""
+        owned, standby = self._app.assignor.assigned_actives(), self._app.assignor.assigned_standbys()
+        return {tp.partition for tp in owned}, {tp.partition for tp in standby}
+
+    async def committed(self, topic: str, partition: int) -> int | None:
+        topic_id = self.topic_ids.get(topic, "")
+        return await self._in_thread(
+            lambda consumer: committed_offset(consumer._coordinator, topic, partition, topic_id)
+        )
+
+    async def commit(self, topic: str, partition: int, offset: int) -> None:
+        offsets = {TopicPartition(topic, partition): (offset, self.topic_ids.get(topic, ""))}
+        await self._in_thread(lambda consumer: consumer.commit(offsets))
+
+    async def _watch_group(self) -> None:
+        while not self.stopped:
+            if self._coordinator:
+                await self._in_thread(check_group)
+            await asyncio.sleep(_TICK_S / 2)
+
+    def _fetch(self, message: Any) -> Fetch | None:
+        """None if a seek has been asked for since it was fetched."""
+        fetched: _Fetched = message.value
+        if fetched.seeks != self.wanted.get(message.tp, (0, 0))[0]:
+            return None
+        records = [_record(record) for record in fetched.records]
+        offsets = fetched.start, fetched.end
+        return Fetch(message.topic, message.partition, *offsets, records, message.generation_id, fetched.more)
+
+    async def _in_thread(self, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
+        thread = self._app.consumer._thread
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(thread._consumer), thread.thread_loop))
+
+
+def _record(record: Any) -> Record:
+    form = next(filter(None, map(_FORMS.get, record.headers)), None) if record.headers else None
+    return Record(record.offset, record.timestamp, record.value, form)
+
+
+def _credentials(settings: KafkaSettings) -> Any:
+    options = client_options(settings)
+    context = options.get("ssl_context")
+    if settings.uses_tokens:
+        return faust.auth.OAuthCredentials(oauth_cb=options["sasl_oauth_token_provider"], ssl_context=context)
+    if settings.protocol.startswith("SASL"):
+        return faust.SASLCredentials(
+            username=settings.sasl_username,
+            password=settings.sasl_password,
+            mechanism=settings.sasl_mechanism,
+            ssl_context=context,
+        )
+    return faust.SSLCredentials(context) if context else None

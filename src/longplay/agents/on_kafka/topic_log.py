@@ -1,0 +1,90 @@
+"""The `TopicLog` of a real Kafka cluster."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from longplay.agents.on_kafka.aiokafka_internals import mend_sequence_numbers
+from longplay.config.settings import KafkaSettings
+from longplay.schemas.errors import LongplayError
+from longplay.state.checkpoint_log import Superseded
+from longplay.state.storage import Pair, Sent, Stored
+from longplay.streams.aiokafka_clients import MendedConsumer, MendedProducer
+from longplay.streams.connection import client_options, explained, stop_consumer
+
+T = TypeVar("T")
+
+_BATCH_BYTES = 900_000
+
+
+class KafkaLog:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings, options = settings, client_options(settings)
+        # Being idempotent, it goes on trying while the broker is down, and neither repeats nor reorders.
+        self._producer = MendedProducer(**options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
+        mend_sequence_numbers(self._producer)
+        self._offset_reader = MendedConsumer(**options)
+
+    async def start(self) -> None:
+        await asyncio.gather(self._producer.start(), self._offset_reader.start())
+
+    async def stop(self) -> None:
+        await asyncio.gather(self._producer.stop(), stop_consumer(self._offset_reader))
+
+    async def append(self, topic: str, records: Sequence[Pair], partition: int = 0) -> Sent:
+        """Each batch is acknowledged before the next leaves, so a failure never leaves a hole."""
+        receipts, done = [], 0
+        while done < len(records):
+            batch = self._producer.create_batch()
+            while done < len(records) and batch.append(timestamp=None, key=records[done][0], value=records[done][1]):
+                done += 1
+            receipts.append(await self._producer.deliver(batch, topic, partition))
+        return Sent(receipts[0].offset, receipts[-1].offset + batch.record_count(), receipts[-1].timestamp)
+
+    async def read(self, topic: str, start: int, end: int, partition: int = 0) -> AsyncGenerator[list[Stored]]:
+        tp = TopicPartition(topic, partition)
+        consumer = MendedConsumer(**client_options(self._settings), auto_offset_reset="earliest")
+        try:
+            await consumer.start()
+            consumer.assign([tp])
+            consumer.seek(tp, start)
+            while await consumer.position(tp) < end:
+                await consumer.require_topic(topic)
+                fetched = (await consumer.getmany(timeout_ms=500)).get(tp, [])
+                if records := [Stored(r.offset, r.key, r.value) for r in fetched if r.offset < end]:
+                    yield records
+        finally:
+            await stop_consumer(consumer)
+
+    async def bounds(self, topic: str, partition: int) -> tuple[int, int]:
+        tp = TopicPartition(topic, partition)
+        await self._offset_reader.require_topic(topic)
+        starts, ends = await self._offset_reader.beginning_offsets([tp]), await self._offset_reader.end_offsets([tp])
+        return starts[tp], ends[tp]
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
+
+
+def run_with_log(settings: KafkaSettings, work: Callable[[KafkaLog], Awaitable[T]], cure: str) -> T:
+    """For a command, which has no event loop. `cure` follows the explanation of Kafka's errors."""
+
+    async def run() -> T:
+        log = KafkaLog(settings)
+        try:
+            await log.start()
+            return await work(log)
+        finally:
+            await log.stop()
+
+    try:
+        return asyncio.run(run())
+    except Superseded:
+        raise LongplayError(
+            "Another command or a worker wrote to this namespace at the same time. Stop it, and run this again."
+        ) from None
+    except (KafkaError, ConnectionError, TimeoutError) as error:
+        raise LongplayError(f"{explained(error, settings)} {cure}") from None

@@ -1,0 +1,128 @@
+"""The `Transport` that talks to a real Kafka cluster."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from longplay.agents.on_kafka.aiokafka_internals import log_end_offsets, replica_counts
+from longplay.agents.on_kafka.faust_app import FaustApp
+from longplay.agents.on_kafka.topic_log import KafkaLog
+from longplay.config.settings import KafkaSettings
+from longplay.kernels.compiling import kernel
+from longplay.schemas.columns import Ints
+from longplay.state.storage import Pair, Sent
+from longplay.streams.aiokafka_clients import TopicGone
+from longplay.streams.connection import client_options
+from longplay.streams.public import Keyed
+from longplay.streams.topic_ids import topic_ids
+
+_TIMEOUT_S = 10
+_SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
+
+
+class KafkaTransport(KafkaLog):
+    def __init__(self, app: FaustApp, settings: KafkaSettings, on_published: Callable[[str, Keyed], None]) -> None:
+        super().__init__(settings)
+        self._app, self._on_published = app, on_published
+        self._admin = AIOKafkaAdminClient(**client_options(settings))
+
+    async def scatter(self, topic: str, records: Mapping[int, Sequence[Pair]]) -> list[Sent]:
+        return await asyncio.gather(*(self.append(topic, part, number) for number, part in records.items()))
+
+    async def publish(self, topic: str, records: Keyed) -> None:
+        count = len(await self._producer.partitions_for(topic))
+        by_partition: dict[int, Keyed] = defaultdict(list)
+        for number, record in zip(partitions_of([key for key, _ in records], count), records, strict=True):
+            by_partition[number].append(record)
+        await self.scatter(topic, by_partition)
+        self._on_published(topic, records)
+
+    async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
+        """The end offsets count what cannot be read yet: open transactions, and records that a follower lacks.
+
+        Each of those then holds back its partition's watermark.
+        """
+        with suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(_TIMEOUT_S):
+                for topic in topics:
+                    await self._producer.partitions_for(topic)  # from now on its metadata is asked for
+                if await self._producer.client.force_metadata_update():
+                    counts = [len(await self._producer.partitions_for(topic)) for topic in topics]
+                    tps = [[TopicPartition(t, n) for n in range(c)] for t, c in zip(topics, counts, strict=True)]
+                    ends = await self._offset_reader.end_offsets([tp for of_topic in tps for tp in of_topic])
+                    written = await log_end_offsets(self._offset_reader, list(ends))
+                    if await self.confirm_topics(topics):  # last, so that all the above is of those topics
+                        return [[max(ends[tp], written[tp]) for tp in of_topic] for of_topic in tps]
+        return None
+
+    async def confirm_topics(self, topics: Sequence[str]) -> bool:
+        """Returns whether the broker gave each one's id. After a topic was made again, the worker must start again."""
+        ids = await topic_ids(self._producer.client, topics)
+        for topic, id in ids.items():
+            if id != self._app.topic_ids.get(topic, id):
+                raise TopicGone(f"{topic} was deleted and made again.")
+        return ids.keys() == set(topics)
+
+    def replicas(self, topic: str, partition: int) -> tuple[int, int]:
+        return replica_counts(self._producer, topic, partition)
+
+    async def committed(self, topic: str, partition: int) -> int | None:
+        return await self._app.committed(topic, partition)
+
+    async def group_offsets(self, group: str, topic: str, partitions: int) -> list[int] | None:
+        tps = [TopicPartition(topic, number) for number in range(partitions)]
+        with suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(_TIMEOUT_S / 5):  # it is only for an alert, and the agent waits meanwhile
+                await self._admin.start()  # only the first call connects
+                found = await self._admin.list_consumer_group_offsets(group, partitions=tps)
+                return [max(found[tp].offset, 0) if tp in found else 0 for tp in tps]
+        return None
+
+    async def commit(self, topic: str, partition: int, offset: int) -> None:
+        with suppress(KafkaError, TimeoutError):
+            await asyncio.wait_for(self._app.commit(topic, partition, offset), _TIMEOUT_S)
+
+    def seek(self, topic: str, partition: int, offset: int) -> None:
+        self._app.seek(topic, partition, offset)
+
+    def pause(self, topic: str, partition: int, paused: bool) -> None:
+        self._app.pause(topic, partition, paused)
+
+    def seconds(self) -> float:
+        return time.monotonic()
+
+    def now_ms(self) -> int:
+        return time.time_ns() // 1_000_000
+
+
+def partitions_of(keys: Sequence[bytes], count: int) -> list[int]:
+    """The partition of each key, as Kafka's Java producer chooses it. aiokafka's own takes 4 to 10 µs a key."""
+    stops = np.cumsum([len(key) for key in keys], dtype=np.int64)
+    _murmur2(b"".join(keys), stops, hashes := np.empty(len(keys), np.int64))
+    numbers: list[int] = ((hashes & 0x7FFFFFFF) % count).tolist()
+    return numbers
+
+
+@kernel
+def _murmur2(keys: bytes, stops: Ints, hashes: Ints) -> None:
+    start = 0
+    for n, stop in enumerate(stops):
+        state = _SEED ^ (stop - start)
+        for at in range(start, stop, 4):
+            word = 0
+            for byte in range(min(4, stop - at)):
+                word |= int(keys[at + byte]) << 8 * byte
+            if at + 4 <= stop:
+                word = word * _MIX & _WORD
+                state = (state * _MIX ^ (word ^ word >> 24) * _MIX) & _WORD
+            else:
+                state = (state ^ word) * _MIX & _WORD
+        state = (state ^ state >> 13) * _MIX & _WORD
+        hashes[n], start = state ^ state >> 15, stop

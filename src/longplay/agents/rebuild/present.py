@@ -1,0 +1,143 @@
+"""The state that a rebuild replaces, as the stopped workers have left it."""
+
+from copy import deepcopy
+from typing import TypeVar
+
+from longplay.agents.reward.moments_table import MomentsTable
+from longplay.config.definitions import Definitions
+from longplay.config.plan import Plan
+from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.schemas.packed import Examples, Excluded
+from longplay.schemas.packing import unpack
+from longplay.schemas.times import NEVER_MS
+from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
+from longplay.stages.reward.grouping import JobResults
+from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
+from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position, catch_up, read_checkpoint
+from longplay.state.model_registry import ModelRegistry
+from longplay.state.restore_points import RestoreIndex, RestorePoints
+from longplay.state.storage import TableInMemory, TopicLog
+from longplay.streams.topics import Topics
+
+State = TypeVar("State", RewardProcessorState, LearnProcessorState)
+
+_LAST_EXAMPLES = 64
+
+
+class Present:
+    def __init__(self, log: TopicLog, plan: Plan, shards: int, key: bytes) -> None:
+        self._log, self._plan, self._shards, self._key = log, plan, shards, key
+        self._topics = topics = Topics(plan)
+        self._tables = {agent: TableInMemory() for agent in (*plan.learners, "reward")}
+        self._rebuilt_ms = dict.fromkeys(self._tables, 0)
+        """Of each agent's checkpoint."""
+        self.points, self.index = RestorePoints(log, topics.restore_points, topics.restore_chunks), RestoreIndex({}, [])
+        self.positions: list[Position] = []
+        """Those of `reward`."""
+        self.excluded: list[Excluded] = []
+        self.until_ms = self.published_until_ms = NEVER_MS
+        self.next_example = self.examples_end = self.rebuilt_ms = 0
+        self.first_examples_ms: dict[str, int | None] = dict.fromkeys(plan.learners)
+        self.changed_ms: dict[str, dict[str, int]] = {}
+        """By learner and policy, from when servers have had its last change of exploration."""
+        self.registry = ModelRegistry(topics.models)
+
+    async def read(self, finish: bool = True, may_add: bool = False) -> None:
+        """Refuses settings that are not the workers', or with `may_add` any that lack or change something of theirs.
+
+        It can `finish` a rebuild that was cut off after its commit.
+        """
+        plan, self.index = self._plan, await self.points.index()
+        if not self.index.parts:
+            return
+        if reward := await self._checkpoint("reward", RewardProcessorState):
+            self.positions, state = reward.positions, reward.state
+            self._check_dropped(state.definitions, plan.join_definitions())
+            self._reward_processor(state)  # checks the definitions
+            self.excluded, self.rebuilt_ms, self.next_example = state.excluded, state.rebuilt_ms, state.reward.examples
+            self.until_ms, self.published_until_ms = state.merge.until_ms, state.published_until_ms
+        for agent in plan.learners:
+            if learner := await self._checkpoint(agent, LearnProcessorState):
+                self._check_dropped(learner.state.definitions, plan.learn_definitions(agent))
+                LearnProcessor(plan, agent, self._key, learner.state)  # checks the definitions and the signing key
+                self.first_examples_ms[agent] = learner.state.first_example_ms
+                self.changed_ms[agent] = learner.state.evaluate.changed_ms
+        if finish:
+            await self.replace()
+        await self._read_last_examples()
+        async for records in self._log.read(self._topics.models, *await self._log.bounds(self._topics.models, 0)):
+            for record in records:
+                self.registry.add(*record)
+            self.registry.drop_contents()
+        for agent in (agent for agent, table in self._tables.items() if table.next_offset()):
+            self._check_settings(agent, may_add)
+
+    async def check_unchanged(self) -> None:
+        for agent, table in self._tables.items():
+            if (await self._log.bounds(self._topics.checkpoint_log(agent), 0))[1] != table.next_offset():
+                raise LongplayError(
+                    f"A worker or a rebuild has run {agent} meanwhile, so nothing was changed. Stop it, and retry."
+                )
+
+    async def replace(self) -> None:
+        """Does after a commit what the workers would do when they start, so that servers need not wait for them."""
+        self.index = await self.points.index()
+        for agent in self._plan.learners:
+            await self._adopt(agent, LearnProcessorState)
+        await self._adopt("reward", RewardProcessorState)
+
+    async def _checkpoint(self, agent: str, kind: type[State]) -> Checkpoint[State, JobResults] | None:
+        """The one that the agent would go on from."""
+        topic, table = self._topics.checkpoint_log(agent), self._tables[agent]
+        await catch_up(self._log, topic, 0, table, (await self._log.bounds(topic, 0))[1])
+        checkpoint = read_checkpoint(table, topic, kind, JobResults)
+        self._rebuilt_ms[agent] = checkpoint.state.rebuilt_ms if checkpoint else 0
+        if part := self.index.pending(agent, self._rebuilt_ms[agent]):
+            return Checkpoint(part.positions, (await self.points.load(part, kind))[0], {})
+        return checkpoint
+
+    async def _adopt(self, agent: str, kind: type[State]) -> None:
+        if not (part := self.index.pending(agent, self._rebuilt_ms[agent])):
+            return
+        checkpoints = CheckpointLog(self._log, self._topics.checkpoint_log(agent), self._tables[agent])
+        last = await checkpoints.claim(kind, JobResults)
+        if last and last.state.rebuilt_ms >= part.id:  # a worker has started, and has been quicker
+            return
+        checkpoint = await self.points.adopt(part, kind)
+        if isinstance(checkpoint.state, RewardProcessorState):
+            moments = self._reward_processor(deepcopy(checkpoint.state)).moments()
+            await MomentsTable(self._log, self._topics, TableInMemory()).publish(moments)
+        await checkpoints.write(checkpoint.positions, checkpoint.state, {})
+        self._rebuilt_ms[agent] = part.id
+
+    def _reward_processor(self, state: RewardProcessorState) -> RewardProcessor:
+        return RewardProcessor(self._plan, self._shards, lambda job: job, {}, state)
+
+    def _check_settings(self, agent: str, may_add: bool) -> None:
+        """The definitions are not all: a rebuild with no goal, or with other metrics, would drop their evidence."""
+        if agent not in self.registry.agents:
+            raise LongplayError(
+                f"The agent {agent} has yet to say what its settings are, so nothing was changed. Start the workers of"
+                " this release once, stop them, and run this again."
+            )
+        self.registry.agents[agent].require_same(self._plan, may_add=may_add)
+
+    def _check_dropped(self, stored: Definitions, wanted: Definitions) -> None:
+        if places := self._plan.dropped(stored, wanted):
+            raise SettingsError(
+                f"The workers have {', '.join(places)}, and these settings do not, so nothing was changed. Name the"
+                " workers' settings with --config. To remove something, first run the workers without it."
+            )
+
+    async def _read_last_examples(self) -> None:
+        """A worker that was killed has sent more than its checkpoint says. Rewards go out before their examples."""
+        topic = self._topics.examples
+        earliest, self.examples_end = await self._log.bounds(topic, 0)
+        async for records in self._log.read(
+            topic, max(earliest, self.examples_end - _LAST_EXAMPLES), self.examples_end
+        ):
+            for offset, _, value in records:
+                examples = unpack(value, Examples, f"Offset {offset} of {topic}")
+                until_ms = examples.progress.until_ms if examples.progress else NEVER_MS
+                self.published_until_ms = max(self.published_until_ms, until_ms, *examples.time_ms[-1:].tolist())
+                self.next_example = max(self.next_example, examples.first + len(examples))

@@ -1,0 +1,187 @@
+"""The reward agent: merges the shards' `outcomes`, and writes `rewarded` and `examples`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import structs
+
+from longplay.agents.commit.stateful import Input, StatefulAgent
+from longplay.agents.commit.transport import Transport
+from longplay.agents.reward.moments_table import MomentsTable
+from longplay.config.plan import Plan
+from longplay.monitor.lag import Lag, rewards_behind, shard_behind
+from longplay.schemas.packed import Examples, ShardOutcomes
+from longplay.schemas.packing import unpack
+from longplay.schemas.records import Fetch
+from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.times import NEVER_MS
+from longplay.stages.processor import Output
+from longplay.stages.reward.grouping import JobResults, StartJob
+from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
+from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position
+from longplay.state.restore_points import Part, RestorePoints, interval_ms
+from longplay.state.storage import LocalTable, Pair
+from longplay.streams.topics import TopicMetadata, Topics
+
+PAUSE_BYTES = 2 * 2**20
+"""A shard is paused while this much of it waits for a slower one."""
+_CHECK_EVERY_S, _IDLE_MOMENTS_EVERY_S = 10, 900
+
+
+class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
+    state_type, report_every_s = RewardProcessorState, 60
+
+    def __init__(
+        self,
+        plan: Plan,
+        metadata: TopicMetadata,
+        transport: Transport,
+        table: LocalTable,
+        moments: LocalTable,
+        start_job: StartJob,
+    ) -> None:
+        topics = Topics(plan)
+        inputs = [Input(topic, metadata.ids[topic]) for topic in map(topics.outcomes, range(metadata.shards))]
+        checkpoints = CheckpointLog(transport, topics.checkpoint_log("reward"), table)
+        super().__init__("reward", inputs, plan, transport, checkpoints)
+        self._events_id, self._start_job, self._written = metadata.ids[topics.events], start_job, 0
+        self._shard_lag, self._emit_lag, self._checked_s = Lag(), Lag(), transport.seconds()
+        self._points, self._point_ms = RestorePoints(transport, topics.restore_points, topics.restore_chunks), NEVER_MS
+        self._moments, self._published_s = MomentsTable(transport, topics, moments), 0.0
+        self._published: object = None
+        self._forget_requests = 0
+
+    async def take(self, fetch: Fetch) -> None:
+        # A shard saves its state before it writes. Until then it may need 0.1's checkpoint, which ours replaces.
+        if not self.recovered and fetch.end == 0:
+            return
+        await super().take(fetch)
+        for source in self.inputs:
+            self.transport.pause(source.topic, 0, self.recovered and source.waiting_bytes >= PAUSE_BYTES)
+        if self.recovered and self.transport.seconds() - self._checked_s >= _CHECK_EVERY_S:
+            stood, self._checked_s = self._behind(), self.transport.seconds()
+            alerts = [*await self._check_shards(), *await self._check_emit()]
+            if self._behind() != stood:
+                await self.send(iter([Output(alerts=alerts), self.report()]))
+            if not await self._moments.is_mine():  # a worker that was frozen has written old ones
+                self._published = None
+                self.save_again()
+
+    async def starting_point(
+        self, checkpoint: Checkpoint[RewardProcessorState, JobResults] | None
+    ) -> Checkpoint[Any, JobResults]:
+        index = await self._points.index()
+        self._point_ms = max((id for id, parts in index.parts.items() if "reward" in parts), default=NEVER_MS)
+        if part := index.pending("reward", checkpoint.state.rebuilt_ms if checkpoint else 0):
+            return await self._points.adopt(part, RewardProcessorState)
+        # Release 0.1's checkpoint has its position in `events`. All of `outcomes` is new to it.
+        if checkpoint and checkpoint.positions[0].topic_id == self._events_id:
+            checkpoint.positions = [Position(each.topic_id, 0) for each in self.inputs]
+        return await super().starting_point(checkpoint)
+
+    async def open(self, state: RewardProcessorState | None) -> None:
+        self.report_dropped(state.definitions if state else {}, self.plan.join_definitions())
+        self.processor = RewardProcessor(self.plan, len(self.inputs), self._start_job, self.job_results, state)
+        self._counted, self._published = self._totals(), None
+        await self.publish_settings()
+
+    async def saved(self) -> None:
+        state, now_ms, now_s = self.processor.state, self.transport.now_ms(), self.transport.seconds()
+        members = [len(each.users.members) for each in state.reward.groupings.values()]
+        replay = self.plan.settings.join.clock == "replay"  # on the wall clock time passes with no traffic at all
+        news = state.reward.closed.counts.impressions, members, replay and state.until_ms
+        if news != self._published or now_s - self._published_s >= _IDLE_MOMENTS_EVERY_S:
+            await self._moments.publish(await self.transport.compute(self.processor.moments))
+            self._published, self._published_s = news, now_s
+        if now_ms - self._point_ms >= interval_ms(self.plan.settings.topics.retention):
+            await self.store_restore_point(now_ms)
+
+    async def store_restore_point(self, id: int) -> None:
+        """The learners are asked before it counts, so a crash leaves none that they have not heard of."""
+        state = self.processor.state
+        part = Part(id, "reward", [each.position for each in self.inputs], state.until_ms, state.excluded)
+        await self._points.store(part, state)
+        request = structs.replace(Examples.none(state.reward.examples, None), restore_point=id)
+        await self.send(iter([Output(examples=request)]))
+        await self._points.add(part)
+        self._point_ms = id
+
+    def steps(self) -> Iterator[Output]:
+        """Only the slowest shards' records, so the order in which records are fetched changes nothing."""
+        while ready := [shard for shard in self.processor.state.merge.slowest if self.inputs[shard].waiting]:
+            record = (source := self.inputs[ready[0]]).pop()
+            outcomes = _unpacked(source, record.offset, record.value)
+            self._forget_requests += outcomes.forget is not None
+            yield from self.processor.step(ready[0], outcomes)
+        yield from self.processor.flush()
+
+    async def append(self, name: str, records: list[Pair]) -> None:
+        if name != "rewarded":
+            return await super().append(name, records)
+        in_turn: dict[int, list[Pair]] = defaultdict(list)
+        for record in records:
+            in_turn[self._written % len(self.inputs)].append(record)
+            self._written += 1
+        await self.transport.scatter(self.topics.rewarded, in_turn)
+        return None
+
+    def time_ms(self) -> int:
+        return self.processor.watermark_ms
+
+    def counts(self) -> object:
+        return self.processor.progress().counts
+
+    def news(self) -> object:
+        return super().news(), self._forget_requests
+
+    def new_counts(self) -> Counter[str]:
+        """What this process has counted since the last call, by the field of the summary and by dead letters' cause.
+
+        The state's own counts go back with a crash, and Prometheus would take that for a counter that began again.
+        """
+        before, self._counted = self._counted, self._totals()
+        return self._counted - before
+
+    def standing(self) -> dict[AlertKind, bool]:
+        return self.processor.standing() | self._behind()
+
+    def report(self) -> Output:
+        return self.processor.report(also_standing=[kind for kind, stands in self._behind().items() if stands])
+
+    def _behind(self) -> dict[AlertKind, bool]:
+        return {"shard_behind": self._shard_lag.standing, "rewards_behind": self._emit_lag.standing}
+
+    def _totals(self) -> Counter[str]:
+        counts = self.processor.progress().counts
+        fields = {name: getattr(counts, name) for name in ("impressions", "streams", "duplicates", "late", "skipped")}
+        return Counter(fields | counts.dead_letters_by_cause)
+
+    async def _check_shards(self) -> list[Alert]:
+        """Compares the shard that is waited for with the one of which most is waiting."""
+        shard = self.processor.state.merge.slowest[0]
+        if not (others := [number for number in range(len(self.inputs)) if number != shard]):
+            return []
+        leader = max(others, key=lambda number: self.inputs[number].waiting_bytes)
+        lead_ms, own_ms = await self._newest_ms(leader), await self._newest_ms(shard)
+        return [shard_behind(shard, lead_ms)] if self._shard_lag.begins([own_ms], [lead_ms], self._checked_s) else []
+
+    async def _check_emit(self) -> list[Alert]:
+        """Nothing waits for `emit`, so nothing else would show that it does not run."""
+        ends = await self.transport.probe([self.topics.rewarded])
+        done = await self.transport.group_offsets(self.topics.group("emit"), self.topics.rewarded, len(self.inputs))
+        behind = ends and done and self._emit_lag.begins(done, ends[0][: len(done)], self._checked_s)
+        return [rewards_behind(self.time_ms())] if behind else []
+
+    async def _newest_ms(self, shard: int) -> int:
+        """The watermark of the last record that the shard has written, whether or not that has been fetched."""
+        source, until_ms = self.inputs[shard], self.processor.state.merge.shards[shard].until_ms
+        earliest, end = await self.transport.bounds(source.topic, 0)
+        if end > max(earliest, source.position.next_offset):
+            async for records in self.transport.read(source.topic, end - 1, end):
+                until_ms = max(until_ms, _unpacked(source, end - 1, records[-1].value).until_ms)
+        return until_ms + self.plan.settings.join.window
+
+
+def _unpacked(source: Input, offset: int, value: bytes | None) -> ShardOutcomes:
+    return unpack(value, ShardOutcomes, f"Offset {offset} of {source.topic}")

@@ -1,0 +1,1 @@
+"""`longplay worker` runs some agents in one process, and measures them."""

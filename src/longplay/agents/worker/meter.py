@@ -1,0 +1,95 @@
+"""Measures one agent's work. It is updated between fetches, so a scrape never sees a half-done step."""
+
+import time
+from collections import Counter
+from typing import NamedTuple
+
+from longplay.agents.commit.transport import Agent
+from longplay.agents.intake.agent import IntakeAgent
+from longplay.agents.learn.agent import LearnAgent
+from longplay.agents.match.agent import MatchAgent
+from longplay.agents.reward.agent import RewardAgent
+from longplay.config.plan import Plan
+from longplay.schemas.records import Fetch
+from longplay.schemas.results import AlertKind
+from longplay.streams.public import Keyed, summary_key
+from longplay.streams.topics import Topics
+
+STANDBY_AFTER_S = 10
+"""An agent that has partitions gets a fetch each second."""
+
+
+class ShardGauges(NamedTuple):
+    watermark_ms: int | None
+    open_impressions: int
+
+
+class Meter:
+    def __init__(self, name: str, plan: Plan, shards: int) -> None:
+        topics = Topics(plan)
+        self._outcomes = {topics.outcomes(shard): shard for shard in range(shards)}
+        inputs = {
+            "intake": dict(zip(topics.inputs, ["impressions", "stream-ends"][: len(topics.inputs)], strict=True)),
+            "match": {topics.events: "events"},
+            "reward": dict.fromkeys(self._outcomes, "outcomes"),
+            "emit": {topics.rewarded: "rewarded"},
+        }
+        self.name, self.inputs = name, inputs.get(name, {topics.examples: "examples"})
+        """Each topic's label, which is the same in every namespace."""
+        self.fetched: Counter[str] = Counter()
+        self.alerts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
+        self.ends: dict[str, list[int]] = {}
+        """By topic, each partition's end offset at the last probe."""
+        self.fetched_at_s: float | None = None
+        self.watermark_ms: int | None = None
+        self.shards: dict[int, ShardGauges] = {}
+        """The shards of the join that this worker has."""
+        self.standing: dict[AlertKind, bool] = {}
+        self.users_unchecked = False
+        self.summary = b""
+        self._public, self._window_ms = topics.public, plan.settings.join.window
+        self._positions: dict[tuple[str, int], int] = {}
+        self._generation, self._busy = -1, False
+
+    @property
+    def active(self) -> bool:
+        return self._busy or time.time() - (self.fetched_at_s or 0) < STANDBY_AFTER_S
+
+    def lags(self) -> dict[tuple[str, int], int]:
+        """Returns the consumer lag of each partition that this agent has, by its input's label and its shard."""
+        return {
+            (self.inputs[topic], self._outcomes.get(topic, partition)): max(self.ends[topic][partition] - position, 0)
+            for (topic, partition), position in self._positions.items()
+            if partition < len(self.ends.get(topic, ()))
+        }
+
+    async def take(self, agent: Agent, fetch: Fetch) -> None:
+        if fetch.generation != self._generation:
+            self._generation, self._positions, self.shards = fetch.generation, {}, {}
+        self._positions[fetch.topic, fetch.partition], self._busy = fetch.start, True
+        await agent.take(fetch)
+        self._positions[fetch.topic, fetch.partition], self._busy = fetch.end, False
+        self.fetched[self.inputs[fetch.topic]] += len(fetch.records)
+        self.fetched_at_s, watermark_ms = time.time(), -1
+        if isinstance(agent, IntakeAgent):
+            self.standing = agent.standing()
+        elif isinstance(agent, MatchAgent):
+            if (shard := agent.shards[fetch.partition]).recovered:
+                started, open_impressions = shard.time_ms() >= 0, len(shard.processor.state.join.open)
+                self.shards[fetch.partition] = ShardGauges(shard.time_ms() if started else None, open_impressions)
+            watermark_ms = min((each.watermark_ms or -1 for each in self.shards.values()), default=-1)
+        elif isinstance(agent, RewardAgent) and agent.recovered:
+            self.counts += agent.new_counts()
+            self.standing, watermark_ms = agent.standing(), agent.time_ms()
+        elif isinstance(agent, LearnAgent) and agent.recovered:
+            self.standing, watermark_ms = agent.processor.standing(), agent.time_ms() + self._window_ms
+            self.users_unchecked = agent.processor.users_unchecked
+        self.watermark_ms = watermark_ms if watermark_ms >= 0 else None
+
+    def published(self, topic: str, records: Keyed) -> None:
+        if topic == self._public["alerts"]:
+            self.alerts.update(key.partition(b"/")[0].decode() for key, _ in records)
+        elif topic == self._public["monitor"]:
+            prefix = f"{summary_key(self.name)}/".encode()
+            self.summary = next((value for key, value in reversed(records) if key.startswith(prefix)), self.summary)

@@ -1,0 +1,89 @@
+"""One agent in its Faust app, with its state folder."""
+
+import asyncio
+import math
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import msgspec
+
+from longplay.agents.commit.transport import Agent
+from longplay.agents.emit.agent import EmitAgent
+from longplay.agents.intake.agent import IntakeAgent
+from longplay.agents.learn.agent import LearnAgent
+from longplay.agents.match.agent import MatchAgent
+from longplay.agents.on_kafka.faust_app import FaustApp
+from longplay.agents.on_kafka.shard_disk import ShardDisk
+from longplay.agents.on_kafka.transport import KafkaTransport
+from longplay.agents.reward.agent import RewardAgent
+from longplay.agents.worker.meter import Meter
+from longplay.config.plan import Plan
+from longplay.monitor.heartbeats import BEAT_EVERY_S
+from longplay.schemas.monitor import Heartbeat
+from longplay.schemas.records import Fetch
+from longplay.state.folder import agent_folder, signing_key
+from longplay.streams.topics import TopicMetadata, Topics
+
+
+class RunningAgent:
+    """`held` keeps the lock on the folder."""
+
+    def __init__(self, name: str, plan: Plan, metadata: TopicMetadata, held: ExitStack) -> None:
+        topics, settings = Topics(plan), plan.settings
+        self.name, self.meter = name, Meter(name, plan, metadata.shards)
+        stateless = {"intake": topics.events, "emit": topics.rewarded}
+        home = stateless.get(name) or topics.checkpoint_log(name)
+        label = "join" if name == "reward" else name  # its checkpoint log, and so its folder, are those of 0.1's join
+        self.folder = held.enter_context(agent_folder(settings.worker.state_dir, label, metadata.ids[home]))
+        # Every shard pays for every pack of intake, and `reward` for every record of a shard.
+        large_fetches = metadata.shards > 1 and name in ("intake", "match")
+        group, inputs = topics.group(name), list(self.meter.inputs)
+        self.app = FaustApp(group, inputs, settings.kafka, self.folder, name not in stateless, large_fetches)
+        self.app.topic_ids = metadata.ids
+        self._partitions = {"intake": math.inf, "match": metadata.shards, "emit": metadata.shards}.get(name, 1)
+        """Of each input. Nothing writes to a partition that was added to an internal topic."""
+        self.transport = KafkaTransport(self.app, settings.kafka, self.meter.published)
+        self._agent, self._turn = self._new_agent(plan, metadata, home), asyncio.Lock()
+        self._heartbeats, self._worker, self._beat_s = topics.heartbeats, secrets.token_hex(4), -math.inf
+
+    async def take(self, fetch: Fetch) -> None:
+        if fetch.partition >= self._partitions:
+            return
+        async with self._turn:
+            await self.meter.take(self._agent, fetch)
+            if (now_s := self.transport.seconds()) - self._beat_s >= BEAT_EVERY_S:
+                standing, self._beat_s = [kind for kind, stands in self.meter.standing.items() if stands], now_s
+                beat = msgspec.json.encode(Heartbeat(self.name, self._worker, standing))
+                await self.transport.append(self._heartbeats, [(None, beat)])
+
+    async def tidy(self) -> None:
+        """Frees the memory and the disk of what has moved to other workers, or has been deleted."""
+        if self.name in ("match", "reward"):
+            async with self._turn:
+                if self.app.ready:
+                    owned, standby = self.app.assigned()
+                    if isinstance(self._agent, MatchAgent):
+                        self._agent.keep_only(owned)
+                    self._disk.tidy(owned, standby, self.transport.seconds())
+
+    async def finish(self) -> None:
+        await self._turn.acquire()  # for good: no fetch is taken after this one
+        await self._agent.finish()
+        await self.app.stop()
+
+    def _new_agent(self, plan: Plan, metadata: TopicMetadata, checkpoint_log: str) -> Agent:
+        if self.name == "intake":
+            return IntakeAgent(plan, metadata, self.transport)
+        if self.name == "emit":
+            return EmitAgent(plan, self.transport)
+        if self.name == "match":
+            self._disk = ShardDisk(self.folder, self.app.tables(checkpoint_log, metadata.shards))
+            return MatchAgent(plan, metadata, self.transport, self._disk.tables, self._disk.store)
+        [table] = self.app.tables(checkpoint_log, 1)
+        if self.name == "reward":
+            self._disk, jobs = ShardDisk(self.folder, [table]), ThreadPoolExecutor(1, "regroup")
+            [moments] = self.app.tables(Topics(plan).public["moments"], 1, "moments")
+            return RewardAgent(plan, metadata, self.transport, table, moments, lambda job: jobs.submit(job).result)
+        key = signing_key(plan.settings.worker) if plan.pickles(self.name) else b""
+        return LearnAgent(self.name, plan, metadata, self.transport, table, key)

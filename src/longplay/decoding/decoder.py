@@ -1,0 +1,104 @@
+"""The user's own function from a record to events.
+
+It gets every record, on Kafka and in a backtest alike, so that one which drops a user drops all of their events. But
+many decoders know only their own shape, and do not expect the events that `serve`, `Decider` and `Client` write. So
+such an event is kept as it is if the decoder fails on it, or does not let a sample of its kind pass.
+"""
+
+import json
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from longplay.schemas.events import Impression, StreamEnd
+from longplay.schemas.records import Form, form_of
+from longplay.validation.rejected import Rejected, check_size
+
+log = logging.getLogger(__name__)
+
+MAX_EVENTS = 1000
+
+_SAMPLES = {
+    Form.IMPRESSION: b'{"id":"longplay-sample-1","time":"2026-03-01T20:15:00Z","user":"longplay-sample","item":"a",'
+    b'"propensity":1.0,"position":1,"policy":"baseline","snapshot":null,"decision":"longplay-sample","context":{},'
+    b'"candidates":[{"id":"a"}]}',
+    Form.STREAM_END: b'{"time":1772396145000,"id":"1","impression":"longplay-sample-1","ms_played":45000}',
+}
+_KINDS: dict[Form, Any] = {Form.IMPRESSION: Impression, Form.STREAM_END: StreamEnd}
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_SERVED_FIELDS = list(_decode_fields(_SAMPLES[Form.IMPRESSION]))
+
+
+def own_form(value: bytes) -> Form | None:
+    """The kind of an event that longplay wrote, or None. A file has no headers, so it is recognised by its bytes.
+
+    Servers write all fields in one order. `Client` writes the time first. Neither writes spaces or other fields.
+    """
+    if not value.startswith((b'{"id":"', b'{"time":')) or value.startswith(b'{"time": '):
+        return None
+    try:
+        fields = list(_decode_fields(value))
+    except (ValueError, RecursionError):
+        return None
+    form = form_of(fields)
+    from_client = fields[:2] == ["time", "id"] and set(fields) <= set(_KINDS[form].__struct_fields__)
+    return form if from_client or fields in (_SERVED_FIELDS, [*_SERVED_FIELDS, "rollout"]) else None
+
+
+class Decoder:
+    def __init__(self, name: str, function: Callable[[bytes], Any]) -> None:
+        self._name, self._function = name, function
+        self._knows: dict[Form, bool] = {}
+
+    def __call__(self, value: bytes, form: Form | None = None) -> list[tuple[Form, bytes]]:
+        """The fields of each event say what kind it is, whatever its topic."""
+        check_size(value)
+        form = own_form(value)
+        if form is None:
+            return self._decode(value)
+        if form not in self._knows:
+            self._knows[form] = self._passes_sample(form)
+        if self._knows[form]:
+            with suppress(Rejected):
+                return self._decode(value)
+        return [(form, value)]
+
+    def _passes_sample(self, form: Form) -> bool:
+        try:
+            events = self._decode(_SAMPLES[form])
+        except Rejected:
+            return True  # it may only miss a feature, so it is asked about each event
+        for _, event in events:
+            with suppress(ValueError):
+                msgspec.json.decode(event, type=_KINDS[form])
+                return True
+        log.warning(
+            "[intake] decoder does not let a sample %s pass, so those that serve, Decider and Client wrote are used"
+            ' without it. If it is meant to filter them too, let the ids that start with "longplay-sample" pass.',
+            form.value.decode().replace("-", " "),
+        )
+        return False
+
+    def _decode(self, value: bytes) -> list[tuple[Form, bytes]]:
+        try:
+            result = self._function(value)
+            events = [] if result is None else [result] if isinstance(result, Mapping) else result
+            decoded: list[tuple[Form, bytes]] = []
+            for event in events:
+                if len(decoded) == MAX_EVENTS:
+                    raise ValueError(f"more than {MAX_EVENTS} events from one record")
+                if not isinstance(event, Mapping):
+                    raise TypeError(f"an event is a {type(event).__name__}")
+                # The standard encoder, because it keeps a NaN for validation to see.
+                decoded.append((form_of(event), json.dumps(dict(event), default=datetime.isoformat).encode()))
+        except Exception as error:
+            raise Rejected(
+                "decoder_failed",
+                None,
+                f"{self._name} failed with {repr(error)[:300]}. It must return None, a dict or a list of dicts.",
+            ) from None
+        return decoded

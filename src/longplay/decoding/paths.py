@@ -1,0 +1,115 @@
+"""Builds an event from a record of the user's own shape, by the paths that the settings give."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from msgspec import structs
+
+from longplay.config.intake_settings import ANY_VALUE, FieldPaths, ImpressionPaths, StreamEndPaths
+from longplay.decoding.declared_defaults import DeclaredDefault, with_defaults
+from longplay.decoding.unread_paths import UnreadPaths
+from longplay.schemas.events import LOOKS_LIKE_SECONDS
+from longplay.schemas.times import LAST_MS
+from longplay.validation.rejected import Rejected, quoted
+
+_REQUIRED = "id", "time", "user", "item", "impression", "ms_played", "seconds_played"
+_NO_FIELDS = "filter", "time_unit", "candidate_id", "candidate_features", "candidate_scores"
+_PER_MS = {"us": 1000, "ns": 1_000_000}
+
+
+def find(record: Any, path: str) -> Any:
+    """What is at a path, or None. A name may itself have dots.
+
+    >>> find({"a": [{"b.c": 7}]}, "a.0.b.c"), find({"a": 1}, "a.b")
+    (7, None)
+    """
+    while True:
+        if isinstance(record, dict) and path in record:
+            return record[path]
+        name, _, path = path.partition(".")
+        if isinstance(record, dict):
+            record = record.get(name)
+        elif isinstance(record, list) and name.isdecimal() and int(name) < len(record):
+            record = record[int(name)]
+        else:
+            return None
+        if not path:
+            return record
+
+
+class EventBuilder:
+    def __init__(
+        self, section: str, paths: ImpressionPaths | StreamEndPaths, zero_is_unset: bool, of_files: bool
+    ) -> None:
+        """`zero_is_unset` holds for Protobuf, whose plain fields are never absent, and others may have defaults."""
+        self._zero_is_unset = zero_is_unset
+        self._section = section
+        self._paths = paths
+        self._fields = {name: path for name, path in structs.asdict(paths).items() if path and name not in _NO_FIELDS}
+        self._filter = {path: each if isinstance(each, list) else [each] for path, each in (paths.filter or {}).items()}
+        self._found: dict[str, bool] = {}
+        """Whether the record that is being built has something at each path."""
+        self.unread = UnreadPaths(section, of_files)
+
+    def takes(self, record: Mapping[str, Any]) -> bool:
+        is_taken = all(self._matches(find(record, path), wanted) for path, wanted in self._filter.items())
+        self.unread.add_filtered(is_taken)
+        return is_taken
+
+    def _matches(self, value: object, wanted: list[object]) -> bool:
+        if isinstance(value, DeclaredDefault):
+            return value.value in wanted
+        is_set = bool(value) if self._zero_is_unset else value not in (None, [], {})
+        return value in wanted or (is_set and ANY_VALUE in wanted)
+
+    def build(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        self._found = {}
+        # A signal may be sent only when it is 1, so its absence says nothing.
+        event = {name: self._at(record, path, watch=name != "signals") for name, path in self._fields.items()}
+        if self._zero_is_unset:
+            event = with_defaults(event)
+            event["time"] = event["time"] or None
+        for name in _REQUIRED:
+            if name in event and event[name] is None:
+                message = f"The record has nothing at {quoted(self._fields[name])}. Check {self._section} {name}."
+                raise Rejected("missing_field", name.replace("seconds", "ms"), message)
+        paths = self._paths
+        if paths.time_unit != "ms" and _is_number(event["time"]):
+            event["time"] = self._in_ms(event["time"])
+        if "seconds_played" in event:
+            seconds = event.pop("seconds_played")
+            event["ms_played"] = seconds * 1000 if _is_number(seconds) else seconds  # a Duration knows its unit
+        if isinstance(paths, ImpressionPaths) and (listed := event.get("candidates")) is not None:
+            members = listed if isinstance(listed, list) else [listed]
+            event["candidates"] = [self._candidate(member, paths) for member in members]
+        self.unread.add_record(self._found)
+        return {name: value for name, value in event.items() if value is not None}
+
+    def _candidate(self, member: Any, paths: ImpressionPaths) -> dict[str, Any]:
+        id = find(member, paths.candidate_id) if isinstance(member, dict) else member
+        if id is None or isinstance(id, DeclaredDefault):
+            message = f"A candidate has nothing at {quoted(paths.candidate_id)}. Check {self._section} candidate_id."
+            raise Rejected("missing_field", "candidates", message)
+        parts = {"features": paths.candidate_features, "scores": paths.candidate_scores}
+        return {"id": id} | {name: self._at(member, path or name, watch=bool(path)) for name, path in parts.items()}
+
+    def _at(self, record: Any, paths: FieldPaths, watch: bool = True) -> Any:
+        if not isinstance(paths, str):
+            return {name: self._at(record, path, watch) for name, path in paths.items()}
+        value = find(record, paths)
+        if watch:
+            self._found[paths] = self._found.get(paths, False) or value is not None
+        return value
+
+    def _in_ms(self, time: Any) -> Any:
+        unit = self._paths.time_unit
+        time_ms = time * 1000 if unit == "s" else time // _PER_MS[unit]
+        if time_ms > LAST_MS or LOOKS_LIKE_SECONDS.start <= time_ms < LOOKS_LIKE_SECONDS.stop:
+            message = f'time is {time}, which is no recent time in "{unit}". Check {self._section} time_unit.'
+            raise Rejected("invalid_field", "time", message)
+        return time_ms
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)

@@ -1,0 +1,183 @@
+"""From a record in JSON, Avro or Protobuf, of any shape, to events in longplay's JSON."""
+
+import json
+from collections.abc import Callable, Iterable
+from datetime import date, time, timedelta
+from decimal import Decimal
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol
+
+from msgspec import Raw
+
+from longplay.config.intake_settings import IntakeSettings
+from longplay.config.plan import Plan
+from longplay.decoding.declared_defaults import DeclaredDefault, with_defaults
+from longplay.decoding.decoder import Decoder, own_form
+from longplay.decoding.paths import EventBuilder
+from longplay.decoding.unread_paths import UnreadPaths
+from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.schemas.records import Form, Record, RegisteredSchema, form_of
+from longplay.validation.rejected import Rejected, check_nesting, check_size, parse_record, quoted
+
+_PREFIX_BYTES = 5
+"""A zero, and the schema's id in the registry."""
+_MOST_SCHEMAS = 1000
+_OWN_FIELDS = {Form.IMPRESSION: {"id", "time", "user", "item"}, Form.STREAM_END: {"id", "impression", "time"}}
+
+
+class UnusableSchema(LongplayError):
+    """A registry has given a schema that cannot be loaded. Its records may well be good, so they must wait."""
+
+
+class _SchemaKey(NamedTuple):
+    """An id holds within one context of the registry, and each topic may have another."""
+
+    form: Form | None
+    """What the topic holds."""
+    id: int
+
+
+class EventDecoder(Protocol):
+    def __call__(self, value: bytes, form: Form | None = None) -> list[tuple[Form, bytes]]:
+        """`form` is what the record's topic holds, or None if that may be either kind. Raises `Rejected`."""
+
+
+class RecordReader:
+    """It does no I/O: its owner asks which schemas it lacks, and hands it those before it reads."""
+
+    def __init__(self, settings: IntakeSettings, one_topic: bool, of_files: bool) -> None:
+        self._format, self._one_topic = settings.format, one_topic
+        sections = {
+            Form.IMPRESSION: ("[intake.impressions]", settings.impressions),
+            Form.STREAM_END: ("[intake.stream_ends]", settings.stream_ends),
+        }
+        is_protobuf = settings.format == "protobuf"
+        self._builders = {
+            form: EventBuilder(name, paths, is_protobuf, of_files) for form, (name, paths) in sections.items() if paths
+        }
+        self._readers: dict[_SchemaKey, Callable[[bytes], Any]] = {}
+        self._refusals: dict[_SchemaKey, str] = {}
+        """Why the records of a schema are dead letters."""
+
+    def load_format(self) -> Any:
+        """The module that reads its format, which needs an optional library."""
+        try:
+            return import_module(f"longplay.decoding.{self._format}_records")
+        except ModuleNotFoundError:
+            cure = f'pip install "longplay[{self._format}]"'
+            raise SettingsError(f'[intake] format is "{self._format}", whose library is missing. Run {cure}.') from None
+
+    def lacks(self, records: Iterable[Record], form: Form) -> set[int]:
+        """The ids of the schemas that it needs for records of one topic. One that was unknown is asked for again."""
+        if len(self._readers) > _MOST_SCHEMAS:
+            self._readers = {}
+        if len(self._refusals) > _MOST_SCHEMAS:
+            self._refusals = {}
+        framed = (record.value for record in records if record.value and record.form is None)
+        ids = {id for id in map(_schema_id, framed) if id is not None}
+        return {id for id in ids if self._key(form, id) not in self._readers}
+
+    def add(self, form: Form, id: int, schema: RegisteredSchema | None) -> None:
+        """None stands for an id that the registry does not know. Raises `UnusableSchema`."""
+        key = self._key(form, id)
+        if schema is None:
+            self._refusals[key] = (
+                "is not in the registry. Check that the producer uses [intake] registry_url, and that the login may"
+                " read its subject"
+            )
+        elif schema.format == "json":
+            self._readers[key] = _parse
+        elif schema.format != self._format:
+            self._refusals[key] = f'is {schema.format}, and [intake] format is "{self._format}". Change one'
+        else:
+            try:
+                self._readers[key] = self.load_format().payload_reader(schema)
+            except Exception as error:
+                raise UnusableSchema(repr(error)[:300]) from None
+
+    def __call__(self, value: bytes, form: Form | None = None) -> list[tuple[Form, bytes]]:
+        check_size(value)
+        form = None if self._one_topic else form
+        if own := own_form(value):
+            return [(own, value)]
+        if form and form not in self._builders and (self._format == "json" or value[:1] == b"{"):
+            return [(form, value)]
+        try:
+            return self._events(self._record(value, form), form)
+        except Rejected:
+            raise
+        except Exception as error:  # so that no one record can stop intake
+            message = f"The record has a value that no event can hold: {repr(error)[:300]}. Correct it."
+            raise Rejected("decoder_failed", None, message) from None
+
+    @property
+    def unread(self) -> list[UnreadPaths]:
+        """What each section of paths has found missing."""
+        return [builder.unread for builder in self._builders.values()]
+
+    def _key(self, form: Form | None, id: int) -> _SchemaKey:
+        return _SchemaKey(None if self._one_topic else form, id)
+
+    def _events(self, record: dict[str, Any], form: Form | None) -> list[tuple[Form, bytes]]:
+        builders = {kind: builder for kind, builder in self._builders.items() if form in (kind, None)}
+        events = [(kind, builder.build(record)) for kind, builder in builders.items() if builder.takes(record)]
+        kind = form or form_of(record)
+        # Among records of the user's shapes, one of a kind that has no paths must look like longplay's own.
+        if not events and kind not in builders and (not builders or record.keys() >= _OWN_FIELDS[kind]):
+            events = [(kind, with_defaults(record) if self._format == "protobuf" else record)]
+        # The standard encoder, because it keeps a NaN for validation to see.
+        return [(kind, json.dumps(event, default=_plain).encode()) for kind, event in events]
+
+    def _record(self, value: bytes, form: Form | None) -> dict[str, Any]:
+        id = _schema_id(value)
+        if id is None or self._format == "json":
+            if self._format != "json" and value.lstrip()[:1] != b"{":
+                message = "The record does not start with a zero byte and a schema id. Use the registry's serializer."
+                raise Rejected("unknown_schema", None, message)
+            record = _parse(value if id is None else value[_PREFIX_BYTES:])
+        elif (key := self._key(form, id)) not in self._readers:
+            raise Rejected("unknown_schema", None, f"Schema {id} {self._refusals.get(key, 'is not known here')}.")
+        else:
+            try:
+                record = self._readers[key](value[_PREFIX_BYTES:])
+            except Rejected:
+                raise
+            except Exception as error:
+                message = f"The record does not fit schema {id}: {repr(error)[:300]}. Check the producer's registry."
+                raise Rejected("decoder_failed", None, message) from None
+        if not isinstance(record, dict):
+            raise Rejected("invalid_json", None, f"This is {quoted(record)}, not an object. Send one object a record.")
+        return record
+
+
+def decoder_of(plan: Plan, of_files: bool = False) -> EventDecoder | None:
+    """None if records are events already."""
+    intake, topics = plan.settings.intake, plan.settings.topics
+    if plan.decoder:
+        return Decoder(*plan.decoder)
+    one_topic = topics.public("impressions") == topics.public("stream_ends")
+    return RecordReader(intake, one_topic, of_files) if intake.reshapes else None
+
+
+def _schema_id(value: bytes) -> int | None:
+    return int.from_bytes(value[1:_PREFIX_BYTES]) if value[:1] == b"\0" and len(value) >= _PREFIX_BYTES else None
+
+
+def _parse(text: bytes) -> Any:
+    check_nesting(text)
+    return parse_record(text)
+
+
+def _plain(value: object) -> object:
+    """The logical types of Avro and the defaults and well-known types of Protobuf."""
+    if isinstance(value, DeclaredDefault):
+        return value.value
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value / timedelta(milliseconds=1)
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, Raw):
+        raise ValueError("an integer of hundreds of digits")
+    return value.hex() if isinstance(value, bytes) else str(value)

@@ -1,0 +1,1 @@
+"""This package compiles loops with numba, and caches the result on disk."""

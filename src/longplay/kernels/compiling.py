@@ -1,0 +1,79 @@
+"""The one way in which loops are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+
+from longplay.kernels.cache import cache_for
+from longplay.kernels.compiler import KernelCompiler
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "no_rewrites": True,
+    "pipeline_class": KernelCompiler,
+    "_nrt": False,
+}
+
+
+def kernel(function: Function, nogil: bool = True) -> Function:
+    """Compile on first use, cache on disk if possible, and let other threads (Kafka's heartbeat) run meanwhile.
+
+    A kernel makes no array, and so counts no references: its caller hands it the room for its results. That halves
+    the time to compile it. There is no fast-math: sums must run in event order.
+    """
+    compiled = _without_constants(numba.njit(nogil=nogil, **_OPTIONS)(function))
+    compiled._cache = cache_for(function)  # `cache=True` sets the same attribute
+    return cast(Function, compiled)
+
+
+def exclusive_kernel(function: Function) -> Function:
+    """A kernel that keeps Python's lock, so it may write to memory which threads share. Each call must be short."""
+    return kernel(function, nogil=False)
+
+
+def inlined(function: Function) -> Function:
+    """A small part of a kernel, which Python never calls."""
+    return cast(
+        Function, _without_constants(numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    )
+
+
+def _without_constants(compiled: Any) -> Any:
+    """Numba would compile a function once more for each constant that a kernel calls it with."""
+    for_types = compiled.get_call_template
+    compiled.get_call_template = lambda types, named: for_types(tuple(map(numba.types.unliteral, types)), named)
+    return compiled
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def eight_bytes(_: Any, text: Any, at: Any) -> Any:
+    """In a kernel, `eight_bytes(text, at)` reads them as one number, with the first byte lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(text)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(64).as_pointer())
+        return builder.load(address, align=1)
+
+    return numba.uint64(text, numba.int64), generate
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, table: Any, row: Any) -> Any:
+    """In a kernel, `prefetch(table, row)` starts to bring a row of a matrix into the cache, and does not wait."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array, number = context.make_array(table)(context, builder, arguments[0]), arguments[1]
+        pointer = cgutils.get_item_pointer(context, builder, table, array, [number, number.type(0)])
+        address, word = cgutils.voidptr_t, cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [address, word, word, word])
+        for_writing, in_every_level, as_data = word(1), word(3), word(1)
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address], kind)
+        builder.call(function, [builder.bitcast(pointer, address), for_writing, in_every_level, as_data])
+
+    return numba.void(table, row), generate

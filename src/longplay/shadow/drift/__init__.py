@@ -1,0 +1,1 @@
+"""This package detects changes in the traffic, and in what the served policies earn."""

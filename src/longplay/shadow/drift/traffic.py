@@ -1,0 +1,194 @@
+"""Collects events into blocks for each quantity that is checked for drift, and turns changes into alerts.
+
+Single events are too heavy-tailed to test, so the detector works on the means of blocks of events. A block is the
+fewest whole `[shadow] period`s that hold enough events.
+"""
+
+from collections.abc import Container, Iterator, Mapping
+from typing import Self
+
+import numpy as np
+from msgspec import Struct, field
+
+from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.times import rfc3339
+from longplay.shadow.drift.change_points import FEWEST_BLOCKS, Change, Splits
+from longplay.shadow.drift.rhythm import HOUR_MS, HourlyMeans
+from longplay.shadow.estimates.cells import cell_numbers
+from longplay.shadow.estimates.estimators import MIN_ESS
+from longplay.shadow.estimates.sums import WEIGHTED, Renaming, Sums, add_weighted, copy_by_name
+
+BLOCK_IMPRESSIONS, BLOCK_STREAMS = 1000, 100
+MAX_CHECKED_CELLS = 4096
+"""The most co-clusters that are checked, over all groupings in the order of the settings."""
+_MOST_WEIGHT = 100
+"""The cap on importance weights. Larger ones could keep a block from ever reaching its effective sample size."""
+_KEPT, _NEVER_MERGED, _LONGEST_MERGED_MS = 64, 16, 1.5 * HOUR_MS
+"""How many blocks are kept, how many of the newest are never merged, and how long a merged block may be."""
+
+
+class Series(Struct):
+    """The recent blocks and the hourly history of one quantity, such as the stream rate."""
+
+    blocks: Floats = field(default_factory=lambda: np.empty((0, 3)))
+    """A row for each block: its end time, its mean, and the standard error of the mean."""
+    steady: int = 0
+    """How many of the last blocks came after the last change."""
+    hours: HourlyMeans = field(default_factory=HourlyMeans)
+
+    def __post_init__(self) -> None:
+        if not len(self.hours.means):  # release 0.1 stored the blocks alone
+            for end_ms, mean, _ in self.blocks.tolist():
+                self.hours.add(int(end_ms), mean)
+
+    def add(self, end_ms: int, mean: float, se: float) -> Change | None:
+        """Add a block, and return the change that it reveals, if any. Later tests start from the new level."""
+        self.hours.add(end_ms, mean)
+        self.blocks, self.steady = np.vstack([self.blocks, (end_ms, mean, se)]), self.steady + 1
+        if len(self.blocks) > _KEPT:
+            self._make_room()
+        if self.steady < FEWEST_BLOCKS:
+            return None
+        # The oldest block is taken to be as long as the next.
+        edges_ms = np.append(2 * self.blocks[0, 0] - self.blocks[1, 0], self.blocks[:, 0])[-self.steady - 1 :]
+        _, means, errors = self.blocks[-self.steady :].T
+        if change := Splits(edges_ms, means, errors, self.hours).change():
+            self.steady = int(np.count_nonzero(edges_ms > change.since_ms)) - 1  # the first may straddle the change
+        return change
+
+    def _make_room(self) -> None:
+        """Merge the shortest pair of older blocks, so that short blocks still span days. Else drop the oldest."""
+        ends_ms = self.blocks[:-_NEVER_MERGED, 0]
+        merged_ms = ends_ms[2:] - ends_ms[:-2]
+        gone = int(merged_ms.argmin()) + 1 if merged_ms.min() <= _LONGEST_MERGED_MS else 0
+        if gone:
+            pair, shares = self.blocks[gone : gone + 2], np.diff(ends_ms[gone - 1 : gone + 2]) / merged_ms.min()
+            pair[1, 1:] = shares @ pair[:, 1], np.hypot(*shares * pair[:, 2])
+            self.steady -= gone + 1 >= len(self.blocks) - self.steady
+        self.blocks = np.delete(self.blocks, gone, axis=0)
+        self.steady = min(self.steady, _KEPT)
+
+
+class Blocks(Struct):
+    """A table of series, such as one for each policy and metric."""
+
+    sums: Floats
+    """By row and column, the running sums of the block that is still open."""
+    series: dict[str, Series] = {}
+    """By name, the series that have closed at least one block."""
+
+    @classmethod
+    def empty(cls, rows: int, columns: int) -> Self:
+        return cls(np.zeros((rows, columns, WEIGHTED)))
+
+    def add(self, targets: Ints, values: Floats, weights: Floats | None = None) -> None:
+        """Add each value to the open block of its target. Targets are numbered row by row, and -1 is skipped."""
+        weights = np.ones(len(values)) if weights is None else weights
+        add_weighted(self.sums.reshape(-1, 1, 1, WEIGHTED), targets, weights[None], values[None])
+
+    def close(self, least: int) -> Iterator[tuple[int, int, Sums]]:
+        """Close each block with `least` events and a large enough effective sample. Yields row, column and sums."""
+        for row, column in np.argwhere(self.sums[..., 0] >= least).tolist():
+            sums = Sums(*self.sums[row, column].tolist())
+            if sums.ess >= MIN_ESS:
+                self.sums[row, column] = 0
+                yield row, column, sums
+
+    def change(self, name: str, sums: Sums, time_ms: int) -> Change | None:
+        """Add a closed block to the series `name`, and return the change that it reveals, if any."""
+        return self.series.setdefault(name, Series()).add(time_ms, sums.wr / sums.w, sums.se)
+
+
+class ValueDrift(Blocks):
+    """Checks each policy's value on each metric. Only a fall raises an alert, since learning should lift it."""
+
+    def rename(self, policies: Renaming, metrics: Renaming) -> None:
+        """Keep the series of the policies and metrics that the settings still name."""
+        self.sums = copy_by_name(self.sums, Blocks.empty(len(policies[1]), len(metrics[1])).sums, policies, metrics)
+        names = {f"{policy}/{metric}" for policy in policies[1] for metric in metrics[1]}
+        self.series = {name: series for name, series in self.series.items() if name in names}
+
+    def close_period(self, period: Floats, policies: list[str], metrics: list[str], time_ms: int) -> Iterator[Alert]:
+        """Add a period's sums by policy and metric, and test the blocks that are now full."""
+        self.sums += period[..., :WEIGHTED]
+        for p, m, sums in self.close(BLOCK_IMPRESSIONS):
+            name = f"{policies[p]}/{metrics[m]}"
+            if (change := self.change(name, sums, time_ms)) and not change.rose:
+                what = f"The value of the policy {policies[p]} on {metrics[m]} {_describe(change, '.3g')}."
+                cure = (
+                    "Its verdicts average over all its time, so look at the recent periods before you act on them. If"
+                    " other policies fell too, the traffic has changed, or the groups that the metric rests on."
+                )
+                yield _alert("value_drift", name, time_ms, f"{what} {cure}")
+
+
+class TrafficDrift(Struct):
+    """Checks the logged traffic itself: the stream rate, and each co-cluster's mean listening time."""
+
+    rate: Blocks
+    """The logged stream rate, which is checked for falls."""
+    times: dict[str, Blocks] = {}
+    """By grouping, the listening time of each user cluster (row) and item cluster (column)."""
+    uniform_rate: Blocks = field(default_factory=lambda: Blocks.empty(1, 1))
+    """The estimated stream rate of a uniform policy. It is checked for rises, since learning lifts the logged rate."""
+
+    def rename(self, groupings: Mapping[str, tuple[int, int]]) -> None:
+        """Keep the series of each grouping whose name and shape are unchanged, and start the others empty."""
+        old, self.times, room = self.times, {}, MAX_CHECKED_CELLS
+        for name, shape in groupings.items():
+            if (room := room - shape[0] * shape[1]) >= 0:
+                same = name in old and old[name].sums.shape[:2] == shape
+                self.times[name] = old[name] if same else Blocks.empty(*shape)
+
+    def add(self, listen_s: Floats, cells: Mapping[str, Ints]) -> None:
+        """Add impressions to `rate`, and those that were streamed to `times`."""
+        streamed = listen_s > 0
+        self.rate.add(np.zeros(len(listen_s), np.int64), streamed.astype(float))
+        for name, blocks in self.times.items():
+            if name in cells:
+                blocks.add(np.where(streamed, cell_numbers(cells[name], blocks.sums.shape[1]), -1), listen_s)
+
+    def add_uniform(self, listen_s: Floats, propensity: Floats, candidates: Ints) -> None:
+        """Add impressions to `uniform_rate`, with importance weights. One with no propensity has the weight 1."""
+        weights = 1 / np.where(propensity > 0, np.maximum(propensity * candidates, 1 / _MOST_WEIGHT), 1)
+        self.uniform_rate.add(np.zeros(len(listen_s), np.int64), (listen_s > 0).astype(float), weights)
+
+    def close_period(self, time_ms: int, fitted: Container[str]) -> Iterator[Alert]:
+        """Test the blocks that are now full.
+
+        `fitted` names the groupings that are fitted to listening times. Their first fits rest on few streams, so the
+        next ones move many members, and the means with them. A change in such a series' first week raises no alert.
+        """
+        for blocks, rising in (self.rate, False), (self.uniform_rate, True):
+            for _, _, sums in blocks.close(BLOCK_IMPRESSIONS):
+                if (change := blocks.change("", sums, time_ms)) and change.rose == rising:
+                    how = ", weighted as if items were chosen at random," if rising else ""
+                    what = f"The share of impressions that are streamed{how} {_describe(change, '.1%')}."
+                    cure = (
+                        "Check for a new policy or release, and that impressions and stream ends are all still logged."
+                    )
+                    yield _alert("stream_rate_drift", "all", time_ms, f"{what} {cure}")
+        for grouping, blocks in self.times.items():
+            for user, item, sums in blocks.close(BLOCK_STREAMS):
+                name = f"{user}/{item}"
+                change = blocks.change(name, sums, time_ms)
+                if change and not (grouping in fitted and blocks.series[name].hours.in_first_week(change.since_ms)):
+                    what = (
+                        f"In the grouping {grouping}, the mean stream of user cluster {user} and item cluster {item}"
+                        f" {_describe(change, ',.1f', ' s')}."
+                    )
+                    cure = (
+                        "Its rewards follow at the pace of [moments] half_life: shorten that if the change is here to"
+                        " stay. A regrouping that moved many members has the same effect, and needs nothing."
+                    )
+                    yield _alert("listen_time_drift", f"{grouping}/{name}", time_ms, f"{what} {cure}")
+
+
+def _describe(change: Change, form: str, unit: str = "") -> str:
+    way = "rose" if change.rose else "fell"
+    return f"{way} from {change.before:{form}}{unit} to {change.after:{form}}{unit} at about {rfc3339(change.since_ms)}"
+
+
+def _alert(kind: AlertKind, subject: str, time_ms: int, message: str) -> Alert:
+    return Alert(f"{kind}/{subject}/{time_ms}", rfc3339(time_ms), kind, "warning", message)

@@ -1,0 +1,1 @@
+"""This package estimates what each policy would have earned: the sums, the estimators and their intervals."""

@@ -1,0 +1,86 @@
+"""What a policy would have earned, by each estimator, and whether that can be relied on."""
+
+from collections.abc import Callable
+
+from longplay.schemas.summary import Estimate
+from longplay.shadow.estimates.intervals import value_bounds
+from longplay.shadow.estimates.sums import Sums
+
+MIN_ESS = 100
+SELDOM_LOGGED = "Random exploration seldom shows a policy's whole slate. Try it on users, with `promote --share`."
+
+
+Estimator = Callable[[Sums], float | None]
+"""An estimator returns None where there is no evidence."""
+
+
+def ips(sums: Sums) -> float | None:
+    return sums.wr / sums.n if sums.ww else None
+
+
+def snips(sums: Sums) -> float | None:
+    """
+    >>> snips(Sums(n=2, w=4, ww=10, r=1, wr=1, wwr=1, wwrr=1))  # weights of 1 and 3, and only the first earned 1
+    0.25
+    """
+    return sums.wr / sums.w if sums.ww else None
+
+
+def control_variate(sums: Sums) -> float | None:
+    """IPS, less the part of its error that goes with the mean weight's distance from 1."""
+    if not sums.ww:
+        return None
+    mean_weight = sums.w / sums.n
+    variance = sums.ww - mean_weight * sums.w
+    if variance <= 1e-11 * sums.ww:  # weights that are all alike give no slope
+        return snips(sums)
+    return sums.wr / sums.n - (sums.wwr - mean_weight * sums.wr) / variance * (mean_weight - 1)
+
+
+def direct(sums: Sums) -> float | None:
+    return sums.predicted / sums.modelled if sums.modelled else None
+
+
+def doubly_robust(sums: Sums) -> float | None:
+    return (sums.predicted + sums.residual) / sums.modelled if sums.modelled else None
+
+
+ESTIMATORS: dict[str, Estimator] = {
+    "snips": snips,
+    "ips": ips,
+    "control_variate": control_variate,
+    "direct": direct,
+    "doubly_robust": doubly_robust,
+}
+"""By their fields in an `Estimate`."""
+
+
+def too_little_evidence(sums: Sums, of_slates: bool = False) -> str | None:
+    """Why no verdict may rest on these sums. The words are few, since a summary may hold them a thousand times."""
+    if not sums.ww:
+        shown = "slates" if of_slates else "items"
+        return f"The policy would never have shown any of the logged {shown}. Let it explore, or give it a floor."
+    if sums.ess >= MIN_ESS:
+        return None
+    cure = "That takes more impressions."
+    if sums.ess <= sums.n / 20:
+        cure = SELDOM_LOGGED if of_slates else "A few low propensities decide it."
+    return f"The effective sample size is {int(sums.ess)}, and a verdict needs {MIN_ESS}. {cure}"
+
+
+def estimate(sums: Sums, max_weight: float, alpha: float, reason: str | None) -> Estimate:
+    """`reason` says why there is no estimate, or why it is unreliable. `alpha` is for this interval alone."""
+    if not sums.n:
+        return Estimate(n=0, reason=reason)
+    if not sums.ww:
+        return Estimate(n=int(sums.n), ess=0.0, mean_weight=0.0, reason=reason)
+    lower, upper = value_bounds(sums, max_weight, alpha)
+    values = {name: estimator(sums) for name, estimator in ESTIMATORS.items()}
+    values |= {"ess": sums.ess, "mean_weight": sums.w / sums.n, "se": sums.se, "lower": lower, "upper": upper}
+    shown = {name: value if name in ("snips", "ips") else rounded(value) for name, value in values.items()}
+    return Estimate(n=int(sums.n), reason=reason, **shown)
+
+
+def rounded(value: float | None) -> float | None:
+    """To eight digits, which keeps the largest summary within a Kafka record."""
+    return None if value is None else float(f"{value:.8g}")

@@ -1,0 +1,201 @@
+"""Replay (Li et al. 2011) and bootstrapped replay (Mary et al. 2014), for uniformly random logs.
+
+Shadow evaluation values a policy that has learned from the whole log. Replay values it as if it
+had been serving, and had seen the outcomes of its own choices alone. So it retrains, and is offline only.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from secrets import token_bytes
+
+import numpy as np
+from msgspec import structs
+
+from longplay.bandit.learner import Learner, LearnerState
+from longplay.bandit.policy import PolicyDefinition, Schedule
+from longplay.bandit.reward_model import Predictions
+from longplay.features.hashing import FeatureBatch
+from longplay.features.scan import MAGNITUDE
+from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.errors import LongplayError
+from longplay.schemas.packed import Examples
+from longplay.schemas.summary import Replayed
+from longplay.schemas.times import rfc3339
+from longplay.shadow.estimates.estimators import snips
+from longplay.shadow.estimates.propensities import is_uneven
+from longplay.shadow.estimates.sums import Sums, add_weighted
+
+MAX_BOOTSTRAP_BYTES = 2**29
+"""The limit on the features and scores that a bootstrap keeps in memory."""
+_NOISE = 0.1
+"""In standard deviations of each numeric feature of the context."""
+_CHUNK = 4096
+
+
+class Replay:
+    """Replays one policy on one log."""
+
+    def __init__(self, learner: Learner, metrics: list[str], seed: int) -> None:
+        self._learner, self._metrics, self._random = learner, metrics, _random(seed, 0)
+        [self._policy] = learner.policies.values()
+        self._sums = np.zeros((len(metrics), len(Sums._fields)))
+
+    def add(self, examples: Examples, features: Callable[[Examples], FeatureBatch]) -> None:
+        start = 0
+        while start < len(examples):
+            time_ms = int(examples.time_ms[start])
+            stop = int(np.searchsorted(examples.time_ms, min(self._learner.advance(time_ms)[1])))
+            part, start = examples.where(slice(start, stop)), stop
+            batch = features(part)
+            probabilities = self._policy.probabilities(Predictions(batch, self._learner.key, part.named), part.scores)
+            # The policy's draw was the logged item.
+            keeps = self._random.random(len(part)) < probabilities[batch.first[:-1] + part.chosen]
+            if not keeps.any():
+                continue
+            kept = part.where(keeps)
+            # One of K candidates is kept 1 time in K. Weighing by K keeps short lists from counting for more.
+            sizes = np.diff(batch.first)[keeps].astype(float)
+            metrics = np.array([kept.rewards[name] for name in self._metrics]).reshape(-1, len(kept))
+            add_weighted(self._sums[None, None], np.zeros(len(kept), np.int64), sizes[None], metrics)
+            self._learn(kept, features, time_ms)
+
+    def sums(self) -> list[Sums]:
+        return [Sums(*row) for row in self._sums.tolist()]
+
+    def _learn(self, kept: Examples, features: Callable[[Examples], FeatureBatch], time_ms: int) -> None:
+        definition = self._policy.definition
+        if definition.learn_from == "streams":
+            kept = kept.where(kept.listen_s > 0)
+        if definition.blend and len(kept):
+            shown = features(kept).only(kept.chosen)
+            self._learner.learn(shown, kept.rewards, kept.listen_s > 0, time_ms, np.ones(len(kept)), named=kept.named)
+
+
+class Replays:
+    """Replays every policy on the log as it comes, and afterwards on `resamples` resamples of it."""
+
+    def __init__(
+        self, policies: Mapping[str, PolicyDefinition], schedule: Schedule, metrics: list[str], resamples: int
+    ) -> None:
+        self._definitions, self._schedule, self._metrics, self.resamples = policies, schedule, metrics, resamples
+        self._plain = self._start(seed=0)
+        self._log: list[Examples] = []
+        self._impressions = self._candidates = self._bytes = 0
+
+    def add(self, examples: Examples) -> None:
+        examples = examples.where(examples.propensity > 0)
+        if not len(examples):
+            return
+        sizes = np.diff(_features(examples).first)
+        _check_uniform(examples, sizes)
+        self._impressions, self._candidates = self._impressions + len(sizes), self._candidates + int(sizes.sum())
+        for replay in self._plain.values():
+            replay.add(examples, _features)
+        if self.resamples:
+            self._log.append(examples)
+            self._bytes += sum(map(len, examples.features)) + sum(map(len, examples.scores)) + 200 * len(examples)
+            if self._bytes > MAX_BOOTSTRAP_BYTES:
+                raise LongplayError(
+                    f"--bootstrap holds the log in memory, and {self._impressions:,} impressions have filled its"
+                    f" {MAX_BOOTSTRAP_BYTES >> 20} MB. Give it a shorter log, or use --replay, which has no limit."
+                )
+
+    def results(self, progress: Callable[[int], None] = lambda done: None) -> dict[str, dict[str, Replayed]]:
+        if not self._impressions:
+            raise LongplayError("Replay needs impressions with a propensity and candidates, and this log has none.")
+        resampled = []
+        for done, replays in enumerate(self._bootstrap(), 1):
+            resampled.append({name: [snips(sums) for sums in replay.sums()] for name, replay in replays.items()})
+            progress(done)
+        return {
+            name: {
+                metric: _replayed(sums, [each[name][m] for each in resampled])
+                for m, (metric, sums) in enumerate(zip(self._metrics, replay.sums(), strict=True))
+            }
+            for name, replay in self._plain.items()
+        }
+
+    def _start(self, seed: int) -> dict[str, Replay]:
+        return {
+            name: Replay(
+                Learner({name: definition}, self._schedule, token_bytes(), LearnerState()), self._metrics, seed
+            )
+            for name, definition in self._definitions.items()
+        }
+
+    def _bootstrap(self) -> Iterator[dict[str, Replay]]:
+        """A resample is K times as long as the log and spans the same time, so a replay keeps about a log's worth."""
+        if not self.resamples:
+            return
+        log, length = _joined(self._log), self._candidates
+        spreads = _spreads(_features(log.where(slice(None, None, 1 + len(log) // _CHUNK))))
+        for seed in range(1, self.resamples + 1):
+            replays, random = self._start(seed), _random(seed, 1)
+            noises = {name: _Noise(*spreads, _random(seed, 2)) for name in replays}
+            for start in range(0, length, _CHUNK):
+                places = np.arange(start, min(start + _CHUNK, length)) * len(log) // length
+                drawn = log.where(random.integers(len(log), size=len(places)))
+                drawn.time_ms = log.time_ms[places]
+                for name, replay in replays.items():
+                    replay.add(drawn, noises[name])
+            yield replays
+
+
+class _Noise:
+    """Features with a little noise on the numeric context, so that a model cannot learn repeated rows by heart."""
+
+    def __init__(self, keys: Array, spreads: Floats, random: np.random.Generator) -> None:
+        self._keys, self._spreads, self._random = keys, spreads, random
+
+    def __call__(self, examples: Examples) -> FeatureBatch:
+        batch = _features(examples)
+        if len(self._keys):
+            places = _numeric_context(batch)
+            places = places[np.isin(batch.keys[places], self._keys)]
+            spreads = self._spreads[np.searchsorted(self._keys, batch.keys[places])]
+            batch.values[places] += _NOISE * spreads * self._random.standard_normal(len(places))
+        return batch
+
+
+def _random(seed: int, use: int) -> np.random.Generator:
+    """Never a stream that a small seed gives: a simulated log may have made its choices with that one."""
+    return np.random.default_rng([seed, use, *b"replay"])
+
+
+def _features(examples: Examples) -> FeatureBatch:
+    return FeatureBatch.of(examples.features)
+
+
+def _numeric_context(batch: FeatureBatch) -> Ints:
+    places = np.flatnonzero(batch.keys & MAGNITUDE)
+    impressions = np.searchsorted(batch.context, places, side="right") - 1
+    return places[places < batch.start[batch.first[impressions]]]
+
+
+def _spreads(batch: FeatureBatch) -> tuple[Array, Floats]:
+    """The keys of the numeric context, sorted, and the standard deviation of each."""
+    places = _numeric_context(batch)
+    keys, numbers, counts = np.unique(batch.keys[places], return_inverse=True, return_counts=True)
+    gaps = batch.values[places] - (np.bincount(numbers, batch.values[places]) / counts)[numbers]
+    return keys, np.sqrt(np.bincount(numbers, gaps * gaps) / counts)
+
+
+def _joined(parts: list[Examples]) -> Examples:
+    arrays = [name for name, value in structs.asdict(parts[0]).items() if isinstance(value, np.ndarray)]
+    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
+    rewards = {name: np.concatenate([part.rewards[name] for part in parts]) for name in parts[0].rewards}
+    return structs.replace(parts[0], **columns, rewards=rewards, cells={}, segments={})
+
+
+def _check_uniform(examples: Examples, sizes: Ints) -> None:
+    for row in np.flatnonzero(is_uneven(examples.propensity, sizes))[:1]:
+        raise LongplayError(
+            f"Replay needs a uniformly random log, but the impression at {rfc3339(examples.time_ms[row])} has a"
+            f" propensity of {examples.propensity[row]:.3g} among {sizes[row]} candidates. Leave out --replay and"
+            " --bootstrap: the other estimates allow for any propensities."
+        )
+
+
+def _replayed(sums: Sums, resampled: list[float | None]) -> Replayed:
+    means = np.array([mean for mean in resampled if mean is not None])
+    bootstrap = (float(means.mean()), float(means.std(ddof=1))) if len(means) > 1 else (None, None)
+    return Replayed(int(sums.n), snips(sums), sums.se if sums.n > 1 else None, *bootstrap)

@@ -1,0 +1,64 @@
+"""Each policy's value and lift among the impressions that share the value of one feature."""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from longplay.schemas.columns import Floats, Ints, Objects, objects
+from longplay.schemas.labels import NONE, value_label
+from longplay.shadow.estimates.intervals import no_pairs
+
+MAX_VALUES = 20
+"""How many values of a feature get a segment of their own. The first to come do."""
+MAX_TABLES = 150
+"""The limit on features × policies × metrics, which keeps a summary within a Kafka record."""
+OTHER = "(other)"
+
+
+def raw_feature(name: str) -> str:
+    return f"context.{name}"
+
+
+def segment_labels(raw_features: Objects, name: str) -> Objects:
+    """Each impression's value of a feature of the context, as text. It is "" if intake was not asked to keep that.
+
+    >>> segment_labels([b'{"context.age":3.0}', b'{"context.age":null}', b""], "age").tolist()
+    ['3', '(none)', '']
+    """
+    decoded = {text: msgspec.json.decode(text or b"{}") for text in set(raw_features)}
+    key = raw_feature(name)
+    labels = {text: value_label(each[key]) if key in each else "" for text, each in decoded.items()}
+    return objects([labels[text] for text in raw_features])
+
+
+class SegmentValues(Struct):
+    """The values of one feature that have a segment."""
+
+    values: list[str] = []
+
+    def places(self, labels: Objects) -> Ints:
+        """The place in `names` of each impression's segment, or -1. New values get one while there is room."""
+        new = [label for label in dict.fromkeys(labels) if label not in ("", NONE, OTHER, *self.values)]
+        self.values += new[: MAX_VALUES - len(self.values)]
+        places = {name: place for place, name in enumerate(self.names)} | {"": -1}
+        return np.fromiter((places.get(label, 0) for label in labels), np.int64, len(labels))
+
+    @property
+    def names(self) -> list[str]:
+        return [OTHER, NONE, *self.values]
+
+    def in_order(self) -> list[tuple[str, int]]:
+        """Each name with its place: the values in order, and then the two pooled segments."""
+        other, none, *values = ((name, place) for place, name in enumerate(self.names))
+        return [*sorted(values), other, none]
+
+
+class SegmentSums(SegmentValues, kw_only=True):
+    sums: Floats
+    """Tables of `add_paired`, by segment, policy and metric."""
+
+    @classmethod
+    def empty(cls, policies: int, metrics: int) -> Self:
+        return cls(sums=no_pairs(2 + MAX_VALUES, policies, metrics))

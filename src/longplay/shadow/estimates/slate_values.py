@@ -1,0 +1,79 @@
+"""What each policy would have earned from all the slots of a decision together."""
+
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from longplay.schemas.columns import Floats
+from longplay.schemas.goal import SlateEstimate, Slates
+from longplay.shadow.estimates.estimators import rounded, snips, too_little_evidence
+from longplay.shadow.estimates.slates import Decisions
+from longplay.shadow.estimates.sums import Renaming, Sums, add_by_row, add_unweighted, copy_by_name, no_sums
+from longplay.shadow.estimates.values import Values
+
+MAX_ESTIMATES = 200
+"""The limit on policies × metrics that one learning agent reports here. The rest are on the leaderboard alone."""
+
+
+class SlateValues(Struct):
+    values: Values
+    """Of the sums over slots, which are not divided by the slots that were asked for."""
+    logged: Floats
+    """By metric, the same of what really happened."""
+    slates: int = 0
+    slots: int = 0
+    incomplete: int = 0
+    most_slots: int = 1
+
+    @classmethod
+    def empty(cls, policies: int, metrics: int) -> Self:
+        return cls(Values.empty(policies, metrics), no_sums(metrics))
+
+    def rename(self, policies: Renaming, metrics: Renaming) -> None:
+        self.values = self.values.renamed(policies, metrics)
+        self.logged = copy_by_name(self.logged, no_sums(len(metrics[1])), metrics)
+
+    def add(self, decisions: Decisions) -> None:
+        rows = decisions.observations
+        self.incomplete += len(decisions.incomplete)
+        if not (named := rows.decision != 0).any():
+            return
+        self.slates += int(named.sum())
+        self.slots += int(decisions.slots[named].sum())
+        self.most_slots = max(self.most_slots, int(decisions.slots.max()))
+        totals = np.where(named[:, None], rows.metrics * decisions.asked[:, None], np.nan)
+        add_by_row(self.values.sums, rows.weights, totals)
+        add_unweighted(self.logged, totals)
+
+    @property
+    def has_slates(self) -> bool:
+        """Whether some decision has had several slots."""
+        return self.slots > self.slates or self.incomplete > 0
+
+    def results(self, policies: list[str], metrics: list[str], per_slot: Values) -> Slates | None:
+        if not self.has_slates:
+            return None
+        reported = policies[: MAX_ESTIMATES // max(len(metrics), 1)]
+        estimates = {
+            policy: {metric: _estimate(self.values.of(p, m), per_slot.of(p, m)) for m, metric in enumerate(metrics)}
+            for p, policy in enumerate(reported)
+        }
+        means = [rounded(Sums(*sums).logged) for sums in self.logged.tolist()]
+        return Slates(
+            n=self.slates,
+            incomplete=self.incomplete,
+            mean_slots=self.slots / max(self.slates, 1),
+            logged=dict(zip(metrics, means, strict=True)),
+            policies=estimates,
+        )
+
+
+def _estimate(whole: Sums, per_slot: Sums) -> SlateEstimate:
+    return SlateEstimate(
+        n=int(whole.n),
+        snips=rounded(snips(whole)),
+        ess=round(whole.ess, 1),
+        reason=too_little_evidence(whole, of_slates=True) if whole.n else "No whole slate has been evaluated.",
+        per_slot=rounded(snips(per_slot)),
+    )

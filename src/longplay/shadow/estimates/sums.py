@@ -1,0 +1,103 @@
+"""The sums that every estimate is made from. They grow in event order, and those of two logs add up."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from longplay.kernels.compiling import kernel
+from longplay.schemas.columns import Array, Floats, Ints
+
+
+class Sums(NamedTuple):
+    """Sums over some impressions. w is the importance weight, π(logged item) / propensity, and r is a metric."""
+
+    n: float
+    w: float
+    ww: float
+    r: float
+    wr: float
+    wwr: float
+    wwrr: float
+    modelled: float = 0.0
+    """How many had a reward model. The next two are over those."""
+    predicted: float = 0.0
+    """Σ π(a) r̂(a), over all candidates."""
+    residual: float = 0.0
+    """w (r − r̂(logged item))."""
+
+    @property
+    def logged(self) -> float | None:
+        """The mean of what really happened."""
+        return self.r / self.n if self.n else None
+
+    @property
+    def ess(self) -> float:
+        return self.w / self.ww * self.w if self.ww else 0.0
+
+    @property
+    def se(self) -> float:
+        """The standard error of SNIPS."""
+        snips = self.wr / self.w
+        squares = self.wwrr - 2 * snips * self.wwr + snips * snips * self.ww
+        # What is left of a constant metric is rounding.
+        return float(squares**0.5 / self.w) if squares > 1e-11 * self.wwrr else 0.0
+
+
+WEIGHTED = Sums._fields.index("modelled")
+"""How many of the sums need no reward model."""
+
+
+@kernel
+def add_weighted(sums: Floats, targets: Ints, weights: Floats, metrics: Floats) -> None:
+    """Add each impression to `sums[its target, policy, metric]`. A target out of range is skipped, as is any NaN."""
+    for i in range(len(targets)):
+        target = targets[i]
+        for p in range(len(weights) if 0 <= target < len(sums) else 0):
+            for m in range(len(metrics)):
+                w, r = weights[p, i], metrics[m, i]
+                if not np.isnan(w * r):
+                    for k, term in enumerate((1.0, w, w * w, r, w * r, w * w * r, w * r * w * r)):
+                        sums[target, p, m, k] += term
+
+
+@kernel
+def add_modelled(
+    sums: Floats, weights: Floats, metrics: Floats, is_modelled: Array, predicted: Floats, expected: Floats
+) -> None:
+    """Add to `sums[policy, metric]`. The other arrays are the columns of `Observations`. Any NaN is skipped."""
+    for i in range(len(weights)):
+        for p in range(len(sums)):
+            for m in range(metrics.shape[1]):
+                residual = weights[i, p] * (metrics[i, m] - predicted[i, m])
+                if is_modelled[i, m] and not np.isnan(residual):
+                    sums[p, m, WEIGHTED] += 1
+                    sums[p, m, WEIGHTED + 1] += expected[i, p, m]
+                    sums[p, m, WEIGHTED + 2] += residual
+
+
+def add_by_row(sums: Floats, weights: Floats, metrics: Floats) -> None:
+    """Add to `sums[policy, metric]`, from arrays that have a row for each observation."""
+    targets = np.zeros(len(weights), np.int64)
+    add_weighted(sums[None], targets, np.ascontiguousarray(weights.T), np.ascontiguousarray(metrics.T))
+
+
+def add_unweighted(sums: Floats, metrics: Floats) -> None:
+    """Add what really happened to `sums[metric]`. `metrics` has a row for each observation."""
+    add_by_row(sums[None], np.ones((len(metrics), 1)), metrics)
+
+
+def no_sums(*shape: int) -> Floats:
+    return np.zeros((*shape, len(Sums._fields)))
+
+
+Renaming = tuple[Sequence[Hashable], Sequence[Hashable]]
+"""The names along one axis of a table: as they were stored, and as the settings have them now."""
+
+
+def copy_by_name(old: Floats, new: Floats, *axes: Renaming) -> Floats:
+    """Copy into `new` what `old` has under the same names, so that a new name disturbs no other."""
+    sources = [[place for place, name in enumerate(before) if name in now] for before, now in axes]
+    targets = [[now.index(name) for name in before if name in now] for before, now in axes]
+    new[np.ix_(*targets)] = old[np.ix_(*sources)]
+    return new

@@ -1,0 +1,1 @@
+"""This package assigns users to the arms of a rollout, and compares what the arms earn."""

@@ -1,0 +1,1 @@
+"""This package chooses the weights of a policy that has `blend = "auto"`."""

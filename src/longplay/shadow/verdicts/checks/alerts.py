@@ -1,0 +1,50 @@
+"""Says when the checks are due, and raises an alert for each fault that they prove."""
+
+from msgspec import Struct
+
+from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.times import period_end, rfc3339
+from longplay.shadow.verdicts.checks.finding import Finding
+
+KINDS: tuple[AlertKind, ...] = "repeated_draws", "lost_rows", "missing_slots", "stale_verdict"
+_SOONEST_MS = 1000
+_LATEST_MS = 3 * 3_600_000
+_POLICIES_NAMED = 5
+_AFTER_THE_CURE = " Then take the faulty time back with `longplay exclude`, or give the policies new names."
+
+
+class CheckAlerts(Struct):
+    first_ms: int | None = None
+    """When the first impression was shown."""
+    due_ms: int | None = None
+    """None until an impression has come since the last check."""
+    active: list[tuple[AlertKind, str]] = []
+    """The kind and the policy of each fault that was proven, and is still at least in doubt."""
+
+    def next_due_ms(self, time_ms: int) -> int:
+        """When the checks are due, if an impression is shown at that time. A young log is checked more often."""
+        age_ms = 0 if self.first_ms is None else time_ms - self.first_ms
+        return self.due_ms or min(time_ms + max(age_ms // 5, _SOONEST_MS), period_end(time_ms, _LATEST_MS))
+
+    def observe(self, time_ms: int) -> None:
+        self.due_ms = self.next_due_ms(time_ms)
+        if self.first_ms is None:
+            self.first_ms = time_ms
+
+    def check(self, findings: list[tuple[str, Finding]], agent: str, time_ms: int) -> list[Alert]:
+        """`findings` each come with their policy. Faults of one kind that begin together share an alert."""
+        found = {(finding.kind, policy): finding for policy, finding in reversed(findings)}
+        new = sorted(key for key, finding in found.items() if finding.is_proven and key not in self.active)
+        self.active = [*(key for key in self.active if key in found), *new]
+        self.due_ms = None
+        alerts = []
+        for kind in KINDS:
+            if policies := [policy for own, policy in new if own == kind]:
+                named = ", ".join(policies[:_POLICIES_NAMED]) + " and others" * (len(policies) > _POLICIES_NAMED)
+                message = f"The verdict on {named} is held back. {found[kind, policies[0]].reason}"
+                message += _AFTER_THE_CURE * (kind != "stale_verdict")
+                alerts.append(Alert(f"{kind}/{agent}/{time_ms}", rfc3339(time_ms), kind, "warning", message))
+        return alerts
+
+    def standing(self) -> dict[AlertKind, bool]:
+        return {kind: any(own == kind for own, _ in self.active) for kind in KINDS}

@@ -1,0 +1,128 @@
+"""Runs every check on the evidence, and says which verdicts they hold back."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import get_args
+
+from longplay.schemas.summary import LOGGED, Check, CheckName
+from longplay.shadow.estimates.estimators import too_little_evidence
+from longplay.shadow.estimates.intervals import Paired
+from longplay.shadow.estimates.sums import Sums
+from longplay.shadow.verdicts.checks.finding import FEWEST_USERS, Finding
+from longplay.shadow.verdicts.checks.influence import rests_on_one_account
+from longplay.shadow.verdicts.checks.still_true import BeforeAndSince, Mark, no_recent_evidence
+from longplay.shadow.verdicts.checks.whole_log import could_be_lost_rows
+from longplay.shadow.verdicts.evidence import ShadowEvidence
+from longplay.shadow.verdicts.rules import Claim
+
+_CHECKS: dict[str, CheckName] = {
+    "repeated_draws": "fresh_draws",
+    "lost_rows": "whole_log",
+    "missing_slots": "whole_log",
+    "dominant_account": "no_account_decides",
+    "stale_verdict": "still_true",
+}
+"""By the kind of its findings."""
+_WEEKS = 2
+"""Marks are a day apart, so one span is a little over a week, and the next a little under."""
+_TOO_FEW_USERS = f"It needs the ids of {FEWEST_USERS} users or more, of whom none has most of the traffic."
+
+
+class Assumptions:
+    """It reads the evidence as it is when this is made. `min_propensity` is the setting."""
+
+    def __init__(self, evidence: ShadowEvidence, min_propensity: float | None) -> None:
+        self.evidence = evidence
+        slots = evidence.slates.most_slots
+        self.max_weight = evidence.propensities.max_weight(min_propensity, slots)
+        self._largest_weight = evidence.propensities.largest_weight(slots)
+        self._of_slates = evidence.slates.has_slates
+
+    @cached_property
+    def findings(self) -> dict[str, Finding]:
+        """By policy, what makes all its estimates unreliable."""
+        found = {name: self._finding(place) for place, name in enumerate(self.evidence.policies)}
+        return {name: finding for name, finding in found.items() if finding}
+
+    def reason(self, policy: str, sums: Sums) -> str | None:
+        """Why no verdict may rest on these sums of a policy."""
+        if finding := self.findings.get(policy):
+            return finding.reason
+        return too_little_evidence(sums, self._of_slates) if sums.n else None
+
+    def paired(self, policy: str, against: str, metric: str) -> Paired:
+        return self.evidence.comparisons.paired(policy, against, metric, self.max_weight)
+
+    def last_week(self, policy: str, against: str, metric: str) -> Paired:
+        _, week = self._around(self.evidence.marks.week, policy, against, metric)
+        return week
+
+    def doubt(self, policy: str, against: str, claim: Claim, alpha: float) -> Finding | None:
+        """What holds back a claim that the interval proves. `alpha` is that of the interval."""
+        paired = self.paired(policy, against, claim.metric)
+        roundings = self._rounding(policy), self._rounding(against)
+        by_bucket = self.evidence.comparisons.in_buckets(policy, against, claim.metric)
+        changes = (each.doubt(claim) for each in self._splits(policy, against, claim.metric))
+        return (
+            self.staleness(policy, against, claim, alpha)
+            or next(filter(None, changes), None)
+            or could_be_lost_rows(paired, claim, roundings)
+            or (None if self.evidence.fresh_draws.lacks_users else rests_on_one_account(paired, by_bucket, claim))
+        )
+
+    def staleness(self, policy: str, against: str, claim: Claim, alpha: float) -> Finding | None:
+        """Finds that the last week has no evidence on a claim, or surely contradicts one that a policy passes."""
+        whole = self.paired(policy, against, claim.metric)
+        traffic = self.evidence.sampled - self.evidence.marks.week.sampled
+        weeks = islice(self._splits(policy, against, claim.metric), _WEEKS if claim.sign > 0 else 0)
+        failures = (each.failure(claim, alpha) for each in weeks)
+        no_evidence = no_recent_evidence(whole, self.last_week(policy, against, claim.metric), traffic)
+        return no_evidence or next(filter(None, failures), None)
+
+    def checks(self, findings: list[Finding], has_users: bool) -> dict[CheckName, Check]:
+        """The state of each check, given what was found. `has_users` is false for a log that names none."""
+        checks: dict[CheckName, Check] = {name: Check("passed") for name in get_args(CheckName)}
+        if self.evidence.limited:
+            share = self.evidence.limited / self.evidence.evaluated
+            checks["no_account_decides"].message = f"The busiest accounts' excess is left out: {share:.1%} of all."
+        if (loss := self.evidence.whole_log.unseen_loss) >= 0.001:
+            checks["whole_log"].message = f"A loss of under {loss:.1%} of one policy's rows would not show yet."
+        checks |= {name: Check("not_run", why) for name, why in self._not_run(has_users)}
+        for finding in findings:
+            if checks[name := _CHECKS[finding.kind]].state != "failed":
+                checks[name] = Check("failed" if finding.is_proven else "in_doubt", finding.reason)
+        return checks
+
+    def _splits(self, policy: str, against: str, metric: str) -> Iterator[BeforeAndSince]:
+        marks = self.evidence.marks
+        for number, time_ms in enumerate(marks.times_ms):
+            before, recent = self._around(marks.by_time[time_ms], policy, against, metric)
+            yield BeforeAndSince(before, recent, since_ms=time_ms, is_week=number < _WEEKS)
+
+    def _around(self, mark: Mark, policy: str, against: str, metric: str) -> tuple[Paired, Paired]:
+        """The evidence on a comparison from before a mark, and that since."""
+        before = self.evidence.comparisons.paired(policy, against, metric, self.max_weight, mark.tables)
+        return before, Paired(self.paired(policy, against, metric).table - before.table, self.max_weight)
+
+    def _not_run(self, has_users: bool) -> Iterator[tuple[CheckName, str]]:
+        if not has_users or self.evidence.fresh_draws.lacks_users:
+            yield "fresh_draws", _TOO_FEW_USERS
+            yield "no_account_decides", _TOO_FEW_USERS
+        if not self.evidence.whole_log.sums.any():
+            yield "whole_log", "It needs impressions with a propensity and candidates."
+        if len(self.evidence.marks.times_ms) < _WEEKS:
+            yield "still_true", "It needs the traffic of more than one day."
+
+    def _finding(self, policy: int) -> Finding | None:
+        """Repeated draws come before the mean weight, whose standard error they make too small."""
+        evidence = self.evidence
+        return (
+            evidence.marks.evidence_stopped(evidence.sampled, evidence.evaluated)
+            or evidence.whole_log.missing_slots(policy)
+            or evidence.fresh_draws.finding(policy, self._largest_weight)
+            or evidence.whole_log.mean_weight(policy, self.max_weight, self._largest_weight, self._of_slates)
+        )
+
+    def _rounding(self, policy: str) -> float:
+        return 0.0 if policy == LOGGED else self.evidence.whole_log.rounding(self.evidence.policies.index(policy))

@@ -1,0 +1,91 @@
+"""Checks that the logging policy draws afresh for each decision.
+
+Then one user's importance weights are uncorrelated, so Σ over users of (Σ(w − 1))², over Σ(w − 1)², is about 1. It is
+about k if each draw is logged k times, as when a test assigns each user once, or a cached shelf is logged at each view.
+"""
+
+import math
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from longplay.kernels.compiling import kernel
+from longplay.schemas.columns import Floats, Ints
+from longplay.shadow.estimates.sums import Renaming, copy_by_name
+from longplay.shadow.verdicts.checks.finding import FEWEST_USERS, PROOF_ALPHA, Finding
+
+BUCKETS = 512
+"""Buckets of users stand in for users."""
+_N, _TOTAL, _SQUARES = range(3)
+_DOUBT_ALPHA = 0.03
+"""The bound on the ratio's tail is loose, so a log with no fault meets a doubt at one look in some hundreds."""
+_LOOKS = 10
+"""The ratio changes slowly, so watching it is as taking about so many looks."""
+_LARGEST_UNSEEN_WEIGHT = 1000
+
+
+def user_buckets(user_hashes: Ints) -> Ints:
+    return user_hashes & (BUCKETS - 1)
+
+
+class FreshDraws(Struct):
+    sums: Floats
+    """By policy and bucket: the number of decisions, Σ(w − 1) and Σ(w − 1)²."""
+
+    @classmethod
+    def empty(cls, policies: int) -> Self:
+        return cls(np.zeros((policies, BUCKETS, 3)))
+
+    def rename(self, policies: Renaming) -> None:
+        self.sums = copy_by_name(self.sums, self.empty(len(policies[1])).sums, policies)
+
+    def add(self, buckets: Ints, weights: Floats) -> None:
+        _add(self.sums, buckets, weights)
+
+    @property
+    def lacks_users(self) -> bool:
+        """Whether the decisions are worth fewer than `FEWEST_USERS` equally active users."""
+        counts = self.sums[:, :, _N].max(axis=0, initial=0)
+        return bool(counts.sum() ** 2 < FEWEST_USERS * max(counts @ counts, 1))
+
+    def finding(self, policy: int, largest_weight: float) -> Finding | None:
+        """`largest_weight` is what the lowest propensity could give."""
+        counts, totals, squares = self.sums[policy].T
+        if not squares.any():
+            return None
+        # Rounded propensities or lost rows shift every weight, which is another check's to find.
+        centred = totals - counts * (totals.sum() / counts.sum())
+        # Until a rare, heavy weight has come, the light ones that it balances look correlated. So it looks twice: at
+        # all buckets as if one such weight had come, and at the buckets whose weights are too heavy.
+        unseen = min(largest_weight, _LARGEST_UNSEEN_WEIGHT)
+        looks = (centred, np.append(squares, unseen**2)), (np.maximum(np.minimum(totals, centred), 0), squares)
+
+        def is_too_high(alpha: float) -> bool:
+            return any(sums @ sums > noise.sum() * _highest_ratio(noise / noise.sum(), alpha) for sums, noise in looks)
+
+        if not is_too_high(_DOUBT_ALPHA):
+            return None
+        times = centred @ centred / squares.sum()
+        reason = (
+            f"A user's draw is logged about {times:,.1f} times. A sticky A/B test or a cached shelf does that. Draw for"
+            " each request, or log a propensity at the first view alone."
+        )
+        return Finding("repeated_draws", reason, is_proven=is_too_high(PROOF_ALPHA / _LOOKS / len(self.sums)))
+
+
+def _highest_ratio(shares: Floats, alpha: float) -> float:
+    """What a sum of χ² variables with these shares passes with a probability of `alpha` (Laurent and Massart 2000)."""
+    surprise = -math.log(alpha)
+    return 1 + 2 * math.sqrt(surprise * float(shares @ shares)) + 2 * surprise * float(shares.max())
+
+
+@kernel
+def _add(sums: Floats, buckets: Ints, weights: Floats) -> None:
+    for i in range(len(buckets)):
+        for policy in range(len(sums) if buckets[i] >= 0 else 0):
+            excess = weights[i, policy] - 1
+            if not np.isnan(excess):
+                sums[policy, buckets[i], _N] += 1
+                sums[policy, buckets[i], _TOTAL] += excess
+                sums[policy, buckets[i], _SQUARES] += excess * excess

@@ -1,0 +1,116 @@
+"""All that the verdicts rest on: sums over whole decisions, and what the checks of those need."""
+
+from collections.abc import Collection, Sequence
+from copy import deepcopy
+from typing import Self
+
+from msgspec import Struct, field
+
+from longplay.schemas.columns import Floats
+from longplay.schemas.summary import LOGGED
+from longplay.shadow.estimates.observations import Observations
+from longplay.shadow.estimates.propensities import LoggedPropensities
+from longplay.shadow.estimates.slate_values import SlateValues
+from longplay.shadow.estimates.slates import Decisions, OpenSlates
+from longplay.shadow.estimates.sums import Renaming, add_unweighted, copy_by_name, no_sums
+from longplay.shadow.estimates.values import Values
+from longplay.shadow.verdicts.checks.fresh_draws import FreshDraws
+from longplay.shadow.verdicts.checks.still_true import Mark, Marks
+from longplay.shadow.verdicts.checks.whole_log import WholeLog
+from longplay.shadow.verdicts.comparisons import Comparisons
+
+
+class ShadowEvidence(Struct):
+    """Its tables by policy or metric follow the names in `comparisons`."""
+
+    comparisons: Comparisons
+    values: Values
+    logged: Floats
+    """By metric, the sums of what really happened."""
+    slates: SlateValues
+    fresh_draws: FreshDraws
+    whole_log: WholeLog
+    marks: Marks
+    propensities: LoggedPropensities = field(default_factory=LoggedPropensities)
+    open_slates: OpenSlates = field(default_factory=OpenSlates)
+    impressions: int = 0
+    sampled: int = 0
+    """The impressions in `[shadow] sample`."""
+    evaluated: int = 0
+    """Those of them that have a propensity and candidates."""
+    limited: int = 0
+    """Those of them that are left out, since their accounts have had their share."""
+
+    @classmethod
+    def empty(
+        cls, policies: list[str], metrics: list[str], baseline: str = LOGGED, segments: Sequence[str] = ()
+    ) -> Self:
+        comparisons = Comparisons.empty(policies, metrics, baseline, segments)
+        return cls(
+            comparisons=comparisons,
+            values=Values.empty(len(policies), len(metrics)),
+            logged=no_sums(len(metrics)),
+            slates=SlateValues.empty(len(policies), len(metrics)),
+            fresh_draws=FreshDraws.empty(len(policies)),
+            whole_log=WholeLog.empty(len(policies)),
+            marks=Marks.starting_with(Mark(comparisons.tables.copy(), sampled=0, evaluated=0)),
+        )
+
+    @property
+    def policies(self) -> list[str]:
+        return self.comparisons.policies
+
+    @property
+    def metrics(self) -> list[str]:
+        return self.comparisons.metrics
+
+    def follow(self, new: Comparisons, afresh: Collection[str]) -> None:
+        """Keeps what the empty `new` still names. The comparisons of the policies `afresh` start again."""
+        old = self.comparisons
+        if _names(old) == _names(new) and not afresh:
+            return
+        self.count(self.open_slates.close())  # their columns follow the old names
+        policies: Renaming = old.policies, new.policies
+        metrics: Renaming = old.metrics, new.metrics
+        new.take_over(old, afresh)
+        self.comparisons = new
+        self.values = self.values.renamed(policies, metrics)
+        self.logged = copy_by_name(self.logged, no_sums(len(new.metrics)), metrics)
+        self.slates.rename(policies, metrics)
+        self.fresh_draws.rename(policies)
+        self.whole_log.rename(policies)
+        for mark in self.marks.by_time.values():
+            mark.tables = new.carried_over(mark.tables, old, afresh)
+
+    def add(self, slots: Observations) -> None:
+        self.count(self.open_slates.add(slots))
+
+    def advance(self, time_ms: int) -> None:
+        """Every impression from before that time has been added."""
+        self.count(self.open_slates.close(time_ms))
+        if self.marks.is_due(time_ms):
+            self.marks.add(time_ms, Mark(self.comparisons.tables.copy(), self.sampled, self.evaluated))
+
+    def as_it_stands(self) -> "ShadowEvidence":
+        """The evidence with the decisions that may get more slots counted as they are now. It is only to be read."""
+        if not self.open_slates.waiting:
+            return self
+        only_read = self.marks, self.open_slates.waiting
+        closed = deepcopy(self, {id(each): each for each in only_read})
+        closed.count(closed.open_slates.close())
+        return closed
+
+    def count(self, decisions: Decisions | None) -> None:
+        if decisions is None:
+            return
+        rows = decisions.observations
+        self.values.add(rows)
+        add_unweighted(self.logged, rows.metrics)
+        self.comparisons.add(rows)
+        self.slates.add(decisions)
+        self.fresh_draws.add(rows.user_bucket, rows.weights)
+        self.whole_log.add(decisions)
+
+
+def _names(comparisons: Comparisons) -> tuple[object, ...]:
+    return comparisons.policies, comparisons.metrics, comparisons.baseline, list(comparisons.segments)

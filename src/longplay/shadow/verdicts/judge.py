@@ -1,0 +1,212 @@
+"""From the evidence to estimates, lifts and verdicts. Each comparison has one interval, wherever it is shown."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from longplay.schemas.goal import PolicyVerdict, RelativeLift, SegmentEstimate, Segments
+from longplay.schemas.summary import LOGGED, Comparison, Estimate
+from longplay.shadow.estimates.estimators import estimate, rounded
+from longplay.shadow.estimates.intervals import Paired
+from longplay.shadow.verdicts.answer import mirrored
+from longplay.shadow.verdicts.checks.assumptions import Assumptions
+from longplay.shadow.verdicts.checks.finding import Finding
+from longplay.shadow.verdicts.comparisons import pairs_of
+from longplay.shadow.verdicts.evidence import ShadowEvidence
+from longplay.shadow.verdicts.goal import GoalSettings, never_seen
+from longplay.shadow.verdicts.rules import Claim, policy_verdict, verdict_at
+
+_MOST_FULL_REASONS = 200
+
+
+class Alphas(NamedTuple):
+    """The probability with which one interval of each kind may miss."""
+
+    value: float
+    goal: float
+    """Of a comparison that the goal decides on."""
+    other: float
+
+    @classmethod
+    def split(cls, alpha: float, learners: Collection[Sequence[str]], metrics: int, goal: GoalSettings | None) -> Self:
+        """Each kind has all of `alpha` to itself. `learners` has the policies of each learning agent."""
+        policies = [name for names in learners for name in names]
+        pairs = sum(len(pairs_of(names, metrics)) for names in learners)
+        deciding = len(set(policies) - {goal.baseline}) * len(goal.limits) if goal else 0
+        return cls(
+            value=alpha / max(len(policies) * metrics, 1),
+            goal=alpha / max(deciding, 1),
+            other=alpha / max((len(policies) + pairs) * metrics, 1),
+        )
+
+
+class Judge:
+    """It reads the evidence as it is when this is made."""
+
+    def __init__(
+        self, evidence: ShadowEvidence, goal: GoalSettings | None, alphas: Alphas, min_propensity: float | None
+    ) -> None:
+        self.evidence = evidence
+        self.assumptions = Assumptions(evidence, min_propensity)
+        self._goal = goal
+        self._alphas = alphas
+        self._baseline = evidence.comparisons.baseline
+        self.doubts: list[Finding] = []
+        """What has held back the verdicts on the goal that it has given."""
+
+    @cached_property
+    def estimates(self) -> dict[str, dict[str, Estimate]]:
+        """By policy and metric."""
+        found: dict[str, dict[str, Estimate]] = {}
+        for p, policy in enumerate(self.evidence.policies):
+            found[policy] = {}
+            for m, metric in enumerate(self.evidence.metrics):
+                sums = self.evidence.values.of(p, m)
+                reason = self._brief(self.assumptions.reason(policy, sums))
+                found[policy][metric] = estimate(sums, self.assumptions.max_weight, self._alphas.value, reason)
+        return found
+
+    def comparisons(self) -> list[Comparison]:
+        """Each policy against the logged one, and then each pair, the later in the settings against the earlier."""
+        policies = self.evidence.policies
+        metrics = self.evidence.metrics
+        found = [self._comparison(policy, LOGGED, metric) for policy in policies for metric in metrics]
+        for pair in pairs_of(policies, len(metrics)):
+            earlier, later = sorted(pair, key=policies.index)
+            if later == self._baseline:  # an interval is worked out for the lift that the goal shows
+                found += [mirrored(self._comparison(earlier, later, metric)) for metric in metrics]
+            else:
+                found += [self._comparison(later, earlier, metric) for metric in metrics]
+        return found
+
+    def policy_verdict(self, policy: str) -> PolicyVerdict:
+        """Whether a policy meets the goal."""
+        goal = self._goal
+        assert goal is not None
+        evidence = {metric: self.assumptions.paired(policy, goal.baseline, metric) for metric in goal.limits}
+        lifts = {metric: self._relative_lift(policy, metric, each) for metric, each in evidence.items()}
+        n = int(min(each.n for each in evidence.values()))
+        reason = self._unreliable(policy, goal.baseline, goal.limits)
+        if not reason and (unseen := [metric for metric, lift in lifts.items() if lift.relative is None]):
+            reason = never_seen(unseen[0], n) if n else "No impression has closed since its goal was set."
+
+        def traffic_needed(claim: Claim) -> float:
+            return evidence[claim.metric].traffic_needed(claim.limit, claim.sign, self._alphas.goal)
+
+        def doubt(claim: Claim) -> str | None:
+            finding = self.assumptions.doubt(policy, goal.baseline, claim, self._alphas.goal)
+            if finding is None:
+                return None
+            self.doubts.append(finding)
+            return finding.reason
+
+        verdict = policy_verdict(
+            goal,
+            lifts,
+            n=n,
+            impressions=n * self._impressions_for_each(),
+            reason=reason,
+            traffic_needed=traffic_needed,
+            doubt=doubt,
+        )
+        # More traffic would prove nothing of a policy that surely fails by now.
+        failing = [each for each in self._stale(policy) if each.is_proven]
+        if failing and verdict.verdict == "wait" and not reason:
+            verdict.reason = failing[0].reason
+            verdict.held = True
+            verdict.more_impressions = None
+        return verdict
+
+    def segments(self) -> Segments:
+        """A lift in a segment has the level of the same lift on all traffic."""
+        found: Segments = {}
+        for feature, segment in self.evidence.comparisons.segments.items():
+            found[feature] = {}
+            for value, place in segment.in_order():
+                if segment.sums[place].any():
+                    found[feature][value] = {
+                        policy: {
+                            metric: self._in_segment(policy, metric, Paired(table, self.assumptions.max_weight))
+                            for metric, table in zip(self.evidence.metrics, tables, strict=True)
+                        }
+                        for policy, tables in zip(self.evidence.policies, segment.sums[place], strict=True)
+                    }
+        return found
+
+    def findings(self) -> list[tuple[str, Finding]]:
+        """What the checks hold against each policy, whatever its intervals say."""
+        found = list(self.assumptions.findings.items())
+        for policy in self.evidence.policies:
+            if policy not in self.assumptions.findings:
+                found += [(policy, each) for each in self._stale(policy) if each.is_proven]
+        return found
+
+    def _stale(self, policy: str) -> Iterator[Finding]:
+        """With no goal, it looks at the policy's lift on the first metric."""
+        limits = self._goal.limits if self._goal else dict.fromkeys(self.evidence.metrics[:1], 0.0)
+        for metric, limit in limits.items() if policy != self._baseline else ():
+            alpha = self._alpha(policy, self._baseline, metric)
+            if finding := self.assumptions.staleness(policy, self._baseline, Claim(metric, limit, 1), alpha):
+                yield finding
+
+    def _brief(self, reason: str | None) -> str | None:
+        """Of very many reasons each keeps its first sentence alone, so that the summary fits a Kafka record."""
+        if reason is None or len(self.evidence.policies) * len(self.evidence.metrics) <= _MOST_FULL_REASONS:
+            return reason
+        return reason.split(". ")[0]
+
+    def _alpha(self, policy: str, against: str, metric: str) -> float:
+        decides = self._goal is not None and against == self._baseline != policy and metric in self._goal.limits
+        return self._alphas.goal if decides else self._alphas.other
+
+    def _unreliable(self, policy: str, against: str, metrics: Collection[str]) -> str | None:
+        compared = [self.estimates[name] for name in (policy, against) if name != LOGGED]
+        return next(filter(None, (by_metric[metric].reason for by_metric in compared for metric in metrics)), None)
+
+    def _comparison(self, policy: str, against: str, metric: str) -> Comparison:
+        paired = self.assumptions.paired(policy, against, metric)
+        alpha = self._alpha(policy, against, metric)
+        found = Comparison(policy, against, metric, int(paired.n), None, None, None, "undecided")
+        lift = paired.lift(alpha)
+        if lift is None:
+            found.verdict = "unreliable" if paired.n else "undecided"
+            return found
+        if against not in (LOGGED, self._baseline) and (other_way := paired.swapped().lift(alpha)):
+            # A reader may take either policy for the reference.
+            lift = lift._replace(lower=min(lift.lower, -other_way.upper), upper=max(lift.upper, -other_way.lower))
+        found.lift, found.lower, found.upper, found.reference = map(rounded, lift)
+        found.verdict = verdict_at(lift.lower, lift.upper)
+        if self._unreliable(policy, against, [metric]):
+            found.verdict = "unreliable"
+        elif found.verdict != "undecided":
+            claim = Claim(metric, 0.0, 1 if found.verdict == "better" else -1)
+            if doubt := self.assumptions.doubt(policy, against, claim, alpha):
+                found.verdict = "unreliable"
+                found.reason = self._brief(doubt.reason)
+        return found
+
+    def _relative_lift(self, policy: str, metric: str, paired: Paired) -> RelativeLift:
+        lift = paired.lift(self._alphas.goal)
+        if lift is None or not lift.reference:
+            return RelativeLift(relative=None, lower=None, upper=None)
+        week = self.assumptions.last_week(policy, self._baseline, metric)
+        return RelativeLift(
+            relative=rounded(lift.lift / lift.reference),
+            lower=rounded(max(lift.lower / lift.reference, -1)),
+            upper=rounded(lift.upper / lift.reference) if lift.upper < 1 else None,
+            recent=rounded(week.value / week.reference - 1) if week.has_estimate and week.reference else None,
+        )
+
+    def _in_segment(self, policy: str, metric: str, paired: Paired) -> SegmentEstimate:
+        n = int(paired.n)
+        lift = paired.lift(self._alpha(policy, self._baseline, metric))
+        if lift is None:
+            return SegmentEstimate(n=n, snips=None, lift=None, lower=None, upper=None)
+        snips = rounded(paired.value)
+        if policy == self._baseline:
+            return SegmentEstimate(n=n, snips=snips, lift=0.0, lower=0.0, upper=0.0)
+        return SegmentEstimate(n, snips, lift=rounded(lift.lift), lower=rounded(lift.lower), upper=rounded(lift.upper))
+
+    def _impressions_for_each(self) -> float:
+        """How many impressions the log has had for each observation."""
+        return self.evidence.impressions / max(float(self.evidence.logged[:, 0].max(initial=0)), 1)

@@ -1,0 +1,1 @@
+"""This package checks events and requests, once. After it, code trusts its types."""

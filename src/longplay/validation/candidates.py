@@ -1,0 +1,184 @@
+"""A context and its candidates, in any allowed form: checked in full, and written in the plain form."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from longplay.schemas.events import (
+    LARGEST_FEATURE,
+    MAX_CANDIDATES,
+    MAX_CROSSES,
+    MAX_DIMENSIONS,
+    MAX_EVENT_FEATURES,
+    MAX_FEATURES,
+    RULES,
+    Candidate,
+    Features,
+    Vectors,
+    is_vector,
+    plain_json,
+)
+from longplay.validation.rejected import Rejected, check_numbers, checked_id, parse_json, quoted
+
+T = TypeVar("T")
+
+
+class _Scored(Struct, gc=False):
+    scores: dict[str, float | None] | None = None
+
+
+_ESCAPE = rb"\\(?:u[dD][89abAB]..\\u....|u....|.)"
+"""Matches the escape of one character, which may take a pair of surrogates."""
+_BACKSLASH = ord("\\")
+_ESCAPES = re.compile(rb"%b(?:%b){0,31}" % (_ESCAPE, _ESCAPE))
+_decode_scored = msgspec.json.Decoder(list[_Scored]).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_decode_list = msgspec.json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_CANDIDATES)] | None).decode
+_decode_keys = msgspec.json.Decoder(list[dict[str, Raw]] | None).decode
+_decode_candidate = msgspec.json.Decoder(Candidate).decode
+_decode_context = msgspec.json.Decoder(Features | None).decode
+
+
+class PlainCandidates(NamedTuple):
+    context: bytes
+    candidates: bytes
+    ids: list[str]
+    scores: bytes
+    """A JSON list of each candidate's scores. Empty if none has any."""
+    vectors: list[Vectors]
+    """Those of the context and then of each candidate, which the plain form lacks. Empty if there are none."""
+
+    @property
+    def pairs_some(self) -> bool:
+        """Whether only some candidates pair with a vector of the context. Its hash then depends on which are left."""
+        context, *own = self.vectors or [{}]
+        return any(len({name in each for each in own}) > 1 for name in context)
+
+
+def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandidates:
+    context = read_context(context_text)
+    candidates = [read_candidate(bytes(text)) for text in split_candidates(candidates_text)]
+    ids = [checked_id(candidate.id, "candidates") for candidate in candidates]
+    sets = [(context, "context"), *((each.features or {}, "candidates") for each in candidates)]
+    vectors = [_take_vectors(*each) for each in sets]
+    sizes = [_tidy(*each) + sum(map(len, own.values())) for each, own in zip(sets, vectors, strict=True)]
+    count = sum(sizes) + len(candidates)
+    if any(vectors):
+        _check_pairs(vectors[0], vectors[1:], ids, sizes)
+    if len(set(ids)) < len(ids):
+        [(twice, _)] = Counter(ids).most_common(1)
+        raise Rejected("invalid_field", "candidates", f"candidates has {quoted(twice)} twice. List each item once.")
+    if count > MAX_EVENT_FEATURES:
+        message = f"There are over {MAX_EVENT_FEATURES} features in all. Send fewer candidates or features."
+        raise Rejected("too_large", "candidates", message)
+    plain = [{"id": id, "features": candidate.features} for id, candidate in zip(ids, candidates, strict=True)]
+    return PlainCandidates(plain_json(context), plain_json(plain), ids, _scores(candidates), vectors * any(vectors))
+
+
+def _take_vectors(features: Features, field: str) -> Vectors:
+    """Removes them from the features."""
+    vectors: dict[str, Any] = {}
+    for name, value in features.items():
+        if type(value) is list and len(set(map(type, value))) > 1:
+            message = f"{field} has both text and numbers in {quoted(name)}. Send a list of one kind."
+            raise Rejected("invalid_field", field, message)
+        if is_vector(value):
+            vectors[name] = value
+    for name, vector in vectors.items():
+        del features[name]
+        if len(vector) > MAX_DIMENSIONS:
+            message = f"{field} has {len(vector):,} numbers in {quoted(name)}. Send at most {MAX_DIMENSIONS:,}."
+            raise Rejected("too_large", field, message)
+    return vectors
+
+
+def _check_pairs(context: Vectors, candidates: list[Vectors], ids: list[str], sizes: list[int]) -> None:
+    paired = set()
+    for id, own in zip(ids, candidates, strict=True):
+        for name in filter(context.__contains__, own):
+            paired.add(name)
+            if len(own[name]) != len(context[name]):
+                message = (
+                    f"{quoted(name)} has {len(context[name])} numbers in the context and {len(own[name])} in candidate"
+                    f" {quoted(id)}, so they have no dot product. Send them at one length, or under two names."
+                )
+                raise Rejected("invalid_field", "candidates", message)
+    if (sizes[0] - sum(len(context[name]) for name in paired)) * max(sizes[1:], default=0) > MAX_CROSSES:
+        message = f"The context and a candidate make over {MAX_CROSSES:,} crosses. Send fewer or shorter vectors."
+        raise Rejected("too_large", "candidates", message)
+
+
+def plainly_escaped(text: bytes) -> bytes:
+    """Valid JSON with the escapes of `plain_json`. Python's own writer escapes every letter outside ASCII."""
+    return _ESCAPES.sub(lambda found: _rewritten(found[0]), text) if _BACKSLASH in text else text
+
+
+@lru_cache(4096)
+def _rewritten(escapes: bytes) -> bytes:
+    return plain_json(msgspec.json.decode(b'"%b"' % escapes))[1:-1]
+
+
+def read_scores(candidates_text: bytes) -> bytes | None:
+    """None if something is wrong with them, which `plain_candidates` will name."""
+    try:
+        return _scores(_decode_scored(candidates_text))
+    except msgspec.ValidationError:
+        return None
+
+
+def _scores(candidates: Sequence[Candidate | _Scored]) -> bytes:
+    scores = [candidate.scores or {} for candidate in candidates]
+    return _encode_sorted(scores) if any(scores) else b""
+
+
+def unknown_keys(candidates_text: bytes) -> list[str]:
+    """Of valid candidates."""
+    keys = dict.fromkeys(key for candidate in _decode_keys(candidates_text) or () for key in candidate)
+    return [key for key in keys if key not in Candidate.__struct_fields__]
+
+
+def read_context(text: bytes) -> Features:
+    return _part(_decode_context, text, "context") or {}
+
+
+def read_candidate(text: bytes) -> Candidate:
+    return _part(_decode_candidate, text, "candidates")
+
+
+def split_candidates(text: bytes) -> list[Raw]:
+    return _part(_decode_list, text, "candidates") or []
+
+
+def _tidy(features: Features, field: str) -> int:
+    """Drop the repeats in lists, and bring numbers into range. Returns how many features there are."""
+    count = len(features)
+    for name, value in features.items():
+        if type(value) is str:
+            continue
+        if type(value) is float and abs(value) > LARGEST_FEATURE:
+            features[name] = LARGEST_FEATURE if value > 0 else -LARGEST_FEATURE
+        elif type(value) is list:
+            features[name] = members = list(set(value))
+            count += len(members) - 1
+        count -= value is None
+    if count > MAX_FEATURES:
+        raise Rejected("too_large", field, f"{field} has over {MAX_FEATURES} features in one set. Send fewer.")
+    return count
+
+
+def _part(decode: Callable[[bytes], T], text: bytes, field: str) -> T:
+    try:
+        return decode(text)
+    except msgspec.ValidationError as error:
+        given, inner = parse_json(text), re.search(r"at `\$\.(\w+)", str(error))
+        if "out of range" in str(error):
+            if (strict := msgspec.json.encode(given)) != text:  # 1e999 is Infinity, and so absent
+                return _part(decode, strict, field)
+            check_numbers(given[inner[1]] if inner else given, field)
+        rule = f"Its {inner[1]}: {RULES[inner[1]]}" if inner else RULES[field]
+        raise Rejected("invalid_field", field, f"{field} holds {quoted(given)}. {rule}") from None
