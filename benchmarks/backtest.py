@@ -14,7 +14,8 @@ import vowpalwabbit
 from benchmarks import job
 from benchmarks.measure import LONGPLAY, check, cpu_s, last_release, medians, run, show_ratio
 
-COUNT, TENTH = 300_000, 30_000
+COUNT = 300_000
+TENTH = 30_000
 MORE_POLICIES = 4
 RIVER = 'model = "river.linear_model.LogisticRegression"\n'
 THREE_MODELS = """
@@ -31,11 +32,14 @@ baseline = "engaged"
 
 class Logs:
     def __init__(self, folder):
-        self.folder, self._truths, self.release = folder, {}, last_release(folder)
+        self.folder = folder
+        self._truths = {}
+        self.release = last_release(folder)
 
     def backtest(self, count, plays=job.plays, more_settings="", *flags, variables=None):
         """CPU seconds of one checked run."""
-        log, settings = self.folder / f"{count}-{plays.__name__}.jsonl", self.folder / "settings.toml"
+        log = self.folder / f"{count}-{plays.__name__}.jsonl"
+        settings = self.folder / "settings.toml"
         if log not in self._truths:
             self._truths[log] = job.write_log(log, plays(count))
         settings.write_text(job.SETTINGS + more_settings)
@@ -63,7 +67,8 @@ def vw_from_file(path, count):
 
 
 def standard(logs):
-    examples, text = [job.vw_lines(play) for play in job.plays(TENTH)], logs.folder / "log.vw"
+    examples = [job.vw_lines(play) for play in job.plays(TENTH)]
+    text = logs.folder / "log.vw"
     text.write_text("".join("\n".join(lines) + "\n\n" for lines in examples))
     more = "".join(f'[policies.p{n}]\nreward = "stream_30s"\nepsilon = 0.{n + 1}\n' for n in range(MORE_POLICIES))
     cost = medians(

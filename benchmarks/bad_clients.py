@@ -13,7 +13,9 @@ from benchmarks import cluster
 from benchmarks.measure import check
 from harness.bad_clients import GOOD, BadClients, loads, peak_mb, start_server
 
-SECONDS, AIM_MS, AIM_MB = 8, 100, 600
+SECONDS = 8
+AIM_MS = 100
+AIM_MB = 600
 
 
 def misbehave(port, load, results):
@@ -24,8 +26,11 @@ def misbehave(port, load, results):
 
 
 def measure(space, name, load):
-    server, results = start_server(space, load.descriptors).wait_until_ready(), multiprocessing.SimpleQueue()
-    bad, times_ms, failed = multiprocessing.Process(target=misbehave, args=(server.port, load, results)), [], 0
+    server = start_server(space, load.descriptors).wait_until_ready()
+    results = multiprocessing.SimpleQueue()
+    bad = multiprocessing.Process(target=misbehave, args=(server.port, load, results))
+    times_ms = []
+    failed = 0
     bad.start()
     while bad.is_alive():
         start_s = time.perf_counter()
@@ -34,7 +39,8 @@ def measure(space, name, load):
         failed += status != 200 or '"logged":true' not in answer
         time.sleep(0.02)
     check(bad.exitcode == 0, "The bad clients failed.")
-    (closed, statuses), peak = results.get(), peak_mb(server)
+    closed, statuses = results.get()
+    peak = peak_mb(server)
     unlogged = server.metric("longplay_unlogged_impressions_total")
     server.end()
     reached = max(times_ms) < AIM_MS and peak < AIM_MB and not failed and not unlogged

@@ -18,19 +18,27 @@ from scipy import sparse
 
 from longplay.groups.itcc import cocluster
 
-USERS, ITEMS, ENTRIES, CLUSTERS, ROUNDS = 800_000, 900_000, 9_000_000, 15, 20
+USERS = 800_000
+ITEMS = 900_000
+ENTRIES = 9_000_000
+CLUSTERS = 15
+ROUNDS = 20
 REPEATS = 3
 MAX_GB = 1.5
 
 
 def simulate(path, scale=1):
     """Everyone has an entry. The others favour a few items, and half of them the user's own kind."""
-    random, users, items, entries = np.random.default_rng(0), USERS // scale, ITEMS // scale, ENTRIES // scale
+    random = np.random.default_rng(0)
+    users = USERS // scale
+    items = ITEMS // scale
+    entries = ENTRIES // scale
     rows = random.permutation(np.concatenate([np.arange(users), random.integers(0, users, entries - users)]))
     columns = (items * random.random(entries) ** 3).astype(np.int64)
     columns = np.where(random.random(entries) < 0.5, columns - columns % CLUSTERS + rows % CLUSTERS, columns)
     columns[:items] = np.arange(items)
-    rows, columns = random.permutation(users)[rows], random.permutation(items)[columns]
+    rows = random.permutation(users)[rows]
+    columns = random.permutation(items)[columns]
     np.savez(path, rows=rows, columns=columns, seconds=random.exponential(1425, entries))
 
 
@@ -62,12 +70,14 @@ def measured(version, path):
     entries = list(np.load(path).values())
     start = time.process_time()
     result = version(*entries)
-    seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    seconds = time.process_time() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return result, seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
 def main():
-    seconds, peaks = {compiled: [], plain: []}, {compiled: [], plain: []}
+    seconds = {compiled: [], plain: []}
+    peaks = {compiled: [], plain: []}
     with tempfile.TemporaryDirectory() as folder, multiprocessing.get_context("spawn").Pool(1, None, (), 1) as pool:
         path = Path(folder) / "entries.npz"
         pool.apply(simulate, (path,))

@@ -18,7 +18,10 @@ from benchmarks.measure import LONGPLAY, check, cpu_s, last_release, medians, ru
 from harness.broker import free_port
 from harness.cluster import eventually
 
-TRAINING, COUNT, SECONDS, CONNECTIONS = 30_000, 20_000, 8, 32
+TRAINING = 30_000
+COUNT = 20_000
+SECONDS = 8
+CONNECTIONS = 32
 
 _SCRIPT = """
 local requests, n = {}, 0
@@ -43,7 +46,8 @@ def in_process(space, released, plays):
     examples = [job.vw_lines(play, labelled=False) for play in plays]
 
     def ours(space, log):
-        before, arguments = logged(space), (space.config, len(plays), log)
+        before = logged(space)
+        arguments = (space.config, len(plays), log)
         small_buffer = {"LONGPLAY_SERVE__BUFFER_MB": "32"}  # so that sending must keep up
         usage = run(
             sys.executable, "-m", "benchmarks.one_decider", *arguments, variables=space.variables | small_buffer
@@ -73,12 +77,15 @@ def in_process(space, released, plays):
 
 
 def over_http(space, requests):
-    port, script, bodies = free_port(), space.folder / "requests.lua", space.folder / "requests.jsonl"
+    port = free_port()
+    script = space.folder / "requests.lua"
+    bodies = space.folder / "requests.jsonl"
     script.write_text(_SCRIPT)
     bodies.write_bytes(msgspec.json.Encoder().encode_lines(requests))
     flags = "--config", space.config, "--bootstrap-server", space.address, "--namespace", space.name
     server = subprocess.Popen([*LONGPLAY, "serve", *flags, "--port", str(port)], stderr=subprocess.DEVNULL)
-    latencies, address = {}, f"http://127.0.0.1:{port}"
+    latencies = {}
+    address = f"http://127.0.0.1:{port}"
 
     def metric(name):
         try:
@@ -89,7 +96,8 @@ def over_http(space, requests):
 
     def load(method, path, connections=CONNECTIONS):
         """The server's CPU time for each request."""
-        before_s, options = metric("process_cpu_seconds_total"), ["-t1", f"-c{connections}", f"-d{SECONDS}s"]
+        before_s = metric("process_cpu_seconds_total")
+        options = ["-t1", f"-c{connections}", f"-d{SECONDS}s"]
         text = run("wrk", *options, "--latency", "-s", script, address + path, "--", bodies, method).output.decode()
         check("Non-2xx" not in text and "Socket errors" not in text, text)
         eventually(lambda: metric("longplay_buffered_bytes") == 0, "the buffer to drain")

@@ -62,7 +62,8 @@ def rhythms(runs: int = 10, first_seed: int = 100) -> None:
     print("5 weeks, the same with halved weekends (after week 1), and the falls that were found (median delay).")
     seeds = range(first_seed, first_seed + runs)
     for block_hours, per_hour in LOADS:
-        ends, cells = np.arange(0, 5 * 168 + block_hours, block_hours), []
+        ends = np.arange(0, 5 * 168 + block_hours, block_hours)
+        cells = []
         for weekend, since in (0.8, 0), (0.5, 168):
             found = [changes(rhythm(weekend=weekend), ends, per_hour, seed) for seed in seeds]
             cells.append(str(sum(hour > since for each in found for hour in each)))

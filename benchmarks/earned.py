@@ -18,13 +18,18 @@ from scipy.stats import t as student
 
 from harness.contenders import DAYS, IMPRESSIONS, Ours, Wabbit, play
 
-WORLDS, TUNING_SEEDS, SEEDS = ("music", "flat", "drift"), [100], range(5)
+WORLDS = ("music", "flat", "drift")
+TUNING_SEEDS = [100]
+SEEDS = range(5)
 
 
-_RATES, _EPSILONS = (0.05, 0.15, 0.5, 1.5, 5), (0.01, 0.02, 0.05, 0.1, 0.2)
+_RATES = (0.05, 0.15, 0.5, 1.5, 5)
+_EPSILONS = (0.01, 0.02, 0.05, 0.1, 0.2)
 _GAMMAS = 100, 300, 1000, 3000, 10_000
-OURS_GREEDY, WABBIT_GREEDY = "longplay, ε-greedy", "Vowpal Wabbit, ε-greedy"
-OURS_SQUARE, WABBIT_SQUARE = "longplay, SquareCB", "Vowpal Wabbit, SquareCB"
+OURS_GREEDY = "longplay, ε-greedy"
+WABBIT_GREEDY = "Vowpal Wabbit, ε-greedy"
+OURS_SQUARE = "longplay, SquareCB"
+WABBIT_SQUARE = "Vowpal Wabbit, SquareCB"
 CONTENDERS = {
     OURS_GREEDY: (Ours, "", "epsilon = {}\nparams.learning_rate = {}", _EPSILONS),
     OURS_SQUARE: (Ours, 'explore = "squarecb"\n', "gamma = {}\nparams.learning_rate = {}", _GAMMAS),
@@ -38,7 +43,8 @@ class Runs:
     """Each is played once. With a file to keep them in, an interrupted benchmark goes on where it stopped."""
 
     def __init__(self, file: Path | None) -> None:
-        self._file, self._played = file, json.loads(file.read_text()) if file and file.exists() else {}
+        self._file = file
+        self._played = json.loads(file.read_text()) if file and file.exists() else {}
 
     def of(self, side: type[Ours | Wabbit], settings: str, seeds) -> np.ndarray:
         """By field of `Earned`, world and seed."""
@@ -62,7 +68,8 @@ def row(title: str, values: np.ndarray, sign: str = "") -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, metavar="FILE", help="Of finished runs. Delete it when the code changes.")
-    runs, earned = Runs(parser.parse_args().keep), {}
+    runs = Runs(parser.parse_args().keep)
+    earned = {}
     print(f"Simulated: {IMPRESSIONS:,} impressions in {DAYS} days. Vowpal Wabbit {version('vowpalwabbit')}.")
     for name, (side, untuned, form, amounts) in CONTENDERS.items():
         tried = [untuned + form.format(*each) for each in product(amounts, _RATES)]

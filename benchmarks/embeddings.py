@@ -4,7 +4,8 @@ import numpy as np
 
 from harness.embedding_world import true_values
 
-IMPRESSIONS, SEEDS = 20_000, range(3)
+IMPRESSIONS = 20_000
+SEEDS = range(3)
 
 if __name__ == "__main__":
     for dimensions in 16, 128, 1024:

@@ -14,7 +14,9 @@ from harness.goal_truth import Case, first_shown
 from harness.goal_worlds import satisfaction, tune
 from longplay.schemas.summary import LOGGED
 
-IMPRESSIONS, DAYS, FIRST_SEED = 300_000, 28, 100
+IMPRESSIONS = 300_000
+DAYS = 28
+FIRST_SEED = 100
 BASELINES = {
     "a policy, with a bound on the weights": {},
     "a policy, with none": {"min_propensity": None, "is_known_uniform": False},

@@ -23,7 +23,8 @@ def megabytes(folder):
 def flat():
     for count in 1_000_000, 10_000_000:
         with tempfile.TemporaryDirectory() as scratch:
-            log, settings = Path(scratch, "log.jsonl"), Path(scratch, "settings.toml")
+            log = Path(scratch, "log.jsonl")
+            settings = Path(scratch, "settings.toml")
             truth = job.write_log(log, job.plays(count, step_ms=100, candidates=CANDIDATES))
             settings.write_text(job.SETTINGS)
             usage = run(*LONGPLAY, "backtest", log, "--config", settings, "--json")
@@ -37,16 +38,19 @@ def held_open():
     """All are shown within one window. Then the worker is killed, and at last the window closes."""
     for count in 500_000, 5_000_000:
         with cluster.broker() as broker, cluster.namespace(broker) as space:
-            log, plays = space.folder / "log.jsonl", job.plays(count, step_ms=2, candidates=CANDIDATES)
+            log = space.folder / "log.jsonl"
+            plays = job.plays(count, step_ms=2, candidates=CANDIDATES)
             truth = job.write_log(log, plays)
             space.do("publish", log, "--more")
             worker = space.worker()
             cluster.wait_for(space, open_impressions=count)
             time.sleep(12)  # for a checkpoint
-            disk_mb, usages = megabytes(worker.state_dir), [cluster.stopped(worker, signal.SIGKILL)]
+            disk_mb = megabytes(worker.state_dir)
+            usages = [cluster.stopped(worker, signal.SIGKILL)]
             recovery_s = []
             for home in "a", "wiped":
-                start_s, worker = time.monotonic(), space.worker(home=home)
+                start_s = time.monotonic()
+                worker = space.worker(home=home)
                 worker.wait_for_log("match, shard 0: running")
                 recovery_s.append(time.monotonic() - start_s)
                 usages.append(cluster.stopped(worker, signal.SIGKILL))
@@ -66,7 +70,8 @@ def soak(rounds=10, count=200_000):
     """A round is 2.3 days, and a grouping remembers 4. Memory is read from /proc, so this part needs Linux."""
     settings = job.SETTINGS.replace("[groupings.taste]", '[groupings.taste]\nhistory = "4d"')
     with cluster.broker() as broker, cluster.namespace(broker, settings) as space:
-        worker, log = space.worker(), space.folder / "log.jsonl"
+        worker = space.worker()
+        log = space.folder / "log.jsonl"
         for done in range(1, rounds + 1):
             plays = job.plays(count, new_ids=True, candidates=CANDIDATES, first=(done - 1) * count)
             job.write_log(log, plays, until_ms=job.START_MS + 1000 * done * count)

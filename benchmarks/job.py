@@ -12,7 +12,9 @@ from typing import NamedTuple
 import msgspec
 
 START_MS = 1_772_323_200_000
-ITEMS, USERS, CANDIDATES = 5000, 20_000, 20
+ITEMS = 5000
+USERS = 20_000
+CANDIDATES = 20
 
 SETTINGS = """
 [join]
@@ -62,7 +64,8 @@ def plays(count, novel=False, step_ms=1000, new_ids=False, candidates=CANDIDATES
     items = [{"id": f"item-{n}", "features": _features(draw, _ITEM_CATEGORIES, _ITEM_NUMBERS)} for n in range(ITEMS)]
     users = [_features(draw, _USER_CATEGORIES, _USER_NUMBERS) for _ in range(USERS)]
     for n in range(first, first + count):
-        user, offered = int(draw() * USERS), source.sample(items, candidates)
+        user = int(draw() * USERS)
+        offered = source.sample(items, candidates)
         if novel:
             offered = [item | {"features": _features(draw, _ITEM_CATEGORIES, _ITEM_NUMBERS, True)} for item in offered]
         if new_ids:
@@ -106,7 +109,8 @@ def events(job):
 
 
 def write_log(path, job, until_ms=math.inf):
-    impressions, played = 0, []
+    impressions = 0
+    played = []
     with path.open("wb") as file:
         for is_end, event in events(job):
             if event["time"] >= until_ms:
@@ -120,7 +124,8 @@ def write_log(path, job, until_ms=math.inf):
 
 def faults(summary, truth, sample=1):
     """What a summary has that the log's own sums contradict. No speed may come from skipped work."""
-    judged, share_30s = summary["logged"]["stream_30s"]["n"], truth.streams_30s / truth.impressions
+    judged = summary["logged"]["stream_30s"]["n"]
+    share_30s = truth.streams_30s / truth.impressions
     sizes = {judged, *(each["n"] for row in summary["policies"].values() for each in row.values())}
     error = 5 * math.sqrt((1 - sample) / (sample * truth.impressions))  # five standard errors, as a share
     found = {

@@ -48,7 +48,8 @@ def write_events(path, count):
 
 def read_all(path):
     """The CPU time of sorting the log and of then reading it as a backtest does, and how many impressions it has."""
-    start_s, count = time.process_time(), 0
+    start_s = time.process_time()
+    count = 0
     with open_log([path], plan_of("" if path.suffix == ".jsonl" else TABLE), 2 * job.START_MS) as log:
         sorted_s = time.process_time()
         for start, marker in log.markers(size=16_384 if log.in_columns else 4096):

@@ -16,7 +16,9 @@ from longplay.schemas.columns import id_hashes
 from longplay.state.storage import TableInMemory
 from longplay.streams.topics import Topics
 
-USERS, ITEMS, COUNT = 1_000_000, 100_000, 20_000
+USERS = 1_000_000
+ITEMS = 100_000
+COUNT = 20_000
 
 
 def clusters(name, size, count):

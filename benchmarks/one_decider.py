@@ -7,7 +7,9 @@ import longplay
 from benchmarks import job
 
 if __name__ == "__main__":
-    config, count, log = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "True"
+    config = sys.argv[1]
+    count = int(sys.argv[2])
+    log = sys.argv[3] == "True"
     requests = [
         {name: play.impression[name] for name in ("user", "context", "candidates")} for play in job.plays(count)
     ]

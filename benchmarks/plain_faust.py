@@ -31,7 +31,8 @@ class Impression(faust.Record):
     candidates: list
 
 
-counts, out = app.Table("counts", default=int), app.topic(sink)
+counts = app.Table("counts", default=int)
+out = app.topic(sink)
 
 
 @app.agent(app.topic(source, value_type=Impression))

@@ -19,7 +19,8 @@ AIM_S = 30
 
 
 def resume_s(space, wipe):
-    worker, before = space.processes[-1], space.status()["dead_letters"]
+    worker = space.processes[-1]
+    before = space.status()["dead_letters"]
     started_s = time.monotonic()
     worker.end(signal.SIGKILL)
     if wipe:

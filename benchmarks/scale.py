@@ -24,7 +24,8 @@ class Published:
     """The standard job in input topics, which any number of namespaces can read."""
 
     def __init__(self, broker, count, step_ms, more=False):
-        self.broker, log = broker, broker.folder / "log.jsonl"
+        self.broker = broker
+        log = broker.folder / "log.jsonl"
         self.truth = job.write_log(log, job.plays(count, step_ms=step_ms))
         with cluster.namespace(broker) as space:
             space.do("publish", log, *["--more"] * more)
@@ -118,7 +119,8 @@ def whole_worker(log, source=None):
 
 
 def small(broker, source, count, step_ms):
-    short, log = Published(broker, SHORT, step_ms), Published(broker, count, step_ms)
+    short = Published(broker, SHORT, step_ms)
+    log = Published(broker, count, step_ms)
     whole_worker(short, source), whole_worker(short)  # compiles the kernels
     rounds = [(whole_worker(log, source), whole_worker(log)) for _ in range(REPEATS)]
     old_s, new_s = map(statistics.median, zip(*rounds, strict=True))

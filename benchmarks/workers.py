@@ -12,7 +12,8 @@ import msgspec
 from benchmarks import cluster, job
 from benchmarks.measure import check, last_release, medians, run, show_ratio
 
-COUNT, PEERS_COUNT = 300_000, 20_000
+COUNT = 300_000
+PEERS_COUNT = 20_000
 
 
 def ours(broker, log, truth, sample=1, release=None):
@@ -40,7 +41,8 @@ def plain(broker):
 if __name__ == "__main__":
     with cluster.broker() as broker:
         log = broker.folder / "log.jsonl"
-        release, truth = last_release(broker.folder), job.write_log(log, job.plays(COUNT // 3))
+        release = last_release(broker.folder)
+        truth = job.write_log(log, job.plays(COUNT // 3))
         for variables in None, release:  # compiles what is not yet cached
             ours(broker, log, truth, release=variables)
         truth = job.write_log(log, job.plays(COUNT))

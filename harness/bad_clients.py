@@ -73,7 +73,8 @@ def loads():
 
 
 def start_server(space, descriptors):
-    port, script = free_port(), f'ulimit -n {descriptors} && exec "$@"'
+    port = free_port()
+    script = f'ulimit -n {descriptors} && exec "$@"'
     command = ["sh", "-c", script, "sh", sys.executable, "-m", "longplay", "serve", "--config", space.config]
     space.processes.append(Process([*command, "--port", str(port)], space.variables, space.folder / "servers", port))
     space.processes[-1].wait_for_log("Listening at")
@@ -93,10 +94,16 @@ class BadClients(threading.Thread):
         super().__init__()
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 10_000), most))
-        self._port, self._load, self._deadline = port, load, time.monotonic() + seconds
-        self._left, self._clients, self._poll = rounds * load.connections, {}, select.poll()
-        self._ending, self._answering = threading.Event(), set()
-        self.sent = self.closed = 0
+        self._port = port
+        self._load = load
+        self._deadline = time.monotonic() + seconds
+        self._left = rounds * load.connections
+        self._clients = {}
+        self._poll = select.poll()
+        self._ending = threading.Event()
+        self._answering = set()
+        self.sent = 0
+        self.closed = 0
         """How many requests were sent as far as they go, and how many connections the server has closed."""
         self.statuses = Counter()
 
@@ -129,7 +136,8 @@ class BadClients(threading.Thread):
         client = socket.socket()
         client.setblocking(False)
         client.connect_ex(("127.0.0.1", self._port))
-        self._clients[client.fileno()], self._left = (client, memoryview(self._load.request)), self._left - 1
+        self._clients[client.fileno()] = (client, memoryview(self._load.request))
+        self._left = self._left - 1
         self._poll.register(client, select.POLLOUT | (select.POLLIN if self._load.reads else _CLOSED))
 
     def _step(self, number, events):

@@ -49,7 +49,9 @@ class Broker:
 
     def __init__(self, folder, secured=None, properties=None, format_arguments=(), controller=None):
         fetch_jars()
-        self.folder, self.port, controller = folder, free_port(), controller or free_port()
+        self.folder = folder
+        self.port = free_port()
+        controller = controller or free_port()
         self.address = f"127.0.0.1:{self.port}"
         ports = {"PLAINTEXT": self.port, **(secured or {})}
         listeners = ",".join(f"{protocol}://127.0.0.1:{port}" for protocol, port in ports.items())
@@ -89,7 +91,8 @@ class Broker:
             self._process = subprocess.Popen(self._java("kafka.Kafka", self._properties), stdout=output, stderr=output)
 
     def wait_until_started(self):
-        log, deadline = self.folder / "broker.log", time.monotonic() + 180
+        log = self.folder / "broker.log"
+        deadline = time.monotonic() + 180
         while "Kafka Server started" not in log.read_text():
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.kill()

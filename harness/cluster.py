@@ -31,7 +31,8 @@ QUICK = {"LONGPLAY_KAFKA__SESSION_TIMEOUT_MS": "6000", "LONGPLAY_WORKER__CHECKPO
 
 def eventually(check, what, patience_s=180):
     """The first true result. The limit only ends a test that hangs."""
-    started_s, used_s = time.monotonic(), time.process_time()
+    started_s = time.monotonic()
+    used_s = time.process_time()
     while not (result := check()):
         waited_s = time.monotonic() - started_s
         assert waited_s < patience_s, f"Gave up waiting for {what() if callable(what) else what}"
@@ -59,8 +60,11 @@ class Process:
 
     def __init__(self, command, variables, folder, port):
         folder.mkdir(parents=True, exist_ok=True)
-        self.port, self.state_dir, self._log = port, folder / "state", folder / f"{uuid.uuid4()}.log"
-        self.url, self.expected_to_run = f"http://127.0.0.1:{port}", True
+        self.port = port
+        self.state_dir = folder / "state"
+        self._log = folder / f"{uuid.uuid4()}.log"
+        self.url = f"http://127.0.0.1:{port}"
+        self.expected_to_run = True
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, env=os.environ | variables, stdout=log, stderr=log, cwd=ROOT)
 
@@ -107,7 +111,10 @@ class Namespace:
 
     def __init__(self, address, folder, settings, variables, name=None):
         folder.mkdir(parents=True, exist_ok=True)
-        self.address, self.folder, self.name, self.processes = address, folder, name or f"n{uuid.uuid4().hex[:8]}", []
+        self.address = address
+        self.folder = folder
+        self.name = name or f"n{uuid.uuid4().hex[:8]}"
+        self.processes = []
         self.config = settings if isinstance(settings, Path) else folder / "longplay.toml"
         if not isinstance(settings, Path):
             self.config.write_text(settings)

@@ -14,7 +14,9 @@ from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.simulation.traffic import CANDIDATES, START_MS, Traffic
 
-IMPRESSIONS, DAYS, STREAM_S = 40_000, 7, 30
+IMPRESSIONS = 40_000
+DAYS = 7
+STREAM_S = 30
 
 
 def plan_of(policy: str) -> Plan:
@@ -25,7 +27,8 @@ class Ours:
     def __init__(self, settings: str, traffic: Traffic) -> None:
         plan = plan_of(settings)
         # The loop below holds the rewards back, for both sides alike.
-        self._policy, self._time_ms = OnePolicy(plan.policies["p"], plan.schedule._replace(lag_ms=0)), 0
+        self._policy = OnePolicy(plan.policies["p"], plan.schedule._replace(lag_ms=0))
+        self._time_ms = 0
         self._items = list(map(hash_candidate, traffic.playlists, traffic.features))
 
     def encode(self, contexts, offered):
@@ -84,12 +87,16 @@ class Earned(NamedTuple):
 
 
 def play(side: type[Ours | Wabbit], settings: str, world: str, seed: int, impressions: int = IMPRESSIONS) -> Earned:
-    traffic, (every_ms, lag_ms) = Traffic(world, seed), plan_of("").schedule
-    learner, random, span_ms = side(settings, traffic), np.random.default_rng([seed, 4]), DAYS * 86_400_000
+    traffic = Traffic(world, seed)
+    every_ms, lag_ms = plan_of("").schedule
+    learner = side(settings, traffic)
+    random = np.random.default_rng([seed, 4])
+    span_ms = DAYS * 86_400_000
     time_ms = traffic.times_ms(impressions, span_ms)
     # A slice ends where a snapshot is cut, and where one takes effect.
     edges = np.flatnonzero(np.diff(time_ms // every_ms) | np.diff((time_ms - lag_ms) // every_ms)) + 1
-    waiting, sums = deque(), np.zeros(3)
+    waiting = deque()
+    sums = np.zeros(3)
     for times in np.split(time_ms, edges):
         while waiting and waiting[0][0] <= times[0]:
             learner.learn(*waiting.popleft()[1:])

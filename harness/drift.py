@@ -38,7 +38,9 @@ def changes(
     rate: Rate, ends: Iterable[float], per_hour: float = 2000, seed: int = 0, series: Series | None = None
 ) -> dict[float, Change]:
     """By the hour at which each was found. `ends` are the edges of the blocks, whose streams are drawn at random."""
-    random, series, found = np.random.default_rng(seed), series or Series(), {}
+    random = np.random.default_rng(seed)
+    series = series or Series()
+    found = {}
     start, *rest = ends
     for end in rest:
         size = round(per_hour * (end - start))

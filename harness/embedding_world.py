@@ -7,7 +7,11 @@ from longplay.bandit.reward_model import ModelDefinition, ModelState, Prediction
 from longplay.features.hashing import FeatureBatch
 from longplay.validation.events import Validator
 
-USERS, ITEMS, CANDIDATES, GENRES, TESTS = 2000, 2000, 10, 8, 500
+USERS = 2000
+ITEMS = 2000
+CANDIDATES = 10
+GENRES = 8
+TESTS = 500
 
 
 def true_values(dimensions, impressions, seed):

@@ -22,7 +22,9 @@ policies.live = {reward = "stream_30s"}
 
 def first_day(seed, daily, history_days):
     """The true rate of 30 s streams on that day: at random, from a cold start, and after a backfill of a random log."""
-    plan, after_ms, rates = plan_of(SETTINGS), (history_days + 1) * DAY_MS, []
+    plan = plan_of(SETTINGS)
+    after_ms = (history_days + 1) * DAY_MS
+    rates = []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "history.jsonl")
         with path.open("wb") as file:
@@ -31,7 +33,8 @@ def first_day(seed, daily, history_days):
         with open_log([path], plan, START_MS + after_ms) as log:
             learned = learn_history(log, plan, b"").state
     for live, start in (None, None), ("live", None), ("live", learned):
-        traffic, total = Traffic("music", seed), 0.0
+        traffic = Traffic("music", seed)
+        total = 0.0
         traffic.times_ms(1, 1)  # so that the visits are not the history's first ones again
         for step in Loop(plan, traffic, live, start).run(daily, DAY_MS, after_ms):
             truth = traffic.world.truth(step.visits).probability_of_at_least(30)

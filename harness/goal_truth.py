@@ -16,7 +16,11 @@ from longplay.shadow.verdicts.judge import Alphas, Judge
 from longplay.shadow.verdicts.rules import Claim
 
 USERS = 50_000
-CANDIDATES, SAVED, STREAMED, MARGIN, ALPHA = 10, 0.02, 0.3, 0.05, 0.05
+CANDIDATES = 10
+SAVED = 0.02
+STREAMED = 0.3
+MARGIN = 0.05
+ALPHA = 0.05
 _POLICY, _BASELINE = 0.01 + 0.9 * np.eye(CANDIDATES)[:2]
 
 
@@ -36,7 +40,8 @@ class Case(NamedTuple):
 
     def rates(self) -> np.ndarray:
         """By metric and candidate. Only the policy's favourite differs, by just what gives the true lifts."""
-        own, other = _POLICY[0], 1 / CANDIDATES if self.baseline == LOGGED else _BASELINE[0]
+        own = _POLICY[0]
+        other = 1 / CANDIDATES if self.baseline == LOGGED else _BASELINE[0]
         rates = np.repeat([[SAVED], [STREAMED]], CANDIDATES, axis=1)
         rates[:, 0] *= [1 + lift / (own - (1 + lift) * other) for lift in (self.saved, self.streamed)]
         return rates

@@ -16,7 +16,8 @@ from longplay.simulation.worlds import Truth
 from longplay.stages.learn_processor import LearnProcessor
 from longplay.stages.reward.stage import RewardStage, RewardState
 
-DAY_MS, PERIOD_MS = 86_400_000, 7_200_000
+DAY_MS = 86_400_000
+PERIOD_MS = 7_200_000
 COMMON = """
 join.window = "8h"
 learn.snapshot_every = "2h"
@@ -55,12 +56,17 @@ class Period(NamedTuple):
 
 def periods(settings: str, world: str, impressions: int, days: int, seed: int) -> Iterator[Period]:
     """A uniformly random log goes through the reward, evaluate and learn stages. It needs no intake and no join."""
-    plan, traffic, random = plan_of(COMMON + settings), Traffic(world, seed), np.random.default_rng([seed, 6])
-    rewards, processor = RewardStage(plan, lambda job: job, {}, RewardState()), LearnProcessor(plan, "learn", b"")
-    items, contexts = list(map(hash_candidate, traffic.playlists, traffic.features)), {}
+    plan = plan_of(COMMON + settings)
+    traffic = Traffic(world, seed)
+    random = np.random.default_rng([seed, 6])
+    rewards = RewardStage(plan, lambda job: job, {}, RewardState())
+    processor = LearnProcessor(plan, "learn", b"")
+    items = list(map(hash_candidate, traffic.playlists, traffic.features))
+    contexts = {}
     times_ms = traffic.times_ms(impressions, days * DAY_MS)
     for time_ms in np.split(times_ms, np.flatnonzero(np.diff(times_ms // PERIOD_MS)) + 1):
-        visits, size = traffic.visits(time_ms, (time_ms - START_MS) / (days * DAY_MS)), len(time_ms)
+        visits = traffic.visits(time_ms, (time_ms - START_MS) / (days * DAY_MS))
+        size = len(time_ms)
         features = objects(
             [
                 (contexts.get(key := tuple(each.values())) or contexts.setdefault(key, hash_features(each)))
@@ -73,7 +79,9 @@ def periods(settings: str, world: str, impressions: int, days: int, seed: int) -
         listen_s, satisfied = traffic.listen(visits, chosen)
         saved = satisfied & (random.random(size) < traffic.world.save[playlists])
         users, shown = (objects(list(map(str, each.tolist()))) for each in (visits.users, playlists))
-        names, empty, none = objects([""] * size), objects([b""] * size), np.zeros(size, np.int64)
+        names = objects([""] * size)
+        empty = objects([b""] * size)
+        none = np.zeros(size, np.int64)
         logged = np.full(size, 1 / CANDIDATES), chosen, features, names, empty, empty, none, none, none
         signals = objects([{"saved": 1.0} if each else None for each in saved])
         for output in rewards.step(
@@ -118,7 +126,8 @@ def tune(world: str, impressions: int, days: int, seed: int, margin: float = 0.0
 
 def satisfaction(impressions: int, days: int, seed: int) -> dict[str, float]:
     """By policy, the true share of satisfying plays in the last week of the world `music`."""
-    earned, visits = {"baseline": 0.0, "rare": 0.0, "calibrated": 0.0}, 0
+    earned = {"baseline": 0.0, "rare": 0.0, "calibrated": 0.0}
+    visits = 0
     for period in periods(CALIBRATED, "music", impressions, days, seed):
         if period.day >= days - 7:
             visits += len(period.truth.tap)

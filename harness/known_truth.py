@@ -11,7 +11,8 @@ from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.judge import Alphas, Judge
 
 ALPHA = 0.05
-POLICIES, METRICS = ["a", "b"], ["metric"]
+POLICIES = ["a", "b"]
+METRICS = ["metric"]
 
 
 class World(NamedTuple):
@@ -29,8 +30,10 @@ class World(NamedTuple):
     """Whether `min_propensity` is set."""
 
 
-_UNEVEN, _FLAT = [0.4, 0.3, 0.2, 0.08, 0.02], [0.3] * 5
-_FIRST, _LAST = [0.8, 0.05, 0.05, 0.05, 0.05], [0.05, 0.05, 0.05, 0.05, 0.8]
+_UNEVEN = [0.4, 0.3, 0.2, 0.08, 0.02]
+_FLAT = [0.3] * 5
+_FIRST = [0.8, 0.05, 0.05, 0.05, 0.05]
+_LAST = [0.05, 0.05, 0.05, 0.05, 0.8]
 
 EQUAL = {
     "equal policies": World(_FLAT, _UNEVEN, _FIRST, [0.2] * 5),
@@ -70,7 +73,10 @@ def watch(world: World, impressions: int, looks: int, seed: int) -> Run:
     probabilities = [np.tile(a, (impressions, 1)), a + learned * (b - a)]
     earned = {name: np.cumsum(each @ means) for name, each in zip(POLICIES, probabilities, strict=True)}
 
-    evidence, happened, found_at, start = ShadowEvidence.empty(POLICIES, METRICS), Counter(), None, 0
+    evidence = ShadowEvidence.empty(POLICIES, METRICS)
+    happened = Counter()
+    found_at = None
+    start = 0
     alphas = Alphas.split(ALPHA, [POLICIES], len(METRICS), None)
     for stop in np.geomspace(100, impressions, looks).round().astype(int).tolist():
         rows = slice(start, stop)

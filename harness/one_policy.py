@@ -9,7 +9,8 @@ from longplay.bandit.reward_model import Predictions
 class OnePolicy:
     def __init__(self, definition, schedule, key=b"", state=None):
         self._learner = Learner({"p": definition}, schedule, key, state or LearnerState())
-        self._policy, [self._reward] = self._learner.policies["p"], definition.blend
+        self._policy = self._learner.policies["p"]
+        [self._reward] = definition.blend
 
     @property
     def serving(self):

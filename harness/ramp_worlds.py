@@ -23,7 +23,8 @@ from longplay.stages.evaluate.rollouts import RolloutEvaluator
 from longplay.stages.processor import Output
 from longplay.state.promotions import Promotion, Served, Split, in_force
 
-HOUR_MS, DAY_MS = 3_600_000, 86_400_000
+HOUR_MS = 3_600_000
+DAY_MS = 86_400_000
 MARGIN = 0.05
 SETTINGS = f"""
 goal = {{metric = "saved", guardrails = {{streamed = {MARGIN}}}}}
@@ -43,7 +44,8 @@ class Population:
     """Activity is lognormal with σ = 1.5, and one user in a thousand is 30 times as active again."""
 
     def __init__(self, random, users, streamed_lift=0.0, saved_lift=0.0):
-        self.random, self.hashes = random, random.integers(-(2**63), 2**63, users)
+        self.random = random
+        self.hashes = random.integers(-(2**63), 2**63, users)
         activity = random.lognormal(0, 1.5, users) * np.where(random.random(users) < 0.001, 30, 1)
         self.activity = activity / activity.sum()
         streamed = 0.7 * random.beta(2, 3, users)
@@ -58,12 +60,15 @@ class Population:
 
     def examples(self, start_ms, stop_ms, count, assignment):
         """`assignment` is the treatment's."""
-        random, made = self.random, Examples.none(0, None)
+        random = self.random
+        made = Examples.none(0, None)
         users = random.permutation(np.repeat(np.arange(len(self.hashes)), random.multinomial(count, self.activity)))
-        made.time_ms, made.user_hashes = np.sort(random.integers(start_ms, stop_ms, count)), self.hashes[users]
+        made.time_ms = np.sort(random.integers(start_ms, stop_ms, count))
+        made.user_hashes = self.hashes[users]
         arms = (buckets_of(made.user_hashes, assignment.salt) < treated_buckets(assignment.share)).astype(int)
         streamed, saved = (random.random(count) < self.rates[arms, :, users].T).astype(float)
-        made.rewards, made.listen_s = {"saved": saved, "streamed": streamed}, 600 * streamed
+        made.rewards = {"saved": saved, "streamed": streamed}
+        made.listen_s = 600 * streamed
         logged = [msgspec.structs.replace(assignment, arm=arm) for arm in ("control", "treatment")]
         made.assignments = objects(list(map(msgspec.json.encode, logged)))[arms]
         made.policy = objects([assignment.control, assignment.policy])[arms]
@@ -125,12 +130,19 @@ def ramp(seed, crowd, days=28, crawler_share=0.0, change=lambda examples: exampl
 
     `change` alters the examples. In the `days_before` the ramp, every user has the control.
     """
-    plan, population = plan_of(SETTINGS), Population(np.random.default_rng(seed), crowd.users, **lifts)
-    accounts, doubts = Accounts.empty(["saved", "streamed"]), InputDoubts(plan, ServedDrift())
-    evaluator, promotions, steps = RolloutEvaluator(plan, "learn", {}, doubts), new_ramp(f"salt-{seed}"), []
-    highest, still_open, waited = 0, None, set()
+    plan = plan_of(SETTINGS)
+    population = Population(np.random.default_rng(seed), crowd.users, **lifts)
+    accounts = Accounts.empty(["saved", "streamed"])
+    doubts = InputDoubts(plan, ServedDrift())
+    evaluator = RolloutEvaluator(plan, "learn", {}, doubts)
+    promotions = new_ramp(f"salt-{seed}")
+    steps = []
+    highest = 0
+    still_open = None
+    waited = set()
     for window in range(-6 * days_before, 6 * days):
-        start_ms, rollout = START_MS + 4 * HOUR_MS * window, in_force(promotions, steps)
+        start_ms = START_MS + 4 * HOUR_MS * window
+        rollout = in_force(promotions, steps)
         highest = max(highest, rollout.share)
         if not rollout.assignment:
             return Ramp(rollout.state, highest, window / 6, waited)

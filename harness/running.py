@@ -56,7 +56,9 @@ def models_of(learn_states):
 
 
 def run_files(paths, plan, **options):
-    pipeline, records, snapshots = Pipeline(plan), defaultdict(list), {}
+    pipeline = Pipeline(plan)
+    records = defaultdict(list)
+    snapshots = {}
     with open_log(paths, plan, int(time.time() * 1000)) as log:
         for output in backtest(log, pipeline, **options):
             for topic, keyed in public_records(output):

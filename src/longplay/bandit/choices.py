@@ -35,8 +35,11 @@ class Choices:
     """
 
     def __init__(self, scores: Floats, first: Ints, spread: Floats = _NOTHING, items: ItemRecord = _NO_RECORD) -> None:
-        self.first, self.spread, self.items = first, spread, items
-        self.scores, self.size = np.empty(len(scores)), np.empty(len(scores))
+        self.first = first
+        self.spread = spread
+        self.items = items
+        self.scores = np.empty(len(scores))
+        self.size = np.empty(len(scores))
         """`size` is how many candidates its decision has."""
         _tidy(np.ascontiguousarray(scores, float), first, self.scores, self.size)
 
@@ -57,10 +60,12 @@ class Choices:
 
     def among_best(self, count: int) -> Floats:
         """Shares a probability of 1 among the best `count` places. Candidates that tie for the last share those."""
-        starts, sizes = self.first[:-1], np.diff(self.first)
+        starts = self.first[:-1]
+        sizes = np.diff(self.first)
         ranked = self.scores[np.lexsort((-self.scores, starts.repeat(sizes)))]
         last = ranked[starts + np.minimum(count, sizes) - 1].repeat(sizes)
-        above, places = self.scores > last, np.minimum(count, self.size)
+        above = self.scores > last
+        places = np.minimum(count, self.size)
         return self.share(above + (places - self.total(above)) * self.share(self.scores == last))
 
     def _by_decision(self, fill: Callable[[Floats, Ints, Floats], None], values: Array) -> Floats:
@@ -123,7 +128,9 @@ def epsilon_greedy_probability(greedy: float, count: int, epsilon: float, floor:
 @inlined
 def greedy_in_place(values: Floats, start: int, stop: int) -> None:
     """Puts each candidate's probability in the place of its value."""
-    own, highest, ties = range(np.uint64(start), np.uint64(stop)), -_LARGEST, 0
+    own = range(np.uint64(start), np.uint64(stop))
+    highest = -_LARGEST
+    ties = 0
     for n in own:
         value = values[n] = _clipped(values[n])
         highest = value if value > highest else highest

@@ -14,7 +14,8 @@ from longplay.features.hashing import FeatureBatch, Keys
 from longplay.kernels.compiling import inlined, kernel, prefetch
 from longplay.schemas.columns import Array, Floats, Ints
 
-_CONTEXT, _CANDIDATE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
+_CONTEXT = np.uint64(0x9E3779B97F4A7C15)
+_CANDIDATE = np.uint64(0xC2B2AE3D27D4EB4F)
 _SLOTS_OF_KNOWN = 1024
 WEIGHT, SQUARES, _SUMMED = range(3)
 """The columns of a logistic model's table. The last is 0 between steps. One read from memory brings all three."""
@@ -32,7 +33,8 @@ def vector(batch: FeatureBatch, impression: int, candidate: int, bits: int) -> t
     context = batch.context.item(impression), batch.start.item(batch.first[impression])
     own = batch.start.item(candidate), batch.stop.item(candidate)
     size = (context[1] - context[0] + 1) * (own[1] - own[0] + 1)
-    slots, crossed = np.empty(size, np.uint64), np.empty(size)
+    slots = np.empty(size, np.uint64)
+    crossed = np.empty(size)
     _vector(batch.keys, batch.values, context, own, bits, slots, crossed)
     return slots.view(np.int64), crossed
 
@@ -56,22 +58,27 @@ def _cross(
     keys: Keys, values: Floats, context: tuple[int, int], own: tuple[int, int], bits: int, slots: Array, crossed: Floats
 ) -> None:
     """Writes the vector of the features in two spans to the start of `slots` and `crossed`."""
-    down, across, shift = context[1] - context[0] + 1, own[1] - own[0] + 1, np.uint64(64 - bits)
+    down = context[1] - context[0] + 1
+    across = own[1] - own[0] + 1
+    shift = np.uint64(64 - bits)
     norm = 1 / np.sqrt(down * across)
     for j in range(across):
         right = _spread(keys[own[0] + j - 1], _CANDIDATE) if j else _CANDIDATE
-        slots[j], crossed[j] = right, values[own[0] + j - 1] if j else 1.0
+        slots[j] = right
+        crossed[j] = values[own[0] + j - 1] if j else 1.0
     for i in range(down - 1, -1, -1):  # the first row comes last, since until then it holds the candidate's side
         left = _spread(keys[context[0] + i - 1], _CONTEXT) if i else _CONTEXT
         value = values[context[0] + i - 1] if i else 1.0
         for j in range(across):
             at = np.uint64(i * across + j)
-            slots[at], crossed[at] = (left * slots[j]) >> shift, value * crossed[j] * norm
+            slots[at] = (left * slots[j]) >> shift
+            crossed[at] = value * crossed[j] * norm
 
 
 def predict(weights: Array, intercept: float, logistic: bool, batch: FeatureBatch) -> Floats:
     """The product of the weights with every candidate's vector, plus the intercept. It builds no vector."""
-    bits, scores = len(weights).bit_length() - 1, np.empty(len(batch.start))
+    bits = len(weights).bit_length() - 1
+    scores = np.empty(len(batch.start))
     predict_into(weights, float(intercept), logistic, bits, *batch, *room_to_predict(len(batch.keys)), scores)
     return scores
 
@@ -103,9 +110,11 @@ def predict_into(
 
     `given` is what that gives, `places` has each feature's place among them, and `known` is a hash table of those.
     """
-    shift, index = np.uint64(64 - bits), np.uint64  # a signed index would be checked for counting from the end
+    shift = np.uint64(64 - bits)
+    index = np.uint64  # a signed index would be checked for counting from the end
     for impression in range(len(context)):
-        own, origin = range(first[impression], first[impression + 1]), start[first[impression]]
+        own = range(first[impression], first[impression + 1])
+        origin = start[first[impression]]
         distinct[0], count = _CANDIDATE, index(1)
         for n in range(origin, stop[first[impression + 1] - 1]):
             right = distinct[count] = _spread(keys[index(n)], _CANDIDATE)
@@ -116,7 +125,8 @@ def predict_into(
         for place in range(count):
             given[place] = 0.0 + weights[(_CONTEXT * distinct[place]) >> shift]
         for n in range(context[impression], origin):
-            left, value = _spread(keys[n], _CONTEXT), values[n]
+            left = _spread(keys[n], _CONTEXT)
+            value = values[n]
             for place in range(count):
                 given[place] += weights[(left * distinct[place]) >> shift] * value
         for candidate in own:
@@ -131,7 +141,8 @@ def predict_into(
 def learn_logistic(table: Floats, batch: FeatureBatch, targets: Floats, bits: int, rate: float, eps: float) -> None:
     """One AdaGrad step on the log loss of each impression's first candidate."""
     keys, features, context, first, start, stop = batch
-    starts, stops = start[first[:-1]], stop[first[:-1]]
+    starts = start[first[:-1]]
+    stops = stop[first[:-1]]
     sizes = np.append((starts - context + 1) * (stops - starts + 1), 0)
     room = np.empty((2, sizes.max()), np.uint64), np.empty((2, sizes.max()))
     _learn_logistic(table, keys, features, context, starts, stops, sizes, targets, bits, rate, eps, *room)
@@ -155,7 +166,9 @@ def _learn_logistic(
 ) -> None:
     # Waiting for memory is much of a step, so the next impression's rows are fetched during this one's update.
     for impression in range(-1, len(targets)):  # the first round only looks ahead
-        own, following, logit = impression & 1, impression + 1, 0.0
+        own = impression & 1
+        following = impression + 1
+        logit = 0.0
         if following < len(targets):
             spans = (context[following], starts[following]), (starts[following], stops[following])
             _cross(keys, features, spans[0], spans[1], bits, slots[1 - own], values[1 - own])
@@ -164,12 +177,14 @@ def _learn_logistic(
         for n in range(sizes[impression]):
             logit += table[slots[own, n], WEIGHT] * values[own, n]
             table[slots[own, n], _SUMMED] += values[own, n]  # features that collide are one feature, and take one step
-        error, ahead = 1 / (1 + np.exp(-logit)) - targets[impression], sizes[following]
+        error = 1 / (1 + np.exp(-logit)) - targets[impression]
+        ahead = sizes[following]
         for n in range(sizes[impression]):
             if n < ahead:
                 prefetch(table, slots[1 - own, n])
             slot = slots[own, n]
-            gradient, table[slot, _SUMMED] = error * table[slot, _SUMMED], 0.0
+            gradient = error * table[slot, _SUMMED]
+            table[slot, _SUMMED] = 0.0
             table[slot, SQUARES] += gradient * gradient
             table[slot, WEIGHT] -= rate * gradient / np.sqrt(table[slot, SQUARES] + eps)
 
@@ -224,16 +239,22 @@ def _learn_probit(
     for impression, target in enumerate(targets):
         own = batch.start[batch.first[impression]], batch.stop[batch.first[impression]]
         _cross(batch.keys, batch.values, (batch.context[impression], own[0]), own, bits, slots, values)
-        size, variance, mean = (own[0] - batch.context[impression] + 1) * (own[1] - own[0] + 1), 0.0, 0.0
+        size = (own[0] - batch.context[impression] + 1) * (own[1] - own[0] + 1)
+        variance = 0.0
+        mean = 0.0
         for n in range(size):
             summed[slots[n]] += values[n]
         for n in range(size):
-            values[n], summed[slots[n]] = summed[slots[n]], 0.0
-            variance, mean = variance + variances[slots[n]] * values[n] * values[n], mean + means[slots[n]] * values[n]
+            values[n] = summed[slots[n]]
+            summed[slots[n]] = 0.0
+            variance = variance + variances[slots[n]] * values[n] * values[n]
+            mean = mean + means[slots[n]] * values[n]
         spread = math.sqrt(1 + variance)
         margin = mean / spread
-        (up, sure_up), (down, sure_down) = _truncated_gaussian(margin), _truncated_gaussian(-margin)
-        step, sure = target * up - (1 - target) * down, target * sure_up + (1 - target) * sure_down
+        up, sure_up = _truncated_gaussian(margin)
+        down, sure_down = _truncated_gaussian(-margin)
+        step = target * up - (1 - target) * down
+        sure = target * sure_up + (1 - target) * sure_down
         for n, slot in enumerate(slots[:size]):
             means[slot] += values[n] * variances[slot] / spread * step
             variances[slot] *= 1 - (values[n] / spread) ** 2 * variances[slot] * sure

@@ -93,7 +93,8 @@ class Index(_Exploration, frozen=True, tag="index"):
 
     def __call__(self, choices: Choices) -> Floats:
         n = np.maximum(choices.items.shown, 1)
-        mean, doubt = choices.items.earned / n, self.c * np.log(max(choices.items.steps, 1)) / n
+        mean = choices.items.earned / n
+        doubt = self.c * np.log(max(choices.items.steps, 1)) / n
         index = mean + np.sqrt(np.maximum(mean * (1 - mean), 0) * doubt) + (0.5 - mean) * doubt
         new = choices.items.shown == 0
         return choices.greedy(np.where(choices.total(new) > 0, new, index))

@@ -40,7 +40,9 @@ class HashedRegressor(base.Regressor):
     def __init__(self, bits: int = 18, learning_rate: float = 0.5, eps: float = 0.1) -> None:
         if not (isinstance(bits, int) and 4 <= bits <= 24 and 0 < learning_rate < 1e3 and 0 < eps < 1e9):
             raise ValueError("bits must be from 4 to 24, and learning_rate and eps above 0")
-        self.bits, self.learning_rate, self.eps = bits, learning_rate, eps
+        self.bits = bits
+        self.learning_rate = learning_rate
+        self.eps = eps
         self._state = np.zeros((2**bits, 3))
 
     def learn_one(self, x: dict[Any, Any], y: float) -> None:

@@ -29,7 +29,8 @@ class ItemTable(Struct):
         new = np.unique(keys[self._find(keys) < 0])
         if len(new):
             places = np.searchsorted(self.keys, new)
-            self.keys, self.rows = np.insert(self.keys, places, new), np.insert(self.rows, places, 0, axis=0)
+            self.keys = np.insert(self.keys, places, new)
+            self.rows = np.insert(self.rows, places, 0, axis=0)
         found = self._find(keys)
         for column, terms in (_SHOWN, np.ones(len(keys))), (_EARNED, rewards), (_GAIN, rewards * weights):
             np.add.at(self.rows[:, column], found, terms)
@@ -40,12 +41,13 @@ class ItemTable(Struct):
         """Returns a copy. Past the limit, the items that were shown longest ago are forgotten, and are new again."""
         if len(self.keys) > MAX_ITEMS + 1:
             kept = np.append(np.sort(np.argsort(self.rows[:, _LAST_STEP])[-MAX_ITEMS:]), -1)
-            self.keys, self.rows = self.keys[kept], self.rows[kept]
+            self.keys = self.keys[kept]
+            self.rows = self.rows[kept]
         return ItemTable(self.keys.copy(), self.rows.copy(), self.steps)
 
     def record(self, batch: FeatureBatch) -> ItemRecord:
         rows = self.rows[self._find(batch.keys[batch.start].astype(np.int64))]
-        return ItemRecord(rows[:, _SHOWN], rows[:, _EARNED], rows[:, _GAIN], self.steps)
+        return ItemRecord(shown=rows[:, _SHOWN], earned=rows[:, _EARNED], gain=rows[:, _GAIN], steps=self.steps)
 
     def _find(self, keys: Ints) -> Ints:
         places = np.searchsorted(self.keys, keys)

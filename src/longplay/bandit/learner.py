@@ -24,7 +24,8 @@ class Learner:
     def __init__(
         self, definitions: Mapping[str, PolicyDefinition], schedule: Schedule, key: bytes, state: LearnerState
     ) -> None:
-        self.key, self._state = key, state
+        self.key = key
+        self._state = state
         self._models: list[RewardModel] = []
         self.policies: dict[str, Policy] = {}
         state.policies = {
@@ -35,7 +36,8 @@ class Learner:
         """From a stored model's old place to its new one. A model that no policy uses any more is dropped."""
         for name, definition in definitions.items():
             own = state.policies[name]
-            stored, own.models = own.models, {}
+            stored = own.models
+            own.models = {}
             for wanted in definition.models:
                 old = stored.get(wanted.reward)
                 if old is not None and old not in places:

@@ -23,8 +23,10 @@ _LEARNED = 220
 
 
 def try_model(name: str, params: SettingsTable, features: FeatureForm, place: str) -> None:
-    model, draw = build_model(name, params, features, _KEY, place), random.Random(0)
-    step, shown = "be pickled", [_impression(draw, n, 3) for n in range(_LEARNED)]
+    model = build_model(name, params, features, _KEY, place)
+    draw = random.Random(0)
+    step = "be pickled"
+    shown = [_impression(draw, n, 3) for n in range(_LEARNED)]
     try:
         with warnings.catch_warnings(action="ignore"):
             model.save()
@@ -32,8 +34,10 @@ def try_model(name: str, params: SettingsTable, features: FeatureForm, place: st
             model.learn(_named(shown) if features == "named" else _hashed(shown, 1), np.resize([0.0, 1.0], _LEARNED))
             step = "be pickled"
             model.save()
-            step, asked = "score", [_impression(draw, n, 50) for n in range(3)]
-            forwards, backwards = _scores(model.freeze(), asked), _scores(model.freeze(), asked[::-1])[::-1]
+            step = "score"
+            asked = [_impression(draw, n, 50) for n in range(3)]
+            forwards = _scores(model.freeze(), asked)
+            backwards = _scores(model.freeze(), asked[::-1])[::-1]
     except Exception as error:
         if step != "be pickled" and features == "named" and _lacks_own_feature(error):
             return
@@ -65,7 +69,7 @@ def _impression(draw: random.Random, number: int, kinds: int) -> NamedImpression
         return {"trial": f"v{draw.randrange(kinds)}", "trial_number": draw.uniform(-3, 3)}
 
     candidates = [Candidate(f"i{id}", features()) for id in draw.sample(range(2 * kinds), 3)]
-    return NamedImpression(number, 1 + number % 2, features(), candidates)
+    return NamedImpression(seed=number, position=1 + number % 2, context=features(), candidates=candidates)
 
 
 def _named(impressions: list[NamedImpression]) -> Any:

@@ -47,7 +47,8 @@ class RiverModel:
     def __init__(self, estimator: Any, key: bytes) -> None:
         from longplay.bandit.river_steps import SplitSigns, counts_features
 
-        self._estimator, self._key = SplitSigns() | estimator if counts_features(estimator) else estimator, key
+        self._estimator = SplitSigns() | estimator if counts_features(estimator) else estimator
+        self._key = key
         self._random = random.Random(0)
 
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
@@ -63,7 +64,8 @@ class RiverModel:
         estimator = self._estimator
         logistic = type(estimator) is linear_model.LogisticRegression and type(estimator.loss) is optim.losses.Log
         if logistic or (type(estimator) is linear_model.LinearRegression and estimator.loss.mean_func(2.0) == 2):
-            learned, weights = estimator.weights, np.zeros(2**_BITS)
+            learned = estimator.weights
+            weights = np.zeros(2**_BITS)
             weights[list(learned)] = list(learned.values())
             return LinearScorer(weights, float(estimator.intercept), logistic)
         return PickledScorer(pickle_signed(estimator, self._key), _BITS)
@@ -79,7 +81,8 @@ class NamedRiverModel:
     """`model` is a `NamedEstimator` or a `NamedBandit`."""
 
     def __init__(self, model: Any, key: bytes) -> None:
-        self._model, self._key = model, key
+        self._model = model
+        self._key = key
 
     def learn(self, shown: Objects, rewards: Floats) -> None:
         for text, reward in zip(shown, rewards.tolist(), strict=True):

@@ -28,7 +28,8 @@ def unpickle_signed(signed: Array, key: bytes) -> Any:
 
 def _verified(signed: Array, key: bytes) -> bytes:
     """An empty key means that there is none. Anyone could sign with that."""
-    signature, data = signed[:32].tobytes(), signed[32:].tobytes()
+    signature = signed[:32].tobytes()
+    data = signed[32:].tobytes()
     if not (key and hmac.compare_digest(signature, hmac.digest(key, data, hashlib.sha256))):
         raise FormatError(
             "A stored river model was not signed with this process's key, so it was not loaded. Set [worker]"
@@ -45,7 +46,8 @@ class ReadOnlyModel:
     """
 
     def __init__(self, signed: Array, key: bytes) -> None:
-        self._random, self._lock = random.Random(), threading.Lock()
+        self._random = random.Random()
+        self._lock = threading.Lock()
         self._model = _ReadOnlyUnpickler(_verified(signed, key), self._random).load()
 
     @contextmanager

@@ -40,7 +40,8 @@ class PolicyDefinition(Struct, frozen=True):
 
     @property
     def models(self) -> list[ModelDefinition]:
-        model, rest = self.model, (self.params, self.learn_from, self.features)
+        model = self.model
+        rest = (self.params, self.learn_from, self.features)
         return [ModelDefinition(reward, model, *rest) for reward in self.blend] if model else []
 
 
@@ -73,8 +74,12 @@ class Policy:
         models: Mapping[str, RewardModel],
         state: PolicyState,
     ) -> None:
-        self.name, self.definition, self._models, self._state = name, definition, models, state
-        self._every_ms, self._lag_ms = definition.snapshot_every or schedule.every_ms, schedule.lag_ms
+        self.name = name
+        self.definition = definition
+        self._models = models
+        self._state = state
+        self._every_ms = definition.snapshot_every or schedule.every_ms
+        self._lag_ms = schedule.lag_ms
         state.waiting = in_order_of_effect(state.waiting)
 
     @property
@@ -103,7 +108,8 @@ class Policy:
         state = self._state
         if state.cut_ms is not None and state.cut_ms <= time_ms:
             cut.append(self._snapshot(state.cut_ms, tune))
-            state.waiting, state.cut_ms = in_order_of_effect([*state.waiting, cut[-1]]), None
+            state.waiting = in_order_of_effect([*state.waiting, cut[-1]])
+            state.cut_ms = None
         while state.waiting and state.waiting[0].effective_ms <= time_ms:
             state.serving = state.waiting.pop(0)
         cut_ms = period_end(time_ms, self._every_ms)
@@ -117,7 +123,8 @@ class Policy:
         if state.cut_ms is None and not (state.waiting or state.serving.number):
             return None
         state.serving = structs.replace(self._snapshot(time_ms, tune), number=1, effective_ms=time_ms)
-        state.waiting, state.cut_ms = [], None
+        state.waiting = []
+        state.cut_ms = None
         return state.serving
 
     def probabilities(self, predictions: Predictions, own_scores: Objects | None = None) -> Floats:
@@ -145,4 +152,13 @@ class Policy:
         models = {reward: model.freeze() for reward, model in self._models.items() if model.has_learned}
         weights = {reward: weight for reward, weight in blend.items() if weight and reward in models}
         items = state.items.freeze() if state.items else None
-        return Snapshot(self.name, self.definition.rule, number, cut_ms, cut_ms + self._lag_ms, models, weights, items)
+        return Snapshot(
+            policy=self.name,
+            rule=self.definition.rule,
+            number=number,
+            cut_ms=cut_ms,
+            effective_ms=cut_ms + self._lag_ms,
+            models=models,
+            weights=weights,
+            items=items,
+        )

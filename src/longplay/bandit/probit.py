@@ -36,7 +36,8 @@ class BayesianProbit(base.Classifier):
     def __init__(self, bits: int = 18, prior_variance: float = 1.0) -> None:
         if not (isinstance(bits, int) and 4 <= bits <= 24 and 1e-6 <= prior_variance <= 1e6):
             raise ValueError("bits must be from 4 to 24, and prior_variance from 1e-6 to 1e6")
-        self.bits, self.prior_variance = bits, prior_variance
+        self.bits = bits
+        self.prior_variance = prior_variance
         self._state = np.repeat([[0.0], [float(prior_variance)]], 2**bits, axis=1)  # the means and the variances
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:

@@ -37,7 +37,9 @@ class Predictions:
     """What frozen models predict for the candidates of one batch. Each model is scored when it is first asked for."""
 
     def __init__(self, batch: FeatureBatch, key: bytes, named: Objects | None = None) -> None:
-        self.batch, self._key, self._named = batch, key, named
+        self.batch = batch
+        self._key = key
+        self._named = named
         self._scores: dict[int, Floats] = {}
 
     def of(self, model: FrozenModel) -> Floats:
@@ -59,7 +61,9 @@ class RewardModel:
     """`policy` is one that uses it, and is named in errors. `key` signs what has to be pickled."""
 
     def __init__(self, definition: ModelDefinition, policy: str, key: bytes, state: ModelState) -> None:
-        self.definition, self._policy, self._state = definition, policy, state
+        self.definition = definition
+        self._policy = policy
+        self._state = state
         self._model = build_model(definition.model, definition.params, definition.features, key, f"[policies.{policy}]")
         self._frozen: FrozenModel | None = None
         if state.saved is not None:
@@ -78,7 +82,8 @@ class RewardModel:
                 self._model.learn(named[rows], rewards[rows])
             else:
                 return
-        self._state.has_learned, self._frozen = True, None
+        self._state.has_learned = True
+        self._frozen = None
 
     def freeze(self) -> FrozenModel:
         """Returns the same object until it learns again, so that the snapshots of several policies share it."""

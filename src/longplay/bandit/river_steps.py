@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 
 _PATIENCE = 300
 """More than a model learns in its trial."""
-_ZEROS_A_NAME, _ZEROS = 32, 256
+_ZEROS_A_NAME = 32
+_ZEROS = 256
 
 
 def one_hot(row: dict[Any, Any]) -> dict[Any, Any]:

@@ -33,7 +33,8 @@ class PickledScorer(Struct, tag="pickled", dict=True):
     bits: int
 
     def score(self, batch: FeatureBatch, key: bytes) -> Floats:
-        scores, loaded = list[float](), _loaded(self, key)
+        scores = list[float]()
+        loaded = _loaded(self, key)
         for impression in range(len(batch.context)):
             with loaded.seeded(0) as model:
                 candidates = range(batch.first[impression], batch.first[impression + 1])
@@ -48,7 +49,8 @@ class NamedScorer(Struct, tag="named", dict=True):
 
     def score(self, batch: FeatureBatch, key: bytes, named: Objects | None = None) -> Floats:
         """Candidates tie where an impression has no names, as those do that were read before a policy asked."""
-        scores, loaded = np.zeros(len(batch.start)), _loaded(self, key)
+        scores = np.zeros(len(batch.start))
+        loaded = _loaded(self, key)
         for impression, text in enumerate(() if named is None else named):
             if text:
                 with loaded.seeded((asked := read_named(text)).seed) as model:

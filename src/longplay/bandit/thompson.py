@@ -7,13 +7,15 @@ import numpy as np
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Floats, Ints
 
-_STEPS, _REACH = 48, 4.5
+_STEPS = 48
+_REACH = 4.5
 
 
 def probability_of_being_best(mean: Floats, spread: Floats, first: Ints) -> Floats:
     """Integrates over the highest draw's value, in steps. A step's probability goes to those that may have drawn it."""
     centre = mean - np.maximum.reduceat(mean, first[:-1]).repeat(np.diff(first))
-    width, probabilities = np.maximum(spread, 1e-9), np.zeros(len(mean))
+    width = np.maximum(spread, 1e-9)
+    probabilities = np.zeros(len(mean))
     low, high = (np.maximum.reduceat(edge, first[:-1]) for edge in (centre - _REACH * width, centre + _REACH * width))
     _integrate(centre, width, low, high, first, np.empty(len(mean)), np.empty(len(mean)), probabilities)
     return probabilities
@@ -31,19 +33,21 @@ def _integrate(
     found: Floats,
 ) -> None:
     for decision in range(len(first) - 1):
-        own, all_below = range(first[decision], first[decision + 1]), 0.0
+        own = range(first[decision], first[decision + 1])
+        all_below = 0.0
         for step in range(_STEPS + 1):
             # The steps are finest where a narrow leader lies.
-            value, log_all_below, risen = (
-                low[decision] + (high[decision] - low[decision]) * (step / _STEPS) ** 2,
-                0.0,
-                0.0,
-            )
+            value = low[decision] + (high[decision] - low[decision]) * (step / _STEPS) ** 2
+            log_all_below = 0.0
+            risen = 0.0
             for n in own:
                 now = math.log(0.5 * math.erfc((centre[n] - value) / (width[n] * math.sqrt(2))))
-                rise[n], log_below[n] = max(now - log_below[n], 0.0) if step else 0.0, now
-                log_all_below, risen = log_all_below + now, risen + rise[n]
-            before, all_below = all_below, math.exp(log_all_below)
+                rise[n] = max(now - log_below[n], 0.0) if step else 0.0
+                log_below[n] = now
+                log_all_below = log_all_below + now
+                risen = risen + rise[n]
+            before = all_below
+            all_below = math.exp(log_all_below)
             if risen > 0:
                 for n in own:
                     found[n] += max(all_below - before, 0.0) * rise[n] / risen

@@ -12,7 +12,8 @@ _RING = 2**21
 """How many features the sample holds in all."""
 _COLUMN, _VALUE = range(2)
 _NEW_EXAMPLE = -1
-_COLUMNS, _PAIRS = 2000, 100
+_COLUMNS = 2000
+_PAIRS = 100
 """A tree's cost grows with its columns."""
 _HIDDEN_SHARE = 0.1
 _CACHED_NODES = 64
@@ -31,7 +32,8 @@ class BoostedTrees:
                 f"max_examples must be from 1 to {_RING}, rounds from 1 to 10000, max_depth from 1 to 30, and"
                 " learning_rate above 0 and at most 1"
             )
-        self._max_examples, self._rounds = max_examples, rounds
+        self._max_examples = max_examples
+        self._rounds = rounds
         self._params: dict[str, Any] = {"max_depth": max_depth, "eta": learning_rate, "objective": "reg:logistic"}
         # (column, value) pairs, where each example starts with (_NEW_EXAMPLE, its reward). The last row says where the
         # next goes. In a ring, a checkpoint writes only what is new.
@@ -42,7 +44,8 @@ class BoostedTrees:
         heads = np.column_stack([np.full(len(rewards), _NEW_EXAMPLE), rewards])
         rows = np.insert(np.column_stack([columns, values]), starts[:-1:2], heads, axis=0)
         places = (int(self._ring[-1, 0]) + np.arange(len(rows))) % _RING
-        self._ring[places[-_RING:]], self._ring[-1, 0] = rows[-_RING:], (places[-1] + 1) % _RING
+        self._ring[places[-_RING:]] = rows[-_RING:]
+        self._ring[-1, 0] = (places[-1] + 1) % _RING
 
     def freeze(self) -> TreeScorer:
         import xgboost
@@ -51,7 +54,8 @@ class BoostedTrees:
         heads = np.flatnonzero(rows[:, _COLUMN] == _NEW_EXAMPLE)[-self._max_examples :]
         entries = np.delete(rows, heads, axis=0)[heads[0] :]
         starts = np.append(heads - heads[0] - np.arange(len(heads)), len(entries))
-        columns, rewards = entries[:, _COLUMN].astype(np.int64), rows[heads, _VALUE].astype(float)
+        columns = entries[:, _COLUMN].astype(np.int64)
+        rewards = rows[heads, _VALUE].astype(float)
         known, counts = np.unique(columns, return_counts=True)
         known = np.sort(known[np.argsort(-counts, kind="stable")[:_COLUMNS]])
         matrix = tree_matrix(_with_hidden_ids(columns, starts), entries[:, _VALUE], starts, known)
@@ -91,7 +95,8 @@ def _interactions(matrix: Any, of_item: Array, rewards: Floats) -> Ints:
     context, item = (matrix[:, side].T.astype(float) for side in sides)
     rewards = rewards - rewards.mean()
     by_context, by_item = (side @ rewards / np.maximum(side.getnnz(axis=1), 1) for side in (context, item))
-    together, earned = (context @ item.T).toarray(), (context.multiply(rewards) @ item.T).toarray()
+    together = (context @ item.T).toarray()
+    earned = (context.multiply(rewards) @ item.T).toarray()
     surprise = (earned - together * np.add.outer(by_context, by_item)) ** 2 / (together + 1)
     # A threshold that is seldom reached by chance among so many pairs.
     real = np.flatnonzero(surprise > 2 * np.log(surprise.size + 1) * rewards.var())

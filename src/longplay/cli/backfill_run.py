@@ -27,7 +27,8 @@ def run_backfill(plan: Plan, logs: Sequence[Path], json: bool) -> None:
         say(message)
     install_in_kafka(plan, metadata_of(topics, reports), history.state)
 
-    summary, until = history.summary, rfc3339(history.state.reward.history_until_ms)
+    summary = history.summary
+    until = rfc3339(history.state.reward.history_until_ms)
     snapshots = {snapshot.policy: snapshot.id for snapshot, _ in history.state.snapshots}
     for name in (name for name, policy in plan.policies.items() if policy.blend and name not in snapshots):
         say(f"Warning: {name} has learned nothing from this history, and is uniform until it has from live traffic.")

@@ -47,7 +47,8 @@ def run_init(logs: Sequence[Path], config: Path, force: bool, as_document: bool)
     signals = guess.signals if guess else list(dict.fromkeys(name for file in files for name in signal_names(file)))
     definitions = _definitions(signals[:MAX_SIGNALS], guess.only_signal if guess else None)
     config.write_text(_as_text("\n".join([*section, *definitions])), encoding="utf-8")
-    names, fitting = ", ".join(map(str, logs)), logs if is_whole else [file.path for file in files]
+    names = ", ".join(map(str, logs))
+    fitting = logs if is_whole else [file.path for file in files]
     command = shlex.join(["longplay", "backtest", *(list(map(str, fitting)) or ["LOG"]), "--config", str(config)])
     if as_document:
         print(as_json({"config": _as_text(str(config)), **_described(guess)}))
@@ -106,14 +107,18 @@ def _log_section(guess: Guess) -> Iterator[str]:
 def _definitions(signals: list[str], only_signal: str | None) -> Iterator[str]:
     yield from ("[join]", f'window = "{JoinSettings().window}"  # how long after an impression listening counts', "")
     sections: dict[str, dict[str, SettingsTable]] = {name: dict(each) for name, each in DEFAULT_DEFINITIONS.items()}
-    first, baseline = "stream_30s", "baseline"
+    first = "stream_30s"
+    baseline = "baseline"
     if only_signal:
-        signals, first, baseline = signals[1:], "success", "learned"
+        signals = signals[1:]
+        first = "success"
+        baseline = "learned"
         sections = {
             "rewards": {first: {"kind": "signal", "signal": only_signal}},
             "policies": {baseline: {"reward": first}, "uniform": {"explore": "uniform"}},
         }
-    defaults, rewards = set(sections["rewards"]), sections["rewards"]
+    defaults = set(sections["rewards"])
+    rewards = sections["rewards"]
     for signal in signals:
         name = re.sub(r"[^A-Za-z0-9]+", "_", signal).strip("_")[:32] or "signal"
         rewards[f"{name}--{len(rewards)}" if name in rewards else name] = {"kind": "signal", "signal": signal}

@@ -59,14 +59,17 @@ def run_demo(
     say(f'Simulated data: {impressions:,} impressions over {days:g} days in the world "{world}". {plan.live} is live.')
     if legend:
         print(_DEMO_LEGEND, file=sys.stderr)
-    dashboard, loop = Dashboard(plan, "Simulated data"), Loop(plan, Traffic(world, seed), plan.live)
+    dashboard = Dashboard(plan, "Simulated data")
+    loop = Loop(plan, Traffic(world, seed), plan.live)
     assert loop.pipeline
     if out:
         out.mkdir(parents=True, exist_ok=True)
     address = (
         _dashboard(plan, dashboard) if sys.stdout.isatty() and not json and plan.settings.serve.dashboard else None
     )
-    done, share, reported_s = 0, -1.0, time.monotonic()
+    done = 0
+    share = -1.0
+    reported_s = time.monotonic()
     with progress_bar("Decide, listen, reward, learn", impressions) as progress:
         for step in loop.run(impressions, _span_ms(days)):
             if address and time.monotonic() - reported_s > _REPORT_EVERY_S:
@@ -80,7 +83,8 @@ def run_demo(
                 if not loop.rollout:
                     loop.roll_out(ramp, plan.settings.rollout.shares[0], ramp=True, salt=f"demo-{seed}")
                 if loop.rollout and loop.rollout.share != share:
-                    day, share = (step.visits.time_ms[-1] - START_MS) / DAY_MS, loop.rollout.share
+                    day = (step.visits.time_ms[-1] - START_MS) / DAY_MS
+                    share = loop.rollout.share
                     say(f"Day {day:.1f}: {ramp} gets {share_text(share)} of users. {loop.rollout.reason or ''}".strip())
     show_summary(summary := loop.pipeline.summary(), json)
     if summary.goal and address:
@@ -102,7 +106,8 @@ def simulate_log(
     if policy is not None and policy not in plan.policies:
         raise SettingsError(f'--policy is "{policy}", which is not declared. {suggest(policy, plan.policies)}')
     with tempfile.TemporaryDirectory() as folder:
-        path, done = out or Path(folder, "simulated.jsonl"), 0
+        path = out or Path(folder, "simulated.jsonl")
+        done = 0
         with path.open("wb") as file, progress_bar("Simulate", impressions) as progress:
             for step in Loop(plan, traffic, policy).run(impressions, _span_ms(days)):
                 file.writelines([value + b"\n" for _, value in step.events])

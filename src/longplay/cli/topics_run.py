@@ -21,8 +21,10 @@ def run_create(plan: Plan, json: bool) -> None:
 
 
 def show_layout(plan: Plan, json: bool) -> None:
-    topics, settings = Topics(plan), plan.settings.topics
-    layout, replication = topics.layout(settings.shards), settings.replication
+    topics = Topics(plan)
+    settings = plan.settings.topics
+    layout = topics.layout(settings.shards)
+    replication = settings.replication
     if json:
         listed = [
             {"name": each.name, "partitions": each.partitions, "replication": replication, "config": each.config}

@@ -62,8 +62,10 @@ def _what_is_learned(text: str) -> str:
 
 def policy_text(policy: PolicyDefinition) -> str:
     """A tuned policy may gain and lose rewards under one name, so those are not part of its definition."""
-    rule, keys = policy.rule, PolicyKeys(None, policy.model, policy.params, learn_from=policy.learn_from)
-    keys.floor, keys.scores = rule.floor, rule.scores
+    rule = policy.rule
+    keys = PolicyKeys(None, policy.model, policy.params, learn_from=policy.learn_from)
+    keys.floor = rule.floor
+    keys.scores = rule.scores
     keys.features = "named" if policy.features == "named" else None
     if policy.tuned or len(policy.blend) > 1:
         keys.blend = AUTO if policy.tuned else policy.blend

@@ -102,11 +102,15 @@ class Plan:
 
         Each is trained as a policy with the default model would be, and so shares its model with such a policy.
         """
-        policies, goal = [self.policies[name] for name in self.learners[agent]], self.settings.goal
+        policies = [self.policies[name] for name in self.learners[agent]]
+        goal = self.settings.goal
         metrics = self.metrics if policies and self.settings.shadow.reward_models else []
         if goal and not metrics and any(policy.tuned for policy in policies):
             metrics = list(goal.limits)
-        return {metric_model(name): PolicyDefinition({name: 1.0}, DEFAULT_MODEL, {}, Rule()) for name in metrics}
+        return {
+            metric_model(name): PolicyDefinition(blend={name: 1.0}, model=DEFAULT_MODEL, params={}, rule=Rule())
+            for name in metrics
+        }
 
     @property
     def proxies(self) -> list[str]:
@@ -154,7 +158,8 @@ class Plan:
 
     def ring(self, policy: str) -> int:
         """How many of its snapshots stay published: those to keep, and those that have yet to take effect."""
-        learn, every_ms = self.settings.learn, self.policies[policy].snapshot_every or self.schedule.every_ms
+        learn = self.settings.learn
+        every_ms = self.policies[policy].snapshot_every or self.schedule.every_ms
         return learn.keep_snapshots + learn.delay // every_ms
 
     def pickles(self, agent: str) -> bool:
@@ -183,7 +188,8 @@ class Plan:
 
     def _policies(self) -> dict[str, PolicyDefinition]:
         read = {name: self._policy(name, table) for name, table in self.settings.policies.items()}
-        goal, policies = self.settings.goal, {name: policy for name, (_, policy) in read.items()}
+        goal = self.settings.goal
+        policies = {name: policy for name, (_, policy) in read.items()}
         if goal and goal.baseline != LOGGED:
             _check_name(goal.baseline, policies, "[goal] baseline", "policy")
             for name in (name for name, (keys, _) in read.items() if keys.group != read[goal.baseline][0].group):

@@ -45,7 +45,8 @@ def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDef
     explore: Exploration = read_choice({"explore": "epsilon_greedy"} | table, "explore", EXPLORATIONS, place, own)
     keys = read_table(table, PolicyKeys, place, also=table)
     keys.params, keys.blend = typed(keys.params), typed(table.get("blend"))
-    way, rule = f'explore = "{explore.__struct_config__.tag}"', Rule(explore, keys.floor, keys.scores)
+    way = f'explore = "{explore.__struct_config__.tag}"'
+    rule = Rule(explore, keys.floor, keys.scores)
     blend = _read_blend(keys, place)
     if keys.blend is not None and (keys.scores or "scores" not in explore.needs or "spread" in explore.needs):
         cause = "ranks by scores" if keys.scores else f"has {way}, which does not rank by predictions alone"
@@ -55,7 +56,7 @@ def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDef
     if keys.scores and (keys.reward or keys.model or keys.params or keys.features):
         raise SettingsError(f"[{place}] ranks by scores, and so learns nothing. Remove reward, model and params.")
     if keys.scores or not explore.needs:
-        return keys, PolicyDefinition({}, None, {}, rule)
+        return keys, PolicyDefinition(blend={}, model=None, params={}, rule=rule)
     if keys.reward is None and keys.blend is None:
         raise SettingsError(
             f'[{place}] needs a "reward" to learn, a "blend" of several, or the name of the candidates\' own "scores".'
@@ -71,7 +72,16 @@ def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDef
     elif keys.model or keys.params or keys.features:
         raise SettingsError(f"[{place}] has {way}, which counts by item and uses no model. Remove model and params.")
     every = keys.snapshot_every or (_REFIT_EVERY if model == "xgboost" else None)
-    return keys, PolicyDefinition(blend, model, keys.params, rule, keys.learn_from, every, keys.blend == AUTO, features)
+    return keys, PolicyDefinition(
+        blend=blend,
+        model=model,
+        params=keys.params,
+        rule=rule,
+        learn_from=keys.learn_from,
+        snapshot_every=every,
+        tuned=keys.blend == AUTO,
+        features=features,
+    )
 
 
 def _checked_model(model: str, keys: PolicyKeys, place: str) -> FeatureForm:

@@ -123,7 +123,8 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
             raise ValueError("ssl.key.location has no effect without its certificate. Add ssl.certificate.location.")
 
     def _check_tokens(self) -> None:
-        url, function = self.sasl_oauthbearer_token_endpoint_url, self.sasl_oauthbearer_token_function
+        url = self.sasl_oauthbearer_token_endpoint_url
+        function = self.sasl_oauthbearer_token_function
         client = url, self.sasl_oauthbearer_client_id, self.sasl_oauthbearer_client_secret
         must_be_url(**{"sasl.oauthbearer.token.endpoint.url": url})
         if (any(client) or function) and not self.uses_tokens:
@@ -181,7 +182,8 @@ class TopicSettings(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         for key in ("namespace", *PUBLIC_TOPICS):
-            name, longest = getattr(self, key), 100 if key == "namespace" else 249
+            name = getattr(self, key)
+            longest = 100 if key == "namespace" else 249
             if name is not None and not re.fullmatch(rf"[A-Za-z0-9_][A-Za-z0-9._-]{{0,{longest - 1}}}", name):
                 raise ValueError(f'{key} is "{name}". Use up to {longest} letters, digits, ".", "_" and "-".')
 

@@ -16,7 +16,8 @@ from longplay.schemas.times import Duration
 
 S = TypeVar("S", bound=Struct)
 
-_MAX_DIGITS, _MAX_NESTING = 308, 50
+_MAX_DIGITS = 308
+_MAX_NESTING = 50
 _WORDS = {
     "str": "text in quotes",
     "int": "a whole number",
@@ -31,7 +32,8 @@ class Override:
     """Text from a variable or a flag, whose type only the setting knows."""
 
     def __init__(self, text: str, origin: str) -> None:
-        self.text, self.origin = text, origin
+        self.text = text
+        self.origin = origin
 
     def value(self) -> object:
         try:

@@ -61,7 +61,8 @@ class Dashboard:
     """
 
     def __init__(self, plan: Plan, note: str | None = None) -> None:
-        self.plan, self.note = plan, note
+        self.plan = plan
+        self.note = note
         self._lock = threading.Lock()
         self._summaries: dict[str, SummaryRecord] = {}
         self._series: dict[tuple[str, str], dict[int, Point]] = {
@@ -103,17 +104,18 @@ class Dashboard:
             standing += [kind for each in summaries for kind in each.standing]
             summary = merge_summaries(summaries) if summaries else None
             return Contents(
-                summary,
-                {key: self._not_excluded(points, summary) for key, points in self._series.items()},
-                dict(self._groups),
-                dict(self._listening),
-                list(dict.fromkeys(standing)) if self._health or standing else None,
-                [self._alerts[key] for key in sorted(self._alerts, reverse=True)],
+                summary=summary,
+                series={key: self._not_excluded(points, summary) for key, points in self._series.items()},
+                groups=dict(self._groups),
+                listening=dict(self._listening),
+                standing=list(dict.fromkeys(standing)) if self._health or standing else None,
+                alerts=[self._alerts[key] for key in sorted(self._alerts, reverse=True)],
             )
 
     def _not_excluded(self, points: dict[int, Point], summary: Summary | None) -> dict[int, Point]:
         """A period that has lost all its impressions gets no new record, so its old one must go."""
-        points, period_ms = dict(points), self.plan.settings.shadow.period
+        points = dict(points)
+        period_ms = self.plan.settings.shadow.period
         for each in summary.excluded if summary else ():
             from_ms, to_ms, made_ms = map(time_ms, (each.start, each.to, each.made))
             for start_ms in [start_ms for start_ms in points if from_ms - period_ms < start_ms < to_ms]:
@@ -122,11 +124,20 @@ class Dashboard:
         return points
 
     def _add_point(self, points: dict[int, Point], record: EstimateRecord) -> None:
-        start_ms, n = time_ms(record.period), record.n
+        start_ms = time_ms(record.period)
+        n = record.n
         weight = n * (record.mean_weight or 0)
         squares = weight * weight / record.ess if record.ess else 0
         logged = n and n * (math.nan if record.logged is None else record.logged)
-        point = Point(time_ms(record.rebuilt), record.final, n, weight, n * (record.ips or 0), squares, logged)
+        point = Point(
+            rebuilt_ms=time_ms(record.rebuilt),
+            final=record.final,
+            n=n,
+            weight=weight,
+            earned=n * (record.ips or 0),
+            squares=squares,
+            logged=logged,
+        )
         points[start_ms] = max(point, points.get(start_ms, point))
         if len(points) > self._periods:
             for oldest in sorted(points)[: self._periods // 10]:

@@ -51,9 +51,12 @@ class Backtest(NamedTuple):
 
 
 def view_json(dashboard: Dashboard, present: ServerStatus | None = None, backtest: Backtest | None = None) -> bytes:
-    plan, contents = dashboard.plan, dashboard.contents()
-    summary, standing = contents.summary, contents.standing
-    behind_s, rollout = present and _behind_s(dashboard, summary, present.now_ms), summary.rollout if summary else None
+    plan = dashboard.plan
+    contents = dashboard.contents()
+    summary = contents.summary
+    standing = contents.standing
+    behind_s = present and _behind_s(dashboard, summary, present.now_ms)
+    rollout = summary.rollout if summary else None
     if present:
         standing = list(dict.fromkeys([*(standing or ()), *present.standing])) if present.standing else standing
         rollout = present.rollout(rollout, bool(behind_s or present.silence)) if present.rollout else None
@@ -126,7 +129,8 @@ def _history(contents: Contents, metric: str, period_ms: int) -> dict[str, Any]:
     series = {policy: points for (policy, own), points in contents.series.items() if own == metric and points}
     if not series:
         return {"span": str(Duration(period_ms)), "lines": []}
-    first, last = min(map(min, series.values())), max(map(max, series.values()))
+    first = min(map(min, series.values()))
+    last = max(map(max, series.values()))
     span_ms = int(period_ms)
     while last // span_ms - first // span_ms >= MAX_DRAWN:
         span_ms *= 2

@@ -9,7 +9,8 @@ from longplay.rewards.calibration import CalibratedReward
 from longplay.schemas.columns import Floats
 from longplay.schemas.monitor import GroupsRecord
 
-_UNUSUAL_LENGTH, _UNUSUAL_SHARE = 1.25, 1.5
+_UNUSUAL_LENGTH = 1.25
+_UNUSUAL_SHARE = 1.5
 """How many times the usual a cluster's mean stream, or its share of another cluster, must be to stand out."""
 _FEWEST_STREAMS = 20
 
@@ -44,10 +45,8 @@ def cluster_labels(groups: GroupsRecord) -> tuple[list[ClusterLabel], list[Clust
     for cell in groups.cells:
         counts[cell.user, cell.item] = cell.count or 0
         seconds[cell.user, cell.item] = (cell.count or 0) * (cell.mean_s or 0)
-    users, items = (
-        _names("Users", len(groups.users), groups.user_names),
-        _names("Items", len(groups.items), groups.item_names),
-    )
+    users = _names("Users", len(groups.users), groups.user_names)
+    items = _names("Items", len(groups.items), groups.item_names)
     return (
         list(map(ClusterLabel, users, _traits(counts, seconds, [f"favour {name}" for name in items]))),
         list(map(ClusterLabel, items, _traits(counts.T, seconds.T, []))),

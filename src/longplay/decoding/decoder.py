@@ -51,7 +51,8 @@ def own_form(value: bytes) -> Form | None:
 
 class Decoder:
     def __init__(self, name: str, function: Callable[[bytes], Any]) -> None:
-        self._name, self._function = name, function
+        self._name = name
+        self._function = function
         self._knows: dict[Form, bool] = {}
 
     def __call__(self, value: bytes, form: Form | None = None) -> list[tuple[Form, bytes]]:

@@ -108,12 +108,15 @@ def _message_places(payload: bytes) -> tuple[list[int], int]:
     (([0], 1), ([1, 64], 4))
     """
     numbers: list[int] = []
-    number = shift = 0
+    number = 0
+    shift = 0
     for at, byte in enumerate(payload[:200]):
-        number, shift = number | (byte & 0x7F) << shift, shift + 7
+        number = number | (byte & 0x7F) << shift
+        shift = shift + 7
         if byte < 0x80:
             numbers.append(number >> 1)
-            number = shift = 0
+            number = 0
+            shift = 0
             if len(numbers) > numbers[0]:
                 return numbers[1:] or [0], at + 1
     raise ValueError("it does not say which message it is")

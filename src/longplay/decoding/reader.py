@@ -46,7 +46,8 @@ class RecordReader:
     """It does no I/O: its owner asks which schemas it lacks, and hands it those before it reads."""
 
     def __init__(self, settings: IntakeSettings, one_topic: bool, of_files: bool) -> None:
-        self._format, self._one_topic = settings.format, one_topic
+        self._format = settings.format
+        self._one_topic = one_topic
         sections = {
             Form.IMPRESSION: ("[intake.impressions]", settings.impressions),
             Form.STREAM_END: ("[intake.stream_ends]", settings.stream_ends),
@@ -152,7 +153,8 @@ class RecordReader:
 
 def decoder_of(plan: Plan, of_files: bool = False) -> EventDecoder | None:
     """None if records are events already."""
-    intake, topics = plan.settings.intake, plan.settings.topics
+    intake = plan.settings.intake
+    topics = plan.settings.topics
     if plan.decoder:
         return Decoder(*plan.decoder)
     one_topic = topics.public("impressions") == topics.public("stream_ends")

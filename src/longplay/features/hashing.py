@@ -51,11 +51,15 @@ def without_candidate(features: bytes, place: int) -> bytes:
 
 @kernel
 def _find_candidate(features: bytes, chosen: int) -> tuple[int, int, int, int]:
-    context_stop, start, stop, count = 0, 0, len(features), 0
+    context_stop = 0
+    start = 0
+    stop = len(features)
+    count = 0
     for at in range(0, len(features), FEATURE_BYTES):
         if features[at] & CANDIDATE:
             context_stop = at if count == 0 else context_stop
-            start, stop = at if count == chosen else start, at if count == chosen + 1 else stop
+            start = at if count == chosen else start
+            stop = at if count == chosen + 1 else stop
             count += 1
     return context_stop, start, stop, count
 
@@ -104,12 +108,16 @@ class FeatureBatch(NamedTuple):
 
     @classmethod
     def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":
-        data, sizes = b"".join(impressions), lengths(impressions)
-        keys, values = np.empty(size := len(data) // FEATURE_BYTES, np.uint32), np.empty(size)
-        context, first = np.empty(len(sizes), np.int64), np.empty(len(sizes) + 1, np.int64)
-        start, stop = np.empty(size + 1, np.int64), np.empty(size + 1, np.int64)
+        data = b"".join(impressions)
+        sizes = lengths(impressions)
+        keys = np.empty(size := len(data) // FEATURE_BYTES, np.uint32)
+        values = np.empty(size)
+        context = np.empty(len(sizes), np.int64)
+        first = np.empty(len(sizes) + 1, np.int64)
+        start = np.empty(size + 1, np.int64)
+        stop = np.empty(size + 1, np.int64)
         count = unpack_into(data, sizes, keys, values, context, first, start, stop)
-        return cls(keys, values, context, first, start[:count], stop[:count])
+        return cls(keys=keys, values=values, context=context, first=first, start=start[:count], stop=stop[:count])
 
     def only(self, chosen: Ints, rows: Ints | slice = _ALL) -> "FeatureBatch":
         """The impressions in `rows`, each with its chosen candidate alone."""
@@ -118,8 +126,17 @@ class FeatureBatch(NamedTuple):
         sizes = np.column_stack([self.start[first], self.stop[first + chosen]]).ravel() - starts
         stops = np.cumsum(sizes)
         taken = np.repeat(starts - stops + sizes, sizes) + np.arange(sizes.sum())
-        context, start, stop = (stops - sizes)[::2].copy(), stops[::2].copy(), stops[1::2].copy()
-        return FeatureBatch(self.keys[taken], self.values[taken], context, np.arange(len(chosen) + 1), start, stop)
+        context = (stops - sizes)[::2].copy()
+        start = stops[::2].copy()
+        stop = stops[1::2].copy()
+        return FeatureBatch(
+            keys=self.keys[taken],
+            values=self.values[taken],
+            context=context,
+            first=np.arange(len(chosen) + 1),
+            start=start,
+            stop=stop,
+        )
 
 
 @kernel
@@ -137,9 +154,12 @@ def unpack_into(
     for n in range(len(keys)):
         word = eight_bytes(data, FEATURE_BYTES * n)
         keys[n], values[n] = word, np.uint32(word >> np.uint64(32)).view(np.float32)
-    end = count = first[0] = 0
+    end = 0
+    count = 0
+    first[0] = 0
     for impression in range(len(sizes)):
-        context[impression], end = end, end + sizes[impression] // FEATURE_BYTES
+        context[impression] = end
+        end = end + sizes[impression] // FEATURE_BYTES
         for n in range(context[impression], end):
             start[np.uint64(count)] = n  # which the next overwrites, unless a candidate starts here
             count += keys[np.uint64(n)] & CANDIDATE != 0

@@ -27,7 +27,7 @@ class NamedImpression(Struct, gc=False):
     @classmethod
     def of(cls, id: str, position: int | None, context: Features, candidates: Sequence[Candidate]) -> "NamedImpression":
         bare = [Candidate(str(each.id), each.features) for each in candidates]
-        return cls(xxh3_64_intdigest(id.encode(), _SEED), position, context, bare)
+        return cls(seed=xxh3_64_intdigest(id.encode(), _SEED), position=position, context=context, candidates=bare)
 
     def shared(self) -> NamedRow:
         """What all candidates have in common. A column of `[log] users` has its prefix already."""

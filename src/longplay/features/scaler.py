@@ -17,7 +17,8 @@ from longplay.features.scan import MAGNITUDE
 from longplay.kernels.compiling import inlined, kernel
 from longplay.schemas.columns import Floats, Ints
 
-_SLOTS, _PROBES = 4096, 32
+_SLOTS = 4096
+_PROBES = 32
 _KEY, _COUNT, _MEAN, _VARIANCE = range(4)
 """The columns of `Scaler.table`."""
 _LAST_SEEN, _PREVIOUS, _LAST_FAR, _WAIT, _SAMPLED, _CHECKED, _SAMPLE = 0, *range(4, 10)
@@ -28,7 +29,8 @@ _REACH = 6.0
 """How many standard deviations out a value can count. One wild value neither moves a model nor ends a feature."""
 _FAR = 100.0
 """In standard deviations. A value so far out that keeps coming back is a sentinel, such as one for "missing"."""
-_SAMPLE_SIZE, _TRIMMED = 32, 4
+_SAMPLE_SIZE = 32
+_TRIMMED = 4
 """A sample, and how many values at each of its ends may be outliers."""
 _SPACING = 64
 """How many values pass between two additions to any sample but the first."""
@@ -93,7 +95,8 @@ def _learn_and_scale(
             if slot < 0:
                 values[n] = 0.0
                 continue
-            table[slot, _KEY], recent[slot, _LAST_SEEN] = keys[n], now
+            table[slot, _KEY] = keys[n]
+            recent[slot, _LAST_SEEN] = now
             _learn(table[slot], recent[slot], values[n])
             if recent[slot, _COUNT]:
                 _learn(recent[slot], recent[slot], values[n])
@@ -121,14 +124,17 @@ def _evict(table: Floats, recent: Floats, key: np.uint32, now: int) -> int:
     draw = (np.uint64(key) + np.uint64(now) * _MIX) * _MIX
     if ((draw ^ draw >> np.uint64(32)) * _MIX >> np.uint64(32)) % np.uint64(_ADMIT_ONE_IN):
         return -1
-    idlest, longest = -1, 1.0
+    idlest = -1
+    longest = 1.0
     for probe in range(_PROBES):
         slot = (np.int64(key >> 2) + probe) % _SLOTS
         idle = (now - recent[slot, _LAST_SEEN]) / table[slot, _COUNT]
         if idle > longest:
-            idlest, longest = slot, idle  # type: ignore[assignment]
+            idlest = slot  # type: ignore[assignment]
+            longest = idle
     if idlest >= 0:
-        table[idlest, :], recent[idlest, :] = 0.0, 0.0
+        table[idlest, :] = 0.0
+        recent[idlest, :] = 0.0
     return idlest
 
 
@@ -162,12 +168,14 @@ def _sample(recent: Floats, value: float) -> bool:
 
     Sampling changes keeps the rare values of a feature that is mostly 0 from looking like outliers.
     """
-    previous, recent[_PREVIOUS] = recent[_PREVIOUS], value
+    previous = recent[_PREVIOUS]
+    recent[_PREVIOUS] = value
     if recent[_WAIT] > 0 or value == previous:
         recent[_WAIT] -= 1
         return False
     place = int(recent[_SAMPLED])
-    recent[_SAMPLE + place], recent[_SAMPLE + place + 1] = previous, value
+    recent[_SAMPLE + place] = previous
+    recent[_SAMPLE + place + 1] = value
     recent[_SAMPLED], recent[_WAIT] = (place + 2) % _SAMPLE_SIZE, _SPACING if recent[_CHECKED] else 1
     return place + 2 == _SAMPLE_SIZE
 
@@ -180,9 +188,11 @@ def _check(table: Floats, recent: Floats, slot: int) -> None:
     may be a quiet hour. A spread that is off tenfold must then stay so for `_MEMORY` values, a hundredfold for half as
     many, and so on.
     """
-    first, second = table[slot], recent[slot]
+    first = table[slot]
+    second = recent[slot]
     count, mean, variance = _moments_without_outliers(second[_SAMPLE:])
-    is_first_sample, second[_CHECKED] = not second[_CHECKED], True
+    is_first_sample = not second[_CHECKED]
+    second[_CHECKED] = True
     # Both are ratios of standard deviations, in powers of ten.
     sample_off = (np.log10(variance) - np.log10(first[_VARIANCE])) / 2
     second_off = (np.log10(second[_VARIANCE]) - np.log10(first[_VARIANCE])) / 2 if second[_COUNT] else 0.0
@@ -190,11 +200,15 @@ def _check(table: Floats, recent: Floats, slot: int) -> None:
     # A second set that is much wider than the sample has taken in values of both units. Where the first is wider by
     # far, that matters less than that a long-tailed feature, whose samples are all narrow, should recover.
     if both_off < 1 or second_off - sample_off > max(0.5, -sample_off / 4):
-        second[_COUNT], second[_MEAN], second[_VARIANCE] = count if abs(sample_off) >= 1 else 0, mean, variance
+        second[_COUNT] = count if abs(sample_off) >= 1 else 0
+        second[_MEAN] = mean
+        second[_VARIANCE] = variance
     # If the two disagree, the feature may only be moving slowly.
     agreed_off = both_off - 2 * abs(sample_off - second_off)
     if (is_first_sample and sample_off <= -1) or second[_COUNT] * agreed_off >= _MEMORY:
-        first[_COUNT], first[_MEAN], first[_VARIANCE] = second[_COUNT], second[_MEAN], second[_VARIANCE]
+        first[_COUNT] = second[_COUNT]
+        first[_MEAN] = second[_MEAN]
+        first[_VARIANCE] = second[_VARIANCE]
         second[_COUNT] = 0
 
 
@@ -204,11 +218,17 @@ def _moments_without_outliers(sample: Floats) -> tuple[int, float, float]:
     for n in range(1, len(sample)):  # numba's own sort takes seconds to compile
         value = sample[n]
         while n and sample[n - 1] > value:
-            sample[n], n = sample[n - 1], n - 1
+            sample[n] = sample[n - 1]
+            n = n - 1
         sample[n] = value
-    low, high = sample[_TRIMMED], sample[-1 - _TRIMMED]
-    count, total, squares = 0, 0.0, 0.0
+    low = sample[_TRIMMED]
+    high = sample[-1 - _TRIMMED]
+    count = 0
+    total = 0.0
+    squares = 0.0
     for value in sample:
         if low - (high - low) <= value <= high + (high - low):
-            count, total, squares = count + 1, total + (value - low), squares + (value - low) ** 2
+            count = count + 1
+            total = total + (value - low)
+            squares = squares + (value - low) ** 2
     return count, low + total / count, squares / count - (total / count) ** 2

@@ -27,21 +27,28 @@ MAGNITUDE = 1
 CANDIDATE = 2
 """Set in the key of a candidate's id."""
 NOT_PLAIN = -1
-SCORES, UNKNOWN_KEYS = 1, 2
+SCORES = 1
+UNKNOWN_KEYS = 2
 """What candidates may have beside their ids and features."""
 
 _QUOTE, _COMMA, _COLON, _MINUS, _POINT, _ZERO, _NINE = b'",:-.09'
 _OBJECT, _OBJECT_END, _LIST, _LIST_END, _NULL, _E = b"{}[]ne"
-_START, _PRIME, _MIX = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3), np.uint64(0x9E3779B97F4A7C15)
-_HALF, _TOP, _FLAGS = np.uint64(32), np.uint64(0xFFFFFFFF00000000), np.uint64(MAGNITUDE | CANDIDATE)
-_MOST_DIGITS, _DEEPEST = 100, 50
+_START = np.uint64(0xCBF29CE484222325)
+_PRIME = np.uint64(0x100000001B3)
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)
+_TOP = np.uint64(0xFFFFFFFF00000000)
+_FLAGS = np.uint64(MAGNITUDE | CANDIDATE)
+_MOST_DIGITS = 100
+_DEEPEST = 50
 _ONES, _BRACES, _HIGHS = (np.uint64(0x0101010101010101 * byte) for byte in (1, _OBJECT_END, 0x80))
 _ONE = np.float32(1).view(np.uint32).astype(np.uint64) << _HALF
 
 PADDING = bytes(8)
 """What a text must end in, since it is read eight bytes at a time."""
 
-_SLOT_BITS, _END = 16, 2**16
+_SLOT_BITS = 16
+_END = 2**16
 _cache = np.zeros(2**21, np.uint64)
 """It starts with a hash table, whose slots have half of a text's hash and where its entry starts. At `_END` is how many
 words of entries follow. An entry has the sizes of the text and the set, the text, and the features. Once the entries
@@ -79,7 +86,8 @@ def scan_one(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> t
 
 def scan(text: bytes, starts: Ints, trusted: bool) -> Scanned:
     """Each row of `starts` says where in `text` a context starts, where a list of candidates does, and an item's id."""
-    features, rows = np.empty(len(text) // 3 + 2, np.uint64), np.empty((len(starts), 4), np.int64)
+    features = np.empty(len(text) // 3 + 2, np.uint64)
+    rows = np.empty((len(starts), 4), np.int64)
     ids = np.empty((len(text) // 8 + 1, 3), np.int64)
     _scan(text, starts, trusted, _cache, _room, features, rows, ids)
     return Scanned(features, rows, ids)
@@ -103,11 +111,13 @@ def _word(text: bytes, at: int, state: np.uint64) -> tuple[int, np.uint64]:
     if _byte(text, at) == _QUOTE:
         at += 1
         while _byte(text, at) != _QUOTE:
-            state, at = (state ^ np.uint64(_byte(text, at))) * _PRIME, at + 1
+            state = (state ^ np.uint64(_byte(text, at))) * _PRIME
+            at = at + 1
         at += 1
     else:
         while _byte(text, at) > 32 and _byte(text, at) != _COMMA and _byte(text, at) | 32 != _OBJECT_END:
-            state, at = (state ^ np.uint64(_byte(text, at))) * _PRIME, at + 1
+            state = (state ^ np.uint64(_byte(text, at))) * _PRIME
+            at = at + 1
     return at, (state ^ (state >> _HALF)) * _MIX
 
 
@@ -115,13 +125,17 @@ def _word(text: bytes, at: int, state: np.uint64) -> tuple[int, np.uint64]:
 def _digits(text: bytes, at: int, whole: float) -> tuple[int, float, float]:
     scale = 1.0
     while _ZERO <= _byte(text, at) <= _NINE:
-        whole, scale, at = whole * 10 + (_byte(text, at) - _ZERO), scale * 10, at + 1
+        whole = whole * 10 + (_byte(text, at) - _ZERO)
+        scale = scale * 10
+        at = at + 1
     return at, whole, scale
 
 
 @inlined
 def _number(text: bytes, at: int) -> tuple[int, float]:
-    start, negative, scale = at, _byte(text, at) == _MINUS, 1.0
+    start = at
+    negative = _byte(text, at) == _MINUS
+    scale = 1.0
     at, whole, _ = _digits(text, at + negative, 0.0)
     if _byte(text, at) == _POINT:
         at, whole, scale = _digits(text, at + 1, whole)
@@ -142,8 +156,11 @@ def _insert(ranks: Words, values: Singles, size: int, rank: np.uint64, value: fl
         return size
     n = size
     while n > place:
-        ranks[n], values[n], n = ranks[n - 1], values[n - 1], n - 1
-    ranks[place], values[place] = rank, value
+        ranks[n] = ranks[n - 1]
+        values[n] = values[n - 1]
+        n = n - 1
+    ranks[place] = rank
+    values[place] = value
     return size + 1
 
 
@@ -152,14 +169,19 @@ def _features(text: bytes, at: int, room: _Room, features: Words, start: int) ->
     """Read one set. A rank is the hash of the name, and below that the key. Returns where the text and the set stop."""
     if _byte(text, at) != _OBJECT:
         return at + 4 if _byte(text, at) == _NULL else NOT_PLAIN, start
-    (ranks, values, bits), at, size, in_list, name = room, _next(text, at + 1), 0, False, _START
+    ranks, values, bits = room
+    at = _next(text, at + 1)
+    size = 0
+    in_list = False
+    name = _START
     while _byte(text, at) != _OBJECT_END:
         if not in_list:
             at, name = _word(text, at, _START)
             at = _next(text, at)
         mark = _byte(text, at)
         if mark == _LIST_END or (mark == _LIST and not in_list):
-            at, in_list = at + 1, not in_list
+            at = at + 1
+            in_list = not in_list
         elif mark == _OBJECT or (in_list and mark != _QUOTE):
             return NOT_PLAIN, start
         elif mark == _NULL:
@@ -169,7 +191,8 @@ def _features(text: bytes, at: int, room: _Room, features: Words, start: int) ->
                 at, value = _number(text, at)
                 key = (name >> _HALF) & ~_FLAGS | np.uint64(MAGNITUDE)
             else:
-                (at, category), value = _word(text, at, name), 1.0
+                at, category = _word(text, at, name)
+                value = 1.0
                 key = (category >> _HALF) & ~_FLAGS
             clipped = (
                 LARGEST_FEATURE if value > LARGEST_FEATURE else -LARGEST_FEATURE if value < -LARGEST_FEATURE else value
@@ -192,9 +215,12 @@ def _braces(word: np.uint64) -> np.uint64:
 @inlined
 def _to_first_brace(text: bytes, at: int) -> tuple[int, np.uint64, np.uint64]:
     """How many bytes there are up to and with the first }, the last word of those without what follows, and a hash."""
-    start, state, word = at, _START, eight_bytes(text, at)
+    start = at
+    state = _START
+    word = eight_bytes(text, at)
     while not _braces(word):
-        at, state = at + 8, (state << np.uint64(7) | state >> np.uint64(57)) + word * _MIX
+        at = at + 8
+        state = (state << np.uint64(7) | state >> np.uint64(57)) + word * _MIX
         word = eight_bytes(text, at)
     braces = _braces(word)
     last = word & (braces ^ (braces - np.uint64(1)))
@@ -206,11 +232,14 @@ def _to_first_brace(text: bytes, at: int) -> tuple[int, np.uint64, np.uint64]:
 def _cached_features(text: bytes, at: int, cache: Words, room: _Room, features: Words, start: int) -> tuple[int, int]:
     """A text is cached when it comes for the second time, so those that never repeat cost little."""
     length, last, hashed = _to_first_brace(text, at)
-    slot, words = hashed >> np.uint64(64 - _SLOT_BITS), (length - 1) // 8
+    slot = hashed >> np.uint64(64 - _SLOT_BITS)
+    words = (length - 1) // 8
     mark = hashed << _HALF
-    seen, entry = cache[slot] & _TOP == mark, np.int64(cache[slot] & ~_TOP)
+    seen = cache[slot] & _TOP == mark
+    entry = np.int64(cache[slot] & ~_TOP)
     if seen and entry and np.int64(cache[entry] >> _HALF) == length:
-        differences, size = cache[entry + 1 + words] ^ last, int(np.int64(cache[entry] & ~_TOP))
+        differences = cache[entry + 1 + words] ^ last
+        size = int(np.int64(cache[entry] & ~_TOP))
         for n in range(words):
             differences |= cache[np.uint64(entry + 1 + n)] ^ eight_bytes(text, at + 8 * n)
         if not differences:
@@ -224,7 +253,8 @@ def _cached_features(text: bytes, at: int, cache: Words, room: _Room, features: 
             for n in range(_END + 1):
                 cache[n] = 0
         entry = _END + 1 + np.int64(cache[_END])
-        cache[entry], cache[entry + 1 + words] = np.uint64(length) << _HALF | np.uint64(stop - start), last
+        cache[entry] = np.uint64(length) << _HALF | np.uint64(stop - start)
+        cache[entry + 1 + words] = last
         for n in range(words):
             cache[entry + 1 + n] = eight_bytes(text, at + 8 * n)
         for n in range(stop - start):
@@ -240,8 +270,10 @@ def _skip(text: bytes, at: int) -> int:
     """Where a value of any kind stops."""
     depth = 0
     while depth <= _DEEPEST:
-        opens, closes = _byte(text, at) | 32 == _OBJECT, _byte(text, at) | 32 == _OBJECT_END
-        at, depth = at + 1 if opens or closes else _word(text, at, _START)[0], depth + opens - closes
+        opens = _byte(text, at) | 32 == _OBJECT
+        closes = _byte(text, at) | 32 == _OBJECT_END
+        at = at + 1 if opens or closes else _word(text, at, _START)[0]
+        depth = depth + opens - closes
         if not depth:
             return at
         at = _next(text, at)
@@ -274,21 +306,32 @@ def _scan(
 ) -> None:
     done = 0
     for row in range(len(starts)):
-        context_at, list_at, item_at = starts[row, 0], starts[row, 1], starts[row, 2]
-        (at, stop), count, others = _features(text, context_at, room, features, done), 0, 0
+        context_at = starts[row, 0]
+        list_at = starts[row, 1]
+        item_at = starts[row, 2]
+        at, stop = _features(text, context_at, room, features, done)
+        count = 0
+        others = 0
         at = _next(text, list_at + 1) if at != NOT_PLAIN and _byte(text, list_at) == _LIST else NOT_PLAIN
         while at != NOT_PLAIN and _byte(text, at) == _OBJECT:
-            at, start, stop, id_stop, has_features = _next(text, at + 1), stop, stop + 1, 0, False
+            at = _next(text, at + 1)
+            start = stop
+            stop = stop + 1
+            id_stop = 0
+            has_features = False
             while at != NOT_PLAIN and _byte(text, at) != _OBJECT_END:
                 at, field = _word(text, at, _START)
                 at = _next(text, at)
                 if field == _ID and not id_stop:
                     id_stop, id = _word(text, at, _MIX)
-                    ids[count, _ID_START], ids[count, _ID_STOP], ids[count, _ID_HASH] = at, id_stop, np.int64(id)
+                    ids[count, _ID_START] = at
+                    ids[count, _ID_STOP] = id_stop
+                    ids[count, _ID_HASH] = np.int64(id)
                     features[start] = (id >> _HALF) & ~_FLAGS | np.uint64(CANDIDATE) | _ONE
                     at = id_stop if trusted or _is_id(text, at, id_stop) else NOT_PLAIN
                 elif field == _FEATURES and not has_features:
-                    (at, stop), has_features = _cached_features(text, at, cache, room, features, stop), True
+                    at, stop = _cached_features(text, at, cache, room, features, stop)
+                    has_features = True
                 else:
                     at = NOT_PLAIN if field == _ID or field == _FEATURES else _skip(text, at)  # noqa: SIM109
                     others |= SCORES if field == _SCORES else UNKNOWN_KEYS
@@ -300,7 +343,12 @@ def _scan(
             at = _next(text, at + 1) if at != NOT_PLAIN and id_stop and (trusted or not doubtful) else NOT_PLAIN
         place = NOT_PLAIN
         if at != NOT_PLAIN and _byte(text, at) == _LIST_END:
-            done, place, wanted = stop, 0, np.int64(_word(text, item_at, _MIX)[1])
+            done = stop
+            place = 0
+            wanted = np.int64(_word(text, item_at, _MIX)[1])
             while place < count and ids[place, _ID_HASH] != wanted:
                 place += 1
-        rows[row, 0], rows[row, 1], rows[row, 2], rows[row, 3] = done, place, count, others
+        rows[row, 0] = done
+        rows[row, 1] = place
+        rows[row, 2] = count
+        rows[row, 3] = others

@@ -10,7 +10,8 @@ import polars as pl
 
 from longplay.schemas.errors import LongplayError
 
-RUN_ROWS, _RUN_BYTES = 2**18, 2**25
+RUN_ROWS = 2**18
+_RUN_BYTES = 2**25
 """How much is sorted in memory at once."""
 _RUNS_MERGED = 32
 _SERIAL = "\0serial"
@@ -21,7 +22,8 @@ class Spool:
 
     def __init__(self, stack: ExitStack) -> None:
         self._file = stack.enter_context(tempfile.TemporaryFile(buffering=2**16))  # noqa: SIM115
-        self.size = self._written = 0
+        self.size = 0
+        self._written = 0
 
     def append(self, data: bytes | memoryview) -> int:
         self._write(self._file.write, data)
@@ -77,15 +79,19 @@ class Sorter:
     """
 
     def __init__(self, stack: ExitStack, *keys: str) -> None:
-        self._spool, self._keys = Spool(stack), [*keys, _SERIAL]
+        self._spool = Spool(stack)
+        self._keys = [*keys, _SERIAL]
         self._waiting: list[pl.DataFrame] = []
         self._runs: list[_Run] = []
-        self._count = self._waiting_rows = self._waiting_bytes = 0
+        self._count = 0
+        self._waiting_rows = 0
+        self._waiting_bytes = 0
 
     def add(self, rows: pl.DataFrame) -> None:
         serial = pl.int_range(self._count, self._count + len(rows), eager=True)
         self._waiting.append(rows.with_columns(serial.alias(_SERIAL)))
-        self._count, self._waiting_rows = self._count + len(rows), self._waiting_rows + len(rows)
+        self._count = self._count + len(rows)
+        self._waiting_rows = self._waiting_rows + len(rows)
         self._waiting_bytes += int(rows.estimated_size())
         if self._waiting_rows >= RUN_ROWS or self._waiting_bytes >= _RUN_BYTES:
             self._runs.append(self._stored(self._in_memory()))
@@ -99,7 +105,10 @@ class Sorter:
         return (rows.drop(_SERIAL) for rows in (self._merged(runs) if runs else self._in_memory()) if len(rows))
 
     def _in_memory(self) -> list[pl.DataFrame]:
-        waiting, self._waiting, self._waiting_rows, self._waiting_bytes = self._waiting, [], 0, 0
+        waiting = self._waiting
+        self._waiting = []
+        self._waiting_rows = 0
+        self._waiting_bytes = 0
         return [self._in_order(waiting)] if waiting else []
 
     def _stored(self, frames: Iterable[pl.DataFrame]) -> _Run:

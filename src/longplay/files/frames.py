@@ -31,7 +31,7 @@ def frame_file(frame: Any, name: str) -> LogFile:
             table = _from_pandas(frame, name) if _is_pandas(frame) else pl.DataFrame(frame)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, TypeError, ValueError) as error:
         raise LongplayError(f"{name} cannot be read as a table: {error}. Give it plain columns.") from None
-    return LogFile(Path(name), Format.FRAME, {}, table)
+    return LogFile(path=Path(name), format=Format.FRAME, partition={}, frame=table)
 
 
 def _is_pandas(value: object) -> bool:

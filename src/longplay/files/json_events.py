@@ -74,7 +74,10 @@ def _first_objects(file: LogFile, count: int, holding: bytes = b"") -> Iterator[
 
 class EventReader:
     def __init__(self, records: Records, validator: Validator, decoder: EventDecoder | None, now_ms: int) -> None:
-        self._records, self._time_ms, self._decoder, self._now_ms = records, validator.time_ms, decoder, now_ms
+        self._records = records
+        self._time_ms = validator.time_ms
+        self._decoder = decoder
+        self._now_ms = now_ms
 
     def read(self, file: LogFile) -> None:
         first = self._records.places.add(file.path)

@@ -39,12 +39,17 @@ def _lines(path: Path) -> Iterator[tuple[int, int, bytes]]:
 def _members(path: Path) -> Iterator[tuple[int, int, bytes]]:
     skim = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
     with opened(path) as binary, io.TextIOWrapper(binary, "utf-8-sig") as file:
-        text, at, line, ended = "", 0, 1, False
+        text = ""
+        at = 0
+        line = 1
+        ended = False
         expected = "["
         while True:
             if len(text) - at < _LONGEST and not ended:
                 more = file.read(_LONGEST)
-                text, at, ended = text[at:] + more, 0, not more
+                text = text[at:] + more
+                at = 0
+                ended = not more
                 continue
             end = _SPACE.match(text, at).end()  # type: ignore[union-attr]
             mark = text[end : end + 1]
@@ -53,20 +58,24 @@ def _members(path: Path) -> Iterator[tuple[int, int, bytes]]:
             elif not mark and expected == "[":
                 return
             elif mark == "[" == expected or (mark == "," and expected == ", or ]"):
-                end, expected = at + 1, "value"
+                end = at + 1
+                expected = "value"
             elif mark == "]" and expected != "[":
-                end, expected = at + 1, "["  # another array may follow, as when files are joined
+                end = at + 1
+                expected = "["  # another array may follow, as when files are joined
             elif expected != "value" and (expected, mark) != ("[", "{"):
                 raise _damaged(path, line, f"Expecting {expected}")
             else:
                 try:
-                    end, expected = skim(text, at)[1], ", or ]" if expected == "value" else "["
+                    end = skim(text, at)[1]
+                    expected = ", or ]" if expected == "value" else "["
                 except json.JSONDecodeError as error:
                     raise _damaged(path, line + text.count("\n", at, error.pos), error.msg) from None
                 except RecursionError:
                     raise _damaged(path, line, "Nested too deep") from None
                 yield line, 0, text[at:end].encode()
-            line, at = line + text.count("\n", at, end), end
+            line = line + text.count("\n", at, end)
+            at = end
 
 
 def unwrapping_cure(path: Path) -> str | None:
@@ -77,7 +86,8 @@ def unwrapping_cure(path: Path) -> str | None:
         return None
     for depth in range(1, _DEEPEST):
         with suppress(ValueError, RecursionError):
-            value, keys = json.loads(start[: array.end()] + b"]" + b"}" * depth), []
+            value = json.loads(start[: array.end()] + b"]" + b"}" * depth)
+            keys = []
             while isinstance(value, dict):
                 key, value = value.popitem()
                 keys.append(key)

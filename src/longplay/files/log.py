@@ -35,7 +35,10 @@ class Batch(NamedTuple):
 
 class Log:
     def __init__(self, records: Records, window_ms: int, now_ms: int, in_columns: bool) -> None:
-        self._records, self._window_ms, self.now_ms, self.in_columns = records, window_ms, now_ms, in_columns
+        self._records = records
+        self._window_ms = window_ms
+        self.now_ms = now_ms
+        self.in_columns = in_columns
         self.warnings = records.warnings
         self.latest_ms = self._latest_valid_ms()
 
@@ -90,7 +93,9 @@ class Log:
 
     def _latest_valid_ms(self) -> int:
         """Returns the time of the last valid event. An invalid one must never move the watermark."""
-        validator, stop, size = Validator(self._window_ms), len(self), 1
+        validator = Validator(self._window_ms)
+        stop = len(self)
+        size = 1
         while stop > 0 and self._records.time_ms(stop - 1) > NEVER_MS:
             start = max(stop - size, 0)
             for position, (form, value) in reversed(list(enumerate(self.read(start, stop), start))):
@@ -100,16 +105,20 @@ class Log:
                 except Rejected:
                     continue
                 return self._records.time_ms(position)
-            stop, size = start, BATCH_RECORDS
+            stop = start
+            size = BATCH_RECORDS
         return NEVER_MS
 
 
 @contextmanager
 def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterator[Log]:
     """Reads and sorts the files of a log. `now_ms` is used as the Kafka timestamp of every record."""
-    window_ms, settings = plan.settings.join.window, plan.settings.log
+    window_ms = plan.settings.join.window
+    settings = plan.settings.log
     with ExitStack() as stack:
-        records, tables, decoder = Records(stack), [], decoder_of(plan, of_files=True)
+        records = Records(stack)
+        tables = []
+        decoder = decoder_of(plan, of_files=True)
         stack.enter_context(logged_to(records.warnings))
         events = EventReader(records, Validator(window_ms), decoder, now_ms)
         files = [file for path in paths for file in files_in(path)]

@@ -5,13 +5,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_LOGGERS = logging.getLogger("longplay.stages"), logging.getLogger("longplay.bandit")
+_LOGGERS = [logging.getLogger(f"longplay.{package}") for package in ("decoding", "stages", "bandit")]
 
 
 class _Collector(logging.Handler):
     def __init__(self, warnings: list[str]) -> None:
         super().__init__(logging.WARNING)
-        self._warnings, self._thread = warnings, threading.get_ident()
+        self._warnings = warnings
+        self._thread = threading.get_ident()
 
     def emit(self, record: logging.LogRecord) -> None:
         if threading.get_ident() == self._thread and record.getMessage() not in self._warnings:

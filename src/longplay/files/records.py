@@ -33,7 +33,9 @@ _EVENT = {"time": pl.Int64, "place": pl.Int64, "form": pl.Int8, "in_file": pl.In
 """The columns of an event's entry. A row's has the first three, and its own."""
 _FILE = 2**40
 """A place is a file's number times this, plus a line."""
-_OPEN_FILES, _NUMBERS_AT_ONCE, _BLOCKS_IN_RUN = 64, 8192 * len(_EVENT), 16
+_OPEN_FILES = 64
+_NUMBERS_AT_ONCE = 8192 * len(_EVENT)
+_BLOCKS_IN_RUN = 16
 _READ_BYTES = 2**17
 
 
@@ -66,10 +68,12 @@ class RowEvents(Protocol):
 
 class Records:
     def __init__(self, stack: ExitStack) -> None:
-        self.places, self._spool = Places(), Spool(stack)
+        self.places = Places()
+        self._spool = Spool(stack)
         self.rows: RowEvents | None = None
         self.warnings: list[str] = []
-        self._stack, self._sorting = stack, stack.enter_context(ExitStack())
+        self._stack = stack
+        self._sorting = stack.enter_context(ExitStack())
         self._sorter = Sorter(self._sorting, "time", "id", "place")
         self._events: list[int] = []
         """Entries that wait to be sorted, end to end."""
@@ -127,10 +131,12 @@ class Records:
         if start >= min(stop, len(self)):
             return []
         entries = self.entries(start, stop)
-        first, is_row = entries["first"][0], entries["form"] >= ROW
+        first = entries["first"][0]
+        is_row = entries["form"] >= ROW
         events = self.events(entries.filter(~is_row))
         if self.rows and is_row.any():
-            rows, others = self.rows.as_json(entries.filter(is_row)), iter(events)
+            rows = self.rows.as_json(entries.filter(is_row))
+            others = iter(events)
             forms = entries["form"].to_list()
             events = [next(rows if form >= ROW else others) for form in forms for _ in range(1 + (form == PLAYED_ROW))]
         return events[start - first : stop - first]
@@ -155,10 +161,14 @@ class Records:
         files = np.where(entries["in_file"].fill_null(0).to_numpy(), entries["place"].to_numpy() // _FILE, -1)
         gaps = starts[1:] - (starts + sizes)[:-1]
         apart = (np.diff(files) != 0) | (gaps < 0) | (gaps > len("\r\n")) | (np.diff(starts // _READ_BYTES) != 0)
-        firsts, stops, sources = starts.tolist(), (starts + sizes).tolist(), files.tolist()
+        firsts = starts.tolist()
+        stops = (starts + sizes).tolist()
+        sources = files.tolist()
         values: list[bytes | None] = []
         for first, last in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(entries)] if len(entries) else []):
-            at, size, file = firsts[first], stops[last - 1] - firsts[first], sources[first]
+            at = firsts[first]
+            size = stops[last - 1] - firsts[first]
+            file = sources[first]
             data = self._spool.read(at, size) if file < 0 else os.pread(self._descriptors[file], size, at)
             if len(data) < size:
                 name, _ = self.places[file * _FILE]

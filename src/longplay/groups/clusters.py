@@ -54,7 +54,8 @@ class Clusters(Struct):
         """
         from scipy.optimize import linear_sum_assignment  # slow to import, and most runs of a command never regroup
 
-        before, count = old.of(self.members), self.count
+        before = old.of(self.members)
+        count = self.count
         known = before != UNKNOWN
         overlap = np.zeros((count, max(count, old.count)))
         np.add.at(overlap, (self.labels[known], before[known]), weights[known])
@@ -83,7 +84,7 @@ class Streams(NamedTuple):
         """Builds it from the keys of each stream."""
         user_keys, users = np.unique(user_keys, return_inverse=True)
         item_keys, items = np.unique(item_keys, return_inverse=True)
-        return cls(users, items, listen_s, user_keys, item_keys)
+        return cls(users=users, items=items, listen_s=listen_s, user_keys=user_keys, item_keys=item_keys)
 
     def first(self, count: int) -> Self:
         return self.of(self.user_keys[self.users[:count]], self.item_keys[self.items[:count]], self.listen_s[:count])

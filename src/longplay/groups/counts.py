@@ -39,7 +39,8 @@ def choose_counts(
     if held_out < _MIN_HELD_OUT or "auto" not in wanted:
         return allowed(1, 1)
     earlier = streams.first(-held_out)
-    user_keys, item_keys = streams.user_keys[streams.users[-held_out:]], streams.item_keys[streams.items[-held_out:]]
+    user_keys = streams.user_keys[streams.users[-held_out:]]
+    item_keys = streams.item_keys[streams.items[-held_out:]]
     log_s = np.log1p(streams.listen_s[-held_out:])
     # Newcomers are set apart at every size, or any two clusters would beat one by telling them from the rest.
     seen = 2 * np.isin(user_keys, earlier.user_keys) + np.isin(item_keys, earlier.item_keys)

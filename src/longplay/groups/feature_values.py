@@ -42,7 +42,8 @@ def cluster_values(keys: Ints, streams: Ints, count: int) -> Clusters:
 
     Otherwise each value is a cluster, and the rarest share the last.
     """
-    numbers, present = keys >= 0, keys != ABSENT
+    numbers = keys >= 0
+    present = keys != ABSENT
     if 2 * streams[numbers].sum() > streams[present].sum():
         labels = np.arange(numbers.sum()) if numbers.sum() <= count else equal_shares(streams[numbers], count)
         return Clusters(int(labels[-1]) + 1, keys[numbers], labels, ranges=True)

@@ -56,7 +56,8 @@ def cocluster(
     entries, entry = np.unique(rows * width + columns, return_inverse=True)
     mass = np.bincount(entry, weights) / weights.sum()
     rows, columns = np.divmod(entries, width)
-    by_row, by_column = _side(rows, columns, mass, clusters[0]), _side(columns, rows, mass, clusters[1])
+    by_row = _side(rows, columns, mass, clusters[0])
+    by_column = _side(columns, rows, mass, clusters[1])
     information = _entropy(np.bincount(rows, mass)) + _entropy(np.bincount(columns, mass)) - _entropy(mass)
 
     random = np.random.default_rng(seed)
@@ -83,7 +84,12 @@ def cocluster(
 
 def _side(own: Ints, other: Ints, mass: Floats, clusters: int) -> _Side:
     order = np.argsort(own, kind="stable")
-    return _Side(np.concatenate([[0], np.cumsum(np.bincount(own))]), other[order], mass[order], clusters)
+    return _Side(
+        starts=np.concatenate([[0], np.cumsum(np.bincount(own))]),
+        other=other[order],
+        mass=mass[order],
+        clusters=clusters,
+    )
 
 
 def _random_labels(side: _Side, random: np.random.Generator) -> Ints:
@@ -136,15 +142,15 @@ def _reassign(side: _Side, labels: Array, other_labels: Array, blocks: Floats, r
 
     Of that divergence, only Σ p(row, column cluster) log p(column cluster | cluster) depends on the cluster.
     """
-    (count, clusters, other_clusters), moved = blocks.shape, np.zeros(blocks.shape)
+    count, clusters, other_clusters = blocks.shape
+    moved = np.zeros(blocks.shape)
     log_shares = np.full((count, other_clusters, (clusters + 3) // 4 * 4), -np.inf)
     _find_log_shares(blocks, log_shares, moves := np.empty((count, other_clusters, clusters), np.int64))
-    profile, touched, fits = (
-        np.zeros(other_clusters),
-        np.empty(other_clusters, np.uint64),
-        np.empty(log_shares.shape[2]),
-    )
-    words, descents = other_labels.view(np.uint64), running.astype(np.uint64)
+    profile = np.zeros(other_clusters)
+    touched = np.empty(other_clusters, np.uint64)
+    fits = np.empty(log_shares.shape[2])
+    words = other_labels.view(np.uint64)
+    descents = running.astype(np.uint64)
     _move(*side[:3], labels, other_labels, words, descents, log_shares, moves, moved, profile, touched, fits)
     return moved
 
@@ -163,7 +169,9 @@ def _find_log_shares(blocks: Floats, log_shares: Floats, moves: Ints) -> None:
                 if blocks[descent, cluster, other] > 0:
                     log_shares[descent, other, cluster] = np.log(blocks[descent, cluster, other] / total)
         for other in range(other_clusters):
-            fits, best, close = log_shares[descent, other], 0, False
+            fits = log_shares[descent, other]
+            best = 0
+            close = False
             for cluster in range(clusters):
                 best = cluster if fits[cluster] > fits[best] else best
             for cluster in range(clusters):
@@ -189,38 +197,55 @@ def _move(
     fits: Floats,
 ) -> None:
     """`words` is `other_labels`, eight descents at a time."""
-    clusters, index = moved.shape[1], np.uint64  # a signed index would be checked for counting from the end
+    clusters = moved.shape[1]
+    index = np.uint64  # a signed index would be checked for counting from the end
     for row in range(len(labels)):
-        start, stop = index(starts[row]), index(starts[row + 1])
-        first, total, low, high = index(others[start]), 0.0, index(0), index(0)
+        start = index(starts[row])
+        stop = index(starts[row + 1])
+        first = index(others[start])
+        total = 0.0
+        low = index(0)
+        high = index(0)
         for entry in range(start, stop):
-            other, total = index(others[entry]), total + mass[entry]
-            low, high = low | words[other, 0] ^ words[first, 0], high | words[other, 1] ^ words[first, 1]
+            other = index(others[entry])
+            total = total + mass[entry]
+            low = low | words[other, 0] ^ words[first, 0]
+            high = high | words[other, 1] ^ words[first, 1]
         for descent in descents:
-            own, only = np.int64(labels[row, descent]), other_labels[first, descent]
+            own = np.int64(labels[row, descent])
+            only = other_labels[first, descent]
             move = moves[descent, only, index(own)]
             is_mixed = (low if descent < index(8) else high) >> index(8) * (descent % index(8)) & index(255)
             if not is_mixed and move != _UNSURE:
                 labels[row, descent] = move
                 moved[descent, index(move), only] += total
                 continue
-            bits, count = index(0), 0  # a bit for each cluster that the row touches, which for most rows are few
+            bits = index(0)
+            count = 0  # a bit for each cluster that the row touches, which for most rows are few
             for entry in range(start, stop):
                 label = other_labels[index(others[entry]), descent]
                 profile[label] += mass[entry]
                 bits |= index(1) << index(label)
             while bits:
                 touched[index(count)], count, bits = trailing_zeros(bits), count + 1, bits & (bits - index(1))
-            best, best_fit = 0, -np.inf
+            best = 0
+            best_fit = -np.inf
             for four in range(len(fits) // 4):  # four sums at once, which the processor overlaps
-                at, a, b, c, d = index(4 * four), 0.0, 0.0, 0.0, 0.0
+                at = index(4 * four)
+                a = 0.0
+                b = 0.0
+                c = 0.0
+                d = 0.0
                 for n in range(count):
                     other = touched[n]
                     a += profile[other] * log_shares[descent, other, at]
                     b += profile[other] * log_shares[descent, other, at + index(1)]
                     c += profile[other] * log_shares[descent, other, at + index(2)]
                     d += profile[other] * log_shares[descent, other, at + index(3)]
-                fits[at], fits[at + index(1)], fits[at + index(2)], fits[at + index(3)] = a, b, c, d
+                fits[at] = a
+                fits[at + index(1)] = b
+                fits[at + index(2)] = c
+                fits[at + index(3)] = d
             for cluster in range(clusters):
                 best, best_fit = (cluster, fits[cluster]) if fits[cluster] > best_fit else (best, best_fit)
             best = labels[row, descent] = best if best_fit > fits[index(own)] else int(own)

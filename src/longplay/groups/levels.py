@@ -17,14 +17,16 @@ def effects(streams: Streams) -> tuple[Floats, Floats]:
     owners = streams.users, streams.items
     sizes = [np.bincount(side) for side in owners]
     found = [np.zeros(len(size)) for size in sizes]
-    priors, freedom = [5.0, 5.0], [0.0, 0.0]
+    priors = [5.0, 5.0]
+    freedom = [0.0, 0.0]
     rest = np.log1p(streams.listen_s)
     for _ in range(_ROUNDS):
         rest -= rest.mean()
         for side, (owner, size) in enumerate(zip(owners, sizes, strict=True)):
             effect = (np.bincount(owner, rest) + size * found[side]) / (size + priors[side])
             rest -= (effect - found[side])[owner]
-            found[side], freedom[side] = effect, float(np.sum(size / (size + priors[side])))
+            found[side] = effect
+            freedom[side] = float(np.sum(size / (size + priors[side])))
         noise = np.sum(rest * rest) / max(len(rest) - sum(freedom), 1)
         priors = [
             float(np.clip(noise * free / max(np.sum(effect * effect), 1e-12), 0.1, 1e4))
@@ -50,7 +52,8 @@ def bands(values: Floats, weights: Ints, count: int) -> Ints:
     array([1, 0, 0, 0])
     """
     order = np.argsort(values, kind="stable")
-    ordered, weights = values[order], weights[order]
+    ordered = values[order]
+    weights = weights[order]
     mass, moment = (np.concatenate([[0], np.cumsum(each)]) for each in (weights, weights * ordered))
     starts = np.searchsorted(equal_shares(weights, count), np.arange(count))
     for _ in range(5 * _ROUNDS):

@@ -28,7 +28,12 @@ class FrozenGrouping(Struct):
         places = rows.repeat(len(columns)), np.tile(columns, len(rows))
         moments = table.look_up(*places, time_ms, np.zeros(len(places[0])), settings)
         cells = np.column_stack([moments.mean_s, moments.std_s, table.streams(time_ms, settings)[places]])
-        return cls(users, items, cells.reshape(len(rows), len(columns), -1), bool(len(items.members)))
+        return cls(
+            users=users,
+            items=items,
+            cells=cells.reshape(len(rows), len(columns), -1),
+            clustered=bool(len(items.members)),
+        )
 
     def moments(self, user: int, item: int) -> GroupMoments:
         mean_s, std_s, _ = self.cells[user, item].tolist()
@@ -59,4 +64,7 @@ class FrozenMoments(Struct):
         for name, grouping in self.groupings.items():
             for user, row in enumerate(grouping.cells[:-1, :-1].tolist() if grouping.clustered else ()):
                 for item, (mean_s, std_s, streams) in enumerate(row):
-                    yield f"{name}/{user}/{item}", CellMoments(mean_s, std_s, 1 / mean_s, streams, time)
+                    yield (
+                        f"{name}/{user}/{item}",
+                        CellMoments(mean_s=mean_s, std_s=std_s, gamma=1 / mean_s, streams=streams, time=time),
+                    )

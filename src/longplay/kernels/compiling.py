@@ -68,11 +68,15 @@ def prefetch(_: Any, table: Any, row: Any) -> Any:
     """In a kernel, `prefetch(table, row)` starts to bring a row of a matrix into the cache, and does not wait."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array, number = context.make_array(table)(context, builder, arguments[0]), arguments[1]
+        array = context.make_array(table)(context, builder, arguments[0])
+        number = arguments[1]
         pointer = cgutils.get_item_pointer(context, builder, table, array, [number, number.type(0)])
-        address, word = cgutils.voidptr_t, cgutils.int32_t
+        address = cgutils.voidptr_t
+        word = cgutils.int32_t
         kind = ir.FunctionType(ir.VoidType(), [address, word, word, word])
-        for_writing, in_every_level, as_data = word(1), word(3), word(1)
+        for_writing = word(1)
+        in_every_level = word(3)
+        as_data = word(1)
         function = builder.module.declare_intrinsic("llvm.prefetch", [address], kind)
         builder.call(function, [builder.bitcast(pointer, address), for_writing, in_every_level, as_data])
 

@@ -48,9 +48,11 @@ def run_backtest(
     bar: Bar = lambda title, total: nullcontext(lambda done: None),
     replays: Replays | None = None,
 ) -> Summary:
-    pipeline, dashboard = Pipeline(plan), Dashboard(plan)
+    pipeline = Pipeline(plan)
+    dashboard = Dashboard(plan)
     with open_log(logs, plan, int(time.time() * 1000)) as log, ExitStack() as stack:
-        paths, run_warnings = _prepare(out, logs, plan.settings.log), BacktestWarnings(log, plan)
+        paths = _prepare(out, logs, plan.settings.log)
+        run_warnings = BacktestWarnings(log, plan)
         files = {topic: stack.enter_context(path.open("wb")) for topic, path in paths.items()}
         for output in run_log(log, pipeline, stack.enter_context(bar("Backtest", len(log)))):
             run_warnings.add(output)

@@ -37,7 +37,8 @@ def cocluster(
     streams = np.flatnonzero(weights)
     if not len(streams):
         raise LongplayError("No listen_s is above 0, so there is nothing to group. Give rows with listening time.")
-    (user_ids, rows), (item_ids, columns) = _numbered("users", users, streams), _numbered("items", items, streams)
+    user_ids, rows = _numbered("users", users, streams)
+    item_ids, columns = _numbered("items", items, streams)
     found = itcc.cocluster(rows, columns, weights[streams], (int(user_clusters), int(item_clusters)), seed=seed)
     return Coclusters(
         dict(zip(user_ids, found.rows.tolist(), strict=True)), dict(zip(item_ids, found.columns.tolist(), strict=True))

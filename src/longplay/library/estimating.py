@@ -30,7 +30,8 @@ def estimate(
     0.25
     """
     check_rows(metric=metric)
-    propensity, chance = _for_each_row(propensity, len(metric)), _for_each_row(chance, len(metric))
+    propensity = _for_each_row(propensity, len(metric))
+    chance = _for_each_row(chance, len(metric))
     check_rows(metric=metric, propensity=propensity, chance=chance)
     if not (isinstance(alpha, Real) and 0 < float(alpha) <= 0.5):
         raise LongplayError(f"alpha is {alpha!r}. It must be a number above 0 and at most 0.5.")

@@ -58,9 +58,11 @@ def path_of(name: str, given: object) -> Path | None:
 
 def warn(text: str) -> None:
     """The warning names the caller's line."""
-    level, frame = 1, inspect.currentframe()
+    level = 1
+    frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("longplay."):
-        level, frame = level + 1, frame.f_back
+        level = level + 1
+        frame = frame.f_back
     warnings.warn(text.removeprefix(WARNING), stacklevel=level)
 
 

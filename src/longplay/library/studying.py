@@ -34,7 +34,8 @@ def study_logs(
     say: Callable[[str], None],
     bar: Bar = lambda title, total: nullcontext(lambda done: None),
 ) -> Study:
-    design, names = Design(plan), ["study.json", "study.html", "scores.parquet"]
+    design = Design(plan)
+    names = ["study.json", "study.html", "scores.parquet"]
     if out:
         make_room(out, names, logs, plan.settings.log)
         for name in names:  # or a study that fails would seem to have given these

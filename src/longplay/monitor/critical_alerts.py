@@ -41,7 +41,7 @@ def active_critical_alerts(
         return next((alert for alert in alerts if wanted is None or subject_of(alert) in wanted), None)
 
     def unrecorded(kind: AlertKind, message: str) -> Alert:
-        return Alert(kind, rfc3339(now_ms), kind, "critical", message)
+        return Alert(id=kind, time=rfc3339(now_ms), kind=kind, severity="critical", message=message)
 
     active = [find("rollout_harms", served)]
     if rollout and rollout.state == "holding" and rollout.harmed:

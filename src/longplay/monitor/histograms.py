@@ -20,7 +20,9 @@ EDGES_S = 2 ** (np.arange(34) / 2)
 
 _CURVE_S = np.geomspace(0.5, EDGES_S[-1], 500)
 # These keep a record under Kafka's 1 MB.
-_MOST_CELLS, _MOST_CURVES, _MOST_POINTS = 100, 300, 128
+_MOST_CELLS = 100
+_MOST_CURVES = 300
+_MOST_POINTS = 128
 
 
 class Histograms(Struct):
@@ -35,7 +37,8 @@ class Histograms(Struct):
         return cls(np.zeros((users, items, len(EDGES_S))))
 
     def observe(self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, half_life_ms: int) -> None:
-        (rows, columns, bins), life_ms = self.bins.shape, int(half_life_ms)
+        rows, columns, bins = self.bins.shape
+        life_ms = int(half_life_ms)
         kept = (listen_s != 0) & (users >= 0) & (users < rows) & (items >= 0) & (items < columns)
         own = np.minimum(np.searchsorted(EDGES_S, listen_s[kept]), bins - 1)
         places = (users[kept] * columns + items[kept]) * bins + own
@@ -43,7 +46,8 @@ class Histograms(Struct):
 
     def regroup(self, groups: GroupsRecord, time_ms: int, half_life_ms: int) -> None:
         """Take the new shape. A cell that has changed forgets as much of its past as its moments have."""
-        old, totals = self.bins, self._streams(time_ms, half_life_ms).sum(axis=-1)
+        old = self.bins
+        totals = self._streams(time_ms, half_life_ms).sum(axis=-1)
         self.bins = self.empty(len(groups.users), len(groups.items)).bins
         for cell in groups.cells:
             at = cell.user or 0, cell.item or 0
@@ -61,7 +65,8 @@ class Histograms(Struct):
         totals = streams.sum(axis=-1).ravel()
         most = min(np.count_nonzero(totals), _MOST_CELLS, _MOST_CURVES // max(len(rewards), 1))
         seconds = _CURVE_S[: np.searchsorted(_CURVE_S, plan.settings.join.window / 1000) + 1]
-        listening, found = Listening(seconds, objects([None] * len(seconds))), []
+        listening = Listening(seconds, objects([None] * len(seconds)))
+        found = []
         for place in np.argsort(-totals, kind="stable")[:most].tolist():
             user, item = divmod(place, streams.shape[1])
             users, items = (np.full(len(seconds), side if grouping else UNKNOWN) for side in (user, item))
@@ -72,7 +77,15 @@ class Histograms(Struct):
                     if (earned := reward(listening, group)).any():
                         curves[name] = _curve(seconds, earned)
             sides = (user, item) if grouping else (None, None)
-            found.append(Distribution(sides[0], sides[1], float(group.mean_s[0]), streams[user, item].tolist(), curves))
+            found.append(
+                Distribution(
+                    user=sides[0],
+                    item=sides[1],
+                    mean_s=float(group.mean_s[0]),
+                    streams=streams[user, item].tolist(),
+                    curves=curves,
+                )
+            )
         return found
 
     def _streams(self, time_ms: int, half_life_ms: int) -> Floats:
@@ -94,7 +107,8 @@ def _curve(seconds: Floats, earned: Floats) -> Curve:
 def _count(bins: Floats, era: int, places: Ints, time_ms: Ints, life_ms: int) -> int:
     for n in range(len(places)):
         if time_ms[n] // life_ms > era:
-            fade, era = 0.5 ** float(time_ms[n] // life_ms - era), time_ms[n] // life_ms
+            fade = 0.5 ** float(time_ms[n] // life_ms - era)
+            era = time_ms[n] // life_ms
             for place in range(len(bins)):
                 bins[place] *= fade
         bins[places[n]] += 2 ** (time_ms[n] % life_ms / life_ms)

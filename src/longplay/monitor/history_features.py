@@ -22,9 +22,11 @@ from longplay.schemas.times import rfc3339
 
 _EXAMPLES = 200
 """How many live examples are compared at a time."""
-_USUAL, _GONE = 0.1, 0.1
+_USUAL = 0.1
+_GONE = 0.1
 """A name whose keys come in a tenth of the history's impressions is missed once it has a tenth of its share."""
-_MOST_NAMES, _NAMES_SHOWN = 256, 12
+_MOST_NAMES = 256
+_NAMES_SHOWN = 12
 _ITEM_ID = "the item's id"
 
 _Named = list[tuple[str, bytes]]
@@ -60,7 +62,9 @@ class HistoryFeatures(Struct):
         owners = {key: -1 for slot in range(MAX_SLOTS + 1) for key in _keys(hash_position(slot))}
         owners |= {key: place for place, name in enumerate(names) for key in keys[name]}
         known, places = np.array(sorted(owners.items())).T.copy()
-        found = cls(names, known, places, np.empty(0), until_ms, np.zeros(len(names) + 2))
+        found = cls(
+            names=names, keys=known, owners=places, usual=np.empty(0), until_ms=until_ms, seen=np.zeros(len(names) + 2)
+        )
         held_out = FeatureBatch.of([b"".join(hashed for _, hashed in features) for features in named[1::2]])
         found.usual = found._counts(held_out).mean(axis=0)
         present = Counter(name for features in named for name in {name for name, hashed in features if hashed})
@@ -72,18 +76,28 @@ class HistoryFeatures(Struct):
         return _listed([name for name in self.names if name != _ITEM_ID]) or "no features"
 
     def observe(self, examples: Examples, batch: FeatureBatch) -> list[Alert]:
-        alerts, start = [], 0
+        alerts = []
+        start = 0
         while start < len(examples) and examples.time_ms[start] < self.until_ms:
             rows = np.arange(start, start := min(start + _EXAMPLES - self.count, len(examples)))
             self.seen = add_in_order(self.seen, self._counts(batch.only(examples.chosen[rows], rows)))
             self.count += len(rows)
             if self.count == _EXAMPLES:
-                difference, time_ms = self._difference(self.seen / _EXAMPLES), int(examples.time_ms[start - 1])
+                difference = self._difference(self.seen / _EXAMPLES)
+                time_ms = int(examples.time_ms[start - 1])
                 if difference and not self.standing:
                     alerts.append(
-                        Alert(f"features_differ/{time_ms}", rfc3339(time_ms), "features_differ", "warning", difference)
+                        Alert(
+                            id=f"features_differ/{time_ms}",
+                            time=rfc3339(time_ms),
+                            kind="features_differ",
+                            severity="warning",
+                            message=difference,
+                        )
                     )
-                self.seen, self.count, self.standing = np.zeros_like(self.seen), 0, bool(difference)
+                self.seen = np.zeros_like(self.seen)
+                self.count = 0
+                self.standing = bool(difference)
                 self.until_ms = self.until_ms if difference else time_ms
         return alerts
 
@@ -92,7 +106,8 @@ class HistoryFeatures(Struct):
         size = len(shown.context)
         rows = np.repeat(np.arange(size), np.diff(shown.context, append=len(shown.keys)))
         places = np.minimum(np.searchsorted(self.keys, shown.keys), len(self.keys) - 1)
-        known, owners = self.keys[places] == shown.keys, self.owners[places]
+        known = self.keys[places] == shown.keys
+        owners = self.owners[places]
         counts = np.zeros((size, len(self.names) + 2))
         counts[rows[known & (owners >= 0)], owners[known & (owners >= 0)]] = 1
         is_feature = (shown.keys & CANDIDATE == 0) & ~(known & (owners < 0))
@@ -122,7 +137,8 @@ def _named(impression: Impression) -> _Named:
     """The features of its context and of the item that was shown, in the order in which they are stored."""
     item = str(impression.item)
     shown = next((each.features for each in impression.candidates or () if str(each.id) == item), None)
-    shown, given = shown or {}, impression.context or {}
+    shown = shown or {}
+    given = impression.context or {}
     paired = {name for name, value in shown.items() if is_vector(value) and is_vector(given.get(name))}
     context = [(f'"{name[:80]}"', hash_features({name: value})) for name, value in given.items() if name not in paired]
     own = [

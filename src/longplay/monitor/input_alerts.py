@@ -32,7 +32,9 @@ class RecentShare(Struct):
         kept = max(0.5 ** (elapsed_ms / _HALF_LIFE_MS), _LEAST_REMEMBERED / max(self.total, _LEAST_REMEMBERED))
         self.faults = kept * self.faults + faults - self.faults_seen
         self.total = kept * self.total + total - self.total_seen
-        self.faults_seen, self.total_seen, stood = faults, total, self.standing
+        self.faults_seen = faults
+        self.total_seen = total
+        stood = self.standing
         if stood:
             self.standing = self.faults > _SHARE / 2 * self.total
         else:
@@ -57,11 +59,13 @@ class PastWindow(Struct):
         columns = zip(structs.astuple(self.recent), totals, structs.astuple(self.seen), strict=True)
         played_ms, missed_ms, cut_ms = (recent + max(total - seen, 0) for recent, total, seen in columns)
         share = missed_ms and missed_ms / (missed_ms + played_ms)
-        stood, self.standing = self.standing, share > _SHARE / (2 if self.standing else 1)
+        stood = self.standing
+        self.standing = share > _SHARE / (2 if self.standing else 1)
         # At most one half-life a step, so that the first step or a long silence leaves something to compare with.
         kept = 0.5 ** min((watermark_ms - self.checked_ms) / (_HALF_LIFE_WINDOWS * window), 1)
         self.recent = PlayingTime(played_ms * kept, missed_ms * kept, cut_ms * kept)
-        self.seen, self.checked_ms = PlayingTime(*totals), watermark_ms
+        self.seen = PlayingTime(*totals)
+        self.checked_ms = watermark_ms
         if stood or not self.standing:
             return None
         if cut_ms <= missed_ms / 2:
@@ -102,8 +106,10 @@ class InputAlerts(Struct):
         """Returns the alerts that begin. It checks only once the watermark has moved, so that no two share an id."""
         if watermark_ms <= self.checked_ms:
             return []
-        elapsed_ms, self.checked_ms = watermark_ms - self.checked_ms, watermark_ms
-        counts, records = Counts.total([shard.counts for shard in shards]), sum(shard.records for shard in shards)
+        elapsed_ms = watermark_ms - self.checked_ms
+        self.checked_ms = watermark_ms
+        counts = Counts.total([shard.counts for shard in shards])
+        records = sum(shard.records for shard in shards)
         unmatched = counts.dead_letters_by_cause.get("unmatched", 0)
         causes = {cause: n for cause, n in counts.dead_letters_by_cause.items() if cause not in _OWN_ALERTS}
         messages: dict[AlertKind, str] = {}
@@ -130,7 +136,7 @@ class InputAlerts(Struct):
             )
         self.causes = causes
         return [
-            Alert(f"{kind}/{watermark_ms}", rfc3339(watermark_ms), kind, "warning", text)
+            Alert(id=f"{kind}/{watermark_ms}", time=rfc3339(watermark_ms), kind=kind, severity="warning", message=text)
             for kind, text in messages.items()
         ]
 
@@ -140,7 +146,13 @@ def data_lost(topic: str, partition: int, start: int, end: int, time_ms: int) ->
         f"Offsets {start} to {end - 1} of {topic}, partition {partition}, were deleted before longplay was done with"
         " them. What they held is missing from the results. Raise the topic's retention, and keep the workers running."
     )
-    return Alert(f"data_lost/{topic}/{partition}/{start}-{end}", rfc3339(time_ms), "data_lost", "critical", message)
+    return Alert(
+        id=f"data_lost/{topic}/{partition}/{start}-{end}",
+        time=rfc3339(time_ms),
+        kind="data_lost",
+        severity="critical",
+        message=message,
+    )
 
 
 def input_made_again(source: Source, time_ms: int) -> Alert:
@@ -148,7 +160,13 @@ def input_made_again(source: Source, time_ms: int) -> Alert:
         f"{source.topic} was deleted and made again. Any records of the old topic that had not been read are lost. The"
         ' new one is read from its start or, with [intake] start = "latest", from now on.'
     )
-    return Alert(f"data_lost/{source.topic}/{source.topic_id}", rfc3339(time_ms), "data_lost", "critical", message)
+    return Alert(
+        id=f"data_lost/{source.topic}/{source.topic_id}",
+        time=rfc3339(time_ms),
+        kind="data_lost",
+        severity="critical",
+        message=message,
+    )
 
 
 def promotions_lost(topic: str, finder: str, time_ms: int) -> Alert:
@@ -156,7 +174,13 @@ def promotions_lost(topic: str, finder: str, time_ms: int) -> Alert:
         f"{topic} was deleted and made again, so every promotion and rollout has ended, and each server serves its"
         " [serve] live. Promote again what is to be served."
     )
-    return Alert(f"data_lost/{topic}/{finder}/{time_ms}", rfc3339(time_ms), "data_lost", "critical", message)
+    return Alert(
+        id=f"data_lost/{topic}/{finder}/{time_ms}",
+        time=rfc3339(time_ms),
+        kind="data_lost",
+        severity="critical",
+        message=message,
+    )
 
 
 def short_of_replicas(source: Source, in_sync: int, needed: int, time_ms: int) -> Alert:
@@ -166,14 +190,16 @@ def short_of_replicas(source: Source, in_sync: int, needed: int, time_ms: int) -
         " brokers back."
     )
     id = f"short_of_replicas/{source.topic}/{source.partition}/{time_ms}"
-    return Alert(id, rfc3339(time_ms), "short_of_replicas", "critical", message)
+    return Alert(id=id, time=rfc3339(time_ms), kind="short_of_replicas", severity="critical", message=message)
 
 
 def registry_down(problem: str, time_ms: int) -> Alert:
     message = f"{problem} Records with a new schema wait for it, so no impression closes. Nothing is lost."
-    return Alert(f"registry_down/{time_ms}", rfc3339(time_ms), "registry_down", "critical", message)
+    return Alert(
+        id=f"registry_down/{time_ms}", time=rfc3339(time_ms), kind="registry_down", severity="critical", message=message
+    )
 
 
 def unread_path(source: Source, message: str, time_ms: int) -> Alert:
     id = f"unread_path/{source.topic}/{source.partition}/{time_ms}"
-    return Alert(id, rfc3339(time_ms), "unread_path", "warning", message)
+    return Alert(id=id, time=rfc3339(time_ms), kind="unread_path", severity="warning", message=message)

@@ -26,7 +26,8 @@ class Lag:
             self._unreached.append((target, now_s))
         while self._unreached and all(map(ge, reached, self._unreached[0][0])):
             self._unreached.popleft()
-        stood, self.standing = self.standing, bool(self._unreached) and now_s - self._unreached[0][1] >= PATIENCE_S
+        stood = self.standing
+        self.standing = bool(self._unreached) and now_s - self._unreached[0][1] >= PATIENCE_S
         return self.standing and not stood
 
 
@@ -36,7 +37,13 @@ def shard_behind(shard: int, time_ms: int) -> Alert:
         " for it, and nothing is lost. Check that a `longplay worker match` has it, and that worker's log and lag."
         " `longplay status` shows every shard."
     )
-    return Alert(f"shard_behind/{shard}/{time_ms}", rfc3339(time_ms), "shard_behind", "critical", message)
+    return Alert(
+        id=f"shard_behind/{shard}/{time_ms}",
+        time=rfc3339(time_ms),
+        kind="shard_behind",
+        severity="critical",
+        message=message,
+    )
 
 
 def rewards_behind(time_ms: int) -> Alert:
@@ -44,4 +51,10 @@ def rewards_behind(time_ms: int) -> Alert:
         f"Rewards have waited over {PATIENCE_S} s to be published. Learning goes on, and they are kept for [topics]"
         " retention. Check that `longplay worker emit` runs, and its lag."
     )
-    return Alert(f"rewards_behind/{time_ms}", rfc3339(time_ms), "rewards_behind", "warning", message)
+    return Alert(
+        id=f"rewards_behind/{time_ms}",
+        time=rfc3339(time_ms),
+        kind="rewards_behind",
+        severity="warning",
+        message=message,
+    )

@@ -90,11 +90,11 @@ class LiveFeatures(Struct):
         self.since_ms = time_ms
         return [
             Alert(
-                f"features_differ/live/{time_ms}",
-                rfc3339(time_ms),
-                "features_differ",
-                "warning",
-                _message(lost * is_lost),
+                id=f"features_differ/live/{time_ms}",
+                time=rfc3339(time_ms),
+                kind="features_differ",
+                severity="warning",
+                message=_message(lost * is_lost),
             )
         ]
 

@@ -15,7 +15,8 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        time, message = rfc3339(int(record.created * 1000)), super().format(record)
+        time = rfc3339(int(record.created * 1000))
+        message = super().format(record)
         if self._as_json:
             return json.dumps({"time": time, "level": record.levelname, "logger": record.name, "message": message})
         return f"{time} {record.levelname} {message}"
@@ -37,9 +38,8 @@ def start_logging(log_format: str) -> None:
     logging.basicConfig(level=logging.ERROR, handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("longplay").setLevel(logging.INFO)
-    logging.getLogger("longplay.agents.on_kafka.faust_app").setLevel(
-        logging.ERROR
-    )  # Faust's own, through our subclasses
+    # This logger carries Faust's own messages, through our subclasses.
+    logging.getLogger("longplay.agents.on_kafka.faust_app").setLevel(logging.ERROR)
     # While a broker is down these write errors many times a second. The worker says it once, and raises what is fatal.
     for name in "aiokafka", "kafka":
         logging.getLogger(name).setLevel(logging.CRITICAL)

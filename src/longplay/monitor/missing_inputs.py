@@ -51,9 +51,11 @@ class MissingScores(Struct):
 
     def observe(self, policy: str, name: str, scores: Sequence[bytes], time_ms: int) -> str | None:
         """`scores` are those of decisions with several candidates. Returns a message when the alert begins."""
-        share, has_score = self.share, _score_finder(name).search
+        share = self.share
+        has_score = _score_finder(name).search
         lacking = [text for text in scores if not has_score(text)]
-        elapsed_ms, self.checked_ms = max(time_ms - self.checked_ms, 0), time_ms
+        elapsed_ms = max(time_ms - self.checked_ms, 0)
+        self.checked_ms = time_ms
         if not share.rises(share.faults_seen + len(lacking), share.total_seen + len(scores), elapsed_ms, fewest=1):
             return None
         candidates = msgspec.json.decode(lacking[-1] if lacking and lacking[-1] else b"[]")
@@ -100,7 +102,9 @@ class MissingInputs(Struct):
 
     def observe(self, plan: Plan, agent: str, examples: Examples, candidates: Ints) -> list[Alert]:
         """`candidates` is how many each example has."""
-        time_ms, before, alerts = int(examples.time_ms[0]), self.rewards, []
+        time_ms = int(examples.time_ms[0])
+        before = self.rewards
+        alerts = []
         self.rewards = [name for name in plan.rewards_used(agent) if name not in examples.rewards]
         for name in self.rewards:
             if name not in before:
@@ -127,7 +131,7 @@ def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
             f"has the features by name, so [policies.{name}] learns nothing. They come a window after the workers of"
             " intake and reward have these settings. Restart those that do not."
         )
-        yield _Expected("missing_names", name, _have_names, message)
+        yield _Expected(kind="missing_names", subject=name, seen=_have_names, message=message)
     if agent != "learn":
         return
     for metric in plan.settings.goal.limits if plan.settings.goal else ():
@@ -135,20 +139,26 @@ def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
             f"has earned any {metric}, which [goal] names, so they judge no policy. Check [rewards.{metric}], and"
             " that the stream ends carry its signal under that name. If it is just very rare, wait."
         )
-        yield _Expected("missing_goal", metric, partial(_has_reward, metric), message)
+        yield _Expected(kind="missing_goal", subject=metric, seen=partial(_has_reward, metric), message=message)
     if plan.settings.goal or plan.policies:
         message = (
             'has a propensity and candidates, so they judge no policy, and tune no blend = "auto". Log both, and check'
             " that no schema has renamed them. Without them, `longplay study` can still tune a blend."
         )
         is_needed = plan.settings.goal is not None
-        yield _Expected("missing_propensities", "goal", lambda examples: examples.propensity > 0, message, is_needed)
+        yield _Expected(
+            kind="missing_propensities",
+            subject="goal",
+            seen=lambda examples: examples.propensity > 0,
+            message=message,
+            is_needed=is_needed,
+        )
     for name in plan.segments:
         message = (
             f'has "{name}" in its context, which [shadow] segments names. Check the name: a column of [log] users is'
             ' "user.NAME". If the name is right, restart intake and reward with these settings.'
         )
-        yield _Expected("missing_segment", name, partial(_has_segment, name), message)
+        yield _Expected(kind="missing_segment", subject=name, seen=partial(_has_segment, name), message=message)
 
 
 def _has_reward(name: str, examples: Examples) -> Array:
@@ -169,7 +179,9 @@ def _waits_for(reward: str, agent: str) -> str:
 
 
 def _alert(kind: AlertKind, subject: str, time_ms: int, message: str) -> Alert:
-    return Alert(f"{kind}/{subject}/{time_ms}", rfc3339(time_ms), kind, "warning", message)
+    return Alert(
+        id=f"{kind}/{subject}/{time_ms}", time=rfc3339(time_ms), kind=kind, severity="warning", message=message
+    )
 
 
 def _have_names(examples: Examples) -> Array:

@@ -23,7 +23,8 @@ class ProfilesState(Struct):
 
     def change_half_life(self, half_life_ms: int, last_stream_ms: int) -> None:
         """Streams weigh what they did at the last one, and fade at the new pace from there, as the moments do."""
-        era, old_ms = last_stream_ms // half_life_ms, self.half_life_ms
+        era = last_stream_ms // half_life_ms
+        old_ms = self.half_life_ms
         if old_ms is None:  # the last stream lies in the stored era, which tells its length closely enough
             old_ms = half_life_ms if era == self.overall.era else last_stream_ms / (self.overall.era + 0.5)
         if old_ms != half_life_ms:
@@ -37,14 +38,18 @@ class ProfilesState(Struct):
 
 class ClusterProfiles:
     def __init__(self, plan: Plan, state: ProfilesState, last_stream_ms: int) -> None:
-        self._plan, self._state, self._half_life_ms = plan, state, plan.settings.moments.half_life
+        self._plan = plan
+        self._state = state
+        self._half_life_ms = plan.settings.moments.half_life
         state.change_half_life(self._half_life_ms, last_stream_ms)
         state.histograms = {name: state.histograms.get(name) or Histograms.empty() for name in plan.groupings}
         state.top_items = {name: state.top_items.get(name) or TopItems() for name in plan.groupings}
 
     def observe(self, records: Iterable[MonitorRecord], rewarded: Rewarded) -> None:
         """Follow one output of the reward stage: first the regroupings among its `records`, and then its streams."""
-        state, shown, listen_s = self._state, rewarded.outcomes.impressions, rewarded.outcomes.listen_s
+        state = self._state
+        shown = rewarded.outcomes.impressions
+        listen_s = rewarded.outcomes.listen_s
         for record in records:
             if isinstance(record, GroupsRecord):
                 state.histograms[record.grouping].regroup(record, int(shown.time_ms[0]), self._half_life_ms)
@@ -58,6 +63,15 @@ class ClusterProfiles:
         histograms = self._state.histograms[grouping] if grouping else self._state.overall
         if not histograms.bins.any():
             return []
-        distributions, clusters = histograms.report(self._plan, grouping, table, time_ms), histograms.bins.shape[1]
+        distributions = histograms.report(self._plan, grouping, table, time_ms)
+        clusters = histograms.bins.shape[1]
         top = self._state.top_items[grouping].report(clusters, time_ms, self._half_life_ms) if grouping else []
-        return [ListeningRecord(rfc3339(time_ms), grouping, EDGES_S.round(3).tolist(), distributions, top)]
+        return [
+            ListeningRecord(
+                time=rfc3339(time_ms),
+                grouping=grouping,
+                edges_s=EDGES_S.round(3).tolist(),
+                distributions=distributions,
+                top_items=top,
+            )
+        ]

@@ -37,7 +37,7 @@ def promoted_since_alert(logged: Assignment, evidence: str, time_ms: int) -> Ale
     """Its id names the policy, since the rollout is over."""
     message = f"{evidence} A later command keeps it served. Undo that with `longplay rollback`, or promote another."
     id = f"rollout_harms/{logged.policy}/{time_ms}"
-    return Alert(id, rfc3339(time_ms), "rollout_harms", "critical", message)
+    return Alert(id=id, time=rfc3339(time_ms), kind="rollout_harms", severity="critical", message=message)
 
 
 def wrong_arms_text(experiment: Experiment) -> str:
@@ -57,4 +57,6 @@ def subject_of(alert: Alert) -> str:
 
 
 def _alert(kind: AlertKind, logged: Assignment, message: str, time_ms: int) -> Alert:
-    return Alert(f"{kind}/{logged.id}/{time_ms}", rfc3339(time_ms), kind, "critical", message)
+    return Alert(
+        id=f"{kind}/{logged.id}/{time_ms}", time=rfc3339(time_ms), kind=kind, severity="critical", message=message
+    )

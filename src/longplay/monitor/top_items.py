@@ -14,9 +14,11 @@ from longplay.schemas.labels import shortened
 from longplay.schemas.monitor import TopItem
 from longplay.schemas.packed import Impressions
 
-_SETS, _WAYS = 256, 8
+_SETS = 256
+_WAYS = 8
 _SLOTS = _SETS * _WAYS
-_SHOWN, _LONGEST_ID = 5, 80
+_SHOWN = 5
+_LONGEST_ID = 80
 _HASH, _CLUSTER = range(2)
 _CLAIM, _STREAMS = range(2)
 _COUNT, _COMPLETE = range(2)
@@ -32,7 +34,8 @@ class TopItems(Struct):
     counts: Ints = field(default_factory=lambda: np.zeros((_SLOTS, 2), np.int64))
 
     def observe(self, shown: Impressions, hashes: Ints, clusters: Ints, listen_s: Floats, half_life_ms: int) -> None:
-        table, taken = (self.keys, self.weights, self.counts), np.full(len(hashes), -1)
+        table = (self.keys, self.weights, self.counts)
+        taken = np.full(len(hashes), -1)
         self.era = _count(*table, self.era, hashes, clusters, shown.time_ms, listen_s, int(half_life_ms), taken)
         rows = np.flatnonzero(taken >= 0)
         for slot, id in zip(taken[rows].tolist(), shown.item[rows], strict=True):
@@ -49,7 +52,7 @@ class TopItems(Struct):
 
     def _item(self, slot: int, streams: float) -> TopItem:
         count, complete = self.counts[slot].tolist()
-        return TopItem(self.ids[slot], round(float(streams), 1), count, bool(complete))
+        return TopItem(id=self.ids[slot], streams=round(float(streams), 1), count=count, complete=bool(complete))
 
 
 @kernel
@@ -70,7 +73,8 @@ def _count(
         if not listen_s[n]:
             continue
         if time_ms[n] // life_ms > era:
-            fade, era = 0.5 ** float(time_ms[n] // life_ms - era), time_ms[n] // life_ms
+            fade = 0.5 ** float(time_ms[n] // life_ms - era)
+            era = time_ms[n] // life_ms
             for slot in range(_SLOTS):
                 weights[slot, _CLAIM] *= fade
                 weights[slot, _STREAMS] *= fade
@@ -82,8 +86,11 @@ def _count(
             if weights[other, _CLAIM] < weights[slot, _CLAIM]:
                 slot = other
         else:
-            keys[slot, _HASH], weights[slot, _STREAMS], taken[n] = hashes[n], 0, slot
-            counts[slot, _COUNT], counts[slot, _COMPLETE] = 0, weights[slot, _CLAIM] == 0
+            keys[slot, _HASH] = hashes[n]
+            weights[slot, _STREAMS] = 0
+            taken[n] = slot
+            counts[slot, _COUNT] = 0
+            counts[slot, _COMPLETE] = weights[slot, _CLAIM] == 0
         weight = 2 ** (time_ms[n] % life_ms / life_ms)
         weights[slot, _CLAIM] += weight
         weights[slot, _STREAMS] += weight

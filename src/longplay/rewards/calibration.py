@@ -72,7 +72,8 @@ def _observe(
     rewards: Floats,
 ) -> None:
     for n in range(len(users)):
-        band, cell = pooled[bands[n]], cells[users[n], items[n], bands[n]]
+        band = pooled[bands[n]]
+        cell = cells[users[n], items[n], bands[n]]
         for sums in band, cell:
             fade = 0.5 ** (max(time_ms[n] - sums[_TIME], 0) / half_life_ms)
             sums[_COUNT], sums[_EARNED], sums[_TIME] = fade * sums[_COUNT], fade * sums[_EARNED], time_ms[n]

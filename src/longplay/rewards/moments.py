@@ -12,7 +12,9 @@ UNKNOWN = -1
 """The cluster of a user or item that has none. As an index it picks the table's margin."""
 
 _WEIGHT, _MEAN, _VARIANCE, _TIME, _RANKS = range(5)
-_BINS, _BINS_PER_DOUBLING, _SHORTEST_S = 160, 8, 0.125
+_BINS = 160
+_BINS_PER_DOUBLING = 8
+_SHORTEST_S = 0.125
 """From `_RANKS` on, a cell has the rank of a stream in each bin. The bins are 9% wide, and reach 36 hours."""
 
 _Found = tuple[float, float, float]
@@ -67,7 +69,9 @@ class MomentTable(Struct):
     def _moments(
         self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, settings: Memory, add: bool
     ) -> Moments:
-        half_life_ms, prior, found = float(settings.half_life), float(settings.prior_streams), np.empty((3, len(users)))
+        half_life_ms = float(settings.half_life)
+        prior = float(settings.prior_streams)
+        found = np.empty((3, len(users)))
         _observe(self.cells, users, items, time_ms, listen_s, half_life_ms, prior, add, found)
         return Moments(found[0], found[1], found[2])
 
@@ -117,8 +121,10 @@ def _add(cell: Floats, time_ms: int, listen_s: float, own: int, half_life_ms: fl
     gap = listen_s - cell[_MEAN]
     cell[_MEAN] = listen_s if weight == 1 else cell[_MEAN] + gap / weight
     cell[_VARIANCE] = (1 - 1 / weight) * (cell[_VARIANCE] + gap * gap / weight)
-    cell[_WEIGHT], cell[_TIME] = weight, time_ms
-    ranks, share = cell[_RANKS:], 1 / weight
+    cell[_WEIGHT] = weight
+    cell[_TIME] = time_ms
+    ranks = cell[_RANKS:]
+    share = 1 / weight
     for n in range(len(ranks)):
         # The 1e-200 keeps a rank that fades for ever from the subnormal numbers, which are slow.
         ranks[n] += share * (min(max(n - own + 0.5, 1e-200), 1.0) - ranks[n])
@@ -133,7 +139,8 @@ def _shrunk(cell: Floats, weight: float, prior: float, own: int, toward: _Found)
     """
     if weight == 0:
         return toward
-    (mean, spread, rank), trust = toward, weight / (weight + prior)
+    mean, spread, rank = toward
+    trust = weight / (weight + prior)
     return (
         mean * (cell[_MEAN] / mean) ** trust,
         spread + trust * (cell[_VARIANCE] / cell[_MEAN] ** 2 - spread),
@@ -143,7 +150,10 @@ def _shrunk(cell: Floats, weight: float, prior: float, own: int, toward: _Found)
 
 @inlined
 def _look_up(cells: Floats, user: int, item: int, own: int, now: int, half_life_ms: float, prior: float) -> _Found:
-    whole, row, column, cell = cells[UNKNOWN, UNKNOWN], cells[user, UNKNOWN], cells[UNKNOWN, item], cells[user, item]
+    whole = cells[UNKNOWN, UNKNOWN]
+    row = cells[user, UNKNOWN]
+    column = cells[UNKNOWN, item]
+    cell = cells[user, item]
     if whole[_MEAN] == 0:
         return np.nan, np.nan, np.nan
     pooled = by_user = by_item = whole[_MEAN], whole[_VARIANCE] / whole[_MEAN] ** 2, whole[_RANKS + own]
@@ -170,10 +180,15 @@ def _observe(
     found: Floats,
 ) -> None:
     for n in range(len(users)):
-        user, item, now, seconds = users[n], items[n], time_ms[n], listen_s[n]
+        user = users[n]
+        item = items[n]
+        now = time_ms[n]
+        seconds = listen_s[n]
         own = min(int(_BINS_PER_DOUBLING * np.log2(seconds / _SHORTEST_S)), _BINS - 1) if seconds > _SHORTEST_S else 0
         mean_s, spread, rank = _look_up(cells, user, item, own, now, half_life_ms, prior)
-        found[0, n], found[1, n], found[2, n] = mean_s, mean_s * np.sqrt(spread), rank
+        found[0, n] = mean_s
+        found[1, n] = mean_s * np.sqrt(spread)
+        found[2, n] = rank
         if add and seconds > 0:
             for row in range(1 + (user != UNKNOWN)):
                 for column in range(1 + (item != UNKNOWN)):

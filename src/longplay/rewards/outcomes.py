@@ -32,13 +32,14 @@ class RewardRows(Struct):
         return len(self.time_ms)
 
     def rows(self, start: int, stop: int) -> "RewardRows":
-        rows, (mean_s, std_s) = slice(start, stop), self.overall
+        rows = slice(start, stop)
+        mean_s, std_s = self.overall
         return RewardRows(
-            self.impression[rows],
-            self.time_ms[rows],
-            self.user[rows],
-            self.item[rows],
-            self.listen_s[rows],
+            impression=self.impression[rows],
+            time_ms=self.time_ms[rows],
+            user=self.user[rows],
+            item=self.item[rows],
+            listen_s=self.listen_s[rows],
             rewards={name: column[rows] for name, column in self.rewards.items()},
             groups={name: (a[rows], b[rows], c[rows], d[rows]) for name, (a, b, c, d) in self.groups.items()},
             overall=(mean_s[rows], std_s[rows]),
@@ -53,11 +54,19 @@ class Rewarded(Struct):
     item_hashes: Ints
 
     def public(self) -> RewardRows:
-        shown, overall = self.outcomes.impressions, (self.overall.mean_s, self.overall.std_s)
+        shown = self.outcomes.impressions
+        overall = (self.overall.mean_s, self.overall.std_s)
         groups = {
             name: (each.users, each.items, each.moments.mean_s, each.moments.std_s)
             for name, each in self.groups.items()
         }
         return RewardRows(
-            shown.id, shown.time_ms, shown.user, shown.item, self.outcomes.listen_s, self.rewards, groups, overall
+            impression=shown.id,
+            time_ms=shown.time_ms,
+            user=shown.user,
+            item=shown.item,
+            listen_s=self.outcomes.listen_s,
+            rewards=self.rewards,
+            groups=groups,
+            overall=overall,
         )

@@ -11,9 +11,11 @@ import numpy as np
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Array, Objects, lengths, objects
 
-_FEWEST_ROWS, _SHORTEST_BYTES = 32, 512
+_FEWEST_ROWS = 32
+_SHORTEST_BYTES = 512
 """Smaller columns, and shorter rows such as those outside the sample, have too few repeats to gain from it."""
-_CODES, _SLOT_BITS = 2**16, 17
+_CODES = 2**16
+_SLOT_BITS = 17
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -24,7 +26,8 @@ def dictionary_coded(column: list[Any]) -> tuple[memoryview, memoryview, bytes] 
     sizes = lengths(column)
     if (size := int(sizes.sum())) % 8 or size < _SHORTEST_BYTES * len(column):
         return None
-    entries, dictionary = np.frombuffer(b"".join(column), np.uint64), np.zeros(min(size // 20, _CODES - 1), np.uint64)
+    entries = np.frombuffer(b"".join(column), np.uint64)
+    dictionary = np.zeros(min(size // 20, _CODES - 1), np.uint64)
     codes = np.empty(len(entries), np.uint16)
     if not (count := _encode(entries, np.zeros(2**_SLOT_BITS, np.uint16), dictionary, codes)):
         return None
@@ -38,7 +41,8 @@ def dictionary_decoded(sizes: bytes, codes: bytes, dictionary: bytes) -> Objects
     if numbers.max() >= len(entries):
         raise ValueError("a code is not in its dictionary")
     _decode(entries, numbers, decoded := np.empty(len(numbers), np.uint64))
-    data, edges = decoded.data.cast("B"), [0, *np.cumsum(np.frombuffer(sizes, np.int64)).tolist()]
+    data = decoded.data.cast("B")
+    edges = [0, *np.cumsum(np.frombuffer(sizes, np.int64)).tolist()]
     return objects([data[start:stop].tobytes() for start, stop in pairwise(edges)])
 
 
@@ -53,7 +57,9 @@ def _encode(entries: Array, slots: Array, dictionary: Array, codes: Array) -> in
         if not slots[slot]:
             if count >= len(dictionary):
                 return 0
-            dictionary[count], slots[slot], count = entry, count, count + 1
+            dictionary[count] = entry
+            slots[slot] = count
+            count = count + 1
         codes[n] = slots[slot]
     return count
 

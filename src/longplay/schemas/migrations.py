@@ -35,7 +35,9 @@ def _match_checkpoint(fields: Fields) -> Fields:
 
 def _reward_checkpoint(fields: Fields) -> Fields:
     """The other part of the same checkpoint."""
-    old, counters, reported = fields["join"]["tally"], _shard_counters(fields), fields["reported"]
+    old = fields["join"]["tally"]
+    counters = _shard_counters(fields)
+    reported = fields["reported"]
     shard = {"counters": counters} | ({"until_ms": reported["until_ms"]} if reported else {})
     closed = {name: old[name] for name in ("first_stream_s", "listen_sums")}
     closed["counts"] = {name: old["counts"][name] for name in _COUNTED_WITH_REWARDS}
@@ -48,7 +50,8 @@ def _reward_checkpoint(fields: Fields) -> Fields:
 
 
 def _shard_counters(fields: Fields) -> Fields:
-    old, reported = fields["join"]["tally"], fields["reported"]
+    old = fields["join"]["tally"]
+    reported = fields["reported"]
     return {
         "offset": reported["offset"] if reported else -1,
         "records": fields["faults"]["records"],

@@ -192,7 +192,7 @@ class ShardOutcomes(Struct):
 
     @classmethod
     def asking(cls, forget: Forget) -> "ShardOutcomes":
-        return cls(Outcomes.none(), NEVER_MS, JoinCounters(), forget)
+        return cls(outcomes=Outcomes.none(), until_ms=NEVER_MS, counters=JoinCounters(), forget=forget)
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -221,7 +221,12 @@ class Excluded(Struct):
         return (self.from_ms <= time_ms) & (time_ms < self.to_ms)
 
     def public(self) -> Exclusion:
-        return Exclusion(rfc3339(self.from_ms), rfc3339(self.to_ms), self.impressions, rfc3339(self.made_ms))
+        return Exclusion(
+            start=rfc3339(self.from_ms),
+            to=rfc3339(self.to_ms),
+            impressions=self.impressions,
+            made=rfc3339(self.made_ms),
+        )
 
 
 class Progress(Struct):
@@ -277,8 +282,25 @@ class Examples(Struct):
 
     @classmethod
     def none(cls, first: int, progress: Progress | None) -> "Examples":
-        whole, real, other = np.empty(0, np.int64), np.empty(0), objects([])
-        return cls(first, whole, real, whole, other, other, other, real, whole, whole, whole, {}, {}, progress)
+        whole = np.empty(0, np.int64)
+        real = np.empty(0)
+        other = objects([])
+        return cls(
+            first=first,
+            time_ms=whole,
+            propensity=real,
+            chosen=whole,
+            features=other,
+            policy=other,
+            scores=other,
+            listen_s=real,
+            decision=whole,
+            position=whole,
+            dropped_candidates=whole,
+            rewards={},
+            cells={},
+            progress=progress,
+        )
 
     def __len__(self) -> int:
         return len(self.time_ms)

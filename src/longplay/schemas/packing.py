@@ -17,9 +17,11 @@ PACK_BYTES = 960_000
 
 _MAGIC = b"LP"
 _MAX_UNPACKED_BYTES = 64 * 2**20
-_LEVEL, _QUICK_LEVEL = -1, -20
+_LEVEL = -1
+_QUICK_LEVEL = -20
 """Of zstd. Level 1 would make hashed features a sixth smaller, and take nearly twice as long."""
-_SMALL_BYTES, _SMALL_LEVEL = 4096, 3
+_SMALL_BYTES = 4096
+_SMALL_LEVEL = 3
 """A record of so few bytes is mostly the names of its fields, which only a level above 0 shortens."""
 _MANY_ROWS = 256
 

@@ -66,10 +66,14 @@ def try_out(snapshot: Snapshot, key: bytes) -> None:
 
 def _alone(snapshot: Snapshot, features: bytes, draw: float) -> Choice | None:
     """None for any but the usual policy."""
-    epsilon, weights, size = snapshot.rule.plain_epsilon, snapshot.weights, len(features) // FEATURE_BYTES
+    epsilon = snapshot.rule.plain_epsilon
+    weights = snapshot.weights
+    size = len(features) // FEATURE_BYTES
     if epsilon is None or not weights or size > _MOST_FEATURES:
         return None
-    scores, total, count = np.empty(size), sum(weights.values()), 0
+    scores = np.empty(size)
+    total = sum(weights.values())
+    count = 0
     scores.fill(0)  # `np.zeros` would let go of Python's lock
     for reward, weight in sorted(weights.items()):
         model = snapshot.models[reward]
@@ -100,8 +104,14 @@ def _add_scores(
 ) -> int:
     """Add one model's share to `scores`. Returns the number of candidates."""
     size = len(features) // FEATURE_BYTES
-    keys, values, own = keys[:size], reals[0, :size], reals[1]
-    sizes, context, first, start, stop = spans[0, :1], spans[1, :1], spans[2, :2], spans[3], spans[4]
+    keys = keys[:size]
+    values = reals[0, :size]
+    own = reals[1]
+    sizes = spans[0, :1]
+    context = spans[1, :1]
+    first = spans[2, :2]
+    start = spans[3]
+    stop = spans[4]
     sizes[0] = len(features)
     count: int = unpack_into(features, sizes, keys, values, context, first, start, stop)
     scale_in_place(moments, keys, values)
@@ -138,9 +148,11 @@ def _epsilon_greedy(scores: Floats, count: int, epsilon: float, floor: float, dr
 @kernel
 def _draw(probabilities: Floats, start: int, stop: int, left: float) -> Choice:
     """Rounding can make the probability neither 0 nor more than 1."""
-    place, propensity = 0, 1.0
+    place = 0
+    propensity = 1.0
     for n in range(start, stop):
         if probabilities[n] > 0 and left >= 0 and stop - start > 1:
-            place, propensity = n - start, probabilities[n] if probabilities[n] < 1 else 1.0
+            place = n - start
+            propensity = probabilities[n] if probabilities[n] < 1 else 1.0
         left -= probabilities[n]
     return place, propensity

@@ -68,10 +68,13 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollou
 
     The requests stay as they are, so after an error they can be decided again.
     """
-    position, snapshot_id, needs_names = 1, snapshot.id, snapshot.needs_names
+    position = 1
+    snapshot_id = snapshot.id
+    needs_names = snapshot.needs_names
     choices: Sequence[CandidateSet | _RemainingCandidates] = [decision.request.candidate_set for decision in decisions]
     for decision in decisions:
-        decision.served, decision.places = [], []
+        decision.served = []
+        decision.places = []
     while decisions:
         place = hash_position(position)
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
@@ -83,12 +86,15 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollou
         unfinished: list[Decision] = []
         next_choices: list[_RemainingCandidates] = []
         for decision, left, id, (n, propensity) in zip(decisions, choices, ids, chosen, strict=True):
-            request, candidate_set = decision.request, decision.request.candidate_set
+            request = decision.request
+            candidate_set = decision.request.candidate_set
             candidates: Raw | list[Raw]
             if isinstance(left, _RemainingCandidates):
-                item, candidates = candidate_set.item(left.numbers[n]), left.candidates
+                item = candidate_set.item(left.numbers[n])
+                candidates = left.candidates
             else:
-                item, candidates = candidate_set.item(n), Raw(candidate_set.candidates)
+                item = candidate_set.item(n)
+                candidates = Raw(candidate_set.candidates)
             shown = id, rfc3339(decision.time_ms), request.user, item, propensity, position
             stamps = snapshot.policy, snapshot_id, request.id
             decision.served.append(ServedImpression(*shown, *stamps, Raw(candidate_set.context), candidates, rollout))
@@ -98,12 +104,15 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollou
                 next_choices.append(_without(left, n, scores is not None))
                 if candidate_set.pairs_some:
                     _hash_again(next_choices[-1], candidate_set.context)
-        decisions, choices, position = unfinished, next_choices, position + 1
+        decisions = unfinished
+        choices = next_choices
+        position = position + 1
 
 
 def _named(decision: Decision, left: CandidateSet | _RemainingCandidates, id: str) -> bytes:
     listed = left.candidates if isinstance(left, _RemainingCandidates) else split_candidates(left.candidates)
-    context, position = read_context(decision.request.candidate_set.context), len(decision.served) + 1
+    context = read_context(decision.request.candidate_set.context)
+    position = len(decision.served) + 1
     return _encode(NamedImpression.of(id, position, context, [read_candidate(bytes(text)) for text in listed]))
 
 
@@ -114,11 +123,15 @@ def _hash_again(left: _RemainingCandidates, context: bytes) -> None:
 
 def _without(left: CandidateSet | _RemainingCandidates, n: int, scored: bool) -> _RemainingCandidates:
     if isinstance(left, _RemainingCandidates):
-        candidates, numbers = left.candidates.copy(), left.numbers.copy()
+        candidates = left.candidates.copy()
+        numbers = left.numbers.copy()
     else:
-        candidates, numbers = split_candidates(left.candidates), list(range(len(left.ids)))
+        candidates = split_candidates(left.candidates)
+        numbers = list(range(len(left.ids)))
     del candidates[n], numbers[n]
     scores = _split_scores(left.scores) if scored and left.scores else []
     del scores[n : n + 1]
     features = without_candidate(left.features, n)
-    return _RemainingCandidates(features, _encode(scores) if scores else b"", candidates, numbers)
+    return _RemainingCandidates(
+        features=features, scores=_encode(scores) if scores else b"", candidates=candidates, numbers=numbers
+    )

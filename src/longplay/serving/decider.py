@@ -54,7 +54,8 @@ class Decider:
         self._decisions.answer([decision])
         if self._decisions.outbox.size > min(_BACKLOG_BYTES, self._decisions.outbox.limit / 4):
             time.sleep(1e-5)  # a caller that decides without a pause can keep Python's lock from the thread that sends
-        impressions, left = [], candidates
+        impressions = []
+        left = candidates
         for served, place in zip(decision.served, decision.places, strict=True):
             impressions.append(msgspec.structs.asdict(served) | {"context": context, "candidates": left})
             if impressions[-1].pop("rollout"):

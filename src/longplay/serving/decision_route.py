@@ -31,18 +31,24 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 log.addFilter(OncePerMinute())
 
-_SMALL_BODY_BYTES, _SMALL_ANSWER_BYTES, _SMALL_SCORED = 32 * 1024, 256 * 1024, 2000
+_SMALL_BODY_BYTES = 32 * 1024
+_SMALL_ANSWER_BYTES = 256 * 1024
+_SMALL_SCORED = 2000
 """Up to here a request is decided on the event loop, which it holds for some milliseconds at most."""
-_LONG_ANSWER_BYTES, _LONG_SCORED = 2**20, 10_000
+_LONG_ANSWER_BYTES = 2**20
+_LONG_SCORED = 10_000
 """From here a slate takes long, and runs on its own thread, where it delays only other long slates."""
 _LARGE_IN_PROGRESS_BYTES = 32 * 2**20
-_SLATES_IN_PROGRESS, _READING_S = 4, 1.0
+_SLATES_IN_PROGRESS = 4
+_READING_S = 1.0
 """A long slate is in progress until its answer has been read, or has had this long to be."""
-_BACKLOG_BYTES, _BACKLOG_WAIT_S = 32 * 2**20, 2.0
+_BACKLOG_BYTES = 32 * 2**20
+_BACKLOG_WAIT_S = 2.0
 _CANDIDATE_BYTES = 100
 """The size of the Python objects that a slate holds for each of its candidates."""
 _JSON = {"Content-Type": "application/json"}
-_ANSWER_START, _ANSWER_ENDS = b'{"impressions":[', {True: b'],"logged":true}', False: b'],"logged":false}'}
+_ANSWER_START = b'{"impressions":['
+_ANSWER_ENDS = {True: b'],"logged":true}', False: b'],"logged":false}'}
 _BUCKETS_S = 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1
 
 
@@ -77,7 +83,8 @@ class DecisionRoute:
         self._waiting: list[tuple[Decision, asyncio.Future[None]]] = []
         self._large_thread = ThreadPoolExecutor(1, "longplay-large")
         self._slate_thread = ThreadPoolExecutor(1, "longplay-slates")
-        self._large_bytes, self._slates = 0, asyncio.Semaphore(_SLATES_IN_PROGRESS)
+        self._large_bytes = 0
+        self._slates = asyncio.Semaphore(_SLATES_IN_PROGRESS)
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._duration = Histogram(
@@ -183,7 +190,8 @@ class DecisionRoute:
 
     def _answer_slate(self, decision: Decision) -> int:
         """Returns the length of the answer. Slates are made faster than Kafka takes them, and would fill the buffer."""
-        outbox, deadline = self._decisions.outbox, time.monotonic() + _BACKLOG_WAIT_S
+        outbox = self._decisions.outbox
+        deadline = time.monotonic() + _BACKLOG_WAIT_S
         while decision.request.log and outbox.size > min(_BACKLOG_BYTES, outbox.limit / 4):
             if self._decisions.kafka_thread.problems or time.monotonic() > deadline:
                 break
@@ -192,7 +200,8 @@ class DecisionRoute:
         return sum(map(len, _answer_pieces(decision)))
 
     def _answer_waiting(self) -> None:
-        waiting, self._waiting = self._waiting, []
+        waiting = self._waiting
+        self._waiting = []
         self._answer(waiting)
 
     def _answer(self, waiting: list[tuple[Decision, asyncio.Future[None]]]) -> None:

@@ -26,7 +26,8 @@ from longplay.validation.requests import validate_request
 
 log = logging.getLogger(__name__)
 
-START_WITHIN_S = _FLUSH_WITHIN_S = 10
+START_WITHIN_S = 10
+_FLUSH_WITHIN_S = 10
 
 
 def now_ms() -> int:
@@ -133,7 +134,8 @@ class DecisionService:
 
     def _watch(self) -> None:
         time_ms = now_ms()
-        logged_ms, self._logged_ms = self._logged_ms, 0
+        logged_ms = self._logged_ms
+        self._logged_ms = 0
         if logged_ms:
             self.serving.expect_snapshot(logged_ms)
         self._alerts.report_stale(self.serving.stale(time_ms), time_ms)

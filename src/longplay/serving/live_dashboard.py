@@ -17,9 +17,13 @@ from longplay.streams.topics import Topics
 
 class LiveDashboard:
     def __init__(self, plan: Plan, decisions: DecisionService, not_ready: Callable[[], str | None]) -> None:
-        self.dashboard, self._heartbeats = Dashboard(plan), Heartbeats(plan.agents)
-        self._decisions, self._not_ready, self._unread = decisions, not_ready, set[str]()
-        topics, add_json = Topics(plan), self.dashboard.add_json
+        self.dashboard = Dashboard(plan)
+        self._heartbeats = Heartbeats(plan.agents)
+        self._decisions = decisions
+        self._not_ready = not_ready
+        self._unread = set[str]()
+        topics = Topics(plan)
+        add_json = self.dashboard.add_json
         self._follow(topics.public["monitor"], lambda record: add_json("monitor", record.value), RECENT_RECORDS)
         self._follow(topics.history, lambda record: add_json("monitor", record.value), None)
         self._follow(topics.public["alerts"], lambda record: add_json("alerts", record.value), RECENT_RECORDS)
@@ -28,10 +32,12 @@ class LiveDashboard:
         )
 
     def status(self) -> ServerStatus:
-        decisions, time_ms = self._decisions, now_ms()
+        decisions = self._decisions
+        time_ms = now_ms()
         problem = next(iter(decisions.kafka_thread.problems.copy().values()), None)
         starting = self._not_ready() or ((problem or "reading the results") if self._unread else None)
-        rollout, standing = decisions.serving.rollout, self._heartbeats.standing(time_ms) + decisions.standing()
+        rollout = decisions.serving.rollout
+        standing = self._heartbeats.standing(time_ms) + decisions.standing()
         return ServerStatus(
             time_ms,
             standing=[*standing, "stale_snapshot"] if decisions.stale else standing,

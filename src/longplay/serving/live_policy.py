@@ -27,7 +27,9 @@ class LivePolicy:
     """
 
     def __init__(self, plan: Plan, topic: str, key: Callable[[], bytes]) -> None:
-        self._plan, self._registry, self._read_key = plan, ModelRegistry(topic), key
+        self._plan = plan
+        self._registry = ModelRegistry(topic)
+        self._read_key = key
         self._default = Served.unpromoted(plan, plan.live)
         self._followers = [PolicyFollower(plan, self._default)]
         """Those that are served, and those that should be."""

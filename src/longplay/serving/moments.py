@@ -18,11 +18,14 @@ class LiveMoments:
     """Kafka's thread takes the records, and any may look up: what they share is replaced whole."""
 
     def __init__(self, topic: str, kafka_thread: KafkaThread) -> None:
-        self._topic, self._kafka_thread = topic, kafka_thread
+        self._topic = topic
+        self._kafka_thread = kafka_thread
         self._follower = CheckpointFollower(topic, FrozenMoments)
         self._moments: FrozenMoments | None = None
         self._damage: str | None = None
-        self._following, self._lock, self._caught_up = False, threading.Lock(), threading.Event()
+        self._following = False
+        self._lock = threading.Lock()
+        self._caught_up = threading.Event()
 
     def follow(self, wait_s: float) -> None:
         """Starts to read, and waits until that has caught up or failed. Only the first call does anything."""

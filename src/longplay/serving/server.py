@@ -72,7 +72,8 @@ def start_dashboard(dashboard: Dashboard, settings: ServeSettings) -> str:
 
 
 async def _serve(routes: list[web.RouteDef], listener: socket.socket, until_signal: bool) -> None:
-    server, stop = HttpServer(routes, listener, Limits()), asyncio.Event()
+    server = HttpServer(routes, listener, Limits())
+    stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT) if until_signal else ():
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await server.start()

@@ -52,7 +52,7 @@ class ServerAlerts:
 
     def add(self, kind: AlertKind, severity: Literal["warning", "critical"], message: str, time_ms: int) -> None:
         id = f"{kind}/{self._name}-{next(self._numbers)}/{time_ms}"
-        self._raise(Alert(id, rfc3339(time_ms), kind, severity, message))
+        self._raise(Alert(id=id, time=rfc3339(time_ms), kind=kind, severity=severity, message=message))
 
     def report_lost_promotions(self, time_ms: int) -> None:
         self._raise(promotions_lost(self._topics.models, self._name, time_ms))

@@ -73,19 +73,25 @@ class _LiveTraffic:
         server: str | None,
         say: Callable[[str], None],
     ) -> None:
-        self._topics, self._traffic, self._producer, self._server = topics, traffic, producer, server
+        self._topics = topics
+        self._traffic = traffic
+        self._producer = producer
+        self._server = server
         self._token = plan.settings.serve.token
         self._playing: list[PendingEnd] = []
         self._sends: list[Any] = []
-        self._say, self._rollout = say, ("", -1)
+        self._say = say
+        self._rollout = ("", -1)
 
     async def run(self, pace: Pace, progress: Callable[[int], None]) -> int:
-        started_s, done = time.monotonic(), 0
+        started_s = time.monotonic()
+        done = 0
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=16)) as session:
             while done != pace.impressions:
                 await asyncio.sleep(_TICK_S)
-                passed_s, now_ms = time.monotonic() - started_s, int(time.time() * 1000)
+                passed_s = time.monotonic() - started_s
+                now_ms = int(time.time() * 1000)
                 due = min(int(passed_s * pace.rate), done + 2000, pace.impressions or 2**62)
                 if due > done:
                     await self._visit(session, due - done, now_ms, passed_s / pace.life_s)
@@ -115,7 +121,8 @@ class _LiveTraffic:
             heapq.heappush(self._playing, end)
 
     def _follow_rollout(self, shown: _ShownItem) -> None:
-        rollout, before = shown.rollout, self._rollout
+        rollout = shown.rollout
+        before = self._rollout
         self._rollout = (rollout.id, rollout.step) if rollout else ("", -1)
         if rollout and self._rollout != before:
             self._say(

@@ -38,7 +38,9 @@ class Loop:
     """`live` is the policy that is served. With None, choices are uniform and nothing is learned."""
 
     def __init__(self, plan: Plan, traffic: Traffic, live: str | None, start: StartingState | None = None) -> None:
-        self._plan, self._traffic, self._live = plan, traffic, live
+        self._plan = plan
+        self._traffic = traffic
+        self._live = live
         self.pipeline = Pipeline(plan, start=start) if live else None
         self._offset = 0
         self._snapshots = {name: [Snapshot.unlearned(name, policy.rule)] for name, policy in plan.policies.items()}
@@ -55,12 +57,15 @@ class Loop:
         """As `longplay promote` does, with `live` as the control."""
         assert self._live
         control = Served.unpromoted(self._plan, self._live)
-        split = Split(salt, salt, control, share, ramp)
-        self._promotions = [Promotion(1, policy, self._plan.policies[policy].rule, None, split)]
+        split = Split(id=salt, salt=salt, control=control, share=share, ramp=ramp)
+        self._promotions = [
+            Promotion(number=1, policy=policy, rule=self._plan.policies[policy].rule, snapshot=None, split=split)
+        ]
 
     def run(self, impressions: int, span_ms: int, after_ms: int = 0) -> Iterator[Step]:
         """`after_ms` is how old the world is already."""
-        time_ms, start = self._traffic.times_ms(impressions, span_ms) + after_ms, 0
+        time_ms = self._traffic.times_ms(impressions, span_ms) + after_ms
+        start = 0
         shown: list[tuple[Form, bytes]] = []
         while start < impressions:
             now_ms = int(time_ms[start])
@@ -77,7 +82,12 @@ class Loop:
         visits = self._traffic.visits(time_ms[:0], np.empty(0))
         last_ms = max([int(time_ms[-1]), *(end_ms for end_ms, _ in self._playing)])
         events, outputs = self._step(last_ms + self._plan.settings.join.window + 1, shown)
-        yield Step(visits, time_ms[:0], events, [*outputs, *(self.pipeline.report() if self.pipeline else ())])
+        yield Step(
+            visits=visits,
+            chosen=time_ms[:0],
+            events=events,
+            outputs=[*outputs, *(self.pipeline.report() if self.pipeline else ())],
+        )
 
     def _arms(self) -> Arms:
         if self._live is None:
@@ -110,9 +120,15 @@ class Loop:
             events.append((Form.STREAM_END, heapq.heappop(self._playing).value))
         if self.pipeline is None:
             return events, []
-        start, self._offset = self._offset, self._offset + len(events)
-        records = [Record(offset, now_ms, value, form) for offset, (form, value) in enumerate(events, start)]
-        records.append(Record(self._offset, now_ms, msgspec.json.encode(Marker(now_ms)), Form.MARKER))
+        start = self._offset
+        self._offset = self._offset + len(events)
+        records = [
+            Record(offset=offset, stamp_ms=now_ms, value=value, form=form)
+            for offset, (form, value) in enumerate(events, start)
+        ]
+        records.append(
+            Record(offset=self._offset, stamp_ms=now_ms, value=msgspec.json.encode(Marker(now_ms)), form=Form.MARKER)
+        )
         outputs = list(self.pipeline.feed(start, self._offset, records))
         outputs += [learner.ramp(None) for learner in self.pipeline.learners.values()]
         for output in outputs:

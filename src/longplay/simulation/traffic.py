@@ -27,8 +27,11 @@ class Traffic:
     """Visits have a random stream of their own, so every policy meets the same ones. `speed` shortens the plays."""
 
     def __init__(self, world: str, seed: int, speed: float = 1) -> None:
-        self.world, self.speed, self._count = WORLDS[world](seed), speed, 0
-        self._visiting, self._listening = np.random.default_rng([seed, 2]), np.random.default_rng([seed, 3])
+        self.world = WORLDS[world](seed)
+        self.speed = speed
+        self._count = 0
+        self._visiting = np.random.default_rng([seed, 2])
+        self._listening = np.random.default_rng([seed, 3])
         self._saving = np.random.default_rng([seed, 5])
         self.playlists = [f"{GENRES[n % len(GENRES)]}-{n // len(GENRES) + 1}" for n in range(len(self.world.appeal))]
         tracks = self._visiting.integers(20, 200, len(self.playlists)).tolist()
@@ -57,7 +60,8 @@ class Traffic:
 
     def requests(self, visits: Visits) -> list[bytes]:
         rows = zip(visits.users.tolist(), self.contexts(visits), visits.candidates.tolist(), strict=True)
-        first, self._count = self._count, self._count + len(visits.users)
+        first = self._count
+        self._count = self._count + len(visits.users)
         return [
             _encode(
                 {
@@ -85,7 +89,8 @@ class Traffic:
         saved = satisfied & (self._saving.random(len(chosen)) < self.world.save[playlists])
         ends = []
         for n in np.flatnonzero(listen_s).tolist():
-            total_ms, piece_ms = int(1000 * listen_s[n] / self.speed) + 1, max(int(_PIECE_MS / self.speed), 1)
+            total_ms = int(1000 * listen_s[n] / self.speed) + 1
+            piece_ms = max(int(_PIECE_MS / self.speed), 1)
             for piece, played_ms in enumerate(range(0, total_ms, piece_ms)):
                 length_ms = min(piece_ms, total_ms - played_ms)
                 time_ms = int(visits.time_ms[n]) + played_ms + length_ms

@@ -15,14 +15,22 @@ from longplay.schemas.columns import Array, Floats, Ints
 LISTENERS = "sleeper", "runner", "jazz fan", "student", "commuter", "party host"
 GENRES = "sleep", "workout", "jazz", "focus", "pop", "party"
 DAYPARTS = "night", "morning", "afternoon", "evening"
-USERS, FIRST_PLAYLISTS, NEW_PLAYLISTS = 1500, 90, 60
+USERS = 1500
+FIRST_PLAYLISTS = 90
+NEW_PLAYLISTS = 60
 
 # From Dragone et al., whose jazz listeners play for 27.16 minutes where all listeners play for 20.43.
-MEAN_S, SLEEP_MEAN_S, JAZZ_FAN_RATIO = 23.75 * 60, 43.28 * 60, 27.16 / 20.43
+MEAN_S = 23.75 * 60
+SLEEP_MEAN_S = 43.28 * 60
+JAZZ_FAN_RATIO = 27.16 / 20.43
 
-MISTAKE_PROBABILITY, MISTAKE_MEAN_S, UNSATISFIED_SHARE = 0.03, 10.0, 0.25
+MISTAKE_PROBABILITY = 0.03
+MISTAKE_MEAN_S = 10.0
+UNSATISFIED_SHARE = 0.25
 SAVED_SHARE = 0.03
-_LOUD_TAPS, _LOUD_SATISFIES, _PLAIN_SAVED_SHARE = 1.3, 0.4, 0.15
+_LOUD_TAPS = 1.3
+_LOUD_SATISFIES = 0.4
+_PLAIN_SAVED_SHARE = 0.15
 
 # A row for each kind of listener, and a column for each genre.
 _TAP = np.array(
@@ -123,7 +131,12 @@ class World:
     def visits(self, random: np.random.Generator, time_ms: Ints, age: Floats, candidates: int) -> Visits:
         released = FIRST_PLAYLISTS + np.minimum(age, 1) * NEW_PLAYLISTS
         order = random.random((len(time_ms), len(self.appeal))) + (np.arange(len(self.appeal)) >= released[:, None])
-        return Visits(time_ms, age, random.integers(0, USERS, len(time_ms)), np.argsort(order)[:, :candidates])
+        return Visits(
+            time_ms=time_ms,
+            age=age,
+            users=random.integers(0, USERS, len(time_ms)),
+            candidates=np.argsort(order)[:, :candidates],
+        )
 
     def truth(self, visits: Visits) -> Truth:
         kinds = (visits.users + (visits.age >= self.changes_at))[:, None] % len(LISTENERS)
@@ -132,7 +145,7 @@ class World:
         satisfy = self.satisfy[kinds, genres] + self.quality[visits.candidates]
         if self.loud is not None:
             satisfy = np.where(self.loud[visits.candidates], _LOUD_SATISFIES * satisfy, satisfy)
-        return Truth(tap, satisfy, self.mean_s[kinds, genres], self.save[visits.candidates])
+        return Truth(tap=tap, satisfy=satisfy, mean_s=self.mean_s[kinds, genres], save=self.save[visits.candidates])
 
     def listen(self, random: np.random.Generator, visits: Visits, chosen: Ints) -> tuple[Floats, Array]:
         """Each visit's seconds of listening to its chosen playlist, and whether it satisfied."""
@@ -146,12 +159,17 @@ class World:
 
 def music(seed: int) -> World:
     """Makes the default world. Under a uniform policy, its mean listening times are the paper's."""
-    random, playlists, kinds = np.random.default_rng([seed, 1]), FIRST_PLAYLISTS + NEW_PLAYLISTS, len(LISTENERS)
-    appeal, quality = random.uniform(0.6, 1.4, playlists), random.uniform(-0.1, 0.1, playlists)
+    random = np.random.default_rng([seed, 1])
+    playlists = FIRST_PLAYLISTS + NEW_PLAYLISTS
+    kinds = len(LISTENERS)
+    appeal = random.uniform(0.6, 1.4, playlists)
+    quality = random.uniform(-0.1, 0.1, playlists)
     declared = np.where(random.random(USERS) < 0.8, np.arange(USERS) % kinds, random.integers(0, kinds, USERS))
-    mean_s, save = np.tile(MEAN_S * _LENGTH, (kinds, 1)), np.full(playlists, SAVED_SHARE)
+    mean_s = np.tile(MEAN_S * _LENGTH, (kinds, 1))
+    save = np.full(playlists, SAVED_SHARE)
     world = World(_TAP, _SATISFY, mean_s, _MOOD, appeal, quality, declared, save)
-    sleep, jazz_fan = GENRES.index("sleep"), LISTENERS.index("jazz fan")
+    sleep = GENRES.index("sleep")
+    jazz_fan = LISTENERS.index("jazz fan")
     for _ in range(30):
         streams, seconds = _expected(world)
         world.mean_s[:, sleep] *= SLEEP_MEAN_S * streams[:, sleep].sum() / seconds[:, sleep].sum()
@@ -162,7 +180,8 @@ def music(seed: int) -> World:
 
 def flat(seed: int) -> World:
     """Some covers draw more taps, but every play has the same distribution of time: no group differs."""
-    alike, world = np.ones_like(_TAP), music(seed)
+    alike = np.ones_like(_TAP)
+    world = music(seed)
     world = replace(world, tap=0.2 * alike, satisfy=0.5 * alike, mean_s=MEAN_S * alike, quality=0 * world.quality)
     world = replace(world, mood=np.ones_like(_MOOD))
     streams, seconds = _expected(world)
@@ -176,7 +195,8 @@ def drift(seed: int) -> World:
 
 def bait(seed: int) -> World:
     """What draws streams is not what gets saved. A third of the playlists have a loud cover, and disappoint."""
-    world, random = music(seed), np.random.default_rng([seed, 4])
+    world = music(seed)
+    random = np.random.default_rng([seed, 4])
     playlists = len(world.appeal)
     loud = np.arange(playlists) // len(GENRES) % 3 == 0
     appeal = random.uniform(0.7, 1.1, playlists) * np.where(loud, _LOUD_TAPS, 1)
@@ -193,7 +213,12 @@ def _expected(world: World) -> tuple[Floats, Floats]:
     playlists = np.arange(len(world.appeal))
     released = playlists < FIRST_PLAYLISTS + np.linspace(0, 1, 200)[:, None] * NEW_PLAYLISTS
     exposure = (released / released.sum(1, keepdims=True)).mean(0)
-    visits = Visits(dayparts * 21_600_000, np.zeros(len(kinds)), kinds, np.tile(playlists, (len(kinds), 1)))
+    visits = Visits(
+        time_ms=dayparts * 21_600_000,
+        age=np.zeros(len(kinds)),
+        users=kinds,
+        candidates=np.tile(playlists, (len(kinds), 1)),
+    )
     plays = world.truth(visits).plays()
     streams = sum(probability for probability, _ in plays)
     seconds = sum(probability * mean_s for probability, mean_s in plays)

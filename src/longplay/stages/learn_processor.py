@@ -59,7 +59,11 @@ class LearnProcessorState(Struct):
 
     @classmethod
     def new(cls, definitions: Definitions) -> Self:
-        return cls(definitions, Progress(-1, NEVER_MS, Counts(), ListenTime(None, None)), first_example_ms=None)
+        return cls(
+            definitions,
+            Progress(offset=-1, until_ms=NEVER_MS, counts=Counts(), listen_s=ListenTime(None, None)),
+            first_example_ms=None,
+        )
 
 
 class LearnProcessor:
@@ -73,8 +77,11 @@ class LearnProcessor:
         check_definitions(
             state.definitions, {place: text for place, text in definitions.items() if place not in places}
         )
-        state.definitions, self.state = definitions, state
-        self._plan, self._agent, self._fingerprints = plan, agent, plan.fingerprints()
+        state.definitions = definitions
+        self.state = state
+        self._plan = plan
+        self._agent = agent
+        self._fingerprints = plan.fingerprints()
         self._learn = LearnStage(plan, agent, key, state.learn)
         if changed:
             self._change_explorations(changed)
@@ -88,7 +95,8 @@ class LearnProcessor:
             yield output
 
     def _step(self, record: Examples) -> Iterator[Output]:
-        state, record = self.state, self._as_defined_here(record)
+        state = self.state
+        record = self._as_defined_here(record)
         start = max(state.examples - record.first, 0)  # skips what was written again after a crash
         if state.last_example_ms is not None:
             later = int(np.searchsorted(record.time_ms, state.last_example_ms, side="right"))
@@ -96,13 +104,15 @@ class LearnProcessor:
                 start = later
                 yield Output(alerts=[self._numbers_went_back(record, start)])
         if start < len(record):
-            state.examples, state.last_example_ms = record.first + len(record), int(record.time_ms[-1])
+            state.examples = record.first + len(record)
+            state.last_example_ms = int(record.time_ms[-1])
             if state.first_example_ms is None:
                 state.first_example_ms = int(record.time_ms[start])
         while start < len(record):
             output = Output()
             stop = int(np.searchsorted(record.time_ms, self._advance(int(record.time_ms[start]), output)))
-            examples, start = record.rows(start, stop), stop
+            examples = record.rows(start, stop)
+            start = stop
             batch = FeatureBatch.of(examples.features)
             output.alerts += state.missing.observe(self._plan, self._agent, examples, np.diff(batch.first))
             if state.history_features:
@@ -114,7 +124,8 @@ class LearnProcessor:
             self._evaluate.observe(examples, batch, output)
             self._learn.observe(examples, batch)
             yield output
-        new, old = record.progress, state.progress
+        new = record.progress
+        old = state.progress
         if new and (new.until_ms, new.offset) > (old.until_ms, old.offset):
             output = Output()
             self.set_progress(new)
@@ -151,8 +162,11 @@ class LearnProcessor:
     def starting_state(self, until_ms: int, definitions: Definitions, output: Output) -> LearnProcessorState:
         """The models and the tuned weights, for a namespace whose estimates start from nothing at `until_ms`."""
         self._learn.start_serving(until_ms, self._evaluate.goal.tune, output)
-        saved, state = self.save(), LearnProcessorState.new(definitions)
-        state.learn, state.evaluate.tuners, state.last_example_ms = saved.learn, saved.evaluate.tuners, until_ms - 1
+        saved = self.save()
+        state = LearnProcessorState.new(definitions)
+        state.learn = saved.learn
+        state.evaluate.tuners = saved.evaluate.tuners
+        state.last_example_ms = until_ms - 1
         state.first_example_ms = NEVER_MS
         return state
 
@@ -217,4 +231,10 @@ class LearnProcessor:
             f" reward agent has lost state, and its counts and moments with it. {self._agent} keeps its own and goes"
             " on. Check whether reward's checkpoint log or its input were deleted, or lost records."
         )
-        return Alert(f"data_lost/{self._agent}/{time_ms}", rfc3339(time_ms), "data_lost", "critical", message)
+        return Alert(
+            id=f"data_lost/{self._agent}/{time_ms}",
+            time=rfc3339(time_ms),
+            kind="data_lost",
+            severity="critical",
+            message=message,
+        )

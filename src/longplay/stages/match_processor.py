@@ -25,14 +25,16 @@ class MatchProcessorState(Struct):
 class MatchProcessor:
     def __init__(self, plan: Plan, buffer: EventBuffer, state: MatchProcessorState | None = None) -> None:
         definitions = {"join": plan.join_definitions()["join"]}
-        self.state, self._settings = state or MatchProcessorState(definitions), plan.settings.join
+        self.state = state or MatchProcessorState(definitions)
+        self._settings = plan.settings.join
         check_definitions(self.state.definitions, definitions)
         signals = {reward.signal for reward in plan.rewards.values() if isinstance(reward, SignalReward)}
         self._join = JoinStage(self._settings.window, signals, buffer, self.state.join)
         self._reported: tuple[Counts, int] | None = None
 
     def step(self, offset: int, record: Events) -> Iterator[Output]:
-        counters, closed = self.state.join.counters, False
+        counters = self.state.join.counters
+        closed = False
         for result in self._join.step(offset, record):
             if isinstance(result, Outcomes):
                 closed = True

@@ -62,10 +62,14 @@ class RewardProcessor:
                 f"The topics have {shards} shards, and the stored state has {len(state.merge.shards)}. The number"
                 " cannot change within a namespace. Use a new [topics] namespace."
             )
-        state.definitions, self.state, self._settings = definitions, state, plan.settings.join
+        state.definitions = definitions
+        self.state = state
+        self._settings = plan.settings.join
         self._reward = RewardStage(plan, start, results, state.reward)
         self._profiles = ClusterProfiles(plan, state.profiles, state.reward.overall.last_stream_ms)
-        self._new_rows, self._last_ms, self._memory = 0, NEVER_MS, plan.settings.moments
+        self._new_rows = 0
+        self._last_ms = NEVER_MS
+        self._memory = plan.settings.moments
 
     def step(self, shard: int, record: ShardOutcomes) -> Iterator[Output]:
         """Small records are gathered into one batch. Call `flush` when no more are at hand."""
@@ -73,7 +77,8 @@ class RewardProcessor:
             yield from self._release()  # so it takes effect at one watermark, however the records were fetched
             self._reward.forget(record.forget)
             return
-        merge, before_ms = self.state.merge, self.watermark_ms
+        merge = self.state.merge
+        before_ms = self.watermark_ms
         losses = self.state.input_alerts.losses
         counted = merge.shards[shard].counters.records
         merge.shards[shard].add(record)
@@ -92,7 +97,8 @@ class RewardProcessor:
 
     def flush(self) -> Iterator[Output]:
         yield from self._release()
-        progress, reported = self.progress(), self.state.reported
+        progress = self.progress()
+        reported = self.state.reported
         self.state.reward.forgetting.expire(progress.until_ms)
         # The wall clock moves the watermark many times a second, and learners need it only once a second.
         step_ms = 1000 if self._settings.clock == "wall" else 1
@@ -107,7 +113,8 @@ class RewardProcessor:
         return until_ms + self._settings.window if until_ms > NEVER_MS else NEVER_MS
 
     def progress(self) -> Progress:
-        merge, closed = self.state.merge, self.state.reward.closed
+        merge = self.state.merge
+        closed = self.state.reward.closed
         counters = [shard.counters for shard in merge.shards]
         counts = Counts.total([closed.counts, Counts(open_impressions=merge.held), *(each.counts for each in counters)])
         return Progress(
@@ -121,7 +128,8 @@ class RewardProcessor:
         )
 
     def moments(self) -> FrozenMoments:
-        time_ms, nobody = self.state.until_ms, Clusters.empty(0)
+        time_ms = self.state.until_ms
+        nobody = Clusters.empty(0)
         at_ms = max(time_ms, self.state.reward.overall.last_stream_ms)
         overall = FrozenGrouping.of(nobody, nobody, self.state.reward.overall, at_ms, self._memory)
         groupings = {name: grouping.frozen(at_ms) for name, grouping in self._reward.groupings.items()}
@@ -153,7 +161,8 @@ class RewardProcessor:
 
     def report(self, also_standing: Sequence[AlertKind] = ()) -> Output:
         """Reports the active alerts, and each grouping's moments and cluster profiles."""
-        until_ms, standing = self.state.merge.until_ms, [kind for kind, stands in self.standing().items() if stands]
+        until_ms = self.state.merge.until_ms
+        standing = [kind for kind, stands in self.standing().items() if stands]
         records: list[MonitorRecord] = [HealthRecord(rfc3339(self.watermark_ms), [*standing, *also_standing])]
         if until_ms <= NEVER_MS:
             return Output(monitor=records if also_standing else [])
@@ -165,7 +174,8 @@ class RewardProcessor:
         return Output(monitor=records)
 
     def _release(self) -> Iterator[Output]:
-        outcomes, self._new_rows = self.state.merge.pop(), 0
+        outcomes = self.state.merge.pop()
+        self._new_rows = 0
         if outcomes is None:
             return
         known = int(np.searchsorted(outcomes.impressions.time_ms, self.state.history_until_ms))
@@ -190,4 +200,10 @@ def _state_lost(shard: int, time_ms: int) -> Alert:
         " No impression is rewarded twice, but its counts of stream ends, duplicates and dead letters are now too low."
         " Check whether the checkpoint log of match was deleted, or lost records."
     )
-    return Alert(f"data_lost/shard/{shard}/{time_ms}", rfc3339(time_ms), "data_lost", "critical", message)
+    return Alert(
+        id=f"data_lost/shard/{shard}/{time_ms}",
+        time=rfc3339(time_ms),
+        kind="data_lost",
+        severity="critical",
+        message=message,
+    )

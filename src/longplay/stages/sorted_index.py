@@ -79,7 +79,8 @@ class SortedIndex(Struct):
 
     def between(self, low: Ints, high: Ints) -> tuple[Ints, Ints]:
         """The rows that lie between each pair of keys, and for each row the number of its pair."""
-        rows, pairs = [], [np.empty(0, np.int64)]
+        rows = []
+        pairs = [np.empty(0, np.int64)]
         for segment in self.segments:
             starts, sizes = _spans(segment.rows, low, high)
             pairs.append(np.repeat(np.arange(len(low)), sizes))
@@ -100,17 +101,20 @@ def _below(left: Ints, i: int, right: Ints, j: int, keys: int) -> bool:
 
 @kernel
 def _merge(older: Ints, newer: Ints, keys: int, merged: Ints) -> None:
-    i = j = 0
+    i = 0
+    j = 0
     for n in range(len(merged)):
         take_newer = i == len(older) or (j < len(newer) and _below(newer, j, older, i, keys))
         for column in range(older.shape[1]):
             merged[n, column] = newer[j, column] if take_newer else older[i, column]
-        i, j = i + (not take_newer), j + take_newer
+        i = i + (not take_newer)
+        j = j + take_newer
 
 
 def _spans(rows: Ints, low: Ints, high: Ints) -> tuple[Ints, Ints]:
     """Where the rows from each `low` to its `high` start, and how many they are."""
-    starts, sizes = np.empty(len(low), np.int64), np.zeros(len(low), np.int64)
+    starts = np.empty(len(low), np.int64)
+    sizes = np.zeros(len(low), np.int64)
     _search(rows, np.ascontiguousarray(low), np.ascontiguousarray(high), starts, sizes)
     return starts, sizes
 
@@ -119,7 +123,8 @@ def _spans(rows: Ints, low: Ints, high: Ints) -> tuple[Ints, Ints]:
 def _search(rows: Ints, low: Ints, high: Ints, starts: Ints, sizes: Ints) -> None:
     keys = low.shape[1]
     for n in range(len(low)):
-        start, stop = 0, len(rows)
+        start = 0
+        stop = len(rows)
         while start < stop:
             middle = (start + stop) // 2
             start, stop = (middle + 1, stop) if _below(rows, middle, low, n, keys) else (start, middle)

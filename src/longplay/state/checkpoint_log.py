@@ -60,15 +60,22 @@ class Checkpoint(Struct, Generic[State, Results]):
 
 class CheckpointLog:
     def __init__(self, log: TopicLog, topic: str, table: LocalTable, partition: int = 0) -> None:
-        self._log, self._topic, self._table, self._partition = log, topic, table, partition
-        self._epoch = self._end = 0
+        self._log = log
+        self._topic = topic
+        self._table = table
+        self._partition = partition
+        self._epoch = 0
+        self._end = 0
         self._written: set[str] = set()
         self._manifest: Manifest | None = None
 
     async def claim(self, state: type[State], job_results: type[Results]) -> Checkpoint[State, Results] | None:
         """Become the owner, and read the last checkpoint. Call `write` next."""
         sent = await self._log.append(self._topic, [(b"claim", pack(None))], self._partition)
-        self._epoch, self._end, self._written, self._manifest = sent.first, sent.end, set(), None
+        self._epoch = sent.first
+        self._end = sent.end
+        self._written = set()
+        self._manifest = None
         await catch_up(self._log, self._topic, self._partition, self._table, self._end)
         last = await self._last_manifest()
         if last is None:
@@ -108,7 +115,8 @@ class CheckpointLog:
     async def _commit(self, manifest: Manifest, chunks: Chunks) -> None:
         new = [name for name in chunks if name not in self._written]
         while new:
-            names, new = new[:CHUNKS_PER_WRITE], new[CHUNKS_PER_WRITE:]
+            names = new[:CHUNKS_PER_WRITE]
+            new = new[CHUNKS_PER_WRITE:]
             await self._append(await self._log.compute(partial(self._packed, names, chunks)))
             self._written.update(names)
         await self._append([(_key(self._epoch, _MANIFEST), pack(manifest))])
@@ -117,7 +125,8 @@ class CheckpointLog:
     async def _last_manifest(self) -> Stored | None:
         """Finds the last manifest that was written and not deleted. It lies near the end, so that is read first."""
         deleted: set[bytes | None] = set()
-        stop, size = self._epoch, CHUNKS_PER_WRITE
+        stop = self._epoch
+        size = CHUNKS_PER_WRITE
         while stop > 0:
             start = max(stop - size, 0)
             batches = self._log.read(self._topic, start, stop, self._partition)
@@ -127,7 +136,8 @@ class CheckpointLog:
                     deleted.add(record.key)
                 elif record.key not in deleted:
                     return record
-            stop, size = start, 4 * size
+            stop = start
+            size = 4 * size
         return None
 
     def _packed(self, names: list[str], chunks: Chunks) -> list[Pair]:
@@ -149,7 +159,9 @@ class CheckpointFollower(Generic[State]):
     """Follows a checkpoint log that another process writes. Its states share arrays, so they must not be changed."""
 
     def __init__(self, topic: str, state: type[State]) -> None:
-        self._topic, self._state, self._is_new = topic, state, False
+        self._topic = topic
+        self._state = state
+        self._is_new = False
         self._records: dict[bytes, bytes] = {}
         self._arrays: Joined = {}
 
@@ -161,7 +173,8 @@ class CheckpointFollower(Generic[State]):
 
     def changed(self) -> State | None:
         """The state that counts, if a checkpoint has come since the last call."""
-        is_new, self._is_new = self._is_new, False
+        is_new = self._is_new
+        self._is_new = False
         checkpoint = read_checkpoint(self._records, self._topic, self._state, dict, self._arrays) if is_new else None
         return checkpoint.state if checkpoint else None
 
@@ -207,7 +220,8 @@ def read_checkpoint(
 
     def read(name: str, kind: Any = bytes) -> Any:
         key = _key(max(epochs), name)
-        place, value = f"The record {key.decode()} of {topic}", records.get(key)
+        place = f"The record {key.decode()} of {topic}"
+        value = records.get(key)
         if value is None:
             raise FormatError(f"{place} is missing. Restore it, or start again in a new namespace.")
         return unpack(value, kind, place)

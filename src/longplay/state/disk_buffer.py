@@ -74,7 +74,8 @@ Store = RocksStore | dict[bytes, bytes]
 
 class DiskBuffer:
     def __init__(self, store: Store, topic: str) -> None:
-        self._store, self._topic = store, topic
+        self._store = store
+        self._topic = topic
         self._cache: OrderedDict[int, Events] = OrderedDict()
         self._arrived: dict[int, bytes] = {}
         self._released: list[int] = []
@@ -107,7 +108,8 @@ class DiskBuffer:
 
     def keep_only(self, offsets: Iterable[int]) -> set[int]:
         """Delete all other records, and return those of `offsets` that are not here."""
-        wanted, present = set(offsets), {int.from_bytes(key) for key in self._store.keys()}  # noqa: SIM118
+        wanted = set(offsets)
+        present = {int.from_bytes(key) for key in self._store.keys()}  # noqa: SIM118
         self._released = list(present - wanted)
         self.sweep()
         return wanted - present

@@ -72,7 +72,13 @@ class Entry(NamedTuple):
 def snapshot_records(snapshot: Snapshot, slot: int) -> Iterator[Pair]:
     data = memoryview(encode(snapshot))
     starts = range(0, len(data), CHUNK_BYTES)
-    label = Label(snapshot.policy, snapshot.cut_ms, snapshot.effective_ms, xxh3_128_hexdigest(data), len(starts))
+    label = Label(
+        policy=snapshot.policy,
+        cut_ms=snapshot.cut_ms,
+        effective_ms=snapshot.effective_ms,
+        digest=xxh3_128_hexdigest(data),
+        pieces=len(starts),
+    )
     for n, start in enumerate(starts):
         piece = _Piece(label, data[start : start + CHUNK_BYTES])
         yield _snapshot_key(snapshot.policy, slot, n), pack(piece, quick=True)
@@ -150,7 +156,7 @@ class ModelRegistry:
         """That policy, as its learner runs it."""
         live = self.workers_live
         learner = self.learner_of(live) if live else None
-        return Served(0, live, learner.policies[live], None) if live and learner else None
+        return Served(number=0, policy=live, rule=learner.policies[live], snapshot=None) if live and learner else None
 
     def learner_of(self, policy: str) -> AgentSettings | None:
         """If the policy has moved to another group, the one that started last."""

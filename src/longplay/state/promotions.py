@@ -38,7 +38,7 @@ class Served(Struct):
     @classmethod
     def unpromoted(cls, plan: Plan, policy: str) -> Self:
         """A policy that is live by the settings alone."""
-        return cls(0, policy, plan.policies[policy].rule, None)
+        return cls(number=0, policy=policy, rule=plan.policies[policy].rule, snapshot=None)
 
     @property
     def is_promoted(self) -> bool:
@@ -68,18 +68,20 @@ class Promotion(Served):
 
     @property
     def served(self) -> Served:
-        return Served(self.number, self.policy, self.rule, self.snapshot)
+        return Served(number=self.number, policy=self.policy, rule=self.rule, snapshot=self.snapshot)
 
 
 class RolloutInForce:
     """A promotion with the steps that have been published for it. The highest counts, and a rollback is final."""
 
     def __init__(self, promotion: Promotion, split: Split, steps: Iterable[RampStep]) -> None:
-        self.treatment, self.split = promotion.served, split
+        self.treatment = promotion.served
+        self.split = split
         own = [RampStep(split.id, 0, split.share), *(step for step in steps if step.id == split.id and split.ramp)]
         highest = max(own, key=lambda step: step.step)
         self.reason = next((step.reason for step in own if step.reason), _BY_COMMAND if split.ended else None)
-        self.step, self.share = highest.step, 0.0 if self.reason else highest.share
+        self.step = highest.step
+        self.share = 0.0 if self.reason else highest.share
 
     @property
     def state(self) -> RolloutState:
@@ -88,7 +90,8 @@ class RolloutInForce:
     @property
     def assignment(self) -> Assignment | None:
         """What the treatment's impressions log. None once it is over."""
-        split, names = self.split, (self.treatment.policy, self.split.control.policy)
+        split = self.split
+        names = (self.treatment.policy, self.split.control.policy)
         under_way = 0 < self.share < 1
         return (
             Assignment(split.id, split.salt, *names, split.ramp, self.step, self.share, "treatment")
@@ -99,22 +102,27 @@ class RolloutInForce:
     def report(self, measured: Rollout | None, behind: bool = False) -> Rollout:
         """`measured` is what a learner last reported. It is a window late, and knows of no command."""
         if measured is None or measured.id != self.split.id:
-            policy, control = self.treatment.policy, self.split.control.policy
+            policy = self.treatment.policy
+            control = self.split.control.policy
             measured = Rollout(id=self.split.id, policy=policy, control=control, share=0, state=self.state, step=0)
         found = structs.replace(measured, share=self.share, state=self.state, step=self.step, waiting_for=None)
         if self.state == "holding" and measured.harmed:
             found.waiting_for = "command"
             found.message = f"It is surely worse on {' and '.join(measured.harmed)}. {END_BY_COMMAND}"
         elif self.state == "holding":
-            found.waiting_for, found.message = "command", "It stays at this share until the next command."
+            found.waiting_for = "command"
+            found.message = "It stays at this share until the next command."
         elif self.state != "ramping":
             found.message = self.reason or "Every user gets it."
         elif behind:
-            found.waiting_for, found.message = "behind", "It waits for the workers, whose results are behind."
+            found.waiting_for = "behind"
+            found.message = "It waits for the workers, whose results are behind."
         elif measured.step == self.step and measured.waiting_for:
-            found.waiting_for, found.message = measured.waiting_for, measured.message
+            found.waiting_for = measured.waiting_for
+            found.message = measured.message
         else:
-            found.waiting_for, found.message = "results", FIRST_RESULTS
+            found.waiting_for = "results"
+            found.message = FIRST_RESULTS
         return found
 
 

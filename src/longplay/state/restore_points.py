@@ -74,11 +74,14 @@ def interval_ms(retention_ms: int) -> int:
 
 class RestorePoints:
     def __init__(self, log: TopicLog, index_topic: str, chunk_topic: str) -> None:
-        self._log, self._index_topic, self._chunk_topic = log, index_topic, chunk_topic
+        self._log = log
+        self._index_topic = index_topic
+        self._chunk_topic = chunk_topic
 
     async def index(self) -> RestoreIndex:
         """The parts whose chunks are all still there, without those of a rebuild that was cut off."""
-        index, (earliest, end) = RestoreIndex({}, []), await self._log.bounds(self._index_topic, 0)
+        index = RestoreIndex({}, [])
+        earliest, end = await self._log.bounds(self._index_topic, 0)
         if earliest == end:
             return index
         first_chunk, _ = await self._log.bounds(self._chunk_topic, 0)
@@ -104,7 +107,8 @@ class RestorePoints:
         for start in range(0, len(names), CHUNKS_PER_WRITE):
             records = await self._log.compute(partial(_packed, names[start : start + CHUNKS_PER_WRITE], chunks))
             sent = await self._log.append(self._chunk_topic, records)
-            part.first, part.end = part.first if start else sent.first, sent.end
+            part.first = part.first if start else sent.first
+            part.end = sent.end
 
     async def add(self, entry: Part | Commit) -> None:
         await self._log.append(self._index_topic, [(None, pack(entry))])

@@ -59,7 +59,8 @@ def purge_table(table: Rdict, folder: Path) -> None:
 
 def table_keys(table: Rdict) -> list[bytes]:
     """Lists the keys, or raises at a damaged block, where RocksDB's own listing would end silently."""
-    keys, cursor = [], table.iter()
+    keys = []
+    cursor = table.iter()
     cursor.seek_to_first()
     while cursor.valid():
         keys.append(cursor.key())

@@ -35,7 +35,8 @@ class SpillingBuffer:
     def __init__(self) -> None:
         self._records: dict[int, Events | _Spilled] = {}
         self._file: IO[bytes] | None = None
-        self._bytes = self._slots = 0
+        self._bytes = 0
+        self._slots = 0
         self._free: list[int] = []
 
     def __len__(self) -> int:
@@ -52,7 +53,14 @@ class SpillingBuffer:
         slot, self._slots = (self._free.pop(), self._slots) if self._free else (self._slots, self._slots + 1)
         self._file.seek(slot * _SLOT_BYTES)
         size = self._file.write(encode(events.impressions))
-        self._records[offset] = _Spilled(self._file, slot, size, events.ends, events.end_arrivals, events.source)
+        self._records[offset] = _Spilled(
+            file=self._file,
+            slot=slot,
+            size=size,
+            ends=events.ends,
+            end_arrivals=events.end_arrivals,
+            source=events.source,
+        )
 
     def __delitem__(self, offset: int) -> None:
         record = self._records.pop(offset)

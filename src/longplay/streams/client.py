@@ -43,8 +43,10 @@ class Client:
         self._topics = {Form.IMPRESSION: "impressions", Form.STREAM_END: "stream_ends"}
         self._topics = {form: settings.topics.public(key) for form, key in self._topics.items()}
         require_topics(settings.kafka, *dict.fromkeys(self._topics.values()))
-        self._validator, self._open = Validator(settings.join.window, hashing=False), ExitStack()
-        self._failed, self._last_failure = 0, Exception()
+        self._validator = Validator(settings.join.window, hashing=False)
+        self._open = ExitStack()
+        self._failed = 0
+        self._last_failure = Exception()
         self._sends: deque[Any] = deque()
         self._lock = threading.Lock()
         self._producer = self._open.enter_context(producing_client(settings.kafka))
@@ -96,7 +98,8 @@ class Client:
             raise self._explained(error) from None
         with self._lock:
             self._count_finished()
-            failed, self._failed = self._failed, 0
+            failed = self._failed
+            self._failed = 0
         if failed:
             cause = self._explained(self._last_failure)
             raise LongplayError(f"{failed:,} events were not delivered. {cause} Sending them again does no harm.")
@@ -135,4 +138,5 @@ class Client:
     def _count_finished(self) -> None:
         while self._sends and self._sends[0].is_done:
             if (send := self._sends.popleft()).failed():
-                self._failed, self._last_failure = self._failed + 1, send.exception
+                self._failed = self._failed + 1
+                self._last_failure = send.exception

@@ -109,7 +109,8 @@ async def stop_consumer(consumer: Any) -> None:
 
 def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
     """Either client library's error, with what to do about it."""
-    name, place = type(error).__name__, f"Kafka at {settings.bootstrap_servers}"
+    name = type(error).__name__
+    place = f"Kafka at {settings.bootstrap_servers}"
     if isinstance(error.__cause__, LongplayError):  # there was no token to log in with
         return error.__cause__
     if problem := distrust(error, _CA_SETTING):
@@ -207,16 +208,20 @@ def _poll(consumer: Any, partition: TopicPartition) -> list[Any]:
 
 def newest_first(consumer: Any, partition: TopicPartition, limit: int) -> Iterator[Any]:
     """The last `limit` offsets of a partition, backwards."""
-    earliest, stop = consumer.beginning_offsets([partition])[partition], consumer.end_offsets([partition])[partition]
-    earliest, size = max(earliest, stop - limit), 4
+    earliest = consumer.beginning_offsets([partition])[partition]
+    stop = consumer.end_offsets([partition])[partition]
+    earliest = max(earliest, stop - limit)
+    size = 4
     consumer.assign([partition])
     while stop > earliest:
-        start, records = max(stop - size, earliest), []
+        start = max(stop - size, earliest)
+        records = []
         consumer.seek(partition, start)
         while consumer.position(partition) < stop:
             records += _poll(consumer, partition)
         yield from reversed([record for record in records if record.offset < stop])
-        stop, size = start, min(size * 4, 4096)
+        stop = start
+        size = min(size * 4, 4096)
 
 
 def _ssl_context(settings: KafkaSettings) -> ssl.SSLContext:

@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 Take = Callable[[Sequence[Any], bool], None]
 """Gets some records, or none each half second, and whether all that was there at the start has now come."""
 
-_RETRY_S, _PROBE_EVERY_S, _LINGER_S = 1.0, 2.0, 0.02
+_RETRY_S = 1.0
+_PROBE_EVERY_S = 2.0
+_LINGER_S = 0.02
 _TIMEOUT_MS = 5000
 
 
@@ -56,7 +58,8 @@ class KafkaThread:
     """Runs jobs that read and write topics, and retries each for as long as the thread runs."""
 
     def __init__(self, settings: KafkaSettings) -> None:
-        self._settings, self._options = settings, client_options(settings) | {"request_timeout_ms": _TIMEOUT_MS}
+        self._settings = settings
+        self._options = client_options(settings) | {"request_timeout_ms": _TIMEOUT_MS}
         self.problems: dict[str, str] = {}
         """Why a topic cannot be reached just now."""
         self.other_problems: dict[str, str] = {}
@@ -148,7 +151,8 @@ class KafkaThread:
             partitions = [TopicPartition(topic, number) for number in await consumer.partition_numbers(topic)]
             await followed.is_made_again(consumer._client)
             consumer.assign(partitions)
-            starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+            starts = await consumer.beginning_offsets(partitions)
+            ends = await consumer.end_offsets(partitions)
             for partition, end in ends.items():
                 consumer.seek(partition, places.get(partition, max(starts[partition], end - last if last else 0)))
             probed_s = time.monotonic()

@@ -40,10 +40,13 @@ class _Token(NamedTuple):
 
 class Tokens:
     def __init__(self, settings: KafkaSettings, clock: Callable[[], float] = time.time) -> None:
-        self._settings, self._clock, self._lock = settings, clock, threading.Lock()
+        self._settings = settings
+        self._clock = clock
+        self._lock = threading.Lock()
         name = settings.sasl_oauthbearer_token_function
         self._function = import_name(name, _FUNCTION) if name else None
-        self._token, self._renew_s = _Token("", 0), 0.0
+        self._token = _Token("", 0)
+        self._renew_s = 0.0
         self._problem: LongplayError | None = None
         self._context = None if name else context_trusting(settings.https_ca_location, _CA_SETTING)
         self._logins = _logins(settings)
@@ -61,7 +64,8 @@ class Tokens:
     def _renew(self) -> None:
         now_s = self._clock()
         try:
-            self._token, self._problem = self._call(self._function) if self._function else self._request(now_s), None
+            self._token = self._call(self._function) if self._function else self._request(now_s)
+            self._problem = None
             self._renew_s = now_s + _RENEW_AT * (self._token.expires_s - now_s)
         except LongplayError as problem:
             if self._token.text and not self._problem:
@@ -87,7 +91,8 @@ class Tokens:
 
     def _request(self, now_s: float) -> _Token:
         settings = self._settings
-        url, scope = str(settings.sasl_oauthbearer_token_endpoint_url), settings.sasl_oauthbearer_scope
+        url = str(settings.sasl_oauthbearer_token_endpoint_url)
+        scope = settings.sasl_oauthbearer_scope
         form = urlencode({"grant_type": "client_credentials"} | ({"scope": scope} if scope else {}))
         cure = "Check [kafka] sasl.oauthbearer.token.endpoint.url"
         try:

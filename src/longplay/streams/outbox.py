@@ -11,7 +11,8 @@ class Outbox:
     """Records that wait for their acknowledgement, up to `limit` bytes. Any thread may add."""
 
     def __init__(self, limit: int) -> None:
-        self.limit, self.size = limit, 0
+        self.limit = limit
+        self.size = 0
         self.waiting: deque[tuple[bytes | None, bytes]] = deque()
         self.overflowed = 0
         """How many records did not fit the outbox."""
@@ -30,7 +31,8 @@ class Outbox:
         size = sum(map(len, values))
         with self._lock:
             if size > self.longest_value and max(map(len, values)) > self.longest_value:
-                self.refused, self.refusal = self.refused + len(values), self._too_long
+                self.refused = self.refused + len(values)
+                self.refusal = self._too_long
                 return False
             if self.size + size > self.limit:
                 self.overflowed += len(values)
@@ -41,7 +43,8 @@ class Outbox:
 
     def refuse_over(self, length: float, refusal: str) -> None:
         with self._lock:
-            self.longest_value, self._too_long = length, refusal
+            self.longest_value = length
+            self._too_long = refusal
 
     def oldest(self, count: int) -> list[tuple[bytes | None, bytes]]:
         with self._lock:
@@ -53,5 +56,6 @@ class Outbox:
 
     def drop_oldest(self, refusal: str) -> None:
         with self._lock:
-            self.refused, self.refusal = self.refused + 1, refusal
+            self.refused = self.refused + 1
+            self.refusal = refusal
             self.size -= len(self.waiting.popleft()[1])

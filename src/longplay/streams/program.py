@@ -27,7 +27,10 @@ class Lifetime:
     """Tracks whether an object that sends from a thread is usable. Its thread survives neither fork nor exit."""
 
     def __init__(self, name: str, close: Callable[[], None]) -> None:
-        self._name, self._close, self._pid, self._ended = name, close, os.getpid(), False
+        self._name = name
+        self._close = close
+        self._pid = os.getpid()
+        self._ended = False
         atexit.register(self.end)
 
     def check(self) -> None:

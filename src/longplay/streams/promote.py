@@ -61,7 +61,7 @@ def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None =
     rule = learner.policies[policy]
     warnings = list(_reasons_not_to_serve(learner, policy, list(entries.values())))
     earlier = without_rollout(registry.promotions, rollout)
-    promotion = Promotion(earlier[-1].number + 1 if earlier else 1, policy, rule, snapshot)
+    promotion = Promotion(number=earlier[-1].number + 1 if earlier else 1, policy=policy, rule=rule, snapshot=snapshot)
     if is_rollout:
         control = earlier[-1].served if earlier else registry.unpromoted or Served.unpromoted(plan, plan.live)
         promotion.split = _split(promotion, control, rollout, share, ramp, learner.first_share)
@@ -131,13 +131,13 @@ def _split(
         if ramp == rollout.split.ramp and share in (None, rollout.share, rollout.split.share):
             return rollout.split
         share = share or max(rollout.share, first_share)
-        return Split(token_hex(8), rollout.split.salt, rollout.split.control, share, ramp)
+        return Split(id=token_hex(8), salt=rollout.split.salt, control=rollout.split.control, share=share, ramp=ramp)
     if control.name == promotion.name:
         raise LongplayError(
             f"Every user gets {promotion.policy} already, so it would be its own control. Name another policy, or"
             " check the workers' [serve] live."
         )
-    return Split(token_hex(8), token_hex(8), control, share or first_share, ramp)
+    return Split(id=token_hex(8), salt=token_hex(8), control=control, share=share or first_share, ramp=ramp)
 
 
 def _reasons_not_to_serve(learner: AgentSettings, policy: str, entries: list[Entry]) -> Iterator[str]:
@@ -155,7 +155,7 @@ def _live(plan: Plan, registry: ModelRegistry, complete: str | None = None) -> L
     """The registry has all the snapshots of the policy `complete`."""
     rollout = registry.rollout.report(None) if registry.rollout else None
     if (served := registry.served) is None:
-        return Live(None, None, [], rollout)
+        return Live(policy=None, snapshot=None, snapshots=[], rollout=rollout)
     entries = (registry if served.policy == complete else read_registry(plan, served.policy)).snapshots(served.policy)
     return Live(*served.name, [entry.id for entry in entries], rollout)
 

@@ -37,7 +37,9 @@ def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: 
     sizes = {name: report.partitions for name, report in inspect_topics(topics).items() if name in topics.inputs}
     partitions = [TopicPartition(name, number) for name, size in sizes.items() for number in range(size)]
     replay = settings.join.clock == "replay"
-    fingerprint, start, late = log.fingerprint() if replay else "", 0, 0
+    fingerprint = log.fingerprint() if replay else ""
+    start = 0
+    late = 0
     last = highest_marker(settings, partitions) if replay else Marker(log.now_ms - settings.join.grace)
     if replay and last.log == fingerprint:
         start = last.sent

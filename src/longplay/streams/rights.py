@@ -20,7 +20,7 @@ def acls(topics: Topics) -> list[Acl]:
     prefix = f"{topics.namespace}."
     outside = dict.fromkeys(name for name in (*topics.public.values(), topics.forgotten) if not name.startswith(prefix))
     return [
-        Acl("topic", "prefixed", prefix, _ON_TOPICS),
-        *(Acl("topic", "literal", name, _ON_TOPICS) for name in outside),
-        Acl("group", "prefixed", prefix, ["Read"]),
+        Acl(resource="topic", pattern="prefixed", name=prefix, operations=_ON_TOPICS),
+        *(Acl(resource="topic", pattern="literal", name=name, operations=_ON_TOPICS) for name in outside),
+        Acl(resource="group", pattern="prefixed", name=prefix, operations=["Read"]),
     ]

@@ -51,7 +51,8 @@ class SchemaRegistry:
         self._url = str(settings.registry_url).rstrip("/")
         self._format = settings.format
         self._failed_s = -_RETRY_S
-        user, password = settings.registry_username, settings.registry_password
+        user = settings.registry_username
+        password = settings.registry_password
         self._login = (user, password) if user and password else None
         self._context = context_trusting(settings.registry_ca_location, _CA_SETTING)
 

@@ -45,8 +45,11 @@ class Sender:
     """A refused batch is halved until the record at fault is alone. That one is dropped, and the rest go on."""
 
     def __init__(self, topic: str, outbox: Outbox, headers: list[tuple[str, bytes]]) -> None:
-        self._topic, self._outbox, self._headers = topic, outbox, headers
-        self._turns, self._batch_bytes = itertools.count(), _BATCH_BYTES
+        self._topic = topic
+        self._outbox = outbox
+        self._headers = headers
+        self._turns = itertools.count()
+        self._batch_bytes = _BATCH_BYTES
         self._next_check_s = -math.inf
         self._limit: int | None = None
 
@@ -57,13 +60,15 @@ class Sender:
         """
         if time.monotonic() >= self._next_check_s:
             await self._check_topic(producer.client)
-        records, batch = self._outbox.oldest(2000), BatchBuilder(self._batch_bytes, 0)
+        records = self._outbox.oldest(2000)
+        batch = BatchBuilder(self._batch_bytes, 0)
         for key, value in records:
             if not batch.append(timestamp=None, key=key, value=value, headers=self._headers):
                 break
         if not (count := batch.record_count()):
             return False
-        size, partition = batch.size(), partitions[next(self._turns) % len(partitions)]
+        size = batch.size()
+        partition = partitions[next(self._turns) % len(partitions)]
         try:
             await producer.deliver(batch, self._topic, partition)
         except tuple(_CURES) as error:

@@ -25,7 +25,8 @@ from longplay.streams.public import summary_key
 from longplay.streams.shard_count import count_shards
 from longplay.streams.topics import Topics
 
-_SEARCH, _COORDINATOR_S = 50_000, 15
+_SEARCH = 50_000
+_COORDINATOR_S = 15
 RECENT_RECORDS = 5000
 """How far back a reader of the monitor and alerts topics looks."""
 _RECENT_MS = 130_000
@@ -50,13 +51,15 @@ class ShardStatus(NamedTuple):
 
 def read_shards(plan: Plan, window_ms: int) -> list[ShardStatus]:
     """From what each shard wrote last, so it needs no agent to run."""
-    topics, shards = Topics(plan), []
+    topics = Topics(plan)
+    shards = []
     with admin_client(plan.settings.kafka) as admin:
         numbers = range(count_shards(admin, topics))
     with reading_client(plan.settings.kafka) as consumer:
         ends = consumer.end_offsets([TopicPartition(topics.events, number) for number in numbers])
         for (_, number), end in sorted(ends.items()):
-            topic, status = topics.outcomes(number), ShardStatus(None, 0, end)
+            topic = topics.outcomes(number)
+            status = ShardStatus(None, 0, end)
             for record in newest_first(consumer, TopicPartition(topic, 0), RECENT_RECORDS):
                 last = unpack(record.value, ShardOutcomes, f"Offset {record.offset} of {topic}")
                 if last.forget:
@@ -73,7 +76,8 @@ def read_shards(plan: Plan, window_ms: int) -> list[ShardStatus]:
 
 def running_agents(plan: Plan, agents: list[str]) -> list[str]:
     """Those whose consumer group has a member."""
-    names, deadline = list(map(Topics(plan).group, agents)), time.monotonic() + _COORDINATOR_S
+    names = list(map(Topics(plan).group, agents))
+    deadline = time.monotonic() + _COORDINATOR_S
     with admin_client(plan.settings.kafka) as admin:
         while True:
             try:
@@ -141,7 +145,8 @@ def _recent_records(plan: Plan, topic: str, limit: int) -> list[Any]:
 def read_status(plan: Plan, learners: Sequence[str]) -> Status:
     topic = Topics(plan).public["monitor"]
     wanted = {summary_key(agent).encode(): agent for agent in learners}
-    summaries, written_ms = [], []
+    summaries = []
+    written_ms = []
     require_topics(plan.settings.kafka, topic)
     with reading_client(plan.settings.kafka) as consumer:
         for record in newest_first(consumer, TopicPartition(topic, 0), _SEARCH):

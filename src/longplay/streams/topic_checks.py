@@ -83,7 +83,14 @@ def _inspect(admin: Any, topics: Topics, layout: list[Topic], create: bool) -> d
     for topic in layout:
         partitions = len(found[topic.name]["partitions"])
         warnings = left_out.get(topic.name, [])
-        report = TopicReport(topic.name, _id(found[topic.name]), partitions, topic in missing, warnings, [])
+        report = TopicReport(
+            name=topic.name,
+            id=_id(found[topic.name]),
+            partitions=partitions,
+            created=topic in missing,
+            warnings=warnings,
+            errors=[],
+        )
         config = {key: entry["value"] for key, entry in configs[topic.name].items()}
         report.min_in_sync = int(config.get("min.insync.replicas") or 1)
         report.keeps_ms = _keeps_ms(config)
@@ -118,7 +125,8 @@ def _problems(topics: Topics, topic: Topic, partitions: int, config: dict[str, s
         fatal = wall and topic.name == topics.events
         yield fatal, "cannot be checked. Grant this user the right DescribeConfigs on it."
         return
-    policy, wanted = config.get("cleanup.policy"), topic.config["cleanup.policy"]
+    policy = config.get("cleanup.policy")
+    wanted = topic.config["cleanup.policy"]
     if policy and policy != wanted and topic.role != "output":
         yield private, f"has cleanup.policy={policy}, which drops records. Set it to {wanted}."
     stamps = topic.config.get("message.timestamp.type")
@@ -129,7 +137,8 @@ def _problems(topics: Topics, topic: Topic, partitions: int, config: dict[str, s
         yield True, f"has max.message.bytes={config['max.message.bytes']}. Raise it to {_RECORD_BYTES} or more."
     retention_ms = int(config.get("retention.ms", -1))
     if 0 <= retention_ms < topic.least_retention_ms:
-        kept, least = Duration(retention_ms), Duration(topic.least_retention_ms)
+        kept = Duration(retention_ms)
+        least = Duration(topic.least_retention_ms)
         yield private, f"keeps records for {kept}, and recovery needs {least}. Raise retention.ms."
     if topic.least_retention_ms and int(config.get("retention.bytes", -1)) >= 0:
         yield False, "has retention.bytes set, which may delete what recovery needs. Set it to -1."

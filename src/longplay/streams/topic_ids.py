@@ -14,7 +14,8 @@ _TEXT = CompactString("utf-8")
 _NUMBERS = CompactArray(Int32)
 _ID = ("id_high", Int64), ("id_low", Int64)
 _TAGS = "tags", TaggedFields
-_METADATA, _FIRST_WITH_IDS = 3, 10
+_METADATA = 3
+_FIRST_WITH_IDS = 10
 
 
 class _MetadataAnswer(Response):  # type: ignore[misc]

@@ -10,7 +10,8 @@ from longplay.schemas.errors import SettingsError
 from longplay.schemas.times import Duration
 
 _SHORTEST_OUTAGE = Duration("1h")
-_DAY, HISTORY_MS = int(Duration("1d")), int(Duration("90d"))
+_DAY = int(Duration("1d"))
+HISTORY_MS = int(Duration("90d"))
 TOMBSTONES_S = 3600
 _COMPACTED_CONFIG = {
     "cleanup.policy": "compact",
@@ -45,7 +46,8 @@ class TopicMetadata(NamedTuple):
 
 class Topics:
     def __init__(self, plan: Plan) -> None:
-        self.plan, settings = plan, plan.settings.topics
+        self.plan = plan
+        settings = plan.settings.topics
         self.namespace = settings.namespace
         self.public: dict[str, str] = {key: settings.public(key) for key in PUBLIC_TOPICS}
         self.inputs = [self.public["impressions"], self.public["stream_ends"]]
@@ -89,7 +91,8 @@ class Topics:
         return [*self.inputs, self.forgotten, *public, *logs, self.clusters, *checkpoint_logs]
 
     def layout(self, shards: int) -> list[Topic]:
-        settings, public = self.plan.settings.topics, self.public
+        settings = self.plan.settings.topics
+        public = self.public
         # A stream end may be dated a window ahead, and is then held for two more.
         held_ms = 3 * self.plan.settings.join.window
         kept = {"cleanup.policy": "delete", "retention.ms": str(int(settings.retention))}
@@ -102,22 +105,60 @@ class Topics:
             "segment.ms": str(int(Duration("1h"))),
         }
         return [
-            *(Topic(name, "input", settings.partitions, stamped, _SHORTEST_OUTAGE) for name in self.inputs),
-            Topic(self.forgotten, "output", 1, outlasting_inputs),
-            Topic(public["rewards"], "output", settings.partitions, kept),
-            *(Topic(public[key], "output", 1, kept) for key in ("monitor", "alerts", "dead_letters")),
-            Topic(self.events, "log", shards, events, held_ms + _SHORTEST_OUTAGE),
-            *(Topic(self.outcomes(shard), "log", 1, kept, _SHORTEST_OUTAGE) for shard in range(shards)),
-            Topic(self.rewarded, "log", shards, kept, _SHORTEST_OUTAGE),
-            Topic(self.examples, "log", 1, kept, _SHORTEST_OUTAGE),
-            Topic(self.history, "output", 1, kept | {"retention.ms": str(max(int(settings.retention), HISTORY_MS))}),
-            *(Topic(name, "log", 1, kept) for name in (self.restore_points, self.restore_chunks)),
-            Topic(self.heartbeats, "output", 1, stamped),
-            Topic(public["moments"], "compacted", 1, _MOMENTS_CONFIG),
-            *(Topic(name, "compacted", 1, _COMPACTED_CONFIG) for name in (self.models, self.clusters)),
-            Topic(self.checkpoint_log("match"), "compacted", shards, _COMPACTED_CONFIG),
             *(
-                Topic(self.checkpoint_log(agent), "compacted", 1, _COMPACTED_CONFIG)
+                Topic(
+                    name=name,
+                    role="input",
+                    partitions=settings.partitions,
+                    config=stamped,
+                    least_retention_ms=_SHORTEST_OUTAGE,
+                )
+                for name in self.inputs
+            ),
+            Topic(name=self.forgotten, role="output", partitions=1, config=outlasting_inputs),
+            Topic(name=public["rewards"], role="output", partitions=settings.partitions, config=kept),
+            *(
+                Topic(name=public[key], role="output", partitions=1, config=kept)
+                for key in ("monitor", "alerts", "dead_letters")
+            ),
+            Topic(
+                name=self.events,
+                role="log",
+                partitions=shards,
+                config=events,
+                least_retention_ms=held_ms + _SHORTEST_OUTAGE,
+            ),
+            *(
+                Topic(
+                    name=self.outcomes(shard),
+                    role="log",
+                    partitions=1,
+                    config=kept,
+                    least_retention_ms=_SHORTEST_OUTAGE,
+                )
+                for shard in range(shards)
+            ),
+            Topic(name=self.rewarded, role="log", partitions=shards, config=kept, least_retention_ms=_SHORTEST_OUTAGE),
+            Topic(name=self.examples, role="log", partitions=1, config=kept, least_retention_ms=_SHORTEST_OUTAGE),
+            Topic(
+                name=self.history,
+                role="output",
+                partitions=1,
+                config=kept | {"retention.ms": str(max(int(settings.retention), HISTORY_MS))},
+            ),
+            *(
+                Topic(name=name, role="log", partitions=1, config=kept)
+                for name in (self.restore_points, self.restore_chunks)
+            ),
+            Topic(name=self.heartbeats, role="output", partitions=1, config=stamped),
+            Topic(name=public["moments"], role="compacted", partitions=1, config=_MOMENTS_CONFIG),
+            *(
+                Topic(name=name, role="compacted", partitions=1, config=_COMPACTED_CONFIG)
+                for name in (self.models, self.clusters)
+            ),
+            Topic(name=self.checkpoint_log("match"), role="compacted", partitions=shards, config=_COMPACTED_CONFIG),
+            *(
+                Topic(name=self.checkpoint_log(agent), role="compacted", partitions=1, config=_COMPACTED_CONFIG)
                 for agent in ("reward", *self.plan.learners)
             ),
         ]

@@ -16,7 +16,8 @@ from longplay.studies.measures import ALPHA, Bootstrap, Draws
 from longplay.studies.results import Evidence
 from longplay.studies.sample import Sample
 
-_POLICY, _BASELINE = "policy", "baseline"
+_POLICY = "policy"
+_BASELINE = "baseline"
 
 
 class Counterfactual:

@@ -24,7 +24,8 @@ class Design:
     """The paper's fourteen rewards, and each other that the settings declare."""
 
     def __init__(self, declared: Plan) -> None:
-        self.declared, settings = declared, declared.settings
+        self.declared = declared
+        settings = declared.settings
         groupings = _paper_groupings(declared) | {_YOURS[1] + name: table for name, table in settings.groupings.items()}
         rewards: dict[str, SettingsTable] = {
             BASELINE: {"kind": "threshold"},
@@ -35,7 +36,8 @@ class Design:
             "random_threshold": f"random, {RandomThresholdReward().seconds:.0f} s",
         }
         for kind in "mean", "additive", "cumulative":
-            rewards[f"{kind}_global"], self.labels[f"{kind}_global"] = {"kind": kind}, f"{kind}, global"
+            rewards[f"{kind}_global"] = {"kind": kind}
+            self.labels[f"{kind}_global"] = f"{kind}, global"
             for grouping, words in _GROUPINGS.items():
                 rewards[f"{kind}_{grouping}"] = {"kind": kind, "grouping": grouping}
                 self.labels[f"{kind}_{grouping}"] = f"{kind} {words}"
@@ -68,7 +70,8 @@ class Design:
 
     def settings_for(self, winners: Iterable[str]) -> str:
         """Sections to add to the settings, under names that are free there."""
-        settings, ours = self.declared.settings, self.plan.settings
+        settings = self.declared.settings
+        ours = self.plan.settings
         declared = {"groupings": settings.groupings, "rewards": settings.rewards, "policies": settings.policies}
         # Declaring anything removes the defaults, so they are written out where the user has declared nothing.
         defaults = all(declared[section] is DEFAULT_DEFINITIONS[section] for section in declared)
@@ -83,7 +86,8 @@ class Design:
             return name
 
         for name in dict.fromkeys([BASELINE, *winners]):
-            reward, table = name.removeprefix(_YOURS[0]), ours.rewards[name]
+            reward = name.removeprefix(_YOURS[0])
+            table = ours.rewards[name]
             if reward == name:
                 if grouping := table.get("grouping"):
                     table = table | {"grouping": add("groupings", grouping, ours.groupings[grouping])}

@@ -30,7 +30,9 @@ class Evaluation:
     def __init__(
         self, log: Log, plan: Plan, part: Sample, vocabulary: Vocabulary, predict: Predict, metrics: dict[str, Floats]
     ) -> None:
-        self.part, self.metrics, self._bootstrap = part, metrics, Bootstrap(part.user)
+        self.part = part
+        self.metrics = metrics
+        self._bootstrap = Bootstrap(part.user)
         self.scores = predict(vocabulary.shown(part.features)) | {LOGGED: np.ones(len(part))}
         users = self._bootstrap.users
         slates = _numbered(np.where(part.decision != 0, part.decision, -1 - np.arange(len(part))))

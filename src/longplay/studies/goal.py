@@ -32,7 +32,9 @@ class DeclaredPolicies:
     """Those that rank by models, or choose uniformly. Each is evaluated as the greedy policy on the study's models."""
 
     def __init__(self, design: Design) -> None:
-        self._design, self._plan, self._goal = design, design.declared, design.declared.settings.goal
+        self._design = design
+        self._plan = design.declared
+        self._goal = design.declared.settings.goal
         self._weights = {
             name: policy.weights
             for name, policy in self._plan.policies.items()
@@ -54,7 +56,9 @@ class DeclaredPolicies:
 
     def tune(self, log: Log, part: Sample, rewards: Mapping[str, Floats], vocabulary: Vocabulary) -> None:
         """Models learn from the first two thirds of the training `part`, and their blends are tried on the rest."""
-        goal, policies, models = self._goal, self._plan.policies, self._design.models
+        goal = self._goal
+        policies = self._plan.policies
+        models = self._design.models
         tuned = [name for name in self._weights if policies[name].tuned]
         if not (goal and tuned):
             return
@@ -86,7 +90,8 @@ class DeclaredPolicies:
         if self._goal is None:
             return None
         goal = GoalSettings(self._goal.metric, self._goal.guardrails, self._baseline)
-        names, key = [name for name in self._weights if name != goal.baseline], self._measure(test)
+        names = [name for name in self._weights if name != goal.baseline]
+        key = self._measure(test)
         verdicts = {name: self._verdict(goal, name, key, level, test, impressions) for name in names}
         notes = [f"The lifts are in {HEADLINES[key]}, on the test part, with no exploration."] if key else []
         if left_out := [name for name in self._plan.policies if name not in self._weights]:
@@ -101,12 +106,14 @@ class DeclaredPolicies:
         return self._design.settings_for_blend(name, found.blend) if found.tuning else ""
 
     def segments(self, test: Evaluation, level: Level) -> Segments:
-        key, found = self._measure(test), Segments()
+        key = self._measure(test)
+        found = Segments()
         if key is None:
             return found
         used = test.used(key)
         for feature in self._plan.segments:
-            values, found[feature] = SegmentValues(), {}
+            values = SegmentValues()
+            found[feature] = {}
             places = values.places(segment_labels(test.part.raw_features, feature))
             for value, place in values.in_order():
                 if (rows := (places == place) & used).any():
@@ -116,7 +123,8 @@ class DeclaredPolicies:
     def _in_segment(
         self, test: Evaluation, key: str, rows: Array, level: Level
     ) -> dict[str, dict[str, SegmentEstimate]]:
-        metrics, enough = self._plan.metrics, len(np.unique(test.part.user[rows])) >= MIN_USERS
+        metrics = self._plan.metrics
+        enough = len(np.unique(test.part.user[rows])) >= MIN_USERS
         baselines = test.draws(_as_model(self._baseline), key, metrics, rows)
         found: dict[str, dict[str, SegmentEstimate]] = {}
         for name in self._weights:
@@ -146,7 +154,8 @@ class DeclaredPolicies:
                 f"A study cannot evaluate the baseline {self._goal.baseline}, so these lifts are over the logged"
                 " traffic. If that is what you want, remove [goal] baseline."
             )
-        policy, baseline = self._plan.policies[name], self._plan.policies.get(self._baseline)
+        policy = self._plan.policies[name]
+        baseline = self._plan.policies.get(self._baseline)
         explore = policy.rule.explore
         is_near_greedy = isinstance(explore, EpsilonGreedy) and explore.epsilon <= 0.1 and not policy.rule.floor
         if is_near_greedy or not policy.blend or (baseline and baseline.rule == policy.rule):
@@ -154,7 +163,8 @@ class DeclaredPolicies:
         return "A study values its greedy choice, and leaves out what its way to explore would cost. Run a backtest."
 
     def _choose(self, name: str, search: BlendSearch, means: Mapping[str, float], trial: Evaluation) -> None:
-        key, metrics = self._measure(trial), list(trial.metrics)
+        key = self._measure(trial)
+        metrics = list(trial.metrics)
         if key is None:
             self._tunings[name] = Tuning(f"It keeps its first weights. {_NO_MEASURE}")
             return

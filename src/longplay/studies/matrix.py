@@ -62,7 +62,8 @@ class Vocabulary:
 
         columns = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
         known = (self._keys[columns] == keys)[entries]
-        values, columns = batch.values[entries[known]].astype(np.float32), columns[entries[known]]
+        values = batch.values[entries[known]].astype(np.float32)
+        columns = columns[entries[known]]
         return sparse.csr_matrix((values, (rows[known], columns)), (len(owners), len(self._keys)))
 
     def names(self, log: Log) -> list[str]:

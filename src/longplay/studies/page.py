@@ -18,8 +18,12 @@ from longplay.studies import words
 from longplay.studies.results import BASELINE, Study
 
 _FEATURES_SHOWN = 10
-_ROW_PX, _LINE_PX, _LABEL_CHARACTERS = 24, 15, 22
-_BETTER, _WORSE, _UNSURE = "#1a9e77", "#d9622b", "#8a8f98"
+_ROW_PX = 24
+_LINE_PX = 15
+_LABEL_CHARACTERS = 22
+_BETTER = "#1a9e77"
+_WORSE = "#d9622b"
+_UNSURE = "#8a8f98"
 _SIDES = {"better": _BETTER, "worse": _WORSE, "undecided": _UNSURE}
 _VERDICTS = {"ship": _BETTER, "wait": "#c79a1e", "reject": _WORSE}
 _COLOURS = "In the plots, green is an interval wholly above the baseline, and orange one wholly below it."
@@ -89,7 +93,8 @@ def _figure(caption: str, data: list[dict[str, Any]], layout: dict[str, Any]) ->
 
 
 def _lift_plot(study: Study, metric: str, key: str) -> str:
-    models, data = [model for name, model in study.models.items() if name != BASELINE], []
+    models = [model for name, model in study.models.items() if name != BASELINE]
+    data = []
     for row, model in enumerate(models):
         each = model.metrics[metric].get(key)
         if each is None or each.lift is None or each.lower is None:
@@ -122,7 +127,9 @@ def _trade_off(goal: Goal, guardrail: str) -> str:
         }
     ]
     for name, each in goal.policies.items():
-        x, y, colour = each.lifts[guardrail], each.lifts[goal.metric], _VERDICTS[each.verdict]
+        x = each.lifts[guardrail]
+        y = each.lifts[goal.metric]
+        colour = _VERDICTS[each.verdict]
         point = {"x": [x.relative], "y": [y.relative], "error_x": _bar(x, colour), "error_y": _bar(y, colour)}
         text = {"text": _label(name), "textposition": "top right", "hovertext": _label(blend_text(each.blend))}
         if each.held or not each.reason:
@@ -148,7 +155,8 @@ def _bar(lift: RelativeLift, colour: str) -> dict[str, Any]:
 
 
 def _importance_plot(study: Study) -> str:
-    models, totals = list(study.models.values()), dict[str, float]()
+    models = list(study.models.values())
+    totals = dict[str, float]()
     for model in models:
         for name, share in model.importance.items():
             totals[name] = totals.get(name, 0) + share

@@ -19,7 +19,8 @@ from longplay.studies.sample import Sample
 
 def fit_rewards(design: Design, sample: Sample, cut: int) -> tuple[dict[str, Floats], dict[str, GroupingFit]]:
     """The impressions before number `cut` are the training part."""
-    plan, train = design.plan, sample[:cut]
+    plan = design.plan
+    train = sample[:cut]
     settings, cut_ms = plan.settings.moments, int(sample.time_ms[cut])
     overall, anyone = MomentTable.empty(), np.full(len(sample), UNKNOWN)
     overall.observe(anyone[:cut], anyone[:cut], train.time_ms, train.listen_s, settings)

@@ -73,11 +73,18 @@ def run_study(
     names, notes = vocabulary.names(log), test.notes(list(blends))
     if not any(name.startswith("context.") for name in names):
         notes.append(_NO_CONTEXT)
-    importance, results = {name: each.importance(names) for name, each in trees.items()}, {}
+    importance = {name: each.importance(names) for name, each in trees.items()}
+    results = {}
     for name, blend in blends.items():
         mean_reward = float(blended(blend, lambda model: rewards[model][:cut]).mean())
         measures = _measures(found[name], found[BASELINE], level)
-        results[name] = Model(labels[name], mean_reward, measures, test.evidence(name), _importance(blend, importance))
+        results[name] = Model(
+            label=labels[name],
+            mean_reward=mean_reward,
+            metrics=measures,
+            evidence=test.evidence(name),
+            importance=_importance(blend, importance),
+        )
     if scores_file:
         write_scores(scores_file, Reading(log, design.plan), test, list(blends))
 

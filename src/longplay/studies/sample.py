@@ -37,7 +37,8 @@ class Reading:
     def __init__(self, log: Log, plan: Plan) -> None:
         bare = bare_plan(plan, {}, {"any": {"kind": "threshold"}})
         bare.raw_features = plan.raw_features
-        self._log, self.pipeline = log, Pipeline(bare)
+        self._log = log
+        self.pipeline = Pipeline(bare)
         self.run_warnings = BacktestWarnings(log, bare)
 
     def outcomes(self) -> Iterator[Outcomes]:

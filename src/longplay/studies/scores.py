@@ -11,7 +11,8 @@ from longplay.studies.sample import Reading
 
 def write_scores(path: Path, reading: Reading, test: Evaluation, models: Sequence[str]) -> None:
     """A study holds only the hashes of ids, so `reading` goes through the log again."""
-    part, ids = test.part, []
+    part = test.part
+    ids = []
     for outcomes in reading.outcomes():
         shown = outcomes.impressions[outcomes.impressions.time_ms >= part.time_ms[0]]
         columns = {"impression": shown.id.tolist(), "user": shown.user.tolist(), "item": shown.item.tolist()}

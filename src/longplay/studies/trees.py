@@ -46,7 +46,8 @@ def train(matrix: Any, rewards: Sequence[Floats]) -> Iterator[Trees]:
     """
 
     def trained(reward: Floats) -> Trees:
-        data, start = xgboost.DMatrix(matrix, reward, nthread=1), float(np.clip(reward.mean(), 1e-6, 1 - 1e-6))
+        data = xgboost.DMatrix(matrix, reward, nthread=1)
+        start = float(np.clip(reward.mean(), 1e-6, 1 - 1e-6))
         return Trees(xgboost.train(_PARAMS | {"base_score": start, "nthread": 1}, data, _ROUNDS, callbacks=[stop]))
 
     stop = _Stop()

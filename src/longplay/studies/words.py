@@ -108,7 +108,7 @@ def _segment_lift(each: SegmentEstimate) -> list[str]:
 
 
 def _relative(lift: RelativeLift) -> str:
-    return interval(Measure(None, lift.relative, lift.lower, lift.upper))
+    return interval(Measure(value=None, lift=lift.relative, lower=lift.lower, upper=lift.upper))
 
 
 def _number(value: float | None) -> str:

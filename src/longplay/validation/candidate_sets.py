@@ -48,8 +48,10 @@ class CandidateSetReader:
             from longplay.features.hashing import hash_plain
             from longplay.features.scan import SCORES, UNKNOWN_KEYS, scan_one
 
-            self._scan, self._hash_plain = scan_one, hash_plain
-            self._has_scores, self._has_unknown_keys = SCORES, UNKNOWN_KEYS
+            self._scan = scan_one
+            self._hash_plain = hash_plain
+            self._has_scores = SCORES
+            self._has_unknown_keys = UNKNOWN_KEYS
 
     def load(self) -> None:
         """Call it outside `checked`, which would blame every event for a scanner that cannot be compiled or loaded."""
@@ -70,10 +72,31 @@ class CandidateSetReader:
             if place >= 0 and size <= events.MAX_EVENT_FEATURES and scores is not None:
                 if len(event) - len(context) - len(candidates) > SHALLOW_BYTES:
                     check_nesting(event)
-                features, unknown = words[:size].tobytes(), bool(others & self._has_unknown_keys)
-                return CandidateSet(context, candidates, features, scores, place, ids[:count], unknown, scanned)
+                features = words[:size].tobytes()
+                unknown = bool(others & self._has_unknown_keys)
+                return CandidateSet(
+                    context=context,
+                    candidates=candidates,
+                    features=features,
+                    scores=scores,
+                    place=place,
+                    ids=ids[:count],
+                    has_unknown_keys=unknown,
+                    scanned=scanned,
+                )
         check_nesting(event)
         plain = plain_candidates(context, candidates)
         hashed = self._hash_plain(plain.context, plain.candidates, plain.vectors) if self._hashing else b""
-        place, unknown = [*plain.ids, item].index(item), bool(unknown_keys(candidates))
-        return CandidateSet(context, candidates, hashed, plain.scores, place, plain.ids, unknown, b"", plain.pairs_some)
+        place = [*plain.ids, item].index(item)
+        unknown = bool(unknown_keys(candidates))
+        return CandidateSet(
+            context=context,
+            candidates=candidates,
+            features=hashed,
+            scores=plain.scores,
+            place=place,
+            ids=plain.ids,
+            has_unknown_keys=unknown,
+            scanned=b"",
+            pairs_some=plain.pairs_some,
+        )

@@ -77,7 +77,13 @@ def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandid
         message = f"There are over {MAX_EVENT_FEATURES} features in all. Send fewer candidates or features."
         raise Rejected("too_large", "candidates", message)
     plain = [{"id": id, "features": candidate.features} for id, candidate in zip(ids, candidates, strict=True)]
-    return PlainCandidates(plain_json(context), plain_json(plain), ids, _scores(candidates), vectors * any(vectors))
+    return PlainCandidates(
+        context=plain_json(context),
+        candidates=plain_json(plain),
+        ids=ids,
+        scores=_scores(candidates),
+        vectors=vectors * any(vectors),
+    )
 
 
 def _take_vectors(features: Features, field: str) -> Vectors:
@@ -175,7 +181,8 @@ def _part(decode: Callable[[bytes], T], text: bytes, field: str) -> T:
     try:
         return decode(text)
     except msgspec.ValidationError as error:
-        given, inner = parse_json(text), re.search(r"at `\$\.(\w+)", str(error))
+        given = parse_json(text)
+        inner = re.search(r"at `\$\.(\w+)", str(error))
         if "out of range" in str(error):
             if (strict := msgspec.json.encode(given)) != text:  # 1e999 is Infinity, and so absent
                 return _part(decode, strict, field)

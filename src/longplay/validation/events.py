@@ -92,14 +92,17 @@ class Validator:
     """
 
     def __init__(self, window_ms: int, raw_features: Sequence[str] = (), *, hashing: bool = True) -> None:
-        self.window_ms, self.raw_features, self._hashing = window_ms, raw_features, hashing
+        self.window_ms = window_ms
+        self.raw_features = raw_features
+        self._hashing = hashing
         self._wanted = [key for key in raw_features if key != ALL_NAMED]
         self._candidate_sets = CandidateSetReader(hashing)
         if hashing:
             from longplay.features.hashing import hash_position
             from longplay.features.named import NamedImpression
 
-            self._hash_position, self._named = hash_position, NamedImpression.of
+            self._hash_position = hash_position
+            self._named = NamedImpression.of
 
     def impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
         self._candidate_sets.load()
@@ -110,7 +113,8 @@ class Validator:
 
     def _impression(self, value: bytes, stamp_ms: int) -> ImpressionRow:
         event = decode_impression(value)
-        item, listed = checked_id(event.item, "item"), not _NO_CANDIDATES(event.candidates)
+        item = checked_id(event.item, "item")
+        listed = not _NO_CANDIDATES(event.candidates)
         candidate_set = self._candidate_sets.read(value, bytes(event.context), _candidates_of(event), item)
         if candidate_set.place == len(candidate_set.ids):
             message = f"item {quoted(item)} is not among the candidates. List it there too."
@@ -118,35 +122,38 @@ class Validator:
         # One candidate with a probability below 1 means that the others were not logged.
         evaluable = listed and (len(candidate_set.ids) > 1 or event.propensity == 1)
         placed = event.position is not None and self._hashing
-        id, user = checked_id(event.id, "id"), checked_id(event.user, "user")
+        id = checked_id(event.id, "id")
+        user = checked_id(event.user, "user")
         return ImpressionRow(
-            id,
-            user,
-            item,
-            self.time_ms(event.time, stamp_ms),
-            (evaluable and event.propensity) or 0.0,
-            candidate_set.place,
-            self._hash_position(event.position) + candidate_set.features if placed else candidate_set.features,
-            "" if event.policy is None else checked_id(event.policy, "policy"),
-            candidate_set.scores,
-            self.raw_features_of(event, candidate_set.place),
-            0 if event.decision is None else decision_hash(user, event.decision),
-            -1 if event.position is None else event.position,
-            0,
-            candidate_set.candidates if candidate_set.has_unknown_keys else None,
+            id=id,
+            user=user,
+            item=item,
+            time_ms=self.time_ms(event.time, stamp_ms),
+            propensity=(evaluable and event.propensity) or 0.0,
+            chosen=candidate_set.place,
+            features=self._hash_position(event.position) + candidate_set.features if placed else candidate_set.features,
+            policy="" if event.policy is None else checked_id(event.policy, "policy"),
+            scores=candidate_set.scores,
+            raw_features=self.raw_features_of(event, candidate_set.place),
+            decision=0 if event.decision is None else decision_hash(user, event.decision),
+            position=-1 if event.position is None else event.position,
+            dropped_candidates=0,
+            with_unknown_keys=candidate_set.candidates if candidate_set.has_unknown_keys else None,
         )
 
     def raw_features_of(self, event: RawImpression, place: int) -> bytes:
         found: dict[str, object] = {}
         if self.raw_features:
-            context, listed = read_context(bytes(event.context)), split_candidates(_candidates_of(event))
+            context = read_context(bytes(event.context))
+            listed = split_candidates(_candidates_of(event))
             sides = {"context": context, "item": read_candidate(bytes(listed[place])).features or {}}
             asked = {key: sides[side].get(name) for key in self._wanted for side, name in [key.split(".", 1)]}
             found = {key: None if events.is_vector(value) else value for key, value in asked.items()}
             if ALL_NAMED in self.raw_features:
                 candidates = [read_candidate(bytes(text)) for text in listed]
                 named = found[ALL_NAMED] = self._named(str(event.id), event.position, context, candidates)
-                named.chosen, named.propensity = place, event.propensity or 0.0
+                named.chosen = place
+                named.propensity = event.propensity or 0.0
         if 0 < len(event.rollout) <= _ASSIGNMENT_BYTES and (assignment := _assignment(bytes(event.rollout))):
             found["rollout"] = assignment
         return _encode(found) if found else b""
@@ -156,8 +163,9 @@ class Validator:
         event = _decode_end(value)
         signals = {name: float(signal) for name, signal in sorted((event.signals or {}).items()) if signal is not None}
         time_ms = self.time_ms(event.time, stamp_ms)
-        id, impression = checked_id(event.id, "id"), checked_id(event.impression, "impression")
-        return EndRow(id, impression, time_ms, event.ms_played, signals or None)
+        id = checked_id(event.id, "id")
+        impression = checked_id(event.impression, "impression")
+        return EndRow(id=id, impression=impression, time_ms=time_ms, ms_played=event.ms_played, signals=signals or None)
 
     def time_ms(self, time: Time, stamp_ms: int) -> int:
         time_ms = epoch_ms(time) if isinstance(time, datetime) else math.floor(time)

@@ -60,23 +60,33 @@ def validate_impressions(validator: Validator, values: Sequence[bytes], stamps_m
             plain[n] = False
     unknown = {n: bytes(events[n].candidates) for n in _where(plain & (others & UNKNOWN_KEYS > 0))}
 
-    valid, rejected, columns = np.ones(len(values), bool), {}, structs.astuple(rows)
+    valid = np.ones(len(values), bool)
+    rejected = {}
+    columns = structs.astuple(rows)
     for n in _where(~plain):
         try:
             row = validator.impression(values[n], int(stamps_ms[n]))
         except Rejected as fault:
-            valid[n], rejected[n] = False, fault
+            valid[n] = False
+            rejected[n] = fault
             continue
         for column, value in zip(columns, row, strict=False):
             column[n] = value
         if row.with_unknown_keys:
             unknown[n] = row.with_unknown_keys
-    return ValidImpressions(rows[valid] if rejected else rows, np.flatnonzero(valid), rejected, unknown)
+    return ValidImpressions(
+        impressions=rows[valid] if rejected else rows,
+        numbers=np.flatnonzero(valid),
+        rejected=rejected,
+        with_unknown_keys=unknown,
+    )
 
 
 def _scanned(values: Sequence[bytes], sizes: Ints) -> tuple[list[RawImpression], list[bytes], Ints]:
     """Each impression's fields, its features, and the columns of `Scanned.rows`, with sizes in place of the stops."""
-    events, features, found = list[RawImpression](), list[bytes](), np.empty((len(values), 4), np.int64)
+    events = list[RawImpression]()
+    features = list[bytes]()
+    found = np.empty((len(values), 4), np.int64)
     edges = (np.flatnonzero(np.diff(np.cumsum(sizes) // _CHUNK_BYTES)) + 1).tolist()
     for start, stop in pairwise([0, *edges, len(values)]):
         events += (chunk := list(map(_decoded, values[start:stop])))

@@ -30,7 +30,8 @@ _LONGEST_NUMBER = 308
 class Rejected(Exception):
     def __init__(self, cause: Cause, field: str | None, message: str) -> None:
         super().__init__(message)
-        self.cause, self.field = cause, field
+        self.cause = cause
+        self.field = field
 
     def letter(self, value: bytes | None) -> DeadLetter:
         return DeadLetter(self.cause, self.field, str(self), value_base64=value and value[: events.MAX_EVENT_BYTES])
@@ -150,7 +151,8 @@ def _explained(error: msgspec.ValidationError, value: bytes) -> Rejected:
     found = re.search(r"`\$\.(\w+)", str(error))
     if found is None:
         return Rejected("invalid_json", None, f"This JSON cannot be read: {error}.")
-    field, given = found[1], parse_json(value).get(found[1])
+    field = found[1]
+    given = parse_json(value).get(found[1])
     cure = " Write a number with no quotes." if re.match(r"Expected `(float|int)\b.*got `str`", str(error)) else ""
     if field == "signals":
         check_numbers(given, field)

@@ -60,7 +60,9 @@ def _request(value: bytes, _: int) -> Request:
     if len(id) > events.MAX_DECISION_ID_LENGTH:
         message = f"id has over {events.MAX_DECISION_ID_LENGTH} characters. Shorten it."
         raise Rejected("invalid_field", "id", message)
-    return Request(id, checked_id(asked.user, "user"), asked.slots, asked.log, candidate_set)
+    return Request(
+        id=id, user=checked_id(asked.user, "user"), slots=asked.slots, log=asked.log, candidate_set=candidate_set
+    )
 
 
 def _raw_request(value: bytes) -> _RawRequest:
@@ -68,7 +70,8 @@ def _raw_request(value: bytes) -> _RawRequest:
     try:
         return _decode_exact_request(value)
     except msgspec.ValidationError:
-        asked, given = _decode_request(value), _decode_fields(value)
+        asked = _decode_request(value)
+        given = _decode_fields(value)
     for name, field in product(islice(given, 100), ("context", "slots", "log")):
         if field not in given and is_near(name[:50], field):
             raise Rejected("invalid_field", field, f"{quoted(name)} is not a field. Write {field}.")

@@ -23,7 +23,8 @@ class GroupOffsets:
     """`start` says where a partition with no committed offset begins. From "zero", what is deleted shows as a gap."""
 
     def __init__(self, transport: Transport, start: Literal["zero", "earliest", "latest"]) -> None:
-        self._transport, self._start = transport, start
+        self._transport = transport
+        self._start = start
         self._partitions: dict[tuple[str, int], PartitionOffset] = {}
 
     async def of(self, fetch: Fetch) -> PartitionOffset:

@@ -29,7 +29,9 @@ class Outgoing:
         self.public: dict[str, Keyed] = defaultdict(list)
         self.private: dict[str, list[Pair]] = defaultdict(list)
         """By "outcomes", "rewarded", "examples", "models" and "history"."""
-        self.job_finished, self.last, self._size = False, True, 0
+        self.job_finished = False
+        self.last = True
+        self._size = 0
         self.restore_point: int | None = None
         closed: list[ShardOutcomes] = []
         rows = 0
@@ -40,7 +42,9 @@ class Outgoing:
                 rows += len(output.outcomes)
             full = self._size >= _SEND_BYTES or rows >= _SEND_OUTCOMES
             if full or output.job_finished or output.restore_point is not None:
-                self.job_finished, self.restore_point, self.last = output.job_finished, output.restore_point, False
+                self.job_finished = output.job_finished
+                self.restore_point = output.restore_point
+                self.last = False
                 break
         if closed:  # as one, since each record costs the one agent that merges all shards
             outcomes = Outcomes.concat([each.outcomes for each in closed if len(each)] or [closed[-1].outcomes])

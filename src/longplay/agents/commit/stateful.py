@@ -32,7 +32,8 @@ log = logging.getLogger(__name__)
 P = TypeVar("P", bound=Processor)
 State = TypeVar("State")
 
-_IDLE_REPORT_EVERY_S, _IDLE_FULL_REPORT_EVERY_S = 60, 900
+_IDLE_REPORT_EVERY_S = 60
+_IDLE_FULL_REPORT_EVERY_S = 900
 """When idle, an agent only shows that it is alive. Now and then it repeats the rest, for a dashboard that starts."""
 _IDLE_CHECKPOINTS = 30
 """While only the watermark moves, one checkpoint in so many is written. Such input is quickly replayed."""
@@ -74,9 +75,14 @@ class StatefulAgent(ABC, Generic[P, State]):
     def __init__(
         self, name: str, inputs: Sequence[Input], plan: Plan, transport: Transport, checkpoints: CheckpointLog
     ) -> None:
-        self.name, self.inputs, self.plan, self.transport = name, inputs, plan, transport
-        self.topics, self._checkpoints = Topics(plan), checkpoints
-        self.recovered, self._generation = False, -1
+        self.name = name
+        self.inputs = inputs
+        self.plan = plan
+        self.transport = transport
+        self.topics = Topics(plan)
+        self._checkpoints = checkpoints
+        self.recovered = False
+        self._generation = -1
         self.job_results: JobResults = {}
         self._saved: list[Position] = []
         self._saved_s = self._reported_s = self._fully_reported_s = -math.inf
@@ -201,7 +207,9 @@ class StatefulAgent(ABC, Generic[P, State]):
             source.next_offset, source.waiting, source.waiting_bytes = position.next_offset, deque(), 0
         self.job_results = checkpoint.job_results
         await self.open(checkpoint.state)
-        self.recovered, self._saved, self._reported_progress = True, [], None
+        self.recovered = True
+        self._saved = []
+        self._reported_progress = None
         await self._save()
         places = ", ".join(f"offset {each.next_offset} of {each.topic}" for each in self.inputs)
         log.info("%s: running, from %s.", self.name, places)
@@ -226,7 +234,8 @@ class StatefulAgent(ABC, Generic[P, State]):
 
     async def _report(self) -> None:
         news = self.news()
-        now_s, idle = self.transport.seconds(), news == self._reported_progress
+        now_s = self.transport.seconds()
+        idle = news == self._reported_progress
         if now_s - self._reported_s < (_IDLE_REPORT_EVERY_S if idle else self.report_every_s):
             return
         self._reported_progress, self._reported_s, report = news, now_s, self.report()

@@ -38,7 +38,8 @@ class History(Struct):
 
 def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], None] = lambda done: None) -> History:
     """Impressions whose window is not over by now are left out, since their stream ends may yet come."""
-    pipeline, warnings = Pipeline(plan, key), BacktestWarnings(log, plan)
+    pipeline = Pipeline(plan, key)
+    warnings = BacktestWarnings(log, plan)
     for output in backtest(log, pipeline, progress, until_ms=log.now_ms):
         warnings.add(output)
     summary = pipeline.summary()
@@ -53,7 +54,7 @@ def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], No
     state = pipeline.starting_state(plan)
     features = HistoryFeatures.of(list(_sample(log)), log.now_ms + plan.settings.moments.half_life)
     state.learners["learn"].history_features = features
-    return History(state, summary, features, messages)
+    return History(state=state, summary=summary, features=features, warnings=messages)
 
 
 def _sample(log: Log) -> Iterator[Impression]:

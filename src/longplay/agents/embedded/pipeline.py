@@ -24,7 +24,8 @@ from longplay.stages.reward.merge import Merge, Shard
 from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
 from longplay.state.spilling_buffer import SpillingBuffer
 
-_SOURCE, _TABLE = Source(0, "log", "log", 0), Source(0, "table", "table", 0)
+_SOURCE = Source(input=0, topic="log", topic_id="log", partition=0)
+_TABLE = Source(input=0, topic="table", topic_id="table", partition=0)
 """They share a watermark, and each has offsets of its own."""
 
 
@@ -48,7 +49,8 @@ class Pipeline:
         self._intake = IntakeStage(plan.settings.join, None, plan.raw_features, plan.settings.shadow.sample)
         self._match = MatchProcessor(plan, SpillingBuffer())
         self._reward = RewardProcessor(plan, 1, lambda job: job, {}, start.reward if start else None)
-        self.key, states = key or token_bytes(), start.learners if start else {}
+        self.key = key or token_bytes()
+        states = start.learners if start else {}
         self.learners = {agent: LearnProcessor(plan, agent, self.key, states.get(agent)) for agent in plan.learners}
         self._packs = 0
 
@@ -90,7 +92,8 @@ class Pipeline:
 
 def _on_replay_clock(plan: Plan) -> Plan:
     """A file is read on it whatever the settings say, and so has no feed that could stall."""
-    plan, replace = copy(plan), structs.replace
+    plan = copy(plan)
+    replace = structs.replace
     plan.settings = replace(plan.settings, join=replace(plan.settings.join, clock="replay"))
     return plan
 
@@ -106,12 +109,18 @@ def backtest(
     for start, marker in log.markers(size=batch_records or (4 if log.in_columns else 1) * BATCH_RECORDS):
         rows, batch = log.for_intake(start, marker.sent)
         marker = structs.replace(marker, watermark_ms=min(marker.watermark_ms, until_ms))
-        records = [Record(offset, log.now_ms, value, form) for offset, (form, value) in batch]
-        records.append(Record(marker.sent, log.now_ms, msgspec.json.encode(marker), Form.MARKER))
+        records = [
+            Record(offset=offset, stamp_ms=log.now_ms, value=value, form=form) for offset, (form, value) in batch
+        ]
+        records.append(
+            Record(offset=marker.sent, stamp_ms=log.now_ms, value=msgspec.json.encode(marker), form=Form.MARKER)
+        )
         for output in pipeline.feed(start, marker.sent, records, rows):
             for letter in output.dead_letters:
                 letter.file, letter.line = log.place(letter.offset or 0)
-                letter.topic = letter.partition = letter.offset = None
+                letter.topic = None
+                letter.partition = None
+                letter.offset = None
             yield output
         progress(marker.sent)
     yield from pipeline.report()

@@ -20,7 +20,8 @@ class BacktestWarnings:
     """The first dead letters, the last alert of each kind, and other signs that the log or a setting is wrong."""
 
     def __init__(self, log: Log, plan: Plan) -> None:
-        self._log, self._plan = log, plan
+        self._log = log
+        self._plan = plan
         self._fitted: set[str] = set()
         self._letters: list[DeadLetter] = []
         self._alerts: dict[str, Alert] = {}
@@ -59,7 +60,8 @@ class BacktestWarnings:
     def _misreadings(self, summary: Summary) -> Iterator[str]:
         if summary.impressions and not summary.stream_ends:
             yield "Nothing in this log was played, so every reward is 0. Check that it has its stream ends."
-        mean_s, std_s = summary.listen_s.mean or 0, summary.listen_s.std or 0
+        mean_s = summary.listen_s.mean or 0
+        std_s = summary.listen_s.std or 0
         if summary.streams >= _FEWEST_STREAMS and mean_s + 3 * std_s < 30:
             yield (
                 f"Streams last {mean_s:.2g} s on average, and few or none reach 30 s. Check the unit of the listening"

@@ -17,7 +17,8 @@ from longplay.streams.topics import Topics
 
 class EmitAgent:
     def __init__(self, plan: Plan, transport: Transport) -> None:
-        self._topics, self._transport = Topics(plan), transport
+        self._topics = Topics(plan)
+        self._transport = transport
         self._offsets = GroupOffsets(transport, "zero")
 
     async def take(self, fetch: Fetch) -> None:
@@ -53,4 +54,4 @@ def _deleted(fetch: Fetch, start: int, end: int) -> Alert:
         " have expired."
     )
     id = f"data_lost/{fetch.topic}/{fetch.partition}/{start}-{end}/{now_ms}"
-    return Alert(id, rfc3339(now_ms), "data_lost", "critical", message)
+    return Alert(id=id, time=rfc3339(now_ms), kind="data_lost", severity="critical", message=message)

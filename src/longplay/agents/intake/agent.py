@@ -35,8 +35,10 @@ class IntakeAgent:
     """Writes to `events`, and commits later. A crash between the two repeats rows, which the join skips."""
 
     def __init__(self, plan: Plan, metadata: TopicMetadata, transport: Transport) -> None:
-        self._settings, self._topics = plan.settings, Topics(plan)
-        self._metadata, self._transport = metadata, transport
+        self._settings = plan.settings
+        self._topics = Topics(plan)
+        self._metadata = metadata
+        self._transport = transport
         self._own_settings = AgentSettings.of(plan, "intake")
         decoder = decoder_of(plan)
         self._unread = decoder.unread if isinstance(decoder, RecordReader) else []

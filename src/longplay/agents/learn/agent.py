@@ -24,17 +24,20 @@ from longplay.streams.topics import TopicMetadata, Topics
 
 
 class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
-    state_type, report_every_s = LearnProcessorState, 2
+    state_type = LearnProcessorState
+    report_every_s = 2
 
     def __init__(
         self, name: str, plan: Plan, metadata: TopicMetadata, transport: Transport, table: LocalTable, key: bytes
     ) -> None:
         topics = Topics(plan)
-        self._input, self._key = Input(topics.examples, metadata.ids[topics.examples]), key
+        self._input = Input(topics.examples, metadata.ids[topics.examples])
+        self._key = key
         checkpoints = CheckpointLog(transport, topics.checkpoint_log(name), table)
         super().__init__(name, [self._input], plan, transport, checkpoints)
         self._models_topic_id = metadata.ids[topics.models]
-        self._cache, self._behind = SnapshotCache(), False
+        self._cache = SnapshotCache()
+        self._behind = False
         self._points = RestorePoints(transport, topics.restore_points, topics.restore_chunks)
 
     async def take(self, fetch: Fetch) -> None:
@@ -61,7 +64,13 @@ class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
 
     async def store_restore_point(self, id: int) -> None:
         state = await self.transport.compute(self.processor.save)
-        part = Part(id, self.name, [self._input.position], state.until_ms, state.progress.excluded)
+        part = Part(
+            id=id,
+            agent=self.name,
+            positions=[self._input.position],
+            time_ms=state.until_ms,
+            excluded=state.progress.excluded,
+        )
         await self._points.store(part, state)
         await self._points.add(part)
 

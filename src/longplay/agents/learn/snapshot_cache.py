@@ -33,5 +33,6 @@ class SnapshotCache:
         return in_time or full or now_s - self._since_s >= _MAX_HELD_S
 
     def pop(self) -> list[tuple[Snapshot, int]]:
-        held, self._held = self._held, {}
+        held = self._held
+        self._held = {}
         return [(snapshot, slot) for (_, slot), (snapshot, _) in held.items()]

@@ -20,13 +20,15 @@ log = logging.getLogger(__name__)
 
 
 class MatchShard(StatefulAgent[MatchProcessor, MatchProcessorState]):
-    state_type, report_every_s = MatchProcessorState, 60
+    state_type = MatchProcessorState
+    report_every_s = 60
 
     def __init__(
         self, shard: int, plan: Plan, metadata: TopicMetadata, transport: Transport, table: LocalTable, store: Store
     ) -> None:
         topics = Topics(plan)
-        self._input, self._store = Input(topics.events, metadata.ids[topics.events], shard), store
+        self._input = Input(topics.events, metadata.ids[topics.events], shard)
+        self._store = store
         self._place = f"{topics.events}, partition {shard}," if metadata.shards > 1 else topics.events
         checkpoints = CheckpointLog(transport, topics.checkpoint_log("match"), table, shard)
         super().__init__(f"match, shard {shard}", [self._input], plan, transport, checkpoints)
@@ -45,7 +47,8 @@ class MatchShard(StatefulAgent[MatchProcessor, MatchProcessorState]):
         return await super().starting_point(checkpoint)
 
     async def open(self, state: MatchProcessorState | None) -> None:
-        source, self._buffer = self._input, DiskBuffer(self._store, self._place)
+        source = self._input
+        self._buffer = DiskBuffer(self._store, self._place)
         self.processor = MatchProcessor(self.plan, self._buffer, state)
         if missing := self._buffer.keep_only(self.processor.state.join.buffered_offsets()):
             log.info("%s: reading %d records of open impressions back from %s.", self.name, len(missing), source.topic)
@@ -87,8 +90,11 @@ class MatchAgent:
         tables: Sequence[LocalTable],
         store: Callable[[int], Store],
     ) -> None:
-        self._plan, self._metadata, self._transport = plan, metadata, transport
-        self._tables, self._store = tables, store
+        self._plan = plan
+        self._metadata = metadata
+        self._transport = transport
+        self._tables = tables
+        self._store = store
         self.shards: dict[int, MatchShard] = {}
 
     async def take(self, fetch: Fetch) -> None:

@@ -12,7 +12,8 @@ from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
-_DEBUGGING_REPLICA, _LATEST = -2, -1
+_DEBUGGING_REPLICA = -2
+_LATEST = -1
 _RETRY_S = 0.1
 
 
@@ -62,7 +63,8 @@ async def log_end_offsets(consumer: AIOKafkaConsumer, tps: Sequence[TopicPartiti
 
     Kafka's protocol has a replica id for asking this. A broker that does not know it gives the high watermark, or -1.
     """
-    client, ends = consumer._client, dict.fromkeys(tps, -1)
+    client = consumer._client
+    ends = dict.fromkeys(tps, -1)
     asked: dict[int | None, dict[str, list[tuple[int, int]]]] = defaultdict(lambda: defaultdict(list))
     for tp in tps:
         asked[client.cluster.leader_for_partition(tp)][tp.topic].append((tp.partition, _LATEST))

@@ -54,14 +54,16 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         read_committed(consumer)
         consumer._fetch_max_wait_ms = 250  # a seek waits for the fetch that is under way
         if self.app.owner.large_fetches:
-            consumer._fetch_min_bytes, consumer._max_partition_fetch_bytes = 2**20, 4 * 2**20
+            consumer._fetch_min_bytes = 2**20
+            consumer._max_partition_fetch_bytes = 4 * 2**20
         return consumer
 
     async def _fetch_records(
         self, consumer: Any, active_partitions: Any, timeout: float | None = None, max_records: int | None = None
     ) -> Any:
         owner: FaustApp = self.app.owner
-        subscriptions, active = consumer._subscription, set(active_partitions)  # the main thread changes Faust's set
+        subscriptions = consumer._subscription
+        active = set(active_partitions)  # the main thread changes Faust's set
         active -= owner.paused
         if owner.stopped or not active or subscriptions.reassignment_in_progress or not self.consumer.flow_active:
             await asyncio.sleep(0.05)
@@ -83,7 +85,8 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         fetched = dict(await super()._fetch_records(consumer, active, 0, max_records))
         now = time.monotonic()
         for tp, start in starts.items():
-            end, records = states[tp].position, fetched.pop(tp, [])
+            end = states[tp].position
+            records = fetched.pop(tp, [])
             if end != start or now - owner.ticked_s.get(tp, 0) >= _TICK_S:
                 owner.ticked_s[tp] = now
                 value = _Fetched(start, end, records, owner.sought.get(tp, 0), end < (states[tp].highwater or 0))
@@ -129,7 +132,10 @@ class FaustApp:
         stateful: bool,
         large_fetches: bool = False,
     ) -> None:
-        self.inputs, self.stopped, self._folder, self.large_fetches = inputs, False, folder, large_fetches
+        self.inputs = inputs
+        self.stopped = False
+        self._folder = folder
+        self.large_fetches = large_fetches
         self.topic_ids: Mapping[str, str] = {}
         """As they were at the start. Each goes with the offsets that are committed for its topic."""
         self.paused: frozenset[Any] = frozenset()
@@ -235,7 +241,8 @@ class FaustApp:
 
     def assigned(self) -> tuple[set[int], set[int]]:
         """The numbers of the partitions that this worker owns, and of those of which it is the standby."""
-        owned, standby = self._app.assignor.assigned_actives(), self._app.assignor.assigned_standbys()
+        owned = self._app.assignor.assigned_actives()
+        standby = self._app.assignor.assigned_standbys()
         return {tp.partition for tp in owned}, {tp.partition for tp in standby}
 
     async def committed(self, topic: str, partition: int) -> int | None:
@@ -270,7 +277,7 @@ class FaustApp:
 
 def _record(record: Any) -> Record:
     form = next(filter(None, map(_FORMS.get, record.headers)), None) if record.headers else None
-    return Record(record.offset, record.timestamp, record.value, form)
+    return Record(offset=record.offset, stamp_ms=record.timestamp, value=record.value, form=form)
 
 
 def _credentials(settings: KafkaSettings) -> Any:

@@ -21,7 +21,9 @@ class FaustTable:
     """
 
     def __init__(self, table: Any, topic: str, partition: int, folder: Path) -> None:
-        self._table, self._tp, self._folder = table, TP(topic, partition), folder
+        self._table = table
+        self._tp = TP(topic, partition)
+        self._folder = folder
         self._path: Path = table.data.partition_path(partition)
         # After so long it may have missed tombstones, and would keep what they delete.
         if time.time() - max((file.stat().st_mtime for file in self._path.glob("*")), default=0) > TOMBSTONES_S:

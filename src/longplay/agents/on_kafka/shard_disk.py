@@ -15,7 +15,8 @@ KEEP_S = 600
 
 class ShardDisk:
     def __init__(self, folder: Path, tables: Sequence[FaustTable]) -> None:
-        self._folder, self.tables = folder, tables
+        self._folder = folder
+        self.tables = tables
         self._stores: dict[int, RocksStore] = {}
         self._lost_s: dict[int, float] = {}
         self._purged_s = -math.inf

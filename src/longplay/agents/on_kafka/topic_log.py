@@ -22,7 +22,8 @@ _BATCH_BYTES = 900_000
 
 class KafkaLog:
     def __init__(self, settings: KafkaSettings) -> None:
-        self._settings, options = settings, client_options(settings)
+        self._settings = settings
+        options = client_options(settings)
         # Being idempotent, it goes on trying while the broker is down, and neither repeats nor reorders.
         self._producer = MendedProducer(**options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
         mend_sequence_numbers(self._producer)
@@ -36,7 +37,8 @@ class KafkaLog:
 
     async def append(self, topic: str, records: Sequence[Pair], partition: int = 0) -> Sent:
         """Each batch is acknowledged before the next leaves, so a failure never leaves a hole."""
-        receipts, done = [], 0
+        receipts = []
+        done = 0
         while done < len(records):
             batch = self._producer.create_batch()
             while done < len(records) and batch.append(timestamp=None, key=records[done][0], value=records[done][1]):
@@ -62,7 +64,8 @@ class KafkaLog:
     async def bounds(self, topic: str, partition: int) -> tuple[int, int]:
         tp = TopicPartition(topic, partition)
         await self._offset_reader.require_topic(topic)
-        starts, ends = await self._offset_reader.beginning_offsets([tp]), await self._offset_reader.end_offsets([tp])
+        starts = await self._offset_reader.beginning_offsets([tp])
+        ends = await self._offset_reader.end_offsets([tp])
         return starts[tp], ends[tp]
 
     async def compute(self, work: Callable[[], T]) -> T:

@@ -24,13 +24,16 @@ from longplay.streams.public import Keyed
 from longplay.streams.topic_ids import topic_ids
 
 _TIMEOUT_S = 10
-_SEED, _MIX, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
+_SEED = 0x9747B28C
+_MIX = 0x5BD1E995
+_WORD = 0xFFFFFFFF
 
 
 class KafkaTransport(KafkaLog):
     def __init__(self, app: FaustApp, settings: KafkaSettings, on_published: Callable[[str, Keyed], None]) -> None:
         super().__init__(settings)
-        self._app, self._on_published = app, on_published
+        self._app = app
+        self._on_published = on_published
         self._admin = AIOKafkaAdminClient(**client_options(settings))
 
     async def scatter(self, topic: str, records: Mapping[int, Sequence[Pair]]) -> list[Sent]:
@@ -125,4 +128,5 @@ def _murmur2(keys: bytes, stops: Ints, hashes: Ints) -> None:
             else:
                 state = (state ^ word) * _MIX & _WORD
         state = (state ^ state >> 13) * _MIX & _WORD
-        hashes[n], start = state ^ state >> 15, stop
+        hashes[n] = state ^ state >> 15
+        start = stop

@@ -26,17 +26,24 @@ _LAST_EXAMPLES = 64
 
 class Present:
     def __init__(self, log: TopicLog, plan: Plan, shards: int, key: bytes) -> None:
-        self._log, self._plan, self._shards, self._key = log, plan, shards, key
+        self._log = log
+        self._plan = plan
+        self._shards = shards
+        self._key = key
         self._topics = topics = Topics(plan)
         self._tables = {agent: TableInMemory() for agent in (*plan.learners, "reward")}
         self._rebuilt_ms = dict.fromkeys(self._tables, 0)
         """Of each agent's checkpoint."""
-        self.points, self.index = RestorePoints(log, topics.restore_points, topics.restore_chunks), RestoreIndex({}, [])
+        self.points = RestorePoints(log, topics.restore_points, topics.restore_chunks)
+        self.index = RestoreIndex({}, [])
         self.positions: list[Position] = []
         """Those of `reward`."""
         self.excluded: list[Excluded] = []
-        self.until_ms = self.published_until_ms = NEVER_MS
-        self.next_example = self.examples_end = self.rebuilt_ms = 0
+        self.until_ms = NEVER_MS
+        self.published_until_ms = NEVER_MS
+        self.next_example = 0
+        self.examples_end = 0
+        self.rebuilt_ms = 0
         self.first_examples_ms: dict[str, int | None] = dict.fromkeys(plan.learners)
         self.changed_ms: dict[str, dict[str, int]] = {}
         """By learner and policy, from when servers have had its last change of exploration."""
@@ -47,15 +54,20 @@ class Present:
 
         It can `finish` a rebuild that was cut off after its commit.
         """
-        plan, self.index = self._plan, await self.points.index()
+        plan = self._plan
+        self.index = await self.points.index()
         if not self.index.parts:
             return
         if reward := await self._checkpoint("reward", RewardProcessorState):
-            self.positions, state = reward.positions, reward.state
+            self.positions = reward.positions
+            state = reward.state
             self._check_dropped(state.definitions, plan.join_definitions())
             self._reward_processor(state)  # checks the definitions
-            self.excluded, self.rebuilt_ms, self.next_example = state.excluded, state.rebuilt_ms, state.reward.examples
-            self.until_ms, self.published_until_ms = state.merge.until_ms, state.published_until_ms
+            self.excluded = state.excluded
+            self.rebuilt_ms = state.rebuilt_ms
+            self.next_example = state.reward.examples
+            self.until_ms = state.merge.until_ms
+            self.published_until_ms = state.published_until_ms
         for agent in plan.learners:
             if learner := await self._checkpoint(agent, LearnProcessorState):
                 self._check_dropped(learner.state.definitions, plan.learn_definitions(agent))
@@ -88,7 +100,8 @@ class Present:
 
     async def _checkpoint(self, agent: str, kind: type[State]) -> Checkpoint[State, JobResults] | None:
         """The one that the agent would go on from."""
-        topic, table = self._topics.checkpoint_log(agent), self._tables[agent]
+        topic = self._topics.checkpoint_log(agent)
+        table = self._tables[agent]
         await catch_up(self._log, topic, 0, table, (await self._log.bounds(topic, 0))[1])
         checkpoint = read_checkpoint(table, topic, kind, JobResults)
         self._rebuilt_ms[agent] = checkpoint.state.rebuilt_ms if checkpoint else 0

@@ -50,8 +50,13 @@ class Rebuild:
     def __init__(
         self, log: TopicLog, plan: Plan, metadata: TopicMetadata, key: bytes, present: Present, now_ms: int
     ) -> None:
-        self._log, self._plan, self._metadata, self._key, self._present = log, plan, metadata, key, present
-        self._topics, self._points = Topics(plan), present.points
+        self._log = log
+        self._plan = plan
+        self._metadata = metadata
+        self._key = key
+        self._present = present
+        self._topics = Topics(plan)
+        self._points = present.points
         self._id = max(now_ms, 1 + max([present.rebuilt_ms, *present.index.parts]))
         # A range is needed for as long as a restore point or a period's estimate from before it may be kept.
         lasts_ms = max(plan.settings.topics.retention, HISTORY_MS)
@@ -105,7 +110,8 @@ class Rebuild:
 
     async def removal(self) -> Removal:
         assert self._new, "only a range removes anything"
-        merge, totals = deepcopy(self._state.merge), np.zeros(3)
+        merge = deepcopy(self._state.merge)
+        totals = np.zeros(3)
         async with aclosing(replay_outcomes(self._log, self._topics, *self._span, merge)) as outcomes:
             async for shard, record in outcomes:
                 merge.shards[shard].add(record)
@@ -116,12 +122,18 @@ class Rebuild:
                     totals += removed.sum(), np.count_nonzero(rows.listen_s[removed]), rows.listen_s[removed].sum()
                 if merge.until_ms >= self._new.to_ms:
                     break
-        return Removal(int(totals[0]), int(totals[1]), float(totals[2]), merge.until_ms >= self._new.to_ms)
+        return Removal(
+            impressions=int(totals[0]),
+            streams=int(totals[1]),
+            listen_s=float(totals[2]),
+            is_closed=merge.until_ms >= self._new.to_ms,
+        )
 
     async def run(self, progress: Callable[[int], None] = lambda done: None) -> None:
         """Computes the result, and stores it beside the present state."""
         await self.open()
-        reward, done = self._reward, 0
+        reward = self._reward
+        done = 0
         async with aclosing(replay_outcomes(self._log, self._topics, *self._span, reward.state.merge)) as outcomes:
             async for shard, record in outcomes:
                 self._learn(reward.step(shard, record))
@@ -144,7 +156,8 @@ class Rebuild:
 
     async def open(self) -> None:
         """The first step of `run`, which writes nothing. It fails if the restore point does not fit the settings."""
-        state, counted = self._state, {each.made_ms: each.impressions for each in self._state.excluded}
+        state = self._state
+        counted = {each.made_ms: each.impressions for each in self._state.excluded}
         wanted = [*self._earlier, *filter(None, [self._new])]
         state.excluded = [structs.replace(each, impressions=counted.get(each.made_ms, 0)) for each in wanted]
         state.rebuilt_ms = self._id
@@ -176,10 +189,16 @@ class Rebuild:
 
     async def _store(self) -> None:
         """Examples go on being numbered from where they were, and the learners skip those that are in their topic."""
-        state, topics, present = self._reward.save(), self._topics, self._present
-        skipped, state.reward.examples = present.next_example - state.reward.examples, present.next_example
-        state.published_until_ms, since_ms = present.published_until_ms, self._new.from_ms if self._new else LAST_MS
-        part = Part(self._id, "reward", present.positions, state.until_ms, state.excluded)
+        state = self._reward.save()
+        topics = self._topics
+        present = self._present
+        skipped = present.next_example - state.reward.examples
+        state.reward.examples = present.next_example
+        state.published_until_ms = present.published_until_ms
+        since_ms = self._new.from_ms if self._new else LAST_MS
+        part = Part(
+            id=self._id, agent="reward", positions=present.positions, time_ms=state.until_ms, excluded=state.excluded
+        )
         await self._points.store(part, state, agent_writes(topics, "reward", self._reward.report()))
         await self._points.add(part)
         position = Position(self._metadata.ids[topics.examples], present.examples_end)
@@ -191,6 +210,6 @@ class Rebuild:
             saved.models_topic_id = self._metadata.ids[topics.models]
             for policy in self._plan.learners[agent]:
                 writes.replace_snapshots(saved.learn, policy, self._plan.ring(policy), since_ms)
-            part = Part(self._id, agent, [position], saved.until_ms, state.excluded)
+            part = Part(id=self._id, agent=agent, positions=[position], time_ms=saved.until_ms, excluded=state.excluded)
             await self._points.store(part, saved, writes.own() + agent_writes(topics, agent, learner.report()))
             await self._points.add(part)

@@ -47,14 +47,17 @@ class LearnerWrites:
         for logged, evidence in harmful:
             if logged.id == in_force:
                 if logged.ramp:
-                    self._models.append(step_record(RampStep(logged.id, logged.step, 0.0, evidence)))
+                    self._models.append(
+                        step_record(RampStep(id=logged.id, step=logged.step, share=0.0, reason=evidence))
+                    )
                 self.alerts.append(harm_alert(logged, evidence, self._now_ms))
             elif any(each.policy == logged.policy for each in self._registry.arms):
                 self.alerts.append(promoted_since_alert(logged, evidence, self._now_ms))
 
     def replace_snapshots(self, state: LearnState, policy: str, ring_size: int, since_ms: int) -> None:
         """Deletes those that were cut after `since_ms`, and publishes the rebuilt ones that are still to be served."""
-        own, published = state.policies[policy], self._registry.ring(policy)
+        own = state.policies[policy]
+        published = self._registry.ring(policy)
         snapshots = [each for each in (own.serving, *own.waiting) if each.number][-ring_size:]
         if not snapshots and any(label.cut_ms > since_ms for label in published.values()):
             # It has learned nothing else, and a server keeps what it serves until another comes.

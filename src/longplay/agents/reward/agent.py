@@ -26,11 +26,13 @@ from longplay.streams.topics import TopicMetadata, Topics
 
 PAUSE_BYTES = 2 * 2**20
 """A shard is paused while this much of it waits for a slower one."""
-_CHECK_EVERY_S, _IDLE_MOMENTS_EVERY_S = 10, 900
+_CHECK_EVERY_S = 10
+_IDLE_MOMENTS_EVERY_S = 900
 
 
 class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
-    state_type, report_every_s = RewardProcessorState, 60
+    state_type = RewardProcessorState
+    report_every_s = 60
 
     def __init__(
         self,
@@ -45,10 +47,16 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         inputs = [Input(topic, metadata.ids[topic]) for topic in map(topics.outcomes, range(metadata.shards))]
         checkpoints = CheckpointLog(transport, topics.checkpoint_log("reward"), table)
         super().__init__("reward", inputs, plan, transport, checkpoints)
-        self._events_id, self._start_job, self._written = metadata.ids[topics.events], start_job, 0
-        self._shard_lag, self._emit_lag, self._checked_s = Lag(), Lag(), transport.seconds()
-        self._points, self._point_ms = RestorePoints(transport, topics.restore_points, topics.restore_chunks), NEVER_MS
-        self._moments, self._published_s = MomentsTable(transport, topics, moments), 0.0
+        self._events_id = metadata.ids[topics.events]
+        self._start_job = start_job
+        self._written = 0
+        self._shard_lag = Lag()
+        self._emit_lag = Lag()
+        self._checked_s = transport.seconds()
+        self._points = RestorePoints(transport, topics.restore_points, topics.restore_chunks)
+        self._point_ms = NEVER_MS
+        self._moments = MomentsTable(transport, topics, moments)
+        self._published_s = 0.0
         self._published: object = None
         self._forget_requests = 0
 
@@ -60,7 +68,8 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         for source in self.inputs:
             self.transport.pause(source.topic, 0, self.recovered and source.waiting_bytes >= PAUSE_BYTES)
         if self.recovered and self.transport.seconds() - self._checked_s >= _CHECK_EVERY_S:
-            stood, self._checked_s = self._behind(), self.transport.seconds()
+            stood = self._behind()
+            self._checked_s = self.transport.seconds()
             alerts = [*await self._check_shards(), *await self._check_emit()]
             if self._behind() != stood:
                 await self.send(iter([Output(alerts=alerts), self.report()]))
@@ -83,24 +92,34 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
     async def open(self, state: RewardProcessorState | None) -> None:
         self.report_dropped(state.definitions if state else {}, self.plan.join_definitions())
         self.processor = RewardProcessor(self.plan, len(self.inputs), self._start_job, self.job_results, state)
-        self._counted, self._published = self._totals(), None
+        self._counted = self._totals()
+        self._published = None
         await self.publish_settings()
 
     async def saved(self) -> None:
-        state, now_ms, now_s = self.processor.state, self.transport.now_ms(), self.transport.seconds()
+        state = self.processor.state
+        now_ms = self.transport.now_ms()
+        now_s = self.transport.seconds()
         members = [len(each.users.members) for each in state.reward.groupings.values()]
         replay = self.plan.settings.join.clock == "replay"  # on the wall clock time passes with no traffic at all
         news = state.reward.closed.counts.impressions, members, replay and state.until_ms
         if news != self._published or now_s - self._published_s >= _IDLE_MOMENTS_EVERY_S:
             await self._moments.publish(await self.transport.compute(self.processor.moments))
-            self._published, self._published_s = news, now_s
+            self._published = news
+            self._published_s = now_s
         if now_ms - self._point_ms >= interval_ms(self.plan.settings.topics.retention):
             await self.store_restore_point(now_ms)
 
     async def store_restore_point(self, id: int) -> None:
         """The learners are asked before it counts, so a crash leaves none that they have not heard of."""
         state = self.processor.state
-        part = Part(id, "reward", [each.position for each in self.inputs], state.until_ms, state.excluded)
+        part = Part(
+            id=id,
+            agent="reward",
+            positions=[each.position for each in self.inputs],
+            time_ms=state.until_ms,
+            excluded=state.excluded,
+        )
         await self._points.store(part, state)
         request = structs.replace(Examples.none(state.reward.examples, None), restore_point=id)
         await self.send(iter([Output(examples=request)]))
@@ -140,7 +159,8 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
 
         The state's own counts go back with a crash, and Prometheus would take that for a counter that began again.
         """
-        before, self._counted = self._counted, self._totals()
+        before = self._counted
+        self._counted = self._totals()
         return self._counted - before
 
     def standing(self) -> dict[AlertKind, bool]:
@@ -163,7 +183,8 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         if not (others := [number for number in range(len(self.inputs)) if number != shard]):
             return []
         leader = max(others, key=lambda number: self.inputs[number].waiting_bytes)
-        lead_ms, own_ms = await self._newest_ms(leader), await self._newest_ms(shard)
+        lead_ms = await self._newest_ms(leader)
+        own_ms = await self._newest_ms(shard)
         return [shard_behind(shard, lead_ms)] if self._shard_lag.begins([own_ms], [lead_ms], self._checked_s) else []
 
     async def _check_emit(self) -> list[Alert]:
@@ -175,7 +196,8 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
 
     async def _newest_ms(self, shard: int) -> int:
         """The watermark of the last record that the shard has written, whether or not that has been fetched."""
-        source, until_ms = self.inputs[shard], self.processor.state.merge.shards[shard].until_ms
+        source = self.inputs[shard]
+        until_ms = self.processor.state.merge.shards[shard].until_ms
         earliest, end = await self.transport.bounds(source.topic, 0)
         if end > max(earliest, source.position.next_offset):
             async for records in self.transport.read(source.topic, end - 1, end):

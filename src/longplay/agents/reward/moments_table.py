@@ -16,9 +16,12 @@ class MomentsTable:
     """`table` is the local copy of the public topic, from which it knows what has changed and what is gone."""
 
     def __init__(self, log: TopicLog, topics: Topics, table: LocalTable) -> None:
-        self._log, self._topic, self._table = log, topics.public["moments"], table
+        self._log = log
+        self._topic = topics.public["moments"]
+        self._table = table
         # Written as checkpoints are, so the members are sent only when they change, and a stale writer does no harm.
-        self._clusters, self._claimed = CheckpointLog(log, topics.clusters, TableInMemory()), False
+        self._clusters = CheckpointLog(log, topics.clusters, TableInMemory())
+        self._claimed = False
         self._end = -1
         self._groupings: set[str] = set()
         """Those that this namespace has, or had when it last published."""
@@ -39,7 +42,8 @@ class MomentsTable:
         wanted = {key.encode(): msgspec.json.encode(cell) for key, cell in moments.cells()}
         keys = dict.fromkeys([*wanted, *filter(self._is_own, self._table)])
         if records := [(key, wanted.get(key)) for key in keys if wanted.get(key) != self._table.get(key)]:
-            sent, expected = await self._log.append(self._topic, records), (self._end, self._end + len(records))
+            sent = await self._log.append(self._topic, records)
+            expected = (self._end, self._end + len(records))
             self._end = sent.end if (sent.first, sent.end) == expected else -1
             if self._end == sent.end and self._table.next_offset() == sent.first:
                 self._table.apply([Stored(offset, *pair) for offset, pair in enumerate(records, sent.first)], sent.end)

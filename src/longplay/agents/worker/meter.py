@@ -34,7 +34,8 @@ class Meter:
             "reward": dict.fromkeys(self._outcomes, "outcomes"),
             "emit": {topics.rewarded: "rewarded"},
         }
-        self.name, self.inputs = name, inputs.get(name, {topics.examples: "examples"})
+        self.name = name
+        self.inputs = inputs.get(name, {topics.examples: "examples"})
         """Each topic's label, which is the same in every namespace."""
         self.fetched: Counter[str] = Counter()
         self.alerts: Counter[str] = Counter()
@@ -48,9 +49,11 @@ class Meter:
         self.standing: dict[AlertKind, bool] = {}
         self.users_unchecked = False
         self.summary = b""
-        self._public, self._window_ms = topics.public, plan.settings.join.window
+        self._public = topics.public
+        self._window_ms = plan.settings.join.window
         self._positions: dict[tuple[str, int], int] = {}
-        self._generation, self._busy = -1, False
+        self._generation = -1
+        self._busy = False
 
     @property
     def active(self) -> bool:
@@ -66,17 +69,23 @@ class Meter:
 
     async def take(self, agent: Agent, fetch: Fetch) -> None:
         if fetch.generation != self._generation:
-            self._generation, self._positions, self.shards = fetch.generation, {}, {}
-        self._positions[fetch.topic, fetch.partition], self._busy = fetch.start, True
+            self._generation = fetch.generation
+            self._positions = {}
+            self.shards = {}
+        self._positions[fetch.topic, fetch.partition] = fetch.start
+        self._busy = True
         await agent.take(fetch)
-        self._positions[fetch.topic, fetch.partition], self._busy = fetch.end, False
+        self._positions[fetch.topic, fetch.partition] = fetch.end
+        self._busy = False
         self.fetched[self.inputs[fetch.topic]] += len(fetch.records)
-        self.fetched_at_s, watermark_ms = time.time(), -1
+        self.fetched_at_s = time.time()
+        watermark_ms = -1
         if isinstance(agent, IntakeAgent):
             self.standing = agent.standing()
         elif isinstance(agent, MatchAgent):
             if (shard := agent.shards[fetch.partition]).recovered:
-                started, open_impressions = shard.time_ms() >= 0, len(shard.processor.state.join.open)
+                started = shard.time_ms() >= 0
+                open_impressions = len(shard.processor.state.join.open)
                 self.shards[fetch.partition] = ShardGauges(shard.time_ms() if started else None, open_impressions)
             watermark_ms = min((each.watermark_ms or -1 for each in self.shards.values()), default=-1)
         elif isinstance(agent, RewardAgent) and agent.recovered:

@@ -40,7 +40,8 @@ class Metrics:
 
     def __init__(self, plan: Plan) -> None:
         self.meters: list[Meter] = []
-        self.registry, self._wall = CollectorRegistry(), plan.settings.join.clock == "wall"
+        self.registry = CollectorRegistry()
+        self._wall = plan.settings.join.clock == "wall"
         self.broker_up = Gauge("longplay_broker_up", "Whether Kafka answers.", registry=self.registry)
         ProcessCollector(registry=self.registry)
         self.registry.register(self)

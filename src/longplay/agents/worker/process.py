@@ -35,8 +35,11 @@ _JOIN = "match", "reward", "emit"
 
 class _Worker:
     def __init__(self, plan: Plan, names: Sequence[str]) -> None:
-        self._plan, self._names, self._topics = plan, names, Topics(plan)
-        self._metrics, self._held = Metrics(plan), ExitStack()
+        self._plan = plan
+        self._names = names
+        self._topics = Topics(plan)
+        self._metrics = Metrics(plan)
+        self._held = ExitStack()
         self._running: list[RunningAgent] = []
         self._broker_up: bool | None = None
         self._backfilling = False
@@ -64,7 +67,8 @@ class _Worker:
         if "reward" in folders:
             move_old_buffer(folders["reward"], folders.get("match"))
         await asyncio.gather(*(each.transport.start() for each in running))
-        self._running, self._metrics.meters = running, [each.meter for each in running]
+        self._running = running
+        self._metrics.meters = [each.meter for each in running]
         watches = self._watch_broker(), self._watch_topics(list(metadata.ids)), self._tidy()
         await asyncio.gather(*watches, *(each.app.run(each.take) for each in running))
 
@@ -141,7 +145,8 @@ def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
     for name in names:
         if name not in known:
             raise SettingsError(f'There is no agent "{name}". {suggest(name, [*known, "join"])}')
-    worker, status = _Worker(plan, list(dict.fromkeys(names or known))), 0
+    worker = _Worker(plan, list(dict.fromkeys(names or known)))
+    status = 0
     start_logging(plan.settings.worker.log_format)
     found = set(plan.settings.worker.state_dir.glob("*"))
     gc.freeze()  # Faust collects garbage for each table at each rebalance, and would walk every module each time

@@ -30,22 +30,28 @@ class RunningAgent:
     """`held` keeps the lock on the folder."""
 
     def __init__(self, name: str, plan: Plan, metadata: TopicMetadata, held: ExitStack) -> None:
-        topics, settings = Topics(plan), plan.settings
-        self.name, self.meter = name, Meter(name, plan, metadata.shards)
+        topics = Topics(plan)
+        settings = plan.settings
+        self.name = name
+        self.meter = Meter(name, plan, metadata.shards)
         stateless = {"intake": topics.events, "emit": topics.rewarded}
         home = stateless.get(name) or topics.checkpoint_log(name)
         label = "join" if name == "reward" else name  # its checkpoint log, and so its folder, are those of 0.1's join
         self.folder = held.enter_context(agent_folder(settings.worker.state_dir, label, metadata.ids[home]))
         # Every shard pays for every pack of intake, and `reward` for every record of a shard.
         large_fetches = metadata.shards > 1 and name in ("intake", "match")
-        group, inputs = topics.group(name), list(self.meter.inputs)
+        group = topics.group(name)
+        inputs = list(self.meter.inputs)
         self.app = FaustApp(group, inputs, settings.kafka, self.folder, name not in stateless, large_fetches)
         self.app.topic_ids = metadata.ids
         self._partitions = {"intake": math.inf, "match": metadata.shards, "emit": metadata.shards}.get(name, 1)
         """Of each input. Nothing writes to a partition that was added to an internal topic."""
         self.transport = KafkaTransport(self.app, settings.kafka, self.meter.published)
-        self._agent, self._turn = self._new_agent(plan, metadata, home), asyncio.Lock()
-        self._heartbeats, self._worker, self._beat_s = topics.heartbeats, secrets.token_hex(4), -math.inf
+        self._agent = self._new_agent(plan, metadata, home)
+        self._turn = asyncio.Lock()
+        self._heartbeats = topics.heartbeats
+        self._worker = secrets.token_hex(4)
+        self._beat_s = -math.inf
 
     async def take(self, fetch: Fetch) -> None:
         if fetch.partition >= self._partitions:
@@ -53,7 +59,8 @@ class RunningAgent:
         async with self._turn:
             await self.meter.take(self._agent, fetch)
             if (now_s := self.transport.seconds()) - self._beat_s >= BEAT_EVERY_S:
-                standing, self._beat_s = [kind for kind, stands in self.meter.standing.items() if stands], now_s
+                standing = [kind for kind, stands in self.meter.standing.items() if stands]
+                self._beat_s = now_s
                 beat = msgspec.json.encode(Heartbeat(self.name, self._worker, standing))
                 await self.transport.append(self._heartbeats, [(None, beat)])
 
@@ -82,7 +89,8 @@ class RunningAgent:
             return MatchAgent(plan, metadata, self.transport, self._disk.tables, self._disk.store)
         [table] = self.app.tables(checkpoint_log, 1)
         if self.name == "reward":
-            self._disk, jobs = ShardDisk(self.folder, [table]), ThreadPoolExecutor(1, "regroup")
+            self._disk = ShardDisk(self.folder, [table])
+            jobs = ThreadPoolExecutor(1, "regroup")
             [moments] = self.app.tables(Topics(plan).public["moments"], 1, "moments")
             return RewardAgent(plan, metadata, self.transport, table, moments, lambda job: jobs.submit(job).result)
         key = signing_key(plan.settings.worker) if plan.pickles(self.name) else b""

@@ -27,7 +27,8 @@ class Column:
 
     def __init__(self, cells: pl.Series) -> None:
         null_word = is_null_word(cells)
-        self.name, self.cells = cells.name, cells.set(null_word, None)
+        self.name = cells.name
+        self.cells = cells.set(null_word, None)
         self.present = self.cells.drop_nulls()
         self.null_words: list[str] = cells.filter(null_word).unique().sort().to_list()
         """Those of its cells, such as NULL, that are taken to say that there is no value."""
@@ -101,13 +102,15 @@ class Column:
     @cached_property
     def per_ms(self) -> int:
         """How many of its units make a millisecond, if it counts microseconds or nanoseconds since 1970. Else 1."""
-        first, last = 1000 * LOOKS_LIKE_SECONDS.start, 1000 * LOOKS_LIKE_SECONDS.stop
+        first = 1000 * LOOKS_LIKE_SECONDS.start
+        last = 1000 * LOOKS_LIKE_SECONDS.stop
         return next((n for n in (10**3, 10**6) if self.mostly(self.numbers.is_between(n * first, n * last))), 1)
 
     @cached_property
     def time_format(self) -> str | None:
         """Empty if none is needed, and None if these are no times."""
-        counts, seconds = self.numbers / self.per_ms, LOOKS_LIKE_SECONDS
+        counts = self.numbers / self.per_ms
+        seconds = LOOKS_LIKE_SECONDS
         forms = {
             "": dates_ms(self.cells).is_not_null() | counts.is_between(1000 * seconds.start, 1000 * seconds.stop),
             "%s": counts.is_between(seconds.start, seconds.stop),

@@ -74,7 +74,8 @@ def guess_settings(rows: pl.DataFrame) -> Guess:
 
 class _Guesser:
     def __init__(self, rows: pl.DataFrame) -> None:
-        self._guess, self._all = Guess(len(rows)), list(map(Column, rows))
+        self._guess = Guess(len(rows))
+        self._all = list(map(Column, rows))
         self._unassigned = [column for column in self._all if len(column.present)]
         self._outcome: pl.Series | None = None
         """For each row, a number that rises with its listening time, or else its first signal."""
@@ -84,13 +85,15 @@ class _Guesser:
         """What is to be said of the column that was taken last."""
 
     def guess(self) -> Guess:
-        guess, settings = self._guess, self._guess.settings
+        guess = self._guess
+        settings = self._guess.settings
         for pattern in _IDS:
             if "id" not in settings:
                 self._first("id", pattern, lambda column: column.distinct > 0.9 * guess.rows)
         item = self._best("item", roles.item_fit)
         if item and any(roles.is_inside(each, item) for each in self._unassigned):
-            collection, item = item, self._best("item", partial(_fit_inside, item))
+            collection = item
+            item = self._best("item", partial(_fit_inside, item))
             self._unassigned.append(collection)
         user = self._best("user", roles.user_fit)
         time = self._time()
@@ -149,7 +152,8 @@ class _Guesser:
 
     def _filter(self, item: Column | None, user: Column | None) -> None:
         """A row with an empty user needs none: it becomes a dead letter."""
-        tests, reasons = [], []
+        tests = []
+        reasons = []
         for role, column in ("item", item), ("user", user):
             if column and (column.null_words or (column is item and column.filled < 1)):
                 words = column.null_words
@@ -161,7 +165,8 @@ class _Guesser:
 
     def _item(self, item: Column) -> None:
         """Songs of different artists share titles, and so do the episodes of different shows."""
-        settings, makers = self._guess.settings, [each for each in self._unassigned if each.is_named(roles.MAKERS)]
+        settings = self._guess.settings
+        makers = [each for each in self._unassigned if each.is_named(roles.MAKERS)]
         is_shared = not item.is_named(".*(id|uri|url|isrc)") and any(
             "artist" in each.letters and not each.follows_from(item) for each in makers
         )
@@ -228,13 +233,17 @@ class _Guesser:
             self._unassigned.remove(end)
             why = f"CHECK that it played all the while from {time.name} to {end.name}"
             span = f"{_milliseconds(end)} - {_milliseconds(time)}"
-            self._guess.columns["play_span"], self._outcome = Choice(span, why), span_ms
+            self._guess.columns["play_span"] = Choice(span, why)
+            self._outcome = span_ms
             self._guess.settings["seconds_played" if time.time_format else "ms_played"] = Choice("play_span")
         if time and self._outcome is not None:
             self._place_in_time(time, played, user)
 
     def _length(self, played: Column) -> None:
-        settings, columns, why, self._outcome = self._guess.settings, self._guess.columns, self._why, played.lengths_ms
+        settings = self._guess.settings
+        columns = self._guess.columns
+        why = self._why
+        self._outcome = played.lengths_ms
         why += ". CHECK the unit: it is guessed from the size of the numbers" * (played.unit_ms is None)
         if not re.search(roles.HEARD, played.letters):
             why += ". CHECK that this is how long it was played, and not the item's length"
@@ -262,17 +271,16 @@ class _Guesser:
         whole = 100 if is_percent or share.mostly(share.numbers > 5) else 1
         seconds = f"{share.sql} * {length.sql} * {length.likely_unit_ms} / {1000.0 * whole}"
         why = f"CHECK the units: {whole} is taken for the whole item"
-        self._guess.columns["played_seconds"], self._outcome = (
-            Choice(seconds, why),
-            share.numbers * length.lengths_ms / whole,
-        )
+        self._guess.columns["played_seconds"] = Choice(seconds, why)
+        self._outcome = share.numbers * length.lengths_ms / whole
         self._guess.settings["seconds_played"] = Choice("played_seconds")
         self._unassigned = [each for each in self._unassigned if each not in (share, length)]
 
     def _place_in_time(self, time: Column, played: Column | None, user: Column | None) -> None:
         """One person plays one thing at a time. That tells their history from a crowd's, and an end from a start."""
         assert self._outcome is not None, "only for rows that have a listening time"
-        settings, columns = self._guess.settings, self._guess.columns
+        settings = self._guess.settings
+        columns = self._guess.columns
         as_start, as_end = (_overlaps(time.times_ms, self._outcome, user, is_end) for is_end in (False, True))
         # A play's record is written when it ends, so a time beside the reason for that is the end. Spotify's `ts` is.
         says_why = time.is_named("ts|timestamp") and any(
@@ -331,7 +339,8 @@ def _overlaps(times_ms: pl.Series, lengths_ms: pl.Series, user: Column | None, i
     """How many plays would begin well before the same user's last has ended."""
     slack_ms = 60_000 if (times_ms % 60_000 == 0).all() else 5000
     plays = pl.DataFrame({"time": times_ms, "length": lengths_ms.fill_null(0), "user": user.cells if user else ""})
-    time, length = pl.col("time"), pl.col("length")
+    time = pl.col("time")
+    length = pl.col("length")
     overlap = (length if is_end else length.shift()) - time.diff()
     return int(plays.sort("time").select((overlap > slack_ms).over("user").sum()).item())
 

@@ -18,7 +18,8 @@ from longplay.files.tables.reading import read_chunks
 from longplay.files.tables.table import PLACE, ReadContext
 from longplay.schemas.errors import LongplayError
 
-_ROWS, _FILES = 16_384, 50
+_ROWS = 16_384
+_FILES = 50
 _JSON = Format.JSON_LINES, Format.JSON_ARRAY
 _TABLES = ".csv", ".tsv", ".parquet", ".json", ".jsonl", ".gz"
 _LARGEST_JSON_BESIDE = 50 * 2**20
@@ -34,9 +35,11 @@ class LogGuess(NamedTuple):
 
 
 def guess_log(paths: Sequence[Path]) -> LogGuess:
-    files, warnings = [file for path in paths for file in files_in(path)], list[str]()
+    files = [file for path in paths for file in files_in(path)]
+    warnings = list[str]()
     looked_at = [files[n * len(files) // _FILES] for n in range(_FILES)] if len(files) > _FILES else files
-    samples, errors = [], []
+    samples = []
+    errors = []
     for file in looked_at:
         try:
             samples += [(file, rows) for rows in [_first_rows(file, warnings)] if len(rows)]
@@ -72,7 +75,8 @@ def guess_log(paths: Sequence[Path]) -> LogGuess:
 
 
 def _first_rows(file: LogFile, warnings: list[str]) -> pl.DataFrame:
-    wanted, reading = Wanted(list(file.partition), others=True), ReadContext(Places(), lambda *_: None, warnings)
+    wanted = Wanted(list(file.partition), others=True)
+    reading = ReadContext(Places(), lambda *_: None, warnings)
     with closing(read_chunks(file, wanted, reading)) as chunks:
         return next(chunks).drop(PLACE).head(_ROWS)
 
@@ -88,7 +92,8 @@ def _together(samples: list[pl.DataFrame]) -> pl.DataFrame:
 
 def _beside(paths: Sequence[Path], files: Sequence[LogFile]) -> list[LogFile]:
     """The other tables in the folders that hold the log. Those whose names say most come first."""
-    own, found = {file.path.resolve() for file in files}, []
+    own = {file.path.resolve() for file in files}
+    found = []
     for folder in dict.fromkeys(path.parent for path in paths):
         with suppress(OSError):
             near = [path for path in folder.iterdir() if path.suffix.lower() in _TABLES and path.resolve() not in own]

@@ -178,6 +178,7 @@ def _with_cells(column: Column, points: float, role: str) -> Fit | None:
     if column.time_format == "" or (column.is_flag and column.present.str.contains("(?i)^(true|false)$").all()):
         return None
     doubts = (f"it has one value, so this is one {role}'s log",) * column.is_constant
-    other, withheld = column.has_word(_ANOTHER), 2.5 * column.is_constant
+    other = column.has_word(_ANOTHER)
+    withheld = 2.5 * column.is_constant
     doubts += (f"its name suggests another {role} than the row's own",) * other
     return Fit(points + 3 * column.filled - 3 * other - withheld, doubts, withheld)

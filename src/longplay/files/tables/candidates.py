@@ -18,9 +18,11 @@ class Candidates:
     """`items` has the features of each, and `catalogue` is what "all" or a number of them are taken from."""
 
     def __init__(self, log: LogSettings, items: Mapping[str, str], catalogue: Iterable[str]) -> None:
-        self._items, self._numbers = items, {item: number for number, item in enumerate(sorted(catalogue))}
+        self._items = items
+        self._numbers = {item: number for number, item in enumerate(sorted(catalogue))}
         self._catalogue = list(map(self._candidate, self._numbers))
-        self._setting, self._random = log.candidates, random.Random(0)
+        self._setting = log.candidates
+        self._random = random.Random(0)
         count = len(self._catalogue)
         if log.candidates == "all" and count > MAX_CANDIDATES:
             raise SettingsError(
@@ -46,7 +48,8 @@ class Candidates:
 
     def _described(self, candidate: dict[str, Any]) -> bytes:
         """Encodes a candidate that the row gives as an object. Its own features override the table of items."""
-        known, own = self._items.get(str(candidate.get("id"))), candidate.get("features") or {}
+        known = self._items.get(str(candidate.get("id")))
+        own = candidate.get("features") or {}
         if known is not None and isinstance(own, dict):
             given = {name: value for name, value in own.items() if value is not None}
             candidate["features"] = msgspec.json.decode(f"{{{known}}}") | given

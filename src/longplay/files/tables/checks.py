@@ -23,7 +23,8 @@ class Checker:
     """Checks the cells of one chunk. Rows that the filter left out are typed too, but are never rejected."""
 
     def __init__(self, chunk: pl.DataFrame, reject: Reject) -> None:
-        self._chunk, self._reject = chunk, reject
+        self._chunk = chunk
+        self._reject = reject
         self.kept = chunk.get_column(KEPT, default=pl.repeat(True, len(chunk), eager=True))
         self.good = pl.repeat(True, len(chunk), eager=True)
 
@@ -34,7 +35,8 @@ class Checker:
             return
         self.good &= ~bad
         for row in self._chunk.filter(bad).drop(KEPT, strict=False).iter_rows(named=True):
-            place, cell = row.pop(PLACE), row[column]
+            place = row.pop(PLACE)
+            cell = row[column]
             message = f"{column} is empty. {rule}" if cell is None else f"{column} is {cell[:100]}. {rule}"
             self._reject(
                 place, Rejected("missing_field" if cell is None else cause, field, message), msgspec.json.encode(row)
@@ -54,7 +56,8 @@ class Checker:
         return values
 
     def times(self, column: str, reader: TimeReader, latest_ms: int) -> pl.Series:
-        cells, seconds = self._chunk.get_column(column), events.LOOKS_LIKE_SECONDS
+        cells = self._chunk.get_column(column)
+        seconds = events.LOOKS_LIKE_SECONDS
         time_ms = reader.read(cells)
         self.reject(time_ms < 0, column, "time", _TIME_RULE)
         self.reject(cells.str.contains(r"^\d(\.\d{1,5})?E\+\d\d$"), column, "time", _ROUNDED_RULE)
@@ -75,10 +78,12 @@ class Checker:
         return played_ms.round(6).fill_null(0)
 
     def _reject_outside(self, values: pl.Series, low: float, high: float, column: str, field: str, rule: str) -> None:
-        cells, bad = self._chunk.get_column(column), ~values.is_between(low, high)
+        cells = self._chunk.get_column(column)
+        bad = ~values.is_between(low, high)
         present = is_present(cells) if values.null_count() > cells.null_count() else cells.is_not_null()
         self.reject(present & bad, column, field, rule)
 
     def signals(self, settings: Played) -> dict[str, pl.Series]:
-        rule, columns = "It must be a number, true or false, or empty.", enumerate(dict.fromkeys(settings.signals))
+        rule = "It must be a number, true or false, or empty."
+        columns = enumerate(dict.fromkeys(settings.signals))
         return {f"signal {n}": self.numbers(column, "signals", -1e300, 1e300, rule) for n, column in columns}

@@ -41,14 +41,17 @@ def csv_chunks(file: LogFile, wanted: Wanted, first: int, reading: ReadContext) 
         except csv.Error as error:
             raise LongplayError(f"{file.path}, line {skipped + 1}: {error}. {_QUOTES_CURE}") from None
         parser = _Parser(header, wanted.among(header, file.path), separator, reading)
-        place, left, is_last = first + skipped + reader.line_num + 1, "", False
+        place = first + skipped + reader.line_num + 1
+        left = ""
+        is_last = False
         while not is_last:
             more = text.read(size := _ROW_CHARACTERS * table.CHUNK_ROWS) + text.readline()
             is_last = len(more) < size
             # A first line of our own keeps polars from taking the file's for a byte-order mark, or for gzip's.
             lines = pl.read_lines(f"\n{left}{more}".encode()).to_series()[1:]
             chunk, used = parser.parse(lines, place, is_last)
-            place, left = place + used, "".join(f"{line}\n" for line in lines[used:])
+            place = place + used
+            left = "".join(f"{line}\n" for line in lines[used:])
             yield chunk
 
 
@@ -59,7 +62,10 @@ def _reader(lines: Iterator[str], separator: str, quoting: bool | None) -> Any:
 
 class _Parser:
     def __init__(self, header: list[str], columns: dict[str, int], separator: str, reading: ReadContext) -> None:
-        self._header, self._columns, self._separator, self._reading = header, columns, separator, reading
+        self._header = header
+        self._columns = columns
+        self._separator = separator
+        self._reading = reading
         self._width = max(column for column, name in enumerate(header) if name.strip()) + 1
         self._last_name = rf'[{separator}" ]{pl.escape_regex(header[self._width - 1])}[{separator}" ]*$'
         """Finds the lines that may be the header again."""
@@ -67,16 +73,20 @@ class _Parser:
 
     def parse(self, lines: pl.Series, place: int, is_last: bool) -> tuple[pl.DataFrame, int]:
         """The rows, and how many lines they took. A row that goes on past these lines is left for the next."""
-        plain, used, done = self._plain(lines).to_numpy(writable=True), len(lines), 0
+        plain = self._plain(lines).to_numpy(writable=True)
+        used = len(lines)
+        done = 0
         rows: dict[int, list[str]] = {}
         texts = [] if plain.all() else lines.to_list()
         for start in (~plain).nonzero()[0].tolist():
             if start < done:
                 continue
             if (row := self._row(texts, start, place + start, is_last)) is None:
-                plain[start:], used = False, start
+                plain[start:] = False
+                used = start
                 break
-            cells, done = row[0], start + row[1]
+            cells = row[0]
+            done = start + row[1]
             plain[start:done] = False
             if cells and self._is_usable(cells, place + start):
                 rows[place + start] = cells
@@ -87,7 +97,8 @@ class _Parser:
         return chunk, used
 
     def _plain(self, lines: pl.Series) -> pl.Series:
-        mark, unquoted = rf"\x{{{ord(self._separator):x}}}", lines
+        mark = rf"\x{{{ord(self._separator):x}}}"
+        unquoted = lines
         plain = ~lines.str.contains(rf'^[{mark}" \t\x{{a0}}-]*$')
         if self._reading.quoting is not False and lines.str.contains('"', literal=True).any():
             cell = rf'("([^"]|"")*"|[^"{mark}]*)'
@@ -149,7 +160,8 @@ class _Parser:
         return cells if fits and not any(map(_QUOTED_CELL, cells)) else None
 
     def _is_usable(self, cells: list[str], place: int) -> bool:
-        header, width = self._header, self._width
+        header = self._header
+        width = self._width
         # A header comes again where files were joined, and its first cell may have a byte-order mark.
         if not any(cell.strip(_BLANK) for cell in cells) or (width > 1 and cells[1:] == header[1:]):
             return False

@@ -28,7 +28,8 @@ def find_layout(path: Path, wanted: Wanted) -> Layout:
     """The header is the first line that has the most wanted names, and then the most cells that could be names."""
     with opened(path) as binary, io.TextIOWrapper(binary, "utf-8-sig", newline="") as file:
         lines = list(islice(file, _HEADER_WITHIN))
-    names, scores = set(map(folded, wanted.names)), {}
+    names = set(map(folded, wanted.names))
+    scores = {}
     for skipped, line in enumerate(lines):
         for rank, separator in enumerate(_SEPARATORS):
             with suppress(csv.Error):

@@ -13,7 +13,9 @@ _IS_FIRST = pl.col("id") != pl.col("id").shift()
 
 class Duplicates:
     def __init__(self, log: LogSettings, places: Places) -> None:
-        self._log, self._places, self._differing = log, places, 0
+        self._log = log
+        self._places = places
+        self._differing = 0
         self._first_differing: tuple[int, int] | None = None
         """The places of a duplicate that differs from the row that counts, and of that row."""
 
@@ -23,7 +25,8 @@ class Duplicates:
         A later one becomes the first's impression again, which the join counts as one duplicate. Its own listening time
         is not sent. But with neither ids nor users each row is a stranger's, so rows that look alike are numbered.
         """
-        last_id, last_number = None, 0
+        last_id = None
+        last_number = 0
         with_ids = (each if "id" in each.columns else each.with_columns(id=pl.lit(None, pl.String)) for each in frames)
         for rows, firsts in with_leaders(with_ids, _IS_FIRST):
             ids = rows["id"]
@@ -43,7 +46,8 @@ class Duplicates:
 
     def warnings(self) -> Iterator[str]:
         if self._first_differing:
-            log, (place, first) = self._log, map(self._places.named, self._first_differing)
+            log = self._log
+            place, first = map(self._places.named, self._first_differing)
             same = log.id or ", ".join(filter(None, [log.user, log.item, log.position])) + f" and {log.time}"
             yield (
                 f"{place} has the same {same} as {first}, so it is left out as a duplicate, though the two differ. Rows"

@@ -64,7 +64,10 @@ class Features:
     """Writes columns as the members of a JSON object. The type of each is inferred from all of its cells."""
 
     def __init__(self, names: Sequence[str], log: LogSettings, places: Places, prefix: str = "") -> None:
-        self.names, self._prefix, self._lists, self._vectors = names, prefix, log.lists, log.vectors
+        self.names = names
+        self._prefix = prefix
+        self._lists = log.lists
+        self._vectors = log.vectors
         labels = log.lists + log.vectors + log.categorical
         self._surveys = {name: Survey(_tests, places) for name in names if not is_named(name, labels)}
         self._converters: list[_Convert] = []
@@ -103,7 +106,10 @@ class FeatureTable:
     def __init__(
         self, side: str, path: Path, key: str, log: LogSettings, warnings: list[str], stack: ExitStack
     ) -> None:
-        self.side, self.path, self.key, places = side, path, key, Places()
+        self.side = side
+        self.path = path
+        self.key = key
+        places = Places()
         self.features: dict[str, str] = {}
 
         def refuse(place: int, rejected: Rejected, value: bytes) -> NoReturn:
@@ -112,7 +118,9 @@ class FeatureTable:
         def is_label(name: str) -> bool:
             return name == self.key or is_named(name, log.lists + log.vectors + log.categorical)
 
-        self.reading = ReadContext(places, refuse, warnings, log.decimal, log.quoting)
+        self.reading = ReadContext(
+            places=places, reject=refuse, warnings=warnings, decimal=log.decimal, quoting=log.quoting
+        )
         self.table = read_table(files_in(self.path), Wanted([self.key], others=True), is_label, self.reading, stack)
         self.names = [name for name in self.table.columns if name != self.key]
         features = Features(self.names, log, places, "user." if side == "user" else "")
@@ -177,7 +185,8 @@ def _vectors(name: str, text: pl.Series) -> pl.Series:
 def _tests(text: pl.Series) -> dict[str, pl.Series]:
     if are_integers(text):
         return dict.fromkeys(["cell", "like_a_number"], text.is_not_null())
-    present, number = is_present(text), text.cast(pl.Float64, strict=False).is_not_null()
+    present = is_present(text)
+    number = text.cast(pl.Float64, strict=False).is_not_null()
     return {
         "cell": present,
         "stray": present & ~number,
@@ -187,7 +196,8 @@ def _tests(text: pl.Series) -> dict[str, pl.Series]:
 
 
 def _converter(name: str, survey: Survey) -> _Convert:
-    cells, stray = survey["cell"].count, survey["stray"]
+    cells = survey["cell"].count
+    stray = survey["stray"]
     if not stray:
         return lambda text: as_json(numbers(text))
     # One "n.a." or a percent sign must not quietly turn a magnitude into thousands of categories.

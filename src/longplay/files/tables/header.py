@@ -39,7 +39,8 @@ class Wanted(NamedTuple):
 
     def among(self, header: Sequence[str], path: Path) -> dict[str, int]:
         """Where each column is. Letter case and spacing matter only where two columns differ in nothing else."""
-        names, columns = [name.strip() for name in header], {}
+        names = [name.strip() for name in header]
+        columns = {}
         for name in self.names:
             found = [column for column, known in enumerate(names) if known == name]
             found = found or [column for column, known in enumerate(names) if known and folded(known) == folded(name)]

@@ -53,8 +53,17 @@ def read_impressions(files: Sequence[LogFile], log: LogSettings, records: Record
 
 class _ImpressionReader:
     def __init__(self, log: LogSettings, records: Records, latest_ms: int, stack: ExitStack) -> None:
-        self._log, self._records, self._latest_ms, self._stack = log, records, latest_ms, stack
-        self._reading = ReadContext(records.places, records.reject, records.warnings, log.decimal, log.quoting)
+        self._log = log
+        self._records = records
+        self._latest_ms = latest_ms
+        self._stack = stack
+        self._reading = ReadContext(
+            places=records.places,
+            reject=records.reject,
+            warnings=records.warnings,
+            decimal=log.decimal,
+            quoting=log.quoting,
+        )
         self._expressions = Expressions(log)
         self._sides = {
             side: FeatureTable(side, path, key, log, records.warnings, stack)
@@ -65,11 +74,14 @@ class _ImpressionReader:
         self._context = Features(list(dict.fromkeys(log.context)), log, records.places)
         self._needs_catalogue = bool(log.candidates and not log.candidate_column)
         self._catalogue = set(self._features("item") if self._needs_catalogue else ())
-        self._left_out = self._used = 0
+        self._left_out = 0
+        self._used = 0
         self._warned_of: set[str] = set()
 
     def read(self, files: Sequence[LogFile], duplicates: Duplicates) -> None:
-        log, table, by_id = self._log, self._table(files), Sorter(self._stack, "id", "time")
+        log = self._log
+        table = self._table(files)
+        by_id = Sorter(self._stack, "id", "time")
         times = time_reader(table, log.time, log.time_format)
         for chunk in table:
             (by_id.add if log.id else self._add)(self._checked(chunk, times))
@@ -84,12 +96,15 @@ class _ImpressionReader:
             self._add(rows)
         if self._plays:
             self._plays.read(self._latest_ms)
-        users, items, signals = self._features("user"), self._features("item"), list(dict.fromkeys(log.signals))
+        users = self._features("user")
+        items = self._features("item")
+        signals = list(dict.fromkeys(log.signals))
         self._records.rows = TableRows(self._context, signals, users, items, Candidates(log, items, self._catalogue))
 
     def _table(self, files: Sequence[LogFile]) -> Table:
         """With the derived columns. A name in SQL that the log lacks may be a column of its users or items."""
-        log, sides = self._log, list(self._sides.values())
+        log = self._log
+        sides = list(self._sides.values())
         named = log.item, log.time, log.id, log.user, log.played, log.position, log.propensity, log.candidate_column
         used = *named, log.decision, *log.context, *log.signals
         plain = [name for name in used if name and name not in log.columns]
@@ -100,7 +115,13 @@ class _ImpressionReader:
             if name not in plain
         }
         optional = [name for name in cures if any(side.column(name) for side in sides)]
-        wanted = Wanted(list(dict.fromkeys([*plain, *cures])), False, (log.played, log.propensity), cures, optional)
+        wanted = Wanted(
+            names=list(dict.fromkeys([*plain, *cures])),
+            others=False,
+            amounts=(log.played, log.propensity),
+            cures=cures,
+            optional=optional,
+        )
         check_spelling(log, [*wanted.names, *log.columns, *(name for side in sides for name in side.names)])
         table = read_table(files, wanted, self._is_label, self._reading, self._stack)
         table = self._expressions.apply(table, sides, self._is_label, self._reading)
@@ -134,7 +155,8 @@ class _ImpressionReader:
 
     def _checked(self, chunk: pl.DataFrame, times: TimeReader) -> pl.DataFrame:
         """The good rows that are wanted, as entries: see `files.tables.rows`."""
-        log, check = self._log, Checker(chunk, self._records.reject)
+        log = self._log
+        check = Checker(chunk, self._records.reject)
         typed = {"time": check.times(log.time, times, self._latest_ms), "item": check.ids(log.item, "item")}
         ids = {"id": log.id, "user": log.user, "decision": log.decision}
         typed |= {field: check.ids(column, field) for field, column in ids.items() if column}
@@ -167,7 +189,8 @@ class _ImpressionReader:
         typed |= {f"context {n}": chunk.get_column(name) for n, name in enumerate(self._context.names)}
         rows, left_out = (pl.DataFrame(typed).filter(check.good & each) for each in (wanted, ~wanted))
         self._context.observe(chunk.filter(check.good & wanted))
-        self._used, self._left_out = self._used + len(rows), self._left_out + len(left_out)
+        self._used = self._used + len(rows)
+        self._left_out = self._left_out + len(left_out)
         self._records.add_filtered(left_out["place"])
         if self._plays:
             self._plays.add_impressions(left_out, left_out=True)

@@ -40,7 +40,8 @@ def json_chunks(file: LogFile, wanted: Wanted, first: int, reading: ReadContext)
         places.append(place)
         if len(places) >= table.CHUNK_ROWS // 4:
             yield table.text_chunk(cells, places)
-            cells, places = {name: [] for name in cells}, []
+            cells = {name: [] for name in cells}
+            places = []
     yield table.text_chunk(cells, places)
 
 

@@ -29,7 +29,8 @@ def _spelling(mark: str, thousands: str) -> str:
     return rf"^[-+]?([0-9]+([{mark}][0-9]+)?([eE][-+]?[0-9]+)?|{grouped})$"
 
 
-_WITH_POINT, _WITH_COMMA = _spelling(".", ","), _spelling(",", ".")
+_WITH_POINT = _spelling(".", ",")
+_WITH_COMMA = _spelling(",", ".")
 
 
 def is_present(text: pl.Series) -> pl.Series:

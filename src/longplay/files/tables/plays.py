@@ -26,7 +26,10 @@ class Plays:
     """A play belongs to the impression that it names, or else to the last one of its user and item up to its time."""
 
     def __init__(self, settings: PlaySettings, reading: ReadContext, records: Records, stack: ExitStack) -> None:
-        self._settings, self._reading, self._records, self._stack = settings, reading, records, stack
+        self._settings = settings
+        self._reading = reading
+        self._records = records
+        self._stack = stack
         self._keys = ["id"] if settings.impression else ["user", "item"]
         self._sorter = Sorter(stack, *self._keys, *([] if settings.impression else ["time"]), "rank")
 
@@ -37,13 +40,16 @@ class Plays:
 
     def read(self, latest_ms: int) -> None:
         self._read_plays(latest_ms)
-        matched, stray, names = 0, "", list(dict.fromkeys(self._settings.signals))
+        matched = 0
+        stray = ""
+        names = list(dict.fromkeys(self._settings.signals))
         for entries, leaders in with_leaders(self._sorter.sorted(), pl.col("rank") != _PLAY):
             if leaders is None:
                 continue
             plays, owners = (each.filter(entries["rank"] == _PLAY) for each in (entries, leaders))
             owned = (plays[self._keys].to_struct() == owners[self._keys].to_struct()).fill_null(False)
-            ranks, matched = owners["rank"].set(~owned, None), matched + int(owned.sum())
+            ranks = owners["rank"].set(~owned, None)
+            matched = matched + int(owned.sum())
             self._records.add_filtered(plays["place"].filter(ranks == _LEFT_OUT))
             rows = zip(
                 plays[self._keys].rows(), plays["time"], plays["played"], signal_dicts(plays, names), strict=True
@@ -51,7 +57,8 @@ class Plays:
             for play, place, rank, id, shown_ms in zip(
                 rows, plays["place"], ranks, owners["id"], owners["time"], strict=True
             ):
-                text, time_ms = msgspec.json.encode(play), play[1] if self._settings.time else shown_ms
+                text = msgspec.json.encode(play)
+                time_ms = play[1] if self._settings.time else shown_ms
                 if rank == _SHOWN:
                     # So equal rows that have a time are one play and its duplicates. With no time, every row counts.
                     end = end_json(xxh3_128_hexdigest(text), id, time_ms, *play[2:])
@@ -62,7 +69,8 @@ class Plays:
             raise LongplayError(f"No play belongs to an impression of the log. {stray} Write ids alike in both tables.")
 
     def _read_plays(self, latest_ms: int) -> None:
-        plays, reading = self._settings, self._reading
+        plays = self._settings
+        reading = self._reading
         ids = {field: column for field in ("impression", "user", "item") if (column := getattr(plays, field))}
         names = filter(None, [*ids.values(), plays.time, plays.played, *plays.signals])
         wanted = Wanted(list(dict.fromkeys(names)), amounts=[plays.played])
@@ -70,7 +78,8 @@ class Plays:
         times = time_reader(table, plays.time, plays.time_format) if plays.time else None
         count = 0
         for chunk in table:
-            check, count = Checker(chunk, reading.reject), count + len(chunk)
+            check = Checker(chunk, reading.reject)
+            count = count + len(chunk)
             typed = dict(zip(self._keys, map(check.ids, ids.values(), ids), strict=True))
             numbers = pl.int_range(count - len(chunk), count, eager=True)
             typed["time"] = check.times(plays.time, times, latest_ms) if plays.time and times else numbers

@@ -38,7 +38,8 @@ def read_table(
     files: Sequence[LogFile], wanted: Wanted, is_label: Callable[[str], bool], reading: ReadContext, stack: ExitStack
 ) -> Table:
     """`is_label` tells the columns of ids, categories and lists from those that may hold numbers."""
-    table, columns = Table(Spool(stack), reading.places), wanted
+    table = Table(Spool(stack), reading.places)
+    columns = wanted
     if len(files) > 1:
         cures = {name: f"{wanted.cures.get(name, USUAL_CURE)} {_MAY_BE_MIXED}" for name in wanted.names}
         columns = wanted._replace(cures=cures)

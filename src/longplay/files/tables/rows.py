@@ -65,8 +65,11 @@ class TableRows:
         items: Mapping[str, str],
         candidates: Candidates,
     ) -> None:
-        self._context, self._signals, self._candidates = context, signals, candidates
-        self._users, self._items = users, items
+        self._context = context
+        self._signals = signals
+        self._candidates = candidates
+        self._users = users
+        self._items = items
 
     def as_json(self, rows: pl.DataFrame) -> Iterator[LogRecord]:
         """A stream end is dated with its impression, so that all its time counts, up to the window."""
@@ -90,7 +93,8 @@ class TableRows:
         shown = '[{"id":' + as_json(rows["item"])
         if self._items:
             shown += ',"features":{' + _looked_up(self._items, rows["item"]).fill_null("") + "}"
-        (contexts, context_stops), (items, item_stops) = _plain(self._contexts(rows)), _plain(shown + "}]")
+        contexts, context_stops = _plain(self._contexts(rows))
+        items, item_stops = _plain(shown + "}]")
         longest = np.diff(context_stops + item_stops, prepend=0).max()
         if longest > MAX_EVENT_BYTES // 2 or (rows["id"].str.len_chars() > MAX_ID_LENGTH).any():
             return None
@@ -99,8 +103,11 @@ class TableRows:
         scanned = scan(b"".join((contexts, items, PADDING)), starts, True)
         if NOT_PLAIN in scanned.rows[:, 1]:
             return None
-        features, zeros, users = scanned.features_by_row(), np.zeros(len(rows), np.int64), _objects(_users(rows))
-        positions, decisions = zeros - 1, zeros
+        features = scanned.features_by_row()
+        zeros = np.zeros(len(rows), np.int64)
+        users = _objects(_users(rows))
+        positions = zeros - 1
+        decisions = zeros
         if "position" in rows.columns:
             positions = rows["position"].fill_null(-1).to_numpy(writable=True)
             slots = zip(positions.tolist(), features, strict=True)

@@ -72,7 +72,8 @@ class Expressions:
 
     def _compared_as_text(self, names: Iterable[str]) -> Iterator[str]:
         for name, (setting, sql) in product(names, self._steps.values()):
-            column, order = rf'"?\b{re.escape(name)}"?', r"(<=|>=|<(?!>)|(?<!<)>|\b(not\s+)?between\b)"
+            column = rf'"?\b{re.escape(name)}"?'
+            order = r"(<=|>=|<(?!>)|(?<!<)>|\b(not\s+)?between\b)"
             if re.search(rf"(?i){column}\s*{order}|{order}\s*{column}(?!\w)", sql):
                 yield (
                     f"{setting} compares {name} as text, in which 9:00:00 is above 10:00:00. Compare it as in"
@@ -86,7 +87,12 @@ class Expressions:
         survey = side.table.survey([column], self._tests)[column]
         typing = {column: self._typing(side.table, column, survey, is_label(column))}
         values = pl.concat(_typed(chunk, typing, side.reading.reject)[1].get_column(column) for chunk in side.table)
-        return _Joined(side.key, pl.Series(list(side.features), dtype=pl.String), values.alias(name), typing[column][0])
+        return _Joined(
+            key=side.key,
+            ids=pl.Series(list(side.features), dtype=pl.String),
+            values=values.alias(name),
+            kind=typing[column][0],
+        )
 
     def _evaluated(
         self,
@@ -166,7 +172,8 @@ def is_not_among(name: str, words: Iterable[str]) -> str:
 
 def _typed(chunk: pl.DataFrame, typings: dict[str, _Typing], reject: Reject) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows whose cells are all of their column's type, and those columns, typed."""
-    check, typed = Checker(chunk, reject), chunk.select(PLACE)
+    check = Checker(chunk, reject)
+    typed = chunk.select(PLACE)
     for name, (kind, convert) in typings.items():
         values = convert(cells := chunk.get_column(name)).alias(name)
         rule = f"It must be {kind}, like most of its column, for SQL to use it. Or name the column in categorical."

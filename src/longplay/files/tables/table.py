@@ -11,7 +11,8 @@ from longplay.files.disk import Spool, StoredFrame
 from longplay.files.records import Places
 from longplay.validation.rejected import Rejected
 
-PLACE, KEPT = "\0place", "\0kept"
+PLACE = "\0place"
+KEPT = "\0kept"
 """Names that no file's column has: each row's file and line, and whether it passed the filter."""
 
 CHUNK_ROWS = 65_536
@@ -51,11 +52,13 @@ class Survey(defaultdict[str, Found]):
 
     def __init__(self, tests: Tests, places: Places) -> None:
         super().__init__(Found)
-        self._tests, self._places = tests, places
+        self._tests = tests
+        self._places = places
 
     def add(self, cells: pl.Series, places: pl.Series) -> None:
         for test, passed in self._tests(cells).items():
-            found, count = self[test], int(passed.sum())
+            found = self[test]
+            count = int(passed.sum())
             if count and not found:
                 row = passed.arg_true()[0]
                 found.cell, found.where = cells[row][:100], self._places.named(places[row])
@@ -64,7 +67,8 @@ class Survey(defaultdict[str, Found]):
 
 class Table:
     def __init__(self, spool: Spool, places: Places, chunks: Iterable[pl.DataFrame] = ()) -> None:
-        self._spool, self.places = spool, places
+        self._spool = spool
+        self.places = places
         self.columns: list[str] = []
         self._chunks: list[StoredFrame] = []
         for chunk in chunks:
@@ -76,7 +80,8 @@ class Table:
         return Table(self._spool, self.places, chunks)
 
     def extend(self, other: "Table") -> None:
-        self.columns, self._chunks = other.columns, self._chunks + other._chunks
+        self.columns = other.columns
+        self._chunks = self._chunks + other._chunks
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         return map(StoredFrame.read, self._chunks)

@@ -59,7 +59,8 @@ def date_reader(table: Table, name: str, time_format: str | None) -> Reader:
 
 def time_reader(table: Table, name: str, time_format: str | None) -> TimeReader:
     """Returns a reader of dates and of counts since 1970: milliseconds, or with the format %s seconds."""
-    dates, unit_ms = date_reader(table, name, time_format), 1000 if time_format == "%s" else 1
+    dates = date_reader(table, name, time_format)
+    unit_ms = 1000 if time_format == "%s" else 1
     if time_format not in (None, "%s"):
         return TimeReader(dates, True)
     survey = table.survey([name], _count_tests)[name]
@@ -127,16 +128,24 @@ def _spelled(cell: str, day_first: bool) -> int | None:
     """
     if not (found := _SPELLED.fullmatch(cell.lower())):
         return None
-    a, b, c = found["a"], found["b"], found["c"]
+    a = found["a"]
+    b = found["b"]
+    c = found["c"]
     try:
         if len(a) == 4 and a.isdigit():
-            year, month, day = a, b, c
+            year = a
+            month = b
+            day = c
         elif len(c) < 4:
             return None  # 01/02/03 has too many readings
         elif a.isalpha() or (b.isdigit() and (int(b) > 12 or (int(a) <= 12 and not day_first))):
-            month, day, year = a, b, c
+            month = a
+            day = b
+            year = c
         else:
-            day, month, year = a, b, c
+            day = a
+            month = b
+            year = c
         hour, minute, second, hours, minutes = (
             int(found[part] or 0) for part in ("hour", "minute", "second", "hours", "minutes")
         )
@@ -163,7 +172,9 @@ def _order_tests(text: pl.Series) -> dict[str, pl.Series]:
 
 
 def _is_day_first(survey: Survey, name: str) -> bool:
-    day, month, either = survey["day_first"], survey["month_first"], survey["either"]
+    day = survey["day_first"]
+    month = survey["month_first"]
+    either = survey["either"]
     if either and day and month:
         raise LongplayError(
             f'{day.where}: {name} is "{day.cell}", with the day first, but {month.where} has "{month.cell}". So'

@@ -34,7 +34,8 @@ def typed_chunks(file: LogFile, wanted: Wanted, first: int, reading: ReadContext
         schema = scan.collect_schema()
         leaves = [leaf for n, name in enumerate(schema) for leaf in _leaves(name, pl.nth(n), schema[name])]
         columns = wanted.among([name for name, _ in leaves], file.path)
-        rows, step = scan.select(pl.len()).collect().item(), 4 * table.CHUNK_ROWS
+        rows = scan.select(pl.len()).collect().item()
+        step = 4 * table.CHUNK_ROWS
         for start in range(0, max(rows, 1), step):
             part = scan.slice(start, step).select(leaves[n][1].alias(name) for name, n in columns.items()).collect()
             size = table.CHUNK_ROWS // (4 if any(kind.is_nested() for kind in part.dtypes) else 1)

@@ -48,7 +48,8 @@ class Connections:
     def __init__(self, limits: Limits) -> None:
         descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         share = math.inf if descriptors == resource.RLIM_INFINITY else max(descriptors - _SPARE, descriptors // 2)
-        self._limits, self._most = limits, min(limits.connections, share)
+        self._limits = limits
+        self._most = min(limits.connections, share)
         self.unfinished: OrderedDict[Connection, float] = OrderedDict()
         """In the middle of a request or an answer, and since when."""
         self.idle: OrderedDict[Connection, float] = OrderedDict()
@@ -56,7 +57,8 @@ class Connections:
         self.transfers = asyncio.Semaphore(_TRANSFERS)
         self._open: set[Connection] = set()
         self._holding: OrderedDict[Connection, int] = OrderedDict()
-        self._held_bytes, self._was_crowded = 0, False
+        self._held_bytes = 0
+        self._was_crowded = False
 
     def add(self, connection: "Connection") -> None:
         self._open.add(connection)
@@ -121,13 +123,19 @@ class Connection(asyncio.BufferedProtocol):
     def __init__(
         self, client: socket.socket, new_http: Callable[[], asyncio.Protocol], connections: Connections
     ) -> None:
-        self._new_http, self._connections, self._loop = new_http, connections, asyncio.get_running_loop()
+        self._new_http = new_http
+        self._connections = connections
+        self._loop = asyncio.get_running_loop()
         self._bare: socket.socket | None = client
         self._transport: asyncio.Transport | None = None
         self._queued: asyncio.Task[Any] | None = None
         self._first_bytes = b""
-        self._received_bytes = self._unsent_bytes = self._kept_bytes = 0
-        self._receiving, self._handling, self._closed = True, False, False
+        self._received_bytes = 0
+        self._unsent_bytes = 0
+        self._kept_bytes = 0
+        self._receiving = True
+        self._handling = False
+        self._closed = False
 
     def start(self) -> None:
         assert self._bare
@@ -147,14 +155,16 @@ class Connection(asyncio.BufferedProtocol):
             self.close()
             return
         self._first_bytes += data
-        is_long, is_http = len(self._first_bytes) == READ_BYTES, self._first_bytes[:1].isupper()
+        is_long = len(self._first_bytes) == READ_BYTES
+        is_http = self._first_bytes[:1].isupper()
         if is_long or not is_http or _END_OF_HEADERS.search(self._first_bytes):
             self._loop.remove_reader(client.fileno())
             self._opening = self._loop.create_task(self._open(is_long))
 
     async def _open(self, is_long: bool) -> None:
         async with self.transferring() if is_long else nullcontext():
-            client, self._bare = self._bare, None
+            client = self._bare
+            self._bare = None
             if client:
                 await self._loop.connect_accepted_socket(lambda: self, client)
 
@@ -165,7 +175,8 @@ class Connection(asyncio.BufferedProtocol):
         if self._closed:
             self._transport.abort()
         else:
-            data, self._first_bytes = self._first_bytes, b""
+            data = self._first_bytes
+            self._first_bytes = b""
             self._receive(data)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -202,7 +213,8 @@ class Connection(asyncio.BufferedProtocol):
             self._receiving = False
             self._update()
 
-        self._handling = self._receiving = True
+        self._handling = True
+        self._receiving = True
         if request.content.is_eof():
             received()
         else:

@@ -21,9 +21,14 @@ class OncePerMinute(logging.Filter):
         error = record.exc_info[1] if record.exc_info else None
         if isinstance(error, HttpProcessingError | web.RequestPayloadError):
             # aiohttp's traceback is of no use, and quotes the request, which may hold the token.
-            record.msg, record.args, record.exc_info = "A client sent something that is not valid HTTP.", (), None
-            record.levelno, record.levelname, error = logging.WARNING, "WARNING", None
-        kind, now_s = (record.msg, type(error)), time.monotonic()
+            record.msg = "A client sent something that is not valid HTTP."
+            record.args = ()
+            record.exc_info = None
+            record.levelno = logging.WARNING
+            record.levelname = "WARNING"
+            error = None
+        kind = (record.msg, type(error))
+        now_s = time.monotonic()
         if now_s < self._passed_s.get(kind, -math.inf) + 60:
             self._held_back[kind] += 1
             return False

@@ -27,7 +27,8 @@ class HttpServer:
     def __init__(self, routes: Iterable[web.RouteDef], listener: socket.socket, limits: Limits) -> None:
         app = web.Application(middlewares=[_watch])
         app.add_routes(routes)
-        self._listener, self._connections = listener, Connections(limits)
+        self._listener = listener
+        self._connections = Connections(limits)
         self._runner = web.AppRunner(
             app,
             access_log=None,
@@ -80,7 +81,8 @@ async def read_body(request: web.Request, limit: int) -> bytes:
     content = request.content
     if content.is_eof():
         return content.read_nowait()
-    connection, body = _connection_of(request), bytearray()
+    connection = _connection_of(request)
+    body = bytearray()
     try:
         while len(body) <= limit and not content.at_eof():
             if len(body) > READ_BYTES or (request.content_length or 0) > 2 * READ_BYTES:

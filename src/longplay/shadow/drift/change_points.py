@@ -14,8 +14,12 @@ import numpy as np
 from longplay.schemas.columns import Array, Floats
 from longplay.shadow.drift.rhythm import HOUR_MS, HourlyMeans
 
-_DAY_MS, _WEEK_MS = 24 * HOUR_MS, 168 * HOUR_MS
-_LEAST_BEFORE, _MOST_BEFORE, _LEAST_AFTER, _MOST_AFTER = 4, 24, 2, 40
+_DAY_MS = 24 * HOUR_MS
+_WEEK_MS = 168 * HOUR_MS
+_LEAST_BEFORE = 4
+_MOST_BEFORE = 24
+_LEAST_AFTER = 2
+_MOST_AFTER = 40
 """How many blocks are compared on each side of a split."""
 FEWEST_BLOCKS = _LEAST_BEFORE + _LEAST_AFTER
 _THRESHOLD = 4.5
@@ -24,7 +28,8 @@ _NOISE = 3.0
 """How many standard errors are put down to chance, in a single block or on top of `_WEEKEND_FACTOR`."""
 _TOLERANCE = 0.03
 """The share of the level that is ignored. Without it, heavy traffic would make any small step significant."""
-_WEEKEND_FACTOR, _WEEKEND_MS = 1.3, 60 * HOUR_MS
+_WEEKEND_FACTOR = 1.3
+_WEEKEND_MS = 60 * HOUR_MS
 """Until a series has a week of history, a step of this factor that lasts this long may be a weekend."""
 
 
@@ -75,7 +80,10 @@ class Splits:
     """
 
     def __init__(self, edges_ms: Floats, means: Floats, errors: Floats, hours: HourlyMeans) -> None:
-        self._edges_ms, self._means, self._variances, self._hours = edges_ms, means, errors**2, hours
+        self._edges_ms = edges_ms
+        self._means = means
+        self._variances = errors**2
+        self._hours = hours
         self._at = np.arange(max(_LEAST_BEFORE, len(means) - _MOST_AFTER), len(means) - _LEAST_AFTER + 1)
         self._start = np.maximum(self._at - _MOST_BEFORE, 0)
         # Blocks under an hour are weighted by their length, so that merging two of them changes no mean.
@@ -84,7 +92,8 @@ class Splits:
         self._after = total / weight
         # Long blocks average a rhythm out, and a reference would then only add noise.
         block_ms = np.sort(edges_ms[-5:] - edges_ms[-6:-1])[2]
-        self._by_day, self._by_week = block_ms <= _DAY_MS / 2, block_ms <= _WEEK_MS / 4
+        self._by_day = block_ms <= _DAY_MS / 2
+        self._by_week = block_ms <= _WEEK_MS / 4
         # Once the newest split can be compared with last week, older splits that cannot are no longer tested.
         self._knows_week = self._by_week and not np.isnan(hours.between(edges_ms[-5:-3] - _WEEK_MS)[0])
 
@@ -104,7 +113,8 @@ class Splits:
         passed = np.append(0, self._weights.cumsum())
         leverage = 1 / (passed[self._at] - passed[self._start]) + 1 / (passed[-1] - passed[self._at])
         best = np.where(changed, (every.size[:2] ** 2).min(axis=0) / leverage, 0).argmax()
-        after, since_ms = float(self._after[best]), int(self._edges_ms[self._at[best]])
+        after = float(self._after[best])
+        since_ms = int(self._edges_ms[self._at[best]])
         return Change(max(after - min(every.size[:2, best].tolist(), key=abs), 0), after, since_ms)
 
     def _against_references(self) -> Iterator[_Steps]:
@@ -138,12 +148,16 @@ class Splits:
         """The steps against the same hours `lag_ms` earlier, or against a constant if `lag_ms` is 0."""
         usual = self._hours.between(self._edges_ms - lag_ms) if lag_ms else np.ones(len(self._means))
         unknown = int(np.count_nonzero(np.isnan(usual)))
-        usual, means, variances = usual[unknown:], self._means[unknown:], self._variances[unknown:]
-        steps, known = np.full((3, len(self._at)), np.nan), self._at >= unknown + 2
+        usual = usual[unknown:]
+        means = self._means[unknown:]
+        variances = self._variances[unknown:]
+        steps = np.full((3, len(self._at)), np.nan)
+        known = self._at >= unknown + 2
         if not known[-1]:
             return _Steps(*steps)
         half = len(means) // 2
-        level, usual_level = means[:half].sum() / half, usual[:half].sum() / half
+        level = means[:half].sum() / half
+        usual_level = usual[:half].sum() / half
         residuals = means - usual * (level / usual_level if usual_level else 1)
         # Noise is estimated from successive differences. The two largest may be a change or an outlier.
         squares = np.sort((residuals[1:] - residuals[:-1]) ** 2)[:-2]
@@ -155,11 +169,14 @@ class Splits:
         if 0 < lag_ms < _WEEK_MS - _DAY_MS / 2:  # compare one day at most, or most lags would include a weekend
             day_before = np.searchsorted(self._edges_ms, self._edges_ms[self._at] - _DAY_MS)
             start = np.clip(day_before, start, self._at - 2)
-        at, start = self._at[known] - unknown, np.maximum(start[known] - unknown, 0)
-        weights, sums = self._weights[unknown:], np.zeros((6, len(residuals) + 1))
+        at = self._at[known] - unknown
+        start = np.maximum(start[known] - unknown, 0)
+        weights = self._weights[unknown:]
+        sums = np.zeros((6, len(residuals) + 1))
         terms = np.array([np.ones(len(residuals)), residuals, residuals**2, variances, weights * variances, weights])
         sums[:, 1:] = (weights * terms).cumsum(axis=1)
-        earlier, later = _SideSums(*sums[:, at] - sums[:, start]), _SideSums(*sums[:, -1:] - sums[:, at])
+        earlier = _SideSums(*sums[:, at] - sums[:, start])
+        later = _SideSums(*sums[:, -1:] - sums[:, at])
         # A rate that is low by chance has a low standard error too, so the earlier variance is a lower bound.
         later_variance = np.maximum(later.wwv, earlier.wwv / earlier.ww * later.ww) / later.w**2
         mean = earlier.wx / earlier.w
@@ -191,5 +208,6 @@ def _without_outliers(values: Floats, reach: Floats) -> Floats:
     [0.0, 1.0, 0.0, 0.0, 9.0, 9.0, 9.0, 8.0]
     """
     padded = np.concatenate([values[2:3], values, values[-3:-2]])
-    left, right = padded[:-2], padded[2:]
+    left = padded[:-2]
+    right = padded[2:]
     return np.clip(values, np.minimum(left, right) - reach, np.maximum(left, right) + reach)

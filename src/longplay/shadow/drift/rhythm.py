@@ -27,12 +27,14 @@ class HourlyMeans(Struct):
 
     def add(self, end_ms: int, mean: float) -> None:
         """Add a block that began where the last one ended. The first block has no known start, and fills one hour."""
-        means, mean = self.means.astype(float), min(mean, _LARGEST)
+        means = self.means.astype(float)
+        mean = min(mean, _LARGEST)
         if len(means) and (begun_ms := self.end_ms % HOUR_MS):
             added_ms = min(end_ms - self.end_ms, HOUR_MS - begun_ms)
             means[-1] += (mean - means[-1]) * added_ms / (begun_ms + added_ms)
         new = min(_hour(end_ms) - _hour(self.end_ms), _KEPT_HOURS) if len(means) else 1
-        self.means, self.end_ms = np.append(means, np.full(new, mean))[-_KEPT_HOURS:].astype(np.float16), end_ms
+        self.means = np.append(means, np.full(new, mean))[-_KEPT_HOURS:].astype(np.float16)
+        self.end_ms = end_ms
 
     def in_first_week(self, time_ms: int) -> bool:
         """Whether `time_ms` is within a week of the first block. False once the first hours are no longer kept."""

@@ -19,12 +19,15 @@ from longplay.shadow.estimates.cells import cell_numbers
 from longplay.shadow.estimates.estimators import MIN_ESS
 from longplay.shadow.estimates.sums import WEIGHTED, Renaming, Sums, add_weighted, copy_by_name
 
-BLOCK_IMPRESSIONS, BLOCK_STREAMS = 1000, 100
+BLOCK_IMPRESSIONS = 1000
+BLOCK_STREAMS = 100
 MAX_CHECKED_CELLS = 4096
 """The most co-clusters that are checked, over all groupings in the order of the settings."""
 _MOST_WEIGHT = 100
 """The cap on importance weights. Larger ones could keep a block from ever reaching its effective sample size."""
-_KEPT, _NEVER_MERGED, _LONGEST_MERGED_MS = 64, 16, 1.5 * HOUR_MS
+_KEPT = 64
+_NEVER_MERGED = 16
+_LONGEST_MERGED_MS = 1.5 * HOUR_MS
 """How many blocks are kept, how many of the newest are never merged, and how long a merged block may be."""
 
 
@@ -45,7 +48,8 @@ class Series(Struct):
     def add(self, end_ms: int, mean: float, se: float) -> Change | None:
         """Add a block, and return the change that it reveals, if any. Later tests start from the new level."""
         self.hours.add(end_ms, mean)
-        self.blocks, self.steady = np.vstack([self.blocks, (end_ms, mean, se)]), self.steady + 1
+        self.blocks = np.vstack([self.blocks, (end_ms, mean, se)])
+        self.steady = self.steady + 1
         if len(self.blocks) > _KEPT:
             self._make_room()
         if self.steady < FEWEST_BLOCKS:
@@ -63,7 +67,8 @@ class Series(Struct):
         merged_ms = ends_ms[2:] - ends_ms[:-2]
         gone = int(merged_ms.argmin()) + 1 if merged_ms.min() <= _LONGEST_MERGED_MS else 0
         if gone:
-            pair, shares = self.blocks[gone : gone + 2], np.diff(ends_ms[gone - 1 : gone + 2]) / merged_ms.min()
+            pair = self.blocks[gone : gone + 2]
+            shares = np.diff(ends_ms[gone - 1 : gone + 2]) / merged_ms.min()
             pair[1, 1:] = shares @ pair[:, 1], np.hypot(*shares * pair[:, 2])
             self.steady -= gone + 1 >= len(self.blocks) - self.steady
         self.blocks = np.delete(self.blocks, gone, axis=0)
@@ -135,7 +140,9 @@ class TrafficDrift(Struct):
 
     def rename(self, groupings: Mapping[str, tuple[int, int]]) -> None:
         """Keep the series of each grouping whose name and shape are unchanged, and start the others empty."""
-        old, self.times, room = self.times, {}, MAX_CHECKED_CELLS
+        old = self.times
+        self.times = {}
+        room = MAX_CHECKED_CELLS
         for name, shape in groupings.items():
             if (room := room - shape[0] * shape[1]) >= 0:
                 same = name in old and old[name].sums.shape[:2] == shape
@@ -191,4 +198,6 @@ def _describe(change: Change, form: str, unit: str = "") -> str:
 
 
 def _alert(kind: AlertKind, subject: str, time_ms: int, message: str) -> Alert:
-    return Alert(f"{kind}/{subject}/{time_ms}", rfc3339(time_ms), kind, "warning", message)
+    return Alert(
+        id=f"{kind}/{subject}/{time_ms}", time=rfc3339(time_ms), kind=kind, severity="warning", message=message
+    )

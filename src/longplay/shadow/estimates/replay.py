@@ -35,7 +35,9 @@ class Replay:
     """Replays one policy on one log."""
 
     def __init__(self, learner: Learner, metrics: list[str], seed: int) -> None:
-        self._learner, self._metrics, self._random = learner, metrics, _random(seed, 0)
+        self._learner = learner
+        self._metrics = metrics
+        self._random = _random(seed, 0)
         [self._policy] = learner.policies.values()
         self._sums = np.zeros((len(metrics), len(Sums._fields)))
 
@@ -44,7 +46,8 @@ class Replay:
         while start < len(examples):
             time_ms = int(examples.time_ms[start])
             stop = int(np.searchsorted(examples.time_ms, min(self._learner.advance(time_ms)[1])))
-            part, start = examples.where(slice(start, stop)), stop
+            part = examples.where(slice(start, stop))
+            start = stop
             batch = features(part)
             probabilities = self._policy.probabilities(Predictions(batch, self._learner.key, part.named), part.scores)
             # The policy's draw was the logged item.
@@ -76,10 +79,15 @@ class Replays:
     def __init__(
         self, policies: Mapping[str, PolicyDefinition], schedule: Schedule, metrics: list[str], resamples: int
     ) -> None:
-        self._definitions, self._schedule, self._metrics, self.resamples = policies, schedule, metrics, resamples
+        self._definitions = policies
+        self._schedule = schedule
+        self._metrics = metrics
+        self.resamples = resamples
         self._plain = self._start(seed=0)
         self._log: list[Examples] = []
-        self._impressions = self._candidates = self._bytes = 0
+        self._impressions = 0
+        self._candidates = 0
+        self._bytes = 0
 
     def add(self, examples: Examples) -> None:
         examples = examples.where(examples.propensity > 0)
@@ -126,10 +134,12 @@ class Replays:
         """A resample is K times as long as the log and spans the same time, so a replay keeps about a log's worth."""
         if not self.resamples:
             return
-        log, length = _joined(self._log), self._candidates
+        log = _joined(self._log)
+        length = self._candidates
         spreads = _spreads(_features(log.where(slice(None, None, 1 + len(log) // _CHUNK))))
         for seed in range(1, self.resamples + 1):
-            replays, random = self._start(seed), _random(seed, 1)
+            replays = self._start(seed)
+            random = _random(seed, 1)
             noises = {name: _Noise(*spreads, _random(seed, 2)) for name in replays}
             for start in range(0, length, _CHUNK):
                 places = np.arange(start, min(start + _CHUNK, length)) * len(log) // length
@@ -144,7 +154,9 @@ class _Noise:
     """Features with a little noise on the numeric context, so that a model cannot learn repeated rows by heart."""
 
     def __init__(self, keys: Array, spreads: Floats, random: np.random.Generator) -> None:
-        self._keys, self._spreads, self._random = keys, spreads, random
+        self._keys = keys
+        self._spreads = spreads
+        self._random = random
 
     def __call__(self, examples: Examples) -> FeatureBatch:
         batch = _features(examples)

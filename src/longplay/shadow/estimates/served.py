@@ -10,7 +10,8 @@ from longplay.shadow.estimates.intervals import value_bounds
 from longplay.shadow.estimates.sums import Renaming, Sums, add_unweighted
 from longplay.shadow.estimates.values import Values
 
-MAX_NAMES, MAX_RESULTS = 20, 200
+MAX_NAMES = 20
+MAX_RESULTS = 200
 """The names come from events, so both they and names × metrics have a limit."""
 
 
@@ -40,7 +41,8 @@ class ServedResults(Struct):
         """If a name found no room, forget those that have stopped serving."""
         if self.turned_away:
             self.values = {name: values for name, values in self.values.items() if name in self.recent}
-        self.recent, self.turned_away = [], False
+        self.recent = []
+        self.turned_away = False
 
     def results(self, metrics: list[str], alpha: float) -> dict[str, dict[str, Observed]]:
         """`alpha` is for all of them together."""

@@ -38,7 +38,9 @@ class Decisions(NamedTuple):
         counted = observations.is_counted & observations.is_evaluated
         observations = observations if counted.all() else observations[counted]
         ones = np.ones(len(observations), np.int64)
-        return cls(observations, ones, ones, np.zeros((0, observations.weights.shape[1])))
+        return cls(
+            observations=observations, slots=ones, asked=ones, incomplete=np.zeros((0, observations.weights.shape[1]))
+        )
 
 
 class OpenSlates(Struct):
@@ -96,7 +98,12 @@ class OpenSlates(Struct):
             joined.distances[several] = np.nan
             joined.predict_by_means(several)
         kept = is_whole & joined.is_counted
-        return Decisions(joined[kept], sizes[kept], asked[kept], 1.0 * is_evaluating[~is_whole & (evaluated > 0)])
+        return Decisions(
+            observations=joined[kept],
+            slots=sizes[kept],
+            asked=asked[kept],
+            incomplete=1.0 * is_evaluating[~is_whole & (evaluated > 0)],
+        )
 
 
 def _products(weights: Floats, starts: Ints) -> Floats:

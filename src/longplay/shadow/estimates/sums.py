@@ -55,7 +55,8 @@ def add_weighted(sums: Floats, targets: Ints, weights: Floats, metrics: Floats) 
         target = targets[i]
         for p in range(len(weights) if 0 <= target < len(sums) else 0):
             for m in range(len(metrics)):
-                w, r = weights[p, i], metrics[m, i]
+                w = weights[p, i]
+                r = metrics[m, i]
                 if not np.isnan(w * r):
                     for k, term in enumerate((1.0, w, w * w, r, w * r, w * w * r, w * r * w * r)):
                         sums[target, p, m, k] += term

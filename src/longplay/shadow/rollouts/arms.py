@@ -39,13 +39,14 @@ class _Ratio(NamedTuple):
 
     @classmethod
     def of(cls, earned: Floats, counts: Floats) -> "_Ratio":
-        total, occupied = counts.sum(), int(np.count_nonzero(counts))
+        total = counts.sum()
+        occupied = int(np.count_nonzero(counts))
         mean = float(earned.sum() / total) if total else math.nan
         if occupied < _FEWEST_BUCKETS:
-            return cls(mean, math.inf, len(counts), occupied)
+            return cls(mean=mean, variance=math.inf, buckets=len(counts), occupied=occupied)
         # A heavy user pulls the mean toward their own, and so hides their residual. So each is the jackknife's.
         residuals = (earned - mean * counts) / (total - counts)
-        return cls(mean, float(np.sum(residuals * residuals)), len(counts), occupied)
+        return cls(mean=mean, variance=float(np.sum(residuals * residuals)), buckets=len(counts), occupied=occupied)
 
     def at_least_as_in(self, other: "_Ratio") -> "_Ratio":
         """A small arm that has met no rare event, or no unusual user, would look more certain than it is."""
@@ -62,7 +63,8 @@ def compare_arms(earned: Floats, counts: Floats, share: float, alpha: float) -> 
     from scipy.special import stdtrit  # slow to import, and only a rollout needs it
 
     edge = treated_buckets(share)
-    treatment, control = _Ratio.of(earned[:edge], counts[:edge]), _Ratio.of(earned[edge:], counts[edge:])
+    treatment = _Ratio.of(earned[:edge], counts[:edge])
+    control = _Ratio.of(earned[edge:], counts[edge:])
     treatment, control = treatment.at_least_as_in(control), control.at_least_as_in(treatment)
     quantile = -float(stdtrit(max(min(treatment.occupied, control.occupied) - 1, 1), alpha / 2))
     relative = treatment.mean / control.mean - 1 if control.mean > 0 and treatment.occupied else None
@@ -75,6 +77,7 @@ def _fieller(treatment: _Ratio, control: _Ratio, quantile: float) -> tuple[float
     a = control.mean**2 - quantile**2 * control.variance
     if not (a > 0 and math.isfinite(treatment.variance)):
         return None, None
-    b, c = treatment.mean * control.mean, treatment.mean**2 - quantile**2 * treatment.variance
+    b = treatment.mean * control.mean
+    c = treatment.mean**2 - quantile**2 * treatment.variance
     root = math.sqrt(max(b * b - a * c, 0))
     return max((b - root) / a - 1, -1.0), (b + root) / a - 1

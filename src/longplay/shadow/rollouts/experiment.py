@@ -35,7 +35,12 @@ class StepSums(Struct):
 
     @classmethod
     def empty(cls, metrics: list[str], time_ms: int) -> Self:
-        return cls(metrics, np.zeros((2 + len(metrics), BUCKETS)), np.full(2, time_ms), np.zeros(2, np.int64))
+        return cls(
+            metrics=metrics,
+            sums=np.zeros((2 + len(metrics), BUCKETS)),
+            arm_last_ms=np.full(2, time_ms),
+            arm_held_ms=np.zeros(2, np.int64),
+        )
 
     def earned(self) -> dict[str, Floats]:
         """The sums of the metrics that every example has had."""
@@ -66,7 +71,9 @@ class Experiment(Struct):
 
     def add(self, time_ms: Ints, buckets: Ints, treated: Array, values: Floats, hold_ms: int) -> Iterator[None]:
         """Adds impressions of the present step, and pauses whenever a look is due. `values` is as `sums` is."""
-        step, first_look_ms, start = self.step, max(hold_ms >> EARLY_LOOKS, 1), 0
+        step = self.step
+        first_look_ms = max(hold_ms >> EARLY_LOOKS, 1)
+        start = 0
         own_ms = np.column_stack([step.arm_last_ms, np.where([~treated, treated], time_ms, NEVER_MS)])
         arm_last_ms = np.maximum.accumulate(own_ms, axis=1)
         arm_held_ms = step.arm_held_ms[:, None] + np.minimum(np.diff(arm_last_ms), first_look_ms).cumsum(axis=1)
@@ -101,7 +108,8 @@ class Experiment(Struct):
 
     def compare(self, alpha: float) -> None:
         """Takes a look. `alpha` is for all the looks of one step at one metric: look k spends 1 / (k (k + 1)) of it."""
-        step, share = self.step, self.logged.share
+        step = self.step
+        share = self.logged.share
         step.looks += 1
         look = step.earlier_looks + step.looks
         alpha /= look * (look + 1)

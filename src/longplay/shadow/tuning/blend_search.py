@@ -61,7 +61,8 @@ class BlendSearch:
     """`blend` has all rewards that may be used, and the weights to start from. `proxies` predict the goal's metric."""
 
     def __init__(self, goal: GoalSettings, blend: Blend, proxies: Collection[str]) -> None:
-        self._goal, self.start = goal, {reward: weight for reward, weight in blend.items() if weight}
+        self._goal = goal
+        self.start = {reward: weight for reward, weight in blend.items() if weight}
         self._guards = [name for name in goal.guardrails if name in blend and name not in self.start]
         self._paths = [
             [START, *(BlendStep(reward, share) for share in (_FINE if reward in (goal.metric, *proxies) else _COARSE))]
@@ -100,7 +101,8 @@ class BlendSearch:
         )
 
         def described(step: BlendStep) -> TriedBlend | None:
-            blend, own = self.blend(step, means), estimates[step]
+            blend = self.blend(step, means)
+            own = estimates[step]
             known = blend and all(map(math.isfinite, own))
             return TriedBlend(blend, dict(zip(self._goal.limits, own, strict=True))) if known else None
 

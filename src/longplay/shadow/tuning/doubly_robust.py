@@ -11,7 +11,8 @@ from longplay.bandit.snapshot import Blend, Snapshot
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Floats, Ints
 
-_BLENDS_AT_ONCE, _BLENDS_IN_A_STEP = 32, 8
+_BLENDS_AT_ONCE = 32
+_BLENDS_IN_A_STEP = 8
 """The compiled loops are quickest on whole steps."""
 
 
@@ -37,7 +38,8 @@ def earned_by_blends(
     snapshot: Snapshot, blends: Sequence[Blend], predictions: Predictions, logged: LoggedChoices
 ) -> Iterator[Floats]:
     """`earned` for the snapshot with each of these weights. The usual rule is worked out for many blends at once."""
-    rewards, epsilon = sorted({reward for blend in blends for reward in blend}), snapshot.rule.plain_epsilon
+    rewards = sorted({reward for blend in blends for reward in blend})
+    epsilon = snapshot.rule.plain_epsilon
     scores = np.array([predictions.of(snapshot.models[reward]) for reward in rewards])
     if epsilon is None or not (np.abs(scores) < 1e50).all():
         yield from (earned(snapshot.with_weights(blend).probabilities(predictions), logged) for blend in blends)
@@ -94,7 +96,8 @@ def _earned_by_blends(
         count = first[i + 1] - first[i]
         other = epsilon_greedy_probability(0.0, count, epsilon, floor)
         for b in blends:
-            highest[b], best[b] = -np.inf, 0.0
+            highest[b] = -np.inf
+            best[b] = 0.0
         for n in range(count):
             for reward in range(len(scores)):
                 score = scores[reward, first[i] + n]
@@ -111,7 +114,8 @@ def _earned_by_blends(
             for b in blends:
                 table[n, b] = best[b] if table[n, b] == highest[b] else other
         for m in range(len(metrics)):
-            own, error = shown[i] - first[i], metrics[m, i] - predicted[m, shown[i]]
+            own = shown[i] - first[i]
+            error = metrics[m, i] - predicted[m, shown[i]]
             for b in blends:
                 terms[m, i, b] = table[own, b] / propensity[i] * error
             for n in range(count):

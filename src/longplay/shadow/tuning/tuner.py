@@ -44,13 +44,26 @@ class Tuner:
 
     def __init__(self, goal: GoalSettings, blend: Blend, proxies: Collection[str], old: TunerState | None) -> None:
         self._search = search = BlendSearch(goal, blend, proxies)
-        names, metrics, rewards = [repr(tuple(step)) for step in search.steps], list(goal.limits), list(blend)
-        sums, earned = np.zeros((len(names), len(metrics), _SUMS)), np.zeros((len(rewards), 2))
-        self.state = state = TunerState(search.start, goal.baseline, goal.limits, names, sums, rewards, earned)
+        names = [repr(tuple(step)) for step in search.steps]
+        metrics = list(goal.limits)
+        rewards = list(blend)
+        sums = np.zeros((len(names), len(metrics), _SUMS))
+        earned = np.zeros((len(rewards), 2))
+        self.state = state = TunerState(
+            start=search.start,
+            baseline=goal.baseline,
+            limits=goal.limits,
+            steps=names,
+            sums=sums,
+            rewards=rewards,
+            earned=earned,
+        )
         if old and (old.start, old.baseline) == (state.start, state.baseline):
             copy_by_name(old.sums, sums, (old.steps, names), (list(old.limits), metrics))
             copy_by_name(old.earned, earned, (old.rewards, rewards))
-            state.means, state.chosen, state.time_ms = old.means, old.chosen, old.time_ms
+            state.means = old.means
+            state.chosen = old.chosen
+            state.time_ms = old.time_ms
         self._blends = [search.blend(step, state.means) for step in search.steps]
 
     def blends(self, known: Set[str]) -> dict[int, Blend]:
@@ -72,7 +85,8 @@ class Tuner:
             _add(self.state.sums[step], values, start, baseline)
 
     def choose(self, time_ms: int, half_life_ms: int) -> Blend:
-        state, fade = self.state, 0.5 ** (max(time_ms - self.state.time_ms, 0) / half_life_ms)
+        state = self.state
+        fade = 0.5 ** (max(time_ms - self.state.time_ms, 0) / half_life_ms)
         state.sums[..., :_N_SQUARED] *= fade
         state.sums[..., _N_SQUARED:] *= fade**2
         state.earned *= fade
@@ -80,7 +94,8 @@ class Tuner:
         state.means = {name: earned / count for name, (count, earned) in totals if earned > 1e-9}
         self._blends = [self._search.blend(step, state.means) for step in self._search.steps]
         best = self.report().chosen
-        state.chosen, state.time_ms = best.blend if best else state.start, time_ms
+        state.chosen = best.blend if best else state.start
+        state.time_ms = time_ms
         return state.chosen
 
     def report(self) -> Tuning:
@@ -89,7 +104,8 @@ class Tuner:
             return Tuning("It keeps its first weights until its models have scored impressions with propensities.")
         if start[_BASELINE] < FEWEST_EVENTS:
             return Tuning(self._search.too_few_events())
-        lifts, gains = self._estimated(_LIFT, _LIFT_SQUARED), self._estimated(_GAIN, _GAIN_SQUARED)
+        lifts = self._estimated(_LIFT, _LIFT_SQUARED)
+        gains = self._estimated(_GAIN, _GAIN_SQUARED)
         return self._search.choose(lifts, gains, self.state.means)
 
     def _estimated(self, total: int, squared: int) -> Estimated:
@@ -104,7 +120,8 @@ class Tuner:
 def _add(sums: Floats, values: Floats, start: Floats, baseline: Floats) -> None:
     for m in range(len(sums)):
         for i in range(values.shape[1]):
-            lift, gain = values[m, i] - baseline[m, i], values[m, i] - start[m, i]
+            lift = values[m, i] - baseline[m, i]
+            gain = values[m, i] - start[m, i]
             if not np.isnan(lift):
                 for k, term in enumerate((1.0, baseline[m, i], lift, gain, 1.0, lift * lift, gain * gain)):
                     sums[m, k] += term

@@ -76,7 +76,8 @@ def _observed(summary: Summary, metric: str) -> str:
 
 
 def _against_logged(summary: Summary, leader: str, value: float, metric: str) -> str:
-    found, leads = comparison(summary, leader, LOGGED, metric), f"{leader} leads on {metric} at {value:.3g}"
+    found = comparison(summary, leader, LOGGED, metric)
+    leads = f"{leader} leads on {metric} at {value:.3g}"
     if found is None or found.lift is None:
         return leads
     if found.verdict == "better":

@@ -73,7 +73,8 @@ def never_seen(metric: str, n: int) -> str:
 
 def _merit(goal: GoalSettings, found: PolicyVerdict) -> tuple[int, float]:
     """A `ship` comes first, then a `wait` whose estimates meet the goal, then any other `wait`, and last a `reject`."""
-    gain, rank = found.lifts[goal.metric].relative, {"ship": 4, "wait": 1, "reject": 0}[found.verdict]
+    gain = found.lifts[goal.metric].relative
+    rank = {"ship": 4, "wait": 1, "reject": 0}[found.verdict]
     if found.verdict == "wait":
         rank += _is_reliable(found) + _is_promising(goal, found)
     return rank, -2 if gain is None else gain
@@ -114,7 +115,8 @@ def _message(goal: GoalSettings, name: str, found: PolicyVerdict, alpha: float) 
 def _price(goal: GoalSettings, lifts: Mapping[str, RelativeLift]) -> str:
     costs = []
     for name, margin in goal.guardrails.items():
-        lift, allowed = lifts[name].relative, f"{100 * margin:.10g}%"
+        lift = lifts[name].relative
+        allowed = f"{100 * margin:.10g}%"
         limit = f"at most {allowed} is allowed" if (lift or 0) < 0 else f"it may fall by {allowed}"
         costs.append(f"{percent(lift)} {name} ({limit})")
     return f"{percent(lifts[goal.metric].relative)} {goal.metric}" + (f", for {' and '.join(costs)}" if costs else "")

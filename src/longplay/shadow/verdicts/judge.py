@@ -166,7 +166,16 @@ class Judge:
     def _comparison(self, policy: str, against: str, metric: str) -> Comparison:
         paired = self.assumptions.paired(policy, against, metric)
         alpha = self._alpha(policy, against, metric)
-        found = Comparison(policy, against, metric, int(paired.n), None, None, None, "undecided")
+        found = Comparison(
+            policy=policy,
+            against=against,
+            metric=metric,
+            n=int(paired.n),
+            lift=None,
+            lower=None,
+            upper=None,
+            verdict="undecided",
+        )
         lift = paired.lift(alpha)
         if lift is None:
             found.verdict = "unreliable" if paired.n else "undecided"

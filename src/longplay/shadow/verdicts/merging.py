@@ -17,7 +17,10 @@ def merge_summaries(records: Sequence[SummaryRecord]) -> Summary:
     """It has the policies of all, and the counts of the agent that is furthest behind."""
     behind = min(records, key=lambda record: record.impressions)
     merged = Summary(**{name: getattr(behind, name) for name in Summary.__struct_fields__})
-    merged.policies, merged.comparisons, merged.served, merged.cells = {}, [], {}, {}
+    merged.policies = {}
+    merged.comparisons = []
+    merged.served = {}
+    merged.cells = {}
     for record in records:
         merged.policies |= record.policies
         merged.comparisons += record.comparisons

@@ -39,7 +39,13 @@ class GoalEvaluator:
             return
         metrics = np.where(examples.counted, [examples.rewards[name] for name in goal.limits], np.nan)
         models = np.array([scored.predicted[name] for name in goal.limits])
-        logged = LoggedChoices(scored.predictions.batch.first, scored.shown, examples.propensity, metrics, models)
+        logged = LoggedChoices(
+            first=scored.predictions.batch.first,
+            shown=scored.shown,
+            propensity=examples.propensity,
+            metrics=metrics,
+            predicted=models,
+        )
         baseline = metrics
         if goal.baseline != LOGGED:
             baseline = earned(scored.probabilities[list(self._policies).index(goal.baseline)], logged)

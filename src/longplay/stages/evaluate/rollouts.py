@@ -44,8 +44,11 @@ _decode = msgspec.json.Decoder(Assignment).decode
 class RolloutEvaluator:
     def __init__(self, plan: Plan, agent: str, experiments: dict[str, Experiment], doubts: InputDoubts) -> None:
         self._doubts = doubts
-        self._settings, self._metrics, self._policies = plan.settings, plan.metrics, plan.learners[agent]
-        self._hold_ms, self._experiments = plan.settings.rollout.hold, experiments
+        self._settings = plan.settings
+        self._metrics = plan.metrics
+        self._policies = plan.learners[agent]
+        self._hold_ms = plan.settings.rollout.hold
+        self._experiments = experiments
         self._limits = plan.settings.goal.limits if plan.settings.goal else {}
         self._now_ms: int | None = None
         for id, experiment in list(experiments.items()):
@@ -86,7 +89,8 @@ class RolloutEvaluator:
 
     def ramp(self, now_ms: int | None) -> list[RampStep]:
         """Raises the shares that may go up. `now_ms` is the real time, where events are shown in real time."""
-        self._now_ms, steps = now_ms, []
+        self._now_ms = now_ms
+        steps = []
         for experiment in self._experiments.values():
             if _state(experiment) == "ramping" and self._obstacle(experiment) is None:
                 logged = experiment.logged
@@ -99,7 +103,9 @@ class RolloutEvaluator:
         if not self._experiments:
             return None
         experiment = max(self._experiments.values(), key=lambda each: each.started_ms)
-        logged, decided, state = experiment.logged, experiment.decided, _state(experiment)
+        logged = experiment.logged
+        decided = experiment.decided
+        state = _state(experiment)
         latest = decided if decided and (decided.reason or decided.step > logged.step) else logged
         waiting_for, message = (self._obstacle(experiment) if state == "ramping" else None) or (None, "")
         return Rollout(
@@ -162,7 +168,9 @@ class RolloutEvaluator:
         return experiments[logged.id]
 
     def _judge(self, experiment: Experiment, output: Output) -> None:
-        logged, before, found = experiment.logged, experiment.harmed, experiment.metrics
+        logged = experiment.logged
+        before = experiment.harmed
+        found = experiment.metrics
         if experiment.step.wrong_arms and not experiment.step.alerted:
             experiment.step.alerted = True
             output.alerts.append(wrong_arm_alert(experiment))
@@ -174,7 +182,7 @@ class RolloutEvaluator:
         evidence = evidence_of_harm(experiment, self._limits)
         output.alerts.append(harm_alert(logged, evidence, experiment.step.last_ms))
         if logged.ramp:
-            experiment.decided = RampStep(logged.id, logged.step, 0.0, evidence)
+            experiment.decided = RampStep(id=logged.id, step=logged.step, share=0.0, reason=evidence)
             output.ramp_steps.append(experiment.decided)
 
     def _next_share(self, experiment: Experiment) -> float:
@@ -182,7 +190,9 @@ class RolloutEvaluator:
 
     def _obstacle(self, experiment: Experiment) -> tuple[Wait, str] | None:
         """What keeps a ramp from its next step."""
-        logged, step, join = experiment.logged, experiment.step, self._settings.join
+        logged = experiment.logged
+        step = experiment.step
+        join = self._settings.join
         if not self._limits:
             return "goal", "The workers' settings have no [goal], so nothing can be judged. Restart them with one."
         if experiment.decided and experiment.decided.step > logged.step:

@@ -39,9 +39,14 @@ _JUST_ADDED = "No impression has closed since this policy or metric was added or
 
 class EvaluateStage:
     def __init__(self, plan: Plan, agent: str, learner: Learner, missing: MissingInputs, state: EvaluateState) -> None:
-        self._plan, self._agent, self._learner, self._missing, self._state = plan, agent, learner, missing, state
+        self._plan = plan
+        self._agent = agent
+        self._learner = learner
+        self._missing = missing
+        self._state = state
         self._policies = policies = {name: learner.policies[name] for name in plan.learners[agent]}
-        self._settings, self._metrics = plan.settings.shadow, plan.metrics
+        self._settings = plan.settings.shadow
+        self._metrics = plan.metrics
         # Every agent reads the same examples, so one is enough for what is not about a policy of its own.
         self._sees_to_traffic = agent == "learn"
         state.follow(plan, list(policies))
@@ -210,7 +215,9 @@ class EvaluateStage:
                 predicted[name] = np.ascontiguousarray(model.serving.scores(predictions))
             else:  # no snapshot has taken effect yet
                 predicted[name] = means[:, m].repeat(np.diff(batch.first))
-        return ScoredExamples(examples, predictions, probabilities, predicted)
+        return ScoredExamples(
+            examples=examples, predictions=predictions, probabilities=probabilities, predicted=predicted
+        )
 
     def _awaited(self, rewards: Iterable[str]) -> list[str]:
         return [name for name in rewards if name in self._missing.rewards]

@@ -64,7 +64,8 @@ class EvaluateState(Struct):
         self.earlier_periods = self.earlier_periods.renamed(policies, metrics)
         if self.period and self.period.values:
             self.period.values = self.period.values.renamed(policies, metrics)
-        old, self.cells = self.cells, {}
+        old = self.cells
+        self.cells = {}
         for name in list(shapes)[: MAX_TABLES // estimates if estimates else 0]:
             self.cells[name] = CellSums.empty(*shapes[name], len(names), len(plan.metrics))
             if name in old:

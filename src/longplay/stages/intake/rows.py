@@ -14,8 +14,10 @@ from longplay.schemas.packed import Arrivals, Events, Impressions, Source, Strea
 from longplay.schemas.results import DeadLetter
 from longplay.validation.candidates import unknown_keys
 
-_KEYS_NAMED, _LONGEST_KEY = 10, 60
-_ROW_BYTES, _OFFSET_BYTES = 133, 9
+_KEYS_NAMED = 10
+_LONGEST_KEY = 60
+_ROW_BYTES = 133
+_OFFSET_BYTES = 9
 """More than a packed row needs beside its texts, and than a filtered record does."""
 
 
@@ -33,10 +35,12 @@ class Rows(Struct):
 
     def sizes(self, offsets: Ints) -> Ints:
         """At least the packed bytes of what each record held."""
-        shown, late = self.impressions, [value or b"" for value in self.impression_arrivals.value.tolist()]
+        shown = self.impressions
+        late = [value or b"" for value in self.impression_arrivals.value.tolist()]
         texts = sum(lengths(each) for each in (shown.id, shown.user, shown.item, shown.policy))
         data = sum(lengths(each) for each in (shown.features, shown.scores, shown.raw_features)) + lengths(late)
-        ends, sizes = lengths(self.end_arrivals.value), np.zeros(len(offsets), np.int64)
+        ends = lengths(self.end_arrivals.value)
+        sizes = np.zeros(len(offsets), np.int64)
         for own_offsets, own_sizes in (
             (self.impression_arrivals.offset, 4 * texts + data + _ROW_BYTES),
             (self.end_arrivals.offset, ends + np.minimum(3 * ends, 300_000) + _ROW_BYTES),
@@ -52,16 +56,17 @@ class Rows(Struct):
     def replaced_by(self, letter: DeadLetter) -> "Rows":
         """With this in place of all that its record held."""
         offset = letter.offset
-        shown, ended = self.impression_arrivals.offset != offset, self.end_arrivals.offset != offset
+        shown = self.impression_arrivals.offset != offset
+        ended = self.end_arrivals.offset != offset
         letters = [letter, *(each for each in self.dead_letters if each.offset != offset)]
         return Rows(
-            self.impressions[shown],
-            self.impression_arrivals[shown],
-            self.ends[ended],
-            self.end_arrivals[ended],
-            sorted(letters, key=attrgetter("offset")),
-            self.filtered,
-            [each for each in self.with_unknown_keys if each[0] != offset],
+            impressions=self.impressions[shown],
+            impression_arrivals=self.impression_arrivals[shown],
+            ends=self.ends[ended],
+            end_arrivals=self.end_arrivals[ended],
+            dead_letters=sorted(letters, key=attrgetter("offset")),
+            filtered=self.filtered,
+            with_unknown_keys=[each for each in self.with_unknown_keys if each[0] != offset],
         )
 
     def packed(
@@ -81,18 +86,18 @@ class Rows(Struct):
         shown, ended = own(self.impression_arrivals.offset), own(self.end_arrivals.offset)
         ignored = self.with_unknown_keys[own(self.with_unknown_keys, itemgetter(0))]
         return Events(
-            source,
-            start,
-            end,
-            watermark_ms,
-            partitions,
-            self.impressions[shown],
-            self.impression_arrivals[shown],
-            self.ends[ended],
-            self.end_arrivals[ended],
-            self.dead_letters[own(self.dead_letters, attrgetter("offset"))],
-            self.filtered[own(self.filtered)],
-            topic_ids,
-            [offset for offset, _ in ignored],
-            [name[:_LONGEST_KEY] for name in unknown_keys(ignored[0][1])[:_KEYS_NAMED]] if ignored else [],
+            source=source,
+            start=start,
+            end=end,
+            watermark_ms=watermark_ms,
+            partitions=partitions,
+            impressions=self.impressions[shown],
+            impression_arrivals=self.impression_arrivals[shown],
+            ends=self.ends[ended],
+            end_arrivals=self.end_arrivals[ended],
+            dead_letters=self.dead_letters[own(self.dead_letters, attrgetter("offset"))],
+            filtered=self.filtered[own(self.filtered)],
+            topic_ids=topic_ids,
+            with_unknown_keys=[offset for offset, _ in ignored],
+            unknown_keys=[name[:_LONGEST_KEY] for name in unknown_keys(ignored[0][1])[:_KEYS_NAMED]] if ignored else [],
         )

@@ -22,5 +22,6 @@ def sampled(impressions: Impressions, share: float) -> Impressions:
     rows = Impressions(*map(np.copy, structs.astuple(impressions)))
     for n, chosen in zip(outside.tolist(), rows.chosen[outside].tolist(), strict=True):
         rows.features[n], rows.dropped_candidates[n] = shown_only(rows.features[n], chosen)
-    rows.chosen[outside], rows.scores[outside] = 0, b""
+    rows.chosen[outside] = 0
+    rows.scores[outside] = b""
     return rows

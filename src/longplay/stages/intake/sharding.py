@@ -11,7 +11,8 @@ def by_shard(events: Events, shards: int) -> list[Events]:
     """A pack for every shard, since even an empty one carries the watermark. Shard 0 gets what has no id."""
     if shards == 1:
         return [events]
-    shown, ended = _rows_by_shard(events.impressions.id, shards), _rows_by_shard(events.ends.impression, shards)
+    shown = _rows_by_shard(events.impressions.id, shards)
+    ended = _rows_by_shard(events.ends.impression, shards)
     return [
         structs.replace(
             events,

@@ -55,7 +55,19 @@ class Validated(NamedTuple):
         """It does not move the watermark."""
         shown = Arrivals(self.impression_offsets, self.impressions.time_ms, np.full(len(self.impressions), None))
         ended = Arrivals(self.end_offsets, self.ends.time_ms, np.full(len(self.ends), None))
-        return Events(source, start, end, NEVER_MS, (1,), self.impressions, shown, self.ends, ended, [], [])
+        return Events(
+            source=source,
+            start=start,
+            end=end,
+            watermark_ms=NEVER_MS,
+            partitions=(1,),
+            impressions=self.impressions,
+            impression_arrivals=shown,
+            ends=self.ends,
+            end_arrivals=ended,
+            dead_letters=[],
+            filtered=[],
+        )
 
 
 class _Unpacked:
@@ -77,7 +89,9 @@ class IntakeStage:
     def __init__(
         self, settings: JoinSettings, decoder: EventDecoder | None, raw_features: Sequence[str] = (), sample: float = 1
     ) -> None:
-        self._settings, self._decoder, self._sample = settings, decoder, sample
+        self._settings = settings
+        self._decoder = decoder
+        self._sample = sample
         self._validator = Validator(settings.window, raw_features)
         self._watermarks_ms: dict[Source, int] = {}
 
@@ -86,8 +100,10 @@ class IntakeStage:
 
         Offsets must not go back, since their rows would meet a later watermark. To read them again, make a new intake.
         """
-        found, stamps_ms = _Unpacked(), np.array([record.stamp_ms for record in records], np.int64)
-        offsets, wall = np.array([record.offset for record in records], np.int64), self._settings.clock == "wall"
+        found = _Unpacked()
+        stamps_ms = np.array([record.stamp_ms for record in records], np.int64)
+        offsets = np.array([record.offset for record in records], np.int64)
+        wall = self._settings.clock == "wall"
         reached_ms = (
             np.minimum(stamps_ms, probe.now_ms) - self._settings.grace if wall else np.full(len(records), NEVER_MS)
         )
@@ -110,7 +126,8 @@ class IntakeStage:
         if oversized or self._sample < 1:
             rows.impressions = sampled(rows.impressions, self._sample)
             sizes = rows.sizes(offsets)
-        bytes_before, number = np.append(0, np.cumsum(sizes)), 0
+        bytes_before = np.append(0, np.cumsum(sizes))
+        number = 0
         while True:  # no record is now larger than a pack, so each pack takes one or more
             number = int(np.searchsorted(bytes_before, bytes_before[number] + PACK_BYTES, "right")) - 1
             stop = int(offsets[number]) if number < len(records) else end
@@ -175,7 +192,8 @@ class IntakeStage:
 
     def _rows(self, found: _Unpacked, offsets: Ints, stamps_ms: Ints, watermarks_ms: Ints) -> Rows:
         """The arrays are by record."""
-        values, owners = objects(found.impressions), np.array(found.impression_records, np.int64)
+        values = objects(found.impressions)
+        owners = np.array(found.impression_records, np.int64)
         impressions, valid, rejected, unknown = validate_impressions(
             self._validator, found.impressions, stamps_ms[owners]
         )
@@ -183,17 +201,18 @@ class IntakeStage:
         seen_ms = np.maximum(impressions.time_ms, watermarks_ms[owners[valid]])
         kept = values[valid]
         kept[seen_ms == impressions.time_ms] = None  # only a late one can become a dead letter
-        ends, end_owners = StreamEnds.of(found.ends), np.array(found.end_records, np.int64)
+        ends = StreamEnds.of(found.ends)
+        end_owners = np.array(found.end_records, np.int64)
         return Rows(
-            impressions,
-            Arrivals(offsets[owners[valid]], seen_ms, kept),
-            ends,
-            Arrivals(
+            impressions=impressions,
+            impression_arrivals=Arrivals(offsets[owners[valid]], seen_ms, kept),
+            ends=ends,
+            end_arrivals=Arrivals(
                 offsets[end_owners], np.maximum(ends.time_ms, watermarks_ms[end_owners]), objects(found.end_values)
             ),
-            [_at(letter, int(offsets[number])) for number, letter in sorted(letters, key=itemgetter(0))],
-            found.filtered,
-            [(int(offsets[owners[n]]), candidates) for n, candidates in sorted(unknown.items())],
+            dead_letters=[_at(letter, int(offsets[number])) for number, letter in sorted(letters, key=itemgetter(0))],
+            filtered=found.filtered,
+            with_unknown_keys=[(int(offsets[owners[n]]), candidates) for n, candidates in sorted(unknown.items())],
         )
 
 

@@ -33,7 +33,8 @@ def cut_to_window(counters: JoinCounters, played_ms: Floats, window_ms: int, lon
 
     `longest` is the time and the id of the impression that was played longest.
     """
-    within_ms, old = np.minimum(played_ms, window_ms), counters.playing
+    within_ms = np.minimum(played_ms, window_ms)
+    old = counters.playing
     cut_ms = float(np.minimum(played_ms - within_ms, window_ms).sum())
     counters.playing = PlayingTime(old.played_ms + float(within_ms.sum()), old.missed_ms + cut_ms, old.cut_ms + cut_ms)
     if cut_ms:

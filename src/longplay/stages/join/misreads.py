@@ -31,7 +31,11 @@ class Misreads(Struct):
         )
         return [
             Alert(
-                f"unknown_keys/{len(self.unknown_keys)}/{time_ms}", rfc3339(time_ms), "unknown_keys", "warning", message
+                id=f"unknown_keys/{len(self.unknown_keys)}/{time_ms}",
+                time=rfc3339(time_ms),
+                kind="unknown_keys",
+                severity="warning",
+                message=message,
             )
         ]
 
@@ -40,14 +44,24 @@ class Misreads(Struct):
         counted = dict(zip(shown.id[~duplicate], (~duplicate).nonzero()[0].tolist(), strict=True))
         columns = {"item": shown.item, "position": shown.position, "user": shown.user}
         for row in duplicate.nonzero()[0].tolist():
-            first, time_ms = counted.get(shown.id[row], row), int(shown.time_ms[row])
+            first = counted.get(shown.id[row], row)
+            time_ms = int(shown.time_ms[row])
             differing = [name for name, column in columns.items() if column[row] != column[first]]
             if differing and time_ms >= self.reused_ms + _QUIET_MS:
-                self.reused_ms, id = time_ms, shown.id[row][:100]
+                self.reused_ms = time_ms
+                id = shown.id[row][:100]
                 message = (
                     f'Impressions that differ in {" and ".join(differing)} have the same id, such as "{id}". Only one'
                     " of them counts, and it gets the listening time of all. Give each slot an id of its own, and put"
                     ' what they share in "decision".'
                 )
-                return [Alert(f"reused_ids/{id}/{time_ms}", rfc3339(time_ms), "reused_ids", "warning", message)]
+                return [
+                    Alert(
+                        id=f"reused_ids/{id}/{time_ms}",
+                        time=rfc3339(time_ms),
+                        kind="reused_ids",
+                        severity="warning",
+                        message=message,
+                    )
+                ]
         return []

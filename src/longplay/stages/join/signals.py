@@ -24,10 +24,19 @@ def fit_signals(outcomes: Outcomes, rewarded: Container[str]) -> list[Alert]:
         sizes = np.cumsum([len(name.encode()) + _VALUE_BYTES for name in names])
         kept = int(np.searchsorted(sizes, _MOST_BYTES, side="right"))
         outcomes.signals[row] = {name: signals[name] for name in names[:kept]}
-        id, time_ms = outcomes.impressions.id[row], outcomes.impressions.time_ms[row]
+        id = outcomes.impressions.id[row]
+        time_ms = outcomes.impressions.time_ms[row]
         message = (
             f'The impression "{id}" has {len(names):,} different signals, which take over {_MOST_BYTES:,} bytes. The'
             f" {len(names) - kept:,} with the longest names were dropped. Send fewer, under short and fixed names."
         )
-        alerts.append(Alert(f"data_lost/signals/{id}/{time_ms}", rfc3339(time_ms), "data_lost", "critical", message))
+        alerts.append(
+            Alert(
+                id=f"data_lost/signals/{id}/{time_ms}",
+                time=rfc3339(time_ms),
+                kind="data_lost",
+                severity="critical",
+                message=message,
+            )
+        )
     return alerts

@@ -25,9 +25,13 @@ from longplay.stages.join.watermarks import Watermarks
 from longplay.stages.processor import Output
 from longplay.stages.sorted_index import SortedIndex
 
-_TIME, _ID, _SEEN, _REFERENCE = 0, slice(1, 3), 3, 4
+_TIME = 0
+_ID = slice(1, 3)
+_SEEN = 3
+_REFERENCE = 4
 """The columns of a queue. The id is the hash of the impression's id, which takes two."""
-_BY_ID, _INDEX_TIME = [1, 2, 0, 3, 4], 2
+_BY_ID = [1, 2, 0, 3, 4]
+_INDEX_TIME = 2
 """An index has the same columns, with the id before the time."""
 _KEY = slice(0, 3)
 """The time and the id, in either."""
@@ -77,10 +81,13 @@ class JoinStage:
     def __init__(self, window: Duration, signals: Container[str], buffer: EventBuffer, state: JoinState) -> None:
         """`signals` are those that rewards name."""
         self._signals = signals
-        self._window_ms, self._buffer, self.state = window, buffer, state
+        self._window_ms = window
+        self._buffer = buffer
+        self.state = state
 
     def step(self, offset: int, events: Events) -> Iterator[Outcomes | Output]:
-        state, window_ms = self.state, self._window_ms
+        state = self.state
+        window_ms = self._window_ms
         cut_ms, _, reported_ms = state.counters.last_cut
         if cut_ms < state.watermarks.least_ms - 2 * window_ms:  # an impression's id may hold its user's
             state.counters.last_cut = cut_ms, "", reported_ms
@@ -103,9 +110,12 @@ class JoinStage:
         state.counters.counts.open_impressions = len(state.open)
 
     def _admit(self, offset: int, events: Events) -> Output:
-        state, window_ms, source = self.state, self._window_ms, events.source
+        state = self.state
+        window_ms = self._window_ms
+        source = events.source
         state.watermarks.follow_topics(events)
-        first, earliest_ms = state.watermarks.next_offset(events), state.watermarks.earliest_seen_ms(events)
+        first = state.watermarks.next_offset(events)
+        earliest_ms = state.watermarks.earliest_seen_ms(events)
         output = Output(alerts=state.misreads.of_keys(events))
         if state.watermarks.is_of_remade_topic(source):
             output.alerts.append(input_made_again(source, earliest_ms))
@@ -118,7 +128,8 @@ class JoinStage:
         state.counters.offset = offset
         count_records(state.counters, events, first)
 
-        impressions, ends = events.impressions, events.ends
+        impressions = events.impressions
+        ends = events.ends
         shown = _rows(offset, impressions.id, impressions.time_ms, events.impression_arrivals, first, earliest_ms)
         ended = _rows(offset, ends.impression, ends.time_ms, events.end_arrivals, first, earliest_ms)
         state.counters.counts.late += sum(int(np.sum(rows[:, _SEEN] > rows[:, _TIME])) for rows in (shown, ended))
@@ -157,11 +168,14 @@ class JoinStage:
 
     def _claim(self, rows: Ints) -> tuple[Floats, Objects]:
         """The listening time and the signals of each impression."""
-        state, window_ms = self.state, self._window_ms
-        played_ms, signals = np.zeros(len(rows)), objects([None] * len(rows))
+        state = self.state
+        window_ms = self._window_ms
+        played_ms = np.zeros(len(rows))
+        signals = objects([None] * len(rows))
         found, owners = state.ends.between(*_between(rows, rows[:, _SEEN] - window_ms, rows[:, _TIME] + window_ms))
         in_time = found[:, _SEEN] <= rows[owners, _TIME] + window_ms
-        found, owners = found[in_time], owners[in_time]
+        found = found[in_time]
+        owners = owners[in_time]
         if not len(found):
             return played_ms, signals
         state.claimed.add(found[:, [_REFERENCE, _INDEX_TIME]])
@@ -182,7 +196,8 @@ class JoinStage:
 
     def _unclaimed(self, watermark_ms: int) -> Ints:
         """The stream ends whose window is over, which no impression has claimed or still can."""
-        state, window_ms = self.state, self._window_ms
+        state = self.state
+        window_ms = self._window_ms
         rows = np.concatenate([state.overdue, state.waiting.pop(watermark_ms - window_ms)])
         if not len(rows):
             return rows
@@ -190,11 +205,13 @@ class JoinStage:
         rows = rows[~state.claimed.has(references, references)]
         earliest_ms = np.maximum(rows[:, _SEEN], watermark_ms) - window_ms
         may_be_claimed = state.shown.has(*_between(rows, earliest_ms, rows[:, _TIME] + window_ms))
-        state.overdue, rows = rows[may_be_claimed], rows[~may_be_claimed]
+        state.overdue = rows[may_be_claimed]
+        rows = rows[~may_be_claimed]
         return rows[np.argsort(rows[:, _TIME], kind="stable")]
 
     def _dead_letter_unmatched(self, rows: Ints) -> list[DeadLetter]:
-        window_ms, counters = self._window_ms, self.state.counters
+        window_ms = self._window_ms
+        counters = self.state.counters
         ends = gather(self._buffer, rows[:, _REFERENCE], lambda events: events.ends)
         missed = self.state.shown.has(*_between(rows, rows[:, _TIME] - 2 * window_ms, rows[:, _SEEN] - window_ms - 1))
         letters = []
@@ -240,11 +257,13 @@ def _batches(rows: Ints) -> Iterator[Ints]:
 
 def _by_time_and_id(rows: Ints, impressions: Impressions) -> Ints:
     """The order of rows that are sorted by time already. Of those with one id too, the least content is first."""
-    order, tied = np.arange(len(rows)), _equal_neighbours(rows[:, :1])
+    order = np.arange(len(rows))
+    tied = _equal_neighbours(rows[:, :1])
     order[tied] = _sorted_by(tied, impressions.time_ms[tied], impressions.id[tied])
     copies = _equal_neighbours(rows[order, _KEY])
     if len(copies):
-        part, seen_ms = impressions[order[copies]], rows[order[copies], _SEEN]
+        part = impressions[order[copies]]
+        seen_ms = rows[order[copies], _SEEN]
         # What the sample leaves out is compared last, so that the same copy is learned from at any sample.
         shown, kept = zip(*map(shown_only, part.features, part.chosen.tolist()), strict=True)
         learned = part.user, part.item, part.propensity, objects(shown), np.maximum(kept, part.dropped_candidates)
@@ -275,4 +294,12 @@ def _least_of_each(owners: list[object], ends: StreamEnds) -> list[int]:
 
 def _letter(cause: Cause, field: str, message: str, source: Source, arrivals: Arrivals, row: int) -> DeadLetter:
     offset = int(arrivals.offset[row])
-    return DeadLetter(cause, field, message, source.topic, source.partition, offset, arrivals.value[row])
+    return DeadLetter(
+        cause=cause,
+        field=field,
+        message=message,
+        topic=source.topic,
+        partition=source.partition,
+        offset=offset,
+        value_base64=arrivals.value[row],
+    )

@@ -26,7 +26,8 @@ class Watermarks(Struct):
 
     def follow_topics(self, events: Events) -> None:
         """An input that has become another topic keeps neither the partitions nor the watermarks of the old one."""
-        before, now = self.topic_ids, events.topic_ids
+        before = self.topic_ids
+        now = events.topic_ids
         if now in ((), before):
             return
         same = {number for number, (old, new) in enumerate(zip(before, now, strict=False)) if old == new}

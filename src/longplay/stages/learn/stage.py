@@ -22,7 +22,8 @@ class LearnState(LearnerState):
 
 class LearnStage:
     def __init__(self, plan: Plan, agent: str, key: bytes, state: LearnState) -> None:
-        self._plan, self._state = plan, state
+        self._plan = plan
+        self._state = state
         declared = {name: plan.policies[name] for name in plan.learners[agent]}
         self.learner = Learner(declared | plan.metric_models(agent), plan.schedule, key, state)
         state.rings = {name: ring for name, ring in state.rings.items() if name in declared}
@@ -50,7 +51,9 @@ class LearnStage:
 
     def observe(self, examples: Examples, batch: FeatureBatch) -> None:
         """Learn from examples that all lie before the times that `advance` returned."""
-        shown, streamed, time_ms = batch.only(examples.chosen), examples.listen_s > 0, int(examples.time_ms[0])
+        shown = batch.only(examples.chosen)
+        streamed = examples.listen_s > 0
+        time_ms = int(examples.time_ms[0])
         candidates = examples.candidates(np.diff(batch.first))
         weights = 1 / np.where(examples.propensity > 0, examples.propensity * candidates, 1)
         sampled = examples.dropped_candidates == 0

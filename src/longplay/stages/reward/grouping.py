@@ -67,11 +67,17 @@ class Grouping:
         job_results: JobResults,
         state: GroupingState | None,
     ) -> None:
-        self._name, self._settings, self._start_job, self._job_results = name, settings, start_job, job_results
+        self._name = name
+        self._settings = settings
+        self._start_job = start_job
+        self._job_results = job_results
         self._method, self._timing = definition
         users, items = self._method.shape
         self.state = state or GroupingState(
-            Clusters.empty(users), Clusters.empty(items), MomentTable.empty(users, items), SortedIndex(4)
+            users=Clusters.empty(users),
+            items=Clusters.empty(items),
+            moments=MomentTable.empty(users, items),
+            history=SortedIndex(4),
         )
         self.calibrations: list[CalibrationTable] = []
         """Tables by co-cluster, which follow each regrouping."""
@@ -84,7 +90,8 @@ class Grouping:
 
     def advance(self, time_ms: int, output: Output) -> int:
         """Start and apply the jobs that are due by `time_ms`. Returns the next time at which one may be."""
-        state, delay_ms = self.state, self._timing.delay_ms
+        state = self.state
+        delay_ms = self._timing.delay_ms
         while True:
             if state.job_cut_ms is not None and self._wait is None and self._key() not in self._job_results:
                 self._start(state.job_cut_ms)
@@ -98,15 +105,18 @@ class Grouping:
                 state.history_from_ms = int(rows[0, state.history.time_column])
                 state.history.expire(state.history_from_ms)
                 self._counts = None
-            state.job_cut_ms, state.cut_ms = state.cut_ms, None
+            state.job_cut_ms = state.cut_ms
+            state.cut_ms = None
 
     def observe(
         self, shown: Impressions, user_hashes: Ints, item_hashes: Ints, listen_s: Floats, forgotten: Array
     ) -> Grouped:
         """Take in impressions that all lie before the time that `advance` returned. The `forgotten` are not kept."""
-        state, time_ms = self.state, shown.time_ms
+        state = self.state
+        time_ms = shown.time_ms
         user_keys, item_keys = self._method.keys(user_hashes, item_hashes, shown.raw_features)
-        users, items = state.users.of(user_keys), state.items.of(item_keys)
+        users = state.users.of(user_keys)
+        items = state.items.of(item_keys)
         moments = state.moments.observe(users, items, time_ms, listen_s, self._settings)
         if (listen_s := np.where(forgotten, 0, listen_s)).any():
             state.history.add(history_rows(time_ms, user_keys, item_keys, listen_s))
@@ -126,7 +136,8 @@ class Grouping:
         state.history.keep(lambda rows: ~is_in(rows[:, HISTORY_USER], user_hashes))
         state.users = state.users.without(user_hashes)
         if (len(state.history), len(state.users.members)) != sizes:
-            self._wait = self._counts = None
+            self._wait = None
+            self._counts = None
             self._queued.clear()
 
     def forget_job_results(self) -> None:
@@ -138,13 +149,16 @@ class Grouping:
         return f"{self._name}/{self.state.job_cut_ms}"
 
     def _job_rows(self, cut_ms: int) -> Ints:
-        state, timing = self.state, self._timing
-        rows, from_ms = state.history.all(), max(cut_ms - timing.history, state.history_from_ms)
+        state = self.state
+        timing = self._timing
+        rows = state.history.all()
+        from_ms = max(cut_ms - timing.history, state.history_from_ms)
         start, stop = np.searchsorted(rows[:, state.history.time_column], [from_ms, cut_ms])
         return rows[max(start, stop - timing.max_streams) : stop]
 
     def _start(self, cut_ms: int) -> None:
-        state, rows = self.state, self._job_rows(cut_ms)
+        state = self.state
+        rows = self._job_rows(cut_ms)
         if not len(rows):  # all who streamed have been forgotten
             state.job_cut_ms = None
             return
@@ -153,7 +167,9 @@ class Grouping:
         self._wait = self._start_job(lambda: queued.pop()())
 
     def _apply_result(self, cut_ms: int, output: Output) -> None:
-        state, key, time_ms = self.state, self._key(), cut_ms + self._timing.delay_ms
+        state = self.state
+        key = self._key()
+        time_ms = cut_ms + self._timing.delay_ms
         if self._wait is not None:
             try:
                 self._job_results[key] = self._wait()
@@ -165,13 +181,25 @@ class Grouping:
                     " name."
                 )
             output.job_finished = True
-        result, self._wait, state.job_cut_ms = self._job_results[key], None, None
+        result = self._job_results[key]
+        self._wait = None
+        state.job_cut_ms = None
         self._applied.append(key)
         if isinstance(result, str):
             message = f"The job of [groupings.{self._name}] failed, so the old clusters stay until the next. {result}"
-            output.alerts.append(Alert(f"regroup_failed/{key}", rfc3339(time_ms), "regroup_failed", "warning", message))
+            output.alerts.append(
+                Alert(
+                    id=f"regroup_failed/{key}",
+                    time=rfc3339(time_ms),
+                    kind="regroup_failed",
+                    severity="warning",
+                    message=message,
+                )
+            )
             return
-        state.users, state.items, self._counts = result.users, result.items, None
+        state.users = result.users
+        state.items = result.items
+        self._counts = None
         if state.labels:
             named = *lone_members(state.users), *lone_members(state.items)
             state.labels = {member: state.labels[member] for member in named if member in state.labels}
@@ -193,8 +221,17 @@ class Grouping:
                 f" {usual:.0%} is usual. Its rewards now mean something else. {self._cause(streams)} Judge policies on"
                 " a metric with a fixed meaning until the groups settle."
             )
-            output.alerts.append(Alert(f"groups_moved/{key}", rfc3339(time_ms), "groups_moved", "warning", message))
-        state.moves, state.moving = [*state.moves, moved][-_MOVES_REMEMBERED:], unusual
+            output.alerts.append(
+                Alert(
+                    id=f"groups_moved/{key}",
+                    time=rfc3339(time_ms),
+                    kind="groups_moved",
+                    severity="warning",
+                    message=message,
+                )
+            )
+        state.moves = [*state.moves, moved][-_MOVES_REMEMBERED:]
+        state.moving = unusual
 
     def _cause(self, streams: int) -> str:
         cells = self.state.users.count * self.state.items.count
@@ -222,7 +259,8 @@ class Grouping:
         cells = list(map(GroupCell, *(column.tolist() for column in columns)))
         sides = zip(self._method.features, (state.users, state.items), strict=True)
         user_names, item_names = (cluster_names(clusters, state.labels) if name else [] for name, clusters in sides)
-        sizes, unclustered = (state.users.sizes(), state.items.sizes()), int(counts.sum() - counts[users, items].sum())
+        sizes = (state.users.sizes(), state.items.sizes())
+        unclustered = int(counts.sum() - counts[users, items].sum())
         since = rfc3339(state.history_from_ms) if state.history_from_ms > NEVER_MS else None
         return GroupsRecord(rfc3339(time_ms), self._name, *sizes, cells, since, unclustered, user_names, item_names)
 

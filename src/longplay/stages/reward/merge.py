@@ -20,14 +20,16 @@ class Shard(Struct):
     """Whether `counters` tell the whole of a step."""
 
     def add(self, record: ShardOutcomes) -> None:
-        times, ids = record.outcomes.impressions.time_ms, record.outcomes.impressions.id
+        times = record.outcomes.impressions.time_ms
+        ids = record.outcomes.impressions.id
         after_last = bisect_right(range(len(ids)), self.last, key=lambda row: (int(times[row]), ids[row]))
         start = max(after_last, int(np.searchsorted(times, self.until_ms)))
         if start < len(ids):
             self.held.append(record.outcomes[start:] if start else record.outcomes)
             self.last = int(times[-1]), ids[-1]
         if (record.counters.offset, record.until_ms) > (self.counters.offset, self.until_ms):
-            self.counters, self.ends_step = record.counters, record.ends_step
+            self.counters = record.counters
+            self.ends_step = record.ends_step
         self.until_ms = max(self.until_ms, record.until_ms)
         if self.last[0] < self.until_ms:  # its id, which may hold its user's, is no longer needed
             self.last = self.last[0], ""

@@ -41,7 +41,8 @@ def regroup(
     new_users, users_kept = _renumbered(found_users, old_users, streams.user_keys, streams.users)
     new_items, items_kept = _renumbered(found_items, old_items, streams.item_keys, streams.items)
 
-    users, items = new_users.of(streams.user_keys)[streams.users], new_items.of(streams.item_keys)[streams.items]
+    users = new_users.of(streams.user_keys)[streams.users]
+    items = new_items.of(streams.item_keys)[streams.items]
     fitted = MomentTable.empty(new_users.count, new_items.count)
     fitted.observe(users, items, time_ms.copy(), streams.listen_s, settings)
 
@@ -51,7 +52,7 @@ def regroup(
     changed = (users_before != users) | (items_before != items)
     moved = float(np.average(changed[known], weights=streams.listen_s[known])) if previous and known.any() else None
     kept = np.outer(np.append(users_kept, 1), np.append(items_kept, 1))
-    return Regrouping(new_users, new_items, fitted, kept, moved, len(history))
+    return Regrouping(users=new_users, items=new_items, fitted=fitted, kept=kept, moved=moved, streams=len(history))
 
 
 def _renumbered(found: Clusters, old: Clusters, keys: Ints, owners: Ints) -> tuple[Clusters, Floats]:

@@ -49,7 +49,9 @@ class RewardState(Struct):
 
 class RewardStage:
     def __init__(self, plan: Plan, start_job: StartJob, job_results: JobResults, state: RewardState) -> None:
-        self._plan, self._fingerprints, self._state = plan, plan.fingerprints(), state
+        self._plan = plan
+        self._fingerprints = plan.fingerprints()
+        self._state = state
         self.groupings = {
             name: Grouping(name, definition, plan.settings.moments, start_job, job_results, state.groupings.get(name))
             for name, definition in plan.groupings.items()
@@ -61,7 +63,8 @@ class RewardStage:
         measured = [name for name in plan.rewards if name not in plan.calibrated]
         watched = list(dict.fromkeys([*(goal.limits if goal else ()), *measured]))[:MAX_REWARDS]
         state.accounts.follow(sorted(watched))
-        stored, state.calibrations = state.calibrations, {}
+        stored = state.calibrations
+        state.calibrations = {}
         for name, reward in plan.calibrated.items():
             moments = state.groupings[reward.grouping].moments if reward.grouping else state.overall
             state.calibrations[name] = stored.get(name) or CalibrationTable.empty(*moments.cells.shape[:2])
@@ -70,12 +73,15 @@ class RewardStage:
 
     def step(self, outcomes: Outcomes, detect_stalls: bool) -> Iterator[Output]:
         """One output for each span of time in which no grouping changes. In a stall, no examples are emitted."""
-        state, time_ms, start = self._state, outcomes.impressions.time_ms, 0
+        state = self._state
+        time_ms = outcomes.impressions.time_ms
+        start = 0
         while start < len(time_ms):
             output = Output()
             changes_ms = [grouping.advance(int(time_ms[start]), output) for grouping in self.groupings.values()]
             stop = int(np.searchsorted(time_ms, min(changes_ms))) if changes_ms else len(time_ms)
-            part, start = outcomes[start:stop], stop
+            part = outcomes[start:stop]
+            start = stop
             users = id_hashes(part.impressions.user)[:, 0]
             forgotten = state.forgetting.covers(users, part.impressions.time_ms)
             output.rewarded = self._reward(part, users, forgotten)
@@ -100,12 +106,14 @@ class RewardStage:
             grouping.forget(request.user_hashes)
 
     def _reward(self, outcomes: Outcomes, users: Ints, forgotten: Array) -> Rewarded:
-        shown, listen_s = outcomes.impressions, outcomes.listen_s
+        shown = outcomes.impressions
+        listen_s = outcomes.listen_s
         anyone = np.full(len(shown), UNKNOWN)
         overall = self._state.overall.observe(anyone, anyone, shown.time_ms, listen_s, self._plan.settings.moments)
         items = id_hashes(shown.item)[:, 0]
         groups = {name: each.observe(shown, users, items, listen_s, forgotten) for name, each in self.groupings.items()}
-        listening, everyone = Listening(listen_s, outcomes.signals), Grouped(anyone, anyone, overall)
+        listening = Listening(listen_s, outcomes.signals)
+        everyone = Grouped(anyone, anyone, overall)
         rewards: dict[str, Floats] = {}
         # Calibrated rewards come last, since they need their targets.
         for name, reward in sorted(self._plan.rewards.items(), key=lambda pair: pair[0] in self._plan.calibrated):
@@ -116,10 +124,17 @@ class RewardStage:
                 rewards[name] = self._state.calibrations[name].observe(*known, rewards[reward.target], half_life_ms)
             else:
                 rewards[name] = reward(listening, group.moments)
-        return Rewarded(outcomes, {name: rewards[name] for name in self._plan.rewards}, groups, overall, items)
+        return Rewarded(
+            outcomes=outcomes,
+            rewards={name: rewards[name] for name in self._plan.rewards},
+            groups=groups,
+            overall=overall,
+            item_hashes=items,
+        )
 
     def _examples(self, rewarded: Rewarded, users: Ints) -> Examples:
-        shown, listen_s = rewarded.outcomes.impressions, rewarded.outcomes.listen_s
+        shown = rewarded.outcomes.impressions
+        listen_s = rewarded.outcomes.listen_s
         cells = {name: np.column_stack([group.users, group.items]) for name, group in rewarded.groups.items()}
         columns = shown.time_ms, shown.propensity, shown.chosen, shown.features, shown.policy, shown.scores, listen_s
         segments = {name: segment_labels(shown.raw_features, name) for name in self._plan.segments}

@@ -15,7 +15,8 @@ from longplay.schemas.times import rfc3339
 from longplay.stages.processor import Output
 
 _DUE = 100
-_FEWEST_STREAMS, _STREAMS_REMEMBERED = 30, 1000
+_FEWEST_STREAMS = 30
+_STREAMS_REMEMBERED = 1000
 _SHORTEST_MS = 60_000
 """One crawler can be shown a thousand items in a second."""
 
@@ -39,7 +40,8 @@ class StallDetector(Struct):
         time_ms = outcomes.impressions.time_ms
         heard = (outcomes.listen_s > 0) | outcomes.signals.astype(bool)  # a signal, too, shows that the feed works
         state = self.streams, self.gap, self.zeros, self.last_stream_ms, self.unconvinced
-        skipped, onsets = np.zeros(len(heard), bool), np.empty((len(heard), 3), np.int64)
+        skipped = np.zeros(len(heard), bool)
+        onsets = np.empty((len(heard), 3), np.int64)
         count, state = _scan(heard, time_ms, min(_SHORTEST_MS, window_ms // 4), state, skipped, onsets)
         self.streams, self.gap, self.zeros, self.last_stream_ms, self.unconvinced = state
         for row, zeros, since_ms in onsets[:count].tolist():
@@ -50,7 +52,9 @@ class StallDetector(Struct):
                 " return, rewards of 0 still go out, but no policy learns and no estimate moves."
             )
             id = f"stream_ends_stalled/{closed_ms}"
-            output.alerts.append(Alert(id, rfc3339(closed_ms), "stream_ends_stalled", "critical", message))
+            output.alerts.append(
+                Alert(id=id, time=rfc3339(closed_ms), kind="stream_ends_stalled", severity="critical", message=message)
+            )
         return skipped
 
 
@@ -62,16 +66,23 @@ def _scan(
     heard: Array, time_ms: Ints, shortest_ms: int, state: _State, skipped: Array, onsets: Ints
 ) -> tuple[int, _State]:
     """Returns the number of onsets, and the new state."""
-    (streams, gap, zeros, last_ms, unconvinced), count = state, 0
+    streams, gap, zeros, last_ms, unconvinced = state
+    count = 0
     for n in range(len(heard)):
         if heard[n]:
             streams = min(streams + 1, _STREAMS_REMEMBERED)
             gap += (zeros + 1 - gap) / streams
-            zeros, last_ms, unconvinced = 0, time_ms[n], max(unconvinced - 1, 0)
+            zeros = 0
+            last_ms = time_ms[n]
+            unconvinced = max(unconvinced - 1, 0)
         elif streams >= _FEWEST_STREAMS and zeros >= _DUE * gap and time_ms[n] - last_ms >= shortest_ms:
             if not unconvinced:
-                onsets[count, 0], onsets[count, 1], onsets[count, 2], count = n, zeros, last_ms, count + 1
-            skipped[n], unconvinced = True, _DUE
+                onsets[count, 0] = n
+                onsets[count, 1] = zeros
+                onsets[count, 2] = last_ms
+                count = count + 1
+            skipped[n] = True
+            unconvinced = _DUE
         else:
             zeros += 1
     return count, (streams, gap, zeros, last_ms, unconvinced)

@@ -58,7 +58,12 @@ class Accounts(Struct):
     @classmethod
     def empty(cls, rewards: list[str]) -> Self:
         columns = _PLAYED + 1 + len(rewards)
-        return cls(rewards, np.zeros(_SLOTS, np.int64), np.zeros((_SLOTS, columns)), np.zeros(columns))
+        return cls(
+            rewards=rewards,
+            hashes=np.zeros(_SLOTS, np.int64),
+            slots=np.zeros((_SLOTS, columns)),
+            recent=np.zeros(columns),
+        )
 
     def follow(self, rewards: list[str]) -> None:
         """Other rewards start the counts again, and the quotas keep their size."""
@@ -148,7 +153,13 @@ class Accounts(Struct):
             self.dominant[slot] = ""
             at_ms = int(time_ms[row])
             alerts.append(
-                Alert(f"dominant_account/{slot}/{at_ms}", rfc3339(at_ms), "dominant_account", "warning", message)
+                Alert(
+                    id=f"dominant_account/{slot}/{at_ms}",
+                    time=rfc3339(at_ms),
+                    kind="dominant_account",
+                    severity="warning",
+                    message=message,
+                )
             )
         return alerts
 

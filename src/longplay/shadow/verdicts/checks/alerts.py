@@ -43,7 +43,15 @@ class CheckAlerts(Struct):
                 named = ", ".join(policies[:_POLICIES_NAMED]) + " and others" * (len(policies) > _POLICIES_NAMED)
                 message = f"The verdict on {named} is held back. {found[kind, policies[0]].reason}"
                 message += _AFTER_THE_CURE * (kind != "stale_verdict")
-                alerts.append(Alert(f"{kind}/{agent}/{time_ms}", rfc3339(time_ms), kind, "warning", message))
+                alerts.append(
+                    Alert(
+                        id=f"{kind}/{agent}/{time_ms}",
+                        time=rfc3339(time_ms),
+                        kind=kind,
+                        severity="warning",
+                        message=message,
+                    )
+                )
         return alerts
 
     def standing(self) -> dict[AlertKind, bool]:
