@@ -79,8 +79,8 @@ class _DiskCache(caching.FunctionCache):  # type: ignore[misc]
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         """Numba watches only the kernel's own file."""
-        how = [_digest(str(Path(__file__).with_name(name))) for name in ("kernels/compiling.py", "kernels/compiler.py")]
-        return *super()._index_key(signature, codegen), *how, *_built_in(self._py_func)
+        options = _digest(str(Path(__file__).with_name("compiling.py")))
+        return *super()._index_key(signature, codegen), options, *_built_in(self._py_func)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:

@@ -8,7 +8,6 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from longplay.kernels.cache import cache_for
-from longplay.kernels.compiler import KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -16,7 +15,6 @@ _OPTIONS = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
     "no_rewrites": True,
-    "pipeline_class": KernelCompiler,
     "_nrt": False,
 }
 
