@@ -37,9 +37,9 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The clock of {{ $labels.agent }} is {{ $value | humanizeDuration }} behind. Check that intake and the join run, and their lag."
+          summary: "The clock of {{ $labels.agent }} is {{ $value | humanizeDuration }} behind. Check that intake, match and reward run, and their lag."
 
-      # The join sees a stall only when its impressions close, a window later. This sees it at once.
+      # The agent reward sees a stall only when impressions close, a window later. This sees it at once.
       - alert: LongplayNoStreamEnds
         expr: |
           sum by (job) (increase(longplay_records_fetched_total{input="impressions"}[15m])) > 1000

@@ -215,10 +215,13 @@ def test_a_shorter_period_need_not_wait_for_the_end_of_the_longer(name):
 @pytest.mark.parametrize(("before", "after"), [("7d", "14d"), ("14d", "28d"), ("14d", "1d"), ("14d", "14d")])
 def test_recent_streams_keep_their_weight_when_the_half_life_changes(before, after, stored_by_0_1):
     simulation = started({"moments.half_life": before})
-    join = simulation.owners["reward"].agent.processor
-    state, time_ms = decode(encode(join.state.profiles), ProfilesState), join.state.reward.overall.last_stream_ms
+    processor = simulation.owners["reward"].agent.processor
+    state, time_ms = (
+        decode(encode(processor.state.profiles), ProfilesState),
+        processor.state.reward.overall.last_stream_ms,
+    )
     old, new = (plan_with({"moments.half_life": each}).settings.moments for each in (before, after))
-    streams = join.state.reward.overall.streams(time_ms, old).item()
+    streams = processor.state.reward.overall.streams(time_ms, old).item()
     top = state.top_items["taste"].report(2, time_ms, old.half_life)[0][0].streams
     if stored_by_0_1:
         state.half_life_ms = None

@@ -56,7 +56,7 @@ def test_a_play_that_a_frozen_follower_hides_still_counts(cluster, tmp_path, say
     space.address = space.variables["LONGPLAY_KAFKA__BOOTSTRAP_SERVERS"] = cluster.nodes[leader].address
     through = "longplay" if says_where_the_log_ends else "tests.support.plain_consumer_worker"
     with space, closing(KafkaProducer(bootstrap_servers=space.address, acks=1, enable_idempotence=False)) as producer:
-        worker = space.worker("intake", "join", through=(through,)).wait_until_ready()
+        worker = space.worker("intake", "match", "reward", "emit", through=(through,)).wait_until_ready()
         space.wait(lambda: "longplay_clock_age_seconds{" in worker.get("/metrics")[1], "the watermark")
         for name in "impressions", "stream-ends":
             producer.partitions_for(space.topic(name))

@@ -48,8 +48,8 @@ def test_a_restarted_reward_agent_counts_only_what_it_does_itself():
             simulation.crash("reward")
         events = [impression(first + n, first) for n in range(count)]
         feed(simulation, events, events[0]["time"] + 20_000_000)
-        join = simulation.owners["reward"].agent
-        assert (join.new_counts(), join.new_counts()) == ({"impressions": count}, {})
+        reward = simulation.owners["reward"].agent
+        assert (reward.new_counts(), reward.new_counts()) == ({"impressions": count}, {})
 
 
 def test_the_metrics_of_a_worker_that_has_just_started_pass_promtool():

@@ -65,7 +65,7 @@ def test_events_sent_now_come_out_in_silence_and_the_metrics_say_what_happened(n
         ("longplay_logged_value", "learn", "stream"): 0.25,
     }
     assert {key: found.get(key) for key in expected} == expected
-    assert 3 <= found["longplay_clock_age_seconds", "join"] <= found["longplay_clock_age_seconds", "learn"] + 1 < 60
+    assert 3 <= found["longplay_clock_age_seconds", "match"] <= found["longplay_clock_age_seconds", "learn"] + 1 < 60
     manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
     assert {name for name, *_ in found if name.startswith("longplay")} <= set(re.findall(r"longplay_\w+", manual))
     promtool("check", "metrics", text=worker.get("/metrics")[1])

@@ -54,7 +54,7 @@ def test_estimates_and_models_are_the_same_through_a_restart_and_over_worker_gro
     assert "ERROR" not in first.log
 
     space.do("publish", logs[1])
-    workers = space.worker("intake", "join", "learn"), space.worker("learn-slow")
+    workers = space.worker("intake", "match", "reward", "emit", "learn"), space.worker("learn-slow")
     space.wait(lambda: space.status() == expected.summary, f"the summary {expected.summary}")
     space.wait_for_rewards()
     assert [worker.end() for worker in workers] == [0, 0]

@@ -130,7 +130,7 @@ def test_a_session_timeout_that_the_broker_refuses_ends_the_worker_with_the_limi
 def test_a_record_of_a_newer_format_ends_the_worker_with_the_way_out(namespace):
     space = namespace().create()
     space.send("internal.events", [b"LP" + bytes([FORMAT + 1]) + b"..."])
-    worker = space.worker("join")
+    worker = space.worker("match", "reward", "emit")
     assert worker.end(None) == 1
     assert f"Offset 0 of {space.topic('internal.events')} has format {FORMAT + 1}" in worker.log
     assert "Upgrade longplay" in worker.log
@@ -138,10 +138,10 @@ def test_a_record_of_a_newer_format_ends_the_worker_with_the_way_out(namespace):
 
 def test_a_worker_starts_itself_again_after_a_dropped_connection_and_shares_its_folder_with_no_other(namespace):
     space = namespace().create()
-    first = space.worker("intake", "join", through=("tests.support.hiccup_worker",))
+    first = space.worker("intake", "match", "reward", "emit", through=("tests.support.hiccup_worker",))
     first.wait_for_log("reward: running")
     assert "Starting again from the last checkpoint" in first.log
-    second = space.worker("join")
+    second = space.worker("match", "reward", "emit")
     assert second.end(None) == 1
     assert "Give each its own --state-dir" in second.log
     assert first.end(signal.SIGINT) == 0
@@ -199,3 +199,8 @@ def test_an_existing_topic_is_checked(namespace, topic, partitions, config, stat
     result = space.attempt("topics", "create")
     assert result.exit_code == status
     assert words in result.stderr
+
+
+def test_an_unknown_agent_is_refused_and_join_is_no_agent(namespace):
+    result = namespace().attempt("worker", "join")
+    assert (result.exit_code, 'There is no agent "join"' in result.stderr) == (2, True)

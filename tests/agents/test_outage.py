@@ -29,7 +29,7 @@ def decide(server, id):
 def test_all_wait_for_a_broker_that_is_down_and_servers_go_on_deciding(broker, namespace):
     space = namespace(SETTINGS).create()
     space.do("promote", "ranked")
-    worker, server, leaving = space.worker("intake", "join"), space.server(), space.server()
+    worker, server, leaving = space.worker("intake", "match", "reward", "emit"), space.server(), space.server()
     for process in worker, server, leaving:
         process.wait_until_ready()
     answers = [decide(server, "before")]

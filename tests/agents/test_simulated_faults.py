@@ -179,11 +179,13 @@ def test_impressions_that_wait_through_crashes_close_once_and_leave_nothing_behi
     last = events[0] | {"id": "last", "time": events[0]["time"] + 2 * 86_400_000}
     simulation = Simulation(plan_of(settings_of("replay")), seed)
     simulation.produce([*events, last])
-    [join] = [each for each in simulation.owners.values() if each.kind == "match" and each.shards]
-    state = join.agent.shards[0].processor.state.join
+    [owner] = [each for each in simulation.owners.values() if each.kind == "match" and each.shards]
+    state = owner.agent.shards[0].processor.state.join
     assert min(simulation.faults["crash"], simulation.faults["wipe"]) > 0
     assert simulation.summary()["impressions"] == len(without_repeats(simulation.records("rewards"))) == 151
-    assert not any(map(len, (state.open, state.waiting, state.overdue, state.ends, state.claimed, join.disk.stores[0])))
+    assert not any(
+        map(len, (state.open, state.waiting, state.overdue, state.ends, state.claimed, owner.disk.stores[0]))
+    )
 
 
 def test_it_notices_when_the_join_stops_skipping_repeats(monkeypatch):
@@ -207,7 +209,7 @@ def test_it_notices_when_a_learner_stops_skipping_repeats(monkeypatch):
         return simulation.summary()["policies"]["first"]["engaged"]["n"]
 
     assert run(events_of(0), settings_of("replay")).summary["policies"]["first"]["engaged"]["n"] == 150
-    assert any(evaluated(seed) > 150 for seed in range(10)), "not every seed makes the join repeat an example"
+    assert any(evaluated(seed) > 150 for seed in range(10)), "not every seed makes `reward` repeat an example"
 
 
 @pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])

@@ -14,6 +14,8 @@ from tests.support.planted import PlantedWorld
 from tests.support.settings import EVERYTHING
 
 pytestmark = pytest.mark.kafka
+IN_PLACE_OF = {"intake": ["intake"], "join": ["match", "reward", "emit"], "learn": ["learn"]}
+"""Today's agents for each of release 0.1."""
 
 
 @pytest.fixture(scope="module")
@@ -41,16 +43,17 @@ def test_a_namespace_of_release_0_1_goes_on_to_the_results_of_an_unbroken_run(na
     assert {value[:3] for _, value in space.read("internal.journal.learn") if value} == {b"LP\1"}
 
     del space.variables["PYTHONPATH"]
-    too_soon = space.worker("join", home="join")
+    too_soon = space.worker(*IN_PLACE_OF["join"], home="join")
     assert (too_soon.end(None), "run `longplay topics create`" in too_soon.log) == (1, True)
     space.variables["LONGPLAY_TOPICS__SHARDS"] = "4"
     assert "was made with shards = 1, which stays" in space.do("topics", "create").stderr
     space.do("publish", logs[2])
-    new = [space.worker(agent, home=agent) for agent in old]  # on the same disks
+    new = [space.worker(*IN_PLACE_OF[agent], home=agent) for agent in old]  # on the same disks
     found = space.wait_for_status(time=expected.summary["time"])
     space.wait_for_rewards()
     assert [worker.end() for worker in new] == [0, 0, 0]
-    assert "reading" not in new[1].log, "the event buffer is taken over, and not read back"
+    assert "records of open impressions back from" in new[1].log, "the event buffer is filled again from Kafka"
+    assert len(list(new[1].state_dir.glob("join-*/shelf"))) == 1, "the changelog says to remove the old one there"
     assert without_repeats(space.read("rewards")) == dict(expected.records["rewards"])
     for name in *Counts.__struct_fields__, "listen_s", "logged", "cells":
         assert found[name] == json.loads(json.dumps(expected.summary[name]))

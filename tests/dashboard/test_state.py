@@ -98,4 +98,4 @@ def test_a_server_s_stale_snapshot_is_a_failing_check_beside_the_join_s():
     health = HealthRecord(rfc3339(at(0)), ["late_events"])
     assert view([health], ServerStatus(at(0)))["standing"] == ["late_events"]
     assert view([health], ServerStatus(at(0), ["stale_snapshot"]))["standing"] == ["late_events", "stale_snapshot"]
-    assert view([])["standing"] is None, "with no word from the join, the page must not say that all is well"
+    assert view([])["standing"] is None, "with no word from `reward`, the page must not say that all is well"

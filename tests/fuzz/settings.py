@@ -111,4 +111,4 @@ def settings(draw):
                 plan = Plan(load_settings(path, variables, {}))
                 for agent in plan.learners:
                     plan.learn_definitions(agent)
-                plan.join_definitions()
+                plan.reward_definitions()

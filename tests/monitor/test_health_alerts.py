@@ -1,4 +1,4 @@
-"""The join's alerts, on a live feed that is scripted minute by minute."""
+"""The alerts on the input, on a live feed that is scripted minute by minute."""
 
 import json
 import random

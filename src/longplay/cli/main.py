@@ -182,7 +182,7 @@ def worker(
         list[str] | None,
         typer.Argument(
             metavar="[AGENT]...",
-            help="intake, match, reward, emit, learn or learn-GROUP; by default, all. join is match, reward and emit.",
+            help="intake, match, reward, emit, learn or learn-GROUP; by default, all.",
         ),
     ] = None,
     config: Config = None,

@@ -74,7 +74,8 @@ class Plan:
     def agents(self) -> list[str]:
         return ["intake", "match", "reward", "emit", *self.learners]
 
-    def join_definitions(self) -> Definitions:
+    def reward_definitions(self) -> Definitions:
+        """Returns the definitions that all rewards rest on: the join's settings, the groupings and the rewards."""
         join = self.settings.join
         return {
             "join": f'window = "{join.window}", clock = "{join.clock}"',
@@ -84,7 +85,7 @@ class Plan:
 
     def fingerprints(self) -> dict[str, int]:
         """A hash of each grouping's definition, and of each reward's with its grouping's, by section."""
-        texts = self.join_definitions()
+        texts = self.reward_definitions()
         del texts["join"]
         for name, reward in self.rewards.items():
             texts[f"rewards.{name}"] += texts[f"groupings.{reward.grouping}"] if reward.grouping else ""
@@ -135,7 +136,7 @@ class Plan:
         rewards = self.rewards_used(agent)
         groupings = [self.rewards[name].grouping for name in rewards]
         used = {"join", *(f"rewards.{name}" for name in rewards), *(f"groupings.{name}" for name in groupings)}
-        return {place: text for place, text in self.join_definitions().items() if place in used} | {
+        return {place: text for place, text in self.reward_definitions().items() if place in used} | {
             f"policies.{name}": policy_text(policy) for name, policy in policies.items()
         }
 

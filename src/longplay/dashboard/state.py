@@ -49,7 +49,7 @@ class Contents(NamedTuple):
     listening: dict[str, ListeningRecord]
     """By grouping, and under "" that of all streams."""
     standing: list[AlertKind] | None
-    """The kinds of the alerts whose cause has not gone. None if the join has not reported, and none is known."""
+    """The kinds of the alerts whose cause has not gone. None if `reward` has not reported, and none is known."""
     alerts: list[Alert]
     """The newest first."""
 
@@ -88,7 +88,7 @@ class Dashboard:
                 case ListeningRecord() if record.grouping in (None, *self.plan.groupings):
                     _keep_newest(self._listening, record.grouping or "", record)
                 case HealthRecord():
-                    _keep_newest(self._health, "join", record)
+                    _keep_newest(self._health, "reward", record)
                 case EstimateRecord() if (record.policy, record.metric) in self._series:
                     self._add_point(self._series[record.policy, record.metric], record)
 

@@ -70,7 +70,7 @@ class ListeningRecord(Struct, tag="listening", tag_field="kind"):
 
 
 class HealthRecord(Struct, tag="health", tag_field="kind"):
-    """The kinds of the join's alerts whose cause has not gone yet."""
+    """The kinds of the alerts of the agent `reward` whose cause has not gone yet."""
 
     time: str
     standing: list[AlertKind]

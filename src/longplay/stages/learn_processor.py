@@ -209,7 +209,7 @@ class LearnProcessor:
         return min([period_end_ms, *self._learn.advance(time_ms, self._evaluate.goal.tune, output)])
 
     def _as_defined_here(self, record: Examples) -> Examples:
-        """Drops the rewards and cells that the join computed from another definition of the same name."""
+        """Drops the rewards and cells that `reward` computed from another definition of the same name."""
         if record.fingerprints == self._fingerprints:
             return record
 

@@ -24,7 +24,7 @@ class MatchProcessorState(Struct):
 
 class MatchProcessor:
     def __init__(self, plan: Plan, buffer: EventBuffer, state: MatchProcessorState | None = None) -> None:
-        definitions = {"join": plan.join_definitions()["join"]}
+        definitions = {"join": plan.reward_definitions()["join"]}
         self.state = state or MatchProcessorState(definitions)
         self._settings = plan.settings.join
         check_definitions(self.state.definitions, definitions)

@@ -54,7 +54,7 @@ class RewardProcessor:
     def __init__(
         self, plan: Plan, shards: int, start: StartJob, results: JobResults, state: RewardProcessorState | None = None
     ) -> None:
-        definitions = plan.join_definitions()
+        definitions = plan.reward_definitions()
         state = state or RewardProcessorState(definitions, Merge([Shard() for _ in range(shards)]))
         check_definitions(state.definitions, definitions)
         if len(state.merge.shards) != shards:

@@ -1,6 +1,5 @@
 """The join's event buffer on disk. It is a local copy of part of the `events` log, so it needs no changelog."""
 
-import shutil
 from collections import OrderedDict
 from collections.abc import Iterable
 from pathlib import Path
@@ -58,14 +57,6 @@ class RocksStore:
 
 def buffer_path(folder: Path, shard: int) -> Path:
     return folder / f"buffer-{shard}"
-
-
-def move_old_buffer(reward_folder: Path, match_folder: Path | None) -> None:
-    """Release 0.1 kept the buffer in what is now reward's folder. Where no match runs, it is read back elsewhere."""
-    old = reward_folder / "shelf"
-    if old.exists() and match_folder and not buffer_path(match_folder, 0).exists():
-        old.rename(buffer_path(match_folder, 0))
-    shutil.rmtree(old, ignore_errors=True)
 
 
 Store = RocksStore | dict[bytes, bytes]

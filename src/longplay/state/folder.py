@@ -13,10 +13,19 @@ from longplay.schemas.errors import LongplayError
 log = logging.getLogger(__name__)
 
 
+def stored_name(agent: str) -> str:
+    """Returns the name under which an agent's checkpoint log and state folder are stored.
+
+    That of `reward` is "join": release 0.1 ran the join and the rewards in one agent of that name, and `reward` goes on
+    from what it stored.
+    """
+    return "join" if agent == "reward" else agent
+
+
 @contextmanager
 def agent_folder(state_dir: Path, agent: str, topic_id: str) -> Iterator[Path]:
     """Locks an agent's folder. Its name has the checkpoint log's topic id, so no other namespace can share it."""
-    folder = state_dir / f"{agent}-{topic_id}"
+    folder = state_dir / f"{stored_name(agent)}-{topic_id}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         try:

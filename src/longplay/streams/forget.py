@@ -45,7 +45,7 @@ def forget(plan: Plan, users: Collection[str]) -> Forgotten:
     agents = read_registry(plan).agents
     for agent in agents.keys() & {"intake", "reward"}:
         agents[agent].require_same(plan, ["[topics]"])
-    join = agents.get("reward") or AgentSettings.of(plan, "reward")
+    reward = agents.get("reward") or AgentSettings.of(plan, "reward")
     raise_errors(reports := inspect_topics(topics))
     first_shard = TopicPartition(topics.outcomes(0), 0)
     with reading_client(kafka) as consumer:
@@ -58,19 +58,21 @@ def forget(plan: Plan, users: Collection[str]) -> Forgotten:
         # Events arrive by the broker's clock, which this machine's may be behind.
         stamps_ms = [record.timestamp for record in newest_first(consumer, TopicPartition(topics.events, 0), 1)]
     now_ms = max([int(time.time() * 1000), *stamps_ms])
-    time_ms = now_ms + join.grace_ms if join.is_on_wall_clock else _replayed_until_ms(plan, reports, join.window_ms)
+    time_ms = (
+        now_ms + reward.grace_ms if reward.is_on_wall_clock else _replayed_until_ms(plan, reports, reward.window_ms)
+    )
     with connected(KafkaProducer, kafka, acks="all") as producer:
-        for request in forget_requests(users, time_ms, join.is_on_wall_clock):
+        for request in forget_requests(users, time_ms, reward.is_on_wall_clock):
             if topics.forgotten in reports:
                 producer.send(topics.forgotten, pack(request), partition=0).get()
-            record = pack(ShardOutcomes.asking(request.under(join.window_ms)))
+            record = pack(ShardOutcomes.asking(request.under(reward.window_ms)))
             producer.send(first_shard.topic, record, partition=0).get()
 
     naming = topics.naming_users(metadata_of(topics, reports).shards)
     keeps_ms = {name: reports[name].keeps_ms for name in naming if name in reports}
     unlimited = [name for name, limit in keeps_ms.items() if limit is None]
     # An impression that is open now is written once more when it closes, and checkpoints may name it for a while.
-    written_for_ms = dict.fromkeys(keeps_ms, 3 * join.window_ms) | {topics.forgotten: 0}
+    written_for_ms = dict.fromkeys(keeps_ms, 3 * reward.window_ms) | {topics.forgotten: 0}
     last_ms = now_ms + max(written_for_ms[name] + (limit or 0) for name, limit in keeps_ms.items())
     expired_by = None if unlimited else rfc3339(last_ms // 1000 * 1000)
     return Forgotten(len(users), expired_by, unlimited, reaches_new_namespaces=topics.forgotten in reports)

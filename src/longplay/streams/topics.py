@@ -8,6 +8,7 @@ from longplay.config.plan import Plan
 from longplay.config.settings import PUBLIC_TOPICS
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.times import Duration
+from longplay.state.folder import stored_name
 
 _SHORTEST_OUTAGE = Duration("1h")
 _DAY = int(Duration("1d"))
@@ -80,8 +81,7 @@ class Topics:
         return f"{self.namespace}.internal.outcomes.{shard}"
 
     def checkpoint_log(self, agent: str) -> str:
-        """`reward` goes on in the log that the whole join had in release 0.1."""
-        return f"{self.namespace}.internal.journal.{'join' if agent == 'reward' else agent}"
+        return f"{self.namespace}.internal.journal.{stored_name(agent)}"
 
     def naming_users(self, shards: int) -> list[str]:
         """The topics whose records may have a user's id, or a hash of it."""

@@ -73,7 +73,7 @@ class Pipeline:
 
     def starting_state(self, plan: Plan) -> StartingState:
         """Ends this pipeline. `plan` has the clock that the workers will run on."""
-        state = StartingState(self._reward.starting_state(plan.join_definitions()), {}, [])
+        state = StartingState(self._reward.starting_state(plan.reward_definitions()), {}, [])
         for agent, learner in self.learners.items():
             output = Output()
             state.learners[agent] = learner.starting_state(

@@ -36,7 +36,7 @@ class MatchShard(StatefulAgent[MatchProcessor, MatchProcessorState]):
     async def starting_point(
         self, checkpoint: Checkpoint[MatchProcessorState, JobResults] | None
     ) -> Checkpoint[Any, JobResults]:
-        """Shard 0 first goes on from the checkpoint of release 0.1's join, which `reward` leaves alone until then."""
+        """Shard 0 first goes on from the checkpoint of release 0.1, which `reward` leaves alone until then."""
         if checkpoint is None and self._input.partition == 0:
             topic = self.topics.checkpoint_log("reward")
             records = await read_latest(self.transport, topic, (await self.transport.bounds(topic, 0))[1])

@@ -154,7 +154,7 @@ class FaustApp:
             broker_heartbeat_interval=min(session_s / 6, 1),
             broker_request_timeout=max(90, session_s),
             broker_max_poll_records=10_000,
-            broker_max_poll_interval=3600,  # the join waits for a regrouping that is late
+            broker_max_poll_interval=3600,  # `reward` waits for a regrouping that is late
             consumer_metadata_max_age_ms=5000,  # how soon added partitions are read
             store="rocksdb://",
             datadir=str(folder),

@@ -61,7 +61,7 @@ class Present:
         if reward := await self._checkpoint("reward", RewardProcessorState):
             self.positions = reward.positions
             state = reward.state
-            self._check_dropped(state.definitions, plan.join_definitions())
+            self._check_dropped(state.definitions, plan.reward_definitions())
             self._reward_processor(state)  # checks the definitions
             self.excluded = state.excluded
             self.rebuilt_ms = state.rebuilt_ms

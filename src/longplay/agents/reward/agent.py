@@ -90,7 +90,7 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         return await super().starting_point(checkpoint)
 
     async def open(self, state: RewardProcessorState | None) -> None:
-        self.report_dropped(state.definitions if state else {}, self.plan.join_definitions())
+        self.report_dropped(state.definitions if state else {}, self.plan.reward_definitions())
         self.processor = RewardProcessor(self.plan, len(self.inputs), self._start_job, self.job_results, state)
         self._counted = self._totals()
         self._published = None

@@ -30,11 +30,6 @@ _ESTIMATES = {
 }
 
 
-def _label(meter: Meter) -> str:
-    """Queries that were written for release 0.1 know the agent that reads `events` as "join"."""
-    return "join" if meter.name == "match" else meter.name
-
-
 class Metrics:
     """Reads the agents' meters at each scrape."""
 
@@ -66,7 +61,7 @@ class Metrics:
             alerts.add_metric([kind], sum(meter.alerts[kind] for meter in self.meters))
         for meter in self.meters:
             for input in dict.fromkeys(meter.inputs.values()):
-                fetched.add_metric([_label(meter), input], meter.fetched[input])
+                fetched.add_metric([meter.name, input], meter.fetched[input])
             if meter.name == "reward":
                 for cause in get_args(Cause):
                     letters.add_metric([cause], meter.counts[cause])
@@ -81,14 +76,14 @@ class Metrics:
         waiting = _gauge("longplay_open_impressions", "Impressions that wait for their window to end.")
         standing = _gauge("longplay_alert_standing", "1 while the cause of an alert lasts.", "kind")
         for meter in self.meters:
-            _add(last, [_label(meter)], meter.fetched_at_s)
+            _add(last, [meter.name], meter.fetched_at_s)
         for meter in active:
             lags: Counter[str] = Counter()
             for (input, _), records in meter.lags().items():
                 lags[input] += records
             for input, records in lags.items():
-                lag.add_metric([_label(meter), input], records)
-            _add(age, [_label(meter)], self._age_s(meter.watermark_ms))
+                lag.add_metric([meter.name, input], records)
+            _add(age, [meter.name], self._age_s(meter.watermark_ms))
             if meter.shards:
                 waiting.add_metric([], sum(shard.open_impressions for shard in meter.shards.values()))
         for kind in dict.fromkeys(kind for meter in active for kind in meter.standing):

@@ -18,7 +18,6 @@ from longplay.config.plan import Plan
 from longplay.monitor.logs import start_logging
 from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError, suggest
 from longplay.serving.http.probes import USERS_UNCHECKED, serve_health
-from longplay.state.disk_buffer import move_old_buffer
 from longplay.state.rocksdb import DamagedFolder
 from longplay.streams.backfill_checks import is_unfinished
 from longplay.streams.connection import explained
@@ -30,7 +29,6 @@ log = logging.getLogger(__name__)
 _STOP_WITHIN_S = 20
 _RETRY_EVERY_S = 2
 _BACKFILLING = "Waiting for `longplay backfill` to finish storing its state. If it was cut off, run it again."
-_JOIN = "match", "reward", "emit"
 
 
 class _Worker:
@@ -63,9 +61,6 @@ class _Worker:
     async def _work(self) -> None:
         metadata = await self._wait_for_topics()
         running = [RunningAgent(name, self._plan, metadata, self._held) for name in self._names]
-        folders = {each.name: each.folder for each in running}
-        if "reward" in folders:
-            move_old_buffer(folders["reward"], folders.get("match"))
         await asyncio.gather(*(each.transport.start() for each in running))
         self._running = running
         self._metrics.meters = [each.meter for each in running]
@@ -141,10 +136,9 @@ class _Worker:
 def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
     """Runs the agents, and then ends the process without waiting for threads: after a failure no state is sound."""
     known = plan.agents
-    names = [each for name in names for each in (_JOIN if name == "join" else [name])]
     for name in names:
         if name not in known:
-            raise SettingsError(f'There is no agent "{name}". {suggest(name, [*known, "join"])}')
+            raise SettingsError(f'There is no agent "{name}". {suggest(name, known)}')
     worker = _Worker(plan, list(dict.fromkeys(names or known)))
     status = 0
     start_logging(plan.settings.worker.log_format)

@@ -36,8 +36,7 @@ class RunningAgent:
         self.meter = Meter(name, plan, metadata.shards)
         stateless = {"intake": topics.events, "emit": topics.rewarded}
         home = stateless.get(name) or topics.checkpoint_log(name)
-        label = "join" if name == "reward" else name  # its checkpoint log, and so its folder, are those of 0.1's join
-        self.folder = held.enter_context(agent_folder(settings.worker.state_dir, label, metadata.ids[home]))
+        self.folder = held.enter_context(agent_folder(settings.worker.state_dir, name, metadata.ids[home]))
         # Every shard pays for every pack of intake, and `reward` for every record of a shard.
         large_fetches = metadata.shards > 1 and name in ("intake", "match")
         group = topics.group(name)
