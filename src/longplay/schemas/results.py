@@ -6,6 +6,9 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from longplay.schemas.alerts import Alert as Alert
+from longplay.schemas.alerts import AlertKind as AlertKind
+
 Cause = Literal[
     "invalid_json",
     "missing_field",
@@ -18,43 +21,6 @@ Cause = Literal[
     "too_late",
     "past_window",
     "unmatched",
-]
-AlertKind = Literal[
-    "value_drift",
-    "stream_rate_drift",
-    "listen_time_drift",
-    "groups_moved",
-    "late_events",
-    "played_past_window",
-    "unmatched_stream_ends",
-    "dead_letters",
-    "stale_snapshot",
-    "stream_ends_stalled",
-    "regroup_failed",
-    "data_lost",
-    "missing_reward",
-    "missing_scores",
-    "missing_goal",
-    "missing_propensities",
-    "missing_segment",
-    "missing_names",
-    "shard_behind",
-    "rewards_behind",
-    "short_of_replicas",
-    "registry_down",
-    "rolled_back",
-    "rollout_harms",
-    "wrong_arm",
-    "features_differ",
-    "unknown_keys",
-    "reused_ids",
-    "repeated_draws",
-    "lost_rows",
-    "missing_slots",
-    "dominant_account",
-    "stale_verdict",
-    "unread_path",
-    "policy_not_served",
 ]
 DRIFTS = "value_drift", "stream_rate_drift", "listen_time_drift", "groups_moved"
 
@@ -71,16 +37,6 @@ class DeadLetter(Struct):
     value_base64: bytes | None = None
     file: str | None = None
     line: int | None = None
-
-
-class Alert(Struct):
-    """Something that needs a person. The message says what happened and what to do."""
-
-    id: str
-    time: str
-    kind: AlertKind
-    severity: Literal["warning", "critical"]
-    message: str
 
 
 class GroupMoments(Struct, gc=False):
