@@ -8,6 +8,7 @@ from harness import drift as rhythms
 from harness.drift import SATURDAY, changed, drift_alerts, rhythm
 from harness.events import START_MS
 from harness.running import plan_of
+from longplay.schemas.migrations.from_format_1 import series_with_hours
 from longplay.schemas.packing import decode, encode
 from longplay.shadow.drift.traffic import Series
 from longplay.stages.learn_processor import LearnProcessor
@@ -179,7 +180,9 @@ def test_a_fall_that_takes_half_a_day_is_found_with_blocks_of_five_minutes():
 def test_a_series_that_release_0_1_stored_goes_on_as_if_it_had_never_stopped():
     rate, unbroken = changed(rhythm(), 0.8, 230), Series()
     rhythms.changes(rate, range(61), 20_000, series=unbroken)
-    loaded = decode(encode({"blocks": unbroken.blocks, "steady": 60, "changed_ms": 0}), Series)
+    stored = {"blocks": unbroken.blocks, "steady": 60, "changed_ms": 0}
+    loaded = decode(encode(series_with_hours(stored, read=np.asarray)), Series)
+    assert encode(loaded.hours) == encode(unbroken.hours)
     found, expected = (rhythms.changes(rate, range(60, 240), 20_000, series=each) for each in (loaded, unbroken))
     assert found == expected
     assert len(found) == 1

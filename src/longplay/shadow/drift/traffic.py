@@ -40,11 +40,6 @@ class Series(Struct):
     """How many of the last blocks came after the last change."""
     hours: HourlyMeans = field(default_factory=HourlyMeans)
 
-    def __post_init__(self) -> None:
-        if not len(self.hours.means):  # release 0.1 stored the blocks alone
-            for end_ms, mean, _ in self.blocks.tolist():
-                self.hours.add(int(end_ms), mean)
-
     def add(self, end_ms: int, mean: float, se: float) -> Change | None:
         """Add a block, and return the change that it reveals, if any. Later tests start from the new level."""
         self.hours.add(end_ms, mean)

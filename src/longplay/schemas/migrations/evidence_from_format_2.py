@@ -2,19 +2,12 @@
 
 Format 2 lacks some of those products. They are filled in as if each metric were 0 or 1, and as if two policies never
 chose alike. Either can only raise the variance, so the new intervals are valid, and at worst wider than they need be.
-The layouts are written out here, since this must go on giving format 3 when the code that reads it has changed.
 """
-
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from longplay.schemas.columns import Floats
-
-Fields = dict[str, Any]
-ReadArray = Callable[[Any], Floats]
-"""Gives an array from its stored form."""
+from longplay.schemas.migrations.plain_values import Fields, ReadArray, stored
 
 _LOGGED = "logged"
 _SUMS = 10
@@ -28,7 +21,7 @@ _ALLOWANCE = 0.1
 _NEVER_MS = -(2**60)
 
 
-def evidence_of_format_3(judge: Fields, read: ReadArray) -> Fields:
+def with_evidence(judge: Fields, read: ReadArray) -> Fields:
     """`judge` is the state of the evaluate stage."""
     old = judge["verdicts"]
     policies = old["policies"]
@@ -47,11 +40,11 @@ def evidence_of_format_3(judge: Fields, read: ReadArray) -> Fields:
     open_period = (judge["period"] or {}).get("values")
     evidence = {
         "comparisons": comparisons,
-        "values": {"sums": _stored(values)},
-        "logged": _stored(kept * logged),
+        "values": {"sums": stored(values)},
+        "logged": stored(kept * logged),
         "slates": _slates(slates, per_slot.shape[:2], read),
-        "fresh_draws": {"sums": _stored(np.zeros((len(policies), 512, 3)))},
-        "whole_log": {"sums": _stored(whole_log), "incomplete": _stored(np.zeros(len(policies)))},
+        "fresh_draws": {"sums": stored(np.zeros((len(policies), 512, 3)))},
+        "whole_log": {"sums": stored(whole_log), "incomplete": stored(np.zeros(len(policies)))},
         "marks": {"by_time": _marks(judge, comparisons, tables, read)},
         "propensities": {"lowest": lifts["lowest_propensity"] if lifts else 1.0, "is_uniform": not judge["judged"]},
         "impressions": judge["impressions"],
@@ -59,7 +52,7 @@ def evidence_of_format_3(judge: Fields, read: ReadArray) -> Fields:
         "evaluated": judge["judged"],
     }
     earlier_periods = per_slot - (read(open_period["sums"]) if open_period else 0)
-    return judge | {"evidence": evidence, "earlier_periods": {"sums": _stored(earlier_periods)}}
+    return judge | {"evidence": evidence, "earlier_periods": {"sums": stored(earlier_periods)}}
 
 
 def _comparisons(
@@ -76,13 +69,13 @@ def _comparisons(
             pair = _pair(name, baseline)
             found[pair] = own if pair[0] == name else _swapped(own)
     segments = {
-        feature: {"values": each["values"], "sums": _stored(kept * _by_segment(read(each["sums"])))}
+        feature: {"values": each["values"], "sums": stored(kept * _by_segment(read(each["sums"])))}
         for feature, each in (lifts["segments"] if lifts else {}).items()
     }
     tables = kept * _as_stored(np.array(list(found.values())).reshape(len(found), len(old["metrics"]), 9, 9))
     names = {"policies": policies, "metrics": old["metrics"], "baseline": baseline, "pairs": list(found)}
     by_bucket = np.zeros((*tables.shape[:2], 128, 2))
-    return names | {"tables": _stored(tables), "by_bucket": _stored(by_bucket), "segments": segments}, tables
+    return names | {"tables": stored(tables), "by_bucket": stored(by_bucket), "segments": segments}, tables
 
 
 def _pair(policy: str, baseline: str) -> tuple[str, str]:
@@ -141,12 +134,12 @@ def _marks(judge: Fields, comparisons: Fields, tables: Floats, read: ReadArray) 
     """A mark had the goal's plain sums alone. All else in it is taken to be in proportion."""
     lifts = judge.get("lifts")
     if not (lifts and tables.any()):
-        return {_NEVER_MS: {"tables": _stored(0 * tables), "sampled": 0, "evaluated": 0}}
+        return {_NEVER_MS: {"tables": stored(0 * tables), "sampled": 0, "evaluated": 0}}
     most = max(tables[..., 0, 0].max(), 1)
     now = read(lifts["sums"])[..., 0, 0]
     marks = {}
-    for time_ms, stored in lifts["marks"].items():
-        totals = read(stored)[..., _OLD_TERMS]
+    for time_ms, old_mark in lifts["marks"].items():
+        totals = read(old_mark)[..., _OLD_TERMS]
         since = (now - totals[..., 0]).max()
         counts = tables[..., :1, :1]
         mark = tables * np.maximum(counts - since, 0) / np.maximum(counts, 1)
@@ -156,7 +149,7 @@ def _marks(judge: Fields, comparisons: Fields, tables: Floats, read: ReadArray) 
                 mark[comparisons["pairs"].index(pair), :, 0, :9] = own if pair[0] == name else own[:, _SWAPPED]
         share = max(1 - since / most, 0)
         traffic = {"sampled": int(share * judge["impressions"]), "evaluated": int(share * judge["judged"])}
-        marks[time_ms] = {"tables": _stored(mark)} | traffic
+        marks[time_ms] = {"tables": stored(mark)} | traffic
     return marks
 
 
@@ -180,8 +173,4 @@ def _slates(old: Fields, shape: tuple[int, ...], read: ReadArray) -> Fields:
         values[: len(sums) - 1] = sums[:-1]
         logged = sums[-1]
     counts = {name: old[name] for name in ("slates", "slots", "incomplete")}
-    return counts | {"values": {"sums": _stored(values)}, "logged": _stored(logged)}
-
-
-def _stored(array: Floats) -> tuple[str, tuple[int, ...], bytes]:
-    return array.dtype.str, array.shape, array.tobytes()
+    return counts | {"values": {"sums": stored(values)}, "logged": stored(logged)}

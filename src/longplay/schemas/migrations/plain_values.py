@@ -1,0 +1,17 @@
+"""The plain values that a migration reads and writes, in place of structs and arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+from longplay.schemas.columns import Array, Floats
+
+Fields = dict[str, Any]
+"""A struct's fields, under their stored names."""
+StoredArray = tuple[str, tuple[int, ...], Any]
+"""An array's type, its shape, and either its bytes or a reference to them."""
+ReadArray = Callable[[Any], Floats]
+"""A function that gives an array from its stored form."""
+
+
+def stored(array: Array) -> StoredArray:
+    return array.dtype.str, array.shape, array.tobytes()
