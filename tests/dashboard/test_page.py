@@ -16,12 +16,12 @@ from playwright.sync_api import expect
 from pytest import approx
 
 from harness.events import offered, stream
+from longplay.answer.leader_sentence import leader_sentence
 from longplay.config.settings import ServeSettings
 from longplay.schemas.monitor import GroupCell, GroupsRecord, HealthRecord
 from longplay.schemas.results import Alert
 from longplay.schemas.summary import Summary
 from longplay.serving.server import start_dashboard
-from longplay.shadow.verdicts.answer import answer
 from tests.support.pages import (
     SETTINGS,
     assert_whole,
@@ -63,7 +63,7 @@ def test_the_answer_comes_first_and_the_leaderboard_has_the_summary_s_numbers(vi
     for metric in "écouté", "stream_30s":
         page.get_by_role("button", name=metric).click()
         expect(page.locator("#answer h2")).to_contain_text(metric)
-        assert said(page) == answer(summary, metric)
+        assert said(page) == leader_sentence(summary, metric)
         lifts = {(each.policy, each.against): each for each in summary.comparisons if each.metric == metric}
         for policy in "learner", "even":
             own, lift = summary.policies[policy][metric], lifts[policy, "logged"]

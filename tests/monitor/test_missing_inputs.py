@@ -11,7 +11,6 @@ from harness.running import plan_of, run
 from longplay.dashboard.state import Dashboard
 from longplay.dashboard.view import view_json
 from longplay.schemas.packing import decode, encode
-from longplay.shadow.verdicts.answer import comparison
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from tests.support.examples import examples, feed
 
@@ -47,8 +46,8 @@ def test_a_policy_is_evaluated_only_on_examples_that_carry_its_reward_and_says_w
     assert not alerts_of(feed(stage, examples(30_000, logging=LOGGING, metrics=("m", "new")), start=20_000))
     summary = stage.summary()
     assert (summary.standing, summary.policies["waiting"]["m"].n) == ([], 10_000)
-    assert comparison(summary, "waiting", "old", "m").n == 10_000
-    assert comparison(summary, "waiting", "logged", "m").verdict == "better"
+    assert summary.comparison("waiting", "old", "m").n == 10_000
+    assert summary.comparison("waiting", "logged", "m").verdict == "better"
     assert np.isfinite(stage.state.evaluate.evidence.values.sums).all()
 
 

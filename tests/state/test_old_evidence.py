@@ -16,7 +16,6 @@ from harness.release import NO_HISTORY, release_source
 from harness.running import plan_of
 from longplay.schemas.columns import objects
 from longplay.schemas.packing import encode
-from longplay.shadow.verdicts.answer import comparison
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from longplay.state.chunks import joined
 
@@ -97,7 +96,7 @@ def test_it_goes_on_to_the_lifts_of_an_unbroken_run_with_intervals_that_are_no_n
     for found, each in zip(learner.summary().comparisons, unbroken.summary().comparisons, strict=True):
         assert (found.n, found.lift) == (each.n, approx(each.lift, abs=1e-8))
         assert found.upper - found.lower > 0.9 * (each.upper - each.lower)
-    assert comparison(learner.summary(), "new", "any", "streamed").verdict == "better"
+    assert learner.summary().comparison("new", "any", "streamed").verdict == "better"
 
 
 def test_a_ship_that_the_last_week_contradicts_is_taken_back_at_once(stored):

@@ -10,10 +10,10 @@ from sklearn.feature_extraction import DictVectorizer
 
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.schemas.columns import objects
+from longplay.schemas.study import BASELINE
 from longplay.studies.counterfactual import Counterfactual
 from longplay.studies.matrix import Vocabulary
 from longplay.studies.measures import Bootstrap, Level, Ranking, verdict
-from longplay.studies.results import BASELINE
 from longplay.studies.sample import Sample
 
 

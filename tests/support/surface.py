@@ -22,12 +22,12 @@ from longplay.config.log_settings import PlaySettings
 from longplay.config.policies import PolicyKeys
 from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.groups.methods import METHODS
+from longplay.schemas.study import Study
 from longplay.serving.decision_route import DecisionRoute
 from longplay.shadow.verdicts.goal import GoalSettings
 from longplay.streams.promote import Live
 from longplay.streams.publish import Published
 from longplay.streams.topic_checks import TopicReport
-from longplay.studies.results import Study
 
 ROOT = Path(__file__).parents[2]
 RECORD = ROOT / "tests/release/surface.txt"

@@ -4,18 +4,12 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from longplay.answer.goal_sentence import best_first
+from longplay.answer.numbers import blend_text, interval, lift_interval, lift_text, percent
 from longplay.cli.text import Row, decimals, number, paragraph, printable, table
 from longplay.schemas.goal import Goal, Segments, Slates
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.verdicts.goal import (
-    GoalSettings,
-    best_first,
-    blend_text,
-    interval,
-    lift_interval,
-    lift_text,
-    percent,
-)
+from longplay.shadow.verdicts.goal import GoalSettings
 
 _COLOURS = {"ship": "bold green", "wait": "yellow", "reject": "bold red"}
 _ONE_SLOT = (

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from longplay.answer.checks import CHECK_TITLES
+from longplay.answer.leader_sentence import leader_sentence, ranking
+from longplay.answer.numbers import lift_interval, lift_text
 from longplay.cli.text import Row, decimals, number, paragraph, printable, table
 from longplay.schemas.summary import LOGGED, Estimate, Observed, Summary
-from longplay.shadow.verdicts.answer import CHECK_TITLES, answer, comparison, ranking
-from longplay.shadow.verdicts.goal import lift_interval, lift_text
 
 _COLOURS = {"better": "bold green", "worse": "bold red", "undecided": "", "unreliable": "yellow"}
 _EXPLAINED = "passed", "not_run"
@@ -18,12 +19,12 @@ def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
     """Paragraphs and tables, as lines. An empty line follows each."""
     unevaluated: dict[str, dict[str, None]] = {}
     for metric, logged in summary.logged.items():
-        ranked = ranking(summary, metric)
+        ranked = list(ranking(summary, metric).items())
         for policy, estimate in ranked:
             if not estimate.n:
                 unevaluated.setdefault(estimate.reason or "", {})[policy] = None
         if ranked and logged.n:
-            yield from paragraph(answer(summary, metric), width, "bold")
+            yield from paragraph(leader_sentence(summary, metric), width, "bold")
             if reliable := [(policy, each) for policy, each in ranked if not each.reason]:
                 yield from table(_verdicts(summary, metric, reliable), width)
                 yield from _held_back(summary, metric, [policy for policy, _ in reliable[1:]], width)
@@ -43,7 +44,7 @@ def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
 
 def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]]) -> Iterator[Row]:
     logged = summary.logged[metric].mean
-    lifts = [found for policy, _ in ranked if (found := comparison(summary, policy, LOGGED, metric))]
+    lifts = [found for policy, _ in ranked if (found := summary.comparison(policy, LOGGED, metric))]
     _, best = ranked[0]
     form = f".{decimals(max(best.snips or 0, logged or 0), 3)}f"
     yield metric, "SNIPS", "interval", "lift", "interval", "verdict", "ESS"
@@ -56,7 +57,7 @@ def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]])
 
 def _held_back(summary: Summary, metric: str, policies: list[str], width: int) -> Iterator[Text]:
     for policy in policies:
-        if (found := comparison(summary, policy, LOGGED, metric)) and found.reason:
+        if (found := summary.comparison(policy, LOGGED, metric)) and found.reason:
             yield from paragraph(f"{policy}: {found.reason}", width, _COLOURS["unreliable"])
 
 

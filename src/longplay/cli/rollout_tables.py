@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from longplay.answer.numbers import interval, percent
 from longplay.cli.text import Row, number, paragraph, printable, table
 from longplay.schemas.rollout import ArmValue, Rollout, share_text
-from longplay.shadow.verdicts.goal import interval, percent
 
 _PER_BUCKET = {"impressions": "impressions a bucket", "listen_s": "seconds a bucket"}
 

@@ -8,13 +8,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from longplay.answer import study as words
 from longplay.cli.display import as_json, progress_bar, say
 from longplay.cli.goal_tables import goal_tables, segment_tables
 from longplay.cli.text import printable
 from longplay.config.plan import Plan
 from longplay.library.studying import study_logs
-from longplay.studies import words
-from longplay.studies.results import Study
+from longplay.schemas.study import Study
 
 _PIPED_WIDTH = 120
 

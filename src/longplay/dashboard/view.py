@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from longplay.answer.checks import CHECK_TITLES
+from longplay.answer.goal_sentence import best_first
+from longplay.answer.leader_sentence import leader_sentence, ranking
+from longplay.answer.numbers import blend_text
 from longplay.bandit.policy import PolicyDefinition
 from longplay.config.plan import Plan
 from longplay.dashboard.state import Contents, Dashboard, Point, time_ms
@@ -17,8 +21,6 @@ from longplay.schemas.summary import LOGGED, Comparison, Replayed, Summary
 from longplay.schemas.times import Duration
 from longplay.shadow.estimates.cells import MAX_TABLES
 from longplay.shadow.estimates.estimators import MIN_ESS
-from longplay.shadow.verdicts.answer import CHECK_TITLES, answer, mirrored, ranking
-from longplay.shadow.verdicts.goal import best_first, blend_text
 
 MAX_DRAWN = 60
 """The most points in one line of a chart."""
@@ -118,9 +120,9 @@ def _standings(summary: Summary | None, metric: str) -> dict[str, Any]:
         return {"answer": None, "ranking": [], "lifts": []}
     lifts: list[Comparison] = [each for each in summary.comparisons if each.metric == metric]
     return {
-        "answer": answer(summary, metric),
-        "ranking": [policy for policy, _ in ranking(summary, metric)],
-        "lifts": lifts + [mirrored(each) for each in lifts if each.against != LOGGED],
+        "answer": leader_sentence(summary, metric),
+        "ranking": list(ranking(summary, metric)),
+        "lifts": lifts + [each.mirrored() for each in lifts if each.against != LOGGED],
     }
 
 

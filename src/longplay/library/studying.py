@@ -13,9 +13,9 @@ from longplay.files import open_log
 from longplay.files.files import LogFile
 from longplay.library.backtesting import Bar, make_room
 from longplay.library.inputs import Config, Logs, as_plain, log_files, path_of, plan_of, warn
+from longplay.schemas.study import Study
 from longplay.studies.design import Design
 from longplay.studies.page import study_html
-from longplay.studies.results import Study
 from longplay.studies.run import run_study
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from longplay.answer.numbers import interval, percent
 from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.rollout import END_BY_COMMAND, Assignment, share_text
 from longplay.schemas.times import rfc3339
 from longplay.shadow.rollouts.experiment import Experiment
-from longplay.shadow.verdicts.goal import interval, percent
 
 
 class HarmfulRollout(NamedTuple):

@@ -66,6 +66,15 @@ class Goal(Struct, kw_only=True):
     note: str | None = None
     """What would make the verdicts come sooner."""
 
+    @property
+    def limits(self) -> dict[str, float]:
+        return lift_limits(self.metric, self.guardrails)
+
+
+def lift_limits(metric: str, guardrails: dict[str, float]) -> dict[str, float]:
+    """Returns the relative lift that each metric of a goal must stay above. The goal's own metric comes first."""
+    return {metric: 0.0} | {name: -margin for name, margin in guardrails.items()}
+
 
 class SegmentEstimate(Struct):
     """A policy's value in one segment, and its lift over the baseline there. It describes, and carries no verdict."""

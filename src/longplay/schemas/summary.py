@@ -1,8 +1,8 @@
 """What shadow evaluation reports, and the summary that holds it."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from longplay.schemas.goal import Goal, Segments, Slates
 from longplay.schemas.results import Alert, AlertKind, Counts, Exclusion, ListenTime
@@ -15,6 +15,24 @@ Verdict = Literal["better", "worse", "undecided", "unreliable"]
 CheckName = Literal["fresh_draws", "whole_log", "no_account_decides", "still_true"]
 CheckState = Literal["passed", "not_run", "in_doubt", "failed"]
 """From the best to the worst."""
+
+_OPPOSITE: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}
+
+
+def verdict_at(lower: float | None, upper: float | None, limit: float = 0.0) -> Verdict:
+    """Returns on which side of a limit an interval lies. A bound of None is no bound.
+
+    >>> verdict_at(0.01, 0.2), verdict_at(0.01, 0.2, limit=0.05), verdict_at(None, 0)
+    ('better', 'undecided', 'worse')
+    """
+    if lower is not None and lower > limit:
+        return "better"
+    return "worse" if upper is not None and upper <= limit else "undecided"
+
+
+def rounded(value: float | None) -> float | None:
+    """Rounds a figure to eight digits, which keeps the largest summary within a Kafka record."""
+    return None if value is None else float(f"{value:.8g}")
 
 
 class Estimate(Struct, kw_only=True):
@@ -62,6 +80,23 @@ class Comparison(Struct):
     """What `against` earned on the same decisions. A relative lift is a share of this."""
     reason: str | None = None
     """Why a check holds back what the interval says."""
+
+    def mirrored(self) -> Self:
+        """Returns the same comparison, the other way round."""
+        return structs.replace(
+            self,
+            policy=self.against,
+            against=self.policy,
+            lift=_negated(self.lift),
+            lower=_negated(self.upper),
+            upper=_negated(self.lower),
+            verdict=_OPPOSITE.get(self.verdict, self.verdict),
+            reference=None if self.reference is None else rounded(self.reference + (self.lift or 0)),
+        )
+
+
+def _negated(value: float | None) -> float | None:
+    return None if value is None else 0 - value  # -value would turn 0.0 into -0.0
 
 
 class Check(Struct):
@@ -136,6 +171,15 @@ class Summary(Counts, kw_only=True):
     excluded: list[Exclusion] = []
     critical_alerts: list[Alert] = []
     """The latest active one of each kind. Only `status` fills it."""
+
+    def comparison(self, policy: str, against: str, metric: str) -> Comparison | None:
+        """Finds `policy` compared with another or with `LOGGED`, whichever way round the summary has it."""
+        for each in self.comparisons:
+            if (each.policy, each.against, each.metric) == (policy, against, metric):
+                return each
+            if (each.against, each.policy, each.metric) == (policy, against, metric):
+                return each.mirrored()
+        return None
 
 
 class SummaryRecord(Summary, kw_only=True, tag="summary", tag_field="kind"):

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import structs
 
 from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.study import Evidence
 from longplay.shadow.estimates.observations import Observations
 from longplay.shadow.estimates.propensities import rounding_of
 from longplay.shadow.estimates.slates import Decisions, OpenSlates
@@ -13,7 +14,6 @@ from longplay.shadow.verdicts.checks.assumptions import Assumptions
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.rules import Claim
 from longplay.studies.measures import ALPHA, Bootstrap, Draws
-from longplay.studies.results import Evidence
 from longplay.studies.sample import Sample
 
 _POLICY = "policy"

@@ -13,7 +13,7 @@ from longplay.config.tables import Override
 from longplay.groups.methods import InformationTheoretic
 from longplay.rewards.functions import RandomThresholdReward, ThresholdReward
 from longplay.schemas.setting_types import SettingsTable
-from longplay.studies.results import BASELINE
+from longplay.schemas.study import BASELINE
 
 _GROUPINGS = {"user": "by user cluster", "item": "by item cluster", "cocluster": "by co-cluster"}
 _YOURS = "rewards.", "groupings."

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from longplay.answer.goal_sentence import best_first
+from longplay.answer.study import HEADLINES
 from longplay.bandit.exploration import EpsilonGreedy
 from longplay.bandit.snapshot import Blend
 from longplay.files import Log
@@ -13,7 +15,7 @@ from longplay.schemas.goal import Goal, PolicyVerdict, RelativeLift, SegmentEsti
 from longplay.schemas.summary import LOGGED
 from longplay.shadow.estimates.segments import SegmentValues, segment_labels
 from longplay.shadow.tuning.blend_search import FEWEST_EVENTS, START, BlendSearch, Estimated
-from longplay.shadow.verdicts.goal import GoalSettings, best_first, conclude, never_seen
+from longplay.shadow.verdicts.goal import GoalSettings, conclude, never_seen
 from longplay.shadow.verdicts.rules import policy_verdict
 from longplay.studies.design import Design
 from longplay.studies.evaluation import Evaluation
@@ -21,7 +23,6 @@ from longplay.studies.matrix import Vocabulary
 from longplay.studies.measures import ALPHA, MIN_USERS, Draws, Level, known
 from longplay.studies.sample import Sample
 from longplay.studies.trees import predictor, train
-from longplay.studies.words import HEADLINES
 
 _SEGMENT_EVENTS = 10
 """An estimate that rests on fewer events than this, or than `FEWEST_EVENTS` for a verdict, resamples too narrowly."""

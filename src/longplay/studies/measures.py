@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from longplay.answer.study import HEADLINES, interval, percent
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.goal import RelativeLift
-from longplay.shadow.estimates.estimators import rounded
+from longplay.schemas.study import BASELINE, Measure, Verdict
+from longplay.schemas.summary import rounded, verdict_at
 from longplay.shadow.estimates.intervals import Lift
-from longplay.shadow.verdicts.rules import Claim, verdict_at
-from longplay.studies.results import BASELINE, Measure, Verdict
-from longplay.studies.words import HEADLINES, interval, percent
+from longplay.shadow.verdicts.rules import Claim
 
 RESAMPLES = 2000
 MIN_USERS = 30

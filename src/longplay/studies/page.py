@@ -11,11 +11,11 @@ import msgspec
 from plotly.offline import get_plotlyjs
 
 from longplay.agents.embedded.warnings import WARNING
+from longplay.answer import study as words
+from longplay.answer.numbers import blend_text
 from longplay.schemas.goal import Goal, RelativeLift
-from longplay.shadow.verdicts.goal import blend_text
-from longplay.shadow.verdicts.rules import verdict_at
-from longplay.studies import words
-from longplay.studies.results import BASELINE, Study
+from longplay.schemas.study import BASELINE, Study
+from longplay.schemas.summary import verdict_at
 
 _FEATURES_SHOWN = 10
 _ROW_PX = 24

@@ -11,9 +11,9 @@ from longplay.rewards.moments import UNKNOWN, Moments, MomentTable
 from longplay.rewards.outcomes import Grouped
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.study import GroupingFit
 from longplay.stages.reward.regroup import Regrouping, history_rows, regroup
 from longplay.studies.design import Design
-from longplay.studies.results import GroupingFit
 from longplay.studies.sample import Sample
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from longplay.bandit.snapshot import Blend, blended
 from longplay.files import Log
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.study import BASELINE, POLICY, RANKING, Measure, Model, Study
 from longplay.schemas.times import rfc3339
 from longplay.shadow.verdicts.rules import Claim
 from longplay.studies.design import Design
@@ -16,7 +17,6 @@ from longplay.studies.evaluation import Evaluation
 from longplay.studies.goal import DeclaredPolicies
 from longplay.studies.matrix import Vocabulary
 from longplay.studies.measures import Draws, Level, are_tied, verdict
-from longplay.studies.results import BASELINE, POLICY, RANKING, Measure, Model, Study
 from longplay.studies.rewards import fit_rewards
 from longplay.studies.sample import Reading, Sample
 from longplay.studies.scores import write_scores

@@ -4,10 +4,10 @@ from itertools import pairwise
 
 import pytest
 
+from longplay.answer.leader_sentence import leader_sentence
 from longplay.cli.display import show_summary
 from longplay.schemas.results import ListenTime
 from longplay.schemas.summary import Comparison, Estimate, Logged, Observed, Summary
-from longplay.shadow.verdicts.answer import answer
 
 A, B = (Estimate(n=900, snips=value, ess=500, lower=value - 0.05, upper=value + 0.05) for value in (0.4, 0.3))
 UNRELIABLE = Estimate(n=900, snips=0.9, reason="It is odd.")
@@ -53,7 +53,7 @@ def b_against_a(*numbers):
     ],
 )
 def test_the_answer_says_who_leads_by_how_much_and_how_surely(given, words):
-    assert answer(given, "m") == words
+    assert leader_sentence(given, "m") == words
 
 
 def shown(given, capsys, monkeypatch, columns=80):
@@ -67,7 +67,7 @@ def test_the_leaderboard_has_the_answer_then_the_verdicts_then_the_doubts_and_na
     given = summary([WINS], c=UNRELIABLE, a=A)
     given.served = {"[red]\x1b[2J": {"m": Observed(900, 0.2, 0.1, 0.3)}}
     lines, longest = shown(given, capsys, monkeypatch)
-    assert (" ".join(lines[:2]), longest <= 80) == (answer(given, "m"), True)
+    assert (" ".join(lines[:2]), longest <= 80) == (leader_sentence(given, "m"), True)
     wanted = [
         "a 0.400 0.350 to 0.450 +100% +75% to +125% better 500",
         "c: It is odd.",

@@ -9,7 +9,6 @@ from harness.running import plan_of
 from longplay.schemas.columns import objects
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.packing import decode, encode
-from longplay.shadow.verdicts.answer import comparison
 from longplay.shadow.verdicts.merging import merge_summaries
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from tests.support.examples import RATES, examples, feed
@@ -117,12 +116,12 @@ def test_a_new_policy_and_metric_start_afresh_and_are_compared_on_what_is_shared
     counts = {name: (each["m"].n, each["later"].n) for name, each in summary.policies.items()}
     assert counts == {"uniform": (9000, 3000), "learner": (5000, 3000)}
     assert summary.policies["uniform"]["m"].snips == summary_of(old).policies["uniform"]["m"].snips
-    between = comparison(summary, "learner", "uniform", "m")
+    between = summary.comparison("learner", "uniform", "m")
     assert between.n == 5000
     assert between.lift == approx(summary.policies["learner"]["m"].snips - old.rewards["m"][4000:].mean())
     reordered = stage(SETTINGS + 'rewards.later.kind = "mean"', after=second).summary()
     assert (reordered.policies, reordered.cells) == (summary.policies, summary.cells)
-    assert comparison(reordered, "learner", "uniform", "m") == between
+    assert reordered.comparison("learner", "uniform", "m") == between
 
 
 def test_worker_groups_give_one_summary_without_the_pairs_across_them():
@@ -139,7 +138,7 @@ def test_worker_groups_give_one_summary_without_the_pairs_across_them():
 
 def test_a_smaller_alpha_or_more_policies_widen_the_intervals():
     def width(settings):
-        found = comparison(summary_of(examples(3000), settings), "learner", "logged", "m")
+        found = summary_of(examples(3000), settings).comparison("learner", "logged", "m")
         return found.upper - found.lower
 
     assert width(BASE + LEARNER) < width(SETTINGS) < width(SETTINGS + "shadow.alpha = 0.001")

@@ -9,12 +9,12 @@ from harness import broken_logs as logs
 from harness.events import offered, stream
 from harness.goal_worlds import tune
 from harness.running import plan_of, run
+from longplay.answer.leader_sentence import leader_sentence
+from longplay.answer.numbers import interval, lift_interval
 from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import objects
 from longplay.schemas.labels import shortened
 from longplay.schemas.packing import decode, encode
-from longplay.shadow.verdicts.answer import answer, comparison
-from longplay.shadow.verdicts.goal import interval, lift_interval
 from longplay.shadow.verdicts.merging import merge_summaries
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from tests.support.examples import examples, feed
@@ -85,7 +85,7 @@ def test_segments_show_who_gains_and_who_pays(summary):
 def test_with_no_goal_the_winners_sentence_names_what_it_loses():
     summary = summary_of(made(10_000), BASE)
     assert summary.goal is None
-    first = answer(summary, "saved").split(". ")[0]
+    first = leader_sentence(summary, "saved").split(". ")[0]
     assert first.startswith("rare leads on saved")
     assert "; it surely loses on m (−5" in first
     assert first.endswith("against base)")
@@ -229,7 +229,7 @@ def test_the_goal_the_leaderboard_and_a_segment_of_everyone_give_a_comparison_on
     found.segments["kind"][:] = "all"
     summary = summary_of(found, settings)
     for metric, lift in summary.goal.policies["rare"].lifts.items():
-        board = comparison(summary, "rare", summary.goal.baseline, metric)
+        board = summary.comparison("rare", summary.goal.baseline, metric)
         segment = summary.segments["kind"]["all"]["rare"][metric]
         assert (segment.lift, segment.lower, segment.upper) == approx((board.lift, board.lower, board.upper))
         assert interval(lift) == lift_interval(board.lower, board.upper, board.reference)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from longplay.schemas.summary import Estimate
+from longplay.schemas.summary import Estimate, rounded
 from longplay.shadow.estimates.intervals import value_bounds
 from longplay.shadow.estimates.sums import Sums
 
@@ -79,8 +79,3 @@ def estimate(sums: Sums, max_weight: float, alpha: float, reason: str | None) ->
     values |= {"ess": sums.ess, "mean_weight": sums.w / sums.n, "se": sums.se, "lower": lower, "upper": upper}
     shown = {name: value if name in ("snips", "ips") else rounded(value) for name, value in values.items()}
     return Estimate(n=int(sums.n), reason=reason, **shown)
-
-
-def rounded(value: float | None) -> float | None:
-    """To eight digits, which keeps the largest summary within a Kafka record."""
-    return None if value is None else float(f"{value:.8g}")

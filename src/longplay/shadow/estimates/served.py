@@ -4,8 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.schemas.columns import Floats, Objects
-from longplay.schemas.summary import Observed
-from longplay.shadow.estimates.estimators import rounded
+from longplay.schemas.summary import Observed, rounded
 from longplay.shadow.estimates.intervals import value_bounds
 from longplay.shadow.estimates.sums import Renaming, Sums, add_unweighted
 from longplay.shadow.estimates.values import Values

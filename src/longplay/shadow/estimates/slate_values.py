@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from longplay.schemas.columns import Floats
 from longplay.schemas.goal import SlateEstimate, Slates
-from longplay.shadow.estimates.estimators import rounded, snips, too_little_evidence
+from longplay.schemas.summary import rounded
+from longplay.shadow.estimates.estimators import snips, too_little_evidence
 from longplay.shadow.estimates.slates import Decisions
 from longplay.shadow.estimates.sums import Renaming, Sums, add_by_row, add_unweighted, copy_by_name, no_sums
 from longplay.shadow.estimates.values import Values

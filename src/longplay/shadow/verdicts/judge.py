@@ -5,16 +5,15 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from longplay.schemas.goal import PolicyVerdict, RelativeLift, SegmentEstimate, Segments
-from longplay.schemas.summary import LOGGED, Comparison, Estimate
-from longplay.shadow.estimates.estimators import estimate, rounded
+from longplay.schemas.summary import LOGGED, Comparison, Estimate, rounded, verdict_at
+from longplay.shadow.estimates.estimators import estimate
 from longplay.shadow.estimates.intervals import Paired
-from longplay.shadow.verdicts.answer import mirrored
 from longplay.shadow.verdicts.checks.assumptions import Assumptions
 from longplay.shadow.verdicts.checks.finding import Finding
 from longplay.shadow.verdicts.comparisons import pairs_of
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.goal import GoalSettings, never_seen
-from longplay.shadow.verdicts.rules import Claim, policy_verdict, verdict_at
+from longplay.shadow.verdicts.rules import Claim, policy_verdict
 
 _MOST_FULL_REASONS = 200
 
@@ -74,7 +73,7 @@ class Judge:
         for pair in pairs_of(policies, len(metrics)):
             earlier, later = sorted(pair, key=policies.index)
             if later == self._baseline:  # an interval is worked out for the lift that the goal shows
-                found += [mirrored(self._comparison(earlier, later, metric)) for metric in metrics]
+                found += [self._comparison(earlier, later, metric).mirrored() for metric in metrics]
             else:
                 found += [self._comparison(later, earlier, metric) for metric in metrics]
         return found

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from longplay.schemas.goal import GoalVerdict, PolicyVerdict, RelativeLift
-from longplay.schemas.summary import Verdict
+from longplay.schemas.summary import verdict_at
 from longplay.shadow.estimates.intervals import MOST_TIMES_THE_TRAFFIC, ROBUST_A, ROBUST_B
 from longplay.shadow.verdicts.goal import GoalSettings
 
@@ -20,17 +20,6 @@ class Claim(NamedTuple):
     def lead(self) -> dict[int, float]:
         """The factors of the terms whose sum has a mean above 0 just when the claim is true."""
         return {ROBUST_A: self.sign, ROBUST_B: -self.sign * (1 + self.limit)}
-
-
-def verdict_at(lower: float | None, upper: float | None, limit: float = 0.0) -> Verdict:
-    """Where an interval lies. A bound of None is no bound.
-
-    >>> verdict_at(0.01, 0.2), verdict_at(0.01, 0.2, limit=0.05), verdict_at(None, 0)
-    ('better', 'undecided', 'worse')
-    """
-    if lower is not None and lower > limit:
-        return "better"
-    return "worse" if upper is not None and upper <= limit else "undecided"
 
 
 def policy_verdict(

@@ -7,6 +7,7 @@ name a promotion, and servers heed them only while that one is in force.
 import msgspec
 import numpy as np
 
+from longplay.answer.numbers import percent
 from longplay.config.plan import Plan
 from longplay.monitor.rollout_alerts import (
     HarmfulRollout,
@@ -29,7 +30,6 @@ from longplay.schemas.rollout import (
 from longplay.schemas.times import Duration, rfc3339
 from longplay.shadow.rollouts.arms import buckets_of
 from longplay.shadow.rollouts.experiment import EARLY_LOOKS, Experiment, StepSums
-from longplay.shadow.verdicts.goal import percent
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.processor import Output
 

@@ -5,13 +5,13 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
+from longplay.answer.numbers import lift_text
 from longplay.schemas.columns import Floats
-from longplay.schemas.summary import Verdict
+from longplay.schemas.summary import Verdict, verdict_at
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.shadow.estimates.intervals import Mean, Paired
 from longplay.shadow.verdicts.checks.finding import CONFIRMING_Z, Finding
-from longplay.shadow.verdicts.goal import lift_text
-from longplay.shadow.verdicts.rules import Claim, verdict_at
+from longplay.shadow.verdicts.rules import Claim
 
 DAY_MS = 86_400_000
 _WEEK_MS = 7 * DAY_MS

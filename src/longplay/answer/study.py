@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from longplay.answer.numbers import blend_text, lift_text
 from longplay.schemas.goal import Goal, RelativeLift, SegmentEstimate
-from longplay.shadow.verdicts.goal import blend_text, lift_text
-from longplay.studies.results import BASELINE, POLICY, RANKING, Evidence, Measure, Study
+from longplay.schemas.study import BASELINE, POLICY, RANKING, Evidence, Measure, Study
 
 MEASURES = {
     **{key: key.replace("_", " ").replace("f1", "F1") for key in RANKING},

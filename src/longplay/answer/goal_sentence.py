@@ -1,0 +1,93 @@
+"""This module orders the policies by the goal, and writes the goal's `message` about the first of them."""
+
+from longplay.answer.numbers import interval, percent, setting_text
+from longplay.schemas.goal import Goal, PolicyVerdict
+from longplay.schemas.summary import LOGGED
+
+_NO_POLICY = 'No policy is compared with the baseline. Declare one, such as [policies.tuned] with blend = "auto".'
+_UNKNOWN_LIFT = -2
+"""An unknown lift sorts as this, which is below every real one."""
+
+
+def best_first(goal: Goal) -> list[str]:
+    """Returns the names of the policies, by verdict and then by lift. The answer is about the first."""
+    return sorted(goal.policies, key=lambda name: _sort_key(goal, goal.policies[name]), reverse=True)
+
+
+def goal_sentence(goal: Goal, alpha: float) -> str:
+    """Returns the verdict on the best policy, with its lifts and their intervals."""
+    if not goal.policies:
+        return _NO_POLICY
+    name = best_first(goal)[0]
+    best = goal.policies[name]
+    if not has_reliable_lifts(best):
+        return f"Wait: {name} cannot be judged on the goal. {best.reason}"
+    lifts = _lifts_text(goal, best)
+    if best.held:
+        return f"Wait: {name} shows {lifts} on average. {best.reason}"
+    if best.verdict == "ship":
+        verdict = f"Ship {name}: {lifts}."
+    elif best.verdict == "reject":
+        verdict = f"Reject every policy: the best on {goal.metric}, {name}, gives {lifts}."
+    else:
+        verdict = f"Wait: {name} shows {lifts}, and {_what_would_decide(goal, best)}."
+        if best.tuning and best.tuning.note:
+            verdict += f" {best.tuning.note}"
+    intervals = " and ".join(f"{interval(lift)} on {metric}" for metric, lift in best.lifts.items())
+    return f"{verdict} Against {baseline_name(goal)}, it is {setting_text(1 - alpha)} sure of {intervals}."
+
+
+def baseline_name(goal: Goal | None) -> str:
+    if goal is None or goal.baseline == LOGGED:
+        return "the logged traffic"
+    return goal.baseline
+
+
+def has_reliable_lifts(policy: PolicyVerdict) -> bool:
+    """Returns whether a policy's lifts can be relied on. They can even while a check holds back its verdict."""
+    return policy.held or not policy.reason
+
+
+def _sort_key(goal: Goal, policy: PolicyVerdict) -> tuple[int, float]:
+    lift = policy.lifts[goal.metric].relative
+    return _rank(goal, policy), _UNKNOWN_LIFT if lift is None else lift
+
+
+def _rank(goal: Goal, policy: PolicyVerdict) -> int:
+    """Ranks a `ship` highest, then a `wait` whose estimates meet the goal, then any other `wait`, then a `reject`."""
+    if policy.verdict == "ship":
+        return 4
+    if policy.verdict == "reject":
+        return 0
+    if _estimates_meet_goal(goal, policy):
+        return 3
+    return 2 if has_reliable_lifts(policy) else 1
+
+
+def _estimates_meet_goal(goal: Goal, policy: PolicyVerdict) -> bool:
+    if not has_reliable_lifts(policy):
+        return False
+    for metric, limit in goal.limits.items():
+        lift = policy.lifts[metric].relative
+        if lift is None or not lift > limit:
+            return False
+    return True
+
+
+def _what_would_decide(goal: Goal, policy: PolicyVerdict) -> str:
+    if policy.more_impressions is None:
+        return "that is too near a limit to say how much more traffic will decide"
+    outcome = "prove it" if _estimates_meet_goal(goal, policy) else "reject it"
+    return f"about {policy.more_impressions:,} more impressions should {outcome}"
+
+
+def _lifts_text(goal: Goal, policy: PolicyVerdict) -> str:
+    """Returns the lift on the goal's metric, and the lift on each guardrail beside its margin."""
+    gain = f"{percent(policy.lifts[goal.metric].relative)} {goal.metric}"
+    costs = []
+    for metric, margin in goal.guardrails.items():
+        lift = policy.lifts[metric].relative
+        allowed = setting_text(margin)
+        limit = f"at most {allowed} is allowed" if (lift or 0) < 0 else f"it may fall by {allowed}"
+        costs.append(f"{percent(lift)} {metric} ({limit})")
+    return f"{gain}, for {' and '.join(costs)}" if costs else gain

@@ -1,0 +1,105 @@
+"""This module writes lifts, values, intervals and blends as text."""
+
+import math
+from collections.abc import Mapping
+
+from longplay.schemas.goal import RelativeLift
+from longplay.schemas.rollout import ArmComparison
+
+_LEAST_REFERENCE = 2e-6
+"""A smaller reference may be 0, since some estimates are rounded to six places."""
+
+
+def percent(share: float | None) -> str:
+    """Returns a relative lift with its sign. From 10% on it has no decimal.
+
+    >>> percent(0.553), percent(-0.025), percent(-0.00001), percent(12.5)
+    ('+55%', '−2.5%', '+0.0%', '+1,250%')
+    """
+    if share is None:
+        return "unknown"
+    places = 1 if abs(share) < 0.0995 else 0
+    return f"{share:+z,.{places}%}".replace("-", "−")
+
+
+def percent_range(lower: float, upper: float | None) -> str:
+    """Returns the interval of a relative lift. An `upper` of None is no bound.
+
+    >>> percent_range(-0.01, 0.4), percent_range(-0.01, None)
+    ('−1.0% to +40%', '−1.0% or more')
+    """
+    if upper is None:
+        return f"{percent(lower)} or more"
+    return f"{percent(lower)} to {percent(upper)}"
+
+
+def interval(lift: RelativeLift | ArmComparison) -> str:
+    """Returns the interval of a relative lift for use in a sentence, which also says if there is none."""
+    if lift.lower is None:
+        return "no bounds"
+    return percent_range(lift.lower, lift.upper)
+
+
+def relative_lift(difference: float, reference: float | None) -> float | None:
+    """Returns a difference as a share of the value that it is measured from, or None if that value is 0."""
+    if reference is None or reference < _LEAST_REFERENCE:
+        return None
+    return max(difference / reference, -1)
+
+
+def lift_text(difference: float | None, reference: float | None) -> str:
+    """Returns a difference as a percentage of the value that it is measured from, or in points if that value is 0.
+
+    >>> lift_text(0.02, 0.4), lift_text(-0.5, 0.4), lift_text(0.02, 0)
+    ('+5.0%', '−100%', '+2.0 points')
+    """
+    if difference is None:
+        return "-"
+    share = relative_lift(difference, reference)
+    if share is None:
+        return percent(difference).replace("%", " points")
+    return percent(share)
+
+
+def lift_interval(lower: float | None, upper: float | None, reference: float | None) -> str:
+    """Returns the interval of a difference, with each end as `lift_text` gives it.
+
+    No difference can be over 1, so an `upper` of 1 is no bound.
+
+    >>> lift_interval(0.02, 0.04, 0.4), lift_interval(0.02, 1, 0.4)
+    ('+5.0% to +10%', '+5.0% or more')
+    """
+    if lower is None:
+        return "-"
+    if upper == 1:
+        return f"{lift_text(lower, reference)} or more"
+    return f"{lift_text(lower, reference)} to {lift_text(upper, reference)}"
+
+
+def setting_text(share: float) -> str:
+    """Returns a share that comes from the settings, such as a guardrail's margin, with all its digits.
+
+    >>> setting_text(0.05), setting_text(1 - 0.0001)
+    ('5%', '99.99%')
+    """
+    return f"{100 * share:.10g}%"
+
+
+def decimals(value: float, digits: int) -> int:
+    """Returns how many decimal places show that many digits of `value`. A value of 1 or more gets as many places.
+
+    >>> decimals(0.244, 3), decimals(0.00351, 3), decimals(0, 3)
+    (3, 5, 3)
+    """
+    return min(digits - 1 - math.floor(math.log10(min(value or 0.5, 0.5))), 9)
+
+
+def blend_text(blend: Mapping[str, float]) -> str:
+    """Returns a blend as a weighted sum of rewards. The weight of a lone reward changes nothing, and is left out.
+
+    >>> blend_text({"stream_30s": 1, "saved": 1.5}), blend_text({"saved": 2})
+    ('1 × stream_30s + 1.5 × saved', 'saved')
+    """
+    if len(blend) == 1:
+        return next(iter(blend))
+    return " + ".join(f"{weight:g} × {name}" for name, weight in blend.items())
