@@ -15,9 +15,10 @@ import numpy as np
 from harness.events import START_MS
 from harness.running import plan_of
 from longplay.features.hashing import hash_candidate
+from longplay.schemas.alerts import KINDS
 from longplay.schemas.columns import objects
 from longplay.schemas.packed import Examples, Progress
-from longplay.schemas.results import DRIFTS, Counts, ListenTime
+from longplay.schemas.results import Counts, ListenTime
 from longplay.shadow.verdicts.checks.accounts import Accounts
 from longplay.stages.learn_processor import LearnProcessor
 
@@ -264,7 +265,7 @@ def watch(log, looks=1) -> Iterator[Look]:
     stops = np.linspace(0, len(made), looks + 1).astype(int).tolist()
     for start, stop in pairwise(stops):
         outputs = learner.step(made.rows(start, stop))
-        alerts += [alert for output in outputs for alert in output.alerts if alert.kind not in DRIFTS]
+        alerts += [alert for output in outputs for alert in output.alerts if not KINDS[alert.kind].is_drift]
         yield Look(learner.summary(), sorted(alerts, key=lambda alert: alert.time))
 
 

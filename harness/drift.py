@@ -8,8 +8,8 @@ import numpy as np
 
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
+from longplay.schemas.alerts import KINDS, Alert
 from longplay.schemas.columns import Floats
-from longplay.schemas.results import Alert
 from longplay.shadow.drift.change_points import Change
 from longplay.shadow.drift.traffic import Series
 from longplay.simulation.loop import Loop
@@ -51,7 +51,7 @@ def changes(
     return found
 
 
-DRIFT_KINDS = "value_drift", "stream_rate_drift", "listen_time_drift", "groups_moved"
+DRIFT_KINDS = [kind.name for kind in KINDS.values() if kind.is_drift]
 _SETTINGS = """
 join.window = "8h"
 learn.snapshot_every = "2h"

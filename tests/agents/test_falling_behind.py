@@ -5,6 +5,7 @@ import json
 from harness.events import HOUR, at, impression, stream
 from harness.running import plan_of
 from longplay.monitor.lag import Lag
+from longplay.schemas.alerts import REGISTRY_DOWN, REWARDS_BEHIND, SHORT_OF_REPLICAS, UNREAD_PATH
 from tests.support.simulation import Simulation
 from tests.support.stored import feed, write
 
@@ -41,14 +42,14 @@ def test_rewards_that_nobody_publishes_raise_an_alert_and_so_does_their_loss():
     simulation.work(15_000)
     agent = simulation.owners["reward"].agent
     assert (simulation.summary()["impressions"], simulation.records("rewards")) == (40, [])
-    assert (len(alerts(simulation, "rewards_behind")), agent.standing()["rewards_behind"]) == (1, True)
+    assert (len(alerts(simulation, "rewards_behind")), agent.standing()[REWARDS_BEHIND]) == (1, True)
 
     for partition in simulation.broker.topics[simulation.topics.rewarded]:
         partition.delete_before(partition.end)
     simulation.starved = set()
     simulation.work(3000)
     assert {"may be missing from the rewards topic" in text for text in alerts(simulation, "data_lost")} == {True}
-    assert not agent.standing()["rewards_behind"]
+    assert not agent.standing()[REWARDS_BEHIND]
 
 
 def test_a_shard_that_has_lost_its_state_says_so_and_rewards_nothing_twice():
@@ -73,5 +74,5 @@ def test_a_partition_that_is_short_of_replicas_holds_the_watermark_and_says_so()
         broker.now_ms = at(hours * HOUR)
         simulation.work(2000)
         assert simulation.owners["reward"].agent.time_ms() == at(reached * HOUR - 30)
-        assert intake.standing() == {"short_of_replicas": in_sync < 2, "registry_down": False, "unread_path": False}
+        assert intake.standing() == {SHORT_OF_REPLICAS: in_sync < 2, REGISTRY_DOWN: False, UNREAD_PATH: False}
     assert len(alerts(simulation, "short_of_replicas")) == 1

@@ -11,6 +11,7 @@ from harness.cluster import without_repeats
 from harness.running import models_of, plan_of, run
 from longplay.agents.reward import agent as reward
 from longplay.schemas import packing
+from longplay.schemas.alerts import SHARD_BEHIND
 from longplay.schemas.columns import id_hashes
 from longplay.schemas.packed import ShardOutcomes
 from longplay.schemas.packing import unpack
@@ -144,7 +145,7 @@ def test_a_shard_that_is_away_for_days_is_named_and_little_is_held_for_it(monkey
         simulation.work(600)
     [alert] = [json.loads(value) for key, value in simulation.records("alerts") if key.startswith(b"shard_behind")]
     assert alert["message"].startswith("Shard 2 holds the watermark back")
-    assert (simulation.summary()["impressions"], agent.standing()["shard_behind"]) == (closed, True)
+    assert (simulation.summary()["impressions"], agent.standing()[SHARD_BEHIND]) == (closed, True)
     assert agent.transport.paused == {(simulation.topics.outcomes(shard), 0) for shard in (0, 1)}
     unread = simulation.broker.topics[simulation.topics.outcomes(0)][0].end - agent.inputs[0].next_offset
     assert unread > 2 * len(agent.inputs[0].waiting)

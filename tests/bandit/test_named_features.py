@@ -20,6 +20,7 @@ from longplay.config.definitions import check_definitions
 from longplay.features.hashing import FeatureBatch
 from longplay.features.named import NamedImpression
 from longplay.monitor.missing_inputs import MissingInputs
+from longplay.schemas.alerts import MISSING_NAMES
 from longplay.schemas.columns import objects
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.events import Candidate
@@ -179,7 +180,7 @@ def test_only_a_namespace_that_asks_carries_names_and_a_policy_says_when_they_ne
     examples.time_ms, examples.rewards = np.arange(1000), {"r": np.zeros(1000)}
     missing.follow(plan, "learn")
     assert [alert.kind for alert in missing.observe(plan, "learn", examples, np.ones(1000))] == ["missing_names"]
-    assert missing.standing()["missing_names"]
+    assert missing.standing()[MISSING_NAMES]
 
 
 def test_a_policy_cannot_change_its_features_under_one_name():

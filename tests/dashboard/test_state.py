@@ -10,8 +10,9 @@ from harness.events import HOUR, at, impression, offered, stream
 from harness.running import plan_of, run
 from longplay.dashboard.state import MAX_ALERTS, MAX_PERIODS, Dashboard
 from longplay.dashboard.view import MAX_DRAWN, ServerStatus, view_json
+from longplay.schemas.alerts import Alert
 from longplay.schemas.monitor import HealthRecord
-from longplay.schemas.results import Alert, ListenTime
+from longplay.schemas.results import ListenTime
 from longplay.schemas.summary import EstimateRecord, SummaryRecord
 from longplay.schemas.times import rfc3339
 

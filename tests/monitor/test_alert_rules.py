@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 import yaml
 
-from longplay.schemas.results import AlertKind
+from longplay.schemas.alerts import AlertKind
 from tests.support.tools import promtool
 
 ROOT = Path(__file__).parents[2]

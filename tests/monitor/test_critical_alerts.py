@@ -1,7 +1,7 @@
 import pytest
 
 from longplay.monitor.critical_alerts import Raised, active_critical_alerts
-from longplay.schemas.results import Alert
+from longplay.schemas.alerts import Alert
 from longplay.schemas.rollout import Rollout
 
 DAY_MS = 86_400_000

@@ -10,7 +10,7 @@ from harness.events import write_log
 from harness.running import json_lines, longplay, plan_of
 from longplay.dashboard.report import report_html
 from longplay.dashboard.state import Dashboard
-from longplay.schemas.results import Alert
+from longplay.schemas.alerts import Alert
 
 SETTINGS = """
 join = {window = "4h"}

@@ -16,7 +16,7 @@ from longplay.cli.goal_tables import goal_tables, segment_tables, slate_table
 from longplay.cli.leaderboard import check_notes, leaderboard
 from longplay.cli.rollout_tables import rollout_tables
 from longplay.cli.text import printable
-from longplay.schemas.results import Alert
+from longplay.schemas.alerts import Alert
 from longplay.schemas.summary import Summary
 
 _WIDEST = 100

@@ -8,8 +8,8 @@ from longplay.cli.display import say, show_critical, show_summary
 from longplay.cli.promote_run import served_text
 from longplay.config.plan import Plan
 from longplay.monitor.critical_alerts import Raised, active_critical_alerts
+from longplay.schemas.alerts import Alert
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.results import Alert
 from longplay.schemas.times import Duration, rfc3339
 from longplay.state.model_registry import ModelRegistry
 from longplay.streams.running_system import read_registry

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from longplay.config.plan import Plan
+from longplay.schemas.alerts import Alert, AlertKind
 from longplay.schemas.monitor import GroupsRecord, HealthRecord, ListeningRecord, MonitorRecord
-from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.summary import EstimateRecord, Summary, SummaryRecord
 from longplay.schemas.times import NEVER_MS, epoch_ms
 from longplay.shadow.verdicts.merging import merge_summaries

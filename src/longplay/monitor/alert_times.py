@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import structs
 
-from longplay.schemas.results import Alert
+from longplay.schemas.alerts import Alert
 from longplay.schemas.times import epoch_ms, rfc3339
 
 

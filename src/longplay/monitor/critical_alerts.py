@@ -1,60 +1,66 @@
-"""Which critical alerts are active now, from those that were raised and from what agents and promotions say."""
+"""Finds the critical alerts that are active now, from those that were raised and what agents and promotions say."""
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple, get_args
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
-from longplay.monitor.rollout_alerts import subject_of
-from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.alerts import KINDS, ROLLED_BACK, ROLLOUT_HARMS, WRONG_ARM, Alert, Ends, Kind
 from longplay.schemas.rollout import Rollout
-from longplay.schemas.times import Duration, rfc3339
+from longplay.schemas.times import Duration
 
-LOSS_IS_NEWS_FOR = Duration("1d")
-"""Nothing ends `data_lost`, so time has to."""
-_LASTING: tuple[AlertKind, ...] = (
-    "policy_not_served",
-    "stream_ends_stalled",
-    "shard_behind",
-    "short_of_replicas",
-    "registry_down",
-)
-"""These are critical, and may last for longer than their record is kept."""
+_DAY = Duration("1d")
 
 
 class Raised(NamedTuple):
+    """A record of the topic `alerts`."""
+
     alert: Alert
     written_ms: int
-    """By the real time, which an alert's own time is not in a replay."""
+    """The real time at which it was written. In a replay, the alert's own time is not the real time."""
 
 
 def active_critical_alerts(
     raised: Sequence[Raised], standing: Collection[str], rollout: Rollout | None, served: Collection[str], now_ms: int
 ) -> list[Alert]:
-    """The latest of each kind, with those about what users get first. `served` names the policies that users get.
+    """Returns the latest active alert of each critical kind. Those about what users get come first.
 
-    One whose record is no longer among those `raised` is still active, and gets a shorter message.
+    `served` names the policies that users get. A cause may last for longer than the record of its alert is kept.
+    That alert is still active, and gets a shorter message.
     """
-    latest = sorted(raised, key=lambda each: each.written_ms, reverse=True)
+    newest_first = sorted(raised, key=lambda each: each.written_ms, reverse=True)
+    alerts = [each.alert for each in newest_first]
+    of_the_last_day = [each.alert for each in newest_first if now_ms - each.written_ms < _DAY]
 
-    def find(kind: AlertKind, subjects: Iterable[str] | None = None) -> Alert | None:
-        wanted = None if subjects is None else set(subjects)
-        alerts = (each.alert for each in latest if each.alert.kind == kind)
-        return next((alert for alert in alerts if wanted is None or subject_of(alert) in wanted), None)
-
-    def unrecorded(kind: AlertKind, message: str) -> Alert:
-        return Alert(id=kind, time=rfc3339(now_ms), kind=kind, severity="critical", message=message)
-
-    active = [find("rollout_harms", served)]
-    if rollout and rollout.state == "holding" and rollout.harmed:
-        active.append(find("rollout_harms", [rollout.id]) or unrecorded("rollout_harms", rollout.message))
-    if rollout and rollout.state in ("holding", "ramping"):
-        active.append(find("wrong_arm", [rollout.id]))
-    if rollout and rollout.state == "rolled_back":
-        active.append(find("rolled_back", [rollout.id]))
-    for kind in get_args(AlertKind):
-        if kind in standing and (alert := find(kind)):
-            active.append(alert if alert.severity == "critical" else None)
-        elif kind in standing and kind in _LASTING:
-            active.append(unrecorded(kind, "The log of the process that raised it says what to do."))
-    recent = (each.alert for each in latest if now_ms - each.written_ms < LOSS_IS_NEWS_FOR)
-    active.append(next((alert for alert in recent if alert.kind == "data_lost"), None))
+    active = [_latest(alerts, ROLLOUT_HARMS, about=served)]
+    if rollout:
+        active += _of_rollout(alerts, rollout, now_ms)
+    for kind in _critical_kinds(Ends.WITH_CAUSE):
+        if kind.name in standing:
+            message = "The log of the process that raised it says what to do."
+            active.append(_latest(alerts, kind) or kind.alert(now_ms, message, time_in_id=False))
+    for kind in _critical_kinds(Ends.AFTER_A_DAY):
+        active.append(_latest(of_the_last_day, kind))
     return [alert for alert in active if alert]
+
+
+def _of_rollout(alerts: list[Alert], rollout: Rollout, now_ms: int) -> list[Alert | None]:
+    """Returns the latest alert of each kind that can be active in the rollout's present state."""
+    active: list[Alert | None] = []
+    if rollout.state == "holding" and rollout.harmed:
+        recorded = _latest(alerts, ROLLOUT_HARMS, about=[rollout.id])
+        active.append(recorded or ROLLOUT_HARMS.alert(now_ms, rollout.message, time_in_id=False))
+    if rollout.state in ("holding", "ramping"):
+        active.append(_latest(alerts, WRONG_ARM, about=[rollout.id]))
+    if rollout.state == "rolled_back":
+        active.append(_latest(alerts, ROLLED_BACK, about=[rollout.id]))
+    return active
+
+
+def _critical_kinds(ends: Ends) -> list[Kind]:
+    return [kind for kind in KINDS.values() if kind.severity == "critical" and kind.ends is ends]
+
+
+def _latest(newest_first: list[Alert], kind: Kind, about: Collection[str] | None = None) -> Alert | None:
+    for alert in newest_first:
+        if alert.kind == kind.name and (about is None or alert.subject in about):
+            return alert
+    return None

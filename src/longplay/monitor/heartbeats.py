@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import msgspec
 
+from longplay.schemas.alerts import AlertKind
 from longplay.schemas.monitor import Heartbeat
-from longplay.schemas.results import AlertKind
 from longplay.schemas.times import rfc3339
 
 BEAT_EVERY_S = 5

@@ -14,11 +14,10 @@ from msgspec import Struct
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features, hash_position
 from longplay.features.scan import CANDIDATE
 from longplay.features.vectors import hash_dot_product
+from longplay.schemas.alerts import FEATURES_DIFFER, Alert
 from longplay.schemas.columns import Array, Floats, Ints, add_in_order
 from longplay.schemas.events import MAX_SLOTS, Impression, is_vector
 from longplay.schemas.packed import Examples
-from longplay.schemas.results import Alert
-from longplay.schemas.times import rfc3339
 
 _EXAMPLES = 200
 """How many live examples are compared at a time."""
@@ -86,15 +85,7 @@ class HistoryFeatures(Struct):
                 difference = self._difference(self.seen / _EXAMPLES)
                 time_ms = int(examples.time_ms[start - 1])
                 if difference and not self.standing:
-                    alerts.append(
-                        Alert(
-                            id=f"features_differ/{time_ms}",
-                            time=rfc3339(time_ms),
-                            kind="features_differ",
-                            severity="warning",
-                            message=difference,
-                        )
-                    )
+                    alerts.append(FEATURES_DIFFER.alert(time_ms, difference))
                 self.seen = np.zeros_like(self.seen)
                 self.count = 0
                 self.standing = bool(difference)

@@ -5,9 +5,22 @@ from collections.abc import Sequence
 from msgspec import Struct, field, structs
 
 from longplay.config.settings import JoinSettings
+from longplay.schemas.alerts import (
+    DATA_LOST,
+    DEAD_LETTERS,
+    LATE_EVENTS,
+    PLAYED_PAST_WINDOW,
+    REGISTRY_DOWN,
+    SHORT_OF_REPLICAS,
+    UNMATCHED_STREAM_ENDS,
+    UNREAD_PATH,
+    Alert,
+    AlertKind,
+)
 from longplay.schemas.packed import JoinCounters, PlayingTime, Source
-from longplay.schemas.results import Alert, AlertKind, Counts
-from longplay.schemas.times import NEVER_MS, Duration, rfc3339
+from longplay.schemas.results import Counts
+from longplay.schemas.standing import Latch, Standing
+from longplay.schemas.times import NEVER_MS, Duration
 
 _SHARE = 0.01
 _FEWEST = 10
@@ -17,14 +30,13 @@ _LEAST_REMEMBERED = 1000
 _OWN_ALERTS = "unmatched", "past_window"
 
 
-class RecentShare(Struct):
+class RecentShare(Latch):
     """The recent share of one fault. Its alert is active from when it passes 1% until it is down to 0.5%."""
 
     faults_seen: int = 0
     total_seen: int = 0
     faults: float = 0.0
     total: float = 0.0
-    standing: bool = False
 
     def rises(self, faults: int, total: int, elapsed_ms: int, fewest: int = _FEWEST) -> bool:
         """Takes the counts since the start, and returns whether the alert begins. That needs `fewest` recent faults."""
@@ -34,24 +46,20 @@ class RecentShare(Struct):
         self.total = kept * self.total + total - self.total_seen
         self.faults_seen = faults
         self.total_seen = total
-        stood = self.standing
-        if stood:
-            self.standing = self.faults > _SHARE / 2 * self.total
-        else:
-            self.standing = self.faults >= fewest and self.faults > _SHARE * self.total
-        return self.standing and not stood
+        if self.standing:
+            return self.update(self.faults > _SHARE / 2 * self.total)
+        return self.update(self.faults >= fewest and self.faults > _SHARE * self.total)
 
     def __str__(self) -> str:
         return f"{self.faults / max(self.total, self.faults):.1%}"
 
 
-class PastWindow(Struct):
+class PastWindow(Latch):
     """The recent share of playing time that the window cuts off. It alerts at 1%, and again only after that halved."""
 
     seen: PlayingTime = PlayingTime()
     recent: PlayingTime = PlayingTime()
     checked_ms: int = NEVER_MS
-    standing: bool = False
 
     def check(self, shards: Sequence[JoinCounters], watermark_ms: int, window: Duration) -> str | None:
         """Returns a message when the alert begins."""
@@ -59,14 +67,13 @@ class PastWindow(Struct):
         columns = zip(structs.astuple(self.recent), totals, structs.astuple(self.seen), strict=True)
         played_ms, missed_ms, cut_ms = (recent + max(total - seen, 0) for recent, total, seen in columns)
         share = missed_ms and missed_ms / (missed_ms + played_ms)
-        stood = self.standing
-        self.standing = share > _SHARE / (2 if self.standing else 1)
+        has_begun = self.update(share > (_SHARE / 2 if self.standing else _SHARE))
         # At most one half-life a step, so that the first step or a long silence leaves something to compare with.
         kept = 0.5 ** min((watermark_ms - self.checked_ms) / (_HALF_LIFE_WINDOWS * window), 1)
         self.recent = PlayingTime(played_ms * kept, missed_ms * kept, cut_ms * kept)
         self.seen = PlayingTime(*totals)
         self.checked_ms = watermark_ms
-        if stood or not self.standing:
+        if not has_begun:
             return None
         if cut_ms <= missed_ms / 2:
             return (
@@ -96,11 +103,19 @@ class InputAlerts(Struct):
     causes: dict[str, int] = {}
     """The dead letters at the last check, by cause."""
 
+    def standing(self) -> Standing:
+        return Standing(
+            {
+                LATE_EVENTS: self.late.standing,
+                PLAYED_PAST_WINDOW: self.past_window.standing,
+                UNMATCHED_STREAM_ENDS: self.unmatched.standing,
+                DEAD_LETTERS: self.rejected.standing,
+            }
+        )
+
     @property
     def losses(self) -> list[AlertKind]:
-        """The active alerts which say that whole events are being lost."""
-        shares: dict[AlertKind, RecentShare] = {"dead_letters": self.rejected, "unmatched_stream_ends": self.unmatched}
-        return [kind for kind, share in shares.items() if share.standing]
+        return self.standing().losses
 
     def check(self, shards: Sequence[JoinCounters], watermark_ms: int, join: JoinSettings) -> list[Alert]:
         """Returns the alerts that begin. It checks only once the watermark has moved, so that no two share an id."""
@@ -112,33 +127,33 @@ class InputAlerts(Struct):
         records = sum(shard.records for shard in shards)
         unmatched = counts.dead_letters_by_cause.get("unmatched", 0)
         causes = {cause: n for cause, n in counts.dead_letters_by_cause.items() if cause not in _OWN_ALERTS}
-        messages: dict[AlertKind, str] = {}
+        alerts = []
         if message := self.past_window.check(shards, watermark_ms, join.window):
-            messages["played_past_window"] = message
+            alerts.append(PLAYED_PAST_WINDOW.alert(watermark_ms, message))
         if self.late.rises(counts.late, records, elapsed_ms):
-            messages["late_events"] = (
+            message = (
                 f"{self.late} of recent events reached Kafka over the grace of {join.grace} after their own time. They"
                 " count only if they still came within the window, so results may differ from a backtest's. Send events"
                 " sooner, check the senders' clocks, or raise [join] grace."
             )
+            alerts.append(LATE_EVENTS.alert(watermark_ms, message))
         if self.unmatched.rises(unmatched, unmatched + counts.stream_ends, elapsed_ms):
-            messages["unmatched_stream_ends"] = (
+            message = (
                 f"{self.unmatched} of recent stream ends name an impression that never came, and earned nothing. Check"
                 ' that every impression is sent, and that a stream end\'s "impression" is its id. The dead letters with'
                 ' the cause "unmatched" hold them. A play that ends over two windows late counts here too.'
             )
+            alerts.append(UNMATCHED_STREAM_ENDS.alert(watermark_ms, message))
         if self.rejected.rises(sum(causes.values()), records, elapsed_ms):
             cause = max(sorted(causes), key=lambda cause: causes[cause] - self.causes.get(cause, 0))
-            messages["dead_letters"] = (
+            message = (
                 f'{self.rejected} of recent events could not be used, lately most often for the cause "{cause}". Each'
                 " dead letter says what is wrong with its event or row. They count once they are corrected and read"
                 " again."
             )
+            alerts.append(DEAD_LETTERS.alert(watermark_ms, message))
         self.causes = causes
-        return [
-            Alert(id=f"{kind}/{watermark_ms}", time=rfc3339(watermark_ms), kind=kind, severity="warning", message=text)
-            for kind, text in messages.items()
-        ]
+        return alerts
 
 
 def data_lost(topic: str, partition: int, start: int, end: int, time_ms: int) -> Alert:
@@ -146,13 +161,7 @@ def data_lost(topic: str, partition: int, start: int, end: int, time_ms: int) ->
         f"Offsets {start} to {end - 1} of {topic}, partition {partition}, were deleted before longplay was done with"
         " them. What they held is missing from the results. Raise the topic's retention, and keep the workers running."
     )
-    return Alert(
-        id=f"data_lost/{topic}/{partition}/{start}-{end}",
-        time=rfc3339(time_ms),
-        kind="data_lost",
-        severity="critical",
-        message=message,
-    )
+    return DATA_LOST.alert(time_ms, message, about=f"{topic}/{partition}/{start}-{end}", time_in_id=False)
 
 
 def input_made_again(source: Source, time_ms: int) -> Alert:
@@ -160,13 +169,7 @@ def input_made_again(source: Source, time_ms: int) -> Alert:
         f"{source.topic} was deleted and made again. Any records of the old topic that had not been read are lost. The"
         ' new one is read from its start or, with [intake] start = "latest", from now on.'
     )
-    return Alert(
-        id=f"data_lost/{source.topic}/{source.topic_id}",
-        time=rfc3339(time_ms),
-        kind="data_lost",
-        severity="critical",
-        message=message,
-    )
+    return DATA_LOST.alert(time_ms, message, about=f"{source.topic}/{source.topic_id}", time_in_id=False)
 
 
 def promotions_lost(topic: str, finder: str, time_ms: int) -> Alert:
@@ -174,13 +177,7 @@ def promotions_lost(topic: str, finder: str, time_ms: int) -> Alert:
         f"{topic} was deleted and made again, so every promotion and rollout has ended, and each server serves its"
         " [serve] live. Promote again what is to be served."
     )
-    return Alert(
-        id=f"data_lost/{topic}/{finder}/{time_ms}",
-        time=rfc3339(time_ms),
-        kind="data_lost",
-        severity="critical",
-        message=message,
-    )
+    return DATA_LOST.alert(time_ms, message, about=f"{topic}/{finder}")
 
 
 def short_of_replicas(source: Source, in_sync: int, needed: int, time_ms: int) -> Alert:
@@ -189,17 +186,13 @@ def short_of_replicas(source: Source, in_sync: int, needed: int, time_ms: int) -
         " and may hold records that cannot be read yet. So its watermark is held, and no impression closes. Bring its"
         " brokers back."
     )
-    id = f"short_of_replicas/{source.topic}/{source.partition}/{time_ms}"
-    return Alert(id=id, time=rfc3339(time_ms), kind="short_of_replicas", severity="critical", message=message)
+    return SHORT_OF_REPLICAS.alert(time_ms, message, about=f"{source.topic}/{source.partition}")
 
 
 def registry_down(problem: str, time_ms: int) -> Alert:
     message = f"{problem} Records with a new schema wait for it, so no impression closes. Nothing is lost."
-    return Alert(
-        id=f"registry_down/{time_ms}", time=rfc3339(time_ms), kind="registry_down", severity="critical", message=message
-    )
+    return REGISTRY_DOWN.alert(time_ms, message)
 
 
 def unread_path(source: Source, message: str, time_ms: int) -> Alert:
-    id = f"unread_path/{source.topic}/{source.partition}/{time_ms}"
-    return Alert(id=id, time=rfc3339(time_ms), kind="unread_path", severity="warning", message=message)
+    return UNREAD_PATH.alert(time_ms, message, about=f"{source.topic}/{source.partition}")

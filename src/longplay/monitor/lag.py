@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from operator import ge
 
-from longplay.schemas.results import Alert
-from longplay.schemas.times import rfc3339
+from longplay.schemas.alerts import REWARDS_BEHIND, SHARD_BEHIND, Alert
+from longplay.schemas.standing import Latch
 
 PATIENCE_S = 60
 """Longer than a standby takes to step in."""
@@ -16,7 +16,7 @@ class Lag:
     """It counts real seconds, since in a replay a healthy shard may trail another by days of event time."""
 
     def __init__(self) -> None:
-        self.standing = False
+        self._latch = Latch()
         self._unreached: deque[tuple[Sequence[int], float]] = deque()
         """Earlier targets, each with the time of its check."""
 
@@ -26,9 +26,11 @@ class Lag:
             self._unreached.append((target, now_s))
         while self._unreached and all(map(ge, reached, self._unreached[0][0])):
             self._unreached.popleft()
-        stood = self.standing
-        self.standing = bool(self._unreached) and now_s - self._unreached[0][1] >= PATIENCE_S
-        return self.standing and not stood
+        return self._latch.update(bool(self._unreached) and now_s - self._unreached[0][1] >= PATIENCE_S)
+
+    @property
+    def standing(self) -> bool:
+        return self._latch.standing
 
 
 def shard_behind(shard: int, time_ms: int) -> Alert:
@@ -37,13 +39,7 @@ def shard_behind(shard: int, time_ms: int) -> Alert:
         " for it, and nothing is lost. Check that a `longplay worker match` has it, and that worker's log and lag."
         " `longplay status` shows every shard."
     )
-    return Alert(
-        id=f"shard_behind/{shard}/{time_ms}",
-        time=rfc3339(time_ms),
-        kind="shard_behind",
-        severity="critical",
-        message=message,
-    )
+    return SHARD_BEHIND.alert(time_ms, message, about=shard)
 
 
 def rewards_behind(time_ms: int) -> Alert:
@@ -51,10 +47,4 @@ def rewards_behind(time_ms: int) -> Alert:
         f"Rewards have waited over {PATIENCE_S} s to be published. Learning goes on, and they are kept for [topics]"
         " retention. Check that `longplay worker emit` runs, and its lag."
     )
-    return Alert(
-        id=f"rewards_behind/{time_ms}",
-        time=rfc3339(time_ms),
-        kind="rewards_behind",
-        severity="warning",
-        message=message,
-    )
+    return REWARDS_BEHIND.alert(time_ms, message)

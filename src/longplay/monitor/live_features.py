@@ -10,10 +10,9 @@ from msgspec import Struct, field
 from longplay.features.hashing import FeatureBatch
 from longplay.features.scan import CANDIDATE, MAGNITUDE
 from longplay.kernels.compiling import kernel
+from longplay.schemas.alerts import FEATURES_DIFFER, Alert
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.packed import Examples
-from longplay.schemas.results import Alert
-from longplay.schemas.times import rfc3339
 
 _BLOCK = 500
 """How many impressions are compared at a time."""
@@ -88,15 +87,7 @@ class LiveFeatures(Struct):
         if self.standing:
             return []
         self.since_ms = time_ms
-        return [
-            Alert(
-                id=f"features_differ/live/{time_ms}",
-                time=rfc3339(time_ms),
-                kind="features_differ",
-                severity="warning",
-                message=_message(lost * is_lost),
-            )
-        ]
+        return [FEATURES_DIFFER.alert(time_ms, _message(lost * is_lost), about="live")]
 
     def _learn(self, means: Floats | None) -> None:
         if means is None:

@@ -5,7 +5,7 @@ import logging
 
 from aiokafka.errors import BrokerResponseError
 
-from longplay.schemas.results import Alert
+from longplay.schemas.alerts import Alert
 from longplay.schemas.times import rfc3339
 
 

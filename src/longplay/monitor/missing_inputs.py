@@ -12,18 +12,28 @@ from msgspec import Struct, field
 from longplay.config.plan import Plan
 from longplay.monitor.absence import Absence
 from longplay.monitor.input_alerts import RecentShare
+from longplay.schemas.alerts import (
+    MISSING_GOAL,
+    MISSING_NAMES,
+    MISSING_PROPENSITIES,
+    MISSING_REWARD,
+    MISSING_SCORES,
+    MISSING_SEGMENT,
+    Alert,
+    Kind,
+)
 from longplay.schemas.columns import Array, Ints
 from longplay.schemas.errors import suggest
 from longplay.schemas.labels import NONE
 from longplay.schemas.packed import Examples
-from longplay.schemas.results import Alert, AlertKind
-from longplay.schemas.times import NEVER_MS, rfc3339
+from longplay.schemas.standing import Standing
+from longplay.schemas.times import NEVER_MS
 
-_PATIENCE: dict[AlertKind, int] = {
-    "missing_goal": 5000,
-    "missing_propensities": 1000,
-    "missing_segment": 1000,
-    "missing_names": 1000,
+_PATIENCE = {
+    MISSING_GOAL: 5000,
+    MISSING_PROPENSITIES: 1000,
+    MISSING_SEGMENT: 1000,
+    MISSING_NAMES: 1000,
 }
 """How many examples in a row may come without something before that raises an alert. A goal may be rare."""
 
@@ -31,7 +41,7 @@ _PATIENCE: dict[AlertKind, int] = {
 class _Expected(NamedTuple):
     """Something that the settings need at least some examples to have."""
 
-    kind: AlertKind
+    kind: Kind
     subject: str
     seen: Callable[[Examples], Array]
     message: str
@@ -40,7 +50,7 @@ class _Expected(NamedTuple):
 
     @property
     def key(self) -> str:
-        return f"{self.kind}/{self.subject}"
+        return f"{self.kind.name}/{self.subject}"
 
 
 class MissingScores(Struct):
@@ -92,13 +102,15 @@ class MissingInputs(Struct):
         self.absences = {each.key: self.absences.get(each.key) or Absence() for each in _expected(plan, agent)}
         self.optional = [each.key for each in _expected(plan, agent) if not each.is_needed]
 
-    def standing(self) -> dict[AlertKind, bool]:
-        scores = any(each.share.standing for each in self.scores.values())
-        found: dict[AlertKind, bool] = {"missing_reward": bool(self.rewards), "missing_scores": scores}
+    def standing(self) -> Standing:
+        standing = Standing()
+        standing[MISSING_REWARD] = bool(self.rewards)
+        standing[MISSING_SCORES] = any(each.share.standing for each in self.scores.values())
         missed = {key: each for key, each in self.absences.items() if each.seen or key not in self.optional}
         for kind, patience in _PATIENCE.items():
-            found[kind] = any(key.startswith(kind) and each.is_too_long(patience) for key, each in missed.items())
-        return found
+            absences = [each for key, each in missed.items() if key.startswith(kind.name)]
+            standing[kind] = any(each.is_too_long(patience) for each in absences)
+        return standing
 
     def observe(self, plan: Plan, agent: str, examples: Examples, candidates: Ints) -> list[Alert]:
         """`candidates` is how many each example has."""
@@ -108,11 +120,11 @@ class MissingInputs(Struct):
         self.rewards = [name for name in plan.rewards_used(agent) if name not in examples.rewards]
         for name in self.rewards:
             if name not in before:
-                alerts.append(_alert("missing_reward", f"{agent}/{name}", time_ms, _waits_for(name, agent)))
+                alerts.append(MISSING_REWARD.alert(time_ms, _waits_for(name, agent), about=f"{agent}/{name}"))
         for policy, missing in self.scores.items():
             scores = examples.scores[np.flatnonzero(examples.evaluable & (candidates > 1))].tolist()
             if message := missing.observe(policy, plan.policies[policy].rule.scores or "", scores, time_ms):
-                alerts.append(_alert("missing_scores", policy, time_ms, message))
+                alerts.append(MISSING_SCORES.alert(time_ms, message, about=policy))
         for expected in _expected(plan, agent):
             alerts += self._watch(expected, examples)
         return alerts
@@ -121,7 +133,7 @@ class MissingInputs(Struct):
         for row, absence in self.absences[expected.key].add_many(expected.seen(examples), _PATIENCE[expected.kind]):
             if absence.seen or expected.is_needed:
                 message = f"None of the {absence.run_text} impressions {expected.message}"
-                yield _alert(expected.kind, expected.subject, int(examples.time_ms[row]), message)
+                yield expected.kind.alert(int(examples.time_ms[row]), message, about=expected.subject)
 
 
 def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
@@ -131,7 +143,7 @@ def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
             f"has the features by name, so [policies.{name}] learns nothing. They come a window after the workers of"
             " intake and reward have these settings. Restart those that do not."
         )
-        yield _Expected(kind="missing_names", subject=name, seen=_have_names, message=message)
+        yield _Expected(kind=MISSING_NAMES, subject=name, seen=_have_names, message=message)
     if agent != "learn":
         return
     for metric in plan.settings.goal.limits if plan.settings.goal else ():
@@ -139,7 +151,7 @@ def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
             f"has earned any {metric}, which [goal] names, so they judge no policy. Check [rewards.{metric}], and"
             " that the stream ends carry its signal under that name. If it is just very rare, wait."
         )
-        yield _Expected(kind="missing_goal", subject=metric, seen=partial(_has_reward, metric), message=message)
+        yield _Expected(kind=MISSING_GOAL, subject=metric, seen=partial(_has_reward, metric), message=message)
     if plan.settings.goal or plan.policies:
         message = (
             'has a propensity and candidates, so they judge no policy, and tune no blend = "auto". Log both, and check'
@@ -147,7 +159,7 @@ def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
         )
         is_needed = plan.settings.goal is not None
         yield _Expected(
-            kind="missing_propensities",
+            kind=MISSING_PROPENSITIES,
             subject="goal",
             seen=lambda examples: examples.propensity > 0,
             message=message,
@@ -158,7 +170,7 @@ def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
             f'has "{name}" in its context, which [shadow] segments names. Check the name: a column of [log] users is'
             ' "user.NAME". If the name is right, restart intake and reward with these settings.'
         )
-        yield _Expected(kind="missing_segment", subject=name, seen=partial(_has_segment, name), message=message)
+        yield _Expected(kind=MISSING_SEGMENT, subject=name, seen=partial(_has_segment, name), message=message)
 
 
 def _has_reward(name: str, examples: Examples) -> Array:
@@ -175,12 +187,6 @@ def _waits_for(reward: str, agent: str) -> str:
         f"The examples that {agent} reads lack [rewards.{reward}] as its settings define it. Until they have it, no"
         " policy learns it, none that would is evaluated, and none is evaluated on it. Restart the agent reward with"
         " the same settings. If that is done, this ends with the examples from before the restart."
-    )
-
-
-def _alert(kind: AlertKind, subject: str, time_ms: int, message: str) -> Alert:
-    return Alert(
-        id=f"{kind}/{subject}/{time_ms}", time=rfc3339(time_ms), kind=kind, severity="warning", message=message
     )
 
 

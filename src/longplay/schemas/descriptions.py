@@ -12,10 +12,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from longplay.schemas.alerts import Alert
 from longplay.schemas.events import DecisionRequest, Impression, StreamEnd
 from longplay.schemas.moments import CellMoments, MomentsAnswer
 from longplay.schemas.monitor import MonitorRecord
-from longplay.schemas.results import Alert, DeadLetter, Reward
+from longplay.schemas.results import DeadLetter, Reward
 
 Document = dict[str, Any]
 

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from longplay.schemas.results import AlertKind, GroupMoments
+from longplay.schemas.alerts import AlertKind
+from longplay.schemas.results import GroupMoments
 from longplay.schemas.summary import EstimateRecord, SummaryRecord
 
 

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 from msgspec import Struct, field, structs
 
+from longplay.schemas.alerts import AlertKind
 from longplay.schemas.columns import Array, Columns, Floats, Ints, Objects, objects
-from longplay.schemas.results import AlertKind, Counts, DeadLetter, Exclusion, ListenTime
+from longplay.schemas.results import Counts, DeadLetter, Exclusion, ListenTime
 from longplay.schemas.times import NEVER_MS, rfc3339
 
 ALL_NAMED = "named"

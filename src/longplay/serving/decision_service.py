@@ -11,8 +11,9 @@ from typing import Any
 
 from longplay.config.plan import Plan
 from longplay.monitor.missing_inputs import MissingScores
+from longplay.schemas.alerts import MISSING_SCORES, POLICY_NOT_SERVED, STALE_SNAPSHOT, AlertKind
 from longplay.schemas.records import Form
-from longplay.schemas.results import AlertKind
+from longplay.schemas.standing import Standing
 from longplay.serving.choosing import load_kernels
 from longplay.serving.decide import Decision, decide
 from longplay.serving.live_policy import LivePolicy
@@ -59,7 +60,7 @@ class DecisionService:
 
     @property
     def stale(self) -> bool:
-        return self._alerts.is_stale
+        return self._alerts.stale.standing
 
     @property
     def unlogged(self) -> int:
@@ -70,11 +71,14 @@ class DecisionService:
     def policy(self) -> str:
         return self.serving.at(now_ms()).policy
 
-    def standing(self) -> list[AlertKind]:
-        control, treatment, _ = self.serving.arms(now_ms())
-        missing = (self._missing_scores.get(each.policy) for each in (control, treatment) if each and each.rule.scores)
-        standing: list[AlertKind] = ["policy_not_served"] if self.serving.problems else []
-        return [*standing, "missing_scores"] if any(each and each.share.standing for each in missing) else standing
+    def active_alerts(self) -> list[AlertKind]:
+        """Returns the kinds of this server's own alerts whose cause lasts."""
+        standing = {
+            POLICY_NOT_SERVED: bool(self.serving.problems),
+            MISSING_SCORES: self._served_policy_lacks_scores(),
+            STALE_SNAPSHOT: self.stale,
+        }
+        return Standing(standing).active
 
     def read(self, body: bytes) -> Decision:
         """Validates a request, and gives it an id if it has none. Raises `Rejected`."""
@@ -114,13 +118,22 @@ class DecisionService:
         if self.unlogged:
             log.error("%d impressions could not be logged, because Kafka did not take them.", self.unlogged)
 
+    def _served_policy_lacks_scores(self) -> bool:
+        control, treatment, _ = self.serving.arms(now_ms())
+        for snapshot in control, treatment:
+            if snapshot and snapshot.rule.scores:
+                missing = self._missing_scores.get(snapshot.policy)
+                if missing and missing.share.standing:
+                    return True
+        return False
+
     def _check_scores(self, policy: str, name: str, decisions: Sequence[Decision], time_ms: int) -> None:
         candidate_sets = [decision.request.candidate_set for decision in decisions]
         scores = [each.scores for each in candidate_sets if len(each.ids) > 1]
         with self._scores_lock:
             message = self._missing_scores.setdefault(policy, MissingScores()).observe(policy, name, scores, time_ms)
         if message:
-            self._alerts.add("missing_scores", "warning", message, time_ms)
+            self._alerts.add(MISSING_SCORES, message, time_ms)
 
     def _take(self, records: Sequence[Any], caught_up: bool) -> None:
         self.serving.take(records, caught_up, now_ms())

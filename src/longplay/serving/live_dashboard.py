@@ -37,10 +37,9 @@ class LiveDashboard:
         problem = next(iter(decisions.kafka_thread.problems.copy().values()), None)
         starting = self._not_ready() or ((problem or "reading the results") if self._unread else None)
         rollout = decisions.serving.rollout
-        standing = self._heartbeats.standing(time_ms) + decisions.standing()
         return ServerStatus(
             time_ms,
-            standing=[*standing, "stale_snapshot"] if decisions.stale else standing,
+            standing=self._heartbeats.standing(time_ms) + decisions.active_alerts(),
             serving=decisions.policy,
             pinned=decisions.serving.pinned,
             rollout=rollout.report if rollout else None,

@@ -54,7 +54,7 @@ def run_server(plan: Plan) -> int:
     if settings.dashboard:
         live = LiveDashboard(plan, decisions, route.not_ready)
         routes += dashboard_routes(live.dashboard, live.status)
-    probes = probe_routes(route.not_ready, decisions.standing, lambda: decisions.serving.problems.values())
+    probes = probe_routes(route.not_ready, decisions.active_alerts, lambda: decisions.serving.problems.values())
     decisions.wait_for_start()
     decisions.moments.follow(0 if decisions.kafka_thread.problems else START_WITHIN_S)
     asyncio.run(_serve([*(guarded(each, settings.token) for each in routes), *probes], listener, until_signal=True))

@@ -6,16 +6,15 @@ import math
 import secrets
 import time
 from collections.abc import Mapping, Sequence
-from typing import Literal
 
 import msgspec
 
 from longplay.monitor.heartbeats import BEAT_EVERY_S
 from longplay.monitor.input_alerts import promotions_lost
 from longplay.monitor.logs import log_alert
+from longplay.schemas.alerts import DATA_LOST, POLICY_NOT_SERVED, STALE_SNAPSHOT, Alert, AlertKind, Kind
 from longplay.schemas.monitor import Heartbeat
-from longplay.schemas.results import Alert, AlertKind
-from longplay.schemas.times import rfc3339
+from longplay.schemas.standing import Latch
 from longplay.streams.kafka_thread import KafkaThread
 from longplay.streams.outbox import Outbox
 from longplay.streams.topics import Topics
@@ -35,7 +34,7 @@ class ServerAlerts:
         self._name = f"server-{secrets.token_hex(4)}"
         self._numbers = itertools.count()
         self._outbox = Outbox(2**20)
-        self.is_stale = False
+        self.stale = Latch()
         self._not_served: list[str] = []
         self._heartbeats: Outbox | None = None
         self._beat_s = -math.inf
@@ -50,9 +49,8 @@ class ServerAlerts:
     def has_unsent(self) -> bool:
         return bool(self._outbox.waiting) or self._impressions.refused > self._refused_reported
 
-    def add(self, kind: AlertKind, severity: Literal["warning", "critical"], message: str, time_ms: int) -> None:
-        id = f"{kind}/{self._name}-{next(self._numbers)}/{time_ms}"
-        self._raise(Alert(id=id, time=rfc3339(time_ms), kind=kind, severity=severity, message=message))
+    def add(self, kind: Kind, message: str, time_ms: int) -> None:
+        self._raise(kind.alert(time_ms, message, about=f"{self._name}-{next(self._numbers)}"))
 
     def report_lost_promotions(self, time_ms: int) -> None:
         self._raise(promotions_lost(self._topics.models, self._name, time_ms))
@@ -61,20 +59,19 @@ class ServerAlerts:
         """`problems` are those of the present moment, by policy."""
         for policy, message in problems.items():
             if policy not in self._not_served:
-                self.add("policy_not_served", "critical", message, time_ms)
+                self.add(POLICY_NOT_SERVED, message, time_ms)
         has_changed = bool(problems) != bool(self._not_served)
         self._not_served = list(problems)
         if has_changed or (problems and time.monotonic() - self._beat_s >= BEAT_EVERY_S):
-            self._beat(["policy_not_served"] if problems else [])
+            self._beat([POLICY_NOT_SERVED.name] if problems else [])
 
     def report_stale(self, policies: Sequence[str], time_ms: int) -> None:
-        if policies and not self.is_stale:
+        if self.stale.update(bool(policies)):
             message = (
                 f"A snapshot of {policies[0]} did not reach a server by the time when it should have taken effect, so"
                 " an older one was served. Check that the workers run and keep up, or raise [learn] delay."
             )
-            self.add("stale_snapshot", "warning", message, time_ms)
-        self.is_stale = bool(policies)
+            self.add(STALE_SNAPSHOT, message, time_ms)
 
     def report_unlogged(self, time_ms: int, at_once: bool) -> None:
         """Refused impressions are reported once a minute, unless it is to be `at_once`."""
@@ -94,7 +91,7 @@ class ServerAlerts:
                 f"{count:,} impressions were served but not logged, and their stream ends will be dead letters."
                 f" {self._impressions.refusal}"
             )
-            self.add("data_lost", "critical", message, time_ms)
+            self.add(DATA_LOST, message, time_ms)
             self._refused_reported += count
             self._refused_reported_s = time.monotonic()
 
@@ -112,7 +109,7 @@ class ServerAlerts:
                 f"{count:,} impressions were served but not logged: Kafka did not take them, and the buffer was full."
                 " Their stream ends will be dead letters. To last through a longer outage, raise [serve] buffer_mb."
             )
-            self.add("data_lost", "critical", message, time_ms)
+            self.add(DATA_LOST, message, time_ms)
 
     def _beat(self, standing: list[AlertKind]) -> None:
         """A server writes heartbeats only while `status` has something to learn from them."""

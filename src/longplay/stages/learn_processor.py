@@ -15,8 +15,10 @@ from longplay.monitor.history_features import HistoryFeatures
 from longplay.monitor.live_features import LiveFeatures
 from longplay.monitor.missing_inputs import MissingInputs
 from longplay.monitor.rollout_alerts import HarmfulRollout
+from longplay.schemas.alerts import DATA_LOST, FEATURES_DIFFER, Alert
 from longplay.schemas.packed import Examples, Progress
-from longplay.schemas.results import Alert, AlertKind, Counts, ListenTime
+from longplay.schemas.results import Counts, ListenTime
+from longplay.schemas.standing import Standing
 from longplay.schemas.summary import SummaryRecord
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.stages.evaluate.stage import EvaluateStage
@@ -171,14 +173,16 @@ class LearnProcessor:
         return state
 
     def summary(self) -> SummaryRecord:
-        standing = [kind for kind, stands in self.standing().items() if stands]
-        return self._evaluate.summary(self.state.progress, standing)
+        return self._evaluate.summary(self.state.progress, self.standing().active)
 
-    def standing(self) -> dict[AlertKind, bool]:
-        features = self.state.history_features
-        standing = self.state.missing.standing() | self.state.evaluate.check_alerts.standing()
-        standing["features_differ"] = bool(features and features.standing) or self.state.live_features.standing
-        return standing
+    def standing(self) -> Standing:
+        state = self.state
+        differ_from_history = bool(state.history_features and state.history_features.standing)
+        return Standing.join(
+            state.missing.standing(),
+            state.evaluate.check_alerts.standing(),
+            {FEATURES_DIFFER: differ_from_history or state.live_features.standing},
+        )
 
     @property
     def users_unchecked(self) -> bool:
@@ -231,10 +235,4 @@ class LearnProcessor:
             f" reward agent has lost state, and its counts and moments with it. {self._agent} keeps its own and goes"
             " on. Check whether reward's checkpoint log or its input were deleted, or lost records."
         )
-        return Alert(
-            id=f"data_lost/{self._agent}/{time_ms}",
-            time=rfc3339(time_ms),
-            kind="data_lost",
-            severity="critical",
-            message=message,
-        )
+        return DATA_LOST.alert(time_ms, message, about=self._agent)

@@ -6,9 +6,10 @@ from msgspec import Struct
 
 from longplay.bandit.snapshot import Snapshot
 from longplay.rewards.outcomes import Rewarded
+from longplay.schemas.alerts import Alert
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.packed import Examples, ShardOutcomes
-from longplay.schemas.results import Alert, DeadLetter
+from longplay.schemas.results import DeadLetter
 from longplay.schemas.rollout import RampStep
 
 

@@ -14,10 +14,12 @@ from longplay.groups.clusters import Clusters
 from longplay.groups.lookup import FrozenGrouping, FrozenMoments
 from longplay.monitor.input_alerts import InputAlerts
 from longplay.monitor.profiles import ClusterProfiles, ProfilesState
+from longplay.schemas.alerts import DATA_LOST, DOMINANT_ACCOUNT, STREAM_ENDS_STALLED, Alert, AlertKind
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord, MonitorRecord
 from longplay.schemas.packed import Examples, Excluded, Progress, ShardOutcomes
-from longplay.schemas.results import Alert, AlertKind, Counts
+from longplay.schemas.results import Counts
+from longplay.schemas.standing import Standing
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.stages.processor import Output
 from longplay.stages.reward.grouping import JobResults, StartJob
@@ -148,22 +150,18 @@ class RewardProcessor:
             definitions, Merge([Shard()]), reward, profiles=state.profiles, history_until_ms=self._last_ms + 1
         )
 
-    def standing(self) -> dict[AlertKind, bool]:
-        alerts = self.state.input_alerts
-        return {
-            "late_events": alerts.late.standing,
-            "played_past_window": alerts.past_window.standing,
-            "unmatched_stream_ends": alerts.unmatched.standing,
-            "dead_letters": alerts.rejected.standing,
-            "stream_ends_stalled": self.state.reward.stall.standing,
-            "dominant_account": bool(self.state.reward.accounts.dominant),
-        }
+    def standing(self) -> Standing:
+        reward = self.state.reward
+        return Standing.join(
+            self.state.input_alerts.standing(),
+            {STREAM_ENDS_STALLED: reward.stall.standing, DOMINANT_ACCOUNT: bool(reward.accounts.dominant)},
+        )
 
     def report(self, also_standing: Sequence[AlertKind] = ()) -> Output:
         """Reports the active alerts, and each grouping's moments and cluster profiles."""
         until_ms = self.state.merge.until_ms
-        standing = [kind for kind, stands in self.standing().items() if stands]
-        records: list[MonitorRecord] = [HealthRecord(rfc3339(self.watermark_ms), [*standing, *also_standing])]
+        standing = [*self.standing().active, *also_standing]
+        records: list[MonitorRecord] = [HealthRecord(rfc3339(self.watermark_ms), standing)]
         if until_ms <= NEVER_MS:
             return Output(monitor=records if also_standing else [])
         until_ms = self.state.until_ms
@@ -200,10 +198,4 @@ def _state_lost(shard: int, time_ms: int) -> Alert:
         " No impression is rewarded twice, but its counts of stream ends, duplicates and dead letters are now too low."
         " Check whether the checkpoint log of match was deleted, or lost records."
     )
-    return Alert(
-        id=f"data_lost/shard/{shard}/{time_ms}",
-        time=rfc3339(time_ms),
-        kind="data_lost",
-        severity="critical",
-        message=message,
-    )
+    return DATA_LOST.alert(time_ms, message, about=f"shard/{shard}")

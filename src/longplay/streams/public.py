@@ -11,8 +11,9 @@ from xxhash import xxh3_64_hexdigest
 
 from longplay.rewards.moments import UNKNOWN, Moments
 from longplay.rewards.outcomes import RewardRows
+from longplay.schemas.alerts import Alert
 from longplay.schemas.columns import Floats, Ints
-from longplay.schemas.results import Alert, GroupMoments, Reward
+from longplay.schemas.results import GroupMoments, Reward
 from longplay.schemas.summary import SummaryRecord
 from longplay.stages.processor import Output
 

@@ -12,11 +12,11 @@ from kafka.errors import KafkaError
 from longplay.config.plan import Plan
 from longplay.monitor.critical_alerts import Raised
 from longplay.monitor.heartbeats import RECENT_BEATS, Heartbeats
+from longplay.schemas.alerts import Alert
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.packed import ShardOutcomes
 from longplay.schemas.packing import unpack
-from longplay.schemas.results import Alert
 from longplay.schemas.summary import Summary, SummaryRecord
 from longplay.shadow.verdicts.merging import merge_summaries
 from longplay.state.model_registry import ModelRegistry

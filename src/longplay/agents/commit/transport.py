@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from longplay.monitor.logs import log_alert
+from longplay.schemas.alerts import Alert
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import Fetch
-from longplay.schemas.results import Alert
 from longplay.state.storage import Pair, Sent, TopicLog
 from longplay.streams.public import Keyed, alert_records
 

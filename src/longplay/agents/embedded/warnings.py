@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from longplay.config.plan import Plan
 from longplay.files import Log
 from longplay.rewards.functions import SignalReward
+from longplay.schemas.alerts import KINDS, MISSING_GOAL, REGROUP_FAILED, Alert
 from longplay.schemas.monitor import GroupsRecord
-from longplay.schemas.results import DRIFTS, Alert, DeadLetter
+from longplay.schemas.results import DeadLetter
 from longplay.schemas.summary import Summary
 from longplay.stages.processor import Output
 
@@ -47,7 +48,7 @@ class BacktestWarnings:
                 f"{summary.dead_letters:,} of the log's events could not be used, and are in dead-letters.jsonl. The"
                 f" first is on line {letters[0].line}: {letters[0].message}"
             )
-        yield from (self._last_alert(kind) for kind in self._alerts if kind not in DRIFTS)
+        yield from (self._last_alert(kind) for kind in self._alerts if not KINDS[kind].is_drift)
 
     def warnings(self, summary: Summary) -> Iterator[str]:
         yield from self._misreadings(summary)
@@ -70,11 +71,11 @@ class BacktestWarnings:
         yield from self._log.warnings
         if summary.stream_ends:
             yield from self._never_sent(summary)
-        if summary.streams and "regroup_failed" not in self._alerts:
+        if summary.streams and REGROUP_FAILED.name not in self._alerts:
             yield from self._never_fitted()
 
     def _never_sent(self, summary: Summary) -> Iterator[str]:
-        alerted = self._alerts["missing_goal"].message if "missing_goal" in self._alerts else ""
+        alerted = self._alerts[MISSING_GOAL.name].message if MISSING_GOAL.name in self._alerts else ""
         for name, found in summary.means.items():
             reward = self._plan.rewards.get(name)
             if isinstance(reward, SignalReward) and found.mean == 0 and name not in alerted:

@@ -7,10 +7,9 @@ from longplay.agents.commit.offsets import GroupOffsets
 from longplay.agents.commit.transport import Transport, raise_alert, resume_from
 from longplay.config.plan import Plan
 from longplay.rewards.outcomes import RewardRows
+from longplay.schemas.alerts import DATA_LOST, Alert
 from longplay.schemas.packing import unpack
 from longplay.schemas.records import Fetch, Record
-from longplay.schemas.results import Alert
-from longplay.schemas.times import rfc3339
 from longplay.streams.public import Keyed, reward_records
 from longplay.streams.topics import Topics
 
@@ -53,5 +52,4 @@ def _deleted(fetch: Fetch, start: int, end: int) -> Alert:
         " affected. If no worker ran for longer than the broker's offsets.retention.minutes, that record may only"
         " have expired."
     )
-    id = f"data_lost/{fetch.topic}/{fetch.partition}/{start}-{end}/{now_ms}"
-    return Alert(id=id, time=rfc3339(now_ms), kind="data_lost", severity="critical", message=message)
+    return DATA_LOST.alert(now_ms, message, about=f"{fetch.topic}/{fetch.partition}/{start}-{end}")

@@ -12,10 +12,11 @@ from longplay.config.agent_settings import AgentSettings
 from longplay.config.plan import Plan
 from longplay.decoding.reader import RecordReader, decoder_of
 from longplay.monitor.input_alerts import registry_down, unread_path
+from longplay.schemas.alerts import REGISTRY_DOWN, SHORT_OF_REPLICAS, UNREAD_PATH
 from longplay.schemas.packed import Events, ForgetRequest, ShardOutcomes, Source
 from longplay.schemas.packing import pack, unpack
 from longplay.schemas.records import Fetch, Form, Record
-from longplay.schemas.results import AlertKind
+from longplay.schemas.standing import Standing
 from longplay.stages.intake.sharding import by_shard
 from longplay.stages.intake.stage import INPUT_FORMS, IdleSource, IntakeStage
 from longplay.state.model_registry import settings_record
@@ -142,12 +143,14 @@ class IntakeAgent:
     async def finish(self) -> None:
         await self._offsets.commit_all()
 
-    def standing(self) -> dict[AlertKind, bool]:
-        return {
-            "short_of_replicas": bool(self._probes.short_of_replicas),
-            "registry_down": bool(self._waiting_for_schemas),
-            "unread_path": any(each.standing for each in self._unread),
-        }
+    def standing(self) -> Standing:
+        return Standing(
+            {
+                SHORT_OF_REPLICAS: bool(self._probes.short_of_replicas),
+                REGISTRY_DOWN: bool(self._waiting_for_schemas),
+                UNREAD_PATH: any(each.standing for each in self._unread),
+            }
+        )
 
     async def _has_schemas(self, source: Source, records: list[Record]) -> bool:
         """Fetches those that are new. Until the registry answers, the partition waits, and so does its watermark."""

@@ -17,9 +17,9 @@ from longplay.agents.rebuild.present import Present
 from longplay.agents.rebuild.start import choose_start
 from longplay.agents.rebuild.writes import LearnerWrites, agent_writes
 from longplay.config.plan import Plan
+from longplay.schemas.alerts import Alert
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.packed import Examples, Excluded
-from longplay.schemas.results import Alert
 from longplay.schemas.times import LAST_MS, Duration, rfc3339
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from longplay.stages.processor import Output

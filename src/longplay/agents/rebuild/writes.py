@@ -6,7 +6,7 @@ import msgspec
 
 from longplay.config.agent_settings import AgentSettings
 from longplay.monitor.rollout_alerts import HarmfulRollout, harm_alert, promoted_since_alert
-from longplay.schemas.results import Alert
+from longplay.schemas.alerts import Alert
 from longplay.schemas.rollout import RampStep
 from longplay.schemas.summary import EstimateRecord
 from longplay.stages.learn.stage import LearnState

@@ -11,10 +11,11 @@ from longplay.agents.commit.transport import Transport
 from longplay.agents.reward.moments_table import MomentsTable
 from longplay.config.plan import Plan
 from longplay.monitor.lag import Lag, rewards_behind, shard_behind
+from longplay.schemas.alerts import REWARDS_BEHIND, SHARD_BEHIND, Alert
 from longplay.schemas.packed import Examples, ShardOutcomes
 from longplay.schemas.packing import unpack
 from longplay.schemas.records import Fetch
-from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.standing import Standing
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.processor import Output
 from longplay.stages.reward.grouping import JobResults, StartJob
@@ -163,14 +164,14 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         self._counted = self._totals()
         return self._counted - before
 
-    def standing(self) -> dict[AlertKind, bool]:
-        return self.processor.standing() | self._behind()
+    def standing(self) -> Standing:
+        return Standing.join(self.processor.standing(), self._behind())
 
     def report(self) -> Output:
-        return self.processor.report(also_standing=[kind for kind, stands in self._behind().items() if stands])
+        return self.processor.report(also_standing=self._behind().active)
 
-    def _behind(self) -> dict[AlertKind, bool]:
-        return {"shard_behind": self._shard_lag.standing, "rewards_behind": self._emit_lag.standing}
+    def _behind(self) -> Standing:
+        return Standing({SHARD_BEHIND: self._shard_lag.standing, REWARDS_BEHIND: self._emit_lag.standing})
 
     def _totals(self) -> Counter[str]:
         counts = self.processor.progress().counts

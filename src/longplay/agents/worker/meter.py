@@ -11,7 +11,7 @@ from longplay.agents.match.agent import MatchAgent
 from longplay.agents.reward.agent import RewardAgent
 from longplay.config.plan import Plan
 from longplay.schemas.records import Fetch
-from longplay.schemas.results import AlertKind
+from longplay.schemas.standing import Standing
 from longplay.streams.public import Keyed, summary_key
 from longplay.streams.topics import Topics
 
@@ -46,7 +46,7 @@ class Meter:
         self.watermark_ms: int | None = None
         self.shards: dict[int, ShardGauges] = {}
         """The shards of the join that this worker has."""
-        self.standing: dict[AlertKind, bool] = {}
+        self.standing = Standing()
         self.users_unchecked = False
         self.summary = b""
         self._public = topics.public

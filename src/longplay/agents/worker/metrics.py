@@ -11,8 +11,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from longplay.agents.worker.meter import Meter
 from longplay.config.plan import Plan
-from longplay.schemas.results import AlertKind, Cause
+from longplay.schemas.alerts import KINDS
+from longplay.schemas.results import Cause
 from longplay.schemas.rollout import Arm, Rollout, Wait
+from longplay.schemas.standing import Standing
 from longplay.schemas.summary import SummaryRecord
 
 _COUNTS = {
@@ -57,7 +59,7 @@ class Metrics:
         alerts = _counter("longplay_alerts", "Records written to the alerts topic.", "kind")
         letters = _counter("longplay_dead_letters", "Events that could not be used.", "cause")
         counts = {field: _counter(*words) for field, words in _COUNTS.items()}
-        for kind in get_args(AlertKind):
+        for kind in KINDS:
             alerts.add_metric([kind], sum(meter.alerts[kind] for meter in self.meters))
         for meter in self.meters:
             for input in dict.fromkeys(meter.inputs.values()):
@@ -86,8 +88,8 @@ class Metrics:
             _add(age, [meter.name], self._age_s(meter.watermark_ms))
             if meter.shards:
                 waiting.add_metric([], sum(shard.open_impressions for shard in meter.shards.values()))
-        for kind in dict.fromkeys(kind for meter in active for kind in meter.standing):
-            standing.add_metric([kind], any(meter.standing.get(kind) for meter in active))
+        for kind, is_active in Standing.join(*(meter.standing for meter in active)).items():
+            standing.add_metric([kind.name], is_active)
         yield from (last, lag, age, waiting, standing)
 
     def _shards(self, active: list[Meter]) -> Iterator[Metric]:

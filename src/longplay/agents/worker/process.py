@@ -17,6 +17,7 @@ from longplay.agents.worker.running import RunningAgent
 from longplay.config.plan import Plan
 from longplay.monitor.logs import start_logging
 from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError, suggest
+from longplay.schemas.standing import Standing
 from longplay.serving.http.probes import USERS_UNCHECKED, serve_health
 from longplay.state.rocksdb import DamagedFolder
 from longplay.streams.backfill_checks import is_unfinished
@@ -47,7 +48,7 @@ class _Worker:
         stop = asyncio.Event()
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await serve_health(self._plan.settings.worker, self._metrics.registry, self._not_ready, self._standing)
+        await serve_health(self._plan.settings.worker, self._metrics.registry, self._not_ready, self._active_alerts)
         work = asyncio.ensure_future(self._work())
         await asyncio.wait([work, asyncio.ensure_future(stop.wait())], return_when=asyncio.FIRST_COMPLETED)
         if not stop.is_set():
@@ -119,10 +120,10 @@ class _Worker:
         self._broker_up = up
         self._metrics.broker_up.set(up)
 
-    def _standing(self) -> list[str]:
+    def _active_alerts(self) -> list[str]:
         meters = [each.meter for each in self._running if each.meter.active]
-        kinds = [kind for meter in meters for kind, stands in meter.standing.items() if stands]
-        return [*kinds, USERS_UNCHECKED] if any(meter.users_unchecked for meter in meters) else [*kinds]
+        kinds = Standing.join(*(meter.standing for meter in meters)).active
+        return [*kinds, USERS_UNCHECKED] if any(meter.users_unchecked for meter in meters) else kinds
 
     def _not_ready(self) -> str | None:
         if self._backfilling:

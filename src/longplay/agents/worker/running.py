@@ -58,9 +58,8 @@ class RunningAgent:
         async with self._turn:
             await self.meter.take(self._agent, fetch)
             if (now_s := self.transport.seconds()) - self._beat_s >= BEAT_EVERY_S:
-                standing = [kind for kind, stands in self.meter.standing.items() if stands]
                 self._beat_s = now_s
-                beat = msgspec.json.encode(Heartbeat(self.name, self._worker, standing))
+                beat = msgspec.json.encode(Heartbeat(self.name, self._worker, self.meter.standing.active))
                 await self.transport.append(self._heartbeats, [(None, beat)])
 
     async def tidy(self) -> None:

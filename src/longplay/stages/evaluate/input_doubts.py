@@ -3,8 +3,8 @@
 import numpy as np
 
 from longplay.config.plan import Plan
+from longplay.schemas.alerts import AlertKind
 from longplay.schemas.packed import Examples
-from longplay.schemas.results import AlertKind
 from longplay.schemas.times import rfc3339
 from longplay.shadow.drift.served import ServedDrift
 from longplay.shadow.rollouts.experiment import Experiment

@@ -11,11 +11,11 @@ from longplay.bandit.reward_model import Predictions
 from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch
 from longplay.monitor.missing_inputs import MissingInputs
+from longplay.schemas.alerts import AlertKind
 from longplay.schemas.columns import Floats
 from longplay.schemas.migrations import metric_model
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.packed import Examples, Progress
-from longplay.schemas.results import AlertKind
 from longplay.schemas.summary import CellEstimates, Estimate, EstimateRecord, Logged, SummaryRecord
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.shadow.estimates.cells import MAX_REPORTED, CellSums

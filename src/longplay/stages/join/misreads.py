@@ -4,10 +4,10 @@ import json
 
 from msgspec import Struct
 
+from longplay.schemas.alerts import REUSED_IDS, UNKNOWN_KEYS, Alert
 from longplay.schemas.columns import Array
 from longplay.schemas.packed import Events, Impressions
-from longplay.schemas.results import Alert
-from longplay.schemas.times import NEVER_MS, Duration, rfc3339
+from longplay.schemas.times import NEVER_MS, Duration
 
 _KEYS_REMEMBERED = 100
 _QUIET_MS = Duration("1d")
@@ -29,15 +29,7 @@ class Misreads(Struct):
             ' ignored, so no model sees them. If they are features, send them as in {"id": 7, "features": {"genre":'
             ' "jazz"}}.'
         )
-        return [
-            Alert(
-                id=f"unknown_keys/{len(self.unknown_keys)}/{time_ms}",
-                time=rfc3339(time_ms),
-                kind="unknown_keys",
-                severity="warning",
-                message=message,
-            )
-        ]
+        return [UNKNOWN_KEYS.alert(time_ms, message, about=len(self.unknown_keys))]
 
     def of_ids(self, shown: Impressions, duplicate: Array) -> list[Alert]:
         """Compares each duplicate with the impression that counts, if they close together, as a page's slots do."""
@@ -55,13 +47,5 @@ class Misreads(Struct):
                     " of them counts, and it gets the listening time of all. Give each slot an id of its own, and put"
                     ' what they share in "decision".'
                 )
-                return [
-                    Alert(
-                        id=f"reused_ids/{id}/{time_ms}",
-                        time=rfc3339(time_ms),
-                        kind="reused_ids",
-                        severity="warning",
-                        message=message,
-                    )
-                ]
+                return [REUSED_IDS.alert(time_ms, message, about=id)]
         return []

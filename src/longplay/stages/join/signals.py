@@ -4,9 +4,8 @@ from collections.abc import Container
 
 import numpy as np
 
+from longplay.schemas.alerts import DATA_LOST, Alert
 from longplay.schemas.packed import Outcomes
-from longplay.schemas.results import Alert
-from longplay.schemas.times import rfc3339
 
 _MOST_BYTES = 30_000
 """Intake keeps an impression within `PACK_BYTES`, and Kafka's limit leaves this much more."""
@@ -30,13 +29,5 @@ def fit_signals(outcomes: Outcomes, rewarded: Container[str]) -> list[Alert]:
             f'The impression "{id}" has {len(names):,} different signals, which take over {_MOST_BYTES:,} bytes. The'
             f" {len(names) - kept:,} with the longest names were dropped. Send fewer, under short and fixed names."
         )
-        alerts.append(
-            Alert(
-                id=f"data_lost/signals/{id}/{time_ms}",
-                time=rfc3339(time_ms),
-                kind="data_lost",
-                severity="critical",
-                message=message,
-            )
-        )
+        alerts.append(DATA_LOST.alert(time_ms, message, about=f"signals/{id}"))
     return alerts

@@ -13,9 +13,10 @@ from msgspec import Struct, field, structs
 from longplay.features.hashing import shown_only
 from longplay.monitor.alert_times import dated_at_closing
 from longplay.monitor.input_alerts import data_lost, input_made_again
+from longplay.schemas.alerts import Alert
 from longplay.schemas.columns import Array, Floats, Ints, Objects, id_hashes, objects
 from longplay.schemas.packed import Arrivals, Events, Impressions, JoinCounters, Outcomes, Source, StreamEnds
-from longplay.schemas.results import Alert, Cause, DeadLetter
+from longplay.schemas.results import Cause, DeadLetter
 from longplay.schemas.times import Duration, rfc3339
 from longplay.stages.join.counters import count_dead_letters, count_missed, count_records, cut_to_window
 from longplay.stages.join.event_buffer import ROW_BITS, EventBuffer, gather

@@ -15,11 +15,11 @@ from longplay.groups.lookup import FrozenGrouping
 from longplay.rewards.calibration import CalibrationTable
 from longplay.rewards.moments import MomentTable
 from longplay.rewards.outcomes import Grouped
+from longplay.schemas.alerts import GROUPS_MOVED, REGROUP_FAILED
 from longplay.schemas.columns import Array, Floats, Ints, is_in
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import GroupCell, GroupsRecord
 from longplay.schemas.packed import Impressions
-from longplay.schemas.results import Alert
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.stages.processor import Output
 from longplay.stages.reward.regroup import HISTORY_USER, Regrouping, history_rows, regroup
@@ -187,15 +187,7 @@ class Grouping:
         self._applied.append(key)
         if isinstance(result, str):
             message = f"The job of [groupings.{self._name}] failed, so the old clusters stay until the next. {result}"
-            output.alerts.append(
-                Alert(
-                    id=f"regroup_failed/{key}",
-                    time=rfc3339(time_ms),
-                    kind="regroup_failed",
-                    severity="warning",
-                    message=message,
-                )
-            )
+            output.alerts.append(REGROUP_FAILED.alert(time_ms, message, about=key, time_in_id=False))
             return
         state.users = result.users
         state.items = result.items
@@ -221,15 +213,7 @@ class Grouping:
                 f" {usual:.0%} is usual. Its rewards now mean something else. {self._cause(streams)} Judge policies on"
                 " a metric with a fixed meaning until the groups settle."
             )
-            output.alerts.append(
-                Alert(
-                    id=f"groups_moved/{key}",
-                    time=rfc3339(time_ms),
-                    kind="groups_moved",
-                    severity="warning",
-                    message=message,
-                )
-            )
+            output.alerts.append(GROUPS_MOVED.alert(time_ms, message, about=key, time_in_id=False))
         state.moves = [*state.moves, moved][-_MOVES_REMEMBERED:]
         state.moving = unusual
 

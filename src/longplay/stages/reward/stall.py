@@ -8,9 +8,9 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.kernels.compiling import kernel
+from longplay.schemas.alerts import STREAM_ENDS_STALLED
 from longplay.schemas.columns import Array, Ints
 from longplay.schemas.packed import Outcomes
-from longplay.schemas.results import Alert
 from longplay.schemas.times import rfc3339
 from longplay.stages.processor import Output
 
@@ -51,10 +51,7 @@ class StallDetector(Struct):
                 " streams were due. The feed of stream ends has probably stalled: check what sends them. Until streams"
                 " return, rewards of 0 still go out, but no policy learns and no estimate moves."
             )
-            id = f"stream_ends_stalled/{closed_ms}"
-            output.alerts.append(
-                Alert(id=id, time=rfc3339(closed_ms), kind="stream_ends_stalled", severity="critical", message=message)
-            )
+            output.alerts.append(STREAM_ENDS_STALLED.alert(closed_ms, message))
         return skipped
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.kernels.compiling import inlined, kernel
+from longplay.schemas.alerts import DOMINANT_ACCOUNT, Alert
 from longplay.schemas.columns import Array, Floats, Ints, Objects, is_in
-from longplay.schemas.results import Alert
-from longplay.schemas.times import NEVER_MS, rfc3339
+from longplay.schemas.times import NEVER_MS
 from longplay.shadow.verdicts.checks.finding import FEWEST_USERS
 
 MAX_REWARDS = 9
@@ -152,15 +152,7 @@ class Accounts(Struct):
             )
             self.dominant[slot] = ""
             at_ms = int(time_ms[row])
-            alerts.append(
-                Alert(
-                    id=f"dominant_account/{slot}/{at_ms}",
-                    time=rfc3339(at_ms),
-                    kind="dominant_account",
-                    severity="warning",
-                    message=message,
-                )
-            )
+            alerts.append(DOMINANT_ACCOUNT.alert(at_ms, message, about=slot))
         return alerts
 
 

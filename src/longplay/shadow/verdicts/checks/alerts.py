@@ -2,11 +2,12 @@
 
 from msgspec import Struct
 
-from longplay.schemas.results import Alert, AlertKind
-from longplay.schemas.times import period_end, rfc3339
+from longplay.schemas.alerts import LOST_ROWS, MISSING_SLOTS, REPEATED_DRAWS, STALE_VERDICT, Alert, AlertKind, Kind
+from longplay.schemas.standing import Standing
+from longplay.schemas.times import period_end
 from longplay.shadow.verdicts.checks.finding import Finding
 
-KINDS: tuple[AlertKind, ...] = "repeated_draws", "lost_rows", "missing_slots", "stale_verdict"
+_CHECKED = REPEATED_DRAWS, LOST_ROWS, MISSING_SLOTS, STALE_VERDICT
 _SOONEST_MS = 1000
 _LATEST_MS = 3 * 3_600_000
 _POLICIES_NAMED = 5
@@ -38,21 +39,21 @@ class CheckAlerts(Struct):
         self.active = [*(key for key in self.active if key in found), *new]
         self.due_ms = None
         alerts = []
-        for kind in KINDS:
-            if policies := [policy for own, policy in new if own == kind]:
-                named = ", ".join(policies[:_POLICIES_NAMED]) + " and others" * (len(policies) > _POLICIES_NAMED)
-                message = f"The verdict on {named} is held back. {found[kind, policies[0]].reason}"
-                message += _AFTER_THE_CURE * (kind != "stale_verdict")
-                alerts.append(
-                    Alert(
-                        id=f"{kind}/{agent}/{time_ms}",
-                        time=rfc3339(time_ms),
-                        kind=kind,
-                        severity="warning",
-                        message=message,
-                    )
-                )
+        for kind in _CHECKED:
+            policies = [policy for own, policy in new if own == kind.name]
+            if policies:
+                message = _message(kind, policies, found[kind.name, policies[0]].reason)
+                alerts.append(kind.alert(time_ms, message, about=agent))
         return alerts
 
-    def standing(self) -> dict[AlertKind, bool]:
-        return {kind: any(own == kind for own, _ in self.active) for kind in KINDS}
+    def standing(self) -> Standing:
+        active = {kind for kind, _ in self.active}
+        return Standing({kind: kind.name in active for kind in _CHECKED})
+
+
+def _message(kind: Kind, policies: list[str], reason: str) -> str:
+    named = ", ".join(policies[:_POLICIES_NAMED])
+    if len(policies) > _POLICIES_NAMED:
+        named += " and others"
+    message = f"The verdict on {named} is held back. {reason}"
+    return message if kind is STALE_VERDICT else message + _AFTER_THE_CURE

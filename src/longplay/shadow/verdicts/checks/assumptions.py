@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
-from typing import get_args
+from typing import cast, get_args
 
+from longplay.schemas.alerts import KINDS
 from longplay.schemas.summary import LOGGED, Check, CheckName
 from longplay.shadow.estimates.estimators import too_little_evidence
 from longplay.shadow.estimates.intervals import Paired
@@ -16,14 +17,6 @@ from longplay.shadow.verdicts.checks.whole_log import could_be_lost_rows
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.rules import Claim
 
-_CHECKS: dict[str, CheckName] = {
-    "repeated_draws": "fresh_draws",
-    "lost_rows": "whole_log",
-    "missing_slots": "whole_log",
-    "dominant_account": "no_account_decides",
-    "stale_verdict": "still_true",
-}
-"""By the kind of its findings."""
 _WEEKS = 2
 """Marks are a day apart, so one span is a little over a week, and the next a little under."""
 _TOO_FEW_USERS = f"It needs the ids of {FEWEST_USERS} users or more, of whom none has most of the traffic."
@@ -90,7 +83,8 @@ class Assumptions:
             checks["whole_log"].message = f"A loss of under {loss:.1%} of one policy's rows would not show yet."
         checks |= {name: Check("not_run", why) for name, why in self._not_run(has_users)}
         for finding in findings:
-            if checks[name := _CHECKS[finding.kind]].state != "failed":
+            name = cast(CheckName, KINDS[finding.kind].assumption)
+            if checks[name].state != "failed":
                 checks[name] = Check("failed" if finding.is_proven else "in_doubt", finding.reason)
         return checks
 

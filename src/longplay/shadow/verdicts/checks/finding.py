@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from longplay.schemas.results import AlertKind
+from longplay.schemas.alerts import AlertKind
 
 PROOF_ALPHA = 0.002
 """The probability with which one check may ever prove a fault of a log that has none."""
