@@ -11,15 +11,20 @@ from longplay.schemas.columns import Floats, Ints, Objects, objects
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.setting_types import Positive, Share, import_name
 
+_FALLBACK_THRESHOLD_S = 30
+"""Before the very first stream there are no moments to compare with, so a stream of this length earns 1."""
+
 
 class Listening(NamedTuple):
-    """What followed each impression."""
+    """The seconds of listening and the signals that followed each impression."""
 
     seconds: Floats
     signals: Objects
 
 
 class RewardFunction(Protocol):
+    """A reward gives each impression a number from 0 to 1, from its listening and the moments of its group."""
+
     @property
     def grouping(self) -> str | None:
         """The grouping whose moments it uses. None means the moments of all streams."""
@@ -41,17 +46,18 @@ class _Relative(Struct, frozen=True, kw_only=True):
     grouping: str | None = None
 
     def __call__(self, listening: Listening, group: Moments) -> Floats:
-        # Before the very first stream there is nothing to compare with.
-        earned = np.where(np.isnan(group.mean_s), listening.seconds >= 30, self.level(listening.seconds, group))
+        level = self.level(listening.seconds, group)
+        earned = np.where(np.isnan(group.mean_s), listening.seconds >= _FALLBACK_THRESHOLD_S, level)
         # The paper gives the lowest level to no stream at all too, which would pay for being ignored.
         return np.where(listening.seconds > 0, earned, 0.0)
 
     def level(self, listen_s: Floats, group: Moments) -> Floats:
+        """Returns the reward of each stream. It is ignored where nothing was played, or there are no moments yet."""
         raise NotImplementedError
 
 
 class ThresholdReward(_Fixed, frozen=True):
-    """1 for a stream of at least so many seconds (eq. 1)."""
+    """The reward is 1 for a stream of at least `seconds`, and otherwise 0 (eq. 1)."""
 
     seconds: Annotated[float, Meta(ge=0)] = 30.0
 
@@ -92,7 +98,7 @@ class MeanReward(_Relative, frozen=True):
 
 
 class AdditiveReward(_Relative, frozen=True):
-    """Levels of engagement, whose edges lie `step` standard deviations apart around the mean (eq. 6 and 14).
+    """The reward is one of `levels`, whose edges lie `step` standard deviations apart around the mean (eq. 6 and 14).
 
     >>> AdditiveReward().level(np.array([299.0, 300.0, 600.0, 900.0]), Moments(mean_s=600.0, std_s=300.0))
     array([0.  , 0.25, 0.75, 1.  ])
@@ -107,8 +113,8 @@ class AdditiveReward(_Relative, frozen=True):
 
     def level(self, listen_s: Floats, group: Moments) -> Floats:
         edges = (np.arange(1, len(self.levels)) - len(self.levels) / 2) * self.step
-        passed: Ints = np.sum([listen_s >= group.mean_s + edge * group.std_s for edge in edges], axis=0)
-        return np.array(self.levels, float)[passed]
+        edges_passed: Ints = np.sum([listen_s >= group.mean_s + edge * group.std_s for edge in edges], axis=0)
+        return np.array(self.levels, float)[edges_passed]
 
 
 class CumulativeReward(_Relative, frozen=True):
@@ -160,31 +166,36 @@ class CustomReward(Struct, frozen=True):
     grouping: str | None = None
 
     def __post_init__(self) -> None:
-        # Tried now, since a worker would not call it until a window after its start.
-        group = Moments(np.full(2, 60.0), np.full(2, 60.0), np.array([0.0, 0.5]))
+        # The function is tried now, since a worker would not call it until a window after its start.
+        listening = Listening(seconds=np.array([0.0, 40.0]), signals=objects([None, None]))
+        group = Moments(mean_s=np.full(2, 60.0), std_s=np.full(2, 60.0), rank=np.array([0.0, 0.5]))
         try:
-            self(Listening(np.array([0.0, 40.0]), objects([None, None])), group)
+            self(listening, group)
         except LongplayError as error:
             raise ValueError(str(error)) from None
 
     def __call__(self, listening: Listening, group: Moments) -> Floats:
         function = import_name(self.function, "function")
-        # Copies, so that nothing it does can reach the other rewards.
-        given = Listening(listening.seconds.copy(), objects([dict(each or ()) for each in listening.signals]))
+        # It gets copies, so that nothing it does can reach the other rewards.
+        signals = objects([dict(each) if each else {} for each in listening.signals])
+        listening_copy = Listening(seconds=listening.seconds.copy(), signals=signals)
+        group_copy = Moments(mean_s=np.copy(group.mean_s), std_s=np.copy(group.std_s), rank=np.copy(group.rank))
         try:
-            earned = np.array(function(given, Moments(*map(np.copy, group))), float)
+            earned = np.array(function(listening_copy, group_copy), float)
         except Exception as error:
-            raise self._wrong(f"failed with {repr(error)[:300]}") from error
+            raise self._error(f"failed with {repr(error)[:300]}") from error
         if earned.shape != listening.seconds.shape:
-            raise self._wrong(f"gave an array of shape {earned.shape} for {len(listening.seconds)} impressions")
-        earned = np.where(np.isnan(earned) & np.isnan(group.mean_s), listening.seconds >= 30, earned)
-        for row in np.flatnonzero(~((earned >= 0) & (earned <= 1)))[:1]:
-            raise self._wrong(f"gave {earned[row]:g} for {listening.seconds[row]:g} s of listening")
+            raise self._error(f"gave an array of shape {earned.shape} for {len(listening.seconds)} impressions")
+        earned = np.where(np.isnan(earned) & np.isnan(group.mean_s), listening.seconds >= _FALLBACK_THRESHOLD_S, earned)
+        is_valid = (earned >= 0) & (earned <= 1)
+        if not is_valid.all():
+            row = np.flatnonzero(~is_valid)[0]
+            raise self._error(f"gave {earned[row]:g} for {listening.seconds[row]:g} s of listening")
         return earned
 
-    def _wrong(self, what: str) -> LongplayError:
+    def _error(self, problem: str) -> LongplayError:
         return LongplayError(
-            f"The reward function {self.function} {what}. It must take (listening, group), whose fields are arrays,"
+            f"The reward function {self.function} {problem}. It must take (listening, group), whose fields are arrays,"
             " and return a number from 0 to 1 for each impression."
         )
 

@@ -11,13 +11,26 @@ from longplay.schemas.columns import Floats, Ints
 UNKNOWN = -1
 """The cluster of a user or item that has none. As an index it picks the table's margin."""
 
-_WEIGHT, _MEAN, _VARIANCE, _TIME, _RANKS = range(5)
+# The fields of a cell. From `_RANKS` on, it has the rank of a stream in each bin of listening time.
+_WEIGHT = 0
+_MEAN = 1
+_VARIANCE = 2
+_TIME = 3
+_RANKS = 4
+
+# The bins are 9% wide, and reach 36 hours.
 _BINS = 160
 _BINS_PER_DOUBLING = 8
 _SHORTEST_S = 0.125
-"""From `_RANKS` on, a cell has the rank of a stream in each bin. The bins are 9% wide, and reach 36 hours."""
 
-_Found = tuple[float, float, float]
+
+class _Estimate(NamedTuple):
+    """The moments of one cell, in the form in which they are shrunk."""
+
+    mean_s: float
+    spread: float
+    """The squared coefficient of variation, σ²/μ²."""
+    rank: float
 
 
 class Memory(Protocol):
@@ -45,7 +58,10 @@ class Moments(NamedTuple):
 
 
 class MomentTable(Struct):
-    """A cell for each co-cluster. The last row pools all users, and the last column all items."""
+    """The running moments of one grouping, in a cell for each co-cluster.
+
+    The last row pools all users, and the last column all items. Those are the table's margins.
+    """
 
     cells: Floats
 
@@ -59,11 +75,11 @@ class MomentTable(Struct):
         return int(self.cells[UNKNOWN, UNKNOWN, _TIME])
 
     def observe(self, users: Ints, items: Ints, time_ms: Ints, listen_s: Floats, settings: Memory) -> Moments:
-        """For each impression in turn, look up its moments, and only then add its stream to them."""
+        """Looks up each impression's moments in turn, and only then adds its stream to them."""
         return self._moments(users, items, time_ms, listen_s, settings, add=True)
 
     def look_up(self, users: Ints, items: Ints, time_ms: int, listen_s: Floats, settings: Memory) -> Moments:
-        """The moments of each impression at one time. The table stays as it is."""
+        """Returns the moments of each impression at one time. The table stays as it is."""
         return self._moments(users, items, np.full(len(users), time_ms), listen_s, settings, add=False)
 
     def _moments(
@@ -73,50 +89,69 @@ class MomentTable(Struct):
         prior = float(settings.prior_streams)
         found = np.empty((3, len(users)))
         _observe(self.cells, users, items, time_ms, listen_s, half_life_ms, prior, add, found)
-        return Moments(found[0], found[1], found[2])
+        return Moments(mean_s=found[0], std_s=found[1], rank=found[2])
 
     def streams(self, time_ms: int, settings: Memory) -> Floats:
-        """How many streams each cell still remembers."""
+        """Returns how many streams each cell still remembers."""
         return self.cells[..., _WEIGHT] * 0.5 ** ((time_ms - self.cells[..., _TIME]) / settings.half_life)
 
     def regroup(self, fitted: "MomentTable", kept: Floats, overfits: bool, time_ms: int, settings: Memory) -> None:
-        """Carry the moments over to new clusters. `kept` is the share of each cell that is the same as before.
+        """Carries the moments over to new clusters. `kept` is the share of each cell that is the same as before.
 
         `fitted` comes from the very rows that were clustered, and if it `overfits` it weighs no more
         than the prior. The old moments weigh more the less their cell has changed, and fully if it has not.
         """
-        self.cells = resized(self.cells, *fitted.cells.shape[:2])
+        rows, columns, _ = fitted.cells.shape
+        self.cells = resized(self.cells, rows, columns)
+        old = self.cells
+        new = fitted.cells
+
         prior = settings.prior_streams
         with np.errstate(divide="ignore"):
-            old = np.minimum(self.streams(time_ms, settings), prior * kept / (1 - kept))
-        new = fitted.cells[..., _WEIGHT]
-        new = np.minimum(new, prior * (1 - kept)) if overfits else new * (1 - kept)
-        share = np.divide(new, old + new, out=np.zeros_like(new), where=new > 0)
-        gap = fitted.cells[..., _MEAN] - self.cells[..., _MEAN]
-        variance = (1 - share) * (self.cells[..., _VARIANCE] + share * gap**2) + share * fitted.cells[..., _VARIANCE]
-        mean = np.where(old > 0, self.cells[..., _MEAN] + share * gap, fitted.cells[..., _MEAN])
-        ranks = self.cells[..., _RANKS:] + share[..., None] * (fitted.cells - self.cells)[..., _RANKS:]
-        whole = self.cells[UNKNOWN, UNKNOWN].copy()
-        self.cells = np.ascontiguousarray(np.dstack([old + new, mean, variance, np.full_like(old, time_ms), ranks]))
-        self.cells[UNKNOWN, UNKNOWN] = whole
+            old_weight = np.minimum(self.streams(time_ms, settings), prior * kept / (1 - kept))
+        new_weight = np.minimum(new[..., _WEIGHT], prior * (1 - kept)) if overfits else new[..., _WEIGHT] * (1 - kept)
+        weight = old_weight + new_weight
+        new_share = np.divide(new_weight, weight, out=np.zeros_like(new_weight), where=new_weight > 0)
+
+        gap = new[..., _MEAN] - old[..., _MEAN]
+        old_variance = old[..., _VARIANCE] + new_share * gap**2
+        merged = np.empty(old.shape)
+        merged[..., _WEIGHT] = weight
+        merged[..., _MEAN] = np.where(old_weight > 0, old[..., _MEAN] + new_share * gap, new[..., _MEAN])
+        merged[..., _VARIANCE] = (1 - new_share) * old_variance + new_share * new[..., _VARIANCE]
+        merged[..., _TIME] = time_ms
+        merged[..., _RANKS:] = old[..., _RANKS:] + new_share[..., None] * (new - old)[..., _RANKS:]
+        merged[UNKNOWN, UNKNOWN] = old[UNKNOWN, UNKNOWN]  # the moments of all streams depend on no clusters
+        self.cells = merged
 
 
 def resized(cells: Floats, rows: int, columns: int) -> Floats:
-    """A copy of a table by co-cluster, with clusters added or dropped at the end, before the margins."""
+    """Returns a copy of a table by co-cluster, with clusters added or dropped at the end, before the margins."""
     new = np.zeros((rows, columns, *cells.shape[2:]))
-    common = np.ix_(*(np.arange(-1, size - 1) for size in np.minimum((rows, columns), cells.shape[:2])))
+    # Each range starts at -1, which is the margin.
+    common_rows = np.arange(-1, min(rows, cells.shape[0]) - 1)
+    common_columns = np.arange(-1, min(columns, cells.shape[1]) - 1)
+    common = np.ix_(common_rows, common_columns)
     new[common] = cells[common]
     return new
 
 
 @inlined
 def _weight(cell: Floats, time_ms: int, half_life_ms: float) -> float:
+    """Returns the cell's count of streams, decayed to this time."""
     return float(cell[_WEIGHT] * 0.5 ** ((time_ms - cell[_TIME]) / half_life_ms))
 
 
 @inlined
-def _add(cell: Floats, time_ms: int, listen_s: float, own: int, half_life_ms: float) -> None:
-    """West's weighted update, with the past weighed down by its age."""
+def _bin_of(listen_s: float) -> int:
+    if listen_s > _SHORTEST_S:
+        return min(int(_BINS_PER_DOUBLING * np.log2(listen_s / _SHORTEST_S)), _BINS - 1)
+    return 0
+
+
+@inlined
+def _add(cell: Floats, time_ms: int, listen_s: float, own_bin: int, half_life_ms: float) -> None:
+    """Adds a stream to a cell by West's weighted update, with the past weighed down by its age."""
     weight = _weight(cell, time_ms, half_life_ms) + 1
     gap = listen_s - cell[_MEAN]
     cell[_MEAN] = listen_s if weight == 1 else cell[_MEAN] + gap / weight
@@ -126,45 +161,57 @@ def _add(cell: Floats, time_ms: int, listen_s: float, own: int, half_life_ms: fl
     ranks = cell[_RANKS:]
     share = 1 / weight
     for n in range(len(ranks)):
-        # The 1e-200 keeps a rank that fades for ever from the subnormal numbers, which are slow.
-        ranks[n] += share * (min(max(n - own + 0.5, 1e-200), 1.0) - ranks[n])
+        # The stream counts as 1 for the bins above its own, 1/2 for its own, and 0 below. That 0 is 1e-200,
+        # which keeps a rank that decays for ever from the subnormal numbers, which are slow.
+        is_shorter = min(max(n - own_bin + 0.5, 1e-200), 1.0)
+        ranks[n] += share * (is_shorter - ranks[n])
 
 
 @inlined
-def _shrunk(cell: Floats, weight: float, prior: float, own: int, toward: _Found) -> _Found:
-    """A cell's mean, spread (σ²/μ²) and rank for the bin `own`, pulled toward those given.
+def _shrunk(cell: Floats, weight: float, prior: float, own_bin: int, toward: _Estimate) -> _Estimate:
+    """Returns a cell's mean, its spread and the rank of `own_bin`, each pulled toward that of `toward`.
 
     The first two are pulled in proportion rather than in seconds. Otherwise a prior of an hour would
     still dominate a cell of half-minute clips after a thousand streams.
     """
     if weight == 0:
         return toward
-    mean, spread, rank = toward
     trust = weight / (weight + prior)
-    return (
-        mean * (cell[_MEAN] / mean) ** trust,
-        spread + trust * (cell[_VARIANCE] / cell[_MEAN] ** 2 - spread),
-        rank + trust * (cell[_RANKS + own] - rank),
+    return _Estimate(
+        mean_s=toward.mean_s * (cell[_MEAN] / toward.mean_s) ** trust,
+        spread=toward.spread + trust * (cell[_VARIANCE] / cell[_MEAN] ** 2 - toward.spread),
+        rank=toward.rank + trust * (cell[_RANKS + own_bin] - toward.rank),
     )
 
 
 @inlined
-def _look_up(cells: Floats, user: int, item: int, own: int, now: int, half_life_ms: float, prior: float) -> _Found:
+def _look_up(
+    cells: Floats, user: int, item: int, own_bin: int, now_ms: int, half_life_ms: float, prior: float
+) -> _Estimate:
+    """Returns a co-cluster's moments, shrunk toward what its margins predict. Those are shrunk toward all streams."""
     whole = cells[UNKNOWN, UNKNOWN]
     row = cells[user, UNKNOWN]
     column = cells[UNKNOWN, item]
     cell = cells[user, item]
     if whole[_MEAN] == 0:
-        return np.nan, np.nan, np.nan
-    pooled = by_user = by_item = whole[_MEAN], whole[_VARIANCE] / whole[_MEAN] ** 2, whole[_RANKS + own]
+        return _Estimate(mean_s=np.nan, spread=np.nan, rank=np.nan)
+    pooled = _Estimate(mean_s=whole[_MEAN], spread=whole[_VARIANCE] / whole[_MEAN] ** 2, rank=whole[_RANKS + own_bin])
+    by_user = pooled
     if user != UNKNOWN:
-        by_user = _shrunk(row, _weight(row, now, half_life_ms), prior, own, pooled)
+        by_user = _shrunk(row, _weight(row, now_ms, half_life_ms), prior, own_bin, pooled)
+    by_item = pooled
     if item != UNKNOWN:
-        by_item = _shrunk(column, _weight(column, now, half_life_ms), prior, own, pooled)
-    if user == UNKNOWN or item == UNKNOWN:
-        return by_item if user == UNKNOWN else by_user
-    expected = by_user[0] * (by_item[0] / pooled[0]), (by_user[1] + by_item[1]) / 2, (by_user[2] + by_item[2]) / 2
-    return _shrunk(cell, _weight(cell, now, half_life_ms), prior, own, expected)
+        by_item = _shrunk(column, _weight(column, now_ms, half_life_ms), prior, own_bin, pooled)
+    if user == UNKNOWN:
+        return by_item
+    if item == UNKNOWN:
+        return by_user
+    expected = _Estimate(
+        mean_s=by_user.mean_s * (by_item.mean_s / pooled.mean_s),
+        spread=(by_user.spread + by_item.spread) / 2,
+        rank=(by_user.rank + by_item.rank) / 2,
+    )
+    return _shrunk(cell, _weight(cell, now_ms, half_life_ms), prior, own_bin, expected)
 
 
 @kernel
@@ -179,17 +226,23 @@ def _observe(
     add: bool,
     found: Floats,
 ) -> None:
+    """Writes each impression's μ, σ and rank to the rows of `found`. With `add`, it then adds the stream."""
     for n in range(len(users)):
         user = users[n]
         item = items[n]
-        now = time_ms[n]
+        now_ms = time_ms[n]
         seconds = listen_s[n]
-        own = min(int(_BINS_PER_DOUBLING * np.log2(seconds / _SHORTEST_S)), _BINS - 1) if seconds > _SHORTEST_S else 0
-        mean_s, spread, rank = _look_up(cells, user, item, own, now, half_life_ms, prior)
-        found[0, n] = mean_s
-        found[1, n] = mean_s * np.sqrt(spread)
-        found[2, n] = rank
+        own_bin = _bin_of(seconds)
+        estimate = _look_up(cells, user, item, own_bin, now_ms, half_life_ms, prior)
+        found[0, n] = estimate.mean_s
+        found[1, n] = estimate.mean_s * np.sqrt(estimate.spread)
+        found[2, n] = estimate.rank
         if add and seconds > 0:
-            for row in range(1 + (user != UNKNOWN)):
-                for column in range(1 + (item != UNKNOWN)):
-                    _add(cells[user if row else UNKNOWN, item if column else UNKNOWN], now, seconds, own, half_life_ms)
+            # A stream counts in its cell and in the margins. An unknown cluster is the margin, which counts once.
+            for row in UNKNOWN, user:
+                for column in UNKNOWN, item:
+                    _add(cells[row, column], now_ms, seconds, own_bin, half_life_ms)
+                    if item == UNKNOWN:
+                        break
+                if user == UNKNOWN:
+                    break

@@ -1,4 +1,6 @@
-"""What the reward stage makes of the join's outcomes."""
+"""The output of the reward stage: the join's outcomes, with their rewards and co-clusters."""
+
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -15,8 +17,22 @@ class Grouped(Struct):
     moments: Moments
 
 
+class GroupColumns(NamedTuple):
+    """The columns that one grouping adds to the public reward records: the two clusters, and their μ and σ."""
+
+    users: Ints
+    items: Ints
+    mean_s: Floats
+    std_s: Floats
+
+    def take(self, rows: slice) -> "GroupColumns":
+        return GroupColumns(
+            users=self.users[rows], items=self.items[rows], mean_s=self.mean_s[rows], std_s=self.std_s[rows]
+        )
+
+
 class RewardRows(Struct):
-    """What the public reward records say, as columns. It is the record of the topic `rewarded`."""
+    """The content of the public reward records, as columns. It is the record of the topic `rewarded`."""
 
     impression: Objects
     time_ms: Ints
@@ -24,9 +40,9 @@ class RewardRows(Struct):
     item: Objects
     listen_s: Floats
     rewards: dict[str, Floats]
-    groups: dict[str, tuple[Ints, Ints, Floats, Floats]]
-    """By grouping: the user's and the item's cluster, and their μ and σ."""
+    groups: dict[str, GroupColumns]
     overall: tuple[Floats, Floats]
+    """The μ and σ of all streams."""
 
     def __len__(self) -> int:
         return len(self.time_ms)
@@ -41,12 +57,14 @@ class RewardRows(Struct):
             item=self.item[rows],
             listen_s=self.listen_s[rows],
             rewards={name: column[rows] for name, column in self.rewards.items()},
-            groups={name: (a[rows], b[rows], c[rows], d[rows]) for name, (a, b, c, d) in self.groups.items()},
+            groups={name: group.take(rows) for name, group in self.groups.items()},
             overall=(mean_s[rows], std_s[rows]),
         )
 
 
 class Rewarded(Struct):
+    """A batch of outcomes with its rewards by name, and its co-clusters by grouping."""
+
     outcomes: Outcomes
     rewards: dict[str, Floats]
     groups: dict[str, Grouped]
@@ -57,7 +75,7 @@ class Rewarded(Struct):
         shown = self.outcomes.impressions
         overall = (self.overall.mean_s, self.overall.std_s)
         groups = {
-            name: (each.users, each.items, each.moments.mean_s, each.moments.std_s)
+            name: GroupColumns(users=each.users, items=each.items, mean_s=each.moments.mean_s, std_s=each.moments.std_s)
             for name, each in self.groups.items()
         }
         return RewardRows(
