@@ -1,4 +1,4 @@
-"""Columns from a notebook, as lists, arrays, or the series of pandas and polars, and its settings."""
+"""Checks and conversions of a notebook's arguments. A column is a list, an array, or a series of pandas or polars."""
 
 from collections.abc import Collection, Mapping, Sized
 from datetime import timedelta
@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from longplay.schemas.columns import Floats
+from longplay.schemas.columns import Array, Floats
 from longplay.schemas.errors import LongplayError
 
 Column = Collection[Any]
 
 
 def numbers(name: str, values: Column, low: float, high: float, rule: str) -> Floats:
+    """Returns the column as floats from `low` to `high`, or raises an error that ends with `rule`."""
     try:
         given = np.asarray(values)
         column = given.astype(float)
@@ -21,20 +22,26 @@ def numbers(name: str, values: Column, low: float, high: float, rule: str) -> Fl
         raise LongplayError(f"{name} holds more than numbers. {rule}") from None
     if column.ndim != 1 or given.dtype.kind in "mM":
         raise LongplayError(f"{name} is not one column of plain numbers. {rule}")
-    for row in np.flatnonzero(~((column >= low) & (column <= high)))[:1]:
-        raise LongplayError(f"{name}, row {row}, is {column[row]:g}. {rule}")
+    check_values(name, column, (column >= low) & (column <= high), rule)
     return column
 
 
+def check_values(name: str, column: Floats, is_valid: Array, rule: str) -> None:
+    """Raises an error that names the first row that is not valid, if there is one."""
+    if not is_valid.all():
+        row = np.flatnonzero(~is_valid)[0]
+        raise LongplayError(f"{name}, row {row}, is {column[row]:g}. {rule}")
+
+
 def seconds(values: Column) -> Floats:
-    column = numbers(
-        "listen_s", _in_seconds(values), 0, 1e12, "Each must be the seconds of listening, and 0 if there was none."
-    )
-    return np.where(column >= 1e-6, column, 0.0)  # as the join has it
+    """Returns a column of listening times, which may be timedeltas, as seconds."""
+    rule = "Each must be the seconds of listening, and 0 if there was none."
+    column = numbers("listen_s", _in_seconds(values), 0, 1e12, rule)
+    return np.where(column >= 1e-6, column, 0.0)  # under a microsecond is no stream, as in the join
 
 
 def _in_seconds(values: Column) -> Column:
-    """Timedeltas as numbers. All else stays as it is."""
+    """Converts timedeltas to seconds. All else stays as it is."""
     try:
         given = np.asarray(values)
     except ValueError:
@@ -47,7 +54,7 @@ def _in_seconds(values: Column) -> Column:
 
 
 def without_numpy(value: Any) -> Any:
-    """Settings in which numpy's numbers and arrays are Python's own."""
+    """Returns settings with numpy's numbers and arrays converted to Python's own."""
     if isinstance(value, Mapping):
         return {key: without_numpy(member) for key, member in value.items()}
     if isinstance(value, list):
@@ -56,7 +63,7 @@ def without_numpy(value: Any) -> Any:
 
 
 def check_rows(**columns: Column) -> None:
-    """Rows match by position, so pandas series must have equal indexes."""
+    """Checks that these are columns of one length. Rows match by position, so pandas series must have equal indexes."""
     for name, column in columns.items():
         if not isinstance(column, Sized) or getattr(column, "ndim", 1) != 1:
             raise LongplayError(f"{name} is no column. Give a list, an array or a series, with a value for each row.")

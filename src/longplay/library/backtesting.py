@@ -25,13 +25,18 @@ from longplay.shadow.estimates.replay import Replays
 from longplay.streams.public import PublicTopic, public_records
 
 Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-"""Opens a progress bar from a title and a total, and gives the function that updates it."""
+"""A function that opens a progress bar from a title and a total, and gives the function that updates it."""
 
 _FILES = {topic: f"{topic.replace('_', '-')}.jsonl" for topic in get_args(PublicTopic)}
 
 
+def no_bar(title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+    """Stands in for a progress bar, and shows nothing."""
+    return nullcontext(lambda done: None)
+
+
 def backtest(*logs: Logs, config: Config = None, out: str | Path | None = None) -> dict[str, Any]:
-    """Run the whole pipeline on log files or data frames, as `longplay backtest` does, and return the summary.
+    """Runs the whole pipeline on log files or data frames, as `longplay backtest` does, and returns the summary.
 
     `config` is a settings file, or a dict of the same shape. `out` is a folder for the rewards, the dead letters and
     the report. Dead letters and alerts come as warnings.
@@ -45,23 +50,26 @@ def run_backtest(
     logs: Sequence[Path | LogFile],
     out: Path | None,
     say: Callable[[str], None],
-    bar: Bar = lambda title, total: nullcontext(lambda done: None),
+    bar: Bar = no_bar,
     replays: Replays | None = None,
 ) -> Summary:
+    """Runs a backtest for the library or the command, and writes its files to `out`. `say` gets each warning."""
     pipeline = Pipeline(plan)
     dashboard = Dashboard(plan)
     with open_log(logs, plan, int(time.time() * 1000)) as log, ExitStack() as stack:
-        paths = _prepare(out, logs, plan.settings.log)
+        paths = _prepare_files(out, logs, plan.settings.log) if out else {}
         run_warnings = BacktestWarnings(log, plan)
         files = {topic: stack.enter_context(path.open("wb")) for topic, path in paths.items()}
-        for output in run_log(log, pipeline, stack.enter_context(bar("Backtest", len(log)))):
+        progress = stack.enter_context(bar("Backtest", len(log)))
+        for output in run_log(log, pipeline, progress):
             run_warnings.add(output)
-            for record in (*output.monitor, *output.alerts) if out else ():
-                dashboard.add(record)
             if replays and output.examples is not None:
                 replays.add(output.examples)
-            for topic, records in public_records(output) if files else ():
-                files[topic].write(b"".join([value + b"\n" for _, value in records]))
+            if out:
+                for record in (*output.monitor, *output.alerts):
+                    dashboard.add(record)
+                for topic, records in public_records(output):
+                    files[topic].write(b"".join([value + b"\n" for _, value in records]))
 
     summary = pipeline.summary()
     if replays and summary.impressions:
@@ -76,30 +84,36 @@ def run_backtest(
         (out / "report.html").write_text(report_html(dashboard, run), encoding="utf-8")
         (out / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
     if not summary.impressions:
-        raise LongplayError(
-            "The log has no usable impression."
-            + " The first dead letters above say why." * bool(summary.dead_letters)
-            + " A log must hold events in JSON, or be a table whose columns [log] names. For a table,"
-            " `longplay init LOG` guesses them."
-        )
+        raise _no_impression_error(summary)
     return summary
 
 
+def _no_impression_error(summary: Summary) -> LongplayError:
+    hint = " The first dead letters above say why." if summary.dead_letters else ""
+    return LongplayError(
+        f"The log has no usable impression.{hint} A log must hold events in JSON, or be a table whose columns [log]"
+        " names. For a table, `longplay init LOG` guesses them."
+    )
+
+
 def make_room(out: Path, names: Sequence[str], logs: Sequence[Path | LogFile], settings: LogSettings) -> None:
+    """Makes the folder for the results, and checks that no file of these names in it is one of the inputs."""
     for path in out, *out.parents:
         if path.exists() and not path.is_dir():
             raise LongplayError(f"{path} is a file, and --out needs a folder for the results. Name one, new or not.")
     out.mkdir(parents=True, exist_ok=True)
     inputs = [*logs, *filter(Path.exists, settings.tables)]
-    read = [file.path for path in inputs for file in files_in(path) if file.frame is None]
-    for path in (out / name for name in names):
-        if path.exists() and any(map(path.samefile, read)):
+    input_files: list[Path] = []
+    for each in inputs:
+        input_files += [file.path for file in files_in(each) if file.frame is None]
+    for name in names:
+        path = out / name
+        if path.exists() and any(path.samefile(file) for file in input_files):
             raise LongplayError(f"{path} is part of the log, and would be overwritten. Choose another --out.")
 
 
-def _prepare(out: Path | None, logs: Sequence[Path | LogFile], settings: LogSettings) -> dict[PublicTopic, Path]:
-    if out is None:
-        return {}
+def _prepare_files(out: Path, logs: Sequence[Path | LogFile], settings: LogSettings) -> dict[PublicTopic, Path]:
+    """Removes an earlier run's report and summary, and returns the file of each public topic."""
     make_room(out, [*_FILES.values(), "report.html", "summary.json"], logs, settings)
     (out / "report.html").unlink(missing_ok=True)
     (out / "summary.json").unlink(missing_ok=True)  # it is written last, and so marks a run that finished

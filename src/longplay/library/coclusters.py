@@ -1,4 +1,4 @@
-"""Co-clustering a table of listening."""
+"""The function `cocluster`, which clusters the users and items of a table of listening."""
 
 from typing import Any, NamedTuple
 
@@ -21,16 +21,15 @@ class Coclusters(NamedTuple):
 def cocluster(
     users: Column, items: Column, listen_s: Column, *, user_clusters: int = 6, item_clusters: int = 13, seed: int = 0
 ) -> Coclusters:
-    """Group users and items by who listens to what for how long (Dhillon et al.). A row is one impression.
+    """Groups users and items by who listens to what for how long (Dhillon et al.). A row is one impression.
 
     >>> found = cocluster("aabbcc", "xyxyzw", [60] * 6, user_clusters=2, item_clusters=2)
     >>> found.users["a"] == found.users["b"] != found.users["c"]
     True
     """
     check_rows(users=users, items=items, listen_s=listen_s)
-    for name, count in ("user_clusters", user_clusters), ("item_clusters", item_clusters):
-        if not (isinstance(count, int | np.integer) and 2 <= count <= MAX_CLUSTERS):
-            raise LongplayError(f"{name} is {count!r}. It must be a whole number from 2 to {MAX_CLUSTERS}.")
+    _check_cluster_count("user_clusters", user_clusters)
+    _check_cluster_count("item_clusters", item_clusters)
     if not (isinstance(seed, int | np.integer) and seed >= 0):
         raise LongplayError(f"seed is {seed!r}. It must be a whole number, 0 or more.")
     weights = seconds(listen_s)
@@ -41,11 +40,18 @@ def cocluster(
     item_ids, columns = _numbered("items", items, streams)
     found = itcc.cocluster(rows, columns, weights[streams], (int(user_clusters), int(item_clusters)), seed=seed)
     return Coclusters(
-        dict(zip(user_ids, found.rows.tolist(), strict=True)), dict(zip(item_ids, found.columns.tolist(), strict=True))
+        users=dict(zip(user_ids, found.rows.tolist(), strict=True)),
+        items=dict(zip(item_ids, found.columns.tolist(), strict=True)),
     )
 
 
+def _check_cluster_count(name: str, count: object) -> None:
+    if not (isinstance(count, int | np.integer) and 2 <= count <= MAX_CLUSTERS):
+        raise LongplayError(f"{name} is {count!r}. It must be a whole number from 2 to {MAX_CLUSTERS}.")
+
+
 def _numbered(name: str, column: Column, rows: Ints) -> tuple[list[Any], Ints]:
+    """Returns the distinct ids in these rows, in order of first appearance, and each row's place among them."""
     ids = column.tolist() if hasattr(column, "tolist") else list(column)
     for row in rows.tolist():
         if not isinstance(ids[row], str | int | np.integer):

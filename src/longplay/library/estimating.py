@@ -1,4 +1,4 @@
-"""What one policy would have earned on a logged table."""
+"""The function `estimate`, which says what one policy would have earned on a logged table."""
 
 from numbers import Real
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import structs
 
 from longplay.library.arguments import Column, check_rows, numbers
+from longplay.schemas.columns import Floats
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MIN_PROPENSITY, RULES
 from longplay.shadow.estimates.observations import Observations
@@ -20,7 +21,7 @@ _FIELDS = "n", "snips", "ips", "control_variate", "ess", "mean_weight", "se", "l
 def estimate(
     metric: Column, *, propensity: Column | float, chance: Column | float, alpha: float = 0.05
 ) -> dict[str, Any]:
-    """A policy's value, and its lift over the policy that made the log. Give the rows in order of time.
+    """Estimates a policy's value, and its lift over the policy that made the log. Give the rows in order of time.
 
     For each impression, `metric` is what it earned, `propensity` the logging policy's chance of showing its item, and
     `chance` the same for the policy to evaluate. Either may be one number for all rows. Each of the two intervals
@@ -38,11 +39,7 @@ def estimate(
     earned = numbers("metric", metric, 0, 1, "Each must be from 0 to 1, which the intervals rely on.")
     logged = numbers("propensity", propensity, MIN_PROPENSITY, 1, RULES["propensity"])
     probabilities = numbers("chance", chance, 0, 1, "Each must be from 0 to 1.")
-    evidence = ShadowEvidence.empty(["policy"], ["metric"])
-    rows = Observations.of_weights((probabilities / logged)[:, None], earned[:, None].copy(), pairs=1)
-    rows.rounding = rounding_of(logged, np.zeros(len(logged), np.int64))
-    evidence.add(rows)
-    evidence.propensities = LoggedPropensities(lowest=float(logged.min(initial=1)), is_uniform=False)
+    evidence = _evidence(earned, logged, probabilities)
     judge = Judge(evidence, None, Alphas(value=alpha, goal=alpha, other=alpha), None)
     value = judge.estimates["policy"]["metric"]
     [lift] = judge.comparisons()
@@ -53,6 +50,16 @@ def estimate(
         "lift_upper": lift.upper,
         "verdict": lift.verdict,
     }
+
+
+def _evidence(earned: Floats, logged: Floats, probabilities: Floats) -> ShadowEvidence:
+    """Returns the sums of shadow evaluation for one policy, named "policy", on one metric, named "metric"."""
+    evidence = ShadowEvidence.empty(["policy"], ["metric"])
+    rows = Observations.of_weights((probabilities / logged)[:, None], earned[:, None].copy(), pairs=1)
+    rows.rounding = rounding_of(logged, np.zeros(len(logged), np.int64))
+    evidence.add(rows)
+    evidence.propensities = LoggedPropensities(lowest=float(logged.min(initial=1)), is_uniform=False)
+    return evidence
 
 
 def _for_each_row(value: Column | float, rows: int) -> Column:

@@ -1,4 +1,4 @@
-"""What `backtest` and `study` take in a notebook, and how they answer."""
+"""The arguments, warnings and results that `backtest` and `study` have in common."""
 
 import inspect
 import os
@@ -30,7 +30,13 @@ Config = str | Path | Mapping[str, Any] | None
 
 
 def log_files(function: str, logs: Sequence[Logs]) -> list[Path | LogFile]:
-    given = [each for log in logs for each in (log if isinstance(log, list | tuple) else [log])]
+    """Returns the logs that were passed to `function` as one list, with each data frame standing in for a file."""
+    given: list[Any] = []
+    for log in logs:
+        if isinstance(log, list | tuple):
+            given.extend(log)
+        else:
+            given.append(log)
     if not given or not all(isinstance(each, str | Path) or is_frame(each) for each in given):
         raise LongplayError(f"{function} takes one or more logs: paths, frames of pandas or polars, or Arrow tables.")
     names = ["the data frame"] if len(given) == 1 else [f"data frame {n}" for n in range(1, len(given) + 1)]
@@ -51,21 +57,24 @@ def plan_of(config: Config) -> Plan:
 
 
 def path_of(name: str, given: object) -> Path | None:
-    if given is not None and not isinstance(given, str | os.PathLike):
+    if given is None:
+        return None
+    if not isinstance(given, str | os.PathLike):
         raise LongplayError(f"{name} is {given!r}. It must be a path.")
-    return None if given is None else Path(given)
+    return Path(given)
 
 
 def warn(text: str) -> None:
-    """The warning names the caller's line."""
+    """Issues a warning that names the line of the first caller outside longplay."""
     level = 1
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("longplay."):
-        level = level + 1
+        level += 1
         frame = frame.f_back
     warnings.warn(text.removeprefix(WARNING), stacklevel=level)
 
 
 def as_plain(result: object) -> dict[str, Any]:
+    """Returns a result as the dicts and lists of its JSON."""
     found: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(result))
     return found

@@ -1,4 +1,4 @@
-"""The rewards of a table of listening."""
+"""The function `reward`, which gives the rewards of a table of listening."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 from longplay.config.settings import MomentSettings
 from longplay.config.tables import read_choice
 from longplay.groups.itcc import MAX_CLUSTERS
-from longplay.library.arguments import Column, check_rows, numbers, seconds, without_numpy
+from longplay.library.arguments import Column, check_rows, check_values, numbers, seconds, without_numpy
 from longplay.rewards.functions import REWARDS, Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.schemas.columns import Floats, Ints, objects
@@ -20,7 +20,7 @@ _LAST_CLUSTER = MAX_CLUSTERS - 1
 def reward(
     kind: str, listen_s: Column, *, user_cluster: Column | None = None, item_cluster: Column | None = None, **keys: Any
 ) -> Floats:
-    """Each impression's reward, from the moments of the rows before it. So give the rows in order of time.
+    """Returns each impression's reward, from the moments of the rows before it. So give the rows in order of time.
 
     `kind` and `keys` are those of a `[rewards.NAME]` table. A cluster is a number from 0 to 63, or -1 if it is unknown.
 
@@ -37,7 +37,8 @@ def reward(
     items = _clusters("item_cluster", item_cluster, len(listened))
     table = MomentTable.empty(int(users.max(initial=UNKNOWN)) + 1, int(items.max(initial=UNKNOWN)) + 1)
     moments = table.observe(users, items, np.zeros(len(listened), np.int64), listened, MomentSettings())
-    earned: Floats = function(Listening(listened, objects([None] * len(listened))), moments)
+    listening = Listening(seconds=listened, signals=objects([None] * len(listened)))
+    earned: Floats = function(listening, moments)
     return earned
 
 
@@ -46,6 +47,5 @@ def _clusters(name: str, values: Column | None, size: int) -> Ints:
         return np.full(size, UNKNOWN)
     rule = f"Each must be a whole number from 0 to {_LAST_CLUSTER}, or -1 for unknown."
     column = numbers(name, values, UNKNOWN, _LAST_CLUSTER, rule)
-    for row in np.flatnonzero(column % 1)[:1]:
-        raise LongplayError(f"{name}, row {row}, is {column[row]:g}. {rule}")
+    check_values(name, column, column % 1 == 0, rule)
     return column.astype(np.int64)

@@ -238,11 +238,9 @@ def _observe(
         found[1, n] = estimate.mean_s * np.sqrt(estimate.spread)
         found[2, n] = estimate.rank
         if add and seconds > 0:
-            # A stream counts in its cell and in the margins. An unknown cluster is the margin, which counts once.
-            for row in UNKNOWN, user:
-                for column in UNKNOWN, item:
-                    _add(cells[row, column], now_ms, seconds, own_bin, half_life_ms)
-                    if item == UNKNOWN:
-                        break
-                if user == UNKNOWN:
-                    break
+            # A stream counts in the margins and in its cell. An unknown cluster is the margin, which counts once.
+            rows = (UNKNOWN, user)
+            columns = (UNKNOWN, item)
+            for row in range(1 if user == UNKNOWN else 2):
+                for column in range(1 if item == UNKNOWN else 2):
+                    _add(cells[rows[row], columns[column]], now_ms, seconds, own_bin, half_life_ms)

@@ -23,19 +23,28 @@ from longplay.stages.processor import Output
 from longplay.state.promotions import Promotion, RolloutInForce, Served, Split, in_force, served_outside_rollout
 from longplay.validation.requests import validate_request
 
-_SLICE = 4096
+_MAX_VISITS_PER_STEP = 4096
+
+_Events = list[tuple[Form, bytes]]
 
 
 class Step(NamedTuple):
+    """One turn of the loop: the pipeline takes the events so far, and then a batch of visits is served."""
+
     visits: Visits
     chosen: Ints
-    events: list[tuple[Form, bytes]]
+    """For each visit, the place of the shown playlist among its candidates."""
+    events: _Events
     """The events that happened before these visits, and since the last."""
     outputs: list[Output]
+    """What the pipeline made of those events."""
 
 
 class Loop:
-    """`live` is the policy that is served. With None, choices are uniform and nothing is learned."""
+    """A loop serves simulated traffic, and feeds the events to an embedded pipeline, whose snapshots it then serves.
+
+    `live` is the policy that is served. With None, choices are uniform and nothing is learned.
+    """
 
     def __init__(self, plan: Plan, traffic: Traffic, live: str | None, start: StartingState | None = None) -> None:
         self._plan = plan
@@ -44,7 +53,10 @@ class Loop:
         self.pipeline = Pipeline(plan, start=start) if live else None
         self._offset = 0
         self._snapshots = {name: [Snapshot.unlearned(name, policy.rule)] for name, policy in plan.policies.items()}
-        self._snapshots |= {snapshot.policy: [snapshot] for snapshot, _ in (start.snapshots if start else ())}
+        """Each policy's snapshot in effect, followed by those that are not in effect yet."""
+        if start:
+            for snapshot, _ in start.snapshots:
+                self._snapshots[snapshot.policy] = [snapshot]
         self._playing: list[PendingEnd] = []
         self._promotions: list[Promotion] = []
         self._ramp_steps: list[RampStep] = []
@@ -54,7 +66,7 @@ class Loop:
         return in_force(self._promotions, self._ramp_steps)
 
     def roll_out(self, policy: str, share: float, ramp: bool, salt: str) -> None:
-        """As `longplay promote` does, with `live` as the control."""
+        """Starts a rollout as `longplay promote` does, with `live` as the control."""
         assert self._live
         control = Served.unpromoted(self._plan, self._live)
         split = Split(id=salt, salt=salt, control=control, share=share, ramp=ramp)
@@ -63,76 +75,103 @@ class Loop:
         ]
 
     def run(self, impressions: int, span_ms: int, after_ms: int = 0) -> Iterator[Step]:
-        """`after_ms` is how old the world is already."""
+        """Serves so many visits over `span_ms`. `after_ms` is how old the world is already.
+
+        The last step has no visits. It ends every play, and closes every window.
+        """
         time_ms = self._traffic.times_ms(impressions, span_ms) + after_ms
         start = 0
-        shown: list[tuple[Form, bytes]] = []
+        shown: _Events = []
         while start < impressions:
             now_ms = int(time_ms[start])
-            step = self._step(now_ms, shown)
-            for snapshots in self._snapshots.values():
-                while len(snapshots) > 1 and snapshots[1].effective_ms <= now_ms:
-                    del snapshots[0]
+            events = shown + self._stream_ends_before(now_ms)
+            outputs = self._feed(events, now_ms)
+            self._drop_replaced_snapshots(now_ms)
             arms = self._arms()
-            stop = min(int(np.searchsorted(time_ms, self._next_change_ms(arms, now_ms))), start + _SLICE)
-            visits = self._traffic.visits(time_ms[start:stop], (time_ms[start:stop] - START_MS) / (after_ms + span_ms))
+            next_change = int(np.searchsorted(time_ms, self._next_change_ms(arms, now_ms)))
+            stop = min(next_change, start + _MAX_VISITS_PER_STEP)
+            age = (time_ms[start:stop] - START_MS) / (after_ms + span_ms)
+            visits = self._traffic.visits(time_ms[start:stop], age)
             chosen, shown = self._serve(visits, arms)
             start = stop
-            yield Step(visits, chosen, *step)
-        visits = self._traffic.visits(time_ms[:0], np.empty(0))
-        last_ms = max([int(time_ms[-1]), *(end_ms for end_ms, _ in self._playing)])
-        events, outputs = self._step(last_ms + self._plan.settings.join.window + 1, shown)
-        yield Step(
-            visits=visits,
-            chosen=time_ms[:0],
-            events=events,
-            outputs=[*outputs, *(self.pipeline.report() if self.pipeline else ())],
-        )
+            yield Step(visits=visits, chosen=chosen, events=events, outputs=outputs)
+        yield self._last_step(shown, last_visit_ms=int(time_ms[-1]))
+
+    def _last_step(self, shown: _Events, last_visit_ms: int) -> Step:
+        no_rows = np.empty(0, np.int64)
+        visits = self._traffic.visits(no_rows, np.empty(0))
+        last_event_ms = max([last_visit_ms, *(end.time_ms for end in self._playing)])
+        closed_ms = last_event_ms + self._plan.settings.join.window + 1
+        events = shown + self._stream_ends_before(closed_ms)
+        outputs = self._feed(events, closed_ms)
+        if self.pipeline:
+            outputs.extend(self.pipeline.report())
+        return Step(visits=visits, chosen=no_rows, events=events, outputs=outputs)
+
+    def _drop_replaced_snapshots(self, now_ms: int) -> None:
+        for snapshots in self._snapshots.values():
+            while len(snapshots) > 1 and snapshots[1].effective_ms <= now_ms:
+                del snapshots[0]
 
     def _arms(self) -> Arms:
         if self._live is None:
             return Arms(Snapshot("uniform", Rule()))
-        served = served_outside_rollout(self._promotions, rollout := self.rollout)
-        arms = Arms(self._snapshots[served.policy if served else self._live][0])
+        rollout = self.rollout
+        served = served_outside_rollout(self._promotions, rollout)
+        control = self._snapshots[served.policy if served else self._live][0]
         if rollout and rollout.assignment:
-            return Arms(arms.control, self._snapshots[rollout.treatment.policy][0], rollout.assignment)
-        return arms
+            treatment = self._snapshots[rollout.treatment.policy][0]
+            return Arms(control, treatment, rollout.assignment)
+        return Arms(control)
 
     def _next_change_ms(self, arms: Arms, now_ms: int) -> int:
+        """Returns the time at which a served policy's next snapshot takes effect."""
         if self._live is None:
             return LAST_MS
         every_ms, lag_ms = self._plan.schedule
         served = [self._plan.policies[each.policy] for each in (arms.control, arms.treatment) if each]
         return min(period_end(now_ms - lag_ms, policy.snapshot_every or every_ms) for policy in served) + lag_ms
 
-    def _serve(self, visits: Visits, arms: Arms) -> tuple[Ints, list[tuple[Form, bytes]]]:
-        decisions = list(map(Decision, map(validate_request, self._traffic.requests(visits)), visits.time_ms.tolist()))
-        for own, snapshot, assignment in arms.split(decisions):
-            decide(own, snapshot, self.pipeline.key if self.pipeline else b"", assignment)
+    def _serve(self, visits: Visits, arms: Arms) -> tuple[Ints, _Events]:
+        """Makes a decision for each visit, and starts its play. Returns the chosen places, and the impressions."""
+        requests = self._traffic.requests(visits)
+        decisions = [
+            Decision(validate_request(request), time_ms)
+            for request, time_ms in zip(requests, visits.time_ms.tolist(), strict=True)
+        ]
+        key = self.pipeline.key if self.pipeline else b""
+        for arm_decisions, snapshot, assignment in arms.split(decisions):
+            decide(arm_decisions, snapshot, key, assignment)
         items = [decision.served[0].item for decision in decisions]
-        for end in self._traffic.stream_ends(visits, [f"{decision.request.id}-1" for decision in decisions], items):
+        impression_ids = [f"{decision.request.id}-1" for decision in decisions]
+        for end in self._traffic.stream_ends(visits, impression_ids, items):
             heapq.heappush(self._playing, end)
-        return self._traffic.places(visits, items), [(Form.IMPRESSION, each.impressions[0]) for each in decisions]
+        shown = [(Form.IMPRESSION, decision.impressions[0]) for decision in decisions]
+        return self._traffic.places(visits, items), shown
 
-    def _step(self, now_ms: int, events: list[tuple[Form, bytes]]) -> tuple[list[tuple[Form, bytes]], list[Output]]:
-        """Send all that has happened before `now_ms`, and move the watermark there."""
+    def _stream_ends_before(self, now_ms: int) -> _Events:
+        """Removes and returns the stream ends that are due."""
+        ends = []
         while self._playing and self._playing[0].time_ms < now_ms:
-            events.append((Form.STREAM_END, heapq.heappop(self._playing).value))
+            ends.append((Form.STREAM_END, heapq.heappop(self._playing).value))
+        return ends
+
+    def _feed(self, events: _Events, now_ms: int) -> list[Output]:
+        """Sends the events to the pipeline, moves its watermark to `now_ms`, and keeps its snapshots and ramp steps."""
         if self.pipeline is None:
-            return events, []
+            return []
         start = self._offset
-        self._offset = self._offset + len(events)
+        self._offset += len(events)
         records = [
             Record(offset=offset, stamp_ms=now_ms, value=value, form=form)
             for offset, (form, value) in enumerate(events, start)
         ]
-        records.append(
-            Record(offset=self._offset, stamp_ms=now_ms, value=msgspec.json.encode(Marker(now_ms)), form=Form.MARKER)
-        )
+        marker = msgspec.json.encode(Marker(now_ms))
+        records.append(Record(offset=self._offset, stamp_ms=now_ms, value=marker, form=Form.MARKER))
         outputs = list(self.pipeline.feed(start, self._offset, records))
         outputs += [learner.ramp(None) for learner in self.pipeline.learners.values()]
         for output in outputs:
             self._ramp_steps += output.ramp_steps
             for snapshot, _ in output.snapshots:
                 self._snapshots[snapshot.policy].append(snapshot)
-        return events, outputs
+        return outputs

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from longplay.schemas.columns import Ints
+from longplay.schemas.columns import Array, Floats, Ints
 from longplay.simulation.worlds import DAYPARTS, GENRES, LISTENERS, WORLDS, Visits
 
 START_MS = 1_767_225_600_000
@@ -24,12 +24,15 @@ class PendingEnd(NamedTuple):
 
 
 class Traffic:
-    """Visits have a random stream of their own, so every policy meets the same ones. `speed` shortens the plays."""
+    """Traffic turns a world's visits into requests, and the listening that follows into stream ends.
+
+    Visits have a random generator of their own, so every policy meets the same ones. `speed` shortens the plays.
+    """
 
     def __init__(self, world: str, seed: int, speed: float = 1) -> None:
         self.world = WORLDS[world](seed)
         self.speed = speed
-        self._count = 0
+        self._requests_made = 0
         self._visiting = np.random.default_rng([seed, 2])
         self._listening = np.random.default_rng([seed, 3])
         self._saving = np.random.default_rng([seed, 5])
@@ -38,20 +41,22 @@ class Traffic:
         self.features: list[dict[str, Any]] = [
             {"genre": GENRES[n % len(GENRES)], "tracks": count} for n, count in enumerate(tracks)
         ]
-        for n, loud in enumerate(() if self.world.loud is None else self.world.loud):
-            self.features[n]["cover"] = "loud" if loud else "plain"
+        if self.world.loud is not None:
+            for features, is_loud in zip(self.features, self.world.loud, strict=True):
+                features["cover"] = "loud" if is_loud else "plain"
         self._candidates = [
             msgspec.Raw(_encode({"id": id, "features": features}))
             for id, features in zip(self.playlists, self.features, strict=True)
         ]
         self._numbers = {id: n for n, id in enumerate(self.playlists)}
         self.prefix = f"s{seed}"
-        """What the ids of its decisions start with."""
+        """The ids of its decisions start with this prefix."""
 
     def times_ms(self, impressions: int, span_ms: int) -> Ints:
+        """Draws the times of so many visits, in order."""
         return START_MS + np.sort(self._visiting.integers(0, span_ms, impressions))
 
-    def visits(self, time_ms: Ints, age: Any) -> Visits:
+    def visits(self, time_ms: Ints, age: Floats) -> Visits:
         return self.world.visits(self._visiting, time_ms, age, CANDIDATES)
 
     def contexts(self, visits: Visits) -> list[dict[str, str]]:
@@ -59,9 +64,10 @@ class Traffic:
         return [{"listener": LISTENERS[kind], "daypart": DAYPARTS[daypart]} for kind, daypart in pairs]
 
     def requests(self, visits: Visits) -> list[bytes]:
+        """Returns each visit's request for a decision, in JSON."""
         rows = zip(visits.users.tolist(), self.contexts(visits), visits.candidates.tolist(), strict=True)
-        first = self._count
-        self._count = self._count + len(visits.users)
+        first = self._requests_made
+        self._requests_made += len(visits.users)
         return [
             _encode(
                 {
@@ -75,10 +81,12 @@ class Traffic:
         ]
 
     def places(self, visits: Visits, items: list[str]) -> Ints:
-        """Where each item is among its visit's candidates."""
-        return np.nonzero(visits.candidates == np.array([self._numbers[item] for item in items])[:, None])[1]
+        """Returns the place of each item among its visit's candidates."""
+        playlists = np.array([self._numbers[item] for item in items])
+        _, places = np.nonzero(visits.candidates == playlists[:, None])
+        return places
 
-    def listen(self, visits: Visits, chosen: Ints) -> tuple[Any, Any]:
+    def listen(self, visits: Visits, chosen: Ints) -> tuple[Floats, Array]:
         return self.world.listen(self._listening, visits, chosen)
 
     def stream_ends(self, visits: Visits, impressions: list[str], items: list[str]) -> list[PendingEnd]:
@@ -87,14 +95,20 @@ class Traffic:
         listen_s, satisfied = self.listen(visits, chosen)
         playlists = visits.candidates[np.arange(len(chosen)), chosen]
         saved = satisfied & (self._saving.random(len(chosen)) < self.world.save[playlists])
+        piece_ms = max(int(_PIECE_MS / self.speed), 1)
         ends = []
         for n in np.flatnonzero(listen_s).tolist():
             total_ms = int(1000 * listen_s[n] / self.speed) + 1
-            piece_ms = max(int(_PIECE_MS / self.speed), 1)
+            signals = {"satisfied": int(satisfied[n]), "saved": int(saved[n])}
             for piece, played_ms in enumerate(range(0, total_ms, piece_ms)):
                 length_ms = min(piece_ms, total_ms - played_ms)
                 time_ms = int(visits.time_ms[n]) + played_ms + length_ms
-                end = {"id": piece, "impression": impressions[n], "time": time_ms, "ms_played": length_ms}
-                signals = {"satisfied": int(satisfied[n]), "saved": int(saved[n])}
-                ends.append(PendingEnd(time_ms, _encode(end | {"signals": signals})))
+                end = {
+                    "id": piece,
+                    "impression": impressions[n],
+                    "time": time_ms,
+                    "ms_played": length_ms,
+                    "signals": signals,
+                }
+                ends.append(PendingEnd(time_ms, _encode(end)))
         return ends

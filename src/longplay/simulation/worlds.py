@@ -6,7 +6,7 @@ the plays that satisfy end in a save.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from longplay.schemas.columns import Array, Floats, Ints
 LISTENERS = "sleeper", "runner", "jazz fan", "student", "commuter", "party host"
 GENRES = "sleep", "workout", "jazz", "focus", "pop", "party"
 DAYPARTS = "night", "morning", "afternoon", "evening"
+_DAYPART_MS = 21_600_000
 USERS = 1500
 FIRST_PLAYLISTS = 90
 NEW_PLAYLISTS = 60
 
-# From Dragone et al., whose jazz listeners play for 27.16 minutes where all listeners play for 20.43.
+# These are from Dragone et al., whose jazz listeners play for 27.16 minutes where all listeners play for 20.43.
 MEAN_S = 23.75 * 60
 SLEEP_MEAN_S = 43.28 * 60
 JAZZ_FAN_RATIO = 27.16 / 20.43
@@ -32,7 +33,7 @@ _LOUD_TAPS = 1.3
 _LOUD_SATISFIES = 0.4
 _PLAIN_SAVED_SHARE = 0.15
 
-# A row for each kind of listener, and a column for each genre.
+# The probabilities of a tap, and that it satisfies, with a row for each kind of listener and a column for each genre.
 _TAP = np.array(
     [
         [0.40, 0.05, 0.15, 0.20, 0.25, 0.05],
@@ -63,20 +64,29 @@ _MOOD = np.array(
         [1.3, 1.1, 1.1, 0.8, 1.0, 1.4],
     ]
 )
-"""What each part of the day does to the taps of each genre."""
+"""The factor by which each part of the day multiplies the taps of each genre."""
 
 
 class Visits(NamedTuple):
+    """A batch of visits, as columns. A visit is a user who is about to be shown one of some playlists."""
+
     time_ms: Ints
     age: Floats
-    """How far the world has come, from 0 to 1."""
+    """The share of the world's life that has passed, from 0 to 1."""
     users: Ints
     candidates: Ints
     """A row of playlists for each visit."""
 
     @property
     def dayparts(self) -> Ints:
-        return self.time_ms // 21_600_000 % 4
+        return self.time_ms // _DAYPART_MS % len(DAYPARTS)
+
+
+class PlayKind(NamedTuple):
+    """One kind of play, with its probability and its mean length."""
+
+    probability: Floats
+    mean_s: Floats | float
 
 
 class Truth(NamedTuple):
@@ -91,12 +101,12 @@ class Truth(NamedTuple):
     save: Floats
     """The probability that such a play is saved."""
 
-    def plays(self) -> list[tuple[Floats, Floats | float]]:
-        """The probability and the mean time of each kind of play: satisfied, unsatisfied and mistaken."""
+    def plays(self) -> list[PlayKind]:
+        """Returns the three kinds of play: satisfied, unsatisfied and mistaken."""
         return [
-            (self.tap * self.satisfy, self.mean_s),
-            (self.tap * (1 - self.satisfy), UNSATISFIED_SHARE * self.mean_s),
-            ((1 - self.tap) * MISTAKE_PROBABILITY, MISTAKE_MEAN_S),
+            PlayKind(probability=self.tap * self.satisfy, mean_s=self.mean_s),
+            PlayKind(probability=self.tap * (1 - self.satisfy), mean_s=UNSATISFIED_SHARE * self.mean_s),
+            PlayKind(probability=(1 - self.tap) * MISTAKE_PROBABILITY, mean_s=MISTAKE_MEAN_S),
         ]
 
     @property
@@ -104,21 +114,25 @@ class Truth(NamedTuple):
         return self.tap * self.satisfy * self.save
 
     def probability_of_at_least(self, seconds: float) -> Floats:
-        return np.asarray(sum(probability * np.exp(-seconds / mean_s) for probability, mean_s in self.plays()))
+        return np.asarray(sum(play.probability * np.exp(-seconds / play.mean_s) for play in self.plays()))
 
 
 @dataclass(frozen=True)
 class World:
-    """User `n` is of kind `n % 6`, and playlist `n` of genre `n % 6`."""
+    """A world holds the true tastes of its listeners, and the true qualities of its playlists.
+
+    User `n` is of kind `n % 6`, and playlist `n` of genre `n % 6`. `tap`, `satisfy` and `mean_s` are by kind and genre,
+    and `mood` is by part of the day and genre.
+    """
 
     tap: Floats
     satisfy: Floats
     mean_s: Floats
     mood: Floats
     appeal: Floats
-    """What each playlist's cover does to its taps."""
+    """The factor by which each playlist's cover multiplies its taps."""
     quality: Floats
-    """What its content adds to the probability of satisfying."""
+    """The amount that each playlist's content adds to its probability of satisfying."""
     declared: Ints
     """The kind that each user's profile claims, which for some is not their own."""
     save: Floats
@@ -129,8 +143,10 @@ class World:
     """The age at which each kind of listener takes on the tastes of another."""
 
     def visits(self, random: np.random.Generator, time_ms: Ints, age: Floats, candidates: int) -> Visits:
+        """Draws a user for each time, and so many candidates among the playlists that are released by then."""
         released = FIRST_PLAYLISTS + np.minimum(age, 1) * NEW_PLAYLISTS
-        order = random.random((len(time_ms), len(self.appeal))) + (np.arange(len(self.appeal)) >= released[:, None])
+        is_unreleased = np.arange(len(self.appeal)) >= released[:, None]
+        order = random.random((len(time_ms), len(self.appeal))) + is_unreleased  # so that those sort last
         return Visits(
             time_ms=time_ms,
             age=age,
@@ -139,7 +155,8 @@ class World:
         )
 
     def truth(self, visits: Visits) -> Truth:
-        kinds = (visits.users + (visits.age >= self.changes_at))[:, None] % len(LISTENERS)
+        shift = np.where(visits.age >= self.changes_at, 1, 0)
+        kinds = (visits.users + shift)[:, None] % len(LISTENERS)
         genres = visits.candidates % len(GENRES)
         tap = self.tap[kinds, genres] * self.mood[visits.dayparts[:, None], genres] * self.appeal[visits.candidates]
         satisfy = self.satisfy[kinds, genres] + self.quality[visits.candidates]
@@ -148,13 +165,15 @@ class World:
         return Truth(tap=tap, satisfy=satisfy, mean_s=self.mean_s[kinds, genres], save=self.save[visits.candidates])
 
     def listen(self, random: np.random.Generator, visits: Visits, chosen: Ints) -> tuple[Floats, Array]:
-        """Each visit's seconds of listening to its chosen playlist, and whether it satisfied."""
+        """Draws each visit's seconds of listening to its chosen playlist, and whether it satisfied."""
         shown = visits._replace(candidates=np.take_along_axis(visits.candidates, chosen[:, None], 1))
         plays = self.truth(shown).plays()
-        edges = np.cumsum(np.hstack([probability for probability, _ in plays]), 1)
+        edges = np.cumsum(np.hstack([play.probability for play in plays]), 1)
         kind = (random.random((len(chosen), 1)) >= edges).sum(1)
-        mean_s = np.choose(kind[:, None], [*(mean_s for _, mean_s in plays), 0.0])[:, 0]
-        return mean_s * random.exponential(size=len(chosen)), kind == 0
+        means_s: list[Any] = [play.mean_s for play in plays] + [0.0]  # beyond the last edge, nothing is played
+        mean_s = np.choose(kind[:, None], means_s)[:, 0]
+        is_satisfied = kind == 0
+        return mean_s * random.exponential(size=len(chosen)), is_satisfied
 
 
 def music(seed: int) -> World:
@@ -167,7 +186,22 @@ def music(seed: int) -> World:
     declared = np.where(random.random(USERS) < 0.8, np.arange(USERS) % kinds, random.integers(0, kinds, USERS))
     mean_s = np.tile(MEAN_S * _LENGTH, (kinds, 1))
     save = np.full(playlists, SAVED_SHARE)
-    world = World(_TAP, _SATISFY, mean_s, _MOOD, appeal, quality, declared, save)
+    world = World(
+        tap=_TAP,
+        satisfy=_SATISFY,
+        mean_s=mean_s,
+        mood=_MOOD,
+        appeal=appeal,
+        quality=quality,
+        declared=declared,
+        save=save,
+    )
+    _fit_mean_times(world)
+    return world
+
+
+def _fit_mean_times(world: World) -> None:
+    """Scales `world.mean_s` in place until sleep playlists, jazz fans and all streams have the paper's means."""
     sleep = GENRES.index("sleep")
     jazz_fan = LISTENERS.index("jazz fan")
     for _ in range(30):
@@ -175,15 +209,20 @@ def music(seed: int) -> World:
         world.mean_s[:, sleep] *= SLEEP_MEAN_S * streams[:, sleep].sum() / seconds[:, sleep].sum()
         world.mean_s[jazz_fan] *= JAZZ_FAN_RATIO * MEAN_S * streams[jazz_fan].sum() / seconds[jazz_fan].sum()
         world.mean_s[:] *= MEAN_S * streams.sum() / seconds.sum()
-    return world
 
 
 def flat(seed: int) -> World:
-    """Some covers draw more taps, but every play has the same distribution of time: no group differs."""
+    """Makes a world in which no group differs. Some covers draw more taps, but every play is timed alike."""
     alike = np.ones_like(_TAP)
     world = music(seed)
-    world = replace(world, tap=0.2 * alike, satisfy=0.5 * alike, mean_s=MEAN_S * alike, quality=0 * world.quality)
-    world = replace(world, mood=np.ones_like(_MOOD))
+    world = replace(
+        world,
+        tap=0.2 * alike,
+        satisfy=0.5 * alike,
+        mean_s=MEAN_S * alike,
+        mood=np.ones_like(_MOOD),
+        quality=np.zeros_like(world.quality),
+    )
     streams, seconds = _expected(world)
     return replace(world, mean_s=world.mean_s * MEAN_S * streams.sum() / seconds.sum())
 
@@ -194,7 +233,10 @@ def drift(seed: int) -> World:
 
 
 def bait(seed: int) -> World:
-    """What draws streams is not what gets saved. A third of the playlists have a loud cover, and disappoint."""
+    """Makes a world in which what draws streams is not what gets saved.
+
+    A third of the playlists have a loud cover, and disappoint.
+    """
     world = music(seed)
     random = np.random.default_rng([seed, 4])
     playlists = len(world.appeal)
@@ -208,19 +250,24 @@ WORLDS = {"music": music, "flat": flat, "drift": drift, "bait": bait}
 
 
 def _expected(world: World) -> tuple[Floats, Floats]:
-    """Streams and seconds by kind of listener and genre, under a uniform policy over the world's life."""
+    """Returns the expected streams and seconds by kind of listener and genre.
+
+    They are those of a uniform policy, over the world's life.
+    """
     kinds, dayparts = np.indices((len(LISTENERS), len(DAYPARTS))).reshape(2, -1)
     playlists = np.arange(len(world.appeal))
     released = playlists < FIRST_PLAYLISTS + np.linspace(0, 1, 200)[:, None] * NEW_PLAYLISTS
     exposure = (released / released.sum(1, keepdims=True)).mean(0)
     visits = Visits(
-        time_ms=dayparts * 21_600_000,
+        time_ms=dayparts * _DAYPART_MS,
         age=np.zeros(len(kinds)),
         users=kinds,
         candidates=np.tile(playlists, (len(kinds), 1)),
     )
     plays = world.truth(visits).plays()
-    streams = sum(probability for probability, _ in plays)
-    seconds = sum(probability * mean_s for probability, mean_s in plays)
+    streams = sum(play.probability for play in plays)
+    seconds = sum(play.probability * play.mean_s for play in plays)
     shape = len(LISTENERS), len(DAYPARTS), -1, len(GENRES)
-    return (streams * exposure).reshape(shape).sum((1, 2)), (seconds * exposure).reshape(shape).sum((1, 2))
+    expected_streams = (streams * exposure).reshape(shape).sum((1, 2))
+    expected_seconds = (seconds * exposure).reshape(shape).sum((1, 2))
+    return expected_streams, expected_seconds
