@@ -12,17 +12,18 @@ from longplay.schemas.records import RegisteredSchema
 from longplay.validation.rejected import out_of_range
 
 _LEFT_PLAIN = "uuid", "timestamp-millis", "local-timestamp-millis"
-"""Their plain values serve as they are."""
+"""The logical types whose stored values need no conversion."""
 _OWN_TYPE = "longplay"
 """Every other logical type gets this name, so that `_logical_value` reads it. Other users of fastavro see no change."""
 
 
 def payload_reader(schema: RegisteredSchema) -> Callable[[bytes], Any]:
+    """Returns a function that decodes the payload of a record that was written with this schema."""
     named: dict[str, Any] = {}
     for text in schema.references.values():
-        fastavro.parse_schema(_loaded(text), named)
+        fastavro.parse_schema(_load_schema(text), named)
     # Only a record keeps the types that it refers to. One with a single field has the same bytes as that field.
-    field = {"name": "value", "type": _loaded(schema.text)}
+    field = {"name": "value", "type": _load_schema(schema.text)}
     parsed = fastavro.parse_schema({"type": "record", "name": "LongplayPayload", "fields": [field]}, named)
 
     def read(payload: bytes) -> Any:
@@ -35,12 +36,15 @@ def payload_reader(schema: RegisteredSchema) -> Callable[[bytes], Any]:
     return read
 
 
-def _loaded(text: str) -> Any:
+def _load_schema(text: str) -> Any:
     return json.loads(text, object_hook=_for_reading)
 
 
 def _for_reading(part: dict[str, Any]) -> dict[str, Any]:
-    """A writer's defaults are never used, so a mistyped one must not be checked. Registries let it pass."""
+    """Removes the default from one object of a schema, and hands its logical type to `_logical_value`.
+
+    A writer's defaults are never used, so a mistyped one must not be checked. Registries let it pass.
+    """
     part.pop("default", None)
     logical = part.pop("logicalType", None)
     if logical is None or logical in _LEFT_PLAIN:
@@ -49,7 +53,7 @@ def _for_reading(part: dict[str, Any]) -> dict[str, Any]:
 
 
 def _logical_value(value: Any, kind: Any, _: object) -> Any:
-    """It never fails, since the field may be one that nothing reads."""
+    """Converts a value of a logical type. It never fails, since the field may be one that nothing reads."""
     logical = kind[_OWN_TYPE]
     in_nanoseconds = logical.endswith("timestamp-nanos")
     convert: Any = LOGICAL_READERS.get(f"{kind['type']}-{logical.replace('timestamp-nanos', 'timestamp-micros')}")

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 _IDS = "id", "user", "item", "impression", "decision"
-"""All records that left one of these unset would be taken for the same."""
+"""The fields whose defaults are never used, since all records that left one unset would be taken for the same."""
 
 
 @dataclass(frozen=True)
 class DeclaredDefault:
+    """A value that comes from the schema, and not from the record."""
+
     value: Any
 
 
@@ -18,20 +20,27 @@ def _plain(value: Any) -> Any:
 
 
 def with_defaults(event: Mapping[str, Any]) -> dict[str, Any]:
-    """A default that no impression can have is the schema's way to say that the field is absent.
+    """Returns the event with each `DeclaredDefault` replaced by its value, or by None.
+
+    A default that no impression can have is the schema's way to say that the field is absent.
 
     >>> with_defaults({"propensity": DeclaredDefault(0.0), "position": DeclaredDefault(0)})
     {'propensity': None, 'position': 0}
     """
     plain = {name: None if _means_absent(name, value) else _plain(value) for name, value in event.items()}
-    if isinstance(candidates := plain.get("candidates"), list):
+    candidates = plain.get("candidates")
+    if isinstance(candidates, list):
         plain["candidates"] = [with_defaults(each) if isinstance(each, dict) else each for each in candidates]
     return plain
 
 
 def _means_absent(name: str, given: object) -> bool:
-    if isinstance(given, DeclaredDefault) and name in _IDS:
-        return True
-    if not (isinstance(given, DeclaredDefault) and isinstance(given.value, int | float)):
+    if not isinstance(given, DeclaredDefault):
         return False
-    return (name == "propensity" and not given.value > 0) or (name == "position" and given.value < 0)
+    if name in _IDS:
+        return True
+    if not isinstance(given.value, int | float):
+        return False
+    if name == "propensity":
+        return not given.value > 0  # which holds for NaN too
+    return name == "position" and given.value < 0

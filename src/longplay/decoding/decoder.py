@@ -34,7 +34,9 @@ _SERVED_FIELDS = list(_decode_fields(_SAMPLES[Form.IMPRESSION]))
 
 
 def own_form(value: bytes) -> Form | None:
-    """The kind of an event that longplay wrote, or None. A file has no headers, so it is recognised by its bytes.
+    """Returns the kind of an event that longplay wrote, or None for any other record.
+
+    A file has no headers, so such an event is recognised by its bytes.
 
     Servers write all fields in one order. `Client` writes the time first. Neither writes spaces or other fields.
     """
@@ -46,24 +48,28 @@ def own_form(value: bytes) -> Form | None:
         return None
     form = form_of(fields)
     from_client = fields[:2] == ["time", "id"] and set(fields) <= set(_KINDS[form].__struct_fields__)
-    return form if from_client or fields in (_SERVED_FIELDS, [*_SERVED_FIELDS, "rollout"]) else None
+    from_server = fields in (_SERVED_FIELDS, [*_SERVED_FIELDS, "rollout"])
+    return form if from_client or from_server else None
 
 
 class Decoder:
+    """An `EventDecoder` that calls the function which `[intake] decoder` names."""
+
     def __init__(self, name: str, function: Callable[[bytes], Any]) -> None:
         self._name = name
         self._function = function
-        self._knows: dict[Form, bool] = {}
+        self._reads_own_events: dict[Form, bool] = {}
+        """For each kind of event, whether the function is given those that longplay wrote."""
 
     def __call__(self, value: bytes, form: Form | None = None) -> list[tuple[Form, bytes]]:
-        """The fields of each event say what kind it is, whatever its topic."""
+        """Returns the events of a record. The fields of each say what kind it is, whatever its topic."""
         check_size(value)
         form = own_form(value)
         if form is None:
             return self._decode(value)
-        if form not in self._knows:
-            self._knows[form] = self._passes_sample(form)
-        if self._knows[form]:
+        if form not in self._reads_own_events:
+            self._reads_own_events[form] = self._passes_sample(form)
+        if self._reads_own_events[form]:
             with suppress(Rejected):
                 return self._decode(value)
         return [(form, value)]
@@ -86,8 +92,11 @@ class Decoder:
 
     def _decode(self, value: bytes) -> list[tuple[Form, bytes]]:
         try:
-            result = self._function(value)
-            events = [] if result is None else [result] if isinstance(result, Mapping) else result
+            events = self._function(value)
+            if events is None:
+                return []
+            if isinstance(events, Mapping):
+                events = [events]
             decoded: list[tuple[Form, bytes]] = []
             for event in events:
                 if len(decoded) == MAX_EVENTS:

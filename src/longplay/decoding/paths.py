@@ -14,12 +14,12 @@ from longplay.schemas.times import LAST_MS
 from longplay.validation.rejected import Rejected, quoted
 
 _REQUIRED = "id", "time", "user", "item", "impression", "ms_played", "seconds_played"
-_NO_FIELDS = "filter", "time_unit", "candidate_id", "candidate_features", "candidate_scores"
+_NOT_EVENT_FIELDS = "filter", "time_unit", "candidate_id", "candidate_features", "candidate_scores"
 _PER_MS = {"us": 1000, "ns": 1_000_000}
 
 
 def find(record: Any, path: str) -> Any:
-    """What is at a path, or None. A name may itself have dots.
+    """Returns the value at a dotted path, or None if there is none. A name may itself have dots.
 
     >>> find({"a": [{"b.c": 7}]}, "a.0.b.c"), find({"a": 1}, "a.b")
     (7, None)
@@ -39,20 +39,25 @@ def find(record: Any, path: str) -> Any:
 
 
 class EventBuilder:
+    """A builder of one kind of event, by the paths of `[intake.impressions]` or `[intake.stream_ends]`."""
+
     def __init__(
         self, section: str, paths: ImpressionPaths | StreamEndPaths, zero_is_unset: bool, of_files: bool
     ) -> None:
-        """`zero_is_unset` holds for Protobuf, whose plain fields are never absent, and others may have defaults."""
         self._zero_is_unset = zero_is_unset
+        """Whether records are Protobuf, whose plain fields are never absent, and whose others may have defaults."""
         self._section = section
         self._paths = paths
-        self._fields = {name: path for name, path in structs.asdict(paths).items() if path and name not in _NO_FIELDS}
+        self._fields = {
+            name: path for name, path in structs.asdict(paths).items() if path and name not in _NOT_EVENT_FIELDS
+        }
         self._filter = {path: each if isinstance(each, list) else [each] for path, each in (paths.filter or {}).items()}
         self._found: dict[str, bool] = {}
         """Whether the record that is being built has something at each path."""
         self.unread = UnreadPaths(section, of_files)
 
     def takes(self, record: Mapping[str, Any]) -> bool:
+        """Returns whether the record passes the section's filter."""
         is_taken = all(self._matches(find(record, path), wanted) for path, wanted in self._filter.items())
         self.unread.add_filtered(is_taken)
         return is_taken
@@ -64,6 +69,7 @@ class EventBuilder:
         return value in wanted or (is_set and ANY_VALUE in wanted)
 
     def build(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the event that the paths find in a record. Raises `Rejected` if it lacks a required field."""
         self._found = {}
         # A signal may be sent only when it is 1, so its absence says nothing.
         event = {name: self._at(record, path, watch=name != "signals") for name, path in self._fields.items()}
@@ -80,7 +86,8 @@ class EventBuilder:
         if "seconds_played" in event:
             seconds = event.pop("seconds_played")
             event["ms_played"] = seconds * 1000 if _is_number(seconds) else seconds  # a Duration knows its unit
-        if isinstance(paths, ImpressionPaths) and (listed := event.get("candidates")) is not None:
+        listed = event.get("candidates")
+        if isinstance(paths, ImpressionPaths) and listed is not None:
             members = listed if isinstance(listed, list) else [listed]
             event["candidates"] = [self._candidate(member, paths) for member in members]
         self.unread.add_record(self._found)
@@ -91,10 +98,14 @@ class EventBuilder:
         if id is None or isinstance(id, DeclaredDefault):
             message = f"A candidate has nothing at {quoted(paths.candidate_id)}. Check {self._section} candidate_id."
             raise Rejected("missing_field", "candidates", message)
-        parts = {"features": paths.candidate_features, "scores": paths.candidate_scores}
-        return {"id": id} | {name: self._at(member, path or name, watch=bool(path)) for name, path in parts.items()}
+        return {
+            "id": id,
+            "features": self._at(member, paths.candidate_features or "features", watch=bool(paths.candidate_features)),
+            "scores": self._at(member, paths.candidate_scores or "scores", watch=bool(paths.candidate_scores)),
+        }
 
     def _at(self, record: Any, paths: FieldPaths, watch: bool = True) -> Any:
+        """Returns the value at a path, or those at a table of paths. With `watch`, `unread` learns if one is absent."""
         if not isinstance(paths, str):
             return {name: self._at(record, path, watch) for name, path in paths.items()}
         value = find(record, paths)

@@ -16,24 +16,24 @@ from longplay.validation.rejected import out_of_range
 MAIN_FILE = "longplay-record.proto"
 _WELL_KNOWN = re.compile(r"google/protobuf/(\w+)\.proto")
 _BUILT_INTO_THE_REGISTRY = "confluent.", "google.type."
-"""A registry lists no reference to these packages. A field of one of their types is read as its bytes."""
+"""The packages to which a registry lists no reference. A field of one of their types is read as its bytes."""
 _BUILT_IN_ENUMS = "google.type.CalendarPeriod", "google.type.DayOfWeek", "google.type.Month"
-"""These are read as their numbers."""
+"""The enums of those packages, which are read as their numbers."""
 
 
 def payload_reader(schema: RegisteredSchema) -> Callable[[bytes], Any]:
-    """Each text of the schema is a descriptor in base64."""
+    """Returns a function that decodes the payload of a record that was written with this schema."""
     pool = descriptor_pool.DescriptorPool()
     added: set[str] = set()
-    for name, text in [*schema.references.items(), (MAIN_FILE, schema.text)]:
-        file = descriptor_pb2.FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
-        file.name = name
-        _add(file, pool, added)
+    for name, text in schema.references.items():
+        _add_to_pool(_file_descriptor(name, text), pool, added)
+    main_file = _file_descriptor(MAIN_FILE, schema.text)
+    _add_to_pool(main_file, pool, added)
 
     def read(payload: bytes) -> Any:
         places, start = _message_places(payload)
-        names = [file.package] if file.package else []
-        messages = file.message_type
+        names = [main_file.package] if main_file.package else []
+        messages = main_file.message_type
         for place in places:
             message = _message_at(messages, place, schema.has_short_maps)
             names.append(message.name)
@@ -44,11 +44,24 @@ def payload_reader(schema: RegisteredSchema) -> Callable[[bytes], Any]:
     return read
 
 
+def _file_descriptor(name: str, base64_text: str) -> Any:
+    file = descriptor_pb2.FileDescriptorProto.FromString(base64.b64decode(base64_text, validate=True))
+    file.name = name
+    return file
+
+
 def _message_at(messages: Sequence[Any], place: int, has_short_maps: bool) -> Any:
-    """Serializers differ on whether the entry of a map has a place among the nested messages. So both are tried."""
-    declared = [message for message in messages if not message.options.map_entry]
-    counts = (messages, declared) if has_short_maps else (messages,)
-    found = {each[place].name: each[place] for each in counts if place < len(each) and each[place] in declared}
+    """Returns the descriptor of the message at a place among its siblings.
+
+    Serializers differ on whether the entry of a map has a place among the nested messages. So both are tried.
+    """
+    numberings = [messages]
+    if has_short_maps:
+        numberings.append([message for message in messages if not message.options.map_entry])
+    found = {}
+    for numbered in numberings:
+        if place < len(numbered) and not numbered[place].options.map_entry:
+            found[numbered[place].name] = numbered[place]
     if len(found) > 1:
         raise ValueError(
             f"its message may be {' or '.join(found)}, since a map is declared before them. Register the schema with"
@@ -67,19 +80,18 @@ def messages_in(messages: Iterable[Any]) -> Iterator[Any]:
         yield from messages_in(message.nested_type)
 
 
-def _add(file: Any, pool: Any, added: set[str]) -> None:
+def _add_to_pool(file: Any, pool: Any, added: set[str]) -> None:
+    """Adds a file to the pool, after the well-known files that it imports. `added` names the files in the pool."""
     for name in list(file.dependency):
-        if name not in added and (known := _WELL_KNOWN.fullmatch(name)):
-            serialized = import_module(f"google.protobuf.{known[1]}_pb2").DESCRIPTOR.serialized_pb
-            _add(descriptor_pb2.FileDescriptorProto.FromString(serialized), pool, added)
+        well_known = _WELL_KNOWN.fullmatch(name)
+        if well_known and name not in added:
+            serialized = import_module(f"google.protobuf.{well_known[1]}_pb2").DESCRIPTOR.serialized_pb
+            _add_to_pool(descriptor_pb2.FileDescriptorProto.FromString(serialized), pool, added)
         elif name.replace("/", ".").startswith(_BUILT_INTO_THE_REGISTRY):
             file.dependency.remove(name)
     for message in messages_in(file.message_type):
         for field in message.field:
-            type_name = field.type_name.lstrip(".")
-            if type_name.startswith(_BUILT_INTO_THE_REGISTRY):
-                field.ClearField("type_name")
-                field.type = field.TYPE_INT32 if type_name in _BUILT_IN_ENUMS else field.TYPE_BYTES
+            _replace_built_in_type(field)
             for nested in message.nested_type:
                 if _is_map(field, nested):
                     nested.options.map_entry = True
@@ -88,8 +100,19 @@ def _add(file: Any, pool: Any, added: set[str]) -> None:
         pool.Add(file)
 
 
+def _replace_built_in_type(field: Any) -> None:
+    """Gives a field whose type is built into the registry a scalar type of the same wire format."""
+    type_name = field.type_name.lstrip(".")
+    if type_name.startswith(_BUILT_INTO_THE_REGISTRY):
+        field.ClearField("type_name")
+        field.type = field.TYPE_INT32 if type_name in _BUILT_IN_ENUMS else field.TYPE_BYTES
+
+
 def _is_map(field: Any, entry: Any) -> bool:
-    """A map is short for a list of entries of this name and shape. Some registries give only the long form."""
+    """Returns whether a field is a map, with `entry` as the type of its entries.
+
+    A map is short for a list of entries of this name and shape. Some registries give only the long form.
+    """
     return (
         field.label == field.LABEL_REPEATED
         and field.type_name.rpartition(".")[2] == entry.name
@@ -102,7 +125,9 @@ def _is_map(field: Any, entry: Any) -> bool:
 
 
 def _message_places(payload: bytes) -> tuple[list[int], int]:
-    """Which message of the file it is, and where it starts: a count and that many places, as zigzag varints.
+    """Returns the places that say which message of the file a payload holds, and the byte at which that starts.
+
+    A payload begins with a count and that many places, as zigzag varints.
 
     >>> _message_places(b"\\x00..."), _message_places(b"\\x04\\x02\\x80\\x01...")
     (([0], 1), ([1, 64], 4))
@@ -111,8 +136,8 @@ def _message_places(payload: bytes) -> tuple[list[int], int]:
     number = 0
     shift = 0
     for at, byte in enumerate(payload[:200]):
-        number = number | (byte & 0x7F) << shift
-        shift = shift + 7
+        number |= (byte & 0x7F) << shift
+        shift += 7
         if byte < 0x80:
             numbers.append(number >> 1)
             number = 0
@@ -123,7 +148,10 @@ def _message_places(payload: bytes) -> tuple[list[int], int]:
 
 
 def _message(message: Any) -> Any:
-    """Without `optional`, a field cannot be absent. Its 0 then counts, as a play of no time must, but "" does not."""
+    """Converts a message to plain values.
+
+    Without `optional`, a field cannot be absent. Its 0 then counts, as a play of no time must, but "" does not.
+    """
     kind = message.DESCRIPTOR
     match kind.file.name:
         case "google/protobuf/timestamp.proto" | "google/protobuf/duration.proto":
@@ -148,7 +176,7 @@ def _message(message: Any) -> Any:
 
 
 def _time(message: Any) -> Any:
-    """It never fails, since the field may be one that nothing reads."""
+    """Converts a `Timestamp` or a `Duration`. It never fails, since the field may be one that nothing reads."""
     name = message.DESCRIPTOR.name
     try:
         return message.ToDatetime(UTC) if name == "Timestamp" else message.ToTimedelta()
@@ -162,7 +190,8 @@ def _json_value(message: Any) -> Any:
         return {name: _json_value(value) for name, value in message.fields.items()}
     if message.DESCRIPTOR.name == "ListValue":
         return [_json_value(value) for value in message.values]
-    match member := message.WhichOneof("kind"):
+    member = message.WhichOneof("kind")
+    match member:
         case None | "null_value":
             return None
         case "struct_value" | "list_value":

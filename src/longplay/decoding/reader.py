@@ -1,4 +1,4 @@
-"""From a record in JSON, Avro or Protobuf, of any shape, to events in longplay's JSON."""
+"""Turns a record in JSON, Avro or Protobuf, of any shape, into events in longplay's JSON."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -20,7 +20,7 @@ from longplay.schemas.records import Form, Record, RegisteredSchema, form_of
 from longplay.validation.rejected import Rejected, check_nesting, check_size, parse_record, quoted
 
 _PREFIX_BYTES = 5
-"""A zero, and the schema's id in the registry."""
+"""The length of a record's prefix, which is a zero byte and the schema's id in the registry."""
 _MOST_SCHEMAS = 1000
 _OWN_FIELDS = {Form.IMPRESSION: {"id", "time", "user", "item"}, Form.STREAM_END: {"id", "impression", "time"}}
 
@@ -30,38 +30,46 @@ class UnusableSchema(LongplayError):
 
 
 class _SchemaKey(NamedTuple):
-    """An id holds within one context of the registry, and each topic may have another."""
+    """The identity of a schema. An id holds within one context of the registry, and each topic may have another."""
 
     form: Form | None
-    """What the topic holds."""
+    """The kind of event that the topic holds."""
     id: int
 
 
 class EventDecoder(Protocol):
     def __call__(self, value: bytes, form: Form | None = None) -> list[tuple[Form, bytes]]:
-        """`form` is what the record's topic holds, or None if that may be either kind. Raises `Rejected`."""
+        """Returns the events of a record as JSON, each with its kind, or raises `Rejected`.
+
+        `form` is what the record's topic holds, or None if that may be either kind.
+        """
 
 
 class RecordReader:
-    """It does no I/O: its owner asks which schemas it lacks, and hands it those before it reads."""
+    """An `EventDecoder` that goes by `[intake] format` and the paths of the settings.
+
+    It does no I/O: its owner asks which schemas it lacks, and hands it those before it reads.
+    """
 
     def __init__(self, settings: IntakeSettings, one_topic: bool, of_files: bool) -> None:
         self._format = settings.format
         self._one_topic = one_topic
-        sections = {
-            Form.IMPRESSION: ("[intake.impressions]", settings.impressions),
-            Form.STREAM_END: ("[intake.stream_ends]", settings.stream_ends),
-        }
         is_protobuf = settings.format == "protobuf"
-        self._builders = {
-            form: EventBuilder(name, paths, is_protobuf, of_files) for form, (name, paths) in sections.items() if paths
-        }
+        self._builders: dict[Form, EventBuilder] = {}
+        if settings.impressions:
+            self._builders[Form.IMPRESSION] = EventBuilder(
+                "[intake.impressions]", settings.impressions, zero_is_unset=is_protobuf, of_files=of_files
+            )
+        if settings.stream_ends:
+            self._builders[Form.STREAM_END] = EventBuilder(
+                "[intake.stream_ends]", settings.stream_ends, zero_is_unset=is_protobuf, of_files=of_files
+            )
         self._readers: dict[_SchemaKey, Callable[[bytes], Any]] = {}
         self._refusals: dict[_SchemaKey, str] = {}
-        """Why the records of a schema are dead letters."""
+        """For each schema that cannot be used, the reason why its records are dead letters."""
 
     def load_format(self) -> Any:
-        """The module that reads its format, which needs an optional library."""
+        """Imports and returns the module that reads `[intake] format`, which needs an optional library."""
         try:
             return import_module(f"longplay.decoding.{self._format}_records")
         except ModuleNotFoundError:
@@ -69,7 +77,10 @@ class RecordReader:
             raise SettingsError(f'[intake] format is "{self._format}", whose library is missing. Run {cure}.') from None
 
     def lacks(self, records: Iterable[Record], form: Form) -> set[int]:
-        """The ids of the schemas that it needs for records of one topic. One that was unknown is asked for again."""
+        """Returns the ids of the schemas that it lacks for these records of one topic.
+
+        An id that the registry did not know is asked for again.
+        """
         if len(self._readers) > _MOST_SCHEMAS:
             self._readers = {}
         if len(self._refusals) > _MOST_SCHEMAS:
@@ -79,7 +90,7 @@ class RecordReader:
         return {id for id in ids if self._key(form, id) not in self._readers}
 
     def add(self, form: Form, id: int, schema: RegisteredSchema | None) -> None:
-        """None stands for an id that the registry does not know. Raises `UnusableSchema`."""
+        """Loads a schema, or raises `UnusableSchema`. None stands for an id that the registry does not know."""
         key = self._key(form, id)
         if schema is None:
             self._refusals[key] = (
@@ -98,7 +109,8 @@ class RecordReader:
 
     def __call__(self, value: bytes, form: Form | None = None) -> list[tuple[Form, bytes]]:
         check_size(value)
-        form = None if self._one_topic else form
+        if self._one_topic:
+            form = None
         if own := own_form(value):
             return [(own, value)]
         if form and form not in self._builders and (self._format == "json" or value[:1] == b"{"):
@@ -113,7 +125,7 @@ class RecordReader:
 
     @property
     def unread(self) -> list[UnreadPaths]:
-        """What each section of paths has found missing."""
+        """The paths that each section of the settings has found missing."""
         return [builder.unread for builder in self._builders.values()]
 
     def _key(self, form: Form | None, id: int) -> _SchemaKey:
@@ -130,33 +142,40 @@ class RecordReader:
         return [(kind, json.dumps(event, default=_plain).encode()) for kind, event in events]
 
     def _record(self, value: bytes, form: Form | None) -> dict[str, Any]:
+        """Decodes a record to plain values, which are still in the user's own shape."""
         id = _schema_id(value)
-        if id is None or self._format == "json":
-            if self._format != "json" and value.lstrip()[:1] != b"{":
-                message = "The record does not start with a zero byte and a schema id. Use the registry's serializer."
-                raise Rejected("unknown_schema", None, message)
+        if self._format == "json":
             record = _parse(value if id is None else value[_PREFIX_BYTES:])
-        elif (key := self._key(form, id)) not in self._readers:
-            raise Rejected("unknown_schema", None, f"Schema {id} {self._refusals.get(key, 'is not known here')}.")
+        elif id is not None:
+            record = self._read_with_schema(value[_PREFIX_BYTES:], self._key(form, id))
+        elif value.lstrip()[:1] == b"{":
+            record = _parse(value)
         else:
-            try:
-                record = self._readers[key](value[_PREFIX_BYTES:])
-            except Rejected:
-                raise
-            except Exception as error:
-                message = f"The record does not fit schema {id}: {repr(error)[:300]}. Check the producer's registry."
-                raise Rejected("decoder_failed", None, message) from None
+            message = "The record does not start with a zero byte and a schema id. Use the registry's serializer."
+            raise Rejected("unknown_schema", None, message)
         if not isinstance(record, dict):
             raise Rejected("invalid_json", None, f"This is {quoted(record)}, not an object. Send one object a record.")
         return record
 
+    def _read_with_schema(self, payload: bytes, key: _SchemaKey) -> Any:
+        if key not in self._readers:
+            raise Rejected("unknown_schema", None, f"Schema {key.id} {self._refusals.get(key, 'is not known here')}.")
+        try:
+            return self._readers[key](payload)
+        except Rejected:
+            raise
+        except Exception as error:
+            message = f"The record does not fit schema {key.id}: {repr(error)[:300]}. Check the producer's registry."
+            raise Rejected("decoder_failed", None, message) from None
+
 
 def decoder_of(plan: Plan, of_files: bool = False) -> EventDecoder | None:
-    """None if records are events already."""
+    """Returns the decoder that the settings ask for, or None if records are events already."""
     intake = plan.settings.intake
     topics = plan.settings.topics
     if plan.decoder:
-        return Decoder(*plan.decoder)
+        name, function = plan.decoder
+        return Decoder(name, function)
     one_topic = topics.public("impressions") == topics.public("stream_ends")
     return RecordReader(intake, one_topic, of_files) if intake.reshapes else None
 
@@ -171,7 +190,7 @@ def _parse(text: bytes) -> Any:
 
 
 def _plain(value: object) -> object:
-    """The logical types of Avro and the defaults and well-known types of Protobuf."""
+    """Converts what JSON lacks: the logical types of Avro, and the defaults and well-known types of Protobuf."""
     if isinstance(value, DeclaredDefault):
         return value.value
     if isinstance(value, date | time):

@@ -7,12 +7,16 @@ from longplay.monitor.absence import Absence
 from longplay.validation.rejected import quoted
 
 _FIRST_RECORDS = 100
-"""So many records may lack a path that none has had. That is most likely a misspelling."""
+"""How many records may lack a path that none has had. Such a path is most likely a misspelling."""
 _PATIENCE = 1000
+"""How many records in a row may fail the filter, or lack a path that earlier ones had."""
 
 
 class UnreadPaths:
-    """A file may well start without what comes later, so what never came to one is told only at its end."""
+    """The paths and the filter of one section of the settings, with a message for each that records do not match.
+
+    A file may well start without what comes later, so what never came to one is reported only at its end.
+    """
 
     def __init__(self, section: str, of_files: bool) -> None:
         self._section = section
@@ -20,7 +24,7 @@ class UnreadPaths:
         self._filter = Absence()
         self._paths: defaultdict[str, Absence] = defaultdict(Absence)
         self._messages: dict[str | None, str] = {}
-        """What is still to be told, by path. The filter's is under None."""
+        """The messages that have not been taken yet, by path. The filter's is under None."""
 
     @property
     def standing(self) -> bool:
@@ -32,13 +36,14 @@ class UnreadPaths:
             self._tell_of_filter(self._filter.run_text)
 
     def add_record(self, found: Mapping[str, bool]) -> None:
-        """`found` says whether the record had something at each path."""
+        """Counts one record. `found` says whether it had something at each path."""
         for path, has_it in found.items():
             absence = self._paths[path]
             if absence.add(has_it, _patience(absence)) and (absence.seen or not self._of_files):
                 self._tell_of_path(path, absence.run_text)
 
     def end_files(self) -> None:
+        """Reports, at the end of a log, each path or filter that no record has matched."""
         if self._filter.run and not self._filter.seen:
             self._tell_of_filter(f"log's {self._filter.run:,}")
         for path, absence in self._paths.items():
