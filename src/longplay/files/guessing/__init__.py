@@ -1,1 +1,1 @@
-"""What `longplay init` guesses of a log."""
+"""This package guesses a log's settings, for `longplay init`."""

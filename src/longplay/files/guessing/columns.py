@@ -12,7 +12,7 @@ from longplay.files.tables.times import PACKED_DATES, dates_ms
 from longplay.schemas.events import LOOKS_LIKE_SECONDS
 
 MINUTES_AND_SECONDS = r"^(\d+):([0-5]\d(?:\.\d+)?)$"
-_UNITS = {
+_MS_BY_UNIT = {
     "ns|nanos|nanoseconds?": 1e-6,
     "us|usecs?|micros|microseconds?": 1e-3,
     "ms|msecs?|millis|milliseconds?": 1,
@@ -23,7 +23,7 @@ _UNITS = {
 
 
 class Column:
-    """`cells` has a value for each row, and null where there is none."""
+    """One column of the sampled rows. `cells` has a value for each row, and null where there is none."""
 
     def __init__(self, cells: pl.Series) -> None:
         null_word = is_null_word(cells)
@@ -31,18 +31,20 @@ class Column:
         self.cells = cells.set(null_word, None)
         self.present = self.cells.drop_nulls()
         self.null_words: list[str] = cells.filter(null_word).unique().sort().to_list()
-        """Those of its cells, such as NULL, that are taken to say that there is no value."""
+        """The cells, such as NULL, that are taken to say that there is no value."""
         self.letters = re.sub(r"\W", "", folded(self.name))
+        """The name in small letters, with nothing between its words."""
         self.words = words(self.name)
 
     def is_named(self, pattern: str) -> bool:
-        """The pattern is for the whole name, in small letters and with nothing between its words."""
+        """Returns whether the pattern matches the whole name, in small letters and with nothing between its words."""
         return re.fullmatch(pattern, self.letters) is not None
 
     def has_word(self, pattern: str) -> bool:
         return any(re.fullmatch(pattern, word) for word in self.words)
 
     def mostly(self, passed: pl.Series) -> bool:
+        """Returns whether over half of the cells that have a value have passed a test."""
         return 2 * passed.sum() > len(self.present)
 
     @property
@@ -55,6 +57,7 @@ class Column:
 
     @property
     def filled(self) -> float:
+        """The share of the cells that have a value."""
         return len(self.present) / len(self.cells)
 
     @cached_property
@@ -79,36 +82,48 @@ class Column:
 
     @cached_property
     def is_clock(self) -> bool:
+        """Whether most cells are written as a clock shows them, such as 1:03:20 or 3:20."""
         return self.mostly(self.cells.str.contains(f"{CLOCK}|{MINUTES_AND_SECONDS}"))
 
     @property
     def unit_ms(self) -> float | None:
-        """Of a length of time, if the name or the spelling gives it."""
-        units = (ms for word in reversed(self.words) for unit, ms in _UNITS.items() if re.fullmatch(unit, word))
-        return 1000 if self.is_clock else next(units, None)
+        """The unit of a column of lengths of time, in milliseconds, if its name or the form of its cells gives it."""
+        if self.is_clock:
+            return 1000
+        for word in reversed(self.words):
+            for unit, unit_ms in _MS_BY_UNIT.items():
+                if re.fullmatch(unit, word):
+                    return unit_ms
+        return None
 
     @cached_property
     def likely_unit_ms(self) -> float:
-        return self.unit_ms or (1 if 2 * (self.numbers > 3600).sum() > (self.numbers > 0).sum() else 1000)
+        """The unit in milliseconds. If nothing gives it, it is guessed from the size of the numbers."""
+        if self.unit_ms:
+            return self.unit_ms
+        is_too_large_for_seconds = 2 * (self.numbers > 3600).sum() > (self.numbers > 0).sum()
+        return 1 if is_too_large_for_seconds else 1000
 
     @cached_property
     def lengths_ms(self) -> pl.Series:
-        minutes, seconds = (
-            self.cells.str.extract(MINUTES_AND_SECONDS, n).cast(pl.Float64, strict=False) for n in (1, 2)
-        )
+        minutes = self.cells.str.extract(MINUTES_AND_SECONDS, 1).cast(pl.Float64, strict=False)
+        seconds = self.cells.str.extract(MINUTES_AND_SECONDS, 2).cast(pl.Float64, strict=False)
         clock = clock_ms(self.cells).fill_null(1000 * (60 * minutes + seconds))
         return (self.numbers * self.likely_unit_ms).fill_null(clock)
 
     @cached_property
     def per_ms(self) -> int:
-        """How many of its units make a millisecond, if it counts microseconds or nanoseconds since 1970. Else 1."""
+        """The number of its units in a millisecond, if it counts microseconds or nanoseconds since 1970, or else 1."""
         first = 1000 * LOOKS_LIKE_SECONDS.start
         last = 1000 * LOOKS_LIKE_SECONDS.stop
-        return next((n for n in (10**3, 10**6) if self.mostly(self.numbers.is_between(n * first, n * last))), 1)
+        for per_ms in (10**3, 10**6):
+            if self.mostly(self.numbers.is_between(per_ms * first, per_ms * last)):
+                return per_ms
+        return 1
 
     @cached_property
     def time_format(self) -> str | None:
-        """Empty if none is needed, and None if these are no times."""
+        """The `[log] time_format` of the cells. It is empty if none is needed, and None if they are no times."""
         counts = self.numbers / self.per_ms
         seconds = LOOKS_LIKE_SECONDS
         forms = {
@@ -130,12 +145,13 @@ class Column:
         return (self.times_ms % 86_400_000 == 0).all()
 
     def follows_from(self, other: "Column") -> bool:
-        """Whether it has one value for each of the other's."""
+        """Returns whether this column has one value for each value of the other."""
         return pl.DataFrame({"own": self.cells, "other": other.cells}).n_unique() == other.cells.n_unique()
 
 
 def words(name: str) -> list[str]:
-    """
+    """Splits a column's name into words, in small letters.
+
     >>> words("msPlayed"), words("Play time (MS)")
     (['ms', 'played'], ['play', 'time', 'ms'])
     """

@@ -23,31 +23,43 @@ _CONTEXT = (
     "(context|userfeature).*|(user|conn)?(country|age|gender|language|locale|region|plan)|device(type)?|platform|os"
     "|hour(ofday)?|weekday|dayofweek|tab|surface|shuffle|reasonstart"
 )
-"""Only what is known before a play. A column such as `skipped` would hand every model the answer."""
+"""The names of what is known before a play. A column such as `skipped` would hand every model the answer."""
 _IDS = "impression(id)?", "(event|row|play|stream)?id"
 _PROPENSITY = ".*propensity.*|pscore|(action|logging)?prob(ability)?"
 _DATE_AND_TIME = "date_and_time"
-"""A derived column of text, which later SQL cannot count with."""
+"""The name of the column that is derived from a date and a time of day. It is text, so SQL cannot count with it."""
 _LAST_SLOT = 100
 _FEWEST_OVERLAPS = 10
 
 
 class Choice(NamedTuple):
+    """The guessed value of a setting, and the comment that is written beside it."""
+
     value: str | list[str]
     why: str = ""
 
 
+class _Pick(NamedTuple):
+    """The column that fits a role best, and the comment on that choice."""
+
+    column: Column
+    why: str
+
+
 @dataclass
 class Guess:
+    """The guessed settings of a table, and what the user must be told about them."""
+
     rows: int
-    """How many were looked at."""
+    """The number of rows that were looked at."""
     settings: dict[str, Choice] = field(default_factory=dict)
     columns: dict[str, Choice] = field(default_factory=dict)
-    """For `[log.columns]`."""
+    """The derived columns, for `[log.columns]`."""
     missing: list[str] = field(default_factory=list)
+    """The required settings that no column fits."""
     unused: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    """What is to be checked, other than the choice of one column."""
+    """The things to be checked, other than the choice of one column."""
     needs: list[str] = field(default_factory=list)
     """The columns that these settings read."""
     suggested: dict[str, str] = field(default_factory=dict)
@@ -64,7 +76,7 @@ class Guess:
 
     @property
     def only_signal(self) -> str | None:
-        """What stands for success in a log that has no listening time."""
+        """The signal that stands for success in a log that has no listening time."""
         return self.signals[0] if self.signals and not self.played else None
 
 
@@ -72,7 +84,13 @@ def guess_settings(rows: pl.DataFrame) -> Guess:
     return _Guesser(rows).guess()
 
 
+def _are_one_to_one(first: Column, second: Column) -> bool:
+    return first.follows_from(second) and second.follows_from(first)
+
+
 class _Guesser:
+    """The state of one guess. Roles are given out in turn, and a column that has one is not offered to the next."""
+
     def __init__(self, rows: pl.DataFrame) -> None:
         self._guess = Guess(len(rows))
         self._all = list(map(Column, rows))
@@ -80,91 +98,120 @@ class _Guesser:
         self._outcome: pl.Series | None = None
         """For each row, a number that rises with its listening time, or else its first signal."""
         self._codes: list[Column] = []
-        """Those that SQL must read as text, though they are mostly numbers."""
-        self._why = ""
-        """What is to be said of the column that was taken last."""
+        """The columns that SQL must read as text, though they are mostly numbers."""
 
     def guess(self) -> Guess:
         guess = self._guess
-        settings = self._guess.settings
         for pattern in _IDS:
-            if "id" not in settings:
-                self._first("id", pattern, lambda column: column.distinct > 0.9 * guess.rows)
-        item = self._best("item", roles.item_fit)
-        if item and any(roles.is_inside(each, item) for each in self._unassigned):
-            collection = item
-            item = self._best("item", partial(_fit_inside, item))
-            self._unassigned.append(collection)
-        user = self._best("user", roles.user_fit)
-        time = self._time()
-        self._played(time, item, user)
-        self._filter(item, user)
+            if "id" not in guess.settings:
+                self._assign_by_name("id", pattern, lambda column: column.distinct > 0.9 * guess.rows)
+        item = self._assign_item()
+        user = self._assign("user", roles.user_fit)
+        time = self._assign_time()
+        self._assign_played(time, item, user)
+        self._add_filter(item, user)
         if item:
-            self._item(item)
-        signals = self._all_of(_SIGNALS, lambda column: column.is_flag)
+            self._tell_titles_apart(item)
+        signals = self._take_all(_SIGNALS, lambda column: column.is_flag)
         if signals and self._outcome is None:
             self._outcome = signals[0].numbers
-        self._first("position", "position|pos|slot|rank", self._is_slot)
-        self._first("propensity", _PROPENSITY, lambda column: column.mostly(column.numbers.is_between(0, 1)))
-        self._first("candidates", "candidates?(ids|items|list)?", lambda column: True)
-        context = self._all_of(_CONTEXT, self._is_context)
+        self._assign_by_name("position", "position|pos|slot|rank", self._is_slot)
+        self._assign_by_name("propensity", _PROPENSITY, lambda column: column.mostly(column.numbers.is_between(0, 1)))
+        self._assign_by_name("candidates", "candidates?(ids|items|list)?", lambda column: True)
+        context = self._take_all(_CONTEXT, self._is_context)
         codes = [each for each in context if not re.search("age|feature|context", each.letters) and each.is_whole]
-        for key, columns, why in (
-            ("signals", signals[:MAX_SIGNALS], "what the user did, which a reward may use"),
-            ("context", context, "known before the play, so models may use it"),
-            ("categorical", codes + self._codes, "numbers that are codes, not magnitudes"),
-        ):
-            settings.update({key: Choice([each.name for each in columns], why)} if columns else {})
-        guess.missing = [key for key in ("item", "time") if key not in settings]
-        guess.missing += [] if guess.played or signals else ["ms_played"]
+        self._set_list("signals", signals[:MAX_SIGNALS], "what the user did, which a reward may use")
+        self._set_list("context", context, "known before the play, so models may use it")
+        self._set_list("categorical", codes + self._codes, "numbers that are codes, not magnitudes")
+
+        guess.missing = [key for key in ("item", "time") if key not in guess.settings]
+        if not (guess.played or signals):
+            guess.missing.append("ms_played")
         guess.needs = [each.name for each in self._all if len(each.present) and each not in self._unassigned]
         guess.unused = [each.name for each in self._all if each.name not in guess.needs]
-        guess.settings = dict(sorted(settings.items(), key=lambda pair: pair[0] not in ("id", "user")))
+        # The id and the user are written first.
+        guess.settings = dict(sorted(guess.settings.items(), key=lambda pair: pair[0] not in ("id", "user")))
         return guess
 
-    def _best(
-        self,
-        role: str | None,
-        fit: Callable[[Column], Fit | None],
-        agree: Callable[[Column, Column], bool] = lambda a, b: a.follows_from(b) and b.follows_from(a),
-    ) -> Column | None:
+    def _take_best(self, fit: Callable[[Column], Fit | None], agree: Callable[[Column, Column], bool]) -> _Pick | None:
         """Takes the column that fits best. A close rival is named, unless the two `agree`, so that either would do."""
-        fits = [(column, found) for column in self._unassigned if (found := fit(column))]
+        fits: dict[Column, Fit] = {}
+        for column in self._unassigned:
+            if found := fit(column):
+                fits[column] = found
         if not fits:
             return None
-        (best, own), *others = sorted(fits, key=lambda pair: -pair[1].points)
-        close = (each for each, found in others if found.points + found.withheld >= own.points - roles.CLOSE)
-        rivals = [each.name for each in close if not agree(best, each)]
-        self._why = best.example + "".join(f". CHECK: {doubt}" for doubt in own.doubts)
-        self._why += f". CHECK: it could also be {' or '.join(rivals[:3])}" * bool(rivals)
-        if role:
-            self._guess.settings[role] = Choice(best.name, self._why)
+        best, *others = sorted(fits, key=lambda column: -fits[column].points)
+        rivals = []
+        for other in others:
+            is_close = fits[other].points + fits[other].withheld >= fits[best].points - roles.CLOSE
+            if is_close and not agree(best, other):
+                rivals.append(other.name)
+        why = best.example
+        for doubt in fits[best].doubts:
+            why += f". CHECK: {doubt}"
+        if rivals:
+            why += f". CHECK: it could also be {' or '.join(rivals[:3])}"
         self._unassigned.remove(best)
-        return best
+        return _Pick(best, why)
 
-    def _first(self, role: str, pattern: str, fits: Callable[[Column], bool]) -> None:
-        self._best(role, lambda column: Fit(0) if column.is_named(pattern) and fits(column) else None)
+    def _assign(
+        self, role: str, fit: Callable[[Column], Fit | None], agree: Callable[[Column, Column], bool] = _are_one_to_one
+    ) -> Column | None:
+        """Sets the setting `role` to the column that fits best, and returns that column."""
+        pick = self._take_best(fit, agree)
+        if pick is None:
+            return None
+        self._guess.settings[role] = Choice(pick.column.name, pick.why)
+        return pick.column
 
-    def _all_of(self, pattern: str, fits: Callable[[Column], bool]) -> list[Column]:
+    def _assign_by_name(self, role: str, pattern: str, fits: Callable[[Column], bool]) -> None:
+        """Sets the setting `role` to the first column that has such a name, and that fits."""
+        self._assign(role, lambda column: Fit(0) if column.is_named(pattern) and fits(column) else None)
+
+    def _set_list(self, key: str, columns: list[Column], why: str) -> None:
+        if columns:
+            self._guess.settings[key] = Choice([column.name for column in columns], why)
+
+    def _take_all(self, pattern: str, fits: Callable[[Column], bool]) -> list[Column]:
         found = [column for column in self._unassigned if column.is_named(pattern) and fits(column)]
         self._unassigned = [column for column in self._unassigned if column not in found]
         return found
 
-    def _filter(self, item: Column | None, user: Column | None) -> None:
-        """A row with an empty user needs none: it becomes a dead letter."""
+    def _assign_item(self) -> Column | None:
+        """Chooses the item's column. If the best names a collection, one that names the things in it is preferred."""
+        best = self._assign("item", roles.item_fit)
+        if best is None or not any(roles.is_inside(each, best) for each in self._unassigned):
+            return best
+        item = self._assign("item", partial(_fit_inside, best))
+        self._unassigned.append(best)
+        return item
+
+    def _add_filter(self, item: Column | None, user: Column | None) -> None:
+        """Filters out the rows that have no item, or a word such as NULL for their user.
+
+        A row with an empty user needs no filter: it becomes a dead letter.
+        """
         tests = []
         reasons = []
-        for role, column in ("item", item), ("user", user):
-            if column and (column.null_words or (column is item and column.filled < 1)):
-                words = column.null_words
-                tests.append(is_not_among(column.name, words) if words else f"{column.sql} IS NOT NULL")
-                reasons.append(f"{column.cells.null_count():,} of these rows have no {role}")
-                reasons += [f"CHECK: {words[0]} is taken to say so"] if words else []
+        for role, column in {"item": item, "user": user}.items():
+            if column is None:
+                continue
+            gaps = f"{column.cells.null_count():,} of these rows have no {role}"
+            if column.null_words:
+                tests.append(is_not_among(column.name, column.null_words))
+                reasons.append(f"{gaps}. CHECK: {column.null_words[0]} is taken to say so")
+            elif column is item and column.filled < 1:
+                tests.append(f"{column.sql} IS NOT NULL")
+                reasons.append(gaps)
         if tests:
             self._guess.settings["filter"] = Choice(" AND ".join(tests), ". ".join(reasons))
 
-    def _item(self, item: Column) -> None:
-        """Songs of different artists share titles, and so do the episodes of different shows."""
+    def _tell_titles_apart(self, item: Column) -> None:
+        """Puts the artist or the show before an item that is named by its title.
+
+        Songs of different artists share titles, and so do the episodes of different shows.
+        """
         settings = self._guess.settings
         makers = [each for each in self._unassigned if each.is_named(roles.MAKERS)]
         is_shared = not item.is_named(".*(id|uri|url|isrc)") and any(
@@ -180,32 +227,46 @@ class _Guesser:
         elif item.is_named(".*(name|title|label)"):
             settings["item"] = Choice(item.name, f"{settings['item'].why}. CHECK: items that share a title become one")
 
-    def _time(self) -> Column | None:
-        def agree(a: Column, b: Column) -> bool:
-            return roles.is_end(b) or ((a.times_ms - b.times_ms).abs() < 60_000).all()
+    def _assign_time(self) -> Column | None:
+        """Chooses the time's column, and the settings that are needed to read it."""
+        settings = self._guess.settings
+        time = self._assign("time", roles.time_fit, _times_agree)
+        if time is None:
+            self._warn_of_unread_time()
+            return None
+        self._set_time_format(time)
+        if time.per_ms > 1:
+            unit = "microseconds" if time.per_ms == 1000 else "nanoseconds"
+            self._guess.columns["time_ms"] = Choice(_time_as_count(time), f"{time.name} counts {unit}")
+            settings["time"] = settings["time"]._replace(value="time_ms")
+        elif time.time_format == "" and time.has_whole_days and not time.mostly(time.numbers.is_not_null()):
+            return self._with_time_of_day(time)
+        return time
 
-        if time := self._best("time", roles.time_fit, agree):
-            form = time.time_format if time.time_format is not None else "" if time.unit_ms == 1 else "%s"
-            if time.time_format is None and time.numbers.is_between(*SPREADSHEET_DAYS).all():
-                form = ""  # with a format, the reader would take them for seconds, and not say how to mend them
-                self._guess.warnings.append(f"{time.name} seems to hold a spreadsheet's day numbers. Export dates.")
-            why = "seconds" if time.time_format is None else "seconds since 1970" if form == "%s" else ""
-            self._guess.settings.update({"time_format": Choice(form, why)} if form else {})
-            if time.per_ms > 1:
-                why = f"{time.name} counts {'micro' if time.per_ms == 1000 else 'nano'}seconds"
-                self._guess.columns["time_ms"] = Choice(_milliseconds(time), why)
-                self._guess.settings["time"] = self._guess.settings["time"]._replace(value="time_ms")
-            elif time.time_format == "" and time.has_whole_days and not time.mostly(time.numbers.is_not_null()):
-                return self._with_time_of_day(time)
-        elif named := next((each for each in self._unassigned if each.is_named(roles.PLAIN_TIME)), None):
+    def _warn_of_unread_time(self) -> None:
+        named = next((each for each in self._unassigned if each.is_named(roles.PLAIN_TIME)), None)
+        if named:
             self._guess.warnings.append(
                 f"{named.name} has cells {named.example}, which are no times as they stand. If they are times, name it"
                 ' as time, with a time_format such as "%m/%d/%y %H:%M". A zone must be UTC or an offset.'
             )
-        return time
+
+    def _set_time_format(self, time: Column) -> None:
+        settings = self._guess.settings
+        if time.time_format is not None:
+            if time.time_format:
+                why = "seconds since 1970" if time.time_format == "%s" else ""
+                settings["time_format"] = Choice(time.time_format, why)
+        elif time.numbers.is_between(*SPREADSHEET_DAYS).all():
+            # With a format, the reader would take them for seconds, and not say how to mend them.
+            self._guess.warnings.append(f"{time.name} seems to hold a spreadsheet's day numbers. Export dates.")
+        elif time.unit_ms != 1:
+            settings["time_format"] = Choice("%s", "seconds")
 
     def _with_time_of_day(self, date: Column) -> Column:
-        if not (clock := next(filter(roles.is_time_of_day, self._unassigned), None)):
+        """Returns the dates joined with the column that has the time of day, or alone if there is none."""
+        clock = next(filter(roles.is_time_of_day, self._unassigned), None)
+        if clock is None:
             return date
         self._unassigned.remove(clock)
         both = f"CAST(CAST({date.sql} AS DATE) AS VARCHAR) || ' ' || {clock.sql}"
@@ -213,60 +274,69 @@ class _Guesser:
         self._guess.settings["time"] = Choice(_DATE_AND_TIME)
         return Column((date.cells + " " + clock.cells).alias(_DATE_AND_TIME))
 
-    def _played(self, time: Column | None, item: Column | None, user: Column | None) -> None:
-        ends = (
-            each for each in self._unassigned if time and roles.is_end(each) and each.time_format == time.time_format
-        )
-        end = next(ends, None) if time and time.time_format != "%Y%m%d" and time.name != _DATE_AND_TIME else None
+    def _assign_played(self, time: Column | None, item: Column | None, user: Column | None) -> None:
+        """Finds the listening time: in a column, or as a share of the item's length, or from a start and an end."""
+        end = self._find_end(time) if time else None
         span_ms = end.times_ms - time.times_ms if time and end else None
+        share_and_length = self._find_share_and_length()
 
         def fit(column: Column) -> Fit | None:
             found = roles.played_fit(column, item, user, span_ms)
-            is_a_length = not re.search(roles.HEARD, column.letters) and self._share()
-            return None if found and (is_a_length or (found.points < 0 and (end or self._share()))) else found
+            if found is None:
+                return None
+            is_items_length = share_and_length and not re.search(roles.PLAYBACK, column.letters)
+            has_better_source = found.points < 0 and (end or share_and_length)
+            return None if is_items_length or has_better_source else found
 
-        if played := self._best(None, fit, lambda a, b: ((a.lengths_ms - b.lengths_ms).abs() <= 1000).all()):
-            self._length(played)
-        elif share := self._share():
-            self._share_of_length(*share)
+        played = self._take_best(fit, _lengths_agree)
+        if played:
+            self._set_played_from_column(played.column, played.why)
+        elif share_and_length:
+            share, length = share_and_length
+            self._set_played_from_share(share, length)
         elif time and end:
-            self._unassigned.remove(end)
-            why = f"CHECK that it played all the while from {time.name} to {end.name}"
-            span = f"{_milliseconds(end)} - {_milliseconds(time)}"
-            self._guess.columns["play_span"] = Choice(span, why)
-            self._outcome = span_ms
-            self._guess.settings["seconds_played" if time.time_format else "ms_played"] = Choice("play_span")
+            self._set_played_from_span(time, end)
         if time and self._outcome is not None:
-            self._place_in_time(time, played, user)
+            self._check_overlaps(time, self._outcome, played.column if played else None, user)
 
-    def _length(self, played: Column) -> None:
+    def _find_end(self, time: Column) -> Column | None:
+        """Returns the column that says when each play ended, if SQL can subtract `time` from it."""
+        if time.time_format == "%Y%m%d" or time.name == _DATE_AND_TIME:
+            return None
+        for column in self._unassigned:
+            if roles.is_end(column) and column.time_format == time.time_format:
+                return column
+        return None
+
+    def _set_played_from_column(self, played: Column, why: str) -> None:
         settings = self._guess.settings
         columns = self._guess.columns
-        why = self._why
         self._outcome = played.lengths_ms
-        why += ". CHECK the unit: it is guessed from the size of the numbers" * (played.unit_ms is None)
-        if not re.search(roles.HEARD, played.letters):
+        unit_s = played.likely_unit_ms / 1000
+        if played.unit_ms is None:
+            why += ". CHECK the unit: it is guessed from the size of the numbers"
+        if not re.search(roles.PLAYBACK, played.letters):
             why += ". CHECK that this is how long it was played, and not the item's length"
         if played.is_clock and played.cells.str.contains(MINUTES_AND_SECONDS).any():
             why += ". CHECK the unit: 3:20 is read as minutes and seconds"
             columns["played_clock"] = Choice(_minutes_and_seconds(played.sql), why)
             settings["seconds_played"] = Choice("played_clock")
-        elif (unit_s := played.likely_unit_ms / 1000) not in (0.001, 1):
+        elif unit_s not in (0.001, 1):
             seconds = f"{played.sql} * {unit_s:.0f}" if unit_s > 1 else f"{played.sql} / {1 / unit_s:.1f}"
             columns["played_seconds"] = Choice(seconds, why)
             settings["seconds_played"] = Choice("played_seconds")
         else:
             settings["ms_played" if played.likely_unit_ms == 1 else "seconds_played"] = Choice(played.name, why)
 
-    def _share(self) -> tuple[Column, Column] | None:
-        """A share that was played, and the item's length."""
+    def _find_share_and_length(self) -> tuple[Column, Column] | None:
+        """Returns the columns of the share that was played and of the item's length, if there are both."""
         numeric = [each for each in self._unassigned if each.mostly(each.numbers >= 0) and not each.is_flag]
         shares = (each for each in numeric if each.has_word("ratio|pct|percent|percentage|fraction"))
-        share = next((each for each in shares if re.search(f"{roles.HEARD}|complet|progress", each.letters)), None)
+        share = next((each for each in shares if re.search(f"{roles.PLAYBACK}|complet|progress", each.letters)), None)
         length = next((each for each in numeric if each is not share and each.has_word("duration|length")), None)
         return (share, length) if share and length else None
 
-    def _share_of_length(self, share: Column, length: Column) -> None:
+    def _set_played_from_share(self, share: Column, length: Column) -> None:
         is_percent = share.has_word("pct|percent|percentage") and (share.numbers > 2).any()
         whole = 100 if is_percent or share.mostly(share.numbers > 5) else 1
         seconds = f"{share.sql} * {length.sql} * {length.likely_unit_ms} / {1000.0 * whole}"
@@ -276,46 +346,60 @@ class _Guesser:
         self._guess.settings["seconds_played"] = Choice("played_seconds")
         self._unassigned = [each for each in self._unassigned if each not in (share, length)]
 
-    def _place_in_time(self, time: Column, played: Column | None, user: Column | None) -> None:
-        """One person plays one thing at a time. That tells their history from a crowd's, and an end from a start."""
-        assert self._outcome is not None, "only for rows that have a listening time"
-        settings = self._guess.settings
-        columns = self._guess.columns
-        as_start, as_end = (_overlaps(time.times_ms, self._outcome, user, is_end) for is_end in (False, True))
+    def _set_played_from_span(self, time: Column, end: Column) -> None:
+        self._unassigned.remove(end)
+        why = f"CHECK that it played all the while from {time.name} to {end.name}"
+        self._guess.columns["play_span"] = Choice(f"{_time_as_count(end)} - {_time_as_count(time)}", why)
+        self._outcome = end.times_ms - time.times_ms
+        self._guess.settings["seconds_played" if time.time_format else "ms_played"] = Choice("play_span")
+
+    def _check_overlaps(self, time: Column, lengths_ms: pl.Series, played: Column | None, user: Column | None) -> None:
+        """Decides whether the log is one person's, and whether its times are the ends of plays.
+
+        One person plays one thing at a time. That tells their history from a crowd's, and an end from a start.
+        """
+        overlaps_if_start = _count_overlaps(time.times_ms, lengths_ms, user, is_end=False)
+        overlaps_if_end = _count_overlaps(time.times_ms, lengths_ms, user, is_end=True)
         # A play's record is written when it ends, so a time beside the reason for that is the end. Spotify's `ts` is.
-        says_why = time.is_named("ts|timestamp") and any(
-            each.is_named("reasonend|endreason|spotify.*") for each in self._all
-        )
+        has_end_reason = any(each.is_named("reasonend|endreason|spotify.*") for each in self._all)
         is_end = (
-            roles.is_end(time) or as_start >= max(_FEWEST_OVERLAPS, 4 * as_end) or (says_why and as_end <= as_start)
+            roles.is_end(time)
+            or overlaps_if_start >= max(_FEWEST_OVERLAPS, 4 * overlaps_if_end)
+            or (time.is_named("ts|timestamp") and has_end_reason and overlaps_if_end <= overlaps_if_start)
         )
-        if user is None and self._guess.rows > 1 and 10 * (as_end if is_end else as_start) <= self._guess.rows:
-            settings["user"] = Choice("listener")
-            columns["listener"] = Choice(
-                "'me'", "CHECK: plays hardly overlap, so this is taken for one person's history"
-            )
-        can_count = settings.get("time_format", ("%s",))[0] == "%s" and time.name != _DATE_AND_TIME
-        if is_end and played and not played.is_clock and can_count:
-            unit = played.likely_unit_ms / (1000 if "time_format" in settings else 1)
-            length = played.sql if unit == 1 else f"{played.sql} * {unit:g}"
-            why = (
-                f"{time.name} is when the play ended"
-                if roles.is_end(time)
-                else f"CHECK: {time.name} seems to be its end"
-            )
-            columns["play_start"] = Choice(f"{_milliseconds(time)} - COALESCE({length}, 0)", why)
-            settings["time"] = settings["time"]._replace(value="play_start")
-        elif is_end:
-            self._guess.warnings.append(f"{time.name} is when each play ended, and is used as its start.")
+        overlaps = overlaps_if_end if is_end else overlaps_if_start
+        if user is None and self._guess.rows > 1 and 10 * overlaps <= self._guess.rows:
+            why = "CHECK: plays hardly overlap, so this is taken for one person's history"
+            self._guess.settings["user"] = Choice("listener")
+            self._guess.columns["listener"] = Choice("'me'", why)
+        if is_end:
+            self._derive_start(time, played)
+
+    def _derive_start(self, end: Column, played: Column | None) -> None:
+        """Sets the time to the end less the listening time, or warns if SQL cannot subtract the two."""
+        settings = self._guess.settings
+        time_format = settings.get("time_format")
+        can_count = (time_format is None or time_format.value == "%s") and end.name != _DATE_AND_TIME
+        if played is None or played.is_clock or not can_count:
+            self._guess.warnings.append(f"{end.name} is when each play ended, and is used as its start.")
+            return
+        unit = played.likely_unit_ms / (1 if time_format is None else 1000)
+        length = played.sql if unit == 1 else f"{played.sql} * {unit:g}"
+        why = f"{end.name} is when the play ended" if roles.is_end(end) else f"CHECK: {end.name} seems to be its end"
+        self._guess.columns["play_start"] = Choice(f"{_time_as_count(end)} - COALESCE({length}, 0)", why)
+        settings["time"] = settings["time"]._replace(value="play_start")
 
     def _is_slot(self, column: Column) -> bool:
-        """Later slots are played less, if anything. A playhead rises with the listening time."""
+        """Returns whether a column that is named like a position holds the slot on the screen, and warns if not.
+
+        Later slots are played less, if anything. A playhead rises with the listening time.
+        """
         slots = column.numbers
+        is_mostly_whole = column.mostly(column.cells.str.contains(r"^\d+([.,]0)?$"))
+        is_often_too_high = 100 * (slots > _LAST_SLOT).sum() > len(slots)
         if correlation(slots, self._outcome) > LEAKING / 2 or leaks(column, self._outcome):
             why = "it follows the outcome, as a playhead does"
-        elif not column.mostly(column.cells.str.contains(r"^\d+([.,]0)?$")) or 100 * (slots > _LAST_SLOT).sum() > len(
-            slots
-        ):
+        elif not is_mostly_whole or is_often_too_high:
             why = f"its values are not whole numbers up to {_LAST_SLOT}"
         else:
             return True
@@ -323,20 +407,30 @@ class _Guesser:
         return False
 
     def _is_context(self, column: Column) -> bool:
-        if found := leaks(column, self._outcome):
+        """Returns whether a column can have been known before the play, and warns if not."""
+        if leaks(column, self._outcome):
             self._guess.warnings.append(
                 f"{column.name} is left out: it all but gives the outcome away. If it is known before the play, add it"
                 " to context."
             )
-        return not found
+            return False
+        return True
+
+
+def _times_agree(best: Column, rival: Column) -> bool:
+    return roles.is_end(rival) or ((best.times_ms - rival.times_ms).abs() < 60_000).all()
+
+
+def _lengths_agree(best: Column, rival: Column) -> bool:
+    return ((best.lengths_ms - rival.lengths_ms).abs() <= 1000).all()
 
 
 def _fit_inside(collection: Column, column: Column) -> Fit | None:
     return roles.item_fit(column) if roles.is_inside(column, collection) else None
 
 
-def _overlaps(times_ms: pl.Series, lengths_ms: pl.Series, user: Column | None, is_end: bool) -> int:
-    """How many plays would begin well before the same user's last has ended."""
+def _count_overlaps(times_ms: pl.Series, lengths_ms: pl.Series, user: Column | None, is_end: bool) -> int:
+    """Counts the plays that would begin well before the same user's last has ended."""
     slack_ms = 60_000 if (times_ms % 60_000 == 0).all() else 5000
     plays = pl.DataFrame({"time": times_ms, "length": lengths_ms.fill_null(0), "user": user.cells if user else ""})
     time = pl.col("time")
@@ -345,13 +439,15 @@ def _overlaps(times_ms: pl.Series, lengths_ms: pl.Series, user: Column | None, i
     return int(plays.sort("time").select((overlap > slack_ms).over("user").sum()).item())
 
 
-def _milliseconds(time: Column) -> str:
-    """SQL for a time as a count. One in seconds stays so."""
-    return f"CAST({time.sql} AS BIGINT)" + f" / {time.per_ms}" * (time.per_ms > 1)
+def _time_as_count(time: Column) -> str:
+    """Returns SQL for a time as a count of milliseconds. One in seconds stays so."""
+    count = f"CAST({time.sql} AS BIGINT)"
+    return f"{count} / {time.per_ms}" if time.per_ms > 1 else count
 
 
 def _minutes_and_seconds(column: str) -> str:
-    """SQL that makes 3:20 into 200, and leaves any other cell for the reader to take or refuse."""
-    minutes, seconds = (f"TRY_CAST(SPLIT_PART({column}, ':', {part}) AS DOUBLE)" for part in (1, 2))
+    """Returns SQL that makes 3:20 into 200, and leaves any other cell for the reader to take or refuse."""
+    minutes = f"TRY_CAST(SPLIT_PART({column}, ':', 1) AS DOUBLE)"
+    seconds = f"TRY_CAST(SPLIT_PART({column}, ':', 2) AS DOUBLE)"
     total = f"COALESCE(CAST({minutes} * 60 + {seconds} AS VARCHAR), {column})"
     return f"CASE WHEN {column} LIKE '%:%:%' THEN {column} ELSE {total} END"

@@ -27,51 +27,98 @@ _LARGEST_JSON_BESIDE = 50 * 2**20
 
 class LogGuess(NamedTuple):
     guess: Guess | None
-    """None for a log of events."""
+    """The guessed settings, or None for a log of events, which needs none."""
     files: list[LogFile]
-    """Those that were looked at, and that the guess fits."""
+    """The files that were looked at, and that the guess fits."""
     is_whole: bool
-    """Whether it fits all that were looked at."""
+    """Whether the guess fits all the files that were looked at."""
+
+
+class _Sample(NamedTuple):
+    """A file and its first rows."""
+
+    file: LogFile
+    rows: pl.DataFrame
+
+
+class _Kind(NamedTuple):
+    """The files of a log that have the same columns."""
+
+    samples: list[_Sample]
+    rows: pl.DataFrame
+    """The rows from which the guess was made."""
+    guess: Guess
 
 
 def guess_log(paths: Sequence[Path]) -> LogGuess:
+    """Guesses the settings for the log's main kind of file, and warns of the files that they do not fit."""
     files = [file for path in paths for file in files_in(path)]
-    warnings = list[str]()
-    looked_at = [files[n * len(files) // _FILES] for n in range(_FILES)] if len(files) > _FILES else files
-    samples = []
-    errors = []
-    for file in looked_at:
-        try:
-            samples += [(file, rows) for rows in [_first_rows(file, warnings)] if len(rows)]
-        except LongplayError as error:
-            errors.append(error)
+    looked_at = files
+    if len(files) > _FILES:
+        looked_at = [files[n * len(files) // _FILES] for n in range(_FILES)]
+    warnings: list[str] = []
+    samples, errors = _read_samples(looked_at, warnings)
     if not samples:
-        problem = f"{files[0].path} has no row that can be read. It must be CSV, TSV, Parquet or JSON."
-        raise errors[0] if errors else LongplayError(problem)
+        if errors:
+            raise errors[0]
+        raise LongplayError(f"{files[0].path} has no row that can be read. It must be CSV, TSV, Parquet or JSON.")
 
-    kinds: dict[frozenset[str], list[pl.DataFrame]] = defaultdict(list)
-    for _, rows in samples:
-        kinds[frozenset(map(folded, rows.columns))].append(rows)
-    guesses = [(guess_settings(rows := _together(each)), rows, each) for each in kinds.values()]
-    guess, rows, own = max(guesses, key=lambda each: (-len(each[0].missing), sum(map(len, each[2])), len(each[2])))
-    first = next(file for file, rows in samples if rows is own[0])
-    if first.format in _JSON and holds_events(first, guess.played or guess.only_signal):
-        return LogGuess(None, looked_at, True)
-    if guess.missing and first.format in _JSON and (cure := unwrapping_cure(first.path)):
-        raise LongplayError(f"No key of {first.path} looks like {' or '.join(guess.missing)}. {cure}")
+    kind = _main_kind(samples)
+    guess = kind.guess
+    first = kind.samples[0].file
+    if first.format in _JSON:
+        if holds_events(first, guess.played or guess.only_signal):
+            return LogGuess(guess=None, files=looked_at, is_whole=True)
+        if guess.missing and (cure := unwrapping_cure(first.path)):
+            raise LongplayError(f"No key of {first.path} looks like {' or '.join(guess.missing)}. {cure}")
 
     needs = set(map(folded, guess.needs))
-    fitting = [file for file, rows in samples if needs <= set(map(folded, rows.columns))]
-    others = [file for file, _ in samples if file not in fitting]
-    for file in [*others, *_beside(paths, files)]:
-        _suggest(file, guess, rows)
-    if misfits := [file.path.name for file in others if str(file.path) not in guess.suggested.values()]:
+    fitting = [sample.file for sample in samples if needs <= set(map(folded, sample.rows.columns))]
+    others = [sample.file for sample in samples if sample.file not in fitting]
+    for file in [*others, *_tables_beside(paths, files)]:
+        _suggest_as_feature_table(file, guess, kind.rows)
+    misfits = [file.path.name for file in others if str(file.path) not in guess.suggested.values()]
+    if misfits:
+        more = ", ..." if len(misfits) > 5 else ""
         guess.warnings.append(
             f"the log mixes kinds of file. These settings are for those like {first.path.name}, and do not fit"
-            f" {', '.join(misfits[:5])}{', ...' * (len(misfits) > 5)}. Give the commands only the files that fit."
+            f" {', '.join(misfits[:5])}{more}. Give the commands only the files that fit."
         )
-    guess.warnings += [*warnings, *map(str, errors)][:5]
-    return LogGuess(guess, fitting, not (others or errors))
+    warnings += [str(error) for error in errors]
+    guess.warnings += warnings[:5]
+    return LogGuess(guess=guess, files=fitting, is_whole=not (others or errors))
+
+
+def _read_samples(files: Sequence[LogFile], warnings: list[str]) -> tuple[list[_Sample], list[LongplayError]]:
+    """Returns a sample of each file that has rows, and the errors of the files that cannot be read."""
+    samples = []
+    errors = []
+    for file in files:
+        try:
+            rows = _first_rows(file, warnings)
+        except LongplayError as error:
+            errors.append(error)
+            continue
+        if len(rows):
+            samples.append(_Sample(file, rows))
+    return samples, errors
+
+
+def _main_kind(samples: list[_Sample]) -> _Kind:
+    """Returns the kind of file whose guess lacks the least. Ties go to the most rows, and then the most files."""
+    by_columns: dict[frozenset[str], list[_Sample]] = defaultdict(list)
+    for sample in samples:
+        by_columns[frozenset(map(folded, sample.rows.columns))].append(sample)
+    kinds = []
+    for alike in by_columns.values():
+        rows = _concatenated([sample.rows for sample in alike])
+        kinds.append(_Kind(samples=alike, rows=rows, guess=guess_settings(rows)))
+
+    def rank(kind: _Kind) -> tuple[int, ...]:
+        row_count = sum(len(sample.rows) for sample in kind.samples)
+        return -len(kind.guess.missing), row_count, len(kind.samples)
+
+    return max(kinds, key=rank)
 
 
 def _first_rows(file: LogFile, warnings: list[str]) -> pl.DataFrame:
@@ -81,8 +128,8 @@ def _first_rows(file: LogFile, warnings: list[str]) -> pl.DataFrame:
         return next(chunks).drop(PLACE).head(_ROWS)
 
 
-def _together(samples: list[pl.DataFrame]) -> pl.DataFrame:
-    """The start of each, under the names that the first has."""
+def _concatenated(samples: list[pl.DataFrame]) -> pl.DataFrame:
+    """Returns the first rows of each sample as one table, under the names that the first sample has."""
     names = {folded(name): name for name in samples[0].columns}
     if len(names) < samples[0].width:
         return samples[0]
@@ -90,8 +137,8 @@ def _together(samples: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(starts, how="diagonal")
 
 
-def _beside(paths: Sequence[Path], files: Sequence[LogFile]) -> list[LogFile]:
-    """The other tables in the folders that hold the log. Those whose names say most come first."""
+def _tables_beside(paths: Sequence[Path], files: Sequence[LogFile]) -> list[LogFile]:
+    """Returns the other tables in the folders that hold the log. Those named for users or items come first."""
     own = {file.path.resolve() for file in files}
     found = []
     for folder in dict.fromkeys(path.parent for path in paths):
@@ -101,12 +148,16 @@ def _beside(paths: Sequence[Path], files: Sequence[LogFile]) -> list[LogFile]:
             for path in filter(Path.is_file, near[:_FILES]):
                 with suppress(LongplayError):
                     [file] = files_in(path)
-                    found += [file] * (file.format not in _JSON or path.stat().st_size <= _LARGEST_JSON_BESIDE)
+                    if file.format not in _JSON or path.stat().st_size <= _LARGEST_JSON_BESIDE:
+                        found.append(file)
     return found
 
 
-def _suggest(file: LogFile, guess: Guess, log: pl.DataFrame) -> None:
-    """A table of users has their column, with each of them once, and is no log itself."""
+def _suggest_as_feature_table(file: LogFile, guess: Guess, log: pl.DataFrame) -> None:
+    """Adds a file to `guess.suggested` if it is a table of users or of items.
+
+    A table of users has their column, with each of them once, and is no log itself.
+    """
     try:
         rows = _first_rows(file, [])
     except (LongplayError, OSError):
@@ -114,10 +165,15 @@ def _suggest(file: LogFile, guess: Guess, log: pl.DataFrame) -> None:
     columns = {folded(cells.name): cells for cells in rows}
     if len(columns) < 2 or set(map(folded, guess.needs)) <= columns.keys():
         return
-    keys = {role: str(choice.value) for role in ("user", "item") if (choice := guess.settings.get(role))}
-    found = [
-        (role, key, columns[folded(key)]) for role, key in keys.items() if folded(key) in columns and key in log.columns
-    ]
-    for role, key, ids in found if len(found) == 1 else ():
-        if ids.n_unique() == len(ids) and (len(ids) == _ROWS or log.get_column(key).is_in(ids.implode()).any()):
-            guess.suggested.setdefault(f"{role}s", str(file.path))
+    shared_keys = {}
+    for role in ("user", "item"):
+        if role in guess.settings:
+            key = str(guess.settings[role].value)
+            if folded(key) in columns and key in log.columns:
+                shared_keys[role] = key
+    if len(shared_keys) != 1:
+        return
+    [(role, key)] = shared_keys.items()
+    ids = columns[folded(key)]
+    if ids.n_unique() == len(ids) and (len(ids) == _ROWS or log.get_column(key).is_in(ids.implode()).any()):
+        guess.suggested.setdefault(f"{role}s", str(file.path))

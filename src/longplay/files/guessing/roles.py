@@ -1,4 +1,4 @@
-"""How well a column fits a role: points for its name, and points for its cells. None is no fit at all."""
+"""Scores how well a column fits a role, with points for its name and for its cells. None is no fit at all."""
 
 import re
 from collections.abc import Iterator
@@ -14,21 +14,21 @@ CLOSE = 1.0
 _ID = "id|ids|identifier|key|hash|uid|uuid|guid|uri|url|idnumber|number|no|code"
 _NAME = "name|title|label"
 _PEOPLE = "user|listener|viewer|customer|member|subscriber|account|profile|visitor|person"
-_THINGS = "item|track|song|recording|video|episode|chapter|content|movie|film|media|asset|article|clip"
-_HOMES = "album|release|podcast|show|series|audiobook|book|channel"
-"""An item belongs to one of these, but may be played from many playlists."""
-_COLLECTIONS = f"playlist|station|product|{_HOMES}"
+_ITEMS = "item|track|song|recording|video|episode|chapter|content|movie|film|media|asset|article|clip"
+_PARENTS = "album|release|podcast|show|series|audiobook|book|channel"
+"""Words for a collection that an item belongs to. A playlist is none, since an item may be played from many."""
+_COLLECTIONS = f"playlist|station|product|{_PARENTS}"
 _CREATORS = "artist|author|creator|performer|uploader|owner"
-MAKERS = f".*({_CREATORS}|{_HOMES})({_NAME}|id)?"
-HEARD = "(?<!dis)play(?!list|er|head)|listen(?!er)|watch|stream|dwell|(?<!pre)(?<!re)view(?!er)|heard"
+MAKERS = f".*({_CREATORS}|{_PARENTS})({_NAME}|id)?"
+PLAYBACK = "(?<!dis)play(?!list|er|head)|listen(?!er)|watch|stream|dwell|(?<!pre)(?<!re)view(?!er)|heard"
 _LENGTH = "duration|length|time|len"
 _NO_LENGTH = f"count|counter|ratio|rate|speed|pct|percent|percentage|fraction|share|rank|index|is|has|{_ID}"
-_ANOTHER = "prev|previous|prior|last|next|seed|source|parent|referrer|referring"
-"""It is about another play than its row's."""
+_OTHER_PLAY = "prev|previous|prior|last|next|seed|source|parent|referrer|referring"
+"""Words that show a column to be about another play than its row's."""
 _OTHER_LENGTH = (
     "since|until|before|after|position|pos|offset|start|started|end|ended|pause|paused|buffer|buffering|seek|load|idle"
     "|ad|ads|avg|average|mean|max|remaining|stay|latency|delay|startup|total|cumulative|to|median|lifetime|session|daily"
-    f"|weekly|monthly|predicted|pred|prediction|expected|estimated|est|{_ANOTHER}"
+    f"|weekly|monthly|predicted|pred|prediction|expected|estimated|est|{_OTHER_PLAY}"
 )
 _OTHER_TIME = (
     "release|birth|upload|publish|updated|modified|received|ingest|insert|load|collector|server|etl|expir|regist|signup"
@@ -37,15 +37,15 @@ _OTHER_TIME = (
 _END = ".*(end|ended|stop|stopped|finish|finished)(time|timestamp|tstamp|ts|at|date|datetime)?(ms|utc)?"
 PLAIN_TIME = "(event)?(time|ts|timestamp|tstamp|datetime)(ms|s|utc)?"
 _TIME_OF_DAY = r"(?i)^([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?\s*([ap]m)?$"
-_FEWEST = 5
+_FEWEST_ROWS = 5
 
 
 class Fit(NamedTuple):
     points: float
     doubts: tuple[str, ...] = ()
-    """What speaks against it in the data."""
+    """The reasons against the column, as the user is to read them."""
     withheld: float = 0
-    """Points that it lacks, and that later rows might give it."""
+    """The points that the column lacks, and that later rows might give it."""
 
 
 def user_fit(column: Column) -> Fit | None:
@@ -60,10 +60,13 @@ def user_fit(column: Column) -> Fit | None:
     # An export of one account may name it after the service.
     if not points and column.is_constant and column.is_named(".+id(entifier|number)?") and not item_fit(column):
         points = 1
-    if not points or not (fit := _with_cells(column, points, "user")):
+    if not points:
         return None
-    gaps = f"{1 - column.filled:.0%} of its cells are empty, and those rows will not be used"
-    return fit._replace(doubts=fit.doubts + (gaps,) * (column.filled < 0.99))
+    fit = _with_cells(column, points, "user")
+    if fit and column.filled < 0.99:
+        gaps = f"{1 - column.filled:.0%} of its cells are empty, and those rows will not be used"
+        return fit._replace(doubts=(*fit.doubts, gaps))
+    return fit
 
 
 def item_fit(column: Column) -> Fit | None:
@@ -71,10 +74,10 @@ def item_fit(column: Column) -> Fit | None:
         column,
         {
             f"item({_ID})?|iid": 6,
-            f".*({_THINGS})({_ID})|isrc": 5,
-            f"{_THINGS}": 4.5,
+            f".*({_ITEMS})({_ID})|isrc": 5,
+            f"{_ITEMS}": 4.5,
             f".*({_COLLECTIONS})({_ID})": 4.2,
-            f".*({_THINGS})({_NAME})": 3.5,
+            f".*({_ITEMS})({_NAME})": 3.5,
             f"title|fulltitle|{_COLLECTIONS}": 3,
             f".*({_COLLECTIONS})({_NAME})": 2.2,
         },
@@ -83,32 +86,33 @@ def item_fit(column: Column) -> Fit | None:
 
 
 def is_inside(column: Column, item: Column) -> bool:
-    """Whether `item` is a collection, such as a show, and `column` names the things in it."""
+    """Returns whether `item` is a collection, such as a show, and `column` names the things in it."""
     is_collection = item.is_named(f".*({_COLLECTIONS})({_ID}|{_NAME})?")
-    is_thing = column.is_named(f"title|fulltitle|.*({_THINGS})({_NAME})")
+    is_thing = column.is_named(f"title|fulltitle|.*({_ITEMS})({_NAME})")
     return is_collection and is_thing and column.filled > 0.9 and not column.follows_from(item)
 
 
 def is_title(column: Column) -> bool:
-    """Whether it holds names, which two items may share."""
+    """Returns whether a column holds names, which two items may share."""
     spaced = 5 * column.present.str.contains(" ", literal=True).sum() > len(column.present)
     return column.is_named(f".*({_NAME})") or (spaced and not column.is_named(f".*({_ID})"))
 
 
 def time_fit(column: Column) -> Fit | None:
     if column.time_format is None:
-        counts = column.is_named(PLAIN_TIME) and column.mostly(column.numbers >= 0) and not column.is_flag
-        return (
-            Fit(0, ("its numbers are small, so they are taken to count from the log's own start",)) if counts else None
-        )
-    points = (
-        _points(column, {_END: 2, ".*(shown|impression|start|began).*": 5.5, PLAIN_TIME: 4, ".*(time|date|at).*": 3})
-        or 1
-    )
-    points -= 3 * bool(re.search(_OTHER_TIME, column.letters))
-    whole_days = column.has_whole_days
-    doubts = ("it has only whole days, so a user's plays of one item on one day become one",) * whole_days
-    return Fit(points + column.filled * 2 + column.distinct / len(column.cells) - 1.5 * whole_days, doubts)
+        if column.is_named(PLAIN_TIME) and column.mostly(column.numbers >= 0) and not column.is_flag:
+            return Fit(0, doubts=("its numbers are small, so they are taken to count from the log's own start",))
+        return None
+    names = {_END: 2, ".*(shown|impression|start|began).*": 5.5, PLAIN_TIME: 4, ".*(time|date|at).*": 3}
+    points = _points(column, names) or 1
+    if re.search(_OTHER_TIME, column.letters):
+        points -= 3
+    points += column.filled * 2
+    points += column.distinct / len(column.cells)
+    if column.has_whole_days:
+        doubt = "it has only whole days, so a user's plays of one item on one day become one"
+        return Fit(points - 1.5, doubts=(doubt,))
+    return Fit(points)
 
 
 def is_time_of_day(column: Column) -> bool:
@@ -121,30 +125,47 @@ def is_end(column: Column) -> bool:
 
 
 def played_fit(column: Column, item: Column | None, user: Column | None, span_ms: pl.Series | None) -> Fit | None:
-    """`span_ms` is each row's time from its start to its end."""
-    heard = re.search(HEARD, column.letters) is not None
-    timed = column.unit_ms is not None or column.has_word(_LENGTH) or column.is_named(".*(duration|length|time)")
-    if column.has_word(_NO_LENGTH) or column.is_named(".*(count|id|(?<!du)ratio)") or not (heard or timed):
+    """Scores a column as the listening time. `span_ms` is each row's time from its start to its end."""
+    names_playback = re.search(PLAYBACK, column.letters) is not None
+    names_length = column.unit_ms is not None or column.has_word(_LENGTH) or column.is_named(".*(duration|length|time)")
+    if not (names_playback or names_length):
         return None
-    most = 1e9 / min(column.unit_ms or 1, 1)
-    if not (column.is_clock or column.mostly(column.numbers.is_between(0, most))) or (column.is_flag and not timed):
+    if column.has_word(_NO_LENGTH) or column.is_named(".*(count|id|(?<!du)ratio)"):
+        return None
+    longest = 1e9 / min(column.unit_ms or 1, 1)
+    if not (column.is_clock or column.mostly(column.numbers.is_between(0, longest))):
+        return None
+    if column.is_flag and not names_length:
         return None
     if column.time_format is not None and not column.unit_ms:
         return None
-    bare = column.is_named("(duration|length|elapsed)?(in)?(ms|millis(econds)?|s|secs?|seconds|mins?|minutes)?")
-    other = column.has_word(_OTHER_LENGTH)
-    if not (heard or bare):
+    is_bare = column.is_named("(duration|length|elapsed)?(in)?(ms|millis(econds)?|s|secs?|seconds|mins?|minutes)?")
+    if not (names_playback or is_bare):
         return None
-    doubts = tuple(_doubts_of_length(column, item, user, span_ms))
-    points = 3 * heard + 1.5 * timed + 0.5 * bool(column.unit_ms) + column.filled - 3.5 * other - 2 * len(doubts)
-    return Fit(points, ("its name suggests another span of time",) * other + doubts)
+
+    points = 0.0
+    if names_playback:
+        points += 3
+    if names_length:
+        points += 1.5
+    if column.unit_ms:
+        points += 0.5
+    points += column.filled
+    doubts_of_name = []
+    if column.has_word(_OTHER_LENGTH):
+        points -= 3.5
+        doubts_of_name.append("its name suggests another span of time")
+    doubts_of_cells = list(_doubts_of_length(column, item, user, span_ms))
+    points -= 2 * len(doubts_of_cells)
+    return Fit(points, doubts=(*doubts_of_name, *doubts_of_cells))
 
 
 def _doubts_of_length(
     column: Column, item: Column | None, user: Column | None, span_ms: pl.Series | None
 ) -> Iterator[str]:
+    """Yields the reasons that a column's cells give against taking it for the listening time."""
     lengths_ms = column.lengths_ms.drop_nulls()
-    if len(lengths_ms) >= _FEWEST and lengths_ms.quantile(0.9, "higher") <= 1.05 * lengths_ms.quantile(0.1, "lower"):  # type: ignore[operator]
+    if _is_nearly_constant(lengths_ms):
         yield "it is nearly constant"
     elif item and _is_fixed_for(column, item):
         yield f"it is the same in each row of one {item.name}, as an item's length is"
@@ -158,27 +179,44 @@ def _doubts_of_length(
         yield "it is often far above the time from start to end"
 
 
+def _is_nearly_constant(values: pl.Series) -> bool:
+    if len(values) < _FEWEST_ROWS:
+        return False
+    return values.quantile(0.9, "higher") <= 1.05 * values.quantile(0.1, "lower")  # type: ignore[operator]
+
+
 def _is_fixed_for(column: Column, key: Column) -> bool:
-    return len(key.present) >= key.distinct + _FEWEST and key.distinct > 1 and column.follows_from(key)
+    return len(key.present) >= key.distinct + _FEWEST_ROWS and key.distinct > 1 and column.follows_from(key)
 
 
 def _keeps_one_direction(column: Column, user: Column | None) -> bool:
-    """In each user's rows. A total may start again now and then, and the file may have its latest rows first."""
+    """Returns whether a column mostly rises, or mostly falls, through each user's rows.
+
+    A total may start again now and then, and the file may have its latest rows first.
+    """
     rows = pl.DataFrame({"length": column.lengths_ms, "user": user.cells if user else ""})
     steps = rows.select(pl.col("length").diff().over("user")).to_series()
-    fewer, more = sorted(((steps > 0).sum(), (steps < 0).sum()))
-    return more >= 3 * fewer + 2 * _FEWEST
+    rises = (steps > 0).sum()
+    falls = (steps < 0).sum()
+    return max(rises, falls) >= 3 * min(rises, falls) + 2 * _FEWEST_ROWS
 
 
 def _points(column: Column, by_name: dict[str, float]) -> float:
+    """Returns the points of the first pattern that matches the column's name, or 0."""
     return next((points for pattern, points in by_name.items() if column.is_named(pattern)), 0)
 
 
 def _with_cells(column: Column, points: float, role: str) -> Fit | None:
+    """Scores a column of users or of items, given the points for its name."""
     if column.time_format == "" or (column.is_flag and column.present.str.contains("(?i)^(true|false)$").all()):
         return None
-    doubts = (f"it has one value, so this is one {role}'s log",) * column.is_constant
-    other = column.has_word(_ANOTHER)
-    withheld = 2.5 * column.is_constant
-    doubts += (f"its name suggests another {role} than the row's own",) * other
-    return Fit(points + 3 * column.filled - 3 * other - withheld, doubts, withheld)
+    points += 3 * column.filled
+    doubts = []
+    withheld = 0.0
+    if column.is_constant:
+        withheld = 2.5
+        doubts.append(f"it has one value, so this is one {role}'s log")
+    if column.has_word(_OTHER_PLAY):
+        points -= 3
+        doubts.append(f"its name suggests another {role} than the row's own")
+    return Fit(points - withheld, doubts=tuple(doubts), withheld=withheld)
