@@ -18,8 +18,8 @@ from pytest import approx
 from harness.events import offered, stream
 from longplay.answer.leader_sentence import leader_sentence
 from longplay.config.settings import ServeSettings
+from longplay.schemas.alerts import Alert
 from longplay.schemas.monitor import GroupCell, GroupsRecord, HealthRecord
-from longplay.schemas.results import Alert
 from longplay.schemas.summary import Summary
 from longplay.serving.server import start_dashboard
 from tests.support.pages import (

@@ -2,12 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import get_args
 
 import pytest
 import yaml
 
-from longplay.schemas.alerts import AlertKind
+from longplay.schemas.alerts import KINDS, Ends
 from tests.support.tools import promtool
 
 ROOT = Path(__file__).parents[2]
@@ -81,11 +80,15 @@ def test_the_manual_has_every_metric_that_a_rule_uses():
     assert used <= set(re.findall(r"longplay_\w+", (ROOT / "docs/monitoring.md").read_text()))
 
 
-def test_the_manual_says_what_to_do_about_every_alert_and_the_page_names_each():
-    names = {*get_args(AlertKind), *(rule["alert"] for rule in rules())}
+def test_the_manual_says_what_to_do_about_every_alert():
+    names = {*KINDS, *(rule["alert"] for rule in rules())}
     manual = (ROOT / "docs/monitoring.md").read_text()
     links = dict(re.findall(r"^\| \[`(\w+)`\]\(#([\w-]+)\)", manual, re.MULTILINE))
     assert links.keys() == names
     assert set(links.values()) <= {title.lower().replace(" ", "-") for title in re.findall(r"## (.*)", manual)}
-    script = (ROOT / "src/longplay/dashboard/static/health.js").read_text()
-    assert set(re.findall(r'^  (\w+): "', script, re.MULTILINE)) == set(get_args(AlertKind))
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=list(KINDS))
+def test_a_rule_counts_each_kind_of_alert_that_has_no_gauge(kind):
+    patterns = re.findall(r'longplay_alerts_total\{kind=~?"(.*?)"', " ".join(rule["expr"] for rule in rules()))
+    assert any(re.fullmatch(pattern, kind.name) for pattern in patterns) == (kind.ends is not Ends.WITH_CAUSE)

@@ -14,8 +14,8 @@ from longplay.bandit.policy import PolicyDefinition
 from longplay.config.plan import Plan
 from longplay.dashboard.state import Contents, Dashboard, Point, time_ms
 from longplay.dashboard.words import cluster_labels, metric_meaning
+from longplay.schemas.alerts import KINDS, AlertKind
 from longplay.schemas.monitor import GroupsRecord
-from longplay.schemas.results import DRIFTS, AlertKind
 from longplay.schemas.rollout import Rollout
 from longplay.schemas.summary import LOGGED, Comparison, Replayed, Summary
 from longplay.schemas.times import Duration
@@ -25,6 +25,10 @@ from longplay.shadow.estimates.estimators import MIN_ESS
 MAX_DRAWN = 60
 """The most points in one line of a chart."""
 _BEHIND_MS = 600_000
+_ALERT_KINDS = {
+    name: {"title": kind.title, "severity": kind.severity, "is_drift": kind.is_drift, "is_by_metric": kind.is_by_metric}
+    for name, kind in KINDS.items()
+}
 
 
 class ServerStatus(NamedTuple):
@@ -73,7 +77,7 @@ def view_json(dashboard: Dashboard, present: ServerStatus | None = None, backtes
         "sample": plan.settings.shadow.sample,
         "least_ess": MIN_ESS,
         "most_cell_tables": MAX_TABLES,
-        "drifts": DRIFTS,
+        "alert_kinds": _ALERT_KINDS,
         "check_titles": CHECK_TITLES,
         "half_life": str(plan.settings.moments.half_life),
         "policies": {name: _learns(policy) for name, policy in plan.policies.items()},

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from longplay.answer.numbers import interval, percent
-from longplay.schemas.results import Alert, AlertKind
+from longplay.schemas.alerts import ROLLED_BACK, ROLLOUT_HARMS, WRONG_ARM, Alert
 from longplay.schemas.rollout import END_BY_COMMAND, Assignment, share_text
-from longplay.schemas.times import rfc3339
 from longplay.shadow.rollouts.experiment import Experiment
 
 
@@ -28,16 +27,15 @@ def evidence_of_harm(experiment: Experiment, limits: Mapping[str, float]) -> str
 
 def harm_alert(logged: Assignment, evidence: str, time_ms: int) -> Alert:
     if not logged.ramp:
-        return _alert("rollout_harms", logged, f"{evidence} {END_BY_COMMAND}", time_ms)
+        return ROLLOUT_HARMS.alert(time_ms, f"{evidence} {END_BY_COMMAND}", about=logged.id)
     message = f"{evidence} Its ramp has rolled back, unless a command had ended it. `longplay status` says more."
-    return _alert("rolled_back", logged, message, time_ms)
+    return ROLLED_BACK.alert(time_ms, message, about=logged.id)
 
 
 def promoted_since_alert(logged: Assignment, evidence: str, time_ms: int) -> Alert:
     """Its id names the policy, since the rollout is over."""
     message = f"{evidence} A later command keeps it served. Undo that with `longplay rollback`, or promote another."
-    id = f"rollout_harms/{logged.policy}/{time_ms}"
-    return Alert(id=id, time=rfc3339(time_ms), kind="rollout_harms", severity="critical", message=message)
+    return ROLLOUT_HARMS.alert(time_ms, message, about=logged.policy)
 
 
 def wrong_arms_text(experiment: Experiment) -> str:
@@ -48,15 +46,4 @@ def wrong_arms_text(experiment: Experiment) -> str:
 
 
 def wrong_arm_alert(experiment: Experiment) -> Alert:
-    return _alert("wrong_arm", experiment.logged, wrong_arms_text(experiment), experiment.step.last_ms)
-
-
-def subject_of(alert: Alert) -> str:
-    """The promotion's id, or the policy's name, that one of these alerts is about."""
-    return alert.id.partition("/")[2].partition("/")[0]
-
-
-def _alert(kind: AlertKind, logged: Assignment, message: str, time_ms: int) -> Alert:
-    return Alert(
-        id=f"{kind}/{logged.id}/{time_ms}", time=rfc3339(time_ms), kind=kind, severity="critical", message=message
-    )
+    return WRONG_ARM.alert(experiment.step.last_ms, wrong_arms_text(experiment), about=experiment.logged.id)

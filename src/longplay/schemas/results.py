@@ -6,9 +6,6 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from longplay.schemas.alerts import Alert as Alert
-from longplay.schemas.alerts import AlertKind as AlertKind
-
 Cause = Literal[
     "invalid_json",
     "missing_field",
@@ -22,7 +19,6 @@ Cause = Literal[
     "past_window",
     "unmatched",
 ]
-DRIFTS = "value_drift", "stream_rate_drift", "listen_time_drift", "groups_moved"
 
 
 class DeadLetter(Struct):

@@ -4,8 +4,9 @@ from typing import Literal, Self
 
 from msgspec import Struct, structs
 
+from longplay.schemas.alerts import Alert, AlertKind
 from longplay.schemas.goal import Goal, Segments, Slates
-from longplay.schemas.results import Alert, AlertKind, Counts, Exclusion, ListenTime
+from longplay.schemas.results import Counts, Exclusion, ListenTime
 from longplay.schemas.rollout import Rollout
 
 LOGGED = "logged"

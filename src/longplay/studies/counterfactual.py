@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import structs
 
+from longplay.schemas.alerts import LOST_ROWS
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.study import Evidence
 from longplay.shadow.estimates.observations import Observations
@@ -71,7 +72,7 @@ class Counterfactual:
         """Why rows seem to be lost, if they do. A logger that explores too little has lost none."""
         finding = self._assumptions.findings.get(_POLICY)
         sums = self._assumptions.evidence.values.of(0, 0)
-        if finding is None or finding.kind != "lost_rows":
+        if finding is None or finding.kind is not LOST_ROWS:
             return None
         return finding.reason if sums.w > sums.n or (self._explores and sums.w > sums.n / 2) else None
 

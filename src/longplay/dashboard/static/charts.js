@@ -101,9 +101,9 @@ function driftMarks(view, metric, start_ms) {
   const marks = new Map();
   for (const { id, kind, time } of view.alerts) {
     const at = Date.parse(time) - view.window_ms; // the chart goes by when impressions were shown
-    if (!view.drifts.includes(kind) || at < start_ms || (kind === "value_drift" && id.split("/")[2] !== metric.name))
-      continue;
-    marks.set(at, (marks.get(at) ?? new Set()).add(ALERTS[kind]));
+    const { title, is_drift, is_by_metric } = view.alert_kinds[kind];
+    if (!is_drift || at < start_ms || (is_by_metric && id.split("/")[2] !== metric.name)) continue;
+    marks.set(at, (marks.get(at) ?? new Set()).add(title));
   }
   return marks;
 }

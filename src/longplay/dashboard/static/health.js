@@ -1,42 +1,5 @@
 // Which checks fail, where the input went, and the alerts.
 
-const ALERTS = {
-  value_drift: "Policy value fell",
-  stream_rate_drift: "Stream rate changed",
-  listen_time_drift: "Listening time changed",
-  groups_moved: "Groups moved",
-  late_events: "Late events",
-  played_past_window: "Played past the window",
-  unmatched_stream_ends: "Unmatched stream ends",
-  dead_letters: "Dead letters",
-  stale_snapshot: "Stale snapshot",
-  stream_ends_stalled: "Stream ends stalled",
-  regroup_failed: "Regrouping failed",
-  data_lost: "Data lost",
-  missing_reward: "Reward missing",
-  missing_scores: "Scores missing",
-  missing_goal: "Goal not seen",
-  missing_propensities: "Propensities missing",
-  missing_names: "Named features are missing",
-  missing_segment: "Segment not seen",
-  shard_behind: "A shard is behind",
-  rewards_behind: "Rewards not published",
-  registry_down: "Intake waits for the schema registry",
-  short_of_replicas: "Too few in-sync replicas",
-  rolled_back: "Rolled back",
-  rollout_harms: "A rollout harms the goal",
-  wrong_arm: "Wrong arm",
-  features_differ: "Features have changed",
-  unknown_keys: "Unknown keys in candidates",
-  reused_ids: "Different impressions under one id",
-  repeated_draws: "Draws repeat",
-  lost_rows: "The mean weight is not 1",
-  missing_slots: "Slots are missing",
-  dominant_account: "One account dominates",
-  stale_verdict: "A verdict is out of date",
-  unread_path: "A path finds nothing",
-  policy_not_served: "A policy is not served",
-};
 const ALERTS_SHOWN = 5;
 
 const CHECK_TONES = { passed: "undecided", not_run: "unreliable", in_doubt: "unreliable", failed: "worse" };
@@ -114,13 +77,13 @@ function drawHealth(view, failing) {
   fill("health", top, element("dl.counts", counts.map(count)));
 }
 
-function drawAlerts({ alerts }, all) {
+function drawAlerts({ alerts, alert_kinds }, all) {
   const line = ({ kind, severity, time, message }) =>
     element(
       "li",
       element(
         "div",
-        element(`span.badge.${severity}`, { title: `${kind}: ${severity}` }, ALERTS[kind]),
+        element(`span.badge.${severity}`, { title: `${kind}: ${severity}` }, alert_kinds[kind].title),
         element("small", moment(time)),
       ),
       element("p", message),

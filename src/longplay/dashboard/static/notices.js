@@ -1,6 +1,5 @@
 // What is wrong now: the header, and the notices above the answer.
 
-const CRITICAL = ["stream_ends_stalled", "shard_behind", "short_of_replicas", "registry_down", "policy_not_served"];
 const WARNINGS_SHOWN = 3;
 
 /** Why what the page shows may be out of date. Each failure is a severity, a name and a message. */
@@ -24,7 +23,8 @@ function failures(view, lostAt) {
   const standing = (view?.standing ?? []).map((kind) => {
     const alert = view.alerts.find((each) => each.kind === kind);
     const message = alert && `It has lasted since ${moment(alert.time)}, when this was reported: ${alert.message}`;
-    return [CRITICAL.includes(kind) ? "critical" : "warning", ALERTS[kind], message];
+    const { severity, title } = view.alert_kinds[kind];
+    return [severity, title, message];
   });
   const behind = view?.behind_s &&
     !down && [

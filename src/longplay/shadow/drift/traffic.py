@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 from msgspec import Struct, field
 
+from longplay.schemas.alerts import LISTEN_TIME_DRIFT, STREAM_RATE_DRIFT, VALUE_DRIFT, Alert
 from longplay.schemas.columns import Floats, Ints
-from longplay.schemas.results import Alert, AlertKind
 from longplay.schemas.times import rfc3339
 from longplay.shadow.drift.change_points import FEWEST_BLOCKS, Change, Splits
 from longplay.shadow.drift.rhythm import HOUR_MS, HourlyMeans
@@ -120,7 +120,7 @@ class ValueDrift(Blocks):
                     "Its verdicts average over all its time, so look at the recent periods before you act on them. If"
                     " other policies fell too, the traffic has changed, or the groups that the metric rests on."
                 )
-                yield _alert("value_drift", name, time_ms, f"{what} {cure}")
+                yield VALUE_DRIFT.alert(time_ms, f"{what} {cure}", about=name)
 
 
 class TrafficDrift(Struct):
@@ -170,7 +170,7 @@ class TrafficDrift(Struct):
                     cure = (
                         "Check for a new policy or release, and that impressions and stream ends are all still logged."
                     )
-                    yield _alert("stream_rate_drift", "all", time_ms, f"{what} {cure}")
+                    yield STREAM_RATE_DRIFT.alert(time_ms, f"{what} {cure}", about="all")
         for grouping, blocks in self.times.items():
             for user, item, sums in blocks.close(BLOCK_STREAMS):
                 name = f"{user}/{item}"
@@ -184,15 +184,9 @@ class TrafficDrift(Struct):
                         "Its rewards follow at the pace of [moments] half_life: shorten that if the change is here to"
                         " stay. A regrouping that moved many members has the same effect, and needs nothing."
                     )
-                    yield _alert("listen_time_drift", f"{grouping}/{name}", time_ms, f"{what} {cure}")
+                    yield LISTEN_TIME_DRIFT.alert(time_ms, f"{what} {cure}", about=f"{grouping}/{name}")
 
 
 def _describe(change: Change, form: str, unit: str = "") -> str:
     way = "rose" if change.rose else "fell"
     return f"{way} from {change.before:{form}}{unit} to {change.after:{form}}{unit} at about {rfc3339(change.since_ms)}"
-
-
-def _alert(kind: AlertKind, subject: str, time_ms: int, message: str) -> Alert:
-    return Alert(
-        id=f"{kind}/{subject}/{time_ms}", time=rfc3339(time_ms), kind=kind, severity="warning", message=message
-    )

@@ -34,7 +34,7 @@ class CheckAlerts(Struct):
 
     def check(self, findings: list[tuple[str, Finding]], agent: str, time_ms: int) -> list[Alert]:
         """`findings` each come with their policy. Faults of one kind that begin together share an alert."""
-        found = {(finding.kind, policy): finding for policy, finding in reversed(findings)}
+        found = {(finding.kind.name, policy): finding for policy, finding in reversed(findings)}
         new = sorted(key for key, finding in found.items() if finding.is_proven and key not in self.active)
         self.active = [*(key for key in self.active if key in found), *new]
         self.due_ms = None

@@ -5,7 +5,6 @@ from functools import cached_property
 from itertools import islice
 from typing import cast, get_args
 
-from longplay.schemas.alerts import KINDS
 from longplay.schemas.summary import LOGGED, Check, CheckName
 from longplay.shadow.estimates.estimators import too_little_evidence
 from longplay.shadow.estimates.intervals import Paired
@@ -83,7 +82,7 @@ class Assumptions:
             checks["whole_log"].message = f"A loss of under {loss:.1%} of one policy's rows would not show yet."
         checks |= {name: Check("not_run", why) for name, why in self._not_run(has_users)}
         for finding in findings:
-            name = cast(CheckName, KINDS[finding.kind].assumption)
+            name = cast(CheckName, finding.kind.assumption)
             if checks[name].state != "failed":
                 checks[name] = Check("failed" if finding.is_proven else "in_doubt", finding.reason)
         return checks

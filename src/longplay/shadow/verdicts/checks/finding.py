@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from longplay.schemas.alerts import AlertKind
+from longplay.schemas.alerts import Kind
 
 PROOF_ALPHA = 0.002
 """The probability with which one check may ever prove a fault of a log that has none."""
@@ -15,7 +15,7 @@ FEWEST_USERS = 20
 class Finding(NamedTuple):
     """Any finding holds a verdict back. One that is proven raises an alert too."""
 
-    kind: AlertKind
+    kind: Kind
     reason: str
     """It names the cause and the cure."""
     is_proven: bool

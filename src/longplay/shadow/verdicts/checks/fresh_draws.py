@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.kernels.compiling import kernel
+from longplay.schemas.alerts import REPEATED_DRAWS
 from longplay.schemas.columns import Floats, Ints
 from longplay.shadow.estimates.sums import Renaming, copy_by_name
 from longplay.shadow.verdicts.checks.finding import FEWEST_USERS, PROOF_ALPHA, Finding
@@ -71,7 +72,7 @@ class FreshDraws(Struct):
             f"A user's draw is logged about {times:,.1f} times. A sticky A/B test or a cached shelf does that. Draw for"
             " each request, or log a propensity at the first view alone."
         )
-        return Finding("repeated_draws", reason, is_proven=is_too_high(PROOF_ALPHA / _LOOKS / len(self.sums)))
+        return Finding(REPEATED_DRAWS, reason, is_proven=is_too_high(PROOF_ALPHA / _LOOKS / len(self.sums)))
 
 
 def _highest_ratio(shares: Floats, alpha: float) -> float:

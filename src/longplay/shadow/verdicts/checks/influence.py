@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from longplay.kernels.compiling import kernel
+from longplay.schemas.alerts import DOMINANT_ACCOUNT
 from longplay.schemas.columns import Floats, Ints
 from longplay.shadow.estimates.intervals import ROBUST_A, ROBUST_B, Paired, doubly_robust_term
 from longplay.shadow.verdicts.checks.finding import Finding
@@ -46,4 +47,4 @@ def rests_on_one_account(paired: Paired, by_bucket: Floats, claim: Claim) -> Fin
         f"One account, or a few, gave {greatest / max(total, greatest):.0%} of the lead. Without them it is not"
         " sure. Look for a stream farm, or wait for more traffic."
     )
-    return Finding("dominant_account", reason, is_proven=False)
+    return Finding(DOMINANT_ACCOUNT, reason, is_proven=False)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 
 from longplay.answer.numbers import lift_text
+from longplay.schemas.alerts import STALE_VERDICT
 from longplay.schemas.columns import Floats
 from longplay.schemas.summary import Verdict, verdict_at
 from longplay.schemas.times import NEVER_MS, rfc3339
@@ -68,7 +69,7 @@ class Marks(Struct):
                     f"The evidence is stale. Since {rfc3339(time_ms)[:10]} or before, few or no impressions have a"
                     " propensity and candidates. Log both again."
                 )
-                return Finding("stale_verdict", reason, is_proven=True)
+                return Finding(STALE_VERDICT, reason, is_proven=True)
         return None
 
 
@@ -77,7 +78,7 @@ def no_recent_evidence(whole: Paired, week: Paired, impressions: int) -> Finding
     if week.n or not whole.n or impressions < _FEWEST_EXPECTED / 5:
         return None
     reason = "None of the last week's impressions could judge it. Check their propensities, candidates and rewards."
-    return Finding("stale_verdict", reason, is_proven=True)
+    return Finding(STALE_VERDICT, reason, is_proven=True)
 
 
 class BeforeAndSince(NamedTuple):
@@ -96,7 +97,7 @@ class BeforeAndSince(NamedTuple):
         if earlier.z <= 0 or later.z > -CONFIRMING_Z or _verdict(self.recent, claim.limit, alpha) != "worse":
             return None
         reason = f"{self._lately(claim)}, which surely fails. Find what changed. A new name would judge it afresh."
-        return Finding("stale_verdict", reason, is_proven=_verdict(self.before, claim.limit, alpha) == "better")
+        return Finding(STALE_VERDICT, reason, is_proven=_verdict(self.before, claim.limit, alpha) == "better")
 
     def doubt(self, claim: Claim) -> Finding | None:
         """Finds a lift that has moved against a claim, and no longer bears it out."""
@@ -111,7 +112,7 @@ class BeforeAndSince(NamedTuple):
             return None
         change = "worse" if claim.sign > 0 else "better"
         reason = f"{self._lately(claim)}, which is {change} than before. More traffic will tell."
-        return Finding("stale_verdict", reason, is_proven=False)
+        return Finding(STALE_VERDICT, reason, is_proven=False)
 
     @property
     def _has_both(self) -> bool:

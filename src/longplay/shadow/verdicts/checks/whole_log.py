@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
+from longplay.schemas.alerts import LOST_ROWS, MISSING_SLOTS
 from longplay.schemas.columns import Floats
 from longplay.shadow.estimates.estimators import MIN_ESS, SELDOM_LOGGED
 from longplay.shadow.estimates.intervals import EARNED_A, EARNED_B, ONE, WEIGHT_A, WEIGHT_B, Paired, is_surely_positive
@@ -79,7 +80,7 @@ class WholeLog(Struct):
         squares = sums.ww - 2 * limit * sums.w + limit * limit * sums.n
         floor = limit if sign > 0 else min(max_weight, max(largest_weight, _ASSUMED_BOUND))
         is_sure = is_surely_positive(total, squares, floor, PROOF_ALPHA / len(self.sums))
-        return Finding("lost_rows", reason, is_proven=is_sure and sums.n >= _FEWEST_FOR_PROOF)
+        return Finding(LOST_ROWS, reason, is_proven=is_sure and sums.n >= _FEWEST_FOR_PROOF)
 
     def missing_slots(self, policy: int) -> Finding | None:
         unfilled = Sums(*self.sums[policy, _UNFILLED].tolist())
@@ -91,9 +92,7 @@ class WholeLog(Struct):
                 " slot with its candidates, within 10 s of the first, and count positions from 0 or 1."
             )
             expected = _MOST_INCOMPLETE * decisions
-            return Finding(
-                "missing_slots", reason, incomplete > expected + 4 * math.sqrt(expected) + _FEWEST_INCOMPLETE
-            )
+            return Finding(MISSING_SLOTS, reason, incomplete > expected + 4 * math.sqrt(expected) + _FEWEST_INCOMPLETE)
         if not unfilled.r or unfilled.ess < MIN_ESS:
             return None
         # A decision that lacks its last slots looks like a short one. But a short one's length is not drawn.
@@ -106,7 +105,7 @@ class WholeLog(Struct):
             "How many slots a decision has in the log depends on what it showed. Log every slot that was chosen, seen"
             " or not."
         )
-        return Finding("missing_slots", reason, z > _LENGTH_PROOF_Z)
+        return Finding(MISSING_SLOTS, reason, z > _LENGTH_PROOF_Z)
 
 
 def mean_weight_reason(sums: Sums, rounding: float, largest_weight: float, of_slates: bool = False) -> str | None:
@@ -151,7 +150,7 @@ def could_be_lost_rows(paired: Paired, claim: Claim, roundings: tuple[float, flo
         corrected = lead | {term: -imputed * factor for term, factor in imbalance.items()}
         if paired.mean_of(corrected).z < max(CONFIRMING_Z, 1 + signs_of_loss):
             reason = "Its interval would decide, but lost rows could still explain the lift. More traffic will tell."
-            return Finding("lost_rows", reason, is_proven=False)
+            return Finding(LOST_ROWS, reason, is_proven=False)
     return None
 
 
