@@ -15,7 +15,6 @@ from longplay.schemas.alerts import (
     UNMATCHED_STREAM_ENDS,
     UNREAD_PATH,
     Alert,
-    AlertKind,
 )
 from longplay.schemas.packed import JoinCounters, PlayingTime, Source
 from longplay.schemas.results import Counts
@@ -112,10 +111,6 @@ class InputAlerts(Struct):
                 DEAD_LETTERS: self.rejected.standing,
             }
         )
-
-    @property
-    def losses(self) -> list[AlertKind]:
-        return self.standing().losses
 
     def check(self, shards: Sequence[JoinCounters], watermark_ms: int, join: JoinSettings) -> list[Alert]:
         """Returns the alerts that begin. It checks only once the watermark has moved, so that no two share an id."""

@@ -1,4 +1,4 @@
-"""What a `learn` agent runs on each record of `examples`: it skips repeats, evaluates, and only then learns."""
+"""The processor of a `learn` agent, which skips repeated examples, evaluates, and only then learns."""
 
 import logging
 from collections.abc import Iterator
@@ -32,6 +32,8 @@ _ENOUGH_FOR_VERDICTS = 1000
 
 
 class LearnProcessorState(Struct):
+    """The checkpoint of one learning agent."""
+
     stored_as: ClassVar[str] = "learn checkpoint"
 
     definitions: Definitions
@@ -46,13 +48,13 @@ class LearnProcessorState(Struct):
     history_features: HistoryFeatures | None = None
     live_features: LiveFeatures = field(default_factory=LiveFeatures)
     first_example_ms: int | None = NEVER_MS
-    """It has learned from nothing earlier. None until its first example."""
+    """The time before which it has learned from nothing. It is None until the first example."""
     models_topic_id: str | None = None
-    """That of the topic to which a worker has published its snapshots."""
+    """The id of the topic to which a worker has published its snapshots."""
 
     @property
     def until_ms(self) -> int:
-        """It has learned from no impression of this time or later."""
+        """The time before which every impression that this state has learned from was shown."""
         return NEVER_MS if self.last_example_ms is None else self.last_example_ms + 1
 
     @property
@@ -62,8 +64,8 @@ class LearnProcessorState(Struct):
     @classmethod
     def new(cls, definitions: Definitions) -> Self:
         return cls(
-            definitions,
-            Progress(offset=-1, until_ms=NEVER_MS, counts=Counts(), listen_s=ListenTime(None, None)),
+            definitions=definitions,
+            progress=Progress(offset=-1, until_ms=NEVER_MS, counts=Counts(), listen_s=ListenTime(mean=None, std=None)),
             first_example_ms=None,
         )
 
@@ -76,9 +78,8 @@ class LearnProcessor:
         state = state or LearnProcessorState.new(definitions)
         changed = changed_explorations(state.definitions, definitions)
         places = {f"policies.{name}" for name in changed}
-        check_definitions(
-            state.definitions, {place: text for place, text in definitions.items() if place not in places}
-        )
+        must_be_same = {place: text for place, text in definitions.items() if place not in places}
+        check_definitions(state.definitions, must_be_same)
         state.definitions = definitions
         self.state = state
         self._plan = plan
@@ -101,43 +102,61 @@ class LearnProcessor:
         record = self._as_defined_here(record)
         start = max(state.examples - record.first, 0)  # skips what was written again after a crash
         if state.last_example_ms is not None:
+            # No repeat is later than the last example, so a later row is new, whatever its number.
             later = int(np.searchsorted(record.time_ms, state.last_example_ms, side="right"))
             if later < min(start, len(record)):
                 start = later
                 yield Output(alerts=[self._numbers_went_back(record, start)])
         if start < len(record):
-            state.examples = record.first + len(record)
-            state.last_example_ms = int(record.time_ms[-1])
-            if state.first_example_ms is None:
-                state.first_example_ms = int(record.time_ms[start])
-        while start < len(record):
-            output = Output()
-            stop = int(np.searchsorted(record.time_ms, self._advance(int(record.time_ms[start]), output)))
-            examples = record.rows(start, stop)
-            start = stop
-            batch = FeatureBatch.of(examples.features)
-            output.alerts += state.missing.observe(self._plan, self._agent, examples, np.diff(batch.first))
-            if state.history_features:
-                output.alerts += state.history_features.observe(examples, batch)
-                if examples.time_ms[-1] >= state.history_features.until_ms:
-                    state.history_features = None
-            if self._agent == "learn":  # every agent reads the same examples
-                output.alerts += state.live_features.observe(examples, batch, self._plan.settings.moments.half_life)
-            self._evaluate.observe(examples, batch, output)
-            self._learn.observe(examples, batch)
-            yield output
+            yield from self._take_examples(record, start)
         new = record.progress
         old = state.progress
         if new and (new.until_ms, new.offset) > (old.until_ms, old.offset):
-            output = Output()
-            self.set_progress(new)
-            if new.counts.skipped > old.counts.skipped:
-                self._evaluate.rollouts.stalled(new.until_ms)
-                output.skipped_until_ms = new.until_ms
-            self._advance(max(new.until_ms, state.last_example_ms or NEVER_MS), output)
-            yield output
+            yield self._take_progress(new)
         if record.restore_point is not None:
             yield Output(restore_point=record.restore_point)
+
+    def _take_examples(self, record: Examples, start: int) -> Iterator[Output]:
+        """Evaluates and learns from the rows from `start` on, in parts that end wherever something is due."""
+        state = self.state
+        state.examples = record.first + len(record)
+        state.last_example_ms = int(record.time_ms[-1])
+        if state.first_example_ms is None:
+            state.first_example_ms = int(record.time_ms[start])
+        while start < len(record):
+            output = Output()
+            next_due_ms = self._advance(int(record.time_ms[start]), output)
+            stop = int(np.searchsorted(record.time_ms, next_due_ms))
+            examples = record.rows(start, stop)
+            start = stop
+            batch = FeatureBatch.of(examples.features)
+            output.alerts += self._check_input(examples, batch)
+            self._evaluate.observe(examples, batch, output)
+            self._learn.observe(examples, batch)
+            yield output
+
+    def _check_input(self, examples: Examples, batch: FeatureBatch) -> list[Alert]:
+        """Returns the alerts on examples that lack what the settings need, or whose features have changed."""
+        state = self.state
+        alerts = state.missing.observe(self._plan, self._agent, examples, np.diff(batch.first))
+        if state.history_features:
+            alerts += state.history_features.observe(examples, batch)
+            if examples.time_ms[-1] >= state.history_features.until_ms:
+                state.history_features = None
+        if self._agent == "learn":  # every agent reads the same examples
+            alerts += state.live_features.observe(examples, batch, self._plan.settings.moments.half_life)
+        return alerts
+
+    def _take_progress(self, progress: Progress) -> Output:
+        """Moves on to the watermark of `reward`, which advances even while no example comes."""
+        output = Output()
+        has_skipped = progress.counts.skipped > self.state.progress.counts.skipped
+        self.set_progress(progress)
+        if has_skipped:
+            self._evaluate.rollouts.stalled(progress.until_ms)
+            output.skipped_until_ms = progress.until_ms
+        self._advance(max(progress.until_ms, self.state.last_example_ms or NEVER_MS), output)
+        return output
 
     def set_progress(self, progress: Progress) -> None:
         self.state.progress = progress
@@ -152,7 +171,7 @@ class LearnProcessor:
         return self._evaluate.rollouts.harmful()
 
     def publish_again(self) -> Output:
-        """The snapshots that a server needs, for a topic that has lost them."""
+        """Returns the snapshots that a server needs, for a topic that has lost them."""
         output = Output()
         self._learn.publish_again(self._plan.learners[self._agent], output)
         return output
@@ -162,7 +181,7 @@ class LearnProcessor:
         return self.state
 
     def starting_state(self, until_ms: int, definitions: Definitions, output: Output) -> LearnProcessorState:
-        """The models and the tuned weights, for a namespace whose estimates start from nothing at `until_ms`."""
+        """Returns a state with only the models and tuned weights, for a namespace that starts at `until_ms`."""
         self._learn.start_serving(until_ms, self._evaluate.goal.tune, output)
         saved = self.save()
         state = LearnProcessorState.new(definitions)
@@ -193,7 +212,7 @@ class LearnProcessor:
         )
 
     def report(self) -> Output:
-        """The period that is still open, and the summary."""
+        """Reports the period that is still open, and the summary."""
         return Output(monitor=[*self._evaluate.open_period(self.state.progress), self.summary()])
 
     def _change_explorations(self, policies: list[str]) -> None:
@@ -208,9 +227,10 @@ class LearnProcessor:
         self.state.evaluate.start_again(self._plan, policies, served_from_ms)
 
     def _advance(self, time_ms: int, output: Output) -> int:
-        """Do what is due by `time_ms`. Returns the next time at which something may be."""
+        """Does what is due by `time_ms`, and returns the next time at which something may be due."""
         period_end_ms = self._evaluate.advance(time_ms, output)
-        return min([period_end_ms, *self._learn.advance(time_ms, self._evaluate.goal.tune, output)])
+        learning_due_ms = self._learn.advance(time_ms, self._evaluate.goal.tune, output)
+        return min([period_end_ms, *learning_due_ms])
 
     def _as_defined_here(self, record: Examples) -> Examples:
         """Drops the rewards and cells that `reward` computed from another definition of the same name."""

@@ -1,4 +1,4 @@
-"""What the agent `match` runs on each record of its shard of `events`: the join stage."""
+"""The processor of the agent `match`, which runs the join stage on each record of its shard of `events`."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -16,6 +16,8 @@ from longplay.stages.processor import Output
 
 
 class MatchProcessorState(Struct):
+    """The checkpoint of one shard of `match`."""
+
     stored_as: ClassVar[str] = "match checkpoint"
 
     definitions: Definitions
@@ -23,6 +25,8 @@ class MatchProcessorState(Struct):
 
 
 class MatchProcessor:
+    """Turns one shard's events into outcomes. Each record of them says up to what time the shard is complete."""
+
     def __init__(self, plan: Plan, buffer: EventBuffer, state: MatchProcessorState | None = None) -> None:
         definitions = {"join": plan.reward_definitions()["join"]}
         self.state = state or MatchProcessorState(definitions)
@@ -38,10 +42,14 @@ class MatchProcessor:
         for result in self._join.step(offset, record):
             if isinstance(result, Outcomes):
                 closed = True
-                yield Output(ShardOutcomes(result, int(result.impressions.time_ms[-1]), counters.copy()))
+                last_ms = int(result.impressions.time_ms[-1])
+                yield Output(outcomes=ShardOutcomes(result, last_ms, counters.copy()))
             elif result.dead_letters or result.alerts:
                 yield result
-        yield self._progress() if closed or self._settings.clock == "replay" else self.report()
+        if closed or self._settings.clock == "replay":
+            yield self._progress()
+        else:
+            yield self.report()
 
     @property
     def watermark_ms(self) -> int:
@@ -51,11 +59,12 @@ class MatchProcessor:
         return self.state
 
     def report(self) -> Output:
-        """Only what is new, so that a shard whose watermark stands still writes nothing."""
+        """Reports the shard's progress if that is new, so that a shard whose watermark stands still writes nothing."""
         same = self._reported == (self.state.join.counters.counts, self.watermark_ms)
         return Output() if same else self._progress()
 
     def _progress(self) -> Output:
         counters = self.state.join.counters.copy()
         self._reported = counters.counts, self.watermark_ms
-        return Output(ShardOutcomes(Outcomes.none(), self.watermark_ms - self._settings.window, counters))
+        until_ms = self.watermark_ms - self._settings.window
+        return Output(outcomes=ShardOutcomes(Outcomes.none(), until_ms, counters))

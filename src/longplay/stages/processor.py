@@ -14,7 +14,7 @@ from longplay.schemas.rollout import RampStep
 
 
 class Output(Struct):
-    """Part of what one step emits. Its size is bounded, however many impressions the step closes."""
+    """A part of what one step emits. Its size is bounded, however many impressions the step closes."""
 
     outcomes: ShardOutcomes | None = None
     rewarded: Rewarded | None = None
@@ -23,21 +23,21 @@ class Output(Struct):
     alerts: list[Alert] = []
     monitor: list[MonitorRecord] = []
     snapshots: list[tuple[Snapshot, int]] = []
-    """Each with its slot in the ring of its policy's published snapshots."""
+    """The new snapshots, each with its slot in the ring of its policy's published snapshots."""
     ramp_steps: list[RampStep] = []
     skipped_until_ms: int | None = None
     """A stall has kept impressions from before this time from the learners, so servers should await no snapshot."""
     job_finished: bool = False
-    """A second run of the job might end otherwise, so its result must be checkpointed before this output is sent."""
+    """Whether a regrouping has finished. A second run might end otherwise, so its result is checkpointed first."""
     restore_point: int | None = None
     """The state, as it is at this output, is to be stored as a part of this restore point."""
 
 
 class Processor(Protocol):
-    """Each has a `step` that takes one input record. The same records always give the same outputs and state."""
+    """A processor also has a `step` for one input record. The same records always give the same outputs and state."""
 
     def save(self) -> Struct:
-        """The state between two steps. It shares memory with the processor, so write it before the next step."""
+        """Returns the state between two steps. It shares memory with the processor: write it before the next step."""
 
     def report(self) -> Output:
-        """Records that describe the present state."""
+        """Returns records that describe the present state."""

@@ -1,4 +1,4 @@
-"""What the agent `reward` runs on the shards' outcomes: their merge, the reward stage, and the monitoring of both."""
+"""The processor of the agent `reward`, which merges the shards' outcomes, rewards them, and monitors both steps."""
 
 from collections.abc import Iterator, Sequence
 from copy import copy
@@ -30,29 +30,34 @@ _BATCH_ROWS = 8192
 
 
 class RewardProcessorState(Struct):
+    """The checkpoint of `reward`."""
+
     stored_as: ClassVar[str] = "reward checkpoint"
 
     definitions: Definitions
     merge: Merge
     reward: RewardState = field(default_factory=RewardState)
     reported: Progress | None = None
+    """The progress that was last sent to the learners."""
     input_alerts: InputAlerts = field(default_factory=InputAlerts, name="faults")
     profiles: ProfilesState = field(default_factory=ProfilesState, name="portraits")
     history_until_ms: int = NEVER_MS
-    """Where the history that was backfilled ends. An impression from before that counts as a duplicate."""
+    """The time at which the backfilled history ends. An impression from before that counts as a duplicate."""
     excluded: list[Excluded] = []
     rebuilt_ms: int = 0
     """The real time of the last rebuild, or 0."""
     published_until_ms: int = NEVER_MS
-    """The rewards before this had gone out when that began, and must not go out again with other values."""
+    """Rewards before this time had gone out when that rebuild began, and must not go out again with other values."""
 
     @property
     def until_ms(self) -> int:
-        """It has learned from no impression of this time or later."""
+        """The time before which every impression that this state has learned from was shown."""
         return max(self.merge.until_ms, self.history_until_ms)
 
 
 class RewardProcessor:
+    """Puts the outcomes of all shards in one order, and turns them into rewards and examples."""
+
     def __init__(
         self, plan: Plan, shards: int, start: StartJob, results: JobResults, state: RewardProcessorState | None = None
     ) -> None:
@@ -74,38 +79,39 @@ class RewardProcessor:
         self._memory = plan.settings.moments
 
     def step(self, shard: int, record: ShardOutcomes) -> Iterator[Output]:
-        """Small records are gathered into one batch. Call `flush` when no more are at hand."""
+        """Takes one record of a shard. Small ones are gathered into a batch, so call `flush` when none is at hand."""
         if record.forget:
             yield from self._release()  # so it takes effect at one watermark, however the records were fetched
             self._reward.forget(record.forget)
             return
         merge = self.state.merge
-        before_ms = self.watermark_ms
-        losses = self.state.input_alerts.losses
-        counted = merge.shards[shard].counters.records
+        input_alerts = self.state.input_alerts
+        watermark_before_ms = self.watermark_ms
+        losses_before = input_alerts.standing().losses
+        records_before = merge.shards[shard].counters.records
         merge.shards[shard].add(record)
-        alerts = [_state_lost(shard, self.watermark_ms)] if merge.shards[shard].counters.records < counted else []
-        # When the watermark has just moved, the shards' counters are the same in whatever order equals were read.
-        if self.watermark_ms > before_ms and all(merge.shards[number].ends_step for number in merge.slowest):
+        alerts = []
+        if merge.shards[shard].counters.records < records_before:
+            alerts.append(_state_lost(shard, self.watermark_ms))
+        # When the watermark has just moved, the counters do not depend on which of two level shards was read first.
+        if self.watermark_ms > watermark_before_ms and all(merge.shards[number].ends_step for number in merge.slowest):
             counters = [each.counters for each in merge.shards]
-            alerts += self.state.input_alerts.check(counters, self.watermark_ms, self._settings)
+            alerts += input_alerts.check(counters, self.watermark_ms, self._settings)
         if alerts:
             yield Output(alerts=alerts)
         self._new_rows += len(record)
-        if self.state.input_alerts.losses != losses:  # learners must hear of it at one place among the examples
+        if input_alerts.standing().losses != losses_before:
+            # Learners must hear of the change at one place among the examples.
             yield from self.flush()
         elif self._new_rows >= _BATCH_ROWS:
             yield from self._release()
 
     def flush(self) -> Iterator[Output]:
+        """Rewards every outcome that is ready, and tells the learners of any progress."""
         yield from self._release()
         progress = self.progress()
-        reported = self.state.reported
         self.state.reward.forgetting.expire(progress.until_ms)
-        # The wall clock moves the watermark many times a second, and learners need it only once a second.
-        step_ms = 1000 if self._settings.clock == "wall" else 1
-        moved = not reported or progress.until_ms // step_ms > reported.until_ms // step_ms
-        if moved or (reported and (progress.counts, progress.losses) != (reported.counts, reported.losses)):
+        if self._is_news(progress):
             self.state.reported = progress
             yield Output(examples=Examples.none(self.state.reward.examples, progress))
 
@@ -126,10 +132,11 @@ class RewardProcessor:
             listen_s=closed.listen_time(),
             excluded=list(map(copy, self.state.excluded)),
             rebuilt_ms=self.state.rebuilt_ms,
-            losses=self.state.input_alerts.losses,
+            losses=self.state.input_alerts.standing().losses,
         )
 
     def moments(self) -> FrozenMoments:
+        """Returns a copy of the present clusters and moments, for servers to look up."""
         time_ms = self.state.until_ms
         nobody = Clusters.empty(0)
         at_ms = max(time_ms, self.state.reward.overall.last_stream_ms)
@@ -143,11 +150,17 @@ class RewardProcessor:
         return self.state
 
     def starting_state(self, definitions: Definitions) -> RewardProcessorState:
-        """The clusters and moments, for a namespace whose counts start from nothing."""
+        """Returns a state with only the clusters and moments, for a namespace whose counts start from nothing."""
         state = self.save()
-        reward = RewardState(state.reward.overall, state.reward.groupings, calibrations=state.reward.calibrations)
+        reward = RewardState(
+            overall=state.reward.overall, groupings=state.reward.groupings, calibrations=state.reward.calibrations
+        )
         return RewardProcessorState(
-            definitions, Merge([Shard()]), reward, profiles=state.profiles, history_until_ms=self._last_ms + 1
+            definitions=definitions,
+            merge=Merge([Shard()]),
+            reward=reward,
+            profiles=state.profiles,
+            history_until_ms=self._last_ms + 1,
         )
 
     def standing(self) -> Standing:
@@ -159,19 +172,29 @@ class RewardProcessor:
 
     def report(self, also_standing: Sequence[AlertKind] = ()) -> Output:
         """Reports the active alerts, and each grouping's moments and cluster profiles."""
-        until_ms = self.state.merge.until_ms
         standing = [*self.standing().active, *also_standing]
         records: list[MonitorRecord] = [HealthRecord(rfc3339(self.watermark_ms), standing)]
-        if until_ms <= NEVER_MS:
+        if self.state.merge.until_ms <= NEVER_MS:
             return Output(monitor=records if also_standing else [])
         until_ms = self.state.until_ms
         records += self._profiles.report(None, self.state.reward.overall, until_ms)
         for name, grouping in self._reward.groupings.items():
             if len(grouping.state.items.members):
-                records += [grouping.report(until_ms), *self._profiles.report(name, grouping.state.moments, until_ms)]
+                records.append(grouping.report(until_ms))
+                records += self._profiles.report(name, grouping.state.moments, until_ms)
         return Output(monitor=records)
 
+    def _is_news(self, progress: Progress) -> bool:
+        reported = self.state.reported
+        if reported is None:
+            return True
+        # The wall clock moves the watermark many times a second, and learners need it only once a second.
+        step_ms = 1000 if self._settings.clock == "wall" else 1
+        has_moved = progress.until_ms // step_ms > reported.until_ms // step_ms
+        return has_moved or progress.counts != reported.counts or progress.losses != reported.losses
+
     def _release(self) -> Iterator[Output]:
+        """Rewards the outcomes that every shard has passed, but for those of the history and of excluded ranges."""
         outcomes = self.state.merge.pop()
         self._new_rows = 0
         if outcomes is None:
@@ -181,11 +204,13 @@ class RewardProcessor:
         self._last_ms = int(outcomes.impressions.time_ms[-1])
         outcomes = outcomes[known:]
         for excluded in self.state.excluded:
-            if (removed := excluded.holds(outcomes.impressions.time_ms)).any():
+            removed = excluded.holds(outcomes.impressions.time_ms)
+            if removed.any():
                 excluded.impressions += int(removed.sum())
                 outcomes = outcomes[~removed]
         published = int(np.searchsorted(outcomes.impressions.time_ms, self.state.published_until_ms))
-        for start, stop in pairwise(sorted({*range(0, len(outcomes), _BATCH_ROWS), published, len(outcomes)})):
+        edges = sorted({*range(0, len(outcomes), _BATCH_ROWS), published, len(outcomes)})
+        for start, stop in pairwise(edges):
             for output in self._reward.step(outcomes[start:stop], self._settings.clock == "wall"):
                 assert output.rewarded
                 self._profiles.observe(output.monitor, output.rewarded)

@@ -16,12 +16,14 @@ _MAX_MERGE_ROWS = 1_000_000
 
 
 class Segment(Struct):
+    """A sorted run of rows, and the latest time in any of them."""
+
     rows: Ints
     latest_ms: int
 
 
 class SortedIndex(Struct):
-    """Rows of `columns` numbers, sorted by the first `keys` of them. Equal rows keep their order."""
+    """A table whose rows have `columns` numbers, sorted by the first `keys` of them. Equal rows keep their order."""
 
     columns: int
     keys: int = 1
@@ -34,22 +36,23 @@ class SortedIndex(Struct):
     def add(self, rows: Ints) -> None:
         if not len(rows):
             return
-        segment = Segment(rows[np.lexsort(rows[:, : self.keys].T[::-1])], int(rows[:, self.time_column].max()))
+        order = np.lexsort(rows[:, : self.keys].T[::-1])
+        segment = Segment(rows=rows[order], latest_ms=int(rows[:, self.time_column].max()))
         while self.segments:
             if len(self.segments[-1].rows) > min(2 * len(segment.rows), _MAX_MERGE_ROWS - len(segment.rows)):
                 break
             older = self.segments.pop()
             merged = np.empty((len(older.rows) + len(segment.rows), self.columns), np.int64)
             _merge(older.rows, segment.rows, self.keys, merged)
-            segment = Segment(merged, max(older.latest_ms, segment.latest_ms))
+            segment = Segment(rows=merged, latest_ms=max(older.latest_ms, segment.latest_ms))
         self.segments.append(segment)
 
     def expire(self, before_ms: int) -> None:
-        """Free the segments whose rows are all older. Some old rows stay a while, so a reader must filter by time."""
+        """Frees the segments whose rows are all older. Some old rows stay a while, so a reader must filter by time."""
         self.segments = [segment for segment in self.segments if segment.latest_ms >= before_ms]
 
     def pop(self, before: int) -> Ints:
-        """Remove and return, in order, the rows whose first number is below `before`."""
+        """Removes and returns, in order, the rows whose first number is below `before`."""
         popped = []
         for segment in self.segments:
             if segment.rows[0, 0] < before:
@@ -61,30 +64,36 @@ class SortedIndex(Struct):
         return rows[np.argsort(rows[:, 0], kind="stable")] if len(popped) > 1 else rows
 
     def keep(self, wanted: Callable[[Ints], Array]) -> None:
-        self.segments = [
-            Segment(rows, segment.latest_ms)
-            for segment in self.segments
-            if len(rows := segment.rows[wanted(segment.rows)])
-        ]
+        """Drops the rows for which `wanted` is false. It is called with the rows of each segment."""
+        kept = []
+        for segment in self.segments:
+            rows = segment.rows[wanted(segment.rows)]
+            if len(rows):
+                kept.append(Segment(rows=rows, latest_ms=segment.latest_ms))
+        self.segments = kept
 
     def all(self) -> Ints:
         return self._stacked([segment.rows for segment in self.segments])
 
     def has(self, low: Ints, high: Ints) -> Array:
-        """For each pair of keys, whether some row lies between them, both included."""
+        """Returns, for each pair of keys, whether some row lies between them, both included."""
         found = np.zeros(len(low), bool)
         for segment in self.segments:
-            found |= _spans(segment.rows, low, high)[1] > 0
+            _, sizes = _spans(segment.rows, low, high)
+            found |= sizes > 0
         return found
 
     def between(self, low: Ints, high: Ints) -> tuple[Ints, Ints]:
-        """The rows that lie between each pair of keys, and for each row the number of its pair."""
+        """Returns the rows that lie between each pair of keys, and for each row the number of its pair."""
         rows = []
         pairs = [np.empty(0, np.int64)]
         for segment in self.segments:
             starts, sizes = _spans(segment.rows, low, high)
-            pairs.append(np.repeat(np.arange(len(low)), sizes))
-            rows.append(segment.rows[(starts - np.cumsum(sizes) + sizes)[pairs[-1]] + np.arange(len(pairs[-1]))])
+            pair_of_row = np.repeat(np.arange(len(low)), sizes)
+            starts_in_result = np.cumsum(sizes) - sizes
+            places = (starts - starts_in_result)[pair_of_row] + np.arange(len(pair_of_row))
+            rows.append(segment.rows[places])
+            pairs.append(pair_of_row)
         return self._stacked(rows), np.concatenate(pairs)
 
     def _stacked(self, parts: list[Ints]) -> Ints:
@@ -93,6 +102,7 @@ class SortedIndex(Struct):
 
 @inlined
 def _below(left: Ints, i: int, right: Ints, j: int, keys: int) -> bool:
+    """Returns whether row `i` of `left` sorts before row `j` of `right`."""
     for key in range(keys):
         if left[i, key] != right[j, key]:
             return bool(left[i, key] < right[j, key])
@@ -101,18 +111,21 @@ def _below(left: Ints, i: int, right: Ints, j: int, keys: int) -> bool:
 
 @kernel
 def _merge(older: Ints, newer: Ints, keys: int, merged: Ints) -> None:
+    """Merges two sorted tables into `merged`. Of equal rows, the older comes first."""
     i = 0
     j = 0
     for n in range(len(merged)):
         take_newer = i == len(older) or (j < len(newer) and _below(newer, j, older, i, keys))
         for column in range(older.shape[1]):
             merged[n, column] = newer[j, column] if take_newer else older[i, column]
-        i = i + (not take_newer)
-        j = j + take_newer
+        if take_newer:
+            j += 1
+        else:
+            i += 1
 
 
 def _spans(rows: Ints, low: Ints, high: Ints) -> tuple[Ints, Ints]:
-    """Where the rows from each `low` to its `high` start, and how many they are."""
+    """Returns where the rows from each `low` to its `high` start, and how many they are."""
     starts = np.empty(len(low), np.int64)
     sizes = np.zeros(len(low), np.int64)
     _search(rows, np.ascontiguousarray(low), np.ascontiguousarray(high), starts, sizes)
@@ -121,17 +134,24 @@ def _spans(rows: Ints, low: Ints, high: Ints) -> tuple[Ints, Ints]:
 
 @kernel
 def _search(rows: Ints, low: Ints, high: Ints, starts: Ints, sizes: Ints) -> None:
+    """Fills `starts` and `sizes` by two binary searches for each pair of keys."""
     keys = low.shape[1]
     for n in range(len(low)):
         start = 0
         stop = len(rows)
         while start < stop:
             middle = (start + stop) // 2
-            start, stop = (middle + 1, stop) if _below(rows, middle, low, n, keys) else (start, middle)
+            if _below(rows, middle, low, n, keys):
+                start = middle + 1
+            else:
+                stop = middle
         starts[n] = start
         if start < len(rows) and not _below(high, n, rows, start, keys):
             stop = len(rows)
             while start < stop:
                 middle = (start + stop) // 2
-                start, stop = (start, middle) if _below(high, n, rows, middle, keys) else (middle + 1, stop)
+                if _below(high, n, rows, middle, keys):
+                    stop = middle
+                else:
+                    start = middle + 1
             sizes[n] = start - starts[n]

@@ -1,4 +1,4 @@
-"""Keeps the counters of one shard of the join."""
+"""Updates the counters of one shard of the join."""
 
 import numpy as np
 from msgspec import structs
@@ -9,9 +9,9 @@ from longplay.schemas.results import DeadLetter
 
 
 def count_records(counters: JoinCounters, events: Events, first: int) -> None:
-    """Records below the offset `first` are repeats."""
-    offsets = events.impression_arrivals.offset, events.end_arrivals.offset
-    counters.records += sum(int(np.count_nonzero(each >= first)) for each in offsets)
+    """Counts the input records of a batch. Those below the offset `first` are repeats, and are left out."""
+    counters.records += int(np.count_nonzero(events.impression_arrivals.offset >= first))
+    counters.records += int(np.count_nonzero(events.end_arrivals.offset >= first))
     counters.records += sum((letter.offset or 0) >= first for letter in events.dead_letters)
     counters.counts.filtered += sum(filtered >= first for filtered in events.filtered)
     counters.counts.with_unknown_keys += sum(offset >= first for offset in events.with_unknown_keys)
@@ -28,15 +28,27 @@ def count_missed(counters: JoinCounters, missed_ms: float) -> None:
     counters.playing = structs.replace(counters.playing, missed_ms=counters.playing.missed_ms + missed_ms)
 
 
-def cut_to_window(counters: JoinCounters, played_ms: Floats, window_ms: int, longest: tuple[int, str]) -> Floats:
-    """A stream loses at most one window in this account, so that one wild value cannot outweigh all others.
+def cut_to_window(
+    counters: JoinCounters, played_ms: Floats, window_ms: int, longest_shown_ms: int, longest_id: str
+) -> Floats:
+    """Returns each stream's playing time, cut to the window, and counts what was kept and what was cut.
 
-    `longest` is the time and the id of the impression that was played longest.
+    At most one window counts as cut from a stream, so that one wild value cannot outweigh all others.
+    `longest_shown_ms` and `longest_id` are the time and the id of the impression that was played longest.
     """
     within_ms = np.minimum(played_ms, window_ms)
-    old = counters.playing
     cut_ms = float(np.minimum(played_ms - within_ms, window_ms).sum())
-    counters.playing = PlayingTime(old.played_ms + float(within_ms.sum()), old.missed_ms + cut_ms, old.cut_ms + cut_ms)
+    old = counters.playing
+    counters.playing = PlayingTime(
+        played_ms=old.played_ms + float(within_ms.sum()), missed_ms=old.missed_ms + cut_ms, cut_ms=old.cut_ms + cut_ms
+    )
     if cut_ms:
-        counters.last_cut = *longest, float(played_ms.max())
+        counters.last_cut = longest_shown_ms, longest_id, float(played_ms.max())
     return within_ms
+
+
+def forget_id_of_last_cut(counters: JoinCounters, before_ms: int) -> None:
+    """Erases the id of the last stream that was cut, once that is old. An impression's id may hold its user's."""
+    shown_ms, _, reported_ms = counters.last_cut
+    if shown_ms < before_ms:
+        counters.last_cut = shown_ms, "", reported_ms

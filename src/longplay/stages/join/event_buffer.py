@@ -1,4 +1,4 @@
-"""Where packed events wait for their window. The join's index holds only references to their rows."""
+"""The event buffer holds packed events until their window ends. The join's indexes only refer to their rows."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -16,7 +16,7 @@ ROW_BITS = 16
 
 
 class BufferedEvents(Protocol):
-    """What the join reads back of an `Events` record."""
+    """The parts of an `Events` record that the join reads back from the buffer."""
 
     @property
     def impressions(self) -> Impressions: ...
@@ -32,7 +32,7 @@ class BufferedEvents(Protocol):
 
 
 class EventBuffer(Protocol):
-    """`Events` records by their offset. A plain dict is one."""
+    """A store of `Events` records by their offset. A plain dict will do."""
 
     def __getitem__(self, offset: int, /) -> BufferedEvents: ...
 
@@ -42,7 +42,7 @@ class EventBuffer(Protocol):
 
 
 def gather(buffer: EventBuffer, references: Ints, table: Callable[[BufferedEvents], C]) -> C:
-    """The rows that `references` name, in that order. Each record is read once."""
+    """Returns the rows that `references` name, in that order. Each record is read once."""
     order = np.argsort(references)
     offsets, rows = np.divmod(references[order], 1 << ROW_BITS)
     edges = [0, *(np.flatnonzero(np.diff(offsets)) + 1).tolist(), len(order)]

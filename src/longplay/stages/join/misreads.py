@@ -14,16 +14,22 @@ _QUIET_MS = Duration("1d")
 
 
 class Misreads(Struct):
-    unknown_keys: list[str] = []
-    """Each raises one alert, so a key that is sent on purpose raises no more."""
-    reused_ms: int = NEVER_MS
+    """Remembers which of these alerts a shard has raised, so that it does not repeat them."""
 
-    def of_keys(self, events: Events) -> list[Alert]:
+    unknown_keys: list[str] = []
+    """The keys that have been reported. Each raises one alert, so a key that is sent on purpose raises no more."""
+    reused_ms: int = NEVER_MS
+    """The time of the last alert on a reused id."""
+
+    def check_keys(self, events: Events) -> list[Alert]:
+        """Returns an alert if candidates have unknown keys that have not been reported yet."""
         new = [key for key in events.unknown_keys if key not in self.unknown_keys]
         if not new or len(self.unknown_keys) >= _KEYS_REMEMBERED:
             return []
         self.unknown_keys += new
-        time_ms = int(max([0, events.watermark_ms, *events.impressions.time_ms[:1]]))
+        time_ms = max(0, int(events.watermark_ms))
+        if len(events.impressions):
+            time_ms = max(time_ms, int(events.impressions.time_ms[0]))
         message = (
             f"Candidates have the keys {', '.join(json.dumps(key, ensure_ascii=False) for key in new)}, which are"
             ' ignored, so no model sees them. If they are features, send them as in {"id": 7, "features": {"genre":'
@@ -31,8 +37,11 @@ class Misreads(Struct):
         )
         return [UNKNOWN_KEYS.alert(time_ms, message, about=len(self.unknown_keys))]
 
-    def of_ids(self, shown: Impressions, duplicate: Array) -> list[Alert]:
-        """Compares each duplicate with the impression that counts, if they close together, as a page's slots do."""
+    def check_ids(self, shown: Impressions, duplicate: Array) -> list[Alert]:
+        """Returns an alert if a duplicate differs from the impression that counts.
+
+        Only impressions that close together are compared, as the slots of a page do.
+        """
         counted = dict(zip(shown.id[~duplicate], (~duplicate).nonzero()[0].tolist(), strict=True))
         columns = {"item": shown.item, "position": shown.position, "user": shown.user}
         for row in duplicate.nonzero()[0].tolist():

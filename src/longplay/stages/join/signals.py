@@ -1,4 +1,4 @@
-"""The limit on an impression's signals. Any number of stream ends add to them, and its outcome is one Kafka record."""
+"""Limits an impression's signals: any number of stream ends add to them, and its outcome is one Kafka record."""
 
 from collections.abc import Container
 
@@ -13,7 +13,10 @@ _VALUE_BYTES = 12
 
 
 def fit_signals(outcomes: Outcomes, rewarded: Container[str]) -> list[Alert]:
-    """Where they are too many, drops the signals with the longest names, and says so. The `rewarded` stay."""
+    """Drops the signals with the longest names from each outcome that has too many, and returns an alert for each.
+
+    The signals named in `rewarded` are the last to go.
+    """
     alerts = []
     for row in np.flatnonzero(outcomes.signals.astype(bool)).tolist():
         signals = outcomes.signals[row]

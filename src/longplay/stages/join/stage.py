@@ -1,7 +1,7 @@
-"""The join: hold each impression for the window, add up its stream ends, and drop duplicates.
+"""The join holds each impression for the window, adds up its stream ends, and drops duplicates.
 
-All is decided when an impression closes, from the times that the rows carry. By then every row
-that could matter has come, so neither the order of arrival nor the batches can change an outcome.
+Everything is decided when an impression closes, from the times that the rows carry. By then every
+row that could matter has come, so neither the order of arrival nor the batches can change an outcome.
 docs/architecture.md has the rules.
 """
 
@@ -18,7 +18,13 @@ from longplay.schemas.columns import Array, Floats, Ints, Objects, id_hashes, ob
 from longplay.schemas.packed import Arrivals, Events, Impressions, JoinCounters, Outcomes, Source, StreamEnds
 from longplay.schemas.results import Cause, DeadLetter
 from longplay.schemas.times import Duration, rfc3339
-from longplay.stages.join.counters import count_dead_letters, count_missed, count_records, cut_to_window
+from longplay.stages.join.counters import (
+    count_dead_letters,
+    count_missed,
+    count_records,
+    cut_to_window,
+    forget_id_of_last_cut,
+)
 from longplay.stages.join.event_buffer import ROW_BITS, EventBuffer, gather
 from longplay.stages.join.misreads import Misreads
 from longplay.stages.join.signals import fit_signals
@@ -26,22 +32,25 @@ from longplay.stages.join.watermarks import Watermarks
 from longplay.stages.processor import Output
 from longplay.stages.sorted_index import SortedIndex
 
+# The join holds a row of five whole numbers for each event. A queue is sorted by time, and has these columns:
 _TIME = 0
-_ID = slice(1, 3)
-_SEEN = 3
-_REFERENCE = 4
-"""The columns of a queue. The id is the hash of the impression's id, which takes two."""
+_ID = slice(1, 3)  # the hash of the impression's id, which takes two columns
+_SEEN = 3  # the later of the event's time and its partition's watermark
+_REFERENCE = 4  # the event's place in the event buffer
+
+# An index is sorted by id. It has the same columns, with the id before the time.
 _BY_ID = [1, 2, 0, 3, 4]
 _INDEX_TIME = 2
-"""An index has the same columns, with the id before the time."""
-_KEY = slice(0, 3)
-"""The time and the id, in either."""
+_KEY = slice(0, 3)  # the time and the id, in a queue or an index
+
 _OFFSET = 1
-"""The column of `JoinState.buffered` that comes after the time until which a record is needed."""
+"""The column of `JoinState.buffered` that holds a record's offset."""
 _BATCH_ROWS = 8192
 
 
 class JoinState(Struct):
+    """The stored state of one shard of the join."""
+
     watermarks: Watermarks = field(default_factory=Watermarks, name="sources")
     counters: JoinCounters = field(default_factory=JoinCounters, name="tally")
     open: SortedIndex = field(default_factory=lambda: SortedIndex(5))
@@ -55,43 +64,44 @@ class JoinState(Struct):
     ends: SortedIndex = field(default_factory=lambda: SortedIndex(5, keys=3, time_column=_INDEX_TIME))
     """The index of stream ends."""
     claimed: SortedIndex = field(default_factory=lambda: SortedIndex(2, time_column=1))
-    """(reference, time) of the stream ends that an impression has taken."""
+    """The reference and the time of each stream end that an impression has claimed."""
     buffered: SortedIndex = field(default_factory=lambda: SortedIndex(2), name="shelved")
-    """The records in the event buffer."""
+    """The records in the event buffer: the time until which each is needed, and its offset."""
     misreads: Misreads = field(default_factory=Misreads)
 
     def buffered_offsets(self) -> list[int]:
         return sorted(self.buffered.all()[:, _OFFSET].tolist())
 
     def forget(self, offsets: Iterable[int]) -> None:
-        """Drop the rows of records that are lost for good."""
+        """Drops the rows of records that are lost for good."""
         lost = np.fromiter(offsets, np.int64)
 
-        def safe(rows: Ints) -> Array:
+        def is_kept(rows: Ints) -> Array:
             return ~np.isin(rows[:, _REFERENCE] >> ROW_BITS, lost)
 
         for index in self.open, self.waiting, self.ends:
-            index.keep(safe)
-        self.overdue = self.overdue[safe(self.overdue)]
+            index.keep(is_kept)
+        self.overdue = self.overdue[is_kept(self.overdue)]
         self.buffered.keep(lambda rows: ~np.isin(rows[:, _OFFSET], lost))
 
 
 class JoinStage:
-    """One shard of the join. All events of an impression come to the same shard."""
+    """One shard of the join. All events of an impression come to the same shard.
+
+    `signals` are the names of the signals that rewards use.
+    """
 
     def __init__(self, window: Duration, signals: Container[str], buffer: EventBuffer, state: JoinState) -> None:
-        """`signals` are those that rewards name."""
         self._signals = signals
         self._window_ms = window
         self._buffer = buffer
         self.state = state
 
     def step(self, offset: int, events: Events) -> Iterator[Outcomes | Output]:
+        """Admits the record at `offset`, and then closes every impression whose window the watermark has passed."""
         state = self.state
         window_ms = self._window_ms
-        cut_ms, _, reported_ms = state.counters.last_cut
-        if cut_ms < state.watermarks.least_ms - 2 * window_ms:  # an impression's id may hold its user's
-            state.counters.last_cut = cut_ms, "", reported_ms
+        forget_id_of_last_cut(state.counters, before_ms=state.watermarks.least_ms - 2 * window_ms)
         yield self._admit(offset, events)
         watermark_ms = state.watermarks.least_ms
         for rows in _batches(state.open.pop(watermark_ms - window_ms)):
@@ -101,23 +111,29 @@ class JoinStage:
                 yield outcomes[start : start + _BATCH_ROWS]
         for rows in _batches(self._unclaimed(watermark_ms)):
             yield Output(dead_letters=self._dead_letter_unmatched(rows))
+        self._expire(watermark_ms)
+        state.counters.counts.open_impressions = len(state.open)
 
+    def _expire(self, watermark_ms: int) -> None:
+        """Frees the rows and the buffered records that no impression can need any more."""
+        state = self.state
+        window_ms = self._window_ms
         # An impression that is still open looks back two windows for its id, and one for its stream ends.
         state.shown.expire(watermark_ms - 3 * window_ms)
         state.ends.expire(watermark_ms - 2 * window_ms)
         state.claimed.expire(watermark_ms - 2 * window_ms)
         for unneeded in state.buffered.pop(watermark_ms)[:, _OFFSET].tolist():
             del self._buffer[unneeded]
-        state.counters.counts.open_impressions = len(state.open)
 
     def _admit(self, offset: int, events: Events) -> Output:
+        """Advances the watermark, and adds the record's new events to the queues. Returns alerts and dead letters."""
         state = self.state
         window_ms = self._window_ms
         source = events.source
         state.watermarks.follow_topics(events)
         first = state.watermarks.next_offset(events)
         earliest_ms = state.watermarks.earliest_seen_ms(events)
-        output = Output(alerts=state.misreads.of_keys(events))
+        output = Output(alerts=state.misreads.check_keys(events))
         if state.watermarks.is_of_remade_topic(source):
             output.alerts.append(input_made_again(source, earliest_ms))
         state.watermarks.advance(events)
@@ -133,7 +149,7 @@ class JoinStage:
         ends = events.ends
         shown = _rows(offset, impressions.id, impressions.time_ms, events.impression_arrivals, first, earliest_ms)
         ended = _rows(offset, ends.impression, ends.time_ms, events.end_arrivals, first, earliest_ms)
-        state.counters.counts.late += sum(int(np.sum(rows[:, _SEEN] > rows[:, _TIME])) for rows in (shown, ended))
+        state.counters.counts.late += _count_late(shown) + _count_late(ended)
         too_late = shown[:, _SEEN] > shown[:, _TIME] + window_ms
         for row in (shown[too_late, _REFERENCE] - (offset << ROW_BITS)).tolist():
             message = (
@@ -145,16 +161,23 @@ class JoinStage:
 
         shown = shown[~too_late]
         if len(shown) or len(ended):
-            state.open.add(shown)
-            state.shown.add(shown[:, _BY_ID[_KEY]])
-            state.waiting.add(ended)
-            state.ends.add(ended[:, _BY_ID])
-            until_ms = np.concatenate([shown[:, _TIME] + window_ms, ended[:, _TIME] + 2 * window_ms]).max()
-            state.buffered.add(np.array([[until_ms, offset]]))
-            self._buffer[offset] = events
+            self._hold(offset, events, shown, ended)
         return output
 
+    def _hold(self, offset: int, events: Events, shown: Ints, ended: Ints) -> None:
+        """Adds the rows of impressions and of stream ends to the queues and indexes, and their record to the buffer."""
+        state = self.state
+        window_ms = self._window_ms
+        state.open.add(shown)
+        state.shown.add(shown[:, _BY_ID[_KEY]])
+        state.waiting.add(ended)
+        state.ends.add(ended[:, _BY_ID])
+        until_ms = np.concatenate([shown[:, _TIME] + window_ms, ended[:, _TIME] + 2 * window_ms]).max()
+        state.buffered.add(np.array([[until_ms, offset]]))
+        self._buffer[offset] = events
+
     def _close(self, rows: Ints) -> tuple[Outcomes, list[Alert]]:
+        """Returns the outcomes of these impressions in the order of time and id, without their duplicates."""
         impressions = gather(self._buffer, rows[:, _REFERENCE], lambda events: events.impressions)
         order = _by_time_and_id(rows, impressions)
         rows = rows[order]
@@ -164,11 +187,11 @@ class JoinStage:
         duplicate[1:] |= np.all(rows[1:, _KEY] == rows[:-1, _KEY], axis=1)
         listen_s, signals = self._claim(rows[~duplicate])
         self.state.counters.counts.duplicates += int(duplicate.sum())
-        alerts = self.state.misreads.of_ids(impressions[order], duplicate) if duplicate.any() else []
+        alerts = self.state.misreads.check_ids(impressions[order], duplicate) if duplicate.any() else []
         return Outcomes(impressions[order[~duplicate]], listen_s, signals), alerts
 
     def _claim(self, rows: Ints) -> tuple[Floats, Objects]:
-        """The listening time and the signals of each impression."""
+        """Gives each impression its stream ends, and returns the listening time and the signals that they add up to."""
         state = self.state
         window_ms = self._window_ms
         played_ms = np.zeros(len(rows))
@@ -185,18 +208,20 @@ class JoinStage:
         np.add.at(played_ms, owners[counted], ends.ms_played[counted])
         for owner, new in zip(owners[counted].tolist(), ends.signals[counted], strict=True):
             if new:
-                merged = signals[owner] = signals[owner] or {}
-                merged.update({name: max(value, merged.get(name, value)) for name, value in new.items()})
+                merged = signals[owner] or {}
+                for name, value in new.items():
+                    merged[name] = max(value, merged.get(name, value))
+                signals[owner] = merged
         state.counters.counts.stream_ends += len(counted)
         state.counters.counts.duplicates += len(found) - len(counted)
         longest = np.argmax(played_ms[owners])
         shown_ms = int(rows[owners[longest], _TIME])
-        played_ms = cut_to_window(state.counters, played_ms, window_ms, (shown_ms, ends.impression[longest]))
+        played_ms = cut_to_window(state.counters, played_ms, window_ms, shown_ms, ends.impression[longest])
         # Less than a microsecond is no stream, and its square would vanish in the moments.
         return np.where(played_ms >= 1e-3, played_ms / 1000, 0.0), signals
 
     def _unclaimed(self, watermark_ms: int) -> Ints:
-        """The stream ends whose window is over, which no impression has claimed or still can."""
+        """Removes and returns the stream ends whose window is over, and that no impression has claimed or still can."""
         state = self.state
         window_ms = self._window_ms
         rows = np.concatenate([state.overdue, state.waiting.pop(watermark_ms - window_ms)])
@@ -211,6 +236,7 @@ class JoinStage:
         return rows[np.argsort(rows[:, _TIME], kind="stable")]
 
     def _dead_letter_unmatched(self, rows: Ints) -> list[DeadLetter]:
+        """Makes a dead letter of each unclaimed stream end, and drops its duplicates."""
         window_ms = self._window_ms
         counters = self.state.counters
         ends = gather(self._buffer, rows[:, _REFERENCE], lambda events: events.ends)
@@ -220,17 +246,16 @@ class JoinStage:
         for n in sorted(distinct, key=rows[:, _REFERENCE].item):
             offset, row = divmod(int(rows[n, _REFERENCE]), 1 << ROW_BITS)
             events = self._buffer[offset]
-            place = events.source, events.end_arrivals, row
             if missed[n]:
                 count_missed(counters, float(min(ends.ms_played[n], window_ms)))
                 message = f"The stream end came over {window_ms} after its impression. Raise [join] window to count it."
-                letters.append(_letter("past_window", "time", message, *place))
+                letters.append(_letter("past_window", "time", message, events.source, events.end_arrivals, row))
             else:
                 message = (
                     f"No impression with this id came within {window_ms}. Check the id, and that it was sent. If plays"
                     " can last much longer than that, raise [join] window."
                 )
-                letters.append(_letter("unmatched", "impression", message, *place))
+                letters.append(_letter("unmatched", "impression", message, events.source, events.end_arrivals, row))
         counters.counts.duplicates += len(rows) - len(letters)
         count_dead_letters(counters, letters)
         return letters
@@ -243,13 +268,17 @@ def _rows(offset: int, ids: Objects, time_ms: Ints, arrivals: Arrivals, first: i
     return np.column_stack([time_ms[new], id_hashes(ids[new]), seen_ms, (offset << ROW_BITS) + new])
 
 
+def _count_late(rows: Ints) -> int:
+    return int(np.sum(rows[:, _SEEN] > rows[:, _TIME]))
+
+
 def _between(rows: Ints, from_ms: Ints, to_ms: Ints) -> tuple[Ints, Ints]:
-    """Keys of an index: each row's id, between two times."""
+    """Returns the lowest and the highest keys with which to look up each row's id in an index, between two times."""
     return np.column_stack([rows[:, _ID], from_ms]), np.column_stack([rows[:, _ID], to_ms])
 
 
 def _batches(rows: Ints) -> Iterator[Ints]:
-    """Rows of one time stay together, since only their content orders them."""
+    """Splits rows into batches. Rows of one time stay together, since only their content orders them."""
     while len(rows):
         stop = np.searchsorted(rows[:, _TIME], rows[min(_BATCH_ROWS, len(rows)) - 1, _TIME], side="right")
         yield rows[:stop]
@@ -257,7 +286,7 @@ def _batches(rows: Ints) -> Iterator[Ints]:
 
 
 def _by_time_and_id(rows: Ints, impressions: Impressions) -> Ints:
-    """The order of rows that are sorted by time already. Of those with one id too, the least content is first."""
+    """Returns the order by time and id of rows that are sorted by time. Copies are ordered by their content."""
     order = np.arange(len(rows))
     tied = _equal_neighbours(rows[:, :1])
     order[tied] = _sorted_by(tied, impressions.time_ms[tied], impressions.id[tied])
@@ -274,17 +303,19 @@ def _by_time_and_id(rows: Ints, impressions: Impressions) -> Ints:
 
 
 def _equal_neighbours(keys: Ints) -> Ints:
-    """The places of the rows that equal the one before or the one after."""
+    """Returns the places of the rows that equal the one before or the one after."""
     same = np.flatnonzero(np.all(keys[1:] == keys[:-1], axis=1))
     return np.union1d(same, same + 1)
 
 
 def _sorted_by(numbers: Ints, *columns: Array) -> list[int]:
-    return [row[-1] for row in sorted(zip(*(column.tolist() for column in (*columns, numbers)), strict=True))]
+    """Sorts `numbers` by the first column, then by the second, and so on. The columns may hold Python objects."""
+    lists = [column.tolist() for column in (*columns, numbers)]
+    return [row[-1] for row in sorted(zip(*lists, strict=True))]
 
 
 def _least_of_each(owners: list[object], ends: StreamEnds) -> list[int]:
-    """Drops duplicates: of the stream ends with one owner and id, keeps that of least (time, content)."""
+    """Returns the rows that count: of the stream ends with one owner and id, the least by time and then content."""
     signals = [tuple(signals.items()) if signals else () for signals in ends.signals]
     rows = zip(owners, ends.id, ends.time_ms.tolist(), ends.ms_played.tolist(), signals, range(len(ends)), strict=True)
     least: dict[tuple[object, str], int] = {}

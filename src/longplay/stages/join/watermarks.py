@@ -1,4 +1,4 @@
-"""What the join knows of each source partition: how far it has been read, and its watermark."""
+"""Tracks how far each source partition has been read, and its watermark."""
 
 from msgspec import Struct, field
 
@@ -7,37 +7,46 @@ from longplay.schemas.times import NEVER_MS
 
 
 class Watermarks(Struct):
+    """The position and the watermark of each source partition, as one shard of the join knows them."""
+
     next_offsets: dict[tuple[str, int], int] = {}
-    """By topic id and partition."""
+    """The next new offset, by topic id and partition."""
     each_ms: dict[tuple[int, int], int] = field(default_factory=dict, name="clocks_ms")
-    """By input and partition."""
+    """Each partition's watermark, by input and partition."""
     partitions: tuple[int, ...] = ()
+    """The number of partitions of each input."""
     least_ms: int = field(default=NEVER_MS, name="clock_ms")
     """The join's watermark: the least of all partitions'. A partition not yet heard from holds it back."""
     topic_ids: tuple[str, ...] = ()
     """The topic ids of the inputs. Release 0.1 stored none."""
     topic_names: dict[int, str] = {}
-    """By input."""
+    """The name of each input's topic."""
 
     def is_of_remade_topic(self, source: Source) -> bool:
-        """Whether this is the first pack of a topic that has the name of the last one, and another id."""
+        """Returns whether this is the first record from a topic that has the last one's name, and another id."""
         is_known = any(topic_id == source.topic_id for topic_id, _ in self.next_offsets)
         return self.topic_names.get(source.input) == source.topic and not is_known
 
     def follow_topics(self, events: Events) -> None:
-        """An input that has become another topic keeps neither the partitions nor the watermarks of the old one."""
+        """Drops the partition count and the watermarks of any input that has become another topic."""
         before = self.topic_ids
         now = events.topic_ids
         if now in ((), before):
             return
         same = {number for number, (old, new) in enumerate(zip(before, now, strict=False)) if old == new}
+
+        def is_of_present_topic(number: int, partition: int) -> bool:
+            if before:
+                return number in same
+            return number < len(now) and (now[number], partition) in self.next_offsets  # release 0.1 stored no ids
+
         self.partitions = tuple(
             self.partitions[number] if number in same else count for number, count in enumerate(events.partitions)
         )
         self.each_ms = {
             (number, partition): watermark_ms
             for (number, partition), watermark_ms in self.each_ms.items()
-            if number in same or (not before and number < len(now) and (now[number], partition) in self.next_offsets)
+            if is_of_present_topic(number, partition)
         }
         self.topic_ids = now
 
@@ -46,10 +55,14 @@ class Watermarks(Struct):
         return self.next_offsets.get((events.source.topic_id, events.source.partition), events.start)
 
     def earliest_seen_ms(self, events: Events) -> int:
-        """An intake that has restarted has forgotten its watermark, and the join may have acted on that one."""
+        """Returns the earliest time at which these events can count as seen.
+
+        An intake that has restarted has forgotten its watermark, and the join may have acted on that one.
+        """
         return max(self.least_ms, self.each_ms.get((events.source.input, events.source.partition), NEVER_MS))
 
     def advance(self, events: Events) -> None:
+        """Takes the offsets and the watermarks of a record. No watermark goes back."""
         source = events.source
         self.topic_names[source.input] = source.topic
         self.next_offsets[source.topic_id, source.partition] = max(self.next_offset(events), events.end)
