@@ -1,4 +1,4 @@
-"""Log files of any kind and any size, read as events in order of time."""
+"""This package reads log files of any kind and any size, as events in order of time."""
 
 import signal
 import sys

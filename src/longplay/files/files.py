@@ -4,7 +4,7 @@ import codecs
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 from pathlib import Path
@@ -24,11 +24,11 @@ class Format(Enum):
     CSV = auto()
     PARQUET = auto()
     JSON_ARRAY = auto()
-    """Or objects of many lines each, one after another, as jq writes them."""
+    """An array of objects, or objects of many lines each, one after another, as jq writes them."""
     JSON_LINES = auto()
     FRAME = auto()
     TEXT = auto()
-    """Neither its name nor its start says more."""
+    """Text of which neither the name nor the start says more."""
 
 
 class LogFile(NamedTuple):
@@ -41,10 +41,11 @@ class LogFile(NamedTuple):
 
 
 def files_in(path: Path | LogFile) -> list[LogFile]:
+    """Returns the file at a path, or the log's files in a folder and the folders below it."""
     if isinstance(path, LogFile):
         return [path]
     if not path.is_dir():
-        return [LogFile(path, _format(path), {})]
+        return [LogFile(path=path, format=_format(path), partition={})]
     if (path / "_delta_log").is_dir():
         raise LongplayError(f"{path} is a Delta table, whose files hold deleted rows too. Export it as Parquet.")
     files = []
@@ -60,9 +61,7 @@ def files_in(path: Path | LogFile) -> list[LogFile]:
         if file.name == "dead-letters.jsonl":
             raise LongplayError(f"{file.parent} holds the results of a backtest. Move them out of the log's folder.")
         if _suffix(file) in _LOG_SUFFIXES or not _suffix(file):
-            pairs = [unquote(part).split("=", 1) for part in parts[:-1] if "=" in part]
-            partition = {name: value.replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
-            files.append(LogFile(file, _format(file), partition))
+            files.append(LogFile(path=file, format=_format(file), partition=_hive_partition(parts[:-1])))
         elif _is_part_of_a_log(file):
             cure = _CURES.get(_suffix(file), f"does not end in {', '.join(_LOG_SUFFIXES)}. Rename it, or move it away.")
             raise LongplayError(f"{file} {cure}")
@@ -88,8 +87,14 @@ def opened(path: Path) -> Iterator[BinaryIO]:
         raise LongplayError(f"{path} cannot be unpacked: {error}. Copy it again, or check its name.") from None
 
 
+def _hive_partition(folders: Iterable[str]) -> dict[str, str]:
+    """Returns the columns that folders with names such as `day=2026-03-01` give."""
+    pairs = [unquote(folder).split("=", 1) for folder in folders if "=" in folder]
+    return {name: value.replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
+
+
 def _is_part_of_a_log(path: Path) -> bool:
-    """Whether it is named like plays.csv.zst or events.jsonl.1. Skipping such a file would lose rows silently."""
+    """Returns whether a file is named like plays.csv.zst or events.jsonl.1. Skipping it would lose rows silently."""
     last = _suffix(path)
     named = any(re.search(rf"{re.escape(suffix)}[._-]", path.name.lower()) for suffix in _LOG_SUFFIXES)
     return named and (last in _CURES or bool(re.fullmatch(r"\.([a-z]+[_-])?[\d_-]+", last)))
@@ -111,7 +116,8 @@ def _format(path: Path) -> Format:
         start = file.read(4096)
     if _suffix(path) == ".parquet" or start.startswith(b"PAR1"):
         return Format.PARQUET
-    if re.match(rb'\s*{\s*\n[ \t]+"', start := start.removeprefix(codecs.BOM_UTF8)):
+    start = start.removeprefix(codecs.BOM_UTF8)
+    if re.match(rb'\s*{\s*\n[ \t]+"', start):  # an indented object
         return Format.JSON_ARRAY
     start = b"".join(start.split())
     if start.startswith((b"[{", b"[]")):

@@ -1,4 +1,4 @@
-"""A data frame of polars or pandas, or an Arrow table, as a log's file."""
+"""Makes a data frame of polars or pandas, or an Arrow table, stand for a log's file."""
 
 import json
 from datetime import date, datetime, timedelta
@@ -22,13 +22,15 @@ def is_frame(value: object) -> bool:
 
 
 def frame_file(frame: Any, name: str) -> LogFile:
-    """`name` is what messages call it."""
+    """Returns a frame as a log's file, which messages call `name`."""
     allow_offset_zones()
     try:
         if isinstance(frame, pl.LazyFrame):
             table = frame.collect()
+        elif _is_pandas(frame):
+            table = _from_pandas(frame, name)
         else:
-            table = _from_pandas(frame, name) if _is_pandas(frame) else pl.DataFrame(frame)
+            table = pl.DataFrame(frame)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, TypeError, ValueError) as error:
         raise LongplayError(f"{name} cannot be read as a table: {error}. Give it plain columns.") from None
     return LogFile(path=Path(name), format=Format.FRAME, partition={}, frame=table)
@@ -39,9 +41,10 @@ def _is_pandas(value: object) -> bool:
 
 
 def _from_pandas(frame: Any, name: str) -> pl.DataFrame:
-    """polars' own conversion needs pyarrow. An index that has a name counts as a column."""
+    """Converts a pandas frame without pyarrow, which polars would need. An index that has a name becomes a column."""
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
-    frame = frame.reset_index(levels) if levels else frame
+    if levels:
+        frame = frame.reset_index(levels)
     if frame.columns.has_duplicates:
         raise LongplayError(
             f'{name} has two columns named "{frame.columns[frame.columns.duplicated()][0]}". Rename one.'
@@ -58,8 +61,10 @@ def _column(values: Any) -> pl.Series:
         return pl.Series(values.dt.as_unit("us").to_numpy())
     cells = values.astype(object).where(values.notna(), None).tolist()
     cells = [cell.to_pytimedelta() if hasattr(cell, "to_pytimedelta") else cell for cell in cells]
+    if not _are_alike(cells):
+        return _as_text(cells)
     try:
-        return pl.Series(cells, dtype=pl.String if not cells else None) if _are_alike(cells) else _as_text(cells)
+        return pl.Series(cells, dtype=None if cells else pl.String)
     except OverflowError:
         return _as_text(cells)
 
@@ -70,7 +75,7 @@ def _are_alike(cells: list[object]) -> bool:
 
 
 def _as_text(cells: list[Any]) -> pl.Series:
-    """Mixed values, lists and arrays, as a file of JSON would have them."""
+    """Returns mixed values, lists and arrays as the text that a file of JSON would give."""
     plain = (cell if cell is None or isinstance(cell, str) else _plain(cell) for cell in cells)
     return pl.Series(
         [cell if cell is None or isinstance(cell, str) else cell_text(cell) for cell in plain], dtype=pl.String
@@ -78,7 +83,7 @@ def _as_text(cells: list[Any]) -> pl.Series:
 
 
 def _plain(cell: object) -> Any:
-    """What JSON cannot hold, such as an interval or a period, is its own text."""
+    """Converts a cell to the values of JSON. What JSON cannot hold, such as an interval, becomes its own text."""
     try:
         return json.loads(plain_json(cell))
     except TypeError:

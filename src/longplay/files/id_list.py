@@ -1,4 +1,4 @@
-"""A text file with one id on each line."""
+"""Reads a text file with one id on each line."""
 
 import re
 from pathlib import Path
@@ -11,16 +11,21 @@ _HEADERS = "user", "users", "user_id", "userid", "user id", "id"
 
 
 def read_ids(path: Path) -> list[str]:
-    """What might be a table, or JSON, is refused: an id that is misread is one that is silently not forgotten."""
+    """Returns the ids in a file.
+
+    What might be a table, or JSON, is refused: an id that is misread is one that is silently not forgotten.
+    """
     ids: list[str] = []
     try:
         with path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(file, 1):
-                if id := line.strip():
-                    if problem := _problem(id, is_first=not ids):
-                        cure = "Write one id on each line, and nothing else. If this is an id, give it as an argument."
-                        raise LongplayError(f"{path}, line {number}: {problem}. {cure}")
-                    ids.append(id)
+                id = line.strip()
+                if not id:
+                    continue
+                if problem := _problem(id, is_first=not ids):
+                    cure = "Write one id on each line, and nothing else. If this is an id, give it as an argument."
+                    raise LongplayError(f"{path}, line {number}: {problem}. {cure}")
+                ids.append(id)
                 if len(ids) > MAX_IDS:
                     raise LongplayError(f"{path} has over {MAX_IDS:,} ids. Split it.")
     except UnicodeDecodeError:

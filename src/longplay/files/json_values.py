@@ -1,4 +1,4 @@
-"""The values of a JSON array or of JSON Lines, one at a time, so that neither need fit in memory."""
+"""Reads the values of a JSON array or of JSON Lines one at a time, so that neither need fit in memory."""
 
 import codecs
 import io
@@ -18,32 +18,40 @@ _LONGEST = 2 * MAX_EVENT_BYTES
 _DEEPEST = 10
 _SPACE = re.compile(r"\s*")
 
+JsonValue = tuple[int, int, bytes]
+"""A value's line number, its byte offset (0 in an array) and its text. A named tuple would cost time on every line."""
 
-def json_values(file: LogFile) -> Iterator[tuple[int, int, bytes]]:
-    """Each value's line, its offset (in JSON Lines) and its text. One far over the limit of an event is cut short."""
+
+def json_values(file: LogFile) -> Iterator[JsonValue]:
+    """Yields the values of a file. One far over the limit of an event is cut short."""
     return _members(file.path) if file.format is Format.JSON_ARRAY else _lines(file.path)
 
 
-def _lines(path: Path) -> Iterator[tuple[int, int, bytes]]:
+def _lines(path: Path) -> Iterator[JsonValue]:
     with opened(path) as file:
-        start = 3 if file.read(3) == codecs.BOM_UTF8 else file.seek(0)
+        has_mark = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
+        start = len(codecs.BOM_UTF8) if has_mark else 0
+        file.seek(start)
         lines = iter(partial(file.readline, _LONGEST), b"")
         for number, line in enumerate(lines, 1):
             if not line.isspace():
                 yield number, start, line.rstrip(b"\r\n")
             start += len(line)
-            while len(line) == _LONGEST and not line.endswith(b"\n"):
-                start += len(line := next(lines, b""))
+            while len(line) == _LONGEST and not line.endswith(b"\n"):  # skips the rest of a line that was cut short
+                line = next(lines, b"")
+                start += len(line)
 
 
-def _members(path: Path) -> Iterator[tuple[int, int, bytes]]:
+def _members(path: Path) -> Iterator[JsonValue]:
+    """Yields the members of a file's arrays, and the objects that stand outside any array."""
+    # Only the end of each value is needed, so numbers are not converted.
     skim = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
     with opened(path) as binary, io.TextIOWrapper(binary, "utf-8-sig") as file:
         text = ""
         at = 0
         line = 1
         ended = False
-        expected = "["
+        expected = "["  # outside an array; inside one it is "value" or ", or ]"
         while True:
             if len(text) - at < _LONGEST and not ended:
                 more = file.read(_LONGEST)
@@ -54,36 +62,43 @@ def _members(path: Path) -> Iterator[tuple[int, int, bytes]]:
             end = _SPACE.match(text, at).end()  # type: ignore[union-attr]
             mark = text[end : end + 1]
             if end > at:
-                pass
+                pass  # white space
             elif not mark and expected == "[":
                 return
-            elif mark == "[" == expected or (mark == "," and expected == ", or ]"):
+            elif (mark == "[" and expected == "[") or (mark == "," and expected == ", or ]"):
                 end = at + 1
                 expected = "value"
             elif mark == "]" and expected != "[":
                 end = at + 1
                 expected = "["  # another array may follow, as when files are joined
-            elif expected != "value" and (expected, mark) != ("[", "{"):
+            elif expected != "value" and not (mark == "{" and expected == "["):
                 raise _damaged(path, line, f"Expecting {expected}")
             else:
                 try:
-                    end = skim(text, at)[1]
+                    _, end = skim(text, at)
                     expected = ", or ]" if expected == "value" else "["
                 except json.JSONDecodeError as error:
                     raise _damaged(path, line + text.count("\n", at, error.pos), error.msg) from None
                 except RecursionError:
                     raise _damaged(path, line, "Nested too deep") from None
                 yield line, 0, text[at:end].encode()
-            line = line + text.count("\n", at, end)
+            line += text.count("\n", at, end)
             at = end
 
 
 def unwrapping_cure(path: Path) -> str | None:
-    """How to get at the rows, if the file starts as an API's answer does: with an array of objects in an object."""
+    """Returns advice on how to get at the rows, if a file starts with an array of objects inside an object.
+
+    An API's answer has that form. For any other file it returns None.
+    """
     with opened(path) as file:
         start = file.read(2**16).removeprefix(codecs.BOM_UTF8)
-    if not (start.lstrip().startswith(b"{") and (array := re.search(rb'"\s*:\s*\[(?=\s*{)', start))):
+    if not start.lstrip().startswith(b"{"):
         return None
+    array = re.search(rb'"\s*:\s*\[(?=\s*{)', start)
+    if not array:
+        return None
+    # The text up to the array is valid JSON once it is closed with the right number of braces.
     for depth in range(1, _DEEPEST):
         with suppress(ValueError, RecursionError):
             value = json.loads(start[: array.end()] + b"]" + b"}" * depth)

@@ -1,4 +1,4 @@
-"""What stages and models would write to a worker's log. In a run on files, that belongs among its warnings."""
+"""Collects what stages and models would write to a worker's log. In a run on files, that belongs among its warnings."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ class _Collector(logging.Handler):
 
 @contextmanager
 def logged_to(warnings: list[str]) -> Iterator[None]:
-    """Adds each warning of this thread once."""
+    """Adds each warning that this thread logs inside the block to the list, once."""
     collector = _Collector(warnings)
     for logger in _LOGGERS:
         logger.addHandler(collector)

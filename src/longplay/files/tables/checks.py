@@ -1,4 +1,4 @@
-"""The cells of some rows, checked and typed. A bad row becomes one dead letter that names its column."""
+"""Checks and types the cells of a table's rows. A bad row becomes one dead letter that names its column."""
 
 import msgspec
 import polars as pl
@@ -16,7 +16,7 @@ _TIME_RULE = "It must be a date such as 2026-03-01 20:15:00, milliseconds since 
 _PLAYED_RULE = "It must be a number such as 1234.5, 0 or more, or hours, minutes and seconds as in 0:03:20, or empty."
 _ROUNDED_RULE = "A spreadsheet, or a column of floats, has rounded it. Export the column as text."
 _ROUNDED = r"^\d([.,]\d+)?(E\+\d\d|e\+(1[5-9]|[2-9]\d))$"
-"""With a small e, only past a float's digits: R writes the id 100000 as 1e+05."""
+"""An id in scientific notation. A small e counts only past a float's digits, since R writes the id 100000 as 1e+05."""
 
 
 class Checker:
@@ -26,7 +26,9 @@ class Checker:
         self._chunk = chunk
         self._reject = reject
         self.kept = chunk.get_column(KEPT, default=pl.repeat(True, len(chunk), eager=True))
+        """Whether each row has passed the filter."""
         self.good = pl.repeat(True, len(chunk), eager=True)
+        """Whether each row has passed all checks so far."""
 
     def reject(self, bad: pl.Series, column: str, field: str | None, rule: str, cause: Cause = "invalid_field") -> None:
         """Makes a dead letter of each row for which `bad` is true or null."""
@@ -37,10 +39,11 @@ class Checker:
         for row in self._chunk.filter(bad).drop(KEPT, strict=False).iter_rows(named=True):
             place = row.pop(PLACE)
             cell = row[column]
-            message = f"{column} is empty. {rule}" if cell is None else f"{column} is {cell[:100]}. {rule}"
-            self._reject(
-                place, Rejected("missing_field" if cell is None else cause, field, message), msgspec.json.encode(row)
-            )
+            if cell is None:
+                rejected = Rejected("missing_field", field, f"{column} is empty. {rule}")
+            else:
+                rejected = Rejected(cause, field, f"{column} is {cell[:100]}. {rule}")
+            self._reject(place, rejected, msgspec.json.encode(row))
 
     def ids(self, column: str, field: str) -> pl.Series:
         ids = self._chunk.get_column(column)
@@ -49,7 +52,7 @@ class Checker:
         return ids
 
     def numbers(self, column: str, field: str, low: float, high: float, rule: str) -> pl.Series:
-        """Null where the cell is empty."""
+        """Returns a column as numbers, with null for an empty cell, and rejects the rows that are out of range."""
         cells = self._chunk.get_column(column)
         values = numbers(cells)
         self._reject_outside(values, low, high, column, field, rule)
@@ -61,9 +64,11 @@ class Checker:
         time_ms = reader.read(cells)
         self.reject(time_ms < 0, column, "time", _TIME_RULE)
         self.reject(cells.str.contains(r"^\d(\.\d{1,5})?E\+\d\d$"), column, "time", _ROUNDED_RULE)
-        if not reader.has_unit and (early := time_ms.is_between(seconds.start, seconds.stop, "left")).any():
-            rule = 'That looks like seconds. If it is, set time_format = "%s".'
-            self.reject(early & numbers(cells).is_not_null(), column, "time", rule)
+        if not reader.has_unit:
+            early = time_ms.is_between(seconds.start, seconds.stop, "left")
+            if early.any():
+                rule = 'That looks like seconds. If it is, set time_format = "%s".'
+                self.reject(early & numbers(cells).is_not_null(), column, "time", rule)
         self.reject(time_ms > latest_ms, column, "time", f"That is in the future. {_TIME_RULE}", "future_time")
         return time_ms
 

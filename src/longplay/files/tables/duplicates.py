@@ -1,4 +1,4 @@
-"""The rows of a table that have one id."""
+"""Decides what becomes of the rows of a table that share an id."""
 
 from collections.abc import Iterator
 
@@ -12,6 +12,8 @@ _IS_FIRST = pl.col("id") != pl.col("id").shift()
 
 
 class Duplicates:
+    """The duplicate rows of one log, with a count of those that differ from the row that is kept."""
+
     def __init__(self, log: LogSettings, places: Places) -> None:
         self._log = log
         self._places = places
@@ -20,7 +22,9 @@ class Duplicates:
         """The places of a duplicate that differs from the row that counts, and of that row."""
 
     def settled(self, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """Takes entries in which those of one id follow one another, the one that counts first.
+        """Yields the rows with their duplicates replaced.
+
+        The rows of one id must follow one another, the one that counts first.
 
         A later one becomes the first's impression again, which the join counts as one duplicate. Its own listening time
         is not sent. But with neither ids nor users each row is a stranger's, so rows that look alike are numbered.
@@ -47,11 +51,13 @@ class Duplicates:
     def warnings(self) -> Iterator[str]:
         if self._first_differing:
             log = self._log
-            place, first = map(self._places.named, self._first_differing)
+            duplicate_place, first_place = self._first_differing
+            duplicate = self._places.named(duplicate_place)
+            first = self._places.named(first_place)
             same = log.id or ", ".join(filter(None, [log.user, log.item, log.position])) + f" and {log.time}"
             yield (
-                f"{place} has the same {same} as {first}, so it is left out as a duplicate, though the two differ. Rows"
-                f" lost in this way: {self._differing:,}. If each is an impression of its own, add a column that"
+                f"{duplicate} has the same {same} as {first}, so it is left out as a duplicate, though the two differ."
+                f" Rows lost in this way: {self._differing:,}. If each is an impression of its own, add a column that"
                 " numbers the rows, and name it as [log] id."
             )
 

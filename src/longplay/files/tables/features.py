@@ -1,4 +1,4 @@
-"""Columns as features: magnitudes, categories, lists or vectors."""
+"""Reads a table's columns as features: magnitudes, categories, lists or vectors."""
 
 import difflib
 import json
@@ -27,11 +27,11 @@ _LIKE_A_NUMBER = r"^[-+]?[\d.,' \x{a0}\x{202f}]*\d\s?%?$"
 _DOTTED_DATE = r"^\d+\.\d\d?\.\d+$"
 
 _QUOTED = r"""'([^']*)'|"([^"]*)"|"""
-_MEMBERS = {True: re.compile(_QUOTED + r"([^,\s][^,]*)"), False: re.compile(_QUOTED + r"(\S+)")}
-"""By whether the list has commas."""
+_MEMBER_BETWEEN_COMMAS = re.compile(_QUOTED + r"([^,\s][^,]*)")
+_MEMBER_BETWEEN_SPACES = re.compile(_QUOTED + r"(\S+)")
 
 _Convert = Callable[[pl.Series], pl.Series]
-"""From cells to JSON."""
+"""A function that writes each cell of a column as JSON."""
 
 
 def is_named(name: str, patterns: Sequence[str]) -> bool:
@@ -39,21 +39,26 @@ def is_named(name: str, patterns: Sequence[str]) -> bool:
 
 
 def members(cell: str) -> list[Any]:
-    """A list in a cell, as JSON, Python, numpy or a person writes it. Only JSON can hold more than text.
+    """Returns the members of a list in a cell, as JSON, Python, numpy or a person writes it.
+
+    Only JSON can hold more than text.
 
     >>> members("a, b c"), members("['a', 'b']"), members("[1 2]"), members('["a, b", 7]')
     (['a', 'b c'], ['a', 'b'], ['1', '2'], ['a, b', '7'])
     """
     if cell[0] + cell[-1] not in ("[]", "{}"):
         mark = next((mark for mark in ",|;" if mark in cell), ",")
-        return [member for part in cell.split(mark) if (member := part.strip())]
+        return [member for member in map(str.strip, cell.split(mark)) if member]
     with suppress(ValueError, RecursionError, Rejected):
-        if isinstance(listed := json.loads(cell), list):
+        listed = json.loads(cell)
+        if isinstance(listed, list):
             # Python reads more than can be stored, such as half of a surrogate pair.
-            check_nesting(stored := msgspec.json.encode(listed))
+            stored = msgspec.json.encode(listed)
+            check_nesting(stored)
             msgspec.json.decode(stored)
             return [m if isinstance(m, str | dict) else _spelled(m) for m in listed if m is not None]
-    return ["".join(groups).strip() for groups in _MEMBERS["," in cell].findall(cell[1:-1])]
+    pattern = _MEMBER_BETWEEN_COMMAS if "," in cell else _MEMBER_BETWEEN_SPACES
+    return ["".join(groups).strip() for groups in pattern.findall(cell[1:-1])]
 
 
 def _spelled(member: object) -> str:
@@ -77,24 +82,29 @@ class Features:
             survey.add(chunk.get_column(name), chunk[PLACE])
 
     def settle(self) -> None:
-        """Call it once all cells have been observed."""
+        """Decides the type of each column. Call it once all cells have been observed."""
         for name in self.names:
-            labelled: _Convert = _lists if is_named(name, self._lists) else as_json
-            if is_named(name, self._vectors):
-                labelled = partial(_vectors, name)
-            self._converters.append(_converter(name, self._surveys[name]) if name in self._surveys else labelled)
+            if name in self._surveys:
+                self._converters.append(_converter(name, self._surveys[name]))
+            elif is_named(name, self._vectors):
+                self._converters.append(partial(_vectors, name))
+            elif is_named(name, self._lists):
+                self._converters.append(_lists)
+            else:
+                self._converters.append(as_json)
 
     def members(self, columns: Sequence[pl.Series], rows: int) -> pl.Series:
-        """The text between the braces. An empty cell is left out."""
-        # A vector keeps its bare name, by which a user's pairs with an item's.
-        keys = (name if is_named(name, self._vectors) else self._prefix + name for name in self.names)
-        names = (msgspec.json.encode(key).decode() for key in keys)
-        parts = zip(names, self._converters, columns, strict=True)
-        return joined([pl.lit(f"{name}:") + pl.lit(convert(cells)) for name, convert, cells in parts], rows)
+        """Returns each row's features as the text between the braces of a JSON object. An empty cell is left out."""
+        parts = []
+        for name, convert, cells in zip(self.names, self._converters, columns, strict=True):
+            # A vector keeps its bare name, by which a user's pairs with an item's.
+            key = name if is_named(name, self._vectors) else self._prefix + name
+            parts.append(pl.lit(f"{msgspec.json.encode(key).decode()}:") + pl.lit(convert(cells)))
+        return joined(parts, rows)
 
 
 def joined(members: Sequence[pl.Expr], rows: int) -> pl.Series:
-    """With commas between those that are not null."""
+    """Joins the members of each row that are not null, with commas between them."""
     if not members:
         return pl.repeat("", rows, eager=True)
     return pl.select(pl.concat_str(members, separator=",", ignore_nulls=True).fill_null("")).to_series()
@@ -136,11 +146,14 @@ class FeatureTable:
                 self.features[id] = row
 
     def column(self, name: str) -> str | None:
-        """Its column that SQL calls `name`, with or without "user." or "item." before it."""
+        """Returns the column that SQL calls `name`, with or without "user." or "item." before it, if there is one."""
         bare = re.sub(rf"(?i)^{self.side}s?\.", "", name)
-        return next((own for same in (str, folded) for own in self.names if same(own) == same(bare)), None)
+        if bare in self.names:
+            return bare
+        return next((own for own in self.names if folded(own) == folded(bare)), None)
 
     def check_overlap(self, table: Table) -> None:
+        """Raises an error if the log has ids, and this table has none of them."""
         first = None
         for chunk in table:
             ids = chunk.get_column(self.key).drop_nulls()
@@ -154,9 +167,12 @@ class FeatureTable:
 
 
 def check_spelling(log: LogSettings, columns: Collection[str]) -> None:
-    """A misspelled name would leave a column of codes to be read as magnitudes."""
+    """Raises an error for a name in `[log] categorical`, `lists` or `vectors` that is nearly a column's.
+
+    A misspelled name would leave a column of codes to be read as magnitudes.
+    """
     unnamed = [column for column in columns if not is_named(column, log.lists + log.vectors + log.categorical)]
-    for setting, patterns in ("categorical", log.categorical), ("lists", log.lists), ("vectors", log.vectors):
+    for setting, patterns in {"categorical": log.categorical, "lists": log.lists, "vectors": log.vectors}.items():
         for pattern in patterns:
             near = difflib.get_close_matches(pattern, unnamed, n=1, cutoff=0.8)
             if near and not any(is_named(column, [pattern]) for column in columns):
@@ -196,6 +212,7 @@ def _tests(text: pl.Series) -> dict[str, pl.Series]:
 
 
 def _converter(name: str, survey: Survey) -> _Convert:
+    """Chooses whether a column is written as numbers, as true and false, or as categories."""
     cells = survey["cell"].count
     stray = survey["stray"]
     if not stray:

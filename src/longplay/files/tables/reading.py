@@ -1,4 +1,4 @@
-"""Files of any format as one table, with its numbers and ids spelled in one way."""
+"""Reads files of any format as one table, with its numbers and ids spelled in one way."""
 
 from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import ExitStack
@@ -26,18 +26,23 @@ _MIXED = "The files before it have that, so the log mixes kinds of file. Name on
 
 
 def read_chunks(file: LogFile, wanted: Wanted, reading: ReadContext) -> Generator[pl.DataFrame]:
-    """The cells as they were written. There is at least one chunk."""
+    """Yields the wanted cells of one file as they were written. There is at least one chunk."""
     partition = {folded(name): value for name, value in file.partition.items()}
     constants = {name: partition[folded(name)] or None for name in wanted.names if folded(name) in partition}
     wanted = wanted._replace(names=[name for name in wanted.names if name not in constants])
-    for chunk in _READERS.get(file.format, csv_chunks)(file, wanted, reading.places.add(file.path), reading):
+    read = _READERS.get(file.format, csv_chunks)
+    first_place = reading.places.add(file.path)
+    for chunk in read(file, wanted, first_place, reading):
         yield chunk.with_columns(pl.lit(value, pl.String).alias(name) for name, value in constants.items())
 
 
 def read_table(
     files: Sequence[LogFile], wanted: Wanted, is_label: Callable[[str], bool], reading: ReadContext, stack: ExitStack
 ) -> Table:
-    """`is_label` tells the columns of ids, categories and lists from those that may hold numbers."""
+    """Reads the files as one table. Each must have the columns that were read from the first.
+
+    `is_label` tells the columns of ids, categories and lists from those that may hold numbers.
+    """
     table = Table(Spool(stack), reading.places)
     columns = wanted
     if len(files) > 1:
@@ -45,12 +50,13 @@ def read_table(
         columns = wanted._replace(cures=cures)
     for file in files:
         own = table.followed_by(read_chunks(file, columns, reading))
-        if file.format not in _READERS:
+        if file.format not in _READERS:  # it is CSV, whose numbers may have any spelling
             semicolons = find_layout(file.path, columns).separator == ";"
             unlabelled = [name for name in own.columns if not is_label(name)]
             changes = respelling(own, unlabelled, wanted.amounts, semicolons, reading.decimal)
-            floats = _integers_as_floats(own, list(filter(is_label, own.columns)), semicolons)
-            if changes := changes | dict.fromkeys(floats, lambda text: text.str.head(-2)):
+            for name in _integers_as_floats(own, list(filter(is_label, own.columns)), semicolons):
+                changes[name] = _without_decimal_zero
+            if changes:
                 own = own.followed_by(_changed(chunk, changes) for chunk in own)
         table.extend(own)
         columns = Wanted(own.columns, cures=dict.fromkeys(own.columns, _MIXED))
@@ -61,8 +67,12 @@ def _changed(chunk: pl.DataFrame, changes: dict[str, Callable[[pl.Series], pl.Se
     return chunk.with_columns(change(chunk.get_column(name)).alias(name) for name, change in changes.items())
 
 
+def _without_decimal_zero(text: pl.Series) -> pl.Series:
+    return text.str.head(-len(".0"))
+
+
 def _integers_as_floats(table: Table, names: Collection[str], semicolons: bool) -> list[str]:
-    """A column of integers that has gaps is often exported as floats, and 7.0 is then 7."""
+    """Returns the columns whose cells are all like 7.0. A column of integers that has gaps is often exported so."""
     pattern = r"^-?\d+[.,]0$" if semicolons else r"^-?\d+\.0$"
     first = next(iter(table))
     likely = [name for name in names if first.get_column(name).str.contains(pattern).all()]

@@ -1,4 +1,4 @@
-"""`[log] filter` and `[log.columns]`: SQL expressions of one row each, which polars evaluates."""
+"""Evaluates `[log] filter` and `[log.columns]`, which are SQL expressions of one row each, with polars."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,7 +21,22 @@ SQL_CURE = """In SQL, text stands in 'single quotes', and a column's name may st
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _ONE_ROW = "It may use only the cells of one row: no subquery, window or aggregate"
 _CLOCK_TEXT = "text, which CAST(… AS TIME) makes comparable"
-_Typing = tuple[str, Callable[[pl.Series], pl.Series]]
+
+
+class _Step(NamedTuple):
+    """One expression, and the setting that holds it, as messages name that."""
+
+    setting: str
+    sql: str
+
+
+class _Typing(NamedTuple):
+    """The type that a column has in SQL."""
+
+    kind: str
+    """The type in the words that messages use, such as "a number"."""
+    convert: Callable[[pl.Series], pl.Series]
+    """A function from the column's text to values of the type."""
 
 
 class _Joined(NamedTuple):
@@ -33,20 +48,24 @@ class _Joined(NamedTuple):
     kind: str
 
     def of(self, ids: pl.Series) -> pl.Series:
+        """Returns the value for each id, or null where the table lacks that id."""
         rows = pl.int_range(len(self.ids), eager=True)
         return self.values.gather(ids.replace_strict(self.ids, rows, default=None, return_dtype=pl.Int64))
 
 
 class Expressions:
+    """The derived columns of a log in their order, and then its filter."""
+
     def __init__(self, log: LogSettings) -> None:
         check_names(log.columns, "[log.columns]")
         self._log = log
-        self._steps = {name: (f"[log.columns] {name}", sql) for name, sql in log.columns.items()}
+        self._steps = {name: _Step(f"[log.columns] {name}", sql) for name, sql in log.columns.items()}
         if log.filter:
-            self._steps[KEPT] = "[log] filter", log.filter
+            self._steps[KEPT] = _Step("[log] filter", log.filter)
         self.inputs: list[str] = []
-        """The columns that they use, of the log or of its users and items. Each may use the derived ones before it."""
+        """The columns that the steps use, of the log or of its users and items. A step may also use earlier steps."""
         self._new_inputs: dict[str, list[str]] = {}
+        """For each step, the inputs that no step before it uses."""
         known: set[str] = set()
         for name, (setting, sql) in self._steps.items():
             with _explained(setting, sql, {}):
@@ -66,11 +85,13 @@ class Expressions:
         surveys = table.survey([name for name in self.inputs if name in table.columns], self._tests)
         typings = {name: self._typing(table, name, survey, is_label(name)) for name, survey in surveys.items()}
         joined = {name: self._joined(name, sides, is_label) for name in self.inputs if name not in surveys}
-        kinds = {name: kind for name, (kind, _) in typings.items()} | {name: each.kind for name, each in joined.items()}
+        kinds = {name: typing.kind for name, typing in typings.items()}
+        kinds |= {name: column.kind for name, column in joined.items()}
         reading.warnings.extend(self._compared_as_text(name for name, kind in kinds.items() if kind == _CLOCK_TEXT))
         return table.followed_by(self._evaluated(chunk, typings, joined, kinds, reading.reject) for chunk in table)
 
     def _compared_as_text(self, names: Iterable[str]) -> Iterator[str]:
+        """Yields a warning for each expression that compares the order of one of these columns of clock times."""
         for name, (setting, sql) in product(names, self._steps.values()):
             column = rf'"?\b{re.escape(name)}"?'
             order = r"(<=|>=|<(?!>)|(?<!<)>|\b(not\s+)?between\b)"
@@ -81,17 +102,25 @@ class Expressions:
                 )
 
     def _joined(self, name: str, sides: Sequence[FeatureTable], is_label: Callable[[str], bool]) -> _Joined:
-        (side, column), *others = [(side, column) for side in sides if (column := side.column(name))]
-        if others:
+        """Returns the typed column that SQL calls `name`, from the table of users or of items."""
+        found = {}
+        for side in sides:
+            if column := side.column(name):
+                found[side] = column
+        if len(found) > 1:
             raise SettingsError(f'[log] users and items both have "{name}". In SQL, write user.{name} or item.{name}.')
+        [(side, column)] = found.items()
         survey = side.table.survey([column], self._tests)[column]
-        typing = {column: self._typing(side.table, column, survey, is_label(column))}
-        values = pl.concat(_typed(chunk, typing, side.reading.reject)[1].get_column(column) for chunk in side.table)
+        typing = self._typing(side.table, column, survey, is_label(column))
+        parts = []
+        for chunk in side.table:
+            _, typed = _typed(chunk, {column: typing}, side.reading.reject)
+            parts.append(typed.get_column(column))
         return _Joined(
             key=side.key,
             ids=pl.Series(list(side.features), dtype=pl.String),
-            values=values.alias(name),
-            kind=typing[column][0],
+            values=pl.concat(parts).alias(name),
+            kind=typing.kind,
         )
 
     def _evaluated(
@@ -104,12 +133,13 @@ class Expressions:
     ) -> pl.DataFrame:
         chunk, typed = _typed(chunk, typings, reject)
         for name, (setting, sql) in self._steps.items():
-            for each in (joined[root] for root in self._new_inputs[name] if root in joined):
-                if each.key not in chunk.columns:
-                    raise SettingsError(
-                        f"{setting} uses {each.values.name}, which is found by {each.key}. Derive {each.key} before it."
-                    )
-                typed = typed.with_columns(each.of(chunk.get_column(each.key)))
+            for root in self._new_inputs[name]:
+                if root not in joined:
+                    continue
+                key = joined[root].key
+                if key not in chunk.columns:
+                    raise SettingsError(f"{setting} uses {root}, which is found by {key}. Derive {key} before it.")
+                typed = typed.with_columns(joined[root].of(chunk.get_column(key)))
             with _explained(setting, sql, kinds):
                 # Beside a plain column, SQL refuses an aggregate.
                 query = f'SELECT ({_with_names_quoted(sql)}\n) AS value, "{PLACE}" FROM self'
@@ -136,24 +166,25 @@ class Expressions:
         }
 
     def _typing(self, table: Table, name: str, survey: Survey, is_label: bool) -> _Typing:
-        """A column has the type of most of its cells. One of labels is text unless all its cells agree."""
+        """Returns the type of most of a column's cells. A column of labels is text unless all its cells agree."""
         cells = survey["cell"].count
 
         def fits(count: int) -> bool:
             return count > 0 and (count == cells if is_label else 2 * count > cells)
 
         if not survey["any"]:
-            return "empty", lambda text: pl.repeat(None, len(text), eager=True)
+            return _Typing("empty", lambda text: pl.repeat(None, len(text), eager=True))
         if fits(survey["truth"].count):
-            return "true or false", lambda text: numbers(text).cast(pl.Boolean)
+            return _Typing("true or false", lambda text: numbers(text).cast(pl.Boolean))
         if fits(survey["number"].count) and not survey["code"]:
             kind = pl.Int64 if survey["integer"].count == survey["number"].count else pl.Float64
-            return "a number", lambda text: text.set(~is_present(text), None).cast(kind, strict=False)
+            return _Typing("a number", lambda text: text.set(~is_present(text), None).cast(kind, strict=False))
         if survey["date"] or self._log.time_format:
             read = date_reader(table, name, self._log.time_format)
-            if fits(table.survey([name], lambda text: {"date": read(text).is_not_null()})[name]["date"].count):
-                return "a time", lambda text: read(text).cast(pl.Datetime("ms"))
-        return _CLOCK_TEXT if fits(survey["clock"].count) else "text", lambda text: text
+            readable = table.survey([name], lambda text: {"date": read(text).is_not_null()})[name]
+            if fits(readable["date"].count):
+                return _Typing("a time", lambda text: read(text).cast(pl.Datetime("ms")))
+        return _Typing(_CLOCK_TEXT if fits(survey["clock"].count) else "text", lambda text: text)
 
 
 def quoted_name(name: str) -> str:
@@ -161,7 +192,7 @@ def quoted_name(name: str) -> str:
 
 
 def is_not_among(name: str, words: Iterable[str]) -> str:
-    """SQL that keeps the rows whose cell is neither empty nor one of `words`, whatever its column's type.
+    """Returns SQL that keeps the rows whose cell is neither empty nor one of `words`, whatever its column's type.
 
     >>> print(is_not_among("user id", ["NULL", "NA"]))
     CAST("user id" AS VARCHAR) NOT IN ('NULL', 'NA')
@@ -171,11 +202,12 @@ def is_not_among(name: str, words: Iterable[str]) -> str:
 
 
 def _typed(chunk: pl.DataFrame, typings: dict[str, _Typing], reject: Reject) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The rows whose cells are all of their column's type, and those columns, typed."""
+    """Returns the rows whose cells are all of their column's type, and those columns, typed. It rejects the others."""
     check = Checker(chunk, reject)
     typed = chunk.select(PLACE)
     for name, (kind, convert) in typings.items():
-        values = convert(cells := chunk.get_column(name)).alias(name)
+        cells = chunk.get_column(name)
+        values = convert(cells).alias(name)
         rule = f"It must be {kind}, like most of its column, for SQL to use it. Or name the column in categorical."
         check.reject(is_present(cells) & values.is_null(), name, None, rule)
         typed = typed.with_columns(values)
@@ -183,15 +215,21 @@ def _typed(chunk: pl.DataFrame, typings: dict[str, _Typing], reject: Reject) -> 
 
 
 def _with_names_quoted(sql: str) -> str:
-    """To SQL a bare `user` is a function and `item.genre` has a table's name. Here both are names of columns."""
+    """Quotes `user` and names such as `item.genre`, which here are names of columns.
+
+    To SQL a bare `user` is a function, and `item.genre` has a table's name.
+    """
+
+    def quoted(found: re.Match[str]) -> str:
+        return quoted_name(found[1].replace('"', "")) if found[1] else found[0]
+
     name = r"""\b((?:user|item)s?\.(?:\w+|"[^"]*")|user\b)"""
-    return re.sub(
-        f"(?i){_QUOTED}|{name}", lambda found: quoted_name(found[1].replace('"', "")) if found[1] else found[0], sql
-    )
+    return re.sub(f"(?i){_QUOTED}|{name}", quoted, sql)
 
 
 @contextmanager
 def _explained(setting: str, sql: str, kinds: dict[str, str]) -> Iterator[None]:
+    """Turns an error of polars into one that names the setting, and the type that each column was taken for."""
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:

@@ -11,22 +11,24 @@ from longplay.files.disk import Spool, StoredFrame
 from longplay.files.records import Places
 from longplay.validation.rejected import Rejected
 
+# No file's column has a name that starts with a null character.
 PLACE = "\0place"
+"""The name of the column that has each row's file and line."""
 KEPT = "\0kept"
-"""Names that no file's column has: each row's file and line, and whether it passed the filter."""
+"""The name of the column that says whether each row has passed the filter."""
 
 CHUNK_ROWS = 65_536
 
 Reject = Callable[[int, Rejected, bytes], None]
-"""Takes a bad row's place, its fault and its cells."""
+"""A function that takes a bad row's place, its fault and its cells."""
 
 
 Tests = Callable[[pl.Series], Mapping[str, pl.Series]]
-"""Says which cells pass each test. One that no cell passes may be left out."""
+"""A function that says which cells pass each of some named tests. A test that no cell passes may be left out."""
 
 
 class ReadContext(NamedTuple):
-    """What the readers of all the files of a table share."""
+    """The state and the settings that the readers of all the files of a table share."""
 
     places: Places
     reject: Reject
@@ -37,7 +39,7 @@ class ReadContext(NamedTuple):
 
 @dataclass
 class Found:
-    """How many cells passed a test, and the first of them."""
+    """The number of cells that have passed a test, and the first of them."""
 
     count: int = 0
     cell: str = ""
@@ -48,7 +50,7 @@ class Found:
 
 
 class Survey(defaultdict[str, Found]):
-    """Tests of a whole column, so that what it is taken for does not depend on where chunks end."""
+    """The results of tests on a whole column, so that what it is taken for does not depend on where chunks end."""
 
     def __init__(self, tests: Tests, places: Places) -> None:
         super().__init__(Found)
@@ -61,7 +63,8 @@ class Survey(defaultdict[str, Found]):
             count = int(passed.sum())
             if count and not found:
                 row = passed.arg_true()[0]
-                found.cell, found.where = cells[row][:100], self._places.named(places[row])
+                found.cell = cells[row][:100]
+                found.where = self._places.named(places[row])
             found.count += count
 
 
@@ -76,7 +79,7 @@ class Table:
             self._chunks.append(StoredFrame.of(chunk, spool))
 
     def followed_by(self, chunks: Iterable[pl.DataFrame]) -> "Table":
-        """The next step's table, in the same file."""
+        """Returns a new table of these chunks, which is kept in the same temporary file."""
         return Table(self._spool, self.places, chunks)
 
     def extend(self, other: "Table") -> None:
@@ -87,8 +90,11 @@ class Table:
         return map(StoredFrame.read, self._chunks)
 
     def survey(self, names: Iterable[str], tests: Tests) -> dict[str, Survey]:
+        """Runs the tests on every cell of these columns."""
         surveys = {name: Survey(tests, self.places) for name in names}
-        for stored in self._chunks if surveys else ():
+        if not surveys:
+            return surveys
+        for stored in self._chunks:
             chunk = stored.read([*surveys, PLACE])
             for name, survey in surveys.items():
                 survey.add(chunk.get_column(name), chunk[PLACE])
@@ -96,9 +102,12 @@ class Table:
 
 
 def tidy(cells: pl.Series) -> pl.Series:
+    """Strips the cells, normalises their Unicode, and makes the empty ones null."""
     cells = cells.str.strip_chars()
     sizes = cells.str.len_bytes()
-    cells = cells if sizes.sum() == cells.str.len_chars().sum() else cells.str.normalize("NFC")
+    is_ascii = sizes.sum() == cells.str.len_chars().sum()
+    if not is_ascii:
+        cells = cells.str.normalize("NFC")
     return cells.set((sizes == 0).fill_null(False), None) if sizes.min() == 0 else cells
 
 
@@ -108,7 +117,7 @@ def text_chunk(cells: Mapping[str, Sequence[str | None]], places: list[int]) -> 
 
 
 def as_text(values: pl.Series) -> pl.Series:
-    """Typed values as a CSV would have them. Lists are JSON."""
+    """Returns typed values as the text that a CSV would have. Lists are JSON."""
     if values.dtype.is_nested():
         return as_json(values)
     if values.dtype.is_integer():
@@ -119,7 +128,7 @@ def as_text(values: pl.Series) -> pl.Series:
 
 
 def as_json(values: pl.Series) -> pl.Series:
-    """A null stays null."""
+    """Returns each value as JSON text. A null stays null."""
     if values.dtype == pl.String and not values.str.contains(r'["\\\x00-\x1f]').any():
         return pl.select(pl.concat_str(pl.lit('"'), values, pl.lit('"')).alias(values.name)).to_series()
     wrapped = values.alias("v").to_frame().to_struct().struct.json_encode()

@@ -1,9 +1,10 @@
-"""Parquet, or a data frame, as a table of text. Its rows are counted from 1 in place of lines."""
+"""Reads Parquet, or a data frame, as a table of text. Its rows are counted from 1 in place of lines."""
 
 import json
 import os
 from collections.abc import Iterator
 from decimal import Decimal
+from typing import NamedTuple
 
 import polars as pl
 
@@ -14,15 +15,23 @@ from longplay.files.tables.table import PLACE, ReadContext, as_text
 from longplay.schemas.errors import LongplayError
 
 _NOT_JSON = pl.Decimal, pl.Binary, pl.BaseExtension, pl.Map
-"""Inside a list, polars writes these as text or not at all."""
+"""The types that polars writes as text, or not at all, when they are inside a list."""
+
+
+class _Leaf(NamedTuple):
+    """A column that is no struct, or a field of a struct."""
+
+    name: str
+    values: pl.Expr
 
 
 def allow_offset_zones() -> None:
-    """Or polars panics at a zone such as +05:30. A time is stored in UTC whatever its zone."""
+    """Keeps polars from panicking at a zone such as +05:30. A time is stored in UTC whatever its zone."""
     os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
 
 def typed_chunks(file: LogFile, wanted: Wanted, first: int, reading: ReadContext) -> Iterator[pl.DataFrame]:
+    """Yields the wanted columns of a file as text. A row's place is `first` plus its number."""
     if is_gzipped(file.path):
         raise LongplayError(f"{file.path} is Parquet inside gzip, which cannot be read in parts. Unpack it.")
     allow_offset_zones()
@@ -32,12 +41,15 @@ def typed_chunks(file: LogFile, wanted: Wanted, first: int, reading: ReadContext
         else:
             scan = file.frame.lazy()
         schema = scan.collect_schema()
-        leaves = [leaf for n, name in enumerate(schema) for leaf in _leaves(name, pl.nth(n), schema[name])]
-        columns = wanted.among([name for name, _ in leaves], file.path)
+        leaves: list[_Leaf] = []
+        for index, name in enumerate(schema):
+            leaves += _leaves(name, pl.nth(index), schema[name])
+        indexes = wanted.among([leaf.name for leaf in leaves], file.path)
+        columns = [leaves[index].values.alias(name) for name, index in indexes.items()]
         rows = scan.select(pl.len()).collect().item()
         step = 4 * table.CHUNK_ROWS
         for start in range(0, max(rows, 1), step):
-            part = scan.slice(start, step).select(leaves[n][1].alias(name) for name, n in columns.items()).collect()
+            part = scan.slice(start, step).select(columns).collect()
             size = table.CHUNK_ROWS // (4 if any(kind.is_nested() for kind in part.dtypes) else 1)
             for row in range(0, max(len(part), 1), size):
                 chunk = part.slice(row, size)
@@ -48,18 +60,19 @@ def typed_chunks(file: LogFile, wanted: Wanted, first: int, reading: ReadContext
         raise LongplayError(f"{file.path} cannot be read as {kind}: {error}. Export it again.") from None
 
 
-def _leaves(name: str, column: pl.Expr, kind: object) -> Iterator[tuple[str, pl.Expr]]:
-    """The fields of a struct are columns, named as in `track.id`."""
+def _leaves(name: str, column: pl.Expr, kind: object) -> Iterator[_Leaf]:
+    """Yields the column itself, or the fields of a struct as columns that are named as in `track.id`."""
     if isinstance(kind, pl.Struct):
         for number, field in enumerate(kind.fields):
             yield from _leaves(f"{name}.{field.name}", column.struct[number], field.dtype)
     else:
-        yield name, column
+        yield _Leaf(name, column)
 
 
 def _text(values: pl.Series) -> pl.Series:
     values = values.ext.storage()
-    if isinstance(kind := values.dtype, pl.Datetime) and (kind.time_zone or "")[:1] in ("+", "-"):
+    kind = values.dtype
+    if isinstance(kind, pl.Datetime) and (kind.time_zone or "")[:1] in ("+", "-"):
         return as_text(values.to_physical().cast(pl.Datetime(kind.time_unit, "UTC")))
     if values.dtype == pl.Decimal:
         return as_text(values).str.replace(r"\.0+$", "")
@@ -81,21 +94,34 @@ def _text(values: pl.Series) -> pl.Series:
 def _holds(kind: object, kinds: tuple[type, ...]) -> bool:
     if isinstance(kind, pl.Struct):
         return any(_holds(field.dtype, kinds) for field in kind.fields)
-    return _holds(kind.inner, kinds) if isinstance(kind, pl.List | pl.Array) else isinstance(kind, kinds)
+    if isinstance(kind, pl.List | pl.Array):
+        return _holds(kind.inner, kinds)
+    return isinstance(kind, kinds)
 
 
 def _as_json(values: pl.Series, in_hex: bool) -> pl.Series:
     def plain(value: object) -> object:
         if isinstance(value, Decimal):
             return int(value) if value == int(value) else float(value)
-        return (value.hex() if in_hex else value.decode()) if isinstance(value, bytes) else str(value)
+        if isinstance(value, bytes):
+            return value.hex() if in_hex else value.decode()
+        return str(value)
 
     cells = [None if cell is None else json.dumps(cell, default=plain, ensure_ascii=False) for cell in values.to_list()]
     return pl.Series(values.name, cells, pl.String)
 
 
 def _as_clock(ms: pl.Series) -> pl.Series:
-    parts = (ms.abs() // 3_600_000, 1), (ms.abs() // 60_000 % 60, 2), (ms.abs() // 1000 % 60, 2), (ms.abs() % 1000, 3)
+    """Returns lengths of time as text such as 0:03:20.000."""
+
+    def padded(part: pl.Series, digits: int) -> pl.Expr:
+        return pl.lit(part.cast(pl.String).str.zfill(digits))
+
+    length_ms = ms.abs()
     sign = pl.when(ms < 0).then(pl.lit("-")).otherwise(pl.lit(""))
-    clock = pl.format("{}{}:{}:{}.{}", sign, *(pl.lit(part.cast(pl.String).str.zfill(size)) for part, size in parts))
+    hours = padded(length_ms // 3_600_000, 1)
+    minutes = padded(length_ms // 60_000 % 60, 2)
+    seconds = padded(length_ms // 1000 % 60, 2)
+    milliseconds = padded(length_ms % 1000, 3)
+    clock = pl.format("{}{}:{}:{}.{}", sign, hours, minutes, seconds, milliseconds)
     return pl.select(clock.alias(ms.name)).to_series()
