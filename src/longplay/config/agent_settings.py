@@ -1,4 +1,4 @@
-"""What a running agent's settings say, as it tells commands and servers, whose own settings may be others."""
+"""The settings that a running agent publishes for commands and servers, whose own settings may be others."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ _OUTPUT_TOPICS = "rewards", "monitor", "alerts", "dead_letters", "moments"
 
 
 class AgentSettings(Struct):
-    """It holds no secret, and no reader imports anything that it names."""
+    """One agent's published settings. The record holds no secret, and no reader imports anything that it names."""
 
     agent: str
     values: dict[str, str]
@@ -26,13 +26,13 @@ class AgentSettings(Struct):
     grace_ms: int
     is_on_wall_clock: bool
     policies: dict[str, Rule]
-    """Those that this agent evaluates and trains."""
+    """The policies that this agent evaluates and trains."""
     live: str | None
     first_share: float
-    """Where a ramp starts."""
+    """The share of users at which a ramp starts."""
     has_goal: bool
     has_signing_key: bool
-    """False if the worker makes one up, which then lies in its state folder alone."""
+    """Whether a key is set. If not, the worker makes one up, which then lies in its state folder alone."""
 
     @classmethod
     def of(cls, plan: Plan, agent: str) -> Self:
@@ -51,10 +51,14 @@ class AgentSettings(Struct):
         )
 
     def require_same(self, plan: Plan, starts: Iterable[str] = ("",), may_add: bool = False) -> None:
-        """Refuses a command's settings if they differ in any of those whose name begins with one of `starts`."""
+        """Refuses a command's settings if they differ in any of those whose name begins with one of `starts`.
+
+        With `may_add`, the command may have settings that the agent lacks.
+        """
         own = dict(_values(plan, self.agent, also=self.policies))
         starts = tuple(starts)
-        for name in self.values if may_add else self.values | own:
+        names = self.values if may_add else self.values | own
+        for name in names:
             if name.startswith(starts) and self.values.get(name) != own.get(name):
                 raise SettingsError(
                     f"The workers have {_shown(name, self.values)} for the agent {self.agent}, and these settings have"
@@ -68,7 +72,10 @@ def _shown(name: str, values: dict[str, str]) -> str:
 
 
 def _values(plan: Plan, agent: str, also: Iterable[str] = ()) -> Iterator[tuple[str, str]]:
-    """`also` names policies to include, whichever group `plan` puts them in."""
+    """Yields the name and the text of each setting that decides the agent's results.
+
+    `also` names policies to include, whichever group `plan` puts them in.
+    """
     settings = plan.settings
     topics = _INPUT_TOPICS if agent == "intake" else _OUTPUT_TOPICS
     sections: dict[str, Any] = {
@@ -82,8 +89,13 @@ def _values(plan: Plan, agent: str, also: Iterable[str] = ()) -> Iterator[tuple[
     elif agent != "intake":
         shadow = msgspec.structs.asdict(settings.shadow) | segments | {"metrics": dict.fromkeys(plan.metrics, True)}
         del shadow["sample"]  # intake has applied it
-        sections |= {"goal": settings.goal, "moments": settings.moments, "shadow": shadow}
-        sections |= {"learn": settings.learn, "rollout": settings.rollout}
+        sections |= {
+            "goal": settings.goal,
+            "moments": settings.moments,
+            "shadow": shadow,
+            "learn": settings.learn,
+            "rollout": settings.rollout,
+        }
     for name in (*plan.learners.get(agent, ()), *also):
         if name in plan.policies:
             sections[f"policies.{name}"] = _policy_keys(plan.policies[name])
@@ -100,9 +112,10 @@ def _policy_keys(policy: PolicyDefinition) -> dict[str, Any]:
     return explore | {"floor": policy.rule.floor, "scores": policy.rule.scores} | keys
 
 
-def _leaves(start: str, table: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _leaves(prefix: str, table: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yields the dotted name and the JSON of each value in a nested table, except None."""
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _leaves(f"{start}{key}.", value)
+            yield from _leaves(f"{prefix}{key}.", value)
         elif value is not None:
-            yield f"{start}{key}", json.dumps(value, ensure_ascii=False)
+            yield f"{prefix}{key}", json.dumps(value, ensure_ascii=False)

@@ -16,25 +16,25 @@ from longplay.schemas.errors import SettingsError
 from longplay.schemas.times import Duration
 
 Definitions = dict[str, str]
-"""What some state was computed from, as text, by the name of its section."""
+"""The text of each definition that some state was computed from, by the name of its section."""
 
 Reward = RewardFunction | CalibratedReward
 REWARD_KINDS: dict[str, type[Reward]] = REWARDS | {"calibrated": CalibratedReward}
 """A calibrated reward has a state of its own, and so is no plain function."""
 
-_KINDS = {kind: name for kinds in (METHODS, REWARD_KINDS, EXPLORATIONS) for name, kind in kinds.items()}
+_NAMES_OF_KINDS = {kind: name for name, kind in (*METHODS.items(), *REWARD_KINDS.items(), *EXPLORATIONS.items())}
 _EXPLORATION_KEYS = sorted({"floor", *(key for kind in EXPLORATIONS.values() for key in kind.__struct_fields__)})
 _EXPLORATION_SETTING = re.compile(rf", ({'|'.join(_EXPLORATION_KEYS)}) = [^,]+")
 
 
 def check_definitions(stored: Definitions, wanted: Definitions) -> None:
-    """Refuse to go on with state that was computed from another definition of the same name."""
+    """Refuses to go on with state that was computed from another definition of the same name."""
     for place, text in wanted.items():
         if stored.get(place, text) != text:
-            way_out = "use a new [topics] namespace" if place == "join" else "give the new definition a new name"
+            cure = "use a new [topics] namespace" if place == "join" else "give the new definition a new name"
             raise SettingsError(
                 f"[{place}] has changed. The stored state was computed with {stored[place]}, and the settings now say"
-                f" {text}. Change it back, or {way_out}, which starts afresh."
+                f" {text}. Change it back, or {cure}, which starts afresh."
             )
 
 
@@ -50,7 +50,9 @@ def changed_explorations(stored: Definitions, wanted: Definitions) -> list[str]:
 
 
 def _what_is_learned(text: str) -> str:
-    """The strategies that rank by scores alone learn the same. Each other one has a model or counts of its own.
+    """Returns a policy's definition without what affects only its exploration.
+
+    The strategies that rank by scores alone learn the same. Each other one has a model or counts of its own.
 
     >>> _what_is_learned('softmax, reward = "r", floor = 0.01, temperature = 0.2')
     'by scores, reward = "r"'
@@ -61,22 +63,28 @@ def _what_is_learned(text: str) -> str:
 
 
 def policy_text(policy: PolicyDefinition) -> str:
-    """A tuned policy may gain and lose rewards under one name, so those are not part of its definition."""
+    """Returns a policy's definition. A tuned policy may gain and lose rewards under one name, so those are left out."""
     rule = policy.rule
-    keys = PolicyKeys(None, policy.model, policy.params, learn_from=policy.learn_from)
-    keys.floor = rule.floor
-    keys.scores = rule.scores
-    keys.features = "named" if policy.features == "named" else None
-    if policy.tuned or len(policy.blend) > 1:
-        keys.blend = AUTO if policy.tuned else policy.blend
+    keys = PolicyKeys(
+        model=policy.model,
+        params=policy.params,
+        floor=rule.floor,
+        scores=rule.scores,
+        learn_from=policy.learn_from,
+        features="named" if policy.features == "named" else None,
+    )
+    if policy.tuned:
+        keys.blend = AUTO
+    elif len(policy.blend) > 1:
+        keys.blend = policy.blend
     else:
         keys.reward = next(iter(policy.blend), None)
     return definition_text(keys, rule.explore)
 
 
 def definition_text(*parts: Any) -> str:
-    """A definition without its defaults, so that a release may add a setting and still open old state."""
-    words = [_KINDS[type(part)] for part in parts if type(part) in _KINDS]
+    """Returns a definition without its defaults, so that a release may add a setting and still open old state."""
+    words = [_NAMES_OF_KINDS[type(part)] for part in parts if type(part) in _NAMES_OF_KINDS]
     for part in parts:
         for field in structs.fields(part):
             value = getattr(part, field.name)

@@ -1,4 +1,4 @@
-"""Reading and checking one `[groupings.NAME]` table."""
+"""The definition of a grouping, which is read and checked from one `[groupings.NAME]` table."""
 
 from typing import Annotated, NamedTuple
 
@@ -12,7 +12,7 @@ from longplay.schemas.times import Duration
 
 
 class Timing(Struct, frozen=True):
-    """How often a grouping is recomputed, and from how much history."""
+    """The settings that say how often a grouping is recomputed, and from how much history."""
 
     every: Duration = Duration("1d")
     delay: Duration | None = None
@@ -38,5 +38,5 @@ class GroupingDefinition(NamedTuple):
 
 def read_grouping(name: str, table: SettingsTable) -> GroupingDefinition:
     place = f"groupings.{name}"
-    method = read_choice({"method": "itcc"} | table, "method", METHODS, place, Timing.__struct_fields__)
-    return GroupingDefinition(method, read_table(table, Timing, place, also=table))
+    method = read_choice({"method": "itcc"} | table, "method", METHODS, place, also=Timing.__struct_fields__)
+    return GroupingDefinition(method=method, timing=read_table(table, Timing, place, also=table))

@@ -8,13 +8,15 @@ from msgspec import Meta, Struct
 from longplay.config.tables import Secret, must_be_url
 
 FieldPath = Annotated[str, Meta(min_length=1)]
-"""Names with dots between them, as in "listener.id". A number is a place in a list."""
+"""A path is names with dots between them, as in "listener.id". A number is a place in a list."""
 FieldPaths = FieldPath | dict[str, FieldPath]
 """The path of an object, or a path for each of its members."""
 ANY_VALUE = "*"
 
 
 class _EventPaths(Struct, frozen=True, kw_only=True):
+    """The settings that `[intake.impressions]` and `[intake.stream_ends]` have in common."""
+
     filter: dict[str, Any] | None = None
     id: FieldPath
     time: FieldPath
@@ -97,6 +99,7 @@ class IntakeSettings(Struct, frozen=True):
 
 
 def filter_needed(section: str, place: str) -> str:
+    """Returns the error message for a section that has no filter, where `place` holds both kinds of event."""
     return (
         f"{section} needs a filter, since {place} may hold both kinds of event. Add one, such as"
         f' filter = {{ type = "play" }} or {{ "playback.ms" = "{ANY_VALUE}" }}. With {{}} it takes every record.'

@@ -27,29 +27,34 @@ _KEYS = {
 def load_settings(
     path: Path | None, variables: Mapping[str, str], flags: Mapping[tuple[str, str], Override]
 ) -> Settings:
+    """Reads the file, overrides it with the environment's variables and then the flags, and checks the result."""
     document = _read_file(path) if path else {}
     for variable, text in sorted(variables.items()):
         # Kubernetes injects names such as LONGPLAY_PORT, which have no double underscore.
         if variable.startswith("LONGPLAY_") and "__" in variable:
-            section, *keys = variable.removeprefix("LONGPLAY_").lower().split("__")
-            if section not in _SECTIONS:
-                raise SettingsError(f"{variable} names no section of the settings. {suggest(section, _SECTIONS)}")
-            keys = [".".join(keys).replace("_", ".")] if section == "kafka" else keys
-            _override(document, [section, *keys], Override(text, variable))
+            _override(document, _keys_of_variable(variable), Override(text, variable))
     for keys_of_flag, value in flags.items():
         _override(document, list(keys_of_flag), value)
     return read_settings(document)
 
 
+def _keys_of_variable(variable: str) -> list[str]:
+    """Returns the section and the keys that a variable names.
+
+    >>> _keys_of_variable("LONGPLAY_JOIN__WINDOW"), _keys_of_variable("LONGPLAY_KAFKA__SASL_USERNAME")
+    (['join', 'window'], ['kafka', 'sasl.username'])
+    """
+    section, *keys = variable.removeprefix("LONGPLAY_").lower().split("__")
+    if section not in _SECTIONS:
+        raise SettingsError(f"{variable} names no section of the settings. {suggest(section, _SECTIONS)}")
+    if section == "kafka":
+        return [section, ".".join(keys).replace("_", ".")]
+    return [section, *keys]
+
+
 def read_settings(document: SettingsTable) -> Settings:
-    """Check a whole document, as `tomllib` gives it."""
-    for name, table in document.items():
-        if name not in _SECTIONS:
-            homes = [f"[{section}]" for section, keys in _KEYS.items() if name in keys]
-            cure = f"Put it under {' or '.join(homes)}." if homes else suggest(name, _SECTIONS)
-            raise SettingsError(f'"{name}" is not a section of the settings. {cure}')
-        if not isinstance(table, dict):
-            raise SettingsError(f'"{name}" must be a section. Start it with the line [{name}].')
+    """Checks a whole document, as `tomllib` gives it, and builds the settings from it."""
+    _check_sections(document)
     if not any(document.get(name) for name in DEFAULT_DEFINITIONS):
         document = document | DEFAULT_DEFINITIONS
     if "log" in document:
@@ -58,48 +63,65 @@ def read_settings(document: SettingsTable) -> Settings:
         document = document | {"intake": _with_paths(document["intake"])}
     if "guardrails" in document.get("goal", ()):
         document = document | {"goal": document["goal"] | {"guardrails": typed(document["goal"]["guardrails"])}}
-    sections: dict[str, Any] = {
-        name: read_table(table, _SECTIONS[name], name) if name in _KEYS else _definitions(table, name)
-        for name, table in document.items()
-    }
+    sections: dict[str, Any] = {}
+    for name, table in document.items():
+        if name in DEFAULT_DEFINITIONS:
+            _check_named_tables(table, name)
+            sections[name] = table
+        else:
+            sections[name] = read_table(table, _SECTIONS[name], name)
     return Settings(**sections)
 
 
+def _check_sections(document: SettingsTable) -> None:
+    for name, table in document.items():
+        if name not in _SECTIONS:
+            homes = [f"[{section}]" for section, keys in _KEYS.items() if name in keys]
+            cure = f"Put it under {' or '.join(homes)}." if homes else suggest(name, _SECTIONS)
+            raise SettingsError(f'"{name}" is not a section of the settings. {cure}')
+        if not isinstance(table, dict):
+            raise SettingsError(f'"{name}" must be a section. Start it with the line [{name}].')
+
+
 def _with_inner_tables(log: SettingsTable) -> SettingsTable:
-    """They are read first, so that a mistake in one is named by its own place."""
+    """Returns `[log]` with its inner tables read. That comes first, so that a mistake is named by its own place."""
     log = dict(log)
     if isinstance(log.get("plays"), dict):
         log["plays"] = read_table(log["plays"], PlaySettings, "log.plays")
     elif "plays" in log:
         raise SettingsError('[log] plays must be a section. Start it with the lines [log.plays] and file = "PATH".')
-    if isinstance(columns := log.get("columns"), dict):
+    columns = log.get("columns")
+    if isinstance(columns, dict):
         log["columns"] = {name: read_value(sql, str, f"[log.columns] {name}") for name, sql in columns.items()}
-    if isinstance(candidates := log.get("candidates"), Override) and candidates.text.isdecimal():
+    candidates = log.get("candidates")
+    if isinstance(candidates, Override) and candidates.text.isdecimal():
         log["candidates"] = candidates.value()  # as text it would be a column's name
     return log
 
 
 def _with_paths(intake: SettingsTable) -> SettingsTable:
+    """Returns `[intake]` with its tables of paths read."""
     intake = dict(intake)
     for key, kind in ("impressions", ImpressionPaths), ("stream_ends", StreamEndPaths):
-        if isinstance(table := intake.get(key), dict):
+        table = intake.get(key)
+        if isinstance(table, dict):
             flat = {name: dict(_dotted(each)) for name, each in typed(table).items() if isinstance(each, dict)}
             intake[key] = read_table(table | flat, kind, f"intake.{key}")
     return intake
 
 
-def _definitions(tables: SettingsTable, section: str) -> SettingsTable:
+def _check_named_tables(tables: SettingsTable, section: str) -> None:
     for name, table in tables.items():
         if not isinstance(table, dict):
             raise SettingsError(f'[{section}] has the setting "{name}" but no name. Write [{section}.NAME].')
         if not re.fullmatch(r"[\w-]{1,64}", name):
             raise SettingsError(f'[{section}."{name}"] has a bad name. Use up to 64 letters, digits, "_" and "-".')
-    return tables
 
 
 def _read_file(path: Path) -> SettingsTable:
     try:
-        document = parse_toml(text := path.read_text(encoding="utf-8-sig"), "The file")
+        text = path.read_text(encoding="utf-8-sig")
+        document = parse_toml(text, "The file")
     except OSError as error:
         raise SettingsError(f"The file cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
@@ -109,14 +131,15 @@ def _read_file(path: Path) -> SettingsTable:
     if isinstance(document.get("kafka"), dict):
         document["kafka"] = dict(_dotted(document["kafka"]))
     for section, keys in _KEYS.items():
-        _anchor(document.get(section), [key for key, kind in keys.items() if Path in (kind, *get_args(kind))], path)
+        path_keys = [key for key, kind in keys.items() if Path in (kind, *get_args(kind))]
+        _resolve_paths(document.get(section), path_keys, path)
     if isinstance(document.get("log"), dict):
-        _anchor(document["log"].get("plays"), ["file"], path)
+        _resolve_paths(document["log"].get("plays"), ["file"], path)
     return document
 
 
 def _toml_cure(text: str, error: str) -> str:
-    """The line itself stays out of the message, since it may hold a password."""
+    """Returns the likely cure of a TOML error. The line itself stays out of it, since it may hold a password."""
     found = re.search(r"at line (\d+)", error)
     line = text.split("\n")[int(found[1]) - 1 if found else -1]
     if re.search(r"[^\S \t]|[\u200b\ufeff]", line):
@@ -128,10 +151,12 @@ def _toml_cure(text: str, error: str) -> str:
     return 'Text needs straight quotes, as in "4h".'
 
 
-def _anchor(table: object, keys: list[str], file: Path) -> None:
-    """A path in the file is relative to the file."""
+def _resolve_paths(table: object, keys: list[str], file: Path) -> None:
+    """Rewrites the paths under these keys in place, since a path in the file is relative to the file."""
+    if not isinstance(table, dict):
+        return
     for key in keys:
-        if isinstance(table, dict) and isinstance(table.get(key), str):
+        if isinstance(table.get(key), str):
             try:
                 table[key] = str(file.parent / Path(table[key]).expanduser())
             except (RuntimeError, ValueError):
@@ -139,16 +164,32 @@ def _anchor(table: object, keys: list[str], file: Path) -> None:
 
 
 def _dotted(table: SettingsTable, prefix: str = "") -> Iterator[tuple[str, object]]:
-    """TOML reads `sasl.username` as a nested table, and `"sasl.username"` as one key. Both are meant alike."""
+    """Yields each value of a nested table under its dotted key.
+
+    TOML reads `sasl.username` as a nested table, and `"sasl.username"` as one key. Both are meant alike.
+    """
     for key, value in table.items():
-        yield from _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def _override(document: SettingsTable, keys: list[str], value: Override) -> None:
+    """Puts a value at this path of keys, and makes the tables on the way."""
+    *outer_keys, last_key = keys
     table = document
-    for depth, key in enumerate(keys):
-        key = next((known for known in table if known.lower().replace("-", "_") == key), key)
-        if depth == len(keys) - 1:
-            table[key] = value
-        elif not isinstance(table := table.setdefault(key, {}), dict):
+    for key in outer_keys:
+        key = _as_spelled_in(table, key)
+        table = table.setdefault(key, {})
+        if not isinstance(table, dict):
             raise SettingsError(f'{value.origin} goes inside "{key}", which is not a table. Check its name.')
+    table[_as_spelled_in(table, last_key)] = value
+
+
+def _as_spelled_in(table: SettingsTable, key: str) -> str:
+    """Returns the table's own spelling of a key, if it has one. A variable's name keeps neither case nor hyphens."""
+    for known in table:
+        if known.lower().replace("-", "_") == key:
+            return known
+    return key

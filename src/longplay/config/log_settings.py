@@ -24,11 +24,12 @@ class Played(Struct, frozen=True, kw_only=True):
 
     @property
     def played(self) -> str | None:
+        """The column that has the listening time, in either unit."""
         return self.ms_played or self.seconds_played
 
 
 class PlaySettings(Played, frozen=True, kw_only=True):
-    """Which columns of a second table make a stream end."""
+    """The `[log.plays]` section, which says which columns of a second table make a stream end."""
 
     file: Path
     impression: Column | None = None
@@ -40,12 +41,14 @@ class PlaySettings(Played, frozen=True, kw_only=True):
         super().__post_init__()
         if not (self.played or self.signals):
             raise ValueError("needs ms_played or seconds_played: the column that has the listening time.")
-        if (self.user or self.item) if self.impression else not (self.user and self.item and self.time):
+        matches_by_id = self.impression and not (self.user or self.item)
+        matches_by_time = not self.impression and self.user and self.item and self.time
+        if not (matches_by_id or matches_by_time):
             raise ValueError("must say whose play a row is. Name either the column impression, or user, item and time.")
 
 
 class LogSettings(Played, frozen=True, kw_only=True):
-    """Which columns of a table make an impression."""
+    """The `[log]` section, which says which columns of a table make an impression."""
 
     item: Column = "item"
     time: Column = "time"
@@ -79,9 +82,10 @@ class LogSettings(Played, frozen=True, kw_only=True):
             )
         if self.plays and self.plays.played and self.played:
             raise ValueError("has a listening time, and so has [log.plays]. Keep one, or it would count twice.")
-        if self.plays and not (self.id if self.plays.impression else self.user):
+        if self.plays:
             key = "id" if self.plays.impression else "user"
-            raise ValueError(f'has a table of plays but no {key} column to join it on. Add {key} = "COLUMN".')
+            if not getattr(self, key):
+                raise ValueError(f'has a table of plays but no {key} column to join it on. Add {key} = "COLUMN".')
 
     @property
     def maps_a_table(self) -> bool:
@@ -90,7 +94,8 @@ class LogSettings(Played, frozen=True, kw_only=True):
     @property
     def tables(self) -> list[Path]:
         """The files that are read beside the log."""
-        return [path for path in (self.users, self.items, self.plays.file if self.plays else None) if path]
+        plays = self.plays.file if self.plays else None
+        return [path for path in (self.users, self.items, plays) if path]
 
     @property
     def candidate_column(self) -> str | None:

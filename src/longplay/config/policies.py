@@ -1,4 +1,4 @@
-"""One `[policies.NAME]` table, checked."""
+"""The definition of a policy, which is read and checked from one `[policies.NAME]` table."""
 
 from typing import Annotated, Any
 
@@ -40,21 +40,19 @@ class PolicyKeys(Struct):
 
 
 def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDefinition]:
-    """The blend of a tuned policy depends on the goal, and is left empty."""
-    own = PolicyKeys.__struct_fields__
-    explore: Exploration = read_choice({"explore": "epsilon_greedy"} | table, "explore", EXPLORATIONS, place, own)
+    """Returns the table's keys, and the policy that they define.
+
+    The blend of a tuned policy depends on the goal, and is left empty.
+    """
+    explore: Exploration = read_choice(
+        {"explore": "epsilon_greedy"} | table, "explore", EXPLORATIONS, place, also=PolicyKeys.__struct_fields__
+    )
     keys = read_table(table, PolicyKeys, place, also=table)
-    keys.params, keys.blend = typed(keys.params), typed(table.get("blend"))
-    way = f'explore = "{explore.__struct_config__.tag}"'
-    rule = Rule(explore, keys.floor, keys.scores)
+    keys.params = typed(keys.params)
+    keys.blend = typed(table.get("blend"))
+    rule = Rule(explore=explore, floor=keys.floor, scores=keys.scores)
     blend = _read_blend(keys, place)
-    if keys.blend is not None and (keys.scores or "scores" not in explore.needs or "spread" in explore.needs):
-        cause = "ranks by scores" if keys.scores else f"has {way}, which does not rank by predictions alone"
-        raise SettingsError(f"[{place}] {cause}, so it cannot blend models. Remove blend, or the other setting.")
-    if keys.scores and explore.needs != {"scores"}:
-        raise SettingsError(f'[{place}] has scores, which {way} cannot rank by. Choose another, such as "softmax".')
-    if keys.scores and (keys.reward or keys.model or keys.params or keys.features):
-        raise SettingsError(f"[{place}] ranks by scores, and so learns nothing. Remove reward, model and params.")
+    _check_ranking(keys, explore, place)
     if keys.scores or not explore.needs:
         return keys, PolicyDefinition(blend={}, model=None, params={}, rule=rule)
     if keys.reward is None and keys.blend is None:
@@ -62,30 +60,59 @@ def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDef
             f'[{place}] needs a "reward" to learn, a "blend" of several, or the name of the candidates\' own "scores".'
         )
 
-    model = None
-    features: FeatureForm = "hashed"
-    if "scores" in explore.needs:
-        model = keys.model or ("probit" if "spread" in explore.needs else DEFAULT_MODEL)
-        if "spread" in explore.needs and model != "probit":
-            raise SettingsError(f'[{place}] has {way}, which needs model = "probit": no other knows how sure it is.')
-        features = _checked_model(model, keys, f"[{place}]")
-    elif keys.model or keys.params or keys.features:
-        raise SettingsError(f"[{place}] has {way}, which counts by item and uses no model. Remove model and params.")
-    every = keys.snapshot_every or (_REFIT_EVERY if model == "xgboost" else None)
+    model = _model_name(keys, explore, place)
+    features = _checked_model(model, keys, f"[{place}]") if model else "hashed"
+    snapshot_every = keys.snapshot_every
+    if snapshot_every is None and model == "xgboost":
+        snapshot_every = _REFIT_EVERY
     return keys, PolicyDefinition(
         blend=blend,
         model=model,
         params=keys.params,
         rule=rule,
         learn_from=keys.learn_from,
-        snapshot_every=every,
+        snapshot_every=snapshot_every,
         tuned=keys.blend == AUTO,
         features=features,
     )
 
 
+def _as_setting(explore: Exploration) -> str:
+    return f'explore = "{explore.__struct_config__.tag}"'
+
+
+def _check_ranking(keys: PolicyKeys, explore: Exploration, place: str) -> None:
+    """Checks that what the policy ranks by, a blend or the candidates' own scores, suits its other keys."""
+    setting = _as_setting(explore)
+    if keys.blend is not None and (keys.scores or "scores" not in explore.needs or "spread" in explore.needs):
+        cause = "ranks by scores" if keys.scores else f"has {setting}, which does not rank by predictions alone"
+        raise SettingsError(f"[{place}] {cause}, so it cannot blend models. Remove blend, or the other setting.")
+    if keys.scores and explore.needs != {"scores"}:
+        raise SettingsError(f'[{place}] has scores, which {setting} cannot rank by. Choose another, such as "softmax".')
+    if keys.scores and (keys.reward or keys.model or keys.params or keys.features):
+        raise SettingsError(f"[{place}] ranks by scores, and so learns nothing. Remove reward, model and params.")
+
+
+def _model_name(keys: PolicyKeys, explore: Exploration, place: str) -> str | None:
+    """Returns the name of a learning policy's model, or None if its exploration only counts by item."""
+    setting = _as_setting(explore)
+    if "scores" not in explore.needs:
+        if keys.model or keys.params or keys.features:
+            raise SettingsError(
+                f"[{place}] has {setting}, which counts by item and uses no model. Remove model and params."
+            )
+        return None
+    if "spread" in explore.needs:
+        if keys.model and keys.model != "probit":
+            raise SettingsError(
+                f'[{place}] has {setting}, which needs model = "probit": no other knows how sure it is.'
+            )
+        return "probit"
+    return keys.model or DEFAULT_MODEL
+
+
 def _checked_model(model: str, keys: PolicyKeys, place: str) -> FeatureForm:
-    """Returns the features that it gets."""
+    """Checks that the model can work with the policy's other keys, and returns the form of features that it gets."""
     estimator = build_estimator(model, keys.params, place)
     if is_built_in(estimator):
         if keys.features == "named":
@@ -97,7 +124,9 @@ def _checked_model(model: str, keys: PolicyKeys, place: str) -> FeatureForm:
         raise SettingsError(f"{place} has a bandit, which picks one item by its id. Remove features and blend.")
     from longplay.bandit.model_trial import try_model
 
-    features: FeatureForm = "named" if is_bandit(estimator) else keys.features or "hashed"
+    features: FeatureForm = keys.features or "hashed"
+    if is_bandit(estimator):
+        features = "named"
     try_model(model, keys.params, features, place)
     return features
 

@@ -87,7 +87,7 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
     sasl_username: str | None = None
     sasl_password: Secret | None = None
     sasl_oauthbearer_method: Literal["oidc", "OIDC", "default"] | None = None
-    """It follows from the other keys, and is accepted so that a client's settings can be pasted."""
+    """The method follows from the other keys. This one is accepted so that a client's settings can be pasted."""
     sasl_oauthbearer_token_endpoint_url: str | None = None
     sasl_oauthbearer_client_id: str | None = None
     sasl_oauthbearer_client_secret: Secret | None = None
@@ -109,11 +109,8 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
         if self.protocol not in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"):
             raise ValueError("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.")
         self._check_tokens()
-        if (
-            self.protocol.startswith("SASL")
-            and not self.uses_tokens
-            and not (self.sasl_username and self.sasl_password)
-        ):
+        needs_password = self.protocol.startswith("SASL") and not self.uses_tokens
+        if needs_password and not (self.sasl_username and self.sasl_password):
             raise ValueError(f"security.protocol is {self.protocol}. Add sasl.username and sasl.password.")
         if self.sasl_username and not self.protocol.startswith("SASL"):
             raise ValueError("sasl.username has no effect unless security.protocol is SASL_SSL or SASL_PLAINTEXT.")
@@ -125,14 +122,16 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
     def _check_tokens(self) -> None:
         url = self.sasl_oauthbearer_token_endpoint_url
         function = self.sasl_oauthbearer_token_function
-        client = url, self.sasl_oauthbearer_client_id, self.sasl_oauthbearer_client_secret
+        client_settings = [url, self.sasl_oauthbearer_client_id, self.sasl_oauthbearer_client_secret]
         must_be_url(**{"sasl.oauthbearer.token.endpoint.url": url})
-        if (any(client) or function) and not self.uses_tokens:
+        if (any(client_settings) or function) and not self.uses_tokens:
             raise ValueError(
                 'sasl.oauthbearer.* has no effect unless sasl.mechanism is "OAUTHBEARER", and security.protocol is'
                 " SASL_SSL or SASL_PLAINTEXT."
             )
-        if self.uses_tokens and (any(client) if function else not all(client)):
+        has_function_alone = function and not any(client_settings)
+        has_client_alone = all(client_settings) and not function
+        if self.uses_tokens and not (has_function_alone or has_client_alone):
             raise ValueError(
                 "OAUTHBEARER needs either sasl.oauthbearer.token.endpoint.url, client.id and client.secret, or"
                 " sasl.oauthbearer.token.function."
@@ -151,8 +150,12 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
 
     @property
     def oauth_extensions(self) -> dict[str, str]:
-        pairs = filter(None, map(str.strip, (self.sasl_oauthbearer_extensions or "").split(",")))
-        return dict(pair.partition("=")[::2] for pair in pairs)
+        extensions = {}
+        for pair in (self.sasl_oauthbearer_extensions or "").split(","):
+            if pair.strip():
+                name, _, value = pair.strip().partition("=")
+                extensions[name] = value
+        return extensions
 
     @property
     def servers(self) -> list[str]:
@@ -188,6 +191,7 @@ class TopicSettings(Struct, frozen=True):
                 raise ValueError(f'{key} is "{name}". Use up to {longest} letters, digits, ".", "_" and "-".')
 
     def public(self, key: str) -> str:
+        """Returns the name of one of `PUBLIC_TOPICS`: the one that is set, or else the namespace's own."""
         return getattr(self, key) or f"{self.namespace}.{key.replace('_', '-')}"
 
 
@@ -218,7 +222,10 @@ class ServeSettings(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True):
-    """Groupings, rewards and policies stay plain tables here: `config.plan` builds them from their own classes."""
+    """The settings, with a field for each section.
+
+    Groupings, rewards and policies stay plain tables here: `config.plan` builds them from their own classes.
+    """
 
     log: LogSettings = LogSettings()
     intake: IntakeSettings = IntakeSettings()
@@ -235,6 +242,14 @@ class Settings(Struct, frozen=True):
     groupings: dict[str, SettingsTable] = field(default_factory=dict)
     rewards: dict[str, SettingsTable] = field(default_factory=dict)
     policies: dict[str, SettingsTable] = field(default_factory=dict)
+
+    @property
+    def has_default_definitions(self) -> bool:
+        """Whether no grouping, reward or policy was declared, so that `DEFAULT_DEFINITIONS` stand in for them.
+
+        The test is by identity, since settings that spell out the same tables have declared them.
+        """
+        return all(getattr(self, section) is tables for section, tables in DEFAULT_DEFINITIONS.items())
 
 
 DEFAULT_DEFINITIONS: dict[str, dict[str, SettingsTable]] = {

@@ -1,4 +1,4 @@
-"""Turning one table of the settings into a typed value, with errors that a person can act on."""
+"""Readers that turn one table of the settings into a typed value, with errors that a person can act on."""
 
 import json
 import math
@@ -18,7 +18,7 @@ S = TypeVar("S", bound=Struct)
 
 _MAX_DIGITS = 308
 _MAX_NESTING = 50
-_WORDS = {
+_TYPE_WORDS = {
     "str": "text in quotes",
     "int": "a whole number",
     "float": "a number",
@@ -57,7 +57,7 @@ class Secret(str):
 
 
 def must_be_url(**urls: str | None) -> None:
-    """The value stays out of the message, since what is wrong with it may be a password."""
+    """Checks each URL that is set. The message leaves it out, since what is wrong with it may be a password."""
     for name, url in urls.items():
         if url is not None and not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[!-~]*)?", url, re.A):
             raise ValueError(f'{name} must be one address, as in "https://example.com:8081", with no login in it.')
@@ -66,7 +66,8 @@ def must_be_url(**urls: str | None) -> None:
 def parse_toml(text: str, place: str) -> SettingsTable:
     """Parses as `tomllib` does, but refuses values that could not even be quoted in a message."""
     try:
-        if _is_within_limits(document := tomllib.loads(text), _MAX_NESTING):
+        document = tomllib.loads(text)
+        if _is_within_limits(document, _MAX_NESTING):
             return document
     except tomllib.TOMLDecodeError:
         raise
@@ -85,7 +86,7 @@ def _is_within_limits(value: object, depth: int) -> bool:
 
 
 def read_table(table: Mapping[str, Any], kind: type[S], place: str, also: Iterable[str] = ()) -> S:
-    """Build `kind` from `table`. `also` names the keys that another reader of the same table takes."""
+    """Builds `kind` from `table`. `also` names the keys that another reader of the same table takes."""
     fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
     keys = [*fields, *also]
     for key in table:
@@ -94,7 +95,11 @@ def read_table(table: Mapping[str, Any], kind: type[S], place: str, also: Iterab
     for key, field in fields.items():
         if field.required and key not in table:
             raise SettingsError(f'[{place}] needs the setting "{key}". Add it.')
-    values = {f.name: read_value(table[key], f.type, f"[{place}] {key}") for key, f in fields.items() if key in table}
+    values = {
+        field.name: read_value(table[key], field.type, f"[{place}] {key}")
+        for key, field in fields.items()
+        if key in table
+    }
     try:
         return kind(**values)
     except ValueError as error:
@@ -104,7 +109,7 @@ def read_table(table: Mapping[str, Any], kind: type[S], place: str, also: Iterab
 def read_choice(
     table: Mapping[str, Any], key: str, kinds: Mapping[str, type[Any]], place: str, also: Iterable[str] = ()
 ) -> Any:
-    """Build whichever of `kinds` the table's `key` names."""
+    """Builds whichever of `kinds` the table's `key` names."""
     if key not in table:
         raise SettingsError(f'[{place}] needs the setting "{key}". {suggest("", kinds)}')
     name = read_value(table[key], str, f"[{place}] {key}")
@@ -114,6 +119,7 @@ def read_choice(
 
 
 def read_value(value: object, kind: Any, place: str) -> Any:
+    """Converts one setting to the type `kind`. An `Override` is tried as text first, and then as TOML."""
     if isinstance(value, Override):
         try:
             return _convert(value.text, kind)
@@ -124,25 +130,31 @@ def read_value(value: object, kind: Any, place: str) -> Any:
     except msgspec.ValidationError as error:
         if Secret in get_args(kind):
             raise SettingsError(f"{place} must be text in quotes.") from None
-        if choices := [each for each in (kind, *get_args(kind)) if get_origin(each) is Literal]:
-            cure = suggest(str(value), get_args(choices[0]))
-        else:
-            subject = "Each of its values" if " - at `$[" in str(error) else "It"
-            cure = re.sub(r"`(\w+)(?: \| null)?`", lambda match: _WORDS.get(match[1], match[1]), str(error))
-            cure = re.split(", got | - at ", cure.replace("Expected", f"{subject} must be"))[0] + "."
+        cure = _cure(value, kind, str(error))
         raise SettingsError(f"{place} is {json.dumps(value, default=str)}. {cure}") from None
+
+
+def _cure(value: object, kind: Any, error: str) -> str:
+    """Says what a value must be: one of the choices of `kind`, or else what msgspec's error says, in plain words."""
+    for member in (kind, *get_args(kind)):
+        if get_origin(member) is Literal:
+            return suggest(str(value), get_args(member))
+    subject = "Each of its values" if " - at `$[" in error else "It"
+    cure = re.sub(r"`(\w+)(?: \| null)?`", lambda match: _TYPE_WORDS.get(match[1], match[1]), error)
+    cure = cure.replace("Expected", f"{subject} must be")
+    return re.split(", got | - at ", cure)[0] + "."
 
 
 def _convert(value: object, kind: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         raise msgspec.ValidationError("It must be a finite number")
     try:
-        return msgspec.convert(value, kind, dec_hook=_custom)
+        return msgspec.convert(value, kind, dec_hook=_convert_custom_type)
     except UnicodeEncodeError:  # a variable may hold any bytes
         raise msgspec.ValidationError("It must be written in UTF-8") from None
 
 
-def _custom(kind: type, value: object) -> object:
+def _convert_custom_type(kind: type, value: object) -> object:
     if kind is Duration:
         return Duration(str(value))
     if not isinstance(value, str | kind):

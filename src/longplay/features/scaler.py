@@ -19,21 +19,34 @@ from longplay.schemas.columns import Floats, Ints
 
 _SLOTS = 4096
 _PROBES = 32
-_KEY, _COUNT, _MEAN, _VARIANCE = range(4)
-"""The columns of `Scaler.table`."""
-_LAST_SEEN, _PREVIOUS, _LAST_FAR, _WAIT, _SAMPLED, _CHECKED, _SAMPLE = 0, *range(4, 10)
-"""The columns of `Scaler.recent`. It holds the second set of moments in the columns in which `table` has the first."""
+
+# The columns of `Scaler.table`.
+_KEY = 0
+_COUNT = 1
+_MEAN = 2
+_VARIANCE = 3
+_TABLE_COLUMNS = 4
+
+# The columns of `Scaler.recent`. It holds the second set of moments in the columns in which `table` has the first.
+_LAST_SEEN = 0  # the number of the last impression that had the feature
+_PREVIOUS = 4  # its last value
+_LAST_FAR = 5  # its last value that was more than `_FAR` out
+_WAIT = 6  # how many values must pass before the next addition to the sample
+_SAMPLED = 7  # how many values the sample has
+_CHECKED = 8  # whether a sample has ever been compared with the moments
+_SAMPLE = 9  # where the sample starts
+
 _MEMORY = 10_000
-"""About how many values a feature's mean and variance remember."""
+"""A feature's mean and variance remember about so many values."""
 _REACH = 6.0
-"""How many standard deviations out a value can count. One wild value neither moves a model nor ends a feature."""
+"""A value is clipped at so many standard deviations. One wild value neither moves a model nor ends a feature."""
 _FAR = 100.0
-"""In standard deviations. A value so far out that keeps coming back is a sentinel, such as one for "missing"."""
+"""A value so many standard deviations out that keeps coming back is a sentinel, such as one for "missing"."""
 _SAMPLE_SIZE = 32
 _TRIMMED = 4
-"""A sample, and how many values at each of its ends may be outliers."""
+"""So many values at each end of a sample may be outliers."""
 _SPACING = 64
-"""How many values pass between two additions to any sample but the first."""
+"""So many values pass between two additions to any sample but the first."""
 _ADMIT_ONE_IN = 16
 """One in so many new names that find no free slot may evict another. So a name that keeps coming soon gets in."""
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -44,27 +57,29 @@ class Scaler(Struct, omit_defaults=True):
 
     table: Floats
     recent: Floats | None = None
-    """What only learning needs, by slot. It is made when learning starts."""
+    """The state that only learning needs, by slot. It is made when learning starts."""
     impressions: int = 0
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(np.zeros((_SLOTS, 4)))
+        return cls(np.zeros((_SLOTS, _TABLE_COLUMNS)))
 
     def copy(self) -> "Scaler":
         """Returns a copy with only what scoring needs."""
         return Scaler(self.table.copy())
 
     def scale(self, batch: FeatureBatch) -> FeatureBatch:
-        scale_in_place(self.table, batch.keys, scaled := batch.values.copy())
-        return FeatureBatch(batch.keys, scaled, *batch[2:])
+        scaled = batch.values.copy()
+        scale_in_place(self.table, batch.keys, scaled)
+        return batch._replace(values=scaled)
 
     def learn_and_scale(self, batch: FeatureBatch) -> FeatureBatch:
-        """Each value is learned and then scaled, in turn, so the batch size does not matter."""
+        """Learns each value and then scales it, in turn, so the batch size does not matter."""
         if self.recent is None:
             self.recent = np.zeros((_SLOTS, _SAMPLE + _SAMPLE_SIZE))
             # A table that was stored alone has a history, which one short sample must not overrule.
-            self.recent[(self.table[:, _COUNT] > _SAMPLE_SIZE) & (self.table[:, _VARIANCE] > 0), _CHECKED] = True
+            has_history = (self.table[:, _COUNT] > _SAMPLE_SIZE) & (self.table[:, _VARIANCE] > 0)
+            self.recent[has_history, _CHECKED] = True
         scaled = batch.values.copy()
         _learn_and_scale(self.table, self.recent, self.impressions, batch.keys, scaled, batch.context)
         self.impressions += len(batch.context)
@@ -83,10 +98,14 @@ def scale_in_place(table: Floats, keys: npt.NDArray[np.uint32], values: Floats) 
 def _learn_and_scale(
     table: Floats, recent: Floats, earlier: int, keys: npt.NDArray[np.uint32], values: Floats, starts: Ints
 ) -> None:
-    """`starts` says where each impression starts, and `earlier` how many came before the first."""
+    """Learns and scales `values` in place.
+
+    `starts` says where each impression starts, and `earlier` how many came before the first.
+    """
     for impression in range(len(starts)):
         now = earlier + impression
-        for n in range(starts[impression], starts[impression + 1] if impression + 1 < len(starts) else len(keys)):
+        stop = starts[impression + 1] if impression + 1 < len(starts) else len(keys)
+        for n in range(starts[impression], stop):
             if not keys[n] & MAGNITUDE:
                 continue
             slot = _find(table, keys[n])
@@ -107,7 +126,7 @@ def _learn_and_scale(
 
 @inlined
 def _find(table: Floats, key: np.uint32) -> int:
-    """The key's slot, or else the free one that it would take, or else -1."""
+    """Returns the key's slot, or else the free one that it would take, or else -1."""
     for probe in range(_PROBES):
         slot = (np.int64(key >> 2) + probe) % _SLOTS
         if table[slot, _KEY] == key or table[slot, _KEY] == 0:
@@ -117,12 +136,13 @@ def _find(table: Floats, key: np.uint32) -> int:
 
 @inlined
 def _evict(table: Floats, recent: Floats, key: np.uint32, now: int) -> int:
-    """Empty the slot, of those that the key may take, that has been idle longest for its count. -1 if none is emptied.
+    """Empties and returns the slot, of those that the key may take, that has been idle longest for its count.
 
-    A feature is safe for as many impressions as it has had values.
+    It returns -1 if none is emptied. A feature is safe for as many impressions as it has had values.
     """
     draw = (np.uint64(key) + np.uint64(now) * _MIX) * _MIX
-    if ((draw ^ draw >> np.uint64(32)) * _MIX >> np.uint64(32)) % np.uint64(_ADMIT_ONE_IN):
+    draw = (draw ^ (draw >> np.uint64(32))) * _MIX
+    if (draw >> np.uint64(32)) % np.uint64(_ADMIT_ONE_IN) != 0:
         return -1
     idlest = -1
     longest = 1.0
@@ -148,7 +168,10 @@ def _standardised(moments: Floats, value: float) -> float:
 
 @inlined
 def _learn(moments: Floats, recent: Floats, value: float) -> None:
-    """A sentinel is left out. Even when clipped, one in every 36 values would widen the spread without end."""
+    """Adds a value, clipped, to one set of moments.
+
+    A sentinel is left out. Even when clipped, one in every 36 values would widen the spread without end.
+    """
     gap = value - moments[_MEAN]
     if moments[_COUNT] >= 10 and moments[_VARIANCE] > 0:
         spread = np.sqrt(moments[_VARIANCE])
@@ -157,14 +180,15 @@ def _learn(moments: Floats, recent: Floats, value: float) -> None:
                 return
             recent[_LAST_FAR] = value
         gap = min(max(gap, -_REACH * spread), _REACH * spread)
-    moments[_COUNT] = count = min(moments[_COUNT] + 1, _MEMORY)
+    count = min(moments[_COUNT] + 1, _MEMORY)
+    moments[_COUNT] = count
     moments[_MEAN] += gap / count
     moments[_VARIANCE] = (1 - 1 / count) * (moments[_VARIANCE] + gap * gap / count)
 
 
 @inlined
 def _sample(recent: Floats, value: float) -> bool:
-    """Now and then add the values before and after a change. True when that completes a sample.
+    """Now and then adds the values before and after a change to the sample. Returns whether that completes it.
 
     Sampling changes keeps the rare values of a feature that is mostly 0 from looking like outliers.
     """
@@ -176,13 +200,14 @@ def _sample(recent: Floats, value: float) -> bool:
     place = int(recent[_SAMPLED])
     recent[_SAMPLE + place] = previous
     recent[_SAMPLE + place + 1] = value
-    recent[_SAMPLED], recent[_WAIT] = (place + 2) % _SAMPLE_SIZE, _SPACING if recent[_CHECKED] else 1
+    recent[_SAMPLED] = (place + 2) % _SAMPLE_SIZE
+    recent[_WAIT] = _SPACING if recent[_CHECKED] else 1
     return place + 2 == _SAMPLE_SIZE
 
 
 @inlined
 def _check(table: Floats, recent: Floats, slot: int) -> None:
-    """Compare a feature's moments with its sample, and start, end or adopt the second set.
+    """Compares a feature's moments with its sample, and starts, ends or adopts the second set.
 
     The first sample covers the feature's whole past, so it corrects too wide a spread at once. Later, a narrow sample
     may be a quiet hour. A spread that is off tenfold must then stay so for `_MEMORY` values, a hundredfold for half as
@@ -214,12 +239,12 @@ def _check(table: Floats, recent: Floats, slot: int) -> None:
 
 @inlined
 def _moments_without_outliers(sample: Floats) -> tuple[int, float, float]:
-    """The count, mean and variance of the values that lie near the trimmed range. It sorts the sample."""
+    """Returns the count, mean and variance of the values that lie near the trimmed range. It sorts the sample."""
     for n in range(1, len(sample)):  # numba's own sort takes seconds to compile
         value = sample[n]
         while n and sample[n - 1] > value:
             sample[n] = sample[n - 1]
-            n = n - 1
+            n -= 1
         sample[n] = value
     low = sample[_TRIMMED]
     high = sample[-1 - _TRIMMED]
@@ -228,7 +253,7 @@ def _moments_without_outliers(sample: Floats) -> tuple[int, float, float]:
     squares = 0.0
     for value in sample:
         if low - (high - low) <= value <= high + (high - low):
-            count = count + 1
-            total = total + (value - low)
-            squares = squares + (value - low) ** 2
+            count += 1
+            total += value - low
+            squares += (value - low) ** 2
     return count, low + total / count, squares / count - (total / count) ** 2

@@ -16,11 +16,11 @@ class Clusters(Struct):
     members: Ints
     labels: Ints
     ranges: bool = False
-    """The members are numbers (see `groups.feature_values`), and any other number goes with the next above it."""
+    """Whether the members are numbers (see `groups.feature_values`). Any other number goes with the next above it."""
 
     @classmethod
     def empty(cls, count: int) -> Self:
-        return cls(count, np.empty(0, np.int64), np.empty(0, np.int64))
+        return cls(count=count, members=np.empty(0, np.int64), labels=np.empty(0, np.int64))
 
     def of(self, keys: Ints) -> Ints:
         """Returns the cluster of each key, or `UNKNOWN`. If there is a single cluster, every key is in it."""
@@ -29,17 +29,18 @@ class Clusters(Struct):
         if not len(self.members):
             return np.full(len(keys), UNKNOWN)
         at = np.minimum(np.searchsorted(self.members, keys), len(self.members) - 1)
-        return np.where(keys >= 0 if self.ranges else self.members[at] == keys, self.labels[at], UNKNOWN)
+        is_known = keys >= 0 if self.ranges else self.members[at] == keys
+        return np.where(is_known, self.labels[at], UNKNOWN)
 
     def of_id(self, key: int) -> int:
-        """`of` for the hash of one id, with no arrays to make."""
+        """Returns the cluster of one id's hash, as `of` would, but makes no arrays."""
         if self.count == 1:
             return 0
         at = int(self.members.searchsorted(key))
         return int(self.labels[at]) if at < len(self.members) and self.members[at] == key else UNKNOWN
 
     def without(self, keys: Ints) -> Self:
-        """`keys` are sorted."""
+        """Returns the clusters without these members, whose keys must be sorted."""
         kept = ~is_in(self.members, keys)
         return structs.replace(self, members=self.members[kept], labels=self.labels[kept])
 
@@ -47,9 +48,9 @@ class Clusters(Struct):
         return [int(size) for size in np.bincount(self.labels, minlength=self.count)]
 
     def renumbered(self, old: "Clusters", weights: Ints) -> tuple["Clusters", Floats]:
-        """The same clusters, numbered so that as much weight as possible keeps its old number.
+        """Returns the same clusters, numbered so that as much weight as possible keeps its old number.
 
-        Also, for each, the weight that it kept as a share of all that was or is in it. Members
+        It also returns, for each, the weight that it kept as a share of all that was or is in it. Members
         who have come or gone are left out of that, since they have not moved.
         """
         from scipy.optimize import linear_sum_assignment  # slow to import, and most runs of a command never regroup
@@ -67,7 +68,7 @@ class Clusters(Struct):
 
 
 Sides = tuple[Clusters, Clusters]
-"""Those of users, and those of items."""
+"""The two sides of a grouping: the clusters of users, and those of items."""
 
 
 class Streams(NamedTuple):
@@ -81,10 +82,11 @@ class Streams(NamedTuple):
 
     @classmethod
     def of(cls, user_keys: Ints, item_keys: Ints, listen_s: Floats) -> Self:
-        """Builds it from the keys of each stream."""
+        """Builds the input from each stream's user key, item key and listening time."""
         user_keys, users = np.unique(user_keys, return_inverse=True)
         item_keys, items = np.unique(item_keys, return_inverse=True)
         return cls(users=users, items=items, listen_s=listen_s, user_keys=user_keys, item_keys=item_keys)
 
     def first(self, count: int) -> Self:
+        """Returns the first `count` streams, with their users and items numbered afresh."""
         return self.of(self.user_keys[self.users[:count]], self.item_keys[self.items[:count]], self.listen_s[:count])

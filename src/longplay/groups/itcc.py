@@ -12,15 +12,18 @@ from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Array, Floats, Ints
 
 MAX_CLUSTERS = 64
-"""Of each side. A set of them is the bits of one word."""
+"""A side has at most so many clusters, so that a set of them is the bits of one word."""
 _SETTLED = 1e-6
 """A round that gains fewer nats than this ends the descent."""
 _TOGETHER = 16
-"""Descents that share each pass over the matrix. A row's labels in all of them come from memory in one read."""
+"""So many descents share each pass over the matrix. A row's labels in all of them come from memory in one read."""
 _UNSURE = -1
+"""The entry of `moves` for a row whose fits must be computed in full."""
 
 
 class Coclustering(NamedTuple):
+    """The result of one descent: the cluster of each row and of each column."""
+
     rows: Ints
     columns: Ints
     losses: list[float]
@@ -47,7 +50,7 @@ def cocluster(
     seed: int = 0,
     previous: tuple[Ints, Ints] | None = None,
 ) -> Coclustering:
-    """The best of several descents over a sparse matrix of positive weights, whose repeated entries add up.
+    """Returns the best of several descents over a sparse matrix of positive weights, whose repeated entries add up.
 
     Rows and columns are numbered from 0, with none left out. `previous` is one more start, with
     -1 for those that are new. It wins ties, so that clusters do not move for nothing.
@@ -62,21 +65,18 @@ def cocluster(
 
     random = np.random.default_rng(seed)
     best = None
-    for first in range(-1 if previous else 0, starts, _TOGETHER):
-        row_labels, column_labels = (
-            np.zeros((len(each.starts) - 1, _TOGETHER), np.uint8) for each in (by_row, by_column)
-        )
-        count = min(starts - first, _TOGETHER)
-        for descent in range(count):
-            labels = _random_labels(by_row, random), _random_labels(by_column, random)
-            if previous and first + descent < 0:
-                for drawn, old in zip(labels, previous, strict=True):
-                    np.copyto(drawn, old, where=old >= 0)
-            row_labels[:, descent], column_labels[:, descent] = labels
+    descents = starts + 1 if previous else starts
+    for first in range(0, descents, _TOGETHER):
+        count = min(descents - first, _TOGETHER)
+        row_labels, column_labels = _starting_labels(by_row, by_column, count, random, previous if first == 0 else None)
         all_losses = _descend(by_row, by_column, row_labels, column_labels, count, information, rounds)
-        for losses, own_rows, own_columns in zip(all_losses, row_labels.T, column_labels.T, strict=False):
+        for descent, losses in enumerate(all_losses):
             if best is None or losses[-1] < best.losses[-1] - _SETTLED:
-                best = Coclustering(own_rows.astype(np.int64), own_columns.astype(np.int64), losses)
+                best = Coclustering(
+                    rows=row_labels[:, descent].astype(np.int64),
+                    columns=column_labels[:, descent].astype(np.int64),
+                    losses=losses,
+                )
     if best is None:
         raise ValueError("co-clustering needs a start: set starts to 1 or more")
     return best
@@ -90,6 +90,22 @@ def _side(own: Ints, other: Ints, mass: Floats, clusters: int) -> _Side:
         mass=mass[order],
         clusters=clusters,
     )
+
+
+def _starting_labels(
+    by_row: _Side, by_column: _Side, count: int, random: np.random.Generator, previous: tuple[Ints, Ints] | None
+) -> tuple[Array, Array]:
+    """Draws labels for the rows and for the columns, in each of `count` descents. The first starts from `previous`."""
+    row_labels = np.zeros((len(by_row.starts) - 1, _TOGETHER), np.uint8)
+    column_labels = np.zeros((len(by_column.starts) - 1, _TOGETHER), np.uint8)
+    for descent in range(count):
+        row_labels[:, descent] = _random_labels(by_row, random)
+        column_labels[:, descent] = _random_labels(by_column, random)
+    if previous:
+        old_rows, old_columns = previous
+        row_labels[:, 0] = np.where(old_rows >= 0, old_rows, row_labels[:, 0])
+        column_labels[:, 0] = np.where(old_columns >= 0, old_columns, column_labels[:, 0])
+    return row_labels, column_labels
 
 
 def _random_labels(side: _Side, random: np.random.Generator) -> Ints:
@@ -108,7 +124,9 @@ def _descend(
         blocks = _reassign(by_column, columns, rows, blocks, running).transpose(0, 2, 1).copy()
         for descent in running:
             losses[descent].append(information - _information(blocks[descent]))
-        running = running[[not losses[each][-2] - losses[each][-1] < _SETTLED for each in running]]
+        gains = np.array([losses[descent][-2] - losses[descent][-1] for descent in running])
+        has_settled = gains < _SETTLED
+        running = running[~has_settled]
         if not len(running):
             break
     return losses
@@ -124,8 +142,9 @@ def _information(blocks: Floats) -> float:
 
 
 def _blocks(side: _Side, labels: Array, other_labels: Array, count: int, other_clusters: int) -> Floats:
-    """The mass of each co-cluster, in each descent."""
-    _add_to_blocks(*side[:3], labels, other_labels, blocks := np.zeros((count, side.clusters, other_clusters)))
+    """Returns the mass of each co-cluster, in each descent."""
+    blocks = np.zeros((count, side.clusters, other_clusters))
+    _add_to_blocks(side.starts, side.other, side.mass, labels, other_labels, blocks)
     return blocks
 
 
@@ -138,27 +157,41 @@ def _add_to_blocks(starts: Ints, other: Ints, mass: Floats, labels: Array, other
 
 
 def _reassign(side: _Side, labels: Array, other_labels: Array, blocks: Floats, running: Ints) -> Floats:
-    """Move each row to the cluster nearest to it in KL divergence, and return the new blocks.
+    """Moves each row to the cluster nearest to it in KL divergence, and returns the new blocks.
 
     Of that divergence, only Σ p(row, column cluster) log p(column cluster | cluster) depends on the cluster.
     """
     count, clusters, other_clusters = blocks.shape
+    padded_clusters = (clusters + 3) // 4 * 4  # `_move` sums the fits of four clusters at once
+    log_shares = np.full((count, other_clusters, padded_clusters), -np.inf)
+    moves = np.empty((count, other_clusters, clusters), np.int64)
+    _find_log_shares(blocks, log_shares, moves)
     moved = np.zeros(blocks.shape)
-    log_shares = np.full((count, other_clusters, (clusters + 3) // 4 * 4), -np.inf)
-    _find_log_shares(blocks, log_shares, moves := np.empty((count, other_clusters, clusters), np.int64))
-    profile = np.zeros(other_clusters)
-    touched = np.empty(other_clusters, np.uint64)
-    fits = np.empty(log_shares.shape[2])
-    words = other_labels.view(np.uint64)
-    descents = running.astype(np.uint64)
-    _move(*side[:3], labels, other_labels, words, descents, log_shares, moves, moved, profile, touched, fits)
+    _move(
+        starts=side.starts,
+        others=side.other,
+        mass=side.mass,
+        labels=labels,
+        other_labels=other_labels,
+        words=other_labels.view(np.uint64),
+        descents=running.astype(np.uint64),
+        log_shares=log_shares,
+        moves=moves,
+        moved=moved,
+        profile=np.zeros(other_clusters),
+        touched=np.empty(other_clusters, np.uint64),
+        fits=np.empty(padded_clusters),
+    )
     return moved
 
 
 @kernel
 def _find_log_shares(blocks: Floats, log_shares: Floats, moves: Ints) -> None:
-    """By descent, column cluster and cluster: log p(column cluster | cluster), and where a row of that cluster goes
-    if all its mass is in that column cluster. That is `_UNSURE` where the rounding of its fits might decide."""
+    """Fills two tables, each by descent, column cluster and cluster.
+
+    `log_shares` gets log p(column cluster | cluster). `moves` gets the cluster to which a row of that cluster goes if
+    all its mass is in that column cluster, or `_UNSURE` where the rounding of its fits might decide.
+    """
     count, clusters, other_clusters = blocks.shape
     for descent in range(count):
         for cluster in range(clusters):
@@ -173,11 +206,17 @@ def _find_log_shares(blocks: Floats, log_shares: Floats, moves: Ints) -> None:
             best = 0
             close = False
             for cluster in range(clusters):
-                best = cluster if fits[cluster] > fits[best] else best
+                if fits[cluster] > fits[best]:
+                    best = cluster
             for cluster in range(clusters):
                 close |= fits[best] * (1 + 1e-12) <= fits[cluster] < fits[best]
             for cluster in range(clusters):
-                moves[descent, other, cluster] = _UNSURE if close else best if fits[best] > fits[cluster] else cluster
+                if close:
+                    moves[descent, other, cluster] = _UNSURE
+                elif fits[best] > fits[cluster]:
+                    moves[descent, other, cluster] = best
+                else:
+                    moves[descent, other, cluster] = cluster
 
 
 @kernel
@@ -196,7 +235,11 @@ def _move(
     touched: Array,
     fits: Floats,
 ) -> None:
-    """`words` is `other_labels`, eight descents at a time."""
+    """Gives each row its best cluster in each of `descents`, and adds its mass to that cluster's blocks in `moved`.
+
+    `words` is `other_labels`, eight descents at a time. The last three arrays are scratch space for one row: its mass
+    in each column cluster, the column clusters in which it has any, and its fit to each cluster.
+    """
     clusters = moved.shape[1]
     index = np.uint64  # a signed index would be checked for counting from the end
     for row in range(len(labels)):
@@ -204,32 +247,36 @@ def _move(
         stop = index(starts[row + 1])
         first = index(others[start])
         total = 0.0
+        # These have a byte for each descent, which stays 0 if all the row's columns are in one cluster.
         low = index(0)
         high = index(0)
         for entry in range(start, stop):
             other = index(others[entry])
-            total = total + mass[entry]
-            low = low | words[other, 0] ^ words[first, 0]
-            high = high | words[other, 1] ^ words[first, 1]
+            total += mass[entry]
+            low |= words[other, 0] ^ words[first, 0]
+            high |= words[other, 1] ^ words[first, 1]
         for descent in descents:
             own = np.int64(labels[row, descent])
             only = other_labels[first, descent]
             move = moves[descent, only, index(own)]
-            is_mixed = (low if descent < index(8) else high) >> index(8) * (descent % index(8)) & index(255)
+            word = low if descent < index(8) else high
+            is_mixed = (word >> (index(8) * (descent % index(8)))) & index(255)
             if not is_mixed and move != _UNSURE:
                 labels[row, descent] = move
                 moved[descent, index(move), only] += total
                 continue
-            bits = index(0)
-            count = 0  # a bit for each cluster that the row touches, which for most rows are few
+
+            bits = index(0)  # a bit for each column cluster that the row touches, which for most rows are few
             for entry in range(start, stop):
                 label = other_labels[index(others[entry]), descent]
                 profile[label] += mass[entry]
                 bits |= index(1) << index(label)
+            count = 0
             while bits:
-                touched[index(count)], count, bits = trailing_zeros(bits), count + 1, bits & (bits - index(1))
-            best = 0
-            best_fit = -np.inf
+                touched[index(count)] = trailing_zeros(bits)
+                count += 1
+                bits &= bits - index(1)  # clears the lowest bit
+
             for four in range(len(fits) // 4):  # four sums at once, which the processor overlaps
                 at = index(4 * four)
                 a = 0.0
@@ -246,9 +293,15 @@ def _move(
                 fits[at + index(1)] = b
                 fits[at + index(2)] = c
                 fits[at + index(3)] = d
+
+            best = 0
+            best_fit = -np.inf
             for cluster in range(clusters):
-                best, best_fit = (cluster, fits[cluster]) if fits[cluster] > best_fit else (best, best_fit)
-            best = labels[row, descent] = best if best_fit > fits[index(own)] else int(own)
+                if fits[cluster] > best_fit:
+                    best = cluster
+                    best_fit = fits[cluster]
+            best = best if best_fit > fits[index(own)] else int(own)  # a tie leaves the row where it is
+            labels[row, descent] = best
             for n in range(count):
                 moved[descent, index(best), touched[n]] += profile[touched[n]]
                 profile[touched[n]] = 0

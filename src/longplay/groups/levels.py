@@ -1,4 +1,4 @@
-"""How long each user listens and each item is listened to, apart from each other, and bands of that."""
+"""Each user's and each item's own effect on listening time, and bands of those effects."""
 
 import numpy as np
 
@@ -6,37 +6,55 @@ from longplay.groups.clusters import Streams
 from longplay.schemas.columns import Floats, Ints
 
 _ROUNDS = 20
+_LLOYD_ROUNDS = 100
+
+
+class _RandomEffects:
+    """The effects of one side, which is the users or the items. `owners` has each stream's member of that side."""
+
+    def __init__(self, owners: Ints) -> None:
+        self._owners = owners
+        self._streams = np.bincount(owners)
+        self._prior_streams = 5.0
+        self.effects: Floats = np.zeros(len(self._streams))
+        self.degrees_of_freedom = 0.0
+
+    def refit(self, residuals: Floats) -> None:
+        """Fits the effects again with all else fixed, and takes their change out of `residuals` in place."""
+        weights = self._streams + self._prior_streams
+        effects = (np.bincount(self._owners, residuals) + self._streams * self.effects) / weights
+        residuals -= (effects - self.effects)[self._owners]
+        self.effects = effects
+        self.degrees_of_freedom = float(np.sum(self._streams / weights))
+
+    def update_prior(self, noise_variance: float) -> None:
+        """Sets the weight of the prior to the variance of the noise over that of the effects."""
+        squares = max(np.sum(self.effects * self.effects), 1e-12)
+        self._prior_streams = float(np.clip(noise_variance * self.degrees_of_freedom / squares, 0.1, 1e4))
 
 
 def effects(streams: Streams) -> tuple[Floats, Floats]:
-    """Fit log(1 + seconds) = mean + user's effect + item's effect, with both effects random.
+    """Fits log(1 + seconds) = mean + user's effect + item's effect, with both effects random, and returns those.
 
     Each effect is shrunk toward 0 by how little is known of it. The variances that decide how much
     are estimated along the way, by MacKay's fixed point.
     """
-    owners = streams.users, streams.items
-    sizes = [np.bincount(side) for side in owners]
-    found = [np.zeros(len(size)) for size in sizes]
-    priors = [5.0, 5.0]
-    freedom = [0.0, 0.0]
-    rest = np.log1p(streams.listen_s)
+    users = _RandomEffects(streams.users)
+    items = _RandomEffects(streams.items)
+    residuals = np.log1p(streams.listen_s)
     for _ in range(_ROUNDS):
-        rest -= rest.mean()
-        for side, (owner, size) in enumerate(zip(owners, sizes, strict=True)):
-            effect = (np.bincount(owner, rest) + size * found[side]) / (size + priors[side])
-            rest -= (effect - found[side])[owner]
-            found[side] = effect
-            freedom[side] = float(np.sum(size / (size + priors[side])))
-        noise = np.sum(rest * rest) / max(len(rest) - sum(freedom), 1)
-        priors = [
-            float(np.clip(noise * free / max(np.sum(effect * effect), 1e-12), 0.1, 1e4))
-            for effect, free in zip(found, freedom, strict=True)
-        ]
-    return found[0], found[1]
+        residuals -= residuals.mean()
+        users.refit(residuals)
+        items.refit(residuals)
+        fitted = users.degrees_of_freedom + items.degrees_of_freedom
+        noise_variance = np.sum(residuals * residuals) / max(len(residuals) - fitted, 1)
+        users.update_prior(noise_variance)
+        items.update_prior(noise_variance)
+    return users.effects, items.effects
 
 
 def equal_shares(weights: Ints, count: int) -> Ints:
-    """Cut a sequence into at most `count` runs of about equal weight, numbered from 0 with none left out.
+    """Cuts a sequence into at most `count` runs of about equal weight, numbered from 0 with none left out.
 
     >>> equal_shares(np.array([1, 1, 1, 1, 4]), 4)
     array([0, 0, 1, 1, 2])
@@ -46,7 +64,7 @@ def equal_shares(weights: Ints, count: int) -> Ints:
 
 
 def bands(values: Floats, weights: Ints, count: int) -> Ints:
-    """At most `count` bands of like values, from the lowest up: Lloyd's algorithm, started from equal shares.
+    """Puts like values in at most `count` bands, from the lowest up, by Lloyd's algorithm started from equal shares.
 
     >>> bands(np.array([9.0, 1.0, 1.1, 1.2]), np.ones(4, np.int64), 2)
     array([1, 0, 0, 0])
@@ -54,11 +72,12 @@ def bands(values: Floats, weights: Ints, count: int) -> Ints:
     order = np.argsort(values, kind="stable")
     ordered = values[order]
     weights = weights[order]
-    mass, moment = (np.concatenate([[0], np.cumsum(each)]) for each in (weights, weights * ordered))
+    weight_before = np.concatenate([[0], np.cumsum(weights)])
+    sum_before = np.concatenate([[0], np.cumsum(weights * ordered)])
     starts = np.searchsorted(equal_shares(weights, count), np.arange(count))
-    for _ in range(5 * _ROUNDS):
+    for _ in range(_LLOYD_ROUNDS):
         edges = np.unique(np.concatenate([[0], starts, [len(values)]]))
-        centres = np.diff(moment[edges]) / np.diff(mass[edges])
+        centres = np.diff(sum_before[edges]) / np.diff(weight_before[edges])
         starts = np.searchsorted(ordered, (centres[1:] + centres[:-1]) / 2)
     lowest = np.unique(ordered[edges[:-1]])
     return np.searchsorted(lowest, values, side="right") - 1
