@@ -19,7 +19,7 @@ def add_slots(evidence, probabilities, chosen, propensity, metrics, users=None, 
     rows = Observations.of_weights(weights, np.ascontiguousarray(metrics), len(comparisons.pairs))
     rows.measure_distances(comparisons.numbered(comparisons.pairs), flat, first)
     rows.rounding = rounding_of(propensity, np.diff(first))
-    rows.means = earlier_means(rows.metrics, evidence.logged[:, 0], evidence.logged[:, 3])
+    rows.means = earlier_means(rows.metrics, evidence.logged.array[:, 0], evidence.logged.array[:, 3])
     rows.predict_by_means(slice(None))
     for metric, model in enumerate(models or ()):
         rows.predict_by_model(metric, model.ravel(), flat, first, shown)

@@ -88,7 +88,7 @@ def test_live_events_from_before_the_historys_end_teach_nothing_twice(tmp_path):
 
 def test_a_server_has_the_trained_policy_at_once_and_shadow_evaluates_the_same(tmp_path):
     simulation = started(history := learned(tmp_path))
-    assert history.state.learners["learn"].evaluate.tuners["tuned"].sums.any()
+    assert history.state.learners["learn"].evaluate.tuners["tuned"].sums.array.any()
     serving = LivePolicy(simulation.plan, "models", lambda: b"key")
     records = simulation.broker.records(simulation.topics.models)
     serving.take([SimpleNamespace(offset=0, key=key, value=value) for key, value in records], True, CUT_MS)

@@ -48,7 +48,7 @@ def test_a_policy_is_evaluated_only_on_examples_that_carry_its_reward_and_says_w
     assert (summary.standing, summary.policies["waiting"]["m"].n) == ([], 10_000)
     assert summary.comparison("waiting", "old", "m").n == 10_000
     assert summary.comparison("waiting", "logged", "m").verdict == "better"
-    assert np.isfinite(stage.state.evaluate.evidence.values.sums).all()
+    assert np.isfinite(stage.state.evaluate.evidence.values.sums.array).all()
 
 
 @pytest.mark.parametrize(

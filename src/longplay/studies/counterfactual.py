@@ -58,7 +58,7 @@ class Counterfactual:
         return self._mean(metric, self._rows.weights[:, 0], bootstrap)
 
     def evidence(self) -> Evidence:
-        sums = self._assumptions.evidence.values.of(0, 0)
+        sums = self._assumptions.evidence.values.of(_POLICY, self._metrics[0])
         return Evidence(
             n=int(sums.n),
             ess=sums.ess,
@@ -71,7 +71,7 @@ class Counterfactual:
     def loss(self) -> str | None:
         """Why rows seem to be lost, if they do. A logger that explores too little has lost none."""
         finding = self._assumptions.findings.get(_POLICY)
-        sums = self._assumptions.evidence.values.of(0, 0)
+        sums = self._assumptions.evidence.values.of(_POLICY, self._metrics[0])
         if finding is None or finding.kind is not LOST_ROWS:
             return None
         return finding.reason if sums.w > sums.n or (self._explores and sums.w > sums.n / 2) else None

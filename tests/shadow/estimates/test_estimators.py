@@ -31,7 +31,7 @@ def evaluated(chosen, metric, propensity=None, model=MEANS):
 
 
 def sums_of(*arguments, **options):
-    return evaluated(*arguments, **options).values.of(0, 0)
+    return evaluated(*arguments, **options).values.of("p", "m")
 
 
 def result(*arguments):

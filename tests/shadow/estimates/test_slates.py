@@ -95,7 +95,7 @@ def evidence_of(rows, batch=100):
 
 def slates_of(rows, batch=100):
     evidence = evidence_of(rows, batch).as_it_stands()
-    return evidence.slates.results(["p"], ["m"], evidence.values)
+    return evidence.slates.results(evidence.values)
 
 
 @pytest.mark.parametrize("batch", [1, 2, 100])
@@ -105,13 +105,13 @@ def test_weights_multiply_metrics_add_up_and_a_short_shelf_gains_nothing(batch):
     assert found.policies["p"]["m"].snips == approx((6 * 1 + 2 * 2 + 1 * 1) / (6 + 2 + 1))
     assert (found.n, found.logged["m"]) == (3, approx(4 / 3))
     assert found.policies["p"]["m"].reason.startswith("The effective sample size is 1")
-    sums = evidence_of(rows, batch).as_it_stands().values.of(0, 0)
+    sums = evidence_of(rows, batch).as_it_stands().values.of("p", "m")
     assert (sums.n, sums.w, sums.wr) == approx((4, 6 + 2 + 9 + 1, 6 / 2 + 2 * 2 / 2 + 9 + 1 / 2))
 
 
 def test_the_weight_of_a_page_is_right_though_a_part_of_its_product_is_out_of_range():
     rows = [(7, slot, 0, 1e-90 if slot < 5 else 1e90, 1) for slot in range(10)]
-    assert evidence_of(rows).as_it_stands().values.of(0, 0).w == approx(1)
+    assert evidence_of(rows).as_it_stands().values.of("p", "m").w == approx(1)
 
 
 @pytest.mark.parametrize("positions", [(1, 3), (2, 3), (1, 1), (-1, -1), (-1, 0), range(51)])

@@ -1,6 +1,6 @@
 """The plain values that a migration reads and writes, in place of structs and arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from longplay.schemas.columns import Array, Floats
@@ -15,3 +15,8 @@ ReadArray = Callable[[Any], Floats]
 
 def stored(array: Array) -> StoredArray:
     return array.dtype.str, array.shape, array.tobytes()
+
+
+def named(array: StoredArray, **axes: Sequence[object]) -> Fields:
+    """Returns a `NamedArray`, from an array in its stored form and the labels along its leading axes."""
+    return {"axes": {axis: list(labels) for axis, labels in axes.items()}, "array": array}

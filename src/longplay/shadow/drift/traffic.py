@@ -12,12 +12,13 @@ from msgspec import Struct, field
 
 from longplay.schemas.alerts import LISTEN_TIME_DRIFT, STREAM_RATE_DRIFT, VALUE_DRIFT, Alert
 from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.times import rfc3339
 from longplay.shadow.drift.change_points import FEWEST_BLOCKS, Change, Splits
 from longplay.shadow.drift.rhythm import HOUR_MS, HourlyMeans
 from longplay.shadow.estimates.cells import cell_numbers
 from longplay.shadow.estimates.estimators import MIN_ESS
-from longplay.shadow.estimates.sums import WEIGHTED, Renaming, Sums, add_weighted, copy_by_name
+from longplay.shadow.estimates.sums import WEIGHTED, Sums, add_weighted
 
 BLOCK_IMPRESSIONS = 1000
 BLOCK_STREAMS = 100
@@ -90,7 +91,7 @@ class Blocks(Struct):
     def close(self, least: int) -> Iterator[tuple[int, int, Sums]]:
         """Close each block with `least` events and a large enough effective sample. Yields row, column and sums."""
         for row, column in np.argwhere(self.sums[..., 0] >= least).tolist():
-            sums = Sums(*self.sums[row, column].tolist())
+            sums = Sums.of(self.sums[row, column])
             if sums.ess >= MIN_ESS:
                 self.sums[row, column] = 0
                 yield row, column, sums
@@ -100,22 +101,30 @@ class Blocks(Struct):
         return self.series.setdefault(name, Series()).add(time_ms, sums.wr / sums.w, sums.se)
 
 
-class ValueDrift(Blocks):
+class ValueDrift(Struct):
     """Checks each policy's value on each metric. Only a fall raises an alert, since learning should lift it."""
 
-    def rename(self, policies: Renaming, metrics: Renaming) -> None:
-        """Keep the series of the policies and metrics that the settings still name."""
-        self.sums = copy_by_name(self.sums, Blocks.empty(len(policies[1]), len(metrics[1])).sums, policies, metrics)
-        names = {f"{policy}/{metric}" for policy in policies[1] for metric in metrics[1]}
+    sums: NamedArray = field(default_factory=lambda: NamedArray.zeros((WEIGHTED,), policy=[], metric=[]))
+    """The running sums of the blocks that are still open."""
+    series: dict[str, Series] = {}
+    """The series that have closed at least one block, by "policy/metric"."""
+
+    def keep_only(self, policies: list[str], metrics: list[str]) -> None:
+        """Drops the series of all other policies and metrics."""
+        names = {f"{policy}/{metric}" for policy in policies for metric in metrics}
         self.series = {name: series for name, series in self.series.items() if name in names}
 
-    def close_period(self, period: Floats, policies: list[str], metrics: list[str], time_ms: int) -> Iterator[Alert]:
-        """Add a period's sums by policy and metric, and test the blocks that are now full."""
-        self.sums += period[..., :WEIGHTED]
-        for p, m, sums in self.close(BLOCK_IMPRESSIONS):
-            name = f"{policies[p]}/{metrics[m]}"
-            if (change := self.change(name, sums, time_ms)) and not change.rose:
-                what = f"The value of the policy {policies[p]} on {metrics[m]} {_describe(change, '.3g')}."
+    def close_period(self, period: NamedArray, time_ms: int) -> Iterator[Alert]:
+        """Adds a period's sums by policy and metric, and tests the blocks that are now full."""
+        self.sums.array += period.array[..., :WEIGHTED]
+        blocks = Blocks(self.sums.array, self.series)
+        for row, column, sums in blocks.close(BLOCK_IMPRESSIONS):
+            policy = self.sums.labels("policy")[row]
+            metric = self.sums.labels("metric")[column]
+            name = f"{policy}/{metric}"
+            change = blocks.change(name, sums, time_ms)
+            if change and not change.rose:
+                what = f"The value of the policy {policy} on {metric} {_describe(change, '.3g')}."
                 cure = (
                     "Its verdicts average over all its time, so look at the recent periods before you act on them. If"
                     " other policies fell too, the traffic has changed, or the groups that the metric rests on."
@@ -133,7 +142,7 @@ class TrafficDrift(Struct):
     uniform_rate: Blocks = field(default_factory=lambda: Blocks.empty(1, 1))
     """The estimated stream rate of a uniform policy. It is checked for rises, since learning lifts the logged rate."""
 
-    def rename(self, groupings: Mapping[str, tuple[int, int]]) -> None:
+    def keep_only(self, groupings: Mapping[str, tuple[int, int]]) -> None:
         """Keep the series of each grouping whose name and shape are unchanged, and start the others empty."""
         old = self.times
         self.times = {}

@@ -1,13 +1,15 @@
 """SNIPS in each co-cluster, to show for whom a policy wins or loses."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from msgspec import Struct
 
 from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import CellEstimates
-from longplay.shadow.estimates.sums import WEIGHTED, Renaming, Sums, add_weighted, copy_by_name
+from longplay.shadow.estimates.sums import WEIGHTED, Sums, add_weighted
 
 MAX_TABLES = 100
 """The limit on groupings × policies × metrics, in one learning agent. Each table may have 64 × 64 cells."""
@@ -22,34 +24,42 @@ def cell_numbers(cells: Ints, items: int) -> Ints:
 
 
 class CellSums(Struct):
-    """One grouping's sums, by co-cluster, policy and metric."""
+    """The sums of one grouping, by user cluster, item cluster, policy and metric."""
 
-    items: int
-    sums: Floats
+    sums: NamedArray
 
     @classmethod
-    def empty(cls, users: int, items: int, policies: int, metrics: int) -> Self:
-        return cls(items, np.zeros((users * items, policies, metrics, WEIGHTED)))
+    def empty(cls, shape: tuple[int, int], policies: Sequence[str], metrics: Sequence[str]) -> Self:
+        users, items = shape
+        return cls(
+            NamedArray.zeros(
+                (WEIGHTED,), user_cluster=range(users), item_cluster=range(items), policy=policies, metric=metrics
+            )
+        )
 
-    def take_over(self, old: "CellSums", policies: Renaming, metrics: Renaming) -> None:
-        if (old.items, len(old.sums)) == (self.items, len(self.sums)):
-            copy_by_name(np.moveaxis(old.sums, 0, 2), np.moveaxis(self.sums, 0, 2), policies, metrics)
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of user clusters and of item clusters."""
+        return len(self.sums.labels("user_cluster")), len(self.sums.labels("item_cluster"))
 
     def add(self, cells: Ints, weights: Floats, metrics: Floats) -> None:
-        """Each array has a row for each impression."""
-        targets = cell_numbers(cells, self.items)
-        add_weighted(self.sums, targets, np.ascontiguousarray(weights.T), np.ascontiguousarray(metrics.T))
+        """Adds impressions to their co-clusters. Each array has a row for each impression."""
+        users, items = self.shape
+        by_number = self.sums.array.reshape(users * items, *self.sums.array.shape[2:])
+        targets = cell_numbers(cells, items)
+        add_weighted(by_number, targets, np.ascontiguousarray(weights.T), np.ascontiguousarray(metrics.T))
 
-    def estimates(self, policy: int, metric: int, most: int) -> CellEstimates:
+    def estimates(self, policy: str, metric: str, most: int) -> CellEstimates:
         """Returns the estimates of the `most` co-clusters with the most impressions."""
-        table = self.sums[:, policy, metric]
+        _, items = self.shape
+        table = self.sums.at(policy=policy, metric=metric).reshape(-1, WEIGHTED)
         columns = Sums(*table.T)
         known = np.flatnonzero(np.asarray(columns.ww) > 0)
         targets = np.sort(known[np.argsort(-np.asarray(columns.n)[known], kind="stable")[:most]])
-        cells = [Sums(*row) for row in table[targets].tolist()]
+        cells = [Sums.of(entry) for entry in table[targets]]
         return CellEstimates(
-            user=(targets // self.items).tolist(),
-            item=(targets % self.items).tolist(),
+            user=(targets // items).tolist(),
+            item=(targets % items).tolist(),
             n=[int(each.n) for each in cells],
             snips=[round(each.wr / each.w, 6) for each in cells],
             lift=[round(each.wr / each.w - each.r / each.n, 6) for each in cells],

@@ -31,6 +31,8 @@ ONE, WEIGHT_A, WEIGHT_B, EARNED_A, EARNED_B, MORE, LESS, ROBUST_A, ROBUST_B = ra
 _SWAPPED = [ONE, WEIGHT_B, WEIGHT_A, EARNED_B, EARNED_A, LESS, MORE, ROBUST_B, ROBUST_A]
 _AA, _AB, _BB, _COLUMNS = range(TERMS, TERMS + 4)
 """A table has three more columns, for the products of `ROBUST_A` and `ROBUST_B`. Those rows and `ONE` fill them."""
+PAIRED_SHAPE = TERMS, _COLUMNS
+"""The shape of one table of `add_paired`."""
 _SWAPPED_CELLS = (
     np.minimum.outer(_SWAPPED, [*_SWAPPED, _BB, _AB, _AA]),
     np.maximum.outer(_SWAPPED, [*_SWAPPED, _BB, _AB, _AA]),
@@ -54,11 +56,6 @@ _LARGEST_RATIO = 1000.0
 _HALVINGS = 36
 MOST_TIMES_THE_TRAFFIC = 1000
 """No more than this is promised to decide anything."""
-
-
-def no_pairs(*shape: int) -> Floats:
-    """Empty tables for `add_paired`."""
-    return np.zeros((*shape, TERMS, _COLUMNS))
 
 
 @inlined
@@ -149,7 +146,7 @@ class Paired:
     @classmethod
     def of_value(cls, sums: Sums, max_weight: float) -> Self:
         """A policy's value is its ratio to a reference that always earns 1."""
-        table = no_pairs()
+        table = np.zeros(PAIRED_SHAPE)
         products = np.array([[sums.n, sums.w, sums.wr], [sums.w, sums.ww, sums.wwr], [sums.wr, sums.wwr, sums.wwrr]])
         table[:, :TERMS] = _VALUE_TERMS @ products @ _VALUE_TERMS.T
         return cls(table, max_weight)

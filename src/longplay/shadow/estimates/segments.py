@@ -1,14 +1,16 @@
 """Each policy's value and lift among the impressions that share the value of one feature."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
-from longplay.schemas.columns import Floats, Ints, Objects, objects
+from longplay.schemas.columns import Ints, Objects, objects
 from longplay.schemas.labels import NONE, value_label
-from longplay.shadow.estimates.intervals import no_pairs
+from longplay.schemas.named_arrays import NamedArray
+from longplay.shadow.estimates.intervals import PAIRED_SHAPE
 
 MAX_VALUES = 20
 """How many values of a feature get a segment of their own. The first to come do."""
@@ -55,10 +57,26 @@ class SegmentValues(Struct):
         return [*sorted(values), other, none]
 
 
-class SegmentSums(SegmentValues, kw_only=True):
-    sums: Floats
-    """Tables of `add_paired`, by segment, policy and metric."""
+class SegmentSums(Struct):
+    """The comparisons of each policy with the baseline, in each segment of one feature."""
+
+    sums: NamedArray
+    """The tables of `add_paired`, by segment, compared policy and metric."""
 
     @classmethod
-    def empty(cls, policies: int, metrics: int) -> Self:
-        return cls(sums=no_pairs(2 + MAX_VALUES, policies, metrics))
+    def empty(cls, policies: Sequence[str], metrics: Sequence[str]) -> Self:
+        segments = SegmentValues().names
+        return cls(NamedArray.zeros(PAIRED_SHAPE, segment=segments, compared_policy=policies, metric=metrics))
+
+    @property
+    def segments(self) -> SegmentValues:
+        _other, _none, *values = self.sums.labels("segment")
+        return SegmentValues(values)
+
+    def places(self, labels: Objects) -> Ints:
+        """Returns the index of each impression's segment, or -1. New values get a segment while there is room."""
+        segments = self.segments
+        places = segments.places(labels)
+        if segments.names != self.sums.labels("segment"):
+            self.sums.follow({"segment": segments.names})
+        return places

@@ -1,13 +1,13 @@
 """What really happened to the impressions of each policy that served some."""
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from longplay.schemas.columns import Floats, Objects
+from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import Observed, rounded
 from longplay.shadow.estimates.intervals import value_bounds
-from longplay.shadow.estimates.sums import Renaming, Sums, add_unweighted
-from longplay.shadow.estimates.values import Values
+from longplay.shadow.estimates.sums import Sums, add_unweighted, no_sums
 
 MAX_NAMES = 20
 MAX_RESULTS = 200
@@ -15,43 +15,47 @@ MAX_RESULTS = 200
 
 
 class ServedResults(Struct):
-    values: dict[str, Values] = {}
+    """The sums of what really happened, for each policy that the impressions name."""
+
+    sums: NamedArray = field(default_factory=lambda: no_sums(served_policy=[], metric=[]))
     recent: list[str] = []
     """The policies that have served in this period."""
     turned_away: bool = False
+    """Whether a policy has found no room in this period."""
 
-    def rename(self, metrics: Renaming) -> None:
-        kept = list(self.values.items())[: _room(len(metrics[1]))]
-        self.values = {name: values.renamed(([name], [name]), metrics) for name, values in kept}
+    @property
+    def policies(self) -> list[str]:
+        return self.sums.labels("served_policy")
 
     def add(self, names: Objects, metrics: Floats) -> None:
-        """`metrics` has a row for each impression."""
+        """Adds impressions to the policies that served them. `metrics` has a row for each impression."""
         for name in filter(None, dict.fromkeys(names)):
-            if name not in self.values:
-                if len(self.values) >= _room(metrics.shape[1]):
+            if name not in self.policies:
+                if len(self.policies) >= most_served_policies(metrics.shape[1]):
                     self.turned_away = True
                     continue
-                self.values[name] = Values.empty(1, metrics.shape[1])
+                self.sums.follow({"served_policy": [*self.policies, name]})
             if name not in self.recent:
                 self.recent.append(name)
-            add_unweighted(self.values[name].sums[0], metrics[names == np.array(name, object)])
+            add_unweighted(self.sums.at(served_policy=name), metrics[names == np.array(name, object)])
 
     def close_period(self) -> None:
-        """If a name found no room, forget those that have stopped serving."""
+        """Forgets the policies that have stopped serving, if another has found no room."""
         if self.turned_away:
-            self.values = {name: values for name, values in self.values.items() if name in self.recent}
+            self.sums.follow({"served_policy": [name for name in self.policies if name in self.recent]})
         self.recent = []
         self.turned_away = False
 
-    def results(self, metrics: list[str], alpha: float) -> dict[str, dict[str, Observed]]:
-        """`alpha` is for all of them together."""
-        each_alpha = alpha / max(_room(len(metrics)) * len(metrics), 1)
+    def results(self, alpha: float) -> dict[str, dict[str, Observed]]:
+        """Returns what was observed, by policy and metric. `alpha` is for all the intervals together."""
+        metrics = self.sums.labels("metric")
+        each_alpha = alpha / max(most_served_policies(len(metrics)) * len(metrics), 1)
         return {
             name: {
-                metric: _observed(Sums(*sums), each_alpha)
-                for metric, sums in zip(metrics, values.sums[0].tolist(), strict=True)
+                metric: _observed(Sums.of(self.sums.at(served_policy=name, metric=metric)), each_alpha)
+                for metric in metrics
             }
-            for name, values in self.values.items()
+            for name in self.policies
         }
 
 
@@ -62,5 +66,6 @@ def _observed(sums: Sums, alpha: float) -> Observed:
     return Observed(n=int(sums.n), mean=sums.logged, lower=rounded(lower), upper=rounded(upper))
 
 
-def _room(metrics: int) -> int:
+def most_served_policies(metrics: int) -> int:
+    """Returns how many policies have room beside so many metrics."""
     return min(MAX_NAMES, MAX_RESULTS // max(metrics, 1))

@@ -1,16 +1,17 @@
 """What each policy would have earned from all the slots of a decision together."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from msgspec import Struct
 
-from longplay.schemas.columns import Floats
 from longplay.schemas.goal import SlateEstimate, Slates
+from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import rounded
 from longplay.shadow.estimates.estimators import snips, too_little_evidence
 from longplay.shadow.estimates.slates import Decisions
-from longplay.shadow.estimates.sums import Renaming, Sums, add_by_row, add_unweighted, copy_by_name, no_sums
+from longplay.shadow.estimates.sums import Sums, add_by_row, add_unweighted, no_sums
 from longplay.shadow.estimates.values import Values
 
 MAX_ESTIMATES = 200
@@ -20,7 +21,7 @@ MAX_ESTIMATES = 200
 class SlateValues(Struct):
     values: Values
     """Of the sums over slots, which are not divided by the slots that were asked for."""
-    logged: Floats
+    logged: NamedArray
     """By metric, the same of what really happened."""
     slates: int = 0
     slots: int = 0
@@ -28,12 +29,8 @@ class SlateValues(Struct):
     most_slots: int = 1
 
     @classmethod
-    def empty(cls, policies: int, metrics: int) -> Self:
-        return cls(Values.empty(policies, metrics), no_sums(metrics))
-
-    def rename(self, policies: Renaming, metrics: Renaming) -> None:
-        self.values = self.values.renamed(policies, metrics)
-        self.logged = copy_by_name(self.logged, no_sums(len(metrics[1])), metrics)
+    def empty(cls, policies: Sequence[str], metrics: Sequence[str]) -> Self:
+        return cls(values=Values.empty(policies, metrics), logged=no_sums(metric=metrics))
 
     def add(self, decisions: Decisions) -> None:
         rows = decisions.observations
@@ -44,28 +41,31 @@ class SlateValues(Struct):
         self.slots += int(decisions.slots[named].sum())
         self.most_slots = max(self.most_slots, int(decisions.slots.max()))
         totals = np.where(named[:, None], rows.metrics * decisions.asked[:, None], np.nan)
-        add_by_row(self.values.sums, rows.weights, totals)
-        add_unweighted(self.logged, totals)
+        add_by_row(self.values.sums.array, rows.weights, totals)
+        add_unweighted(self.logged.array, totals)
 
     @property
     def has_slates(self) -> bool:
         """Whether some decision has had several slots."""
         return self.slots > self.slates or self.incomplete > 0
 
-    def results(self, policies: list[str], metrics: list[str], per_slot: Values) -> Slates | None:
+    def results(self, per_slot: Values) -> Slates | None:
         if not self.has_slates:
             return None
+        policies = self.values.sums.labels("policy")
+        metrics = self.values.sums.labels("metric")
         reported = policies[: MAX_ESTIMATES // max(len(metrics), 1)]
         estimates = {
-            policy: {metric: _estimate(self.values.of(p, m), per_slot.of(p, m)) for m, metric in enumerate(metrics)}
-            for p, policy in enumerate(reported)
+            policy: {
+                metric: _estimate(self.values.of(policy, metric), per_slot.of(policy, metric)) for metric in metrics
+            }
+            for policy in reported
         }
-        means = [rounded(Sums(*sums).logged) for sums in self.logged.tolist()]
         return Slates(
             n=self.slates,
             incomplete=self.incomplete,
             mean_slots=self.slots / max(self.slates, 1),
-            logged=dict(zip(metrics, means, strict=True)),
+            logged={metric: rounded(Sums.of(self.logged.at(metric=metric)).logged) for metric in metrics},
             policies=estimates,
         )
 

@@ -1,12 +1,13 @@
 """The sums that every estimate is made from. They grow in event order, and those of two logs add up."""
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.named_arrays import Label, NamedArray
 
 
 class Sums(NamedTuple):
@@ -25,6 +26,11 @@ class Sums(NamedTuple):
     """Σ π(a) r̂(a), over all candidates."""
     residual: float = 0.0
     """w (r − r̂(logged item))."""
+
+    @classmethod
+    def of(cls, entry: Floats) -> Self:
+        """Reads one entry of a table, which has the sums in the order of these fields. It may lack the last three."""
+        return cls(*entry.tolist())
 
     @property
     def logged(self) -> float | None:
@@ -88,17 +94,6 @@ def add_unweighted(sums: Floats, metrics: Floats) -> None:
     add_by_row(sums[None], np.ones((len(metrics), 1)), metrics)
 
 
-def no_sums(*shape: int) -> Floats:
-    return np.zeros((*shape, len(Sums._fields)))
-
-
-Renaming = tuple[Sequence[Hashable], Sequence[Hashable]]
-"""The names along one axis of a table: as they were stored, and as the settings have them now."""
-
-
-def copy_by_name(old: Floats, new: Floats, *axes: Renaming) -> Floats:
-    """Copy into `new` what `old` has under the same names, so that a new name disturbs no other."""
-    sources = [[place for place, name in enumerate(before) if name in now] for before, now in axes]
-    targets = [[now.index(name) for name in before if name in now] for before, now in axes]
-    new[np.ix_(*targets)] = old[np.ix_(*sources)]
-    return new
+def no_sums(**axes: Sequence[Label]) -> NamedArray:
+    """Returns a table with these axes, which has empty `Sums` in each entry."""
+    return NamedArray.zeros((len(Sums._fields),), **axes)

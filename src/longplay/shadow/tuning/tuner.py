@@ -6,14 +6,14 @@ Each impression is evaluated before any model has learned from it, and counts on
 from collections.abc import Collection, Iterable, Mapping, Set
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from longplay.bandit.snapshot import Blend
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Floats, add_in_order
 from longplay.schemas.goal import Tuning
+from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.times import NEVER_MS
-from longplay.shadow.estimates.sums import copy_by_name
 from longplay.shadow.tuning.blend_search import FEWEST_EVENTS, BlendSearch, Estimated
 from longplay.shadow.verdicts.goal import GoalSettings
 
@@ -27,12 +27,10 @@ class TunerState(Struct):
     start: Blend
     baseline: str
     limits: dict[str, float]
-    steps: list[str]
-    sums: Floats
-    """By step and metric of `limits`."""
-    rewards: list[str]
-    earned: Floats
-    """By reward, a count and a sum."""
+    sums: NamedArray
+    """The sums of each step of the search on each metric of the goal."""
+    earned: NamedArray
+    """A count and a sum for each reward."""
     means: dict[str, float] = {}
     """Of each reward, as of the last choice. They turn shares into weights."""
     chosen: Blend = {}
@@ -43,27 +41,26 @@ class Tuner:
     """Its first arguments are those of a `BlendSearch`."""
 
     def __init__(self, goal: GoalSettings, blend: Blend, proxies: Collection[str], old: TunerState | None) -> None:
-        self._search = search = BlendSearch(goal, blend, proxies)
-        names = [repr(tuple(step)) for step in search.steps]
+        search = BlendSearch(goal, blend, proxies)
+        steps = [repr(tuple(step)) for step in search.steps]
         metrics = list(goal.limits)
         rewards = list(blend)
-        sums = np.zeros((len(names), len(metrics), _SUMS))
-        earned = np.zeros((len(rewards), 2))
-        self.state = state = TunerState(
-            start=search.start,
-            baseline=goal.baseline,
-            limits=goal.limits,
-            steps=names,
-            sums=sums,
-            rewards=rewards,
-            earned=earned,
-        )
-        if old and (old.start, old.baseline) == (state.start, state.baseline):
-            copy_by_name(old.sums, sums, (old.steps, names), (list(old.limits), metrics))
-            copy_by_name(old.earned, earned, (old.rewards, rewards))
-            state.means = old.means
-            state.chosen = old.chosen
-            state.time_ms = old.time_ms
+        if old and old.start == search.start and old.baseline == goal.baseline:
+            state = structs.replace(
+                old, limits=goal.limits, start=search.start, sums=old.sums.copy(), earned=old.earned.copy()
+            )
+            state.sums.follow({"step": steps, "goal_metric": metrics})
+            state.earned.follow({"reward": rewards})
+        else:
+            state = TunerState(
+                start=search.start,
+                baseline=goal.baseline,
+                limits=goal.limits,
+                sums=NamedArray.zeros((_SUMS,), step=steps, goal_metric=metrics),
+                earned=NamedArray.zeros((2,), reward=rewards),
+            )
+        self.state = state
+        self._search = search
         self._blends = [search.blend(step, state.means) for step in search.steps]
 
     def blends(self, known: Set[str]) -> dict[int, Blend]:
@@ -72,25 +69,26 @@ class Tuner:
         return usable if 0 in usable else {}
 
     def add_rewards(self, rewards: Mapping[str, Floats]) -> None:
-        for place, name in enumerate(self.state.rewards):
+        for name in self.state.earned.labels("reward"):
             if name in rewards:
                 terms = np.column_stack([np.ones(len(rewards[name])), rewards[name]])
-                self.state.earned[place] = add_in_order(self.state.earned[place], terms)
+                earned = self.state.earned.at(reward=name)
+                earned[:] = add_in_order(earned, terms)
 
     def add(self, tried: Iterable[tuple[int, Floats]], baseline: Floats) -> None:
         """Add what each of `blends`, and the baseline, earn. Those are by metric of the goal and impression."""
         start = None
         for step, values in tried:
             start = values if start is None else start
-            _add(self.state.sums[step], values, start, baseline)
+            _add(self.state.sums.array[step], values, start, baseline)
 
     def choose(self, time_ms: int, half_life_ms: int) -> Blend:
         state = self.state
         fade = 0.5 ** (max(time_ms - self.state.time_ms, 0) / half_life_ms)
-        state.sums[..., :_N_SQUARED] *= fade
-        state.sums[..., _N_SQUARED:] *= fade**2
-        state.earned *= fade
-        totals = zip(state.rewards, state.earned.tolist(), strict=True)
+        state.sums.array[..., :_N_SQUARED] *= fade
+        state.sums.array[..., _N_SQUARED:] *= fade**2
+        state.earned.array *= fade
+        totals = zip(state.earned.labels("reward"), state.earned.array.tolist(), strict=True)
         state.means = {name: earned / count for name, (count, earned) in totals if earned > 1e-9}
         self._blends = [self._search.blend(step, state.means) for step in self._search.steps]
         best = self.report().chosen
@@ -99,7 +97,7 @@ class Tuner:
         return state.chosen
 
     def report(self) -> Tuning:
-        start = self.state.sums[0, 0]
+        start = self.state.sums.array[0, 0]
         if not start[_N]:
             return Tuning("It keeps its first weights until its models have scored impressions with propensities.")
         if start[_BASELINE] < FEWEST_EVENTS:
@@ -109,7 +107,7 @@ class Tuner:
         return self._search.choose(lifts, gains, self.state.means)
 
     def _estimated(self, total: int, squared: int) -> Estimated:
-        sums = np.moveaxis(self.state.sums, -1, 0)
+        sums = np.moveaxis(self.state.sums.array, -1, 0)
         known = (sums[_BASELINE] > 0) & (sums[_BASELINE, :, :1] >= FEWEST_EVENTS)
         n, baseline = (np.where(known, each, np.nan) for each in (sums[_N], sums[_BASELINE]))
         variance = np.maximum(sums[squared] - (sums[total] / n) ** 2 * sums[_N_SQUARED], 0)

@@ -1,6 +1,6 @@
 """The sums that compare each policy with the logged one and with the others, on all traffic and in each segment."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from math import comb
 from typing import Self
@@ -9,11 +9,11 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.estimates.intervals import AS_LOGGED, Paired, add_paired, no_pairs
+from longplay.shadow.estimates.intervals import AS_LOGGED, PAIRED_SHAPE, Paired, add_paired
 from longplay.shadow.estimates.observations import Observations
 from longplay.shadow.estimates.segments import SegmentSums
-from longplay.shadow.estimates.sums import Renaming, copy_by_name
 from longplay.shadow.verdicts.checks.influence import BUCKETS, add_by_bucket
 
 MAX_PAIRED = 200
@@ -33,6 +33,13 @@ def pairs_of(policies: Sequence[str], metrics: int) -> list[Pair]:
     return list(combinations(sorted(policies[:most]), 2))
 
 
+def compared_pairs(policies: Sequence[str], metrics: int, baseline: str) -> list[Pair]:
+    """Returns the pairs that have sums: each policy with the log, with the others that fit, and with the baseline."""
+    with_logged = [(policy, LOGGED) for policy in policies]
+    with_baseline = [_pair(policy, baseline) for policy in policies]
+    return list(dict.fromkeys([*with_logged, *pairs_of(policies, metrics), *with_baseline]))
+
+
 def _pair(policy: str, against: str) -> Pair:
     if against in (policy, LOGGED):
         return policy, LOGGED
@@ -40,83 +47,74 @@ def _pair(policy: str, against: str) -> Pair:
 
 
 class Comparisons(Struct):
+    """The sums of each pair of policies on each metric."""
+
     policies: list[str]
-    metrics: list[str]
+    """The policies, in the order of the columns of `Observations.weights`."""
     baseline: str
     """What the goal and the segments compare with: a policy, or `LOGGED`."""
-    pairs: list[Pair]
-    tables: Floats
-    """Those of `add_paired`, by pair and metric."""
-    by_bucket: Floats
-    """Those of `add_by_bucket`, by pair and metric."""
+    tables: NamedArray
+    """The tables of `add_paired`, by pair and metric."""
+    by_bucket: NamedArray
+    """The sums of `add_by_bucket`, by pair and metric."""
     segments: dict[str, SegmentSums]
+    """The comparisons within segments, by feature."""
 
     @classmethod
     def empty(cls, policies: list[str], metrics: list[str], baseline: str, segments: Sequence[str]) -> Self:
-        wanted = [
-            *((policy, LOGGED) for policy in policies),
-            *pairs_of(policies, len(metrics)),
-            *(_pair(policy, baseline) for policy in policies),
-        ]
-        pairs = list(dict.fromkeys(wanted))
-        by_feature = {name: SegmentSums.empty(len(policies), len(metrics)) for name in segments}
+        pairs = compared_pairs(policies, len(metrics), baseline)
         return cls(
             policies=policies,
-            metrics=metrics,
             baseline=baseline,
-            pairs=pairs,
-            tables=no_pairs(len(pairs), len(metrics)),
-            by_bucket=np.zeros((len(pairs), len(metrics), BUCKETS, 2)),
-            segments=by_feature,
+            tables=NamedArray.zeros(PAIRED_SHAPE, pair=pairs, metric=metrics),
+            by_bucket=NamedArray.zeros((BUCKETS, 2), pair=pairs, metric=metrics),
+            segments={feature: SegmentSums.empty(policies, metrics) for feature in segments},
         )
 
-    def carried_over(self, tables: Floats, old: "Comparisons", afresh: Collection[str]) -> Floats:
-        """Tables with the pairs and metrics of `old`, as they are with these. The policies `afresh` start again."""
-        kept = [None if set(pair) & set(afresh) else pair for pair in old.pairs]
-        new = np.zeros((len(self.pairs), len(self.metrics), *tables.shape[2:]))
-        return copy_by_name(tables, new, (kept, self.pairs), (old.metrics, self.metrics))
+    @property
+    def pairs(self) -> list[Pair]:
+        return self.tables.labels("pair")
 
-    def take_over(self, old: "Comparisons", afresh: Collection[str]) -> None:
-        self.tables = self.carried_over(old.tables, old, afresh)
-        self.by_bucket = self.carried_over(old.by_bucket, old, afresh)
-        policies: Renaming = [None if name in afresh else name for name in old.policies], self.policies
-        for name in self.segments.keys() & old.segments.keys() if old.baseline == self.baseline else ():
-            before = old.segments[name]
-            now = self.segments[name]
-            now.values = before.values
-            copy_by_name(
-                np.moveaxis(before.sums, 0, 2), np.moveaxis(now.sums, 0, 2), policies, (old.metrics, self.metrics)
-            )
+    @property
+    def metrics(self) -> list[str]:
+        return self.tables.labels("metric")
 
     def numbered(self, pairs: Sequence[Pair]) -> Ints:
-        """The places of each pair's two policies."""
+        """Returns the indexes of each pair's two policies, which is how kernels know them."""
         places = {name: place for place, name in enumerate(self.policies)} | {LOGGED: AS_LOGGED}
         return np.array([(places[a], places[b]) for a, b in pairs], np.int64).reshape(-1, 2)
 
     def add(self, rows: Observations) -> None:
-        columns = rows.weights, rows.metrics, rows.predicted, rows.expected
-        everyone = np.zeros(len(rows), np.int64)
         pairs = self.numbered(self.pairs)
-        add_paired(self.tables[None], everyone, pairs, rows.distances, *columns)
-        add_by_bucket(self.by_bucket, rows.user_bucket, pairs, *columns)
-        if not self.segments:
-            return
-        pairs = self.numbered([(name, LOGGED if name == self.baseline else self.baseline) for name in self.policies])
-        distances = rows.distances.take(
-            [self.pairs.index(_pair(name, self.baseline)) for name in self.policies], axis=1
+        _add_paired(self.tables.array[None], np.zeros(len(rows), np.int64), pairs, rows.distances, rows)
+        add_by_bucket(
+            self.by_bucket.array, rows.user_bucket, pairs, rows.weights, rows.metrics, rows.predicted, rows.expected
         )
-        for segment, places in zip(self.segments.values(), rows.segments.T, strict=True):
-            add_paired(segment.sums, np.ascontiguousarray(places), pairs, distances, *columns)
+        if self.segments:
+            self._add_to_segments(rows)
 
-    def paired(self, policy: str, against: str, metric: str, max_weight: float, tables: Floats | None = None) -> Paired:
-        """`tables` are used in place of its own, such as those of the last week."""
+    def _add_to_segments(self, rows: Observations) -> None:
+        """Compares each policy with the baseline, and the baseline with the log."""
+        pairs = self.numbered([(name, LOGGED if name == self.baseline else self.baseline) for name in self.policies])
+        columns = [self.tables.place("pair", _pair(name, self.baseline)) for name in self.policies]
+        distances = rows.distances.take(columns, axis=1)
+        for segment, places in zip(self.segments.values(), rows.segments.T, strict=True):
+            _add_paired(segment.sums.array, np.ascontiguousarray(places), pairs, distances, rows)
+
+    def paired(
+        self, policy: str, against: str, metric: str, max_weight: float, tables: NamedArray | None = None
+    ) -> Paired:
+        """Returns the evidence on one comparison. `tables`, such as those of a week ago, replace its own."""
         pair = _pair(policy, against)
-        table = (self.tables if tables is None else tables)[self.pairs.index(pair), self.metrics.index(metric)]
-        found = Paired(table, max_weight)
+        found = Paired((tables or self.tables).at(pair=pair, metric=metric), max_weight)
         return found if pair[0] == policy else found.swapped()
 
     def in_buckets(self, policy: str, against: str, metric: str) -> Floats:
-        """By bucket of users, the policy's sum and then the other's."""
+        """Returns the policy's sum and then the other's, for each bucket of users."""
         pair = _pair(policy, against)
-        sums: Floats = self.by_bucket[self.pairs.index(pair), self.metrics.index(metric)]
+        sums = self.by_bucket.at(pair=pair, metric=metric)
         return sums if pair[0] == policy else sums[:, ::-1]
+
+
+def _add_paired(tables: Floats, targets: Ints, pairs: Ints, distances: Floats, rows: Observations) -> None:
+    add_paired(tables, targets, pairs, distances, rows.weights, rows.metrics, rows.predicted, rows.expected)

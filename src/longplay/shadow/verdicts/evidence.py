@@ -1,18 +1,18 @@
 """All that the verdicts rest on: sums over whole decisions, and what the checks of those need."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Self
 
 from msgspec import Struct, field
 
-from longplay.schemas.columns import Floats
+from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import LOGGED
 from longplay.shadow.estimates.observations import Observations
 from longplay.shadow.estimates.propensities import LoggedPropensities
 from longplay.shadow.estimates.slate_values import SlateValues
 from longplay.shadow.estimates.slates import Decisions, OpenSlates
-from longplay.shadow.estimates.sums import Renaming, add_unweighted, copy_by_name, no_sums
+from longplay.shadow.estimates.sums import add_unweighted, no_sums
 from longplay.shadow.estimates.values import Values
 from longplay.shadow.verdicts.checks.fresh_draws import FreshDraws
 from longplay.shadow.verdicts.checks.still_true import Mark, Marks
@@ -21,11 +21,11 @@ from longplay.shadow.verdicts.comparisons import Comparisons
 
 
 class ShadowEvidence(Struct):
-    """Its tables by policy or metric follow the names in `comparisons`."""
+    """The sums of the policies of one learning agent. All its tables have the same policies and metrics."""
 
     comparisons: Comparisons
     values: Values
-    logged: Floats
+    logged: NamedArray
     """By metric, the sums of what really happened."""
     slates: SlateValues
     fresh_draws: FreshDraws
@@ -48,11 +48,11 @@ class ShadowEvidence(Struct):
         comparisons = Comparisons.empty(policies, metrics, baseline, segments)
         return cls(
             comparisons=comparisons,
-            values=Values.empty(len(policies), len(metrics)),
-            logged=no_sums(len(metrics)),
-            slates=SlateValues.empty(len(policies), len(metrics)),
-            fresh_draws=FreshDraws.empty(len(policies)),
-            whole_log=WholeLog.empty(len(policies)),
+            values=Values.empty(policies, metrics),
+            logged=no_sums(metric=metrics),
+            slates=SlateValues.empty(policies, metrics),
+            fresh_draws=FreshDraws.empty(policies),
+            whole_log=WholeLog.empty(policies),
             marks=Marks.starting_with(Mark(comparisons.tables.copy(), sampled=0, evaluated=0)),
         )
 
@@ -63,24 +63,6 @@ class ShadowEvidence(Struct):
     @property
     def metrics(self) -> list[str]:
         return self.comparisons.metrics
-
-    def follow(self, new: Comparisons, afresh: Collection[str]) -> None:
-        """Keeps what the empty `new` still names. The comparisons of the policies `afresh` start again."""
-        old = self.comparisons
-        if _names(old) == _names(new) and not afresh:
-            return
-        self.count(self.open_slates.close())  # their columns follow the old names
-        policies: Renaming = old.policies, new.policies
-        metrics: Renaming = old.metrics, new.metrics
-        new.take_over(old, afresh)
-        self.comparisons = new
-        self.values = self.values.renamed(policies, metrics)
-        self.logged = copy_by_name(self.logged, no_sums(len(new.metrics)), metrics)
-        self.slates.rename(policies, metrics)
-        self.fresh_draws.rename(policies)
-        self.whole_log.rename(policies)
-        for mark in self.marks.by_time.values():
-            mark.tables = new.carried_over(mark.tables, old, afresh)
 
     def add(self, slots: Observations) -> None:
         self.count(self.open_slates.add(slots))
@@ -105,12 +87,8 @@ class ShadowEvidence(Struct):
             return
         rows = decisions.observations
         self.values.add(rows)
-        add_unweighted(self.logged, rows.metrics)
+        add_unweighted(self.logged.array, rows.metrics)
         self.comparisons.add(rows)
         self.slates.add(decisions)
         self.fresh_draws.add(rows.user_bucket, rows.weights)
         self.whole_log.add(decisions)
-
-
-def _names(comparisons: Comparisons) -> tuple[object, ...]:
-    return comparisons.policies, comparisons.metrics, comparisons.baseline, list(comparisons.segments)

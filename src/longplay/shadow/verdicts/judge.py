@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from longplay.schemas.goal import PolicyVerdict, RelativeLift, SegmentEstimate, Segments
+from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import LOGGED, Comparison, Estimate, rounded, verdict_at
 from longplay.shadow.estimates.estimators import estimate
 from longplay.shadow.estimates.intervals import Paired
@@ -57,10 +58,10 @@ class Judge:
     def estimates(self) -> dict[str, dict[str, Estimate]]:
         """By policy and metric."""
         found: dict[str, dict[str, Estimate]] = {}
-        for p, policy in enumerate(self.evidence.policies):
+        for policy in self.evidence.policies:
             found[policy] = {}
-            for m, metric in enumerate(self.evidence.metrics):
-                sums = self.evidence.values.of(p, m)
+            for metric in self.evidence.metrics:
+                sums = self.evidence.values.of(policy, metric)
                 reason = self._brief(self.assumptions.reason(policy, sums))
                 found[policy][metric] = estimate(sums, self.assumptions.max_weight, self._alphas.value, reason)
         return found
@@ -119,17 +120,17 @@ class Judge:
     def segments(self) -> Segments:
         """A lift in a segment has the level of the same lift on all traffic."""
         found: Segments = {}
-        for feature, segment in self.evidence.comparisons.segments.items():
+        for feature, own in self.evidence.comparisons.segments.items():
             found[feature] = {}
-            for value, place in segment.in_order():
-                if segment.sums[place].any():
-                    found[feature][value] = {
-                        policy: {
-                            metric: self._in_segment(policy, metric, Paired(table, self.assumptions.max_weight))
-                            for metric, table in zip(self.evidence.metrics, tables, strict=True)
-                        }
-                        for policy, tables in zip(self.evidence.policies, segment.sums[place], strict=True)
+            for segment, _ in own.segments.in_order():
+                if not own.sums.at(segment=segment).any():
+                    continue
+                found[feature][segment] = {
+                    policy: {
+                        metric: self._in_segment(own.sums, segment, policy, metric) for metric in self.evidence.metrics
                     }
+                    for policy in self.evidence.policies
+                }
         return found
 
     def findings(self) -> list[tuple[str, Finding]]:
@@ -205,7 +206,8 @@ class Judge:
             recent=rounded(week.value / week.reference - 1) if week.has_estimate and week.reference else None,
         )
 
-    def _in_segment(self, policy: str, metric: str, paired: Paired) -> SegmentEstimate:
+    def _in_segment(self, sums: NamedArray, segment: str, policy: str, metric: str) -> SegmentEstimate:
+        paired = Paired(sums.at(segment=segment, compared_policy=policy, metric=metric), self.assumptions.max_weight)
         n = int(paired.n)
         lift = paired.lift(self._alpha(policy, self._baseline, metric))
         if lift is None:
@@ -217,4 +219,4 @@ class Judge:
 
     def _impressions_for_each(self) -> float:
         """How many impressions the log has had for each observation."""
-        return self.evidence.impressions / max(float(self.evidence.logged[:, 0].max(initial=0)), 1)
+        return self.evidence.impressions / max(float(self.evidence.logged.array[:, 0].max(initial=0)), 1)

@@ -64,8 +64,10 @@ def observations_of(
     rows.measure_distances(comparisons.numbered(comparisons.pairs), scored.probabilities, first)
     rows.means = means
     rows.predict_by_means(slice(None))
-    for name, model in scored.predicted.items() if with_models else ():
-        rows.predict_by_model(comparisons.metrics.index(name), model, scored.probabilities, first, shown)
+    if with_models:
+        for m, name in enumerate(comparisons.metrics):
+            if name in scored.predicted:
+                rows.predict_by_model(m, scored.predicted[name], scored.probabilities, first, shown)
     rows.segments = np.full((len(examples), len(comparisons.segments)), -1)
     for column, (name, segment) in enumerate(comparisons.segments.items()):
         if name in examples.segments:

@@ -15,6 +15,7 @@ from longplay.schemas.alerts import AlertKind
 from longplay.schemas.columns import Floats
 from longplay.schemas.migrations import metric_model
 from longplay.schemas.monitor import MonitorRecord
+from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.packed import Examples, Progress
 from longplay.schemas.summary import CellEstimates, Estimate, EstimateRecord, Logged, SummaryRecord
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
@@ -71,7 +72,7 @@ class EvaluateStage:
             state.period = Period(max(end_ms - self._settings.period, state.closed_ms), end_ms)
         state.check_alerts.observe(int(examples.time_ms[0]))
         metrics = metrics_of(examples, self._metrics)
-        add_unweighted(state.closed, metrics)
+        add_unweighted(state.closed.array, metrics)
         if self._sees_to_traffic:
             candidates = examples.candidates(np.diff(batch.first))
             state.traffic_drift.add(examples.listen_s, examples.cells)
@@ -105,10 +106,10 @@ class EvaluateStage:
             policies=judge.estimates,
             comparisons=judge.comparisons(),
             checks=judge.assumptions.checks(findings, self._plan.has_users) if self._policies else {},
-            served=state.served.results(self._metrics, self._settings.alpha),
+            served=state.served.results(self._settings.alpha),
             cells={name: self._cell_estimates(sums) for name, sums in state.cells.items() if evidence.evaluated},
             segments=judge.segments(),
-            slates=evidence.slates.results(evidence.policies, self._metrics, state.per_slot()),
+            slates=evidence.slates.results(state.per_slot()),
             rollout=self.rollouts.report(),
             excluded=[each.public() for each in progress.excluded],
         )
@@ -122,8 +123,7 @@ class EvaluateStage:
         if period and period.end_ms <= time_ms:
             output.monitor += self._period_records(period.end_ms, final=True)
             if period.values:
-                names = list(self._policies), self._metrics
-                output.alerts += state.value_drift.close_period(period.values.sums, *names, period.end_ms)
+                output.alerts += state.value_drift.close_period(period.values.sums, period.end_ms)
             fitted = [name for name, grouping in self._plan.groupings.items() if grouping.method.overfits]
             output.alerts += state.traffic_drift.close_period(period.end_ms, fitted)
             state.served.close_period()
@@ -180,18 +180,18 @@ class EvaluateStage:
         state = self._state
         evidence = state.evidence
         metrics = metrics_of(examples, self._metrics)
-        earlier = Sums(*state.evaluated.T)
+        earlier = Sums(*state.evaluated.array.T)
         means = earlier_means(metrics, np.asarray(earlier.n), np.asarray(earlier.r))
         scored = self._scored(examples, Predictions(batch, self._learner.key, examples.named), means)
         rows = observations_of(scored, metrics, means, evidence.comparisons, self._settings.reward_models)
-        add_unweighted(state.evaluated, metrics)
+        add_unweighted(state.evaluated.array, metrics)
         evidence.evaluated += len(rows)
         evidence.limited += int(np.sum(~rows.is_counted))
         evidence.propensities.add(examples.propensity, np.diff(batch.first))
         counted = rows
         if examples.limited is not None:
             counted = structs.replace(rows, metrics=np.where(rows.is_counted[:, None], metrics, np.nan))
-        period.values = period.values or Values.empty(len(self._policies), len(self._metrics))
+        period.values = period.values or Values.empty(evidence.policies, evidence.metrics)
         period.values.add(counted)
         for name, sums in state.cells.items():
             if name in examples.cells:
@@ -222,9 +222,9 @@ class EvaluateStage:
     def _awaited(self, rewards: Iterable[str]) -> list[str]:
         return [name for name in rewards if name in self._missing.rewards]
 
-    def _means(self, table: Floats) -> dict[str, Logged]:
-        rows = zip(self._metrics, map(Sums._make, table.tolist()), strict=True)
-        return {metric: Logged(int(sums.n), sums.logged) for metric, sums in rows}
+    def _means(self, table: NamedArray) -> dict[str, Logged]:
+        by_metric = {metric: Sums.of(table.at(metric=metric)) for metric in self._metrics}
+        return {metric: Logged(int(sums.n), sums.logged) for metric, sums in by_metric.items()}
 
     def _explain_absence(self, found: Estimate, policy: str, metric: str, why_empty: str) -> None:
         """Gives an estimate that rests on nothing its reason."""
@@ -237,8 +237,8 @@ class EvaluateStage:
     def _cell_estimates(self, sums: CellSums) -> dict[str, dict[str, CellEstimates]]:
         most = MAX_REPORTED // (len(self._state.cells) * len(self._policies) * len(self._metrics))
         return {
-            policy: {metric: sums.estimates(p, m, most) for m, metric in enumerate(self._metrics)}
-            for p, policy in enumerate(self._policies)
+            policy: {metric: sums.estimates(policy, metric, most) for metric in self._metrics}
+            for policy in self._policies
         }
 
     def _period_records(self, time_ms: int, final: bool) -> list[MonitorRecord]:
@@ -249,9 +249,9 @@ class EvaluateStage:
         when["rebuilt"] = self.rebuilt
         max_weight = self._state.evidence.propensities.max_weight(self._plan.min_propensity)
         records: list[MonitorRecord] = []
-        for p, policy in enumerate(self._policies):
-            for m, metric in enumerate(self._metrics):
-                sums = period.values.of(p, m)
+        for policy in self._policies:
+            for metric in self._metrics:
+                sums = period.values.of(policy, metric)
                 reason = sums.n and (too_little_evidence(sums) or mean_weight_reason(sums, LARGEST_ALLOWANCE, 1))
                 found = estimate(sums, max_weight, self._alphas.value, reason or None)
                 self._explain_absence(found, policy, metric, _JUST_ADDED)

@@ -1,21 +1,24 @@
 """All that shadow evaluation remembers, and how that follows a change of the settings."""
 
+from collections.abc import Collection, Sequence
+
 from msgspec import Struct, field
 
 from longplay.config.plan import Plan
-from longplay.schemas.columns import Floats
+from longplay.schemas.named_arrays import Label, NamedArray, named_arrays_in
 from longplay.schemas.summary import LOGGED
 from longplay.schemas.times import NEVER_MS
 from longplay.shadow.drift.served import ServedDrift
 from longplay.shadow.drift.traffic import Blocks, TrafficDrift, ValueDrift
 from longplay.shadow.estimates.cells import MAX_TABLES, CellSums
-from longplay.shadow.estimates.served import ServedResults
-from longplay.shadow.estimates.sums import copy_by_name, no_sums
+from longplay.shadow.estimates.segments import SegmentSums
+from longplay.shadow.estimates.served import ServedResults, most_served_policies
+from longplay.shadow.estimates.sums import no_sums
 from longplay.shadow.estimates.values import Values
 from longplay.shadow.rollouts.experiment import Experiment
 from longplay.shadow.tuning.tuner import TunerState
 from longplay.shadow.verdicts.checks.alerts import CheckAlerts
-from longplay.shadow.verdicts.comparisons import Comparisons
+from longplay.shadow.verdicts.comparisons import compared_pairs
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 
 
@@ -27,18 +30,18 @@ class Period(Struct):
 
 
 class EvaluateState(Struct):
-    """Tables by policy or metric follow the names in `evidence`."""
+    """The state of the evaluate stage. `follow` relabels every `NamedArray` in it, wherever that is held."""
 
     evidence: ShadowEvidence = field(default_factory=lambda: ShadowEvidence.empty([], []))
     check_alerts: CheckAlerts = field(default_factory=CheckAlerts)
-    evaluated: Floats = field(default_factory=lambda: no_sums(0), name="logged")
+    evaluated: NamedArray = field(default_factory=lambda: no_sums(metric=[]), name="logged")
     """By metric, the sums of the impressions that were evaluated."""
-    closed: Floats = field(default_factory=lambda: no_sums(0))
+    closed: NamedArray = field(default_factory=lambda: no_sums(metric=[]))
     """The same of all impressions."""
     period: Period | None = None
     closed_ms: int = NEVER_MS
     """Where the last period ended. The next starts no earlier, even if [shadow] period has been lengthened."""
-    earlier_periods: Values = field(default_factory=lambda: Values.empty(0, 0))
+    earlier_periods: Values = field(default_factory=lambda: Values.empty([], []))
     cells: dict[str, CellSums] = {}
     served: ServedResults = field(default_factory=ServedResults)
     tuners: dict[str, TunerState] = {}
@@ -46,33 +49,58 @@ class EvaluateState(Struct):
     experiments: dict[str, Experiment] = {}
     """By the id of the promotion."""
     served_drift: ServedDrift = field(default_factory=ServedDrift)
-    value_drift: ValueDrift = field(default_factory=lambda: ValueDrift.empty(0, 0), name="value_watch")
+    value_drift: ValueDrift = field(default_factory=ValueDrift, name="value_watch")
     traffic_drift: TrafficDrift = field(default_factory=lambda: TrafficDrift(Blocks.empty(1, 1)), name="traffic_watch")
     changed_ms: dict[str, int] = {}
     """By policy, from when servers have had its last change of exploration."""
 
-    def follow(self, plan: Plan, names: list[str]) -> None:
-        """Keep what the settings still name, and start the rest afresh."""
-        policies = self.evidence.policies, names
-        metrics = self.evidence.metrics, plan.metrics
-        shapes = {name: each.method.shape for name, each in plan.groupings.items()}
-        estimates = len(names) * len(plan.metrics)
-        self._follow_goal(plan, names)
-        self.evaluated = copy_by_name(self.evaluated, no_sums(len(plan.metrics)), metrics)
-        stored_metrics = metrics[0][: len(self.closed)]  # release 0.1 stored no `closed`
-        self.closed = copy_by_name(self.closed, no_sums(len(plan.metrics)), (stored_metrics, plan.metrics))
-        self.earlier_periods = self.earlier_periods.renamed(policies, metrics)
-        if self.period and self.period.values:
-            self.period.values = self.period.values.renamed(policies, metrics)
-        old = self.cells
-        self.cells = {}
-        for name in list(shapes)[: MAX_TABLES // estimates if estimates else 0]:
-            self.cells[name] = CellSums.empty(*shapes[name], len(names), len(plan.metrics))
-            if name in old:
-                self.cells[name].take_over(old[name], policies, metrics)
-        self.served.rename(metrics)
-        self.value_drift.rename(policies, metrics)
-        self.traffic_drift.rename(shapes)
+    def follow(self, plan: Plan, policies: list[str]) -> None:
+        """Keeps what the settings still name, and starts the rest afresh. `policies` are those of this agent."""
+        goal = plan.settings.goal
+        metrics = plan.metrics
+        baseline = goal.baseline if goal and goal.baseline in policies else LOGGED
+        features = plan.segments if policies else []
+        shapes = {name: grouping.method.shape for name, grouping in plan.groupings.items()}
+        # Tuned toward another goal it is another policy, for which its old weights cannot vouch.
+        target = (goal.limits, goal.baseline) if goal else None
+        retuned = {name for name, tuner in self.tuners.items() if (tuner.limits, tuner.baseline) != target}
+
+        # 1. Count the decisions that wait for more slots, if their columns are about to mean something else.
+        evidence = self.evidence
+        comparisons = evidence.comparisons
+        if (
+            retuned
+            or comparisons.policies != policies
+            or comparisons.metrics != metrics
+            or comparisons.baseline != baseline
+            or list(comparisons.segments) != list(features)
+        ):
+            evidence.count(evidence.open_slates.close())
+
+        # 2. Add and drop whole tables and series. A segment's sums are of lifts over one baseline.
+        segments = comparisons.segments if comparisons.baseline == baseline else {}
+        comparisons.segments = {name: segments.get(name) or SegmentSums.empty(policies, metrics) for name in features}
+        comparisons.baseline = baseline
+        comparisons.policies = policies
+        self._keep_cells(shapes, policies, metrics)
+        self.value_drift.keep_only(policies, metrics)
+        self.traffic_drift.keep_only(shapes)
+
+        # 3. Give every table its new labels.
+        pairs = compared_pairs(policies, len(metrics), baseline)
+        labels: dict[str, Sequence[Label]] = {
+            "policy": policies,
+            "compared_policy": policies,
+            "pair": pairs,
+            "metric": metrics,
+            "served_policy": self.served.policies[: most_served_policies(len(metrics))],
+        }
+        afresh: dict[str, Collection[Label]] = {
+            "compared_policy": retuned,
+            "pair": {pair for pair in pairs if retuned.intersection(pair)},
+        }
+        for table in named_arrays_in(self):
+            table.follow(labels, afresh)
 
     def start_again(self, plan: Plan, policies: list[str], served_from_ms: int) -> None:
         """Drops the evidence on policies whose exploration has changed. `follow` then adds them as it adds new ones."""
@@ -86,12 +114,15 @@ class EvaluateState(Struct):
         """The values of single slots, over all periods."""
         if self.period is None or self.period.values is None:
             return self.earlier_periods
-        return Values(self.earlier_periods.sums + self.period.values.sums)
+        earlier = self.earlier_periods.sums
+        return Values(earlier.with_array(earlier.array + self.period.values.sums.array))
 
-    def _follow_goal(self, plan: Plan, names: list[str]) -> None:
-        goal = plan.settings.goal
-        baseline = goal.baseline if goal and goal.baseline in names else LOGGED
-        # Tuned toward another goal it is another policy, for which its old weights cannot vouch.
-        target = goal and (goal.limits, goal.baseline)
-        afresh = [name for name, tuner in self.tuners.items() if (tuner.limits, tuner.baseline) != target]
-        self.evidence.follow(Comparisons.empty(names, plan.metrics, baseline, plan.segments if names else []), afresh)
+    def _keep_cells(self, shapes: dict[str, tuple[int, int]], policies: list[str], metrics: list[str]) -> None:
+        """Gives sums by co-cluster to as many groupings as fit. One with the same name and shape keeps its own."""
+        estimates = len(policies) * len(metrics)
+        room = MAX_TABLES // estimates if estimates else 0
+        old = self.cells
+        self.cells = {}
+        for name, shape in list(shapes.items())[:room]:
+            is_same = name in old and old[name].shape == shape
+            self.cells[name] = old[name] if is_same else CellSums.empty(shape, policies, metrics)

@@ -34,7 +34,7 @@ class Assumptions:
     @cached_property
     def findings(self) -> dict[str, Finding]:
         """By policy, what makes all its estimates unreliable."""
-        found = {name: self._finding(place) for place, name in enumerate(self.evidence.policies)}
+        found = {name: self._finding(name) for name in self.evidence.policies}
         return {name: finding for name, finding in found.items() if finding}
 
     def reason(self, policy: str, sums: Sums) -> str | None:
@@ -102,12 +102,12 @@ class Assumptions:
         if not has_users or self.evidence.fresh_draws.lacks_users:
             yield "fresh_draws", _TOO_FEW_USERS
             yield "no_account_decides", _TOO_FEW_USERS
-        if not self.evidence.whole_log.sums.any():
+        if not self.evidence.whole_log.sums.array.any():
             yield "whole_log", "It needs impressions with a propensity and candidates."
         if len(self.evidence.marks.times_ms) < _WEEKS:
             yield "still_true", "It needs the traffic of more than one day."
 
-    def _finding(self, policy: int) -> Finding | None:
+    def _finding(self, policy: str) -> Finding | None:
         """Repeated draws come before the mean weight, whose standard error they make too small."""
         evidence = self.evidence
         return (
@@ -118,4 +118,4 @@ class Assumptions:
         )
 
     def _rounding(self, policy: str) -> float:
-        return 0.0 if policy == LOGGED else self.evidence.whole_log.rounding(self.evidence.policies.index(policy))
+        return 0.0 if policy == LOGGED else self.evidence.whole_log.rounding(policy)

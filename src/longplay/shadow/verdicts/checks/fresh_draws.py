@@ -5,6 +5,7 @@ about k if each draw is logged k times, as when a test assigns each user once, o
 """
 
 import math
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from msgspec import Struct
 from longplay.kernels.compiling import kernel
 from longplay.schemas.alerts import REPEATED_DRAWS
 from longplay.schemas.columns import Floats, Ints
-from longplay.shadow.estimates.sums import Renaming, copy_by_name
+from longplay.schemas.named_arrays import NamedArray
 from longplay.shadow.verdicts.checks.finding import FEWEST_USERS, PROOF_ALPHA, Finding
 
 BUCKETS = 512
@@ -31,28 +32,25 @@ def user_buckets(user_hashes: Ints) -> Ints:
 
 
 class FreshDraws(Struct):
-    sums: Floats
+    sums: NamedArray
     """By policy and bucket: the number of decisions, Σ(w − 1) and Σ(w − 1)²."""
 
     @classmethod
-    def empty(cls, policies: int) -> Self:
-        return cls(np.zeros((policies, BUCKETS, 3)))
-
-    def rename(self, policies: Renaming) -> None:
-        self.sums = copy_by_name(self.sums, self.empty(len(policies[1])).sums, policies)
+    def empty(cls, policies: Sequence[str]) -> Self:
+        return cls(NamedArray.zeros((BUCKETS, 3), policy=policies))
 
     def add(self, buckets: Ints, weights: Floats) -> None:
-        _add(self.sums, buckets, weights)
+        _add(self.sums.array, buckets, weights)
 
     @property
     def lacks_users(self) -> bool:
         """Whether the decisions are worth fewer than `FEWEST_USERS` equally active users."""
-        counts = self.sums[:, :, _N].max(axis=0, initial=0)
+        counts = self.sums.array[:, :, _N].max(axis=0, initial=0)
         return bool(counts.sum() ** 2 < FEWEST_USERS * max(counts @ counts, 1))
 
-    def finding(self, policy: int, largest_weight: float) -> Finding | None:
+    def finding(self, policy: str, largest_weight: float) -> Finding | None:
         """`largest_weight` is what the lowest propensity could give."""
-        counts, totals, squares = self.sums[policy].T
+        counts, totals, squares = self.sums.at(policy=policy).T
         if not squares.any():
             return None
         # Rounded propensities or lost rows shift every weight, which is another check's to find.
@@ -72,7 +70,9 @@ class FreshDraws(Struct):
             f"A user's draw is logged about {times:,.1f} times. A sticky A/B test or a cached shelf does that. Draw for"
             " each request, or log a propensity at the first view alone."
         )
-        return Finding(REPEATED_DRAWS, reason, is_proven=is_too_high(PROOF_ALPHA / _LOOKS / len(self.sums)))
+        return Finding(
+            REPEATED_DRAWS, reason, is_proven=is_too_high(PROOF_ALPHA / _LOOKS / len(self.sums.labels("policy")))
+        )
 
 
 def _highest_ratio(shares: Floats, alpha: float) -> float:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from longplay.answer.numbers import lift_text
 from longplay.schemas.alerts import STALE_VERDICT
-from longplay.schemas.columns import Floats
+from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import Verdict, verdict_at
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.shadow.estimates.intervals import Mean, Paired
@@ -27,7 +27,7 @@ _ENOUGH_EVIDENCE = 1000
 class Mark(Struct):
     """The evidence as it was at one time."""
 
-    tables: Floats
+    tables: NamedArray
     """Those of `Comparisons`."""
     sampled: int
     """The impressions in `[shadow] sample`."""

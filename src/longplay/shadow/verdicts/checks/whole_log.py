@@ -1,21 +1,21 @@
 """Checks that the log is whole. Then each policy's mean weight is 1, and no decision lacks slots for what it showed."""
 
 import math
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from msgspec import Struct
 
 from longplay.schemas.alerts import LOST_ROWS, MISSING_SLOTS
-from longplay.schemas.columns import Floats
+from longplay.schemas.named_arrays import NamedArray
 from longplay.shadow.estimates.estimators import MIN_ESS, SELDOM_LOGGED
 from longplay.shadow.estimates.intervals import EARNED_A, EARNED_B, ONE, WEIGHT_A, WEIGHT_B, Paired, is_surely_positive
 from longplay.shadow.estimates.slates import Decisions
-from longplay.shadow.estimates.sums import Renaming, Sums, add_by_row, copy_by_name, no_sums
+from longplay.shadow.estimates.sums import Sums, add_by_row, no_sums
 from longplay.shadow.verdicts.checks.finding import CONFIRMING_Z, PROOF_ALPHA, Finding
 from longplay.shadow.verdicts.rules import Claim
 
-_ROUNDING, _UNFILLED = range(2)
 LARGEST_ALLOWANCE = 0.1
 """A mean weight that is further from 1 gives no verdict, whatever may explain it."""
 _ASSUMED_BOUND = 1000
@@ -30,30 +30,31 @@ _FEWEST_FOR_PROOF = 1000
 
 
 class WholeLog(Struct):
-    sums: Floats
-    """By policy, the `Sums` of two metrics: the rounding of the propensity, and the share of unfilled slots."""
-    incomplete: Floats
+    """The sums that show whether rows or slots are missing from the log."""
+
+    sums: NamedArray
+    """By policy, the `Sums` of two quantities: the rounding of the propensity, and the share of unfilled slots."""
+    incomplete: NamedArray
     """By policy, how many decisions were left out for a missing slot."""
 
     @classmethod
-    def empty(cls, policies: int) -> Self:
-        return cls(no_sums(policies, 2), np.zeros(policies))
-
-    def rename(self, policies: Renaming) -> None:
-        empty = self.empty(len(policies[1]))
-        self.sums = copy_by_name(self.sums, empty.sums, policies)
-        self.incomplete = copy_by_name(self.incomplete, empty.incomplete, policies)
+    def empty(cls, policies: Sequence[str]) -> Self:
+        return cls(
+            sums=no_sums(policy=policies, quantity=["rounding", "unfilled"]),
+            incomplete=NamedArray.zeros(policy=policies),
+        )
 
     def add(self, decisions: Decisions) -> None:
         rows = decisions.observations
-        add_by_row(self.sums, rows.weights, np.column_stack([rows.rounding, 1 - decisions.slots / decisions.asked]))
-        self.incomplete += decisions.incomplete.sum(axis=0)
+        unfilled = 1 - decisions.slots / decisions.asked
+        add_by_row(self.sums.array, rows.weights, np.column_stack([rows.rounding, unfilled]))
+        self.incomplete.array += decisions.incomplete.sum(axis=0)
 
-    def weights(self, policy: int) -> Sums:
+    def weights(self, policy: str) -> Sums:
         """The sums of a policy's weights. Their metric is the rounding of the propensities."""
-        return Sums(*self.sums[policy, _ROUNDING].tolist())
+        return Sums.of(self.sums.at(policy=policy, quantity="rounding"))
 
-    def rounding(self, policy: int) -> float:
+    def rounding(self, policy: str) -> float:
         """By what share of itself rounded propensities may have moved the policy's mean weight."""
         sums = self.weights(policy)
         return sums.wr / sums.w if sums.w else 0.0
@@ -62,12 +63,12 @@ class WholeLog(Struct):
     def unseen_loss(self) -> float:
         """The share of its rows that any one policy could have lost, with no sign of it yet."""
         shares = [0.0]
-        for policy in range(len(self.sums)):
+        for policy in self.sums.labels("policy"):
             if (sums := self.weights(policy)).ess >= MIN_ESS:
                 shares.append(self.rounding(policy) + 3 * math.sqrt(max(1 / sums.ess - 1 / sums.n, 0)))
         return min(max(shares), 1)
 
-    def mean_weight(self, policy: int, max_weight: float, largest_weight: float, of_slates: bool) -> Finding | None:
+    def mean_weight(self, policy: str, max_weight: float, largest_weight: float, of_slates: bool) -> Finding | None:
         """`max_weight` bounds the weights, and `largest_weight` is what the lowest propensity could give."""
         sums = self.weights(policy)
         rounding = self.rounding(policy)
@@ -79,12 +80,12 @@ class WholeLog(Struct):
         total = sign * (sums.w - limit * sums.n)
         squares = sums.ww - 2 * limit * sums.w + limit * limit * sums.n
         floor = limit if sign > 0 else min(max_weight, max(largest_weight, _ASSUMED_BOUND))
-        is_sure = is_surely_positive(total, squares, floor, PROOF_ALPHA / len(self.sums))
+        is_sure = is_surely_positive(total, squares, floor, PROOF_ALPHA / len(self.sums.labels("policy")))
         return Finding(LOST_ROWS, reason, is_proven=is_sure and sums.n >= _FEWEST_FOR_PROOF)
 
-    def missing_slots(self, policy: int) -> Finding | None:
-        unfilled = Sums(*self.sums[policy, _UNFILLED].tolist())
-        incomplete = self.incomplete[policy]
+    def missing_slots(self, policy: str) -> Finding | None:
+        unfilled = Sums.of(self.sums.at(policy=policy, quantity="unfilled"))
+        incomplete = float(self.incomplete.at(policy=policy))
         decisions = incomplete + unfilled.n
         if incomplete > _MOST_INCOMPLETE * decisions:
             reason = (
