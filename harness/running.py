@@ -14,11 +14,11 @@ from typer.testing import CliRunner
 
 from harness.events import write_log
 from longplay.agents.embedded.pipeline import Pipeline, backtest
+from longplay.bandit.policy import metric_model
 from longplay.cli.main import app
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
 from longplay.files import open_log
-from longplay.schemas.migrations import metric_model
 from longplay.schemas.packing import encode
 from longplay.streams.public import public_records
 

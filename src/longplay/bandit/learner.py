@@ -5,12 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec import Struct
 
-from longplay.bandit.policy import Policy, PolicyDefinition, PolicyState, Schedule, Tune
+from longplay.bandit.policy import Policy, PolicyDefinition, PolicyState, Schedule, Tune, metric_model
 from longplay.bandit.reward_model import ModelDefinition, ModelState, RewardModel
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import FeatureBatch
 from longplay.schemas.columns import Array, Floats, Objects
-from longplay.schemas.migrations import metric_model
 
 
 class LearnerState(Struct):

@@ -20,6 +20,11 @@ Tune = Callable[[str, int], Blend]
 """Gives the weights of a tuned policy, from its name and the time of the snapshot."""
 
 
+def metric_model(metric: str) -> str:
+    """Returns the name under which a learner stores the model of a metric. No policy's name has a space."""
+    return f"model of {metric}"
+
+
 class PolicyDefinition(Struct, frozen=True):
     blend: Blend
     """Each reward that it learns, with its weight. Empty for a policy that learns nothing."""

@@ -8,7 +8,7 @@ from xxhash import xxh32_intdigest
 
 from longplay.bandit.exploration import Rule
 from longplay.bandit.models import BUILT_IN, DEFAULT_MODEL
-from longplay.bandit.policy import PolicyDefinition, Schedule
+from longplay.bandit.policy import PolicyDefinition, Schedule, metric_model
 from longplay.config.blends import starting_blend
 from longplay.config.definitions import REWARD_KINDS, Definitions, Reward, definition_text, policy_text
 from longplay.config.groupings import read_grouping
@@ -17,7 +17,6 @@ from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.config.tables import read_choice
 from longplay.rewards.calibration import CalibratedReward
 from longplay.schemas.errors import SettingsError, suggest
-from longplay.schemas.migrations import metric_model
 from longplay.schemas.packed import ALL_NAMED
 from longplay.schemas.setting_types import SettingsTable, import_name
 from longplay.schemas.summary import LOGGED

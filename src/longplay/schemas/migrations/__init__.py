@@ -20,12 +20,6 @@ from longplay.schemas.migrations.plain_values import Fields, ReadArray
 FORMAT = 3
 """The present format. It covers packed records, checkpoints, snapshots, and the hashes of features and ids in them."""
 
-
-def metric_model(metric: str) -> str:
-    """Returns the name under which a learner stores the model of a metric. No policy's name has a space."""
-    return f"model of {metric}"
-
-
 _MIGRATIONS: dict[tuple[int, str], Callable[[Fields, ReadArray], Fields]] = {
     (1, "manifest"): lambda fields, _: from_format_1.manifest(fields),
     (1, "match checkpoint"): lambda fields, _: from_format_1.match_checkpoint(fields),

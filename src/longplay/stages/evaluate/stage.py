@@ -7,13 +7,13 @@ import numpy as np
 from msgspec import structs
 
 from longplay.bandit.learner import Learner
+from longplay.bandit.policy import metric_model
 from longplay.bandit.reward_model import Predictions
 from longplay.config.plan import Plan
 from longplay.features.hashing import FeatureBatch
 from longplay.monitor.missing_inputs import MissingInputs
 from longplay.schemas.alerts import AlertKind
 from longplay.schemas.columns import Floats
-from longplay.schemas.migrations import metric_model
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.packed import Examples, Progress
