@@ -1,1 +1,4 @@
-"""What is computed only for people: alerts on the input, cluster profiles, and the process's log."""
+"""Computes what only people read: checks of the input and of lag, heartbeats, cluster profiles, and the log.
+
+The kinds of alert that the checks raise are registered in `schemas/alerts.py`.
+"""

@@ -9,17 +9,21 @@ _TIMES_THE_USUAL_GAP = 20
 
 
 class Absence(Struct):
-    """A run of records without something is too long once it has passed a `patience`, and 20 of its usual gaps."""
+    """Counts the records in a row that lack something.
+
+    Such a run is too long once it has reached both a given `patience` and 20 times the usual gap.
+    """
 
     run: int = 0
     """How many records have come since the last that had it."""
     seen: int = 0
+    """How many records have had it."""
     earlier: int = 0
     """How many records came before the run."""
 
     @property
     def run_text(self) -> str:
-        """Which records the run is, as in "the last 1,000"."""
+        """The run in words, as in "the last 1,000"."""
         return f"{'last' if self.seen else 'first'} {self.run:,}"
 
     def limit(self, patience: int) -> int:
@@ -33,14 +37,15 @@ class Absence(Struct):
         if not has_it:
             self.run += 1
             return self.run == self.limit(patience)
-        # An outage says nothing of the usual gap.
-        self.earlier += 1 + (0 if self.is_too_long(patience) else self.run)
+        if not self.is_too_long(patience):  # an outage says nothing of the usual gap
+            self.earlier += self.run
+        self.earlier += 1
         self.seen += 1
         self.run = 0
         return False
 
     def add_many(self, have_it: Array, patience: int) -> list[tuple[int, "Absence"]]:
-        """Returns the row at which each run became too long, with the counts as they were there."""
+        """Counts a batch of records. Returns each row at which a run became too long, with the counts at that row."""
         if not self.run and have_it.all():
             self.seen += len(have_it)
             self.earlier += len(have_it)
@@ -49,14 +54,17 @@ class Absence(Struct):
         start = 0
         rows = np.flatnonzero(have_it)
         runs = np.diff(rows, prepend=-1 - self.run, append=len(have_it)) - 1
-        # Only a run that reaches `patience` needs a look of its own.
+        # Only a run that reaches `patience`, and the unfinished last one, need a step of their own.
         for number in [*np.flatnonzero(runs[:-1] >= patience).tolist(), len(rows)]:
             self.seen += number - start
             self.earlier += int(runs[start:number].sum()) + number - start
             self.run = int(runs[number])
             stop = int(rows[number]) if number < len(rows) else len(have_it)
-            if self.is_too_long(patience) and (row := stop - self.run + self.limit(patience) - 1) >= 0:
-                found.append((row, Absence(self.limit(patience), self.seen, self.earlier)))
+            if self.is_too_long(patience):
+                limit = self.limit(patience)
+                row = stop - self.run + limit - 1
+                if row >= 0:  # otherwise it became too long in an earlier batch
+                    found.append((row, Absence(run=limit, seen=self.seen, earlier=self.earlier)))
             if number < len(rows):
                 self.add(True, patience)
             start = number + 1

@@ -10,8 +10,9 @@ from longplay.schemas.times import epoch_ms, rfc3339
 
 
 def dated_at_closing(alerts: Iterable[Alert], window_ms: int) -> list[Alert]:
-    """For those of checks on closed impressions, which know only when each was shown, a window before."""
-    return [
-        structs.replace(alert, time=rfc3339(epoch_ms(datetime.fromisoformat(alert.time)) + window_ms))
-        for alert in alerts
-    ]
+    """Moves alerts a window later. A check of closed impressions knows only when each was shown."""
+    dated = []
+    for alert in alerts:
+        shown_ms = epoch_ms(datetime.fromisoformat(alert.time))
+        dated.append(structs.replace(alert, time=rfc3339(shown_ms + window_ms)))
+    return dated

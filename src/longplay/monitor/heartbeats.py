@@ -1,7 +1,8 @@
-"""Which agents are at work just now. Each says so every few seconds, whether or not any event comes."""
+"""Tracks which agents are at work. Each writes a heartbeat every few seconds, whether or not any event comes."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
@@ -12,32 +13,45 @@ from longplay.schemas.times import rfc3339
 BEAT_EVERY_S = 5
 SILENT_AFTER_MS = 20_000
 RECENT_BEATS = 5000
-"""How far back a reader starts."""
+"""How many records before the end of the topic a reader starts."""
+
+
+class _ActiveAlerts(NamedTuple):
+    """The kinds of alert that one agent of one worker reported as active, and when."""
+
+    time_ms: int
+    kinds: list[AlertKind]
 
 
 class Heartbeats:
-    """One thread calls `add`, and any may read."""
+    """The latest heartbeats of the agents. One thread calls `add`, and any may read."""
 
     def __init__(self, agents: Sequence[str]) -> None:
         self._heard_ms: dict[str, int | None] = dict.fromkeys(agents)
-        self._standing: dict[tuple[str, str], tuple[int, list[AlertKind]]] = {}
-        """By agent and worker, for those with an active alert."""
+        self._standing: dict[tuple[str, str], _ActiveAlerts] = {}
+        """The active alerts by agent and worker, for those that have any."""
 
     def add(self, time_ms: int, value: bytes | None) -> None:
-        """Records come oldest first. What cannot be read, such as a newer release's, is ignored."""
+        """Takes the next record of the topic. One that cannot be read, such as a newer release's, is ignored."""
         with suppress(ValueError):
             beat = msgspec.json.decode(value or b"", type=Heartbeat)
             if beat.agent in self._heard_ms:
                 self._heard_ms[beat.agent] = time_ms
-            latest = self._standing | {(beat.agent, beat.worker): (time_ms, beat.standing)}
-            self._standing = {key: own for key, own in latest.items() if own[1] and time_ms - own[0] < SILENT_AFTER_MS}
+            latest = self._standing | {(beat.agent, beat.worker): _ActiveAlerts(time_ms=time_ms, kinds=beat.standing)}
+            self._standing = {
+                key: own for key, own in latest.items() if own.kinds and time_ms - own.time_ms < SILENT_AFTER_MS
+            }
 
     def standing(self, now_ms: int) -> list[AlertKind]:
-        current = (kinds for time_ms, kinds in self._standing.values() if now_ms - time_ms < SILENT_AFTER_MS)
-        return [kind for kinds in current for kind in kinds]
+        """Returns the kinds of alert that recent heartbeats report as active."""
+        kinds = []
+        for own in self._standing.values():
+            if now_ms - own.time_ms < SILENT_AFTER_MS:
+                kinds += own.kinds
+        return kinds
 
     def heard_within(self, span_ms: int) -> list[str]:
-        """The agents whose last beat is at most so much older than the last of all. With no beat at all, every one."""
+        """Returns the agents whose last heartbeat is within `span_ms` of the latest, or all if there has been none."""
         latest_ms = max(filter(None, self._heard_ms.values()), default=0)
         return [agent for agent, at in self._heard_ms.items() if latest_ms - (at or 0) <= span_ms]
 

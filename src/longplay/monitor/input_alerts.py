@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, field
 
 from longplay.config.settings import JoinSettings
 from longplay.schemas.alerts import (
@@ -27,15 +27,18 @@ _HALF_LIFE_MS = 3_600_000
 _HALF_LIFE_WINDOWS = 6
 _LEAST_REMEMBERED = 1000
 _OWN_ALERTS = "unmatched", "past_window"
+"""The causes of dead letters that have alerts of their own."""
 
 
 class RecentShare(Latch):
-    """The recent share of one fault. Its alert is active from when it passes 1% until it is down to 0.5%."""
+    """The recent share of events with one fault. Its alert begins above 1%, and ends at 0.5%."""
 
     faults_seen: int = 0
     total_seen: int = 0
+    """This and `faults_seen` are the counts since the start, as of the last check."""
     faults: float = 0.0
     total: float = 0.0
+    """This and `faults` are the recent counts, which fade with time."""
 
     def rises(self, faults: int, total: int, elapsed_ms: int, fewest: int = _FEWEST) -> bool:
         """Takes the counts since the start, and returns whether the alert begins. That needs `fewest` recent faults."""
@@ -57,43 +60,57 @@ class PastWindow(Latch):
     """The recent share of playing time that the window cuts off. It alerts at 1%, and again only after that halved."""
 
     seen: PlayingTime = PlayingTime()
+    """The totals since the start, as of the last check."""
     recent: PlayingTime = PlayingTime()
     checked_ms: int = NEVER_MS
 
     def check(self, shards: Sequence[JoinCounters], watermark_ms: int, window: Duration) -> str | None:
-        """Returns a message when the alert begins."""
-        totals = list(map(sum, zip(*(structs.astuple(shard.playing) for shard in shards), strict=True)))
-        columns = zip(structs.astuple(self.recent), totals, structs.astuple(self.seen), strict=True)
-        played_ms, missed_ms, cut_ms = (recent + max(total - seen, 0) for recent, total, seen in columns)
-        share = missed_ms and missed_ms / (missed_ms + played_ms)
+        """Takes the shards' totals, and returns a message if the alert begins."""
+        total = PlayingTime(
+            played_ms=sum(shard.playing.played_ms for shard in shards),
+            missed_ms=sum(shard.playing.missed_ms for shard in shards),
+            cut_ms=sum(shard.playing.cut_ms for shard in shards),
+        )
+        played_ms = self.recent.played_ms + max(total.played_ms - self.seen.played_ms, 0)
+        missed_ms = self.recent.missed_ms + max(total.missed_ms - self.seen.missed_ms, 0)
+        cut_ms = self.recent.cut_ms + max(total.cut_ms - self.seen.cut_ms, 0)
+        share = missed_ms / (missed_ms + played_ms) if missed_ms else 0.0
         has_begun = self.update(share > (_SHARE / 2 if self.standing else _SHARE))
         # At most one half-life a step, so that the first step or a long silence leaves something to compare with.
         kept = 0.5 ** min((watermark_ms - self.checked_ms) / (_HALF_LIFE_WINDOWS * window), 1)
-        self.recent = PlayingTime(played_ms * kept, missed_ms * kept, cut_ms * kept)
-        self.seen = PlayingTime(*totals)
+        self.recent = PlayingTime(played_ms=played_ms * kept, missed_ms=missed_ms * kept, cut_ms=cut_ms * kept)
+        self.seen = total
         self.checked_ms = watermark_ms
         if not has_begun:
             return None
-        if cut_ms <= missed_ms / 2:
-            return (
-                f"{share:.1%} of recent playing time came after the window of {window}, and earned nothing."
-                " Raise [join] window, or have players report long plays in pieces."
-            )
-        _, impression, reported_ms = max(shard.last_cut for shard in shards)
-        stream = f'That of the impression "{impression}"' if impression else "One"
+        if cut_ms > missed_ms / 2:
+            return _streams_are_cut(share, shards, window)
+        return (
+            f"{share:.1%} of recent playing time came after the window of {window}, and earned nothing."
+            " Raise [join] window, or have players report long plays in pieces."
+        )
+
+
+def _streams_are_cut(share: float, shards: Sequence[JoinCounters], window: Duration) -> str:
+    """Returns the message for when most of the lost time was in streams that are longer than the window."""
+    _, impression, reported_ms = max(shard.last_cut for shard in shards)
+    stream = f'That of the impression "{impression}"' if impression else "One"
+    if reported_ms > 2 * window:
         cure = (
             "Check the unit of the listening time: ms_played is a duration in milliseconds, and [log] seconds_played"
             " one in seconds. If the time is right, raise [join] window."
-            if reported_ms > 2 * window
-            else "Raise [join] window to count it."
         )
-        return (
-            f"At least {share:.1%} of recent playing time earned nothing, since a stream is cut to the window of"
-            f" {window}. {stream} reports {reported_ms / 1000:,.0f} s. {cure}"
-        )
+    else:
+        cure = "Raise [join] window to count it."
+    return (
+        f"At least {share:.1%} of recent playing time earned nothing, since a stream is cut to the window of"
+        f" {window}. {stream} reports {reported_ms / 1000:,.0f} s. {cure}"
+    )
 
 
 class InputAlerts(Struct):
+    """Watches the counters of all shards of the join for input that is late, lost or unusable."""
+
     past_window: PastWindow = field(default_factory=PastWindow)
     checked_ms: int = NEVER_MS
     late: RecentShare = field(default_factory=RecentShare)

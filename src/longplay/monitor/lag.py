@@ -3,30 +3,39 @@
 from collections import deque
 from collections.abc import Sequence
 from operator import ge
+from typing import NamedTuple
 
 from longplay.schemas.alerts import REWARDS_BEHIND, SHARD_BEHIND, Alert
 from longplay.schemas.standing import Latch
 
 PATIENCE_S = 60
-"""Longer than a standby takes to step in."""
+"""How long an agent may trail. It is longer than a standby takes to step in."""
 _REMEMBERED = 100
 
 
+class _Target(NamedTuple):
+    positions: Sequence[int]
+    checked_s: float
+
+
 class Lag:
-    """It counts real seconds, since in a replay a healthy shard may trail another by days of event time."""
+    """Detects that something has trailed its target for too long.
+
+    It counts real seconds, since in a replay a healthy shard may trail another by days of event time.
+    """
 
     def __init__(self) -> None:
         self._latch = Latch()
-        self._unreached: deque[tuple[Sequence[int], float]] = deque()
-        """Earlier targets, each with the time of its check."""
+        self._unreached: deque[_Target] = deque()
+        """The earlier targets that have not been reached yet, oldest first."""
 
     def begins(self, reached: Sequence[int], target: Sequence[int], now_s: float) -> bool:
-        """Whether the alert begins: some part of `reached` is still below the target of `PATIENCE_S` ago."""
+        """Returns whether the alert begins: some part of `reached` is still below the target of `PATIENCE_S` ago."""
         if len(self._unreached) < _REMEMBERED:
-            self._unreached.append((target, now_s))
-        while self._unreached and all(map(ge, reached, self._unreached[0][0])):
+            self._unreached.append(_Target(positions=target, checked_s=now_s))
+        while self._unreached and all(map(ge, reached, self._unreached[0].positions)):
             self._unreached.popleft()
-        return self._latch.update(bool(self._unreached) and now_s - self._unreached[0][1] >= PATIENCE_S)
+        return self._latch.update(bool(self._unreached) and now_s - self._unreached[0].checked_s >= PATIENCE_S)
 
     @property
     def standing(self) -> bool:

@@ -1,4 +1,4 @@
-"""Whether impressions still carry the features that they have had so far. It is checked for as long as they come.
+"""Checks, for as long as impressions come, that they still carry the features that they have had so far.
 
 Features are hashed by the time a learner sees them, and a category's keys change with its values. So it counts the
 categories of the context and of a candidate, and follows each number by its key.
@@ -17,12 +17,13 @@ from longplay.schemas.packed import Examples
 _BLOCK = 500
 """How many impressions are compared at a time."""
 _SIDES = "the context", "each candidate"
+_CONTEXT = 0
 _CATEGORIES = 0
 _NUMBER_COUNTERS = 256
 _FEWEST_BLOCKS = 2
 _REMEMBERED_BLOCKS = 1000
 _LEAST_LOSS = 0.75
-"""Of one feature in each impression. Features that only some have come and go with the traffic."""
+"""The smallest loss that counts, in features per impression. Features that only some have vary with the traffic."""
 
 
 def _no_counts() -> Floats:
@@ -30,7 +31,10 @@ def _no_counts() -> Floats:
 
 
 class LiveFeatures(Struct):
-    """Its arrays are by side, and have a counter for all categories and some for the numbers."""
+    """Compares the features of each block of impressions with those of the earlier blocks.
+
+    Its arrays have a row for each of `_SIDES`, with one counter for all categories and many for the numbers.
+    """
 
     block: Floats = field(default_factory=_no_counts)
     count: int = 0
@@ -40,14 +44,17 @@ class LiveFeatures(Struct):
     variance: Floats = field(default_factory=_no_counts)
     blocks: int = 0
     since_ms: int | None = None
-    """When the active alert began."""
+    """The time at which the active alert began."""
 
     @property
     def standing(self) -> bool:
         return self.since_ms is not None
 
     def observe(self, examples: Examples, batch: FeatureBatch, half_life_ms: int) -> list[Alert]:
-        """After `half_life_ms` the models have learned to do without what is lost, and the alert ends."""
+        """Counts the features of these examples, and returns an alert if a loss begins.
+
+        After `half_life_ms` the models have learned to do without what is lost, and the alert ends.
+        """
         alerts = []
         start = 0
         while start < len(examples):
@@ -103,7 +110,8 @@ def _message(lost: Floats) -> str:
     losses = []
     for side, own in zip(_SIDES, lost, strict=True):
         counts = {"categorical": round(own[_CATEGORIES]), "numeric": round(own.sum() - own[_CATEGORIES])}
-        if kinds := " and ".join(f"{count} {kind}" for kind, count in counts.items() if count):
+        kinds = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+        if kinds:
             losses.append(f"{kinds} in {side}")
     return (
         f"The last {_BLOCK} impressions lack features that earlier ones had: about {', and '.join(losses)}. The models"
@@ -127,7 +135,13 @@ def _count(
     for i in range(start, stop):
         shown = first[i] + chosen[i]
         for side in range(len(block)):
-            for n in range(starts[shown] if side else context[i], stops[shown] if side else starts[first[i]]):
+            if side == _CONTEXT:
+                first_key = context[i]
+                end_key = starts[first[i]]
+            else:
+                first_key = starts[shown]
+                end_key = stops[shown]
+            for n in range(first_key, end_key):
                 if keys[n] & MAGNITUDE:
                     block[side, 1 + (keys[n] >> 8) % _NUMBER_COUNTERS] += 1
                 elif not keys[n] & CANDIDATE:

@@ -1,4 +1,4 @@
-"""A worker's log, on standard error."""
+"""Sets up the log of a worker or a server, on standard error."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ class _Formatter(logging.Formatter):
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """Faust logs the traceback of a refusal from Kafka as it crashes. The worker then says what the refusal means."""
+    """Filters out the traceback that Faust logs when Kafka refuses it. The worker says what the refusal means."""
     return not (record.exc_info and isinstance(record.exc_info[1], BrokerResponseError))
 
 

@@ -46,7 +46,7 @@ class _Expected(NamedTuple):
     seen: Callable[[Examples], Array]
     message: str
     is_needed: bool = True
-    """If not, it is missed only once it has come."""
+    """If this is false, its absence raises an alert only after it has come at least once."""
 
     @property
     def key(self) -> str:
@@ -60,7 +60,7 @@ class MissingScores(Struct):
     checked_ms: int = NEVER_MS
 
     def observe(self, policy: str, name: str, scores: Sequence[bytes], time_ms: int) -> str | None:
-        """`scores` are those of decisions with several candidates. Returns a message when the alert begins."""
+        """Counts the `scores` of decisions with several candidates, and returns a message if the alert begins."""
         share = self.share
         has_score = _score_finder(name).search
         lacking = [text for text in scores if not has_score(text)]
@@ -68,34 +68,42 @@ class MissingScores(Struct):
         self.checked_ms = time_ms
         if not share.rises(share.faults_seen + len(lacking), share.total_seen + len(scores), elapsed_ms, fewest=1):
             return None
-        candidates = msgspec.json.decode(lacking[-1] if lacking and lacking[-1] else b"[]")
-        sent = sorted({other[:80] for candidate in candidates for other in candidate} - {name})
-        return (
+        message = (
             f"[policies.{policy}] ranks by scores.{name}, and in {share} of recent decisions no candidate has that"
-            f' score, so there it chooses at random. Send it with the candidates, or correct "scores" in the settings.'
-            + (f" {suggest(name, sent)}" if sent else "")
+            ' score, so there it chooses at random. Send it with the candidates, or correct "scores" in the settings.'
         )
+        sent = sorted(_score_names(lacking[-1]) - {name}) if lacking else []
+        return f"{message} {suggest(name, sent)}" if sent else message
+
+
+def _score_names(scores: bytes) -> set[str]:
+    """Returns the shortened names of the scores that the candidates of one decision have."""
+    names: set[str] = set()
+    for candidate in msgspec.json.decode(scores or b"[]"):
+        names.update(name[:80] for name in candidate)
+    return names
 
 
 @lru_cache(128)
 def _score_finder(name: str) -> re.Pattern[bytes]:
-    """Validation writes all scores in one form, so a search is exact, and spares decoding them a second time."""
+    """Returns a pattern that finds a score. Validation writes all scores in one form, so none need be decoded."""
     return re.compile(rb"[{,]%b:(?!null)" % re.escape(msgspec.json.encode(name)))
 
 
 class MissingInputs(Struct):
-    """What the policies of one learning agent lacked in the latest examples."""
+    """Tracks what the policies of one learning agent lacked in the latest examples."""
 
     rewards: list[str] = []
+    """The rewards that the latest examples lacked."""
     scores: dict[str, MissingScores] = {}
-    """By policy."""
+    """The share of decisions without scores, for each policy that ranks by them."""
     absences: dict[str, Absence] = {}
-    """For each `_Expected`, by its key."""
+    """The run of examples without each `_Expected`, by its key."""
     optional: list[str] = []
     """The keys of those that are missed only once they have come."""
 
     def follow(self, plan: Plan, agent: str) -> None:
-        """Keep what the settings still name."""
+        """Keeps what the settings still name, and starts to watch what is new in them."""
         self.rewards = [name for name in self.rewards if name in plan.rewards_used(agent)]
         ranking = [name for name in plan.learners[agent] if plan.policies[name].rule.scores]
         self.scores = {name: self.scores.get(name) or MissingScores() for name in ranking}
@@ -113,7 +121,7 @@ class MissingInputs(Struct):
         return standing
 
     def observe(self, plan: Plan, agent: str, examples: Examples, candidates: Ints) -> list[Alert]:
-        """`candidates` is how many each example has."""
+        """Returns the alerts that begin with these examples. `candidates` is how many candidates each has."""
         time_ms = int(examples.time_ms[0])
         before = self.rewards
         alerts = []
@@ -137,16 +145,19 @@ class MissingInputs(Struct):
 
 
 def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:
-    """Every agent reads the same examples, so one is enough to watch for what all of them need."""
-    for name in (name for name in plan.learners[agent] if plan.policies[name].features == "named"):
+    """Yields what this agent watches for."""
+    for name in plan.learners[agent]:
+        if plan.policies[name].features != "named":
+            continue
         message = (
             f"has the features by name, so [policies.{name}] learns nothing. They come a window after the workers of"
             " intake and reward have these settings. Restart those that do not."
         )
         yield _Expected(kind=MISSING_NAMES, subject=name, seen=_have_names, message=message)
-    if agent != "learn":
+    if agent != "learn":  # every agent reads the same examples, so one watches for what all of them need
         return
-    for metric in plan.settings.goal.limits if plan.settings.goal else ():
+    goal_metrics = plan.settings.goal.limits if plan.settings.goal else {}
+    for metric in goal_metrics:
         message = (
             f"has earned any {metric}, which [goal] names, so they judge no policy. Check [rewards.{metric}], and"
             " that the stream ends carry its signal under that name. If it is just very rare, wait."

@@ -1,4 +1,4 @@
-"""What the dashboard shows of each grouping beside its moments: how long its streams are, and its top items."""
+"""The profile of each grouping that the dashboard shows: how long its streams are, and its top items."""
 
 from collections.abc import Iterable
 
@@ -15,14 +15,16 @@ from longplay.schemas.times import rfc3339
 
 
 class ProfilesState(Struct):
+    """The stored histograms of all streams, and the histograms and top items of each grouping."""
+
     overall: Histograms = field(default_factory=lambda: Histograms.empty(1, 1))
     histograms: dict[str, Histograms] = {}
     top_items: dict[str, TopItems] = {}
     half_life_ms: float | None = None
-    """What the eras of all these are counted in. Release 0.1 did not store it."""
+    """The half-life in which the eras of all these are counted. Release 0.1 did not store it."""
 
     def change_half_life(self, half_life_ms: int, last_stream_ms: int) -> None:
-        """Streams weigh what they did at the last one, and fade at the new pace from there, as the moments do."""
+        """Keeps each weight as it was at the last stream, and fades it at the new pace from there, as moments do."""
         era = last_stream_ms // half_life_ms
         old_ms = self.half_life_ms
         if old_ms is None:  # the last stream lies in the stored era, which tells its length closely enough
@@ -37,6 +39,8 @@ class ProfilesState(Struct):
 
 
 class ClusterProfiles:
+    """Updates the profiles from the rewarded streams, and reports them."""
+
     def __init__(self, plan: Plan, state: ProfilesState, last_stream_ms: int) -> None:
         self._plan = plan
         self._state = state
@@ -46,7 +50,7 @@ class ClusterProfiles:
         state.top_items = {name: state.top_items.get(name) or TopItems() for name in plan.groupings}
 
     def observe(self, records: Iterable[MonitorRecord], rewarded: Rewarded) -> None:
-        """Follow one output of the reward stage: first the regroupings among its `records`, and then its streams."""
+        """Follows one output of the reward stage: first the regroupings among its `records`, and then its streams."""
         state = self._state
         shown = rewarded.outcomes.impressions
         listen_s = rewarded.outcomes.listen_s

@@ -10,6 +10,8 @@ from longplay.shadow.rollouts.experiment import Experiment
 
 
 class HarmfulRollout(NamedTuple):
+    """A rollout whose policy is surely worse than its control, and the sentence that says by how much."""
+
     logged: Assignment
     evidence: str
 
@@ -33,7 +35,7 @@ def harm_alert(logged: Assignment, evidence: str, time_ms: int) -> Alert:
 
 
 def promoted_since_alert(logged: Assignment, evidence: str, time_ms: int) -> Alert:
-    """Its id names the policy, since the rollout is over."""
+    """Makes the alert for a harmful policy that is still served. Its id names the policy, as the rollout is over."""
     message = f"{evidence} A later command keeps it served. Undo that with `longplay rollback`, or promote another."
     return ROLLOUT_HARMS.alert(time_ms, message, about=logged.policy)
 
