@@ -19,11 +19,11 @@ _PIECE_BYTES = 64 * 1024
 def dashboard_routes(
     dashboard: Dashboard, present: Callable[[], ServerStatus | None] = lambda: None
 ) -> list[web.RouteDef]:
-    """They take "/" and all under "/dashboard/". Give `present` where events happen in real time."""
+    """Returns the routes of "/" and all under "/dashboard/". Give `present` where events happen in real time."""
 
     @lru_cache(maxsize=1)
     def view_in(second: int) -> asyncio.Task[bytes]:
-        """However many people watch, the view is made once a second, and off the thread that decides."""
+        """Makes the view once a second, however many people watch, and off the thread that decides."""
         return asyncio.create_task(asyncio.to_thread(view_json, dashboard, present()))
 
     @cache

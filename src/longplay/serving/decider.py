@@ -43,9 +43,13 @@ class Decider:
         log: bool = True,
         id: str | int | None = None,
     ) -> list[dict[str, Any]]:
-        """An impression for each slot, which holds the objects that were given. A bad request raises `InvalidEvent`."""
+        """Returns an impression for each slot, holding the objects that were given.
+
+        A bad request raises `InvalidEvent`.
+        """
         self._lifetime.check()
-        candidates = list(candidates) if type(candidates) is list or isinstance(candidates, Iterable) else candidates
+        if type(candidates) is list or isinstance(candidates, Iterable):  # validation refuses anything else
+            candidates = list(candidates)
         request = {"user": user, "candidates": candidates, "context": context, "slots": slots, "log": log, "id": id}
         try:
             decision = self._decisions.read(as_json(request))
@@ -57,14 +61,15 @@ class Decider:
         impressions = []
         left = candidates
         for served, place in zip(decision.served, decision.places, strict=True):
-            impressions.append(msgspec.structs.asdict(served) | {"context": context, "candidates": left})
-            if impressions[-1].pop("rollout"):
-                impressions[-1]["rollout"] = msgspec.to_builtins(served.rollout)
+            impression = msgspec.structs.asdict(served) | {"context": context, "candidates": left}
+            if impression.pop("rollout"):
+                impression["rollout"] = msgspec.to_builtins(served.rollout)
+            impressions.append(impression)
             left = left[:place] + left[place + 1 :]
         return impressions
 
     def moments(self, *, user: str | int | None = None, item: str | int | None = None) -> dict[str, Any]:
-        """The `groups` and `overall` that a reward record of this user and item would have now, and their `time`.
+        """Returns the `groups` and `overall` that a reward of this user and item would have now, and their `time`.
 
         The first call waits up to 10 s for the clusters. It raises `LongplayError` while no worker has published any.
         """
@@ -80,7 +85,7 @@ class Decider:
         return self._decisions.unlogged
 
     def close(self) -> None:
-        """Wait up to 10 s for the buffered impressions to be logged. Any that are not count as `unlogged`."""
+        """Waits up to 10 s for the buffered impressions to be logged. Any that are not count as `unlogged`."""
         self._lifetime.end()
 
     def __enter__(self) -> Self:

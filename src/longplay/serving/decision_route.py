@@ -34,10 +34,10 @@ log.addFilter(OncePerMinute())
 _SMALL_BODY_BYTES = 32 * 1024
 _SMALL_ANSWER_BYTES = 256 * 1024
 _SMALL_SCORED = 2000
-"""Up to here a request is decided on the event loop, which it holds for some milliseconds at most."""
+"""A request within these three limits is decided on the event loop, which it holds for some milliseconds at most."""
 _LONG_ANSWER_BYTES = 2**20
 _LONG_SCORED = 10_000
-"""From here a slate takes long, and runs on its own thread, where it delays only other long slates."""
+"""A slate over either of these two limits runs on its own thread, where it delays only other long slates."""
 _LARGE_IN_PROGRESS_BYTES = 32 * 2**20
 _SLATES_IN_PROGRESS = 4
 _READING_S = 1.0
@@ -53,6 +53,7 @@ _BUCKETS_S = 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25
 
 
 def refusal(status: int, message: str, field: str | None = None) -> web.Response:
+    """Makes an error response, whose JSON body names the field at fault."""
     body = msgspec.json.encode({"field": field, "message": message})
     return web.Response(status=status, body=body, content_type="application/json")
 
@@ -62,7 +63,7 @@ class _Busy(Exception):
 
 
 class _Unlogged(Collector):
-    """Impressions are lost on the Kafka thread too, after their answer has gone."""
+    """Reads the count of unlogged impressions at each scrape, since some are lost after their answer has gone."""
 
     def __init__(self, decisions: DecisionService) -> None:
         self._decisions = decisions
@@ -73,9 +74,10 @@ class _Unlogged(Collector):
 
 
 class DecisionRoute:
-    """Small requests that arrive in one turn of the event loop are scored as one batch.
+    """Answers requests for decisions.
 
-    Large ones take turns on another thread, and long slates on a third, so that neither holds up the loop.
+    Small requests that arrive in one turn of the event loop are scored as one batch. Large ones take turns on another
+    thread, and long slates on a third, so that neither holds up the loop.
     """
 
     def __init__(self, decisions: DecisionService) -> None:
@@ -85,7 +87,8 @@ class DecisionRoute:
         self._slate_thread = ThreadPoolExecutor(1, "longplay-slates")
         self._large_bytes = 0
         self._slates = asyncio.Semaphore(_SLATES_IN_PROGRESS)
-        self.registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self.registry = registry
         ProcessCollector(registry=registry)
         self._duration = Histogram(
             "longplay_decision_duration_seconds", "From a request to its answer.", buckets=_BUCKETS_S, registry=registry
@@ -93,14 +96,15 @@ class DecisionRoute:
         self._refused = Counter("longplay_refused_requests", "Wrong, or one too many.", registry=registry)
         registry.register(_Unlogged(decisions))
         registry.register(RolloutMetrics(decisions.serving))
-        for name, meaning, read in (
-            ("buffered_bytes", "Of impressions that wait for Kafka.", lambda: decisions.outbox.size),
-            ("broker_up", "Whether Kafka answers.", lambda: not decisions.kafka_thread.problems),
-            ("snapshot_age_seconds", "Since the cut of the snapshot being served.", self._snapshot_age_s),
-            ("policies_not_served", "That should be served, and cannot.", lambda: len(decisions.serving.problems)),
-            ("snapshot_stale", "Whether a snapshot came late, or is overdue.", lambda: decisions.stale),
-        ):
+
+        def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
             Gauge(f"longplay_{name}", meaning, registry=registry).set_function(read)
+
+        gauge("buffered_bytes", "Of impressions that wait for Kafka.", lambda: decisions.outbox.size)
+        gauge("broker_up", "Whether Kafka answers.", lambda: not decisions.kafka_thread.problems)
+        gauge("snapshot_age_seconds", "Since the cut of the snapshot being served.", self._snapshot_age_s)
+        gauge("policies_not_served", "That should be served, and cannot.", lambda: len(decisions.serving.problems))
+        gauge("snapshot_stale", "Whether a snapshot came late, or is overdue.", lambda: decisions.stale)
 
     async def decide(self, request: web.Request) -> web.Response:
         started_s = time.perf_counter()
@@ -124,12 +128,12 @@ class DecisionRoute:
         return response
 
     def close(self) -> None:
-        """Once this returns, no more impressions are logged."""
+        """Stops the threads. Once this returns, no more impressions are logged."""
         for thread in self._large_thread, self._slate_thread:
             thread.shutdown(cancel_futures=True)
 
     def not_ready(self) -> str | None:
-        """Once it has its snapshots, a server stays ready when Kafka goes down: it can still decide."""
+        """Returns why the server is not ready. With its snapshots read, it can decide even if Kafka goes down."""
         serving = self._decisions.serving
         if self._decisions.caught_up.is_set():
             return "choosing at random, since no snapshot can be loaded" if serving.is_at_random_by_fault else None
@@ -155,12 +159,14 @@ class DecisionRoute:
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._answer_waiting)
-        self._waiting.append((decision, answered := loop.create_future()))
+        answered: asyncio.Future[None] = loop.create_future()
+        self._waiting.append((decision, answered))
         await answered
         return _whole_answer(decision)
 
     @contextmanager
     def _admitted(self, size: int) -> Iterator[None]:
+        """Counts a large request as in progress, or raises `_Busy` if too many bytes already are."""
         if self._large_bytes + size > _LARGE_IN_PROGRESS_BYTES:
             raise _Busy
         self._large_bytes += size
@@ -189,7 +195,10 @@ class DecisionRoute:
         return streamed(request, pieces(), length, _JSON, kept_bytes)
 
     def _answer_slate(self, decision: Decision) -> int:
-        """Returns the length of the answer. Slates are made faster than Kafka takes them, and would fill the buffer."""
+        """Decides a long slate, and returns the length of its answer.
+
+        It first waits for the buffer to drain, since slates are made faster than Kafka takes them.
+        """
         outbox = self._decisions.outbox
         deadline = time.monotonic() + _BACKLOG_WAIT_S
         while decision.request.log and outbox.size > min(_BACKLOG_BYTES, outbox.limit / 4):
@@ -205,7 +214,7 @@ class DecisionRoute:
         self._answer(waiting)
 
     def _answer(self, waiting: list[tuple[Decision, asyncio.Future[None]]]) -> None:
-        """If the batch fails, each request is tried alone, so that only the one at fault fails."""
+        """Decides a batch. If that fails, each request is tried alone, so that only the one at fault fails."""
         failure = None
         try:
             self._decisions.answer([decision for decision, _ in waiting])
@@ -245,7 +254,7 @@ def _decompressed(body: bytes, encoding: str) -> bytes:
         if encoding == "gzip":
             body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_REQUEST_BYTES + 1)
         elif encoding == "deflate":
-            has_header = body[:1] and body[0] & 0xF == zlib.DEFLATED  # some clients leave it out
+            has_header = len(body) > 0 and body[0] & 0xF == zlib.DEFLATED  # some clients leave it out
             stream = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
             body = stream.decompress(body, MAX_REQUEST_BYTES + 1)
         elif encoding in ("br", "zstd"):
@@ -264,12 +273,14 @@ def _check_length(size: int) -> None:
 
 
 def _exceeds(decision: Decision, body_bytes: int, answer_bytes: int, scored: int) -> bool:
-    """Each slot scores the candidates that are left, and repeats them in the answer."""
+    """Returns whether a request is over either limit. Each slot scores the candidates left, and repeats them."""
     slots = decision.request.slots
     return slots * body_bytes > answer_bytes or slots * len(decision.request.candidate_set.ids) > scored
 
 
 async def _on(thread: ThreadPoolExecutor, request: web.Request, work: Callable[[], T]) -> T:
+    """Runs `work` on a thread, unless the client has hung up by the time its turn comes."""
+
     def unless_closed() -> T:
         if request.transport is None:
             raise ConnectionResetError

@@ -12,10 +12,10 @@ from longplay.serving.decision_service import DecisionService, now_ms
 from longplay.streams.status import RECENT_RECORDS
 from longplay.streams.topics import Topics
 
-"""How far back to read. `monitor` repeats all that is current every minute, and `history` has the older periods."""
-
 
 class LiveDashboard:
+    """Feeds a `Dashboard` from the topics, and reports the server's own state to it."""
+
     def __init__(self, plan: Plan, decisions: DecisionService, not_ready: Callable[[], str | None]) -> None:
         self.dashboard = Dashboard(plan)
         self._heartbeats = Heartbeats(plan.agents)
@@ -24,6 +24,7 @@ class LiveDashboard:
         self._unread = set[str]()
         topics = Topics(plan)
         add_json = self.dashboard.add_json
+        # Recent records are enough: `monitor` repeats all that is current, and `history` has the older periods.
         self._follow(topics.public["monitor"], lambda record: add_json("monitor", record.value), RECENT_RECORDS)
         self._follow(topics.history, lambda record: add_json("monitor", record.value), None)
         self._follow(topics.public["alerts"], lambda record: add_json("alerts", record.value), RECENT_RECORDS)
@@ -35,10 +36,12 @@ class LiveDashboard:
         decisions = self._decisions
         time_ms = now_ms()
         problem = next(iter(decisions.kafka_thread.problems.copy().values()), None)
-        starting = self._not_ready() or ((problem or "reading the results") if self._unread else None)
+        starting = self._not_ready()
+        if not starting and self._unread:
+            starting = problem or "reading the results"
         rollout = decisions.serving.rollout
         return ServerStatus(
-            time_ms,
+            now_ms=time_ms,
             standing=self._heartbeats.standing(time_ms) + decisions.active_alerts(),
             serving=decisions.policy,
             pinned=decisions.serving.pinned,

@@ -1,8 +1,8 @@
-"""What a deciding process serves just now, as it follows the `models` topic."""
+"""Follows the `models` topic, and works out which policies a deciding process serves just now."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -20,9 +20,22 @@ from longplay.state.promotions import RolloutInForce, Served, without_rollout
 log = logging.getLogger(__name__)
 
 
-class LivePolicy:
-    """A policy that cannot be served would choose at random, so the last one that can is served in its place.
+class _InUse(NamedTuple):
+    """The policies that users get. There is a treatment and an assignment only during a rollout."""
 
+    control: PolicyFollower
+    treatment: PolicyFollower | None = None
+    assignment: Assignment | None = None
+
+    @property
+    def followers(self) -> list[PolicyFollower]:
+        return [self.control, self.treatment] if self.treatment else [self.control]
+
+
+class LivePolicy:
+    """The policy in force and, during a rollout, the policy on trial.
+
+    A policy that cannot be served would choose at random, so the last one that can is served in its place.
     One thread calls `take`, and any may read: what they share is replaced whole.
     """
 
@@ -32,9 +45,8 @@ class LivePolicy:
         self._read_key = key
         self._default = Served.unpromoted(plan, plan.live)
         self._followers = [PolicyFollower(plan, self._default)]
-        """Those that are served, and those that should be."""
-        self._arms: tuple[list[PolicyFollower], Assignment | None] = self._followers, None
-        """The control and, during a rollout, the treatment."""
+        """The followers of the policies that are served, and of those that should be."""
+        self._in_use = _InUse(control=self._followers[0])
         self.rollout: RolloutInForce | None = None
         self.key = b""
         self.problems: dict[str, str] = {}
@@ -43,19 +55,20 @@ class LivePolicy:
         """Whether snapshots cannot be loaded, and there is nothing else to serve."""
 
     def arms(self, time_ms: int) -> Arms:
-        (control, *others), assignment = self._arms
-        return Arms(control.at(time_ms), others[0].at(time_ms) if others else None, assignment)
+        control, treatment, assignment = self._in_use
+        return Arms(control.at(time_ms), treatment.at(time_ms) if treatment else None, assignment)
 
     def at(self, time_ms: int) -> Snapshot:
-        """What the users outside any rollout get."""
-        return self._arms[0][0].at(time_ms)
+        """Returns the snapshot that the users outside any rollout get."""
+        return self._in_use.control.at(time_ms)
 
     @property
     def pinned(self) -> str | None:
         """The id of the snapshot that those users get, if a promotion has pinned one."""
-        return self._arms[0][0].served.name[1]
+        return self._in_use.control.served.snapshot
 
     def take(self, records: Sequence[Any], caught_up: bool, now_ms: int) -> None:
+        """Takes records of the topic. What is served changes only once the reader has caught up."""
         for record in records:
             try:
                 self._registry.add(record.offset, record.key, record.value)
@@ -66,51 +79,57 @@ class LivePolicy:
             self._arrange(now_ms)
 
     def drop_promotions(self) -> bool:
-        """For when the topic was deleted and made again. Returns whether any was in force."""
+        """Drops the promotions of a topic that was deleted and made again. Returns whether any was in force."""
         had_any = bool(self._registry.arms)
         self._registry.drop_promotions()
         return had_any
 
     def expect_snapshot(self, logged_ms: int) -> None:
-        for follower in self._arms[0]:
+        for follower in self._in_use.followers:
             follower.expect_snapshot(logged_ms)
 
     def stale(self, now_ms: int) -> list[str]:
-        """The policies whose newest snapshot came after it should have taken effect, or is overdue."""
+        """Returns the policies whose newest snapshot came after it should have taken effect, or is overdue."""
         skipped_until_ms = self._registry.skipped_until_ms
-        late = [follower.served.policy for follower in self._arms[0] if follower.is_stale(now_ms, skipped_until_ms)]
+        late = [each.served.policy for each in self._in_use.followers if each.is_stale(now_ms, skipped_until_ms)]
         return [policy for policy in late if policy not in self.problems]
 
     def _arrange(self, now_ms: int) -> None:
+        """Chooses the control and the treatment from what the registry now holds."""
         rollout = self._registry.rollout
-        tried: list[PolicyFollower] = []
-        for served in self._in_order_of_preference():
-            if all(each.served.name != served.name for each in tried):
-                tried.append(self._follow(served, now_ms))
-                if tried[-1].can_serve(now_ms):
-                    break
-        wanted = [tried[0]]
-        control = tried[-1] if tried[-1].can_serve(now_ms) else tried[0]
-        arms = [control]
-        assignment = None
+        tried = self._follow_until_one_can_serve(now_ms)
+        preferred = tried[0]
+        control = tried[-1] if tried[-1].can_serve(now_ms) else preferred
+        wanted = [preferred]
+        in_use = _InUse(control=control)
         if rollout and rollout.assignment and rollout.treatment.name != control.served.name:
             treatment = self._follow(rollout.treatment, now_ms)
             wanted.append(treatment)
             # Before any first snapshot both are uniform, and nobody is the worse for the rollout.
             if treatment.can_serve(now_ms) or not (control.can_serve(now_ms) or self._fault(treatment)):
-                arms.append(treatment)
                 assignment = structs.replace(rollout.assignment, control=control.served.policy)
-        if (arms, assignment) != self._arms:
-            trial = f", and {_name(arms[1])} to {share_text(assignment.share)} of users" if assignment else ""
-            log.info("Serving %s%s.", _name(control), trial)
+                in_use = _InUse(control=control, treatment=treatment, assignment=assignment)
+        if in_use != self._in_use:
+            _log_change(in_use)
         self._followers = [*tried, *wanted[1:]]
-        self._arms = arms, assignment
+        self._in_use = in_use
         self.rollout = rollout
         self.problems = dict(self._problems(wanted, now_ms))
         self.is_at_random_by_fault = control.load_error is not None and not control.can_serve(now_ms)
 
+    def _follow_until_one_can_serve(self, now_ms: int) -> list[PolicyFollower]:
+        """Returns a follower for each policy in order of preference, up to the first that can be served."""
+        tried: list[PolicyFollower] = []
+        for served in self._in_order_of_preference():
+            if all(each.served.name != served.name for each in tried):
+                follower = self._follow(served, now_ms)
+                tried.append(follower)
+                if follower.can_serve(now_ms):
+                    break
+        return tried
+
     def _in_order_of_preference(self) -> Iterator[Served]:
-        """For the users outside any rollout: what is promoted, what each rollback would give, and `[serve] live`."""
+        """Yields the possible controls: what is promoted, what each rollback would give, and `[serve] live`."""
         registry = self._registry
         for promotion in reversed(without_rollout(registry.promotions, registry.rollout)):
             yield promotion.served
@@ -127,6 +146,7 @@ class LivePolicy:
             yield workers_live
 
     def _follow(self, served: Served, now_ms: int) -> PolicyFollower:
+        """Returns a policy's follower, brought up to date. An existing one is kept, with what it has loaded."""
         learner = self._registry.learner_of(served.policy)
         if learner and (served.is_promoted or served.rule.needs_snapshots):
             # What the workers run under this name counts: it may have no snapshots, or a new exploration.
@@ -137,19 +157,23 @@ class LivePolicy:
         return follower
 
     def _problems(self, wanted: list[PolicyFollower], now_ms: int) -> Iterator[tuple[str, str]]:
-        arms, _ = self._arms
+        """Yields each wanted policy that is not served as it should be, with the reason."""
+        in_use = self._in_use
         for follower in wanted:
             fault = self._fault(follower)
-            if follower not in arms:
+            if follower not in in_use.followers:
                 cause = fault or "It has no snapshot in effect yet, and is served once it has."
-                yield follower.served.policy, f"{_name(follower)} is not served, and {_name(arms[0])} is. {cause}"
+                yield (
+                    follower.served.policy,
+                    f"{_name(follower)} is not served, and {_name(in_use.control)} is. {cause}",
+                )
             elif fault and follower.can_serve(now_ms):
                 yield follower.served.policy, f"{_name(follower)} is served from an older snapshot. {fault}"
             elif fault:
                 yield follower.served.policy, f"{_name(follower)} chooses at random. {fault}"
 
     def _fault(self, follower: PolicyFollower) -> str | None:
-        """Why waiting would not bring its newest snapshot."""
+        """Returns why waiting would not bring the policy's newest snapshot, or None if it would."""
         if follower.load_error or follower.has_snapshots or not follower.served.rule.needs_snapshots:
             return follower.load_error
         if follower.served.snapshot:
@@ -163,6 +187,13 @@ class LivePolicy:
         self.key = self._read_key()
         try_out(snapshot, self.key)
         return snapshot
+
+
+def _log_change(in_use: _InUse) -> None:
+    trial = ""
+    if in_use.treatment and in_use.assignment:
+        trial = f", and {_name(in_use.treatment)} to {share_text(in_use.assignment.share)} of users"
+    log.info("Serving %s%s.", _name(in_use.control), trial)
 
 
 def _name(follower: PolicyFollower) -> str:

@@ -15,7 +15,10 @@ log = logging.getLogger(__name__)
 
 
 class LiveMoments:
-    """Kafka's thread takes the records, and any may look up: what they share is replaced whole."""
+    """The latest clusters and moments that `reward` has published.
+
+    Kafka's thread takes the records, and any thread may look up: what they share is replaced whole.
+    """
 
     def __init__(self, topic: str, kafka_thread: KafkaThread) -> None:
         self._topic = topic
@@ -38,7 +41,10 @@ class LiveMoments:
                         break
 
     def look_up(self, user: str, item: str) -> MomentsAnswer:
-        """Raises `LongplayError` while there are none. Once there are, it goes on with them if Kafka goes down."""
+        """Returns the moments of a user and an item, even while Kafka is down.
+
+        It raises `LongplayError` until the first moments have been read.
+        """
         if self._moments is None:
             waits_for = "Start `longplay worker`." if self._caught_up.is_set() else "They are still being read."
             cause = self._damage or self._kafka_thread.other_problems.get(self._topic) or waits_for
@@ -46,7 +52,7 @@ class LiveMoments:
         return self._moments.look_up(user, item)
 
     def _start_afresh(self) -> None:
-        """The new topic's epochs begin at 0, and those of the old one would outrank them."""
+        """Forgets a topic that was made again. The new one's epochs begin at 0, and the old would outrank them."""
         self._follower = CheckpointFollower(self._topic, FrozenMoments)
 
     def _take(self, records: Sequence[Any], caught_up: bool) -> None:

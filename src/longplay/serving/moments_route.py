@@ -1,4 +1,4 @@
-"""`GET /v1/moments`."""
+"""The route `GET /v1/moments`, which looks up the moments of a user and an item."""
 
 from aiohttp import web
 from msgspec import json

@@ -22,15 +22,24 @@ class _Timeline(NamedTuple):
     snapshots: list[Snapshot]
 
 
+class _Period(NamedTuple):
+    """A period in which impressions were logged, and which must therefore end in a snapshot."""
+
+    first_impression_ms: int
+    end_ms: int
+
+
 class PolicyFollower:
+    """Loads the snapshots of one policy, says which is in effect, and notices when one is late."""
+
     def __init__(self, plan: Plan, served: Served) -> None:
         self._plan = plan
         self.served = served
-        self._timeline = _Timeline([NEVER_MS], [Snapshot.unlearned(served.policy, served.rule)])
+        self._timeline = _Timeline(times_ms=[NEVER_MS], snapshots=[Snapshot.unlearned(served.policy, served.rule)])
         self._loaded: dict[str, Snapshot | str] = {}
-        """By digest, oldest first: each snapshot, or why it cannot be loaded."""
-        self._periods: deque[tuple[int, int]] = deque(maxlen=1000)
-        """Those that still owe a snapshot: when each had its first impression, and when it ends."""
+        """Each snapshot, or why it cannot be loaded, by digest and oldest first."""
+        self._periods: deque[_Period] = deque(maxlen=1000)
+        """The periods whose snapshots have not come yet."""
         self._was_late = False
 
     def at(self, time_ms: int) -> Snapshot:
@@ -43,7 +52,7 @@ class PolicyFollower:
 
     @property
     def load_error(self) -> str | None:
-        """Why the newest snapshot cannot be loaded."""
+        """The reason why the newest snapshot cannot be loaded, or None if it can."""
         newest = next(reversed(self._loaded.values()), None)
         return newest if isinstance(newest, str) else None
 
@@ -51,40 +60,46 @@ class PolicyFollower:
         return not self.served.rule.needs_snapshots or bool(self.at(time_ms).number)
 
     def expect_snapshot(self, logged_ms: int) -> None:
-        """An impression was logged, so the period that holds it will end in a snapshot."""
+        """Notes that an impression was logged, so the period that holds it will end in a snapshot."""
         policy = self._plan.policies.get(self.served.policy)
         if policy and policy.blend and policy.learn_from == "impressions":
             cut_ms = period_end(logged_ms, policy.snapshot_every or self._plan.schedule.every_ms)
-            if not self._periods or self._periods[-1][1] < cut_ms:
-                self._periods.append((logged_ms, cut_ms))
+            if not self._periods or self._periods[-1].end_ms < cut_ms:
+                self._periods.append(_Period(first_impression_ms=logged_ms, end_ms=cut_ms))
 
     def is_stale(self, now_ms: int, skipped_until_ms: int) -> bool:
-        """A period whose impressions were skipped in a stall has taught nothing, and owes no snapshot."""
+        """Returns whether the newest snapshot came late, or the next is overdue.
+
+        No snapshot is due for a period whose impressions were skipped in a stall, since nothing was learned from it.
+        """
         newest_ms = self._timeline.snapshots[-1].cut_ms
         periods = self._periods
-        while periods and (periods[0][1] <= newest_ms or periods[0][0] <= skipped_until_ms):
+        while periods and (periods[0].end_ms <= newest_ms or periods[0].first_impression_ms <= skipped_until_ms):
             periods.popleft()
-        overdue = bool(periods) and periods[0][1] + self._plan.schedule.lag_ms < now_ms
+        overdue = bool(periods) and periods[0].end_ms + self._plan.schedule.lag_ms < now_ms
         return (overdue or self._was_late) and not self.served.snapshot and self._plan.settings.join.clock == "wall"
 
     def arrange(self, registry: ModelRegistry, load: Callable[[Entry], Snapshot], now_ms: int) -> None:
+        """Loads the policy's new snapshots from the registry, and orders all by when they take effect."""
         is_pinned = self.served.snapshot is not None
         if is_pinned:
-            entries = list(filter(None, [registry.pinned(self.served)]))
+            pinned = registry.pinned(self.served)
+            entries = [pinned] if pinned else []
         else:
             entries = registry.snapshots(self.served.policy)
         loaded = self._loaded
         if entries and loaded and entries[-1].label.digest not in loaded:
-            # That of a backfill is in effect from its cut, and that of a rebuild replaces one. Neither is late.
+            # A backfill's snapshot is in effect from its cut, and a rebuild's replaces another. Neither is late.
             newest = entries[-1].label
             self._was_late = self._timeline.snapshots[-1].cut_ms < newest.cut_ms < newest.effective_ms < now_ms
         self._loaded = {each.label.digest: loaded.get(each.label.digest) or _attempt(load, each) for each in entries}
         usable = in_order_of_effect([each for each in self._loaded.values() if isinstance(each, Snapshot)])
         times_ms = [NEVER_MS if is_pinned else snapshot.effective_ms for snapshot in usable]
-        self._timeline = _Timeline([NEVER_MS, *times_ms], [self.at(now_ms), *usable])
+        self._timeline = _Timeline(times_ms=[NEVER_MS, *times_ms], snapshots=[self.at(now_ms), *usable])
 
 
 def _attempt(load: Callable[[Entry], Snapshot], entry: Entry) -> Snapshot | str:
+    """Returns the loaded snapshot, or why it cannot be loaded."""
     try:
         return load(entry)
     except Exception as error:  # a stock river model may raise anything

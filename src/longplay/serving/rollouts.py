@@ -12,24 +12,37 @@ from longplay.serving.decide import Decision
 from longplay.shadow.rollouts.arms import buckets_of, treated_buckets
 
 
+class ArmDecisions(NamedTuple):
+    """The decisions that fall to one arm, the snapshot that makes them, and what their impressions log."""
+
+    decisions: Sequence[Decision]
+    snapshot: Snapshot
+    assignment: Assignment | None
+
+
 class Arms(NamedTuple):
-    """What is served at one moment. With no rollout under way, everyone gets `control`."""
+    """The snapshots that are served at one moment. With no rollout under way, everyone gets `control`."""
 
     control: Snapshot
     treatment: Snapshot | None = None
     assignment: Assignment | None = None
-    """What the treatment's impressions log."""
+    """The assignment that the treatment's impressions log."""
 
-    def split(self, decisions: Sequence[Decision]) -> Iterator[tuple[Sequence[Decision], Snapshot, Assignment | None]]:
-        """The arguments of `decide` for each arm that has a decision."""
+    def split(self, decisions: Sequence[Decision]) -> Iterator[ArmDecisions]:
+        """Divides decisions between the arms by their users. An arm that gets none is left out."""
         if not (self.treatment and self.assignment):
-            yield decisions, self.control, None
+            yield ArmDecisions(decisions, self.control, None)
             return
         users = id_hashes([decision.request.user for decision in decisions])[:, 0]
-        treated = (buckets_of(users, self.assignment.salt) < treated_buckets(self.assignment.share)).tolist()
-        for wanted, snapshot, assignment in (
-            (True, self.treatment, self.assignment),
-            (False, self.control, msgspec.structs.replace(self.assignment, arm="control")),
-        ):
-            if own := [decision for decision, arm in zip(decisions, treated, strict=True) if arm == wanted]:
-                yield own, snapshot, assignment
+        is_treated = (buckets_of(users, self.assignment.salt) < treated_buckets(self.assignment.share)).tolist()
+        treated = []
+        untreated = []
+        for decision, gets_treatment in zip(decisions, is_treated, strict=True):
+            if gets_treatment:
+                treated.append(decision)
+            else:
+                untreated.append(decision)
+        if treated:
+            yield ArmDecisions(treated, self.treatment, self.assignment)
+        if untreated:
+            yield ArmDecisions(untreated, self.control, msgspec.structs.replace(self.assignment, arm="control"))

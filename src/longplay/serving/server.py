@@ -64,7 +64,7 @@ def run_server(plan: Plan) -> int:
 
 
 def start_dashboard(dashboard: Dashboard, settings: ServeSettings) -> str:
-    """Serve it from a thread until the process ends. Returns its address, on any port if its own is taken."""
+    """Serves a dashboard from a thread, and returns its address. It takes any port if its own is in use."""
     listener = listen(settings, or_any_port=True)
     routes = [guarded(route, settings.token) for route in dashboard_routes(dashboard)]
     threading.Thread(target=asyncio.run, args=[_serve(routes, listener, until_signal=False)], daemon=True).start()
@@ -74,8 +74,9 @@ def start_dashboard(dashboard: Dashboard, settings: ServeSettings) -> str:
 async def _serve(routes: list[web.RouteDef], listener: socket.socket, until_signal: bool) -> None:
     server = HttpServer(routes, listener, Limits())
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT) if until_signal else ():
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    if until_signal:
+        for number in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await server.start()
     log.info("Listening at %s/.", address(listener))
     await stop.wait()
@@ -83,7 +84,7 @@ async def _serve(routes: list[web.RouteDef], listener: socket.socket, until_sign
 
 
 def _allow_more_descriptors() -> None:
-    """The soft limit is often 1,024, for the sake of programs that call `select`."""
+    """Raises the soft limit on open files, which is often 1,024 for the sake of programs that call `select`."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 2 * Limits().connections
     if 0 <= soft < wanted:

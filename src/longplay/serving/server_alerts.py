@@ -25,7 +25,10 @@ _REPORT_EVERY_S = 60
 
 
 class ServerAlerts:
-    """Any thread may call `add`. The rest is called on Kafka's thread. `impressions` is the outbox that it watches."""
+    """Raises a server's alerts, and watches the outbox `impressions` for losses.
+
+    Any thread may call `add`. The rest is called on Kafka's thread.
+    """
 
     def __init__(self, topics: Topics, kafka_thread: KafkaThread, impressions: Outbox) -> None:
         self._topics = topics
@@ -56,7 +59,7 @@ class ServerAlerts:
         self._raise(promotions_lost(self._topics.models, self._name, time_ms))
 
     def report_not_served(self, problems: Mapping[str, str], time_ms: int) -> None:
-        """`problems` are those of the present moment, by policy."""
+        """Raises an alert for each policy that has newly got a problem. `problems` holds all the present ones."""
         for policy, message in problems.items():
             if policy not in self._not_served:
                 self.add(POLICY_NOT_SERVED, message, time_ms)
@@ -74,7 +77,7 @@ class ServerAlerts:
             self.add(STALE_SNAPSHOT, message, time_ms)
 
     def report_unlogged(self, time_ms: int, at_once: bool) -> None:
-        """Refused impressions are reported once a minute, unless it is to be `at_once`."""
+        """Reports impressions that were lost. Refused ones are reported once a minute, or `at_once`."""
         self._report_overflowed(time_ms)
         if at_once or time.monotonic() > self._refused_reported_s + _REPORT_EVERY_S:
             self._report_refused(time_ms)
@@ -96,6 +99,7 @@ class ServerAlerts:
             self._refused_reported_s = time.monotonic()
 
     def _report_overflowed(self, time_ms: int) -> None:
+        """Logs that the buffer is full, and raises one alert with the whole count once Kafka takes records again."""
         outbox = self._impressions
         count = outbox.overflowed - self._overflowed_reported
         if count and (self._kafka_thread.problems or outbox.size > outbox.limit / 2):
@@ -112,11 +116,11 @@ class ServerAlerts:
             self.add(DATA_LOST, message, time_ms)
 
     def _beat(self, standing: list[AlertKind]) -> None:
-        """A server writes heartbeats only while `status` has something to learn from them."""
+        """Writes a heartbeat. A server does so only while `status` has something to learn from them."""
         if self._heartbeats is None:
             self._heartbeats = Outbox(2**10)
             self._kafka_thread.send(self._topics.heartbeats, self._heartbeats, needed=False)
-        self._heartbeats.add([msgspec.json.encode(Heartbeat("serve", self._name, standing))])
+        self._heartbeats.add([msgspec.json.encode(Heartbeat(agent="serve", worker=self._name, standing=standing))])
         self._beat_s = time.monotonic()
 
     def _raise(self, alert: Alert) -> None:

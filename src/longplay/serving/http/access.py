@@ -1,4 +1,4 @@
-"""Who may use a server: on loopback any program of this machine, and anywhere else only one with the token."""
+"""Decides who may use a server: on loopback any local program, and anywhere else only one with the token."""
 
 import hmac
 import ipaddress
@@ -16,6 +16,7 @@ from longplay.serving.http.probes import bind
 
 
 def listen(settings: ServeSettings, *, or_any_port: bool = False) -> socket.socket:
+    """Opens the server's socket. An address that other machines can reach needs a token."""
     if not (settings.token or _is_loopback(settings.host)):
         raise SettingsError(
             f'[serve] host is "{settings.host}", which other machines can reach. Set [serve] token, or'
@@ -25,6 +26,8 @@ def listen(settings: ServeSettings, *, or_any_port: bool = False) -> socket.sock
 
 
 def guarded(route: web.RouteDef, token: str | None) -> web.RouteDef:
+    """Wraps a route so that it answers only the requests that are allowed."""
+
     async def handle(request: web.Request) -> web.StreamResponse:
         refused = _refusal(request, token)
         return await route.handler(request) if refused is None else refused
@@ -33,6 +36,7 @@ def guarded(route: web.RouteDef, token: str | None) -> web.RouteDef:
 
 
 def _refusal(request: web.Request, token: str | None) -> web.Response | None:
+    """Returns the response to a request that is not allowed, or None if it is."""
     headers = request.headers
     # A page in a browser can reach loopback too: by a request across sites, or by a name of its own that points here.
     if "Origin" in headers and headers["Origin"].partition("://")[2] != headers.get("Host"):

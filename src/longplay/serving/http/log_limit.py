@@ -1,4 +1,4 @@
-"""Keeping clients from flooding the log."""
+"""A log filter that keeps clients from flooding the log."""
 
 import logging
 import math

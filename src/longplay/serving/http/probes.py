@@ -1,4 +1,4 @@
-"""/livez, /readyz and /metrics, which workers and servers answer alike."""
+"""The routes /livez, /readyz and /metrics, which workers and servers answer alike."""
 
 import errno
 import logging
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _WORKER_PORT = 9470
 _WORKER_LIMITS = Limits(connections=64, held_bytes=4 * 2**20)
-"""Probes need little, and RocksDB needs the descriptors."""
+"""A worker's limits are low, since probes need little and RocksDB needs the descriptors."""
 
 NotReady = Callable[[], str | None]
 """A function that returns why the process is not ready, or None if it is."""
@@ -39,7 +39,7 @@ _WARNINGS = {kind.name: kind.probe_text for kind in KINDS.values() if kind.probe
 def probe_routes(
     not_ready: NotReady, active_alerts: ActiveAlerts, not_served: Callable[[], Iterable[str]] = tuple
 ) -> list[web.RouteDef]:
-    """`not_served` says why a server cannot serve each policy that it should."""
+    """Routes /livez and /readyz. `not_served` says why a server cannot serve each policy that it should."""
 
     async def livez(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -80,7 +80,7 @@ def address(listener: socket.socket) -> str:
 async def serve_health(
     settings: WorkerSettings, registry: CollectorRegistry, not_ready: NotReady, active_alerts: ActiveAlerts
 ) -> None:
-    """Start answering for a worker. A second one on a machine takes any free port, unless one was asked for."""
+    """Starts a worker's probes. A second worker on a machine takes any free port, unless one was asked for."""
     port = _WORKER_PORT if settings.port is None else settings.port
     listener = bind(settings.host, port, "worker", or_any_port=settings.port is None)
     await HttpServer(
