@@ -1,4 +1,4 @@
-"""Where an agent with no state has got to. It writes its output and commits later, so a crash repeats some output."""
+"""The input offsets of an agent with no state. It writes its output and commits later, so a crash repeats some."""
 
 import math
 from dataclasses import dataclass
@@ -12,15 +12,20 @@ _COMMIT_EVERY_S = 2
 
 @dataclass
 class PartitionOffset:
+    """How far an agent has read one partition, and how much of that it has committed."""
+
     generation: int
     next_offset: int
-    """The output of all before this is durable."""
+    """The next offset to read. The output of all records before it is durable."""
     committed_offset: int
     committed_s: float = -math.inf
 
 
 class GroupOffsets:
-    """`start` says where a partition with no committed offset begins. From "zero", what is deleted shows as a gap."""
+    """The offsets of a consumer group, for the partitions that this agent has read.
+
+    `start` says where a partition with no committed offset begins. From "zero", what is deleted shows as a gap.
+    """
 
     def __init__(self, transport: Transport, start: Literal["zero", "earliest", "latest"]) -> None:
         self._transport = transport
@@ -28,16 +33,25 @@ class GroupOffsets:
         self._partitions: dict[tuple[str, int], PartitionOffset] = {}
 
     async def of(self, fetch: Fetch) -> PartitionOffset:
+        """Returns the offsets of a fetch's partition. After a rebalance it asks what has been committed meanwhile."""
         known = self._partitions.get((fetch.topic, fetch.partition))
-        if known is None or known.generation != fetch.generation:
-            committed = await self._transport.committed(fetch.topic, fetch.partition)
-            offsets = [offset for offset in (committed, known.next_offset if known else None) if offset is not None]
-            if not offsets:
-                earliest, end = await self._transport.bounds(fetch.topic, fetch.partition)
-                offsets = [{"zero": 0, "earliest": earliest, "latest": end}[self._start]]
-            known = PartitionOffset(fetch.generation, max(offsets), -1 if committed is None else committed)
-            self._partitions[fetch.topic, fetch.partition] = known
-        return known
+        if known is not None and known.generation == fetch.generation:
+            return known
+        committed = await self._transport.committed(fetch.topic, fetch.partition)
+        if known is not None:
+            next_offset = max(known.next_offset, committed or 0)
+        elif committed is not None:
+            next_offset = committed
+        else:
+            earliest, end = await self._transport.bounds(fetch.topic, fetch.partition)
+            next_offset = {"zero": 0, "earliest": earliest, "latest": end}[self._start]
+        offset = PartitionOffset(
+            generation=fetch.generation,
+            next_offset=next_offset,
+            committed_offset=-1 if committed is None else committed,
+        )
+        self._partitions[fetch.topic, fetch.partition] = offset
+        return offset
 
     async def commit_if_due(self, fetch: Fetch) -> None:
         if self._transport.seconds() - self._partitions[fetch.topic, fetch.partition].committed_s >= _COMMIT_EVERY_S:
@@ -51,4 +65,5 @@ class GroupOffsets:
         partition = self._partitions[topic, number]
         if partition.next_offset != partition.committed_offset:
             await self._transport.commit(topic, number, partition.next_offset)
-        partition.committed_offset, partition.committed_s = partition.next_offset, self._transport.seconds()
+        partition.committed_offset = partition.next_offset
+        partition.committed_s = self._transport.seconds()

@@ -23,14 +23,18 @@ _SEND_OUTCOMES = 8192
 
 
 class Outgoing:
-    """Takes outputs until they end, are many, or follow a job or a restore point. `last` says whether they ended."""
+    """The records of one round of sending.
+
+    It takes outputs until they end or are many, or until one has finished a job or asks for a restore point.
+    """
 
     def __init__(self, outputs: Iterator[Output]) -> None:
         self.public: dict[str, Keyed] = defaultdict(list)
         self.private: dict[str, list[Pair]] = defaultdict(list)
-        """By "outcomes", "rewarded", "examples", "models" and "history"."""
+        """The records for the internal topics, under "outcomes", "rewarded", "examples", "models" and "history"."""
         self.job_finished = False
         self.last = True
+        """Whether the outputs have ended."""
         self._size = 0
         self.restore_point: int | None = None
         closed: list[ShardOutcomes] = []
@@ -46,9 +50,14 @@ class Outgoing:
                 self.restore_point = output.restore_point
                 self.last = False
                 break
-        if closed:  # as one, since each record costs the one agent that merges all shards
-            outcomes = Outcomes.concat([each.outcomes for each in closed if len(each)] or [closed[-1].outcomes])
-            self._add_batch("outcomes", ShardOutcomes(outcomes, closed[-1].until_ms, closed[-1].counters))
+        if closed:
+            self._add_outcomes(closed)
+
+    def _add_outcomes(self, closed: list[ShardOutcomes]) -> None:
+        """Adds a shard's outcomes as one batch, since each record costs the one agent that merges all shards."""
+        last = closed[-1]
+        outcomes = Outcomes.concat([each.outcomes for each in closed if len(each)] or [last.outcomes])
+        self._add_batch("outcomes", ShardOutcomes(outcomes=outcomes, until_ms=last.until_ms, counters=last.counters))
 
     def _add(self, output: Output) -> None:
         for alert in output.alerts:

@@ -12,22 +12,24 @@ from longplay.streams.public import Keyed, alert_records
 
 
 class Transport(TopicLog, Protocol):
+    """All that an agent needs from Kafka and from the clock. Tests put a simulated broker behind it."""
+
     async def scatter(self, topic: str, records: Mapping[int, Sequence[Pair]]) -> list[Sent]:
         """Appends to several partitions at once. Returns when all is durable."""
 
     async def publish(self, topic: str, records: Keyed) -> None:
-        """Write each record to the partition of its key. Returns when all is durable."""
+        """Writes each record to the partition of its key. Returns when all is durable."""
 
     async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
-        """Returns each partition's end offset, asked for after the partition counts. None if the broker is down."""
+        """Returns each partition's end offset, asked for after the partition counts, or None if the broker is down."""
 
     def replicas(self, topic: str, partition: int) -> tuple[int, int]:
-        """How many were in sync at the last probe, and how many there are."""
+        """Returns how many of a partition's replicas were in sync at the last probe, and how many it has."""
 
     async def committed(self, topic: str, partition: int) -> int | None: ...
 
     async def group_offsets(self, group: str, topic: str, partitions: int) -> list[int] | None:
-        """What another consumer group has committed, or else 0. None if the broker does not say."""
+        """Returns another consumer group's offsets, with 0 where it has none, or None if the broker does not say."""
 
     async def commit(self, topic: str, partition: int, offset: int) -> None:
         """Commits an offset. It may fail silently, which only makes a replay longer."""
@@ -46,9 +48,10 @@ class Transport(TopicLog, Protocol):
 
 class Agent(Protocol):
     async def take(self, fetch: Fetch) -> None:
-        """Fetches come at least once a second for each partition that is not paused.
+        """Processes one fetch.
 
-        They may repeat, overlap or leave gaps.
+        Fetches come at least once a second for each partition that is not paused. They may repeat, overlap or leave
+        gaps.
         """
 
     async def finish(self) -> None:
@@ -56,7 +59,7 @@ class Agent(Protocol):
 
 
 async def raise_alert(transport: Transport, topic: str, alert: Alert) -> None:
-    """For an agent with no processor. The alerts of the others go out with the rest of their output."""
+    """Logs and publishes an alert of an agent with no processor. Other agents' alerts go out with their output."""
     log_alert(alert)
     await transport.publish(topic, alert_records([alert]))
 
@@ -64,7 +67,7 @@ async def raise_alert(transport: Transport, topic: str, alert: Alert) -> None:
 async def resume_from(transport: Transport, fetch: Fetch, wanted: int) -> int | None:
     """Returns the offset in this fetch at which to resume. That is `wanted`, unless retention has deleted it.
 
-    None if the fetch does not follow on, in which case one that does is asked for.
+    If the fetch does not follow on, it asks for one that does, and returns None.
     """
     if not fetch.start <= wanted <= fetch.end:
         earliest, end = await transport.bounds(fetch.topic, fetch.partition)
