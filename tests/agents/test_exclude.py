@@ -167,6 +167,14 @@ def test_a_range_from_before_the_oldest_restore_point_is_refused_with_the_time_t
         complete(rebuilding(simulation, (60, 70)))
 
 
+def test_a_rebuild_does_not_drop_the_state_of_a_policy_that_has_moved_to_another_group():
+    simulation = played(24)
+    stop(simulation)
+    moved = SETTINGS.replace('plain = {reward = "engaged"', 'plain = {group = "other", reward = "engaged"')
+    with pytest.raises(SettingsError, match=r"The workers have \[policies.plain\], and these settings do not"):
+        complete(rebuilding(simulation, (), plan_of(moved)))
+
+
 def test_settings_that_are_not_the_workers_and_a_range_that_never_ends_are_refused():
     stop(simulation := played(24))
     with pytest.raises(SettingsError, match=r"The workers have \[policies.tuned\]"):

@@ -18,7 +18,7 @@ class EmitAgent:
     def __init__(self, plan: Plan, transport: Transport) -> None:
         self._topics = Topics(plan)
         self._transport = transport
-        self._offsets = GroupOffsets(transport, "zero")
+        self._offsets = GroupOffsets(transport, start="zero")
 
     async def take(self, fetch: Fetch) -> None:
         partition = await self._offsets.of(fetch)
@@ -26,7 +26,7 @@ class EmitAgent:
         if start is None:
             return
         if start > partition.next_offset:
-            alert = _deleted(fetch, partition.next_offset, start)
+            alert = _deleted_alert(fetch, partition.next_offset, start)
             await raise_alert(self._transport, self._topics.public["alerts"], alert)
         for record in fetch.records:
             if record.offset >= start:
@@ -44,7 +44,7 @@ def _encoded(fetch: Fetch, record: Record) -> Keyed:
     return reward_records(unpack(record.value, RewardRows, place))
 
 
-def _deleted(fetch: Fetch, start: int, end: int) -> Alert:
+def _deleted_alert(fetch: Fetch, start: int, end: int) -> Alert:
     now_ms = int(time.time() * 1000)
     message = (
         f"Offsets {start} to {end - 1} of {fetch.topic}, partition {fetch.partition}, were deleted, and emit has no"

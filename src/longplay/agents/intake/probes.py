@@ -1,4 +1,4 @@
-"""What intake must hear from the broker before it may advance a watermark: the time, and where each input ends."""
+"""Asks the broker for what intake needs before it may advance a watermark: the time, and where each input ends."""
 
 import logging
 import math
@@ -14,33 +14,38 @@ from longplay.streams.topics import TopicMetadata, Topics
 log = logging.getLogger(__name__)
 
 _PROBE_EVERY_S = 0.5
-_LONGEST_UNTOLD_S = 10.0
+_LONGEST_EXTRAPOLATION_S = 10.0
 
 
 class BrokerClock:
-    """Each write tells the broker's time. For some seconds it then runs on, by the slower of this machine's clocks."""
+    """The broker's time, as the last write gave it.
+
+    For some seconds after a write it runs on, by the slower of this machine's two clocks.
+    """
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._stamp_ms = NEVER_MS
-        self._told_ms = 0
-        self._told_s = 0.0
+        self._set_at_ms = 0
+        self._set_at_s = 0.0
 
     def set(self, stamp_ms: int) -> None:
         self._stamp_ms = stamp_ms
-        self._told_ms = self._transport.now_ms()
-        self._told_s = self._transport.seconds()
+        self._set_at_ms = self._transport.now_ms()
+        self._set_at_s = self._transport.seconds()
 
     def now_ms(self) -> int:
-        """NEVER_MS until the first write."""
+        """Returns the broker's time, or NEVER_MS before the first write."""
         if self._stamp_ms == NEVER_MS:
             return NEVER_MS
-        passed_s = min(self._transport.seconds() - self._told_s, _LONGEST_UNTOLD_S)
-        passed_ms = min(self._transport.now_ms() - self._told_ms, int(1000 * passed_s))
+        passed_s = min(self._transport.seconds() - self._set_at_s, _LONGEST_EXTRAPOLATION_S)
+        passed_ms = min(self._transport.now_ms() - self._set_at_ms, int(1000 * passed_s))
         return self._stamp_ms + max(passed_ms, 0)
 
 
 class InputProbes:
+    """The broker's last answer about the input topics, which all of a worker's partitions share."""
+
     def __init__(self, topics: Topics, metadata: TopicMetadata, transport: Transport) -> None:
         self._topics = topics
         self._metadata = metadata
@@ -70,7 +75,7 @@ class InputProbes:
         return True
 
     async def of(self, source: Source) -> Probe:
-        """Call `renew` first."""
+        """Returns what the last answer says of one partition. Call `renew` first."""
         # Until the broker has told its time, there is no watermark to hold.
         is_held = (
             self._topics.plan.settings.join.clock == "wall"
@@ -85,7 +90,10 @@ class InputProbes:
         )
 
     async def _is_short_of_replicas(self, source: Source) -> bool:
-        """Its leader then takes the records of producers with acks=1, and shows them to nobody."""
+        """Returns whether a partition has too few in-sync replicas, and raises an alert when that begins.
+
+        Its leader then takes the records of producers with acks=1, and shows them to nobody.
+        """
         in_sync, replicas = self._transport.replicas(source.topic, source.partition)
         needed = min(self._metadata.min_in_sync[source.topic], replicas)
         if in_sync < needed and source not in self.short_of_replicas:

@@ -38,6 +38,7 @@ class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
         self._models_topic_id = metadata.ids[topics.models]
         self._cache = SnapshotCache()
         self._behind = False
+        """Whether the topic has more examples than the last fetch brought."""
         self._points = RestorePoints(transport, topics.restore_points, topics.restore_chunks)
 
     async def take(self, fetch: Fetch) -> None:
@@ -49,18 +50,20 @@ class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
     async def starting_point(
         self, checkpoint: Checkpoint[LearnProcessorState, JobResults] | None
     ) -> Checkpoint[Any, JobResults]:
-        """A worker group may be added to an old namespace, and has then lost nothing.
+        """Returns the agent's part of a rebuild that it has yet to adopt, or else its checkpoint, or a fresh start.
 
-        It starts after the last rebuild, since the examples before that hold what was excluded.
+        A worker group may be added to an old namespace, and has then lost nothing. It starts after the last rebuild,
+        since the examples before that hold what was excluded.
         """
         index = await self._points.index()
         if part := index.pending(self.name, checkpoint.state.rebuilt_ms if checkpoint else 0):
             return await self._points.adopt(part, LearnProcessorState)
         if checkpoint or self.name == "learn":
             return await super().starting_point(checkpoint)
-        earliest, _ = await self.transport.bounds(self._input.topic, 0)
-        start = max(earliest, rebuilt.positions[0].next_offset if (rebuilt := index.committed.get("learn")) else 0)
-        return Checkpoint([Position(self._input.topic_id, start)], None, {})
+        start, _ = await self.transport.bounds(self._input.topic, 0)
+        if rebuilt := index.committed.get("learn"):
+            start = max(start, rebuilt.positions[0].next_offset)
+        return Checkpoint(positions=[Position(self._input.topic_id, start)], state=None, job_results={})
 
     async def store_restore_point(self, id: int) -> None:
         state = await self.transport.compute(self.processor.save)
@@ -82,7 +85,10 @@ class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
         await self._follow_models_topic()
 
     async def _follow_models_topic(self) -> None:
-        """If that was deleted and made again, a server that starts now would have nothing until the next snapshot."""
+        """Publishes the snapshots again if the topic of models was deleted and made again.
+
+        Otherwise a server that starts now would have nothing until the next snapshot.
+        """
         state = self.processor.state
         if state.models_topic_id not in (None, self._models_topic_id):
             alert = promotions_lost(self.topics.models, self.name, self.transport.now_ms())
@@ -90,15 +96,18 @@ class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
         state.models_topic_id = self._models_topic_id
 
     def steps(self) -> Iterator[Output]:
-        """A ramp's step goes out with a summary, or `status` would show it beside an earlier look at the arms."""
+        """Yields the processor's outputs, and then a summary if a ramp has taken a step.
+
+        Without that summary, `status` would show the step beside an earlier look at the arms.
+        """
         has_stepped = False
-        for output in self._steps():
+        for output in self._learn_from_waiting():
             has_stepped |= bool(output.ramp_steps)
             yield output
         if has_stepped:
             yield self.processor.report()
 
-    def _steps(self) -> Iterator[Output]:
+    def _learn_from_waiting(self) -> Iterator[Output]:
         now_s = self.transport.seconds()
         while self._input.waiting:
             record = self._input.pop()
@@ -107,24 +116,25 @@ class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):
                 self._cache.add(output.snapshots, now_s)
                 yield structs.replace(output, snapshots=[])
                 if output.snapshots and self._cache.is_due(now_s, self.transport.now_ms()):
-                    yield from self._cached()
+                    yield from self._release_snapshots()
         if not self._behind or self._cache.is_due(now_s, self.transport.now_ms()):
-            yield from self._cached()
+            yield from self._release_snapshots()
         yield self._ramp()
 
     async def flush(self) -> None:
-        await self.send(self._cached())
+        await self.send(self._release_snapshots())
 
     def report(self) -> Output:
-        """With no new examples, only the time can have changed what a ramp waits for."""
+        """Returns the report, with any step that a ramp takes now. Even with no new examples, time may have passed."""
         steps = self._ramp().ramp_steps
         return structs.replace(self.processor.report(), ramp_steps=steps)
 
-    def _cached(self) -> Iterator[Output]:
+    def _release_snapshots(self) -> Iterator[Output]:
         return (Output(snapshots=[each]) for each in self._cache.pop())
 
     def _ramp(self) -> Output:
-        return self.processor.ramp(self.transport.now_ms() if self.plan.settings.join.clock == "wall" else None)
+        is_on_wall_clock = self.plan.settings.join.clock == "wall"
+        return self.processor.ramp(self.transport.now_ms() if is_on_wall_clock else None)
 
     def time_ms(self) -> int:
         return self.processor.state.progress.until_ms

@@ -4,6 +4,8 @@ A backlog of a week has hundreds of snapshots, and most would be overwritten in 
 them. The compacted topic ends the same without those.
 """
 
+from typing import NamedTuple
+
 from longplay.bandit.snapshot import Snapshot
 from longplay.schemas.packing import array_bytes
 
@@ -11,12 +13,21 @@ _MAX_BYTES = 64 * 2**20
 _MAX_HELD_S = 10
 
 
+class _Held(NamedTuple):
+    snapshot: Snapshot
+    slot: int
+    size_bytes: int
+
+
 class SnapshotCache:
-    """Empty it before each checkpoint: a replay from there would not cut them again."""
+    """The latest unsent snapshot of each slot of each policy's ring.
+
+    Empty it before each checkpoint: a replay from there would not cut them again.
+    """
 
     def __init__(self) -> None:
-        self._held: dict[tuple[str, int], tuple[Snapshot, int]] = {}
-        """By policy and slot, each with its size."""
+        self._held: dict[tuple[str, int], _Held] = {}
+        """The snapshots, by policy and slot."""
         self._since_s = 0.0
 
     def add(self, snapshots: list[tuple[Snapshot, int]], now_s: float) -> None:
@@ -24,15 +35,16 @@ class SnapshotCache:
             self._since_s = now_s
         for snapshot, slot in snapshots:
             self._held.pop((snapshot.policy, slot), None)  # they go out in the order of their cuts
-            self._held[snapshot.policy, slot] = snapshot, array_bytes(snapshot)
+            self._held[snapshot.policy, slot] = _Held(snapshot=snapshot, slot=slot, size_bytes=array_bytes(snapshot))
 
     def is_due(self, now_s: float, now_ms: int) -> bool:
-        """A snapshot that can still reach the servers in time never waits."""
-        in_time = any(snapshot.effective_ms >= now_ms for snapshot, _ in self._held.values())
-        full = sum(size for _, size in self._held.values()) >= _MAX_BYTES
+        """Returns whether the snapshots must be sent now. One that can still reach the servers in time never waits."""
+        in_time = any(each.snapshot.effective_ms >= now_ms for each in self._held.values())
+        full = sum(each.size_bytes for each in self._held.values()) >= _MAX_BYTES
         return in_time or full or now_s - self._since_s >= _MAX_HELD_S
 
     def pop(self) -> list[tuple[Snapshot, int]]:
+        """Empties the cache, and returns each snapshot with its slot."""
         held = self._held
         self._held = {}
-        return [(snapshot, slot) for (_, slot), (snapshot, _) in held.items()]
+        return [(each.snapshot, each.slot) for each in held.values()]

@@ -15,15 +15,19 @@ from longplay.streams.topics import Topics
 async def replay_outcomes(
     log: TopicLog, topics: Topics, starts: Sequence[Position], ends: Sequence[Position], merge: Merge
 ) -> AsyncGenerator[tuple[int, ShardOutcomes]]:
-    """Each record comes from the shard that is furthest behind in `merge`, to which the caller must add it."""
+    """Yields the records from `starts` up to `ends`, each with its shard.
+
+    Each comes from the shard that is furthest behind in `merge`, to which the caller must add it.
+    """
     async with AsyncExitStack() as stack:
-        readers = {
-            shard: await stack.enter_async_context(aclosing(_records(log, topics.outcomes(shard), start, end)))
-            for shard, (start, end) in enumerate(zip(starts, ends, strict=True))
-        }
+        readers = {}
+        for shard, (start, end) in enumerate(zip(starts, ends, strict=True)):
+            reader = _records(log, topics.outcomes(shard), start, end)
+            readers[shard] = await stack.enter_async_context(aclosing(reader))
         while readers:
             shard = min(readers, key=lambda number: merge.shards[number].until_ms)
-            if (record := await anext(readers[shard], None)) is None:
+            record = await anext(readers[shard], None)
+            if record is None:
                 del readers[shard]
             else:
                 yield shard, record

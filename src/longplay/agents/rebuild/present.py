@@ -25,19 +25,22 @@ _LAST_EXAMPLES = 64
 
 
 class Present:
+    """The checkpoints, restore points and models of a namespace whose workers are stopped. `read` fills it."""
+
     def __init__(self, log: TopicLog, plan: Plan, shards: int, key: bytes) -> None:
         self._log = log
         self._plan = plan
         self._shards = shards
         self._key = key
-        self._topics = topics = Topics(plan)
+        topics = Topics(plan)
+        self._topics = topics
         self._tables = {agent: TableInMemory() for agent in (*plan.learners, "reward")}
         self._rebuilt_ms = dict.fromkeys(self._tables, 0)
-        """Of each agent's checkpoint."""
+        """For each agent, the id of the last rebuild that its checkpoint has adopted."""
         self.points = RestorePoints(log, topics.restore_points, topics.restore_chunks)
         self.index = RestoreIndex({}, [])
         self.positions: list[Position] = []
-        """Those of `reward`."""
+        """How far `reward` has read each shard's outcomes."""
         self.excluded: list[Excluded] = []
         self.until_ms = NEVER_MS
         self.published_until_ms = NEVER_MS
@@ -46,71 +49,95 @@ class Present:
         self.rebuilt_ms = 0
         self.first_examples_ms: dict[str, int | None] = dict.fromkeys(plan.learners)
         self.changed_ms: dict[str, dict[str, int]] = {}
-        """By learner and policy, from when servers have had its last change of exploration."""
+        """For each learner and policy, the time from which servers have had its last change of exploration."""
         self.registry = ModelRegistry(topics.models)
 
     async def read(self, finish: bool = True, may_add: bool = False) -> None:
-        """Refuses settings that are not the workers', or with `may_add` any that lack or change something of theirs.
+        """Reads the state, and refuses settings that are not the workers'.
 
-        It can `finish` a rebuild that was cut off after its commit.
+        With `may_add` it refuses only those that lack or change something of theirs. With `finish` it completes a
+        rebuild that was cut off after its commit.
         """
-        plan = self._plan
         self.index = await self.points.index()
         if not self.index.parts:
             return
-        if reward := await self._checkpoint("reward", RewardProcessorState):
-            self.positions = reward.positions
-            state = reward.state
-            self._check_dropped(state.definitions, plan.reward_definitions())
-            self._reward_processor(state)  # checks the definitions
-            self.excluded = state.excluded
-            self.rebuilt_ms = state.rebuilt_ms
-            self.next_example = state.reward.examples
-            self.until_ms = state.merge.until_ms
-            self.published_until_ms = state.published_until_ms
-        for agent in plan.learners:
-            if learner := await self._checkpoint(agent, LearnProcessorState):
-                self._check_dropped(learner.state.definitions, plan.learn_definitions(agent))
-                LearnProcessor(plan, agent, self._key, learner.state)  # checks the definitions and the signing key
-                self.first_examples_ms[agent] = learner.state.first_example_ms
-                self.changed_ms[agent] = learner.state.evaluate.changed_ms
+        await self._read_reward()
+        for agent in self._plan.learners:
+            await self._read_learner(agent)
         if finish:
             await self.replace()
         await self._read_last_examples()
-        async for records in self._log.read(self._topics.models, *await self._log.bounds(self._topics.models, 0)):
-            for record in records:
-                self.registry.add(*record)
-            self.registry.drop_contents()
-        for agent in (agent for agent, table in self._tables.items() if table.next_offset()):
-            self._check_settings(agent, may_add)
+        await self._read_registry()
+        for agent, table in self._tables.items():
+            if table.next_offset():
+                self._check_settings(agent, may_add)
 
     async def check_unchanged(self) -> None:
+        """Raises an error if anything has been written to a checkpoint log since it was read."""
         for agent, table in self._tables.items():
-            if (await self._log.bounds(self._topics.checkpoint_log(agent), 0))[1] != table.next_offset():
+            _, end = await self._log.bounds(self._topics.checkpoint_log(agent), 0)
+            if end != table.next_offset():
                 raise LongplayError(
                     f"A worker or a rebuild has run {agent} meanwhile, so nothing was changed. Stop it, and retry."
                 )
 
     async def replace(self) -> None:
-        """Does after a commit what the workers would do when they start, so that servers need not wait for them."""
+        """Makes a committed rebuild each agent's checkpoint.
+
+        The workers would do that when they start, but servers need not wait for them.
+        """
         self.index = await self.points.index()
         for agent in self._plan.learners:
             await self._adopt(agent, LearnProcessorState)
         await self._adopt("reward", RewardProcessorState)
 
+    async def _read_reward(self) -> None:
+        checkpoint = await self._checkpoint("reward", RewardProcessorState)
+        if not checkpoint:
+            return
+        state = checkpoint.state
+        self._check_no_state_is_lost(state.definitions, self._plan.reward_definitions())
+        self._reward_processor(state)  # checks that no definition has changed
+        self.positions = checkpoint.positions
+        self.excluded = state.excluded
+        self.rebuilt_ms = state.rebuilt_ms
+        self.next_example = state.reward.examples
+        self.until_ms = state.merge.until_ms
+        self.published_until_ms = state.published_until_ms
+
+    async def _read_learner(self, agent: str) -> None:
+        checkpoint = await self._checkpoint(agent, LearnProcessorState)
+        if not checkpoint:
+            return
+        state = checkpoint.state
+        self._check_no_state_is_lost(state.definitions, self._plan.learn_definitions(agent))
+        LearnProcessor(self._plan, agent, self._key, state)  # checks the definitions and the signing key
+        self.first_examples_ms[agent] = state.first_example_ms
+        self.changed_ms[agent] = state.evaluate.changed_ms
+
+    async def _read_registry(self) -> None:
+        earliest, end = await self._log.bounds(self._topics.models, 0)
+        async for records in self._log.read(self._topics.models, earliest, end):
+            for record in records:
+                self.registry.add(record.offset, record.key, record.value)
+            self.registry.drop_contents()
+
     async def _checkpoint(self, agent: str, kind: type[State]) -> Checkpoint[State, JobResults] | None:
-        """The one that the agent would go on from."""
+        """Returns the checkpoint that an agent would go on from, which may be its part of a committed rebuild."""
         topic = self._topics.checkpoint_log(agent)
         table = self._tables[agent]
-        await catch_up(self._log, topic, 0, table, (await self._log.bounds(topic, 0))[1])
+        _, end = await self._log.bounds(topic, 0)
+        await catch_up(self._log, topic, 0, table, end)
         checkpoint = read_checkpoint(table, topic, kind, JobResults)
         self._rebuilt_ms[agent] = checkpoint.state.rebuilt_ms if checkpoint else 0
         if part := self.index.pending(agent, self._rebuilt_ms[agent]):
-            return Checkpoint(part.positions, (await self.points.load(part, kind))[0], {})
+            state, _ = await self.points.load(part, kind)
+            return Checkpoint(positions=part.positions, state=state, job_results={})
         return checkpoint
 
     async def _adopt(self, agent: str, kind: type[State]) -> None:
-        if not (part := self.index.pending(agent, self._rebuilt_ms[agent])):
+        part = self.index.pending(agent, self._rebuilt_ms[agent])
+        if not part:
             return
         checkpoints = CheckpointLog(self._log, self._topics.checkpoint_log(agent), self._tables[agent])
         last = await checkpoints.claim(kind, JobResults)
@@ -127,7 +154,10 @@ class Present:
         return RewardProcessor(self._plan, self._shards, lambda job: job, {}, state)
 
     def _check_settings(self, agent: str, may_add: bool) -> None:
-        """The definitions are not all: a rebuild with no goal, or with other metrics, would drop their evidence."""
+        """Refuses settings that differ from those that an agent has published.
+
+        The definitions are not all: a rebuild with no goal, or with other metrics, would drop their evidence.
+        """
         if agent not in self.registry.agents:
             raise LongplayError(
                 f"The agent {agent} has yet to say what its settings are, so nothing was changed. Start the workers of"
@@ -135,7 +165,12 @@ class Present:
             )
         self.registry.agents[agent].require_same(self._plan, may_add=may_add)
 
-    def _check_dropped(self, stored: Definitions, wanted: Definitions) -> None:
+    def _check_no_state_is_lost(self, stored: Definitions, wanted: Definitions) -> None:
+        """Refuses settings under which an agent would drop a grouping, a reward or a policy from its checkpoint.
+
+        `_check_settings` does not cover this. No agent publishes its rewards and groupings, and a policy that has moved
+        to another worker group still has the same settings.
+        """
         if places := self._plan.dropped(stored, wanted):
             raise SettingsError(
                 f"The workers have {', '.join(places)}, and these settings do not, so nothing was changed. Name the"
@@ -143,14 +178,18 @@ class Present:
             )
 
     async def _read_last_examples(self) -> None:
-        """A worker that was killed has sent more than its checkpoint says. Rewards go out before their examples."""
+        """Moves the present up to the last examples that were sent.
+
+        A worker that was killed has sent more than its checkpoint says. Rewards go out before their examples.
+        """
         topic = self._topics.examples
         earliest, self.examples_end = await self._log.bounds(topic, 0)
-        async for records in self._log.read(
-            topic, max(earliest, self.examples_end - _LAST_EXAMPLES), self.examples_end
-        ):
+        start = max(earliest, self.examples_end - _LAST_EXAMPLES)
+        async for records in self._log.read(topic, start, self.examples_end):
             for offset, _, value in records:
                 examples = unpack(value, Examples, f"Offset {offset} of {topic}")
-                until_ms = examples.progress.until_ms if examples.progress else NEVER_MS
-                self.published_until_ms = max(self.published_until_ms, until_ms, *examples.time_ms[-1:].tolist())
+                if examples.progress:
+                    self.published_until_ms = max(self.published_until_ms, examples.progress.until_ms)
+                if len(examples):
+                    self.published_until_ms = max(self.published_until_ms, int(examples.time_ms[-1]))
                 self.next_example = max(self.next_example, examples.first + len(examples))

@@ -1,4 +1,4 @@
-"""Which restore point a rebuild starts from."""
+"""Chooses the restore point that a rebuild starts from."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -8,6 +8,7 @@ from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.state.restore_points import Part, RestoreIndex
 
 Parts = dict[str, Part]
+"""A restore point: each agent's part, by the agent's name."""
 
 
 def choose_start(
@@ -17,10 +18,10 @@ def choose_start(
     earlier: Sequence[Excluded],
     new: Excluded | None,
 ) -> Parts:
-    """The newest that has learned from no excluded impression or, with no new range, the oldest.
+    """Returns the newest restore point that has learned from no excluded impression or, with no new range, the oldest.
 
-    `first_examples_ms` is by learner. One that began after a restore point needs no part in it. `has_input` says
-    whether Kafka still has all the outcomes that follow reward's part.
+    `first_examples_ms` has the time of each learner's first example. One that began after a restore point needs no part
+    in it. `has_input` says whether Kafka still has all the outcomes that follow reward's part.
     """
 
     def is_whole(parts: Parts) -> bool:
@@ -29,7 +30,8 @@ def choose_start(
         absent = (first_ms for agent, first_ms in first_examples_ms.items() if agent not in parts)
         return all(first_ms is None or first_ms >= parts["reward"].time_ms for first_ms in absent)
 
-    usable = [parts for parts in index.parts.values() if is_whole(parts) and all(_lacks(parts, r) for r in earlier)]
+    whole = [parts for parts in index.parts.values() if is_whole(parts)]
+    usable = [parts for parts in whole if all(_lacks(parts, excluded) for excluded in earlier)]
     if not usable:
         raise LongplayError(
             "There is no restore point to rebuild from, so nothing was changed. Workers write one when they first"
@@ -50,7 +52,7 @@ def choose_start(
 
 
 def _lacks(parts: Parts, excluded: Excluded) -> bool:
-    """Whether no agent has learned from that range."""
+    """Returns whether no agent's part has learned from an excluded range."""
     return all(
         part.time_ms <= excluded.from_ms or any(each.made_ms == excluded.made_ms for each in part.excluded)
         for part in parts.values()

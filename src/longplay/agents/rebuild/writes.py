@@ -1,4 +1,4 @@
-"""What goes out when a rebuild takes effect: the learners' snapshots, and what status and the dashboard show."""
+"""The records that go out when a rebuild takes effect: snapshots, and what `status` and the dashboard show."""
 
 from collections.abc import Iterable
 
@@ -25,7 +25,10 @@ from longplay.streams.topics import Topics
 
 
 class LearnerWrites:
-    """Of all that a learner emits in a rebuild, keeps its periods, and what it finds against a served policy."""
+    """The records that one learner sends when a rebuild takes effect.
+
+    Of all that it emits during the rebuild, only its periods are kept, and what it finds against a served policy.
+    """
 
     def __init__(self, topics: Topics, registry: ModelRegistry, now_ms: int) -> None:
         self._topics = topics
@@ -47,15 +50,14 @@ class LearnerWrites:
         for logged, evidence in harmful:
             if logged.id == in_force:
                 if logged.ramp:
-                    self._models.append(
-                        step_record(RampStep(id=logged.id, step=logged.step, share=0.0, reason=evidence))
-                    )
+                    rollback = RampStep(id=logged.id, step=logged.step, share=0.0, reason=evidence)
+                    self._models.append(step_record(rollback))
                 self.alerts.append(harm_alert(logged, evidence, self._now_ms))
             elif any(each.policy == logged.policy for each in self._registry.arms):
                 self.alerts.append(promoted_since_alert(logged, evidence, self._now_ms))
 
     def replace_snapshots(self, state: LearnState, policy: str, ring_size: int, since_ms: int) -> None:
-        """Deletes those that were cut after `since_ms`, and publishes the rebuilt ones that are still to be served."""
+        """Deletes the snapshots that were cut after `since_ms`, and publishes the rebuilt ones yet to be served."""
         own = state.policies[policy]
         published = self._registry.ring(policy)
         snapshots = [each for each in (own.serving, *own.waiting) if each.number][-ring_size:]
@@ -64,16 +66,21 @@ class LearnerWrites:
             snapshots = [msgspec.structs.replace(own.serving, cut_ms=since_ms, effective_ms=since_ms)]
         since_ms = min([since_ms, *(each.cut_ms - 1 for each in snapshots)])
         # The deletions come first: a server drops any snapshot that is older than the one that it serves.
+        kept = []
         for slot, label in published.items():
-            self._models += deletion_records(label, slot) if label.cut_ms > since_ms else []
-        kept = [slot for slot, label in published.items() if label.cut_ms <= since_ms]
-        size = max([ring_size, *(slot + 1 for slot in published)])
-        slots = [*(slot for slot in range(size) if slot not in kept), *kept]
+            if label.cut_ms > since_ms:
+                self._models += deletion_records(label, slot)
+            else:
+                kept.append(slot)
+        size = max(ring_size, max(published, default=-1) + 1)
+        free = [slot for slot in range(size) if slot not in kept]
+        slots = free + kept
         for snapshot, slot in zip(snapshots, slots, strict=False):
             self._models += snapshot_records(snapshot.for_serving(), slot)
         state.rings[policy] = [*slots[len(snapshots) :], *slots[: len(snapshots)]]
 
     def own(self) -> Writes:
+        """Returns the records that have been gathered, by topic."""
         topics = self._topics
         writes = [
             (topics.models, self._models),
@@ -84,7 +91,7 @@ class LearnerWrites:
 
 
 def agent_writes(topics: Topics, agent: str, report: Output) -> Writes:
-    """What any agent writes when it starts: its settings, to which a rebuild may have added, and its report."""
+    """Returns what any agent writes when it starts: its settings, to which a rebuild may have added, and its report."""
     settings = settings_record(AgentSettings.of(topics.plan, agent))
     reported: Writes = [(topics.public[topic], list(records)) for topic, records in public_records(report)]
     return [(topics.models, [settings]), *reported]

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -31,6 +31,15 @@ _CHECK_EVERY_S = 10
 _IDLE_MOMENTS_EVERY_S = 900
 
 
+class _MomentsVersion(NamedTuple):
+    """The figures whose change makes the agent publish the moments again."""
+
+    impressions: int
+    users_by_grouping: list[int]
+    replayed_until_ms: int | None
+    """The event time of a replay. It is None on the wall clock, where time passes with no traffic at all."""
+
+
 class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
     state_type = RewardProcessorState
     report_every_s = 60
@@ -50,15 +59,15 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         super().__init__("reward", inputs, plan, transport, checkpoints)
         self._events_id = metadata.ids[topics.events]
         self._start_job = start_job
-        self._written = 0
+        self._rewarded_records = 0
         self._shard_lag = Lag()
         self._emit_lag = Lag()
         self._checked_s = transport.seconds()
         self._points = RestorePoints(transport, topics.restore_points, topics.restore_chunks)
-        self._point_ms = NEVER_MS
+        self._restore_point_ms = NEVER_MS
         self._moments = MomentsTable(transport, topics, moments)
-        self._published_s = 0.0
-        self._published: object = None
+        self._moments_published_s = 0.0
+        self._moments_version: _MomentsVersion | None = None
         self._forget_requests = 0
 
     async def take(self, fetch: Fetch) -> None:
@@ -69,20 +78,17 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         for source in self.inputs:
             self.transport.pause(source.topic, 0, self.recovered and source.waiting_bytes >= PAUSE_BYTES)
         if self.recovered and self.transport.seconds() - self._checked_s >= _CHECK_EVERY_S:
-            stood = self._behind()
             self._checked_s = self.transport.seconds()
-            alerts = [*await self._check_shards(), *await self._check_emit()]
-            if self._behind() != stood:
-                await self.send(iter([Output(alerts=alerts), self.report()]))
+            await self._check_lag()
             if not await self._moments.is_mine():  # a worker that was frozen has written old ones
-                self._published = None
+                self._moments_version = None
                 self.save_again()
 
     async def starting_point(
         self, checkpoint: Checkpoint[RewardProcessorState, JobResults] | None
     ) -> Checkpoint[Any, JobResults]:
         index = await self._points.index()
-        self._point_ms = max((id for id, parts in index.parts.items() if "reward" in parts), default=NEVER_MS)
+        self._restore_point_ms = max((id for id, parts in index.parts.items() if "reward" in parts), default=NEVER_MS)
         if part := index.pending("reward", checkpoint.state.rebuilt_ms if checkpoint else 0):
             return await self._points.adopt(part, RewardProcessorState)
         # Release 0.1's checkpoint has its position in `events`. All of `outcomes` is new to it.
@@ -94,25 +100,31 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         self.report_dropped(state.definitions if state else {}, self.plan.reward_definitions())
         self.processor = RewardProcessor(self.plan, len(self.inputs), self._start_job, self.job_results, state)
         self._counted = self._totals()
-        self._published = None
+        self._moments_version = None
         await self.publish_settings()
 
     async def saved(self) -> None:
+        """Publishes the moments if they have changed, and begins a restore point if one is due."""
         state = self.processor.state
         now_ms = self.transport.now_ms()
         now_s = self.transport.seconds()
-        members = [len(each.users.members) for each in state.reward.groupings.values()]
-        replay = self.plan.settings.join.clock == "replay"  # on the wall clock time passes with no traffic at all
-        news = state.reward.closed.counts.impressions, members, replay and state.until_ms
-        if news != self._published or now_s - self._published_s >= _IDLE_MOMENTS_EVERY_S:
+        version = _MomentsVersion(
+            impressions=state.reward.closed.counts.impressions,
+            users_by_grouping=[len(each.users.members) for each in state.reward.groupings.values()],
+            replayed_until_ms=state.until_ms if self.plan.settings.join.clock == "replay" else None,
+        )
+        if version != self._moments_version or now_s - self._moments_published_s >= _IDLE_MOMENTS_EVERY_S:
             await self._moments.publish(await self.transport.compute(self.processor.moments))
-            self._published = news
-            self._published_s = now_s
-        if now_ms - self._point_ms >= interval_ms(self.plan.settings.topics.retention):
+            self._moments_version = version
+            self._moments_published_s = now_s
+        if now_ms - self._restore_point_ms >= interval_ms(self.plan.settings.topics.retention):
             await self.store_restore_point(now_ms)
 
     async def store_restore_point(self, id: int) -> None:
-        """The learners are asked before it counts, so a crash leaves none that they have not heard of."""
+        """Stores this agent's part of a restore point, and asks the learners for theirs.
+
+        They are asked before the part counts, so a crash leaves no restore point that they have not heard of.
+        """
         state = self.processor.state
         part = Part(
             id=id,
@@ -125,26 +137,30 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         request = structs.replace(Examples.none(state.reward.examples, None), restore_point=id)
         await self.send(iter([Output(examples=request)]))
         await self._points.add(part)
-        self._point_ms = id
+        self._restore_point_ms = id
 
     def steps(self) -> Iterator[Output]:
-        """Only the slowest shards' records, so the order in which records are fetched changes nothing."""
+        """Takes records only from the slowest shards, so the order in which records are fetched changes nothing."""
         while ready := [shard for shard in self.processor.state.merge.slowest if self.inputs[shard].waiting]:
-            record = (source := self.inputs[ready[0]]).pop()
+            shard = ready[0]
+            source = self.inputs[shard]
+            record = source.pop()
             outcomes = _unpacked(source, record.offset, record.value)
-            self._forget_requests += outcomes.forget is not None
-            yield from self.processor.step(ready[0], outcomes)
+            if outcomes.forget is not None:
+                self._forget_requests += 1
+            yield from self.processor.step(shard, outcomes)
         yield from self.processor.flush()
 
     async def append(self, name: str, records: list[Pair]) -> None:
+        """Writes to an internal topic. The records of `rewarded` go to its partitions in turn."""
         if name != "rewarded":
-            return await super().append(name, records)
-        in_turn: dict[int, list[Pair]] = defaultdict(list)
+            await super().append(name, records)
+            return
+        by_partition: dict[int, list[Pair]] = defaultdict(list)
         for record in records:
-            in_turn[self._written % len(self.inputs)].append(record)
-            self._written += 1
-        await self.transport.scatter(self.topics.rewarded, in_turn)
-        return None
+            by_partition[self._rewarded_records % len(self.inputs)].append(record)
+            self._rewarded_records += 1
+        await self.transport.scatter(self.topics.rewarded, by_partition)
 
     def time_ms(self) -> int:
         return self.processor.watermark_ms
@@ -152,11 +168,11 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
     def counts(self) -> object:
         return self.processor.progress().counts
 
-    def news(self) -> object:
-        return super().news(), self._forget_requests
+    def activity(self) -> object:
+        return super().activity(), self._forget_requests
 
     def new_counts(self) -> Counter[str]:
-        """What this process has counted since the last call, by the field of the summary and by dead letters' cause.
+        """Returns what this process has counted since the last call, by the summary's field or dead letter's cause.
 
         The state's own counts go back with a crash, and Prometheus would take that for a counter that began again.
         """
@@ -178,10 +194,19 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         fields = {name: getattr(counts, name) for name in ("impressions", "streams", "duplicates", "late", "skipped")}
         return Counter(fields | counts.dead_letters_by_cause)
 
+    async def _check_lag(self) -> None:
+        """Sends alerts and a report if a shard or `emit` has fallen behind, and a report if it has caught up."""
+        before = self._behind()
+        alerts = await self._check_shards()
+        alerts += await self._check_emit()
+        if self._behind() != before:
+            await self.send(iter([Output(alerts=alerts), self.report()]))
+
     async def _check_shards(self) -> list[Alert]:
         """Compares the shard that is waited for with the one of which most is waiting."""
         shard = self.processor.state.merge.slowest[0]
-        if not (others := [number for number in range(len(self.inputs)) if number != shard]):
+        others = [number for number in range(len(self.inputs)) if number != shard]
+        if not others:
             return []
         leader = max(others, key=lambda number: self.inputs[number].waiting_bytes)
         lead_ms = await self._newest_ms(leader)
@@ -189,14 +214,15 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         return [shard_behind(shard, lead_ms)] if self._shard_lag.begins([own_ms], [lead_ms], self._checked_s) else []
 
     async def _check_emit(self) -> list[Alert]:
-        """Nothing waits for `emit`, so nothing else would show that it does not run."""
+        """Checks that `emit` keeps up. Nothing waits for it, so nothing else would show that it does not run."""
         ends = await self.transport.probe([self.topics.rewarded])
         done = await self.transport.group_offsets(self.topics.group("emit"), self.topics.rewarded, len(self.inputs))
-        behind = ends and done and self._emit_lag.begins(done, ends[0][: len(done)], self._checked_s)
-        return [rewards_behind(self.time_ms())] if behind else []
+        if ends and done and self._emit_lag.begins(done, ends[0][: len(done)], self._checked_s):
+            return [rewards_behind(self.time_ms())]
+        return []
 
     async def _newest_ms(self, shard: int) -> int:
-        """The watermark of the last record that the shard has written, whether or not that has been fetched."""
+        """Returns the watermark of the last record that a shard has written, whether or not that has been fetched."""
         source = self.inputs[shard]
         until_ms = self.processor.state.merge.shards[shard].until_ms
         earliest, end = await self.transport.bounds(source.topic, 0)
