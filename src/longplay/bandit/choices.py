@@ -15,22 +15,23 @@ _NOTHING = np.empty(0)
 
 
 class ItemRecord(NamedTuple):
-    """How each candidate has done, in any context."""
+    """Each candidate's impressions and rewards so far, in any context."""
 
     shown: Floats = _NOTHING
     earned: Floats = _NOTHING
     gain: Floats = _NOTHING
-    """Σ reward / (K × propensity)."""
+    """The importance-weighted reward, Σ reward / (K × propensity)."""
     steps: float = 0
-    """How many impressions there were of all items."""
+    """The number of impressions of all items."""
 
 
 _NO_RECORD = ItemRecord()
 
 
 class Choices:
-    """`first` has the number of each decision's first candidate, and at the end the number of candidates.
+    """The input of an exploration strategy: the scores of a batch of decisions' candidates.
 
+    `first` has the number of each decision's first candidate, and at the end the number of candidates.
     `spread` is the standard deviation of each score. Each method gives one value for each candidate.
     """
 
@@ -40,14 +41,15 @@ class Choices:
         self.items = items
         self.scores = np.empty(len(scores))
         self.size = np.empty(len(scores))
-        """`size` is how many candidates its decision has."""
-        _tidy(np.ascontiguousarray(scores, float), first, self.scores, self.size)
+        """For each candidate, the number of candidates in its decision."""
+        _clip_and_count(np.ascontiguousarray(scores, float), first, self.scores, self.size)
 
     def total(self, values: Array) -> Floats:
         """Returns the sum of `values` over each candidate's decision."""
         return self._by_decision(_total, values)
 
     def share(self, weights: Array) -> Floats:
+        """Returns each candidate's weight as a share of its decision's."""
         return weights / self.total(weights)
 
     def gap(self, values: Floats) -> Floats:
@@ -66,22 +68,26 @@ class Choices:
         last = ranked[starts + np.minimum(count, sizes) - 1].repeat(sizes)
         above = self.scores > last
         places = np.minimum(count, self.size)
-        return self.share(above + (places - self.total(above)) * self.share(self.scores == last))
+        places_left = places - self.total(above)
+        return self.share(above + places_left * self.share(self.scores == last))
 
     def _by_decision(self, fill: Callable[[Floats, Ints, Floats], None], values: Array) -> Floats:
-        fill(np.ascontiguousarray(values, float), self.first, found := np.empty(len(values)))
+        found = np.empty(len(values))
+        fill(np.ascontiguousarray(values, float), self.first, found)
         return found
 
 
 @inlined
 def _clipped(score: float) -> float:
-    """NaN is ranked last."""
-    return _LARGEST if score > _LARGEST else score if score > -_LARGEST else -_LARGEST
+    """Returns the score as a finite number. NaN fails both comparisons, and so is ranked last."""
+    if score > _LARGEST:
+        return _LARGEST
+    return score if score > -_LARGEST else -_LARGEST
 
 
 # These are compiled for the sake of a single decision, which numpy's cost for each call would dominate.
 @kernel
-def _tidy(scores: Floats, first: Ints, clipped: Floats, sizes: Floats) -> None:
+def _clip_and_count(scores: Floats, first: Ints, clipped: Floats, sizes: Floats) -> None:
     for n in range(len(scores)):
         clipped[n] = _clipped(scores[n])
     for decision in range(len(first) - 1):
@@ -119,7 +125,7 @@ def _greedy(values: Floats, first: Ints, shares: Floats) -> None:
 
 @inlined
 def epsilon_greedy_probability(greedy: float, count: int, epsilon: float, floor: float) -> float:
-    """What `Rule(EpsilonGreedy(epsilon), floor)` gives a candidate among `count`, from its greedy probability."""
+    """Returns what `Rule(EpsilonGreedy(epsilon), floor)` gives one of `count` candidates, given its greedy share."""
     least = floor if floor < 1 / count else 1 / count
     rest = 1 - count * least if count * least < 1 else 0.0
     return least + rest * (epsilon * (1 / count) + (1 - epsilon) * greedy)
@@ -127,12 +133,13 @@ def epsilon_greedy_probability(greedy: float, count: int, epsilon: float, floor:
 
 @inlined
 def greedy_in_place(values: Floats, start: int, stop: int) -> None:
-    """Puts each candidate's probability in the place of its value."""
+    """Replaces the values of one decision's candidates with their greedy probabilities."""
     own = range(np.uint64(start), np.uint64(stop))
     highest = -_LARGEST
     ties = 0
     for n in own:
-        value = values[n] = _clipped(values[n])
+        value = _clipped(values[n])
+        values[n] = value
         highest = value if value > highest else highest
     for n in own:
         ties += values[n] == highest

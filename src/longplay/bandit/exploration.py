@@ -14,6 +14,8 @@ _Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 
 
 class _Exploration(Struct, frozen=True):
+    """The base of every strategy. Its call returns each candidate's probability, and `needs` says what it reads."""
+
     needs: ClassVar[set[Need]] = {"scores"}
 
     def __call__(self, choices: Choices) -> Floats:
@@ -21,6 +23,8 @@ class _Exploration(Struct, frozen=True):
 
 
 class Uniform(_Exploration, frozen=True, tag="uniform"):
+    """Picks any candidate with equal probability."""
+
     needs: ClassVar[set[Need]] = set()
 
     def __call__(self, choices: Choices) -> Floats:
@@ -71,7 +75,7 @@ class Proportional(_Exploration, frozen=True, tag="proportional"):
 
     def __call__(self, choices: Choices) -> Floats:
         weights = np.maximum(choices.scores, 0)
-        return choices.share(weights + (choices.total(weights) == 0))
+        return choices.share(np.where(choices.total(weights) == 0, 1.0, weights))
 
 
 class Exp3(_Exploration, frozen=True, tag="exp3"):
@@ -94,8 +98,8 @@ class Index(_Exploration, frozen=True, tag="index"):
     def __call__(self, choices: Choices) -> Floats:
         n = np.maximum(choices.items.shown, 1)
         mean = choices.items.earned / n
-        doubt = self.c * np.log(max(choices.items.steps, 1)) / n
-        index = mean + np.sqrt(np.maximum(mean * (1 - mean), 0) * doubt) + (0.5 - mean) * doubt
+        uncertainty = self.c * np.log(max(choices.items.steps, 1)) / n
+        index = mean + np.sqrt(np.maximum(mean * (1 - mean), 0) * uncertainty) + (0.5 - mean) * uncertainty
         new = choices.items.shown == 0
         return choices.greedy(np.where(choices.total(new) > 0, new, index))
 
@@ -140,12 +144,14 @@ class Rule(Struct, frozen=True):
 
     @property
     def plain_epsilon(self) -> float | None:
-        """ε, if this is the usual rule: ε-greedy over all candidates, on a model's scores."""
+        """The value of ε if this is the usual rule, which is ε-greedy over all candidates on a model's scores."""
         explore = self.explore
-        return float(explore.epsilon) if type(explore) is EpsilonGreedy and not (explore.top or self.scores) else None
+        if type(explore) is EpsilonGreedy and not explore.top and not self.scores:
+            return float(explore.epsilon)
+        return None
 
     def __call__(self, choices: Choices) -> Floats:
-        """Explore, then mix in enough of the uniform policy to give each candidate `floor`, or 1/K if that is less."""
+        """Explores, then mixes in enough of the uniform policy to give each candidate `floor`, or 1/K if less."""
         if not self.floor:
             return self.explore(choices)
         least = np.minimum(self.floor, 1 / choices.size)

@@ -25,7 +25,7 @@ class HashedRegressor(base.Regressor):
     learning_rate
         AdaGrad's step size.
     eps
-        Added to the sum of squared gradients. It keeps the first steps of a rare feature small.
+        It is added to the sum of squared gradients. It keeps the first steps of a rare feature small.
 
     Examples
     --------
@@ -49,11 +49,12 @@ class HashedRegressor(base.Regressor):
         self.learn(self.features(x), np.array([min(max(y, 0), 1)], float))
 
     def predict_one(self, x: dict[Any, Any]) -> float:
-        return float(LinearScorer(self._state[:, WEIGHT], 0.0, logistic=True).score(self.features(x))[0])
+        scorer = LinearScorer(weights=self._state[:, WEIGHT], intercept=0.0, logistic=True)
+        return float(scorer.score(self.features(x))[0])
 
     @staticmethod
     def features(x: dict[Any, Any]) -> FeatureBatch:
-        """A river example as a batch of one."""
+        """Returns a river example as a batch of one."""
         context: dict[str, object] = {}
         candidate: dict[str, object] = {}
         for name, value in x.items():
@@ -67,11 +68,12 @@ class HashedRegressor(base.Regressor):
         learn_logistic(self._state, shown, rewards, self.bits, float(self.learning_rate), float(self.eps))
 
     def freeze(self) -> LinearScorer:
-        """In single precision, which halves what scoring has to fetch from memory."""
-        return LinearScorer(self._state[:, WEIGHT].astype(np.float32), 0.0, logistic=True)
+        """Returns the weights in single precision, which halves what scoring has to fetch from memory."""
+        return LinearScorer(weights=self._state[:, WEIGHT].astype(np.float32), intercept=0.0, logistic=True)
 
     def save(self) -> Array:
         return self._state
 
     def load(self, saved: Array) -> None:
-        self._state, self.bits = saved, len(saved).bit_length() - 1
+        self._state = saved
+        self.bits = len(saved).bit_length() - 1

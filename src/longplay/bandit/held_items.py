@@ -11,21 +11,24 @@ log = logging.getLogger(__name__)
 
 MAX_ITEMS = 50_000
 MAX_BYTES = 128 * 2**20
-_LEAST_PATIENCE = 1000
+_MIN_ABSENCE = 1000
 _FEWEST_BETWEEN_CHECKS = 50
 
 
 class HeldItems:
-    """An item is forgotten once it has been absent for longer than it was on offer. Times count impressions."""
+    """The items that a bandit knows, and when each was on offer. Times count impressions.
+
+    An item is forgotten once it has been absent for longer than it was on offer.
+    """
 
     def __init__(self, known: Iterable[str] = (), now: int = 0) -> None:
         """The `known` items count as having been on offer all along."""
         self._now = now
         self._next_check = now
         self._held = OrderedDict((item, (0, now)) for item in known)
-        """When each was first and last offered, in the order of the latter."""
+        """The times at which each item was first and last offered, in the order of the latter."""
         self._forgotten: OrderedDict[str, int] = OrderedDict()
-        """When each was first offered. One that comes back is waited for longer, so a large catalogue is learned."""
+        """Each forgotten item's first time. If it comes back it is kept for longer, so a large catalogue is learned."""
         self._was_full = False
 
     def add(self, offered: Iterable[str], learned: Iterable[str]) -> None:
@@ -33,7 +36,8 @@ class HeldItems:
         self._now += 1
         for item in learned:
             if item not in self._held:
-                self._held[item] = self._forgotten.pop(item, self._now), self._now
+                first = self._forgotten.pop(item, self._now)
+                self._held[item] = first, self._now
         for item in offered:
             if item in self._held:
                 first, _ = self._held[item]
@@ -48,22 +52,23 @@ class HeldItems:
         kept = 0
         kept_bytes = 0
         for item, (first, last) in reversed(self._held.items()):
-            if self._now - last > max(last - first, _LEAST_PATIENCE):
+            if self._now - last > max(last - first, _MIN_ABSENCE):
                 expired.append(item)
                 continue
             kept += 1
             kept_bytes += bytes_of(item)
             if kept > MAX_ITEMS or kept_bytes > MAX_BYTES:
                 expired.append(item)
-                self._tell_once(kept - 1)
+                self._warn_once(kept - 1)
         for item in reversed(expired):
-            self._forgotten[item], _ = self._held.pop(item)
+            first, _ = self._held.pop(item)
+            self._forgotten[item] = first
         while len(self._forgotten) > MAX_ITEMS:
             self._forgotten.popitem(last=False)
         self._next_check = self._now + max(len(self._held) // 20, _FEWEST_BETWEEN_CHECKS)
         return expired
 
-    def _tell_once(self, items: int) -> None:
+    def _warn_once(self, items: int) -> None:
         if not self._was_full:
             self._was_full = True
             log.warning(

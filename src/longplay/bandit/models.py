@@ -20,15 +20,17 @@ from longplay.schemas.setting_types import SettingsTable, import_name
 
 DEFAULT_MODEL = "hashed"
 BUILT_IN = {DEFAULT_MODEL: HashedRegressor, "probit": BayesianProbit, "xgboost": BoostedTrees}
-"""Their state is plain arrays. Any other model's is pickled, and so needs a signing key."""
+"""The state of a built-in model is plain arrays. Any other model's is pickled, and so needs a signing key."""
 _BITS = 18
 
 FeatureForm = Literal["hashed", "named"]
 
 
 class OnlineModel(Protocol):
+    """A model of one reward, which learns from one impression after another, and can be frozen or saved."""
+
     def learn(self, shown: Any, rewards: Floats) -> None:
-        """Take one step for each impression, in order.
+        """Takes one step for each impression, in order.
 
         `shown` is a `FeatureBatch` of the shown candidates alone or, for named features, a column of their JSON.
         """
@@ -63,12 +65,13 @@ class RiverModel:
 
         estimator = self._estimator
         logistic = type(estimator) is linear_model.LogisticRegression and type(estimator.loss) is optim.losses.Log
-        if logistic or (type(estimator) is linear_model.LinearRegression and estimator.loss.mean_func(2.0) == 2):
+        linear = type(estimator) is linear_model.LinearRegression and estimator.loss.mean_func(2.0) == 2
+        if logistic or linear:
             learned = estimator.weights
             weights = np.zeros(2**_BITS)
             weights[list(learned)] = list(learned.values())
-            return LinearScorer(weights, float(estimator.intercept), logistic)
-        return PickledScorer(pickle_signed(estimator, self._key), _BITS)
+            return LinearScorer(weights=weights, intercept=float(estimator.intercept), logistic=logistic)
+        return PickledScorer(signed=pickle_signed(estimator, self._key), bits=_BITS)
 
     def save(self) -> Array:
         return pickle_signed((self._estimator, self._random), self._key)
@@ -78,7 +81,7 @@ class RiverModel:
 
 
 class NamedRiverModel:
-    """`model` is a `NamedEstimator` or a `NamedBandit`."""
+    """A river model on named features. `model` is a `NamedEstimator` or a `NamedBandit`."""
 
     def __init__(self, model: Any, key: bytes) -> None:
         self._model = model
@@ -99,8 +102,8 @@ class NamedRiverModel:
 
 
 def build_estimator(name: str, params: SettingsTable, place: str) -> Any:
-    """What the settings name, before it is adapted."""
-    if name not in BUILT_IN and not {".", ":"} & set(name):
+    """Builds the estimator or bandit that the settings name, before it is adapted."""
+    if name not in BUILT_IN and "." not in name and ":" not in name:
         raise SettingsError(
             f'{place} model is "{name}". Give the full name of a river model. {suggest(name, BUILT_IN)}'
         )
@@ -118,7 +121,7 @@ def is_built_in(estimator: object) -> bool:
 
 
 def is_bandit(estimator: object) -> bool:
-    """By name, since importing river's bandits takes a second."""
+    """Returns whether it is one of river's bandits. That goes by name, since importing them takes a second."""
     return any((kind.__module__, kind.__name__) == ("river.bandit.base", "Policy") for kind in type(estimator).__mro__)
 
 
@@ -128,20 +131,22 @@ def build_model(name: str, params: SettingsTable, features: FeatureForm, key: by
     if features == "named":
         from longplay.bandit.named_models import NamedBandit, NamedEstimator
 
-        return NamedRiverModel((NamedBandit if is_bandit(estimator) else NamedEstimator)(estimator), key)
+        named = NamedBandit(estimator) if is_bandit(estimator) else NamedEstimator(estimator)
+        return NamedRiverModel(named, key)
     model: OnlineModel = estimator if is_built_in(estimator) else RiverModel(estimator, key)
     return model
 
 
 def _build(kind: Any, params: SettingsTable, place: str) -> Any:
-    """Call `kind`. A parameter that is a table with a "class" is built in the same way."""
+    """Calls `kind` with `params`. A parameter that is a table with a "class" is built in the same way."""
     try:
         known = inspect.signature(kind).parameters
-    except (TypeError, ValueError):
+    except (TypeError, ValueError):  # it has no signature, and so is taken to accept any name
         known = inspect.Signature([inspect.Parameter("any", inspect.Parameter.VAR_KEYWORD)]).parameters
     arguments: SettingsTable = {"seed": 0} if "seed" in known else {}
+    takes_any_name = any(parameter.kind == parameter.VAR_KEYWORD for parameter in known.values())
     for name, value in params.items():
-        if name not in known and all(parameter.kind != parameter.VAR_KEYWORD for parameter in known.values()):
+        if name not in known and not takes_any_name:
             raise SettingsError(f'{place} params: {kind.__name__} takes no "{name}". {suggest(name, known)}')
         arguments[name] = _argument(value, place)
     for name, parameter in known.items():

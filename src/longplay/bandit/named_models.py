@@ -27,9 +27,12 @@ _LARGEST_WEIGHT = 1e100
 
 
 class KnownNames:
-    """A river model keeps something for each name and category. Those past the limit share a few, by their hash."""
+    """The feature names and categories that a model has seen, up to a limit.
 
-    # Release 0.2 stored neither.
+    A river model keeps something for each. Those past the limit share a few names, by their hash.
+    """
+
+    # These are for the pickles of release 0.2, which have neither attribute.
     _most = MAX_NAMES
     _shared = _SHARED_NAMES
 
@@ -39,7 +42,8 @@ class KnownNames:
         self._shared = shared
 
     def __call__(self, row: NamedRow, learn: bool = False) -> NamedRow:
-        bounded = {}
+        """Returns the row with shared names for those that there is no room for. `learn` takes note of new ones."""
+        bounded: NamedRow = {}
         for name, value in row.items():
             word = f"{name}={value}" if isinstance(value, str) else name
             if word in self._known or len(self._known) < self._most:
@@ -48,11 +52,16 @@ class KnownNames:
                     self._add(word)
             else:
                 shared = f"#{xxh3_64_intdigest(word.encode()) % self._shared}"
-                bounded |= {name: shared} if name == "item" else {shared: True if isinstance(value, str) else value}
+                if name == "item":
+                    bounded[name] = shared
+                elif isinstance(value, str):
+                    bounded[shared] = True
+                else:
+                    bounded[shared] = value
         return bounded
 
     def of_context(self) -> "KnownNames":
-        """Returns those that are no items, under the limits of a bandit's context."""
+        """Returns the names that are not items, under the limits of a bandit's context."""
         names = KnownNames(_CONTEXT_NAMES, _SHARED_CONTEXT_NAMES)
         names._known = {word for word in self._known if not word.startswith("item=")}
         return names
@@ -64,6 +73,8 @@ class KnownNames:
 
 
 class NamedEstimator:
+    """A river regressor or classifier, which scores each candidate from its features and the context's."""
+
     def __init__(self, estimator: Any) -> None:
         self._pipeline = adapted(estimator)
         self._known_names = KnownNames(MAX_NAMES, _SHARED_NAMES)
@@ -72,7 +83,8 @@ class NamedEstimator:
     def learn(self, shown: NamedImpression, reward: float) -> None:
         row = self._known_names(shown.shared() | shown.own(shown.candidates[shown.chosen]), learn=True)
         classifies = isinstance(self._pipeline, base.Classifier)
-        self._pipeline.learn_one(row, self._random.random() < reward if classifies else reward)
+        target = self._random.random() < reward if classifies else reward
+        self._pipeline.learn_one(row, target)
 
     def score(self, asked: NamedImpression) -> list[float]:
         shared = asked.shared()
@@ -82,7 +94,7 @@ class NamedEstimator:
 
 
 class NamedBandit:
-    """Its arms are the items. Its pick scores 1, and the other candidates 0."""
+    """A river bandit whose arms are the items. Its pick scores 1, and the other candidates 0."""
 
     def __init__(self, policy: Any) -> None:
         if isinstance(policy, bandit.ThompsonSampling) and not isinstance(policy.reward_obj, proba.base.Distribution):
@@ -110,7 +122,10 @@ class NamedBandit:
             self._learn_exp3(shown, arms, reward)
             self._items.add(offered=arms, learned=arms)
         else:
-            policy.update(arm, *self._context(shown, learn=True), reward)
+            if isinstance(policy, bandit.base.ContextualPolicy):
+                policy.update(arm, self._context(shown, learn=True), reward)
+            else:
+                policy.update(arm, reward)
             self._items.add(offered=arms, learned=[arm])
         expired = self._items.take_expired(self._bytes_of)
         for table in self._tables():
@@ -120,30 +135,34 @@ class NamedBandit:
                 table.pop(each, None)
 
     def score(self, asked: NamedImpression) -> list[float]:
-        arms = _arms(asked)
-        pick = self._policy.pull(arms, *self._context(asked))
+        arms: list[Any] = _arms(asked)
+        if isinstance(self._policy, bandit.base.ContextualPolicy):
+            pick = self._policy.pull(arms, self._context(asked))
+        else:
+            pick = self._policy.pull(arms)
         return [float(arm == pick) for arm in arms]
 
     def _tables(self) -> list[dict[Any, Any]]:
-        """River's bandits keep all that they know of an arm in dicts, and have no method to drop one."""
+        """Returns the dicts in which the bandit keeps all that it knows of its arms. It has no method to drop one."""
         return [table for table in vars(self._policy).values() if isinstance(table, dict)]
 
     def _bytes_of(self, arm: str) -> int:
-        """Only the two matrices of a regression count, since all else is small."""
+        """Returns the size of an arm's state. Only the two matrices of a regression count, since all else is small."""
         regression = getattr(self._policy, "_bayes_lin_regs", {}).get(arm)
         return 0 if regression is None else 2 * int(regression._ss_arr.nbytes)
 
-    def _context(self, impression: NamedImpression, learn: bool = False) -> list[NamedRow]:
-        """The argument that only a contextual policy takes. River's has no intercept, so it gets a constant."""
-        if not isinstance(self._policy, bandit.base.ContextualPolicy):
-            return []
+    def _context(self, impression: NamedImpression, learn: bool = False) -> NamedRow:
+        """Returns the context for a contextual policy. River's has no intercept, so it gets a constant."""
         row = self._known_names(impression.shared(), learn)
         if learn:
             self._scaler.learn_one(row)
-        return [{"constant": 1.0} | one_hot(self._scaler.transform_one(row))]
+        return {"constant": 1.0} | one_hot(self._scaler.transform_one(row))
 
     def _learn_exp3(self, shown: NamedImpression, arms: list[str], reward: float) -> None:
-        """River divides by the probability at its own last pull, and lets its weights overflow."""
+        """Updates EXP3 with the logged propensity, and keeps its weights finite.
+
+        River divides by the probability at its own last pull, and lets its weights overflow.
+        """
         policy = self._policy
         weights = policy._weights
         count = len(arms)

@@ -16,6 +16,8 @@ import numpy as np
 from longplay.schemas.columns import Array
 from longplay.schemas.errors import FormatError
 
+_SIGNATURE_BYTES = 32
+
 
 def pickle_signed(model: object, key: bytes) -> Array:
     data = pickle.dumps(model, protocol=5)
@@ -27,9 +29,9 @@ def unpickle_signed(signed: Array, key: bytes) -> Any:
 
 
 def _verified(signed: Array, key: bytes) -> bytes:
-    """An empty key means that there is none. Anyone could sign with that."""
-    signature = signed[:32].tobytes()
-    data = signed[32:].tobytes()
+    """Returns the pickle if its signature is right. An empty key is refused, since anyone could sign with that."""
+    signature = signed[:_SIGNATURE_BYTES].tobytes()
+    data = signed[_SIGNATURE_BYTES:].tobytes()
     if not (key and hmac.compare_digest(signature, hmac.digest(key, data, hashlib.sha256))):
         raise FormatError(
             "A stored river model was not signed with this process's key, so it was not loaded. Set [worker]"
@@ -39,10 +41,11 @@ def _verified(signed: Array, key: bytes) -> bytes:
 
 
 class ReadOnlyModel:
-    """River's models add what they have not seen to their tables, and draw from generators of their own.
+    """A copy of a river model that scoring does not change.
 
-    In this copy a table adds nothing, an unseen feature's weights are the mean of their initializer, and all
-    generators are one, which each impression seeds.
+    River's models add what they have not seen to their tables, and draw from generators of their own. In this copy a
+    table adds nothing, an unseen feature's weights are the mean of their initializer, and all generators are one,
+    which each impression seeds.
     """
 
     def __init__(self, signed: Array, key: bytes) -> None:
@@ -72,6 +75,8 @@ class _ReadOnlyUnpickler(pickle.Unpickler):
 
 
 class _UnchangedTable(defaultdict[Any, Any]):
+    """A `defaultdict` that does not store its defaults."""
+
     def __missing__(self, key: Any) -> Any:
         if self.default_factory is None:
             raise KeyError(key)
@@ -79,6 +84,8 @@ class _UnchangedTable(defaultdict[Any, Any]):
 
 
 class _MeanInitializer:
+    """A stand-in for river's `Normal` initializer, which gives the mean in place of a draw."""
+
     mu: float
 
     def __call__(self, shape: int = 1) -> Any:

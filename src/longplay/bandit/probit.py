@@ -22,7 +22,7 @@ class BayesianProbit(base.Classifier):
     bits
         The model has 2**bits weights.
     prior_variance
-        Of each weight, before anything is learned. The noise has variance 1.
+        The variance of each weight, before anything is learned. The noise has variance 1.
 
     Examples
     --------
@@ -57,4 +57,5 @@ class BayesianProbit(base.Classifier):
         return self._state
 
     def load(self, saved: Array) -> None:
-        self._state, self.bits = saved, saved.shape[1].bit_length() - 1
+        self._state = saved
+        self.bits = saved.shape[1].bit_length() - 1

@@ -19,6 +19,8 @@ LearnFrom = Literal["impressions", "streams"]
 
 
 class ModelDefinition(Struct, frozen=True):
+    """Everything that decides what a model learns. Policies may share a model whose definition they have in common."""
+
     reward: str
     model: str
     params: SettingsTable
@@ -34,7 +36,7 @@ class FrozenModel(Struct):
 
 
 class Predictions:
-    """What frozen models predict for the candidates of one batch. Each model is scored when it is first asked for."""
+    """The predictions of frozen models for the candidates of one batch. Each model is scored on first use."""
 
     def __init__(self, batch: FeatureBatch, key: bytes, named: Objects | None = None) -> None:
         self.batch = batch
@@ -58,7 +60,10 @@ class ModelState(Struct):
 
 
 class RewardModel:
-    """`policy` is one that uses it, and is named in errors. `key` signs what has to be pickled."""
+    """A model of one reward, with the scaler of its features.
+
+    `policy` is one that uses it, and is named in errors. `key` signs what has to be pickled.
+    """
 
     def __init__(self, definition: ModelDefinition, policy: str, key: bytes, state: ModelState) -> None:
         self.definition = definition
@@ -74,14 +79,20 @@ class RewardModel:
         return self._state.has_learned
 
     def learn(self, shown: FeatureBatch, rewards: Floats, named: Objects | None = None) -> None:
-        """A model on named features skips the impressions that were read before a policy asked for their names."""
+        """Learns from each impression in turn.
+
+        A model on named features skips the impressions that were read before a policy asked for their names.
+        """
         with named_errors(self._policy, self.definition.model):
             if self.definition.features == "hashed":
                 self._model.learn(self._state.scaler.learn_and_scale(shown), rewards)
-            elif named is not None and len(rows := np.flatnonzero(named)):
-                self._model.learn(named[rows], rewards[rows])
             else:
-                return
+                if named is None:
+                    return
+                rows = np.flatnonzero(named)
+                if not len(rows):
+                    return
+                self._model.learn(named[rows], rewards[rows])
         self._state.has_learned = True
         self._frozen = None
 
@@ -89,7 +100,7 @@ class RewardModel:
         """Returns the same object until it learns again, so that the snapshots of several policies share it."""
         if self._frozen is None:
             with named_errors(self._policy, self.definition.model):
-                self._frozen = FrozenModel(self._state.scaler.copy(), self._model.freeze())
+                self._frozen = FrozenModel(scaler=self._state.scaler.copy(), scorer=self._model.freeze())
         return self._frozen
 
     def save(self) -> ModelState:
@@ -99,6 +110,7 @@ class RewardModel:
 
 @contextmanager
 def named_errors(policy: str, model: str | None) -> Iterator[None]:
+    """Turns any exception of a model into an error that names the policy and the model."""
     try:
         yield
     except LongplayError:

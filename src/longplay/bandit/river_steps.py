@@ -14,19 +14,28 @@ from longplay.schemas.errors import suggest
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 300
-"""More than a model learns in its trial."""
-_ZEROS_A_NAME = 32
-_ZEROS = 256
+_WARN_AFTER = 300
+"""A selected feature that so many impressions lack is reported. That is more than a model learns in its trial."""
+_MAX_ZEROS_PER_NAME = 32
+_MAX_ZEROS = 256
 
 
 def one_hot(row: dict[Any, Any]) -> dict[Any, Any]:
-    pairs = ((f"{name}_{value}", 1.0) if isinstance(value, str) else (name, value) for name, value in row.items())
-    return dict(pairs)
+    """Returns the row with each text value as a column of its own, whose value is 1."""
+    encoded: dict[Any, Any] = {}
+    for name, value in row.items():
+        if isinstance(value, str):
+            encoded[f"{name}_{value}"] = 1.0
+        else:
+            encoded[name] = value
+    return encoded
 
 
 class OneHot(base.Transformer):
-    """The first categories are 0 where they are absent. A tree cannot split on a column that is always 1."""
+    """A one-hot encoder that writes 0 for the first categories that it saw, where they are absent.
+
+    Without the zeros a column would always be 1, and a tree could not split on it.
+    """
 
     def __init__(self) -> None:
         self._zeros: dict[Any, float] = {}
@@ -36,15 +45,16 @@ class OneHot(base.Transformer):
         for name, value in x.items():
             column = f"{name}_{value}" if isinstance(value, str) else name
             is_new = isinstance(value, str | bool) and column not in self._zeros
-            if is_new and len(self._zeros) < _ZEROS and self._counts.get(name, 0) < _ZEROS_A_NAME:
-                self._zeros[column], self._counts[name] = 0.0, self._counts.get(name, 0) + 1
+            if is_new and len(self._zeros) < _MAX_ZEROS and self._counts.get(name, 0) < _MAX_ZEROS_PER_NAME:
+                self._zeros[column] = 0.0
+                self._counts[name] = self._counts.get(name, 0) + 1
 
     def transform_one(self, x: dict[Any, Any]) -> dict[Any, Any]:
         return self._zeros | one_hot(x)
 
 
 class OnNumbers(base.Transformer):
-    """Categories pass around the scaler, which would fail on text, and make 0 of a flag that is always true."""
+    """A step that scales only numbers. A scaler would fail on text, and make 0 of a flag that is always true."""
 
     def __init__(self, scaler: Any) -> None:
         self.scaler = scaler
@@ -61,23 +71,27 @@ def _numbers(row: dict[Any, Any]) -> dict[Any, Any]:
 
 
 class SplitSigns(base.Transformer):
-    """For the models that take features for counts. A negative value counts for a feature of its own."""
+    """A step for the models that take features for counts. A negative value counts for a feature of its own."""
 
     def transform_one(self, x: dict[Any, Any]) -> dict[Any, Any]:
         return {f"-{name}" if value < 0 else name: abs(value) for name, value in x.items()}
 
 
 class SelectPresent(compose.Select):
-    """River's raises for a feature that is absent, as any of an event's may be."""
+    """A `Select` that allows a feature to be absent, as any of an event's may be. River's own raises an error."""
 
     learned = 0
     seen: frozenset[Any] = frozenset()
 
     def learn_one(self, x: dict[Any, Any]) -> None:
-        self.learned, self.seen = self.learned + 1, self.seen | (self.keys & x.keys())
-        if self.learned == _PATIENCE and (missing := min(map(str, self.keys - self.seen), default=None)):
+        self.learned += 1
+        self.seen = self.seen | (self.keys & x.keys())
+        if self.learned != _WARN_AFTER:
+            return
+        missing = min(map(str, self.keys - self.seen), default=None)
+        if missing:
             log.warning(
-                "Select names %s, which none of %d impressions had. %s", missing, _PATIENCE, suggest(missing, x)
+                "Select names %s, which none of %d impressions had. %s", missing, _WARN_AFTER, suggest(missing, x)
             )
 
     def transform_one(self, x: dict[Any, Any]) -> dict[Any, Any]:
@@ -93,33 +107,46 @@ def counts_features(estimator: object) -> bool:
 
 
 def adapted(estimator: Any) -> Any:
-    """The pipeline that takes named features to this model or pipeline."""
-    is_pipeline = isinstance(estimator, compose.Pipeline)
+    """Returns a pipeline that takes named features to this model or pipeline."""
+    if isinstance(estimator, compose.Pipeline):
+        given = list(estimator.steps.values())
+    else:
+        given = [preprocessing.StandardScaler(), estimator]
     steps: list[Any] = []
-    for step in estimator.steps.values() if is_pipeline else (preprocessing.StandardScaler(), estimator):
+    for step in given:
         _allow_absent(step)
         if isinstance(step, base.Transformer) and type(step).__name__.endswith("Scaler"):
             steps.append(OnNumbers(step))
-        else:
-            needs_numbers = not _works(step, "text") and _works(step, 1.0)
-            steps += [*[OneHot()] * needs_numbers, *[SplitSigns()] * counts_features(step), step]
+            continue
+        needs_numbers = not _works(step, "text") and _works(step, 1.0)
+        if needs_numbers:
+            steps.append(OneHot())
+        if counts_features(step):
+            steps.append(SplitSigns())
+        steps.append(step)
     return compose.Pipeline(*steps)
 
 
 def _allow_absent(step: Any) -> None:
+    """Turns each `Select` in a step, however deeply nested, into a `SelectPresent`."""
     if type(step) is compose.Select:
         step.__class__ = SelectPresent
-    for inner in (getattr(step, "steps", None) or getattr(step, "transformers", None) or {}).values():
+    inner_steps = getattr(step, "steps", None) or getattr(step, "transformers", None) or {}
+    for inner in inner_steps.values():
         _allow_absent(inner)
 
 
 def _works(step: Any, value: str | float) -> bool:
+    """Returns whether a copy of the step can learn from, and be applied to, a feature with values like this one."""
     try:
         trial = copy.deepcopy(step)
         for n in range(8):
             row: dict[Any, Any] = {"item": value * (1 + n % 3), "user.trial": float(n)}
             target = bool(n % 2) if isinstance(trial, base.Classifier) else n % 2 / 2
-            trial.learn_one(row, *[target] * trial._supervised)
+            if trial._supervised:
+                trial.learn_one(row, target)
+            else:
+                trial.learn_one(row)
             if isinstance(trial, base.Classifier | base.Regressor):
                 predict_reward(trial, row)
             else:

@@ -9,6 +9,7 @@ from longplay.schemas.columns import Floats, Ints
 
 _STEPS = 48
 _REACH = 4.5
+"""A draw is taken to lie within so many standard deviations of its mean."""
 
 
 def probability_of_being_best(mean: Floats, spread: Floats, first: Ints) -> Floats:
@@ -16,8 +17,11 @@ def probability_of_being_best(mean: Floats, spread: Floats, first: Ints) -> Floa
     centre = mean - np.maximum.reduceat(mean, first[:-1]).repeat(np.diff(first))
     width = np.maximum(spread, 1e-9)
     probabilities = np.zeros(len(mean))
-    low, high = (np.maximum.reduceat(edge, first[:-1]) for edge in (centre - _REACH * width, centre + _REACH * width))
-    _integrate(centre, width, low, high, first, np.empty(len(mean)), np.empty(len(mean)), probabilities)
+    low = np.maximum.reduceat(centre - _REACH * width, first[:-1])
+    high = np.maximum.reduceat(centre + _REACH * width, first[:-1])
+    log_below = np.empty(len(mean))
+    rise = np.empty(len(mean))
+    _integrate(centre, width, low, high, first, log_below, rise, probabilities)
     return probabilities
 
 
@@ -32,6 +36,11 @@ def _integrate(
     rise: Floats,
     found: Floats,
 ) -> None:
+    """Adds each candidate's probability to `found`. Each decision's highest draw lies from `low` to `high`.
+
+    `log_below` and `rise` are scratch space: the log of the probability that a candidate's draw is below the step's
+    value, and how much that rose in the step.
+    """
     for decision in range(len(first) - 1):
         own = range(first[decision], first[decision + 1])
         all_below = 0.0
@@ -44,8 +53,8 @@ def _integrate(
                 now = math.log(0.5 * math.erfc((centre[n] - value) / (width[n] * math.sqrt(2))))
                 rise[n] = max(now - log_below[n], 0.0) if step else 0.0
                 log_below[n] = now
-                log_all_below = log_all_below + now
-                risen = risen + rise[n]
+                log_all_below += now
+                risen += rise[n]
             before = all_below
             all_below = math.exp(log_all_below)
             if risen > 0:
