@@ -136,5 +136,5 @@ def test_a_check_that_fails_or_has_not_run_is_on_the_page_and_nothing_there_is_g
     assert [line.split(":")[1].split()[0] for line in checks] == ["not", "failed", "not", "passed"]
     assert "The log is whole: failed The mean weight is 1.300, not 1." in checks[1]
     assert "The mean weight is 1.300" in page.inner_text("#goal-answer")
-    assert (page.locator(".badge.better").count(), "No check failed" in page.inner_text("#health")) == (0, False)
+    assert (page.locator(".badge.good").count(), "No check failed" in page.inner_text("#health")) == (0, False)
     assert_finished(page)

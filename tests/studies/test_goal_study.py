@@ -66,7 +66,7 @@ def test_it_leads_with_the_blend_that_meets_the_goal_and_rejects_the_reward_that
             assert lift["lower"] < value < lift["upper"]
     assert result.stdout.splitlines()[0] == goal["message"]
     assert "leaves out theirs" in goal["note"]
-    assert "it surely loses on long (-" in found["verdicts"]["saved"]["message"]
+    assert "it surely loses on long (−" in found["verdicts"]["saved"]["message"]
     paying = found["segments"]["kind"]["<b>"]["rare"]["long"]
     assert (paying["n"], paying["lower"] < -0.7 < paying["upper"]) == (2000, True)
 
@@ -142,7 +142,7 @@ def test_the_page_leads_with_the_answer_and_plots_the_trade_off(studied):
         assert page.locator(".answer").inner_text().strip() == found["goal"]["message"]
         tried, *policies = page.locator("[data-figure]").first.evaluate("chart => chart.data")
         assert tried["y"] == [each["lifts"]["saved"] for each in found["goal"]["policies"]["tuned"]["tuning"]["tried"]]
-        assert [each["text"] for each in policies] == ["rare", "mixed", "tuned"]
+        assert [each["text"] for each in policies] == ["mixed", "tuned", "rare"], "the best comes first"
         assert page.locator("td", has_text="<b>").count() > 0
 
 

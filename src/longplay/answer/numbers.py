@@ -3,8 +3,10 @@
 import math
 from collections.abc import Mapping
 
-from longplay.schemas.goal import RelativeLift
+from longplay.answer.model import Figure
+from longplay.schemas.goal import RelativeLift, SegmentEstimate
 from longplay.schemas.rollout import ArmComparison
+from longplay.schemas.summary import Comparison
 
 _LEAST_REFERENCE = 2e-6
 """A smaller reference may be 0, since some estimates are rounded to six places."""
@@ -103,3 +105,47 @@ def blend_text(blend: Mapping[str, float]) -> str:
     if len(blend) == 1:
         return next(iter(blend))
     return " + ".join(f"{weight:g} × {name}" for name, weight in blend.items())
+
+
+def value_text(value: float | None, places: int | None = None) -> str | None:
+    """Returns a value to so many decimal places, or else to three digits. Whole digits are never rounded away.
+
+    >>> value_text(0.4), value_text(0.003514), value_text(12.34), value_text(1234.5), value_text(0.003514, places=3)
+    ('0.400', '0.00351', '12.3', '1,234', '0.004')
+    """
+    if value is None:
+        return None
+    if places is None:
+        places = decimals(abs(value), 3) if abs(value) < 1 else max(3 - len(str(int(abs(value)))), 0)
+    return f"{value:z,.{places}f}".replace("-", "−")
+
+
+def value_figure(value: float | None, lower: float | None, upper: float | None, places: int | None = None) -> Figure:
+    bounds = None if lower is None else f"{value_text(lower, places)} to {value_text(upper, places)}"
+    return Figure(text=value_text(value, places), interval=bounds)
+
+
+def relative_figure(lift: RelativeLift | ArmComparison) -> Figure:
+    return Figure(
+        text=None if lift.relative is None else percent(lift.relative),
+        interval=None if lift.lower is None else percent_range(lift.lower, lift.upper),
+    )
+
+
+def difference_figure(found: Comparison | SegmentEstimate) -> Figure:
+    """Returns the figure of a lift that is reported as a difference of values. It reads as a relative lift too."""
+    return Figure(
+        text=None if found.lift is None else lift_text(found.lift, found.reference),
+        interval=None if found.lower is None else lift_interval(found.lower, found.upper, found.reference),
+    )
+
+
+def one_line(lift: Figure) -> str:
+    """Returns a lift and its interval as one text, for a study's tables and sentences.
+
+    >>> one_line(Figure("+25%", "−1.0% to +40%")), one_line(Figure("+25%", None)), one_line(Figure(None, None))
+    ('+25% (−1.0% to +40%)', '+25% (too few)', '-')
+    """
+    if lift.text is None:
+        return "-"
+    return f"{lift.text} ({lift.interval or 'too few'})"

@@ -1,68 +1,43 @@
-"""A study as sentences and tables of text, which the terminal and the page both show."""
+"""This module builds the whole answer from a study's result."""
 
-from typing import NamedTuple
+from longplay.answer.goal import goal_answer, segments_answer
+from longplay.answer.labels import VERDICTS
+from longplay.answer.model import Bar, LiftPlot, LiftPoint, StudyAnswer, StudyMetric, Table
+from longplay.answer.winner_sentence import HEADLINES, measure_text
+from longplay.schemas.study import BASELINE, POLICY, Evidence, Measure, Study
+from longplay.schemas.summary import verdict_at
 
-from longplay.answer.numbers import blend_text, lift_text
-from longplay.schemas.goal import Goal, RelativeLift, SegmentEstimate
-from longplay.schemas.study import BASELINE, POLICY, RANKING, Evidence, Measure, Study
-
-MEASURES = {
-    **{key: key.replace("_", " ").replace("f1", "F1") for key in RANKING},
+_TOP_PICK = ("precision_at_1", "recall_at_1", "f1_at_1")
+_TOP_FIVE = ("precision_at_5", "recall_at_5", "f1_at_5")
+_MEASURE_HEADINGS = {
+    "precision_at_1": "precision at 1",
+    "precision_at_5": "precision at 5",
+    "recall_at_1": "recall at 1",
+    "recall_at_5": "recall at 5",
+    "f1_at_1": "F1 at 1",
+    "f1_at_5": "F1 at 5",
     "replay": "proportional, replay",
     "snips": "proportional, SNIPS",
     "greedy_snips": "greedy, SNIPS",
 }
-HEADLINES = {
-    "precision_at_1": "precision at 1",
-    "snips": "the proportional policy's value",
-    "greedy_snips": "the greedy policy's value",
-}
-TERMS = {
-    "Reward": "what a model is trained to predict. Each row is one model. A name in brackets is from your settings.",
-    "Metric": "the reward that every model is then judged on.",
-    "Lift": "how much more a model earns than the baseline, as a share of the baseline's value.",
-    "Precision at 1": "take the item that the model ranks first among those that a user was really shown, in one"
-    " decision if the log has slates. This is the mean of the metric on those items. Recall is their share of all that"
-    " the items earned."
-    " F1 joins the two.",
-    "Random": "the paper's control: a reward for streams longer than one threshold, which was drawn at random.",
-    "Greedy": "the policy that always shows the candidate with the model's highest score.",
-    "Proportional": "the policy that shows each candidate with a chance in proportion to its score.",
-    "SNIPS and replay": "two estimates of what a policy would have earned, from impressions that another policy chose.",
-}
-OWN_METRIC = (
-    "A model tends to win on the metric that is its own reward, so that alone says little. Choose by the metric that"
-    " you care about, and look at what the winner costs on the others."
-)
-PASTE = "To run the winners in shadow on live traffic, add this to the settings:"
-ALREADY_DECLARED = "The settings already run a policy on each winner."
 
 
-class Grid(NamedTuple):
-    title: str
-    headings: list[str]
-    rows: list[list[str]]
+def study_answer(study: Study) -> StudyAnswer:
+    metrics = [_metric(study, metric) for metric in study.verdicts]
+    return StudyAnswer(
+        goal=goal_answer(study.goal) if study.goal else None,
+        segments=segments_answer(study.segments, study.goal),
+        verdicts=[verdict.message for verdict in study.verdicts.values()],
+        introduction=_introduction(study),
+        deciding=_deciding_tables(study),
+        metrics=[metric for metric in metrics if metric.tables],
+        evidence=_evidence_table(study),
+        groupings=_grouping_table(study),
+        about_settings=_about_settings(study.settings),
+    )
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:+z.1%}"
-
-
-def interval(measure: Measure | None) -> str:
-    """
-    >>> interval(Measure(0.5, 0.25, -0.01, 0.4))
-    '+25.0% (-1.0, +40.0)'
-    """
-    if measure is None or measure.lift is None:
-        return "-"
-    if measure.lower is None:
-        return f"{percent(measure.lift)} (too few)"
-    if measure.upper is None:
-        return f"{percent(measure.lift)} ({100 * measure.lower:+.1f} or more)"
-    return f"{percent(measure.lift)} ({100 * measure.lower:+.1f}, {100 * measure.upper:+.1f})"
-
-
-def introduction(study: Study) -> str:
+def _introduction(study: Study) -> str:
     ranked = "two or more of those" if study.lists == "users" else "the slots of a decision"
     return (
         f"Trained on {study.train_impressions:,} impressions, and tested on the {study.test_impressions:,} from"
@@ -72,113 +47,103 @@ def introduction(study: Study) -> str:
     )
 
 
-def goal_grid(goal: Goal) -> Grid:
-    rows = [
-        [name, blend_text(each.blend), each.verdict, *map(_relative, each.lifts.values())]
-        for name, each in goal.policies.items()
-    ]
-    return Grid("The goal", ["policy", "blend", "verdict", goal.metric, *goal.guardrails], rows)
+def _about_settings(settings: str | None) -> str | None:
+    if settings is None:
+        return None
+    if settings:
+        return "To run the winners in shadow on live traffic, add this to the settings:"
+    return "The settings already run a policy on each winner."
 
 
-def goal_notes(goal: Goal) -> list[str]:
-    own = (
-        (name, note) for name, each in goal.policies.items() for note in (each.reason, each.tuning and each.tuning.note)
-    )
-    return [*filter(None, [goal.note]), *(f"{name}: {note}" for name, note in own if note)]
-
-
-def segment_grids(study: Study) -> list[Grid]:
-    return [
-        Grid(
-            f"By {feature}: each policy's value, and its lift over the baseline",
-            [feature, "policy", "metric", "value", "lift", "from", "to", "n"],
-            [
-                [value, policy, metric, _number(each.snips), *_segment_lift(each), f"{each.n:,}"]
-                for value, by_policy in by_value.items()
-                for policy, by_metric in by_policy.items()
-                for metric, each in by_metric.items()
-            ],
-        )
-        for feature, by_value in study.segments.items()
-    ]
-
-
-def _segment_lift(each: SegmentEstimate) -> list[str]:
-    return [lift_text(difference, each.reference) for difference in (each.lift, each.lower, each.upper)]
-
-
-def _relative(lift: RelativeLift) -> str:
-    return interval(Measure(value=None, lift=lift.relative, lower=lift.lower, upper=lift.upper))
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3g}"
-
-
-def lifts(study: Study, metric: str, title: str, keys: tuple[str, ...]) -> list[Grid]:
-    """One table, or none if the log does not allow these measures."""
-    if not any(key in model.metrics[metric] for model in study.models.values() for key in keys):
-        return []
-    rows = _rows(study, [(metric, key) for key in keys])
-    return [Grid(f"Metric {metric}: {title}", ["reward", *(MEASURES[key] for key in keys)], rows)]
-
-
-def metric_grids(study: Study, metric: str) -> list[Grid]:
+def _metric(study: Study, metric: str) -> StudyMetric:
+    """Builds a metric's plots and tables. Those of measures that the log does not allow are left out."""
     whose = "user's" if study.lists == "users" else "decision's"
-    return [
-        *lifts(study, metric, f"each {whose} top pick", RANKING[::2]),
-        *lifts(study, metric, f"each {whose} top five", RANKING[1::2]),
-        *lifts(study, metric, "expected value of each model's policies", POLICY),
+    keys_by_title = {
+        f"each {whose} top pick": _TOP_PICK,
+        f"each {whose} top five": _TOP_FIVE,
+        "expected value of each model's policies": POLICY,
+    }
+    tables = []
+    for title, keys in keys_by_title.items():
+        if any(model.metrics[metric].keys() & keys for model in study.models.values()):
+            headings = ["reward", *(_MEASURE_HEADINGS[key] for key in keys)]
+            rows = _rows(study, [(metric, key) for key in keys])
+            tables.append(Table(title=f"Metric {metric}: {title}", headings=headings, rows=rows))
+    plots = [_plot(study, metric, key) for key in HEADLINES if key in study.models[BASELINE].metrics[metric]]
+    return StudyMetric(metric=metric, plots=plots, tables=tables)
+
+
+def _plot(study: Study, metric: str, key: str) -> LiftPlot:
+    points = [
+        _point(model.label, model.metrics[metric].get(key)) for name, model in study.models.items() if name != BASELINE
     ]
+    return LiftPlot(title=f"Lift in {HEADLINES[key]}", points=points)
 
 
-def deciding_grids(study: Study) -> list[Grid]:
-    """Every metric side by side, in the measure that names its winner."""
-    grids = []
+def _point(label: str, measure: Measure | None) -> LiftPoint:
+    if measure is None or measure.lift is None or measure.lower is None:
+        return LiftPoint(model=label, text="-", bar=None, tone="neutral")
+    return LiftPoint(
+        model=label,
+        text=measure_text(measure),
+        bar=Bar(lift=measure.lift, lower=measure.lower, upper=measure.upper),
+        tone=VERDICTS[verdict_at(measure.lower, measure.upper)].tone,
+    )
+
+
+def _deciding_tables(study: Study) -> list[Table]:
+    tables = []
     for key, headline in HEADLINES.items():
         if metrics := [metric for metric, verdict in study.verdicts.items() if verdict.measure == key]:
+            title = f"What decides: {headline}, on each metric"
             rows = _rows(study, [(metric, key) for metric in metrics])
-            grids.append(Grid(f"What decides: {headline}, on each metric", ["reward", *metrics], rows))
-    return grids
-
-
-def evidence_grids(study: Study) -> list[Grid]:
-    rows = [
-        [model.label, f"{first.n:,}", f"{first.replayed:,}", *_weights(first), *_weights(model.evidence["greedy"])]
-        for model in study.models.values()
-        if (first := model.evidence.get("proportional"))
-    ]
-    headings = ["reward", "n", "replayed", "effective n", "mean weight", "greedy: effective n", "mean weight"]
-    return [Grid("What replay and SNIPS rest on", headings, rows)] if rows else []
-
-
-def grouping_grid(study: Study) -> Grid:
-    rows = [
-        [fit.label, f"{fit.users} × {fit.items}", _share(fit.explained), _share(fit.explained_frozen)]
-        for fit in study.groupings.values()
-    ]
-    headings = ["grouping", "clusters", "by running means", "by the training part's means"]
-    return Grid("Variance of log listening time that the groups explain in the test part", headings, rows)
-
-
-def _share(share: float | None) -> str:
-    return "-" if share is None else f"{share:z.1%}"
-
-
-def _weights(evidence: Evidence) -> tuple[str, str]:
-    return f"{evidence.ess:,.0f}", f"{evidence.mean_weight:.3f}"
+            tables.append(Table(title=title, headings=["reward", *metrics], rows=rows))
+    return tables
 
 
 def _rows(study: Study, columns: list[tuple[str, str]]) -> list[list[str]]:
-    return [
-        [model.label, *(_cell(name, model.metrics[metric].get(key)) for metric, key in columns)]
-        for name, model in study.models.items()
-    ]
+    """Returns a row for each model. A column is a metric and the key of a measure."""
+    rows = []
+    for name, model in study.models.items():
+        cells = [_cell(name, model.metrics[metric].get(key)) for metric, key in columns]
+        rows.append([model.label, *cells])
+    return rows
 
 
 def _cell(model: str, measure: Measure | None) -> str:
-    return _value(measure) if model == BASELINE else interval(measure)
+    """Returns the baseline's value, or another model's lift over that."""
+    if measure is None:
+        return "-"
+    if model != BASELINE:
+        return measure_text(measure)
+    return "-" if measure.value is None else f"{measure.value:.4g}"
 
 
-def _value(measure: Measure | None) -> str:
-    return "-" if measure is None or measure.value is None else f"{measure.value:.4g}"
+def _evidence_table(study: Study) -> Table | None:
+    rows = []
+    for model in study.models.values():
+        if proportional := model.evidence.get("proportional"):
+            counts = [f"{proportional.n:,}", f"{proportional.replayed:,}"]
+            rows.append([model.label, *counts, *_weights(proportional), *_weights(model.evidence["greedy"])])
+    headings = ["reward", "n", "replayed", "effective n", "mean weight", "greedy: effective n", "mean weight"]
+    return Table(title="What replay and SNIPS rest on", headings=headings, rows=rows) if rows else None
+
+
+def _weights(evidence: Evidence) -> list[str]:
+    return [f"{evidence.ess:,.0f}", f"{evidence.mean_weight:.3f}"]
+
+
+def _grouping_table(study: Study) -> Table:
+    rows = [
+        [fit.label, f"{fit.users} × {fit.items}", _explained(fit.explained), _explained(fit.explained_frozen)]
+        for fit in study.groupings.values()
+    ]
+    return Table(
+        title="Variance of log listening time that the groups explain in the test part",
+        headings=["grouping", "clusters", "by running means", "by the training part's means"],
+        rows=rows,
+    )
+
+
+def _explained(share: float | None) -> str:
+    return "-" if share is None else f"{share:z.1%}"

@@ -5,16 +5,17 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from itertools import chain
 
 import msgspec
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
+from rich.text import Text
 
-from longplay.cli.goal_tables import goal_tables, segment_tables, slate_table
-from longplay.cli.leaderboard import check_notes, leaderboard
-from longplay.cli.rollout_tables import rollout_tables
+from longplay.answer.summary import summary_answer
+from longplay.cli.goal_tables import goal_lines, segment_lines, slate_lines
+from longplay.cli.leaderboard import check_lines, leaderboard_lines
+from longplay.cli.rollout_tables import rollout_lines
 from longplay.cli.text import printable
 from longplay.schemas.alerts import Alert
 from longplay.schemas.summary import Summary
@@ -62,17 +63,22 @@ def show_summary(summary: Summary, json: bool) -> None:
         print(as_json(summary))
         return
     console = Console(markup=False, emoji=False, highlight=False)
-    width = min(console.width, _WIDEST)
-    for line in chain(
-        goal_tables(summary.goal, width) if summary.goal else (),
-        rollout_tables(summary.rollout, width) if summary.rollout else (),
-        segment_tables(summary.segments, summary.goal, width),
-        leaderboard(summary, width),
-        slate_table(summary.slates, width) if summary.slates else (),
-        check_notes(summary, width),
-    ):
+    for line in _answer_lines(summary, min(console.width, _WIDEST)):
         console.print(line, soft_wrap=True)
     console.print(_counts(summary))
+
+
+def _answer_lines(summary: Summary, width: int) -> Iterator[Text]:
+    answer = summary_answer(summary, list(summary.logged))
+    if answer.goal:
+        yield from goal_lines(answer.goal, width)
+    if answer.rollout:
+        yield from rollout_lines(answer.rollout, width)
+    yield from segment_lines(answer.segments, answer.goal, width)
+    yield from leaderboard_lines(answer, summary, width)
+    if summary.slates:
+        yield from slate_lines(answer.slates, summary.slates, width)
+    yield from check_lines(answer.checks, width)
 
 
 def _counts(summary: Summary) -> Table:

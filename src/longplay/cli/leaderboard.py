@@ -1,118 +1,116 @@
-"""The leaderboard in the terminal: for each metric the answer in words, and then what it rests on."""
+"""This module draws the leaderboards in the terminal: for each metric the answer in words, then what it rests on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from longplay.answer.checks import CHECK_TITLES
-from longplay.answer.leader_sentence import leader_sentence, ranking
-from longplay.answer.numbers import lift_interval, lift_text
-from longplay.cli.text import Row, decimals, number, paragraph, printable, table
-from longplay.schemas.summary import LOGGED, Estimate, Observed, Summary
+from longplay.answer.model import Answer, CheckRow, Leaderboard, LeaderboardRow
+from longplay.answer.numbers import decimals, value_figure
+from longplay.cli.text import STYLES, Row, figure_cells, label_cell, number, or_dash, paragraph, printable, table
+from longplay.schemas.summary import LOGGED, Summary
 
-_COLOURS = {"better": "bold green", "worse": "bold red", "undecided": "", "unreliable": "yellow"}
-_EXPLAINED = "passed", "not_run"
 _TRY_A_STUDY = "`longplay study LOG` needs no propensities. It finds which reward trains the best model on a log."
 
 
-def leaderboard(summary: Summary, width: int) -> Iterator[Text]:
-    """Paragraphs and tables, as lines. An empty line follows each."""
-    unevaluated: dict[str, dict[str, None]] = {}
-    for metric, logged in summary.logged.items():
-        ranked = list(ranking(summary, metric).items())
-        for policy, estimate in ranked:
-            if not estimate.n:
-                unevaluated.setdefault(estimate.reason or "", {})[policy] = None
-        if ranked and logged.n:
-            yield from paragraph(leader_sentence(summary, metric), width, "bold")
-            if reliable := [(policy, each) for policy, each in ranked if not each.reason]:
-                yield from table(_verdicts(summary, metric, reliable), width)
-                yield from _held_back(summary, metric, [policy for policy, _ in reliable[1:]], width)
-            if unreliable := [(policy, each) for policy, each in ranked if each.n and each.reason]:
-                yield from _unreliable(metric, unreliable, width)
+def leaderboard_lines(answer: Answer, summary: Summary, width: int) -> Iterator[Text]:
+    """Draws each metric's leaderboard. The summary gives the plain figures beside them, which carry no verdict."""
+    all_rows: list[LeaderboardRow] = []
+    for metric, board in answer.leaderboards.items():
+        all_rows += board.rows
+        yield from _metric_lines(metric, board, summary, width)
         if summary.replay:
-            yield from table(_replayed(summary, metric), width)
-    for reason, policies in unevaluated.items():
-        yield from paragraph(f"No estimate for {', '.join(policies)}. {reason}", width)
+            yield from table(_replay_rows(summary, metric), width)
+    for reason, policies in _policies_by_reason(row for row in all_rows if not row.n).items():
+        yield from paragraph(f"No estimate for {policies}. {reason}", width)
     if summary.judged_share == 0 and summary.means:
-        rows = ((metric, number(each.mean, ".3g"), f"{each.n:,}") for metric, each in summary.means.items())
+        rows = [(metric, number(each.mean, ".3g"), f"{each.n:,}") for metric, each in summary.means.items()]
         yield from table([("what really happened", "mean", "n"), *rows], width)
         yield from paragraph(_TRY_A_STUDY, width)
     if summary.served:
-        yield from table(_served(summary), width)
+        yield from table(_served_rows(summary), width)
 
 
-def _verdicts(summary: Summary, metric: str, ranked: list[tuple[str, Estimate]]) -> Iterator[Row]:
-    logged = summary.logged[metric].mean
-    lifts = [found for policy, _ in ranked if (found := summary.comparison(policy, LOGGED, metric))]
-    _, best = ranked[0]
-    form = f".{decimals(max(best.snips or 0, logged or 0), 3)}f"
-    yield metric, "SNIPS", "interval", "lift", "interval", "verdict", "ESS"
-    for (policy, each), lift in zip(ranked, lifts, strict=True):
-        values = number(each.snips, form), _interval(each, form)
-        gains = lift_text(lift.lift, lift.reference), lift_interval(lift.lower, lift.upper, lift.reference)
-        yield policy, *values, *gains, Text(lift.verdict, _COLOURS[lift.verdict]), _brief(int(each.ess or 0))
-    yield Text("(logged)", "dim"), Text(number(logged, form), "dim"), *[""] * 5
+def check_lines(checks: list[CheckRow], width: int) -> Iterator[Text]:
+    """Draws the checks. One that holds back a verdict has given its message above, as that verdict's reason."""
+    sentences = []
+    for check in checks:
+        sentences.append(f"{check.title}: {check.state.text}.")
+        if check.message and not check.holds_back:
+            sentences.append(check.message)
+    if sentences:
+        yield from paragraph(f"Checks. {' '.join(sentences)}", width)
 
 
-def _held_back(summary: Summary, metric: str, policies: list[str], width: int) -> Iterator[Text]:
-    for policy in policies:
-        if (found := summary.comparison(policy, LOGGED, metric)) and found.reason:
-            yield from paragraph(f"{policy}: {found.reason}", width, _COLOURS["unreliable"])
-
-
-def check_notes(summary: Summary, width: int) -> Iterator[Text]:
-    """What is known of the verdicts' assumptions, if there are verdicts. A failed check has given its reason above."""
-    if not summary.judged_share:
+def _metric_lines(metric: str, board: Leaderboard, summary: Summary, width: int) -> Iterator[Text]:
+    if not (board.rows and board.logged and board.logged.n):
         return
-    notes = [
-        f"{CHECK_TITLES[name]}: {check.state.replace('_', ' ')}."
-        + f" {check.message}" * (check.state in _EXPLAINED and bool(check.message))
-        for name, check in summary.checks.items()
-    ]
-    if notes:
-        yield from paragraph(f"Checks. {' '.join(notes)}", width)
+    yield from paragraph(board.statement.text, width, "bold")
+    if reliable := [row for row in board.rows if not row.reason]:
+        yield from table(_verdict_rows(metric, reliable, board.logged), width)
+        for row in reliable[1:]:  # the statement has the leader's reason
+            if reason := row.against[LOGGED].reason:
+                yield from paragraph(f"{row.policy}: {reason}", width, STYLES["doubt"])
+    if unreliable := [row for row in board.rows if row.n and row.reason]:
+        yield from table(_unreliable_rows(metric, unreliable, summary), width)
+        for reason, policies in _policies_by_reason(unreliable).items():
+            yield from paragraph(f"{policies}: {reason}", width, STYLES["doubt"])
 
 
-def _unreliable(metric: str, unreliable: list[tuple[str, Estimate]], width: int) -> Iterator[Text]:
-    rows: list[Row] = [(f"unreliable on {metric}", "SNIPS", "IPS", "ESS", "mean weight", "n")]
-    reasons: dict[str, list[str]] = {}
-    for policy, each in unreliable:
-        values = number(each.snips), number(each.ips), number(each.ess and int(each.ess), ",.0f")
-        rows.append((policy, *values, number(each.mean_weight), f"{each.n:,}"))
-        reasons.setdefault(each.reason or "", []).append(policy)
-    yield from table(rows, width)
-    for why, names in reasons.items():
-        yield from paragraph(f"{', '.join(names)}: {why}", width, _COLOURS["unreliable"])
+def _verdict_rows(metric: str, rows: list[LeaderboardRow], logged: LeaderboardRow) -> Iterator[Row]:
+    yield metric, "SNIPS", "interval", "lift", "interval", "verdict", "ESS"
+    for row in rows:
+        standing = row.against[LOGGED]
+        figures = (*figure_cells(row.value), *figure_cells(standing.lift))
+        yield row.policy, *figures, label_cell(standing.verdict), _brief(row.ess or 0)
+    yield Text("(logged)", "dim"), Text(or_dash(logged.value.text), "dim"), "", "", "", "", ""
 
 
-def _served(summary: Summary) -> Iterator[Row]:
+def _unreliable_rows(metric: str, rows: list[LeaderboardRow], summary: Summary) -> Iterator[Row]:
+    yield f"unreliable on {metric}", "SNIPS", "IPS", "ESS", "mean weight", "n"
+    for row in rows:
+        estimate = summary.policies[row.policy][metric]
+        values = (number(estimate.snips), number(estimate.ips))
+        yield row.policy, *values, number(row.ess, ","), number(estimate.mean_weight), f"{row.n:,}"
+
+
+def _policies_by_reason(rows: Iterable[LeaderboardRow]) -> dict[str, str]:
+    """Returns, for each reason, the names of the policies that have it, each once and joined by commas."""
+    policies: dict[str, list[str]] = {}
+    for row in rows:
+        policies.setdefault(row.reason or "", []).append(row.policy)
+    return {reason: ", ".join(dict.fromkeys(names)) for reason, names in policies.items()}
+
+
+def _served_rows(summary: Summary) -> Iterator[Row]:
     yield "really served by", "metric", "observed", "interval", "n"
     for metric in summary.logged:
         results = {name: by_metric[metric] for name, by_metric in summary.served.items() if metric in by_metric}
-        form = f".{decimals(max((each.mean or 0 for each in results.values()), default=0), 3)}f"
+        largest = max((each.mean or 0 for each in results.values()), default=0)
         for name, each in results.items():
-            yield printable(name), metric, number(each.mean, form), _interval(each, form), f"{each.n:,}"
+            observed = value_figure(each.mean, each.lower, each.upper, decimals(largest, 3))
+            yield printable(name), metric, *figure_cells(observed), f"{each.n:,}"
 
 
-def _replayed(summary: Summary, metric: str) -> Iterator[Row]:
+def _replay_rows(summary: Summary, metric: str) -> list[Row]:
     results = {policy: by_metric[metric] for policy, by_metric in summary.replay.items()}
-    bootstrapped = any(each.bootstrap_mean is not None for each in results.values())
-    form = f".{decimals(max(each.mean or 0 for each in results.values()), 4)}f"
-    yield f"replay of {metric}", "mean", "std. error", "kept", *["bootstrap", "spread"] * bootstrapped
+    largest = max(each.mean or 0 for each in results.values())
+    form = f".{decimals(largest, 4)}f"
+    rows: list[Row] = [(f"replay of {metric}", "mean", "std. error", "kept", "bootstrap", "spread")]
     for policy, each in sorted(results.items(), key=lambda item: -(item[1].mean or 0)):
-        more = [number(each.bootstrap_mean, form), number(each.bootstrap_std, form)] * bootstrapped
-        yield policy, number(each.mean, form), number(each.se, form), f"{each.kept:,}", *more
+        bootstrap = (number(each.bootstrap_mean, form), number(each.bootstrap_std, form))
+        rows.append((policy, number(each.mean, form), number(each.se, form), f"{each.kept:,}", *bootstrap))
+    is_bootstrapped = any(each.bootstrap_mean is not None for each in results.values())
+    return rows if is_bootstrapped else [row[:-2] for row in rows]
 
 
 def _brief(count: float) -> str:
-    """
+    """Shortens a large count.
+
     >>> _brief(950.7), _brief(24_411), _brief(999_999), _brief(12_300_000)
     ('951', '24k', '1000k', '12M')
     """
-    unit, size = ("M", 10**6) if count >= 10**7 else ("k", 1000) if count >= 10_000 else ("", 1)
-    return f"{count / size:.0f}{unit}"
-
-
-def _interval(found: Estimate | Observed, form: str) -> str:
-    return "-" if found.lower is None else f"{found.lower:{form}} to {found.upper:{form}}"
+    if count >= 10_000_000:
+        return f"{count / 1_000_000:.0f}M"
+    if count >= 10_000:
+        return f"{count / 1000:.0f}k"
+    return f"{count:.0f}"

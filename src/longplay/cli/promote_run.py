@@ -1,7 +1,8 @@
 """`longplay promote` and `longplay rollback`."""
 
+from longplay.answer.rollout import rollout_answer
 from longplay.cli.display import as_json, say
-from longplay.cli.rollout_tables import headline
+from longplay.cli.text import printable
 from longplay.config.plan import Plan
 from longplay.schemas.rollout import Rollout, share_text
 from longplay.streams.promote import Promoted, promote, rollback
@@ -24,7 +25,7 @@ def _show(promoted: Promoted, json: bool) -> None:
         return
     print(served_text(live.policy, live.snapshot, live.rollout, promoted.unpromoted, is_sure=not promoted.warnings))
     if live.rollout:
-        print(headline(live.rollout))
+        print(printable(rollout_answer(live.rollout).statement.text))
 
 
 def served_text(

@@ -1,16 +1,16 @@
-"""`longplay study`: what it prints, and the files that it writes."""
+"""This module runs `longplay study`, and draws its answer in the terminal."""
 
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as RichTable
 
-from longplay.answer import study as words
+from longplay.answer.model import Table
+from longplay.answer.study import study_answer
 from longplay.cli.display import as_json, progress_bar, say
-from longplay.cli.goal_tables import goal_tables, segment_tables
+from longplay.cli.goal_tables import goal_lines, segment_lines
 from longplay.cli.text import printable
 from longplay.config.plan import Plan
 from longplay.library.studying import study_logs
@@ -28,28 +28,36 @@ def run_study_command(plan: Plan, logs: Sequence[Path], out: Path | None, json: 
     if json:
         print(as_json(study))
     else:
-        _show(study)
+        show_study(study)
 
 
-def _show(study: Study) -> None:
+def show_study(study: Study) -> None:
+    answer = study_answer(study)
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
-    goal = goal_tables(study.goal, console.width) if study.goal else ()
-    for line in chain(goal, segment_tables(study.segments, study.goal, console.width)):
+    lines = list(goal_lines(answer.goal, console.width)) if answer.goal else []
+    lines += segment_lines(answer.segments, answer.goal, console.width)
+    for line in lines:
         console.print(line, soft_wrap=True)
-    console.print(words.introduction(study) + "\n")
-    for grid in words.deciding_grids(study):
-        console.print(grid.title, style="bold")
-        table = Table(box=box.SIMPLE_HEAD)
-        for column, heading in enumerate(grid.headings):
-            table.add_column(heading, justify="right" if column else "left", overflow="fold")
-        for row in grid.rows:
-            table.add_row(*map(printable, row))
-        console.print(table)
+    console.print(answer.introduction + "\n")
+    for table in answer.deciding:
+        console.print(table.title, style="bold")
+        console.print(_rich_table(table))
     for note in study.notes:
         console.print(note + "\n")
-    for verdict in study.verdicts.values():
-        console.print(printable(verdict.message), style="bold")
-    if study.settings is not None:
-        print(f"\n{words.PASTE}\n\n{study.settings}" if study.settings else f"{words.ALREADY_DECLARED}\n", end="")
+    for verdict in answer.verdicts:
+        console.print(printable(verdict), style="bold")
+    if study.settings:
+        print(f"\n{answer.about_settings}\n\n{study.settings}", end="")
+    elif answer.about_settings:
+        print(answer.about_settings)
+
+
+def _rich_table(table: Table) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD)
+    for column, heading in enumerate(table.headings):
+        drawn.add_column(heading, justify="right" if column else "left", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*map(printable, row))
+    return drawn

@@ -1,16 +1,21 @@
-"""Paragraphs, tables and numbers for the terminal. An empty line follows each paragraph and table."""
+"""This module lays out paragraphs and tables for the terminal, as lines. An empty line follows each."""
 
-import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
+from longplay.answer.model import Figure, Label, Tone
+
 Row = Sequence[str | Text]
+
+STYLES: dict[Tone, str] = {"good": "bold green", "bad": "bold red", "doubt": "yellow", "neutral": ""}
+_GAP = 2
 
 
 def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """Escapes the characters that a terminal would read as control codes."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def paragraph(words: str, width: int, style: str = "") -> Iterator[Text]:
@@ -20,31 +25,39 @@ def paragraph(words: str, width: int, style: str = "") -> Iterator[Text]:
 
 
 def table(rows: Iterable[Row], width: int) -> Iterator[Text]:
-    """The first row is the heading. A name with no room gets a line to itself: no number is ever cut or wrapped."""
+    """Lays out rows, of which the first is the heading.
+
+    A row's first cell is its name. A name with no room gets a line to itself, so that no number is cut or wrapped.
+    """
     cells = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-    names, *others = ([cell.cell_len for cell in column] for column in zip(*cells, strict=True))
-    sizes = [2 + max(column) for column in others]
-    room = max((size for size in names if size + sum(sizes) <= width), default=0)
+    names, *columns = zip(*cells, strict=True)
+    column_widths = [_GAP + max(cell.cell_len for cell in column) for column in columns]
+    room = width - sum(column_widths)
+    name_width = max((name.cell_len for name in names if name.cell_len <= room), default=0)
     for line_number, (name, *values) in enumerate(cells):
         style = "" if line_number else "underline"
-        if names[line_number] > room:
+        if name.cell_len > name_width:
             yield Text.assemble(name, style=style)
             name = Text()
-        line = Text.assemble(name, " " * (room - name.cell_len), style=style)
-        for value, size in zip(values, sizes, strict=True):
-            line.append(" " * (size - value.cell_len)).append(value)
+        line = Text.assemble(name, " " * (name_width - name.cell_len), style=style)
+        for value, column_width in zip(values, column_widths, strict=True):
+            line.append(" " * (column_width - value.cell_len)).append(value)
         line.rstrip()
         yield line
     yield Text()
 
 
-def decimals(value: float, digits: int) -> int:
-    """How many decimal places show that many digits of `value`.
+def or_dash(text: str | None) -> str:
+    return "-" if text is None else text
 
-    >>> decimals(0.244, 3), decimals(0.00351, 3), decimals(0, 3)
-    (3, 5, 3)
-    """
-    return min(digits - 1 - math.floor(math.log10(min(value or 0.5, 0.5))), 9)
+
+def figure_cells(figure: Figure) -> tuple[str, str]:
+    """Returns one cell for a figure, and one for its interval."""
+    return or_dash(figure.text), or_dash(figure.interval)
+
+
+def label_cell(label: Label | None) -> Text:
+    return Text(label.text, STYLES[label.tone]) if label else Text()
 
 
 def number(value: float | None, form: str = ".4g") -> str:

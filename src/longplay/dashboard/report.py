@@ -1,4 +1,4 @@
-"""The page: as one file that needs no server and no network, or as the live one that asks for its data."""
+"""This module builds the page: as a report in one file, or as the live page that asks a server for its data."""
 
 from base64 import b64encode
 from functools import cache
@@ -12,7 +12,19 @@ from longplay.dashboard.state import Dashboard
 from longplay.dashboard.view import Backtest, view_json
 
 PLOTLY_PATH = f"dashboard/plotly-{get_plotlyjs_version()}.js"
-_SCRIPTS = "elements", "terms", "leaderboard", "charts", "goal", "rollout", "clusters", "notices", "health", "page"
+_SCRIPTS = [
+    "elements",
+    "answer",
+    "terms",
+    "leaderboard",
+    "charts",
+    "goal",
+    "rollout",
+    "clusters",
+    "notices",
+    "health",
+    "page",
+]
 
 
 def report_html(dashboard: Dashboard, backtest: Backtest | None = None) -> str:
@@ -41,4 +53,5 @@ def _static(name: str) -> str:
 
 
 def _source(script: str) -> str:
+    """Returns the source by which a content security policy allows this one script."""
     return f"'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'"

@@ -1,4 +1,7 @@
-"""The dashboard as the JSON that the page draws. It is private: page and view are always of one version."""
+"""This module turns the dashboard into the view: the JSON that the page draws.
+
+The view is private, since it and the page are always of one version.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -6,18 +9,18 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from longplay.answer.checks import CHECK_TITLES
-from longplay.answer.goal_sentence import best_first
-from longplay.answer.leader_sentence import leader_sentence, ranking
+from longplay.answer.leaderboard import cell_lifts
+from longplay.answer.model import CellLifts
 from longplay.answer.numbers import blend_text
+from longplay.answer.rollout import rollout_answer
+from longplay.answer.summary import summary_answer
 from longplay.bandit.policy import PolicyDefinition
 from longplay.config.plan import Plan
 from longplay.dashboard.state import Contents, Dashboard, Point, time_ms
 from longplay.dashboard.words import cluster_labels, metric_meaning
 from longplay.schemas.alerts import KINDS, AlertKind
-from longplay.schemas.monitor import GroupsRecord
 from longplay.schemas.rollout import Rollout
-from longplay.schemas.summary import LOGGED, Comparison, Replayed, Summary
+from longplay.schemas.summary import LOGGED, Replayed, Summary
 from longplay.schemas.times import Duration
 from longplay.shadow.estimates.cells import MAX_TABLES
 from longplay.shadow.estimates.estimators import MIN_ESS
@@ -32,7 +35,7 @@ _ALERT_KINDS = {
 
 
 class ServerStatus(NamedTuple):
-    """What a server knows and the topics do not."""
+    """The status holds what a server knows and the topics do not."""
 
     now_ms: int
     standing: Sequence[AlertKind] = ()
@@ -40,132 +43,195 @@ class ServerStatus(NamedTuple):
     serving: str | None = None
     pinned: str | None = None
     rollout: Callable[[Rollout | None, bool], Rollout] | None = None
-    """Gives the rollout in force, from what was last measured and whether that is behind."""
+    """A function that gives the rollout in force, from what was last measured and whether that is behind."""
     starting: str | None = None
-    """Why it has not read the topics yet. Until it has, an empty dashboard means nothing."""
+    """Why the server has not read the topics yet. Until it has, an empty dashboard means nothing."""
     kafka_problem: str | None = None
     silence: str | None = None
-    """Says which agents do not run."""
+    """A sentence that says which agents do not run."""
 
 
 class Backtest(NamedTuple):
-    """What a finished backtest knows and its records do not."""
+    """This holds what a finished backtest knows and its records do not."""
 
     logs: list[str]
     warnings: list[str]
     replay: dict[str, dict[str, Replayed]]
 
 
-def view_json(dashboard: Dashboard, present: ServerStatus | None = None, backtest: Backtest | None = None) -> bytes:
+def view_json(dashboard: Dashboard, server: ServerStatus | None = None, backtest: Backtest | None = None) -> bytes:
     plan = dashboard.plan
     contents = dashboard.contents()
     summary = contents.summary
-    standing = contents.standing
-    behind_s = present and _behind_s(dashboard, summary, present.now_ms)
-    rollout = summary.rollout if summary else None
-    if present:
-        standing = list(dict.fromkeys([*(standing or ()), *present.standing])) if present.standing else standing
-        rollout = present.rollout(rollout, bool(behind_s or present.silence)) if present.rollout else None
-    told = ("serving", "pinned", "starting", "kafka_problem", "silence")
+    backtest = backtest or Backtest(logs=[], warnings=[], replay={})
     view = {
-        **{name: present and getattr(present, name) for name in told},
-        **(backtest or Backtest([], [], {}))._asdict(),
-        "rollout": rollout,
+        **_settings(plan),
+        **_present_state(plan, contents, server),
+        **backtest._asdict(),
         "note": dashboard.note,
-        "window": str(plan.settings.join.window),
-        "window_ms": int(plan.settings.join.window),
-        "sample": plan.settings.shadow.sample,
-        "least_ess": MIN_ESS,
-        "most_cell_tables": MAX_TABLES,
-        "alert_kinds": _ALERT_KINDS,
-        "check_titles": CHECK_TITLES,
-        "half_life": str(plan.settings.moments.half_life),
-        "policies": {name: _learns(policy) for name, policy in plan.policies.items()},
-        "groupings": [_grouping(plan, name, contents.groups.get(name)) for name in plan.groupings],
-        "metrics": [
-            {
-                "name": metric,
-                "meaning": metric_meaning(plan.rewards[metric]),
-                "history": _history(contents, metric, plan.settings.shadow.period),
-                **_standings(summary, metric),
-            }
-            for metric in plan.metrics
-        ],
-        "summary": summary and msgspec.structs.replace(summary, comparisons=[]),
-        "goal_ranking": best_first(summary.goal) if summary and summary.goal else [],
+        "answer": summary_answer(summary, plan.metrics) if summary else None,
+        "summary": _plain_figures(summary) if summary else None,
+        "metrics": [_metric(plan, contents, metric) for metric in plan.metrics],
+        "groupings": [_grouping(plan, contents, name) for name in plan.groupings],
         "listening": contents.listening,
-        "standing": standing,
-        "behind_s": behind_s,
         "alerts": contents.alerts,
     }
     return msgspec.json.encode(view)
 
 
-def _grouping(plan: Plan, name: str, groups: GroupsRecord | None) -> dict[str, Any]:
-    method, timing = plan.groupings[name]
-    users, items = cluster_labels(groups) if groups else ([], [])
+def _settings(plan: Plan) -> dict[str, Any]:
+    """Returns the settings and the constants that the page speaks of."""
+    settings = plan.settings
     return {
-        "name": name,
-        "every": str(timing.every),
-        "features": [feature and feature.partition(".")[2] for feature in method.features],
-        "rewards": [reward for reward, each in plan.rewards.items() if each.grouping == name],
-        "groups": groups,
-        "users": [label._asdict() for label in users],
-        "items": [label._asdict() for label in items],
+        "window": str(settings.join.window),
+        "window_ms": int(settings.join.window),
+        "sample": settings.shadow.sample,
+        "half_life": str(settings.moments.half_life),
+        "policies": {name: _learns_from(policy) for name, policy in plan.policies.items()},
+        "least_ess": MIN_ESS,
+        "most_cell_tables": MAX_TABLES,
+        "alert_kinds": _ALERT_KINDS,
     }
 
 
-def _learns(policy: PolicyDefinition) -> str | None:
-    return "a tuned blend" if policy.tuned else blend_text(policy.blend) or None
+def _learns_from(policy: PolicyDefinition) -> str | None:
+    if policy.tuned:
+        return "a tuned blend"
+    return blend_text(policy.blend) or None
 
 
-def _standings(summary: Summary | None, metric: str) -> dict[str, Any]:
-    if summary is None:
-        return {"answer": None, "ranking": [], "lifts": []}
-    lifts: list[Comparison] = [each for each in summary.comparisons if each.metric == metric]
+def _present_state(plan: Plan, contents: Contents, server: ServerStatus | None) -> dict[str, Any]:
+    """Returns what is served and what is wrong. A server knows more of that than the records do."""
+    rollout = contents.summary.rollout if contents.summary else None
+    standing = contents.standing
+    behind_s = None
+    if server:
+        behind_s = _behind_s(plan, contents.summary, server.now_ms)
+        is_behind = bool(behind_s or server.silence)
+        rollout = server.rollout(rollout, is_behind) if server.rollout else None
+        if server.standing:
+            standing = list(dict.fromkeys([*(standing or ()), *server.standing]))
     return {
-        "answer": leader_sentence(summary, metric),
-        "ranking": list(ranking(summary, metric)),
-        "lifts": lifts + [each.mirrored() for each in lifts if each.against != LOGGED],
+        "rollout": rollout_answer(rollout) if rollout else None,
+        "standing": standing,
+        "behind_s": behind_s,
+        "serving": server.serving if server else None,
+        "pinned": server.pinned if server else None,
+        "starting": server.starting if server else None,
+        "kafka_problem": server.kafka_problem if server else None,
+        "silence": server.silence if server else None,
     }
 
 
-def _history(contents: Contents, metric: str, period_ms: int) -> dict[str, Any]:
-    """Periods are pooled by their sums, in spans that do not shift as more come."""
-    series = {policy: points for (policy, own), points in contents.series.items() if own == metric and points}
-    if not series:
-        return {"span": str(Duration(period_ms)), "lines": []}
-    first = min(map(min, series.values()))
-    last = max(map(max, series.values()))
-    span_ms = int(period_ms)
-    while last // span_ms - first // span_ms >= MAX_DRAWN:
-        span_ms *= 2
-    pooled = {policy: _pooled(points, span_ms) for policy, points in series.items()}
-    # A policy that was added later has seen only a part of what was logged.
-    logged = dict(sorted((pair for own in pooled.values() for pair in own.items()), key=lambda pair: pair[1].n))
-    pooled[LOGGED] = {
-        at: each._replace(weight=each.n, earned=each.logged, squares=each.n) for at, each in logged.items()
-    }
-    spans = range(first // span_ms, last // span_ms + 1)
-    lines = []
-    for policy, own in pooled.items():
-        points = [each if each and each.squares else None for each in map(own.get, spans)]
-        value = [each and each.earned / each.weight for each in points]
-        ess = [each and int(round(each.weight * each.weight / each.squares, 3)) for each in points]
-        lines.append({"policy": policy, "value": value, "ess": ess})
-    return {"span": str(Duration(span_ms)), "span_ms": span_ms, "start_ms": spans[0] * span_ms, "lines": lines}
-
-
-def _pooled(points: dict[int, Point], span_ms: int) -> dict[int, Point]:
-    spans: defaultdict[int, list[Point]] = defaultdict(list)
-    for start_ms in sorted(points):
-        spans[start_ms // span_ms].append(points[start_ms])
-    return {at: Point._make(map(sum, zip(*own, strict=True))) for at, own in spans.items()}
-
-
-def _behind_s(dashboard: Dashboard, summary: Summary | None, now_ms: int) -> int | None:
-    join = dashboard.plan.settings.join
+def _behind_s(plan: Plan, summary: Summary | None, now_ms: int) -> int | None:
+    """Returns how much older the results are than the window explains, if that is enough to report."""
+    join = plan.settings.join
     if summary is None or summary.time is None or join.clock != "wall":
         return None
     behind_ms = now_ms - time_ms(summary.time) - join.window - join.grace
     return behind_ms // 1000 if behind_ms > _BEHIND_MS else None
+
+
+def _plain_figures(summary: Summary) -> Summary:
+    """Returns the summary without its lifts, which the page takes from the answer."""
+    return msgspec.structs.replace(summary, comparisons=[], cells={}, segments={})
+
+
+def _metric(plan: Plan, contents: Contents, metric: str) -> dict[str, Any]:
+    return {
+        "name": metric,
+        "meaning": metric_meaning(plan.rewards[metric]),
+        "history": _history(contents, metric, plan.settings.shadow.period),
+    }
+
+
+def _grouping(plan: Plan, contents: Contents, name: str) -> dict[str, Any]:
+    method, timing = plan.groupings[name]
+    groups = contents.groups.get(name)
+    users, items = cluster_labels(groups) if groups else ([], [])
+    return {
+        "name": name,
+        "every": str(timing.every),
+        "features": [feature.partition(".")[2] if feature else None for feature in method.features],
+        "rewards": [reward for reward, each in plan.rewards.items() if each.grouping == name],
+        "groups": groups,
+        "users": [label._asdict() for label in users],
+        "items": [label._asdict() for label in items],
+        "lifts": _cell_lifts(contents.summary, name),
+    }
+
+
+def _cell_lifts(summary: Summary | None, grouping: str) -> dict[str, dict[str, CellLifts]] | None:
+    """Returns the lifts in a grouping's co-clusters by policy and metric, or None if they are not kept."""
+    if summary is None or grouping not in summary.cells:
+        return None
+    return {
+        policy: {metric: cell_lifts(estimates, MIN_ESS) for metric, estimates in by_metric.items()}
+        for policy, by_metric in summary.cells[grouping].items()
+    }
+
+
+def _history(contents: Contents, metric: str, period_ms: int) -> dict[str, Any]:
+    """Returns each policy's value over time. Periods are pooled by their sums, in spans that do not shift."""
+    series = {policy: points for (policy, own), points in contents.series.items() if own == metric and points}
+    if not series:
+        return {"span": str(Duration(period_ms)), "lines": []}
+    first_ms = min(min(points) for points in series.values())
+    last_ms = max(max(points) for points in series.values())
+    span_ms = int(period_ms)
+    while last_ms // span_ms - first_ms // span_ms >= MAX_DRAWN:
+        span_ms *= 2
+    pooled = {policy: _pooled(points, span_ms) for policy, points in series.items()}
+    pooled[LOGGED] = _logged_sums(pooled)
+    spans = range(first_ms // span_ms, last_ms // span_ms + 1)
+    lines = [_line(policy, by_span, spans) for policy, by_span in pooled.items()]
+    return {"span": str(Duration(span_ms)), "span_ms": span_ms, "start_ms": spans[0] * span_ms, "lines": lines}
+
+
+class _SpanSums(NamedTuple):
+    """The sums of the points in one span of a chart."""
+
+    n: int
+    weight: float
+    earned: float
+    squares: float
+    logged: float
+
+
+def _pooled(points: dict[int, Point], span_ms: int) -> dict[int, _SpanSums]:
+    """Returns the sums of the points in each span, by the span's number."""
+    spans: defaultdict[int, list[Point]] = defaultdict(list)
+    for start_ms in sorted(points):
+        spans[start_ms // span_ms].append(points[start_ms])
+    pooled = {}
+    for span, members in spans.items():
+        _rebuilt_ms, _final, n, weight, earned, squares, logged = map(sum, zip(*members, strict=True))
+        pooled[span] = _SpanSums(n=n, weight=weight, earned=earned, squares=squares, logged=logged)
+    return pooled
+
+
+def _logged_sums(pooled: dict[str, dict[int, _SpanSums]]) -> dict[int, _SpanSums]:
+    """Returns the sums of the logged policy, whose every weight is 1.
+
+    Each span's come from the policy that saw the most there, since one that was added later has seen only a part.
+    """
+    logged: dict[int, _SpanSums] = {}
+    for by_span in pooled.values():
+        for span, sums in by_span.items():
+            if span not in logged or sums.n >= logged[span].n:
+                logged[span] = sums._replace(weight=sums.n, earned=sums.logged, squares=sums.n)
+    return logged
+
+
+def _line(policy: str, by_span: dict[int, _SpanSums], spans: range) -> dict[str, Any]:
+    values: list[float | None] = []
+    sizes: list[int | None] = []
+    for span in spans:
+        sums = by_span.get(span)
+        if sums and sums.squares:
+            values.append(sums.earned / sums.weight)
+            sizes.append(int(round(sums.weight * sums.weight / sums.squares, 3)))
+        else:
+            values.append(None)
+            sizes.append(None)
+    return {"policy": policy, "value": values, "ess": sizes}

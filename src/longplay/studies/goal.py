@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from longplay.answer.goal_sentence import best_first
-from longplay.answer.study import HEADLINES
+from longplay.answer.winner_sentence import HEADLINES
 from longplay.bandit.exploration import EpsilonGreedy
 from longplay.bandit.snapshot import Blend
 from longplay.files import Log

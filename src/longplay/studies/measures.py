@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from longplay.answer.study import HEADLINES, interval, percent
+from longplay.answer import winner_sentence
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.goal import RelativeLift
 from longplay.schemas.study import BASELINE, Measure, Verdict
@@ -152,31 +152,22 @@ def are_tied(metric: str, key: str, found: Found) -> bool:
 
 def verdict(metric: str, key: str | None, found: Found, labels: dict[str, str], level: Level, doubt: Doubt) -> Verdict:
     """Names the winner in the measure `key`, if any, and each other metric on which that surely loses."""
-    baseline = found[BASELINE]
     if key is None:
-        return Verdict(None, None, f"On {metric}, this log cannot name a winner.")
+        return Verdict(measure=None, winner=None, message=winner_sentence.cannot_measure(metric))
     if are_tied(metric, key, found):
-        return Verdict(
-            key, None, f"On {metric}, this log cannot tell the rewards apart: all have the same {HEADLINES[key]}."
-        )
+        return Verdict(measure=key, winner=None, message=winner_sentence.all_tied(metric, key))
+    baseline = found[BASELINE]
     draws = {name: each[metric][key] for name, each in found.items() if key in each[metric]}
     better = [name for name in draws if level.side(draws[name], baseline[metric][key]) == "better"]
     if not better:
-        return Verdict(key, None, f"On {metric}, nothing beat the 30 s baseline in {HEADLINES[key]}.")
-    name = max(better, key=lambda name: draws[name][0])
-    if reason := doubt(name, Claim(metric, 0.0, 1)):
-        return Verdict(key, None, f"On {metric}, {_quoted(labels[name])} leads, but that is in doubt. {reason}")
-    lift = level.measure(draws[name], baseline[metric][key])
-    lead = interval(lift) if lift.lift else "the baseline has 0"
-    losses = [
-        f"{other} ({percent(level.measure(own[key], baseline[other][key]).lift)})"
-        for other, own in found[name].items()
+        return Verdict(measure=key, winner=None, message=winner_sentence.none_better(metric, key))
+    leader = max(better, key=lambda name: draws[name][0])
+    if reason := doubt(leader, Claim(metric=metric, limit=0.0, sign=1)):
+        return Verdict(measure=key, winner=None, message=winner_sentence.in_doubt(metric, labels[leader], reason))
+    lead = level.measure(draws[leader], baseline[metric][key])
+    losses = {
+        other: level.measure(own[key], baseline[other][key])
+        for other, own in found[leader].items()
         if level.side(own[key], baseline[other][key]) == "worse"
-    ]
-    price = f"; it surely loses on {' and on '.join(losses)}" if losses else ""
-    message = f"On {metric}, the best reward is {_quoted(labels[name])}: {lead} in {HEADLINES[key]}{price}."
-    return Verdict(key, name, message)
-
-
-def _quoted(label: str) -> str:
-    return label if label.startswith("[") else f'"{label}"'
+    }
+    return Verdict(measure=key, winner=leader, message=winner_sentence.wins(metric, key, labels[leader], lead, losses))

@@ -1,6 +1,10 @@
-"""A study as one page that needs no network. Plotly reads markup in labels too, so all text is escaped for it."""
+"""This module draws a study as one page that needs no network.
+
+Plotly reads markup in labels too, so all text is escaped for it.
+"""
 
 import textwrap
+from collections.abc import Iterable, Iterator
 from html import escape
 from importlib.resources import files
 from itertools import pairwise
@@ -11,55 +15,133 @@ import msgspec
 from plotly.offline import get_plotlyjs
 
 from longplay.agents.embedded.warnings import WARNING
-from longplay.answer import study as words
-from longplay.answer.numbers import blend_text
-from longplay.schemas.goal import Goal, RelativeLift
-from longplay.schemas.study import BASELINE, Study
-from longplay.schemas.summary import verdict_at
+from longplay.answer.model import Bar, GoalAnswer, Guardrail, LiftPlot, SegmentRow, StudyAnswer, Table, Tone
+from longplay.answer.numbers import one_line
+from longplay.answer.study import study_answer
+from longplay.schemas.study import Study
 
 _FEATURES_SHOWN = 10
 _ROW_PX = 24
 _LINE_PX = 15
 _LABEL_CHARACTERS = 22
-_BETTER = "#1a9e77"
-_WORSE = "#d9622b"
-_UNSURE = "#8a8f98"
-_SIDES = {"better": _BETTER, "worse": _WORSE, "undecided": _UNSURE}
-_VERDICTS = {"ship": _BETTER, "wait": "#c79a1e", "reject": _WORSE}
-_COLOURS = "In the plots, green is an interval wholly above the baseline, and orange one wholly below it."
+_COLOURS: dict[Tone, str] = {"good": "#1a9e77", "bad": "#d9622b", "doubt": "#c79a1e", "neutral": "#8a8f98"}
+_ABOUT_COLOURS = "In the plots, green is an interval wholly above the baseline, and orange one wholly below it."
+_OWN_METRIC = (
+    "A model tends to win on the metric that is its own reward, so that alone says little. Choose by the metric that"
+    " you care about, and look at what the winner costs on the others."
+)
+_TERMS = {
+    "Reward": "what a model is trained to predict. Each row is one model. A name in brackets is from your settings.",
+    "Metric": "the reward that every model is then judged on.",
+    "Lift": "how much more a model earns than the baseline, as a share of the baseline's value.",
+    "Precision at 1": "take the item that the model ranks first among those that a user was really shown, in one"
+    " decision if the log has slates. This is the mean of the metric on those items. Recall is their share of all that"
+    " the items earned. F1 joins the two.",
+    "Random": "the paper's control: a reward for streams longer than one threshold, which was drawn at random.",
+    "Greedy": "the policy that always shows the candidate with the model's highest score.",
+    "Proportional": "the policy that shows each candidate with a chance in proportion to its score.",
+    "SNIPS and replay": "two estimates of what a policy would have earned, from impressions that another policy chose.",
+}
 
 
 def study_html(study: Study) -> str:
-    body = ["<h1>Which reward trains the best model?</h1>", '<div class="answer">']
-    verdicts = [_tag("p", verdict.message) for verdict in study.verdicts.values()]
-    body += [*([_tag("p", study.goal.message)] if study.goal else verdicts), "</div>"]
-    body += [_tag("p", WARNING + text) for text in study.warnings]
-    terms = (_tag("dt", term) + _tag("dd", meaning) for term, meaning in words.TERMS.items())
-    body += [_tag("p", words.OWN_METRIC), "<dl>", *terms, "</dl>"]
-    if study.goal:
-        body += [_table(words.goal_grid(study.goal)), *(_tag("p", note) for note in words.goal_notes(study.goal))]
-        body += ['<div class="plots">', *(_trade_off(study.goal, name) for name in study.goal.guardrails), "</div>"]
-    body += map(_collapsed, words.segment_grids(study))
-    body += ["<h2>Each metric by itself</h2>", *verdicts] if study.goal else []
-    body += [_tag("p", text) for text in (words.introduction(study), _COLOURS, *study.notes)]
-    for metric in study.verdicts:
-        if grids := words.metric_grids(study, metric):
-            keys = [key for key in words.HEADLINES if key in study.models[BASELINE].metrics[metric]]
-            body += [_tag("h2", f"Metric {metric}"), '<div class="plots">']
-            body += [*(_lift_plot(study, metric, key) for key in keys), "</div>", *map(_collapsed, grids)]
-    body += map(_collapsed, words.evidence_grids(study))
-    body += ["<h2>What each model relies on</h2>", _importance_plot(study)]
-    groups = words.grouping_grid(study)
-    body += [_tag("h2", groups.title), _table(groups)]
-    if study.settings is not None:
-        body += ["<h2>Settings</h2>", _tag("p", words.PASTE if study.settings else words.ALREADY_DECLARED)]
-        body += [_tag("pre", study.settings)] if study.settings else []
     page = Template((files("longplay.studies") / "page.html").read_text(encoding="utf-8"))
-    return page.substitute(body="\n".join(body), plotly=get_plotlyjs())
+    return page.substitute(body="\n".join(_body(study, study_answer(study))), plotly=get_plotlyjs())
+
+
+def _body(study: Study, answer: StudyAnswer) -> Iterator[str]:
+    yield "<h1>Which reward trains the best model?</h1>"
+    headlines = [answer.goal.statement.text] if answer.goal else answer.verdicts
+    yield f'<div class="answer">{_paragraphs(headlines)}</div>'
+    yield _paragraphs(WARNING + text for text in study.warnings)
+    yield _tag("p", _OWN_METRIC)
+    yield _definitions(_TERMS)
+    if answer.goal:
+        yield from _goal_section(answer.goal)
+    for feature, rows in answer.segments.tables.items():
+        yield _collapsed(_segment_table(feature, rows))
+    yield from _metric_sections(answer, study.notes)
+    yield "<h2>What each model relies on</h2>"
+    yield _importance_plot(study)
+    yield _tag("h2", answer.groupings.title)
+    yield _table(answer.groupings)
+    if answer.about_settings:
+        yield "<h2>Settings</h2>"
+        yield _tag("p", answer.about_settings)
+    if study.settings:
+        yield _tag("pre", study.settings)
+
+
+def _goal_section(goal: GoalAnswer) -> Iterator[str]:
+    if not goal.rows:
+        yield _paragraphs(goal.notes)
+        return
+    rows = []
+    for row in goal.rows:
+        lifts = [one_line(row.lifts[metric].figure) for metric in goal.metrics]
+        rows.append([row.policy, row.blend, row.verdict.text, *lifts])
+    yield _table(Table(title="The goal", headings=["policy", "blend", "verdict", *goal.metrics], rows=rows))
+    yield _paragraphs(goal.notes)
+    yield _side_by_side(_trade_off_plot(goal, guardrail) for guardrail in goal.guardrails)
+
+
+def _segment_table(feature: str, rows: list[SegmentRow]) -> Table:
+    return Table(
+        title=f"By {feature}: each policy's value, and its lift over the baseline",
+        headings=[feature, "policy", "metric", "value", "lift", "n"],
+        rows=[
+            [row.segment, row.policy, row.metric, row.value or "-", one_line(row.lift), f"{row.n:,}"] for row in rows
+        ],
+    )
+
+
+def _metric_sections(answer: StudyAnswer, notes: list[str]) -> Iterator[str]:
+    if answer.goal:  # with no goal, these verdicts head the page
+        yield "<h2>Each metric by itself</h2>"
+        yield _paragraphs(answer.verdicts)
+    yield _paragraphs([answer.introduction, _ABOUT_COLOURS, *notes])
+    for section in answer.metrics:
+        yield _tag("h2", f"Metric {section.metric}")
+        yield _side_by_side(_lift_plot(plot) for plot in section.plots)
+        for table in section.tables:
+            yield _collapsed(table)
+    if answer.evidence:
+        yield _collapsed(answer.evidence)
 
 
 def _tag(name: str, text: str) -> str:
     return f"<{name}>{escape(text)}</{name}>"
+
+
+def _paragraphs(texts: Iterable[str]) -> str:
+    return "\n".join(_tag("p", text) for text in texts)
+
+
+def _definitions(meanings: dict[str, str]) -> str:
+    items = "\n".join(_tag("dt", term) + _tag("dd", meaning) for term, meaning in meanings.items())
+    return f"<dl>{items}</dl>"
+
+
+def _table(table: Table) -> str:
+    rows = [_table_row("th", table.headings), *(_table_row("td", row) for row in table.rows)]
+    return f'<div class="wide"><table>{"".join(rows)}</table></div>'
+
+
+def _table_row(cell_tag: str, cells: list[str]) -> str:
+    return f"<tr>{''.join(_tag(cell_tag, cell) for cell in cells)}</tr>"
+
+
+def _collapsed(table: Table) -> str:
+    return f"<details>{_tag('summary', table.title)}{_table(table)}</details>"
+
+
+def _side_by_side(figures: Iterable[str]) -> str:
+    return f'<div class="plots">{"".join(figures)}</div>'
+
+
+def _figure(caption: str, traces: list[dict[str, Any]], layout: dict[str, Any]) -> str:
+    figure = escape(msgspec.json.encode({"data": traces, "layout": layout}).decode())
+    return f'<figure>{_tag("figcaption", caption)}<div class="wide"><div data-figure="{figure}"></div></div></figure>'
 
 
 def _label(text: str) -> str:
@@ -67,103 +149,117 @@ def _label(text: str) -> str:
 
 
 def _axis(texts: list[str]) -> dict[str, Any]:
-    """An axis whose places are 0, 1 and so on. Its labels are wrapped, so that a long one leaves room for the plot."""
+    """Returns an axis with these labels at 0, 1 and so on. They are wrapped, so that they leave room for the plot."""
     wrapped = ["<br>".join(map(_label, textwrap.wrap(text, _LABEL_CHARACTERS))) for text in texts]
     return {"tickmode": "array", "tickvals": list(range(len(texts))), "ticktext": wrapped, "zeroline": False}
 
 
-def _height_px(rows: dict[str, Any]) -> int:
-    """Rows are evenly spaced, so the two neighbours with the most lines decide."""
-    breaks: list[int] = [text.count("<br>") for text in rows["ticktext"]]
-    return len(breaks) * (_ROW_PX + _LINE_PX * max(map(sum, pairwise([0, *breaks, 0]))) // 2)
+def _height_px(axis: dict[str, Any]) -> int:
+    """Returns the height that an axis needs. Rows are evenly spaced, so the neighbours with the most lines decide."""
+    breaks: list[int] = [text.count("<br>") for text in axis["ticktext"]]
+    most_breaks = max(above + below for above, below in pairwise([0, *breaks, 0]))
+    return len(breaks) * (_ROW_PX + _LINE_PX * most_breaks // 2)
 
 
-def _table(grid: words.Grid) -> str:
-    rows = [[_tag("th", heading) for heading in grid.headings], *([_tag("td", c) for c in row] for row in grid.rows)]
-    return f'<div class="wide"><table>{"".join("<tr>" + "".join(row) + "</tr>" for row in rows)}</table></div>'
-
-
-def _collapsed(grid: words.Grid) -> str:
-    return f"<details>{_tag('summary', grid.title)}{_table(grid)}</details>"
-
-
-def _figure(caption: str, data: list[dict[str, Any]], layout: dict[str, Any]) -> str:
-    figure = escape(msgspec.json.encode({"data": data, "layout": layout}).decode())
-    return f'<figure>{_tag("figcaption", caption)}<div class="wide"><div data-figure="{figure}"></div></div></figure>'
-
-
-def _lift_plot(study: Study, metric: str, key: str) -> str:
-    models = [model for name, model in study.models.items() if name != BASELINE]
-    data = []
-    for row, model in enumerate(models):
-        each = model.metrics[metric].get(key)
-        if each is None or each.lift is None or each.lower is None:
+def _lift_plot(plot: LiftPlot) -> str:
+    traces = []
+    for row, point in enumerate(plot.points):
+        if point.bar is None:
             continue
-        colour = _SIDES[verdict_at(each.lower, each.upper)]
-        bar = _bar(RelativeLift(each.lift, each.lower, each.upper), colour)
-        point = {"x": [each.lift], "y": [row], "mode": "markers", "marker": {"color": colour, "size": 9}}
-        text = f"{_label(model.label)}<br>{words.interval(each)}"
-        data.append(point | {"error_x": bar, "text": text, "hoverinfo": "text"})
-    rows = _axis([model.label for model in models]) | {"range": [len(models) - 0.5, -0.5]}
+        colour = _COLOURS[point.tone]
+        trace = {
+            "x": [point.bar.lift],
+            "y": [row],
+            "mode": "markers",
+            "marker": {"color": colour, "size": 9},
+            "error_x": _error_bar(point.bar, colour),
+            "text": f"{_label(point.model)}<br>{point.text}",
+            "hoverinfo": "text",
+        }
+        traces.append(trace)
+    rows = _axis([point.model for point in plot.points]) | {"range": [len(plot.points) - 0.5, -0.5]}
     layout = {
         "height": 50 + _height_px(rows),
         "xaxis": {"tickformat": "+.1~%", "rangemode": "tozero", "tickangle": 0, "nticks": 4},
         "yaxis": rows,
     }
-    return _figure(f"Lift in {words.HEADLINES[key]}", data, layout)
+    return _figure(plot.title, traces, layout)
 
 
-def _trade_off(goal: Goal, guardrail: str) -> str:
-    """Each policy on the test part, and the blends that tuning tried on the training part."""
-    tried = [blend for each in goal.policies.values() if each.tuning for blend in each.tuning.tried]
-    data: list[dict[str, Any]] = [
+def _trade_off_plot(goal: GoalAnswer, guardrail: Guardrail) -> str:
+    """Plots each policy on the test part, and the blends that tuning tried on the training part."""
+    tried = [point for row in goal.rows for point in row.tried]
+    traces: list[dict[str, Any]] = [
         {
-            "x": [each.lifts[guardrail] for each in tried],
-            "y": [each.lifts[goal.metric] for each in tried],
-            "text": [_label(blend_text(each.blend)) for each in tried],
+            "x": [point.lifts[guardrail.metric] for point in tried],
+            "y": [point.lifts[goal.metric] for point in tried],
+            "text": [_label(point.blend) for point in tried],
             "mode": "markers",
-            "marker": {"color": _UNSURE, "size": 5},
+            "marker": {"color": _COLOURS["neutral"], "size": 5},
             "hoverinfo": "text",
         }
     ]
-    for name, each in goal.policies.items():
-        x = each.lifts[guardrail]
-        y = each.lifts[goal.metric]
-        colour = _VERDICTS[each.verdict]
-        point = {"x": [x.relative], "y": [y.relative], "error_x": _bar(x, colour), "error_y": _bar(y, colour)}
-        text = {"text": _label(name), "textposition": "top right", "hovertext": _label(blend_text(each.blend))}
-        if each.held or not each.reason:
-            data.append(point | text | {"mode": "markers+text", "marker": {"color": colour, "size": 10}})
-    limit = -goal.guardrails[guardrail]
-    line = {"type": "line", "x0": limit, "x1": limit, "yref": "paper", "y0": 0, "y1": 1}
-    axes = {
-        axis: {"title": {"text": _label(metric)}, "tickformat": "+.1~%", "dtick": None}
-        for axis, metric in (("xaxis", guardrail), ("yaxis", goal.metric))
+    for row in goal.rows:
+        if not row.is_reliable:
+            continue
+        x = row.lifts[guardrail.metric].bar
+        y = row.lifts[goal.metric].bar
+        colour = _COLOURS[row.verdict.tone]
+        trace = {
+            "x": [x.lift],
+            "y": [y.lift],
+            "error_x": _error_bar(x, colour),
+            "error_y": _error_bar(y, colour),
+            "text": _label(row.policy),
+            "textposition": "top right",
+            "hovertext": _label(row.blend),
+            "mode": "markers+text",
+            "marker": {"color": colour, "size": 10},
+        }
+        traces.append(trace)
+    limit_line = {
+        "type": "line",
+        "x0": guardrail.limit,
+        "x1": guardrail.limit,
+        "yref": "paper",
+        "y0": 0,
+        "y1": 1,
+        "line": {"color": _COLOURS["bad"], "dash": "dash"},
     }
-    caption = f"Lift on {goal.metric} against lift on {guardrail}. The dashed line is the guardrail."
-    caption += " Grey dots are the blends that were tried on the training part." * bool(tried)
-    return _figure(
-        caption, data, axes | {"height": 340, "shapes": [line | {"line": {"color": _WORSE, "dash": "dash"}}]}
-    )
+    layout = {
+        "xaxis": _lift_axis(guardrail.metric),
+        "yaxis": _lift_axis(goal.metric),
+        "height": 340,
+        "shapes": [limit_line],
+    }
+    caption = f"Lift on {goal.metric} against lift on {guardrail.metric}. The dashed line is the guardrail."
+    if tried:
+        caption += " Grey dots are the blends that were tried on the training part."
+    return _figure(caption, traces, layout)
 
 
-def _bar(lift: RelativeLift, colour: str) -> dict[str, Any]:
-    """A side that has no bound gets no bar."""
-    relative = lift.relative or 0
-    lower, upper = (relative if each is None else each for each in (lift.lower, lift.upper))
-    return {"array": [upper - relative], "arrayminus": [relative - lower], "width": 0, "color": colour}
+def _lift_axis(metric: str) -> dict[str, Any]:
+    return {"title": {"text": _label(metric)}, "tickformat": "+.1~%", "dtick": None}
+
+
+def _error_bar(bar: Bar, colour: str) -> dict[str, Any]:
+    """Returns Plotly's error bar for an interval. A side that has no bound gets no length."""
+    lift = bar.lift or 0
+    below = 0 if bar.lower is None else lift - bar.lower
+    above = 0 if bar.upper is None else bar.upper - lift
+    return {"array": [above], "arrayminus": [below], "width": 0, "color": colour}
 
 
 def _importance_plot(study: Study) -> str:
     models = list(study.models.values())
-    totals = dict[str, float]()
+    totals: dict[str, float] = {}
     for model in models:
         for name, share in model.importance.items():
             totals[name] = totals.get(name, 0) + share
     names = sorted(totals, key=lambda name: -totals[name])[:_FEATURES_SHOWN]
     if not names:
         return "<p>No model found a feature to split on.</p>"
-    heat = {
+    heat_map = {
         "type": "heatmap",
         "z": [[model.importance.get(name, 0) for name in names] for model in models],
         "zmin": 0,
@@ -177,4 +273,4 @@ def _importance_plot(study: Study) -> str:
     }
     rows = _axis([model.label for model in models]) | {"showgrid": False, "autorange": "reversed"}
     layout = {"height": 160 + _height_px(rows), "xaxis": _axis(names) | {"showgrid": False}, "yaxis": rows}
-    return _figure("Each feature's share of what the model learned (the gain of all its splits)", [heat], layout)
+    return _figure("Each feature's share of what the model learned (the gain of all its splits)", [heat_map], layout)

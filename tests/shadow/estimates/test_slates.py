@@ -9,7 +9,8 @@ from pytest import approx
 from harness import broken_logs as logs
 from harness.events import at, end, impression
 from harness.running import longplay, plan_of, run, run_files
-from longplay.cli.goal_tables import slate_table
+from longplay.answer.leaderboard import slate_table
+from longplay.cli.goal_tables import slate_lines
 from longplay.schemas.packing import decode, encode
 from longplay.shadow.estimates.observations import Observations
 from longplay.shadow.verdicts.evidence import ShadowEvidence
@@ -138,8 +139,9 @@ def test_a_table_names_its_decisions_in_a_column(tmp_path):
 def test_the_table_leaves_out_a_metric_that_one_agent_does_not_have_yet():
     found = slates_of([(7, 1, 0, 1, 1), (7, 2, 0, 1, 1)])
     found.logged["new"] = 0.5
-    assert [line.plain.split()[:2] for line in slate_table(found, 80) if line][1:2] == [["p", "m"]]
-    assert "new" not in "".join(line.plain for line in slate_table(found, 80))
+    lines = list(slate_lines({metric: slate_table(found, metric) for metric in found.logged}, found, 80))
+    assert [line.plain.split()[:2] for line in lines if line][1:2] == [["p", "m"]]
+    assert "new" not in "".join(line.plain for line in lines)
 
 
 def test_a_decision_whose_other_slots_have_no_propensity_is_not_judged_by_its_first_alone():

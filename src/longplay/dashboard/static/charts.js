@@ -1,11 +1,16 @@
+// This script draws the charts of value over time and of listening time.
 // Plotly reads labels as a kind of HTML, so it is given only our own words and the settings' names: never an event's.
 
 const TICKS_S = [1, 5, 30, 180, 1800, 10800, 86400];
 
+/** Draws a chart in the style of the page. With no traces, it hides the chart. */
 function plot(id, traces, layout) {
   const chart = byId(id);
   chart.hidden = !traces.length;
-  if (chart.hidden) return Plotly.purge(chart);
+  if (chart.hidden) {
+    Plotly.purge(chart);
+    return;
+  }
   const font = { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("soft") };
   const axis = { gridcolor: colour("line"), linecolor: colour("line"), zeroline: false, automargin: true };
   const axes = Object.keys(layout).filter((key) => key.includes("axis"));
@@ -29,74 +34,96 @@ function plot(id, traces, layout) {
   Plotly.react(chart, traces, { ...style, ...layout, ...styled }, { displayModeBar: false, responsive: true });
 }
 
+/** Writes a time for Plotly, which would show a number as local time. */
+const utc = (time) => new Date(time).toISOString().slice(0, -1);
+const isThin = (view, ess) => ess != null && ess < view.least_ess;
+const isGrey = (view, policy) => policy !== LOGGED && !view.coloured.includes(policy);
+
 function drawHistory(view, metric) {
-  const { lines = [], span, span_ms, start_ms } = metric?.history ?? {};
+  const { lines = [], span_ms, start_ms } = metric?.history ?? {};
   byId("history").hidden = !lines.length;
-  if (!lines.length) return plot("history-chart", []);
-  // Plotly would show a number as local time.
-  const utc = (time) => new Date(time).toISOString().slice(0, -1);
-  const x = lines[0].value.map((_, n) => utc(start_ms + (n + 0.5) * span_ms));
-  const thin = (ess) => ess != null && ess < view.least_ess;
-  const grey = (policy) => policy !== LOGGED && !view.coloured.includes(policy);
-  const traces = lines.map(({ policy, value, ess }) => ({
-    name: policy === LOGGED ? "As logged" : policy,
-    x,
-    y: value,
-    customdata: ess,
-    mode: "lines+markers",
-    ...(grey(policy) && { opacity: 0.3, showlegend: false, hoverinfo: "skip" }),
-    line: { color: policyColour(view, policy), width: 2, dash: policy === LOGGED ? "dot" : "solid" },
-    marker: {
-      size: ess.map((each) => (thin(each) ? 7 : 4)),
-      symbol: ess.map((each) => (thin(each) ? "circle-open" : "circle")),
-      opacity: 1,
-      line: { width: 0 },
-    },
-    hovertemplate: grey(policy) ? "" : "%{y:.3~r} (effective sample %{customdata:,})",
-  }));
-  const marks = driftMarks(view, metric, start_ms);
-  if (marks.size) {
-    traces.push({
-      name: "Drift alert",
-      x: [...marks.keys()].map(utc),
-      y: [...marks.keys()].map(() => 0.97),
-      yaxis: "y2",
-      text: [...marks.values()].map((kinds) => [...kinds].join(", ")),
-      mode: "markers",
-      marker: { symbol: "triangle-down", size: 11, color: colour("doubt") },
-      hovertemplate: "%{text}",
-    });
+  if (!lines.length) {
+    plot("history-chart", []);
+    return;
   }
-  const line = { color: colour("doubt"), width: 1, dash: "dot" };
-  const hollow = lines.some(({ ess }) => ess.some(thin))
-    ? ` A hollow one has an effective sample under ${view.least_ess}.`
-    : "";
-  const marked = marks.size ? " A mark stands where its alert was raised, which is after the change." : "";
-  const greyed = lines.some(({ policy }) => grey(policy))
-    ? ` The ${view.coloured.length} leading policies are in colour.`
-    : "";
-  const value = view.summary?.slates ? "the value of one slot alone" : "the value";
-  const note = `Each point is ${value} on ${metric.name} over ${span}, and carries no verdict.${greyed}${hollow}${marked}`;
-  fill("history-head", head("Value over time", note));
+  const times = lines[0].value.map((_, span) => utc(start_ms + (span + 0.5) * span_ms));
+  const traces = lines.map((line) => historyTrace(view, line, times));
+  const marks = driftMarks(view, metric, start_ms);
+  if (marks.size) traces.push(driftTrace(marks));
+  const markLine = { color: colour("doubt"), width: 1, dash: "dot" };
+  const markShape = (at) => ({
+    type: "line",
+    x0: at,
+    x1: at,
+    yref: "paper",
+    y0: 0,
+    y1: 0.97,
+    line: markLine,
+    layer: "below",
+  });
+  const xaxis = { type: "date", showgrid: false, showline: true, hoverformat: "%Y-%m-%d %H:%M UTC" };
+  if (times.length === 1) xaxis.range = [utc(start_ms), utc(start_ms + span_ms)];
+  fill("history-head", head("Value over time", historyNote(view, metric, marks)));
   plot("history-chart", traces, {
     uirevision: metric.name,
     hovermode: "x unified",
-    xaxis: {
-      type: "date",
-      showgrid: false,
-      showline: true,
-      hoverformat: "%Y-%m-%d %H:%M UTC",
-      ...(x.length === 1 && { range: [utc(start_ms), utc(start_ms + span_ms)] }),
-    },
+    xaxis,
     yaxis: { fixedrange: true },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
-    shapes: [...marks.keys()]
-      .map(utc)
-      .map((at) => ({ type: "line", x0: at, x1: at, yref: "paper", y0: 0, y1: 0.97, line, layer: "below" })),
+    shapes: [...marks.keys()].map(utc).map(markShape),
   });
 }
 
-/** By time, the names of the drifts that bear on this metric. A value's alert has the id KIND/POLICY/METRIC/TIME. */
+function historyTrace(view, { policy, value, ess }, times) {
+  const trace = {
+    name: policy === LOGGED ? "As logged" : policy,
+    x: times,
+    y: value,
+    customdata: ess,
+    mode: "lines+markers",
+    line: { color: policyColour(view, policy), width: 2, dash: policy === LOGGED ? "dot" : "solid" },
+    marker: {
+      size: ess.map((each) => (isThin(view, each) ? 7 : 4)),
+      symbol: ess.map((each) => (isThin(view, each) ? "circle-open" : "circle")),
+      opacity: 1,
+      line: { width: 0 },
+    },
+  };
+  if (isGrey(view, policy)) return { ...trace, opacity: 0.3, showlegend: false, hoverinfo: "skip" };
+  return { ...trace, hovertemplate: "%{y:.3~r} (effective sample %{customdata:,})" };
+}
+
+function historyNote(view, metric, marks) {
+  const { lines, span } = metric.history;
+  const value = view.summary?.slates ? "the value of one slot alone" : "the value";
+  const sentences = [`Each point is ${value} on ${metric.name} over ${span}, and carries no verdict.`];
+  if (lines.some(({ policy }) => isGrey(view, policy))) {
+    sentences.push(`The ${view.coloured.length} leading policies are in colour.`);
+  }
+  if (lines.flatMap(({ ess }) => ess).some((ess) => isThin(view, ess))) {
+    sentences.push(`A hollow one has an effective sample under ${view.least_ess}.`);
+  }
+  if (marks.size) sentences.push("A mark stands where its alert was raised, which is after the change.");
+  return sentences.join(" ");
+}
+
+function driftTrace(marks) {
+  return {
+    name: "Drift alert",
+    x: [...marks.keys()].map(utc),
+    y: [...marks.keys()].map(() => 0.97),
+    yaxis: "y2",
+    text: [...marks.values()].map((titles) => [...titles].join(", ")),
+    mode: "markers",
+    marker: { symbol: "triangle-down", size: 11, color: colour("doubt") },
+    hovertemplate: "%{text}",
+  };
+}
+
+/**
+ * Returns the titles of the drift alerts that bear on this metric, by time.
+ * An alert about one metric has the id KIND/POLICY/METRIC/TIME.
+ */
 function driftMarks(view, metric, start_ms) {
   const marks = new Map();
   for (const { id, kind, time } of view.alerts) {
@@ -108,95 +135,104 @@ function driftMarks(view, metric, start_ms) {
   return marks;
 }
 
+/** Draws the lengths of streams, and what each length earns: in the chosen co-cluster, or else for everyone. */
 function drawListening(view, grouping, cell) {
   const record = own(view.listening, cell ? grouping.name : "");
-  const found = record?.distributions.find((each) => !cell || (each.user === cell.user && each.item === cell.item));
+  const found = record?.distributions.find((each) => !cell || cellKey(each) === cellKey(cell));
   const title = "Listening time and rewards";
-  const showAll = () => {
-    choose({ cell: null });
-    byId("clusters")
-      .querySelector(`[data-key="${cellKey(cell)}"]`)
-      .focus();
-  };
-  const back = cell && element("button.plain", { "data-key": "all", onclick: showAll }, "Show all streams");
+  const back = cell && showAllButton(cell);
   if (!found || cell?.count === 0) {
-    const rare =
-      cell?.count === 0
-        ? "This co-cluster is empty."
-        : "Only the busiest co-clusters have a distribution, and this is not one.";
-    const why = cell ? rare : live ? "Nothing has been streamed yet." : "Nothing was streamed.";
-    fill("listening-head", head(title, null, back), empty(why));
-    return plot("listening-chart", []);
+    fill("listening-head", head(title, null, back), empty(whyNoDistribution(cell)));
+    plot("listening-chart", []);
+    return;
   }
+  const whose = cell ? cellName(grouping, cell) : "Everyone";
+  const hint = !cell && grouping?.groups ? " Select a co-cluster to see its own." : "";
+  const note =
+    `${whose}: the mean μ is ${duration(found.mean_s)},` +
+    ` with a stream counting half as much after each ${view.half_life}.` +
+    ` Lines show the reward that a stream of each length earns.${hint}`;
+  fill("listening-head", head(title, note, back));
+
   // Bins are even in the logarithm of time, so that is the axis.
   const { edges_s } = record;
-  const width = Math.log10(edges_s[2] / edges_s[0]) / 2;
-  const total = found.streams.reduce((sum, each) => sum + each, 0);
-  const bars = {
+  const binWidth = Math.log10(edges_s[2] / edges_s[0]) / 2;
+  const everyone = own(view.listening, "")?.distributions[0] ?? found;
+  const longest_s = edges_s[Math.max(everyone.streams.findLastIndex(Boolean), 12)];
+  // Beside a co-cluster's own curves stand those that are the same for everyone.
+  const curves = { ...everyone.curves, ...found.curves };
+  const traces = [streamBars(found.streams, edges_s, binWidth), ...rewardLines(view, curves)];
+  plot("listening-chart", traces, listeningLayout([-binWidth, Math.log10(longest_s)]));
+}
+
+function showAllButton(cell) {
+  const showAll = () => {
+    choose({ cell: null });
+    const square = byId("clusters").querySelector(`[data-key="${cellKey(cell)}"]`);
+    square.focus();
+  };
+  return element("button.plain", { "data-key": "all", onclick: showAll }, "Show all streams");
+}
+
+function whyNoDistribution(cell) {
+  if (!cell) return live ? "Nothing has been streamed yet." : "Nothing was streamed.";
+  if (cell.count === 0) return "This co-cluster is empty.";
+  return "Only the busiest co-clusters have a distribution, and this is not one.";
+}
+
+function streamBars(streams, edges_s, binWidth) {
+  const total = streams.reduce((sum, each) => sum + each, 0);
+  const binName = (edge, bin) =>
+    bin ? `${duration(edges_s[bin - 1])} to ${duration(edge)}` : `up to ${duration(edge)}`;
+  return {
     type: "bar",
     name: "Streams",
-    x: edges_s.map((edge) => Math.log10(edge) - width / 2),
-    y: found.streams.map((each) => each / (total || 1)),
-    width: width * 0.9,
-    customdata: edges_s.map((edge, n) =>
-      n ? `${duration(edges_s[n - 1])} to ${duration(edge)}` : `up to ${duration(edge)}`,
-    ),
+    x: edges_s.map((edge) => Math.log10(edge) - binWidth / 2),
+    y: streams.map((each) => each / (total || 1)),
+    width: binWidth * 0.9,
+    customdata: edges_s.map(binName),
     marker: { color: colour("bar"), line: { width: 0 } },
     hovertemplate: "%{customdata}: %{y:.1%} of streams<extra></extra>",
   };
-  // Beside a co-cluster's own curves stand those that are the same for everyone.
-  const curves = { ...own(view.listening, "")?.distributions[0]?.curves, ...found.curves };
+}
+
+function rewardLines(view, curves) {
   const colours = rewardColours(view, Object.keys(curves));
-  const lines = Object.entries(curves).map(([name, { listen_s, reward }], n) => ({
+  return Object.entries(curves).map(([name, { listen_s, reward }], index) => ({
     name,
     x: listen_s.map(Math.log10),
     y: reward,
     yaxis: "y2",
     customdata: listen_s.map(duration),
     mode: "lines",
-    line: { color: colours[n], width: 2 },
+    line: { color: colours[index], width: 2 },
     hovertemplate: "%{customdata} earns %{y}",
   }));
-  const whose = cell ? cellName(grouping, cell) : "Everyone";
-  const hint = !cell && grouping?.groups ? " Select a co-cluster to see its own." : "";
-  const note =
-    `${whose}: the mean μ is ${duration(found.mean_s)}, with a stream counting half as much after each ${view.half_life}.` +
-    ` Lines show the reward that a stream of each length earns.${hint}`;
-  fill("listening-head", head(title, note, back));
-  const everyone = own(view.listening, "")?.distributions[0] ?? found;
-  const longest = edges_s[Math.max(everyone.streams.findLastIndex(Boolean), 12)];
-  plot("listening-chart", [bars, ...lines], {
+}
+
+function listeningLayout(range) {
+  const fixed = { showgrid: false, fixedrange: true };
+  return {
     uirevision: "listening",
     hovermode: "closest",
-    xaxis: {
-      tickvals: TICKS_S.map(Math.log10),
-      ticktext: TICKS_S.map(duration),
-      range: [-width, Math.log10(longest)],
-      showgrid: false,
-      showline: true,
-      fixedrange: true,
-    },
-    yaxis: {
-      title: { text: "Share of streams" },
-      tickformat: ".0%",
-      rangemode: "tozero",
-      showgrid: false,
-      fixedrange: true,
-    },
+    xaxis: { ...fixed, tickvals: TICKS_S.map(Math.log10), ticktext: TICKS_S.map(duration), range, showline: true },
+    yaxis: { ...fixed, title: { text: "Share of streams" }, tickformat: ".0%", rangemode: "tozero" },
     yaxis2: {
+      ...fixed,
       title: { text: "Reward" },
       overlaying: "y",
       side: "right",
       range: [0, 1.03],
       tickmode: "linear",
       dtick: 0.25,
-      showgrid: false,
-      fixedrange: true,
     },
-  });
+  };
 }
 
-/** For each, that of the policy of the same name, or else of the first that learns from it, or else a free one. */
+/**
+ * Returns a colour for each reward. It is that of a policy that learns from the reward, which is the policy of the same
+ * name if that does. Any other reward gets a colour that is still free.
+ */
 function rewardColours(view, rewards) {
   const learner = (reward) =>
     [reward, ...view.coloured].find((name) => view.coloured.includes(name) && view.policies[name] === reward);

@@ -1,4 +1,4 @@
-// The heat map of a grouping's co-clusters, and the top items of its item clusters.
+// This script draws the heat map of a grouping's co-clusters, and the top items of its item clusters.
 
 const MEASURES = {
   mean_s: {
@@ -8,95 +8,119 @@ const MEASURES = {
   },
   std_s: { label: "Spread σ", show: duration, note: "The standard deviation of a stream's length." },
   count: { label: "Streams", show: whole },
-  lift: { label: "Lift", show: share },
+  lift: { label: "Lift" },
 };
 
 const cellKey = ({ user, item }) => `${user}/${item}`;
 const cellName = (grouping, { user, item }) => `${grouping.users[user].name} on ${grouping.items[item].name}`;
+const asOptions = (names) => names.map((name) => [name, name]);
 
 function drawClusters(view, metric, grouping, cell) {
   const groups = grouping?.groups;
-  const names = view.groupings.map(({ name }) => [name, name]);
-  const groupings =
-    names.length > 1 && menu("Grouping", names, grouping.name, (grouping) => choose({ grouping, cell: null }));
   byId("clusters").classList.toggle("wide", groups?.items.length > 5);
-  if (!groups)
-    return fill("clusters", grouping && [head("Co-clusters", null, groupings), empty(whyUnfitted(view, grouping))]);
-  const byPolicy = own(view.summary?.cells, grouping.name);
-  const estimates = (policy) => own(own(byPolicy, policy), metric.name);
-  const policies = metric?.ranking.filter((policy) => estimates(policy)?.n.length) ?? [];
+  if (!grouping) {
+    fill("clusters");
+    return;
+  }
+  if (!groups) {
+    fill("clusters", head("Co-clusters", null, groupingMenu(view, grouping)), empty(whyUnfitted(view, grouping)));
+    return;
+  }
+  const liftsOf = (policy) => own(own(grouping.lifts, policy), metric.name);
+  const ranked = ranking(view, metric);
+  const policies = ranked.filter((policy) => liftsOf(policy)?.cells.length);
   const policy = policies.includes(chosen.policy) ? chosen.policy : policies[0];
   const measures = Object.keys(MEASURES).filter((name) => name !== "lift" || policy);
   const measure = measures.includes(chosen.measure) ? chosen.measure : measures[0];
-  const isLift = measure === "lift";
-  const { squares, ends, gradient } = isLift
-    ? liftSquares(estimates(policy), view.least_ess)
-    : momentSquares(groups, measure);
-
-  const square = (place) => {
-    const { text, background, more } = squares.get(cellKey(place)) ?? { text: NONE, more: "no estimate" };
-    const pressed = cell != null && cellKey(cell) === cellKey(place);
-    const title = `${cellName(grouping, place)}: ${more}`;
-    const onclick = () => choose({ cell: pressed ? null : place });
-    const attributes = { "data-key": cellKey(place), "aria-pressed": pressed, "aria-label": title, title, onclick };
-    return element("button", { ...attributes, style: background ? { background } : {} }, text);
-  };
-  const label = (side, { name, traits }, top) =>
-    element(
-      `span.${side}`,
-      { title: present([name, traits, top && `such as ${top.id}`]).join(", ") },
-      element("bdi", name),
-      traits.map((trait) => element("small", trait)),
-      top && element("small.id", "top: ", element("bdi", top.id)),
-    );
-  const grid = element(
-    groups.users.length > 12 ? "div.heat.dense" : "div.heat",
-    { style: { "grid-template-columns": `max-content repeat(${groups.items.length}, minmax(62px, 1fr))` } },
-    element("span.row.column"),
-    grouping.items.map((each, item) =>
-      label("column", each, !grouping.features[1] && topItems(view, grouping)[item]?.[0]),
-    ),
-    grouping.users.map((each, user) => [label("row", each), groups.items.map((_, item) => square({ user, item }))]),
-  );
-  const notes = {
-    lift: `Lift of ${policy} over what was logged, on ${metric?.name}: a description, not a verdict. Grey has an effective sample under ${view.least_ess}.`,
-    count: countNote(groups),
-  };
-  const note =
-    notes[measure] ??
-    `${MEASURES[measure].note} Rewards that use ${grouping.name} judge a stream against its own co-cluster.`;
-  const [rows, columns] = grouping.features.map((feature) => (feature ? ` by ${feature}` : ""));
+  const heat = measure === "lift" ? liftHeat(liftsOf(policy)) : momentHeat(groups, measure);
+  const measureOptions = measures.map((name) => [name, MEASURES[name].label]);
   fill(
     "clusters",
-    head("Co-clusters", note, groupings),
+    head("Co-clusters", measureNote(view, metric, grouping, measure, policy), groupingMenu(view, grouping)),
     element(
       "div.tabs",
-      tabs(
-        "Measure",
-        measures.map((name) => [name, MEASURES[name].label]),
-        measure,
-        (measure) => choose({ measure }),
-      ),
-      isLift &&
-        menu(
-          "of",
-          policies.map((name) => [name, name]),
-          policy,
-          (policy) => choose({ policy }),
-        ),
+      tabs("Measure", measureOptions, measure, (picked) => choose({ measure: picked })),
+      measure === "lift" && menu("of", asOptions(policies), policy, (picked) => choose({ policy: picked })),
     ),
-    metric?.ranking.length > 0 && !policy && element("p.soft", `There is no Lift here. ${whyNoLift(view, byPolicy)}`),
-    scroller("Co-clusters", grid),
-    element(
-      "div.scale.soft",
-      ends.length > 0 && [
-        element("span", MEASURES[measure].show(ends[0])),
-        element("i", { style: { background: `linear-gradient(90deg, ${gradient.join(", ")})` } }),
-        element("span", MEASURES[measure].show(ends[1])),
-      ],
-      element("span", `Rows are groups of users${rows}, and columns groups of items${columns}.`),
-    ),
+    ranked.length > 0 && !policy && element("p.soft", `There is no Lift here. ${whyNoLift(view, grouping)}`),
+    scroller("Co-clusters", heatGrid(view, grouping, heat.squares, cell)),
+    heatLegend(grouping, heat),
     terms("Stream", "Co-cluster"),
+  );
+}
+
+function groupingMenu(view, grouping) {
+  const names = view.groupings.map(({ name }) => name);
+  if (names.length < 2) return null;
+  return menu("Grouping", asOptions(names), grouping.name, (picked) => choose({ grouping: picked, cell: null }));
+}
+
+function measureNote(view, metric, grouping, measure, policy) {
+  if (measure === "count") return countNote(grouping.groups);
+  if (measure === "lift") {
+    return (
+      `Lift of ${policy} over what was logged, on ${metric.name}: a description, not a verdict.` +
+      ` Grey has an effective sample under ${view.least_ess}.`
+    );
+  }
+  return `${MEASURES[measure].note} Rewards that use ${grouping.name} judge a stream against its own co-cluster.`;
+}
+
+function heatGrid(view, grouping, squares, chosenCell) {
+  const { users, items } = grouping.groups;
+  const [, itemFeature] = grouping.features;
+  const examples = itemFeature ? [] : topItems(view, grouping);
+  const columnLabels = grouping.items.map((label, item) => clusterLabel("column", label, examples[item]?.[0]));
+  const rows = grouping.users.map((label, user) => [
+    clusterLabel("row", label),
+    items.map((_, item) => heatSquare(grouping, { user, item }, squares, chosenCell)),
+  ]);
+  return element(
+    users.length > 12 ? "div.heat.dense" : "div.heat",
+    { style: { "grid-template-columns": `max-content repeat(${items.length}, minmax(62px, 1fr))` } },
+    element("span.row.column"),
+    columnLabels,
+    rows,
+  );
+}
+
+function clusterLabel(side, { name, traits }, topItem) {
+  return element(
+    `span.${side}`,
+    { title: present([name, traits, topItem && `such as ${topItem.id}`]).join(", ") },
+    element("bdi", name),
+    traits.map((trait) => element("small", trait)),
+    topItem && element("small.id", "top: ", element("bdi", topItem.id)),
+  );
+}
+
+function heatSquare(grouping, cell, squares, chosenCell) {
+  const key = cellKey(cell);
+  const { text, background, details } = squares.get(key) ?? { text: NONE, details: "no estimate" };
+  const pressed = chosenCell != null && cellKey(chosenCell) === key;
+  const title = `${cellName(grouping, cell)}: ${details}`;
+  const attributes = {
+    "data-key": key,
+    "aria-pressed": pressed,
+    "aria-label": title,
+    title,
+    onclick: () => choose({ cell: pressed ? null : cell }),
+    style: background ? { background } : {},
+  };
+  return element("button", attributes, text);
+}
+
+function heatLegend(grouping, { scale, gradient }) {
+  const [userFeature, itemFeature] = grouping.features;
+  const by = (feature) => (feature ? ` by ${feature}` : "");
+  return element(
+    "div.scale.soft",
+    scale.length > 0 && [
+      element("span", scale[0]),
+      element("i", { style: { background: `linear-gradient(90deg, ${gradient.join(", ")})` } }),
+      element("span", scale[1]),
+    ],
+    element("span", `Rows are groups of users${by(userFeature)}, and columns groups of items${by(itemFeature)}.`),
   );
 }
 
@@ -109,10 +133,11 @@ function whyUnfitted(view, grouping) {
   return `The grouping ${name} was never fitted: that happens every ${every}, and the log ends before the first time.`;
 }
 
-function whyNoLift({ summary, most_cell_tables }, byPolicy) {
+function whyNoLift({ summary, most_cell_tables }, grouping) {
   if (!summary.judged_share) return "It needs impressions that have a propensity.";
-  if (byPolicy) return "No impression in a co-cluster has been judged.";
-  return `It is kept for at most ${most_cell_tables} groupings × policies × metrics. Name fewer metrics, or give some policies a "group".`;
+  if (grouping.lifts) return "No impression in a co-cluster has been judged.";
+  const limit = `It is kept for at most ${most_cell_tables} groupings × policies × metrics.`;
+  return `${limit} Name fewer metrics, or give some policies a "group".`;
 }
 
 function countNote({ cells, since, unclustered }) {
@@ -124,37 +149,40 @@ function countNote({ cells, since, unclustered }) {
 
 const tint = (name, share) => `color-mix(in srgb, var(--${name}) ${8 + 92 * share}%, var(--card))`;
 
-/** Times and counts span orders of magnitude, so the colour follows their logarithm. */
-function momentSquares(groups, measure) {
+/** Returns a moment's heat map. Times and counts span orders of magnitude, so colour follows their logarithm. */
+function momentHeat(groups, measure) {
+  const { show } = MEASURES[measure];
   const filled = groups.cells.filter((cell) => cell.count !== 0 && cell[measure] != null);
   const values = filled.map((cell) => cell[measure]);
-  const ends = values.length ? [Math.min(...values), Math.max(...values)] : [];
-  const [low, high] = ends.map(Math.log1p);
-  const square = (cell) => ({
-    text: MEASURES[measure].show(cell[measure]),
-    background: tint("heat", (Math.log1p(cell[measure]) - low) / (high - low || 1)),
-    more: `μ ${duration(cell.mean_s)}, σ ${duration(cell.std_s)}, ${plural(cell.count, "stream")}`,
-  });
-  const squares = new Map([
-    ...groups.cells
-      .filter(({ count }) => count === 0)
-      .map((cell) => [cellKey(cell), { text: "empty", more: "no stream" }]),
-    ...filled.map((cell) => [cellKey(cell), square(cell)]),
-  ]);
-  return { squares, ends, gradient: [tint("heat", 0), tint("heat", 1)] };
+  const least = Math.min(...values);
+  const most = Math.max(...values);
+  const span = Math.log1p(most) - Math.log1p(least) || 1;
+  const squares = new Map();
+  for (const cell of groups.cells) {
+    if (cell.count === 0) squares.set(cellKey(cell), { text: "empty", details: "no stream" });
+  }
+  for (const cell of filled) {
+    squares.set(cellKey(cell), {
+      text: show(cell[measure]),
+      background: tint("heat", (Math.log1p(cell[measure]) - Math.log1p(least)) / span),
+      details: `μ ${duration(cell.mean_s)}, σ ${duration(cell.std_s)}, ${plural(cell.count, "stream")}`,
+    });
+  }
+  const scale = values.length ? [show(least), show(most)] : [];
+  return { squares, scale, gradient: [tint("heat", 0), tint("heat", 1)] };
 }
 
-function liftSquares({ user, item, snips, lift, ess }, leastEss) {
-  const logged = lift.map((each, n) => snips[n] - each);
-  const shares = lift.map((each, n) => (ess[n] >= leastEss ? relative(each, logged[n]) : null));
-  const reach = Math.max(...shares.map(Math.abs), 0);
-  const square = (n) => ({
-    text: liftText(lift[n], logged[n]).replace("points", "pt"),
-    background: shares[n] != null && tint(lift[n] < 0 ? "loss" : "gain", Math.abs(shares[n]) / (reach || 1)),
-    more: `lift ${liftText(lift[n], logged[n])}, to a value of ${number(snips[n])}, effective sample ${effective(ess[n])}`,
-  });
-  const squares = new Map(lift.map((_, n) => [cellKey({ user: user[n], item: item[n] }), square(n)]));
-  return { squares, ends: reach ? [-reach, reach] : [], gradient: [tint("loss", 1), "var(--card)", tint("gain", 1)] };
+/** Returns the heat map of a policy's lifts. */
+function liftHeat({ cells, scale }) {
+  const squares = new Map();
+  for (const cell of cells) {
+    squares.set(cellKey(cell), {
+      text: cell.brief_lift,
+      background: cell.shade != null && tint(cell.shade < 0 ? "loss" : "gain", Math.abs(cell.shade)),
+      details: `lift ${cell.lift}, to a value of ${cell.value}, effective sample ${whole(cell.ess)}`,
+    });
+  }
+  return { squares, scale, gradient: [tint("loss", 1), "var(--card)", tint("gain", 1)] };
 }
 
 const topItems = (view, grouping) =>

@@ -1,12 +1,13 @@
-// Elements and numbers. All text enters the page through `element`, and so is never read as HTML.
+// This script makes elements, and writes plain numbers.
+// All text enters the page through `element`, and so is never read as HTML.
 
 const LOGGED = "logged";
 const NONE = "–";
 
-/** What the reader has chosen. It outlasts every refresh. The metric and "Against" are in the address. */
+/** This holds what the reader has chosen, and outlasts every refresh. The metric and "Against" are in the address. */
 const chosen = { grouping: null, measure: "mean_s", policy: null, cell: null, allAlerts: false };
 
-/** `element("p.soft", {title: "…"}, "text", child)`. Children that are null or false are left out. */
+/** Makes an element, as in `element("p.soft", {title: "…"}, "text", child)`. Null and false are left out. */
 function element(spec, ...children) {
   const [tag, ...classes] = spec.split(".");
   const made = document.createElement(tag);
@@ -21,28 +22,30 @@ function element(spec, ...children) {
   return made;
 }
 
+/** Flattens nested lists, and leaves out null, undefined and false. */
 const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false);
 const byId = (id) => document.getElementById(id);
+/** Looks up a key that comes from the data, which may be a name such as "constructor". */
 const own = (object, key) => (object && Object.hasOwn(object, key) ? object[key] : undefined);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const empty = (text) => element("p.empty", text);
 const head = (title, note, ...controls) =>
   element("div.head", element("h2", title), controls, note && element("p.soft", note));
 
-/** Replace a part of the page, and keep the reader's place in it: focus, scrolling, and what is unfolded. */
+/** Replaces a part of the page, and keeps the reader's place in it: focus, scrolling, and what is unfolded. */
 function fill(id, ...children) {
   const part = byId(id);
   const keyed = (key) => part.querySelector(`[data-key="${CSS.escape(key)}"]`);
   const focused = part.contains(document.activeElement) ? document.activeElement.dataset.key : null;
-  const scrolled = [...part.querySelectorAll(".scroll")].map((each) => [
-    each.dataset.key,
-    each.scrollLeft,
-    each.scrollTop,
-  ]);
+  const scrolled = [...part.querySelectorAll(".scroll")].map((each) => ({
+    key: each.dataset.key,
+    left: each.scrollLeft,
+    top: each.scrollTop,
+  }));
   const unfolded = part.querySelector("details[open]");
   part.replaceChildren(...present(children));
   if (unfolded) part.querySelector("details")?.setAttribute("open", "");
-  for (const [key, ...place] of scrolled) keyed(key)?.scrollTo(...place);
+  for (const { key, left, top } of scrolled) keyed(key)?.scrollTo(left, top);
   if (focused) focusOn(keyed(focused) ?? part);
 }
 
@@ -56,7 +59,7 @@ function goTo(id) {
   focusOn(byId(id));
 }
 
-/** The address ends in #METRIC, or #METRIC?against=POLICY. */
+/** Returns what the address names. It ends in #METRIC, or #METRIC?against=POLICY. */
 function link() {
   const [metric, query] = location.hash.slice(1).split("?");
   const named = new URLSearchParams(`metric=${metric}&${query ?? ""}`);
@@ -72,7 +75,7 @@ function choose(choices) {
   draw();
 }
 
-/** `options` are pairs of a value and its label. */
+/** Returns a row of buttons, of which one is pressed. `options` are pairs of a value and its label. */
 function tabs(label, options, current, pick) {
   const button = ([value, text]) =>
     element("button", { "data-key": value, "aria-pressed": value === current, onclick: () => pick(value) }, text);
@@ -85,7 +88,7 @@ function menu(label, options, current, pick) {
   return element("label", label, element("select", attributes, options.map(option)));
 }
 
-/** `name` is its own within a part of the page. The arrow keys scroll it. */
+/** Returns a region that the arrow keys scroll. No other in the same part of the page may have its `name`. */
 const scroller = (name, content) =>
   element("div.scroll", { role: "region", "aria-label": name, "data-key": `scroll ${name}`, tabindex: 0 }, content);
 
@@ -96,60 +99,47 @@ function table(name, headings, rows) {
       element("th", { scope: "row" }, element("bdi", heading)),
       cells.map((cell) => element("td", cell)),
     );
-  const top = element(
-    "thead",
-    element(
-      "tr",
-      headings.map((heading) => element("th", heading)),
-    ),
-  );
-  return scroller(name, element("table", top, element("tbody", rows.map(row))));
+  const top = headings.map((heading) => element("th", heading));
+  return scroller(name, element("table", element("thead", element("tr", top)), element("tbody", rows.map(row))));
 }
 
 const palette = () => colour("series").split(" ");
 
-/** Where there are more policies than colours, those that lead get them, and the rest are grey. */
+/** Returns the policies that get a colour. Where there are more policies than colours, those that lead get them. */
 function colouredPolicies(view, metric) {
-  const leaders = metric?.ranking.slice(0, palette().length) ?? [];
   const names = Object.keys(view.policies);
-  return names.length > palette().length ? names.filter((name) => leaders.includes(name)) : names;
+  if (names.length <= palette().length) return names;
+  const leaders = ranking(view, metric).slice(0, palette().length);
+  return names.filter((name) => leaders.includes(name));
 }
 
 const policyColour = (view, policy) => palette()[view.coloured.indexOf(policy)] ?? colour("soft");
 
+/** Returns a function that writes a number by these options of `Intl.NumberFormat`. */
 function format(options) {
   const numbers = new Intl.NumberFormat("en-US", options);
-  return (value) => (value == null ? NONE : value === 0 ? "0" : numbers.format(value).replace("-", "−"));
+  return (value) => {
+    if (value == null) return NONE;
+    return value === 0 ? "0" : numbers.format(value).replace("-", "−");
+  };
 }
 
 const number = format({ minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
-const shareTo = (places) =>
-  format({ style: "percent", minimumFractionDigits: places, maximumFractionDigits: places, signDisplay: "exceptZero" });
-const share = (value) => (value === 0 ? "0.0%" : shareTo(Math.abs(value) < 0.0995 ? 1 : 0)(value));
-/** A difference as a share of the value that it is measured from. Some values are rounded to six places. */
-const relative = (difference, from) => (difference == null || !(from >= 2e-6) ? null : Math.max(difference / from, -1));
-const liftText = (difference, from) =>
-  relative(difference, from) == null ? share(difference).replace("%", " points") : share(relative(difference, from));
 const whole = format({ maximumFractionDigits: 0 });
-const compact = format({ notation: "compact" });
-const percent = (share) => (share == null ? NONE : `${format({ maximumSignificantDigits: 3 })(100 * share)}%`);
-const level = format({ style: "percent", maximumSignificantDigits: 10 });
-/** No difference can be over 1, so that is no bound. */
-const liftInterval = (found, from) =>
-  found.upper === 1 ? `${liftText(found.lower, from)} or more` : interval(found, (each) => liftText(each, from));
-const interval = (found, form) => (found.lower == null ? NONE : `${form(found.lower)} to ${form(found.upper)}`);
-/** Down, as in the reason that an estimate gives. */
-const effective = (ess) => whole(ess && Math.floor(ess));
+const upToThreeDigits = format({ maximumSignificantDigits: 3 });
+/** Writes a part of the traffic, such as the share of impressions that were streamed. */
+const proportion = (share) => (share == null ? NONE : `${upToThreeDigits(100 * share)}%`);
 const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-const moment = (time, withSeconds) =>
-  `${new Date(time)
-    .toISOString()
-    .slice(0, withSeconds ? 19 : 16)
-    .replace("T", " ")} UTC`;
+
+function moment(time, withSeconds) {
+  const [date, clock] = new Date(time).toISOString().split("T");
+  return `${date} ${clock.slice(0, withSeconds ? 8 : 5)} UTC`;
+}
 
 function duration(seconds) {
   if (seconds == null) return NONE;
-  const [size, unit] = seconds < 90 ? [1, "s"] : seconds < 5400 ? [60, "min"] : [3600, "h"];
-  const amount = seconds / size;
-  return `${amount < 9.95 ? +amount.toFixed(1) : whole(amount)} ${unit}`;
+  const inUnit = (amount, unit) => `${amount < 9.95 ? Number(amount.toFixed(1)) : whole(amount)} ${unit}`;
+  if (seconds < 90) return inUnit(seconds, "s");
+  if (seconds < 5400) return inUnit(seconds / 60, "min");
+  return inUnit(seconds / 3600, "h");
 }

@@ -1,218 +1,200 @@
-// The answer, and the numbers that it rests on.
+// This script draws the answer on one metric, and the numbers that it rests on.
 
-function answerText(view, metric, down) {
-  if (!metric) return "No metric is named in [shadow] metrics, so no policy is judged.";
-  if (!live && !view.summary?.impressions) return "The log has no usable impression.";
-  if (metric.answer) return metric.answer;
-  return down
-    ? "There are no results to show."
-    : `No results yet. They come once an impression's window of ${view.window} has ended.`;
+const MOST_METRIC_TABS = 8;
+
+/** Returns the metric's statement or, where there is none, one that says why. */
+function metricStatement(view, metric, down) {
+  if (!metric) return { headline: "No metric is named in [shadow] metrics, so no policy is judged." };
+  if (!live && !view.summary?.impressions) return { headline: "The log has no usable impression." };
+  if (view.answer) return leaderboardOf(view, metric).statement;
+  if (down) return { headline: "There are no results to show." };
+  return { headline: "No results yet.", rest: `They come once an impression's window of ${view.window} has ended.` };
 }
 
 function drawAnswer(view, metric, against, down) {
-  const text = answerText(view, metric, down);
-  const [first, ...rest] = text.split(/(?<=\.) /);
-  const [, claim, sureness] = first.match(/^(.*?)( \([^(]*% sure[^(]*\)\.)?$/s);
-  const options = view.metrics.map(({ name }) => [name, name]);
-  const pick = (name) => setLink(name, against);
-  const picker =
-    options.length > 8
-      ? menu("Metric", options, metric.name, pick)
-      : [element("span.soft", "Judge on"), tabs("Metric", options, metric?.name, pick)];
   fill(
     "answer",
-    metric && element("div.tabs", picker),
-    metric && meanings(view, [metric.name]),
-    element("h2", claim, sureness && element("span", sureness)),
-    rest.length > 0 && element("p.rest", rest.join(" ")),
+    metric && [element("div.tabs", metricPicker(view, metric, against)), meanings(view, [metric.name])],
+    statement(metricStatement(view, metric, down)),
   );
+}
+
+function metricPicker(view, metric, against) {
+  const options = view.metrics.map(({ name }) => [name, name]);
+  const pick = (name) => setLink(name, against);
+  if (options.length > MOST_METRIC_TABS) return menu("Metric", options, metric.name, pick);
+  return [element("span.soft", "Judge on"), tabs("Metric", options, metric.name, pick)];
 }
 
 function drawLeaderboard(view, metric, against) {
+  const board = leaderboardOf(view, metric);
+  if (!board?.rows.some(({ n }) => n)) {
+    drawUnjudged(view, metric);
+    return;
+  }
   const { summary } = view;
-  const estimate = (policy) => own(own(summary.policies, policy), metric.name);
-  if (!metric?.ranking.some((policy) => estimate(policy).n)) return drawUnjudged(view, metric);
-  const lifts = new Map(metric.lifts.filter((each) => each.against === against).map((each) => [each.policy, each]));
-  const place = forestScale([...lifts.values()]);
-  const logged = own(summary.logged, metric.name);
-  const sure = level(1 - summary.alpha);
-
-  const row = (policy, about, found, lift) => {
-    const baseline = policy === against;
-    const drawn = lift?.lift != null && lift.verdict !== "unreliable";
-    const verdict = lift?.verdict ?? (found.reason ? "unreliable" : null);
-    const reason = found.reason ?? lift?.reason;
-    const name = policy === LOGGED ? "As logged" : policy;
-    const figure = (label, value, range) =>
-      element("td", { "data-label": label }, element("b", value), range !== NONE && element("small", range));
-    return [
-      element(
-        "tr",
-        element(
-          "th",
-          { scope: "row", style: { "--colour": policyColour(view, policy) } },
-          name,
-          element("small", about),
-        ),
-        figure("Value", number(found.snips), interval(found, number)),
-        lift ? figure("Lift", liftText(lift.lift, lift.reference), liftInterval(lift, lift.reference)) : element("td"),
-        element("td.plot", drawn && forest(lift, place)),
-        element("td.ess", { "data-label": "Effective sample" }, effective(found.ess)),
-        element(
-          "td.verdict",
-          verdict && element(`span.badge.${verdict}`, verdict),
-          !verdict && (baseline || policy !== LOGGED) && element("small", baseline ? "reference" : "not compared"),
-        ),
-      ),
-      reason && element("tr.reason", element("td", { colspan: 6 }, reason)),
-    ];
-  };
-  const rows = metric.ranking.map((policy) => {
-    const reward = own(view.policies, policy);
-    return row(policy, reward ? `learns from ${reward}` : "learns nothing", estimate(policy), lifts.get(policy));
-  });
-  if (logged) rows.push(row(LOGGED, "what really happened", { snips: logged.mean, ess: logged.n }));
-
-  const baselines = [[LOGGED, "the logged policy"], ...Object.keys(view.policies).map((name) => [name, name])];
+  const references = [[LOGGED, "the logged policy"], ...Object.keys(view.policies).map((name) => [name, name])];
+  const pick = (reference) => setLink(metric.name, reference);
   const note =
     `What each policy would have earned per impression${summary.slates ? ", had it chosen whole slates" : ""}.` +
-    ` ${percent(summary.judged_share)} of traffic can be judged.` +
-    ` The ${sure} intervals hold however often you look.`;
-  const headings = ["Policy", "Value", "Lift", "worse ← lift → better", "Effective sample", "Verdict"];
-  const top = element(
-    "tr",
-    headings.map((heading, n) => element(n === 3 ? "th.plot" : "th", heading)),
-  );
+    ` ${proportion(summary.judged_share)} of traffic can be judged.` +
+    ` The ${view.answer.confidence} intervals hold however often you look.`;
   fill(
     "leaderboard",
-    head(
-      "Leaderboard",
-      note,
-      menu("Against", baselines, against, (against) => setLink(metric.name, against)),
-    ),
-    scroller("Leaderboard", element("table.ranks", element("thead", top), element("tbody", rows))),
+    head("Leaderboard", note, menu("Against", references, against, pick)),
+    scroller("Leaderboard", leaderboardTable(view, board, against)),
     terms(byId("goal").hidden && BASIC_TERMS, "Value", "Effective sample", "Undecided", "Propensity"),
-    replayed(view, metric),
-    evidence(summary, metric),
+    replayTable(view, metric),
+    otherEstimators(summary, metric),
   );
 }
 
-/** With no policy to rank, there is still what really happened. */
+function leaderboardTable(view, board, against) {
+  const place = forestScale(present(board.rows.map((row) => own(row.against, against)?.bar)));
+  const rows = present([board.rows, board.logged]).map((row) => leaderboardRow(view, row, against, place));
+  const headings = [
+    element("th", "Policy"),
+    element("th", "Value"),
+    element("th", "Lift"),
+    element("th.plot", "worse ← lift → better"),
+    element("th", "Effective sample"),
+    element("th", "Verdict"),
+  ];
+  return element("table.ranks", element("thead", element("tr", headings)), element("tbody", rows));
+}
+
+/** Returns a policy's row, and under it the reason why its verdict is unreliable or held back, if there is one. */
+function leaderboardRow(view, row, against, place) {
+  const standing = own(row.against, against);
+  const reason = row.reason ?? standing?.reason;
+  const cells = [
+    policyHeading(view, row.policy),
+    element("td", { "data-label": "Value" }, figure(row.value)),
+    standing ? element("td", { "data-label": "Lift" }, figure(standing.lift)) : element("td"),
+    element("td.plot", standing?.bar && forest(standing, place)),
+    element("td.ess", { "data-label": "Effective sample" }, whole(row.ess)),
+    element("td.verdict", verdictCell(row, standing, against)),
+  ];
+  return [element("tr", cells), reason && element("tr.reason", element("td", { colspan: cells.length }, reason))];
+}
+
+function policyHeading(view, policy) {
+  const attributes = { scope: "row", style: { "--colour": policyColour(view, policy) } };
+  if (policy === LOGGED) return element("th", attributes, "As logged", element("small", "what really happened"));
+  const reward = own(view.policies, policy);
+  return element("th", attributes, policy, element("small", reward ? `learns from ${reward}` : "learns nothing"));
+}
+
+function verdictCell(row, standing, against) {
+  const label = standing?.verdict ?? row.label;
+  if (label) return badge(label);
+  if (row.policy === against) return element("small", "reference");
+  return row.policy === LOGGED ? null : element("small", "not compared");
+}
+
+/** Returns a function from a lift to a percentage of the plot's width. A lift of 0 is in the middle. */
+function forestScale(bars) {
+  const ends = bars.flatMap(({ lower, lift, upper }) => [lower, lift, upper]);
+  const largest = Math.max(...ends.map(Math.abs), 0) || 1;
+  return (lift) => 50 + (50 * lift) / largest;
+}
+
+/** Returns one line of a forest plot: the lift as a dot on its interval. */
+function forest({ bar, verdict }, place) {
+  const left = place(bar.lower);
+  return element(
+    `div.forest.${verdict.tone}`,
+    { "aria-hidden": true },
+    element("i.zero", { style: { left: "50%" } }),
+    element("i.range", { style: { left: `${left}%`, width: `${place(bar.upper) - left}%` } }),
+    element("i.dot", { style: { left: `${place(bar.lift)}%` } }),
+  );
+}
+
+/** Draws what really happened, for when there is no policy to rank. */
 function drawUnjudged(view, metric) {
   const { summary } = view;
   const means = Object.entries(summary?.means ?? {}).filter(([, each]) => each.n);
-  const names = Object.keys(view.policies);
   if (!means.length) {
-    const note = names.length ? `Nothing to rank: ${names.join(", ")}.` : "No policy is declared.";
-    return fill("leaderboard", head("Leaderboard"), empty(note));
+    const policies = Object.keys(view.policies);
+    const note = policies.length ? `Nothing to rank: ${policies.join(", ")}.` : "No policy is declared.";
+    fill("leaderboard", head("Leaderboard"), empty(note));
+    return;
   }
   const study = "To find which reward trains the best model, run `longplay study` on a log. It needs no propensities.";
+  const metrics = means.map(([name]) => name);
+  const rows = means.map(([name, each]) => [name, number(each.mean), whole(each.n)]);
   fill(
     "leaderboard",
     head("What really happened", !summary.judged_share && study),
-    table(
-      "Means",
-      ["Metric", "Mean", "Impressions"],
-      means.map(([name, each]) => [name, number(each.mean), whole(each.n)]),
-    ),
-    meanings(
-      view,
-      means.map(([name]) => name),
-    ),
+    table("Means", ["Metric", "Mean", "Impressions"], rows),
+    meanings(view, metrics),
     terms("Impression", "Policy", "Propensity"),
-    metric && observed(summary, metric),
+    metric && servedTable(summary, metric),
   );
 }
 
-function replayed(view, metric) {
-  const found = onMetric(view.replay, metric);
-  const bootstrapped = found.some(([, each]) => each.bootstrap_mean != null);
-  const rows = found.map(([policy, each]) => [
-    policy,
-    ...[each.mean, each.se, ...(bootstrapped ? [each.bootstrap_mean, each.bootstrap_std] : [])].map(number),
-    whole(each.kept),
-  ]);
-  const headings = [
-    "Policy",
-    "Mean",
-    "Standard error",
-    ...(bootstrapped ? ["Bootstrap mean", "Bootstrap spread"] : []),
-    "Kept",
-  ];
-  return (
-    rows.length > 0 &&
-    element(
-      "div.replay",
-      element("h3", "Replay"),
-      element(
-        "p.soft",
-        "Each policy learned again, from the impressions alone in which it chose the logged item. Those are kept.",
-      ),
-      table("Replay", headings, rows),
-    )
-  );
-}
-
-/** From a lift to a percentage of the width, with no lift in the middle. */
-function forestScale(lifts) {
-  const ends = lifts
-    .filter((each) => each.verdict !== "unreliable")
-    .flatMap((each) => [each.lower, each.lift, each.upper]);
-  const reach = Math.max(...ends.map(Math.abs), 0) || 1;
-  return (lift) => 50 + (50 * lift) / reach;
-}
-
-function forest({ lift, lower, upper, verdict }, place) {
+function replayTable(view, metric) {
+  const replays = onMetric(view.replay, metric);
+  if (!replays.length) return null;
+  const columns = { mean: "Mean", se: "Standard error" };
+  if (replays.some(([, each]) => each.bootstrap_mean != null)) {
+    columns.bootstrap_mean = "Bootstrap mean";
+    columns.bootstrap_std = "Bootstrap spread";
+  }
+  const rows = replays.map(([policy, each]) => [policy, ...numbersOf(each, columns), whole(each.kept)]);
+  const about =
+    "Each policy learned again, from the impressions alone in which it chose the logged item. Those are kept.";
   return element(
-    `div.forest.${verdict}`,
-    { "aria-hidden": true },
-    element("i.zero", { style: { left: "50%" } }),
-    element("i.range", { style: { left: `${place(lower)}%`, width: `${place(upper) - place(lower)}%` } }),
-    element("i.dot", { style: { left: `${place(lift)}%` } }),
+    "div.replay",
+    element("h3", "Replay"),
+    element("p.soft", about),
+    table("Replay", ["Policy", ...Object.values(columns), "Kept"], rows),
   );
 }
 
-function evidence(summary, metric) {
-  const estimators = ["snips", "ips", "control_variate", "direct", "doubly_robust", "mean_weight"];
-  const estimates = onMetric(summary.policies, metric).map(([policy, each]) => [
-    policy,
-    ...estimators.map((name) => number(each[name])),
-    whole(each.n),
-  ]);
-  const served = observed(summary, metric);
+function otherEstimators(summary, metric) {
+  const columns = {
+    snips: "SNIPS",
+    ips: "IPS",
+    control_variate: "Control variate",
+    direct: "Direct",
+    doubly_robust: "Doubly robust",
+    mean_weight: "Mean weight",
+  };
+  const estimates = onMetric(summary.policies, metric);
+  const rows = estimates.map(([policy, each]) => [policy, ...numbersOf(each, columns), whole(each.n)]);
+  const served = servedTable(summary, metric);
+  const title = served ? "Other estimators, and served policies" : "Other estimators";
+  const about =
+    "Five ways to estimate the same value, which should agree." +
+    " The mean weight should be near 1, or the propensities are wrong.";
   return element(
     "details",
-    element(
-      "summary",
-      { "data-key": "evidence" },
-      served ? "Other estimators, and served policies" : "Other estimators",
-    ),
+    element("summary", { "data-key": "evidence" }, title),
     element("h3", "Every estimator"),
-    element(
-      "p.soft",
-      "Five ways to estimate the same value, which should agree. The mean weight should be near 1, or the propensities are wrong.",
-    ),
-    table(
-      "Every estimator",
-      ["Policy", "SNIPS", "IPS", "Control variate", "Direct", "Doubly robust", "Mean weight", "Impressions"],
-      estimates,
-    ),
+    element("p.soft", about),
+    table("Every estimator", ["Policy", ...Object.values(columns), "Impressions"], rows),
     served,
   );
 }
 
-function observed(summary, metric) {
+function servedTable(summary, metric) {
   const served = onMetric(summary.served, metric);
-  const rows = served.map(([name, each]) => [name, number(each.mean), interval(each, number), whole(each.n)]);
-  return (
-    rows.length > 0 && [
-      element("h3", "Served policies"),
-      element("p.soft", "What really happened on the impressions that name each one."),
-      table("Served policies", ["Named in impressions", "Observed", "Interval", "Impressions"], rows),
-    ]
-  );
+  if (!served.length) return null;
+  const range = ({ lower, upper }) => (lower == null ? NONE : `${number(lower)} to ${number(upper)}`);
+  const rows = served.map(([name, each]) => [name, number(each.mean), range(each), whole(each.n)]);
+  return [
+    element("h3", "Served policies"),
+    element("p.soft", "What really happened on the impressions that name each one."),
+    table("Served policies", ["Named in impressions", "Observed", "Interval", "Impressions"], rows),
+  ];
 }
 
+/** Returns the fields of a record that `columns` has headings for, as text. */
+const numbersOf = (record, columns) => Object.keys(columns).map((field) => number(record[field]));
+
+/** Takes results by name and metric, and returns a pair of the name and its result for each that has this metric. */
 function onMetric(byName, metric) {
   const pairs = Object.entries(byName).map(([name, byMetric]) => [name, own(byMetric, metric.name)]);
   return pairs.filter(([, each]) => each);

@@ -1,84 +1,108 @@
-// What is wrong now: the header, and the notices above the answer.
+// This script draws what is wrong now: the header, and the notices above the answer.
 
 const WARNINGS_SHOWN = 3;
+const LOGS_NAMED = 3;
 
-/** Why what the page shows may be out of date. Each failure is a severity, a name and a message. */
+const critical = (title, message) => ({ severity: "critical", title, message });
+const warning = (title, message) => ({ severity: "warning", title, message });
+const isCritical = ({ severity }) => severity === "critical";
+const notice = ({ severity, title, message }) => element(`p.notice.${severity}`, element("b", `${title}. `), message);
+
+/** Returns why what the page shows may be out of date, or null. */
 function outage(view, lostAt) {
   const stale = "What is below may be out of date.";
-  if (lostAt)
-    return [
-      "critical",
-      "The server does not answer",
-      `This page has stood still since ${moment(lostAt)}, and keeps trying.`,
-    ];
-  if (view?.starting)
-    return ["critical", "This server is not ready", `${view.starting[0].toUpperCase()}${view.starting.slice(1)}`];
-  if (view?.kafka_problem) return ["critical", "Trouble with Kafka", `${view.kafka_problem} Decisions go on. ${stale}`];
-  if (view?.silence) return ["critical", "Workers are missing", `${view.silence} ${stale}`];
+  if (lostAt) {
+    const message = `This page has stood still since ${moment(lostAt)}, and keeps trying.`;
+    return critical("The server does not answer", message);
+  }
+  if (view?.starting) {
+    return critical("This server is not ready", `${view.starting[0].toUpperCase()}${view.starting.slice(1)}`);
+  }
+  if (view?.kafka_problem) return critical("Trouble with Kafka", `${view.kafka_problem} Decisions go on. ${stale}`);
+  if (view?.silence) return critical("Workers are missing", `${view.silence} ${stale}`);
   return null;
 }
 
+/** Returns all that is failing: an outage or else late results, and then each alert whose cause has not gone. */
 function failures(view, lostAt) {
+  const failing = [];
   const down = outage(view, lostAt);
-  const standing = (view?.standing ?? []).map((kind) => {
+  if (down) {
+    failing.push(down);
+  } else if (view?.behind_s) {
+    const message = `They are ${duration(view.behind_s)} older than they should be. Check that the workers keep up.`;
+    failing.push(critical("Results are behind", message));
+  }
+  for (const kind of view?.standing ?? []) {
     const alert = view.alerts.find((each) => each.kind === kind);
     const message = alert && `It has lasted since ${moment(alert.time)}, when this was reported: ${alert.message}`;
     const { severity, title } = view.alert_kinds[kind];
-    return [severity, title, message];
-  });
-  const behind = view?.behind_s &&
-    !down && [
-      "critical",
-      "Results are behind",
-      `They are ${duration(view.behind_s)} older than they should be. Check that the workers keep up.`,
-    ];
-  return [down, behind, ...standing].filter(Boolean);
+    failing.push({ severity, title, message });
+  }
+  return failing;
 }
 
 function drawHeader(view, failing, down) {
-  const severity = failing.some(([each]) => each === "critical") ? "critical" : "warning";
-  const badge = (tone, key, id, text) =>
-    element(`button.badge.${tone}`, { "data-key": key, onclick: () => goTo(id) }, text);
-  const { summary, logs, rollout } = view;
-  const more = logs.length > 3 ? ` and ${plural(logs.length - 3, "other")}` : "";
-  const report = logs.length ? `Report on ${logs.slice(0, 3).join(", ")}${more}` : "Report";
-  const warnings = view.warnings.length;
+  const { summary, rollout } = view;
   fill(
     "header",
     element("h1", "longplay"),
     view.note && element("span.badge.warning", view.note),
     element(
       "span.soft",
-      live ? (down ? "Not live" : "Live") : report,
+      pageKind(view, down),
       view.serving && ` · serving ${view.serving}`,
       view.pinned && `, pinned to snapshot ${view.pinned}`,
-      view.serving && rollout?.share % 1 > 0 && ` and, to ${percent(rollout.share)}, ${rollout.policy}`,
+      view.serving && rollout?.is_split && ` and, to ${rollout.share}, ${rollout.policy}`,
       summary?.impressions > 0 && ` · impressions up to ${moment(summary.time)}`,
     ),
-    failing.length > 0 &&
-      badge(severity, "health", view.starting ? "warnings" : "health", `${plural(failing.length, "check")} failing`),
-    warnings > 0 && badge("warning", "warnings", "warnings", plural(warnings, "warning")),
-    summary?.excluded.length > 0 &&
-      badge("undecided", "excluded", "health", `${plural(summary.excluded.length, "range")} excluded`),
-    view.alerts.length > 0 && badge("undecided", "alerts", "alerts", plural(view.alerts.length, "alert")),
+    headerButtons(view, failing),
   );
 }
 
+function pageKind({ logs }, down) {
+  if (live) return down ? "Not live" : "Live";
+  if (!logs.length) return "Report";
+  const others = logs.length > LOGS_NAMED ? ` and ${plural(logs.length - LOGS_NAMED, "other")}` : "";
+  return `Report on ${logs.slice(0, LOGS_NAMED).join(", ")}${others}`;
+}
+
+/** Returns a button for each kind of trouble, which leads to the part of the page that tells of it. */
+function headerButtons({ starting, warnings, summary, alerts }, failing) {
+  const button = ({ tone, key, target, text }) =>
+    element(`button.badge.${tone}`, { "data-key": key, onclick: () => goTo(target) }, text);
+  const buttons = [];
+  if (failing.length) {
+    const tone = failing.some(isCritical) ? "critical" : "warning";
+    const target = starting ? "warnings" : "health";
+    buttons.push({ tone, key: "health", target, text: `${plural(failing.length, "check")} failing` });
+  }
+  if (warnings.length) {
+    buttons.push({ tone: "warning", key: "warnings", target: "warnings", text: plural(warnings.length, "warning") });
+  }
+  if (summary?.excluded.length) {
+    const text = `${plural(summary.excluded.length, "range")} excluded`;
+    buttons.push({ tone: "neutral", key: "excluded", target: "health", text });
+  }
+  if (alerts.length) {
+    buttons.push({ tone: "neutral", key: "alerts", target: "alerts", text: plural(alerts.length, "alert") });
+  }
+  return buttons.map(button);
+}
+
 function drawWarnings(view, failing, unknownInLink) {
-  const unknown = view?.serving && !Object.hasOwn(view.policies, view.serving);
+  const servesUnknown = view?.serving && !Object.hasOwn(view.policies, view.serving);
   const cure = "This server's settings lack it, so it is missing below. Restart the server with the workers' settings.";
-  const warnings = (view?.warnings ?? []).map((message) => notice(["warning", "Warning", message]));
-  const folded = warnings.splice(WARNINGS_SHOWN);
+  const warnings = (view?.warnings ?? []).map((message) => notice(warning("Warning", message)));
+  const folded = warnings.slice(WARNINGS_SHOWN);
   fill(
     "warnings",
     // A fault of live input is no news above the answer, unless it stops the answer from moving.
-    failing.filter(([severity]) => severity === "critical").map(notice),
-    unknown && notice(["warning", `${view.serving} is being served`, cure]),
-    unknownInLink.map((message) => notice(["warning", "This link does not fit", message])),
-    warnings,
+    failing.filter(isCritical).map(notice),
+    servesUnknown && notice(warning(`${view.serving} is being served`, cure)),
+    unknownInLink.map((message) => notice(warning("This link does not fit", message))),
+    warnings.slice(0, WARNINGS_SHOWN),
     folded.length > 0 &&
       element("details", element("summary", { "data-key": "more" }, plural(folded.length, "more warning")), folded),
   );
 }
-
-const notice = ([severity, name, message]) => element(`p.notice.${severity}`, element("b", `${name}. `), message);

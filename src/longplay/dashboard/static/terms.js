@@ -1,4 +1,4 @@
-// The field's words, each explained in the first card that uses it.
+// This script explains the field's words, each in the first card that uses it.
 
 const TERMS = {
   Impression: "one item shown to one user.",
