@@ -54,6 +54,19 @@ WEIGHTED = Sums._fields.index("modelled")
 """How many of the sums need no reward model."""
 
 
+class SumColumns(NamedTuple):
+    """Some of the `Sums` of each row of a table, as columns."""
+
+    n: Floats
+    ww: Floats
+    r: Floats
+
+    @classmethod
+    def of(cls, table: Floats) -> Self:
+        n, _w, ww, r, *_ = table.T
+        return cls(n=n, ww=ww, r=r)
+
+
 @kernel
 def add_weighted(sums: Floats, targets: Ints, weights: Floats, metrics: Floats) -> None:
     """Add each impression to `sums[its target, policy, metric]`. A target out of range is skipped, as is any NaN."""

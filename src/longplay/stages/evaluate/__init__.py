@@ -1,1 +1,1 @@
-"""Off-policy evaluation: what each policy would have earned on the logged traffic."""
+"""This stage evaluates off-policy: it finds what each policy would have earned on the logged traffic."""

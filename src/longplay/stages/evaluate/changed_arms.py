@@ -1,4 +1,4 @@
-"""Keeps a rollout from judging a policy by the impressions that it served before its exploration changed."""
+"""This module keeps a rollout from judging a policy by what it served before its exploration changed."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from longplay.schemas.rollout import Assignment
 
 
 def is_after_changes(examples: Examples, changed_ms: Mapping[str, int]) -> Array:
-    """Whether each impression was shown once both arms of its rollout had today's exploration."""
+    """Returns whether each impression was shown once both arms of its rollout had today's exploration."""
     is_after = np.ones(len(examples), bool)
     if examples.assignments is None or all(time_ms <= examples.time_ms[0] for time_ms in changed_ms.values()):
         return is_after

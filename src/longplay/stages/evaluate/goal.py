@@ -1,4 +1,4 @@
-"""The goal in a learning agent: the weights of its tuned policies, and its answer."""
+"""The goal in a learning agent: the weights of its tuned policies, and the verdicts on its policies."""
 
 import math
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from longplay.stages.evaluate.state import EvaluateState
 
 
 class GoalEvaluator:
-    """It does nothing where the settings have no goal."""
+    """Tunes an agent's policies toward the goal, and judges them by it. With no goal it does nothing."""
 
     def __init__(self, plan: Plan, policies: Mapping[str, Policy], state: EvaluateState) -> None:
         self._plan = plan
@@ -32,7 +32,10 @@ class GoalEvaluator:
         state.tuners = {name: tuner.state for name, tuner in self._tuners.items()}
 
     def observe(self, scored: ScoredExamples) -> None:
-        """Tuning judges each slot by itself, and only proposes. Its choice is then judged as any policy is."""
+        """Adds examples to the estimates of each tuned policy's blends.
+
+        Tuning judges each slot by itself, and only proposes. Its choice is then judged as any policy is.
+        """
         goal = self._goal
         examples = scored.examples
         if not (goal and self._tuners and scored.predicted.keys() >= goal.limits.keys()):
@@ -48,7 +51,8 @@ class GoalEvaluator:
         )
         baseline = metrics
         if goal.baseline != LOGGED:
-            baseline = earned(scored.probabilities[list(self._policies).index(goal.baseline)], logged)
+            by_policy = dict(zip(self._policies, scored.probabilities, strict=True))
+            baseline = earned(by_policy[goal.baseline], logged)
         for name, tuner in self._tuners.items():
             tuner.add_rewards(examples.rewards)
             snapshot = self._policies[name].serving
@@ -57,28 +61,34 @@ class GoalEvaluator:
                 tuner.add(zip(blends, values, strict=True), baseline)
 
     def tune(self, policy: str, time_ms: int) -> Blend:
+        """Chooses the weights of a tuned policy for its snapshot of that time."""
         return self._tuners[policy].choose(time_ms, self._plan.settings.moments.half_life)
 
     def goal(self, judge: Judge) -> Goal | None:
+        """Returns the verdict on each policy, and the answer that follows from those."""
         goal = self._goal
         if goal is None:
             return None
         verdicts = {name: self._verdict(judge, name) for name in self._policies if name != goal.baseline}
         waiting = any(each.verdict == "wait" and not each.reason for each in verdicts.values())
-        note = self._about_bound(judge) if waiting else None
+        note = self._note_on_bound(judge) if waiting else None
         return conclude(goal, verdicts, self._plan.settings.shadow.alpha, note)
 
     def _verdict(self, judge: Judge, name: str) -> PolicyVerdict:
         verdict = judge.policy_verdict(name)
-        tuner = self._tuners.get(name)
-        verdict.blend = (tuner and tuner.state.chosen) or self._policies[name].definition.weights
-        verdict.tuning = tuner.report() if tuner else None
+        verdict.blend = self._policies[name].definition.weights
+        if tuner := self._tuners.get(name):
+            verdict.tuning = tuner.report()
+            if tuner.state.chosen:
+                verdict.blend = tuner.state.chosen
         return verdict
 
-    def _about_bound(self, judge: Judge) -> str | None:
+    def _note_on_bound(self, judge: Judge) -> str | None:
+        """Returns a note on why the intervals are wide, if the bound on the weights is the cause."""
         bound = self._plan.min_propensity
         lowest = f"{judge.evidence.propensities.lowest:.3g}"
-        if (slots := judge.evidence.slates.most_slots) > 1:
+        slots = judge.evidence.slates.most_slots
+        if slots > 1:
             return (
                 f"Decisions of up to {slots} slots can have heavy weights, so the intervals are wide. If most have one"
                 " slot, give those a namespace of their own."

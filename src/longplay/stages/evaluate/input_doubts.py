@@ -1,4 +1,7 @@
-"""Whether the input is in doubt. A loss can hide the very users whom a new policy harms, so a ramp then waits."""
+"""This module says whether input may be lost.
+
+A loss can hide the very users whom a new policy harms, so a ramp waits.
+"""
 
 import numpy as np
 
@@ -10,14 +13,17 @@ from longplay.shadow.drift.served import ServedDrift
 from longplay.shadow.rollouts.experiment import Experiment
 
 _STREAM_RATE = "its stream rate"
-"""No reward can have this name."""
+"""The name of the stream rate among the watched quantities. No reward can have this name."""
 
 
 class InputDoubts:
+    """Watches for signs of lost input: the alerts of `reward`, and a fall in what a rollout's control earns."""
+
     def __init__(self, plan: Plan, drift: ServedDrift) -> None:
         goal = plan.settings.goal
+        goal_metrics = list(goal.limits) if goal else []
         # A reward by co-cluster moves with each regrouping, which says nothing of the input.
-        self._metrics = [name for name in (goal.limits if goal else ()) if plan.rewards[name].grouping is None]
+        self._metrics = [name for name in goal_metrics if plan.rewards[name].grouping is None]
         self._memory_ms = plan.settings.moments.half_life
         self._drift = drift
         self.losses: list[AlertKind] = []
@@ -25,7 +31,7 @@ class InputDoubts:
         drift.keep_only([_STREAM_RATE, *self._metrics])
 
     def observe(self, examples: Examples) -> None:
-        """It watches with no goal too, since a goal may be added for the sake of a ramp."""
+        """Adds examples to the watched series. It does so with no goal too, since one may be added for a ramp."""
         values = {_STREAM_RATE: (examples.listen_s > 0).astype(float)}
         values |= {name: examples.rewards[name] for name in self._metrics if name in examples.rewards}
         if examples.limited is not None:
@@ -36,7 +42,7 @@ class InputDoubts:
         self._drift.close_period(time_ms, self._memory_ms)
 
     def about(self, experiment: Experiment) -> str | None:
-        """Says what the doubt is, if there is one."""
+        """Returns why the input of a rollout is in doubt, or None if it is not."""
         if self.losses:
             return f"the alert {self.losses[0]} is active. Mend what sends the events that the dead letters hold."
         control = experiment.logged.control

@@ -1,8 +1,10 @@
-"""Follows the rollouts of an agent's policies, and decides when a ramp goes up or rolls back.
+"""This module follows the rollouts of an agent's policies, and decides when a ramp goes up or rolls back.
 
 All that it knows of a rollout is what the impressions logged, so a replay decides as the first run did. Its decisions
 name a promotion, and servers heed them only while that one is in force.
 """
+
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,7 +18,7 @@ from longplay.monitor.rollout_alerts import (
     wrong_arm_alert,
     wrong_arms_text,
 )
-from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.columns import Floats
 from longplay.schemas.packed import Examples
 from longplay.schemas.rollout import (
     FIRST_RESULTS,
@@ -28,26 +30,35 @@ from longplay.schemas.rollout import (
     rollout_state,
 )
 from longplay.schemas.times import Duration, rfc3339
-from longplay.shadow.rollouts.arms import buckets_of
-from longplay.shadow.rollouts.experiment import EARLY_LOOKS, Experiment, StepSums
+from longplay.shadow.rollouts.experiment import EARLY_LOOKS, ArmImpressions, Experiment, StepSums
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.processor import Output
 
 _REMEMBERED = 3
-"""Promotions. A server that is cut off from Kafka goes on with an earlier one."""
+"""How many promotions are remembered. A server that is cut off from Kafka goes on with an earlier one."""
 _BEHIND_MS = 60_000
 _MOST_WRONG_ARMS = 0.01
 
 _decode = msgspec.json.Decoder(Assignment).decode
 
 
+class _Obstacle(NamedTuple):
+    """What keeps a ramp from its next step."""
+
+    waiting_for: Wait
+    message: str
+
+
 class RolloutEvaluator:
+    """Compares the arms of each rollout that the examples name, and takes the steps of ramps."""
+
     def __init__(self, plan: Plan, agent: str, experiments: dict[str, Experiment], doubts: InputDoubts) -> None:
         self._doubts = doubts
         self._settings = plan.settings
         self._metrics = plan.metrics
         self._policies = plan.learners[agent]
         self._hold_ms = plan.settings.rollout.hold
+        self._first_look_ms = self._hold_ms >> EARLY_LOOKS
         self._experiments = experiments
         self._limits = plan.settings.goal.limits if plan.settings.goal else {}
         self._now_ms: int | None = None
@@ -58,7 +69,10 @@ class RolloutEvaluator:
                 experiment.step = StepSums.empty(plan.metrics, experiment.step.last_ms)
 
     def observe(self, examples: Examples, metrics: Floats, output: Output) -> None:
-        """`metrics` has a row for each. Examples that lack one of the goal's are as if they had not come."""
+        """Adds examples to their rollouts.
+
+        `metrics` has a row for each metric. Examples that lack one of the goal's metrics are ignored.
+        """
         if (
             examples.assignments is None
             or examples.user_hashes is None
@@ -80,10 +94,16 @@ class RolloutEvaluator:
             # One busy account would make its arm's interval too wide to decide by.
             rows = np.flatnonzero(in_step & examples.counted)
             if len(rows):
-                columns = examples.time_ms[rows], examples.user_hashes[rows], treated[rows], values[:, rows]
-                self._add(logged[own[0]], *columns, output)
+                impressions = ArmImpressions(
+                    time_ms=examples.time_ms[rows],
+                    user_hashes=examples.user_hashes[rows],
+                    is_treated=treated[rows],
+                    values=values[:, rows],
+                )
+                self._add(logged[own[0]], impressions, output)
 
     def stalled(self, time_ms: int) -> None:
+        """Notes that impressions up to this time were skipped, because stream ends had stalled."""
         for experiment in self._experiments.values():
             experiment.stalled_ms = time_ms
 
@@ -94,12 +114,12 @@ class RolloutEvaluator:
         for experiment in self._experiments.values():
             if _state(experiment) == "ramping" and self._obstacle(experiment) is None:
                 logged = experiment.logged
-                experiment.decided = RampStep(logged.id, logged.step + 1, self._next_share(experiment))
+                experiment.decided = RampStep(id=logged.id, step=logged.step + 1, share=self._next_share(experiment))
                 steps.append(experiment.decided)
         return steps
 
     def report(self) -> Rollout | None:
-        """The latest promotion, as far as its impressions tell. A command may have ended it since."""
+        """Returns the latest promotion, as far as its impressions tell. A command may have ended it since."""
         if not self._experiments:
             return None
         experiment = max(self._experiments.values(), key=lambda each: each.started_ms)
@@ -107,7 +127,8 @@ class RolloutEvaluator:
         decided = experiment.decided
         state = _state(experiment)
         latest = decided if decided and (decided.reason or decided.step > logged.step) else logged
-        waiting_for, message = (self._obstacle(experiment) if state == "ramping" else None) or (None, "")
+        obstacle = self._obstacle(experiment) if state == "ramping" else None
+        message = obstacle.message if obstacle else ""
         return Rollout(
             id=logged.id,
             policy=logged.policy,
@@ -115,7 +136,7 @@ class RolloutEvaluator:
             share=latest.share,
             state=state,
             step=latest.step,
-            waiting_for=waiting_for,
+            waiting_for=obstacle.waiting_for if obstacle else None,
             message=decided.reason if decided and decided.reason else message,
             started=rfc3339(experiment.started_ms),
             look=experiment.look,
@@ -131,27 +152,30 @@ class RolloutEvaluator:
             if experiment.harmed
         ]
 
-    def _add(
-        self, logged: Assignment, time_ms: Ints, user_hashes: Ints, treated: Array, values: Floats, output: Output
-    ) -> None:
-        experiment = self._experiment(logged, int(time_ms[0]))
+    def _add(self, logged: Assignment, impressions: ArmImpressions, output: Output) -> None:
+        """Adds impressions of one step to their experiment, and takes each look that falls due among them."""
+        first_ms = int(impressions.time_ms[0])
+        experiment = self._experiment(logged, first_ms)
         if logged.step < experiment.logged.step or _state(experiment) == "rolled_back":
             return
         if logged.step > experiment.logged.step:
-            experiment.logged, experiment.step = logged, StepSums.empty(self._metrics, int(time_ms[0]))
-        self._follow_doubt(experiment, int(time_ms[0]))
+            experiment.logged = logged
+            experiment.step = StepSums.empty(self._metrics, first_ms)
+        self._follow_doubt(experiment, first_ms)
         # With equal policies, any look of any step at any metric could roll back. They all share the one alpha.
         steps = len(self._settings.rollout.shares) - 1 if logged.ramp else 1
         alpha = self._settings.shadow.alpha / (steps * max(len(self._limits), 1))
-        buckets = buckets_of(user_hashes, experiment.logged.salt)
-        for _ in experiment.add(time_ms, buckets, treated, values, self._hold_ms):
+        for _ in experiment.add(impressions, self._hold_ms):
             experiment.compare(alpha)
             self._judge(experiment, output)
             if _state(experiment) == "rolled_back":
                 break
 
     def _follow_doubt(self, experiment: Experiment, time_ms: int) -> None:
-        """What was measured in doubt may roll a ramp back, but never takes it up. So its step then starts again."""
+        """Starts a step again once a doubt is over.
+
+        What was measured in doubt may roll a ramp back, but never takes it up.
+        """
         if _state(experiment) != "ramping":
             return
         if self._doubts.about(experiment):
@@ -160,24 +184,29 @@ class RolloutEvaluator:
             experiment.start_step_again(time_ms)
 
     def _experiment(self, logged: Assignment, time_ms: int) -> Experiment:
+        """Returns the experiment of a promotion. A new one replaces the stalest, if there is no room."""
         experiments = self._experiments
         if logged.id not in experiments:
             if len(experiments) >= _REMEMBERED:
                 del experiments[min(experiments, key=lambda id: experiments[id].step.last_ms)]
-            experiments[logged.id] = Experiment(logged, time_ms, StepSums.empty(self._metrics, time_ms))
+            experiments[logged.id] = Experiment(
+                logged=logged, started_ms=time_ms, step=StepSums.empty(self._metrics, time_ms)
+            )
         return experiments[logged.id]
 
     def _judge(self, experiment: Experiment, output: Output) -> None:
+        """Raises the alerts that a look calls for, and rolls a harmful ramp back."""
         logged = experiment.logged
-        before = experiment.harmed
-        found = experiment.metrics
+        was_harmed = bool(experiment.harmed)
         if experiment.step.wrong_arms and not experiment.step.alerted:
             experiment.step.alerted = True
             output.alerts.append(wrong_arm_alert(experiment))
-        experiment.harmed = [
-            name for name, limit in self._limits.items() if (upper := found[name].upper) is not None and upper < limit
-        ]
-        if not experiment.harmed or (before and not logged.ramp):
+        experiment.harmed = []
+        for name, limit in self._limits.items():
+            upper = experiment.metrics[name].upper
+            if upper is not None and upper < limit:
+                experiment.harmed.append(name)
+        if not experiment.harmed or (was_harmed and not logged.ramp):
             return
         evidence = evidence_of_harm(experiment, self._limits)
         output.alerts.append(harm_alert(logged, evidence, experiment.step.last_ms))
@@ -188,68 +217,94 @@ class RolloutEvaluator:
     def _next_share(self, experiment: Experiment) -> float:
         return min(share for share in self._settings.rollout.shares if share > experiment.logged.share)
 
-    def _obstacle(self, experiment: Experiment) -> tuple[Wait, str] | None:
-        """What keeps a ramp from its next step."""
-        logged = experiment.logged
+    def _obstacle(self, experiment: Experiment) -> _Obstacle | None:
+        """Returns the first thing that keeps a ramp from its next step, or None if it may go up."""
+        if not self._limits:
+            return _Obstacle(
+                "goal", "The workers' settings have no [goal], so nothing can be judged. Restart them with one."
+            )
+        return (
+            self._late_results(experiment)
+            or self._faulty_input(experiment)
+            or self._unfinished_hold(experiment)
+            or self._unsure_results(experiment)
+        )
+
+    def _late_results(self, experiment: Experiment) -> _Obstacle | None:
         step = experiment.step
         join = self._settings.join
-        if not self._limits:
-            return "goal", "The workers' settings have no [goal], so nothing can be judged. Restart them with one."
-        if experiment.decided and experiment.decided.step > logged.step:
-            return "results", FIRST_RESULTS
+        if experiment.decided and experiment.decided.step > experiment.logged.step:
+            return _Obstacle("results", FIRST_RESULTS)
         if self._now_ms is not None and self._now_ms - join.window - join.grace - step.last_ms > _BEHIND_MS:
-            return "behind", (
+            return _Obstacle(
+                "behind",
                 f"It waits for results: the last impression that it has seen was shown at {rfc3339(step.last_ms)}."
-                " Traffic is thin or has stopped, stream ends have stalled, or the workers are behind."
+                " Traffic is thin or has stopped, stream ends have stalled, or the workers are behind.",
             )
-        if step.last_ms - experiment.stalled_ms <= self._hold_ms >> EARLY_LOOKS:
-            return "behind", "It waits for results: stream ends have just been stalled."
+        if step.last_ms - experiment.stalled_ms <= self._first_look_ms:
+            return _Obstacle("behind", "It waits for results: stream ends have just been stalled.")
+        return None
+
+    def _faulty_input(self, experiment: Experiment) -> _Obstacle | None:
+        logged = experiment.logged
+        step = experiment.step
         if doubt := self._doubts.about(experiment):
-            return "input", f"It waits while the input is in doubt: {doubt}"
+            return _Obstacle("input", f"It waits while the input is in doubt: {doubt}")
         if step.in_doubt:
-            return "input", "The input was in doubt, so this step is measured again, from its next impression."
-        if step.wrong_arms > _MOST_WRONG_ARMS * step.sums[0].sum():
-            return "arms", wrong_arms_text(experiment)
-        if np.ptp(step.arm_last_ms) > self._hold_ms >> EARLY_LOOKS:
-            silent = (logged.control, logged.policy)[step.arm_last_ms.argmin()]
-            return (
-                "results",
-                f"It waits for results: {silent} has had no impression since {rfc3339(step.arm_last_ms.min())}.",
+            return _Obstacle(
+                "input", "The input was in doubt, so this step is measured again, from its next impression."
             )
-        if step.looks <= EARLY_LOOKS:
-            done = min(step.held_ms / self._hold_ms, 0.99)
-            return "hold", f"It waits for the hold of {self._hold_ms}, of which {done:.0%} has closed."
-        more = (
-            f"The next look comes after {_roughly(experiment.next_look_ms(self._hold_ms) - step.held_ms)} of traffic."
-        )
+        if step.wrong_arms > _MOST_WRONG_ARMS * step.impressions.sum():
+            return _Obstacle("arms", wrong_arms_text(experiment))
+        if np.ptp(step.arm_last_ms) > self._first_look_ms:
+            control_last_ms, treatment_last_ms = step.arm_last_ms
+            silent = logged.control if control_last_ms < treatment_last_ms else logged.policy
+            since = rfc3339(step.arm_last_ms.min())
+            return _Obstacle("results", f"It waits for results: {silent} has had no impression since {since}.")
+        return None
+
+    def _unfinished_hold(self, experiment: Experiment) -> _Obstacle | None:
+        if experiment.step.looks > EARLY_LOOKS:
+            return None
+        done = min(experiment.step.held_ms / self._hold_ms, 0.99)
+        return _Obstacle("hold", f"It waits for the hold of {self._hold_ms}, of which {done:.0%} has closed.")
+
+    def _unsure_results(self, experiment: Experiment) -> _Obstacle | None:
+        """Returns what the last look leaves open. The step to all users needs proof that each guardrail holds."""
+        logged = experiment.logged
+        until_next_look_ms = experiment.next_look_ms(self._hold_ms) - experiment.step.held_ms
+        more = f"The next look comes after {_roughly(until_next_look_ms)} of traffic."
         traffic = experiment.per_bucket["impressions"]
         if (traffic.upper or 0) < -1 / 2 or (traffic.lower or 0) > 1:
             lift = percent(traffic.relative)
-            return (
+            return _Obstacle(
                 "results",
                 f"It waits for results: each user of {logged.policy} has {lift} impressions. Are some lost? {more}",
             )
-        if never := [name for name in self._limits if not experiment.metrics[name].control.mean]:
-            return "results", f"It waits for results: {logged.control} has earned no {never[0]}. {more}"
+        for name in self._limits:
+            if not experiment.metrics[name].control.mean:
+                return _Obstacle("results", f"It waits for results: {logged.control} has earned no {name}. {more}")
         if self._next_share(experiment) < 1:
             return None
         if any(experiment.metrics[name].upper is None for name in self._limits):
-            return "results", f"The last step waits for enough users to give intervals. {more}"
+            return _Obstacle("results", f"The last step waits for enough users to give intervals. {more}")
         _, *guardrails = self._limits
         lowers = {name: experiment.metrics[name].lower for name in guardrails}
         unsure = [name for name, lower in lowers.items() if lower is None or lower <= self._limits[name]]
         if unsure:
-            return (
-                "guardrails",
-                f"The last step waits for proof that the margin holds on {' and '.join(unsure)}. {more}",
+            return _Obstacle(
+                "guardrails", f"The last step waits for proof that the margin holds on {' and '.join(unsure)}. {more}"
             )
         return None
 
 
 def _state(experiment: Experiment) -> RolloutState:
-    return rollout_state((experiment.decided or experiment.logged).share, experiment.logged.ramp)
+    return rollout_state(experiment.share, experiment.logged.ramp)
 
 
 def _roughly(time_ms: int) -> Duration:
-    unit_ms = next(unit for unit in (3_600_000, 60_000, 1000) if time_ms >= unit or unit == 1000)
-    return Duration(max(round(time_ms / unit_ms), 1) * unit_ms)
+    """Rounds a time to whole hours, minutes or seconds, whichever is the largest unit that it reaches."""
+    for unit_ms in 3_600_000, 60_000:
+        if time_ms >= unit_ms:
+            return Duration(round(time_ms / unit_ms) * unit_ms)
+    return Duration(max(round(time_ms / 1000), 1) * 1000)

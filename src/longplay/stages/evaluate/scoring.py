@@ -1,4 +1,4 @@
-"""From examples, and what each policy would have shown, to the observations that all evidence is summed from."""
+"""This module turns examples, and what each policy would have shown, into the observations behind all evidence."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,23 +15,23 @@ from longplay.shadow.verdicts.comparisons import Comparisons
 
 
 class ScoredExamples(NamedTuple):
-    """Some examples that can be evaluated: one or more."""
+    """One or more examples that can be evaluated, with what the policies and the models make of their candidates."""
 
     examples: Examples
     predictions: Predictions
     probabilities: Floats
-    """By policy and candidate. NaN for a policy that is not evaluated on these examples."""
+    """The probabilities by policy and candidate. They are NaN for a policy that is not evaluated here."""
     predicted: Mapping[str, Floats]
-    """By metric, what its model expects of every candidate."""
+    """What each metric's model expects of every candidate."""
 
     @property
     def shown(self) -> Ints:
-        """The number of each example's logged candidate."""
+        """The index of each example's logged candidate, among the candidates of all examples."""
         return self.predictions.batch.first[:-1] + self.examples.chosen
 
 
 def metrics_of(examples: Examples, names: list[str]) -> Floats:
-    """By example and metric. Examples that were written before a reward was added have NaN for it."""
+    """Returns the metrics by example and name. An example from before a reward was added has NaN for it."""
     metrics = np.empty((len(examples), len(names)))
     for m, name in enumerate(names):
         metrics[:, m] = examples.rewards.get(name, np.nan)
@@ -39,7 +39,7 @@ def metrics_of(examples: Examples, names: list[str]) -> Floats:
 
 
 def earlier_means(metrics: Floats, counts: Floats, totals: Floats) -> Floats:
-    """For each example, the mean of each metric before it. `counts` and `totals` are those of earlier batches.
+    """Returns the mean of each metric before each example. `counts` and `totals` are those of earlier batches.
 
     >>> earlier_means(np.array([[1.0], [0.0]]), counts=np.array([3.0]), totals=np.array([0.0]))
     array([[0.  ],
@@ -53,7 +53,10 @@ def earlier_means(metrics: Floats, counts: Floats, totals: Floats) -> Floats:
 def observations_of(
     scored: ScoredExamples, metrics: Floats, means: Floats, comparisons: Comparisons, with_models: bool
 ) -> Observations:
-    """Without `with_models`, each metric's mean so far is all that is predicted."""
+    """Returns an observation for each example.
+
+    Without `with_models`, each metric's mean so far is all that is predicted.
+    """
     examples = scored.examples
     first = scored.predictions.batch.first
     shown = scored.shown
@@ -86,7 +89,7 @@ def place_in_log(rows: Observations, examples: Examples) -> None:
 
 
 def unevaluated(examples: Examples, comparisons: Comparisons) -> Observations:
-    """Rows that give no evidence. Among the slots of a decision, they show that it is not whole."""
+    """Returns rows that give no evidence. Among the slots of a decision, they show that it is not whole."""
     weights = np.zeros((len(examples), len(comparisons.policies)))
     rows = Observations.of_weights(weights, metrics_of(examples, comparisons.metrics), len(comparisons.pairs))
     place_in_log(rows, examples)

@@ -1,7 +1,6 @@
 """Shadow evaluation: what each policy would have earned on each metric, which is better, and what has drifted."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -22,7 +21,7 @@ from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.shadow.estimates.cells import MAX_REPORTED, CellSums
 from longplay.shadow.estimates.estimators import estimate, too_little_evidence
 from longplay.shadow.estimates.observations import Observations
-from longplay.shadow.estimates.sums import Sums, add_unweighted
+from longplay.shadow.estimates.sums import SumColumns, Sums, add_unweighted
 from longplay.shadow.estimates.values import Values
 from longplay.shadow.verdicts.checks.whole_log import LARGEST_ALLOWANCE, mean_weight_reason
 from longplay.shadow.verdicts.evidence import ShadowEvidence
@@ -39,17 +38,20 @@ _JUST_ADDED = "No impression has closed since this policy or metric was added or
 
 
 class EvaluateStage:
+    """Adds examples to the evidence on one agent's policies, and reports estimates, verdicts and alerts."""
+
     def __init__(self, plan: Plan, agent: str, learner: Learner, missing: MissingInputs, state: EvaluateState) -> None:
         self._plan = plan
         self._agent = agent
         self._learner = learner
         self._missing = missing
         self._state = state
-        self._policies = policies = {name: learner.policies[name] for name in plan.learners[agent]}
+        policies = {name: learner.policies[name] for name in plan.learners[agent]}
+        self._policies = policies
         self._settings = plan.settings.shadow
         self._metrics = plan.metrics
         # Every agent reads the same examples, so one is enough for what is not about a policy of its own.
-        self._sees_to_traffic = agent == "learn"
+        self._watches_traffic = agent == "learn"
         state.follow(plan, list(policies))
         state.changed_ms = {name: time_ms for name, time_ms in state.changed_ms.items() if name in policies}
         self.rebuilt: str | None = None
@@ -59,11 +61,11 @@ class EvaluateStage:
         self._alphas = Alphas.split(self._settings.alpha, plan.learners.values(), len(plan.metrics), plan.settings.goal)
 
     def advance(self, time_ms: int, output: Output) -> int:
-        """Close the period and run the checks, if due by `time_ms`. Returns the next time at which they may be."""
+        """Closes the period and runs the checks, if due by `time_ms`. Returns when they may next be due."""
         return min(self._advance_period(time_ms, output), self._advance_checks(time_ms, output))
 
     def observe(self, examples: Examples, batch: FeatureBatch, output: Output) -> None:
-        """Take in examples that all lie before the time that `advance` returned. No policy has learned them yet."""
+        """Takes in examples that all lie before the time that `advance` returned. No policy has learned them yet."""
         state = self._state
         if not len(examples):
             return
@@ -73,7 +75,7 @@ class EvaluateStage:
         state.check_alerts.observe(int(examples.time_ms[0]))
         metrics = metrics_of(examples, self._metrics)
         add_unweighted(state.closed.array, metrics)
-        if self._sees_to_traffic:
+        if self._watches_traffic:
             candidates = examples.candidates(np.diff(batch.first))
             state.traffic_drift.add(examples.listen_s, examples.cells)
             state.traffic_drift.add_uniform(examples.listen_s, examples.propensity, candidates)
@@ -115,48 +117,56 @@ class EvaluateStage:
         )
 
     def open_period(self, progress: Progress) -> list[MonitorRecord]:
+        """Returns the estimates of the period that is still open."""
         return self._period_records(progress.until_ms, final=False)
 
     def _advance_period(self, time_ms: int, output: Output) -> int:
         state = self._state
         period = state.period
         if period and period.end_ms <= time_ms:
-            output.monitor += self._period_records(period.end_ms, final=True)
-            if period.values:
-                output.alerts += state.value_drift.close_period(period.values.sums, period.end_ms)
-            fitted = [name for name, grouping in self._plan.groupings.items() if grouping.method.overfits]
-            output.alerts += state.traffic_drift.close_period(period.end_ms, fitted)
-            state.served.close_period()
-            self.doubts.close_period(period.end_ms)
-            state.earlier_periods = state.per_slot()
-            state.period = None
-            state.closed_ms = period.end_ms
+            self._close_period(period, output)
         end_ms = period_end(time_ms, self._settings.period)
         if state.period is None:
             return end_ms
         state.period.end_ms = min(state.period.end_ms, end_ms)  # [shadow] period may have been shortened
         return state.period.end_ms
 
+    def _close_period(self, period: Period, output: Output) -> None:
+        """Reports the period's estimates, and looks for drift."""
+        state = self._state
+        output.monitor += self._period_records(period.end_ms, final=True)
+        if period.values:
+            output.alerts += state.value_drift.close_period(period.values.sums, period.end_ms)
+        fitted = [name for name, grouping in self._plan.groupings.items() if grouping.method.overfits]
+        output.alerts += state.traffic_drift.close_period(period.end_ms, fitted)
+        state.served.close_period()
+        self.doubts.close_period(period.end_ms)
+        state.earlier_periods = state.per_slot()
+        state.period = None
+        state.closed_ms = period.end_ms
+
     def _advance_checks(self, time_ms: int, output: Output) -> int:
         evidence = self._state.evidence
         alerts = self._state.check_alerts
-        if (due_ms := alerts.due_ms) is not None and due_ms <= time_ms:
+        due_ms = alerts.due_ms
+        if due_ms is not None and due_ms <= time_ms:
             evidence.advance(due_ms)
             findings = self._judge(evidence).findings() if evidence.evaluated else []
             output.alerts += alerts.check(findings, self._agent, due_ms)
         return alerts.next_due_ms(time_ms)
 
     def _observe_rollouts(self, examples: Examples, metrics: Floats, output: Output) -> None:
-        counts = is_after_changes(examples, self._state.changed_ms)
-        if counts.all():
+        is_current = is_after_changes(examples, self._state.changed_ms)
+        if is_current.all():
             self.rollouts.observe(examples, metrics.T, output)
-        elif counts.any():
-            self.rollouts.observe(examples.where(counts), metrics[counts].T, output)
+        elif is_current.any():
+            self.rollouts.observe(examples.where(is_current), metrics[is_current].T, output)
 
     def _judge(self, evidence: ShadowEvidence) -> Judge:
         return Judge(evidence, self._plan.settings.goal, self._alphas, self._plan.min_propensity)
 
     def _gather_evidence(self, examples: Examples, batch: FeatureBatch, period: Period) -> None:
+        """Adds the examples that can be evaluated, and the gaps that the others leave in their decisions."""
         evidence = self._state.evidence
         evaluable = examples.evaluable
         is_sampled = examples.dropped_candidates == 0
@@ -169,19 +179,20 @@ class EvaluateStage:
         if evaluable.any():
             own = examples.where(evaluable)
             parts.append(self._evaluate(own, FeatureBatch.of(own.features), period))
-        if (is_gap := is_sampled & ~evaluable & (examples.decision != 0)).any():
+        is_gap = is_sampled & ~evaluable & (examples.decision != 0)
+        if is_gap.any():
             parts.append(unevaluated(examples.where(is_gap), evidence.comparisons))
         if parts:
             rows = np.concatenate([np.flatnonzero(evaluable), np.flatnonzero(is_gap)])
             evidence.add(Observations.concat(parts)[np.argsort(rows)])
 
     def _evaluate(self, examples: Examples, batch: FeatureBatch, period: Period) -> Observations:
-        """Adds to all that judges single slots, and returns those."""
+        """Adds examples to all the sums of single slots, and returns their observations."""
         state = self._state
         evidence = state.evidence
         metrics = metrics_of(examples, self._metrics)
-        earlier = Sums(*state.evaluated.array.T)
-        means = earlier_means(metrics, np.asarray(earlier.n), np.asarray(earlier.r))
+        earlier = SumColumns.of(state.evaluated.array)
+        means = earlier_means(metrics, counts=earlier.n, totals=earlier.r)
         scored = self._scored(examples, Predictions(batch, self._learner.key, examples.named), means)
         rows = observations_of(scored, metrics, means, evidence.comparisons, self._settings.reward_models)
         add_unweighted(state.evaluated.array, metrics)
@@ -200,6 +211,7 @@ class EvaluateStage:
         return rows
 
     def _scored(self, examples: Examples, predictions: Predictions, means: Floats) -> ScoredExamples:
+        """Asks each policy for its probabilities, and each metric's model for its predictions."""
         batch = predictions.batch
         probabilities = np.empty((len(self._policies), len(batch.start)))
         for own, policy in zip(probabilities, self._policies.values(), strict=True):
@@ -220,6 +232,7 @@ class EvaluateStage:
         )
 
     def _awaited(self, rewards: Iterable[str]) -> list[str]:
+        """Returns those of the rewards that the examples do not have yet."""
         return [name for name in rewards if name in self._missing.rewards]
 
     def _means(self, table: NamedArray) -> dict[str, Logged]:
@@ -245,25 +258,38 @@ class EvaluateStage:
         period = self._state.period
         if period is None or period.values is None:
             return []
-        when: dict[str, Any] = {"time": rfc3339(time_ms), "period": rfc3339(period.start_ms), "final": final}
-        when["rebuilt"] = self.rebuilt
+        time = rfc3339(time_ms)
+        start = rfc3339(period.start_ms)
         max_weight = self._state.evidence.propensities.max_weight(self._plan.min_propensity)
         records: list[MonitorRecord] = []
         for policy in self._policies:
             for metric in self._metrics:
                 sums = period.values.of(policy, metric)
-                reason = sums.n and (too_little_evidence(sums) or mean_weight_reason(sums, LARGEST_ALLOWANCE, 1))
-                found = estimate(sums, max_weight, self._alphas.value, reason or None)
+                reason = None
+                if sums.n:
+                    reason = too_little_evidence(sums) or mean_weight_reason(sums, LARGEST_ALLOWANCE, largest_weight=1)
+                found = estimate(sums, max_weight, self._alphas.value, reason)
                 self._explain_absence(found, policy, metric, _JUST_ADDED)
-                names: dict[str, Any] = {"policy": policy, "metric": metric}
-                records.append(EstimateRecord(**structs.asdict(found), **when, **names, logged=sums.logged))
+                records.append(
+                    EstimateRecord(
+                        **structs.asdict(found),
+                        time=time,
+                        period=start,
+                        final=final,
+                        rebuilt=self.rebuilt,
+                        policy=policy,
+                        metric=metric,
+                        logged=sums.logged,
+                    )
+                )
         return records
 
     def _why_empty(self, progress: Progress) -> str:
+        """Returns why an estimate has no impressions."""
         if self._state.evidence.evaluated:
             return _JUST_ADDED
         if not progress.counts.impressions:
-            outside = " outside the excluded ranges" * bool(progress.excluded)
+            outside = " outside the excluded ranges" if progress.excluded else ""
             return f"No impression has closed{outside}. Each closes one window after it was shown."
         if self._settings.sample < 1:
             return "No impression in [shadow] sample has had a propensity and its candidates. Log both, or raise it."

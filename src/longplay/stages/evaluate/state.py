@@ -23,10 +23,12 @@ from longplay.shadow.verdicts.evidence import ShadowEvidence
 
 
 class Period(Struct):
+    """One `[shadow] period`, which is still open."""
+
     start_ms: int
     end_ms: int
     values: Values | None = None
-    """Of single slots. None until an impression can be evaluated."""
+    """The sums of its single slots, or None until an impression can be evaluated."""
 
 
 class EvaluateState(Struct):
@@ -35,24 +37,26 @@ class EvaluateState(Struct):
     evidence: ShadowEvidence = field(default_factory=lambda: ShadowEvidence.empty([], []))
     check_alerts: CheckAlerts = field(default_factory=CheckAlerts)
     evaluated: NamedArray = field(default_factory=lambda: no_sums(metric=[]), name="logged")
-    """By metric, the sums of the impressions that were evaluated."""
+    """The sums of the impressions that were evaluated, by metric."""
     closed: NamedArray = field(default_factory=lambda: no_sums(metric=[]))
-    """The same of all impressions."""
+    """The sums of all impressions, by metric."""
     period: Period | None = None
     closed_ms: int = NEVER_MS
     """Where the last period ended. The next starts no earlier, even if [shadow] period has been lengthened."""
     earlier_periods: Values = field(default_factory=lambda: Values.empty([], []))
+    """The sums of single slots in all the periods that have closed."""
     cells: dict[str, CellSums] = {}
+    """The sums by co-cluster, for each grouping."""
     served: ServedResults = field(default_factory=ServedResults)
     tuners: dict[str, TunerState] = {}
-    """By tuned policy."""
+    """The state of each tuned policy's search."""
     experiments: dict[str, Experiment] = {}
-    """By the id of the promotion."""
+    """The comparison of each recent rollout's arms, by the id of its promotion."""
     served_drift: ServedDrift = field(default_factory=ServedDrift)
     value_drift: ValueDrift = field(default_factory=ValueDrift, name="value_watch")
     traffic_drift: TrafficDrift = field(default_factory=lambda: TrafficDrift(Blocks.empty(1, 1)), name="traffic_watch")
     changed_ms: dict[str, int] = {}
-    """By policy, from when servers have had its last change of exploration."""
+    """The time from which servers have had each policy's last change of exploration."""
 
     def follow(self, plan: Plan, policies: list[str]) -> None:
         """Keeps what the settings still name, and starts the rest afresh. `policies` are those of this agent."""
@@ -111,7 +115,7 @@ class EvaluateState(Struct):
                 experiment.start_step_again(served_from_ms)
 
     def per_slot(self) -> Values:
-        """The values of single slots, over all periods."""
+        """Returns the values of single slots, over all periods."""
         if self.period is None or self.period.values is None:
             return self.earlier_periods
         earlier = self.earlier_periods.sums

@@ -1,1 +1,1 @@
-"""Trains each policy on the examples, and cuts its snapshots."""
+"""This stage trains each policy on the examples, and cuts its snapshots."""

@@ -1,4 +1,4 @@
-"""Training the policies of one agent, and publishing their snapshots."""
+"""This module trains the policies of one agent, and publishes their snapshots."""
 
 from collections.abc import Iterable
 
@@ -14,13 +14,17 @@ from longplay.stages.processor import Output
 
 
 class LearnState(LearnerState):
+    """The state of the models and policies, and of their published snapshots."""
+
     rings: dict[str, list[int]] = {}
-    """By policy, the slots of its published snapshots, in the order in which they will be written again."""
+    """The slots of each policy's published snapshots, in the order in which they will be written again."""
     to_publish_again: list[str] = []
     """The policies whose published snapshots have an earlier exploration."""
 
 
 class LearnStage:
+    """Trains one agent's models. Each policy's snapshots take turns in a ring of slots in the model registry."""
+
     def __init__(self, plan: Plan, agent: str, key: bytes, state: LearnState) -> None:
         self._plan = plan
         self._state = state
@@ -30,13 +34,13 @@ class LearnStage:
         state.to_publish_again = [name for name in state.to_publish_again if name in declared]
 
     def change_explorations(self, policies: list[str]) -> None:
-        """Their snapshots get the new exploration at once, and are published again with the next `advance`."""
+        """Gives these policies' snapshots the new exploration at once. The next `advance` publishes them again."""
         for name in policies:
             self.learner.policies[name].change_rule()
         self._state.to_publish_again = list(dict.fromkeys([*self._state.to_publish_again, *policies]))
 
     def advance(self, time_ms: int, tune: Tune, output: Output) -> list[int]:
-        """Cut the snapshots that are due by `time_ms`. Returns the time of each policy's next change."""
+        """Cuts the snapshots that are due by `time_ms`. Returns the time of each policy's next change."""
         self.publish_again(self._state.to_publish_again, output)
         self._state.to_publish_again = []
         cut, due_ms = self.learner.advance(time_ms, tune)
@@ -44,13 +48,13 @@ class LearnStage:
         return due_ms
 
     def start_serving(self, time_ms: int, tune: Tune, output: Output) -> None:
-        """Cut the first snapshot of a new namespace, from all that has been learned."""
+        """Cuts the first snapshot of a new namespace, from all that has been learned."""
         self._state.rings = {}
-        cut = (policy.start_serving(time_ms, tune) for policy in self.learner.policies.values())
-        self._publish(list(filter(None, cut)), output)
+        cut = [policy.start_serving(time_ms, tune) for policy in self.learner.policies.values()]
+        self._publish([snapshot for snapshot in cut if snapshot], output)
 
     def observe(self, examples: Examples, batch: FeatureBatch) -> None:
-        """Learn from examples that all lie before the times that `advance` returned."""
+        """Learns from examples that all lie before the times that `advance` returned."""
         shown = batch.only(examples.chosen)
         streamed = examples.listen_s > 0
         time_ms = int(examples.time_ms[0])
@@ -60,11 +64,12 @@ class LearnStage:
         self.learner.learn(shown, examples.rewards, streamed, time_ms, weights, sampled, examples.named)
 
     def _publish(self, cut: list[Snapshot], output: Output) -> None:
-        declared = (snapshot for snapshot in cut if snapshot.policy in self._plan.policies)
-        output.snapshots += [(snapshot.for_serving(), self._next_slot(snapshot)) for snapshot in declared]
+        for snapshot in cut:
+            if snapshot.policy in self._plan.policies:  # a metric's model is never served
+                output.snapshots.append((snapshot.for_serving(), self._next_slot(snapshot)))
 
     def publish_again(self, policies: Iterable[str], output: Output) -> None:
-        """Each snapshot replaces itself in its slot. The newest goes first, so that no server goes back to another."""
+        """Publishes each snapshot again in its own slot, the newest first, so that no server goes back to another."""
         for name in policies:
             if newest_first := self.learner.policies[name].snapshots[::-1]:
                 ring = self._ring(name, newest_first[0].number + 1)
@@ -73,13 +78,20 @@ class LearnStage:
                     output.snapshots.append((snapshot.for_serving(), slot))
 
     def _next_slot(self, snapshot: Snapshot) -> int:
-        """The oldest snapshot's slot. A ring never shrinks, since any slot may hold a snapshot that still waits."""
+        """Takes the oldest snapshot's slot.
+
+        A ring never shrinks, since any slot may hold a snapshot that still waits.
+        """
         ring = self._ring(snapshot.policy, snapshot.number)
-        slot, *others = *range(len(ring), self._plan.ring(snapshot.policy)), *ring
+        unused = list(range(len(ring), self._plan.ring(snapshot.policy)))
+        slot, *others = unused + ring
         self._state.rings[snapshot.policy] = [*others, slot]
         return slot
 
     def _ring(self, policy: str, next_number: int) -> list[int]:
-        """Where none is stored, a snapshot's number gives its slot."""
+        """Returns a policy's slots, the next to be written first.
+
+        Where none is stored, a snapshot's number gives its slot.
+        """
         size = self._plan.ring(policy)
         return self._state.rings.get(policy) or [(next_number + n) % size for n in range(size)]
