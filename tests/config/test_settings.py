@@ -1,13 +1,15 @@
 """Settings from a file, variables and flags, and what a person is told about a mistake."""
 
+import copy
 import json
 
 import pytest
 
 from harness.events import impression, write_log
 from harness.running import longplay, plan_of
-from longplay.config.loading import load_settings
+from longplay.config.loading import load_settings, read_settings
 from longplay.config.plan import Plan
+from longplay.config.settings import DEFAULT_DEFINITIONS
 from longplay.config.tables import Override
 from longplay.schemas.errors import SettingsError
 
@@ -46,6 +48,11 @@ def test_variables_reach_kafkas_dotted_names_and_named_definitions(tmp_path):
 def test_a_path_is_relative_to_the_file_and_windows_may_have_saved_it(tmp_path):
     settings = load(tmp_path, b'\xef\xbb\xbf[log]\r\nitems = "items.csv"\r\n[kafka]\r\nbootstrap.servers = "k"\r\n')
     assert (settings.log.items, settings.kafka.servers) == (tmp_path / "items.csv", ["k"])
+
+
+def test_settings_that_spell_out_the_default_definitions_have_declared_them():
+    assert read_settings({"join": {"window": "1h"}}).has_default_definitions
+    assert not read_settings(copy.deepcopy(DEFAULT_DEFINITIONS)).has_default_definitions
 
 
 def test_declaring_anything_removes_all_three_sets_of_defaults():

@@ -22,7 +22,7 @@ class HeldItems:
     """
 
     def __init__(self, known: Iterable[str] = (), now: int = 0) -> None:
-        """The `known` items count as having been on offer all along."""
+        """Starts with the `known` items, which count as having been on offer all along."""
         self._now = now
         self._next_check = now
         self._held = OrderedDict((item, (0, now)) for item in known)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import msgspec
 from longplay.config.plan import Plan
 from longplay.files import open_log
 from longplay.files.files import LogFile
-from longplay.library.backtesting import Bar, make_room
+from longplay.library.backtesting import Bar, make_room, no_bar
 from longplay.library.inputs import Config, Logs, as_plain, log_files, path_of, plan_of, warn
 from longplay.schemas.study import Study
 from longplay.studies.design import Design
@@ -20,7 +19,7 @@ from longplay.studies.run import run_study
 
 
 def study(*logs: Logs, config: Config = None, out: str | Path | None = None) -> dict[str, Any]:
-    """Train XGBoost on each reward and compare them, as `longplay study` does, and return what its `--json` prints.
+    """Trains XGBoost on each reward and compares them, as `longplay study` does, and returns what its `--json` prints.
 
     The arguments are those of `backtest`. `out` is a folder for the page and each row's scores.
     """
@@ -32,8 +31,9 @@ def study_logs(
     logs: Sequence[Path | LogFile],
     out: Path | None,
     say: Callable[[str], None],
-    bar: Bar = lambda title, total: nullcontext(lambda done: None),
+    bar: Bar = no_bar,
 ) -> Study:
+    """Runs a study for the library or the command, and writes its files to `out`. `say` gets each warning."""
     design = Design(plan)
     names = ["study.json", "study.html", "scores.parquet"]
     if out:

@@ -61,7 +61,8 @@ class CalibrationTable(Struct):
 
         A cell keeps its mean, and that share of its evidence.
         """
-        self.cells = resized(self.cells, *kept.shape)
+        rows, columns = kept.shape
+        self.cells = resized(self.cells, rows, columns)
         self.cells[..., :_TIME] *= kept[..., None, None]
 
 

@@ -8,7 +8,6 @@ from msgspec import structs
 
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
-from longplay.config.settings import DEFAULT_DEFINITIONS
 from longplay.schemas.errors import FormatError
 from longplay.schemas.rollout import Assignment, share_text
 from longplay.serving.choosing import try_out
@@ -138,7 +137,7 @@ class LivePolicy:
             yield rollout.split.control  # or this server would give the treatment to everyone
         workers_live = registry.unpromoted
         settings = self._plan.settings
-        has_no_settings = settings.policies is DEFAULT_DEFINITIONS["policies"] and settings.serve.live is None
+        has_no_settings = settings.has_default_definitions and settings.serve.live is None
         if workers_live and has_no_settings:
             yield workers_live
         yield self._default
