@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class MatchShard(StatefulAgent[MatchProcessor, MatchProcessorState]):
+    """One shard of the join, with its own checkpoints and event buffer."""
+
     state_type = MatchProcessorState
     report_every_s = 60
 
@@ -36,27 +38,36 @@ class MatchShard(StatefulAgent[MatchProcessor, MatchProcessorState]):
     async def starting_point(
         self, checkpoint: Checkpoint[MatchProcessorState, JobResults] | None
     ) -> Checkpoint[Any, JobResults]:
-        """Shard 0 first goes on from the checkpoint of release 0.1, which `reward` leaves alone until then."""
+        """Returns the checkpoint to go on from.
+
+        Shard 0 first goes on from the checkpoint of release 0.1, which `reward` leaves alone until then.
+        """
         if checkpoint is None and self._input.partition == 0:
             topic = self.topics.checkpoint_log("reward")
-            records = await read_latest(self.transport, topic, (await self.transport.bounds(topic, 0))[1])
-            if checkpoint_format(records) == 1 and (
-                old := read_checkpoint(records, topic, self.state_type, JobResults)
-            ):
-                return Checkpoint(old.positions, old.state, {})
+            _, end = await self.transport.bounds(topic, 0)
+            records = await read_latest(self.transport, topic, end)
+            if checkpoint_format(records) == 1:
+                old = read_checkpoint(records, topic, self.state_type, JobResults)
+                if old:
+                    return Checkpoint(positions=old.positions, state=old.state, job_results={})
         return await super().starting_point(checkpoint)
 
     async def open(self, state: MatchProcessorState | None) -> None:
-        source = self._input
         self._buffer = DiskBuffer(self._store, self._place)
         self.processor = MatchProcessor(self.plan, self._buffer, state)
-        if missing := self._buffer.keep_only(self.processor.state.join.buffered_offsets()):
-            log.info("%s: reading %d records of open impressions back from %s.", self.name, len(missing), source.topic)
-            async for records in self.transport.read(source.topic, min(missing), max(missing) + 1, source.partition):
-                for offset, _, value in records:
-                    if offset in missing:
-                        self._buffer[offset] = self._buffer.arrive(offset, value)
-                        missing.remove(offset)
+        missing = self._buffer.keep_only(self.processor.state.join.buffered_offsets())
+        if missing:
+            await self._refill_buffer(missing)
+
+    async def _refill_buffer(self, missing: set[int]) -> None:
+        """Reads the records at these offsets back into the event buffer, and reports those that Kafka has lost too."""
+        source = self._input
+        log.info("%s: reading %d records of open impressions back from %s.", self.name, len(missing), source.topic)
+        async for records in self.transport.read(source.topic, min(missing), max(missing) + 1, source.partition):
+            for offset, _, value in records:
+                if offset in missing:
+                    self._buffer[offset] = self._buffer.arrive(offset, value)
+                    missing.remove(offset)
         if missing:
             self.processor.state.join.forget(missing)
             await self.report_lost(source, min(missing), max(missing) + 1)
@@ -80,7 +91,7 @@ class MatchShard(StatefulAgent[MatchProcessor, MatchProcessorState]):
 
 
 class MatchAgent:
-    """The consumer group places the shards. One starts with its first fetch."""
+    """The shards that the consumer group has placed on this worker. Each starts with its first fetch."""
 
     def __init__(
         self,
@@ -98,9 +109,11 @@ class MatchAgent:
         self.shards: dict[int, MatchShard] = {}
 
     async def take(self, fetch: Fetch) -> None:
-        if (shard := fetch.partition) not in self.shards:
-            on_disk = self._tables[shard], self._store(shard)
-            self.shards[shard] = MatchShard(shard, self._plan, self._metadata, self._transport, *on_disk)
+        shard = fetch.partition
+        if shard not in self.shards:
+            self.shards[shard] = MatchShard(
+                shard, self._plan, self._metadata, self._transport, table=self._tables[shard], store=self._store(shard)
+            )
         await self.shards[shard].take(fetch)
 
     async def finish(self) -> None:

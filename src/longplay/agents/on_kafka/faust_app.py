@@ -11,7 +11,7 @@ import dataclasses
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -30,18 +30,40 @@ from longplay.streams.connection import client_options, stop_consumer
 T = TypeVar("T")
 
 _TICK_S = 1.0
+"""A partition with no new records gets an empty fetch this often."""
 _FORMS = {(FORM_HEADER, form.value): form for form in Form}
-_CARRIER = ConsumerRecord("", 0, 2**62, 0, 0, None, None, None, 0, 0, ())
-"""What carries a fetch through Faust. Its offset is one that Faust never drops as already read."""
+_CARRIER = ConsumerRecord(
+    topic="",
+    partition=0,
+    offset=2**62,
+    timestamp=0,
+    timestamp_type=0,
+    key=None,
+    value=None,
+    checksum=None,
+    serialized_key_size=0,
+    serialized_value_size=0,
+    headers=(),
+)
+"""The record that carries a fetch through Faust as its value. Faust never drops its offset as already read."""
+
+
+class _Seek(NamedTuple):
+    """A request to seek. The requests of a partition are numbered from 1."""
+
+    number: int
+    offset: int
 
 
 @dataclasses.dataclass
 class _Fetched:
+    """One partition's fetch, as the consumer's thread hands it to the agent's."""
+
     start: int
     end: int
     records: list[Any]
     seeks: int
-    """How many seeks of its partition had been done."""
+    """The number of the last seek of its partition that had been done, or 0."""
     more: bool
 
 
@@ -61,24 +83,20 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
     async def _fetch_records(
         self, consumer: Any, active_partitions: Any, timeout: float | None = None, max_records: int | None = None
     ) -> Any:
+        """Fetches, and returns each input partition's records inside one carrier. A changelog's pass as they are."""
         owner: FaustApp = self.app.owner
-        subscriptions = consumer._subscription
+        is_rebalancing = consumer._subscription.reassignment_in_progress
         active = set(active_partitions)  # the main thread changes Faust's set
         active -= owner.paused
-        if owner.stopped or not active or subscriptions.reassignment_in_progress or not self.consumer.flow_active:
+        if owner.stopped or not active or is_rebalancing or not self.consumer.flow_active:
             await asyncio.sleep(0.05)
             return {}
-        assignment = subscriptions.subscription and subscriptions.subscription.assignment
-        states = {
-            tp: state
-            for tp in active
-            if tp.topic in owner.inputs and assignment and (state := assignment.state_value(tp))
-        }
-        for tp in states.keys() & list(owner.wanted):
-            seeks, offset = owner.wanted[tp]
-            if owner.sought.get(tp) != seeks:
-                consumer.seek(TopicPartition(*tp), offset)
-                owner.sought[tp] = seeks
+        states = _partition_states(consumer, [tp for tp in active if tp.topic in owner.inputs])
+        for tp in states:
+            seek = owner.seeks_asked.get(tp)
+            if seek is not None and owner.seeks_done.get(tp) != seek.number:
+                consumer.seek(TopicPartition(tp.topic, tp.partition), seek.offset)
+                owner.seeks_done[tp] = seek.number
 
         # With no timeout this never yields to the loop, so nothing else can move a position in between.
         starts = {tp: state.position for tp, state in states.items() if state.has_valid_position}
@@ -89,7 +107,13 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             records = fetched.pop(tp, [])
             if end != start or now - owner.ticked_s.get(tp, 0) >= _TICK_S:
                 owner.ticked_s[tp] = now
-                value = _Fetched(start, end, records, owner.sought.get(tp, 0), end < (states[tp].highwater or 0))
+                value = _Fetched(
+                    start=start,
+                    end=end,
+                    records=records,
+                    seeks=owner.seeks_done.get(tp, 0),
+                    more=end < (states[tp].highwater or 0),
+                )
                 fetched[tp] = [dataclasses.replace(_CARRIER, topic=tp.topic, partition=tp.partition, value=value)]
         if not fetched:
             waiter = consumer._fetcher._create_fetch_waiter()
@@ -98,12 +122,21 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         return fetched
 
 
+def _partition_states(consumer: Any, partitions: list[Any]) -> dict[Any, Any]:
+    """Returns aiokafka's state of each of these partitions that is assigned to the consumer."""
+    subscription = consumer._subscription.subscription
+    if not (subscription and subscription.assignment):
+        return {}
+    states = {tp: subscription.assignment.state_value(tp) for tp in partitions}
+    return {tp: state for tp, state in states.items() if state}
+
+
 class _Consumer(driver.Consumer):
     def _new_consumer_thread(self) -> _ConsumerThread:
         return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
     def verify_event_path(self, now: float, tp: TP) -> None:
-        """Faust would report the agents as stuck, since they do not acknowledge events to it."""
+        """Does nothing. Faust would report the agents as stuck, since they do not acknowledge events to it."""
 
 
 class _FaustTransport(driver.Transport):
@@ -137,12 +170,14 @@ class FaustApp:
         self._folder = folder
         self.large_fetches = large_fetches
         self.topic_ids: Mapping[str, str] = {}
-        """As they were at the start. Each goes with the offsets that are committed for its topic."""
+        """The topics' ids as they were at the start. Each goes with the offsets that are committed for its topic."""
         self.paused: frozenset[Any] = frozenset()
-        self.wanted: dict[Any, tuple[int, int]] = {}
-        """By partition, the number and the offset of the last seek that was asked for."""
-        self.sought: dict[Any, int] = {}
+        self.seeks_asked: dict[Any, _Seek] = {}
+        """The last seek that the agent has asked for, by partition."""
+        self.seeks_done: dict[Any, int] = {}
+        """The number of the last seek that the consumer's thread has done, by partition."""
         self.ticked_s: dict[Any, float] = {}
+        """The time of the last fetch that was handed on, by partition."""
         session_s = settings.session_timeout_ms / 1000
         self._app: Any = _App(
             group,
@@ -169,6 +204,7 @@ class FaustApp:
         self._app.owner = self
 
     def tables(self, topic: str, partitions: int, name: str = "journal") -> list[FaustTable]:
+        """Declares a table whose changelog is `topic`, and returns its partitions."""
         changelog = self._app.topic(
             topic, partitions=partitions, key_serializer="raw", value_serializer="raw", acks=False
         )
@@ -197,11 +233,11 @@ class FaustApp:
         source = self._app.topic(*self.inputs, acks=False, key_serializer="raw", value_serializer="raw")
         self._app.agent(source, name="agent")(agent)
         self._app.finalize()
-        outcomes = failure, asyncio.ensure_future(self._app.start()), asyncio.ensure_future(self._watch_group())
+        watched = [failure, asyncio.ensure_future(self._app.start()), asyncio.ensure_future(self._watch_group())]
         while not self._app.crashed:  # asked first, since a crash makes the others fail for lack of the consumer
-            for outcome in outcomes:
-                if outcome.done():
-                    outcome.result()
+            for future in watched:
+                if future.done():
+                    future.result()  # raises if it has failed
             await asyncio.wait([failure], timeout=0.5)
         cause = self._app.crash_reason or RuntimeError("Faust has stopped")
         if isinstance(cause, ConsistencyError):
@@ -212,7 +248,7 @@ class FaustApp:
         raise cause
 
     async def stop(self) -> None:
-        """Leave the group, so that another worker need not wait for the session to time out."""
+        """Leaves the group, so that another worker need not wait for the session to time out."""
         self.stopped = True
         if self._app.consumer._thread._consumer:
             await self._in_thread(stop_consumer)
@@ -220,27 +256,28 @@ class FaustApp:
     @property
     def ready(self) -> bool:
         """Whether it has joined the group and restored its table. A standby is ready too."""
-        member = self._coordinator and self._coordinator.generation > 0
-        return bool(member and self._app.tables.recovery.completed.is_set() and not self._app.rebalancing)
+        has_joined = self._coordinator and self._coordinator.generation > 0
+        return bool(has_joined and self._app.tables.recovery.completed.is_set() and not self._app.rebalancing)
 
     @property
     def _coordinator(self) -> Any:
-        """None until the consumer has started."""
+        """The consumer's group coordinator, or None until the consumer has started."""
         consumer = self._app.consumer._thread._consumer
-        return consumer and consumer._coordinator
+        return consumer._coordinator if consumer else None
 
     def seek(self, topic: str, partition: int, offset: int) -> None:
         """Asks the consumer's own thread to seek. Fetches from before the seek are dropped."""
         tp = TP(topic, partition)
-        self.wanted[tp] = self.wanted.get(tp, (0, 0))[0] + 1, offset
+        self.seeks_asked[tp] = _Seek(number=self._last_seek_number(tp) + 1, offset=offset)
 
     def pause(self, topic: str, partition: int, paused: bool) -> None:
-        """Faust's own pause would end with the next rebalance."""
-        if paused != ((tp := TP(topic, partition)) in self.paused):
-            self.paused ^= {tp}
+        """Stops or resumes a partition's fetches. Faust's own pause would end with the next rebalance."""
+        tp = TP(topic, partition)
+        # The set is replaced, and never changed, since the consumer's thread reads it.
+        self.paused = self.paused | {tp} if paused else self.paused - {tp}
 
     def assigned(self) -> tuple[set[int], set[int]]:
-        """The numbers of the partitions that this worker owns, and of those of which it is the standby."""
+        """Returns the numbers of the partitions that this worker owns, and of those of which it is the standby."""
         owned = self._app.assignor.assigned_actives()
         standby = self._app.assignor.assigned_standbys()
         return {tp.partition for tp in owned}, {tp.partition for tp in standby}
@@ -261,14 +298,24 @@ class FaustApp:
                 await self._in_thread(check_group)
             await asyncio.sleep(_TICK_S / 2)
 
+    def _last_seek_number(self, tp: TP) -> int:
+        seek = self.seeks_asked.get(tp)
+        return 0 if seek is None else seek.number
+
     def _fetch(self, message: Any) -> Fetch | None:
-        """None if a seek has been asked for since it was fetched."""
+        """Returns the fetch that a message carries, or None if a seek has been asked for since it was fetched."""
         fetched: _Fetched = message.value
-        if fetched.seeks != self.wanted.get(message.tp, (0, 0))[0]:
+        if fetched.seeks != self._last_seek_number(message.tp):
             return None
-        records = [_record(record) for record in fetched.records]
-        offsets = fetched.start, fetched.end
-        return Fetch(message.topic, message.partition, *offsets, records, message.generation_id, fetched.more)
+        return Fetch(
+            topic=message.topic,
+            partition=message.partition,
+            start=fetched.start,
+            end=fetched.end,
+            records=[_record(record) for record in fetched.records],
+            generation=message.generation_id,
+            more=fetched.more,
+        )
 
     async def _in_thread(self, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
         thread = self._app.consumer._thread
@@ -276,7 +323,11 @@ class FaustApp:
 
 
 def _record(record: Any) -> Record:
-    form = next(filter(None, map(_FORMS.get, record.headers)), None) if record.headers else None
+    form = None
+    for header in record.headers:
+        if header in _FORMS:
+            form = _FORMS[header]
+            break
     return Record(offset=record.offset, stamp_ms=record.timestamp, value=record.value, form=form)
 
 

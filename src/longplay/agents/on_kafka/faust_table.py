@@ -25,21 +25,24 @@ class FaustTable:
         self._tp = TP(topic, partition)
         self._folder = folder
         self._path: Path = table.data.partition_path(partition)
+        written_s = max((file.stat().st_mtime for file in self._path.glob("*")), default=0)
         # After so long it may have missed tombstones, and would keep what they delete.
-        if time.time() - max((file.stat().st_mtime for file in self._path.glob("*")), default=0) > TOMBSTONES_S:
+        if time.time() - written_s > TOMBSTONES_S:
             shutil.rmtree(self._path, ignore_errors=True)
         if self._path.exists():
             iter(self)  # reads every block, so that damage is found before Faust meets it
 
     def delete(self) -> None:
-        """Only for a partition of which this worker is neither the owner nor the standby."""
-        if (opened := self._table.data._dbs.pop(self._tp.partition, None)) is not None:
+        """Deletes the partition's files. Call it only if this worker is neither its owner nor its standby."""
+        opened = self._table.data._dbs.pop(self._tp.partition, None)
+        if opened is not None:
             with table_errors(self._folder):
                 opened.close()
         shutil.rmtree(self._path, ignore_errors=True)
 
     def purge(self) -> None:
-        if (opened := self._table.data._dbs.get(self._tp.partition)) is not None:
+        opened = self._table.data._dbs.get(self._tp.partition)
+        if opened is not None:
             purge_table(opened, self._folder)
 
     def next_offset(self) -> int:

@@ -14,6 +14,8 @@ KEEP_S = 600
 
 
 class ShardDisk:
+    """The local tables and event buffers in one agent's state folder, by shard."""
+
     def __init__(self, folder: Path, tables: Sequence[FaustTable]) -> None:
         self._folder = folder
         self.tables = tables
@@ -27,7 +29,10 @@ class ShardDisk:
         return self._stores[shard]
 
     def tidy(self, owned: Collection[int], standby: Collection[int], now_s: float) -> None:
-        """Call it only once the agent has let go of the shards that are not `owned`."""
+        """Closes the files of the shards that have moved away, deletes them later, and now and then purges the others.
+
+        Call it only once the agent has let go of the shards that are not `owned`.
+        """
         others = [shard for shard in range(len(self.tables)) if shard not in owned]
         self._lost_s = {shard: self._lost_s.get(shard, now_s) for shard in others}
         for shard in others:

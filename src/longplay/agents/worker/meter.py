@@ -16,7 +16,7 @@ from longplay.streams.public import Keyed, summary_key
 from longplay.streams.topics import Topics
 
 STANDBY_AFTER_S = 10
-"""An agent that has partitions gets a fetch each second."""
+"""An agent that has had no fetch for this long is a standby, since one that has partitions gets a fetch each second."""
 
 
 class ShardGauges(NamedTuple):
@@ -25,13 +25,15 @@ class ShardGauges(NamedTuple):
 
 
 class Meter:
+    """The counters and gauges of one agent, for the worker's metrics, probes and heartbeats."""
+
     def __init__(self, name: str, plan: Plan, shards: int) -> None:
         topics = Topics(plan)
-        self._outcomes = {topics.outcomes(shard): shard for shard in range(shards)}
+        self._shard_of_topic = {topics.outcomes(shard): shard for shard in range(shards)}
         inputs = {
             "intake": dict(zip(topics.inputs, ["impressions", "stream-ends"][: len(topics.inputs)], strict=True)),
             "match": {topics.events: "events"},
-            "reward": dict.fromkeys(self._outcomes, "outcomes"),
+            "reward": dict.fromkeys(self._shard_of_topic, "outcomes"),
             "emit": {topics.rewarded: "rewarded"},
         }
         self.name = name
@@ -41,7 +43,7 @@ class Meter:
         self.alerts: Counter[str] = Counter()
         self.counts: Counter[str] = Counter()
         self.ends: dict[str, list[int]] = {}
-        """By topic, each partition's end offset at the last probe."""
+        """Each partition's end offset at the last probe, by topic."""
         self.fetched_at_s: float | None = None
         self.watermark_ms: int | None = None
         self.shards: dict[int, ShardGauges] = {}
@@ -61,13 +63,16 @@ class Meter:
 
     def lags(self) -> dict[tuple[str, int], int]:
         """Returns the consumer lag of each partition that this agent has, by its input's label and its shard."""
-        return {
-            (self.inputs[topic], self._outcomes.get(topic, partition)): max(self.ends[topic][partition] - position, 0)
-            for (topic, partition), position in self._positions.items()
-            if partition < len(self.ends.get(topic, ()))
-        }
+        lags = {}
+        for (topic, partition), position in self._positions.items():
+            ends = self.ends.get(topic, [])
+            if partition < len(ends):
+                shard = self._shard_of_topic.get(topic, partition)
+                lags[self.inputs[topic], shard] = max(ends[partition] - position, 0)
+        return lags
 
     async def take(self, agent: Agent, fetch: Fetch) -> None:
+        """Hands a fetch to the agent, and then updates the measurements."""
         if fetch.generation != self._generation:
             self._generation = fetch.generation
             self._positions = {}
@@ -79,24 +84,32 @@ class Meter:
         self._busy = False
         self.fetched[self.inputs[fetch.topic]] += len(fetch.records)
         self.fetched_at_s = time.time()
+        self._read_gauges(agent, fetch.partition)
+
+    def _read_gauges(self, agent: Agent, partition: int) -> None:
         watermark_ms = -1
         if isinstance(agent, IntakeAgent):
             self.standing = agent.standing()
         elif isinstance(agent, MatchAgent):
-            if (shard := agent.shards[fetch.partition]).recovered:
-                started = shard.time_ms() >= 0
-                open_impressions = len(shard.processor.state.join.open)
-                self.shards[fetch.partition] = ShardGauges(shard.time_ms() if started else None, open_impressions)
+            shard = agent.shards[partition]
+            if shard.recovered:
+                self.shards[partition] = ShardGauges(
+                    watermark_ms=shard.time_ms() if shard.time_ms() >= 0 else None,
+                    open_impressions=len(shard.processor.state.join.open),
+                )
             watermark_ms = min((each.watermark_ms or -1 for each in self.shards.values()), default=-1)
         elif isinstance(agent, RewardAgent) and agent.recovered:
             self.counts += agent.new_counts()
-            self.standing, watermark_ms = agent.standing(), agent.time_ms()
+            self.standing = agent.standing()
+            watermark_ms = agent.time_ms()
         elif isinstance(agent, LearnAgent) and agent.recovered:
-            self.standing, watermark_ms = agent.processor.standing(), agent.time_ms() + self._window_ms
+            self.standing = agent.processor.standing()
+            watermark_ms = agent.time_ms() + self._window_ms
             self.users_unchecked = agent.processor.users_unchecked
         self.watermark_ms = watermark_ms if watermark_ms >= 0 else None
 
     def published(self, topic: str, records: Keyed) -> None:
+        """Counts the alerts among records that the agent has published, and keeps its latest summary."""
         if topic == self._public["alerts"]:
             self.alerts.update(key.partition(b"/")[0].decode() for key, _ in records)
         elif topic == self._public["monitor"]:

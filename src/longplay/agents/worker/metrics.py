@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import msgspec
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
@@ -13,7 +13,7 @@ from longplay.agents.worker.meter import Meter
 from longplay.config.plan import Plan
 from longplay.schemas.alerts import KINDS
 from longplay.schemas.results import Cause
-from longplay.schemas.rollout import Arm, Rollout, Wait
+from longplay.schemas.rollout import Arm, ArmValue, Rollout, Wait
 from longplay.schemas.standing import Standing
 from longplay.schemas.summary import SummaryRecord
 
@@ -32,13 +32,26 @@ _ESTIMATES = {
 }
 
 
+class _IntervalGauges(NamedTuple):
+    """The gauges of a value, and of the two ends of its interval."""
+
+    value: GaugeMetricFamily
+    lower: GaugeMetricFamily
+    upper: GaugeMetricFamily
+
+    def add(self, labels: list[str], value: float | None, lower: float | None, upper: float | None) -> None:
+        _add(self.value, labels, value)
+        _add(self.lower, labels, lower)
+        _add(self.upper, labels, upper)
+
+
 class Metrics:
-    """Reads the agents' meters at each scrape."""
+    """A Prometheus collector that reads the agents' meters at each scrape."""
 
     def __init__(self, plan: Plan) -> None:
         self.meters: list[Meter] = []
         self.registry = CollectorRegistry()
-        self._wall = plan.settings.join.clock == "wall"
+        self._is_on_wall_clock = plan.settings.join.clock == "wall"
         self.broker_up = Gauge("longplay_broker_up", "Whether Kafka answers.", registry=self.registry)
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
@@ -54,11 +67,11 @@ class Metrics:
         yield from _rollouts([summary.rollout for summary in summaries if summary.rollout])
 
     def _counters(self) -> Iterator[Metric]:
-        """Each starts at 0, since increase() misses the step with which a series appears."""
+        """Yields the counters. Each starts at 0, since increase() misses the step with which a series appears."""
         fetched = _counter("longplay_records_fetched", "Records fetched from an agent's input.", "agent", "input")
         alerts = _counter("longplay_alerts", "Records written to the alerts topic.", "kind")
         letters = _counter("longplay_dead_letters", "Events that could not be used.", "cause")
-        counts = {field: _counter(*words) for field, words in _COUNTS.items()}
+        counts = {field: _counter(name, meaning) for field, (name, meaning) in _COUNTS.items()}
         for kind in KINDS:
             alerts.add_metric([kind], sum(meter.alerts[kind] for meter in self.meters))
         for meter in self.meters:
@@ -108,12 +121,12 @@ class Metrics:
         yield from (lag, age, waiting)
 
     def _age_s(self, watermark_ms: int | None) -> float | None:
-        return time.time() - watermark_ms / 1000 if self._wall and watermark_ms is not None else None
+        return time.time() - watermark_ms / 1000 if self._is_on_wall_clock and watermark_ms is not None else None
 
 
 def _estimates(summaries: list[SummaryRecord]) -> Iterator[Metric]:
     logged = _gauge("longplay_logged_value", "What the logged policy earned on a metric.", "agent", "metric")
-    families = {field: _gauge(*words, "policy", "metric") for field, words in _ESTIMATES.items()}
+    families = {field: _gauge(name, meaning, "policy", "metric") for field, (name, meaning) in _ESTIMATES.items()}
     for summary in summaries:
         for metric, each in summary.logged.items():
             _add(logged, [summary.agent, metric], each.mean)
@@ -125,7 +138,10 @@ def _estimates(summaries: list[SummaryRecord]) -> Iterator[Metric]:
 
 
 def _rollouts(rollouts: list[Rollout]) -> Iterator[Metric]:
-    """Each learner's latest. Whether a command has ended it since is among the servers' metrics."""
+    """Yields the gauges of each learner's latest rollout.
+
+    Whether a command has ended it since is among the servers' metrics.
+    """
     waiting = _gauge("longplay_rollout_waiting", "1 for what a ramp waits for.", "policy", "cause")
     harmed = _gauge("longplay_rollout_harmed", "1 if a metric is surely past its limit.", "policy", "metric")
     values = _with_interval("longplay_rollout_value", "What an arm earned on a metric.", "policy", "metric", "arm")
@@ -136,17 +152,19 @@ def _rollouts(rollouts: list[Rollout]) -> Iterator[Metric]:
         for metric, each in rollout.metrics.items():
             labels = [rollout.policy, metric]
             harmed.add_metric(labels, metric in rollout.harmed)
-            for family, value in zip(lifts, (each.relative, each.lower, each.upper), strict=True):
-                _add(family, labels, value)
+            lifts.add(labels, each.relative, each.lower, each.upper)
             for arm in get_args(Arm):
-                for family, value in zip(values, msgspec.structs.astuple(getattr(each, arm)), strict=True):
-                    _add(family, [*labels, arm], value)
+                earned: ArmValue = getattr(each, arm)
+                values.add([*labels, arm], earned.mean, earned.lower, earned.upper)
     yield from (waiting, harmed, *values, *lifts)
 
 
-def _with_interval(name: str, meaning: str, *labels: str) -> list[GaugeMetricFamily]:
-    ends = (_gauge(f"{name}_{end}", f"The {end} end of the interval on {name}.", *labels) for end in ("lower", "upper"))
-    return [_gauge(name, meaning, *labels), *ends]
+def _with_interval(name: str, meaning: str, *labels: str) -> _IntervalGauges:
+    return _IntervalGauges(
+        value=_gauge(name, meaning, *labels),
+        lower=_gauge(f"{name}_lower", f"The lower end of the interval on {name}.", *labels),
+        upper=_gauge(f"{name}_upper", f"The upper end of the interval on {name}.", *labels),
+    )
 
 
 def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:

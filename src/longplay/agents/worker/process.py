@@ -52,12 +52,12 @@ class _Worker:
         work = asyncio.ensure_future(self._work())
         await asyncio.wait([work, asyncio.ensure_future(stop.wait())], return_when=asyncio.FIRST_COMPLETED)
         if not stop.is_set():
-            return work.result()
+            work.result()  # raises what the agent has failed with
+            return
         finishing = asyncio.gather(*(each.finish() for each in self._running if self._broker_up))
         with suppress(TimeoutError, KafkaError):  # then the next start replays from the last checkpoint
             await asyncio.wait_for(finishing, _STOP_WITHIN_S)
         log.info("Stopped.")
-        return None
 
     async def _work(self) -> None:
         metadata = await self._wait_for_topics()
@@ -65,10 +65,11 @@ class _Worker:
         await asyncio.gather(*(each.transport.start() for each in running))
         self._running = running
         self._metrics.meters = [each.meter for each in running]
-        watches = self._watch_broker(), self._watch_topics(list(metadata.ids)), self._tidy()
-        await asyncio.gather(*watches, *(each.app.run(each.take) for each in running))
+        apps = [each.app.run(each.take) for each in running]
+        await asyncio.gather(self._watch_broker(), self._watch_topics(list(metadata.ids)), self._tidy(), *apps)
 
     async def _wait_for_topics(self) -> TopicMetadata:
+        """Waits until the broker answers and no backfill is under way. It raises an error if a topic is unfit."""
         while True:
             try:
                 reports = await asyncio.to_thread(inspect_topics, self._topics)
@@ -90,7 +91,7 @@ class _Worker:
         return metadata_of(self._topics, reports)
 
     async def _watch_broker(self) -> None:
-        topics = [*dict.fromkeys(topic for each in self._running for topic in each.meter.inputs)]
+        topics = list(dict.fromkeys(topic for each in self._running for topic in each.meter.inputs))
         problem = f"Kafka at {self._plan.settings.kafka.bootstrap_servers} does not answer."
         while True:
             await asyncio.sleep(_RETRY_EVERY_S)
@@ -126,6 +127,7 @@ class _Worker:
         return [*kinds, USERS_UNCHECKED] if any(meter.users_unchecked for meter in meters) else kinds
 
     def _not_ready(self) -> str | None:
+        """Returns why the worker is not ready, or None if it is."""
         if self._backfilling:
             return _BACKFILLING
         if not (self._broker_up and self._running):
@@ -143,12 +145,12 @@ def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
     worker = _Worker(plan, list(dict.fromkeys(names or known)))
     status = 0
     start_logging(plan.settings.worker.log_format)
-    found = set(plan.settings.worker.state_dir.glob("*"))
+    folders_at_start = set(plan.settings.worker.state_dir.glob("*"))
     gc.freeze()  # Faust collects garbage for each table at each rebalance, and would walk every module each time
     try:
         asyncio.new_event_loop().run_until_complete(worker.run())
     except DamagedFolder as error:
-        if error.folder in found:  # a disk that has damaged a new folder would do so again and again
+        if error.folder in folders_at_start:  # a disk that has damaged a new folder would do so again and again
             log.warning("%s It is now at %s, and is rebuilt from Kafka.", error, error.set_aside())
             _start_again()
         log.error("%s Check its disk. The next start rebuilds it from Kafka.", error)
@@ -175,4 +177,5 @@ def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
 
 
 def _start_again() -> NoReturn:
+    """Replaces this process by a new run of the same command."""
     os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

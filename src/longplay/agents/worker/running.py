@@ -27,27 +27,36 @@ from longplay.streams.topics import TopicMetadata, Topics
 
 
 class RunningAgent:
-    """`held` keeps the lock on the folder."""
+    """An agent, with the Faust app that feeds it and the transport that it writes through.
+
+    `held` keeps the lock on its state folder.
+    """
 
     def __init__(self, name: str, plan: Plan, metadata: TopicMetadata, held: ExitStack) -> None:
         topics = Topics(plan)
         settings = plan.settings
         self.name = name
         self.meter = Meter(name, plan, metadata.shards)
+        # The state folder belongs to one topic: the agent's checkpoint log or, if it has none, one of these.
         stateless = {"intake": topics.events, "emit": topics.rewarded}
-        home = stateless.get(name) or topics.checkpoint_log(name)
-        self.folder = held.enter_context(agent_folder(settings.worker.state_dir, name, metadata.ids[home]))
+        folder_topic = stateless.get(name) or topics.checkpoint_log(name)
+        self.folder = held.enter_context(agent_folder(settings.worker.state_dir, name, metadata.ids[folder_topic]))
         # Every shard pays for every pack of intake, and `reward` for every record of a shard.
         large_fetches = metadata.shards > 1 and name in ("intake", "match")
-        group = topics.group(name)
-        inputs = list(self.meter.inputs)
-        self.app = FaustApp(group, inputs, settings.kafka, self.folder, name not in stateless, large_fetches)
+        self.app = FaustApp(
+            group=topics.group(name),
+            inputs=list(self.meter.inputs),
+            settings=settings.kafka,
+            folder=self.folder,
+            stateful=name not in stateless,
+            large_fetches=large_fetches,
+        )
         self.app.topic_ids = metadata.ids
         self._partitions = {"intake": math.inf, "match": metadata.shards, "emit": metadata.shards}.get(name, 1)
-        """Of each input. Nothing writes to a partition that was added to an internal topic."""
+        """How many partitions of each input are read. Nothing writes to one that was added to an internal topic."""
         self.transport = KafkaTransport(self.app, settings.kafka, self.meter.published)
-        self._agent = self._new_agent(plan, metadata, home)
-        self._turn = asyncio.Lock()
+        self._agent = self._new_agent(plan, metadata, folder_topic)
+        self._agent_lock = asyncio.Lock()
         self._heartbeats = topics.heartbeats
         self._worker = secrets.token_hex(4)
         self._beat_s = -math.inf
@@ -55,17 +64,14 @@ class RunningAgent:
     async def take(self, fetch: Fetch) -> None:
         if fetch.partition >= self._partitions:
             return
-        async with self._turn:
+        async with self._agent_lock:
             await self.meter.take(self._agent, fetch)
-            if (now_s := self.transport.seconds()) - self._beat_s >= BEAT_EVERY_S:
-                self._beat_s = now_s
-                beat = msgspec.json.encode(Heartbeat(self.name, self._worker, self.meter.standing.active))
-                await self.transport.append(self._heartbeats, [(None, beat)])
+            await self._send_heartbeat_if_due()
 
     async def tidy(self) -> None:
         """Frees the memory and the disk of what has moved to other workers, or has been deleted."""
         if self.name in ("match", "reward"):
-            async with self._turn:
+            async with self._agent_lock:
                 if self.app.ready:
                     owned, standby = self.app.assigned()
                     if isinstance(self._agent, MatchAgent):
@@ -73,9 +79,16 @@ class RunningAgent:
                     self._disk.tidy(owned, standby, self.transport.seconds())
 
     async def finish(self) -> None:
-        await self._turn.acquire()  # for good: no fetch is taken after this one
+        await self._agent_lock.acquire()  # for good: no fetch is taken after this one
         await self._agent.finish()
         await self.app.stop()
+
+    async def _send_heartbeat_if_due(self) -> None:
+        now_s = self.transport.seconds()
+        if now_s - self._beat_s >= BEAT_EVERY_S:
+            self._beat_s = now_s
+            beat = Heartbeat(agent=self.name, worker=self._worker, standing=self.meter.standing.active)
+            await self.transport.append(self._heartbeats, [(None, msgspec.json.encode(beat))])
 
     def _new_agent(self, plan: Plan, metadata: TopicMetadata, checkpoint_log: str) -> Agent:
         if self.name == "intake":
