@@ -109,5 +109,5 @@ def test_a_request_that_breaks_scoring_fails_alone(decisions, monkeypatch, caplo
     assert [status for status, _, _ in answers] == [200] * 5 + [500] + [200] * 3
     shown = [each for _, answer, _ in answers for each in answer.get("impressions", [])]
     assert [each["id"] for each in shown] == [f"{n}-{slot}" for n in range(9) if n != 5 for slot in (1, 2)]
-    assert sorted(map(encoded, shown)) == sorted(encoded(json.loads(value)) for _, value in decisions.outbox.waiting)
+    assert sorted(map(encoded, shown)) == sorted(encoded(json.loads(each.value)) for each in decisions.outbox.waiting)
     assert "FloatingPointError" in caplog.text

@@ -94,6 +94,28 @@ def test_a_forked_copy_refuses_to_send_and_a_program_that_never_closes_loses_not
     assert [event["id"] for topic in ("impressions", "stream-ends") for event in sent(space, topic)] == ["d-1", 1]
 
 
+ENDING = """
+import socket, sys, time, longplay
+from longplay.streams import kafka_thread
+def fail_until_the_end(*arguments, resolve=socket.getaddrinfo):
+    if kafka_thread.threading.main_thread().is_alive():
+        raise socket.gaierror
+    return resolve(*arguments)
+def start_late(*arguments, start=kafka_thread.KafkaThread):
+    socket.getaddrinfo = fail_until_the_end
+    return start(*arguments)
+kafka_thread.KafkaThread = start_late
+longplay.Client(bootstrap_servers=sys.argv[1], namespace=sys.argv[2]).send_stream_end(id=1, impression="a", ms_played=5)
+"""
+
+
+def test_a_client_can_still_connect_by_a_host_name_while_its_program_ends(namespace):
+    space = namespace().create()
+    by_name = space.address.replace("127.0.0.1", "localhost")
+    subprocess.run([sys.executable, "-c", ENDING, by_name, space.name], check=True, timeout=100)
+    assert [event["id"] for event in sent(space, "stream-ends")] == [1]
+
+
 def test_a_missing_topic_stops_a_client_and_a_decider_waits_for_it(namespace, caplog):
     space = namespace()
     with pytest.raises(LongplayError, match="longplay topics create"):

@@ -1,18 +1,21 @@
 """Topics that are deleted under running clients, on a broker that creates any topic that a client lets it."""
 
+import asyncio
 import json
 import re
 from contextlib import closing
 from functools import partial
 
 import pytest
-from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
+from kafka import KafkaAdminClient, TopicPartition
 
 from harness.cluster import ROOT, eventually
 from harness.events import offered
 from longplay import Client, Decider, LongplayError
 from longplay.agents.on_kafka.topic_log import run_with_log
-from longplay.streams.connection import connected, newest_first, oldest_first, reading_client
+from longplay.streams.connection import newest_first, oldest_first, reading_client
+from longplay.streams.outbox import OutgoingRecord
+from longplay.streams.producer import command_producer
 
 pytestmark = pytest.mark.kafka
 
@@ -71,9 +74,9 @@ def test_a_decider_names_each_deleted_topic_and_keeps_its_impressions_until_thei
 
 @pytest.fixture
 def short_delivery(monkeypatch):
-    """A producer of kafka-python gives a record up after four seconds, and not two minutes."""
-    monkeypatch.setitem(KafkaProducer.DEFAULT_CONFIG, "request_timeout_ms", 3000)
-    monkeypatch.setitem(KafkaProducer.DEFAULT_CONFIG, "delivery_timeout_ms", 4000)
+    """A client or a command gives a record up after four seconds, and not two minutes."""
+    monkeypatch.setattr("longplay.streams.client.GIVE_UP_AFTER_S", 4)
+    monkeypatch.setattr("longplay.streams.producer.GIVE_UP_AFTER_S", 4)
 
 
 @pytest.mark.usefixtures("short_delivery")
@@ -98,14 +101,14 @@ def test_a_client_names_a_deleted_topic_for_each_event_that_it_cannot_deliver(na
 def test_a_command_names_a_topic_that_is_deleted_while_it_sends(namespace):
     space = namespace().create()
 
-    def send_twice():
-        with connected(KafkaProducer, space.plan.settings.kafka) as producer:
-            producer.send(space.topic("alerts"), b"first").get()
+    async def send_twice():
+        async with command_producer(space.plan.settings.kafka) as producer:
+            await producer.append(space.topic("alerts"), 0, [OutgoingRecord(None, b"first")])
             space.delete("alerts")
-            producer.send(space.topic("alerts"), b"second").get()
+            await producer.append(space.topic("alerts"), 0, [OutgoingRecord(None, b"second")])
 
     with pytest.raises(LongplayError, match=missing(space, "alerts")):
-        send_twice()
+        asyncio.run(send_twice())
     assert "alerts" not in existing(space)
 
 

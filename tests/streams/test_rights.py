@@ -93,6 +93,17 @@ def test_programs_and_servers_do_not_call_a_topic_missing_that_the_user_may_not_
         Client()
 
 
+@pytest.mark.timeout(100)
+def test_a_client_and_a_command_that_may_not_write_say_so_without_waiting(granted, monkeypatch):
+    space = granted(READ, CONFIGS)
+    result = space.attempt("promote", "engaged")
+    assert (result.exit_code, "Write" in result.stderr) == (1, True), result.output
+    for name, value in space.variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(LongplayError, match=r"^1 events were not delivered.*Write"), Client(space.config) as client:
+        client.send_stream_end(id=1, impression="a", ms_played=5)
+
+
 def test_the_rights_in_the_manual_are_enough_and_a_worker_that_loses_one_says_so(granted):
     space = granted(GROUP, READ, WRITE, CONFIGS, settings='join.clock = "replay"')
     workers = [space.worker(home=home).wait_until_ready() for home in "ab"]

@@ -16,7 +16,7 @@ from kafka.protocol.producer import ProduceRequest, ProduceResponse
 from harness.broker import Broker, free_port
 from harness.cluster import Namespace, eventually
 from harness.events import offered, stream, write_log
-from longplay import Client, Decider
+from longplay import Client, Decider, LongplayError
 from longplay.agents.on_kafka.topic_log import run_with_log
 
 pytestmark = pytest.mark.kafka
@@ -122,6 +122,20 @@ def test_a_client_delivers_each_event_once(proxy, space, caplog):
             client.send_stream_end(id=id, impression="a", ms_played=5)
     assert ids(space, "stream-ends") == list(range(20))
     assert caplog.text.count("asks to try later") == 1
+
+
+def test_a_client_and_a_command_that_are_throttled_for_too_long_give_up_with_an_error(proxy, space, monkeypatch):
+    monkeypatch.setattr("longplay.streams.client.GIVE_UP_AFTER_S", 3)
+    monkeypatch.setattr("longplay.streams.producer.GIVE_UP_AFTER_S", 3)
+    proxy.codes.extend([EVENT_HUBS] * 10_000)
+    assert space.attempt("promote", "engaged").exit_code == 1
+    with Client(bootstrap_servers=space.address, namespace=space.name) as client:
+        client.send_stream_end(id="lost", impression="a", ms_played=5)
+        with pytest.raises(LongplayError, match=r"^1 events were not delivered.*asks to try later"):
+            client.flush()
+        proxy.codes.clear()
+        client.send_stream_end(id="kept", impression="a", ms_played=5)
+    assert (ids(space, "stream-ends"), sum(space.ends("internal.models").values())) == (["kept"], 0)
 
 
 def test_commands_write_all_that_they_have_to(proxy, space, tmp_path):

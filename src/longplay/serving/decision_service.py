@@ -40,7 +40,7 @@ class DecisionService:
         settings = plan.settings
         topics = Topics(plan)
         self.serving = LivePolicy(plan, topics.models, partial(existing_signing_key, settings.worker))
-        self.outbox = Outbox(int(settings.serve.buffer_mb * 2**20))
+        self.outbox = Outbox(int(settings.serve.buffer_mb * 2**20), Form.IMPRESSION)
         self.caught_up = threading.Event()
         self._closing = False
         self._closed = False
@@ -54,7 +54,7 @@ class DecisionService:
         self.kafka_thread = KafkaThread(settings.kafka)
         self._alerts = ServerAlerts(topics, self.kafka_thread, self.outbox)
         self.kafka_thread.follow(topics.models, self._take, made_again=self._drop_promotions)
-        self.kafka_thread.send(topics.inputs[0], self.outbox, Form.IMPRESSION)
+        self.kafka_thread.send(topics.inputs[0], self.outbox)
         self.kafka_thread.repeat(self._watch)
         self.moments = LiveMoments(topics.clusters, self.kafka_thread)
 

@@ -5,22 +5,22 @@ import heapq
 import secrets
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import aiohttp
 import msgspec
 import numpy as np
-from kafka import KafkaProducer
 
 from longplay.bandit.exploration import Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.records import FORM_HEADER, Form
+from longplay.schemas.records import Form
 from longplay.schemas.rollout import Assignment, share_text
 from longplay.serving.decide import Decision, decide
 from longplay.simulation.traffic import PendingEnd, Traffic
-from longplay.streams.connection import connected
+from longplay.streams.outbox import OutgoingRecord, form_headers
+from longplay.streams.producer import Producer, command_producer
 from longplay.streams.topic_checks import inspect_topics, raise_errors
 from longplay.streams.topics import Topics
 from longplay.validation.requests import validate_request
@@ -59,8 +59,12 @@ def simulate_live(
     topics = Topics(plan)
     raise_errors(inspect_topics(topics))
     traffic.prefix = secrets.token_hex(4)  # a second run must not be a duplicate of the first
-    with connected(KafkaProducer, plan.settings.kafka, linger_ms=20) as producer:
-        return asyncio.run(_LiveTraffic(plan, topics, traffic, producer, server, say).run(pace, progress))
+
+    async def run() -> int:
+        async with command_producer(plan.settings.kafka) as producer:
+            return await _LiveTraffic(plan, topics, traffic, producer, server, say).run(pace, progress)
+
+    return asyncio.run(run())
 
 
 class _LiveTraffic:
@@ -69,7 +73,7 @@ class _LiveTraffic:
         plan: Plan,
         topics: Topics,
         traffic: Traffic,
-        producer: Any,
+        producer: Producer,
         server: str | None,
         say: Callable[[str], None],
     ) -> None:
@@ -79,7 +83,8 @@ class _LiveTraffic:
         self._server = server
         self._token = plan.settings.serve.token
         self._playing: list[PendingEnd] = []
-        self._sends: list[Any] = []
+        self._unsent: dict[str, list[OutgoingRecord]] = {topic: [] for topic in topics.inputs}
+        self._flushes = 0
         self._say = say
         self._rollout = ("", -1)
 
@@ -97,12 +102,12 @@ class _LiveTraffic:
                     await self._visit(session, due - done, now_ms, passed_s / pace.life_s)
                 while self._playing and self._playing[0].time_ms <= now_ms:
                     self._send(Form.STREAM_END, heapq.heappop(self._playing).value)
-                self._confirm()
+                await self._flush()
                 progress(done := due)
         for _, end in self._playing:
             early = msgspec.json.decode(end) | {"time": int(time.time() * 1000)}
             self._send(Form.STREAM_END, msgspec.json.encode(early))
-        self._confirm()
+        await self._flush()
         return done
 
     async def _visit(self, session: aiohttp.ClientSession, count: int, now_ms: int, age: float) -> None:
@@ -144,9 +149,12 @@ class _LiveTraffic:
 
     def _send(self, form: Form, value: bytes) -> None:
         topic = self._topics.inputs[-1 if form is Form.STREAM_END else 0]
-        self._sends.append(self._producer.send(topic, value, headers=[(FORM_HEADER, form.value)]))
+        self._unsent[topic].append(OutgoingRecord(key=None, value=value, headers=form_headers(form)))
 
-    def _confirm(self) -> None:
-        self._producer.flush()
-        while self._sends:
-            self._sends.pop().get()
+    async def _flush(self) -> None:
+        """Writes what `_send` has collected. The partitions of each topic take turns."""
+        self._flushes += 1
+        for topic, records in self._unsent.items():
+            partitions = await self._producer.partition_numbers(topic)
+            await self._producer.append(topic, partitions[self._flushes % len(partitions)], records)
+            records.clear()

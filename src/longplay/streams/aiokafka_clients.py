@@ -1,4 +1,4 @@
-"""aiokafka's consumer and producer, mended through their internals to create no topic and to try later when asked.
+"""These mends, made through aiokafka's internals, have its clients create no topic and try later when asked.
 
 Each mend is made to one client, since a program that holds a `Decider` may have clients of its own.
 """
@@ -6,21 +6,15 @@ Each mend is made to one client, since a program that holds a `Decider` may have
 import asyncio
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.protocol.produce import ProduceRequest
 
-from longplay.schemas.errors import BrokerDown
-from longplay.streams.connection import hidden_topic, missing_topic
+from longplay.streams.connection import TopicGone, hidden_topic, missing_topic
 from longplay.streams.try_later import ThrottleWarning, means_try_later
 
 _ASKS = 3
 """How often a topic is asked for before it counts as missing. The first answer may be to an earlier question."""
 _PAUSE_S = 0.1
-_CHECK_EVERY_S = 1.0
-
-
-class TopicGone(BrokerDown):
-    """A topic is missing under a running client. Its work can go on once the topic has been created."""
 
 
 class MendedConsumer(AIOKafkaConsumer):  # type: ignore[misc]
@@ -29,44 +23,16 @@ class MendedConsumer(AIOKafkaConsumer):  # type: ignore[misc]
         mend_consumer(self)
 
     async def require_topic(self, topic: str) -> None:
-        """Without this, a missing topic looks like a quiet one, or like a broker that is down."""
-        await _require_topic(self._client, topic)
+        """Raises if the topic is missing, which would otherwise look like a quiet topic or a broker that is down."""
+        await require_topic(self._client, topic)
 
     async def partition_numbers(self, topic: str) -> list[int]:
-        return await _partition_numbers(self._client, topic)
-
-
-class MendedProducer(AIOKafkaProducer):  # type: ignore[misc]
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        _forbid_topic_creation(self.client)
-        if options.get("enable_idempotence"):  # any other can be given the failed batch again
-            _retry_when_asked(self.client)
-
-    async def partitions_for(self, topic: str) -> Any:
-        await _require_topic(self.client, topic)
-        return await super().partitions_for(topic)
-
-    async def partition_numbers(self, topic: str) -> list[int]:
-        return await _partition_numbers(self.client, topic)
-
-    async def deliver(self, batch: Any, topic: str, partition: int) -> Any:
-        """Sends a batch and returns its receipt. aiokafka alone would take a deleted topic for a lost leader."""
-        await _require_topic(self.client, topic)
-        receipt = await self.send_batch(batch, topic, partition=partition)
-        try:
-            while True:
-                await asyncio.wait([receipt], timeout=_CHECK_EVERY_S)
-                if receipt.done():
-                    return receipt.result()
-                await _require_topic(self.client, topic)
-        finally:
-            receipt.cancel()
+        return await partition_numbers(self._client, topic)
 
 
 def mend_consumer(consumer: Any) -> None:
     """Mends a consumer that has not started, such as the one that Faust builds."""
-    _forbid_topic_creation(consumer._client)
+    forbid_topic_creation(consumer._client)
 
 
 class _MetadataConnection:
@@ -83,8 +49,11 @@ class _MetadataConnection:
         return answer
 
 
-def _forbid_topic_creation(client: Any) -> None:
-    """aiokafka has no option for this. Only its request for metadata is sent on what `_get_conn` returns."""
+def forbid_topic_creation(client: Any) -> None:
+    """Keeps a client from creating the topics that it names, for which aiokafka has no option.
+
+    Only its request for metadata is sent on what `_get_conn` returns.
+    """
     connect = client._get_conn
 
     async def get_connection(*arguments: Any, **options: Any) -> _MetadataConnection | None:
@@ -94,10 +63,11 @@ def _forbid_topic_creation(client: Any) -> None:
     client._get_conn = get_connection
 
 
-def _retry_when_asked(client: Any) -> None:
-    """An idempotent producer cannot go on after a batch has failed, and aiokafka fails one on codes that would pass.
+def retry_when_asked(client: Any) -> None:
+    """Has an idempotent producer send a batch again after every answer that means "try later".
 
-    It is told instead that the leader has moved. It then waits, and sends the batch again with its sequence number.
+    It cannot go on after a batch has failed, and aiokafka fails one on codes that would pass. It is told instead that
+    the leader has moved. It then waits, and sends the batch again with its sequence number.
     """
     send = client.send
     warning = ThrottleWarning()
@@ -115,7 +85,21 @@ def _retry_when_asked(client: Any) -> None:
     client.send = send_request
 
 
-async def _require_topic(client: Any, topic: str) -> None:
+def mend_sequence_numbers(producer: AIOKafkaProducer) -> Any:
+    """Has an idempotent producer go on from 0 after 2³¹ records to a partition, where aiokafka goes on from -2³¹.
+
+    Returns the object that keeps the numbers.
+    """
+    manager = producer._txn_manager
+
+    def increment(tp: TopicPartition, count: int) -> None:
+        manager._sequence_numbers[tp] = (manager._sequence_numbers[tp] + count) % 2**31
+
+    manager.increment_sequence_number = increment
+    return manager
+
+
+async def require_topic(client: Any, topic: str) -> None:
     """Raises if the brokers say that the topic is missing or hidden. It asks only about one that is not known."""
     asked = 0
     while not client.cluster.partitions_for_topic(topic):
@@ -129,8 +113,8 @@ async def _require_topic(client: Any, topic: str) -> None:
         asked += 1
 
 
-async def _partition_numbers(client: Any, topic: str) -> list[int]:
-    await _require_topic(client, topic)
+async def partition_numbers(client: Any, topic: str) -> list[int]:
+    await require_topic(client, topic)
     if numbers := client.cluster.partitions_for_topic(topic):
         return sorted(numbers)
     raise ConnectionError

@@ -1,23 +1,23 @@
 """The client for programs that produce playback events. It loads no Faust, numba or river."""
 
+import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NotRequired, Self, TypedDict
 
-from kafka.errors import KafkaError
-
 from longplay.schemas.errors import InvalidEvent, LongplayError
 from longplay.schemas.events import as_json
-from longplay.schemas.records import FORM_HEADER, Form
-from longplay.streams.connection import explained_send, producing_client, require_topics, wait_for_delivery
+from longplay.schemas.records import Form
+from longplay.streams.connection import GIVE_UP_AFTER_S, TopicGone, require_topics
+from longplay.streams.outbox import Outbox
 from longplay.streams.program import Lifetime, settings_for_program
 from longplay.validation.events import Validator
 from longplay.validation.rejected import Rejected
+
+_BACKLOG_BYTES = 2**22
 
 FeatureValues = Mapping[str, str | bool | float | Sequence[str] | None]
 
@@ -29,7 +29,7 @@ class CandidateDict(TypedDict):
 
 
 class Client:
-    """Checks each event as the workers will, and then sends it in the background.
+    """A client checks each event as the workers will, and then sends it in the background.
 
     `config` is a settings file. `bootstrap_servers` and `namespace` override it, as do `LONGPLAY_` variables. An event
     that is wrong raises `InvalidEvent` at once. One that Kafka does not take raises `LongplayError` at `flush` or
@@ -39,17 +39,22 @@ class Client:
     def __init__(
         self, config: str | Path | None = None, *, bootstrap_servers: str | None = None, namespace: str | None = None
     ) -> None:
-        self._settings = settings = settings_for_program(config, bootstrap_servers, namespace)
-        self._topics = {Form.IMPRESSION: "impressions", Form.STREAM_END: "stream_ends"}
-        self._topics = {form: settings.topics.public(key) for form, key in self._topics.items()}
-        require_topics(settings.kafka, *dict.fromkeys(self._topics.values()))
-        self._validator = Validator(settings.join.window, hashing=False)
-        self._open = ExitStack()
-        self._failed = 0
-        self._last_failure = Exception()
-        self._sends: deque[Any] = deque()
+        from longplay.streams.kafka_thread import KafkaThread  # importing this module does not load aiokafka
+
+        self._settings = settings_for_program(config, bootstrap_servers, namespace)
+        self._topics = {
+            Form.IMPRESSION: self._settings.topics.public("impressions"),
+            Form.STREAM_END: self._settings.topics.public("stream_ends"),
+        }
+        require_topics(self._settings.kafka, *dict.fromkeys(self._topics.values()))
+        self._validator = Validator(self._settings.join.window, hashing=False)
+        self._outboxes = {form: Outbox(math.inf, form, GIVE_UP_AFTER_S) for form in self._topics}
+        self._reported = dict.fromkeys(self._topics, 0)
+        """How many of each outbox's refused events `flush` has raised."""
         self._lock = threading.Lock()
-        self._producer = self._open.enter_context(producing_client(settings.kafka))
+        self._kafka_thread = KafkaThread(self._settings.kafka, "Events wait for up to two minutes.")
+        for form, topic in self._topics.items():
+            self._kafka_thread.send(topic, self._outboxes[form])
         self._lifetime = Lifetime("Client", self._close)
 
     def send_impression(
@@ -68,12 +73,22 @@ class Client:
         decision: str | None = None,
         rollout: Mapping[str, object] | None = None,
     ) -> None:
-        """`time` is now by default. To send the answer to a decision, pass it as `**impression`."""
-        shown = {"id": id, "user": user, "item": item, "time": time, "propensity": propensity, "position": position}
-        rest = {"context": context, "candidates": candidates, "policy": policy, "snapshot": snapshot}
-        self._send(
-            Form.IMPRESSION, self._validator.impression, shown | rest | {"decision": decision, "rollout": rollout}
-        )
+        """Sends an impression. `time` is now by default. To send a decision's answer, pass it as `**impression`."""
+        event = {
+            "id": id,
+            "user": user,
+            "item": item,
+            "time": time,
+            "propensity": propensity,
+            "position": position,
+            "context": context,
+            "candidates": candidates,
+            "policy": policy,
+            "snapshot": snapshot,
+            "decision": decision,
+            "rollout": rollout,
+        }
+        self._send(Form.IMPRESSION, self._validator.impression, event)
 
     def send_stream_end(
         self,
@@ -84,25 +99,15 @@ class Client:
         time: datetime | str | int | None = None,
         signals: Mapping[str, float | bool | None] | None = None,
     ) -> None:
-        """`ms_played` is the time played since this impression's last stream end."""
+        """Sends a stream end. `ms_played` is the time played since this impression's last stream end."""
         event = {"id": id, "impression": impression, "time": time, "ms_played": ms_played, "signals": signals}
         self._send(Form.STREAM_END, self._validator.stream_end, event)
 
     def flush(self) -> None:
-        """Wait until Kafka has every event, or has failed to take it for two minutes."""
-        with self._lock:
-            sends = list(self._sends)
-        try:
-            wait_for_delivery(self._producer, sends)
-        except KafkaError as error:
-            raise self._explained(error) from None
-        with self._lock:
-            self._count_finished()
-            failed = self._failed
-            self._failed = 0
-        if failed:
-            cause = self._explained(self._last_failure)
-            raise LongplayError(f"{failed:,} events were not delivered. {cause} Sending them again does no harm.")
+        """Waits until Kafka has every event, or has failed to take it for two minutes."""
+        if any(outbox.waiting for outbox in self._outboxes.values()):
+            self._lifetime.check()  # after a fork no thread would send them
+        self._flush()
 
     def close(self) -> None:
         self._lifetime.end()
@@ -119,24 +124,33 @@ class Client:
         value = as_json({"time": now_ms} | {field: each for field, each in event.items() if each is not None})
         try:
             check(value, now_ms)
-            send = self._producer.send(self._topics[form], value, headers=[(FORM_HEADER, form.value)])
         except Rejected as rejected:
             raise InvalidEvent(str(rejected), rejected.field) from None
-        except KafkaError as error:
-            raise self._explained(error) from None
-        with self._lock:
-            self._sends.append(send)
-            self._count_finished()
+        outbox = self._outboxes[form]
+        if isinstance(outbox.problem, TopicGone):
+            require_topics(self._settings.kafka, self._topics[form])
+        outbox.add([value])
+        self._lifetime.check()  # another thread may have closed the client meanwhile, and flushed without this event
+        if outbox.size > _BACKLOG_BYTES and not outbox.problem:
+            time.sleep(1e-5)  # a caller that sends without a pause can keep Python's lock from Kafka's thread
 
-    def _explained(self, error: Exception) -> LongplayError:
-        return explained_send(error, self._producer, self._settings.kafka)
+    def _flush(self) -> None:
+        for outbox in self._outboxes.values():
+            if outbox.waiting:
+                self._kafka_thread.hurry()
+                outbox.wait_until_sent()
+        failed = 0
+        with self._lock:
+            for form, outbox in self._outboxes.items():
+                if count := outbox.refused - self._reported[form]:
+                    self._reported[form] += count
+                    failed += count
+                    cause = outbox.refusal
+        if failed:
+            raise LongplayError(f"{failed:,} events were not delivered. {cause} Sending them again does no harm.")
 
     def _close(self) -> None:
-        with self._open:
-            self.flush()
-
-    def _count_finished(self) -> None:
-        while self._sends and self._sends[0].is_done:
-            if (send := self._sends.popleft()).failed():
-                self._failed = self._failed + 1
-                self._last_failure = send.exception
+        try:
+            self._flush()
+        finally:
+            self._kafka_thread.close()

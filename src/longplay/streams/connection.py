@@ -1,24 +1,30 @@
-"""Connects to Kafka, reads and sends, and explains its errors. kafka-python and aiokafka take the same options."""
+"""This module connects to Kafka, reads topics for the commands, and explains Kafka's errors.
+
+Commands read and manage topics with kafka-python. All that is sent goes through aiokafka, in `producer.py`. The two
+libraries take the same options.
+"""
 
 import asyncio
 import ssl
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import KafkaError, TopicAuthorizationFailedError, UnknownError, UnknownTopicOrPartitionError
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
+from kafka.errors import KafkaError, KafkaTimeoutError, TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import BrokerDown, LongplayError, MissingTopic, SettingsError
-from longplay.streams.kafka_python_internals import forbid_topic_creation, retry_when_asked, unknown_topics
 from longplay.streams.tls import context_trusting, distrust
 from longplay.streams.try_later import is_throttle, means_try_later, throttle_text
 
+GIVE_UP_AFTER_S = 120
+"""How long a command or a `Client` tries to send a record."""
 _CONNECT_TIMEOUT_MS = 5000
+_FIRST_WAIT_MS = 1000
 _READ_TIMEOUT_S = 30
 _CA_SETTING = "[kafka] ssl.ca.location"
 _RIGHTS = {
@@ -28,8 +34,12 @@ _RIGHTS = {
 }
 
 
+class TopicGone(BrokerDown):
+    """A topic is missing under a running client. Its work can go on once the topic has been created."""
+
+
 def client_options(settings: KafkaSettings, blocking: bool = False) -> dict[str, Any]:
-    """For aiokafka or, if `blocking`, for kafka-python."""
+    """Returns the options of a client of aiokafka or, if `blocking`, of kafka-python."""
     options: dict[str, Any] = {
         "bootstrap_servers": settings.servers,
         "client_id": "longplay",
@@ -50,24 +60,19 @@ def client_options(settings: KafkaSettings, blocking: bool = False) -> dict[str,
 
 
 @contextmanager
-def connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[Any]:
-    """A client of kafka-python, whose errors become ours. It never creates a topic by naming it."""
+def _connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[Any]:
+    """Opens a client of kafka-python, whose errors become ours."""
     try:
         client = kind(**client_options(settings, blocking=True), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, **options)
     except KafkaError as error:
         with ThreadPoolExecutor(1) as thread:  # the caller's may run a loop already, as a notebook's does
             refusal = thread.submit(asyncio.run, login_refusal(settings)).result()
         raise explained(refusal or error, settings) from None
-    if kind is not KafkaAdminClient:
-        forbid_topic_creation(client, partial(_check_topics, settings))
-    if kind is KafkaProducer:
-        retry_when_asked(client)
     try:
         with closing(client):
             yield client
     except KafkaError as error:
-        problem = explained_send(error, client, settings) if kind is KafkaProducer else explained(error, settings)
-        raise problem from None
+        raise explained(error, settings) from None
 
 
 async def login_refusal(settings: KafkaSettings) -> Exception | None:
@@ -94,11 +99,28 @@ def _is_refusal(error: Exception) -> bool:
 
 
 def admin_client(settings: KafkaSettings) -> Any:
-    return connected(KafkaAdminClient, settings)
+    return _connected(KafkaAdminClient, settings)
 
 
-def reading_client(settings: KafkaSettings) -> Any:
-    return connected(KafkaConsumer, settings, auto_offset_reset="earliest", enable_auto_commit=False)
+@contextmanager
+def reading_client(settings: KafkaSettings) -> Iterator[Any]:
+    """Opens a consumer that reports a missing topic, and never creates one by naming it."""
+    with _connected(KafkaConsumer, settings, auto_offset_reset="earliest", enable_auto_commit=False) as consumer:
+        # kafka-python takes this as an option, and never passes it on to what asks for metadata.
+        consumer._cluster.config["allow_auto_create_topics"] = False
+        consumer.beginning_offsets = partial(_offsets, consumer.beginning_offsets, settings)
+        consumer.end_offsets = partial(_offsets, consumer.end_offsets, settings)
+        yield consumer
+
+
+def _offsets(ask: Callable[..., Any], settings: KafkaSettings, partitions: Collection[TopicPartition]) -> Any:
+    """Asks for offsets, and after a second whether the topics exist. A consumer would wait a minute for them."""
+    try:
+        return ask(partitions, _FIRST_WAIT_MS)
+    except KafkaTimeoutError:
+        with suppress(BrokerDown):
+            require_topics(settings, *sorted({partition.topic for partition in partitions}))
+        return ask(partitions)
 
 
 async def stop_consumer(consumer: Any) -> None:
@@ -141,17 +163,6 @@ def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
     return LongplayError(f"{place} failed: {error}")
 
 
-def explained_send(error: Exception, producer: Any, settings: KafkaSettings) -> LongplayError:
-    """Explains an error of kafka-python's producer, which reports a deleted topic as a timeout."""
-    problem = explained(error, settings)
-    if isinstance(problem, BrokerDown) and (topics := unknown_topics(producer)):
-        try:
-            _check_topics(settings, topics)
-        except LongplayError as cause:
-            return cause
-    return problem
-
-
 def hidden_topic(topic: str) -> LongplayError:
     return LongplayError(
         f"Kafka denied access to the topic {topic}. Check the namespace, or grant this user the right Describe on its"
@@ -177,12 +188,6 @@ def require_topics(settings: KafkaSettings, *topics: str) -> None:
     with admin_client(settings) as admin:
         if missing := missing_topics(admin, topics):
             raise missing_topic(missing[0])
-
-
-def _check_topics(settings: KafkaSettings, topics: list[str]) -> None:
-    """Raises only if Kafka answers, and one of the topics is missing or hidden."""
-    with suppress(BrokerDown):
-        require_topics(settings, *topics)
 
 
 def oldest_first(consumer: Any, partition: TopicPartition) -> Iterator[list[Any]]:
@@ -236,20 +241,3 @@ def _ssl_context(settings: KafkaSettings) -> ssl.SSLContext:
                 f" {error.strerror}. Name files in PEM."
             ) from None
     return context
-
-
-def producing_client(settings: KafkaSettings, **options: Any) -> Any:
-    options |= {"acks": "all", "linger_ms": 20, "batch_size": 256 * 1024}
-    # An idempotent producer is dead for good once one record is refused, and the join drops repeats anyway.
-    return connected(KafkaProducer, settings, enable_idempotence=False, **options)
-
-
-def wait_for_delivery(producer: Any, sends: Iterable[Any]) -> None:
-    """Waits until each send has succeeded or failed."""
-    # The producer splits a batch that is too large for its topic. Its `flush` then gives up, though the records go on.
-    with suppress(UnknownError):
-        producer.flush()
-    for send in sends:
-        if not send.is_done:
-            with suppress(KafkaError):
-                send.get()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 
 import numpy as np
-from kafka import KafkaProducer, TopicPartition
+from kafka import TopicPartition
 from msgspec import Struct
 
 from longplay.config.agent_settings import AgentSettings
@@ -14,7 +14,9 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.packed import ForgetRequest, ShardOutcomes
 from longplay.schemas.packing import pack
 from longplay.schemas.times import rfc3339
-from longplay.streams.connection import connected, newest_first, reading_client
+from longplay.streams.connection import newest_first, reading_client
+from longplay.streams.outbox import OutgoingRecord
+from longplay.streams.producer import write_in_order
 from longplay.streams.publish import highest_marker
 from longplay.streams.running_system import read_registry
 from longplay.streams.status import read_shards
@@ -61,12 +63,13 @@ def forget(plan: Plan, users: Collection[str]) -> Forgotten:
     time_ms = (
         now_ms + reward.grace_ms if reward.is_on_wall_clock else _replayed_until_ms(plan, reports, reward.window_ms)
     )
-    with connected(KafkaProducer, kafka, acks="all") as producer:
-        for request in forget_requests(users, time_ms, reward.is_on_wall_clock):
-            if topics.forgotten in reports:
-                producer.send(topics.forgotten, pack(request), partition=0).get()
-            record = pack(ShardOutcomes.asking(request.under(reward.window_ms)))
-            producer.send(first_shard.topic, record, partition=0).get()
+    records = []
+    for request in forget_requests(users, time_ms, reward.is_on_wall_clock):
+        if topics.forgotten in reports:
+            records.append((topics.forgotten, OutgoingRecord(key=None, value=pack(request))))
+        asking = ShardOutcomes.asking(request.under(reward.window_ms))
+        records.append((first_shard.topic, OutgoingRecord(key=None, value=pack(asking))))
+    write_in_order(kafka, records)
 
     naming = topics.naming_users(metadata_of(topics, reports).shards)
     keeps_ms = {name: reports[name].keeps_ms for name in naming if name in reports}

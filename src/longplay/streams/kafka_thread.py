@@ -1,10 +1,11 @@
-"""A deciding process's connection to Kafka. It has a thread of its own, so that no decision ever waits for a broker."""
+"""A server, a `Decider` or a `Client` talks to Kafka on a thread of its own, so that no call waits for a broker."""
 
 import asyncio
 import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,21 +15,20 @@ from aiokafka.errors import KafkaError
 
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.records import FORM_HEADER, Form
-from longplay.streams.aiokafka_clients import MendedConsumer, MendedProducer, TopicGone
-from longplay.streams.connection import client_options, explained, login_refusal, stop_consumer
+from longplay.streams.aiokafka_clients import MendedConsumer
+from longplay.streams.connection import TopicGone, client_options, explained, login_refusal, stop_consumer
 from longplay.streams.outbox import Outbox
+from longplay.streams.producer import Producer
 from longplay.streams.sender import Sender
 from longplay.streams.topic_ids import topic_ids
 
 log = logging.getLogger(__name__)
 
 Take = Callable[[Sequence[Any], bool], None]
-"""Gets some records, or none each half second, and whether all that was there at the start has now come."""
+"""This function gets some records, or none each half second, and whether all that was there at the start has come."""
 
 _RETRY_S = 1.0
 _PROBE_EVERY_S = 2.0
-_LINGER_S = 0.02
 _TIMEOUT_MS = 5000
 
 
@@ -54,17 +54,40 @@ class _FollowedTopic:
         return True
 
 
-class KafkaThread:
-    """Runs jobs that read and write topics, and retries each for as long as the thread runs."""
+class _ExecutorUntilExit(ThreadPoolExecutor):
+    """An event loop resolves host names and logs in through its executor, which Python stops before `atexit`.
 
-    def __init__(self, settings: KafkaSettings) -> None:
+    What is flushed at a program's end may yet need a connection, so this one then runs the work itself.
+    """
+
+    def submit(self, work: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
+        try:
+            return super().submit(work, *arguments, **named)
+        except RuntimeError:
+            done: Future[Any] = Future()
+            done.set_result(work(*arguments, **named))
+            return done
+
+
+class KafkaThread:
+    """This thread runs jobs that read and write topics, and retries each for as long as it runs.
+
+    `meanwhile` is logged with the first problem, and says what that means for the user.
+    """
+
+    def __init__(
+        self, settings: KafkaSettings, meanwhile: str = "Decisions go on, and their impressions wait."
+    ) -> None:
+        self._meanwhile = meanwhile
         self._settings = settings
-        self._options = client_options(settings) | {"request_timeout_ms": _TIMEOUT_MS}
+        self._options: dict[str, Any] = client_options(settings) | {"request_timeout_ms": _TIMEOUT_MS}
         self.problems: dict[str, str] = {}
         """Why a topic cannot be reached just now."""
         self.other_problems: dict[str, str] = {}
         """The same for the topics that no decision needs."""
         self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(_ExecutorUntilExit())
+        self._senders: list[Sender] = []
         self._jobs: list[asyncio.Task[None]] = []
         self._thread = threading.Thread(target=self._loop.run_forever, name="longplay-kafka", daemon=True)
         self._thread.start()
@@ -77,18 +100,26 @@ class KafkaThread:
         needed: bool = True,
         made_again: Callable[[], None] = lambda: None,
     ) -> None:
-        """Read a topic from its start, or from `last` records before the end of each partition.
+        """Reads a topic from its start, or from `last` records before the end of each partition.
 
         If the topic is deleted and made again, it calls `made_again`, and reads the new one in the same way.
         """
-        self._start(topic, partial(self._follow, _FollowedTopic(topic, take, last, made_again)), needed)
+        followed = _FollowedTopic(topic=topic, take=take, last=last, made_again=made_again)
+        self._run(self._keep_trying(topic, partial(self._follow, followed), needed))
 
-    def send(self, topic: str, outbox: Outbox, form: Form | None = None, needed: bool = True) -> None:
-        headers = [(FORM_HEADER, form.value)] if form else []
-        self._start(topic, partial(self._send, topic, Sender(topic, outbox, headers)), needed)
+    def send(self, topic: str, outbox: Outbox, needed: bool = True) -> None:
+        """Sends what is in the outbox, and whatever is added to it later."""
+        sender = Sender(topic, outbox)
+        self._senders.append(sender)
+        self._run(self._keep_trying(topic, partial(self._send, topic, sender), needed, sender.note_failure))
+
+    def hurry(self) -> None:
+        """Sends what the outboxes hold without waiting for fuller batches."""
+        for sender in self._senders:
+            self._loop.call_soon_threadsafe(sender.hurry.set)
 
     def repeat(self, call: Callable[[], None]) -> None:
-        """Calls it every half second, on the thread that follows the topics, whether Kafka answers or not."""
+        """Calls a function every half second, on the thread that follows the topics, whether Kafka answers or not."""
 
         async def forever() -> None:
             while True:
@@ -108,32 +139,41 @@ class KafkaThread:
         self._thread.join()
         self._loop.close()
 
-    def _start(self, topic: str, job: Callable[[], Awaitable[None]], needed: bool = True) -> None:
-        report = self._report if needed else self.other_problems.__setitem__
+    async def _keep_trying(
+        self,
+        topic: str,
+        job: Callable[[], Awaitable[None]],
+        needed: bool,
+        on_failure: Callable[[Exception, LongplayError], None] | None = None,
+    ) -> None:
+        while True:
+            try:
+                await job()
+            except Exception as error:
+                problem = await self._explained(error)
+                if needed:
+                    self._report(topic, problem)
+                else:
+                    self.other_problems[topic] = str(problem)
+                if on_failure:
+                    on_failure(error, problem)
+            await asyncio.sleep(_RETRY_S)
 
-        async def keep_trying() -> None:
-            while True:
-                try:
-                    await job()
-                except (KafkaError, OSError) as error:
-                    report(topic, str(explained(await login_refusal(self._settings) or error, self._settings)))
-                except TopicGone as error:
-                    if needed and self.problems and self.problems.get(topic) != str(error):
-                        log.warning("%s", error)  # `report` logs only the first problem, and this has its own cure
-                    report(topic, str(error))
-                except Exception as error:
-                    report(topic, str(error) if isinstance(error, LongplayError) else repr(error))
-                await asyncio.sleep(_RETRY_S)
-
-        self._run(keep_trying())
+    async def _explained(self, error: Exception) -> LongplayError:
+        if isinstance(error, KafkaError | OSError):
+            return explained(await login_refusal(self._settings) or error, self._settings)
+        return error if isinstance(error, LongplayError) else LongplayError(repr(error))
 
     def _run(self, job: Coroutine[Any, Any, None]) -> None:
         self._loop.call_soon_threadsafe(lambda: self._jobs.append(self._loop.create_task(job)))
 
-    def _report(self, topic: str, problem: str) -> None:
+    def _report(self, topic: str, problem: LongplayError) -> None:
+        """Logs only the first problem of an outage, and each missing topic, since that has a cure of its own."""
         if not self.problems:
-            log.warning("%s Decisions go on, and their impressions wait.", problem)
-        self.problems[topic] = problem
+            log.warning("%s %s", problem, self._meanwhile)
+        elif isinstance(problem, TopicGone) and self.problems.get(topic) != str(problem):
+            log.warning("%s", problem)
+        self.problems[topic] = str(problem)
 
     def _works(self, topic: str) -> None:
         self.other_problems.pop(topic, None)
@@ -141,7 +181,7 @@ class KafkaThread:
             log.info("Kafka answers again.")
 
     async def _follow(self, followed: _FollowedTopic) -> None:
-        """Returns if the topic is made again, since its partitions may then be others."""
+        """Reads the topic until it is made again, since its partitions may then be others."""
         topic = followed.topic
         last = followed.last
         places = followed.places
@@ -172,15 +212,15 @@ class KafkaThread:
             await stop_consumer(consumer)
 
     async def _send(self, topic: str, sender: Sender) -> None:
-        producer = MendedProducer(**self._options, acks="all")
+        producer = Producer(idempotent=False, **self._options)
         try:
             await producer.start()
-            numbers = await producer.partition_numbers(topic)
+            await producer.partition_numbers(topic)  # a missing topic is reported before there is anything to send
             while True:
-                more = await sender.send_batch(producer, numbers)
+                more = await sender.send_batch(producer)
                 self._works(topic)
                 if not more:
-                    await asyncio.sleep(_LINGER_S)
+                    await sender.linger()
         finally:
             await producer.stop()
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from secrets import token_hex
 from typing import NamedTuple
 
-from kafka import KafkaProducer
 from msgspec import Struct
 
 from longplay.config.agent_settings import AgentSettings
@@ -16,7 +15,8 @@ from longplay.schemas.rollout import Rollout, share_text
 from longplay.state.model_registry import Entry, ModelRegistry, pin_records, promotions_record
 from longplay.state.promotions import Promotion, RolloutInForce, Served, Split, rolled_back, without_rollout
 from longplay.state.storage import Pair
-from longplay.streams.connection import connected
+from longplay.streams.outbox import OutgoingRecord
+from longplay.streams.producer import write_in_order
 from longplay.streams.running_system import read_registry
 from longplay.streams.status import agents_at_work
 from longplay.streams.topics import Topics
@@ -176,6 +176,6 @@ def _write(plan: Plan, registry: ModelRegistry, pins: list[Pair], promotions: li
     registry.promotions = promotions
     id = registry.rollout and registry.rollout.split.id
     deletions = [(key, None) for key, step in registry.steps.items() if step.id != id]
-    with connected(KafkaProducer, plan.settings.kafka, acks="all") as producer:
-        for key, value in *pins, promotions_record(promotions), *deletions:
-            producer.send(Topics(plan).models, value, key, partition=0).get()
+    records = [*pins, promotions_record(promotions), *deletions]
+    topic = Topics(plan).models
+    write_in_order(plan.settings.kafka, [(topic, OutgoingRecord(key, value)) for key, value in records])

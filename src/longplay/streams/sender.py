@@ -1,9 +1,9 @@
-"""Moving an outbox's records into a topic, in batches of a size that the topic takes."""
+"""A sender moves the records of an outbox into a topic, and keeps track of how large a record the topic takes."""
 
+import asyncio
 import itertools
 import math
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,105 +12,107 @@ from aiokafka.admin.config_resource import ConfigResourceType
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.admin import DescribeConfigsRequest
 
-from longplay.streams.aiokafka_clients import MendedProducer
+from longplay.schemas.errors import LongplayError
 from longplay.streams.outbox import Outbox
+from longplay.streams.producer import BATCH_BYTES, CURES, REFUSALS, Producer
 
-_BATCH_BYTES = 900_000
+_MOST_RECORDS = 2000
+_WORTH_A_BATCH = 100
+"""With fewer records waiting, the sender lingers for more."""
+_LINGER_S = 0.02
 _CHECK_EVERY_S = 10.0
 _CHECK_DENIED_EVERY_S = 60.0
-"""A broker logs each denial."""
-
-
-class InvalidRecordError(errors.BrokerResponseError):  # type: ignore[misc]
-    """aiokafka lacks this code, and reports it as an unknown error, which may pass."""
-
-    errno = 87
-    message = "INVALID_RECORD"
-
-
-errors.kafka_errors.setdefault(InvalidRecordError.errno, InvalidRecordError)
-
-_NEEDS_KEY = "Check that its cleanup.policy is delete: a compacted topic takes no record without a key."
-_CURES = {
-    errors.MessageSizeTooLargeError: "Raise its max.message.bytes to 1000000.",
-    errors.RecordListTooLargeError: "Raise its segment.bytes to 1000000 or more.",
-    errors.InvalidTimestampError: "Check this machine's clock, or set its message.timestamp.type=LogAppendTime.",
-    errors.CorruptRecordException: _NEEDS_KEY,
-    InvalidRecordError: _NEEDS_KEY,
-}
-"""The cures of the errors that the same batch would get again. After any other, the records wait."""
+"""The topic's limit is asked for less often where the user may not read it, since a broker logs each denial."""
 
 
 class Sender:
-    """A refused batch is halved until the record at fault is alone. That one is dropped, and the rest go on."""
+    """A sender outlasts each connection. It drops a record that the topic refuses, and the rest go on."""
 
-    def __init__(self, topic: str, outbox: Outbox, headers: list[tuple[str, bytes]]) -> None:
+    def __init__(self, topic: str, outbox: Outbox) -> None:
         self._topic = topic
         self._outbox = outbox
-        self._headers = headers
         self._turns = itertools.count()
-        self._batch_bytes = _BATCH_BYTES
         self._next_check_s = -math.inf
         self._limit: int | None = None
+        self.hurry = asyncio.Event()
+        """Setting this event ends the wait for a fuller batch."""
 
-    async def send_batch(self, producer: MendedProducer, partitions: Sequence[int]) -> bool:
-        """Returns whether more is waiting than it could send.
+    async def send_batch(self, producer: Producer) -> bool:
+        """Sends the oldest records, and returns whether enough others are waiting for another batch.
 
         A batch that may not have arrived is sent again, to the next partition. The join drops the repeats.
         """
         if time.monotonic() >= self._next_check_s:
-            await self._check_topic(producer.client)
-        records = self._outbox.oldest(2000)
-        batch = BatchBuilder(self._batch_bytes, 0)
-        for key, value in records:
-            if not batch.append(timestamp=None, key=key, value=value, headers=self._headers):
-                break
-        if not (count := batch.record_count()):
+            await self._check_topic(producer)
+        self._outbox.problem = None
+        self._drop_after(self._outbox.give_up_after_s, "Kafka took them too slowly.")
+        records = self._outbox.oldest(_MOST_RECORDS)
+        if not records:
             return False
-        size = batch.size()
+        partitions = await producer.partition_numbers(self._topic)
         partition = partitions[next(self._turns) % len(partitions)]
         try:
-            await producer.deliver(batch, self._topic, partition)
-        except tuple(_CURES) as error:
-            if count > 1:
-                self._batch_bytes = size // 2
-            else:
-                _, refused = records[0]
-                self._drop(len(refused), error)
+            receipt = await producer.write_batch(self._topic, partition, records)
+        except REFUSALS as error:
+            self._drop_refused(len(records[0].value), error)
             return True
-        self._outbox.acknowledge(count)
-        return count < len(records) or len(self._outbox.waiting) >= 100
+        self._outbox.acknowledge(receipt.records)
+        return receipt.records < len(records) or len(self._outbox.waiting) >= _WORTH_A_BATCH
 
-    def _drop(self, length: int, error: Any) -> None:
-        refusal = f"{self._topic} refused a record of {length:,} bytes ({error.message}). {_CURES[type(error)]}"
+    async def linger(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_S):
+                await self.hurry.wait()
+        self.hurry.clear()
+
+    def note_failure(self, error: Exception, problem: LongplayError) -> None:
+        """Drops the records that are overdue. An outbox that gives up at all does not wait for the right to write."""
+        self._outbox.problem = problem
+        patience_s = self._outbox.give_up_after_s
+        if isinstance(error, errors.TopicAuthorizationFailedError) and patience_s < math.inf:
+            patience_s = 0
+        self._drop_after(patience_s, str(problem))
+
+    def _drop_after(self, seconds: float, reason: str) -> None:
+        if count := self._outbox.count_waiting_for(seconds):
+            self._outbox.drop_oldest(count, reason)
+
+    def _drop_refused(self, length: int, error: Any) -> None:
+        refusal = f"{self._topic} refused a record of {length:,} bytes ({error.message}). {CURES[type(error)]}"
         if isinstance(error, errors.MessageSizeTooLargeError) and length <= self._outbox.longest_value:
             self._outbox.refuse_over(length - 1, refusal)
             if self._limit:
                 self._next_check_s = -math.inf  # it has been lowered
-        self._outbox.drop_oldest(refusal)
+        self._outbox.drop_oldest(1, refusal)
 
-    async def _check_topic(self, client: Any) -> None:
-        """What refusals have taught is forgotten here, since the limit may have been raised."""
+    async def _check_topic(self, producer: Producer) -> None:
+        """Reads the topic's limit. What refusals have taught is forgotten, since the limit may have been raised."""
         with suppress(errors.KafkaError):  # the topic's leaders may be up all the same, and sending will tell
-            self._limit = await _max_message_bytes(client, self._topic)
-        self._batch_bytes = min(self._limit or _BATCH_BYTES, _BATCH_BYTES)
-        self._next_check_s = time.monotonic() + (_CHECK_EVERY_S if self._limit else _CHECK_DENIED_EVERY_S)
+            self._limit = await _max_message_bytes(producer.client, self._topic)
+        batch_bytes = min(self._limit or BATCH_BYTES, BATCH_BYTES)
+        producer.batch_bytes[self._topic] = batch_bytes
         if self._limit:
+            self._next_check_s = time.monotonic() + _CHECK_EVERY_S
             cause = f"{self._topic} has max.message.bytes={self._limit}, and a record was larger."
-            self._outbox.refuse_over(self._limit - self._framing_bytes(), f"{cause} Raise it to 1000000.")
+            self._outbox.refuse_over(self._limit - self._framing_bytes(batch_bytes), f"{cause} Raise it to 1000000.")
         else:
+            self._next_check_s = time.monotonic() + _CHECK_DENIED_EVERY_S
             self._outbox.refuse_over(math.inf, "")
         self._outbox.topic_checked.set()
 
-    def _framing_bytes(self) -> int:
-        """What Kafka adds to a value that is alone in its batch, and nearly fills it."""
-        batch = BatchBuilder(self._batch_bytes, 0)
-        batch.append(timestamp=None, key=None, value=bytes(self._batch_bytes), headers=self._headers)
-        return int(batch.size()) - self._batch_bytes
+    def _framing_bytes(self, length: int) -> int:
+        """Returns what Kafka adds to a value of this length that is alone in its batch."""
+        batch = BatchBuilder(length, 0)
+        batch.append(timestamp=None, key=None, value=bytes(length), headers=self._outbox.headers)
+        return int(batch.size()) - length
 
 
 async def _max_message_bytes(client: Any, topic: str) -> int | None:
-    """None if the broker will not say, as to a user with no DescribeConfigs right."""
+    """Returns the topic's limit, or None if the broker will not say, as to a user with no DescribeConfigs right."""
     request = DescribeConfigsRequest([(ConfigResourceType.TOPIC, topic, ["max.message.bytes"])])
-    [(*_, entries)] = (await client.send(client.get_random_node(), request)).resources
-    return next((int(value) for name, value, *_ in entries if name == "max.message.bytes" and value), None)
+    answer = await client.send(client.get_random_node(), request)
+    [(*_, entries)] = answer.resources
+    for name, value, *_ in entries:
+        if name == "max.message.bytes" and value:
+            return int(value)
+    return None

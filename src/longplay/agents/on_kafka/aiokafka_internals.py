@@ -97,13 +97,3 @@ def _is_abort_marker(control_batch: Any) -> bool:
     """An empty one aborts nothing: the records of its transaction were removed before it was."""
     record = next(control_batch, None)
     return record is not None and bool(ControlRecord.parse(record.key) == ABORT_MARKER)
-
-
-def mend_sequence_numbers(producer: AIOKafkaProducer) -> None:
-    """After 2³¹ records to a partition an idempotent producer must go on from 0. aiokafka goes on from -2³¹."""
-    manager = producer._txn_manager
-
-    def increment(tp: TopicPartition, count: int) -> None:
-        manager._sequence_numbers[tp] = (manager._sequence_numbers[tp] + count) % 2**31
-
-    manager.increment_sequence_number = increment

@@ -7,17 +7,16 @@ from typing import TypeVar
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from longplay.agents.on_kafka.aiokafka_internals import mend_sequence_numbers
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import LongplayError
 from longplay.state.checkpoint_log import Superseded
 from longplay.state.storage import Pair, Sent, Stored
-from longplay.streams.aiokafka_clients import MendedConsumer, MendedProducer
+from longplay.streams.aiokafka_clients import MendedConsumer
 from longplay.streams.connection import client_options, explained, stop_consumer
+from longplay.streams.outbox import OutgoingRecord
+from longplay.streams.producer import Producer
 
 T = TypeVar("T")
-
-_BATCH_BYTES = 900_000
 
 
 class KafkaLog:
@@ -25,8 +24,7 @@ class KafkaLog:
         self._settings = settings
         options = client_options(settings)
         # Being idempotent, it goes on trying while the broker is down, and neither repeats nor reorders.
-        self._producer = MendedProducer(**options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
-        mend_sequence_numbers(self._producer)
+        self._producer = Producer(idempotent=True, **options)
         self._offset_reader = MendedConsumer(**options)
 
     async def start(self) -> None:
@@ -36,15 +34,9 @@ class KafkaLog:
         await asyncio.gather(self._producer.stop(), stop_consumer(self._offset_reader))
 
     async def append(self, topic: str, records: Sequence[Pair], partition: int = 0) -> Sent:
-        """Each batch is acknowledged before the next leaves, so a failure never leaves a hole."""
-        receipts = []
-        done = 0
-        while done < len(records):
-            batch = self._producer.create_batch()
-            while done < len(records) and batch.append(timestamp=None, key=records[done][0], value=records[done][1]):
-                done += 1
-            receipts.append(await self._producer.deliver(batch, topic, partition))
-        return Sent(receipts[0].offset, receipts[-1].offset + batch.record_count(), receipts[-1].timestamp)
+        sent = await self._producer.append(topic, partition, [OutgoingRecord(key, value) for key, value in records])
+        assert sent is not None, "there must be a record to append"
+        return sent
 
     async def read(self, topic: str, start: int, end: int, partition: int = 0) -> AsyncGenerator[list[Stored]]:
         tp = TopicPartition(topic, partition)

@@ -18,8 +18,7 @@ from longplay.config.settings import KafkaSettings
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Ints
 from longplay.state.storage import Pair, Sent
-from longplay.streams.aiokafka_clients import TopicGone
-from longplay.streams.connection import client_options
+from longplay.streams.connection import TopicGone, client_options
 from longplay.streams.public import Keyed
 from longplay.streams.topic_ids import topic_ids
 
