@@ -12,13 +12,13 @@ from msgspec import Struct
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form
 
-Headers = Sequence[tuple[str, bytes]]
+Headers = list[tuple[str, bytes]]
 
 
 class OutgoingRecord(Struct, gc=False):
     key: bytes | None
     value: bytes | None
-    headers: Headers = ()
+    headers: Headers = []
 
 
 class WaitingRecord(OutgoingRecord):
