@@ -8,6 +8,7 @@ from longplay.cli.display import say, show_critical, show_summary
 from longplay.cli.promote_run import served_text
 from longplay.config.plan import Plan
 from longplay.monitor.critical_alerts import Raised, active_critical_alerts
+from longplay.monitor.heartbeats import Heartbeats
 from longplay.schemas.alerts import Alert
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.times import Duration, rfc3339
@@ -15,13 +16,15 @@ from longplay.state.model_registry import ModelRegistry
 from longplay.streams.running_system import read_registry
 from longplay.streams.status import (
     ShardStatus,
+    Status,
     agents_at_work,
+    heartbeats_of,
     read_alerts,
-    read_heartbeats,
+    read_beats,
+    read_monitor,
     read_shards,
-    read_standing,
-    read_status,
 )
+from longplay.streams.topics import Topics
 
 _STALE_S = 90
 _LEVEL_MS = 10_000
@@ -47,20 +50,12 @@ def run_status(plan: Plan, json: bool) -> None:
         registry = None
     if registry and "learn" in registry.agents:
         registry.agents["learn"].require_same(plan, ["[topics] monitor", "[topics] alerts"])
-    try:
-        learners = _learners(plan, registry)
-        health = _read_health(plan, learners, now_ms)
-    except LongplayError as error:
-        if not json:
-            raise
-        learners = list(plan.learners)
-        health = _Health([], [], [f"alerts, and whether the workers are running, were not checked. {error}"])
+    health, status = _read_agents(plan, registry, now_ms, json)
     served = [each.policy for each in registry.arms] if registry else []
-    try:
-        status = read_status(plan, learners)
-    except LongplayError:
+    if status is None:
         show_critical(active_critical_alerts(health.raised, health.standing, None, served, now_ms), json)
-        raise
+        topic = Topics(plan).public["monitor"]
+        raise LongplayError(f"{topic} has no summary yet. Start `longplay worker`, whose learn agent writes one.")
     summary = status.summary
     is_stale = now_ms - status.written_ms > 1000 * _STALE_S
     if registry:
@@ -83,16 +78,25 @@ def run_status(plan: Plan, json: bool) -> None:
         say(f"Warning: {warning}")
 
 
-def _learners(plan: Plan, registry: ModelRegistry | None) -> list[str]:
-    """Those of these settings, and any other that runs."""
-    at_work = agents_at_work(plan, registry) if registry else []
-    return list(dict.fromkeys([*plan.learners, *(agent for agent in at_work if agent.startswith("learn"))]))
+def _read_agents(plan: Plan, registry: ModelRegistry | None, now_ms: int, json: bool) -> tuple[_Health, Status | None]:
+    """Returns the agents' health, and the summary of the learners of these settings and of any other that runs."""
+    try:
+        beats = read_beats(plan)
+        raised = read_alerts(plan)
+    except LongplayError as error:
+        if not json:
+            raise
+        warning = f"alerts, and whether the workers are running, were not checked. {error}"
+        return _Health(standing=[], raised=[], warnings=[warning]), read_monitor(plan, list(plan.learners)).status
+    at_work = agents_at_work(beats, registry) if registry else []
+    learners = list(dict.fromkeys([*plan.learners, *(agent for agent in at_work if agent.startswith("learn"))]))
+    monitor = read_monitor(plan, learners)
+    heartbeats = heartbeats_of(beats, list(dict.fromkeys([*plan.agents, *learners])))
+    return _health(heartbeats, monitor.standing, raised, now_ms), monitor.status
 
 
-def _read_health(plan: Plan, learners: list[str], now_ms: int) -> _Health:
-    heartbeats = read_heartbeats(plan, list(dict.fromkeys([*plan.agents, *learners])))
-    standing = list(dict.fromkeys([*read_standing(plan), *heartbeats.standing(now_ms)]))
-    raised = read_alerts(plan)
+def _health(heartbeats: Heartbeats, reported: list[str], raised: list[Raised], now_ms: int) -> _Health:
+    standing = list(dict.fromkeys([*reported, *heartbeats.standing(now_ms)]))
     latest: dict[str, Alert] = {each.alert.kind: each.alert for each in raised}
     warnings = list(filter(None, [heartbeats.silence(now_ms)]))
     for kind in standing:

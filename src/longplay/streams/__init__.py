@@ -1,1 +1,1 @@
-"""Talks to Kafka: topics, connections, publishing, and the client for producers of events."""
+"""This package talks to Kafka: topics, connections, publishing, and the client for producers of events."""

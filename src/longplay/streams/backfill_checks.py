@@ -1,4 +1,4 @@
-"""Whether a namespace can take a backfill, and whether one is under way."""
+"""These checks say whether a namespace can take a backfill, and whether one is under way."""
 
 from kafka import TopicPartition
 
@@ -10,7 +10,7 @@ from longplay.streams.topics import Topics
 
 BEGUN: Pair = b"backfill", b'{"kind":"backfill","final":false}'
 ENDED: Pair = b"backfill", b'{"kind":"backfill","final":true}'
-"""The state goes to several topics, so these enclose it, in the topic `history`."""
+"""A backfill's state goes to several topics, so `BEGUN` and `ENDED` enclose it, in the topic `history`."""
 _HAS_RUN = (
     "A worker has run in the namespace {0}, and history cannot go before what it has learned. Backfill a new one:"
     " `longplay topics create --namespace NEW`, then `longplay backfill --namespace NEW`, and only then start workers."
@@ -19,10 +19,11 @@ _HAS_RUN = (
 
 
 def check_unused(plan: Plan) -> None:
-    """Each agent that can start alone writes to one of these at once."""
+    """Raises if a worker has run. Each agent that can start alone writes to one of these topics at once."""
     topics = Topics(plan)
     names = [topics.events, topics.checkpoint_log("match"), topics.examples]
-    names += [] if plan.settings.topics.monitor else [topics.public["monitor"]]  # one of the user's may be shared
+    if not plan.settings.topics.monitor:  # one of the user's may be shared
+        names.append(topics.public["monitor"])
     with reading_client(plan.settings.kafka) as consumer:
         partitions = [TopicPartition(name, number) for name in names for number in consumer.partitions_for_topic(name)]
         if any(consumer.end_offsets(partitions).values()):
@@ -30,7 +31,7 @@ def check_unused(plan: Plan) -> None:
 
 
 def is_unfinished(plan: Plan) -> bool:
-    """Whether a backfill is storing its state, or was cut off while it did."""
+    """Returns whether a backfill is storing its state, or was cut off while it did."""
     with reading_client(plan.settings.kafka) as consumer:
         last = newest_first(consumer, TopicPartition(Topics(plan).history, 0), 1)
         return any((record.key, record.value) == BEGUN for record in last)

@@ -76,7 +76,7 @@ def _connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[A
 
 
 async def login_refusal(settings: KafkaSettings) -> Exception | None:
-    """Both libraries' clients take a refused login or certificate for an outage. Only a bare connection tells."""
+    """Returns the error of a refused login or certificate, if any. Both libraries' clients take one for an outage."""
     if settings.protocol == "PLAINTEXT":
         return None
     from aiokafka.conn import collect_hosts
@@ -86,7 +86,7 @@ async def login_refusal(settings: KafkaSettings) -> Exception | None:
     options = client_options(settings) | {"request_timeout_ms": _CONNECT_TIMEOUT_MS}
     for host, port, _ in collect_hosts(options.pop("bootstrap_servers")):
         try:
-            with closing(StrictConnection(host, port, **options)) as connection:
+            with closing(StrictConnection(host, port, **options)) as connection:  # only a bare one tells
                 await connection.connect()
         except Exception as error:
             if _is_refusal(error) or distrust(error, _CA_SETTING) or isinstance(error.__cause__, LongplayError):
@@ -124,13 +124,13 @@ def _offsets(ask: Callable[..., Any], settings: KafkaSettings, partitions: Colle
 
 
 async def stop_consumer(consumer: Any) -> None:
-    """While a broker is down, aiokafka's own `stop` ends half way with a `CancelledError` that nobody asked for."""
+    """Stops a consumer. While a broker is down, aiokafka's own `stop` ends half way with a `CancelledError`."""
     await asyncio.gather(consumer.stop(), return_exceptions=True)
     await consumer._client.close()
 
 
 def explained(error: Exception, settings: KafkaSettings) -> LongplayError:
-    """Either client library's error, with what to do about it."""
+    """Returns either client library's error, with what to do about it."""
     name = type(error).__name__
     place = f"Kafka at {settings.bootstrap_servers}"
     if isinstance(error.__cause__, LongplayError):  # there was no token to log in with
@@ -177,7 +177,7 @@ def missing_topic(topic: str) -> MissingTopic:
 
 
 def missing_topics(admin: Any, topics: Sequence[str]) -> list[str]:
-    """Each is asked for by name, since a list of all topics leaves out those that this user may not see."""
+    """Returns the topics that do not exist. It asks by name, since a list of all leaves out the hidden ones."""
     found = {each["name"]: each.get("error_code") for each in admin.describe_topics(list(topics))}
     if hidden := [topic for topic in topics if found[topic] == TopicAuthorizationFailedError.errno]:
         raise hidden_topic(hidden[0])
@@ -191,7 +191,7 @@ def require_topics(settings: KafkaSettings, *topics: str) -> None:
 
 
 def oldest_first(consumer: Any, partition: TopicPartition) -> Iterator[list[Any]]:
-    """All that a partition holds now, in batches."""
+    """Yields all that a partition holds now, in batches."""
     stop = consumer.end_offsets([partition])[partition]
     consumer.assign([partition])
     consumer.seek_to_beginning(partition)
@@ -200,7 +200,7 @@ def oldest_first(consumer: Any, partition: TopicPartition) -> Iterator[list[Any]
 
 
 def _poll(consumer: Any, partition: TopicPartition) -> list[Any]:
-    """The next records, or none if the next offsets hold only transactions' markers and batches that are empty."""
+    """Returns the next records, or none if the next offsets hold only transactions' markers and empty batches."""
     before = consumer.position(partition)
     deadline = time.monotonic() + _READ_TIMEOUT_S
     while time.monotonic() < deadline:
@@ -212,7 +212,7 @@ def _poll(consumer: Any, partition: TopicPartition) -> list[Any]:
 
 
 def newest_first(consumer: Any, partition: TopicPartition, limit: int) -> Iterator[Any]:
-    """The last `limit` offsets of a partition, backwards."""
+    """Yields the records of the last `limit` offsets of a partition, backwards."""
     earliest = consumer.beginning_offsets([partition])[partition]
     stop = consumer.end_offsets([partition])[partition]
     earliest = max(earliest, stop - limit)

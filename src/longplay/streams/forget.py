@@ -1,7 +1,8 @@
-"""`longplay forget`: asks the agent `reward` to forget users, by a record among its input."""
+"""`longplay forget` asks the agent `reward` to forget users, by a record among its input."""
 
 import time
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 from kafka import TopicPartition
@@ -43,42 +44,63 @@ def forget_requests(users: Collection[str], time_ms: int, is_time_of_arrival: bo
 
 def forget(plan: Plan, users: Collection[str]) -> Forgotten:
     topics = Topics(plan)
-    kafka = plan.settings.kafka
     agents = read_registry(plan).agents
     for agent in agents.keys() & {"intake", "reward"}:
         agents[agent].require_same(plan, ["[topics]"])
     reward = agents.get("reward") or AgentSettings.of(plan, "reward")
-    raise_errors(reports := inspect_topics(topics))
-    first_shard = TopicPartition(topics.outcomes(0), 0)
-    with reading_client(kafka) as consumer:
-        # `reward` takes a record there as the sign that the shard no longer needs release 0.1's checkpoint.
-        if not consumer.end_offsets([first_shard])[first_shard]:
-            raise LongplayError(
-                f"The join has yet to run in the namespace {topics.namespace}, so nobody was forgotten. Check the"
-                " namespace, or start `longplay worker` and try again."
-            )
-        # Events arrive by the broker's clock, which this machine's may be behind.
-        stamps_ms = [record.timestamp for record in newest_first(consumer, TopicPartition(topics.events, 0), 1)]
-    now_ms = max([int(time.time() * 1000), *stamps_ms])
-    time_ms = (
-        now_ms + reward.grace_ms if reward.is_on_wall_clock else _replayed_until_ms(plan, reports, reward.window_ms)
-    )
+    reports = inspect_topics(topics)
+    raise_errors(reports)
+    with reading_client(plan.settings.kafka) as consumer:
+        _require_first_outcome(consumer, topics)
+        now_ms = _now_ms(consumer, topics)
+    if reward.is_on_wall_clock:
+        time_ms = now_ms + reward.grace_ms
+    else:
+        time_ms = _replayed_until_ms(plan, reports, reward.window_ms)
+
     records = []
     for request in forget_requests(users, time_ms, reward.is_on_wall_clock):
         if topics.forgotten in reports:
             records.append((topics.forgotten, OutgoingRecord(key=None, value=pack(request))))
         asking = ShardOutcomes.asking(request.under(reward.window_ms))
-        records.append((first_shard.topic, OutgoingRecord(key=None, value=pack(asking))))
-    write_in_order(kafka, records)
+        records.append((topics.outcomes(0), OutgoingRecord(key=None, value=pack(asking))))
+    write_in_order(plan.settings.kafka, records)
+    return _report(topics, reports, len(users), now_ms, reward.window_ms)
 
+
+def _require_first_outcome(consumer: Any, topics: Topics) -> None:
+    """Raises if shard 0 has written nothing yet.
+
+    `reward` takes a record there as the sign that the shard no longer needs release 0.1's checkpoint.
+    """
+    first_shard = TopicPartition(topics.outcomes(0), 0)
+    if not consumer.end_offsets([first_shard])[first_shard]:
+        raise LongplayError(
+            f"The join has yet to run in the namespace {topics.namespace}, so nobody was forgotten. Check the"
+            " namespace, or start `longplay worker` and try again."
+        )
+
+
+def _now_ms(consumer: Any, topics: Topics) -> int:
+    """Returns the later of this machine's time and the broker's, since events arrive by the broker's clock."""
+    stamps_ms = [record.timestamp for record in newest_first(consumer, TopicPartition(topics.events, 0), 1)]
+    return max([int(time.time() * 1000), *stamps_ms])
+
+
+def _report(topics: Topics, reports: dict[str, TopicReport], users: int, now_ms: int, window_ms: int) -> Forgotten:
+    """Works out when the last record that names the users will be gone."""
     naming = topics.naming_users(metadata_of(topics, reports).shards)
     keeps_ms = {name: reports[name].keeps_ms for name in naming if name in reports}
     unlimited = [name for name, limit in keeps_ms.items() if limit is None]
     # An impression that is open now is written once more when it closes, and checkpoints may name it for a while.
-    written_for_ms = dict.fromkeys(keeps_ms, 3 * reward.window_ms) | {topics.forgotten: 0}
+    written_for_ms = dict.fromkeys(keeps_ms, 3 * window_ms) | {topics.forgotten: 0}
     last_ms = now_ms + max(written_for_ms[name] + (limit or 0) for name, limit in keeps_ms.items())
-    expired_by = None if unlimited else rfc3339(last_ms // 1000 * 1000)
-    return Forgotten(len(users), expired_by, unlimited, reaches_new_namespaces=topics.forgotten in reports)
+    return Forgotten(
+        users=users,
+        expired_by=None if unlimited else rfc3339(last_ms // 1000 * 1000),
+        unlimited_topics=unlimited,
+        reaches_new_namespaces=topics.forgotten in reports,
+    )
 
 
 def _replayed_until_ms(plan: Plan, reports: dict[str, TopicReport], window_ms: int) -> int:

@@ -1,4 +1,4 @@
-"""One request to a service that answers in JSON: a token endpoint or a schema registry."""
+"""This module makes one request to a service that answers in JSON: a token endpoint or a schema registry."""
 
 import base64
 import json
@@ -29,6 +29,7 @@ def request_json(
     except HTTPException as error:
         raise OSError(type(error).__name__) from None
     with suppress(ValueError):
-        if isinstance(answer := json.loads(body), dict):
+        answer = json.loads(body)
+        if isinstance(answer, dict):
             return response.status, answer
     return response.status, {}

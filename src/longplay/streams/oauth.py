@@ -1,4 +1,4 @@
-"""Tokens for SASL/OAUTHBEARER. A process has one at a time, which all its connections share."""
+"""This module gets tokens for SASL/OAUTHBEARER. A process has one at a time, which all its connections share."""
 
 import asyncio
 import logging
@@ -27,7 +27,7 @@ _RENEW_AT = 0.8
 """The share of a token's life after which the next connection asks for a new one."""
 _RETRY_S = 1.0
 _LAST_SECONDS = 1e11
-"""A later expiry is in milliseconds, as Amazon's signer gives it."""
+"""An expiry above this is in milliseconds, as Amazon's signer gives it."""
 _FUNCTION = "[kafka] sasl.oauthbearer.token.function"
 _CA_SETTING = "[kafka] https.ca.location"
 
@@ -35,7 +35,7 @@ _CA_SETTING = "[kafka] https.ca.location"
 class _Token(NamedTuple):
     text: str
     expires_s: float
-    """0 if that is not known. It is then used once."""
+    """When the token expires, or 0 if that is not known. It is then used once."""
 
 
 class Tokens:
@@ -53,7 +53,7 @@ class Tokens:
         self.extensions = settings.oauth_extensions
 
     def current(self) -> str:
-        """If a token cannot be renewed, it is used for as long as it is valid."""
+        """Returns a valid token. One that cannot be renewed is used for as long as it is valid."""
         with self._lock:
             if self._clock() >= self._renew_s:
                 self._renew()
@@ -70,7 +70,8 @@ class Tokens:
         except LongplayError as problem:
             if self._token.text and not self._problem:
                 log.warning("The token for Kafka was not renewed. %s", problem)
-            self._problem, self._renew_s = problem, self._clock() + _RETRY_S
+            self._problem = problem
+            self._renew_s = self._clock() + _RETRY_S
 
     def _call(self, function: Callable[..., Any]) -> _Token:
         config = self._settings.sasl_oauthbearer_config
@@ -93,10 +94,12 @@ class Tokens:
         settings = self._settings
         url = str(settings.sasl_oauthbearer_token_endpoint_url)
         scope = settings.sasl_oauthbearer_scope
-        form = urlencode({"grant_type": "client_credentials"} | ({"scope": scope} if scope else {}))
+        form = {"grant_type": "client_credentials"}
+        if scope:
+            form["scope"] = scope
         cure = "Check [kafka] sasl.oauthbearer.token.endpoint.url"
         try:
-            status, answer = self._post(url, form.encode())
+            status, answer = self._post(url, urlencode(form).encode())
         except OSError as error:
             if problem := distrust(error, _CA_SETTING):
                 raise BrokerDown(f"The token endpoint {url} {problem}") from None
@@ -123,7 +126,7 @@ class Tokens:
 
 
 def _logins(settings: KafkaSettings) -> list[tuple[str, str]]:
-    """RFC 6749 (2.3.1) has the id and the secret form-encoded. Some endpoints take them only as they are."""
+    """Returns the logins to try. RFC 6749 (2.3.1) has them form-encoded, but some endpoints take them only raw."""
     id = str(settings.sasl_oauthbearer_client_id)
     secret = str(settings.sasl_oauthbearer_client_secret)
     encoded = quote_plus(id), quote_plus(secret)
@@ -140,7 +143,7 @@ def tokens_for(settings: KafkaSettings) -> Tokens:
 
 
 class BlockingTokenProvider(kafka.net.sasl.oauth.AbstractTokenProvider):  # type: ignore[misc]
-    """For kafka-python. It asks at once, since that library would report a missing token as a broker that is down."""
+    """kafka-python's provider asks at once, since that library would report a missing token as a dead broker."""
 
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
@@ -154,7 +157,7 @@ class BlockingTokenProvider(kafka.net.sasl.oauth.AbstractTokenProvider):  # type
 
 
 class AsyncTokenProvider(aiokafka.abc.AbstractTokenProvider):  # type: ignore[misc]
-    """For aiokafka, which tries again only after errors of its own."""
+    """aiokafka's provider raises that library's errors, since it tries again only after those."""
 
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
@@ -177,7 +180,7 @@ class _StrictAuthenticator(OAuthAuthenticator):  # type: ignore[misc]
 
 
 class StrictConnection(AIOKafkaConnection):  # type: ignore[misc]
-    """A broker refuses a token with a message that has no error code. aiokafka takes that for a login."""
+    """This connection raises if its token is refused. aiokafka takes that answer, with no error code, for a login."""
 
     def authenticator_oauth(self) -> Any:
         return _StrictAuthenticator(sasl_oauth_token_provider=self._sasl_oauth_token_provider)

@@ -1,4 +1,4 @@
-"""What `Client` and `Decider` share inside another program: how they load settings, and how they are closed."""
+"""`Client` and `Decider` run inside another program. They load their settings, and are closed, in the same way."""
 
 import atexit
 import os
@@ -24,7 +24,7 @@ def settings_for_program(config: str | Path | None, bootstrap_servers: str | Non
 
 
 class Lifetime:
-    """Tracks whether an object that sends from a thread is usable. Its thread survives neither fork nor exit."""
+    """This tracks whether an object that sends from a thread is usable. Its thread survives neither fork nor exit."""
 
     def __init__(self, name: str, close: Callable[[], None]) -> None:
         self._name = name
@@ -43,7 +43,7 @@ class Lifetime:
             )
 
     def end(self) -> None:
-        """Close it once, and only in the process that made it."""
+        """Closes the object once, and only in the process that made it."""
         if not self._ended and os.getpid() == self._pid:
             self._ended = True
             atexit.unregister(self.end)

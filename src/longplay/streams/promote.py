@@ -1,7 +1,7 @@
-"""`promote` and `rollback`: a stack of promotions in the `models` topic, which every server follows."""
+"""`promote` and `rollback` change a stack of promotions in the `models` topic, which every server follows."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from secrets import token_hex
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from longplay.state.storage import Pair
 from longplay.streams.outbox import OutgoingRecord
 from longplay.streams.producer import write_in_order
 from longplay.streams.running_system import read_registry
-from longplay.streams.status import agents_at_work
+from longplay.streams.status import agents_at_work, read_beats
 from longplay.streams.topics import Topics
 
 
@@ -40,10 +40,10 @@ class Promoted(NamedTuple):
     warnings: list[str] = []
 
 
-def check_promotion(plan: Plan, policy: str, ramp: bool) -> None:
-    """Where no worker has said what its settings are."""
+def check_promotion(plan: Plan, policy: str, ramp: bool, workers_policies: Sequence[str] = ()) -> None:
+    """Checks a promotion against the command's own settings. `workers_policies` only adds to the suggested names."""
     if policy not in plan.policies:
-        raise SettingsError(f'There is no policy "{policy}". {suggest(policy, plan.policies)}')
+        raise SettingsError(f'There is no policy "{policy}". {suggest(policy, [*plan.policies, *workers_policies])}')
     if ramp and plan.settings.goal is None:
         raise SettingsError(
             "--ramp needs a [goal]: without one, nothing says when to roll back, or when the last step is safe. Add"
@@ -52,7 +52,7 @@ def check_promotion(plan: Plan, policy: str, ramp: bool) -> None:
 
 
 def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None = None, ramp: bool = False) -> Promoted:
-    """With a `share` below 1 or with `ramp`, it starts a rollout, or changes the one that is under way."""
+    """Promotes a policy. With a `share` below 1 or with `ramp`, it starts a rollout, or changes the present one."""
     registry = read_registry(plan, policy)
     entries = {entry.id: entry for entry in registry.snapshots(policy)}
     rollout = registry.rollout
@@ -67,19 +67,15 @@ def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None =
         promotion.split = _split(promotion, control, rollout, share, ramp, learner.first_share)
     promotions = earlier if earlier and earlier[-1].name == promotion.name else [*earlier, promotion]
     if promotions != registry.promotions:  # a repeated command must not use up a rollback, or restart a ramp
-        is_pinned = snapshot is None or promotions[-1] is not promotion or registry.pinned(promotion)
-        if not is_pinned and snapshot not in entries:
-            kept = f"Those kept are: {', '.join(entries)}." if entries else "It has none yet."
-            raise LongplayError(f'{policy} has no snapshot "{snapshot}". {kept}')
+        pins = _pins(registry, promotion, entries) if promotions[-1] is promotion else []
         if ramp or (is_rollout and not (rollout and rollout.assignment)):
             _require_worker(plan, registry, policy, "so nothing would judge its rollout")
         elif rule.needs_snapshots and not entries:
             _require_worker(plan, registry, policy, "and it has no snapshot, so servers could never serve it")
-        pins = [] if is_pinned else pin_records(promotion, entries[snapshot or ""])
         if pins and rollout:  # which may have pinned its own snapshot in the same place
             pins.insert(0, promotions_record(earlier))
         _write(plan, registry, pins, promotions)
-    return Promoted(_live(plan, registry, policy), registry.workers_live, warnings)
+    return Promoted(live=_live(plan, registry, policy), unpromoted=registry.workers_live, warnings=warnings)
 
 
 def rollback(plan: Plan) -> Promoted:
@@ -90,17 +86,24 @@ def rollback(plan: Plan) -> Promoted:
             f"{error} If it was deleted, servers go on with what they had. Making it again ends all promotions."
         ) from None
     _write(plan, registry, [], rolled_back(registry.promotions, registry.rollout))
-    return Promoted(_live(plan, registry), registry.workers_live)
+    return Promoted(live=_live(plan, registry), unpromoted=registry.workers_live)
+
+
+def _pins(registry: ModelRegistry, promotion: Promotion, entries: dict[str, Entry]) -> list[Pair]:
+    """Returns the records that copy the promotion's snapshot, or none if it names none or that is pinned already."""
+    if promotion.snapshot is None or registry.pinned(promotion):
+        return []
+    if promotion.snapshot not in entries:
+        kept = f"Those kept are: {', '.join(entries)}." if entries else "It has none yet."
+        raise LongplayError(f'{promotion.policy} has no snapshot "{promotion.snapshot}". {kept}')
+    return pin_records(promotion, entries[promotion.snapshot])
 
 
 def _learner(plan: Plan, registry: ModelRegistry, policy: str, ramp: bool) -> AgentSettings:
-    """The settings of the agent that runs the policy or, if none does, the command's own."""
+    """Returns the settings of the agent that runs the policy or, if none does, the command's own."""
     learner = registry.learner_of(policy)
     if learner is None:
-        known = [*plan.policies, *(name for each in registry.agents.values() for name in each.policies)]
-        if policy not in known:
-            raise SettingsError(f'There is no policy "{policy}". {suggest(policy, known)}')
-        check_promotion(plan, policy, ramp)
+        check_promotion(plan, policy, ramp, [name for each in registry.agents.values() for name in each.policies])
         [agent] = [agent for agent, policies in plan.learners.items() if policy in policies]
         return AgentSettings.of(plan, agent)
     if policy in plan.policies and plan.settings.policies is not DEFAULT_DEFINITIONS["policies"]:
@@ -121,7 +124,7 @@ def _split(
     ramp: bool,
     first_share: float,
 ) -> Split:
-    """A rollout that is under way keeps its salt, its control and, unless another is given, its share."""
+    """Returns a rollout's split. One that is under way keeps its salt, its control and, by default, its share."""
     if rollout and rollout.assignment:
         if rollout.treatment.name != promotion.name:
             raise LongplayError(
@@ -152,17 +155,23 @@ def _reasons_not_to_serve(learner: AgentSettings, policy: str, entries: list[Ent
 
 
 def _live(plan: Plan, registry: ModelRegistry, complete: str | None = None) -> Live:
-    """The registry has all the snapshots of the policy `complete`."""
+    """Returns what servers now serve. The registry must have all the snapshots of the policy `complete`."""
     rollout = registry.rollout.report(None) if registry.rollout else None
     if (served := registry.served) is None:
         return Live(policy=None, snapshot=None, snapshots=[], rollout=rollout)
-    entries = (registry if served.policy == complete else read_registry(plan, served.policy)).snapshots(served.policy)
-    return Live(*served.name, [entry.id for entry in entries], rollout)
+    if served.policy != complete:
+        registry = read_registry(plan, served.policy)
+    entries = registry.snapshots(served.policy)
+    return Live(
+        policy=served.policy, snapshot=served.snapshot, snapshots=[each.id for each in entries], rollout=rollout
+    )
 
 
 def _require_worker(plan: Plan, registry: ModelRegistry, policy: str, or_else: str) -> None:
-    """Nothing is refused before a first worker has started."""
-    learners = [registry.agents[agent] for agent in agents_at_work(plan, registry)]
+    """Raises if no worker runs the policy. Nothing is refused before a first worker has started."""
+    if not registry.agents:
+        return
+    learners = [registry.agents[agent] for agent in agents_at_work(read_beats(plan), registry)]
     running = [name for learner in learners for name in learner.policies]
     if running and policy not in running:
         raise LongplayError(
@@ -174,7 +183,7 @@ def _require_worker(plan: Plan, registry: ModelRegistry, policy: str, or_else: s
 def _write(plan: Plan, registry: ModelRegistry, pins: list[Pair], promotions: list[Promotion]) -> None:
     """Sends the records one by one: `pins` before the promotion that needs them, and old steps' deletions after it."""
     registry.promotions = promotions
-    id = registry.rollout and registry.rollout.split.id
+    id = registry.rollout.split.id if registry.rollout else None
     deletions = [(key, None) for key, step in registry.steps.items() if step.id != id]
     records = [*pins, promotions_record(promotions), *deletions]
     topic = Topics(plan).models

@@ -1,4 +1,4 @@
-"""Compiles the source text that a registry gives for a Protobuf schema, with Google's own compiler."""
+"""This module compiles the source text that a registry gives for a Protobuf schema, with Google's own compiler."""
 
 import base64
 import re
@@ -32,11 +32,11 @@ extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
 extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }
 """
 _MAP_ENTRY_OPTION = re.compile(r"\boption\s+map_entry\s*=\s*true\s*;")
-"""Some registries write it, and protoc refuses it. The reader knows a map by the shape of its entries."""
+"""Some registries write this option, and protoc refuses it. The reader knows a map by the shape of its entries."""
 
 
 def compiled(schema: RegisteredSchema) -> RegisteredSchema:
-    """The same schema with each file as a descriptor in base64. Any of them may be one already."""
+    """Returns the same schema with each file as a descriptor in base64. Any of them may be one already."""
     files = {name: text for name, text in schema.references.items() if not _is_supplied(name)}
     files[MAIN_FILE] = schema.text
     sources = {name: text for name, text in files.items() if not _DESCRIPTOR.fullmatch(text)}
@@ -55,7 +55,9 @@ def compiled(schema: RegisteredSchema) -> RegisteredSchema:
             files[file.name] = base64.b64encode(file.SerializeToString()).decode()
         if file.name == MAIN_FILE and MAIN_FILE in sources:
             has_short_maps = any(message.options.map_entry for message in messages_in(file.message_type))
-    return RegisteredSchema(schema.format, files.pop(MAIN_FILE), references=files, has_short_maps=has_short_maps)
+    return RegisteredSchema(
+        format=schema.format, text=files.pop(MAIN_FILE), references=files, has_short_maps=has_short_maps
+    )
 
 
 def _is_supplied(name: str) -> bool:
@@ -69,7 +71,7 @@ def _descriptor(name: str, text: str) -> Any:
 
 
 def _as_protoc_needs_them(sources: dict[str, str]) -> dict[str, str]:
-    """The sources, and files that declare what they use of the built-in ones. Those need not have been imported."""
+    """Returns the sources, and files that declare what they use of the built-in ones, imported or not."""
     files = {name: _MAP_ENTRY_OPTION.sub("", _BUILT_IN_IMPORT.sub("", text)) for name, text in sources.items()}
     declarations = {"confluent": _CONFLUENT_OPTIONS}
     for package in "google.type", "confluent.type":
@@ -85,7 +87,7 @@ def _as_protoc_needs_them(sources: dict[str, str]) -> dict[str, str]:
 
 
 def _run_protoc(sources: dict[str, str], descriptors: list[Any]) -> list[Any]:
-    """It runs in a process of its own, since it reports only to the standard error stream."""
+    """Runs protoc in a process of its own, since it reports only to the standard error stream."""
     with TemporaryDirectory() as temporary:
         folder = Path(temporary) / "sources"
         given = Path(temporary) / "given.bin"

@@ -1,4 +1,4 @@
-"""A stage's output as the JSON records of the public topics, which are also the lines of a backtest's files."""
+"""This module writes a stage's output as the JSON records of the public topics, or the lines of a backtest's files."""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -24,7 +24,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def public_records(output: Output) -> Iterator[tuple[PublicTopic, Keyed]]:
-    """Records with one key have one content, so a reader can drop repeats by key."""
+    """Yields each topic's records. Those with one key have one content, so a reader can drop repeats by key."""
     if output.rewarded:
         yield "rewards", reward_records(output.rewarded.public())
     if output.dead_letters:
@@ -32,10 +32,11 @@ def public_records(output: Output) -> Iterator[tuple[PublicTopic, Keyed]]:
     if output.alerts:
         yield "alerts", alert_records(output.alerts)
     if output.monitor:
-        kinds = [
-            summary_key(r.agent) if isinstance(r, SummaryRecord) else r.__struct_config__.tag for r in output.monitor
-        ]
-        yield "monitor", list(map(_by_content, kinds, output.monitor))
+        yield "monitor", [_by_content(_monitor_kind(record), record) for record in output.monitor]
+
+
+def _monitor_kind(record: msgspec.Struct) -> object:
+    return summary_key(record.agent) if isinstance(record, SummaryRecord) else record.__struct_config__.tag
 
 
 def alert_records(alerts: list[Alert]) -> Keyed:
@@ -43,13 +44,14 @@ def alert_records(alerts: list[Alert]) -> Keyed:
 
 
 def summary_key(agent: str) -> str:
-    """How the keys of an agent's summaries start."""
+    """Returns how the keys of an agent's summaries start."""
     return f"summary/{agent}"
 
 
 def reward_records(rows: RewardRows) -> Keyed:
     stamps = np.datetime_as_string(rows.time_ms.astype("datetime64[ms]"), timezone="UTC").tolist()
     anyone = np.full(len(rows), UNKNOWN)
+    # Fields go by position, in the order of `Reward`, since this runs for every impression.
     rewards = map(
         Reward,
         rows.impression,
@@ -65,13 +67,17 @@ def reward_records(rows: RewardRows) -> Keyed:
 
 
 def _moments(users: Ints, items: Ints, mean_s: Floats, std_s: Floats) -> list[GroupMoments]:
-    """A NaN is written as null."""
-    sides = [[None if label == UNKNOWN else label for label in side.tolist()] for side in (users, items)]
-    return list(map(GroupMoments, *sides, mean_s.tolist(), std_s.tolist(), Moments(mean_s, std_s).gamma.tolist()))
+    """Returns each row's cell and moments. A NaN is written as null."""
+    gamma = Moments(mean_s, std_s).gamma
+    return list(map(GroupMoments, _labels(users), _labels(items), mean_s.tolist(), std_s.tolist(), gamma.tolist()))
+
+
+def _labels(clusters: Ints) -> list[int | None]:
+    return [None if label == UNKNOWN else label for label in clusters.tolist()]
 
 
 def _by_row(columns: dict[str, list[Any]], size: int) -> Iterable[Any]:
-    """What is written as a dict for each row, and is quicker to make."""
+    """Returns a struct for each row, which is written as a dict and is quicker to make."""
     return map(_row_type(tuple(columns)), *columns.values()) if columns else repeat({}, size)
 
 

@@ -1,4 +1,4 @@
-"""The ACLs that a namespace needs, for a team that has to ask for them."""
+"""This module lists the ACLs that a namespace needs, for a team that has to ask for them."""
 
 from typing import Literal
 

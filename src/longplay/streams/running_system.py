@@ -1,4 +1,4 @@
-"""What a command learns of the running system from the `models` topic, so that it need not trust its own settings."""
+"""A command learns of the running system from the `models` topic, so that it need not trust its own settings."""
 
 import time
 
@@ -11,7 +11,7 @@ from longplay.streams.topics import Topics
 
 
 def read_registry(plan: Plan, policy: str | None = None) -> ModelRegistry:
-    """It has all the snapshots of `policy`, and of the others only those that are still to be served."""
+    """Reads the registry, with all the snapshots of `policy`, and of the others those that are still to be served."""
     topic = Topics(plan).models
     registry = ModelRegistry(topic)
     require_topics(plan.settings.kafka, topic)
@@ -24,6 +24,6 @@ def read_registry(plan: Plan, policy: str | None = None) -> ModelRegistry:
 
 
 def require_same_input(plan: Plan) -> None:
-    """Events that are sent to other topics than intake reads, or for another clock, would be lost in silence."""
+    """Raises unless intake has the same topics and clock. Events that were sent anyway would be lost in silence."""
     if intake := read_registry(plan).agents.get("intake"):
         intake.require_same(plan, ["[topics]", "[join] window", "[join] clock"])

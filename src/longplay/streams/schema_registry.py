@@ -1,4 +1,4 @@
-"""Reads schemas from a registry that has Confluent's API."""
+"""This module reads schemas from a registry that has Confluent's API."""
 
 import re
 import time
@@ -18,11 +18,11 @@ from longplay.streams.http_json import request_json
 from longplay.streams.tls import context_trusting, distrust
 
 _NO_SUCH_SCHEMA = 40403
-"""Any other 404 may come from a proxy or a wrong address, and says nothing about the record."""
+"""The error code of an unknown id. Another 404 may be a proxy's or a wrong address's, and says nothing of the record."""
 _RETRY_S = 1.0
 _CA_SETTING = "[intake] registry_ca_location"
 _CONTEXT = re.compile(r":\.[^:]*:")
-"""A subject that is in a schema context starts so."""
+"""The start of a subject that is in a schema context."""
 
 
 class RegistryDown(LongplayError):
@@ -67,13 +67,14 @@ class SchemaRegistry:
             raise
 
     def _supply_one(self, reader: RecordReader, id: int, topic: str, form: Form) -> None:
-        """Protobuf's source text comes first: some registries give no descriptors, and some give wrong ones."""
+        """Gives the reader one schema. Protobuf's source is tried first, since descriptors may be missing or wrong."""
         try:
             reader.add(form, id, self._schema(id, topic, {}))
         except UnusableSchema as cause:
             if self._format == "protobuf":  # a registry's own parser may take what protoc does not
                 with suppress(UnusableSchema, RegistryDown):
-                    return reader.add(form, id, self._schema(id, topic, {"format": "serialized"}))
+                    reader.add(form, id, self._schema(id, topic, {"format": "serialized"}))
+                    return
             raise RegistrySchemaUnusable(
                 f"The schema registry at {self._url} gives schema {id} in a form that cannot be used: {cause}. Check"
                 " its text and references there. Deleting it permanently makes dead letters of its records."
@@ -100,14 +101,15 @@ class SchemaRegistry:
         return schema
 
     def _follow(self, answer: _SchemaAnswer, query: dict[str, str], references: dict[str, str], seen: set[str]) -> None:
-        """A reference that names no context is in that of its schema."""
+        """Adds all that a schema refers to. A reference that names no context is in that of its schema."""
         context = _CONTEXT.match(answer.subject or "")
         for each in answer.references or ():
             if each.name not in seen:
                 seen.add(each.name)
                 subject = context[0] + each.subject if context and not _CONTEXT.match(each.subject) else each.subject
                 path = f"subjects/{quote(subject, safe='')}/versions/{each.version}"
-                inner = self._answer(path, *self._get(path, query))
+                status, body = self._get(path, query)
+                inner = self._answer(path, status, body)
                 self._follow(inner, query, references, seen)
                 references[each.name] = inner.schema
 

@@ -1,4 +1,7 @@
-"""How many shards a namespace was made with. Stored state depends on it, and anyone may add partitions to a topic."""
+"""This module finds how many shards a namespace was made with.
+
+Stored state depends on that, and anyone may add partitions to a topic.
+"""
 
 from typing import Any
 
@@ -9,7 +12,7 @@ from longplay.streams.topics import Topics
 
 
 def count_shards(admin: Any, topics: Topics) -> int:
-    """Each shard has a topic of outcomes. The checkpoint log of `match` is made after those, so then all are there."""
+    """Counts the shards by their topics of outcomes, which are all there once the checkpoint log of `match` is."""
     events_name = topics.events
     log_name = topics.checkpoint_log("match")
     sizes = {each["name"]: len(each["partitions"]) for each in admin.describe_topics([events_name, log_name])}

@@ -1,4 +1,4 @@
-"""Whom a TLS client trusts, and what to do when it refuses the certificate of a broker or a service."""
+"""This module says whom a TLS client trusts, and what to do when it refuses a broker's or a service's certificate."""
 
 import ssl
 from pathlib import Path
@@ -15,7 +15,7 @@ _STRICT = "Python 3.13 and later hold certificates to RFC 5280."
 
 
 def context_trusting(ca_location: Path | None, setting: str) -> ssl.SSLContext:
-    """A client's context that trusts the authorities in this file or, with none, the system's."""
+    """Returns a client's context that trusts the authorities in this file or, with none, the system's."""
     try:
         return ssl.create_default_context(cafile=ca_location)
     except OSError as error:

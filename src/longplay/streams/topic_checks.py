@@ -1,4 +1,4 @@
-"""Checks a namespace's topics on the broker against its layout, and makes those that are missing."""
+"""This module checks a namespace's topics on the broker against its layout, and makes those that are missing."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -38,7 +38,7 @@ class TopicReport(Struct):
 
 
 def inspect_topics(topics: Topics, create: bool = False) -> dict[str, TopicReport]:
-    """Check every topic. Missing ones are made, or are an error."""
+    """Checks every topic. Missing ones are made, or are an error."""
     with admin_client(topics.plan.settings.kafka) as admin:
         layout = {topic.name: topic for topic in topics.layout(count_shards(admin, topics))}
         forgotten = layout.pop(topics.forgotten)
@@ -49,7 +49,10 @@ def inspect_topics(topics: Topics, create: bool = False) -> dict[str, TopicRepor
 def _inspect_forgotten(
     admin: Any, topics: Topics, topic: Topic, impressions: TopicReport, create: bool
 ) -> dict[str, TopicReport]:
-    """It must outlast the impressions. Beside another team's topic it may be denied, and all else then still works."""
+    """Checks the topic of `forget`'s requests, which must outlast the impressions.
+
+    Beside another team's topic it may be denied, and all else then still works.
+    """
     retention_ms = -1 if impressions.keeps_ms is None else impressions.keeps_ms
     topic = topic._replace(config=topic.config | {"retention.ms": str(retention_ms)})
     try:
@@ -94,8 +97,10 @@ def _inspect(admin: Any, topics: Topics, layout: list[Topic], create: bool) -> d
         config = {key: entry["value"] for key, entry in configs[topic.name].items()}
         report.min_in_sync = int(config.get("min.insync.replicas") or 1)
         report.keeps_ms = _keeps_ms(config)
-        for fatal, problem in _problems(topics, topic, partitions, config):
-            (report.errors if fatal else report.warnings).append(f"{topic.name} {problem}")
+        problems = [*_partition_problems(topics, topic, partitions), *_config_problems(topics, topic, config)]
+        for fatal, problem in problems:
+            messages = report.errors if fatal else report.warnings
+            messages.append(f"{topic.name} {problem}")
         reports[topic.name] = report
     return reports
 
@@ -104,21 +109,27 @@ def metadata_of(topics: Topics, reports: Mapping[str, TopicReport]) -> TopicMeta
     ids = {name: report.id for name, report in reports.items()}
     min_in_sync = {name: reports[name].min_in_sync for name in topics.inputs}
     shards = next(shard for shard in count() if topics.outcomes(shard) not in reports)
-    return TopicMetadata(shards, ids, min_in_sync)
+    return TopicMetadata(shards=shards, ids=ids, min_in_sync=min_in_sync)
 
 
-def _problems(topics: Topics, topic: Topic, partitions: int, config: dict[str, str]) -> Iterator[tuple[bool, str]]:
-    """Yields each problem of a topic, with whether it is fatal."""
-    private = topic.role in ("log", "compacted")
+def _partition_problems(topics: Topics, topic: Topic, partitions: int) -> Iterator[tuple[bool, str]]:
+    """Yields each problem with a topic's number of partitions, and whether it is fatal."""
+    private = topic.is_private
     if private and partitions < topic.partitions:
         yield True, f"has {partitions} partitions, and needs one for each of {topic.partitions} shards. Add the rest."
     if private and partitions > topic.partitions:
         yield False, f"has {partitions} partitions, and only the first {topic.partitions} of them can be used."
-    if topic.name == topics.events and topic.partitions != (shards := topics.plan.settings.topics.shards):
+    shards = topics.plan.settings.topics.shards
+    if topic.name == topics.events and topic.partitions != shards:
         problem = f"was made with shards = {topic.partitions}, which stays, though [topics] shards is {shards}."
         yield False, f"{problem} For another number, use a new namespace."
     if topic.name == topics.public["monitor"] and partitions != 1:
         yield True, f"has {partitions} partitions, and must have 1. Name another topic as [topics] monitor."
+
+
+def _config_problems(topics: Topics, topic: Topic, config: dict[str, str]) -> Iterator[tuple[bool, str]]:
+    """Yields each problem with a topic's configs, and whether it is fatal."""
+    private = topic.is_private
     wall = topics.plan.settings.join.clock == "wall"
     if not config:  # kafka-python drops the broker's refusal
         # The watermark is read from the timestamps of `events`, so that one is never taken on trust.
@@ -153,13 +164,12 @@ def _keeps_ms(config: dict[str, str]) -> int | None:
 
 
 def _describe(admin: Any, names: list[str], new: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The topics and their configs. In a cluster, the broker that is asked may not have heard of the `new` ones yet."""
+    """Returns the topics and their configs. The broker that is asked may not have heard of the `new` ones yet."""
     deadline = time.monotonic() + _SPREAD_S
     while True:
         found = {each["name"]: each for each in admin.describe_topics(names)}
-        configs = admin.describe_configs([ConfigResource("topic", name) for name in names], config_filter="all")[
-            "topic"
-        ]
+        resources = [ConfigResource("topic", name) for name in names]
+        configs = admin.describe_configs(resources, config_filter="all")["topic"]
         if all(found[name]["partitions"] and configs[name] for name in new) or time.monotonic() > deadline:
             return found, configs
         time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""Creates a topic, on a service that may refuse some of its configs."""
+"""This module creates a topic, on a service that may refuse some of its configs."""
 
 import time
 from contextlib import suppress
@@ -31,7 +31,7 @@ _THROTTLED_S = 120
 
 
 def create_topic(admin: Any, name: str, partitions: int, replication: int | None, config: dict[str, str]) -> list[str]:
-    """Returns a warning for each config that it was made without."""
+    """Creates a topic, and returns a warning for each config that it was made without."""
 
     def refusal(keys: list[str], validate_only: bool = True) -> str | None:
         options = {"num_partitions": partitions, "replication_factor": replication or -1}
@@ -47,8 +47,9 @@ def create_topic(admin: Any, name: str, partitions: int, replication: int | None
         return []
     # Each service words its refusal in its own way, so the broker is asked about one config after another.
     kept = [key for key in config if key not in _WITHOUT]
-    for key in (key for key in config if key in _WITHOUT):
-        kept += [] if refusal([*kept, key]) else [key]
+    for key in config:
+        if key in _WITHOUT and not refusal([*kept, key]):
+            kept.append(key)
     if message := refusal(kept, validate_only=False):
         raise LongplayError(
             f"Kafka refused to create {name}: {message}. Check [topics] partitions and replication, or ask for what"
@@ -59,7 +60,7 @@ def create_topic(admin: Any, name: str, partitions: int, replication: int | None
 
 
 def _create_when_allowed(admin: Any, topic: dict[str, Any], validate_only: bool) -> None:
-    """A cluster may limit how many partitions a user creates in a second, and a namespace has many."""
+    """Creates a topic, and waits while a cluster limits how many partitions a user creates in a second."""
     deadline = time.monotonic() + _THROTTLED_S
     while True:
         try:
@@ -72,6 +73,6 @@ def _create_when_allowed(admin: Any, topic: dict[str, Any], validate_only: bool)
 
 
 def _broker_message(error: Exception) -> str:
-    """kafka-python quotes the whole request and response."""
+    """Returns the broker's own words, from an error in which kafka-python quotes the whole request and response."""
     quoted = str(error).partition("error_message=")[2]
     return quoted[1:].partition(f"{quoted[:1]}, ")[0].rstrip(".") or type(error).__name__

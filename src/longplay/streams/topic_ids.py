@@ -1,4 +1,4 @@
-"""Asks for topics' ids through aiokafka, whose own request for metadata is too old to return them.
+"""This module asks for topics' ids through aiokafka, whose own request for metadata is too old to return them.
 
 A topic that is deleted and made again keeps its name, and may grow past the offset that a reader has. Its id differs.
 """
@@ -76,11 +76,17 @@ class _TopicIdRequest(Request[_MetadataQuestion]):  # type: ignore[misc]
         self._topics = topics
 
     def build(self, request_struct_class: type[_MetadataQuestion]) -> _MetadataQuestion:
-        return request_struct_class([(0, 0, topic, {}) for topic in self._topics], False, False, False, {})
+        return request_struct_class(
+            topics=[(0, 0, topic, {}) for topic in self._topics],  # an id of zeros asks by name
+            allow_auto_topic_creation=False,
+            include_cluster_operations=False,
+            include_topic_operations=False,
+            tags={},
+        )
 
 
 async def topic_ids(client: Any, topics: Collection[str]) -> dict[str, str]:
-    """Each id is written as kafka-python writes it. A topic that is missing or hidden is left out."""
+    """Returns each topic's id, as kafka-python writes it. A topic that is missing or hidden is left out."""
     answer = await client.send(client.get_random_node(), _TopicIdRequest(topics))
     return {
         name: str(UUID(int=(high % 2**64) << 64 | low % 2**64))

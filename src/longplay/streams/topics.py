@@ -1,4 +1,4 @@
-"""The topics of a namespace: their names, partitions and configs."""
+"""This module has the names, partitions and configs of a namespace's topics."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -36,6 +36,11 @@ class Topic(NamedTuple):
     config: dict[str, str]
     least_retention_ms: int = 0
 
+    @property
+    def is_private(self) -> bool:
+        """Whether the agents' state rests on this topic."""
+        return self.role in ("log", "compacted")
+
 
 class TopicMetadata(NamedTuple):
     """What the agents need to know of the topics as they really are."""
@@ -54,13 +59,15 @@ class Topics:
         self.inputs = [self.public["impressions"], self.public["stream_ends"]]
         self.forgotten = f"{self.inputs[0]}.forgotten"
         """The requests of `longplay forget`. Its name follows from the input's, so any reader of that finds it."""
-        self.events, self.rewarded, self.examples, self.models, self.history = (
-            f"{self.namespace}.internal.{name}" for name in ("events", "rewarded", "examples", "models", "history")
-        )
-        self.clusters, self.restore_points, self.restore_chunks, self.heartbeats = (
-            f"{self.namespace}.internal.{name}"
-            for name in ("clusters", "restore-points", "restore-chunks", "heartbeats")
-        )
+        self.events = f"{self.namespace}.internal.events"
+        self.rewarded = f"{self.namespace}.internal.rewarded"
+        self.examples = f"{self.namespace}.internal.examples"
+        self.models = f"{self.namespace}.internal.models"
+        self.history = f"{self.namespace}.internal.history"
+        self.clusters = f"{self.namespace}.internal.clusters"
+        self.restore_points = f"{self.namespace}.internal.restore-points"
+        self.restore_chunks = f"{self.namespace}.internal.restore-chunks"
+        self.heartbeats = f"{self.namespace}.internal.heartbeats"
         intake = plan.settings.intake
         if (plan.decoder or intake.reshapes) and self.inputs[0] == self.inputs[1]:
             if intake.unfiltered:
@@ -77,14 +84,14 @@ class Topics:
         return f"{self.namespace}.{agent}"
 
     def outcomes(self, shard: int) -> str:
-        """A topic for each shard, and not a partition: Faust would spread partitions over workers, and one merges."""
+        """Returns a shard's topic. It is no partition, since Faust would spread those over workers, and one merges."""
         return f"{self.namespace}.internal.outcomes.{shard}"
 
     def checkpoint_log(self, agent: str) -> str:
         return f"{self.namespace}.internal.journal.{stored_name(agent)}"
 
     def naming_users(self, shards: int) -> list[str]:
-        """The topics whose records may have a user's id, or a hash of it."""
+        """Returns the topics whose records may have a user's id, or a hash of it."""
         public = (self.public[key] for key in ("rewards", "dead_letters", "alerts"))
         logs = self.events, *map(self.outcomes, range(shards)), self.rewarded, self.examples, self.restore_chunks
         checkpoint_logs = map(self.checkpoint_log, ("match", "reward"))
@@ -104,61 +111,34 @@ class Topics:
             "retention.ms": str(settings.retention + int(kept["segment.ms"])),
             "segment.ms": str(int(Duration("1h"))),
         }
-        return [
-            *(
-                Topic(
-                    name=name,
-                    role="input",
-                    partitions=settings.partitions,
-                    config=stamped,
-                    least_retention_ms=_SHORTEST_OUTAGE,
-                )
-                for name in self.inputs
-            ),
-            Topic(name=self.forgotten, role="output", partitions=1, config=outlasting_inputs),
-            Topic(name=public["rewards"], role="output", partitions=settings.partitions, config=kept),
-            *(
-                Topic(name=public[key], role="output", partitions=1, config=kept)
-                for key in ("monitor", "alerts", "dead_letters")
-            ),
-            Topic(
-                name=self.events,
-                role="log",
-                partitions=shards,
-                config=events,
-                least_retention_ms=held_ms + _SHORTEST_OUTAGE,
-            ),
-            *(
-                Topic(
-                    name=self.outcomes(shard),
-                    role="log",
-                    partitions=1,
-                    config=kept,
-                    least_retention_ms=_SHORTEST_OUTAGE,
-                )
-                for shard in range(shards)
-            ),
-            Topic(name=self.rewarded, role="log", partitions=shards, config=kept, least_retention_ms=_SHORTEST_OUTAGE),
-            Topic(name=self.examples, role="log", partitions=1, config=kept, least_retention_ms=_SHORTEST_OUTAGE),
-            Topic(
-                name=self.history,
-                role="output",
-                partitions=1,
-                config=kept | {"retention.ms": str(max(int(settings.retention), HISTORY_MS))},
-            ),
-            *(
-                Topic(name=name, role="log", partitions=1, config=kept)
-                for name in (self.restore_points, self.restore_chunks)
-            ),
-            Topic(name=self.heartbeats, role="output", partitions=1, config=stamped),
-            Topic(name=public["moments"], role="compacted", partitions=1, config=_MOMENTS_CONFIG),
-            *(
-                Topic(name=name, role="compacted", partitions=1, config=_COMPACTED_CONFIG)
-                for name in (self.models, self.clusters)
-            ),
-            Topic(name=self.checkpoint_log("match"), role="compacted", partitions=shards, config=_COMPACTED_CONFIG),
-            *(
-                Topic(name=self.checkpoint_log(agent), role="compacted", partitions=1, config=_COMPACTED_CONFIG)
-                for agent in ("reward", *self.plan.learners)
-            ),
-        ]
+        history = kept | {"retention.ms": str(max(int(settings.retention), HISTORY_MS))}
+        layout: list[Topic] = []
+
+        def add(name: str, role: Role, config: dict[str, str], partitions: int = 1, least_ms: int = 0) -> None:
+            layout.append(
+                Topic(name=name, role=role, partitions=partitions, config=config, least_retention_ms=least_ms)
+            )
+
+        for name in self.inputs:
+            add(name, "input", stamped, partitions=settings.partitions, least_ms=_SHORTEST_OUTAGE)
+        add(self.forgotten, "output", outlasting_inputs)
+        add(public["rewards"], "output", kept, partitions=settings.partitions)
+        add(public["monitor"], "output", kept)
+        add(public["alerts"], "output", kept)
+        add(public["dead_letters"], "output", kept)
+        add(self.events, "log", events, partitions=shards, least_ms=held_ms + _SHORTEST_OUTAGE)
+        for shard in range(shards):
+            add(self.outcomes(shard), "log", kept, least_ms=_SHORTEST_OUTAGE)
+        add(self.rewarded, "log", kept, partitions=shards, least_ms=_SHORTEST_OUTAGE)
+        add(self.examples, "log", kept, least_ms=_SHORTEST_OUTAGE)
+        add(self.history, "output", history)
+        add(self.restore_points, "log", kept)
+        add(self.restore_chunks, "log", kept)
+        add(self.heartbeats, "output", stamped)
+        add(public["moments"], "compacted", _MOMENTS_CONFIG)
+        add(self.models, "compacted", _COMPACTED_CONFIG)
+        add(self.clusters, "compacted", _COMPACTED_CONFIG)
+        add(self.checkpoint_log("match"), "compacted", _COMPACTED_CONFIG, partitions=shards)
+        for agent in "reward", *self.plan.learners:
+            add(self.checkpoint_log(agent), "compacted", _COMPACTED_CONFIG)
+        return layout

@@ -1,4 +1,4 @@
-"""The answers by which Kafka asks a writer to try later. Both libraries take some of them for refusals."""
+"""Some of Kafka's error codes ask a writer to try later. aiokafka takes some of those for refusals."""
 
 import logging
 import math
@@ -15,7 +15,7 @@ _WARN_EVERY_S = 60
 
 
 def means_try_later(code: int | None) -> bool:
-    """Whether the same write may succeed after an answer with this error code."""
+    """Returns whether the same write may succeed after an answer with this error code."""
     return code is not None and issubclass(errors.for_code(code), (errors.RetriableError, *_ALSO_PASSING))
 
 
@@ -31,7 +31,7 @@ def throttle_text(code: int) -> str:
 
 
 class ThrottleWarning:
-    """Says at most once a minute that a producer is throttled."""
+    """This warning says at most once a minute that a producer is throttled."""
 
     def __init__(self) -> None:
         self._warned_s = -math.inf
