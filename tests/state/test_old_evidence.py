@@ -17,7 +17,7 @@ from harness.running import plan_of
 from longplay.schemas.columns import objects
 from longplay.schemas.packing import encode
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
-from longplay.state.chunks import joined
+from longplay.state.chunks import assemble
 
 pytestmark = pytest.mark.slow
 SETTINGS = (
@@ -69,7 +69,7 @@ def stored(tmp_path_factory):
 
     def resume(name):
         names, chunks, summary = results[name]
-        state = joined(names, LearnProcessorState, 2, chunks.__getitem__)
+        state = assemble(names, LearnProcessorState, 2, chunks.__getitem__)
         return LearnProcessor(plan_of(SETTINGS), "learn", b"", state), json.loads(summary)
 
     return resume

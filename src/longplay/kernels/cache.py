@@ -1,4 +1,7 @@
-"""The cache on disk that spares the next start from compiling the kernels."""
+"""A cache on disk spares the next start from compiling the kernels.
+
+It is numba's own, extended so that it may be read-only, missing or damaged, and never gives out stale code.
+"""
 
 import inspect
 import logging
@@ -31,7 +34,7 @@ def cache_for(function: Callable[..., Any]) -> object:
 
 
 class _FilledFolder(caching.UserProvidedCacheLocator):  # type: ignore[misc]
-    """`NUMBA_CACHE_DIR`, even if it is read-only, as in a container. Numba would pass over it."""
+    """This locator takes `NUMBA_CACHE_DIR` even if it is read-only, as in a container. Numba would pass over it."""
 
     def ensure_cache_path(self) -> None:
         if not Path(self.get_cache_path()).is_dir():
@@ -41,16 +44,12 @@ class _FilledFolder(caching.UserProvidedCacheLocator):  # type: ignore[misc]
 class _Locations(caching.CompileResultCacheImpl):  # type: ignore[misc]
     _locator_classes = [_FilledFolder, *caching.CompileResultCacheImpl._locator_classes]
 
-    def get_filename_base(self, fullname: str, abiflags: str) -> str:
-        """Apart from numba's own files, which have no checksum."""
-        return f"{super().get_filename_base(fullname, abiflags)}.checked"
-
 
 class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
-    """Numba runs whatever machine code its index points to. Here each file has a checksum, and says what it is for.
+    """Each of these files has a checksum, and says what it is for.
 
-    The index can point to other code: two processes that compile at once take the same free name, and a disk that fills
-    during a save leaves a new index beside an older source's code.
+    Numba runs whatever machine code its index points to, and that can be other code: two processes that compile at once
+    take the same free name, and a disk that fills during a save leaves a new index beside an older source's code.
     """
 
     def save(self, key: Any, compiled: Any) -> None:
@@ -58,7 +57,8 @@ class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
         super().save(key, (xxh3_64_digest(code), code))
 
     def load(self, key: Any) -> Any:
-        if (stored := super().load(key)) is None:
+        stored = super().load(key)
+        if stored is None:
             return None
         checksum, code = stored
         if checksum != xxh3_64_digest(code):
@@ -68,7 +68,7 @@ class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
 
 
 class _DiskCache(caching.FunctionCache):  # type: ignore[misc]
-    """Numba's cache, except that its failures cost a compilation and nothing else."""
+    """This is numba's cache, except that its failures cost a compilation and nothing else."""
 
     _impl_class = _Locations
 
@@ -78,9 +78,9 @@ class _DiskCache(caching.FunctionCache):  # type: ignore[misc]
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, source_stamp)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """Numba watches only the kernel's own file."""
+        """Adds to the key all else that the code depends on, since numba watches only the kernel's own file."""
         options = _digest(str(Path(__file__).with_name("compiling.py")))
-        return *super()._index_key(signature, codegen), options, *_built_in(self._py_func)
+        return *super()._index_key(signature, codegen), options, *_dependencies(self._py_func)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -105,18 +105,18 @@ class _DiskCache(caching.FunctionCache):  # type: ignore[misc]
 
 
 class _NoCache(caching.NullCache):  # type: ignore[misc]
-    """It warns at the first compilation, since logging is not yet set up at import."""
+    """This stands in where no folder is writable. It warns only at a compilation, when logging has been set up."""
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         _say_once(logging.WARNING, _NOT_SAVED, "no cache folder is writable")
 
 
-def _built_in(function: Any) -> Iterator[object]:
-    """What a kernel's machine code takes from elsewhere: constants, and the files of what it calls."""
+def _dependencies(function: Any) -> Iterator[object]:
+    """Yields what a kernel's machine code takes from elsewhere: constants, and the files of what it calls."""
     for value in map(function.__globals__.get, function.__code__.co_names):
         if numba.extending.is_jitted(value):
             yield _digest(inspect.getfile(value.py_func))
-            yield from _built_in(value.py_func)
+            yield from _dependencies(value.py_func)
         elif isinstance(value, int | float):
             yield repr(value)
 

@@ -1,4 +1,4 @@
-"""The one way in which loops are compiled."""
+"""All loops are compiled through the decorators of this module."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -20,7 +20,7 @@ _OPTIONS = {
 
 
 def kernel(function: Function, nogil: bool = True) -> Function:
-    """Compile on first use, cache on disk if possible, and let other threads (Kafka's heartbeat) run meanwhile.
+    """Compiles a function on first use, and caches it on disk. Other threads (Kafka's heartbeat) run during a call.
 
     A kernel makes no array, and so counts no references: its caller hands it the room for its results. That halves
     the time to compile it. There is no fast-math: sums must run in event order.
@@ -31,19 +31,18 @@ def kernel(function: Function, nogil: bool = True) -> Function:
 
 
 def exclusive_kernel(function: Function) -> Function:
-    """A kernel that keeps Python's lock, so it may write to memory which threads share. Each call must be short."""
+    """Makes a kernel that keeps Python's lock, so it may write to memory which threads share. Calls must be short."""
     return kernel(function, nogil=False)
 
 
 def inlined(function: Function) -> Function:
-    """A small part of a kernel, which Python never calls."""
-    return cast(
-        Function, _without_constants(numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
-    )
+    """Makes a function a small part of the kernels that call it. Python never calls it."""
+    compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return cast(Function, _without_constants(compiled))
 
 
 def _without_constants(compiled: Any) -> Any:
-    """Numba would compile a function once more for each constant that a kernel calls it with."""
+    """Has numba compile a function once for its types, and not again for each constant that a kernel passes it."""
     for_types = compiled.get_call_template
     compiled.get_call_template = lambda types, named: for_types(tuple(map(numba.types.unliteral, types)), named)
     return compiled

@@ -1,1 +1,1 @@
-"""The state that outlives a process: checkpoints, the event buffer and the model registry."""
+"""This package keeps the state that outlives a process: checkpoints, the event buffer and the model registry."""

@@ -1,4 +1,4 @@
-"""A processor's checkpoints, in one partition of a compacted topic and its local table.
+"""A processor's checkpoints are kept in one partition of a compacted topic and its local table.
 
 A checkpoint is chunks, named by their content, and then one manifest that makes them count. A chunk
 that the last checkpoint had is not written again.
@@ -22,7 +22,7 @@ from msgspec import Struct, field, structs
 
 from longplay.schemas.errors import FormatError
 from longplay.schemas.packing import format_of, pack, unpack
-from longplay.state.chunks import CHUNKS_PER_WRITE, Chunks, Joined, joined, split
+from longplay.state.chunks import CHUNKS_PER_WRITE, Assembled, Chunks, assemble, split
 from longplay.state.storage import LocalTable, Pair, Stored, TopicLog
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class CheckpointLog:
         self._manifest: Manifest | None = None
 
     async def claim(self, state: type[State], job_results: type[Results]) -> Checkpoint[State, Results] | None:
-        """Become the owner, and read the last checkpoint. Call `write` next."""
+        """Becomes the owner, and reads the last checkpoint. Call `write` next."""
         sent = await self._log.append(self._topic, [(b"claim", pack(None))], self._partition)
         self._epoch = sent.first
         self._end = sent.end
@@ -90,12 +90,14 @@ class CheckpointLog:
         return read_checkpoint(records, self._topic, state, job_results)
 
     async def is_mine(self) -> bool:
-        return (await self._log.bounds(self._topic, self._partition))[1] == self._end
+        """Returns whether nobody else has written to the log since this owner last did."""
+        _, end = await self._log.bounds(self._topic, self._partition)
+        return end == self._end
 
     async def write(self, positions: list[Position], state: object, job_results: object) -> None:
         chunks: Chunks = {}
         manifest = await self._log.compute(
-            lambda: Manifest(positions, split(state, chunks), split(job_results, chunks))
+            lambda: Manifest(positions=positions, state=split(state, chunks), job_results=split(job_results, chunks))
         )
         first = self._manifest is None
         await self._commit(manifest, chunks)
@@ -106,7 +108,7 @@ class CheckpointLog:
         await self._append([(key, None) for key in unneeded])
 
     async def amend(self, job_results: object) -> None:
-        """Add job results to the last checkpoint, for a replay from there to find."""
+        """Adds job results to the last checkpoint, for a replay from there to find."""
         assert self._manifest, "write comes first"
         chunks: Chunks = {}
         names = await self._log.compute(lambda: split(job_results, chunks))
@@ -129,8 +131,9 @@ class CheckpointLog:
         size = CHUNKS_PER_WRITE
         while stop > 0:
             start = max(stop - size, 0)
-            batches = self._log.read(self._topic, start, stop, self._partition)
-            manifests = [each async for records in batches for each in records if _is_manifest(each.key or b"")]
+            manifests = []
+            async for records in self._log.read(self._topic, start, stop, self._partition):
+                manifests += [record for record in records if _is_manifest(record.key or b"")]
             for record in reversed(manifests):
                 if record.value is None:
                     deleted.add(record.key)
@@ -144,7 +147,7 @@ class CheckpointLog:
         return [(_key(self._epoch, name), pack(chunks[name])) for name in names]
 
     async def _append(self, records: list[Pair]) -> None:
-        """Kafka first, and the local table second: the table must never hold what the topic lacks."""
+        """Writes to Kafka first and to the local table second, since the table must never hold what the topic lacks."""
         if not records:
             return
         sent = await self._log.append(self._topic, records, self._partition)
@@ -152,30 +155,34 @@ class CheckpointLog:
             raise Superseded
         self._end = sent.end
         if self._table.next_offset() == sent.first:
-            self._table.apply([Stored(offset, *pair) for offset, pair in enumerate(records, sent.first)], sent.end)
+            stored = [Stored(offset, key, value) for offset, (key, value) in enumerate(records, sent.first)]
+            self._table.apply(stored, sent.end)
 
 
 class CheckpointFollower(Generic[State]):
-    """Follows a checkpoint log that another process writes. Its states share arrays, so they must not be changed."""
+    """This follows a checkpoint log that another process writes. Its states share arrays, and must not be changed."""
 
     def __init__(self, topic: str, state: type[State]) -> None:
         self._topic = topic
         self._state = state
         self._is_new = False
         self._records: dict[bytes, bytes] = {}
-        self._arrays: Joined = {}
+        self._arrays: Assembled = {}
 
     def add(self, key: bytes | None, value: bytes | None) -> None:
         if key and value:
-            self._records[key], self._is_new = value, self._is_new or _is_manifest(key)
+            self._records[key] = value
+            if _is_manifest(key):
+                self._is_new = True
         elif key:
             self._records.pop(key, None)
 
     def changed(self) -> State | None:
-        """The state that counts, if a checkpoint has come since the last call."""
-        is_new = self._is_new
+        """Returns the committed state, if a checkpoint has come since the last call."""
+        if not self._is_new:
+            return None
         self._is_new = False
-        checkpoint = read_checkpoint(self._records, self._topic, self._state, dict, self._arrays) if is_new else None
+        checkpoint = read_checkpoint(self._records, self._topic, self._state, dict, self._arrays)
         return checkpoint.state if checkpoint else None
 
 
@@ -193,7 +200,7 @@ async def catch_up(log: TopicLog, topic: str, partition: int, table: LocalTable,
 
 
 async def read_latest(log: TopicLog, topic: str, end: int, partition: int = 0, start: int = 0) -> dict[bytes, bytes]:
-    """The latest record of each key below the offset `end`."""
+    """Returns the latest record of each key below the offset `end`."""
     values: dict[bytes, bytes | None] = {}
     async for records in log.read(topic, start, end, partition):
         values.update((key, value) for _, key, value in records if key)
@@ -201,7 +208,7 @@ async def read_latest(log: TopicLog, topic: str, end: int, partition: int = 0, s
 
 
 def checkpoint_format(records: LocalTable | dict[bytes, bytes]) -> int | None:
-    """The format of the checkpoint that counts. None if there is none."""
+    """Returns the format of the committed checkpoint, or None if there is none."""
     manifests = [key for key in records if _is_manifest(key)]
     return format_of(records.get(max(manifests, key=_epoch)) or b"") if manifests else None
 
@@ -211,9 +218,9 @@ def read_checkpoint(
     topic: str,
     state: type[State],
     job_results: type[Results],
-    last: Joined | None = None,
+    last: Assembled | None = None,
 ) -> Checkpoint[State, Results] | None:
-    """The checkpoint that counts, among the latest records of each key."""
+    """Returns the committed checkpoint, from the latest records of each key."""
     epochs = [_epoch(key) for key in records if _is_manifest(key)]
     if not epochs:
         return None
@@ -229,8 +236,9 @@ def read_checkpoint(
     manifest: Manifest = read(_MANIFEST, Manifest)
     version = checkpoint_format(records) or 0
     try:
-        saved = joined(manifest.state, state, version, read, last)
-        return Checkpoint(manifest.positions, saved, joined(manifest.job_results, job_results, version, read))
+        saved = assemble(manifest.state, state, version, read, last)
+        results = assemble(manifest.job_results, job_results, version, read)
+        return Checkpoint(positions=manifest.positions, state=saved, job_results=results)
     except (ValueError, TypeError) as error:
         raise FormatError(f"{topic} holds no state of this agent ({error}). Use a new namespace.") from None
 

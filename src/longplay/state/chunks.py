@@ -1,4 +1,4 @@
-"""A large value as records that fit in Kafka. Each is named by its content, so one that has not changed is known."""
+"""A large value is stored as chunks that fit in Kafka. Each is named by its content, so an unchanged one is known."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ CHUNKS_PER_WRITE = 16
 _INLINE_BYTES = 4096
 
 Chunks = dict[str, memoryview]
-Joined = dict[tuple[str, ...], bytearray]
+Assembled = dict[tuple[str, ...], bytearray]
 """Arrays that have been put together, by the names of their chunks."""
 
 
@@ -26,7 +26,8 @@ def split(value: object, chunks: Chunks) -> list[str]:
 
     def store(data: memoryview) -> list[str]:
         # Cut from the end, so that a queue which has lost its head keeps its other chunks.
-        pieces = [data[max(stop - CHUNK_BYTES, 0) : stop] for stop in range(len(data), 0, -CHUNK_BYTES)][::-1]
+        stops = reversed(range(len(data), 0, -CHUNK_BYTES))
+        pieces = [data[max(stop - CHUNK_BYTES, 0) : stop] for stop in stops]
         names = [xxh3_128_hexdigest(piece) for piece in pieces]
         chunks.update(zip(names, pieces, strict=True))
         return names
@@ -34,20 +35,20 @@ def split(value: object, chunks: Chunks) -> list[str]:
     return store(memoryview(encode(value, lambda data: store(data) if len(data) > _INLINE_BYTES else data)))
 
 
-def joined(
-    names: list[str], kind: type[T], version: int, read: Callable[[str], bytes], last: Joined | None = None
+def assemble(
+    names: list[str], kind: type[T], version: int, read: Callable[[str], bytes], last: Assembled | None = None
 ) -> T:
-    """The value that `split` gave these names. One that is only read can share its arrays with the `last`."""
-    used: Joined = {}
+    """Returns the value that `split` gave these names. One that is only read can share its arrays with the `last`."""
+    used: Assembled = {}
 
-    def join(content: Any) -> bytearray:
+    def concatenate(content: Any) -> bytearray:
         if isinstance(content, bytes):
             return bytearray(content)
         key = tuple(content)
         used[key] = (last or {}).get(key) or bytearray().join(map(read, content))
         return used[key]
 
-    value = decode(join(names), kind, version, join)
+    value = decode(concatenate(names), kind, version, concatenate)
     if last is not None:
         last.clear()
         last.update(used)

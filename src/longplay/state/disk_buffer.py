@@ -1,4 +1,4 @@
-"""The join's event buffer on disk. It is a local copy of part of the `events` log, so it needs no changelog."""
+"""A worker keeps the join's event buffer on disk. It is a copy of part of `events`, so it needs no changelog."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -60,7 +60,7 @@ def buffer_path(folder: Path, shard: int) -> Path:
 
 
 Store = RocksStore | dict[bytes, bytes]
-"""Bytes by key. A simulation uses a dict."""
+"""A store holds bytes by key. A simulation uses a dict."""
 
 
 class DiskBuffer:
@@ -72,7 +72,7 @@ class DiskBuffer:
         self._released: list[int] = []
 
     def arrive(self, offset: int, data: bytes | None) -> Events:
-        """Unpack a record, and hold on to its bytes in case the join buffers it."""
+        """Unpacks a record, and holds on to its bytes in case the join buffers it."""
         events = unpack(data, Events, f"Offset {offset} of {self._topic}")
         self._arrived = {offset: data or b""}
         return events
@@ -93,12 +93,12 @@ class DiskBuffer:
         self._released.append(offset)
 
     def sweep(self) -> None:
-        """Delete what the join has released. Call after a checkpoint, since the one before still needs them."""
+        """Deletes what the join has released. Call it after a checkpoint, since the one before still needs them."""
         while self._released:
             del self._store[_key(self._released.pop())]
 
     def keep_only(self, offsets: Iterable[int]) -> set[int]:
-        """Delete all other records, and return those of `offsets` that are not here."""
+        """Deletes all other records, and returns those of `offsets` that are not here."""
         wanted = set(offsets)
         present = {int.from_bytes(key) for key in self._store.keys()}  # noqa: SIM118
         self._released = list(present - wanted)

@@ -1,4 +1,4 @@
-"""A worker's state folder. All in it but a generated signing key can be rebuilt from Kafka."""
+"""All in a worker's state folder can be rebuilt from Kafka, except a generated signing key."""
 
 import fcntl
 import logging
@@ -48,7 +48,7 @@ def existing_signing_key(settings: WorkerSettings) -> bytes:
 
 
 def signing_key(settings: WorkerSettings) -> bytes:
-    """The operator's key, or else one that is made once and kept in the state folder."""
+    """Returns the operator's key, or else one that is made once and kept in the state folder."""
     if settings.signing_key:
         return settings.signing_key.encode()
     path = settings.state_dir / "signing-key"

@@ -1,4 +1,4 @@
-"""The records of the `models` topic: snapshots, promotions, ramps' steps, a stall's progress and the agents' settings.
+"""The `models` topic holds snapshots, promotions, ramps' steps, a stall's progress and the agents' settings.
 
 The topic is compacted, and its keys form rings: each policy's snapshots take turns on a fixed set of
 keys, and so do the copies that promotions pin. So it is bounded, and the newest
@@ -123,9 +123,9 @@ class ModelRegistry:
         self._topic = topic
         self._slots: dict[bytes, Entry] = {}
         self.promotions: list[Promotion] = []
-        """The last is in force."""
+        """The stack of promotions, of which the last is in force."""
         self.steps: dict[bytes, RampStep] = {}
-        """By key."""
+        """The steps of ramps, by key."""
         self.skipped_until_ms = NEVER_MS
         """The last impression that a stall kept from the learners was shown before this."""
         self.agents: dict[str, AgentSettings] = {}
@@ -141,10 +141,10 @@ class ModelRegistry:
 
     @property
     def arms(self) -> list[Served]:
-        """All that some users get by a promotion or a rollout."""
+        """The policies that some users get by a promotion or a rollout."""
         rollout = self.rollout
         treatment = rollout.treatment if rollout and rollout.assignment else None
-        return list(filter(None, [self.served, treatment]))
+        return [arm for arm in (self.served, treatment) if arm]
 
     @property
     def workers_live(self) -> str | None:
@@ -153,59 +153,65 @@ class ModelRegistry:
 
     @property
     def unpromoted(self) -> Served | None:
-        """That policy, as its learner runs it."""
+        """The workers' `[serve] live` policy, as its learner runs it."""
         live = self.workers_live
         learner = self.learner_of(live) if live else None
         return Served(number=0, policy=live, rule=learner.policies[live], snapshot=None) if live and learner else None
 
     def learner_of(self, policy: str) -> AgentSettings | None:
-        """If the policy has moved to another group, the one that started last."""
+        """Returns the settings of the policy's learner. If the policy has moved, it is the one that started last."""
         return next((each for each in reversed(self.agents.values()) if policy in each.policies), None)
 
     def add(self, offset: int, key: bytes | None, value: bytes | None) -> None:
         place = f"Offset {offset} of {self._topic}"
+        key = key or b""
         if key == _PROMOTIONS:
             self.promotions = unpack(value, list[Promotion], place)
-            return
-        if key == _SKIPPED:
+        elif key == _SKIPPED:
             self.skipped_until_ms = max(unpack(value, int, place), self.skipped_until_ms)
-            return
-        if key and key.startswith(_SETTINGS):
+        elif key.startswith(_SETTINGS):
             settings = unpack(value, AgentSettings, place)
-            self.agents.pop(settings.agent, None)
+            self.agents.pop(settings.agent, None)  # so that it moves to the end
             self.agents[settings.agent] = settings
-            return
-        if key and key.startswith(_STEP):
+        elif key.startswith(_STEP):
             self.steps.pop(key, None)
-            self.steps |= {key: unpack(value, RampStep, place)} if value else {}
-            return
-        slot, _, n = (key or b"").rpartition(b"/")
+            if value:
+                self.steps[key] = unpack(value, RampStep, place)
+        else:
+            self._add_piece(key, value, place)
+
+    def _add_piece(self, key: bytes, value: bytes | None, place: str) -> None:
+        """Adds a piece of a snapshot, or of a pinned copy. It replaces any other snapshot that its slot has."""
+        slot, _, number = key.rpartition(b"/")
         if value is None and slot.startswith(_SNAPSHOT):
             self._slots.pop(slot, None)
             return
         label = unpack(value, _Piece, place).label
         if slot not in self._slots or self._slots[slot].label != label:
             self._slots[slot] = Entry(label, {})
-        self._slots[slot].pieces[n] = value or b""
+        self._slots[slot].pieces[number] = value or b""
 
     def snapshots(self, policy: str) -> list[Entry]:
         """Returns a policy's complete snapshots, oldest first."""
-        entries = (entry for slot, entry in self._slots.items() if not slot.startswith(_PIN))
-        return sorted((e for e in entries if e.label.policy == policy and _whole(e)), key=lambda e: e.label.cut_ms)
+        unpinned = (entry for slot, entry in self._slots.items() if not slot.startswith(_PIN))
+        own = (entry for entry in unpinned if entry.label.policy == policy and _whole(entry))
+        return sorted(own, key=lambda entry: entry.label.cut_ms)
 
     def ring(self, policy: str) -> dict[int, Label]:
-        """What each slot of a policy holds, oldest first."""
-        ringed = ((slot, entry.label) for slot, entry in self._slots.items() if slot.startswith(_SNAPSHOT))
-        own = ((int(slot.rpartition(b"/")[2]), label) for slot, label in ringed if label.policy == policy)
-        return dict(sorted(own, key=lambda pair: pair[1].cut_ms))
+        """Returns what each slot of a policy holds, oldest first."""
+        labels = {}
+        for slot, entry in self._slots.items():
+            if slot.startswith(_SNAPSHOT) and entry.label.policy == policy:
+                labels[int(slot.rpartition(b"/")[2])] = entry.label
+        return dict(sorted(labels.items(), key=lambda pair: pair[1].cut_ms))
 
     def drop_contents(self) -> None:
-        """For a reader that needs only the labels."""
+        """Frees the snapshots' bytes, for a reader that needs only their labels."""
         for entry in self._slots.values():
             entry.pieces.update(dict.fromkeys(entry.pieces, b""))
 
     def drop_promotions(self) -> None:
-        """For a reader whose topic was deleted and made again. The snapshots that it has are as good as before."""
+        """Forgets the promotions, after the topic was deleted and made again. The snapshots are as good as before."""
         self.promotions = []
         self.steps = {}
 
@@ -215,13 +221,13 @@ class ModelRegistry:
         return entry if fits else None
 
     def forget(self, now_ms: int, but: str | None = None) -> None:
-        """Let go of the snapshots that a later one has replaced by now, except those of the policy `but`."""
+        """Drops the snapshots that a later one has replaced by now, except those of the policy `but`."""
         newest: dict[str, int] = {}
-        ringed = {slot: entry.label for slot, entry in self._slots.items() if not slot.startswith(_PIN)}
-        for slot, label in ringed.items():
+        unpinned = {slot: entry.label for slot, entry in self._slots.items() if not slot.startswith(_PIN)}
+        for slot, label in unpinned.items():
             if label.effective_ms <= now_ms and label.policy != but and _whole(self._slots[slot]):
                 newest[label.policy] = max(label.cut_ms, newest.get(label.policy, label.cut_ms))
-        for slot, label in ringed.items():
+        for slot, label in unpinned.items():
             if label.cut_ms < newest.get(label.policy, label.cut_ms):
                 del self._slots[slot]
 

@@ -1,4 +1,4 @@
-"""The stack of promotions, and how each command changes it. Only the last can be a rollout.
+"""Promotions form a stack, which commands change. Only the last can be a rollout.
 
 Only commands write promotions, and a learner only writes steps under a promotion's id. So a worker that replays, or
 wakes from a freeze, cannot undo what a person did.
@@ -29,15 +29,15 @@ _BY_COMMAND = "`longplay rollback` ended it."
 
 class Served(Struct):
     number: int
-    """Of its promotion, which says where a pinned snapshot is kept."""
+    """The number of its promotion, which says where a pinned snapshot is kept."""
     policy: str
     rule: Rule
     snapshot: str | None
-    """The id of the one that is pinned. With None, the newest is served."""
+    """The id of the snapshot that is pinned. With None, the newest is served."""
 
     @classmethod
     def unpromoted(cls, plan: Plan, policy: str) -> Self:
-        """A policy that is live by the settings alone."""
+        """Returns a policy that is live by the settings alone."""
         return cls(number=0, policy=policy, rule=plan.policies[policy].rule, snapshot=None)
 
     @property
@@ -50,17 +50,17 @@ class Served(Struct):
 
 
 class Split(Struct):
-    """What makes a promotion a rollout."""
+    """A split makes a promotion a rollout."""
 
     id: str
     salt: str
     control: Served
-    """If nothing was promoted, each server has its own `[serve] live` in its place, and logs that name."""
+    """What the other users get. If nothing was promoted, each server uses its own `[serve] live`, and logs that."""
     share: float
-    """Until a ramp's first step up."""
+    """The treatment's share of users, until a ramp's first step up."""
     ramp: bool
     ended: bool = False
-    """By `longplay rollback`."""
+    """Whether `longplay rollback` has ended it."""
 
 
 class Promotion(Served):
@@ -77,7 +77,9 @@ class RolloutInForce:
     def __init__(self, promotion: Promotion, split: Split, steps: Iterable[RampStep]) -> None:
         self.treatment = promotion.served
         self.split = split
-        own = [RampStep(split.id, 0, split.share), *(step for step in steps if step.id == split.id and split.ramp)]
+        own = [RampStep(id=split.id, step=0, share=split.share)]
+        if split.ramp:
+            own += [step for step in steps if step.id == split.id]
         highest = max(own, key=lambda step: step.step)
         self.reason = next((step.reason for step in own if step.reason), _BY_COMMAND if split.ended else None)
         self.step = highest.step
@@ -89,18 +91,22 @@ class RolloutInForce:
 
     @property
     def assignment(self) -> Assignment | None:
-        """What the treatment's impressions log. None once it is over."""
-        split = self.split
-        names = (self.treatment.policy, self.split.control.policy)
-        under_way = 0 < self.share < 1
-        return (
-            Assignment(split.id, split.salt, *names, split.ramp, self.step, self.share, "treatment")
-            if under_way
-            else None
+        """What the treatment's impressions log, or None once the rollout is over."""
+        if not 0 < self.share < 1:
+            return None
+        return Assignment(
+            id=self.split.id,
+            salt=self.split.salt,
+            policy=self.treatment.policy,
+            control=self.split.control.policy,
+            ramp=self.split.ramp,
+            step=self.step,
+            share=self.share,
+            arm="treatment",
         )
 
     def report(self, measured: Rollout | None, behind: bool = False) -> Rollout:
-        """`measured` is what a learner last reported. It is a window late, and knows of no command."""
+        """Brings what a learner last reported up to date, since that is a window late and knows of no command."""
         if measured is None or measured.id != self.split.id:
             policy = self.treatment.policy
             control = self.split.control.policy
@@ -132,7 +138,7 @@ def in_force(promotions: list[Promotion], steps: Iterable[RampStep]) -> RolloutI
 
 
 def served_outside_rollout(promotions: list[Promotion], rollout: RolloutInForce | None) -> Served | None:
-    """None for each server's own `[serve] live`."""
+    """Returns what users get outside a rollout's treatment, or None for each server's own `[serve] live`."""
     if rollout and rollout.state != "rolled_back":
         return rollout.treatment if rollout.state == "done" else rollout.split.control
     earlier = without_rollout(promotions, rollout)
@@ -140,7 +146,7 @@ def served_outside_rollout(promotions: list[Promotion], rollout: RolloutInForce 
 
 
 def without_rollout(promotions: list[Promotion], rollout: RolloutInForce | None) -> list[Promotion]:
-    """A rollout that is done becomes a plain promotion, and any other is dropped."""
+    """Returns the stack without its rollout. One that is done becomes a plain promotion, and any other is dropped."""
     if rollout is None:
         return promotions
     *earlier, last = promotions
@@ -148,10 +154,11 @@ def without_rollout(promotions: list[Promotion], rollout: RolloutInForce | None)
 
 
 def rolled_back(promotions: list[Promotion], rollout: RolloutInForce | None) -> list[Promotion]:
-    """The first rollback only ends a rollout, even one that has just rolled back by itself."""
+    """Returns the stack after a rollback. The first only ends a rollout, even one that has rolled back by itself."""
     if rollout and not rollout.split.ended:
         *earlier, last = promotions
         return [*earlier, structs.replace(last, split=structs.replace(rollout.split, ended=True))]
-    if not (promotions := without_rollout(promotions, rollout)):
+    promotions = without_rollout(promotions, rollout)
+    if not promotions:
         raise LongplayError("Nothing is promoted, so there is nothing to undo. Servers serve their [serve] live.")
     return promotions[:-1]

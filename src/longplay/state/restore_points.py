@@ -1,4 +1,4 @@
-"""Restore points: copies of the state of `reward` and the learners, from which `longplay exclude` rebuilds.
+"""Restore points are copies of the state of `reward` and the learners, from which `longplay exclude` rebuilds.
 
 A restore point has a part for each of those agents, all as of one place in `examples`. A part is chunks in one topic,
 and then an entry in another, which is small enough to read whole. Kafka's retention ends both.
@@ -18,7 +18,7 @@ from longplay.schemas.packed import Excluded
 from longplay.schemas.packing import format_of, pack, unpack
 from longplay.schemas.times import Duration
 from longplay.state.checkpoint_log import Checkpoint, Position, read_latest
-from longplay.state.chunks import CHUNKS_PER_WRITE, Chunks, joined, split
+from longplay.state.chunks import CHUNKS_PER_WRITE, Chunks, assemble, split
 from longplay.state.storage import Pair, TopicLog
 
 T = TypeVar("T")
@@ -35,26 +35,26 @@ class Part(Struct, tag="part"):
     agent: str
     positions: list[Position]
     time_ms: int
-    """It has learned from no impression of this time or later."""
+    """The agent has learned from no impression of this time or later."""
     excluded: list[Excluded]
     """The ranges that it has not learned from."""
     first: int = 0
     end: int = 0
-    """The offsets of its chunks."""
+    """The offsets of its chunks run from `first` up to `end`."""
     state: list[str] = []
     writes: list[str] = []
-    """Only in the result of a rebuild: what must be sent when that takes effect."""
+    """The chunks of what must be sent when a rebuild takes effect. Only a rebuild's result has any."""
 
 
 class Commit(Struct, tag="commit"):
-    """Makes the restore point of this id the present state."""
+    """This entry makes the restore point of this id the present state."""
 
     id: int
 
 
 class RestoreIndex(NamedTuple):
     parts: dict[int, dict[str, Part]]
-    """By id and agent, oldest first."""
+    """The parts by id and agent, oldest first."""
     commits: list[int]
 
     @property
@@ -63,7 +63,7 @@ class RestoreIndex(NamedTuple):
         return self.parts.get(self.commits[-1], {}) if self.commits else {}
 
     def pending(self, agent: str, rebuilt_ms: int) -> Part | None:
-        """The agent's part of the last rebuild, if that is later than the one that its checkpoint has."""
+        """Returns the agent's part of the last rebuild, if that is later than the one that its checkpoint has."""
         part = self.committed.get(agent)
         return part if part and part.id > rebuilt_ms else None
 
@@ -79,8 +79,8 @@ class RestorePoints:
         self._chunk_topic = chunk_topic
 
     async def index(self) -> RestoreIndex:
-        """The parts whose chunks are all still there, without those of a rebuild that was cut off."""
-        index = RestoreIndex({}, [])
+        """Returns the parts whose chunks are all still there, without those of a rebuild that was cut off."""
+        index = RestoreIndex(parts={}, commits=[])
         earliest, end = await self._log.bounds(self._index_topic, 0)
         if earliest == end:
             return index
@@ -99,7 +99,7 @@ class RestorePoints:
         return index
 
     async def store(self, part: Part, state: object, writes: Writes | None = None) -> None:
-        """Writes its chunks, and notes in `part` where they are. It counts once it has been passed to `add`."""
+        """Writes a state's chunks, and notes in `part` where they are. The part counts once `add` has had it."""
         chunks: Chunks = {}
         part.state = await self._log.compute(partial(split, state, chunks))
         part.writes = [] if writes is None else split(writes, chunks)
@@ -107,7 +107,8 @@ class RestorePoints:
         for start in range(0, len(names), CHUNKS_PER_WRITE):
             records = await self._log.compute(partial(_packed, names[start : start + CHUNKS_PER_WRITE], chunks))
             sent = await self._log.append(self._chunk_topic, records)
-            part.first = part.first if start else sent.first
+            if start == 0:
+                part.first = sent.first
             part.end = sent.end
 
     async def add(self, entry: Part | Commit) -> None:
@@ -118,7 +119,7 @@ class RestorePoints:
         state, writes = await self.load(part, kind)
         for topic, records in writes:
             await self._log.append(topic, records)
-        return Checkpoint(part.positions, state, {})
+        return Checkpoint(positions=part.positions, state=state, job_results={})
 
     async def load(self, part: Part, kind: type[T]) -> tuple[T, Writes]:
         records = await read_latest(self._log, self._chunk_topic, part.end, start=part.first)
@@ -132,8 +133,9 @@ class RestorePoints:
             return unpack(stored(name), bytes, f"The record {name} of {self._chunk_topic}")
 
         version = format_of(stored(part.state[0]))
-        state = await self._log.compute(partial(joined, part.state, kind, version, read))
-        return state, joined(part.writes, Writes, version, read) if part.writes else []
+        state = await self._log.compute(partial(assemble, part.state, kind, version, read))
+        writes = assemble(part.writes, Writes, version, read) if part.writes else []
+        return state, writes
 
 
 def _packed(names: Sequence[str], chunks: Chunks) -> list[Pair]:

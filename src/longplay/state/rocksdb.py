@@ -1,4 +1,4 @@
-"""Error handling for the RocksDB tables in an agent's folder. They are all copies of what Kafka holds."""
+"""This module handles the errors of the RocksDB tables in an agent's folder, which are copies of what Kafka holds."""
 
 import shutil
 import time
@@ -22,15 +22,17 @@ class DamagedFolder(LongplayError):
         self.folder = folder
 
     def set_aside(self) -> Path:
-        """Only the last damaged folder of an agent is kept."""
-        shutil.rmtree(aside := _aside(self.folder), ignore_errors=True)
+        """Renames the folder, and returns its new path. Only the last damaged folder of an agent is kept."""
+        aside = _aside(self.folder)
+        shutil.rmtree(aside, ignore_errors=True)
         self.folder.rename(aside).touch()
         return aside
 
 
 def delete_old_damaged(folder: Path) -> None:
-    """It may hold users who have been forgotten since."""
-    if (aside := _aside(folder)).exists() and time.time() - aside.stat().st_mtime > _DAMAGED_KEPT_S:
+    """Deletes a folder that was set aside over a day ago. It may hold users who have been forgotten since."""
+    aside = _aside(folder)
+    if aside.exists() and time.time() - aside.stat().st_mtime > _DAMAGED_KEPT_S:
         shutil.rmtree(aside, ignore_errors=True)
 
 
@@ -51,7 +53,7 @@ def table_errors(folder: Path) -> Iterator[None]:
 
 
 def purge_table(table: Rdict, folder: Path) -> None:
-    """A quiet table would keep deleted values in its files. This has RocksDB compact them, in the background."""
+    """Has RocksDB compact a table's files in the background. A quiet table would keep deleted values in them."""
     with table_errors(folder):
         table.set_options({"ttl": str(PURGE_EVERY_S)})
         table.flush(False)

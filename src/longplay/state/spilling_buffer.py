@@ -1,4 +1,4 @@
-"""The join's event buffer in the embedded runner: in memory, until a window holds too much for that."""
+"""The embedded runner keeps the join's event buffer in memory, and in a file once a window holds too much."""
 
 import tempfile
 from typing import IO
@@ -16,7 +16,7 @@ _SLOT_BYTES = 2 * PACK_BYTES
 
 
 class _Spilled(Struct):
-    """Stream ends stay in memory: they are small, and are read in no order."""
+    """A record whose impressions are in the file. Its stream ends stay in memory: they are small and read at random."""
 
     file: IO[bytes]
     slot: int
@@ -47,10 +47,15 @@ class SpillingBuffer:
 
     def __setitem__(self, offset: int, events: Events) -> None:
         if self._bytes < MEMORY_BYTES:
-            self._records[offset], self._bytes = events, self._bytes + _size(events)
+            self._records[offset] = events
+            self._bytes += _size(events)
             return
         self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-        slot, self._slots = (self._free.pop(), self._slots) if self._free else (self._slots, self._slots + 1)
+        if self._free:
+            slot = self._free.pop()
+        else:
+            slot = self._slots
+            self._slots += 1
         self._file.seek(slot * _SLOT_BYTES)
         size = self._file.write(encode(events.impressions))
         self._records[offset] = _Spilled(

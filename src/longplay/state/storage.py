@@ -1,4 +1,4 @@
-"""What durable state needs of a broker and of a disk. Kafka and RocksDB provide it, as does a simulation."""
+"""Durable state needs these of a broker and of a disk. Kafka and RocksDB provide them, as does a simulation."""
 
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
@@ -22,16 +22,16 @@ class Sent(NamedTuple):
 
 class TopicLog(Protocol):
     async def append(self, topic: str, records: Sequence[Pair], partition: int = 0) -> Sent:
-        """Write to one partition, in order. Returns when all is durable."""
+        """Writes to one partition, in order. Returns when all is durable."""
 
     def read(self, topic: str, start: int, end: int, partition: int = 0) -> AsyncGenerator[list[Stored]]:
-        """What is left of those offsets of one partition."""
+        """Yields what is left of those offsets of one partition."""
 
     async def bounds(self, topic: str, partition: int) -> tuple[int, int]:
-        """The earliest offset that is kept, and the next to be written."""
+        """Returns the earliest offset that is kept, and the next to be written."""
 
     async def compute(self, work: Callable[[], T]) -> T:
-        """Do long work without starving the connections."""
+        """Does long work without starving the connections."""
 
 
 class LocalTable(Protocol):
@@ -44,7 +44,7 @@ class LocalTable(Protocol):
     def get(self, key: bytes) -> bytes | None: ...
 
     def __iter__(self) -> Iterator[bytes]:
-        """Its keys."""
+        """Yields the table's keys."""
 
 
 class TableInMemory(dict[bytes, bytes]):

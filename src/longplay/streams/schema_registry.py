@@ -18,7 +18,7 @@ from longplay.streams.http_json import request_json
 from longplay.streams.tls import context_trusting, distrust
 
 _NO_SUCH_SCHEMA = 40403
-"""The error code of an unknown id. Another 404 may be a proxy's or a wrong address's, and says nothing of the record."""
+"""The error code of an unknown id. Another 404 may be a proxy's or a wrong address's, and says nothing of the id."""
 _RETRY_S = 1.0
 _CA_SETTING = "[intake] registry_ca_location"
 _CONTEXT = re.compile(r":\.[^:]*:")

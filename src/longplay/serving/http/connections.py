@@ -1,4 +1,4 @@
-"""What each connection waits for and holds, and which is closed when descriptors or memory run short.
+"""This module tracks what each connection waits for and holds, and closes some when descriptors or memory run short.
 
 A time-out alone would not do, since a client can connect again. So the connection that has waited longest for its
 client makes room, and a new client always gets in.
@@ -25,10 +25,10 @@ log = logging.getLogger(__name__)
 log.addFilter(OncePerMinute())
 
 READ_BYTES = 16 * 1024
-"""The most that a connection is read in one turn of the loop. It may also hold this much without its counting."""
+"""The most bytes read from a connection in a turn of the loop. One that holds no more counts as holding nothing."""
 _TRANSFERS = 4
 _SPARE = 160
-"""Descriptors for Kafka, for files, and for connections that are being closed."""
+"""The descriptors that are kept for Kafka, for files, and for connections that are being closed."""
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _END_OF_HEADERS = re.compile(rb"\n\r?\n")
 
@@ -43,7 +43,7 @@ class Limits(NamedTuple):
 
 
 class Connections:
-    """Tracks the connections that wait for their client, each kind in the order in which they began to wait."""
+    """This tracks the connections that wait for their client, each kind in the order in which they began to wait."""
 
     def __init__(self, limits: Limits) -> None:
         descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -51,7 +51,7 @@ class Connections:
         self._limits = limits
         self._most = min(limits.connections, share)
         self.unfinished: OrderedDict[Connection, float] = OrderedDict()
-        """In the middle of a request or an answer, and since when."""
+        """The connections that are in the middle of a request or an answer, and since when."""
         self.idle: OrderedDict[Connection, float] = OrderedDict()
         self.buffer = memoryview(bytearray(READ_BYTES))
         self.transfers = asyncio.Semaphore(_TRANSFERS)
@@ -73,6 +73,7 @@ class Connections:
         self.hold(connection, 0)
 
     def hold(self, connection: "Connection", size: int) -> None:
+        """Notes how many bytes a connection holds. While all hold too many, it closes those that have held longest."""
         if size <= READ_BYTES:
             self._held_bytes -= self._holding.pop(connection, 0)
             return
@@ -88,7 +89,8 @@ class Connections:
 
     def close_longest_waiting(self) -> bool:
         """Closes one of the more numerous kind, so that a flood of one spares the other. Returns whether it did."""
-        if waiting := max(self.unfinished, self.idle, key=len):
+        waiting = max(self.unfinished, self.idle, key=len)
+        if waiting:
             next(iter(waiting)).close()
             return True
         return False
@@ -115,7 +117,7 @@ class Connections:
 
 
 class Connection(asyncio.BufferedProtocol):
-    """Sits between a socket and aiohttp, and tells `Connections` what it waits for and how much it holds.
+    """A connection sits between a socket and aiohttp, and tells `Connections` what it waits for and how much it holds.
 
     Until its first headers are whole it is a bare socket, which costs a fraction of the time to open and to close.
     """
@@ -145,6 +147,7 @@ class Connection(asyncio.BufferedProtocol):
         self._connections.add(self)
 
     def _read_headers(self, client: socket.socket) -> None:
+        """Reads from the bare socket, and hands it to aiohttp once the headers are whole, too long, or not HTTP."""
         try:
             data = client.recv(READ_BYTES - len(self._first_bytes))
         except BlockingIOError:
@@ -169,7 +172,8 @@ class Connection(asyncio.BufferedProtocol):
                 await self._loop.connect_accepted_socket(lambda: self, client)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport, self._http = cast(asyncio.Transport, transport), self._new_http()
+        self._transport = cast(asyncio.Transport, transport)
+        self._http = self._new_http()
         self._transport.set_write_buffer_limits(0)  # so that `pause_writing` tells of every answer that is not read
         self._http.connection_made(transport)
         if self._closed:
@@ -207,6 +211,8 @@ class Connection(asyncio.BufferedProtocol):
         self._update()
 
     def begin(self, request: web.Request) -> None:
+        """Notes that a handler has taken a request, whose body may still be on its way."""
+
         def received() -> None:
             # The body is now the handler's. What is left came after it, from a client that pipelines its requests.
             self._received_bytes = max(self._received_bytes - request.content.total_bytes - READ_BYTES, 0)
@@ -222,16 +228,18 @@ class Connection(asyncio.BufferedProtocol):
             self._update()
 
     def end(self) -> None:
+        """Notes that the handler has returned."""
         self._handling = False
         self._update()
 
     def keep(self, size: int) -> None:
+        """Notes how much memory the answer ties up until the client has read it."""
         self._kept_bytes = size
         self._update()
 
     @asynccontextmanager
     async def transferring(self) -> AsyncIterator[None]:
-        """Only a few connections move a long body or answer at a time, so that a turn of the loop stays short."""
+        """Waits for a turn to move a long body or answer. Few do so at a time, so that the loop stays responsive."""
         if self._closed:
             raise asyncio.CancelledError
         self._queued = asyncio.current_task()
@@ -262,6 +270,7 @@ class Connection(asyncio.BufferedProtocol):
             self._queued.cancel()
 
     def _update(self) -> None:
+        """Files this connection as unfinished, as idle, or as neither while it waits only for its handler."""
         if self._closed:
             return
         connections = self._connections

@@ -1,4 +1,4 @@
-"""aiohttp, with its connections kept within limits."""
+"""This module runs aiohttp, and keeps its connections within limits."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ _UNSENT_BYTES = 64 * 1024
 
 
 class HttpServer:
-    """Handlers get bodies as they were sent, since aiohttp would decompress one to its end, however far that is."""
+    """This server gives handlers each body as it was sent, since aiohttp would decompress one however large it got."""
 
     def __init__(self, routes: Iterable[web.RouteDef], listener: socket.socket, limits: Limits) -> None:
         app = web.Application(middlewares=[_watch])
@@ -47,7 +47,7 @@ class HttpServer:
         self._tick()
 
     async def stop(self) -> None:
-        """Requests in progress get a few seconds to finish."""
+        """Stops the server. Requests in progress get a few seconds to finish."""
         self._timer.cancel()
         self._loop.remove_reader(self._listener)
         self._listener.close()
@@ -61,7 +61,7 @@ class HttpServer:
         self._timer = self._loop.call_later(0.25, self._tick)
 
     def _accept(self) -> None:
-        """asyncio's own would accept the whole backlog before any connection could be closed to make room."""
+        """Accepts some clients. asyncio would accept the whole backlog before any could be closed to make room."""
         assert self._runner.server
         for _ in range(_ACCEPTS_PER_TURN):
             try:
@@ -101,7 +101,7 @@ async def read_body(request: web.Request, limit: int) -> bytes:
 def streamed(
     request: web.Request, pieces: Iterable[bytes], length: int, headers: Mapping[str, str], kept_bytes: int
 ) -> web.Response:
-    """A long answer, made only as fast as it is read. `kept_bytes` is the memory that it ties up until then."""
+    """Returns a long answer that is made only as fast as it is read. It ties up `kept_bytes` of memory until then."""
     connection = _connection_of(request)
 
     async def body() -> AsyncIterator[bytes]:
@@ -118,8 +118,9 @@ def streamed(
 
 
 def _connection_of(request: web.Request) -> Connection:
-    """If it is closed, the handler is cancelled: nobody waits for its answer."""
-    if not (connection := request.transport and request.transport.get_protocol()):
+    """Returns a request's connection. If that is closed, it cancels the handler, since nobody waits for the answer."""
+    connection = request.transport.get_protocol() if request.transport else None
+    if connection is None:
         raise asyncio.CancelledError
     return cast(Connection, connection)
 
