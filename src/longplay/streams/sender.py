@@ -44,8 +44,8 @@ class Sender:
         """
         if time.monotonic() >= self._next_check_s:
             await self._check_topic(producer)
+        self._drop_after(self._outbox.give_up_after_s, str(self._outbox.problem or "Kafka took them too slowly."))
         self._outbox.problem = None
-        self._drop_after(self._outbox.give_up_after_s, "Kafka took them too slowly.")
         records = self._outbox.oldest(_MOST_RECORDS)
         if not records:
             return False
