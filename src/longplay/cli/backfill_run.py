@@ -1,10 +1,10 @@
-"""The work of `longplay backfill`."""
+"""This module runs `longplay backfill`."""
 
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from longplay.agents.embedded.backfill import install_in_kafka, learn_history
+from longplay.agents.embedded.backfill import History, install_in_kafka, learn_history
 from longplay.cli.display import as_json, progress_bar, say
 from longplay.cli.text import printable
 from longplay.config.plan import Plan
@@ -18,7 +18,8 @@ from longplay.streams.topics import Topics
 
 def run_backfill(plan: Plan, logs: Sequence[Path], json: bool) -> None:
     topics = Topics(plan)
-    raise_errors(reports := inspect_topics(topics))
+    reports = inspect_topics(topics)
+    raise_errors(reports)
     check_unused(plan)
     key = signing_key(plan.settings.worker) if any(map(plan.pickles, plan.learners)) else b""
     with open_log(logs, plan, int(time.time() * 1000)) as log, progress_bar("Backfill", len(log)) as progress:
@@ -26,15 +27,27 @@ def run_backfill(plan: Plan, logs: Sequence[Path], json: bool) -> None:
     for message in history.warnings:
         say(message)
     install_in_kafka(plan, metadata_of(topics, reports), history.state)
+    _show(plan, history, json)
 
+
+def _show(plan: Plan, history: History, json: bool) -> None:
     summary = history.summary
     until = rfc3339(history.state.reward.history_until_ms)
     snapshots = {snapshot.policy: snapshot.id for snapshot, _ in history.state.snapshots}
-    for name in (name for name, policy in plan.policies.items() if policy.blend and name not in snapshots):
-        say(f"Warning: {name} has learned nothing from this history, and is uniform until it has from live traffic.")
+    for name, policy in plan.policies.items():
+        if policy.blend and name not in snapshots:
+            say(
+                f"Warning: {name} has learned nothing from this history, and is uniform until it has from live traffic."
+            )
     if json:
-        counts = {"impressions": summary.impressions, "unfinished": summary.open_impressions}
-        print(as_json(counts | {"dead_letters": summary.dead_letters, "until": until, "snapshots": snapshots}))
+        document = {
+            "impressions": summary.impressions,
+            "unfinished": summary.open_impressions,
+            "dead_letters": summary.dead_letters,
+            "until": until,
+            "snapshots": snapshots,
+        }
+        print(as_json(document))
         return
     print(f"Learned from {summary.impressions:,} impressions, shown before {until}.")
     if summary.open_impressions:

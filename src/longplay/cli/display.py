@@ -1,4 +1,7 @@
-"""What a person sees in the terminal. Text from events and files is never read as markup or as control codes."""
+"""This module prints messages, progress and summaries.
+
+Text from events and files is never read as markup or as control codes.
+"""
 
 import sys
 import time
@@ -31,8 +34,9 @@ def say(text: str) -> None:
 
 @contextmanager
 def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Outside a terminal, as in a job's log, it is a line now and then."""
-    console, said_s = Console(stderr=True), time.monotonic()
+    """Yields a function that shows how much is done. Outside a terminal, it prints a line now and then."""
+    console = Console(stderr=True)
+    said_s = time.monotonic()
 
     def update(done: int) -> None:
         nonlocal said_s
@@ -51,7 +55,7 @@ def as_json(value: object) -> str:
 
 
 def show_critical(alerts: Sequence[Alert], json: bool) -> None:
-    """Beside JSON they go to standard error."""
+    """Prints critical alerts. With `json` they go to standard error, which leaves the output one document."""
     console = Console(markup=False, emoji=False, highlight=False, stderr=json)
     for alert in alerts:
         text = f"CRITICAL: {alert.kind}, at {alert.time}. {alert.message}"
@@ -98,17 +102,20 @@ def _counts(summary: Summary) -> Table:
         table.add_row("Can be judged", f"{summary.judged_share:.1%}", "have a propensity and candidates")
     table.add_row("Duplicates", f"{summary.duplicates:,}", "")
     table.add_row("Dead letters", f"{summary.dead_letters:,}", causes)
-    for title, count in (
-        ("Still open", summary.open_impressions),
-        ("Filtered", summary.filtered),
-        ("Late", summary.late),
-        ("Skipped in a stall", summary.skipped),
-        ("With unknown keys", summary.with_unknown_keys),
-    ):
+    shown_if_any = {
+        "Still open": summary.open_impressions,
+        "Filtered": summary.filtered,
+        "Late": summary.late,
+        "Skipped in a stall": summary.skipped,
+        "With unknown keys": summary.with_unknown_keys,
+    }
+    for title, count in shown_if_any.items():
         if count:
             table.add_row(title, f"{count:,}", "")
     for each in summary.excluded:
         is_open = datetime.fromisoformat(each.to) > datetime.fromisoformat(summary.time or each.start)
-        span = f"shown from {each.start} up to {each.to}" + ", and still being left out" * is_open
+        span = f"shown from {each.start} up to {each.to}"
+        if is_open:
+            span += ", and still being left out"
         table.add_row("Excluded", f"{each.impressions:,}", span)
     return table

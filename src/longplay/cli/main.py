@@ -1,4 +1,4 @@
-"""The commands and their flags. Each imports what it needs when it runs."""
+"""This module declares the commands and their flags. Each imports what it needs when it runs, so --help is quick."""
 
 import logging
 import os
@@ -90,20 +90,9 @@ def backtest(
 ) -> None:
     """Run the whole pipeline on files, with no broker."""
     with planned(config) as plan:
-        from longplay.cli.display import progress_bar, say, show_summary
-        from longplay.library.backtesting import run_backtest
-        from longplay.schemas.errors import SettingsError
-        from longplay.shadow.estimates.replay import Replays
+        from longplay.cli.backtest_run import run_backtest_command
 
-        if (replay or bootstrap) and plan.settings.shadow.sample < 1:
-            raise SettingsError("A replay needs every impression's candidates. Remove [shadow] sample for this run.")
-        fixed = {name: policy for name, policy in plan.policies.items() if not policy.tuned}
-        replays = Replays(fixed, plan.schedule, plan.metrics, bootstrap or 0) if replay or bootstrap else None
-        if replays and len(fixed) < len(plan.policies):
-            say('Policies with blend = "auto" are not replayed. To replay one, declare a policy with its weights.')
-        show_summary(run_backtest(plan, logs, out, say, progress_bar, replays), json)
-        if out:
-            say(f"The report is in {out / 'report.html'}, and the rewards are in {out / 'rewards.jsonl'}.")
+        run_backtest_command(plan, logs, out, replay, bootstrap, json)
 
 
 @app.command()
@@ -141,7 +130,10 @@ def create(
     ) as plan:
         from longplay.cli.topics_run import run_create, show_layout
 
-        (show_layout if dry_run else run_create)(plan, json)
+        if dry_run:
+            show_layout(plan, json)
+        else:
+            run_create(plan, json)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""The flags that commands share, and the one place where an error becomes a message and an exit status."""
+"""This module has the flags that commands share, and turns an error into a message and an exit status."""
 
 import gc
 import os
@@ -47,27 +47,30 @@ _SETTING_OF_FLAG = {
 @contextmanager
 def planned(config: Path | None, **flags: object) -> Iterator["Plan"]:
     """Yields the plan of the checked settings. An error meant for the user ends the command with its message."""
-    # Imported here, like all else that is heavy, so that --help is quick.
+    # These are imported here, like all else that is heavy, so that --help is quick.
     from longplay.config.loading import load_settings
     from longplay.config.plan import Plan
     from longplay.config.tables import Override
 
     gc.set_threshold(50_000)  # a batch is thousands of objects, which Python would look through again and again
-    overrides = {
-        _SETTING_OF_FLAG[flag]: Override(str(value), "--" + flag.removeprefix("serve_").replace("_", "-"))
-        for flag, value in flags.items()
-        if value is not None
-    }
-    found = USUAL_CONFIG if config is None and USUAL_CONFIG.exists() else None
-    with explained(config or found):
-        plan = Plan(load_settings(config or found, os.environ, overrides))
-        if found and plan.settings.worker.log_format == "plain":
-            typer.echo(f"The settings are those of {found}.", err=True)
+    overrides = {}
+    for flag, value in flags.items():
+        if value is not None:
+            as_typed = "--" + flag.removeprefix("serve_").replace("_", "-")
+            overrides[_SETTING_OF_FLAG[flag]] = Override(str(value), as_typed)
+    uses_usual_config = config is None and USUAL_CONFIG.exists()
+    if uses_usual_config:
+        config = USUAL_CONFIG
+    with explained(config):
+        plan = Plan(load_settings(config, os.environ, overrides))
+        if uses_usual_config and plan.settings.worker.log_format == "plain":
+            typer.echo(f"The settings are those of {config}.", err=True)
         yield plan
 
 
 @contextmanager
 def explained(config: Path | None) -> Iterator[None]:
+    """Ends the command with the message of an error that is meant for the user. Bad settings give status 2."""
     try:
         yield
     except SettingsError as error:

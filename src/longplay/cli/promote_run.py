@@ -1,4 +1,4 @@
-"""`longplay promote` and `longplay rollback`."""
+"""This module runs `longplay promote` and `longplay rollback`."""
 
 from longplay.answer.rollout import rollout_answer
 from longplay.cli.display import as_json, say
@@ -31,7 +31,7 @@ def _show(promoted: Promoted, json: bool) -> None:
 def served_text(
     policy: str | None, snapshot: str | None, rollout: Rollout | None, unpromoted: str | None, is_sure: bool
 ) -> str:
-    """Unless it `is_sure`, some servers may be unable to serve what is promoted."""
+    """Says what the servers serve. Unless it `is_sure`, some of them may be unable to serve what is promoted."""
     if policy is None:
         which = f", which in the workers' settings is {unpromoted}" if unpromoted else ""
         return f"Nothing is promoted, so servers serve their [serve] live{which}."

@@ -1,4 +1,4 @@
-"""`longplay publish`."""
+"""This module runs `longplay publish`."""
 
 import time
 from collections.abc import Sequence

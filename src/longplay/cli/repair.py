@@ -1,4 +1,4 @@
-"""The commands that take something back, and their flags."""
+"""This module declares the commands that take something back, and their flags."""
 
 import os
 import re
@@ -25,13 +25,14 @@ def exclude(
     json: Json = False,
 ) -> None:
     """Take back the impressions of a span of time. Stop the workers first."""
-    times_ms = _time_ms(start, "--from"), _time_ms(to, "--to")
-    if times_ms[0] >= times_ms[1]:
+    from_ms = _time_ms(start, "--from")
+    to_ms = _time_ms(to, "--to")
+    if from_ms >= to_ms:
         raise typer.BadParameter("It must be later than --from.", param_hint="--to")
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace, state_dir=state_dir) as plan:
         from longplay.cli.repair_run import run_rebuild
 
-        run_rebuild(plan, times_ms, json, dry_run=dry_run, future=future)
+        run_rebuild(plan, (from_ms, to_ms), json, dry_run=dry_run, future=future)
 
 
 def rebuild(
@@ -60,20 +61,23 @@ def forget(
     json: Json = False,
 ) -> None:
     """Remove users from the clusters and the history of streams."""
-    if not (users or file) or not all(users or ()):
+    users = users or []
+    if not (users or file) or "" in users:
         raise typer.BadParameter("Give some users' ids, or --file. No id is empty.", param_hint="USER")
-    if not all(user.encode(errors="replace").decode() == user for user in users or ()):
+    if not all(user.encode(errors="replace").decode() == user for user in users):
         raise typer.BadParameter("An id is not UTF-8 text. Check the terminal's encoding.", param_hint="USER")
-    if named := next(filter(os.path.isfile, users or ()), None):
-        raise typer.BadParameter(f"{named} is a file. Give it as --file or, if it is an id, in one.", param_hint="USER")
+    for user in users:
+        if os.path.isfile(user):
+            message = f"{user} is a file. Give it as --file or, if it is an id, in one."
+            raise typer.BadParameter(message, param_hint="USER")
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
         from longplay.cli.repair_run import run_forget
 
-        run_forget(plan, users or [], file, json)
+        run_forget(plan, users, file, json)
 
 
 def _time_ms(text: str, flag: str) -> int:
-    """In the forms that an event's time may have, and a date alone."""
+    """Reads a time in any form that an event's time may have, or a date alone."""
     if re.fullmatch(r"[0-9]{13}", text):
         return int(text)
     if re.fullmatch(r"\d{4}-\d\d-\d\d([Tt ].+)?", text):  # Python would read 2026-03-01+08:00 as 8 o'clock

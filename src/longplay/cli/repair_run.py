@@ -1,4 +1,4 @@
-"""The work of `longplay exclude`, `rebuild` and `forget`."""
+"""This module runs `longplay exclude`, `longplay rebuild` and `longplay forget`."""
 
 import re
 import time
@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from longplay.agents.on_kafka.topic_log import run_with_log
 from longplay.agents.rebuild.present import Present
-from longplay.agents.rebuild.run import Rebuild
+from longplay.agents.rebuild.run import Rebuild, Removal
 from longplay.cli.display import as_json, progress_bar, say
+from longplay.cli.text import counted
 from longplay.config.plan import Plan
 from longplay.files.id_list import read_ids
 from longplay.schemas.errors import LongplayError, SettingsError
@@ -31,18 +32,22 @@ _IDS_SHOWN = 3
 
 
 class Rebuilt(Struct):
+    """The document that `--json` prints. Its counts are of what the excluded range holds."""
+
     impressions: int = 0
     streams: int = 0
     listen_s: float = 0.0
-    """These three are what the range holds."""
     changed: bool = False
 
 
 def run_rebuild(
     plan: Plan, times_ms: tuple[int, int] | None, json: bool, dry_run: bool = False, future: bool = False
 ) -> None:
-    topics, result = Topics(plan), Rebuilt()
-    raise_errors(reports := inspect_topics(topics))
+    """Rebuilds the state from a restore point. `times_ms` are the start and the end of a range to exclude, if any."""
+    topics = Topics(plan)
+    result = Rebuilt()
+    reports = inspect_topics(topics)
+    raise_errors(reports)
     metadata = metadata_of(topics, reports)
     _check_groups(plan, topics)
     key = _workers_key(plan)
@@ -56,40 +61,25 @@ def run_rebuild(
         if times_ms and rebuild.is_excluded(*times_ms):
             return "That range is excluded already."
         await rebuild.choose(times_ms)
-        if times_ms and times_ms[1] > rebuild.now_ms + _ABOUT_NOW and not future:
-            raise LongplayError(
-                f"--to is {rfc3339(times_ms[1])}, which has yet to come. Nothing that is shown until then would be"
-                " rewarded or learned from, and that cannot be undone. If you mean that, add --future."
-            )
         if times_ms:
-            result.impressions, result.streams, result.listen_s, is_closed = await rebuild.removal()
-            span = f"from {rfc3339(times_ms[0])} up to {rfc3339(times_ms[1])}"
-            if is_closed and not result.impressions:
+            from_ms, to_ms = times_ms
+            if not future:
+                _check_past(to_ms, rebuild.now_ms)
+            removal = await rebuild.removal()
+            result.impressions = removal.impressions
+            result.streams = removal.streams
+            result.listen_s = removal.listen_s
+            span = f"from {rfc3339(from_ms)} up to {rfc3339(to_ms)}"
+            if removal.is_closed and not removal.impressions:
                 return f"There is nothing to take back {span}. Check the times, which are UTC unless they have a zone."
-            say(
-                f"This takes back {result.impressions:,} impressions, shown {span}, with {result.streams:,} streams and"
-                f" {result.listen_s:,.0f} s of listening."
-                + " Those that have yet to close go too, and get no reward."
-                * (not is_closed)
-            )
-            _warn_of_pins(present.registry, times_ms[0])
+            say(_removal_text(removal, span))
+            _warn_of_pins(present.registry, from_ms)
         if dry_run:
             await rebuild.open()
             return "Nothing was changed."
-        since = rfc3339(rebuild.start_ms) if rebuild.start_ms > NEVER_MS else "the first impression"
-        say(f"Rebuilding from {since}. Until that is done, Ctrl-C changes nothing.")
-        with progress_bar("Rebuild", rebuild.records) as progress:
-            await rebuild.run(progress)
-        _check_stopped(plan)
-        await rebuild.commit()
+        message = await _run_and_commit(plan, rebuild, present)
         result.changed = True
-        for alert in rebuild.alerts:
-            say(f"Critical: {alert.message}")
-        try:
-            await present.replace()
-        except Superseded:
-            return "Done. A worker has just started, and takes up the result."
-        return "Done. Servers have the rebuilt models and moments. Now start the workers."
+        return message
 
     message = run_with_log(plan.settings.kafka, work, "Then run this again.")
     if json:
@@ -97,8 +87,43 @@ def run_rebuild(
     print(as_json(result) if json else message)
 
 
+async def _run_and_commit(plan: Plan, rebuild: Rebuild, present: Present) -> str:
+    """Runs the rebuild, puts its result in force, and returns the message for the user."""
+    since = rfc3339(rebuild.start_ms) if rebuild.start_ms > NEVER_MS else "the first impression"
+    say(f"Rebuilding from {since}. Until that is done, Ctrl-C changes nothing.")
+    with progress_bar("Rebuild", rebuild.records) as progress:
+        await rebuild.run(progress)
+    _check_stopped(plan)
+    await rebuild.commit()
+    for alert in rebuild.alerts:
+        say(f"Critical: {alert.message}")
+    try:
+        await present.replace()
+    except Superseded:
+        return "Done. A worker has just started, and takes up the result."
+    return "Done. Servers have the rebuilt models and moments. Now start the workers."
+
+
+def _removal_text(removal: Removal, span: str) -> str:
+    text = (
+        f"This takes back {removal.impressions:,} impressions, shown {span}, with {removal.streams:,} streams and"
+        f" {removal.listen_s:,.0f} s of listening."
+    )
+    if not removal.is_closed:
+        text += " Those that have yet to close go too, and get no reward."
+    return text
+
+
+def _check_past(to_ms: int, now_ms: int) -> None:
+    if to_ms > now_ms + _ABOUT_NOW:
+        raise LongplayError(
+            f"--to is {rfc3339(to_ms)}, which has yet to come. Nothing that is shown until then would be"
+            " rewarded or learned from, and that cannot be undone. If you mean that, add --future."
+        )
+
+
 def _check_stopped(plan: Plan) -> None:
-    """A worker that was killed stays in its groups until its session times out."""
+    """Fails if a worker runs. It waits first, since one that was killed stays in its groups for a session timeout."""
     agents = ["reward", *plan.learners]
     deadline = time.monotonic() + min(plan.settings.kafka.session_timeout_ms / 1000, 60) + 2
     while running := running_agents(plan, agents):
@@ -111,7 +136,10 @@ def _check_stopped(plan: Plan) -> None:
 
 
 def _check_groups(plan: Plan, topics: Topics) -> None:
-    """A group that is left out would keep what it has learned from the range, and yet list it as excluded."""
+    """Fails if the settings lack a worker group that has state.
+
+    That group would keep what it has learned from the range, and yet list it as excluded.
+    """
     with admin_client(plan.settings.kafka) as admin:
         logs = {name for name in admin.list_topics() if name.startswith(topics.checkpoint_log("learn-"))}
     if others := sorted(logs - set(map(topics.checkpoint_log, plan.learners))):
@@ -122,7 +150,7 @@ def _check_groups(plan: Plan, topics: Topics) -> None:
 
 
 def _workers_key(plan: Plan) -> bytes:
-    """Never a new one: the workers could not load what that has signed."""
+    """Returns the workers' signing key. It never makes a new one, since they could not load what that has signed."""
     if not any(map(plan.pickles, plan.learners)):
         return b""
     if not has_signing_key(plan.settings.worker):
@@ -135,7 +163,8 @@ def _workers_key(plan: Plan) -> bytes:
 
 def _warn_of_pins(registry: ModelRegistry, from_ms: int) -> None:
     for served in registry.arms:
-        if (entry := registry.pinned(served) if served.snapshot else None) and entry.label.cut_ms > from_ms:
+        entry = registry.pinned(served) if served.snapshot else None
+        if entry and entry.label.cut_ms > from_ms:
             say(
                 f"Warning: the snapshot {entry.id} of {served.policy} is pinned, and keeps what it learned from them."
                 " Promote the policy again afterwards."
@@ -145,7 +174,8 @@ def _warn_of_pins(registry: ModelRegistry, from_ms: int) -> None:
 def run_forget(plan: Plan, users: Sequence[str], file: Path | None, json: bool) -> None:
     ids = dict.fromkeys([*users, *(read_ids(file) if file else ())])
     result = forget(plan, ids)
-    if odd := next((id for id in ids if re.search(r"[\s,;]", id) or not id.isprintable()), None):
+    odd = next((id for id in ids if re.search(r"[\s,;]", id) or not id.isprintable()), None)
+    if odd:
         say(f"Warning: {odd!r} is taken for one id, exactly so. If it is not one, run this again with the right ids.")
     if result.unlimited_topics:
         say(
@@ -159,7 +189,9 @@ def run_forget(plan: Plan, users: Sequence[str], file: Path | None, json: bool) 
     if json:
         print(as_json(result))
         return
-    shown = ", ".join(map(repr, islice(ids, _IDS_SHOWN))) + " and others" * (len(ids) > _IDS_SHOWN)
-    print(f"Asked the workers to forget {result.users:,} user{'s' * (result.users > 1)}: {shown}.")
+    shown = ", ".join(map(repr, islice(ids, _IDS_SHOWN)))
+    if len(ids) > _IDS_SHOWN:
+        shown += " and others"
+    print(f"Asked the workers to forget {counted(result.users, 'user')}: {shown}.")
     if result.expired_by:
         print(f"The records that still name them expire by {result.expired_by}.")

@@ -1,4 +1,4 @@
-"""The flags of `longplay demo` and `longplay simulate`."""
+"""This module declares `longplay demo` and `longplay simulate`, and their flags."""
 
 import math
 from pathlib import Path
@@ -10,6 +10,7 @@ from longplay.cli.options import BootstrapServer, Config, Json, Namespace, plann
 
 DEMO_SETTINGS = Path(__file__).parents[1] / "simulation" / "demo.toml"
 _MOST_IMPRESSIONS = 100_000_000
+_MOST_DAYS = 200
 
 
 def _finite(value: float | None) -> float | None:
@@ -23,7 +24,7 @@ World = Annotated[
     typer.Option(help="In bait streams and saves pull apart, in flat no groups differ, and in drift tastes change."),
 ]
 Days = Annotated[
-    float, typer.Option(min=0.001, max=200, metavar="N", callback=_finite, help="How long the world lives.")
+    float, typer.Option(min=0.001, max=_MOST_DAYS, metavar="N", callback=_finite, help="How long the world lives.")
 ]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same world.")]
 
@@ -42,8 +43,9 @@ def demo(
     json: Json = False,
 ) -> None:
     """Play a simulated service, end to end, with no broker."""
-    least = 0.01 if ramp and not config else None  # the demo's other policies explore less than its live one
-    with planned(config or DEMO_SETTINGS, serve_port=port, min_propensity=least) as plan:
+    # The demo's other policies explore less than its live one.
+    min_propensity = 0.01 if ramp and not config else None
+    with planned(config or DEMO_SETTINGS, serve_port=port, min_propensity=min_propensity) as plan:
         from longplay.cli.simulation_run import run_demo
 
         run_demo(plan, world, impressions, days, seed, out, ramp, json, legend=not (config or json))
@@ -82,14 +84,21 @@ def simulate(
         if out or plan.settings.join.clock == "replay":
             if speed or server:
                 raise typer.BadParameter("--speed and --server are for live traffic: to Kafka, on the wall clock.")
-            if rate and impressions:
-                days = impressions / rate / 86_400
-            elif rate:
-                raise typer.BadParameter("For a log, --rate needs --impressions, to say how long it lasts.")
-            if days > 200:
-                raise typer.BadParameter("The log would last over 200 days. Raise --rate.")
+            if rate:
+                days = _days_at_rate(impressions, rate)
             simulate_log(plan, traffic, impressions or 100_000, days, policy, out)
         elif policy:
             raise typer.BadParameter("Live traffic takes its policy from --server. --policy is for a log.")
         else:
-            simulate_now(plan, traffic, Pace(rate or 50, impressions, days * DAY_MS / 1000 / (speed or 1)), server)
+            pace = Pace(rate=rate or 50, impressions=impressions, life_s=days * DAY_MS / 1000 / (speed or 1))
+            simulate_now(plan, traffic, pace, server)
+
+
+def _days_at_rate(impressions: int | None, rate: float) -> float:
+    """Returns how long a log of so many impressions lasts, at `rate` impressions a second."""
+    if not impressions:
+        raise typer.BadParameter("For a log, --rate needs --impressions, to say how long it lasts.")
+    days = impressions / rate / 86_400
+    if days > _MOST_DAYS:
+        raise typer.BadParameter(f"The log would last over {_MOST_DAYS} days. Raise --rate.")
+    return days

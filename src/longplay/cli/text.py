@@ -47,6 +47,15 @@ def table(rows: Iterable[Row], width: int) -> Iterator[Text]:
     yield Text()
 
 
+def counted(count: int, noun: str) -> str:
+    """Returns a count with its noun.
+
+    >>> counted(1, "user"), counted(1200, "user")
+    ('1 user', '1,200 users')
+    """
+    return f"{count:,} {noun}s" if count > 1 else f"{count:,} {noun}"
+
+
 def or_dash(text: str | None) -> str:
     return "-" if text is None else text
 

@@ -1,4 +1,4 @@
-"""What the dashboard remembers of the `monitor` and `alerts` topics: the newest of each thing, within bounds."""
+"""This module keeps what the dashboard shows of the `monitor` and `alerts` topics: the newest of each thing."""
 
 import math
 import threading
@@ -18,6 +18,7 @@ from longplay.shadow.verdicts.merging import merge_summaries
 MAX_POINTS = 200_000
 """The most periods that are kept, over all policies and metrics."""
 MAX_PERIODS = 10_000
+"""The most periods that are kept for one policy and metric."""
 MAX_ALERTS = 500
 
 R = TypeVar("R", SummaryRecord, GroupsRecord, ListeningRecord, HealthRecord)
@@ -29,7 +30,10 @@ _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
 
 
 class Point(NamedTuple):
-    """One policy's estimate in one period, as the sums that let periods be pooled. A later one is the larger."""
+    """A point is one policy's estimate in one period, as the sums that let periods be pooled.
+
+    The fields are in such an order that, of two points of one period, the later compares as the larger.
+    """
 
     rebuilt_ms: int
     final: bool
@@ -42,22 +46,24 @@ class Point(NamedTuple):
 
 
 class Contents(NamedTuple):
+    """The contents are a copy of all that a dashboard holds at one moment."""
+
     summary: Summary | None
     series: dict[tuple[str, str], dict[int, Point]]
-    """By policy and metric, then by the start of the period."""
+    """The points by policy and metric, and then by the start of the period."""
     groups: dict[str, GroupsRecord]
     listening: dict[str, ListeningRecord]
-    """By grouping, and under "" that of all streams."""
+    """The record of each grouping, and under "" that of all streams."""
     standing: list[AlertKind] | None
     """The kinds of the alerts whose cause has not gone. None if `reward` has not reported, and none is known."""
     alerts: list[Alert]
-    """The newest first."""
+    """The alerts, newest first."""
 
 
 class Dashboard:
-    """Records may come from any thread, in any order and any number of times.
+    """The dashboard collects records, which may come from any thread, in any order and any number of times.
 
-    Those of agents, policies, metrics and groupings that the plan does not have are dropped.
+    Its memory is bounded. Records of agents, policies, metrics and groupings that the plan does not have are dropped.
     """
 
     def __init__(self, plan: Plan, note: str | None = None) -> None:
@@ -93,7 +99,7 @@ class Dashboard:
                     self._add_point(self._series[record.policy, record.metric], record)
 
     def add_json(self, topic: str, value: bytes | None) -> None:
-        """A record of the topic "monitor" or "alerts". What cannot be read, such as a newer kind, is ignored."""
+        """Adds a record of the topic "monitor" or "alerts". One that cannot be read, as of a newer kind, is ignored."""
         with suppress(ValueError, RecursionError):
             self.add(_DECODERS[topic].decode(value or b""))
 
@@ -113,13 +119,19 @@ class Dashboard:
             )
 
     def _not_excluded(self, points: dict[int, Point], summary: Summary | None) -> dict[int, Point]:
-        """A period that has lost all its impressions gets no new record, so its old one must go."""
+        """Returns the points without those that an exclusion has made out of date.
+
+        A period that has lost all its impressions gets no new record, so its old one must go.
+        """
         points = dict(points)
         period_ms = self.plan.settings.shadow.period
         for each in summary.excluded if summary else ():
-            from_ms, to_ms, made_ms = map(time_ms, (each.start, each.to, each.made))
-            for start_ms in [start_ms for start_ms in points if from_ms - period_ms < start_ms < to_ms]:
-                if points[start_ms].rebuilt_ms < made_ms:
+            from_ms = time_ms(each.start)
+            to_ms = time_ms(each.to)
+            made_ms = time_ms(each.made)
+            for start_ms in list(points):
+                overlaps = from_ms - period_ms < start_ms < to_ms
+                if overlaps and points[start_ms].rebuilt_ms < made_ms:
                     del points[start_ms]
         return points
 
@@ -128,7 +140,7 @@ class Dashboard:
         n = record.n
         weight = n * (record.mean_weight or 0)
         squares = weight * weight / record.ess if record.ess else 0
-        logged = n and n * (math.nan if record.logged is None else record.logged)
+        logged_mean = math.nan if record.logged is None else record.logged
         point = Point(
             rebuilt_ms=time_ms(record.rebuilt),
             final=record.final,
@@ -136,7 +148,7 @@ class Dashboard:
             weight=weight,
             earned=n * (record.ips or 0),
             squares=squares,
-            logged=logged,
+            logged=n * logged_mean if n else 0,
         )
         points[start_ms] = max(point, points.get(start_ms, point))
         if len(points) > self._periods:
@@ -149,5 +161,6 @@ def time_ms(time: str | None) -> int:
 
 
 def _keep_newest(records: dict[str, R], name: str, record: R) -> None:
-    if time_ms(record.time) >= time_ms(records.get(name, record).time):
+    kept = records.get(name, record)
+    if time_ms(record.time) >= time_ms(kept.time):
         records[name] = record

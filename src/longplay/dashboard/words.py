@@ -1,4 +1,4 @@
-"""Metrics and clusters in plain words, for a reader who has not seen the settings."""
+"""This module describes metrics and clusters in plain words, for a reader who has not seen the settings."""
 
 from typing import NamedTuple
 
@@ -10,8 +10,9 @@ from longplay.schemas.columns import Floats
 from longplay.schemas.monitor import GroupsRecord
 
 _UNUSUAL_LENGTH = 1.25
+"""How many times longer or shorter than the usual a cluster's mean stream must be to stand out."""
 _UNUSUAL_SHARE = 1.5
-"""How many times the usual a cluster's mean stream, or its share of another cluster, must be to stand out."""
+"""How many times the usual a cluster's share of another cluster must be to stand out."""
 _FEWEST_STREAMS = 20
 
 
@@ -21,7 +22,7 @@ class ClusterLabel(NamedTuple):
 
 
 def metric_meaning(reward: kinds.RewardFunction | CalibratedReward) -> str:
-    """What the mean of a reward over impressions is."""
+    """Says what the mean of a reward over impressions is."""
     others = "similar users' streams of similar items" if reward.grouping else "all streams"
     match reward:
         case kinds.ThresholdReward() | kinds.RandomThresholdReward():
@@ -40,17 +41,22 @@ def metric_meaning(reward: kinds.RewardFunction | CalibratedReward) -> str:
 
 
 def cluster_labels(groups: GroupsRecord) -> tuple[list[ClusterLabel], list[ClusterLabel]]:
-    """Those of users, and those of items: each one's name, and what stands out in its streams."""
-    counts, seconds = np.zeros((2, len(groups.users), len(groups.items)))
+    """Returns the labels of the user clusters and of the item clusters: a name, and what stands out in the streams."""
+    shape = (len(groups.users), len(groups.items))
+    counts = np.zeros(shape)
+    seconds = np.zeros(shape)
     for cell in groups.cells:
         counts[cell.user, cell.item] = cell.count or 0
         seconds[cell.user, cell.item] = (cell.count or 0) * (cell.mean_s or 0)
     users = _names("Users", len(groups.users), groups.user_names)
     items = _names("Items", len(groups.items), groups.item_names)
-    return (
-        list(map(ClusterLabel, users, _traits(counts, seconds, [f"favour {name}" for name in items]))),
-        list(map(ClusterLabel, items, _traits(counts.T, seconds.T, []))),
-    )
+    user_traits = _traits(counts, seconds, favours=[f"favour {name}" for name in items])
+    item_traits = _traits(counts.T, seconds.T, favours=[])
+    return _labels(users, user_traits), _labels(items, item_traits)
+
+
+def _labels(names: list[str], traits: list[list[str]]) -> list[ClusterLabel]:
+    return [ClusterLabel(name=name, traits=own) for name, own in zip(names, traits, strict=False)]
 
 
 def _names(side: str, count: int, known: list[str | None]) -> list[str]:
@@ -60,7 +66,10 @@ def _names(side: str, count: int, known: list[str | None]) -> list[str]:
 
 
 def _traits(counts: Floats, seconds: Floats, favours: list[str]) -> list[list[str]]:
-    """For each row: whether its streams are long or short, and which of the columns' `favours` it has most of."""
+    """Returns each row's traits: whether its streams are long or short, and which column it streams unusually often.
+
+    `favours` has the words for each column. If it is empty, no column is named.
+    """
     found = []
     for own, own_s in zip(counts, seconds.sum(axis=1), strict=True):
         traits = []

@@ -1,4 +1,4 @@
-"""What a study finds. This is also the document that `--json` prints."""
+"""This module defines what a study finds. That is also the document that `--json` prints."""
 
 from typing import Literal
 
@@ -28,7 +28,7 @@ class Evidence(Struct):
     mean_weight: float
     replayed: int
     reason: str | None
-    """Why they cannot be trusted."""
+    """Why the estimates cannot be trusted."""
 
 
 class Model(Struct):
@@ -71,12 +71,12 @@ class Study(Struct):
     models: dict[str, Model]
     notes: list[str]
     verdicts: dict[str, Verdict]
-    """By metric."""
+    """The verdict on each metric."""
     settings: str | None
     """TOML that runs the winners in shadow."""
     warnings: list[str]
     """Signs that the log was misread."""
     segments: Segments
-    """By feature, its value, policy and metric. `snips` is the measure that decides, which may be precision at 1."""
+    """The estimates in each segment. Their `snips` is the measure that decides, which may be precision at 1."""
     lists: Literal["users", "decisions"] = "users"
     """What precision and recall rank: all the impressions of each user, or the slots of each decision."""

@@ -1,1 +1,1 @@
-"""The experiment of Dragone, Mehrotra and Lalmas (2019), on any log."""
+"""This package is the study: the paper's experiment, on any log."""

@@ -1,4 +1,7 @@
-"""What a model's policy would have earned on the test part, from whole decisions and with the service's checks."""
+"""This module estimates what a model's policy would have earned on the test part.
+
+It uses whole decisions, and the service's checks.
+"""
 
 from collections.abc import Sequence
 
@@ -22,7 +25,10 @@ _BASELINE = "baseline"
 
 
 class Counterfactual:
-    """`probabilities` are the policy's, and perhaps next a baseline's, of each item of the `part`."""
+    """A counterfactual holds the off-policy estimates of one policy, and the checks on them.
+
+    `probabilities` are the policy's, and perhaps next a baseline's, of each item of the `part`.
+    """
 
     def __init__(self, part: Sample, users: Ints, probabilities: Sequence[Floats], metrics: dict[str, Floats]) -> None:
         self._metrics = list(metrics)
@@ -31,18 +37,10 @@ class Counterfactual:
         if is_evaluated.any():
             evidence.propensities.add(part.propensity[is_evaluated], part.candidates[is_evaluated])
         self._explores = not np.any((part.propensity == 1) & (part.candidates > 1))
-        weights = np.column_stack(probabilities) / np.where(is_evaluated, part.propensity, 1)[:, None]
-        slots = Observations.of_weights(
-            weights, np.column_stack(list(metrics.values())), len(evidence.comparisons.pairs)
-        )
-        slots.time_ms = part.time_ms
-        slots.decision = part.decision
-        slots.position = part.position
-        slots.is_evaluated = is_evaluated
-        slots.user_bucket = users
-        slots.rounding = rounding_of(part.propensity, part.candidates)
+        slots = _slots(part, users, probabilities, metrics, pairs=len(evidence.comparisons.pairs))
         decisions = OpenSlates([slots]).close() or Decisions.of_single_slots(slots)
-        self._rows = rows = decisions.observations
+        rows = decisions.observations
+        self._rows = rows
         # The bootstrap resamples whole users, so it needs no check that their draws are fresh.
         evidence.count(decisions._replace(observations=structs.replace(rows, user_bucket=np.full(len(rows), -1))))
         self._assumptions = Assumptions(evidence, None)
@@ -59,28 +57,48 @@ class Counterfactual:
 
     def evidence(self) -> Evidence:
         sums = self._assumptions.evidence.values.of(_POLICY, self._metrics[0])
+        reason = self._assumptions.reason(_POLICY, sums)
+        if not reason and not sums.n:
+            reason = "No decision is whole."
         return Evidence(
             n=int(sums.n),
             ess=sums.ess,
             mean_weight=sums.w / max(sums.n, 1),
             replayed=int(self._kept.sum()),
-            reason=self._assumptions.reason(_POLICY, sums) or (None if sums.n else "No decision is whole."),
+            reason=reason,
         )
 
     @property
     def loss(self) -> str | None:
-        """Why rows seem to be lost, if they do. A logger that explores too little has lost none."""
+        """The reason to think that rows are lost, if any. A logger that explores too little has lost none."""
         finding = self._assumptions.findings.get(_POLICY)
         sums = self._assumptions.evidence.values.of(_POLICY, self._metrics[0])
         if finding is None or finding.kind is not LOST_ROWS:
             return None
-        return finding.reason if sums.w > sums.n or (self._explores and sums.w > sums.n / 2) else None
+        is_from_little_exploration = sums.w <= sums.n and not (self._explores and sums.w > sums.n / 2)
+        return None if is_from_little_exploration else finding.reason
 
     def doubt(self, claim: Claim) -> str | None:
-        """Why a claim about the policy's lift over the baseline is held back."""
+        """Says why a claim about the policy's lift over the baseline is held back."""
         finding = self._assumptions.doubt(_POLICY, _BASELINE, claim, ALPHA)
         return finding.reason if finding else None
 
     def _mean(self, metric: str, weights: Floats, bootstrap: Bootstrap) -> Draws:
         earned = weights * self._rows.metrics[:, self._metrics.index(metric)]
         return bootstrap.ratio(self._rows.user_bucket, earned, weights)
+
+
+def _slots(
+    part: Sample, users: Ints, probabilities: Sequence[Floats], metrics: dict[str, Floats], pairs: int
+) -> Observations:
+    """Returns an observation for each impression, with each policy's importance weight."""
+    is_evaluated = part.propensity > 0
+    weights = np.column_stack(probabilities) / np.where(is_evaluated, part.propensity, 1)[:, None]
+    slots = Observations.of_weights(weights, np.column_stack(list(metrics.values())), pairs)
+    slots.time_ms = part.time_ms
+    slots.decision = part.decision
+    slots.position = part.position
+    slots.is_evaluated = is_evaluated
+    slots.user_bucket = users
+    slots.rounding = rounding_of(part.propensity, part.candidates)
+    return slots

@@ -1,4 +1,4 @@
-"""The declared policies in a study: their blends, the tuning of `auto`, the goal's verdicts and the segments."""
+"""This module evaluates the declared policies in a study: their blends, their tuning, the goal and the segments."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -25,12 +25,15 @@ from longplay.studies.sample import Sample
 from longplay.studies.trees import predictor, train
 
 _SEGMENT_EVENTS = 10
-"""An estimate that rests on fewer events than this, or than `FEWEST_EVENTS` for a verdict, resamples too narrowly."""
+"""The fewest events for a segment's interval. With fewer, the resamples vary too little."""
 _NO_MEASURE = f"Fewer than {MIN_USERS} users have two impressions to rank, and no propensities can be relied on."
 
 
 class DeclaredPolicies:
-    """Those that rank by models, or choose uniformly. Each is evaluated as the greedy policy on the study's models."""
+    """These are the policies in the settings that rank by models, or choose uniformly.
+
+    Each is evaluated as the greedy policy on the study's models.
+    """
 
     def __init__(self, design: Design) -> None:
         self._design = design
@@ -56,7 +59,10 @@ class DeclaredPolicies:
         return {_as_model(name): self._of_models(self._weights[name]) for name in names}
 
     def tune(self, log: Log, part: Sample, rewards: Mapping[str, Floats], vocabulary: Vocabulary) -> None:
-        """Models learn from the first two thirds of the training `part`, and their blends are tried on the rest."""
+        """Chooses the weights of each policy with `blend = "auto"`.
+
+        Models learn from the first two thirds of the training `part`, and their blends are tried on the rest.
+        """
         goal = self._goal
         policies = self._plan.policies
         models = self._design.models
@@ -83,14 +89,16 @@ class DeclaredPolicies:
 
     @property
     def comparisons(self) -> int:
-        """How many lifts the goal decides on."""
-        return len(self._weights.keys() - {self._baseline}) * len(self._goal.limits) if self._goal else 0
+        """The number of lifts that the goal decides on."""
+        if self._goal is None:
+            return 0
+        return len(self._weights.keys() - {self._baseline}) * len(self._goal.limits)
 
     def goal(self, test: Evaluation, level: Level, impressions: int) -> Goal | None:
-        """`impressions` are those of the whole log."""
+        """Returns the verdicts on the goal, if there is one. `impressions` are those of the whole log."""
         if self._goal is None:
             return None
-        goal = GoalSettings(self._goal.metric, self._goal.guardrails, self._baseline)
+        goal = GoalSettings(metric=self._goal.metric, guardrails=self._goal.guardrails, baseline=self._baseline)
         names = [name for name in self._weights if name != goal.baseline]
         key = self._measure(test)
         verdicts = {name: self._verdict(goal, name, key, level, test, impressions) for name in names}
@@ -100,11 +108,17 @@ class DeclaredPolicies:
         return conclude(goal, verdicts, ALPHA, " ".join(notes) or None)
 
     def settings(self, goal: Goal) -> str | None:
-        """What to declare to run the leading policy in shadow. Empty if that is declared, and None if none leads."""
-        name = next(iter(best_first(goal)), None)
-        if name is None or (found := goal.policies[name]).verdict == "reject" or found.reason:
+        """Returns what to declare to run the leading policy in shadow.
+
+        That is empty if it is declared already, and None if no policy leads.
+        """
+        if not goal.policies:
             return None
-        return self._design.settings_for_blend(name, found.blend) if found.tuning else ""
+        name = best_first(goal)[0]
+        leader = goal.policies[name]
+        if leader.verdict == "reject" or leader.reason:
+            return None
+        return self._design.settings_for_blend(name, leader.blend) if leader.tuning else ""
 
     def segments(self, test: Evaluation, level: Level) -> Segments:
         key = self._measure(test)
@@ -117,7 +131,8 @@ class DeclaredPolicies:
             found[feature] = {}
             places = values.places(segment_labels(test.part.raw_features, feature))
             for value, place in values.in_order():
-                if (rows := (places == place) & used).any():
+                rows = (places == place) & used
+                if rows.any():
                     found[feature][value] = self._in_segment(test, key, rows, level)
         return found
 
@@ -129,26 +144,35 @@ class DeclaredPolicies:
         baselines = test.draws(_as_model(self._baseline), key, metrics, rows)
         found: dict[str, dict[str, SegmentEstimate]] = {}
         for name in self._weights:
-            found[name], support = {}, self._support(test, _as_model(name), key, rows)
-            for metric, own, base in zip(
-                metrics, test.draws(_as_model(name), key, metrics, rows), baselines, strict=True
-            ):
+            found[name] = {}
+            support = self._support(test, _as_model(name), key, rows)
+            draws = test.draws(_as_model(name), key, metrics, rows)
+            for metric, own, base in zip(metrics, draws, baselines, strict=True):
                 lift = level.lift(own, base)
                 has_interval = enough and base[0] * support >= _SEGMENT_EVENTS
-                bounds = (lift.lower, lift.upper) if has_interval else (np.nan, np.nan)
-                found[name][metric] = SegmentEstimate(int(rows.sum()), *map(known, (own[0], lift.lift, *bounds)))
+                found[name][metric] = SegmentEstimate(
+                    n=int(rows.sum()),
+                    snips=known(own[0]),
+                    lift=known(lift.lift),
+                    lower=known(lift.lower) if has_interval else None,
+                    upper=known(lift.upper) if has_interval else None,
+                )
         return found
 
     def _measure(self, part: Evaluation) -> str | None:
-        """The logged policy's own weights are always 1, so in its place the first model's are checked."""
-        return part.deciding_measure(next(iter(part.scores)) if self._baseline == LOGGED else _as_model(self._baseline))
+        """Returns the key of the measure that decides, which depends on how reliable the baseline's weights are.
+
+        The logged policy's own weights are always 1, so in its place the first model's are checked.
+        """
+        checked = next(iter(part.scores)) if self._baseline == LOGGED else _as_model(self._baseline)
+        return part.deciding_measure(checked)
 
     def _support(self, part: Evaluation, model: str, key: str, rows: Array | None = None) -> float:
-        """The smaller of the model's and the baseline's. Times the baseline's value, it is the events to expect."""
-        return min(part.support(each, key, rows) for each in (model, _as_model(self._baseline)))
+        """Returns how many impressions a lift is worth. Times the baseline's value, that is the events to expect."""
+        return min(part.support(model, key, rows), part.support(_as_model(self._baseline), key, rows))
 
     def _not_comparable(self, name: str) -> str | None:
-        """Why the greedy choice against this study's baseline says too little about the declared policy."""
+        """Says why the greedy choice against this study's baseline tells too little about the declared policy."""
         assert self._goal
         if self._baseline != self._goal.baseline:
             return (
@@ -164,6 +188,7 @@ class DeclaredPolicies:
         return "A study values its greedy choice, and leaves out what its way to explore would cost. Run a backtest."
 
     def _choose(self, name: str, search: BlendSearch, means: Mapping[str, float], trial: Evaluation) -> None:
+        """Sets a tuned policy's weights to the best blend in the trial, and notes how they were chosen."""
         key = self._measure(trial)
         metrics = list(trial.metrics)
         if key is None:
@@ -175,8 +200,10 @@ class DeclaredPolicies:
         if not baseline[0, 0] * self._support(trial, f"{name}/{START}", key) >= FEWEST_EVENTS:
             self._tunings[name] = Tuning(search.too_few_events())
             return
-        lifts, gains = (_estimated(draws - start, baseline) for start in (baseline, draws[0]))
-        self._tunings[name] = tuning = search.choose(lifts, gains, means)
+        lifts = _estimated(draws - baseline, baseline)
+        gains_over_start = _estimated(draws - draws[0], baseline)
+        tuning = search.choose(lifts, gains_over_start, means)
+        self._tunings[name] = tuning
         self._weights[name] = tuning.chosen.blend if tuning.chosen else search.start
 
     def _verdict(
@@ -184,7 +211,7 @@ class DeclaredPolicies:
     ) -> PolicyVerdict:
         model = _as_model(name)
         baseline = _as_model(goal.baseline)
-        lifts = dict.fromkeys(goal.limits, RelativeLift(None, None, None))
+        lifts = dict.fromkeys(goal.limits, RelativeLift(relative=None, lower=None, upper=None))
         n = int(test.used(key).sum()) if key else 0
         reason: str | None = _NO_MEASURE
         if key:
@@ -210,7 +237,7 @@ class DeclaredPolicies:
         return verdict
 
     def _of_models(self, weights: Blend) -> Blend:
-        """Two rewards with one meaning have one model."""
+        """Turns weights of rewards into weights of models. Two rewards with one meaning have one model."""
         blend: defaultdict[str, float] = defaultdict(float)
         for reward, weight in weights.items():
             blend[self._design.models[reward]] += weight
@@ -218,18 +245,20 @@ class DeclaredPolicies:
 
 
 def _as_model(policy: str) -> str:
+    """Returns the name that a policy has among the study's models."""
     return policy if policy == LOGGED else f"policies.{policy}"
 
 
 def _estimated(lead: Draws, baseline: Draws) -> Estimated:
-    """A lead as a share of the baseline's value, with its standard error. The draws are on the last axis."""
+    """Returns a lead as a share of the baseline's value, with its standard error. The draws are on the last axis."""
     value = np.where(baseline[..., :1] > 0, baseline[..., :1], np.nan)
     share = lead[..., :1] / value
-    return Estimated(share[..., 0], ((lead - share * baseline) / value)[..., 1:].std(axis=-1))
+    residuals = (lead - share * baseline) / value
+    return Estimated(mean=share[..., 0], error=residuals[..., 1:].std(axis=-1))
 
 
 def _too_few_events(lifts: Mapping[str, RelativeLift], events: Mapping[str, float], n: int) -> str | None:
-    """`events` are how many of each metric a lift rests on."""
+    """Says why the lifts rest on too few events, if they do. `events` has their number for each metric."""
     for metric, lift in lifts.items():
         if lift.relative is None:
             return never_seen(metric, n)

@@ -1,4 +1,4 @@
-"""Ranking measures, their bootstrap over users, the one interval of a study, and the verdict on each metric."""
+"""This module has a study's ranking measures, their bootstrap over users, its intervals, and its verdicts."""
 
 import math
 from collections.abc import Callable
@@ -23,28 +23,35 @@ ALPHA = 0.05
 Draws = Floats
 """A statistic on the test part as it is, and then on each resample."""
 Found = dict[str, dict[str, dict[str, Draws]]]
-"""By model, metric and measure."""
+"""The draws by model, metric and measure."""
 Doubt = Callable[[str, Claim], str | None]
-"""Says why a claim about a model's lift over the baseline is held back."""
+"""A function that says why a claim about a model's lift over the baseline is held back."""
 
 
 class Bootstrap:
-    """Resamples users, in the same way for every model. Many users are dealt into blocks, which are resampled whole."""
+    """The bootstrap resamples users, in the same way for every model.
+
+    Many users are divided into blocks, which are resampled whole.
+    """
 
     def __init__(self, users: Ints) -> None:
         _, self.users = np.unique(users, return_inverse=True)
-        self._blocks = blocks = min(int(self.users.max()) + 1, _MAX_BLOCKS)
+        blocks = min(int(self.users.max()) + 1, _MAX_BLOCKS)
+        self._blocks = blocks
         resampled = np.random.default_rng(0).multinomial(blocks, np.full(blocks, 1 / blocks), RESAMPLES)
         self._weights = np.vstack([np.ones(blocks), resampled])
 
     def ratio(self, users: Ints, above: Floats, below: Floats) -> Draws:
-        """Σ above / Σ below, whose terms belong to these users."""
-        sums = (self._weights @ np.bincount(users % self._blocks, terms, self._blocks) for terms in (above, below))
-        return _divided(*sums)
+        """Returns the draws of Σ above / Σ below, whose terms belong to these users."""
+        return _divided(self._sum(users, above), self._sum(users, below))
+
+    def _sum(self, users: Ints, terms: Floats) -> Draws:
+        sums: Draws = self._weights @ np.bincount(users % self._blocks, terms, self._blocks)
+        return sums
 
 
 class Ranking:
-    """Each list of test impressions in the order of a model's scores. Tied scores share their places."""
+    """A ranking puts each list of test impressions in the order of a model's scores. Ties share their places."""
 
     def __init__(self, lists: Ints, users: Ints, scores: Floats) -> None:
         """Each array has a value for every impression. `lists` and `users` count from 0."""
@@ -55,10 +62,17 @@ class Ranking:
         order = np.lexsort((-scores, lists))
         place = np.arange(len(lists)) - (np.cumsum(self._sizes) - self._sizes)[lists[order]]
         tie = np.cumsum((place == 0) | (np.diff(scores[order], prepend=0) != 0)) - 1
-        self._in_top = {k: (np.bincount(tie, place < k) / np.bincount(tie))[tie][np.argsort(order)] for k in (1, 5)}
+        self._in_top: dict[int, Floats] = {}
+        """For each k, every impression's chance of being in the top k of its list if ties are broken at random."""
+        for k in (1, 5):
+            share_of_tie = np.bincount(tie, place < k) / np.bincount(tie)
+            self._in_top[k] = share_of_tie[tie][np.argsort(order)]
 
     def measures(self, metric: Floats, bootstrap: Bootstrap) -> dict[str, Draws]:
-        """Means over the lists that have two impressions or more. Recall leaves out those with nothing to find."""
+        """Returns precision, recall and F1, as means over the lists that have two impressions or more.
+
+        Recall leaves out the lists that have nothing to find.
+        """
         ranked = self._sizes > 1
         total = np.bincount(self._lists, metric)
         found = ranked & (total > 0)
@@ -73,23 +87,26 @@ class Ranking:
 
 
 class Level(NamedTuple):
-    """Every lift of a study has an interval of so many standard errors, wherever it is shown."""
+    """The confidence level says how many standard errors every interval of a study spans on each side."""
 
     errors: float
 
     @classmethod
     def over(cls, comparisons: int) -> Self:
-        """So many intervals then all hold together, but for `ALPHA`."""
+        """Returns the level at which so many intervals all hold together, but for a chance of `ALPHA` (Bonferroni)."""
         return cls(NormalDist().inv_cdf(1 - ALPHA / 2 / max(comparisons, 1)))
 
     def lift(self, draws: Draws, baseline: Draws) -> Lift:
-        """Its interval holds both as a difference and, divided by the reference, as a relative lift (Fieller's)."""
+        """Returns the lift over the baseline.
+
+        Its interval holds both as a difference and, divided by the reference, as a relative lift (Fieller's).
+        """
         value = float(draws[0])
         reference = float(baseline[0])
         lift = value - reference
-        reach = self._reach(draws - baseline)
-        lower = lift - reach
-        upper = lift + reach
+        half_width = self._half_width(draws - baseline)
+        lower = lift - half_width
+        upper = lift + half_width
         if reference > 0:
             least, greatest = self._ratios(draws, baseline)
             lower = min(lower, (least - 1) * reference)
@@ -107,9 +124,12 @@ class Level(NamedTuple):
         )
 
     def traffic_needed(self, draws: Draws, baseline: Draws, claim: Claim) -> float:
-        """How many times the log would prove a claim, if the estimates stayed as they are."""
+        """Returns how many times the log would prove a claim, if the estimates stayed as they are."""
         lead = claim.sign * (draws - (1 + claim.limit) * baseline)
-        return float(max(self._reach(lead), self._reach(draws - baseline)) / lead[0]) ** 2 if lead[0] > 0 else math.inf
+        if not lead[0] > 0:
+            return math.inf
+        half_width = max(self._half_width(lead), self._half_width(draws - baseline))
+        return float(half_width / lead[0]) ** 2
 
     def measure(self, draws: Draws, baseline: Draws) -> Measure:
         lift = self.relative(draws, baseline)
@@ -120,20 +140,22 @@ class Level(NamedTuple):
         lift = self.lift(draws, baseline)
         return verdict_at(lift.lower, lift.upper)
 
-    def _reach(self, draws: Draws) -> float:
+    def _half_width(self, draws: Draws) -> float:
         return self.errors * float(draws[1:].std()) + 1e-9
 
     def _ratios(self, draws: Draws, baseline: Draws) -> tuple[float, float]:
-        """The ends of the ratios c at which `draws` − c × `baseline` may be 0. They solve a quadratic equation."""
+        """Returns the least and greatest c at which `draws` − c × `baseline` may be 0. They solve a quadratic."""
         values = np.array([draws[0], baseline[0]])
         margins = np.outer(values, values) - self.errors**2 * np.cov(draws[1:], baseline[1:], bias=True)
         (own, mixed), (_, reference) = margins.tolist()
         root = math.sqrt(max(mixed * mixed - own * reference, 0))
         least = own / (mixed + root) if own > 0 and mixed + root > 0 else 0.0
-        return least, (mixed + root) / reference if reference > 0 else math.inf
+        greatest = (mixed + root) / reference if reference > 0 else math.inf
+        return least, greatest
 
 
 def known(value: float) -> float | None:
+    """Returns a value as it is reported: rounded, or None if it is not finite."""
     return rounded(float(value)) if np.isfinite(value) else None
 
 
@@ -143,11 +165,13 @@ def _divided(above: Floats, below: Floats) -> Floats:
 
 
 def are_tied(metric: str, key: str, found: Found) -> bool:
-    """Whether every model has the baseline's value, in every resample."""
+    """Returns whether every model has the baseline's value, in every resample."""
     baseline = found[BASELINE][metric][key]
-    return all(
-        key in each[metric] and np.allclose(each[metric][key], baseline, 1e-9, 0, True) for each in found.values()
-    )
+    for by_metric in found.values():
+        draws = by_metric[metric].get(key)
+        if draws is None or not np.allclose(draws, baseline, rtol=1e-9, atol=0, equal_nan=True):
+            return False
+    return True
 
 
 def verdict(metric: str, key: str | None, found: Found, labels: dict[str, str], level: Level, doubt: Doubt) -> Verdict:

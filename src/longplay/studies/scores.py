@@ -1,4 +1,4 @@
-"""Each test impression with its metrics and every model's score, as Parquet."""
+"""This module writes each test impression, with its metrics and every model's score, as Parquet."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from longplay.studies.sample import Reading
 
 
 def write_scores(path: Path, reading: Reading, test: Evaluation, models: Sequence[str]) -> None:
-    """A study holds only the hashes of ids, so `reading` goes through the log again."""
+    """Writes the file. A study holds only the hashes of ids, so `reading` goes through the log again for the ids."""
     part = test.part
     ids = []
     for outcomes in reading.outcomes():

@@ -1,4 +1,4 @@
-"""XGBoost, with the same settings for every reward."""
+"""This module trains XGBoost, with the same settings for every reward."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,14 +15,16 @@ from longplay.studies.matrix import POSITION
 
 _ROUNDS = 100
 _MOST_AT_ONCE = 4
-"""Each model in training holds a copy of the matrix."""
+"""The most models that train at once. Each holds a copy of the matrix."""
 _PARAMS = {"objective": "reg:logistic", "eta": 0.1, "max_depth": 6, "min_child_weight": 10, "seed": 0}
 
 Predict = Callable[[Any], dict[str, Floats]]
-"""Gives each model's scores for the rows of a matrix."""
+"""A function that gives each model's scores for the rows of a matrix."""
 
 
 class Trees:
+    """The trees are one trained model."""
+
     def __init__(self, booster: xgboost.Booster) -> None:
         self._booster = booster
 
@@ -30,6 +32,7 @@ class Trees:
         return np.asarray(self._booster.inplace_predict(matrix), float)
 
     def importance(self, names: Sequence[str]) -> dict[str, float]:
+        """Returns each feature's share of the gain of all splits, the largest first. `names` are the columns'."""
         gains: dict[str, float] = defaultdict(float)
         for column, gain in self._booster.get_score(importance_type="total_gain").items():
             gains[names[int(column.removeprefix("f"))]] += float(np.sum(gain))
@@ -39,18 +42,18 @@ class Trees:
 
 
 def train(matrix: Any, rewards: Sequence[Floats]) -> Iterator[Trees]:
-    """A model of each reward.
+    """Yields a trained model of each reward.
 
     Each trains and predicts on one thread. XGBoost's own threads spin while they wait for each other, which on a busy
     machine takes many times the work's CPU time. The size of polars' pool respects a container's CPU limit.
     """
+    stop = _Stop()
 
     def trained(reward: Floats) -> Trees:
         data = xgboost.DMatrix(matrix, reward, nthread=1)
         start = float(np.clip(reward.mean(), 1e-6, 1 - 1e-6))
         return Trees(xgboost.train(_PARAMS | {"base_score": start, "nthread": 1}, data, _ROUNDS, callbacks=[stop]))
 
-    stop = _Stop()
     with ThreadPoolExecutor(min(polars.thread_pool_size(), _MOST_AT_ONCE)) as pool:
         try:
             yield from pool.map(trained, rewards)
@@ -59,7 +62,7 @@ def train(matrix: Any, rewards: Sequence[Floats]) -> Iterator[Trees]:
 
 
 class _Stop(xgboost.callback.TrainingCallback):
-    """So that Ctrl-C waits for a round, and not for whole models."""
+    """This callback ends training when asked, so that Ctrl-C waits for a round, and not for whole models."""
 
     asked = False
 
@@ -68,7 +71,10 @@ class _Stop(xgboost.callback.TrainingCallback):
 
 
 def predictor(trees: Mapping[str, Trees], blends: Mapping[str, Blend]) -> Predict:
-    """Scores with each model once, and then with each blend of them. A blend of nothing ranks all rows alike."""
+    """Returns a function that scores with each model once, and then with each blend of them.
+
+    A blend of nothing ranks all rows alike.
+    """
 
     def predict(matrix: Any) -> dict[str, Floats]:
         scores = {name: each.predict(matrix) for name, each in trees.items()}
