@@ -48,7 +48,8 @@ class KafkaLog:
             while await consumer.position(tp) < end:
                 await consumer.require_topic(topic)
                 fetched = (await consumer.getmany(timeout_ms=500)).get(tp, [])
-                if records := [Stored(r.offset, r.key, r.value) for r in fetched if r.offset < end]:
+                records = [Stored(each.offset, each.key, each.value) for each in fetched if each.offset < end]
+                if records:
                     yield records
         finally:
             await stop_consumer(consumer)
@@ -65,7 +66,10 @@ class KafkaLog:
 
 
 def run_with_log(settings: KafkaSettings, work: Callable[[KafkaLog], Awaitable[T]], cure: str) -> T:
-    """For a command, which has no event loop. `cure` follows the explanation of Kafka's errors."""
+    """Runs `work` with a started `KafkaLog`, for a command, which has no event loop.
+
+    Kafka's errors become a `LongplayError`, in which `cure` follows the explanation.
+    """
 
     async def run() -> T:
         log = KafkaLog(settings)

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 from aiokafka import TopicPartition
@@ -23,6 +24,8 @@ from longplay.streams.public import Keyed
 from longplay.streams.topic_ids import topic_ids
 
 _TIMEOUT_S = 10
+
+# The constants of Kafka's murmur2.
 _SEED = 0x9747B28C
 _MIX = 0x5BD1E995
 _WORD = 0xFFFFFFFF
@@ -47,25 +50,34 @@ class KafkaTransport(KafkaLog):
         self._on_published(topic, records)
 
     async def probe(self, topics: Sequence[str]) -> list[list[int]] | None:
-        """The end offsets count what cannot be read yet: open transactions, and records that a follower lacks.
+        """Returns the end offset of each partition of each topic, or None if the broker does not answer.
 
-        Each of those then holds back its partition's watermark.
+        The end offsets count what cannot be read yet: open transactions, and records that a follower lacks. Each of
+        those then holds back its partition's watermark.
         """
         with suppress(KafkaError, TimeoutError):
             async with asyncio.timeout(_TIMEOUT_S):
                 for topic in topics:
                     await self._producer.partitions_for(topic)  # from now on its metadata is asked for
-                if await self._producer.client.force_metadata_update():
-                    counts = [len(await self._producer.partitions_for(topic)) for topic in topics]
-                    tps = [[TopicPartition(t, n) for n in range(c)] for t, c in zip(topics, counts, strict=True)]
-                    ends = await self._offset_reader.end_offsets([tp for of_topic in tps for tp in of_topic])
-                    written = await log_end_offsets(self._offset_reader, list(ends))
-                    if await self.confirm_topics(topics):  # last, so that all the above is of those topics
-                        return [[max(ends[tp], written[tp]) for tp in of_topic] for of_topic in tps]
+                if not await self._producer.client.force_metadata_update():
+                    return None
+                by_topic = [await self._partitions(topic) for topic in topics]
+                partitions = list(chain.from_iterable(by_topic))
+                readable = await self._offset_reader.end_offsets(partitions)
+                written = await log_end_offsets(self._offset_reader, list(readable))
+                if await self.confirm_topics(topics):  # last, so that all the above is of those topics
+                    return [[max(readable[tp], written[tp]) for tp in of_topic] for of_topic in by_topic]
         return None
 
+    async def _partitions(self, topic: str) -> list[TopicPartition]:
+        count = len(await self._producer.partitions_for(topic))
+        return [TopicPartition(topic, number) for number in range(count)]
+
     async def confirm_topics(self, topics: Sequence[str]) -> bool:
-        """Returns whether the broker gave each one's id. After a topic was made again, the worker must start again."""
+        """Returns whether the broker gave each topic's id.
+
+        It raises `TopicGone` for a topic that was made again, after which the worker must start again.
+        """
         ids = await topic_ids(self._producer.client, topics)
         for topic, id in ids.items():
             if id != self._app.topic_ids.get(topic, id):
@@ -105,15 +117,17 @@ class KafkaTransport(KafkaLog):
 
 
 def partitions_of(keys: Sequence[bytes], count: int) -> list[int]:
-    """The partition of each key, as Kafka's Java producer chooses it. aiokafka's own takes 4 to 10 µs a key."""
+    """Returns each key's partition, as Kafka's Java producer chooses it. aiokafka's own takes 4 to 10 µs a key."""
     stops = np.cumsum([len(key) for key in keys], dtype=np.int64)
-    _murmur2(b"".join(keys), stops, hashes := np.empty(len(keys), np.int64))
+    hashes = np.empty(len(keys), np.int64)
+    _murmur2(b"".join(keys), stops, hashes)
     numbers: list[int] = ((hashes & 0x7FFFFFFF) % count).tolist()
     return numbers
 
 
 @kernel
 def _murmur2(keys: bytes, stops: Ints, hashes: Ints) -> None:
+    """Writes the murmur2 hash of each key to `hashes`. The keys are joined, and `stops` says where each ends."""
     start = 0
     for n, stop in enumerate(stops):
         state = _SEED ^ (stop - start)
