@@ -26,14 +26,18 @@ from longplay.streams.topics import Topics
 from longplay.validation.requests import validate_request
 
 _TICK_S = 0.05
+_MAX_VISITS_PER_TICK = 2000
 
 
 class Pace(NamedTuple):
+    """The speed and the length of a live simulation."""
+
     rate: float
-    """Impressions a second."""
+    """The number of impressions a second."""
     impressions: int | None
+    """The number of impressions after which it stops, or None if it never does."""
     life_s: float
-    """How long the world takes to grow old."""
+    """The time that the world takes to grow old."""
 
 
 class _ShownItem(msgspec.Struct):
@@ -55,7 +59,10 @@ def simulate_live(
     progress: Callable[[int], None],
     say: Callable[[str], None],
 ) -> int:
-    """Returns how many impressions were shown. Plays that are still going on at the end are reported at once."""
+    """Runs the simulation, and returns how many impressions were shown.
+
+    Plays that are still going on at the end are reported at once.
+    """
     topics = Topics(plan)
     raise_errors(inspect_topics(topics))
     traffic.prefix = secrets.token_hex(4)  # a second run must not be a duplicate of the first
@@ -68,6 +75,8 @@ def simulate_live(
 
 
 class _LiveTraffic:
+    """One run of a live simulation. In each tick it serves the visits that are due, and ends the plays that are."""
+
     def __init__(
         self,
         plan: Plan,
@@ -86,7 +95,8 @@ class _LiveTraffic:
         self._unsent: dict[str, list[OutgoingRecord]] = {topic: [] for topic in topics.inputs}
         self._flushes = 0
         self._say = say
-        self._rollout = ("", -1)
+        self._rollout_step: tuple[str, int] | None = None
+        """The id and the step of the rollout that the server's answers last showed."""
 
     async def run(self, pace: Pace, progress: Callable[[int], None]) -> int:
         started_s = time.monotonic()
@@ -97,15 +107,18 @@ class _LiveTraffic:
                 await asyncio.sleep(_TICK_S)
                 passed_s = time.monotonic() - started_s
                 now_ms = int(time.time() * 1000)
-                due = min(int(passed_s * pace.rate), done + 2000, pace.impressions or 2**62)
+                due = min(int(passed_s * pace.rate), done + _MAX_VISITS_PER_TICK)
+                if pace.impressions:
+                    due = min(due, pace.impressions)
                 if due > done:
                     await self._visit(session, due - done, now_ms, passed_s / pace.life_s)
                 while self._playing and self._playing[0].time_ms <= now_ms:
                     self._send(Form.STREAM_END, heapq.heappop(self._playing).value)
                 await self._flush()
-                progress(done := due)
-        for _, end in self._playing:
-            early = msgspec.json.decode(end) | {"time": int(time.time() * 1000)}
+                done = due
+                progress(done)
+        for end in self._playing:
+            early = msgspec.json.decode(end.value) | {"time": int(time.time() * 1000)}
             self._send(Form.STREAM_END, msgspec.json.encode(early))
         await self._flush()
         return done
@@ -117,23 +130,31 @@ class _LiveTraffic:
             shown = await asyncio.gather(*(self._ask(session, request) for request in requests))
             self._follow_rollout(shown[-1])
         else:
-            decisions = [Decision(validate_request(request), now_ms) for request in requests]
-            decide(decisions, Snapshot("uniform", Rule()), b"")
-            for decision in decisions:
-                self._send(Form.IMPRESSION, decision.impressions[0])
-            shown = [msgspec.json.decode(decision.impressions[0], type=_ShownItem) for decision in decisions]
+            shown = self._decide_uniformly(requests, now_ms)
         for end in self._traffic.stream_ends(visits, [each.id for each in shown], [each.item for each in shown]):
             heapq.heappush(self._playing, end)
 
+    def _decide_uniformly(self, requests: list[bytes], now_ms: int) -> list[_ShownItem]:
+        """Makes the decisions in place of a server, and sends their impressions."""
+        decisions = [Decision(validate_request(request), now_ms) for request in requests]
+        decide(decisions, Snapshot("uniform", Rule()), b"")
+        impressions = [decision.impressions[0] for decision in decisions]
+        for impression in impressions:
+            self._send(Form.IMPRESSION, impression)
+        return [msgspec.json.decode(impression, type=_ShownItem) for impression in impressions]
+
     def _follow_rollout(self, shown: _ShownItem) -> None:
+        """Tells the user when an answer shows that a rollout has started, taken a step or ended."""
         rollout = shown.rollout
-        before = self._rollout
-        self._rollout = (rollout.id, rollout.step) if rollout else ("", -1)
-        if rollout and self._rollout != before:
+        step = (rollout.id, rollout.step) if rollout else None
+        if step == self._rollout_step:
+            return
+        self._rollout_step = step
+        if rollout:
             self._say(
                 f"{rollout.policy} now gets {share_text(rollout.share)} of users, and {rollout.control} the rest."
             )
-        elif self._rollout != before:
+        else:
             self._say(f"The rollout is over, and every user gets {shown.policy}. `longplay status` has its results.")
 
     async def _ask(self, session: aiohttp.ClientSession, request: bytes) -> _ShownItem:
@@ -148,7 +169,8 @@ class _LiveTraffic:
             ) from None
 
     def _send(self, form: Form, value: bytes) -> None:
-        topic = self._topics.inputs[-1 if form is Form.STREAM_END else 0]
+        inputs = self._topics.inputs
+        topic = inputs[-1] if form is Form.STREAM_END else inputs[0]
         self._unsent[topic].append(OutgoingRecord(key=None, value=value, headers=form_headers(form)))
 
     async def _flush(self) -> None:

@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from longplay.config.agent_settings import AgentSettings
 from longplay.config.plan import Plan
-from longplay.config.settings import DEFAULT_DEFINITIONS
 from longplay.schemas.errors import LongplayError, MissingTopic, SettingsError, suggest
 from longplay.schemas.rollout import Rollout, share_text
 from longplay.state.model_registry import Entry, ModelRegistry, pin_records, promotions_record
@@ -106,7 +105,7 @@ def _learner(plan: Plan, registry: ModelRegistry, policy: str, ramp: bool) -> Ag
         check_promotion(plan, policy, ramp, [name for each in registry.agents.values() for name in each.policies])
         [agent] = [agent for agent, policies in plan.learners.items() if policy in policies]
         return AgentSettings.of(plan, agent)
-    if policy in plan.policies and plan.settings.policies is not DEFAULT_DEFINITIONS["policies"]:
+    if policy in plan.policies and not plan.settings.has_default_definitions:
         learner.require_same(plan, [f"[policies.{policy}]"])
     if ramp and not learner.has_goal:
         raise LongplayError(
