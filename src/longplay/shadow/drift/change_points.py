@@ -1,4 +1,4 @@
-"""Finds a change of level in a series of block means, allowing for their daily and weekly rhythm.
+"""This module finds a change of level in a series of block means, allowing for their daily and weekly rhythm.
 
 The recent blocks are split into an earlier and a later part, at every possible place. The step from one part to the
 other is compared with the step that the same hours made in a reference, such as last week: a difference in
@@ -7,7 +7,7 @@ second alert a week later.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _LEAST_BEFORE = 4
 _MOST_BEFORE = 24
 _LEAST_AFTER = 2
 _MOST_AFTER = 40
-"""How many blocks are compared on each side of a split."""
+"""These four say how many blocks are compared on each side of a split."""
 FEWEST_BLOCKS = _LEAST_BEFORE + _LEAST_AFTER
 _THRESHOLD = 4.5
 """By how many standard errors a step must exceed the tolerance."""
@@ -30,7 +30,7 @@ _TOLERANCE = 0.03
 """The share of the level that is ignored. Without it, heavy traffic would make any small step significant."""
 _WEEKEND_FACTOR = 1.3
 _WEEKEND_MS = 60 * HOUR_MS
-"""Until a series has a week of history, a step of this factor that lasts this long may be a weekend."""
+"""Until a series has a week of history, a step of `_WEEKEND_FACTOR` that lasts this long may be a weekend."""
 
 
 class Change(NamedTuple):
@@ -56,9 +56,14 @@ class _Steps(NamedTuple):
     spread: Floats
     """The standard deviation of the residuals before the split, beyond their sampling noise."""
 
+    @classmethod
+    def of_rows(cls, rows: Floats) -> Self:
+        size, se, spread = rows
+        return cls(size=size, se=se, spread=spread)
+
     def or_else(self, other: "_Steps") -> "_Steps":
-        """Fill the splits that are NaN from `other`."""
-        return _Steps(*np.where(np.isnan(self.size), other, self))
+        """Fills the splits that are NaN from `other`."""
+        return _Steps.of_rows(np.where(np.isnan(self.size), other, self))
 
 
 class _SideSums(NamedTuple):
@@ -70,6 +75,11 @@ class _SideSums(NamedTuple):
     wv: Floats
     wwv: Floats
     ww: Floats
+
+    @classmethod
+    def of_rows(cls, rows: Floats) -> Self:
+        w, wx, wxx, wv, wwv, ww = rows
+        return cls(w=w, wx=wx, wxx=wxx, wv=wv, wwv=wwv, ww=ww)
 
 
 class Splits:
@@ -88,8 +98,9 @@ class Splits:
         self._start = np.maximum(self._at - _MOST_BEFORE, 0)
         # Blocks under an hour are weighted by their length, so that merging two of them changes no mean.
         self._weights = np.minimum(edges_ms[1:] - edges_ms[:-1], HOUR_MS) / HOUR_MS
-        total, weight = np.array([self._weights * means, self._weights])[:, ::-1].cumsum(axis=1)[:, -1 - self._at]
-        self._after = total / weight
+        total_after = (self._weights * means)[::-1].cumsum()[-1 - self._at]
+        weight_after = self._weights[::-1].cumsum()[-1 - self._at]
+        self._after = total_after / weight_after
         # Long blocks average a rhythm out, and a reference would then only add noise.
         block_ms = np.sort(edges_ms[-5:] - edges_ms[-6:-1])[2]
         self._by_day = block_ms <= _DAY_MS / 2
@@ -98,13 +109,13 @@ class Splits:
         self._knows_week = self._by_week and not np.isnan(hours.between(edges_ms[-5:-3] - _WEEK_MS)[0])
 
     def change(self) -> Change | None:
-        """The step, if there is one, that is significant against every reference, in the same direction."""
+        """Returns the step, if there is one, that is significant against every reference, in the same direction."""
         found: list[_Steps] = []
         for steps in self._against_references():
             found.append(steps)
             if not self._is_significant(steps, 0).any():
                 return None  # the usual case, which saves computing the other references
-        every = _Steps(*np.stack(found, axis=1))
+        every = _Steps.of_rows(np.stack(found, axis=1))
         agreed = abs(np.sign(every.size).sum(axis=0)) == len(found)
         changed = agreed & self._is_significant(every, every.spread.min(axis=0)).all(axis=0)
         if not changed.any():
@@ -115,10 +126,11 @@ class Splits:
         best = np.where(changed, (every.size[:2] ** 2).min(axis=0) / leverage, 0).argmax()
         after = float(self._after[best])
         since_ms = int(self._edges_ms[self._at[best]])
-        return Change(max(after - min(every.size[:2, best].tolist(), key=abs), 0), after, since_ms)
+        smaller_step = min(every.size[:2, best].tolist(), key=abs)
+        return Change(before=max(after - smaller_step, 0), after=after, since_ms=since_ms)
 
     def _against_references(self) -> Iterator[_Steps]:
-        """The steps against last week and against the week before.
+        """Yields the steps against last week and against the week before.
 
         Where a week is not known yet, two references replace it: a constant, and the last six days. Each reference
         is also tried an hour earlier and an hour later, for daylight saving time.
@@ -132,20 +144,23 @@ class Splits:
                     yield older
                     continue
             else:
-                older = _Steps(*np.full((3, len(self._at)), np.nan))
+                older = _Steps.of_rows(np.full((3, len(self._at)), np.nan))
             # Against a constant, the daily rhythm would be measured as noise. The last days measure it instead.
             constant = constant or self._against(0, measure_noise=False)
             yield older.or_else(constant)
             yield older.or_else(self._against_days(shift_ms))
 
     def _against_days(self, shift_ms: int) -> _Steps:
-        """The median of the steps against each of the last six days. A median ignores the two days of a weekend."""
-        days = [self._against(day * _DAY_MS + shift_ms) for day in range(1, 7) if self._by_day]
+        """Returns the median of the steps against each of the last six days, which ignores the two of a weekend."""
         constant = self._against(0)
-        return _Steps(*np.nanmedian([days[0].or_else(constant), *days[1:]], axis=0)) if days else constant
+        if not self._by_day:
+            return constant
+        days = [self._against(day * _DAY_MS + shift_ms) for day in range(1, 7)]
+        days[0] = days[0].or_else(constant)
+        return _Steps.of_rows(np.nanmedian(days, axis=0))
 
     def _against(self, lag_ms: int, measure_noise: bool = True) -> _Steps:
-        """The steps against the same hours `lag_ms` earlier, or against a constant if `lag_ms` is 0."""
+        """Returns the steps against the same hours `lag_ms` earlier, or against a constant if `lag_ms` is 0."""
         usual = self._hours.between(self._edges_ms - lag_ms) if lag_ms else np.ones(len(self._means))
         unknown = int(np.count_nonzero(np.isnan(usual)))
         usual = usual[unknown:]
@@ -154,16 +169,8 @@ class Splits:
         steps = np.full((3, len(self._at)), np.nan)
         known = self._at >= unknown + 2
         if not known[-1]:
-            return _Steps(*steps)
-        half = len(means) // 2
-        level = means[:half].sum() / half
-        usual_level = usual[:half].sum() / half
-        residuals = means - usual * (level / usual_level if usual_level else 1)
-        # Noise is estimated from successive differences. The two largest may be a change or an outlier.
-        squares = np.sort((residuals[1:] - residuals[:-1]) ** 2)[:-2]
-        noise = squares.sum() / len(squares) / 2 if measure_noise else 0
-        variances = np.maximum(variances, max(noise, (_TOLERANCE * level) ** 2, 1e-24))
-        residuals = _without_outliers(residuals, _NOISE * np.sqrt(variances))
+            return _Steps.of_rows(steps)
+        residuals, variances = _residuals(means, usual, variances, measure_noise)
 
         start = self._start
         if 0 < lag_ms < _WEEK_MS - _DAY_MS / 2:  # compare one day at most, or most lags would include a weekend
@@ -175,8 +182,8 @@ class Splits:
         sums = np.zeros((6, len(residuals) + 1))
         terms = np.array([np.ones(len(residuals)), residuals, residuals**2, variances, weights * variances, weights])
         sums[:, 1:] = (weights * terms).cumsum(axis=1)
-        earlier = _SideSums(*sums[:, at] - sums[:, start])
-        later = _SideSums(*sums[:, -1:] - sums[:, at])
+        earlier = _SideSums.of_rows(sums[:, at] - sums[:, start])
+        later = _SideSums.of_rows(sums[:, -1:] - sums[:, at])
         # A rate that is low by chance has a low standard error too, so the earlier variance is a lower bound.
         later_variance = np.maximum(later.wwv, earlier.wwv / earlier.ww * later.ww) / later.w**2
         mean = earlier.wx / earlier.w
@@ -185,10 +192,10 @@ class Splits:
             np.sqrt(earlier.wwv / earlier.w**2 + later_variance),
             np.sqrt(np.maximum((earlier.wxx - earlier.wv) / earlier.w - mean**2, 0)),
         )
-        return _Steps(*steps)
+        return _Steps.of_rows(steps)
 
     def _is_significant(self, steps: _Steps, spread: Floats | float) -> Array:
-        """Whether each step exceeds noise and the tolerance, and, with no week to compare, a possible weekend."""
+        """Returns whether each step exceeds noise, the tolerance and, with no week to compare, a possible weekend."""
         expected = self._after - steps.size
         least = np.maximum(_TOLERANCE * expected, spread) + _THRESHOLD * steps.se
         if not self._knows_week:
@@ -201,8 +208,21 @@ class Splits:
         return significant
 
 
+def _residuals(means: Floats, usual: Floats, variances: Floats, measure_noise: bool) -> tuple[Floats, Floats]:
+    """Returns the means less their reference, scaled to their first half's level, and the variance of each."""
+    half = len(means) // 2
+    level = means[:half].sum() / half
+    usual_level = usual[:half].sum() / half
+    residuals = means - usual * (level / usual_level if usual_level else 1)
+    # Noise is estimated from successive differences. The two largest may be a change or an outlier.
+    squares = np.sort((residuals[1:] - residuals[:-1]) ** 2)[:-2]
+    noise = squares.sum() / len(squares) / 2 if measure_noise else 0
+    variances = np.maximum(variances, max(noise, (_TOLERANCE * level) ** 2, 1e-24))
+    return _without_outliers(residuals, _NOISE * np.sqrt(variances)), variances
+
+
 def _without_outliers(values: Floats, reach: Floats) -> Floats:
-    """Clip each value to the range of its two neighbours, widened by `reach`. This keeps steps and cuts spikes.
+    """Clips each value to the range of its two neighbours, widened by `reach`. This keeps steps and cuts spikes.
 
     >>> _without_outliers(np.array([0, 9, 0, 0, 9, 9, 9, 0]), np.ones(8)).tolist()
     [0.0, 1.0, 0.0, 0.0, 9.0, 9.0, 9.0, 8.0]

@@ -21,15 +21,19 @@ class HourlyMeans(Struct):
     """
 
     means: Array = field(default_factory=lambda: np.empty(0, np.float16))
-    """Oldest first, up to the hour of `end_ms`. They are float16 because a checkpoint may hold thousands of series."""
+    """The means, oldest first, up to the hour of `end_ms`.
+
+    They are float16, as a checkpoint may hold thousands of series.
+    """
     end_ms: int = 0
     """When the last block ended."""
 
     def add(self, end_ms: int, mean: float) -> None:
-        """Add a block that began where the last one ended. The first block has no known start, and fills one hour."""
+        """Adds a block that began where the last one ended. The first has no known start, and fills one hour."""
         means = self.means.astype(float)
         mean = min(mean, _LARGEST)
-        if len(means) and (begun_ms := self.end_ms % HOUR_MS):
+        begun_ms = self.end_ms % HOUR_MS
+        if len(means) and begun_ms:
             added_ms = min(end_ms - self.end_ms, HOUR_MS - begun_ms)
             means[-1] += (mean - means[-1]) * added_ms / (begun_ms + added_ms)
         new = min(_hour(end_ms) - _hour(self.end_ms), _KEPT_HOURS) if len(means) else 1
@@ -37,12 +41,12 @@ class HourlyMeans(Struct):
         self.end_ms = end_ms
 
     def in_first_week(self, time_ms: int) -> bool:
-        """Whether `time_ms` is within a week of the first block. False once the first hours are no longer kept."""
+        """Returns whether a time is within a week of the first block, as long as the first hours are still kept."""
         first_hour = _hour(self.end_ms) - len(self.means)
         return len(self.means) < _KEPT_HOURS and time_ms < (first_hour + 7 * 24) * HOUR_MS
 
     def between(self, edges_ms: Floats) -> Floats:
-        """The mean from each edge to the next, or NaN where that starts before the hours that are kept."""
+        """Returns the mean from each edge to the next, or NaN where that starts before the hours that are kept."""
         at = edges_ms / HOUR_MS - (_hour(self.end_ms) - len(self.means))
         totals = np.append(0, self.means.astype(float).cumsum())
         sums = np.interp(at, np.arange(len(totals)), totals, left=np.nan)
@@ -51,5 +55,5 @@ class HourlyMeans(Struct):
 
 
 def _hour(time_ms: int) -> int:
-    """The hours since 1970, rounded up."""
+    """Returns the hours since 1970, rounded up."""
     return -(-time_ms // HOUR_MS)

@@ -1,4 +1,4 @@
-"""Finds falls in what each served policy really earns, and remembers each until it is over.
+"""This module finds falls in what each served policy really earns, and remembers each until it is over.
 
 A fall of all traffic may be the doing of a rollout's treatment. One of the control alone cannot be, and is how the loss
 of one platform's stream ends looks. So a ramp asks for the falls of its control.
@@ -6,6 +6,7 @@ of one platform's stream ends looks. So a ramp asks for the falls of its control
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field, structs
@@ -19,10 +20,21 @@ from longplay.shadow.estimates.served import MAX_NAMES
 _DAY_MS = 24 * HOUR_MS
 _RECENT_BLOCKS = 2, 4, 8, 16, 32
 _SURE = 3.0
-"""In standard errors."""
+"""How many standard errors show that a fall is over."""
+
+
+class _Latest(NamedTuple):
+    """The last few blocks of a series, beside the level that they would have had before a fall."""
+
+    mean: float
+    se: float
+    """The standard error of the gap between the mean and the old level."""
+    old_level: float
 
 
 class Fall(Struct):
+    """A fall of one series from the level `before` to the level `after`."""
+
     before: float
     after: float
     since_ms: int
@@ -36,41 +48,41 @@ class Fall(Struct):
         return cls(before=change.before, after=change.after, since_ms=change.since_ms, found_ms=time_ms, usual=usual)
 
     def shared_by(self, series: Series) -> "Fall | None":
-        """The same fall in a part of the traffic, if that has fallen by at least half as much."""
+        """Returns the same fall in a part of the traffic, if that has fallen by at least half as much."""
         count = int(np.count_nonzero(series.blocks[:, 0] > self.since_ms))
         if not 0 < count < len(series.blocks):
             return None
         own = structs.replace(self, before=float(series.blocks[:-count, 1].mean()), usual=structs.replace(series.hours))
-        after, _, old_level = own._latest(series, count)
-        if after >= self._midway * old_level:
+        latest = own._latest(series, count)
+        if latest.mean >= self._midway * latest.old_level:
             return None
-        return structs.replace(own, before=old_level, after=after)
+        return structs.replace(own, before=latest.old_level, after=latest.mean)
 
     def is_over(self, series: Series) -> bool:
-        """Whether some run of the latest blocks is surely nearer to the old level than to the new."""
+        """Returns whether some run of the latest blocks is surely nearer to the old level than to the new."""
         for count in _RECENT_BLOCKS:
             if count >= len(series.blocks) or series.blocks[-count - 1, 0] < self.found_ms:
                 break
-            mean, se, old_level = self._latest(series, count)
-            if mean - _SURE * se > self._midway * old_level:
+            latest = self._latest(series, count)
+            if latest.mean - _SURE * latest.se > self._midway * latest.old_level:
                 return True
         return False
 
     @property
     def _midway(self) -> float:
-        """As a share of the old level."""
+        """The level half-way between the old and the new, as a share of the old."""
         return (1 + self.after / self.before) / 2
 
-    def _latest(self, series: Series, count: int) -> tuple[float, float, float]:
-        """The mean of the last `count` blocks, the standard error of its gap to the old level, and that level."""
+    def _latest(self, series: Series, count: int) -> _Latest:
+        """Compares the last `count` blocks with the old level."""
         start_ms = series.blocks[-count - 1, 0]
         ends_ms, means, errors = series.blocks[-count:].T
         mean = float(np.average(means, weights=np.diff(ends_ms, prepend=start_ms)))
         se = math.sqrt(2 * np.sum(errors**2)) / count  # the old level is as uncertain as the new
-        return mean, se, self._old_level(start_ms, ends_ms[-1])
+        return _Latest(mean=mean, se=se, old_level=self._old_level(start_ms, ends_ms[-1]))
 
     def _old_level(self, start_ms: float, end_ms: float) -> float:
-        """In the same hours of the last week before the fall or, if that is not known, of the last day."""
+        """Returns the level in the same hours of the last week before the fall, or else of the last day."""
         for cycle_ms in 7 * _DAY_MS, _DAY_MS:
             lag_ms = cycle_ms * math.ceil((end_ms - self.since_ms) / cycle_ms)
             [level] = self.usual.between(np.array([start_ms, end_ms]) - lag_ms)
@@ -94,28 +106,39 @@ class ServedSeries(Struct):
 
     def share(self, quantity: str, fall: Fall) -> None:
         """Takes on a fall of all traffic, which shows sooner there, if this policy has had its part in it."""
-        series = self.blocks[quantity].series.get("") if quantity in self.blocks else None
-        if series and quantity not in self.falls and (own := fall.shared_by(series)):
+        if quantity not in self.blocks or quantity in self.falls:
+            return
+        series = self.blocks[quantity].series.get("")
+        own = fall.shared_by(series) if series else None
+        if own:
             self.falls[quantity] = own
 
     def close_period(self, time_ms: int, memory_ms: int) -> None:
         for quantity, blocks in self.blocks.items():
-            for _, _, sums in blocks.close(BLOCK_IMPRESSIONS):
-                change = blocks.change("", sums, time_ms)
+            for block in blocks.close(BLOCK_IMPRESSIONS):
+                change = blocks.change("", block.sums, time_ms)
                 fall = self.falls.get(quantity)
-                if change and not change.rose and (fall is None or fall.found_ms + memory_ms < time_ms):
-                    self.falls[quantity] = Fall.of(change, blocks.series[""], time_ms)
-                elif change and not change.rose and fall:
-                    fall.found_ms = time_ms
+                if change and not change.rose:
+                    if fall is None or fall.found_ms + memory_ms < time_ms:
+                        self.falls[quantity] = Fall.of(change, blocks.series[""], time_ms)
+                    else:
+                        fall.found_ms = time_ms
                 elif fall and fall.is_over(blocks.series[""]):
                     del self.falls[quantity]
         self.is_recent = False
 
 
 class ServedDrift(Struct):
+    """The series of each policy that has served, and their falls."""
+
     policies: dict[str, ServedSeries] = {}
-    """By the name in the impressions, which is "" for those with none."""
+    """The series of each policy, by the name in the impressions, which is "" for those with none."""
     overall: ServedSeries = field(default_factory=ServedSeries)
+    """The series of all traffic, in which a fall shows sooner.
+
+    Unlike `TrafficDrift.rate`, they leave out limited accounts, cover the goal's metrics, and are kept by every
+    learning agent.
+    """
 
     def keep_only(self, quantities: list[str]) -> None:
         for own in self.overall, *self.policies.values():
@@ -123,7 +146,10 @@ class ServedDrift(Struct):
             own.falls = {name: fall for name, fall in own.falls.items() if name in quantities}
 
     def add(self, names: Objects, values: Mapping[str, Floats]) -> None:
-        """`values` has a column for each quantity. A NaN is skipped."""
+        """Adds impressions to the series of the policies that served them.
+
+        `values` has a column for each quantity. A NaN is skipped.
+        """
         self.overall.add(np.zeros(len(names), np.int64), values)
         for name in dict.fromkeys(names):
             if name not in self.policies and len(self.policies) >= MAX_NAMES:
@@ -132,7 +158,10 @@ class ServedDrift(Struct):
             self.policies.setdefault(name, ServedSeries()).add(targets, values)
 
     def close_period(self, time_ms: int, memory_ms: int) -> None:
-        """After `memory_ms` a fall's level is the usual one, from which another fall is measured."""
+        """Looks for falls, and for their ends.
+
+        After `memory_ms` a fall's level is the usual one, from which another fall is measured.
+        """
         if len(self.policies) >= MAX_NAMES:
             self.policies = {name: own for name, own in self.policies.items() if own.is_recent}
         for own in self.overall, *self.policies.values():
@@ -143,6 +172,6 @@ class ServedDrift(Struct):
                 own.share(quantity, fall)
 
     def falls(self, policy: str) -> dict[str, Fall]:
-        """If no impression names the policy, it has those of the impressions that name none."""
+        """Returns a policy's falls. If no impression names it, it has those of the impressions that name none."""
         own = self.policies.get(policy) or self.policies.get("")
         return own.falls if own else {}

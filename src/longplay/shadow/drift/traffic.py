@@ -1,11 +1,11 @@
-"""Collects events into blocks for each quantity that is checked for drift, and turns changes into alerts.
+"""This module collects events into blocks for each quantity that is checked for drift, and turns changes into alerts.
 
 Single events are too heavy-tailed to test, so the detector works on the means of blocks of events. A block is the
 fewest whole `[shadow] period`s that hold enough events.
 """
 
 from collections.abc import Container, Iterator, Mapping
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct, field
@@ -27,9 +27,11 @@ MAX_CHECKED_CELLS = 4096
 _MOST_WEIGHT = 100
 """The cap on importance weights. Larger ones could keep a block from ever reaching its effective sample size."""
 _KEPT = 64
+"""How many blocks a series keeps."""
 _NEVER_MERGED = 16
+"""How many of the newest blocks are never merged."""
 _LONGEST_MERGED_MS = 1.5 * HOUR_MS
-"""How many blocks are kept, how many of the newest are never merged, and how long a merged block may be."""
+"""How long a merged block may be."""
 
 
 class Series(Struct):
@@ -42,10 +44,10 @@ class Series(Struct):
     hours: HourlyMeans = field(default_factory=HourlyMeans)
 
     def add(self, end_ms: int, mean: float, se: float) -> Change | None:
-        """Add a block, and return the change that it reveals, if any. Later tests start from the new level."""
+        """Adds a block, and returns the change that it reveals, if any. Later tests start from the new level."""
         self.hours.add(end_ms, mean)
         self.blocks = np.vstack([self.blocks, (end_ms, mean, se)])
-        self.steady = self.steady + 1
+        self.steady += 1
         if len(self.blocks) > _KEPT:
             self._make_room()
         if self.steady < FEWEST_BLOCKS:
@@ -58,46 +60,57 @@ class Series(Struct):
         return change
 
     def _make_room(self) -> None:
-        """Merge the shortest pair of older blocks, so that short blocks still span days. Else drop the oldest."""
+        """Merges the shortest pair of older blocks, so that short blocks still span days, or else drops the oldest."""
         ends_ms = self.blocks[:-_NEVER_MERGED, 0]
         merged_ms = ends_ms[2:] - ends_ms[:-2]
         gone = int(merged_ms.argmin()) + 1 if merged_ms.min() <= _LONGEST_MERGED_MS else 0
         if gone:
             pair = self.blocks[gone : gone + 2]
             shares = np.diff(ends_ms[gone - 1 : gone + 2]) / merged_ms.min()
-            pair[1, 1:] = shares @ pair[:, 1], np.hypot(*shares * pair[:, 2])
-            self.steady -= gone + 1 >= len(self.blocks) - self.steady
+            first_error, second_error = shares * pair[:, 2]
+            pair[1, 1] = shares @ pair[:, 1]
+            pair[1, 2] = np.hypot(first_error, second_error)
+            if gone + 1 >= len(self.blocks) - self.steady:
+                self.steady -= 1
         self.blocks = np.delete(self.blocks, gone, axis=0)
         self.steady = min(self.steady, _KEPT)
+
+
+class ClosedBlock(NamedTuple):
+    """The sums of a block that has just closed, and its place in a table of series."""
+
+    row: int
+    column: int
+    sums: Sums
 
 
 class Blocks(Struct):
     """A table of series, such as one for each policy and metric."""
 
     sums: Floats
-    """By row and column, the running sums of the block that is still open."""
+    """The running sums of the block that is still open, by row and column."""
     series: dict[str, Series] = {}
-    """By name, the series that have closed at least one block."""
+    """The series that have closed at least one block, by name."""
 
     @classmethod
     def empty(cls, rows: int, columns: int) -> Self:
         return cls(np.zeros((rows, columns, WEIGHTED)))
 
     def add(self, targets: Ints, values: Floats, weights: Floats | None = None) -> None:
-        """Add each value to the open block of its target. Targets are numbered row by row, and -1 is skipped."""
+        """Adds each value to the open block of its target. Targets are numbered row by row, and -1 is skipped."""
         weights = np.ones(len(values)) if weights is None else weights
         add_weighted(self.sums.reshape(-1, 1, 1, WEIGHTED), targets, weights[None], values[None])
 
-    def close(self, least: int) -> Iterator[tuple[int, int, Sums]]:
-        """Close each block with `least` events and a large enough effective sample. Yields row, column and sums."""
+    def close(self, least: int) -> Iterator[ClosedBlock]:
+        """Closes and yields each block that has `least` events and a large enough effective sample."""
         for row, column in np.argwhere(self.sums[..., 0] >= least).tolist():
             sums = Sums.of(self.sums[row, column])
             if sums.ess >= MIN_ESS:
                 self.sums[row, column] = 0
-                yield row, column, sums
+                yield ClosedBlock(row=row, column=column, sums=sums)
 
     def change(self, name: str, sums: Sums, time_ms: int) -> Change | None:
-        """Add a closed block to the series `name`, and return the change that it reveals, if any."""
+        """Adds a closed block to the series `name`, and returns the change that it reveals, if any."""
         return self.series.setdefault(name, Series()).add(time_ms, sums.wr / sums.w, sums.se)
 
 
@@ -138,22 +151,24 @@ class TrafficDrift(Struct):
     rate: Blocks
     """The logged stream rate, which is checked for falls."""
     times: dict[str, Blocks] = {}
-    """By grouping, the listening time of each user cluster (row) and item cluster (column)."""
+    """The listening time of each user cluster (row) and item cluster (column), by grouping."""
     uniform_rate: Blocks = field(default_factory=lambda: Blocks.empty(1, 1))
     """The estimated stream rate of a uniform policy. It is checked for rises, since learning lifts the logged rate."""
 
     def keep_only(self, groupings: Mapping[str, tuple[int, int]]) -> None:
-        """Keep the series of each grouping whose name and shape are unchanged, and start the others empty."""
+        """Keeps the series of each grouping whose name and shape are unchanged, and starts the others empty."""
         old = self.times
         self.times = {}
         room = MAX_CHECKED_CELLS
         for name, shape in groupings.items():
-            if (room := room - shape[0] * shape[1]) >= 0:
+            users, items = shape
+            room -= users * items
+            if room >= 0:
                 same = name in old and old[name].sums.shape[:2] == shape
-                self.times[name] = old[name] if same else Blocks.empty(*shape)
+                self.times[name] = old[name] if same else Blocks.empty(users, items)
 
     def add(self, listen_s: Floats, cells: Mapping[str, Ints]) -> None:
-        """Add impressions to `rate`, and those that were streamed to `times`."""
+        """Adds impressions to `rate`, and those that were streamed to `times`."""
         streamed = listen_s > 0
         self.rate.add(np.zeros(len(listen_s), np.int64), streamed.astype(float))
         for name, blocks in self.times.items():
@@ -161,39 +176,48 @@ class TrafficDrift(Struct):
                 blocks.add(np.where(streamed, cell_numbers(cells[name], blocks.sums.shape[1]), -1), listen_s)
 
     def add_uniform(self, listen_s: Floats, propensity: Floats, candidates: Ints) -> None:
-        """Add impressions to `uniform_rate`, with importance weights. One with no propensity has the weight 1."""
+        """Adds impressions to `uniform_rate`, with importance weights. One with no propensity has the weight 1."""
         weights = 1 / np.where(propensity > 0, np.maximum(propensity * candidates, 1 / _MOST_WEIGHT), 1)
         self.uniform_rate.add(np.zeros(len(listen_s), np.int64), (listen_s > 0).astype(float), weights)
 
     def close_period(self, time_ms: int, fitted: Container[str]) -> Iterator[Alert]:
-        """Test the blocks that are now full.
+        """Tests the blocks that are now full.
 
         `fitted` names the groupings that are fitted to listening times. Their first fits rest on few streams, so the
         next ones move many members, and the means with them. A change in such a series' first week raises no alert.
         """
-        for blocks, rising in (self.rate, False), (self.uniform_rate, True):
-            for _, _, sums in blocks.close(BLOCK_IMPRESSIONS):
-                if (change := blocks.change("", sums, time_ms)) and change.rose == rising:
-                    how = ", weighted as if items were chosen at random," if rising else ""
-                    what = f"The share of impressions that are streamed{how} {_describe(change, '.1%')}."
-                    cure = (
-                        "Check for a new policy or release, and that impressions and stream ends are all still logged."
-                    )
-                    yield STREAM_RATE_DRIFT.alert(time_ms, f"{what} {cure}", about="all")
+        yield from _rate_alerts(self.rate, time_ms, is_uniform=False)
+        yield from _rate_alerts(self.uniform_rate, time_ms, is_uniform=True)
         for grouping, blocks in self.times.items():
-            for user, item, sums in blocks.close(BLOCK_STREAMS):
-                name = f"{user}/{item}"
-                change = blocks.change(name, sums, time_ms)
-                if change and not (grouping in fitted and blocks.series[name].hours.in_first_week(change.since_ms)):
-                    what = (
-                        f"In the grouping {grouping}, the mean stream of user cluster {user} and item cluster {item}"
-                        f" {_describe(change, ',.1f', ' s')}."
-                    )
-                    cure = (
-                        "Its rewards follow at the pace of [moments] half_life: shorten that if the change is here to"
-                        " stay. A regrouping that moved many members has the same effect, and needs nothing."
-                    )
-                    yield LISTEN_TIME_DRIFT.alert(time_ms, f"{what} {cure}", about=f"{grouping}/{name}")
+            yield from _listen_time_alerts(blocks, grouping, time_ms, is_fitted=grouping in fitted)
+
+
+def _rate_alerts(blocks: Blocks, time_ms: int, is_uniform: bool) -> Iterator[Alert]:
+    """Yields an alert for a rise of the uniform policy's stream rate, or for a fall of the logged one."""
+    for block in blocks.close(BLOCK_IMPRESSIONS):
+        change = blocks.change("", block.sums, time_ms)
+        if change and change.rose == is_uniform:
+            how = ", weighted as if items were chosen at random," if is_uniform else ""
+            what = f"The share of impressions that are streamed{how} {_describe(change, '.1%')}."
+            cure = "Check for a new policy or release, and that impressions and stream ends are all still logged."
+            yield STREAM_RATE_DRIFT.alert(time_ms, f"{what} {cure}", about="all")
+
+
+def _listen_time_alerts(blocks: Blocks, grouping: str, time_ms: int, is_fitted: bool) -> Iterator[Alert]:
+    for user, item, sums in blocks.close(BLOCK_STREAMS):
+        name = f"{user}/{item}"
+        change = blocks.change(name, sums, time_ms)
+        if change is None or (is_fitted and blocks.series[name].hours.in_first_week(change.since_ms)):
+            continue
+        what = (
+            f"In the grouping {grouping}, the mean stream of user cluster {user} and item cluster {item}"
+            f" {_describe(change, ',.1f', ' s')}."
+        )
+        cure = (
+            "Its rewards follow at the pace of [moments] half_life: shorten that if the change is here to stay. A"
+            " regrouping that moved many members has the same effect, and needs nothing."
+        )
+        yield LISTEN_TIME_DRIFT.alert(time_ms, f"{what} {cure}", about=f"{grouping}/{name}")
 
 
 def _describe(change: Change, form: str, unit: str = "") -> str:

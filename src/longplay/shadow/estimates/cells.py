@@ -9,7 +9,7 @@ from msgspec import Struct
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import CellEstimates
-from longplay.shadow.estimates.sums import WEIGHTED, Sums, add_weighted
+from longplay.shadow.estimates.sums import WEIGHTED, SumColumns, Sums, add_weighted
 
 MAX_TABLES = 100
 """The limit on groupings × policies × metrics, in one learning agent. Each table may have 64 × 64 cells."""
@@ -18,7 +18,7 @@ MAX_REPORTED = 2000
 
 
 def cell_numbers(cells: Ints, items: int) -> Ints:
-    """The number of each impression's co-cluster, or -1 where a side is unknown."""
+    """Returns the number of each impression's co-cluster, or -1 where a side is unknown."""
     user, item = cells.T
     return np.where((user | item) < 0, -1, user * items + item)
 
@@ -53,9 +53,10 @@ class CellSums(Struct):
         """Returns the estimates of the `most` co-clusters with the most impressions."""
         _, items = self.shape
         table = self.sums.at(policy=policy, metric=metric).reshape(-1, WEIGHTED)
-        columns = Sums(*table.T)
-        known = np.flatnonzero(np.asarray(columns.ww) > 0)
-        targets = np.sort(known[np.argsort(-np.asarray(columns.n)[known], kind="stable")[:most]])
+        columns = SumColumns.of(table)
+        known = np.flatnonzero(columns.ww > 0)
+        largest = known[np.argsort(-columns.n[known], kind="stable")[:most]]
+        targets = np.sort(largest)
         cells = [Sums.of(entry) for entry in table[targets]]
         return CellEstimates(
             user=(targets // items).tolist(),

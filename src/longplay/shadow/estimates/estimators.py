@@ -1,4 +1,4 @@
-"""What a policy would have earned, by each estimator, and whether that can be relied on."""
+"""The off-policy estimators of what a policy would have earned, and the test of whether there is enough evidence."""
 
 from collections.abc import Callable
 
@@ -11,15 +11,17 @@ SELDOM_LOGGED = "Random exploration seldom shows a policy's whole slate. Try it 
 
 
 Estimator = Callable[[Sums], float | None]
-"""An estimator returns None where there is no evidence."""
+"""A function from sums to a value. It returns None where there is no evidence."""
 
 
 def ips(sums: Sums) -> float | None:
+    """Returns the inverse propensity score, Σ wr / n."""
     return sums.wr / sums.n if sums.ww else None
 
 
 def snips(sums: Sums) -> float | None:
-    """
+    """Returns the self-normalised inverse propensity score, Σ wr / Σ w.
+
     >>> snips(Sums(n=2, w=4, ww=10, r=1, wr=1, wwr=1, wwrr=1))  # weights of 1 and 3, and only the first earned 1
     0.25
     """
@@ -27,7 +29,7 @@ def snips(sums: Sums) -> float | None:
 
 
 def control_variate(sums: Sums) -> float | None:
-    """IPS, less the part of its error that goes with the mean weight's distance from 1."""
+    """Returns IPS, less the part of its error that goes with the mean weight's distance from 1."""
     if not sums.ww:
         return None
     mean_weight = sums.w / sums.n
@@ -38,10 +40,12 @@ def control_variate(sums: Sums) -> float | None:
 
 
 def direct(sums: Sums) -> float | None:
+    """Returns the mean of what the reward model predicts of the policy's choices."""
     return sums.predicted / sums.modelled if sums.modelled else None
 
 
 def doubly_robust(sums: Sums) -> float | None:
+    """Returns the direct estimate, corrected by the model's weighted error on the logged items."""
     return (sums.predicted + sums.residual) / sums.modelled if sums.modelled else None
 
 
@@ -52,11 +56,14 @@ ESTIMATORS: dict[str, Estimator] = {
     "direct": direct,
     "doubly_robust": doubly_robust,
 }
-"""By their fields in an `Estimate`."""
+"""The estimators, by their fields in an `Estimate`."""
 
 
 def too_little_evidence(sums: Sums, of_slates: bool = False) -> str | None:
-    """Why no verdict may rest on these sums. The words are few, since a summary may hold them a thousand times."""
+    """Returns why no verdict may rest on these sums.
+
+    The words are few, since a summary may hold them a thousand times.
+    """
     if not sums.ww:
         shown = "slates" if of_slates else "items"
         return f"The policy would never have shown any of the logged {shown}. Let it explore, or give it a floor."
@@ -69,7 +76,10 @@ def too_little_evidence(sums: Sums, of_slates: bool = False) -> str | None:
 
 
 def estimate(sums: Sums, max_weight: float, alpha: float, reason: str | None) -> Estimate:
-    """`reason` says why there is no estimate, or why it is unreliable. `alpha` is for this interval alone."""
+    """Returns every estimate of a policy's value, with its interval.
+
+    `reason` says why there is no estimate, or why it is unreliable. `alpha` is for this interval alone.
+    """
     if not sums.n:
         return Estimate(n=0, reason=reason)
     if not sums.ww:

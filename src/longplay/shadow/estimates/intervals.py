@@ -27,7 +27,7 @@ from longplay.shadow.estimates.sums import Sums
 
 TERMS = 9
 ONE, WEIGHT_A, WEIGHT_B, EARNED_A, EARNED_B, MORE, LESS, ROBUST_A, ROBUST_B = range(TERMS)
-"""`MORE` is what w_A has above w_B, less its expected value, and `LESS` is the same the other way round."""
+"""The nine terms. `MORE` is what w_A has above w_B, less its expected value, and `LESS` is the reverse."""
 _SWAPPED = [ONE, WEIGHT_B, WEIGHT_A, EARNED_B, EARNED_A, LESS, MORE, ROBUST_B, ROBUST_A]
 _AA, _AB, _BB, _COLUMNS = range(TERMS, TERMS + 4)
 """A table has three more columns, for the products of `ROBUST_A` and `ROBUST_B`. Those rows and `ONE` fill them."""
@@ -38,7 +38,7 @@ _SWAPPED_CELLS = (
     np.maximum.outer(_SWAPPED, [*_SWAPPED, _BB, _AB, _AA]),
 )
 AS_LOGGED = -1
-"""In the place of a policy's number, it stands for the policy that made the log."""
+"""The number that stands for the policy that made the log, in place of a policy's index."""
 
 STAKES = 0.9 / 1.5 ** np.arange(30)
 _PSI = -np.log1p(-STAKES) - STAKES
@@ -51,18 +51,18 @@ _BOUNDED_SHARE = 0.95
 """The share of the wealth that goes to the bets that use the bound. The rest helps if the bound is huge."""
 
 _HEAVIEST_CUBED = 1e50
-"""The cube of a heavier weight might overflow. Leaving it out only widens the interval."""
+"""The heaviest weight that is cubed. A heavier one might overflow, and leaving it out only widens the interval."""
 _LARGEST_RATIO = 1000.0
 _HALVINGS = 36
 MOST_TIMES_THE_TRAFFIC = 1000
-"""No more than this is promised to decide anything."""
+"""The largest multiple of the traffic so far that is ever said to decide something."""
 
 
 @inlined
 def doubly_robust_term(
     weights: Floats, metrics: Floats, predicted: Floats, expected: Floats, row: int, policy: int, metric: int
 ) -> float:
-    """What a policy would have earned by the model, corrected by the weighted error on the logged choice."""
+    """Returns what a policy would have earned by the model, corrected by the weighted error on the logged choice."""
     earned: float = metrics[row, metric]
     if policy != AS_LOGGED:
         earned = expected[row, policy, metric] + weights[row, policy] * (earned - predicted[row, metric])
@@ -86,7 +86,9 @@ def add_paired(
     below 0 is skipped, and so is any NaN.
     """
     for i in range(len(targets)):
-        for pair in range(len(pairs) if targets[i] >= 0 else 0):
+        if targets[i] < 0:
+            continue
+        for pair in range(len(pairs)):
             policy = pairs[pair, 0]
             other = pairs[pair, 1]
             a = weights[i, policy]
@@ -135,7 +137,10 @@ class Mean(NamedTuple):
 
 
 class Paired:
-    """What one table of `add_paired` shows. `max_weight` bounds the importance weights, and may be infinite."""
+    """The evidence on one comparison, which is one table of `add_paired`.
+
+    `max_weight` bounds the importance weights, and may be infinite.
+    """
 
     def __init__(self, table: Floats, max_weight: float) -> None:
         self.table = table
@@ -145,13 +150,14 @@ class Paired:
 
     @classmethod
     def of_value(cls, sums: Sums, max_weight: float) -> Self:
-        """A policy's value is its ratio to a reference that always earns 1."""
+        """Returns the evidence on a policy's value, which is its ratio to a reference that always earns 1."""
         table = np.zeros(PAIRED_SHAPE)
         products = np.array([[sums.n, sums.w, sums.wr], [sums.w, sums.ww, sums.wwr], [sums.wr, sums.wwr, sums.wwrr]])
         table[:, :TERMS] = _VALUE_TERMS @ products @ _VALUE_TERMS.T
         return cls(table, max_weight)
 
     def swapped(self) -> "Paired":
+        """Returns the same evidence with the policy and its reference exchanged."""
         return Paired(self.table[_SWAPPED_CELLS], self.max_weight)
 
     @property
@@ -169,20 +175,23 @@ class Paired:
         return self.totals[EARNED_B] / self.totals[WEIGHT_B]
 
     def ratio_bounds(self, alpha: float) -> tuple[float, float]:
-        """Bounds on the policy's value over the reference's. The upper one may be infinite."""
+        """Returns bounds on the policy's value over the reference's. The upper one may be infinite."""
         estimate = min(self.value / self.reference, _LARGEST_RATIO)
-        lower = _bound(self.table, self.max_weight, alpha, True, estimate, 0.0)
-        upper = _bound(self.table, self.max_weight, alpha, True, estimate, _LARGEST_RATIO)
+        lower = _bound(self.table, self.max_weight, alpha, is_ratio=True, inner=estimate, outer=0.0)
+        upper = _bound(self.table, self.max_weight, alpha, is_ratio=True, inner=estimate, outer=_LARGEST_RATIO)
         return lower, math.inf if upper == _LARGEST_RATIO else upper
 
     def lift(self, alpha: float) -> Lift | None:
-        """Its interval holds both as a difference and, divided by the reference, as a relative lift."""
+        """Returns the lift, or None with no evidence.
+
+        Its interval holds both as a difference and, divided by the reference, as a relative lift.
+        """
         if not self.has_estimate:
             return None
         reference = self.reference
         lift = self.value - reference
-        lower = _bound(self.table, self.max_weight, alpha, False, lift, -1.0)
-        upper = _bound(self.table, self.max_weight, alpha, False, lift, 1.0)
+        lower = _bound(self.table, self.max_weight, alpha, is_ratio=False, inner=lift, outer=-1.0)
+        upper = _bound(self.table, self.max_weight, alpha, is_ratio=False, inner=lift, outer=1.0)
         if reference > 0:
             least_ratio, greatest_ratio = self.ratio_bounds(alpha)
             lower = min(lower, (least_ratio - 1) * reference)
@@ -190,13 +199,12 @@ class Paired:
         return Lift(lift=lift, lower=lower, upper=min(upper, 1.0), reference=reference)
 
     def traffic_needed(self, limit: float, sign: int, alpha: float) -> float:
-        """How many times the traffic so far would show the relative lift to be above (+1) or below (−1) a limit.
+        """Returns how many times the traffic so far would prove the relative lift above (+1) or below (−1) a limit.
 
         It supposes that the estimates stay as they are, and is infinite if no likely traffic would do.
         """
         table = self.table.copy()
-        for term in WEIGHT_A, WEIGHT_B:
-            table[ONE, term] = self.n
+        table[ONE, [WEIGHT_A, WEIGHT_B]] = self.n
         table[ONE, [MORE, LESS]] = 0
         table[ONE, [EARNED_A, ROBUST_A]] = self.value * self.n
         table[ONE, [EARNED_B, ROBUST_B]] = self.reference * self.n
@@ -208,7 +216,7 @@ class Paired:
         return times
 
     def mean_of(self, factors: dict[int, float]) -> Mean:
-        """The mean of a weighted sum of the terms."""
+        """Returns the mean of a weighted sum of the terms."""
         total, squares = _sums_of(self.table, tuple(float(factors.get(term, 0)) for term in range(TERMS)))
         mean = total / self.n
         return Mean(mean=mean, variance=max(squares / self.n - mean * mean, 0.0), n=self.n)
@@ -217,23 +225,26 @@ class Paired:
 _VALUE_TERMS = np.array(
     [[1, 0, 0], [0, 1, 0], [1, 0, 0], [0, 0, 1], [1, 0, 0], [-1, 1, 0], [0, 0, 0], [0, 0, 1], [0, 1, 0]], float
 )
-"""Each of the nine terms of a value, from 1, w and wr."""
+"""The factors that make each of the nine terms of a value from 1, w and wr."""
 
 
 def value_bounds(sums: Sums, max_weight: float, alpha: float) -> tuple[float, float]:
-    """The interval of a policy's value. It misses with a probability of `alpha` at most."""
+    """Returns the interval of a policy's value. It misses with a probability of `alpha` at most."""
     lower, upper = Paired.of_value(sums, max_weight).ratio_bounds(alpha)
     return lower, min(upper, 1.0)
 
 
 def is_surely_positive(total: float, squares: float, floor: float, alpha: float) -> bool:
-    """Whether terms with these sums, none of which can be below −`floor`, surely have a mean above 0."""
+    """Returns whether terms with these sums, none of which can be below −`floor`, surely have a mean above 0."""
     return _mixture(total / floor, squares / floor**2, 0.0, _EVEN) >= 1 / alpha
 
 
 @kernel
 def _bound(table: Floats, max_weight: float, alpha: float, is_ratio: bool, inner: float, outer: float) -> float:
-    """The ratio, or the difference, from which on all toward `outer` are ruled out. It is `outer` if that is not."""
+    """Bisects for the ratio or difference beyond which all toward `outer` are ruled out.
+
+    It returns `outer` if even that is not ruled out.
+    """
     sign = 1.0 if outer <= 0 else -1.0
     tried = outer
     for _ in range(_HALVINGS):
@@ -251,7 +262,10 @@ def _bound(table: Floats, max_weight: float, alpha: float, is_ratio: bool, inner
 
 @kernel
 def _wealth(table: Floats, max_weight: float, ratio: float, difference: float, sign: float) -> float:
-    """What the bets have won that the policy earns more (+1) or less (−1) than ratio × the reference + difference."""
+    """Returns the winnings of the bets that a policy earns more (+1) or less (−1) than a given amount.
+
+    That amount is ratio × the reference + difference.
+    """
     totals = table[ONE]
     shift = sign * difference * totals[ONE]
     excess = max(sign * (ratio - 1), 0.0)
@@ -277,14 +291,14 @@ def _wealth(table: Floats, max_weight: float, ratio: float, difference: float, s
 
 @inlined
 def _times_squares(row: Floats, ratio: float) -> float:
-    """The sum of a row's term times (ROBUST_A − ratio × ROBUST_B)²."""
+    """Returns the sum of a row's term times (ROBUST_A − ratio × ROBUST_B)²."""
     found: float = row[_AA] - 2 * ratio * row[_AB] + ratio * ratio * row[_BB]
     return found
 
 
 @kernel
 def _sums_of(table: Floats, factors: tuple[float, ...]) -> tuple[float, float]:
-    """ΣY and ΣY², where Y is the sum of the terms times these factors."""
+    """Returns ΣY and ΣY², where Y is the sum of the terms times these factors."""
     total = 0.0
     squares = 0.0
     for row in range(TERMS):
@@ -297,9 +311,11 @@ def _sums_of(table: Floats, factors: tuple[float, ...]) -> tuple[float, float]:
 
 @kernel
 def _mixture(total: float, squares: float, regained: float, shares: Floats) -> float:
-    """The wealth of all stakes together, on terms that are at least −1. `regained` is Σ(Y² + Y³), or 0."""
+    """Returns the wealth of all stakes together, on terms that are at least −1. `regained` is Σ(Y² + Y³), or 0."""
+    if not total > 0:
+        return 0.0
     wealth = 0.0
-    for j in range(len(STAKES) if total > 0 else 0):
+    for j in range(len(STAKES)):
         log_wealth = STAKES[j] * total - _PSI[j] * squares + STAKES[j] ** 3 * regained / 3
         wealth += shares[j] * np.exp(min(log_wealth, 100.0))
     return wealth

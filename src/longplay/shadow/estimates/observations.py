@@ -10,40 +10,40 @@ from longplay.shadow.estimates.intervals import AS_LOGGED
 
 
 class Observations(Columns):
-    """Each row is one slot, until `OpenSlates` has made one row of all the slots of a decision."""
+    """A table of evaluated impressions. Each row is one slot, until `OpenSlates` has made one row of each decision."""
 
     time_ms: Ints
     decision: Ints
-    """0 if it has none."""
+    """The hash of the decision's id, or 0 if the impression has none."""
     position: Ints
     is_evaluated: Array
-    """False for a slot that lacks its propensity or its candidates."""
+    """Whether the slot has its propensity and its candidates."""
     is_counted: Array
-    """False if its account has had its share of the evidence."""
+    """Whether it counts. It does not once its account has had its share of the evidence."""
     user_bucket: Ints
-    """-1 if that is unknown."""
+    """The bucket of its user, or -1 if that is unknown."""
     rounding: Floats
-    """By what share of itself its propensity may have been rounded."""
+    """The share of itself by which its propensity may have been rounded."""
     weights: Floats
-    """By row and policy. NaN for a policy that is not evaluated on it."""
+    """The importance weights, by row and policy. They are NaN for a policy that is not evaluated on the row."""
     distances: Floats
-    """By row and pair of policies, their total variation distance. NaN where that is unknown."""
+    """The total variation distance of two policies, by row and pair. It is NaN where it is unknown."""
     metrics: Floats
-    """By row and metric. NaN for a metric that it does not have."""
+    """What was earned, by row and metric. It is NaN for a metric that the row does not have."""
     means: Floats
-    """By row and metric, the mean of the earlier impressions."""
+    """The mean of the earlier impressions, by row and metric."""
     is_modelled: Array
-    """By row and metric, whether the next two come from a model. If not, they are `means`."""
+    """Whether `predicted` and `expected` come from a model, by row and metric. If not, they are `means`."""
     predicted: Floats
-    """By row and metric, what was expected of the logged item."""
+    """What was expected of the logged item, by row and metric."""
     expected: Floats
-    """By row, policy and metric, what was expected of the policy's own choice."""
+    """What was expected of the policy's own choice, by row, policy and metric."""
     segments: Ints
-    """By row and feature, the place of its segment, or -1."""
+    """The index of the row's segment or -1, by row and feature."""
 
     @classmethod
     def of_weights(cls, weights: Floats, metrics: Floats, pairs: int) -> Self:
-        """Decisions of one slot, of which nothing else is known. The caller fills in what it knows."""
+        """Returns decisions of one slot, of which nothing else is known. The caller fills in what it knows."""
         rows, policies = weights.shape
         return cls(
             time_ms=np.zeros(rows, np.int64),
@@ -64,17 +64,22 @@ class Observations(Columns):
         )
 
     def predict_by_means(self, rows: slice | Array) -> None:
+        """Predicts the mean so far for these rows, whichever item is chosen."""
         self.is_modelled[rows] = False
         self.predicted[rows] = self.means[rows]
         self.expected[rows] = self.means[rows, None]
 
     def predict_by_model(self, metric: int, model: Floats, probabilities: Floats, first: Ints, shown: Ints) -> None:
-        """`model` has a value for every candidate, and `probabilities` has one for every policy and candidate."""
+        """Predicts one metric by its model.
+
+        `model` has a value for every candidate, and `probabilities` has one for every policy and candidate.
+        """
         self.is_modelled[:, metric] = True
         self.predicted[:, metric] = model[shown]
         _find_expected(probabilities, model, first, metric, self.expected)
 
     def measure_distances(self, pairs: Ints, probabilities: Floats, first: Ints) -> None:
+        """Fills in the distance of each pair of policies. The log's own probabilities are not known."""
         _find_distances(probabilities, pairs, first, self.distances)
 
 
@@ -93,7 +98,9 @@ def _find_distances(probabilities: Floats, pairs: Ints, first: Ints, distances: 
     for pair in range(len(pairs)):
         a = pairs[pair, 0]
         b = pairs[pair, 1]
-        for i in range(0 if b == AS_LOGGED else len(distances)):
+        if b == AS_LOGGED:
+            continue
+        for i in range(len(distances)):
             total = 0.0
             for candidate in range(np.uint64(first[i]), np.uint64(first[i + 1])):
                 total += abs(probabilities[a, candidate] - probabilities[b, candidate]) / 2

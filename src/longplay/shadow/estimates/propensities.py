@@ -15,6 +15,8 @@ _MOST_DECIMALS = 8
 
 
 class LoggedPropensities(Struct):
+    """What is remembered of all the propensities so far."""
+
     lowest: float = 1.0
     is_uniform: bool = True
     """Whether each has been 1 / its number of candidates. No candidate can then have had a lower one."""
@@ -24,7 +26,7 @@ class LoggedPropensities(Struct):
         self.is_uniform = self.is_uniform and not is_uneven(propensity, candidates).any()
 
     def max_weight(self, min_propensity: float | None, slots: int = 1) -> float:
-        """The bound on the weight of a decision. It is infinite if there is none, or if the log has broken it."""
+        """Returns the bound on a decision's weight. It is infinite if there is none, or if the log has broken it."""
         if self.is_uniform:
             return _weight_at(self.lowest, slots)
         if min_propensity is None or self.lowest < (1 - _TOLERANCE) * min_propensity:
@@ -32,12 +34,12 @@ class LoggedPropensities(Struct):
         return _weight_at(min(self.lowest, min_propensity), slots)
 
     def largest_weight(self, slots: int = 1) -> float:
-        """The weight that the lowest propensity so far could have given. It bounds nothing."""
+        """Returns the weight that the lowest propensity so far could have given. It bounds nothing."""
         return _weight_at(self.lowest, slots)
 
 
 def is_uneven(propensity: Floats, candidates: Ints) -> Array:
-    """Which propensities are further from 1 / their number of candidates than rounding explains."""
+    """Returns which propensities are further from 1 / their number of candidates than rounding explains."""
     return np.asarray(abs(propensity * candidates - 1) > _TOLERANCE)
 
 
@@ -46,7 +48,7 @@ def _weight_at(propensity: float, slots: int) -> float:
 
 
 def rounding_of(propensity: Floats, candidates: Ints) -> Floats:
-    """By what share of itself each propensity may have been rounded: half of its last decimal.
+    """Returns the share of itself by which each propensity may have been rounded: half of its last decimal.
 
     A tenth, such as 0.3, is taken as exact. So is ε / K for a round ε, which the uniform policy's 1 / K is too.
 

@@ -10,8 +10,9 @@ from longplay.shadow.estimates.intervals import value_bounds
 from longplay.shadow.estimates.sums import Sums, add_unweighted, no_sums
 
 MAX_NAMES = 20
+"""The limit on the names of served policies. They come from events, so there could be any number."""
 MAX_RESULTS = 200
-"""The names come from events, so both they and names × metrics have a limit."""
+"""The limit on those names × metrics."""
 
 
 class ServedResults(Struct):

@@ -19,10 +19,12 @@ MAX_ESTIMATES = 200
 
 
 class SlateValues(Struct):
+    """The sums of the decisions that have an id, and the counts of their slots."""
+
     values: Values
-    """Of the sums over slots, which are not divided by the slots that were asked for."""
+    """Each policy's sums of a decision's total over its slots, not divided by the slots that were asked for."""
     logged: NamedArray
-    """By metric, the same of what really happened."""
+    """The sums of what really happened in those decisions, by metric."""
     slates: int = 0
     slots: int = 0
     incomplete: int = 0
@@ -35,7 +37,8 @@ class SlateValues(Struct):
     def add(self, decisions: Decisions) -> None:
         rows = decisions.observations
         self.incomplete += len(decisions.incomplete)
-        if not (named := rows.decision != 0).any():
+        named = rows.decision != 0
+        if not named.any():
             return
         self.slates += int(named.sum())
         self.slots += int(decisions.slots[named].sum())
@@ -50,6 +53,7 @@ class SlateValues(Struct):
         return self.slots > self.slates or self.incomplete > 0
 
     def results(self, per_slot: Values) -> Slates | None:
+        """Returns the estimates of whole slates beside those of single slots, or None if there were no slates."""
         if not self.has_slates:
             return None
         policies = self.values.sums.labels("policy")

@@ -1,4 +1,4 @@
-"""Makes one observation of all the slots of a decision, since those are one draw.
+"""This module makes one observation of all the slots of a decision, since those are one draw.
 
 Its weight is the product of its slots' weights, and its metric is their sum. That assumes nothing about position, or
 about what cards do to each other.
@@ -21,17 +21,20 @@ _REMEMBERED = 1000
 _AMONG_SLATES = 10
 """So many decisions after one of the longest, a lone slot is still taken for part of a slate."""
 _SLOTS, _TOP, _SINCE = range(3)
+"""The entries of `OpenSlates.longest`."""
 
 
 class Decisions(NamedTuple):
     """Whole decisions, in the order of their first slots."""
 
     observations: Observations
-    """Their metrics are divided by `asked`, so a short shelf gains nothing."""
+    """A row for each decision. Its metrics are divided by `asked`, so a short shelf gains nothing."""
     slots: Ints
+    """How many slots each decision has."""
     asked: Ints
+    """How many slots each is taken to have been asked for."""
     incomplete: Floats
-    """By decision that is left out for a missing slot and by policy, whether that policy is being evaluated."""
+    """A row for each decision that is left out for a missing slot, with a 1 for each policy that is being evaluated."""
 
     @classmethod
     def of_single_slots(cls, observations: Observations) -> "Decisions":
@@ -48,7 +51,7 @@ class OpenSlates(Struct):
 
     waiting: list[Observations] = []
     longest: Ints = field(default_factory=lambda: np.array([1, 1, 0]))
-    """Of the longest recent decision: its slots, its first position, and how many decisions have come since."""
+    """The longest recent decision's number of slots and first position, and how many decisions have come since."""
 
     def add(self, slots: Observations) -> Decisions | None:
         """Returns some of the decisions that are complete. When each is returned changes no result."""
@@ -72,10 +75,13 @@ class OpenSlates(Struct):
             is_closed = heads < heads[is_open].min(initial=len(slots))
         self.waiting = [] if is_closed.all() else [slots[~is_closed]]
         rows = np.flatnonzero(is_closed)
-        return self._joined(slots, rows[np.lexsort((slots.position[rows], heads[rows]))], heads) if len(rows) else None
+        if not len(rows):
+            return None
+        order = np.lexsort((slots.position[rows], heads[rows]))
+        return self._joined(slots, rows[order], heads)
 
     def _joined(self, slots: Observations, rows: Ints, heads: Ints) -> Decisions:
-        """`rows` are sorted by decision, and then by position."""
+        """Makes one row of each decision's slots. `rows` are sorted by decision, and then by position."""
         starts = np.flatnonzero(np.diff(heads[rows], prepend=-1))
         sizes = np.diff(starts, append=len(rows))
         position = slots.position[rows]
@@ -90,7 +96,8 @@ class OpenSlates(Struct):
         _count_asked(is_slate, sizes, top, self.longest, is_whole, asked)
         weights = slots.weights[rows]
         is_evaluating = np.logical_and.reduceat(~np.isnan(weights), starts)
-        if (several := asked > 1).any():
+        several = asked > 1
+        if several.any():
             joined.weights[several] = _products(weights, starts)[several]
             joined.metrics[several] = (np.add.reduceat(slots.metrics[rows], starts) / asked[:, None])[several]
             joined.rounding[several] = np.add.reduceat(slots.rounding[rows], starts)[several]
@@ -102,12 +109,12 @@ class OpenSlates(Struct):
             observations=joined[kept],
             slots=sizes[kept],
             asked=asked[kept],
-            incomplete=1.0 * is_evaluating[~is_whole & (evaluated > 0)],
+            incomplete=is_evaluating[~is_whole & (evaluated > 0)].astype(float),
         )
 
 
 def _products(weights: Floats, starts: Ints) -> Floats:
-    """It works in logarithms, since a part of a product may lie outside a float's range."""
+    """Multiplies each decision's weights. It adds logarithms, since a partial product may be out of a float's range."""
     with np.errstate(divide="ignore"):
         logs = np.add.reduceat(np.log(weights), starts)
     products: Floats = np.exp(np.minimum(logs, -np.log(MIN_PROPENSITY)))

@@ -21,11 +21,11 @@ class Sums(NamedTuple):
     wwr: float
     wwrr: float
     modelled: float = 0.0
-    """How many had a reward model. The next two are over those."""
+    """How many of the impressions had a reward model. The next two sums are over those."""
     predicted: float = 0.0
-    """Σ π(a) r̂(a), over all candidates."""
+    """The sum of what the model expects of the policy, which is Σ π(a) r̂(a) over all candidates."""
     residual: float = 0.0
-    """w (r − r̂(logged item))."""
+    """The sum of the model's weighted errors, w (r − r̂(logged item))."""
 
     @classmethod
     def of(cls, entry: Floats) -> Self:
@@ -39,6 +39,7 @@ class Sums(NamedTuple):
 
     @property
     def ess(self) -> float:
+        """The effective sample size."""
         return self.w / self.ww * self.w if self.ww else 0.0
 
     @property
@@ -69,10 +70,12 @@ class SumColumns(NamedTuple):
 
 @kernel
 def add_weighted(sums: Floats, targets: Ints, weights: Floats, metrics: Floats) -> None:
-    """Add each impression to `sums[its target, policy, metric]`. A target out of range is skipped, as is any NaN."""
+    """Adds each impression to `sums[its target, policy, metric]`. A target out of range is skipped, as is any NaN."""
     for i in range(len(targets)):
         target = targets[i]
-        for p in range(len(weights) if 0 <= target < len(sums) else 0):
+        if not 0 <= target < len(sums):
+            continue
+        for p in range(len(weights)):
             for m in range(len(metrics)):
                 w = weights[p, i]
                 r = metrics[m, i]
@@ -85,7 +88,7 @@ def add_weighted(sums: Floats, targets: Ints, weights: Floats, metrics: Floats) 
 def add_modelled(
     sums: Floats, weights: Floats, metrics: Floats, is_modelled: Array, predicted: Floats, expected: Floats
 ) -> None:
-    """Add to `sums[policy, metric]`. The other arrays are the columns of `Observations`. Any NaN is skipped."""
+    """Adds to `sums[policy, metric]`, from the columns of `Observations`. Any NaN is skipped."""
     for i in range(len(weights)):
         for p in range(len(sums)):
             for m in range(metrics.shape[1]):
@@ -97,13 +100,13 @@ def add_modelled(
 
 
 def add_by_row(sums: Floats, weights: Floats, metrics: Floats) -> None:
-    """Add to `sums[policy, metric]`, from arrays that have a row for each observation."""
+    """Adds to `sums[policy, metric]`, from arrays that have a row for each observation."""
     targets = np.zeros(len(weights), np.int64)
     add_weighted(sums[None], targets, np.ascontiguousarray(weights.T), np.ascontiguousarray(metrics.T))
 
 
 def add_unweighted(sums: Floats, metrics: Floats) -> None:
-    """Add what really happened to `sums[metric]`. `metrics` has a row for each observation."""
+    """Adds what really happened to `sums[metric]`. `metrics` has a row for each observation."""
     add_by_row(sums[None], np.ones((len(metrics), 1)), metrics)
 
 

@@ -5,7 +5,7 @@ pessimistic (Bottou et al. 2013; Swaminathan and Joachims 2015), so it stays nea
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,12 +22,19 @@ FEWEST_EVENTS = 30
 _NO_BETTER = "It keeps its first weights, since no others surely do better within the guardrails."
 
 _FINE = [2 ** (step / 2) for step in range(-10, 6)] + [math.inf]
+"""The shares of a path that adds the goal's metric, or a reward that predicts it."""
 _COARSE = [1 / 8, 1 / 2, 2, math.inf]
-"""The shares of a path. At a share of 1, a rise of 1% in the added reward weighs as much as one in the start's."""
+"""The shares of any other path.
+
+At a share of 1, a rise of 1% in the added reward weighs as much as one in the start's.
+"""
 _BETWEEN = np.arange(1, 8) / 8
 """The points between two neighbours of a path that may be chosen too. Their estimates are interpolated."""
 _GAIN_KEPT = 0.95
-"""Of the best gain. The rest is given up for room: a policy at the edge of a margin can never be shown to keep it."""
+"""The share of the best gain that is kept.
+
+The rest is given up for room, since a policy at the edge of a margin can never be shown to keep it.
+"""
 
 
 class BlendStep(NamedTuple):
@@ -43,7 +50,7 @@ START = BlendStep("", 0.0)
 
 
 class Estimated(NamedTuple):
-    """By step and metric of the goal, as shares of the baseline's value. NaN where it is unknown."""
+    """Estimates by step and metric of the goal, as shares of the baseline's value. They are NaN where unknown."""
 
     mean: Floats
     error: Floats
@@ -58,32 +65,48 @@ class _Option(NamedTuple):
 
 
 class BlendSearch:
-    """`blend` has all rewards that may be used, and the weights to start from. `proxies` predict the goal's metric."""
+    """Lays out the paths of one policy, and chooses a point on them.
+
+    `blend` has all rewards that may be used, and the weights to start from. `proxies` predict the goal's metric.
+    """
 
     def __init__(self, goal: GoalSettings, blend: Blend, proxies: Collection[str]) -> None:
         self._goal = goal
         self.start = {reward: weight for reward, weight in blend.items() if weight}
         self._guards = [name for name in goal.guardrails if name in blend and name not in self.start]
-        self._paths = [
-            [START, *(BlendStep(reward, share) for share in (_FINE if reward in (goal.metric, *proxies) else _COARSE))]
-            for reward in blend
-            if list(self.start) != [reward]
-        ]
-        if self._guards and goal.metric in blend:
-            self._paths.append([BlendStep(goal.metric, share, guarded=True) for share in [0.0, *_FINE[:-1:2]]])
-        self.steps = list(dict.fromkeys([START, *(step for path in self._paths for step in path)]))
-        pairs = [pair for path in self._paths for pair in pairwise(path) if pair[1].share < math.inf]
-        self._neighbours = np.array([list(map(self.steps.index, pair)) for pair in pairs], int).reshape(-1, 2)
-        self._points = self.steps + [
-            far._replace(share=float(near.share + part * (far.share - near.share)))
-            for near, far in pairs
-            for part in _BETWEEN
-        ]
+        self.steps = [START]
+        neighbours = []
+        for path in self._paths(blend, proxies):
+            self.steps += [step for step in path if step != START]
+            neighbours += [(near, far) for near, far in pairwise(path) if far.share < math.inf]
+        places = {step: place for place, step in enumerate(self.steps)}
+        self._near = np.array([places[near] for near, _ in neighbours], int)
+        self._far = np.array([places[far] for _, far in neighbours], int)
+        self._points = list(self.steps)
+        """The steps, and then the points between each two neighbours."""
+        for near, far in neighbours:
+            shares = near.share + _BETWEEN * (far.share - near.share)
+            self._points += [far._replace(share=share) for share in shares.tolist()]
+
+    def _paths(self, blend: Blend, proxies: Collection[str]) -> Iterator[list[BlendStep]]:
+        """Yields a path for each reward that can be added, and one that starts with the guardrails mixed in."""
+        metric = self._goal.metric
+        for reward in blend:
+            if list(self.start) != [reward]:
+                shares = _FINE if reward == metric or reward in proxies else _COARSE
+                yield [START, *(BlendStep(reward, share) for share in shares)]
+        if self._guards and metric in blend:
+            yield [BlendStep(metric, share, guarded=True) for share in [0.0, *_FINE[:-1:2]]]
 
     def blend(self, step: BlendStep, means: Mapping[str, float]) -> Blend:
-        """`means` has each reward's mean, if that is above 0. The blend is empty if it lacks one that is needed."""
+        """Returns a step's weights.
+
+        `means` has each reward's mean, if that is above 0. The blend is empty if it lacks one that is needed.
+        """
         blend = dict(self.start)
-        added = [(name, 1.0) for name in self._guards if step.guarded] + [(step.reward, step.share)] * bool(step.share)
+        added = [(name, 1.0) for name in self._guards] if step.guarded else []
+        if step.share:
+            added.append((step.reward, step.share))
         if added and not means.keys() >= {*blend, *dict(added)}:
             return {}
         if step.share == math.inf:
@@ -94,28 +117,35 @@ class BlendSearch:
         return blend
 
     def choose(self, lifts: Estimated, gains: Estimated, means: Mapping[str, float]) -> Tuning:
-        """`lifts` are over the baseline, and `gains` over the start."""
-        best, estimates = (
-            self._best(lifts, gains),
-            dict(zip(self._points, self._interpolated(lifts.mean).round(4).tolist(), strict=True)),
-        )
+        """Returns the blends that were tried, and the best.
+
+        `lifts` are over the baseline, and `gains` over the start.
+        """
+        best = self._best(lifts, gains)
+        estimates = dict(zip(self._points, self._interpolated(lifts.mean).round(4).tolist(), strict=True))
 
         def described(step: BlendStep) -> TriedBlend | None:
             blend = self.blend(step, means)
             own = estimates[step]
-            known = blend and all(map(math.isfinite, own))
-            return TriedBlend(blend, dict(zip(self._goal.limits, own, strict=True))) if known else None
+            if not (blend and all(map(math.isfinite, own))):
+                return None
+            return TriedBlend(blend=blend, lifts=dict(zip(self._goal.limits, own, strict=True)))
 
         note = _NO_BETTER if best == START else None
-        return Tuning(note, list(filter(None, map(described, self.steps))), described(best))
+        return Tuning(note=note, tried=list(filter(None, map(described, self.steps))), chosen=described(best))
 
     def _best(self, lifts: Estimated, gains: Estimated) -> BlendStep:
-        """Each estimate loses a standard error."""
+        """Returns the point with the most room among those near the best gain. Each estimate loses a standard error."""
         room = (lifts.mean - lifts.error)[:, 1:] + np.array(list(self._goal.guardrails.values()))
         figures = np.column_stack([(gains.mean - gains.error)[:, 0], room])
         figures = self._interpolated(figures)
-        points = map(_Option, self._points, figures[:, 0].tolist(), figures[:, 1:].min(axis=1, initial=np.inf).tolist())
-        allowed = [point for point in points if point.gain > 0 and point.room >= 0]
+        least_gains = figures[:, 0].tolist()
+        least_rooms = figures[:, 1:].min(axis=1, initial=np.inf).tolist()
+        allowed = [
+            _Option(step=step, gain=gain, room=least_room)
+            for step, gain, least_room in zip(self._points, least_gains, least_rooms, strict=True)
+            if gain > 0 and least_room >= 0
+        ]
         if not allowed:
             return START
         enough = _GAIN_KEPT * max(point.gain for point in allowed)
@@ -125,6 +155,7 @@ class BlendSearch:
         return f"It keeps its first weights until {self._goal.metric} has been seen about {FEWEST_EVENTS} times."
 
     def _interpolated(self, figures: Floats) -> Floats:
-        """From a row for each step, one for each point that may be chosen."""
-        near, far = (figures[each, None] for each in self._neighbours.T)
+        """Turns a row for each step into one for each point that may be chosen."""
+        near = figures[self._near, None]
+        far = figures[self._far, None]
         return np.vstack([figures, *(near + _BETWEEN[:, None] * (far - near))])

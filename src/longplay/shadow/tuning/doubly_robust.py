@@ -13,7 +13,7 @@ from longplay.schemas.columns import Floats, Ints
 
 _BLENDS_AT_ONCE = 32
 _BLENDS_IN_A_STEP = 8
-"""The compiled loops are quickest on whole steps."""
+"""The number of blends is padded to a multiple of this, on which the compiled loops are quickest."""
 
 
 class LoggedChoices(NamedTuple):
@@ -23,21 +23,25 @@ class LoggedChoices(NamedTuple):
     shown: Ints
     propensity: Floats
     metrics: Floats
-    """By metric and impression."""
+    """What was earned, by metric and impression."""
     predicted: Floats
-    """By metric and candidate."""
+    """What the models expect, by metric and candidate."""
 
 
 def earned(probabilities: Floats, logged: LoggedChoices) -> Floats:
-    """By metric and impression. `probabilities` has a value for every candidate."""
-    _earned(probabilities, *logged, terms := np.empty(logged.metrics.shape))
+    """Returns what a policy earns, by metric and impression. `probabilities` has a value for every candidate."""
+    terms = np.empty(logged.metrics.shape)
+    _earned(probabilities, logged.first, logged.shown, logged.propensity, logged.metrics, logged.predicted, terms)
     return terms
 
 
 def earned_by_blends(
     snapshot: Snapshot, blends: Sequence[Blend], predictions: Predictions, logged: LoggedChoices
 ) -> Iterator[Floats]:
-    """`earned` for the snapshot with each of these weights. The usual rule is worked out for many blends at once."""
+    """Yields `earned` for the snapshot with each of these weights.
+
+    Plain ε-greedy is worked out for many blends at once.
+    """
     rewards = sorted({reward for blend in blends for reward in blend})
     epsilon = snapshot.rule.plain_epsilon
     scores = np.array([predictions.of(snapshot.models[reward]) for reward in rewards])
@@ -49,10 +53,22 @@ def earned_by_blends(
         width = len(own) + -len(own) % _BLENDS_IN_A_STEP
         shares = np.zeros((len(rewards), width))
         shares[:, : len(own)] = [[blend.get(reward, 0) / sum(blend.values()) for blend in own] for reward in rewards]
-        table = np.empty((np.diff(logged.first).max() + 2, width))
-        room = table[2:], table[0], table[1]
         terms = np.empty((*logged.metrics.shape, width))
-        _earned_by_blends(scores, shares, epsilon, float(snapshot.rule.floor), *logged, *room, terms)
+        _earned_by_blends(
+            scores=scores,
+            shares=shares,
+            epsilon=epsilon,
+            floor=float(snapshot.rule.floor),
+            first=logged.first,
+            shown=logged.shown,
+            propensity=logged.propensity,
+            metrics=logged.metrics,
+            predicted=logged.predicted,
+            table=np.empty((np.diff(logged.first).max(), width)),
+            highest=np.empty(width),
+            best=np.empty(width),
+            terms=terms,
+        )
         yield from np.ascontiguousarray(np.moveaxis(terms, -1, 0)[: len(own)])
 
 
@@ -90,7 +106,10 @@ def _earned_by_blends(
     best: Floats,
     terms: Floats,
 ) -> None:
-    """Each inner loop is over the blends. `table` holds each candidate's score in each, and then its probability."""
+    """Fills `terms` by metric, impression and blend.
+
+    Each inner loop is over the blends. `table` holds each candidate's score in each, and then its probability.
+    """
     blends = range(len(best))
     for i in range(len(shown)):
         count = first[i + 1] - first[i]

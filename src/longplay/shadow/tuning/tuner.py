@@ -1,4 +1,4 @@
-"""Keeps doubly robust estimates of the blends that a tuned policy tries, and chooses its weights by them.
+"""This module keeps doubly robust estimates of the blends that a tuned policy tries, and chooses its weights by them.
 
 Each impression is evaluated before any model has learned from it, and counts only for later choices.
 """
@@ -18,11 +18,14 @@ from longplay.shadow.tuning.blend_search import FEWEST_EVENTS, BlendSearch, Esti
 from longplay.shadow.verdicts.goal import GoalSettings
 
 _N, _BASELINE, _LIFT, _GAIN, _N_SQUARED, _LIFT_SQUARED, _GAIN_SQUARED, _SUMS = range(8)
-"""The lift is over the baseline, and the gain over the first blend. The squares fade twice as fast as the rest."""
+"""The sums of a step.
+
+The lift is over the baseline, and the gain over the first blend. The squares fade twice as fast as the rest.
+"""
 
 
 class TunerState(Struct):
-    """Estimates and means fade with a half-life, since models and tastes change."""
+    """The estimates of one tuned policy. They fade with a half-life, since models and tastes change."""
 
     start: Blend
     baseline: str
@@ -32,13 +35,13 @@ class TunerState(Struct):
     earned: NamedArray
     """A count and a sum for each reward."""
     means: dict[str, float] = {}
-    """Of each reward, as of the last choice. They turn shares into weights."""
+    """The mean of each reward, as of the last choice. The means turn shares into weights."""
     chosen: Blend = {}
     time_ms: int = NEVER_MS
 
 
 class Tuner:
-    """Its first arguments are those of a `BlendSearch`."""
+    """Estimates the blends of one policy's `BlendSearch`, and chooses among them."""
 
     def __init__(self, goal: GoalSettings, blend: Blend, proxies: Collection[str], old: TunerState | None) -> None:
         search = BlendSearch(goal, blend, proxies)
@@ -64,7 +67,10 @@ class Tuner:
         self._blends = [search.blend(step, state.means) for step in search.steps]
 
     def blends(self, known: Set[str]) -> dict[int, Blend]:
-        """By step, the blends that can be tried with models of the `known` rewards. The start is first, or none is."""
+        """Returns the blends that can be tried with models of the `known` rewards, by step.
+
+        The start is first, or there are none.
+        """
         usable = {step: blend for step, blend in enumerate(self._blends) if blend and blend.keys() <= known}
         return usable if 0 in usable else {}
 
@@ -76,13 +82,14 @@ class Tuner:
                 earned[:] = add_in_order(earned, terms)
 
     def add(self, tried: Iterable[tuple[int, Floats]], baseline: Floats) -> None:
-        """Add what each of `blends`, and the baseline, earn. Those are by metric of the goal and impression."""
+        """Adds what each of `blends`, and the baseline, earn. Those are by metric of the goal and impression."""
         start = None
         for step, values in tried:
             start = values if start is None else start
             _add(self.state.sums.array[step], values, start, baseline)
 
     def choose(self, time_ms: int, half_life_ms: int) -> Blend:
+        """Fades the estimates to this time, and returns the best blend."""
         state = self.state
         fade = 0.5 ** (max(time_ms - self.state.time_ms, 0) / half_life_ms)
         state.sums.array[..., :_N_SQUARED] *= fade
@@ -109,9 +116,10 @@ class Tuner:
     def _estimated(self, total: int, squared: int) -> Estimated:
         sums = np.moveaxis(self.state.sums.array, -1, 0)
         known = (sums[_BASELINE] > 0) & (sums[_BASELINE, :, :1] >= FEWEST_EVENTS)
-        n, baseline = (np.where(known, each, np.nan) for each in (sums[_N], sums[_BASELINE]))
+        n = np.where(known, sums[_N], np.nan)
+        baseline = np.where(known, sums[_BASELINE], np.nan)
         variance = np.maximum(sums[squared] - (sums[total] / n) ** 2 * sums[_N_SQUARED], 0)
-        return Estimated(sums[total] / baseline, np.sqrt(variance) / baseline)
+        return Estimated(mean=sums[total] / baseline, error=np.sqrt(variance) / baseline)
 
 
 @kernel

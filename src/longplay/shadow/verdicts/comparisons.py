@@ -24,7 +24,9 @@ Pair = tuple[str, str]
 
 
 def pairs_of(policies: Sequence[str], metrics: int) -> list[Pair]:
-    """All pairs among the first policies, as many of them as fit. Sorted, so that their order in the settings is free.
+    """Returns all pairs among as many of the first policies as fit.
+
+    They are sorted, so that the order in the settings is free.
 
     >>> pairs_of(["c", "a", "b"], 1), pairs_of(["c", "a", "b"], 100)
     ([('a', 'b'), ('a', 'c'), ('b', 'c')], [('a', 'c')])

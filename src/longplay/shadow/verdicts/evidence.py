@@ -26,7 +26,7 @@ class ShadowEvidence(Struct):
     comparisons: Comparisons
     values: Values
     logged: NamedArray
-    """By metric, the sums of what really happened."""
+    """The sums of what really happened, by metric."""
     slates: SlateValues
     fresh_draws: FreshDraws
     whole_log: WholeLog
@@ -35,11 +35,11 @@ class ShadowEvidence(Struct):
     open_slates: OpenSlates = field(default_factory=OpenSlates)
     impressions: int = 0
     sampled: int = 0
-    """The impressions in `[shadow] sample`."""
+    """How many of the impressions are in `[shadow] sample`."""
     evaluated: int = 0
-    """Those of them that have a propensity and candidates."""
+    """How many of those have a propensity and candidates."""
     limited: int = 0
-    """Those of them that are left out, since their accounts have had their share."""
+    """How many of those are left out, since their accounts have had their share."""
 
     @classmethod
     def empty(
@@ -53,7 +53,7 @@ class ShadowEvidence(Struct):
             slates=SlateValues.empty(policies, metrics),
             fresh_draws=FreshDraws.empty(policies),
             whole_log=WholeLog.empty(policies),
-            marks=Marks.starting_with(Mark(comparisons.tables.copy(), sampled=0, evaluated=0)),
+            marks=Marks.starting_with(Mark(tables=comparisons.tables.copy(), sampled=0, evaluated=0)),
         )
 
     @property
@@ -65,16 +65,18 @@ class ShadowEvidence(Struct):
         return self.comparisons.metrics
 
     def add(self, slots: Observations) -> None:
+        """Takes in slots, and counts the decisions that they show to be complete."""
         self.count(self.open_slates.add(slots))
 
     def advance(self, time_ms: int) -> None:
-        """Every impression from before that time has been added."""
+        """Counts the decisions that are over, and sets the day's mark. All earlier impressions have been added."""
         self.count(self.open_slates.close(time_ms))
         if self.marks.is_due(time_ms):
-            self.marks.add(time_ms, Mark(self.comparisons.tables.copy(), self.sampled, self.evaluated))
+            mark = Mark(tables=self.comparisons.tables.copy(), sampled=self.sampled, evaluated=self.evaluated)
+            self.marks.add(time_ms, mark)
 
     def as_it_stands(self) -> "ShadowEvidence":
-        """The evidence with the decisions that may get more slots counted as they are now. It is only to be read."""
+        """Returns the evidence, for reading only, with the decisions that may get more slots counted as they are."""
         if not self.open_slates.waiting:
             return self
         only_read = self.marks, self.open_slates.waiting
@@ -83,6 +85,7 @@ class ShadowEvidence(Struct):
         return closed
 
     def count(self, decisions: Decisions | None) -> None:
+        """Adds whole decisions to every sum."""
         if decisions is None:
             return
         rows = decisions.observations

@@ -1,4 +1,7 @@
-"""From the evidence to estimates, lifts and verdicts. Each comparison has one interval, wherever it is shown."""
+"""This module turns the evidence into estimates, lifts and verdicts.
+
+A comparison has one interval, wherever it is shown.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
@@ -9,6 +12,7 @@ from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import LOGGED, Comparison, Estimate, rounded, verdict_at
 from longplay.shadow.estimates.estimators import estimate
 from longplay.shadow.estimates.intervals import Paired
+from longplay.shadow.estimates.sums import SumColumns
 from longplay.shadow.verdicts.checks.assumptions import Assumptions
 from longplay.shadow.verdicts.checks.finding import Finding
 from longplay.shadow.verdicts.comparisons import pairs_of
@@ -23,13 +27,18 @@ class Alphas(NamedTuple):
     """The probability with which one interval of each kind may miss."""
 
     value: float
+    """The probability for a policy's value."""
     goal: float
-    """Of a comparison that the goal decides on."""
+    """The probability for a comparison that the goal decides on."""
     other: float
+    """The probability for any other comparison."""
 
     @classmethod
     def split(cls, alpha: float, learners: Collection[Sequence[str]], metrics: int, goal: GoalSettings | None) -> Self:
-        """Each kind has all of `alpha` to itself. `learners` has the policies of each learning agent."""
+        """Divides `alpha` among the intervals.
+
+        Each kind has all of `alpha` to itself. `learners` has the policies of each learning agent.
+        """
         policies = [name for names in learners for name in names]
         pairs = sum(len(pairs_of(names, metrics)) for names in learners)
         deciding = len(set(policies) - {goal.baseline}) * len(goal.limits) if goal else 0
@@ -41,7 +50,7 @@ class Alphas(NamedTuple):
 
 
 class Judge:
-    """It reads the evidence as it is when this is made."""
+    """Gives the estimates and verdicts of the evidence as it is now. Make a new one when the evidence has grown."""
 
     def __init__(
         self, evidence: ShadowEvidence, goal: GoalSettings | None, alphas: Alphas, min_propensity: float | None
@@ -56,7 +65,7 @@ class Judge:
 
     @cached_property
     def estimates(self) -> dict[str, dict[str, Estimate]]:
-        """By policy and metric."""
+        """The estimate of each policy on each metric."""
         found: dict[str, dict[str, Estimate]] = {}
         for policy in self.evidence.policies:
             found[policy] = {}
@@ -67,7 +76,7 @@ class Judge:
         return found
 
     def comparisons(self) -> list[Comparison]:
-        """Each policy against the logged one, and then each pair, the later in the settings against the earlier."""
+        """Compares each policy with the log, and then in each pair the later in the settings with the earlier."""
         policies = self.evidence.policies
         metrics = self.evidence.metrics
         found = [self._comparison(policy, LOGGED, metric) for policy in policies for metric in metrics]
@@ -80,14 +89,15 @@ class Judge:
         return found
 
     def policy_verdict(self, policy: str) -> PolicyVerdict:
-        """Whether a policy meets the goal."""
+        """Returns whether a policy meets the goal."""
         goal = self._goal
         assert goal is not None
         evidence = {metric: self.assumptions.paired(policy, goal.baseline, metric) for metric in goal.limits}
         lifts = {metric: self._relative_lift(policy, metric, each) for metric, each in evidence.items()}
         n = int(min(each.n for each in evidence.values()))
         reason = self._unreliable(policy, goal.baseline, goal.limits)
-        if not reason and (unseen := [metric for metric, lift in lifts.items() if lift.relative is None]):
+        unseen = [metric for metric, lift in lifts.items() if lift.relative is None]
+        if unseen and not reason:
             reason = never_seen(unseen[0], n) if n else "No impression has closed since its goal was set."
 
         def traffic_needed(claim: Claim) -> float:
@@ -118,7 +128,10 @@ class Judge:
         return verdict
 
     def segments(self) -> Segments:
-        """A lift in a segment has the level of the same lift on all traffic."""
+        """Returns the estimates in each segment.
+
+        A lift there has the confidence level of the same lift on all traffic.
+        """
         found: Segments = {}
         for feature, own in self.evidence.comparisons.segments.items():
             found[feature] = {}
@@ -134,7 +147,7 @@ class Judge:
         return found
 
     def findings(self) -> list[tuple[str, Finding]]:
-        """What the checks hold against each policy, whatever its intervals say."""
+        """Returns what the checks hold against each policy, whatever its intervals say."""
         found = list(self.assumptions.findings.items())
         for policy in self.evidence.policies:
             if policy not in self.assumptions.findings:
@@ -142,26 +155,35 @@ class Judge:
         return found
 
     def _stale(self, policy: str) -> Iterator[Finding]:
-        """With no goal, it looks at the policy's lift on the first metric."""
+        """Yields what the last week holds against a policy. With no goal, it looks at the lift on the first metric."""
+        if policy == self._baseline:
+            return
         limits = self._goal.limits if self._goal else dict.fromkeys(self.evidence.metrics[:1], 0.0)
-        for metric, limit in limits.items() if policy != self._baseline else ():
+        for metric, limit in limits.items():
             alpha = self._alpha(policy, self._baseline, metric)
-            if finding := self.assumptions.staleness(policy, self._baseline, Claim(metric, limit, 1), alpha):
+            claim = Claim(metric=metric, limit=limit, sign=1)
+            if finding := self.assumptions.staleness(policy, self._baseline, claim, alpha):
                 yield finding
 
     def _brief(self, reason: str | None) -> str | None:
-        """Of very many reasons each keeps its first sentence alone, so that the summary fits a Kafka record."""
+        """Cuts a reason to its first sentence if there are very many, so that the summary fits a Kafka record."""
         if reason is None or len(self.evidence.policies) * len(self.evidence.metrics) <= _MOST_FULL_REASONS:
             return reason
         return reason.split(". ")[0]
 
     def _alpha(self, policy: str, against: str, metric: str) -> float:
-        decides = self._goal is not None and against == self._baseline != policy and metric in self._goal.limits
-        return self._alphas.goal if decides else self._alphas.other
+        is_goal_metric = self._goal is not None and metric in self._goal.limits
+        is_against_baseline = against == self._baseline and policy != self._baseline
+        return self._alphas.goal if is_goal_metric and is_against_baseline else self._alphas.other
 
     def _unreliable(self, policy: str, against: str, metrics: Collection[str]) -> str | None:
-        compared = [self.estimates[name] for name in (policy, against) if name != LOGGED]
-        return next(filter(None, (by_metric[metric].reason for by_metric in compared for metric in metrics)), None)
+        """Returns the first reason for which an estimate of either policy on these metrics is unreliable."""
+        compared = [policy] if against == LOGGED else [policy, against]
+        for name in compared:
+            for metric in metrics:
+                if reason := self.estimates[name][metric].reason:
+                    return reason
+        return None
 
     def _comparison(self, policy: str, against: str, metric: str) -> Comparison:
         paired = self.assumptions.paired(policy, against, metric)
@@ -180,15 +202,20 @@ class Judge:
         if lift is None:
             found.verdict = "unreliable" if paired.n else "undecided"
             return found
-        if against not in (LOGGED, self._baseline) and (other_way := paired.swapped().lift(alpha)):
+        if against not in (LOGGED, self._baseline):
             # A reader may take either policy for the reference.
-            lift = lift._replace(lower=min(lift.lower, -other_way.upper), upper=max(lift.upper, -other_way.lower))
-        found.lift, found.lower, found.upper, found.reference = map(rounded, lift)
+            other_way = paired.swapped().lift(alpha)
+            if other_way is not None:
+                lift = lift._replace(lower=min(lift.lower, -other_way.upper), upper=max(lift.upper, -other_way.lower))
+        found.lift = rounded(lift.lift)
+        found.lower = rounded(lift.lower)
+        found.upper = rounded(lift.upper)
+        found.reference = rounded(lift.reference)
         found.verdict = verdict_at(lift.lower, lift.upper)
         if self._unreliable(policy, against, [metric]):
             found.verdict = "unreliable"
         elif found.verdict != "undecided":
-            claim = Claim(metric, 0.0, 1 if found.verdict == "better" else -1)
+            claim = Claim(metric=metric, limit=0.0, sign=1 if found.verdict == "better" else -1)
             if doubt := self.assumptions.doubt(policy, against, claim, alpha):
                 found.verdict = "unreliable"
                 found.reason = self._brief(doubt.reason)
@@ -215,8 +242,11 @@ class Judge:
         snips = rounded(paired.value)
         if policy == self._baseline:
             return SegmentEstimate(n=n, snips=snips, lift=0.0, lower=0.0, upper=0.0)
-        return SegmentEstimate(n, snips, lift=rounded(lift.lift), lower=rounded(lift.lower), upper=rounded(lift.upper))
+        return SegmentEstimate(
+            n=n, snips=snips, lift=rounded(lift.lift), lower=rounded(lift.lower), upper=rounded(lift.upper)
+        )
 
     def _impressions_for_each(self) -> float:
-        """How many impressions the log has had for each observation."""
-        return self.evidence.impressions / max(float(self.evidence.logged.array[:, 0].max(initial=0)), 1)
+        """Returns how many impressions the log has had for each observation."""
+        observations = SumColumns.of(self.evidence.logged.array).n.max(initial=0)
+        return self.evidence.impressions / max(float(observations), 1)

@@ -1,4 +1,4 @@
-"""One summary from those of several learning agents."""
+"""This module makes one summary from those of several learning agents."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -10,11 +10,11 @@ from longplay.schemas.goal import Goal, Segments, Slates
 from longplay.schemas.summary import Check, CheckName, CheckState, Summary, SummaryRecord
 from longplay.shadow.verdicts.goal import GoalSettings, conclude
 
-_STATES = get_args(CheckState)
+_BADNESS = {state: rank for rank, state in enumerate(get_args(CheckState))}
 
 
 def merge_summaries(records: Sequence[SummaryRecord]) -> Summary:
-    """It has the policies of all, and the counts of the agent that is furthest behind."""
+    """Returns a summary with the policies of all agents, and the counts of the one that is furthest behind."""
     behind = min(records, key=lambda record: record.impressions)
     merged = Summary(**{name: getattr(behind, name) for name in Summary.__struct_fields__})
     merged.policies = {}
@@ -37,21 +37,30 @@ def merge_summaries(records: Sequence[SummaryRecord]) -> Summary:
 
 
 def _goal(goals: list[Goal], alpha: float) -> Goal | None:
-    """While workers are restarted with a new goal, the verdicts on any goal but the first agent's are left out."""
+    """Concludes from all agents' verdicts.
+
+    While workers are restarted with a new goal, the verdicts on any goal but the first agent's are left out.
+    """
     if not goals:
         return None
-    first, *_ = settings = list(map(GoalSettings.of, goals))
-    alike = [goal for goal, own in zip(goals, settings, strict=True) if own == first]
-    policies = {name: verdict for goal in alike for name, verdict in goal.policies.items()}
-    return conclude(first, policies, alpha, next((goal.note for goal in alike if goal.note), None))
+    settings = GoalSettings.of(goals[0])
+    policies = {}
+    note = None
+    for goal in goals:
+        if GoalSettings.of(goal) == settings:
+            policies.update(goal.policies)
+            if goal.note and note is None:
+                note = goal.note
+    return conclude(settings, policies, alpha, note)
 
 
 def _checks(parts: list[dict[CheckName, Check]]) -> dict[CheckName, Check]:
-    """Each check is as bad as any agent finds it."""
+    """Returns each check in the worst state that any agent finds."""
     worst: dict[CheckName, Check] = {}
     for part in parts:
         for name, check in part.items():
-            worst[name] = max(worst.get(name, check), check, key=lambda each: _STATES.index(each.state))
+            if name not in worst or _BADNESS[check.state] > _BADNESS[worst[name].state]:
+                worst[name] = check
     return worst
 
 

@@ -1,4 +1,4 @@
-"""From intervals to verdicts. The leaderboard, the goal and the study all decide here."""
+"""The rules that turn intervals into verdicts. The service's goal and the study both decide here."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from longplay.shadow.verdicts.goal import GoalSettings
 
 
 class Claim(NamedTuple):
-    """That the relative lift on a metric is above (+1) or below (−1) a limit."""
+    """A claim that the relative lift on a metric is above (+1) or below (−1) a limit."""
 
     metric: str
     limit: float
@@ -32,7 +32,7 @@ def policy_verdict(
     traffic_needed: Callable[[Claim], float],
     doubt: Callable[[Claim], str | None] = lambda claim: None,
 ) -> PolicyVerdict:
-    """`ship`, `wait` or `reject`, from `n` observations that took so many `impressions` of the log to gather.
+    """Returns `ship`, `wait` or `reject`, from `n` observations that took so many `impressions` of the log to gather.
 
     `reason` says why the lifts cannot be relied on, `traffic_needed` how many times the traffic would prove a claim,
     and `doubt` why a claim that the intervals prove is held back.
@@ -40,7 +40,7 @@ def policy_verdict(
     found = PolicyVerdict(verdict="wait", blend={}, lifts=lifts, n=n, reason=reason)
     if reason:
         return found
-    passes = [Claim(metric, limit, 1) for metric, limit in goal.limits.items()]
+    passes = [Claim(metric=metric, limit=limit, sign=1) for metric, limit in goal.limits.items()]
     fails = [claim._replace(sign=-1) for claim in passes]
     sides = {name: verdict_at(lifts[name].lower, lifts[name].upper, limit) for name, limit in goal.limits.items()}
     verdict: GoalVerdict
@@ -52,7 +52,9 @@ def policy_verdict(
         verdict = "ship"
         found.reason = next(filter(None, map(doubt, passes)), None)
     else:
-        times = min(max(map(traffic_needed, passes)), *map(traffic_needed, fails))
+        times_to_ship = max(traffic_needed(claim) for claim in passes)
+        times_to_reject = min(traffic_needed(claim) for claim in fails)
+        times = min(times_to_ship, times_to_reject)
         if times < MOST_TIMES_THE_TRAFFIC:
             found.more_impressions = int(float(f"{impressions * max(times - 1, 0.1):.2g}"))
         return found

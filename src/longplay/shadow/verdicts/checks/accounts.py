@@ -1,4 +1,4 @@
-"""Keeps any one account, such as a crawler or a stream farm, from deciding a verdict or blinding a ramp.
+"""This module keeps any one account, such as a crawler or a stream farm, from deciding a verdict or blinding a ramp.
 
 Whether an impression counts depends on earlier impressions alone, so every estimate stays unbiased for those that do.
 The noise in a sum of n impressions grows as √n. So an account may have about that many, and then cannot move the sum
@@ -20,9 +20,12 @@ from longplay.shadow.verdicts.checks.finding import FEWEST_USERS
 MAX_REWARDS = 9
 """How many rewards are watched, which is as many as a goal can name."""
 _SLOTS = 4096
-"""Each is held by the busiest of the accounts whose hashes lead to it."""
+"""How many accounts are tracked. Each slot is held by the busiest of the accounts whose hashes lead to it."""
 _OWN_VOTES = 8
-"""An account keeps its slot while it has a ninth of the impressions there."""
+"""The votes that an account's own impression gives it.
+
+So it keeps its slot while it has a ninth of the traffic there.
+"""
 _VOTES, _COUNTED, _IMPRESSIONS, _PLAYED = range(4)
 """The columns of a slot. One follows for each reward."""
 _HALF_LIFE_MS = 7 * 86_400_000
@@ -42,18 +45,22 @@ _TIMES_THE_RATE = 8
 
 
 class Accounts(Struct):
+    """The recent impressions, plays and rewards of the busiest accounts."""
+
     rewards: list[str]
+    """The rewards that are watched."""
     hashes: Ints
-    """Of the account in each slot."""
+    """The hash of the account in each slot."""
     slots: Floats
+    """The counts of the account in each slot, which fade."""
     recent: Floats
-    """The columns of a slot, over all accounts. Both fade."""
+    """The same columns over all accounts, which fade too."""
     impressions: int = 0
-    """All that have ever come."""
+    """How many impressions have ever come."""
     occupied: int = 0
     reviewed_ms: int = NEVER_MS
     dominant: dict[int, str] = {}
-    """By slot, what is still to be said of the account there. It is "" once its alert has been raised."""
+    """What is still to be said of a dominant account, by slot. It is "" once its alert has been raised."""
 
     @classmethod
     def empty(cls, rewards: list[str]) -> Self:
@@ -66,7 +73,7 @@ class Accounts(Struct):
         )
 
     def follow(self, rewards: list[str]) -> None:
-        """Other rewards start the counts again, and the quotas keep their size."""
+        """Starts the counts again if the rewards have changed. The quotas keep their size."""
         if rewards != self.rewards:
             empty = self.empty(rewards)
             self.rewards = rewards
@@ -113,6 +120,7 @@ class Accounts(Struct):
         self.dominant = {slot: text for slot, text in self.dominant.items() if not gone[slot]}
 
     def _review(self, time_ms: int) -> None:
+        """Fades the counts, frees the slots that have faded away, and looks for dominant accounts."""
         if self.reviewed_ms > NEVER_MS:
             kept = 0.5 ** ((time_ms - self.reviewed_ms) / _HALF_LIFE_MS)
             self.slots *= kept
@@ -122,13 +130,16 @@ class Accounts(Struct):
         self._vacate((counts > 0) & (counts < 0.5))
         shares = counts / max(self.recent[_IMPRESSIONS], 1)
         self.dominant = {slot: text for slot, text in self.dominant.items() if shares[slot] >= _DOMINANT_SHARE / 2}
+        if self.occupied < FEWEST_USERS:
+            return
         busiest = np.flatnonzero((shares >= _DOMINANT_SHARE) & (counts >= _DOMINANT_IMPRESSIONS))
-        for slot in busiest.tolist() if self.occupied >= FEWEST_USERS else ():
-            if slot not in self.dominant and (oddity := self._oddity(slot)):
+        for slot in busiest.tolist():
+            oddity = None if slot in self.dominant else self._oddity(slot)
+            if oddity:
                 self.dominant[slot] = f"One account has {shares[slot]:.1%} of recent impressions, and {oddity}."
 
     def _oddity(self, slot: int) -> str | None:
-        """How a busy account differs from a heavy listener, who may well have as large a share."""
+        """Returns how a busy account differs from a heavy listener, who may well have as large a share."""
         own = self.slots[slot]
         others = self.recent - own
         expected = others * own[_IMPRESSIONS] / max(others[_IMPRESSIONS], 1)
@@ -142,10 +153,18 @@ class Accounts(Struct):
         return f"{times:,.0f} times as many as any other" if times >= _TIMES_THE_NEXT else None
 
     def _alerts(self, ids: Objects, user_hashes: Ints, time_ms: Ints) -> list[Alert]:
-        """A dominant account is named by its next impression, since no id is kept."""
-        rows = {slot: np.flatnonzero(user_hashes == self.hashes[slot]) for slot, text in self.dominant.items() if text}
+        """Returns an alert for each dominant account that is among these impressions.
+
+        It waits for one, since no id is kept to name the account by.
+        """
+        first_rows = []
+        for slot, text in self.dominant.items():
+            if text:
+                rows = np.flatnonzero(user_hashes == self.hashes[slot])
+                if len(rows):
+                    first_rows.append((int(rows[0]), slot))
         alerts = []
-        for row, slot in sorted((int(own[0]), slot) for slot, own in rows.items() if len(own)):
+        for row, slot in sorted(first_rows):
             message = (
                 f'{self.dominant[slot]} One of them is "{ids[row][:200]}". Verdicts and ramps limit what it counts for,'
                 " but models and moments learn from all of it. If it is no person, stop sending its events."
@@ -174,7 +193,8 @@ def _limit(
         if own[_IMPRESSIONS] and hashes[slot] != user_hashes[i]:
             own[_VOTES] -= 1
         if own[_VOTES] <= 0:
-            occupied += own[_IMPRESSIONS] == 0
+            if own[_IMPRESSIONS] == 0:
+                occupied += 1
             hashes[slot] = user_hashes[i]
             for column in range(len(own)):
                 own[column] = 0
@@ -183,9 +203,12 @@ def _limit(
             limited[i] = _has_had_its_share(own, recent, impressions + i, occupied)
         for column in range(earned.shape[1]):
             recent[_IMPRESSIONS + column] += earned[i, column]
-            own[_IMPRESSIONS + column] += earned[i, column] * is_tracked
-        own[_VOTES] += _OWN_VOTES * is_tracked
-        own[_COUNTED] += is_tracked and not limited[i]
+        if is_tracked:
+            for column in range(earned.shape[1]):
+                own[_IMPRESSIONS + column] += earned[i, column]
+            own[_VOTES] += _OWN_VOTES
+            if not limited[i]:
+                own[_COUNTED] += 1
     return occupied
 
 

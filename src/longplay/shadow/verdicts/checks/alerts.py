@@ -1,4 +1,4 @@
-"""Says when the checks are due, and raises an alert for each fault that they prove."""
+"""This module says when the checks are due, and raises an alert for each fault that they prove."""
 
 from msgspec import Struct
 
@@ -15,15 +15,17 @@ _AFTER_THE_CURE = " Then take the faulty time back with `longplay exclude`, or g
 
 
 class CheckAlerts(Struct):
+    """The schedule of the checks, and the faults that have raised their alerts."""
+
     first_ms: int | None = None
     """When the first impression was shown."""
     due_ms: int | None = None
-    """None until an impression has come since the last check."""
+    """When the next check is due, or None until an impression has come since the last."""
     active: list[tuple[AlertKind, str]] = []
     """The kind and the policy of each fault that was proven, and is still at least in doubt."""
 
     def next_due_ms(self, time_ms: int) -> int:
-        """When the checks are due, if an impression is shown at that time. A young log is checked more often."""
+        """Returns when the checks are due if an impression is shown at that time. A young log is checked more often."""
         age_ms = 0 if self.first_ms is None else time_ms - self.first_ms
         return self.due_ms or min(time_ms + max(age_ms // 5, _SOONEST_MS), period_end(time_ms, _LATEST_MS))
 
@@ -33,7 +35,10 @@ class CheckAlerts(Struct):
             self.first_ms = time_ms
 
     def check(self, findings: list[tuple[str, Finding]], agent: str, time_ms: int) -> list[Alert]:
-        """`findings` each come with their policy. Faults of one kind that begin together share an alert."""
+        """Returns the alerts of newly proven faults.
+
+        `findings` each come with their policy. Faults of one kind that begin together share an alert.
+        """
         found = {(finding.kind.name, policy): finding for policy, finding in reversed(findings)}
         new = sorted(key for key, finding in found.items() if finding.is_proven and key not in self.active)
         self.active = [*(key for key in self.active if key in found), *new]

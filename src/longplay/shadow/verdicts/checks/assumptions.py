@@ -1,4 +1,4 @@
-"""Runs every check on the evidence, and says which verdicts they hold back."""
+"""This module runs every check on the evidence, and says which verdicts they hold back."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -17,12 +17,15 @@ from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.rules import Claim
 
 _WEEKS = 2
-"""Marks are a day apart, so one span is a little over a week, and the next a little under."""
+"""How many marks start a week.
+
+Marks are a day apart, so one span is a little over a week, and the next a little under.
+"""
 _TOO_FEW_USERS = f"It needs the ids of {FEWEST_USERS} users or more, of whom none has most of the traffic."
 
 
 class Assumptions:
-    """It reads the evidence as it is when this is made. `min_propensity` is the setting."""
+    """Checks the evidence as it is now. `min_propensity` is the setting of that name."""
 
     def __init__(self, evidence: ShadowEvidence, min_propensity: float | None) -> None:
         self.evidence = evidence
@@ -33,12 +36,12 @@ class Assumptions:
 
     @cached_property
     def findings(self) -> dict[str, Finding]:
-        """By policy, what makes all its estimates unreliable."""
+        """What makes all the estimates of a policy unreliable, by policy."""
         found = {name: self._finding(name) for name in self.evidence.policies}
         return {name: finding for name, finding in found.items() if finding}
 
     def reason(self, policy: str, sums: Sums) -> str | None:
-        """Why no verdict may rest on these sums of a policy."""
+        """Returns why no verdict may rest on these sums of a policy."""
         if finding := self.findings.get(policy):
             return finding.reason
         return too_little_evidence(sums, self._of_slates) if sums.n else None
@@ -51,34 +54,40 @@ class Assumptions:
         return week
 
     def doubt(self, policy: str, against: str, claim: Claim, alpha: float) -> Finding | None:
-        """What holds back a claim that the interval proves. `alpha` is that of the interval."""
+        """Returns what holds back a claim that the interval proves. `alpha` is that of the interval."""
+        if finding := self.staleness(policy, against, claim, alpha):
+            return finding
+        for split in self._splits(policy, against, claim.metric):
+            if finding := split.doubt(claim):
+                return finding
         paired = self.paired(policy, against, claim.metric)
-        roundings = self._rounding(policy), self._rounding(against)
+        if finding := could_be_lost_rows(paired, claim, self._rounding(policy), self._rounding(against)):
+            return finding
+        if self.evidence.fresh_draws.lacks_users:
+            return None
         by_bucket = self.evidence.comparisons.in_buckets(policy, against, claim.metric)
-        changes = (each.doubt(claim) for each in self._splits(policy, against, claim.metric))
-        return (
-            self.staleness(policy, against, claim, alpha)
-            or next(filter(None, changes), None)
-            or could_be_lost_rows(paired, claim, roundings)
-            or (None if self.evidence.fresh_draws.lacks_users else rests_on_one_account(paired, by_bucket, claim))
-        )
+        return rests_on_one_account(paired, by_bucket, claim)
 
     def staleness(self, policy: str, against: str, claim: Claim, alpha: float) -> Finding | None:
         """Finds that the last week has no evidence on a claim, or surely contradicts one that a policy passes."""
         whole = self.paired(policy, against, claim.metric)
         traffic = self.evidence.sampled - self.evidence.marks.week.sampled
-        weeks = islice(self._splits(policy, against, claim.metric), _WEEKS if claim.sign > 0 else 0)
-        failures = (each.failure(claim, alpha) for each in weeks)
-        no_evidence = no_recent_evidence(whole, self.last_week(policy, against, claim.metric), traffic)
-        return no_evidence or next(filter(None, failures), None)
+        if finding := no_recent_evidence(whole, self.last_week(policy, against, claim.metric), traffic):
+            return finding
+        if claim.sign > 0:
+            for split in islice(self._splits(policy, against, claim.metric), _WEEKS):
+                if finding := split.failure(claim, alpha):
+                    return finding
+        return None
 
     def checks(self, findings: list[Finding], has_users: bool) -> dict[CheckName, Check]:
-        """The state of each check, given what was found. `has_users` is false for a log that names none."""
+        """Returns the state of each check, given what was found. `has_users` is false for a log that names none."""
         checks: dict[CheckName, Check] = {name: Check("passed") for name in get_args(CheckName)}
         if self.evidence.limited:
             share = self.evidence.limited / self.evidence.evaluated
             checks["no_account_decides"].message = f"The busiest accounts' excess is left out: {share:.1%} of all."
-        if (loss := self.evidence.whole_log.unseen_loss) >= 0.001:
+        loss = self.evidence.whole_log.unseen_loss
+        if loss >= 0.001:
             checks["whole_log"].message = f"A loss of under {loss:.1%} of one policy's rows would not show yet."
         checks |= {name: Check("not_run", why) for name, why in self._not_run(has_users)}
         for finding in findings:
@@ -88,17 +97,19 @@ class Assumptions:
         return checks
 
     def _splits(self, policy: str, against: str, metric: str) -> Iterator[BeforeAndSince]:
+        """Yields the evidence on a comparison, split at each mark, the oldest first."""
         marks = self.evidence.marks
         for number, time_ms in enumerate(marks.times_ms):
             before, recent = self._around(marks.by_time[time_ms], policy, against, metric)
-            yield BeforeAndSince(before, recent, since_ms=time_ms, is_week=number < _WEEKS)
+            yield BeforeAndSince(before=before, recent=recent, since_ms=time_ms, is_week=number < _WEEKS)
 
     def _around(self, mark: Mark, policy: str, against: str, metric: str) -> tuple[Paired, Paired]:
-        """The evidence on a comparison from before a mark, and that since."""
+        """Returns the evidence on a comparison from before a mark, and that since."""
         before = self.evidence.comparisons.paired(policy, against, metric, self.max_weight, mark.tables)
         return before, Paired(self.paired(policy, against, metric).table - before.table, self.max_weight)
 
     def _not_run(self, has_users: bool) -> Iterator[tuple[CheckName, str]]:
+        """Yields each check that cannot be run, with the reason."""
         if not has_users or self.evidence.fresh_draws.lacks_users:
             yield "fresh_draws", _TOO_FEW_USERS
             yield "no_account_decides", _TOO_FEW_USERS
@@ -108,7 +119,10 @@ class Assumptions:
             yield "still_true", "It needs the traffic of more than one day."
 
     def _finding(self, policy: str) -> Finding | None:
-        """Repeated draws come before the mean weight, whose standard error they make too small."""
+        """Returns the first fault of the log that affects a policy.
+
+        Repeated draws come before the mean weight, whose standard error they make too small.
+        """
         evidence = self.evidence
         return (
             evidence.marks.evidence_stopped(evidence.sampled, evidence.evaluated)

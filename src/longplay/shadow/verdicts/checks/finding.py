@@ -9,13 +9,13 @@ PROOF_ALPHA = 0.002
 CONFIRMING_Z = 1.7
 """How many standard errors it takes to lay a doubt to rest."""
 FEWEST_USERS = 20
-"""With fewer, as in one household's history, there is no telling one user from the rest."""
+"""The fewest users among whom one can be told from the rest. One household's history has fewer."""
 
 
 class Finding(NamedTuple):
-    """Any finding holds a verdict back. One that is proven raises an alert too."""
+    """A doubt or a proven fault. Any finding holds a verdict back, and one that is proven raises an alert too."""
 
     kind: Kind
     reason: str
-    """It names the cause and the cure."""
+    """A sentence that names the cause and the cure."""
     is_proven: bool

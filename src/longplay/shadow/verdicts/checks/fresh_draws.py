@@ -1,4 +1,4 @@
-"""Checks that the logging policy draws afresh for each decision.
+"""This module checks that the logging policy draws afresh for each decision.
 
 Then one user's importance weights are uncorrelated, so Σ over users of (Σ(w − 1))², over Σ(w − 1)², is about 1. It is
 about k if each draw is logged k times, as when a test assigns each user once, or a cached shelf is logged at each view.
@@ -18,12 +18,15 @@ from longplay.schemas.named_arrays import NamedArray
 from longplay.shadow.verdicts.checks.finding import FEWEST_USERS, PROOF_ALPHA, Finding
 
 BUCKETS = 512
-"""Buckets of users stand in for users."""
+"""How many buckets users are hashed into. The buckets stand in for users."""
 _N, _TOTAL, _SQUARES = range(3)
 _DOUBT_ALPHA = 0.03
-"""The bound on the ratio's tail is loose, so a log with no fault meets a doubt at one look in some hundreds."""
+"""The level of a doubt.
+
+The bound on the ratio's tail is loose, so a log with no fault meets a doubt at one look in some hundreds.
+"""
 _LOOKS = 10
-"""The ratio changes slowly, so watching it is as taking about so many looks."""
+"""How many looks watching the ratio amounts to, since it changes slowly."""
 _LARGEST_UNSEEN_WEIGHT = 1000
 
 
@@ -32,8 +35,10 @@ def user_buckets(user_hashes: Ints) -> Ints:
 
 
 class FreshDraws(Struct):
+    """The sums that show whether each user's importance weights are correlated."""
+
     sums: NamedArray
-    """By policy and bucket: the number of decisions, Σ(w − 1) and Σ(w − 1)²."""
+    """The number of decisions, Σ(w − 1) and Σ(w − 1)², by policy and bucket."""
 
     @classmethod
     def empty(cls, policies: Sequence[str]) -> Self:
@@ -49,7 +54,7 @@ class FreshDraws(Struct):
         return bool(counts.sum() ** 2 < FEWEST_USERS * max(counts @ counts, 1))
 
     def finding(self, policy: str, largest_weight: float) -> Finding | None:
-        """`largest_weight` is what the lowest propensity could give."""
+        """Finds that draws are logged repeatedly. `largest_weight` is what the lowest propensity could give."""
         counts, totals, squares = self.sums.at(policy=policy).T
         if not squares.any():
             return None
@@ -58,10 +63,11 @@ class FreshDraws(Struct):
         # Until a rare, heavy weight has come, the light ones that it balances look correlated. So it looks twice: at
         # all buckets as if one such weight had come, and at the buckets whose weights are too heavy.
         unseen = min(largest_weight, _LARGEST_UNSEEN_WEIGHT)
-        looks = (centred, np.append(squares, unseen**2)), (np.maximum(np.minimum(totals, centred), 0), squares)
+        squares_with_unseen = np.append(squares, unseen**2)
+        too_heavy = np.maximum(np.minimum(totals, centred), 0)
 
         def is_too_high(alpha: float) -> bool:
-            return any(sums @ sums > noise.sum() * _highest_ratio(noise / noise.sum(), alpha) for sums, noise in looks)
+            return _exceeds_noise(centred, squares_with_unseen, alpha) or _exceeds_noise(too_heavy, squares, alpha)
 
         if not is_too_high(_DOUBT_ALPHA):
             return None
@@ -70,13 +76,20 @@ class FreshDraws(Struct):
             f"A user's draw is logged about {times:,.1f} times. A sticky A/B test or a cached shelf does that. Draw for"
             " each request, or log a propensity at the first view alone."
         )
-        return Finding(
-            REPEATED_DRAWS, reason, is_proven=is_too_high(PROOF_ALPHA / _LOOKS / len(self.sums.labels("policy")))
-        )
+        proof_alpha = PROOF_ALPHA / _LOOKS / len(self.sums.labels("policy"))
+        return Finding(REPEATED_DRAWS, reason, is_proven=is_too_high(proof_alpha))
+
+
+def _exceeds_noise(totals: Floats, squares: Floats, alpha: float) -> bool:
+    """Returns whether the buckets' totals are larger than uncorrelated weights with these squares would give."""
+    return bool(totals @ totals > squares.sum() * _highest_ratio(squares / squares.sum(), alpha))
 
 
 def _highest_ratio(shares: Floats, alpha: float) -> float:
-    """What a sum of χ² variables with these shares passes with a probability of `alpha` (Laurent and Massart 2000)."""
+    """Returns what a sum of χ² variables with these shares passes with a probability of `alpha`.
+
+    The bound is that of Laurent and Massart (2000).
+    """
     surprise = -math.log(alpha)
     return 1 + 2 * math.sqrt(surprise * float(shares @ shares)) + 2 * surprise * float(shares.max())
 
@@ -84,7 +97,9 @@ def _highest_ratio(shares: Floats, alpha: float) -> float:
 @kernel
 def _add(sums: Floats, buckets: Ints, weights: Floats) -> None:
     for i in range(len(buckets)):
-        for policy in range(len(sums) if buckets[i] >= 0 else 0):
+        if buckets[i] < 0:
+            continue
+        for policy in range(len(sums)):
             excess = weights[i, policy] - 1
             if not np.isnan(excess):
                 sums[policy, buckets[i], _N] += 1

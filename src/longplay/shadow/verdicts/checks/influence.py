@@ -1,4 +1,4 @@
-"""Checks that a lift does not rest on one account.
+"""This module checks that a lift does not rest on one account.
 
 An account that is no busier than many people is not limited, and can still make a lift by playing only what one policy
 prefers. So a verdict must hold without the bucket of users that favours it most.
@@ -17,7 +17,10 @@ from longplay.shadow.verdicts.rules import Claim
 
 BUCKETS = 128
 _REMAINING_Z = 2.3
-"""A lift is sure at about 3 standard errors, of which an ordinary bucket gives a quarter of one."""
+"""How many standard errors must remain without the bucket.
+
+A lift is sure at about 3, of which an ordinary bucket gives a quarter of one.
+"""
 
 
 @kernel
@@ -26,7 +29,9 @@ def add_by_bucket(
 ) -> None:
     """Adds each side's doubly robust term to `sums[pair, metric, bucket]`. The rest is as for `add_paired`."""
     for i in range(len(buckets)):
-        for pair in range(len(pairs) if buckets[i] >= 0 else 0):
+        if buckets[i] < 0:
+            continue
+        for pair in range(len(pairs)):
             for m in range(metrics.shape[1]):
                 own = doubly_robust_term(weights, metrics, predicted, expected, i, pairs[pair, 0], m)
                 other = doubly_robust_term(weights, metrics, predicted, expected, i, pairs[pair, 1], m)
@@ -36,7 +41,10 @@ def add_by_bucket(
 
 
 def rests_on_one_account(paired: Paired, by_bucket: Floats, claim: Claim) -> Finding | None:
-    """`by_bucket` has the policy's and the reference's sums in each bucket."""
+    """Doubts a claim that is not sure without its most favourable bucket.
+
+    `by_bucket` has the policy's and the reference's sums in each bucket.
+    """
     factors = claim.lead
     greatest = float(np.max(by_bucket @ [factors[ROBUST_A], factors[ROBUST_B]]))
     lead = paired.mean_of(factors)

@@ -1,4 +1,4 @@
-"""Checks that a verdict on the average since a policy was added holds for the last week too."""
+"""This module checks that a verdict on the average since a policy was added holds for the last week too."""
 
 import math
 from typing import NamedTuple, Self
@@ -28,15 +28,18 @@ class Mark(Struct):
     """The evidence as it was at one time."""
 
     tables: NamedArray
-    """Those of `Comparisons`."""
+    """A copy of `Comparisons.tables`."""
     sampled: int
-    """The impressions in `[shadow] sample`."""
+    """How many impressions had been in `[shadow] sample`."""
     evaluated: int
+    """How many of those had been evaluated."""
 
 
 class Marks(Struct):
+    """The daily copies of the evidence, from which that of the last days is found by subtraction."""
+
     by_time: dict[int, Mark]
-    """They are a day apart, and the first starts the last week."""
+    """The marks, which are a day apart. The first starts the last week."""
 
     @classmethod
     def starting_with(cls, mark: Mark) -> Self:
@@ -47,16 +50,21 @@ class Marks(Struct):
 
     def add(self, time_ms: int, mark: Mark) -> None:
         self.by_time[time_ms] = mark
-        start_ms = max(at for at in self.by_time if at <= max(time_ms - _WEEK_MS, min(self.by_time)))
+        week_old = [at for at in self.by_time if at <= time_ms - _WEEK_MS]
+        start_ms = max(week_old, default=min(self.by_time))
         self.by_time = {at: each for at, each in self.by_time.items() if at >= start_ms}
 
     @property
     def week(self) -> Mark:
+        """The mark that starts the last week."""
         return self.by_time[min(self.by_time)]
 
     @property
     def times_ms(self) -> list[int]:
-        """Each splits the evidence into what came before and what is recent. The first two start about a week."""
+        """The times that split the evidence into what came before and what is recent.
+
+        The first two start about a week.
+        """
         return sorted(self.by_time.keys() - {NEVER_MS})
 
     def evidence_stopped(self, sampled: int, evaluated: int) -> Finding | None:
@@ -74,7 +82,7 @@ class Marks(Struct):
 
 
 def no_recent_evidence(whole: Paired, week: Paired, impressions: int) -> Finding | None:
-    """`impressions` is the traffic of that week."""
+    """Finds that a week's traffic has given no evidence on a comparison. `impressions` is the traffic of that week."""
     if week.n or not whole.n or impressions < _FEWEST_EXPECTED / 5:
         return None
     reason = "None of the last week's impressions could judge it. Check their propensities, candidates and rewards."
@@ -119,7 +127,10 @@ class BeforeAndSince(NamedTuple):
         return self.before.has_estimate and self.recent.has_estimate
 
     def _leads(self, claim: Claim) -> tuple[Mean, Mean]:
-        """By how much the claim holds, before and since. Both get the greater variance: few rows show too little."""
+        """Returns by how much the claim holds, before and since.
+
+        Both get the greater variance, since few rows show too little.
+        """
         earlier = self.before.mean_of(claim.lead)
         later = self.recent.mean_of(claim.lead)
         variance = max(earlier.variance, later.variance)

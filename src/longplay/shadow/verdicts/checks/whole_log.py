@@ -1,4 +1,7 @@
-"""Checks that the log is whole. Then each policy's mean weight is 1, and no decision lacks slots for what it showed."""
+"""This module checks that the log is whole.
+
+Then each policy's mean weight is 1, and no decision lacks slots for what it showed.
+"""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +22,7 @@ from longplay.shadow.verdicts.rules import Claim
 LARGEST_ALLOWANCE = 0.1
 """A mean weight that is further from 1 gives no verdict, whatever may explain it."""
 _ASSUMED_BOUND = 1000
-"""No proof of a low mean weight is possible without a bound on the weights. An unknown one is at least this."""
+"""The least that an unknown bound on the weights is taken to be. Without one, no low mean weight could be proven."""
 _MOST_INCOMPLETE = 0.02
 _FEWEST_INCOMPLETE = 10
 _SUSPICIOUS_Z = 2.0
@@ -33,9 +36,9 @@ class WholeLog(Struct):
     """The sums that show whether rows or slots are missing from the log."""
 
     sums: NamedArray
-    """By policy, the `Sums` of two quantities: the rounding of the propensity, and the share of unfilled slots."""
+    """Each policy's `Sums` of two quantities: the rounding of the propensity, and the share of unfilled slots."""
     incomplete: NamedArray
-    """By policy, how many decisions were left out for a missing slot."""
+    """How many decisions were left out for a missing slot, by policy."""
 
     @classmethod
     def empty(cls, policies: Sequence[str]) -> Self:
@@ -51,11 +54,11 @@ class WholeLog(Struct):
         self.incomplete.array += decisions.incomplete.sum(axis=0)
 
     def weights(self, policy: str) -> Sums:
-        """The sums of a policy's weights. Their metric is the rounding of the propensities."""
+        """Returns the sums of a policy's weights. Their metric is the rounding of the propensities."""
         return Sums.of(self.sums.at(policy=policy, quantity="rounding"))
 
     def rounding(self, policy: str) -> float:
-        """By what share of itself rounded propensities may have moved the policy's mean weight."""
+        """Returns the share of itself by which rounded propensities may have moved the policy's mean weight."""
         sums = self.weights(policy)
         return sums.wr / sums.w if sums.w else 0.0
 
@@ -64,12 +67,16 @@ class WholeLog(Struct):
         """The share of its rows that any one policy could have lost, with no sign of it yet."""
         shares = [0.0]
         for policy in self.sums.labels("policy"):
-            if (sums := self.weights(policy)).ess >= MIN_ESS:
+            sums = self.weights(policy)
+            if sums.ess >= MIN_ESS:
                 shares.append(self.rounding(policy) + 3 * math.sqrt(max(1 / sums.ess - 1 / sums.n, 0)))
         return min(max(shares), 1)
 
     def mean_weight(self, policy: str, max_weight: float, largest_weight: float, of_slates: bool) -> Finding | None:
-        """`max_weight` bounds the weights, and `largest_weight` is what the lowest propensity could give."""
+        """Finds a mean weight that is not 1.
+
+        `max_weight` bounds the weights, and `largest_weight` is what the lowest propensity could give.
+        """
         sums = self.weights(policy)
         rounding = self.rounding(policy)
         reason = mean_weight_reason(sums, rounding, largest_weight, of_slates)
@@ -84,6 +91,7 @@ class WholeLog(Struct):
         return Finding(LOST_ROWS, reason, is_proven=is_sure and sums.n >= _FEWEST_FOR_PROOF)
 
     def missing_slots(self, policy: str) -> Finding | None:
+        """Finds too many decisions that lack a slot, or a length that depends on what was shown."""
         unfilled = Sums.of(self.sums.at(policy=policy, quantity="unfilled"))
         incomplete = float(self.incomplete.at(policy=policy))
         decisions = incomplete + unfilled.n
@@ -93,7 +101,8 @@ class WholeLog(Struct):
                 " slot with its candidates, within 10 s of the first, and count positions from 0 or 1."
             )
             expected = _MOST_INCOMPLETE * decisions
-            return Finding(MISSING_SLOTS, reason, incomplete > expected + 4 * math.sqrt(expected) + _FEWEST_INCOMPLETE)
+            beyond_chance = expected + 4 * math.sqrt(expected) + _FEWEST_INCOMPLETE
+            return Finding(MISSING_SLOTS, reason, is_proven=incomplete > beyond_chance)
         if not unfilled.r or unfilled.ess < MIN_ESS:
             return None
         # A decision that lacks its last slots looks like a short one. But a short one's length is not drawn.
@@ -106,11 +115,11 @@ class WholeLog(Struct):
             "How many slots a decision has in the log depends on what it showed. Log every slot that was chosen, seen"
             " or not."
         )
-        return Finding(MISSING_SLOTS, reason, z > _LENGTH_PROOF_Z)
+        return Finding(MISSING_SLOTS, reason, is_proven=z > _LENGTH_PROOF_Z)
 
 
 def mean_weight_reason(sums: Sums, rounding: float, largest_weight: float, of_slates: bool = False) -> str | None:
-    """Why the mean weight is further from 1 than chance and rounding explain, if it is."""
+    """Returns why the mean weight is further from 1 than chance and rounding explain, if it is."""
     if not sums.ww:
         return None
     mean = sums.w / sums.n
@@ -129,7 +138,7 @@ def mean_weight_reason(sums: Sums, rounding: float, largest_weight: float, of_sl
     return f"The mean weight is {mean:.3f}, not 1. {cause}"
 
 
-def could_be_lost_rows(paired: Paired, claim: Claim, roundings: tuple[float, float]) -> Finding | None:
+def could_be_lost_rows(paired: Paired, claim: Claim, rounding_a: float, rounding_b: float) -> Finding | None:
     """Doubts a claim that the interval proves, if lost rows could have made it look true.
 
     Rows that one policy loses show as weight that it lacks, but long after they show as a lift. So the weight that
@@ -140,13 +149,17 @@ def could_be_lost_rows(paired: Paired, claim: Claim, roundings: tuple[float, flo
     """
     sign = claim.sign
     ratio = 1 + claim.limit
-    scale_a = _unrounding(paired.totals[WEIGHT_A] / paired.n, roundings[0])
-    scale_b = _unrounding(paired.totals[WEIGHT_B] / paired.n, roundings[1])
+    scale_a = _unrounding(paired.totals[WEIGHT_A] / paired.n, rounding_a)
+    scale_b = _unrounding(paired.totals[WEIGHT_B] / paired.n, rounding_b)
     lead = {EARNED_A: sign * scale_a, EARNED_B: -sign * ratio * scale_b}
     # Its mean is 0 in a whole log. It is above 0 if the side that seems worse lacks weight.
     imbalance = {WEIGHT_A: sign * scale_a, WEIGHT_B: -sign * ratio * scale_b, ONE: sign * (ratio - 1)}
     imbalance_z = paired.mean_of(imbalance).z
-    low, high = (0.0, 1.0) if abs(imbalance_z) > _SUSPICIOUS_Z else _plausible_metrics(paired)
+    if abs(imbalance_z) > _SUSPICIOUS_Z:
+        low = 0.0
+        high = 1.0
+    else:
+        low, high = _plausible_metrics(paired)
     for imputed, signs_of_loss in (high, imbalance_z), (low, -imbalance_z):
         corrected = lead | {term: -imputed * factor for term, factor in imbalance.items()}
         if paired.mean_of(corrected).z < max(CONFIRMING_Z, 1 + signs_of_loss):
@@ -156,7 +169,10 @@ def could_be_lost_rows(paired: Paired, claim: Claim, roundings: tuple[float, flo
 
 
 def _plausible_metrics(paired: Paired) -> tuple[float, float]:
-    """What lost rows may have earned on average. To rule out more would take a rare metric many times the traffic."""
+    """Returns the least and the most that lost rows may have earned on average.
+
+    To rule out more would take a rare metric many times the traffic.
+    """
     mean = paired.reference
     squares = paired.table[EARNED_B, EARNED_B] / paired.table[WEIGHT_B, WEIGHT_B]
     reach = min(2 * math.sqrt(max(squares - mean * mean, 0)), 4 * mean)
@@ -164,5 +180,5 @@ def _plausible_metrics(paired: Paired) -> tuple[float, float]:
 
 
 def _unrounding(mean_weight: float, rounding: float) -> float:
-    """The factor that takes the mean weight as near to 1 as rounded propensities explain."""
+    """Returns the factor that takes the mean weight as near to 1 as rounded propensities explain."""
     return min(max(1 / mean_weight, 1 - rounding), 1 + rounding)
