@@ -1,4 +1,4 @@
-"""The work of `longplay demo` and `longplay simulate`."""
+"""This module runs `longplay demo` and `longplay simulate`."""
 
 import sys
 import tempfile
@@ -64,12 +64,11 @@ def run_demo(
     assert loop.pipeline
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    address = (
-        _dashboard(plan, dashboard) if sys.stdout.isatty() and not json and plan.settings.serve.dashboard else None
-    )
+    is_watched = sys.stdout.isatty() and not json and plan.settings.serve.dashboard
+    address = _serve_dashboard(plan, dashboard) if is_watched else None
     done = 0
-    share = -1.0
     reported_s = time.monotonic()
+    demo_ramp = _DemoRamp(loop, ramp, plan.settings.rollout.shares[0], salt=f"demo-{seed}") if ramp else None
     with progress_bar("Decide, listen, reward, learn", impressions) as progress:
         for step in loop.run(impressions, _span_ms(days)):
             if address and time.monotonic() - reported_s > _REPORT_EVERY_S:
@@ -78,15 +77,12 @@ def run_demo(
             for output in step.outputs:
                 for record in (*output.monitor, *output.alerts):
                     dashboard.add(record)
-            progress(done := done + len(step.chosen))
-            if ramp and len(step.chosen) and done >= impressions // 4:
-                if not loop.rollout:
-                    loop.roll_out(ramp, plan.settings.rollout.shares[0], ramp=True, salt=f"demo-{seed}")
-                if loop.rollout and loop.rollout.share != share:
-                    day = (step.visits.time_ms[-1] - START_MS) / DAY_MS
-                    share = loop.rollout.share
-                    say(f"Day {day:.1f}: {ramp} gets {share_text(share)} of users. {loop.rollout.reason or ''}".strip())
-    show_summary(summary := loop.pipeline.summary(), json)
+            done += len(step.chosen)
+            progress(done)
+            if demo_ramp and len(step.chosen) and done >= impressions // 4:
+                demo_ramp.follow(int(step.visits.time_ms[-1]))
+    summary = loop.pipeline.summary()
+    show_summary(summary, json)
     if summary.goal and address:
         say(f"\n{summary.goal.message}")  # the tables have scrolled it off the screen
     if out:
@@ -97,6 +93,28 @@ def run_demo(
         say(f"The dashboard stays up at {address} until you press Ctrl-C.")
         with suppress(KeyboardInterrupt):
             threading.Event().wait()
+
+
+class _DemoRamp:
+    """This starts the ramp of `demo --ramp`, and announces each of its steps."""
+
+    def __init__(self, loop: Loop, policy: str, first_share: float, salt: str) -> None:
+        self._loop = loop
+        self._policy = policy
+        self._first_share = first_share
+        self._salt = salt
+        self._announced_share: float | None = None
+
+    def follow(self, time_ms: int) -> None:
+        """Starts the ramp if it has not started, and announces its share if that is new."""
+        if not self._loop.rollout:
+            self._loop.roll_out(self._policy, self._first_share, ramp=True, salt=self._salt)
+        rollout = self._loop.rollout
+        if rollout and rollout.share != self._announced_share:
+            self._announced_share = rollout.share
+            day = (time_ms - START_MS) / DAY_MS
+            step = f"Day {day:.1f}: {self._policy} gets {share_text(rollout.share)} of users."
+            say(f"{step} {rollout.reason}" if rollout.reason else step)
 
 
 def simulate_log(
@@ -111,7 +129,8 @@ def simulate_log(
         with path.open("wb") as file, progress_bar("Simulate", impressions) as progress:
             for step in Loop(plan, traffic, policy).run(impressions, _span_ms(days)):
                 file.writelines([value + b"\n" for _, value in step.events])
-                progress(done := done + len(step.chosen))
+                done += len(step.chosen)
+                progress(done)
         if out:
             say(f"Wrote {impressions:,} simulated impressions and their stream ends to {out}.")
         else:
@@ -119,20 +138,24 @@ def simulate_log(
 
 
 def simulate_now(plan: Plan, traffic: Traffic, pace: Pace, server: str | None) -> None:
+    """Sends simulated traffic to Kafka as it happens, on the wall clock."""
     require_same_input(plan)
-    say(f"Sending {pace.rate:g} simulated impressions a second{'' if pace.impressions else ', until Ctrl-C'}.")
+    until = "" if pace.impressions else ", until Ctrl-C"
+    say(f"Sending {pace.rate:g} simulated impressions a second{until}.")
     if traffic.speed > 1:
         say(f"Plays are {traffic.speed:g} times shorter, so a reward of 30 s needs seconds = {30 / traffic.speed:.3g}.")
     bar = progress_bar("Simulate", pace.impressions) if pace.impressions else nullcontext(lambda done: None)
     with suppress(KeyboardInterrupt), bar as progress:
-        say(f"Sent {simulate_live(plan, traffic, pace, server, progress, say):,} impressions and their stream ends.")
+        sent = simulate_live(plan, traffic, pace, server, progress, say)
+        say(f"Sent {sent:,} impressions and their stream ends.")
 
 
 def _span_ms(days: float) -> int:
     return max(int(days * DAY_MS), 1)
 
 
-def _dashboard(plan: Plan, dashboard: Dashboard) -> str:
+def _serve_dashboard(plan: Plan, dashboard: Dashboard) -> str:
+    """Starts the dashboard's server, and returns its address."""
     address = start_dashboard(dashboard, plan.settings.serve)
     say(f"Watch it at {address}")
     return address

@@ -1,4 +1,4 @@
-"""`longplay status`."""
+"""This module runs `longplay status`."""
 
 import time
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from longplay.monitor.critical_alerts import Raised, active_critical_alerts
 from longplay.monitor.heartbeats import Heartbeats
 from longplay.schemas.alerts import Alert
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.rollout import Rollout
 from longplay.schemas.times import Duration, rfc3339
 from longplay.state.model_registry import ModelRegistry
 from longplay.streams.running_system import read_registry
@@ -28,7 +29,7 @@ from longplay.streams.topics import Topics
 
 _STALE_S = 90
 _LEVEL_MS = 10_000
-"""Shards report every few seconds at least, and not at the same moment."""
+"""Shards whose watermarks are this close count as level. They report every few seconds, and not at one moment."""
 
 
 class _Health(NamedTuple):
@@ -39,17 +40,9 @@ class _Health(NamedTuple):
 
 
 def run_status(plan: Plan, json: bool) -> None:
-    """With `json` it needs only the topic `monitor`, and says what else it could not read."""
+    """Shows the running system. With `json` it needs only the topic `monitor`, and says what else it could not read."""
     now_ms = time.time_ns() // 1_000_000
-    try:
-        registry = read_registry(plan)
-    except LongplayError as error:
-        if not json:
-            raise
-        say(f'Warning: "rollout" is as the workers know it, and a command may have changed it since. {error}')
-        registry = None
-    if registry and "learn" in registry.agents:
-        registry.agents["learn"].require_same(plan, ["[topics] monitor", "[topics] alerts"])
+    registry = _checked_registry(plan, json)
     health, status = _read_agents(plan, registry, now_ms, json)
     served = [each.policy for each in registry.arms] if registry else []
     if status is None:
@@ -69,13 +62,25 @@ def run_status(plan: Plan, json: bool) -> None:
         say(f"Warning: this was written at {rfc3339(status.written_ms)}. Check that the workers are running.")
     show_summary(summary, json)
     if registry and not json:
-        policy, snapshot = registry.served.name if registry.served else (None, None)
-        is_sure = "policy_not_served" not in health.standing
-        print(served_text(policy, snapshot, summary.rollout, registry.workers_live, is_sure))
+        _show_served(registry, summary.rollout, health)
         window_ms = registry.agents["reward"].window_ms if "reward" in registry.agents else plan.settings.join.window
         _show_shards(read_shards(plan, window_ms))
     for warning in health.warnings:
         say(f"Warning: {warning}")
+
+
+def _checked_registry(plan: Plan, json: bool) -> ModelRegistry | None:
+    """Reads the registry, and checks that the workers write to the topics that these settings name."""
+    try:
+        registry = read_registry(plan)
+    except LongplayError as error:
+        if not json:
+            raise
+        say(f'Warning: "rollout" is as the workers know it, and a command may have changed it since. {error}')
+        return None
+    if "learn" in registry.agents:
+        registry.agents["learn"].require_same(plan, ["[topics] monitor", "[topics] alerts"])
+    return registry
 
 
 def _read_agents(plan: Plan, registry: ModelRegistry | None, now_ms: int, json: bool) -> tuple[_Health, Status | None]:
@@ -98,21 +103,30 @@ def _read_agents(plan: Plan, registry: ModelRegistry | None, now_ms: int, json: 
 def _health(heartbeats: Heartbeats, reported: list[str], raised: list[Raised], now_ms: int) -> _Health:
     standing = list(dict.fromkeys([*reported, *heartbeats.standing(now_ms)]))
     latest: dict[str, Alert] = {each.alert.kind: each.alert for each in raised}
-    warnings = list(filter(None, [heartbeats.silence(now_ms)]))
+    silence = heartbeats.silence(now_ms)
+    warnings = [silence] if silence else []
     for kind in standing:
         alert = latest.get(kind)
         cure = f"At {alert.time}: {alert.message}" if alert else "The workers' logs say what to do."
         warnings.append(f"the alert {kind} stands. {cure}")
-    return _Health(standing, raised, warnings)
+    return _Health(standing=standing, raised=raised, warnings=warnings)
+
+
+def _show_served(registry: ModelRegistry, rollout: Rollout | None, health: _Health) -> None:
+    policy, snapshot = registry.served.name if registry.served else (None, None)
+    is_sure = "policy_not_served" not in health.standing
+    print(served_text(policy, snapshot, rollout, registry.workers_live, is_sure))
 
 
 def _show_shards(shards: Sequence[ShardStatus]) -> None:
     if len(shards) <= 1:
         return
-    for number, (watermark_ms, open_impressions, lag) in enumerate(shards):
-        watermark = "no watermark yet" if watermark_ms is None else f"watermark {rfc3339(watermark_ms)}"
-        print(f"Shard {number}: {watermark}, {open_impressions:,} open impressions, {lag:,} records of lag")
+    for number, shard in enumerate(shards):
+        watermark = "no watermark yet" if shard.watermark_ms is None else f"watermark {rfc3339(shard.watermark_ms)}"
+        print(f"Shard {number}: {watermark}, {shard.open_impressions:,} open impressions, {shard.lag:,} records of lag")
     times_ms = [shard.watermark_ms or 0 for shard in shards]
-    if (gap_ms := max(times_ms) - min(times_ms)) > _LEVEL_MS:
-        by = f", {Duration(gap_ms // 1000 * 1000)} behind the leading shard" if min(times_ms) else ""
-        print(f"Shard {times_ms.index(min(times_ms))} holds the watermark back{by}.")
+    slowest_ms = min(times_ms)
+    gap_ms = max(times_ms) - slowest_ms
+    if gap_ms > _LEVEL_MS:
+        behind = f", {Duration(gap_ms // 1000 * 1000)} behind the leading shard" if slowest_ms else ""
+        print(f"Shard {times_ms.index(slowest_ms)} holds the watermark back{behind}.")
