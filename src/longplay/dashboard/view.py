@@ -188,25 +188,27 @@ def _history(contents: Contents, metric: str, period_ms: int) -> dict[str, Any]:
     return {"span": str(Duration(span_ms)), "span_ms": span_ms, "start_ms": spans[0] * span_ms, "lines": lines}
 
 
-class _SpanSums(NamedTuple):
+class _SpanSums(msgspec.Struct):
     """The sums of the points in one span of a chart."""
 
-    n: int
-    weight: float
-    earned: float
-    squares: float
-    logged: float
+    n: int = 0
+    weight: float = 0
+    earned: float = 0
+    squares: float = 0
+    logged: float = 0
 
 
 def _pooled(points: dict[int, Point], span_ms: int) -> dict[int, _SpanSums]:
     """Returns the sums of the points in each span, by the span's number."""
-    spans: defaultdict[int, list[Point]] = defaultdict(list)
+    pooled: defaultdict[int, _SpanSums] = defaultdict(_SpanSums)
     for start_ms in sorted(points):
-        spans[start_ms // span_ms].append(points[start_ms])
-    pooled = {}
-    for span, members in spans.items():
-        _rebuilt_ms, _final, n, weight, earned, squares, logged = map(sum, zip(*members, strict=True))
-        pooled[span] = _SpanSums(n=n, weight=weight, earned=earned, squares=squares, logged=logged)
+        point = points[start_ms]
+        sums = pooled[start_ms // span_ms]
+        sums.n += point.n
+        sums.weight += point.weight
+        sums.earned += point.earned
+        sums.squares += point.squares
+        sums.logged += point.logged
     return pooled
 
 
@@ -219,7 +221,7 @@ def _logged_sums(pooled: dict[str, dict[int, _SpanSums]]) -> dict[int, _SpanSums
     for by_span in pooled.values():
         for span, sums in by_span.items():
             if span not in logged or sums.n >= logged[span].n:
-                logged[span] = sums._replace(weight=sums.n, earned=sums.logged, squares=sums.n)
+                logged[span] = _SpanSums(n=sums.n, weight=sums.n, earned=sums.logged, squares=sums.n)
     return logged
 
 
