@@ -23,6 +23,7 @@ pytestmark = pytest.mark.slow
 SETTINGS = (
     logs.SETTINGS.format(goal=logs.SAVES, bound=', min_propensity = 0.5, segments = ["kind"]').replace('"2d"', '"1d"')
     + 'policies.any.explore = "uniform"\npolicies.zealous = {scores = "new", epsilon = 0}'
+    + '\npolicies.tuned.blend = "auto"'
 )
 AS_0_2 = """
 import pickle, sys, tomllib, msgspec
@@ -55,6 +56,7 @@ STORED = 30_000
 def examples_of(name):
     made = logs.examples_of(LOGS[name])
     made.segments = {"kind": objects(["ab"[n // 2 % 2] for n in range(len(made))])}
+    made.policy = objects(["pqq"[n % 3] for n in range(len(made))])
     return made
 
 
@@ -87,6 +89,19 @@ def test_estimates_lifts_and_a_ship_are_carried_over(stored):
         assert (found["n"], found["lift"]) == (each["n"], approx(each["lift"], abs=1e-8))
     segments = (each["segments"]["kind"]["b"]["new"]["saved"] for each in (new, old))
     assert next(segments) == approx(next(segments), abs=0.005)
+
+
+def test_the_blends_that_were_tried_and_what_each_served_policy_earned_are_carried_over(stored):
+    learner, old = stored("better")
+    new = msgspec.to_builtins(learner.summary())
+    tuning = new["goal"]["policies"]["tuned"]["tuning"]
+    assert tuning["tried"]
+    assert tuning == old["goal"]["policies"]["tuned"]["tuning"]
+    assert list(new["served"]) == ["p", "q"]
+    for policy, by_metric in old["served"].items():
+        for metric, observed in by_metric.items():
+            found = new["served"][policy][metric]
+            assert (found["n"], found["mean"]) == (observed["n"], observed["mean"])
 
 
 def test_it_goes_on_to_the_lifts_of_an_unbroken_run_with_intervals_that_are_no_narrower(stored):
