@@ -160,6 +160,10 @@ class Paired:
         """Returns the same evidence with the policy and its reference exchanged."""
         return Paired(self.table[_SWAPPED_CELLS], self.max_weight)
 
+    def since(self, earlier: "Paired") -> "Paired":
+        """Returns the evidence that has been added since an earlier copy of the same comparison."""
+        return Paired(self.table - earlier.table, self.max_weight)
+
     @property
     def has_estimate(self) -> bool:
         return self.totals[WEIGHT_A] > 1e-9 and self.totals[WEIGHT_B] > 1e-9
@@ -217,7 +221,10 @@ class Paired:
 
     def mean_of(self, factors: dict[int, float]) -> Mean:
         """Returns the mean of a weighted sum of the terms."""
-        total, squares = _sums_of(self.table, tuple(float(factors.get(term, 0)) for term in range(TERMS)))
+        of_all_terms = [0.0] * TERMS
+        for term, factor in factors.items():
+            of_all_terms[term] = float(factor)
+        total, squares = _sums_of(self.table, tuple(of_all_terms))
         mean = total / self.n
         return Mean(mean=mean, variance=max(squares / self.n - mean * mean, 0.0), n=self.n)
 

@@ -50,8 +50,8 @@ class Assumptions:
         return self.evidence.comparisons.paired(policy, against, metric, self.max_weight)
 
     def last_week(self, policy: str, against: str, metric: str) -> Paired:
-        _, week = self._around(self.evidence.marks.week, policy, against, metric)
-        return week
+        week_ago = self._at_mark(self.evidence.marks.week, policy, against, metric)
+        return self.paired(policy, against, metric).since(week_ago)
 
     def doubt(self, policy: str, against: str, claim: Claim, alpha: float) -> Finding | None:
         """Returns what holds back a claim that the interval proves. `alpha` is that of the interval."""
@@ -99,14 +99,14 @@ class Assumptions:
     def _splits(self, policy: str, against: str, metric: str) -> Iterator[BeforeAndSince]:
         """Yields the evidence on a comparison, split at each mark, the oldest first."""
         marks = self.evidence.marks
+        whole = self.paired(policy, against, metric)
         for number, time_ms in enumerate(marks.times_ms):
-            before, recent = self._around(marks.by_time[time_ms], policy, against, metric)
-            yield BeforeAndSince(before=before, recent=recent, since_ms=time_ms, is_week=number < _WEEKS)
+            before = self._at_mark(marks.by_time[time_ms], policy, against, metric)
+            yield BeforeAndSince(before=before, recent=whole.since(before), since_ms=time_ms, is_week=number < _WEEKS)
 
-    def _around(self, mark: Mark, policy: str, against: str, metric: str) -> tuple[Paired, Paired]:
-        """Returns the evidence on a comparison from before a mark, and that since."""
-        before = self.evidence.comparisons.paired(policy, against, metric, self.max_weight, mark.tables)
-        return before, Paired(self.paired(policy, against, metric).table - before.table, self.max_weight)
+    def _at_mark(self, mark: Mark, policy: str, against: str, metric: str) -> Paired:
+        """Returns the evidence on a comparison as it was at a mark."""
+        return self.evidence.comparisons.paired(policy, against, metric, self.max_weight, mark.tables)
 
     def _not_run(self, has_users: bool) -> Iterator[tuple[CheckName, str]]:
         """Yields each check that cannot be run, with the reason."""
