@@ -19,6 +19,7 @@ from benchmarks.measure import LONGPLAY, check, cpu_s, medians, run, show_ratio
 from harness.release import NO_HISTORY, release_source
 from harness.running import plan_of
 from longplay.files import open_log
+from longplay.schemas.impressions import WantedColumns
 
 TABLE = '[log]\nuser = "user"\nms_played = "ms"\ncontext = ["device", "age"]\n'
 NO_GROUPING = '[rewards.stream_30s]\nkind = "threshold"\n[policies.first]\nreward = "stream_30s"\n'
@@ -52,8 +53,8 @@ def read_all(path):
     count = 0
     with open_log([path], plan_of("" if path.suffix == ".jsonl" else TABLE), 2 * job.START_MS) as log:
         sorted_s = time.process_time()
-        for start, marker in log.markers(size=16_384 if log.in_columns else 4096):
-            rows, records = log.for_intake(start, marker.sent)
+        for start, marker in log.markers(size=log.batch_records):
+            rows, records = log.for_intake(start, marker.sent, WantedColumns())
             count += sum(form == b"impression" for _, (form, _) in records) + (len(rows.impressions) if rows else 0)
     return sorted_s - start_s, time.process_time() - sorted_s, count
 

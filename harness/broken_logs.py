@@ -9,7 +9,6 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from harness.events import START_MS
@@ -17,6 +16,7 @@ from harness.running import plan_of
 from longplay.features.hashing import hash_candidate
 from longplay.schemas.alerts import KINDS
 from longplay.schemas.columns import objects
+from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.packed import Examples, Progress
 from longplay.schemas.results import Counts, ListenTime
 from longplay.shadow.verdicts.checks.accounts import Accounts
@@ -215,7 +215,7 @@ def _candidates(offered, items):
     listed = [item for item in range(items) if offered >> item & 1]
     own = scores(items)
     features = b"".join(hash_candidate(str(item), {}) for item in listed)
-    return features, msgspec.json.encode([{name: own[name][item].item() for name in own} for item in listed])
+    return features, [{name: own[name][item].item() for name in own} for item in listed]
 
 
 def examples_of(log):
@@ -226,8 +226,8 @@ def examples_of(log):
     made.propensity = log.propensity
     made.chosen = np.bitwise_count(log.offered & (2**log.item - 1)).astype(np.int64)
     masks, which = np.unique(log.offered, return_inverse=True)
-    texts = [_candidates(mask, int(masks.max()).bit_length()) for mask in masks.tolist()]
-    made.features, made.scores = (objects(column)[which] for column in zip(*texts, strict=True))
+    sets = [_candidates(mask, int(masks.max()).bit_length()) for mask in masks.tolist()]
+    made.candidate_sets = CandidateSets.of([features for features, _ in sets], [own for _, own in sets])[which]
     made.policy = objects([""] * size)
     made.listen_s = 60.0 * log.streamed
     made.decision = log.decision

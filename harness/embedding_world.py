@@ -41,7 +41,9 @@ def true_values(dimensions, impressions, seed):
             return encoded(impression("i", item=offered[0], context=context, candidates=listed))
 
         validator = Validator(0)
-        return FeatureBatch.of([validator.impression(each, at(0)).features for each in map(event, who, what)])
+        return FeatureBatch.of(
+            [validator.impression(each, at(0)).candidate_set.features for each in map(event, who, what)]
+        )
 
     (*logged, chances), (*asked, truth) = visits(impressions, 1), visits(TESTS, CANDIDATES)
     rewards, values = (draw.random(impressions) < chances[:, 0]).astype(float), {"uniform": truth.mean()}

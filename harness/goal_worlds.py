@@ -9,8 +9,9 @@ from harness.running import plan_of
 from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
-from longplay.schemas.columns import objects
-from longplay.schemas.packed import Impressions, Outcomes
+from longplay.schemas.columns import Categories, id_hashes, objects
+from longplay.schemas.impressions import CandidateSets, Impressions
+from longplay.schemas.packed import Outcomes
 from longplay.simulation.traffic import CANDIDATES, START_MS, Traffic
 from longplay.simulation.worlds import Truth
 from longplay.stages.learn_processor import LearnProcessor
@@ -78,15 +79,28 @@ def periods(settings: str, world: str, impressions: int, days: int, seed: int) -
         playlists = visits.candidates[np.arange(size), chosen]
         listen_s, satisfied = traffic.listen(visits, chosen)
         saved = satisfied & (random.random(size) < traffic.world.save[playlists])
-        users, shown = (objects(list(map(str, each.tolist()))) for each in (visits.users, playlists))
-        names = objects([""] * size)
-        empty = objects([b""] * size)
-        none = np.zeros(size, np.int64)
-        logged = np.full(size, 1 / CANDIDATES), chosen, features, names, empty, empty, none, none, none
+        users = objects([str(user) for user in visits.users.tolist()])
+        shown = objects([str(playlist) for playlist in playlists.tolist()])
+        impressions = Impressions(
+            id=objects([""] * size),
+            user=users,
+            item=shown,
+            user_hash=id_hashes(users)[:, 0].copy(),
+            item_hash=id_hashes(shown)[:, 0].copy(),
+            time_ms=time_ms,
+            propensity=np.full(size, 1 / CANDIDATES),
+            policy=objects([""] * size),
+            decision=np.zeros(size, np.int64),
+            position=np.full(size, -1),
+            candidate_sets=CandidateSets.of(features),
+            chosen=chosen,
+            dropped_candidates=np.zeros(size, np.int64),
+            assignment=Categories.absent(size),
+            feature_values={},
+            named=objects([b""] * size),
+        )
         signals = objects([{"saved": 1.0} if each else None for each in saved])
-        for output in rewards.step(
-            Outcomes(Impressions(names, users, shown, time_ms, *logged), listen_s, signals), False
-        ):
+        for output in rewards.step(Outcomes(impressions, listen_s, signals), False):
             list(processor.step(output.examples))
         snapshots = {name: each.serving for name, each in processor.state.learn.policies.items()}
         truth = traffic.world.truth(visits._make(column[::_EVERY] for column in visits))

@@ -13,7 +13,8 @@ import numpy as np
 from harness.events import START_MS
 from harness.running import plan_of
 from longplay.bandit.exploration import Rule
-from longplay.schemas.columns import objects
+from longplay.schemas.columns import Categories, objects
+from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.packed import Examples
 from longplay.shadow.drift.served import ServedDrift
 from longplay.shadow.rollouts.arms import buckets_of, treated_buckets
@@ -70,8 +71,9 @@ class Population:
         made.rewards = {"saved": saved, "streamed": streamed}
         made.listen_s = 600 * streamed
         logged = [msgspec.structs.replace(assignment, arm=arm) for arm in ("control", "treatment")]
-        made.assignments = objects(list(map(msgspec.json.encode, logged)))[arms]
+        made.assignments = Categories.of(logged)[arms]
         made.policy = objects([assignment.control, assignment.policy])[arms]
+        made.candidate_sets = CandidateSets.of([b""])[np.zeros(count, np.int64)]
         for name, column in msgspec.structs.asdict(made).items():  # those that a rollout does not read
             if isinstance(column, np.ndarray) and not len(column):
                 setattr(made, name, np.broadcast_to(0, count))
@@ -109,7 +111,9 @@ def with_crawler(examples, share, assignment):
     is_crawler = np.diff(rows, prepend=-1) == 0
     examples = examples.where(rows)
     examples.user_hashes[is_crawler] = crawler
-    examples.assignments[is_crawler] = msgspec.json.encode(msgspec.structs.replace(assignment, arm="control"))
+    assignments = examples.assignments.mapped(lambda each: each, None)
+    assignments[is_crawler] = msgspec.structs.replace(assignment, arm="control")
+    examples.assignments = Categories.of(assignments)
     examples.policy[is_crawler] = assignment.control
     for column in examples.listen_s, *examples.rewards.values():
         column[is_crawler] = 0

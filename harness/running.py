@@ -56,7 +56,7 @@ def models_of(learn_states):
 
 
 def run_files(paths, plan, **options):
-    pipeline = Pipeline(plan)
+    pipeline = Pipeline(plan, b"key")
     records = defaultdict(list)
     snapshots = {}
     with open_log(paths, plan, int(time.time() * 1000)) as log:

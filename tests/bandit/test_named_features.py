@@ -6,7 +6,6 @@ import random
 from collections import Counter
 from functools import cache
 
-import msgspec
 import numpy as np
 import pytest
 from pytest import approx
@@ -154,7 +153,7 @@ def test_the_sample_changes_no_named_model():
 
 
 def shown_one(item, propensity=0.5):
-    return msgspec.json.encode(NamedImpression(0, None, {}, [Candidate(item), Candidate("other")], 0, propensity))
+    return NamedImpression(0, None, {}, [Candidate(item), Candidate("other")], 0, propensity).packed()
 
 
 def test_exp3s_weights_never_overflow():
@@ -175,7 +174,7 @@ def test_names_past_the_limit_share_a_few_weights(monkeypatch, caplog):
 
 def test_only_a_namespace_that_asks_carries_names_and_a_policy_says_when_they_never_come():
     plan = plan_of(BASE + bandit("UCB"))
-    assert (plan_of(BASE).raw_features, plan.raw_features) == ([], ["named"])
+    assert (plan_of(BASE).wanted_columns.named, plan.wanted_columns.named) == (False, True)
     missing, examples = MissingInputs(), Examples.none(0, None)
     examples.time_ms, examples.rewards = np.arange(1000), {"r": np.zeros(1000)}
     missing.follow(plan, "learn")

@@ -107,7 +107,7 @@ def own_writers(registry, folder, format):
 def test_the_shipped_schemas_carry_every_field(registry, tmp_path, format):
     write, settings, bare = shipped(registry, tmp_path, format), registry_settings(registry, format), impression("j")
     assert (set(SHOWN), set(ENDED)) == (set(Impression.__struct_fields__), set(StreamEnd.__struct_fields__))
-    assert b"control" in intake("", [SHOWN]).impressions.raw_features[0]
+    assert [each.arm for each in intake("", [SHOWN]).impressions.assignment.values] == ["control"]
     assert_same(intake(settings, [write(SHOWN), write(bare), bare]), [SHOWN, bare, bare], [])
     assert_same(intake(settings, [write(ENDED)], 1), [], [ENDED])
     assert_same(intake(settings + ONE_TOPIC, [write(ENDED), write(SHOWN)]), [SHOWN], [ENDED])

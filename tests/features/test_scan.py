@@ -12,20 +12,21 @@ from longplay.validation.rejected import Rejected
 from longplay.validation.requests import validate_request
 from tests.support.drawn_events import ESCAPED, NOW_MS, TEXTS, drawn, written
 from tests.support.hashing import plain
+from tests.support.rows import row_of, without_features
 
 
 @pytest.mark.parametrize("texts", [TEXTS, TEXTS + ESCAPED], ids=["plain", "escaped"])
 def test_any_writing_of_an_event_gives_the_twins_features(texts):
-    draw, validator = random.Random(0), Validator(1000)
+    draw = random.Random(0)
     for _ in range(1500):
         event = drawn(draw, texts)
-        place, features = validator.impression(written(draw, event), NOW_MS)[5:7]
-        assert (event["candidates"][place]["id"], features) == (event["item"], plain(event))
+        row = row_of(written(draw, event), NOW_MS)
+        assert (event["candidates"][row.chosen]["id"], row.features) == (event["item"], plain(event))
         candidate_set = validate_request(written(draw, event)).candidate_set
         assert [candidate_set.item(n) for n in range(len(candidate_set.ids))] == [
             str(each["id"]) for each in event["candidates"]
         ]
-        assert json.loads(candidate_set.scores or "[]") in (
+        assert list(candidate_set.scores) in (
             [each.get("scores", {}) for each in event["candidates"]],
             [],
         )
@@ -36,16 +37,16 @@ def test_any_writing_of_an_event_gives_the_twins_features(texts):
 def test_spellings_of_a_number_read_alike(number):
     event = {"id": 1, "time": NOW_MS, "user": 1, "item": 1, "context": {"n": 100}, "candidates": [{"id": 1}]}
     value = json.dumps(event).replace("100}", number + "}").encode()
-    assert Validator(1000).impression(value, NOW_MS)[6] == plain(event)
+    assert row_of(value, NOW_MS).features == plain(event)
 
 
 def test_the_compiled_reader_lets_in_just_what_the_full_checks_do():
     def verdict(validator, value):
         try:
-            row = validator.impression(value, NOW_MS)
+            checked = validator.impression(value, NOW_MS)
         except Rejected as rejected:
             return rejected.cause, rejected.field
-        return row[:6] + row[7:]
+        return without_features(checked)
 
     draw, quick, full, let_in = random.Random(1), Validator(1000), Validator(1000, hashing=False), 0
     pieces = [
@@ -89,7 +90,7 @@ def test_features_that_come_again_are_the_same_from_the_cache_and_after_it_has_f
     for _ in range(300):
         candidates = [{"id": n, "features": own} for n, own in enumerate(draw.sample(sets, 5))]
         event = {"id": 1, "time": NOW_MS, "user": 1, "item": 0, "context": {}, "candidates": candidates}
-        assert validator.impression(written(draw, event), NOW_MS).features == plain(event)
+        assert validator.impression(written(draw, event), NOW_MS).candidate_set.features == plain(event)
         used.append(int(scan._cache[scan._END]))
     assert min(np.diff(used)) < -400, "it was emptied"
 
@@ -100,7 +101,7 @@ def test_a_cached_text_is_compared_and_its_hash_is_not_trusted(monkeypatch):
     event["candidates"] = [{"id": 0, "features": {"genre": "ambient"}}]
 
     def features():
-        return Validator(1000).impression(json.dumps(event).encode(), NOW_MS).features
+        return Validator(1000).impression(json.dumps(event).encode(), NOW_MS).candidate_set.features
 
     assert features() == features() == plain(event)
     *_, first_word, _, _, feature = np.flatnonzero(cache)

@@ -1,9 +1,7 @@
 """Lists of numbers as features."""
 
 import json
-import struct
 
-import msgspec
 import numpy as np
 import pytest
 
@@ -19,17 +17,18 @@ from longplay.features.hashing import FeatureBatch
 from longplay.features.scaler import Scaler
 from longplay.monitor.history_features import HistoryFeatures
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.events import Impression
+from longplay.schemas.impressions import WantedColumns
 from longplay.serving.decide import Decision, decide
-from longplay.validation.events import Validator
 from longplay.validation.rejected import Rejected
 from longplay.validation.requests import validate_request
 from tests.support.logs import PLAIN, read_log
+from tests.support.rows import batch_of, row_of
 
 
 def hashed(context, features):
     event = impression("i", context=context, candidates=[{"id": "a", "features": features}])
-    return list(struct.iter_unpack("<If", Validator(0).impression(encoded(event), at(0)).features))
+    batch = FeatureBatch.of_rows(batch_of([encoded(event)], at(0)))
+    return list(zip(batch.keys.tolist(), batch.values.tolist(), strict=True))
 
 
 def values(context, features):
@@ -74,13 +73,13 @@ def test_a_later_slot_is_scored_as_in_shadow_once_no_candidate_is_left_that_pair
     scaler, asked = Scaler.empty(), {"user": "u", "slots": 2, "context": {"x": [3, 1]}, "candidates": listed}
     for pair in draw.normal(size=(20, 2)).tolist():
         event = encoded(impression("i", context={"x": pair}))
-        scaler.learn_and_scale(FeatureBatch.of([Validator(0).impression(event, at(0)).features]))
+        scaler.learn_and_scale(FeatureBatch.of([row_of(event, at(0)).features]))
     model = FrozenModel(scaler, LinearScorer(draw.normal(size=256), 0.0, False))
     snapshot = Snapshot("p", rule, 1, 0, 0, {"r": model}, {"r": 1})
     decisions = [Decision(validate_request(encoded(asked | {"id": n})), at(0)) for n in range(40)]
     decide(decisions, snapshot, b"")
     assert "a" in [json.loads(each.impressions[0])["item"] for each in decisions]
-    for shown in (Validator(0).impression(each.impressions[1], at(0)) for each in decisions):
+    for shown in (row_of(each.impressions[1], at(0)) for each in decisions):
         assert (
             snapshot.probabilities(Predictions(FeatureBatch.of([shown.features]), b""))[shown.chosen]
             == shown.propensity
@@ -126,6 +125,6 @@ def test_a_study_names_the_dot_product(tmp_path):
 
 def test_a_history_with_vectors_is_like_live_traffic_with_them():
     event = impression("i", context={"x": [1, 2]}, candidates=[{"id": "a", "features": {"x": [3, 4]}}])
-    history = HistoryFeatures.of([msgspec.convert(event, Impression)] * 4, at(9))
-    live = FeatureBatch.of([Validator(0).impression(encoded(event), at(0)).features])
+    history = HistoryFeatures.of(batch_of([encoded(event)] * 4, at(0), WantedColumns(feature_names=True)), at(9))
+    live = FeatureBatch.of([row_of(encoded(event), at(0)).features])
     assert history._counts(live)[0].tolist() == history.usual.tolist() == [1, 1, 3, 0]

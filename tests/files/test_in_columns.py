@@ -1,5 +1,6 @@
 """A backtest takes a table's rows as columns, and `publish` as JSON. Intake's reading of that JSON is the reference."""
 
+import json
 import random
 
 import polars as pl
@@ -23,11 +24,17 @@ lists = ["tags"]
 items = "FOLDER/items.csv"
 """
 PLAYED = 'ms_played = "ms"\nsignals = ["skipped", "saved"]\n'
+LISTED = PLAYED + 'user = "user"\npropensity = "chance"\n'
 KINDS = {
     "made ids": PLAYED + 'user = "user"\nusers = "FOLDER/users.csv"\nposition = "slot"\ndecision = "page"',
     "own ids": PLAYED + 'user = "user"\nid = "id"\nfilter = "number IS NULL OR number < 1e20"',
     "strangers": PLAYED,
     "pages of strangers": PLAYED + 'decision = "page"',
+    "listed candidates": LISTED + 'candidates = "offered"\nposition = "slot"\ndecision = "page"',
+    "all candidates, sampled": LISTED + 'candidates = "all"\n[shadow]\nsample = 0.5',
+    "drawn candidates, segments": PLAYED + 'user = "user"\ncandidates = 3\n[shadow]\nsegments = ["flag"]',
+    "named features": LISTED
+    + 'candidates = "offered"\n[policies.b]\nreward = "saved"\nmodel = "river.bandit.BayesUCB"',
     "plays": 'user = "user"\n[log.plays]\nfile = "FOLDER/log.csv"\nms_played = "ms"\n'
     'user = "user"\nitem = "item"\ntime = "time"',
 }
@@ -49,6 +56,15 @@ def write(folder, seed):
         "flag": [None, "True", "false"],
         "tags": [None, "a|b", '["x", 7]', "a|a"],
         "saved": [None, 0, 0, 1],
+        "chance": [None, 0.25, 1],
+        "offered": [
+            None,
+            *[json.dumps([*ITEMS, "unlisted"])] * 3,
+            json.dumps([*ITEMS, "a"]),
+            json.dumps([{"id": item, "scores": {"s": 1}, "other": 1} for item in ITEMS]),
+            json.dumps([{"id": item, "features": {"v": [1, 2]}} for item in ITEMS]),
+            "a|unlisted|é好",
+        ],
         "skipped": [None, 0, 0.5],
     }
     columns = {name: [pick(values) for _ in range(400)] for name, values in cells.items()}
@@ -73,12 +89,12 @@ def test_it_gives_the_same_as_through_intake_however_the_log_is_cut(tmp_path, mo
         result = run_files([tmp_path / "log.csv"], plan, **options)
         return result.records["rewards"], sorted(result.records["dead_letters"]), result.summary, result.models
 
-    monkeypatch.setattr(Log, "for_intake", lambda log, start, stop: (None, enumerate(log.read(start, stop), start)))
+    monkeypatch.setattr(Log, "for_intake", lambda log, start, stop, _: (None, enumerate(log.read(start, stop), start)))
     expected = results()
     assert len(expected[0]) > 100
 
-    def watched(log, start, stop):
-        in_columns.append((found := for_intake(log, start, stop))[0] is not None)
+    def watched(log, start, stop, wanted):
+        in_columns.append((found := for_intake(log, start, stop, wanted))[0] is not None)
         return found
 
     monkeypatch.setattr(Log, "for_intake", watched)

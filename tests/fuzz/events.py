@@ -19,6 +19,7 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.config.settings import JoinSettings
 from longplay.schemas import events as limits
 from longplay.schemas.errors import InvalidEvent
+from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.packed import Events, JoinCounters, ShardOutcomes, Source
 from longplay.schemas.packing import pack, pack_in_parts, unpack
 from longplay.schemas.records import Form, Record
@@ -30,11 +31,12 @@ from longplay.validation.rejected import UNEXPECTED, Rejected
 from longplay.validation.requests import validate_request
 from tests.fuzz.values import TEXTS, Literal, changed, mangled, number, odd, text, written
 from tests.support.hashing import plain
+from tests.support.rows import batch_of, row_of, rows_of, without_features
 
 NOW_MS, WINDOW_MS = at(30 * DAY), HOUR * 1000
 KAFKA_BYTES = 1_000_000
-_RAW_FEATURES = "context.device", "item.genre"
-_QUICK, _FULL = Validator(WINDOW_MS, _RAW_FEATURES), Validator(WINDOW_MS, _RAW_FEATURES, hashing=False)
+_WANTED = WantedColumns(feature_values=("context.device", "item.genre"), feature_names=True)
+_QUICK, _FULL = Validator(WINDOW_MS), Validator(WINDOW_MS, hashing=False)
 _RULES = [Rule(), *(Rule(way, 0.01, "s") for way in (Proportional(), Softmax(), SquareCB(), EpsilonGreedy(top=2)))]
 _SETTINGS = """
 join = {window = "1h", clock = "replay"}
@@ -166,7 +168,11 @@ def validation(draw):
         yield (value := mangled(draw, stream_end(draw)))
         if not isinstance(row := verdict(_QUICK.stream_end, value, NOW_MS), Rejected):
             event, _ = _parsed(value)
-            assert (row[0], row[1], row[3]) == (str(event["id"]), str(event["impression"]), float(event["ms_played"]))
+            assert (row.id, row.impression, row.ms_played) == (
+                str(event["id"]),
+                str(event["impression"]),
+                float(event["ms_played"]),
+            )
     for _ in range(80):
         yield (value := mangled(draw, impression(draw)))
         quick, full = verdict(_QUICK.impression, value, NOW_MS), verdict(_FULL.impression, value, NOW_MS)
@@ -174,15 +180,19 @@ def validation(draw):
         if isinstance(quick, Rejected):
             assert (quick.cause, quick.field) == (full.cause, full.field)
             continue
-        assert quick[:6] + quick[7:] == full[:6] + full[7:]
+        assert without_features(quick) == without_features(full)
+        row = row_of(value, NOW_MS, _WANTED, WINDOW_MS)
         event, has_repeats = _parsed(value)
         event["candidates"] = event.get("candidates") or [{"id": event["item"]}]
-        assert str(event["candidates"][quick[5]]["id"]) == str(event["item"]) == quick[2]
+        assert str(event["candidates"][row.chosen]["id"]) == str(event["item"]) == row.item
         if not has_repeats:
-            hashed = quick[6] if event.get("position") is None else quick[6][8:]
+            hashed = row.features if event.get("position") is None else row.features[8:]
             found, wanted = (np.frombuffer(each, "<u4, <f4") for each in (hashed, plain(event)))
             assert found["f0"].tolist() == wanted["f0"].tolist()
-            assert np.allclose(found["f1"], wanted["f1"], rtol=2e-7, atol=2e-45)  # the last bit may differ
+            is_number = found["f0"] & 1 > 0
+            assert found[~is_number].tobytes() == wanted[~is_number].tobytes()
+            # The last bit of a number may differ.
+            assert np.allclose(found["f1"][is_number], wanted["f1"][is_number], rtol=2e-7, atol=2e-45)
 
 
 def requests(draw):
@@ -201,10 +211,10 @@ def requests(draw):
         request.id = request.id or "given by the server"
         decision = Decision(request, NOW_MS)
         decide([decision], Snapshot("p", draw.choice(_RULES)), b"")
-        rows = [_QUICK.impression(shown, NOW_MS) for shown in decision.impressions]
-        assert len({row[2] for row in rows}) == request.slots
-        assert [row[4] for row in rows] == [served.propensity for served in decision.served]
-        assert [row[5] for row in rows] == decision.places
+        rows = rows_of(batch_of(decision.impressions, NOW_MS, _WANTED))
+        assert len({row.item for row in rows}) == request.slots
+        assert [row.propensity for row in rows] == [served.propensity for served in decision.served]
+        assert [row.chosen for row in rows] == decision.places
 
 
 def _object(draw):
@@ -302,7 +312,7 @@ def pipeline(draw):
     records = [Record(offset, NOW_MS, value, form) for offset, (form, value) in enumerate(_records(draw))]
     yield from (f"the pipeline's record {record.offset}" for record in records)
     source, probe, offsets = Source(0, "t", "t", 0), Probe(NOW_MS, (1,), 0), []
-    for events in IntakeStage(JoinSettings(), None, _RAW_FEATURES).pack(source, 0, len(records), records, probe):
+    for events in IntakeStage(JoinSettings(), None, _WANTED).pack(source, 0, len(records), records, probe):
         packed = pack(events)
         assert len(packed) < KAFKA_BYTES
         events = unpack(packed, Events, "A pack")

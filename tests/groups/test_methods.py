@@ -1,7 +1,5 @@
 """The methods of grouping, and the choice of how many clusters."""
 
-import json
-
 import numpy as np
 import pytest
 from pytest import approx
@@ -9,10 +7,10 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from longplay.groups.clusters import Clusters, Streams
-from longplay.groups.feature_values import cluster_values, feature_keys
+from longplay.groups.feature_values import cluster_values
 from longplay.groups.levels import bands, effects
 from longplay.groups.methods import METHODS, ByFeature, InformationTheoretic, Levels
-from longplay.schemas.columns import objects
+from longplay.schemas.labels import FeatureValue
 
 NEEDED = {"feature": {"user_feature": "a", "item_feature": "b"}}
 
@@ -25,7 +23,7 @@ def planted(mean_s, seed=0, size=48_000, users=120, items=100):
 
 
 def keys(*values):
-    return feature_keys(objects([json.dumps({"f": value}).encode() for value in values]), "f")
+    return np.array([FeatureValue.of(value).key for value in values])
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -6,7 +6,7 @@ import pytest
 from harness.running import plan_of
 from longplay.features.hashing import hash_candidate, hash_features
 from longplay.monitor.absence import Absence
-from longplay.schemas.columns import objects
+from longplay.schemas.impressions import CandidateSets
 from longplay.stages.learn_processor import LearnProcessor
 from tests.support.examples import examples, feed
 
@@ -34,7 +34,7 @@ def alerts_of(learner, made, *arguments):
 @pytest.mark.parametrize("start", [3000, 3260])
 def test_features_that_are_lost_after_a_healthy_start_raise_one_alert_until_they_return(later, words, start):
     made = examples(9000)
-    made.features = objects([later if start <= n < 7000 else features() for n in range(9000)])
+    made.candidate_sets = CandidateSets.of([later if start <= n < 7000 else features() for n in range(9000)])
     learner = LearnProcessor(plan_of(SETTINGS), "learn", b"")
     [alert] = alerts_of(learner, made, 333, 0, 7000)
     assert (alert.kind, words in alert.message, learner.summary().standing) == ("features_differ", True, [alert.kind])
@@ -43,7 +43,7 @@ def test_features_that_are_lost_after_a_healthy_start_raise_one_alert_until_they
 
 def test_a_loss_that_was_meant_ends_its_alert_after_a_half_life():
     made = examples(14_000)
-    made.features = objects([features(item=ITEM if n < 3000 else {}) for n in range(14_000)])
+    made.candidate_sets = CandidateSets.of([features(item=ITEM if n < 3000 else {}) for n in range(14_000)])
     learner = LearnProcessor(plan_of(SETTINGS), "learn", b"")
     assert (len(alerts_of(learner, made)), learner.summary().standing) == (1, [])
 
@@ -54,7 +54,9 @@ def test_values_that_change_new_features_and_optional_ones_raise_nothing():
         CONTEXT | {"hour": str(n // 600)} | ({"mood": 1.0} if random.random() < 0.6 * (n < 6000) else {})
         for n in range(12_000)
     )
-    made.features = objects([features(each | ({"new": "a"} if n > 8000 else {})) for n, each in enumerate(contexts)])
+    made.candidate_sets = CandidateSets.of(
+        [features(each | ({"new": "a"} if n > 8000 else {})) for n, each in enumerate(contexts)]
+    )
     assert alerts_of(LearnProcessor(plan_of(SETTINGS), "learn", b""), made) == []
 
 

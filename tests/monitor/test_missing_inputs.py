@@ -2,7 +2,6 @@
 
 import json
 
-import msgspec
 import numpy as np
 import pytest
 
@@ -10,9 +9,10 @@ from harness.events import impression
 from harness.running import plan_of, run
 from longplay.dashboard.state import Dashboard
 from longplay.dashboard.view import view_json
+from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.packing import decode, encode
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
-from tests.support.examples import examples, feed
+from tests.support.examples import FEATURES, examples, feed
 
 NEW_REWARD = """
 join.window = "1m"
@@ -74,8 +74,9 @@ def test_scores_that_never_come_under_their_name_raise_one_alert_in_shadow(score
 
 def test_the_alert_on_scores_ends_once_they_come_and_a_rare_gap_raises_none():
     made = examples(40_000)
-    made.scores[2000:] = msgspec.json.encode([{"prod": 1.0}, {}, {}])
-    made.scores[30_000::500] = b""
+    has_score = np.arange(40_000) >= 2000
+    has_score[30_000::500] = False
+    made.candidate_sets = CandidateSets.of([FEATURES] * 2, [[], [{"prod": 1.0}, {}, {}]])[has_score.astype(int)]
     stage = LearnProcessor(plan_of('rewards.m.kind = "threshold"\npolicies.ours.scores = "prod"'), "learn", b"")
     assert (len(alerts_of(feed(stage, made, 100))), stage.summary().standing) == (1, [])
 

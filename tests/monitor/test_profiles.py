@@ -11,7 +11,7 @@ from harness.events import DAY, impression, stream
 from harness.running import run
 from longplay.monitor.top_items import TopItems
 from longplay.schemas.columns import id_hashes, objects
-from longplay.schemas.packed import Impressions
+from longplay.schemas.impressions import Impressions
 from tests.support.planted import PlantedWorld
 
 SETTINGS = """
@@ -91,8 +91,10 @@ def test_any_batch_size_gives_the_same_records(result):
 def test_among_far_more_items_than_slots_the_top_ones_are_found_and_never_overstated():
     ranks = np.random.default_rng(0).zipf(1.1, 60_000)
     items, top = objects([f"item-{rank}" for rank in ranks]), TopItems()
-    shown = Impressions(*[items] * 3, np.zeros(len(items), np.int64), *[items] * 9)
-    top.observe(shown, id_hashes(items)[:, 0], ranks % 3, np.ones(len(items)), 1000)
+    shown = Impressions.none()
+    shown.id = shown.item = items
+    shown.item_hash, shown.time_ms = id_hashes(items)[:, 0], np.zeros(len(items), np.int64)
+    top.observe(shown, ranks % 3, np.ones(len(items)), 1000)
     counts = Counter(items)
     assert len(counts) > 10 * len(top.ids)
     for cluster, found in enumerate(top.report(3, 0, 1000)):

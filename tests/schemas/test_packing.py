@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from longplay.schemas.columns import Objects, objects
+from longplay.schemas.impressions import CandidateSets
+from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Examples
 from longplay.schemas.packing import PACK_BYTES, decode, encode, pack_in_parts, unpack
 from tests.support.examples import examples
@@ -16,12 +18,12 @@ def rows(count, entries, different, seed=0):
 
 
 @pytest.mark.parametrize("different", [1, 1000, 30_000, 65_000, 70_000, 10**6])
-@pytest.mark.parametrize("count", [31, 32, 2000])
+@pytest.mark.parametrize("count", [5, 32, 2000])
 def test_a_column_of_features_comes_back_whatever_share_of_them_repeats(count, different):
     column = rows(count, 200, different)
-    data = encode(objects(column))
-    assert decode(data, Objects).tolist() == column
-    assert len(data) <= sum(map(len, column)) + 4 * count + 20
+    data = encode(WordLists.of(column))
+    assert decode(data, WordLists).as_bytes() == column
+    assert len(data) <= sum(map(len, column)) + 8 * count + 70
     if count == 2000 and different <= 30_000:
         assert len(data) < sum(map(len, column)) / 2
 
@@ -35,10 +37,11 @@ def test_a_column_with_other_values_among_its_bytes_comes_back(odd):
 @pytest.mark.parametrize("first", [0, 2000], ids=["short rows first", "long rows first"])
 def test_the_parts_of_a_batch_each_fit_in_kafka_and_hold_its_rows_in_order(first):
     batch, column = examples(3000), rows(2000, 2, 10) + rows(1000, 400, 10**6)
-    batch.features = objects(column[first:] + column[:first])
+    column = column[first:] + column[:first]
+    batch.candidate_sets = CandidateSets.of(column)
     records = list(pack_in_parts(batch))
     parts = [unpack(record, Examples, "It") for record in records]
     assert max(map(len, records)) < PACK_BYTES + 1000
-    assert [row for part in parts for row in part.features] == batch.features.tolist()
+    assert [row for part in parts for row in part.candidate_sets.features.as_bytes()] == column
     assert [part.first for part in parts] == np.cumsum([0, *map(len, parts[:-1])]).tolist()
     assert [part.progress is not None for part in parts] == [False] * (len(parts) - 1) + [True]

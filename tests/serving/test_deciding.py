@@ -17,11 +17,10 @@ from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import FeatureBatch
 from longplay.schemas import events
-from longplay.schemas.columns import objects
 from longplay.serving.decide import Decision, decide
-from longplay.validation.events import Validator
 from longplay.validation.rejected import Rejected
 from longplay.validation.requests import validate_request
+from tests.support.rows import batch_of, row_of
 
 SCORED = [{"id": item, "scores": {"s": score}} for item, score in zip("abcd", (1, 2, 3, 4), strict=True)]
 PROPORTIONAL = Snapshot("p", Rule(Proportional(), scores="s"))
@@ -75,7 +74,7 @@ def test_each_slot_is_a_whole_impression_whose_candidates_are_those_still_left()
             "context": {"hour": "20"},
             "candidates": left,
         }
-        assert Validator(1000).impression(encoded(shown), at(0))[4] == shown["propensity"]
+        assert row_of(encoded(shown), at(0)).propensity == shown["propensity"]
         left = [candidate for candidate in left if candidate is not chosen]
 
 
@@ -90,7 +89,7 @@ def test_the_largest_request_gives_impressions_that_intake_takes():
     request["context"]["pad"] = "x" * (events.MAX_REQUEST_BYTES - len(encoded(request)))
     decision = Decision(validate_request(encoded(request)), at(0))
     decide([decision], Snapshot("p" * 64, Rule()), b"")
-    assert Validator(1000).impression(decision.impressions[0], at(0))[0] == wide + "-1"
+    assert row_of(decision.impressions[0], at(0)).id == wide + "-1"
 
 
 @pytest.mark.parametrize(
@@ -125,7 +124,7 @@ def test_other_unknown_fields_are_ignored():
 
 
 def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
-    draw, validator, outcomes = random.Random(0), Validator(1000), Counter()
+    draw, outcomes = random.Random(0), Counter()
     odd = [None, True, 0, -1, 1e308, math.nan, math.inf, 10**400, "", "\ud800", "\0", [], {}, [None], {"s": -1e308}]
     for _ in range(3000):
         candidates = [{"id": item, "features": {"f": 1}, "scores": {"s": 1}} for item in "abc"]
@@ -145,12 +144,12 @@ def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
         decide([decision], PROPORTIONAL, b"")
         outcomes["answered"] += 1
         for shown in decision.impressions:
-            assert validator.impression(shown, at(0))[4] == json.loads(shown)["propensity"] > 0, data
+            assert row_of(shown, at(0)).propensity == json.loads(shown)["propensity"] > 0, data
     assert min(outcomes[kind] for kind in ("answered", "invalid_json", "invalid_field")) > 50
 
 
 def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_its_impression(monkeypatch):
-    draw, validator, probabilities, scored = random.Random(0), Validator(1000), Snapshot.probabilities, []
+    draw, probabilities, scored = random.Random(0), Snapshot.probabilities, []
 
     def recorded(snapshot, predictions, scores):
         scored.append(predictions.batch)
@@ -169,10 +168,9 @@ def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_
     slates = answers(PROPORTIONAL, *map(request, range(200)))
     assert len(scored) == 5
     for slot, batch in enumerate(scored):
-        rows = [validator.impression(encoded(slate[slot]), at(0)) for slate in slates if slot < len(slate)]
-        expected = FeatureBatch.of([row.features for row in rows])
+        logged = batch_of([encoded(slate[slot]) for slate in slates if slot < len(slate)], at(0))
+        expected = FeatureBatch.of_rows(logged)
         assert [each.tolist() for each in batch] == [each.tolist() for each in expected]
-        found = probabilities(PROPORTIONAL, Predictions(expected, b""), objects([row.scores for row in rows]))
-        assert [row.propensity for row in rows] == [
-            found[first + row.chosen] for first, row in zip(expected.first, rows, strict=False)
-        ]
+        scores = logged.candidate_sets.scores_by_impression().by_candidate("s", expected.first)
+        found = probabilities(PROPORTIONAL, Predictions(expected, b""), scores)
+        assert logged.propensity.tolist() == found[expected.first[:-1] + logged.chosen].tolist()

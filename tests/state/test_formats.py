@@ -10,7 +10,7 @@ from longplay.bandit.crosses import vector
 from longplay.config.settings import JoinSettings
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.groups.clusters import Clusters
-from longplay.schemas.columns import id_hashes, objects
+from longplay.schemas.columns import id_hashes
 from longplay.schemas.errors import FormatError
 from longplay.schemas.migrations import FORMAT
 from longplay.schemas.packed import Events, Source
@@ -99,9 +99,12 @@ def test_a_damaged_local_table_is_mended_from_the_topic_and_a_damaged_topic_is_r
 
 def test_the_hashes_of_format_1_stay_as_they_are():
     features = hash_features({"hour": "20", "age": 3}) + hash_candidate("jazz", {"tags": ["a"]})
-    assert features.hex() == "e891ba880000803f794a4c8b00004040ae6413180000803f20bf706d0000803f"
-    slots, _ = vector(FeatureBatch.of(objects([features])), 0, 0, 18)
-    assert slots.tolist() == [251445, 64519, 225691, 106880, 243388, 35324, 120540, 167744, 40845]
+    stored = bytes.fromhex("e891ba880000803f794a4c8b00004040ae6413180000803f20bf706d0000803f")
+    for batch in FeatureBatch.of([features]), FeatureBatch.of([stored]):
+        assert batch.keys.tobytes().hex() == "e891ba88794a4c8bae64131820bf706d"
+        assert batch.values.tolist() == [1, 3, 1, 1]
+        slots, _ = vector(batch, 0, 0, 18)
+        assert slots.tolist() == [251445, 64519, 225691, 106880, 243388, 35324, 120540, 167744, 40845]
     assert id_hashes(["u7"]).tolist() == [[2423769669306024206, 6299218337455129485]]
 
 

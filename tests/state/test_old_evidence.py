@@ -14,10 +14,12 @@ from pytest import approx
 from harness import broken_logs as logs
 from harness.release import NO_HISTORY, release_source
 from harness.running import plan_of
+from longplay.features.hashing import FeatureBatch, with_positions
 from longplay.schemas.columns import objects
 from longplay.schemas.packing import encode
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from longplay.state.chunks import assemble
+from tests.support.rows import values_of
 
 pytestmark = pytest.mark.slow
 SETTINGS = (
@@ -60,11 +62,30 @@ def examples_of(name):
     return made
 
 
+def in_format_2(examples):
+    """It had a `bytes` of features for each example, in which a category had the value 1, and the scores as JSON."""
+    sets = examples.candidate_sets
+    scores = [[] for _ in range(len(sets.features))]
+    owners = np.repeat(np.arange(len(scores)), sets.scores.sizes)
+    for owner, place, name, value in zip(
+        owners, sets.scores.candidate, values_of(sets.scores.name), sets.scores.value.tolist(), strict=True
+    ):
+        scores[owner] += [{}] * int(place + 1 - len(scores[owner]))
+        scores[owner][place][name] = value
+    fields = msgspec.structs.asdict(examples) | {"candidate_sets": None}
+    features = with_positions(sets, examples.position)
+    features.words = features.words.copy()
+    features.words.view(np.float32)[1::2] = FeatureBatch.of_lists(features).values
+    fields["features"] = objects(features.as_bytes())
+    fields["scores"] = objects([msgspec.json.encode(each) for each in scores])[sets.number]
+    return encode(fields)
+
+
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     """For each log, a way to resume from what 0.2 made of its first three weeks, and 0.2's summary of those."""
     source = release_source(tmp_path_factory.mktemp("release"), "0.2") or pytest.skip(NO_HISTORY)
-    given = pickle.dumps((SETTINGS, [encode(examples_of(name).rows(0, STORED)) for name in LOGS]))
+    given = pickle.dumps((SETTINGS, [in_format_2(examples_of(name).rows(0, STORED)) for name in LOGS]))
     command, variables = [sys.executable, "-c", AS_0_2], os.environ | {"PYTHONPATH": str(source)}
     done = subprocess.run(command, input=given, env=variables, stdout=subprocess.PIPE, check=True)
     results = dict(zip(LOGS, pickle.loads(done.stdout), strict=True))

@@ -10,6 +10,7 @@ from sklearn.feature_extraction import DictVectorizer
 
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
 from longplay.schemas.columns import objects
+from longplay.schemas.lists import WordLists
 from longplay.schemas.study import BASELINE
 from longplay.studies.counterfactual import Counterfactual
 from longplay.studies.matrix import Vocabulary
@@ -121,7 +122,7 @@ def test_thirteen_equal_models_seldom_give_a_winner_and_a_better_one_is_named():
 def test_the_matrix_is_scikit_learns_of_the_same_features_in_another_order():
     context, items = {"size": 2.0, "device": "tv"}, {"a": {"size": 7.0, "genre": "jazz"}, "b": {"size": 0.0}}
     hashed = {item: hash_candidate(item, features) for item, features in items.items()}
-    vocabulary = Vocabulary(objects([hash_features(context) + each for each in hashed.values()]), np.full(2, -1))
+    vocabulary = Vocabulary(WordLists.of([hash_features(context) + each for each in hashed.values()]), np.full(2, -1))
     candidate_sets = [
         hash_features(context) + hashed["a"] + hashed["b"],
         hashed["a"] + hash_candidate("new", {"x": "y"}),

@@ -5,6 +5,7 @@ import numpy as np
 from harness.events import START_MS
 from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import objects
+from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.packed import Examples, Progress
 from longplay.schemas.results import Counts, ListenTime
 
@@ -21,7 +22,7 @@ def examples(size, per_hour=2000, seed=0, logging=(1 / 3,) * 3, rate=1.0, mean_s
     made = Examples.none(0, Progress(0, START_MS + size * HOUR_MS // per_hour, Counts(), ListenTime(None, None)))
     made.time_ms, made.chosen = START_MS + numbers * HOUR_MS // per_hour, chosen
     made.propensity, made.listen_s = np.array(logging)[chosen], streamed * random.exponential(size=size) * mean_s
-    made.features, made.policy, made.scores = (objects([value] * size) for value in (FEATURES, "", b""))
+    made.candidate_sets, made.policy = CandidateSets.of([FEATURES])[np.zeros(size, np.int64)], objects([""] * size)
     made.decision, made.position = np.zeros(size, np.int64), np.full(size, -1)
     made.dropped_candidates = np.zeros(size, np.int64)
     made.rewards = dict.fromkeys(metrics, streamed.astype(float))

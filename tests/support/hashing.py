@@ -27,10 +27,10 @@ def plain_set(features):
         if is_vector(value):
             continue
         for category in [value] if isinstance(value, str) else value if isinstance(value, list) else []:
-            found[named >> 32, hashed(category, named) >> 32 & ~3] = 1
+            found[named >> 32, hashed(category, named) >> 32 & ~3] = struct.pack("<I", named >> 32 & ~3 | 1)
         if isinstance(value, int | float) and math.isfinite(value):
-            found[named >> 32, named >> 32 & ~3 | 1] = min(max(value, -3e38), 3e38) + 0
-    return b"".join(struct.pack("<If", key, value) for (_, key), value in sorted(found.items()))
+            found[named >> 32, named >> 32 & ~3 | 1] = struct.pack("<f", min(max(value, -3e38), 3e38) + 0)
+    return b"".join(struct.pack("<I", key) + upper for (_, key), upper in sorted(found.items()))
 
 
 def is_vector(value):
@@ -60,6 +60,7 @@ def plain(event):
     unpaired = {name: value for name, value in context.items() if not any(is_vector(own.get(name)) for own in sets)}
     found = plain_set(context) + plain_vectors(unpaired, {})
     for each, own in zip(event["candidates"], sets, strict=True):
-        id = struct.pack("<If", hashed(str(each["id"]), MIX) >> 32 & ~3 | 2, 1)
+        id_hash = hashed(str(each["id"]), MIX)
+        id = struct.pack("<II", id_hash >> 32 & ~3 | 2, id_hash % 2**32)
         found += id + plain_set(own) + plain_vectors(own, context)
     return found

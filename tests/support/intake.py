@@ -8,6 +8,7 @@ from longplay.schemas.packing import encode
 from longplay.schemas.records import Record
 from longplay.stages.intake.stage import INPUT_FORMS, IntakeStage, Probe
 from longplay.streams.schema_registry import SchemaRegistry
+from tests.support.rows import rows_of
 
 ONE_TOPIC = '[topics]\nimpressions = "all"\nstream_ends = "all"\n'
 
@@ -26,6 +27,6 @@ def intake(settings, values, input=0):
 def assert_same(events, impressions, ends):
     """The events are those that these give as longplay's own JSON."""
     assert events.dead_letters == []
-    assert encode(events.impressions) == encode(intake("", impressions).impressions)
+    assert rows_of(events.impressions) == rows_of(intake("", impressions).impressions)
     assert encode(events.ends) == encode(intake("", ends, 1).ends)
     assert (len(events.impressions), len(events.ends)) == (len(impressions), len(ends))

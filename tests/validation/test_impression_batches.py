@@ -2,16 +2,18 @@
 
 import json
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
-from msgspec import structs
 
-from longplay.schemas.packed import ALL_NAMED
+from longplay.schemas.impressions import WantedColumns
+from longplay.validation import impression_batches
 from longplay.validation.events import Validator
 from longplay.validation.impression_batches import validate_impressions
 from longplay.validation.rejected import Rejected
 from tests.support.drawn_events import ESCAPED, NOW_MS, TEXTS, drawn, written
+from tests.support.rows import batch_of, rows_of
 
 ODD = {
     "time": [
@@ -46,26 +48,28 @@ def values_of(draw, count):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("raw_features", [[], ["context.a", "item.a", ALL_NAMED]])
-def test_each_gets_the_row_or_the_fault_that_it_would_get_alone(raw_features):
-    validator, values = Validator(1000, raw_features), list(values_of(random.Random(0), 3000))
-    rows, faults, unknown = {}, {}, {}
-    for n, value in enumerate(values):
-        try:
-            *rows[n], unknown[n] = validator.impression(value, NOW_MS)
-        except Rejected as fault:
-            faults[n] = fault.letter(b"")
-    found = validate_impressions(validator, values, np.full(len(values), NOW_MS))
-    columns = (column.tolist() for column in structs.astuple(found.impressions))
-    assert dict(zip(found.numbers.tolist(), map(list, zip(*columns, strict=True)), strict=True)) == rows
-    assert {n: fault.letter(b"") for n, fault in found.rejected.items()} == faults
-    assert found.with_unknown_keys == {n: text for n, text in unknown.items() if text}
-    assert min(len(rows), len(faults), len(found.with_unknown_keys)) > 300
+@pytest.mark.parametrize("wanted", [WantedColumns(), WantedColumns(("context.a", "item.a"), named=True)])
+def test_each_gets_the_row_or_the_fault_that_the_full_checks_give_it_alone(wanted, monkeypatch):
+    values = list(values_of(random.Random(0), 3000))
+
+    def validated(numbers):
+        own = [values[n] for n in numbers]
+        built, rejected = validate_impressions(Validator(1000), wanted, own, np.full(len(own), NOW_MS))
+        found = dict(zip(built.rows.tolist(), rows_of(built.impressions), strict=True))
+        found |= {row: fault.letter(b"") for row, fault in rejected.items()}
+        return [(found[row], built.with_unknown_keys.get(row)) for row in range(len(own))]
+
+    together = validated(range(len(values)))
+    monkeypatch.setattr(impression_batches, "_has_plain_time", lambda *_: False)
+    assert together == [found for n in range(len(values)) for found in validated([n])]
+    kinds = Counter("unknown keys" if unknown else type(found).__name__ for found, unknown in together)
+    assert min(kinds["Row"], kinds["DeadLetter"], kinds["unknown keys"]) > 300
 
 
 def test_escapes_in_an_item_hide_no_nesting():
     value = json.dumps({"id": 1, "time": NOW_MS, "user": 1, "item": '"' * 100, "x": ODD["other"][1]}).encode()
-    assert validate_impressions(Validator(1000), [value], np.array([NOW_MS])).rejected[0].cause == "too_large"
+    with pytest.raises(Rejected, match="nested"):
+        batch_of([value], NOW_MS)
 
 
 def test_plain_impressions_are_not_validated_one_by_one(monkeypatch):
@@ -74,4 +78,4 @@ def test_plain_impressions_are_not_validated_one_by_one(monkeypatch):
     event = {"id": 1, "time": NOW_MS, "user": "é", "item": 'a"b'}
     listed = {"candidates": [{"id": 'a"b', "features": {"n": 1}, "scores": {"s": 2}}]}
     values = [json.dumps(each).encode() for each in (event, event | listed, event | listed | served)]
-    assert len(validate_impressions(Validator(1000), values, np.full(3, NOW_MS)).impressions) == 3
+    assert len(batch_of(values, NOW_MS)) == 3

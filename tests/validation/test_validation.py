@@ -5,6 +5,7 @@ import json
 import math
 import random
 from decimal import Decimal
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -22,6 +23,7 @@ from longplay.validation.candidate_sets import CandidateSetReader
 from longplay.validation.events import Validator
 from longplay.validation.rejected import Rejected
 from longplay.validation.requests import validate_request
+from tests.support.rows import row_of
 
 EVALUATED = {"propensity": 0.5, "candidates": offered("a", "b")}
 GOOD = [*stream("good", 0, 45, **EVALUATED), impression("quiet", 60, **EVALUATED)]
@@ -138,7 +140,7 @@ def test_a_request_with_an_integer_of_4301_digits_is_refused_with_its_field():
 
 
 def test_a_huge_integer_in_an_unknown_field_is_ignored_beside_a_nan_too():
-    read, event = Validator(WINDOW_MS).impression, bad(context={"n": math.nan})
+    read, event = partial(row_of, window_ms=WINDOW_MS), bad(context={"n": math.nan})
     assert read(holding(event | {"extra": "?"}, "9" * 4301), NOW_MS) == read(encoded(event), NOW_MS)
 
 
@@ -216,7 +218,7 @@ def test_a_request_that_outgrows_the_limit_when_it_is_rewritten_is_refused():
 )
 def test_spellings_of_one_event_read_alike(spelling):
     event = impression("i", user="7", context={"on": True, "n": 2, "tags": ["x", "y"]})
-    read = Validator(WINDOW_MS).impression
+    read = partial(row_of, window_ms=WINDOW_MS)
     assert read(encoded(event | spelling), NOW_MS) == read(encoded(event), NOW_MS)
 
 

@@ -4,7 +4,6 @@ import random
 import warnings
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from longplay.bandit.models import FeatureForm, build_model
@@ -73,7 +72,7 @@ def _impression(draw: random.Random, number: int, kinds: int) -> NamedImpression
 
 
 def _named(impressions: list[NamedImpression]) -> Any:
-    return objects([msgspec.json.encode(each) for each in impressions])
+    return objects([each.packed() for each in impressions])
 
 
 def _hashed(impressions: list[NamedImpression], candidates: int = 3) -> FeatureBatch:

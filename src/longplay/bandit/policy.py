@@ -12,7 +12,8 @@ from longplay.bandit.models import FeatureForm
 from longplay.bandit.reward_model import LearnFrom, ModelDefinition, Predictions, RewardModel, named_errors
 from longplay.bandit.snapshot import Blend, Snapshot, in_order_of_effect
 from longplay.features.hashing import FeatureBatch
-from longplay.schemas.columns import Floats, Objects
+from longplay.schemas.columns import Floats
+from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.setting_types import SettingsTable
 from longplay.schemas.times import Duration, period_end
 
@@ -132,8 +133,12 @@ class Policy:
         state.cut_ms = None
         return state.serving
 
-    def probabilities(self, predictions: Predictions, own_scores: Objects | None = None) -> Floats:
-        """The probability of every candidate under the snapshot in effect."""
+    def probabilities(self, predictions: Predictions, sets: CandidateSets | None = None) -> Floats:
+        """Returns the probability of every candidate under the snapshot in effect. `sets` have the logged scores."""
+        name = self.serving.rule.scores
+        own_scores = None
+        if name and sets is not None:
+            own_scores = sets.scores_by_impression().by_candidate(name, predictions.batch.first)
         with named_errors(self.name, self.definition.model):
             return self.serving.probabilities(predictions, own_scores)
 

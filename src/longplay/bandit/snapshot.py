@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-import msgspec
 import numpy as np
 from msgspec import Struct, structs
 
@@ -12,14 +11,11 @@ from longplay.bandit.exploration import Rule
 from longplay.bandit.items import ItemTable
 from longplay.bandit.reward_model import FrozenModel, Predictions
 from longplay.bandit.scorers import NamedScorer, PickledScorer, ProbitScorer
-from longplay.features.hashing import FeatureBatch
-from longplay.schemas.columns import Floats, Objects
+from longplay.schemas.columns import Floats
 from longplay.schemas.times import NEVER_MS, rfc3339
 
 Blend = dict[str, float]
 """The weight of each reward."""
-
-_decode_scores = msgspec.json.Decoder(list[dict[str, float | None]]).decode
 
 
 class Snapshot(Struct):
@@ -69,8 +65,11 @@ class Snapshot(Struct):
             return np.zeros(len(predictions.batch.start))
         return blended(self.weights, lambda reward: predictions.of(self.models[reward]))
 
-    def probabilities(self, predictions: Predictions, own_scores: Objects | None = None) -> Floats:
-        """The probability of every candidate. `own_scores` is the column `scores` of the same impressions."""
+    def probabilities(self, predictions: Predictions, own_scores: Floats | None = None) -> Floats:
+        """Returns the probability of every candidate.
+
+        `own_scores` has each candidate's score of the name `rule.scores`, or NaN, which is ranked last.
+        """
         batch = predictions.batch
         items = self.items.record(batch) if self.items else ItemRecord()
         if "spread" in self.rule.explore.needs and self.weights:
@@ -79,7 +78,7 @@ class Snapshot(Struct):
             scores, spread = model.scorer.belief(model.scaler.scale(batch))
             return self.rule(Choices(scores, batch.first, spread, items))
         if self.rule.scores and own_scores is not None:
-            return self.rule(Choices(_named(own_scores, self.rule.scores, batch), batch.first, items=items))
+            return self.rule(Choices(own_scores, batch.first, items=items))
         return self.rule(Choices(self.scores(predictions), batch.first, items=items))
 
 
@@ -105,13 +104,3 @@ def in_order_of_effect(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
         if not kept or snapshot.effective_ms < kept[-1].effective_ms:
             kept.append(snapshot)
     return kept[::-1]
-
-
-def _named(own_scores: Objects, name: str, batch: FeatureBatch) -> Floats:
-    """Returns each candidate's own score of that name. A candidate without it is ranked last."""
-    scores = np.full(len(batch.start), np.nan)
-    for start, text in zip(batch.first.tolist(), own_scores, strict=False):
-        if text:
-            values = [each.get(name) for each in _decode_scores(text)]
-            scores[start : start + len(values)] = values
-    return scores

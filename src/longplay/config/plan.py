@@ -17,7 +17,7 @@ from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.config.tables import read_choice
 from longplay.rewards.calibration import CalibratedReward
 from longplay.schemas.errors import SettingsError, suggest
-from longplay.schemas.packed import ALL_NAMED
+from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.setting_types import SettingsTable, import_name
 from longplay.schemas.summary import LOGGED
 from longplay.schemas.times import Duration
@@ -39,8 +39,6 @@ class Plan:
         self.decoder = _decoder(settings.intake.decoder) if settings.intake.decoder else None
         self.groupings = {name: read_grouping(name, table) for name, table in settings.groupings.items()}
         self.segments = list(dict.fromkeys(settings.shadow.segments))
-        grouped_by = (name for grouping in self.groupings.values() for name in grouping.method.raw_features)
-        self.raw_features = sorted({*grouped_by, *map(segments.raw_feature, self.segments)})
         self.rewards = {name: self._reward(name, table) for name, table in settings.rewards.items()}
         if not self.rewards:
             raise SettingsError(
@@ -53,8 +51,11 @@ class Plan:
         self.calibrated = {name: each for name, each in self.rewards.items() if isinstance(each, CalibratedReward)}
         self._check_targets()
         self.policies = self._policies()
-        if any(policy.features == "named" for policy in self.policies.values()):
-            self.raw_features.append(ALL_NAMED)
+        grouped_by = [column for grouping in self.groupings.values() for column in grouping.method.columns]
+        self.wanted_columns = WantedColumns(
+            feature_values=tuple(sorted({*grouped_by, *map(segments.segment_column, self.segments)})),
+            named=any(policy.features == "named" for policy in self.policies.values()),
+        )
         listed = list(self.rewards if settings.shadow.metrics is None else settings.shadow.metrics)
         for metric in listed:
             _check_name(metric, self.rewards, "[shadow] metrics", "reward")

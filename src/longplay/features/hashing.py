@@ -1,8 +1,7 @@
-"""Features as bytes: a 32-bit key and a 32-bit float each.
+"""Hashes features that are Python values, and unpacks hashed ones into the arrays that models read.
 
-An impression's features are those of its context, then those of each candidate. A candidate's
-first feature is its id, whose key is marked, so the bytes need no lengths. The hash is part of
-the stored format.
+An impression's features are those of its context, then those of each candidate. A candidate's first feature is its id,
+whose key is marked, so the words need no lengths. `features.scan` has their layout, which is part of the stored format.
 """
 
 import math
@@ -13,13 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from longplay.features.scan import CANDIDATE, NOT_PLAIN, scan_one
+from longplay.features.scan import CANDIDATE, MAGNITUDE, NOT_PLAIN, PLACE, STOP, scan_one
 from longplay.features.vectors import with_vectors
 from longplay.kernels.compiling import eight_bytes, kernel
-from longplay.schemas.columns import Floats, Ints, Objects, lengths
+from longplay.schemas.columns import Floats, Ints, Objects, Words, lengths, offsets_of
 from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, Vectors, is_vector, plain_json
+from longplay.schemas.impressions import CandidateSets, Impressions
+from longplay.schemas.lists import WORD_BYTES, WordLists, indexes_in, spans_of
+from longplay.schemas.packed import Examples
 
-FEATURE_BYTES = 8
 _ALL = slice(None)
 Keys = npt.NDArray[np.uint32]
 
@@ -34,45 +35,88 @@ def hash_candidate(item: str, features: Mapping[str, object]) -> bytes:
 
 @lru_cache(1024)
 def hash_position(position: int) -> bytes:
-    """A category of the context, so that a model does not credit an item with its place on the page."""
+    """The position is a category of the context, so that a model does not credit an item with its place on the page."""
     return hash_features({"\0position": str(position)})
 
 
-def shown_only(features: bytes, chosen: int) -> tuple[bytes, int]:
-    """An impression's features without the other candidates, and how many candidates they held."""
-    context_stop, start, stop, count = _find_candidate(features, chosen)
-    return features[:context_stop] + features[start:stop], count
+def with_positions(sets: CandidateSets, position: Ints) -> WordLists:
+    """Returns each impression's features, which are its position, if it has one, and then its candidate set."""
+    features = sets.features[sets.number]
+    is_placed = position >= 0
+    if not is_placed.any():
+        return features
+    slots, slot_of = np.unique(position[is_placed], return_inverse=True)
+    hashed = np.frombuffer(b"".join(map(hash_position, slots.tolist())), np.uint64)
+    words = np.insert(features.words, features.offsets[:-1][is_placed], hashed[slot_of])
+    return WordLists(words=words, offsets=features.offsets + offsets_of(is_placed))
+
+
+class ShownOnly(NamedTuple):
+    features: WordLists
+    """Each impression's context and its shown candidate."""
+    candidates: Ints
+    """How many candidates each had."""
+
+
+def shown_only(features: WordLists, chosen: Ints) -> ShownOnly:
+    """Leaves out the candidates that were not shown. `features` has a row for each impression."""
+    starts = np.empty(2 * len(chosen), np.int64)
+    stops = np.empty(2 * len(chosen), np.int64)
+    candidates = np.empty(len(chosen), np.int64)
+    _find_shown(features.words, features.offsets, np.ascontiguousarray(chosen), starts, stops, candidates)
+    offsets = offsets_of(stops - starts)[::2].copy()
+    return ShownOnly(WordLists(words=spans_of(features.words, starts, stops), offsets=offsets), candidates)
+
+
+@kernel
+def _find_shown(words: Words, offsets: Ints, chosen: Ints, starts: Ints, stops: Ints, candidates: Ints) -> None:
+    """Fills in two spans for each row: its context, and its chosen candidate."""
+    for row in range(len(chosen)):
+        context = 2 * row
+        shown = context + 1
+        starts[context] = offsets[row]
+        stops[shown] = offsets[row + 1]
+        count = 0
+        for at in range(offsets[row], offsets[row + 1]):
+            if words[np.uint64(at)] & np.uint64(CANDIDATE):
+                if count == 0:
+                    stops[context] = at
+                if count == chosen[row]:
+                    starts[shown] = at
+                if count == chosen[row] + 1:
+                    stops[shown] = at
+                count += 1
+        candidates[row] = count
 
 
 def without_candidate(features: bytes, place: int) -> bytes:
-    _, start, stop, _ = _find_candidate(features, place)
+    start, stop = _find_candidate(features, place)
     return features[:start] + features[stop:]
 
 
 @kernel
-def _find_candidate(features: bytes, chosen: int) -> tuple[int, int, int, int]:
-    context_stop = 0
+def _find_candidate(features: bytes, place: int) -> tuple[int, int]:
     start = 0
-    stop = len(features)
     count = 0
-    for at in range(0, len(features), FEATURE_BYTES):
+    for at in range(0, len(features), WORD_BYTES):
         if features[at] & CANDIDATE:
-            context_stop = at if count == 0 else context_stop
-            start = at if count == chosen else start
-            stop = at if count == chosen + 1 else stop
+            if count == place:
+                start = at
+            elif count > place:
+                return start, at
             count += 1
-    return context_stop, start, stop, count
+    return start, len(features)
 
 
 def _plain(features: Mapping[str, object]) -> dict[str, object]:
-    numbers = {name: value for name, value in features.items() if isinstance(value, float | int)}
-    return {
-        name: value for name, value in features.items() if isinstance(value, str | list) and not is_vector(value)
-    } | {
-        name: value if isinstance(value, bool) else min(max(float(value), -LARGEST_FEATURE), LARGEST_FEATURE)
-        for name, value in numbers.items()
-        if math.isfinite(value)
-    }
+    """Returns the features that the scanner reads, with numbers in range. NaN and infinity mean that there is none."""
+    plain: dict[str, object] = {}
+    for name, value in features.items():
+        if isinstance(value, str | bool | list) and not is_vector(value):
+            plain[name] = value
+        elif isinstance(value, float | int) and math.isfinite(value):
+            plain[name] = min(max(float(value), -LARGEST_FEATURE), LARGEST_FEATURE)
+    return plain
 
 
 def _vectors(features: Mapping[str, Any]) -> Vectors:
@@ -84,12 +128,11 @@ def _hashed(context: object, candidates: object, vectors: list[Vectors]) -> byte
 
 
 def hash_plain(context: bytes, candidates: bytes, vectors: Sequence[Vectors]) -> bytes:
-    """JSON in the plain form, and apart from it the vectors of the context and of each candidate, if there are any."""
+    """Hashes JSON in the plain form. `vectors` are those of the context and of each candidate, if there are any."""
     _, scanned = scan_one(context, candidates, b'""', True)
-    stop, place, _, _ = scanned.rows[0].tolist()
-    if place == NOT_PLAIN:
+    if scanned.rows[0, PLACE] == NOT_PLAIN:
         raise ValueError(f"there are over {MAX_FEATURES} features in a set, or a list holds more than strings")
-    features = scanned.features[:stop].tobytes()
+    features = scanned.features[: scanned.rows[0, STOP]].tobytes()
     return with_vectors(features, vectors[0], vectors[1:]) if any(vectors) else features
 
 
@@ -108,9 +151,20 @@ class FeatureBatch(NamedTuple):
 
     @classmethod
     def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":
-        data = b"".join(impressions)
-        sizes = lengths(impressions)
-        keys = np.empty(size := len(data) // FEATURE_BYTES, np.uint32)
+        return cls._unpacked(b"".join(impressions), lengths(impressions))
+
+    @classmethod
+    def of_lists(cls, features: WordLists) -> "FeatureBatch":
+        return cls._unpacked(features.words.tobytes(), features.sizes * WORD_BYTES)
+
+    @classmethod
+    def of_rows(cls, rows: Impressions | Examples) -> "FeatureBatch":
+        return cls.of_lists(with_positions(rows.candidate_sets, rows.position))
+
+    @classmethod
+    def _unpacked(cls, data: bytes, sizes: Ints) -> "FeatureBatch":
+        size = len(data) // WORD_BYTES
+        keys = np.empty(size, np.uint32)
         values = np.empty(size)
         context = np.empty(len(sizes), np.int64)
         first = np.empty(len(sizes) + 1, np.int64)
@@ -120,22 +174,20 @@ class FeatureBatch(NamedTuple):
         return cls(keys=keys, values=values, context=context, first=first, start=start[:count], stop=stop[:count])
 
     def only(self, chosen: Ints, rows: Ints | slice = _ALL) -> "FeatureBatch":
-        """The impressions in `rows`, each with its chosen candidate alone."""
+        """Returns the impressions in `rows`, each with its chosen candidate alone."""
         first = self.first[:-1][rows]
+        # Each impression gives two spans: its context, and its chosen candidate.
         starts = np.column_stack([self.context[rows], self.start[first + chosen]]).ravel()
-        sizes = np.column_stack([self.start[first], self.stop[first + chosen]]).ravel() - starts
-        stops = np.cumsum(sizes)
-        taken = np.repeat(starts - stops + sizes, sizes) + np.arange(sizes.sum())
-        context = (stops - sizes)[::2].copy()
-        start = stops[::2].copy()
-        stop = stops[1::2].copy()
+        stops = np.column_stack([self.start[first], self.stop[first + chosen]]).ravel()
+        kept = indexes_in(starts, stops)
+        offsets = offsets_of(stops - starts)
         return FeatureBatch(
-            keys=self.keys[taken],
-            values=self.values[taken],
-            context=context,
+            keys=self.keys[kept],
+            values=self.values[kept],
+            context=offsets[:-1:2].copy(),
             first=np.arange(len(chosen) + 1),
-            start=start,
-            stop=stop,
+            start=offsets[1::2].copy(),
+            stop=offsets[2::2].copy(),
         )
 
 
@@ -152,14 +204,16 @@ def unpack_into(
 ) -> int:
     """Fills the fields of a `FeatureBatch`. `sizes` are each impression's bytes. Returns the number of candidates."""
     for n in range(len(keys)):
-        word = eight_bytes(data, FEATURE_BYTES * n)
-        keys[n], values[n] = word, np.uint32(word >> np.uint64(32)).view(np.float32)
+        word = eight_bytes(data, WORD_BYTES * n)
+        number = np.uint32(word >> np.uint64(32)).view(np.float32)
+        keys[n] = word
+        values[n] = number if word & np.uint64(MAGNITUDE) else np.float32(1)
     end = 0
     count = 0
     first[0] = 0
     for impression in range(len(sizes)):
         context[impression] = end
-        end = end + sizes[impression] // FEATURE_BYTES
+        end = end + sizes[impression] // WORD_BYTES
         for n in range(context[impression], end):
             start[np.uint64(count)] = n  # which the next overwrites, unless a candidate starts here
             count += keys[np.uint64(n)] & CANDIDATE != 0

@@ -1,4 +1,4 @@
-"""Features under their own names, for the river models that ask for them."""
+"""Some river models ask for the features under their own names, in place of the hashed ones."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,13 +29,18 @@ class NamedImpression(Struct, gc=False):
         bare = [Candidate(str(each.id), each.features) for each in candidates]
         return cls(seed=xxh3_64_intdigest(id.encode(), _SEED), position=position, context=context, candidates=bare)
 
+    def packed(self) -> bytes:
+        """Returns its cell in the column `named`. As Python objects, a window of them would not fit in memory."""
+        return msgspec.msgpack.encode(self)
+
     def shared(self) -> NamedRow:
-        """What all candidates have in common. A column of `[log] users` has its prefix already."""
+        """Returns what all candidates have in common. A column of `[log] users` has its prefix already."""
         row = _flat({f"user.{name.removeprefix('user.')}": value for name, value in self.context.items()})
         return row if self.position is None else row | {"position": str(self.position)}
 
     def own(self, candidate: Candidate) -> NamedRow:
-        """
+        """Returns what is particular to one candidate.
+
         >>> shown = Candidate("a", {"tags": ["x"], "taste": [3.0, 4.0], "year": None})
         >>> NamedImpression(0, None, {"taste": [1.0, 2.0]}, []).own(shown)
         {'item': 'a', 'item.tags_x': True, 'item.taste_0': 3.0, 'item.taste_1': 4.0, 'dot.taste': 11.0}
@@ -47,11 +52,11 @@ class NamedImpression(Struct, gc=False):
         return row | {f"dot.{name}": dot_product(context[name], features[name]) for name in paired}
 
 
-read_named = msgspec.json.Decoder(NamedImpression).decode
+read_named = msgspec.msgpack.Decoder(NamedImpression).decode
 
 
 def _flat(features: dict[str, Any]) -> NamedRow:
-    """Sorted, so that the order in which a producer wrote them changes no sum."""
+    """Gives each member of a list a name. The row is sorted, so that a producer's order changes no sum."""
     row: NamedRow = {}
     for name, value in sorted(features.items()):
         if is_vector(value):

@@ -1,4 +1,14 @@
-"""From the JSON text of a context and its candidates straight to hashed features, with no object in between.
+"""The scanner goes from the JSON text of a context and its candidates to hashed features, with no object in between.
+
+A feature is one 64-bit word. Its lower half is its key, by which models know it. Its upper half depends on its kind:
+
+| kind | flag in the key | upper half |
+|---|---|---|
+| a number | `MAGNITUDE` | The value, as a 32-bit float. The key is that of its name. |
+| a category, whose value is 1 | | The key of its name |
+| a candidate's id, whose value is 1 | `CANDIDATE` | The rest of the id's 64-bit hash |
+
+In formats 1 and 2, the upper half of a category and of an id is the float 1.
 
 The text must be valid JSON: that is why no loop checks for the end, and why commas and colons count as space.
 Only the plain form is read, which is escaped as `plain_json` does it, and has no value of the wrong type.
@@ -8,7 +18,6 @@ Candidates come again and again, so the features of each are cached under their 
 no result depends on the cache.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,20 +25,32 @@ import numpy.typing as npt
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from longplay.kernels.compiling import eight_bytes, exclusive_kernel, inlined
-from longplay.schemas.columns import Ints
-from longplay.schemas.events import LARGEST_FEATURE, MAX_CANDIDATES, MAX_FEATURES, MAX_ID_LENGTH
+from longplay.schemas.columns import Ints, Words
+from longplay.schemas.events import LARGEST_FEATURE, MAX_CANDIDATES, MAX_FEATURES, MAX_ID_LENGTH, plain_json
 
-Words = npt.NDArray[np.uint64]
 Singles = npt.NDArray[np.float32]
 
 MAGNITUDE = 1
-"""Set in the key of a number, which needs scaling. A category's value is 1."""
+"""The flag of a number, which needs scaling."""
 CANDIDATE = 2
-"""Set in the key of a candidate's id."""
+"""The flag of a candidate's id."""
 NOT_PLAIN = -1
 SCORES = 1
+"""The flag of a row whose candidates have scores."""
 UNKNOWN_KEYS = 2
-"""What candidates may have beside their ids and features."""
+"""The flag of a row whose candidates have keys that are ignored."""
+
+STOP = 0
+"""The column of `Scanned.rows` that says where a row's features stop."""
+PLACE = 1
+"""The column with the place of the row's item, which is past the end if the item is no candidate.
+
+It is `NOT_PLAIN` for text in any other form and, unless that is `trusted`, for ids that are doubtful or too many.
+"""
+COUNT = 2
+"""The column with the number of candidates."""
+FLAGS = 3
+"""The column with `SCORES` and `UNKNOWN_KEYS`."""
 
 _QUOTE, _COMMA, _COLON, _MINUS, _POINT, _ZERO, _NINE = b'",:-.09'
 _OBJECT, _OBJECT_END, _LIST, _LIST_END, _NULL, _E = b"{}[]ne"
@@ -38,11 +59,12 @@ _PRIME = np.uint64(0x100000001B3)
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 _TOP = np.uint64(0xFFFFFFFF00000000)
-_FLAGS = np.uint64(MAGNITUDE | CANDIDATE)
+_KIND = np.uint64(MAGNITUDE | CANDIDATE)
 _MOST_DIGITS = 100
 _DEEPEST = 50
-_ONES, _BRACES, _HIGHS = (np.uint64(0x0101010101010101 * byte) for byte in (1, _OBJECT_END, 0x80))
-_ONE = np.float32(1).view(np.uint32).astype(np.uint64) << _HALF
+_ONES = np.uint64(0x0101010101010101)
+_BRACES = _ONES * np.uint64(_OBJECT_END)
+_HIGHS = _ONES * np.uint64(0x80)
 
 PADDING = bytes(8)
 """What a text must end in, since it is read eight bytes at a time."""
@@ -50,36 +72,27 @@ PADDING = bytes(8)
 _SLOT_BITS = 16
 _END = 2**16
 _cache = np.zeros(2**21, np.uint64)
-"""It starts with a hash table, whose slots have half of a text's hash and where its entry starts. At `_END` is how many
-words of entries follow. An entry has the sizes of the text and the set, the text, and the features. Once the entries
-fill these 16 MB, all are dropped."""
+"""The cache starts with a hash table, whose slots have half of a text's hash and where its entry starts. At `_END` is
+how many words of entries follow. An entry has the sizes of the text and the set, the text, and the features. Once the
+entries fill these 16 MB, all are dropped."""
 
 _Room = tuple[Words, Singles, npt.NDArray[np.uint32]]
 _values = np.empty(MAX_FEATURES + 2, np.float32)
 _room = np.empty(len(_values), np.uint64), _values, _values.view(np.uint32)
-"""Where one set is sorted: its ranks, its values, and the bits of those."""
+"""The arrays in which one set is sorted: its ranks, its values, and the bits of those."""
 
 
 class Scanned(NamedTuple):
     features: Words
-    """Those of all rows, end to end. It is longer than they are."""
+    """The features of all rows, end to end, and then some room that was not needed."""
     rows: Ints
-    """For each: where its features stop, the place of its item, how many candidates it has, and what else those have.
-
-    The place is past the end if the item has none. It is `NOT_PLAIN` for any other form and, unless `trusted`, for ids
-    that are doubtful or too many.
-    """
+    """A table with the columns `STOP`, `PLACE`, `COUNT` and `FLAGS`."""
     ids: Ints
-    """For each candidate of the last row: where its id starts and stops in the text, and the id's hash."""
-
-    def features_by_row(self) -> list[bytes]:
-        stops = [0, *(self.rows[:, 0] * self.features.itemsize).tolist()]
-        data = self.features[: stops[-1] // self.features.itemsize].tobytes()
-        return [data[start:stop] for start, stop in pairwise(stops)]
+    """For each candidate of the last row, where its id starts and stops in the text, and the id's hash."""
 
 
 def scan_one(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple[bytes, Scanned]:
-    """The text that was scanned, too."""
+    """Returns the text that was scanned, and what was found in it."""
     text = b"".join((context, candidates, item, PADDING))
     return text, scan(text, np.array(((0, len(context), len(context) + len(candidates)),)), trusted)
 
@@ -107,7 +120,7 @@ def _next(text: bytes, at: int) -> int:
 
 @inlined
 def _word(text: bytes, at: int, state: np.uint64) -> tuple[int, np.uint64]:
-    """Hash a string, or a bare word as if it were one: true is "true", and 7 is "7". Returns where it stops too."""
+    """Returns where a string stops, and its hash. A bare word counts as a string: true is "true", and 7 is "7"."""
     if _byte(text, at) == _QUOTE:
         at += 1
         while _byte(text, at) != _QUOTE:
@@ -148,7 +161,7 @@ def _number(text: bytes, at: int) -> tuple[int, float]:
 
 @inlined
 def _insert(ranks: Words, values: Singles, size: int, rank: np.uint64, value: float) -> int:
-    """Keep a set sorted, so that the order in which a producer wrote it changes no sum. Returns its new size."""
+    """Keeps a set sorted, so that the order in which a producer wrote it changes no sum. Returns its new size."""
     place = size
     while place and ranks[place - 1] > rank:
         place -= 1
@@ -165,8 +178,20 @@ def _insert(ranks: Words, values: Singles, size: int, rank: np.uint64, value: fl
 
 
 @inlined
+def _clipped(value: float) -> float:
+    if value > LARGEST_FEATURE:
+        return LARGEST_FEATURE
+    return -LARGEST_FEATURE if value < -LARGEST_FEATURE else value
+
+
+@inlined
+def _key_of_name(name: np.uint64) -> np.uint64:
+    return (name >> _HALF) & ~_KIND | np.uint64(MAGNITUDE)
+
+
+@inlined
 def _features(text: bytes, at: int, room: _Room, features: Words, start: int) -> tuple[int, int]:
-    """Read one set. A rank is the hash of the name, and below that the key. Returns where the text and the set stop."""
+    """Reads one set, and returns where its text and its features stop. A rank is a name's hash above a key."""
     if _byte(text, at) != _OBJECT:
         return at + 4 if _byte(text, at) == _NULL else NOT_PLAIN, start
     ranks, values, bits = room
@@ -189,32 +214,30 @@ def _features(text: bytes, at: int, room: _Room, features: Words, start: int) ->
         else:
             if _MINUS <= mark <= _NINE:
                 at, value = _number(text, at)
-                key = (name >> _HALF) & ~_FLAGS | np.uint64(MAGNITUDE)
+                key = _key_of_name(name)
             else:
                 at, category = _word(text, at, name)
                 value = 1.0
-                key = (category >> _HALF) & ~_FLAGS
-            clipped = (
-                LARGEST_FEATURE if value > LARGEST_FEATURE else -LARGEST_FEATURE if value < -LARGEST_FEATURE else value
-            )
-            size = _insert(ranks, values, size, name & _TOP | key, clipped)
+                key = (category >> _HALF) & ~_KIND
+            size = _insert(ranks, values, size, name & _TOP | key, _clipped(value))
             if size > MAX_FEATURES or not abs(value) <= 2 * LARGEST_FEATURE:
                 return NOT_PLAIN, start
         at = _next(text, at)
     for n in range(size):
-        features[start + n] = ranks[n] & ~_TOP | np.uint64(bits[n]) << _HALF
+        upper = np.uint64(bits[n]) if ranks[n] & np.uint64(MAGNITUDE) else _key_of_name(ranks[n])
+        features[start + n] = ranks[n] & ~_TOP | upper << _HALF
     return at + 1, start + size
 
 
 @inlined
 def _braces(word: np.uint64) -> np.uint64:
-    """0 if no byte is }. Else its lowest bit that is set is the top one of the first such byte."""
+    """Returns 0 if no byte is }. Otherwise the result's lowest set bit is the top bit of the first such byte."""
     return ((word ^ _BRACES) - _ONES) & ~(word ^ _BRACES) & _HIGHS
 
 
 @inlined
 def _to_first_brace(text: bytes, at: int) -> tuple[int, np.uint64, np.uint64]:
-    """How many bytes there are up to and with the first }, the last word of those without what follows, and a hash."""
+    """Returns the length of the text up to and with the first }, its last word without what follows, and its hash."""
     start = at
     state = _START
     word = eight_bytes(text, at)
@@ -267,7 +290,7 @@ def _cached_features(text: bytes, at: int, cache: Words, room: _Room, features: 
 
 @inlined
 def _skip(text: bytes, at: int) -> int:
-    """Where a value of any kind stops."""
+    """Returns where a value of any kind stops."""
     depth = 0
     while depth <= _DEEPEST:
         opens = _byte(text, at) | 32 == _OBJECT
@@ -282,14 +305,19 @@ def _skip(text: bytes, at: int) -> int:
 
 @inlined
 def _is_id(text: bytes, start: int, stop: int) -> bool:
-    """A string that is not empty, or digits."""
+    """An id in the plain form is either a string that is not empty, or digits."""
     if _byte(text, start) == _QUOTE:
         return 2 < stop - start <= MAX_ID_LENGTH + 2
     return _digits(text, start, 0.0)[0] == stop and 0 < stop - start <= MAX_ID_LENGTH
 
 
+def name_key(name: str) -> int:
+    """Returns the key of a number that has this name. The categories of that name carry the same key."""
+    return int(_name(plain_json(name)[1:-1]) >> _HALF & ~_KIND) | MAGNITUDE
+
+
 def _name(text: bytes) -> np.uint64:
-    """What `_word` gives for the name of a field."""
+    """Returns the hash that `_word` gives a name."""
     state = int(_START)
     for byte in text:
         state = (state ^ byte) * int(_PRIME) % 2**64
@@ -297,7 +325,9 @@ def _name(text: bytes) -> np.uint64:
 
 
 _ID_START, _ID_STOP, _ID_HASH = range(3)
-_ID, _FEATURES, _SCORES = map(_name, (b"id", b"features", b"scores"))
+_ID = _name(b"id")
+_FEATURES = _name(b"features")
+_SCORES = _name(b"scores")
 
 
 @exclusive_kernel
@@ -311,15 +341,16 @@ def _scan(
         item_at = starts[row, 2]
         at, stop = _features(text, context_at, room, features, done)
         count = 0
-        others = 0
-        at = _next(text, list_at + 1) if at != NOT_PLAIN and _byte(text, list_at) == _LIST else NOT_PLAIN
-        while at != NOT_PLAIN and _byte(text, at) == _OBJECT:
+        flags = 0
+        is_list = at != NOT_PLAIN and _byte(text, list_at) == _LIST
+        at = _next(text, list_at + 1) if is_list else NOT_PLAIN
+        while at != NOT_PLAIN and _byte(text, at) == _OBJECT:  # for each candidate
             at = _next(text, at + 1)
             start = stop
             stop = stop + 1
             id_stop = 0
             has_features = False
-            while at != NOT_PLAIN and _byte(text, at) != _OBJECT_END:
+            while at != NOT_PLAIN and _byte(text, at) != _OBJECT_END:  # for each of its fields
                 at, field = _word(text, at, _START)
                 at = _next(text, at)
                 if field == _ID and not id_stop:
@@ -327,15 +358,17 @@ def _scan(
                     ids[count, _ID_START] = at
                     ids[count, _ID_STOP] = id_stop
                     ids[count, _ID_HASH] = np.int64(id)
-                    features[start] = (id >> _HALF) & ~_FLAGS | np.uint64(CANDIDATE) | _ONE
+                    features[start] = (id >> _HALF) & ~_KIND | np.uint64(CANDIDATE) | id << _HALF
                     at = id_stop if trusted or _is_id(text, at, id_stop) else NOT_PLAIN
                 elif field == _FEATURES and not has_features:
                     at, stop = _cached_features(text, at, cache, room, features, stop)
                     has_features = True
                 else:
                     at = NOT_PLAIN if field == _ID or field == _FEATURES else _skip(text, at)  # noqa: SIM109
-                    others |= SCORES if field == _SCORES else UNKNOWN_KEYS
-                at = at if at == NOT_PLAIN else _next(text, at)
+                    flags |= SCORES if field == _SCORES else UNKNOWN_KEYS
+                if at != NOT_PLAIN:
+                    at = _next(text, at)
+            # An id may be there twice if its hash is. The full checks settle that.
             doubtful = count >= MAX_CANDIDATES
             for earlier in range(count):
                 doubtful |= ids[earlier, _ID_HASH] == ids[count, _ID_HASH]
@@ -348,7 +381,7 @@ def _scan(
             wanted = np.int64(_word(text, item_at, _MIX)[1])
             while place < count and ids[place, _ID_HASH] != wanted:
                 place += 1
-        rows[row, 0] = done
-        rows[row, 1] = place
-        rows[row, 2] = count
-        rows[row, 3] = others
+        rows[row, STOP] = done
+        rows[row, PLACE] = place
+        rows[row, COUNT] = count
+        rows[row, FLAGS] = flags

@@ -32,25 +32,23 @@ def with_vectors(hashed: bytes, context: Vectors, candidates: Sequence[Vectors])
     return b"".join(hashed[start:stop] + added for start, stop, added in spans)
 
 
-def hash_dot_product(name: str) -> bytes:
-    """The feature that a pair of vectors gives, with a value of 0."""
-    return np.array([(_keys(name, 0)[0], 0)], _ENTRY).tobytes()
-
-
 def _entries(vectors: Vectors, context: Mapping[str, Sequence[float]]) -> bytes:
     parts = []
     for name, vector in sorted(vectors.items()):
         entries = np.empty(len(vector) + 1, _ENTRY)
-        entries["key"], entries["value"][1:] = _keys(name, len(vector)), _clipped(vector)
+        entries["key"] = vector_keys(name, len(vector))
+        entries["value"][1:] = _clipped(vector)
         if name in context:
             entries["value"][0] = dot_product(context[name], vector)
-        parts.append(entries[name not in context :].tobytes())
+        else:
+            entries = entries[1:]
+        parts.append(entries.tobytes())
     return b"".join(parts)
 
 
 @lru_cache(256)
-def _keys(name: str, size: int) -> Array:
-    """That of the dot product, and then one for each dimension."""
+def vector_keys(name: str, size: int) -> Array:
+    """Returns the key of the dot product, and then one for each dimension."""
     mixed = (np.arange(size + 1, dtype=np.uint64) * _MIX + np.uint64(xxh3_64_intdigest(name.encode()))) * _MIX
     keys = ((mixed ^ mixed >> np.uint64(32)) * _MIX >> np.uint64(32)).astype(np.uint32)
     return keys & ~np.uint32(CANDIDATE) | np.uint32(MAGNITUDE)

@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import polars as pl
 from xxhash import xxh3_64
 
 from longplay.config.intake_settings import filter_needed
@@ -16,10 +18,13 @@ from longplay.files.json_events import EventReader, holds_events
 from longplay.files.logged_warnings import logged_to
 from longplay.files.records import PLAYED_ROW, ROW, LogRecord, Records
 from longplay.files.tables.impressions import read_impressions
+from longplay.schemas.columns import Ints
 from longplay.schemas.errors import LongplayError, SettingsError
+from longplay.schemas.impressions import WantedColumns
+from longplay.schemas.packed import Arrivals
 from longplay.schemas.records import Form, Marker
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake.stage import Validated
+from longplay.stages.intake.rows import Rows, UnknownKeys
 from longplay.validation.events import Validator
 from longplay.validation.rejected import Rejected
 
@@ -33,12 +38,21 @@ class Batch(NamedTuple):
     marker: Marker
 
 
+class ForIntake(NamedTuple):
+    rows: Rows | None
+    """The rows of tables that need no more validation."""
+    records: Iterable[tuple[int, LogRecord]]
+    """All other records, each with its position in the log."""
+
+
 class Log:
-    def __init__(self, records: Records, window_ms: int, now_ms: int, in_columns: bool) -> None:
+    def __init__(self, records: Records, window_ms: int, now_ms: int, is_tables_alone: bool) -> None:
         self._records = records
         self._window_ms = window_ms
         self.now_ms = now_ms
-        self.in_columns = in_columns
+        self._is_tables_alone = is_tables_alone
+        self.batch_records = BATCH_RECORDS
+        """How many records a backtest takes at once. Rows with no candidates are small, so it takes more of those."""
         self.warnings = records.warnings
         self.latest_ms = self._latest_valid_ms()
 
@@ -74,18 +88,31 @@ class Log:
     def read(self, start: int, stop: int) -> list[LogRecord]:
         return self._records.read(start, stop)
 
-    def for_intake(self, start: int, stop: int) -> tuple[Validated | None, Iterable[tuple[int, LogRecord]]]:
-        """The same records. A table's rows are checked already, and so need not be written as JSON and read again."""
-        if self.in_columns and (maker := self._records.rows):
-            entries = self._records.entries(start, stop)
-            rows, others = (entries.filter(is_row) for is_row in (entries["form"] >= ROW, entries["form"] < ROW))
-            shown = rows.filter(rows["first"] >= start)
-            ended = rows.filter((rows["form"] == PLAYED_ROW) & (rows["first"] + 1 < stop))
-            if len(shown) and (impressions := maker.impressions(shown)) is not None:
-                positions = shown["first"].to_numpy(), ended["first"].to_numpy() + 1
-                validated = Validated(impressions, maker.stream_ends(ended), *positions)
-                return validated, zip(others["first"], self._records.events(others), strict=True)
-        return None, enumerate(self.read(start, stop), start)
+    def for_intake(self, start: int, stop: int, wanted: WantedColumns) -> ForIntake:
+        """Returns the same records as `read`. A table's rows are checked already, and go straight into a batch."""
+        table = self._records.rows
+        if not (table and self._is_tables_alone):
+            return ForIntake(None, enumerate(self.read(start, stop), start))
+        entries = self._records.entries(start, stop)
+        shown = entries.filter((entries["form"] >= ROW) & (entries["first"] >= start))
+        if not len(shown):
+            return ForIntake(None, enumerate(self.read(start, stop), start))
+        built = table.impressions(shown, wanted)
+        positions = shown["first"].to_numpy()
+        with_unknown_keys = [UnknownKeys(int(positions[row]), text) for row, text in built.with_unknown_keys.items()]
+        shown = shown if len(built.rows) == len(shown) else shown[built.rows]
+        played = shown.filter((shown["form"] == PLAYED_ROW) & (shown["first"] + 1 < stop))
+        ends = table.stream_ends(played)
+        rows = Rows(
+            impressions=built.impressions,
+            impression_arrivals=_on_time(positions[built.rows], built.impressions.time_ms),
+            ends=ends,
+            end_arrivals=_on_time(played["first"].to_numpy() + 1, ends.time_ms),
+            with_unknown_keys=with_unknown_keys,
+        )
+        others = entries.filter(~np.isin(entries["first"].to_numpy(), rows.impression_arrivals.offset, kind="table"))
+        numbered = zip(_positions_of(others), self._records.records_of(others), strict=True)
+        return ForIntake(rows, [(position, record) for position, record in numbered if start <= position < stop])
 
     def place(self, position: int) -> tuple[str, int]:
         """The file and the line that a record came from."""
@@ -144,10 +171,22 @@ def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterat
         if not len(records):
             names = ", ".join(str(path.path if isinstance(path, LogFile) else path) for path in paths)
             raise LongplayError(f"There are no events in {names}. Check that it is the right file.")
-        hashes_all = not plan.raw_features and plan.settings.shadow.sample == 1
-        yield Log(
-            records, window_ms, now_ms, in_columns=len(tables) == len(files) and hashes_all and not settings.candidates
-        )
+        log = Log(records, window_ms, now_ms, is_tables_alone=len(tables) == len(files))
+        if len(tables) == len(files) and not settings.candidates:
+            log.batch_records *= 4
+        yield log
+
+
+def _on_time(positions: Ints, time_ms: Ints) -> Arrivals:
+    """A table's rows are never late, and so never become the dead letters for which the join needs their records."""
+    return Arrivals(offset=positions, seen_ms=time_ms, value=np.full(len(positions), b"", object))
+
+
+def _positions_of(entries: pl.DataFrame) -> Iterator[int]:
+    for first, form in zip(entries["first"].to_list(), entries["form"].to_list(), strict=True):
+        yield first
+        if form == PLAYED_ROW:
+            yield first + 1
 
 
 def _is_table(file: LogFile, plan: Plan) -> bool:

@@ -20,9 +20,11 @@ import polars as pl
 
 from longplay.files.disk import Sorter, Spool, StoredFrame, in_parts
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.packed import Impressions, StreamEnds
+from longplay.schemas.impressions import WantedColumns
+from longplay.schemas.packed import StreamEnds
 from longplay.schemas.records import Form
 from longplay.schemas.times import NEVER_MS
+from longplay.validation.building import BuiltImpressions
 from longplay.validation.rejected import Rejected
 
 LogRecord = tuple[Form | None, bytes | None]
@@ -60,8 +62,8 @@ class RowEvents(Protocol):
 
     def as_json(self, rows: pl.DataFrame) -> Iterator[LogRecord]: ...
 
-    def impressions(self, rows: pl.DataFrame) -> Impressions | None:
-        """What intake would make of their JSON. None where only intake can say."""
+    def impressions(self, rows: pl.DataFrame, wanted: WantedColumns) -> BuiltImpressions:
+        """Returns what intake would make of their JSON, without the rows that it must validate in full."""
 
     def stream_ends(self, rows: pl.DataFrame) -> StreamEnds: ...
 
@@ -132,14 +134,22 @@ class Records:
             return []
         entries = self.entries(start, stop)
         first = entries["first"][0]
+        return self.records_of(entries)[start - first : stop - first]
+
+    def records_of(self, entries: pl.DataFrame) -> list[LogRecord]:
+        """Returns one record for each entry, and two for a row that was played."""
         is_row = entries["form"] >= ROW
-        events = self.events(entries.filter(~is_row))
-        if self.rows and is_row.any():
-            rows = self.rows.as_json(entries.filter(is_row))
-            others = iter(events)
-            forms = entries["form"].to_list()
-            events = [next(rows if form >= ROW else others) for form in forms for _ in range(1 + (form == PLAYED_ROW))]
-        return events[start - first : stop - first]
+        events = self._events_of(entries.filter(~is_row))
+        if not (self.rows and is_row.any()):
+            return events
+        of_rows = self.rows.as_json(entries.filter(is_row))
+        of_events = iter(events)
+        records = []
+        for form in entries["form"].to_list():
+            records.append(next(of_rows if form >= ROW else of_events))
+            if form == PLAYED_ROW:
+                records.append(next(of_rows))
+        return records
 
     def entries(self, start: int, stop: int) -> pl.DataFrame:
         """Those that hold these records, each with the position of its own `first`."""
@@ -152,8 +162,8 @@ class Records:
             parts.append(block[max(firsts.searchsorted(start, "right") - 1, 0) : firsts.searchsorted(stop)])
         return parts[0] if len(parts) == 1 else pl.concat(parts, how="diagonal")
 
-    def events(self, entries: pl.DataFrame) -> list[LogRecord]:
-        """The records of entries that are no rows."""
+    def _events_of(self, entries: pl.DataFrame) -> list[LogRecord]:
+        """Returns the records of entries that are no rows."""
         if "start" not in entries.columns:
             return [(None, None)] * len(entries)
         # Most logs are nearly in order, so neighbours are read together. File -1 is the spool.

@@ -7,11 +7,13 @@ from msgspec import Meta, Struct, structs
 
 from longplay.groups.clusters import Clusters, Sides, Streams
 from longplay.groups.counts import MOST, Shape, choose_counts
-from longplay.groups.feature_values import ABSENT, cluster_values, feature_keys
+from longplay.groups.feature_values import cluster_values, value_keys
 from longplay.groups.itcc import MAX_CLUSTERS, cocluster
 from longplay.groups.levels import bands, effects
-from longplay.schemas.columns import Ints, Objects
+from longplay.schemas.columns import Ints
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.impressions import FeatureValues
+from longplay.schemas.labels import ABSENT
 
 _TRIAL_STARTS = 3
 _FEATURE_CLUSTERS = 20
@@ -44,11 +46,11 @@ class GroupingMethod(Struct, frozen=True):
         return None, None
 
     @property
-    def raw_features(self) -> tuple[str, ...]:
-        """The features that it needs unhashed."""
+    def columns(self) -> tuple[str, ...]:
+        """The columns of `Impressions.feature_values` that it needs."""
         return tuple(filter(None, self.features))
 
-    def keys(self, user_hashes: Ints, item_hashes: Ints, raw_features: Objects) -> tuple[Ints, Ints]:
+    def keys(self, user_hashes: Ints, item_hashes: Ints, feature_values: FeatureValues) -> tuple[Ints, Ints]:
         """What it clusters, for each impression."""
         return user_hashes, item_hashes
 
@@ -127,7 +129,7 @@ class ByFeature(GroupingMethod, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.raw_features:
+        if not self.columns:
             raise ValueError(
                 'needs a feature to group by. Add user_feature or item_feature, as in item_feature = "genre".'
             )
@@ -144,11 +146,12 @@ class ByFeature(GroupingMethod, frozen=True):
     def features(self) -> tuple[str | None, str | None]:
         return self.user_feature and f"context.{self.user_feature}", self.item_feature and f"item.{self.item_feature}"
 
-    def keys(self, user_hashes: Ints, item_hashes: Ints, raw_features: Objects) -> tuple[Ints, Ints]:
-        users, items = (
-            feature_keys(raw_features, name) if name else np.zeros_like(user_hashes) for name in self.features
-        )
-        return users, items
+    def keys(self, user_hashes: Ints, item_hashes: Ints, feature_values: FeatureValues) -> tuple[Ints, Ints]:
+        def keys_of(column: str | None) -> Ints:
+            return value_keys(feature_values, column, len(user_hashes)) if column else np.zeros_like(user_hashes)
+
+        user_column, item_column = self.features
+        return keys_of(user_column), keys_of(item_column)
 
     def __call__(self, streams: Streams, previous: Sides | None) -> Sides:
         if np.all(streams.user_keys == ABSENT):

@@ -1,11 +1,10 @@
 """Alerts for a policy, a goal or a segment that does not get what it needs from the examples."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from msgspec import Struct, field
 
@@ -24,6 +23,8 @@ from longplay.schemas.alerts import (
 )
 from longplay.schemas.columns import Array, Ints
 from longplay.schemas.errors import suggest
+from longplay.schemas.events import SentScores
+from longplay.schemas.impressions import ScoreLists
 from longplay.schemas.labels import NONE
 from longplay.schemas.packed import Examples
 from longplay.schemas.standing import Standing
@@ -59,35 +60,35 @@ class MissingScores(Struct):
     share: RecentShare = field(default_factory=RecentShare)
     checked_ms: int = NEVER_MS
 
-    def observe(self, policy: str, name: str, scores: Sequence[bytes], time_ms: int) -> str | None:
-        """Counts the `scores` of decisions with several candidates, and returns a message if the alert begins."""
+    def observe(self, policy: str, name: str, scores: Sequence[SentScores], time_ms: int) -> str | None:
+        """Counts a server's decisions that have several candidates, and returns a message if the alert begins."""
+        lacking = [each for each in scores if all(candidate.get(name) is None for candidate in each)]
+        if not self._rises(len(lacking), len(scores), time_ms):
+            return None
+        return self._message(policy, name, sent=chain.from_iterable(lacking[-1]) if lacking else ())
+
+    def observe_logged(self, policy: str, name: str, scores: ScoreLists, time_ms: int) -> str | None:
+        """Does the same for logged impressions."""
+        has_score = scores.has(name)
+        lacking = np.flatnonzero(~has_score)
+        if not self._rises(len(lacking), len(has_score), time_ms):
+            return None
+        return self._message(policy, name, sent=scores[lacking[-1:]].name.values)
+
+    def _rises(self, lacking: int, decisions: int, time_ms: int) -> bool:
         share = self.share
-        has_score = _score_finder(name).search
-        lacking = [text for text in scores if not has_score(text)]
         elapsed_ms = max(time_ms - self.checked_ms, 0)
         self.checked_ms = time_ms
-        if not share.rises(share.faults_seen + len(lacking), share.total_seen + len(scores), elapsed_ms, fewest=1):
-            return None
+        return share.rises(share.faults_seen + lacking, share.total_seen + decisions, elapsed_ms, fewest=1)
+
+    def _message(self, policy: str, name: str, sent: Iterable[str]) -> str:
+        """`sent` are the names of the scores that the last such decision had."""
         message = (
-            f"[policies.{policy}] ranks by scores.{name}, and in {share} of recent decisions no candidate has that"
+            f"[policies.{policy}] ranks by scores.{name}, and in {self.share} of recent decisions no candidate has that"
             ' score, so there it chooses at random. Send it with the candidates, or correct "scores" in the settings.'
         )
-        sent = sorted(_score_names(lacking[-1]) - {name}) if lacking else []
-        return f"{message} {suggest(name, sent)}" if sent else message
-
-
-def _score_names(scores: bytes) -> set[str]:
-    """Returns the shortened names of the scores that the candidates of one decision have."""
-    names: set[str] = set()
-    for candidate in msgspec.json.decode(scores or b"[]"):
-        names.update(name[:80] for name in candidate)
-    return names
-
-
-@lru_cache(128)
-def _score_finder(name: str) -> re.Pattern[bytes]:
-    """Returns a pattern that finds a score. Validation writes all scores in one form, so none need be decoded."""
-    return re.compile(rb"[{,]%b:(?!null)" % re.escape(msgspec.json.encode(name)))
+        others = sorted({other[:80] for other in sent} - {name})
+        return f"{message} {suggest(name, others)}" if others else message
 
 
 class MissingInputs(Struct):
@@ -130,8 +131,9 @@ class MissingInputs(Struct):
             if name not in before:
                 alerts.append(MISSING_REWARD.alert(time_ms, _waits_for(name, agent), about=f"{agent}/{name}"))
         for policy, missing in self.scores.items():
-            scores = examples.scores[np.flatnonzero(examples.evaluable & (candidates > 1))].tolist()
-            if message := missing.observe(policy, plan.policies[policy].rule.scores or "", scores, time_ms):
+            sets = examples.candidate_sets
+            scores = sets.scores[sets.number[examples.evaluable & (candidates > 1)]]
+            if message := missing.observe_logged(policy, plan.policies[policy].rule.scores or "", scores, time_ms):
                 alerts.append(MISSING_SCORES.alert(time_ms, message, about=policy))
         for expected in _expected(plan, agent):
             alerts += self._watch(expected, examples)

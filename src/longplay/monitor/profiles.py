@@ -61,7 +61,7 @@ class ClusterProfiles:
         state.overall.observe(everyone, everyone, shown.time_ms, listen_s, self._half_life_ms)
         for name, group in rewarded.groups.items():
             state.histograms[name].observe(group.users, group.items, shown.time_ms, listen_s, self._half_life_ms)
-            state.top_items[name].observe(shown, rewarded.item_hashes, group.items, listen_s, self._half_life_ms)
+            state.top_items[name].observe(shown, group.items, listen_s, self._half_life_ms)
 
     def report(self, grouping: str | None, table: MomentTable, time_ms: int) -> list[ListeningRecord]:
         histograms = self._state.histograms[grouping] if grouping else self._state.overall

@@ -10,9 +10,9 @@ from msgspec import Struct, field
 
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Floats, Ints, Objects, objects
+from longplay.schemas.impressions import Impressions
 from longplay.schemas.labels import shortened
 from longplay.schemas.monitor import TopItem
-from longplay.schemas.packed import Impressions
 
 _SETS = 256
 _WAYS = 8
@@ -43,14 +43,14 @@ class TopItems(Struct):
     weights: Floats = field(default_factory=lambda: np.zeros((_SLOTS, 2)))
     counts: Ints = field(default_factory=lambda: np.zeros((_SLOTS, 2), np.int64))
 
-    def observe(self, shown: Impressions, hashes: Ints, clusters: Ints, listen_s: Floats, half_life_ms: int) -> None:
-        taken = np.full(len(hashes), -1)
+    def observe(self, shown: Impressions, clusters: Ints, listen_s: Floats, half_life_ms: int) -> None:
+        taken = np.full(len(shown), -1)
         self.era = _count(
             self.keys,
             self.weights,
             self.counts,
             self.era,
-            hashes,
+            shown.item_hash,
             clusters,
             shown.time_ms,
             listen_s,

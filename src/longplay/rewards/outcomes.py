@@ -69,7 +69,6 @@ class Rewarded(Struct):
     rewards: dict[str, Floats]
     groups: dict[str, Grouped]
     overall: Moments
-    item_hashes: Ints
 
     def public(self) -> RewardRows:
         shown = self.outcomes.impressions

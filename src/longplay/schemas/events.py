@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 
@@ -24,9 +24,9 @@ MAX_FEATURES = 1024
 """The limit for the context, and for each candidate. Each string in a list is one."""
 MAX_DIMENSIONS = 1024
 MAX_EVENT_FEATURES = 40_000
-"""Each dimension of a vector is one."""
+"""The limit for a whole event. Each dimension of a vector is one feature."""
 MAX_CROSSES = 2**21
-"""The features of the context times those of a candidate."""
+"""The limit on the features of the context times those of a candidate."""
 LARGEST_FEATURE = 3e38
 """A larger number counts as this one: features are stored in 32 bits."""
 MAX_SIGNALS = 64
@@ -42,6 +42,8 @@ Time = datetime | int | float
 Propensity = Annotated[float, Meta(ge=MIN_PROPENSITY, le=1)]
 Features = dict[str, str | bool | float | list[str | float] | None]
 Vectors = dict[str, list[float]]
+SentScores = Sequence[Mapping[str, float | None]]
+"""The `scores` of each candidate of one impression. The list is empty if no candidate has any."""
 Signals = Annotated[
     dict[Annotated[str, Meta(max_length=MAX_ID_LENGTH)], float | bool | None], Meta(max_length=MAX_SIGNALS)
 ]
@@ -130,12 +132,12 @@ _WRITTEN_AS_IS = {str, int, bool, list, dict, type(None)}
 
 
 def is_vector(value: object) -> bool:
-    """Of a valid feature, whose list holds only strings or only numbers."""
+    """Returns whether a valid feature is a vector. Its list holds either only strings or only numbers."""
     return isinstance(value, list) and bool(value) and not isinstance(value[0], str)
 
 
 def as_json(event: Mapping[str, object]) -> bytes:
-    """An event from a Python program. What JSON would change in silence is refused."""
+    """Encodes an event from a Python program. What JSON would change in silence is refused."""
     for field, value in event.items():
         if type(value) in _WRITTEN_AS_IS and field != "time":
             continue
@@ -160,12 +162,12 @@ def _lacks_zone(time: object) -> bool:
 
 
 def plain_json(value: object) -> bytes:
-    """JSON in which every quote starts or ends a string."""
+    """Returns JSON in which every quote starts or ends a string."""
     return _encode(value).replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022")
 
 
 def _plain(value: Any) -> object:
-    """numpy's numbers and arrays, pandas' times, and mappings and sequences other than dicts and lists."""
+    """Converts numpy's numbers and arrays, pandas' times, and mappings and sequences other than dicts and lists."""
     if hasattr(value, "tolist") and not isinstance(value, np.timedelta64):  # which gives a count of its own unit
         return value.tolist()
     if isinstance(value, datetime):

@@ -1,48 +1,16 @@
-"""The private records between agents: `Events` to the join, `ShardOutcomes` from it, and `Examples` to the learners."""
+"""The records between agents: `Events` go to the join, `ShardOutcomes` come from it, and `Examples` go to learners."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from msgspec import Struct, field, structs
 
 from longplay.schemas.alerts import AlertKind
-from longplay.schemas.columns import Array, Columns, Floats, Ints, Objects, objects
+from longplay.schemas.columns import Array, Categories, Columns, Floats, Ints, Objects, Selection, objects, taken
+from longplay.schemas.impressions import CandidateSets, Impressions
 from longplay.schemas.results import Counts, DeadLetter, Exclusion, ListenTime
+from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import NEVER_MS, rfc3339
-
-ALL_NAMED = "named"
-"""The key, among the raw features, of all of an impression's under their names: see `features.named`."""
-
-
-class Impressions(Columns):
-    id: Objects
-    user: Objects
-    item: Objects
-    time_ms: Ints
-    propensity: Floats
-    """0 where the impression cannot evaluate a policy."""
-    chosen: Ints
-    """The place of the shown item among the candidates."""
-    features: Objects
-    """The hashed context and candidates: see `features.hashing`."""
-    policy: Objects
-    """The name of the policy that chose it, or ""."""
-    scores: Objects
-    """A JSON list of each candidate's `scores`. Empty if none has any."""
-    raw_features: Objects = field(name="traits")
-    """A JSON object of what groupings and segments ask for, as "context.NAME" and "item.NAME", and of its "rollout".
-
-    It has `ALL_NAMED` too if a policy asks for that. Empty if there is nothing of the kind.
-    """
-    decision: Ints
-    """A hash of its user and its `decision`, or 0 if it has none."""
-    position: Ints
-    """-1 if it has none."""
-    dropped_candidates: Ints
-    """0 in the sample. Outside it, how many candidates there were: `features` then has the shown one alone."""
-
-    types: ClassVar[str] = "OOOpdpOOOOppp"
 
 
 class StreamEnds(Columns):
@@ -52,8 +20,6 @@ class StreamEnds(Columns):
     ms_played: Floats
     signals: Objects
 
-    types: ClassVar[str] = "OOpdO"
-
 
 class Arrivals(Columns):
     """Where and when each row came in."""
@@ -62,8 +28,6 @@ class Arrivals(Columns):
     seen_ms: Ints
     value: Objects
     """The record itself, where the join may need it for a dead letter."""
-
-    types: ClassVar[str] = "ppO"
 
 
 class Source(Struct, frozen=True):
@@ -99,16 +63,16 @@ class Events(Struct):
     dead_letters: list[DeadLetter]
     filtered: list[int]
     topic_ids: tuple[str, ...] = ()
-    """The topic ids of the inputs that `partitions` counts. Release 0.1 wrote none."""
+    """The topic ids of the inputs that `partitions` counts. Format 1 has none."""
     with_unknown_keys: list[int] = []
     """The offsets of the impressions whose candidates have keys that are ignored."""
     unknown_keys: list[str] = []
     """Some of those keys."""
     other_watermarks: list[PartitionWatermark] = []
-    """Those of other source partitions, which have had no new record."""
+    """The watermarks of other source partitions, which have had no new record."""
 
 
-class Outcomes(Struct):
+class Outcomes(Columns):
     """Closed impressions, by (time, id), each with its listening time and signals."""
 
     impressions: Impressions
@@ -117,20 +81,7 @@ class Outcomes(Struct):
 
     @classmethod
     def none(cls) -> "Outcomes":
-        return cls(Impressions.of([]), np.empty(0), objects([]))
-
-    @classmethod
-    def concat(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
-        if len(parts) == 1:
-            return parts[0]
-        impressions, listen_s, signals = zip(*map(structs.astuple, parts), strict=True)
-        return cls(Impressions.concat(impressions), np.concatenate(listen_s), np.concatenate(signals))
-
-    def __len__(self) -> int:
-        return len(self.listen_s)
-
-    def __getitem__(self, rows: slice | Array) -> "Outcomes":
-        return Outcomes(self.impressions[rows], self.listen_s[rows], self.signals[rows])
+        return cls(impressions=Impressions.none(), listen_s=np.empty(0), signals=objects([]))
 
 
 class PlayingTime(Struct, frozen=True):
@@ -150,7 +101,7 @@ class JoinCounters(Struct):
     records: int = 0
     """Events and dead letters, without the repeats of intake."""
     counts: Counts = field(default_factory=Counts)
-    """Without `impressions`, `streams` and `skipped`, which the reward stage counts."""
+    """The counts other than `impressions`, `streams` and `skipped`, which the reward stage keeps."""
     playing: PlayingTime = PlayingTime()
     last_cut: tuple[int, str, float] = (0, "", 0.0)
     """A recent stream that was cut to the window: its impression's time and id, and the milliseconds it reported."""
@@ -164,7 +115,7 @@ class Forget(Struct):
     """Asks that some users be forgotten, with all that they were shown up to `time_ms`."""
 
     user_hashes: Ints
-    """Sorted."""
+    """The hashes of the users, sorted."""
     time_ms: int
 
 
@@ -184,12 +135,14 @@ class ForgetRequest(Struct):
 class ShardOutcomes(Struct):
     """The next outcomes of one shard, which may be none."""
 
+    stored_as: ClassVar[str] = "outcomes"
+
     outcomes: Outcomes
     until_ms: int
     """The shard has now emitted every impression that was shown before this."""
     counters: JoinCounters
     forget: Forget | None = None
-    """Set in a record that `longplay forget` has put among those of shard 0, and that has nothing else."""
+    """A request that `longplay forget` has put among the records of shard 0. Such a record has nothing else."""
 
     @classmethod
     def asking(cls, forget: Forget) -> "ShardOutcomes":
@@ -200,7 +153,7 @@ class ShardOutcomes(Struct):
 
     @property
     def ends_step(self) -> bool:
-        """False in the middle of a step that closes many impressions, when `counters` tell only half of it."""
+        """Whether `counters` tell the whole of a step. One that closes many impressions takes several records."""
         return not len(self) or self.until_ms > int(self.outcomes.impressions.time_ms[-1])
 
     def rows(self, start: int, stop: int) -> "ShardOutcomes":
@@ -216,7 +169,7 @@ class Excluded(Struct):
     made_ms: int
     """The real time of the command, which tells it from any other."""
     impressions: int = 0
-    """Of those in it that no earlier range has."""
+    """How many impressions are in this range, and in no earlier one."""
 
     def holds(self, time_ms: Ints) -> Array:
         return (self.from_ms <= time_ms) & (time_ms < self.to_ms)
@@ -246,18 +199,24 @@ class Progress(Struct):
     """The active alerts which say that whole events are being lost."""
 
 
+_NO_COLUMNS = "first", "progress", "fingerprints", "restore_point"
+"""The fields of `Examples` that belong to the whole record."""
+
+
 class Examples(Struct):
-    """Closed impressions with their rewards, by (time, id). They are numbered from `first`."""
+    """Closed impressions with their rewards, by (time, id). They are numbered from `first`.
+
+    The columns are those of `Impressions` that a learner reads, so no text of an id is among them.
+    """
 
     stored_as: ClassVar[str] = "examples"
 
     first: int
     time_ms: Ints
     propensity: Floats
+    candidate_sets: CandidateSets
     chosen: Ints
-    features: Objects
     policy: Objects
-    scores: Objects
     listen_s: Floats
     decision: Ints
     position: Ints
@@ -267,33 +226,31 @@ class Examples(Struct):
     """By grouping, a column of user clusters and one of item clusters. -1 is unknown."""
     progress: Progress | None = None
     fingerprints: dict[str, int] = {}
-    """Hashes of the definitions behind `rewards` and `cells`, by section, since names are reused. 0.1 wrote none."""
+    """Hashes of the definitions behind `rewards` and `cells`, by section, since names are reused. Format 1 has none."""
     segments: dict[str, Objects] = {}
     """By feature, the name of each example's segment."""
-    assignments: Objects | None = None
-    """The `Assignment` of each in JSON, or b"". None if no example here is part of a rollout."""
+    assignments: Categories[Assignment] | None = None
+    """The rollout of each example. The column is None if no example here is part of one."""
     user_hashes: Ints | None = None
-    """Release 0.2 wrote them only beside `assignments`."""
+    """The hash of each example's user. Format 2 has this column only beside `assignments`."""
     limited: Array | None = None
-    """Whether each one's account has had its share of the evidence, so that it judges nothing. None if none has."""
+    """Whether each example's account has had its share of the evidence. The column is None if no account has."""
     restore_point: int | None = None
-    """In a record with no rows: each learner is to write its part of this restore point here."""
+    """A record with no rows may ask each learner to write its part of this restore point."""
     named: Objects | None = None
-    """The `NamedImpression` of each in JSON, or b"". None if no example here has one."""
+    """The packed `NamedImpression` of each example, or b"". The column is None if no example here has one."""
 
     @classmethod
     def none(cls, first: int, progress: Progress | None) -> "Examples":
         whole = np.empty(0, np.int64)
         real = np.empty(0)
-        other = objects([])
         return cls(
             first=first,
             time_ms=whole,
             propensity=real,
+            candidate_sets=CandidateSets.of([]),
             chosen=whole,
-            features=other,
-            policy=other,
-            scores=other,
+            policy=objects([]),
             listen_s=real,
             decision=whole,
             position=whole,
@@ -308,7 +265,7 @@ class Examples(Struct):
 
     @property
     def evaluable(self) -> Array:
-        """Which have a propensity and all their candidates."""
+        """Whether each has a propensity and all its candidates."""
         return np.asarray((self.propensity > 0) & (self.dropped_candidates == 0))
 
     @property
@@ -316,17 +273,15 @@ class Examples(Struct):
         return np.ones(len(self), bool) if self.limited is None else ~self.limited
 
     def candidates(self, kept: Ints) -> Ints:
-        """How many candidates each had, given how many its features hold."""
+        """Returns how many candidates each had, given how many its features hold."""
         return np.maximum(kept, self.dropped_candidates)
 
-    def where(self, rows: slice | Array) -> "Examples":
-        """Some of the rows, which then have no numbers."""
+    def where(self, rows: Selection) -> "Examples":
+        """Returns some of the rows, which then have no numbers."""
         changed: dict[str, Any] = {"progress": None}
         for name, value in structs.asdict(self).items():
-            if isinstance(value, np.ndarray):
-                changed[name] = value[rows]
-            elif name in ("rewards", "cells", "segments"):
-                changed[name] = {key: column[rows] for key, column in value.items()}
+            if value is not None and name not in _NO_COLUMNS:
+                changed[name] = taken(value, rows)
         return structs.replace(self, **changed)
 
     def rows(self, start: int, stop: int) -> "Examples":

@@ -1,16 +1,14 @@
-"""The bytes of every private record: "LP", the format version, then MessagePack in a checksummed zstd frame."""
+"""Every private record is "LP", the format version, and then MessagePack in a checksummed zstd frame."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol, Self, TypeVar
+from collections.abc import Iterator
+from typing import Protocol, Self, TypeVar
 
 import msgspec
-import numpy as np
 import zstandard
 
-from longplay.schemas.columns import Array, objects
-from longplay.schemas.dictionary_coding import dictionary_coded, dictionary_decoded
 from longplay.schemas.errors import FormatError
 from longplay.schemas.migrations import FORMAT, migrated
+from longplay.schemas.stored_arrays import Fetch, Store, read_array, stored_array
 
 PACK_BYTES = 960_000
 """The most that a record of several rows holds, which keeps it under Kafka's default limit of 1 MB."""
@@ -18,8 +16,8 @@ PACK_BYTES = 960_000
 _MAGIC = b"LP"
 _MAX_UNPACKED_BYTES = 64 * 2**20
 _LEVEL = -1
+"""The level of zstd. Level 1 would make hashed features a sixth smaller, and take nearly twice as long."""
 _QUICK_LEVEL = -20
-"""Of zstd. Level 1 would make hashed features a sixth smaller, and take nearly twice as long."""
 _SMALL_BYTES = 4096
 _SMALL_LEVEL = 3
 """A record of so few bytes is mostly the names of its fields, which only a level above 0 shortens."""
@@ -42,7 +40,7 @@ def pack(value: object, quick: bool = False) -> bytes:
 
 
 def pack_in_parts(batch: Divisible) -> Iterator[bytes]:
-    """Records that each fit in Kafka, and that together hold the batch's rows in their order."""
+    """Yields records that each fit in Kafka, and that together hold the batch's rows in their order."""
     size = len(batch)
     if size < _MANY_ROWS:
         return _parts(batch, max(size, 1))
@@ -53,7 +51,8 @@ def pack_in_parts(batch: Divisible) -> Iterator[bytes]:
 def _parts(batch: Divisible, step: int) -> Iterator[bytes]:
     for start in range(0, max(len(batch), 1), step):
         part = batch if step >= len(batch) else batch.rows(start, start + step)
-        if len(data := encode(part)) <= PACK_BYTES or len(part) <= 1:
+        data = encode(part)
+        if len(data) <= PACK_BYTES or len(part) <= 1:
             yield _framed(data, _LEVEL)
         else:
             yield from _parts(part, _rows_that_fit(len(part), len(data)))
@@ -75,7 +74,8 @@ def format_of(packed: bytes) -> int:
 def unpack(data: bytes | None, kind: type[T], place: str) -> T:
     if data is None or len(data) < 3 or data[:2] != _MAGIC:
         raise FormatError(f"{place} was not written by longplay. Nothing else may write there: use a new namespace.")
-    if not 1 <= (version := format_of(data)) <= FORMAT:
+    version = format_of(data)
+    if not 1 <= version <= FORMAT:
         raise FormatError(f"{place} has format {version}, and this longplay reads 1 to {FORMAT}. Upgrade longplay.")
     try:
         frame = zstandard.get_frame_parameters(data[3:])
@@ -86,32 +86,18 @@ def unpack(data: bytes | None, kind: type[T], place: str) -> T:
         raise FormatError(f"{place} is damaged ({error}). Restore it, or start again in a new namespace.") from None
 
 
-def encode(value: object, store: Callable[[memoryview], object] = lambda data: data) -> bytes:
-    """MessagePack, with arrays. `store` may put an array's bytes elsewhere, and return a reference to them."""
-
-    def plain(array: Array) -> object:
-        if array.dtype == object:
-            coded = dictionary_coded(values := array.tolist())
-            return ("D", array.shape, coded) if coded else ("O", array.shape, values)
-        return array.dtype.str, array.shape, store(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-
-    return msgspec.msgpack.encode(value, enc_hook=plain)
+def encode(value: object, store: Store = lambda data: data) -> bytes:
+    """Returns the value as MessagePack, with its arrays."""
+    return msgspec.msgpack.encode(value, enc_hook=lambda array: stored_array(array, store))
 
 
 def array_bytes(value: object) -> int:
-    """The size of its arrays of numbers, which are not copied to find it."""
+    """Returns the size of the value's arrays of numbers, without copying them."""
     sizes: list[int] = []
     encode(value, lambda data: sizes.append(len(data)))
     return sum(sizes)
 
 
-def decode(
-    data: bytes | bytearray, kind: type[T], version: int = FORMAT, fetch: Callable[[Any], bytearray] = bytearray
-) -> T:
-    def array(_: type, plain: Any) -> Array:
-        dtype, shape, content = plain
-        if dtype == "D":
-            return dictionary_decoded(*content)
-        return objects(content) if dtype == "O" else np.frombuffer(fetch(content), dtype).reshape(shape)
-
-    return msgspec.msgpack.decode(migrated(data, kind, version, fetch), type=kind, dec_hook=array)
+def decode(data: bytes | bytearray, kind: type[T], version: int = FORMAT, fetch: Fetch = bytearray) -> T:
+    present = migrated(data, kind, version, fetch)
+    return msgspec.msgpack.decode(present, type=kind, dec_hook=lambda _, stored: read_array(stored, fetch))

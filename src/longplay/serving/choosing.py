@@ -16,10 +16,12 @@ from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.reward_model import FrozenModel, Predictions
 from longplay.bandit.scorers import LinearScorer
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.hashing import FEATURE_BYTES, FeatureBatch, hash_candidate, unpack_into, without_candidate
+from longplay.features.hashing import FeatureBatch, hash_candidate, unpack_into, without_candidate
 from longplay.features.scaler import Scaler, scale_in_place
 from longplay.kernels.compiling import exclusive_kernel, kernel
 from longplay.schemas.columns import Array, Floats, Ints, Objects
+from longplay.schemas.events import SentScores
+from longplay.schemas.lists import WORD_BYTES
 
 Choice = tuple[int, float]
 """The place of a candidate, and the probability that it had."""
@@ -39,16 +41,25 @@ def choose(
     features: Sequence[bytes],
     draws: Sequence[float],
     key: bytes,
-    scores: Objects | None,
+    scores: Sequence[SentScores] | None,
     named: Objects | None,
 ) -> list[Choice]:
     """`draws` are uniform between 0 and 1. `scores` and `named` are the columns that some policies need."""
     if len(features) == 1 and (choice := _alone(snapshot, features[0], draws[0])):
         return [choice]
     batch = FeatureBatch.of(features)
-    probabilities = snapshot.probabilities(Predictions(batch, key, named), scores)
     edges = batch.first.tolist()
+    own_scores = _scores_named(snapshot.rule.scores, scores, edges) if snapshot.rule.scores and scores else None
+    probabilities = snapshot.probabilities(Predictions(batch, key, named), own_scores)
     return [_draw(probabilities, edges[row], edges[row + 1], draw) for row, draw in enumerate(draws)]
+
+
+def _scores_named(name: str, scores: Sequence[SentScores], edges: list[int]) -> Floats:
+    """Returns each candidate's score of that name, or NaN. `edges` say where each decision's candidates start."""
+    found = np.full(edges[-1], np.nan)
+    for start, own in zip(edges, scores, strict=False):
+        found[start : start + len(own)] = [candidate.get(name) for candidate in own]
+    return found
 
 
 def load_kernels() -> None:
@@ -68,7 +79,7 @@ def _alone(snapshot: Snapshot, features: bytes, draw: float) -> Choice | None:
     """None for any but the usual policy."""
     epsilon = snapshot.rule.plain_epsilon
     weights = snapshot.weights
-    size = len(features) // FEATURE_BYTES
+    size = len(features) // WORD_BYTES
     if epsilon is None or not weights or size > _MOST_FEATURES:
         return None
     scores = np.empty(size)
@@ -103,7 +114,7 @@ def _add_scores(
     known: Array,
 ) -> int:
     """Add one model's share to `scores`. Returns the number of candidates."""
-    size = len(features) // FEATURE_BYTES
+    size = len(features) // WORD_BYTES
     keys = keys[:size]
     values = reals[0, :size]
     own = reals[1]

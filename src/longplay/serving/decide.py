@@ -10,6 +10,7 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import hash_plain, hash_position, without_candidate
 from longplay.features.named import NamedImpression
 from longplay.schemas.columns import objects
+from longplay.schemas.events import SentScores
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
 from longplay.serving.choosing import choose
@@ -18,7 +19,6 @@ from longplay.validation.candidates import plain_candidates, read_candidate, rea
 from longplay.validation.requests import Request
 
 _encode = msgspec.json.Encoder().encode
-_split_scores = msgspec.json.Decoder(list[Raw]).decode
 
 
 class ServedImpression(Struct, gc=False, omit_defaults=True):
@@ -57,7 +57,7 @@ class _RemainingCandidates(Struct, gc=False):
     """The candidates that a later slot chooses from. They are cut out of the candidate set, which is not read again."""
 
     features: bytes
-    scores: bytes
+    scores: SentScores
     candidates: list[Raw]
     numbers: list[int]
     """The index of each in the original candidate set."""
@@ -80,7 +80,7 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollou
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
         # The id is the only source of randomness, so a retry draws the same.
         draws = [xxh3_64_intdigest(id.encode()) / 2**64 for id in ids]
-        scores = objects([each.scores for each in choices]) if snapshot.rule.scores else None
+        scores = [each.scores for each in choices] if snapshot.rule.scores else None
         named = objects(list(map(_named, decisions, choices, ids))) if needs_names else None
         chosen = choose(snapshot, [place + each.features for each in choices], draws, key, scores, named)
         unfinished: list[Decision] = []
@@ -101,7 +101,7 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollou
             decision.places.append(n)
             if position < request.slots:
                 unfinished.append(decision)
-                next_choices.append(_without(left, n, scores is not None))
+                next_choices.append(_without(left, n))
                 if candidate_set.pairs_some:
                     _hash_again(next_choices[-1], candidate_set.context)
         decisions = unfinished
@@ -113,7 +113,7 @@ def _named(decision: Decision, left: CandidateSet | _RemainingCandidates, id: st
     listed = left.candidates if isinstance(left, _RemainingCandidates) else split_candidates(left.candidates)
     context = read_context(decision.request.candidate_set.context)
     position = len(decision.served) + 1
-    return _encode(NamedImpression.of(id, position, context, [read_candidate(bytes(text)) for text in listed]))
+    return NamedImpression.of(id, position, context, [read_candidate(bytes(text)) for text in listed]).packed()
 
 
 def _hash_again(left: _RemainingCandidates, context: bytes) -> None:
@@ -121,7 +121,7 @@ def _hash_again(left: _RemainingCandidates, context: bytes) -> None:
     left.features = hash_plain(plain.context, plain.candidates, plain.vectors)
 
 
-def _without(left: CandidateSet | _RemainingCandidates, n: int, scored: bool) -> _RemainingCandidates:
+def _without(left: CandidateSet | _RemainingCandidates, n: int) -> _RemainingCandidates:
     if isinstance(left, _RemainingCandidates):
         candidates = left.candidates.copy()
         numbers = left.numbers.copy()
@@ -129,9 +129,9 @@ def _without(left: CandidateSet | _RemainingCandidates, n: int, scored: bool) ->
         candidates = split_candidates(left.candidates)
         numbers = list(range(len(left.ids)))
     del candidates[n], numbers[n]
-    scores = _split_scores(left.scores) if scored and left.scores else []
-    del scores[n : n + 1]
-    features = without_candidate(left.features, n)
     return _RemainingCandidates(
-        features=features, scores=_encode(scores) if scores else b"", candidates=candidates, numbers=numbers
+        features=without_candidate(left.features, n),
+        scores=[*left.scores[:n], *left.scores[n + 1 :]],
+        candidates=candidates,
+        numbers=numbers,
     )

@@ -129,7 +129,7 @@ class LearnProcessor:
             stop = int(np.searchsorted(record.time_ms, next_due_ms))
             examples = record.rows(start, stop)
             start = stop
-            batch = FeatureBatch.of(examples.features)
+            batch = FeatureBatch.of_rows(examples)
             output.alerts += self._check_input(examples, batch)
             self._evaluate.observe(examples, batch, output)
             self._learn.observe(examples, batch)

@@ -5,7 +5,8 @@ from typing import IO
 
 from msgspec import Struct
 
-from longplay.schemas.packed import Arrivals, Events, Impressions, Source, StreamEnds
+from longplay.schemas.impressions import Impressions
+from longplay.schemas.packed import Arrivals, Events, Source, StreamEnds
 from longplay.schemas.packing import PACK_BYTES, decode, encode
 from longplay.stages.join.event_buffer import BufferedEvents
 
@@ -76,4 +77,4 @@ class SpillingBuffer:
 
 
 def _size(events: Events) -> int:
-    return sum(map(len, events.impressions.features)) + _ROW_BYTES * len(events.impressions)
+    return events.impressions.candidate_sets.size_bytes + _ROW_BYTES * len(events.impressions)

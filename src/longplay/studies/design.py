@@ -12,6 +12,7 @@ from longplay.config.settings import DEFAULT_DEFINITIONS, ServeSettings, ShadowS
 from longplay.config.tables import Override
 from longplay.groups.methods import InformationTheoretic
 from longplay.rewards.functions import RandomThresholdReward, ThresholdReward
+from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.setting_types import SettingsTable
 from longplay.schemas.study import BASELINE
 
@@ -46,7 +47,7 @@ class Design:
             target_key = {"target": _YOURS[0] + declared.calibrated[name].target} if name in declared.calibrated else {}
             rewards[_YOURS[0] + name] = settings.rewards[name] | grouping_key | target_key
         self.plan = bare_plan(declared, groupings, rewards)
-        self.plan.raw_features = declared.raw_features
+        self.plan.wanted_columns = WantedColumns(feature_values=declared.wanted_columns.feature_values)
 
         # One model for each meaning, under the first name that has it.
         first: dict[object, str] = {}

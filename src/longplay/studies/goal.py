@@ -129,7 +129,7 @@ class DeclaredPolicies:
         for feature in self._plan.segments:
             values = SegmentValues()
             found[feature] = {}
-            places = values.places(segment_labels(test.part.raw_features, feature))
+            places = values.places(segment_labels(test.part.feature_values, feature, len(test.part)))
             for value, place in values.in_order():
                 rows = (places == place) & used
                 if rows.any():

@@ -1,21 +1,16 @@
-"""Hashed features as the columns of a sparse matrix, and the name of the feature behind each column."""
+"""Turns hashed features into the columns of a sparse matrix, and names the feature behind each column."""
 
-import json
-import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import msgspec
 import numpy as np
-from msgspec import Struct
 from scipy import sparse
 
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features, hash_position
-from longplay.features.vectors import hash_dot_product
-from longplay.files import Log
-from longplay.schemas.columns import Ints, Objects
-from longplay.schemas.events import is_vector
-from longplay.schemas.records import Form
+from longplay.features.hashing import FeatureBatch, hash_position
+from longplay.features.names import ID, feature_keys, name_keys
+from longplay.schemas.columns import Array, Ints
+from longplay.schemas.impressions import FeatureName
+from longplay.schemas.lists import WordLists, indexes_in
 
 MAX_COLUMNS = 2000
 POSITION = "position"
@@ -27,7 +22,7 @@ _ITEM = 1 << 32
 class Vocabulary:
     """The commonest features of the training part. Each value of a category is one."""
 
-    def __init__(self, shown: Objects, positions: Ints) -> None:
+    def __init__(self, shown: WordLists, positions: Ints) -> None:
         """`positions` are those of the whole log, with -1 for none."""
         counted = [np.unique(_keys(batch), return_counts=True) for batch in _batches(shown)]
         keys, owners = np.unique(np.concatenate([keys for keys, _ in counted]), return_inverse=True)
@@ -36,52 +31,69 @@ class Vocabulary:
         slots, uses = np.unique(positions[positions >= 0], return_counts=True)
         # The commonest comes first, and of equals the highest on the page.
         by_use = slots[np.argsort(-uses, kind="stable")].tolist()
-        self._position_keys = np.frombuffer(b"".join(map(hash_position, by_use)), np.uint32)[::2].astype(np.int64)
+        self._position_keys = feature_keys(WordLists.of([hash_position(slot) for slot in by_use]).words)
 
-    def as_logged(self, features: Objects) -> Any:
-        """The matrix to train on. It has each item's own position, so that no item gets the credit for that."""
+    def as_logged(self, features: WordLists) -> Any:
+        """Returns the matrix to train on. It has each item's own position, so that no item gets the credit for that."""
         return sparse.vstack([self._matrix(batch, _keys(batch)) for batch in _batches(features)], format="csr")
 
-    def shown(self, features: Objects) -> Any:
+    def shown(self, features: WordLists) -> Any:
         return sparse.vstack([self.candidates(batch) for batch in _batches(features)], format="csr")
 
     def candidates(self, batch: FeatureBatch) -> Any:
-        """The matrix to score. All rows have one position, or a model would rank the slots and not the items."""
+        """Returns the matrix to score. All rows have one position, or a model would rank slots and not items."""
         keys = _keys(batch)
         if len(self._position_keys):
             keys[np.isin(keys, self._position_keys)] = self._position_keys[0]
         return self._matrix(batch, keys)
 
     def _matrix(self, batch: FeatureBatch, keys: Ints) -> Any:
-        """A row for each candidate, with its impression's context. An absent feature is missing, which 0 is not."""
+        """Returns a row for each candidate, with its context. An absent feature is missing, which 0 is not."""
         owners = np.repeat(np.arange(len(batch.context)), np.diff(batch.first))
         starts = np.column_stack([batch.context[owners], batch.start]).ravel()
-        sizes = np.column_stack([batch.start[batch.first[owners]], batch.stop]).ravel() - starts
-        entries = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
-        rows = np.repeat(np.arange(len(sizes)) // 2, sizes)
+        stops = np.column_stack([batch.start[batch.first[owners]], batch.stop]).ravel()
+        entries = indexes_in(starts, stops)
+        rows = np.repeat(np.arange(len(starts)) // 2, stops - starts)
 
-        columns = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
-        known = (self._keys[columns] == keys)[entries]
+        columns, is_known = self._columns(keys)
+        known = is_known[entries]
         values = batch.values[entries[known]].astype(np.float32)
         columns = columns[entries[known]]
         return sparse.csr_matrix((values, (rows[known], columns)), (len(owners), len(self._keys)))
 
-    def names(self, log: Log) -> list[str]:
-        """The feature of each column. A hash does not say, so the log is read until each has come up."""
-        wanted = set(self._keys.tolist())
-        found: dict[int, str] = {}
-        for _, records, _ in log.batches():
-            for form, value in records:
-                for key, name in _named_keys(value) if form is Form.IMPRESSION and value else ():
-                    if key in wanted:
-                        found.setdefault(key, name)
-            if len(found) == len(wanted):
+    def names(self, shown: WordLists, names: Mapping[int, FeatureName]) -> list[str]:
+        """Returns the feature of each column. `shown` are the features that this vocabulary was made from."""
+        name_key_of = np.full(len(self._keys), -1)
+        for chunk in _chunks(shown):
+            columns, is_known = self._columns(_keys(FeatureBatch.of_lists(chunk)))
+            name_key_of[columns[is_known]] = name_keys(chunk.words)[is_known]
+            if (name_key_of >= 0).all():
                 break
-        return [found.get(key, "(unnamed)") for key in self._keys.tolist()]
+        pairs = zip(self._keys.tolist(), name_key_of.tolist(), strict=True)
+        return [self._name(key, name_key, names) for key, name_key in pairs]
+
+    def _name(self, key: int, name_key: int, names: Mapping[int, FeatureName]) -> str:
+        if name_key == ID:
+            return "item"
+        if key in self._position_keys:
+            return POSITION
+        name = names[name_key].name
+        if names[name_key].is_dot_product:
+            return f"context.{name} · item.{name}"
+        return f"item.{name}" if key >= _ITEM else f"context.{name}"
+
+    def _columns(self, keys: Ints) -> tuple[Ints, Array]:
+        """Returns the column of each key, and whether it has one at all."""
+        columns = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
+        return columns, self._keys[columns] == keys
 
 
-def _batches(features: Objects) -> Iterator[FeatureBatch]:
-    return (FeatureBatch.of(features[start : start + _CHUNK_ROWS]) for start in range(0, len(features), _CHUNK_ROWS))
+def _chunks(features: WordLists) -> Iterator[WordLists]:
+    return (features[start : start + _CHUNK_ROWS] for start in range(0, len(features), _CHUNK_ROWS))
+
+
+def _batches(features: WordLists) -> Iterator[FeatureBatch]:
+    return map(FeatureBatch.of_lists, _chunks(features))
 
 
 def _keys(batch: FeatureBatch) -> Ints:
@@ -89,35 +101,3 @@ def _keys(batch: FeatureBatch) -> Ints:
     of_item = np.repeat(np.arange(len(edges)) % 2, np.diff(edges, append=len(batch.keys)))
     keys: Ints = batch.keys + _ITEM * of_item
     return keys
-
-
-class _NamedCandidate(Struct):
-    id: str | int
-    features: dict[str, Any] | None = None
-
-
-class _ImpressionFeatures(Struct):
-    item: str | int
-    position: int | None = None
-    context: dict[str, Any] | None = None
-    candidates: list[_NamedCandidate] | None = None
-
-
-def _named_keys(value: bytes) -> list[tuple[int, str]]:
-    try:
-        event = msgspec.convert(json.loads(value), _ImpressionFeatures)  # the standard decoder, since it reads NaN
-        item = str(event.item)
-        shown = next((each.features for each in event.candidates or () if str(each.id) == item), None)
-        parts = [(_ITEM, "item", hash_candidate(item, {}))]
-        if event.position is not None:
-            parts.append((0, POSITION, hash_position(event.position)))
-        for side, prefix, features in (0, "context", event.context), (_ITEM, "item", shown):
-            parts += [
-                (side, f"{prefix}.{name}", hash_features({name: each})) for name, each in (features or {}).items()
-            ]
-        for name, vector in (shown or {}).items():
-            if is_vector(vector) and is_vector((event.context or {}).get(name)):
-                parts.append((_ITEM, f"context.{name} · item.{name}", hash_dot_product(name)))
-    except (ValueError, TypeError, OverflowError, RecursionError, struct.error):
-        return []  # a dead letter, which the join has counted
-    return [(side + key, name) for side, name, packed in parts for key, _ in struct.iter_unpack("<If", packed)]

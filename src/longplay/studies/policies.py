@@ -11,7 +11,7 @@ from longplay.studies.matrix import Vocabulary
 from longplay.studies.sample import Reading
 from longplay.studies.trees import Predict
 
-_SCORED_BYTES = 8 * 2**20
+_SCORED_FEATURES = 2**20
 
 
 def probabilities(scores: Floats, first: Ints, chosen: Ints) -> Floats:
@@ -34,9 +34,12 @@ def probabilities_by_model(
     for outcomes in reading.outcomes():
         shown = outcomes.impressions
         shown = shown[(shown.time_ms >= first_ms) & (shown.time_ms <= last_ms) & (shown.propensity > 0)]
-        pieces = min(sum(map(len, shown.features)) // _SCORED_BYTES + 1, len(shown))
+        pieces = min(
+            int(shown.candidate_sets.features.sizes[shown.candidate_sets.number].sum()) // _SCORED_FEATURES + 1,
+            len(shown),
+        )
         for rows in np.array_split(np.arange(len(shown)), pieces) if pieces else ():
-            batch = FeatureBatch.of(shown.features[rows])
+            batch = FeatureBatch.of_rows(shown[rows])
             for name, scores in predict(vocabulary.candidates(batch)).items():
                 parts[name].append(probabilities(scores, batch.first, shown.chosen[rows]))
     return {name: np.concatenate(each, axis=1) for name, each in parts.items()}

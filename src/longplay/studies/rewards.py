@@ -31,7 +31,7 @@ def fit_rewards(design: Design, sample: Sample, cut: int) -> tuple[dict[str, Flo
     fits = {}
     for name, label in design.grouping_labels().items():
         method = plan.groupings[name].method
-        user_keys, item_keys = method.keys(sample.user, sample.item, sample.raw_features)
+        user_keys, item_keys = method.keys(sample.user, sample.item, sample.feature_values)
         history = history_rows(train.time_ms, user_keys[:cut], item_keys[:cut], train.listen_s)
         try:
             found = regroup(method, history, Clusters.empty(1), Clusters.empty(1), settings)

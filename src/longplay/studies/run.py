@@ -44,7 +44,7 @@ def run_study(
             f"The log has {len(log):,} events, and a study holds at most {MAX_EVENTS:,} in memory. Keep some of its"
             " users with all their events. For a table, [log] sample = 0.1 does so."
         )
-    reading = Reading(log, design.plan)
+    reading = Reading(log, design.plan, feature_names=True)
     sample = reading.sample()
     summary = reading.pipeline.summary()
     for message in reading.run_warnings.about(summary, "`longplay backtest --out DIR` keeps them all."):
@@ -70,7 +70,7 @@ def run_study(
     found = {name: test.measures(name) for name in blends}
     level = Level.over((len(found) - 1) * len(metrics) + policies.comparisons)
 
-    names, notes = vocabulary.names(log), test.notes(list(blends))
+    names, notes = vocabulary.names(sample.features[:cut], reading.names), test.notes(list(blends))
     if not any(name.startswith("context.") for name in names):
         notes.append(_NO_CONTEXT)
     importance = {name: each.importance(names) for name, each in trees.items()}

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from longplay.agents.embedded.pipeline import Pipeline, backtest
 from longplay.agents.embedded.warnings import BacktestWarnings
 from longplay.config.plan import Plan
-from longplay.features.hashing import shown_only
+from longplay.features.hashing import shown_only, with_positions
 from longplay.files import Log
-from longplay.schemas.columns import Columns, Floats, Ints, Objects, id_hashes, objects
+from longplay.schemas.columns import Columns, Floats, Ints, Objects
+from longplay.schemas.impressions import FeatureName, FeatureValues
+from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Outcomes
 from longplay.studies.design import bare_plan
 
@@ -26,25 +26,27 @@ class Sample(Columns):
     candidates: Ints
     listen_s: Floats
     signals: Objects
-    raw_features: Objects
-    features: Objects
+    feature_values: FeatureValues
+    features: WordLists
     """The features of the context and the shown item. Other candidates would fill the memory, and are read again."""
 
 
 class Reading:
-    """One pass through a log."""
+    """One pass through a log. With `feature_names`, `names` gets those of the sample's features."""
 
-    def __init__(self, log: Log, plan: Plan) -> None:
+    def __init__(self, log: Log, plan: Plan, *, feature_names: bool = False) -> None:
         bare = bare_plan(plan, {}, {"any": {"kind": "threshold"}})
-        bare.raw_features = plan.raw_features
+        bare.wanted_columns = plan.wanted_columns
         self._log = log
-        self.pipeline = Pipeline(bare)
+        self.pipeline = Pipeline(bare, feature_names=feature_names)
         self.run_warnings = BacktestWarnings(log, bare)
+        self.names: dict[int, FeatureName] = {}
 
     def outcomes(self) -> Iterator[Outcomes]:
         for output in backtest(self._log, self.pipeline):
             self.run_warnings.add(output)
             if output.rewarded:
+                self.names |= output.rewarded.outcomes.impressions.candidate_sets.names
                 yield output.rewarded.outcomes
 
     def sample(self) -> Sample | None:
@@ -53,18 +55,18 @@ class Reading:
 
 
 def _sample(outcomes: Outcomes) -> Sample:
-    shown = outcomes.impressions
-    kept = list(map(shown_only, shown.features, shown.chosen.tolist()))
+    impressions = outcomes.impressions
+    shown = shown_only(with_positions(impressions.candidate_sets, impressions.position), impressions.chosen)
     return Sample(
-        time_ms=shown.time_ms,
-        user=id_hashes(shown.user)[:, 0],
-        item=id_hashes(shown.item)[:, 0],
-        decision=shown.decision,
-        position=shown.position,
-        propensity=shown.propensity,
-        candidates=np.array([count for _, count in kept], np.int64),
+        time_ms=impressions.time_ms,
+        user=impressions.user_hash,
+        item=impressions.item_hash,
+        decision=impressions.decision,
+        position=impressions.position,
+        propensity=impressions.propensity,
+        candidates=shown.candidates,
         listen_s=outcomes.listen_s,
         signals=outcomes.signals,
-        raw_features=shown.raw_features,
-        features=objects([features for features, _ in kept]),
+        feature_values=impressions.feature_values,
+        features=shown.features,
     )

@@ -5,7 +5,7 @@ from msgspec import Raw, Struct
 
 from longplay.schemas import events
 from longplay.schemas.columns import Ints
-from longplay.schemas.events import plain_json
+from longplay.schemas.events import SentScores, plain_json
 from longplay.validation.candidates import (
     plain_candidates,
     plainly_escaped,
@@ -17,21 +17,21 @@ from longplay.validation.rejected import SHALLOW_BYTES, check_nesting
 NULL = Raw(b"null")
 
 
-class CandidateSet(Struct, gc=False):
-    """A context and its candidates: as they were sent, and hashed."""
+class CandidateSet(Struct, gc=False, kw_only=True):
+    """A context and its candidates, both as they were sent and hashed. It becomes one set of `CandidateSets`."""
 
     context: bytes
     candidates: bytes
     features: bytes
-    scores: bytes
+    scores: SentScores
     place: int
-    """The index of the item that was looked for. It is past the end if it is not there."""
+    """The index of the item that was looked for. It is past the end if the item is not there."""
     ids: list[str] | Ints
-    """Each candidate's id, or where it starts and stops in `scanned`."""
+    """Each candidate's id, or where that starts and stops in `scanned`."""
     has_unknown_keys: bool
     scanned: bytes = b""
     pairs_some: bool = False
-    """See `PlainCandidates`."""
+    """Whether only some candidates pair with a vector of the context: see `PlainCandidates`."""
 
     def item(self, place: int) -> str:
         if isinstance(self.ids, list):
@@ -43,15 +43,16 @@ class CandidateSetReader:
     """Without `hashing` it makes the same checks, leaves the features empty, and loads no compiled code."""
 
     def __init__(self, hashing: bool = True) -> None:
-        self._hashing = self._must_load = hashing
+        self._hashing = hashing
+        self._must_load = hashing
         if hashing:
             from longplay.features.hashing import hash_plain
             from longplay.features.scan import SCORES, UNKNOWN_KEYS, scan_one
 
             self._scan = scan_one
             self._hash_plain = hash_plain
-            self._has_scores = SCORES
-            self._has_unknown_keys = UNKNOWN_KEYS
+            self._scores_flag = SCORES
+            self._unknown_keys_flag = UNKNOWN_KEYS
 
     def load(self) -> None:
         """Call it outside `checked`, which would blame every event for a scanner that cannot be compiled or loaded."""
@@ -63,40 +64,38 @@ class CandidateSetReader:
         """The plain form is hashed as it is. Any other is checked in full, and made plain first."""
         if not (context.isascii() and candidates.isascii()):
             (context + candidates).decode()  # msgspec does not look at the encoding of what it skips
-        if self._hashing:
-            scanned, (words, rows, ids) = self._scan(
-                plainly_escaped(context), plainly_escaped(candidates), plain_json(item), False
-            )
-            [(size, place, count, others)] = rows.tolist()
-            scores = read_scores(candidates) if others & self._has_scores else b""
-            if place >= 0 and size <= events.MAX_EVENT_FEATURES and scores is not None:
-                if len(event) - len(context) - len(candidates) > SHALLOW_BYTES:
-                    check_nesting(event)
-                features = words[:size].tobytes()
-                unknown = bool(others & self._has_unknown_keys)
-                return CandidateSet(
-                    context=context,
-                    candidates=candidates,
-                    features=features,
-                    scores=scores,
-                    place=place,
-                    ids=ids[:count],
-                    has_unknown_keys=unknown,
-                    scanned=scanned,
-                )
-        check_nesting(event)
-        plain = plain_candidates(context, candidates)
-        hashed = self._hash_plain(plain.context, plain.candidates, plain.vectors) if self._hashing else b""
-        place = [*plain.ids, item].index(item)
-        unknown = bool(unknown_keys(candidates))
+        found = self._scanned(context, candidates, item) if self._hashing else None
+        if found is None or len(event) - len(context) - len(candidates) > SHALLOW_BYTES:
+            check_nesting(event)
+        return found or self._checked_in_full(context, candidates, item)
+
+    def _scanned(self, context: bytes, candidates: bytes, item: str) -> CandidateSet | None:
+        """Returns None for any form but the plain one."""
+        text, scanned = self._scan(plainly_escaped(context), plainly_escaped(candidates), plain_json(item), False)
+        [(size, place, count, flags)] = scanned.rows.tolist()
+        scores = read_scores(candidates) if flags & self._scores_flag else ()
+        if place < 0 or size > events.MAX_EVENT_FEATURES or scores is None:
+            return None
         return CandidateSet(
             context=context,
             candidates=candidates,
-            features=hashed,
-            scores=plain.scores,
+            features=scanned.features[:size].tobytes(),
+            scores=scores,
             place=place,
+            ids=scanned.ids[:count],
+            has_unknown_keys=bool(flags & self._unknown_keys_flag),
+            scanned=text,
+        )
+
+    def _checked_in_full(self, context: bytes, candidates: bytes, item: str) -> CandidateSet:
+        plain = plain_candidates(context, candidates)
+        return CandidateSet(
+            context=context,
+            candidates=candidates,
+            features=self._hash_plain(plain.context, plain.candidates, plain.vectors) if self._hashing else b"",
+            scores=plain.scores,
+            place=[*plain.ids, item].index(item),
             ids=plain.ids,
-            has_unknown_keys=unknown,
-            scanned=b"",
+            has_unknown_keys=bool(unknown_keys(candidates)),
             pairs_some=plain.pairs_some,
         )

@@ -1,4 +1,4 @@
-"""A context and its candidates, in any allowed form: checked in full, and written in the plain form."""
+"""Checks a context and its candidates in full, in any allowed form, and writes them in the scanner's plain form."""
 
 import re
 from collections import Counter
@@ -19,6 +19,7 @@ from longplay.schemas.events import (
     RULES,
     Candidate,
     Features,
+    SentScores,
     Vectors,
     is_vector,
     plain_json,
@@ -37,7 +38,6 @@ _ESCAPE = rb"\\(?:u[dD][89abAB]..\\u....|u....|.)"
 _BACKSLASH = ord("\\")
 _ESCAPES = re.compile(rb"%b(?:%b){0,31}" % (_ESCAPE, _ESCAPE))
 _decode_scored = msgspec.json.Decoder(list[_Scored]).decode
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode_list = msgspec.json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_CANDIDATES)] | None).decode
 _decode_keys = msgspec.json.Decoder(list[dict[str, Raw]] | None).decode
 _decode_candidate = msgspec.json.Decoder(Candidate).decode
@@ -48,10 +48,9 @@ class PlainCandidates(NamedTuple):
     context: bytes
     candidates: bytes
     ids: list[str]
-    scores: bytes
-    """A JSON list of each candidate's scores. Empty if none has any."""
+    scores: SentScores
     vectors: list[Vectors]
-    """Those of the context and then of each candidate, which the plain form lacks. Empty if there are none."""
+    """The vectors of the context and then of each candidate, which the plain form lacks. It may be empty."""
 
     @property
     def pairs_some(self) -> bool:
@@ -62,18 +61,19 @@ class PlainCandidates(NamedTuple):
 
 def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandidates:
     context = read_context(context_text)
-    candidates = [read_candidate(bytes(text)) for text in split_candidates(candidates_text)]
+    candidates = read_candidates(candidates_text)
     ids = [checked_id(candidate.id, "candidates") for candidate in candidates]
     sets = [(context, "context"), *((each.features or {}, "candidates") for each in candidates)]
-    vectors = [_take_vectors(*each) for each in sets]
-    sizes = [_tidy(*each) + sum(map(len, own.values())) for each, own in zip(sets, vectors, strict=True)]
-    count = sum(sizes) + len(candidates)
+    vectors = [_take_vectors(features, field) for features, field in sets]
+    sizes = []
+    for (features, field), own_vectors in zip(sets, vectors, strict=True):
+        sizes.append(_tidy(features, field) + sum(map(len, own_vectors.values())))
     if any(vectors):
         _check_pairs(vectors[0], vectors[1:], ids, sizes)
     if len(set(ids)) < len(ids):
         [(twice, _)] = Counter(ids).most_common(1)
         raise Rejected("invalid_field", "candidates", f"candidates has {quoted(twice)} twice. List each item once.")
-    if count > MAX_EVENT_FEATURES:
+    if sum(sizes) + len(candidates) > MAX_EVENT_FEATURES:
         message = f"There are over {MAX_EVENT_FEATURES} features in all. Send fewer candidates or features."
         raise Rejected("too_large", "candidates", message)
     plain = [{"id": id, "features": candidate.features} for id, candidate in zip(ids, candidates, strict=True)]
@@ -82,12 +82,12 @@ def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandid
         candidates=plain_json(plain),
         ids=ids,
         scores=_scores(candidates),
-        vectors=vectors * any(vectors),
+        vectors=vectors if any(vectors) else [],
     )
 
 
 def _take_vectors(features: Features, field: str) -> Vectors:
-    """Removes them from the features."""
+    """Removes the vectors from the features, and returns them."""
     vectors: dict[str, Any] = {}
     for name, value in features.items():
         if type(value) is list and len(set(map(type, value))) > 1:
@@ -120,7 +120,7 @@ def _check_pairs(context: Vectors, candidates: list[Vectors], ids: list[str], si
 
 
 def plainly_escaped(text: bytes) -> bytes:
-    """Valid JSON with the escapes of `plain_json`. Python's own writer escapes every letter outside ASCII."""
+    """Rewrites valid JSON with the escapes of `plain_json`. Python's own writer escapes every letter outside ASCII."""
     return _ESCAPES.sub(lambda found: _rewritten(found[0]), text) if _BACKSLASH in text else text
 
 
@@ -129,21 +129,21 @@ def _rewritten(escapes: bytes) -> bytes:
     return plain_json(msgspec.json.decode(b'"%b"' % escapes))[1:-1]
 
 
-def read_scores(candidates_text: bytes) -> bytes | None:
-    """None if something is wrong with them, which `plain_candidates` will name."""
+def read_scores(candidates_text: bytes | Raw) -> SentScores | None:
+    """Returns None if something is wrong with the scores, which `plain_candidates` will name."""
     try:
         return _scores(_decode_scored(candidates_text))
     except msgspec.ValidationError:
         return None
 
 
-def _scores(candidates: Sequence[Candidate | _Scored]) -> bytes:
+def _scores(candidates: Sequence[Candidate | _Scored]) -> SentScores:
     scores = [candidate.scores or {} for candidate in candidates]
-    return _encode_sorted(scores) if any(scores) else b""
+    return scores if any(scores) else ()
 
 
 def unknown_keys(candidates_text: bytes) -> list[str]:
-    """Of valid candidates."""
+    """Returns the keys that are ignored, in candidates that have passed validation."""
     keys = dict.fromkeys(key for candidate in _decode_keys(candidates_text) or () for key in candidate)
     return [key for key in keys if key not in Candidate.__struct_fields__]
 
@@ -156,12 +156,16 @@ def read_candidate(text: bytes) -> Candidate:
     return _part(_decode_candidate, text, "candidates")
 
 
+def read_candidates(text: bytes) -> list[Candidate]:
+    return [read_candidate(bytes(each)) for each in split_candidates(text)]
+
+
 def split_candidates(text: bytes) -> list[Raw]:
     return _part(_decode_list, text, "candidates") or []
 
 
 def _tidy(features: Features, field: str) -> int:
-    """Drop the repeats in lists, and bring numbers into range. Returns how many features there are."""
+    """Drops the repeats in lists, and brings numbers into range. Returns how many features there are."""
     count = len(features)
     for name, value in features.items():
         if type(value) is str:
@@ -169,22 +173,26 @@ def _tidy(features: Features, field: str) -> int:
         if type(value) is float and abs(value) > LARGEST_FEATURE:
             features[name] = LARGEST_FEATURE if value > 0 else -LARGEST_FEATURE
         elif type(value) is list:
-            features[name] = members = list(set(value))
+            members = list(set(value))
+            features[name] = members
             count += len(members) - 1
-        count -= value is None
+        elif value is None:
+            count -= 1
     if count > MAX_FEATURES:
         raise Rejected("too_large", field, f"{field} has over {MAX_FEATURES} features in one set. Send fewer.")
     return count
 
 
 def _part(decode: Callable[[bytes], T], text: bytes, field: str) -> T:
+    """Decodes a part of an event, or says what is wrong with it."""
     try:
         return decode(text)
     except msgspec.ValidationError as error:
         given = parse_json(text)
         inner = re.search(r"at `\$\.(\w+)", str(error))
         if "out of range" in str(error):
-            if (strict := msgspec.json.encode(given)) != text:  # 1e999 is Infinity, and so absent
+            strict = msgspec.json.encode(given)
+            if strict != text:  # 1e999 is Infinity, and so absent
                 return _part(decode, strict, field)
             check_numbers(given[inner[1]] if inner else given, field)
         rule = f"Its {inner[1]}: {RULES[inner[1]]}" if inner else RULES[field]

@@ -1,105 +1,60 @@
-"""Validating many impressions at once, a column at a time.
+"""Validates many impression events at once, a column at a time.
 
 That takes those in the plain form, which are nearly all. Any other goes to `Validator.impression`, which knows every
-allowed form and says what is wrong. Both give an impression the same row.
+allowed form and says what is wrong.
 """
 
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
-from msgspec import Raw, structs
+from msgspec import structs
 
-from longplay.features.hashing import hash_position
-from longplay.features.scan import PADDING, SCORES, UNKNOWN_KEYS, scan
-from longplay.schemas.columns import Array, Ints, lengths, objects
-from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_EVENT_BYTES, MAX_EVENT_FEATURES, MAX_ID_LENGTH, plain_json
-from longplay.schemas.packed import Impressions
+from longplay.schemas.columns import Array, Ints, lengths
+from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_EVENT_BYTES, MAX_ID_LENGTH
+from longplay.schemas.impressions import Impressions, WantedColumns
 from longplay.schemas.times import LAST_MS, epoch_ms
+from longplay.validation.building import BatchBuilder, BuiltImpressions, SentImpressions
 from longplay.validation.candidate_sets import NULL
-from longplay.validation.candidates import plainly_escaped, read_scores
-from longplay.validation.events import RawImpression, Validator, decision_hash, decode_impression
-from longplay.validation.rejected import SHALLOW_BYTES, Rejected, check_nesting
+from longplay.validation.events import (
+    CheckedImpression,
+    RawImpression,
+    Validator,
+    assignment_of,
+    decode_impression,
+    only_candidate,
+)
+from longplay.validation.rejected import SHALLOW_BYTES, Rejected, check_nesting, unexpected
 
-_CHUNK_BYTES = 2**18
-"""How much text is scanned at once. It is still in the processor's cache from being decoded."""
 _UNREAD = RawImpression(id="", time=-1, user="", item="")
+"""What stands for an event that could not be decoded."""
 
 
-class ValidImpressions(NamedTuple):
-    impressions: Impressions
-    numbers: Ints
-    """Of each among the values."""
-    rejected: dict[int, Rejected]
-    with_unknown_keys: dict[int, bytes]
-    """By number, the candidates of those that have keys which are ignored."""
+def validate_impressions(
+    validator: Validator, wanted: WantedColumns, values: Sequence[bytes], stamps_ms: Ints
+) -> tuple[BuiltImpressions, dict[int, Rejected]]:
+    """Returns the valid impressions, and what is wrong with each of the others by its number among the values."""
+    if not values:
+        return BuiltImpressions(Impressions.none(), np.empty(0, np.int64), {}), {}
+    events = list(map(_decoded, values))
+    sent = _columns(events)
+    is_valid = _has_plain_time(sent.time_ms, stamps_ms + validator.window_ms) & _is_within_limits(values, events)
+    builder = BatchBuilder(sent, wanted, is_valid)
 
-
-def validate_impressions(validator: Validator, values: Sequence[bytes], stamps_ms: Ints) -> ValidImpressions:
-    sizes = lengths(values)
-    events, features, (feature_counts, places, candidates, others) = _scanned(values, sizes)
-    rows = _rows(events, features, places, candidates)
-
-    plain = (places >= 0) & (places < candidates) & (feature_counts <= MAX_EVENT_FEATURES) & (sizes <= MAX_EVENT_BYTES)
-    plain &= (rows.time_ms >= 0) & (rows.time_ms <= stamps_ms + validator.window_ms)
-    plain &= (rows.time_ms < LOOKS_LIKE_SECONDS.start) | (rows.time_ms >= LOOKS_LIKE_SECONDS.stop)
-    for n in _where(plain & (rows.position >= 0)):
-        rows.features[n] = hash_position(events[n].position) + features[n]
-    for n in _where(plain & (others & SCORES > 0)):
-        rows.scores[n] = read_scores(bytes(events[n].candidates))
-        plain[n] = rows.scores[n] is not None
-    unscanned = sizes - np.array([len(event.context) + len(event.candidates) for event in events], np.int64)
-    for n in _where(plain & (unscanned > SHALLOW_BYTES)):
-        plain[n] = _is_within_limits(values[n], rows.id[n], rows.user[n], rows.item[n], rows.policy[n])
-    for n in _where(plain & (np.array([bool(event.rollout) for event in events], bool) | bool(validator.raw_features))):
+    checked: dict[int, CheckedImpression] = {}
+    rejected: dict[int, Rejected] = {}
+    for row in np.flatnonzero(~builder.is_included).tolist():
         try:
-            rows.raw_features[n] = validator.raw_features_of(events[n], int(places[n]))
-        except Exception:  # it is raised again below, and explained there
-            plain[n] = False
-    unknown = {n: bytes(events[n].candidates) for n in _where(plain & (others & UNKNOWN_KEYS > 0))}
-
-    valid = np.ones(len(values), bool)
-    rejected = {}
-    columns = structs.astuple(rows)
-    for n in _where(~plain):
-        try:
-            row = validator.impression(values[n], int(stamps_ms[n]))
+            checked[row] = validator.impression(values[row], int(stamps_ms[row]))
         except Rejected as fault:
-            valid[n] = False
-            rejected[n] = fault
-            continue
-        for column, value in zip(columns, row, strict=False):
-            column[n] = value
-        if row.with_unknown_keys:
-            unknown[n] = row.with_unknown_keys
-    return ValidImpressions(
-        impressions=rows[valid] if rejected else rows,
-        numbers=np.flatnonzero(valid),
-        rejected=rejected,
-        with_unknown_keys=unknown,
-    )
-
-
-def _scanned(values: Sequence[bytes], sizes: Ints) -> tuple[list[RawImpression], list[bytes], Ints]:
-    """Each impression's fields, its features, and the columns of `Scanned.rows`, with sizes in place of the stops."""
-    events = list[RawImpression]()
-    features = list[bytes]()
-    found = np.empty((len(values), 4), np.int64)
-    edges = (np.flatnonzero(np.diff(np.cumsum(sizes) // _CHUNK_BYTES)) + 1).tolist()
-    for start, stop in pairwise([0, *edges, len(values)]):
-        events += (chunk := list(map(_decoded, values[start:stop])))
-        texts = [text for event in chunk for text in _texts(event)]
-        if b"\\" in (text := b"".join([*texts, PADDING])):
-            texts = list(map(_escaped, texts))
-            text = b"".join([*texts, PADDING])
-        own = lengths(texts)
-        scanned = scan(text, (np.cumsum(own) - own).reshape(-1, 3), False)
-        features += scanned.features_by_row()
-        found[start:stop] = scanned.rows
-        found[start + 1 : stop, 0] -= scanned.rows[:-1, 0]
-    return events, features, found.T
+            rejected[row] = fault
+    _correct(sent, checked)
+    for row, impression in checked.items():
+        try:
+            builder.include(row, impression.candidate_set)
+        except Exception as error:  # no one event may stop its reader
+            rejected[row] = unexpected(error)
+    return builder.build(), rejected
 
 
 def _decoded(value: bytes) -> RawImpression:
@@ -111,48 +66,61 @@ def _decoded(value: bytes) -> RawImpression:
         return _UNREAD
 
 
-def _texts(event: RawImpression) -> tuple[Raw, Raw | bytes, bytes]:
-    item = plain_json(str(event.item))
-    return event.context, b'[{"id":%b}]' % item if event.candidates == NULL else event.candidates, item
-
-
-def _escaped(text: Raw | bytes) -> bytes:
-    try:
-        return plainly_escaped(bytes(text))
-    except ValueError:
-        return b"0"  # which is not plain
-
-
-def _rows(events: list[RawImpression], features: list[bytes], places: Ints, candidates: Ints) -> Impressions:
+def _columns(events: list[RawImpression]) -> SentImpressions:
     times = [epoch_ms(event.time) if isinstance(event.time, datetime) else event.time for event in events]
-    propensity = np.array([0.0 if event.candidates == NULL else event.propensity or 0.0 for event in events])
-    decisions = [0 if event.decision is None else decision_hash(str(event.user), event.decision) for event in events]
-    return Impressions(
-        id=objects([str(event.id) for event in events]),
-        user=objects([str(event.user) for event in events]),
-        item=objects([str(event.item) for event in events]),
+    lists_candidates = [event.candidates != NULL for event in events]
+    return SentImpressions(
+        id=[str(event.id) for event in events],
+        user=[str(event.user) for event in events],
+        item=[str(event.item) for event in events],
         time_ms=np.array([time if 0 <= time <= LAST_MS else -1 for time in times], np.int64),
-        # One candidate with a probability below 1 means that the others were not logged.
-        propensity=propensity * ((candidates > 1) | (propensity == 1)),
-        chosen=places.copy(),
-        features=objects(features),
-        policy=objects(["" if event.policy is None else str(event.policy) for event in events]),
-        scores=objects([b""] * len(events)),
-        raw_features=objects([b""] * len(events)),
-        decision=np.array(decisions, np.int64),
+        propensity=np.array([event.propensity or 0.0 for event in events]),
+        lists_candidates=np.array(lists_candidates, bool),
         position=np.array([-1 if event.position is None else event.position for event in events], np.int64),
-        dropped_candidates=np.zeros(len(events), np.int64),
+        policy=["" if event.policy is None else str(event.policy) for event in events],
+        decision=[event.decision for event in events],
+        assignment=[assignment_of(event) if event.rollout else None for event in events],
+        context=[event.context for event in events],
+        candidates=[
+            event.candidates if is_listed else only_candidate(str(event.item))
+            for event, is_listed in zip(events, lists_candidates, strict=True)
+        ],
     )
 
 
-def _is_within_limits(value: bytes, *ids: str) -> bool:
+def _correct(sent: SentImpressions, checked: dict[int, CheckedImpression]) -> None:
+    """Puts in the fields of events that were validated in full, some of which could not be decoded at first."""
+    if not checked:
+        return
+    corrected = _columns([impression.event for impression in checked.values()])
+    corrected.lists_candidates = np.array([impression.lists_candidates for impression in checked.values()])
+    for column, values in zip(structs.astuple(sent), structs.astuple(corrected), strict=True):
+        for row, value in zip(checked, values, strict=True):
+            column[row] = value
+
+
+def _has_plain_time(time_ms: Ints, latest_ms: Ints) -> Array:
+    looks_like_seconds = (time_ms >= LOOKS_LIKE_SECONDS.start) & (time_ms < LOOKS_LIKE_SECONDS.stop)
+    return (time_ms >= 0) & (time_ms <= latest_ms) & ~looks_like_seconds
+
+
+def _is_within_limits(values: Sequence[bytes], events: list[RawImpression]) -> Array:
+    """The scanner sees to the context and the candidates. The rest of most events is too short to pass any limit."""
+    sizes = lengths(values)
+    scanned = np.array([len(event.context) + len(event.candidates) for event in events], np.int64)
+    is_within = sizes <= MAX_EVENT_BYTES
+    for row in np.flatnonzero(is_within & (sizes - scanned > SHALLOW_BYTES)).tolist():
+        is_within[row] = _has_short_ids(events[row]) and _is_shallow(values[row])
+    return is_within
+
+
+def _has_short_ids(event: RawImpression) -> bool:
+    return all(len(str(id)) <= MAX_ID_LENGTH for id in (event.id, event.user, event.item, event.policy))
+
+
+def _is_shallow(value: bytes) -> bool:
     try:
         check_nesting(value)
     except Rejected:
         return False
-    return max(map(len, ids)) <= MAX_ID_LENGTH
-
-
-def _where(mask: Array) -> list[int]:
-    numbers: list[int] = np.flatnonzero(mask).tolist()
-    return numbers
+    return True

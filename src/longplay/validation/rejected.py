@@ -1,4 +1,4 @@
-"""Decoding one event, or saying what is wrong with it."""
+"""An event that cannot be decoded is rejected, with a message that says what is wrong with it."""
 
 import json
 import math
@@ -59,12 +59,16 @@ def checked(read: Callable[[bytes, int], T], value: bytes, stamp_ms: int) -> T:
     except Rejected:
         raise
     except Exception as error:
-        message = f"{UNEXPECTED}: {repr(error)[:300]}. Look for an unusual value in it, and report this as a bug."
-        raise Rejected("invalid_json", None, message) from error
+        raise unexpected(error) from error
+
+
+def unexpected(error: Exception) -> Rejected:
+    message = f"{UNEXPECTED}: {repr(error)[:300]}. Look for an unusual value in it, and report this as a bug."
+    return Rejected("invalid_json", None, message)
 
 
 def _read_again(read: Callable[[bytes, int], T], value: bytes, stamp_ms: int) -> T:
-    """Read the event as strict JSON, or say why it cannot be read."""
+    """Reads the event as strict JSON, or says why it cannot be read."""
     check_nesting(value)
     value = _finite(value)
     try:
@@ -88,7 +92,7 @@ def _nesting(value: bytes) -> int:
 
 
 def _finite(value: bytes) -> bytes:
-    """The event as strict JSON. Python's producers write NaN and Infinity, which in a feature mean "absent"."""
+    """Returns the event as strict JSON. Python writes NaN and Infinity, which in a feature mean "absent"."""
     event = parse_record(value)
     if not isinstance(event, dict):
         raise Rejected("invalid_json", None, f"This is {quoted(event)}, not a JSON object. Send one object an event.")
@@ -118,7 +122,7 @@ def parse_record(value: bytes) -> Any:
 
 
 def parse_json(text: bytes) -> Any:
-    """Python's reading, which takes NaN. A very long integer stays as its text, since `int` may refuse it."""
+    """Parses as Python does, which takes NaN. A very long integer stays as its text, since `int` may refuse it."""
     return json.loads(text.decode(), parse_int=_integer)
 
 
@@ -127,11 +131,14 @@ def _integer(digits: str) -> int | Raw:
 
 
 def check_numbers(named: object, field: str) -> None:
-    """Name the feature, score or signal that no float can hold. `named` comes from `parse_json`."""
-    for name, value in named.items() if isinstance(named, dict) else ():
-        if isinstance(value, Raw) and math.isinf(float(digits := bytes(value))):
+    """Names the feature, score or signal that no float can hold. `named` comes from `parse_json`."""
+    if not isinstance(named, dict):
+        return
+    for name, value in named.items():
+        if isinstance(value, Raw) and math.isinf(float(bytes(value))):
+            digits = len(bytes(value).lstrip(b"-"))
             message = (
-                f"{field} holds an integer of {len(digits.lstrip(b'-')):,} digits in {quoted(name)}, which is too large"
+                f"{field} holds an integer of {digits:,} digits in {quoted(name)}, which is too large"
                 f" for a number. Send at most {_LONGEST_NUMBER} digits."
             )
             raise Rejected("invalid_field", field, message)
@@ -172,12 +179,17 @@ def _hint(missing: str, event: dict[str, Any]) -> str:
 
 @lru_cache(1024)
 def is_near(name: str, field: str) -> bool:
-    """
+    """Returns whether a name looks like a misspelling of a field's.
+
     >>> [is_near(name, "user") for name in ("userId", "User", "users", "user_agent", "source")]
     [True, True, True, False, False]
     """
-    name, field = (re.sub(r"(?<=.)id$", "", re.sub(r"[\W_]", "", text.lower())) for text in (name, field))
-    return SequenceMatcher(None, name, field).ratio() >= 0.87
+    return SequenceMatcher(None, _stem(name), _stem(field)).ratio() >= 0.87
+
+
+def _stem(name: str) -> str:
+    letters = re.sub(r"[\W_]", "", name.lower())
+    return re.sub(r"(?<=.)id$", "", letters)
 
 
 def out_of_range(kind: str, value: object) -> str:

@@ -1,4 +1,4 @@
-"""Validating one request for a decision. After this, code trusts its types."""
+"""Validates one request for a decision. After this, code trusts its types."""
 
 from itertools import islice, product
 
@@ -37,7 +37,7 @@ _candidate_sets = CandidateSetReader()
 
 
 def validate_request(value: bytes) -> Request:
-    """Raises `Rejected`."""
+    """Returns the request, or raises `Rejected`."""
     if len(value) > events.MAX_REQUEST_BYTES:
         raise _too_large()
     _candidate_sets.load()

@@ -11,11 +11,11 @@ from harness.running import longplay, plan_of
 from longplay.bandit.policy import Policy
 from longplay.bandit.reward_model import RewardModel
 from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
-from longplay.schemas.columns import objects
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.impressions import CandidateSets
 from longplay.shadow.estimates import replay
 from longplay.shadow.estimates.replay import Replays
-from tests.support.examples import RATES, examples
+from tests.support.examples import FEATURES, RATES, examples
 
 SETTINGS = """
 join.window = "1m"
@@ -70,7 +70,7 @@ def test_a_learner_of_streams_learns_from_the_kept_streams_alone(learned):
 
 def test_short_lists_of_candidates_count_for_no_more_than_long_ones():
     made = examples(20_000)
-    made.features[::2] = hash_candidate("x", {})
+    made.candidate_sets = CandidateSets.of([hash_candidate("x", {}), FEATURES] * 10_000)
     made.chosen[::2], made.propensity[::2], made.rewards["m"][::2] = 0, 1, 1
     assert replayed(made)["uniform"].mean == approx((1 + RATES.mean()) / 2, abs=0.02)
 
@@ -86,8 +86,10 @@ def test_the_bootstrap_gives_the_value_and_the_spread_of_a_run_as_long_as_the_lo
 def test_the_bootstrap_shakes_the_numeric_context_and_nothing_else(monkeypatch):
     made, seen, probabilities = examples(2000), [], Policy.probabilities
     candidate_set = b"".join(hash_candidate(item, {"length": 5.0}) for item in "xyz")
-    made.features = objects([hash_features({"age": 20.0 * (n % 2), "city": "a"}) + candidate_set for n in range(2000)])
-    plain = FeatureBatch.of(made.features[:1]).values
+    made.candidate_sets = CandidateSets.of(
+        [hash_features({"age": 20.0 * (n % 2), "city": "a"}) + candidate_set for n in range(2000)]
+    )
+    plain = FeatureBatch.of_rows(made.rows(0, 1)).values
 
     def watched(self, predictions, scores):
         batch = predictions.batch

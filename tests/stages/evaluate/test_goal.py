@@ -13,6 +13,7 @@ from longplay.answer.leader_sentence import leader_sentence
 from longplay.answer.numbers import interval, lift_interval
 from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import objects
+from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.labels import shortened
 from longplay.schemas.packing import decode, encode
 from longplay.shadow.verdicts.merging import merge_summaries
@@ -38,7 +39,7 @@ def made(size=40_000, per_hour=500):
     found, random = examples(size, per_hour), np.random.default_rng(1)
     kinds, items = np.arange(size) % 2, b"".join(hash_candidate(item, {}) for item in "xyz")
     features = [hash_features({"kind": kind}) + items for kind in "ab"]
-    found.features, found.cells = objects([features[kind] for kind in kinds]), {}
+    found.candidate_sets, found.cells = CandidateSets.of(features)[kinds], {}
     found.rewards = {
         n: 1.0 * (random.random(size) < t[kinds, found.chosen]) for n, t in {"m": STREAMED, "saved": SAVED}.items()
     }

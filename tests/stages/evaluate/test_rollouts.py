@@ -8,6 +8,7 @@ from pytest import approx
 from harness.events import START_MS
 from harness.ramp_worlds import DAY_MS, HOUR_MS, SETTINGS, Population, evaluator_of, new_ramp, observe
 from harness.running import plan_of, run
+from longplay.schemas.columns import Categories
 from longplay.schemas.packing import decode, encode
 from longplay.schemas.rollout import RampStep
 from longplay.shadow.rollouts.experiment import Experiment
@@ -15,6 +16,7 @@ from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import Traffic
 from longplay.stages.processor import Output
 from longplay.state.promotions import in_force
+from tests.support.rows import values_of
 
 PLAN = plan_of(SETTINGS)
 CLOSED_MS = 4 * HOUR_MS + 30_000
@@ -25,6 +27,10 @@ def shown(hours, share=0.05, step=0, start_h=0, ramp=True, id="a", per_hour=2000
     assignment = msgspec.structs.replace(in_force(new_ramp("a", share, ramp), []).assignment, step=step, id=id)
     times_ms = (START_MS + round(hour * HOUR_MS) for hour in (start_h, start_h + hours))
     return population.examples(*times_ms, round(hours * per_hour), assignment)
+
+
+def is_treated(examples):
+    return examples.assignments.mapped(lambda each: each.arm == "treatment", False, bool)
 
 
 def after(*batches, plan=PLAN):
@@ -48,7 +54,7 @@ def test_each_arms_value_is_the_mean_of_its_impressions_up_to_the_look():
     report = after(examples)[0].report()
     seen = np.arange(len(examples)) < sum(report.look.impressions.values())
     assert examples.time_ms[seen][-1] - examples.time_ms[0] == approx(DAY_MS, abs=300_000)
-    treated = np.array([b"treatment" in text for text in examples.assignments])
+    treated = is_treated(examples)
     for arm, rows, buckets in ("treatment", seen & treated, 500), ("control", seen & ~treated, 9500):
         assert getattr(report.metrics["saved"], arm).mean == approx(examples.rewards["saved"][rows].mean())
         assert getattr(report.per_bucket["impressions"], arm).mean == approx(rows.sum() / buckets)
@@ -79,7 +85,7 @@ def test_time_without_results_does_not_count_toward_the_hold():
 def test_it_does_not_go_up_on_a_goal_that_nobody_earns_or_on_one_arm_or_with_no_goal():
     unearned, whole = shown(25), shown(25)
     unearned.rewards["saved"] *= 0
-    for examples in unearned, whole.where(np.array([b"treatment" not in text for text in whole.assignments])):
+    for examples in unearned, whole.where(~is_treated(whole)):
         evaluator, _ = after(examples)
         assert (evaluator.ramp(None), evaluator.report().waiting_for) == ([], "results")
     evaluator, _ = after(whole, plan=plan_of(SETTINGS.partition("}}")[2]))
@@ -89,7 +95,7 @@ def test_it_does_not_go_up_on_a_goal_that_nobody_earns_or_on_one_arm_or_with_no_
 @pytest.mark.parametrize(("kept", "from_hour"), [(0, 1), (0, 24.5), (0.05, 0)])
 def test_it_does_not_go_up_while_one_arms_impressions_are_lost(kept, from_hour):
     examples = shown(27, share=0.25)
-    lost = np.array([b"treatment" in text for text in examples.assignments])
+    lost = is_treated(examples)
     lost &= (examples.time_ms > START_MS + from_hour * HOUR_MS) & (np.arange(len(examples)) % 100 >= 100 * kept)
     evaluator, _ = after(examples.where(~lost))
     assert (evaluator.ramp(None), evaluator.report().waiting_for) == ([], "results")
@@ -98,7 +104,7 @@ def test_it_does_not_go_up_while_one_arms_impressions_are_lost(kept, from_hour):
 def test_the_last_step_is_not_taken_on_too_few_users_even_with_no_guardrail():
     examples, plan = shown(25, share=0.5), plan_of(SETTINGS.replace("streamed = 0.05", ""))
     assert after(examples, plan=plan)[0].ramp(None)
-    treated = np.array([b"treatment" in text for text in examples.assignments])
+    treated = is_treated(examples)
     examples.user_hashes[treated] = examples.user_hashes[treated][0]
     evaluator, _ = after(examples, plan=plan)
     assert (evaluator.ramp(None), evaluator.report().waiting_for) == ([], "results")
@@ -150,7 +156,10 @@ def test_batches_and_restarts_change_nothing_while_servers_disagree_on_the_step(
     random = np.random.default_rng(1)
     for source in ahead, other:
         rows = random.random(len(examples)) < np.linspace(-0.3, 0.7, len(examples))
-        examples.assignments[rows], examples.user_hashes[rows] = source.assignments[rows], source.user_hashes[rows]
+        examples.assignments = Categories.of(
+            np.where(rows, values_of(source.assignments), values_of(examples.assignments))
+        )
+        examples.user_hashes[rows] = source.user_hashes[rows]
     states = []
     for size in len(examples), 97:
         state = {}

@@ -11,24 +11,23 @@ from harness.running import longplay, run
 from longplay.bandit.exploration import Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import hash_candidate, hash_features, shown_only
-from longplay.schemas.packed import Impressions
+from longplay.schemas.lists import WordLists
 from longplay.serving.decide import Decision, decide
 from longplay.stages.intake.sampling import sampled
-from longplay.validation.events import Validator
 from longplay.validation.requests import validate_request
 from tests.support.planted import PlantedWorld
+from tests.support.rows import batch_of
 from tests.support.settings import EVERYTHING
 
 EVALUATED = {"propensity": 0.25, "candidates": offered("a", "b", "c", "d")}
 
 
 def rows_of(events):
-    validator = Validator(1000)
-    return [validator.impression(encoded(event), at(0)) for event in events]
+    return batch_of([encoded(event) for event in events], 2**42)
 
 
 def kept(rows, share):
-    found = sampled(Impressions.of([row[:-1] for row in rows]), share)
+    found = sampled(rows, share)
     return set(found.id[found.dropped_candidates == 0])
 
 
@@ -36,14 +35,17 @@ def kept(rows, share):
 @pytest.mark.parametrize("context", [{}, {"hour": "20", "age": 3}])
 def test_the_context_and_the_shown_candidate_are_what_is_left(context, chosen):
     candidates = [hash_candidate("a", {"n": 1}), hash_candidate("b", {}), hash_candidate("c", {"tags": ["x", "y"]})]
-    found = shown_only(hash_features(context) + b"".join(candidates), chosen)
-    assert found == (hash_features(context) + candidates[chosen], 3)
+    found = shown_only(
+        WordLists.of([hash_features(context) + b"".join(candidates)] * 2), np.array([chosen, 2 - chosen])
+    )
+    assert found.features.as_bytes() == [hash_features(context) + candidates[n] for n in (chosen, 2 - chosen)]
+    assert found.candidates.tolist() == [3, 3]
 
 
 def test_the_share_is_kept_and_a_larger_sample_holds_a_smaller_one():
     rows = rows_of(impression(n, **EVALUATED) for n in range(10_000))
     assert (len(kept(rows, 0.02)), len(kept(rows, 0.5))) == (approx(200, abs=45), approx(5000, abs=160))
-    assert kept(rows, 0.02) < kept(rows, 0.5) < kept(rows, 1) == {row.id for row in rows}
+    assert kept(rows, 0.02) < kept(rows, 0.5) < kept(rows, 1) == set(rows.id)
 
 
 def test_the_slots_of_a_decision_are_in_the_sample_together():
@@ -59,10 +61,11 @@ def test_the_sample_is_independent_of_the_draw_by_which_a_server_chose():
     decisions = [Decision(validate_request(encoded(request | {"id": n})), at(0)) for n in range(4000)]
     decide(decisions, Snapshot("even", Rule()), b"")
     for decision in 0, None:  # with the server's own field, and as a producer that leaves it out
-        rows = [Validator(1000).impression(each.impressions[0], at(0)) for each in decisions]
-        rows = [row if decision is None else row._replace(decision=0) for row in rows]
+        rows = batch_of([each.impressions[0] for each in decisions], at(0))
+        if decision is not None:
+            rows.decision[:] = decision
         inside = kept(rows, 0.25)
-        assert np.bincount([row.chosen for row in rows if row.id in inside]) == approx([250] * 4, abs=50)
+        assert np.bincount(rows.chosen[[id in inside for id in rows.id]]) == approx([250] * 4, abs=50)
 
 
 @pytest.mark.parametrize("sample", [0.5, 0.02, 1e-9])
@@ -81,8 +84,8 @@ def test_rewards_models_and_counts_are_the_same_at_any_sample(sample):
 
 def test_an_estimate_is_that_of_a_log_in_which_only_the_sample_has_propensities():
     events, settings = list(PlantedWorld(impressions=3000, days=2).events()), EVERYTHING + "[shadow]\n"
-    validator, settings = Validator(1000), settings + "reward_models = false\n"
-    inside = kept([validator.impression(encoded(event), 2**42) for event in events if "user" in event], 0.3)
+    settings += "reward_models = false\n"
+    inside = kept(rows_of(event for event in events if "user" in event), 0.3)
     by_hand = [event if str(event["id"]) in inside else event | {"propensity": None} for event in events]
     found, expected = run(events, settings + "sample = 0.3").summary, run(by_hand, settings).summary
     assert found == expected

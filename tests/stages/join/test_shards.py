@@ -19,7 +19,7 @@ from tests.support.stored import feed
 
 def shards_of(events, shards, sample=1):
     records = [Record(n, at(0), encoded(event), form_of(event)) for n, event in enumerate(events)]
-    intake, source = IntakeStage(JoinSettings(), None, (), sample), Source(0, "t", "t", 0)
+    intake, source = IntakeStage(JoinSettings(), None, None, sample), Source(0, "t", "t", 0)
     packs = intake.pack(source, 0, len(records), records, Probe(at(60), (1,), 0))
     return [by_shard(events, shards) for events in packs]
 
@@ -66,7 +66,7 @@ def test_an_outcome_with_too_many_signals_keeps_the_short_names_and_says_so():
 def test_a_record_that_decodes_to_too_much_is_refused_at_any_sample(sample):
     candidates = [{"id": n, "features": dict.fromkeys("abcdefghijkl", 1)} for n in range(200)]
     events = [impression(n, item="0", candidates=candidates) for n in range(50)]
-    intake = IntakeStage(JoinSettings(), Decoder("many", lambda value: events), (), sample)
+    intake = IntakeStage(JoinSettings(), Decoder("many", lambda value: events), None, sample)
     packs = list(intake.pack(Source(0, "t", "t", 0), 0, 1, [Record(0, at(0), b"x", None)], Probe(at(0), (1,), 0)))
     assert [letter.cause for each in packs for letter in each.dead_letters] == ["too_large"]
     assert sum(len(each.impressions) for each in packs) == 0

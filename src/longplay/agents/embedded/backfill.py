@@ -1,9 +1,9 @@
 """`longplay backfill`: runs the embedded pipeline on history, and installs the result as a namespace's first state."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+import copy
+from collections.abc import Callable, Sequence
 
-import msgspec
+import numpy as np
 from msgspec import Struct
 
 from longplay.agents.embedded.pipeline import Pipeline, StartingState, backtest
@@ -14,8 +14,7 @@ from longplay.config.plan import Plan
 from longplay.files import Log
 from longplay.monitor.history_features import HistoryFeatures
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.events import Impression
-from longplay.schemas.records import Form
+from longplay.schemas.impressions import Impressions
 from longplay.schemas.summary import Summary
 from longplay.stages.reward_processor import RewardProcessor
 from longplay.state.checkpoint_log import CheckpointLog, Position
@@ -36,12 +35,30 @@ class History(Struct):
     warnings: list[str]
 
 
+class _SpreadSample:
+    """Keeps one impression of every `step`, so that the sample has every hour of the day."""
+
+    def __init__(self, step: int) -> None:
+        self.parts: list[Impressions] = []
+        self._step = step
+        self._seen = 0
+
+    def add(self, impressions: Impressions) -> None:
+        rows = np.arange(-self._seen % self._step, len(impressions), self._step)
+        self._seen += len(impressions)
+        if len(rows):
+            self.parts.append(copy.deepcopy(impressions[rows]))  # a view would keep its whole batch in memory
+
+
 def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], None] = lambda done: None) -> History:
     """Impressions whose window is not over by now are left out, since their stream ends may yet come."""
-    pipeline = Pipeline(plan, key)
+    pipeline = Pipeline(plan, key, feature_names=True)
     warnings = BacktestWarnings(log, plan)
+    sample = _SpreadSample(step=max(len(log) // _SAMPLED_IMPRESSIONS, 1))
     for output in backtest(log, pipeline, progress, until_ms=log.now_ms):
         warnings.add(output)
+        if output.rewarded:
+            sample.add(output.rewarded.outcomes.impressions)
     summary = pipeline.summary()
     messages = list(warnings.about(summary, "`longplay backtest --out DIR` lists them all."))
     if not summary.impressions:
@@ -52,19 +69,9 @@ def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], No
         )
         raise LongplayError("\n".join([*messages, f"The log teaches nothing, so nothing was stored. {cause}"]))
     state = pipeline.starting_state(plan)
-    features = HistoryFeatures.of(list(_sample(log)), log.now_ms + plan.settings.moments.half_life)
+    features = HistoryFeatures.of(Impressions.concat(sample.parts), log.now_ms + plan.settings.moments.half_life)
     state.learners["learn"].history_features = features
     return History(state=state, summary=summary, features=features, warnings=messages)
-
-
-def _sample(log: Log) -> Iterator[Impression]:
-    """Spread over the whole log, so that it has every hour of the day."""
-    step = max(len(log) // _SAMPLED_IMPRESSIONS, 1)
-    for start in range(0, len(log), step):
-        records = log.read(start, start + min(step, 16))
-        with suppress(ValueError, RecursionError, StopIteration):  # intake has made a dead letter of it
-            value = next(value for form, value in records if form is Form.IMPRESSION)
-            yield msgspec.json.decode(value or b"", type=Impression)
 
 
 async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:

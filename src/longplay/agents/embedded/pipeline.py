@@ -1,4 +1,4 @@
-"""The whole pipeline in one process, with no broker. It drives the same stages as the workers."""
+"""Runs the whole pipeline in one process, with no broker. It drives the same stages as the workers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
@@ -10,13 +10,14 @@ from msgspec import Struct, structs
 
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
-from longplay.files import BATCH_RECORDS, Log
+from longplay.files import Log
 from longplay.schemas.packed import Source
 from longplay.schemas.records import Form, Record
 from longplay.schemas.summary import Summary
 from longplay.schemas.times import NEVER_MS
 from longplay.shadow.verdicts.merging import merge_summaries
-from longplay.stages.intake.stage import IntakeStage, Probe, Validated
+from longplay.stages.intake.rows import Rows
+from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from longplay.stages.match_processor import MatchProcessor
 from longplay.stages.processor import Output
@@ -26,7 +27,7 @@ from longplay.state.spilling_buffer import SpillingBuffer
 
 _SOURCE = Source(input=0, topic="log", topic_id="log", partition=0)
 _TABLE = Source(input=0, topic="table", topic_id="table", partition=0)
-"""They share a watermark, and each has offsets of its own."""
+"""The two sources share a watermark, and each has offsets of its own."""
 
 
 class StartingState(Struct):
@@ -35,7 +36,7 @@ class StartingState(Struct):
     reward: RewardProcessorState
     learners: dict[str, LearnProcessorState]
     snapshots: list[tuple[Snapshot, int]]
-    """In effect at once, each with its slot."""
+    """The snapshots that take effect at once, each with its slot."""
 
     def reward_of(self, shards: int) -> RewardProcessorState:
         return structs.replace(self.reward, merge=Merge([Shard() for _ in range(shards)]))
@@ -44,9 +45,13 @@ class StartingState(Struct):
 class Pipeline:
     """Runs every stage on one source partition and one shard, with the watermark moved by replay markers."""
 
-    def __init__(self, plan: Plan, key: bytes | None = None, start: StartingState | None = None) -> None:
+    def __init__(
+        self, plan: Plan, key: bytes | None = None, start: StartingState | None = None, *, feature_names: bool = False
+    ) -> None:
+        """With `feature_names`, the batches have the names of their features."""
         plan = _on_replay_clock(plan)
-        self._intake = IntakeStage(plan.settings.join, None, plan.raw_features, plan.settings.shadow.sample)
+        self.wanted_columns = structs.replace(plan.wanted_columns, feature_names=feature_names)
+        self._intake = IntakeStage(plan.settings.join, None, self.wanted_columns, plan.settings.shadow.sample)
         self._match = MatchProcessor(plan, SpillingBuffer())
         self._reward = RewardProcessor(plan, 1, lambda job: job, {}, start.reward if start else None)
         self.key = key or token_bytes()
@@ -54,11 +59,16 @@ class Pipeline:
         self.learners = {agent: LearnProcessor(plan, agent, self.key, states.get(agent)) for agent in plan.learners}
         self._packs = 0
 
-    def feed(self, start: int, end: int, records: Sequence[Record], rows: Validated | None = None) -> Iterator[Output]:
-        packs = self._intake.pack(_SOURCE, start, end, records, Probe(0, (1,), 0))
-        for events in chain([rows.packed(_TABLE, start, end)] if rows else [], packs):
+    def feed(self, start: int, end: int, records: Sequence[Record], rows: Rows | None = None) -> Iterator[Output]:
+        """Runs the records, and the rows of a table, that lie from offset `start` up to `end`."""
+        of_table = self._intake.pack_table(_TABLE, start, end, rows) if rows else ()
+        of_records = self._intake.pack(_SOURCE, start, end, records, Probe(now_ms=0, partitions=(1,), end_offset=0))
+        for events in chain(of_table, of_records):
             for output in self._match.step(self._packs, events):
-                yield from [output] if output.outcomes is None else self._learn(self._reward.step(0, output.outcomes))
+                if output.outcomes is None:
+                    yield output
+                else:
+                    yield from self._learn(self._reward.step(0, output.outcomes))
             self._packs += 1
         yield from self._learn(self._reward.flush())
         self._reward.save()  # there is nowhere to write it, but it lets go of old jobs' results
@@ -73,7 +83,7 @@ class Pipeline:
 
     def starting_state(self, plan: Plan) -> StartingState:
         """Ends this pipeline. `plan` has the clock that the workers will run on."""
-        state = StartingState(self._reward.starting_state(plan.reward_definitions()), {}, [])
+        state = StartingState(reward=self._reward.starting_state(plan.reward_definitions()), learners={}, snapshots=[])
         for agent, learner in self.learners.items():
             output = Output()
             state.learners[agent] = learner.starting_state(
@@ -91,10 +101,10 @@ class Pipeline:
 
 
 def _on_replay_clock(plan: Plan) -> Plan:
-    """A file is read on it whatever the settings say, and so has no feed that could stall."""
+    """A file is read on the replay clock whatever the settings say, and so has no feed that could stall."""
     plan = copy(plan)
-    replace = structs.replace
-    plan.settings = replace(plan.settings, join=replace(plan.settings.join, clock="replay"))
+    join = structs.replace(plan.settings.join, clock="replay")
+    plan.settings = structs.replace(plan.settings, join=join)
     return plan
 
 
@@ -105,9 +115,9 @@ def backtest(
     batch_records: int | None = None,
     until_ms: int = -NEVER_MS,
 ) -> Iterator[Output]:
-    """The watermark goes no further than `until_ms`."""
-    for start, marker in log.markers(size=batch_records or (4 if log.in_columns else 1) * BATCH_RECORDS):
-        rows, batch = log.for_intake(start, marker.sent)
+    """Feeds a whole log to the pipeline. The watermark goes no further than `until_ms`."""
+    for start, marker in log.markers(size=batch_records or log.batch_records):
+        rows, batch = log.for_intake(start, marker.sent, pipeline.wanted_columns)
         marker = structs.replace(marker, watermark_ms=min(marker.watermark_ms, until_ms))
         records = [
             Record(offset=offset, stamp_ms=log.now_ms, value=value, form=form) for offset, (form, value) in batch

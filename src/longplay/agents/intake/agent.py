@@ -48,7 +48,7 @@ class IntakeAgent:
             decoder.load_format()
             self._schemas = decoder, SchemaRegistry(plan.settings.intake)
         self._waiting_for_schemas: dict[Source, type[RegistryDown]] = {}
-        self._intake = IntakeStage(plan.settings.join, decoder, plan.raw_features, plan.settings.shadow.sample)
+        self._intake = IntakeStage(plan.settings.join, decoder, plan.wanted_columns, plan.settings.shadow.sample)
         self._offsets = GroupOffsets(transport, plan.settings.intake.start)
         # A snapshot has only [learn] delay to reach the servers, and waits for the watermark.
         delay_s = plan.settings.learn.delay / 1000

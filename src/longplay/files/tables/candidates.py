@@ -1,26 +1,60 @@
-"""The candidates of a table's row, as JSON. They are made as it is read, since many rows share them."""
+"""Lists the candidates of a table's rows. They are made as the rows are read, since many rows share them."""
 
 import random
 from collections.abc import Iterable, Mapping
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+import polars as pl
+from msgspec import Raw
 
 from longplay.config.log_settings import LogSettings
 from longplay.files.tables.features import members
+from longplay.schemas.columns import Floats
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.events import MAX_CANDIDATES
 
+_CACHED_ITEMS = 2**16
 _encode = msgspec.json.Encoder().encode
+_decode_ids = msgspec.json.Decoder(list[str]).decode
+_decode_numbers = msgspec.json.Decoder(list[int]).decode
+
+
+class RowCandidates(NamedTuple):
+    candidates: list[bytes | Raw]
+    """Each row's list, as the text that the scanner reads."""
+    propensity: Floats
+    """Each row's propensity among those, or 0."""
+
+
+def listed_in(cell: str | None) -> list[Any]:
+    """Returns the `members` of a cell. Ids alone are the usual case, and are read ten times as fast.
+
+    >>> listed_in('["a", "b"]'), listed_in("[7, 8]"), listed_in("a|b"), listed_in(None)
+    (['a', 'b'], ['7', '8'], ['a', 'b'], [])
+    """
+    if not cell:
+        return []
+    try:
+        if cell.startswith('["') and cell.endswith("]"):
+            return _decode_ids(cell)
+        if cell.startswith("[") and cell.endswith("]"):
+            return list(map(str, _decode_numbers(cell)))
+    except (ValueError, RecursionError):
+        pass
+    return members(cell)
 
 
 class Candidates:
-    """`items` has the features of each, and `catalogue` is what "all" or a number of them are taken from."""
+    """`items` has the features of each item, and `catalogue` is what "all" or a number of them are taken from."""
 
     def __init__(self, log: LogSettings, items: Mapping[str, str], catalogue: Iterable[str]) -> None:
         self._items = items
+        self._candidate = lru_cache(_CACHED_ITEMS)(self._written)
         self._numbers = {item: number for number, item in enumerate(sorted(catalogue))}
-        self._catalogue = list(map(self._candidate, self._numbers))
+        self._catalogue = list(map(self._written, self._numbers))
         self._setting = log.candidates
         self._random = random.Random(0)
         count = len(self._catalogue)
@@ -31,19 +65,33 @@ class Candidates:
             )
         if isinstance(log.candidates, int) and 0 < count < log.candidates:
             raise SettingsError(f"[log] candidates is {log.candidates}, but there are only {count} items. Lower it.")
-        self._everything = b",".join(self._catalogue) if log.candidates == "all" else b""
 
-    def of(self, id: str, item: str, cell: str | None, propensity: float | None) -> tuple[bytes, float | None]:
-        """The members of an impression's list, and its propensity."""
+    def of(self, rows: pl.DataFrame, ids: list[str], items: list[str]) -> RowCandidates:
+        """`ids` and `items` are those columns of the rows."""
         if isinstance(self._setting, int):
-            return self._drawn(id, item, self._setting), 1 / self._setting
-        if cell and (listed := members(cell)):
-            texts = [self._candidate(each) if isinstance(each, str) else self._described(each) for each in listed]
-            return b",".join(texts), propensity
-        # With no others, the list only carries the item's features.
-        return (self._everything, propensity) if self._everything else (self._candidate(item), None)
+            drawn = [self._drawn(id, item, self._setting) for id, item in zip(ids, items, strict=True)]
+            return RowCandidates(list(drawn), np.full(len(rows), 1 / self._setting))
+        propensity = np.zeros(len(rows))
+        if not self._setting:  # the list only carries the item's features
+            return RowCandidates([b"[%b]" % self._candidate(item) for item in items], propensity)
+        if "propensity" in rows.columns:
+            propensity = rows["propensity"].fill_null(0).to_numpy(writable=True)
+        if self._setting == "all":
+            return RowCandidates([_list_of(self._catalogue)] * len(rows), propensity)
+        candidates: list[bytes | Raw] = []
+        for n, cell in enumerate(rows["candidates"].to_list()):
+            listed = listed_in(cell)
+            if not listed:
+                propensity[n] = 0
+            candidates.append(self._listed(listed or [items[n]]))
+        return RowCandidates(candidates, propensity)
 
-    def _candidate(self, item: str) -> bytes:
+    def _listed(self, listed: list[Any]) -> bytes:
+        if dict not in set(map(type, listed)):
+            return _list_of(map(self._candidate, listed))
+        return _list_of(self._candidate(each) if isinstance(each, str) else self._described(each) for each in listed)
+
+    def _written(self, item: str) -> bytes:
         return b'{"id":%b,"features":{%b}}' % (_encode(item), self._items.get(item, "").encode())
 
     def _described(self, candidate: dict[str, Any]) -> bytes:
@@ -59,5 +107,10 @@ class Candidates:
         """An item that was drawn uniformly is as likely to be any of these. Their order must not give it away."""
         self._random.seed(id)
         shown = self._numbers[item]
-        others = self._random.sample(range(len(self._catalogue) - 1), count - 1)
-        return b",".join([self._catalogue[n] for n in sorted([shown, *(n + (n >= shown) for n in others)])])
+        drawn = self._random.sample(range(len(self._catalogue) - 1), count - 1)
+        others = [number + 1 if number >= shown else number for number in drawn]
+        return _list_of([self._catalogue[number] for number in sorted([shown, *others])])
+
+
+def _list_of(candidates: Iterable[bytes]) -> bytes:
+    return b"[%b]" % b",".join(candidates)

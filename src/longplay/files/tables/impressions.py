@@ -12,10 +12,10 @@ from longplay.config.log_settings import LogSettings
 from longplay.files.disk import Sorter
 from longplay.files.files import LogFile
 from longplay.files.records import PLAYED_ROW, ROW, Records
-from longplay.files.tables.candidates import Candidates
+from longplay.files.tables.candidates import Candidates, listed_in
 from longplay.files.tables.checks import Checker
 from longplay.files.tables.duplicates import Duplicates
-from longplay.files.tables.features import Features, FeatureTable, check_spelling, is_named, members
+from longplay.files.tables.features import Features, FeatureTable, check_spelling, is_named
 from longplay.files.tables.header import Wanted
 from longplay.files.tables.numbers import is_null_word
 from longplay.files.tables.plays import Plays
@@ -99,7 +99,7 @@ class _ImpressionReader:
         users = self._features("user")
         items = self._features("item")
         signals = list(dict.fromkeys(log.signals))
-        self._records.rows = TableRows(self._context, signals, users, items, Candidates(log, items, self._catalogue))
+        self._records.rows = TableRows(self._context, signals, users, Candidates(log, items, self._catalogue))
 
     def _table(self, files: Sequence[LogFile]) -> Table:
         """With the derived columns. A name in SQL that the log lacks may be a column of its users or items."""
@@ -198,10 +198,10 @@ class _ImpressionReader:
 
 
 def _is_absent(item: str | None, cell: str | None) -> bool:
-    candidates = members(cell) if cell else []
-    return bool(candidates) and item not in (
-        str(each.get("id")) if isinstance(each, dict) else each for each in candidates
-    )
+    candidates = listed_in(cell)
+    if not candidates or item in candidates:
+        return False
+    return item not in [str(each.get("id")) for each in candidates if isinstance(each, dict)]
 
 
 def _made_ids(typed: dict[str, pl.Series], log: LogSettings) -> pl.Series:

@@ -1,4 +1,4 @@
-"""A table's checked rows as events: in JSON, or as the columns that intake would make of that.
+"""A table's checked rows become the columns of a batch for a backtest, or events in JSON for Kafka.
 
 A row has `id`, `time`, `item` and `played`, and what the settings name of `user`, `propensity`, `position`, `decision`
 and `candidates`. Its signals are "signal 0" and so on, and the cells of its context "context 0" and so on.
@@ -12,20 +12,20 @@ import numpy as np
 import polars as pl
 from msgspec import Raw, Struct
 
-from longplay.features.hashing import hash_position
-from longplay.features.scan import NOT_PLAIN, PADDING, scan
 from longplay.files.records import PLAYED_ROW, LogRecord
 from longplay.files.tables.candidates import Candidates
 from longplay.files.tables.features import Features, joined
-from longplay.files.tables.table import as_json
-from longplay.schemas.columns import Ints, Objects, objects
+from longplay.schemas.columns import lengths, objects
 from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_EVENT_BYTES, MAX_ID_LENGTH
-from longplay.schemas.packed import Impressions, StreamEnds
+from longplay.schemas.impressions import WantedColumns
+from longplay.schemas.packed import StreamEnds
 from longplay.schemas.records import Form
 from longplay.schemas.times import rfc3339
-from longplay.validation.events import decision_hash
+from longplay.validation.building import BatchBuilder, BuiltImpressions, SentImpressions
 
 _END_ID = "row"
+_LONGEST_TEXT = MAX_EVENT_BYTES // 2
+"""A row whose context and candidates are longer may be over a limit as an event, which only intake can tell."""
 _encode = msgspec.json.Encoder().encode
 
 
@@ -38,7 +38,7 @@ class _RowImpression(Struct, omit_defaults=True, gc=False):
     candidates: Raw
     propensity: float | None = None
     position: int | None = None
-    decision: str | None = None
+    decision: str | int | None = None
 
 
 def end_json(id: str, impression: str, time_ms: int, played_ms: float, signals: dict[str, Any]) -> bytes:
@@ -48,104 +48,93 @@ def end_json(id: str, impression: str, time_ms: int, played_ms: float, signals: 
 
 
 def signal_dicts(rows: pl.DataFrame, names: Sequence[str]) -> list[dict[str, float]]:
-    """An empty cell is left out."""
-    columns = {name: rows[f"signal {n}"].to_list() for n, name in enumerate(names)}
-    cells = zip(*columns.values(), strict=True) if columns else [()] * len(rows)
-    return [{name: value for name, value in zip(columns, row, strict=True) if value is not None} for row in cells]
+    """Returns the signals of each row. An empty cell is left out."""
+    signals: list[dict[str, float]] = [{} for _ in range(len(rows))]
+    for n, name in enumerate(names):
+        for own, value in zip(signals, rows[f"signal {n}"].to_list(), strict=True):
+            if value is not None:
+                own[name] = value
+    return signals
 
 
 class TableRows:
-    """`users` and `items` have the features of each."""
+    """`users` has the features of each user, as the members of a JSON object."""
 
     def __init__(
-        self,
-        context: Features,
-        signals: Sequence[str],
-        users: Mapping[str, str],
-        items: Mapping[str, str],
-        candidates: Candidates,
+        self, context: Features, signals: Sequence[str], users: Mapping[str, str], candidates: Candidates
     ) -> None:
         self._context = context
         self._signals = signals
-        self._candidates = candidates
         self._users = users
-        self._items = items
+        self._candidates = candidates
 
-    def as_json(self, rows: pl.DataFrame) -> Iterator[LogRecord]:
-        """A stream end is dated with its impression, so that all its time counts, up to the window."""
-        names = "form", "id", "time", "item", "played", "propensity", "position", "decision", "candidates"
-        columns = [rows[name].to_list() if name in rows.columns else [None] * len(rows) for name in names]
-        contexts = self._contexts(rows).cast(pl.Binary).to_list()
-        for form, id, time_ms, item, played_ms, propensity, position, decision, cell, user, context, signals in zip(
-            *columns, _users(rows).to_list(), contexts, signal_dicts(rows, self._signals), strict=True
-        ):
-            candidates, propensity = self._candidates.of(id, item, cell, propensity)
-            sets = Raw(context), Raw(b"[%b]" % candidates)
-            yield (
-                Form.IMPRESSION,
-                _encode(_RowImpression(id, _time(time_ms), user, item, *sets, propensity, position, decision)),
-            )
-            if form == PLAYED_ROW:
-                yield Form.STREAM_END, end_json(_END_ID, id, time_ms, played_ms, signals)
-
-    def impressions(self, rows: pl.DataFrame) -> Impressions | None:
-        """Only for rows that have no candidates."""
-        shown = '[{"id":' + as_json(rows["item"])
-        if self._items:
-            shown += ',"features":{' + _looked_up(self._items, rows["item"]).fill_null("") + "}"
-        contexts, context_stops = _plain(self._contexts(rows))
-        items, item_stops = _plain(shown + "}]")
-        longest = np.diff(context_stops + item_stops, prepend=0).max()
-        if longest > MAX_EVENT_BYTES // 2 or (rows["id"].str.len_chars() > MAX_ID_LENGTH).any():
-            return None
-        lists = len(contexts) + np.append(0, item_stops[:-1])
-        starts = np.column_stack([np.append(0, context_stops[:-1]), lists, lists + len('[{"id":')])
-        scanned = scan(b"".join((contexts, items, PADDING)), starts, True)
-        if NOT_PLAIN in scanned.rows[:, 1]:
-            return None
-        features = scanned.features_by_row()
-        zeros = np.zeros(len(rows), np.int64)
-        users = _objects(_users(rows))
-        positions = zeros - 1
-        decisions = zeros
-        if "position" in rows.columns:
-            positions = rows["position"].fill_null(-1).to_numpy(writable=True)
-            slots = zip(positions.tolist(), features, strict=True)
-            features = [hash_position(position) + own if position >= 0 else own for position, own in slots]
-        if "decision" in rows.columns:
-            decisions = np.fromiter(map(decision_hash, users, rows["decision"].to_list()), np.int64)
-        empty = objects([b""] * len(rows))
-        return Impressions(
-            id=_objects(rows["id"]),
-            user=users,
-            item=_objects(rows["item"]),
-            time_ms=rows["time"].to_numpy(writable=True),
-            propensity=np.zeros(len(rows)),
-            chosen=zeros,
-            features=objects(features),
-            policy=objects([""] * len(rows)),
-            scores=empty,
-            raw_features=empty,
-            decision=decisions,
-            position=positions,
-            dropped_candidates=zeros,
-        )
+    def impressions(self, rows: pl.DataFrame, wanted: WantedColumns) -> BuiltImpressions:
+        """Leaves out the rows that intake must validate in full, from their JSON."""
+        sent = self._sent(rows)
+        has_short_id = (rows["id"].str.len_chars() <= MAX_ID_LENGTH).to_numpy()
+        has_short_text = lengths(sent.context) + lengths(sent.candidates) <= _LONGEST_TEXT
+        return BatchBuilder(sent, wanted, is_valid=has_short_id & has_short_text).build()
 
     def stream_ends(self, rows: pl.DataFrame) -> StreamEnds:
-        signals = (
-            [dict(sorted(each.items())) or None for each in signal_dicts(rows, self._signals)]
-            if self._signals
-            else [None] * len(rows)
+        """A stream end is dated with its impression, so that all its time counts, up to the window."""
+        signals = [dict(sorted(each.items())) if each else None for each in signal_dicts(rows, self._signals)]
+        return StreamEnds(
+            id=objects([_END_ID] * len(rows)),
+            impression=objects(rows["id"].to_list()),
+            time_ms=rows["time"].to_numpy(writable=True),
+            ms_played=rows["played"].to_numpy(writable=True),
+            signals=objects(signals),
         )
-        amounts = rows["time"].to_numpy(writable=True), rows["played"].to_numpy(writable=True)
-        return StreamEnds(objects([_END_ID] * len(rows)), _objects(rows["id"]), *amounts, objects(signals))
+
+    def as_json(self, rows: pl.DataFrame) -> Iterator[LogRecord]:
+        sent = self._sent(rows)
+        times_ms = sent.time_ms.tolist()
+        propensities = sent.propensity.tolist()
+        positions = sent.position.tolist()
+        played_ms = rows["played"].to_list()
+        signals = signal_dicts(rows, self._signals)
+        for n, form in enumerate(rows["form"].to_list()):
+            impression = _RowImpression(
+                id=sent.id[n],
+                time=_time(times_ms[n]),
+                user=sent.user[n],
+                item=sent.item[n],
+                context=Raw(sent.context[n]),
+                candidates=Raw(sent.candidates[n]),
+                propensity=propensities[n] or None,
+                position=positions[n] if positions[n] >= 0 else None,
+                decision=sent.decision[n],
+            )
+            yield Form.IMPRESSION, _encode(impression)
+            if form == PLAYED_ROW:
+                yield Form.STREAM_END, end_json(_END_ID, sent.id[n], times_ms[n], played_ms[n], signals[n])
+
+    def _sent(self, rows: pl.DataFrame) -> SentImpressions:
+        ids = rows["id"].to_list()
+        items = rows["item"].to_list()
+        offered = self._candidates.of(rows, ids, items)
+        position = rows.get_column("position", default=None)
+        return SentImpressions(
+            id=ids,
+            user=_users(rows).to_list(),
+            item=items,
+            time_ms=rows["time"].to_numpy(writable=True),
+            propensity=offered.propensity,
+            lists_candidates=np.ones(len(rows), bool),
+            position=np.full(len(rows), -1) if position is None else position.fill_null(-1).to_numpy(writable=True),
+            policy=[""] * len(rows),
+            decision=rows["decision"].to_list() if "decision" in rows.columns else [None] * len(rows),
+            assignment=[None] * len(rows),
+            context=self._contexts(rows).cast(pl.Binary).to_list(),
+            candidates=offered.candidates,
+        )
 
     def _contexts(self, rows: pl.DataFrame) -> pl.Series:
         cells = [rows[f"context {n}"] for n in range(len(self._context.names))]
         members = self._context.members(cells, len(rows))
         if self._users:
-            parts = members, _looked_up(self._users, rows["user"])
-            members = joined([pl.lit(part.replace("", None)) for part in parts], len(rows))
+            of_users = pl.Series([self._users.get(user) for user in rows["user"].to_list()], dtype=pl.String)
+            members = joined([pl.lit(part.replace("", None)) for part in (members, of_users)], len(rows))
         return "{" + members + "}"
 
 
@@ -157,18 +146,3 @@ def _users(rows: pl.DataFrame) -> pl.Series:
 def _time(time_ms: int) -> int | str:
     """Intake takes such a number for seconds, and a log that counts from its own start has them."""
     return rfc3339(time_ms) if time_ms in LOOKS_LIKE_SECONDS else time_ms
-
-
-def _looked_up(features: Mapping[str, str], ids: pl.Series) -> pl.Series:
-    return pl.Series(list(map(features.get, ids.to_list())), dtype=pl.String)
-
-
-def _objects(text: pl.Series) -> Objects:
-    return objects(text.to_list())
-
-
-def _plain(texts: pl.Series) -> tuple[bytes, Ints]:
-    """All as one text with the escapes of `plain_json`, and where each stops."""
-    if texts.str.contains("\\", literal=True).any():
-        texts = texts.str.replace_all("\\\\", "\\u005c", literal=True).str.replace_all('\\"', "\\u0022", literal=True)
-    return texts.str.join("").cast(pl.Binary).item(), texts.str.len_bytes().cast(pl.Int64).cum_sum().to_numpy()

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from longplay.schemas.columns import Array, Floats
+from longplay.schemas.columns import Array
+from longplay.schemas.stored_arrays import StoredArray, stored_array
 
 Fields = dict[str, Any]
 """A struct's fields, under their stored names."""
-StoredArray = tuple[str, tuple[int, ...], Any]
-"""An array's type, its shape, and either its bytes or a reference to them."""
-ReadArray = Callable[[Any], Floats]
+ReadArray = Callable[[Any], Array]
 """A function that gives an array from its stored form."""
 
 
 def stored(array: Array) -> StoredArray:
-    return array.dtype.str, array.shape, array.tobytes()
+    return stored_array(array, store=bytes)
 
 
 def named(array: StoredArray, **axes: Sequence[object]) -> Fields:

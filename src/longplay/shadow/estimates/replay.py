@@ -17,6 +17,7 @@ from longplay.features.hashing import FeatureBatch
 from longplay.features.scan import MAGNITUDE
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.packed import Examples
 from longplay.schemas.summary import Replayed
 from longplay.schemas.times import rfc3339
@@ -49,7 +50,9 @@ class Replay:
             part = examples.where(slice(start, stop))
             start = stop
             batch = features(part)
-            probabilities = self._policy.probabilities(Predictions(batch, self._learner.key, part.named), part.scores)
+            probabilities = self._policy.probabilities(
+                Predictions(batch, self._learner.key, part.named), part.candidate_sets
+            )
             # The policy's draw was the logged item.
             keeps = self._random.random(len(part)) < probabilities[batch.first[:-1] + part.chosen]
             if not keeps.any():
@@ -100,7 +103,7 @@ class Replays:
             replay.add(examples, _features)
         if self.resamples:
             self._log.append(examples)
-            self._bytes += sum(map(len, examples.features)) + sum(map(len, examples.scores)) + 200 * len(examples)
+            self._bytes += examples.candidate_sets.size_bytes + 200 * len(examples)
             if self._bytes > MAX_BOOTSTRAP_BYTES:
                 raise LongplayError(
                     f"--bootstrap holds the log in memory, and {self._impressions:,} impressions have filled its"
@@ -174,7 +177,7 @@ def _random(seed: int, use: int) -> np.random.Generator:
 
 
 def _features(examples: Examples) -> FeatureBatch:
-    return FeatureBatch.of(examples.features)
+    return FeatureBatch.of_rows(examples)
 
 
 def _numeric_context(batch: FeatureBatch) -> Ints:
@@ -195,7 +198,10 @@ def _joined(parts: list[Examples]) -> Examples:
     arrays = [name for name, value in structs.asdict(parts[0]).items() if isinstance(value, np.ndarray)]
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
     rewards = {name: np.concatenate([part.rewards[name] for part in parts]) for name in parts[0].rewards}
-    return structs.replace(parts[0], **columns, rewards=rewards, cells={}, segments={})
+    sets = CandidateSets.concat([part.candidate_sets for part in parts])
+    return structs.replace(
+        parts[0], **columns, candidate_sets=sets, rewards=rewards, cells={}, segments={}, assignments=None
+    )
 
 
 def _check_uniform(examples: Examples, sizes: Ints) -> None:

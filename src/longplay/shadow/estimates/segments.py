@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Self
 
-import msgspec
 import numpy as np
 from msgspec import Struct
 
-from longplay.schemas.columns import Ints, Objects, objects
-from longplay.schemas.labels import NONE, value_label
+from longplay.schemas.columns import Categories, Ints, Objects
+from longplay.schemas.impressions import FeatureValues
+from longplay.schemas.labels import NONE
 from longplay.schemas.named_arrays import NamedArray
 from longplay.shadow.estimates.intervals import PAIRED_SHAPE
 
@@ -19,20 +19,21 @@ MAX_TABLES = 150
 OTHER = "(other)"
 
 
-def raw_feature(name: str) -> str:
+def segment_column(name: str) -> str:
+    """Returns the column of `Impressions.feature_values` that a segment reads."""
     return f"context.{name}"
 
 
-def segment_labels(raw_features: Objects, name: str) -> Objects:
-    """Each impression's value of a feature of the context, as text. It is "" if intake was not asked to keep that.
+def segment_labels(feature_values: FeatureValues, name: str, rows: int) -> Objects:
+    """Returns each impression's value of a feature of the context, as text. It is "" if intake was not asked for it.
 
-    >>> segment_labels([b'{"context.age":3.0}', b'{"context.age":null}', b""], "age").tolist()
+    >>> from longplay.schemas.labels import FeatureValue
+    >>> ages = Categories.of([FeatureValue.of(3.0), FeatureValue.of(None), None])
+    >>> segment_labels({"context.age": ages}, "age", rows=3).tolist()
     ['3', '(none)', '']
     """
-    decoded = {text: msgspec.json.decode(text or b"{}") for text in set(raw_features)}
-    key = raw_feature(name)
-    labels = {text: value_label(each[key]) if key in each else "" for text, each in decoded.items()}
-    return objects([labels[text] for text in raw_features])
+    values = feature_values.get(segment_column(name)) or Categories.absent(rows)
+    return values.mapped(lambda value: value.label, "")
 
 
 class SegmentValues(Struct):

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 
-import msgspec
 import numpy as np
 
 from longplay.schemas.columns import Array
 from longplay.schemas.packed import Examples
-from longplay.schemas.rollout import Assignment
 
 
 def is_after_changes(examples: Examples, changed_ms: Mapping[str, int]) -> Array:
@@ -15,9 +13,8 @@ def is_after_changes(examples: Examples, changed_ms: Mapping[str, int]) -> Array
     is_after = np.ones(len(examples), bool)
     if examples.assignments is None or all(time_ms <= examples.time_ms[0] for time_ms in changed_ms.values()):
         return is_after
-    for text in filter(None, set(examples.assignments)):
-        assignment = msgspec.json.decode(text, type=Assignment)
-        is_own = np.array([each == text for each in examples.assignments])
+    for code, assignment in enumerate(examples.assignments.values):
+        is_own = examples.assignments.codes == code
         for policy in changed_ms.keys() & {assignment.policy, assignment.control}:
             is_after[is_own & (examples.time_ms < changed_ms[policy])] = False
     return is_after

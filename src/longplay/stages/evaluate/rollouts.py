@@ -6,7 +6,6 @@ name a promotion, and servers heed them only while that one is in force.
 
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from longplay.answer.numbers import percent
@@ -38,8 +37,6 @@ _REMEMBERED = 3
 """How many promotions are remembered. A server that is cut off from Kafka goes on with an earlier one."""
 _BEHIND_MS = 60_000
 _MOST_WRONG_ARMS = 0.01
-
-_decode = msgspec.json.Decoder(Assignment).decode
 
 
 class _Obstacle(NamedTuple):
@@ -79,9 +76,8 @@ class RolloutEvaluator:
             or self._limits.keys() - examples.rewards.keys()
         ):
             return
-        places = {text: place for place, text in enumerate(dict.fromkeys(examples.assignments))}
-        codes = np.fromiter(map(places.__getitem__, examples.assignments), np.int64, len(examples))
-        logged = {place: _decode(text) for text, place in places.items() if text}
+        codes = examples.assignments.codes
+        logged = {place: examples.assignments.values[place] for place in dict.fromkeys(codes.tolist()) if place >= 0}
         treated = np.isin(codes, [place for place, each in logged.items() if each.arm == "treatment"])
         values = np.vstack([np.ones(len(examples)), examples.listen_s, metrics])
         by_step: dict[tuple[str, int], list[int]] = {}

@@ -178,7 +178,7 @@ class EvaluateStage:
         parts: list[Observations] = []
         if evaluable.any():
             own = examples.where(evaluable)
-            parts.append(self._evaluate(own, FeatureBatch.of(own.features), period))
+            parts.append(self._evaluate(own, FeatureBatch.of_rows(own), period))
         is_gap = is_sampled & ~evaluable & (examples.decision != 0)
         if is_gap.any():
             parts.append(unevaluated(examples.where(is_gap), evidence.comparisons))
@@ -217,7 +217,7 @@ class EvaluateStage:
         for own, policy in zip(probabilities, self._policies.values(), strict=True):
             # A policy that cannot learn from these examples would be found worse for that alone, and lastingly.
             is_waiting = self._awaited(policy.definition.blend)
-            own[:] = np.nan if is_waiting else policy.probabilities(predictions, examples.scores)
+            own[:] = np.nan if is_waiting else policy.probabilities(predictions, examples.candidate_sets)
         predicted = {}
         for m, name in enumerate(self._metrics):
             model = self._learner.policies.get(metric_model(name))

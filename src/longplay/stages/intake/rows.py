@@ -1,24 +1,39 @@
-"""What intake found in some records, and how that is cut into packs that fit Kafka."""
+"""Holds what intake found in some records, and cuts it into packs that fit Kafka."""
 
 from bisect import bisect_left
-from collections.abc import Callable
-from operator import attrgetter, itemgetter
-from typing import Any
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
 from longplay.schemas.columns import Ints, lengths
-from longplay.schemas.packed import Arrivals, Events, Impressions, Source, StreamEnds
+from longplay.schemas.impressions import Impressions
+from longplay.schemas.lists import WORD_BYTES
+from longplay.schemas.packed import Arrivals, Events, Source, StreamEnds
+from longplay.schemas.packing import PACK_BYTES
 from longplay.schemas.results import DeadLetter
 from longplay.validation.candidates import unknown_keys
 
 _KEYS_NAMED = 10
 _LONGEST_KEY = 60
-_ROW_BYTES = 133
-_OFFSET_BYTES = 9
-"""More than a packed row needs beside its texts, and than a filtered record does."""
+
+# Each of these is at least what the thing takes in a pack, beside its texts.
+_ROW_BYTES = 160
+_FILTERED_BYTES = 9
+_SCORE_BYTES = 14
+_VALUE_BYTES = 20
+_LETTER_BYTES = 4
+"""The most bytes that UTF-8 needs for one letter."""
+
+
+class UnknownKeys(NamedTuple):
+    """An impression whose candidates have keys that are ignored."""
+
+    offset: int
+    candidates: bytes
 
 
 class Rows(Struct):
@@ -28,33 +43,29 @@ class Rows(Struct):
     impression_arrivals: Arrivals
     ends: StreamEnds
     end_arrivals: Arrivals
-    dead_letters: list[DeadLetter]
-    filtered: list[int]
-    with_unknown_keys: list[tuple[int, bytes]]
-    """The offset and the candidates of each impression whose candidates have keys that are ignored."""
+    dead_letters: list[DeadLetter] = []
+    filtered: list[int] = []
+    with_unknown_keys: list[UnknownKeys] = []
 
     def sizes(self, offsets: Ints) -> Ints:
-        """At least the packed bytes of what each record held."""
-        shown = self.impressions
-        late = [value or b"" for value in self.impression_arrivals.value.tolist()]
-        texts = sum(lengths(each) for each in (shown.id, shown.user, shown.item, shown.policy))
-        data = sum(lengths(each) for each in (shown.features, shown.scores, shown.raw_features)) + lengths(late)
-        ends = lengths(self.end_arrivals.value)
+        """Returns at least the packed bytes of what each record held."""
         sizes = np.zeros(len(offsets), np.int64)
-        for own_offsets, own_sizes in (
-            (self.impression_arrivals.offset, 4 * texts + data + _ROW_BYTES),
-            (self.end_arrivals.offset, ends + np.minimum(3 * ends, 300_000) + _ROW_BYTES),
-            (
-                [letter.offset or 0 for letter in self.dead_letters],
-                lengths(list(map(msgspec.msgpack.encode, self.dead_letters))),
-            ),
-            (self.filtered, _OFFSET_BYTES),
-        ):
+
+        def add(own_offsets: Ints | list[int], own_sizes: Ints | int) -> None:
             np.add.at(sizes, np.searchsorted(offsets, own_offsets), own_sizes)
+
+        late_bytes = lengths([value or b"" for value in self.impression_arrivals.value.tolist()])
+        add(self.impression_arrivals.offset, _impression_bytes(self.impressions) + late_bytes)
+        # A stream end is held twice: as its record, and in columns, where a number may take more bytes than its text.
+        end_bytes = lengths(self.end_arrivals.value)
+        add(self.end_arrivals.offset, end_bytes + np.minimum(3 * end_bytes, 300_000) + _ROW_BYTES)
+        letter_bytes = lengths([msgspec.msgpack.encode(letter) for letter in self.dead_letters])
+        add([letter.offset or 0 for letter in self.dead_letters], letter_bytes)
+        add(self.filtered, _FILTERED_BYTES)
         return sizes
 
     def replaced_by(self, letter: DeadLetter) -> "Rows":
-        """With this in place of all that its record held."""
+        """Returns the rows with this dead letter in place of all that its record held."""
         offset = letter.offset
         shown = self.impression_arrivals.offset != offset
         ended = self.end_arrivals.offset != offset
@@ -66,7 +77,7 @@ class Rows(Struct):
             end_arrivals=self.end_arrivals[ended],
             dead_letters=sorted(letters, key=attrgetter("offset")),
             filtered=self.filtered,
-            with_unknown_keys=[each for each in self.with_unknown_keys if each[0] != offset],
+            with_unknown_keys=[each for each in self.with_unknown_keys if each.offset != offset],
         )
 
     def packed(
@@ -78,13 +89,15 @@ class Rows(Struct):
         partitions: tuple[int, ...],
         topic_ids: tuple[str, ...],
     ) -> Events:
-        """What the records from offset `start` up to `end` held."""
+        """Returns what the records from offset `start` up to `end` held."""
 
         def own(rows: Any, offset_of: Callable[[Any], Any] | None = None) -> slice:
             return slice(bisect_left(rows, start, key=offset_of), bisect_left(rows, end, key=offset_of))
 
-        shown, ended = own(self.impression_arrivals.offset), own(self.end_arrivals.offset)
-        ignored = self.with_unknown_keys[own(self.with_unknown_keys, itemgetter(0))]
+        shown = own(self.impression_arrivals.offset)
+        ended = own(self.end_arrivals.offset)
+        ignored = self.with_unknown_keys[own(self.with_unknown_keys, attrgetter("offset"))]
+        keys = unknown_keys(ignored[0].candidates) if ignored else []
         return Events(
             source=source,
             start=start,
@@ -98,6 +111,41 @@ class Rows(Struct):
             dead_letters=self.dead_letters[own(self.dead_letters, attrgetter("offset"))],
             filtered=self.filtered[own(self.filtered)],
             topic_ids=topic_ids,
-            with_unknown_keys=[offset for offset, _ in ignored],
-            unknown_keys=[name[:_LONGEST_KEY] for name in unknown_keys(ignored[0][1])[:_KEYS_NAMED]] if ignored else [],
+            with_unknown_keys=[each.offset for each in ignored],
+            unknown_keys=[name[:_LONGEST_KEY] for name in keys[:_KEYS_NAMED]],
         )
+
+
+def pack_stops(sizes: Ints) -> Iterator[int]:
+    """Yields, for each pack, the number of the first record after it. With no record there is still one pack.
+
+    >>> list(pack_stops(np.full(5, PACK_BYTES // 2))), list(pack_stops(np.empty(0, int)))
+    ([2, 4, 5], [0])
+    """
+    bytes_before = np.append(0, np.cumsum(sizes))
+    stop = 0
+    while True:
+        fitting = int(np.searchsorted(bytes_before, bytes_before[stop] + PACK_BYTES, "right")) - 1
+        stop = min(max(fitting, stop + 1), len(sizes))
+        yield stop
+        if stop == len(sizes):
+            return
+
+
+def _impression_bytes(impressions: Impressions) -> Ints:
+    sets = impressions.candidate_sets
+    # A pack holds a score's name once, and an assignment too. Each may be new in any row.
+    name_bytes = sets.scores.name.mapped(lambda name: len(name.encode()) + 5, 0, np.int64)
+    names_of_set = np.diff(np.append(0, np.cumsum(name_bytes))[sets.scores.offsets])
+    all_names = sum(len(name.encode()) + 5 for name in sets.scores.name.values)
+    set_bytes = (
+        WORD_BYTES * sets.features.sizes + _SCORE_BYTES * sets.scores.sizes + np.minimum(names_of_set, all_names)
+    )
+    letters = (
+        lengths(impressions.id) + lengths(impressions.user) + lengths(impressions.item) + lengths(impressions.policy)
+    )
+    sizes: Ints = _ROW_BYTES + _LETTER_BYTES * letters + set_bytes[sets.number] + lengths(impressions.named)
+    sizes += impressions.assignment.mapped(lambda assignment: len(msgspec.msgpack.encode(assignment)), 0, np.int64)
+    for column in impressions.feature_values.values():
+        sizes += _VALUE_BYTES + column.mapped(lambda value: _LETTER_BYTES * len(value.label), 0, np.int64)
+    return sizes

@@ -1,4 +1,4 @@
-"""Which impressions keep their candidates, for off-policy evaluation. Learning needs only the one that was shown."""
+"""Only a sample of impressions keep their candidates, for off-policy evaluation. Learning needs the shown one alone."""
 
 import math
 
@@ -7,10 +7,10 @@ from msgspec import structs
 from xxhash import xxh3_64_intdigest
 
 from longplay.features.hashing import shown_only
-from longplay.schemas.packed import Impressions
+from longplay.schemas.impressions import CandidateSets, Impressions, ScoreLists
 
 _SEED = 0x5A3B1E
-"""Not 0: that hash of an id is the draw by which a server chose the item, and a sample by it would be biased."""
+"""The seed is not 0: that hash of an id is the draw by which a server chose the item, and would bias the sample."""
 
 
 def sampled(impressions: Impressions, share: float) -> Impressions:
@@ -18,10 +18,20 @@ def sampled(impressions: Impressions, share: float) -> Impressions:
     if share == 1:
         return impressions
     draws = np.array([xxh3_64_intdigest(id.encode(), _SEED) >> 1 for id in impressions.id], np.int64)
-    outside = np.flatnonzero(np.where(impressions.decision, impressions.decision, draws) >= math.ceil(share * 2**63))
-    rows = Impressions(*map(np.copy, structs.astuple(impressions)))
-    for n, chosen in zip(outside.tolist(), rows.chosen[outside].tolist(), strict=True):
-        rows.features[n], rows.dropped_candidates[n] = shown_only(rows.features[n], chosen)
-    rows.chosen[outside] = 0
-    rows.scores[outside] = b""
-    return rows
+    is_outside = np.where(impressions.decision, impressions.decision, draws) >= math.ceil(share * 2**63)
+    outside = np.flatnonzero(is_outside)
+    sets = impressions.candidate_sets
+    shown = shown_only(sets.features[sets.number[outside]], impressions.chosen[outside])
+    cut_sets = CandidateSets(
+        number=np.arange(len(outside)), features=shown.features, scores=ScoreLists.of([()] * len(outside))
+    )
+    rows = np.arange(len(impressions))
+    rows[outside] = len(impressions) + cut_sets.number
+    dropped_candidates = np.zeros(len(impressions), np.int64)
+    dropped_candidates[outside] = shown.candidates
+    return structs.replace(
+        impressions,
+        candidate_sets=CandidateSets.concat([sets, cut_sets])[rows],
+        chosen=np.where(is_outside, 0, impressions.chosen),
+        dropped_candidates=dropped_candidates,
+    )

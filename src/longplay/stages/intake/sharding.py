@@ -1,4 +1,4 @@
-"""Which shard of the join gets each event."""
+"""Splits a pack of events among the shards of the join, by the hash of each impression's id."""
 
 import numpy as np
 from msgspec import structs
@@ -8,7 +8,7 @@ from longplay.schemas.packed import Events
 
 
 def by_shard(events: Events, shards: int) -> list[Events]:
-    """A pack for every shard, since even an empty one carries the watermark. Shard 0 gets what has no id."""
+    """Returns a pack for every shard, since even an empty one carries the watermark. Shard 0 gets what has no id."""
     if shards == 1:
         return [events]
     shown = _rows_by_shard(events.impressions.id, shards)

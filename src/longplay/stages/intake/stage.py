@@ -1,4 +1,4 @@
-"""Intake: decode, check and pack the records of a source partition, and keep that partition's watermark."""
+"""Intake decodes, validates and packs the records of a source partition, and keeps that partition's watermark."""
 
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
@@ -11,14 +11,15 @@ from longplay.config.settings import JoinSettings
 from longplay.decoding.decoder import own_form
 from longplay.decoding.reader import EventDecoder
 from longplay.schemas.columns import Ints, objects
-from longplay.schemas.packed import Arrivals, Events, Impressions, PartitionWatermark, Source, StreamEnds
+from longplay.schemas.impressions import WantedColumns
+from longplay.schemas.packed import Arrivals, Events, PartitionWatermark, Source, StreamEnds
 from longplay.schemas.packing import PACK_BYTES
 from longplay.schemas.records import Form, Marker, Record
 from longplay.schemas.results import DeadLetter
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake.rows import Rows
+from longplay.stages.intake.rows import Rows, UnknownKeys, pack_stops
 from longplay.stages.intake.sampling import sampled
-from longplay.validation.events import EndRow, Validator
+from longplay.validation.events import CheckedEnd, Validator
 from longplay.validation.impression_batches import validate_impressions
 from longplay.validation.rejected import Rejected
 
@@ -32,7 +33,7 @@ class Probe(NamedTuple):
     now_ms: int
     partitions: tuple[int, ...]
     end_offset: int | None
-    """None while the broker cannot vouch for it. Only the timestamps of records then advance the watermark."""
+    """This is None while the broker cannot vouch for it. Only records' timestamps then advance the watermark."""
     topic_ids: tuple[str, ...] = ()
 
 
@@ -43,40 +44,13 @@ class IdleSource(NamedTuple):
     probe: Probe
 
 
-class Validated(NamedTuple):
-    """Events that need no intake, and the offset of each. None is late."""
-
-    impressions: Impressions
-    ends: StreamEnds
-    impression_offsets: Ints
-    end_offsets: Ints
-
-    def packed(self, source: Source, start: int, end: int) -> Events:
-        """It does not move the watermark."""
-        shown = Arrivals(self.impression_offsets, self.impressions.time_ms, np.full(len(self.impressions), None))
-        ended = Arrivals(self.end_offsets, self.ends.time_ms, np.full(len(self.ends), None))
-        return Events(
-            source=source,
-            start=start,
-            end=end,
-            watermark_ms=NEVER_MS,
-            partitions=(1,),
-            impressions=self.impressions,
-            impression_arrivals=shown,
-            ends=self.ends,
-            end_arrivals=ended,
-            dead_letters=[],
-            filtered=[],
-        )
-
-
 class _Unpacked:
     """The events that some records hold, each with the number of its record."""
 
     def __init__(self) -> None:
         self.impressions: list[bytes] = []
         self.impression_records: list[int] = []
-        self.ends: list[EndRow] = []
+        self.ends: list[CheckedEnd] = []
         self.end_values: list[bytes] = []
         self.end_records: list[int] = []
         self.dead_letters: list[tuple[int, DeadLetter]] = []
@@ -87,60 +61,68 @@ class IntakeStage:
     """Validates and packs records. It saves no state: the join skips repeats, and remembers every watermark."""
 
     def __init__(
-        self, settings: JoinSettings, decoder: EventDecoder | None, raw_features: Sequence[str] = (), sample: float = 1
+        self,
+        settings: JoinSettings,
+        decoder: EventDecoder | None,
+        wanted: WantedColumns | None = None,
+        sample: float = 1,
     ) -> None:
         self._settings = settings
         self._decoder = decoder
+        self._wanted = wanted or WantedColumns()
         self._sample = sample
-        self._validator = Validator(settings.window, raw_features)
+        self._validator = Validator(settings.window)
         self._watermarks_ms: dict[Source, int] = {}
 
     def pack(self, source: Source, start: int, end: int, records: Sequence[Record], probe: Probe) -> Iterator[Events]:
-        """Pack all records from offset `start` up to `end`. With none, one empty pack still carries the watermark.
+        """Packs all records from offset `start` up to `end`. With none, one empty pack still carries the watermark.
 
         Offsets must not go back, since their rows would meet a later watermark. To read them again, make a new intake.
         """
-        found = _Unpacked()
         stamps_ms = np.array([record.stamp_ms for record in records], np.int64)
         offsets = np.array([record.offset for record in records], np.int64)
-        wall = self._settings.clock == "wall"
-        reached_ms = (
-            np.minimum(stamps_ms, probe.now_ms) - self._settings.grace if wall else np.full(len(records), NEVER_MS)
-        )
+        if self._settings.clock == "wall":
+            reached_ms = np.minimum(stamps_ms, probe.now_ms) - self._settings.grace
+        else:
+            reached_ms = np.full(len(records), NEVER_MS)
+        found = _Unpacked()
         for number, record in enumerate(records):
             if record.form is Form.MARKER:
                 reached_ms[number] = max(reached_ms[number], self._marker_ms(number, record, found))
             else:
                 self._read(number, record, source, found)
-        # The watermark before each record, and at the end.
+        # This has the watermark before each record, and then the one at the end.
         watermarks_ms = np.maximum.accumulate(np.append(self._watermarks_ms.get(source, NEVER_MS), reached_ms))
-        rows = self._rows(found, offsets, stamps_ms, watermarks_ms[1:])
+        rows = self._validated(found, offsets, stamps_ms, watermarks_ms[1:])
         watermarks_ms[-1] = max(watermarks_ms[-1], self._caught_up_ms(end, probe))
         self._watermarks_ms[source] = int(watermarks_ms[-1])
 
         sizes = rows.sizes(offsets)
-        oversized = np.flatnonzero(sizes > PACK_BYTES).tolist()  # at any sample alike
+        oversized = np.flatnonzero(sizes > PACK_BYTES).tolist()  # before sampling, so that no sample changes which are
         for number in oversized:
             too_large = Rejected("too_large", None, "The record holds too much. Send less in it.")
             rows = rows.replaced_by(_at(too_large.letter(records[number].value), records[number].offset))
         if oversized or self._sample < 1:
             rows.impressions = sampled(rows.impressions, self._sample)
             sizes = rows.sizes(offsets)
-        bytes_before = np.append(0, np.cumsum(sizes))
-        number = 0
-        while True:  # no record is now larger than a pack, so each pack takes one or more
-            number = int(np.searchsorted(bytes_before, bytes_before[number] + PACK_BYTES, "right")) - 1
+        for number in pack_stops(sizes):
             stop = int(offsets[number]) if number < len(records) else end
             yield rows.packed(source, start, stop, int(watermarks_ms[number]), probe.partitions, probe.topic_ids)
-            if number == len(records):
-                return
+            start = stop
+
+    def pack_table(self, source: Source, start: int, end: int, rows: Rows) -> Iterator[Events]:
+        """Packs the rows of a table, which its reader has validated. They are not late, and move no watermark."""
+        rows.impressions = sampled(rows.impressions, self._sample)
+        offsets = np.arange(start, end)
+        for number in pack_stops(rows.sizes(offsets)):
+            stop = int(offsets[number]) if number < len(offsets) else end
+            yield rows.packed(source, start, stop, NEVER_MS, partitions=(1,), topic_ids=())
             start = stop
 
     def pack_idle(self, idle: Sequence[IdleSource]) -> Events:
-        """One empty pack, which carries the watermarks of several partitions."""
+        """Returns one empty pack, which carries the watermarks of several partitions."""
         first, *others = idle
         [events] = self.pack(first.source, first.end, first.end, [], first.probe)
-        events.other_watermarks = []
         for source, end, probe in others:
             watermark_ms = max(self._watermarks_ms.get(source, NEVER_MS), self._caught_up_ms(end, probe))
             self._watermarks_ms[source] = watermark_ms
@@ -148,7 +130,7 @@ class IntakeStage:
         return events
 
     def _caught_up_ms(self, end: int, probe: Probe) -> int:
-        """The watermark of a partition that has been read up to `end`, if that is all that it held at the probe."""
+        """Returns the watermark of a partition that has been read up to `end`, if it held no more at the probe."""
         is_caught_up = self._settings.clock == "wall" and probe.end_offset is not None and end >= probe.end_offset
         return probe.now_ms - self._settings.grace if is_caught_up else NEVER_MS
 
@@ -171,7 +153,8 @@ class IntakeStage:
             else:
                 events = [(form or INPUT_FORMS[source.input], value)]
         except Rejected as rejected:
-            return found.dead_letters.append((number, rejected.letter(value)))
+            found.dead_letters.append((number, rejected.letter(value)))
+            return
         if not events:
             found.filtered.append(record.offset)
         for form, event in events:
@@ -188,32 +171,47 @@ class IntakeStage:
                     found.dead_letters.append((number, _passed_on(record)))
             except Rejected as rejected:
                 found.dead_letters.append((number, rejected.letter(event)))
-        return None
 
-    def _rows(self, found: _Unpacked, offsets: Ints, stamps_ms: Ints, watermarks_ms: Ints) -> Rows:
-        """The arrays are by record."""
-        values = objects(found.impressions)
-        owners = np.array(found.impression_records, np.int64)
-        impressions, valid, rejected, unknown = validate_impressions(
-            self._validator, found.impressions, stamps_ms[owners]
-        )
-        letters = [*((int(owners[n]), fault.letter(values[n])) for n, fault in rejected.items()), *found.dead_letters]
-        seen_ms = np.maximum(impressions.time_ms, watermarks_ms[owners[valid]])
-        kept = values[valid]
-        kept[seen_ms == impressions.time_ms] = None  # only a late one can become a dead letter
-        ends = StreamEnds.of(found.ends)
-        end_owners = np.array(found.end_records, np.int64)
+    def _validated(self, found: _Unpacked, offsets: Ints, stamps_ms: Ints, watermarks_ms: Ints) -> Rows:
+        """Validates the impressions, and puts all that was found in columns. The arrays have a row for each record."""
+        records = np.array(found.impression_records, np.int64)
+        built, rejected = validate_impressions(self._validator, self._wanted, found.impressions, stamps_ms[records])
+        letters = [(int(records[row]), fault.letter(found.impressions[row])) for row, fault in rejected.items()]
+        letters = sorted([*letters, *found.dead_letters], key=itemgetter(0))
+
+        time_ms = built.impressions.time_ms
+        seen_ms = np.maximum(time_ms, watermarks_ms[records[built.rows]])
+        late_values = objects(found.impressions)[built.rows]
+        late_values[seen_ms == time_ms] = None  # only a late one can become a dead letter
+
+        ends = _in_columns(found.ends)
+        end_records = np.array(found.end_records, np.int64)
         return Rows(
-            impressions=impressions,
-            impression_arrivals=Arrivals(offsets[owners[valid]], seen_ms, kept),
+            impressions=built.impressions,
+            impression_arrivals=Arrivals(offset=offsets[records[built.rows]], seen_ms=seen_ms, value=late_values),
             ends=ends,
             end_arrivals=Arrivals(
-                offsets[end_owners], np.maximum(ends.time_ms, watermarks_ms[end_owners]), objects(found.end_values)
+                offset=offsets[end_records],
+                seen_ms=np.maximum(ends.time_ms, watermarks_ms[end_records]),
+                value=objects(found.end_values),
             ),
-            dead_letters=[_at(letter, int(offsets[number])) for number, letter in sorted(letters, key=itemgetter(0))],
+            dead_letters=[_at(letter, int(offsets[number])) for number, letter in letters],
             filtered=found.filtered,
-            with_unknown_keys=[(int(offsets[owners[n]]), candidates) for n, candidates in sorted(unknown.items())],
+            with_unknown_keys=[
+                UnknownKeys(int(offsets[records[row]]), candidates)
+                for row, candidates in built.with_unknown_keys.items()
+            ],
         )
+
+
+def _in_columns(ends: list[CheckedEnd]) -> StreamEnds:
+    return StreamEnds(
+        id=objects([end.id for end in ends]),
+        impression=objects([end.impression for end in ends]),
+        time_ms=np.array([end.time_ms for end in ends], np.int64),
+        ms_played=np.array([end.ms_played for end in ends], float),
+        signals=objects([end.signals for end in ends]),
+    )
 
 
 def _false_header() -> Rejected:

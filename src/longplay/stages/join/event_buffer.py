@@ -7,7 +7,8 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from longplay.schemas.columns import Columns, Ints
-from longplay.schemas.packed import Arrivals, Events, Impressions, Source, StreamEnds
+from longplay.schemas.impressions import Impressions
+from longplay.schemas.packed import Arrivals, Events, Source, StreamEnds
 
 C = TypeVar("C", bound=Columns)
 

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from longplay.schemas.alerts import REUSED_IDS, UNKNOWN_KEYS, Alert
 from longplay.schemas.columns import Array
-from longplay.schemas.packed import Events, Impressions
+from longplay.schemas.impressions import Impressions
+from longplay.schemas.packed import Events
 from longplay.schemas.times import NEVER_MS, Duration
 
 _KEYS_REMEMBERED = 100

@@ -10,14 +10,15 @@ from collections.abc import Container, Iterable, Iterator
 import numpy as np
 from msgspec import Struct, field, structs
 
-from longplay.features.hashing import shown_only
 from longplay.monitor.alert_times import dated_at_closing
 from longplay.monitor.input_alerts import data_lost, input_made_again
 from longplay.schemas.alerts import Alert
 from longplay.schemas.columns import Array, Floats, Ints, Objects, id_hashes, objects
-from longplay.schemas.packed import Arrivals, Events, Impressions, JoinCounters, Outcomes, Source, StreamEnds
+from longplay.schemas.impressions import Impressions
+from longplay.schemas.packed import Arrivals, Events, JoinCounters, Outcomes, Source, StreamEnds
 from longplay.schemas.results import Cause, DeadLetter
 from longplay.schemas.times import Duration, rfc3339
+from longplay.stages.join.copies import comparable_columns
 from longplay.stages.join.counters import (
     count_dead_letters,
     count_missed,
@@ -292,13 +293,8 @@ def _by_time_and_id(rows: Ints, impressions: Impressions) -> Ints:
     order[tied] = _sorted_by(tied, impressions.time_ms[tied], impressions.id[tied])
     copies = _equal_neighbours(rows[order, _KEY])
     if len(copies):
-        part = impressions[order[copies]]
-        seen_ms = rows[order[copies], _SEEN]
-        # What the sample leaves out is compared last, so that the same copy is learned from at any sample.
-        shown, kept = zip(*map(shown_only, part.features, part.chosen.tolist()), strict=True)
-        learned = part.user, part.item, part.propensity, objects(shown), np.maximum(kept, part.dropped_candidates)
-        others = part.policy, part.raw_features, part.decision, part.position, part.features, part.scores, seen_ms
-        order[copies] = _sorted_by(order[copies], part.time_ms, part.id, *learned, *others)
+        content = comparable_columns(impressions[order[copies]])
+        order[copies] = _sorted_by(order[copies], *content, rows[order[copies], _SEEN])
     return order
 
 

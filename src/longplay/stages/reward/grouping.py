@@ -18,8 +18,8 @@ from longplay.rewards.outcomes import Grouped
 from longplay.schemas.alerts import GROUPS_MOVED, REGROUP_FAILED
 from longplay.schemas.columns import Array, Floats, Ints, is_in
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.impressions import Impressions
 from longplay.schemas.monitor import GroupCell, GroupsRecord
-from longplay.schemas.packed import Impressions
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.stages.processor import Output
 from longplay.stages.reward.regroup import HISTORY_USER, Regrouping, history_rows, regroup
@@ -108,26 +108,24 @@ class Grouping:
             state.job_cut_ms = state.cut_ms
             state.cut_ms = None
 
-    def observe(
-        self, shown: Impressions, user_hashes: Ints, item_hashes: Ints, listen_s: Floats, forgotten: Array
-    ) -> Grouped:
-        """Take in impressions that all lie before the time that `advance` returned. The `forgotten` are not kept."""
+    def observe(self, shown: Impressions, listen_s: Floats, forgotten: Array) -> Grouped:
+        """Takes in impressions that all lie before the time that `advance` returned. The `forgotten` are not kept."""
         state = self.state
         time_ms = shown.time_ms
-        user_keys, item_keys = self._method.keys(user_hashes, item_hashes, shown.raw_features)
+        user_keys, item_keys = self._method.keys(shown.user_hash, shown.item_hash, shown.feature_values)
         users = state.users.of(user_keys)
         items = state.items.of(item_keys)
         moments = state.moments.observe(users, items, time_ms, listen_s, self._settings)
-        if (listen_s := np.where(forgotten, 0, listen_s)).any():
-            state.history.add(history_rows(time_ms, user_keys, item_keys, listen_s))
+        kept_s = np.where(forgotten, 0, listen_s)
+        streamed = kept_s > 0
+        if streamed.any():
+            state.history.add(history_rows(time_ms, user_keys, item_keys, kept_s))
             state.cut_ms = period_end(int(time_ms[0]), self._timing.every)
-            streamed = listen_s > 0
             if self._counts is not None:
                 np.add.at(self._counts, (users[streamed], items[streamed]), 1)
-            sides = zip(self._method.features, (user_keys, item_keys), strict=True)
-            if features := [(name, keys[streamed]) for name, keys in sides if name]:
-                add_labels(state.labels, features, shown.raw_features[streamed])
-        return Grouped(users, items, moments)
+            columns = [shown.feature_values[name] for name in self._method.columns if name in shown.feature_values]
+            add_labels(state.labels, [column[streamed] for column in columns])
+        return Grouped(users=users, items=items, moments=moments)
 
     def forget(self, user_hashes: Ints) -> None:
         """Removes users from the clusters and the history. A job that is under way starts again without them."""
@@ -229,7 +227,7 @@ class Grouping:
     def frozen(self, time_ms: int) -> FrozenGrouping:
         state = self.state
         frozen = FrozenGrouping.of(state.users, state.items, state.moments, time_ms, self._settings)
-        if self._method.raw_features:  # an id says nothing of its features
+        if self._method.columns:  # an id says nothing of its features
             frozen.users, frozen.items = Clusters.empty(state.users.count), Clusters.empty(state.items.count)
         return frozen
 

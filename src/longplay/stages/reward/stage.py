@@ -1,9 +1,9 @@
-"""From outcomes to rewards and to the learners' examples."""
+"""The reward stage turns outcomes into rewards, and into examples for the learners."""
 
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec import Raw, Struct, field, json
+from msgspec import Struct, field
 
 from longplay.config.plan import Plan
 from longplay.monitor.alert_times import dated_at_closing
@@ -11,7 +11,7 @@ from longplay.rewards.calibration import CalibratedReward, CalibrationTable, rel
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.rewards.outcomes import Grouped, Rewarded
-from longplay.schemas.columns import Array, Floats, Ints, id_hashes, objects
+from longplay.schemas.columns import Array, Floats
 from longplay.schemas.packed import Examples, Forget, Outcomes
 from longplay.shadow.estimates.segments import segment_labels
 from longplay.shadow.verdicts.checks.accounts import MAX_REWARDS, Accounts
@@ -21,15 +21,6 @@ from longplay.stages.reward.forgetting import Forgetting
 from longplay.stages.reward.grouping import Grouping, GroupingState, JobResults, StartJob
 from longplay.stages.reward.stall import StallDetector
 
-
-class _PassedOn(Struct):
-    """The raw features that are meant for the learners."""
-
-    rollout: Raw = Raw()
-    named: Raw = Raw()
-
-
-_read_passed_on = json.Decoder(_PassedOn).decode
 _NOBODY = 0
 """The account that the last impressions of forgotten users are put down to."""
 
@@ -38,10 +29,10 @@ class RewardState(Struct):
     overall: MomentTable = field(default_factory=MomentTable.empty)
     groupings: dict[str, GroupingState] = {}
     examples: int = 0
-    """How many have been emitted, which is the number of the next."""
+    """How many examples have been emitted, which is the number of the next."""
     stall: StallDetector = field(default_factory=StallDetector)
     calibrations: dict[str, CalibrationTable] = {}
-    """By calibrated reward."""
+    """The table of each calibrated reward."""
     closed: ClosedImpressions = field(default_factory=ClosedImpressions)
     forgetting: Forgetting = field(default_factory=Forgetting)
     accounts: Accounts = field(default_factory=lambda: Accounts.empty([]))
@@ -72,32 +63,35 @@ class RewardStage:
                 self.groupings[reward.grouping].calibrations.append(state.calibrations[name])
 
     def step(self, outcomes: Outcomes, detect_stalls: bool) -> Iterator[Output]:
-        """One output for each span of time in which no grouping changes. In a stall, no examples are emitted."""
-        state = self._state
+        """Yields one output for each span of time in which no grouping changes."""
         time_ms = outcomes.impressions.time_ms
         start = 0
         while start < len(time_ms):
             output = Output()
             changes_ms = [grouping.advance(int(time_ms[start]), output) for grouping in self.groupings.values()]
             stop = int(np.searchsorted(time_ms, min(changes_ms))) if changes_ms else len(time_ms)
-            part = outcomes[start:stop]
-            start = stop
-            users = id_hashes(part.impressions.user)[:, 0]
-            forgotten = state.forgetting.covers(users, part.impressions.time_ms)
-            output.rewarded = self._reward(part, users, forgotten)
-            examples = self._examples(output.rewarded, users)
-            accounts = np.where(forgotten, _NOBODY, users)
-            limited, alerts = state.accounts.observe(
-                part.impressions.id, accounts, examples.time_ms, part.listen_s, examples.rewards
-            )
-            examples.limited = limited if limited.any() else None
-            output.alerts = dated_at_closing(output.alerts + alerts, self._plan.settings.join.window)
-            if detect_stalls and (skipped := state.stall.observe(part, self._plan.settings.join.window, output)).any():
-                examples = examples.where(~skipped)
-            output.examples = examples if len(examples) else None
-            state.examples += len(examples)
-            state.closed.add(part.listen_s, skipped=len(part) - len(examples))
+            self._observe(outcomes if stop - start == len(time_ms) else outcomes[start:stop], detect_stalls, output)
             yield output
+            start = stop
+
+    def _observe(self, outcomes: Outcomes, detect_stalls: bool, output: Output) -> None:
+        """Puts the rewards and the examples of these outcomes in `output`. In a stall there are no examples."""
+        state = self._state
+        shown = outcomes.impressions
+        window_ms = self._plan.settings.join.window
+        forgotten = state.forgetting.covers(shown.user_hash, shown.time_ms)
+        output.rewarded = self._reward(outcomes, forgotten)
+        examples = self._examples(output.rewarded)
+        accounts = np.where(forgotten, _NOBODY, shown.user_hash)
+        limited, alerts = state.accounts.observe(shown.id, accounts, shown.time_ms, outcomes.listen_s, examples.rewards)
+        examples.limited = limited if limited.any() else None
+        output.alerts = dated_at_closing(output.alerts + alerts, window_ms)
+        if detect_stalls:
+            skipped = state.stall.observe(outcomes, window_ms, output)
+            examples = examples.where(~skipped) if skipped.any() else examples
+        output.examples = examples if len(examples) else None
+        state.examples += len(examples)
+        state.closed.add(outcomes.listen_s, skipped=len(outcomes) - len(examples))
 
     def forget(self, request: Forget) -> None:
         self._state.forgetting.requests.append(request)
@@ -105,23 +99,25 @@ class RewardStage:
         for grouping in self.groupings.values():
             grouping.forget(request.user_hashes)
 
-    def _reward(self, outcomes: Outcomes, users: Ints, forgotten: Array) -> Rewarded:
+    def _reward(self, outcomes: Outcomes, forgotten: Array) -> Rewarded:
         shown = outcomes.impressions
         listen_s = outcomes.listen_s
+        settings = self._plan.settings.moments
         anyone = np.full(len(shown), UNKNOWN)
-        overall = self._state.overall.observe(anyone, anyone, shown.time_ms, listen_s, self._plan.settings.moments)
-        items = id_hashes(shown.item)[:, 0]
-        groups = {name: each.observe(shown, users, items, listen_s, forgotten) for name, each in self.groupings.items()}
+        overall = self._state.overall.observe(anyone, anyone, shown.time_ms, listen_s, settings)
+        groups = {name: grouping.observe(shown, listen_s, forgotten) for name, grouping in self.groupings.items()}
         listening = Listening(listen_s, outcomes.signals)
-        everyone = Grouped(anyone, anyone, overall)
+        everyone = Grouped(users=anyone, items=anyone, moments=overall)
         rewards: dict[str, Floats] = {}
         # Calibrated rewards come last, since they need their targets.
-        for name, reward in sorted(self._plan.rewards.items(), key=lambda pair: pair[0] in self._plan.calibrated):
+        for name in sorted(self._plan.rewards, key=lambda name: name in self._plan.calibrated):
+            reward = self._plan.rewards[name]
             group = groups[reward.grouping] if reward.grouping else everyone
             if isinstance(reward, CalibratedReward):
-                known = group.users, group.items, shown.time_ms, relative_time(listen_s, group.moments.mean_s)
-                half_life_ms = self._plan.settings.moments.half_life
-                rewards[name] = self._state.calibrations[name].observe(*known, rewards[reward.target], half_life_ms)
+                relative = relative_time(listen_s, group.moments.mean_s)
+                rewards[name] = self._state.calibrations[name].observe(
+                    group.users, group.items, shown.time_ms, relative, rewards[reward.target], settings.half_life
+                )
             else:
                 rewards[name] = reward(listening, group.moments)
         return Rewarded(
@@ -129,21 +125,26 @@ class RewardStage:
             rewards={name: rewards[name] for name in self._plan.rewards},
             groups=groups,
             overall=overall,
-            item_hashes=items,
         )
 
-    def _examples(self, rewarded: Rewarded, users: Ints) -> Examples:
+    def _examples(self, rewarded: Rewarded) -> Examples:
         shown = rewarded.outcomes.impressions
-        listen_s = rewarded.outcomes.listen_s
-        cells = {name: np.column_stack([group.users, group.items]) for name, group in rewarded.groups.items()}
-        columns = shown.time_ms, shown.propensity, shown.chosen, shown.features, shown.policy, shown.scores, listen_s
-        segments = {name: segment_labels(shown.raw_features, name) for name in self._plan.segments}
-        found = shown.decision, shown.position, shown.dropped_candidates, rewarded.rewards, cells
-        examples = Examples(self._state.examples, *columns, *found, fingerprints=self._fingerprints, segments=segments)
-        examples.user_hashes = np.ascontiguousarray(users)
-        passed = {text: _read_passed_on(text or b"{}") for text in set(shown.raw_features)}
-        if any(each.named for each in passed.values()):
-            examples.named = objects([bytes(passed[text].named) for text in shown.raw_features])
-        if any(each.rollout for each in passed.values()):
-            examples.assignments = objects([bytes(passed[text].rollout) for text in shown.raw_features])
-        return examples
+        return Examples(
+            first=self._state.examples,
+            time_ms=shown.time_ms,
+            propensity=shown.propensity,
+            candidate_sets=shown.candidate_sets,
+            chosen=shown.chosen,
+            policy=shown.policy,
+            listen_s=rewarded.outcomes.listen_s,
+            decision=shown.decision,
+            position=shown.position,
+            dropped_candidates=shown.dropped_candidates,
+            rewards=rewarded.rewards,
+            cells={name: np.column_stack([group.users, group.items]) for name, group in rewarded.groups.items()},
+            fingerprints=self._fingerprints,
+            segments={name: segment_labels(shown.feature_values, name, len(shown)) for name in self._plan.segments},
+            assignments=shown.assignment if shown.assignment.values else None,
+            user_hashes=shown.user_hash,
+            named=shown.named if any(shown.named) else None,
+        )

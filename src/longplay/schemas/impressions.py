@@ -1,0 +1,218 @@
+"""The batch of impressions that every stage works on.
+
+Events, the rows of tables, Avro and Protobuf all end up in it through `validation.building`, and no stage reads JSON.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from longplay.schemas.columns import Array, Categories, Columns, Floats, Ints, Objects, Selection, lengths, offsets_of
+from longplay.schemas.events import SentScores
+from longplay.schemas.labels import FeatureValue
+from longplay.schemas.lists import WordLists, concatenated_offsets, indexes_in
+from longplay.schemas.rollout import Assignment
+
+FeatureValues = dict[str, Categories[FeatureValue]]
+"""Columns by "context.NAME" and "item.NAME". A row has no value if intake was not asked for that column at the time."""
+
+
+class WantedColumns(Struct, frozen=True):
+    """The columns that cost time to fill, and so are filled only for those who ask."""
+
+    feature_values: tuple[str, ...] = ()
+    """The features that groupings and segments read, as "context.NAME" and "item.NAME"."""
+    named: bool = False
+    """Whether a policy has `features = "named"`."""
+    feature_names: bool = False
+    """Whether to fill `CandidateSets.names`."""
+
+
+class FeatureName(Struct, frozen=True):
+    name: str
+    is_dot_product: bool = False
+    """Whether the feature is the product of the context's and the candidate's vectors of that name."""
+
+
+class ScoreLists(Struct):
+    """The scores that other rankers gave the candidates. Each set has a list, with one entry for each score sent."""
+
+    offsets: Ints
+    """Set n has the entries from `offsets[n]` up to `offsets[n + 1]`."""
+    candidate: Array
+    """The place of the entry's candidate in its set."""
+    name: Categories[str]
+    value: Floats
+    """The score, or NaN where it was null."""
+
+    @classmethod
+    def of(cls, sets: Sequence[SentScores]) -> Self:
+        by_candidate = list(chain.from_iterable(sets))
+        counts = lengths(by_candidate)
+        candidates = lengths(sets)
+        places = indexes_in(np.zeros_like(candidates), candidates)
+        return cls(
+            offsets=offsets_of(counts)[offsets_of(candidates)],
+            candidate=np.repeat(places.astype(np.uint16), counts),
+            name=Categories.of(list(chain.from_iterable(by_candidate))),
+            value=np.array([value for scores in by_candidate for value in scores.values()], float),
+        )
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            offsets=concatenated_offsets([part.offsets for part in parts]),
+            candidate=np.concatenate([part.candidate for part in parts]),
+            name=Categories.concat([part.name for part in parts]),
+            value=np.concatenate([part.value for part in parts]),
+        )
+
+    def __getitem__(self, sets: Selection) -> Self:
+        starts = self.offsets[:-1][sets]
+        stops = self.offsets[1:][sets]
+        entries = indexes_in(starts, stops) if len(self.value) else slice(0)
+        return type(self)(
+            offsets=offsets_of(stops - starts),
+            candidate=self.candidate[entries],
+            name=self.name[entries],
+            value=self.value[entries],
+        )
+
+    @property
+    def sizes(self) -> Ints:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def by_candidate(self, name: str, first: Ints) -> Floats:
+        """Returns each candidate's score of that name, or NaN. `first` is as in `FeatureBatch`."""
+        entries, sets = self._entries_named(name)
+        scores = np.full(first[-1], np.nan)
+        scores[first[sets] + self.candidate[entries]] = self.value[entries]
+        return scores
+
+    def has(self, name: str) -> Array:
+        """Returns whether some candidate of each set has that score."""
+        _, sets = self._entries_named(name)
+        return np.bincount(sets, minlength=len(self.offsets) - 1) > 0
+
+    def _entries_named(self, name: str) -> tuple[Ints, Ints]:
+        """Returns the entries that have a score of that name, and the set of each."""
+        entries = np.flatnonzero(self.name.mapped(name.__eq__, False, bool) & ~np.isnan(self.value))
+        return entries, np.repeat(np.arange(len(self.offsets) - 1), self.sizes)[entries]
+
+
+class CandidateSets(Struct):
+    """The column of each impression's context and candidates.
+
+    A set is held once, however many impressions were chosen from it. What belongs to one slot, such as its position and
+    its chosen candidate, is in the other columns.
+    """
+
+    number: Ints
+    """The number of each impression's set. Every set is that of at least one impression."""
+    features: WordLists
+    """By set, the hashed context and then each candidate, which begins with the hash of its id: see `features.scan`."""
+    scores: ScoreLists
+    names: dict[int, FeatureName] = {}
+    """The names of the features of the contexts and the shown items, by the keys that `features.names` gives them."""
+
+    @classmethod
+    def of(cls, features: Sequence[bytes], scores: Sequence[SentScores] | None = None) -> Self:
+        """Returns a column in which each impression has a set of its own."""
+        return cls(
+            number=np.arange(len(features)),
+            features=WordLists.of(features),
+            scores=ScoreLists.of(scores or [()] * len(features)),
+        )
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        numbers = []
+        names: dict[int, FeatureName] = {}
+        sets_before = 0
+        for part in parts:
+            numbers.append(part.number + sets_before)
+            names |= part.names
+            sets_before += len(part.features)
+        return cls(
+            number=np.concatenate(numbers),
+            features=WordLists.concat([part.features for part in parts]),
+            scores=ScoreLists.concat([part.scores for part in parts]),
+            names=names,
+        )
+
+    def __len__(self) -> int:
+        return len(self.number)
+
+    def __getitem__(self, rows: Selection) -> Self:
+        """The sets keep their order, so that sorting the impressions copies no features."""
+        used, number = np.unique(self.number[rows], return_inverse=True)
+        if len(used) == len(self.features):
+            return type(self)(number=number, features=self.features, scores=self.scores, names=self.names)
+        return type(self)(number=number, features=self.features[used], scores=self.scores[used], names=self.names)
+
+    @property
+    def size_bytes(self) -> int:
+        """About how much memory the sets take."""
+        return self.features.words.nbytes + 2 * self.scores.value.nbytes
+
+    def scores_by_impression(self) -> ScoreLists:
+        return self.scores[self.number]
+
+
+class Impressions(Columns):
+    id: Objects
+    user: Objects
+    item: Objects
+    user_hash: Ints
+    """The first 64 bits of `id_hashes`. State knows a user by them, and the text is only for the public records."""
+    item_hash: Ints
+    time_ms: Ints
+    propensity: Floats
+    """The logged propensity, or 0 where the impression cannot evaluate a policy."""
+    policy: Objects
+    """The name of the policy that chose the item, or ""."""
+    decision: Ints
+    """A hash of the impression's user and its `decision`, or 0 if it names no decision."""
+    position: Ints
+    """The slot, or -1 if the impression names none."""
+    candidate_sets: CandidateSets
+    chosen: Ints
+    """The place of the shown item among the candidates."""
+    dropped_candidates: Ints
+    """How many candidates an impression outside `[shadow] sample` had. It keeps only the shown one. Others have 0."""
+    assignment: Categories[Assignment]
+    """The rollout under which the item was shown, if there was one."""
+    feature_values: FeatureValues
+    named: Objects
+    """The packed `NamedImpression` if a policy asked for that, or else b""."""
+
+    @classmethod
+    def none(cls) -> Self:
+        texts = np.empty(0, object)
+        numbers = np.empty(0, np.int64)
+        return cls(
+            id=texts,
+            user=texts,
+            item=texts,
+            user_hash=numbers,
+            item_hash=numbers,
+            time_ms=numbers,
+            propensity=np.empty(0),
+            policy=texts,
+            decision=numbers,
+            position=numbers,
+            candidate_sets=_NO_SETS,
+            chosen=numbers,
+            dropped_candidates=numbers,
+            assignment=Categories.absent(0),
+            feature_values={},
+            named=texts,
+        )
+
+
+_NO_SETS = CandidateSets.of([])

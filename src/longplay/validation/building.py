@@ -1,0 +1,223 @@
+"""This is the one place where a batch of `Impressions` is built, from events or from the rows of a table.
+
+A source gives its fields as columns. Each context and each list of candidates is still text, since making a Python
+object of every feature costs ten times as much as hashing it from there.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
+
+from longplay.features.hashing import shown_only
+from longplay.features.names import name_keys, names_by_key
+from longplay.features.scan import COUNT, FLAGS, PADDING, PLACE, SCORES, STOP, UNKNOWN_KEYS, scan
+from longplay.schemas.columns import Array, Categories, Floats, Ints, id_hashes, lengths, objects, offsets_of
+from longplay.schemas.events import MAX_EVENT_FEATURES, SentScores, plain_json
+from longplay.schemas.impressions import CandidateSets, FeatureName, Impressions, ScoreLists, WantedColumns
+from longplay.schemas.lists import WordLists
+from longplay.schemas.rollout import Assignment
+from longplay.validation.candidate_sets import CandidateSet
+from longplay.validation.candidates import plainly_escaped, read_scores
+from longplay.validation.wanted_columns import WantedCells, features_of_shown
+
+_CHUNK_BYTES = 2**18
+"""How much text is scanned at once, so that it stays in the processor's cache."""
+
+
+class SentImpressions(Struct, kw_only=True):
+    """The fields of some impressions, as their source has them."""
+
+    id: list[str]
+    user: list[str]
+    item: list[str]
+    time_ms: Ints
+    propensity: Floats
+    """The propensity, or 0 for an impression that has none."""
+    lists_candidates: Array
+    """If an impression lists none, its `candidates` here have the shown item alone."""
+    position: Ints
+    """The position, or -1 for an impression that has none."""
+    policy: list[str]
+    decision: list[str | int | None]
+    assignment: list[Assignment | None]
+    context: list[bytes | Raw]
+    """Valid JSON, as the candidates are too."""
+    candidates: list[bytes | Raw]
+
+
+class BuiltImpressions(NamedTuple):
+    impressions: Impressions
+    rows: Ints
+    """The row of each impression among those that were sent."""
+    with_unknown_keys: dict[int, bytes]
+    """By that row, the candidates of those whose candidates have keys that are ignored."""
+
+
+class BatchBuilder:
+    """Hashes the rows that are in the plain form, which are nearly all, and leaves the others out.
+
+    `is_included` says which rows are in. The source may take more out, and may `include` one that it has validated.
+    """
+
+    def __init__(self, sent: SentImpressions, wanted: WantedColumns, is_valid: Array) -> None:
+        """`is_valid` says in which rows all but the context and the candidates is known to be valid."""
+        self._sent = sent
+        self._wanted = wanted
+        self._features, found = _scanned(sent)
+        self._chosen = found[:, PLACE].copy()
+        self._candidates = found[:, COUNT].copy()
+        self._has_unknown_keys = found[:, FLAGS] & UNKNOWN_KEYS > 0
+        self._scores: list[SentScores] = [()] * len(sent.id)
+        self._validated: dict[int, bytes] = {}
+        """By row, the features of those that were not in the plain form."""
+        self._cells = WantedCells(wanted, len(sent.id))
+
+        has_item = (self._chosen >= 0) & (self._chosen < self._candidates)
+        self.is_included = is_valid & has_item & (self._features.sizes <= MAX_EVENT_FEATURES)
+        for row in np.flatnonzero(self.is_included & (found[:, FLAGS] & SCORES > 0)).tolist():
+            scores = read_scores(sent.candidates[row])
+            if scores is None:
+                self.is_included[row] = False
+            else:
+                self._scores[row] = scores
+        if self._cells.are_wanted:
+            for row in np.flatnonzero(self.is_included).tolist():
+                try:
+                    self._fill_cells(row)
+                except Exception:  # the full validation of this row will explain it
+                    self.is_included[row] = False
+
+    def include(self, row: int, candidate_set: CandidateSet) -> None:
+        """Takes in a row that was validated in full. The source has put its other fields among those that were sent."""
+        self._sent.context[row] = candidate_set.context
+        self._sent.candidates[row] = candidate_set.candidates
+        self._chosen[row] = candidate_set.place
+        self._candidates[row] = len(candidate_set.ids)
+        self._has_unknown_keys[row] = candidate_set.has_unknown_keys
+        self._scores[row] = candidate_set.scores
+        if self._cells.are_wanted:
+            self._fill_cells(row)
+        self._validated[row] = candidate_set.features
+        self.is_included[row] = True
+
+    def build(self) -> BuiltImpressions:
+        sent = self._sent
+        decision = np.array(list(map(_decision_hash, sent.user, sent.decision)), np.int64)
+        # One candidate with a probability below 1 means that the others were not logged.
+        is_evaluable = sent.lists_candidates & ((self._candidates > 1) | (sent.propensity == 1))
+        impressions = Impressions(
+            id=objects(sent.id),
+            user=objects(sent.user),
+            item=objects(sent.item),
+            user_hash=id_hashes(sent.user)[:, 0].copy(),
+            item_hash=id_hashes(sent.item)[:, 0].copy(),
+            time_ms=sent.time_ms,
+            propensity=np.where(is_evaluable, sent.propensity, 0.0),
+            policy=objects(sent.policy),
+            decision=decision,
+            position=sent.position,
+            candidate_sets=self._candidate_sets(decision),
+            chosen=self._chosen,
+            dropped_candidates=np.zeros(len(decision), np.int64),
+            assignment=Categories.of(sent.assignment),
+            feature_values=self._cells.feature_values(),
+            named=self._cells.named(),
+        )
+        rows = np.flatnonzero(self.is_included)
+        if len(rows) < len(impressions):
+            impressions = impressions[rows]
+        else:  # this drops the sets that others have replaced
+            impressions.candidate_sets = impressions.candidate_sets[:]
+        if self._wanted.feature_names:
+            impressions.candidate_sets.names = self._names(impressions, rows)
+        with_unknown_keys = rows[self._has_unknown_keys[rows]].tolist()
+        return BuiltImpressions(impressions, rows, {row: bytes(sent.candidates[row]) for row in with_unknown_keys})
+
+    def _fill_cells(self, row: int) -> None:
+        sent = self._sent
+        position = int(sent.position[row])
+        self._cells.fill(
+            row,
+            id=sent.id[row],
+            position=position if position >= 0 else None,
+            propensity=float(sent.propensity[row]),
+            context=bytes(sent.context[row]),
+            candidates=bytes(sent.candidates[row]),
+            chosen=int(self._chosen[row]),
+        )
+
+    def _candidate_sets(self, decision: Ints) -> CandidateSets:
+        """Returns the scanned sets and then the validated ones. Some of the former are then no impression's."""
+        sent = self._sent
+        number = np.arange(len(decision))
+        features = self._features
+        scores = self._scores
+        if self._validated:
+            number[list(self._validated)] = len(number) + np.arange(len(self._validated))
+            features = WordLists.concat([features, WordLists.of(list(self._validated.values()))])
+            scores = [*scores, *(scores[row] for row in self._validated)]
+        is_slot = (decision != 0) & self.is_included
+        for row in (np.flatnonzero(is_slot[1:] & is_slot[:-1] & (decision[1:] == decision[:-1])) + 1).tolist():
+            if sent.candidates[row] == sent.candidates[row - 1] and sent.context[row] == sent.context[row - 1]:
+                number[row] = number[row - 1]
+        return CandidateSets(number=number, features=features, scores=ScoreLists.of(scores))
+
+    def _names(self, impressions: Impressions, rows: Ints) -> dict[int, FeatureName]:
+        """Decodes only the first impression that has each name."""
+        sets = impressions.candidate_sets
+        shown = shown_only(sets.features[sets.number], impressions.chosen).features
+        _, firsts = np.unique(name_keys(shown.words), return_index=True)
+        owners = np.unique(np.searchsorted(shown.offsets, firsts, "right") - 1)
+        names: dict[int, FeatureName] = {}
+        for row in rows[owners].tolist():
+            context = bytes(self._sent.context[row])
+            candidates = bytes(self._sent.candidates[row])
+            for features in features_of_shown(context, candidates, int(self._chosen[row])).values():
+                names |= names_by_key(features)
+        return names
+
+
+def _decision_hash(user: str, decision: str | int | None) -> int:
+    if decision is None:
+        return 0
+    return xxh3_64_intdigest(f"{user}\0{decision}".encode()) >> 1 | 1
+
+
+def _scanned(sent: SentImpressions) -> tuple[WordLists, Ints]:
+    """Returns the features of each row, and the table `Scanned.rows`."""
+    context_bytes = lengths(sent.context)
+    candidate_bytes = lengths(sent.candidates)
+    chunk_of_row = np.cumsum(context_bytes + candidate_bytes) // _CHUNK_BYTES
+    edges = [0, *(np.flatnonzero(np.diff(chunk_of_row)) + 1).tolist(), len(sent.id)]
+    words = []
+    found = np.empty((len(sent.id), 4), np.int64)
+    words_before = 0
+    for start, stop in pairwise(edges):
+        texts = [*sent.context[start:stop], *sent.candidates[start:stop]]
+        sizes = np.concatenate([context_bytes[start:stop], candidate_bytes[start:stop]])
+        items = plain_json(sent.item[start:stop])
+        text = b"".join([*texts, items, PADDING])
+        if b"\\" in text:
+            texts = [_escaped(each) for each in texts]
+            sizes = lengths(texts)
+            text = b"".join([*texts, items, PADDING])
+        offsets = offsets_of(sizes)
+        item_starts = offsets[-1] + np.flatnonzero(np.frombuffer(items, np.uint8) == ord('"'))[::2]
+        context_starts, candidate_starts = offsets[:-1].reshape(2, -1)
+        scanned = scan(text, np.column_stack([context_starts, candidate_starts, item_starts]), False)
+        size = int(scanned.rows[:, STOP].max(initial=0))
+        words.append(scanned.features[:size].copy())
+        found[start:stop] = scanned.rows
+        found[start:stop, STOP] += words_before
+        words_before += size
+    return WordLists(words=np.concatenate(words), offsets=np.append(0, found[:, STOP])), found
+
+
+def _escaped(text: Raw | bytes) -> bytes:
+    try:
+        return plainly_escaped(bytes(text))
+    except ValueError:
+        return b"0"  # which is not plain

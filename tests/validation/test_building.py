@@ -1,0 +1,79 @@
+"""The batch, against plain rows: what is taken from it, joined to it or stored is what Python's lists would give."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from harness.events import at, encoded, impression, offered
+from longplay.features.hashing import FeatureBatch
+from longplay.features.names import ID, name_keys
+from longplay.schemas.impressions import FeatureName, Impressions, WantedColumns
+from longplay.schemas.packing import decode, encode
+from tests.support.drawn_events import NOW_MS, TEXTS, drawn
+from tests.support.rows import batch_of, row_of, rows_of
+
+ROLLOUT = {"id": "r", "salt": "s", "policy": "p", "control": "c", "ramp": False, "step": 0, "share": 0.5}
+
+
+def drawn_batch(draw, wanted):
+    events = []
+    for n in range(draw.randrange(1, 12)):
+        event = drawn(draw, TEXTS) | {"decision": n}
+        if draw.random() < 0.3:
+            event["rollout"] = ROLLOUT | {"arm": draw.choice(["control", "treatment"])}
+        events += [event | {"id": f"{n}-{slot}", "position": slot} for slot in range(draw.randint(1, 3))]
+    return batch_of([json.dumps(event).encode() for event in events], NOW_MS, wanted)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rows_are_the_same_however_batches_are_joined_cut_and_stored(seed):
+    draw = random.Random(seed)
+    asked = WantedColumns(), WantedColumns(("context.a",)), WantedColumns(("context.a", "item.a"), named=True)
+    parts = [drawn_batch(draw, wanted) for wanted in draw.sample(asked, 3)] + [Impressions.none()]
+    batch, rows = Impressions.concat(parts), [row for part in parts for row in rows_of(part)]
+    assert rows_of(batch) == rows
+    while len(rows) > 1:
+        start = draw.randrange(len(rows))
+        numbers = draw.choice([range(start, len(rows)), draw.choices(range(len(rows)), k=len(rows) - 1)])
+        batch = batch[start:] if isinstance(numbers, range) else batch[np.array(numbers)]
+        rows = [rows[n] for n in numbers]
+        batch = decode(encode(batch), Impressions)
+        assert rows_of(batch) == rows
+        assert len(batch.candidate_sets.features) == len(set(batch.candidate_sets.number.tolist()))
+        assert set(batch.assignment.values) == {row.assignment for row in rows} - {None}
+
+
+def test_the_slots_of_a_decision_hold_its_candidates_once_and_each_is_scored_at_its_own_position():
+    shelf = {"decision": "d", "candidates": offered("a", "b", "c"), "context": {"hour": "20"}}
+    slots = [encoded(impression(n, item=item, position=n, **shelf)) for n, item in enumerate("cab")]
+    batch = batch_of(slots, at(0))
+    assert (len(batch.candidate_sets.features), batch.chosen.tolist()) == (1, [2, 0, 1])
+    alone = FeatureBatch.of([row_of(slot, at(0)).features for slot in slots])
+    assert [each.tolist() for each in FeatureBatch.of_rows(batch)] == [each.tolist() for each in alone]
+    assert len(set(alone.keys[alone.context].tolist())) == 3
+
+
+def test_slots_with_other_candidates_or_another_context_have_sets_of_their_own():
+    first = impression(1, decision="d", candidates=offered("a", "b"), context={"hour": "20"})
+    events = first, first | {"candidates": offered("a", "c")}, first | {"candidates": offered("a", "c"), "context": {}}
+    assert len(batch_of(list(map(encoded, events)), at(0)).candidate_sets.features) == 3
+
+
+def test_every_feature_of_the_context_and_the_shown_item_has_its_name_beside_its_hash():
+    context = {'say "hi"': "x", "age": 3, "tags": ["p", "q"], "taste": [1, 2]}
+    candidates = [{"id": "b"}, {"id": "a", "features": {"new": True, "taste": [3, 4]}}]
+    event = encoded(impression(1, context=context, candidates=candidates))
+    sets = batch_of([encoded(impression(0)), event], at(0), WantedColumns(feature_names=True))[1:].candidate_sets
+    names = ["id" if key == ID else sets.names[key] for key in name_keys(sets.features.words).tolist()]
+    assert sorted(name.name for name in names[:4]) == ["age", 'say "hi"', "tags", "tags"]
+    dimension = FeatureName("taste")
+    assert names[4:] == [
+        "id",
+        "id",
+        FeatureName("new"),
+        FeatureName("taste", is_dot_product=True),
+        dimension,
+        dimension,
+    ]
