@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from typing import Self
 
 import numpy as np
-from msgspec import Struct
 
 from longplay.features.hashing import FeatureBatch, hash_position, shown_only
 from longplay.features.names import ID, feature_keys, name_keys
@@ -18,6 +17,7 @@ from longplay.schemas.events import MAX_SLOTS
 from longplay.schemas.impressions import FeatureName, Impressions
 from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Examples
+from longplay.schemas.standing import Latch
 
 _EXAMPLES = 200
 """How many live examples are compared at a time."""
@@ -33,7 +33,7 @@ _UNKNOWN_FEATURES = -1
 """The last two places of `HistoryFeatures.usual`."""
 
 
-class HistoryFeatures(Struct):
+class HistoryFeatures(Latch):
     names: list[str]
     keys: Ints
     """The keys that the history had, sorted."""
@@ -48,7 +48,6 @@ class HistoryFeatures(Struct):
     """By then the models have had a half-life of live traffic, and nothing more is compared."""
     seen: Floats
     count: int = 0
-    standing: bool = False
 
     @classmethod
     def of(cls, sample: Impressions, until_ms: int) -> Self | None:
@@ -97,10 +96,10 @@ class HistoryFeatures(Struct):
     def _compare(self, time_ms: int) -> list[Alert]:
         """Compares the examples that have been counted with the history. Once they agree, the check is over."""
         difference = self._difference(self.seen / _EXAMPLES)
-        alerts = [FEATURES_DIFFER.alert(time_ms, difference)] if difference and not self.standing else []
+        has_begun = self.update(bool(difference))
+        alerts = [FEATURES_DIFFER.alert(time_ms, difference)] if difference and has_begun else []
         self.seen = np.zeros_like(self.seen)
         self.count = 0
-        self.standing = bool(difference)
         if not difference:
             self.until_ms = time_ms
         return alerts

@@ -1,4 +1,4 @@
-"""Choosing a candidate for one slot of each decision.
+"""Chooses a candidate for one slot of each decision.
 
 A server often has only one decision at a time, and then making small arrays costs several times the arithmetic. So the
 usual policy, which is ε-greedy on linear models, is worked out in two kernels that give the same numbers. They keep
@@ -27,13 +27,14 @@ Choice = tuple[int, float]
 """The place of a candidate, and the probability that it had."""
 
 _MOST_FEATURES = 2**13
-"""Of a decision that is worked out alone. A larger one would keep Python's lock for too long."""
+"""The size of the largest decision that is worked out alone. A larger one would keep Python's lock for too long."""
 _room = (
     np.empty(_MOST_FEATURES, np.uint32),
     np.empty((2, _MOST_FEATURES)),
     np.empty((5, _MOST_FEATURES + 1), np.int64),
     *room_to_predict(_MOST_FEATURES),
 )
+"""The scratch arrays of `_add_scores`, from `keys` on. Threads can share them, since it keeps Python's lock."""
 
 
 def choose(
@@ -44,9 +45,14 @@ def choose(
     scores: Sequence[SentScores] | None,
     named: Objects | None,
 ) -> list[Choice]:
-    """`draws` are uniform between 0 and 1. `scores` and `named` are the columns that some policies need."""
-    if len(features) == 1 and (choice := _alone(snapshot, features[0], draws[0])):
-        return [choice]
+    """Returns the choice of each decision.
+
+    `draws` are uniform between 0 and 1. `scores` and `named` are the columns that some policies need.
+    """
+    if len(features) == 1:
+        choice = _alone(snapshot, features[0], draws[0])
+        if choice:
+            return [choice]
     batch = FeatureBatch.of(features)
     edges = batch.first.tolist()
     own_scores = _scores_named(snapshot.rule.scores, scores, edges) if snapshot.rule.scores and scores else None
@@ -63,20 +69,20 @@ def _scores_named(name: str, scores: Sequence[SentScores], edges: list[int]) -> 
 
 
 def load_kernels() -> None:
-    """Those of the default model, so that a server which is ready does not stop to compile for its first snapshot."""
+    """Loads the default model's kernels, so that a ready server does not stop to compile for its first snapshot."""
     model = FrozenModel(Scaler.empty(), HashedRegressor(bits=4).freeze())
     try_out(Snapshot("", Rule(EpsilonGreedy()), models={"": model}, weights={"": 1}), b"")
     without_candidate(hash_candidate("", {}), 0)
 
 
 def try_out(snapshot: Snapshot, key: bytes) -> None:
-    """Choose with it in both ways, so that no decision waits while it is unpickled or compiled."""
+    """Chooses with a snapshot alone and in a batch, so that no decision waits while it is unpickled or compiled."""
     for decisions in 1, 2:
         choose(snapshot, [hash_candidate("", {})] * decisions, [0.0] * decisions, key, None, None)
 
 
 def _alone(snapshot: Snapshot, features: bytes, draw: float) -> Choice | None:
-    """None for any but the usual policy."""
+    """Makes one choice by the quick path. Returns None unless the policy is ε-greedy on linear models."""
     epsilon = snapshot.rule.plain_epsilon
     weights = snapshot.weights
     size = len(features) // WORD_BYTES
@@ -88,10 +94,21 @@ def _alone(snapshot: Snapshot, features: bytes, draw: float) -> Choice | None:
     scores.fill(0)  # `np.zeros` would let go of Python's lock
     for reward, weight in sorted(weights.items()):
         model = snapshot.models[reward]
-        if not isinstance(scorer := model.scorer, LinearScorer):
+        scorer = model.scorer
+        if not isinstance(scorer, LinearScorer):
             return None
-        linear = scorer.weights, float(scorer.intercept), scorer.logistic, len(scorer.weights).bit_length() - 1
-        count = _add_scores(features, model.scaler.table, *linear, weight / total, scores, *_room)
+        bits = len(scorer.weights).bit_length() - 1
+        count = _add_scores(
+            features,
+            model.scaler.table,
+            scorer.weights,
+            float(scorer.intercept),
+            scorer.logistic,
+            bits,
+            weight / total,
+            scores,
+            *_room,
+        )
     return _epsilon_greedy(scores, count, epsilon, float(snapshot.rule.floor), draw)
 
 
@@ -113,7 +130,7 @@ def _add_scores(
     places: Array,
     known: Array,
 ) -> int:
-    """Add one model's share to `scores`. Returns the number of candidates."""
+    """Adds one model's share to `scores`, and returns the number of candidates."""
     size = len(features) // WORD_BYTES
     keys = keys[:size]
     values = reals[0, :size]
@@ -150,6 +167,7 @@ def _add_scores(
 
 @exclusive_kernel
 def _epsilon_greedy(scores: Floats, count: int, epsilon: float, floor: float, draw: float) -> Choice:
+    """Replaces the first `count` scores by their probabilities, and draws one candidate."""
     greedy_in_place(scores, 0, count)
     for n in range(count):
         scores[n] = epsilon_greedy_probability(scores[n], count, epsilon, floor)
@@ -158,7 +176,10 @@ def _epsilon_greedy(scores: Floats, count: int, epsilon: float, floor: float, dr
 
 @kernel
 def _draw(probabilities: Floats, start: int, stop: int, left: float) -> Choice:
-    """Rounding can make the probability neither 0 nor more than 1."""
+    """Picks the candidate in whose share of the probability the uniform draw `left` falls.
+
+    Whatever the rounding, the probability that it returns is above 0 and at most 1.
+    """
     place = 0
     propensity = 1.0
     for n in range(start, stop):

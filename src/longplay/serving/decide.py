@@ -1,4 +1,4 @@
-"""Deciding: from checked requests and a snapshot to complete impression events."""
+"""Turns validated requests into complete impression events, by the choices of one snapshot."""
 
 from collections.abc import Sequence
 
@@ -35,7 +35,7 @@ class ServedImpression(Struct, gc=False, omit_defaults=True):
     decision: str
     context: Raw
     candidates: Raw | list[Raw]
-    """The slots of a slate share the request's text, so none holds a copy."""
+    """The candidates of this slot. The slots of a slate share the request's text, so none holds a copy."""
     rollout: Assignment | None = None
 
 
@@ -60,11 +60,11 @@ class _RemainingCandidates(Struct, gc=False):
     scores: SentScores
     candidates: list[Raw]
     numbers: list[int]
-    """The index of each in the original candidate set."""
+    """The index of each candidate in the original candidate set."""
 
 
 def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollout: Assignment | None = None) -> None:
-    """Fill slot after slot. Each is scored just as shadow evaluation will score its impression.
+    """Fills in each decision's slots in turn. Each is scored just as shadow evaluation will score its impression.
 
     The requests stay as they are, so after an error they can be decided again.
     """
@@ -76,40 +76,55 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollou
         decision.served = []
         decision.places = []
     while decisions:
-        place = hash_position(position)
+        position_feature = hash_position(position)
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
         # The id is the only source of randomness, so a retry draws the same.
         draws = [xxh3_64_intdigest(id.encode()) / 2**64 for id in ids]
         scores = [each.scores for each in choices] if snapshot.rule.scores else None
         named = objects(list(map(_named, decisions, choices, ids))) if needs_names else None
-        chosen = choose(snapshot, [place + each.features for each in choices], draws, key, scores, named)
+        features = [position_feature + each.features for each in choices]
+        chosen = choose(snapshot, features, draws, key, scores, named)
         unfinished: list[Decision] = []
         next_choices: list[_RemainingCandidates] = []
-        for decision, left, id, (n, propensity) in zip(decisions, choices, ids, chosen, strict=True):
+        for decision, left, id, (place, propensity) in zip(decisions, choices, ids, chosen, strict=True):
             request = decision.request
-            candidate_set = decision.request.candidate_set
+            candidate_set = request.candidate_set
             candidates: Raw | list[Raw]
             if isinstance(left, _RemainingCandidates):
-                item = candidate_set.item(left.numbers[n])
+                item = candidate_set.item(left.numbers[place])
                 candidates = left.candidates
             else:
-                item = candidate_set.item(n)
+                item = candidate_set.item(place)
                 candidates = Raw(candidate_set.candidates)
-            shown = id, rfc3339(decision.time_ms), request.user, item, propensity, position
-            stamps = snapshot.policy, snapshot_id, request.id
-            decision.served.append(ServedImpression(*shown, *stamps, Raw(candidate_set.context), candidates, rollout))
-            decision.places.append(n)
+            served = ServedImpression(
+                id=id,
+                time=rfc3339(decision.time_ms),
+                user=request.user,
+                item=item,
+                propensity=propensity,
+                position=position,
+                policy=snapshot.policy,
+                snapshot=snapshot_id,
+                decision=request.id,
+                context=Raw(candidate_set.context),
+                candidates=candidates,
+                rollout=rollout,
+            )
+            decision.served.append(served)
+            decision.places.append(place)
             if position < request.slots:
-                unfinished.append(decision)
-                next_choices.append(_without(left, n))
+                remaining = _without(left, place)
                 if candidate_set.pairs_some:
-                    _hash_again(next_choices[-1], candidate_set.context)
+                    _hash_again(remaining, candidate_set.context)
+                unfinished.append(decision)
+                next_choices.append(remaining)
         decisions = unfinished
         choices = next_choices
-        position = position + 1
+        position += 1
 
 
 def _named(decision: Decision, left: CandidateSet | _RemainingCandidates, id: str) -> bytes:
+    """Returns the next slot's features by name, for a policy that cannot use hashed ones."""
     listed = left.candidates if isinstance(left, _RemainingCandidates) else split_candidates(left.candidates)
     context = read_context(decision.request.candidate_set.context)
     position = len(decision.served) + 1
@@ -117,21 +132,24 @@ def _named(decision: Decision, left: CandidateSet | _RemainingCandidates, id: st
 
 
 def _hash_again(left: _RemainingCandidates, context: bytes) -> None:
+    """Hashes the remaining candidates anew, since which of the context's vectors are paired depends on them."""
     plain = plain_candidates(context, _encode(left.candidates))
     left.features = hash_plain(plain.context, plain.candidates, plain.vectors)
 
 
-def _without(left: CandidateSet | _RemainingCandidates, n: int) -> _RemainingCandidates:
+def _without(left: CandidateSet | _RemainingCandidates, place: int) -> _RemainingCandidates:
+    """Returns the candidates that are left once the one at `place` has been shown."""
     if isinstance(left, _RemainingCandidates):
         candidates = left.candidates.copy()
         numbers = left.numbers.copy()
     else:
         candidates = split_candidates(left.candidates)
         numbers = list(range(len(left.ids)))
-    del candidates[n], numbers[n]
+    del candidates[place]
+    del numbers[place]
     return _RemainingCandidates(
-        features=without_candidate(left.features, n),
-        scores=[*left.scores[:n], *left.scores[n + 1 :]],
+        features=without_candidate(left.features, place),
+        scores=[*left.scores[:place], *left.scores[place + 1 :]],
         candidates=candidates,
         numbers=numbers,
     )

@@ -1,4 +1,4 @@
-"""Decisions from the live policy, logged to Kafka. `Decider` and `longplay serve` are its two fronts."""
+"""Makes decisions from the live policy, and logs them to Kafka. `Decider` and `longplay serve` both use it."""
 
 import itertools
 import logging
@@ -36,6 +36,8 @@ def now_ms() -> int:
 
 
 class DecisionService:
+    """Follows the snapshots, decides, and buffers the impressions. Any thread may call `read` and `answer`."""
+
     def __init__(self, plan: Plan) -> None:
         settings = plan.settings
         topics = Topics(plan)
@@ -65,7 +67,8 @@ class DecisionService:
     @property
     def unlogged(self) -> int:
         """How many impressions did not fit the outbox, were refused by the topic, or still waited at the end."""
-        return self.outbox.overflowed + self.outbox.refused + self._closed * len(self.outbox.waiting)
+        never_sent = len(self.outbox.waiting) if self._closed else 0
+        return self.outbox.overflowed + self.outbox.refused + never_sent
 
     @property
     def policy(self) -> str:
@@ -87,7 +90,7 @@ class DecisionService:
         return Decision(request)
 
     def answer(self, decisions: Sequence[Decision]) -> None:
-        """Fill in their impressions. Each request's `log` then says whether those were taken for logging."""
+        """Fills in the impressions of each decision. Its request's `log` then says whether they will be logged."""
         time_ms = now_ms()
         for decision in decisions:
             decision.time_ms = time_ms
@@ -102,6 +105,7 @@ class DecisionService:
                 decision.request.log = False
 
     def wait_for_start(self) -> None:
+        """Waits until the snapshots are read and the topic is checked, or Kafka fails, or the time is up."""
         deadline = time.monotonic() + START_WITHIN_S
         for started in self.caught_up, self.outbox.topic_checked:
             while not (started.wait(0.05) or self.kafka_thread.problems or time.monotonic() > deadline):
@@ -146,6 +150,7 @@ class DecisionService:
             self._alerts.report_lost_promotions(now_ms())
 
     def _watch(self) -> None:
+        """Raises the alerts on stale snapshots and unlogged impressions. Kafka's thread calls it repeatedly."""
         time_ms = now_ms()
         logged_ms = self._logged_ms
         self._logged_ms = 0
