@@ -1,4 +1,4 @@
-"""Measures some models on a part of the log that they were not trained on."""
+"""This module measures models on a part of the log that they were not trained on."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,10 @@ _ABOUT_POSITION = (
 
 
 class Evaluation:
-    """`LOGGED` is a model too. It ranks all of a list's impressions alike, and chooses as the logging policy did."""
+    """An evaluation holds the models' scores on one part of the log, and gives their measures there.
+
+    `LOGGED` is a model too. It ranks all of a list's impressions alike, and chooses as the logging policy did.
+    """
 
     def __init__(
         self, log: Log, plan: Plan, part: Sample, vocabulary: Vocabulary, predict: Predict, metrics: dict[str, Floats]
@@ -35,32 +38,37 @@ class Evaluation:
         self._bootstrap = Bootstrap(part.user)
         self.scores = predict(vocabulary.shown(part.features)) | {LOGGED: np.ones(len(part))}
         users = self._bootstrap.users
-        slates = _numbered(np.where(part.decision != 0, part.decision, -1 - np.arange(len(part))))
-        self.ranks_slates = len(np.unique(users[_has_company(slates)])) >= MIN_USERS
+        own_decisions = -1 - np.arange(len(part))  # an impression that names no decision is one by itself
+        slates = _numbered(np.where(part.decision != 0, part.decision, own_decisions))
+        self.ranks_slates = len(np.unique(users[_can_be_ranked(slates)])) >= MIN_USERS
         """Whether the lists that are ranked are decisions. If not, each is all the impressions of one user."""
         self._lists = slates if self.ranks_slates else users
-        self.ranked_users = len(np.unique(users[_has_company(self._lists)]))
+        self.ranked_users = len(np.unique(users[_can_be_ranked(self._lists)]))
         self._evidence: dict[str, dict[str, Evidence]] = {}
         self._evaluable = part.propensity > 0
         self._probabilities: dict[str, Floats] = {}
         if len(np.unique(part.user[self._evaluable])) >= MIN_USERS:
-            span = int(part.time_ms[0]), int(part.time_ms[-1])
-            self._probabilities = probabilities_by_model(Reading(log, plan), *span, vocabulary, predict)
+            first_ms = int(part.time_ms[0])
+            last_ms = int(part.time_ms[-1])
+            self._probabilities = probabilities_by_model(Reading(log, plan), first_ms, last_ms, vocabulary, predict)
             self._probabilities[LOGGED] = np.tile(part.propensity[self._evaluable], (len(_KINDS), 1))
 
     def evidence(self, model: str) -> dict[str, Evidence]:
+        """Returns what the estimates of a model's two policies rest on. It is empty if there can be none."""
         if model not in self._evidence:
             kinds = _KINDS if self._probabilities else ()
             self._evidence[model] = {kind: self._policy([model], kind).evidence() for kind in kinds}
         return self._evidence[model]
 
     def measures(self, model: str) -> dict[str, dict[str, Draws]]:
-        """By metric, every measure that the log allows."""
+        """Returns, by metric, every measure that the log allows."""
         found: dict[str, dict[str, Draws]] = {metric: {} for metric in self.metrics}
         if self.ranked_users >= MIN_USERS:
             ranking = Ranking(self._lists, self._bootstrap.users, self.scores[model])
             found = {metric: ranking.measures(values, self._bootstrap) for metric, values in self.metrics.items()}
-        for kind in (kind for kind, evidence in self.evidence(model).items() if not evidence.reason):
+        for kind, evidence in self.evidence(model).items():
+            if evidence.reason:
+                continue
             policy = self._policy([model], kind)
             for metric in self.metrics:
                 snips = policy.snips(metric, self._bootstrap)
@@ -71,8 +79,9 @@ class Evaluation:
         return found
 
     def deciding_measure(self, baseline: str) -> str | None:
-        """The greedy policy's value where that is reliable: it is unbiased, and near to what the service would run.
+        """Returns the key of the measure that names a winner, or None if the log allows none.
 
+        That is the greedy policy's value where it is reliable: it is unbiased, and near to what the service would run.
         The proportional policy's never decides, since it also rises with the mere contrast of a model's predictions.
         """
         if self._probabilities and not self.evidence(baseline)["greedy"].reason:
@@ -80,7 +89,7 @@ class Evaluation:
         return "precision_at_1" if self.ranked_users >= MIN_USERS else None
 
     def draws(self, model: str, measure: str, metrics: Sequence[str], rows: Array | None = None) -> list[Draws]:
-        """One deciding measure on each of these metrics, over all impressions or those where `rows` is true."""
+        """Returns one deciding measure on each of these metrics, over all impressions or those in the mask `rows`."""
         rows = np.ones(len(self.part), bool) if rows is None else rows
         if measure == "precision_at_1":
             ranking = Ranking(self._lists[rows], self._bootstrap.users[rows], self.scores[model][rows])
@@ -89,25 +98,27 @@ class Evaluation:
         return [policy.snips(name, self._bootstrap) for name in metrics]
 
     def used(self, measure: str) -> Array:
-        """Which impressions a deciding measure rests on."""
-        return self._evaluable if measure == "greedy_snips" else _has_company(self._lists)
+        """Returns a mask of the impressions that a deciding measure rests on."""
+        return self._evaluable if measure == "greedy_snips" else _can_be_ranked(self._lists)
 
     def doubt(self, model: str, baseline: str, measure: str, claim: Claim) -> str | None:
-        """Why a claim about a model's lift in a deciding measure is held back."""
+        """Says why a claim about a model's lift in a deciding measure is held back."""
         if measure == "greedy_snips":
             return self._policy([model, baseline], "greedy").doubt(claim)
         # Precision needs no propensities, but lost rows mislead it too, and only the propensities can show those.
-        losses = (self._policy([each], "greedy").loss for each in (model, baseline) if self._probabilities)
-        return next(filter(None, losses), None)
+        if not self._probabilities:
+            return None
+        return self._policy([model], "greedy").loss or self._policy([baseline], "greedy").loss
 
     def support(self, model: str, measure: str, rows: Array | None = None) -> float:
-        """About how many impressions a deciding measure is worth: the effective sample size, or one for each list."""
+        """Returns how many impressions a deciding measure is worth: the effective sample size, or one for each list."""
         if measure == "greedy_snips":
             return self._policy([model], "greedy", rows).evidence().ess
-        return int(np.sum(np.bincount(self._lists[slice(None) if rows is None else rows]) > 1))
+        lists = self._lists if rows is None else self._lists[rows]
+        return int(np.sum(np.bincount(lists) > 1))
 
     def notes(self, models: Sequence[str]) -> list[str]:
-        """Why some measures of these models are missing."""
+        """Says why some measures of these models are missing."""
         notes = [_ABOUT_POSITION] if (self.part.position >= 0).any() else []
         if self.ranked_users < MIN_USERS:
             notes.append(f"No precision or recall: fewer than {MIN_USERS} users have two test impressions to rank.")
@@ -121,24 +132,28 @@ class Evaluation:
         return notes
 
     def ties(self, models: Sequence[str], metrics: Sequence[str]) -> list[str]:
-        """Why all these models have the same value on these metrics."""
+        """Says why all these models have the same value on these metrics."""
         constant = [name for name in metrics if not np.ptp(self.metrics[name])]
         notes = [f"Every lift on {name} is 0, since every test impression has the same {name}." for name in constant]
         if others := ", ".join(name for name in metrics if name not in constant):
-            scores = np.column_stack([self.scores[name] for name in models])
-            flat = len(np.unique(np.column_stack([self._lists, scores]), axis=0)) == len(np.unique(self._lists))
-            cause = (
-                "no model tells one of a user's items from another. Too few impressions for each item, and no features"
-                " that items share, leave nothing to learn. Use a longer log, or add item features with [log] items"
-                if flat
-                else "all models rank each user's items alike. The rewards agree on this log, or the features are too"
-                " few to show where they differ"
-            )
-            notes.append(f"Every lift on {others} is 0, since {cause}.")
+            notes.append(f"Every lift on {others} is 0, since {self._cause_of_ties(models)}.")
         return notes
 
+    def _cause_of_ties(self, models: Sequence[str]) -> str:
+        scores = np.column_stack([self.scores[name] for name in models])
+        distinct_rows = np.unique(np.column_stack([self._lists, scores]), axis=0)
+        if len(distinct_rows) == len(np.unique(self._lists)):
+            return (
+                "no model tells one of a user's items from another. Too few impressions for each item, and no features"
+                " that items share, leave nothing to learn. Use a longer log, or add item features with [log] items"
+            )
+        return (
+            "all models rank each user's items alike. The rewards agree on this log, or the features are too"
+            " few to show where they differ"
+        )
+
     def _policy(self, models: Sequence[str], kind: str, rows: Array | None = None) -> Counterfactual:
-        """A second model is the first's baseline."""
+        """Returns the estimates of the first model's policy of that kind. A second model is its baseline."""
         probabilities = np.zeros((len(models), len(self.part)))
         probabilities[:, self._evaluable] = [self._probabilities[model][_KINDS.index(kind)] for model in models]
         kept = slice(None) if rows is None else rows
@@ -147,9 +162,10 @@ class Evaluation:
 
 
 def _numbered(keys: Ints) -> Ints:
+    """Replaces each key with its rank among the distinct keys."""
     return np.unique(keys, return_inverse=True)[1]
 
 
-def _has_company(lists: Ints) -> Array:
-    """Which impressions are in a list of two or more."""
+def _can_be_ranked(lists: Ints) -> Array:
+    """Returns a mask of the impressions that are in a list of two or more."""
     return np.asarray(np.bincount(lists)[lists] > 1)

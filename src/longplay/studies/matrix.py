@@ -1,4 +1,4 @@
-"""Turns hashed features into the columns of a sparse matrix, and names the feature behind each column."""
+"""This module turns hashed features into the columns of a sparse matrix, and names the feature behind each."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,14 +16,16 @@ MAX_COLUMNS = 2000
 POSITION = "position"
 _CHUNK_ROWS = 50_000
 _ITEM = 1 << 32
-"""Added to the keys of a candidate, since it and the context may each have a feature of one name."""
+"""This is added to the keys of a candidate, since it and the context may each have a feature of one name."""
 
 
 class Vocabulary:
-    """The commonest features of the training part. Each value of a category is one."""
+    """The vocabulary gives a column to each of the commonest features of the training part.
+
+    Each value of a category is a feature. `positions` are those of the whole log, with -1 for none.
+    """
 
     def __init__(self, shown: WordLists, positions: Ints) -> None:
-        """`positions` are those of the whole log, with -1 for none."""
         counted = [np.unique(_keys(batch), return_counts=True) for batch in _batches(shown)]
         keys, owners = np.unique(np.concatenate([keys for keys, _ in counted]), return_inverse=True)
         counts = np.bincount(owners, np.concatenate([counts for _, counts in counted]))
@@ -38,6 +40,7 @@ class Vocabulary:
         return sparse.vstack([self._matrix(batch, _keys(batch)) for batch in _batches(features)], format="csr")
 
     def shown(self, features: WordLists) -> Any:
+        """Returns the matrix to score the shown items by, with their position held fixed as in `candidates`."""
         return sparse.vstack([self.candidates(batch) for batch in _batches(features)], format="csr")
 
     def candidates(self, batch: FeatureBatch) -> Any:
@@ -97,6 +100,7 @@ def _batches(features: WordLists) -> Iterator[FeatureBatch]:
 
 
 def _keys(batch: FeatureBatch) -> Ints:
+    """Returns the keys of the batch's features, with `_ITEM` added to those of candidates."""
     edges = np.column_stack([batch.context, batch.start[batch.first[:-1]]]).ravel()
     of_item = np.repeat(np.arange(len(edges)) % 2, np.diff(edges, append=len(batch.keys)))
     keys: Ints = batch.keys + _ITEM * of_item

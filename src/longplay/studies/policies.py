@@ -1,4 +1,4 @@
-"""The two policies that each model is evaluated as, and their probabilities of the logged items."""
+"""This module gives the logged items' probabilities under the two policies that each model is evaluated as."""
 
 from collections import defaultdict
 
@@ -12,6 +12,7 @@ from longplay.studies.sample import Reading
 from longplay.studies.trees import Predict
 
 _SCORED_FEATURES = 2**20
+"""About how many features are scored at once."""
 
 
 def probabilities(scores: Floats, first: Ints, chosen: Ints) -> Floats:
@@ -34,11 +35,11 @@ def probabilities_by_model(
     for outcomes in reading.outcomes():
         shown = outcomes.impressions
         shown = shown[(shown.time_ms >= first_ms) & (shown.time_ms <= last_ms) & (shown.propensity > 0)]
-        pieces = min(
-            int(shown.candidate_sets.features.sizes[shown.candidate_sets.number].sum()) // _SCORED_FEATURES + 1,
-            len(shown),
-        )
-        for rows in np.array_split(np.arange(len(shown)), pieces) if pieces else ():
+        if not len(shown):
+            continue
+        features = int(shown.candidate_sets.features.sizes[shown.candidate_sets.number].sum())
+        pieces = min(features // _SCORED_FEATURES + 1, len(shown))
+        for rows in np.array_split(np.arange(len(shown)), pieces):
             batch = FeatureBatch.of_rows(shown[rows])
             for name, scores in predict(vocabulary.candidates(batch)).items():
                 parts[name].append(probabilities(scores, batch.first, shown.chosen[rows]))

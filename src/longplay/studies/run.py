@@ -1,4 +1,4 @@
-"""The experiment: split by time, train a model on each reward, and evaluate them all on the same metrics."""
+"""This module runs the experiment: it splits by time, trains a model on each reward, and evaluates them all alike."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,15 +8,17 @@ import numpy as np
 
 from longplay.bandit.snapshot import Blend, blended
 from longplay.files import Log
+from longplay.schemas.columns import Floats
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.study import BASELINE, POLICY, RANKING, Measure, Model, Study
+from longplay.schemas.goal import Goal
+from longplay.schemas.study import BASELINE, POLICY, RANKING, Measure, Model, Study, Verdict
 from longplay.schemas.times import rfc3339
 from longplay.shadow.verdicts.rules import Claim
 from longplay.studies.design import Design
 from longplay.studies.evaluation import Evaluation
 from longplay.studies.goal import DeclaredPolicies
 from longplay.studies.matrix import Vocabulary
-from longplay.studies.measures import Draws, Level, are_tied, verdict
+from longplay.studies.measures import Draws, Found, Level, are_tied, verdict
 from longplay.studies.rewards import fit_rewards
 from longplay.studies.sample import Reading, Sample
 from longplay.studies.scores import write_scores
@@ -38,7 +40,10 @@ def run_study(
     say: Callable[[str], None] = lambda message: None,
     scores_file: Path | None = None,
 ) -> Study:
-    """`say` gets the first few dead letters and the warnings, and `trained` the number of models so far."""
+    """Runs a study on a log.
+
+    `say` gets the first few dead letters and the warnings, and `trained` the number of models so far.
+    """
     if len(log) > MAX_EVENTS:
         raise LongplayError(
             f"The log has {len(log):,} events, and a study holds at most {MAX_EVENTS:,} in memory. Keep some of its"
@@ -54,15 +59,13 @@ def run_study(
     cut = _cut(sample)
     rewards, groupings = fit_rewards(design, sample, cut)
 
-    vocabulary = Vocabulary(sample.features[:cut], sample.position)
-    trees: dict[str, Trees] = {}
-    models = train(vocabulary.as_logged(sample.features[:cut]), [reward[:cut] for reward in rewards.values()])
-    for name, each in zip(rewards, models, strict=True):
-        trees[name] = each
-        trained(len(trees))
-
+    train_part = sample[:cut]
+    train_rewards = {name: reward[:cut] for name, reward in rewards.items()}
+    vocabulary = Vocabulary(train_part.features, sample.position)
+    trees = _train_all(vocabulary, train_part, train_rewards, trained)
     policies = DeclaredPolicies(design)
-    policies.tune(log, sample[:cut], {name: reward[:cut] for name, reward in rewards.items()}, vocabulary)
+    policies.tune(log, train_part, train_rewards, vocabulary)
+
     metrics = {metric: rewards[name][cut:] for metric, name in design.metrics.items()}
     test = Evaluation(log, design.plan, sample[cut:], vocabulary, predictor(trees, policies.blends), metrics)
     blends = {name: {name: 1.0} for name in trees} | policies.listed
@@ -70,65 +73,100 @@ def run_study(
     found = {name: test.measures(name) for name in blends}
     level = Level.over((len(found) - 1) * len(metrics) + policies.comparisons)
 
-    names, notes = vocabulary.names(sample.features[:cut], reading.names), test.notes(list(blends))
-    if not any(name.startswith("context.") for name in names):
-        notes.append(_NO_CONTEXT)
-    importance = {name: each.importance(names) for name, each in trees.items()}
-    results = {}
-    for name, blend in blends.items():
-        mean_reward = float(blended(blend, lambda model: rewards[model][:cut]).mean())
-        measures = _measures(found[name], found[BASELINE], level)
-        results[name] = Model(
+    features = vocabulary.names(train_part.features, reading.names)
+    importance = {name: each.importance(features) for name, each in trees.items()}
+    models = {
+        name: Model(
             label=labels[name],
-            mean_reward=mean_reward,
-            metrics=measures,
+            mean_reward=float(blended(blend, train_rewards.__getitem__).mean()),
+            metrics=_measures(found[name], found[BASELINE], level),
             evidence=test.evidence(name),
             importance=_importance(blend, importance),
         )
+        for name, blend in blends.items()
+    }
     if scores_file:
         write_scores(scores_file, Reading(log, design.plan), test, list(blends))
 
-    key = test.deciding_measure(BASELINE)
     goal = policies.goal(test, level, len(sample))
+    verdicts = _verdicts(test, found, labels, level)
+    return Study(
+        goal=goal,
+        train_impressions=cut,
+        test_impressions=len(test.part),
+        test_from=rfc3339(int(test.part.time_ms[0])),
+        ranked_users=test.ranked_users,
+        duplicates=summary.duplicates,
+        dead_letters=summary.dead_letters,
+        groupings=groupings,
+        models=models,
+        notes=_notes(test, found, list(trees), features),
+        verdicts=verdicts,
+        settings=_suggested_settings(design, policies, goal, verdicts),
+        warnings=list(reading.run_warnings.warnings(summary)),
+        segments=policies.segments(test, level),
+        lists="decisions" if test.ranks_slates else "users",
+    )
+
+
+def _train_all(
+    vocabulary: Vocabulary, part: Sample, rewards: dict[str, Floats], trained: Callable[[int], None]
+) -> dict[str, Trees]:
+    trees = {}
+    models = train(vocabulary.as_logged(part.features), list(rewards.values()))
+    for name, model in zip(rewards, models, strict=True):
+        trees[name] = model
+        trained(len(trees))
+    return trees
+
+
+def _verdicts(test: Evaluation, found: Found, labels: dict[str, str], level: Level) -> dict[str, Verdict]:
+    key = test.deciding_measure(BASELINE)
 
     def doubt(model: str, claim: Claim) -> str | None:
         return test.doubt(model, BASELINE, key or "", claim)
 
-    verdicts = {metric: verdict(metric, key, found, labels, level, doubt) for metric in metrics}
-    notes += test.ties(list(trees), [metric for metric in metrics if key and are_tied(metric, key, found)])
+    return {metric: verdict(metric, key, found, labels, level, doubt) for metric in test.metrics}
+
+
+def _notes(test: Evaluation, found: Found, trained_models: list[str], features: list[str]) -> list[str]:
+    """Returns the sentences that say why some measures are missing, or why the models do not differ."""
+    notes = test.notes(list(found))
+    if not any(name.startswith("context.") for name in features):
+        notes.append(_NO_CONTEXT)
+    key = test.deciding_measure(BASELINE)
+    tied = [metric for metric in test.metrics if key and are_tied(metric, key, found)]
+    return notes + test.ties(trained_models, tied)
+
+
+def _suggested_settings(
+    design: Design, policies: DeclaredPolicies, goal: Goal | None, verdicts: dict[str, Verdict]
+) -> str | None:
+    """Returns the TOML that runs the goal's leading policy in shadow or, with no such goal, each metric's winner."""
+    if goal and goal.policies:
+        return policies.settings(goal)
     winners = [each.winner for each in verdicts.values() if each.winner]
-    settings = design.settings_for(name for name in winners if name in trees) if winners else None
-    counts = cut, len(test.part), rfc3339(int(test.part.time_ms[0])), test.ranked_users
-    return Study(
-        goal,
-        *counts,
-        summary.duplicates,
-        summary.dead_letters,
-        groupings,
-        results,
-        notes,
-        verdicts,
-        policies.settings(goal) if goal and goal.policies else settings,
-        list(reading.run_warnings.warnings(summary)),
-        policies.segments(test, level),
-        "decisions" if test.ranks_slates else "users",
-    )
+    if not winners:
+        return None
+    return design.settings_for(name for name in winners if name not in policies.listed)
 
 
 def _measures(
     own: dict[str, dict[str, Draws]], baseline: dict[str, dict[str, Draws]], level: Level
 ) -> dict[str, dict[str, Measure]]:
-    return {
-        metric: {
-            key: level.measure(draws[key], baseline[metric].get(key, np.full_like(draws[key], np.nan)))
-            for key in (*RANKING, *POLICY)
-            if key in draws
-        }
-        for metric, draws in own.items()
-    }
+    """Returns a model's measures by metric and key. One that the baseline lacks has a value, but no lift."""
+    measures: dict[str, dict[str, Measure]] = {}
+    for metric, draws in own.items():
+        measures[metric] = {}
+        for key in (*RANKING, *POLICY):
+            if key in draws:
+                unknown = np.full_like(draws[key], np.nan)
+                measures[metric][key] = level.measure(draws[key], baseline[metric].get(key, unknown))
+    return measures
 
 
 def _importance(blend: Blend, by_model: dict[str, dict[str, float]]) -> dict[str, float]:
+    """Returns each feature's importance to a blend, the largest first: the weighted mean over its models."""
     shares: defaultdict[str, float] = defaultdict(float)
     for model, weight in blend.items():
         for feature, share in by_model[model].items():
@@ -137,11 +175,12 @@ def _importance(blend: Blend, by_model: dict[str, dict[str, float]]) -> dict[str
 
 
 def _cut(sample: Sample) -> int:
-    """The number of the first test impression. Those of one instant stay together."""
+    """Returns the number of the first test impression. Those of one instant stay together."""
     cut = int(np.searchsorted(sample.time_ms, sample.time_ms[len(sample) * 3 // 4]))
     if cut == 0 and len(sample) > 1:
         raise LongplayError("Most impressions have the same time, so the log cannot be split by it. Check the times.")
-    if (streams := np.count_nonzero(sample.listen_s[:cut])) < MIN_STREAMS:
+    streams = np.count_nonzero(sample.listen_s[:cut])
+    if streams < MIN_STREAMS:
         raise LongplayError(
             f"The first three quarters of the log have {streams} streams, and a study needs {MIN_STREAMS} to train on."
             " Use a longer log, and check that it has its listening times."

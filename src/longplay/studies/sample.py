@@ -1,4 +1,4 @@
-"""A log's impressions and outcomes, as the service's own intake and join make them."""
+"""This module reads a log's impressions and outcomes, as the service's own intake and join make them."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from longplay.studies.design import bare_plan
 
 
 class Sample(Columns):
-    """Impressions in order of time."""
+    """A sample holds impressions and their outcomes, in order of time."""
 
     time_ms: Ints
     user: Ints
@@ -32,10 +32,10 @@ class Sample(Columns):
 
 
 class Reading:
-    """One pass through a log. With `feature_names`, `names` gets those of the sample's features."""
+    """A reading is one pass through a log. With `feature_names`, `names` gets those of the sample's features."""
 
     def __init__(self, log: Log, plan: Plan, *, feature_names: bool = False) -> None:
-        bare = bare_plan(plan, {}, {"any": {"kind": "threshold"}})
+        bare = bare_plan(plan, groupings={}, rewards={"any": {"kind": "threshold"}})
         bare.wanted_columns = plan.wanted_columns
         self._log = log
         self.pipeline = Pipeline(bare, feature_names=feature_names)
