@@ -28,7 +28,7 @@ from longplay.shadow.estimates.sums import Sums, add_weighted
 MAX_BOOTSTRAP_BYTES = 2**29
 """The limit on the features and scores that a bootstrap keeps in memory."""
 _NOISE = 0.1
-"""In standard deviations of each numeric feature of the context."""
+"""The size of the bootstrap's noise, in standard deviations of each numeric feature of the context."""
 _CHUNK = 4096
 
 
@@ -43,10 +43,12 @@ class Replay:
         self._sums = np.zeros((len(metrics), len(Sums._fields)))
 
     def add(self, examples: Examples, features: Callable[[Examples], FeatureBatch]) -> None:
+        """Keeps the examples whose logged item the policy draws too, and learns from those alone."""
         start = 0
         while start < len(examples):
             time_ms = int(examples.time_ms[start])
-            stop = int(np.searchsorted(examples.time_ms, min(self._learner.advance(time_ms)[1])))
+            _, changes_ms = self._learner.advance(time_ms)
+            stop = int(np.searchsorted(examples.time_ms, min(changes_ms)))
             part = examples.where(slice(start, stop))
             start = stop
             batch = features(part)
@@ -65,7 +67,7 @@ class Replay:
             self._learn(kept, features, time_ms)
 
     def sums(self) -> list[Sums]:
-        return [Sums(*row) for row in self._sums.tolist()]
+        return [Sums.of(entry) for entry in self._sums]
 
     def _learn(self, kept: Examples, features: Callable[[Examples], FeatureBatch], time_ms: int) -> None:
         definition = self._policy.definition
@@ -98,7 +100,8 @@ class Replays:
             return
         sizes = np.diff(_features(examples).first)
         _check_uniform(examples, sizes)
-        self._impressions, self._candidates = self._impressions + len(sizes), self._candidates + int(sizes.sum())
+        self._impressions += len(sizes)
+        self._candidates += int(sizes.sum())
         for replay in self._plain.values():
             replay.add(examples, _features)
         if self.resamples:
@@ -111,19 +114,19 @@ class Replays:
                 )
 
     def results(self, progress: Callable[[int], None] = lambda done: None) -> dict[str, dict[str, Replayed]]:
+        """Runs the bootstrap, and returns the results by policy and metric."""
         if not self._impressions:
             raise LongplayError("Replay needs impressions with a propensity and candidates, and this log has none.")
         resampled = []
         for done, replays in enumerate(self._bootstrap(), 1):
             resampled.append({name: [snips(sums) for sums in replay.sums()] for name, replay in replays.items()})
             progress(done)
-        return {
-            name: {
-                metric: _replayed(sums, [each[name][m] for each in resampled])
-                for m, (metric, sums) in enumerate(zip(self._metrics, replay.sums(), strict=True))
-            }
-            for name, replay in self._plain.items()
-        }
+        results: dict[str, dict[str, Replayed]] = {}
+        for name, replay in self._plain.items():
+            results[name] = {}
+            for m, sums in enumerate(replay.sums()):
+                results[name][self._metrics[m]] = _replayed(sums, [each[name][m] for each in resampled])
+        return results
 
     def _start(self, seed: int) -> dict[str, Replay]:
         return {
@@ -134,16 +137,19 @@ class Replays:
         }
 
     def _bootstrap(self) -> Iterator[dict[str, Replay]]:
-        """A resample is K times as long as the log and spans the same time, so a replay keeps about a log's worth."""
+        """Yields the replays of each resample.
+
+        A resample is K times as long as the log and spans the same time, so a replay keeps about a log's worth.
+        """
         if not self.resamples:
             return
         log = _joined(self._log)
         length = self._candidates
-        spreads = _spreads(_features(log.where(slice(None, None, 1 + len(log) // _CHUNK))))
+        keys, spreads = _spreads(_features(log.where(slice(None, None, 1 + len(log) // _CHUNK))))
         for seed in range(1, self.resamples + 1):
             replays = self._start(seed)
             random = _random(seed, 1)
-            noises = {name: _Noise(*spreads, _random(seed, 2)) for name in replays}
+            noises = {name: _Noise(keys, spreads, _random(seed, 2)) for name in replays}
             for start in range(0, length, _CHUNK):
                 places = np.arange(start, min(start + _CHUNK, length)) * len(log) // length
                 drawn = log.where(random.integers(len(log), size=len(places)))
@@ -154,7 +160,7 @@ class Replays:
 
 
 class _Noise:
-    """Features with a little noise on the numeric context, so that a model cannot learn repeated rows by heart."""
+    """Adds a little noise to the numeric context, so that a model cannot learn repeated rows by heart."""
 
     def __init__(self, keys: Array, spreads: Floats, random: np.random.Generator) -> None:
         self._keys = keys
@@ -172,7 +178,7 @@ class _Noise:
 
 
 def _random(seed: int, use: int) -> np.random.Generator:
-    """Never a stream that a small seed gives: a simulated log may have made its choices with that one."""
+    """Returns a generator whose stream no small seed gives, since a simulated log may have used such a seed."""
     return np.random.default_rng([seed, use, *b"replay"])
 
 
@@ -181,13 +187,14 @@ def _features(examples: Examples) -> FeatureBatch:
 
 
 def _numeric_context(batch: FeatureBatch) -> Ints:
+    """Returns the indexes of the features that are numbers of a context."""
     places = np.flatnonzero(batch.keys & MAGNITUDE)
     impressions = np.searchsorted(batch.context, places, side="right") - 1
     return places[places < batch.start[batch.first[impressions]]]
 
 
 def _spreads(batch: FeatureBatch) -> tuple[Array, Floats]:
-    """The keys of the numeric context, sorted, and the standard deviation of each."""
+    """Returns the keys of the numeric context, sorted, and the standard deviation of each."""
     places = _numeric_context(batch)
     keys, numbers, counts = np.unique(batch.keys[places], return_inverse=True, return_counts=True)
     gaps = batch.values[places] - (np.bincount(numbers, batch.values[places]) / counts)[numbers]
@@ -205,7 +212,9 @@ def _joined(parts: list[Examples]) -> Examples:
 
 
 def _check_uniform(examples: Examples, sizes: Ints) -> None:
-    for row in np.flatnonzero(is_uneven(examples.propensity, sizes))[:1]:
+    uneven = is_uneven(examples.propensity, sizes)
+    if uneven.any():
+        row = uneven.argmax()
         raise LongplayError(
             f"Replay needs a uniformly random log, but the impression at {rfc3339(examples.time_ms[row])} has a"
             f" propensity of {examples.propensity[row]:.3g} among {sizes[row]} candidates. Leave out --replay and"
@@ -215,5 +224,8 @@ def _check_uniform(examples: Examples, sizes: Ints) -> None:
 
 def _replayed(sums: Sums, resampled: list[float | None]) -> Replayed:
     means = np.array([mean for mean in resampled if mean is not None])
-    bootstrap = (float(means.mean()), float(means.std(ddof=1))) if len(means) > 1 else (None, None)
-    return Replayed(int(sums.n), snips(sums), sums.se if sums.n > 1 else None, *bootstrap)
+    replayed = Replayed(kept=int(sums.n), mean=snips(sums), se=sums.se if sums.n > 1 else None)
+    if len(means) > 1:
+        replayed.bootstrap_mean = float(means.mean())
+        replayed.bootstrap_std = float(means.std(ddof=1))
+    return replayed

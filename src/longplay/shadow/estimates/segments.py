@@ -42,7 +42,7 @@ class SegmentValues(Struct):
     values: list[str] = []
 
     def places(self, labels: Objects) -> Ints:
-        """The place in `names` of each impression's segment, or -1. New values get one while there is room."""
+        """Returns the index in `names` of each impression's segment, or -1. New values get one while there is room."""
         new = [label for label in dict.fromkeys(labels) if label not in ("", NONE, OTHER, *self.values)]
         self.values += new[: MAX_VALUES - len(self.values)]
         places = {name: place for place, name in enumerate(self.names)} | {"": -1}
@@ -53,9 +53,9 @@ class SegmentValues(Struct):
         return [OTHER, NONE, *self.values]
 
     def in_order(self) -> list[tuple[str, int]]:
-        """Each name with its place: the values in order, and then the two pooled segments."""
-        other, none, *values = ((name, place) for place, name in enumerate(self.names))
-        return [*sorted(values), other, none]
+        """Returns each name with its index: first the values in order, and then the two pooled segments."""
+        places = {name: place for place, name in enumerate(self.names)}
+        return [(name, places[name]) for name in [*sorted(self.values), OTHER, NONE]]
 
 
 class SegmentSums(Struct):
