@@ -18,10 +18,11 @@ from longplay.schemas.setting_types import SettingsTable
 
 _KEY = b"for the trial alone"
 _LEARNED = 220
-"""Past the 200 examples after which river's trees first split."""
+"""The trial learns from so many impressions, which is past the 200 after which river's trees first split."""
 
 
 def try_model(name: str, params: SettingsTable, features: FeatureForm, place: str) -> None:
+    """Raises a `SettingsError` unless the model can learn, be pickled, and score without changing."""
     model = build_model(name, params, features, _KEY, place)
     draw = random.Random(0)
     step = "be pickled"
@@ -30,7 +31,8 @@ def try_model(name: str, params: SettingsTable, features: FeatureForm, place: st
         with warnings.catch_warnings(action="ignore"):
             model.save()
             step = "learn"
-            model.learn(_named(shown) if features == "named" else _hashed(shown, 1), np.resize([0.0, 1.0], _LEARNED))
+            examples = _named(shown) if features == "named" else _hashed(shown, candidates=1)
+            model.learn(examples, np.resize([0.0, 1.0], _LEARNED))
             step = "be pickled"
             model.save()
             step = "score"
@@ -40,13 +42,7 @@ def try_model(name: str, params: SettingsTable, features: FeatureForm, place: st
     except Exception as error:
         if step != "be pickled" and features == "named" and _lacks_own_feature(error):
             return
-        given = (
-            'Its features have names such as "user.age" and "item.genre", and may be absent, text or negative.'
-            " For a part that takes only numbers, put compose.SelectType or preprocessing.OneHotEncoder before it"
-            if features == "named"
-            else 'Its features are sparse, hashed and may be negative, unless you set features = "named"'
-        )
-        cause = "A pickle cannot hold a lambda or a local function" if step == "be pickled" else given
+        cause = _likely_cause(step, features)
         raise SettingsError(
             f'{place} model "{name}" was tried, and failed to {step}: {repr(error)[:200]}. {cause}. Choose another'
             " model or other params."
@@ -57,13 +53,26 @@ def try_model(name: str, params: SettingsTable, features: FeatureForm, place: st
         )
 
 
+def _likely_cause(step: str, features: FeatureForm) -> str:
+    if step == "be pickled":
+        return "A pickle cannot hold a lambda or a local function"
+    if features == "named":
+        return (
+            'Its features have names such as "user.age" and "item.genre", and may be absent, text or negative.'
+            " For a part that takes only numbers, put compose.SelectType or preprocessing.OneHotEncoder before it"
+        )
+    return 'Its features are sparse, hashed and may be negative, unless you set features = "named"'
+
+
 def _lacks_own_feature(error: Exception) -> bool:
-    """Whether it failed only because it asks for one of the user's features by name, which no trial can make up."""
+    """Returns whether the model failed only for want of one of the user's own features, which no trial can make up."""
     name = str(error.args[0]) if isinstance(error, KeyError) and error.args else ""
     return is_feature_name(name) and not name.startswith(("user.trial", "item.trial"))
 
 
 def _impression(draw: random.Random, number: int, kinds: int) -> NamedImpression:
+    """Makes up an impression with three candidates. Its categorical feature has `kinds` possible values."""
+
     def features() -> Features:
         return {"trial": f"v{draw.randrange(kinds)}", "trial_number": draw.uniform(-3, 3)}
 
@@ -84,5 +93,9 @@ def _hashed(impressions: list[NamedImpression], candidates: int = 3) -> FeatureB
 
 
 def _scores(scorer: Any, asked: list[NamedImpression]) -> Floats:
-    named = (_named(asked),) if isinstance(scorer, NamedScorer) else ()
-    return np.reshape(scorer.score(_hashed(asked), _KEY, *named), (len(asked), -1))
+    """Returns a row of scores for each impression."""
+    if isinstance(scorer, NamedScorer):
+        scores = scorer.score(_hashed(asked), _KEY, _named(asked))
+    else:
+        scores = scorer.score(_hashed(asked), _KEY)
+    return np.reshape(scores, (len(asked), -1))

@@ -18,7 +18,7 @@ from longplay.schemas.setting_types import SettingsTable
 from longplay.schemas.times import Duration, period_end
 
 Tune = Callable[[str, int], Blend]
-"""Gives the weights of a tuned policy, from its name and the time of the snapshot."""
+"""A function that gives the weights of a tuned policy, from its name and the time of the snapshot."""
 
 
 def metric_model(metric: str) -> str:
@@ -27,10 +27,12 @@ def metric_model(metric: str) -> str:
 
 
 class PolicyDefinition(Struct, frozen=True):
+    """A policy as the settings declare it."""
+
     blend: Blend
-    """Each reward that it learns, with its weight. Empty for a policy that learns nothing."""
+    """Each reward that it learns, with its weight. It is empty for a policy that learns nothing."""
     model: str | None
-    """None for one that needs no model."""
+    """The name of its model, or None if it needs none."""
     params: SettingsTable
     rule: Rule
     learn_from: LearnFrom = "impressions"
@@ -46,32 +48,45 @@ class PolicyDefinition(Struct, frozen=True):
 
     @property
     def models(self) -> list[ModelDefinition]:
-        model = self.model
-        rest = (self.params, self.learn_from, self.features)
-        return [ModelDefinition(reward, model, *rest) for reward in self.blend] if model else []
+        """The definition of the model of each reward that it learns."""
+        if not self.model:
+            return []
+        return [
+            ModelDefinition(
+                reward=reward, model=self.model, params=self.params, learn_from=self.learn_from, features=self.features
+            )
+            for reward in self.blend
+        ]
 
 
 class Schedule(NamedTuple):
+    """The timing of snapshots: how often they are cut, and how long each waits to take effect."""
+
     every_ms: int
     lag_ms: int
-    """From a snapshot's cut to the moment when it could really be serving."""
+    """The time from a snapshot's cut to the moment when it could really be serving."""
 
 
 class PolicyState(Struct):
+    """The stored state of a policy: its snapshot in effect, those that wait, and its counts by item."""
+
     serving: Snapshot
     models: dict[str, int] = {}
     """By reward, the place of its model among those of the `Learner`."""
     items: ItemTable | None = None
     cut_ms: int | None = None
-    """When the next snapshot is cut. None while nothing new has been learned."""
+    """The time of the next cut. It is None while nothing new has been learned."""
     waiting: list[Snapshot] = []
 
     @classmethod
     def new(cls, name: str, rule: Rule) -> "PolicyState":
-        return cls(Snapshot.unlearned(name, rule), items=ItemTable.empty() if "items" in rule.explore.needs else None)
+        items = ItemTable.empty() if "items" in rule.explore.needs else None
+        return cls(serving=Snapshot.unlearned(name, rule), items=items)
 
 
 class Policy:
+    """A policy cuts snapshots of its models on a schedule, and puts each in effect when its time comes."""
+
     def __init__(
         self,
         name: str,
@@ -95,7 +110,7 @@ class Policy:
 
     @property
     def snapshots(self) -> list[Snapshot]:
-        """Those that are in effect or wait, oldest first. What a policy starts with is not one."""
+        """The snapshots that are in effect or wait, oldest first. What a policy starts with is not one."""
         return [each for each in (self._state.serving, *self._state.waiting) if each.number]
 
     def change_rule(self) -> None:
@@ -107,24 +122,26 @@ class Policy:
         state.waiting = [structs.replace(each, rule=rule) for each in state.waiting]
 
     def advance(self, time_ms: int, cut: list[Snapshot], tune: Tune | None) -> int:
-        """Cut and activate the snapshots that are due by `time_ms`. Returns the next time at which one may be.
+        """Cuts and activates the snapshots that are due by `time_ms`. Returns the next time at which one may be.
 
-        The time must not go back.
+        A new snapshot is appended to `cut`. The time must not go back.
         """
         state = self._state
         if state.cut_ms is not None and state.cut_ms <= time_ms:
-            cut.append(self._snapshot(state.cut_ms, tune))
-            state.waiting = in_order_of_effect([*state.waiting, cut[-1]])
+            snapshot = self._snapshot(state.cut_ms, tune)
+            cut.append(snapshot)
+            state.waiting = in_order_of_effect([*state.waiting, snapshot])
             state.cut_ms = None
         while state.waiting and state.waiting[0].effective_ms <= time_ms:
             state.serving = state.waiting.pop(0)
         cut_ms = period_end(time_ms, self._every_ms)
         if state.cut_ms is not None:
-            cut_ms = state.cut_ms = min(state.cut_ms, cut_ms)  # snapshot_every may have been shortened
+            cut_ms = min(state.cut_ms, cut_ms)  # snapshot_every may have been shortened
+            state.cut_ms = cut_ms
         return min(cut_ms, state.waiting[0].effective_ms) if state.waiting else cut_ms
 
     def start_serving(self, time_ms: int, tune: Tune) -> Snapshot | None:
-        """Replaces its snapshots with one that is in effect at once. None if it has learned nothing."""
+        """Replaces its snapshots with one that is in effect at once. Returns it, or None if nothing is learned."""
         state = self._state
         if state.cut_ms is None and not (state.waiting or state.serving.number):
             return None
@@ -143,7 +160,7 @@ class Policy:
             return self.serving.probabilities(predictions, own_scores)
 
     def observe(self, shown: FeatureBatch, rewards: Floats, time_ms: int, weights: Floats) -> None:
-        """Take note of impressions that its models have learned, which lie in the period that holds `time_ms`.
+        """Takes note of impressions that its models have learned, which lie in the period that holds `time_ms`.
 
         `weights` are 1 / (K × propensity). Only EXP3 uses them: one weight of a thousand would throw a model far off.
         """
@@ -158,14 +175,14 @@ class Policy:
     def _snapshot(self, cut_ms: int, tune: Tune | None) -> Snapshot:
         state = self._state
         blend = tune(self.name, cut_ms) if tune and self.definition.tuned else self.definition.blend
-        number = (state.waiting[-1] if state.waiting else state.serving).number + 1
+        latest = state.waiting[-1] if state.waiting else state.serving
         models = {reward: model.freeze() for reward, model in self._models.items() if model.has_learned}
         weights = {reward: weight for reward, weight in blend.items() if weight and reward in models}
         items = state.items.freeze() if state.items else None
         return Snapshot(
             policy=self.name,
             rule=self.definition.rule,
-            number=number,
+            number=latest.number + 1,
             cut_ms=cut_ms,
             effective_ms=cut_ms + self._lag_ms,
             models=models,

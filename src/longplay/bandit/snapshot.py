@@ -19,7 +19,7 @@ Blend = dict[str, float]
 
 
 class Snapshot(Struct):
-    """What was learned from the impressions shown before `cut_ms`."""
+    """A snapshot holds what a policy learned from the impressions shown before `cut_ms`."""
 
     stored_as: ClassVar[str] = "snapshot"
 
@@ -30,15 +30,15 @@ class Snapshot(Struct):
     cut_ms: int = NEVER_MS
     effective_ms: int = NEVER_MS
     models: dict[str, FrozenModel] = {}
-    """By reward."""
+    """The model of each reward."""
     weights: Blend = {}
-    """Of the models whose predictions it ranks by."""
+    """The weights of the models whose predictions it ranks by."""
     items: ItemTable | None = None
 
     @classmethod
     def unlearned(cls, policy: str, rule: Rule) -> "Snapshot":
-        """Before its first snapshot a policy is uniform, unless it has nothing to learn."""
-        return cls(policy, rule if rule.scores else Rule())
+        """Returns what a policy serves before its first snapshot. That is uniform, unless it has nothing to learn."""
+        return cls(policy=policy, rule=rule if rule.scores else Rule())
 
     @property
     def id(self) -> str | None:
@@ -57,7 +57,7 @@ class Snapshot(Struct):
         return structs.replace(self, weights=weights)
 
     def for_serving(self) -> "Snapshot":
-        """Without the models that have no weight, which only a tuned policy's evaluation needs."""
+        """Returns a copy without the models that have no weight, which only a tuned policy's evaluation needs."""
         return structs.replace(self, models={reward: self.models[reward] for reward in self.weights})
 
     def scores(self, predictions: Predictions) -> Floats:
@@ -83,13 +83,14 @@ class Snapshot(Struct):
 
 
 def blended(weights: Blend, predictions: Callable[[str], Floats]) -> Floats:
-    """The weighted mean of the predictions of some rewards.
+    """Returns the weighted mean of the predictions of some rewards.
 
     >>> blended({"a": 1, "b": 3}, {"a": np.array([0.5]), "b": np.array([0.1])}.get).round(6)
     array([0.2])
     """
     if len(weights) == 1:
-        return predictions(*weights)
+        [reward] = weights
+        return predictions(reward)
     total = sum(weights.values())
     return np.asarray(sum(weight / total * predictions(reward) for reward, weight in sorted(weights.items())))
 

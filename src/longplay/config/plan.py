@@ -13,7 +13,7 @@ from longplay.config.blends import starting_blend
 from longplay.config.definitions import REWARD_KINDS, Definitions, Reward, definition_text, policy_text
 from longplay.config.groupings import read_grouping
 from longplay.config.policies import PolicyKeys, read_policy
-from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
+from longplay.config.settings import Settings
 from longplay.config.tables import read_choice
 from longplay.rewards.calibration import CalibratedReward
 from longplay.schemas.errors import SettingsError, suggest
@@ -32,6 +32,8 @@ MAX_WAITING_SNAPSHOTS = 256
 
 
 class Plan:
+    """The settings with their groupings, rewards and policies built. Making a plan checks them against each other."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         if max(map(len, (settings.groupings, settings.rewards, settings.policies))) > MAX_DEFINITIONS:
@@ -51,22 +53,9 @@ class Plan:
         self.calibrated = {name: each for name, each in self.rewards.items() if isinstance(each, CalibratedReward)}
         self._check_targets()
         self.policies = self._policies()
-        grouped_by = [column for grouping in self.groupings.values() for column in grouping.method.columns]
-        self.wanted_columns = WantedColumns(
-            feature_values=tuple(sorted({*grouped_by, *map(segments.segment_column, self.segments)})),
-            named=any(policy.features == "named" for policy in self.policies.values()),
-        )
-        listed = list(self.rewards if settings.shadow.metrics is None else settings.shadow.metrics)
-        for metric in listed:
-            _check_name(metric, self.rewards, "[shadow] metrics", "reward")
-        self.metrics = list(dict.fromkeys([*(settings.goal.limits if settings.goal else ()), *listed]))
-        if len(self.metrics) * len(self.policies) > MAX_ESTIMATES:
-            raise SettingsError(f"Policies × metrics is over {MAX_ESTIMATES}. Name fewer in [shadow] metrics.")
-        if len(self.segments) * len(self.metrics) * len(self.policies) > segments.MAX_TABLES:
-            raise SettingsError(
-                f"Segments × policies × metrics is over {segments.MAX_TABLES}. Name fewer in [shadow] segments or"
-                " metrics."
-            )
+        self.wanted_columns = self._wanted_columns()
+        self.metrics = self._metrics()
+        self._check_number_of_estimates()
         if settings.serve.live is not None:
             _check_name(settings.serve.live, self.policies, "[serve] live", "policy")
 
@@ -79,27 +68,30 @@ class Plan:
         join = self.settings.join
         return {
             "join": f'window = "{join.window}", clock = "{join.clock}"',
-            **{f"groupings.{name}": definition_text(*definition) for name, definition in self.groupings.items()},
+            **{f"groupings.{name}": definition_text(each.method, each.timing) for name, each in self.groupings.items()},
             **{f"rewards.{name}": definition_text(reward) for name, reward in self.rewards.items()},
         }
 
     def fingerprints(self) -> dict[str, int]:
-        """A hash of each grouping's definition, and of each reward's with its grouping's, by section."""
+        """Returns a hash of each grouping's definition, and of each reward's with its grouping's, by section."""
         texts = self.reward_definitions()
         del texts["join"]
         for name, reward in self.rewards.items():
-            texts[f"rewards.{name}"] += texts[f"groupings.{reward.grouping}"] if reward.grouping else ""
+            if reward.grouping:
+                texts[f"rewards.{name}"] += texts[f"groupings.{reward.grouping}"]
         for name, calibrated in self.calibrated.items():
             texts[f"rewards.{name}"] += texts[f"rewards.{calibrated.target}"]
         return {place: xxh32_intdigest(text.encode()) for place, text in texts.items()}
 
     def rewards_used(self, agent: str) -> list[str]:
-        """The metrics, and the rewards that the agent's policies learn."""
-        learned = (reward for name in self.learners[agent] for reward in self.policies[name].blend)
-        return list(dict.fromkeys([*self.metrics, *learned]))
+        """Returns the metrics, and the rewards that the agent's policies learn, each once."""
+        rewards = list(self.metrics)
+        for name in self.learners[agent]:
+            rewards.extend(self.policies[name].blend)
+        return list(dict.fromkeys(rewards))
 
     def metric_models(self, agent: str) -> dict[str, PolicyDefinition]:
-        """The models of the metrics, for the doubly robust estimates of evaluation and of tuning.
+        """Returns the models of the metrics, for the doubly robust estimates of evaluation and of tuning.
 
         Each is trained as a policy with the default model would be, and so shares its model with such a policy.
         """
@@ -121,12 +113,15 @@ class Plan:
 
     @property
     def min_propensity(self) -> float | None:
+        """The lowest propensity that the logging policy can give, if the settings state or imply it."""
+        if self.settings.shadow.min_propensity:
+            return self.settings.shadow.min_propensity
         drawn = self.settings.log.candidates
-        return self.settings.shadow.min_propensity or (1 / drawn if isinstance(drawn, int) else None)
+        return 1 / drawn if isinstance(drawn, int) else None
 
     @property
     def has_users(self) -> bool:
-        """False for a table with no column of users, in which each row is a stranger."""
+        """Whether impressions name their users. In a table with no column of users, each row counts as a new one."""
         log = self.settings.log
         return log.played is None or log.user is not None
 
@@ -136,9 +131,10 @@ class Plan:
         rewards = self.rewards_used(agent)
         groupings = [self.rewards[name].grouping for name in rewards]
         used = {"join", *(f"rewards.{name}" for name in rewards), *(f"groupings.{name}" for name in groupings)}
-        return {place: text for place, text in self.reward_definitions().items() if place in used} | {
-            f"policies.{name}": policy_text(policy) for name, policy in policies.items()
-        }
+        definitions = {place: text for place, text in self.reward_definitions().items() if place in used}
+        for name, policy in policies.items():
+            definitions[f"policies.{name}"] = policy_text(policy)
+        return definitions
 
     @property
     def live(self) -> str:
@@ -150,7 +146,7 @@ class Plan:
     def dropped(self, stored: Definitions, wanted: Definitions) -> list[str]:
         """Returns the sections that have state but are no longer declared. It refuses settings that declare nothing."""
         places = [f"[{place}]" for place in stored if place not in wanted]
-        if places and self.settings.rewards is DEFAULT_DEFINITIONS["rewards"]:
+        if places and self.settings.has_default_definitions:
             raise SettingsError(
                 f"No grouping, reward or policy is declared, so the state of {', '.join(places)} would be lost."
                 " Name the settings with --config."
@@ -158,14 +154,40 @@ class Plan:
         return places
 
     def ring(self, policy: str) -> int:
-        """How many of its snapshots stay published: those to keep, and those that have yet to take effect."""
+        """Returns how many of its snapshots stay published: those to keep, and those that have yet to take effect."""
         learn = self.settings.learn
         every_ms = self.policies[policy].snapshot_every or self.schedule.every_ms
         return learn.keep_snapshots + learn.delay // every_ms
 
     def pickles(self, agent: str) -> bool:
-        """Whether the agent has a stock river model, and so needs a signing key."""
+        """Returns whether the agent has a stock river model, and so needs a signing key."""
         return any(self.policies[name].model not in (None, *BUILT_IN) for name in self.learners[agent])
+
+    def _wanted_columns(self) -> WantedColumns:
+        columns = {segments.segment_column(segment) for segment in self.segments}
+        for grouping in self.groupings.values():
+            columns.update(grouping.method.columns)
+        named = any(policy.features == "named" for policy in self.policies.values())
+        return WantedColumns(feature_values=tuple(sorted(columns)), named=named)
+
+    def _metrics(self) -> list[str]:
+        """Returns the goal's metric and guardrails, and then those of `[shadow] metrics`: by default all rewards."""
+        settings = self.settings
+        listed = list(self.rewards if settings.shadow.metrics is None else settings.shadow.metrics)
+        for metric in listed:
+            _check_name(metric, self.rewards, "[shadow] metrics", "reward")
+        of_goal = list(settings.goal.limits) if settings.goal else []
+        return list(dict.fromkeys(of_goal + listed))
+
+    def _check_number_of_estimates(self) -> None:
+        estimates = len(self.metrics) * len(self.policies)
+        if estimates > MAX_ESTIMATES:
+            raise SettingsError(f"Policies × metrics is over {MAX_ESTIMATES}. Name fewer in [shadow] metrics.")
+        if len(self.segments) * estimates > segments.MAX_TABLES:
+            raise SettingsError(
+                f"Segments × policies × metrics is over {segments.MAX_TABLES}. Name fewer in [shadow] segments or"
+                " metrics."
+            )
 
     def _reward(self, name: str, table: SettingsTable) -> Reward:
         reward: Reward = read_choice(table, "kind", REWARD_KINDS, f"rewards.{name}")
@@ -174,11 +196,15 @@ class Plan:
         return reward
 
     def _check_targets(self) -> None:
-        """A calibrated reward is itself an estimate, so nothing is calibrated to one, and no goal is set on one."""
+        """Checks the rewards that a calibrated reward or the goal names.
+
+        A calibrated reward is itself an estimate, so nothing is calibrated to one, and no goal is set on one.
+        """
         goal = self.settings.goal
         targets = [(reward.target, f"[rewards.{name}] target") for name, reward in self.calibrated.items()]
         if goal:
-            targets += [(goal.metric, "[goal] metric"), *((name, "[goal] guardrails") for name in goal.guardrails)]
+            targets.append((goal.metric, "[goal] metric"))
+            targets.extend((name, "[goal] guardrails") for name in goal.guardrails)
         for name, place in targets:
             _check_name(name, self.rewards, place, "reward")
             if name in self.calibrated:
@@ -188,38 +214,56 @@ class Plan:
                 )
 
     def _policies(self) -> dict[str, PolicyDefinition]:
-        read = {name: self._policy(name, table) for name, table in self.settings.policies.items()}
+        """Reads and checks every policy, and gives each tuned one the blend that it starts from."""
+        keys: dict[str, PolicyKeys] = {}
+        policies: dict[str, PolicyDefinition] = {}
+        for name, table in self.settings.policies.items():
+            keys[name], policies[name] = self._policy(name, table)
         goal = self.settings.goal
-        policies = {name: policy for name, (_, policy) in read.items()}
         if goal and goal.baseline != LOGGED:
-            _check_name(goal.baseline, policies, "[goal] baseline", "policy")
-            for name in (name for name, (keys, _) in read.items() if keys.group != read[goal.baseline][0].group):
-                raise SettingsError(
-                    f'[policies.{name}] is not in the group of [goal] baseline, "{goal.baseline}", so the two cannot be'
-                    " compared. Put them in one group, or remove baseline, which compares with the logged traffic."
-                )
-        tuned = {name: keys.among or list(self.rewards) for name, (keys, policy) in read.items() if policy.tuned}
+            _check_baseline(goal.baseline, keys)
+        tuned = [name for name, policy in policies.items() if policy.tuned]
         if len(tuned) > MAX_TUNED:
             raise SettingsError(f'Over {MAX_TUNED} policies have blend = "auto". Declare fewer.')
-        blends = {name: starting_blend(among, goal, policies, f"policies.{name}") for name, among in tuned.items()}
-        return policies | {name: structs.replace(policies[name], blend=blend) for name, blend in blends.items()}
+        for name in tuned:
+            among = keys[name].among or list(self.rewards)
+            blend = starting_blend(among, goal, policies, f"policies.{name}")
+            policies[name] = structs.replace(policies[name], blend=blend)
+        return policies
 
     def _policy(self, name: str, table: SettingsTable) -> tuple[PolicyKeys, PolicyDefinition]:
+        """Reads and checks one policy, and lists it under its learning agent."""
         place = f"policies.{name}"
         if name == LOGGED:
             raise SettingsError(f'[{place}] has the name of what really happened. Choose another, such as "live".')
         keys, policy = read_policy(table, place)
         if keys.reward is not None:
             _check_name(keys.reward, self.rewards, f"[{place}] reward", "reward")
-        for reward in keys.among or (keys.blend if isinstance(keys.blend, dict) else ()):
-            _check_name(reward, self.rewards, f"[{place}] {'among' if keys.among else 'blend'}", "reward")
+        if keys.among:
+            for reward in keys.among:
+                _check_name(reward, self.rewards, f"[{place}] among", "reward")
+        elif isinstance(keys.blend, dict):
+            for reward in keys.blend:
+                _check_name(reward, self.rewards, f"[{place}] blend", "reward")
         _check_waiting(policy.snapshot_every or self.schedule.every_ms, self.schedule.lag_ms, place)
         self.learners.setdefault(f"learn-{keys.group}" if keys.group else "learn", []).append(name)
         return keys, policy
 
 
+def _check_baseline(baseline: str, policies: dict[str, PolicyKeys]) -> None:
+    """Checks that the goal's baseline is declared, and that every policy is in its worker group."""
+    _check_name(baseline, policies, "[goal] baseline", "policy")
+    for name, keys in policies.items():
+        if keys.group != policies[baseline].group:
+            raise SettingsError(
+                f'[policies.{name}] is not in the group of [goal] baseline, "{baseline}", so the two cannot be'
+                " compared. Put them in one group, or remove baseline, which compares with the logged traffic."
+            )
+
+
 def _decoder(name: str) -> NamedFunction:
-    if not callable(function := import_name(name, "[intake] decoder")):
+    function = import_name(name, "[intake] decoder")
+    if not callable(function):
         raise SettingsError(f'[intake] decoder is "{name}", which is not a function. Name one that takes bytes.')
     return name, function
 

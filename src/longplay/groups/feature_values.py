@@ -21,17 +21,18 @@ def value_keys(feature_values: FeatureValues, column: str, rows: int) -> Ints:
 
 
 def cluster_values(keys: Ints, streams: Ints, count: int) -> Clusters:
-    """Where most streams have a number, the clusters are ranges with equal shares of the streams.
+    """Returns at most `count` clusters of the values with these keys. `streams` has each value's number of streams.
 
-    Otherwise each value is a cluster, and the rarest share the last.
+    Where most streams have a number, the clusters are ranges with equal shares of the streams. Otherwise each value is
+    a cluster, and the rarest share the last.
     """
     numbers = keys >= 0
     present = keys != ABSENT
     if 2 * streams[numbers].sum() > streams[present].sum():
         labels = np.arange(numbers.sum()) if numbers.sum() <= count else equal_shares(streams[numbers], count)
-        return Clusters(int(labels[-1]) + 1, keys[numbers], labels, ranges=True)
-    places = np.argsort(np.argsort(-streams[present], kind="stable"))
-    return Clusters(min(max(len(places), 1), count), keys[present], np.minimum(places, count - 1))
+        return Clusters(count=int(labels[-1]) + 1, members=keys[numbers], labels=labels, ranges=True)
+    ranks = np.argsort(np.argsort(-streams[present], kind="stable"))
+    return Clusters(count=min(max(len(ranks), 1), count), members=keys[present], labels=np.minimum(ranks, count - 1))
 
 
 def add_labels(labels: Labels, columns: list[Categories[FeatureValue]]) -> None:
@@ -51,7 +52,8 @@ def add_labels(labels: Labels, columns: list[Categories[FeatureValue]]) -> None:
 
 def lone_members(clusters: Clusters) -> list[int]:
     """Returns the keys that have a cluster to themselves. Only they need a label."""
-    keys: list[int] = clusters.members[np.array(clusters.sizes())[clusters.labels] == 1].tolist()
+    is_alone = np.array(clusters.sizes())[clusters.labels] == 1
+    keys: list[int] = clusters.members[is_alone].tolist()
     return keys
 
 

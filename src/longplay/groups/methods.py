@@ -37,12 +37,14 @@ class GroupingMethod(Struct, frozen=True):
 
     @property
     def shape(self) -> Shape:
-        """How many clusters of users and of items it makes, at most."""
-        return MOST if self.users == "auto" else self.users, MOST if self.items == "auto" else self.items
+        """The greatest number of clusters that it makes of users, and of items."""
+        users = MOST if self.users == "auto" else self.users
+        items = MOST if self.items == "auto" else self.items
+        return users, items
 
     @property
     def features(self) -> tuple[str | None, str | None]:
-        """What it groups users by, as "context.NAME", and items, as "item.NAME". None stands for their ids."""
+        """The features by which it groups users, as "context.NAME", and items, as "item.NAME". None means ids."""
         return None, None
 
     @property
@@ -51,17 +53,20 @@ class GroupingMethod(Struct, frozen=True):
         return tuple(filter(None, self.features))
 
     def keys(self, user_hashes: Ints, item_hashes: Ints, feature_values: FeatureValues) -> tuple[Ints, Ints]:
-        """What it clusters, for each impression."""
+        """Returns the keys that it clusters: one for each impression's user, and one for its item."""
         return user_hashes, item_hashes
 
     def __call__(self, streams: Streams, previous: Sides | None) -> Sides:
-        return self.cluster(streams, choose_counts(streams, (self.users, self.items), self.trial), previous)
+        """Chooses each number of clusters that is "auto", and then clusters the streams."""
+        counts = choose_counts(streams, (self.users, self.items), self.trial)
+        return self.cluster(streams, counts, previous)
 
     def trial(self, streams: Streams, counts: Shape) -> Sides:
-        """Clusters for `choose_counts`. It ignores the previous clusters, which have seen the held-out streams."""
+        """Clusters the streams for `choose_counts`. It ignores the previous clusters, which saw the held-out ones."""
         return self.cluster(streams, counts, None)
 
     def cluster(self, streams: Streams, counts: Shape, previous: Sides | None) -> Sides:
+        """Returns at most `counts` clusters of the users and of the items. It may start from the `previous` ones."""
         raise NotImplementedError
 
 
@@ -75,14 +80,19 @@ class InformationTheoretic(GroupingMethod, frozen=True):
     seed: Annotated[int, Meta(ge=0)] = 0
 
     def trial(self, streams: Streams, counts: Shape) -> Sides:
-        return structs.replace(self, starts=min(self.starts, _TRIAL_STARTS)).cluster(streams, counts, None)
+        quicker = structs.replace(self, starts=min(self.starts, _TRIAL_STARTS))
+        return quicker.cluster(streams, counts, None)
 
     def cluster(self, streams: Streams, counts: Shape, previous: Sides | None) -> Sides:
         # Against a single cluster every clustering of the other side loses all the information, and so is as
         # good as any other. So that side is co-clustered at full size too, and its labels are then dropped.
         sizes = counts if min(counts) > 1 else (max(counts), max(counts))
-        keys = streams.user_keys, streams.item_keys
-        start = previous and (_start(previous[0], keys[0], sizes[0]), _start(previous[1], keys[1], sizes[1]))
+        start = None
+        if previous:
+            old_users, old_items = previous
+            user_labels = _previous_labels(old_users, streams.user_keys, sizes[0])
+            item_labels = _previous_labels(old_items, streams.item_keys, sizes[1])
+            start = user_labels, item_labels
         found = cocluster(
             streams.users,
             streams.items,
@@ -93,13 +103,15 @@ class InformationTheoretic(GroupingMethod, frozen=True):
             seed=self.seed,
             previous=start,
         )
+        user_count, item_count = counts
         return (
-            Clusters(counts[0], keys[0], found.rows % counts[0]),
-            Clusters(counts[1], keys[1], found.columns % counts[1]),
+            Clusters(count=user_count, members=streams.user_keys, labels=found.rows % user_count),
+            Clusters(count=item_count, members=streams.item_keys, labels=found.columns % item_count),
         )
 
 
-def _start(old: Clusters, keys: Ints, count: int) -> Ints:
+def _previous_labels(old: Clusters, keys: Ints, count: int) -> Ints:
+    """Returns each key's old cluster as a start for `count` clusters, or -1 where it has none that is of use."""
     labels = old.of(keys)
     return np.where((labels < count) & (old.count > 1), labels, -1)
 
@@ -111,10 +123,13 @@ class Levels(GroupingMethod, frozen=True):
     items: _Count = 8
 
     def cluster(self, streams: Streams, counts: Shape, previous: Sides | None) -> Sides:
-        by_user, by_item = effects(streams)
+        user_count, item_count = counts
+        user_effects, item_effects = effects(streams)
+        user_bands = bands(user_effects, np.bincount(streams.users), user_count)
+        item_bands = bands(item_effects, np.bincount(streams.items), item_count)
         return (
-            Clusters(counts[0], streams.user_keys, bands(by_user, np.bincount(streams.users), counts[0])),
-            Clusters(counts[1], streams.item_keys, bands(by_item, np.bincount(streams.items), counts[1])),
+            Clusters(count=user_count, members=streams.user_keys, labels=user_bands),
+            Clusters(count=item_count, members=streams.item_keys, labels=item_bands),
         )
 
 
@@ -140,11 +155,13 @@ class ByFeature(GroupingMethod, frozen=True):
     @property
     def shape(self) -> Shape:
         users, items = super().shape
-        return users if self.user_feature else 1, items if self.item_feature else 1
+        return (users if self.user_feature else 1), (items if self.item_feature else 1)
 
     @property
     def features(self) -> tuple[str | None, str | None]:
-        return self.user_feature and f"context.{self.user_feature}", self.item_feature and f"item.{self.item_feature}"
+        user_column = f"context.{self.user_feature}" if self.user_feature else None
+        item_column = f"item.{self.item_feature}" if self.item_feature else None
+        return user_column, item_column
 
     def keys(self, user_hashes: Ints, item_hashes: Ints, feature_values: FeatureValues) -> tuple[Ints, Ints]:
         def keys_of(column: str | None) -> Ints:
@@ -167,9 +184,10 @@ class ByFeature(GroupingMethod, frozen=True):
         return super().__call__(streams, previous)
 
     def cluster(self, streams: Streams, counts: Shape, previous: Sides | None) -> Sides:
+        user_count, item_count = counts
         return (
-            cluster_values(streams.user_keys, np.bincount(streams.users), counts[0]),
-            cluster_values(streams.item_keys, np.bincount(streams.items), counts[1]),
+            cluster_values(streams.user_keys, np.bincount(streams.users), user_count),
+            cluster_values(streams.item_keys, np.bincount(streams.items), item_count),
         )
 
 

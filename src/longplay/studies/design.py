@@ -8,7 +8,7 @@ from msgspec import structs
 
 from longplay.bandit.snapshot import Blend
 from longplay.config.plan import Plan
-from longplay.config.settings import DEFAULT_DEFINITIONS, ServeSettings, ShadowSettings
+from longplay.config.settings import ServeSettings, ShadowSettings
 from longplay.config.tables import Override
 from longplay.groups.methods import InformationTheoretic
 from longplay.rewards.functions import RandomThresholdReward, ThresholdReward
@@ -56,7 +56,7 @@ class Design:
         self.models = {name: same[_YOURS[0] + name] for name in declared.rewards}
         """The model of each declared reward."""
         for name, model in self.models.items():
-            if model != _YOURS[0] + name and settings.rewards is not DEFAULT_DEFINITIONS["rewards"]:
+            if model != _YOURS[0] + name and not settings.has_default_definitions:
                 self.labels[model] += f" [{name}]"
         self.metrics = {name: self.models[name] for name in declared.metrics}
         """The reward behind each metric. The stream rate is always one."""
@@ -75,7 +75,7 @@ class Design:
         ours = self.plan.settings
         declared = {"groupings": settings.groupings, "rewards": settings.rewards, "policies": settings.policies}
         # Declaring anything removes the defaults, so they are written out where the user has declared nothing.
-        defaults = all(declared[section] is DEFAULT_DEFINITIONS[section] for section in declared)
+        defaults = settings.has_default_definitions
         added = {section: dict(tables) if defaults else {} for section, tables in declared.items()}
 
         def add(section: str, name: str, table: SettingsTable) -> str:
