@@ -32,7 +32,7 @@ class OnlineModel(Protocol):
     def learn(self, shown: Any, rewards: Floats) -> None:
         """Takes one step for each impression, in order.
 
-        `shown` is a `FeatureBatch` of the shown candidates alone or, for named features, a column of their JSON.
+        `shown` is a `FeatureBatch` of the shown candidates alone, or a column of packed `NamedImpression`s.
         """
 
     def freeze(self) -> Scorer: ...
