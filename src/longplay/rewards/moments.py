@@ -24,7 +24,7 @@ _BINS_PER_DOUBLING = 8
 _SHORTEST_S = 0.125
 
 
-class _Estimate(NamedTuple):
+class _CellEstimate(NamedTuple):
     """The moments of one cell, in the form in which they are shrunk."""
 
     mean_s: float
@@ -168,7 +168,7 @@ def _add(cell: Floats, time_ms: int, listen_s: float, own_bin: int, half_life_ms
 
 
 @inlined
-def _shrunk(cell: Floats, weight: float, prior: float, own_bin: int, toward: _Estimate) -> _Estimate:
+def _shrunk(cell: Floats, weight: float, prior: float, own_bin: int, toward: _CellEstimate) -> _CellEstimate:
     """Returns a cell's mean, its spread and the rank of `own_bin`, each pulled toward that of `toward`.
 
     The first two are pulled in proportion rather than in seconds. Otherwise a prior of an hour would
@@ -177,7 +177,7 @@ def _shrunk(cell: Floats, weight: float, prior: float, own_bin: int, toward: _Es
     if weight == 0:
         return toward
     trust = weight / (weight + prior)
-    return _Estimate(
+    return _CellEstimate(
         mean_s=toward.mean_s * (cell[_MEAN] / toward.mean_s) ** trust,
         spread=toward.spread + trust * (cell[_VARIANCE] / cell[_MEAN] ** 2 - toward.spread),
         rank=toward.rank + trust * (cell[_RANKS + own_bin] - toward.rank),
@@ -187,15 +187,17 @@ def _shrunk(cell: Floats, weight: float, prior: float, own_bin: int, toward: _Es
 @inlined
 def _look_up(
     cells: Floats, user: int, item: int, own_bin: int, now_ms: int, half_life_ms: float, prior: float
-) -> _Estimate:
+) -> _CellEstimate:
     """Returns a co-cluster's moments, shrunk toward what its margins predict. Those are shrunk toward all streams."""
     whole = cells[UNKNOWN, UNKNOWN]
     row = cells[user, UNKNOWN]
     column = cells[UNKNOWN, item]
     cell = cells[user, item]
     if whole[_MEAN] == 0:
-        return _Estimate(mean_s=np.nan, spread=np.nan, rank=np.nan)
-    pooled = _Estimate(mean_s=whole[_MEAN], spread=whole[_VARIANCE] / whole[_MEAN] ** 2, rank=whole[_RANKS + own_bin])
+        return _CellEstimate(mean_s=np.nan, spread=np.nan, rank=np.nan)
+    pooled = _CellEstimate(
+        mean_s=whole[_MEAN], spread=whole[_VARIANCE] / whole[_MEAN] ** 2, rank=whole[_RANKS + own_bin]
+    )
     by_user = pooled
     if user != UNKNOWN:
         by_user = _shrunk(row, _weight(row, now_ms, half_life_ms), prior, own_bin, pooled)
@@ -206,7 +208,7 @@ def _look_up(
         return by_item
     if item == UNKNOWN:
         return by_user
-    expected = _Estimate(
+    expected = _CellEstimate(
         mean_s=by_user.mean_s * (by_item.mean_s / pooled.mean_s),
         spread=(by_user.spread + by_item.spread) / 2,
         rank=(by_user.rank + by_item.rank) / 2,
