@@ -47,7 +47,7 @@ class _ShownItem(msgspec.Struct):
     rollout: Assignment | None = None
 
 
-class _Answer(msgspec.Struct):
+class _ServerReply(msgspec.Struct):
     impressions: list[_ShownItem]
 
 
@@ -161,7 +161,7 @@ class _LiveTraffic:
         url = f"{self._server}".rstrip("/") + "/v1/decide"
         try:
             async with session.post(url, data=request, raise_for_status=True, allow_redirects=False) as response:
-                return msgspec.json.decode(await response.read(), type=_Answer).impressions[0]
+                return msgspec.json.decode(await response.read(), type=_ServerReply).impressions[0]
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             cause = f"status {error.status}" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
             raise LongplayError(
