@@ -1,4 +1,4 @@
-"""The rewards that a study compares, as the settings would declare them, and those settings for its winners."""
+"""This module lists the rewards that a study compares, and writes the settings that would run its winners."""
 
 import json
 import re
@@ -17,35 +17,21 @@ from longplay.schemas.setting_types import SettingsTable
 from longplay.schemas.study import BASELINE
 
 _GROUPINGS = {"user": "by user cluster", "item": "by item cluster", "cocluster": "by co-cluster"}
-_YOURS = "rewards.", "groupings."
-"""What the names of the user's own definitions start with here. No name in the settings has a dot."""
+# The names of the user's own definitions start with these here. No name in the settings has a dot.
+_OWN_REWARD = "rewards."
+_OWN_GROUPING = "groupings."
 
 
 class Design:
-    """The paper's fourteen rewards, and each other that the settings declare."""
+    """The design has the paper's fourteen rewards, and each other that the settings declare."""
 
     def __init__(self, declared: Plan) -> None:
         self.declared = declared
         settings = declared.settings
-        groupings = _paper_groupings(declared) | {_YOURS[1] + name: table for name, table in settings.groupings.items()}
-        rewards: dict[str, SettingsTable] = {
-            BASELINE: {"kind": "threshold"},
-            "random_threshold": {"kind": "random_threshold"},
-        }
-        self.labels = {
-            BASELINE: "30 s (baseline)",
-            "random_threshold": f"random, {RandomThresholdReward().seconds:.0f} s",
-        }
-        for kind in "mean", "additive", "cumulative":
-            rewards[f"{kind}_global"] = {"kind": kind}
-            self.labels[f"{kind}_global"] = f"{kind}, global"
-            for grouping, words in _GROUPINGS.items():
-                rewards[f"{kind}_{grouping}"] = {"kind": kind, "grouping": grouping}
-                self.labels[f"{kind}_{grouping}"] = f"{kind} {words}"
-        for name, reward in declared.rewards.items():
-            grouping_key = {"grouping": _YOURS[1] + reward.grouping} if reward.grouping else {}
-            target_key = {"target": _YOURS[0] + declared.calibrated[name].target} if name in declared.calibrated else {}
-            rewards[_YOURS[0] + name] = settings.rewards[name] | grouping_key | target_key
+        own_groupings = {_OWN_GROUPING + name: table for name, table in settings.groupings.items()}
+        groupings = _paper_groupings(declared) | own_groupings
+        paper_rewards, self.labels = _paper_rewards()
+        rewards = paper_rewards | _own_rewards(declared)
         self.plan = bare_plan(declared, groupings, rewards)
         self.plan.wanted_columns = WantedColumns(feature_values=declared.wanted_columns.feature_values)
 
@@ -53,10 +39,10 @@ class Design:
         first: dict[object, str] = {}
         same = {name: first.setdefault(self._meaning(name), name) for name in rewards}
         self.labels |= {name: f"[{name}]" for name in first.values() if name not in self.labels}
-        self.models = {name: same[_YOURS[0] + name] for name in declared.rewards}
+        self.models = {name: same[_OWN_REWARD + name] for name in declared.rewards}
         """The model of each declared reward."""
         for name, model in self.models.items():
-            if model != _YOURS[0] + name and not settings.has_default_definitions:
+            if model != _OWN_REWARD + name and not settings.has_default_definitions:
                 self.labels[model] += f" [{name}]"
         self.metrics = {name: self.models[name] for name in declared.metrics}
         """The reward behind each metric. The stream rate is always one."""
@@ -70,7 +56,7 @@ class Design:
         return {name: _GROUPINGS.get(name, f"[{name}]") for name in names}
 
     def settings_for(self, winners: Iterable[str]) -> str:
-        """Sections to add to the settings, under names that are free there."""
+        """Returns the sections to add to the settings, under names that are free there."""
         settings = self.declared.settings
         ours = self.plan.settings
         declared = {"groupings": settings.groupings, "rewards": settings.rewards, "policies": settings.policies}
@@ -79,6 +65,7 @@ class Design:
         added = {section: dict(tables) if defaults else {} for section, tables in declared.items()}
 
         def add(section: str, name: str, table: SettingsTable) -> str:
+            """Returns the name of this definition, which it adds unless there is one like it."""
             for known, other in (declared[section] | added[section]).items():
                 if other == table:
                     return known
@@ -87,26 +74,31 @@ class Design:
             return name
 
         for name in dict.fromkeys([BASELINE, *winners]):
-            reward = name.removeprefix(_YOURS[0])
+            reward = name.removeprefix(_OWN_REWARD)
             table = ours.rewards[name]
-            if reward == name:
+            if reward == name:  # it is one of the paper's
                 if grouping := table.get("grouping"):
                     table = table | {"grouping": add("groupings", grouping, ours.groupings[grouping])}
                 reward = self._declared_as(name) or add("rewards", name, table)
             add("policies", reward, {"reward": reward})
-        return "\n".join(_section(section, *each) for section, tables in added.items() for each in tables.items())
+        sections = []
+        for section, tables in added.items():
+            sections += [_section(section, name, table) for name, table in tables.items()]
+        return "\n".join(sections)
 
     def settings_for_blend(self, policy: str, blend: Blend) -> str:
-        """A policy with these weights, to run beside a tuned one."""
+        """Returns the section of a policy with these weights, to run beside a tuned one."""
         table = self.declared.settings.policies[policy]
         kept = {key: value for key, value in table.items() if key != "among"}
         return _section("policies", _unused(f"{policy}_fixed", self.declared.policies), kept | {"blend": blend})
 
     def _declared_as(self, name: str) -> str | None:
+        """Returns the user's name for a reward, if the settings declare one that means the same."""
         meaning = self._meaning(name)
-        return next((own for own in self.declared.rewards if self._meaning(_YOURS[0] + own) == meaning), None)
+        return next((own for own in self.declared.rewards if self._meaning(_OWN_REWARD + own) == meaning), None)
 
     def _meaning(self, name: str) -> object:
+        """Returns a value that two rewards share if they differ only in their names, and their groupings' names."""
         reward = self.plan.rewards[name]
         if reward.grouping is None:
             return reward
@@ -114,13 +106,45 @@ class Design:
 
 
 def bare_plan(declared: Plan, groupings: dict[str, SettingsTable], rewards: dict[str, SettingsTable]) -> Plan:
-    """The same settings with these definitions alone, and nothing to learn."""
+    """Returns the plan of the same settings with these definitions alone, and nothing to learn."""
     idle = {"policies": {}, "shadow": ShadowSettings(metrics=()), "serve": ServeSettings(), "goal": None}
     return Plan(structs.replace(declared.settings, groupings=groupings, rewards=rewards, **idle))
 
 
+def _paper_rewards() -> tuple[dict[str, SettingsTable], dict[str, str]]:
+    """Returns the paper's rewards as the settings would declare them, and their labels."""
+    rewards: dict[str, SettingsTable] = {
+        BASELINE: {"kind": "threshold"},
+        "random_threshold": {"kind": "random_threshold"},
+    }
+    labels = {BASELINE: "30 s (baseline)", "random_threshold": f"random, {RandomThresholdReward().seconds:.0f} s"}
+    for kind in "mean", "additive", "cumulative":
+        rewards[f"{kind}_global"] = {"kind": kind}
+        labels[f"{kind}_global"] = f"{kind}, global"
+        for grouping, words in _GROUPINGS.items():
+            rewards[f"{kind}_{grouping}"] = {"kind": kind, "grouping": grouping}
+            labels[f"{kind}_{grouping}"] = f"{kind} {words}"
+    return rewards, labels
+
+
+def _own_rewards(declared: Plan) -> dict[str, SettingsTable]:
+    """Returns the declared rewards, with a prefix on their names and on the names that they refer to."""
+    rewards = {}
+    for name, reward in declared.rewards.items():
+        table = dict(declared.settings.rewards[name])
+        if reward.grouping:
+            table["grouping"] = _OWN_GROUPING + reward.grouping
+        if name in declared.calibrated:
+            table["target"] = _OWN_REWARD + declared.calibrated[name].target
+        rewards[_OWN_REWARD + name] = table
+    return rewards
+
+
 def _paper_groupings(declared: Plan) -> dict[str, SettingsTable]:
-    """The counts and other keys come from the first `itcc` grouping that has two sides, if there is one."""
+    """Returns the paper's three groupings.
+
+    Their counts and other keys come from the first `itcc` grouping that has two sides, if there is one.
+    """
     both: SettingsTable = {"method": "itcc"}
     for name, (method, _) in declared.groupings.items():
         if isinstance(method, InformationTheoretic) and min(method.shape) > 1:
@@ -130,18 +154,24 @@ def _paper_groupings(declared: Plan) -> dict[str, SettingsTable]:
 
 
 def _unused(name: str, taken: Container[str]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
+    """Returns the name, with as many underscores added as make it free."""
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _section(section: str, name: str, table: SettingsTable) -> str:
-    def text(value: object) -> str:
-        if isinstance(value, dict):
-            return "{ " + ", ".join(f"{key(name)} = {text(member)}" for name, member in value.items()) + " }"
-        return json.dumps(value.value() if isinstance(value, Override) else value, ensure_ascii=False)
+    lines = [f"[{section}.{_toml_key(name)}]\n"]
+    lines += [f"{setting} = {_toml_value(value)}\n" for setting, value in table.items()]
+    return "".join(lines)
 
-    def key(name: str) -> str:
-        return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else text(name)
 
-    return "".join(
-        [f"[{section}.{key(name)}]\n", *(f"{setting} = {text(value)}\n" for setting, value in table.items())]
-    )
+def _toml_key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml_value(name)
+
+
+def _toml_value(value: object) -> str:
+    if isinstance(value, dict):
+        members = ", ".join(f"{_toml_key(name)} = {_toml_value(member)}" for name, member in value.items())
+        return f"{{ {members} }}"
+    return json.dumps(value.value() if isinstance(value, Override) else value, ensure_ascii=False)
