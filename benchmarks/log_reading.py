@@ -1,6 +1,6 @@
 """What reading a log costs: CPU time beside a peer's, and peak memory at two sizes. All logs are simulated.
 
-python -m benchmarks.log_reading [events] [tables] [backtest]
+python -m benchmarks.log_reading [events] [tables] [backtest] [candidates]
 """
 
 import json
@@ -122,8 +122,43 @@ def backtest(folder, count=1_000_000):
         show_ratio(f"backtest of {count:,} rows, with {name}", costs["ours"], "release 0.1", costs["old"], aim=3)
 
 
+def write_job_as_table(folder, count):
+    """Writes the standard job as a table that lists each row's candidates, and one of items. Returns its `[log]`."""
+    rows = []
+    items = {}
+    for impression, ms_played in job.plays(count):
+        offered = {each["id"]: each["features"] for each in impression["candidates"]}
+        items |= offered
+        fields = {name: impression[name] for name in ("id", "time", "user", "item", "propensity")}
+        rows.append(fields | impression["context"] | {"offered": json.dumps(list(offered)), "ms": ms_played})
+    pl.DataFrame(rows).write_csv(folder / "job.csv")
+    pl.DataFrame([{"item": id} | features for id, features in items.items()]).write_csv(folder / "items.csv")
+    return (
+        '[log]\nid = "id"\nuser = "user"\nms_played = "ms"\npropensity = "propensity"\ncandidates = "offered"\n'
+        f'items = "{folder / "items.csv"}"\ncontext = {json.dumps(list(impression["context"]))}\n'
+    )
+
+
+def candidates(folder, count=300_000):
+    """The standard job as a table, against the same log as JSON."""
+    write_events(folder / "job.jsonl", count)
+    (folder / "job.jsonl.toml").write_text(job.SETTINGS)
+    (folder / "job.csv.toml").write_text(job.SETTINGS + write_job_as_table(folder, count))
+    results = {}
+
+    def cost(name):
+        usage = run(*LONGPLAY, "backtest", folder / name, "--config", folder / f"{name}.toml", "--json")
+        results[name] = json.loads(usage.output)["policies"]
+        return usage.cpu_s / count
+
+    cost("job.csv")  # compiles the kernels
+    costs = medians(table=lambda: cost("job.csv"), events=lambda: cost("job.jsonl"))
+    check(results["job.csv"] == results["job.jsonl"], "The table's estimates differ from those of the events.")
+    show_ratio("backtest of a table with candidates", costs["table"], "the same log as JSON", costs["events"], aim=1)
+
+
 if __name__ == "__main__":
-    parts = {"events": events, "tables": tables, "backtest": backtest}
+    parts = {"events": events, "tables": tables, "backtest": backtest, "candidates": candidates}
     if sys.argv[1:2] == ["--read"]:
         print(json.dumps(read_all(Path(sys.argv[2]))))
     else:
