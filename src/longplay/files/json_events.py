@@ -1,4 +1,4 @@
-"""Events in JSON. Only the time and the kind of each are read here, and intake validates the rest."""
+"""Reads events in JSON. Only the time and the kind of each are read here, and intake validates the rest."""
 
 import json
 from collections.abc import Iterator
@@ -38,41 +38,55 @@ _decode_time_and_kind = msgspec.json.Decoder(_TimeAndKind).decode
 def _head(value: bytes) -> _TimeAndKind | None:
     """Decodes only the fields before the candidates, which are most of an impression. Those are often enough."""
     stop = value.find(b'"candidates"', 0, 4096)
+    if stop <= 0:
+        return None
     try:
-        head = _decode_time_and_kind(value[:stop] + b'"candidates":0}') if stop > 0 else None
+        head = _decode_time_and_kind(value[:stop] + b'"candidates":0}')
     except ValueError:
         return None
-    return head if head and head.item is not _ABSENT else None
+    return None if head.item is _ABSENT else head
 
 
 def holds_events(file: LogFile, outcome: str | None, outcome_is_elsewhere: bool = False) -> bool:
-    """Whether it holds events, not table rows. A row may have an impression's fields, but also the column `outcome`.
+    """Returns whether a file holds events, and not the rows of a table.
 
-    Where that is derived or in another table, nothing marks a row, and only a stream end marks events.
+    A row may have an impression's fields, but also the column `outcome`. Where that is derived or in another table,
+    nothing marks a row, and only a stream end marks events.
     """
     objects = list(_first_objects(file, 100))
     if any(fields.keys() >= {"id", "impression", "time", "ms_played"} for fields in objects):
         return True
-    shown = any(fields.keys() >= {"id", "time", "user", "item"} for fields in objects)
-    marks = {folded(outcome), folded(outcome.partition(".")[0])} if outcome else set()
-    return shown and not (outcome_is_elsewhere or any(folded(key) in marks for fields in objects for key in fields))
+    has_impression = any(fields.keys() >= {"id", "time", "user", "item"} for fields in objects)
+    if outcome_is_elsewhere or not has_impression:
+        return False
+    outcome_keys = {folded(outcome), folded(outcome.partition(".")[0])} if outcome else set()
+    return all(outcome_keys.isdisjoint(map(folded, fields)) for fields in objects)
 
 
 def signal_names(file: LogFile) -> list[str]:
-    """The signals of the stream ends among its first 100,000 events. A rare one may be sent only when it is 1."""
-    found = (fields.get("signals") for fields in _first_objects(file, 100_000, b'"signals"'))
-    names = (name for signals in found if isinstance(signals, dict) for name in signals if name.isprintable())
+    """Returns the signals of the stream ends among the first 100,000 events. A rare one may be sent only when 1."""
+    names: list[str] = []
+    for fields in _first_objects(file, 100_000, holding=b'"signals"'):
+        signals = fields.get("signals")
+        if isinstance(signals, dict):
+            names += [name for name in signals if name.isprintable()]
     return list(dict.fromkeys(names))[:MAX_SIGNALS]
 
 
 def _first_objects(file: LogFile, count: int, holding: bytes = b"") -> Iterator[dict[str, Any]]:
+    """Yields the objects among a file's first values whose text has `holding` in it."""
     for _, _, value in islice(json_values(file), count):
+        if holding not in value:
+            continue
         with suppress(ValueError, RecursionError):
-            if holding in value and isinstance(fields := json.loads(value), dict):
+            fields = json.loads(value)
+            if isinstance(fields, dict):
                 yield fields
 
 
 class EventReader:
+    """A reader that adds an entry to `records` for each event of a file of JSON."""
+
     def __init__(self, records: Records, validator: Validator, decoder: EventDecoder | None, now_ms: int) -> None:
         self._records = records
         self._time_ms = validator.time_ms
@@ -97,14 +111,18 @@ class EventReader:
                 self._records.add_event(NEVER_MS, first + line, FILTERED, b"")
 
     def _time_and_form(self, value: bytes) -> tuple[int, int]:
+        """Returns an event's time, or `NEVER_MS` if it has no usable one, and its form as an entry has it."""
         form = IMPRESSION
         try:
             try:
                 event = _head(value) or _decode_time_and_kind(value)
                 time = event.time
-                signs = (event.impression is not _ABSENT) + (event.ms_played is not _ABSENT)
-                if signs > (event.item is not _ABSENT) * (1 + (event.candidates is not _ABSENT)):
-                    form = STREAM_END  # as `form_of` has it
+                # This decides as `form_of` does.
+                if event.item is _ABSENT:
+                    if event.impression is not _ABSENT or event.ms_played is not _ABSENT:
+                        form = STREAM_END
+                elif event.candidates is _ABSENT and event.impression is not _ABSENT and event.ms_played is not _ABSENT:
+                    form = STREAM_END
             except ValueError:
                 fields = json.loads(value[5:] if value[:1] == b"\0" else value)  # what validation also lets in
                 form = STREAM_END if form_of(fields) is Form.STREAM_END else IMPRESSION

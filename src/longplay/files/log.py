@@ -32,6 +32,8 @@ BATCH_RECORDS = 4096
 
 
 class Batch(NamedTuple):
+    """Some consecutive records of a log, and the marker that follows them."""
+
     start: int
     """The position of its first record in the log."""
     records: list[LogRecord]
@@ -39,6 +41,8 @@ class Batch(NamedTuple):
 
 
 class ForIntake(NamedTuple):
+    """Some consecutive records of a log, in the two forms that intake takes."""
+
     rows: Rows | None
     """The rows of tables that need no more validation."""
     records: Iterable[tuple[int, LogRecord]]
@@ -46,6 +50,8 @@ class ForIntake(NamedTuple):
 
 
 class Log:
+    """A log that has been read and sorted. A record's position is its number in that order."""
+
     def __init__(self, records: Records, window_ms: int, now_ms: int, is_tables_alone: bool) -> None:
         self._records = records
         self._window_ms = window_ms
@@ -60,9 +66,11 @@ class Log:
         return len(self._records)
 
     def count_before(self, time_ms: int) -> int:
-        """How many events with a usable time are earlier."""
-        dated, end = (bisect_left(range(len(self)), edge, key=self._records.time_ms) for edge in (0, max(time_ms, 0)))
-        return end - dated
+        """Counts the events that have a usable time, and are earlier than this."""
+        positions = range(len(self))
+        first_dated = bisect_left(positions, 0, key=self._records.time_ms)
+        end = bisect_left(positions, max(time_ms, 0), key=self._records.time_ms)
+        return end - first_dated
 
     def fingerprint(self) -> str:
         """Returns a hash of the log, so that a publish resumes only the same log."""
@@ -73,16 +81,19 @@ class Log:
         return digest.hexdigest()
 
     def batches(self, start: int = 0, more: bool = False, size: int = BATCH_RECORDS) -> Iterator[Batch]:
-        return (Batch(first, self.read(first, each.sent), each) for first, each in self.markers(start, more, size))
+        for first, marker in self.markers(start, more, size):
+            yield Batch(start=first, records=self.read(first, marker.sent), marker=marker)
 
     def markers(self, start: int = 0, more: bool = False, size: int = BATCH_RECORDS) -> Iterator[tuple[int, Marker]]:
-        """Each batch's first position, and its marker. The last closes every impression, unless `more` follow."""
+        """Yields each batch's first position and marker. The last closes every impression, unless `more` follow."""
         for first in range(start, max(len(self), start + 1), size):
             stop = min(first + size, len(self))
             if stop < len(self):
                 watermark_ms = min(self._records.time_ms(stop), self.latest_ms)
+            elif more:
+                watermark_ms = self.latest_ms
             else:
-                watermark_ms = self.latest_ms if more else self.latest_ms + self._window_ms + 1
+                watermark_ms = self.latest_ms + self._window_ms + 1
             yield first, Marker(max(watermark_ms, 0), sent=stop)
 
     def read(self, start: int, stop: int) -> list[LogRecord]:
@@ -100,7 +111,8 @@ class Log:
         built = table.impressions(shown, wanted)
         positions = shown["first"].to_numpy()
         with_unknown_keys = [UnknownKeys(int(positions[row]), text) for row, text in built.with_unknown_keys.items()]
-        shown = shown if len(built.rows) == len(shown) else shown[built.rows]
+        if len(built.rows) < len(shown):
+            shown = shown[built.rows]
         played = shown.filter((shown["form"] == PLAYED_ROW) & (shown["first"] + 1 < stop))
         ends = table.stream_ends(played)
         rows = Rows(
@@ -115,7 +127,7 @@ class Log:
         return ForIntake(rows, [(position, record) for position, record in numbered if start <= position < stop])
 
     def place(self, position: int) -> tuple[str, int]:
-        """The file and the line that a record came from."""
+        """Returns the file and the line that a record came from."""
         return self._records.place(position)
 
     def _latest_valid_ms(self) -> int:
@@ -152,18 +164,13 @@ def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterat
         for file in files:
             if _is_table(file, plan):
                 tables.append(file)
-            elif settings.filter or settings.sample < 1 or isinstance(settings.candidates, int):
-                raise SettingsError(
-                    f"{file.path} holds events, and [log] filter, sample and a number of candidates apply only to"
-                    " tables. Remove them."
-                )
-            elif plan.settings.intake.unfiltered:
-                raise SettingsError(filter_needed(plan.settings.intake.unfiltered[0], str(file.path)))
             else:
+                _check_settings_fit_events(file, plan)
                 events.read(file)
-        for unread in decoder.unread if isinstance(decoder, RecordReader) else ():
-            unread.end_files()
-            records.warnings += unread.take_messages()
+        if isinstance(decoder, RecordReader):
+            for unread in decoder.unread:
+                unread.end_files()
+                records.warnings += unread.take_messages()
         if tables:
             read_impressions(tables, settings, records, now_ms + window_ms)
         else:
@@ -171,14 +178,29 @@ def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterat
         if not len(records):
             names = ", ".join(str(path.path if isinstance(path, LogFile) else path) for path in paths)
             raise LongplayError(f"There are no events in {names}. Check that it is the right file.")
-        log = Log(records, window_ms, now_ms, is_tables_alone=len(tables) == len(files))
-        if len(tables) == len(files) and not settings.candidates:
+        is_tables_alone = len(tables) == len(files)
+        log = Log(records, window_ms, now_ms, is_tables_alone)
+        if is_tables_alone and not settings.candidates:
             log.batch_records *= 4
         yield log
 
 
+def _check_settings_fit_events(file: LogFile, plan: Plan) -> None:
+    settings = plan.settings.log
+    if settings.filter or settings.sample < 1 or isinstance(settings.candidates, int):
+        raise SettingsError(
+            f"{file.path} holds events, and [log] filter, sample and a number of candidates apply only to"
+            " tables. Remove them."
+        )
+    if plan.settings.intake.unfiltered:
+        raise SettingsError(filter_needed(plan.settings.intake.unfiltered[0], str(file.path)))
+
+
 def _on_time(positions: Ints, time_ms: Ints) -> Arrivals:
-    """A table's rows are never late, and so never become the dead letters for which the join needs their records."""
+    """Returns the arrivals of a table's rows, each at its own time and with no record.
+
+    Rows are never late, and so never become the dead letters for which the join needs their records.
+    """
     return Arrivals(offset=positions, seen_ms=time_ms, value=np.full(len(positions), b"", object))
 
 
@@ -197,4 +219,4 @@ def _is_table(file: LogFile, plan: Plan) -> bool:
     if has_own_shape or not (settings.maps_a_table or file.format is Format.JSON_ARRAY):
         return False
     outcome = settings.played or next(iter(settings.signals), None)
-    return not holds_events(file, outcome, bool(settings.plays) or outcome in settings.columns)
+    return not holds_events(file, outcome, outcome_is_elsewhere=bool(settings.plays) or outcome in settings.columns)

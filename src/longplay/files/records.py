@@ -29,8 +29,14 @@ from longplay.validation.rejected import Rejected
 
 LogRecord = tuple[Form | None, bytes | None]
 
-IMPRESSION, STREAM_END, DEAD_LETTER, FILTERED, ROW, PLAYED_ROW = range(6)
-_FORMS = Form.IMPRESSION, Form.STREAM_END, Form.DEAD_LETTER, None
+# The values of an entry's "form". Those from ROW up are a table's rows.
+IMPRESSION = 0
+STREAM_END = 1
+DEAD_LETTER = 2
+FILTERED = 3
+ROW = 4
+PLAYED_ROW = 5
+_FORMS = {IMPRESSION: Form.IMPRESSION, STREAM_END: Form.STREAM_END, DEAD_LETTER: Form.DEAD_LETTER, FILTERED: None}
 _EVENT = {"time": pl.Int64, "place": pl.Int64, "form": pl.Int8, "in_file": pl.Int8, "start": pl.Int64, "size": pl.Int64}
 """The columns of an event's entry. A row's has the first three, and its own."""
 _FILE = 2**40
@@ -39,14 +45,18 @@ _OPEN_FILES = 64
 _NUMBERS_AT_ONCE = 8192 * len(_EVENT)
 _BLOCKS_IN_RUN = 16
 _READ_BYTES = 2**17
+_SPOOL = -1
+"""The number that stands for the spool among those of the files."""
 
 
 class Places:
+    """The files of a log, by which a place, which is one integer, stands for a file and a line."""
+
     def __init__(self) -> None:
         self._paths: list[Path] = []
 
     def add(self, path: Path) -> int:
-        """What to add to this file's lines to make them places."""
+        """Adds a file, and returns the number to add to its lines to make them places."""
         self._paths.append(path)
         return (len(self._paths) - 1) * _FILE
 
@@ -54,7 +64,8 @@ class Places:
         return str(self._paths[place // _FILE]), place % _FILE
 
     def named(self, place: int) -> str:
-        return "{}, line {}".format(*self[place])
+        file, line = self[place]
+        return f"{file}, line {line}"
 
 
 class RowEvents(Protocol):
@@ -69,6 +80,8 @@ class RowEvents(Protocol):
 
 
 class Records:
+    """The entries of one log. Add them all, call `sort`, and then read records by their position."""
+
     def __init__(self, stack: ExitStack) -> None:
         self.places = Places()
         self._spool = Spool(stack)
@@ -78,7 +91,7 @@ class Records:
         self._sorting = stack.enter_context(ExitStack())
         self._sorter = Sorter(self._sorting, "time", "id", "place")
         self._events: list[int] = []
-        """Entries that wait to be sorted, end to end."""
+        """The entries that wait to be sorted, end to end, each as its values for the columns of `_EVENT`."""
         self._descriptors: dict[int, int] = {}
         self._blocks: list[StoredFrame] = []
         self._starts = [0]
@@ -86,7 +99,7 @@ class Records:
         self._block = lru_cache(2)(self._read_block)
 
     def hold_open(self, path: Path, place: int) -> bool:
-        """Whether this file's records can stay where they are. A process may hold only so many files open."""
+        """Opens a file, so that its records can stay where they are. Returns False if too many are open already."""
         if len(self._descriptors) < _OPEN_FILES:
             self._descriptors[place // _FILE] = self._stack.enter_context(path.open("rb", 0)).fileno()
         return place // _FILE in self._descriptors
@@ -95,6 +108,7 @@ class Records:
         self._sorter.add(entries)
 
     def add_event(self, time_ms: int, place: int, form: int, value: bytes, start_in_file: int | None = None) -> None:
+        """Adds an event's entry. Its bytes are copied to the spool, unless they lie in a file that is held open."""
         start = self._spool.append(value) if start_in_file is None else start_in_file
         self._events += time_ms, place, form, start_in_file is not None, start, len(value)
         if len(self._events) >= _NUMBERS_AT_ONCE:
@@ -111,7 +125,7 @@ class Records:
         self.add_event(NEVER_MS, place, DEAD_LETTER, msgspec.json.encode(letter))
 
     def sort(self, then: Callable[[Iterator[pl.DataFrame]], Iterator[pl.DataFrame]] = iter) -> None:
-        """`then` gets the entries in order of time and id, and may change them."""
+        """Sorts the entries, and stores them. `then` gets them in order of time and id, and may change them."""
         self._add_events()
         with self._sorting:
             for entries in then(self._sorter.sorted()):
@@ -123,7 +137,7 @@ class Records:
         return self._starts[-1]
 
     def time_ms(self, position: int) -> int:
-        """`NEVER_MS` for a record that has no usable time."""
+        """Returns the time of a record, or `NEVER_MS` if it has no usable time."""
         return int(self.entries(position, position + 1)["time"][0])
 
     def place(self, position: int) -> tuple[str, int]:
@@ -152,7 +166,7 @@ class Records:
         return records
 
     def entries(self, start: int, stop: int) -> pl.DataFrame:
-        """Those that hold these records, each with the position of its own `first`."""
+        """Returns the entries that hold these records. The column "first" has the position of each one's first."""
         parts = []
         for number in range(bisect_right(self._starts, start) - 1, len(self._blocks)):
             if self._starts[number] >= stop:
@@ -164,27 +178,30 @@ class Records:
 
     def _events_of(self, entries: pl.DataFrame) -> list[LogRecord]:
         """Returns the records of entries that are no rows."""
-        if "start" not in entries.columns:
+        if not len(entries) or "start" not in entries.columns:
             return [(None, None)] * len(entries)
-        # Most logs are nearly in order, so neighbours are read together. File -1 is the spool.
-        starts, sizes = (entries[name].fill_null(0).to_numpy() for name in ("start", "size"))
-        files = np.where(entries["in_file"].fill_null(0).to_numpy(), entries["place"].to_numpy() // _FILE, -1)
-        gaps = starts[1:] - (starts + sizes)[:-1]
+        starts = entries["start"].fill_null(0).to_numpy()
+        stops = starts + entries["size"].fill_null(0).to_numpy()
+        files = np.where(entries["in_file"].fill_null(0).to_numpy(), entries["place"].to_numpy() // _FILE, _SPOOL)
+        # Most logs are nearly in order, so neighbours are read together.
+        gaps = starts[1:] - stops[:-1]
         apart = (np.diff(files) != 0) | (gaps < 0) | (gaps > len("\r\n")) | (np.diff(starts // _READ_BYTES) != 0)
-        firsts = starts.tolist()
-        stops = (starts + sizes).tolist()
-        sources = files.tolist()
+        edges = [0, *(np.flatnonzero(apart) + 1).tolist(), len(entries)]
+        start_of = starts.tolist()
+        stop_of = stops.tolist()
+        file_of = files.tolist()
         values: list[bytes | None] = []
-        for first, last in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(entries)] if len(entries) else []):
-            at = firsts[first]
-            size = stops[last - 1] - firsts[first]
-            file = sources[first]
-            data = self._spool.read(at, size) if file < 0 else os.pread(self._descriptors[file], size, at)
+        for first, end in pairwise(edges):
+            at = start_of[first]
+            size = stop_of[end - 1] - at
+            file = file_of[first]
+            data = self._spool.read(at, size) if file == _SPOOL else os.pread(self._descriptors[file], size, at)
             if len(data) < size:
                 name, _ = self.places[file * _FILE]
                 raise LongplayError(f"{name} was cut short while it was being read. Use a copy that nothing writes to.")
-            values += [data[firsts[n] - at : stops[n] - at] or None for n in range(first, last)]
-        return list(zip(map(_FORMS.__getitem__, entries["form"].to_list()), values, strict=True))
+            values += [data[start_of[n] - at : stop_of[n] - at] or None for n in range(first, end)]
+        forms = [_FORMS[form] for form in entries["form"].to_list()]
+        return list(zip(forms, values, strict=True))
 
     def _read_block(self, number: int) -> pl.DataFrame:
         block = self._blocks[number].read()

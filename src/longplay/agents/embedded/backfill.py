@@ -27,7 +27,7 @@ _SAMPLED_IMPRESSIONS = 2000
 
 
 class History(Struct):
-    """What was learned, and what the person who ran it should know."""
+    """The state that a backfill has learned, and what the person who ran it should know."""
 
     state: StartingState
     summary: Summary
@@ -51,7 +51,10 @@ class _SpreadSample:
 
 
 def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], None] = lambda done: None) -> History:
-    """Impressions whose window is not over by now are left out, since their stream ends may yet come."""
+    """Runs the embedded pipeline on a log.
+
+    Impressions whose window is not over by now are left out, since their stream ends may yet come.
+    """
     pipeline = Pipeline(plan, key, feature_names=True)
     warnings = BacktestWarnings(log, plan)
     sample = _SpreadSample(step=max(len(log) // _SAMPLED_IMPRESSIONS, 1))
@@ -75,7 +78,10 @@ def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], No
 
 
 async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:
-    """Workers wait from the first write to the last. Every write replaces that of an earlier attempt."""
+    """Writes the state as the agents' first checkpoints, with its snapshots and moments.
+
+    Workers wait from the first write to the last. Every write replaces that of an earlier attempt.
+    """
     topics = Topics(plan)
 
     async def write(agent: str, inputs: Sequence[str], saved: Struct) -> None:

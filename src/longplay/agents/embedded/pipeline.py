@@ -25,13 +25,13 @@ from longplay.stages.reward.merge import Merge, Shard
 from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
 from longplay.state.spilling_buffer import SpillingBuffer
 
+# The two sources share a watermark, and each has offsets of its own.
 _SOURCE = Source(input=0, topic="log", topic_id="log", partition=0)
 _TABLE = Source(input=0, topic="table", topic_id="table", partition=0)
-"""The two sources share a watermark, and each has offsets of its own."""
 
 
 class StartingState(Struct):
-    """What history has taught, without its counts and estimates."""
+    """The state that history has given, without its counts and estimates."""
 
     reward: RewardProcessorState
     learners: dict[str, LearnProcessorState]
@@ -48,7 +48,7 @@ class Pipeline:
     def __init__(
         self, plan: Plan, key: bytes | None = None, start: StartingState | None = None, *, feature_names: bool = False
     ) -> None:
-        """With `feature_names`, the batches have the names of their features."""
+        """Makes the stages, from `start` or from nothing. With `feature_names`, batches have their features' names."""
         plan = _on_replay_clock(plan)
         self.wanted_columns = structs.replace(plan.wanted_columns, feature_names=feature_names)
         self._intake = IntakeStage(plan.settings.join, None, self.wanted_columns, plan.settings.shadow.sample)
@@ -82,7 +82,7 @@ class Pipeline:
         return merge_summaries([learner.summary() for learner in self.learners.values()])
 
     def starting_state(self, plan: Plan) -> StartingState:
-        """Ends this pipeline. `plan` has the clock that the workers will run on."""
+        """Ends this pipeline, and returns its state for workers to start from. `plan` has their clock."""
         state = StartingState(reward=self._reward.starting_state(plan.reward_definitions()), learners={}, snapshots=[])
         for agent, learner in self.learners.items():
             output = Output()
@@ -101,7 +101,7 @@ class Pipeline:
 
 
 def _on_replay_clock(plan: Plan) -> Plan:
-    """A file is read on the replay clock whatever the settings say, and so has no feed that could stall."""
+    """Returns the plan on the replay clock. A file is read on that whatever the settings say, and cannot stall."""
     plan = copy(plan)
     join = structs.replace(plan.settings.join, clock="replay")
     plan.settings = structs.replace(plan.settings, join=join)

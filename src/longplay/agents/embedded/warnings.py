@@ -35,18 +35,20 @@ class BacktestWarnings:
         self._counts.update(alert.kind for alert in output.alerts)
 
     def about(self, summary: Summary, where_letters_are: str) -> Iterator[str]:
+        """Yields the lines for a terminal: the first dead letters, and then the warnings."""
         yield from (f"{letter.file}, line {letter.line}: {letter.message}" for letter in self._letters)
         if more := summary.dead_letters - len(self._letters):
             yield f"There are {more:,} more dead letters. {where_letters_are}"
         yield from (WARNING + text for text in self.warnings(summary))
 
     def for_report(self, summary: Summary) -> Iterator[str]:
-        """Drift is no fault of the log, and has its own place on the page."""
+        """Yields the warnings for the report. Drift is no fault of the log, and has its own place on the page."""
         yield from self._misreadings(summary)
-        if letters := self._letters:
+        if self._letters:
+            first = self._letters[0]
             yield (
                 f"{summary.dead_letters:,} of the log's events could not be used, and are in dead-letters.jsonl. The"
-                f" first is on line {letters[0].line}: {letters[0].message}"
+                f" first is on line {first.line}: {first.message}"
             )
         yield from (self._last_alert(kind) for kind in self._alerts if not KINDS[kind].is_drift)
 

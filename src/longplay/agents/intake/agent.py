@@ -1,4 +1,4 @@
-"""The intake agent: from the input topics to the shards of the `events` log."""
+"""The intake agent: validates the input topics, and writes their events to the shards of `events`."""
 
 import logging
 import math
@@ -29,11 +29,11 @@ log = logging.getLogger(__name__)
 _QUIET_PACK_EVERY_S = 0.9
 """How often the watermarks of idle partitions are sent while others have traffic. Each has a fetch once a second."""
 _IDLE_PACK_EVERY_S = 5.0
-"""The same while all are idle."""
+"""How often those watermarks are sent while all partitions are idle."""
 
 
 class IntakeAgent:
-    """Writes to `events`, and commits later. A crash between the two repeats rows, which the join skips."""
+    """The agent `intake`. It writes to `events` and commits later, so a crash repeats rows, which the join skips."""
 
     def __init__(self, plan: Plan, metadata: TopicMetadata, transport: Transport) -> None:
         self._settings = plan.settings
@@ -57,17 +57,13 @@ class IntakeAgent:
         self._packed_until: dict[Source, int] = {}
         """For each partition that this worker has, the offset below which all is in `events`."""
         self._has_traffic = False
-        self._has_passed_on = False
+        self._has_passed_on_requests = False
         self._advanced_s = -math.inf
         self._generation = -1
 
     async def take(self, fetch: Fetch) -> None:
-        if fetch.generation != self._generation:  # some partitions may now be another worker's
-            self._generation = fetch.generation
-            self._probes.short_of_replicas.clear()
-            self._waiting_for_schemas = {}
-            self._packed_until = {}
-            await self._transport.append(self._topics.models, [settings_record(self._own_settings)])
+        if fetch.generation != self._generation:
+            await self._begin_generation(fetch.generation)
         partition = await self._offsets.of(fetch)
         start = await resume_from(self._transport, fetch, partition.next_offset)
         if start is None:
@@ -78,11 +74,13 @@ class IntakeAgent:
             topic_id=self._metadata.ids[fetch.topic],
             partition=fetch.partition,
         )
-        if (source.input, source.partition) == (0, 0) and partition.committed_offset < 0 and not self._has_passed_on:
+        is_first_partition = source.input == 0 and source.partition == 0
+        if is_first_partition and partition.committed_offset < 0 and not self._has_passed_on_requests:
             await self._pass_on_forget_requests()
-        if self._settings.join.clock == "wall" and self._packed_until.get(source) == fetch.end:
+        is_on_wall_clock = self._settings.join.clock == "wall"
+        if is_on_wall_clock and self._packed_until.get(source) == fetch.end:
             await self._advance_idle_partitions()
-        elif start < fetch.end or self._settings.join.clock == "wall":
+        elif start < fetch.end or is_on_wall_clock:
             if not await self._pack(source, start, fetch):
                 self._transport.seek(fetch.topic, fetch.partition, start)
                 return
@@ -90,8 +88,19 @@ class IntakeAgent:
         self._packed_until[source] = partition.next_offset
         await self._offsets.commit_if_due(fetch)
 
+    async def _begin_generation(self, generation: int) -> None:
+        """Forgets its partitions, since some may now be another worker's, and publishes the settings."""
+        self._generation = generation
+        self._probes.short_of_replicas.clear()
+        self._waiting_for_schemas = {}
+        self._packed_until = {}
+        await self._transport.append(self._topics.models, [settings_record(self._own_settings)])
+
     async def _pack(self, source: Source, start: int, fetch: Fetch) -> bool:
-        """Returns False if the broker or the schema registry does not answer."""
+        """Validates a fetch's records from `start` on, and writes them to `events`.
+
+        Returns False if the broker or the schema registry does not answer.
+        """
         records = [record for record in fetch.records if record.offset >= start]
         if not await self._probes.renew([source], fresh=any(record.form is Form.MARKER for record in records)):
             return False
@@ -100,13 +109,16 @@ class IntakeAgent:
             return False
         await self._write(lambda: self._intake.pack(source, start, fetch.end, records, probe))
         self._has_traffic = True
-        if messages := [message for each in self._unread for message in each.take_messages()]:
+        messages = []
+        for unread in self._unread:
+            messages += unread.take_messages()
+        if messages:
             alert = unread_path(source, " ".join(messages), self._probes.clock.now_ms())
             await raise_alert(self._transport, self._topics.public["alerts"], alert)
         return True
 
     async def _advance_idle_partitions(self) -> None:
-        """On the wall clock a partition with no records must still move its watermark. One pack does it for all."""
+        """Sends the watermarks of idle partitions, which on the wall clock must still move. One pack has them all."""
         every_s = _QUIET_PACK_EVERY_S if self._has_traffic else self._idle_pack_every_s
         if self._transport.seconds() - self._advanced_s < every_s:
             return
@@ -118,6 +130,8 @@ class IntakeAgent:
         self._has_traffic = False
 
     async def _write(self, make_packs: Callable[[], Iterable[Events]]) -> None:
+        """Makes the packs off the event loop, and writes each shard's part. The write also sets the broker's time."""
+
         def by_partition() -> dict[int, list[Pair]]:
             packs: dict[int, list[Pair]] = defaultdict(list)
             for events in make_packs():
@@ -129,12 +143,16 @@ class IntakeAgent:
         self._probes.clock.set(min(each.stamp_ms for each in sent))
 
     async def _pass_on_forget_requests(self) -> None:
-        """Is called before the first pack of an input, which may name users whom another namespace has forgotten."""
-        self._has_passed_on = True
+        """Copies the stored requests to forget users to the outcomes of shard 0.
+
+        It is called before the first pack of an input, which may name users whom another namespace has forgotten.
+        """
+        self._has_passed_on_requests = True
         topic = self._topics.forgotten
         if topic not in self._metadata.ids:
             return
-        async for records in self._transport.read(topic, *await self._transport.bounds(topic, 0)):
+        earliest, end = await self._transport.bounds(topic, 0)
+        async for records in self._transport.read(topic, earliest, end):
             for offset, _, value in records:
                 request = unpack(value, ForgetRequest, f"Offset {offset} of {topic}")
                 record = pack(ShardOutcomes.asking(request.under(self._settings.join.window)))
@@ -153,7 +171,10 @@ class IntakeAgent:
         )
 
     async def _has_schemas(self, source: Source, records: list[Record]) -> bool:
-        """Fetches those that are new. Until the registry answers, the partition waits, and so does its watermark."""
+        """Fetches the schemas that are new to it, and returns False if the registry does not answer.
+
+        Until it answers, the partition waits, and so does its watermark.
+        """
         if self._schemas is None:
             return True
         reader, registry = self._schemas

@@ -48,7 +48,10 @@ def listed_in(cell: str | None) -> list[Any]:
 
 
 class Candidates:
-    """`items` has the features of each item, and `catalogue` is what "all" or a number of them are taken from."""
+    """The source of each row's candidates, as `[log] candidates` says.
+
+    `items` has the features of each item, and `catalogue` is what "all" or a number of them are taken from.
+    """
 
     def __init__(self, log: LogSettings, items: Mapping[str, str], catalogue: Iterable[str]) -> None:
         self._items = items
@@ -67,7 +70,7 @@ class Candidates:
             raise SettingsError(f"[log] candidates is {log.candidates}, but there are only {count} items. Lower it.")
 
     def of(self, rows: pl.DataFrame, ids: list[str], items: list[str]) -> RowCandidates:
-        """`ids` and `items` are those columns of the rows."""
+        """Returns the candidates of some rows. `ids` and `items` are those columns of the rows."""
         if isinstance(self._setting, int):
             drawn = [self._drawn(id, item, self._setting) for id, item in zip(ids, items, strict=True)]
             return RowCandidates(list(drawn), np.full(len(rows), 1 / self._setting))
@@ -104,7 +107,10 @@ class Candidates:
         return _encode(candidate)
 
     def _drawn(self, id: str, item: str, count: int) -> bytes:
-        """An item that was drawn uniformly is as likely to be any of these. Their order must not give it away."""
+        """Returns the shown item with `count` - 1 others, which are drawn with the row's id as the seed.
+
+        An item that was drawn uniformly is as likely to be any of these. Their order must not give it away.
+        """
         self._random.seed(id)
         shown = self._numbers[item]
         drawn = self._random.sample(range(len(self._catalogue) - 1), count - 1)

@@ -1,9 +1,7 @@
-"""A log's tables as records: read, derived and filtered, checked, and then rid of duplicates."""
+"""Turns a log's tables into records: it reads them, derives and filters, checks the rows, and settles duplicates."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import reduce
-from operator import or_
 
 import polars as pl
 from xxhash import xxh3_64_intdigest
@@ -30,24 +28,27 @@ from longplay.schemas.events import RULES
 
 _ESCAPES = {"%": "%25", ":": "%3A"}
 _SAMPLE_SEED = 1
-"""So that who is in a sample has nothing to do with any other hash of a user."""
+"""The seed of the hash that samples users, so that who is in a sample has nothing to do with any other hash."""
 
 
 def read_impressions(files: Sequence[LogFile], log: LogSettings, records: Records, latest_ms: int) -> None:
+    """Adds the rows of a log's tables to `records`, and sorts those. A row dated after `latest_ms` is rejected."""
     if not log.maps_a_table:
-        cure = (
-            'Give config={"log": {"item": ..., "time": ..., "user": ..., "ms_played": ...}}, with their names.'
-            if files[0].frame is not None and log == LogSettings()
-            else "Set item, time, user, and ms_played or seconds_played. `longplay init LOG` guesses them."
-            if log == LogSettings()
-            else "It names no listening time. Set ms_played or seconds_played, whichever has the column's unit."
-        )
+        if log != LogSettings():
+            cure = "It names no listening time. Set ms_played or seconds_played, whichever has the column's unit."
+        elif files[0].frame is not None:
+            cure = 'Give config={"log": {"item": ..., "time": ..., "user": ..., "ms_played": ...}}, with their names.'
+        else:
+            cure = "Set item, time, user, and ms_played or seconds_played. `longplay init LOG` guesses them."
         raise SettingsError(f"{files[0].path} is a table, so [log] must say which columns hold what. {cure}")
     duplicates = Duplicates(log, records.places)
     with ExitStack() as stack:
         _ImpressionReader(log, records, latest_ms, stack).read(files, duplicates)
-    # An id that the reader has made holds the row's time, so the sort by time brings its duplicates together.
-    records.sort(iter if log.id else duplicates.settled)
+    if log.id:
+        records.sort()
+    else:
+        # An id that the reader has made holds the row's time, so the sort by time brings its duplicates together.
+        records.sort(then=duplicates.settled)
     records.warnings += duplicates.warnings()
 
 
@@ -65,11 +66,12 @@ class _ImpressionReader:
             quoting=log.quoting,
         )
         self._expressions = Expressions(log)
-        self._sides = {
-            side: FeatureTable(side, path, key, log, records.warnings, stack)
-            for side, path, key in (("user", log.users, log.user), ("item", log.items, log.item))
-            if path and key
-        }
+        self._sides: dict[str, FeatureTable] = {}
+        """The tables of features, under "user" and "item"."""
+        if log.users and log.user:
+            self._sides["user"] = FeatureTable("user", log.users, log.user, log, records.warnings, stack)
+        if log.items and log.item:
+            self._sides["item"] = FeatureTable("item", log.items, log.item, log, records.warnings, stack)
         self._plays = Plays(log.plays, self._reading, records, stack) if log.plays else None
         self._context = Features(list(dict.fromkeys(log.context)), log, records.places)
         self._needs_catalogue = bool(log.candidates and not log.candidate_column)
@@ -84,10 +86,18 @@ class _ImpressionReader:
         by_id = Sorter(self._stack, "id", "time")
         times = time_reader(table, log.time, log.time_format)
         for chunk in table:
-            (by_id.add if log.id else self._add)(self._checked(chunk, times))
+            rows = self._checked(chunk, times)
+            if log.id:
+                by_id.add(rows)
+            else:
+                self._add(rows)
         self._context.settle()
         if self._left_out and not self._used:
-            causes = [f"filter = {log.filter!r}"] * bool(log.filter) + [f"sample = {log.sample}"] * (log.sample < 1)
+            causes = []
+            if log.filter:
+                causes.append(f"filter = {log.filter!r}")
+            if log.sample < 1:
+                causes.append(f"sample = {log.sample}")
             raise LongplayError(
                 f"{files[0].path} has no usable row: {self._left_out:,} are left out by [log] {' and '.join(causes)}."
                 " Check that this is the log that the settings are for."
@@ -102,18 +112,17 @@ class _ImpressionReader:
         self._records.rows = TableRows(self._context, signals, users, Candidates(log, items, self._catalogue))
 
     def _table(self, files: Sequence[LogFile]) -> Table:
-        """With the derived columns. A name in SQL that the log lacks may be a column of its users or items."""
+        """Reads the files as one table, with the derived columns.
+
+        A name in SQL that the log lacks may be a column of its users or items.
+        """
         log = self._log
         sides = list(self._sides.values())
-        named = log.item, log.time, log.id, log.user, log.played, log.position, log.propensity, log.candidate_column
-        used = *named, log.decision, *log.context, *log.signals
+        used = [log.item, log.time, log.id, log.user, log.played, log.position, log.propensity, log.candidate_column]
+        used += [log.decision, *log.context, *log.signals]
         plain = [name for name in used if name and name not in log.columns]
         joined = [f"{side.side}.{name}" for side in sides for name in side.names]
-        cures = {
-            name: f"Or is it a column of users or items? {suggest(name, joined)} " * bool(joined) + SQL_CURE
-            for name in self._expressions.inputs
-            if name not in plain
-        }
+        cures = {name: _missing_in_sql_cure(name, joined) for name in self._expressions.inputs if name not in plain}
         optional = [name for name in cures if any(side.column(name) for side in sides)]
         wanted = Wanted(
             names=list(dict.fromkeys([*plain, *cures])),
@@ -143,9 +152,11 @@ class _ImpressionReader:
         return name in ids or is_named(name, log.categorical + log.lists + log.vectors)
 
     def _warn_of_null_words(self, chunk: pl.DataFrame, column: str, kept: pl.Series) -> None:
-        """They are not dropped, since None may be a title."""
-        ids = chunk.get_column(column)
-        if column not in self._warned_of and (found := kept & is_null_word(ids)).any():
+        """Warns once of ids such as NULL in a column. They are not dropped, since None may be a title."""
+        if column in self._warned_of:
+            return
+        found = kept & is_null_word(chunk.get_column(column))
+        if found.any():
             self._warned_of.add(column)
             place, word = chunk.filter(found).select(PLACE, column).row(0)
             self._records.warnings.append(
@@ -154,9 +165,26 @@ class _ImpressionReader:
             )
 
     def _checked(self, chunk: pl.DataFrame, times: TimeReader) -> pl.DataFrame:
-        """The good rows that are wanted, as entries: see `files.tables.rows`."""
+        """Returns a chunk's good rows that pass the filter and the sample, as entries: see `files.tables.rows`."""
         log = self._log
         check = Checker(chunk, self._records.reject)
+        typed = pl.DataFrame(self._typed_columns(chunk, check, times))
+        if self._needs_catalogue:
+            self._catalogue.update(typed["item"].filter(check.good & check.kept).unique())
+        wanted = check.kept & _in_sample(typed["user" if log.user else "id"], log.sample)
+        rows = typed.filter(check.good & wanted)
+        left_out = typed.filter(check.good & ~wanted)
+        self._context.observe(chunk.filter(check.good & wanted))
+        self._used += len(rows)
+        self._left_out += len(left_out)
+        self._records.add_filtered(left_out["place"])
+        if self._plays:
+            self._plays.add_impressions(left_out, left_out=True)
+        return rows
+
+    def _typed_columns(self, chunk: pl.DataFrame, check: Checker, times: TimeReader) -> dict[str, pl.Series]:
+        """Returns the columns of the entries for all of a chunk's rows, and has `check` reject the bad ones."""
+        log = self._log
         typed = {"time": check.times(log.time, times, self._latest_ms), "item": check.ids(log.item, "item")}
         ids = {"id": log.id, "user": log.user, "decision": log.decision}
         typed |= {field: check.ids(column, field) for field, column in ids.items() if column}
@@ -177,27 +205,29 @@ class _ImpressionReader:
             typed["candidates"] = chunk.get_column(log.candidate_column)
             absent = pl.Series(list(map(_is_absent, typed["item"], typed["candidates"])), dtype=pl.Boolean)
             check.reject(absent, log.item, "item", f"It must be one of the row's {log.candidate_column}.")
-        typed |= {"played": check.played_ms(log), **(signals := check.signals(log))}
-        played = reduce(or_, (signal.fill_null(0) != 0 for signal in signals.values()), typed["played"] > 0)
-        typed |= {"place": chunk[PLACE], "form": played.cast(pl.Int8) * (PLAYED_ROW - ROW) + ROW}
+        typed["played"] = check.played_ms(log)
+        has_stream_end = typed["played"] > 0
+        for name, signal in check.signals(log).items():
+            typed[name] = signal
+            has_stream_end |= signal.fill_null(0) != 0
+        typed["place"] = chunk[PLACE]
+        typed["form"] = pl.select(pl.when(has_stream_end).then(PLAYED_ROW).otherwise(ROW).cast(pl.Int8)).to_series()
         if not log.id:
             typed["id"] = _made_ids(typed, log)
-        if self._needs_catalogue:
-            self._catalogue.update(typed["item"].filter(check.good & check.kept).unique())
+        for n, name in enumerate(self._context.names):
+            typed[f"context {n}"] = chunk.get_column(name)
+        return typed
 
-        wanted = check.kept & _in_sample(typed["user" if log.user else "id"], log.sample)
-        typed |= {f"context {n}": chunk.get_column(name) for n, name in enumerate(self._context.names)}
-        rows, left_out = (pl.DataFrame(typed).filter(check.good & each) for each in (wanted, ~wanted))
-        self._context.observe(chunk.filter(check.good & wanted))
-        self._used = self._used + len(rows)
-        self._left_out = self._left_out + len(left_out)
-        self._records.add_filtered(left_out["place"])
-        if self._plays:
-            self._plays.add_impressions(left_out, left_out=True)
-        return rows
+
+def _missing_in_sql_cure(name: str, joined: Sequence[str]) -> str:
+    """Returns the advice for a column that only SQL uses. `joined` are the columns of the users and the items."""
+    if not joined:
+        return SQL_CURE
+    return f"Or is it a column of users or items? {suggest(name, joined)} {SQL_CURE}"
 
 
 def _is_absent(item: str | None, cell: str | None) -> bool:
+    """Returns whether a cell lists candidates, and the item is not among them."""
     candidates = listed_in(cell)
     if not candidates or item in candidates:
         return False
@@ -205,6 +235,10 @@ def _is_absent(item: str | None, cell: str | None) -> bool:
 
 
 def _made_ids(typed: dict[str, pl.Series], log: LogSettings) -> pl.Series:
+    """Returns ids for a table that has none, made of each row's user, item, position and time.
+
+    With no user, an id ends in a number, which `Duplicates` raises for rows that look alike.
+    """
     names = [name for name in ("user", "item", "position") if getattr(log, name)]
     parts = [typed[name].cast(pl.String).fill_null("") for name in names]
     parts = [part.str.replace_many(_ESCAPES) if part.str.contains("[%:]").any() else part for part in parts]
@@ -213,7 +247,7 @@ def _made_ids(typed: dict[str, pl.Series], log: LogSettings) -> pl.Series:
 
 
 def _in_sample(users: pl.Series, share: float) -> pl.Series | bool:
-    """A user is in a sample in every file and every run, and in every larger sample."""
+    """Returns which users are in a sample. A user is in it in every file and every run, and in every larger sample."""
     if share == 1:
         return True
     hashes = (xxh3_64_intdigest((user or "").encode(), _SAMPLE_SEED) for user in users)

@@ -58,7 +58,7 @@ def signal_dicts(rows: pl.DataFrame, names: Sequence[str]) -> list[dict[str, flo
 
 
 class TableRows:
-    """`users` has the features of each user, as the members of a JSON object."""
+    """The `RowEvents` of a log's tables. `users` has the features of each user, as the members of a JSON object."""
 
     def __init__(
         self, context: Features, signals: Sequence[str], users: Mapping[str, str], candidates: Candidates
@@ -69,14 +69,14 @@ class TableRows:
         self._candidates = candidates
 
     def impressions(self, rows: pl.DataFrame, wanted: WantedColumns) -> BuiltImpressions:
-        """Leaves out the rows that intake must validate in full, from their JSON."""
+        """Returns the rows as a batch, without those that intake must validate in full, from their JSON."""
         sent = self._sent(rows)
         has_short_id = (rows["id"].str.len_chars() <= MAX_ID_LENGTH).to_numpy()
         has_short_text = lengths(sent.context) + lengths(sent.candidates) <= _LONGEST_TEXT
         return BatchBuilder(sent, wanted, is_valid=has_short_id & has_short_text).build()
 
     def stream_ends(self, rows: pl.DataFrame) -> StreamEnds:
-        """A stream end is dated with its impression, so that all its time counts, up to the window."""
+        """Returns the rows' stream ends. Each has its impression's time, so that all of it counts, up to the window."""
         signals = [dict(sorted(each.items())) if each else None for each in signal_dicts(rows, self._signals)]
         return StreamEnds(
             id=objects([_END_ID] * len(rows)),
@@ -139,10 +139,13 @@ class TableRows:
 
 
 def _users(rows: pl.DataFrame) -> pl.Series:
-    """With no user column, each decision or else each row is a stranger."""
+    """Returns each row's user. With no user column, each decision or else each row is a user of its own."""
     return rows[next(name for name in ("user", "decision", "id") if name in rows.columns)]
 
 
 def _time(time_ms: int) -> int | str:
-    """Intake takes such a number for seconds, and a log that counts from its own start has them."""
+    """Returns a time as an event must have it.
+
+    It is a date where intake would take the number for seconds. A log that counts from its own start has such times.
+    """
     return rfc3339(time_ms) if time_ms in LOOKS_LIKE_SECONDS else time_ms
