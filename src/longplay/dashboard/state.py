@@ -125,7 +125,8 @@ class Dashboard:
         """
         points = dict(points)
         period_ms = self.plan.settings.shadow.period
-        for each in summary.excluded if summary else ():
+        excluded = summary.excluded if summary else []
+        for each in excluded:
             from_ms = time_ms(each.start)
             to_ms = time_ms(each.to)
             made_ms = time_ms(each.made)

@@ -1,1 +1,1 @@
-"""From the JSON of a context and its candidates to hashed and scaled features."""
+"""This package turns the JSON of a context and its candidates into hashed and scaled features."""

@@ -43,4 +43,5 @@ def suggest(word: str, choices: Iterable[str]) -> str:
         return f'Did you mean "{nearest[0]}"?'
     if not known:
         return "There are none to choose from."
-    return f"The choices are: {', '.join(known[:30])}{', ...' * (len(known) > 30)}."
+    listed = known if len(known) <= 30 else [*known[:30], "..."]
+    return f"The choices are: {', '.join(listed)}."

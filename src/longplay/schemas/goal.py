@@ -41,14 +41,14 @@ class PolicyVerdict(Struct, kw_only=True):
     blend: dict[str, float]
     """The weight of each reward in its newest snapshot. Empty for a policy that learns nothing."""
     lifts: dict[str, RelativeLift]
-    """On the goal's metric and on each guardrail."""
+    """The lifts on the goal's metric and on each guardrail."""
     n: int
     reason: str | None = None
     """Why the lifts cannot be relied on, or why a check holds back what they say."""
     held: bool = False
     """Whether it is the latter."""
     more_impressions: int | None = None
-    """For `wait`: about how many more of the log's would decide, if the estimates stayed. Null if none would."""
+    """About how many more impressions would decide a `wait`, if the estimates stayed. It is null if none would."""
     tuning: Tuning | None = None
 
 
@@ -92,7 +92,7 @@ class SegmentEstimate(Struct):
 
 
 Segments = dict[str, dict[str, dict[str, dict[str, SegmentEstimate]]]]
-"""By feature, its value, policy and metric."""
+"""The estimates of each segment, by feature, its value, policy and metric."""
 
 
 class SlateEstimate(Struct):
@@ -115,5 +115,5 @@ class Slates(Struct):
     """Decisions that are left out, because a slot is missing or has no position."""
     mean_slots: float
     logged: dict[str, float | None]
-    """By metric, what a slate really earned."""
+    """What a slate really earned, by metric."""
     policies: dict[str, dict[str, SlateEstimate]]

@@ -113,7 +113,7 @@ class CandidateSets(Struct):
     number: Ints
     """The number of each impression's set. Every set is that of at least one impression."""
     features: WordLists
-    """By set, the hashed context and then each candidate, which begins with the hash of its id: see `features.scan`."""
+    """Each set's hashed context and then its candidates, each led by the hash of its id: see `features.scan`."""
     scores: ScoreLists
     names: dict[int, FeatureName] = {}
     """The names of the features of the contexts and the shown items, by the keys that `features.names` gives them."""

@@ -27,7 +27,7 @@ class GroupsRecord(Struct, tag="groups", tag_field="kind"):
     unclustered: int | None = None
     """The streams since then whose user or item is in no cluster."""
     user_names: list[str | None] = []
-    """For a grouping by features, the value or range that each cluster stands for."""
+    """The value or range that each cluster stands for, in a grouping by features."""
     item_names: list[str | None] = []
 
 
@@ -67,7 +67,7 @@ class ListeningRecord(Struct, tag="listening", tag_field="kind"):
     """Where each bin ends. The first also holds all shorter streams, and the last all longer ones."""
     distributions: list[Distribution]
     top_items: list[list[TopItem]]
-    """By item cluster."""
+    """The most streamed items of each item cluster."""
 
 
 class HealthRecord(Struct, tag="health", tag_field="kind"):

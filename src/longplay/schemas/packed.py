@@ -223,12 +223,12 @@ class Examples(Struct):
     dropped_candidates: Ints
     rewards: dict[str, Floats]
     cells: dict[str, Ints]
-    """By grouping, a column of user clusters and one of item clusters. -1 is unknown."""
+    """Each example's user cluster and item cluster, by grouping. An unknown cluster is -1."""
     progress: Progress | None = None
     fingerprints: dict[str, int] = {}
     """Hashes of the definitions behind `rewards` and `cells`, by section, since names are reused. Format 1 has none."""
     segments: dict[str, Objects] = {}
-    """By feature, the name of each example's segment."""
+    """The name of each example's segment, by feature."""
     assignments: Categories[Assignment] | None = None
     """The rollout of each example. The column is None if no example here is part of one."""
     user_hashes: Ints | None = None

@@ -22,15 +22,16 @@ class Form(bytes, Enum):
 
 
 def form_of(fields: Container[str]) -> Form:
-    """Which kind of event has these fields. Either kind may carry one of the other's as a field of its own."""
-    signs = ("impression" in fields) + ("ms_played" in fields) - ("item" in fields) * (1 + ("candidates" in fields))
-    return Form.STREAM_END if signs > 0 else Form.IMPRESSION
+    """Returns which kind of event has these fields. Either kind may carry one of the other's as a field of its own."""
+    signs_of_end = sum(name in fields for name in ("impression", "ms_played"))
+    signs_of_impression = sum(name in fields for name in ("item", "candidates")) if "item" in fields else 0
+    return Form.STREAM_END if signs_of_end > signs_of_impression else Form.IMPRESSION
 
 
 class Record(NamedTuple):
     offset: int
     stamp_ms: int
-    """When it reached Kafka. For a file, when the command started."""
+    """When the record reached Kafka. For a file, it is when the command started."""
     value: bytes | None
     form: Form | None
 

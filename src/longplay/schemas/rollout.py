@@ -25,7 +25,7 @@ class Assignment(Struct, frozen=True):
     """The rollout under which an impression was shown, its step, and the user's arm."""
 
     id: _Name
-    """Of the promotion. Each command makes a new one."""
+    """The id of the promotion. Each command makes a new one."""
     salt: _Name
     policy: _Name
     control: _Name
@@ -87,7 +87,7 @@ class Rollout(Struct, kw_only=True):
     """When the first of its impressions was shown. Null until that has closed."""
     look: Look | None = None
     metrics: dict[str, ArmComparison] = {}
-    """For each impression, as of the last look. Those of `[goal]` decide."""
+    """What an impression earned in each arm, as of the last look. The metrics of `[goal]` decide."""
     per_bucket: dict[str, ArmComparison] = {}
     """`impressions` and `listen_s` for each bucket of users, which show whether people come back."""
     harmed: list[str] = []

@@ -13,7 +13,7 @@ Positive = Annotated[float, Meta(gt=0)]
 
 
 def import_name(name: str, place: str) -> Any:
-    """What "module:attribute" or "module.attribute" names. Only settings are ever passed here."""
+    """Returns what "module:attribute" or "module.attribute" names. Only settings are ever passed here."""
     module, _, attribute = name.rpartition(":" if ":" in name else ".")
     try:
         found = importlib.import_module(module)

@@ -15,7 +15,7 @@ LOGGED = "logged"
 Verdict = Literal["better", "worse", "undecided", "unreliable"]
 CheckName = Literal["fresh_draws", "whole_log", "no_account_decides", "still_true"]
 CheckState = Literal["passed", "not_run", "in_doubt", "failed"]
-"""From the best to the worst."""
+"""The verdicts, from the best to the worst."""
 
 _OPPOSITE: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}
 
@@ -149,24 +149,23 @@ class Summary(Counts, kw_only=True):
     alpha: float = 0.05
     """Bounds the probability that any of the goal's intervals ever misses, and likewise any other lift's or value's."""
     goal: Goal | None = None
-    """Null if the settings have no `[goal]`."""
+    """The answer to `[goal]`, or null if the settings have none."""
     means: dict[str, Logged] = {}
-    """By metric, what really happened on all impressions, with or without a propensity."""
+    """What really happened on all impressions, with or without a propensity, by metric."""
     logged: dict[str, Logged]
     """The same on the decisions that the estimates rest on."""
     policies: dict[str, dict[str, Estimate]]
     comparisons: list[Comparison] = []
     checks: dict[CheckName, Check] = {}
     served: dict[str, dict[str, Observed]] = {}
-    """By the name in the impressions, which is any text, and by metric."""
+    """What each policy that served really earned, by its name in the impressions, which is any text, and by metric."""
     replay: dict[str, dict[str, Replayed]] = {}
-    """By policy and metric. Only `backtest --replay` fills it."""
+    """The results of `backtest --replay`, by policy and metric."""
     cells: dict[str, dict[str, dict[str, CellEstimates]]] = {}
-    """By grouping, policy and metric."""
+    """The estimates in each co-cluster, by grouping, policy and metric."""
     segments: Segments = {}
-    """By feature, its value, policy and metric."""
     slates: Slates | None = None
-    """Null until a decision has had several slots."""
+    """The estimates for whole slates, or null until a decision has had several slots."""
     rollout: Rollout | None = None
     """The latest that the impressions have logged. `status` gives the one in force."""
     excluded: list[Exclusion] = []

@@ -45,7 +45,8 @@ def epoch_ms(time: datetime) -> int:
 
 @lru_cache(16)  # a server asks for the same millisecond and the same snapshot many times
 def rfc3339(time_ms: int) -> str:
-    """
+    """Returns a time as text, with its milliseconds only if it has some.
+
     >>> rfc3339(1772396100000), rfc3339(1772396100250)
     ('2026-03-01T20:15:00Z', '2026-03-01T20:15:00.250Z')
     """

@@ -27,6 +27,6 @@ class ClosedImpressions(Struct):
 
     def listen_time(self) -> ListenTime:
         if not self.counts.streams:
-            return ListenTime(None, None)
+            return ListenTime(mean=None, std=None)
         gap, square = (self.listen_sums / self.counts.streams).tolist()
-        return ListenTime(self.first_stream_s + gap, math.sqrt(max(square - gap * gap, 0)))
+        return ListenTime(mean=self.first_stream_s + gap, std=math.sqrt(max(square - gap * gap, 0)))

@@ -27,7 +27,7 @@ from longplay.stages.sorted_index import SortedIndex
 
 Job = Callable[[], Regrouping]
 StartJob = Callable[[Job], Job]
-"""Start a job, and return the call that waits for its result. To run it inline, return the job itself."""
+"""A function that starts a job, and returns the call that waits for its result. That may be the job itself."""
 
 JobResults = dict[str, Regrouping | str]
 """How the jobs since the last checkpoint ended: a result, or an error. A replay takes them from here."""
@@ -35,7 +35,7 @@ JobResults = dict[str, Regrouping | str]
 _MOVES_REMEMBERED = 10
 _MOVES_NEEDED = 3
 _STEADY_STREAMS = 100
-"""With fewer for each co-cluster, fitted clusters move by chance alone."""
+"""With fewer streams than this for each co-cluster, fitted clusters move by chance alone."""
 
 
 class GroupingState(Struct):
@@ -44,17 +44,17 @@ class GroupingState(Struct):
     moments: MomentTable
     history: SortedIndex
     cut_ms: int | None = None
-    """Where the next job's input ends. None while no stream has come since the last."""
+    """Where the next job's input ends. It is None while no stream has come since the last job."""
     job_cut_ms: int | None = None
     """Where the running job's input ends."""
     moves: list[float] = []
     """The share of listening that each of the latest regroupings moved."""
     moving: bool = False
-    """The last regrouping moved far more than usual, and that has raised an alert."""
+    """Whether the last regrouping moved far more than usual, and that has raised an alert."""
     history_from_ms: int = NEVER_MS
     """Where the last job's input began. Some older rows may still be in `history`, and do not count."""
     labels: Labels = {}
-    """For a grouping by features, the text of the values that may come to name a cluster."""
+    """The text of the values that may come to name a cluster, in a grouping by features."""
 
 
 class Grouping:
@@ -86,10 +86,10 @@ class Grouping:
         """The job, until its thread begins it."""
         self._applied: list[str] = []
         self._counts: Ints | None = None
-        """The streams of the history by co-cluster, with the unknown last. None until they are needed again."""
+        """The streams of the history by co-cluster, with the unknown last. They are counted when first needed."""
 
     def advance(self, time_ms: int, output: Output) -> int:
-        """Start and apply the jobs that are due by `time_ms`. Returns the next time at which one may be."""
+        """Starts and applies the jobs that are due by `time_ms`. Returns the next time at which one may be."""
         state = self.state
         delay_ms = self._timing.delay_ms
         while True:
@@ -101,7 +101,8 @@ class Grouping:
                 self._apply_result(state.job_cut_ms, output)
             if state.cut_ms is None or time_ms < state.cut_ms:
                 return period_end(time_ms, self._timing.every)
-            if len(rows := self._job_rows(state.cut_ms)):
+            rows = self._job_rows(state.cut_ms)
+            if len(rows):
                 state.history_from_ms = int(rows[0, state.history.time_column])
                 state.history.expire(state.history_from_ms)
                 self._counts = None
@@ -161,7 +162,8 @@ class Grouping:
             state.job_cut_ms = None
             return
         job: Job = partial(regroup, self._method, rows, state.users, state.items, self._settings)
-        self._queued = queued = [job]
+        queued = [job]
+        self._queued = queued
         self._wait = self._start_job(lambda: queued.pop()())
 
     def _apply_result(self, cut_ms: int, output: Output) -> None:
@@ -228,7 +230,8 @@ class Grouping:
         state = self.state
         frozen = FrozenGrouping.of(state.users, state.items, state.moments, time_ms, self._settings)
         if self._method.columns:  # an id says nothing of its features
-            frozen.users, frozen.items = Clusters.empty(state.users.count), Clusters.empty(state.items.count)
+            frozen.users = Clusters.empty(state.users.count)
+            frozen.items = Clusters.empty(state.items.count)
         return frozen
 
     def report(self, time_ms: int) -> GroupsRecord:

@@ -39,9 +39,10 @@ class Shard(Struct):
         while self.held and self.held[0].impressions.time_ms[0] < before_ms:
             rows = self.held.pop(0)
             stop = int(np.searchsorted(rows.impressions.time_ms, before_ms))
-            popped.append(rows[:stop])
             if stop < len(rows):
                 self.held.insert(0, rows[stop:])
+                rows = rows[:stop]
+            popped.append(rows)
         return popped
 
 
@@ -63,7 +64,7 @@ class Merge(Struct):
         return sum(len(rows) for shard in self.shards for rows in shard.held)
 
     def pop(self) -> Outcomes | None:
-        """The rows strictly before every shard's time, since one millisecond can span several records."""
+        """Returns the rows strictly before every shard's time, since one millisecond can span several records."""
         until_ms = self.until_ms
         parts = [rows for shard in self.shards for rows in shard.pop(until_ms)]
         if not parts:

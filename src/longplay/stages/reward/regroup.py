@@ -1,4 +1,4 @@
-"""The periodic job: cluster recent streams, and match the result to the clusters before it."""
+"""The periodic job clusters recent streams, and matches the result to the clusters before it."""
 
 import numpy as np
 from msgspec import Struct
@@ -18,15 +18,15 @@ class Regrouping(Struct):
     items: Clusters
     fitted: MomentTable
     kept: Floats
-    """For each cell of the table, the share of it that is the same as before."""
+    """The share of each cell of the table that is the same as before."""
     moved: float | None = None
-    """The share of listening whose co-cluster has changed, of that which had one. None if none had."""
+    """The share of listening whose co-cluster has changed, of that which had one. It is None if none had."""
     streams: int = 0
-    """How many were clustered."""
+    """How many streams were clustered."""
 
 
 def history_rows(time_ms: Ints, user_keys: Ints, item_keys: Ints, listen_s: Floats) -> Ints:
-    """A row for each stream: its time, the keys of its user and item, and its microseconds."""
+    """Returns a row for each stream: its time, the keys of its user and item, and its microseconds."""
     rows: Ints = np.column_stack([time_ms, user_keys, item_keys, np.rint(listen_s * 1e6).astype(np.int64)])
     return rows[listen_s > 0]
 

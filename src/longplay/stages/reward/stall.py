@@ -36,7 +36,7 @@ class StallDetector(Struct):
         return self.unconvinced > 0
 
     def observe(self, outcomes: Outcomes, window_ms: int, output: Output) -> Array:
-        """Which of the outcomes to keep from learners and estimates."""
+        """Returns which of the outcomes to keep from learners and estimates."""
         time_ms = outcomes.impressions.time_ms
         heard = (outcomes.listen_s > 0) | outcomes.signals.astype(bool)  # a signal, too, shows that the feed works
         state = self.streams, self.gap, self.zeros, self.last_stream_ms, self.unconvinced
@@ -77,7 +77,7 @@ def _scan(
                 onsets[count, 0] = n
                 onsets[count, 1] = zeros
                 onsets[count, 2] = last_ms
-                count = count + 1
+                count += 1
             skipped[n] = True
             unconvinced = _DUE
         else:
