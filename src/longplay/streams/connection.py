@@ -7,11 +7,11 @@ libraries take the same options.
 import asyncio
 import ssl
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError, KafkaTimeoutError, TopicAuthorizationFailedError, UnknownTopicOrPartitionError
@@ -20,6 +20,8 @@ from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import BrokerDown, LongplayError, MissingTopic, SettingsError
 from longplay.streams.tls import context_trusting, distrust
 from longplay.streams.try_later import is_throttle, means_try_later, throttle_text
+
+T = TypeVar("T")
 
 GIVE_UP_AFTER_S = 120
 """How long a command or a `Client` tries to send a record."""
@@ -65,14 +67,29 @@ def _connected(kind: Any, settings: KafkaSettings, **options: Any) -> Iterator[A
     try:
         client = kind(**client_options(settings, blocking=True), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, **options)
     except KafkaError as error:
-        with ThreadPoolExecutor(1) as thread:  # the caller's may run a loop already, as a notebook's does
-            refusal = thread.submit(asyncio.run, login_refusal(settings)).result()
+        refusal = run_blocking(login_refusal(settings))
         raise explained(refusal or error, settings) from None
     try:
         with closing(client):
             yield client
     except KafkaError as error:
         raise explained(error, settings) from None
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine to its end, on another thread if the caller's runs a loop already, as a notebook's does."""
+    if not _is_in_event_loop():
+        return asyncio.run(work)
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, work).result()
+
+
+def _is_in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 async def login_refusal(settings: KafkaSettings) -> Exception | None:

@@ -20,7 +20,7 @@ from aiokafka.record.default_records import DefaultRecordBatch
 from longplay.config.settings import KafkaSettings
 from longplay.state.storage import Sent
 from longplay.streams import aiokafka_clients
-from longplay.streams.connection import GIVE_UP_AFTER_S, client_options, explained
+from longplay.streams.connection import GIVE_UP_AFTER_S, client_options, explained, run_blocking
 from longplay.streams.outbox import OutgoingRecord
 
 # While a broker is away, aiokafka logs many times a second. A program that has set up no logging sees only our line.
@@ -184,4 +184,4 @@ def write_in_order(settings: KafkaSettings, records: Sequence[tuple[str, Outgoin
             for topic, record in records:
                 await producer.append(topic, 0, [record])
 
-    asyncio.run(write())
+    run_blocking(write())
