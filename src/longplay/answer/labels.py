@@ -1,32 +1,32 @@
 """This module gives each verdict and state its label and its tone."""
 
-from longplay.answer.model import Label
+from longplay.answer.model import Badge
 from longplay.schemas.goal import GoalVerdict
 from longplay.schemas.rollout import RolloutState
 from longplay.schemas.summary import CheckName, CheckState, Verdict
 
-VERDICTS: dict[Verdict, Label] = {
-    "better": Label("better", "good"),
-    "worse": Label("worse", "bad"),
-    "undecided": Label("undecided", "neutral"),
-    "unreliable": Label("unreliable", "doubt"),
+VERDICTS: dict[Verdict, Badge] = {
+    "better": Badge("better", "good"),
+    "worse": Badge("worse", "bad"),
+    "undecided": Badge("undecided", "neutral"),
+    "unreliable": Badge("unreliable", "doubt"),
 }
-GOAL_VERDICTS: dict[GoalVerdict, Label] = {
-    "ship": Label("ship", "good"),
-    "wait": Label("wait", "doubt"),
-    "reject": Label("reject", "bad"),
+GOAL_VERDICTS: dict[GoalVerdict, Badge] = {
+    "ship": Badge("ship", "good"),
+    "wait": Badge("wait", "doubt"),
+    "reject": Badge("reject", "bad"),
 }
-ROLLOUT_STATES: dict[RolloutState, Label] = {
-    "holding": Label("holding", "neutral"),
-    "ramping": Label("ramping", "neutral"),
-    "done": Label("done", "good"),
-    "rolled_back": Label("rolled back", "bad"),
+ROLLOUT_STATES: dict[RolloutState, Badge] = {
+    "holding": Badge("holding", "neutral"),
+    "ramping": Badge("ramping", "neutral"),
+    "done": Badge("done", "good"),
+    "rolled_back": Badge("rolled back", "bad"),
 }
-CHECK_STATES: dict[CheckState, Label] = {
-    "passed": Label("passed", "neutral"),
-    "not_run": Label("not run", "doubt"),
-    "in_doubt": Label("in doubt", "doubt"),
-    "failed": Label("failed", "bad"),
+CHECK_STATES: dict[CheckState, Badge] = {
+    "passed": Badge("passed", "neutral"),
+    "not_run": Badge("not run", "doubt"),
+    "in_doubt": Badge("in doubt", "doubt"),
+    "failed": Badge("failed", "bad"),
 }
 CHECK_TITLES: dict[CheckName, str] = {
     "fresh_draws": "Each draw is fresh",

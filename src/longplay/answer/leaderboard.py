@@ -8,11 +8,11 @@ from longplay.answer.model import (
     Bar,
     CellLift,
     CellLifts,
+    Contrast,
     Leaderboard,
     LeaderboardRow,
     SlateRow,
     SlateTable,
-    Standing,
     Statement,
 )
 from longplay.answer.numbers import (
@@ -55,9 +55,9 @@ def leaderboard(summary: Summary, metric: str) -> Leaderboard:
     return Leaderboard(statement=Statement.of(leader_sentence(summary, metric)), rows=rows, logged=logged_row)
 
 
-def _standings(summary: Summary, metric: str) -> defaultdict[str, dict[str, Standing]]:
+def _standings(summary: Summary, metric: str) -> defaultdict[str, dict[str, Contrast]]:
     """Returns the standings by policy, and then by the other policy. Two policies are compared both ways round."""
-    standings: defaultdict[str, dict[str, Standing]] = defaultdict(dict)
+    standings: defaultdict[str, dict[str, Contrast]] = defaultdict(dict)
     for comparison in summary.comparisons:
         if comparison.metric != metric:
             continue
@@ -67,9 +67,9 @@ def _standings(summary: Summary, metric: str) -> defaultdict[str, dict[str, Stan
     return standings
 
 
-def _standing(comparison: Comparison) -> Standing:
+def _standing(comparison: Comparison) -> Contrast:
     has_bar = comparison.lift is not None and comparison.verdict != "unreliable"
-    return Standing(
+    return Contrast(
         lift=difference_figure(comparison),
         verdict=VERDICTS[comparison.verdict],
         bar=Bar(lift=comparison.lift, lower=comparison.lower, upper=comparison.upper) if has_bar else None,

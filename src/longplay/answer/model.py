@@ -12,8 +12,8 @@ Tone = Literal["good", "bad", "doubt", "neutral"]
 """A tone says how to colour something. The terminal and each page have one colour for each."""
 
 
-class Label(Struct, frozen=True):
-    """A label is a verdict or a state, in a word or two."""
+class Badge(Struct, frozen=True):
+    """A badge is a verdict or a state, in a word or two."""
 
     text: str
     tone: Tone
@@ -82,7 +82,7 @@ class GoalRow(Struct):
 
     policy: str
     blend: str
-    verdict: Label
+    verdict: Badge
     more_needed: str | None
     """About how many more impressions would decide a `wait`."""
     lifts: dict[str, GoalLift]
@@ -121,11 +121,11 @@ class GoalAnswer(Struct):
         return [self.metric, *(guardrail.metric for guardrail in self.guardrails)]
 
 
-class Standing(Struct):
+class Contrast(Struct):
     """How a policy compares with one other policy, or with the logged one."""
 
     lift: Figure
-    verdict: Label
+    verdict: Badge
     bar: Bar | None
     """The lift as a difference of values. An unreliable lift has no bar."""
     reason: str | None
@@ -140,9 +140,9 @@ class LeaderboardRow(Struct):
     """The effective sample size, rounded down as in the `reason`."""
     reason: str | None = None
     """Why there is no estimate, or why it is unreliable."""
-    label: Label | None = None
+    label: Badge | None = None
     """The label "unreliable", if there is a reason."""
-    against: dict[str, Standing] = {}
+    against: dict[str, Contrast] = {}
     """The standings by the other policy's name, or `LOGGED`. Not every pair of policies is compared."""
 
 
@@ -181,7 +181,7 @@ class SlateRow(Struct):
     one_slot: str | None
     """The value of one slot alone."""
     reason: str | None
-    label: Label | None
+    label: Badge | None
     """The label "unreliable", if there is a reason."""
 
 
@@ -208,7 +208,7 @@ class RolloutAnswer(Struct):
     """The share of the users who get `policy`."""
     is_split: bool
     """Whether each arm has some of the users."""
-    state: Label
+    state: Badge
     statement: Statement
     rows: list[RolloutRow]
     """The comparison of the arms. It is empty until the first look."""
@@ -220,7 +220,7 @@ class CheckRow(Struct):
     """One thing that the verdicts assume, and whether it is so."""
 
     title: str
-    state: Label
+    state: Badge
     message: str | None
     holds_back: bool
     """Whether it holds back verdicts. Their reasons then repeat its message."""
@@ -261,7 +261,7 @@ class Answer(Struct):
     checks: list[CheckRow]
 
 
-class Table(Struct):
+class TextTable(Struct):
     """A table whose cells are all text. The first cell of a row names it."""
 
     title: str
@@ -289,7 +289,7 @@ class StudyMetric(Struct):
 
     metric: str
     plots: list[LiftPlot]
-    tables: list[Table]
+    tables: list[TextTable]
 
 
 class StudyAnswer(Struct):
@@ -300,10 +300,10 @@ class StudyAnswer(Struct):
     verdicts: list[str]
     """For each metric, the sentence that names its winner."""
     introduction: str
-    deciding: list[Table]
+    deciding: list[TextTable]
     """Every metric side by side, in the measure that names its winner."""
     metrics: list[StudyMetric]
-    evidence: Table | None
-    groupings: Table
+    evidence: TextTable | None
+    groupings: TextTable
     about_settings: str | None
     """The sentence that goes before the settings that the study suggests."""

@@ -2,7 +2,7 @@
 
 from longplay.answer.goal import goal_answer, segments_answer
 from longplay.answer.labels import VERDICTS
-from longplay.answer.model import Bar, LiftPlot, LiftPoint, StudyAnswer, StudyMetric, Table
+from longplay.answer.model import Bar, LiftPlot, LiftPoint, StudyAnswer, StudyMetric, TextTable
 from longplay.answer.winner_sentence import HEADLINES, measure_text
 from longplay.schemas.study import BASELINE, POLICY, Evidence, Measure, Study
 from longplay.schemas.summary import verdict_at
@@ -68,7 +68,7 @@ def _metric(study: Study, metric: str) -> StudyMetric:
         if any(model.metrics[metric].keys() & keys for model in study.models.values()):
             headings = ["reward", *(_MEASURE_HEADINGS[key] for key in keys)]
             rows = _rows(study, [(metric, key) for key in keys])
-            tables.append(Table(title=f"Metric {metric}: {title}", headings=headings, rows=rows))
+            tables.append(TextTable(title=f"Metric {metric}: {title}", headings=headings, rows=rows))
     plots = [_plot(study, metric, key) for key in HEADLINES if key in study.models[BASELINE].metrics[metric]]
     return StudyMetric(metric=metric, plots=plots, tables=tables)
 
@@ -91,13 +91,13 @@ def _point(label: str, measure: Measure | None) -> LiftPoint:
     )
 
 
-def _deciding_tables(study: Study) -> list[Table]:
+def _deciding_tables(study: Study) -> list[TextTable]:
     tables = []
     for key, headline in HEADLINES.items():
         if metrics := [metric for metric, verdict in study.verdicts.items() if verdict.measure == key]:
             title = f"What decides: {headline}, on each metric"
             rows = _rows(study, [(metric, key) for metric in metrics])
-            tables.append(Table(title=title, headings=["reward", *metrics], rows=rows))
+            tables.append(TextTable(title=title, headings=["reward", *metrics], rows=rows))
     return tables
 
 
@@ -119,26 +119,26 @@ def _cell(model: str, measure: Measure | None) -> str:
     return "-" if measure.value is None else f"{measure.value:.4g}"
 
 
-def _evidence_table(study: Study) -> Table | None:
+def _evidence_table(study: Study) -> TextTable | None:
     rows = []
     for model in study.models.values():
         if proportional := model.evidence.get("proportional"):
             counts = [f"{proportional.n:,}", f"{proportional.replayed:,}"]
             rows.append([model.label, *counts, *_weights(proportional), *_weights(model.evidence["greedy"])])
     headings = ["reward", "n", "replayed", "effective n", "mean weight", "greedy: effective n", "mean weight"]
-    return Table(title="What replay and SNIPS rest on", headings=headings, rows=rows) if rows else None
+    return TextTable(title="What replay and SNIPS rest on", headings=headings, rows=rows) if rows else None
 
 
 def _weights(evidence: Evidence) -> list[str]:
     return [f"{evidence.ess:,.0f}", f"{evidence.mean_weight:.3f}"]
 
 
-def _grouping_table(study: Study) -> Table:
+def _grouping_table(study: Study) -> TextTable:
     rows = [
         [fit.label, f"{fit.users} × {fit.items}", _explained(fit.explained), _explained(fit.explained_frozen)]
         for fit in study.groupings.values()
     ]
-    return Table(
+    return TextTable(
         title="Variance of log listening time that the groups explain in the test part",
         headings=["grouping", "clusters", "by running means", "by the training part's means"],
         rows=rows,

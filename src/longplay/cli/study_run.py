@@ -5,9 +5,9 @@ from pathlib import Path
 
 from rich import box
 from rich.console import Console
-from rich.table import Table as RichTable
+from rich.table import Table
 
-from longplay.answer.model import Table
+from longplay.answer.model import TextTable
 from longplay.answer.study import study_answer
 from longplay.cli.display import as_json, progress_bar, say
 from longplay.cli.goal_tables import goal_lines, segment_lines
@@ -54,8 +54,8 @@ def show_study(study: Study) -> None:
         print(answer.about_settings)
 
 
-def _rich_table(table: Table) -> RichTable:
-    drawn = RichTable(box=box.SIMPLE_HEAD)
+def _rich_table(table: TextTable) -> Table:
+    drawn = Table(box=box.SIMPLE_HEAD)
     for column, heading in enumerate(table.headings):
         drawn.add_column(heading, justify="right" if column else "left", overflow="fold")
     for row in table.rows:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from longplay.answer.model import Figure, Label, Tone
+from longplay.answer.model import Badge, Figure, Tone
 
 Row = Sequence[str | Text]
 
@@ -65,7 +65,7 @@ def figure_cells(figure: Figure) -> tuple[str, str]:
     return or_dash(figure.text), or_dash(figure.interval)
 
 
-def label_cell(label: Label | None) -> Text:
+def label_cell(label: Badge | None) -> Text:
     return Text(label.text, STYLES[label.tone]) if label else Text()
 
 

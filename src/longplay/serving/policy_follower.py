@@ -22,7 +22,7 @@ class _Timeline(NamedTuple):
     snapshots: list[Snapshot]
 
 
-class _Period(NamedTuple):
+class _LoggedPeriod(NamedTuple):
     """A period in which impressions were logged, and which must therefore end in a snapshot."""
 
     first_impression_ms: int
@@ -38,7 +38,7 @@ class PolicyFollower:
         self._timeline = _Timeline(times_ms=[NEVER_MS], snapshots=[Snapshot.unlearned(served.policy, served.rule)])
         self._loaded: dict[str, Snapshot | str] = {}
         """Each snapshot, or why it cannot be loaded, by digest and oldest first."""
-        self._periods: deque[_Period] = deque(maxlen=1000)
+        self._periods: deque[_LoggedPeriod] = deque(maxlen=1000)
         """The periods whose snapshots have not come yet."""
         self._was_late = False
 
@@ -65,7 +65,7 @@ class PolicyFollower:
         if policy and policy.blend and policy.learn_from == "impressions":
             cut_ms = period_end(logged_ms, policy.snapshot_every or self._plan.schedule.every_ms)
             if not self._periods or self._periods[-1].end_ms < cut_ms:
-                self._periods.append(_Period(first_impression_ms=logged_ms, end_ms=cut_ms))
+                self._periods.append(_LoggedPeriod(first_impression_ms=logged_ms, end_ms=cut_ms))
 
     def is_stale(self, now_ms: int, skipped_until_ms: int) -> bool:
         """Returns whether the newest snapshot came late, or the next is overdue.

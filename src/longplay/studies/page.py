@@ -15,7 +15,7 @@ import msgspec
 from plotly.offline import get_plotlyjs
 
 from longplay.agents.embedded.warnings import WARNING
-from longplay.answer.model import Bar, GoalAnswer, Guardrail, LiftPlot, SegmentRow, StudyAnswer, Table, Tone
+from longplay.answer.model import Bar, GoalAnswer, Guardrail, LiftPlot, SegmentRow, StudyAnswer, TextTable, Tone
 from longplay.answer.numbers import one_line
 from longplay.answer.study import study_answer
 from longplay.schemas.study import Study
@@ -80,13 +80,13 @@ def _goal_section(goal: GoalAnswer) -> Iterator[str]:
     for row in goal.rows:
         lifts = [one_line(row.lifts[metric].figure) for metric in goal.metrics]
         rows.append([row.policy, row.blend, row.verdict.text, *lifts])
-    yield _table(Table(title="The goal", headings=["policy", "blend", "verdict", *goal.metrics], rows=rows))
+    yield _table(TextTable(title="The goal", headings=["policy", "blend", "verdict", *goal.metrics], rows=rows))
     yield _paragraphs(goal.notes)
     yield _side_by_side(_trade_off_plot(goal, guardrail) for guardrail in goal.guardrails)
 
 
-def _segment_table(feature: str, rows: list[SegmentRow]) -> Table:
-    return Table(
+def _segment_table(feature: str, rows: list[SegmentRow]) -> TextTable:
+    return TextTable(
         title=f"By {feature}: each policy's value, and its lift over the baseline",
         headings=[feature, "policy", "metric", "value", "lift", "n"],
         rows=[
@@ -122,7 +122,7 @@ def _definitions(meanings: dict[str, str]) -> str:
     return f"<dl>{items}</dl>"
 
 
-def _table(table: Table) -> str:
+def _table(table: TextTable) -> str:
     rows = [_table_row("th", table.headings), *(_table_row("td", row) for row in table.rows)]
     return f'<div class="wide"><table>{"".join(rows)}</table></div>'
 
@@ -131,7 +131,7 @@ def _table_row(cell_tag: str, cells: list[str]) -> str:
     return f"<tr>{''.join(_tag(cell_tag, cell) for cell in cells)}</tr>"
 
 
-def _collapsed(table: Table) -> str:
+def _collapsed(table: TextTable) -> str:
     return f"<details>{_tag('summary', table.title)}{_table(table)}</details>"
 
 

@@ -45,7 +45,7 @@ class Removal(NamedTuple):
     """Whether all of the range has closed."""
 
 
-class _Learner(NamedTuple):
+class _RebuiltLearner(NamedTuple):
     processor: LearnProcessor
     writes: LearnerWrites
 
@@ -197,7 +197,7 @@ class Rebuild:
         wanted = [*self._earlier, self._new] if self._new else self._earlier
         state.excluded = [structs.replace(each, impressions=counted.get(each.made_ms, 0)) for each in wanted]
         state.rebuilt_ms = self._id
-        self._learners: dict[str, _Learner] = {}
+        self._learners: dict[str, _RebuiltLearner] = {}
         try:
             self._reward = RewardProcessor(self._plan, self._metadata.shards, lambda job: job, {}, state)
             for agent in self._plan.learners:
@@ -208,14 +208,14 @@ class Rebuild:
                 " definition already, rename it, start them once, stop them, and run this again."
             ) from None
 
-    async def _open_learner(self, agent: str) -> _Learner:
+    async def _open_learner(self, agent: str) -> _RebuiltLearner:
         stored = None
         if agent in self._start:
             stored, _ = await self._points.load(self._start[agent], LearnProcessorState)
         processor = LearnProcessor(self._plan, agent, self._key, stored)
         processor.state.evaluate.changed_ms = dict(self._present.changed_ms.get(agent, {}))
         self._mark_as_rebuilt(processor)
-        return _Learner(processor, LearnerWrites(self._topics, self._present.registry, self._id))
+        return _RebuiltLearner(processor, LearnerWrites(self._topics, self._present.registry, self._id))
 
     def _mark_as_rebuilt(self, learner: LearnProcessor) -> None:
         """Records this rebuild, and the excluded ranges, in a learner's progress."""

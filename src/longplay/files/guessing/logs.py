@@ -34,17 +34,17 @@ class LogGuess(NamedTuple):
     """Whether the guess fits all the files that were looked at."""
 
 
-class _Sample(NamedTuple):
+class _FileHead(NamedTuple):
     """A file and its first rows."""
 
     file: LogFile
     rows: pl.DataFrame
 
 
-class _Kind(NamedTuple):
+class _AlikeFiles(NamedTuple):
     """The files of a log that have the same columns."""
 
-    samples: list[_Sample]
+    samples: list[_FileHead]
     rows: pl.DataFrame
     """The rows from which the guess was made."""
     guess: Guess
@@ -89,7 +89,7 @@ def guess_log(paths: Sequence[Path]) -> LogGuess:
     return LogGuess(guess=guess, files=fitting, is_whole=not (others or errors))
 
 
-def _read_samples(files: Sequence[LogFile], warnings: list[str]) -> tuple[list[_Sample], list[LongplayError]]:
+def _read_samples(files: Sequence[LogFile], warnings: list[str]) -> tuple[list[_FileHead], list[LongplayError]]:
     """Returns a sample of each file that has rows, and the errors of the files that cannot be read."""
     samples = []
     errors = []
@@ -100,21 +100,21 @@ def _read_samples(files: Sequence[LogFile], warnings: list[str]) -> tuple[list[_
             errors.append(error)
             continue
         if len(rows):
-            samples.append(_Sample(file, rows))
+            samples.append(_FileHead(file, rows))
     return samples, errors
 
 
-def _main_kind(samples: list[_Sample]) -> _Kind:
+def _main_kind(samples: list[_FileHead]) -> _AlikeFiles:
     """Returns the kind of file whose guess lacks the least. Ties go to the most rows, and then the most files."""
-    by_columns: dict[frozenset[str], list[_Sample]] = defaultdict(list)
+    by_columns: dict[frozenset[str], list[_FileHead]] = defaultdict(list)
     for sample in samples:
         by_columns[frozenset(map(folded, sample.rows.columns))].append(sample)
     kinds = []
     for alike in by_columns.values():
         rows = _concatenated([sample.rows for sample in alike])
-        kinds.append(_Kind(samples=alike, rows=rows, guess=guess_settings(rows)))
+        kinds.append(_AlikeFiles(samples=alike, rows=rows, guess=guess_settings(rows)))
 
-    def rank(kind: _Kind) -> tuple[int, ...]:
+    def rank(kind: _AlikeFiles) -> tuple[int, ...]:
         row_count = sum(len(sample.rows) for sample in kind.samples)
         return -len(kind.guess.missing), row_count, len(kind.samples)
 

@@ -23,7 +23,7 @@ _ONE_ROW = "It may use only the cells of one row: no subquery, window or aggrega
 _CLOCK_TEXT = "text, which CAST(… AS TIME) makes comparable"
 
 
-class _Step(NamedTuple):
+class _Expression(NamedTuple):
     """One expression, and the setting that holds it, as messages name that."""
 
     setting: str
@@ -59,9 +59,9 @@ class Expressions:
     def __init__(self, log: LogSettings) -> None:
         check_names(log.columns, "[log.columns]")
         self._log = log
-        self._steps = {name: _Step(f"[log.columns] {name}", sql) for name, sql in log.columns.items()}
+        self._steps = {name: _Expression(f"[log.columns] {name}", sql) for name, sql in log.columns.items()}
         if log.filter:
-            self._steps[KEPT] = _Step("[log] filter", log.filter)
+            self._steps[KEPT] = _Expression("[log] filter", log.filter)
         self.inputs: list[str] = []
         """The columns that the steps use, of the log or of its users and items. A step may also use earlier steps."""
         self._new_inputs: dict[str, list[str]] = {}

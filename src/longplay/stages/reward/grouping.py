@@ -240,14 +240,30 @@ class Grouping:
         moments = state.moments.look_up(users, items, time_ms, np.zeros(len(users)), self._settings)
         streams = state.moments.streams(time_ms, self._settings)[users, items]
         counts = self._counted()
-        columns = users, items, moments.mean_s, moments.std_s, moments.gamma, streams, counts[users, items]
-        cells = list(map(GroupCell, *(column.tolist() for column in columns)))
-        sides = zip(self._method.features, (state.users, state.items), strict=True)
-        user_names, item_names = (cluster_names(clusters, state.labels) if name else [] for name, clusters in sides)
-        sizes = (state.users.sizes(), state.items.sizes())
-        unclustered = int(counts.sum() - counts[users, items].sum())
-        since = rfc3339(state.history_from_ms) if state.history_from_ms > NEVER_MS else None
-        return GroupsRecord(rfc3339(time_ms), self._name, *sizes, cells, since, unclustered, user_names, item_names)
+        cells = []
+        for n, (user, item) in enumerate(zip(users.tolist(), items.tolist(), strict=True)):
+            cell = GroupCell(
+                user=user,
+                item=item,
+                mean_s=moments.mean_s.item(n),
+                std_s=moments.std_s.item(n),
+                gamma=moments.gamma.item(n),
+                streams=streams.item(n),
+                count=counts.item(user, item),
+            )
+            cells.append(cell)
+        user_column, item_column = self._method.features
+        return GroupsRecord(
+            time=rfc3339(time_ms),
+            grouping=self._name,
+            users=state.users.sizes(),
+            items=state.items.sizes(),
+            cells=cells,
+            since=rfc3339(state.history_from_ms) if state.history_from_ms > NEVER_MS else None,
+            unclustered=int(counts.sum() - counts[users, items].sum()),
+            user_names=cluster_names(state.users, state.labels) if user_column else [],
+            item_names=cluster_names(state.items, state.labels) if item_column else [],
+        )
 
     def _counted(self) -> Ints:
         state = self.state
