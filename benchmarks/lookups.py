@@ -14,7 +14,7 @@ from longplay.groups.clusters import Clusters
 from longplay.groups.lookup import FrozenGrouping, FrozenMoments
 from longplay.schemas.columns import id_hashes
 from longplay.state.storage import TableInMemory
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
 
 USERS = 1_000_000
 ITEMS = 100_000

@@ -15,7 +15,7 @@ from longplay.files import open_log
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.packing import encode
 from longplay.serving.live_policy import LivePolicy
-from longplay.streams.topics import TopicMetadata
+from longplay.streams.namespace.topics import TopicMetadata
 from tests.support.memory import MemoryTransport, complete
 from tests.support.planted import START_MS, PlantedWorld
 from tests.support.simulation import Simulation

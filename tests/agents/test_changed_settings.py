@@ -15,7 +15,7 @@ from longplay.monitor.profiles import ProfilesState
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.packing import decode, encode
 from longplay.serving.live_policy import LivePolicy
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
 from tests.support.memory import Partition
 from tests.support.planted import START_MS, PlantedWorld
 from tests.support.simulation import Simulation

@@ -9,7 +9,7 @@ from kafka import KafkaAdminClient, KafkaProducer
 from harness.broker import Cluster
 from harness.cluster import Namespace, eventually
 from harness.events import encoded
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
 from tests.support.chaos import SHARDED, run_chaos
 
 pytestmark = pytest.mark.kafka

@@ -1,7 +1,7 @@
 from harness.running import plan_of
 from longplay.agents.intake.probes import InputProbes
 from longplay.schemas.packed import Source
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
 from tests.support.memory import MemoryBroker, MemoryTransport, complete
 
 

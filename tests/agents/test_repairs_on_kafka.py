@@ -15,7 +15,7 @@ from harness.events import write_log
 from harness.running import longplay, run
 from longplay import Decider, InvalidEvent, LongplayError
 from longplay.schemas.times import rfc3339
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
 from tests.support import repairs
 from tests.support.repairs import EVENTS, SETTINGS, at, holds, moments_table, renamed
 

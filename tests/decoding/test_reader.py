@@ -14,8 +14,8 @@ from longplay.decoding.reader import decoder_of
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.events import Impression, StreamEnd, as_json
 from longplay.schemas.records import Form
-from longplay.streams.schema_registry import RegistryDown
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
+from longplay.streams.registry.schema_registry import RegistryDown
 from tests.support.intake import ONE_TOPIC, assert_same, intake
 from tests.support.logs import read_paths
 from tests.support.serializers import avro, client_of, protobuf, registry_settings, shipped

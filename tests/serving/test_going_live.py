@@ -16,7 +16,7 @@ from harness.running import longplay
 from longplay import Client, Decider
 from longplay.simulation.live import Pace, simulate_live
 from longplay.simulation.traffic import Traffic
-from longplay.streams.promote import rollback
+from longplay.streams.commands.promote import rollback
 from tests.support.browser import chromium, opened
 from tests.support.tools import promtool
 

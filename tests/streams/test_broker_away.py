@@ -11,8 +11,8 @@ from harness.cluster import Namespace
 from harness.events import impression, write_log
 from longplay import Client, LongplayError
 from longplay.files import BATCH_RECORDS, open_log
-from longplay.streams.publish import publish
-from longplay.streams.topics import Topics
+from longplay.streams.commands.publish import publish
+from longplay.streams.namespace.topics import Topics
 
 pytestmark = pytest.mark.kafka
 

@@ -96,7 +96,7 @@ def test_a_forked_copy_refuses_to_send_and_a_program_that_never_closes_loses_not
 
 ENDING = """
 import socket, sys, time, longplay
-from longplay.streams import kafka_thread
+from longplay.streams.sending import kafka_thread
 def fail_until_the_end(*arguments, resolve=socket.getaddrinfo):
     if kafka_thread.threading.main_thread().is_alive():
         raise socket.gaierror

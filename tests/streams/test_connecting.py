@@ -11,7 +11,8 @@ from kafka.errors import KafkaTimeoutError
 from harness.running import plan_of
 from longplay import Client, LongplayError
 from longplay.serving.http.probes import bind
-from longplay.streams import connection, topic_checks, topics
+from longplay.streams.connecting import connection
+from longplay.streams.namespace import topic_checks, topics
 
 
 def test_a_broker_that_is_down_is_named_inside_an_event_loop_too(monkeypatch):

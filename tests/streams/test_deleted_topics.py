@@ -13,9 +13,9 @@ from harness.cluster import ROOT, eventually
 from harness.events import offered
 from longplay import Client, Decider, LongplayError
 from longplay.agents.on_kafka.topic_log import run_with_log
-from longplay.streams.connection import newest_first, oldest_first, reading_client
-from longplay.streams.outbox import OutgoingRecord
-from longplay.streams.producer import command_producer
+from longplay.streams.connecting.connection import newest_first, oldest_first, reading_client
+from longplay.streams.sending.outbox import OutgoingRecord
+from longplay.streams.sending.producer import command_producer
 
 pytestmark = pytest.mark.kafka
 
@@ -76,7 +76,7 @@ def test_a_decider_names_each_deleted_topic_and_keeps_its_impressions_until_thei
 def short_delivery(monkeypatch):
     """A client or a command gives a record up after four seconds, and not two minutes."""
     monkeypatch.setattr("longplay.streams.client.GIVE_UP_AFTER_S", 4)
-    monkeypatch.setattr("longplay.streams.producer.GIVE_UP_AFTER_S", 4)
+    monkeypatch.setattr("longplay.streams.sending.producer.GIVE_UP_AFTER_S", 4)
 
 
 @pytest.mark.usefixtures("short_delivery")

@@ -9,8 +9,8 @@ from kafka.record import MemoryRecords
 from harness.cluster import Namespace, eventually
 from harness.events import HOUR, encoded, impression, write_log
 from longplay.agents.on_kafka.topic_log import run_with_log
-from longplay.streams.connection import newest_first, oldest_first, reading_client
-from longplay.streams.kafka_thread import KafkaThread
+from longplay.streams.connecting.connection import newest_first, oldest_first, reading_client
+from longplay.streams.sending.kafka_thread import KafkaThread
 
 pytestmark = pytest.mark.kafka
 SETTINGS = '[join]\nwindow = "1h"\nclock = "replay"\n'

@@ -12,7 +12,7 @@ from harness.events import offered, stream, write_log
 from harness.running import plan_of
 from longplay import Decider, LongplayError
 from longplay.schemas.errors import BrokerDown, SettingsError
-from longplay.streams.oauth import Tokens
+from longplay.streams.connecting.oauth import Tokens
 from tests.support.services import LOGIN, TokenEndpoint
 
 LIFE_S = 8

@@ -6,8 +6,8 @@ import pytest
 
 from harness.events import DAY, HOUR, at, impression, write_log
 from longplay.files import BATCH_RECORDS, open_log
-from longplay.streams.publish import publish
-from longplay.streams.topics import Topics
+from longplay.streams.commands.publish import publish
+from longplay.streams.namespace.topics import Topics
 
 pytestmark = pytest.mark.kafka
 REPLAY = '[join]\nwindow = "1h"\nclock = "replay"\n'

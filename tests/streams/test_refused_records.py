@@ -115,7 +115,7 @@ def test_a_decider_counts_what_a_compacted_topic_refuses_and_goes_on_when_that_i
 
 
 def test_an_alert_that_its_topic_refuses_stays_in_the_log_and_blocks_no_later_one(namespace, caplog, monkeypatch):
-    monkeypatch.setattr("longplay.streams.sender._CHECK_EVERY_S", 0.1)
+    monkeypatch.setattr("longplay.streams.sending.sender._CHECK_EVERY_S", 0.1)
     space = namespace().create()
     space.configure("impressions", SMALL)
     space.configure("alerts", {"max.message.bytes": "200"})

@@ -9,7 +9,7 @@ from harness.events import at
 from harness.running import plan_of
 from longplay.decoding.reader import decoder_of
 from longplay.schemas.records import Form, Record
-from longplay.streams.schema_registry import RegistryDown, SchemaRegistry
+from longplay.streams.registry.schema_registry import RegistryDown, SchemaRegistry
 from tests.support.intake import intake
 from tests.support.serializers import client_of, registry_settings
 from tests.support.services import StandInRegistry

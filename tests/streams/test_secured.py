@@ -13,7 +13,7 @@ from harness.cluster import Namespace
 from harness.events import offered, stream, write_log
 from harness.running import plan_of
 from longplay import Decider, LongplayError
-from longplay.streams.oauth import Tokens
+from longplay.streams.connecting.oauth import Tokens
 from tests.support.intake import intake
 from tests.support.services import LOGIN, StandInRegistry, TokenEndpoint
 

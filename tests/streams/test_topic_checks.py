@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from longplay.streams.topic_checks import _describe
+from longplay.streams.namespace.topic_checks import _describe
 
 
 def test_a_new_topic_is_described_again_until_the_brokers_have_heard_of_it():

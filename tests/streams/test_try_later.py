@@ -126,7 +126,7 @@ def test_a_client_delivers_each_event_once(proxy, space, caplog):
 
 def test_a_client_and_a_command_that_are_throttled_for_too_long_give_up_with_an_error(proxy, space, monkeypatch):
     monkeypatch.setattr("longplay.streams.client.GIVE_UP_AFTER_S", 3)
-    monkeypatch.setattr("longplay.streams.producer.GIVE_UP_AFTER_S", 3)
+    monkeypatch.setattr("longplay.streams.sending.producer.GIVE_UP_AFTER_S", 3)
     proxy.codes.extend([EVENT_HUBS] * 10_000)
     assert space.attempt("promote", "engaged").exit_code == 1
     with Client(bootstrap_servers=space.address, namespace=space.name) as client:

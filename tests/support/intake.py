@@ -7,7 +7,7 @@ from longplay.schemas.packed import Source
 from longplay.schemas.packing import encode
 from longplay.schemas.records import Record
 from longplay.stages.intake.stage import INPUT_FORMS, IntakeStage, Probe
-from longplay.streams.schema_registry import SchemaRegistry
+from longplay.streams.registry.schema_registry import SchemaRegistry
 from tests.support.rows import rows_of
 
 ONE_TOPIC = '[topics]\nimpressions = "all"\nstream_ends = "all"\n'

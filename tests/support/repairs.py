@@ -13,7 +13,7 @@ from longplay.groups.lookup import FrozenMoments
 from longplay.schemas.packed import ShardOutcomes
 from longplay.schemas.packing import pack
 from longplay.state.checkpoint_log import CheckpointFollower
-from longplay.streams.forget import forget_requests
+from longplay.streams.commands.forget import forget_requests
 from tests.support.memory import MemoryTransport, complete
 from tests.support.planted import START_MS, PlantedWorld
 from tests.support.simulation import Simulation

@@ -14,7 +14,7 @@ from longplay.agents.reward.agent import RewardAgent
 from longplay.schemas.records import Fetch, Form, Marker, Record, form_of
 from longplay.shadow.verdicts.merging import merge_summaries
 from longplay.state.storage import Stored, TableInMemory
-from longplay.streams.topics import TopicMetadata, Topics
+from longplay.streams.namespace.topics import TopicMetadata, Topics
 from tests.support.memory import MemoryBroker, MemoryTransport, Partition, complete, pause
 
 SHARDED = "match", "emit"

@@ -25,9 +25,9 @@ from longplay.groups.methods import METHODS
 from longplay.schemas.study import Study
 from longplay.serving.decision_route import DecisionRoute
 from longplay.shadow.verdicts.goal import GoalSettings
-from longplay.streams.promote import Live
-from longplay.streams.publish import Published
-from longplay.streams.topic_checks import TopicReport
+from longplay.streams.commands.promote import Live
+from longplay.streams.commands.publish import Published
+from longplay.streams.namespace.topic_checks import TopicReport
 
 ROOT = Path(__file__).parents[2]
 RECORD = ROOT / "tests/release/surface.txt"

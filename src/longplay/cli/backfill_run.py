@@ -11,9 +11,9 @@ from longplay.config.plan import Plan
 from longplay.files import open_log
 from longplay.schemas.times import rfc3339
 from longplay.state.folder import signing_key
-from longplay.streams.backfill_checks import check_unused
-from longplay.streams.topic_checks import inspect_topics, metadata_of, raise_errors
-from longplay.streams.topics import Topics
+from longplay.streams.commands.backfill_checks import check_unused
+from longplay.streams.namespace.topic_checks import inspect_topics, metadata_of, raise_errors
+from longplay.streams.namespace.topics import Topics
 
 
 def run_backfill(plan: Plan, logs: Sequence[Path], json: bool) -> None:

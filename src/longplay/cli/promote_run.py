@@ -5,7 +5,7 @@ from longplay.cli.display import as_json, say
 from longplay.cli.text import printable
 from longplay.config.plan import Plan
 from longplay.schemas.rollout import Rollout, share_text
-from longplay.streams.promote import Promoted, promote, rollback
+from longplay.streams.commands.promote import Promoted, promote, rollback
 
 
 def run_promote(plan: Plan, policy: str, snapshot: str | None, share: float | None, ramp: bool, json: bool) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from longplay.cli.display import as_json, progress_bar, say
 from longplay.config.plan import Plan
 from longplay.files import open_log
-from longplay.streams.publish import publish
-from longplay.streams.running_system import require_same_input
-from longplay.streams.topics import Topics
+from longplay.streams.commands.publish import publish
+from longplay.streams.commands.running_system import require_same_input
+from longplay.streams.namespace.topics import Topics
 
 
 def run_publish(plan: Plan, logs: Sequence[Path], more: bool, json: bool) -> None:

@@ -21,11 +21,11 @@ from longplay.state.checkpoint_log import Superseded
 from longplay.state.folder import existing_signing_key, has_signing_key
 from longplay.state.model_registry import ModelRegistry
 from longplay.state.storage import TopicLog
-from longplay.streams.connection import admin_client
-from longplay.streams.forget import forget
-from longplay.streams.status import running_agents
-from longplay.streams.topic_checks import NOT_PASSED_ON, inspect_topics, metadata_of, raise_errors
-from longplay.streams.topics import Topics
+from longplay.streams.commands.forget import forget
+from longplay.streams.commands.status import running_agents
+from longplay.streams.connecting.connection import admin_client
+from longplay.streams.namespace.topic_checks import NOT_PASSED_ON, inspect_topics, metadata_of, raise_errors
+from longplay.streams.namespace.topics import Topics
 
 _ABOUT_NOW = Duration("5m")
 _IDS_SHOWN = 3

@@ -18,8 +18,8 @@ from longplay.serving.server import start_dashboard
 from longplay.simulation.live import Pace, simulate_live
 from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import START_MS, Traffic
-from longplay.streams.promote import check_promotion
-from longplay.streams.running_system import require_same_input
+from longplay.streams.commands.promote import check_promotion
+from longplay.streams.commands.running_system import require_same_input
 
 DAY_MS = 86_400_000
 _REPORT_EVERY_S = 1

@@ -14,8 +14,8 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.rollout import Rollout
 from longplay.schemas.times import Duration, rfc3339
 from longplay.state.model_registry import ModelRegistry
-from longplay.streams.running_system import read_registry
-from longplay.streams.status import (
+from longplay.streams.commands.running_system import read_registry
+from longplay.streams.commands.status import (
     ShardStatus,
     Status,
     agents_at_work,
@@ -25,7 +25,7 @@ from longplay.streams.status import (
     read_monitor,
     read_shards,
 )
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
 
 _STALE_S = 90
 _LEVEL_MS = 10_000

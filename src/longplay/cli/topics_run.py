@@ -3,9 +3,9 @@
 from longplay.cli.display import as_json, say
 from longplay.cli.text import counted
 from longplay.config.plan import Plan
-from longplay.streams.rights import acls
-from longplay.streams.topic_checks import inspect_topics, raise_errors
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.rights import acls
+from longplay.streams.namespace.topic_checks import inspect_topics, raise_errors
+from longplay.streams.namespace.topics import Topics
 
 
 def run_create(plan: Plan, json: bool) -> None:

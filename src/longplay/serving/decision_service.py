@@ -20,9 +20,9 @@ from longplay.serving.live_policy import LivePolicy
 from longplay.serving.moments import LiveMoments
 from longplay.serving.server_alerts import ServerAlerts
 from longplay.state.folder import existing_signing_key
-from longplay.streams.kafka_thread import KafkaThread
-from longplay.streams.outbox import Outbox
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
+from longplay.streams.sending.kafka_thread import KafkaThread
+from longplay.streams.sending.outbox import Outbox
 from longplay.validation.requests import validate_request
 
 log = logging.getLogger(__name__)

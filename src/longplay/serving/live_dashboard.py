@@ -9,8 +9,8 @@ from longplay.dashboard.state import Dashboard
 from longplay.dashboard.view import ServerStatus
 from longplay.monitor.heartbeats import RECENT_BEATS, Heartbeats
 from longplay.serving.decision_service import DecisionService, now_ms
-from longplay.streams.status import RECENT_RECORDS
-from longplay.streams.topics import Topics
+from longplay.streams.commands.status import RECENT_RECORDS
+from longplay.streams.namespace.topics import Topics
 
 
 class LiveDashboard:

@@ -9,7 +9,7 @@ from longplay.groups.lookup import FrozenMoments
 from longplay.schemas.errors import FormatError, LongplayError
 from longplay.schemas.moments import MomentsAnswer
 from longplay.state.checkpoint_log import CheckpointFollower
-from longplay.streams.kafka_thread import KafkaThread
+from longplay.streams.sending.kafka_thread import KafkaThread
 
 log = logging.getLogger(__name__)
 

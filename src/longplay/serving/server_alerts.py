@@ -15,9 +15,9 @@ from longplay.monitor.logs import log_alert
 from longplay.schemas.alerts import DATA_LOST, POLICY_NOT_SERVED, STALE_SNAPSHOT, Alert, AlertKind, Kind
 from longplay.schemas.monitor import Heartbeat
 from longplay.schemas.standing import Latch
-from longplay.streams.kafka_thread import KafkaThread
-from longplay.streams.outbox import Outbox
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
+from longplay.streams.sending.kafka_thread import KafkaThread
+from longplay.streams.sending.outbox import Outbox
 
 log = logging.getLogger(__name__)
 

@@ -19,10 +19,10 @@ from longplay.schemas.records import Form
 from longplay.schemas.rollout import Assignment, share_text
 from longplay.serving.decide import Decision, decide
 from longplay.simulation.traffic import PendingEnd, Traffic
-from longplay.streams.outbox import OutgoingRecord, form_headers
-from longplay.streams.producer import Producer, command_producer
-from longplay.streams.topic_checks import inspect_topics, raise_errors
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topic_checks import inspect_topics, raise_errors
+from longplay.streams.namespace.topics import Topics
+from longplay.streams.sending.outbox import OutgoingRecord, form_headers
+from longplay.streams.sending.producer import Producer, command_producer
 from longplay.validation.requests import validate_request
 
 _TICK_S = 0.05

@@ -11,9 +11,9 @@ from typing import Any, NotRequired, Self, TypedDict
 from longplay.schemas.errors import InvalidEvent, LongplayError
 from longplay.schemas.events import as_json
 from longplay.schemas.records import Form
-from longplay.streams.connection import GIVE_UP_AFTER_S, TopicGone, require_topics
-from longplay.streams.outbox import Outbox
+from longplay.streams.connecting.connection import GIVE_UP_AFTER_S, TopicGone, require_topics
 from longplay.streams.program import Lifetime, settings_for_program
+from longplay.streams.sending.outbox import Outbox
 from longplay.validation.events import Validator
 from longplay.validation.rejected import Rejected
 
@@ -39,7 +39,7 @@ class Client:
     def __init__(
         self, config: str | Path | None = None, *, bootstrap_servers: str | None = None, namespace: str | None = None
     ) -> None:
-        from longplay.streams.kafka_thread import KafkaThread  # importing this module does not load aiokafka
+        from longplay.streams.sending.kafka_thread import KafkaThread  # importing this module does not load aiokafka
 
         self._settings = settings_for_program(config, bootstrap_servers, namespace)
         self._topics = {

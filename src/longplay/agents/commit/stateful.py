@@ -25,7 +25,7 @@ from longplay.stages.reward.grouping import JobResults
 from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position, Superseded
 from longplay.state.model_registry import settings_record
 from longplay.state.storage import Pair
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
 
 log = logging.getLogger(__name__)
 

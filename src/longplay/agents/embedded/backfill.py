@@ -20,8 +20,8 @@ from longplay.stages.reward_processor import RewardProcessor
 from longplay.state.checkpoint_log import CheckpointLog, Position
 from longplay.state.model_registry import snapshot_records
 from longplay.state.storage import TableInMemory, TopicLog
-from longplay.streams.backfill_checks import BEGUN, ENDED, check_unused
-from longplay.streams.topics import TopicMetadata, Topics
+from longplay.streams.commands.backfill_checks import BEGUN, ENDED, check_unused
+from longplay.streams.namespace.topics import TopicMetadata, Topics
 
 _SAMPLED_IMPRESSIONS = 2000
 

@@ -10,8 +10,8 @@ from longplay.rewards.outcomes import RewardRows
 from longplay.schemas.alerts import DATA_LOST, Alert
 from longplay.schemas.packing import unpack
 from longplay.schemas.records import Fetch, Record
+from longplay.streams.namespace.topics import Topics
 from longplay.streams.public import Keyed, reward_records
-from longplay.streams.topics import Topics
 
 
 class EmitAgent:

@@ -21,8 +21,8 @@ from longplay.stages.intake.sharding import by_shard
 from longplay.stages.intake.stage import INPUT_FORMS, IdleSource, IntakeStage
 from longplay.state.model_registry import settings_record
 from longplay.state.storage import Pair
-from longplay.streams.schema_registry import RegistryDown, SchemaRegistry
-from longplay.streams.topics import TopicMetadata, Topics
+from longplay.streams.namespace.topics import TopicMetadata, Topics
+from longplay.streams.registry.schema_registry import RegistryDown, SchemaRegistry
 
 log = logging.getLogger(__name__)
 

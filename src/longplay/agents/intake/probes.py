@@ -9,7 +9,7 @@ from longplay.monitor.input_alerts import short_of_replicas
 from longplay.schemas.packed import Source
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.stage import Probe
-from longplay.streams.topics import TopicMetadata, Topics
+from longplay.streams.namespace.topics import TopicMetadata, Topics
 
 log = logging.getLogger(__name__)
 

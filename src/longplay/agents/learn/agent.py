@@ -20,7 +20,7 @@ from longplay.stages.reward.grouping import JobResults
 from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position
 from longplay.state.restore_points import Part, RestorePoints
 from longplay.state.storage import LocalTable
-from longplay.streams.topics import TopicMetadata, Topics
+from longplay.streams.namespace.topics import TopicMetadata, Topics
 
 
 class LearnAgent(StatefulAgent[LearnProcessor, LearnProcessorState]):

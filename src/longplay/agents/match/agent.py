@@ -14,7 +14,7 @@ from longplay.stages.reward.grouping import JobResults
 from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, checkpoint_format, read_checkpoint, read_latest
 from longplay.state.disk_buffer import DiskBuffer, Store
 from longplay.state.storage import LocalTable, Pair
-from longplay.streams.topics import TopicMetadata, Topics
+from longplay.streams.namespace.topics import TopicMetadata, Topics
 
 log = logging.getLogger(__name__)
 

@@ -24,8 +24,8 @@ from longplay.agents.on_kafka.faust_table import FaustTable
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.records import FORM_HEADER, Fetch, Form, Record
 from longplay.state.rocksdb import DamagedFolder, table_errors
-from longplay.streams.aiokafka_clients import mend_consumer
-from longplay.streams.connection import client_options, stop_consumer
+from longplay.streams.connecting.aiokafka_clients import mend_consumer
+from longplay.streams.connecting.connection import client_options, stop_consumer
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from faust.types import TP
 
 from longplay.state.rocksdb import purge_table, table_errors, table_keys
 from longplay.state.storage import Stored
-from longplay.streams.topics import TOMBSTONES_S
+from longplay.streams.namespace.topics import TOMBSTONES_S
 
 
 class FaustTable:

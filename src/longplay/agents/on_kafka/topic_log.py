@@ -11,10 +11,10 @@ from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import LongplayError
 from longplay.state.checkpoint_log import Superseded
 from longplay.state.storage import Pair, Sent, Stored
-from longplay.streams.aiokafka_clients import MendedConsumer
-from longplay.streams.connection import client_options, explained, stop_consumer
-from longplay.streams.outbox import OutgoingRecord
-from longplay.streams.producer import Producer
+from longplay.streams.connecting.aiokafka_clients import MendedConsumer
+from longplay.streams.connecting.connection import client_options, explained, stop_consumer
+from longplay.streams.sending.outbox import OutgoingRecord
+from longplay.streams.sending.producer import Producer
 
 T = TypeVar("T")
 

@@ -19,9 +19,9 @@ from longplay.config.settings import KafkaSettings
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Ints
 from longplay.state.storage import Pair, Sent
-from longplay.streams.connection import TopicGone, client_options
+from longplay.streams.connecting.connection import TopicGone, client_options
+from longplay.streams.namespace.topic_ids import topic_ids
 from longplay.streams.public import Keyed
-from longplay.streams.topic_ids import topic_ids
 
 _TIMEOUT_S = 10
 

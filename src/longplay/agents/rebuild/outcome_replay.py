@@ -9,7 +9,7 @@ from longplay.schemas.packing import unpack
 from longplay.stages.reward.merge import Merge
 from longplay.state.checkpoint_log import Position
 from longplay.state.storage import TopicLog
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
 
 
 async def replay_outcomes(

@@ -17,7 +17,7 @@ from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position, c
 from longplay.state.model_registry import ModelRegistry
 from longplay.state.restore_points import RestoreIndex, RestorePoints
 from longplay.state.storage import TableInMemory, TopicLog
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
 
 State = TypeVar("State", RewardProcessorState, LearnProcessorState)
 

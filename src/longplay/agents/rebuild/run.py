@@ -28,7 +28,7 @@ from longplay.stages.reward_processor import RewardProcessor, RewardProcessorSta
 from longplay.state.checkpoint_log import Position
 from longplay.state.restore_points import Commit, Part
 from longplay.state.storage import TopicLog
-from longplay.streams.topics import HISTORY_MS, TopicMetadata, Topics
+from longplay.streams.namespace.topics import HISTORY_MS, TopicMetadata, Topics
 
 MAX_EXCLUDED = 100
 _FURTHEST_AHEAD = Duration("1d")

@@ -20,8 +20,8 @@ from longplay.state.model_registry import (
 )
 from longplay.state.restore_points import Writes
 from longplay.state.storage import Pair
+from longplay.streams.namespace.topics import Topics
 from longplay.streams.public import alert_records, public_records
-from longplay.streams.topics import Topics
 
 
 class LearnerWrites:

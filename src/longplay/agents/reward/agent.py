@@ -23,7 +23,7 @@ from longplay.stages.reward_processor import RewardProcessor, RewardProcessorSta
 from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position
 from longplay.state.restore_points import Part, RestorePoints, interval_ms
 from longplay.state.storage import LocalTable, Pair
-from longplay.streams.topics import TopicMetadata, Topics
+from longplay.streams.namespace.topics import TopicMetadata, Topics
 
 PAUSE_BYTES = 2 * 2**20
 """A shard is paused while this much of it waits for a slower one."""

@@ -7,7 +7,7 @@ import msgspec
 from longplay.groups.lookup import FrozenMoments
 from longplay.state.checkpoint_log import CheckpointLog, catch_up
 from longplay.state.storage import LocalTable, Stored, TableInMemory, TopicLog
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
 
 _CELL_KEY = re.compile(r"(?P<grouping>.+)/\d+/\d+")
 

@@ -12,8 +12,8 @@ from longplay.agents.reward.agent import RewardAgent
 from longplay.config.plan import Plan
 from longplay.schemas.records import Fetch
 from longplay.schemas.standing import Standing
+from longplay.streams.namespace.topics import Topics
 from longplay.streams.public import Keyed, summary_key
-from longplay.streams.topics import Topics
 
 STANDBY_AFTER_S = 10
 """An agent that has had no fetch for this long is a standby, since one that has partitions gets a fetch each second."""

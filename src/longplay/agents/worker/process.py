@@ -20,10 +20,10 @@ from longplay.schemas.errors import BrokerDown, LongplayError, SettingsError, su
 from longplay.schemas.standing import Standing
 from longplay.serving.http.probes import USERS_UNCHECKED, serve_health
 from longplay.state.rocksdb import DamagedFolder
-from longplay.streams.backfill_checks import is_unfinished
-from longplay.streams.connection import explained
-from longplay.streams.topic_checks import inspect_topics, metadata_of, raise_errors
-from longplay.streams.topics import TopicMetadata, Topics
+from longplay.streams.commands.backfill_checks import is_unfinished
+from longplay.streams.connecting.connection import explained
+from longplay.streams.namespace.topic_checks import inspect_topics, metadata_of, raise_errors
+from longplay.streams.namespace.topics import TopicMetadata, Topics
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from longplay.monitor.heartbeats import BEAT_EVERY_S
 from longplay.schemas.monitor import Heartbeat
 from longplay.schemas.records import Fetch
 from longplay.state.folder import agent_folder, signing_key
-from longplay.streams.topics import TopicMetadata, Topics
+from longplay.streams.namespace.topics import TopicMetadata, Topics
 
 
 class RunningAgent:

@@ -18,8 +18,8 @@ from kafka.errors import KafkaError, KafkaTimeoutError, TopicAuthorizationFailed
 
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import BrokerDown, LongplayError, MissingTopic, SettingsError
-from longplay.streams.tls import context_trusting, distrust
-from longplay.streams.try_later import is_throttle, means_try_later, throttle_text
+from longplay.streams.connecting.tls import context_trusting, distrust
+from longplay.streams.connecting.try_later import is_throttle, means_try_later, throttle_text
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ def client_options(settings: KafkaSettings, blocking: bool = False) -> dict[str,
         options["sasl_plain_username"] = settings.sasl_username
         options["sasl_plain_password"] = settings.sasl_password
     if settings.uses_tokens:
-        from longplay.streams import oauth
+        from longplay.streams.connecting import oauth
 
         provider = oauth.BlockingTokenProvider if blocking else oauth.AsyncTokenProvider
         options["sasl_oauth_token_provider"] = provider(oauth.tokens_for(settings))
@@ -98,7 +98,7 @@ async def login_refusal(settings: KafkaSettings) -> Exception | None:
         return None
     from aiokafka.conn import collect_hosts
 
-    from longplay.streams.oauth import StrictConnection
+    from longplay.streams.connecting.oauth import StrictConnection
 
     options = client_options(settings) | {"request_timeout_ms": _CONNECT_TIMEOUT_MS}
     for host, port, _ in collect_hosts(options.pop("bootstrap_servers")):

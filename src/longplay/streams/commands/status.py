@@ -19,10 +19,10 @@ from longplay.schemas.packing import unpack
 from longplay.schemas.summary import Summary, SummaryRecord
 from longplay.shadow.verdicts.merging import merge_summaries
 from longplay.state.model_registry import ModelRegistry
-from longplay.streams.connection import admin_client, newest_first, reading_client, require_topics
+from longplay.streams.connecting.connection import admin_client, newest_first, reading_client, require_topics
+from longplay.streams.namespace.shard_count import count_shards
+from longplay.streams.namespace.topics import Topics
 from longplay.streams.public import summary_key
-from longplay.streams.shard_count import count_shards
-from longplay.streams.topics import Topics
 
 _SEARCH = 50_000
 _COORDINATOR_S = 15

@@ -5,8 +5,8 @@ from kafka import TopicPartition
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
 from longplay.state.storage import Pair
-from longplay.streams.connection import newest_first, reading_client
-from longplay.streams.topics import Topics
+from longplay.streams.connecting.connection import newest_first, reading_client
+from longplay.streams.namespace.topics import Topics
 
 BEGUN: Pair = b"backfill", b'{"kind":"backfill","final":false}'
 ENDED: Pair = b"backfill", b'{"kind":"backfill","final":true}'

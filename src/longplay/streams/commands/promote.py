@@ -14,11 +14,11 @@ from longplay.schemas.rollout import Rollout, share_text
 from longplay.state.model_registry import Entry, ModelRegistry, pin_records, promotions_record
 from longplay.state.promotions import Promotion, RolloutInForce, Served, Split, rolled_back, without_rollout
 from longplay.state.storage import Pair
-from longplay.streams.outbox import OutgoingRecord
-from longplay.streams.producer import write_in_order
-from longplay.streams.running_system import read_registry
-from longplay.streams.status import agents_at_work, read_beats
-from longplay.streams.topics import Topics
+from longplay.streams.commands.running_system import read_registry
+from longplay.streams.commands.status import agents_at_work, read_beats
+from longplay.streams.namespace.topics import Topics
+from longplay.streams.sending.outbox import OutgoingRecord
+from longplay.streams.sending.producer import write_in_order
 
 
 class Live(Struct):

@@ -14,8 +14,8 @@ from longplay.config.intake_settings import IntakeSettings
 from longplay.decoding.reader import RecordReader, UnusableSchema
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import Form, Record, RegisteredSchema
-from longplay.streams.http_json import request_json
-from longplay.streams.tls import context_trusting, distrust
+from longplay.streams.connecting.http_json import request_json
+from longplay.streams.connecting.tls import context_trusting, distrust
 
 _NO_SUCH_SCHEMA = 40403
 """The error code of an unknown id. Another 404 may be a proxy's or a wrong address's, and says nothing of the id."""
@@ -95,7 +95,7 @@ class SchemaRegistry:
         self._follow(answer, query, references, set())
         schema = RegisteredSchema(format=answer.schema_type.lower(), text=answer.schema, references=references)
         if schema.format == self._format == "protobuf":
-            from longplay.streams.protobuf_source import compiled  # its library is optional
+            from longplay.streams.registry.protobuf_source import compiled  # its library is optional
 
             return compiled(schema)
         return schema

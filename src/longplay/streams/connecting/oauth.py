@@ -18,8 +18,8 @@ from aiokafka.errors import AuthenticationFailedError, KafkaConnectionError
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import BrokerDown, LongplayError
 from longplay.schemas.setting_types import import_name
-from longplay.streams.http_json import request_json
-from longplay.streams.tls import context_trusting, distrust
+from longplay.streams.connecting.http_json import request_json
+from longplay.streams.connecting.tls import context_trusting, distrust
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from msgspec import Struct
 
 from longplay.schemas.errors import BrokerDown, LongplayError
 from longplay.schemas.times import Duration
-from longplay.streams.connection import admin_client, missing_topic, missing_topics
-from longplay.streams.shard_count import count_shards
-from longplay.streams.topic_creation import create_topic
-from longplay.streams.topics import Topic, TopicMetadata, Topics
+from longplay.streams.connecting.connection import admin_client, missing_topic, missing_topics
+from longplay.streams.namespace.shard_count import count_shards
+from longplay.streams.namespace.topic_creation import create_topic
+from longplay.streams.namespace.topics import Topic, TopicMetadata, Topics
 
 _RECORD_BYTES = 1_000_000
 _SPREAD_S = 5

@@ -15,11 +15,11 @@ from longplay.files.records import LogRecord
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import FORM_HEADER, Form, Marker
 from longplay.schemas.times import NEVER_MS, rfc3339
-from longplay.streams.connection import newest_first, reading_client
-from longplay.streams.outbox import OutgoingRecord, form_headers
-from longplay.streams.producer import Producer, command_producer
-from longplay.streams.topic_checks import inspect_topics
-from longplay.streams.topics import Topics
+from longplay.streams.connecting.connection import newest_first, reading_client
+from longplay.streams.namespace.topic_checks import inspect_topics
+from longplay.streams.namespace.topics import Topics
+from longplay.streams.sending.outbox import OutgoingRecord, form_headers
+from longplay.streams.sending.producer import Producer, command_producer
 
 _MARKER_SEARCH = 16 * BATCH_RECORDS
 """How far back in a partition the last marker is looked for. One follows every batch."""

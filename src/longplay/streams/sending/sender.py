@@ -13,8 +13,8 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.admin import DescribeConfigsRequest
 
 from longplay.schemas.errors import LongplayError
-from longplay.streams.outbox import Outbox
-from longplay.streams.producer import BATCH_BYTES, CURES, REFUSALS, Producer
+from longplay.streams.sending.outbox import Outbox
+from longplay.streams.sending.producer import BATCH_BYTES, CURES, REFUSALS, Producer
 
 _MOST_RECORDS = 2000
 _WORTH_A_BATCH = 100

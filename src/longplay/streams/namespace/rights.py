@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from longplay.streams.topics import Topics
+from longplay.streams.namespace.topics import Topics
 
 _ON_TOPICS = ["Read", "Write", "DescribeConfigs"]
 

@@ -9,8 +9,8 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.protocol.produce import ProduceRequest
 
-from longplay.streams.connection import TopicGone, hidden_topic, missing_topic
-from longplay.streams.try_later import ThrottleWarning, means_try_later
+from longplay.streams.connecting.connection import TopicGone, hidden_topic, missing_topic
+from longplay.streams.connecting.try_later import ThrottleWarning, means_try_later
 
 _ASKS = 3
 """How often a topic is asked for before it counts as missing. The first answer may be to an earlier question."""

@@ -6,8 +6,8 @@ from kafka import TopicPartition
 
 from longplay.config.plan import Plan
 from longplay.state.model_registry import ModelRegistry
-from longplay.streams.connection import oldest_first, reading_client, require_topics
-from longplay.streams.topics import Topics
+from longplay.streams.connecting.connection import oldest_first, reading_client, require_topics
+from longplay.streams.namespace.topics import Topics
 
 
 def read_registry(plan: Plan, policy: str | None = None) -> ModelRegistry:

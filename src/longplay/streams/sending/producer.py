@@ -19,9 +19,9 @@ from aiokafka.record.default_records import DefaultRecordBatch
 
 from longplay.config.settings import KafkaSettings
 from longplay.state.storage import Sent
-from longplay.streams import aiokafka_clients
-from longplay.streams.connection import GIVE_UP_AFTER_S, client_options, explained, run_blocking
-from longplay.streams.outbox import OutgoingRecord
+from longplay.streams.connecting import aiokafka_clients
+from longplay.streams.connecting.connection import GIVE_UP_AFTER_S, client_options, explained, run_blocking
+from longplay.streams.sending.outbox import OutgoingRecord
 
 # While a broker is away, aiokafka logs many times a second. A program that has set up no logging sees only our line.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())

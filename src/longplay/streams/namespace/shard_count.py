@@ -7,8 +7,8 @@ from typing import Any
 
 from kafka import TopicPartition
 
-from longplay.streams.connection import missing_topics, reading_client
-from longplay.streams.topics import Topics
+from longplay.streams.connecting.connection import missing_topics, reading_client
+from longplay.streams.namespace.topics import Topics
 
 
 def count_shards(admin: Any, topics: Topics) -> int:

@@ -15,12 +15,12 @@ from aiokafka.errors import KafkaError
 
 from longplay.config.settings import KafkaSettings
 from longplay.schemas.errors import LongplayError
-from longplay.streams.aiokafka_clients import MendedConsumer
-from longplay.streams.connection import TopicGone, client_options, explained, login_refusal, stop_consumer
-from longplay.streams.outbox import Outbox
-from longplay.streams.producer import Producer
-from longplay.streams.sender import Sender
-from longplay.streams.topic_ids import topic_ids
+from longplay.streams.connecting.aiokafka_clients import MendedConsumer
+from longplay.streams.connecting.connection import TopicGone, client_options, explained, login_refusal, stop_consumer
+from longplay.streams.namespace.topic_ids import topic_ids
+from longplay.streams.sending.outbox import Outbox
+from longplay.streams.sending.producer import Producer
+from longplay.streams.sending.sender import Sender
 
 log = logging.getLogger(__name__)
 

@@ -15,14 +15,14 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.packed import ForgetRequest, ShardOutcomes
 from longplay.schemas.packing import pack
 from longplay.schemas.times import rfc3339
-from longplay.streams.connection import newest_first, reading_client
-from longplay.streams.outbox import OutgoingRecord
-from longplay.streams.producer import write_in_order
-from longplay.streams.publish import highest_marker
-from longplay.streams.running_system import read_registry
-from longplay.streams.status import read_shards
-from longplay.streams.topic_checks import TopicReport, inspect_topics, metadata_of, raise_errors
-from longplay.streams.topics import Topics
+from longplay.streams.commands.publish import highest_marker
+from longplay.streams.commands.running_system import read_registry
+from longplay.streams.commands.status import read_shards
+from longplay.streams.connecting.connection import newest_first, reading_client
+from longplay.streams.namespace.topic_checks import TopicReport, inspect_topics, metadata_of, raise_errors
+from longplay.streams.namespace.topics import Topics
+from longplay.streams.sending.outbox import OutgoingRecord
+from longplay.streams.sending.producer import write_in_order
 
 _USERS_PER_RECORD = 100_000
 

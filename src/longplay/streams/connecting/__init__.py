@@ -1,0 +1,1 @@
+"""This package connects to Kafka, logs in, and explains the broker's errors."""

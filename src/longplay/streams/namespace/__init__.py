@@ -1,0 +1,1 @@
+"""This package names a namespace's topics, checks them, and creates them."""

@@ -1,0 +1,1 @@
+"""This package fetches schemas from a schema registry."""
