@@ -174,9 +174,9 @@ class _LiveTraffic:
         self._unsent[topic].append(OutgoingRecord(key=None, value=value, headers=form_headers(form)))
 
     async def _flush(self) -> None:
-        """Writes what `_send` has collected. The partitions of each topic take turns."""
+        """Writes what `_send` has collected. Each topic's partitions that have a leader take turns."""
         self._flushes += 1
         for topic, records in self._unsent.items():
-            partitions = await self._producer.partition_numbers(topic)
+            partitions = await self._producer.available_partitions(topic)
             await self._producer.append(topic, partitions[self._flushes % len(partitions)], records)
             records.clear()

@@ -4,6 +4,7 @@ Each mend is made to one client, since a program that holds a `Decider` may have
 """
 
 import asyncio
+import math
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
@@ -97,6 +98,15 @@ def mend_sequence_numbers(producer: AIOKafkaProducer) -> Any:
 
     manager.increment_sequence_number = increment
     return manager
+
+
+def keep_batches_without_a_leader(producer: AIOKafkaProducer) -> None:
+    """Has an idempotent producer hold a batch for as long as its partition has no leader.
+
+    aiokafka fails such a batch after `request_timeout_ms`. It cannot then be sent again, since failing has used up its
+    sequence numbers. The caller must keep a deadline of its own, if it wants one.
+    """
+    producer._message_accumulator._batch_ttl = math.inf
 
 
 async def require_topic(client: Any, topic: str) -> None:

@@ -79,10 +79,17 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         aiokafka_clients.forbid_topic_creation(self.client)
         if idempotent:
             aiokafka_clients.retry_when_asked(self.client)
+            aiokafka_clients.keep_batches_without_a_leader(self)
             self._sequence_numbers = aiokafka_clients.mend_sequence_numbers(self)
 
     async def partition_numbers(self, topic: str) -> list[int]:
         return await aiokafka_clients.partition_numbers(self.client, topic)
+
+    async def available_partitions(self, topic: str) -> list[int]:
+        """Returns the partitions that have a leader, or all of them if none has."""
+        numbers = await self.partition_numbers(topic)
+        with_leader = self.client.cluster.available_partitions_for_topic(topic)
+        return sorted(with_leader) if with_leader else numbers
 
     async def partitions_for(self, topic: str) -> Any:
         await aiokafka_clients.require_topic(self.client, topic)

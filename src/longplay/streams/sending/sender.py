@@ -40,7 +40,9 @@ class Sender:
     async def send_batch(self, producer: Producer) -> bool:
         """Sends the oldest records, and returns whether enough others are waiting for another batch.
 
-        A batch that may not have arrived is sent again, to the next partition. The join drops the repeats.
+        The partitions that have a leader take turns. Only one batch is in flight, so waiting for a leader would hold
+        up all the rest. A batch that may not have arrived is sent again, to the next partition, and the join drops the
+        repeats.
         """
         if time.monotonic() >= self._next_check_s:
             await self._check_topic(producer)
@@ -49,7 +51,7 @@ class Sender:
         records = self._outbox.oldest(_MOST_RECORDS)
         if not records:
             return False
-        partitions = await producer.partition_numbers(self._topic)
+        partitions = await producer.available_partitions(self._topic)
         partition = partitions[next(self._turns) % len(partitions)]
         try:
             receipt = await producer.write_batch(self._topic, partition, records)
