@@ -35,7 +35,7 @@ class Run:
     models: dict
     """Each policy's whole state, as bytes: scaler, weights, optimiser and snapshots."""
     snapshots: dict
-    """The last of each policy and slot."""
+    """The last of each policy and ring index."""
 
     def values(self, topic):
         return [json.loads(value) for _, value in self.records[topic]]
@@ -63,7 +63,7 @@ def run_files(paths, plan, **options):
         for output in backtest(log, pipeline, **options):
             for topic, keyed in public_records(output):
                 records[topic] += keyed
-            snapshots |= {(snapshot.policy, slot): snapshot for snapshot, slot in output.snapshots}
+            snapshots |= {(snapshot.policy, ring_index): snapshot for snapshot, ring_index in output.snapshots}
     models = models_of(learner.save() for learner in pipeline.learners.values())
     return Run(records, msgspec.to_builtins(pipeline.summary()), models, snapshots)
 

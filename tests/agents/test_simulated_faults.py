@@ -84,7 +84,9 @@ def check_results(simulation, events, settings):
 
 def check_snapshots(simulation, expected):
     """A stale writer may have put an older one back, so each of the last only has to have been written."""
-    last = {record for (_, slot), each in expected.snapshots.items() for record in snapshot_records(each, slot)}
+    last = {
+        record for (_, ring_index), each in expected.snapshots.items() for record in snapshot_records(each, ring_index)
+    }
     assert last
     assert last <= set(simulation.broker.records(simulation.topics.models))
 

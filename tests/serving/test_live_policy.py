@@ -35,7 +35,7 @@ def records(policy, number, scorer=None):
     snapshot = Snapshot(
         policy, Rule(EpsilonGreedy()), number, *times, {"r": FrozenModel(Scaler.empty(), scorer)}, {"r": 1}
     )
-    return list(snapshot_records(snapshot, slot=number % 4))
+    return list(snapshot_records(snapshot, ring_index=number % 4))
 
 
 def take(serving, pairs, minutes):

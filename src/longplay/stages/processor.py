@@ -23,7 +23,7 @@ class Output(Struct):
     alerts: list[Alert] = []
     monitor: list[MonitorRecord] = []
     snapshots: list[tuple[Snapshot, int]] = []
-    """The new snapshots, each with its slot in the ring of its policy's published snapshots."""
+    """The new snapshots, each with its index in the ring of its policy's published snapshots."""
     ramp_steps: list[RampStep] = []
     skipped_until_ms: int | None = None
     """A stall has kept impressions from before this time from the learners, so servers should await no snapshot."""

@@ -69,7 +69,7 @@ class Entry(NamedTuple):
             raise FormatError(f"{place} cannot be read ({error}). Upgrade longplay to the workers' version.") from None
 
 
-def snapshot_records(snapshot: Snapshot, slot: int) -> Iterator[Pair]:
+def snapshot_records(snapshot: Snapshot, ring_index: int) -> Iterator[Pair]:
     data = memoryview(encode(snapshot))
     starts = range(0, len(data), CHUNK_BYTES)
     label = Label(
@@ -81,19 +81,19 @@ def snapshot_records(snapshot: Snapshot, slot: int) -> Iterator[Pair]:
     )
     for n, start in enumerate(starts):
         piece = _Piece(label, data[start : start + CHUNK_BYTES])
-        yield _snapshot_key(snapshot.policy, slot, n), pack(piece, quick=True)
+        yield _snapshot_key(snapshot.policy, ring_index, n), pack(piece, quick=True)
 
 
-def deletion_records(label: Label, slot: int) -> list[Pair]:
-    return [(_snapshot_key(label.policy, slot, n), None) for n in range(label.pieces)]
+def deletion_records(label: Label, ring_index: int) -> list[Pair]:
+    return [(_snapshot_key(label.policy, ring_index, n), None) for n in range(label.pieces)]
 
 
-def _snapshot_key(policy: str, slot: int, piece: int) -> bytes:
-    return _SNAPSHOT + f"{policy}/{slot}/{piece}".encode()
+def _snapshot_key(policy: str, ring_index: int, piece: int) -> bytes:
+    return _SNAPSHOT + f"{policy}/{ring_index}/{piece}".encode()
 
 
 def pin_records(promotion: Promotion, entry: Entry) -> list[Pair]:
-    return [(_pin_slot(promotion) + b"/" + n, piece) for n, piece in entry.pieces.items()]
+    return [(_pin_prefix(promotion) + b"/" + n, piece) for n, piece in entry.pieces.items()]
 
 
 def promotions_record(promotions: list[Promotion]) -> Pair:
@@ -112,7 +112,7 @@ def settings_record(settings: AgentSettings) -> Pair:
     return _SETTINGS + settings.agent.encode(), pack(settings)
 
 
-def _pin_slot(served: Served) -> bytes:
+def _pin_prefix(served: Served) -> bytes:
     return _PIN + b"%d" % (served.number % (MAX_PROMOTIONS + 1))
 
 
@@ -121,7 +121,8 @@ class ModelRegistry:
 
     def __init__(self, topic: str) -> None:
         self._topic = topic
-        self._slots: dict[bytes, Entry] = {}
+        self._entries: dict[bytes, Entry] = {}
+        """The snapshots and pinned copies, by the prefix that their pieces' keys share. It ends in a ring index."""
         self.promotions: list[Promotion] = []
         """The stack of promotions, of which the last is in force."""
         self.steps: dict[bytes, RampStep] = {}
@@ -181,33 +182,34 @@ class ModelRegistry:
             self._add_piece(key, value, place)
 
     def _add_piece(self, key: bytes, value: bytes | None, place: str) -> None:
-        """Adds a piece of a snapshot, or of a pinned copy. It replaces any other snapshot that its slot has."""
-        slot, _, number = key.rpartition(b"/")
-        if value is None and slot.startswith(_SNAPSHOT):
-            self._slots.pop(slot, None)
+        """Adds a piece of a snapshot, or of a pinned copy. It replaces any other snapshot under its key prefix."""
+        prefix, _, number = key.rpartition(b"/")
+        if value is None and prefix.startswith(_SNAPSHOT):
+            self._entries.pop(prefix, None)
             return
         label = unpack(value, _Piece, place).label
-        if slot not in self._slots or self._slots[slot].label != label:
-            self._slots[slot] = Entry(label, {})
-        self._slots[slot].pieces[number] = value or b""
+        if prefix not in self._entries or self._entries[prefix].label != label:
+            self._entries[prefix] = Entry(label, {})
+        self._entries[prefix].pieces[number] = value or b""
 
     def snapshots(self, policy: str) -> list[Entry]:
         """Returns a policy's complete snapshots, oldest first."""
-        unpinned = (entry for slot, entry in self._slots.items() if not slot.startswith(_PIN))
+        unpinned = (entry for prefix, entry in self._entries.items() if not prefix.startswith(_PIN))
         own = (entry for entry in unpinned if entry.label.policy == policy and _whole(entry))
         return sorted(own, key=lambda entry: entry.label.cut_ms)
 
     def ring(self, policy: str) -> dict[int, Label]:
-        """Returns what each slot of a policy holds, oldest first."""
+        """Returns what a policy has at each ring index, oldest first."""
         labels = {}
-        for slot, entry in self._slots.items():
-            if slot.startswith(_SNAPSHOT) and entry.label.policy == policy:
-                labels[int(slot.rpartition(b"/")[2])] = entry.label
+        for prefix, entry in self._entries.items():
+            if prefix.startswith(_SNAPSHOT) and entry.label.policy == policy:
+                ring_index = int(prefix.rpartition(b"/")[2])
+                labels[ring_index] = entry.label
         return dict(sorted(labels.items(), key=lambda pair: pair[1].cut_ms))
 
     def drop_contents(self) -> None:
         """Frees the snapshots' bytes, for a reader that needs only their labels."""
-        for entry in self._slots.values():
+        for entry in self._entries.values():
             entry.pieces.update(dict.fromkeys(entry.pieces, b""))
 
     def drop_promotions(self) -> None:
@@ -216,20 +218,20 @@ class ModelRegistry:
         self.steps = {}
 
     def pinned(self, served: Served) -> Entry | None:
-        entry = self._slots.get(_pin_slot(served))
+        entry = self._entries.get(_pin_prefix(served))
         fits = entry and _whole(entry) and (entry.label.policy, entry.id) == served.name
         return entry if fits else None
 
     def forget(self, now_ms: int, but: str | None = None) -> None:
         """Drops the snapshots that a later one has replaced by now, except those of the policy `but`."""
         newest: dict[str, int] = {}
-        unpinned = {slot: entry.label for slot, entry in self._slots.items() if not slot.startswith(_PIN)}
-        for slot, label in unpinned.items():
-            if label.effective_ms <= now_ms and label.policy != but and _whole(self._slots[slot]):
+        unpinned = {prefix: entry.label for prefix, entry in self._entries.items() if not prefix.startswith(_PIN)}
+        for prefix, label in unpinned.items():
+            if label.effective_ms <= now_ms and label.policy != but and _whole(self._entries[prefix]):
                 newest[label.policy] = max(label.cut_ms, newest.get(label.policy, label.cut_ms))
-        for slot, label in unpinned.items():
+        for prefix, label in unpinned.items():
             if label.cut_ms < newest.get(label.policy, label.cut_ms):
-                del self._slots[slot]
+                del self._entries[prefix]
 
 
 def _whole(entry: Entry) -> bool:

@@ -69,8 +69,8 @@ class Outgoing:
             self._add_batch("rewarded", output.rewarded.public())
         if output.examples is not None:
             self._add_batch("examples", output.examples)
-        for snapshot, slot in output.snapshots:
-            self._add_private("models", list(snapshot_records(snapshot, slot)))
+        for snapshot, ring_index in output.snapshots:
+            self._add_private("models", list(snapshot_records(snapshot, ring_index)))
         for step in output.ramp_steps:
             log.info("The ramp %s goes to %s.", step.id, share_text(step.share))
             self._add_private("models", [step_record(step)])

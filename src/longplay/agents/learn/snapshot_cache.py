@@ -15,27 +15,29 @@ _MAX_HELD_S = 10
 
 class _Held(NamedTuple):
     snapshot: Snapshot
-    slot: int
+    ring_index: int
     size_bytes: int
 
 
 class SnapshotCache:
-    """The latest unsent snapshot of each slot of each policy's ring.
+    """The latest unsent snapshot at each index of each policy's ring.
 
     Empty it before each checkpoint: a replay from there would not cut them again.
     """
 
     def __init__(self) -> None:
         self._held: dict[tuple[str, int], _Held] = {}
-        """The snapshots, by policy and slot."""
+        """The snapshots, by policy and ring index."""
         self._since_s = 0.0
 
     def add(self, snapshots: list[tuple[Snapshot, int]], now_s: float) -> None:
         if not self._held:
             self._since_s = now_s
-        for snapshot, slot in snapshots:
-            self._held.pop((snapshot.policy, slot), None)  # they go out in the order of their cuts
-            self._held[snapshot.policy, slot] = _Held(snapshot=snapshot, slot=slot, size_bytes=array_bytes(snapshot))
+        for snapshot, ring_index in snapshots:
+            self._held.pop((snapshot.policy, ring_index), None)  # they go out in the order of their cuts
+            self._held[snapshot.policy, ring_index] = _Held(
+                snapshot=snapshot, ring_index=ring_index, size_bytes=array_bytes(snapshot)
+            )
 
     def is_due(self, now_s: float, now_ms: int) -> bool:
         """Returns whether the snapshots must be sent now. One that can still reach the servers in time never waits."""
@@ -44,7 +46,7 @@ class SnapshotCache:
         return in_time or full or now_s - self._since_s >= _MAX_HELD_S
 
     def pop(self) -> list[tuple[Snapshot, int]]:
-        """Empties the cache, and returns each snapshot with its slot."""
+        """Empties the cache, and returns each snapshot with its ring index."""
         held = self._held
         self._held = {}
-        return [(each.snapshot, each.slot) for each in held.values()]
+        return [(each.snapshot, each.ring_index) for each in held.values()]

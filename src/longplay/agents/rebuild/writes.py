@@ -67,17 +67,17 @@ class LearnerWrites:
         since_ms = min([since_ms, *(each.cut_ms - 1 for each in snapshots)])
         # The deletions come first: a server drops any snapshot that is older than the one that it serves.
         kept = []
-        for slot, label in published.items():
+        for ring_index, label in published.items():
             if label.cut_ms > since_ms:
-                self._models += deletion_records(label, slot)
+                self._models += deletion_records(label, ring_index)
             else:
-                kept.append(slot)
+                kept.append(ring_index)
         size = max(ring_size, max(published, default=-1) + 1)
-        free = [slot for slot in range(size) if slot not in kept]
-        slots = free + kept
-        for snapshot, slot in zip(snapshots, slots, strict=False):
-            self._models += snapshot_records(snapshot.for_serving(), slot)
-        state.rings[policy] = [*slots[len(snapshots) :], *slots[: len(snapshots)]]
+        free = [ring_index for ring_index in range(size) if ring_index not in kept]
+        ring = free + kept
+        for snapshot, ring_index in zip(snapshots, ring, strict=False):
+            self._models += snapshot_records(snapshot.for_serving(), ring_index)
+        state.rings[policy] = [*ring[len(snapshots) :], *ring[: len(snapshots)]]
 
     def own(self) -> Writes:
         """Returns the records that have been gathered, by topic."""

@@ -17,13 +17,13 @@ class LearnState(LearnerState):
     """The state of the models and policies, and of their published snapshots."""
 
     rings: dict[str, list[int]] = {}
-    """The slots of each policy's published snapshots, in the order in which they will be written again."""
+    """The ring indexes of each policy's published snapshots, in the order in which they will be written again."""
     to_publish_again: list[str] = []
     """The policies whose published snapshots have an earlier exploration."""
 
 
 class LearnStage:
-    """Trains one agent's models. Each policy's snapshots take turns in a ring of slots in the model registry."""
+    """Trains one agent's models. Each policy's snapshots take turns in a ring of keys in the model registry."""
 
     def __init__(self, plan: Plan, agent: str, key: bytes, state: LearnState) -> None:
         self._plan = plan
@@ -66,32 +66,34 @@ class LearnStage:
     def _publish(self, cut: list[Snapshot], output: Output) -> None:
         for snapshot in cut:
             if snapshot.policy in self._plan.policies:  # a metric's model is never served
-                output.snapshots.append((snapshot.for_serving(), self._next_slot(snapshot)))
+                output.snapshots.append((snapshot.for_serving(), self._next_ring_index(snapshot)))
 
     def publish_again(self, policies: Iterable[str], output: Output) -> None:
-        """Publishes each snapshot again in its own slot, the newest first, so that no server goes back to another."""
+        """Publishes each snapshot again at its own ring index, newest first, so that no server goes back to another."""
         for name in policies:
             if newest_first := self.learner.policies[name].snapshots[::-1]:
                 ring = self._ring(name, newest_first[0].number + 1)
                 self._state.rings[name] = ring
-                for snapshot, slot in zip(newest_first, reversed(ring), strict=False):
-                    output.snapshots.append((snapshot.for_serving(), slot))
+                for snapshot, ring_index in zip(newest_first, reversed(ring), strict=False):
+                    output.snapshots.append((snapshot.for_serving(), ring_index))
 
-    def _next_slot(self, snapshot: Snapshot) -> int:
-        """Takes the oldest snapshot's slot.
+    def _next_ring_index(self, snapshot: Snapshot) -> int:
+        """Takes a ring index that is still unused or, if there is none, that of the oldest snapshot.
 
-        A ring never shrinks, since any slot may hold a snapshot that still waits.
+        The plan makes a ring larger when more snapshots must be kept at once. Unused indexes come first, since until
+        they are filled the oldest snapshot may still be needed. A ring never shrinks, since any index may hold a
+        snapshot that still waits.
         """
         ring = self._ring(snapshot.policy, snapshot.number)
         unused = list(range(len(ring), self._plan.ring(snapshot.policy)))
-        slot, *others = unused + ring
-        self._state.rings[snapshot.policy] = [*others, slot]
-        return slot
+        ring_index, *others = unused + ring
+        self._state.rings[snapshot.policy] = [*others, ring_index]
+        return ring_index
 
     def _ring(self, policy: str, next_number: int) -> list[int]:
-        """Returns a policy's slots, the next to be written first.
+        """Returns a policy's ring indexes, the next to be written first.
 
-        Where none is stored, a snapshot's number gives its slot.
+        Where none is stored, a snapshot's number gives its ring index.
         """
         size = self._plan.ring(policy)
         return self._state.rings.get(policy) or [(next_number + n) % size for n in range(size)]
