@@ -73,7 +73,7 @@ class LivePolicy:
                 self._registry.add(record.offset, record.key, record.value)
             except FormatError as error:
                 log.error("%s", error)
-        self._registry.forget(now_ms)
+        self._registry.drop_replaced(now_ms)
         if caught_up:
             self._arrange(now_ms)
 

@@ -146,7 +146,7 @@ class RewardProcessor:
 
     def save(self) -> RewardProcessorState:
         for grouping in self._reward.groupings.values():
-            grouping.forget_job_results()
+            grouping.drop_applied_job_results()
         return self.state
 
     def starting_state(self, definitions: Definitions) -> RewardProcessorState:

@@ -213,7 +213,7 @@ class ModelRegistry:
             entry.pieces.update(dict.fromkeys(entry.pieces, b""))
 
     def drop_promotions(self) -> None:
-        """Forgets the promotions, after the topic was deleted and made again. The snapshots are as good as before."""
+        """Drops the promotions, after the topic was deleted and made again. The snapshots are as good as before."""
         self.promotions = []
         self.steps = {}
 
@@ -222,7 +222,7 @@ class ModelRegistry:
         fits = entry and _whole(entry) and (entry.label.policy, entry.id) == served.name
         return entry if fits else None
 
-    def forget(self, now_ms: int, but: str | None = None) -> None:
+    def drop_replaced(self, now_ms: int, but: str | None = None) -> None:
         """Drops the snapshots that a later one has replaced by now, except those of the policy `but`."""
         newest: dict[str, int] = {}
         unpinned = {prefix: entry.label for prefix, entry in self._entries.items() if not prefix.startswith(_PIN)}

@@ -69,7 +69,7 @@ class MatchShard(StatefulAgent[MatchProcessor, MatchProcessorState]):
                     self._buffer[offset] = self._buffer.arrive(offset, value)
                     missing.remove(offset)
         if missing:
-            self.processor.state.join.forget(missing)
+            self.processor.state.join.drop_lost_records(missing)
             await self.report_lost(source, min(missing), max(missing) + 1)
 
     def steps(self) -> Iterator[Output]:

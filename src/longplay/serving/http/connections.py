@@ -184,7 +184,7 @@ class Connection(asyncio.BufferedProtocol):
             self._receive(data)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._forget()
+        self._mark_closed()
         self._http.connection_lost(error)
 
     def get_buffer(self, sizehint: int) -> memoryview:
@@ -251,7 +251,7 @@ class Connection(asyncio.BufferedProtocol):
             self._queued = None
 
     def close(self) -> None:
-        self._forget()
+        self._mark_closed()
         if self._bare:
             self._loop.remove_reader(self._bare.fileno())
             self._bare.close()
@@ -263,7 +263,7 @@ class Connection(asyncio.BufferedProtocol):
                     client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
             self._transport.abort()
 
-    def _forget(self) -> None:
+    def _mark_closed(self) -> None:
         self._closed = True
         self._connections.remove(self)
         if self._queued:

@@ -73,7 +73,7 @@ class JoinState(Struct):
     def buffered_offsets(self) -> list[int]:
         return sorted(self.buffered.all()[:, _OFFSET].tolist())
 
-    def forget(self, offsets: Iterable[int]) -> None:
+    def drop_lost_records(self, offsets: Iterable[int]) -> None:
         """Drops the rows of records that are lost for good."""
         lost = np.fromiter(offsets, np.int64)
 

@@ -139,8 +139,8 @@ class Grouping:
             self._counts = None
             self._queued.clear()
 
-    def forget_job_results(self) -> None:
-        """Once the state is saved, no replay needs the results of the jobs that it has applied."""
+    def drop_applied_job_results(self) -> None:
+        """Drops the results of the jobs that the state has applied. Once it is saved, no replay needs them."""
         while self._applied:
             del self._job_results[self._applied.pop()]
 

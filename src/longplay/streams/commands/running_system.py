@@ -19,7 +19,7 @@ def read_registry(plan: Plan, policy: str | None = None) -> ModelRegistry:
         for records in oldest_first(consumer, TopicPartition(topic, 0)):
             for record in records:
                 registry.add(record.offset, record.key, record.value)
-            registry.forget(int(time.time() * 1000), but=policy)
+            registry.drop_replaced(int(time.time() * 1000), but=policy)
     return registry
 
 
