@@ -8,13 +8,13 @@ from longplay.schemas.packed import Events, JoinCounters, PlayingTime
 from longplay.schemas.results import DeadLetter
 
 
-def count_records(counters: JoinCounters, events: Events, first: int) -> None:
-    """Counts the input records of a batch. Those below the offset `first` are repeats, and are left out."""
-    counters.records += int(np.count_nonzero(events.impression_arrivals.offset >= first))
-    counters.records += int(np.count_nonzero(events.end_arrivals.offset >= first))
-    counters.records += sum((letter.offset or 0) >= first for letter in events.dead_letters)
-    counters.counts.filtered += sum(filtered >= first for filtered in events.filtered)
-    counters.counts.with_unknown_keys += sum(offset >= first for offset in events.with_unknown_keys)
+def count_records(counters: JoinCounters, events: Events, next_source_offset: int) -> None:
+    """Counts the input records of a pack. Those below `next_source_offset` are repeats, and are left out."""
+    counters.records += int(np.count_nonzero(events.impression_arrivals.offset >= next_source_offset))
+    counters.records += int(np.count_nonzero(events.end_arrivals.offset >= next_source_offset))
+    counters.records += sum((letter.offset or 0) >= next_source_offset for letter in events.dead_letters)
+    counters.counts.filtered += sum(filtered >= next_source_offset for filtered in events.filtered)
+    counters.counts.with_unknown_keys += sum(offset >= next_source_offset for offset in events.with_unknown_keys)
 
 
 def count_dead_letters(counters: JoinCounters, letters: list[DeadLetter]) -> None:

@@ -43,6 +43,7 @@ _REFERENCE = 4  # the event's place in the event buffer
 _BY_ID = [1, 2, 0, 3, 4]
 _INDEX_TIME = 2
 _KEY = slice(0, 3)  # the time and the id, in a queue or an index
+_KEY_BY_ID = _BY_ID[_KEY]  # the columns of a queue that make an index's key: the id, and then the time
 
 _OFFSET = 1
 """The column of `JoinState.buffered` that holds a record's offset."""
@@ -98,12 +99,12 @@ class JoinStage:
         self._buffer = buffer
         self.state = state
 
-    def step(self, offset: int, events: Events) -> Iterator[Outcomes | Output]:
-        """Admits the record at `offset`, and then closes every impression whose window the watermark has passed."""
+    def step(self, pack_offset: int, events: Events) -> Iterator[Outcomes | Output]:
+        """Admits the pack at `pack_offset`, and then closes every impression whose window the watermark has passed."""
         state = self.state
         window_ms = self._window_ms
         forget_id_of_last_cut(state.counters, before_ms=state.watermarks.least_ms - 2 * window_ms)
-        yield self._admit(offset, events)
+        yield self._admit(pack_offset, events)
         watermark_ms = state.watermarks.least_ms
         for rows in _batches(state.open.pop(watermark_ms - window_ms)):
             outcomes, alerts = self._close(rows)
@@ -126,33 +127,46 @@ class JoinStage:
         for unneeded in state.buffered.pop(watermark_ms)[:, _OFFSET].tolist():
             del self._buffer[unneeded]
 
-    def _admit(self, offset: int, events: Events) -> Output:
-        """Advances the watermark, and adds the record's new events to the queues. Returns alerts and dead letters."""
+    def _admit(self, pack_offset: int, events: Events) -> Output:
+        """Advances the watermark, and adds the pack's new events to the queues. Returns alerts and dead letters.
+
+        `pack_offset` is the pack's offset in `internal.events`. The offsets inside it are those of its source, which is
+        a partition of an input topic.
+        """
         state = self.state
         window_ms = self._window_ms
         source = events.source
         state.watermarks.follow_topics(events)
-        first = state.watermarks.next_offset(events)
+        next_source_offset = state.watermarks.next_offset(events)
         earliest_ms = state.watermarks.earliest_seen_ms(events)
         output = Output(alerts=state.misreads.check_keys(events))
         if state.watermarks.is_of_remade_topic(source):
             output.alerts.append(input_made_again(source, earliest_ms))
         state.watermarks.advance(events)
-        if first < events.start:  # shards that see the same gap raise the same alert
-            output.alerts.append(data_lost(source.topic, source.partition, first, events.start, earliest_ms))
+        if next_source_offset < events.start:  # shards that see the same gap raise the same alert
+            output.alerts.append(
+                data_lost(source.topic, source.partition, next_source_offset, events.start, earliest_ms)
+            )
         for letter in events.dead_letters:
-            if (letter.offset or 0) >= first:
+            if (letter.offset or 0) >= next_source_offset:
                 output.dead_letters.append(structs.replace(letter, topic=source.topic, partition=source.partition))
-        state.counters.offset = offset
-        count_records(state.counters, events, first)
+        state.counters.offset = pack_offset
+        count_records(state.counters, events, next_source_offset)
 
         impressions = events.impressions
         ends = events.ends
-        shown = _rows(offset, impressions.id, impressions.time_ms, events.impression_arrivals, first, earliest_ms)
-        ended = _rows(offset, ends.impression, ends.time_ms, events.end_arrivals, first, earliest_ms)
+        shown = _rows(
+            pack_offset,
+            impressions.id,
+            impressions.time_ms,
+            events.impression_arrivals,
+            next_source_offset,
+            earliest_ms,
+        )
+        ended = _rows(pack_offset, ends.impression, ends.time_ms, events.end_arrivals, next_source_offset, earliest_ms)
         state.counters.counts.late += _count_late(shown) + _count_late(ended)
         too_late = shown[:, _SEEN] > shown[:, _TIME] + window_ms
-        for row in (shown[too_late, _REFERENCE] - (offset << ROW_BITS)).tolist():
+        for row in (shown[too_late, _REFERENCE] - (pack_offset << ROW_BITS)).tolist():
             message = (
                 f"The impression of {rfc3339(impressions.time_ms[row])} arrived over the window of {window_ms} after"
                 ' that. Send events sooner or, for an old log, set [join] clock = "replay".'
@@ -162,20 +176,20 @@ class JoinStage:
 
         shown = shown[~too_late]
         if len(shown) or len(ended):
-            self._hold(offset, events, shown, ended)
+            self._hold(pack_offset, events, shown, ended)
         return output
 
-    def _hold(self, offset: int, events: Events, shown: Ints, ended: Ints) -> None:
-        """Adds the rows of impressions and of stream ends to the queues and indexes, and their record to the buffer."""
+    def _hold(self, pack_offset: int, events: Events, shown: Ints, ended: Ints) -> None:
+        """Adds the rows of impressions and of stream ends to the queues and indexes, and their pack to the buffer."""
         state = self.state
         window_ms = self._window_ms
         state.open.add(shown)
-        state.shown.add(shown[:, _BY_ID[_KEY]])
+        state.shown.add(shown[:, _KEY_BY_ID])
         state.waiting.add(ended)
         state.ends.add(ended[:, _BY_ID])
         until_ms = np.concatenate([shown[:, _TIME] + window_ms, ended[:, _TIME] + 2 * window_ms]).max()
-        state.buffered.add(np.array([[until_ms, offset]]))
-        self._buffer[offset] = events
+        state.buffered.add(np.array([[until_ms, pack_offset]]))
+        self._buffer[pack_offset] = events
 
     def _close(self, rows: Ints) -> tuple[Outcomes, list[Alert]]:
         """Returns the outcomes of these impressions in the order of time and id, without their duplicates."""
@@ -245,8 +259,8 @@ class JoinStage:
         letters = []
         distinct = _least_of_each(list(zip(ends.impression, ends.time_ms.tolist(), strict=True)), ends)
         for n in sorted(distinct, key=rows[:, _REFERENCE].item):
-            offset, row = divmod(int(rows[n, _REFERENCE]), 1 << ROW_BITS)
-            events = self._buffer[offset]
+            pack_offset, row = divmod(int(rows[n, _REFERENCE]), 1 << ROW_BITS)
+            events = self._buffer[pack_offset]
             if missed[n]:
                 count_missed(counters, float(min(ends.ms_played[n], window_ms)))
                 message = f"The stream end came over {window_ms} after its impression. Raise [join] window to count it."
@@ -262,11 +276,13 @@ class JoinStage:
         return letters
 
 
-def _rows(offset: int, ids: Objects, time_ms: Ints, arrivals: Arrivals, first: int, earliest_ms: int) -> Ints:
-    """Returns the queue's rows. Those below the offset `first` are dropped: intake wrote them again after a crash."""
-    new = np.flatnonzero(arrivals.offset >= first)
+def _rows(
+    pack_offset: int, ids: Objects, time_ms: Ints, arrivals: Arrivals, next_source_offset: int, earliest_ms: int
+) -> Ints:
+    """Returns the queue's rows, without those below `next_source_offset`: intake wrote them again after a crash."""
+    new = np.flatnonzero(arrivals.offset >= next_source_offset)
     seen_ms = np.maximum(arrivals.seen_ms[new], earliest_ms)
-    return np.column_stack([time_ms[new], id_hashes(ids[new]), seen_ms, (offset << ROW_BITS) + new])
+    return np.column_stack([time_ms[new], id_hashes(ids[new]), seen_ms, (pack_offset << ROW_BITS) + new])
 
 
 def _count_late(rows: Ints) -> int:
