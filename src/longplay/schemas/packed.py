@@ -152,8 +152,8 @@ class ShardOutcomes(Struct):
         return len(self.outcomes)
 
     @property
-    def ends_step(self) -> bool:
-        """Whether `counters` tell the whole of a step. One that closes many impressions takes several records."""
+    def has_whole_counters(self) -> bool:
+        """Whether `counters` cover a whole step of the join. One that closes many impressions takes several records."""
         return not len(self) or self.until_ms > int(self.outcomes.impressions.time_ms[-1])
 
     def rows(self, start: int, stop: int) -> "ShardOutcomes":

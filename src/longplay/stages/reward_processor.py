@@ -94,7 +94,8 @@ class RewardProcessor:
         if merge.shards[shard].counters.records < records_before:
             alerts.append(_state_lost(shard, self.watermark_ms))
         # When the watermark has just moved, the counters do not depend on which of two level shards was read first.
-        if self.watermark_ms > watermark_before_ms and all(merge.shards[number].ends_step for number in merge.slowest):
+        has_moved = self.watermark_ms > watermark_before_ms
+        if has_moved and all(merge.shards[number].has_whole_counters for number in merge.slowest):
             counters = [each.counters for each in merge.shards]
             alerts += input_alerts.check(counters, self.watermark_ms, self._settings)
         if alerts:

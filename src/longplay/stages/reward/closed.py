@@ -12,8 +12,12 @@ from longplay.schemas.results import Counts, ListenTime
 class ClosedImpressions(Struct):
     counts: Counts = field(default_factory=Counts)
     first_stream_s: float = 0.0
+    """The listening time of the first stream."""
     listen_sums: Floats = field(default_factory=lambda: np.zeros(2))
-    """Σ gap and Σ gap² from the first stream, which keeps the variance from cancelling away."""
+    """Two sums over all streams: of each one's listening time minus `first_stream_s`, and of that difference squared.
+
+    They give the mean and the variance. With sums of the times themselves, rounding could cancel the variance away.
+    """
 
     def add(self, listen_s: Floats, skipped: int) -> None:
         streams = listen_s[listen_s > 0]

@@ -164,7 +164,7 @@ class Grouping:
         job: Job = partial(regroup, self._method, rows, state.users, state.items, self._settings)
         queued = [job]
         self._queued = queued
-        self._wait = self._start_job(lambda: queued.pop()())
+        self._wait = self._start_job(partial(_run_queued, queued))
 
     def _apply_result(self, cut_ms: int, output: Output) -> None:
         state = self.state
@@ -277,3 +277,13 @@ class Grouping:
                     time_ms >= state.history_from_ms,
                 )
         return self._counts
+
+
+def _run_queued(queued: list[Job]) -> Regrouping:
+    """Takes the one job out of `queued`, and runs it.
+
+    A job holds users' rows, and may wait long for its thread. The thread gets only the list, so that `Grouping.forget`
+    can empty it: the rows are then freed at once, and the job never runs. Nobody waits for the `IndexError`.
+    """
+    job = queued.pop()
+    return job()

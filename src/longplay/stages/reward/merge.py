@@ -16,8 +16,8 @@ class Shard(Struct):
     """The time and the id of its last row. A shard's rows only ever rise, so any that is not above is a repeat."""
     counters: JoinCounters = field(default_factory=JoinCounters)
     held: list[Outcomes] = []
-    ends_step: bool = True
-    """Whether `counters` tell the whole of a step."""
+    has_whole_counters: bool = field(default=True, name="ends_step")
+    """Whether the shard's last record was the last of a step of the join, so that `counters` cover all of that step."""
 
     def add(self, record: ShardOutcomes) -> None:
         times = record.outcomes.impressions.time_ms
@@ -29,7 +29,7 @@ class Shard(Struct):
             self.last = int(times[-1]), ids[-1]
         if (record.counters.offset, record.until_ms) > (self.counters.offset, self.until_ms):
             self.counters = record.counters
-            self.ends_step = record.ends_step
+            self.has_whole_counters = record.has_whole_counters
         self.until_ms = max(self.until_ms, record.until_ms)
         if self.last[0] < self.until_ms:  # its id, which may hold its user's, is no longer needed
             self.last = self.last[0], ""
