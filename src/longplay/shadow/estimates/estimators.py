@@ -75,7 +75,7 @@ def too_little_evidence(sums: Sums, of_slates: bool = False) -> str | None:
     return f"The effective sample size is {int(sums.ess)}, and a verdict needs {MIN_ESS}. {cure}"
 
 
-def estimate(sums: Sums, max_weight: float, alpha: float, reason: str | None) -> Estimate:
+def estimate(sums: Sums, weight_bound: float, alpha: float, reason: str | None) -> Estimate:
     """Returns every estimate of a policy's value, with its interval.
 
     `reason` says why there is no estimate, or why it is unreliable. `alpha` is for this interval alone.
@@ -84,7 +84,7 @@ def estimate(sums: Sums, max_weight: float, alpha: float, reason: str | None) ->
         return Estimate(n=0, reason=reason)
     if not sums.ww:
         return Estimate(n=int(sums.n), ess=0.0, mean_weight=0.0, reason=reason)
-    lower, upper = value_bounds(sums, max_weight, alpha)
+    lower, upper = value_bounds(sums, weight_bound, alpha)
     values = {name: estimator(sums) for name, estimator in ESTIMATORS.items()}
     values |= {"ess": sums.ess, "mean_weight": sums.w / sums.n, "se": sums.se, "lower": lower, "upper": upper}
     shown = {name: value if name in ("snips", "ips") else rounded(value) for name, value in values.items()}

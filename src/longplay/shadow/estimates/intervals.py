@@ -139,30 +139,30 @@ class Mean(NamedTuple):
 class Paired:
     """The evidence on one comparison, which is one table of `add_paired`.
 
-    `max_weight` bounds the importance weights, and may be infinite.
+    `weight_bound` bounds the importance weights, and may be infinite.
     """
 
-    def __init__(self, table: Floats, max_weight: float) -> None:
+    def __init__(self, table: Floats, weight_bound: float) -> None:
         self.table = table
-        self.max_weight = max_weight
+        self.weight_bound = weight_bound
         self.totals: list[float] = table[ONE, :TERMS].tolist()
         self.n = self.totals[ONE]
 
     @classmethod
-    def of_value(cls, sums: Sums, max_weight: float) -> Self:
+    def of_value(cls, sums: Sums, weight_bound: float) -> Self:
         """Returns the evidence on a policy's value, which is its ratio to a reference that always earns 1."""
         table = np.zeros(PAIRED_SHAPE)
         products = np.array([[sums.n, sums.w, sums.wr], [sums.w, sums.ww, sums.wwr], [sums.wr, sums.wwr, sums.wwrr]])
         table[:, :TERMS] = _VALUE_TERMS @ products @ _VALUE_TERMS.T
-        return cls(table, max_weight)
+        return cls(table, weight_bound)
 
     def swapped(self) -> "Paired":
         """Returns the same evidence with the policy and its reference exchanged."""
-        return Paired(self.table[_SWAPPED_CELLS], self.max_weight)
+        return Paired(self.table[_SWAPPED_CELLS], self.weight_bound)
 
     def since(self, earlier: "Paired") -> "Paired":
         """Returns the evidence that has been added since an earlier copy of the same comparison."""
-        return Paired(self.table - earlier.table, self.max_weight)
+        return Paired(self.table - earlier.table, self.weight_bound)
 
     @property
     def has_estimate(self) -> bool:
@@ -181,8 +181,8 @@ class Paired:
     def ratio_bounds(self, alpha: float) -> tuple[float, float]:
         """Returns bounds on the policy's value over the reference's. The upper one may be infinite."""
         estimate = min(self.value / self.reference, _LARGEST_RATIO)
-        lower = _bound(self.table, self.max_weight, alpha, is_ratio=True, inner=estimate, outer=0.0)
-        upper = _bound(self.table, self.max_weight, alpha, is_ratio=True, inner=estimate, outer=_LARGEST_RATIO)
+        lower = _bound(self.table, self.weight_bound, alpha, is_ratio=True, inner=estimate, outer=0.0)
+        upper = _bound(self.table, self.weight_bound, alpha, is_ratio=True, inner=estimate, outer=_LARGEST_RATIO)
         return lower, math.inf if upper == _LARGEST_RATIO else upper
 
     def lift(self, alpha: float) -> Lift | None:
@@ -194,8 +194,8 @@ class Paired:
             return None
         reference = self.reference
         lift = self.value - reference
-        lower = _bound(self.table, self.max_weight, alpha, is_ratio=False, inner=lift, outer=-1.0)
-        upper = _bound(self.table, self.max_weight, alpha, is_ratio=False, inner=lift, outer=1.0)
+        lower = _bound(self.table, self.weight_bound, alpha, is_ratio=False, inner=lift, outer=-1.0)
+        upper = _bound(self.table, self.weight_bound, alpha, is_ratio=False, inner=lift, outer=1.0)
         if reference > 0:
             least_ratio, greatest_ratio = self.ratio_bounds(alpha)
             lower = min(lower, (least_ratio - 1) * reference)
@@ -213,7 +213,7 @@ class Paired:
         table[ONE, [EARNED_A, ROBUST_A]] = self.value * self.n
         table[ONE, [EARNED_B, ROBUST_B]] = self.reference * self.n
         times = 1.0
-        while _wealth(times * table, self.max_weight, 1 + limit, 0.0, float(sign)) < 2 / alpha:
+        while _wealth(times * table, self.weight_bound, 1 + limit, 0.0, float(sign)) < 2 / alpha:
             times *= 1.05
             if times > MOST_TIMES_THE_TRAFFIC:
                 return math.inf
@@ -235,9 +235,9 @@ _VALUE_TERMS = np.array(
 """The factors that make each of the nine terms of a value from 1, w and wr."""
 
 
-def value_bounds(sums: Sums, max_weight: float, alpha: float) -> tuple[float, float]:
+def value_bounds(sums: Sums, weight_bound: float, alpha: float) -> tuple[float, float]:
     """Returns the interval of a policy's value. It misses with a probability of `alpha` at most."""
-    lower, upper = Paired.of_value(sums, max_weight).ratio_bounds(alpha)
+    lower, upper = Paired.of_value(sums, weight_bound).ratio_bounds(alpha)
     return lower, min(upper, 1.0)
 
 
@@ -247,7 +247,7 @@ def is_surely_positive(total: float, squares: float, floor: float, alpha: float)
 
 
 @kernel
-def _bound(table: Floats, max_weight: float, alpha: float, is_ratio: bool, inner: float, outer: float) -> float:
+def _bound(table: Floats, weight_bound: float, alpha: float, is_ratio: bool, inner: float, outer: float) -> float:
     """Bisects for the ratio or difference beyond which all toward `outer` are ruled out.
 
     It returns `outer` if even that is not ruled out.
@@ -257,7 +257,7 @@ def _bound(table: Floats, max_weight: float, alpha: float, is_ratio: bool, inner
     for _ in range(_HALVINGS):
         ratio = tried if is_ratio else 1.0
         difference = 0.0 if is_ratio else tried
-        if _wealth(table, max_weight, ratio, difference, sign) >= 2 / alpha:
+        if _wealth(table, weight_bound, ratio, difference, sign) >= 2 / alpha:
             outer = tried
         elif tried == outer:
             break
@@ -268,7 +268,7 @@ def _bound(table: Floats, max_weight: float, alpha: float, is_ratio: bool, inner
 
 
 @kernel
-def _wealth(table: Floats, max_weight: float, ratio: float, difference: float, sign: float) -> float:
+def _wealth(table: Floats, weight_bound: float, ratio: float, difference: float, sign: float) -> float:
     """Returns the winnings of the bets that a policy earns more (+1) or less (−1) than a given amount.
 
     That amount is ratio × the reference + difference.
@@ -285,11 +285,11 @@ def _wealth(table: Floats, max_weight: float, ratio: float, difference: float, s
     total = min(total, sign * gain * totals[ONE])
     floor = 1 + excess
     unbounded = _mixture((total - shift) / floor, squares / floor**2, 0.0, _EVEN)
-    if max_weight == np.inf:
+    if weight_bound == np.inf:
         return unbounded
     # Y = ±(ROBUST_A − ratio × ROBUST_B)
     total, squares = _sums_of(table, (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, sign, -sign * ratio))
-    floor = max_weight * max(ratio, 1.0)
+    floor = weight_bound * max(ratio, 1.0)
     cubes = sign * (_times_squares(table[ROBUST_A], ratio) - ratio * _times_squares(table[ROBUST_B], ratio))
     regained = _times_squares(table[ONE], ratio) / floor**2 + cubes / floor**3
     bounded = _mixture((total - shift) / floor, squares / floor**2, regained, _FOCUSED)

@@ -25,7 +25,7 @@ class LoggedPropensities(Struct):
         self.lowest = min(self.lowest, float(propensity.min()))
         self.is_uniform = self.is_uniform and not is_uneven(propensity, candidates).any()
 
-    def max_weight(self, min_propensity: float | None, slots: int = 1) -> float:
+    def weight_bound(self, min_propensity: float | None, slots: int = 1) -> float:
         """Returns the bound on a decision's weight. It is infinite if there is none, or if the log has broken it."""
         if self.is_uniform:
             return _weight_at(self.lowest, slots)
@@ -33,7 +33,7 @@ class LoggedPropensities(Struct):
             return math.inf
         return _weight_at(min(self.lowest, min_propensity), slots)
 
-    def largest_weight(self, slots: int = 1) -> float:
+    def weight_at_lowest_propensity(self, slots: int = 1) -> float:
         """Returns the weight that the lowest propensity so far could have given. It bounds nothing."""
         return _weight_at(self.lowest, slots)
 
@@ -63,9 +63,11 @@ def rounding_of(propensity: Floats, candidates: Ints) -> Floats:
 @kernel
 def _find_rounding(propensity: Floats, candidates: Ints, shares: Floats) -> None:
     for i in range(len(shares)):
+        # If the propensity is ε / K, this is ε in steps of 0.05. A round ε is 0.05, 0.1 and so on up to 0.5, which is
+        # 1 to 10 whole steps. The uniform policy has ε = 1, which is 20.
         twentieths = 20 * propensity[i] * candidates[i]
-        is_round_epsilon = abs(twentieths - np.rint(twentieths)) < 1e-9 and 0.5 < twentieths < 10.5
-        if is_round_epsilon or abs(twentieths - 20) < 1e-9:
+        steps = np.rint(twentieths)
+        if abs(twentieths - steps) < 1e-9 and (1 <= steps <= 10 or steps == 20):
             continue
         digits = propensity[i]
         for decimals in range(1, _MOST_DECIMALS + 1):

@@ -104,11 +104,11 @@ class Comparisons(Struct):
             _add_paired(segment.sums.array, np.ascontiguousarray(places), pairs, distances, rows)
 
     def paired(
-        self, policy: str, against: str, metric: str, max_weight: float, tables: NamedArray | None = None
+        self, policy: str, against: str, metric: str, weight_bound: float, tables: NamedArray | None = None
     ) -> Paired:
         """Returns the evidence on one comparison. `tables`, such as those of a week ago, replace its own."""
         pair = _pair(policy, against)
-        found = Paired((tables or self.tables).at(pair=pair, metric=metric), max_weight)
+        found = Paired((tables or self.tables).at(pair=pair, metric=metric), weight_bound)
         return found if pair[0] == policy else found.swapped()
 
     def in_buckets(self, policy: str, against: str, metric: str) -> Floats:

@@ -39,7 +39,7 @@ class ShadowEvidence(Struct):
     evaluated: int = 0
     """How many of those have a propensity and candidates."""
     limited: int = 0
-    """How many of those are left out, since their accounts have had their share."""
+    """How many of those are left out, since their account is over the cap on one account's impressions."""
 
     @classmethod
     def empty(

@@ -72,7 +72,7 @@ class Judge:
             for metric in self.evidence.metrics:
                 sums = self.evidence.values.of(policy, metric)
                 reason = self._brief(self.assumptions.reason(policy, sums))
-                found[policy][metric] = estimate(sums, self.assumptions.max_weight, self._alphas.value, reason)
+                found[policy][metric] = estimate(sums, self.assumptions.weight_bound, self._alphas.value, reason)
         return found
 
     def comparisons(self) -> list[Comparison]:
@@ -147,7 +147,7 @@ class Judge:
         return found
 
     def findings(self) -> list[tuple[str, Finding]]:
-        """Returns what the checks hold against each policy, whatever its intervals say."""
+        """Returns each failed check of the estimates' assumptions, with its policy, whatever the intervals say."""
         found = list(self.assumptions.findings.items())
         for policy in self.evidence.policies:
             if policy not in self.assumptions.findings:
@@ -234,7 +234,7 @@ class Judge:
         )
 
     def _in_segment(self, sums: NamedArray, segment: str, policy: str, metric: str) -> SegmentEstimate:
-        paired = Paired(sums.at(segment=segment, compared_policy=policy, metric=metric), self.assumptions.max_weight)
+        paired = Paired(sums.at(segment=segment, compared_policy=policy, metric=metric), self.assumptions.weight_bound)
         n = int(paired.n)
         lift = paired.lift(self._alpha(policy, self._baseline, metric))
         if lift is None:

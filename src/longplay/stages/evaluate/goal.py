@@ -93,7 +93,7 @@ class GoalEvaluator:
                 f"Decisions of up to {slots} slots can have heavy weights, so the intervals are wide. If most have one"
                 " slot, give those a namespace of their own."
             )
-        if judge.assumptions.max_weight < math.inf:
+        if judge.assumptions.weight_bound < math.inf:
             return None
         if bound is not None:
             return f"A propensity of {lowest} is below [shadow] min_propensity, so the intervals are wider. Lower that."

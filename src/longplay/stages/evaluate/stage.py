@@ -260,15 +260,17 @@ class EvaluateStage:
             return []
         time = rfc3339(time_ms)
         start = rfc3339(period.start_ms)
-        max_weight = self._state.evidence.propensities.max_weight(self._plan.min_propensity)
+        weight_bound = self._state.evidence.propensities.weight_bound(self._plan.min_propensity)
         records: list[MonitorRecord] = []
         for policy in self._policies:
             for metric in self._metrics:
                 sums = period.values.of(policy, metric)
                 reason = None
                 if sums.n:
-                    reason = too_little_evidence(sums) or mean_weight_reason(sums, LARGEST_ALLOWANCE, largest_weight=1)
-                found = estimate(sums, max_weight, self._alphas.value, reason)
+                    reason = too_little_evidence(sums) or mean_weight_reason(
+                        sums, LARGEST_ALLOWANCE, weight_at_lowest_propensity=1
+                    )
+                found = estimate(sums, weight_bound, self._alphas.value, reason)
                 self._explain_absence(found, policy, metric, _JUST_ADDED)
                 records.append(
                     EstimateRecord(

@@ -30,8 +30,8 @@ class Assumptions:
     def __init__(self, evidence: ShadowEvidence, min_propensity: float | None) -> None:
         self.evidence = evidence
         slots = evidence.slates.most_slots
-        self.max_weight = evidence.propensities.max_weight(min_propensity, slots)
-        self._largest_weight = evidence.propensities.largest_weight(slots)
+        self.weight_bound = evidence.propensities.weight_bound(min_propensity, slots)
+        self._weight_at_lowest_propensity = evidence.propensities.weight_at_lowest_propensity(slots)
         self._of_slates = evidence.slates.has_slates
 
     @cached_property
@@ -47,7 +47,7 @@ class Assumptions:
         return too_little_evidence(sums, self._of_slates) if sums.n else None
 
     def paired(self, policy: str, against: str, metric: str) -> Paired:
-        return self.evidence.comparisons.paired(policy, against, metric, self.max_weight)
+        return self.evidence.comparisons.paired(policy, against, metric, self.weight_bound)
 
     def last_week(self, policy: str, against: str, metric: str) -> Paired:
         week_ago = self._at_mark(self.evidence.marks.week, policy, against, metric)
@@ -106,7 +106,7 @@ class Assumptions:
 
     def _at_mark(self, mark: Mark, policy: str, against: str, metric: str) -> Paired:
         """Returns the evidence on a comparison as it was at a mark."""
-        return self.evidence.comparisons.paired(policy, against, metric, self.max_weight, mark.tables)
+        return self.evidence.comparisons.paired(policy, against, metric, self.weight_bound, mark.tables)
 
     def _not_run(self, has_users: bool) -> Iterator[tuple[CheckName, str]]:
         """Yields each check that cannot be run, with the reason."""
@@ -127,8 +127,10 @@ class Assumptions:
         return (
             evidence.marks.evidence_stopped(evidence.sampled, evidence.evaluated)
             or evidence.whole_log.missing_slots(policy)
-            or evidence.fresh_draws.finding(policy, self._largest_weight)
-            or evidence.whole_log.mean_weight(policy, self.max_weight, self._largest_weight, self._of_slates)
+            or evidence.fresh_draws.finding(policy, self._weight_at_lowest_propensity)
+            or evidence.whole_log.mean_weight(
+                policy, self.weight_bound, self._weight_at_lowest_propensity, self._of_slates
+            )
         )
 
     def _rounding(self, policy: str) -> float:

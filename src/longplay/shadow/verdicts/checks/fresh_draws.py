@@ -53,8 +53,8 @@ class FreshDraws(Struct):
         counts = self.sums.array[:, :, _N].max(axis=0, initial=0)
         return bool(counts.sum() ** 2 < FEWEST_USERS * max(counts @ counts, 1))
 
-    def finding(self, policy: str, largest_weight: float) -> Finding | None:
-        """Finds that draws are logged repeatedly. `largest_weight` is what the lowest propensity could give."""
+    def finding(self, policy: str, weight_at_lowest_propensity: float) -> Finding | None:
+        """Finds that draws are logged repeatedly."""
         counts, totals, squares = self.sums.at(policy=policy).T
         if not squares.any():
             return None
@@ -62,7 +62,7 @@ class FreshDraws(Struct):
         centred = totals - counts * (totals.sum() / counts.sum())
         # Until a rare, heavy weight has come, the light ones that it balances look correlated. So it looks twice: at
         # all buckets as if one such weight had come, and at the buckets whose weights are too heavy.
-        unseen = min(largest_weight, _LARGEST_UNSEEN_WEIGHT)
+        unseen = min(weight_at_lowest_propensity, _LARGEST_UNSEEN_WEIGHT)
         squares_with_unseen = np.append(squares, unseen**2)
         too_heavy = np.maximum(np.minimum(totals, centred), 0)
 

@@ -72,21 +72,23 @@ class WholeLog(Struct):
                 shares.append(self.rounding(policy) + 3 * math.sqrt(max(1 / sums.ess - 1 / sums.n, 0)))
         return min(max(shares), 1)
 
-    def mean_weight(self, policy: str, max_weight: float, largest_weight: float, of_slates: bool) -> Finding | None:
+    def mean_weight(
+        self, policy: str, weight_bound: float, weight_at_lowest_propensity: float, of_slates: bool
+    ) -> Finding | None:
         """Finds a mean weight that is not 1.
 
-        `max_weight` bounds the weights, and `largest_weight` is what the lowest propensity could give.
+        No weight can exceed `weight_bound`. One may yet exceed `weight_at_lowest_propensity`.
         """
         sums = self.weights(policy)
         rounding = self.rounding(policy)
-        reason = mean_weight_reason(sums, rounding, largest_weight, of_slates)
+        reason = mean_weight_reason(sums, rounding, weight_at_lowest_propensity, of_slates)
         if reason is None or sums.ess < MIN_ESS:  # too little evidence has a reason of its own
             return None
         sign = 1 if sums.w > sums.n else -1
         limit = 1 / max(1 - sign * rounding, 1e-9)
         total = sign * (sums.w - limit * sums.n)
         squares = sums.ww - 2 * limit * sums.w + limit * limit * sums.n
-        floor = limit if sign > 0 else min(max_weight, max(largest_weight, _ASSUMED_BOUND))
+        floor = limit if sign > 0 else min(weight_bound, max(weight_at_lowest_propensity, _ASSUMED_BOUND))
         is_sure = is_surely_positive(total, squares, floor, PROOF_ALPHA / len(self.sums.labels("policy")))
         return Finding(LOST_ROWS, reason, is_proven=is_sure and sums.n >= _FEWEST_FOR_PROOF)
 
@@ -118,14 +120,16 @@ class WholeLog(Struct):
         return Finding(MISSING_SLOTS, reason, is_proven=z > _LENGTH_PROOF_Z)
 
 
-def mean_weight_reason(sums: Sums, rounding: float, largest_weight: float, of_slates: bool = False) -> str | None:
+def mean_weight_reason(
+    sums: Sums, rounding: float, weight_at_lowest_propensity: float, of_slates: bool = False
+) -> str | None:
     """Returns why the mean weight is further from 1 than chance and rounding explain, if it is."""
     if not sums.ww:
         return None
     mean = sums.w / sums.n
     error = math.sqrt(max(sums.ww / sums.n - mean * mean, 0) / sums.n)
     # A few heavy weights may simply not have come yet, and the standard error knows nothing of those.
-    unseen = 5 * largest_weight / sums.n if mean < 1 else 0
+    unseen = 5 * weight_at_lowest_propensity / sums.n if mean < 1 else 0
     allowance = rounding * mean + unseen + 1e-6
     if abs(mean - 1) <= min(allowance + 3 * error, max(LARGEST_ALLOWANCE, 3 * error)):
         return None
