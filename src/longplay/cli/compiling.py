@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from longplay.agents.on_kafka.transport import partitions_of
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
 from longplay.features.hashing import hash_candidate
@@ -14,6 +13,7 @@ from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import Traffic
 from longplay.stages.processor import Output
 from longplay.stages.reward.stall import StallDetector
+from longplay.streams.sending.partitioner import partitions_of
 
 _SETTINGS: dict[str, Any] = {
     "goal": {"metric": "saved", "baseline": "greedy"},

@@ -2,7 +2,7 @@ import random
 
 from aiokafka.partitioner import DefaultPartitioner
 
-from longplay.agents.on_kafka.transport import partitions_of
+from longplay.streams.sending.partitioner import partitions_of
 
 
 def test_keys_go_where_kafkas_default_partitioner_sends_them():
