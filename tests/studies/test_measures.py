@@ -12,10 +12,13 @@ from longplay.features.hashing import FeatureBatch, hash_candidate, hash_feature
 from longplay.schemas.columns import objects
 from longplay.schemas.lists import WordLists
 from longplay.schemas.study import BASELINE
+from longplay.studies.bootstrap import Bootstrap
 from longplay.studies.counterfactual import Counterfactual
+from longplay.studies.intervals import Level
 from longplay.studies.matrix import Vocabulary
-from longplay.studies.measures import Bootstrap, Level, Ranking, verdict
+from longplay.studies.ranking import Ranking
 from longplay.studies.sample import Sample
+from longplay.studies.winner import verdict
 
 
 def ranked(users, scores, metric):

@@ -17,7 +17,8 @@ from longplay.shadow.estimates.slates import Decisions, OpenSlates
 from longplay.shadow.verdicts.checks.assumptions import Assumptions
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.rules import Claim
-from longplay.studies.measures import ALPHA, Bootstrap, Draws
+from longplay.studies.bootstrap import Bootstrap, Draws
+from longplay.studies.intervals import ALPHA
 from longplay.studies.sample import Sample
 
 _POLICY = "policy"

@@ -10,10 +10,11 @@ from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.study import Evidence
 from longplay.schemas.summary import LOGGED
 from longplay.shadow.verdicts.rules import Claim
+from longplay.studies.bootstrap import MIN_USERS, Bootstrap, Draws
 from longplay.studies.counterfactual import Counterfactual
 from longplay.studies.matrix import Vocabulary
-from longplay.studies.measures import MIN_USERS, Bootstrap, Draws, Ranking
 from longplay.studies.policies import probabilities_by_model
+from longplay.studies.ranking import Ranking
 from longplay.studies.sample import Reading, Sample
 from longplay.studies.trees import Predict
 

@@ -17,10 +17,11 @@ from longplay.shadow.estimates.segments import SegmentValues, segment_labels
 from longplay.shadow.tuning.blend_search import FEWEST_EVENTS, START, BlendSearch, Estimated
 from longplay.shadow.verdicts.goal import GoalSettings, conclude, never_seen
 from longplay.shadow.verdicts.rules import policy_verdict
+from longplay.studies.bootstrap import MIN_USERS, Draws
 from longplay.studies.design import Design
 from longplay.studies.evaluation import Evaluation
+from longplay.studies.intervals import ALPHA, Level, known
 from longplay.studies.matrix import Vocabulary
-from longplay.studies.measures import ALPHA, MIN_USERS, Draws, Level, known
 from longplay.studies.sample import Sample
 from longplay.studies.trees import predictor, train
 

@@ -14,15 +14,17 @@ from longplay.schemas.goal import Goal
 from longplay.schemas.study import BASELINE, POLICY, RANKING, Measure, Model, Study, Verdict
 from longplay.schemas.times import rfc3339
 from longplay.shadow.verdicts.rules import Claim
+from longplay.studies.bootstrap import Draws
 from longplay.studies.design import Design
 from longplay.studies.evaluation import Evaluation
 from longplay.studies.goal import DeclaredPolicies
+from longplay.studies.intervals import Level
 from longplay.studies.matrix import Vocabulary
-from longplay.studies.measures import Draws, Found, Level, are_tied, verdict
 from longplay.studies.rewards import fit_rewards
 from longplay.studies.sample import Reading, Sample
 from longplay.studies.scores import write_scores
 from longplay.studies.trees import Trees, predictor, train
+from longplay.studies.winner import Found, are_tied, verdict
 
 MAX_EVENTS = 20_000_000
 MIN_STREAMS = 100

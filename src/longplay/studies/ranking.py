@@ -1,0 +1,63 @@
+"""This module measures how well a model's scores rank lists of impressions: precision, recall and F1."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from longplay.schemas.columns import Floats, Ints
+from longplay.studies.bootstrap import Bootstrap, Draws, divided
+
+
+class Ranking:
+    """A ranking puts each list of test impressions in the order of a model's scores. Ties share their places."""
+
+    def __init__(self, lists: Ints, users: Ints, scores: Floats) -> None:
+        """Each array has a value for every impression. `lists` and `users` count from 0."""
+        self._lists = lists
+        self._sizes = np.bincount(lists)
+        self._owners = np.zeros(len(self._sizes), np.int64)
+        self._owners[lists] = users
+        self._in_top = chances_in_top(lists, scores, cutoffs=(1, 5))
+
+    def measures(self, metric: Floats, bootstrap: Bootstrap) -> dict[str, Draws]:
+        """Returns precision, recall and F1, as means over the lists that have two impressions or more.
+
+        Recall leaves out the lists that have nothing to find.
+        """
+        ranked = self._sizes > 1
+        total = np.bincount(self._lists, metric)
+        found = ranked & (total > 0)
+        draws: dict[str, Draws] = {}
+        for k, in_top in self._in_top.items():
+            hits = np.bincount(self._lists, in_top * metric)
+            precision = bootstrap.ratio(self._owners, ranked * hits / np.clip(self._sizes, 1, k), ranked.astype(float))
+            recall = bootstrap.ratio(self._owners, found * hits / np.where(found, total, 1), found.astype(float))
+            f1 = divided(2 * precision * recall, precision + recall)
+            draws |= {f"precision_at_{k}": precision, f"recall_at_{k}": recall, f"f1_at_{k}": f1}
+        return draws
+
+
+def chances_in_top(lists: Ints, scores: Floats, cutoffs: Sequence[int]) -> dict[int, Floats]:
+    """Returns, for each cutoff k, every impression's chance of being in its list's top k if ties are broken at random.
+
+    That is the share of its tie's places that lie in the top k. Here the first list has a three-way tie for the places
+    2 to 4, and the second list has a two-way tie for the lead:
+
+    >>> chances = chances_in_top(np.array([0, 0, 0, 0, 1, 1]), np.array([0.5, 0.9, 0.5, 0.5, 0.5, 0.5]), (1, 2))
+    >>> chances[1]
+    array([0. , 1. , 0. , 0. , 0.5, 0.5])
+    >>> chances[2].round(2)
+    array([0.33, 1.  , 0.33, 0.33, 1.  , 1.  ])
+    """
+    order = np.lexsort((-scores, lists))  # by list, and then by falling score
+    sizes = np.bincount(lists)
+    list_starts = np.cumsum(sizes) - sizes
+    place = np.arange(len(lists)) - list_starts[lists[order]]
+    starts_tie = (place == 0) | (np.diff(scores[order], prepend=0) != 0)
+    tie = np.cumsum(starts_tie) - 1
+    tie_of_impression = tie[np.argsort(order)]
+    chances = {}
+    for k in cutoffs:
+        share_in_top = np.bincount(tie, place < k) / np.bincount(tie)
+        chances[k] = share_in_top[tie_of_impression]
+    return chances
