@@ -11,6 +11,7 @@ from harness.running import plan_of, run_files
 from longplay.files import disk
 from longplay.files.log import Log
 from longplay.files.tables import table
+from longplay.files.tables.candidates import lacks_item
 
 SETTINGS = """
 join.window = "10m"
@@ -33,6 +34,8 @@ KINDS = {
     "listed candidates": LISTED + 'candidates = "offered"\nposition = "slot"\ndecision = "page"',
     "all candidates, sampled": LISTED + 'candidates = "all"\n[shadow]\nsample = 0.5',
     "drawn candidates, segments": PLAYED + 'user = "user"\ncandidates = 3\n[shadow]\nsegments = ["flag"]',
+    "a grouping by an item's feature": LISTED
+    + 'candidates = "offered"\n[groupings.g]\nmethod = "feature"\nitem_feature = "genre"\nevery = "20m"',
     "named features": LISTED
     + 'candidates = "offered"\n[policies.b]\nreward = "saved"\nmodel = "river.bandit.BayesUCB"',
     "plays": 'user = "user"\n[log.plays]\nfile = "FOLDER/log.csv"\nms_played = "ms"\n'
@@ -64,6 +67,8 @@ def write(folder, seed):
             json.dumps([{"id": item, "scores": {"s": 1}, "other": 1} for item in ITEMS]),
             json.dumps([{"id": item, "features": {"v": [1, 2]}} for item in ITEMS]),
             "a|unlisted|é好",
+            '["a", "unlisted",7, "50%:off"]',
+            '["unlisted", "a", "a"]',
         ],
         "skipped": [None, 0, 0.5],
     }
@@ -102,3 +107,20 @@ def test_it_gives_the_same_as_through_intake_however_the_log_is_cut(tmp_path, mo
     monkeypatch.setattr(disk, "_RUNS_MERGED", 3)
     assert results(batch_records=7) == expected
     assert sum(in_columns) > 20
+
+
+def test_a_stretch_of_plays_with_no_impression_is_not_taken_for_lost_records(tmp_path):
+    shown = "".join(f"u{n},a,{at(day * 86_400 + n)}\n" for day in (0, 1) for n in range(10))
+    plays = "".join(f"u{n % 10},a,{at(day * 86_400 + 20 + n)},1000\n" for day in (0, 1) for n in range(40))
+    (tmp_path / "log.csv").write_text("user,item,time\n" + shown)
+    (tmp_path / "plays.csv").write_text("user,item,time,ms\n" + plays)
+    keys = 'user = "user"\nitem = "item"\ntime = "time"\n'
+    plan = plan_of(f'[log]\n{keys}[log.plays]\nfile = "{tmp_path}/plays.csv"\nms_played = "ms"\n{keys}')
+    result = run_files([tmp_path / "log.csv"], plan, batch_records=15)
+    assert (result.summary["stream_ends"], result.records["alerts"]) == (80, [])
+
+
+@pytest.mark.parametrize("item", [", ", ",7,", "b", 'a", "c'])
+def test_an_item_is_not_found_among_the_quotes_and_commas_of_a_list(item):
+    cells = pl.Series(['["a", "c",7,"d"]', json.dumps([item]), None])
+    assert lacks_item(cells, pl.Series([item] * 3)).to_list() == [True, False, False]

@@ -7,10 +7,15 @@ import numpy as np
 import pytest
 
 from harness.events import at, encoded, impression, offered
+from longplay.config.settings import JoinSettings
 from longplay.features.hashing import FeatureBatch
 from longplay.features.names import ID, name_keys
 from longplay.schemas.impressions import FeatureName, Impressions, WantedColumns
-from longplay.schemas.packing import decode, encode
+from longplay.schemas.packed import Source
+from longplay.schemas.packing import PACK_BYTES, decode, encode
+from longplay.schemas.records import Record
+from longplay.stages.intake.stage import IntakeStage, Probe
+from longplay.state import spilling_buffer
 from tests.support.drawn_events import NOW_MS, TEXTS, drawn
 from tests.support.rows import batch_of, row_of, rows_of
 
@@ -77,3 +82,34 @@ def test_every_feature_of_the_context_and_the_shown_item_has_its_name_beside_its
         dimension,
         dimension,
     ]
+
+
+def packs_of(events, **options):
+    records = [Record(n, at(0), encoded(event), None) for n, event in enumerate(events)]
+    intake = IntakeStage(JoinSettings(), None, **options)
+    return list(intake.pack(Source(0, "t", "t", 0), 0, len(records), records, Probe(at(0), (1,), 0)))
+
+
+def test_whether_an_event_is_too_large_does_not_depend_on_the_scores_of_its_neighbours():
+    many = [{"id": n, "scores": {f"rank{k:02}": 1 for k in range(20)}} for n in range(2000)]
+    long_names = [{"id": n, "scores": {f"{n:0220}": 1}} for n in range(2000)]
+    events = [impression(n, item="0", candidates=each) for n, each in enumerate([many, long_names])]
+    packs = packs_of([json.dumps(event, separators=(",", ":")).encode() for event in events])
+    assert [(len(each.impressions), each.dead_letters) for each in packs] == [(1, [])] * 2
+    assert max(len(encode(each)) for each in packs) <= PACK_BYTES
+
+
+def test_the_candidates_that_a_sample_drops_leave_memory():
+    [events] = packs_of([impression(n, candidates=offered(*"abcdefgh")) for n in range(50)], sample=1e-9)
+    words = events.impressions.candidate_sets.features.words
+    assert (words if words.base is None else words.base).size == 50
+
+
+def test_packs_with_many_names_of_features_come_back_whole_from_the_file_that_they_spill_to(monkeypatch):
+    monkeypatch.setattr(spilling_buffer, "MEMORY_BYTES", 0)
+    events = [impression(n, context={f"played_the_artist_{n}_{k}": 1 for k in range(15)}) for n in range(4000)]
+    packs, buffer = packs_of(events, wanted=WantedColumns(feature_names=True)), spilling_buffer.SpillingBuffer()
+    for offset, each in enumerate(packs):
+        buffer[offset] = each
+    assert len(packs) > 1
+    assert [encode(buffer[n].impressions) for n in range(len(packs))] == [encode(each.impressions) for each in packs]

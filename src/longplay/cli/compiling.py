@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
-from longplay.features.hashing import hash_candidate
-from longplay.schemas.columns import Array, objects
+from longplay.features.catalogue import HashedCatalogue
+from longplay.features.hashing import hash_candidate, shown_only
+from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Outcomes
 from longplay.schemas.packing import decode, encode
 from longplay.serving.choosing import load_kernels
@@ -39,7 +42,10 @@ def compile_all() -> None:
     # The rest are those that a simulation has no use for.
     load_kernels()
     partitions_of([b""], 1)
-    decode(encode(objects([hash_candidate("", {}) * 100] * 100)), Array)
+    features = WordLists.of([hash_candidate("", {}) * 100] * 100)
+    decode(encode(features), WordLists)
+    shown_only(features, np.zeros(len(features), np.int64))
+    HashedCatalogue(features[:1]).filled(features)
     StallDetector().observe(Outcomes.none(), 1000, Output())
 
 

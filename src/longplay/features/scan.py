@@ -97,12 +97,16 @@ def scan_one(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> t
     return text, scan(text, np.array(((0, len(context), len(context) + len(candidates)),)), trusted)
 
 
-def scan(text: bytes, starts: Ints, trusted: bool) -> Scanned:
-    """Each row of `starts` says where in `text` a context starts, where a list of candidates does, and an item's id."""
-    features = np.empty(len(text) // 3 + 2, np.uint64)
+def scan(text: bytes, starts: Ints, trusted: bool, bare_ids: bool = False) -> Scanned:
+    """Each row of `starts` says where in `text` a context starts, where a list of candidates does, and an item's id.
+
+    With `bare_ids`, a candidate may be its id alone.
+    """
+    features = np.empty(len(text) // (2 if bare_ids else 3) + 2, np.uint64)
     rows = np.empty((len(starts), 4), np.int64)
-    ids = np.empty((len(text) // 8 + 1, 3), np.int64)
-    _scan(text, starts, trusted, _cache, _room, features, rows, ids)
+    shortest_candidate = len("1,") if bare_ids else len('{"id":1}')
+    ids = np.empty((len(text) // shortest_candidate + 1, 3), np.int64)
+    _scan(text, starts, trusted, bare_ids, _cache, _room, features, rows, ids)
     return Scanned(features, rows, ids)
 
 
@@ -330,9 +334,55 @@ _FEATURES = _name(b"features")
 _SCORES = _name(b"scores")
 
 
+@inlined
+def _read_id(text: bytes, at: int, trusted: bool, features: Words, start: int, ids: Ints, count: int) -> int:
+    """Reads the id of candidate number `count`, whose features begin at `start`. Returns where its text stops."""
+    stop, id = _word(text, at, _MIX)
+    ids[count, _ID_START] = at
+    ids[count, _ID_STOP] = stop
+    ids[count, _ID_HASH] = np.int64(id)
+    features[start] = (id >> _HALF) & ~_KIND | np.uint64(CANDIDATE) | id << _HALF
+    return stop if trusted or _is_id(text, at, stop) else NOT_PLAIN
+
+
+@inlined
+def _read_candidate(
+    text: bytes, at: int, trusted: bool, cache: Words, room: _Room, features: Words, start: int, ids: Ints, count: int
+) -> tuple[int, int, int]:
+    """Reads a candidate that is an object. Returns where its text and its features stop, and its flags."""
+    at = _next(text, at + 1)
+    stop = start + 1
+    flags = 0
+    has_id = False
+    has_features = False
+    while at != NOT_PLAIN and _byte(text, at) != _OBJECT_END:
+        at, field = _word(text, at, _START)
+        at = _next(text, at)
+        if field == _ID and not has_id:
+            at = _read_id(text, at, trusted, features, start, ids, count)
+            has_id = True
+        elif field == _FEATURES and not has_features:
+            at, stop = _cached_features(text, at, cache, room, features, stop)
+            has_features = True
+        else:
+            at = NOT_PLAIN if field == _ID or field == _FEATURES else _skip(text, at)  # noqa: SIM109
+            flags |= SCORES if field == _SCORES else UNKNOWN_KEYS
+        if at != NOT_PLAIN:
+            at = _next(text, at)
+    return at + 1 if at != NOT_PLAIN and has_id else NOT_PLAIN, stop, flags
+
+
 @exclusive_kernel
 def _scan(
-    text: bytes, starts: Ints, trusted: bool, cache: Words, room: _Room, features: Words, rows: Ints, ids: Ints
+    text: bytes,
+    starts: Ints,
+    trusted: bool,
+    bare_ids: bool,
+    cache: Words,
+    room: _Room,
+    features: Words,
+    rows: Ints,
+    ids: Ints,
 ) -> None:
     done = 0
     for row in range(len(starts)):
@@ -344,38 +394,23 @@ def _scan(
         flags = 0
         is_list = at != NOT_PLAIN and _byte(text, list_at) == _LIST
         at = _next(text, list_at + 1) if is_list else NOT_PLAIN
-        while at != NOT_PLAIN and _byte(text, at) == _OBJECT:  # for each candidate
-            at = _next(text, at + 1)
-            start = stop
-            stop = stop + 1
-            id_stop = 0
-            has_features = False
-            while at != NOT_PLAIN and _byte(text, at) != _OBJECT_END:  # for each of its fields
-                at, field = _word(text, at, _START)
-                at = _next(text, at)
-                if field == _ID and not id_stop:
-                    id_stop, id = _word(text, at, _MIX)
-                    ids[count, _ID_START] = at
-                    ids[count, _ID_STOP] = id_stop
-                    ids[count, _ID_HASH] = np.int64(id)
-                    features[start] = (id >> _HALF) & ~_KIND | np.uint64(CANDIDATE) | id << _HALF
-                    at = id_stop if trusted or _is_id(text, at, id_stop) else NOT_PLAIN
-                elif field == _FEATURES and not has_features:
-                    at, stop = _cached_features(text, at, cache, room, features, stop)
-                    has_features = True
-                else:
-                    at = NOT_PLAIN if field == _ID or field == _FEATURES else _skip(text, at)  # noqa: SIM109
-                    flags |= SCORES if field == _SCORES else UNKNOWN_KEYS
-                if at != NOT_PLAIN:
-                    at = _next(text, at)
+        while at != NOT_PLAIN and _byte(text, at) != _LIST_END:
+            if _byte(text, at) == _OBJECT:
+                at, stop, own_flags = _read_candidate(text, at, trusted, cache, room, features, stop, ids, count)
+                flags |= own_flags
+            elif bare_ids:
+                at = _read_id(text, at, trusted, features, stop, ids, count)
+                stop += 1
+            else:
+                at = NOT_PLAIN
             # An id may be there twice if its hash is. The full checks settle that.
             doubtful = count >= MAX_CANDIDATES
             for earlier in range(count):
                 doubtful |= ids[earlier, _ID_HASH] == ids[count, _ID_HASH]
             count += 1
-            at = _next(text, at + 1) if at != NOT_PLAIN and id_stop and (trusted or not doubtful) else NOT_PLAIN
+            at = _next(text, at) if at != NOT_PLAIN and (trusted or not doubtful) else NOT_PLAIN
         place = NOT_PLAIN
-        if at != NOT_PLAIN and _byte(text, at) == _LIST_END:
+        if at != NOT_PLAIN:
             done = stop
             place = 0
             wanted = np.int64(_word(text, item_at, _MIX)[1])

@@ -55,6 +55,20 @@ def offsets_of(sizes: Array) -> Ints:
     return offsets
 
 
+def as_slice(rows: Selection) -> Selection:
+    """Returns the same rows as a slice, if they are numbers that follow one another.
+
+    >>> as_slice(np.array([3, 4, 5])), as_slice(np.array([3, 5, 4]))
+    (slice(3, 6, None), array([3, 5, 4]))
+    """
+    if isinstance(rows, slice) or rows.dtype == bool or not len(rows):
+        return rows
+    first = int(rows[0])
+    if first >= 0 and rows[-1] == first + len(rows) - 1 and (rows[1:] > rows[:-1]).all():
+        return slice(first, first + len(rows))
+    return rows
+
+
 class Categories(Struct, Generic[Value]):
     """A column whose rows take few different values. Each value is held once, and a row has its number.
 
@@ -73,6 +87,8 @@ class Categories(Struct, Generic[Value]):
     @classmethod
     def of(cls, rows: Sequence[Value | None]) -> Self:
         values = [value for value in dict.fromkeys(rows) if value is not None]
+        if not values:
+            return cls.absent(len(rows))
         code_of: dict[Value | None, int] = {value: code for code, value in enumerate(values)}
         code_of[None] = -1
         return cls(codes=np.fromiter(map(code_of.__getitem__, rows), np.int32, len(rows)), values=values)

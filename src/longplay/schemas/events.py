@@ -42,7 +42,7 @@ Time = datetime | int | float
 Propensity = Annotated[float, Meta(ge=MIN_PROPENSITY, le=1)]
 Features = dict[str, str | bool | float | list[str | float] | None]
 Vectors = dict[str, list[float]]
-SentScores = Sequence[Mapping[str, float | None]]
+SentScores = Sequence[dict[str, float | None]]
 """The `scores` of each candidate of one impression. The list is empty if no candidate has any."""
 Signals = Annotated[
     dict[Annotated[str, Meta(max_length=MAX_ID_LENGTH)], float | bool | None], Meta(max_length=MAX_SIGNALS)

@@ -10,7 +10,18 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from longplay.schemas.columns import Array, Categories, Columns, Floats, Ints, Objects, Selection, lengths, offsets_of
+from longplay.schemas.columns import (
+    Array,
+    Categories,
+    Columns,
+    Floats,
+    Ints,
+    Objects,
+    Selection,
+    as_slice,
+    lengths,
+    offsets_of,
+)
 from longplay.schemas.events import SentScores
 from longplay.schemas.labels import FeatureValue
 from longplay.schemas.lists import WordLists, concatenated_offsets, indexes_in
@@ -29,6 +40,11 @@ class WantedColumns(Struct, frozen=True):
     """Whether a policy has `features = "named"`."""
     feature_names: bool = False
     """Whether to fill `CandidateSets.names`."""
+
+    @property
+    def reads_items(self) -> bool:
+        """Whether some column is made from the features of a candidate."""
+        return self.named or self.feature_names or any(column.startswith("item.") for column in self.feature_values)
 
 
 class FeatureName(Struct, frozen=True):
@@ -58,7 +74,16 @@ class ScoreLists(Struct):
             offsets=offsets_of(counts)[offsets_of(candidates)],
             candidate=np.repeat(places.astype(np.uint16), counts),
             name=Categories.of(list(chain.from_iterable(by_candidate))),
-            value=np.array([value for scores in by_candidate for value in scores.values()], float),
+            value=np.array(list(chain.from_iterable(map(dict.values, by_candidate))), float),
+        )
+
+    @classmethod
+    def absent(cls, sets: int) -> Self:
+        return cls(
+            offsets=np.zeros(sets + 1, np.int64),
+            candidate=np.empty(0, np.uint16),
+            name=Categories.absent(0),
+            value=np.empty(0),
         )
 
     @classmethod
@@ -73,7 +98,9 @@ class ScoreLists(Struct):
     def __getitem__(self, sets: Selection) -> Self:
         starts = self.offsets[:-1][sets]
         stops = self.offsets[1:][sets]
-        entries = indexes_in(starts, stops) if len(self.value) else slice(0)
+        if not len(self.value) or not len(starts):
+            return self.absent(len(starts))
+        entries = slice(starts[0], stops[-1]) if isinstance(sets, slice) else indexes_in(starts, stops)
         return type(self)(
             offsets=offsets_of(stops - starts),
             candidate=self.candidate[entries],
@@ -124,7 +151,7 @@ class CandidateSets(Struct):
         return cls(
             number=np.arange(len(features)),
             features=WordLists.of(features),
-            scores=ScoreLists.of(scores or [()] * len(features)),
+            scores=ScoreLists.of(scores) if scores else ScoreLists.absent(len(features)),
         )
 
     @classmethod
@@ -150,9 +177,13 @@ class CandidateSets(Struct):
 
     def __getitem__(self, rows: Selection) -> Self:
         """The sets keep their order, so that sorting the impressions copies no features."""
-        used, number = np.unique(self.number[rows], return_inverse=True)
-        if len(used) == len(self.features):
-            return type(self)(number=number, features=self.features, scores=self.scores, names=self.names)
+        number = self.number[rows]
+        used = as_slice(number)
+        if isinstance(used, slice):
+            number = np.arange(len(number))
+        else:
+            used, number = np.unique(number, return_inverse=True)
+            used = as_slice(used)
         return type(self)(number=number, features=self.features[used], scores=self.scores[used], names=self.names)
 
     @property
@@ -190,6 +221,10 @@ class Impressions(Columns):
     feature_values: FeatureValues
     named: Objects
     """The packed `NamedImpression` if a policy asked for that, or else b""."""
+
+    def __getitem__(self, rows: Selection) -> Self:
+        """Impressions mostly come in order, and rows that follow one another need not be copied."""
+        return super().__getitem__(as_slice(rows))
 
     @classmethod
     def none(cls) -> Self:

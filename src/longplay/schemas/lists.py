@@ -41,6 +41,10 @@ class WordLists(Struct):
         return len(self.offsets) - 1
 
     def __getitem__(self, rows: Selection) -> Self:
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(len(self))
+            offsets = self.offsets[start : max(start, stop) + 1]
+            return type(self)(words=self.words[offsets[0] : offsets[-1]], offsets=offsets - offsets[0])
         starts = self.offsets[:-1][rows]
         stops = self.offsets[1:][rows]
         return type(self)(words=spans_of(self.words, starts, stops), offsets=offsets_of(stops - starts))

@@ -8,7 +8,7 @@ import zstandard
 
 from longplay.schemas.errors import FormatError
 from longplay.schemas.migrations import FORMAT, migrated
-from longplay.schemas.stored_arrays import Fetch, Store, read_array, stored_array
+from longplay.schemas.stored_arrays import LoadBytes, StoreBytes, read_array, stored_array
 
 PACK_BYTES = 960_000
 """The most that a record of several rows holds, which keeps it under Kafka's default limit of 1 MB."""
@@ -86,7 +86,7 @@ def unpack(data: bytes | None, kind: type[T], place: str) -> T:
         raise FormatError(f"{place} is damaged ({error}). Restore it, or start again in a new namespace.") from None
 
 
-def encode(value: object, store: Store = lambda data: data) -> bytes:
+def encode(value: object, store: StoreBytes = lambda data: data) -> bytes:
     """Returns the value as MessagePack, with its arrays."""
     return msgspec.msgpack.encode(value, enc_hook=lambda array: stored_array(array, store))
 
@@ -98,6 +98,6 @@ def array_bytes(value: object) -> int:
     return sum(sizes)
 
 
-def decode(data: bytes | bytearray, kind: type[T], version: int = FORMAT, fetch: Fetch = bytearray) -> T:
-    present = migrated(data, kind, version, fetch)
-    return msgspec.msgpack.decode(present, type=kind, dec_hook=lambda _, stored: read_array(stored, fetch))
+def decode(data: bytes | bytearray, kind: type[T], version: int = FORMAT, load: LoadBytes = bytearray) -> T:
+    present = migrated(data, kind, version, load)
+    return msgspec.msgpack.decode(present, type=kind, dec_hook=lambda _, stored: read_array(stored, load))

@@ -3,9 +3,9 @@
 import tempfile
 from typing import IO
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from longplay.schemas.impressions import Impressions
+from longplay.schemas.impressions import FeatureName, Impressions
 from longplay.schemas.packed import Arrivals, Events, Source, StreamEnds
 from longplay.schemas.packing import PACK_BYTES, decode, encode
 from longplay.stages.join.event_buffer import BufferedEvents
@@ -25,11 +25,15 @@ class _Spilled(Struct):
     ends: StreamEnds
     end_arrivals: Arrivals
     source: Source
+    names: dict[int, FeatureName]
+    """The names of its features, which all packs of a batch share, and which no limit on a pack counts."""
 
     @property
     def impressions(self) -> Impressions:
         self.file.seek(self.slot * _SLOT_BYTES)
-        return decode(self.file.read(self.size), Impressions)
+        impressions = decode(self.file.read(self.size), Impressions)
+        impressions.candidate_sets.names = self.names
+        return impressions
 
 
 class SpillingBuffer:
@@ -51,6 +55,10 @@ class SpillingBuffer:
             self._records[offset] = events
             self._bytes += _size(events)
             return
+        sets = events.impressions.candidate_sets
+        data = encode(structs.replace(events.impressions, candidate_sets=structs.replace(sets, names={})))
+        if len(data) > _SLOT_BYTES:
+            raise ValueError(f"a pack of {len(data):,} bytes would overrun its slot")
         self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
         if self._free:
             slot = self._free.pop()
@@ -58,7 +66,7 @@ class SpillingBuffer:
             slot = self._slots
             self._slots += 1
         self._file.seek(slot * _SLOT_BYTES)
-        size = self._file.write(encode(events.impressions))
+        size = self._file.write(data)
         self._records[offset] = _Spilled(
             file=self._file,
             slot=slot,
@@ -66,6 +74,7 @@ class SpillingBuffer:
             ends=events.ends,
             end_arrivals=events.end_arrivals,
             source=events.source,
+            names=sets.names,
         )
 
     def __delitem__(self, offset: int) -> None:

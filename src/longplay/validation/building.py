@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
+from longplay.features.catalogue import HashedCatalogue
 from longplay.features.hashing import shown_only
 from longplay.features.names import name_keys, names_by_key
 from longplay.features.scan import COUNT, FLAGS, PADDING, PLACE, SCORES, STOP, UNKNOWN_KEYS, scan
@@ -25,6 +26,8 @@ from longplay.validation.wanted_columns import WantedCells, features_of_shown
 
 _CHUNK_BYTES = 2**18
 """How much text is scanned at once, so that it stays in the processor's cache."""
+_CHUNK_ROWS = 128
+"""How many rows' scores are held as Python objects at once, for the same reason."""
 
 
 class SentImpressions(Struct, kw_only=True):
@@ -46,6 +49,8 @@ class SentImpressions(Struct, kw_only=True):
     context: list[bytes | Raw]
     """Valid JSON, as the candidates are too."""
     candidates: list[bytes | Raw]
+    catalogue: HashedCatalogue | None = None
+    """With a catalogue, a candidate may be a bare id. No wanted column can then read the features of an item."""
 
 
 class BuiltImpressions(NamedTuple):
@@ -54,6 +59,14 @@ class BuiltImpressions(NamedTuple):
     """The row of each impression among those that were sent."""
     with_unknown_keys: dict[int, bytes]
     """By that row, the candidates of those whose candidates have keys that are ignored."""
+
+
+class _ScannedRows(NamedTuple):
+    features: WordLists
+    rows: Ints
+    """The table `Scanned.rows`."""
+    text_bytes: Ints
+    """The length of each row's context and candidates."""
 
 
 class BatchBuilder:
@@ -66,23 +79,20 @@ class BatchBuilder:
         """`is_valid` says in which rows all but the context and the candidates is known to be valid."""
         self._sent = sent
         self._wanted = wanted
-        self._features, found = _scanned(sent)
+        scanned = _scanned(sent.context, sent.candidates, sent.item, bare_ids=sent.catalogue is not None)
+        found = scanned.rows
+        self.text_bytes = scanned.text_bytes
+        self._features = sent.catalogue.filled(scanned.features) if sent.catalogue else scanned.features
         self._chosen = found[:, PLACE].copy()
-        self._candidates = found[:, COUNT].copy()
+        self.candidate_counts = found[:, COUNT].copy()
         self._has_unknown_keys = found[:, FLAGS] & UNKNOWN_KEYS > 0
-        self._scores: list[SentScores] = [()] * len(sent.id)
-        self._validated: dict[int, bytes] = {}
-        """By row, the features of those that were not in the plain form."""
+        self._validated: dict[int, CandidateSet] = {}
+        """The candidate sets of the rows that were not in the plain form."""
         self._cells = WantedCells(wanted, len(sent.id))
 
-        has_item = (self._chosen >= 0) & (self._chosen < self._candidates)
+        has_item = (self._chosen >= 0) & (self._chosen < self.candidate_counts)
         self.is_included = is_valid & has_item & (self._features.sizes <= MAX_EVENT_FEATURES)
-        for row in np.flatnonzero(self.is_included & (found[:, FLAGS] & SCORES > 0)).tolist():
-            scores = read_scores(sent.candidates[row])
-            if scores is None:
-                self.is_included[row] = False
-            else:
-                self._scores[row] = scores
+        self._scores = self._read_scores(self.is_included & (found[:, FLAGS] & SCORES > 0))
         if self._cells.are_wanted:
             for row in np.flatnonzero(self.is_included).tolist():
                 try:
@@ -95,19 +105,20 @@ class BatchBuilder:
         self._sent.context[row] = candidate_set.context
         self._sent.candidates[row] = candidate_set.candidates
         self._chosen[row] = candidate_set.place
-        self._candidates[row] = len(candidate_set.ids)
+        self.candidate_counts[row] = len(candidate_set.ids)
         self._has_unknown_keys[row] = candidate_set.has_unknown_keys
-        self._scores[row] = candidate_set.scores
         if self._cells.are_wanted:
             self._fill_cells(row)
-        self._validated[row] = candidate_set.features
+        self._validated[row] = candidate_set
         self.is_included[row] = True
 
     def build(self) -> BuiltImpressions:
         sent = self._sent
-        decision = np.array(list(map(_decision_hash, sent.user, sent.decision)), np.int64)
+        decision = np.zeros(len(sent.id), np.int64)
+        if sent.decision.count(None) < len(decision):
+            decision[:] = list(map(_decision_hash, sent.user, sent.decision))
         # One candidate with a probability below 1 means that the others were not logged.
-        is_evaluable = sent.lists_candidates & ((self._candidates > 1) | (sent.propensity == 1))
+        is_evaluable = sent.lists_candidates & ((self.candidate_counts > 1) | (sent.propensity == 1))
         impressions = Impressions(
             id=objects(sent.id),
             user=objects(sent.user),
@@ -136,6 +147,22 @@ class BatchBuilder:
         with_unknown_keys = rows[self._has_unknown_keys[rows]].tolist()
         return BuiltImpressions(impressions, rows, {row: bytes(sent.candidates[row]) for row in with_unknown_keys})
 
+    def _read_scores(self, has_scores: Array) -> ScoreLists:
+        """Returns the scores of every row, and leaves out the rows whose scores are wrong."""
+        if not has_scores.any():
+            return ScoreLists.absent(len(has_scores))
+        parts = []
+        for start in range(0, len(has_scores), _CHUNK_ROWS):
+            chunk = has_scores[start : start + _CHUNK_ROWS]
+            sets: list[SentScores] = [()] * len(chunk)
+            for row in np.flatnonzero(chunk).tolist():
+                scores = read_scores(self._sent.candidates[start + row])
+                if scores is None:
+                    self.is_included[start + row] = False
+                sets[row] = scores or ()
+            parts.append(ScoreLists.of(sets))
+        return ScoreLists.concat(parts)
+
     def _fill_cells(self, row: int) -> None:
         sent = self._sent
         position = int(sent.position[row])
@@ -157,13 +184,13 @@ class BatchBuilder:
         scores = self._scores
         if self._validated:
             number[list(self._validated)] = len(number) + np.arange(len(self._validated))
-            features = WordLists.concat([features, WordLists.of(list(self._validated.values()))])
-            scores = [*scores, *(scores[row] for row in self._validated)]
+            features = WordLists.concat([features, WordLists.of([each.features for each in self._validated.values()])])
+            scores = ScoreLists.concat([scores, ScoreLists.of([each.scores for each in self._validated.values()])])
         is_slot = (decision != 0) & self.is_included
         for row in (np.flatnonzero(is_slot[1:] & is_slot[:-1] & (decision[1:] == decision[:-1])) + 1).tolist():
             if sent.candidates[row] == sent.candidates[row - 1] and sent.context[row] == sent.context[row - 1]:
                 number[row] = number[row - 1]
-        return CandidateSets(number=number, features=features, scores=ScoreLists.of(scores))
+        return CandidateSets(number=number, features=features, scores=scores)
 
     def _names(self, impressions: Impressions, rows: Ints) -> dict[int, FeatureName]:
         """Decodes only the first impression that has each name."""
@@ -180,40 +207,50 @@ class BatchBuilder:
         return names
 
 
+def hashed_catalogue(ids: list[str], candidates: list[bytes | Raw]) -> HashedCatalogue | None:
+    """`candidates` has a list of one candidate for each id. Returns None if some are not in the plain form."""
+    scanned = _scanned([b"null"] * len(ids), candidates, ids, bare_ids=False)
+    return None if scanned.rows[:, PLACE].any() else HashedCatalogue(scanned.features)
+
+
 def _decision_hash(user: str, decision: str | int | None) -> int:
     if decision is None:
         return 0
     return xxh3_64_intdigest(f"{user}\0{decision}".encode()) >> 1 | 1
 
 
-def _scanned(sent: SentImpressions) -> tuple[WordLists, Ints]:
-    """Returns the features of each row, and the table `Scanned.rows`."""
-    context_bytes = lengths(sent.context)
-    candidate_bytes = lengths(sent.candidates)
+def _scanned(
+    contexts: list[bytes | Raw], candidates: list[bytes | Raw], items: list[str], *, bare_ids: bool
+) -> _ScannedRows:
+    context_bytes = lengths(contexts)
+    candidate_bytes = lengths(candidates)
     chunk_of_row = np.cumsum(context_bytes + candidate_bytes) // _CHUNK_BYTES
-    edges = [0, *(np.flatnonzero(np.diff(chunk_of_row)) + 1).tolist(), len(sent.id)]
+    edges = [0, *(np.flatnonzero(np.diff(chunk_of_row)) + 1).tolist(), len(items)]
     words = []
-    found = np.empty((len(sent.id), 4), np.int64)
+    found = np.empty((len(items), 4), np.int64)
     words_before = 0
     for start, stop in pairwise(edges):
-        texts = [*sent.context[start:stop], *sent.candidates[start:stop]]
+        texts = contexts[start:stop] + candidates[start:stop]
         sizes = np.concatenate([context_bytes[start:stop], candidate_bytes[start:stop]])
-        items = plain_json(sent.item[start:stop])
-        text = b"".join([*texts, items, PADDING])
+        item_text = plain_json(items[start:stop])
+        text = b"".join([*texts, item_text, PADDING])
         if b"\\" in text:
             texts = [_escaped(each) for each in texts]
             sizes = lengths(texts)
-            text = b"".join([*texts, items, PADDING])
+            text = b"".join([*texts, item_text, PADDING])
         offsets = offsets_of(sizes)
-        item_starts = offsets[-1] + np.flatnonzero(np.frombuffer(items, np.uint8) == ord('"'))[::2]
-        context_starts, candidate_starts = offsets[:-1].reshape(2, -1)
-        scanned = scan(text, np.column_stack([context_starts, candidate_starts, item_starts]), False)
+        starts = np.empty((stop - start, 3), np.int64)
+        starts[:, :2] = offsets[:-1].reshape(2, -1).T
+        opening_quotes = np.flatnonzero(np.frombuffer(item_text, np.uint8) == ord('"'))[::2]
+        starts[:, 2] = offsets[-1] + opening_quotes
+        scanned = scan(text, starts, trusted=False, bare_ids=bare_ids)
         size = int(scanned.rows[:, STOP].max(initial=0))
         words.append(scanned.features[:size].copy())
         found[start:stop] = scanned.rows
         found[start:stop, STOP] += words_before
         words_before += size
-    return WordLists(words=np.concatenate(words), offsets=np.append(0, found[:, STOP])), found
+    features = WordLists(words=np.concatenate(words), offsets=np.append(0, found[:, STOP]))
+    return _ScannedRows(features=features, rows=found, text_bytes=context_bytes + candidate_bytes)
 
 
 def _escaped(text: Raw | bytes) -> bytes:

@@ -94,9 +94,10 @@ def _correct(sent: SentImpressions, checked: dict[int, CheckedImpression]) -> No
         return
     corrected = _columns([impression.event for impression in checked.values()])
     corrected.lists_candidates = np.array([impression.lists_candidates for impression in checked.values()])
-    for column, values in zip(structs.astuple(sent), structs.astuple(corrected), strict=True):
-        for row, value in zip(checked, values, strict=True):
-            column[row] = value
+    for name, values in structs.asdict(corrected).items():
+        if values is not None:
+            for row, value in zip(checked, values, strict=True):
+                getattr(sent, name)[row] = value
 
 
 def _has_plain_time(time_ms: Ints, latest_ms: Ints) -> Array:
@@ -105,7 +106,10 @@ def _has_plain_time(time_ms: Ints, latest_ms: Ints) -> Array:
 
 
 def _is_within_limits(values: Sequence[bytes], events: list[RawImpression]) -> Array:
-    """The scanner sees to the context and the candidates. The rest of most events is too short to pass any limit."""
+    """Returns which events are within the limits on size, ids and nesting.
+
+    The scanner sees to the context and the candidates. The rest of most events is too short to pass any limit.
+    """
     sizes = lengths(values)
     scanned = np.array([len(event.context) + len(event.candidates) for event in events], np.int64)
     is_within = sizes <= MAX_EVENT_BYTES

@@ -11,6 +11,7 @@ from longplay.agents.embedded.warnings import BacktestWarnings
 from longplay.agents.on_kafka.topic_log import run_with_log
 from longplay.agents.reward.moments_table import MomentsTable
 from longplay.config.plan import Plan
+from longplay.features.names import name_keys
 from longplay.files import Log
 from longplay.monitor.history_features import HistoryFeatures
 from longplay.schemas.errors import LongplayError
@@ -47,7 +48,12 @@ class _SpreadSample:
         rows = np.arange(-self._seen % self._step, len(impressions), self._step)
         self._seen += len(impressions)
         if len(rows):
-            self.parts.append(copy.deepcopy(impressions[rows]))  # a view would keep its whole batch in memory
+            part = impressions[rows]
+            sets = part.candidate_sets
+            sets.names = {
+                key: sets.names[key] for key in set(name_keys(sets.features.words).tolist()) & sets.names.keys()
+            }
+            self.parts.append(copy.deepcopy(part))  # a view would keep its whole batch in memory
 
 
 def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], None] = lambda done: None) -> History:

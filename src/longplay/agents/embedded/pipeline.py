@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.files import Log
-from longplay.schemas.packed import Source
+from longplay.schemas.packed import Events, Source
 from longplay.schemas.records import Form, Record
 from longplay.schemas.summary import Summary
 from longplay.schemas.times import NEVER_MS
@@ -58,10 +58,14 @@ class Pipeline:
         states = start.learners if start else {}
         self.learners = {agent: LearnProcessor(plan, agent, self.key, states.get(agent)) for agent in plan.learners}
         self._packs = 0
+        self._table_end = 0
 
     def feed(self, start: int, end: int, records: Sequence[Record], rows: Rows | None = None) -> Iterator[Output]:
         """Runs the records, and the rows of a table, that lie from offset `start` up to `end`."""
-        of_table = self._intake.pack_table(_TABLE, start, end, rows) if rows else ()
+        of_table: Iterable[Events] = ()
+        if rows:  # its packs follow on from the last, since the join takes a gap for lost records
+            of_table = self._intake.pack_table(_TABLE, self._table_end, end, rows)
+            self._table_end = end
         of_records = self._intake.pack(_SOURCE, start, end, records, Probe(now_ms=0, partitions=(1,), end_offset=0))
         for events in chain(of_table, of_records):
             for output in self._match.step(self._packs, events):

@@ -25,6 +25,8 @@ from longplay.validation.rejected import Rejected
 _BLANK = " \t\r\n\xa0-"
 """The characters of a blank row. One of dashes is a rule under the header, or says that the columns have no units."""
 _ROW_CHARACTERS = 64
+_COUNTED_BY_PATTERN = 60
+"""A pattern that counts a row's cells is five times as fast as counting them apart, but grows with their number."""
 _QUOTES_CURE = "Check the quotes on that line. If this file quotes no cell, set [log] quoting = false."
 _QUOTED_CELL = re.compile(r'\s*"([^"]|"")*"\s*').fullmatch
 _LIKE_A_TIME = re.compile(r"(\D*\d){8}").match
@@ -104,14 +106,16 @@ class _Parser:
     def _plain(self, lines: pl.Series) -> pl.Series:
         """Returns which lines are plainly one whole row each, and are neither blank nor like the header."""
         mark = rf"\x{{{ord(self._separator):x}}}"
-        unquoted = lines
-        plain = ~lines.str.contains(rf'^[{mark}" \t\x{{a0}}-]*$')
-        if self._reading.quoting is not False and lines.str.contains('"', literal=True).any():
-            cell = rf'("([^"]|"")*"|[^"{mark}]*)'
-            plain &= lines.str.contains(f"^{cell}({mark}{cell})*$")
-            unquoted = lines.str.replace_all('"[^"]*"', "")
-        plain &= unquoted.str.count_matches(self._separator, literal=True) == len(self._header) - 1
-        return plain & ~lines.str.contains(self._last_name)
+        separators = len(self._header) - 1
+        plain = ~lines.str.contains(rf'^[{mark}" \t\x{{a0}}-]*$') & ~lines.str.contains(self._last_name)
+        if self._reading.quoting is False or not lines.str.contains('"', literal=True).any():
+            return plain & (lines.str.count_matches(self._separator, literal=True) == separators)
+        cell = rf'("([^"]|"")*"|[^"{mark}]*)'
+        if separators <= _COUNTED_BY_PATTERN:
+            return plain & lines.str.contains(f"^{cell}({mark}{cell}){{{separators}}}$")
+        unquoted = lines.str.replace_all('"[^"]*"', "")
+        plain &= lines.str.contains(f"^{cell}({mark}{cell})*$")
+        return plain & (unquoted.str.count_matches(self._separator, literal=True) == separators)
 
     def _split(self, lines: pl.Series) -> pl.DataFrame:
         """Splits plain lines into the wanted columns."""

@@ -203,6 +203,8 @@ def _tests(text: pl.Series) -> dict[str, pl.Series]:
         return dict.fromkeys(["cell", "like_a_number"], text.is_not_null())
     present = is_present(text)
     number = text.cast(pl.Float64, strict=False).is_not_null()
+    if number.sum() == present.sum() == (number & present).sum():
+        return dict.fromkeys(["cell", "like_a_number"], present)
     return {
         "cell": present,
         "stray": present & ~number,

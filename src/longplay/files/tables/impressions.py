@@ -10,7 +10,7 @@ from longplay.config.log_settings import LogSettings
 from longplay.files.disk import Sorter
 from longplay.files.files import LogFile
 from longplay.files.records import PLAYED_ROW, ROW, Records
-from longplay.files.tables.candidates import Candidates, listed_in
+from longplay.files.tables.candidates import Candidates, lacks_item
 from longplay.files.tables.checks import Checker
 from longplay.files.tables.duplicates import Duplicates
 from longplay.files.tables.features import Features, FeatureTable, check_spelling, is_named
@@ -85,9 +85,11 @@ class _ImpressionReader:
         table = self._table(files)
         by_id = Sorter(self._stack, "id", "time")
         times = time_reader(table, log.time, log.time_format)
+        # Of impressions that differ in nothing but their ids, a play belongs to the last by id.
+        sorts_by_id = log.id is not None and (self._plays is not None or _may_repeat(table, log.id))
         for chunk in table:
             rows = self._checked(chunk, times)
-            if log.id:
+            if sorts_by_id:
                 by_id.add(rows)
             else:
                 self._add(rows)
@@ -203,7 +205,7 @@ class _ImpressionReader:
             typed["position"] = position.cast(pl.Int64, strict=False)
         if log.candidate_column:
             typed["candidates"] = chunk.get_column(log.candidate_column)
-            absent = pl.Series(list(map(_is_absent, typed["item"], typed["candidates"])), dtype=pl.Boolean)
+            absent = lacks_item(typed["candidates"], typed["item"])
             check.reject(absent, log.item, "item", f"It must be one of the row's {log.candidate_column}.")
         typed["played"] = check.played_ms(log)
         has_stream_end = typed["played"] > 0
@@ -226,12 +228,18 @@ def _missing_in_sql_cure(name: str, joined: Sequence[str]) -> str:
     return f"Or is it a column of users or items? {suggest(name, joined)} {SQL_CURE}"
 
 
-def _is_absent(item: str | None, cell: str | None) -> bool:
-    """Returns whether a cell lists candidates, and the item is not among them."""
-    candidates = listed_in(cell)
-    if not candidates or item in candidates:
-        return False
-    return item not in [str(each.get("id")) for each in candidates if isinstance(each, dict)]
+def _may_repeat(table: Table, column: str) -> bool:
+    """Returns whether two rows may have one id. It sorts only the ids' hashes, which is far less than the rows."""
+    with ExitStack() as stack:
+        sorter = Sorter(stack, "hash")
+        for ids in table.column(column):
+            sorter.add(ids.hash().to_frame("hash"))
+        last = None
+        for hashes in (frame["hash"] for frame in sorter.sorted()):
+            if (hashes == hashes.shift(fill_value=last)).any():
+                return True
+            last = hashes[-1]
+    return False
 
 
 def _made_ids(typed: dict[str, pl.Series], log: LogSettings) -> pl.Series:

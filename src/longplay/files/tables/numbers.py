@@ -135,10 +135,10 @@ def _refuse_ambiguous(surveys: dict[str, Survey], test: str) -> None:
 def _tests(text: pl.Series) -> dict[str, pl.Series]:
     if are_integers(text):
         return dict.fromkeys(["cell", "number"], text.is_not_null())
+    if not text.str.contains("^[-+]?[0-9]").any():
+        return {"cell": is_present(text)}
     point = text.str.contains(_WITH_POINT)
     comma = text.str.contains(_WITH_COMMA)
-    if not (point | comma).any():
-        return {"cell": is_present(text)}
     either = text.str.contains(_EITHER)
     return {
         "cell": is_present(text),

@@ -12,10 +12,11 @@ import numpy as np
 import polars as pl
 from msgspec import Raw, Struct
 
+from longplay.features.catalogue import HashedCatalogue
 from longplay.files.records import PLAYED_ROW, LogRecord
 from longplay.files.tables.candidates import Candidates
 from longplay.files.tables.features import Features, joined
-from longplay.schemas.columns import lengths, objects
+from longplay.schemas.columns import objects
 from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_EVENT_BYTES, MAX_ID_LENGTH
 from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.packed import StreamEnds
@@ -70,10 +71,14 @@ class TableRows:
 
     def impressions(self, rows: pl.DataFrame, wanted: WantedColumns) -> BuiltImpressions:
         """Returns the rows as a batch, without those that intake must validate in full, from their JSON."""
-        sent = self._sent(rows)
-        has_short_id = (rows["id"].str.len_chars() <= MAX_ID_LENGTH).to_numpy()
-        has_short_text = lengths(sent.context) + lengths(sent.candidates) <= _LONGEST_TEXT
-        return BatchBuilder(sent, wanted, is_valid=has_short_id & has_short_text).build()
+        catalogue = None if wanted.reads_items else self._candidates.catalogue
+        sent = self._sent(rows, catalogue)
+        builder = BatchBuilder(sent, wanted, is_valid=(rows["id"].str.len_chars() <= MAX_ID_LENGTH).to_numpy())
+        text_bytes = builder.text_bytes
+        if catalogue:
+            text_bytes = text_bytes + self._candidates.most_added_bytes(builder.candidate_counts)
+        builder.is_included &= text_bytes <= _LONGEST_TEXT
+        return builder.build()
 
     def stream_ends(self, rows: pl.DataFrame) -> StreamEnds:
         """Returns the rows' stream ends. Each has its impression's time, so that all of it counts, up to the window."""
@@ -87,7 +92,7 @@ class TableRows:
         )
 
     def as_json(self, rows: pl.DataFrame) -> Iterator[LogRecord]:
-        sent = self._sent(rows)
+        sent = self._sent(rows, catalogue=None)
         times_ms = sent.time_ms.tolist()
         propensities = sent.propensity.tolist()
         positions = sent.position.tolist()
@@ -109,15 +114,13 @@ class TableRows:
             if form == PLAYED_ROW:
                 yield Form.STREAM_END, end_json(_END_ID, sent.id[n], times_ms[n], played_ms[n], signals[n])
 
-    def _sent(self, rows: pl.DataFrame) -> SentImpressions:
-        ids = rows["id"].to_list()
-        items = rows["item"].to_list()
-        offered = self._candidates.of(rows, ids, items)
+    def _sent(self, rows: pl.DataFrame, catalogue: HashedCatalogue | None) -> SentImpressions:
+        offered = self._candidates.of(rows, as_bare_ids=catalogue is not None)
         position = rows.get_column("position", default=None)
         return SentImpressions(
-            id=ids,
+            id=rows["id"].to_list(),
             user=_users(rows).to_list(),
-            item=items,
+            item=rows["item"].to_list(),
             time_ms=rows["time"].to_numpy(writable=True),
             propensity=offered.propensity,
             lists_candidates=np.ones(len(rows), bool),
@@ -127,6 +130,7 @@ class TableRows:
             assignment=[None] * len(rows),
             context=self._contexts(rows).cast(pl.Binary).to_list(),
             candidates=offered.candidates,
+            catalogue=catalogue,
         )
 
     def _contexts(self, rows: pl.DataFrame) -> pl.Series:

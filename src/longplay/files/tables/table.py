@@ -89,6 +89,9 @@ class Table:
     def __iter__(self) -> Iterator[pl.DataFrame]:
         return map(StoredFrame.read, self._chunks)
 
+    def column(self, name: str) -> Iterator[pl.Series]:
+        return (stored.read([name]).to_series() for stored in self._chunks)
+
     def survey(self, names: Iterable[str], tests: Tests) -> dict[str, Survey]:
         """Runs the tests on every cell of these columns."""
         surveys = {name: Survey(tests, self.places) for name in names}

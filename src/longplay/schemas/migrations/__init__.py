@@ -15,7 +15,7 @@ import msgspec
 
 from longplay.schemas.migrations import from_format_1, from_format_2, impressions_from_format_2
 from longplay.schemas.migrations.plain_values import Fields, ReadArray
-from longplay.schemas.stored_arrays import Fetch, read_array
+from longplay.schemas.stored_arrays import LoadBytes, read_array
 
 FORMAT = 3
 """The present format. It covers packed records, checkpoints, snapshots, and the hashes of features and ids in them."""
@@ -37,10 +37,10 @@ _MIGRATIONS: dict[tuple[int, str], Callable[[Fields, ReadArray], Fields]] = {
 """The migrations, by the format that each starts from and the type's `stored_as`. Each gives the next format."""
 
 
-def migrated(data: bytes | bytearray, kind: type[Any], version: int, fetch: Fetch) -> bytes | bytearray:
-    """Returns a record's MessagePack in the present format. `fetch` gives an array's bytes, which may lie elsewhere."""
+def migrated(data: bytes | bytearray, kind: type[Any], version: int, load: LoadBytes) -> bytes | bytearray:
+    """Returns a record's MessagePack in the present format. `load` gives an array's bytes, which may lie elsewhere."""
 
     for step in range(version, FORMAT):
         if migrate := _MIGRATIONS.get((step, getattr(kind, "stored_as", ""))):
-            data = msgspec.msgpack.encode(migrate(msgspec.msgpack.decode(data), partial(read_array, fetch=fetch)))
+            data = msgspec.msgpack.encode(migrate(msgspec.msgpack.decode(data), partial(read_array, load=load)))
     return data

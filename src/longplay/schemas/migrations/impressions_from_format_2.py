@@ -57,7 +57,7 @@ def _impressions(old: Fields, read: ReadArray) -> Fields:
 
 
 def _candidate_sets(old: Fields, read: ReadArray) -> CandidateSets:
-    """An impression's features began with its position, if it had one."""
+    """Builds the candidate sets, without the position with which format 2 began an impression's features."""
     features = []
     for own, position in zip(read(old["features"]), read(old["position"]), strict=True):
         features.append(own[WORD_BYTES:] if position >= 0 else own)

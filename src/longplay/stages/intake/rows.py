@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.schemas.columns import Ints, lengths
-from longplay.schemas.impressions import Impressions
+from longplay.schemas.impressions import Impressions, ScoreLists
 from longplay.schemas.lists import WORD_BYTES
 from longplay.schemas.packed import Arrivals, Events, Source, StreamEnds
 from longplay.schemas.packing import PACK_BYTES
@@ -134,18 +134,24 @@ def pack_stops(sizes: Ints) -> Iterator[int]:
 
 def _impression_bytes(impressions: Impressions) -> Ints:
     sets = impressions.candidate_sets
-    # A pack holds a score's name once, and an assignment too. Each may be new in any row.
-    name_bytes = sets.scores.name.mapped(lambda name: len(name.encode()) + 5, 0, np.int64)
-    names_of_set = np.diff(np.append(0, np.cumsum(name_bytes))[sets.scores.offsets])
-    all_names = sum(len(name.encode()) + 5 for name in sets.scores.name.values)
-    set_bytes = (
-        WORD_BYTES * sets.features.sizes + _SCORE_BYTES * sets.scores.sizes + np.minimum(names_of_set, all_names)
-    )
-    letters = (
-        lengths(impressions.id) + lengths(impressions.user) + lengths(impressions.item) + lengths(impressions.policy)
-    )
-    sizes: Ints = _ROW_BYTES + _LETTER_BYTES * letters + set_bytes[sets.number] + lengths(impressions.named)
+    set_bytes = WORD_BYTES * sets.features.sizes + _score_bytes(sets.scores)
+    texts = impressions.id, impressions.user, impressions.item, impressions.policy
+    sizes: Ints = _ROW_BYTES + _LETTER_BYTES * sum(map(lengths, texts)) + set_bytes[sets.number]
+    if any(impressions.named):
+        sizes += lengths(impressions.named)
     sizes += impressions.assignment.mapped(lambda assignment: len(msgspec.msgpack.encode(assignment)), 0, np.int64)
     for column in impressions.feature_values.values():
         sizes += _VALUE_BYTES + column.mapped(lambda value: _LETTER_BYTES * len(value.label), 0, np.int64)
     return sizes
+
+
+def _score_bytes(scores: ScoreLists) -> Ints:
+    """Each set pays once for each name that it has, so its size does not depend on the other sets of the batch."""
+    names = len(scores.name.values)
+    if not names:
+        return scores.sizes
+    set_of_entry = np.repeat(np.arange(len(scores.sizes)), scores.sizes)
+    pairs = set_of_entry * names + scores.name.codes
+    sets, codes = np.divmod(np.unique(pairs[np.diff(pairs, prepend=-1) != 0]), names)
+    name_bytes = np.array([len(msgspec.msgpack.encode(name)) for name in scores.name.values])
+    return _SCORE_BYTES * scores.sizes + np.bincount(sets, name_bytes[codes], len(scores.sizes)).astype(np.int64)

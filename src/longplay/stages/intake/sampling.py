@@ -14,7 +14,10 @@ _SEED = 0x5A3B1E
 
 
 def sampled(impressions: Impressions, share: float) -> Impressions:
-    """The slots of one decision are in the sample together. A larger share holds all of a smaller one."""
+    """Drops the candidates that were not shown from the impressions outside the sample.
+
+    The slots of one decision are in the sample together. A larger share holds all of a smaller one.
+    """
     if share == 1:
         return impressions
     draws = np.array([xxh3_64_intdigest(id.encode(), _SEED) >> 1 for id in impressions.id], np.int64)
@@ -23,15 +26,15 @@ def sampled(impressions: Impressions, share: float) -> Impressions:
     sets = impressions.candidate_sets
     shown = shown_only(sets.features[sets.number[outside]], impressions.chosen[outside])
     cut_sets = CandidateSets(
-        number=np.arange(len(outside)), features=shown.features, scores=ScoreLists.of([()] * len(outside))
+        number=np.arange(len(outside)), features=shown.features, scores=ScoreLists.absent(len(outside))
     )
-    rows = np.arange(len(impressions))
-    rows[outside] = len(impressions) + cut_sets.number
+    inside = np.flatnonzero(~is_outside)
+    rows = np.argsort(np.concatenate([inside, outside]))
     dropped_candidates = np.zeros(len(impressions), np.int64)
     dropped_candidates[outside] = shown.candidates
     return structs.replace(
         impressions,
-        candidate_sets=CandidateSets.concat([sets, cut_sets])[rows],
+        candidate_sets=CandidateSets.concat([sets[inside], cut_sets])[rows],
         chosen=np.where(is_outside, 0, impressions.chosen),
         dropped_candidates=dropped_candidates,
     )

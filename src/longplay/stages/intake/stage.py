@@ -113,7 +113,7 @@ class IntakeStage:
     def pack_table(self, source: Source, start: int, end: int, rows: Rows) -> Iterator[Events]:
         """Packs the rows of a table, which its reader has validated. They are not late, and move no watermark."""
         rows.impressions = sampled(rows.impressions, self._sample)
-        offsets = np.arange(start, end)
+        offsets = np.sort(np.concatenate([rows.impression_arrivals.offset, rows.end_arrivals.offset]))
         for number in pack_stops(rows.sizes(offsets)):
             stop = int(offsets[number]) if number < len(offsets) else end
             yield rows.packed(source, start, stop, NEVER_MS, partitions=(1,), topic_ids=())
