@@ -25,7 +25,7 @@ import numpy.typing as npt
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from longplay.kernels.compiling import eight_bytes, exclusive_kernel, inlined
-from longplay.schemas.columns import Ints, Words
+from longplay.schemas.columns import Array, Ints, Words
 from longplay.schemas.events import LARGEST_FEATURE, MAX_CANDIDATES, MAX_FEATURES, MAX_ID_LENGTH, plain_json
 
 Singles = npt.NDArray[np.float32]
@@ -51,6 +51,8 @@ COUNT = 2
 """The column with the number of candidates."""
 FLAGS = 3
 """The column with `SCORES` and `UNKNOWN_KEYS`."""
+SCORES_STOP = 4
+"""The column that says where a row's text stops in `Scanned.scores`."""
 
 _QUOTE, _COMMA, _COLON, _MINUS, _POINT, _ZERO, _NINE = b'",:-.09'
 _OBJECT, _OBJECT_END, _LIST, _LIST_END, _NULL, _E = b"{}[]ne"
@@ -86,9 +88,14 @@ class Scanned(NamedTuple):
     features: Words
     """The features of all rows, end to end, and then some room that was not needed."""
     rows: Ints
-    """A table with the columns `STOP`, `PLACE`, `COUNT` and `FLAGS`."""
+    """A table with the columns `STOP`, `PLACE`, `COUNT`, `FLAGS` and `SCORES_STOP`."""
     ids: Ints
-    """For each candidate of the last row, where its id starts and stops in the text, and the id's hash."""
+    """A table of the last row's candidates. Its first two columns say where each id starts and stops in the text."""
+    scores: Array
+    """The text of a JSON list for each row that has scores, with each candidate's object or null.
+
+    It spares the reader of the scores a second pass over the features.
+    """
 
 
 def scan_one(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple[bytes, Scanned]:
@@ -103,11 +110,12 @@ def scan(text: bytes, starts: Ints, trusted: bool, bare_ids: bool = False) -> Sc
     With `bare_ids`, a candidate may be its id alone.
     """
     features = np.empty(len(text) // (2 if bare_ids else 3) + 2, np.uint64)
-    rows = np.empty((len(starts), 4), np.int64)
+    rows = np.empty((len(starts), 5), np.int64)
     shortest_candidate = len("1,") if bare_ids else len('{"id":1}')
-    ids = np.empty((len(text) // shortest_candidate + 1, 3), np.int64)
-    _scan(text, starts, trusted, bare_ids, _cache, _room, features, rows, ids)
-    return Scanned(features, rows, ids)
+    ids = np.empty((len(text) // shortest_candidate + 1, 5), np.int64)
+    scores = np.empty(len(text) * (3 if bare_ids else 1), np.uint8)
+    _scan(text, starts, trusted, bare_ids, _cache, _room, features, rows, ids, scores)
+    return Scanned(features=features, rows=rows, ids=ids, scores=scores)
 
 
 @inlined
@@ -328,7 +336,8 @@ def _name(text: bytes) -> np.uint64:
     return np.uint64((state ^ state >> 32) * int(_MIX) % 2**64)
 
 
-_ID_START, _ID_STOP, _ID_HASH = range(3)
+_ID_START, _ID_STOP, _ID_HASH, _SCORES_START, _SCORES_STOP = range(5)
+_NULL_TEXT = np.frombuffer(b"null", np.uint8)
 _ID = _name(b"id")
 _FEATURES = _name(b"features")
 _SCORES = _name(b"scores")
@@ -364,12 +373,34 @@ def _read_candidate(
         elif field == _FEATURES and not has_features:
             at, stop = _cached_features(text, at, cache, room, features, stop)
             has_features = True
+        elif field == _SCORES and not flags & SCORES:
+            ids[count, _SCORES_START] = at
+            at = _skip(text, at)
+            ids[count, _SCORES_STOP] = at
+            flags |= SCORES
+        elif field == _ID or field == _FEATURES or field == _SCORES:  # noqa: SIM109
+            at = NOT_PLAIN  # it is there twice
         else:
-            at = NOT_PLAIN if field == _ID or field == _FEATURES else _skip(text, at)  # noqa: SIM109
-            flags |= SCORES if field == _SCORES else UNKNOWN_KEYS
+            at = _skip(text, at)
+            flags |= UNKNOWN_KEYS
         if at != NOT_PLAIN:
             at = _next(text, at)
     return at + 1 if at != NOT_PLAIN and has_id else NOT_PLAIN, stop, flags
+
+
+@inlined
+def _list_scores(text: bytes, ids: Ints, count: int, scores: Array, done: int) -> int:
+    """Writes the list of one row's scores at `done`, and returns where it stops."""
+    for candidate in range(count):
+        scores[done] = _COMMA if candidate else _LIST
+        done += 1
+        start = ids[candidate, _SCORES_START]
+        size = ids[candidate, _SCORES_STOP] - start if start else len(_NULL_TEXT)
+        for n in range(size):
+            scores[np.uint64(done + n)] = _byte(text, start + n) if start else _NULL_TEXT[n]
+        done += size
+    scores[done] = _LIST_END
+    return done + 1
 
 
 @exclusive_kernel
@@ -383,8 +414,10 @@ def _scan(
     features: Words,
     rows: Ints,
     ids: Ints,
+    scores: Array,
 ) -> None:
     done = 0
+    scores_done = 0
     for row in range(len(starts)):
         context_at = starts[row, 0]
         list_at = starts[row, 1]
@@ -395,6 +428,7 @@ def _scan(
         is_list = at != NOT_PLAIN and _byte(text, list_at) == _LIST
         at = _next(text, list_at + 1) if is_list else NOT_PLAIN
         while at != NOT_PLAIN and _byte(text, at) != _LIST_END:
+            ids[count, _SCORES_START] = 0
             if _byte(text, at) == _OBJECT:
                 at, stop, own_flags = _read_candidate(text, at, trusted, cache, room, features, stop, ids, count)
                 flags |= own_flags
@@ -412,6 +446,8 @@ def _scan(
         place = NOT_PLAIN
         if at != NOT_PLAIN:
             done = stop
+            if flags & SCORES:
+                scores_done = _list_scores(text, ids, count, scores, scores_done)
             place = 0
             wanted = np.int64(_word(text, item_at, _MIX)[1])
             while place < count and ids[place, _ID_HASH] != wanted:
@@ -420,3 +456,4 @@ def _scan(
         rows[row, PLACE] = place
         rows[row, COUNT] = count
         rows[row, FLAGS] = flags
+        rows[row, SCORES_STOP] = scores_done

@@ -88,6 +88,8 @@ class ScoreLists(Struct):
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
+        if not any(len(part.value) for part in parts):
+            return cls.absent(sum(len(part.offsets) - 1 for part in parts))
         return cls(
             offsets=concatenated_offsets([part.offsets for part in parts]),
             candidate=np.concatenate([part.candidate for part in parts]),

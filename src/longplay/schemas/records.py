@@ -28,7 +28,7 @@ def form_of(fields: Container[str]) -> Form:
     return Form.STREAM_END if signs_of_end > signs_of_impression else Form.IMPRESSION
 
 
-class Record(NamedTuple):
+class Record(Struct, gc=False):
     offset: int
     stamp_ms: int
     """When the record reached Kafka. For a file, it is when the command started."""

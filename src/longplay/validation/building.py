@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 from longplay.features.catalogue import HashedCatalogue
 from longplay.features.hashing import shown_only
 from longplay.features.names import name_keys, names_by_key
-from longplay.features.scan import COUNT, FLAGS, PADDING, PLACE, SCORES, STOP, UNKNOWN_KEYS, scan
+from longplay.features.scan import COUNT, FLAGS, PADDING, PLACE, SCORES_STOP, STOP, UNKNOWN_KEYS, Scanned, scan
 from longplay.schemas.columns import Array, Categories, Floats, Ints, id_hashes, lengths, objects, offsets_of
 from longplay.schemas.events import MAX_EVENT_FEATURES, SentScores, plain_json
 from longplay.schemas.impressions import CandidateSets, FeatureName, Impressions, ScoreLists, WantedColumns
@@ -26,8 +26,6 @@ from longplay.validation.wanted_columns import WantedCells, features_of_shown
 
 _CHUNK_BYTES = 2**18
 """How much text is scanned at once, so that it stays in the processor's cache."""
-_CHUNK_ROWS = 128
-"""How many rows' scores are held as Python objects at once, for the same reason."""
 
 
 class SentImpressions(Struct, kw_only=True):
@@ -65,6 +63,8 @@ class _ScannedRows(NamedTuple):
     features: WordLists
     rows: Ints
     """The table `Scanned.rows`."""
+    scores: ScoreLists
+    has_valid_scores: Array
     text_bytes: Ints
     """The length of each row's context and candidates."""
 
@@ -86,13 +86,13 @@ class BatchBuilder:
         self._chosen = found[:, PLACE].copy()
         self.candidate_counts = found[:, COUNT].copy()
         self._has_unknown_keys = found[:, FLAGS] & UNKNOWN_KEYS > 0
+        self._scores = scanned.scores
         self._validated: dict[int, CandidateSet] = {}
         """The candidate sets of the rows that were not in the plain form."""
         self._cells = WantedCells(wanted, len(sent.id))
 
         has_item = (self._chosen >= 0) & (self._chosen < self.candidate_counts)
-        self.is_included = is_valid & has_item & (self._features.sizes <= MAX_EVENT_FEATURES)
-        self._scores = self._read_scores(self.is_included & (found[:, FLAGS] & SCORES > 0))
+        self.is_included = is_valid & has_item & scanned.has_valid_scores & (self._features.sizes <= MAX_EVENT_FEATURES)
         if self._cells.are_wanted:
             for row in np.flatnonzero(self.is_included).tolist():
                 try:
@@ -146,22 +146,6 @@ class BatchBuilder:
             impressions.candidate_sets.names = self._names(impressions, rows)
         with_unknown_keys = rows[self._has_unknown_keys[rows]].tolist()
         return BuiltImpressions(impressions, rows, {row: bytes(sent.candidates[row]) for row in with_unknown_keys})
-
-    def _read_scores(self, has_scores: Array) -> ScoreLists:
-        """Returns the scores of every row, and leaves out the rows whose scores are wrong."""
-        if not has_scores.any():
-            return ScoreLists.absent(len(has_scores))
-        parts = []
-        for start in range(0, len(has_scores), _CHUNK_ROWS):
-            chunk = has_scores[start : start + _CHUNK_ROWS]
-            sets: list[SentScores] = [()] * len(chunk)
-            for row in np.flatnonzero(chunk).tolist():
-                scores = read_scores(self._sent.candidates[start + row])
-                if scores is None:
-                    self.is_included[start + row] = False
-                sets[row] = scores or ()
-            parts.append(ScoreLists.of(sets))
-        return ScoreLists.concat(parts)
 
     def _fill_cells(self, row: int) -> None:
         sent = self._sent
@@ -227,7 +211,9 @@ def _scanned(
     chunk_of_row = np.cumsum(context_bytes + candidate_bytes) // _CHUNK_BYTES
     edges = [0, *(np.flatnonzero(np.diff(chunk_of_row)) + 1).tolist(), len(items)]
     words = []
-    found = np.empty((len(items), 4), np.int64)
+    scores = []
+    found = np.empty((len(items), 5), np.int64)
+    has_valid_scores = np.ones(len(items), bool)
     words_before = 0
     for start, stop in pairwise(edges):
         texts = contexts[start:stop] + candidates[start:stop]
@@ -246,11 +232,32 @@ def _scanned(
         scanned = scan(text, starts, trusted=False, bare_ids=bare_ids)
         size = int(scanned.rows[:, STOP].max(initial=0))
         words.append(scanned.features[:size].copy())
+        scores.append(_scores(scanned, has_valid_scores[start:stop]))
         found[start:stop] = scanned.rows
         found[start:stop, STOP] += words_before
         words_before += size
     features = WordLists(words=np.concatenate(words), offsets=np.append(0, found[:, STOP]))
-    return _ScannedRows(features=features, rows=found, text_bytes=context_bytes + candidate_bytes)
+    return _ScannedRows(
+        features=features,
+        rows=found,
+        scores=ScoreLists.concat(scores),
+        has_valid_scores=has_valid_scores,
+        text_bytes=context_bytes + candidate_bytes,
+    )
+
+
+def _scores(scanned: Scanned, is_valid: Array) -> ScoreLists:
+    """Returns the scores of the scanned rows, and marks in `is_valid` those rows whose scores are wrong."""
+    if not scanned.rows[:, SCORES_STOP].any():
+        return ScoreLists.absent(len(scanned.rows))
+    text = scanned.scores.data
+    sets: list[SentScores] = []
+    for row, (start, stop) in enumerate(pairwise([0, *scanned.rows[:, SCORES_STOP].tolist()])):
+        scores = read_scores(text[start:stop]) if start < stop else ()
+        if scores is None:
+            is_valid[row] = False
+        sets.append(scores or ())
+    return ScoreLists.of(sets)
 
 
 def _escaped(text: Raw | bytes) -> bytes:

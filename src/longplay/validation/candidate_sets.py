@@ -47,11 +47,10 @@ class CandidateSetReader:
         self._must_load = hashing
         if hashing:
             from longplay.features.hashing import hash_plain
-            from longplay.features.scan import SCORES, UNKNOWN_KEYS, scan_one
+            from longplay.features.scan import UNKNOWN_KEYS, scan_one
 
             self._scan = scan_one
             self._hash_plain = hash_plain
-            self._scores_flag = SCORES
             self._unknown_keys_flag = UNKNOWN_KEYS
 
     def load(self) -> None:
@@ -72,8 +71,8 @@ class CandidateSetReader:
     def _scanned(self, context: bytes, candidates: bytes, item: str) -> CandidateSet | None:
         """Returns None for any form but the plain one."""
         text, scanned = self._scan(plainly_escaped(context), plainly_escaped(candidates), plain_json(item), False)
-        [(size, place, count, flags)] = scanned.rows.tolist()
-        scores = read_scores(candidates) if flags & self._scores_flag else ()
+        [(size, place, count, flags, scores_stop)] = scanned.rows.tolist()
+        scores = read_scores(scanned.scores[:scores_stop]) if scores_stop else ()
         if place < 0 or size > events.MAX_EVENT_FEATURES or scores is None:
             return None
         return CandidateSet(

@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw
 
 from longplay.schemas.events import (
     LARGEST_FEATURE,
@@ -29,15 +29,11 @@ from longplay.validation.rejected import Rejected, check_numbers, checked_id, pa
 T = TypeVar("T")
 
 
-class _Scored(Struct, gc=False):
-    scores: dict[str, float | None] | None = None
-
-
 _ESCAPE = rb"\\(?:u[dD][89abAB]..\\u....|u....|.)"
 """Matches the escape of one character, which may take a pair of surrogates."""
 _BACKSLASH = ord("\\")
 _ESCAPES = re.compile(rb"%b(?:%b){0,31}" % (_ESCAPE, _ESCAPE))
-_decode_scored = msgspec.json.Decoder(list[_Scored]).decode
+_decode_scores = msgspec.json.Decoder(list[dict[str, float | None] | None]).decode
 _decode_list = msgspec.json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_CANDIDATES)] | None).decode
 _decode_keys = msgspec.json.Decoder(list[dict[str, Raw]] | None).decode
 _decode_candidate = msgspec.json.Decoder(Candidate).decode
@@ -81,7 +77,7 @@ def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandid
         context=plain_json(context),
         candidates=plain_json(plain),
         ids=ids,
-        scores=_scores(candidates),
+        scores=_sent_scores([candidate.scores for candidate in candidates]),
         vectors=vectors if any(vectors) else [],
     )
 
@@ -129,17 +125,18 @@ def _rewritten(escapes: bytes) -> bytes:
     return plain_json(msgspec.json.decode(b'"%b"' % escapes))[1:-1]
 
 
-def read_scores(candidates_text: bytes | Raw) -> SentScores | None:
-    """Returns None if something is wrong with the scores, which `plain_candidates` will name."""
+def read_scores(text: Any) -> SentScores | None:
+    """Decodes a list from `Scanned.scores`. Returns None if something is wrong, which `plain_candidates` will name."""
     try:
-        return _scores(_decode_scored(candidates_text))
+        return _sent_scores(_decode_scores(text))
     except msgspec.ValidationError:
         return None
 
 
-def _scores(candidates: Sequence[Candidate | _Scored]) -> SentScores:
-    scores = [candidate.scores or {} for candidate in candidates]
-    return scores if any(scores) else ()
+def _sent_scores(scores: list[Any]) -> SentScores:
+    if not any(scores):
+        return ()
+    return scores if all(scores) else [each or {} for each in scores]
 
 
 def unknown_keys(candidates_text: bytes) -> list[str]:

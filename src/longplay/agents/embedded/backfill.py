@@ -99,8 +99,8 @@ async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: Sta
     await write("reward", list(map(topics.outcomes, range(metadata.shards))), state.reward_of(metadata.shards))
     for agent, learner in state.learners.items():
         await write(agent, [topics.examples], learner)
-    for snapshot, slot in state.snapshots:
-        await log.append(topics.models, list(snapshot_records(snapshot, slot)))
+    for snapshot, ring_index in state.snapshots:
+        await log.append(topics.models, list(snapshot_records(snapshot, ring_index)))
     moments = RewardProcessor(plan, 1, lambda job: job, {}, state.reward).moments()
     await MomentsTable(log, topics, TableInMemory()).publish(moments)
     await log.append(topics.history, [ENDED])

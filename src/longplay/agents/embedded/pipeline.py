@@ -36,7 +36,7 @@ class StartingState(Struct):
     reward: RewardProcessorState
     learners: dict[str, LearnProcessorState]
     snapshots: list[tuple[Snapshot, int]]
-    """The snapshots that take effect at once, each with its slot."""
+    """The snapshots that take effect at once, each with its ring index."""
 
     def reward_of(self, shards: int) -> RewardProcessorState:
         return structs.replace(self.reward, merge=Merge([Shard() for _ in range(shards)]))

@@ -144,7 +144,8 @@ class IntakeStage:
 
     def _read(self, number: int, record: Record, source: Source, found: _Unpacked) -> None:
         """Impressions are only collected here, since they are validated together."""
-        _, stamp_ms, value, form = record
+        value = record.value
+        form = record.form
         try:
             if value is None:
                 events = []
@@ -164,7 +165,7 @@ class IntakeStage:
                 continue
             try:
                 if form is Form.STREAM_END:
-                    found.ends.append(self._validator.stream_end(event, stamp_ms))
+                    found.ends.append(self._validator.stream_end(event, record.stamp_ms))
                     found.end_values.append(event)
                     found.end_records.append(number)
                 else:

@@ -79,8 +79,9 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         aiokafka_clients.forbid_topic_creation(self.client)
         if idempotent:
             aiokafka_clients.retry_when_asked(self.client)
-            aiokafka_clients.keep_batches_without_a_leader(self)
             self._sequence_numbers = aiokafka_clients.mend_sequence_numbers(self)
+        if idempotent and give_up_after_s < math.inf:  # with no deadline it could wait in silence for ever
+            aiokafka_clients.keep_batches_without_a_leader(self)
 
     async def partition_numbers(self, topic: str) -> list[int]:
         return await aiokafka_clients.partition_numbers(self.client, topic)
