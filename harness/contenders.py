@@ -11,7 +11,8 @@ from vowpalwabbit import Workspace
 from harness.one_policy import OnePolicy
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.simulation.traffic import CANDIDATES, START_MS, Traffic
 
 IMPRESSIONS = 40_000

@@ -4,7 +4,7 @@ import numpy as np
 
 from harness.events import at, encoded, impression
 from longplay.bandit.reward_model import ModelDefinition, ModelState, Predictions, RewardModel
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.validation.events import Validator
 
 USERS = 2000

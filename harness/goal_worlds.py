@@ -8,7 +8,8 @@ import numpy as np
 from harness.running import plan_of
 from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import Categories, id_hashes, objects
 from longplay.schemas.impressions import CandidateSets, Impressions
 from longplay.schemas.packed import Outcomes

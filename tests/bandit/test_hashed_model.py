@@ -8,7 +8,8 @@ from river import checks, linear_model, optim
 from longplay.bandit.crosses import predict, vector
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.scorers import river_features
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.features.scaler import Scaler
 from longplay.schemas.columns import objects
 

@@ -16,7 +16,7 @@ from longplay.bandit import named_models
 from longplay.bandit.models import build_model
 from longplay.bandit.reward_model import Predictions
 from longplay.config.definitions import check_definitions
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.features.named import NamedImpression
 from longplay.monitor.missing_inputs import MissingInputs
 from longplay.schemas.alerts import MISSING_NAMES

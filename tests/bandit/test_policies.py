@@ -20,7 +20,8 @@ from longplay.bandit import model_trial, pickles
 from longplay.bandit.learner import LearnerState
 from longplay.bandit.policy import Schedule
 from longplay.bandit.trees import BoostedTrees
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import objects
 from longplay.schemas.errors import FormatError, LongplayError
 from longplay.schemas.packing import decode, encode
@@ -261,7 +262,8 @@ def test_trees_do_not_hold_a_copy_of_the_context_for_every_candidate():
 
 FIT_A_DEEP_TREE = """
 import re, numpy as np, xgboost
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.bandit.trees import BoostedTrees
 
 def peak_mb():

@@ -15,7 +15,7 @@ from river import bandit, base, compose, linear_model
 from harness.events import encoded, impression
 from harness.running import plan_of
 from longplay.bandit.reward_model import ModelState, Predictions, RewardModel
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.packing import decode, encode
 from tests.support.named import examples_of

@@ -9,7 +9,7 @@ from harness.running import models_of, plan_of
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.reward_model import Predictions
 from longplay.bandit.scorers import LinearScorer
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.schemas.packing import decode, encode
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from tests.support.examples import FEATURES, examples, feed

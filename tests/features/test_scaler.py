@@ -5,7 +5,8 @@ import pytest
 from msgspec import Struct
 from pytest import approx
 
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.features.scaler import Scaler
 from longplay.schemas.columns import Floats
 from longplay.schemas.packing import decode, encode

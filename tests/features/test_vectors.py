@@ -13,7 +13,7 @@ from longplay.bandit.exploration import Rule, Softmax
 from longplay.bandit.reward_model import FrozenModel, Predictions
 from longplay.bandit.scorers import LinearScorer
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.features.scaler import Scaler
 from longplay.monitor.history_features import HistoryFeatures
 from longplay.schemas.errors import LongplayError

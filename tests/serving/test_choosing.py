@@ -8,7 +8,8 @@ import pytest
 
 from longplay.bandit.exploration import EpsilonGreedy, Rule, Softmax
 from longplay.bandit.reward_model import Predictions
-from longplay.features.hashing import FeatureBatch, hash_candidate
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate
 from longplay.serving.choosing import choose
 from tests.support.linear_snapshots import impressions, snapshot_of
 

@@ -15,7 +15,7 @@ from harness.events import at, encoded, offered
 from longplay.bandit.exploration import EpsilonGreedy, Proportional, Rule
 from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.schemas import events
 from longplay.serving.decide import Decision, decide
 from longplay.validation.rejected import Rejected

@@ -8,7 +8,8 @@ import pytest
 from harness.events import at, encoded, impression
 from longplay.bandit.crosses import vector
 from longplay.config.settings import JoinSettings
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.groups.clusters import Clusters
 from longplay.schemas.columns import id_hashes
 from longplay.schemas.errors import FormatError

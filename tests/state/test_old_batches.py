@@ -11,7 +11,7 @@ import pytest
 
 from harness.release import NO_HISTORY, release_source
 from harness.running import plan_of
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.schemas.packed import Events, Examples, ShardOutcomes
 from longplay.schemas.packing import unpack
 from longplay.stages.reward_processor import RewardProcessorState

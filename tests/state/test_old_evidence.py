@@ -14,7 +14,8 @@ from pytest import approx
 from harness import broken_logs as logs
 from harness.release import NO_HISTORY, release_source
 from harness.running import plan_of
-from longplay.features.hashing import FeatureBatch, with_positions
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import with_positions
 from longplay.schemas.columns import objects
 from longplay.schemas.packing import encode
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState

@@ -8,7 +8,8 @@ from pytest import approx
 from scipy import stats
 from sklearn.feature_extraction import DictVectorizer
 
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import objects
 from longplay.schemas.lists import WordLists
 from longplay.schemas.study import BASELINE

@@ -5,7 +5,8 @@ import numpy as np
 from longplay.bandit.reward_model import FrozenModel
 from longplay.bandit.scorers import LinearScorer
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.features.scaler import Scaler
 
 

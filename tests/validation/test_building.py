@@ -8,7 +8,7 @@ import pytest
 
 from harness.events import at, encoded, impression, offered
 from longplay.config.settings import JoinSettings
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.features.names import ID, name_keys
 from longplay.schemas.impressions import FeatureName, Impressions, WantedColumns
 from longplay.schemas.packed import Source

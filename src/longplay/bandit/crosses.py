@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longplay.features.hashing import FeatureBatch, Keys
+from longplay.features.batch import FeatureBatch, Keys
 from longplay.kernels.compiling import inlined, kernel, prefetch
 from longplay.schemas.columns import Array, Floats, Ints
 

@@ -8,7 +8,8 @@ from river import base
 
 from longplay.bandit.crosses import WEIGHT, learn_logistic
 from longplay.bandit.scorers import LinearScorer
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import Array, Floats, objects
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.bandit.choices import ItemRecord
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Floats, Ints
 
 MAX_ITEMS = 200_000

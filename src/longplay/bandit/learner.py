@@ -9,7 +9,7 @@ from msgspec import Struct
 from longplay.bandit.policy import Policy, PolicyDefinition, PolicyState, Schedule, Tune, metric_model
 from longplay.bandit.reward_model import ModelDefinition, ModelState, RewardModel
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Array, Floats, Objects
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from longplay.bandit.models import FeatureForm, build_model
 from longplay.bandit.river_steps import is_feature_name
 from longplay.bandit.scorers import NamedScorer
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.features.named import NamedImpression
 from longplay.schemas.columns import Floats, objects
 from longplay.schemas.errors import SettingsError

@@ -12,7 +12,7 @@ from longplay.bandit.pickles import pickle_signed, unpickle_signed
 from longplay.bandit.probit import BayesianProbit
 from longplay.bandit.scorers import LinearScorer, NamedScorer, PickledScorer, Scorer, river_features
 from longplay.bandit.trees import BoostedTrees
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.features.named import read_named
 from longplay.schemas.columns import Array, Floats, Objects
 from longplay.schemas.errors import SettingsError, suggest

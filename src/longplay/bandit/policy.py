@@ -11,7 +11,7 @@ from longplay.bandit.items import ItemTable
 from longplay.bandit.models import FeatureForm
 from longplay.bandit.reward_model import LearnFrom, ModelDefinition, Predictions, RewardModel, named_errors
 from longplay.bandit.snapshot import Blend, Snapshot, in_order_of_effect
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Floats
 from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.setting_types import SettingsTable

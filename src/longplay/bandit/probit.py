@@ -8,7 +8,7 @@ from river import base
 from longplay.bandit.crosses import learn_probit
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.scorers import ProbitScorer
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Array, Floats
 
 

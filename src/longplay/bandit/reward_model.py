@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from longplay.bandit.models import FeatureForm, build_model
 from longplay.bandit.scorers import NamedScorer, Scorer
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.features.scaler import Scaler
 from longplay.schemas.columns import Array, Floats, Objects
 from longplay.schemas.errors import LongplayError

@@ -9,7 +9,7 @@ from river import base
 
 from longplay.bandit.crosses import ScoreMoments, moments, predict, vector
 from longplay.bandit.pickles import ReadOnlyModel
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.features.named import read_named
 from longplay.schemas.columns import Array, Floats, Ints, Objects
 

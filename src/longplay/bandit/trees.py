@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from longplay.bandit.scorers import SparseRows, TreeScorer, tree_columns, tree_matrix, with_pairs
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Array, Floats, Ints
 
 _RING = 2**21

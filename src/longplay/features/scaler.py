@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 from msgspec import Struct
 
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.features.scan import MAGNITUDE
 from longplay.kernels.compiling import inlined, kernel
 from longplay.schemas.columns import Floats, Ints

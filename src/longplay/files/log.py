@@ -29,6 +29,7 @@ from longplay.validation.events import Validator
 from longplay.validation.rejected import Rejected
 
 BATCH_RECORDS = 4096
+_SMALL_ROW_BYTES = 1024
 
 
 class Batch(NamedTuple):
@@ -58,7 +59,7 @@ class Log:
         self.now_ms = now_ms
         self._is_tables_alone = is_tables_alone
         self.batch_records = BATCH_RECORDS
-        """How many records a backtest takes at once. Rows with no candidates are small, so it takes more of those."""
+        """How many records a backtest takes at once. It takes more of a table whose rows have few candidates."""
         self.warnings = records.warnings
         self.latest_ms = self._latest_valid_ms()
 
@@ -180,7 +181,8 @@ def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterat
             raise LongplayError(f"There are no events in {names}. Check that it is the right file.")
         is_tables_alone = len(tables) == len(files)
         log = Log(records, window_ms, now_ms, is_tables_alone)
-        if is_tables_alone and not settings.candidates:
+        has_short_lists = settings.candidate_column and records.stored_bytes <= _SMALL_ROW_BYTES * len(records)
+        if is_tables_alone and (not settings.candidates or has_short_lists):
             log.batch_records *= 4
         yield log
 

@@ -133,6 +133,10 @@ class Records:
                     self._blocks.append(StoredFrame.of(block, self._spool))
                     self._starts.append(self._starts[-1] + len(block) + int((block["form"] == PLAYED_ROW).sum()))
 
+    @property
+    def stored_bytes(self) -> int:
+        return self._spool.size
+
     def __len__(self) -> int:
         return self._starts[-1]
 

@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from longplay.features.hashing import FeatureBatch, hash_position, shown_only
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_position, shown_only
 from longplay.features.names import ID, feature_keys, name_keys
 from longplay.features.scan import CANDIDATE
 from longplay.schemas.alerts import FEATURES_DIFFER, Alert

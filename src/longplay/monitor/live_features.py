@@ -7,7 +7,7 @@ categories of the context and of a candidate, and follows each number by its key
 import numpy as np
 from msgspec import Struct, field
 
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.features.scan import CANDIDATE, MAGNITUDE
 from longplay.kernels.compiling import kernel
 from longplay.schemas.alerts import FEATURES_DIFFER, Alert

@@ -16,7 +16,8 @@ from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.reward_model import FrozenModel, Predictions
 from longplay.bandit.scorers import LinearScorer
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.hashing import FeatureBatch, hash_candidate, unpack_into, without_candidate
+from longplay.features.batch import FeatureBatch, unpack_into
+from longplay.features.hashing import hash_candidate, without_candidate
 from longplay.features.scaler import Scaler, scale_in_place
 from longplay.kernels.compiling import exclusive_kernel, kernel
 from longplay.schemas.columns import Array, Floats, Ints, Objects

@@ -9,7 +9,7 @@ from msgspec import Struct, field, structs
 
 from longplay.config.definitions import Definitions, changed_explorations, check_definitions
 from longplay.config.plan import Plan
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.monitor.alert_times import dated_at_closing
 from longplay.monitor.history_features import HistoryFeatures
 from longplay.monitor.live_features import LiveFeatures

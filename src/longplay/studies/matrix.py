@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from longplay.features.hashing import FeatureBatch, hash_position
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_position
 from longplay.features.names import ID, feature_keys, name_keys
 from longplay.schemas.columns import Array, Ints
 from longplay.schemas.impressions import FeatureName

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from longplay.bandit.choices import Choices
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Floats, Ints
 from longplay.studies.matrix import Vocabulary
 from longplay.studies.sample import Reading

@@ -10,7 +10,8 @@ from harness.events import impression, offered, stream, write_log
 from harness.running import longplay, plan_of
 from longplay.bandit.policy import Policy
 from longplay.bandit.reward_model import RewardModel
-from longplay.features.hashing import FeatureBatch, hash_candidate, hash_features
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.impressions import CandidateSets
 from longplay.shadow.estimates import replay

@@ -3,7 +3,7 @@ import pytest
 
 from longplay.bandit.exploration import EpsilonGreedy, Rule, SquareCB
 from longplay.bandit.reward_model import Predictions
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.shadow.tuning.doubly_robust import LoggedChoices, earned, earned_by_blends
 from tests.support.linear_snapshots import impressions, snapshot_of
 

@@ -11,7 +11,8 @@ from harness.events import DAY, impression, offered, stream
 from harness.running import plan_of, run
 from longplay.bandit import items, trees
 from longplay.bandit.policy import Policy
-from longplay.features.hashing import FeatureBatch, hash_candidate
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate
 from longplay.schemas.errors import SettingsError
 
 REWARD = '[rewards.r]\nkind = "threshold"\n[policies.p]\n'

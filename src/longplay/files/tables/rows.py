@@ -82,7 +82,9 @@ class TableRows:
 
     def stream_ends(self, rows: pl.DataFrame) -> StreamEnds:
         """Returns the rows' stream ends. Each has its impression's time, so that all of it counts, up to the window."""
-        signals = [dict(sorted(each.items())) if each else None for each in signal_dicts(rows, self._signals)]
+        signals: list[dict[str, float] | None] = [None] * len(rows)
+        if self._signals:
+            signals = [dict(sorted(each.items())) or None for each in signal_dicts(rows, self._signals)]
         return StreamEnds(
             id=objects([_END_ID] * len(rows)),
             impression=objects(rows["id"].to_list()),

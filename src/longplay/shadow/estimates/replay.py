@@ -13,7 +13,7 @@ from msgspec import structs
 from longplay.bandit.learner import Learner, LearnerState
 from longplay.bandit.policy import PolicyDefinition, Schedule
 from longplay.bandit.reward_model import Predictions
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.features.scan import MAGNITUDE
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.errors import LongplayError

@@ -9,7 +9,7 @@ from longplay.bandit.learner import Learner
 from longplay.bandit.policy import metric_model
 from longplay.bandit.reward_model import Predictions
 from longplay.config.plan import Plan
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.monitor.missing_inputs import MissingInputs
 from longplay.schemas.alerts import AlertKind
 from longplay.schemas.columns import Floats

@@ -54,8 +54,9 @@ class Rows(Struct):
         def add(own_offsets: Ints | list[int], own_sizes: Ints | int) -> None:
             np.add.at(sizes, np.searchsorted(offsets, own_offsets), own_sizes)
 
-        late_bytes = lengths([value or b"" for value in self.impression_arrivals.value.tolist()])
-        add(self.impression_arrivals.offset, _impression_bytes(self.impressions) + late_bytes)
+        add(self.impression_arrivals.offset, _impression_bytes(self.impressions))
+        late = np.flatnonzero(self.impression_arrivals.seen_ms > self.impressions.time_ms)
+        add(self.impression_arrivals.offset[late], lengths(self.impression_arrivals.value[late]))
         # A stream end is held twice: as its record, and in columns, where a number may take more bytes than its text.
         end_bytes = lengths(self.end_arrivals.value)
         add(self.end_arrivals.offset, end_bytes + np.minimum(3 * end_bytes, 300_000) + _ROW_BYTES)

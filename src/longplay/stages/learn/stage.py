@@ -8,7 +8,7 @@ from longplay.bandit.learner import Learner, LearnerState
 from longplay.bandit.policy import Tune
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
-from longplay.features.hashing import FeatureBatch
+from longplay.features.batch import FeatureBatch
 from longplay.schemas.packed import Examples
 from longplay.stages.processor import Output
 

@@ -1,0 +1,105 @@
+"""Unpacks hashed features into the arrays of keys and values that models read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from longplay.features.hashing import with_positions
+from longplay.features.scan import CANDIDATE, MAGNITUDE
+from longplay.kernels.compiling import eight_bytes, kernel
+from longplay.schemas.columns import Floats, Ints, Objects, lengths, offsets_of
+from longplay.schemas.impressions import Impressions
+from longplay.schemas.lists import WORD_BYTES, WordLists, indexes_in
+from longplay.schemas.packed import Examples
+
+_ALL = slice(None)
+Keys = npt.NDArray[np.uint32]
+
+
+class FeatureBatch(NamedTuple):
+    """The features of some impressions, as arrays for the kernels."""
+
+    keys: Keys
+    values: Floats
+    context: Ints
+    """Where each impression's context starts. It stops where its first candidate starts."""
+    first: Ints
+    """The number of each impression's first candidate, and at the end the number of candidates."""
+    start: Ints
+    """Where each candidate's features start."""
+    stop: Ints
+
+    @classmethod
+    def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":
+        return cls._unpacked(b"".join(impressions), lengths(impressions))
+
+    @classmethod
+    def of_lists(cls, features: WordLists) -> "FeatureBatch":
+        return cls._unpacked(features.words.tobytes(), features.sizes * WORD_BYTES)
+
+    @classmethod
+    def of_rows(cls, rows: Impressions | Examples) -> "FeatureBatch":
+        return cls.of_lists(with_positions(rows.candidate_sets, rows.position))
+
+    @classmethod
+    def _unpacked(cls, data: bytes, sizes: Ints) -> "FeatureBatch":
+        size = len(data) // WORD_BYTES
+        keys = np.empty(size, np.uint32)
+        values = np.empty(size)
+        context = np.empty(len(sizes), np.int64)
+        first = np.empty(len(sizes) + 1, np.int64)
+        start = np.empty(size + 1, np.int64)
+        stop = np.empty(size + 1, np.int64)
+        count = unpack_into(data, sizes, keys, values, context, first, start, stop)
+        return cls(keys=keys, values=values, context=context, first=first, start=start[:count], stop=stop[:count])
+
+    def only(self, chosen: Ints, rows: Ints | slice = _ALL) -> "FeatureBatch":
+        """Returns the impressions in `rows`, each with its chosen candidate alone."""
+        first = self.first[:-1][rows]
+        # Each impression gives two spans: its context, and its chosen candidate.
+        starts = np.column_stack([self.context[rows], self.start[first + chosen]]).ravel()
+        stops = np.column_stack([self.start[first], self.stop[first + chosen]]).ravel()
+        kept = indexes_in(starts, stops)
+        offsets = offsets_of(stops - starts)
+        return FeatureBatch(
+            keys=self.keys[kept],
+            values=self.values[kept],
+            context=offsets[:-1:2].copy(),
+            first=np.arange(len(chosen) + 1),
+            start=offsets[1::2].copy(),
+            stop=offsets[2::2].copy(),
+        )
+
+
+@kernel
+def unpack_into(
+    data: bytes,
+    sizes: Ints,
+    keys: Keys,
+    values: Floats,
+    context: Ints,
+    first: Ints,
+    start: Ints,
+    stop: Ints,
+) -> int:
+    """Fills the fields of a `FeatureBatch`. `sizes` are each impression's bytes. Returns the number of candidates."""
+    for n in range(len(keys)):
+        word = eight_bytes(data, WORD_BYTES * n)
+        number = np.uint32(word >> np.uint64(32)).view(np.float32)
+        keys[n] = word
+        values[n] = number if word & np.uint64(MAGNITUDE) else np.float32(1)
+    end = 0
+    count = 0
+    first[0] = 0
+    for impression in range(len(sizes)):
+        context[impression] = end
+        end = end + sizes[impression] // WORD_BYTES
+        for n in range(context[impression], end):
+            start[np.uint64(count)] = n  # which the next overwrites, unless a candidate starts here
+            count += keys[np.uint64(n)] & CANDIDATE != 0
+        for candidate in range(first[impression], count):
+            stop[candidate] = start[candidate + 1] if candidate + 1 < count else end
+        first[impression + 1] = count
+    return count
