@@ -29,21 +29,21 @@ class Latch(Struct, kw_only=True):
 class Standing(dict[Kind, bool]):
     """The kinds of alert that something watches for, and whether each is active.
 
-    A processor or an agent joins those of its detectors. Summaries, heartbeats, probes and metrics all report that.
+    A processor or an agent combines those of its detectors. Summaries, heartbeats, probes and metrics all report that.
 
     >>> from longplay.schemas.alerts import DEAD_LETTERS, LATE_EVENTS
-    >>> Standing.join({LATE_EVENTS: True, DEAD_LETTERS: False}, {LATE_EVENTS: False}).active
+    >>> Standing.of({LATE_EVENTS: True, DEAD_LETTERS: False}, {LATE_EVENTS: False}).active
     ['late_events']
     """
 
     @classmethod
-    def join(cls, *parts: Mapping[Kind, bool]) -> "Standing":
-        """Joins several. A kind is active if it is active in any part."""
-        joined = cls()
+    def of(cls, *parts: Mapping[Kind, bool]) -> "Standing":
+        """Combines several. A kind is active if it is active in any part."""
+        combined = cls()
         for part in parts:
             for kind, is_active in part.items():
-                joined[kind] = joined.get(kind, False) or is_active
-        return joined
+                combined[kind] = combined.get(kind, False) or is_active
+        return combined
 
     @property
     def active(self) -> list[AlertKind]:

@@ -197,7 +197,7 @@ class LearnProcessor:
     def standing(self) -> Standing:
         state = self.state
         differ_from_history = bool(state.history_features and state.history_features.standing)
-        return Standing.join(
+        return Standing.of(
             state.missing.standing(),
             state.evaluate.check_alerts.standing(),
             {FEATURES_DIFFER: differ_from_history or state.live_features.standing},

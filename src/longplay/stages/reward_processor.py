@@ -166,7 +166,7 @@ class RewardProcessor:
 
     def standing(self) -> Standing:
         reward = self.state.reward
-        return Standing.join(
+        return Standing.of(
             self.state.input_alerts.standing(),
             {STREAM_ENDS_STALLED: reward.stall.standing, DOMINANT_ACCOUNT: bool(reward.accounts.dominant)},
         )

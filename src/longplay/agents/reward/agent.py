@@ -181,7 +181,7 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         return self._counted - before
 
     def standing(self) -> Standing:
-        return Standing.join(self.processor.standing(), self._behind())
+        return Standing.of(self.processor.standing(), self._behind())
 
     def report(self) -> Output:
         return self.processor.report(also_standing=self._behind().active)

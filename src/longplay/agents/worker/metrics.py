@@ -101,7 +101,7 @@ class Metrics:
             _add(age, [meter.name], self._age_s(meter.watermark_ms))
             if meter.shards:
                 waiting.add_metric([], sum(shard.open_impressions for shard in meter.shards.values()))
-        for kind, is_active in Standing.join(*(meter.standing for meter in active)).items():
+        for kind, is_active in Standing.of(*(meter.standing for meter in active)).items():
             standing.add_metric([kind.name], is_active)
         yield from (last, lag, age, waiting, standing)
 

@@ -123,7 +123,7 @@ class _Worker:
 
     def _active_alerts(self) -> list[str]:
         meters = [each.meter for each in self._running if each.meter.active]
-        kinds = Standing.join(*(meter.standing for meter in meters)).active
+        kinds = Standing.of(*(meter.standing for meter in meters)).active
         return [*kinds, USERS_UNCHECKED] if any(meter.users_unchecked for meter in meters) else kinds
 
     def _not_ready(self) -> str | None:
