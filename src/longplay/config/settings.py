@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 from longplay.config.intake_settings import IntakeSettings
 from longplay.config.log_settings import LogSettings
 from longplay.config.tables import Secret, must_be_url
+from longplay.schemas.history import CatalogueSettings, HistorySettings
 from longplay.schemas.rollout import SHARE_RULE, is_share
 from longplay.schemas.setting_types import Positive, SettingsTable
 from longplay.schemas.times import Duration
@@ -231,6 +232,8 @@ class Settings(Struct, frozen=True):
     intake: IntakeSettings = IntakeSettings()
     join: JoinSettings = JoinSettings()
     moments: MomentSettings = MomentSettings()
+    catalogue: CatalogueSettings = CatalogueSettings()
+    history: HistorySettings = HistorySettings()
     learn: LearnSettings = LearnSettings()
     shadow: ShadowSettings = ShadowSettings()
     goal: GoalSettings | None = None

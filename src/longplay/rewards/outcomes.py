@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from longplay.rewards.moments import Moments
 from longplay.schemas.columns import Floats, Ints, Objects
+from longplay.schemas.history import History
 from longplay.schemas.packed import Outcomes
 
 
@@ -69,6 +70,7 @@ class Rewarded(Struct):
     rewards: dict[str, Floats]
     groups: dict[str, Grouped]
     overall: Moments
+    history: History | None = None
 
     def public(self) -> RewardRows:
         shown = self.outcomes.impressions

@@ -6,7 +6,9 @@ import numpy as np
 from msgspec import Struct, field, structs
 
 from longplay.schemas.alerts import AlertKind
+from longplay.schemas.catalogue import CatalogueChanges, NumberedChanges
 from longplay.schemas.columns import Array, Categories, Columns, Floats, Ints, Objects, Selection, objects, taken
+from longplay.schemas.history import History
 from longplay.schemas.impressions import CandidateSets, Impressions
 from longplay.schemas.results import Counts, DeadLetter, Exclusion, ListenTime
 from longplay.schemas.rollout import Assignment
@@ -70,6 +72,9 @@ class Events(Struct):
     """Some of those keys."""
     other_watermarks: list[PartitionWatermark] = []
     """The watermarks of other source partitions, which have had no new record."""
+    catalogue: CatalogueChanges | None = None
+    """The records of the catalogue, if there were any. Only shard 0 gets them."""
+    catalogue_arrivals: Arrivals | None = None
 
 
 class Outcomes(Columns):
@@ -143,10 +148,16 @@ class ShardOutcomes(Struct):
     counters: JoinCounters
     forget: Forget | None = None
     """A request that `longplay forget` has put among the records of shard 0. Such a record has nothing else."""
+    catalogue: NumberedChanges | None = None
+    """Shard 0 sends these before any record whose watermark has passed them. Such a record has nothing else."""
 
     @classmethod
     def asking(cls, forget: Forget) -> "ShardOutcomes":
         return cls(outcomes=Outcomes.none(), until_ms=NEVER_MS, counters=JoinCounters(), forget=forget)
+
+    @classmethod
+    def changing(cls, catalogue: NumberedChanges) -> "ShardOutcomes":
+        return cls(outcomes=Outcomes.none(), until_ms=NEVER_MS, counters=JoinCounters(), catalogue=catalogue)
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -239,6 +250,8 @@ class Examples(Struct):
     """A record with no rows may ask each learner to write its part of this restore point."""
     named: Objects | None = None
     """The packed `NamedImpression` of each example, or b"". The column is None if no example here has one."""
+    history: History | None = None
+    """What each example's user had listened to. The column is None while `[history] plays` is 0."""
 
     @classmethod
     def none(cls, first: int, progress: Progress | None) -> "Examples":
