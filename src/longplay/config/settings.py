@@ -167,7 +167,17 @@ class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", "
         return self.security_protocol.upper()
 
 
-PUBLIC_TOPICS = "impressions", "stream_ends", "rewards", "monitor", "alerts", "dead_letters", "moments"
+PUBLIC_TOPICS = (
+    "impressions",
+    "stream_ends",
+    "items",
+    "users",
+    "rewards",
+    "monitor",
+    "alerts",
+    "dead_letters",
+    "moments",
+)
 
 
 class TopicSettings(Struct, frozen=True):
@@ -178,6 +188,8 @@ class TopicSettings(Struct, frozen=True):
     retention: Duration = Duration("7d")
     impressions: str | None = None
     stream_ends: str | None = None
+    items: str | None = None
+    users: str | None = None
     rewards: str | None = None
     monitor: str | None = None
     alerts: str | None = None

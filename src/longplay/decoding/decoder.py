@@ -47,6 +47,8 @@ def own_form(value: bytes) -> Form | None:
     except (ValueError, RecursionError):
         return None
     form = form_of(fields)
+    if form not in _KINDS:
+        return None
     from_client = fields[:2] == ["time", "id"] and set(fields) <= set(_KINDS[form].__struct_fields__)
     from_server = fields in (_SERVED_FIELDS, [*_SERVED_FIELDS, "rollout"])
     return form if from_client or from_server else None

@@ -24,7 +24,7 @@ import numpy as np
 import numpy.typing as npt
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from longplay.kernels.compiling import eight_bytes, exclusive_kernel, inlined
+from longplay.kernels.compiling import eight_bytes, exclusive_kernel, inlined, kernel
 from longplay.schemas.columns import Array, Ints, Words
 from longplay.schemas.events import LARGEST_FEATURE, MAX_CANDIDATES, MAX_FEATURES, MAX_ID_LENGTH, plain_json
 
@@ -104,18 +104,27 @@ def scan_one(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> t
     return text, scan(text, np.array(((0, len(context), len(context) + len(candidates)),)), trusted)
 
 
-def scan(text: bytes, starts: Ints, trusted: bool, bare_ids: bool = False) -> Scanned:
+def scan(text: bytes, starts: Ints, trusted: bool) -> Scanned:
     """Each row of `starts` says where in `text` a context starts, where a list of candidates does, and an item's id.
 
-    With `bare_ids`, a candidate may be its id alone.
+    A candidate is an object, or its id alone.
     """
-    features = np.empty(len(text) // (2 if bare_ids else 3) + 2, np.uint64)
+    features = np.empty(len(text) // 2 + 2, np.uint64)
     rows = np.empty((len(starts), 5), np.int64)
-    shortest_candidate = len("1,") if bare_ids else len('{"id":1}')
-    ids = np.empty((len(text) // shortest_candidate + 1, 5), np.int64)
-    scores = np.empty(len(text) * (3 if bare_ids else 1), np.uint8)
-    _scan(text, starts, trusted, bare_ids, _cache, _room, features, rows, ids, scores)
+    most_candidates = len(text) // len("1,")
+    ids = np.empty((1 + (most_candidates if trusted else min(most_candidates, MAX_CANDIDATES)), 5), np.int64)
+    scores = np.empty(most_candidates * len("null,") + 1, np.uint8)
+    _scan(text, starts, trusted, _cache, _room, features, rows, ids, scores)
     return Scanned(features=features, rows=rows, ids=ids, scores=scores)
+
+
+def candidate_words(ids: list[str]) -> Words:
+    """Returns the word that each id has as a candidate."""
+    listed = plain_json(ids)
+    quotes = np.flatnonzero(np.frombuffer(listed, np.uint8) == _QUOTE)[::2]
+    words = np.empty(len(ids), np.uint64)
+    _hash_ids(listed, np.ascontiguousarray(quotes), words)
+    return words
 
 
 @inlined
@@ -344,13 +353,24 @@ _SCORES = _name(b"scores")
 
 
 @inlined
+def _candidate_word(id: np.uint64) -> np.uint64:
+    return (id >> _HALF) & ~_KIND | np.uint64(CANDIDATE) | id << _HALF
+
+
+@kernel
+def _hash_ids(text: bytes, starts: Ints, words: Words) -> None:
+    for n in range(len(starts)):
+        words[n] = _candidate_word(_word(text, starts[n], _MIX)[1])
+
+
+@inlined
 def _read_id(text: bytes, at: int, trusted: bool, features: Words, start: int, ids: Ints, count: int) -> int:
     """Reads the id of candidate number `count`, whose features begin at `start`. Returns where its text stops."""
     stop, id = _word(text, at, _MIX)
     ids[count, _ID_START] = at
     ids[count, _ID_STOP] = stop
     ids[count, _ID_HASH] = np.int64(id)
-    features[start] = (id >> _HALF) & ~_KIND | np.uint64(CANDIDATE) | id << _HALF
+    features[start] = _candidate_word(id)
     return stop if trusted or _is_id(text, at, stop) else NOT_PLAIN
 
 
@@ -408,7 +428,6 @@ def _scan(
     text: bytes,
     starts: Ints,
     trusted: bool,
-    bare_ids: bool,
     cache: Words,
     room: _Room,
     features: Words,
@@ -432,11 +451,9 @@ def _scan(
             if _byte(text, at) == _OBJECT:
                 at, stop, own_flags = _read_candidate(text, at, trusted, cache, room, features, stop, ids, count)
                 flags |= own_flags
-            elif bare_ids:
+            else:
                 at = _read_id(text, at, trusted, features, stop, ids, count)
                 stop += 1
-            else:
-                at = NOT_PLAIN
             # An id may be there twice if its hash is. The full checks settle that.
             doubtful = count >= MAX_CANDIDATES
             for earlier in range(count):

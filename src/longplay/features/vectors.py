@@ -11,7 +11,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from longplay.features.scan import CANDIDATE, MAGNITUDE
-from longplay.schemas.columns import Array
+from longplay.schemas.columns import Array, Words
 from longplay.schemas.events import LARGEST_FEATURE, Vectors
 
 _ENTRY = np.dtype([("key", "<u4"), ("value", "<f4")])
@@ -44,6 +44,14 @@ def _entries(vectors: Vectors, context: Mapping[str, Sequence[float]]) -> bytes:
             entries = entries[1:]
         parts.append(entries.tobytes())
     return b"".join(parts)
+
+
+def vector_words(name: str, vectors: Sequence[Sequence[float]]) -> Words:
+    """Returns a row of words for each of some vectors that have one name and one length."""
+    entries = np.empty((len(vectors), len(vectors[0])), _ENTRY)
+    entries["key"] = vector_keys(name, len(vectors[0]))[1:]
+    entries["value"] = _clipped(np.array(vectors, float))
+    return entries.view(np.uint64)
 
 
 @lru_cache(256)

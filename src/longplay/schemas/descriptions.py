@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from longplay.schemas.alerts import Alert
-from longplay.schemas.events import DecisionRequest, Impression, StreamEnd
+from longplay.schemas.events import DecisionRequest, Impression, ItemRecord, StreamEnd, UserRecord
 from longplay.schemas.moments import CellMoments, MomentsAnswer
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.results import DeadLetter, Reward
@@ -23,13 +23,15 @@ Document = dict[str, Any]
 _TOPICS: dict[str, Any] = {
     "impressions": Impression,
     "stream-ends": StreamEnd,
+    "items": ItemRecord,
+    "users": UserRecord,
     "rewards": Reward,
     "monitor": MonitorRecord,
     "alerts": Alert,
     "dead-letters": DeadLetter,
     "moments": CellMoments,
 }
-_INPUTS = "impressions", "stream-ends"
+_INPUTS = "impressions", "stream-ends", "items", "users"
 
 
 class DecisionAnswer(Struct):

@@ -53,7 +53,7 @@ _ROLLOUT = "Servers add it during a rollout. Pass it on as it is. A value of any
 
 
 class Candidate(Struct, gc=False):
-    """An item that the policy could have shown."""
+    """An item that the policy could have shown. Its id alone will do, since the catalogue can have its features."""
 
     id: Id
     features: Features | None = None
@@ -78,7 +78,7 @@ class Impression(ImpressionFields, kw_only=True):
     """An item that was shown. Without `propensity` and `candidates` it trains policies, but cannot evaluate them."""
 
     context: Features | None = None
-    candidates: Annotated[list[Candidate], Meta(max_length=MAX_CANDIDATES)] | None = None
+    candidates: Annotated[list[Candidate | Id], Meta(max_length=MAX_CANDIDATES)] | None = None
     rollout: Annotated[Any, Meta(description=_ROLLOUT)] = None
 
 
@@ -95,7 +95,7 @@ class DecisionRequest(RequestFields, kw_only=True):
     """A retry with the same `id` gets the same impression ids, and on the same snapshot the same items."""
 
     context: Features | None = None
-    candidates: Annotated[list[Candidate], Meta(min_length=1, max_length=MAX_CANDIDATES)]
+    candidates: Annotated[list[Candidate | Id], Meta(min_length=1, max_length=MAX_CANDIDATES)]
 
 
 class StreamEnd(Struct, gc=False):
@@ -106,6 +106,22 @@ class StreamEnd(Struct, gc=False):
     time: Time
     ms_played: Annotated[float, Meta(ge=0, le=MAX_PLAYED_MS)]
     signals: Signals | None = None
+
+
+class ItemRecord(Struct):
+    """The features of an item, which replace all that it had. With `features` null, the item is removed."""
+
+    item: Id
+    time: Time
+    features: Features | None
+
+
+class UserRecord(Struct):
+    """The features of a user, which replace all that the user had. With `features` null, the user is removed."""
+
+    user: Id
+    time: Time
+    features: Features | None
 
 
 _ID_RULE = f"It must be an integer or a string of 1 to {MAX_ID_LENGTH} characters."
@@ -119,7 +135,7 @@ RULES = {
     "position": f"It must be a whole number from 0 to {MAX_POSITION}.",
     "context": _FEATURES_RULE,
     "features": _FEATURES_RULE,
-    "candidates": f"It must be a list of at most {MAX_CANDIDATES} objects, each with an id.",
+    "candidates": f"It must be a list of at most {MAX_CANDIDATES} ids, or of objects that each have an id.",
     "slots": f"It must be a whole number from 1 to {MAX_SLOTS}.",
     "log": "It must be true or false.",
     "scores": "It must be an object of numbers.",

@@ -9,6 +9,8 @@ from msgspec import Meta, Struct, field
 from longplay.schemas.times import LAST_MS
 
 FORM_HEADER = "longplay"
+MARKER_KEY = b"\0longplay marker"
+"""The key of a marker in the catalogue's topics, which are compacted, and so take no record without one."""
 
 
 class Form(bytes, Enum):
@@ -16,13 +18,28 @@ class Form(bytes, Enum):
 
     IMPRESSION = b"impression"
     STREAM_END = b"stream-end"
+    ITEM = b"item"
+    USER = b"user"
     DEAD_LETTER = b"dead-letter"
     """A row or line that the reader of a file could not use."""
     MARKER = b"marker"
 
 
+CATALOGUE_FORMS = Form.ITEM, Form.USER
+INPUT_FORMS = Form.IMPRESSION, Form.STREAM_END, *CATALOGUE_FORMS
+"""What each input holds, by its number, unless a record says otherwise."""
+_ONLY_IN_EVENTS = "id", "candidates", "impression", "ms_played"
+
+
 def form_of(fields: Container[str]) -> Form:
-    """Returns which kind of event has these fields. Either kind may carry one of the other's as a field of its own."""
+    """Returns which kind of record has these fields. An event may carry another kind's field as one of its own.
+
+    >>> form_of({"user", "time", "features"}).name, form_of({"id", "user", "time", "features"}).name
+    ('USER', 'IMPRESSION')
+    """
+    has_one_id = "features" in fields and ("item" in fields) != ("user" in fields)
+    if has_one_id and not any(name in fields for name in _ONLY_IN_EVENTS):
+        return Form.ITEM if "item" in fields else Form.USER
     signs_of_end = sum(name in fields for name in ("impression", "ms_played"))
     signs_of_impression = sum(name in fields for name in ("item", "candidates")) if "item" in fields else 0
     return Form.STREAM_END if signs_of_end > signs_of_impression else Form.IMPRESSION

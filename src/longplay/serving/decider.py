@@ -37,7 +37,7 @@ class Decider:
         self,
         *,
         user: str | int,
-        candidates: Sequence[CandidateDict],
+        candidates: Sequence[CandidateDict | str | int],
         context: FeatureValues | None = None,
         slots: int = 1,
         log: bool = True,

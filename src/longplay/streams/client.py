@@ -67,7 +67,7 @@ class Client:
         propensity: float | None = None,
         position: int | None = None,
         context: FeatureValues | None = None,
-        candidates: Sequence[CandidateDict] | None = None,
+        candidates: Sequence[CandidateDict | str | int] | None = None,
         policy: str | None = None,
         snapshot: str | None = None,
         decision: str | None = None,

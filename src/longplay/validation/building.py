@@ -59,7 +59,7 @@ class BuiltImpressions(NamedTuple):
     """By that row, the candidates of those whose candidates have keys that are ignored."""
 
 
-class _ScannedRows(NamedTuple):
+class ScannedRows(NamedTuple):
     features: WordLists
     rows: Ints
     """The table `Scanned.rows`."""
@@ -79,7 +79,7 @@ class BatchBuilder:
         """`is_valid` says in which rows all but the context and the candidates is known to be valid."""
         self._sent = sent
         self._wanted = wanted
-        scanned = _scanned(sent.context, sent.candidates, sent.item, bare_ids=sent.catalogue is not None)
+        scanned = scanned_rows(sent.context, sent.candidates, sent.item)
         found = scanned.rows
         self.text_bytes = scanned.text_bytes
         self._features = sent.catalogue.filled(scanned.features) if sent.catalogue else scanned.features
@@ -193,7 +193,7 @@ class BatchBuilder:
 
 def hashed_catalogue(ids: list[str], candidates: list[bytes | Raw]) -> HashedCatalogue | None:
     """`candidates` has a list of one candidate for each id. Returns None if some are not in the plain form."""
-    scanned = _scanned([b"null"] * len(ids), candidates, ids, bare_ids=False)
+    scanned = scanned_rows([b"null"] * len(ids), candidates, ids)
     return None if scanned.rows[:, PLACE].any() else HashedCatalogue(scanned.features)
 
 
@@ -203,9 +203,8 @@ def _decision_hash(user: str, decision: str | int | None) -> int:
     return xxh3_64_intdigest(f"{user}\0{decision}".encode()) >> 1 | 1
 
 
-def _scanned(
-    contexts: list[bytes | Raw], candidates: list[bytes | Raw], items: list[str], *, bare_ids: bool
-) -> _ScannedRows:
+def scanned_rows(contexts: list[bytes | Raw], candidates: list[bytes | Raw], items: list[str]) -> ScannedRows:
+    """Scans the text of each context and its candidates, and looks for each item among those."""
     context_bytes = lengths(contexts)
     candidate_bytes = lengths(candidates)
     chunk_of_row = np.cumsum(context_bytes + candidate_bytes) // _CHUNK_BYTES
@@ -229,7 +228,7 @@ def _scanned(
         starts[:, :2] = offsets[:-1].reshape(2, -1).T
         opening_quotes = np.flatnonzero(np.frombuffer(item_text, np.uint8) == ord('"'))[::2]
         starts[:, 2] = offsets[-1] + opening_quotes
-        scanned = scan(text, starts, trusted=False, bare_ids=bare_ids)
+        scanned = scan(text, starts, trusted=False)
         size = int(scanned.rows[:, STOP].max(initial=0))
         words.append(scanned.features[:size].copy())
         scores.append(_scores(scanned, has_valid_scores[start:stop]))
@@ -237,7 +236,7 @@ def _scanned(
         found[start:stop, STOP] += words_before
         words_before += size
     features = WordLists(words=np.concatenate(words), offsets=np.append(0, found[:, STOP]))
-    return _ScannedRows(
+    return ScannedRows(
         features=features,
         rows=found,
         scores=ScoreLists.concat(scores),

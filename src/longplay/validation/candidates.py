@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta, Raw
 
+from longplay.schemas.catalogue import MAX_RECORD_FEATURES
 from longplay.schemas.events import (
     LARGEST_FEATURE,
     MAX_CANDIDATES,
@@ -19,6 +20,7 @@ from longplay.schemas.events import (
     RULES,
     Candidate,
     Features,
+    Id,
     SentScores,
     Vectors,
     is_vector,
@@ -35,8 +37,8 @@ _BACKSLASH = ord("\\")
 _ESCAPES = re.compile(rb"%b(?:%b){0,31}" % (_ESCAPE, _ESCAPE))
 _decode_scores = msgspec.json.Decoder(list[dict[str, float | None] | None]).decode
 _decode_list = msgspec.json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_CANDIDATES)] | None).decode
-_decode_keys = msgspec.json.Decoder(list[dict[str, Raw]] | None).decode
-_decode_candidate = msgspec.json.Decoder(Candidate).decode
+_decode_keys = msgspec.json.Decoder(list[dict[str, Raw] | str | int] | None).decode
+_decode_candidate = msgspec.json.Decoder(Candidate | Id).decode
 _decode_context = msgspec.json.Decoder(Features | None).decode
 
 
@@ -80,6 +82,28 @@ def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandid
         scores=_sent_scores([candidate.scores for candidate in candidates]),
         vectors=vectors if any(vectors) else [],
     )
+
+
+class PlainFeatures(NamedTuple):
+    text: bytes
+    """All of them, as JSON in which every number is finite."""
+    plain: bytes
+    """All but the vectors, in the plain form."""
+    vectors: Vectors
+
+
+def plain_features(text: bytes) -> PlainFeatures:
+    """Checks the features of one record of the catalogue."""
+    try:
+        features = _decode_context(text) or {}
+    except msgspec.ValidationError:
+        features = _part(_decode_context, text, "features") or {}
+        text = msgspec.json.encode(features)
+    vectors = _take_vectors(features, "features")
+    if _tidy(features, "features") + sum(map(len, vectors.values())) > MAX_RECORD_FEATURES:
+        message = f"features has over {MAX_RECORD_FEATURES:,} values in all. Send fewer or shorter vectors."
+        raise Rejected("too_large", "features", message)
+    return PlainFeatures(text=text, plain=plain_json(features), vectors=vectors)
 
 
 def _take_vectors(features: Features, field: str) -> Vectors:
@@ -141,7 +165,8 @@ def _sent_scores(scores: list[Any]) -> SentScores:
 
 def unknown_keys(candidates_text: bytes) -> list[str]:
     """Returns the keys that are ignored, in candidates that have passed validation."""
-    keys = dict.fromkeys(key for candidate in _decode_keys(candidates_text) or () for key in candidate)
+    candidates = [each for each in _decode_keys(candidates_text) or () if isinstance(each, dict)]
+    keys = dict.fromkeys(key for candidate in candidates for key in candidate)
     return [key for key in keys if key not in Candidate.__struct_fields__]
 
 
@@ -150,7 +175,9 @@ def read_context(text: bytes) -> Features:
 
 
 def read_candidate(text: bytes) -> Candidate:
-    return _part(_decode_candidate, text, "candidates")
+    """A bare id is a candidate with no features of its own."""
+    candidate = _part(_decode_candidate, text, "candidates")
+    return candidate if isinstance(candidate, Candidate) else Candidate(candidate)
 
 
 def read_candidates(text: bytes) -> list[Candidate]:

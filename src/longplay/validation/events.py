@@ -9,10 +9,12 @@ import msgspec
 from msgspec import Raw, Struct
 
 from longplay.schemas import events
-from longplay.schemas.events import RULES, ImpressionFields, StreamEnd, Time
+from longplay.schemas.catalogue import MAX_RECORD_BYTES
+from longplay.schemas.events import RULES, Id, ImpressionFields, StreamEnd, Time
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
 from longplay.validation.candidate_sets import NULL, CandidateSet, CandidateSetReader
+from longplay.validation.candidates import PlainFeatures, plain_features
 from longplay.validation.rejected import Rejected, check_nesting, checked, checked_id, quoted
 
 _NO_CANDIDATES = re.compile(rb"null|\[\s*\]").match
@@ -43,6 +45,31 @@ class CheckedEnd(Struct, gc=False):
     signals: dict[str, float] | None
 
 
+class RawChange(Struct, kw_only=True, gc=False):
+    """A record of the catalogue, whose features are still text. They have no default, since null removes."""
+
+    id: Id
+    time: Time
+    features: Raw
+
+
+class _RawItem(RawChange, kw_only=True, gc=False):
+    id: Id = msgspec.field(name="item")
+
+
+class _RawUser(RawChange, kw_only=True, gc=False):
+    id: Id = msgspec.field(name="user")
+
+
+class CheckedChange(Struct, gc=False):
+    id: str
+    time_ms: int
+    features: PlainFeatures | None
+    """This is None if the record removes the item or the user."""
+
+
+decode_item = msgspec.json.Decoder(_RawItem).decode
+decode_user = msgspec.json.Decoder(_RawUser).decode
 decode_impression = msgspec.json.Decoder(RawImpression).decode
 _decode_end = msgspec.json.Decoder(StreamEnd).decode
 
@@ -81,6 +108,29 @@ class Validator:
 
     def stream_end(self, value: bytes, stamp_ms: int) -> CheckedEnd:
         return checked(self._stream_end, value, stamp_ms)
+
+    def item(self, value: bytes, stamp_ms: int) -> CheckedChange:
+        return checked(self._item, value, stamp_ms)
+
+    def user(self, value: bytes, stamp_ms: int) -> CheckedChange:
+        return checked(self._user, value, stamp_ms)
+
+    def _item(self, value: bytes, stamp_ms: int) -> CheckedChange:
+        check_nesting(value)
+        return self._change(decode_item(value), "item", stamp_ms)
+
+    def _user(self, value: bytes, stamp_ms: int) -> CheckedChange:
+        check_nesting(value)
+        return self._change(decode_user(value), "user", stamp_ms)
+
+    def _change(self, record: RawChange, field: str, stamp_ms: int) -> CheckedChange:
+        id = checked_id(record.id, field)
+        time_ms = self.time_ms(record.time, stamp_ms)
+        if len(record.features) > MAX_RECORD_BYTES:
+            message = f"features has {len(record.features):,} bytes, and the limit is {MAX_RECORD_BYTES:,}. Send fewer."
+            raise Rejected("too_large", "features", message)
+        features = None if record.features == NULL else plain_features(bytes(record.features))
+        return CheckedChange(id=id, time_ms=time_ms, features=features)
 
     def _impression(self, value: bytes, stamp_ms: int) -> CheckedImpression:
         event = decode_impression(value)

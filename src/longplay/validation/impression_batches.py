@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import structs
 
 from longplay.schemas.columns import Array, Ints, lengths
-from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_EVENT_BYTES, MAX_ID_LENGTH
+from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_EVENT_BYTES, MAX_ID_LENGTH, Time
 from longplay.schemas.impressions import Impressions, WantedColumns
 from longplay.schemas.times import LAST_MS, epoch_ms
 from longplay.validation.building import BatchBuilder, BuiltImpressions, SentImpressions
@@ -38,7 +38,7 @@ def validate_impressions(
         return BuiltImpressions(Impressions.none(), np.empty(0, np.int64), {}), {}
     events = list(map(_decoded, values))
     sent = _columns(events)
-    is_valid = _has_plain_time(sent.time_ms, stamps_ms + validator.window_ms) & _is_within_limits(values, events)
+    is_valid = has_plain_time(sent.time_ms, stamps_ms + validator.window_ms) & _is_within_limits(values, events)
     builder = BatchBuilder(sent, wanted, is_valid)
 
     checked: dict[int, CheckedImpression] = {}
@@ -67,13 +67,12 @@ def _decoded(value: bytes) -> RawImpression:
 
 
 def _columns(events: list[RawImpression]) -> SentImpressions:
-    times = [epoch_ms(event.time) if isinstance(event.time, datetime) else event.time for event in events]
     lists_candidates = [event.candidates != NULL for event in events]
     return SentImpressions(
         id=[str(event.id) for event in events],
         user=[str(event.user) for event in events],
         item=[str(event.item) for event in events],
-        time_ms=np.array([time if 0 <= time <= LAST_MS else -1 for time in times], np.int64),
+        time_ms=times_ms([event.time for event in events]),
         propensity=np.array([event.propensity or 0.0 for event in events]),
         lists_candidates=np.array(lists_candidates, bool),
         position=np.array([-1 if event.position is None else event.position for event in events], np.int64),
@@ -100,7 +99,13 @@ def _correct(sent: SentImpressions, checked: dict[int, CheckedImpression]) -> No
                 getattr(sent, name)[row] = value
 
 
-def _has_plain_time(time_ms: Ints, latest_ms: Ints) -> Array:
+def times_ms(times: list[Time]) -> Ints:
+    """Returns each time in milliseconds, or -1 if it is out of range."""
+    numbers = [epoch_ms(time) if isinstance(time, datetime) else time for time in times]
+    return np.array([time if 0 <= time <= LAST_MS else -1 for time in numbers], np.int64)
+
+
+def has_plain_time(time_ms: Ints, latest_ms: Ints) -> Array:
     looks_like_seconds = (time_ms >= LOOKS_LIKE_SECONDS.start) & (time_ms < LOOKS_LIKE_SECONDS.stop)
     return (time_ms >= 0) & (time_ms <= latest_ms) & ~looks_like_seconds
 

@@ -173,6 +173,11 @@ def _hint(missing: str, event: dict[str, Any]) -> str:
         return "This looks like a stream end, so check its topic. "
     if missing in ("impression", "ms_played") and "user" in event and "candidates" in event:
         return "This looks like an impression, so check its topic. "
+    is_of_catalogue = ("item" in event) != ("user" in event) and "time" in event
+    if missing in ("id", "user", "item") and is_of_catalogue and "features" in event:
+        return 'If this is a record of the catalogue, check its topic, and that it has no field "id". '
+    if missing == "id" and is_of_catalogue and any(is_near(name[:50], "features") for name in islice(event, 100)):
+        return 'If this is a record of the catalogue, call its field "features". '
     near = next((name for name in islice(event, 100) if name not in RULES and is_near(name[:50], missing)), None)
     return f"There is {quoted(near)}: rename it. " if near else ""
 

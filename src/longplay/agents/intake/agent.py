@@ -15,10 +15,10 @@ from longplay.monitor.input_alerts import registry_down, unread_path
 from longplay.schemas.alerts import REGISTRY_DOWN, SHORT_OF_REPLICAS, UNREAD_PATH
 from longplay.schemas.packed import Events, ForgetRequest, ShardOutcomes, Source
 from longplay.schemas.packing import pack, unpack
-from longplay.schemas.records import Fetch, Form, Record
+from longplay.schemas.records import INPUT_FORMS, Fetch, Form, Record
 from longplay.schemas.standing import Standing
 from longplay.stages.intake.sharding import by_shard
-from longplay.stages.intake.stage import INPUT_FORMS, IdleSource, IntakeStage
+from longplay.stages.intake.stage import IdleSource, IntakeStage
 from longplay.state.model_registry import settings_record
 from longplay.state.storage import Pair
 from longplay.streams.namespace.topics import TopicMetadata, Topics

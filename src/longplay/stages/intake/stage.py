@@ -14,7 +14,7 @@ from longplay.schemas.columns import Ints, objects
 from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.packed import Arrivals, Events, PartitionWatermark, Source, StreamEnds
 from longplay.schemas.packing import PACK_BYTES
-from longplay.schemas.records import Form, Marker, Record
+from longplay.schemas.records import INPUT_FORMS, Form, Marker, Record
 from longplay.schemas.results import DeadLetter
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.rows import Rows, UnknownKeys, pack_stops
@@ -22,9 +22,6 @@ from longplay.stages.intake.sampling import sampled
 from longplay.validation.events import CheckedEnd, Validator
 from longplay.validation.impression_batches import validate_impressions
 from longplay.validation.rejected import Rejected
-
-INPUT_FORMS = Form.IMPRESSION, Form.STREAM_END
-"""What the first and the second input hold, unless a record says otherwise."""
 
 
 class Probe(NamedTuple):

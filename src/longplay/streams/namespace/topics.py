@@ -7,6 +7,7 @@ from longplay.config.intake_settings import filter_needed
 from longplay.config.plan import Plan
 from longplay.config.settings import PUBLIC_TOPICS
 from longplay.schemas.errors import SettingsError
+from longplay.schemas.records import INPUT_FORMS, Form
 from longplay.schemas.times import Duration
 from longplay.state.folder import stored_name
 
@@ -57,6 +58,9 @@ class Topics:
         self.namespace = settings.namespace
         self.public: dict[str, str] = {key: settings.public(key) for key in PUBLIC_TOPICS}
         self.inputs = [self.public["impressions"], self.public["stream_ends"]]
+        """The topics of events. There is only one if both kinds share it."""
+        self.items = self.public["items"]
+        self.users = self.public["users"]
         self.forgotten = f"{self.inputs[0]}.forgotten"
         """The requests of `longplay forget`. Its name follows from the input's, so any reader of that finds it."""
         self.events = f"{self.namespace}.internal.events"
@@ -65,6 +69,7 @@ class Topics:
         self.models = f"{self.namespace}.internal.models"
         self.history = f"{self.namespace}.internal.history"
         self.clusters = f"{self.namespace}.internal.clusters"
+        self.features = f"{self.namespace}.internal.features"
         self.restore_points = f"{self.namespace}.internal.restore-points"
         self.restore_chunks = f"{self.namespace}.internal.restore-chunks"
         self.heartbeats = f"{self.namespace}.internal.heartbeats"
@@ -79,6 +84,17 @@ class Topics:
                 f'[topics] gives "{max(names, key=names.count)}" two jobs. Name a topic for each. Only impressions and'
                 " stream_ends may share one, with an [intake] decoder, format or paths."
             )
+
+    @property
+    def all_inputs(self) -> dict[str, int]:
+        """Every topic that intake reads, with its number in `INPUT_FORMS`. On the replay clock each needs markers."""
+        numbers = {name: number for number, name in enumerate(self.inputs)}
+        return numbers | {self.items: INPUT_FORMS.index(Form.ITEM), self.users: INPUT_FORMS.index(Form.USER)}
+
+    def input_for(self, form: Form) -> str:
+        """Returns the topic to which a record of this form is written."""
+        own_topics = {Form.STREAM_END: self.inputs[-1], Form.ITEM: self.items, Form.USER: self.users}
+        return own_topics.get(form, self.inputs[0])
 
     def group(self, agent: str) -> str:
         return f"{self.namespace}.{agent}"
@@ -95,7 +111,8 @@ class Topics:
         public = (self.public[key] for key in ("rewards", "dead_letters", "alerts"))
         logs = self.events, *map(self.outcomes, range(shards)), self.rewarded, self.examples, self.restore_chunks
         checkpoint_logs = map(self.checkpoint_log, ("match", "reward"))
-        return [*self.inputs, self.forgotten, *public, *logs, self.clusters, *checkpoint_logs]
+        compacted = self.clusters, self.features, *checkpoint_logs
+        return [*self.inputs, self.users, self.forgotten, *public, *logs, *compacted]
 
     def layout(self, shards: int) -> list[Topic]:
         settings = self.plan.settings.topics
@@ -112,6 +129,11 @@ class Topics:
             "segment.ms": str(int(Duration("1h"))),
         }
         history = kept | {"retention.ms": str(max(int(settings.retention), HISTORY_MS))}
+        catalogue = _COMPACTED_CONFIG | {
+            "message.timestamp.type": "LogAppendTime",
+            "min.compaction.lag.ms": str(int(_SHORTEST_OUTAGE)),
+            "delete.retention.ms": kept["retention.ms"],  # an intake that was stopped must still find a tombstone
+        }
         layout: list[Topic] = []
 
         def add(name: str, role: Role, config: dict[str, str], partitions: int = 1, least_ms: int = 0) -> None:
@@ -121,6 +143,8 @@ class Topics:
 
         for name in self.inputs:
             add(name, "input", stamped, partitions=settings.partitions, least_ms=_SHORTEST_OUTAGE)
+        add(self.items, "input", catalogue)
+        add(self.users, "input", catalogue)
         add(self.forgotten, "output", outlasting_inputs)
         add(public["rewards"], "output", kept, partitions=settings.partitions)
         add(public["monitor"], "output", kept)
@@ -138,6 +162,7 @@ class Topics:
         add(public["moments"], "compacted", _MOMENTS_CONFIG)
         add(self.models, "compacted", _COMPACTED_CONFIG)
         add(self.clusters, "compacted", _COMPACTED_CONFIG)
+        add(self.features, "compacted", _COMPACTED_CONFIG)
         add(self.checkpoint_log("match"), "compacted", _COMPACTED_CONFIG, partitions=shards)
         for agent in "reward", *self.plan.learners:
             add(self.checkpoint_log(agent), "compacted", _COMPACTED_CONFIG)
