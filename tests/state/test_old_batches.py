@@ -63,7 +63,7 @@ def drawn_values(draw):
 
 
 def as_models_see_it(rows):
-    return [column.tolist() for column in FeatureBatch.of_rows(rows)]
+    return [column.tolist() for column in FeatureBatch.of_rows(rows).with_positions()[:6]]
 
 
 def test_events_outcomes_the_merge_and_examples_open_as_if_they_had_been_made_today(tmp_path):

@@ -56,7 +56,8 @@ def test_the_slots_of_a_decision_hold_its_candidates_once_and_each_is_scored_at_
     batch = batch_of(slots, at(0))
     assert (len(batch.candidate_sets.features), batch.chosen.tolist()) == (1, [2, 0, 1])
     alone = FeatureBatch.of([row_of(slot, at(0)).features for slot in slots])
-    assert [each.tolist() for each in FeatureBatch.of_rows(batch)] == [each.tolist() for each in alone]
+    placed = FeatureBatch.of_rows(batch).with_positions()
+    assert [each.tolist() for each in placed[:6]] == [each.tolist() for each in alone[:6]]
     assert len(set(alone.keys[alone.context].tolist())) == 3
 
 

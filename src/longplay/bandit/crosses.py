@@ -69,6 +69,10 @@ def _vector(keys: Keys, values: Floats, context: _Span, own: _Span, bits: int, s
     _cross(keys, values, context, own, bits, slots, crossed)
 
 
+def _arrays(batch: FeatureBatch) -> FeatureBatch:
+    return batch._replace(position=None, history=None, scores=None, time_ms=None)
+
+
 def _room_for_a_vector(batch: FeatureBatch) -> tuple[Array, Floats]:
     """Returns arrays that can hold the slots and the values of the batch's longest vector."""
     context_sizes = (batch.start[batch.first[:-1]] - batch.context + 1).repeat(np.diff(batch.first))
@@ -259,7 +263,7 @@ def moments(means: Floats, variances: Floats, batch: FeatureBatch, bits: int) ->
     """Returns the moments of each candidate's score, from the means and the variances of the weights."""
     slots, values = _room_for_a_vector(batch)
     found = np.zeros((3, len(batch.start)))
-    _moments(means, variances, batch, bits, slots, values, found)
+    _moments(means, variances, _arrays(batch), bits, slots, values, found)
     return ScoreMoments(mean=found[0], variance=found[1], shared_variance=found[2])
 
 
@@ -292,7 +296,7 @@ def learn_probit(means: Floats, variances: Floats, batch: FeatureBatch, targets:
     """Makes one update for each impression's first candidate. A target between 0 and 1 mixes the two updates."""
     slots, values = _room_for_a_vector(batch)
     summed = np.zeros(len(means))
-    _learn_probit(means, variances, batch, targets, bits, slots, values, summed)
+    _learn_probit(means, variances, _arrays(batch), targets, bits, slots, values, summed)
 
 
 @kernel

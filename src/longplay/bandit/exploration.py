@@ -136,10 +136,25 @@ class Rule(Struct, frozen=True):
     floor: float = 0.0
     scores: str | None = None
     """The name of the candidates' own scores to rank by, in place of a model's."""
+    base_score: str | None = None
+    """The name of the candidates' own scores that the models start from."""
+
+    @property
+    def sent_score(self) -> str | None:
+        """The name of the score that it needs the candidates to have, if there is one."""
+        return self.scores or self.base_score
+
+    @property
+    def until_learned(self) -> "Rule":
+        """The rule before the first snapshot. A base score may be of any scale, so only its order is used."""
+        if self.base_score:
+            explore = self.explore if isinstance(self.explore, EpsilonGreedy) else EpsilonGreedy()
+            return Rule(explore=explore, floor=self.floor, scores=self.base_score)
+        return self if self.scores else Rule()
 
     @property
     def needs_snapshots(self) -> bool:
-        """Whether a policy with this rule learns, and so is uniform until its first snapshot."""
+        """Whether a policy with this rule learns, and so is not yet itself until its first snapshot."""
         return bool(self.explore.needs) and not self.scores
 
     @property

@@ -40,6 +40,8 @@ class PolicyDefinition(Struct, frozen=True):
     tuned: bool = False
     """Whether its weights are chosen anew at each snapshot. `blend` is then where they start."""
     features: FeatureForm = "hashed"
+    history: bool = True
+    """Whether its models see the user's history and cluster."""
 
     @property
     def weights(self) -> Blend:
@@ -53,7 +55,13 @@ class PolicyDefinition(Struct, frozen=True):
             return []
         return [
             ModelDefinition(
-                reward=reward, model=self.model, params=self.params, learn_from=self.learn_from, features=self.features
+                reward=reward,
+                model=self.model,
+                params=self.params,
+                learn_from=self.learn_from,
+                features=self.features,
+                history=self.history,
+                base_score=self.rule.base_score,
             )
             for reward in self.blend
         ]
@@ -117,8 +125,7 @@ class Policy:
         """Gives its snapshots the exploration of its definition. What they have learned stays."""
         state = self._state
         rule = self.definition.rule
-        if state.serving.number or rule.scores:
-            state.serving = structs.replace(state.serving, rule=rule)
+        state.serving = structs.replace(state.serving, rule=rule if state.serving.number else rule.until_learned)
         state.waiting = [structs.replace(each, rule=rule) for each in state.waiting]
 
     def advance(self, time_ms: int, cut: list[Snapshot], tune: Tune | None) -> int:

@@ -26,6 +26,8 @@ class ModelDefinition(Struct, frozen=True):
     params: SettingsTable
     learn_from: LearnFrom
     features: FeatureForm = "hashed"
+    history: bool = True
+    base_score: str | None = None
 
 
 class FrozenModel(Struct):
@@ -49,7 +51,7 @@ class Predictions:
             if isinstance(model.scorer, NamedScorer):
                 self._scores[id(model)] = model.scorer.score(self.batch, self._key, self._named)
             else:
-                self._scores[id(model)] = model.scorer.score(model.scaler.scale(self.batch), self._key)
+                self._scores[id(model)] = model.scorer.score(model.scaler.scale(self.batch.with_positions()), self._key)
         return self._scores[id(model)]
 
 
@@ -85,7 +87,7 @@ class RewardModel:
         """
         with named_errors(self._policy, self.definition.model):
             if self.definition.features == "hashed":
-                self._model.learn(self._state.scaler.learn_and_scale(shown), rewards)
+                self._model.learn(self._state.scaler.learn_and_scale(shown.with_positions()), rewards)
             else:
                 if named is None:
                     return

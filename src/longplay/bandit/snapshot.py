@@ -37,8 +37,8 @@ class Snapshot(Struct):
 
     @classmethod
     def unlearned(cls, policy: str, rule: Rule) -> "Snapshot":
-        """Returns what a policy serves before its first snapshot. That is uniform, unless it has nothing to learn."""
-        return cls(policy=policy, rule=rule if rule.scores else Rule())
+        """Returns what a policy serves before its first snapshot. That is uniform, unless it has scores to go by."""
+        return cls(policy=policy, rule=rule.until_learned)
 
     @property
     def id(self) -> str | None:
@@ -75,7 +75,7 @@ class Snapshot(Struct):
         if "spread" in self.rule.explore.needs and self.weights:
             [model] = self.models.values()
             assert isinstance(model.scorer, ProbitScorer)
-            scores, spread = model.scorer.belief(model.scaler.scale(batch))
+            scores, spread = model.scorer.belief(model.scaler.scale(batch.with_positions()))
             return self.rule(Choices(scores, batch.first, spread, items))
         if self.rule.scores and own_scores is not None:
             return self.rule(Choices(own_scores, batch.first, items=items))

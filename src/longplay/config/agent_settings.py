@@ -109,7 +109,10 @@ def _policy_keys(policy: PolicyDefinition) -> dict[str, Any]:
     explore = msgspec.structs.asdict(policy.rule.explore) | {"explore": policy.rule.explore.__struct_config__.tag}
     if policy.tuned:
         keys["among"] = dict.fromkeys(keys.pop("blend"), True)
-    return explore | {"floor": policy.rule.floor, "scores": policy.rule.scores} | keys
+    if policy.history:  # so that the default compares equal with an agent that knows no such setting
+        del keys["history"]
+    rule = policy.rule
+    return explore | {"floor": rule.floor, "scores": rule.scores, "base_score": rule.base_score} | keys
 
 
 def _leaves(prefix: str, table: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -72,6 +72,8 @@ def policy_text(policy: PolicyDefinition) -> str:
         scores=rule.scores,
         learn_from=policy.learn_from,
         features="named" if policy.features == "named" else None,
+        history=policy.history,
+        base_score=rule.base_score,
     )
     if policy.tuned:
         keys.blend = AUTO

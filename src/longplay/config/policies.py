@@ -34,6 +34,8 @@ class PolicyKeys(Struct):
     blend: Any = None
     among: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     features: FeatureForm | None = None
+    history: bool = True
+    base_score: Annotated[str, Meta(min_length=1)] | None = None
 
     def __post_init__(self) -> None:
         must_be_positive(snapshot_every=self.snapshot_every)
@@ -50,7 +52,7 @@ def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDef
     keys = read_table(table, PolicyKeys, place, also=table)
     keys.params = typed(keys.params)
     keys.blend = typed(table.get("blend"))
-    rule = Rule(explore=explore, floor=keys.floor, scores=keys.scores)
+    rule = Rule(explore=explore, floor=keys.floor, scores=keys.scores, base_score=keys.base_score)
     blend = _read_blend(keys, place)
     _check_ranking(keys, explore, place)
     if keys.scores or not explore.needs:
@@ -74,6 +76,7 @@ def read_policy(table: SettingsTable, place: str) -> tuple[PolicyKeys, PolicyDef
         snapshot_every=snapshot_every,
         tuned=keys.blend == AUTO,
         features=features,
+        history=keys.history,
     )
 
 
@@ -87,6 +90,9 @@ def _check_ranking(keys: PolicyKeys, explore: Exploration, place: str) -> None:
     if keys.blend is not None and (keys.scores or "scores" not in explore.needs or "spread" in explore.needs):
         cause = "ranks by scores" if keys.scores else f"has {setting}, which does not rank by predictions alone"
         raise SettingsError(f"[{place}] {cause}, so it cannot blend models. Remove blend, or the other setting.")
+    if keys.base_score and (keys.scores or "scores" not in explore.needs):
+        cause = "ranks by scores" if keys.scores else f"has {setting}"
+        raise SettingsError(f"[{place}] {cause}, so it has no model to add to base_score. Remove one of the two.")
     if keys.scores and explore.needs != {"scores"}:
         raise SettingsError(f'[{place}] has scores, which {setting} cannot rank by. Choose another, such as "softmax".')
     if keys.scores and (keys.reward or keys.model or keys.params or keys.features):
@@ -122,6 +128,8 @@ def _checked_model(model: str, keys: PolicyKeys, place: str) -> FeatureForm:
         return "hashed"
     if is_bandit(estimator) and (keys.features == "hashed" or keys.blend is not None):
         raise SettingsError(f"{place} has a bandit, which picks one item by its id. Remove features and blend.")
+    if is_bandit(estimator) and keys.base_score:
+        raise SettingsError(f"{place} has a bandit, which sees nothing of an item but its id. Remove base_score.")
     from longplay.bandit.model_trial import try_model
 
     features: FeatureForm = keys.features or "hashed"

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from longplay.features.hashing import with_positions
+from longplay.features.hashing import position_keys
 from longplay.features.scan import CANDIDATE, MAGNITUDE
 from longplay.kernels.compiling import eight_bytes, kernel
 from longplay.schemas.columns import Floats, Ints, Objects, lengths, offsets_of
-from longplay.schemas.impressions import Impressions
+from longplay.schemas.history import History
+from longplay.schemas.impressions import Impressions, ScoreLists
 from longplay.schemas.lists import WORD_BYTES, WordLists, indexes_in
 from longplay.schemas.packed import Examples
 
@@ -30,6 +31,12 @@ class FeatureBatch(NamedTuple):
     start: Ints
     """Where each candidate's features start."""
     stop: Ints
+    position: Ints | None = None
+    """Each impression's slot, or -1. It is not among the keys."""
+    history: History | None = None
+    scores: ScoreLists | None = None
+    """The scores that came with each impression's candidates."""
+    time_ms: Ints | None = None
 
     @classmethod
     def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":
@@ -40,8 +47,15 @@ class FeatureBatch(NamedTuple):
         return cls._unpacked(features.words.tobytes(), features.sizes * WORD_BYTES)
 
     @classmethod
-    def of_rows(cls, rows: Impressions | Examples) -> "FeatureBatch":
-        return cls.of_lists(with_positions(rows.candidate_sets, rows.position))
+    def of_rows(cls, rows: Impressions | Examples, history: History | None = None) -> "FeatureBatch":
+        """`history` is for `Impressions`. `Examples` carry their own."""
+        sets = rows.candidate_sets
+        return cls.of_lists(sets.features[sets.number])._replace(
+            position=rows.position,
+            history=rows.history if isinstance(rows, Examples) else history,
+            scores=sets.scores_by_impression(),
+            time_ms=rows.time_ms,
+        )
 
     @classmethod
     def _unpacked(cls, data: bytes, sizes: Ints) -> "FeatureBatch":
@@ -70,7 +84,53 @@ class FeatureBatch(NamedTuple):
             first=np.arange(len(chosen) + 1),
             start=offsets[1::2].copy(),
             stop=offsets[2::2].copy(),
+            position=None if self.position is None else self.position[rows],
+            history=None if self.history is None else self.history.only(chosen, rows),
+            scores=None if self.scores is None else self.scores[rows].only(chosen),
+            time_ms=None if self.time_ms is None else self.time_ms[rows],
         )
+
+    def score(self, name: str) -> Floats:
+        """Returns each candidate's score of that name, or NaN."""
+        if self.scores is None:
+            return np.full(len(self.start), np.nan)
+        return self.scores.by_candidate(name, self.first)
+
+    def with_positions(self) -> "FeatureBatch":
+        """Returns the batch with each position as a category of its context."""
+        return self if self.position is None else self.with_category(position_keys(self.position))
+
+    def with_category(self, added: Keys) -> "FeatureBatch":
+        """Returns the batch with one more category at the start of each context. A key of 0 adds none."""
+        is_added = added != 0
+        if not is_added.any():
+            return self
+        moved = offsets_of(is_added)
+        keys = np.empty(len(self.keys) + moved[-1], np.uint32)
+        values = np.empty(len(keys))
+        _insert(self.keys, self.values, self.context, added, keys, values)
+        by_candidate = moved[1:].repeat(np.diff(self.first))
+        return self._replace(
+            keys=keys,
+            values=values,
+            context=self.context + moved[:-1],
+            start=self.start + by_candidate,
+            stop=self.stop + by_candidate,
+        )
+
+
+@kernel
+def _insert(keys: Keys, values: Floats, context: Ints, added: Keys, new_keys: Keys, new_values: Floats) -> None:
+    moved = 0
+    for impression in range(len(context)):
+        if added[impression]:
+            new_keys[context[impression] + moved] = added[impression]
+            new_values[context[impression] + moved] = 1.0
+            moved += 1
+        stop = context[impression + 1] if impression + 1 < len(context) else len(keys)
+        for n in range(context[impression], stop):
+            new_keys[np.uint64(n + moved)] = keys[np.uint64(n)]
+            new_values[np.uint64(n + moved)] = values[np.uint64(n)]
 
 
 @kernel

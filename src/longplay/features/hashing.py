@@ -14,7 +14,7 @@ import numpy as np
 from longplay.features.scan import CANDIDATE, NOT_PLAIN, PLACE, STOP, scan_one
 from longplay.features.vectors import with_vectors
 from longplay.kernels.compiling import kernel
-from longplay.schemas.columns import Ints, Words, offsets_of
+from longplay.schemas.columns import Array, Ints, Words, offsets_of
 from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, Vectors, is_vector, plain_json
 from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.lists import WORD_BYTES, WordLists, spans_of
@@ -30,8 +30,29 @@ def hash_candidate(item: str, features: Mapping[str, object]) -> bytes:
 
 @lru_cache(1024)
 def hash_position(position: int) -> bytes:
-    """The position is a category of the context, so that a model does not credit an item with its place on the page."""
+    """The position is a feature, so that a model does not credit an item with its place on the page."""
     return hash_features({"\0position": str(position)})
+
+
+@lru_cache(1024)
+def hash_cluster(cluster: int) -> bytes:
+    """The user's cluster is a category of the context. So is having none."""
+    return hash_features({"\0cluster": str(cluster)})
+
+
+def key_of(word: bytes) -> int:
+    return int.from_bytes(word[:4], "little")
+
+
+def position_keys(position: Ints) -> Array:
+    """Returns the key of each position, or 0 where there is none."""
+    slots, slot_of = np.unique(position, return_inverse=True)
+    return np.array([key_of(hash_position(slot)) if slot >= 0 else 0 for slot in slots.tolist()], np.uint32)[slot_of]
+
+
+def cluster_keys(cluster: Ints) -> Array:
+    clusters, cluster_of = np.unique(cluster, return_inverse=True)
+    return np.array([key_of(hash_cluster(each)) for each in clusters.tolist()], np.uint32)[cluster_of]
 
 
 def with_positions(sets: CandidateSets, position: Ints) -> WordLists:

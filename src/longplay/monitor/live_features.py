@@ -1,7 +1,7 @@
 """Checks, for as long as impressions come, that they still carry the features that they have had so far.
 
 Features are hashed by the time a learner sees them, and a category's keys change with its values. So it counts the
-categories of the context and of a candidate, and follows each number by its key.
+categories of the context, with the position, and of a candidate, and follows each number by its key.
 """
 
 import numpy as np
@@ -70,6 +70,7 @@ class LiveFeatures(Struct):
                 stop,
                 self.block,
             )
+            self.block[_CONTEXT, _CATEGORIES] += np.count_nonzero(examples.position[start:stop] >= 0)
             self.count += stop - start
             start = stop
             if self.count == _BLOCK:

@@ -85,7 +85,8 @@ class MissingScores(Struct):
         """`sent` are the names of the scores that the last such decision had."""
         message = (
             f"[policies.{policy}] ranks by scores.{name}, and in {self.share} of recent decisions no candidate has that"
-            ' score, so there it chooses at random. Send it with the candidates, or correct "scores" in the settings.'
+            " score, so there it chooses at random, or by its model alone if that is its base_score. Send it with the"
+            " candidates, or correct its name in the settings."
         )
         others = sorted({other[:80] for other in sent} - {name})
         return f"{message} {suggest(name, others)}" if others else message
@@ -106,7 +107,7 @@ class MissingInputs(Struct):
     def follow(self, plan: Plan, agent: str) -> None:
         """Keeps what the settings still name, and starts to watch what is new in them."""
         self.rewards = [name for name in self.rewards if name in plan.rewards_used(agent)]
-        ranking = [name for name in plan.learners[agent] if plan.policies[name].rule.scores]
+        ranking = [name for name in plan.learners[agent] if plan.policies[name].rule.sent_score]
         self.scores = {name: self.scores.get(name) or MissingScores() for name in ranking}
         self.absences = {each.key: self.absences.get(each.key) or Absence() for each in _expected(plan, agent)}
         self.optional = [each.key for each in _expected(plan, agent) if not each.is_needed]
@@ -133,7 +134,7 @@ class MissingInputs(Struct):
         for policy, missing in self.scores.items():
             sets = examples.candidate_sets
             scores = sets.scores[sets.number[examples.evaluable & (candidates > 1)]]
-            if message := missing.observe_logged(policy, plan.policies[policy].rule.scores or "", scores, time_ms):
+            if message := missing.observe_logged(policy, plan.policies[policy].rule.sent_score or "", scores, time_ms):
                 alerts.append(MISSING_SCORES.alert(time_ms, message, about=policy))
         for expected in _expected(plan, agent):
             alerts += self._watch(expected, examples)

@@ -114,6 +114,19 @@ class ScoreLists(Struct):
     def sizes(self) -> Ints:
         return self.offsets[1:] - self.offsets[:-1]
 
+    def only(self, chosen: Ints) -> Self:
+        """Returns the scores of each set's chosen candidate alone."""
+        if not len(self.value):
+            return self
+        is_kept = self.candidate == chosen.repeat(self.sizes)
+        entries = np.flatnonzero(is_kept)
+        return type(self)(
+            offsets=offsets_of(is_kept)[self.offsets],
+            candidate=np.zeros(len(entries), np.uint16),
+            name=self.name[entries],
+            value=self.value[entries],
+        )
+
     def by_candidate(self, name: str, first: Ints) -> Floats:
         """Returns each candidate's score of that name, or NaN. `first` is as in `FeatureBatch`."""
         entries, sets = self._entries_named(name)

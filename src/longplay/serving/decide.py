@@ -11,6 +11,7 @@ from longplay.features.hashing import hash_plain, hash_position, without_candida
 from longplay.features.named import NamedImpression
 from longplay.schemas.columns import objects
 from longplay.schemas.events import SentScores
+from longplay.schemas.history import History
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
 from longplay.serving.choosing import choose
@@ -47,6 +48,8 @@ class Decision(Struct, gc=False):
     served: list[ServedImpression] = []
     places: list[int] = []
     """The index of each slot's item among that slot's candidates."""
+    history: History | None = None
+    """What the user had listened to. It is of one impression, with a row for each candidate of the request."""
 
     @property
     def impressions(self) -> list[bytes]:
@@ -80,7 +83,7 @@ def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollou
         ids = [f"{decision.request.id}-{position}" for decision in decisions]
         # The id is the only source of randomness, so a retry draws the same.
         draws = [xxh3_64_intdigest(id.encode()) / 2**64 for id in ids]
-        scores = [each.scores for each in choices] if snapshot.rule.scores else None
+        scores = [each.scores for each in choices] if snapshot.rule.sent_score else None
         named = objects(list(map(_named, decisions, choices, ids))) if needs_names else None
         features = [position_feature + each.features for each in choices]
         chosen = choose(snapshot, features, draws, key, scores, named)

@@ -96,8 +96,8 @@ class DecisionService:
             decision.time_ms = time_ms
         for own, snapshot, assignment in self.serving.arms(time_ms).split(decisions):
             decide(own, snapshot, self.serving.key, assignment)
-            if snapshot.rule.scores:
-                self._check_scores(snapshot.policy, snapshot.rule.scores, own, time_ms)
+            if snapshot.rule.sent_score:
+                self._check_scores(snapshot.policy, snapshot.rule.sent_score, own, time_ms)
         for decision in decisions:
             if decision.request.log and self.outbox.add(decision.impressions):
                 self._logged_ms = time_ms
@@ -125,7 +125,7 @@ class DecisionService:
     def _served_policy_lacks_scores(self) -> bool:
         control, treatment, _ = self.serving.arms(now_ms())
         for snapshot in control, treatment:
-            if snapshot and snapshot.rule.scores:
+            if snapshot and snapshot.rule.sent_score:
                 missing = self._missing_scores.get(snapshot.policy)
                 if missing and missing.share.standing:
                     return True

@@ -40,7 +40,7 @@ def probabilities_by_model(
         features = int(shown.candidate_sets.features.sizes[shown.candidate_sets.number].sum())
         pieces = min(features // _SCORED_FEATURES + 1, len(shown))
         for rows in np.array_split(np.arange(len(shown)), pieces):
-            batch = FeatureBatch.of_rows(shown[rows])
+            batch = FeatureBatch.of_rows(shown[rows]).with_positions()
             for name, scores in predict(vocabulary.candidates(batch)).items():
                 parts[name].append(probabilities(scores, batch.first, shown.chosen[rows]))
     return {name: np.concatenate(each, axis=1) for name, each in parts.items()}

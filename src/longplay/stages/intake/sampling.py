@@ -7,7 +7,7 @@ from msgspec import structs
 from xxhash import xxh3_64_intdigest
 
 from longplay.features.hashing import shown_only
-from longplay.schemas.impressions import CandidateSets, Impressions, ScoreLists
+from longplay.schemas.impressions import CandidateSets, Impressions
 
 _SEED = 0x5A3B1E
 """The seed is not 0: that hash of an id is the draw by which a server chose the item, and would bias the sample."""
@@ -25,9 +25,8 @@ def sampled(impressions: Impressions, share: float) -> Impressions:
     outside = np.flatnonzero(is_outside)
     sets = impressions.candidate_sets
     shown = shown_only(sets.features[sets.number[outside]], impressions.chosen[outside])
-    cut_sets = CandidateSets(
-        number=np.arange(len(outside)), features=shown.features, scores=ScoreLists.absent(len(outside))
-    )
+    scores = sets.scores[sets.number[outside]].only(impressions.chosen[outside])
+    cut_sets = CandidateSets(number=np.arange(len(outside)), features=shown.features, scores=scores)
     inside = np.flatnonzero(~is_outside)
     rows = np.argsort(np.concatenate([inside, outside]))
     dropped_candidates = np.zeros(len(impressions), np.int64)
