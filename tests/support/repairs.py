@@ -12,7 +12,7 @@ from longplay.agents.rebuild.run import Rebuild
 from longplay.groups.lookup import FrozenMoments
 from longplay.schemas.packed import ShardOutcomes
 from longplay.schemas.packing import pack
-from longplay.state.checkpoint_log import CheckpointFollower
+from longplay.state.checkpoint_follower import CheckpointFollower
 from longplay.streams.commands.forget import forget_requests
 from tests.support.memory import MemoryTransport, complete
 from tests.support.planted import START_MS, PlantedWorld

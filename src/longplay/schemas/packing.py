@@ -1,14 +1,16 @@
 """Every private record is "LP", the format version, and then MessagePack in a checksummed zstd frame."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Protocol, Self, TypeVar
 
 import msgspec
 import zstandard
 
+from longplay.schemas.columns import Array
 from longplay.schemas.errors import FormatError
 from longplay.schemas.migrations import FORMAT, migrated
-from longplay.schemas.stored_arrays import LoadBytes, StoreBytes, read_array, stored_array
+from longplay.schemas.stored_arrays import LoadBytes, StoreBytes, StoredArray, read_array, stored_array
 
 PACK_BYTES = 960_000
 """The most that a record of several rows holds, which keeps it under Kafka's default limit of 1 MB."""
@@ -98,6 +100,14 @@ def array_bytes(value: object) -> int:
     return sum(sizes)
 
 
-def decode(data: bytes | bytearray, kind: type[T], version: int = FORMAT, load: LoadBytes = bytearray) -> T:
+def decode(
+    data: bytes | bytearray,
+    kind: type[T],
+    version: int = FORMAT,
+    load: LoadBytes = bytearray,
+    read: Callable[[StoredArray], Array] | None = None,
+) -> T:
+    """Returns the value that `encode` was given. `read` is for a caller that has some of its arrays already."""
     present = migrated(data, kind, version, load)
-    return msgspec.msgpack.decode(present, type=kind, dec_hook=lambda _, stored: read_array(stored, load))
+    read_one = read or partial(read_array, load=load)
+    return msgspec.msgpack.decode(present, type=kind, dec_hook=lambda _, stored: read_one(stored))

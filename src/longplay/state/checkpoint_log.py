@@ -22,7 +22,8 @@ from msgspec import Struct, field, structs
 
 from longplay.schemas.errors import FormatError
 from longplay.schemas.packing import format_of, pack, unpack
-from longplay.state.chunks import CHUNKS_PER_WRITE, Assembled, Chunks, assemble, split
+from longplay.schemas.times import NEVER_MS
+from longplay.state.chunks import CHUNKS_PER_WRITE, Chunks, assemble, split
 from longplay.state.storage import LocalTable, Pair, Stored, TopicLog
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 State = TypeVar("State")
 Results = TypeVar("Results")
 
-_MANIFEST = "manifest"
+MANIFEST = "manifest"
 
 
 class Superseded(Exception):
@@ -50,6 +51,8 @@ class Manifest(Struct):
     positions: list[Position]
     state: list[str]
     job_results: list[str] = field(name="decisions")
+    complete_until_ms: int = NEVER_MS
+    """In a log that servers follow, the state holds all that takes effect before this time."""
 
 
 class Checkpoint(Struct, Generic[State, Results]):
@@ -71,12 +74,7 @@ class CheckpointLog:
 
     async def claim(self, state: type[State], job_results: type[Results]) -> Checkpoint[State, Results] | None:
         """Becomes the owner, and reads the last checkpoint. Call `write` next."""
-        sent = await self._log.append(self._topic, [(b"claim", pack(None))], self._partition)
-        self._epoch = sent.first
-        self._end = sent.end
-        self._written = set()
-        self._manifest = None
-        await catch_up(self._log, self._topic, self._partition, self._table, self._end)
+        await self.claim_unread()
         last = await self._last_manifest()
         if last is None:
             return None
@@ -89,21 +87,37 @@ class CheckpointLog:
         self._table.apply([Stored(self._end - 1, key, records.get(key)) for key in {*self._table, *records}], self._end)
         return read_checkpoint(records, self._topic, state, job_results)
 
+    async def claim_unread(self) -> None:
+        """Becomes the owner, for a writer that has its state from elsewhere. Call `write` next."""
+        sent = await self._log.append(self._topic, [(b"claim", pack(None))], self._partition)
+        self._epoch = sent.first
+        self._end = sent.end
+        self._written = set()
+        self._manifest = None
+        await catch_up(self._log, self._topic, self._partition, self._table, self._end)
+
     async def is_mine(self) -> bool:
         """Returns whether nobody else has written to the log since this owner last did."""
         _, end = await self._log.bounds(self._topic, self._partition)
         return end == self._end
 
-    async def write(self, positions: list[Position], state: object, job_results: object) -> None:
+    async def write(
+        self, positions: list[Position], state: object, job_results: object, complete_until_ms: int = NEVER_MS
+    ) -> None:
         chunks: Chunks = {}
         manifest = await self._log.compute(
-            lambda: Manifest(positions=positions, state=split(state, chunks), job_results=split(job_results, chunks))
+            lambda: Manifest(
+                positions=positions,
+                state=split(state, chunks),
+                job_results=split(job_results, chunks),
+                complete_until_ms=complete_until_ms,
+            )
         )
         first = self._manifest is None
         await self._commit(manifest, chunks)
         unneeded = [_key(self._epoch, name) for name in sorted(self._written - chunks.keys())]
         if first:
-            unneeded += [key for key in self._table if key != b"claim" and _epoch(key) < self._epoch]
+            unneeded += [key for key in self._table if key != b"claim" and epoch_of(key) < self._epoch]
         self._written = set(chunks)
         await self._append([(key, None) for key in unneeded])
 
@@ -114,6 +128,12 @@ class CheckpointLog:
         names = await self._log.compute(lambda: split(job_results, chunks))
         await self._commit(structs.replace(self._manifest, job_results=names), chunks)
 
+    async def advance(self, positions: list[Position], complete_until_ms: int) -> None:
+        """Says that the state is still the same at a later place. It writes only a manifest."""
+        assert self._manifest, "write comes first"
+        manifest = structs.replace(self._manifest, positions=positions, complete_until_ms=complete_until_ms)
+        await self._commit(manifest, {})
+
     async def _commit(self, manifest: Manifest, chunks: Chunks) -> None:
         new = [name for name in chunks if name not in self._written]
         while new:
@@ -121,7 +141,7 @@ class CheckpointLog:
             new = new[CHUNKS_PER_WRITE:]
             await self._append(await self._log.compute(partial(self._packed, names, chunks)))
             self._written.update(names)
-        await self._append([(_key(self._epoch, _MANIFEST), pack(manifest))])
+        await self._append([(_key(self._epoch, MANIFEST), pack(manifest))])
         self._manifest = manifest
 
     async def _last_manifest(self) -> Stored | None:
@@ -133,7 +153,7 @@ class CheckpointLog:
             start = max(stop - size, 0)
             manifests = []
             async for records in self._log.read(self._topic, start, stop, self._partition):
-                manifests += [record for record in records if _is_manifest(record.key or b"")]
+                manifests += [record for record in records if is_manifest(record.key or b"")]
             for record in reversed(manifests):
                 if record.value is None:
                     deleted.add(record.key)
@@ -159,33 +179,6 @@ class CheckpointLog:
             self._table.apply(stored, sent.end)
 
 
-class CheckpointFollower(Generic[State]):
-    """This follows a checkpoint log that another process writes. Its states share arrays, and must not be changed."""
-
-    def __init__(self, topic: str, state: type[State]) -> None:
-        self._topic = topic
-        self._state = state
-        self._is_new = False
-        self._records: dict[bytes, bytes] = {}
-        self._arrays: Assembled = {}
-
-    def add(self, key: bytes | None, value: bytes | None) -> None:
-        if key and value:
-            self._records[key] = value
-            if _is_manifest(key):
-                self._is_new = True
-        elif key:
-            self._records.pop(key, None)
-
-    def changed(self) -> State | None:
-        """Returns the committed state, if a checkpoint has come since the last call."""
-        if not self._is_new:
-            return None
-        self._is_new = False
-        checkpoint = read_checkpoint(self._records, self._topic, self._state, dict, self._arrays)
-        return checkpoint.state if checkpoint else None
-
-
 async def catch_up(log: TopicLog, topic: str, partition: int, table: LocalTable, end: int) -> None:
     """Brings a table up to an offset. Faust may be filling it too, in which case it goes on from where that is."""
     while (expected := table.next_offset()) < end:
@@ -209,8 +202,8 @@ async def read_latest(log: TopicLog, topic: str, end: int, partition: int = 0, s
 
 def checkpoint_format(records: LocalTable | dict[bytes, bytes]) -> int | None:
     """Returns the format of the committed checkpoint, or None if there is none."""
-    manifests = [key for key in records if _is_manifest(key)]
-    return format_of(records.get(max(manifests, key=_epoch)) or b"") if manifests else None
+    manifests = [key for key in records if is_manifest(key)]
+    return format_of(records.get(max(manifests, key=epoch_of)) or b"") if manifests else None
 
 
 def read_checkpoint(
@@ -218,10 +211,9 @@ def read_checkpoint(
     topic: str,
     state: type[State],
     job_results: type[Results],
-    last: Assembled | None = None,
 ) -> Checkpoint[State, Results] | None:
     """Returns the committed checkpoint, from the latest records of each key."""
-    epochs = [_epoch(key) for key in records if _is_manifest(key)]
+    epochs = [epoch_of(key) for key in records if is_manifest(key)]
     if not epochs:
         return None
 
@@ -233,10 +225,10 @@ def read_checkpoint(
             raise FormatError(f"{place} is missing. Restore it, or start again in a new namespace.")
         return unpack(value, kind, place)
 
-    manifest: Manifest = read(_MANIFEST, Manifest)
+    manifest: Manifest = read(MANIFEST, Manifest)
     version = checkpoint_format(records) or 0
     try:
-        saved = assemble(manifest.state, state, version, read, last)
+        saved = assemble(manifest.state, state, version, read)
         results = assemble(manifest.job_results, job_results, version, read)
         return Checkpoint(positions=manifest.positions, state=saved, job_results=results)
     except (ValueError, TypeError) as error:
@@ -247,10 +239,10 @@ def _key(epoch: int, name: str) -> bytes:
     return f"{epoch}/{name}".encode()
 
 
-def _is_manifest(key: bytes) -> bool:
-    return key.endswith(_MANIFEST.encode())
+def is_manifest(key: bytes) -> bool:
+    return key.endswith(MANIFEST.encode())
 
 
-def _epoch(key: bytes) -> int:
+def epoch_of(key: bytes) -> int:
     head = key.partition(b"/")[0]
     return int(head) if head.isdigit() else -1

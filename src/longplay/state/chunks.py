@@ -14,8 +14,6 @@ CHUNKS_PER_WRITE = 16
 _INLINE_BYTES = 4096
 
 Chunks = dict[str, memoryview]
-Assembled = dict[tuple[str, ...], bytearray]
-"""Arrays that have been put together, by the names of their chunks."""
 
 
 def split(value: object, chunks: Chunks) -> list[str]:
@@ -35,21 +33,10 @@ def split(value: object, chunks: Chunks) -> list[str]:
     return store(memoryview(encode(value, lambda data: store(data) if len(data) > _INLINE_BYTES else data)))
 
 
-def assemble(
-    names: list[str], kind: type[T], version: int, read: Callable[[str], bytes], last: Assembled | None = None
-) -> T:
-    """Returns the value that `split` gave these names. One that is only read can share its arrays with the `last`."""
-    used: Assembled = {}
+def assemble(names: list[str], kind: type[T], version: int, read: Callable[[str], bytes]) -> T:
+    """Returns the value that `split` gave these names."""
 
     def concatenate(content: Any) -> bytearray:
-        if isinstance(content, bytes):
-            return bytearray(content)
-        key = tuple(content)
-        used[key] = (last or {}).get(key) or bytearray().join(map(read, content))
-        return used[key]
+        return bytearray(content) if isinstance(content, bytes) else bytearray().join(map(read, content))
 
-    value = decode(concatenate(names), kind, version, concatenate)
-    if last is not None:
-        last.clear()
-        last.update(used)
-    return value
+    return decode(concatenate(names), kind, version, concatenate)
