@@ -1,4 +1,4 @@
-"""Reads events in JSON. Only the time and the kind of each are read here, and intake validates the rest."""
+"""Reads events and catalogue records in JSON. Only the time and the kind of each are read: intake validates them."""
 
 import json
 from collections.abc import Iterator
@@ -12,15 +12,17 @@ from msgspec import Raw, Struct
 from longplay.decoding.reader import EventDecoder
 from longplay.files.files import Format, LogFile, is_gzipped
 from longplay.files.json_values import json_values
-from longplay.files.records import FILTERED, IMPRESSION, STREAM_END, Records
+from longplay.files.records import FILTERED, FORMS, IMPRESSION, STREAM_END, Records
 from longplay.files.tables.header import folded
 from longplay.schemas.events import MAX_SIGNALS, Time
-from longplay.schemas.records import Form, form_of
+from longplay.schemas.records import form_of
 from longplay.schemas.times import NEVER_MS
 from longplay.validation.events import Validator
 from longplay.validation.rejected import Rejected, check_size
 
 _ABSENT = Raw()
+_ENTRY_FORMS = {form: number for number, form in FORMS.items()}
+_OBJECTS_LOOKED_AT = 100
 _UNREADABLE = Rejected, ValueError, TypeError, KeyError, OverflowError, RecursionError
 
 
@@ -30,9 +32,11 @@ class _TimeAndKind(Struct, gc=False):
     candidates: Raw = _ABSENT
     impression: Raw = _ABSENT
     ms_played: Raw = _ABSENT
+    features: Raw = _ABSENT
 
 
 _decode_time_and_kind = msgspec.json.Decoder(_TimeAndKind).decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def _head(value: bytes) -> _TimeAndKind | None:
@@ -48,19 +52,32 @@ def _head(value: bytes) -> _TimeAndKind | None:
 
 
 def holds_events(file: LogFile, outcome: str | None, outcome_is_elsewhere: bool = False) -> bool:
-    """Returns whether a file holds events, and not the rows of a table.
+    """Returns whether a file holds events or catalogue records, and not the rows of a table.
 
     A row may have an impression's fields, but also the column `outcome`. Where that is derived or in another table,
     nothing marks a row, and only a stream end marks events.
     """
-    objects = list(_first_objects(file, 100))
+    objects = list(_first_objects(file, _OBJECTS_LOOKED_AT))
     if any(fields.keys() >= {"id", "impression", "time", "ms_played"} for fields in objects):
+        return True
+    if any(map(_is_catalogue_record, objects)):
         return True
     has_impression = any(fields.keys() >= {"id", "time", "user", "item"} for fields in objects)
     if outcome_is_elsewhere or not has_impression:
         return False
     outcome_keys = {folded(outcome), folded(outcome.partition(".")[0])} if outcome else set()
     return all(outcome_keys.isdisjoint(map(folded, fields)) for fields in objects)
+
+
+def holds_catalogue_records(file: LogFile) -> bool:
+    """Returns whether a file is JSON, and has a record of the catalogue among its first objects."""
+    is_json = file.format in (Format.JSON_LINES, Format.JSON_ARRAY)
+    return is_json and any(map(_is_catalogue_record, _first_objects(file, _OBJECTS_LOOKED_AT)))
+
+
+def _is_catalogue_record(fields: dict[str, Any]) -> bool:
+    """A table's row may have these fields too, but it has more."""
+    return fields.keys() in ({"item", "time", "features"}, {"user", "time", "features"})
 
 
 def signal_names(file: LogFile) -> list[str]:
@@ -85,13 +102,15 @@ def _first_objects(file: LogFile, count: int, holding: bytes = b"") -> Iterator[
 
 
 class EventReader:
-    """A reader that adds an entry to `records` for each event of a file of JSON."""
+    """A reader that adds an entry to `records` for each event and catalogue record of a file of JSON."""
 
     def __init__(self, records: Records, validator: Validator, decoder: EventDecoder | None, now_ms: int) -> None:
         self._records = records
         self._time_ms = validator.time_ms
         self._decoder = decoder
         self._now_ms = now_ms
+        self.events = 0
+        """How many impressions and stream ends it has read that have a usable time."""
 
     def read(self, file: LogFile) -> None:
         first = self._records.places.add(file.path)
@@ -107,6 +126,8 @@ class EventReader:
             for _, event in events:
                 time_ms, form = self._time_and_form(event)
                 self._records.add_event(time_ms, first + line, form, event, start if in_place else None)
+                if form in (IMPRESSION, STREAM_END) and time_ms > NEVER_MS:
+                    self.events += 1
             if not events:
                 self._records.add_event(NEVER_MS, first + line, FILTERED, b"")
 
@@ -118,14 +139,16 @@ class EventReader:
                 event = _head(value) or _decode_time_and_kind(value)
                 time = event.time
                 # This decides as `form_of` does.
-                if event.item is _ABSENT:
+                if event.features is not _ABSENT:
+                    form = _ENTRY_FORMS[form_of(_decode_fields(value))]
+                elif event.item is _ABSENT:
                     if event.impression is not _ABSENT or event.ms_played is not _ABSENT:
                         form = STREAM_END
                 elif event.candidates is _ABSENT and event.impression is not _ABSENT and event.ms_played is not _ABSENT:
                     form = STREAM_END
             except ValueError:
                 fields = json.loads(value[5:] if value[:1] == b"\0" else value)  # what validation also lets in
-                form = STREAM_END if form_of(fields) is Form.STREAM_END else IMPRESSION
+                form = _ENTRY_FORMS[form_of(fields)]
                 time = msgspec.convert(fields["time"], Time)
             return self._time_ms(time, self._now_ms), form
         except _UNREADABLE:

@@ -14,7 +14,7 @@ from longplay.config.intake_settings import filter_needed
 from longplay.config.plan import Plan
 from longplay.decoding.reader import RecordReader, decoder_of
 from longplay.files.files import Format, LogFile, files_in
-from longplay.files.json_events import EventReader, holds_events
+from longplay.files.json_events import EventReader, holds_catalogue_records, holds_events
 from longplay.files.logged_warnings import logged_to
 from longplay.files.records import PLAYED_ROW, ROW, LogRecord, Records
 from longplay.files.tables.impressions import read_impressions
@@ -22,7 +22,7 @@ from longplay.schemas.columns import Ints
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.packed import Arrivals
-from longplay.schemas.records import Form, Marker
+from longplay.schemas.records import CATALOGUE_FORMS, Form, Marker
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.rows import Rows, UnknownKeys
 from longplay.validation.events import Validator
@@ -61,6 +61,11 @@ class Log:
         self.batch_records = BATCH_RECORDS
         """How many records a backtest takes at once. It takes more of a table whose rows have few candidates."""
         self.warnings = records.warnings
+        self.event_count = len(records) - len(records.catalogue_positions)
+        """How many of its records are not the catalogue's."""
+        self._first_dated = bisect_left(range(len(self)), 0, key=records.time_ms)
+        self._first_event = bisect_left(range(len(self)), 1, key=lambda position: self._events_before(position + 1))
+        """The position of the first event that has a usable time."""
         self.latest_ms = self._latest_valid_ms()
 
     def __len__(self) -> int:
@@ -68,10 +73,7 @@ class Log:
 
     def count_before(self, time_ms: int) -> int:
         """Counts the events that have a usable time, and are earlier than this."""
-        positions = range(len(self))
-        first_dated = bisect_left(positions, 0, key=self._records.time_ms)
-        end = bisect_left(positions, max(time_ms, 0), key=self._records.time_ms)
-        return end - first_dated
+        return self._events_before(bisect_left(range(len(self)), time_ms, key=self._records.time_ms))
 
     def fingerprint(self) -> str:
         """Returns a hash of the log, so that a publish resumes only the same log."""
@@ -89,7 +91,9 @@ class Log:
         """Yields each batch's first position and marker. The last closes every impression, unless `more` follow."""
         for first in range(start, max(len(self), start + 1), size):
             stop = min(first + size, len(self))
-            if stop < len(self):
+            if stop < self._first_event:  # the catalogue may be years older than the events, and starts no clock
+                watermark_ms = 0
+            elif stop < len(self):
                 watermark_ms = min(self._records.time_ms(stop), self.latest_ms)
             elif more:
                 watermark_ms = self.latest_ms
@@ -131,14 +135,22 @@ class Log:
         """Returns the file and the line that a record came from."""
         return self._records.place(position)
 
+    def _events_before(self, position: int) -> int:
+        """Counts the events before a position that have a usable time."""
+        start = min(self._first_dated, position)
+        before_start, before_position = np.searchsorted(self._records.catalogue_positions, [start, position])
+        return position - start - int(before_position - before_start)
+
     def _latest_valid_ms(self) -> int:
         """Returns the time of the last valid event. An invalid one must never move the watermark."""
         validator = Validator(self._window_ms)
         stop = len(self)
         size = 1
-        while stop > 0 and self._records.time_ms(stop - 1) > NEVER_MS:
-            start = max(stop - size, 0)
+        while stop > self._first_event:
+            start = max(stop - size, self._first_event)
             for position, (form, value) in reversed(list(enumerate(self.read(start, stop), start))):
+                if form in CATALOGUE_FORMS:
+                    continue
                 validate = validator.stream_end if form is Form.STREAM_END else validator.impression
                 try:
                     validate(value or b"", self.now_ms)
@@ -160,14 +172,18 @@ def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterat
         tables = []
         decoder = decoder_of(plan, of_files=True)
         stack.enter_context(logged_to(records.warnings))
-        events = EventReader(records, Validator(window_ms), decoder, now_ms)
+        reader = EventReader(records, Validator(window_ms), decoder, now_ms)
         files = [file for path in paths for file in files_in(path)]
         for file in files:
             if _is_table(file, plan):
                 tables.append(file)
             else:
-                _check_settings_fit_events(file, plan)
-                events.read(file)
+                may_be_catalogue_alone = holds_catalogue_records(file)
+                if not may_be_catalogue_alone:
+                    _check_settings_fit_events(file, plan)
+                reader.read(file)
+                if reader.events:
+                    _check_settings_fit_events(file, plan)
         if isinstance(decoder, RecordReader):
             for unread in decoder.unread:
                 unread.end_files()
@@ -176,13 +192,12 @@ def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterat
             read_impressions(tables, settings, records, now_ms + window_ms)
         else:
             records.sort()
-        if not len(records):
+        log = Log(records, window_ms, now_ms, is_tables_alone=not reader.events)
+        if not log.event_count:
             names = ", ".join(str(path.path if isinstance(path, LogFile) else path) for path in paths)
             raise LongplayError(f"There are no events in {names}. Check that it is the right file.")
-        is_tables_alone = len(tables) == len(files)
-        log = Log(records, window_ms, now_ms, is_tables_alone)
-        has_short_lists = settings.candidate_column and records.stored_bytes <= _SMALL_ROW_BYTES * len(records)
-        if is_tables_alone and (not settings.candidates or has_short_lists):
+        has_short_lists = settings.candidate_column and records.entry_bytes <= _SMALL_ROW_BYTES * log.event_count
+        if not reader.events and (not settings.candidates or has_short_lists):
             log.batch_records *= 4
         yield log
 

@@ -1,7 +1,7 @@
 """The records of a log, kept on disk. Readers add entries in any order, which are then sorted by time.
 
-An entry says where the bytes of an event are. Or it is a table's row, which stands for an impression and, if that was
-played, its stream end.
+An entry says where the bytes of an event are, or those of a record of the catalogue. Or it is a table's row, which
+stands for an impression and, if that was played, its stream end.
 """
 
 import os
@@ -34,9 +34,18 @@ IMPRESSION = 0
 STREAM_END = 1
 DEAD_LETTER = 2
 FILTERED = 3
-ROW = 4
-PLAYED_ROW = 5
-_FORMS = {IMPRESSION: Form.IMPRESSION, STREAM_END: Form.STREAM_END, DEAD_LETTER: Form.DEAD_LETTER, FILTERED: None}
+ITEM = 4
+USER = 5
+ROW = 6
+PLAYED_ROW = 7
+FORMS = {
+    IMPRESSION: Form.IMPRESSION,
+    STREAM_END: Form.STREAM_END,
+    DEAD_LETTER: Form.DEAD_LETTER,
+    FILTERED: None,
+    ITEM: Form.ITEM,
+    USER: Form.USER,
+}
 _EVENT = {"time": pl.Int64, "place": pl.Int64, "form": pl.Int8, "in_file": pl.Int8, "start": pl.Int64, "size": pl.Int64}
 """The columns of an event's entry. A row's has the first three, and its own."""
 _FILE = 2**40
@@ -96,6 +105,8 @@ class Records:
         self._blocks: list[StoredFrame] = []
         self._starts = [0]
         """The position of each block's first record, and then their number."""
+        self.catalogue_positions = np.empty(0, np.int64)
+        """The positions of the catalogue's records, in order."""
         self._block = lru_cache(2)(self._read_block)
 
     def hold_open(self, path: Path, place: int) -> bool:
@@ -127,15 +138,21 @@ class Records:
     def sort(self, then: Callable[[Iterator[pl.DataFrame]], Iterator[pl.DataFrame]] = iter) -> None:
         """Sorts the entries, and stores them. `then` gets them in order of time and id, and may change them."""
         self._add_events()
+        of_catalogue = [self.catalogue_positions]
         with self._sorting:
             for entries in then(self._sorter.sorted()):
                 for block in in_parts(entries, _BLOCKS_IN_RUN):
                     self._blocks.append(StoredFrame.of(block, self._spool))
-                    self._starts.append(self._starts[-1] + len(block) + int((block["form"] == PLAYED_ROW).sum()))
+                    forms = block["form"].to_numpy()
+                    stops = self._starts[-1] + np.cumsum(1 + (forms == PLAYED_ROW))
+                    of_catalogue.append(stops[(forms == ITEM) | (forms == USER)] - 1)
+                    self._starts.append(int(stops[-1]))
+        self.catalogue_positions = np.concatenate(of_catalogue)
 
     @property
-    def stored_bytes(self) -> int:
-        return self._spool.size
+    def entry_bytes(self) -> int:
+        """The size of all entries, which for a table's rows includes their cells."""
+        return sum(block.size for block in self._blocks)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -204,7 +221,7 @@ class Records:
                 name, _ = self.places[file * _FILE]
                 raise LongplayError(f"{name} was cut short while it was being read. Use a copy that nothing writes to.")
             values += [data[start_of[n] - at : stop_of[n] - at] or None for n in range(first, end)]
-        forms = [_FORMS[form] for form in entries["form"].to_list()]
+        forms = [FORMS[form] for form in entries["form"].to_list()]
         return list(zip(forms, values, strict=True))
 
     def _read_block(self, number: int) -> pl.DataFrame:

@@ -46,9 +46,9 @@ def run_study(
 
     `say` gets the first few dead letters and the warnings, and `trained` the number of models so far.
     """
-    if len(log) > MAX_EVENTS:
+    if log.event_count > MAX_EVENTS:
         raise LongplayError(
-            f"The log has {len(log):,} events, and a study holds at most {MAX_EVENTS:,} in memory. Keep some of its"
+            f"The log has {log.event_count:,} events, and a study holds at most {MAX_EVENTS:,} in memory. Keep some of its"
             " users with all their events. For a table, [log] sample = 0.1 does so."
         )
     reading = Reading(log, design.plan, feature_names=True)

@@ -63,7 +63,7 @@ def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], No
     """
     pipeline = Pipeline(plan, key, feature_names=True)
     warnings = BacktestWarnings(log, plan)
-    sample = _SpreadSample(step=max(len(log) // _SAMPLED_IMPRESSIONS, 1))
+    sample = _SpreadSample(step=max(log.event_count // _SAMPLED_IMPRESSIONS, 1))
     for output in backtest(log, pipeline, progress, until_ms=log.now_ms):
         warnings.add(output)
         if output.rewarded:
