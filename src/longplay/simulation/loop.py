@@ -17,15 +17,13 @@ from longplay.schemas.rollout import RampStep
 from longplay.schemas.times import LAST_MS, period_end
 from longplay.serving.decide import Decision, decide
 from longplay.serving.rollouts import Arms
-from longplay.simulation.traffic import START_MS, PendingEnd, Traffic
+from longplay.simulation.traffic import START_MS, Events, PendingEnd, Traffic
 from longplay.simulation.worlds import Visits
 from longplay.stages.processor import Output
 from longplay.state.promotions import Promotion, RolloutInForce, Served, Split, in_force, served_outside_rollout
 from longplay.validation.requests import validate_request
 
 _MAX_VISITS_PER_STEP = 4096
-
-_Events = list[tuple[Form, bytes]]
 
 
 class Step(NamedTuple):
@@ -34,10 +32,22 @@ class Step(NamedTuple):
     visits: Visits
     chosen: Ints
     """For each visit, the place of the shown playlist among its candidates."""
-    events: _Events
+    events: Events
     """The events that happened before these visits, and since the last."""
     outputs: list[Output]
     """What the pipeline made of those events."""
+
+
+def feed_until(pipeline: Pipeline, start: int, events: Events, now_ms: int) -> list[Output]:
+    """Sends the events to the pipeline from offset `start` on, and then moves its watermark to `now_ms`."""
+    end = start + len(events)
+    records = [
+        Record(offset=offset, stamp_ms=now_ms, value=value, form=form)
+        for offset, (form, value) in enumerate(events, start)
+    ]
+    marker = msgspec.json.encode(Marker(now_ms))
+    records.append(Record(offset=end, stamp_ms=now_ms, value=marker, form=Form.MARKER))
+    return list(pipeline.feed(start, end, records))
 
 
 class Loop:
@@ -81,7 +91,7 @@ class Loop:
         """
         time_ms = self._traffic.times_ms(impressions, span_ms) + after_ms
         start = 0
-        shown: _Events = []
+        shown: Events = []
         while start < impressions:
             now_ms = int(time_ms[start])
             events = shown + self._stream_ends_before(now_ms)
@@ -97,7 +107,7 @@ class Loop:
             yield Step(visits=visits, chosen=chosen, events=events, outputs=outputs)
         yield self._last_step(shown, last_visit_ms=int(time_ms[-1]))
 
-    def _last_step(self, shown: _Events, last_visit_ms: int) -> Step:
+    def _last_step(self, shown: Events, last_visit_ms: int) -> Step:
         no_rows = np.empty(0, np.int64)
         visits = self._traffic.visits(no_rows, np.empty(0))
         last_event_ms = max([last_visit_ms, *(end.time_ms for end in self._playing)])
@@ -132,7 +142,7 @@ class Loop:
         served = [self._plan.policies[each.policy] for each in (arms.control, arms.treatment) if each]
         return min(period_end(now_ms - lag_ms, policy.snapshot_every or every_ms) for policy in served) + lag_ms
 
-    def _serve(self, visits: Visits, arms: Arms) -> tuple[Ints, _Events]:
+    def _serve(self, visits: Visits, arms: Arms) -> tuple[Ints, Events]:
         """Makes a decision for each visit, and starts its play. Returns the chosen places, and the impressions."""
         requests = self._traffic.requests(visits)
         decisions = [
@@ -149,26 +159,19 @@ class Loop:
         shown = [(Form.IMPRESSION, decision.impressions[0]) for decision in decisions]
         return self._traffic.places(visits, items), shown
 
-    def _stream_ends_before(self, now_ms: int) -> _Events:
+    def _stream_ends_before(self, now_ms: int) -> Events:
         """Removes and returns the stream ends that are due."""
         ends = []
         while self._playing and self._playing[0].time_ms < now_ms:
             ends.append((Form.STREAM_END, heapq.heappop(self._playing).value))
         return ends
 
-    def _feed(self, events: _Events, now_ms: int) -> list[Output]:
+    def _feed(self, events: Events, now_ms: int) -> list[Output]:
         """Sends the events to the pipeline, moves its watermark to `now_ms`, and keeps its snapshots and ramp steps."""
         if self.pipeline is None:
             return []
-        start = self._offset
+        outputs = feed_until(self.pipeline, self._offset, events, now_ms)
         self._offset += len(events)
-        records = [
-            Record(offset=offset, stamp_ms=now_ms, value=value, form=form)
-            for offset, (form, value) in enumerate(events, start)
-        ]
-        marker = msgspec.json.encode(Marker(now_ms))
-        records.append(Record(offset=self._offset, stamp_ms=now_ms, value=marker, form=Form.MARKER))
-        outputs = list(self.pipeline.feed(start, self._offset, records))
         outputs += [learner.ramp(None) for learner in self.pipeline.learners.values()]
         for output in outputs:
             self._ramp_steps += output.ramp_steps

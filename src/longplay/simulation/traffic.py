@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.records import Form
 from longplay.simulation.worlds import DAYPARTS, GENRES, LISTENERS, WORLDS, Visits
 
 START_MS = 1_767_225_600_000
@@ -14,6 +15,8 @@ _PIECE_MS = 1_800_000
 """A long play is reported half an hour at a time."""
 
 _encode = msgspec.json.Encoder().encode
+
+Events = list[tuple[Form, bytes]]
 
 
 class PendingEnd(NamedTuple):

@@ -11,7 +11,7 @@ from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.records import Form
 from longplay.simulation.home.ranker import Ranker
 from longplay.simulation.home.world import AGES, COUNTRIES, GENRES, PLAYLISTS, SLOTS, STREAM_S, Home, Visits, best_first
-from longplay.simulation.traffic import START_MS, PendingEnd
+from longplay.simulation.traffic import START_MS, Events, PendingEnd
 
 SCORE = "production"
 """The name of the ranker's score on each candidate."""
@@ -22,8 +22,6 @@ _EARLIER_BATCHES = 100
 _EARLIER_VISITS_PER_BATCH = 100
 
 _encode = msgspec.json.Encoder().encode
-
-Events = list[tuple[Form, bytes]]
 
 
 class Shelves(NamedTuple):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.columns import Array, Floats, Ints, Selection
 
 SLOTS = 8
 CANDIDATES = 30
@@ -59,6 +59,9 @@ class Visits(NamedTuple):
         """The true probability of a stream of 30 s, if the listener looks at the candidate."""
         lasts = self.stays * np.exp(-STREAM_S / _STAY_MEAN_S) + (1 - self.stays) * np.exp(-STREAM_S / _SKIP_MEAN_S)
         return np.asarray(self.tap * lasts)
+
+    def rows(self, rows: Selection) -> "Visits":
+        return Visits(*(column[rows] for column in self))
 
     def expected_streams(self, shelves: Ints) -> Floats:
         """Returns each visit's true mean number of streams, if the candidates at these places fill its shelf."""
