@@ -37,7 +37,7 @@ def plan_of(policies: dict[str, str]) -> Plan:
 
 
 def exploring(ranking: Ranking, random: np.random.Generator) -> Ranking:
-    """Returns the ranking that default exploration makes of these scores: each slot may get any candidate that is left."""
+    """Returns the ranking that the default exploration makes of these scores. It draws each slot in turn."""
     visits = np.arange(len(ranking.scores))
     left = ranking.scores.astype(float)
     order = np.zeros_like(left)

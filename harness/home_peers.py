@@ -161,7 +161,7 @@ class Wabbit:
 def rankings(
     peer: Trees | Wabbit, traffic: HomeTraffic, impressions: int, span_ms: int, lag_ms: int
 ) -> Iterator[Ranking]:
-    """Yields the peer's scores of the judged visits. Every ten minutes it learns of the shelves that are `lag_ms` old."""
+    """Yields the peer's scores of the judged visits. Every ten minutes it learns what is `lag_ms` old."""
     waiting = deque()
     first_ms = None
     for shelves in traffic.run(impressions, span_ms):

@@ -28,7 +28,7 @@ ORACLE = "the oracle"
 
 
 class SnapshotsInEffect:
-    """Follows one policy's snapshots as a pipeline cuts them, and scores examples by the one in effect at their time."""
+    """This follows one policy's snapshots, and scores each example by the one that was in effect at its time."""
 
     def __init__(self, plan: Plan, policy: str, key: bytes) -> None:
         self._policy = policy
