@@ -5,8 +5,8 @@ from harness.running import plan_of
 from longplay.decoding.reader import decoder_of
 from longplay.schemas.packed import Source
 from longplay.schemas.packing import encode
-from longplay.schemas.records import Record
-from longplay.stages.intake.stage import INPUT_FORMS, IntakeStage, Probe
+from longplay.schemas.records import INPUT_FORMS, Record
+from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.streams.registry.schema_registry import SchemaRegistry
 from tests.support.rows import rows_of
 

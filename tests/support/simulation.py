@@ -41,7 +41,7 @@ class Process:
         metadata = simulation.metadata
         self.transport = transport = MemoryTransport(simulation.broker, self.kind, simulation.chance)
         if self.kind == "intake":
-            self.agent, self._inputs = IntakeAgent(plan, metadata, transport), topics.inputs
+            self.agent, self._inputs = IntakeAgent(plan, metadata, transport), list(topics.all_inputs)
         elif self.kind == "match":
             self.agent = MatchAgent(plan, metadata, transport, disk.tables, disk.stores.__getitem__)
             self._inputs = [topics.events]
@@ -98,7 +98,7 @@ class Process:
             start = max(start - (draw.randrange(8) if simulation.chance(0.03) else 0), partition.earliest)
             end = self.transport.positions[topic, number] = min(start + draw.choice([1, 4, 30, 200]), partition.end)
             if not simulation.chance(0.03):
-                records = [Record(e.offset, e.stamp_ms, e.value, e.form) for e in partition.between(start, end)]
+                records = [Record(e.offset, e.stamp_ms, e.value, e.form, e.key) for e in partition.between(start, end)]
                 self._taking = True
                 await self.agent.take(Fetch(topic, number, start, end, records, self.generation, end < partition.end))
                 self._taking = False
@@ -114,7 +114,7 @@ class Simulation:
         self.shards = plan.settings.topics.shards
         for topic in self.topics.events, self.topics.rewarded, self.topics.checkpoint_log("match"):
             self.broker.topics[topic] = [Partition() for _ in range(self.shards)]
-        ids = {topic: topic for topic in (*self.topics.inputs, *map(self.topics.outcomes, range(self.shards)))}
+        ids = {topic: topic for topic in (*self.topics.all_inputs, *map(self.topics.outcomes, range(self.shards)))}
         self.metadata = TopicMetadata(self.shards, defaultdict(str, ids), defaultdict(lambda: 2))
         self.owners, self._frozen, self._awake, self._left = {}, [], [], {}
         self.start()

@@ -60,7 +60,7 @@ def test_each_gets_the_row_or_the_fault_that_the_full_checks_give_it_alone(wante
         return [(found[row], built.with_unknown_keys.get(row)) for row in range(len(own))]
 
     together = validated(range(len(values)))
-    monkeypatch.setattr(impression_batches, "_has_plain_time", lambda *_: False)
+    monkeypatch.setattr(impression_batches, "has_plain_time", lambda *_: False)
     assert together == [found for n in range(len(values)) for found in validated([n])]
     kinds = Counter("unknown keys" if unknown else type(found).__name__ for found, unknown in together)
     assert min(kinds["Row"], kinds["DeadLetter"], kinds["unknown keys"]) > 300

@@ -12,7 +12,7 @@ from longplay.bandit.policy import PolicyDefinition
 from longplay.config.plan import Plan
 from longplay.schemas.errors import SettingsError
 
-_INPUT_TOPICS = "impressions", "stream_ends"
+_INPUT_TOPICS = "impressions", "stream_ends", "items", "users"
 _OUTPUT_TOPICS = "rewards", "monitor", "alerts", "dead_letters", "moments"
 
 

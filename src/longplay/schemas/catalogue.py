@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from longplay.schemas.columns import Array, Categories, Columns, Ints, objects
-from longplay.schemas.lists import WordLists
+from longplay.schemas.columns import Array, Categories, Columns, Ints, lengths, objects
+from longplay.schemas.lists import WORD_BYTES, WordLists
 
 MAX_RECORD_BYTES = 64 * 1024
 """The limit on the JSON text of one item's or user's features."""
@@ -14,6 +14,8 @@ MAX_RECORD_FEATURES = 8192
 """The limit on the features of one item or user. Each dimension of a vector is one."""
 FROM_THE_START_MS = 0
 """The time of a record that is in effect for every impression, as the rows of `[log] items` are."""
+_ROW_BYTES = 80
+"""At least what a change and its arrival take in a record, beside its features and their text."""
 
 
 class VectorShape(Struct, frozen=True, array_like=True, gc=False):
@@ -46,6 +48,12 @@ class CatalogueChanges(Columns):
             text=objects([]),
             vectors=Categories.absent(0),
         )
+
+    def packed_bytes(self) -> Ints:
+        """Returns at least the bytes that each row takes in a record. The names of its vectors are in its text too."""
+        text_bytes = lengths(self.text)
+        shape_bytes = np.where(self.vectors.codes >= 0, text_bytes, 0)
+        return np.asarray(_ROW_BYTES + WORD_BYTES * self.features.sizes + text_bytes + shape_bytes)
 
 
 class NumberedChanges(Struct):

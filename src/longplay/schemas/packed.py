@@ -31,6 +31,10 @@ class Arrivals(Columns):
     value: Objects
     """The record itself, where the join may need it for a dead letter."""
 
+    @classmethod
+    def none(cls) -> "Arrivals":
+        return cls(offset=np.empty(0, np.int64), seen_ms=np.empty(0, np.int64), value=objects([]))
+
 
 class Source(Struct, frozen=True):
     """One partition of an input. A topic that is made again has a new id, and offsets of its own."""
@@ -57,7 +61,7 @@ class Events(Struct):
     end: int
     watermark_ms: int = field(name="clock_ms")
     partitions: tuple[int, ...]
-    """How many partitions each input has."""
+    """How many partitions each input has. A topic of the catalogue that has never had a record counts none."""
     impressions: Impressions
     impression_arrivals: Arrivals
     ends: StreamEnds
@@ -75,6 +79,9 @@ class Events(Struct):
     catalogue: CatalogueChanges | None = None
     """The records of the catalogue, if there were any. Only shard 0 gets them."""
     catalogue_arrivals: Arrivals | None = None
+    """Their `seen_ms` is the partition's watermark alone, which tells the join which are older than the namespace."""
+    present_ms: int | None = None
+    """On the wall clock, this is the broker's time less the grace, or `NEVER_MS` until intake has learned that."""
 
 
 class Outcomes(Columns):

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Protocol, Self, TypeVar
 
 import msgspec
+import numpy as np
 import zstandard
 
-from longplay.schemas.columns import Array
+from longplay.schemas.columns import Array, Ints
 from longplay.schemas.errors import FormatError
 from longplay.schemas.migrations import FORMAT, migrated
 from longplay.schemas.stored_arrays import LoadBytes, StoreBytes, StoredArray, read_array, stored_array
@@ -48,6 +49,22 @@ def pack_in_parts(batch: Divisible) -> Iterator[bytes]:
         return _parts(batch, max(size, 1))
     head = batch.rows(0, size // 16)  # so that a batch which is too large is not encoded whole, only to learn that
     return _parts(batch, _rows_that_fit(len(head), len(encode(head))))
+
+
+def pack_stops(sizes: Ints) -> Iterator[int]:
+    """Yields, for each pack, the number of the first record after it. With no record there is still one pack.
+
+    >>> list(pack_stops(np.full(5, PACK_BYTES // 2))), list(pack_stops(np.empty(0, int)))
+    ([2, 4, 5], [0])
+    """
+    bytes_before = np.append(0, np.cumsum(sizes))
+    stop = 0
+    while True:
+        fitting = int(np.searchsorted(bytes_before, bytes_before[stop] + PACK_BYTES, "right")) - 1
+        stop = min(max(fitting, stop + 1), len(sizes))
+        yield stop
+        if stop == len(sizes):
+            return
 
 
 def _parts(batch: Divisible, step: int) -> Iterator[bytes]:

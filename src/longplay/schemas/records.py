@@ -28,6 +28,7 @@ class Form(bytes, Enum):
 CATALOGUE_FORMS = Form.ITEM, Form.USER
 INPUT_FORMS = Form.IMPRESSION, Form.STREAM_END, *CATALOGUE_FORMS
 """What each input holds, by its number, unless a record says otherwise."""
+CATALOGUE_INPUTS = tuple(map(INPUT_FORMS.index, CATALOGUE_FORMS))
 _ONLY_IN_EVENTS = "id", "candidates", "impression", "ms_played"
 
 
@@ -51,6 +52,8 @@ class Record(Struct, gc=False):
     """When the record reached Kafka. For a file, it is when the command started."""
     value: bytes | None
     form: Form | None
+    key: bytes | None = None
+    """Only a tombstone's is read, which says what it removes from the catalogue."""
 
 
 class Fetch(NamedTuple):

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from longplay.config.definitions import Definitions, check_definitions
 from longplay.config.plan import Plan
 from longplay.rewards.functions import SignalReward
+from longplay.schemas.catalogue import NumberedChanges
 from longplay.schemas.packed import Events, Outcomes, ShardOutcomes
 from longplay.schemas.results import Counts
 from longplay.stages.join.event_buffer import EventBuffer
@@ -44,6 +45,8 @@ class MatchProcessor:
                 closed = True
                 last_ms = int(result.impressions.time_ms[-1])
                 yield Output(outcomes=ShardOutcomes(result, last_ms, counters.copy()))
+            elif isinstance(result, NumberedChanges):
+                yield Output(outcomes=ShardOutcomes.changing(result))
             elif result.dead_letters or result.alerts:
                 yield result
         if closed or self._settings.clock == "replay":

@@ -5,6 +5,7 @@ from typing import IO
 
 from msgspec import Struct, structs
 
+from longplay.schemas.catalogue import CatalogueChanges
 from longplay.schemas.impressions import FeatureName, Impressions
 from longplay.schemas.packed import Arrivals, Events, Source, StreamEnds
 from longplay.schemas.packing import PACK_BYTES, decode, encode
@@ -25,6 +26,7 @@ class _Spilled(Struct):
     ends: StreamEnds
     end_arrivals: Arrivals
     source: Source
+    catalogue: CatalogueChanges | None
     names: dict[int, FeatureName]
     """The names of its features, which all packs of a batch share, and which no limit on a pack counts."""
 
@@ -74,6 +76,7 @@ class SpillingBuffer:
             ends=events.ends,
             end_arrivals=events.end_arrivals,
             source=events.source,
+            catalogue=events.catalogue,
             names=sets.names,
         )
 

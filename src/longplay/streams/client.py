@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict, TypeVar
 
 from longplay.schemas.errors import InvalidEvent, LongplayError
 from longplay.schemas.events import as_json
@@ -14,12 +14,16 @@ from longplay.schemas.records import Form
 from longplay.streams.connecting.connection import GIVE_UP_AFTER_S, TopicGone, require_topics
 from longplay.streams.program import Lifetime, settings_for_program
 from longplay.streams.sending.outbox import Outbox
-from longplay.validation.events import Validator
+from longplay.validation.events import CheckedChange, Validator
 from longplay.validation.rejected import Rejected
 
-_BACKLOG_BYTES = 2**22
+T = TypeVar("T")
 
-FeatureValues = Mapping[str, str | bool | float | Sequence[str] | None]
+_BACKLOG_BYTES = 2**22
+_EVENT_FORMS = Form.IMPRESSION, Form.STREAM_END
+_TOPIC_KEYS = {Form.IMPRESSION: "impressions", Form.STREAM_END: "stream_ends", Form.ITEM: "items", Form.USER: "users"}
+
+FeatureValues = Mapping[str, str | bool | float | Sequence[str] | Sequence[float] | None]
 
 
 class CandidateDict(TypedDict):
@@ -42,19 +46,18 @@ class Client:
         from longplay.streams.sending.kafka_thread import KafkaThread  # importing this module does not load aiokafka
 
         self._settings = settings_for_program(config, bootstrap_servers, namespace)
-        self._topics = {
-            Form.IMPRESSION: self._settings.topics.public("impressions"),
-            Form.STREAM_END: self._settings.topics.public("stream_ends"),
-        }
-        require_topics(self._settings.kafka, *dict.fromkeys(self._topics.values()))
+        self._topics = {form: self._settings.topics.public(key) for form, key in _TOPIC_KEYS.items()}
+        self._open = set(_EVENT_FORMS)
+        """The forms whose outboxes are being sent. A program that writes no catalogue needs no right to its topics."""
+        require_topics(self._settings.kafka, *dict.fromkeys(self._topics[form] for form in _EVENT_FORMS))
         self._validator = Validator(self._settings.join.window, hashing=False)
         self._outboxes = {form: Outbox(math.inf, form, GIVE_UP_AFTER_S) for form in self._topics}
         self._reported = dict.fromkeys(self._topics, 0)
         """How many of each outbox's refused events `flush` has raised."""
         self._lock = threading.Lock()
         self._kafka_thread = KafkaThread(self._settings.kafka, "Events wait for up to two minutes.")
-        for form, topic in self._topics.items():
-            self._kafka_thread.send(topic, self._outboxes[form])
+        for form in _EVENT_FORMS:
+            self._kafka_thread.send(self._topics[form], self._outboxes[form])
         self._lifetime = Lifetime("Client", self._close)
 
     def send_impression(
@@ -103,6 +106,18 @@ class Client:
         event = {"id": id, "impression": impression, "time": time, "ms_played": ms_played, "signals": signals}
         self._send(Form.STREAM_END, self._validator.stream_end, event)
 
+    def send_item(
+        self, *, item: str | int, features: FeatureValues | None, time: datetime | str | int | None = None
+    ) -> None:
+        """Gives an item these features, in place of all that it had. With `features=None` it is removed."""
+        self._send_change(Form.ITEM, self._validator.item, {"time": time, "item": item, "features": features})
+
+    def send_user(
+        self, *, user: str | int, features: FeatureValues | None, time: datetime | str | int | None = None
+    ) -> None:
+        """Gives a user these features, in place of all that the user had. With `features=None` the user is removed."""
+        self._send_change(Form.USER, self._validator.user, {"time": time, "user": user, "features": features})
+
     def flush(self) -> None:
         """Waits until Kafka has every event, or has failed to take it for two minutes."""
         if any(outbox.waiting for outbox in self._outboxes.values()):
@@ -119,17 +134,34 @@ class Client:
         self.close()
 
     def _send(self, form: Form, check: Callable[[bytes, int], object], event: dict[str, Any]) -> None:
+        value, _ = self._checked(check, event)
+        self._add(form, value)
+
+    def _send_change(self, form: Form, check: Callable[[bytes, int], CheckedChange], record: dict[str, Any]) -> None:
+        value, change = self._checked(check, record)
+        with self._lock:
+            if form not in self._open:
+                require_topics(self._settings.kafka, self._topics[form])
+                self._kafka_thread.send(self._topics[form], self._outboxes[form])
+                self._open.add(form)
+        self._add(form, value, key=change.id.encode())
+
+    def _checked(self, check: Callable[[bytes, int], T], event: dict[str, Any]) -> tuple[bytes, T]:
+        """Returns the event as JSON, and what `check` makes of that. A field that is None is left out."""
         self._lifetime.check()
         now_ms = int(time.time() * 1000)
-        value = as_json({"time": now_ms} | {field: each for field, each in event.items() if each is not None})
+        given = {field: each for field, each in event.items() if each is not None or field == "features"}
+        value = as_json({"time": now_ms} | given)
         try:
-            check(value, now_ms)
+            return value, check(value, now_ms)
         except Rejected as rejected:
             raise InvalidEvent(str(rejected), rejected.field) from None
+
+    def _add(self, form: Form, value: bytes, key: bytes | None = None) -> None:
         outbox = self._outboxes[form]
         if isinstance(outbox.problem, TopicGone):
             require_topics(self._settings.kafka, self._topics[form])
-        outbox.add([value])
+        outbox.add([value], key)
         self._lifetime.check()  # another thread may have closed the client meanwhile, and flushed without this event
         if outbox.size > _BACKLOG_BYTES and not outbox.problem:
             time.sleep(1e-5)  # a caller that sends without a pause can keep Python's lock from Kafka's thread

@@ -7,20 +7,22 @@ which knows every allowed form and says what is wrong.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from msgspec import Raw
 
 from longplay.features.scan import PLACE, candidate_words
 from longplay.features.vectors import vector_words
-from longplay.schemas.catalogue import MAX_RECORD_BYTES, CatalogueChanges, VectorShape
+from longplay.schemas.catalogue import FROM_THE_START_MS, MAX_RECORD_BYTES, CatalogueChanges, VectorShape
 from longplay.schemas.columns import Array, Categories, Ints, id_hashes, lengths, objects, offsets_of
 from longplay.schemas.events import MAX_EVENT_BYTES, MAX_ID_LENGTH, Vectors
 from longplay.schemas.lists import WordLists, indexes_in
+from longplay.schemas.records import Form
 from longplay.validation.building import scanned_rows
 from longplay.validation.candidate_sets import NULL
 from longplay.validation.events import CheckedChange, RawChange, Validator, decode_item, decode_user
 from longplay.validation.impression_batches import has_plain_time, times_ms
-from longplay.validation.rejected import SHALLOW_BYTES, Rejected
+from longplay.validation.rejected import SHALLOW_BYTES, Rejected, quoted
 
 _UNREAD = RawChange(id="", time=-1, features=NULL)
 """What stands for a record that could not be decoded."""
@@ -61,6 +63,25 @@ def validate_changes(
     rows = np.concatenate([np.flatnonzero(is_plain), checked_rows])
     changes = CatalogueChanges.concat([changes[is_plain], changes_of(list(checked.values()), is_user[checked_rows])])
     return ValidatedChanges(changes=changes[np.argsort(rows)], rows=np.sort(rows), rejected=rejected)
+
+
+def removal(form: Form, key: bytes | None, is_own: bool) -> bytes:
+    """Returns the record that a tombstone stands for. `is_own` says that longplay wrote it, so its key is an id.
+
+    A key in another encoding would be taken for an id that nobody has, and the tombstone would remove nothing.
+    """
+    field = form.value.decode()
+    try:
+        id = (key or b"").decode()
+    except UnicodeDecodeError:
+        id = ""
+    if not id or (id.startswith(("\0", "{", '"')) and not is_own):
+        message = (
+            f"The tombstone's key is {quoted((key or b'').decode(errors='replace'))}, so it removes nothing. Write the"
+            f' id of the {field} as plain text in UTF-8, or send a record with "features": null.'
+        )
+        raise Rejected("invalid_field", field, message)
+    return msgspec.json.encode({field: id, "time": FROM_THE_START_MS, "features": None})
 
 
 def changes_of(checked: Sequence[CheckedChange], is_user: Array) -> CatalogueChanges:

@@ -1,6 +1,7 @@
 """The input offsets of an agent with no state. It writes its output and commits later, so a crash repeats some."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,9 +26,13 @@ class GroupOffsets:
     """The offsets of a consumer group, for the partitions that this agent has read.
 
     `start` says where a partition with no committed offset begins. From "zero", what is deleted shows as a gap.
+    The topics of `read_whole` begin at their earliest record, whatever that says.
     """
 
-    def __init__(self, transport: Transport, start: Literal["zero", "earliest", "latest"]) -> None:
+    def __init__(
+        self, transport: Transport, start: Literal["zero", "earliest", "latest"], read_whole: Container[str] = ()
+    ) -> None:
+        self._read_whole = read_whole
         self._transport = transport
         self._start = start
         self._partitions: dict[tuple[str, int], PartitionOffset] = {}
@@ -44,7 +49,8 @@ class GroupOffsets:
             next_offset = committed
         else:
             earliest, end = await self._transport.bounds(fetch.topic, fetch.partition)
-            next_offset = {"zero": 0, "earliest": earliest, "latest": end}[self._start]
+            start = "earliest" if fetch.topic in self._read_whole else self._start
+            next_offset = {"zero": 0, "earliest": earliest, "latest": end}[start]
         offset = PartitionOffset(
             generation=fetch.generation,
             next_offset=next_offset,

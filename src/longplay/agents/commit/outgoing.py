@@ -8,7 +8,7 @@ import msgspec
 
 from longplay.monitor.logs import log_alert
 from longplay.schemas.packed import Outcomes, ShardOutcomes
-from longplay.schemas.packing import Divisible, pack_in_parts
+from longplay.schemas.packing import Divisible, pack, pack_in_parts
 from longplay.schemas.rollout import share_text
 from longplay.schemas.summary import EstimateRecord
 from longplay.stages.processor import Output
@@ -41,7 +41,11 @@ class Outgoing:
         rows = 0
         for output in outputs:
             self._add(output)
-            if output.outcomes is not None:
+            if output.outcomes is not None and output.outcomes.catalogue is not None:
+                self._add_outcomes(closed)
+                closed = []
+                self._add_private("outcomes", [(None, pack(output.outcomes))])  # the join has cut it to fit
+            elif output.outcomes is not None:
                 closed.append(output.outcomes)
                 rows += len(output.outcomes)
             full = self._size >= _SEND_BYTES or rows >= _SEND_OUTCOMES
@@ -50,11 +54,12 @@ class Outgoing:
                 self.restore_point = output.restore_point
                 self.last = False
                 break
-        if closed:
-            self._add_outcomes(closed)
+        self._add_outcomes(closed)
 
     def _add_outcomes(self, closed: list[ShardOutcomes]) -> None:
         """Adds a shard's outcomes as one batch, since each record costs the one agent that merges all shards."""
+        if not closed:
+            return
         last = closed[-1]
         outcomes = Outcomes.concat([each.outcomes for each in closed if len(each)] or [last.outcomes])
         self._add_batch("outcomes", ShardOutcomes(outcomes=outcomes, until_ms=last.until_ms, counters=last.counters))

@@ -38,6 +38,7 @@ class IntakeAgent:
     def __init__(self, plan: Plan, metadata: TopicMetadata, transport: Transport) -> None:
         self._settings = plan.settings
         self._topics = Topics(plan)
+        self._inputs = self._topics.all_inputs
         self._metadata = metadata
         self._transport = transport
         self._own_settings = AgentSettings.of(plan, "intake")
@@ -49,7 +50,8 @@ class IntakeAgent:
             self._schemas = decoder, SchemaRegistry(plan.settings.intake)
         self._waiting_for_schemas: dict[Source, type[RegistryDown]] = {}
         self._intake = IntakeStage(plan.settings.join, decoder, plan.wanted_columns, plan.settings.shadow.sample)
-        self._offsets = GroupOffsets(transport, plan.settings.intake.start)
+        catalogue = self._topics.items, self._topics.users
+        self._offsets = GroupOffsets(transport, plan.settings.intake.start, read_whole=catalogue)
         # A snapshot has only [learn] delay to reach the servers, and waits for the watermark.
         delay_s = plan.settings.learn.delay / 1000
         self._idle_pack_every_s = min(max(delay_s / 4, _QUIET_PACK_EVERY_S), _IDLE_PACK_EVERY_S)
@@ -69,7 +71,7 @@ class IntakeAgent:
         if start is None:
             return
         source = Source(
-            input=self._topics.inputs.index(fetch.topic),
+            input=self._inputs[fetch.topic],
             topic=fetch.topic,
             topic_id=self._metadata.ids[fetch.topic],
             partition=fetch.partition,

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from longplay.agents.commit.transport import Transport, raise_alert
 from longplay.monitor.input_alerts import short_of_replicas
 from longplay.schemas.packed import Source
+from longplay.schemas.records import CATALOGUE_INPUTS, INPUT_FORMS
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.stage import Probe
 from longplay.streams.namespace.topics import TopicMetadata, Topics
@@ -48,12 +49,14 @@ class InputProbes:
 
     def __init__(self, topics: Topics, metadata: TopicMetadata, transport: Transport) -> None:
         self._topics = topics
+        self._inputs = topics.all_inputs
         self._metadata = metadata
         self._transport = transport
         self.clock = BrokerClock(transport)
         self.short_of_replicas: set[Source] = set()
         self._now_ms = NEVER_MS
         self._ends: list[list[int]] = []
+        """Each partition's end offset, by the number of its input. The second has none if both kinds share a topic."""
         self._asked_s = -math.inf
 
     async def renew(self, sources: Collection[Source], fresh: bool = False) -> bool:
@@ -66,8 +69,12 @@ class InputProbes:
         if not fresh and asked_s - self._asked_s < _PROBE_EVERY_S and _has_all(self._ends, sources):
             return True
         now_ms = self.clock.now_ms()
-        ends = await self._transport.probe(self._topics.inputs)
-        if ends is None or not _has_all(ends, sources):
+        answer = await self._transport.probe(list(self._inputs))
+        if answer is None:
+            return False
+        by_input = dict(zip(self._inputs.values(), answer, strict=True))
+        ends = [by_input.get(number, []) for number in range(len(INPUT_FORMS))]
+        if not _has_all(ends, sources):
             return False
         self._now_ms = now_ms
         self._ends = ends
@@ -82,11 +89,12 @@ class InputProbes:
             and self._now_ms > NEVER_MS
             and await self._is_short_of_replicas(source)
         )
+        ids = {number: self._metadata.ids[topic] for topic, number in self._inputs.items()}
         return Probe(
             now_ms=self._now_ms,
-            partitions=tuple(map(len, self._ends)),
+            partitions=tuple(_counted_partitions(number, ends) for number, ends in enumerate(self._ends)),
             end_offset=None if is_held else self._ends[source.input][source.partition],
-            topic_ids=tuple(self._metadata.ids[topic] for topic in self._topics.inputs),
+            topic_ids=tuple(ids.get(number, "") for number in range(len(INPUT_FORMS))),
         )
 
     async def _is_short_of_replicas(self, source: Source) -> bool:
@@ -104,6 +112,14 @@ class InputProbes:
             self.short_of_replicas.remove(source)
             log.info("%s, partition %d, has enough in-sync replicas again.", source.topic, source.partition)
         return in_sync < needed
+
+
+def _counted_partitions(input: int, ends: list[int]) -> int:
+    """Returns how many of an input's partitions hold back the join. An unused catalogue does not, and needs no marker.
+
+    Whatever is written to it later comes after every watermark that goes with this count.
+    """
+    return 0 if input in CATALOGUE_INPUTS and not any(ends) else len(ends)
 
 
 def _has_all(ends: list[list[int]], sources: Collection[Source]) -> bool:

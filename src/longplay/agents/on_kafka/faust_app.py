@@ -328,7 +328,7 @@ def _record(record: Any) -> Record:
         if header in _FORMS:
             form = _FORMS[header]
             break
-    return Record(offset=record.offset, stamp_ms=record.timestamp, value=record.value, form=form)
+    return Record(offset=record.offset, stamp_ms=record.timestamp, value=record.value, form=form, key=record.key)
 
 
 def _credentials(settings: KafkaSettings) -> Any:

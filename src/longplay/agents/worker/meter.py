@@ -15,6 +15,7 @@ from longplay.schemas.standing import Standing
 from longplay.streams.namespace.topics import Topics
 from longplay.streams.public import Keyed, summary_key
 
+_INPUT_LABELS = "impressions", "stream-ends", "items", "users"
 STANDBY_AFTER_S = 10
 """An agent that has had no fetch for this long is a standby, since one that has partitions gets a fetch each second."""
 
@@ -31,7 +32,7 @@ class Meter:
         topics = Topics(plan)
         self._shard_of_topic = {topics.outcomes(shard): shard for shard in range(shards)}
         inputs = {
-            "intake": dict(zip(topics.inputs, ["impressions", "stream-ends"][: len(topics.inputs)], strict=True)),
+            "intake": {topic: _INPUT_LABELS[number] for topic, number in topics.all_inputs.items()},
             "match": {topics.events: "events"},
             "reward": dict.fromkeys(self._shard_of_topic, "outcomes"),
             "emit": {topics.rewarded: "rewarded"},

@@ -1,19 +1,19 @@
 """Holds what intake found in some records, and cuts it into packs that fit Kafka."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
+from longplay.schemas.catalogue import CatalogueChanges
 from longplay.schemas.columns import Ints, lengths
 from longplay.schemas.impressions import Impressions, ScoreLists
 from longplay.schemas.lists import WORD_BYTES
 from longplay.schemas.packed import Arrivals, Events, Source, StreamEnds
-from longplay.schemas.packing import PACK_BYTES
 from longplay.schemas.results import DeadLetter
 from longplay.validation.candidates import unknown_keys
 
@@ -46,6 +46,8 @@ class Rows(Struct):
     dead_letters: list[DeadLetter] = []
     filtered: list[int] = []
     with_unknown_keys: list[UnknownKeys] = []
+    catalogue: CatalogueChanges = field(default_factory=CatalogueChanges.none)
+    catalogue_arrivals: Arrivals = field(default_factory=Arrivals.none)
 
     def sizes(self, offsets: Ints) -> Ints:
         """Returns at least the packed bytes of what each record held."""
@@ -60,6 +62,8 @@ class Rows(Struct):
         # A stream end is held twice: as its record, and in columns, where a number may take more bytes than its text.
         end_bytes = lengths(self.end_arrivals.value)
         add(self.end_arrivals.offset, end_bytes + np.minimum(3 * end_bytes, 300_000) + _ROW_BYTES)
+        if len(self.catalogue):
+            add(self.catalogue_arrivals.offset, self.catalogue.packed_bytes())
         letter_bytes = lengths([msgspec.msgpack.encode(letter) for letter in self.dead_letters])
         add([letter.offset or 0 for letter in self.dead_letters], letter_bytes)
         add(self.filtered, _FILTERED_BYTES)
@@ -70,6 +74,7 @@ class Rows(Struct):
         offset = letter.offset
         shown = self.impression_arrivals.offset != offset
         ended = self.end_arrivals.offset != offset
+        changed = self.catalogue_arrivals.offset != offset
         letters = [letter, *(each for each in self.dead_letters if each.offset != offset)]
         return Rows(
             impressions=self.impressions[shown],
@@ -79,6 +84,8 @@ class Rows(Struct):
             dead_letters=sorted(letters, key=attrgetter("offset")),
             filtered=self.filtered,
             with_unknown_keys=[each for each in self.with_unknown_keys if each.offset != offset],
+            catalogue=self.catalogue[changed],
+            catalogue_arrivals=self.catalogue_arrivals[changed],
         )
 
     def packed(
@@ -99,6 +106,8 @@ class Rows(Struct):
         ended = own(self.end_arrivals.offset)
         ignored = self.with_unknown_keys[own(self.with_unknown_keys, attrgetter("offset"))]
         keys = unknown_keys(ignored[0].candidates) if ignored else []
+        changed = own(self.catalogue_arrivals.offset)
+        has_changes = changed.start < changed.stop
         return Events(
             source=source,
             start=start,
@@ -114,23 +123,9 @@ class Rows(Struct):
             topic_ids=topic_ids,
             with_unknown_keys=[each.offset for each in ignored],
             unknown_keys=[name[:_LONGEST_KEY] for name in keys[:_KEYS_NAMED]],
+            catalogue=self.catalogue[changed] if has_changes else None,
+            catalogue_arrivals=self.catalogue_arrivals[changed] if has_changes else None,
         )
-
-
-def pack_stops(sizes: Ints) -> Iterator[int]:
-    """Yields, for each pack, the number of the first record after it. With no record there is still one pack.
-
-    >>> list(pack_stops(np.full(5, PACK_BYTES // 2))), list(pack_stops(np.empty(0, int)))
-    ([2, 4, 5], [0])
-    """
-    bytes_before = np.append(0, np.cumsum(sizes))
-    stop = 0
-    while True:
-        fitting = int(np.searchsorted(bytes_before, bytes_before[stop] + PACK_BYTES, "right")) - 1
-        stop = min(max(fitting, stop + 1), len(sizes))
-        yield stop
-        if stop == len(sizes):
-            return
 
 
 def _impression_bytes(impressions: Impressions) -> Ints:

@@ -24,6 +24,8 @@ def by_shard(events: Events, shards: int) -> list[Events]:
             filtered=[] if shard else events.filtered,
             with_unknown_keys=[] if shard else events.with_unknown_keys,
             unknown_keys=[] if shard else events.unknown_keys,
+            catalogue=None if shard else events.catalogue,
+            catalogue_arrivals=None if shard else events.catalogue_arrivals,
         )
         for shard in range(shards)
     ]

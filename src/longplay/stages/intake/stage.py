@@ -13,12 +13,13 @@ from longplay.decoding.reader import EventDecoder
 from longplay.schemas.columns import Ints, objects
 from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.packed import Arrivals, Events, PartitionWatermark, Source, StreamEnds
-from longplay.schemas.packing import PACK_BYTES
-from longplay.schemas.records import INPUT_FORMS, Form, Marker, Record
+from longplay.schemas.packing import PACK_BYTES, pack_stops
+from longplay.schemas.records import CATALOGUE_FORMS, CATALOGUE_INPUTS, INPUT_FORMS, Form, Marker, Record
 from longplay.schemas.results import DeadLetter
 from longplay.schemas.times import NEVER_MS
-from longplay.stages.intake.rows import Rows, UnknownKeys, pack_stops
+from longplay.stages.intake.rows import Rows, UnknownKeys
 from longplay.stages.intake.sampling import sampled
+from longplay.validation.catalogue import removal, validate_changes
 from longplay.validation.events import CheckedEnd, Validator
 from longplay.validation.impression_batches import validate_impressions
 from longplay.validation.rejected import Rejected
@@ -50,6 +51,9 @@ class _Unpacked:
         self.ends: list[CheckedEnd] = []
         self.end_values: list[bytes] = []
         self.end_records: list[int] = []
+        self.changes: list[bytes] = []
+        self.change_is_user: list[bool] = []
+        self.change_records: list[int] = []
         self.dead_letters: list[tuple[int, DeadLetter]] = []
         self.filtered: list[int] = []
 
@@ -104,13 +108,17 @@ class IntakeStage:
             sizes = rows.sizes(offsets)
         for number in pack_stops(sizes):
             stop = int(offsets[number]) if number < len(records) else end
-            yield rows.packed(source, start, stop, int(watermarks_ms[number]), probe.partitions, probe.topic_ids)
+            events = rows.packed(source, start, stop, int(watermarks_ms[number]), probe.partitions, probe.topic_ids)
+            if self._settings.clock == "wall":
+                events.present_ms = max(probe.now_ms - self._settings.grace, NEVER_MS)
+            yield events
             start = stop
 
     def pack_table(self, source: Source, start: int, end: int, rows: Rows) -> Iterator[Events]:
         """Packs the rows of a table, which its reader has validated. They are not late, and move no watermark."""
         rows.impressions = sampled(rows.impressions, self._sample)
-        offsets = np.sort(np.concatenate([rows.impression_arrivals.offset, rows.end_arrivals.offset]))
+        arrivals = rows.impression_arrivals, rows.end_arrivals, rows.catalogue_arrivals
+        offsets = np.sort(np.concatenate([each.offset for each in arrivals]))
         for number in pack_stops(rows.sizes(offsets)):
             stop = int(offsets[number]) if number < len(offsets) else end
             yield rows.packed(source, start, stop, NEVER_MS, partitions=(1,), topic_ids=())
@@ -140,11 +148,14 @@ class IntakeStage:
         return marker.watermark_ms if self._settings.clock == "replay" else NEVER_MS
 
     def _read(self, number: int, record: Record, source: Source, found: _Unpacked) -> None:
-        """Impressions are only collected here, since they are validated together."""
+        """Impressions and the records of the catalogue are only collected here, since they are validated together."""
         value = record.value
         form = record.form
         try:
-            if value is None:
+            if value is None and source.input in CATALOGUE_INPUTS:
+                kind = INPUT_FORMS[source.input]
+                events = [(kind, removal(kind, record.key, is_own=form is kind))]
+            elif value is None:
                 events = []
             elif self._decoder and (form is None or form is own_form(value)):  # `publish` has decoded the others
                 events = self._decoder(value, INPUT_FORMS[source.input])
@@ -160,6 +171,11 @@ class IntakeStage:
                 found.impressions.append(event)
                 found.impression_records.append(number)
                 continue
+            if form in CATALOGUE_FORMS:
+                found.changes.append(event)
+                found.change_is_user.append(form is Form.USER)
+                found.change_records.append(number)
+                continue
             try:
                 if form is Form.STREAM_END:
                     found.ends.append(self._validator.stream_end(event, record.stamp_ms))
@@ -171,10 +187,16 @@ class IntakeStage:
                 found.dead_letters.append((number, rejected.letter(event)))
 
     def _validated(self, found: _Unpacked, offsets: Ints, stamps_ms: Ints, watermarks_ms: Ints) -> Rows:
-        """Validates the impressions, and puts all that was found in columns. The arrays have a row for each record."""
+        """Validates what was collected, and puts all that was found in columns. The arrays have a row per record."""
         records = np.array(found.impression_records, np.int64)
         built, rejected = validate_impressions(self._validator, self._wanted, found.impressions, stamps_ms[records])
         letters = [(int(records[row]), fault.letter(found.impressions[row])) for row, fault in rejected.items()]
+        change_records = np.array(found.change_records, np.int64)
+        is_user = np.array(found.change_is_user, bool)
+        catalogue = validate_changes(self._validator, found.changes, is_user, stamps_ms[change_records])
+        for row, fault in catalogue.rejected.items():
+            letters.append((int(change_records[row]), fault.letter(found.changes[row])))
+        change_records = change_records[catalogue.rows]
         letters = sorted([*letters, *found.dead_letters], key=itemgetter(0))
 
         time_ms = built.impressions.time_ms
@@ -199,6 +221,12 @@ class IntakeStage:
                 UnknownKeys(int(offsets[records[row]]), candidates)
                 for row, candidates in built.with_unknown_keys.items()
             ],
+            catalogue=catalogue.changes,
+            catalogue_arrivals=Arrivals(
+                offset=offsets[change_records],
+                seen_ms=watermarks_ms[change_records],
+                value=np.full(len(change_records), None),
+            ),
         )
 
 

@@ -12,6 +12,8 @@ def count_records(counters: JoinCounters, events: Events, next_source_offset: in
     """Counts the input records of a pack. Those below `next_source_offset` are repeats, and are left out."""
     counters.records += int(np.count_nonzero(events.impression_arrivals.offset >= next_source_offset))
     counters.records += int(np.count_nonzero(events.end_arrivals.offset >= next_source_offset))
+    if events.catalogue_arrivals is not None:
+        counters.records += int(np.count_nonzero(events.catalogue_arrivals.offset >= next_source_offset))
     counters.records += sum((letter.offset or 0) >= next_source_offset for letter in events.dead_letters)
     counters.counts.filtered += sum(filtered >= next_source_offset for filtered in events.filtered)
     counters.counts.with_unknown_keys += sum(offset >= next_source_offset for offset in events.with_unknown_keys)

@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from longplay.schemas.catalogue import CatalogueChanges
 from longplay.schemas.columns import Columns, Ints
 from longplay.schemas.impressions import Impressions
 from longplay.schemas.packed import Arrivals, Events, Source, StreamEnds
@@ -30,6 +31,9 @@ class BufferedEvents(Protocol):
 
     @property
     def source(self) -> Source: ...
+
+    @property
+    def catalogue(self) -> CatalogueChanges | None: ...
 
 
 class EventBuffer(Protocol):

@@ -13,6 +13,7 @@ from msgspec import Struct, field, structs
 from longplay.monitor.alert_times import dated_at_closing
 from longplay.monitor.input_alerts import data_lost, input_made_again
 from longplay.schemas.alerts import Alert
+from longplay.schemas.catalogue import NumberedChanges
 from longplay.schemas.columns import Array, Floats, Ints, Objects, id_hashes, objects
 from longplay.schemas.impressions import Impressions
 from longplay.schemas.packed import Arrivals, Events, JoinCounters, Outcomes, Source, StreamEnds
@@ -27,6 +28,7 @@ from longplay.stages.join.counters import (
     forget_id_of_last_cut,
 )
 from longplay.stages.join.event_buffer import ROW_BITS, EventBuffer, gather
+from longplay.stages.join.held_changes import HeldChanges
 from longplay.stages.join.misreads import Misreads
 from longplay.stages.join.signals import fit_signals
 from longplay.stages.join.watermarks import Watermarks
@@ -70,6 +72,7 @@ class JoinState(Struct):
     buffered: SortedIndex = field(default_factory=lambda: SortedIndex(2), name="shelved")
     """The records in the event buffer: the time until which each is needed, and its offset."""
     misreads: Misreads = field(default_factory=Misreads)
+    changes: HeldChanges = field(default_factory=HeldChanges)
 
     def buffered_offsets(self) -> list[int]:
         return sorted(self.buffered.all()[:, _OFFSET].tolist())
@@ -83,6 +86,7 @@ class JoinState(Struct):
 
         for index in self.open, self.waiting, self.ends:
             index.keep(is_kept)
+        self.changes.drop_lost_records(lost)
         self.overdue = self.overdue[is_kept(self.overdue)]
         self.buffered.keep(lambda rows: ~np.isin(rows[:, _OFFSET], lost))
 
@@ -99,13 +103,17 @@ class JoinStage:
         self._buffer = buffer
         self.state = state
 
-    def step(self, pack_offset: int, events: Events) -> Iterator[Outcomes | Output]:
-        """Admits the pack at `pack_offset`, and then closes every impression whose window the watermark has passed."""
+    def step(self, pack_offset: int, events: Events) -> Iterator[NumberedChanges | Outcomes | Output]:
+        """Admits the pack at `pack_offset`, and then closes every impression whose window the watermark has passed.
+
+        The changes to the catalogue that the watermark has passed come first, since those outcomes may need them.
+        """
         state = self.state
         window_ms = self._window_ms
         forget_id_of_last_cut(state.counters, before_ms=state.watermarks.least_ms - 2 * window_ms)
         yield self._admit(pack_offset, events)
         watermark_ms = state.watermarks.least_ms
+        yield from state.changes.release(watermark_ms, self._buffer)
         for rows in _batches(state.open.pop(watermark_ms - window_ms)):
             outcomes, alerts = self._close(rows)
             yield Output(alerts=dated_at_closing(alerts + fit_signals(outcomes, self._signals), window_ms))
@@ -142,6 +150,7 @@ class JoinStage:
         output = Output(alerts=state.misreads.check_keys(events))
         if state.watermarks.is_of_remade_topic(source):
             output.alerts.append(input_made_again(source, earliest_ms))
+        changes_until_ms = state.changes.admit(pack_offset, events, next_source_offset, earliest_ms, state.watermarks)
         state.watermarks.advance(events)
         if next_source_offset < events.start:  # shards that see the same gap raise the same alert
             output.alerts.append(
@@ -175,21 +184,23 @@ class JoinStage:
         count_dead_letters(state.counters, output.dead_letters)
 
         shown = shown[~too_late]
+        needed_until_ms = [] if changes_until_ms is None else [changes_until_ms]
         if len(shown) or len(ended):
-            self._hold(pack_offset, events, shown, ended)
+            needed_until_ms.append(self._hold(shown, ended))
+        if needed_until_ms:
+            state.buffered.add(np.array([[max(needed_until_ms), pack_offset]]))
+            self._buffer[pack_offset] = events
         return output
 
-    def _hold(self, pack_offset: int, events: Events, shown: Ints, ended: Ints) -> None:
-        """Adds the rows of impressions and of stream ends to the queues and indexes, and their pack to the buffer."""
+    def _hold(self, shown: Ints, ended: Ints) -> int:
+        """Adds the rows of impressions and stream ends to the queues and indexes. Returns when the last can go."""
         state = self.state
         window_ms = self._window_ms
         state.open.add(shown)
         state.shown.add(shown[:, _KEY_BY_ID])
         state.waiting.add(ended)
         state.ends.add(ended[:, _BY_ID])
-        until_ms = np.concatenate([shown[:, _TIME] + window_ms, ended[:, _TIME] + 2 * window_ms]).max()
-        state.buffered.add(np.array([[until_ms, pack_offset]]))
-        self._buffer[pack_offset] = events
+        return int(np.concatenate([shown[:, _TIME] + window_ms, ended[:, _TIME] + 2 * window_ms]).max())
 
     def _close(self, rows: Ints) -> tuple[Outcomes, list[Alert]]:
         """Returns the outcomes of these impressions in the order of time and id, without their duplicates."""

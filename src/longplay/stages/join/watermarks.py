@@ -1,8 +1,13 @@
 """Tracks how far each source partition has been read, and its watermark."""
 
+from itertools import zip_longest
+
+import numpy as np
 from msgspec import Struct, field
 
+from longplay.schemas.columns import Array, Ints
 from longplay.schemas.packed import Events, Source
+from longplay.schemas.records import CATALOGUE_INPUTS
 from longplay.schemas.times import NEVER_MS
 
 
@@ -21,6 +26,18 @@ class Watermarks(Struct):
     """The topic ids of the inputs. Release 0.1 stored none."""
     topic_names: dict[int, str] = {}
     """The name of each input's topic."""
+    started_ms: int = NEVER_MS
+    """On the wall clock, this is the first `Events.present_ms`: when the namespace first ran, less the grace."""
+
+    def is_older_than_namespace(self, events: Events, reached_ms: Ints) -> Array:
+        """Returns which rows were written before the namespace first ran, given their partition's watermark at each.
+
+        None is, once the join has a watermark. A namespace from before the catalogue has had one all along.
+        """
+        if events.present_ms is None or self.least_ms > NEVER_MS:
+            return np.zeros(len(reached_ms), bool)
+        started_ms = events.present_ms if self.started_ms == NEVER_MS else self.started_ms
+        return np.asarray((reached_ms < started_ms) | (started_ms == NEVER_MS))
 
     def is_of_remade_topic(self, source: Source) -> bool:
         """Returns whether this is the first record from a topic that has the last one's name, and another id."""
@@ -70,10 +87,17 @@ class Watermarks(Struct):
         for other in events.other_watermarks:
             key = other.input, other.partition
             self.each_ms[key] = max(self.least_ms, self.each_ms.get(key, NEVER_MS), other.watermark_ms)
-        self.partitions = tuple(map(max, self.partitions or events.partitions, events.partitions))
+        self.partitions = tuple(map(max, zip_longest(self.partitions, events.partitions, fillvalue=0)))
+        if self.started_ms == NEVER_MS and events.present_ms is not None:
+            self.started_ms = events.present_ms
         least_ms = min(
-            self.each_ms.get((number, partition), NEVER_MS)
+            self._heard_ms(number, partition)
             for number, count in enumerate(self.partitions)
             for partition in range(count)
         )
         self.least_ms = max(self.least_ms, least_ms)
+
+    def _heard_ms(self, input: int, partition: int) -> int:
+        """A partition of the catalogue is not heard from until all that is older than the namespace has come."""
+        watermark_ms = self.each_ms.get((input, partition), NEVER_MS)
+        return NEVER_MS if input in CATALOGUE_INPUTS and watermark_ms < self.started_ms else watermark_ms

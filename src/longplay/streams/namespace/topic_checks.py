@@ -107,7 +107,7 @@ def _inspect(admin: Any, topics: Topics, layout: list[Topic], create: bool) -> d
 
 def metadata_of(topics: Topics, reports: Mapping[str, TopicReport]) -> TopicMetadata:
     ids = {name: report.id for name, report in reports.items()}
-    min_in_sync = {name: reports[name].min_in_sync for name in topics.inputs}
+    min_in_sync = {name: reports[name].min_in_sync for name in topics.all_inputs}
     shards = next(shard for shard in count() if topics.outcomes(shard) not in reports)
     return TopicMetadata(shards=shards, ids=ids, min_in_sync=min_in_sync)
 

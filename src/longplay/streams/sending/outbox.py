@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.records import FORM_HEADER, Form
+from longplay.schemas.records import CATALOGUE_FORMS, FORM_HEADER, Form
 
 Headers = list[tuple[str, bytes]]
 
@@ -39,6 +39,8 @@ class Outbox:
     def __init__(self, limit: float, form: Form | None = None, give_up_after_s: float = math.inf) -> None:
         self.limit = limit
         self.headers = form_headers(form)
+        self.is_keyed = form in CATALOGUE_FORMS
+        """Whether each record must go to the partition of its key, as in a compacted topic."""
         self.give_up_after_s = give_up_after_s
         self.size = 0
         self.waiting: deque[WaitingRecord] = deque()

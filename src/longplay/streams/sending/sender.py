@@ -4,16 +4,18 @@ import asyncio
 import itertools
 import math
 import time
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
 from aiokafka import errors
 from aiokafka.admin.config_resource import ConfigResourceType
+from aiokafka.partitioner import murmur2
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.admin import DescribeConfigsRequest
 
 from longplay.schemas.errors import LongplayError
-from longplay.streams.sending.outbox import Outbox
+from longplay.streams.sending.outbox import Outbox, WaitingRecord
 from longplay.streams.sending.producer import BATCH_BYTES, CURES, REFUSALS, Producer
 
 _MOST_RECORDS = 2000
@@ -51,6 +53,9 @@ class Sender:
         records = self._outbox.oldest(_MOST_RECORDS)
         if not records:
             return False
+        if self._outbox.is_keyed:
+            await self._send_by_key(producer, records)
+            return len(self._outbox.waiting) >= _WORTH_A_BATCH
         partitions = await producer.available_partitions(self._topic)
         partition = partitions[next(self._turns) % len(partitions)]
         try:
@@ -60,6 +65,29 @@ class Sender:
             return True
         self._outbox.acknowledge(receipt.records)
         return receipt.records < len(records) or len(self._outbox.waiting) >= _WORTH_A_BATCH
+
+    async def _send_by_key(self, producer: Producer, records: list[WaitingRecord]) -> None:
+        """Sends each record to the partition that Kafka's Java producer would choose, in their order.
+
+        After a failure all of them are sent again, so the last record of each key is still the last.
+        """
+        numbers = await producer.partition_numbers(self._topic)
+        by_partition: dict[int, list[WaitingRecord]] = defaultdict(list)
+        for record in records:
+            partition = (murmur2(record.key) & 0x7FFFFFFF) % len(numbers) if len(numbers) > 1 else 0
+            by_partition[partition].append(record)
+        refused = []
+        for partition, own in by_partition.items():
+            done = 0
+            while done < len(own):
+                try:
+                    done += (await producer.write_batch(self._topic, partition, own[done:])).records
+                except REFUSALS as error:
+                    refused.append((len(own[done].value), error))
+                    done += 1
+        for length, refusal in refused:
+            self._drop_refused(length, refusal)
+        self._outbox.acknowledge(len(records) - len(refused))
 
     async def linger(self) -> None:
         with suppress(TimeoutError):
