@@ -58,6 +58,7 @@ class LogSettings(Played, frozen=True, kw_only=True):
     decision: Column | None = None
     propensity: Column | None = None
     context: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
     users: Path | None = None
     items: Path | None = None
     categorical: tuple[str, ...] = ()
@@ -79,6 +80,12 @@ class LogSettings(Played, frozen=True, kw_only=True):
             raise ValueError(
                 f"has candidates = {self.candidates}, which makes every propensity 1/{self.candidates} and is right"
                 ' only for a uniformly random log. Remove propensity, or else set candidates = "all".'
+            )
+        if self.features and self.candidates:
+            raise ValueError(
+                "has both features and candidates. Only the shown item would have those features, which would tell"
+                " every policy which one it was. List each candidate as an object with its own features in a column of"
+                " candidates, or put them in the table of items. Or else remove candidates."
             )
         if self.plays and self.plays.played and self.played:
             raise ValueError("has a listening time, and so has [log.plays]. Keep one, or it would count twice.")

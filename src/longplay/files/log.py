@@ -17,6 +17,8 @@ from longplay.files.files import Format, LogFile, files_in
 from longplay.files.json_events import EventReader, holds_catalogue_records, holds_events
 from longplay.files.logged_warnings import logged_to
 from longplay.files.records import PLAYED_ROW, ROW, LogRecord, Records
+from longplay.files.tables.catalogue import FeatureTable, Side, read_feature_tables
+from longplay.files.tables.features import check_spelling
 from longplay.files.tables.impressions import read_impressions
 from longplay.schemas.columns import Ints
 from longplay.schemas.errors import LongplayError, SettingsError
@@ -163,43 +165,68 @@ class Log:
 
 
 @contextmanager
-def open_log(paths: Sequence[Path | LogFile], plan: Plan, now_ms: int) -> Iterator[Log]:
-    """Reads and sorts the files of a log. `now_ms` is used as the Kafka timestamp of every record."""
-    window_ms = plan.settings.join.window
+def open_log(
+    paths: Sequence[Path | LogFile], plan: Plan, now_ms: int, catalogue: Sequence[tuple[Side, Path]] = ()
+) -> Iterator[Log]:
+    """Reads and sorts the files of a log. `now_ms` is used as the Kafka timestamp of every record.
+
+    `catalogue` has more files of users or items, each a table or records in JSON. With no paths, only those are read.
+    """
     settings = plan.settings.log
     with ExitStack() as stack:
         records = Records(stack)
-        tables = []
-        decoder = decoder_of(plan, of_files=True)
         stack.enter_context(logged_to(records.warnings))
-        reader = EventReader(records, Validator(window_ms), decoder, now_ms)
-        files = [file for path in paths for file in files_in(path)]
+        is_tables_alone = _read(paths, catalogue, plan, records, now_ms)
+        log = Log(records, plan.settings.join.window, now_ms, is_tables_alone)
+        if paths and not log.event_count:
+            names = ", ".join(str(path.path if isinstance(path, LogFile) else path) for path in paths)
+            raise LongplayError(f"There are no events in {names}. Check that it is the right file.")
+        has_short_lists = settings.candidate_column and records.entry_bytes <= _SMALL_ROW_BYTES * log.event_count
+        if is_tables_alone and (not settings.candidates or has_short_lists):
+            log.batch_records *= 4
+        yield log
+
+
+def _read(
+    paths: Sequence[Path | LogFile], catalogue: Sequence[tuple[Side, Path]], plan: Plan, records: Records, now_ms: int
+) -> bool:
+    """Adds all files to `records`, and sorts those. Returns whether the only events are the rows of tables.
+
+    Of two records of the catalogue with one id and one time, the one that is read later counts.
+    """
+    window_ms = plan.settings.join.window
+    settings = plan.settings.log
+    decoder = decoder_of(plan, of_files=True)
+    reader = EventReader(records, Validator(window_ms), decoder, now_ms)
+    files = [file for path in paths for file in files_in(path)]
+    with ExitStack() as stack:
+        sides = read_feature_tables(settings, records, stack) if paths else {}
+        for side, path in catalogue:
+            if any(map(holds_catalogue_records, files_in(path))):
+                files += files_in(path)
+            else:
+                FeatureTable(side, path, settings, records, stack)
+        tables = []
         for file in files:
             if _is_table(file, plan):
                 tables.append(file)
-            else:
-                may_be_catalogue_alone = holds_catalogue_records(file)
-                if not may_be_catalogue_alone:
-                    _check_settings_fit_events(file, plan)
-                reader.read(file)
-                if reader.events:
-                    _check_settings_fit_events(file, plan)
+                continue
+            if not holds_catalogue_records(file):
+                _check_settings_fit_events(file, plan)
+            reader.read(file)
+            if reader.events:  # they may follow the catalogue in one file
+                _check_settings_fit_events(file, plan)
         if isinstance(decoder, RecordReader):
             for unread in decoder.unread:
                 unread.end_files()
                 records.warnings += unread.take_messages()
         if tables:
-            read_impressions(tables, settings, records, now_ms + window_ms)
+            read_impressions(tables, settings, sides, records, now_ms + window_ms)
         else:
+            of_sides = [name for table in sides.values() for name in table.names]
+            check_spelling(settings, [*settings.context, *settings.features, *of_sides] if sides else [])
             records.sort()
-        log = Log(records, window_ms, now_ms, is_tables_alone=not reader.events)
-        if not log.event_count:
-            names = ", ".join(str(path.path if isinstance(path, LogFile) else path) for path in paths)
-            raise LongplayError(f"There are no events in {names}. Check that it is the right file.")
-        has_short_lists = settings.candidate_column and records.entry_bytes <= _SMALL_ROW_BYTES * log.event_count
-        if not reader.events and (not settings.candidates or has_short_lists):
-            log.batch_records *= 4
-        yield log
+    return not reader.events
 
 
 def _check_settings_fit_events(file: LogFile, plan: Plan) -> None:

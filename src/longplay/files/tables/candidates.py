@@ -1,8 +1,7 @@
-"""Lists the candidates of a table's rows, as bare ids or in full, with their features from the table of items."""
+"""Lists the candidates of a table's rows, which are bare ids unless the row itself describes them."""
 
 import random
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,24 +10,18 @@ import polars as pl
 from msgspec import Raw
 
 from longplay.config.log_settings import LogSettings
-from longplay.features.catalogue import HashedCatalogue
-from longplay.files.tables.features import members
+from longplay.files.tables.features import Features, members
 from longplay.files.tables.table import as_json
-from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.columns import Floats
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.events import MAX_CANDIDATES
-from longplay.validation.building import hashed_catalogue
 
-_CACHED_ITEMS = 2**16
 _ID = r'("[^"\\\x00-\x1f]+"|0|[1-9][0-9]{0,17})'
 _IDS_IN_JSON = rf"^\[{_ID}(, ?{_ID})*\]$"
 """A cell that the scanner can read as it is. A Parquet file's lists come so too."""
 
 _encode = msgspec.json.Encoder().encode
 _decode_ids = msgspec.json.Decoder(list[str | int]).decode
-
-_Write = Callable[[str], bytes]
-"""A function from an item's id to its text in a list of candidates."""
 
 
 class RowCandidates(NamedTuple):
@@ -75,17 +68,15 @@ def _listed_in(cell: str | None) -> list[Any]:
 class Candidates:
     """The source of each row's candidates, as `[log] candidates` says.
 
-    `items` has the features of each item, and `choice` is the ids from which "all" or a number of them are taken.
+    `shown` writes the columns of `[log] features`, and `choice` is the ids from which "all" or a number are taken.
     """
 
-    def __init__(self, log: LogSettings, items: Mapping[str, str], choice: Iterable[str]) -> None:
-        self._items = items
-        self._in_full = lru_cache(_CACHED_ITEMS)(self._written)
+    def __init__(self, log: LogSettings, shown: Features, choice: Iterable[str]) -> None:
+        self._shown = shown
         self._choice = sorted(choice)
         self._numbers = {item: number for number, item in enumerate(self._choice)}
         self._setting = log.candidates
         self._random = random.Random(0)
-        self._longest_features = max((len(features.encode()) for features in items.values()), default=0)
         count = len(self._choice)
         if log.candidates == "all" and count > MAX_CANDIDATES:
             raise SettingsError(
@@ -95,60 +86,38 @@ class Candidates:
         if isinstance(log.candidates, int) and 0 < count < log.candidates:
             raise SettingsError(f"[log] candidates is {log.candidates}, but there are only {count} items. Lower it.")
 
-    @cached_property
-    def catalogue(self) -> HashedCatalogue | None:
-        """The items, each hashed once. It is None if some cannot be hashed alone, as a vector cannot."""
-        return hashed_catalogue(list(self._items), [b"[%b]" % self._written(item) for item in self._items])
-
-    def most_added_bytes(self, candidates: Ints) -> Array:
-        """Returns how much longer lists of so many bare ids could be, if they were written in full."""
-        return candidates * (len('{"id":"","features":{}}') + self._longest_features)
-
-    def of(self, rows: pl.DataFrame, *, as_bare_ids: bool) -> RowCandidates:
-        write = _encode if as_bare_ids else self._in_full
+    def of(self, rows: pl.DataFrame) -> RowCandidates:
         if isinstance(self._setting, int):
             pairs = zip(rows["id"].to_list(), rows["item"].to_list(), strict=True)
-            drawn = [self._drawn(id, item, self._setting) for id, item in pairs]
-            return RowCandidates([_list_of(map(write, each)) for each in drawn], np.full(len(rows), 1 / self._setting))
+            drawn: list[bytes | Raw] = [_encode(self._drawn(id, item, self._setting)) for id, item in pairs]
+            return RowCandidates(drawn, np.full(len(rows), 1 / self._setting))
         propensity = np.zeros(len(rows))
-        if not self._setting:  # the list only carries the item's features
-            if as_bare_ids:
-                return RowCandidates(("[" + as_json(rows["item"]) + "]").cast(pl.Binary).to_list(), propensity)
-            return RowCandidates([b"[%b]" % write(item) for item in rows["item"].to_list()], propensity)
+        if not self._setting:
+            return RowCandidates(("[" + self._shown_items(rows) + "]").cast(pl.Binary).to_list(), propensity)
         if "propensity" in rows.columns:
             propensity = rows["propensity"].fill_null(0).to_numpy(writable=True)
         if self._setting == "all":
-            return RowCandidates([_list_of(map(write, self._choice))] * len(rows), propensity)
+            return RowCandidates([_encode(self._choice)] * len(rows), propensity)
 
         cells = rows["candidates"]
         candidates = cells.cast(pl.Binary).to_list()
-        is_ready = cells.str.contains(_IDS_IN_JSON).fill_null(False).to_numpy() & as_bare_ids
-        others = np.flatnonzero(~is_ready)
+        others = np.flatnonzero(~cells.str.contains(_IDS_IN_JSON).fill_null(False).to_numpy())
         for row, cell, item in zip(
             others.tolist(), cells[others].to_list(), rows["item"][others].to_list(), strict=True
         ):
             listed = _listed_in(cell)
             if not listed:
                 propensity[row] = 0
-            candidates[row] = self._listed(listed or [item], write)
+            candidates[row] = _encode(listed or [item])
         return RowCandidates(candidates, propensity)
 
-    def _listed(self, listed: list[Any], write: _Write) -> bytes:
-        if dict in set(map(type, listed)):
-            return _list_of(self._in_full(each) if isinstance(each, str) else self._described(each) for each in listed)
-        return _encode(listed) if write is _encode else _list_of(map(write, listed))
-
-    def _written(self, item: str) -> bytes:
-        return b'{"id":%b,"features":{%b}}' % (_encode(item), self._items.get(item, "").encode())
-
-    def _described(self, candidate: dict[str, Any]) -> bytes:
-        """Encodes a candidate that the row gives as an object. Its own features override the table of items."""
-        known = self._items.get(str(candidate.get("id")))
-        own = candidate.get("features") or {}
-        if known is not None and isinstance(own, dict):
-            given = {name: value for name, value in own.items() if value is not None}
-            candidate["features"] = msgspec.json.decode(f"{{{known}}}") | given
-        return _encode(candidate)
+    def _shown_items(self, rows: pl.DataFrame) -> pl.Series:
+        """Returns each row's item as a candidate in JSON."""
+        ids = as_json(rows["item"])
+        if not self._shown.names:
+            return ids
+        cells = [rows[f"feature {n}"] for n in range(len(self._shown.names))]
+        return '{"id":' + ids + ',"features":{' + self._shown.members(cells, len(rows)) + "}}"
 
     def _drawn(self, id: str, item: str, count: int) -> list[str]:
         """Returns the shown item with `count` - 1 others, which are drawn with the row's id as the seed.
@@ -160,7 +129,3 @@ class Candidates:
         drawn = self._random.sample(range(len(self._choice) - 1), count - 1)
         others = [number + 1 if number >= shown else number for number in drawn]
         return [self._choice[number] for number in sorted([shown, *others])]
-
-
-def _list_of(candidates: Iterable[bytes]) -> bytes:
-    return b"[%b]" % b",".join(candidates)

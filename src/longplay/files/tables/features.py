@@ -4,22 +4,19 @@ import difflib
 import json
 import re
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 import polars as pl
 
 from longplay.config.log_settings import LogSettings
-from longplay.files.files import files_in
 from longplay.files.records import Places
-from longplay.files.tables.header import Wanted, folded
+from longplay.files.tables.header import folded
 from longplay.files.tables.numbers import are_integers, is_present, is_truth, numbers
-from longplay.files.tables.reading import read_table
-from longplay.files.tables.table import PLACE, ReadContext, Survey, Table, as_json
+from longplay.files.tables.table import PLACE, Survey, as_json
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.validation.rejected import Rejected, check_nesting
 
@@ -100,70 +97,9 @@ class Features:
             # A vector keeps its bare name, by which a user's pairs with an item's.
             key = name if is_named(name, self._vectors) else self._prefix + name
             parts.append(pl.lit(f"{msgspec.json.encode(key).decode()}:") + pl.lit(convert(cells)))
-        return joined(parts, rows)
-
-
-def joined(members: Sequence[pl.Expr], rows: int) -> pl.Series:
-    """Joins the members of each row that are not null, with commas between them."""
-    if not members:
-        return pl.repeat("", rows, eager=True)
-    return pl.select(pl.concat_str(members, separator=",", ignore_nulls=True).fill_null("")).to_series()
-
-
-class FeatureTable:
-    """The features of each user or item, as the members of a JSON object. It is held in memory."""
-
-    def __init__(
-        self, side: str, path: Path, key: str, log: LogSettings, warnings: list[str], stack: ExitStack
-    ) -> None:
-        self.side = side
-        self.path = path
-        self.key = key
-        places = Places()
-        self.features: dict[str, str] = {}
-
-        def refuse(place: int, rejected: Rejected, value: bytes) -> NoReturn:
-            raise LongplayError(f"{places.named(place)}: {rejected}")
-
-        def is_label(name: str) -> bool:
-            return name == self.key or is_named(name, log.lists + log.vectors + log.categorical)
-
-        self.reading = ReadContext(
-            places=places, reject=refuse, warnings=warnings, decimal=log.decimal, quoting=log.quoting
-        )
-        self.table = read_table(files_in(self.path), Wanted([self.key], others=True), is_label, self.reading, stack)
-        self.names = [name for name in self.table.columns if name != self.key]
-        features = Features(self.names, log, places, "user." if side == "user" else "")
-        for chunk in self.table:
-            features.observe(chunk)
-        features.settle()
-        for chunk in self.table:
-            rows = features.members(list(map(chunk.get_column, self.names)), len(chunk))
-            for id, place, row in zip(chunk.get_column(self.key), chunk[PLACE], rows, strict=True):
-                if id is None or id in self.features:
-                    problem = "is empty" if id is None else f'"{id}" is there for the second time'
-                    raise LongplayError(f"{places.named(place)}: {self.key} {problem}. Keep one row for each.")
-                self.features[id] = row
-
-    def column(self, name: str) -> str | None:
-        """Returns the column that SQL calls `name`, with or without "user." or "item." before it, if there is one."""
-        bare = re.sub(rf"(?i)^{self.side}s?\.", "", name)
-        if bare in self.names:
-            return bare
-        return next((own for own in self.names if folded(own) == folded(bare)), None)
-
-    def check_overlap(self, table: Table) -> None:
-        """Raises an error if the log has ids, and this table has none of them."""
-        first = None
-        for chunk in table:
-            ids = chunk.get_column(self.key).drop_nulls()
-            if any(id in self.features for id in ids):
-                return
-            first = first or next(iter(ids), None)
-        if first:
-            raise LongplayError(
-                f'{self.path} has no {self.key} of the log, such as "{first[:100]}". Write ids alike in both.'
-            )
+        if not parts:
+            return pl.repeat("", rows, eager=True)
+        return pl.select(pl.concat_str(parts, separator=",", ignore_nulls=True).fill_null("")).to_series()
 
 
 def check_spelling(log: LogSettings, columns: Collection[str]) -> None:

@@ -1,6 +1,6 @@
 """Turns a log's tables into records: it reads them, derives and filters, checks the rows, and settles duplicates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 import polars as pl
@@ -11,9 +11,10 @@ from longplay.files.disk import Sorter
 from longplay.files.files import LogFile
 from longplay.files.records import PLAYED_ROW, ROW, Records
 from longplay.files.tables.candidates import Candidates, lacks_item
+from longplay.files.tables.catalogue import FeatureTable, Side
 from longplay.files.tables.checks import Checker
 from longplay.files.tables.duplicates import Duplicates
-from longplay.files.tables.features import Features, FeatureTable, check_spelling, is_named
+from longplay.files.tables.features import Features, check_spelling, is_named
 from longplay.files.tables.header import Wanted
 from longplay.files.tables.numbers import is_null_word
 from longplay.files.tables.plays import Plays
@@ -31,7 +32,9 @@ _SAMPLE_SEED = 1
 """The seed of the hash that samples users, so that who is in a sample has nothing to do with any other hash."""
 
 
-def read_impressions(files: Sequence[LogFile], log: LogSettings, records: Records, latest_ms: int) -> None:
+def read_impressions(
+    files: Sequence[LogFile], log: LogSettings, sides: Mapping[Side, FeatureTable], records: Records, latest_ms: int
+) -> None:
     """Adds the rows of a log's tables to `records`, and sorts those. A row dated after `latest_ms` is rejected."""
     if not log.maps_a_table:
         if log != LogSettings():
@@ -43,7 +46,7 @@ def read_impressions(files: Sequence[LogFile], log: LogSettings, records: Record
         raise SettingsError(f"{files[0].path} is a table, so [log] must say which columns hold what. {cure}")
     duplicates = Duplicates(log, records.places)
     with ExitStack() as stack:
-        _ImpressionReader(log, records, latest_ms, stack).read(files, duplicates)
+        _ImpressionReader(log, sides, records, latest_ms, stack).read(files, duplicates)
     if log.id:
         records.sort()
     else:
@@ -53,7 +56,9 @@ def read_impressions(files: Sequence[LogFile], log: LogSettings, records: Record
 
 
 class _ImpressionReader:
-    def __init__(self, log: LogSettings, records: Records, latest_ms: int, stack: ExitStack) -> None:
+    def __init__(
+        self, log: LogSettings, sides: Mapping[Side, FeatureTable], records: Records, latest_ms: int, stack: ExitStack
+    ) -> None:
         self._log = log
         self._records = records
         self._latest_ms = latest_ms
@@ -66,16 +71,13 @@ class _ImpressionReader:
             quoting=log.quoting,
         )
         self._expressions = Expressions(log)
-        self._sides: dict[str, FeatureTable] = {}
-        """The tables of features, under "user" and "item"."""
-        if log.users and log.user:
-            self._sides["user"] = FeatureTable("user", log.users, log.user, log, records.warnings, stack)
-        if log.items and log.item:
-            self._sides["item"] = FeatureTable("item", log.items, log.item, log, records.warnings, stack)
+        self._sides = sides
         self._plays = Plays(log.plays, self._reading, records, stack) if log.plays else None
         self._context = Features(list(dict.fromkeys(log.context)), log, records.places)
-        self._needs_catalogue = bool(log.candidates and not log.candidate_column)
-        self._catalogue = set(self._features("item") if self._needs_catalogue else ())
+        self._shown = Features(list(dict.fromkeys(log.features)), log, records.places)
+        self._needs_choice = bool(log.candidates and not log.candidate_column)
+        self._choice = set(sides["item"].ids if self._needs_choice and "item" in sides else ())
+        """The items from which "all" or a number of candidates are taken."""
         self._left_out = 0
         self._used = 0
         self._warned_of: set[str] = set()
@@ -94,6 +96,7 @@ class _ImpressionReader:
             else:
                 self._add(rows)
         self._context.settle()
+        self._shown.settle()
         if self._left_out and not self._used:
             causes = []
             if log.filter:
@@ -108,10 +111,8 @@ class _ImpressionReader:
             self._add(rows)
         if self._plays:
             self._plays.read(self._latest_ms)
-        users = self._features("user")
-        items = self._features("item")
         signals = list(dict.fromkeys(log.signals))
-        self._records.rows = TableRows(self._context, signals, users, Candidates(log, items, self._catalogue))
+        self._records.rows = TableRows(self._context, signals, Candidates(log, self._shown, self._choice))
 
     def _table(self, files: Sequence[LogFile]) -> Table:
         """Reads the files as one table, with the derived columns.
@@ -121,7 +122,7 @@ class _ImpressionReader:
         log = self._log
         sides = list(self._sides.values())
         used = [log.item, log.time, log.id, log.user, log.played, log.position, log.propensity, log.candidate_column]
-        used += [log.decision, *log.context, *log.signals]
+        used += [log.decision, *log.context, *log.features, *log.signals]
         plain = [name for name in used if name and name not in log.columns]
         joined = [f"{side.side}.{name}" for side in sides for name in side.names]
         cures = {name: _missing_in_sql_cure(name, joined) for name in self._expressions.inputs if name not in plain}
@@ -139,9 +140,6 @@ class _ImpressionReader:
         for side in sides:
             side.check_overlap(table)
         return table
-
-    def _features(self, side: str) -> dict[str, str]:
-        return self._sides[side].features if side in self._sides else {}
 
     def _add(self, rows: pl.DataFrame) -> None:
         self._records.add_rows(rows)
@@ -171,12 +169,14 @@ class _ImpressionReader:
         log = self._log
         check = Checker(chunk, self._records.reject)
         typed = pl.DataFrame(self._typed_columns(chunk, check, times))
-        if self._needs_catalogue:
-            self._catalogue.update(typed["item"].filter(check.good & check.kept).unique())
+        if self._needs_choice:
+            self._choice.update(typed["item"].filter(check.good & check.kept).unique())
         wanted = check.kept & _in_sample(typed["user" if log.user else "id"], log.sample)
         rows = typed.filter(check.good & wanted)
         left_out = typed.filter(check.good & ~wanted)
-        self._context.observe(chunk.filter(check.good & wanted))
+        used = chunk.filter(check.good & wanted)
+        self._context.observe(used)
+        self._shown.observe(used)
         self._used += len(rows)
         self._left_out += len(left_out)
         self._records.add_filtered(left_out["place"])
@@ -192,9 +192,9 @@ class _ImpressionReader:
         typed |= {field: check.ids(column, field) for field, column in ids.items() if column}
         for column in filter(None, (log.item, *ids.values())):
             self._warn_of_null_words(chunk, column, check.kept)
-        if "item" in self._sides and self._needs_catalogue:
+        if "item" in self._sides and self._needs_choice:
             rule = f"It is not in {log.items}, from which the candidates come. Add it there."
-            unknown = pl.Series([item not in self._catalogue for item in typed["item"]], dtype=pl.Boolean)
+            unknown = pl.Series([item not in self._choice for item in typed["item"]], dtype=pl.Boolean)
             check.reject(unknown, log.item, "item", rule)
         if log.propensity:
             least = events.MIN_PROPENSITY
@@ -218,6 +218,8 @@ class _ImpressionReader:
             typed["id"] = _made_ids(typed, log)
         for n, name in enumerate(self._context.names):
             typed[f"context {n}"] = chunk.get_column(name)
+        for n, name in enumerate(self._shown.names):
+            typed[f"feature {n}"] = chunk.get_column(name)
         return typed
 
 

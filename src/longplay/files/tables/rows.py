@@ -1,10 +1,11 @@
 """A table's checked rows become the columns of a batch for a backtest, or events in JSON for Kafka.
 
 A row has `id`, `time`, `item` and `played`, and what the settings name of `user`, `propensity`, `position`, `decision`
-and `candidates`. Its signals are "signal 0" and so on, and the cells of its context "context 0" and so on.
+and `candidates`. Its signals are "signal 0" and so on. The cells of `[log] context` and `[log] features` are
+"context 0" and "feature 0" and so on.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -12,10 +13,9 @@ import numpy as np
 import polars as pl
 from msgspec import Raw, Struct
 
-from longplay.features.catalogue import HashedCatalogue
 from longplay.files.records import PLAYED_ROW, LogRecord
 from longplay.files.tables.candidates import Candidates
-from longplay.files.tables.features import Features, joined
+from longplay.files.tables.features import Features
 from longplay.schemas.columns import objects
 from longplay.schemas.events import LOOKS_LIKE_SECONDS, MAX_EVENT_BYTES, MAX_ID_LENGTH
 from longplay.schemas.impressions import WantedColumns
@@ -59,25 +59,18 @@ def signal_dicts(rows: pl.DataFrame, names: Sequence[str]) -> list[dict[str, flo
 
 
 class TableRows:
-    """The `RowEvents` of a log's tables. `users` has the features of each user, as the members of a JSON object."""
+    """The `RowEvents` of a log's tables."""
 
-    def __init__(
-        self, context: Features, signals: Sequence[str], users: Mapping[str, str], candidates: Candidates
-    ) -> None:
+    def __init__(self, context: Features, signals: Sequence[str], candidates: Candidates) -> None:
         self._context = context
         self._signals = signals
-        self._users = users
         self._candidates = candidates
 
     def impressions(self, rows: pl.DataFrame, wanted: WantedColumns) -> BuiltImpressions:
         """Returns the rows as a batch, without those that intake must validate in full, from their JSON."""
-        catalogue = None if wanted.reads_items else self._candidates.catalogue
-        sent = self._sent(rows, catalogue)
-        builder = BatchBuilder(sent, wanted, is_valid=(rows["id"].str.len_chars() <= MAX_ID_LENGTH).to_numpy())
-        text_bytes = builder.text_bytes
-        if catalogue:
-            text_bytes = text_bytes + self._candidates.most_added_bytes(builder.candidate_counts)
-        builder.is_included &= text_bytes <= _LONGEST_TEXT
+        has_valid_id = (rows["id"].str.len_chars() <= MAX_ID_LENGTH).to_numpy()
+        builder = BatchBuilder(self._sent(rows), wanted, is_valid=has_valid_id)
+        builder.is_included &= builder.text_bytes <= _LONGEST_TEXT
         return builder.build()
 
     def stream_ends(self, rows: pl.DataFrame) -> StreamEnds:
@@ -94,7 +87,7 @@ class TableRows:
         )
 
     def as_json(self, rows: pl.DataFrame) -> Iterator[LogRecord]:
-        sent = self._sent(rows, catalogue=None)
+        sent = self._sent(rows)
         times_ms = sent.time_ms.tolist()
         propensities = sent.propensity.tolist()
         positions = sent.position.tolist()
@@ -116,8 +109,8 @@ class TableRows:
             if form == PLAYED_ROW:
                 yield Form.STREAM_END, end_json(_END_ID, sent.id[n], times_ms[n], played_ms[n], signals[n])
 
-    def _sent(self, rows: pl.DataFrame, catalogue: HashedCatalogue | None) -> SentImpressions:
-        offered = self._candidates.of(rows, as_bare_ids=catalogue is not None)
+    def _sent(self, rows: pl.DataFrame) -> SentImpressions:
+        offered = self._candidates.of(rows)
         position = rows.get_column("position", default=None)
         return SentImpressions(
             id=rows["id"].to_list(),
@@ -132,16 +125,11 @@ class TableRows:
             assignment=[None] * len(rows),
             context=self._contexts(rows).cast(pl.Binary).to_list(),
             candidates=offered.candidates,
-            catalogue=catalogue,
         )
 
     def _contexts(self, rows: pl.DataFrame) -> pl.Series:
         cells = [rows[f"context {n}"] for n in range(len(self._context.names))]
-        members = self._context.members(cells, len(rows))
-        if self._users:
-            of_users = pl.Series([self._users.get(user) for user in rows["user"].to_list()], dtype=pl.String)
-            members = joined([pl.lit(part.replace("", None)) for part in (members, of_users)], len(rows))
-        return "{" + members + "}"
+        return "{" + self._context.members(cells, len(rows)) + "}"
 
 
 def _users(rows: pl.DataFrame) -> pl.Series:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import polars as pl
 
 from longplay.config.log_settings import LogSettings
+from longplay.files.tables.catalogue import FeatureTable
 from longplay.files.tables.checks import Checker
-from longplay.files.tables.features import FeatureTable
 from longplay.files.tables.header import check_names
 from longplay.files.tables.numbers import CLOCK, is_present, is_truth, numbers
 from longplay.files.tables.table import KEPT, PLACE, ReadContext, Reject, Survey, Table, as_text
@@ -118,7 +118,7 @@ class Expressions:
             parts.append(typed.get_column(column))
         return _Joined(
             key=side.key,
-            ids=pl.Series(list(side.features), dtype=pl.String),
+            ids=pl.Series(list(side.ids), dtype=pl.String),
             values=pl.concat(parts).alias(name),
             kind=typing.kind,
         )
