@@ -138,18 +138,31 @@ def create(
 
 @app.command()
 def publish(
-    logs: Logs,
+    logs: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[LOG]...", exists=True, help="JSON Lines of events, or tables: CSV, TSV, Parquet, JSON."
+        ),
+    ] = None,
+    items: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, help="Items for the catalogue: a table, or JSON records."),
+    ] = None,
+    users: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, help="Users for the catalogue: a table, or JSON records."),
+    ] = None,
     config: Config = None,
     bootstrap_server: BootstrapServer = None,
     namespace: Namespace = None,
     more: Annotated[bool, typer.Option("--more", help="Later events will follow: leave the last window open.")] = False,
     json: Json = False,
 ) -> None:
-    """Send files to Kafka, in order of time."""
+    """Send a log to Kafka in order of time, or send items and users to the catalogue."""
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
         from longplay.cli.publish_run import run_publish
 
-        run_publish(plan, logs, more, json)
+        run_publish(plan, logs or [], more, json, items=items, users=users)
 
 
 @app.command()

@@ -16,7 +16,7 @@ from longplay.decoding.reader import RecordReader, decoder_of
 from longplay.files.files import Format, LogFile, files_in
 from longplay.files.json_events import EventReader, holds_catalogue_records, holds_events
 from longplay.files.logged_warnings import logged_to
-from longplay.files.records import PLAYED_ROW, ROW, LogRecord, Records
+from longplay.files.records import ITEM, PLAYED_ROW, ROW, USER, LogRecord, Records
 from longplay.files.tables.catalogue import FeatureTable, Side, read_feature_tables
 from longplay.files.tables.features import check_spelling
 from longplay.files.tables.impressions import read_impressions
@@ -105,6 +105,13 @@ class Log:
 
     def read(self, start: int, stop: int) -> list[LogRecord]:
         return self._records.read(start, stop)
+
+    def catalogue(self) -> Iterator[list[tuple[int, LogRecord]]]:
+        """Yields the catalogue's records alone, in batches, each with its position."""
+        for start in (np.unique(self._records.catalogue_positions // BATCH_RECORDS) * BATCH_RECORDS).tolist():
+            entries = self._records.entries(start, start + BATCH_RECORDS)
+            entries = entries.filter(entries["form"].is_in([ITEM, USER]))
+            yield list(zip(entries["first"].to_list(), self._records.records_of(entries), strict=True))
 
     def for_intake(self, start: int, stop: int, wanted: WantedColumns) -> ForIntake:
         """Returns the same records as `read`. A table's rows are checked already, and go straight into a batch."""

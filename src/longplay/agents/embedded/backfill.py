@@ -107,5 +107,5 @@ async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: Sta
 
 
 def install_in_kafka(plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:
-    check_unused(plan)  # again, since learning may have taken hours
+    check_unused(plan)  # a worker may have started meanwhile
     run_with_log(plan.settings.kafka, lambda log: install(log, plan, metadata, state), "Then run this backfill again.")

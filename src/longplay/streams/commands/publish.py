@@ -1,8 +1,7 @@
-"""`longplay publish` sends a log to Kafka, with the markers that move the watermark in a replay."""
+"""`longplay publish` sends a log or a catalogue to Kafka, with the markers that move the watermark in a replay."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -11,20 +10,17 @@ from msgspec import Struct
 
 from longplay.config.settings import Settings
 from longplay.files import BATCH_RECORDS, Log
-from longplay.files.records import LogRecord
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.records import FORM_HEADER, Form, Marker
+from longplay.schemas.records import CATALOGUE_FORMS, FORM_HEADER, Form, Marker
 from longplay.schemas.times import NEVER_MS, rfc3339
+from longplay.streams.commands.catalogue_records import check_records
+from longplay.streams.commands.inputs import Inputs
 from longplay.streams.connecting.connection import newest_first, reading_client
-from longplay.streams.namespace.topic_checks import inspect_topics
 from longplay.streams.namespace.topics import Topics
-from longplay.streams.sending.outbox import OutgoingRecord, form_headers
-from longplay.streams.sending.producer import Producer, command_producer
+from longplay.streams.sending.producer import command_producer
 
 _MARKER_SEARCH = 16 * BATCH_RECORDS
 """How far back in a partition the last marker is looked for. One follows every batch."""
-_LONGEST_VALUE = 2**20
-"""A longer record is left out, however well it would compress."""
 
 
 class Published(Struct):
@@ -33,14 +29,16 @@ class Published(Struct):
     """How many were sent by an earlier run on the same log."""
     late: int
     """How many events are dated before the watermark."""
+    items: int = 0
+    """How many of the records went to the topic `items`."""
+    users: int = 0
 
 
 def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: Callable[[int], None]) -> Published:
     if log.latest_ms == NEVER_MS:
         file, _ = log.place(0)
         raise LongplayError(f"No event in {file} is usable, so nothing was sent. `longplay backtest` says why.")
-    sizes = {name: report.partitions for name, report in inspect_topics(topics).items() if name in topics.inputs}
-    inputs = _Inputs(topics, sizes)
+    inputs = Inputs(topics, log)
     replay = settings.join.clock == "replay"
     fingerprint = log.fingerprint() if replay else ""
     last = highest_marker(settings, inputs.partitions) if replay else Marker(log.now_ms - settings.join.grace)
@@ -61,15 +59,47 @@ def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: 
                 progress(marker.sent)
 
     asyncio.run(send())
-    if too_large := inputs.too_large:
-        file, line = min(map(log.place, too_large))
-        cure = "the log again under a new --namespace" if replay else "those records again"
-        raise LongplayError(
-            f"{file}, line {line}: the record is too large for Kafka. {len(too_large):,} such records were left out,"
-            f" and the other {len(log) - start - len(too_large):,} were sent. Shorten them, or raise max.message.bytes"
-            f" of {' and '.join(topics.inputs)} to 1000000. Then publish {cure}."
-        )
-    return Published(records=len(log) - start, already_sent=start, late=late)
+    cure = "the log again under a new --namespace" if replay else "those records again"
+    inputs.raise_if_too_large(len(log) - start, f"publish {cure}")
+    return Published(
+        records=len(log) - start,
+        already_sent=start,
+        late=late,
+        items=inputs.changes[Form.ITEM],
+        users=inputs.changes[Form.USER],
+    )
+
+
+def publish_catalogue(log: Log, settings: Settings, topics: Topics, progress: Callable[[int], None]) -> Published:
+    """Sends files of items and users that come with no log. It moves no watermark, and sends all or nothing."""
+    _refuse_unless_valid_catalogue(log, settings)
+    inputs = Inputs(topics, log)
+
+    async def send() -> None:
+        async with command_producer(settings.kafka, compress=True) as producer:
+            for first, records, marker in log.batches():
+                await inputs.write(producer, first, records)
+                progress(marker.sent)
+
+    asyncio.run(send())
+    inputs.raise_if_too_large(len(log), "publish those records again")
+    return Published(
+        records=len(log), already_sent=0, late=0, items=inputs.changes[Form.ITEM], users=inputs.changes[Form.USER]
+    )
+
+
+def _refuse_unless_valid_catalogue(log: Log, settings: Settings) -> None:
+    if not len(log):
+        raise LongplayError("There is no item and no user in these files. Check that they are the right ones.")
+    for first, records, _ in log.batches():
+        letters = check_records(log, enumerate(records, first), settings.join.window).letters
+        problems = {position: letter.message for position, letter in letters.items()}
+        for position, (form, _) in enumerate(records, first):
+            if form is not None and form not in CATALOGUE_FORMS:
+                problems[position] = 'This is no record of the catalogue, with "item" or "user", "time" and "features".'
+        if problems:
+            file, line = log.place(min(problems))
+            raise LongplayError(f"{file}, line {line}: {problems[min(problems)]} Nothing was sent.")
 
 
 def _refuse_if_too_old(log: Log, settings: Settings, watermark_ms: int) -> None:
@@ -83,43 +113,6 @@ def _refuse_if_too_old(log: Log, settings: Settings, watermark_ms: int) -> None:
         f"The log ends at {rfc3339(log.latest_ms)}, over a window before the clock, which stands at"
         f" {rfc3339(watermark_ms)}. Every event would be a dead letter, so none was sent. {cure}."
     )
-
-
-class _Inputs:
-    """The partitions of the input topics, to which a log's records go in turn. `sizes` counts each topic's."""
-
-    def __init__(self, topics: Topics, sizes: dict[str, int]) -> None:
-        self._topics = topics.inputs
-        self._sizes = sizes
-        self.partitions = [TopicPartition(name, number) for name, size in sizes.items() for number in range(size)]
-        self.too_large: list[int] = []
-        """The positions in the log of the records that were left out."""
-
-    async def write(self, producer: Producer, first: int, records: Sequence[LogRecord]) -> None:
-        """Writes a part of the log, which starts at the position `first`."""
-        by_partition: dict[tuple[str, int], dict[int, OutgoingRecord]] = defaultdict(dict)
-        for position, (form, value) in enumerate(records, first):
-            if value and len(value) > _LONGEST_VALUE:
-                self.too_large.append(position)
-                continue
-            topic = self._topics[-1 if form is Form.STREAM_END else 0]
-            by_partition[topic, position % self._sizes[topic]][position] = _outgoing(form, value)
-        await asyncio.gather(*(self._append(producer, topic, n, part) for (topic, n), part in by_partition.items()))
-
-    async def mark(self, producer: Producer, marker: Marker) -> None:
-        record = _outgoing(Form.MARKER, msgspec.json.encode(marker))
-        await asyncio.gather(*(producer.append(topic, number, [record]) for topic, number in self.partitions))
-
-    async def _append(self, producer: Producer, topic: str, number: int, records: dict[int, OutgoingRecord]) -> None:
-        positions = list(records)
-        await producer.append(
-            topic, number, list(records.values()), on_too_large=lambda index: self.too_large.append(positions[index])
-        )
-
-
-def _outgoing(form: Form | None, value: bytes | None) -> OutgoingRecord:
-    """Returns the Kafka record of a log's record. One with no form is a tombstone, which intake counts as filtered."""
-    return OutgoingRecord(key=None if form else b"", value=value, headers=form_headers(form))
 
 
 def highest_marker(settings: Settings, partitions: list[TopicPartition]) -> Marker:
