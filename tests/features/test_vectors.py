@@ -98,9 +98,9 @@ def test_a_tables_vectors_pair_by_their_columns_name(tmp_path):
     (tmp_path / "items.csv").write_text("item,taste\na,[ 3.  -4e-1]\nb,\n")
     settings = f"{PLAIN}vectors = ['taste']\nusers = '{tmp_path}/users.csv'\nitems = '{tmp_path}/items.csv'"
     content = f"user,item,time,ms\nu,a,{at(0)},1\nu,b,{at(1)},1"
-    first, second = read_log(tmp_path, content, settings).impressions
-    assert first["context"] == {"taste": [1, 2.5], "user.age": 30}
-    assert [each["candidates"][0].get("features") or {} for each in (first, second)] == [{"taste": [3, -0.4]}, {}]
+    log = read_log(tmp_path, content, settings)
+    assert [each["features"] for each in log.users] == [{"taste": [1, 2.5], "user.age": 30}]
+    assert [each["features"] for each in log.items] == [{"taste": [3, -0.4]}, {}]
     (tmp_path / "items.csv").write_text("item,taste\na,[3. ... 4.]\n")
     with pytest.raises(LongplayError, match=r'taste is "\[3. ... 4.\]", and \[log\] vectors names it'):
         read_log(tmp_path, content, settings)

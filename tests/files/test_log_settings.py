@@ -94,18 +94,12 @@ def test_each_row_may_list_its_candidates(tmp_path, cell):
     (tmp_path / "items.csv").write_text("item,genre\n7,jazz\na,\n")
     content = 'user,item,time,ms,p,shown\nu,a,{},1,0.25,"{}"'.format(at(0), cell.replace('"', '""'))
     log = read_log(tmp_path, content, PLAIN + f'propensity = "p"\ncandidates = "shown"\nitems = "{tmp_path}/items.csv"')
-    assert log.each("candidates") == [[{"id": "a", "features": {}}, {"id": "7", "features": {"genre": "jazz"}}]]
+    assert log.each("candidates") == [["a", 7 if cell == '["a", 7]' else "7"]]
+    assert log.items == [
+        {"item": "7", "time": 0, "features": {"genre": "jazz"}},
+        {"item": "a", "time": 0, "features": {}},
+    ]
     assert log.each("propensity") == [0.25]
-
-
-def test_candidates_that_are_objects_still_get_the_features_of_the_table_of_items(tmp_path):
-    (tmp_path / "items.csv").write_text("item,genre,mood\n7,jazz,calm\na,pop,calm\n")
-    shown = [{"id": 7, "scores": {"old": 0.5}}, {"id": "a", "features": {"mood": "loud", "genre": None}}, {"id": "b"}]
-    row = json.dumps({"user": "u", "item": "a", "time": at(0), "ms": 1, "shown": shown})
-    log = read_log(tmp_path, row, PLAIN + f'candidates = "shown"\nitems = "{tmp_path}/items.csv"', "log.jsonl")
-    [[first, second, third]] = log.each("candidates")
-    assert first == shown[0] | {"features": {"genre": "jazz", "mood": "calm"}}
-    assert (second["features"], third) == ({"genre": "pop", "mood": "loud"}, {"id": "b"})
 
 
 def test_a_row_whose_item_is_not_among_its_candidates_is_a_dead_letter_with_its_line(tmp_path):
@@ -117,7 +111,7 @@ def test_a_row_whose_item_is_not_among_its_candidates_is_a_dead_letter_with_its_
 def test_drawn_candidates_hide_the_logged_item_among_uniform_others(tmp_path):
     rows = [f"u{n},{n % 30},{at(n)},0" for n in range(3000)]
     log = read_log(tmp_path, "\n".join(["user,item,time,ms", *rows]), PLAIN + "candidates = 5")
-    candidate_sets = [(shown["item"], [each["id"] for each in shown["candidates"]]) for shown in log.impressions]
+    candidate_sets = [(shown["item"], shown["candidates"]) for shown in log.impressions]
     assert (set(log.each("propensity")), {len(set(ids)) for _, ids in candidate_sets}) == ({0.2}, {5})
     slots = Counter(ids.index(item) for item, ids in candidate_sets)
     others = Counter(id for item, ids in candidate_sets for id in ids if id != item)

@@ -44,7 +44,7 @@ def test_a_decimal_id_has_no_fraction_and_a_decimal_in_a_list_is_a_number(tmp_pa
 def test_binary_ids_are_the_same_in_a_list_as_alone(tmp_path, kind, id, text):
     ids = pa.array([id], kind)
     log = read(tmp_path, LISTED, item=ids, offered=pa.ListArray.from_arrays([0, 1], ids))
-    assert (log.each("item"), log.each("candidates")) == ([text], [[{"id": text, "features": {}}]])
+    assert (log.each("item"), log.each("candidates")) == ([text], [[text]])
 
 
 def test_arrows_json_and_map_types(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 from harness.events import DAY, HOUR, at, impression, write_log
 from longplay.files import BATCH_RECORDS, open_log
+from longplay.schemas.records import MARKER_KEY
 from longplay.streams.commands.publish import publish
 from longplay.streams.namespace.topics import Topics
 
@@ -66,3 +67,37 @@ def test_a_topic_with_a_low_limit_gets_every_record_that_fits_and_the_first_othe
     if sizes:
         assert "log.jsonl, line 101: the record is too large for Kafka. 2 such records" in result.stderr
         assert "max.message.bytes" in result.stderr
+
+
+def catalogue_in(space, topic):
+    return [(key, json.loads(value)["features"]) for key, value in space.read(topic) if key != MARKER_KEY]
+
+
+def test_items_and_users_are_sent_by_key_with_no_log_and_move_no_watermark(namespace, tmp_path):
+    space = namespace(REPLAY + '[log]\nitem = "track"\ncategorical = ["label"]').create()
+    (tmp_path / "tracks.csv").write_text("Track;label;length\n007;12;1,5\n")
+    (tmp_path / "users.csv").write_text("user,age\nu,30\n")
+    result = space.do("publish", "--items", tmp_path / "tracks.csv", "--users", tmp_path / "users.csv")
+    assert result.stdout == "Sent 2 records. 1 are of items, and 1 of users.\n"
+    records = [{"user": 7, "time": at(9), "features": None}, {"user": 7, "time": at(0), "features": {"age": 1}}]
+    space.do("publish", "--users", write_log(tmp_path / "users.jsonl", records))
+    assert catalogue_in(space, "items") == [(b"007", {"label": "12", "length": 1.5})]
+    assert catalogue_in(space, "users") == [(b"u", {"user.age": 30}), (b"7", {"age": 1}), (b"7", None)]
+    assert [len(list(space.read(topic))) for topic in ("impressions", "items")] == [0, 1]
+
+    for wrong, words in ({"item": "b", "features": {}}, "time is missing"), (impression(1), "no record of the"):
+        path = write_log(tmp_path / "items.jsonl", [{"item": "a", "time": at(0), "features": {}}, wrong])
+        result = space.attempt("publish", "--items", path)
+        assert (result.exit_code, "items.jsonl, line 2: " in result.stderr, words in result.stderr) == (1, True, True)
+    assert len(catalogue_in(space, "items")) == 1
+
+
+def test_an_invalid_record_of_a_log_is_a_dead_letter_and_cannot_replace_a_valid_one(namespace, tmp_path):
+    space = namespace(REPLAY).create()
+    records = [{"item": "a", "time": at(n), "features": features} for n, features in enumerate([{"x": 1}, [2]])]
+    space.do("publish", write_log(tmp_path / "log.jsonl", [*records, impression(1, 60)]))
+    assert catalogue_in(space, "items") == [(b"a", {"x": 1})]
+    assert sent(space, "line") == [2]
+    for topic in "items", "users":
+        markers = [json.loads(value)["clock_ms"] for key, value in space.read(topic) if key == MARKER_KEY]
+        assert markers == [at(60 + HOUR) + 1]

@@ -15,13 +15,14 @@ from longplay.files.json_values import json_values
 from longplay.files.records import FILTERED, FORMS, IMPRESSION, STREAM_END, Records
 from longplay.files.tables.header import folded
 from longplay.schemas.events import MAX_SIGNALS, Time
-from longplay.schemas.records import form_of
+from longplay.schemas.records import CATALOGUE_FORMS, form_of
 from longplay.schemas.times import NEVER_MS
 from longplay.validation.events import Validator
 from longplay.validation.rejected import Rejected, check_size
 
 _ABSENT = Raw()
 _ENTRY_FORMS = {form: number for number, form in FORMS.items()}
+_CATALOGUE_FIELDS = {"item", "time", "features"}, {"user", "time", "features"}
 _OBJECTS_LOOKED_AT = 100
 _UNREADABLE = Rejected, ValueError, TypeError, KeyError, OverflowError, RecursionError
 
@@ -60,7 +61,7 @@ def holds_events(file: LogFile, outcome: str | None, outcome_is_elsewhere: bool 
     objects = list(_first_objects(file, _OBJECTS_LOOKED_AT))
     if any(fields.keys() >= {"id", "impression", "time", "ms_played"} for fields in objects):
         return True
-    if any(map(_is_catalogue_record, objects)):
+    if any(fields.keys() in _CATALOGUE_FIELDS for fields in objects):  # a row may have these too, but it has more
         return True
     has_impression = any(fields.keys() >= {"id", "time", "user", "item"} for fields in objects)
     if outcome_is_elsewhere or not has_impression:
@@ -76,8 +77,8 @@ def holds_catalogue_records(file: LogFile) -> bool:
 
 
 def _is_catalogue_record(fields: dict[str, Any]) -> bool:
-    """A table's row may have these fields too, but it has more."""
-    return fields.keys() in ({"item", "time", "features"}, {"user", "time", "features"})
+    """A table may have a column "features" too, with a vector in it."""
+    return form_of(fields) in CATALOGUE_FORMS and isinstance(fields["features"], dict | None)
 
 
 def signal_names(file: LogFile) -> list[str]:

@@ -210,7 +210,8 @@ def _read(
         sides = read_feature_tables(settings, records, stack) if paths else {}
         for side, path in catalogue:
             if any(map(holds_catalogue_records, files_in(path))):
-                files += files_in(path)
+                for file in files_in(path):
+                    reader.read(file)
             else:
                 FeatureTable(side, path, settings, records, stack)
         tables = []

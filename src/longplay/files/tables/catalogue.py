@@ -42,8 +42,8 @@ class FeatureTable:
         files = files_in(path)
         if any(map(holds_catalogue_records, files)):
             records.warnings.append(
-                f'{path} is read as a table, with the features "time" and "features.NAME". If it holds records of the'
-                f" catalogue, give it as one more log, and not as [log] {side}s."
+                f'{path} is read as a table, whose features have names such as "features.genre". If it holds records'
+                f" of the catalogue, give it as one more log, and not as [log] {side}s."
             )
         self.reading = ReadContext(
             places=records.places, reject=refuse, warnings=records.warnings, decimal=log.decimal, quoting=log.quoting

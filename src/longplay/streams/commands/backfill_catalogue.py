@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from itertools import batched
 
 from kafka import TopicPartition
 from msgspec import Struct
@@ -50,8 +49,8 @@ def send_catalogue(log: Log, topics: Topics) -> SentCatalogue:
 
     async def send() -> None:
         async with command_producer(settings.kafka, compress=True) as producer:
-            for part in batched(missing, BATCH_RECORDS):
-                await inputs.write_changes(producer, part)
+            for start in range(0, len(missing), BATCH_RECORDS):
+                await inputs.write_changes(producer, missing[start : start + BATCH_RECORDS])
 
     if missing:
         asyncio.run(send())
