@@ -175,6 +175,44 @@ def test_a_table_is_history_too_and_a_column_of_its_users_is_named_as_live_event
     assert (history.summary.impressions, history.features.listed) == (300, '"user.country"')
 
 
+def with_a_catalogue(events):
+    """Returns the events with bare ids and no context, after a record of each item and user."""
+    shown = [event for event in events if "item" in event]
+    catalogue = [
+        {side: id, "time": 0, "features": {name: f"{name}{n % 3}"}}
+        for side, name in (("item", "genre"), ("user", "country"))
+        for n, id in enumerate(sorted({event[side] for event in shown}))
+    ]
+    return catalogue, [as_bare_ids(event) if "item" in event else event for event in events]
+
+
+def as_bare_ids(event):
+    return event | {"context": {}, "candidates": [candidate["id"] for candidate in event["candidates"]]}
+
+
+@pytest.mark.slow
+def test_live_bare_ids_get_the_catalogue_and_the_plays_of_the_history_and_raise_no_alert(tmp_path):
+    catalogue, past = with_a_catalogue(HISTORY)
+    _, live = with_a_catalogue(LIVE)
+    history = learned(tmp_path, [*catalogue, *past])
+    assert history.features.listed == '"country", "genre"'
+    simulation = started(history)
+    simulation.produce(live)
+    assert simulation.summary()["standing"] == []
+    model = simulation.owners["learn"].agent.processor.save().learn.models[0]
+    assert encode(model) in run([*catalogue, *past, *live], SETTINGS).models["plain"]
+
+
+@pytest.mark.slow
+def test_live_items_that_the_catalogue_lacks_are_missed_as_features(tmp_path):
+    catalogue, past = with_a_catalogue(HISTORY)
+    simulation = started(learned(tmp_path, [*catalogue, *past]))
+    strangers = {"item": "new", "candidates": ["new"], "propensity": 1, "context": {}}
+    feed(simulation, [event | strangers if "item" in event else event for event in LIVE], END_MS)
+    [alert] = [json.loads(value) for key, value in dict(simulation.records("alerts")).items() if b"features_d" in key]
+    assert 'lack "genre"' in alert["message"]
+
+
 @pytest.mark.slow
 def test_with_history_the_first_day_earns_more_than_a_cold_start():
     at_random, cold, with_history = first_day(seed=0, daily=2000, history_days=10)
