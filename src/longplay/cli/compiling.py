@@ -6,7 +6,6 @@ import numpy as np
 
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
-from longplay.features.catalogue import HashedCatalogue
 from longplay.features.hashing import hash_candidate, shown_only
 from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Outcomes
@@ -45,7 +44,6 @@ def compile_all() -> None:
     features = WordLists.of([hash_candidate("", {}) * 100] * 100)
     decode(encode(features), WordLists)
     shown_only(features, np.zeros(len(features), np.int64))
-    HashedCatalogue(features[:1]).filled(features)
     StallDetector().observe(Outcomes.none(), 1000, Output())
 
 

@@ -41,11 +41,6 @@ class WantedColumns(Struct, frozen=True):
     feature_names: bool = False
     """Whether to fill `CandidateSets.names`."""
 
-    @property
-    def reads_items(self) -> bool:
-        """Whether some column is made from the features of a candidate."""
-        return self.named or self.feature_names or any(column.startswith("item.") for column in self.feature_values)
-
 
 class FeatureName(Struct, frozen=True):
     name: str

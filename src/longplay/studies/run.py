@@ -48,8 +48,8 @@ def run_study(
     """
     if log.event_count > MAX_EVENTS:
         raise LongplayError(
-            f"The log has {log.event_count:,} events, and a study holds at most {MAX_EVENTS:,} in memory. Keep some of its"
-            " users with all their events. For a table, [log] sample = 0.1 does so."
+            f"The log has {log.event_count:,} events, and a study holds at most {MAX_EVENTS:,} in memory. Keep some"
+            " of its users with all their events. For a table, [log] sample = 0.1 does so."
         )
     reading = Reading(log, design.plan, feature_names=True)
     sample = reading.sample()

@@ -11,7 +11,6 @@ import numpy as np
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
-from longplay.features.catalogue import HashedCatalogue
 from longplay.features.hashing import shown_only
 from longplay.features.names import name_keys, names_by_key
 from longplay.features.scan import COUNT, FLAGS, PADDING, PLACE, SCORES_STOP, STOP, UNKNOWN_KEYS, Scanned, scan
@@ -47,8 +46,6 @@ class SentImpressions(Struct, kw_only=True):
     context: list[bytes | Raw]
     """Valid JSON, as the candidates are too."""
     candidates: list[bytes | Raw]
-    catalogue: HashedCatalogue | None = None
-    """With a catalogue, a candidate may be a bare id. No wanted column can then read the features of an item."""
 
 
 class BuiltImpressions(NamedTuple):
@@ -82,7 +79,7 @@ class BatchBuilder:
         scanned = scanned_rows(sent.context, sent.candidates, sent.item)
         found = scanned.rows
         self.text_bytes = scanned.text_bytes
-        self._features = sent.catalogue.filled(scanned.features) if sent.catalogue else scanned.features
+        self._features = scanned.features
         self._chosen = found[:, PLACE].copy()
         self.candidate_counts = found[:, COUNT].copy()
         self._has_unknown_keys = found[:, FLAGS] & UNKNOWN_KEYS > 0
@@ -189,12 +186,6 @@ class BatchBuilder:
             for features in features_of_shown(context, candidates, int(self._chosen[row])).values():
                 names |= names_by_key(features)
         return names
-
-
-def hashed_catalogue(ids: list[str], candidates: list[bytes | Raw]) -> HashedCatalogue | None:
-    """`candidates` has a list of one candidate for each id. Returns None if some are not in the plain form."""
-    scanned = scanned_rows([b"null"] * len(ids), candidates, ids)
-    return None if scanned.rows[:, PLACE].any() else HashedCatalogue(scanned.features)
 
 
 def _decision_hash(user: str, decision: str | int | None) -> int:
