@@ -78,3 +78,15 @@ def prefetch(_: Any, table: Any, row: Any) -> Any:
         builder.call(function, [builder.bitcast(pointer, address), for_writing, in_every_level, as_data])
 
     return numba.void(table, row), generate
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _number_at(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(builder.inttoptr(arguments[0], ir.IntType(64).as_pointer()), align=1)
+
+    return numba.int64(numba.int64), generate
+
+
+number_at = cast(Callable[[Any], int], _number_at)
+"""In a kernel, `number_at(address)` reads a signed 64-bit number from memory. Nothing checks the address."""

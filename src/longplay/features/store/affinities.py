@@ -1,0 +1,233 @@
+"""Works out how much each user has listened to what each candidate has: its id, its cluster and its categories.
+
+These are the card and genre affinities of Dragone et al. (figure 3). The columns are in groups of the four `MEASURES`:
+one group for all the user's listening, one for the item, one for its cluster, and one for each category.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from longplay.features.scan import CANDIDATE, MAGNITUDE
+from longplay.features.store.reading import (
+    ROW_BYTES,
+    features_in_effect,
+    latest_row,
+    number_of,
+    rows_in_effect,
+    runs_of,
+    time_of,
+    value_of,
+)
+from longplay.features.store.runs import REMOVED
+from longplay.kernels.compiling import exclusive_kernel, inlined, number_at
+from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.history import MAX_PLAYS, MEASURES
+from longplay.schemas.lists import WORD_BYTES, WordLists
+
+GROUPS = "all", "item", "cluster"
+_ALL, _ITEM, _CLUSTER = range(3)
+_FIRST_CATEGORY = len(GROUPS)
+_MEASURES = len(MEASURES)
+_HALF_LIVES_KEPT = 14
+"""In the recent measures a play's weight halves so many times while it is kept. That is every two days by default."""
+_MOST_VALUES = 30
+"""So many of a played item's values of the categories count. Only lists can give it more."""
+_SLOTS_FOR_EACH_PLAY = 64
+_ROWS_AT_ONCE = 256
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+# The columns of the scratch table of plays.
+_PLAYED = 0
+_SECONDS = 1
+_TIME = 2
+_FEATURES = 3
+_COUNT = 4
+_ITS_CLUSTER = 5
+
+_plays = np.empty((MAX_PLAYS, 6), np.int64)
+_keys = np.zeros(_SLOTS_FOR_EACH_PLAY * MAX_PLAYS, np.int64)
+"""A hash table of what one user has played. Its slots are 0 between users."""
+_sums = np.empty((len(_keys), 2))
+"""The seconds of listening to each of those, in all and of late."""
+_used = np.empty(len(_keys), np.int64)
+
+
+class HistorySource(NamedTuple):
+    """The settings of history, and the directories of the tables that it is made from."""
+
+    most_plays: int
+    keep_ms: int
+    categories: Ints
+    """The keys of the names of the categories."""
+    plays: Ints
+    items: Ints
+    user_clusters: Ints
+    item_clusters: Ints
+
+
+def fill_affinities(
+    source: HistorySource, features: WordLists, user_hashes: Ints, time_ms: Ints, first: Ints, values: Array
+) -> Ints:
+    """Fills in `values`, which starts as zeros and has a row for each candidate. Returns each user's cluster."""
+    clusters = np.empty(len(user_hashes), np.int64)
+    words = features.words.view(np.int64)
+    for start in range(0, len(clusters), _ROWS_AT_ONCE):  # the kernel keeps Python's lock, for its scratch arrays
+        stop = min(start + _ROWS_AT_ONCE, len(clusters))
+        rows = start, stop, words, features.offsets, user_hashes, time_ms, first
+        _affinities(*source, *rows, _plays, _keys, _sums, _used, values, clusters)
+    return clusters
+
+
+@inlined
+def _cluster(clusters: Ints, key: int, time_ms: int, keep_ms: int) -> int:
+    row, _ = latest_row(clusters, key, time_ms)
+    return number_of(row) - 1 if row and time_of(row) > time_ms - keep_ms else -1
+
+
+@inlined
+def _cluster_key(cluster: int) -> int:
+    """Returns a word that no id and no category has."""
+    return cluster << 2 | MAGNITUDE
+
+
+@inlined
+def _group_of(word: int, categories: Ints) -> int:
+    """Returns the group of columns of a feature that is a value of one of the categories, or else 0."""
+    group = 0
+    for n in range(len(categories)):
+        group = _FIRST_CATEGORY + n if np.int64(np.uint64(word) >> np.uint64(32)) == categories[n] else group
+    return 0 if word & (MAGNITUDE | CANDIDATE) else group
+
+
+@inlined
+def _read_plays(table: Ints, user: int, time_ms: int, most: int, keep_ms: int, plays: Ints) -> int:
+    """Copies the user's plays that count, the latest first, and returns their number."""
+    count = 0
+    first_run, stop_run = runs_of(table, user)
+    for run in range(first_run, stop_run):
+        start, stop = rows_in_effect(table, run, user, time_ms)
+        for row in range(stop - ROW_BYTES, start - ROW_BYTES, -ROW_BYTES):
+            if count == most or number_of(row) == REMOVED or time_of(row) <= time_ms - keep_ms:
+                return count
+            plays[count, _PLAYED] = value_of(row)
+            plays[count, _SECONDS] = number_of(row)
+            plays[count, _TIME] = time_of(row)
+            count += 1
+    return count
+
+
+@inlined
+def _slot(keys: Ints, slots: int, key: int) -> int:
+    """Returns the key's slot, or else the free one that it would take."""
+    slot = np.int64(np.uint64(key) * _MIX >> np.uint64(40)) & (slots - 1)
+    while keys[np.uint64(slot)] and keys[np.uint64(slot)] != key:
+        slot = (slot + 1) & (slots - 1)
+    return slot  # type: ignore[return-value]
+
+
+@inlined
+def _add(keys: Ints, sums: Floats, used: Ints, count: int, slots: int, key: int, seconds: float, recent: float) -> int:
+    """Adds a play to the sums of one key. Returns the new `count` of the slots that are `used`."""
+    slot = _slot(keys, slots, key)
+    if not keys[slot]:
+        keys[slot] = key
+        sums[slot, 0] = 0.0
+        sums[slot, 1] = 0.0
+        used[count] = slot
+        count += 1
+    sums[slot, 0] += seconds
+    sums[slot, 1] += recent
+    return count
+
+
+@inlined
+def _measure(values: Array, group: int, seconds: float, recent: float, all_seconds: float, all_recent: float) -> None:
+    """Writes one group of a candidate's columns. Of the values of a list, the most listened to counts."""
+    column = _MEASURES * group
+    share = np.float32(seconds / all_seconds)
+    if share > values[column + 1]:
+        values[column] = np.log(np.float32(1 + seconds / 60))
+        values[column + 1] = share
+        values[column + 2] = np.log(np.float32(1 + recent / 60))
+        values[column + 3] = recent / all_recent
+
+
+@exclusive_kernel
+def _affinities(
+    most_plays: int,
+    keep_ms: int,
+    categories: Ints,
+    play_table: Ints,
+    items: Ints,
+    user_clusters: Ints,
+    item_clusters: Ints,
+    start: int,
+    stop: int,
+    words: Ints,
+    offsets: Ints,
+    user_hashes: Ints,
+    times_ms: Ints,
+    first: Ints,
+    plays: Ints,
+    keys: Ints,
+    sums: Floats,
+    used: Ints,
+    values: Array,
+    clusters: Ints,
+) -> None:
+    for row in range(start, stop):
+        time_ms = times_ms[row]
+        clusters[row] = _cluster(user_clusters, user_hashes[row], time_ms, keep_ms)
+        play_count = _read_plays(play_table, user_hashes[row], time_ms, most_plays, keep_ms, plays)
+        if not play_count:
+            continue
+
+        # 1. Look up the items that were played. In a loop of their own, the waits for memory overlap.
+        for play in range(play_count):
+            address, count = features_in_effect(items, plays[play, _PLAYED], time_ms)
+            plays[play, _FEATURES] = address
+            plays[play, _COUNT] = count if len(categories) else 0
+            plays[play, _ITS_CLUSTER] = _cluster(item_clusters, plays[play, _PLAYED], time_ms, keep_ms)
+
+        # 2. Add up the listening to each item, cluster and value of a category.
+        slots = _SLOTS_FOR_EACH_PLAY
+        while slots < _SLOTS_FOR_EACH_PLAY * play_count:
+            slots *= 2
+        taken = 0
+        all_seconds = 0.0
+        all_recent = 0.0
+        for play in range(play_count):
+            seconds = float(plays[play, _SECONDS])
+            recent = seconds * np.exp2((plays[play, _TIME] - time_ms) * _HALF_LIVES_KEPT / keep_ms)
+            all_seconds += seconds
+            all_recent += recent
+            taken = _add(keys, sums, used, taken, slots, plays[play, _PLAYED], seconds, recent)
+            if plays[play, _ITS_CLUSTER] >= 0:
+                taken = _add(keys, sums, used, taken, slots, _cluster_key(plays[play, _ITS_CLUSTER]), seconds, recent)
+            counted = 0
+            for n in range(plays[play, _COUNT]):
+                word = number_at(plays[play, _FEATURES] + WORD_BYTES * n)
+                if counted < _MOST_VALUES and _group_of(word, categories):
+                    taken = _add(keys, sums, used, taken, slots, word, seconds, recent)
+                    counted += 1
+
+        # 3. Give each candidate the sums of what it has.
+        candidate = first[row] - 1
+        for at in range(offsets[row], offsets[row + 1]):
+            word = words[np.uint64(at)]
+            group = _group_of(word, categories)
+            if word & CANDIDATE:
+                candidate += 1
+                group = _ITEM
+                _measure(values[candidate], _ALL, all_seconds, all_recent, all_seconds, all_recent)
+                cluster = _cluster(item_clusters, word, time_ms, keep_ms)
+                slot = _slot(keys, slots, _cluster_key(cluster))
+                if keys[slot]:
+                    _measure(values[candidate], _CLUSTER, sums[slot, 0], sums[slot, 1], all_seconds, all_recent)
+            if group and candidate >= first[row]:
+                slot = _slot(keys, slots, word)
+                if keys[slot]:
+                    _measure(values[candidate], group, sums[slot, 0], sums[slot, 1], all_seconds, all_recent)
+        for n in range(taken):
+            keys[used[n]] = 0
