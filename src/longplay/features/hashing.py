@@ -84,6 +84,14 @@ def shown_only(features: WordLists, chosen: Ints) -> ShownOnly:
     return ShownOnly(WordLists(words=spans_of(features.words, starts, stops), offsets=offsets), candidates)
 
 
+def shown_ids(features: WordLists, chosen: Ints) -> tuple[Ints, Ints]:
+    """Returns the first word of each impression's shown candidate, as a signed number, and how many it had."""
+    starts = np.empty(2 * len(chosen), np.int64)
+    candidates = np.empty(len(chosen), np.int64)
+    _find_shown(features.words, features.offsets, np.ascontiguousarray(chosen), starts, starts.copy(), candidates)
+    return features.words[starts[1::2]].view(np.int64), candidates
+
+
 @kernel
 def _find_shown(words: Words, offsets: Ints, chosen: Ints, starts: Ints, stops: Ints, candidates: Ints) -> None:
     """Fills in two spans for each row: its context, and its chosen candidate."""

@@ -53,36 +53,32 @@ class LookUpAlerts(Struct):
     too_many_features: Latch = field(default_factory=Latch)
     missing_category: Latch = field(default_factory=Latch)
 
-    def rows_left(self) -> int:
-        return _BLOCK - self.impressions
+    def observe(
+        self, time_ms: Ints, candidates: Ints, unknown: Ints, is_too_large: Array, categories_ms: dict[str, int]
+    ) -> list[Alert]:
+        """`candidates` is 0 for an impression from a time when the catalogue had no items.
 
-    def observe(self, time_ms: Ints, candidates: Ints, unknown: Ints, is_too_large: Array) -> list[Alert]:
-        """`candidates` is 0 for an impression from a time when the catalogue had no items."""
+        `categories_ms` has the time from which the catalogue has had each category of `[history] by`.
+        """
         alerts = []
         start = 0
         while start < len(time_ms):
-            rows = slice(start, start + self.rows_left())
+            rows = slice(start, start + _BLOCK - self.impressions)
             self.impressions += len(time_ms[rows])
             self.candidates += int(candidates[rows].sum())
-            self.unknown += int(unknown[rows].sum())
+            self.unknown += int(np.minimum(unknown[rows], candidates[rows]).sum())
             too_large = np.flatnonzero(is_too_large[rows])
             self.too_large += len(too_large)
             if len(too_large) and self.too_many_features.update(True):
                 alerts.append(_too_many_features(int(time_ms[rows][too_large[0]])))
-            if not self.rows_left():
-                alerts += self._close_block(int(time_ms[rows][-1]))
+            if self.impressions == _BLOCK:
+                last_ms = int(time_ms[rows][-1])
+                alerts += self._close_block(last_ms)
+                lacking = [name for name, from_ms in categories_ms.items() if from_ms > last_ms]
+                if self.missing_category.update(bool(lacking)):
+                    alerts.append(_missing_category(lacking[0], last_ms))
             start = rows.stop
         return alerts
-
-    def check_categories(self, lacking: list[str], time_ms: int) -> list[Alert]:
-        """`lacking` are the names in `[history] by` that no item has had as a category."""
-        if not self.missing_category.update(bool(lacking)):
-            return []
-        message = (
-            f'[history] by names "{lacking[0]}", and no item of the catalogue has a category of that name. So history'
-            " says nothing by it. Check the name, and send the items to the catalogue."
-        )
-        return [MISSING_CATEGORY.alert(time_ms, message)]
 
     def standing(self) -> Standing:
         return Standing(
@@ -129,3 +125,11 @@ def _too_many_features(time_ms: int) -> Alert:
         " give the items fewer features."
     )
     return TOO_MANY_FEATURES.alert(time_ms, message)
+
+
+def _missing_category(name: str, time_ms: int) -> Alert:
+    message = (
+        f'[history] by names "{name}", and no item of the catalogue has a category of that name. So history says'
+        " nothing by it. Check the name, and send the items to the catalogue."
+    )
+    return MISSING_CATEGORY.alert(time_ms, message)

@@ -102,6 +102,45 @@ FEATURES_DIFFER = _register(
     )
 )
 
+# The catalogue and history
+
+UNKNOWN_ITEMS = _register(
+    Kind(
+        "unknown_items",
+        "Items not in the catalogue",
+        "warning",
+        Ends.WITH_CAUSE,
+        probe_text="many candidates are ids that the catalogue lacks",
+    )
+)
+TOO_MANY_FEATURES = _register(
+    Kind(
+        "too_many_features",
+        "Too many features",
+        "warning",
+        Ends.WITH_CAUSE,
+        probe_text="some impressions cannot evaluate policies, because the catalogue gives them too many features",
+    )
+)
+MISSING_CATEGORY = _register(
+    Kind(
+        "missing_category",
+        "Category not seen",
+        "warning",
+        Ends.WITH_CAUSE,
+        probe_text="a category of [history] by is in no item of the catalogue",
+    )
+)
+STORE_FULL = _register(
+    Kind(
+        "store_full",
+        "History or the catalogue is full",
+        "warning",
+        Ends.WITH_CAUSE,
+        probe_text="the least recent users or items are dropped, because a limit of [history] or [catalogue] is passed",
+    )
+)
+
 # What the settings need, and the examples lack
 
 MISSING_REWARD = _register(

@@ -11,6 +11,7 @@ from longplay.schemas.columns import Ints, Selection, offsets_of
 from longplay.schemas.lists import concatenated_offsets, indexes_in
 from longplay.schemas.times import Duration
 
+MAX_PLAYS = 1024
 MAX_CATEGORIES = 8
 MEASURES = "time", "share", "recent_time", "recent_share"
 """What history says of each thing that a candidate may have in common with the user's plays.
@@ -22,7 +23,7 @@ A time is log(1 + minutes), and a share is of all the user's listening. The rece
 class HistorySettings(Struct, frozen=True):
     """The `[history]` section."""
 
-    plays: Annotated[int, Meta(ge=0, le=1024)] = 128
+    plays: Annotated[int, Meta(ge=0, le=MAX_PLAYS)] = 128
     keep: Duration = Duration("28d")
     by: Annotated[tuple[Annotated[str, Meta(min_length=1)], ...], Meta(max_length=MAX_CATEGORIES)] | None = None
     max_users: Annotated[int, Meta(ge=1)] = 2_000_000

@@ -201,8 +201,11 @@ class CandidateSets(Struct):
         """About how much memory the sets take."""
         return self.features.words.nbytes + 2 * self.scores.value.nbytes
 
+    def features_by_impression(self) -> WordLists:
+        return self.features[as_slice(self.number)]
+
     def scores_by_impression(self) -> ScoreLists:
-        return self.scores[self.number]
+        return self.scores[as_slice(self.number)]
 
 
 class Impressions(Columns):

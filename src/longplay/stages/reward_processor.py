@@ -10,11 +10,13 @@ from msgspec import Struct, field, structs
 
 from longplay.config.definitions import Definitions, check_definitions
 from longplay.config.plan import Plan
+from longplay.features.store.store import FeatureStore
 from longplay.groups.clusters import Clusters
 from longplay.groups.lookup import FrozenGrouping, FrozenMoments
+from longplay.monitor.alert_times import dated_at_closing
 from longplay.monitor.input_alerts import InputAlerts
 from longplay.monitor.profiles import ClusterProfiles, ProfilesState
-from longplay.schemas.alerts import DATA_LOST, DOMINANT_ACCOUNT, STREAM_ENDS_STALLED, Alert, AlertKind
+from longplay.schemas.alerts import DATA_LOST, DOMINANT_ACCOUNT, STORE_FULL, STREAM_ENDS_STALLED, Alert, AlertKind
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord, MonitorRecord
 from longplay.schemas.packed import Examples, Excluded, Progress, ShardOutcomes
@@ -59,7 +61,14 @@ class RewardProcessor:
     """Puts the outcomes of all shards in one order, and turns them into rewards and examples."""
 
     def __init__(
-        self, plan: Plan, shards: int, start: StartJob, results: JobResults, state: RewardProcessorState | None = None
+        self,
+        plan: Plan,
+        shards: int,
+        start: StartJob,
+        results: JobResults,
+        state: RewardProcessorState | None = None,
+        *,
+        feature_names: bool = False,
     ) -> None:
         definitions = plan.reward_definitions()
         state = state or RewardProcessorState(definitions, Merge([Shard() for _ in range(shards)]))
@@ -72,7 +81,8 @@ class RewardProcessor:
         state.definitions = definitions
         self.state = state
         self._settings = plan.settings.join
-        self._reward = RewardStage(plan, start, results, state.reward)
+        self._reward = RewardStage(plan, start, results, state.reward, feature_names)
+        self._lag_ms = plan.schedule.lag_ms
         self._profiles = ClusterProfiles(plan, state.profiles, state.reward.overall.last_stream_ms)
         self._new_rows = 0
         self._last_ms = NEVER_MS
@@ -83,6 +93,9 @@ class RewardProcessor:
         if record.forget:
             yield from self._release()  # so it takes effect at one watermark, however the records were fetched
             self._reward.forget(record.forget)
+            return
+        if record.catalogue:
+            self._reward.store_writer.take(record.catalogue)
             return
         merge = self.state.merge
         input_alerts = self.state.input_alerts
@@ -110,6 +123,10 @@ class RewardProcessor:
     def flush(self) -> Iterator[Output]:
         """Rewards every outcome that is ready, and tells the learners of any progress."""
         yield from self._release()
+        alerts: list[Alert] = []
+        self._reward.store_writer.advance(self.state.merge.until_ms, rows=0, alerts=alerts)
+        if alerts:
+            yield Output(alerts=dated_at_closing(alerts, self._settings.window))
         progress = self.progress()
         self.state.reward.forgetting.expire(progress.until_ms)
         if self._is_news(progress):
@@ -120,6 +137,16 @@ class RewardProcessor:
     def watermark_ms(self) -> int:
         until_ms = self.state.merge.until_ms
         return until_ms + self._settings.window if until_ms > NEVER_MS else NEVER_MS
+
+    @property
+    def feature_store(self) -> FeatureStore:
+        return self.state.reward.features.store
+
+    @property
+    def features_until_ms(self) -> int:
+        """The feature store has every row that counts from before this time."""
+        until_ms = min(self.state.merge.until_ms, self.state.reward.features.until_ms)
+        return until_ms + self._lag_ms if until_ms > NEVER_MS else NEVER_MS
 
     def progress(self) -> Progress:
         merge = self.state.merge
@@ -151,10 +178,13 @@ class RewardProcessor:
         return self.state
 
     def starting_state(self, definitions: Definitions) -> RewardProcessorState:
-        """Returns a state with only the clusters and moments, for a namespace whose counts start from nothing."""
+        """Returns a state with the clusters, moments and features, for a namespace whose counts start from nothing."""
         state = self.save()
         reward = RewardState(
-            overall=state.reward.overall, groupings=state.reward.groupings, calibrations=state.reward.calibrations
+            overall=state.reward.overall,
+            groupings=state.reward.groupings,
+            calibrations=state.reward.calibrations,
+            features=state.reward.features.for_new_namespace(),
         )
         return RewardProcessorState(
             definitions=definitions,
@@ -169,6 +199,8 @@ class RewardProcessor:
         return Standing.of(
             self.state.input_alerts.standing(),
             {STREAM_ENDS_STALLED: reward.stall.standing, DOMINANT_ACCOUNT: bool(reward.accounts.dominant)},
+            reward.look_up_alerts.standing(),
+            {STORE_FULL: reward.features.limits.is_standing(reward.features.until_ms)},
         )
 
     def report(self, also_standing: Sequence[AlertKind] = ()) -> Output:

@@ -53,7 +53,8 @@ class Pipeline:
         self.wanted_columns = structs.replace(plan.wanted_columns, feature_names=feature_names)
         self._intake = IntakeStage(plan.settings.join, None, self.wanted_columns, plan.settings.shadow.sample)
         self._match = MatchProcessor(plan, SpillingBuffer())
-        self._reward = RewardProcessor(plan, 1, lambda job: job, {}, start.reward if start else None)
+        reward = start.reward if start else None
+        self._reward = RewardProcessor(plan, 1, lambda job: job, {}, reward, feature_names=feature_names)
         self.key = key or token_bytes()
         states = start.learners if start else {}
         self.learners = {agent: LearnProcessor(plan, agent, self.key, states.get(agent)) for agent in plan.learners}

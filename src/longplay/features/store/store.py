@@ -121,7 +121,9 @@ def texts_in_effect(table: TimedTable, keys: Ints, time_ms: Ints) -> Categories[
     addresses = np.zeros(len(keys), np.int64)
     sizes = np.zeros(len(keys), np.int64)
     find_texts(table.directory, keys, time_ms, addresses, sizes)
-    places = Categories.of([place if place[0] else None for place in zip(addresses.tolist(), sizes.tolist(), strict=True)])
+    places = Categories.of(
+        [place if place[0] else None for place in zip(addresses.tolist(), sizes.tolist(), strict=True)]
+    )
     return Categories(codes=places.codes, values=[ctypes.string_at(*place) for place in places.values])
 
 

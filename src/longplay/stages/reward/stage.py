@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from longplay.config.plan import Plan
+from longplay.features.hashing import shown_ids
 from longplay.monitor.alert_times import dated_at_closing
+from longplay.monitor.store_alerts import LookUpAlerts
 from longplay.rewards.calibration import CalibratedReward, CalibrationTable, relative_time
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.rewards.outcomes import Grouped, Rewarded
-from longplay.schemas.columns import Array, Floats
+from longplay.schemas.alerts import Alert
+from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.packed import Examples, Forget, Outcomes
 from longplay.shadow.estimates.segments import segment_labels
 from longplay.shadow.verdicts.checks.accounts import MAX_REWARDS, Accounts
@@ -19,7 +22,9 @@ from longplay.stages.processor import Output
 from longplay.stages.reward.closed import ClosedImpressions
 from longplay.stages.reward.forgetting import Forgetting
 from longplay.stages.reward.grouping import Grouping, GroupingState, JobResults, StartJob
+from longplay.stages.reward.look_ups import catalogue_values, with_features
 from longplay.stages.reward.stall import StallDetector
+from longplay.stages.reward.store_writer import StoreWriter, StoreWriterState
 
 _NOBODY = 0
 """The account that the last impressions of forgotten users are put down to."""
@@ -36,11 +41,18 @@ class RewardState(Struct):
     closed: ClosedImpressions = field(default_factory=ClosedImpressions)
     forgetting: Forgetting = field(default_factory=Forgetting)
     accounts: Accounts = field(default_factory=lambda: Accounts.empty([]))
+    features: StoreWriterState = field(default_factory=StoreWriterState)
+    look_up_alerts: LookUpAlerts = field(default_factory=LookUpAlerts)
 
 
 class RewardStage:
-    def __init__(self, plan: Plan, start_job: StartJob, job_results: JobResults, state: RewardState) -> None:
+    def __init__(
+        self, plan: Plan, start_job: StartJob, job_results: JobResults, state: RewardState, feature_names: bool = False
+    ) -> None:
+        """With `feature_names`, the rewarded impressions have the names of the catalogue's features."""
         self._plan = plan
+        self._feature_names = feature_names
+        self.store_writer = StoreWriter(plan, state.features, state.forgetting)
         self._fingerprints = plan.fingerprints()
         self._state = state
         self.groupings = {
@@ -63,24 +75,42 @@ class RewardStage:
                 self.groupings[reward.grouping].calibrations.append(state.calibrations[name])
 
     def step(self, outcomes: Outcomes, detect_stalls: bool) -> Iterator[Output]:
-        """Yields one output for each span of time in which no grouping changes."""
-        time_ms = outcomes.impressions.time_ms
+        """Yields one output for each span of time in which no grouping changes, and no limit is due to be checked."""
+        shown = outcomes.impressions
+        time_ms = shown.time_ms
+        items, candidates = shown_ids(shown.candidate_sets.features_by_impression(), shown.chosen)
         start = 0
         while start < len(time_ms):
             output = Output()
-            changes_ms = [grouping.advance(int(time_ms[start]), output) for grouping in self.groupings.values()]
-            stop = int(np.searchsorted(time_ms, min(changes_ms))) if changes_ms else len(time_ms)
-            self._observe(outcomes if stop - start == len(time_ms) else outcomes[start:stop], detect_stalls, output)
+            first_ms = int(time_ms[start])
+            changes_ms = [grouping.advance(first_ms, output) for grouping in self.groupings.values()]
+            changes_ms.append(self.store_writer.advance(first_ms, len(time_ms) - start, output.alerts))
+            stop = int(np.searchsorted(time_ms, min(changes_ms)))
+            self.store_writer.add_changes_for(int(time_ms[stop - 1]))
+            stop = min(stop, start + self.store_writer.rows_that_fit(candidates[start:stop]))
+            span = outcomes if stop - start == len(time_ms) else outcomes[start:stop]
+            self._observe(span, items[start:stop], candidates[start:stop], detect_stalls, output)
             yield output
             start = stop
 
-    def _observe(self, outcomes: Outcomes, detect_stalls: bool, output: Output) -> None:
-        """Puts the rewards and the examples of these outcomes in `output`. In a stall there are no examples."""
+    def _observe(self, outcomes: Outcomes, items: Ints, candidates: Ints, detect_stalls: bool, output: Output) -> None:
+        """Puts the rewards and the examples of these outcomes in `output`. In a stall there are no examples.
+
+        `items` are the keys of the shown items, and `candidates` says how many each impression has.
+        """
         state = self._state
         shown = outcomes.impressions
         window_ms = self._plan.settings.join.window
         forgotten = state.forgetting.covers(shown.user_hash, shown.time_ms)
+        if shown.feature_values:
+            shown = structs.replace(shown, feature_values=catalogue_values(state.features.store, shown, items))
+            outcomes = structs.replace(outcomes, impressions=shown)
         output.rewarded = self._reward(outcomes, forgotten)
+        # These plays come first, since a span can be longer than the time that a play takes to count.
+        clusters = next(iter(output.rewarded.groups.values()), None)
+        kept_s = np.where(forgotten, 0, outcomes.listen_s)
+        self.store_writer.add_plays(shown.time_ms, shown.user_hash, items, kept_s, clusters)
+        output.alerts += self._look_up(output.rewarded, items, candidates)
         examples = self._examples(output.rewarded)
         accounts = np.where(forgotten, _NOBODY, shown.user_hash)
         limited, alerts = state.accounts.observe(shown.id, accounts, shown.time_ms, outcomes.listen_s, examples.rewards)
@@ -93,7 +123,20 @@ class RewardStage:
         state.examples += len(examples)
         state.closed.add(outcomes.listen_s, skipped=len(outcomes) - len(examples))
 
+    def _look_up(self, rewarded: Rewarded, items: Ints, candidates: Ints) -> list[Alert]:
+        """Gives the rewarded impressions the catalogue's features, and their history."""
+        features = self._state.features
+        found = with_features(features.store, rewarded.outcomes.impressions, items, self._feature_names)
+        rewarded.outcomes = structs.replace(rewarded.outcomes, impressions=found.impressions)
+        rewarded.history = found.history
+        time_ms = found.impressions.time_ms
+        looked_for = np.where((time_ms >= features.first_item_ms) & ~found.is_too_large, candidates, 0)
+        return self._state.look_up_alerts.observe(
+            time_ms, looked_for, found.unknown, found.is_too_large, features.categories_from_ms()
+        )
+
     def forget(self, request: Forget) -> None:
+        self.store_writer.forget(request.user_hashes)
         self._state.forgetting.requests.append(request)
         self._state.accounts.forget(request.user_hashes)
         for grouping in self.groupings.values():
@@ -147,4 +190,5 @@ class RewardStage:
             assignments=shown.assignment if shown.assignment.values else None,
             user_hashes=shown.user_hash,
             named=shown.named if any(shown.named) else None,
+            history=rewarded.history,
         )

@@ -9,7 +9,7 @@ from msgspec import Struct, field, structs
 
 from longplay.config.plan import Plan
 from longplay.features.names import name_keys, names_by_key
-from longplay.features.scan import MAGNITUDE, name_key
+from longplay.features.scan import CANDIDATE, MAGNITUDE, name_key
 from longplay.features.store.reading import find_latest
 from longplay.features.store.runs import MAX_NUMBER, REMOVED, Retention, TimedRows
 from longplay.features.store.store import FeatureStore, read_features
@@ -20,6 +20,7 @@ from longplay.rewards.outcomes import Grouped
 from longplay.schemas.alerts import Alert
 from longplay.schemas.catalogue import FROM_THE_START_MS, CatalogueChanges, NumberedChanges
 from longplay.schemas.columns import Floats, Ints, is_in, lengths
+from longplay.schemas.events import MAX_EVENT_FEATURES
 from longplay.schemas.lists import WORD_BYTES, WordLists
 from longplay.schemas.times import NEVER_MS, Duration, period_end
 from longplay.stages.reward.forgetting import Forgetting
@@ -28,6 +29,9 @@ _CHECK_LIMITS_EVERY_MS = int(Duration("10m"))
 _MOST_NAMES = 256
 """The store notes so many names of categories, and so many of vectors."""
 _FOR_EVER_MS = -NEVER_MS
+_HISTORY_WORDS = 22
+"""The history of one candidate takes at most the room of so many features."""
+_WORDS_AT_ONCE = 2**22
 
 
 class StoreWriterState(Struct):
@@ -38,10 +42,23 @@ class StoreWriterState(Struct):
     """The changes that the store does not have yet, each with the time from which it counts."""
     next_change: int = 0
     last_seen_ms: int = NEVER_MS
+    first_item_ms: int = _FOR_EVER_MS
+    """The time from which the catalogue has had items."""
+    categories_ms: dict[str, int] = {}
+    """The time from which it has had each of the store's categories."""
     widest_item: int = 0
     """The most features that any item has had."""
     widest_user: int = 0
     limits: StoreLimits = field(default_factory=StoreLimits)
+
+    def categories_from_ms(self) -> dict[str, int]:
+        """Returns the time from which the catalogue has had each category of `[history] by`."""
+        names = self.store.by if self.store.most_plays else None
+        return {name: self.categories_ms.get(name, _FOR_EVER_MS) for name in names or ()}
+
+    def for_new_namespace(self) -> "StoreWriterState":
+        """Returns the state for a namespace whose join numbers its changes from 0."""
+        return structs.replace(self, next_change=0, last_seen_ms=NEVER_MS, limits=StoreLimits())
 
 
 class StoreWriter:
@@ -63,10 +80,9 @@ class StoreWriter:
         }
 
     @property
-    def complete_until_ms(self) -> int:
-        """The store has every row that counts from before this time."""
-        until_ms = self._state.until_ms
-        return until_ms + self._lag_ms if until_ms > NEVER_MS else NEVER_MS
+    def _ahead_ms(self) -> int:
+        """The writer adds the rows that count from before this time."""
+        return self._state.until_ms + self._lag_ms
 
     def take(self, numbered: NumberedChanges) -> None:
         """Takes changes of the catalogue, but for those that the join has sent again and those of forgotten users."""
@@ -84,7 +100,7 @@ class StoreWriter:
         effective_ms = np.where(is_from_the_start, FROM_THE_START_MS, changes.time_ms + self._change_delay_ms)
         if len(changes):
             state.waiting.append(structs.replace(changes, time_ms=effective_ms))
-        self._add_changes(before_ms=max(self.complete_until_ms, FROM_THE_START_MS + 1))
+        self._add_changes(before_ms=max(self._ahead_ms, FROM_THE_START_MS + 1))
 
     def advance(self, time_ms: int, rows: int, alerts: list[Alert]) -> int:
         """Moves on to a time before which all plays have been added. Up to `rows` impressions come next.
@@ -107,6 +123,14 @@ class StoreWriter:
         for table in store.items, store.users, store.plays, store.user_clusters, store.item_clusters:
             table.sweep(self._retention(table))
         return period_end(time_ms, _CHECK_LIMITS_EVERY_MS) if self._may_pass_a_limit(rows) else _FOR_EVER_MS
+
+    def rows_that_fit(self, candidates: Ints) -> int:
+        """Returns how many of some impressions can get their features at once, in a bounded amount of memory."""
+        state = self._state
+        words = np.minimum(
+            candidates * (state.widest_item + _HISTORY_WORDS) + state.widest_user, 2 * MAX_EVENT_FEATURES
+        )
+        return int(np.searchsorted(np.cumsum(words), _WORDS_AT_ONCE))
 
     def add_changes_for(self, last_ms: int) -> None:
         """Adds the changes that impressions up to this time need. It must lie before the time that `advance` gave."""
@@ -135,7 +159,7 @@ class StoreWriter:
 
     def _move_to(self, time_ms: int) -> None:
         self._state.until_ms = max(self._state.until_ms, time_ms)
-        self._add_changes(before_ms=self.complete_until_ms)
+        self._add_changes(before_ms=self._ahead_ms)
 
     def _retention(self, table: TimedTable) -> Retention:
         store = self._store
@@ -164,7 +188,9 @@ class StoreWriter:
         store.users.add(_catalogue_rows(users), self._retention(store.users))
         state.widest_item = int(items.features.sizes.max(initial=state.widest_item))
         state.widest_user = int(users.features.sizes.max(initial=state.widest_user))
-        store.categories = (*store.categories, *_new_categories(items, store.categories))[:_MOST_NAMES]
+        state.first_item_ms = int(items.time_ms.min(initial=state.first_item_ms))
+        state.categories_ms |= _new_categories(items, store.categories)
+        store.categories = tuple(state.categories_ms)
         vectors = [shape.name for shapes in changes.vectors.mapped(tuple, ()) for shape in shapes]
         store.vectors = tuple(dict.fromkeys([*store.vectors, *vectors]))[:_MOST_NAMES]
 
@@ -192,7 +218,7 @@ class StoreWriter:
     def _keep_to_limits(self) -> list[Alert]:
         """Removes the least recent keys of each table that is past its limit. Servers, too, must do so at one time."""
         store = self._store
-        effective_ms = self.complete_until_ms
+        effective_ms = self._ahead_ms
         alerts = []
         for setting, (table, limit) in self._limits.items():
             if table.most_keys <= limit:
@@ -219,17 +245,15 @@ def _catalogue_rows(changes: CatalogueChanges) -> TimedRows:
     )
 
 
-def _new_categories(items: CatalogueChanges, known: tuple[str, ...]) -> list[str]:
-    """Returns the names of the items' other categories, in the order in which they come."""
-    if len(known) >= _MOST_NAMES:
-        return []
+def _new_categories(items: CatalogueChanges, known: tuple[str, ...]) -> dict[str, int]:
+    """Returns the names of the items' other categories in the order in which they come, each with its first time."""
     words = items.features.words
-    places = np.flatnonzero(words & np.uint64(MAGNITUDE) == 0)
+    places = np.flatnonzero(words & np.uint64(MAGNITUDE | CANDIDATE) == 0)
     keys, firsts = np.unique(name_keys(words[places]), return_index=True)
-    known_keys = set(map(name_key, known))
-    names = []
-    for first, key in sorted(zip(firsts.tolist(), keys.tolist(), strict=True))[: 2 * _MOST_NAMES]:
-        if key not in known_keys:
-            row = int(np.searchsorted(items.features.offsets, places[first], "right")) - 1
-            names.append(names_by_key(read_features(items.text[row]))[key].name)
-    return names
+    is_new = ~np.isin(keys, list(map(name_key, known)))
+    new = {}
+    for place in np.sort(places[firsts[is_new]])[: _MOST_NAMES - len(known)].tolist():
+        row = int(np.searchsorted(items.features.offsets, place, "right")) - 1
+        [key] = name_keys(words[place : place + 1]).tolist()
+        new[names_by_key(read_features(items.text[row]))[key].name] = int(items.time_ms[row])
+    return new
