@@ -120,9 +120,9 @@ def _unknown_items(share: float, usual: float | None, time_ms: int) -> Alert:
 
 def _too_many_features(time_ms: int) -> Alert:
     message = (
-        f"With the catalogue's features, some impressions are past the limits of an event, such as {MAX_EVENT_FEATURES:,}"
-        " features in all. They train policies by the shown item, and cannot evaluate them. Send fewer candidates, or"
-        " give the items fewer features."
+        "With the catalogue's features, some impressions are past the limits of an event, such as"
+        f" {MAX_EVENT_FEATURES:,} features in all. They train policies by the shown item, and cannot evaluate them."
+        " Send fewer candidates, or give the items fewer features."
     )
     return TOO_MANY_FEATURES.alert(time_ms, message)
 
