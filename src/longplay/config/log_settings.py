@@ -59,6 +59,7 @@ class LogSettings(Played, frozen=True, kw_only=True):
     propensity: Column | None = None
     context: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
+    scores: tuple[str, ...] = ()
     users: Path | None = None
     items: Path | None = None
     categorical: tuple[str, ...] = ()
@@ -86,6 +87,12 @@ class LogSettings(Played, frozen=True, kw_only=True):
                 "has both features and candidates. Only the shown item would have those features, which would tell"
                 " every policy which one it was. List each candidate as an object with its own features in a column of"
                 " candidates, or put them in the table of items. Or else remove candidates."
+            )
+        if self.scores and self.candidates:
+            raise ValueError(
+                "has both scores and candidates. Only the shown item would have those scores, and so would always rank"
+                " first. List each candidate as an object with its own scores in a column of candidates. Or else remove"
+                " candidates."
             )
         if self.plays and self.plays.played and self.played:
             raise ValueError("has a listening time, and so has [log.plays]. Keep one, or it would count twice.")

@@ -73,6 +73,7 @@ class Candidates:
 
     def __init__(self, log: LogSettings, shown: Features, choice: Iterable[str]) -> None:
         self._shown = shown
+        self._scores = log.scores
         self._choice = sorted(choice)
         self._numbers = {item: number for number, item in enumerate(self._choice)}
         self._setting = log.candidates
@@ -114,10 +115,16 @@ class Candidates:
     def _shown_items(self, rows: pl.DataFrame) -> pl.Series:
         """Returns each row's item as a candidate in JSON."""
         ids = as_json(rows["item"])
-        if not self._shown.names:
+        if not (self._shown.names or self._scores):
             return ids
-        cells = [rows[f"feature {n}"] for n in range(len(self._shown.names))]
-        return '{"id":' + ids + ',"features":{' + self._shown.members(cells, len(rows)) + "}}"
+        described = '{"id":' + ids
+        if self._shown.names:
+            cells = [rows[f"feature {n}"] for n in range(len(self._shown.names))]
+            described += ',"features":{' + self._shown.members(cells, len(rows)) + "}"
+        if self._scores:
+            scores = pl.DataFrame({name: rows[f"score {n}"] for n, name in enumerate(self._scores)})
+            described += ',"scores":' + scores.to_struct().struct.json_encode()
+        return described + "}"
 
     def _drawn(self, id: str, item: str, count: int) -> list[str]:
         """Returns the shown item with `count` - 1 others, which are drawn with the row's id as the seed.

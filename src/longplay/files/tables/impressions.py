@@ -122,7 +122,7 @@ class _ImpressionReader:
         log = self._log
         sides = list(self._sides.values())
         used = [log.item, log.time, log.id, log.user, log.played, log.position, log.propensity, log.candidate_column]
-        used += [log.decision, *log.context, *log.features, *log.signals]
+        used += [log.decision, *log.context, *log.features, *log.scores, *log.signals]
         plain = [name for name in used if name and name not in log.columns]
         joined = [f"{side.side}.{name}" for side in sides for name in side.names]
         cures = {name: _missing_in_sql_cure(name, joined) for name in self._expressions.inputs if name not in plain}
@@ -130,7 +130,7 @@ class _ImpressionReader:
         wanted = Wanted(
             names=list(dict.fromkeys([*plain, *cures])),
             others=False,
-            amounts=(log.played, log.propensity),
+            amounts=(log.played, log.propensity, *log.scores),
             cures=cures,
             optional=optional,
         )
@@ -207,6 +207,8 @@ class _ImpressionReader:
             typed["candidates"] = chunk.get_column(log.candidate_column)
             absent = lacks_item(typed["candidates"], typed["item"])
             check.reject(absent, log.item, "item", f"It must be one of the row's {log.candidate_column}.")
+        for n, name in enumerate(log.scores):
+            typed[f"score {n}"] = check.numbers(name, "scores", -1e300, 1e300, "It must be a number, or empty.")
         typed["played"] = check.played_ms(log)
         has_stream_end = typed["played"] > 0
         for name, signal in check.signals(log).items():

@@ -1,8 +1,8 @@
 """A table's checked rows become the columns of a batch for a backtest, or events in JSON for Kafka.
 
 A row has `id`, `time`, `item` and `played`, and what the settings name of `user`, `propensity`, `position`, `decision`
-and `candidates`. Its signals are "signal 0" and so on. The cells of `[log] context` and `[log] features` are
-"context 0" and "feature 0" and so on.
+and `candidates`. Its signals are "signal 0" and so on. The cells of `[log] context`, `features` and `scores` are
+"context 0", "feature 0", "score 0" and so on.
 """
 
 from collections.abc import Iterator, Sequence
