@@ -146,11 +146,12 @@ def _measure(values: Array, group: int, seconds: float, recent: float, all_secon
     """Writes one group of a candidate's columns. Of the values of a list, the most listened to counts."""
     column = _MEASURES * group
     share = np.float32(seconds / all_seconds)
-    if share > values[column + 1]:
+    recent_share = np.float32(recent / all_recent)
+    if share > values[column + 1] or (share == values[column + 1] and recent_share > values[column + 3]):
         values[column] = np.log(np.float32(1 + seconds / 60))
         values[column + 1] = share
         values[column + 2] = np.log(np.float32(1 + recent / 60))
-        values[column + 3] = recent / all_recent
+        values[column + 3] = recent_share
 
 
 @exclusive_kernel

@@ -12,7 +12,7 @@ from longplay.schemas.lists import WordLists
 
 NUMBER_BITS = 15
 """A stored row is two words. The first has its time above its number, and the second is its value."""
-MAX_NUMBER = 2**NUMBER_BITS - 1
+MAX_NUMBER = (1 << NUMBER_BITS) - 1
 REMOVED = 0
 """The number of a row that ends all the earlier rows of its key."""
 SIZE_BITS = 16
