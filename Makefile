@@ -16,7 +16,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/longplay demo --world bait --out build/demo
+	$(BIN)/longplay demo --world home --days 14 --out build/demo
 
 lint: install
 	$(BIN)/ruff check .

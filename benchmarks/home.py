@@ -19,7 +19,7 @@ from longplay.bandit.exploration import EpsilonGreedy
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
 from longplay.simulation.home.traffic import SCORE, HomeTraffic
-from longplay.simulation.home.trial import ORACLE, Earnings, Ranking, Trial, is_judged, yardsticks
+from longplay.simulation.home.trial import ORACLE, Earnings, ShelfScores, Trial, is_judged, yardsticks
 from longplay.simulation.home.world import SLOTS
 
 DEVELOPMENT_SEEDS = [100, 101]
@@ -36,7 +36,7 @@ def plan_of(policies: dict[str, str]) -> Plan:
     return Plan(read_settings(tomllib.loads("\n".join(['rewards.stream_30s.kind = "threshold"', *tables]))))
 
 
-def exploring(ranking: Ranking, random: np.random.Generator) -> Ranking:
+def exploring(ranking: ShelfScores, random: np.random.Generator) -> ShelfScores:
     """Returns the ranking that the default exploration makes of these scores. It draws each slot in turn."""
     visits = np.arange(len(ranking.scores))
     left = ranking.scores.astype(float)
@@ -46,7 +46,7 @@ def exploring(ranking: Ranking, random: np.random.Generator) -> Ranking:
         chosen = np.where(random.random(len(left)) < EpsilonGreedy().epsilon, at_random, left.argmax(1))
         order[visits, chosen] = SLOTS - slot
         left[visits, chosen] = -np.inf
-    return Ranking(f"{ranking.name}, exploring", ranking.visits, order)
+    return ShelfScores(f"{ranking.name}, exploring", ranking.visits, order)
 
 
 def of_yardsticks(seed: int) -> dict[str, float]:

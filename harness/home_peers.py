@@ -12,7 +12,7 @@ import xgboost
 from vowpalwabbit import Workspace
 
 from longplay.simulation.home.traffic import HomeTraffic
-from longplay.simulation.home.trial import Ranking, is_judged
+from longplay.simulation.home.trial import ShelfScores, is_judged
 from longplay.simulation.home.world import (
     ARTISTS,
     CANDIDATES,
@@ -160,7 +160,7 @@ class Wabbit:
 
 def rankings(
     peer: Trees | Wabbit, traffic: HomeTraffic, impressions: int, span_ms: int, lag_ms: int
-) -> Iterator[Ranking]:
+) -> Iterator[ShelfScores]:
     """Yields the peer's scores of the judged visits. Every ten minutes it learns what is `lag_ms` old."""
     waiting = deque()
     first_ms = None
@@ -173,7 +173,7 @@ def rankings(
             while waiting and waiting[0][0] <= now_ms:
                 peer.learn(waiting.popleft()[1])
             if is_judged(shelves):
-                yield Ranking("peer", visits, peer.scores(now_ms - first_ms, visits.users, visits.candidates))
+                yield ShelfScores("peer", visits, peer.scores(now_ms - first_ms, visits.users, visits.candidates))
             playlists = shelves.shown[rows]
             features = peer.features(now_ms - first_ms, visits.users, playlists)
             shown = Shown(users=visits.users, playlists=playlists, listen_s=shelves.listen_s[rows], features=features)

@@ -19,7 +19,7 @@ from longplay.answer.summary import summary_answer
 from longplay.cli.goal_tables import goal_lines, segment_lines, slate_lines
 from longplay.cli.leaderboard import check_lines, leaderboard_lines
 from longplay.cli.rollout_tables import rollout_lines
-from longplay.cli.text import printable
+from longplay.cli.text import Row, printable, table
 from longplay.schemas.alerts import Alert
 from longplay.schemas.summary import Summary
 
@@ -72,6 +72,12 @@ def show_summary(summary: Summary, json: bool) -> None:
     console.print(_counts(summary))
 
 
+def show_table(rows: Sequence[Row]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    for line in table(rows, min(console.width, _WIDEST)):
+        console.print(line, soft_wrap=True)
+
+
 def _answer_lines(summary: Summary, width: int) -> Iterator[Text]:
     answer = summary_answer(summary, list(summary.logged))
     if answer.goal:
@@ -86,22 +92,22 @@ def _answer_lines(summary: Summary, width: int) -> Iterator[Text]:
 
 
 def _counts(summary: Summary) -> Table:
-    table = Table.grid(padding=(0, 2, 0, 0))
-    table.add_column()
-    table.add_column(justify="right")
-    table.add_column()
+    grid = Table.grid(padding=(0, 2, 0, 0))
+    grid.add_column()
+    grid.add_column(justify="right")
+    grid.add_column()
     listen_s = summary.listen_s
     causes = ", ".join(f"{count:,} {cause}" for cause, count in sorted(summary.dead_letters_by_cause.items()))
-    table.add_row("Impressions", f"{summary.impressions:,}", f"shown before {summary.time}" if summary.time else "")
-    table.add_row(
+    grid.add_row("Impressions", f"{summary.impressions:,}", f"shown before {summary.time}" if summary.time else "")
+    grid.add_row(
         "Streams",
         f"{summary.streams:,}",
         f"{listen_s.mean:,.1f} s on average, σ {listen_s.std:,.1f} s" if listen_s.mean else "",
     )
     if summary.judged_share is not None:
-        table.add_row("Can be judged", f"{summary.judged_share:.1%}", "have a propensity and candidates")
-    table.add_row("Duplicates", f"{summary.duplicates:,}", "")
-    table.add_row("Dead letters", f"{summary.dead_letters:,}", causes)
+        grid.add_row("Can be judged", f"{summary.judged_share:.1%}", "have a propensity and candidates")
+    grid.add_row("Duplicates", f"{summary.duplicates:,}", "")
+    grid.add_row("Dead letters", f"{summary.dead_letters:,}", causes)
     shown_if_any = {
         "Still open": summary.open_impressions,
         "Filtered": summary.filtered,
@@ -111,11 +117,11 @@ def _counts(summary: Summary) -> Table:
     }
     for title, count in shown_if_any.items():
         if count:
-            table.add_row(title, f"{count:,}", "")
+            grid.add_row(title, f"{count:,}", "")
     for each in summary.excluded:
         is_open = datetime.fromisoformat(each.to) > datetime.fromisoformat(summary.time or each.start)
         span = f"shown from {each.start} up to {each.to}"
         if is_open:
             span += ", and still being left out"
-        table.add_row("Excluded", f"{each.impressions:,}", span)
-    return table
+        grid.add_row("Excluded", f"{each.impressions:,}", span)
+    return grid

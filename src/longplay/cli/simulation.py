@@ -9,6 +9,7 @@ import typer
 from longplay.cli.options import BootstrapServer, Config, Json, Namespace, planned
 
 DEMO_SETTINGS = Path(__file__).parents[1] / "simulation" / "demo.toml"
+HOME_DEMO_SETTINGS = DEMO_SETTINGS.parent / "home" / "demo.toml"
 _MOST_IMPRESSIONS = 100_000_000
 _MOST_DAYS = 200
 
@@ -20,8 +21,11 @@ def _finite(value: float | None) -> float | None:
 
 
 World = Annotated[
-    Literal["music", "flat", "drift", "bait"],
-    typer.Option(help="In bait streams and saves pull apart, in flat no groups differ, and in drift tastes change."),
+    Literal["music", "flat", "drift", "bait", "home"],
+    typer.Option(
+        help="In bait streams and saves pull apart, in flat no groups differ, and in drift tastes change."
+        " home has shelves from a team's own ranker, and sends ids and a catalogue."
+    ),
 ]
 Days = Annotated[
     float, typer.Option(min=0.001, max=_MOST_DAYS, metavar="N", callback=_finite, help="How long the world lives.")
@@ -43,6 +47,14 @@ def demo(
     json: Json = False,
 ) -> None:
     """Play a simulated service, end to end, with no broker."""
+    if world == "home":
+        if ramp:
+            raise typer.BadParameter("In home the team's ranker serves every visit. For --ramp, try --world bait.")
+        with planned(config or HOME_DEMO_SETTINGS, serve_port=port) as plan:
+            from longplay.cli.simulation_run import run_home_demo
+
+            run_home_demo(plan, impressions, days, seed, out, json, legend=not (config or json))
+        return
     # The demo's other policies explore less than its live one.
     min_propensity = 0.01 if ramp and not config else None
     with planned(config or DEMO_SETTINGS, serve_port=port, min_propensity=min_propensity) as plan:
@@ -77,10 +89,13 @@ def simulate(
     """Make simulated events: a log for a file or the replay clock, or live traffic for the wall clock."""
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
         from longplay.cli.simulation_run import DAY_MS, simulate_log, simulate_now
+        from longplay.simulation.home.traffic import HomeTraffic
         from longplay.simulation.live import Pace
         from longplay.simulation.traffic import Traffic
 
-        traffic = Traffic(world, seed, speed or 1)
+        if world == "home" and policy:
+            raise typer.BadParameter("The log of home is that of the team's ranker. To serve a policy, use --server.")
+        traffic = HomeTraffic(seed, speed or 1) if world == "home" else Traffic(world, seed, speed or 1)
         if out or plan.settings.join.clock == "replay":
             if speed or server:
                 raise typer.BadParameter("--speed and --server are for live traffic: to Kafka, on the wall clock.")

@@ -4,10 +4,14 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from longplay.cli.display import progress_bar, say, show_summary
+import msgspec
+
+from longplay.agents.embedded.pipeline import Pipeline
+from longplay.cli.display import as_json, progress_bar, say, show_summary, show_table
 from longplay.cli.publish_run import run_publish
 from longplay.config.plan import Plan
 from longplay.dashboard.report import report_html
@@ -15,9 +19,12 @@ from longplay.dashboard.state import Dashboard
 from longplay.schemas.errors import SettingsError, suggest
 from longplay.schemas.rollout import share_text
 from longplay.serving.server import start_dashboard
+from longplay.simulation.home.traffic import HomeTraffic
+from longplay.simulation.home.trial import ORACLE, Earnings, Trial
 from longplay.simulation.live import Pace, simulate_live
 from longplay.simulation.loop import Loop
-from longplay.simulation.traffic import START_MS, Traffic
+from longplay.simulation.traffic import START_MS, Events, Traffic
+from longplay.stages.processor import Output
 from longplay.streams.commands.promote import check_promotion
 from longplay.streams.commands.running_system import require_same_input
 
@@ -39,6 +46,18 @@ SNIPS is what each would have earned if it had been served, and ESS is how many
 impressions that rests on. "satisfied" is the simulation's hidden truth, which
 no policy sees. No winner is built in.
 """
+_HOME_LEGEND = """
+A home page shows shelves of 8 playlists from 30. The team's own ranker fills
+them, from counts that reach back before the log. The team sends longplay only
+ids, that ranker's scores, and a catalogue. Three untuned policies learn from it:
+  no_history  It knows the catalogue, but not what each user has played.
+  default     It also remembers each user's plays.
+  on_ranker   It starts from the ranker's score, and learns what to add to it.
+The table has the streams of 30 s that each one's best shelves would earn, in the
+second half of the log. Only a simulation knows these, and the oracle knows every
+taste. The log has no propensities, so the dashboard has no estimates. For those,
+and a verdict on a goal: longplay demo --world bait
+"""
 
 
 def run_demo(
@@ -59,40 +78,88 @@ def run_demo(
     say(f'Simulated data: {impressions:,} impressions over {days:g} days in the world "{world}". {plan.live} is live.')
     if legend:
         print(_DEMO_LEGEND, file=sys.stderr)
-    dashboard = Dashboard(plan, "Simulated data")
     loop = Loop(plan, Traffic(world, seed), plan.live)
     assert loop.pipeline
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
-    is_watched = sys.stdout.isatty() and not json and plan.settings.serve.dashboard
-    address = _serve_dashboard(plan, dashboard) if is_watched else None
+    page = _DemoPage(plan, loop.pipeline, out, json)
     done = 0
-    reported_s = time.monotonic()
     demo_ramp = _DemoRamp(loop, ramp, plan.settings.rollout.shares[0], salt=f"demo-{seed}") if ramp else None
     with progress_bar("Decide, listen, reward, learn", impressions) as progress:
         for step in loop.run(impressions, _span_ms(days)):
-            if address and time.monotonic() - reported_s > _REPORT_EVERY_S:
-                step.outputs.extend(loop.pipeline.report())
-                reported_s = time.monotonic()
-            for output in step.outputs:
-                for record in (*output.monitor, *output.alerts):
-                    dashboard.add(record)
+            page.add(step.outputs)
             done += len(step.chosen)
             progress(done)
             if demo_ramp and len(step.chosen) and done >= impressions // 4:
                 demo_ramp.follow(int(step.visits.time_ms[-1]))
     summary = loop.pipeline.summary()
     show_summary(summary, json)
-    if summary.goal and address:
+    if summary.goal and page.address:
         say(f"\n{summary.goal.message}")  # the tables have scrolled it off the screen
-    if out:
-        (out / "report.html").write_text(report_html(dashboard), encoding="utf-8")
-        say(f"The report is in {out / 'report.html'}.")
-    say("These results are simulated. To try a log of your own: longplay init LOG")
-    if address:
-        say(f"The dashboard stays up at {address} until you press Ctrl-C.")
-        with suppress(KeyboardInterrupt):
-            threading.Event().wait()
+    page.end()
+
+
+def run_home_demo(
+    plan: Plan, impressions: int, days: float, seed: int, out: Path | None, json: bool, legend: bool
+) -> None:
+    """Runs the demo of `home`. Its log has no propensities, so it shows the world's true values, and no estimate."""
+    say(f'Simulated data: {impressions:,} impressions over {days:g} days in the world "home".')
+    if legend:
+        print(_HOME_LEGEND, file=sys.stderr)
+    trial = Trial(plan, HomeTraffic(seed))
+    page = _DemoPage(plan, trial.pipeline, out, json)
+    earnings = Earnings()
+    done = 0
+    with progress_bar("Listen, reward, remember, learn", impressions) as progress:
+        for step in trial.run(impressions, _span_ms(days)):
+            page.add(step.outputs)
+            for ranking in step.rankings:
+                earnings.add(ranking)
+            done += step.impressions
+            progress(done)
+    streams = earnings.streams_a_shelf()
+    if json:
+        print(as_json(msgspec.to_builtins(trial.pipeline.summary()) | {"true_streams": streams}))
+    elif streams:
+        rows = [("simulated truth", "streams a shelf", "of the oracle's")]
+        for name, each in sorted(streams.items(), key=lambda item: -item[1]):
+            rows.append((name, f"{each:.3f}", f"{each / streams[ORACLE]:.1%}"))
+        show_table(rows)
+    else:
+        say("No visit came in the second half of the time, so nothing was judged. Raise --impressions or --days.")
+    page.end()
+
+
+class _DemoPage:
+    """This keeps the demo's dashboard. It serves that if the demo runs on a terminal, and writes it to `out`."""
+
+    def __init__(self, plan: Plan, pipeline: Pipeline, out: Path | None, json: bool) -> None:
+        self._dashboard = Dashboard(plan, "Simulated data")
+        self._pipeline = pipeline
+        self._out = out
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+        is_watched = sys.stdout.isatty() and not json and plan.settings.serve.dashboard
+        self.address = start_dashboard(self._dashboard, plan.settings.serve) if is_watched else None
+        if self.address:
+            say(f"Watch it at {self.address}")
+        self._reported_s = time.monotonic()
+
+    def add(self, outputs: list[Output]) -> None:
+        if self.address and time.monotonic() - self._reported_s > _REPORT_EVERY_S:
+            outputs = [*outputs, *self._pipeline.report()]
+            self._reported_s = time.monotonic()
+        for output in outputs:
+            for record in (*output.monitor, *output.alerts):
+                self._dashboard.add(record)
+
+    def end(self) -> None:
+        if self._out:
+            (self._out / "report.html").write_text(report_html(self._dashboard), encoding="utf-8")
+            say(f"The report is in {self._out / 'report.html'}.")
+        say("These results are simulated. To try a log of your own: longplay init LOG")
+        if self.address:
+            say(f"The dashboard stays up at {self.address} until you press Ctrl-C.")
+            with suppress(KeyboardInterrupt):
+                threading.Event().wait()
 
 
 class _DemoRamp:
@@ -118,7 +185,7 @@ class _DemoRamp:
 
 
 def simulate_log(
-    plan: Plan, traffic: Traffic, impressions: int, days: float, policy: str | None, out: Path | None
+    plan: Plan, traffic: Traffic | HomeTraffic, impressions: int, days: float, policy: str | None, out: Path | None
 ) -> None:
     """Writes a simulated log to the file `out` or, with none, publishes it to Kafka."""
     if policy is not None and policy not in plan.policies:
@@ -127,17 +194,26 @@ def simulate_log(
         path = out or Path(folder, "simulated.jsonl")
         done = 0
         with path.open("wb") as file, progress_bar("Simulate", impressions) as progress:
-            for step in Loop(plan, traffic, policy).run(impressions, _span_ms(days)):
-                file.writelines([value + b"\n" for _, value in step.events])
-                done += len(step.chosen)
+            for shown, events in _log_batches(plan, traffic, impressions, _span_ms(days), policy):
+                file.writelines([value + b"\n" for _, value in events])
+                done += shown
                 progress(done)
         if out:
-            say(f"Wrote {impressions:,} simulated impressions and their stream ends to {out}.")
+            say(f"Wrote {done:,} simulated impressions and their stream ends to {out}.")
         else:
             run_publish(plan, [path], more=False, json=False)
 
 
-def simulate_now(plan: Plan, traffic: Traffic, pace: Pace, server: str | None) -> None:
+def _log_batches(
+    plan: Plan, traffic: Traffic | HomeTraffic, impressions: int, span_ms: int, policy: str | None
+) -> Iterator[tuple[int, Events]]:
+    """Yields the events of a simulated log in batches, each with the number of impressions that were served."""
+    if isinstance(traffic, HomeTraffic):
+        return ((shelves.places.size, events) for shelves, events in traffic.log(impressions, span_ms))
+    return ((len(step.chosen), step.events) for step in Loop(plan, traffic, policy).run(impressions, span_ms))
+
+
+def simulate_now(plan: Plan, traffic: Traffic | HomeTraffic, pace: Pace, server: str | None) -> None:
     """Sends simulated traffic to Kafka as it happens, on the wall clock."""
     require_same_input(plan)
     until = "" if pace.impressions else ", until Ctrl-C"
@@ -152,10 +228,3 @@ def simulate_now(plan: Plan, traffic: Traffic, pace: Pace, server: str | None) -
 
 def _span_ms(days: float) -> int:
     return max(int(days * DAY_MS), 1)
-
-
-def _serve_dashboard(plan: Plan, dashboard: Dashboard) -> str:
-    """Starts the dashboard's server, and returns its address."""
-    address = start_dashboard(dashboard, plan.settings.serve)
-    say(f"Watch it at {address}")
-    return address

@@ -1,9 +1,10 @@
 """Simulated traffic in real time, to Kafka. A running `longplay serve` may make its decisions."""
 
 import asyncio
-import heapq
+import math
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,18 +16,22 @@ from longplay.bandit.exploration import Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.records import Form
+from longplay.schemas.records import CATALOGUE_FORMS, Form
 from longplay.schemas.rollout import Assignment, share_text
+from longplay.schemas.times import LAST_MS
 from longplay.serving.decide import Decision, decide
-from longplay.simulation.traffic import PendingEnd, Traffic
+from longplay.simulation.home.traffic import HomeTraffic
+from longplay.simulation.home.world import SLOTS
+from longplay.simulation.traffic import Events, Playing, Traffic
 from longplay.streams.namespace.topic_checks import inspect_topics, raise_errors
 from longplay.streams.namespace.topics import Topics
 from longplay.streams.sending.outbox import OutgoingRecord, form_headers
+from longplay.streams.sending.partitioner import partitions_of
 from longplay.streams.sending.producer import Producer, command_producer
 from longplay.validation.requests import validate_request
 
 _TICK_S = 0.05
-_MAX_VISITS_PER_TICK = 2000
+_MAX_IMPRESSIONS_PER_TICK = 2000
 
 
 class Pace(NamedTuple):
@@ -53,7 +58,7 @@ class _ServerReply(msgspec.Struct):
 
 def simulate_live(
     plan: Plan,
-    traffic: Traffic,
+    traffic: Traffic | HomeTraffic,
     pace: Pace,
     server: str | None,
     progress: Callable[[int], None],
@@ -81,7 +86,7 @@ class _LiveTraffic:
         self,
         plan: Plan,
         topics: Topics,
-        traffic: Traffic,
+        traffic: Traffic | HomeTraffic,
         producer: Producer,
         server: str | None,
         say: Callable[[str], None],
@@ -91,7 +96,7 @@ class _LiveTraffic:
         self._producer = producer
         self._server = server
         self._token = plan.settings.serve.token
-        self._playing: list[PendingEnd] = []
+        self._playing = Playing()
         self._unsent: dict[str, list[OutgoingRecord]] = {topic: [] for topic in topics.inputs}
         self._flushes = 0
         self._say = say
@@ -103,36 +108,71 @@ class _LiveTraffic:
         done = 0
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=16)) as session:
-            while done != pace.impressions:
+            while not pace.impressions or done < pace.impressions:
                 await asyncio.sleep(_TICK_S)
                 passed_s = time.monotonic() - started_s
                 now_ms = int(time.time() * 1000)
-                due = min(int(passed_s * pace.rate), done + _MAX_VISITS_PER_TICK)
+                due = min(int(passed_s * pace.rate), done + _MAX_IMPRESSIONS_PER_TICK)
                 if pace.impressions:
                     due = min(due, pace.impressions)
                 if due > done:
-                    await self._visit(session, due - done, now_ms, passed_s / pace.life_s)
-                while self._playing and self._playing[0].time_ms <= now_ms:
-                    self._send(Form.STREAM_END, heapq.heappop(self._playing).value)
+                    done += await self._show(session, due - done, now_ms, passed_s / pace.life_s)
+                for form, value in self._playing.ends_before(now_ms + 1):
+                    self._send(form, value)
                 await self._flush()
-                done = due
                 progress(done)
-        for end in self._playing:
-            early = msgspec.json.decode(end.value) | {"time": int(time.time() * 1000)}
-            self._send(Form.STREAM_END, msgspec.json.encode(early))
+        for form, value in self._playing.ends_before(LAST_MS):
+            early = msgspec.json.decode(value) | {"time": int(time.time() * 1000)}
+            self._send(form, msgspec.json.encode(early))
         await self._flush()
         return done
 
-    async def _visit(self, session: aiohttp.ClientSession, count: int, now_ms: int, age: float) -> None:
-        visits = self._traffic.visits(np.full(count, now_ms), np.full(count, age))
+    async def _show(self, session: aiohttp.ClientSession, impressions: int, now_ms: int, age: float) -> int:
+        """Shows at least so many impressions, and returns how many. A shelf is shown whole."""
+        if isinstance(self._traffic, HomeTraffic):
+            shelves = math.ceil(impressions / SLOTS)
+            await self._show_shelves(session, self._traffic, shelves, now_ms, age)
+            return shelves * SLOTS
+        visits = self._traffic.visits(np.full(impressions, now_ms), np.full(impressions, age))
         requests = self._traffic.requests(visits)
         if self._server:
-            shown = await asyncio.gather(*(self._ask(session, request) for request in requests))
-            self._follow_rollout(shown[-1])
+            shown = [slots[0] for slots in await self._ask_all(session, requests)]
         else:
             shown = self._decide_uniformly(requests, now_ms)
-        for end in self._traffic.stream_ends(visits, [each.id for each in shown], [each.item for each in shown]):
-            heapq.heappush(self._playing, end)
+        ids = [each.id for each in shown]
+        self._playing.start(self._traffic.stream_ends(visits, ids, [each.item for each in shown]))
+        return impressions
+
+    async def _show_shelves(
+        self, session: aiohttp.ClientSession, traffic: HomeTraffic, count: int, now_ms: int, age: float
+    ) -> None:
+        """Sends what is new in the catalogue. Then the server fills the shelves or, with none, the team's ranker."""
+        await self._send_catalogue(traffic.catalogue(now_ms, age))
+        time_ms = np.full(count, now_ms)
+        if not self._server:
+            for form, value in traffic.events(traffic.serve(time_ms, age), self._playing):
+                self._send(form, value)
+            return
+        visits = traffic.visits(time_ms, age)
+        shelves = await self._ask_all(session, traffic.requests(visits))
+        places = traffic.places(visits, [[slot.item for slot in shelf] for shelf in shelves])
+        for shelf, listen_s in zip(shelves, traffic.listen(visits, places), strict=True):
+            self._playing.start(traffic.stream_ends(now_ms, [slot.id for slot in shelf], listen_s))
+
+    async def _send_catalogue(self, events: Events) -> None:
+        """Writes each record under its id, and to that key's partition, since these topics are compacted."""
+        for form in CATALOGUE_FORMS:
+            values = [value for each, value in events if each is form]
+            if not values:
+                continue
+            topic = self._topics.input_for(form)
+            keys = [msgspec.json.decode(value)[form.value.decode()].encode() for value in values]
+            partitions = partitions_of(keys, len(await self._producer.partition_numbers(topic)))
+            by_partition = defaultdict(list)
+            for partition, key, value in zip(partitions, keys, values, strict=True):
+                by_partition[partition].append(OutgoingRecord(key=key, value=value, headers=form_headers(form)))
+            for partition, records in by_partition.items():
+                await self._producer.append(topic, partition, records)
 
     def _decide_uniformly(self, requests: list[bytes], now_ms: int) -> list[_ShownItem]:
         """Makes the decisions in place of a server, and sends their impressions."""
@@ -157,11 +197,17 @@ class _LiveTraffic:
         else:
             self._say(f"The rollout is over, and every user gets {shown.policy}. `longplay status` has its results.")
 
-    async def _ask(self, session: aiohttp.ClientSession, request: bytes) -> _ShownItem:
+    async def _ask_all(self, session: aiohttp.ClientSession, requests: list[bytes]) -> list[list[_ShownItem]]:
+        """Returns the slots of each request's answer."""
+        answers = await asyncio.gather(*(self._ask(session, request) for request in requests))
+        self._follow_rollout(answers[-1][0])
+        return answers
+
+    async def _ask(self, session: aiohttp.ClientSession, request: bytes) -> list[_ShownItem]:
         url = f"{self._server}".rstrip("/") + "/v1/decide"
         try:
             async with session.post(url, data=request, raise_for_status=True, allow_redirects=False) as response:
-                return msgspec.json.decode(await response.read(), type=_ServerReply).impressions[0]
+                return msgspec.json.decode(await response.read(), type=_ServerReply).impressions
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             cause = f"status {error.status}" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
             raise LongplayError(
@@ -169,8 +215,7 @@ class _LiveTraffic:
             ) from None
 
     def _send(self, form: Form, value: bytes) -> None:
-        inputs = self._topics.inputs
-        topic = inputs[-1] if form is Form.STREAM_END else inputs[0]
+        topic = self._topics.input_for(form)
         self._unsent[topic].append(OutgoingRecord(key=None, value=value, headers=form_headers(form)))
 
     async def _flush(self) -> None:

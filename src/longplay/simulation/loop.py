@@ -1,6 +1,5 @@
 """The closed loop, embedded and in simulated time: decide, listen, join, reward, regroup, learn, compare."""
 
-import heapq
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from longplay.schemas.rollout import RampStep
 from longplay.schemas.times import LAST_MS, period_end
 from longplay.serving.decide import Decision, decide
 from longplay.serving.rollouts import Arms
-from longplay.simulation.traffic import START_MS, Events, PendingEnd, Traffic
+from longplay.simulation.traffic import START_MS, Events, Playing, Traffic
 from longplay.simulation.worlds import Visits
 from longplay.stages.processor import Output
 from longplay.state.promotions import Promotion, RolloutInForce, Served, Split, in_force, served_outside_rollout
@@ -67,7 +66,7 @@ class Loop:
         if start:
             for snapshot, _ in start.snapshots:
                 self._snapshots[snapshot.policy] = [snapshot]
-        self._playing: list[PendingEnd] = []
+        self._playing = Playing()
         self._promotions: list[Promotion] = []
         self._ramp_steps: list[RampStep] = []
 
@@ -94,7 +93,7 @@ class Loop:
         shown: Events = []
         while start < impressions:
             now_ms = int(time_ms[start])
-            events = shown + self._stream_ends_before(now_ms)
+            events = shown + self._playing.ends_before(now_ms)
             outputs = self._feed(events, now_ms)
             self._drop_replaced_snapshots(now_ms)
             arms = self._arms()
@@ -110,9 +109,9 @@ class Loop:
     def _last_step(self, shown: Events, last_visit_ms: int) -> Step:
         no_rows = np.empty(0, np.int64)
         visits = self._traffic.visits(no_rows, np.empty(0))
-        last_event_ms = max([last_visit_ms, *(end.time_ms for end in self._playing)])
+        last_event_ms = max(last_visit_ms, self._playing.last_end_ms)
         closed_ms = last_event_ms + self._plan.settings.join.window + 1
-        events = shown + self._stream_ends_before(closed_ms)
+        events = shown + self._playing.ends_before(closed_ms)
         outputs = self._feed(events, closed_ms)
         if self.pipeline:
             outputs.extend(self.pipeline.report())
@@ -154,17 +153,9 @@ class Loop:
             decide(arm_decisions, snapshot, key, assignment)
         items = [decision.served[0].item for decision in decisions]
         impression_ids = [f"{decision.request.id}-1" for decision in decisions]
-        for end in self._traffic.stream_ends(visits, impression_ids, items):
-            heapq.heappush(self._playing, end)
+        self._playing.start(self._traffic.stream_ends(visits, impression_ids, items))
         shown = [(Form.IMPRESSION, decision.impressions[0]) for decision in decisions]
         return self._traffic.places(visits, items), shown
-
-    def _stream_ends_before(self, now_ms: int) -> Events:
-        """Removes and returns the stream ends that are due."""
-        ends = []
-        while self._playing and self._playing[0].time_ms < now_ms:
-            ends.append((Form.STREAM_END, heapq.heappop(self._playing).value))
-        return ends
 
     def _feed(self, events: Events, now_ms: int) -> list[Output]:
         """Sends the events to the pipeline, moves its watermark to `now_ms`, and keeps its snapshots and ramp steps."""

@@ -1,5 +1,7 @@
 """A simulated world as events: the requests of its visits, and the stream ends that follow their answers."""
 
+import heapq
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,6 +26,28 @@ class PendingEnd(NamedTuple):
 
     time_ms: int
     value: bytes
+
+
+class Playing:
+    """The plays that are going on, as the stream ends that are not due yet."""
+
+    def __init__(self) -> None:
+        self._ends: list[PendingEnd] = []
+
+    @property
+    def last_end_ms(self) -> int:
+        return max((end.time_ms for end in self._ends), default=0)
+
+    def start(self, ends: Iterable[PendingEnd]) -> None:
+        for end in ends:
+            heapq.heappush(self._ends, end)
+
+    def ends_before(self, now_ms: int) -> Events:
+        """Removes and returns the stream ends that are due."""
+        ends = []
+        while self._ends and self._ends[0].time_ms < now_ms:
+            ends.append((Form.STREAM_END, heapq.heappop(self._ends).value))
+        return ends
 
 
 class Traffic:

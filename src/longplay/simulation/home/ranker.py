@@ -3,7 +3,7 @@
 import numpy as np
 
 from longplay.schemas.columns import Array, Floats, Ints
-from longplay.simulation.home.world import GENRES, LOOKED_AT, PLAYLISTS, USERS, Visits
+from longplay.simulation.home.world import GENRES, LOOKED_AT, PLAYLISTS, USERS, HomeVisits
 
 _PRIOR_LOOKS = 20
 _PRIOR_RATE = 0.1
@@ -19,11 +19,11 @@ class Ranker:
         self._genre_streams = np.zeros((USERS, len(GENRES)))
         self._repeats = np.zeros((USERS, PLAYLISTS))
 
-    def popularity(self, visits: Visits) -> Floats:
+    def popularity(self, visits: HomeVisits) -> Floats:
         """Returns each candidate's streams so far, by all users."""
         return self._streams[visits.candidates]
 
-    def scores(self, visits: Visits) -> Floats:
+    def scores(self, visits: HomeVisits) -> Floats:
         rate = (self._streams + _PRIOR_LOOKS * _PRIOR_RATE) / (self._looks + _PRIOR_LOOKS)
         by_genre = self._genre_streams[visits.users] + 0.5
         genre_shares = by_genre / by_genre.sum(1, keepdims=True)

@@ -15,7 +15,7 @@ from longplay.schemas.columns import Floats
 from longplay.schemas.packed import Examples
 from longplay.schemas.times import LAST_MS
 from longplay.simulation.home.traffic import HomeTraffic, Shelves
-from longplay.simulation.home.world import CANDIDATES, Visits, best_first
+from longplay.simulation.home.world import CANDIDATES, HomeVisits, best_first
 from longplay.simulation.loop import feed_until
 from longplay.simulation.traffic import START_MS, Events
 from longplay.stages.processor import Output
@@ -63,20 +63,20 @@ class SnapshotsInEffect:
         return snapshot.scores(Predictions(batch, self._key, examples.named))
 
 
-class Ranking(NamedTuple):
+class ShelfScores(NamedTuple):
     """The scores that a policy or a yardstick gave the candidates of some visits."""
 
     name: str
-    visits: Visits
+    visits: HomeVisits
     scores: Floats
 
 
-class Step(NamedTuple):
+class TrialStep(NamedTuple):
     """An hour of the log, with what the pipeline made of it and the rankings that can now be judged."""
 
     impressions: int
     outputs: list[Output]
-    rankings: list[Ranking]
+    rankings: list[ShelfScores]
 
 
 class Earnings:
@@ -86,7 +86,7 @@ class Earnings:
         self._streams: defaultdict[str, float] = defaultdict(float)
         self._visits: defaultdict[str, int] = defaultdict(int)
 
-    def add(self, ranking: Ranking) -> None:
+    def add(self, ranking: ShelfScores) -> None:
         self._streams[ranking.name] += float(ranking.visits.expected_streams(best_first(ranking.scores)).sum())
         self._visits[ranking.name] += len(ranking.scores)
 
@@ -110,26 +110,26 @@ class Trial:
         self._open = traffic.visits(np.empty(0, np.int64), age=0)
         """The visits to be judged whose impressions have yet to close."""
 
-    def run(self, impressions: int, span_ms: int) -> Iterator[Step]:
+    def run(self, impressions: int, span_ms: int) -> Iterator[TrialStep]:
         now_ms = START_MS
-        for shelves in self._traffic.run(impressions, span_ms):
+        for shelves, events in self._traffic.log(impressions, span_ms):
             now_ms = int(shelves.visits.time_ms[-1])
             rankings = []
             if is_judged(shelves):
                 rankings = yardsticks(shelves)
-                self._open = Visits(*map(np.concatenate, zip(self._open, shelves.visits, strict=True)))
-            outputs = self._feed(self._traffic.events(shelves), now_ms)
-            yield Step(impressions=shelves.places.size, outputs=outputs, rankings=rankings + self._rank(outputs))
-        outputs = self._feed(self._traffic.stream_ends_before(LAST_MS), now_ms + self._window_ms + 1)
+                self._open = HomeVisits(*map(np.concatenate, zip(self._open, shelves.visits, strict=True)))
+            outputs = self._feed(events, now_ms)
+            yield TrialStep(impressions=shelves.places.size, outputs=outputs, rankings=rankings + self._rank(outputs))
+        outputs = self._feed([], now_ms + self._window_ms + 1)
         outputs.extend(self.pipeline.report())
-        yield Step(impressions=0, outputs=outputs, rankings=self._rank(outputs))
+        yield TrialStep(impressions=0, outputs=outputs, rankings=self._rank(outputs))
 
     def _feed(self, events: Events, now_ms: int) -> list[Output]:
         outputs = feed_until(self.pipeline, self._offset, events, now_ms)
         self._offset += len(events)
         return outputs
 
-    def _rank(self, outputs: list[Output]) -> list[Ranking]:
+    def _rank(self, outputs: list[Output]) -> list[ShelfScores]:
         """Scores the first slot's example of each visit that has closed. It has all of the visit's candidates."""
         rankings = []
         for output in outputs:
@@ -144,7 +144,7 @@ class Trial:
                 self._open = self._open.rows(slice(places[-1] + 1, None))
                 for name, snapshots in self._policies.items():
                     scores = snapshots.scores(first_slots).reshape(-1, CANDIDATES)
-                    rankings.append(Ranking(name=name, visits=visits, scores=scores))
+                    rankings.append(ShelfScores(name=name, visits=visits, scores=scores))
             for snapshots in self._policies.values():
                 snapshots.advance(int(examples.time_ms[-1]))
         return rankings
@@ -154,7 +154,7 @@ def is_judged(shelves: Shelves) -> bool:
     return shelves.age >= 0.5
 
 
-def yardsticks(shelves: Shelves) -> list[Ranking]:
+def yardsticks(shelves: Shelves) -> list[ShelfScores]:
     """Returns the rankings that no policy makes. Candidates come in no order, so equal scores give a random shelf."""
     visits = shelves.visits
     scores = {
@@ -163,4 +163,4 @@ def yardsticks(shelves: Shelves) -> list[Ranking]:
         RANKER: shelves.scores,
         ORACLE: visits.stream,
     }
-    return [Ranking(name=name, visits=visits, scores=each) for name, each in scores.items()]
+    return [ShelfScores(name=name, visits=visits, scores=each) for name, each in scores.items()]

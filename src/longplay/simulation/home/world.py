@@ -43,7 +43,7 @@ _FRESH_FOR = 0.15
 """The share of the world's life in which the push that a new playlist gets falls by a factor of e."""
 
 
-class Visits(NamedTuple):
+class HomeVisits(NamedTuple):
     """A batch of visits, as columns. All but the first two have a row of candidates for each visit."""
 
     time_ms: Ints
@@ -60,8 +60,8 @@ class Visits(NamedTuple):
         lasts = self.stays * np.exp(-STREAM_S / _STAY_MEAN_S) + (1 - self.stays) * np.exp(-STREAM_S / _SKIP_MEAN_S)
         return np.asarray(self.tap * lasts)
 
-    def rows(self, rows: Selection) -> "Visits":
-        return Visits(*(column[rows] for column in self))
+    def rows(self, rows: Selection) -> "HomeVisits":
+        return HomeVisits(*(column[rows] for column in self))
 
     def expected_streams(self, shelves: Ints) -> Floats:
         """Returns each visit's true mean number of streams, if the candidates at these places fill its shelf."""
@@ -113,7 +113,7 @@ class Home:
         """Returns how many playlists are out once that share of the world's life has passed."""
         return int(np.searchsorted(self.released_at, age))
 
-    def visits(self, random: np.random.Generator, time_ms: Ints, age: float) -> Visits:
+    def visits(self, random: np.random.Generator, time_ms: Ints, age: float) -> HomeVisits:
         """Draws a user for each time, and retrieves their candidates, which come in no order.
 
         Up to five are what the user has a habit of. The rest are drawn by fame, freshness and, a little, by taste.
@@ -131,7 +131,7 @@ class Home:
         fit = self.fit[users[:, None], candidates]
         log_odds = _TAP_LOG_ODDS + self.eagerness[users, None] + self.appeal[candidates] + fit
         log_odds += _HABIT_LOG_ODDS * np.log1p(self.habit[users[:, None], candidates])
-        return Visits(
+        return HomeVisits(
             time_ms=time_ms,
             users=users,
             candidates=candidates,
@@ -139,7 +139,7 @@ class Home:
             stays=expit(_STAYS_LOG_ODDS + 0.5 * fit),
         )
 
-    def listen(self, random: np.random.Generator, visits: Visits, shelves: Ints) -> Floats:
+    def listen(self, random: np.random.Generator, visits: HomeVisits, shelves: Ints) -> Floats:
         """Draws the seconds of listening to each slot of each shelf. The streams among them become habits."""
         is_tapped = random.random(shelves.shape) < LOOKED_AT * np.take_along_axis(visits.tap, shelves, 1)
         stays = random.random(shelves.shape) < np.take_along_axis(visits.stays, shelves, 1)
