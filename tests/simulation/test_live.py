@@ -33,3 +33,16 @@ def test_on_the_wall_clock_it_sends_uniform_choices_now_and_no_faster_than_its_r
     assert {(each["policy"], each["propensity"]) for each in shown} == {("uniform", 0.1)}
     assert set() < {end["impression"] for end in ends} < {each["id"] for each in shown}
     assert all(started_s <= end["time"] / 1000 <= time.time() for end in ends)
+
+
+def test_home_sends_its_catalogue_by_id_and_whole_shelves_from_its_ranker(namespace):
+    space = namespace().create()
+    space.do("simulate", "--world", "home", "--impressions", 100, "--rate", 400)
+    shown = events(space, "impressions")
+    assert sorted(each["position"] for each in shown) == sorted([*range(1, 9)] * 13)
+    items = {key.decode(): json.loads(value) for key, value in space.read("items")}
+    users = {key.decode(): json.loads(value) for key, value in space.read("users")}
+    for each in shown:
+        assert users[each["user"]]["user"] == each["user"]
+        assert all(items[candidate["id"]]["item"] == candidate["id"] for candidate in each["candidates"])
+    assert set() < {end["impression"] for end in events(space, "stream-ends")} < {each["id"] for each in shown}
