@@ -15,7 +15,6 @@ from longplay.simulation.home.traffic import HomeTraffic
 from longplay.simulation.home.trial import ShelfScores, is_judged
 from longplay.simulation.home.world import (
     ARTISTS,
-    CANDIDATES,
     GENRES,
     PLAYLISTS,
     SLOTS,
@@ -80,13 +79,15 @@ class Counts:
 
 
 class Trees:
-    """XGBoost, refitted each day on all of the log so far. Each row has the counts of the time when it was shown."""
+    """XGBoost, refitted each day on all of the log so far. Each row has the counts of the time when it was shown.
 
-    def __init__(self, world: Home, depth: int = 4, rounds: int = 150, position: str = "additive") -> None:
+    Its settings were the best of six on a development seed. It did worse there with the position as a feature.
+    """
+
+    def __init__(self, world: Home, depth: int = 4, rounds: int = 150) -> None:
         self._counts = Counts(world)
         self._depth = depth
         self._rounds = rounds
-        self._position = position
         self._log: list[Shown] = []
         self._booster = None
         self._day = 0
@@ -103,35 +104,25 @@ class Trees:
         if self._booster is None or age_ms // DAY_MS > self._day:
             self._day = age_ms // DAY_MS
             self._fit()
-        rows = _with_position(self.features(age_ms, users, candidates), np.ones(CANDIDATES))
+        rows = np.concatenate(self.features(age_ms, users, candidates))
         return self._booster.inplace_predict(rows).reshape(candidates.shape)
 
     def _fit(self) -> None:
-        rows = _with_position(np.concatenate([each.features for each in self._log]), np.arange(1, SLOTS + 1))
+        rows = np.concatenate([shelf for each in self._log for shelf in each.features])
         labels = np.concatenate([each.listen_s for each in self._log]).ravel() >= STREAM_S
         params = {"objective": "binary:logistic", "max_depth": self._depth, "eta": 0.1, "min_child_weight": 20}
         params |= {"max_bin": 64, "nthread": 1}
-        last = rows.shape[1] - 1
-        if self._position == "additive":
-            params["interaction_constraints"] = str([list(range(last)), [last]])
-        elif self._position == "none":
-            rows[:, last] = 1
         self._booster = xgboost.train(params, xgboost.QuantileDMatrix(rows, labels, max_bin=64), self._rounds)
-
-
-def _with_position(features: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    column = np.broadcast_to(positions[:, None], (*features.shape[:2], 1))
-    return np.concatenate([features, column], axis=-1, dtype=np.float32).reshape(-1, features.shape[-1] + 1)
 
 
 class Wabbit:
     """Vowpal Wabbit's online logistic regression, with the user's id and profile crossed with the playlist's.
 
     A deterministic ranker's log has no propensities, so its contextual bandits do not apply. The position is a term of
-    its own, which is left out in ranking.
+    its own, which is left out in ranking. Its settings were the best of nine on a development seed.
     """
 
-    def __init__(self, world: Home, settings: str = "-l 0.5 -q ui") -> None:
+    def __init__(self, world: Home, settings: str = "-l 1.5 -q ui") -> None:
         self._workspace = Workspace(f"--loss_function logistic -b 22 --quiet {settings}")
         self._users = [f"|u id={n} |c country={world.country[n]} age={world.age[n]}" for n in range(USERS)]
         self._playlists = [
