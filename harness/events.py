@@ -23,6 +23,14 @@ def stream(id, seconds, played_s, **fields):
     return [impression(id, seconds, **fields), end(id, seconds, played_s)]
 
 
+def item(id, seconds, features):
+    return {"item": id, "time": at(seconds), "features": features}
+
+
+def user(id, seconds, features):
+    return {"user": id, "time": at(seconds), "features": features}
+
+
 def offered(*items):
     return [{"id": item} for item in items]
 

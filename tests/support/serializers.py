@@ -13,6 +13,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
 from grpc_tools import protoc
 
+from longplay.schemas.records import form_of
 from tests.support.services import LOGIN
 
 SHIPPED = Path(__file__).parents[2] / "docs" / "schemas"
@@ -46,9 +47,9 @@ def protobuf(registry, folder, name, **sources):
 
 
 def shipped(registry, folder, format):
-    """Writes either kind of event with the schemas in the docs."""
+    """Writes any kind of event or record with the schemas in the docs."""
     writers = {}
-    for file, name in ("impression", "Impression"), ("stream_end", "StreamEnd"):
+    for file, name in ("impression", "Impression"), ("stream_end", "StreamEnd"), ("item", "Item"), ("user", "User"):
         if format == "avro":
             writers[file] = avro(registry, (SHIPPED / f"{file}.avsc").read_text())
         else:
@@ -57,7 +58,7 @@ def shipped(registry, folder, format):
 
     def write(event):
         time = datetime.fromtimestamp(event["time"] / 1000, UTC)
-        writer = writers["stream_end" if "impression" in event else "impression"]
+        writer = writers[form_of(event).name.lower()]
         return writer(event | {"time": time if format == "avro" else time.isoformat()})
 
     return write

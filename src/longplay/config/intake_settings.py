@@ -14,12 +14,10 @@ FieldPaths = FieldPath | dict[str, FieldPath]
 ANY_VALUE = "*"
 
 
-class _EventPaths(Struct, frozen=True, kw_only=True):
-    """The settings that `[intake.impressions]` and `[intake.stream_ends]` have in common."""
+class RecordPaths(Struct, frozen=True, kw_only=True):
+    """The settings that every section of paths has."""
 
     filter: dict[str, Any] | None = None
-    id: FieldPath
-    time: FieldPath
     time_unit: Literal["s", "ms", "us", "ns"] = "ms"
 
     def __post_init__(self) -> None:
@@ -31,7 +29,9 @@ class _EventPaths(Struct, frozen=True, kw_only=True):
                 )
 
 
-class ImpressionPaths(_EventPaths, frozen=True, kw_only=True):
+class ImpressionPaths(RecordPaths, frozen=True, kw_only=True):
+    id: FieldPath
+    time: FieldPath
     user: FieldPath
     item: FieldPath
     propensity: FieldPath | None = None
@@ -52,7 +52,9 @@ class ImpressionPaths(_EventPaths, frozen=True, kw_only=True):
             raise ValueError("has paths inside a candidate. Add candidates, the path of their list.")
 
 
-class StreamEndPaths(_EventPaths, frozen=True, kw_only=True):
+class StreamEndPaths(RecordPaths, frozen=True, kw_only=True):
+    id: FieldPath
+    time: FieldPath
     impression: FieldPath
     ms_played: FieldPath | None = None
     seconds_played: FieldPath | None = None
@@ -62,6 +64,18 @@ class StreamEndPaths(_EventPaths, frozen=True, kw_only=True):
         super().__post_init__()
         if bool(self.ms_played) == bool(self.seconds_played):
             raise ValueError("needs one of ms_played and seconds_played. Give the path of the playing time.")
+
+
+class ItemPaths(RecordPaths, frozen=True, kw_only=True):
+    item: FieldPath
+    time: FieldPath | None = None
+    features: FieldPaths
+
+
+class UserPaths(RecordPaths, frozen=True, kw_only=True):
+    user: FieldPath
+    time: FieldPath | None = None
+    features: FieldPaths
 
 
 class IntakeSettings(Struct, frozen=True):
@@ -74,6 +88,8 @@ class IntakeSettings(Struct, frozen=True):
     registry_ca_location: Path | None = None
     impressions: ImpressionPaths | None = None
     stream_ends: StreamEndPaths | None = None
+    items: ItemPaths | None = None
+    users: UserPaths | None = None
 
     def __post_init__(self) -> None:
         must_be_url(registry_url=self.registry_url)
@@ -89,7 +105,7 @@ class IntakeSettings(Struct, frozen=True):
     @property
     def reshapes(self) -> bool:
         """Whether records need more than validation."""
-        return bool(self.format != "json" or self.impressions or self.stream_ends)
+        return bool(self.format != "json" or self.impressions or self.stream_ends or self.items or self.users)
 
     @property
     def unfiltered(self) -> list[str]:

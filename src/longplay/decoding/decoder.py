@@ -14,8 +14,8 @@ from typing import Any
 
 import msgspec
 
-from longplay.schemas.events import Impression, StreamEnd
-from longplay.schemas.records import Form, form_of
+from longplay.schemas.events import Impression, ItemRecord, StreamEnd, UserRecord
+from longplay.schemas.records import CATALOGUE_FORMS, Form, form_of
 from longplay.validation.rejected import Rejected, check_size
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,15 @@ _SAMPLES = {
     b'"propensity":1.0,"position":1,"policy":"baseline","snapshot":null,"decision":"longplay-sample","context":{},'
     b'"candidates":[{"id":"a"}]}',
     Form.STREAM_END: b'{"time":1772396145000,"id":"1","impression":"longplay-sample-1","ms_played":45000}',
+    Form.ITEM: b'{"time":1772396100000,"item":"longplay-sample","features":{"genre":"ambient"}}',
+    Form.USER: b'{"time":1772396100000,"user":"longplay-sample","features":{"country":"SE"}}',
 }
-_KINDS: dict[Form, Any] = {Form.IMPRESSION: Impression, Form.STREAM_END: StreamEnd}
+_KINDS: dict[Form, Any] = {
+    Form.IMPRESSION: Impression,
+    Form.STREAM_END: StreamEnd,
+    Form.ITEM: ItemRecord,
+    Form.USER: UserRecord,
+}
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SERVED_FIELDS = list(_decode_fields(_SAMPLES[Form.IMPRESSION]))
 
@@ -47,8 +54,8 @@ def own_form(value: bytes) -> Form | None:
     except (ValueError, RecursionError):
         return None
     form = form_of(fields)
-    if form not in _KINDS:
-        return None
+    if form in CATALOGUE_FORMS:
+        return form if fields == ["time", form.value.decode(), "features"] else None
     from_client = fields[:2] == ["time", "id"] and set(fields) <= set(_KINDS[form].__struct_fields__)
     from_server = fields in (_SERVED_FIELDS, [*_SERVED_FIELDS, "rollout"])
     return form if from_client or from_server else None

@@ -6,20 +6,22 @@ from typing import Any
 
 from msgspec import structs
 
-from longplay.config.intake_settings import ANY_VALUE, FieldPaths, ImpressionPaths, StreamEndPaths
+from longplay.config.intake_settings import ANY_VALUE, FieldPaths, ImpressionPaths, RecordPaths
 from longplay.decoding.declared_defaults import DeclaredDefault, with_defaults
 from longplay.decoding.unread_paths import UnreadPaths
+from longplay.schemas.catalogue import FROM_THE_START_MS
 from longplay.schemas.events import LOOKS_LIKE_SECONDS
 from longplay.schemas.times import LAST_MS
 from longplay.validation.rejected import Rejected, quoted
 
 _REQUIRED = "id", "time", "user", "item", "impression", "ms_played", "seconds_played"
 _NOT_EVENT_FIELDS = "filter", "time_unit", "candidate_id", "candidate_features", "candidate_scores"
+_ABSENT = object()
 _PER_MS = {"us": 1000, "ns": 1_000_000}
 
 
-def find(record: Any, path: str) -> Any:
-    """Returns the value at a dotted path, or None if there is none. A name may itself have dots.
+def find(record: Any, path: str, absent: Any = None) -> Any:
+    """Returns the value at a dotted path, or `absent` if there is none. A name may itself have dots.
 
     >>> find({"a": [{"b.c": 7}]}, "a.0.b.c"), find({"a": 1}, "a.b")
     (7, None)
@@ -28,22 +30,20 @@ def find(record: Any, path: str) -> Any:
         if isinstance(record, dict) and path in record:
             return record[path]
         name, _, path = path.partition(".")
-        if isinstance(record, dict):
-            record = record.get(name)
+        if isinstance(record, dict) and name in record:
+            record = record[name]
         elif isinstance(record, list) and name.isdecimal() and int(name) < len(record):
             record = record[int(name)]
         else:
-            return None
+            return absent
         if not path:
             return record
 
 
 class EventBuilder:
-    """A builder of one kind of event, by the paths of `[intake.impressions]` or `[intake.stream_ends]`."""
+    """A builder of one kind of event or record, by the paths of its section, such as `[intake.impressions]`."""
 
-    def __init__(
-        self, section: str, paths: ImpressionPaths | StreamEndPaths, zero_is_unset: bool, of_files: bool
-    ) -> None:
+    def __init__(self, section: str, paths: RecordPaths, zero_is_unset: bool, of_files: bool) -> None:
         self._zero_is_unset = zero_is_unset
         """Whether records are Protobuf, whose plain fields are never absent, and whose others may have defaults."""
         self._section = section
@@ -75,11 +75,14 @@ class EventBuilder:
         event = {name: self._at(record, path, watch=name != "signals") for name, path in self._fields.items()}
         if self._zero_is_unset:
             event = with_defaults(event)
-            event["time"] = event["time"] or None
+            if "time" in event:
+                event["time"] = event["time"] or None
+        event.setdefault("time", FROM_THE_START_MS)  # only a section of the catalogue can do without the path
         for name in _REQUIRED:
             if name in event and event[name] is None:
-                message = f"The record has nothing at {quoted(self._fields[name])}. Check {self._section} {name}."
-                raise Rejected("missing_field", name.replace("seconds", "ms"), message)
+                raise self._missing(name)
+        if "features" in event and self._lacks_features(record):
+            raise self._missing("features")
         paths = self._paths
         if paths.time_unit != "ms" and _is_number(event["time"]):
             event["time"] = self._in_ms(event["time"])
@@ -90,8 +93,18 @@ class EventBuilder:
         if isinstance(paths, ImpressionPaths) and listed is not None:
             members = listed if isinstance(listed, list) else [listed]
             event["candidates"] = [self._candidate(member, paths) for member in members]
-        self.unread.add_record(self._found)
-        return {name: value for name, value in event.items() if value is not None}
+        if event.get("features", _ABSENT) is not None:  # a removal says nothing of the paths
+            self.unread.add_record(self._found)
+        return {name: value for name, value in event.items() if value is not None or name == "features"}
+
+    def _lacks_features(self, record: Mapping[str, Any]) -> bool:
+        """Only a null that stands in the record removes an item or a user. A path that leads nowhere must not."""
+        path = self._fields["features"]
+        return isinstance(path, str) and find(record, path, absent=_ABSENT) is _ABSENT
+
+    def _missing(self, name: str) -> Rejected:
+        message = f"The record has nothing at {quoted(self._fields[name])}. Check {self._section} {name}."
+        return Rejected("missing_field", name.replace("seconds", "ms"), message)
 
     def _candidate(self, member: Any, paths: ImpressionPaths) -> dict[str, Any]:
         id = find(member, paths.candidate_id) if isinstance(member, dict) else member

@@ -16,13 +16,18 @@ from longplay.decoding.decoder import Decoder, own_form
 from longplay.decoding.paths import EventBuilder
 from longplay.decoding.unread_paths import UnreadPaths
 from longplay.schemas.errors import LongplayError, SettingsError
-from longplay.schemas.records import Form, Record, RegisteredSchema, form_of
+from longplay.schemas.records import CATALOGUE_FORMS, Form, Record, RegisteredSchema, form_of
 from longplay.validation.rejected import Rejected, check_nesting, check_size, parse_record, quoted
 
 _PREFIX_BYTES = 5
 """The length of a record's prefix, which is a zero byte and the schema's id in the registry."""
 _MOST_SCHEMAS = 1000
-_OWN_FIELDS = {Form.IMPRESSION: {"id", "time", "user", "item"}, Form.STREAM_END: {"id", "impression", "time"}}
+_OWN_FIELDS = {
+    Form.IMPRESSION: {"id", "time", "user", "item"},
+    Form.STREAM_END: {"id", "impression", "time"},
+    Form.ITEM: {"item", "time", "features"},
+    Form.USER: {"user", "time", "features"},
+}
 
 
 class UnusableSchema(LongplayError):
@@ -55,15 +60,24 @@ class RecordReader:
         self._format = settings.format
         self._one_topic = one_topic
         is_protobuf = settings.format == "protobuf"
+        sections = {
+            Form.IMPRESSION: ("[intake.impressions]", settings.impressions),
+            Form.STREAM_END: ("[intake.stream_ends]", settings.stream_ends),
+            Form.ITEM: ("[intake.items]", settings.items),
+            Form.USER: ("[intake.users]", settings.users),
+        }
         self._builders: dict[Form, EventBuilder] = {}
-        if settings.impressions:
-            self._builders[Form.IMPRESSION] = EventBuilder(
-                "[intake.impressions]", settings.impressions, zero_is_unset=is_protobuf, of_files=of_files
-            )
-        if settings.stream_ends:
-            self._builders[Form.STREAM_END] = EventBuilder(
-                "[intake.stream_ends]", settings.stream_ends, zero_is_unset=is_protobuf, of_files=of_files
-            )
+        self._mixed_builders: dict[Form, EventBuilder] = {}
+        """The builders for a file, or for a topic that has both kinds of event."""
+        for form, (section, paths) in sections.items():
+            if paths is None:
+                continue
+            # The catalogue has topics of its own. Among the events of a file, only a filter can tell its records.
+            is_mixed = form not in CATALOGUE_FORMS or (of_files and paths.filter is not None)
+            if is_mixed or not of_files:
+                self._builders[form] = EventBuilder(section, paths, zero_is_unset=is_protobuf, of_files=of_files)
+            if is_mixed:
+                self._mixed_builders[form] = self._builders[form]
         self._readers: dict[_SchemaKey, Callable[[bytes], Any]] = {}
         self._refusals: dict[_SchemaKey, str] = {}
         """For each schema that cannot be used, the reason why its records are dead letters."""
@@ -109,8 +123,7 @@ class RecordReader:
 
     def __call__(self, value: bytes, form: Form | None = None) -> list[tuple[Form, bytes]]:
         check_size(value)
-        if self._one_topic:
-            form = None
+        form = self._held(form)
         if own := own_form(value):
             return [(own, value)]
         if form and form not in self._builders and (self._format == "json" or value[:1] == b"{"):
@@ -129,14 +142,21 @@ class RecordReader:
         return [builder.unread for builder in self._builders.values()]
 
     def _key(self, form: Form | None, id: int) -> _SchemaKey:
-        return _SchemaKey(None if self._one_topic else form, id)
+        return _SchemaKey(self._held(form), id)
+
+    def _held(self, form: Form | None) -> Form | None:
+        """Returns what the topic of this form holds, or None if both kinds of event share it."""
+        return None if self._one_topic and form not in CATALOGUE_FORMS else form
 
     def _events(self, record: dict[str, Any], form: Form | None) -> list[tuple[Form, bytes]]:
-        builders = {kind: builder for kind, builder in self._builders.items() if form in (kind, None)}
+        builders = self._mixed_builders
+        if form is not None:
+            builders = {kind: builder for kind, builder in self._builders.items() if kind is form}
         events = [(kind, builder.build(record)) for kind, builder in builders.items() if builder.takes(record)]
         kind = form or form_of(record)
         # Among records of the user's shapes, one of a kind that has no paths must look like longplay's own.
-        if not events and kind not in builders and (not builders or record.keys() >= _OWN_FIELDS[kind]):
+        has_own_shapes = any(each not in CATALOGUE_FORMS for each in builders)
+        if not events and kind not in builders and (not has_own_shapes or record.keys() >= _OWN_FIELDS[kind]):
             events = [(kind, with_defaults(record) if self._format == "protobuf" else record)]
         # The standard encoder, because it keeps a NaN for validation to see.
         return [(kind, json.dumps(event, default=_plain).encode()) for kind, event in events]

@@ -1,6 +1,7 @@
-"""`longplay forget` asks the agent `reward` to forget users, by a record among its input."""
+"""`longplay forget` asks `reward` to forget users, by a record among its input, and removes them from `users`."""
 
 import time
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
@@ -14,15 +15,16 @@ from longplay.schemas.columns import id_hashes
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.packed import ForgetRequest, ShardOutcomes
 from longplay.schemas.packing import pack
+from longplay.schemas.records import Form
 from longplay.schemas.times import rfc3339
 from longplay.streams.commands.publish import highest_marker
 from longplay.streams.commands.running_system import read_registry
 from longplay.streams.commands.status import read_shards
-from longplay.streams.connecting.connection import newest_first, reading_client
+from longplay.streams.connecting.connection import newest_first, oldest_first, reading_client, run_blocking
 from longplay.streams.namespace.topic_checks import TopicReport, inspect_topics, metadata_of, raise_errors
 from longplay.streams.namespace.topics import Topics
-from longplay.streams.sending.outbox import OutgoingRecord
-from longplay.streams.sending.producer import write_in_order
+from longplay.streams.sending.outbox import OutgoingRecord, form_headers
+from longplay.streams.sending.producer import command_producer, write_in_order
 
 _USERS_PER_RECORD = 100_000
 
@@ -65,7 +67,39 @@ def forget(plan: Plan, users: Collection[str]) -> Forgotten:
         asking = ShardOutcomes.asking(request.under(reward.window_ms))
         records.append((topics.outcomes(0), OutgoingRecord(key=None, value=pack(asking))))
     write_in_order(plan.settings.kafka, records)
+    _write_tombstones(plan, topics.users, reports[topics.users].partitions, users)
     return _report(topics, reports, len(users), now_ms, reward.window_ms)
+
+
+def _write_tombstones(plan: Plan, topic: str, partitions: int, users: Collection[str]) -> None:
+    """Writes a tombstone for each user, which makes compaction delete the user's records."""
+    keys = {user.encode() for user in users}
+    by_partition = {0: keys} if partitions == 1 else _keys_by_partition(plan, topic, partitions, keys)
+    headers = form_headers(Form.USER)
+
+    async def write() -> None:
+        async with command_producer(plan.settings.kafka) as producer:
+            for partition, own_keys in by_partition.items():
+                tombstones = [OutgoingRecord(key=key, value=None, headers=headers) for key in sorted(own_keys)]
+                await producer.append(topic, partition, tombstones)
+
+    try:
+        run_blocking(write())
+    except LongplayError as error:
+        raise LongplayError(
+            f"The workers will forget the users, but {topic} may still have their records. {error} Then run"
+            " `longplay forget` again."
+        ) from None
+
+
+def _keys_by_partition(plan: Plan, topic: str, partitions: int, keys: set[bytes]) -> dict[int, set[bytes]]:
+    """Reads the topic to find where each key is, since compaction is by partition, and partitioners differ."""
+    found: dict[int, set[bytes]] = defaultdict(set)
+    with reading_client(plan.settings.kafka) as consumer:
+        for partition in range(partitions):
+            for records in oldest_first(consumer, TopicPartition(topic, partition)):
+                found[partition] |= keys.intersection(record.key for record in records)
+    return found
 
 
 def _require_first_outcome(consumer: Any, topics: Topics) -> None:

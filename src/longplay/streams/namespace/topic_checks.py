@@ -96,7 +96,7 @@ def _inspect(admin: Any, topics: Topics, layout: list[Topic], create: bool) -> d
         )
         config = {key: entry["value"] for key, entry in configs[topic.name].items()}
         report.min_in_sync = int(config.get("min.insync.replicas") or 1)
-        report.keeps_ms = _keeps_ms(config)
+        report.keeps_ms = _keeps_ms(topic, config)
         problems = [*_partition_problems(topics, topic, partitions), *_config_problems(topics, topic, config)]
         for fatal, problem in problems:
             messages = report.errors if fatal else report.warnings
@@ -155,9 +155,11 @@ def _config_problems(topics: Topics, topic: Topic, config: dict[str, str]) -> It
         yield False, "has retention.bytes set, which may delete what recovery needs. Set it to -1."
 
 
-def _keeps_ms(config: dict[str, str]) -> int | None:
+def _keeps_ms(topic: Topic, config: dict[str, str]) -> int | None:
     if config.get("cleanup.policy") == "compact":
         limits = [int(config.get("max.compaction.lag.ms") or -1)]
+        if topic.role == "input":  # the key of a tombstone is a user's id
+            limits.append(int(config.get("delete.retention.ms") or -1))
     else:
         limits = [int(config.get(key) or -1) for key in ("retention.ms", "segment.ms")]
     return sum(limits) if all(0 <= limit < 2**60 for limit in limits) else None
