@@ -95,7 +95,9 @@ def keys_by_partition(space, topic):
 
 @pytest.mark.kafka
 def test_client_and_forget_change_the_catalogue_of_a_running_namespace(namespace):
-    settings = 'join = {window = "5s", grace = "1s"}\nlearn.delay = "1s"\ntopics.partitions = 1\nintake.start = "latest"'
+    settings = (
+        'join = {window = "5s", grace = "1s"}\nlearn.delay = "1s"\ntopics.partitions = 1\nintake.start = "latest"'
+    )
     space = namespace(settings)
     with closing(KafkaAdminClient(bootstrap_servers=space.address)) as admin:
         config = {"cleanup.policy": "compact", "message.timestamp.type": "LogAppendTime"}

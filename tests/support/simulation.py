@@ -11,7 +11,7 @@ from longplay.agents.intake.agent import IntakeAgent
 from longplay.agents.learn.agent import LearnAgent
 from longplay.agents.match.agent import MatchAgent
 from longplay.agents.reward.agent import RewardAgent
-from longplay.schemas.records import Fetch, Form, Marker, Record, form_of
+from longplay.schemas.records import CATALOGUE_FORMS, Fetch, Form, Marker, Record, form_of
 from longplay.shadow.verdicts.merging import merge_summaries
 from longplay.state.storage import Stored, TableInMemory
 from longplay.streams.namespace.topics import TopicMetadata, Topics
@@ -141,9 +141,11 @@ class Simulation:
                 self.broker.now_ms = stamp_ms
             elif draw.random() < 0.1:
                 self._mark(stamp_ms)
-            partitions = self.broker.topics[self.topics.inputs[form_of(event) is Form.STREAM_END]]
+            form = form_of(event)
+            partitions = self.broker.topics[self.topics.input_for(form)]
             partition = draw.choice(partitions[:1] + partitions[2:])  # the second stays idle
-            partition.append(None, encoded(event), self.broker.now_ms)
+            key = str(event[form.value.decode()]).encode() if form in CATALOGUE_FORMS else None
+            partition.append(key, encoded(event), self.broker.now_ms)
             partition.end += self.chance(0.1)  # the gap of a transaction's marker
             self.work(draw.choice([0, 0, 10, 120]))
         if wall:
@@ -214,7 +216,7 @@ class Simulation:
     def starve(self, _):
         """One input runs hours ahead of the other, or one shard is left behind, before the join or after it."""
         shard = self.random.randrange(self.shards)
-        behind = [*self.topics.inputs, (self.topics.events, shard), self.topics.outcomes(shard)]
+        behind = [*self.topics.all_inputs, (self.topics.events, shard), self.topics.outcomes(shard)]
         self.starved = self.random.choice([set(), {self.random.choice(behind)}])
 
     def rebalance(self, _):
@@ -266,6 +268,6 @@ class Simulation:
 
     def _mark(self, watermark_ms):
         self._closed = watermark_ms == self.broker.now_ms
-        for topic in self.topics.inputs:
+        for topic in self.topics.all_inputs:
             for partition in self.broker.topics[topic]:
                 partition.append(None, msgspec.json.encode(Marker(watermark_ms)), self.broker.now_ms, Form.MARKER)
