@@ -95,9 +95,7 @@ def run_log(data: Path, policies: dict[str, str], days: range) -> Run:
             parts.append(output.rewarded)
             if output.rewarded.history is not None:
                 features = shown.candidate_sets.features[shown.candidate_sets.number]
-                list_histories.append(
-                    pipeline._reward.feature_store.look_up(features, shown.user_hash, start_ms[-1]).history
-                )
+                list_histories.append(pipeline.feature_store.look_up(features, shown.user_hash, start_ms[-1]).history)
     return Run(
         plan=plan,
         key=pipeline.key,

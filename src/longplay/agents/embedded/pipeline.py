@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
+from longplay.features.store.store import FeatureStore
 from longplay.files import Log
 from longplay.schemas.packed import Events, Source
 from longplay.schemas.records import Form, Record
@@ -60,6 +61,10 @@ class Pipeline:
         self.learners = {agent: LearnProcessor(plan, agent, self.key, states.get(agent)) for agent in plan.learners}
         self._packs = 0
         self._table_end = 0
+
+    @property
+    def feature_store(self) -> FeatureStore:
+        return self._reward.feature_store
 
     def feed(self, start: int, end: int, records: Sequence[Record], rows: Rows | None = None) -> Iterator[Output]:
         """Runs the records, and the rows of a table, that lie from offset `start` up to `end`."""
