@@ -73,7 +73,7 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         """How large a batch may be, by topic."""
         self._give_up_after_s = give_up_after_s
         # aiokafka's lz4 is fixed at level 9, which takes longer than all the rest of sending.
-        self._codec = DefaultRecordBatch.CODEC_SNAPPY if compress else DefaultRecordBatch.CODEC_NONE
+        self._codec = DefaultRecordBatch.CODEC_ZSTD if compress else DefaultRecordBatch.CODEC_NONE
         self._turns: dict[TopicPartition, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._sequence_numbers = None
         aiokafka_clients.forbid_topic_creation(self.client)
