@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from longplay.kernels.compiling import inlined, kernel
-from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.columns import Array, Floats, Ints, offsets_of
 
 Need = Literal["scores", "spread", "items"]
 
@@ -43,6 +43,15 @@ class Choices:
         self.size = np.empty(len(scores))
         """For each candidate, the number of candidates in its decision."""
         _clip_and_count(np.ascontiguousarray(scores, float), first, self.scores, self.size)
+
+    def only(self, is_kept: Array) -> "Choices":
+        """Returns some of the candidates. A decision that has none left is dropped."""
+        first = np.unique(offsets_of(is_kept)[self.first])
+        spread = self.spread[is_kept] if len(self.spread) else self.spread
+        items = self.items
+        if len(items.shown):
+            items = items._replace(shown=items.shown[is_kept], earned=items.earned[is_kept], gain=items.gain[is_kept])
+        return Choices(self.scores[is_kept], first, spread, items)
 
     def total(self, values: Array) -> Floats:
         """Returns the sum of `values` over each candidate's decision."""

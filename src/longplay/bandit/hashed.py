@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from river import base
 
-from longplay.bandit.crosses import WEIGHT, learn_logistic
+from longplay.bandit import additive
+from longplay.bandit.additive import CONSTANT, CROSS_GAIN, FIRST_TERM, WEIGHT, Parameters
 from longplay.bandit.scorers import LinearScorer
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_candidate, hash_features
@@ -14,7 +15,9 @@ from longplay.schemas.columns import Array, Floats, objects
 
 
 class HashedRegressor(base.Regressor):
-    """Logistic regression on hashed context × candidate crosses, trained by AdaGrad on targets in [0, 1].
+    """Logistic regression on hashed features and their context × candidate crosses, for targets in [0, 1].
+
+    Main effects and crosses are trained by AdaGrad, at rates that it finds by itself: see `bandit.additive`.
 
     In river's interface, features whose names start with "context." are crossed with the others,
     and "id" is the candidate's id.
@@ -22,9 +25,9 @@ class HashedRegressor(base.Regressor):
     Parameters
     ----------
     bits
-        The model has 2**bits weights.
+        The model has 2**bits weights for crosses, and as many for main effects.
     learning_rate
-        AdaGrad's step size.
+        AdaGrad's step size at the start.
     eps
         It is added to the sum of squared gradients. It keeps the first steps of a rare feature small.
 
@@ -44,14 +47,13 @@ class HashedRegressor(base.Regressor):
         self.bits = bits
         self.learning_rate = learning_rate
         self.eps = eps
-        self._state = np.zeros((2**bits, 3))
+        self._state = additive.unlearned_state(bits)
 
     def learn_one(self, x: dict[Any, Any], y: float) -> None:
         self.learn(self.features(x), np.array([min(max(y, 0), 1)], float))
 
     def predict_one(self, x: dict[Any, Any]) -> float:
-        scorer = LinearScorer(weights=self._state[:, WEIGHT], intercept=0.0, logistic=True)
-        return float(scorer.score(self.features(x))[0])
+        return additive.predict_one(Parameters.within(self._state), self.features(x), self.bits)
 
     @staticmethod
     def features(x: dict[Any, Any]) -> FeatureBatch:
@@ -66,15 +68,32 @@ class HashedRegressor(base.Regressor):
         return FeatureBatch.of(objects([hash_features(context) + hash_candidate(item, candidate)]))
 
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
-        learn_logistic(self._state, shown, rewards, self.bits, float(self.learning_rate), float(self.eps))
+        parameters = Parameters.within(self._state)
+        additive.learn(parameters, shown, rewards, self.bits, float(self.learning_rate), float(self.eps))
 
     def freeze(self) -> LinearScorer:
         """Returns the weights in single precision, which halves what scoring has to fetch from memory."""
-        return LinearScorer(weights=self._state[:, WEIGHT].astype(np.float32), intercept=0.0, logistic=True)
+        parameters = Parameters.within(self._state)
+        coefficients = parameters.coefficients
+        crosses = parameters.crosses[:, WEIGHT].astype(np.float32)
+        crosses *= np.float32(coefficients[CROSS_GAIN])
+        return LinearScorer(
+            weights=crosses,
+            intercept=float(coefficients[CONSTANT]),
+            logistic=True,
+            main_effects=additive.with_gains(parameters),
+            terms=np.append(coefficients[FIRST_TERM:], parameters.positions[:, WEIGHT]),
+        )
 
     def save(self) -> Array:
         return self._state
 
     def load(self, saved: Array) -> None:
-        self._state = saved
-        self.bits = len(saved).bit_length() - 1
+        if saved.ndim == 2:  # releases up to 0.2 stored the crosses alone
+            self._state = additive.unlearned_state(len(saved).bit_length() - 1)
+            parameters = Parameters.within(self._state)
+            parameters.crosses[:] = saved
+            parameters.coefficients[CROSS_GAIN] = 1.0
+        else:
+            self._state = saved
+        self.bits = len(Parameters.within(self._state).crosses).bit_length() - 1

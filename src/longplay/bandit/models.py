@@ -2,6 +2,7 @@
 
 import inspect
 import random
+from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.pickles import pickle_signed, unpickle_signed
 from longplay.bandit.probit import BayesianProbit
 from longplay.bandit.scorers import LinearScorer, NamedScorer, PickledScorer, Scorer, river_features
+from longplay.bandit.terms import TERMS, NamedTerms
 from longplay.bandit.trees import BoostedTrees
 from longplay.features.batch import FeatureBatch
 from longplay.features.named import read_named
@@ -68,9 +70,10 @@ class RiverModel:
         linear = type(estimator) is linear_model.LinearRegression and estimator.loss.mean_func(2.0) == 2
         if logistic or linear:
             learned = estimator.weights
-            weights = np.zeros(2**_BITS)
+            weights = np.zeros(2**_BITS + TERMS)
             weights[list(learned)] = list(learned.values())
-            return LinearScorer(weights=weights, intercept=float(estimator.intercept), logistic=logistic)
+            crosses, terms = np.split(weights, [2**_BITS])
+            return LinearScorer(weights=crosses, intercept=float(estimator.intercept), logistic=logistic, terms=terms)
         return PickledScorer(signed=pickle_signed(estimator, self._key), bits=_BITS)
 
     def save(self) -> Array:
@@ -87,12 +90,14 @@ class NamedRiverModel:
         self._model = model
         self._key = key
 
-    def learn(self, shown: Objects, rewards: Floats) -> None:
-        for text, reward in zip(shown, rewards.tolist(), strict=True):
-            self._model.learn(read_named(text), reward)
+    def learn(self, shown: Objects, rewards: Floats, added: Sequence[NamedTerms] = ()) -> None:
+        for row, (text, reward) in enumerate(zip(shown, rewards.tolist(), strict=True)):
+            self._model.learn(read_named(text), reward, added[row] if added else NamedTerms())
 
     def freeze(self) -> Scorer:
-        return NamedScorer(self.save())
+        from longplay.bandit.named_models import NamedBandit
+
+        return NamedScorer(signed=self.save(), is_bandit=isinstance(self._model, NamedBandit))
 
     def save(self) -> Array:
         return pickle_signed(self._model, self._key)

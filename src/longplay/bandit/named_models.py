@@ -14,6 +14,7 @@ from xxhash import xxh3_64_intdigest
 from longplay.bandit.held_items import HeldItems
 from longplay.bandit.river_steps import OnNumbers, adapted, one_hot
 from longplay.bandit.scorers import predict_reward
+from longplay.bandit.terms import NamedTerms
 from longplay.features.named import NamedImpression, NamedRow
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ _CONTEXT_NAMES = 223
 _SHARED_CONTEXT_NAMES = 32
 """With the constant, a contextual bandit has at most 256 columns. Its matrix for each item has the square of that."""
 _LARGEST_WEIGHT = 1e100
+_NO_TERMS = NamedTerms()
 
 
 class KnownNames:
@@ -80,17 +82,18 @@ class NamedEstimator:
         self._known_names = KnownNames(MAX_NAMES, _SHARED_NAMES)
         self._random = random.Random(0)
 
-    def learn(self, shown: NamedImpression, reward: float) -> None:
-        row = self._known_names(shown.shared() | shown.own(shown.candidates[shown.chosen]), learn=True)
+    def learn(self, shown: NamedImpression, reward: float, added: NamedTerms = _NO_TERMS) -> None:
+        """`added` has the terms of the shown candidate alone."""
+        own = shown.own(shown.candidates[shown.chosen]) | added.of(0)
+        row = self._known_names(shown.shared() | added.shared | own, learn=True)
         classifies = isinstance(self._pipeline, base.Classifier)
         target = self._random.random() < reward if classifies else reward
         self._pipeline.learn_one(row, target)
 
-    def score(self, asked: NamedImpression) -> list[float]:
-        shared = asked.shared()
-        return [
-            predict_reward(self._pipeline, self._known_names(shared | asked.own(each))) for each in asked.candidates
-        ]
+    def score(self, asked: NamedImpression, added: NamedTerms = _NO_TERMS) -> list[float]:
+        shared = asked.shared() | added.shared
+        rows = (shared | asked.own(each) | added.of(n) for n, each in enumerate(asked.candidates))
+        return [predict_reward(self._pipeline, self._known_names(row)) for row in rows]
 
 
 class NamedBandit:
@@ -112,7 +115,7 @@ class NamedBandit:
             self._items = HeldItems([*policy._counts, *getattr(policy, "_weights", ())], policy._n)
             self._known_names = self._known_names.of_context()
 
-    def learn(self, shown: NamedImpression, reward: float) -> None:
+    def learn(self, shown: NamedImpression, reward: float, added: NamedTerms = _NO_TERMS) -> None:
         policy = self._policy
         if isinstance(policy, bandit.BayesUCB) or isinstance(policy.reward_obj, proba.Beta):
             reward = self._random.random() < reward  # a Beta would count any reward above 0 as a whole success
@@ -123,7 +126,7 @@ class NamedBandit:
             self._items.add(offered=arms, learned=arms)
         else:
             if isinstance(policy, bandit.base.ContextualPolicy):
-                policy.update(arm, self._context(shown, learn=True), reward)
+                policy.update(arm, self._context(shown, added, learn=True), reward)
             else:
                 policy.update(arm, reward)
             self._items.add(offered=arms, learned=[arm])
@@ -134,10 +137,10 @@ class NamedBandit:
             for each in expired:
                 table.pop(each, None)
 
-    def score(self, asked: NamedImpression) -> list[float]:
+    def score(self, asked: NamedImpression, added: NamedTerms = _NO_TERMS) -> list[float]:
         arms: list[Any] = _arms(asked)
         if isinstance(self._policy, bandit.base.ContextualPolicy):
-            pick = self._policy.pull(arms, self._context(asked))
+            pick = self._policy.pull(arms, self._context(asked, added))
         else:
             pick = self._policy.pull(arms)
         return [float(arm == pick) for arm in arms]
@@ -151,9 +154,9 @@ class NamedBandit:
         regression = getattr(self._policy, "_bayes_lin_regs", {}).get(arm)
         return 0 if regression is None else 2 * int(regression._ss_arr.nbytes)
 
-    def _context(self, impression: NamedImpression, learn: bool = False) -> NamedRow:
+    def _context(self, impression: NamedImpression, added: NamedTerms, learn: bool = False) -> NamedRow:
         """Returns the context for a contextual policy. River's has no intercept, so it gets a constant."""
-        row = self._known_names(impression.shared(), learn)
+        row = self._known_names(impression.shared() | added.shared, learn)
         if learn:
             self._scaler.learn_one(row)
         return {"constant": 1.0} | one_hot(self._scaler.transform_one(row))

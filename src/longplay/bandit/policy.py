@@ -13,7 +13,6 @@ from longplay.bandit.reward_model import LearnFrom, ModelDefinition, Predictions
 from longplay.bandit.snapshot import Blend, Snapshot, in_order_of_effect
 from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Floats
-from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.setting_types import SettingsTable
 from longplay.schemas.times import Duration, period_end
 
@@ -157,14 +156,10 @@ class Policy:
         state.cut_ms = None
         return state.serving
 
-    def probabilities(self, predictions: Predictions, sets: CandidateSets | None = None) -> Floats:
-        """Returns the probability of every candidate under the snapshot in effect. `sets` have the logged scores."""
-        name = self.serving.rule.scores
-        own_scores = None
-        if name and sets is not None:
-            own_scores = sets.scores_by_impression().by_candidate(name, predictions.batch.first)
+    def probabilities(self, predictions: Predictions) -> Floats:
+        """Returns the probability of every candidate under the snapshot in effect."""
         with named_errors(self.name, self.definition.model):
-            return self.serving.probabilities(predictions, own_scores)
+            return self.serving.probabilities(predictions)
 
     def observe(self, shown: FeatureBatch, rewards: Floats, time_ms: int, weights: Floats) -> None:
         """Takes note of impressions that its models have learned, which lie in the period that holds `time_ms`.
@@ -183,7 +178,7 @@ class Policy:
         state = self._state
         blend = tune(self.name, cut_ms) if tune and self.definition.tuned else self.definition.blend
         latest = state.waiting[-1] if state.waiting else state.serving
-        models = {reward: model.freeze() for reward, model in self._models.items() if model.has_learned}
+        models = {reward: model.freeze() for reward, model in self._models.items() if model.is_ready}
         weights = {reward: weight for reward, weight in blend.items() if weight and reward in models}
         items = state.items.freeze() if state.items else None
         return Snapshot(

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from river import base
 
-from longplay.bandit.crosses import learn_probit
+from longplay.bandit import posterior
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.scorers import ProbitScorer
+from longplay.bandit.terms import TERMS
 from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Array, Floats
 
@@ -15,7 +16,7 @@ from longplay.schemas.columns import Array, Floats
 class BayesianProbit(base.Classifier):
     """Probit regression with an independent Gaussian for each weight, updated by moment matching (Graepel et al.).
 
-    Its features are those of `HashedRegressor`.
+    Its features are the crosses and the terms of `HashedRegressor`.
 
     Parameters
     ----------
@@ -23,6 +24,10 @@ class BayesianProbit(base.Classifier):
         The model has 2**bits weights.
     prior_variance
         The variance of each weight, before anything is learned. The noise has variance 1.
+    drift
+        Each update adds this to the variance of the crosses that it touches, so a much shown item can still change.
+    half_life_days
+        The evidence behind every weight halves in this time, so an item that is no longer shown is tried again.
 
     Examples
     --------
@@ -33,12 +38,22 @@ class BayesianProbit(base.Classifier):
     True
     """
 
-    def __init__(self, bits: int = 18, prior_variance: float = 1.0) -> None:
+    def __init__(
+        self, bits: int = 18, prior_variance: float = 1.0, drift: float = 1e-5, half_life_days: float = 7.0
+    ) -> None:
         if not (isinstance(bits, int) and 4 <= bits <= 24 and 1e-6 <= prior_variance <= 1e6):
             raise ValueError("bits must be from 4 to 24, and prior_variance from 1e-6 to 1e6")
+        if not (0 <= drift <= 1 and half_life_days > 0):
+            raise ValueError("drift must be from 0 to 1, and half_life_days above 0")
         self.bits = bits
         self.prior_variance = prior_variance
-        self._state = np.repeat([[0.0], [float(prior_variance)]], 2**bits, axis=1)  # the means and the variances
+        self.drift = drift
+        self.half_life_days = half_life_days
+        self._state = self._prior(2**bits + TERMS)
+
+    def _prior(self, size: int) -> Floats:
+        """Returns a row of means and a row of variances."""
+        return np.repeat([[0.0], [float(self.prior_variance)]], size, axis=1)
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         self.learn(HashedRegressor.features(x), np.array([bool(y)], float))
@@ -48,7 +63,10 @@ class BayesianProbit(base.Classifier):
         return {False: 1 - probability, True: probability}
 
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
-        learn_probit(self._state[0], self._state[1], shown, rewards, self.bits)
+        posterior.learn(self._state, shown, rewards, float(self.prior_variance), float(self.drift))
+
+    def age(self, hours: int) -> None:
+        posterior.forget(self._state, self.prior_variance, kept=0.5 ** (hours / 24 / self.half_life_days))
 
     def freeze(self) -> ProbitScorer:
         return ProbitScorer(self._state.copy())
@@ -57,5 +75,5 @@ class BayesianProbit(base.Classifier):
         return self._state
 
     def load(self, saved: Array) -> None:
-        self._state = saved
-        self.bits = saved.shape[1].bit_length() - 1
+        self.bits = posterior.bits_of(saved)
+        self._state = np.hstack([saved, self._prior(2**self.bits + TERMS - saved.shape[1])])

@@ -2,20 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 from msgspec import Struct, field
 
-from longplay.bandit.models import FeatureForm, build_model
+from longplay.bandit.models import FeatureForm, NamedRiverModel, build_model
+from longplay.bandit.probit import BayesianProbit
 from longplay.bandit.scorers import NamedScorer, Scorer
+from longplay.bandit.terms import Inputs, SeenInputs
+from longplay.bandit.trees import BoostedTrees
 from longplay.features.batch import FeatureBatch
 from longplay.features.scaler import Scaler
-from longplay.schemas.columns import Array, Floats, Objects
+from longplay.schemas.columns import Array, Floats, Ints, Objects
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.setting_types import SettingsTable
 
 LearnFrom = Literal["impressions", "streams"]
+
+WARM_UP = 1000
+"""A policy ranks by its base score alone until its model has learned from so many impressions."""
+_HOUR_MS = 3_600_000
 
 
 class ModelDefinition(Struct, frozen=True):
@@ -35,6 +43,19 @@ class FrozenModel(Struct):
 
     scaler: Scaler
     scorer: Scorer
+    inputs: Inputs | None = None
+    """A snapshot of formats 1 and 2 has none. It crosses the position of each slot, as a category of the context."""
+
+    @property
+    def scores_each_slot(self) -> bool:
+        """Whether a candidate's score depends on the slot, or on which other candidates are left."""
+        return self.inputs is None or (isinstance(self.scorer, NamedScorer) and self.scorer.is_bandit)
+
+    def prepared(self, batch: FeatureBatch) -> FeatureBatch:
+        """Returns the batch as the scorer reads it."""
+        if self.inputs is None:
+            return self.scaler.scale(batch.with_positions()._replace(position=None))
+        return self.scaler.scale(self.inputs.for_scoring(batch))
 
 
 class Predictions:
@@ -48,10 +69,11 @@ class Predictions:
 
     def of(self, model: FrozenModel) -> Floats:
         if id(model) not in self._scores:
+            batch = model.prepared(self.batch)
             if isinstance(model.scorer, NamedScorer):
-                self._scores[id(model)] = model.scorer.score(self.batch, self._key, self._named)
+                self._scores[id(model)] = model.scorer.score(batch, self._key, self._named, model.inputs)
             else:
-                self._scores[id(model)] = model.scorer.score(model.scaler.scale(self.batch.with_positions()), self._key)
+                self._scores[id(model)] = model.scorer.score(batch, self._key)
         return self._scores[id(model)]
 
 
@@ -59,6 +81,11 @@ class ModelState(Struct):
     scaler: Scaler = field(default_factory=Scaler.empty)
     saved: Array | None = None
     has_learned: bool = False
+    seen: SeenInputs | None = None
+    """Formats 1 and 2 have none."""
+    impressions: int = 0
+    hour: int | None = None
+    """The hour of the last impression, for a model that ages."""
 
 
 class RewardModel:
@@ -75,34 +102,91 @@ class RewardModel:
         self._frozen: FrozenModel | None = None
         if state.saved is not None:
             self._model.load(state.saved)
+        if state.seen is None:
+            has_crosses = definition.features == "hashed" and not isinstance(self._model, BoostedTrees)
+            state.seen = SeenInputs(has_slot_category=state.has_learned and has_crosses)
+        self._seen = state.seen
 
     @property
     def has_learned(self) -> bool:
         return self._state.has_learned
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether a policy should rank by it. A base score is better than a model that has seen next to nothing."""
+        return self._state.impressions >= WARM_UP if self.definition.base_score else self.has_learned
 
     def learn(self, shown: FeatureBatch, rewards: Floats, named: Objects | None = None) -> None:
         """Learns from each impression in turn.
 
         A model on named features skips the impressions that were read before a policy asked for their names.
         """
-        with named_errors(self._policy, self.definition.model):
-            if self.definition.features == "hashed":
-                self._model.learn(self._state.scaler.learn_and_scale(shown.with_positions()), rewards)
-            else:
-                if named is None:
-                    return
-                rows = np.flatnonzero(named)
-                if not len(rows):
-                    return
-                self._model.learn(named[rows], rewards[rows])
+        if self.definition.features == "named":
+            if named is None or not named.any():
+                return
+            rows = np.flatnonzero(named)
+            shown = shown.only(np.zeros_like(rows), rows)
+            rewards = rewards[rows]
+            named = named[rows]
+        # The batch is cut wherever the model changes between two impressions, so that its size does not matter.
+        has_history = self.definition.history and shown.history is not None
+        new_names = sorted(self._seen.new_names(shown.history)) if has_history and shown.history else []
+        hours = self._hours(shown)
+        cuts = {0, len(rewards), *(row for row, _ in new_names), *(np.flatnonzero(np.diff(hours)) + 1).tolist()}
+        for start, stop in pairwise(sorted(cuts)):
+            for row, name in new_names:
+                if row == start:
+                    self._seen.add_name(name)
+            if len(hours):
+                self._age_to(hours.item(start))
+            rows = np.arange(start, stop)
+            part = shown if len(rows) == len(rewards) else shown.only(np.zeros_like(rows), rows)
+            with named_errors(self._policy, self.definition.model):
+                self._learn(part, rewards[start:stop], None if named is None else named[start:stop])
+        self._seen.count_positions(shown.position)
+        self._state.impressions += len(rewards)
         self._state.has_learned = True
         self._frozen = None
+
+    def _learn(self, shown: FeatureBatch, rewards: Floats, named: Objects | None) -> None:
+        inputs = self._inputs(self._seen.score_scaler)
+        prepared = inputs.for_learning(shown)
+        if isinstance(self._model, NamedRiverModel):
+            assert named is not None
+            self._model.learn(named, rewards, [inputs.by_name(prepared, row) for row in range(len(named))])
+        else:
+            self._model.learn(self._state.scaler.learn_and_scale(prepared), rewards)
+
+    def _inputs(self, score_scaler: Scaler, position: int = -1) -> Inputs:
+        return Inputs(
+            history=self.definition.history,
+            base_score=self.definition.base_score,
+            score_scaler=score_scaler,
+            names=self._seen.names,
+            position=position,
+            has_slot_category=self._seen.has_slot_category,
+        )
+
+    def _hours(self, shown: FeatureBatch) -> Ints:
+        """Returns the hour of each impression, or nothing unless the model ages."""
+        if shown.time_ms is None or not isinstance(self._model, BayesianProbit):
+            return np.empty(0, np.int64)
+        return shown.time_ms // _HOUR_MS
+
+    def _age_to(self, hour: int) -> None:
+        """A gap counts as a day at most, so that an outage, or an old log before live traffic, wipes out nothing."""
+        assert isinstance(self._model, BayesianProbit)
+        last = self._state.hour
+        if last is not None and hour > last:
+            self._model.age(min(hour - last, 24))
+        self._state.hour = hour
 
     def freeze(self) -> FrozenModel:
         """Returns the same object until it learns again, so that the snapshots of several policies share it."""
         if self._frozen is None:
             with named_errors(self._policy, self.definition.model):
-                self._frozen = FrozenModel(scaler=self._state.scaler.copy(), scorer=self._model.freeze())
+                inputs = self._inputs(self._seen.score_scaler.copy(), self._seen.top_position)
+                self._frozen = FrozenModel(scaler=self._state.scaler.copy(), scorer=self._model.freeze(), inputs=inputs)
         return self._frozen
 
     def save(self) -> ModelState:

@@ -99,7 +99,7 @@ class SelectPresent(compose.Select):
 
 
 def is_feature_name(name: str) -> bool:
-    return name == "position" or name.startswith(("user.", "item.", "dot."))
+    return name in ("position", "base_score") or name.startswith(("user.", "item.", "dot.", "history."))
 
 
 def counts_features(estimator: object) -> bool:

@@ -4,11 +4,23 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from river import base
 
-from longplay.bandit.crosses import ScoreMoments, moments, predict, vector
+from longplay.bandit.additive import add_uncrossed
+from longplay.bandit.crosses import predict, vector
 from longplay.bandit.pickles import ReadOnlyModel
+from longplay.bandit.posterior import moments
+from longplay.bandit.terms import (
+    BASE_SCORE,
+    BASE_WEIGHT,
+    FIRST_POSITION,
+    POSITIONS,
+    Inputs,
+    NamedTerms,
+    position_terms,
+    terms_of,
+)
 from longplay.features.batch import FeatureBatch
 from longplay.features.named import read_named
 from longplay.schemas.columns import Array, Floats, Ints, Objects
@@ -23,9 +35,35 @@ class LinearScorer(Struct, tag="linear"):
     weights: Array
     intercept: float
     logistic: bool
+    main_effects: Array = field(default_factory=lambda: np.empty(0, np.float32))
+    """The weights of the uncrossed features, if the model has any."""
+    terms: Floats = field(default_factory=lambda: np.empty(0))
+    """The weight of each term, by its number. It is empty in a snapshot of formats 1 and 2."""
+
+    @property
+    def bits(self) -> int:
+        return len(self.weights).bit_length() - 1
 
     def score(self, batch: FeatureBatch, key: bytes = b"") -> Floats:
-        return predict(self.weights, self.intercept, self.logistic, batch)
+        scores = predict(self.weights, self.intercept, batch)
+        terms = terms_of(batch)
+        add_uncrossed(
+            self.main_effects,
+            self.bits,
+            self.terms,
+            terms.shape[1],
+            batch.keys,
+            batch.values,
+            batch.context,
+            batch.first,
+            batch.start,
+            batch.stop,
+            terms,
+            position_terms(batch),
+            self.logistic,
+            scores,
+        )
+        return scores
 
 
 class PickledScorer(Struct, tag="pickled", dict=True):
@@ -48,8 +86,11 @@ class NamedScorer(Struct, tag="named", dict=True):
     """A river model or bandit on named features."""
 
     signed: Array
+    is_bandit: bool = False
 
-    def score(self, batch: FeatureBatch, key: bytes, named: Objects | None = None) -> Floats:
+    def score(
+        self, batch: FeatureBatch, key: bytes, named: Objects | None = None, inputs: Inputs | None = None
+    ) -> Floats:
         """Scores each candidate by its named features.
 
         Candidates tie where an impression has no names, as those do that were read before a policy asked.
@@ -61,8 +102,13 @@ class NamedScorer(Struct, tag="named", dict=True):
         for impression, text in enumerate(named):
             if text:
                 asked = read_named(text)
-                with loaded.seeded(asked.seed) as model:
-                    scores[batch.first[impression] : batch.first[impression + 1]] = model.score(asked)
+                own = slice(batch.first[impression], batch.first[impression + 1])
+                added = NamedTerms()
+                if inputs is not None:
+                    asked.position = inputs.position if inputs.position >= 0 else None
+                    added = inputs.by_name(batch, impression)
+                with loaded.seeded(asked.seed if inputs is None or self.is_bandit else 0) as model:
+                    scores[own] = model.score(asked, added)
         return scores
 
 
@@ -83,17 +129,13 @@ class ProbitScorer(Struct, tag="probit"):
     def score(self, batch: FeatureBatch, key: bytes = b"") -> Floats:
         from scipy.special import ndtr
 
-        score = self._moments(batch)
+        score = moments(self.weights, batch)
         return np.asarray(ndtr(score.mean / np.sqrt(1 + score.variance)))
 
     def belief(self, batch: FeatureBatch) -> tuple[Floats, Floats]:
         """Returns each probit score and its spread, without the context's variance, which moves all scores alike."""
-        score = self._moments(batch)
+        score = moments(self.weights, batch)
         return score.mean, np.sqrt(np.maximum(score.variance - score.shared_variance, 0))
-
-    def _moments(self, batch: FeatureBatch) -> ScoreMoments:
-        bits = self.weights.shape[1].bit_length() - 1
-        return moments(self.weights[0], self.weights[1], batch, bits)
 
 
 class TreeScorer(Struct, tag="trees", dict=True):
@@ -105,6 +147,8 @@ class TreeScorer(Struct, tag="trees", dict=True):
     """The columns of `tree_columns` that the trees know, sorted."""
     pairs: Ints
     """Two rows of places in `columns`. Each pair's product is one more column."""
+    margin: float | None = None
+    """The log odds that the trees start from, beside those of the base score. It is None without a base score."""
 
     def score(self, batch: FeatureBatch, key: bytes = b"") -> Floats:
         import xgboost
@@ -118,9 +162,14 @@ class TreeScorer(Struct, tag="trees", dict=True):
         candidate_rows = np.arange(len(owner)) + owner + 1
         rows = np.column_stack([context_rows, candidate_rows])
         ends = np.cumsum(np.diff(sides.indptr)[rows].sum(axis=1) + self.pairs.shape[1])
-        parts = np.split(rows, np.flatnonzero(np.diff(ends // _ENTRIES_AT_ONCE)) + 1)
-        predict = self.__dict__["model"].inplace_predict
-        return np.concatenate([predict(with_pairs(_joined(sides, part), self.pairs)) for part in parts], dtype=float)
+        parts = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(ends // _ENTRIES_AT_ONCE)) + 1)
+        margins = None if self.margin is None else self.margin + BASE_WEIGHT * terms_of(batch)[:, BASE_SCORE]
+        scores = []
+        for part in parts:
+            matrix = with_pairs(_joined(sides, rows[part]), self.pairs)
+            margin = None if margins is None else margins[part]
+            scores.append(self.__dict__["model"].inplace_predict(matrix, base_margin=margin))
+        return np.concatenate(scores, dtype=float)
 
 
 Scorer = LinearScorer | PickledScorer | NamedScorer | ProbitScorer | TreeScorer
@@ -137,13 +186,26 @@ class SparseRows(NamedTuple):
 def tree_columns(batch: FeatureBatch) -> SparseRows:
     """Returns a row for each impression's context and then one for each of its candidates, uncrossed.
 
-    The columns have 24 bits, and are odd for a candidate.
+    The columns have 24 bits, and are odd for a candidate. The position is in the context. A candidate ends in those of
+    its terms that are not 0.
     """
+    batch = batch.with_positions()
     starts = np.insert(batch.start, batch.first[:-1], batch.context)
     is_candidate = np.insert(np.ones(len(batch.start), np.int64), batch.first[:-1], 0)
     starts = np.append(starts, len(batch.keys))
     columns = (batch.keys >> 9).astype(np.int64) * 2 + is_candidate.repeat(np.diff(starts))
-    return SparseRows(columns=columns, values=batch.values, starts=starts)
+    terms = terms_of(batch)
+    candidates, numbers = np.nonzero(terms)
+    places = batch.stop[candidates]
+    return SparseRows(
+        columns=np.insert(columns, places, term_column(numbers)),
+        values=np.insert(batch.values, places, terms[candidates, numbers]),
+        starts=starts + np.searchsorted(places, starts, side="right"),
+    )
+
+
+def term_column(number: Any) -> Any:
+    return 2 * number + 1
 
 
 def tree_matrix(rows: SparseRows, known: Ints) -> Any:
@@ -177,13 +239,17 @@ def with_pairs(matrix: Any, pairs: Ints) -> Any:
 
 
 def river_features(batch: FeatureBatch, impression: int, candidate: int, bits: int) -> dict[Any, float]:
-    """Returns a candidate's vector as a dict by slot. The values of features that collide add up."""
+    """Returns a candidate's vector as a dict by slot, and then its terms. The values of crosses that collide add up."""
     slots, values = vector(batch, impression, candidate, bits)
     features = dict(zip(slots.tolist(), values.tolist(), strict=True))
     if len(features) < len(slots):
         features = dict.fromkeys(features, 0.0)
         for slot, value in zip(slots.tolist(), values.tolist(), strict=True):
             features[slot] += value
+    if batch.terms is not None:
+        features |= {2**bits + term: value for term, value in enumerate(batch.terms[candidate].tolist()) if value}
+    if batch.position is not None and batch.position[impression] >= 0:
+        features[2**bits + FIRST_POSITION + min(batch.position.item(impression), POSITIONS - 1)] = 1.0
     return features
 
 

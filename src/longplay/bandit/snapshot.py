@@ -65,21 +65,32 @@ class Snapshot(Struct):
             return np.zeros(len(predictions.batch.start))
         return blended(self.weights, lambda reward: predictions.of(self.models[reward]))
 
-    def probabilities(self, predictions: Predictions, own_scores: Floats | None = None) -> Floats:
-        """Returns the probability of every candidate.
+    @property
+    def acting_rule(self) -> Rule:
+        """The rule that it follows. While no model is ready, a policy with a base score still ranks by that."""
+        return self.rule.until_learned if self.rule.base_score and not self.weights else self.rule
 
-        `own_scores` has each candidate's score of the name `rule.scores`, or NaN, which is ranked last.
-        """
+    @property
+    def scores_each_slot(self) -> bool:
+        """Whether the candidates that are left must be scored again for each slot of a slate."""
+        return any(self.models[reward].scores_each_slot for reward in self.weights)
+
+    def choices(self, predictions: Predictions) -> Choices:
+        """Returns what its rule goes by. A candidate that lacks the score which the rule ranks by comes last."""
         batch = predictions.batch
+        rule = self.acting_rule
         items = self.items.record(batch) if self.items else ItemRecord()
-        if "spread" in self.rule.explore.needs and self.weights:
+        if "spread" in rule.explore.needs and self.weights:
             [model] = self.models.values()
             assert isinstance(model.scorer, ProbitScorer)
-            scores, spread = model.scorer.belief(model.scaler.scale(batch.with_positions()))
-            return self.rule(Choices(scores, batch.first, spread, items))
-        if self.rule.scores and own_scores is not None:
-            return self.rule(Choices(own_scores, batch.first, items=items))
-        return self.rule(Choices(self.scores(predictions), batch.first, items=items))
+            scores, spread = model.scorer.belief(model.prepared(batch))
+            return Choices(scores, batch.first, spread, items)
+        scores = batch.score(rule.scores) if rule.scores else self.scores(predictions)
+        return Choices(scores, batch.first, items=items)
+
+    def probabilities(self, predictions: Predictions) -> Floats:
+        """Returns the probability of every candidate."""
+        return self.acting_rule(self.choices(predictions))
 
 
 def blended(weights: Blend, predictions: Callable[[str], Floats]) -> Floats:

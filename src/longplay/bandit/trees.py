@@ -1,10 +1,12 @@
 """XGBoost as a policy's model: it keeps recent examples, and is fitted to them afresh for each snapshot."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from longplay.bandit.scorers import SparseRows, TreeScorer, tree_columns, tree_matrix, with_pairs
+from longplay.bandit.scorers import SparseRows, TreeScorer, term_column, tree_columns, tree_matrix, with_pairs
+from longplay.bandit.terms import BASE_SCORE, BASE_WEIGHT
 from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Array, Floats, Ints
 
@@ -68,8 +70,15 @@ class BoostedTrees:
             "base_score": float(np.clip(rewards.mean(), 1e-4, 1 - 1e-4)),
             "max_cached_hist_node": _CACHED_NODES,
         }
-        booster = xgboost.train(params, xgboost.DMatrix(with_pairs(matrix, pairs), rewards, nthread=1), self._rounds)
-        return TreeScorer(booster=np.frombuffer(booster.save_raw(), np.uint8), columns=known, pairs=pairs)
+        data = xgboost.DMatrix(with_pairs(matrix, pairs), rewards, nthread=1)
+        base_scores = tree_matrix(examples, np.array([term_column(BASE_SCORE)])).toarray()[:, 0]
+        margin = None
+        if base_scores.any():
+            margin = math.log(params["base_score"] / (1 - params["base_score"]))
+            data.set_base_margin(margin + BASE_WEIGHT * base_scores)
+        booster = xgboost.train(params, data, self._rounds)
+        stored = np.frombuffer(booster.save_raw(), np.uint8)
+        return TreeScorer(booster=stored, columns=known, pairs=pairs, margin=margin)
 
     def _recent_examples(self) -> tuple[SparseRows, Floats]:
         """Returns the features of the latest examples in the ring, with a row for each, and their rewards."""

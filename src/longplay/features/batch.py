@@ -17,6 +17,7 @@ from longplay.schemas.packed import Examples
 
 _ALL = slice(None)
 Keys = npt.NDArray[np.uint32]
+Singles = npt.NDArray[np.float32]
 
 
 class FeatureBatch(NamedTuple):
@@ -37,6 +38,8 @@ class FeatureBatch(NamedTuple):
     scores: ScoreLists | None = None
     """The scores that came with each impression's candidates."""
     time_ms: Ints | None = None
+    terms: Singles | None = None
+    """Each candidate's uncrossed inputs. They are filled in for one model: see `bandit.terms`."""
 
     @classmethod
     def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":

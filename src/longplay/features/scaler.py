@@ -4,8 +4,11 @@ Each value is clipped before it moves its feature's mean and variance. That keep
 bad ones: those that took in an outlier before there was a variance to clip by, or that date from another unit. So a
 small sample of each feature's recent values is compared with its moments. While the two are far apart, a second set
 of moments is learned from that sample on, and if the difference lasts, it replaces the first.
+
+A feature with a long tail is standardised as its logarithm: see `features.tails`.
 """
 
+import math
 from typing import Self
 
 import numpy as np
@@ -14,6 +17,7 @@ from msgspec import Struct
 
 from longplay.features.batch import FeatureBatch
 from longplay.features.scan import MAGNITUDE
+from longplay.features.tails import COLUMNS, SCORING_COLUMNS, learn_tail, with_tail
 from longplay.kernels.compiling import inlined, kernel
 from longplay.schemas.columns import Floats, Ints
 
@@ -50,6 +54,7 @@ _SPACING = 64
 _ADMIT_ONE_IN = 16
 """One in so many new names that find no free slot may evict another. So a name that keeps coming soon gets in."""
 _MIX = np.uint64(0x9E3779B97F4A7C15)
+_NO_TAILS = np.zeros((_SLOTS, SCORING_COLUMNS))
 
 
 class Scaler(Struct, omit_defaults=True):
@@ -59,44 +64,72 @@ class Scaler(Struct, omit_defaults=True):
     recent: Floats | None = None
     """The state that only learning needs, by slot. It is made when learning starts."""
     impressions: int = 0
+    tails: Floats | None = None
+    """What it knows of each feature's tail, by slot. A copy lacks it while no feature has a long one."""
 
     @classmethod
-    def empty(cls) -> Self:
-        return cls(np.zeros((_SLOTS, _TABLE_COLUMNS)))
+    def empty(cls, slots: int = _SLOTS) -> Self:
+        """A scaler with one slot is for the key `MAGNITUDE` alone."""
+        return cls(np.zeros((slots, _TABLE_COLUMNS)))
+
+    @property
+    def tail_table(self) -> Floats:
+        return _NO_TAILS if self.tails is None else self.tails
 
     def copy(self) -> "Scaler":
         """Returns a copy with only what scoring needs."""
-        return Scaler(self.table.copy())
+        has_tails = self.tail_table[:, 0].any()
+        return Scaler(self.table.copy(), tails=self.tail_table[:, :SCORING_COLUMNS].copy() if has_tails else None)
 
     def scale(self, batch: FeatureBatch) -> FeatureBatch:
         scaled = batch.values.copy()
-        scale_in_place(self.table, batch.keys, scaled)
+        scale_in_place(self.table, self.tail_table, batch.keys, scaled)
         return batch._replace(values=scaled)
 
     def learn_and_scale(self, batch: FeatureBatch) -> FeatureBatch:
         """Learns each value and then scales it, in turn, so the batch size does not matter."""
+        scaled = batch.values.copy()
+        self.learn_in_place(batch.keys, scaled, batch.context)
+        return batch._replace(values=scaled)
+
+    def learn_in_place(self, keys: npt.NDArray[np.uint32], values: Floats, starts: Ints) -> None:
+        """`starts` says where each impression's features start."""
         if self.recent is None:
-            self.recent = np.zeros((_SLOTS, _SAMPLE + _SAMPLE_SIZE))
+            self.recent = np.zeros((len(self.table), _SAMPLE + _SAMPLE_SIZE))
             # A table that was stored alone has a history, which one short sample must not overrule.
             has_history = (self.table[:, _COUNT] > _SAMPLE_SIZE) & (self.table[:, _VARIANCE] > 0)
             self.recent[has_history, _CHECKED] = True
-        scaled = batch.values.copy()
-        _learn_and_scale(self.table, self.recent, self.impressions, batch.keys, scaled, batch.context)
-        self.impressions += len(batch.context)
-        return batch._replace(values=scaled)
+        if self.tails is None:
+            self.tails = np.zeros((len(self.table), COLUMNS))
+        _learn_and_scale(self.table, self.recent, self.tails, self.impressions, keys, values, starts)
+        self.impressions += len(starts)
 
 
 @kernel
-def scale_in_place(table: Floats, keys: npt.NDArray[np.uint32], values: Floats) -> None:
+def scale_in_place(table: Floats, tails: Floats, keys: npt.NDArray[np.uint32], values: Floats) -> None:
     for n in range(len(keys)):
         if keys[n] & MAGNITUDE:
             slot = _find(table, keys[n])
-            values[n] = _standardised(table[slot], values[n]) if slot >= 0 else 0.0
+            values[n] = _scaled(table[slot], tails[slot], values[n]) if slot >= 0 else 0.0
+
+
+@inlined
+def scale_score(moments: Floats, tail: Floats, value: float) -> float:
+    """Scales a value as `scale_in_place` does, but keeps the order of those that it would clip."""
+    deviations = _deviations(moments, tail, value)
+    excess = abs(deviations) - _REACH
+    return math.copysign(_REACH + math.log1p(math.log1p(excess)), deviations) if excess > 0 else deviations
 
 
 @kernel
 def _learn_and_scale(
-    table: Floats, recent: Floats, earlier: int, keys: npt.NDArray[np.uint32], values: Floats, starts: Ints
+    table: Floats,
+    recent: Floats,
+    tails: Floats,
+    earlier: int,
+    keys: npt.NDArray[np.uint32],
+    values: Floats,
+    starts: Ints,
 ) -> None:
     """Learns and scales `values` in place.
 
@@ -111,17 +144,20 @@ def _learn_and_scale(
             slot = _find(table, keys[n])
             if slot < 0:
                 slot = _evict(table, recent, keys[n], now)
-            if slot < 0:
-                values[n] = 0.0
-                continue
+                if slot < 0:
+                    values[n] = 0.0
+                    continue
+                tails[slot, :] = 0.0
             table[slot, _KEY] = keys[n]
             recent[slot, _LAST_SEEN] = now
             _learn(table[slot], recent[slot], values[n])
             if recent[slot, _COUNT]:
                 _learn(recent[slot], recent[slot], values[n])
-            if _sample(recent[slot], values[n]):
-                _check(table, recent, slot)
-            values[n] = _standardised(table[slot], values[n])
+            if _sample(recent[slot], values[n]) and _check(table, recent, slot):
+                tails[slot, :] = 0.0
+            largest = abs(table[slot, _MEAN]) + _REACH * np.sqrt(table[slot, _VARIANCE])
+            learn_tail(tails[slot], values[n], largest, _REACH)
+            values[n] = _scaled(table[slot], tails[slot], values[n])
 
 
 @inlined
@@ -159,11 +195,15 @@ def _evict(table: Floats, recent: Floats, key: np.uint32, now: int) -> int:
 
 
 @inlined
-def _standardised(moments: Floats, value: float) -> float:
+def _deviations(moments: Floats, tail: Floats, value: float) -> float:
     if moments[_VARIANCE] > 0:
-        deviations: float = (value - moments[_MEAN]) / np.sqrt(moments[_VARIANCE])
-        return min(max(deviations, -_REACH), _REACH)
+        return with_tail(tail, value, (value - moments[_MEAN]) / np.sqrt(moments[_VARIANCE]))
     return 0.0
+
+
+@inlined
+def _scaled(moments: Floats, tail: Floats, value: float) -> float:
+    return min(max(_deviations(moments, tail, value), -_REACH), _REACH)
 
 
 @inlined
@@ -206,8 +246,8 @@ def _sample(recent: Floats, value: float) -> bool:
 
 
 @inlined
-def _check(table: Floats, recent: Floats, slot: int) -> None:
-    """Compares a feature's moments with its sample, and starts, ends or adopts the second set.
+def _check(table: Floats, recent: Floats, slot: int) -> bool:
+    """Compares a feature's moments with its sample, and starts, ends or adopts the second set. Returns the last.
 
     The first sample covers the feature's whole past, so it corrects too wide a spread at once. Later, a narrow sample
     may be a quiet hour. A spread that is off tenfold must then stay so for `_MEMORY` values, a hundredfold for half as
@@ -235,6 +275,8 @@ def _check(table: Floats, recent: Floats, slot: int) -> None:
         first[_MEAN] = second[_MEAN]
         first[_VARIANCE] = second[_VARIANCE]
         second[_COUNT] = 0
+        return True
+    return False
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""Chooses a candidate for one slot of each decision.
+"""Scores the candidates of each decision once, and chooses one for each of its slots.
 
 A server often has only one decision at a time, and then making small arrays costs several times the arithmetic. So the
 usual policy, which is ε-greedy on linear models, is worked out in two kernels that give the same numbers. They keep
@@ -8,7 +8,9 @@ Python's lock: letting go of it wakes any thread that waits, which also costs mo
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec import Struct
 
+from longplay.bandit.additive import add_uncrossed
 from longplay.bandit.choices import epsilon_greedy_probability, greedy_in_place
 from longplay.bandit.crosses import predict_into, room_to_predict
 from longplay.bandit.exploration import EpsilonGreedy, Rule
@@ -16,108 +18,165 @@ from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.reward_model import FrozenModel, Predictions
 from longplay.bandit.scorers import LinearScorer
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.batch import FeatureBatch, unpack_into
+from longplay.bandit.terms import FIRST_HISTORY, FIRST_POSITION, NO_HISTORY, NO_SCORES, Inputs, fill_terms
+from longplay.features.batch import FeatureBatch, Singles, unpack_into
 from longplay.features.hashing import hash_candidate, without_candidate
 from longplay.features.scaler import Scaler, scale_in_place
 from longplay.kernels.compiling import exclusive_kernel, kernel
-from longplay.schemas.columns import Array, Floats, Ints, Objects
+from longplay.schemas.columns import Array, Floats, Ints, objects
 from longplay.schemas.events import SentScores
+from longplay.schemas.history import History
+from longplay.schemas.impressions import ScoreLists
 from longplay.schemas.lists import WORD_BYTES
 
 Choice = tuple[int, float]
-"""The place of a candidate, and the probability that it had."""
+"""The place of a candidate among those that were left, and the probability that it had."""
 
 _MOST_FEATURES = 2**13
 """The size of the largest decision that is worked out alone. A larger one would keep Python's lock for too long."""
 _room = (
     np.empty(_MOST_FEATURES, np.uint32),
     np.empty((2, _MOST_FEATURES)),
-    np.empty((5, _MOST_FEATURES + 1), np.int64),
+    np.empty((6, _MOST_FEATURES + 1), np.int64),
+    np.empty((_MOST_FEATURES, FIRST_POSITION), np.float32),
     *room_to_predict(_MOST_FEATURES),
 )
 """The scratch arrays of `_add_scores`, from `keys` on. Threads can share them, since it keeps Python's lock."""
 
 
-def choose(
-    snapshot: Snapshot,
-    features: Sequence[bytes],
-    draws: Sequence[float],
-    key: bytes,
-    scores: Sequence[SentScores] | None,
-    named: Objects | None,
-) -> list[Choice]:
-    """Returns the choice of each decision.
+class Asked(Struct, gc=False):
+    """What a snapshot needs to fill some slots of one decision."""
 
-    `draws` are uniform between 0 and 1. `scores` and `named` are the columns that some policies need.
-    """
-    if len(features) == 1:
-        choice = _alone(snapshot, features[0], draws[0])
-        if choice:
-            return [choice]
-    batch = FeatureBatch.of(features)
-    edges = batch.first.tolist()
-    own_scores = _scores_named(snapshot.rule.scores, scores, edges) if snapshot.rule.scores and scores else None
-    probabilities = snapshot.probabilities(Predictions(batch, key, named), own_scores)
-    return [_draw(probabilities, edges[row], edges[row + 1], draw) for row, draw in enumerate(draws)]
+    features: bytes
+    """The hashed context and candidates."""
+    draws: list[float]
+    """A number between 0 and 1 for each slot. There is only one if the snapshot `scores_each_slot`."""
+    position: int = 1
+    """The position of the first of those slots."""
+    scores: SentScores = ()
+    history: History | None = None
+    named: bytes = b""
+    """The packed `NamedImpression`, if the snapshot `needs_names`."""
 
 
-def _scores_named(name: str, scores: Sequence[SentScores], edges: list[int]) -> Floats:
-    """Returns each candidate's score of that name, or NaN. `edges` say where each decision's candidates start."""
-    found = np.full(edges[-1], np.nan)
-    for start, own in zip(edges, scores, strict=False):
-        found[start : start + len(own)] = [candidate.get(name) for candidate in own]
-    return found
+def choose(snapshot: Snapshot, asked: Sequence[Asked], key: bytes) -> list[list[Choice]]:
+    """Returns the choice of each slot of each decision."""
+    if len(asked) == 1:
+        alone = _alone(snapshot, asked[0])
+        if alone:
+            return [alone]
+    named = objects([each.named for each in asked]) if snapshot.needs_names else None
+    rule = snapshot.acting_rule
+    choices = snapshot.choices(Predictions(_batch(asked, rule), key, named))
+    chosen: list[list[Choice]] = [[] for _ in asked]
+    unfinished = list(zip(asked, chosen, strict=True))
+    while True:
+        probabilities = rule(choices)
+        edges = choices.first.tolist()
+        is_left = np.ones(edges[-1], bool)
+        for row, (each, own) in enumerate(unfinished):
+            place, propensity = _draw(probabilities, edges[row], edges[row + 1], each.draws[len(own)])
+            own.append((place, propensity))
+            if len(own) < len(each.draws):
+                is_left[edges[row] + place] = False
+            else:
+                is_left[edges[row] : edges[row + 1]] = False
+        unfinished = [(each, own) for each, own in unfinished if len(own) < len(each.draws)]
+        if not unfinished:
+            return chosen
+        choices = choices.only(is_left)
+
+
+def _batch(asked: Sequence[Asked], rule: Rule) -> FeatureBatch:
+    """Either all decisions have a history, or none has."""
+    histories = [each.history for each in asked if each.history is not None]
+    assert len(histories) in (0, len(asked))
+    return FeatureBatch.of([each.features for each in asked])._replace(
+        position=np.array([each.position for each in asked]),
+        history=History.concat(histories) if histories else None,
+        scores=ScoreLists.of([each.scores for each in asked]) if rule.sent_score else None,
+    )
 
 
 def load_kernels() -> None:
     """Loads the default model's kernels, so that a ready server does not stop to compile for its first snapshot."""
-    model = FrozenModel(Scaler.empty(), HashedRegressor(bits=4).freeze())
+    inputs = Inputs(history=True, base_score=None, score_scaler=Scaler.empty(slots=1))
+    model = FrozenModel(Scaler.empty(), HashedRegressor(bits=4).freeze(), inputs)
     try_out(Snapshot("", Rule(EpsilonGreedy()), models={"": model}, weights={"": 1}), b"")
     without_candidate(hash_candidate("", {}), 0)
 
 
 def try_out(snapshot: Snapshot, key: bytes) -> None:
     """Chooses with a snapshot alone and in a batch, so that no decision waits while it is unpickled or compiled."""
+    history = History(names=[], values=np.empty((1, 0), np.float32), first=np.arange(2), user_cluster=np.array([-1]))
+    asked = Asked(features=hash_candidate("", {}), draws=[0.0], history=history)
     for decisions in 1, 2:
-        choose(snapshot, [hash_candidate("", {})] * decisions, [0.0] * decisions, key, None, None)
+        choose(snapshot, [asked] * decisions, key)
 
 
-def _alone(snapshot: Snapshot, features: bytes, draw: float) -> Choice | None:
-    """Makes one choice by the quick path. Returns None unless the policy is ε-greedy on linear models."""
+def _alone(snapshot: Snapshot, asked: Asked) -> list[Choice] | None:
+    """Makes one decision by the quick path. Returns None unless the policy is ε-greedy on linear models."""
     epsilon = snapshot.rule.plain_epsilon
     weights = snapshot.weights
-    size = len(features) // WORD_BYTES
-    if epsilon is None or not weights or size > _MOST_FEATURES:
+    size = len(asked.features) // WORD_BYTES
+    if epsilon is None or not weights or size + 2 > _MOST_FEATURES:  # a model adds two words at most
         return None
     scores = np.empty(size)
     total = sum(weights.values())
     count = 0
     scores.fill(0)  # `np.zeros` would let go of Python's lock
+    base_score = snapshot.rule.base_score
+    base_scores = np.array([each.get(base_score) for each in asked.scores], float) if base_score else NO_SCORES
+    history = NO_HISTORY if asked.history is None else np.ascontiguousarray(asked.history.values)
     for reward, weight in sorted(weights.items()):
         model = snapshot.models[reward]
         scorer = model.scorer
-        if not isinstance(scorer, LinearScorer):
+        inputs = model.inputs
+        if not isinstance(scorer, LinearScorer) or inputs is None or (base_score and not len(base_scores)):
             return None
-        bits = len(scorer.weights).bit_length() - 1
         count = _add_scores(
-            features,
+            inputs.context_words(asked.history) + asked.features,
             model.scaler.table,
+            model.scaler.tail_table,
+            inputs.score_scaler.table,
+            inputs.score_scaler.tail_table,
+            base_scores,
+            history,
+            *inputs.columns(asked.history),
+            FIRST_POSITION + inputs.position if inputs.position >= 0 else -1,
             scorer.weights,
+            scorer.main_effects,
+            scorer.terms,
             float(scorer.intercept),
             scorer.logistic,
-            bits,
+            scorer.bits,
             weight / total,
             scores,
             *_room,
         )
-    return _epsilon_greedy(scores, count, epsilon, float(snapshot.rule.floor), draw)
+    floor = float(snapshot.rule.floor)
+    probabilities = np.empty(count)
+    return [
+        _epsilon_greedy(scores, count - slot, epsilon, floor, draw, probabilities)
+        for slot, draw in enumerate(asked.draws)
+    ]
 
 
 @exclusive_kernel
 def _add_scores(
     features: bytes,
     moments: Floats,
+    tails: Floats,
+    score_moments: Floats,
+    score_tails: Floats,
+    base_scores: Floats,
+    history: Singles,
+    columns: Ints,
+    scales: Singles,
+    position_term: int,
     weights: Array,
+    main_effects: Singles,
+    term_weights: Floats,
     intercept: float,
     logistic: bool,
     bits: int,
@@ -126,6 +185,7 @@ def _add_scores(
     keys: Array,
     reals: Floats,
     spans: Ints,
+    terms: Singles,
     distinct: Array,
     given: Floats,
     places: Array,
@@ -141,24 +201,30 @@ def _add_scores(
     first = spans[2, :2]
     start = spans[3]
     stop = spans[4]
+    positions = spans[5]
     sizes[0] = len(features)
+    positions[0] = position_term
     count: int = unpack_into(features, sizes, keys, values, context, first, start, stop)
-    scale_in_place(moments, keys, values)
+    scale_in_place(moments, tails, keys, values)
+    fill_terms(score_moments, score_tails, base_scores, history, columns, scales, count, terms)
     predict_into(
-        weights,
-        intercept,
-        logistic,
+        weights, intercept, bits, keys, values, context, first, start, stop, distinct, given, places, known, own
+    )
+    width = FIRST_HISTORY + len(columns)
+    add_uncrossed(
+        main_effects,
         bits,
+        term_weights,
+        width,
         keys,
         values,
         context,
         first,
         start,
         stop,
-        distinct,
-        given,
-        places,
-        known,
+        terms,
+        positions,
+        logistic,
         own,
     )
     for n in range(count):
@@ -167,12 +233,19 @@ def _add_scores(
 
 
 @exclusive_kernel
-def _epsilon_greedy(scores: Floats, count: int, epsilon: float, floor: float, draw: float) -> Choice:
-    """Replaces the first `count` scores by their probabilities, and draws one candidate."""
-    greedy_in_place(scores, 0, count)
+def _epsilon_greedy(
+    scores: Floats, count: int, epsilon: float, floor: float, draw: float, probabilities: Floats
+) -> Choice:
+    """Draws one of the first `count` candidates, and takes its score out of `scores`. `probabilities` is scratch."""
     for n in range(count):
-        scores[n] = epsilon_greedy_probability(scores[n], count, epsilon, floor)
-    return _draw(scores, 0, count, draw)
+        probabilities[n] = scores[n]
+    greedy_in_place(probabilities, 0, count)
+    for n in range(count):
+        probabilities[n] = epsilon_greedy_probability(probabilities[n], count, epsilon, floor)
+    place, propensity = _draw(probabilities, 0, count, draw)
+    for n in range(place, count - 1):
+        scores[n] = scores[n + 1]
+    return place, propensity
 
 
 @kernel

@@ -3,19 +3,17 @@
 from collections.abc import Sequence
 
 import msgspec
-from msgspec import Raw, Struct
+import numpy as np
+from msgspec import Raw, Struct, structs
 from xxhash import xxh3_64_intdigest
 
 from longplay.bandit.snapshot import Snapshot
-from longplay.features.hashing import hash_plain, hash_position, without_candidate
+from longplay.features.hashing import hash_plain, without_candidate
 from longplay.features.named import NamedImpression
-from longplay.schemas.columns import objects
-from longplay.schemas.events import SentScores
 from longplay.schemas.history import History
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
-from longplay.serving.choosing import choose
-from longplay.validation.candidate_sets import CandidateSet
+from longplay.serving.choosing import Asked, Choice, choose
 from longplay.validation.candidates import plain_candidates, read_candidate, read_context, split_candidates
 from longplay.validation.requests import Request
 
@@ -56,103 +54,101 @@ class Decision(Struct, gc=False):
         return list(map(_encode, self.served))
 
 
-class _RemainingCandidates(Struct, gc=False):
-    """The candidates that a later slot chooses from. They are cut out of the candidate set, which is not read again."""
-
-    features: bytes
-    scores: SentScores
-    candidates: list[Raw]
-    numbers: list[int]
-    """The index of each candidate in the original candidate set."""
-
-
 def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollout: Assignment | None = None) -> None:
-    """Fills in each decision's slots in turn. Each is scored just as shadow evaluation will score its impression.
+    """Fills in each decision's slots. Each gets the probability that shadow evaluation will give its impression.
 
     The requests stay as they are, so after an error they can be decided again.
     """
-    position = 1
-    snapshot_id = snapshot.id
+    each_slot = snapshot.scores_each_slot
     needs_names = snapshot.needs_names
-    choices: Sequence[CandidateSet | _RemainingCandidates] = [decision.request.candidate_set for decision in decisions]
-    for decision in decisions:
-        decision.served = []
-        decision.places = []
-    while decisions:
-        position_feature = hash_position(position)
-        ids = [f"{decision.request.id}-{position}" for decision in decisions]
-        # The id is the only source of randomness, so a retry draws the same.
-        draws = [xxh3_64_intdigest(id.encode()) / 2**64 for id in ids]
-        scores = [each.scores for each in choices] if snapshot.rule.sent_score else None
-        named = objects(list(map(_named, decisions, choices, ids))) if needs_names else None
-        features = [position_feature + each.features for each in choices]
-        chosen = choose(snapshot, features, draws, key, scores, named)
-        unfinished: list[Decision] = []
-        next_choices: list[_RemainingCandidates] = []
-        for decision, left, id, (place, propensity) in zip(decisions, choices, ids, chosen, strict=True):
-            request = decision.request
-            candidate_set = request.candidate_set
-            candidates: Raw | list[Raw]
-            if isinstance(left, _RemainingCandidates):
-                item = candidate_set.item(left.numbers[place])
-                candidates = left.candidates
-            else:
-                item = candidate_set.item(place)
-                candidates = Raw(candidate_set.candidates)
-            served = ServedImpression(
-                id=id,
-                time=rfc3339(decision.time_ms),
-                user=request.user,
-                item=item,
-                propensity=propensity,
-                position=position,
-                policy=snapshot.policy,
-                snapshot=snapshot_id,
-                decision=request.id,
-                context=Raw(candidate_set.context),
-                candidates=candidates,
-                rollout=rollout,
-            )
-            decision.served.append(served)
-            decision.places.append(place)
-            if position < request.slots:
-                remaining = _without(left, place)
-                if candidate_set.pairs_some:
-                    _hash_again(remaining, candidate_set.context)
-                unfinished.append(decision)
-                next_choices.append(remaining)
-        decisions = unfinished
-        choices = next_choices
-        position += 1
+    chosen: list[list[Choice]] = [[] for _ in decisions]
+    unfinished = list(zip(decisions, chosen, strict=True))
+    while unfinished:  # one round, unless the candidates that are left must be scored again
+        asked = [_asked(decision, own, each_slot, needs_names) for decision, own in unfinished]
+        for (_, own), more in zip(unfinished, choose(snapshot, asked, key), strict=True):
+            own += more
+        unfinished = [(decision, own) for decision, own in unfinished if len(own) < decision.request.slots]
+    snapshot_id = snapshot.id
+    for decision, own in zip(decisions, chosen, strict=True):
+        _serve(decision, own, snapshot.policy, snapshot_id, rollout)
 
 
-def _named(decision: Decision, left: CandidateSet | _RemainingCandidates, id: str) -> bytes:
-    """Returns the next slot's features by name, for a policy that cannot use hashed ones."""
-    listed = left.candidates if isinstance(left, _RemainingCandidates) else split_candidates(left.candidates)
-    context = read_context(decision.request.candidate_set.context)
-    position = len(decision.served) + 1
-    return NamedImpression.of(id, position, context, [read_candidate(bytes(text)) for text in listed]).packed()
-
-
-def _hash_again(left: _RemainingCandidates, context: bytes) -> None:
-    """Hashes the remaining candidates anew, since which of the context's vectors are paired depends on them."""
-    plain = plain_candidates(context, _encode(left.candidates))
-    left.features = hash_plain(plain.context, plain.candidates, plain.vectors)
-
-
-def _without(left: CandidateSet | _RemainingCandidates, place: int) -> _RemainingCandidates:
-    """Returns the candidates that are left once the one at `place` has been shown."""
-    if isinstance(left, _RemainingCandidates):
-        candidates = left.candidates.copy()
-        numbers = left.numbers.copy()
-    else:
-        candidates = split_candidates(left.candidates)
-        numbers = list(range(len(left.ids)))
-    del candidates[place]
-    del numbers[place]
-    return _RemainingCandidates(
-        features=without_candidate(left.features, place),
-        scores=[*left.scores[:place], *left.scores[place + 1 :]],
-        candidates=candidates,
-        numbers=numbers,
+def _asked(decision: Decision, chosen: list[Choice], each_slot: bool, needs_names: bool) -> Asked:
+    """Returns what is needed to fill the slots after the `chosen`: all of them, or the next alone."""
+    request = decision.request
+    candidate_set = request.candidate_set
+    position = len(chosen) + 1
+    last = position if each_slot or candidate_set.pairs_some else request.slots
+    # The id is the only source of randomness, so a retry draws the same.
+    draws = [xxh3_64_intdigest(f"{request.id}-{slot}".encode()) / 2**64 for slot in range(position, last + 1)]
+    asked = Asked(
+        features=candidate_set.features,
+        draws=draws,
+        position=position,
+        scores=candidate_set.scores,
+        history=decision.history,
     )
+    if not (chosen or needs_names):
+        return asked
+    listed = split_candidates(candidate_set.candidates)
+    for place, _ in chosen:
+        del listed[place]
+        _remove(asked, place)
+    if chosen and candidate_set.pairs_some:
+        # Which of the context's vectors are paired depends on the candidates that are left.
+        plain = plain_candidates(candidate_set.context, _encode(listed))
+        asked.features = hash_plain(plain.context, plain.candidates, plain.vectors)
+    if needs_names:
+        asked.named = _named(decision, listed, position).packed()
+    return asked
+
+
+def _remove(asked: Asked, place: int) -> None:
+    """Takes out the candidate that has been shown."""
+    asked.features = without_candidate(asked.features, place)
+    asked.scores = [*asked.scores[:place], *asked.scores[place + 1 :]]
+    if asked.history is not None:
+        values = np.delete(asked.history.values, place, axis=0)
+        asked.history = structs.replace(asked.history, values=values, first=np.array([0, len(values)]))
+
+
+def _named(decision: Decision, listed: list[Raw], position: int) -> NamedImpression:
+    """Returns a slot's features by name, for a policy that cannot use hashed ones."""
+    request = decision.request
+    context = read_context(request.candidate_set.context)
+    candidates = [read_candidate(bytes(text)) for text in listed]
+    return NamedImpression.of(f"{request.id}-{position}", position, context, candidates)
+
+
+def _serve(
+    decision: Decision, chosen: list[Choice], policy: str, snapshot: str | None, rollout: Assignment | None
+) -> None:
+    """Makes the impression of each slot, which lists the candidates that were left for it."""
+    request = decision.request
+    candidate_set = request.candidate_set
+    time = rfc3339(decision.time_ms)
+    context = Raw(candidate_set.context)
+    candidates: Raw | list[Raw] = Raw(candidate_set.candidates)
+    listed = split_candidates(candidate_set.candidates) if len(chosen) > 1 else []
+    numbers = list(range(len(listed)))
+    decision.served = []
+    decision.places = []
+    for position, (place, propensity) in enumerate(chosen, 1):
+        served = ServedImpression(
+            id=f"{request.id}-{position}",
+            time=time,
+            user=request.user,
+            item=candidate_set.item(numbers.pop(place) if numbers else place),
+            propensity=propensity,
+            position=position,
+            policy=policy,
+            snapshot=snapshot,
+            decision=request.id,
+            context=context,
+            candidates=candidates,
+            rollout=rollout,
+        )
+        decision.served.append(served)
+        decision.places.append(place)
+        listed = listed[:place] + listed[place + 1 :]
+        candidates = listed

@@ -217,7 +217,7 @@ class EvaluateStage:
         for own, policy in zip(probabilities, self._policies.values(), strict=True):
             # A policy that cannot learn from these examples would be found worse for that alone, and lastingly.
             is_waiting = self._awaited(policy.definition.blend)
-            own[:] = np.nan if is_waiting else policy.probabilities(predictions, examples.candidate_sets)
+            own[:] = np.nan if is_waiting else policy.probabilities(predictions)
         predicted = {}
         for m, name in enumerate(self._metrics):
             model = self._learner.policies.get(metric_model(name))
