@@ -122,12 +122,12 @@ class Inputs(Struct, dict=True):
     def columns(self, history: History | None) -> tuple[Ints, Singles]:
         """Returns the column of `history` that has each of its names, or -1, and the factor of each."""
         sent = [] if history is None else history.names
-        known = self.__dict__.get("columns")
+        known = self.__dict__.get("known")
         if known is None or known[0] != sent:
             columns = np.array([sent.index(name) if name in sent else -1 for name in self.names], np.int64)
             scales = np.array([_TIME_SCALE if name.endswith("time") else 1 for name in self.names], np.float32)
             known = list(sent), (columns, scales)
-            self.__dict__["columns"] = known
+            self.__dict__["known"] = known
         return known[1]
 
 
