@@ -201,6 +201,7 @@ def _spreads(batch: FeatureBatch) -> tuple[Array, Floats]:
 
 
 def _joined(parts: list[Examples]) -> Examples:
+    parts = [structs.replace(part, limited=None) for part in parts]  # only some have it, and no replay reads it
     arrays = [name for name, value in structs.asdict(parts[0]).items() if isinstance(value, np.ndarray)]
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
     rewards = {name: np.concatenate([part.rewards[name] for part in parts]) for name in parts[0].rewards}

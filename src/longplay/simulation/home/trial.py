@@ -56,11 +56,7 @@ class SnapshotsInEffect:
         return self._snapshots[1].effective_ms if len(self._snapshots) > 1 else LAST_MS
 
     def _scores(self, examples: Examples) -> Floats:
-        snapshot = self._snapshots[0]
-        batch = FeatureBatch.of_rows(examples)
-        if snapshot.rule.scores:
-            return examples.candidate_sets.scores_by_impression().by_candidate(snapshot.rule.scores, batch.first)
-        return snapshot.scores(Predictions(batch, self._key, examples.named))
+        return self._snapshots[0].choices(Predictions(FeatureBatch.of_rows(examples), self._key, examples.named)).scores
 
 
 class ShelfScores(NamedTuple):
