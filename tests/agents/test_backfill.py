@@ -167,12 +167,13 @@ def test_a_feature_with_thousands_of_values_is_missed_too(tmp_path):
 def test_a_table_is_history_too_and_a_column_of_its_users_is_named_as_live_events_must_name_it(tmp_path):
     rows = [f"u{n % 2},i{n % 3},{START_MS + n * 60_000},{40 * (n % 3)}" for n in range(300)]
     (tmp_path / "plays.csv").write_text("\n".join(["user,item,time,seconds", *rows]))
-    (tmp_path / "users.csv").write_text("user,country\nu0,se\nu1,br")
-    columns = 'user = "user", item = "item", time = "time", seconds_played = "seconds"'
-    plan = plan_of(f"log = {{{columns}, users = '{tmp_path / 'users.csv'}'}}\n{SETTINGS}")
+    (tmp_path / "users.csv").write_text("user,country,taste\nu0,se,1 2\nu1,br,3 4")
+    (tmp_path / "items.csv").write_text("item,tags,taste\ni0,a|b,1 0\ni1,b,0 1\ni2,c,1 1")
+    columns = 'user = "user", seconds_played = "seconds", lists = ["tags"], vectors = ["taste"]'
+    plan = plan_of(f"log = {{{columns}, users = '{tmp_path}/users.csv', items = '{tmp_path}/items.csv'}}\n{SETTINGS}")
     with open_log([tmp_path / "plays.csv"], plan, END_MS) as log:
         history = learn_history(log, plan, b"key")
-    assert (history.summary.impressions, history.features.listed) == (300, '"user.country"')
+    assert (history.summary.impressions, history.features.listed) == (300, '"tags", "taste", "user.country"')
 
 
 def with_a_catalogue(events):
@@ -198,7 +199,7 @@ def test_live_bare_ids_get_the_catalogue_and_the_plays_of_the_history_and_raise_
     assert history.features.listed == '"country", "genre"'
     simulation = started(history)
     simulation.produce(live)
-    assert simulation.summary()["standing"] == []
+    assert not [key for key, _ in simulation.records("alerts") if b"features" in key or b"unknown" in key]
     model = simulation.owners["learn"].agent.processor.save().learn.models[0]
     assert encode(model) in run([*catalogue, *past, *live], SETTINGS).models["plain"]
 

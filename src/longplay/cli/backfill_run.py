@@ -68,5 +68,6 @@ def _show(plan: Plan, history: History, catalogue: SentCatalogue, json: bool) ->
             " replace those, run `longplay publish` with --items or --users."
         )
     if history.features:
-        print(printable(f"The history has {history.features.listed}. Live impressions must carry the same."))
+        listed = history.features.listed
+        print(printable(f"The history has {listed}. Live impressions must carry the same, unless the catalogue does."))
     print(f"Trained: {', '.join(snapshots) or 'no policy'}. Now start the workers.")

@@ -127,7 +127,7 @@ class HistoryFeatures(Latch):
             return (
                 f"Live impressions lack {_listed(gone)}, which the history had, or have other values for it. The models"
                 " that backfill trained are blind to that. Send each feature under the history's name and with its"
-                ' type: a column of [log] users is "user.NAME" in the context.'
+                ' type, in the event or in the catalogue. A column of [log] users is "user.NAME".'
             )
         if more >= 0.5:
             return (
