@@ -292,11 +292,22 @@ class StudyMetric(Struct):
     tables: list[TextTable]
 
 
+class HeadToHeadAnswer(Struct):
+    """Whether each policy would beat what a team has."""
+
+    title: str
+    messages: list[str]
+    notes: list[str]
+    metrics: list[StudyMetric]
+    """The rankers on each metric, the best first. The messages are about the first metric."""
+
+
 class StudyAnswer(Struct):
     """The answer that a study gives."""
 
     goal: GoalAnswer | None
     segments: SegmentsAnswer
+    head_to_head: HeadToHeadAnswer | None
     verdicts: list[str]
     """For each metric, the sentence that names its winner."""
     introduction: str
@@ -304,6 +315,8 @@ class StudyAnswer(Struct):
     """Every metric side by side, in the measure that names its winner."""
     metrics: list[StudyMetric]
     evidence: TextTable | None
+    importance: dict[str, dict[str, float]]
+    """By a model's key, the share of each type of feature in what it learned."""
     groupings: TextTable
     about_settings: str | None
     """The sentence that goes before the settings that the study suggests."""

@@ -1,9 +1,11 @@
 """This module builds the whole answer from a study's result."""
 
 from longplay.answer.goal import goal_answer, segments_answer
+from longplay.answer.head_to_head import head_to_head_answer
 from longplay.answer.labels import VERDICTS
 from longplay.answer.model import Bar, LiftPlot, LiftPoint, StudyAnswer, StudyMetric, TextTable
 from longplay.answer.winner_sentence import HEADLINES, measure_text
+from longplay.schemas.history import MEASURES
 from longplay.schemas.study import BASELINE, POLICY, Evidence, Measure, Study
 from longplay.schemas.summary import verdict_at
 
@@ -27,11 +29,13 @@ def study_answer(study: Study) -> StudyAnswer:
     return StudyAnswer(
         goal=goal_answer(study.goal) if study.goal else None,
         segments=segments_answer(study.segments, study.goal),
+        head_to_head=head_to_head_answer(study.head_to_head) if study.head_to_head else None,
         verdicts=[verdict.message for verdict in study.verdicts.values()],
         introduction=_introduction(study),
         deciding=_deciding_tables(study),
         metrics=[metric for metric in metrics if metric.tables],
         evidence=_evidence_table(study),
+        importance={name: _by_type(model.importance) for name, model in study.models.items()},
         groupings=_grouping_table(study),
         about_settings=_about_settings(study.settings),
     )
@@ -131,6 +135,22 @@ def _evidence_table(study: Study) -> TextTable | None:
 
 def _weights(evidence: Evidence) -> list[str]:
     return [f"{evidence.ess:,.0f}", f"{evidence.mean_weight:.3f}"]
+
+
+def _by_type(importance: dict[str, float]) -> dict[str, float]:
+    """Adds up the measures of each affinity, the recent ones apart, as the paper's figure 3 does.
+
+    >>> _by_type({"history.genre.time": 0.5, "history.genre.share": 0.25, "history.genre.recent_time": 0.25})
+    {'history.genre': 0.75, 'history.genre, recent': 0.25}
+    """
+    shares: dict[str, float] = {}
+    for name, share in importance.items():
+        affinity, _, measure = name.rpartition(".")
+        kind = name
+        if affinity.startswith("history.") and measure in MEASURES:
+            kind = f"{affinity}, recent" if measure.startswith("recent") else affinity
+        shares[kind] = shares.get(kind, 0) + share
+    return shares
 
 
 def _grouping_table(study: Study) -> TextTable:

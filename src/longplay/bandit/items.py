@@ -32,6 +32,11 @@ class ItemTable(Struct):
     def empty(cls) -> Self:
         return cls(keys=np.array([_PAST_ALL_KEYS]), rows=np.zeros((1, _COLUMNS)))
 
+    @property
+    def mean(self) -> float:
+        """The mean reward of the items that it holds."""
+        return float(self.rows[:, _EARNED].sum() / max(self.rows[:, _SHOWN].sum(), 1))
+
     def learn(self, shown: FeatureBatch, rewards: Floats, weights: Floats) -> None:
         keys = shown.keys[shown.start].astype(np.int64)
         new = np.unique(keys[self._find(keys) < 0])

@@ -102,7 +102,7 @@ def study(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write study.html and its data.")] = None,
     json: Json = False,
 ) -> None:
-    """Train XGBoost on each reward, and see which beats the 30 s rule."""
+    """See whether a policy would beat what you have, and which reward is best."""
     with planned(config) as plan:
         from longplay.cli.study_run import run_study_command
 

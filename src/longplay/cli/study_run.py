@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from longplay.answer.model import TextTable
+from longplay.answer.model import HeadToHeadAnswer, TextTable
 from longplay.answer.study import study_answer
 from longplay.cli.display import as_json, progress_bar, say
 from longplay.cli.goal_tables import goal_lines, segment_lines
@@ -40,6 +40,8 @@ def show_study(study: Study) -> None:
     lines += segment_lines(answer.segments, answer.goal, console.width)
     for line in lines:
         console.print(line, soft_wrap=True)
+    if answer.head_to_head:
+        _show_head_to_head(answer.head_to_head, console)
     console.print(answer.introduction + "\n")
     for table in answer.deciding:
         console.print(table.title, style="bold")
@@ -54,10 +56,21 @@ def show_study(study: Study) -> None:
         print(answer.about_settings)
 
 
+def _show_head_to_head(answer: HeadToHeadAnswer, console: Console) -> None:
+    console.print(answer.title, style="bold")
+    for message in answer.messages:
+        console.print(printable(message))
+    [table] = answer.metrics[0].tables
+    console.print("\n" + table.title, style="bold")
+    console.print(_rich_table(table))
+    for note in answer.notes:
+        console.print(printable(note) + "\n")
+
+
 def _rich_table(table: TextTable) -> Table:
     drawn = Table(box=box.SIMPLE_HEAD)
     for column, heading in enumerate(table.headings):
-        drawn.add_column(heading, justify="right" if column else "left", overflow="fold")
+        drawn.add_column(printable(heading), justify="right" if column else "left", overflow="fold")
     for row in table.rows:
         drawn.add_row(*map(printable, row))
     return drawn

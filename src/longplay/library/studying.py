@@ -19,7 +19,7 @@ from longplay.studies.run import run_study
 
 
 def study(*logs: Logs, config: Config = None, out: str | Path | None = None) -> dict[str, Any]:
-    """Trains XGBoost on each reward and compares them, as `longplay study` does, and returns what its `--json` prints.
+    """Compares the policies with what you have, and the rewards, and returns what `longplay study --json` prints.
 
     The arguments are those of `backtest`. `out` is a folder for the page and each row's scores.
     """

@@ -4,11 +4,17 @@ from typing import Literal
 
 from msgspec import Struct
 
+from longplay.schemas import summary
 from longplay.schemas.goal import Goal, Segments
 
 RANKING = "precision_at_1", "precision_at_5", "recall_at_1", "recall_at_5", "f1_at_1", "f1_at_5"
 POLICY = "replay", "snips", "greedy_snips"
 BASELINE = "threshold_30s"
+
+# The key of a ranker is one of these two and then a name, or `POPULARITY`, or `summary.LOGGED`.
+DECLARED = "policies."
+SCORE = "scores."
+POPULARITY = "popularity"
 
 
 class Measure(Struct):
@@ -32,7 +38,7 @@ class Evidence(Struct):
 
 
 class Model(Struct):
-    """XGBoost, trained on one reward, or a declared policy's blend of such models."""
+    """XGBoost, trained on one reward."""
 
     label: str
     mean_reward: float
@@ -59,6 +65,42 @@ class Verdict(Struct):
     message: str
 
 
+class RankerLift(Struct):
+    """How much more one ranker earns than another, as a share of the other's value, with its paired interval."""
+
+    lift: float | None
+    lower: float | None
+    upper: float | None
+    verdict: summary.Verdict
+    reason: str | None
+    """Why the verdict is "unreliable"."""
+
+
+class Ranker(Struct):
+    """A declared policy, a logged score, the logged policy, or popularity."""
+
+    values: dict[str, float | None]
+    """Its value on each metric."""
+    lifts: dict[str, dict[str, RankerLift]]
+    """Its lifts, by the other ranker and the metric."""
+
+
+class HeadToHead(Struct):
+    """The answer to "would it beat what we have?"."""
+
+    messages: list[str]
+    """The answer for each policy, in words."""
+    notes: list[str]
+    """What it cannot prove."""
+    measure: str
+    metric: str
+    """The metric that the messages lead with."""
+    rankers: dict[str, Ranker]
+    """The rankers, with the best on that metric first."""
+    slots: dict[str, dict[str, float]]
+    """The effects that precision is corrected for, by metric and position. A rare position has that of the one before."""
+
+
 class Study(Struct):
     goal: Goal | None
     train_impressions: int
@@ -80,3 +122,5 @@ class Study(Struct):
     """The estimates in each segment. Their `snips` is the measure that decides, which may be precision at 1."""
     lists: Literal["users", "decisions"] = "users"
     """What precision and recall rank: all the impressions of each user, or the slots of each decision."""
+    head_to_head: HeadToHead | None = None
+    """It is null if the log allows no measure, or if there is neither a policy nor a logged score."""

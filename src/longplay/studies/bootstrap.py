@@ -29,6 +29,12 @@ class Bootstrap:
         """Returns the draws of Σ above / Σ below, whose terms belong to these users."""
         return divided(self._sum(users, above), self._sum(users, below))
 
+    def sums(self, users: Ints, groups: Ints, count: int, terms: Floats) -> Floats:
+        """Returns the sums of the terms in each of `count` groups, by draw and group."""
+        by_block = np.bincount(users % self._blocks * count + groups, terms, self._blocks * count)
+        sums: Floats = self._weights @ by_block.reshape(self._blocks, count)
+        return sums
+
     def _sum(self, users: Ints, terms: Floats) -> Draws:
         sums: Draws = self._weights @ np.bincount(users % self._blocks, terms, self._blocks)
         return sums

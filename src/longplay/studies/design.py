@@ -3,18 +3,21 @@
 import json
 import re
 from collections.abc import Container, Iterable
+from copy import copy
 
 from msgspec import structs
 
+from longplay.bandit.exploration import Index, Rule
+from longplay.bandit.models import build_estimator, is_bandit
+from longplay.bandit.policy import PolicyDefinition
 from longplay.bandit.snapshot import Blend
 from longplay.config.plan import Plan
 from longplay.config.settings import ServeSettings, ShadowSettings
 from longplay.config.tables import Override
 from longplay.groups.methods import InformationTheoretic
 from longplay.rewards.functions import RandomThresholdReward, ThresholdReward
-from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.setting_types import SettingsTable
-from longplay.schemas.study import BASELINE
+from longplay.schemas.study import BASELINE, POPULARITY
 
 _GROUPINGS = {"user": "by user cluster", "item": "by item cluster", "cocluster": "by co-cluster"}
 # The names of the user's own definitions start with these here. No name in the settings has a dot.
@@ -33,7 +36,7 @@ class Design:
         paper_rewards, self.labels = _paper_rewards()
         rewards = paper_rewards | _own_rewards(declared)
         self.plan = bare_plan(declared, groupings, rewards)
-        self.plan.wanted_columns = WantedColumns(feature_values=declared.wanted_columns.feature_values)
+        self.plan.wanted_columns = declared.wanted_columns
 
         # One model for each meaning, under the first name that has it.
         first: dict[object, str] = {}
@@ -47,7 +50,23 @@ class Design:
         self.metrics = {name: self.models[name] for name in declared.metrics}
         """The reward behind each metric. The stream rate is always one."""
         if ThresholdReward() not in [declared.rewards[name] for name in declared.metrics]:
-            self.metrics[_unused("stream_30s", self.metrics)] = BASELINE
+            self.metrics[_unused("stream_30s", declared.rewards)] = BASELINE
+        self.policies = {name: policy for name, policy in declared.policies.items() if _gives_scores(name, policy)}
+        """The declared policies that can rank a list."""
+
+    def service_plans(self) -> tuple[Plan, Plan]:
+        """Returns the plan that makes the declared rewards, and the one that trains the policies and popularity."""
+        settings = self.declared.settings
+        added: dict[str, SettingsTable] = {name: {"kind": "threshold"} for name in self.metrics}
+        rewarding = bare_plan(self.declared, settings.groupings, added | settings.rewards)
+        rewarding.wanted_columns = self.declared.wanted_columns
+        learning = copy(rewarding)
+        learning.policies = dict(self.policies)
+        for metric in self.metrics:
+            counts_by_item = PolicyDefinition(blend={metric: 1.0}, model=None, params={}, rule=Rule(Index()))
+            learning.policies[popularity_of(metric)] = counts_by_item
+        learning.learners = {"learn": list(learning.policies)}
+        return rewarding, learning
 
     def grouping_labels(self) -> dict[str, str]:
         """Returns a label for each distinct grouping."""
@@ -103,6 +122,18 @@ class Design:
         if reward.grouping is None:
             return reward
         return structs.replace(reward, grouping=None), self.plan.groupings[reward.grouping].method  # type: ignore[type-var]
+
+
+def popularity_of(metric: str) -> str:
+    """Returns the key of the ranker that goes by each item's running mean of a metric."""
+    return f"{POPULARITY}.{metric}"
+
+
+def _gives_scores(name: str, policy: PolicyDefinition) -> bool:
+    """Returns whether a policy scores each item by itself. One that counts by item, or a bandit, only picks."""
+    if policy.model is None:
+        return not policy.blend
+    return not is_bandit(build_estimator(policy.model, policy.params, f"[policies.{name}]"))
 
 
 def bare_plan(declared: Plan, groupings: dict[str, SettingsTable], rewards: dict[str, SettingsTable]) -> Plan:

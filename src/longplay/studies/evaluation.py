@@ -4,24 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from longplay.config.plan import Plan
-from longplay.files import Log
-from longplay.schemas.columns import Array, Floats, Ints
+from longplay.answer.head_to_head_sentence import gives_the_slot, is_missing
+from longplay.schemas.columns import Array, Floats
 from longplay.schemas.study import Evidence
 from longplay.schemas.summary import LOGGED
 from longplay.shadow.verdicts.rules import Claim
 from longplay.studies.bootstrap import MIN_USERS, Bootstrap, Draws
 from longplay.studies.counterfactual import Counterfactual
-from longplay.studies.matrix import Vocabulary
-from longplay.studies.policies import probabilities_by_model
+from longplay.studies.lists import RankedLists
 from longplay.studies.ranking import Ranking
-from longplay.studies.sample import Reading, Sample
-from longplay.studies.trees import Predict
+from longplay.studies.scoring import Scored
+from longplay.studies.slots import SlotEffects
 
+_MOST_MISSING = 0.01
+"""The share of impressions that may lack a logged score. Those are ranked last, which counts against the score."""
 _KINDS = "proportional", "greedy"
 _ABOUT_POSITION = (
-    "Every item is scored as if it had the same position. But what it earned, it earned in its own slot, so precision"
-    " favours the models that agree with a deterministic logger, which put its favourites where they are seen most."
+    "In the comparison of rewards, every item is scored as if it had the same position. But what it earned, it earned"
+    " in its own slot, so precision favours the models that agree with a deterministic logger, which put its"
+    " favourites where they are seen most."
 )
 
 
@@ -29,30 +30,27 @@ class Evaluation:
     """An evaluation holds the models' scores on one part of the log, and gives their measures there.
 
     `LOGGED` is a model too. It ranks all of a list's impressions alike, and chooses as the logging policy did.
+    With `corrects_slots`, the precision that `draws` gives is free of the slots' effects.
     """
 
-    def __init__(
-        self, log: Log, plan: Plan, part: Sample, vocabulary: Vocabulary, predict: Predict, metrics: dict[str, Floats]
-    ) -> None:
+    def __init__(self, scored: Scored, metrics: dict[str, Floats], *, corrects_slots: bool = False) -> None:
+        part = scored.part
         self.part = part
         self.metrics = metrics
         self._bootstrap = Bootstrap(part.user)
-        self.scores = predict(vocabulary.shown(part.features)) | {LOGGED: np.ones(len(part))}
-        users = self._bootstrap.users
-        own_decisions = -1 - np.arange(len(part))  # an impression that names no decision is one by itself
-        slates = _numbered(np.where(part.decision != 0, part.decision, own_decisions))
-        self.ranks_slates = len(np.unique(users[_can_be_ranked(slates)])) >= MIN_USERS
-        """Whether the lists that are ranked are decisions. If not, each is all the impressions of one user."""
-        self._lists = slates if self.ranks_slates else users
-        self.ranked_users = len(np.unique(users[_can_be_ranked(self._lists)]))
+        self.scores = dict(scored.scores) | {LOGGED: np.ones(len(part))}
+        self.lists = RankedLists.of(part)
+        self._lists = self.lists.number
+        self.ranked_users = len(np.unique(part.user[self.lists.can_be_ranked]))
         self._evidence: dict[str, dict[str, Evidence]] = {}
         self._evaluable = part.propensity > 0
-        self._probabilities: dict[str, Floats] = {}
-        if len(np.unique(part.user[self._evaluable])) >= MIN_USERS:
-            first_ms = int(part.time_ms[0])
-            last_ms = int(part.time_ms[-1])
-            self._probabilities = probabilities_by_model(Reading(log, plan), first_ms, last_ms, vocabulary, predict)
+        self._probabilities = scored.take_probabilities()
+        if self._probabilities:
             self._probabilities[LOGGED] = np.tile(part.propensity[self._evaluable], (len(_KINDS), 1))
+        self.slots = None
+        if corrects_slots and np.ptp(part.position):
+            self.slots = SlotEffects(part.position, scored.scores, self._bootstrap)
+        self._effects: dict[str, Floats] = {}
 
     def evidence(self, model: str) -> dict[str, Evidence]:
         """Returns what the estimates of a model's two policies rest on. It is empty if there can be none."""
@@ -94,13 +92,30 @@ class Evaluation:
         rows = np.ones(len(self.part), bool) if rows is None else rows
         if measure == "precision_at_1":
             ranking = Ranking(self._lists[rows], self._bootstrap.users[rows], self.scores[model][rows])
-            return [ranking.measures(self.metrics[name][rows], self._bootstrap)[measure] for name in metrics]
+            return [self._precision(ranking, name, rows) for name in metrics]
         policy = self._policy([model], "greedy", rows)
         return [policy.snips(name, self._bootstrap) for name in metrics]
 
     def used(self, measure: str) -> Array:
         """Returns a mask of the impressions that a deciding measure rests on."""
-        return self._evaluable if measure == "greedy_snips" else _can_be_ranked(self._lists)
+        return self._evaluable if measure == "greedy_snips" else self.lists.can_be_ranked
+
+    def unreliable(self, model: str, measure: str) -> str | None:
+        """Says why a deciding measure of a model cannot be relied on."""
+        missing = float(np.isnan(self.scores[model]).mean())
+        if missing > _MOST_MISSING:
+            return is_missing(model, missing)
+        if measure == "greedy_snips":
+            return self.evidence(model)["greedy"].reason
+        return gives_the_slot(model) if self.slots and model in self.slots.inseparable else None
+
+    def slot_effects(self) -> dict[str, dict[str, float]]:
+        """Returns the effects that precision is corrected for, by metric and position."""
+        if not self.slots or len(self.slots.positions) == 1:
+            return {}
+        positions = list(map(str, self.slots.positions))
+        effects = {metric: self._slot_effects(metric)[0].round(4).tolist() for metric in self.metrics}
+        return {metric: dict(zip(positions, each, strict=True)) for metric, each in effects.items()}
 
     def doubt(self, model: str, baseline: str, measure: str, claim: Claim) -> str | None:
         """Says why a claim about a model's lift in a deciding measure is held back."""
@@ -140,6 +155,18 @@ class Evaluation:
             notes.append(f"Every lift on {others} is 0, since {self._cause_of_ties(models)}.")
         return notes
 
+    def _precision(self, ranking: Ranking, metric: str, rows: Array) -> Draws:
+        earned = self.metrics[metric][rows]
+        if not self.slots:
+            return ranking.measures(earned, self._bootstrap)["precision_at_1"]
+        return ranking.precision_in_any_slot(earned, self.slots.slot[rows], self._slot_effects(metric), self._bootstrap)
+
+    def _slot_effects(self, metric: str) -> Floats:
+        assert self.slots
+        if metric not in self._effects:
+            self._effects[metric] = self.slots.of(self.metrics[metric])
+        return self._effects[metric]
+
     def _cause_of_ties(self, models: Sequence[str]) -> str:
         scores = np.column_stack([self.scores[name] for name in models])
         distinct_rows = np.unique(np.column_stack([self._lists, scores]), axis=0)
@@ -160,13 +187,3 @@ class Evaluation:
         kept = slice(None) if rows is None else rows
         metrics = {name: values[kept] for name, values in self.metrics.items()}
         return Counterfactual(self.part[kept], self._bootstrap.users[kept], list(probabilities[:, kept]), metrics)
-
-
-def _numbered(keys: Ints) -> Ints:
-    """Replaces each key with its rank among the distinct keys."""
-    return np.unique(keys, return_inverse=True)[1]
-
-
-def _can_be_ranked(lists: Ints) -> Array:
-    """Returns a mask of the impressions that are in a list of two or more."""
-    return np.asarray(np.bincount(lists)[lists] > 1)

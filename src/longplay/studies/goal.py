@@ -1,17 +1,16 @@
 """This module evaluates the declared policies in a study: their blends, their tuning, the goal and the segments."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
 from longplay.answer.goal_sentence import best_first
+from longplay.answer.head_to_head_sentence import too_few_events
 from longplay.answer.winner_sentence import HEADLINES
 from longplay.bandit.exploration import EpsilonGreedy
-from longplay.bandit.snapshot import Blend
-from longplay.files import Log
 from longplay.schemas.columns import Array, Floats
 from longplay.schemas.goal import Goal, PolicyVerdict, RelativeLift, SegmentEstimate, Segments, Tuning
+from longplay.schemas.study import DECLARED
 from longplay.schemas.summary import LOGGED
 from longplay.shadow.estimates.segments import SegmentValues, segment_labels
 from longplay.shadow.tuning.blend_search import FEWEST_EVENTS, START, BlendSearch, Estimated
@@ -21,9 +20,10 @@ from longplay.studies.bootstrap import MIN_USERS, Draws
 from longplay.studies.design import Design
 from longplay.studies.evaluation import Evaluation
 from longplay.studies.intervals import ALPHA, Level, known
-from longplay.studies.matrix import Vocabulary
+from longplay.studies.rankers import MAX_SCORES, ServedRankers, Weighted, score_names
 from longplay.studies.sample import Sample
-from longplay.studies.trees import predictor, train
+from longplay.studies.scoring import Scored, score_part
+from longplay.studies.service_run import ServiceRun
 
 _SEGMENT_EVENTS = 10
 """The fewest events for a segment's interval. With fewer, the resamples vary too little."""
@@ -31,38 +31,35 @@ _NO_MEASURE = f"Fewer than {MIN_USERS} users have two impressions to rank, and n
 
 
 class DeclaredPolicies:
-    """These are the policies in the settings that rank by models, or choose uniformly.
+    """These are the policies in the settings that rank by their models or by logged scores, or choose uniformly.
 
-    Each is evaluated as the greedy policy on the study's models.
+    Each is evaluated as the greedy policy on the snapshots of a run of the service.
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, run: ServiceRun) -> None:
         self._design = design
+        self._run = run
         self._plan = design.declared
         self._goal = design.declared.settings.goal
-        self._weights = {
-            name: policy.weights
-            for name, policy in self._plan.policies.items()
-            if policy.model or not (policy.blend or policy.rule.scores)
-        }
+        self._weights = {name: policy.weights for name, policy in design.policies.items()}
         self._tunings: dict[str, Tuning] = {}
         self._baseline = self._goal.baseline if self._goal and self._goal.baseline in self._weights else LOGGED
 
     @property
-    def blends(self) -> dict[str, Blend]:
-        """Each policy's weights of the study's models, by its name as a model."""
-        return {_as_model(name): self._of_models(weights) for name, weights in self._weights.items()}
+    def rankers(self) -> dict[str, Weighted]:
+        """Each policy with its weights, by its key as a ranker."""
+        return {_as_model(name): Weighted(name, weights) for name, weights in self._weights.items()}
 
     @property
-    def listed(self) -> dict[str, Blend]:
-        """The `blends` that may differ from every single model."""
-        names = (name for name in self._weights if len(self._plan.policies[name].blend) > 1)
-        return {_as_model(name): self._of_models(self._weights[name]) for name in names}
+    def left_out(self) -> str | None:
+        """The sentence on the policies that a study cannot rank, if there are any."""
+        names = ", ".join(name for name in self._plan.policies if name not in self._weights)
+        return f"A study leaves out {names}, which would pick an item without scoring it." if names else None
 
-    def tune(self, log: Log, part: Sample, rewards: Mapping[str, Floats], vocabulary: Vocabulary) -> None:
+    def tune(self, part: Sample, rewards: Mapping[str, Floats], position: int) -> None:
         """Chooses the weights of each policy with `blend = "auto"`.
 
-        Models learn from the first two thirds of the training `part`, and their blends are tried on the rest.
+        The run goes through the training `part`, and the blends are tried on the last third of that.
         """
         goal = self._goal
         policies = self._plan.policies
@@ -72,19 +69,19 @@ class DeclaredPolicies:
             return
         searches = {name: BlendSearch(goal, policies[name].blend, self._plan.proxies) for name in tuned}
         means = {name: float(rewards[model].mean()) for name, model in models.items() if rewards[model].any()}
-        blends = {name: blend for name, blend in self.blends.items() if name == _as_model(self._baseline)}
+        blends = {key: each for key, each in self.rankers.items() if each.policy == self._baseline}
         for name, search in searches.items():
-            blends |= {f"{name}/{step}": self._of_models(search.blend(step, means)) for step in search.steps}
+            blends |= {f"{name}/{step}": Weighted(name, search.blend(step, means)) for step in search.steps}
         cut = int(np.searchsorted(part.time_ms, part.time_ms[len(part) * 2 // 3]))
         if not cut:
             note = "It keeps its first weights, since the training part cannot be split by time."
             self._tunings = dict.fromkeys(tuned, Tuning(note))
             return
-        needed = sorted({model for blend in blends.values() for model in blend})
-        trees = train(vocabulary.as_logged(part.features[:cut]), [rewards[model][:cut] for model in needed])
-        predict = predictor(dict(zip(needed, trees, strict=True)), blends)
+        tried = part[cut:]
+        scored = Scored(tried, ServedRankers(self._design, self._run, blends, score_names(tried)[:MAX_SCORES]))
+        score_part(self._run, cut, position, scored)
         metrics = {metric: rewards[models[metric]][cut:] for metric in goal.limits}
-        trial = Evaluation(log, self._design.plan, part[cut:], vocabulary, predict, metrics)
+        trial = Evaluation(scored, metrics, corrects_slots=True)
         for name, search in searches.items():
             self._choose(name, search, means, trial)
 
@@ -101,11 +98,11 @@ class DeclaredPolicies:
             return None
         goal = GoalSettings(metric=self._goal.metric, guardrails=self._goal.guardrails, baseline=self._baseline)
         names = [name for name in self._weights if name != goal.baseline]
-        key = self._measure(test)
+        key = self.measure(test)
         verdicts = {name: self._verdict(goal, name, key, level, test, impressions) for name in names}
         notes = [f"The lifts are in {HEADLINES[key]}, on the test part, with no exploration."] if key else []
-        if left_out := [name for name in self._plan.policies if name not in self._weights]:
-            notes.append(f"A study ranks by its own models, so it leaves out {', '.join(left_out)}.")
+        if self.left_out:
+            notes.append(self.left_out)
         return conclude(goal, verdicts, ALPHA, " ".join(notes) or None)
 
     def settings(self, goal: Goal) -> str | None:
@@ -122,7 +119,7 @@ class DeclaredPolicies:
         return self._design.settings_for_blend(name, leader.blend) if leader.tuning else ""
 
     def segments(self, test: Evaluation, level: Level) -> Segments:
-        key = self._measure(test)
+        key = self.measure(test)
         found = Segments()
         if key is None:
             return found
@@ -160,7 +157,7 @@ class DeclaredPolicies:
                 )
         return found
 
-    def _measure(self, part: Evaluation) -> str | None:
+    def measure(self, part: Evaluation) -> str | None:
         """Returns the key of the measure that decides, which depends on how reliable the baseline's weights are.
 
         The logged policy's own weights are always 1, so in its place the first model's are checked.
@@ -184,13 +181,14 @@ class DeclaredPolicies:
         baseline = self._plan.policies.get(self._baseline)
         explore = policy.rule.explore
         is_near_greedy = isinstance(explore, EpsilonGreedy) and explore.epsilon <= 0.1 and not policy.rule.floor
-        if is_near_greedy or not policy.blend or (baseline and baseline.rule == policy.rule):
+        explores_alike = baseline and (baseline.rule.explore, baseline.rule.floor) == (explore, policy.rule.floor)
+        if is_near_greedy or not explore.needs or explores_alike:
             return None
         return "A study values its greedy choice, and leaves out what its way to explore would cost. Run a backtest."
 
     def _choose(self, name: str, search: BlendSearch, means: Mapping[str, float], trial: Evaluation) -> None:
         """Sets a tuned policy's weights to the best blend in the trial, and notes how they were chosen."""
-        key = self._measure(trial)
+        key = self.measure(trial)
         metrics = list(trial.metrics)
         if key is None:
             self._tunings[name] = Tuning(f"It keeps its first weights. {_NO_MEASURE}")
@@ -221,7 +219,7 @@ class DeclaredPolicies:
             lifts = {metric: level.relative(own[metric], base[metric]) for metric in lifts}
             support = self._support(test, model, key)
             events = {metric: each[0] * support for metric, each in base.items()}
-            reason = test.evidence(model)["greedy"].reason if key == "greedy_snips" else None
+            reason = test.unreliable(model, key) or test.unreliable(baseline, key)
             reason = reason or _too_few_events(lifts, events, n)
 
         verdict = policy_verdict(
@@ -237,17 +235,10 @@ class DeclaredPolicies:
         verdict.tuning = self._tunings.get(name)
         return verdict
 
-    def _of_models(self, weights: Blend) -> Blend:
-        """Turns weights of rewards into weights of models. Two rewards with one meaning have one model."""
-        blend: defaultdict[str, float] = defaultdict(float)
-        for reward, weight in weights.items():
-            blend[self._design.models[reward]] += weight
-        return dict(blend)
-
 
 def _as_model(policy: str) -> str:
-    """Returns the name that a policy has among the study's models."""
-    return policy if policy == LOGGED else f"policies.{policy}"
+    """Returns the key that a policy has among the study's rankers."""
+    return policy if policy == LOGGED else DECLARED + policy
 
 
 def _estimated(lead: Draws, baseline: Draws) -> Estimated:
@@ -265,5 +256,5 @@ def _too_few_events(lifts: Mapping[str, RelativeLift], events: Mapping[str, floa
             return never_seen(metric, n)
     for metric, count in events.items():
         if count < FEWEST_EVENTS:
-            return f"Its lift rests on about {np.floor(count):.0f} {metric}, and a verdict needs {FEWEST_EVENTS}."
+            return too_few_events(metric, count, FEWEST_EVENTS)
     return None

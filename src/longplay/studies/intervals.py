@@ -8,7 +8,7 @@ import numpy as np
 
 from longplay.schemas.goal import RelativeLift
 from longplay.schemas.study import Measure
-from longplay.schemas.summary import rounded, verdict_at
+from longplay.schemas.summary import Verdict, rounded, verdict_at
 from longplay.shadow.estimates.intervals import Lift
 from longplay.shadow.verdicts.rules import Claim
 from longplay.studies.bootstrap import Draws
@@ -66,7 +66,7 @@ class Level(NamedTuple):
         value = float(draws[0]) if np.isfinite(draws[0]) else None
         return Measure(value=value, lift=lift.relative, lower=lift.lower, upper=lift.upper)
 
-    def side(self, draws: Draws, baseline: Draws) -> str:
+    def side(self, draws: Draws, baseline: Draws) -> Verdict:
         lift = self.lift(draws, baseline)
         return verdict_at(lift.lower, lift.upper)
 

@@ -1,4 +1,4 @@
-"""This module turns hashed features into the columns of a sparse matrix, and names the feature behind each."""
+"""This module turns hashed features and history into the columns of a sparse matrix, and names the feature behind each."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,46 +10,59 @@ from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_position
 from longplay.features.names import ID, feature_keys, name_keys
 from longplay.schemas.columns import Array, Ints
+from longplay.schemas.history import History
 from longplay.schemas.impressions import FeatureName
 from longplay.schemas.lists import WordLists, indexes_in
 
 MAX_COLUMNS = 2000
 POSITION = "position"
+USER_CLUSTER = "history.user_cluster"
 _CHUNK_ROWS = 50_000
 _ITEM = 1 << 32
 """This is added to the keys of a candidate, since it and the context may each have a feature of one name."""
 
 
 class Vocabulary:
-    """The vocabulary gives a column to each of the commonest features of the training part.
+    """The vocabulary gives a column to each of the commonest features of the training part, and then to its history.
 
     Each value of a category is a feature. `positions` are those of the whole log, with -1 for none.
     """
 
-    def __init__(self, shown: WordLists, positions: Ints) -> None:
+    def __init__(self, shown: WordLists, positions: Ints, history: History | None = None) -> None:
         counted = [np.unique(_keys(batch), return_counts=True) for batch in _batches(shown)]
         keys, owners = np.unique(np.concatenate([keys for keys, _ in counted]), return_inverse=True)
         counts = np.bincount(owners, np.concatenate([counts for _, counts in counted]))
         self._keys: Ints = np.sort(keys[np.argsort(-counts, kind="stable")[:MAX_COLUMNS]])
-        slots, uses = np.unique(positions[positions >= 0], return_counts=True)
-        # The commonest comes first, and of equals the highest on the page.
-        by_use = slots[np.argsort(-uses, kind="stable")].tolist()
-        self._position_keys = feature_keys(WordLists.of([hash_position(slot) for slot in by_use]).words)
+        self._position_keys = feature_keys(WordLists.of([hash_position(slot) for slot in by_use(positions)]).words)
+        self._history_names: list[str] = []
+        self._user_clusters = np.empty(0, np.int64)
+        if history is not None:
+            is_used = history.values.any(axis=0).tolist()
+            self._history_names = [name for name, used in zip(history.names, is_used, strict=True) if used]
+            self._user_clusters = np.unique(history.user_cluster[history.user_cluster >= 0])
 
-    def as_logged(self, features: WordLists) -> Any:
+    def as_logged(self, features: WordLists, history: History | None) -> Any:
         """Returns the matrix to train on. It has each item's own position, so that no item gets the credit for that."""
-        return sparse.vstack([self._matrix(batch, _keys(batch)) for batch in _batches(features)], format="csr")
+        parts = []
+        for start, batch in zip(range(0, len(features), _CHUNK_ROWS), _batches(features), strict=True):
+            own = history[start : start + _CHUNK_ROWS] if history else None
+            parts.append(self._with_history(self._matrix(batch, _keys(batch)), own))
+        return sparse.vstack(parts, format="csr")
 
-    def shown(self, features: WordLists) -> Any:
-        """Returns the matrix to score the shown items by, with their position held fixed as in `candidates`."""
-        return sparse.vstack([self.candidates(batch) for batch in _batches(features)], format="csr")
-
-    def candidates(self, batch: FeatureBatch) -> Any:
+    def candidates(self, batch: FeatureBatch, history: History | None = None) -> Any:
         """Returns the matrix to score. All rows have one position, or a model would rank slots and not items."""
         keys = _keys(batch)
         if len(self._position_keys):
             keys[np.isin(keys, self._position_keys)] = self._position_keys[0]
-        return self._matrix(batch, keys)
+        return self._with_history(self._matrix(batch, keys), history)
+
+    def _with_history(self, matrix: Any, history: History | None) -> Any:
+        """Adds the columns of history. No listening is left missing, which takes no memory."""
+        if history is None:
+            return matrix
+        clusters = np.repeat(history.user_cluster, np.diff(history.first))
+        dense = history.columns(self._history_names), clusters[:, None] == self._user_clusters
+        return sparse.hstack([matrix, *(sparse.csr_matrix(each, dtype=np.float32) for each in dense)], format="csr")
 
     def _matrix(self, batch: FeatureBatch, keys: Ints) -> Any:
         """Returns a row for each candidate, with its context. An absent feature is missing, which 0 is not."""
@@ -74,7 +87,8 @@ class Vocabulary:
             if (name_key_of >= 0).all():
                 break
         pairs = zip(self._keys.tolist(), name_key_of.tolist(), strict=True)
-        return [self._name(key, name_key, names) for key, name_key in pairs]
+        hashed = [self._name(key, name_key, names) for key, name_key in pairs]
+        return hashed + self._history_names + [USER_CLUSTER] * len(self._user_clusters)
 
     def _name(self, key: int, name_key: int, names: Mapping[int, FeatureName]) -> str:
         if name_key == ID:
@@ -90,6 +104,16 @@ class Vocabulary:
         """Returns the column of each key, and whether it has one at all."""
         columns = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
         return columns, self._keys[columns] == keys
+
+
+def by_use(positions: Ints) -> list[int]:
+    """Returns the positions that occur. The commonest comes first, and of equals the highest on the page.
+
+    >>> by_use(np.array([-1, -1, -1, 3, 2, 1, 2]))
+    [2, 1, 3]
+    """
+    slots, uses = np.unique(positions[positions >= 0], return_counts=True)
+    return list(slots[np.argsort(-uses, kind="stable")].tolist())
 
 
 def _chunks(features: WordLists) -> Iterator[WordLists]:

@@ -15,7 +15,17 @@ import msgspec
 from plotly.offline import get_plotlyjs
 
 from longplay.agents.embedded.warnings import WARNING
-from longplay.answer.model import Bar, GoalAnswer, Guardrail, LiftPlot, SegmentRow, StudyAnswer, TextTable, Tone
+from longplay.answer.model import (
+    Bar,
+    GoalAnswer,
+    Guardrail,
+    HeadToHeadAnswer,
+    LiftPlot,
+    SegmentRow,
+    StudyAnswer,
+    TextTable,
+    Tone,
+)
 from longplay.answer.numbers import one_line
 from longplay.answer.study import study_answer
 from longplay.schemas.study import Study
@@ -29,6 +39,10 @@ _ABOUT_COLOURS = "In the plots, green is an interval wholly above the baseline, 
 _OWN_METRIC = (
     "A model tends to win on the metric that is its own reward, so that alone says little. Choose by the metric that"
     " you care about, and look at what the winner costs on the others."
+)
+_ABOUT_IMPORTANCE = (
+    "Each feature's share of what the model learned (the gain of all its splits). history.item is the paper's card"
+    " affinity, and history.genre would be its genre affinity."
 )
 _TERMS = {
     "Reward": "what a model is trained to predict. Each row is one model. A name in brackets is from your settings.",
@@ -50,19 +64,19 @@ def study_html(study: Study) -> str:
 
 
 def _body(study: Study, answer: StudyAnswer) -> Iterator[str]:
-    yield "<h1>Which reward trains the best model?</h1>"
-    headlines = [answer.goal.statement.text] if answer.goal else answer.verdicts
-    yield f'<div class="answer">{_paragraphs(headlines)}</div>'
+    yield "<h1>What this log says of your policies and rewards</h1>"
+    if answer.goal:
+        yield _answer_box([answer.goal.statement.text])
     yield _paragraphs(WARNING + text for text in study.warnings)
-    yield _tag("p", _OWN_METRIC)
-    yield _definitions(_TERMS)
     if answer.goal:
         yield from _goal_section(answer.goal)
     for feature, rows in answer.segments.tables.items():
         yield _collapsed(_segment_table(feature, rows))
-    yield from _metric_sections(answer, study.notes)
+    if answer.head_to_head:
+        yield from _head_to_head_section(answer.head_to_head)
+    yield from _reward_sections(answer, study.notes)
     yield "<h2>What each model relies on</h2>"
-    yield _importance_plot(study)
+    yield _importance_plot({study.models[name].label: shares for name, shares in answer.importance.items()})
     yield _tag("h2", answer.groupings.title)
     yield _table(answer.groupings)
     if answer.about_settings:
@@ -70,6 +84,24 @@ def _body(study: Study, answer: StudyAnswer) -> Iterator[str]:
         yield _tag("p", answer.about_settings)
     if study.settings:
         yield _tag("pre", study.settings)
+
+
+def _answer_box(texts: list[str]) -> str:
+    return f'<div class="answer">{_paragraphs(texts)}</div>'
+
+
+def _head_to_head_section(answer: HeadToHeadAnswer) -> Iterator[str]:
+    first, *others = answer.metrics
+    yield '<section id="head-to-head">'
+    yield _tag("h2", answer.title)
+    yield _answer_box(answer.messages)
+    yield _paragraphs(answer.notes)
+    for table in first.tables:
+        yield _tag("h3", table.title)
+        yield _table(table)
+    yield _side_by_side(_lift_plot(plot) for metric in answer.metrics for plot in metric.plots)
+    yield from (_collapsed(table) for metric in others for table in metric.tables)
+    yield "</section>"
 
 
 def _goal_section(goal: GoalAnswer) -> Iterator[str]:
@@ -95,10 +127,11 @@ def _segment_table(feature: str, rows: list[SegmentRow]) -> TextTable:
     )
 
 
-def _metric_sections(answer: StudyAnswer, notes: list[str]) -> Iterator[str]:
-    if answer.goal:  # with no goal, these verdicts head the page
-        yield "<h2>Each metric by itself</h2>"
-        yield _paragraphs(answer.verdicts)
+def _reward_sections(answer: StudyAnswer, notes: list[str]) -> Iterator[str]:
+    yield '<h2 id="rewards">Which reward trains the best model?</h2>'
+    yield _answer_box(answer.verdicts)
+    yield _tag("p", _OWN_METRIC)
+    yield _definitions(_TERMS)
     yield _paragraphs([answer.introduction, _ABOUT_COLOURS, *notes])
     for section in answer.metrics:
         yield _tag("h2", f"Metric {section.metric}")
@@ -250,18 +283,18 @@ def _error_bar(bar: Bar, colour: str) -> dict[str, Any]:
     return {"array": [above], "arrayminus": [below], "width": 0, "color": colour}
 
 
-def _importance_plot(study: Study) -> str:
-    models = list(study.models.values())
+def _importance_plot(models: dict[str, dict[str, float]]) -> str:
+    """Plots the shares of the features, which are by a model's label."""
     totals: dict[str, float] = {}
-    for model in models:
-        for name, share in model.importance.items():
+    for shares in models.values():
+        for name, share in shares.items():
             totals[name] = totals.get(name, 0) + share
     names = sorted(totals, key=lambda name: -totals[name])[:_FEATURES_SHOWN]
     if not names:
         return "<p>No model found a feature to split on.</p>"
     heat_map = {
         "type": "heatmap",
-        "z": [[model.importance.get(name, 0) for name in names] for model in models],
+        "z": [[shares.get(name, 0) for name in names] for shares in models.values()],
         "zmin": 0,
         "colorscale": [[0, "#f3f7fc"], [1, "#6fa3e3"]],
         "textfont": {"color": "#111"},
@@ -271,6 +304,6 @@ def _importance_plot(study: Study) -> str:
         "xgap": 2,
         "ygap": 2,
     }
-    rows = _axis([model.label for model in models]) | {"showgrid": False, "autorange": "reversed"}
+    rows = _axis(list(models)) | {"showgrid": False, "autorange": "reversed"}
     layout = {"height": 160 + _height_px(rows), "xaxis": _axis(names) | {"showgrid": False}, "yaxis": rows}
-    return _figure("Each feature's share of what the model learned (the gain of all its splits)", [heat_map], layout)
+    return _figure(_ABOUT_IMPORTANCE, [heat_map], layout)

@@ -6,18 +6,22 @@ import numpy as np
 
 from longplay.schemas.columns import Floats, Ints
 from longplay.studies.bootstrap import Bootstrap, Draws, divided
+from longplay.studies.slots import quotient_or_zero
+
+_LAST = -1e300
 
 
 class Ranking:
     """A ranking puts each list of test impressions in the order of a model's scores. Ties share their places."""
 
     def __init__(self, lists: Ints, users: Ints, scores: Floats) -> None:
-        """Each array has a value for every impression. `lists` and `users` count from 0."""
+        """Each array has a value for every impression. `lists` and `users` count from 0. NaN is ranked last."""
         self._lists = lists
+        self._users = users
         self._sizes = np.bincount(lists)
         self._owners = np.zeros(len(self._sizes), np.int64)
         self._owners[lists] = users
-        self._in_top = chances_in_top(lists, scores, cutoffs=(1, 5))
+        self._in_top = chances_in_top(lists, np.nan_to_num(scores, nan=_LAST), cutoffs=(1, 5))
 
     def measures(self, metric: Floats, bootstrap: Bootstrap) -> dict[str, Draws]:
         """Returns precision, recall and F1, as means over the lists that have two impressions or more.
@@ -35,6 +39,16 @@ class Ranking:
             f1 = divided(2 * precision * recall, precision + recall)
             draws |= {f"precision_at_{k}": precision, f"recall_at_{k}": recall, f"f1_at_{k}": f1}
         return draws
+
+    def precision_in_any_slot(self, metric: Floats, slot: Ints, effects: Floats, bootstrap: Bootstrap) -> Draws:
+        """Returns precision at 1, with what each impression earned divided by the effect of its `slot`.
+
+        `effects` are by draw and slot, so that the interval covers their error too.
+        """
+        ranked = self._sizes > 1
+        hits = bootstrap.sums(self._users, slot, effects.shape[1], ranked[self._lists] * self._in_top[1] * metric)
+        lists = bootstrap.sums(self._owners, np.zeros_like(self._owners), 1, ranked.astype(float))
+        return divided(quotient_or_zero(hits, effects).sum(axis=1), lists[:, 0])
 
 
 def chances_in_top(lists: Ints, scores: Floats, cutoffs: Sequence[int]) -> dict[int, Floats]:

@@ -1,37 +1,40 @@
-"""This module runs the experiment: it splits by time, trains a model on each reward, and evaluates them all alike."""
+"""This module runs a study: it splits by time, trains a model on each reward, and evaluates them and the policies."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from longplay.bandit.snapshot import Blend, blended
 from longplay.files import Log
-from longplay.schemas.columns import Floats
+from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.goal import Goal
-from longplay.schemas.study import BASELINE, POLICY, RANKING, Measure, Model, Study, Verdict
+from longplay.schemas.history import History
+from longplay.schemas.study import BASELINE, POLICY, RANKING, SCORE, Measure, Model, Study, Verdict
 from longplay.schemas.times import rfc3339
 from longplay.shadow.verdicts.rules import Claim
 from longplay.studies.bootstrap import Draws
 from longplay.studies.design import Design
 from longplay.studies.evaluation import Evaluation
 from longplay.studies.goal import DeclaredPolicies
+from longplay.studies.head_to_head import Contest
 from longplay.studies.intervals import Level
-from longplay.studies.matrix import Vocabulary
+from longplay.studies.matrix import Vocabulary, by_use
+from longplay.studies.rankers import MAX_SCORES, ServedRankers, score_names
 from longplay.studies.rewards import fit_rewards
 from longplay.studies.sample import Reading, Sample
 from longplay.studies.scores import write_scores
-from longplay.studies.trees import Trees, predictor, train
+from longplay.studies.scoring import Scored, score_part
+from longplay.studies.service_run import ServiceRun
+from longplay.studies.trees import Trees, train, tree_rankers
 from longplay.studies.winner import Found, are_tied, verdict
 
 MAX_EVENTS = 20_000_000
 MIN_STREAMS = 100
 _NO_CONTEXT = (
-    "No model sees the user, since the log has no context or user features and a user's id is not a feature. So each"
-    " ranks the items alike for everyone, and two that favour the same items differ by 0.0%. Give the impressions a"
-    " context: for a table, [log] context or users."
+    "No model sees the user, since the log has no context or user features, and no user has a listening history. So"
+    " each ranks the items alike for everyone, and two that favour the same items differ by 0.0%. Give the impressions"
+    " a context: for a table, [log] context or users. History needs users who come back, and [history] plays above 0."
 )
 
 
@@ -63,34 +66,41 @@ def run_study(
 
     train_part = sample[:cut]
     train_rewards = {name: reward[:cut] for name, reward in rewards.items()}
-    vocabulary = Vocabulary(train_part.features, sample.position)
-    trees = _train_all(vocabulary, train_part, train_rewards, trained)
-    policies = DeclaredPolicies(design)
-    policies.tune(log, train_part, train_rewards, vocabulary)
+    position = next(iter(by_use(sample.position)), -1)
+    run = ServiceRun(log, *design.service_plans())
+    policies = DeclaredPolicies(design, run)
+    policies.tune(train_part, train_rewards, position)
+    run.learn_until(cut)
+    vocabulary, trees = _train_all(train_part, sample.position, run.history_so_far(), train_rewards, trained)
 
+    test_part = sample[cut:]
+    logged = score_names(test_part)
+    of_trees = Scored(test_part, tree_rankers(trees, vocabulary))
+    of_rankers = Scored(test_part, ServedRankers(design, run, policies.rankers, logged[:MAX_SCORES]))
+    score_part(run, cut, position, of_rankers, of_trees)
     metrics = {metric: rewards[name][cut:] for metric, name in design.metrics.items()}
-    test = Evaluation(log, design.plan, sample[cut:], vocabulary, predictor(trees, policies.blends), metrics)
-    blends = {name: {name: 1.0} for name in trees} | policies.listed
-    labels = design.labels | {name: f"[{name}]" for name in policies.listed}
-    found = {name: test.measures(name) for name in blends}
-    level = Level.over((len(found) - 1) * len(metrics) + policies.comparisons)
+    test = Evaluation(of_trees, metrics)
+    served = Evaluation(of_rankers, metrics, corrects_slots=True)
+    contest = Contest(served, policies.measure(served), policies.rankers, [SCORE + n for n in logged[:MAX_SCORES]])
+    found = {name: test.measures(name) for name in trees}
+    level = Level.over((len(found) - 1) * len(metrics) + policies.comparisons + contest.comparisons)
 
     features = vocabulary.names(train_part.features, reading.names)
-    importance = {name: each.importance(features) for name, each in trees.items()}
+    labels = design.labels
     models = {
         name: Model(
             label=labels[name],
-            mean_reward=float(blended(blend, train_rewards.__getitem__).mean()),
+            mean_reward=float(train_rewards[name].mean()),
             metrics=_measures(found[name], found[BASELINE], level),
             evidence=test.evidence(name),
-            importance=_importance(blend, importance),
+            importance=each.importance(features),
         )
-        for name, blend in blends.items()
+        for name, each in trees.items()
     }
     if scores_file:
-        write_scores(scores_file, Reading(log, design.plan), test, list(blends))
+        write_scores(scores_file, Reading(log, design.plan), test, of_trees.scores | of_rankers.scores)
 
-    goal = policies.goal(test, level, len(sample))
+    goal = policies.goal(served, level, len(sample))
     verdicts = _verdicts(test, found, labels, level)
     return Study(
         goal=goal,
@@ -106,20 +116,31 @@ def run_study(
         verdicts=verdicts,
         settings=_suggested_settings(design, policies, goal, verdicts),
         warnings=list(reading.run_warnings.warnings(summary)),
-        segments=policies.segments(test, level),
-        lists="decisions" if test.ranks_slates else "users",
+        segments=policies.segments(served, level),
+        lists="decisions" if test.lists.are_decisions else "users",
+        head_to_head=contest.result(level, _left_out(policies, logged[MAX_SCORES:])),
     )
 
 
 def _train_all(
-    vocabulary: Vocabulary, part: Sample, rewards: dict[str, Floats], trained: Callable[[int], None]
-) -> dict[str, Trees]:
+    part: Sample, positions: Ints, history: History | None, rewards: dict[str, Floats], trained: Callable[[int], None]
+) -> tuple[Vocabulary, dict[str, Trees]]:
+    """Trains a model of each reward on the training `part`. `positions` are those of the whole log."""
+    vocabulary = Vocabulary(part.features, positions, history)
+    matrix = vocabulary.as_logged(part.features, history)
     trees = {}
-    models = train(vocabulary.as_logged(part.features), list(rewards.values()))
-    for name, model in zip(rewards, models, strict=True):
+    for name, model in zip(rewards, train(matrix, list(rewards.values())), strict=True):
         trees[name] = model
         trained(len(trees))
-    return trees
+    return vocabulary, trees
+
+
+def _left_out(policies: DeclaredPolicies, scores: list[str]) -> list[str]:
+    """Returns the sentences on the policies that are not ranked, and on these logged scores."""
+    notes = [policies.left_out] if policies.left_out else []
+    if scores:
+        notes.append(f"Only the {MAX_SCORES} commonest scores are ranked, which leaves out {len(scores):,}.")
+    return notes
 
 
 def _verdicts(test: Evaluation, found: Found, labels: dict[str, str], level: Level) -> dict[str, Verdict]:
@@ -134,7 +155,7 @@ def _verdicts(test: Evaluation, found: Found, labels: dict[str, str], level: Lev
 def _notes(test: Evaluation, found: Found, trained_models: list[str], features: list[str]) -> list[str]:
     """Returns the sentences that say why some measures are missing, or why the models do not differ."""
     notes = test.notes(list(found))
-    if not any(name.startswith("context.") for name in features):
+    if not any(name.startswith(("context.", "history.")) for name in features):
         notes.append(_NO_CONTEXT)
     key = test.deciding_measure(BASELINE)
     tied = [metric for metric in test.metrics if key and are_tied(metric, key, found)]
@@ -150,7 +171,7 @@ def _suggested_settings(
     winners = [each.winner for each in verdicts.values() if each.winner]
     if not winners:
         return None
-    return design.settings_for(name for name in winners if name not in policies.listed)
+    return design.settings_for(winners)
 
 
 def _measures(
@@ -165,15 +186,6 @@ def _measures(
                 unknown = np.full_like(draws[key], np.nan)
                 measures[metric][key] = level.measure(draws[key], baseline[metric].get(key, unknown))
     return measures
-
-
-def _importance(blend: Blend, by_model: dict[str, dict[str, float]]) -> dict[str, float]:
-    """Returns each feature's importance to a blend, the largest first: the weighted mean over its models."""
-    shares: defaultdict[str, float] = defaultdict(float)
-    for model, weight in blend.items():
-        for feature, share in by_model[model].items():
-            shares[feature] += share * (weight / sum(blend.values()))
-    return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
 
 
 def _cut(sample: Sample) -> int:

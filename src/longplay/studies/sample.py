@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+from msgspec import structs
+
 from longplay.agents.embedded.pipeline import Pipeline, backtest
 from longplay.agents.embedded.warnings import BacktestWarnings
 from longplay.config.plan import Plan
 from longplay.features.hashing import shown_only, with_positions
+from longplay.features.named import read_named
 from longplay.files import Log
-from longplay.schemas.columns import Columns, Floats, Ints, Objects
-from longplay.schemas.impressions import FeatureName, FeatureValues
+from longplay.schemas.columns import Columns, Floats, Ints, Objects, objects, offsets_of
+from longplay.schemas.history import HistorySettings
+from longplay.schemas.impressions import CandidateSets, FeatureName, FeatureValues, Impressions, ScoreLists
 from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Outcomes
 from longplay.studies.design import bare_plan
@@ -27,15 +32,26 @@ class Sample(Columns):
     listen_s: Floats
     signals: Objects
     feature_values: FeatureValues
-    features: WordLists
-    """The features of the context and the shown item. Other candidates would fill the memory, and are read again."""
+    shown: CandidateSets
+    """The context and the shown item, with its scores. Other candidates would fill the memory, and are read again."""
+    named: Objects
+    """The same as a packed `NamedImpression`, if a policy asks for that."""
+
+    @property
+    def features(self) -> WordLists:
+        """The features of the position, the context and the shown item."""
+        return with_positions(self.shown, self.position)
 
 
 class Reading:
-    """A reading is one pass through a log. With `feature_names`, `names` gets those of the sample's features."""
+    """A reading is one pass through a log, with no history.
+
+    With `feature_names`, `names` gets those of the sample's features.
+    """
 
     def __init__(self, log: Log, plan: Plan, *, feature_names: bool = False) -> None:
         bare = bare_plan(plan, groupings={}, rewards={"any": {"kind": "threshold"}})
+        bare.settings = structs.replace(bare.settings, history=HistorySettings(plays=0))
         bare.wanted_columns = plan.wanted_columns
         self._log = log
         self.pipeline = Pipeline(bare, feature_names=feature_names)
@@ -56,7 +72,8 @@ class Reading:
 
 def _sample(outcomes: Outcomes) -> Sample:
     impressions = outcomes.impressions
-    shown = shown_only(with_positions(impressions.candidate_sets, impressions.position), impressions.chosen)
+    sets = impressions.candidate_sets
+    shown = shown_only(sets.features[sets.number], impressions.chosen)
     return Sample(
         time_ms=impressions.time_ms,
         user=impressions.user_hash,
@@ -68,5 +85,25 @@ def _sample(outcomes: Outcomes) -> Sample:
         listen_s=outcomes.listen_s,
         signals=outcomes.signals,
         feature_values=impressions.feature_values,
-        features=shown.features,
+        shown=CandidateSets(
+            number=np.arange(len(outcomes)), features=shown.features, scores=_shown_scores(impressions)
+        ),
+        named=objects(list(map(_named_shown, impressions.named))) if any(impressions.named) else impressions.named,
     )
+
+
+def _shown_scores(impressions: Impressions) -> ScoreLists:
+    scores = impressions.candidate_sets.scores_by_impression()
+    rows = np.repeat(np.arange(len(impressions)), scores.sizes)
+    kept = scores.candidate == impressions.chosen[rows]
+    return ScoreLists(
+        offsets=offsets_of(np.bincount(rows[kept], minlength=len(impressions))),
+        candidate=np.zeros_like(scores.candidate[kept]),
+        name=scores.name[kept],
+        value=scores.value[kept],
+    )
+
+
+def _named_shown(packed: bytes) -> bytes:
+    named = read_named(packed)
+    return structs.replace(named, candidates=[named.candidates[named.chosen]], chosen=0).packed()

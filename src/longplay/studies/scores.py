@@ -1,15 +1,16 @@
-"""This module writes each test impression, with its metrics and every model's score, as Parquet."""
+"""This module writes each test impression, with its metrics and every model's and ranker's score, as Parquet."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import polars as pl
 
+from longplay.schemas.columns import Floats
 from longplay.studies.evaluation import Evaluation
 from longplay.studies.sample import Reading
 
 
-def write_scores(path: Path, reading: Reading, test: Evaluation, models: Sequence[str]) -> None:
+def write_scores(path: Path, reading: Reading, test: Evaluation, scores: Mapping[str, Floats]) -> None:
     """Writes the file. A study holds only the hashes of ids, so `reading` goes through the log again for the ids."""
     part = test.part
     ids = []
@@ -21,5 +22,5 @@ def write_scores(path: Path, reading: Reading, test: Evaluation, models: Sequenc
         pl.Series("time", part.time_ms).cast(pl.Datetime("ms", "UTC")),
         pl.Series("listen_s", part.listen_s),
         *(pl.Series(f"metric.{name}", values) for name, values in test.metrics.items()),
-        *(pl.Series(f"score.{name}", test.scores[name]) for name in models),
+        *(pl.Series(f"score.{name}", values, nan_to_null=True) for name, values in scores.items()),
     ).write_parquet(path)

@@ -1,7 +1,7 @@
 """This module trains XGBoost, with the same settings for every reward."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,17 +9,17 @@ import numpy as np
 import polars
 import xgboost
 
-from longplay.bandit.snapshot import Blend, blended
+from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import with_positions
 from longplay.schemas.columns import Floats
-from longplay.studies.matrix import POSITION
+from longplay.schemas.packed import Examples
+from longplay.studies.matrix import POSITION, Vocabulary
+from longplay.studies.scoring import Rankers
 
 _ROUNDS = 100
 _MOST_AT_ONCE = 4
 """The most models that train at once. Each holds a copy of the matrix."""
 _PARAMS = {"objective": "reg:logistic", "eta": 0.1, "max_depth": 6, "min_child_weight": 10, "seed": 0}
-
-Predict = Callable[[Any], dict[str, Floats]]
-"""A function that gives each model's scores for the rows of a matrix."""
 
 
 class Trees:
@@ -70,15 +70,10 @@ class _Stop(xgboost.callback.TrainingCallback):
         return self.asked
 
 
-def predictor(trees: Mapping[str, Trees], blends: Mapping[str, Blend]) -> Predict:
-    """Returns a function that scores with each model once, and then with each blend of them.
+def tree_rankers(trees: Mapping[str, Trees], vocabulary: Vocabulary) -> Rankers:
+    def scores(examples: Examples) -> dict[str, Floats]:
+        batch = FeatureBatch.of_lists(with_positions(examples.candidate_sets, examples.position))
+        matrix = vocabulary.candidates(batch, examples.history)
+        return {name: each.predict(matrix) for name, each in trees.items()}
 
-    A blend of nothing ranks all rows alike.
-    """
-
-    def predict(matrix: Any) -> dict[str, Floats]:
-        scores = {name: each.predict(matrix) for name, each in trees.items()}
-        even = np.ones(matrix.shape[0])
-        return scores | {name: blended(blend, scores.__getitem__) if blend else even for name, blend in blends.items()}
-
-    return predict
+    return scores
