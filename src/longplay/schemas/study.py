@@ -98,7 +98,7 @@ class HeadToHead(Struct):
     rankers: dict[str, Ranker]
     """The rankers, with the best on that metric first."""
     slots: dict[str, dict[str, float]]
-    """The effects that precision is corrected for, by metric and position. A rare position has that of the one before."""
+    """The effects that precision is corrected for, by metric and position. Rare positions are pooled."""
 
 
 class Study(Struct):

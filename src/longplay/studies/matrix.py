@@ -1,4 +1,4 @@
-"""This module turns hashed features and history into the columns of a sparse matrix, and names the feature behind each."""
+"""This module turns hashed features and history into a sparse matrix, and names the feature behind each column."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -49,12 +49,13 @@ class Vocabulary:
             parts.append(self._with_history(self._matrix(batch, _keys(batch)), own))
         return sparse.vstack(parts, format="csr")
 
-    def candidates(self, batch: FeatureBatch, history: History | None = None) -> Any:
+    def candidates(self, batch: FeatureBatch) -> Any:
         """Returns the matrix to score. All rows have one position, or a model would rank slots and not items."""
+        batch = batch.with_positions()
         keys = _keys(batch)
         if len(self._position_keys):
             keys[np.isin(keys, self._position_keys)] = self._position_keys[0]
-        return self._with_history(self._matrix(batch, keys), history)
+        return self._with_history(self._matrix(batch, keys), batch.history)
 
     def _with_history(self, matrix: Any, history: History | None) -> Any:
         """Adds the columns of history. No listening is left missing, which takes no memory."""

@@ -1,4 +1,4 @@
-"""This module scores candidates by the declared policies as they would be served, by logged scores and by popularity."""
+"""This module scores candidates by the policies as they would be served, by logged scores and by popularity."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -42,18 +42,17 @@ class ServedRankers:
     def __call__(self, examples: Examples) -> dict[str, Floats]:
         batch = FeatureBatch.of_rows(examples)
         predictions = Predictions(batch, self._run.key, examples.named)
-        logged = examples.candidate_sets.scores_by_impression()
         found = {}
         for key, (policy, weights) in self._policies.items():
             snapshot = self._run.serving(policy)
             if snapshot.rule.scores:
-                found[key] = logged.by_candidate(snapshot.rule.scores, batch.first)
+                found[key] = batch.score(snapshot.rule.scores)
                 continue
             learned = {reward: weight for reward, weight in weights.items() if reward in snapshot.models}
             with named_errors(policy, self._design.declared.policies[policy].model):
                 found[key] = snapshot.with_weights(learned).scores(predictions)
         for name in self._scores:
-            found[SCORE + name] = logged.by_candidate(name, batch.first)
+            found[SCORE + name] = batch.score(name)
         for key in map(popularity_of, self._design.metrics):
             found[key] = _running_means(self._run.serving(key), batch)
         return found

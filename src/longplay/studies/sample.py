@@ -11,9 +11,9 @@ from longplay.config.plan import Plan
 from longplay.features.hashing import shown_only, with_positions
 from longplay.features.named import read_named
 from longplay.files import Log
-from longplay.schemas.columns import Columns, Floats, Ints, Objects, objects, offsets_of
+from longplay.schemas.columns import Columns, Floats, Ints, Objects, objects
 from longplay.schemas.history import HistorySettings
-from longplay.schemas.impressions import CandidateSets, FeatureName, FeatureValues, Impressions, ScoreLists
+from longplay.schemas.impressions import CandidateSets, FeatureName, FeatureValues
 from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Outcomes
 from longplay.studies.design import bare_plan
@@ -74,6 +74,7 @@ def _sample(outcomes: Outcomes) -> Sample:
     impressions = outcomes.impressions
     sets = impressions.candidate_sets
     shown = shown_only(sets.features[sets.number], impressions.chosen)
+    scores = sets.scores_by_impression().only(impressions.chosen)
     return Sample(
         time_ms=impressions.time_ms,
         user=impressions.user_hash,
@@ -85,22 +86,8 @@ def _sample(outcomes: Outcomes) -> Sample:
         listen_s=outcomes.listen_s,
         signals=outcomes.signals,
         feature_values=impressions.feature_values,
-        shown=CandidateSets(
-            number=np.arange(len(outcomes)), features=shown.features, scores=_shown_scores(impressions)
-        ),
+        shown=CandidateSets(number=np.arange(len(outcomes)), features=shown.features, scores=scores),
         named=objects(list(map(_named_shown, impressions.named))) if any(impressions.named) else impressions.named,
-    )
-
-
-def _shown_scores(impressions: Impressions) -> ScoreLists:
-    scores = impressions.candidate_sets.scores_by_impression()
-    rows = np.repeat(np.arange(len(impressions)), scores.sizes)
-    kept = scores.candidate == impressions.chosen[rows]
-    return ScoreLists(
-        offsets=offsets_of(np.bincount(rows[kept], minlength=len(impressions))),
-        candidate=np.zeros_like(scores.candidate[kept]),
-        name=scores.name[kept],
-        value=scores.value[kept],
     )
 
 

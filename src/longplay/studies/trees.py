@@ -10,7 +10,6 @@ import polars
 import xgboost
 
 from longplay.features.batch import FeatureBatch
-from longplay.features.hashing import with_positions
 from longplay.schemas.columns import Floats
 from longplay.schemas.packed import Examples
 from longplay.studies.matrix import POSITION, Vocabulary
@@ -72,8 +71,7 @@ class _Stop(xgboost.callback.TrainingCallback):
 
 def tree_rankers(trees: Mapping[str, Trees], vocabulary: Vocabulary) -> Rankers:
     def scores(examples: Examples) -> dict[str, Floats]:
-        batch = FeatureBatch.of_lists(with_positions(examples.candidate_sets, examples.position))
-        matrix = vocabulary.candidates(batch, examples.history)
+        matrix = vocabulary.candidates(FeatureBatch.of_rows(examples))
         return {name: each.predict(matrix) for name, each in trees.items()}
 
     return scores
