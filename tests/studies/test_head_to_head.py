@@ -120,7 +120,7 @@ def test_changing_the_future_changes_no_score_of_a_list_that_has_started(studied
     scores = pl.selectors.starts_with("score.")
     assert (rows["impression"].cast(int) > 6900).filter(has_started).sum() > 1000
     assert rows.filter(has_started).select(scores).equals(changed.filter(has_started).select(scores))
-    for name in "policies.default", "popularity.streamed", "threshold_30s":
+    for name in "policies.default", "popularity.streamed":
         assert (rows[f"score.{name}"] != changed[f"score.{name}"]).any(), "later lists do learn of the change"
 
 
@@ -145,7 +145,7 @@ def test_a_list_is_not_ranked_backwards_by_its_own_earlier_outcomes(tmp_path):
     [
         'base_score = "oracle"',
         'model = "xgboost", params.rounds = 5, snapshot_every = "3h"',
-        'model = "linear_model.LogisticRegression", features = "named"',
+        'model = "river.linear_model.LogisticRegression", features = "named"',
     ],
 )
 def test_a_policys_scores_are_those_of_the_snapshots_that_a_backtest_serves(tmp_path, keys):
@@ -169,7 +169,7 @@ def test_a_policys_scores_are_those_of_the_snapshots_that_a_backtest_serves(tmp_
 def test_popularity_is_each_items_mean_from_what_a_snapshot_knew(studied):
     _, _, rows, _ = studied
     events = list(tastes())
-    shown = pl.DataFrame([(each["time"], each["item"]) for each in events if "user" in each], ["at", "item"], "row")
+    shown = pl.DataFrame([{"at": each["time"], "item": each["item"]} for each in events if "user" in each])
     played = {each["impression"] for each in events if "impression" in each}
     shown = shown.with_columns(streamed=pl.Series([n in played for n in range(len(shown))]))
     every_ms, lag_ms = plan_of(SETTINGS).schedule

@@ -73,7 +73,7 @@ class Reading:
 def _sample(outcomes: Outcomes) -> Sample:
     impressions = outcomes.impressions
     sets = impressions.candidate_sets
-    shown = shown_only(sets.features[sets.number], impressions.chosen)
+    shown = shown_only(sets.features_by_impression(), impressions.chosen)
     scores = sets.scores_by_impression().only(impressions.chosen)
     return Sample(
         time_ms=impressions.time_ms,

@@ -50,8 +50,7 @@ class Scored:
         pieces = min(int(sets.features.sizes[sets.number].sum()) // _SCORED_FEATURES + 1, len(examples))
         for rows in np.array_split(np.arange(len(examples)), pieces):
             piece = examples.where(rows)
-            own = piece.candidate_sets
-            first = offsets_of(shown_only(own.features[own.number], piece.chosen).candidates)
+            first = offsets_of(shown_only(piece.candidate_sets.features_by_impression(), piece.chosen).candidates)
             for name, scores in self._rankers(piece).items():
                 self._probabilities[name].append(probabilities(scores, first, piece.chosen))
 

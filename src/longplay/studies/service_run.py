@@ -80,9 +80,8 @@ class ServiceRun:
         store = self._pipeline.feature_store
         named = None
         if any(part.named):
-            rows = zip(map(read_named, part.named), part.user.tolist(), time_ms.tolist(), strict=True)
-            found = [store.named(structs.replace(each, position=_slot(position)), user, at) for each, user, at in rows]
-            named = objects([each.packed() for each in found])
+            slot = position if position >= 0 else None
+            named = objects([structs.replace(read_named(each), position=slot).packed() for each in part.named])
         zeros = np.zeros(len(part), np.int64)
         return structs.replace(
             Examples.none(0, None),
@@ -96,13 +95,9 @@ class ServiceRun:
             position=np.full(len(part), position),
             dropped_candidates=zeros,
             named=named,
-            history=store.look_up(part.shown.features[part.shown.number], part.user, time_ms).history,
+            history=store.look_up(part.shown.features_by_impression(), part.user, time_ms).history,
         )
 
     def _first_weights(self, policy: str, time_ms: int) -> dict[str, float]:
         """A study chooses a tuned policy's weights by itself, from the models that each snapshot holds."""
         return self._policies[policy].blend
-
-
-def _slot(position: int) -> int | None:
-    return position if position >= 0 else None
