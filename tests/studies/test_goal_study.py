@@ -24,7 +24,7 @@ base.reward = "long"
 rare.reward = "saved"
 mixed.blend = {long = 1, saved = 1}
 tuned.blend = "auto"
-theirs.scores = "s"
+theirs = {reward = "long", explore = "index"}
 """
 KINDS, STREAMED, SAVED = ["a", "<b>"], [[0.8, 0.7], [0.8, 0.1]], [0.1, 0.4]
 """Saves are cheap for the first kind of user alone, so the best blend gives +150% for −6%."""
@@ -75,10 +75,14 @@ def test_each_test_rows_scores_are_written_and_a_blend_is_the_mean_of_separate_m
     folder, _, found = studied
     rows = pl.read_parquet(folder / "scores.parquet")
     assert rows["impression"].to_list() == list(map(str, range(12_000, 16_000)))
-    assert {name.removeprefix("score.") for name in rows.columns if "score." in name} == found["models"].keys()
-    streamed, saved = rows["score.threshold_30s"].to_numpy(), rows["score.rewards.saved"].to_numpy()
+    rankers = {f"policies.{name}" for name in ("base", "rare", "mixed", "tuned")}
+    rankers |= {"popularity.saved", "popularity.long"}
+    assert {n.removeprefix("score.") for n in rows.columns if "score." in n} == found["models"].keys() | rankers
+    streamed, saved = rows["score.policies.base"].to_numpy(), rows["score.policies.rare"].to_numpy()
     assert rows["score.policies.mixed"].to_numpy() == approx((streamed + saved) / 2)
-    assert saved == approx(np.where(rows["item"] == "y", SAVED[1], SAVED[0]), abs=0.03)
+    for name in "rewards.saved", "policies.rare":
+        by_item = rows.group_by("item").agg(pl.col(f"score.{name}").mean()).sort("item")
+        assert by_item[f"score.{name}"].to_list() == approx(SAVED, abs=0.03)
     assert rows["metric.long"].to_list() == (rows["listen_s"] > 30).to_list()
 
 
@@ -110,7 +114,7 @@ def test_against_the_logged_traffic_and_with_no_goal_blends_are_still_evaluated(
     )
     _, found = study(tmp_path, events(size=6000), plain)
     assert found["goal"] is None
-    assert found["models"]["policies.mixed"]["metrics"]["saved"]["greedy_snips"]["value"] == approx(0.25, abs=0.04)
+    assert found["head_to_head"]["rankers"]["policies.mixed"]["values"]["saved"] == approx(0.25, abs=0.04)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +143,7 @@ def test_a_verdict_counts_the_events_that_a_policy_would_have_met_and_not_all(tm
 def test_the_page_leads_with_the_answer_and_plots_the_trade_off(studied):
     folder, _, found = studied
     with chromium() as browser, opened(browser, (folder / "study.html").as_uri()) as page:
-        assert page.locator(".answer").inner_text().strip() == found["goal"]["message"]
+        assert page.locator(".answer").first.inner_text().strip() == found["goal"]["message"]
         tried, *policies = page.locator("[data-figure]").first.evaluate("chart => chart.data")
         assert tried["y"] == [each["lifts"]["saved"] for each in found["goal"]["policies"]["tuned"]["tuning"]["tried"]]
         assert [each["text"] for each in policies] == ["mixed", "tuned", "rare"], "the best comes first"
@@ -157,13 +161,11 @@ def test_a_metric_that_was_never_seen_is_the_reason_before_one_that_is_rare(tmp_
     assert "has earned no typo" in found["goal"]["policies"]["p"]["reason"]
 
 
-def test_a_comparison_has_one_interval_in_the_goal_and_in_the_tables(studied):
-    _, _, found = studied
+def test_a_comparison_has_one_interval_in_the_goal_and_in_the_tables(tmp_path):
+    _, found = study(tmp_path, events(size=4000), SETTINGS.replace(', baseline = "base"', ""))
     for metric, lift in found["goal"]["policies"]["mixed"]["lifts"].items():
-        measure = found["models"]["policies.mixed"]["metrics"][metric]["greedy_snips"]
-        assert [measure[name] for name in ("lift", "lower", "upper")] == [
-            lift[n] for n in ("relative", "lower", "upper")
-        ]
+        same = found["head_to_head"]["rankers"]["policies.mixed"]["lifts"]["logged"][metric]
+        assert [same[name] for name in ("lift", "lower", "upper")] == [lift[n] for n in ("relative", "lower", "upper")]
 
 
 def test_more_impressions_are_those_of_the_whole_log(tmp_path):

@@ -204,6 +204,7 @@ def shelves(count=2500):
 def test_the_logger_gets_no_credit_for_the_slots_that_it_gave_its_favourites(tmp_path):
     events, truth = shelves(10_000)
     settings = SETTINGS.replace('default.reward = "streamed"', 'new.scores = "better"')
+    settings += 'live.scores = "production"\n[goal]\nmetric = "streamed"\nbaseline = "live"'
     found, rows, _ = study(tmp_path, events, "history.plays = 0\n" + settings)
     rows = rows.with_columns(shelf=pl.col("impression").str.split("-").list.first())
     plain = {
@@ -220,8 +221,12 @@ def test_the_logger_gets_no_credit_for_the_slots_that_it_gave_its_favourites(tmp
     lifts = {key: each["streamed"] for key, each in answer["rankers"]["policies.new"]["lifts"].items()}
     lift = lifts["scores.production"]
     assert 0 < lift["lower"] < truth["better"] / truth["production"] - 1 < lift["upper"]
+    assert (found["goal"]["recommended"], found["goal"]["policies"]["new"]["lifts"]["streamed"]["lower"]) == (
+        "new",
+        lift["lower"],
+    )
     assert (lifts["scores.rank"]["verdict"], "not ranks" in lifts["scores.rank"]["reason"]) == ("unreliable", True)
-    assert lifts["scores.patchy"]["reason"].startswith("50% of the test impressions lack the score patchy")
+    assert lifts["scores.patchy"]["reason"].startswith("50% of the test impressions have no value for the score patchy")
 
 
 def test_a_tables_column_is_ranked_as_a_score_and_a_rare_metric_gets_no_verdict():
@@ -232,9 +237,11 @@ def test_a_tables_column_is_ranked_as_a_score_and_a_rare_metric_gets_no_verdict(
     config = {
         "log": {"user": "user", "seconds_played": "s", "signals": ["saved"], "scores": ["ctr"]},
         "rewards": {"streamed": {"kind": "threshold"}, "saved": {"kind": "signal", "signal": "saved"}},
-        "policies": {"default": {"reward": "streamed"}},
+        "policies": {"default": {"reward": "streamed", "base_score": "typo"}},
     }
-    rankers = library.study(frame, config=config)["head_to_head"]["rankers"]
+    answer = library.study(frame, config=config)["head_to_head"]
+    assert answer["notes"][-1].startswith('No test impression has the score "typo"')
+    rankers = answer["rankers"]
     assert rankers["scores.ctr"]["values"]["streamed"] == approx(5 / 6, abs=0.07)  # the best of five uniform draws
     lifts = rankers["policies.default"]["lifts"]["scores.ctr"]
     assert (lifts["streamed"]["verdict"], lifts["saved"]["verdict"]) == ("worse", "unreliable")

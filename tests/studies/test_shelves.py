@@ -28,7 +28,8 @@ def shelves(count, with_propensities):
 
 
 def studied(folder, events):
-    result = longplay("study", write_log(folder / "log.jsonl", events), "--out", folder)
+    (folder / "s.toml").write_text("history.plays = 0")  # so that the item's id is the only feature
+    result = longplay("study", write_log(folder / "log.jsonl", events), "--config", folder / "s.toml", "--out", folder)
     return json.loads((folder / "study.json").read_text()), result.stdout
 
 

@@ -76,7 +76,11 @@ def test_the_values_are_the_true_ones(studied):
             assert values["greedy_snips"] == approx(truth[learned.argmax()], abs=0.045)
             assert values["precision_at_1"] == approx(truth[learned.argmax()], abs=0.1)  # of 150 users
     importance = found["models"]["mean_global"]["importance"]
-    assert set(importance) <= {f"item.{HOSTILE}", "item", "context.noise"}
+    assert {name for name in importance if not name.startswith("history.")} <= {
+        f"item.{HOSTILE}",
+        "item",
+        "context.noise",
+    }
     assert importance[f"item.{HOSTILE}"] > 0.9
 
 

@@ -66,8 +66,9 @@ def _message(found: HeadToHead, key: str) -> str:
         if lift.verdict == "worse" and metric != found.metric
     ]
     reasons = dict.fromkeys(lift.reason for lift in lifts.values() if lift.reason)
+    had = [lift.verdict for rival, lift in lifts.items() if rival != POPULARITY or len(lifts) == 1]
     sentence = (
-        f"{ranker_label(key)}: {_short_answer([lift.verdict for lift in lifts.values()], found.measure)}. In"
+        f"{ranker_label(key)}: {_short_answer(had, found.measure)}. In"
         f" {HEADLINES[found.measure]} on {found.metric} it {', and '.join(clauses)}{losses_clause(losses)}."
     )
     return " ".join([sentence, *reasons])
@@ -112,4 +113,8 @@ def gives_the_slot(key: str) -> str:
 
 
 def is_missing(key: str, share: float) -> str:
-    return f"{share:.0%} of the test impressions lack {ranker_label(key)}. Log it for every candidate."
+    return f"{share:.0%} of the test impressions have no value for {ranker_label(key)}. Log one for every candidate."
+
+
+def lacks_base_score(policy: str, score: str) -> str:
+    return f'No test impression has the score "{score}", so {policy} ranks without its base_score. Check the name.'

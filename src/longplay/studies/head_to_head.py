@@ -1,6 +1,6 @@
 """This module holds each declared policy against what a team has: its logged scores, its logger, and popularity."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -21,11 +21,11 @@ class Contest:
     `policies` and `scores` are the keys of those rankers.
     """
 
-    def __init__(self, test: Evaluation, measure: str | None, policies: Iterable[str], scores: Sequence[str]) -> None:
+    def __init__(self, test: Evaluation, measure: str | None, policies: Collection[str], scores: Sequence[str]) -> None:
         self._test = test
         self._measure = measure
         # Precision ranks only what the logger showed, so there its scores have to stand for it.
-        had = [LOGGED, *scores] if measure == "greedy_snips" else list(scores)
+        had = [LOGGED, *scores] if measure == "greedy_snips" and (policies or scores) else list(scores)
         self._rivals = {name: [*had, POPULARITY] for name in policies} | {name: [POPULARITY] for name in had}
         self._rivals[POPULARITY] = []
 

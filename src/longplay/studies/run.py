@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from longplay.answer.head_to_head_sentence import lacks_base_score
 from longplay.files import Log
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.errors import LongplayError
@@ -118,7 +119,7 @@ def run_study(
         warnings=list(reading.run_warnings.warnings(summary)),
         segments=policies.segments(served, level),
         lists="decisions" if test.lists.are_decisions else "users",
-        head_to_head=contest.result(level, _left_out(policies, logged[MAX_SCORES:])),
+        head_to_head=contest.result(level, _about_rankers(design, policies, logged)),
     )
 
 
@@ -135,11 +136,14 @@ def _train_all(
     return vocabulary, trees
 
 
-def _left_out(policies: DeclaredPolicies, scores: list[str]) -> list[str]:
-    """Returns the sentences on the policies that are not ranked, and on these logged scores."""
+def _about_rankers(design: Design, policies: DeclaredPolicies, scores: list[str]) -> list[str]:
+    """Returns the sentences on what is not ranked as it was asked for. `scores` are the names of the logged ones."""
     notes = [policies.left_out] if policies.left_out else []
-    if scores:
-        notes.append(f"Only the {MAX_SCORES} commonest scores are ranked, which leaves out {len(scores):,}.")
+    if len(scores) > MAX_SCORES:
+        notes.append(f"Only the {MAX_SCORES} commonest of the log's {len(scores):,} scores are ranked.")
+    for name, policy in design.policies.items():
+        if policy.rule.base_score and policy.rule.base_score not in scores:
+            notes.append(lacks_base_score(name, policy.rule.base_score))
     return notes
 
 
