@@ -24,7 +24,7 @@ from longplay.studies.matrix import Vocabulary, by_use
 from longplay.studies.rankers import MAX_SCORES, ServedRankers, score_names
 from longplay.studies.rewards import fit_rewards
 from longplay.studies.sample import Reading, Sample
-from longplay.studies.scores import write_scores
+from longplay.studies.scores import ScoresFile
 from longplay.studies.scoring import Scored, score_part
 from longplay.studies.service_run import ServiceRun
 from longplay.studies.trees import Trees, train, tree_rankers
@@ -55,7 +55,7 @@ def run_study(
             f"The log has {log.event_count:,} events, and a study holds at most {MAX_EVENTS:,} in memory. Keep some"
             " of its users with all their events. For a table, [log] sample = 0.1 does so."
         )
-    reading = Reading(log, design.plan, feature_names=True)
+    reading = Reading(log, design.plan)
     sample = reading.sample()
     summary = reading.pipeline.summary()
     for message in reading.run_warnings.about(summary, "`longplay backtest --out DIR` keeps them all."):
@@ -68,7 +68,8 @@ def run_study(
     train_part = sample[:cut]
     train_rewards = {name: reward[:cut] for name, reward in rewards.items()}
     position = next(iter(by_use(sample.position)), -1)
-    run = ServiceRun(log, *design.service_plans())
+    written = ScoresFile(scores_file, int(sample.time_ms[cut])) if scores_file else None
+    run = ServiceRun(log, *design.service_plans(), written.add if written else None)
     policies = DeclaredPolicies(design, run)
     policies.tune(train_part, train_rewards, position)
     run.learn_until(cut)
@@ -98,8 +99,8 @@ def run_study(
         )
         for name, each in trees.items()
     }
-    if scores_file:
-        write_scores(scores_file, Reading(log, design.plan), test, of_trees.scores | of_rankers.scores)
+    if written:
+        written.write(test, of_trees.scores | of_rankers.scores)
 
     goal = policies.goal(served, level, len(sample))
     verdicts = _verdicts(test, found, labels, level)

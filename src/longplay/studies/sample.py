@@ -1,7 +1,5 @@
 """This module reads a log's impressions and outcomes, as the service's own intake and join make them."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from msgspec import structs
 
@@ -44,29 +42,24 @@ class Sample(Columns):
 
 
 class Reading:
-    """A reading is one pass through a log, with no history.
+    """A reading is one pass through a log, with no history. `names` gets those of the sample's features."""
 
-    With `feature_names`, `names` gets those of the sample's features.
-    """
-
-    def __init__(self, log: Log, plan: Plan, *, feature_names: bool = False) -> None:
+    def __init__(self, log: Log, plan: Plan) -> None:
         bare = bare_plan(plan, groupings={}, rewards={"any": {"kind": "threshold"}})
         bare.settings = structs.replace(bare.settings, history=HistorySettings(plays=0))
         bare.wanted_columns = plan.wanted_columns
         self._log = log
-        self.pipeline = Pipeline(bare, feature_names=feature_names)
+        self.pipeline = Pipeline(bare, feature_names=True)
         self.run_warnings = BacktestWarnings(log, bare)
         self.names: dict[int, FeatureName] = {}
 
-    def outcomes(self) -> Iterator[Outcomes]:
+    def sample(self) -> Sample | None:
+        parts = []
         for output in backtest(self._log, self.pipeline):
             self.run_warnings.add(output)
             if output.rewarded:
                 self.names |= output.rewarded.outcomes.impressions.candidate_sets.names
-                yield output.rewarded.outcomes
-
-    def sample(self) -> Sample | None:
-        parts = list(map(_sample, self.outcomes()))
+                parts.append(_sample(output.rewarded.outcomes))
         return Sample.concat(parts) if parts else None
 
 

@@ -1,6 +1,6 @@
 """This module takes a log through the service's own stages, so that a study can score with what would be served."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from secrets import token_bytes
 
 import numpy as np
@@ -14,6 +14,7 @@ from longplay.features.named import read_named
 from longplay.files import Log
 from longplay.schemas.columns import Ints, objects
 from longplay.schemas.history import History
+from longplay.schemas.impressions import Impressions
 from longplay.schemas.packed import Examples
 from longplay.stages.learn.stage import LearnStage, LearnState
 from longplay.stages.processor import Output
@@ -24,13 +25,13 @@ class ServiceRun:
     """A run is one pass through a log, in which rewards, history and policies are made as in a backtest.
 
     Its examples are the rows of the log's `Sample`, by number. `rewarding` is the plan of the stages before learning,
-    and `learning` has the policies.
+    and `learning` has the policies. `closed` gets the impressions, which have the ids that examples lack.
     """
 
-    def __init__(self, log: Log, rewarding: Plan, learning: Plan) -> None:
+    def __init__(self, log: Log, rewarding: Plan, learning: Plan, closed: Callable[[Impressions], None] | None) -> None:
         self.key = token_bytes()
         self._pipeline = Pipeline(rewarding, self.key)
-        self._batches = (output.examples for output in backtest(log, self._pipeline) if output.examples)
+        self._batches = self._examples(log, closed)
         self._policies = learning.policies
         self._stage = LearnStage(learning, "learn", self.key, LearnState())
         self._left = Examples.none(0, None)
@@ -97,6 +98,13 @@ class ServiceRun:
             named=named,
             history=store.look_up(part.shown.features_by_impression(), part.user, time_ms).history,
         )
+
+    def _examples(self, log: Log, closed: Callable[[Impressions], None] | None) -> Iterator[Examples]:
+        for output in backtest(log, self._pipeline):
+            if closed and output.rewarded:
+                closed(output.rewarded.outcomes.impressions)
+            if output.examples:
+                yield output.examples
 
     def _first_weights(self, policy: str, time_ms: int) -> dict[str, float]:
         """A study chooses a tuned policy's weights by itself, from the models that each snapshot holds."""
