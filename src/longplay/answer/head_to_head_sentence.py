@@ -5,7 +5,7 @@ from longplay.answer.numbers import one_line, percent, relative_figure
 from longplay.answer.winner_sentence import HEADLINES
 from longplay.schemas.goal import RelativeLift
 from longplay.schemas.study import DECLARED, POPULARITY, SCORE, HeadToHead, RankerLift
-from longplay.schemas.summary import LOGGED
+from longplay.schemas.summary import LOGGED, Verdict
 
 _VERBS = {
     "better": "beats",
@@ -74,7 +74,7 @@ def _message(found: HeadToHead, key: str) -> str:
     return " ".join([sentence, *reasons])
 
 
-def _short_answer(verdicts: list[str], measure: str) -> str:
+def _short_answer(verdicts: list[Verdict], measure: str) -> str:
     where = " on the logged impressions" if measure == "precision_at_1" else ""
     if "worse" in verdicts:
         return f"no, not{where}" if where else "no"

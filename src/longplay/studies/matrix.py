@@ -37,8 +37,7 @@ class Vocabulary:
         self._history_names: list[str] = []
         self._user_clusters = np.empty(0, np.int64)
         if history is not None:
-            is_used = history.values.any(axis=0).tolist()
-            self._history_names = [name for name, used in zip(history.names, is_used, strict=True) if used]
+            self._history_names = [history.names[column] for column in np.flatnonzero(history.values.any(axis=0))]
             self._user_clusters = np.unique(history.user_cluster[history.user_cluster >= 0])
 
     def as_logged(self, features: WordLists, history: History | None) -> Any:
