@@ -12,7 +12,7 @@ import zstandard
 from harness.events import encoded
 from harness.running import plan_of, run
 from longplay.schemas.migrations import FORMAT
-from longplay.schemas.records import Form, Marker, form_of
+from longplay.schemas.records import CATALOGUE_FORMS, MARKER_KEY, Form, Marker, form_of
 from tests.support.memory import Entry, Partition
 from tests.support.planted import PlantedWorld
 from tests.support.simulation import Simulation
@@ -40,11 +40,14 @@ def feed(simulation, events, watermark_ms):
 def write(simulation, events, watermark_ms):
     simulation.calm, simulation.broker.now_ms = True, watermark_ms
     for event in events:
-        topic = simulation.topics.inputs[form_of(event) is Form.STREAM_END]
-        simulation.broker.topics[topic][0].append(None, encoded(event), watermark_ms)
-    for topic in simulation.topics.inputs:
+        form = form_of(event)
+        key = str(event[form.decode()]).encode() if form in CATALOGUE_FORMS else None
+        simulation.broker.topics[simulation.topics.input_for(form)][0].append(key, encoded(event), watermark_ms)
+    for topic in simulation.topics.all_inputs:
+        key = None if topic in simulation.topics.inputs else MARKER_KEY
         for partition in simulation.broker.topics[topic]:
-            partition.append(None, msgspec.json.encode(Marker(watermark_ms)), watermark_ms, Form.MARKER)
+            if key is None or partition.end:
+                partition.append(key, msgspec.json.encode(Marker(watermark_ms)), watermark_ms, Form.MARKER)
 
 
 def restore(path, seed=0):
