@@ -26,6 +26,7 @@ from longplay.schemas.records import Form, Record
 from longplay.serving.decide import Decision, decide
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.streams.public import public_records
+from longplay.validation.catalogue import validate_changes
 from longplay.validation.events import Validator
 from longplay.validation.rejected import UNEXPECTED, Rejected
 from longplay.validation.requests import validate_request
@@ -84,6 +85,11 @@ def _candidate_set(draw):
     return _enlarged(draw, candidate_set) if draw.random() < 0.004 else candidate_set
 
 
+def _make_some_bare(draw, candidates):
+    share = draw.choice([0, 0, 0.5, 1])
+    candidates[:] = [each["id"] if draw.random() < share else each for each in candidates]
+
+
 def _enlarged(draw, candidate_set):
     """To one of the limits, or just past it."""
     context, candidates, more = candidate_set["context"], candidate_set["candidates"], draw.randrange(-6, 2)
@@ -115,6 +121,7 @@ def impression(draw, id=1, seconds=0):
         "user": draw.randrange(5),
         "item": draw.choice(candidate_set["candidates"])["id"],
     }
+    _make_some_bare(draw, candidate_set["candidates"])
     rest = {"propensity": draw.choice([0.5, 0.5, 0.25, 1, 1e-100]), "position": 1, "policy": "p0", **candidate_set}
     return event | {field: value for field, value in rest.items() if draw.random() < 0.9}
 
@@ -183,16 +190,48 @@ def validation(draw):
         assert without_features(quick) == without_features(full)
         row = row_of(value, NOW_MS, _WANTED, WINDOW_MS)
         event, has_repeats = _parsed(value)
-        event["candidates"] = event.get("candidates") or [{"id": event["item"]}]
+        listed = event.get("candidates") or [event["item"]]
+        event["candidates"] = [each if isinstance(each, dict) else {"id": each} for each in listed]
         assert str(event["candidates"][row.chosen]["id"]) == str(event["item"]) == row.item
         if not has_repeats:
             hashed = row.features if event.get("position") is None else row.features[8:]
-            found, wanted = (np.frombuffer(each, "<u4, <f4") for each in (hashed, plain(event)))
-            assert found["f0"].tolist() == wanted["f0"].tolist()
-            is_number = found["f0"] & 1 > 0
-            assert found[~is_number].tobytes() == wanted[~is_number].tobytes()
-            # The last bit of a number may differ.
-            assert np.allclose(found["f1"][is_number], wanted["f1"][is_number], rtol=2e-7, atol=2e-45)
+            _check_words(hashed, plain(event))
+
+
+def _check_words(hashed, expected):
+    found, wanted = (np.frombuffer(each, "<u4, <f4") for each in (hashed, expected))
+    assert found["f0"].tolist() == wanted["f0"].tolist()
+    is_number = found["f0"] & 1 > 0
+    assert found[~is_number].tobytes() == wanted[~is_number].tobytes()
+    # The last bit of a number may differ.
+    assert np.allclose(found["f1"][is_number], wanted["f1"][is_number], rtol=2e-7, atol=2e-45)
+
+
+def catalogue(draw):
+    """A batch of items gets what the full checks give each alone, and the words of a plain twin."""
+    values = []
+    for _ in range(60):
+        features = _features(draw) | ({"taste": [number(draw), 1]} if draw.random() < 0.2 else {})
+        record = {"item": draw.choice([7, "a", text(draw)]), "time": at(0), "features": features}
+        values.append(mangled(draw, record | ({"features": None} if draw.random() < 0.1 else {})))
+    changes, rows, rejected = validate_changes(
+        _QUICK, values, np.zeros(len(values), bool), np.full(len(values), NOW_MS)
+    )
+    place_of = {row: place for place, row in enumerate(rows.tolist())}
+    for row, value in enumerate(values):
+        yield value
+        full = verdict(_FULL.item, value, NOW_MS)
+        assert isinstance(full, Rejected) == (row in rejected), "The batch and the full checks disagree."
+        if row in rejected:
+            continue
+        change = changes[place_of[row] : place_of[row] + 1]
+        record, has_repeats = _parsed(value)
+        assert change.time_ms[0] == full.time_ms
+        if not has_repeats:
+            assert (change.text[0] == b"") == (record["features"] is None)
+            twin = plain({"candidates": [{"id": record["item"], "features": record["features"]}]})
+            _check_words(change.key.tobytes() + change.features.words.tobytes(), twin)
+            msgspec.json.decode(change.text[0] or b"{}", type=limits.Features)
 
 
 def requests(draw):
@@ -205,6 +244,7 @@ def requests(draw):
             "slots": draw.randint(1, min(len(candidate_set["candidates"]), 4)),
             "log": True,
         }
+        _make_some_bare(draw, candidate_set["candidates"])
         yield (value := mangled(draw, request | candidate_set))
         if isinstance(request := verdict(validate_request, value), Rejected):
             continue

@@ -8,7 +8,7 @@ from tests.fuzz import events, files, settings
 TARGETS = {
     target.__name__: target
     for target in (
-        *(events.validation, events.requests, events.python_objects, events.pipeline),
+        *(events.validation, events.catalogue, events.requests, events.python_objects, events.pipeline),
         *(files.json_events, files.csv_tables, files.json_tables, files.sql, files.guesses),
         *(settings.durations, settings.settings),
     )

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from longplay.features.hashing import hash_candidate, hash_features
-from longplay.schemas.catalogue import MAX_RECORD_BYTES, VectorShape
+from longplay.schemas.catalogue import VectorShape
 from longplay.schemas.columns import id_hashes
+from longplay.schemas.events import MAX_RECORD_BYTES
 from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.records import Form, form_of
 from longplay.validation.catalogue import validate_changes

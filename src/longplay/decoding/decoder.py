@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from longplay.schemas.events import Impression, ItemRecord, StreamEnd, UserRecord
+from longplay.schemas.events import CatalogueItem, CatalogueUser, Impression, StreamEnd
 from longplay.schemas.records import CATALOGUE_FORMS, Form, form_of
 from longplay.validation.rejected import Rejected, check_size
 
@@ -33,8 +33,8 @@ _SAMPLES = {
 _KINDS: dict[Form, Any] = {
     Form.IMPRESSION: Impression,
     Form.STREAM_END: StreamEnd,
-    Form.ITEM: ItemRecord,
-    Form.USER: UserRecord,
+    Form.ITEM: CatalogueItem,
+    Form.USER: CatalogueUser,
 }
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SERVED_FIELDS = list(_decode_fields(_SAMPLES[Form.IMPRESSION]))

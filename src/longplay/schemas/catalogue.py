@@ -8,10 +8,6 @@ from msgspec import Struct
 from longplay.schemas.columns import Array, Categories, Columns, Ints, lengths, objects
 from longplay.schemas.lists import WORD_BYTES, WordLists
 
-MAX_RECORD_BYTES = 64 * 1024
-"""The limit on the JSON text of one item's or user's features."""
-MAX_RECORD_FEATURES = 8192
-"""The limit on the features of one item or user. Each dimension of a vector is one."""
 FROM_THE_START_MS = 0
 """The time of a record that is in effect for every impression, as the rows of `[log] items` are."""
 _ROW_BYTES = 80

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from longplay.schemas.alerts import Alert
-from longplay.schemas.events import DecisionRequest, Impression, ItemRecord, StreamEnd, UserRecord
+from longplay.schemas.events import CatalogueItem, CatalogueUser, DecisionRequest, Impression, StreamEnd
 from longplay.schemas.moments import CellMoments, MomentsAnswer
 from longplay.schemas.monitor import MonitorRecord
 from longplay.schemas.results import DeadLetter, Reward
@@ -23,8 +23,8 @@ Document = dict[str, Any]
 _TOPICS: dict[str, Any] = {
     "impressions": Impression,
     "stream-ends": StreamEnd,
-    "items": ItemRecord,
-    "users": UserRecord,
+    "items": CatalogueItem,
+    "users": CatalogueUser,
     "rewards": Reward,
     "monitor": MonitorRecord,
     "alerts": Alert,

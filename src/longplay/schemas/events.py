@@ -25,6 +25,10 @@ MAX_FEATURES = 1024
 MAX_DIMENSIONS = 1024
 MAX_EVENT_FEATURES = 40_000
 """The limit for a whole event. Each dimension of a vector is one feature."""
+MAX_RECORD_BYTES = 64 * 1024
+"""The limit on the JSON text of one item's or user's features."""
+MAX_RECORD_FEATURES = 8192
+"""The limit on the features of one item or user. Each dimension of a vector is one."""
 MAX_CROSSES = 2**21
 """The limit on the features of the context times those of a candidate."""
 LARGEST_FEATURE = 3e38
@@ -108,7 +112,7 @@ class StreamEnd(Struct, gc=False):
     signals: Signals | None = None
 
 
-class ItemRecord(Struct):
+class CatalogueItem(Struct):
     """The features of an item, which replace all that it had. With `features` null, the item is removed."""
 
     item: Id
@@ -116,7 +120,7 @@ class ItemRecord(Struct):
     features: Features | None
 
 
-class UserRecord(Struct):
+class CatalogueUser(Struct):
     """The features of a user, which replace all that the user had. With `features` null, the user is removed."""
 
     user: Id

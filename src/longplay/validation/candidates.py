@@ -9,7 +9,6 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta, Raw
 
-from longplay.schemas.catalogue import MAX_RECORD_FEATURES
 from longplay.schemas.events import (
     LARGEST_FEATURE,
     MAX_CANDIDATES,
@@ -17,6 +16,7 @@ from longplay.schemas.events import (
     MAX_DIMENSIONS,
     MAX_EVENT_FEATURES,
     MAX_FEATURES,
+    MAX_RECORD_FEATURES,
     RULES,
     Candidate,
     Features,

@@ -13,9 +13,9 @@ from msgspec import Raw
 
 from longplay.features.scan import PLACE, candidate_words
 from longplay.features.vectors import vector_words
-from longplay.schemas.catalogue import FROM_THE_START_MS, MAX_RECORD_BYTES, CatalogueChanges, VectorShape
+from longplay.schemas.catalogue import FROM_THE_START_MS, CatalogueChanges, VectorShape
 from longplay.schemas.columns import Array, Categories, Ints, id_hashes, lengths, objects, offsets_of
-from longplay.schemas.events import MAX_EVENT_BYTES, MAX_ID_LENGTH, Vectors
+from longplay.schemas.events import MAX_EVENT_BYTES, MAX_ID_LENGTH, MAX_RECORD_BYTES, Vectors
 from longplay.schemas.lists import WordLists, indexes_in
 from longplay.schemas.records import Form
 from longplay.validation.building import scanned_rows

@@ -9,8 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from longplay.schemas import events
-from longplay.schemas.catalogue import MAX_RECORD_BYTES
-from longplay.schemas.events import RULES, Id, ImpressionFields, StreamEnd, Time
+from longplay.schemas.events import MAX_RECORD_BYTES, RULES, Id, ImpressionFields, StreamEnd, Time
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
 from longplay.validation.candidate_sets import NULL, CandidateSet, CandidateSetReader
