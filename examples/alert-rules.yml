@@ -132,6 +132,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} serves a stale snapshot. Check that its policy's learning agent runs, and its lag."
 
+      - alert: LongplayFeaturesBehind
+        expr: longplay_features_behind == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} decides from an old catalogue and history. Check that the workers run, and their lag."
+
       - alert: LongplaySlowDecisions
         expr: histogram_quantile(0.99, sum by (job, le) (rate(longplay_decision_duration_seconds_bucket[5m]))) > 0.05
         for: 10m

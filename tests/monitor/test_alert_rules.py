@@ -32,6 +32,7 @@ CASES = [
     ('longplay_alerts_total{kind="value_drift"}', "0x40", "0x20 1x20", "Drift"),
     ("longplay_policies_not_served", "0x37 1 1 1", "1x40", "PolicyNotServed"),
     ("longplay_snapshot_stale", "0x40", "1x40", "SnapshotStale"),
+    ("longplay_features_behind", "0x37 1 1 1", "1x40", "FeaturesBehind"),
     ('longplay_decision_duration_seconds_bucket{le="0.01"}', "0+995x40", "0+900x40", "SlowDecisions"),
     ('longplay_decision_duration_seconds_bucket{le="0.1"}', "0+1000x40", None, None),
     ('longplay_decision_duration_seconds_bucket{le="+Inf"}', "0+1000x40", None, None),

@@ -57,7 +57,7 @@ def own_form(value: bytes) -> Form | None:
     if form in CATALOGUE_FORMS:
         return form if fields == ["time", form.value.decode(), "features"] else None
     from_client = fields[:2] == ["time", "id"] and set(fields) <= set(_KINDS[form].__struct_fields__)
-    from_server = fields in (_SERVED_FIELDS, [*_SERVED_FIELDS, "rollout"])
+    from_server = [name for name in fields if name not in ("rollout", "behind")] == _SERVED_FIELDS
     return form if from_client or from_server else None
 
 

@@ -243,6 +243,15 @@ REGROUP_FAILED = _register(Kind("regroup_failed", "Regrouping failed", "warning"
 
 POLICY_NOT_SERVED = _register(Kind("policy_not_served", "A policy is not served", "critical", Ends.WITH_CAUSE))
 STALE_SNAPSHOT = _register(Kind("stale_snapshot", "Stale snapshot", "warning", Ends.WITH_CAUSE))
+FEATURES_BEHIND = _register(
+    Kind(
+        "features_behind",
+        "A server's features are behind",
+        "warning",
+        Ends.WITH_CAUSE,
+        probe_text="decisions are made from an old catalogue and history, because the workers are down or behind",
+    )
+)
 ROLLED_BACK = _register(Kind("rolled_back", "Rolled back", "critical", Ends.WITH_ROLLOUT))
 ROLLOUT_HARMS = _register(Kind("rollout_harms", "A rollout harms the goal", "critical", Ends.WITH_ROLLOUT))
 WRONG_ARM = _register(Kind("wrong_arm", "Wrong arm", "critical", Ends.WITH_ROLLOUT))

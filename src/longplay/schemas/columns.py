@@ -33,6 +33,15 @@ def id_hashes(ids: Iterable[str]) -> Ints:
     return np.frombuffer(b"".join(map(xxh3_128_digest, map(str.encode, ids))), "<i8").reshape(-1, 2)
 
 
+def id_hash(id: str) -> int:
+    """Returns the first column of `id_hashes` for one id, with no array.
+
+    >>> id_hash("u7") == id_hashes(["u7"]).item(0)
+    True
+    """
+    return int.from_bytes(xxh3_128_digest(id.encode())[:8], "little", signed=True)
+
+
 def is_in(keys: Ints, members: Ints) -> Array:
     """Returns what `np.isin` does, without sorting. `members` must be sorted, and must not be empty."""
     return np.asarray(members[np.minimum(np.searchsorted(members, keys), len(members) - 1)] == keys)

@@ -55,6 +55,8 @@ Signals = Annotated[
 
 _ROLLOUT = "Servers add it during a rollout. Pass it on as it is. A value of any other form is ignored."
 
+_BEHIND = "A server sets it when its catalogue and history were not complete up to `time`. It changes no result."
+
 
 class Candidate(Struct, gc=False):
     """An item that the policy could have shown. Its id alone will do, since the catalogue can have its features."""
@@ -84,6 +86,7 @@ class Impression(ImpressionFields, kw_only=True):
     context: Features | None = None
     candidates: Annotated[list[Candidate | Id], Meta(max_length=MAX_CANDIDATES)] | None = None
     rollout: Annotated[Any, Meta(description=_ROLLOUT)] = None
+    behind: Annotated[bool | None, Meta(description=_BEHIND)] = None
 
 
 class RequestFields(Struct, kw_only=True, gc=False):

@@ -1,17 +1,16 @@
 """Every private record is "LP", the format version, and then MessagePack in a checksummed zstd frame."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Protocol, Self, TypeVar
 
 import msgspec
 import numpy as np
 import zstandard
 
-from longplay.schemas.columns import Array, Ints
+from longplay.schemas.columns import Ints
 from longplay.schemas.errors import FormatError
 from longplay.schemas.migrations import FORMAT, migrated
-from longplay.schemas.stored_arrays import LoadBytes, StoreBytes, StoredArray, read_array, stored_array
+from longplay.schemas.stored_arrays import LoadBytes, StoreBytes, read_array, stored_array
 
 PACK_BYTES = 960_000
 """The most that a record of several rows holds, which keeps it under Kafka's default limit of 1 MB."""
@@ -117,14 +116,6 @@ def array_bytes(value: object) -> int:
     return sum(sizes)
 
 
-def decode(
-    data: bytes | bytearray,
-    kind: type[T],
-    version: int = FORMAT,
-    load: LoadBytes = bytearray,
-    read: Callable[[StoredArray], Array] | None = None,
-) -> T:
-    """Returns the value that `encode` was given. `read` is for a caller that has some of its arrays already."""
+def decode(data: bytes | bytearray, kind: type[T], version: int = FORMAT, load: LoadBytes = bytearray) -> T:
     present = migrated(data, kind, version, load)
-    read_one = read or partial(read_array, load=load)
-    return msgspec.msgpack.decode(present, type=kind, dec_hook=lambda _, stored: read_one(stored))
+    return msgspec.msgpack.decode(present, type=kind, dec_hook=lambda _, stored: read_array(stored, load))

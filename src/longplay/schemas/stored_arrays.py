@@ -17,7 +17,7 @@ LoadBytes = Callable[[Any], bytearray]
 """A function that gives the bytes for what a `StoreBytes` returned."""
 
 _OBJECTS = "O"
-CODED_WORDS = "W"
+_CODED_WORDS = "W"
 _CODED_ROWS = "D"
 """Format 2 coded any long column of `bytes`, whose rows need not end where a word does."""
 
@@ -26,7 +26,7 @@ def stored_array(array: Array, store: StoreBytes) -> StoredArray:
     if array.dtype == object:
         return _OBJECTS, array.shape, array.tolist()
     if array.dtype == np.uint64 and array.ndim == 1 and (coded := dictionary_coded(array)):
-        return CODED_WORDS, array.shape, (store(_bytes_of(coded.codes)), store(_bytes_of(coded.dictionary)))
+        return _CODED_WORDS, array.shape, (store(_bytes_of(coded.codes)), store(_bytes_of(coded.dictionary)))
     return array.dtype.str, array.shape, store(_bytes_of(array))
 
 
@@ -34,7 +34,7 @@ def read_array(stored: StoredArray, load: LoadBytes) -> Array:
     dtype, shape, content = stored
     if dtype == _OBJECTS:
         return objects(content)
-    if dtype == CODED_WORDS:
+    if dtype == _CODED_WORDS:
         codes, dictionary = content
         return dictionary_decoded(load(codes), load(dictionary))
     if dtype == _CODED_ROWS:

@@ -14,6 +14,7 @@ from longplay.schemas.history import History
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
 from longplay.serving.choosing import Asked, Choice, choose
+from longplay.serving.filled import Filled
 from longplay.validation.candidates import plain_candidates, read_candidate, read_context, split_candidates
 from longplay.validation.requests import Request
 
@@ -36,6 +37,7 @@ class ServedImpression(Struct, gc=False, omit_defaults=True):
     candidates: Raw | list[Raw]
     """The candidates of this slot. The slots of a slate share the request's text, so none holds a copy."""
     rollout: Assignment | None = None
+    behind: bool = False
 
 
 class Decision(Struct, gc=False):
@@ -48,6 +50,10 @@ class Decision(Struct, gc=False):
     """The index of each slot's item among that slot's candidates."""
     history: History | None = None
     """What the user had listened to. It is of one impression, with a row for each candidate of the request."""
+    filled: Filled | None = None
+    """The request's features with the catalogue's. It is None while the server has no feature store."""
+    is_behind: bool = False
+    """Whether the server's feature store was not complete up to `time_ms`."""
 
     @property
     def impressions(self) -> list[bytes]:
@@ -78,11 +84,14 @@ def _asked(decision: Decision, chosen: list[Choice], each_slot: bool, needs_name
     request = decision.request
     candidate_set = request.candidate_set
     position = len(chosen) + 1
-    last = position if each_slot or candidate_set.pairs_some else request.slots
+    filled = decision.filled
+    # Which of the context's vectors are paired may depend on the candidates that are left.
+    pairs_some = candidate_set.pairs_some or (filled is not None and filled.may_unpair(request.slots))
+    last = position if each_slot or pairs_some else request.slots
     # The id is the only source of randomness, so a retry draws the same.
     draws = [xxh3_64_intdigest(f"{request.id}-{slot}".encode()) / 2**64 for slot in range(position, last + 1)]
     asked = Asked(
-        features=candidate_set.features,
+        features=candidate_set.features if filled is None else filled.features,
         draws=draws,
         position=position,
         scores=candidate_set.scores,
@@ -94,10 +103,10 @@ def _asked(decision: Decision, chosen: list[Choice], each_slot: bool, needs_name
     for place, _ in chosen:
         del listed[place]
         _remove(asked, place)
-    if chosen and candidate_set.pairs_some:
-        # Which of the context's vectors are paired depends on the candidates that are left.
+    if chosen and pairs_some:
         plain = plain_candidates(candidate_set.context, _encode(listed))
-        asked.features = hash_plain(plain.context, plain.candidates, plain.vectors)
+        sent = hash_plain(plain.context, plain.candidates, plain.vectors)
+        asked.features = sent if filled is None else filled.of_slot(sent, len(listed))
     if needs_names:
         asked.named = _named(decision, listed, position).packed()
     return asked
@@ -117,7 +126,8 @@ def _named(decision: Decision, listed: list[Raw], position: int) -> NamedImpress
     request = decision.request
     context = read_context(request.candidate_set.context)
     candidates = [read_candidate(bytes(text)) for text in listed]
-    return NamedImpression.of(f"{request.id}-{position}", position, context, candidates)
+    named = NamedImpression.of(f"{request.id}-{position}", position, context, candidates)
+    return named if decision.filled is None else decision.filled.named(named)
 
 
 def _serve(
@@ -147,6 +157,7 @@ def _serve(
             context=context,
             candidates=candidates,
             rollout=rollout,
+            behind=decision.is_behind,
         )
         decision.served.append(served)
         decision.places.append(place)

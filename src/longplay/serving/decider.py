@@ -22,8 +22,9 @@ _BACKLOG_BYTES = 2**22
 class Decider:
     """Makes decisions in this process, as `longplay serve` does, from the same snapshots and promotions.
 
-    The arguments are those of `Client`. It waits up to 10 s for the newest snapshot, and never for Kafka after that.
-    Threads may share a decider. A process that forks must make its own afterwards.
+    The arguments are those of `Client`. It waits up to 10 s for the newest snapshot, and up to 5 minutes while the
+    catalogue and history keep coming. After that it never waits for Kafka. Threads may share a decider. A process that
+    forks must make its own afterwards.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Decider:
         self._decisions = DecisionService(Plan(settings_for_program(config, bootstrap_servers, namespace)))
         self._lifetime = Lifetime("Decider", self._decisions.close)
         self._decisions.wait_for_start()
+        self._decisions.wait_for_features()
 
     def decide(
         self,
@@ -53,9 +55,9 @@ class Decider:
         request = {"user": user, "candidates": candidates, "context": context, "slots": slots, "log": log, "id": id}
         try:
             decision = self._decisions.read(as_json(request))
+            self._decisions.answer([decision])
         except Rejected as rejected:
             raise InvalidEvent(str(rejected), rejected.field) from None
-        self._decisions.answer([decision])
         if self._decisions.outbox.size > min(_BACKLOG_BYTES, self._decisions.outbox.limit / 4):
             time.sleep(1e-5)  # a caller that decides without a pause can keep Python's lock from the thread that sends
         impressions = []
@@ -64,6 +66,8 @@ class Decider:
             impression = msgspec.structs.asdict(served) | {"context": context, "candidates": left}
             if impression.pop("rollout"):
                 impression["rollout"] = msgspec.to_builtins(served.rollout)
+            if not served.behind:
+                del impression["behind"]
             impressions.append(impression)
             left = left[:place] + left[place + 1 :]
         return impressions

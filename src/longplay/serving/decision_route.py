@@ -62,8 +62,8 @@ class _Busy(Exception):
     """Too many large requests are in progress."""
 
 
-class _Unlogged(Collector):
-    """Reads the count of unlogged impressions at each scrape, since some are lost after their answer has gone."""
+class _Counts(Collector):
+    """Reads the service's own counts at each scrape. Some impressions are lost after their answer has gone."""
 
     def __init__(self, decisions: DecisionService) -> None:
         self._decisions = decisions
@@ -71,6 +71,8 @@ class _Unlogged(Collector):
     def collect(self) -> Iterator[CounterMetricFamily]:
         meaning = "Served, and lost to a full buffer or refused by their topic."
         yield CounterMetricFamily("longplay_unlogged_impressions", meaning, self._decisions.unlogged)
+        meaning = "Made from a catalogue and history that were not complete."
+        yield CounterMetricFamily("longplay_behind_decisions", meaning, self._decisions.features.behind_decisions)
 
 
 class DecisionRoute:
@@ -94,7 +96,7 @@ class DecisionRoute:
             "longplay_decision_duration_seconds", "From a request to its answer.", buckets=_BUCKETS_S, registry=registry
         )
         self._refused = Counter("longplay_refused_requests", "Wrong, or one too many.", registry=registry)
-        registry.register(_Unlogged(decisions))
+        registry.register(_Counts(decisions))
         registry.register(RolloutMetrics(decisions.serving))
 
         def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
@@ -105,6 +107,7 @@ class DecisionRoute:
         gauge("snapshot_age_seconds", "Since the cut of the snapshot being served.", self._snapshot_age_s)
         gauge("policies_not_served", "That should be served, and cannot.", lambda: len(decisions.serving.problems))
         gauge("snapshot_stale", "Whether a snapshot came late, or is overdue.", lambda: decisions.stale)
+        gauge("features_behind", "Whether decisions are being stamped as behind.", lambda: decisions.features_behind)
 
     async def decide(self, request: web.Request) -> web.Response:
         started_s = time.perf_counter()
@@ -133,11 +136,17 @@ class DecisionRoute:
             thread.shutdown(cancel_futures=True)
 
     def not_ready(self) -> str | None:
-        """Returns why the server is not ready. With its snapshots read, it can decide even if Kafka goes down."""
-        serving = self._decisions.serving
-        if self._decisions.caught_up.is_set():
-            return "choosing at random, since no snapshot can be loaded" if serving.is_at_random_by_fault else None
-        return next(iter(self._decisions.kafka_thread.problems.copy().values()), "reading the snapshots")
+        """Returns why the server is not ready. Once it has read its topics, it can decide while Kafka is down."""
+        decisions = self._decisions
+        live = decisions.features.live
+        if not (decisions.caught_up.is_set() and live.caught_up.is_set()):
+            unread = "the catalogue and history" if decisions.caught_up.is_set() else "the snapshots"
+            return next(iter(decisions.kafka_thread.problems.copy().values()), f"reading {unread}")
+        if live.latest.state is None and live.damage:
+            return live.damage
+        if decisions.serving.is_at_random_by_fault:
+            return "choosing at random, since no snapshot can be loaded"
+        return None
 
     async def _respond(self, request: web.Request) -> web.Response:
         body = await _received(request)

@@ -11,11 +11,12 @@ from typing import Any
 
 from longplay.config.plan import Plan
 from longplay.monitor.missing_inputs import MissingScores
-from longplay.schemas.alerts import MISSING_SCORES, POLICY_NOT_SERVED, STALE_SNAPSHOT, AlertKind
+from longplay.schemas.alerts import FEATURES_BEHIND, MISSING_SCORES, POLICY_NOT_SERVED, STALE_SNAPSHOT, AlertKind
 from longplay.schemas.records import Form
 from longplay.schemas.standing import Standing
 from longplay.serving.choosing import load_kernels
 from longplay.serving.decide import Decision, decide
+from longplay.serving.live_features import LiveFeatures, load_store_kernels
 from longplay.serving.live_policy import LivePolicy
 from longplay.serving.moments import LiveMoments
 from longplay.serving.server_alerts import ServerAlerts
@@ -28,6 +29,7 @@ from longplay.validation.requests import validate_request
 log = logging.getLogger(__name__)
 
 START_WITHIN_S = 10
+_FEATURES_WITHIN_S = 300
 _FLUSH_WITHIN_S = 10
 
 
@@ -36,12 +38,13 @@ def now_ms() -> int:
 
 
 class DecisionService:
-    """Follows the snapshots, decides, and buffers the impressions. Any thread may call `read` and `answer`."""
+    """Follows the snapshots and features, decides, and buffers impressions. Any thread may `read` and `answer`."""
 
     def __init__(self, plan: Plan) -> None:
         settings = plan.settings
         topics = Topics(plan)
         self.serving = LivePolicy(plan, topics.models, partial(existing_signing_key, settings.worker))
+        self.features = LiveFeatures(topics.features, settings.join.clock == "wall")
         self.outbox = Outbox(int(settings.serve.buffer_mb * 2**20), Form.IMPRESSION)
         self.caught_up = threading.Event()
         self._closing = False
@@ -52,10 +55,13 @@ class DecisionService:
         self._missing_scores: dict[str, MissingScores] = {}
         self._scores_lock = threading.Lock()
         self.answer([self.read(b'{"user": 0, "candidates": [{"id": 0}], "log": false}')])
+        self.features.behind_decisions = 0
         load_kernels()
+        load_store_kernels()
         self.kafka_thread = KafkaThread(settings.kafka)
         self._alerts = ServerAlerts(topics, self.kafka_thread, self.outbox)
         self.kafka_thread.follow(topics.models, self._take, made_again=self._drop_promotions)
+        self.features.live.follow(self.kafka_thread, needed=True)
         self.kafka_thread.send(topics.inputs[0], self.outbox)
         self.kafka_thread.repeat(self._watch)
         self.moments = LiveMoments(topics.clusters, self.kafka_thread)
@@ -63,6 +69,10 @@ class DecisionService:
     @property
     def stale(self) -> bool:
         return self._alerts.stale.standing
+
+    @property
+    def features_behind(self) -> bool:
+        return self._alerts.features_behind.standing
 
     @property
     def unlogged(self) -> int:
@@ -80,6 +90,7 @@ class DecisionService:
             POLICY_NOT_SERVED: bool(self.serving.problems),
             MISSING_SCORES: self._served_policy_lacks_scores(),
             STALE_SNAPSHOT: self.stale,
+            FEATURES_BEHIND: self.features_behind,
         }
         return Standing(standing).active
 
@@ -90,10 +101,14 @@ class DecisionService:
         return Decision(request)
 
     def answer(self, decisions: Sequence[Decision]) -> None:
-        """Fills in the impressions of each decision. Its request's `log` then says whether they will be logged."""
+        """Fills in the impressions of each decision. Its request's `log` then says whether they will be logged.
+
+        If one is too large with the catalogue's features, it raises `Rejected`, and nothing is logged.
+        """
         time_ms = now_ms()
         for decision in decisions:
             decision.time_ms = time_ms
+        self.features.fill(decisions, time_ms)
         for own, snapshot, assignment in self.serving.arms(time_ms).split(decisions):
             decide(own, snapshot, self.serving.key, assignment)
             if snapshot.rule.sent_score:
@@ -105,11 +120,23 @@ class DecisionService:
                 decision.request.log = False
 
     def wait_for_start(self) -> None:
-        """Waits until the snapshots are read and the topic is checked, or Kafka fails, or the time is up."""
+        """Waits until the topics are read and checked, or Kafka fails, or the time is up."""
         deadline = time.monotonic() + START_WITHIN_S
-        for started in self.caught_up, self.outbox.topic_checked:
+        for started in self.caught_up, self.outbox.topic_checked, self.features.live.caught_up:
             while not (started.wait(0.05) or self.kafka_thread.problems or time.monotonic() > deadline):
                 pass
+
+    def wait_for_features(self) -> None:
+        """Waits on for a large feature store, for as long as its records keep coming."""
+        live = self.features.live
+        deadline = time.monotonic() + _FEATURES_WITHIN_S
+        records = 0
+        while live.records > records and not self.kafka_thread.problems and time.monotonic() < deadline:
+            records = live.records
+            if live.caught_up.wait(START_WITHIN_S):
+                return
+        if not live.caught_up.is_set():
+            log.warning("The catalogue and history are not read yet. Until they are, decisions are stamped as behind.")
 
     def close(self) -> None:
         deadline = time.monotonic() + _FLUSH_WITHIN_S
@@ -150,11 +177,13 @@ class DecisionService:
             self._alerts.report_lost_promotions(now_ms())
 
     def _watch(self) -> None:
-        """Raises the alerts on stale snapshots and unlogged impressions. Kafka's thread calls it repeatedly."""
+        """Raises the alerts on what is late, and on unlogged impressions. Kafka's thread calls it repeatedly."""
         time_ms = now_ms()
         logged_ms = self._logged_ms
         self._logged_ms = 0
         if logged_ms:
             self.serving.expect_snapshot(logged_ms)
         self._alerts.report_stale(self.serving.stale(time_ms), time_ms)
+        complete_until_ms = self.features.live.latest.complete_until_ms
+        self._alerts.report_features(self.features.is_overdue(), complete_until_ms, time_ms)
         self._alerts.report_unlogged(time_ms, at_once=self._closing)

@@ -2,16 +2,17 @@
 
 import logging
 import threading
-from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from longplay.schemas.errors import FormatError
 from longplay.schemas.times import NEVER_MS
 from longplay.state.checkpoint_follower import CheckpointFollower
-from longplay.state.checkpoint_log import State
 from longplay.streams.sending.kafka_thread import KafkaThread
 
 log = logging.getLogger(__name__)
+
+State = TypeVar("State")
 
 
 class Published(NamedTuple, Generic[State]):
@@ -23,12 +24,14 @@ class Published(NamedTuple, Generic[State]):
 class LiveState(Generic[State]):
     """Kafka's thread takes the records, and any thread may read `latest`, which is replaced whole.
 
-    `name` says what the state is, in the plural, for the log.
+    `name` says what the state is, in the plural, for the log. `prepare` turns each stored value into the state that
+    readers get, so that none of them has that work.
     """
 
-    def __init__(self, topic: str, kind: type[State], name: str) -> None:
+    def __init__(self, topic: str, kind: type[Any], name: str, prepare: Callable[[Any], State]) -> None:
         self.topic = topic
         self._name = name
+        self._prepare = prepare
         self._follower = CheckpointFollower(topic, kind)
         self.latest: Published[State] = Published(state=None, complete_until_ms=NEVER_MS)
         self.damage: str | None = None
@@ -58,5 +61,5 @@ class LiveState(Generic[State]):
             return
         if changed is not None:
             self.damage = None
-        state = self.latest.state if changed is None else changed
+        state = self.latest.state if changed is None else self._prepare(changed)
         self.latest = Published(state=state, complete_until_ms=self._follower.complete_until_ms)

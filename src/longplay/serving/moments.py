@@ -14,7 +14,7 @@ class LiveMoments:
 
     def __init__(self, topic: str, kafka_thread: KafkaThread) -> None:
         self._kafka_thread = kafka_thread
-        self._live = LiveState(topic, FrozenMoments, "moments")
+        self._live: LiveState[FrozenMoments] = LiveState(topic, FrozenMoments, "moments", lambda moments: moments)
         self._following = False
         self._lock = threading.Lock()
 

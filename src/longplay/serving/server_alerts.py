@@ -12,9 +12,18 @@ import msgspec
 from longplay.monitor.heartbeats import BEAT_EVERY_S
 from longplay.monitor.input_alerts import promotions_lost
 from longplay.monitor.logs import log_alert
-from longplay.schemas.alerts import DATA_LOST, POLICY_NOT_SERVED, STALE_SNAPSHOT, Alert, AlertKind, Kind
+from longplay.schemas.alerts import (
+    DATA_LOST,
+    FEATURES_BEHIND,
+    POLICY_NOT_SERVED,
+    STALE_SNAPSHOT,
+    Alert,
+    AlertKind,
+    Kind,
+)
 from longplay.schemas.monitor import Heartbeat
-from longplay.schemas.standing import Latch
+from longplay.schemas.standing import Latch, Standing
+from longplay.schemas.times import rfc3339
 from longplay.streams.namespace.topics import Topics
 from longplay.streams.sending.kafka_thread import KafkaThread
 from longplay.streams.sending.outbox import Outbox
@@ -38,9 +47,12 @@ class ServerAlerts:
         self._numbers = itertools.count()
         self._outbox = Outbox(2**20)
         self.stale = Latch()
+        self.features_behind = Latch()
+        self._behind_reported_s = -math.inf
         self._not_served: list[str] = []
         self._heartbeats: Outbox | None = None
         self._beat_s = -math.inf
+        self._beat_kinds: list[AlertKind] = []
         self._is_dropping = False
         self._overflowed_reported = 0
         self._refused_reported = 0
@@ -63,10 +75,19 @@ class ServerAlerts:
         for policy, message in problems.items():
             if policy not in self._not_served:
                 self.add(POLICY_NOT_SERVED, message, time_ms)
-        has_changed = bool(problems) != bool(self._not_served)
         self._not_served = list(problems)
-        if has_changed or (problems and time.monotonic() - self._beat_s >= BEAT_EVERY_S):
-            self._beat([POLICY_NOT_SERVED.name] if problems else [])
+        self._beat()
+
+    def report_features(self, is_behind: bool, complete_until_ms: int, time_ms: int) -> None:
+        """Raises an alert when decisions begin to be stamped as behind, and at most one a minute."""
+        if self.features_behind.update(is_behind) and time.monotonic() > self._behind_reported_s + _REPORT_EVERY_S:
+            message = (
+                f"A server has the catalogue and history only up to {rfc3339(complete_until_ms)}, so it stamps its"
+                " decisions as behind. Check that the workers run and keep up, or raise [learn] delay."
+            )
+            self.add(FEATURES_BEHIND, message, time_ms)
+            self._behind_reported_s = time.monotonic()
+        self._beat()
 
     def report_stale(self, policies: Sequence[str], time_ms: int) -> None:
         if self.stale.update(bool(policies)):
@@ -115,8 +136,14 @@ class ServerAlerts:
             )
             self.add(DATA_LOST, message, time_ms)
 
-    def _beat(self, standing: list[AlertKind]) -> None:
-        """Writes a heartbeat. A server does so only while `status` has something to learn from them."""
+    def _beat(self) -> None:
+        """Writes a heartbeat if one is due. A server does so only while `status` has something to learn from them."""
+        causes = {POLICY_NOT_SERVED: bool(self._not_served), FEATURES_BEHIND: self.features_behind.standing}
+        standing = Standing(causes).active
+        is_due = bool(standing) and time.monotonic() - self._beat_s >= BEAT_EVERY_S
+        if standing == self._beat_kinds and not is_due:
+            return
+        self._beat_kinds = standing
         if self._heartbeats is None:
             self._heartbeats = Outbox(2**10)
             self._kafka_thread.send(self._topics.heartbeats, self._heartbeats, needed=False)

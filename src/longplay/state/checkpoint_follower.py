@@ -3,10 +3,8 @@
 import mmap
 from typing import Any, Generic, NamedTuple
 
-from longplay.schemas.columns import Array
 from longplay.schemas.errors import FormatError
 from longplay.schemas.packing import decode, format_of, unpack
-from longplay.schemas.stored_arrays import CODED_WORDS, StoredArray, read_array
 from longplay.schemas.times import NEVER_MS
 from longplay.state.checkpoint_log import MANIFEST, Manifest, State, epoch_of
 
@@ -43,8 +41,6 @@ class CheckpointFollower(Generic[State]):
         """The `Manifest.state` of the last state."""
         self._buffers: dict[tuple[str, ...], memoryview] = {}
         """The bytes of the last state, by the names of their chunks."""
-        self._decoded: dict[str, Array] = {}
-        """Its arrays of coded words, which are no views of those bytes."""
 
     def add(self, key: bytes | None, value: bytes | None) -> None:
         """Takes the topic's next record."""
@@ -113,7 +109,6 @@ class CheckpointFollower(Generic[State]):
 
     def _assemble(self, names: list[str], epoch: int, version: int) -> State:
         buffers: dict[tuple[str, ...], memoryview] = {}
-        decoded: dict[str, Array] = {}
 
         def load(content: Any) -> Any:
             if isinstance(content, bytes):
@@ -122,23 +117,12 @@ class CheckpointFollower(Generic[State]):
             buffers[key] = self._joined(key, buffers.get(key) or self._buffers.get(key), epoch)
             return buffers[key]
 
-        def read(stored: StoredArray) -> Array:
-            dtype, _, content = stored
-            if dtype != CODED_WORDS:
-                return read_array(stored, load)
-            for part in content:
-                load(part)
-            key = repr(content)
-            decoded[key] = self._decoded[key] if key in self._decoded else read_array(stored, load)
-            return decoded[key]
-
         try:
-            state = decode(load(names), self._state, version, load, read)
+            state = decode(load(names), self._state, version, load)
         except (ValueError, TypeError) as error:
             raise FormatError(f"{self._topic} holds no state of this agent ({error}). Use a new namespace.") from None
         self._names = names
         self._buffers = buffers
-        self._decoded = decoded
         return state
 
     def _joined(self, names: tuple[str, ...], known: memoryview | None, epoch: int) -> memoryview:

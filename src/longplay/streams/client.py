@@ -75,6 +75,7 @@ class Client:
         snapshot: str | None = None,
         decision: str | None = None,
         rollout: Mapping[str, object] | None = None,
+        behind: bool | None = None,
     ) -> None:
         """Sends an impression. `time` is now by default. To send a decision's answer, pass it as `**impression`."""
         event = {
@@ -90,6 +91,7 @@ class Client:
             "snapshot": snapshot,
             "decision": decision,
             "rollout": rollout,
+            "behind": behind,
         }
         self._send(Form.IMPRESSION, self._validator.impression, event)
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from longplay.agents.embedded.pipeline import Pipeline, StartingState, backtest
 from longplay.agents.embedded.warnings import BacktestWarnings
 from longplay.agents.on_kafka.topic_log import run_with_log
+from longplay.agents.reward.feature_log import replace_features
 from longplay.agents.reward.moments_table import MomentsTable
 from longplay.config.plan import Plan
 from longplay.features.names import name_keys
@@ -17,6 +18,7 @@ from longplay.monitor.history_features import HistoryFeatures
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.impressions import Impressions
 from longplay.schemas.summary import Summary
+from longplay.schemas.times import NEVER_MS
 from longplay.stages.reward_processor import RewardProcessor
 from longplay.state.checkpoint_log import CheckpointLog, Position
 from longplay.state.model_registry import snapshot_records
@@ -84,7 +86,7 @@ def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], No
 
 
 async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:
-    """Writes the state as the agents' first checkpoints, with its snapshots and moments.
+    """Writes the state as the agents' first checkpoints, with its snapshots, moments and features.
 
     Workers wait from the first write to the last. Every write replaces that of an earlier attempt.
     """
@@ -103,6 +105,7 @@ async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: Sta
         await log.append(topics.models, list(snapshot_records(snapshot, ring_index)))
     moments = RewardProcessor(plan, 1, lambda job: job, {}, state.reward).moments()
     await MomentsTable(log, topics, TableInMemory()).publish(moments)
+    await replace_features(log, topics.features, state.reward.reward.features.store, NEVER_MS, positions=[])
     await log.append(topics.history, [ENDED])
 
 

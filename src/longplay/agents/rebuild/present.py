@@ -3,6 +3,7 @@
 from copy import deepcopy
 from typing import TypeVar
 
+from longplay.agents.reward.feature_log import replace_features
 from longplay.agents.reward.moments_table import MomentsTable
 from longplay.config.definitions import Definitions
 from longplay.config.plan import Plan
@@ -145,8 +146,11 @@ class Present:
             return
         checkpoint = await self.points.adopt(part, kind)
         if isinstance(checkpoint.state, RewardProcessorState):
-            moments = self._reward_processor(deepcopy(checkpoint.state)).moments()
-            await MomentsTable(self._log, self._topics, TableInMemory()).publish(moments)
+            reward = self._reward_processor(deepcopy(checkpoint.state))
+            await MomentsTable(self._log, self._topics, TableInMemory()).publish(reward.moments())
+            await replace_features(
+                self._log, self._topics.features, reward.feature_store, reward.features_until_ms, checkpoint.positions
+            )
         await checkpoints.write(checkpoint.positions, checkpoint.state, {})
         self._rebuilt_ms[agent] = part.id
 

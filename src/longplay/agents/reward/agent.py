@@ -1,13 +1,16 @@
-"""The reward agent: merges the shards' `outcomes`, and writes `rewarded` and `examples`."""
+"""The reward agent: merges the shards' `outcomes`, and writes `rewarded`, `examples` and `features`."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
 from longplay.agents.commit.stateful import Input, StatefulAgent
 from longplay.agents.commit.transport import Transport
+from longplay.agents.reward.feature_log import FeatureLog
 from longplay.agents.reward.moments_table import MomentsTable
 from longplay.config.plan import Plan
 from longplay.monitor.lag import Lag, rewards_behind, shard_behind
@@ -20,7 +23,7 @@ from longplay.schemas.times import NEVER_MS
 from longplay.stages.processor import Output
 from longplay.stages.reward.grouping import JobResults, StartJob
 from longplay.stages.reward_processor import RewardProcessor, RewardProcessorState
-from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position
+from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, Position, Superseded
 from longplay.state.restore_points import Part, RestorePoints, interval_ms
 from longplay.state.storage import LocalTable, Pair
 from longplay.streams.namespace.topics import TopicMetadata, Topics
@@ -29,6 +32,10 @@ PAUSE_BYTES = 2 * 2**20
 """A shard is paused while this much of it waits for a slower one."""
 _CHECK_EVERY_S = 10
 _IDLE_MOMENTS_EVERY_S = 900
+_FEATURES_EVERY_S = 15
+"""How often changes of the features go to the servers, unless a quarter of `[learn] delay` is less."""
+_IDLE_FEATURES_EVERY_S = 900
+"""How often their topic gets a record even so. Kafka compacts no segment until a later one has begun."""
 
 
 class _MomentsVersion(NamedTuple):
@@ -38,6 +45,13 @@ class _MomentsVersion(NamedTuple):
     users_by_grouping: list[int]
     replayed_until_ms: int | None
     """The event time of a replay. It is None on the wall clock, where time passes with no traffic at all."""
+
+
+class _FeaturesVersion(NamedTuple):
+    """The figures whose change makes the agent publish the features again."""
+
+    content: object
+    until_ms: int
 
 
 class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
@@ -69,6 +83,10 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         self._moments_published_s = 0.0
         self._moments_version: _MomentsVersion | None = None
         self._forget_requests = 0
+        self._features: FeatureLog | None = None
+        self._features_every_s = min(plan.settings.learn.delay / 4000, _FEATURES_EVERY_S)
+        self._features_published_s = -math.inf
+        self._features_version: _FeaturesVersion | None = None
 
     async def take(self, fetch: Fetch) -> None:
         # A shard saves its state before it writes. Until then it may need 0.1's checkpoint, which ours replaces.
@@ -77,12 +95,24 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         await super().take(fetch)
         for source in self.inputs:
             self.transport.pause(source.topic, 0, self.recovered and source.waiting_bytes >= PAUSE_BYTES)
-        if self.recovered and self.transport.seconds() - self._checked_s >= _CHECK_EVERY_S:
-            self._checked_s = self.transport.seconds()
+        if not self.recovered:
+            return
+        now_s = self.transport.seconds()
+        if now_s - self._features_published_s >= self._features_every_s:
+            await self._publish_features(now_s)
+        if now_s - self._checked_s >= _CHECK_EVERY_S:
+            self._checked_s = now_s
             await self._check_lag()
             if not await self._moments.is_mine():  # a worker that was frozen has written old ones
                 self._moments_version = None
                 self.save_again()
+            if self._features and not await self._features.is_mine():
+                self._features = None
+
+    async def finish(self) -> None:
+        await super().finish()
+        if self.recovered:
+            await self._publish_features(self.transport.seconds())
 
     async def starting_point(
         self, checkpoint: Checkpoint[RewardProcessorState, JobResults] | None
@@ -101,6 +131,7 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         self.processor = RewardProcessor(self.plan, len(self.inputs), self._start_job, self.job_results, state)
         self._counted = self._totals()
         self._moments_version = None
+        self._features = None
         await self.publish_settings()
 
     async def saved(self) -> None:
@@ -169,7 +200,7 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
         return self.processor.progress().counts
 
     def activity(self) -> object:
-        return super().activity(), self._forget_requests
+        return super().activity(), self._forget_requests, self.processor.feature_store.version
 
     def new_counts(self) -> Counter[str]:
         """Returns what this process has counted since the last call, by the summary's field or dead letter's cause.
@@ -185,6 +216,33 @@ class RewardAgent(StatefulAgent[RewardProcessor, RewardProcessorState]):
 
     def report(self) -> Output:
         return self.processor.report(also_standing=self._behind().active)
+
+    async def _publish_features(self, now_s: float) -> None:
+        """Brings the servers' feature store up to date. A replay would make the same, so it needs no checkpoint."""
+        store = self.processor.feature_store
+        version = _FeaturesVersion(content=store.version, until_ms=self.processor.features_until_ms)
+        is_recent = now_s - self._features_published_s < _IDLE_FEATURES_EVERY_S
+        if self._features and version == self._features_version and is_recent:
+            return
+        positions = [each.position for each in self.inputs]
+        if self._features and self._features.is_ahead_of(positions):
+            return
+        self._features_published_s = now_s
+        with suppress(Superseded):  # the next turn claims the topic again
+            if not (self._features and await self._features.is_mine()):
+                await self._claim_features()
+            if self._features and not self._features.is_ahead_of(positions):
+                await self._features.publish(store, version.until_ms, positions)
+                self._features_version = version
+
+    async def _claim_features(self) -> None:
+        """Takes the topic over, unless this worker was frozen and another has become `reward` meanwhile."""
+        self._features = None
+        self._features_version = None
+        if await self._checkpoints.is_mine():
+            features = FeatureLog(self.transport, self.topics.features)
+            await features.claim()
+            self._features = features
 
     def _behind(self) -> Standing:
         return Standing({SHARD_BEHIND: self._shard_lag.standing, REWARDS_BEHIND: self._emit_lag.standing})

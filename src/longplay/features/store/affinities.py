@@ -51,6 +51,7 @@ _keys = np.zeros(_SLOTS_FOR_EACH_PLAY * MAX_PLAYS, np.int64)
 _sums = np.empty((len(_keys), 2))
 """The seconds of listening to each of those, in all and of late."""
 _used = np.empty(len(_keys), np.int64)
+SCRATCH = _plays, _keys, _sums, _used
 
 
 class HistorySource(NamedTuple):
@@ -75,7 +76,7 @@ def fill_affinities(
     for start in range(0, len(clusters), _ROWS_AT_ONCE):  # the kernel keeps Python's lock, for its scratch arrays
         stop = min(start + _ROWS_AT_ONCE, len(clusters))
         rows = start, stop, words, features.offsets, user_hashes, time_ms, first
-        _affinities(*source, *rows, _plays, _keys, _sums, _used, values, clusters)
+        affinities_into(*source, *rows, *SCRATCH, values, clusters)
     return clusters
 
 
@@ -155,7 +156,7 @@ def _measure(values: Array, group: int, seconds: float, recent: float, all_secon
 
 
 @exclusive_kernel
-def _affinities(
+def affinities_into(
     most_plays: int,
     keep_ms: int,
     categories: Ints,

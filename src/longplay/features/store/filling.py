@@ -34,10 +34,10 @@ def filled(features: WordLists, candidates: int, user_hashes: Ints, time_ms: Int
     found = np.empty((rows + candidates, 3), np.int64)
     unknown = np.empty(rows, np.int64)
     is_too_large = np.empty(rows, bool)
-    size = _find(words, features.offsets, user_hashes, time_ms, users, items, found, unknown, is_too_large)
+    size = find_sets(words, features.offsets, user_hashes, time_ms, users, items, found, unknown, is_too_large)
     new_words = np.empty(size, np.int64)
     offsets = np.empty(rows + 1, np.int64)
-    _fill(words, features.offsets, found, new_words, offsets)
+    fill_sets(words, features.offsets, found, new_words, offsets)
     new_features = WordLists(words=new_words[: offsets[-1]].view(np.uint64), offsets=offsets)
     return Filled(features=new_features, unknown=unknown, is_too_large=is_too_large)
 
@@ -50,7 +50,7 @@ def _next_candidate(words: Ints, at: int, stop: int) -> int:
 
 
 @kernel
-def _find(
+def find_sets(
     words: Ints,
     offsets: Ints,
     user_hashes: Ints,
@@ -105,7 +105,7 @@ def _name_of(word: int) -> int:
 
 
 @kernel
-def _fill(words: Ints, offsets: Ints, found: Ints, new_words: Ints, new_offsets: Ints) -> None:
+def fill_sets(words: Ints, offsets: Ints, found: Ints, new_words: Ints, new_offsets: Ints) -> None:
     each = 0
     done = 0
     new_offsets[0] = 0

@@ -68,6 +68,22 @@ class FeatureStore(Struct):
     def has_catalogue(self) -> bool:
         return not (self.items.is_empty and self.users.is_empty)
 
+    @property
+    def history_names(self) -> list[str]:
+        return self._history_columns()[0] if self.most_plays else []
+
+    @property
+    def history_source(self) -> HistorySource:
+        return HistorySource(
+            most_plays=self.most_plays,
+            keep_ms=self.keep_ms,
+            categories=self._history_columns()[1],
+            plays=self.plays.directory,
+            items=self.items.directory,
+            user_clusters=self.user_clusters.directory,
+            item_clusters=self.item_clusters.directory,
+        )
+
     def look_up(self, features: WordLists, user_hashes: Ints, time_ms: Ints) -> LookedUp:
         """Adds what was known at each impression's time. `features` has each one's context and candidates."""
         first = np.empty(len(features) + 1, np.int64)
@@ -75,18 +91,9 @@ class FeatureStore(Struct):
         found = self._filled(features, candidates, user_hashes, time_ms)
         history = None
         if self.most_plays:
-            names, categories = _history_columns(self.categories[:MAX_CATEGORIES] if self.by is None else self.by)
-            source = HistorySource(
-                most_plays=self.most_plays,
-                keep_ms=self.keep_ms,
-                categories=categories,
-                plays=self.plays.directory,
-                items=self.items.directory,
-                user_clusters=self.user_clusters.directory,
-                item_clusters=self.item_clusters.directory,
-            )
+            names = self.history_names
             values = np.zeros((candidates, len(names)), np.float32)
-            clusters = fill_affinities(source, found.features, user_hashes, time_ms, first, values)
+            clusters = fill_affinities(self.history_source, found.features, user_hashes, time_ms, first, values)
             history = History(names=names, values=values, first=first, user_cluster=clusters)
         return LookedUp(
             features=found.features, history=history, unknown=found.unknown, is_too_large=found.is_too_large
@@ -105,6 +112,9 @@ class FeatureStore(Struct):
         ]
         [text] = texts_in_effect(self.users, np.array([user_hash]), np.array([time_ms])).mapped(bytes, b"{}")
         return structs.replace(named, context=_overlaid(text, named.context), candidates=candidates)
+
+    def _history_columns(self) -> tuple[list[str], Ints]:
+        return _history_columns(self.categories[:MAX_CATEGORIES] if self.by is None else self.by)
 
     def _filled(self, features: WordLists, candidates: int, user_hashes: Ints, time_ms: Ints) -> Filled:
         if not self.has_catalogue:
