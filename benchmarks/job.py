@@ -57,11 +57,15 @@ def _features(draw, categories, numbers, novel=False):
     return named | {name: int(draw() * 1e6) / 1e6 for name in numbers}
 
 
+def item_features(draw):
+    return _features(draw, _ITEM_CATEGORIES, _ITEM_NUMBERS)
+
+
 def plays(count, novel=False, step_ms=1000, new_ids=False, candidates=CANDIDATES, first=0):
     """With `new_ids`, users and items come and go: each is seen for a while, and never again."""
     source = random.Random(0)
     draw = source.random
-    items = [{"id": f"item-{n}", "features": _features(draw, _ITEM_CATEGORIES, _ITEM_NUMBERS)} for n in range(ITEMS)]
+    items = [{"id": f"item-{n}", "features": item_features(draw)} for n in range(ITEMS)]
     users = [_features(draw, _USER_CATEGORIES, _USER_NUMBERS) for _ in range(USERS)]
     for n in range(first, first + count):
         user = int(draw() * USERS)
