@@ -201,6 +201,20 @@ class CandidateSets(Struct):
         """About how much memory the sets take."""
         return self.features.words.nbytes + 2 * self.scores.value.nbytes
 
+    def in_order(self) -> Self:
+        """Returns the same column with its sets in the order of the impressions, unless impressions share them.
+
+        That is one copy, which spares each later reader its own.
+        """
+        if len(self.features) < len(self.number):
+            return self
+        return type(self)(
+            number=np.arange(len(self.number)),
+            features=self.features_by_impression(),
+            scores=self.scores_by_impression(),
+            names=self.names,
+        )
+
     def features_by_impression(self) -> WordLists:
         return self.features[as_slice(self.number)]
 

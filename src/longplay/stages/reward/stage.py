@@ -76,7 +76,8 @@ class RewardStage:
 
     def step(self, outcomes: Outcomes, detect_stalls: bool) -> Iterator[Output]:
         """Yields one output for each span of time in which no grouping changes, and no limit is due to be checked."""
-        shown = outcomes.impressions
+        shown = structs.replace(outcomes.impressions, candidate_sets=outcomes.impressions.candidate_sets.in_order())
+        outcomes = structs.replace(outcomes, impressions=shown)
         time_ms = shown.time_ms
         items, candidates = shown_ids(shown.candidate_sets.features_by_impression(), shown.chosen)
         start = 0
