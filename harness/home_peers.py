@@ -158,7 +158,7 @@ def rankings(
     for shelves in traffic.run(impressions, span_ms):
         time_ms = shelves.visits.time_ms
         for rows in np.split(np.arange(len(time_ms)), np.flatnonzero(np.diff(time_ms // _SLICE_MS)) + 1):
-            visits = shelves.visits.rows(rows)
+            visits = shelves.visits[rows]
             now_ms = int(visits.time_ms[0])
             first_ms = first_ms or now_ms
             while waiting and waiting[0][0] <= now_ms:

@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from msgspec import structs
 from pytest import approx
 
 from harness.running import json_lines, longplay, plan_of, run_files
@@ -21,7 +22,7 @@ def shelves():
     batches = list(HomeTraffic(100).run(80_000, 14 * DAY_MS))
     names = "scores", "places", "listen_s", "shown"
     columns = {name: np.concatenate([getattr(each, name) for each in batches]) for name in names}
-    return columns | {"visits": HomeVisits(*map(np.concatenate, zip(*(each.visits for each in batches), strict=True)))}
+    return columns | {"visits": HomeVisits.concat([each.visits for each in batches])}
 
 
 def test_the_ranker_shows_its_best_8_of_30_and_the_order_of_the_candidates_tells_nothing(shelves):
@@ -56,7 +57,7 @@ def test_users_differ_in_taste_even_within_a_genre():
 def test_a_stream_brings_its_playlist_back_and_raises_its_odds():
     world, time_ms = Home(100), np.zeros(1, np.int64)
     before = world.visits(np.random.default_rng(0), time_ms, age=0)
-    sure = before._replace(tap=np.ones((1, 30)), stays=np.ones((1, 30)))
+    sure = structs.replace(before, tap=np.ones((1, 30)), stays=np.ones((1, 30)))
     shelf = best_first(before.stream)
     assert world.listen(np.random.default_rng(1), sure, shelf)[0, 0] >= 30
     playlist = before.candidates[0, shelf[0, 0]]

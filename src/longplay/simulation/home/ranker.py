@@ -29,7 +29,8 @@ class Ranker:
         genre_shares = by_genre / by_genre.sum(1, keepdims=True)
         genre_share = np.take_along_axis(genre_shares, self._genre[visits.candidates], 1)
         repeats = self._repeats[visits.users[:, None], visits.candidates]
-        return np.round(np.log(rate[visits.candidates]) + 0.5 * np.log(genre_share) + np.log1p(repeats), 3)
+        scores: Floats = np.log(rate[visits.candidates]) + 0.5 * np.log(genre_share) + np.log1p(repeats)
+        return scores.round(3)
 
     def count(self, users: Ints, shown: Ints, is_streamed: Array) -> None:
         """Adds some shelves to the counts. `shown` has a row of playlists for each."""

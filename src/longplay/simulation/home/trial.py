@@ -113,7 +113,7 @@ class Trial:
             rankings = []
             if is_judged(shelves):
                 rankings = yardsticks(shelves)
-                self._open = HomeVisits(*map(np.concatenate, zip(self._open, shelves.visits, strict=True)))
+                self._open = HomeVisits.concat([self._open, shelves.visits])
             outputs = self._feed(events, now_ms)
             yield TrialStep(impressions=shelves.places.size, outputs=outputs, rankings=rankings + self._rank(outputs))
         outputs = self._feed([], now_ms + self._window_ms + 1)
@@ -136,8 +136,8 @@ class Trial:
             if len(rows):
                 first_slots = examples.where(rows)
                 places = np.searchsorted(self._open.time_ms, first_slots.time_ms)
-                visits = self._open.rows(places)
-                self._open = self._open.rows(slice(places[-1] + 1, None))
+                visits = self._open[places]
+                self._open = self._open[places[-1] + 1 :]
                 for name, snapshots in self._policies.items():
                     scores = snapshots.scores(first_slots).reshape(-1, CANDIDATES)
                     rankings.append(ShelfScores(name=name, visits=visits, scores=scores))

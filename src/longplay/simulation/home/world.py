@@ -7,12 +7,10 @@ the catalogue has only a playlist's genre and artist, and a user's country and a
 Figures in the manual rest on these numbers, which were fixed before any model was run on them. Do not tune them.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.special import expit
 
-from longplay.schemas.columns import Array, Floats, Ints, Selection
+from longplay.schemas.columns import Array, Columns, Floats, Ints
 
 SLOTS = 8
 CANDIDATES = 30
@@ -43,7 +41,7 @@ _FRESH_FOR = 0.15
 """The share of the world's life in which the push that a new playlist gets falls by a factor of e."""
 
 
-class HomeVisits(NamedTuple):
+class HomeVisits(Columns):
     """A batch of visits, as columns. All but the first two have a row of candidates for each visit."""
 
     time_ms: Ints
@@ -59,9 +57,6 @@ class HomeVisits(NamedTuple):
         """The true probability of a stream of 30 s, if the listener looks at the candidate."""
         lasts = self.stays * np.exp(-STREAM_S / _STAY_MEAN_S) + (1 - self.stays) * np.exp(-STREAM_S / _SKIP_MEAN_S)
         return np.asarray(self.tap * lasts)
-
-    def rows(self, rows: Selection) -> "HomeVisits":
-        return HomeVisits(*(column[rows] for column in self))
 
     def expected_streams(self, shelves: Ints) -> Floats:
         """Returns each visit's true mean number of streams, if the candidates at these places fill its shelf."""
