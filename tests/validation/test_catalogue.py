@@ -67,6 +67,13 @@ def test_only_null_removes():
     assert str(rejected[2]).startswith('features is missing. There is "feature": rename it.')
 
 
+@pytest.mark.parametrize("number", [b"NaN", b"-Infinity", b"1e999"])
+def test_number_that_is_not_finite_is_no_null_and_removes_nothing(number):
+    _, rows, rejected = validated(b'{"item":"a","time":0,"features":%b}' % number)
+    assert not len(rows)
+    assert (rejected[0].cause, rejected[0].field) == ("invalid_field", "features")
+
+
 def test_number_that_is_not_finite_is_absent_from_the_words_and_the_text():
     changes, _, _ = validated(
         b'{"item":"a","time":0,"features":{"x":NaN,"y":1}}', b'{"item":"a","time":0,"features":{"x":1e999,"y":1}}'

@@ -39,6 +39,7 @@ _decode_scores = msgspec.json.Decoder(list[dict[str, float | None] | None]).deco
 _decode_list = msgspec.json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_CANDIDATES)] | None).decode
 _decode_keys = msgspec.json.Decoder(list[dict[str, Raw] | str | int] | None).decode
 _decode_candidate = msgspec.json.Decoder(Candidate | Id).decode
+_decode_features = msgspec.json.Decoder(Features).decode
 _decode_context = msgspec.json.Decoder(Features | None).decode
 
 
@@ -95,9 +96,9 @@ class PlainFeatures(NamedTuple):
 def plain_features(text: bytes) -> PlainFeatures:
     """Checks the features of one record of the catalogue."""
     try:
-        features = _decode_context(text) or {}
+        features = _decode_features(text)
     except msgspec.ValidationError:
-        features = _part(_decode_context, text, "features") or {}
+        features = _part(_decode_features, text, "features")
         text = msgspec.json.encode(features)
     vectors = _take_vectors(features, "features")
     if _tidy(features, "features") + sum(map(len, vectors.values())) > MAX_RECORD_FEATURES:

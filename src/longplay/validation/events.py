@@ -14,7 +14,15 @@ from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
 from longplay.validation.candidate_sets import NULL, CandidateSet, CandidateSetReader
 from longplay.validation.candidates import PlainFeatures, plain_features
-from longplay.validation.rejected import Rejected, check_nesting, checked, checked_id, quoted
+from longplay.validation.rejected import (
+    Rejected,
+    check_nesting,
+    checked,
+    checked_id,
+    parse_record,
+    quoted,
+    without_prefix,
+)
 
 _NO_CANDIDATES = re.compile(rb"null|\[\s*\]").match
 _ASSIGNMENT_BYTES = 4096
@@ -91,6 +99,15 @@ def _assignment(text: bytes) -> Assignment | None:
         return None
 
 
+def _if_meant(change: CheckedChange, value: bytes) -> CheckedChange:
+    """NaN and Infinity are read as null, and in place of the features they would then remove the item or the user."""
+    if change.features is None:
+        given = parse_record(without_prefix(value))["features"]
+        if given is not None:
+            raise Rejected("invalid_field", "features", f"features is {quoted(given)}. {RULES['features']}")
+    return change
+
+
 class Validator:
     """Each method returns the checked event, or raises `Rejected`. `stamp_ms` is when the event reached longplay.
 
@@ -109,10 +126,10 @@ class Validator:
         return checked(self._stream_end, value, stamp_ms)
 
     def item(self, value: bytes, stamp_ms: int) -> CheckedChange:
-        return checked(self._item, value, stamp_ms)
+        return _if_meant(checked(self._item, value, stamp_ms), value)
 
     def user(self, value: bytes, stamp_ms: int) -> CheckedChange:
-        return checked(self._user, value, stamp_ms)
+        return _if_meant(checked(self._user, value, stamp_ms), value)
 
     def _item(self, value: bytes, stamp_ms: int) -> CheckedChange:
         check_nesting(value)

@@ -49,8 +49,7 @@ def checked(read: Callable[[bytes, int], T], value: bytes, stamp_ms: int) -> T:
     `read` must call `check_nesting` unless it knows better.
     """
     check_size(value)
-    if value[:1] == b"\0":
-        value = value[5:]  # a schema registry's magic byte and schema id
+    value = without_prefix(value)
     try:
         try:
             return read(value, stamp_ms)
@@ -60,6 +59,11 @@ def checked(read: Callable[[bytes, int], T], value: bytes, stamp_ms: int) -> T:
         raise
     except Exception as error:
         raise unexpected(error) from error
+
+
+def without_prefix(value: bytes) -> bytes:
+    """Drops a schema registry's magic byte and schema id, if the record starts with those."""
+    return value[5:] if value[:1] == b"\0" else value
 
 
 def unexpected(error: Exception) -> Rejected:
