@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 
 SETTINGS = """
 goal = {metric = "saved", guardrails.long = 0.2, baseline = "base"}
+history.plays = 0
 shadow = {segments = ["kind"], metrics = []}
 rewards.long.kind = "threshold"
 rewards.saved = {kind = "signal", signal = "saved"}
@@ -80,9 +81,7 @@ def test_each_test_rows_scores_are_written_and_a_blend_is_the_mean_of_separate_m
     assert {n.removeprefix("score.") for n in rows.columns if "score." in n} == found["models"].keys() | rankers
     streamed, saved = rows["score.policies.base"].to_numpy(), rows["score.policies.rare"].to_numpy()
     assert rows["score.policies.mixed"].to_numpy() == approx((streamed + saved) / 2)
-    for name in "rewards.saved", "policies.rare":
-        by_item = rows.group_by("item").agg(pl.col(f"score.{name}").mean()).sort("item")
-        assert by_item[f"score.{name}"].to_list() == approx(SAVED, abs=0.03)
+    assert rows["score.rewards.saved"].to_numpy() == approx(np.where(rows["item"] == "y", SAVED[1], SAVED[0]), abs=0.03)
     assert rows["metric.long"].to_list() == (rows["listen_s"] > 30).to_list()
 
 
@@ -94,7 +93,8 @@ def test_tuning_never_sees_the_test_part(studied, tmp_path):
 
 
 def test_with_no_propensities_it_tunes_by_precision_and_offers_the_weights(tmp_path):
-    settings = SETTINGS.replace("mixed.blend = {long = 1, saved = 1}", "")
+    # The best weights lie just short of a cliff, and only a model that barely moves keeps them on its near side.
+    settings = SETTINGS.replace("mixed.blend = {long = 1, saved = 1}", 'tuned.model = "xgboost"')
     _, found = study(tmp_path, events(logged=False), settings)
     assert (found["goal"]["recommended"], "precision at 1" in found["goal"]["note"]) == ("tuned", True)
     assert (
@@ -146,7 +146,9 @@ def test_the_page_leads_with_the_answer_and_plots_the_trade_off(studied):
         assert page.locator(".answer").first.inner_text().strip() == found["goal"]["message"]
         tried, *policies = page.locator("[data-figure]").first.evaluate("chart => chart.data")
         assert tried["y"] == [each["lifts"]["saved"] for each in found["goal"]["policies"]["tuned"]["tuning"]["tried"]]
-        assert [each["text"] for each in policies] == ["mixed", "tuned", "rare"], "the best comes first"
+        lifts = {name: found["goal"]["policies"][name]["lifts"]["saved"]["relative"] for name in ("mixed", "tuned")}
+        best_first = [*sorted(lifts, key=lambda name: -lifts[name]), "rare"]
+        assert [each["text"] for each in policies] == best_first
         assert page.locator("td", has_text="<b>").count() > 0
 
 

@@ -49,7 +49,7 @@ class Evaluation:
             self._probabilities[LOGGED] = np.tile(part.propensity[self._evaluable], (len(_KINDS), 1))
         self.slots = None
         if corrects_slots and np.ptp(part.position):
-            self.slots = SlotEffects(part.position, scored.scores, self._bootstrap)
+            self.slots = SlotEffects(part.position, self._lists, scored.scores, self._bootstrap)
         self._effects: dict[str, Floats] = {}
 
     def evidence(self, model: str) -> dict[str, Evidence]:

@@ -18,10 +18,10 @@ class RankedLists(NamedTuple):
     @classmethod
     def of(cls, part: Sample) -> Self:
         own_decisions = -1 - np.arange(len(part))  # an impression that names no decision is one by itself
-        slates = cls(number=_numbered(np.where(part.decision != 0, part.decision, own_decisions)), are_decisions=True)
+        slates = cls(number=numbered(np.where(part.decision != 0, part.decision, own_decisions)), are_decisions=True)
         if len(np.unique(part.user[slates.can_be_ranked])) >= MIN_USERS:
             return slates
-        return cls(number=_numbered(part.user), are_decisions=False)
+        return cls(number=numbered(part.user), are_decisions=False)
 
     @property
     def can_be_ranked(self) -> Array:
@@ -34,6 +34,6 @@ class RankedLists(NamedTuple):
         return np.unique(self.number, return_index=True)[1][self.number]
 
 
-def _numbered(keys: Ints) -> Ints:
+def numbered(keys: Ints) -> Ints:
     """Replaces each key with its rank among the distinct keys."""
     return np.unique(keys, return_inverse=True)[1]

@@ -45,12 +45,11 @@ class ServedRankers:
         found = {}
         for key, (policy, weights) in self._policies.items():
             snapshot = self._run.serving(policy)
-            if snapshot.rule.scores:
-                found[key] = batch.score(snapshot.rule.scores)
-                continue
             learned = {reward: weight for reward, weight in weights.items() if reward in snapshot.models}
+            snapshot = snapshot.with_weights(learned)
+            logged = snapshot.acting_rule.scores
             with named_errors(policy, self._design.declared.policies[policy].model):
-                found[key] = snapshot.with_weights(learned).scores(predictions)
+                found[key] = batch.score(logged) if logged else snapshot.scores(predictions)
         for name in self._scores:
             found[SCORE + name] = batch.score(name)
         for key in map(popularity_of, self._design.metrics):

@@ -2,67 +2,95 @@
 
 In the position-based model an impression earns its slot's effect times its item's appeal. A logger puts its favourites
 first, so a slot's plain mean has both. Items that the logger scored alike have a like appeal, and reach different slots
-only by what else was on offer. So slots are compared within bins of that score.
+only by what else was on offer. So slots are compared within bins of that score. Eager users tend to get high scores for
+every item, so there are also bins of each list's mean score.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.study import SCORE
 from longplay.studies.bootstrap import Bootstrap
+from longplay.studies.lists import numbered
 
 _SLOTS = 32
 """The most effects that are estimated. Positions that have fewer impressions than that share one."""
-_BINS = 20
+_SCORE_BINS = 20
+_LIST_BINS = 8
 _MOST_CORRELATION = 0.99
 """Above this correlation of bins and slots, too few like items are in different slots to tell the two apart."""
-_MOST_ROUNDS = 500
-_TOLERANCE = 1e-5
+_ROUNDS = 1000
+_LARGEST_STEP = 5.0
+"""The most by which a resample moves the logarithm of an effect. A larger step says only that nothing is known."""
 
 
 class SlotEffects:
     """The effects of the slots of some impressions, in every resample. `scores` are by ranker."""
 
-    def __init__(self, position: Ints, scores: Mapping[str, Floats], bootstrap: Bootstrap) -> None:
+    def __init__(self, position: Ints, lists: Ints, scores: Mapping[str, Floats], bootstrap: Bootstrap) -> None:
         self._bootstrap = bootstrap
         self.slot = _bins(position, _SLOTS)
         """The number of each impression's slot, from 0."""
         self.positions = [int(position[self.slot == slot].min()) for slot in range(self.slot.max() + 1)]
         """The first position of each slot."""
-        correlations = {name: _correlation(self.slot, _bins(each, _BINS)) for name, each in scores.items()}
+        correlations = {}
+        for name, each in scores.items():
+            own, of_list = _score_bins(each, lists)
+            correlations[name] = _correlation(self.slot, numbered(own * _LIST_BINS + of_list))
         self.inseparable = {name for name, value in correlations.items() if value > _MOST_CORRELATION}
         """The rankers whose scores all but give the slot."""
         usable = [name for name in scores if name not in self.inseparable]
         logged = [name for name in usable if name.startswith(SCORE)]
         self.control = max(logged or usable, key=correlations.__getitem__, default=None)
         """The ranker within whose bins the slots are compared. It is the one that is most like the logger."""
-        self._bin = _bins(scores[self.control], _BINS) if self.control else np.zeros(len(position), np.int64)
+        self._factors = [self.slot, *(_score_bins(scores[self.control], lists) if self.control else ())]
 
     def of(self, metric: Floats) -> Floats:
         """Returns the effects on a metric, by draw and slot. That of the average impression is 1.
 
-        They are fitted by iterative proportional fitting, which finds the estimates of a Poisson regression.
+        They are those of a Poisson regression on the slot and the bins. Each resample takes one Newton step from there.
         """
-        bootstrap = self._bootstrap
-        users = bootstrap.users
-        slots = len(self.positions)
-        bins = int(self._bin.max()) + 1
-        cells = self.slot * bins + self._bin
-        counts = bootstrap.sums(users, cells, slots * bins, np.ones(len(metric))).reshape(-1, slots, bins)
-        by_slot = bootstrap.sums(users, self.slot, slots, metric)
-        by_bin = bootstrap.sums(users, self._bin, bins, metric)
-        shares = counts.sum(axis=2) / counts.sum(axis=(1, 2))[:, None]
-        effects = np.ones_like(by_slot)
-        for _ in range(_MOST_ROUNDS):
-            before = effects
-            appeal = quotient_or_zero(by_bin, np.einsum("dsb,ds->db", counts, effects))
-            effects = quotient_or_zero(by_slot, np.einsum("dsb,db->ds", counts, appeal))
-            effects = quotient_or_zero(effects, (shares * effects).sum(axis=1, keepdims=True))
-            if np.abs(effects - before).max() < _TOLERANCE:
-                break
-        return effects
+        sizes = [int(factor.max()) + 1 for factor in self._factors]
+        cells, cell = np.unique(np.ravel_multi_index(self._factors, sizes), return_inverse=True)
+        levels = np.unravel_index(cells, sizes)
+        counts = np.bincount(cell)
+        effects, expected = _fitted(levels, counts, np.bincount(cell, metric))
+
+        design = np.hstack([np.eye(size)[level] for size, level in zip(sizes, levels, strict=True)])
+        information = design.T @ (expected[:, None] * design)
+        residuals = metric - (expected / counts)[cell]
+        users = self._bootstrap.users
+        pairs = zip(self._factors, sizes, strict=True)
+        gradients = np.hstack([self._bootstrap.sums(users, factor, size, residuals) for factor, size in pairs])
+        steps = gradients @ np.linalg.pinv(information, 1e-10, hermitian=True)[:, : sizes[0]]
+        draws = effects * np.exp(np.clip(steps, -_LARGEST_STEP, _LARGEST_STEP))
+        shares = np.bincount(self.slot) / len(self.slot)
+        return quotient_or_zero(draws, (draws @ shares)[:, None])
+
+
+def _fitted(levels: Sequence[Ints], counts: Ints, earned: Floats) -> tuple[Floats, Floats]:
+    """Returns the effects of the first factor, and what each cell is expected to earn, by proportional fitting.
+
+    `levels` has each cell's level of each factor.
+    """
+    effects = np.ones(levels[0].max() + 1)
+    expected = counts.astype(float)
+    totals = [np.bincount(level, earned) for level in levels]
+    for _ in range(_ROUNDS):
+        for factor, level in enumerate(levels):
+            change = quotient_or_zero(totals[factor], np.bincount(level, expected))
+            expected *= change[level]
+            if factor == 0:
+                effects *= change
+    return effects, expected
+
+
+def _score_bins(scores: Floats, lists: Ints) -> tuple[Ints, Ints]:
+    """Returns each impression's bin by its own score, and by those of its list."""
+    own = _bins(scores, _SCORE_BINS)
+    return own, _bins((np.bincount(lists, own) / np.bincount(lists))[lists], _LIST_BINS)
 
 
 def quotient_or_zero(above: Floats, below: Floats) -> Floats:
@@ -78,7 +106,7 @@ def _bins(values: Array, count: int) -> Ints:
     """
     values = np.nan_to_num(values, nan=-np.inf)
     lower = np.searchsorted(np.sort(values), values)
-    return np.unique(lower * count // len(values), return_inverse=True)[1]
+    return numbered(lower * count // len(values))
 
 
 def _correlation(slot: Ints, bins: Ints) -> float:
