@@ -27,6 +27,8 @@ mixed.blend = {long = 1, saved = 1}
 tuned.blend = "auto"
 theirs = {reward = "long", explore = "index"}
 """
+TUNED_TREES = SETTINGS + 'tuned.model = "xgboost"\n'
+"""The best weights lie just short of a cliff, and only models that barely move stay on its near side."""
 KINDS, STREAMED, SAVED = ["a", "<b>"], [[0.8, 0.7], [0.8, 0.1]], [0.1, 0.4]
 """Saves are cheap for the first kind of user alone, so the best blend gives +150% for −6%."""
 
@@ -51,7 +53,7 @@ def study(folder, log, settings=SETTINGS):
 @pytest.fixture(scope="module")
 def studied(tmp_path_factory):
     folder = tmp_path_factory.mktemp("goal")
-    return folder, *study(folder, events())
+    return folder, *study(folder, events(), TUNED_TREES)
 
 
 def test_it_leads_with_the_blend_that_meets_the_goal_and_rejects_the_reward_that_costs_too_much(studied):
@@ -86,15 +88,14 @@ def test_each_test_rows_scores_are_written_and_a_blend_is_the_mean_of_separate_m
 
 
 def test_tuning_never_sees_the_test_part(studied, tmp_path):
-    usual, blind = studied[2]["goal"], study(tmp_path, events(test_part_saves=False))[1]["goal"]
+    usual, blind = studied[2]["goal"], study(tmp_path, events(test_part_saves=False), TUNED_TREES)[1]["goal"]
     for key in "blend", "tuning":
         assert blind["policies"]["tuned"][key] == usual["policies"]["tuned"][key]
     assert "has earned no saved" in blind["message"]
 
 
 def test_with_no_propensities_it_tunes_by_precision_and_offers_the_weights(tmp_path):
-    # The best weights lie just short of a cliff, and only a model that barely moves keeps them on its near side.
-    settings = SETTINGS.replace("mixed.blend = {long = 1, saved = 1}", 'tuned.model = "xgboost"')
+    settings = TUNED_TREES.replace("mixed.blend = {long = 1, saved = 1}", "")
     _, found = study(tmp_path, events(logged=False), settings)
     assert (found["goal"]["recommended"], "precision at 1" in found["goal"]["note"]) == ("tuned", True)
     assert (

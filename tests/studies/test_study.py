@@ -27,6 +27,9 @@ SETTINGS = """
 [join]
 window = "12h"
 
+[history]
+plays = 0
+
 [rewards.long]
 kind = "threshold"
 seconds = 900
@@ -76,7 +79,7 @@ def test_the_values_are_the_true_ones(studied):
             assert values["greedy_snips"] == approx(truth[learned.argmax()], abs=0.045)
             assert values["precision_at_1"] == approx(truth[learned.argmax()], abs=0.1)  # of 150 users
     importance = found["models"]["mean_global"]["importance"]
-    assert {name for name in importance if not name.startswith("history.")} <= {
+    assert set(importance) <= {
         f"item.{HOSTILE}",
         "item",
         "context.noise",
