@@ -184,13 +184,18 @@ class Twin:
         plays = self.plays(event["user"], time_ms)
 
         def listened(has):
+            """Returns the plays and the seconds, each in all and of late, in the order that breaks ties."""
+            capped = 0
+            recent_capped = 0
             seconds = 0
             recent = 0
             for play in filter(has, plays):
-                age_ms = time_ms - play["time"] - self.play_lag_ms
+                weight = 0.5 ** ((time_ms - play["time"] - self.play_lag_ms) / (self.history.keep / 14))
+                capped += min(math.ceil(play["listen_s"]), 60)
+                recent_capped += min(math.ceil(play["listen_s"]), 60) * weight
                 seconds += math.ceil(play["listen_s"])
-                recent += math.ceil(play["listen_s"]) * 0.5 ** (age_ms / (self.history.keep / 14))
-            return seconds, recent
+                recent += math.ceil(play["listen_s"]) * weight
+            return capped, recent_capped, seconds, recent
 
         def values(features, name):
             value = features.get(name, [])
@@ -199,22 +204,25 @@ class Twin:
         def of_value(name, value):
             return listened(lambda play: value in values(self.catalogue(play["item"], time_ms), name))
 
-        all_seconds, all_recent = listened(lambda play: True)
+        total = listened(lambda play: True)
         found = []
         for candidate in self.inline(event)["candidates"]:
             sums = {
-                "all": (all_seconds, all_recent),
+                "all": total,
                 "item": listened(lambda play, c=candidate: play["item"] == c["id"]),
             }
             for name in self.by:
-                sums[name] = max((of_value(name, each) for each in values(candidate["features"], name)), default=(0, 0))
+                sums[name] = max(
+                    (of_value(name, each) for each in values(candidate["features"], name)), default=(0, 0, 0, 0)
+                )
             found.append({})
-            for group, (seconds, recent) in sums.items():
+            for group, (capped, recent_capped, seconds, recent) in sums.items():
                 if seconds:
                     found[-1] |= {
                         f"history.{group}.time": math.log1p(seconds / 60),
-                        f"history.{group}.share": seconds / all_seconds,
+                        f"history.{group}.share": capped / total[0],
                         f"history.{group}.recent_time": math.log1p(recent / 60),
-                        f"history.{group}.recent_share": recent / all_recent,
+                        f"history.{group}.recent_share": recent_capped / total[1],
+                        f"history.{group}.plays": math.log1p(capped / 60),
                     }
         return found

@@ -2,17 +2,23 @@
 
 | part | what it adds up | how it is learned |
 |---|---|---|
-| The context's main effects | A weight for each feature of the context | AdaGrad |
-| The candidate's main effects | A weight for each of its features, and for its id | AdaGrad |
-| The crosses | The vector of `bandit.crosses` | AdaGrad |
+| The context | A weight for each of its features | AdaGrad, with a gain |
+| The candidate's features | A weight for each | AdaGrad, with a gain |
+| Its numbers | A weight for the narrow range in which each lies, so an effect may bend | AdaGrad, with a gain |
+| The item | A weight for its id | AdaGrad, with a gain |
+| The crosses | The vector of `bandit.crosses` | AdaGrad, with a gain |
 | The position | A weight for each | AdaGrad |
-| The terms | A constant, the base score and history | A Kalman filter |
+| The terms | A constant, the item's exposure, the base score and history | A Kalman filter |
 
-The first three are each multiplied by a gain, which the filter learns along with the terms. An AdaGrad weight is its
-learning rate times a sum of steps, so to learn a part's gain is to learn its rate. The filter sees each part as it was
-before the impression was learned, so a part that only fits noise loses its gain.
+A gain multiplies its part, and the filter learns it along with the terms. An AdaGrad weight is its learning rate times
+a sum of steps, so to learn a part's gain is to learn its rate. The filter sees each part as it was before the
+impression was learned, so a part that only fits noise loses its gain.
+
+Exposure is the logarithm of how much has been learned of an item. A log seldom shows what its ranker thought poor,
+and this lets the model learn that such an item is not an average one.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +26,7 @@ import numpy as np
 from longplay.bandit.crosses import CANDIDATE_SIDE, CONTEXT_SIDE, cross, mixed, vector
 from longplay.bandit.terms import BASE_SCORE, BASE_WEIGHT, FIRST_POSITION, POSITIONS, position_terms, terms_of
 from longplay.features.batch import FeatureBatch, Keys, Singles
+from longplay.features.scan import MAGNITUDE
 from longplay.kernels.compiling import inlined, kernel, prefetch
 from longplay.schemas.columns import Array, Floats, Ints
 
@@ -28,15 +35,34 @@ WEIGHT = 0
 _SQUARES = 1  # the sum of squared gradients
 _SUMMED = 2  # a cross's value in the vector that is being learned, and 0 between steps
 
-# The places of the filter's coefficients.
+# The places of the filter's coefficients. Those before the constant are the gains.
 CONTEXT_GAIN = 0
-CANDIDATE_GAIN = 1
-CROSS_GAIN = 2
-CONSTANT = 3
-FIRST_TERM = 4
+FEATURE_GAIN = 1
+RANGE_GAIN = 2
+ITEM_GAIN = 3
+CROSS_GAIN = 4
+CONSTANT = 5
+EXPOSURE = 6
+FIRST_TERM = 7
 _COEFFICIENTS = FIRST_TERM + FIRST_POSITION
 
-TUNE = np.array([0.02, 10.0, 10.0, 1e-6, 1e-7, 0.3, 1.0, 0.05, 1.0, 0.3, 0.5, 1.0, 0.0, 0.0, 0.0, 0.0])
+_OWNERS = (ITEM_GAIN, FEATURE_GAIN, ITEM_GAIN, CONTEXT_GAIN, ITEM_GAIN, FEATURE_GAIN, ITEM_GAIN, RANGE_GAIN)
+"""The part that owns a slot of the main effects, by the slot's last three bits. A slot can have only one gain."""
+
+_FIRST_GAINS = 0.3, 0.5, 0.5, 0.5, 2.0
+_LEAST_GAIN = 0.01
+_MOST_GAIN = 10.0
+_SMALL_VARIANCE = 0.05
+"""This is the prior variance of the gains, of exposure and of the base score."""
+_HISTORY_VARIANCE = 0.3
+_DRIFT = 2e-7
+"""Each impression adds this to the variance of each coefficient, so the filter never stops learning."""
+_CONSTANT_DRIFT = 1e-5
+_LEAST_CURVATURE = 1e-4
+_EPS_FACTOR = 10.0
+_POSITION_RATE = 2.0
+_RANGES_IN_A_DEVIATION = 4.0
+_EXPOSURE_MEMORY = 1000
 
 
 class Parameters(NamedTuple):
@@ -49,49 +75,84 @@ class Parameters(NamedTuple):
     covariance: Floats
     prior: Floats
     """The variance of each coefficient before anything is learned."""
+    usual_exposure: Floats
+    """The mean exposure of the latest shown items, and how many that is of."""
 
     @classmethod
     def within(cls, state: Floats) -> "Parameters":
-        slots = (len(state) - size_of_state(0)) // 5
-        shapes = _shapes(slots)
-        parts = np.split(state, np.cumsum([np.prod(shape) for shape in shapes])[:-1])
+        size_of_a_slot = _size(1) - _size(0)
+        shapes = _shapes((len(state) - _size(0)) // size_of_a_slot)
+        parts = np.split(state, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
         return cls(*(part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)))
 
 
 def _shapes(slots: int) -> list[tuple[int, ...]]:
-    return [(slots, 3), (slots, 2), (POSITIONS, 2), (_COEFFICIENTS,), (_COEFFICIENTS, _COEFFICIENTS), (_COEFFICIENTS,)]
+    """Returns the shape of each field of `Parameters`. They are part of the stored format."""
+    filter_shapes = [(_COEFFICIENTS,), (_COEFFICIENTS, _COEFFICIENTS), (_COEFFICIENTS,)]
+    return [(slots, 3), (slots, 2), (POSITIONS, 2), *filter_shapes, (2,)]
 
 
-def size_of_state(slots: int) -> int:
-    return sum(int(np.prod(shape)) for shape in _shapes(slots))
+def _size(slots: int) -> int:
+    return sum(map(math.prod, _shapes(slots)))
 
 
 def unlearned_state(bits: int) -> Floats:
-    state = np.zeros(size_of_state(2**bits))
+    state = np.zeros(_size(2**bits))
     parameters = Parameters.within(state)
-    parameters.coefficients[:CONSTANT] = TUNE[9:12]
+    parameters.coefficients[:CONSTANT] = _FIRST_GAINS
     parameters.coefficients[FIRST_TERM + BASE_SCORE] = BASE_WEIGHT
-    parameters.prior[:] = TUNE[5]
-    parameters.prior[:CONSTANT] = TUNE[7]
-    parameters.prior[CONSTANT] = TUNE[6]
-    parameters.prior[FIRST_TERM + BASE_SCORE] = 0.05
+    parameters.prior[:] = _HISTORY_VARIANCE
+    parameters.prior[: FIRST_TERM + BASE_SCORE + 1] = _SMALL_VARIANCE
+    parameters.prior[CONSTANT] = 1.0
     np.fill_diagonal(parameters.covariance, parameters.prior)
     return state
 
 
 @inlined
-def _main_slot(key: np.uint32, side: np.uint64, bits: int) -> np.uint64:
-    """The context has the odd slots and the candidates have the even ones, since each side has a gain of its own."""
-    slot = mixed(key, side) >> np.uint64(64 - bits)
-    return slot | np.uint64(1) if side == CONTEXT_SIDE else slot & ~np.uint64(1)
+def _item_slot(key: np.uint32, shift: np.uint64) -> np.uint64:
+    return (mixed(key, CANDIDATE_SIDE) >> shift) & ~np.uint64(0b001)
+
+
+@inlined
+def _feature_slot(key: np.uint32, shift: np.uint64) -> np.uint64:
+    return (mixed(key, CANDIDATE_SIDE) >> shift) & ~np.uint64(0b010) | np.uint64(0b001)
+
+
+@inlined
+def _context_slot(key: np.uint32, shift: np.uint64) -> np.uint64:
+    return (mixed(key, CONTEXT_SIDE) >> shift) & ~np.uint64(0b100) | np.uint64(0b011)
+
+
+@inlined
+def _range_slot(key: np.uint32, value: float, shift: np.uint64) -> np.uint64:
+    """A scaled value is within six standard deviations. Beyond eight, which only river's interface has, all are one."""
+    number = np.uint64((min(max(value, -8.0), 8.0) + 8) * _RANGES_IN_A_DEVIATION)
+    return (mixed(key, CANDIDATE_SIDE) * (number * CONTEXT_SIDE | np.uint64(1)) >> shift) | np.uint64(0b111)
 
 
 def with_gains(parameters: Parameters) -> Singles:
-    """Returns the main effects, each times the gain of its side."""
-    weights = parameters.main_effects[:, WEIGHT].astype(np.float32)
-    weights[1::2] *= np.float32(parameters.coefficients[CONTEXT_GAIN])
-    weights[::2] *= np.float32(parameters.coefficients[CANDIDATE_GAIN])
+    """Returns the main effects, each times its gain. An item's includes what its exposure is worth."""
+    weights = np.empty(len(parameters.main_effects), np.float32)
+    _with_gains(parameters.main_effects, parameters.coefficients, weights)
     return weights
+
+
+def constant_of(parameters: Parameters) -> float:
+    """Returns the log odds of a candidate of which nothing is known."""
+    coefficients = parameters.coefficients
+    return float(coefficients[CONSTANT] - coefficients[EXPOSURE] * parameters.usual_exposure[0])
+
+
+@kernel
+def _with_gains(main_effects: Floats, coefficients: Floats, weights: Singles) -> None:
+    for slot in range(len(weights)):
+        weight = 0.0
+        if main_effects[slot, _SQUARES]:
+            owner = _OWNERS[slot & 0b111]
+            weight = coefficients[owner] * main_effects[slot, WEIGHT]
+            if owner == ITEM_GAIN:
+                weight += coefficients[EXPOSURE] * np.log1p(main_effects[slot, _SQUARES])
+        weights[slot] = weight
 
 
 @kernel
@@ -112,16 +173,20 @@ def add_uncrossed(
     scores: Floats,
 ) -> None:
     """Adds the main effects, the first `width` terms and the position to `scores`, and then applies the link."""
+    shift = np.uint64(64 - bits)
     for impression in range(len(context)):
         shared = term_weights[positions[impression]] if positions[impression] >= 0 else 0.0
         if len(main_effects):
             for n in range(context[impression], start[first[impression]]):
-                shared += main_effects[_main_slot(keys[n], CONTEXT_SIDE, bits)] * values[n]
+                shared += main_effects[_context_slot(keys[n], shift)] * values[n]
         for candidate in range(np.uint64(first[impression]), np.uint64(first[impression + 1])):
             total = shared
             if len(main_effects):
-                for n in range(np.uint64(start[candidate]), np.uint64(stop[candidate])):
-                    total += main_effects[_main_slot(keys[n], CANDIDATE_SIDE, bits)] * values[n]
+                total += main_effects[_item_slot(keys[start[candidate]], shift)]
+                for n in range(np.uint64(start[candidate] + 1), np.uint64(stop[candidate])):
+                    total += main_effects[_feature_slot(keys[n], shift)] * values[n]
+                    if keys[n] & MAGNITUDE:
+                        total += main_effects[_range_slot(keys[n], values[n], shift)]
             for term in range(width):
                 total += term_weights[term] * terms[candidate, term]
             raw = scores[candidate] + total
@@ -134,10 +199,9 @@ def add_uncrossed(
 def predict_one(parameters: Parameters, batch: FeatureBatch, bits: int) -> float:
     """Predicts for a lone candidate with no terms, without the cost of freezing the model."""
     slots, values = vector(batch, 0, 0, bits)
-    parts = np.ones(FIRST_TERM)
-    _add_up_main_effects(
-        parameters.main_effects, bits, batch.keys, batch.values, 0, batch.start[0], batch.stop[0], parts
-    )
+    parts = np.empty(FIRST_TERM)
+    spans = 0, batch.start.item(0), batch.stop.item(0)
+    _add_up_main_effects(parameters, bits, batch.keys, batch.values, spans, parts)
     parts[CROSS_GAIN] = parameters.crosses[slots, WEIGHT] @ values
     logit = parameters.coefficients[:FIRST_TERM] @ parts
     return float(1 / (1 + np.exp(min(-logit, 700.0))))
@@ -145,16 +209,31 @@ def predict_one(parameters: Parameters, batch: FeatureBatch, bits: int) -> float
 
 @kernel
 def _add_up_main_effects(
-    main_effects: Floats, bits: int, keys: Keys, values: Floats, context: int, start: int, stop: int, parts: Floats
+    parameters: Parameters, bits: int, keys: Keys, values: Floats, spans: tuple[int, int, int], parts: Floats
 ) -> None:
+    """Fills in the `parts` before the terms, but for the crosses.
+
+    `spans` says where the context starts, where the candidate does, and where that stops.
+    """
+    context, start, stop = spans
+    table = parameters.main_effects
+    shift = np.uint64(64 - bits)
     of_context = 0.0
     for n in range(context, start):
-        of_context += main_effects[_main_slot(keys[n], CONTEXT_SIDE, bits), WEIGHT] * values[n]
-    of_candidate = 0.0
-    for n in range(start, stop):
-        of_candidate += main_effects[_main_slot(keys[n], CANDIDATE_SIDE, bits), WEIGHT] * values[n]
+        of_context += table[_context_slot(keys[n], shift), WEIGHT] * values[n]
+    of_features = 0.0
+    of_ranges = 0.0
+    for n in range(start + 1, stop):
+        of_features += table[_feature_slot(keys[n], shift), WEIGHT] * values[n]
+        if keys[n] & MAGNITUDE:
+            of_ranges += table[_range_slot(keys[n], values[n], shift), WEIGHT]
+    item = _item_slot(keys[start], shift)
     parts[CONTEXT_GAIN] = of_context
-    parts[CANDIDATE_GAIN] = of_candidate
+    parts[FEATURE_GAIN] = of_features
+    parts[RANGE_GAIN] = of_ranges
+    parts[ITEM_GAIN] = table[item, WEIGHT]
+    parts[CONSTANT] = 1.0
+    parts[EXPOSURE] = np.log1p(table[item, _SQUARES]) - parameters.usual_exposure[0]
 
 
 def learn(parameters: Parameters, shown: FeatureBatch, targets: Floats, bits: int, rate: float, eps: float) -> None:
@@ -164,10 +243,10 @@ def learn(parameters: Parameters, shown: FeatureBatch, targets: Floats, bits: in
     slots = np.empty((2, sizes.max()), np.uint64)
     values = np.empty((2, sizes.max()))
     terms = terms_of(shown)
-    room = np.empty((2, FIRST_TERM + terms.shape[1]))
+    parts, moved = np.empty((2, FIRST_TERM + terms.shape[1]))
     positions = position_terms(shown) - FIRST_POSITION
-    features = shown.keys, shown.values, shown.context, shown.start, shown.stop
-    _learn(parameters, *features, terms, positions, sizes, targets, bits, rate, eps, slots, values, room, TUNE)
+    examples = shown.keys, shown.values, shown.context, shown.start, shown.stop, terms, positions, sizes, targets
+    _learn(parameters, *examples, bits, rate, _EPS_FACTOR * eps, slots, values, parts, moved)
 
 
 @kernel
@@ -187,12 +266,10 @@ def _learn(
     eps: float,
     slots: Array,
     values: Floats,
-    room: Floats,
-    tune: Floats,
+    parts: Floats,
+    moved: Floats,
 ) -> None:
     crosses = parameters.crosses
-    main_effects = parameters.main_effects
-    parts = room[0]
     # Waiting for memory is much of a step, so the next impression's rows are fetched during this one's update.
     for impression in range(-1, len(targets)):  # the first round only looks ahead
         own = impression & 1
@@ -206,13 +283,12 @@ def _learn(
 
         # 1. Add up each part, and predict.
         spans = context[impression], starts[impression], stops[impression]
-        _add_up_main_effects(main_effects, bits, keys, features, spans[0], spans[1], spans[2], parts)
+        _add_up_main_effects(parameters, bits, keys, features, spans, parts)
         of_crosses = 0.0
         for n in range(sizes[impression]):
             of_crosses += crosses[slots[own, n], WEIGHT] * values[own, n]
             crosses[slots[own, n], _SUMMED] += values[own, n]  # crosses that collide are one, and take one step
         parts[CROSS_GAIN] = of_crosses
-        parts[CONSTANT] = 1.0
         for term in range(terms.shape[1]):
             parts[FIRST_TERM + term] = terms[impression, term]
         position = positions[impression]
@@ -223,18 +299,10 @@ def _learn(
         error = predicted - targets[impression]
 
         # 2. Take a step in each.
-        _filter(parameters, parts, error, predicted * (1 - predicted), room[1], tune)
+        _filter(parameters, parts, error, max(predicted * (1 - predicted), _LEAST_CURVATURE), moved)
+        _step_main_effects(parameters.main_effects, bits, keys, features, spans, error, rate, eps)
         if position >= 0:
-            _step(parameters.positions, position, error, tune[8] * rate, tune[2] * eps)
-        context_rate = rate / np.sqrt(max(starts[impression] - context[impression], 1))
-        for n in range(context[impression], starts[impression]):
-            slot = _main_slot(keys[n], CONTEXT_SIDE, bits)
-            _step(main_effects, slot, error * features[n], context_rate, tune[2] * eps)
-        feature_rate = rate / np.sqrt(stops[impression] - starts[impression]) * (1 - tune[12])
-        for n in range(starts[impression], stops[impression]):
-            slot = _main_slot(keys[n], CANDIDATE_SIDE, bits)
-            own_rate = rate if n == starts[impression] else feature_rate
-            _step(main_effects, slot, error * features[n], own_rate, tune[2] * eps)
+            _step(parameters.positions, position, error, _POSITION_RATE * rate, eps)
         ahead = sizes[following]
         for n in range(sizes[impression]):
             if n < ahead:
@@ -243,6 +311,9 @@ def _learn(
             gradient = error * crosses[slot, _SUMMED]
             crosses[slot, _SUMMED] = 0.0
             _step(crosses, slot, gradient, rate, eps)
+        usual = parameters.usual_exposure
+        usual[1] = min(usual[1] + 1, _EXPOSURE_MEMORY)
+        usual[0] += parts[EXPOSURE] / usual[1]
 
 
 @inlined
@@ -252,7 +323,32 @@ def _step(table: Floats, slot: int, gradient: float, rate: float, eps: float) ->
 
 
 @inlined
-def _filter(parameters: Parameters, parts: Floats, error: float, curvature: float, moved: Floats, tune: Floats) -> None:
+def _step_main_effects(
+    table: Floats,
+    bits: int,
+    keys: Keys,
+    values: Floats,
+    spans: tuple[int, int, int],
+    error: float,
+    rate: float,
+    eps: float,
+) -> None:
+    """The more features a side has, the smaller is the step of each. The id's is always whole."""
+    context, start, stop = spans
+    shift = np.uint64(64 - bits)
+    context_rate = rate / np.sqrt(max(start - context, 1))
+    for n in range(context, start):
+        _step(table, _context_slot(keys[n], shift), error * values[n], context_rate, eps)
+    _step(table, _item_slot(keys[start], shift), error, rate, eps)
+    feature_rate = rate / np.sqrt(stop - start)
+    for n in range(start + 1, stop):
+        _step(table, _feature_slot(keys[n], shift), error * values[n], feature_rate, eps)
+        if keys[n] & MAGNITUDE:
+            _step(table, _range_slot(keys[n], values[n], shift), error, feature_rate, eps)
+
+
+@inlined
+def _filter(parameters: Parameters, parts: Floats, error: float, curvature: float, moved: Floats) -> None:
     """Takes one step of an extended Kalman filter. `moved` is scratch space, for the covariance times the parts."""
     covariance = parameters.covariance
     coefficients = parameters.coefficients
@@ -267,8 +363,7 @@ def _filter(parameters: Parameters, parts: Floats, error: float, curvature: floa
     variance = 0.0
     for n in range(size):
         variance += parts[n] * moved[n]
-    curvature = max(curvature, error * error * tune[13], 1e-4)
-    damping = 1 / (1 + curvature * variance)
+    damping = 1 / (1 + curvature * max(variance, 0.0))
     root = np.sqrt(curvature * damping)
     for n in range(size):
         coefficients[n] -= error * damping * moved[n]
@@ -279,6 +374,6 @@ def _filter(parameters: Parameters, parts: Floats, error: float, curvature: floa
             covariance[row, n] -= factor * moved[n]
     for n in range(size):
         if covariance[n, n] < parameters.prior[n]:
-            covariance[n, n] += tune[3] if n < CONSTANT else tune[4]
+            covariance[n, n] += _CONSTANT_DRIFT if n == CONSTANT else _DRIFT
     for gain in range(CONSTANT):
-        coefficients[gain] = min(max(coefficients[gain], tune[0]), tune[1])
+        coefficients[gain] = min(max(coefficients[gain], _LEAST_GAIN), _MOST_GAIN)

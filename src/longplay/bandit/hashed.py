@@ -7,7 +7,7 @@ import numpy as np
 from river import base
 
 from longplay.bandit import additive
-from longplay.bandit.additive import CONSTANT, CROSS_GAIN, FIRST_TERM, WEIGHT, Parameters
+from longplay.bandit.additive import CROSS_GAIN, FIRST_TERM, WEIGHT, Parameters
 from longplay.bandit.scorers import LinearScorer
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_candidate, hash_features
@@ -79,7 +79,7 @@ class HashedRegressor(base.Regressor):
         crosses *= np.float32(coefficients[CROSS_GAIN])
         return LinearScorer(
             weights=crosses,
-            intercept=float(coefficients[CONSTANT]),
+            intercept=additive.constant_of(parameters),
             logistic=True,
             main_effects=additive.with_gains(parameters),
             terms=np.append(coefficients[FIRST_TERM:], parameters.positions[:, WEIGHT]),

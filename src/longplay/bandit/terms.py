@@ -34,8 +34,8 @@ TERMS = FIRST_POSITION + POSITIONS
 
 BASE_WEIGHT = 0.5
 """The log odds that one standard deviation of the base score is worth, before anything is learned."""
-_TIME_SCALE = 0.2
-"""This brings log(1 + minutes) to about the range of a share."""
+_LOG_SCALES = {"time": 0.2, "recent_time": 0.2, "plays": 0.5}
+"""These factors bring the logarithms of history to about the range of a share. Any other measure gives its root."""
 
 SCORE_KEY = np.uint32(MAGNITUDE)
 """The key that falls in the only slot of a base score's scaler."""
@@ -109,7 +109,7 @@ class Inputs(Struct, dict=True):
     def by_name(self, batch: FeatureBatch, impression: int) -> NamedTerms:
         """Returns the terms of one impression of a batch that has them."""
         shared: NamedRow = {}
-        if self.history and batch.history is not None:
+        if self.history and batch.history is not None and batch.history.user_cluster[impression] >= 0:
             shared["history.user_cluster"] = str(batch.history.user_cluster[impression])
         candidates = []
         for terms in terms_of(batch)[batch.first[impression] : batch.first[impression + 1]].tolist():
@@ -120,12 +120,12 @@ class Inputs(Struct, dict=True):
         return NamedTerms(shared=shared, candidates=candidates)
 
     def columns(self, history: History | None) -> tuple[Ints, Singles]:
-        """Returns the column of `history` that has each of its names, or -1, and the factor of each."""
+        """Returns the column of `history` that has each of its names, or -1, and the factor of each, or 0."""
         sent = [] if history is None else history.names
         known = self.__dict__.get("known")
         if known is None or known[0] != sent:
             columns = np.array([sent.index(name) if name in sent else -1 for name in self.names], np.int64)
-            scales = np.array([_TIME_SCALE if name.endswith("time") else 1 for name in self.names], np.float32)
+            scales = np.array([_LOG_SCALES.get(name.rpartition(".")[2], 0) for name in self.names], np.float32)
             known = list(sent), (columns, scales)
             self.__dict__["known"] = known
         return known[1]
@@ -148,7 +148,7 @@ def fill_terms(
         terms[candidate, NO_BASE_SCORE] = 0.0
         for n in range(len(columns)):
             value = history[candidate, np.uint64(columns[n])] if columns[n] >= 0 else np.float32(0)
-            terms[candidate, FIRST_HISTORY + n] = value * scales[n]
+            terms[candidate, FIRST_HISTORY + n] = value * scales[n] if scales[n] else np.sqrt(value)
     for candidate in range(len(scores)):
         if np.isfinite(scores[candidate]):
             terms[candidate, BASE_SCORE] = scale_score(

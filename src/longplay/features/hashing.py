@@ -36,8 +36,8 @@ def hash_position(position: int) -> bytes:
 
 @lru_cache(1024)
 def hash_cluster(cluster: int) -> bytes:
-    """The user's cluster is a category of the context. So is having none."""
-    return hash_features({"\0cluster": str(cluster)})
+    """The user's cluster is a category of the context. A user who has none gets no word."""
+    return hash_features({"\0cluster": str(cluster)}) if cluster >= 0 else b""
 
 
 def key_of(word: bytes) -> int:
@@ -51,6 +51,7 @@ def position_keys(position: Ints) -> Array:
 
 
 def cluster_keys(cluster: Ints) -> Array:
+    """Returns the key of each cluster, or 0 where there is none."""
     clusters, cluster_of = np.unique(cluster, return_inverse=True)
     return np.array([key_of(hash_cluster(each)) for each in clusters.tolist()], np.uint32)[cluster_of]
 

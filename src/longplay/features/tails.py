@@ -26,11 +26,12 @@ _LENGTH = 10  # how long the tail is, from 0 to 1
 SCORING_COLUMNS = 4
 COLUMNS = 11
 
-_MEMORY = 10_000
+_MEMORY = 2000
+"""This is short, since a change of unit looks like a long tail for as long as both units are remembered."""
 _FEWEST = 100
 """The logarithm is not used before so many values, and takes as many again to come in."""
 _SPACING = 16
-_SHORT_TAIL = 0.33
+_SHORT_TAIL = 0.36
 """The log of the ratio of the two means is 0.31 for a uniform number, and σ²/2 for a log-normal one."""
 _LONG_TAIL = 0.5
 _MORE_IF_SIGNED = 0.5

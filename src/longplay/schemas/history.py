@@ -13,11 +13,14 @@ from longplay.schemas.times import Duration
 
 MAX_PLAYS = 1024
 MAX_CATEGORIES = 8
-MEASURES = "time", "share", "recent_time", "recent_share"
+MEASURES = "time", "share", "recent_time", "recent_share", "plays"
 """What history says of each thing that a candidate may have in common with the user's plays.
 
-A time is log(1 + minutes), and a share is of all the user's listening. The recent ones count older plays for less.
+A time is log(1 + minutes), `plays` is log(1 + plays), and a share is of all the user's plays. The recent ones count
+older plays for less.
 """
+WHOLE_PLAY_S = 60.0
+"""A shorter play counts as part of one. A longer one counts as one, so that a night's sleep does not hide a taste."""
 
 
 class HistorySettings(Struct, frozen=True):

@@ -77,20 +77,22 @@ def test_history_of_two_plays_is_as_worked_by_hand():
     ]
     *_, (_, [just_before]), (_, [of_b, of_c]), (_, [of_another]) = Driver(plan_of(BASE)).run(events).features()
     assert just_before["history.genre.share"] == 1
-    # The older play has had one half-life, so of late the two count alike.
+    # The older play has had one half-life, so of late it has as many seconds as the other, and is half a play.
     assert of_c == approx(
         {
             "history.all.time": math.log(16),
             "history.all.share": 1,
             "history.all.recent_time": math.log(11),
             "history.all.recent_share": 1,
+            "history.all.plays": math.log(3),
             "history.genre.time": math.log(11),
-            "history.genre.share": 2 / 3,
+            "history.genre.share": 1 / 2,
             "history.genre.recent_time": math.log(6),
-            "history.genre.recent_share": 1 / 2,
+            "history.genre.recent_share": 1 / 3,
+            "history.genre.plays": math.log(2),
         }
     )
-    assert (of_b["history.item.time"], of_b["history.item.share"]) == approx((math.log(6), 1 / 3))
+    assert (of_b["history.item.time"], of_b["history.item.share"]) == approx((math.log(6), 1 / 2))
     assert of_another == {}
 
 

@@ -1,6 +1,6 @@
 """Works out how much each user has listened to what each candidate has: its id, its cluster and its categories.
 
-These are the card and genre affinities of Dragone et al. (figure 3). The columns are in groups of the four `MEASURES`:
+These are the card and genre affinities of Dragone et al. (figure 3). The columns are in groups of the `MEASURES`:
 one group for all the user's listening, one for the item, one for its cluster, and one for each category.
 """
 
@@ -22,7 +22,7 @@ from longplay.features.store.reading import (
 from longplay.features.store.runs import REMOVED
 from longplay.kernels.compiling import exclusive_kernel, inlined, number_at
 from longplay.schemas.columns import Array, Floats, Ints
-from longplay.schemas.history import MAX_PLAYS, MEASURES
+from longplay.schemas.history import MAX_PLAYS, MEASURES, WHOLE_PLAY_S
 from longplay.schemas.lists import WORD_BYTES, WordLists
 
 GROUPS = "all", "item", "cluster"
@@ -45,11 +45,22 @@ _FEATURES = 3
 _COUNT = 4
 _ITS_CLUSTER = 5
 
+
+class _Listening(NamedTuple):
+    """The sums over some plays."""
+
+    seconds: float
+    recent_seconds: float
+    capped: float
+    """The seconds, of which each play gives `WHOLE_PLAY_S` at most."""
+    recent_capped: float
+
+
 _plays = np.empty((MAX_PLAYS, 6), np.int64)
 _keys = np.zeros(_SLOTS_FOR_EACH_PLAY * MAX_PLAYS, np.int64)
 """A hash table of what one user has played. Its slots are 0 between users."""
-_sums = np.empty((len(_keys), 2))
-"""The seconds of listening to each of those, in all and of late."""
+_sums = np.empty((len(_keys), len(_Listening._fields)))
+"""The `_Listening` of each of those."""
 _used = np.empty(len(_keys), np.int64)
 SCRATCH = _plays, _keys, _sums, _used
 
@@ -128,31 +139,38 @@ def _slot(keys: Ints, slots: int, key: int) -> int:
 
 
 @inlined
-def _add(keys: Ints, sums: Floats, used: Ints, count: int, slots: int, key: int, seconds: float, recent: float) -> int:
+def _add(keys: Ints, sums: Floats, used: Ints, count: int, slots: int, key: int, play: _Listening) -> int:
     """Adds a play to the sums of one key. Returns the new `count` of the slots that are `used`."""
     slot = _slot(keys, slots, key)
     if not keys[slot]:
         keys[slot] = key
-        sums[slot, 0] = 0.0
-        sums[slot, 1] = 0.0
+        for n in range(len(play)):
+            sums[slot, n] = 0.0
         used[count] = slot
         count += 1
-    sums[slot, 0] += seconds
-    sums[slot, 1] += recent
+    for n in range(len(play)):
+        sums[slot, n] += play[n]
     return count
 
 
 @inlined
-def _measure(values: Array, group: int, seconds: float, recent: float, all_seconds: float, all_recent: float) -> None:
-    """Writes one group of a candidate's columns. Of the values of a list, the most listened to counts."""
+def _listening(sums: Floats, slot: int) -> _Listening:
+    return _Listening(sums[slot, 0], sums[slot, 1], sums[slot, 2], sums[slot, 3])
+
+
+@inlined
+def _measure(values: Array, group: int, own: _Listening, total: _Listening) -> None:
+    """Writes one group of a candidate's columns. Of the values of a list, the one with the highest share counts."""
     column = _MEASURES * group
-    share = np.float32(seconds / all_seconds)
-    recent_share = np.float32(recent / all_recent)
-    if share > values[column + 1] or (share == values[column + 1] and recent_share > values[column + 3]):
-        values[column] = np.log(np.float32(1 + seconds / 60))
+    time = np.log(np.float32(1 + own.seconds / 60))
+    share = np.float32(own.capped / total.capped)
+    recent_share = np.float32(own.recent_capped / total.recent_capped)
+    if (share, recent_share, time) > (values[column + 1], values[column + 3], values[column]):
+        values[column] = time
         values[column + 1] = share
-        values[column + 2] = np.log(np.float32(1 + recent / 60))
+        values[column + 2] = np.log(np.float32(1 + own.recent_seconds / 60))
         values[column + 3] = recent_share
+        values[column + 4] = np.log(np.float32(1 + own.capped / WHOLE_PLAY_S))
 
 
 @exclusive_kernel
@@ -197,39 +215,44 @@ def affinities_into(
         while slots < _SLOTS_FOR_EACH_PLAY * play_count:
             slots *= 2
         taken = 0
-        all_seconds = 0.0
-        all_recent = 0.0
+        total = _Listening(seconds=0.0, recent_seconds=0.0, capped=0.0, recent_capped=0.0)
         for play in range(play_count):
             seconds = float(plays[play, _SECONDS])
-            recent = seconds * np.exp2((plays[play, _TIME] - time_ms) * _HALF_LIVES_KEPT / keep_ms)
-            all_seconds += seconds
-            all_recent += recent
-            taken = _add(keys, sums, used, taken, slots, plays[play, _PLAYED], seconds, recent)
+            capped = min(seconds, WHOLE_PLAY_S)
+            weight = np.exp2((plays[play, _TIME] - time_ms) * _HALF_LIVES_KEPT / keep_ms)
+            own = _Listening(
+                seconds=seconds, recent_seconds=weight * seconds, capped=capped, recent_capped=weight * capped
+            )
+            total = _Listening(total[0] + own[0], total[1] + own[1], total[2] + own[2], total[3] + own[3])
+            taken = _add(keys, sums, used, taken, slots, plays[play, _PLAYED], own)
             if plays[play, _ITS_CLUSTER] >= 0:
-                taken = _add(keys, sums, used, taken, slots, _cluster_key(plays[play, _ITS_CLUSTER]), seconds, recent)
+                taken = _add(keys, sums, used, taken, slots, _cluster_key(plays[play, _ITS_CLUSTER]), own)
             counted = 0
             for n in range(plays[play, _COUNT]):
                 word = number_at(plays[play, _FEATURES] + WORD_BYTES * n)
                 if counted < _MOST_VALUES and _group_of(word, categories):
-                    taken = _add(keys, sums, used, taken, slots, word, seconds, recent)
+                    taken = _add(keys, sums, used, taken, slots, word, own)
                     counted += 1
 
         # 3. Give each candidate the sums of what it has.
         candidate = first[row] - 1
+        if first[row] < first[row + 1]:
+            _measure(values[first[row]], _ALL, total, total)
         for at in range(offsets[row], offsets[row + 1]):
             word = words[np.uint64(at)]
             group = _group_of(word, categories)
             if word & CANDIDATE:
                 candidate += 1
                 group = _ITEM
-                _measure(values[candidate], _ALL, all_seconds, all_recent, all_seconds, all_recent)
+                for n in range(_MEASURES):
+                    values[candidate, _MEASURES * _ALL + n] = values[first[row], _MEASURES * _ALL + n]
                 cluster = _cluster(item_clusters, word, time_ms, keep_ms)
                 slot = _slot(keys, slots, _cluster_key(cluster))
                 if keys[slot]:
-                    _measure(values[candidate], _CLUSTER, sums[slot, 0], sums[slot, 1], all_seconds, all_recent)
+                    _measure(values[candidate], _CLUSTER, _listening(sums, slot), total)
             if group and candidate >= first[row]:
                 slot = _slot(keys, slots, word)
                 if keys[slot]:
-                    _measure(values[candidate], group, sums[slot, 0], sums[slot, 1], all_seconds, all_recent)
+                    _measure(values[candidate], group, _listening(sums, slot), total)
         for n in range(taken):
             keys[used[n]] = 0
