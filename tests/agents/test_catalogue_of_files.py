@@ -9,7 +9,7 @@ import pytest
 from harness.events import DAY, HOUR, at, impression, write_log
 from harness.running import run_files
 from longplay.schemas.packed import Examples
-from longplay.schemas.packing import decode
+from longplay.schemas.packing import unpack
 from longplay.schemas.records import MARKER_KEY
 from tests.support.logs import features_learned, hashed_sets
 
@@ -37,7 +37,7 @@ def write_tables(folder, start_ms):
 
 
 def examples_in(space):
-    records = (decode(value, Examples) for _, value in space.read("internal.examples"))
+    records = (unpack(value, Examples, "examples") for _, value in space.read("internal.examples"))
     return [each for examples in records for each in hashed_sets(examples)]
 
 
@@ -73,7 +73,7 @@ def test_a_replay_learns_what_a_backtest_does_and_a_changed_table_counts_from_th
 
 def test_a_backfill_sends_the_ids_that_the_topics_lack_and_the_topics_versions_count(namespace, tmp_path):
     now_ms = int(time.time() * 1000)
-    space = namespace('join = {window = "2s"}' + write_tables(tmp_path, now_ms - 1000 * DAY)).create()
+    space = namespace('join = {window = "3s", grace = "1s"}' + write_tables(tmp_path, now_ms - 1000 * DAY)).create()
     space.send("items", [{"item": "a", "time": now_ms - 9000 * DAY, "features": {"genre": "theirs"}}], key=b'"a"')
     space.send("users", [None], key=b"u1")
     changes = [{"item": id, "time": now_ms - 900 * DAY, "features": {"genre": "changed"}} for id in "ab"]
