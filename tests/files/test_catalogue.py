@@ -8,6 +8,7 @@ import longplay
 from harness.events import DAY, HOUR, at, end, impression, stream, write_log
 from harness.running import plan_of, run, run_files
 from longplay.files import open_log
+from longplay.files.guessing.logs import guess_log
 from longplay.schemas.errors import LongplayError, SettingsError
 from tests.support.logs import PLAIN, features_learned, read_log, read_paths
 
@@ -101,6 +102,21 @@ def test_a_json_array_that_starts_with_many_records_holds_events(tmp_path):
     (tmp_path / "log.json").write_text(json.dumps([*(item(n, 0) for n in range(150)), impression(1)], indent=2))
     log = read_paths([tmp_path / "log.json"], "")
     assert (len(log.items), len(log.impressions)) == (150, 1)
+
+
+def test_init_needs_no_columns_for_a_log_that_starts_with_its_catalogue(tmp_path):
+    log = write_log(tmp_path / "log.jsonl", [*(item(n, 0, genre="jazz") for n in range(150)), *stream(1, 0, 40)])
+    assert guess_log([log]).guess is None
+
+
+@pytest.mark.slow
+def test_a_study_finds_and_names_a_feature_of_the_catalogue(tmp_path):
+    events = [item(n, -DAY, genre="jazz" if n % 2 else "talk") for n in range(600)]
+    for n in range(600):  # no item is shown twice, so only its genre can tell
+        events += stream(n, 600 * n, 90 if n % 2 else 5, user=n % 7, item=n)
+    found = longplay.study(write_log(tmp_path / "log.jsonl", events), out=tmp_path)
+    assert found["train_impressions"] + found["test_impressions"] == 600
+    assert "item.genre" in json.dumps(found["models"])
 
 
 def test_the_tables_of_users_and_items_apply_beside_a_log_of_bare_ids(tmp_path):
