@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from longplay.agents.embedded.backfill import History, install_in_kafka, learn_history
+from longplay.agents.embedded.backfill import LearnedHistory, install_in_kafka, learn_history
 from longplay.cli.display import as_json, progress_bar, say
 from longplay.cli.text import printable
 from longplay.config.plan import Plan
@@ -35,7 +35,7 @@ def run_backfill(plan: Plan, logs: Sequence[Path], json: bool) -> None:
     _show(plan, history, catalogue, json)
 
 
-def _show(plan: Plan, history: History, catalogue: SentCatalogue, json: bool) -> None:
+def _show(plan: Plan, history: LearnedHistory, catalogue: SentCatalogue, json: bool) -> None:
     summary = history.summary
     until = rfc3339(history.state.reward.history_until_ms)
     snapshots = {snapshot.policy: snapshot.id for snapshot, _ in history.state.snapshots}

@@ -29,7 +29,7 @@ from longplay.streams.namespace.topics import TopicMetadata, Topics
 _SAMPLED_IMPRESSIONS = 2000
 
 
-class History(Struct):
+class LearnedHistory(Struct):
     """The state that a backfill has learned, and what the person who ran it should know."""
 
     state: StartingState
@@ -58,7 +58,9 @@ class _SpreadSample:
             self.parts.append(copy.deepcopy(part))  # a view would keep its whole batch in memory
 
 
-def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], None] = lambda done: None) -> History:
+def learn_history(
+    log: Log, plan: Plan, key: bytes, progress: Callable[[int], None] = lambda done: None
+) -> LearnedHistory:
     """Runs the embedded pipeline on a log.
 
     Impressions whose window is not over by now are left out, since their stream ends may yet come.
@@ -82,7 +84,7 @@ def learn_history(log: Log, plan: Plan, key: bytes, progress: Callable[[int], No
     state = pipeline.starting_state(plan)
     features = HistoryFeatures.of(Impressions.concat(sample.parts), log.now_ms + plan.settings.moments.half_life)
     state.learners["learn"].history_features = features
-    return History(state=state, summary=summary, features=features, warnings=messages)
+    return LearnedHistory(state=state, summary=summary, features=features, warnings=messages)
 
 
 async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: StartingState) -> None:

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from longplay.files import BATCH_RECORDS, Log
 from longplay.schemas.records import CATALOGUE_FORMS, MARKER_KEY, Form
-from longplay.streams.commands.catalogue_records import Change, check_records, key_of
-from longplay.streams.commands.inputs import Inputs
+from longplay.streams.commands.catalogue_records import KeyedChange, check_records, key_of
+from longplay.streams.commands.inputs import InputTopics
 from longplay.streams.connecting.connection import oldest_first, reading_client
 from longplay.streams.namespace.topics import Topics
 from longplay.streams.sending.producer import command_producer
@@ -27,13 +27,13 @@ class SentCatalogue(Struct):
 def send_catalogue(log: Log, topics: Topics) -> SentCatalogue:
     """Sends the log's last record of each item and user, unless the topic has that key, even as a tombstone."""
     settings = topics.plan.settings
-    latest: dict[Form, dict[bytes, Change]] = {form: {} for form in CATALOGUE_FORMS}
+    latest: dict[Form, dict[bytes, KeyedChange]] = {form: {} for form in CATALOGUE_FORMS}
     for records in log.catalogue():
         for change in check_records(log, records, settings.join.window).changes:
             latest[change.form][change.key] = change
-    inputs = Inputs(topics, log)
+    inputs = InputTopics(topics, log)
     sent = SentCatalogue()
-    missing: list[Change] = []
+    missing: list[KeyedChange] = []
     for form, changes in latest.items():
         topic = topics.input_for(form)
         partitions = [partition for partition in inputs.partitions if partition.topic == topic]

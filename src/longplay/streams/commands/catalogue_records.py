@@ -18,7 +18,7 @@ from longplay.validation.events import Validator, decode_item, decode_user
 from longplay.validation.rejected import checked
 
 
-class Change(NamedTuple):
+class KeyedChange(NamedTuple):
     """A valid record of the catalogue."""
 
     position: int
@@ -28,7 +28,7 @@ class Change(NamedTuple):
 
 
 class CheckedRecords(NamedTuple):
-    changes: list[Change]
+    changes: list[KeyedChange]
     letters: dict[int, DeadLetter]
     """The dead letter of each invalid record, by its position."""
 
@@ -57,5 +57,5 @@ def check_records(log: Log, records: Iterable[tuple[int, LogRecord]], window_ms:
             letter.file, letter.line = log.place(position)
             letters[position] = letter
         else:
-            changes.append(Change(position=position, form=form, key=key_of(form, value), value=value))
+            changes.append(KeyedChange(position=position, form=form, key=key_of(form, value), value=value))
     return CheckedRecords(changes=changes, letters=letters)

@@ -11,7 +11,7 @@ from longplay.files import Log
 from longplay.files.records import LogRecord
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import CATALOGUE_FORMS, MARKER_KEY, Form, Marker
-from longplay.streams.commands.catalogue_records import Change, check_records
+from longplay.streams.commands.catalogue_records import KeyedChange, check_records
 from longplay.streams.namespace.topic_checks import inspect_topics
 from longplay.streams.namespace.topics import Topics
 from longplay.streams.sending.outbox import OutgoingRecord, form_headers
@@ -25,7 +25,7 @@ _ByPartition = dict[tuple[str, int], dict[int, OutgoingRecord]]
 """The records for each partition of each topic, by their positions in the log."""
 
 
-class Inputs:
+class InputTopics:
     """Events go to their topic's partitions in turn, and a record of the catalogue goes to its key's."""
 
     def __init__(self, topics: Topics, log: Log) -> None:
@@ -59,7 +59,7 @@ class Inputs:
         await self.write_changes(producer, catalogue.changes)
         await self._append_all(producer, by_partition)
 
-    async def write_changes(self, producer: Producer, changes: Sequence[Change]) -> None:
+    async def write_changes(self, producer: Producer, changes: Sequence[KeyedChange]) -> None:
         by_partition: _ByPartition = defaultdict(dict)
         for form in CATALOGUE_FORMS:
             own = [change for change in changes if change.form is form]

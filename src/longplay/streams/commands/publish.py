@@ -14,7 +14,7 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import CATALOGUE_FORMS, FORM_HEADER, Form, Marker
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.streams.commands.catalogue_records import check_records
-from longplay.streams.commands.inputs import Inputs
+from longplay.streams.commands.inputs import InputTopics
 from longplay.streams.connecting.connection import newest_first, reading_client
 from longplay.streams.namespace.topics import Topics
 from longplay.streams.sending.producer import command_producer
@@ -38,7 +38,7 @@ def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: 
     if log.latest_ms == NEVER_MS:
         file, _ = log.place(0)
         raise LongplayError(f"No event in {file} is usable, so nothing was sent. `longplay backtest` says why.")
-    inputs = Inputs(topics, log)
+    inputs = InputTopics(topics, log)
     replay = settings.join.clock == "replay"
     fingerprint = log.fingerprint() if replay else ""
     last = highest_marker(settings, inputs.partitions) if replay else Marker(log.now_ms - settings.join.grace)
@@ -73,7 +73,7 @@ def publish(log: Log, settings: Settings, topics: Topics, more: bool, progress: 
 def publish_catalogue(log: Log, settings: Settings, topics: Topics, progress: Callable[[int], None]) -> Published:
     """Sends files of items and users that come with no log. It moves no watermark, and sends all or nothing."""
     _refuse_unless_valid_catalogue(log, settings)
-    inputs = Inputs(topics, log)
+    inputs = InputTopics(topics, log)
 
     async def send() -> None:
         async with command_producer(settings.kafka, compress=True) as producer:
