@@ -60,6 +60,7 @@ learn = {delay = "20s"}
 history = {max_users = 100_000_000}
 catalogue = {max_items = 100_000_000}
 rewards.stream_30s = {kind = "threshold"}
+policies.learned = {reward = "stream_30s"}
 """
 
 

@@ -71,9 +71,17 @@ class Traffic:
             slate = self._decide(user)
         return slate[0].get("behind", False)
 
-    def until_more(self, space, count):
-        wanted = len(self.used) + count
-        space.wait(lambda: not self.step() and len(self.used) >= wanted, "decisions that are not behind")
+    def until_all_is_used(self, space):
+        """Goes on until 100 more slots are not stamped, which have had every kind of feature among them."""
+        start = len(self.used)
+
+        def has_all():
+            used = list(self.used.values())[start:]
+            kinds = {name.split(".")[1] for _, history, _ in used for each in history for name in each}
+            kinds |= {"user" for (context, *_), _, cluster in used if context and cluster >= 0}
+            return len(used) >= 100 and kinds == {"all", "item", "cluster", "genre", "user"}
+
+        space.wait(lambda: not self.step() and has_all(), "decisions that are not behind")
 
     def _change_catalogue(self):
         draw = self._draw
@@ -140,14 +148,11 @@ def test_what_is_not_stamped_has_the_features_of_its_example_and_of_a_backtest(n
     worker = space.worker()
     with ExitStack() as stack:
         traffic = Traffic(*programs(space, stack), monkeypatch)
-        traffic.until_more(space, 1)
-        has_clusters = lambda: any(cluster >= 0 for *_, cluster in traffic.used.values())  # noqa: E731
-        space.wait(lambda: not traffic.step() and has_clusters(), "history with clusters")
+        traffic.until_all_is_used(space)
         worker.end(signal.SIGKILL)
         space.wait(traffic.step, "a stamp")
-        before_outage = len(traffic.used)
         space.worker(home="another disk")
-        traffic.until_more(space, 100)
+        traffic.until_all_is_used(space)
     space.wait_for_status(impressions=traffic.count, open_impressions=0, dead_letters=0)
 
     examples = of_examples(space)
@@ -156,10 +161,6 @@ def test_what_is_not_stamped_has_the_features_of_its_example_and_of_a_backtest(n
     logged = [json.loads(value) for _, value in space.read("impressions")]
     assert sum("behind" in shown for shown in logged) == traffic.count - len(traffic.used) > 0
     assert {candidate for shown in logged for candidate in shown["candidates"]} == set(ITEMS), "ids stay bare"
-    for used in list(traffic.used.values())[:before_outage], list(traffic.used.values())[before_outage:]:
-        groups = {name.split(".")[1] for _, history, _ in used for each in history for name in each}
-        assert groups == {"all", "item", "cluster", "genre"}
-        assert any(len(context) > 0 and len(candidate) > 1 for (context, candidate, *_), _, _ in used)
 
 
 def test_a_server_says_when_it_is_behind_and_forget_reaches_it(namespace):
