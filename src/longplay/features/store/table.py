@@ -22,7 +22,7 @@ _GROWTH = 4
 _SMALLEST_RUN = 2**10
 _RECENT_FOR_EACH_RANGE = 2**13
 """The recent runs are shared out once they have so many words for each range."""
-_LARGEST_RANGE = 2**21
+_LARGEST_RANGE = 2**20
 _LOWER_SHARE = 0.4
 """A range is split unevenly, so that the ranges come to merge at different times."""
 _SWEEP_EVERY_MS = int(Duration("1d"))
@@ -94,6 +94,7 @@ class TimedTable(Struct, dict=True):
         for each in self.ranges:
             if each.runs and each.lowest_key in due:
                 each.runs = _as_runs(_merged([run.unpacked() for run in each.runs], retention, is_oldest=True))
+        self.ranges = [part for each in self.ranges for part in _split(each)]
         self._note_change()
 
     def delete(self, keys: Ints) -> None:
