@@ -78,8 +78,7 @@ def test_each_test_rows_scores_are_written_and_a_blend_is_the_mean_of_separate_m
     folder, _, found = studied
     rows = pl.read_parquet(folder / "scores.parquet")
     assert rows["impression"].to_list() == list(map(str, range(12_000, 16_000)))
-    rankers = {f"policies.{name}" for name in ("base", "rare", "mixed", "tuned")}
-    rankers |= {"popularity.saved", "popularity.long"}
+    rankers = {f"policies.{name}" for name in ("base", "rare", "mixed", "tuned")} | {"popularity"}
     assert {n.removeprefix("score.") for n in rows.columns if "score." in n} == found["models"].keys() | rankers
     streamed, saved = rows["score.policies.base"].to_numpy(), rows["score.policies.rare"].to_numpy()
     assert rows["score.policies.mixed"].to_numpy() == approx((streamed + saved) / 2)

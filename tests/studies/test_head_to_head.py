@@ -120,7 +120,7 @@ def test_changing_the_future_changes_no_score_of_a_list_that_has_started(studied
     scores = pl.selectors.starts_with("score.")
     assert (rows["impression"].cast(int) > 6900).filter(has_started).sum() > 1000
     assert rows.filter(has_started).select(scores).equals(changed.filter(has_started).select(scores))
-    for name in "policies.default", "popularity.streamed":
+    for name in "policies.default", "popularity":
         assert (rows[f"score.{name}"] != changed[f"score.{name}"]).any(), "later lists do learn of the change"
 
 
@@ -176,7 +176,7 @@ def test_popularity_is_each_items_mean_from_what_a_snapshot_knew(studied):
     for row in rows.with_columns(start=pl.col("time").dt.epoch("ms").min().over("user"))[::100].iter_rows(named=True):
         known = shown.filter(pl.col("at") < (row["start"] - lag_ms) // every_ms * every_ms)
         own = known.filter(item=row["item"])["streamed"]
-        assert row["score.popularity.streamed"] == approx((own.sum() + 20 * known["streamed"].mean()) / (len(own) + 20))
+        assert row["score.popularity"] == approx((own.sum() + 20 * known["streamed"].mean()) / (len(own) + 20))
 
 
 SEEN = np.array([1, 0.6, 0.4, 0.3])

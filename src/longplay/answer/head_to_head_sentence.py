@@ -32,14 +32,14 @@ _NO_EXPLORATION = "Each ranker shows its best-scored candidate, so the cost of e
 def ranker_label(key: str) -> str:
     """Returns a ranker as a sentence names it.
 
-    >>> [ranker_label(key) for key in ("policies.tuned", "scores.production", "popularity.saved", "logged")]
+    >>> [ranker_label(key) for key in ("policies.tuned", "scores.production", "popularity", "logged")]
     ['tuned', 'the score production', 'popularity', 'the logged policy']
     """
     if key.startswith(DECLARED):
         return key.removeprefix(DECLARED)
     if key.startswith(SCORE):
         return f"the score {key.removeprefix(SCORE)}"
-    return "the logged policy" if key == LOGGED else POPULARITY
+    return "the logged policy" if key == LOGGED else key
 
 
 def ranker_lift_text(lift: RankerLift) -> str:
@@ -57,7 +57,7 @@ def _message(found: HeadToHead, key: str) -> str:
     lifts = {rival: by_metric[found.metric] for rival, by_metric in by_rival.items()}
     clauses = []
     for rival, lift in lifts.items():
-        figure = "" if lift.reason or lift.lift is None else f" at {ranker_lift_text(lift)}"
+        figure = "" if lift.reason or lift.lift is None else f", with {ranker_lift_text(lift)}"
         clauses.append(f"{_VERBS[lift.verdict]} {ranker_label(rival)}{figure}")
     losses = [
         f"{metric} to {ranker_label(rival)} ({percent(lift.lift)})"

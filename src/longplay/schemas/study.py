@@ -94,7 +94,7 @@ class HeadToHead(Struct):
     """What it cannot prove."""
     measure: str
     metric: str
-    """The metric that the messages lead with."""
+    """The metric that the messages lead with, and that popularity goes by."""
     rankers: dict[str, Ranker]
     """The rankers, with the best on that metric first."""
     slots: dict[str, dict[str, float]]

@@ -17,12 +17,14 @@ from longplay.config.tables import Override
 from longplay.groups.methods import InformationTheoretic
 from longplay.rewards.functions import RandomThresholdReward, ThresholdReward
 from longplay.schemas.setting_types import SettingsTable
-from longplay.schemas.study import BASELINE, POPULARITY
+from longplay.schemas.study import BASELINE
 
 _GROUPINGS = {"user": "by user cluster", "item": "by item cluster", "cocluster": "by co-cluster"}
 # The names of the user's own definitions start with these here. No name in the settings has a dot.
 _OWN_REWARD = "rewards."
 _OWN_GROUPING = "groupings."
+ITEM_COUNTS = "study.popularity"
+"""The policy that a study adds, which counts what each item earns on the first metric."""
 
 
 class Design:
@@ -61,10 +63,8 @@ class Design:
         rewarding = bare_plan(self.declared, settings.groupings, added | settings.rewards)
         rewarding.wanted_columns = self.declared.wanted_columns
         learning = copy(rewarding)
-        learning.policies = dict(self.policies)
-        for metric in self.metrics:
-            counts_by_item = PolicyDefinition(blend={metric: 1.0}, model=None, params={}, rule=Rule(Index()))
-            learning.policies[popularity_of(metric)] = counts_by_item
+        counts = PolicyDefinition(blend={next(iter(self.metrics)): 1.0}, model=None, params={}, rule=Rule(Index()))
+        learning.policies = self.policies | {ITEM_COUNTS: counts}
         learning.learners = {"learn": list(learning.policies)}
         return rewarding, learning
 
@@ -122,11 +122,6 @@ class Design:
         if reward.grouping is None:
             return reward
         return structs.replace(reward, grouping=None), self.plan.groupings[reward.grouping].method  # type: ignore[type-var]
-
-
-def popularity_of(metric: str) -> str:
-    """Returns the key of the ranker that goes by each item's running mean of a metric."""
-    return f"{POPULARITY}.{metric}"
 
 
 def _gives_scores(name: str, policy: PolicyDefinition) -> bool:

@@ -10,7 +10,6 @@ from longplay.schemas.summary import LOGGED
 from longplay.shadow.tuning.blend_search import FEWEST_EVENTS
 from longplay.shadow.verdicts.rules import Claim
 from longplay.studies.bootstrap import Draws
-from longplay.studies.design import popularity_of
 from longplay.studies.evaluation import Evaluation
 from longplay.studies.intervals import Level, known
 
@@ -40,10 +39,8 @@ class Contest:
         measure = self._measure
         if not (measure and self.comparisons):
             return None
-        draws: dict[str, dict[str, Draws]] = {name: {} for name in self._rivals}
-        for name, by_metric in draws.items():
-            for metric in test.metrics:
-                [by_metric[metric]] = test.draws(_key(name, metric), measure, [metric])
+        metrics = list(test.metrics)
+        draws = {name: dict(zip(metrics, test.draws(name, measure, metrics), strict=True)) for name in self._rivals}
         rankers = {}
         for name, rivals in self._rivals.items():
             lifts = {
@@ -52,7 +49,7 @@ class Contest:
             }
             values = {metric: known(each[0]) for metric, each in draws[name].items()}
             rankers[name] = Ranker(values=values, lifts=lifts)
-        first = next(iter(test.metrics))
+        first = metrics[0]
         found = HeadToHead(
             measure=measure,
             metric=first,
@@ -71,16 +68,17 @@ class Contest:
         self, name: str, rival: str, metric: str, measure: str, draws: dict[str, dict[str, Draws]], level: Level
     ) -> RankerLift:
         test = self._test
-        pair = _key(name, metric), _key(rival, metric)
         own = draws[name][metric]
         base = draws[rival][metric]
         side = level.side(own, base)
-        reason = test.unreliable(pair[0], measure) or test.unreliable(pair[1], measure)
-        events = np.fmax(own[0], base[0]) * min(test.support(key, measure) for key in pair)
+        reason = test.unreliable(name, measure) or test.unreliable(rival, measure)
+        events = np.fmax(own[0], base[0]) * min(test.support(name, measure), test.support(rival, measure))
         if not (reason or events >= FEWEST_EVENTS):
             reason = sentences.too_few_events(metric, float(np.nan_to_num(events)), FEWEST_EVENTS)
         if not reason and side != "undecided":
-            reason = test.doubt(*pair, measure, Claim(metric=metric, limit=0.0, sign=1 if side == "better" else -1))
+            reason = test.doubt(
+                name, rival, measure, Claim(metric=metric, limit=0.0, sign=1 if side == "better" else -1)
+            )
         lift = level.relative(own, base)
         return RankerLift(
             lift=lift.relative,
@@ -89,8 +87,3 @@ class Contest:
             verdict="unreliable" if reason else side,
             reason=reason,
         )
-
-
-def _key(ranker: str, metric: str) -> str:
-    """Returns the key of a ranker's scores. Popularity is that of the metric in hand."""
-    return popularity_of(metric) if ranker == POPULARITY else ranker

@@ -305,5 +305,6 @@ def _importance_plot(models: dict[str, dict[str, float]]) -> str:
         "ygap": 2,
     }
     rows = _axis(list(models)) | {"showgrid": False, "autorange": "reversed"}
-    layout = {"height": 160 + _height_px(rows), "xaxis": _axis(names) | {"showgrid": False}, "yaxis": rows}
+    columns = _axis(names) | {"showgrid": False, "tickangle": -45}
+    layout = {"height": 160 + _height_px(rows), "xaxis": columns, "yaxis": rows}
     return _figure(_ABOUT_IMPORTANCE, [heat_map], layout)

@@ -11,8 +11,8 @@ from longplay.bandit.snapshot import Blend, Snapshot
 from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Floats
 from longplay.schemas.packed import Examples
-from longplay.schemas.study import SCORE
-from longplay.studies.design import Design, popularity_of
+from longplay.schemas.study import POPULARITY, SCORE
+from longplay.studies.design import ITEM_COUNTS, Design
 from longplay.studies.sample import Sample
 from longplay.studies.service_run import ServiceRun
 
@@ -52,8 +52,7 @@ class ServedRankers:
                 found[key] = batch.score(logged) if logged else snapshot.scores(predictions)
         for name in self._scores:
             found[SCORE + name] = batch.score(name)
-        for key in map(popularity_of, self._design.metrics):
-            found[key] = _running_means(self._run.serving(key), batch)
+        found[POPULARITY] = _running_means(self._run.serving(ITEM_COUNTS), batch)
         return found
 
 

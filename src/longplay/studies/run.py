@@ -10,7 +10,6 @@ from longplay.files import Log
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.goal import Goal
-from longplay.schemas.history import History
 from longplay.schemas.study import BASELINE, POLICY, RANKING, SCORE, Measure, Model, Study, Verdict
 from longplay.schemas.times import rfc3339
 from longplay.shadow.verdicts.rules import Claim
@@ -73,7 +72,7 @@ def run_study(
     policies = DeclaredPolicies(design, run)
     policies.tune(train_part, train_rewards, position)
     run.learn_until(cut)
-    vocabulary, trees = _train_all(train_part, sample.position, run.history_so_far(), train_rewards, trained)
+    vocabulary, trees = _train_all(train_part, sample.position, run, train_rewards, trained)
 
     test_part = sample[cut:]
     logged = score_names(test_part)
@@ -125,11 +124,14 @@ def run_study(
 
 
 def _train_all(
-    part: Sample, positions: Ints, history: History | None, rewards: dict[str, Floats], trained: Callable[[int], None]
+    part: Sample, positions: Ints, run: ServiceRun, rewards: dict[str, Floats], trained: Callable[[int], None]
 ) -> tuple[Vocabulary, dict[str, Trees]]:
-    """Trains a model of each reward on the training `part`. `positions` are those of the whole log."""
-    vocabulary = Vocabulary(part.features, positions, history)
-    matrix = vocabulary.as_logged(part.features, history)
+    """Trains a model of each reward on the `part` that the run has been through. `positions` are the whole log's."""
+    features = part.features
+    history = run.history_so_far()
+    vocabulary = Vocabulary(features, positions, history)
+    matrix = vocabulary.as_logged(features, history)
+    del features, history  # training is when a study needs the most memory
     trees = {}
     for name, model in zip(rewards, train(matrix, list(rewards.values())), strict=True):
         trees[name] = model
