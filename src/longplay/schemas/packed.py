@@ -1,4 +1,7 @@
-"""The records between agents: `Events` go to the join, `ShardOutcomes` come from it, and `Examples` go to learners."""
+"""The records between agents: `Events` go to the join, `ShardOutcomes` come from it, and `Examples` go to learners.
+
+An idle namespace writes one of each every few seconds, so they leave out the fields that are empty.
+"""
 
 from typing import Any, ClassVar
 
@@ -51,7 +54,7 @@ class PartitionWatermark(Struct, array_like=True):
     watermark_ms: int
 
 
-class Events(Struct):
+class Events(Struct, omit_defaults=True):
     """All that intake found from offset `start` up to `end` of one source partition, or one shard's part of that."""
 
     stored_as: ClassVar[str] = "events"
@@ -144,7 +147,7 @@ class ForgetRequest(Struct):
         return Forget(self.user_hashes, self.time_ms + window_ms if self.is_time_of_arrival else self.time_ms)
 
 
-class ShardOutcomes(Struct):
+class ShardOutcomes(Struct, omit_defaults=True):
     """The next outcomes of one shard, which may be none."""
 
     stored_as: ClassVar[str] = "outcomes"
@@ -201,7 +204,7 @@ class Excluded(Struct):
         )
 
 
-class Progress(Struct):
+class Progress(Struct, omit_defaults=True):
     """How far the join and the rewards have come."""
 
     offset: int
@@ -221,7 +224,7 @@ _NO_COLUMNS = "first", "progress", "fingerprints", "restore_point"
 """The fields of `Examples` that belong to the whole record."""
 
 
-class Examples(Struct):
+class Examples(Struct, omit_defaults=True):
     """Closed impressions with their rewards, by (time, id). They are numbered from `first`.
 
     The columns are those of `Impressions` that a learner reads, so no text of an id is among them.
