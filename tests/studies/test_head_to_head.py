@@ -229,6 +229,21 @@ def test_the_logger_gets_no_credit_for_the_slots_that_it_gave_its_favourites(tmp
     assert lifts["scores.patchy"]["reason"].startswith("50% of the test impressions have no value for the score patchy")
 
 
+def test_a_shelf_that_never_changes_cannot_tell_items_from_slots(tmp_path):
+    random, events = np.random.default_rng(0), []
+    for n, slot in np.ndindex(600, len(SEEN)):
+        fields = {"user": n % 100, "item": slot, "decision": n, "position": slot, "context": {"odd": str(n % 2)}}
+        events.append(impression(f"{n}-{slot}", 600 * n, **fields))
+        if random.random() < SEEN[slot]:
+            events.append(end(f"{n}-{slot}", 600 * n, 60))
+    found, _, _ = study(tmp_path, events, 'shadow.segments = ["odd"]\n' + SETTINGS)
+    [message] = found["head_to_head"]["messages"]
+    assert message.startswith("default: this log cannot tell.")
+    assert message.endswith("like items come in different slots.")
+    values = [each["default"]["streamed"]["snips"] for each in found["segments"]["odd"].values()]
+    assert values == approx([SEEN.mean()] * 2, abs=0.1)
+
+
 def test_a_tables_column_is_ranked_as_a_score_and_a_rare_metric_gets_no_verdict():
     random, n = np.random.default_rng(0), np.arange(4000)
     chance = random.random(len(n))

@@ -5,7 +5,7 @@ from longplay.answer.labels import VERDICTS
 from longplay.answer.model import Bar, HeadToHeadAnswer, LiftPlot, LiftPoint, StudyMetric, TextTable
 from longplay.answer.numbers import value_text
 from longplay.answer.winner_sentence import HEADLINES
-from longplay.schemas.study import POPULARITY, HeadToHead, Ranker, RankerLift
+from longplay.schemas.study import POPULARITY, HeadToHead, RankerLift, RankerResult
 
 
 def head_to_head_answer(found: HeadToHead) -> HeadToHeadAnswer:
@@ -36,7 +36,7 @@ def _metric(found: HeadToHead, metric: str) -> StudyMetric:
     return StudyMetric(metric=metric, plots=plots, tables=[table])
 
 
-def _cell(ranker: Ranker, rival: str, metric: str) -> str:
+def _cell(ranker: RankerResult, rival: str, metric: str) -> str:
     if rival not in ranker.lifts:
         return ""
     lift = ranker.lifts[rival][metric]

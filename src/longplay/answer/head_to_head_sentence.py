@@ -106,10 +106,10 @@ def too_few_events(metric: str, events: float, needed: int) -> str:
 
 
 def gives_the_slot(key: str) -> str:
-    return (
-        f"The slot follows from {ranker_label(key)} alone, so its skill cannot be told from the effect of position."
-        " Log scores that mean the same in every decision, and not ranks."
-    )
+    cure = "That takes a log in which like items come in different slots."
+    if key.startswith(SCORE):
+        cure = "Log scores that mean the same in every decision, and not ranks."
+    return f"The slot follows from {ranker_label(key)}, so its skill cannot be told from the effect of position. {cure}"
 
 
 def is_missing(key: str, share: float) -> str:

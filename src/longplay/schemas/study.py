@@ -76,7 +76,7 @@ class RankerLift(Struct):
     """Why the verdict is "unreliable"."""
 
 
-class Ranker(Struct):
+class RankerResult(Struct):
     """A declared policy, a logged score, the logged policy, or popularity."""
 
     values: dict[str, float | None]
@@ -95,7 +95,7 @@ class HeadToHead(Struct):
     measure: str
     metric: str
     """The metric that the messages lead with, and that popularity goes by."""
-    rankers: dict[str, Ranker]
+    rankers: dict[str, RankerResult]
     """The rankers, with the best on that metric first."""
     slots: dict[str, dict[str, float]]
     """The effects that precision is corrected for, by metric and position. Rare positions are pooled."""

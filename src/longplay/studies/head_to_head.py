@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from longplay.answer import head_to_head_sentence as sentences
-from longplay.schemas.study import POPULARITY, SCORE, HeadToHead, Ranker, RankerLift
+from longplay.schemas.study import POPULARITY, SCORE, HeadToHead, RankerLift, RankerResult
 from longplay.schemas.summary import LOGGED
 from longplay.shadow.tuning.blend_search import FEWEST_EVENTS
 from longplay.shadow.verdicts.rules import Claim
@@ -48,7 +48,7 @@ class Contest:
                 for rival in rivals
             }
             values = {metric: known(each[0]) for metric, each in draws[name].items()}
-            rankers[name] = Ranker(values=values, lifts=lifts)
+            rankers[name] = RankerResult(values=values, lifts=lifts)
         first = metrics[0]
         found = HeadToHead(
             measure=measure,
