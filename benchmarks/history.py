@@ -1,7 +1,7 @@
 """What the catalogue and history cost: `python -m benchmarks.history [job] [store] [kafka] [--scale N]`.
 
-The store is simulated: a million users with 50 plays each over 20 days, and a million items with the ten features of the
-standard job. Users and items are drawn uniformly, which is the worst case for the processor's caches.
+The store is simulated: a million users with 50 plays each over 20 days, and a million items with the ten features of
+the standard job. Users and items are drawn uniformly, which is the worst case for the processor's caches.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from harness.cluster import eventually
 from harness.events import encoded
 from harness.running import plan_of, run_files
 from longplay.agents.on_kafka.topic_log import run_with_log
-from longplay.agents.reward.feature_log import KeysInMemory, replace_features
+from longplay.agents.reward.feature_log import replace_features
 from longplay.features.hashing import hash_plain
 from longplay.features.store.runs import Run, TimedRows
 from longplay.features.store.single import SingleLookUp
@@ -38,7 +38,7 @@ from longplay.serving.live_features import LiveFeatures
 from longplay.serving.live_state import Published
 from longplay.stages.reward.store_writer import StoreWriter
 from longplay.stages.reward_processor import RewardProcessor
-from longplay.state.checkpoint_log import CheckpointLog, Position
+from longplay.state.checkpoint_log import CheckpointLog, KeysInMemory, Position
 from longplay.state.chunks import split
 from longplay.streams.namespace.topic_checks import inspect_topics, metadata_of
 from longplay.streams.namespace.topics import Topics

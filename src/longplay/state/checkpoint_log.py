@@ -14,6 +14,7 @@ holds the topic's last manifest and all of that one's chunks.
 """
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
@@ -24,7 +25,7 @@ from longplay.schemas.errors import FormatError
 from longplay.schemas.packing import format_of, pack, unpack
 from longplay.schemas.times import NEVER_MS
 from longplay.state.chunks import CHUNKS_PER_WRITE, Chunks, assemble, split
-from longplay.state.storage import LocalTable, Pair, Stored, TopicLog
+from longplay.state.storage import LocalTable, Pair, Stored, TableInMemory, TopicLog
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,16 @@ class Checkpoint(Struct, Generic[State, Results]):
     job_results: Results
 
 
+class KeysInMemory(TableInMemory):
+    """A table that keeps only the keys of chunks. Their writer has the content, and needs to know what to delete."""
+
+    def apply(self, records: Sequence[Stored], next_offset: int) -> None:
+        kept = [
+            each._replace(value=b"") if each.value and not is_manifest(each.key or b"") else each for each in records
+        ]
+        super().apply(kept, next_offset)
+
+
 class CheckpointLog:
     def __init__(self, log: TopicLog, topic: str, table: LocalTable, partition: int = 0) -> None:
         self._log = log
@@ -75,7 +86,7 @@ class CheckpointLog:
     async def claim(self, state: type[State], job_results: type[Results]) -> Checkpoint[State, Results] | None:
         """Becomes the owner, and reads the last checkpoint. Call `write` next."""
         await self.claim_unread()
-        last = await self._last_manifest()
+        last = await last_manifest(self._log, self._topic, self._epoch, self._partition)
         if last is None:
             return None
         if self._table.get(last.key or b"") == last.value:
@@ -144,25 +155,6 @@ class CheckpointLog:
         await self._append([(_key(self._epoch, MANIFEST), pack(manifest))])
         self._manifest = manifest
 
-    async def _last_manifest(self) -> Stored | None:
-        """Finds the last manifest that was written and not deleted. It lies near the end, so that is read first."""
-        deleted: set[bytes | None] = set()
-        stop = self._epoch
-        size = CHUNKS_PER_WRITE
-        while stop > 0:
-            start = max(stop - size, 0)
-            manifests = []
-            async for records in self._log.read(self._topic, start, stop, self._partition):
-                manifests += [record for record in records if is_manifest(record.key or b"")]
-            for record in reversed(manifests):
-                if record.value is None:
-                    deleted.add(record.key)
-                elif record.key not in deleted:
-                    return record
-            stop = start
-            size = 4 * size
-        return None
-
     def _packed(self, names: list[str], chunks: Chunks) -> list[Pair]:
         return [(_key(self._epoch, name), pack(chunks[name])) for name in names]
 
@@ -177,6 +169,26 @@ class CheckpointLog:
         if self._table.next_offset() == sent.first:
             stored = [Stored(offset, key, value) for offset, (key, value) in enumerate(records, sent.first)]
             self._table.apply(stored, sent.end)
+
+
+async def last_manifest(log: TopicLog, topic: str, end: int, partition: int = 0) -> Stored | None:
+    """Finds the last manifest that was written and not deleted. It lies near the end, so that is read first."""
+    deleted: set[bytes | None] = set()
+    stop = end
+    size = CHUNKS_PER_WRITE
+    while stop > 0:
+        start = max(stop - size, 0)
+        manifests = []
+        async for records in log.read(topic, start, stop, partition):
+            manifests += [record for record in records if is_manifest(record.key or b"")]
+        for record in reversed(manifests):
+            if record.value is None:
+                deleted.add(record.key)
+            elif record.key not in deleted:
+                return record
+        stop = start
+        size = 4 * size
+    return None
 
 
 async def catch_up(log: TopicLog, topic: str, partition: int, table: LocalTable, end: int) -> None:

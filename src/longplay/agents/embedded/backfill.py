@@ -20,7 +20,7 @@ from longplay.schemas.impressions import Impressions
 from longplay.schemas.summary import Summary
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.reward_processor import RewardProcessor
-from longplay.state.checkpoint_log import CheckpointLog, Position
+from longplay.state.checkpoint_log import CheckpointLog, KeysInMemory, Position
 from longplay.state.model_registry import snapshot_records
 from longplay.state.storage import TableInMemory, TopicLog
 from longplay.streams.commands.backfill_checks import BEGUN, ENDED, check_unused
@@ -95,8 +95,8 @@ async def install(log: TopicLog, plan: Plan, metadata: TopicMetadata, state: Sta
     topics = Topics(plan)
 
     async def write(agent: str, inputs: Sequence[str], saved: Struct) -> None:
-        checkpoints = CheckpointLog(log, topics.checkpoint_log(agent), TableInMemory())
-        await checkpoints.claim(type(saved), dict)
+        checkpoints = CheckpointLog(log, topics.checkpoint_log(agent), KeysInMemory())
+        await checkpoints.claim_unread()
         await checkpoints.write([Position(metadata.ids[topic], 0) for topic in inputs], saved, {})
 
     await log.append(topics.history, [BEGUN])

@@ -7,11 +7,19 @@ from typing import Any
 from longplay.agents.commit.stateful import Input, StatefulAgent
 from longplay.agents.commit.transport import Transport
 from longplay.config.plan import Plan
+from longplay.schemas.packing import format_of
 from longplay.schemas.records import Fetch
 from longplay.stages.match_processor import MatchProcessor, MatchProcessorState
 from longplay.stages.processor import Output
 from longplay.stages.reward.grouping import JobResults
-from longplay.state.checkpoint_log import Checkpoint, CheckpointLog, checkpoint_format, read_checkpoint, read_latest
+from longplay.state.checkpoint_log import (
+    Checkpoint,
+    CheckpointLog,
+    checkpoint_format,
+    last_manifest,
+    read_checkpoint,
+    read_latest,
+)
 from longplay.state.disk_buffer import DiskBuffer, Store
 from longplay.state.storage import LocalTable, Pair
 from longplay.streams.namespace.topics import TopicMetadata, Topics
@@ -45,7 +53,10 @@ class MatchShard(StatefulAgent[MatchProcessor, MatchProcessorState]):
         if checkpoint is None and self._input.partition == 0:
             topic = self.topics.checkpoint_log("reward")
             _, end = await self.transport.bounds(topic, 0)
-            records = await read_latest(self.transport, topic, end)
+            last = await last_manifest(self.transport, topic, end)
+            # A backfill's checkpoint holds the whole feature store, so only an old one is read.
+            is_old = last is not None and format_of(last.value or b"") == 1
+            records = await read_latest(self.transport, topic, end) if is_old else {}
             if checkpoint_format(records) == 1:
                 old = read_checkpoint(records, topic, self.state_type, JobResults)
                 if old:

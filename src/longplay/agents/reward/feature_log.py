@@ -6,18 +6,8 @@ from contextlib import suppress
 from longplay.features.store.store import FeatureStore
 from longplay.schemas.errors import FormatError
 from longplay.schemas.packing import unpack
-from longplay.state.checkpoint_log import CheckpointLog, Manifest, Position, epoch_of, is_manifest
-from longplay.state.storage import Stored, TableInMemory, TopicLog
-
-
-class KeysInMemory(TableInMemory):
-    """A table that keeps only the keys of chunks. Their writer has the content, and needs to know what to delete."""
-
-    def apply(self, records: Sequence[Stored], next_offset: int) -> None:
-        kept = [
-            each._replace(value=b"") if each.value and not is_manifest(each.key or b"") else each for each in records
-        ]
-        super().apply(kept, next_offset)
+from longplay.state.checkpoint_log import CheckpointLog, KeysInMemory, Manifest, Position, epoch_of, is_manifest
+from longplay.state.storage import TopicLog
 
 
 class FeatureLog:
