@@ -9,9 +9,9 @@ from msgspec import Meta, Struct, field
 from longplay.config.intake_settings import IntakeSettings
 from longplay.config.log_settings import LogSettings
 from longplay.config.tables import Secret, must_be_url
-from longplay.schemas.history import CatalogueSettings, HistorySettings
 from longplay.schemas.rollout import SHARE_RULE, is_share
 from longplay.schemas.setting_types import Positive, SettingsTable
+from longplay.schemas.store_settings import CatalogueSettings, HistorySettings
 from longplay.schemas.times import Duration
 from longplay.shadow.verdicts.goal import GoalSettings
 

@@ -1,18 +1,15 @@
-"""The settings of listening history, and the features that it gives each candidate."""
+"""The features that a user's listening history gives each candidate."""
 
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
 import numpy.typing as npt
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from longplay.schemas.columns import Ints, Selection, offsets_of
 from longplay.schemas.lists import concatenated_offsets, indexes_in
-from longplay.schemas.times import Duration
 
-MAX_PLAYS = 1024
-MAX_CATEGORIES = 8
 MEASURES = "time", "share", "recent_time", "recent_share", "plays"
 """What history says of each thing that a candidate may have in common with the user's plays.
 
@@ -21,26 +18,6 @@ older plays for less.
 """
 WHOLE_PLAY_S = 60.0
 """A shorter play counts as part of one. A longer one counts as one, so that a night's sleep does not hide a taste."""
-
-
-class HistorySettings(Struct, frozen=True):
-    """The `[history]` section."""
-
-    plays: Annotated[int, Meta(ge=0, le=MAX_PLAYS)] = 128
-    keep: Duration = Duration("28d")
-    by: Annotated[tuple[Annotated[str, Meta(min_length=1)], ...], Meta(max_length=MAX_CATEGORIES)] | None = None
-    max_users: Annotated[int, Meta(ge=1)] = 2_000_000
-
-    def __post_init__(self) -> None:
-        if self.keep == 0:
-            raise ValueError("keep is 0. To keep no history, set plays = 0.")
-
-
-class CatalogueSettings(Struct, frozen=True):
-    """The `[catalogue]` section."""
-
-    max_items: Annotated[int, Meta(ge=1)] = 5_000_000
-    max_users: Annotated[int, Meta(ge=1)] = 5_000_000
 
 
 class History(Struct):

@@ -10,10 +10,10 @@ from longplay.features.hashing import shown_only, with_positions
 from longplay.features.named import read_named
 from longplay.files import Log
 from longplay.schemas.columns import Columns, Floats, Ints, Objects, objects
-from longplay.schemas.history import HistorySettings
 from longplay.schemas.impressions import CandidateSets, FeatureName, FeatureValues
 from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Outcomes
+from longplay.schemas.store_settings import HistorySettings
 from longplay.studies.design import bare_plan
 
 

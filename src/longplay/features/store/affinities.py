@@ -22,8 +22,9 @@ from longplay.features.store.reading import (
 from longplay.features.store.runs import REMOVED
 from longplay.kernels.compiling import exclusive_kernel, inlined, number_at
 from longplay.schemas.columns import Array, Floats, Ints
-from longplay.schemas.history import MAX_PLAYS, MEASURES, WHOLE_PLAY_S
+from longplay.schemas.history import MEASURES, WHOLE_PLAY_S
 from longplay.schemas.lists import WORD_BYTES, WordLists
+from longplay.schemas.store_settings import MAX_PLAYS
 
 GROUPS = "all", "item", "cluster"
 _ALL, _ITEM, _CLUSTER = range(3)

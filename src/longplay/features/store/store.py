@@ -19,8 +19,9 @@ from longplay.features.store.table import TimedTable
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Array, Categories, Ints
 from longplay.schemas.events import Candidate, Features, plain_json
-from longplay.schemas.history import MAX_CATEGORIES, MEASURES, History
+from longplay.schemas.history import MEASURES, History
 from longplay.schemas.lists import WordLists
+from longplay.schemas.store_settings import MAX_CATEGORIES
 
 _decode_features = msgspec.json.Decoder(Features).decode
 
