@@ -23,6 +23,7 @@ class OnePolicy:
         return self._policy.probabilities(Predictions(batch, self._learner.key))
 
     def learn(self, shown, rewards, time_ms):
+        shown = shown._replace(time_ms=np.full(len(rewards), time_ms))
         self._learner.learn(shown, {self._reward: rewards}, rewards > 0, time_ms, np.ones(len(rewards)))
 
     def save(self):

@@ -30,7 +30,13 @@ from tests.support.named import examples_of
 from tests.support.river_models import Recorder
 
 KEY = b"k" * 16
-BASE = 'join.window = "1m"\nshadow.reward_models = false\nrewards.r.kind = "threshold"\n[policies.p]\nreward = "r"\n'
+BASE = """join.window = "1m"
+shadow.reward_models = false
+history.plays = 0  # `served` has no feature store
+rewards.r.kind = "threshold"
+[policies.p]
+reward = "r"
+"""
 GENRES = {"a": "pop", "b": "jazz", "c": "rock"}
 CANDIDATES = [{"id": id, "features": {"genre": genre, "ms": 200_000}} for id, genre in GENRES.items()]
 BANDITS = {

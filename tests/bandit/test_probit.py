@@ -9,6 +9,7 @@ from scipy.stats import norm
 from longplay.bandit.crosses import vector
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.probit import BayesianProbit
+from longplay.bandit.terms import TERMS
 
 
 @pytest.mark.slow
@@ -22,7 +23,7 @@ def test_each_update_matches_the_moments_of_the_true_posterior(bits):
     model, grid = BayesianProbit(bits, prior_variance=2.0), np.linspace(-10, 10, 20_001)
     for n, label in enumerate([True, False, False, True]):
         x = {"context.hour": "night", "context.y": -0.7, "id": str(n % 2), "tempo": 1.5 + n}
-        features = np.bincount(*vector(HashedRegressor.features(x), 0, 0, bits), minlength=2**bits)
+        features = np.bincount(*vector(HashedRegressor.features(x), 0, 0, bits), minlength=2**bits + TERMS)
         means, variances = model.save().copy()
         score, noise = features @ means, 1 + features**2 @ variances
         assert model.predict_proba_one(x)[True] == approx(

@@ -75,7 +75,7 @@ def junk(count, name, repeats=1):
 
 CLEAN = {
     "normal": lambda draw, step: draw.normal(size=len(step)),
-    "skewed": lambda draw, step: draw.lognormal(size=len(step)),
+    "skewed": lambda draw, step: draw.lognormal(0, 0.6, len(step)),
     "count": lambda draw, step: draw.poisson(0.3, len(step)),
     "mostly 0": lambda draw, step: (draw.random(len(step)) < 0.01) * draw.uniform(1, 10, len(step)),
     "in runs": lambda draw, step: draw.normal(size=len(step))[step // 50],
@@ -91,6 +91,22 @@ def test_clean_data_is_scaled_by_its_clipped_running_moments_alone(kind):
     values = CLEAN[kind](np.random.default_rng(0), np.arange(40_000))
     found = Scaler.empty().learn_and_scale(column(values)).values[::2]
     np.testing.assert_allclose(found, clipped_moments(values)[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+@pytest.mark.parametrize("sigma", [1.2, 2, 3])
+def test_a_long_tailed_number_is_scaled_as_its_logarithm_in_any_unit(unit, sigma):
+    logarithms = np.random.default_rng(0).normal(size=20_000)
+    values = unit * np.exp(sigma * logarithms)
+    found = scaled(taught(values).copy(), *values)
+    assert np.corrcoef(found, logarithms)[0, 1] > 0.96
+    assert (found.mean(), found.std()) == approx((0, 1), abs=0.1)
+
+
+def test_a_number_with_long_tails_on_both_sides_keeps_its_order_far_out():
+    draw = np.random.default_rng(0)
+    scaler = taught(draw.choice([-1, 1], 20_000) * draw.lognormal(0, 2.5, 20_000))
+    assert (np.diff(scaled(scaler, -1e4, -1e3, -10, -1, 0, 1, 10, 1e3, 1e4)) > 0.3).all()
 
 
 @pytest.mark.parametrize("size", [1e5, 2147483647, 3e38])

@@ -10,7 +10,7 @@ from longplay.bandit.exploration import EpsilonGreedy, Rule, Softmax
 from longplay.bandit.reward_model import Predictions
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_candidate
-from longplay.serving.choosing import choose
+from longplay.serving.choosing import Asked, choose
 from tests.support.linear_snapshots import impressions, snapshot_of
 
 RULES = [Rule(EpsilonGreedy(0.3)), Rule(EpsilonGreedy(0), 0.13), Rule(EpsilonGreedy(0.5, top=2)), Rule(Softmax())]
@@ -23,8 +23,9 @@ def test_alone_or_with_others_it_gets_the_same_choice_and_the_policy_s_probabili
     snapshot, features = snapshot_of(random, rule, weights, scale), impressions(random, 200)
     features.append(b"".join(hash_candidate(str(n), dict.fromkeys("abcd", "x")) for n in range(2000)))
     draws, batch = random.random(len(features)).tolist(), FeatureBatch.of(features)
-    alone = [choose(snapshot, [own], [draw], b"", None, None)[0] for own, draw in zip(features, draws, strict=True)]
-    assert alone == choose(snapshot, features, draws, b"", None, None)
+    asked = [Asked(features=own, draws=[draw]) for own, draw in zip(features, draws, strict=True)]
+    alone = [choose(snapshot, [each], b"")[0][0] for each in asked]
+    assert [[each] for each in alone] == choose(snapshot, asked, b"")
     places, propensities = map(np.array, zip(*alone, strict=True))
     expected = np.minimum(snapshot.probabilities(Predictions(batch, b""))[batch.first[:-1] + places], 1)
     assert (propensities == np.where(np.diff(batch.first) > 1, expected, 1)).all()
@@ -38,13 +39,14 @@ from longplay.bandit.exploration import EpsilonGreedy, Rule
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.reward_model import FrozenModel
 from longplay.bandit.snapshot import Snapshot
+from longplay.bandit.terms import Inputs
 from longplay.features.scaler import Scaler
 from longplay.serving import decision_service
 
 decision_service.KafkaThread = decision_service.LiveMoments = Mock()
 service = decision_service.DecisionService(plan_of(""))
 del dispatcher.Dispatcher.compile
-model = FrozenModel(Scaler.empty(), HashedRegressor().freeze())
+model = FrozenModel(Scaler.empty(), HashedRegressor().freeze(), Inputs(True, None, Scaler.empty(slots=1)))
 snapshot = Snapshot("p", Rule(EpsilonGreedy(), 0.01), models={"r": model}, weights={"r": 1.0})
 for count in 1, 3:
     asked = [service.read(b'{"user": 1, "slots": 2, "candidates": [{"id": 1}, {"id": 2}]}') for _ in range(count)]

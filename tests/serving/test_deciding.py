@@ -148,12 +148,13 @@ def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
     assert min(outcomes[kind] for kind in ("answered", "invalid_json", "invalid_field")) > 50
 
 
-def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_its_impression(monkeypatch):
-    draw, probabilities, scored = random.Random(0), Snapshot.probabilities, []
+@pytest.mark.parametrize("each_slot", [False, True])
+def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_its_impression(each_slot, monkeypatch):
+    draw, choices, scored = random.Random(0), Snapshot.choices, []
 
-    def recorded(snapshot, predictions, scores):
+    def recorded(snapshot, predictions):
         scored.append(predictions.batch)
-        return probabilities(snapshot, predictions, scores)
+        return choices(snapshot, predictions)
 
     def features():
         values = [1.5, 1e300, "x", "é\n", True, None, ["a", "b", "c"], ["a", "a"]]
@@ -164,13 +165,14 @@ def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_
         items = [{"id": item, "features": features()} | draw.choice(scores) for item in ("a", 7, "é", 'q"', "b")]
         return {"id": id, "context": features(), "candidates": items, "slots": draw.randint(1, 5)}
 
-    monkeypatch.setattr(Snapshot, "probabilities", recorded)
+    monkeypatch.setattr(Snapshot, "choices", recorded)
+    monkeypatch.setattr(Snapshot, "scores_each_slot", each_slot)
     slates = answers(PROPORTIONAL, *map(request, range(200)))
-    assert len(scored) == 5
-    for slot, batch in enumerate(scored):
+    assert len(scored) == (5 if each_slot else 1)
+    for slot in range(5):
         logged = batch_of([encoded(slate[slot]) for slate in slates if slot < len(slate)], at(0))
         expected = FeatureBatch.of_rows(logged)
-        assert [each.tolist() for each in batch] == [each.tolist() for each in expected]
-        scores = logged.candidate_sets.scores_by_impression().by_candidate("s", expected.first)
-        found = probabilities(PROPORTIONAL, Predictions(expected, b""), scores)
+        if each_slot or slot == 0:
+            assert [each.tolist() for each in scored[slot][:7]] == [each.tolist() for each in expected[:7]]
+        found = PROPORTIONAL.probabilities(Predictions(expected, b""))
         assert logged.propensity.tolist() == found[expected.first[:-1] + logged.chosen].tolist()

@@ -50,10 +50,10 @@ def write(simulation, events, watermark_ms):
                 partition.append(key, msgspec.json.encode(Marker(watermark_ms)), watermark_ms, Form.MARKER)
 
 
-def restore(path, seed=0):
+def restore(path, seed=0, more_settings=""):
     """A simulation on the stored topics with empty disks, and the rest of the file."""
     stored = msgspec.msgpack.decode(zstandard.decompress(path.read_bytes()))
-    simulation = Simulation(plan_of(stored["settings"]), seed)
+    simulation = Simulation(plan_of(stored["settings"] + more_settings), seed)
     for name, partitions in stored["topics"].items():
         simulation.broker.topics[name] = [Partition() for _ in partitions]
         for partition, (end, entries) in zip(simulation.broker.topics[name], partitions, strict=True):

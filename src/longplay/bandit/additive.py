@@ -49,7 +49,7 @@ _COEFFICIENTS = FIRST_TERM + FIRST_POSITION
 _OWNERS = (ITEM_GAIN, FEATURE_GAIN, ITEM_GAIN, CONTEXT_GAIN, ITEM_GAIN, FEATURE_GAIN, ITEM_GAIN, RANGE_GAIN)
 """The part that owns a slot of the main effects, by the slot's last three bits. A slot can have only one gain."""
 
-_FIRST_GAINS = 0.3, 0.5, 0.5, 0.5, 2.0
+_FIRST_GAINS = 0.3, 0.3, 0.3, 0.3, 1.5
 _LEAST_GAIN = 0.01
 _MOST_GAIN = 10.0
 _SMALL_VARIANCE = 0.05
@@ -59,7 +59,7 @@ _DRIFT = 2e-7
 """Each impression adds this to the variance of each coefficient, so the filter never stops learning."""
 _CONSTANT_DRIFT = 1e-5
 _LEAST_CURVATURE = 1e-4
-_EPS_FACTOR = 10.0
+_EPS_FACTOR = 3.0
 _POSITION_RATE = 2.0
 _RANGES_IN_A_DEVIATION = 4.0
 _EXPOSURE_MEMORY = 1000

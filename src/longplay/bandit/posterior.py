@@ -126,30 +126,26 @@ def _truncated_gaussian(margin: float) -> tuple[float, float]:
     return rise, rise * (rise + margin)
 
 
-def learn(weights: Floats, shown: FeatureBatch, targets: Floats, prior_variance: float, drift: float) -> None:
-    """Makes one update for each impression's first candidate. A target between 0 and 1 mixes the two updates.
-
-    Each update then widens the variance of the score by about `drift`, so the model never grows too sure to change.
-    """
+def learn(weights: Floats, shown: FeatureBatch, targets: Floats) -> None:
+    """Makes one update for each impression's first candidate. A target between 0 and 1 mixes the two updates."""
     slots, values = _room_for_a_vector(shown)
     summed = np.zeros(weights.shape[1])
     batch = _Batch.of(shown)
-    _learn(weights[0], weights[1], batch, targets, bits_of(weights), prior_variance, drift, slots, values, summed)
+    _learn(weights[0], weights[1], batch, targets, bits_of(weights), slots, values, summed)
 
 
-def forget(weights: Floats, prior_variance: float, kept: float) -> None:
-    """Keeps a share of the evidence behind each weight, which takes it back toward the prior.
+def drift(weights: Floats, prior_variance: float, kept: float) -> None:
+    """Lets each true weight keep a share of its value, and draw the rest anew. One that is long unseen gets its prior.
 
-    >>> weights = np.array([[2.0], [0.25]])
-    >>> forget(weights, prior_variance=1.0, kept=1 / 3)
-    >>> weights.round(3).tolist()
-    [[1.333], [0.5]]
+    >>> weights = np.array([[2.0], [0.0]])
+    >>> drift(weights, prior_variance=1.0, kept=0.5)
+    >>> weights.tolist()
+    [[1.0], [0.75]]
     """
-    learned = np.flatnonzero(weights[1] < prior_variance)
-    kept_precision = kept / weights[1, learned]
-    precision = kept_precision + (1 - kept) / prior_variance
-    weights[0, learned] *= kept_precision / precision
-    weights[1, learned] = 1 / precision
+    weights[0] *= kept
+    weights[1] -= prior_variance
+    weights[1] *= kept**2
+    weights[1] += prior_variance
 
 
 @kernel
@@ -159,14 +155,12 @@ def _learn(
     batch: _Batch,
     targets: Floats,
     bits: int,
-    prior_variance: float,
-    drift: float,
     slots: Array,
     values: Floats,
     summed: Floats,
 ) -> None:
     for impression, target in enumerate(targets):
-        crosses, size = _vector(batch, impression, batch.first[impression], bits, slots, values)
+        _, size = _vector(batch, impression, batch.first[impression], bits, slots, values)
         variance = 0.0
         mean = _base(batch, batch.first[impression])
         for n in range(size):
@@ -185,5 +179,3 @@ def _learn(
         for n, slot in enumerate(slots[:size]):
             means[slot] += values[n] * variances[slot] / spread * step
             variances[slot] *= 1 - (values[n] / spread) ** 2 * variances[slot] * shrink
-            if n < crosses and values[n]:
-                variances[slot] = min(variances[slot] + drift, prior_variance)

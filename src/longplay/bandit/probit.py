@@ -24,10 +24,9 @@ class BayesianProbit(base.Classifier):
         The model has 2**bits weights.
     prior_variance
         The variance of each weight, before anything is learned. The noise has variance 1.
-    drift
-        Each update adds this to the variance of the crosses that it touches, so a much shown item can still change.
     half_life_days
-        The evidence behind every weight halves in this time, so an item that is no longer shown is tried again.
+        A weight that no impression touches halves in this time, and its variance grows back. So the model is never
+        too sure to follow a change, and an item that is no longer shown is tried again.
 
     Examples
     --------
@@ -38,16 +37,13 @@ class BayesianProbit(base.Classifier):
     True
     """
 
-    def __init__(
-        self, bits: int = 18, prior_variance: float = 1.0, drift: float = 1e-5, half_life_days: float = 7.0
-    ) -> None:
+    def __init__(self, bits: int = 18, prior_variance: float = 1.0, half_life_days: float = 30.0) -> None:
         if not (isinstance(bits, int) and 4 <= bits <= 24 and 1e-6 <= prior_variance <= 1e6):
             raise ValueError("bits must be from 4 to 24, and prior_variance from 1e-6 to 1e6")
-        if not (0 <= drift <= 1 and half_life_days > 0):
-            raise ValueError("drift must be from 0 to 1, and half_life_days above 0")
+        if not half_life_days > 0:
+            raise ValueError("half_life_days must be above 0")
         self.bits = bits
         self.prior_variance = prior_variance
-        self.drift = drift
         self.half_life_days = half_life_days
         self._state = self._prior(2**bits + TERMS)
 
@@ -63,10 +59,10 @@ class BayesianProbit(base.Classifier):
         return {False: 1 - probability, True: probability}
 
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
-        posterior.learn(self._state, shown, rewards, float(self.prior_variance), float(self.drift))
+        posterior.learn(self._state, shown, rewards)
 
     def age(self, hours: int) -> None:
-        posterior.forget(self._state, self.prior_variance, kept=0.5 ** (hours / 24 / self.half_life_days))
+        posterior.drift(self._state, self.prior_variance, kept=0.5 ** (hours / 24 / self.half_life_days))
 
     def freeze(self) -> ProbitScorer:
         return ProbitScorer(self._state.copy())

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from longplay.bandit.models import FeatureForm, NamedRiverModel, build_model
 from longplay.bandit.probit import BayesianProbit
 from longplay.bandit.scorers import NamedScorer, Scorer
-from longplay.bandit.terms import Inputs, SeenInputs
+from longplay.bandit.terms import FIRST_POSITION, Inputs, SeenInputs
 from longplay.bandit.trees import BoostedTrees
 from longplay.features.batch import FeatureBatch
 from longplay.features.scaler import Scaler
@@ -24,6 +24,8 @@ LearnFrom = Literal["impressions", "streams"]
 WARM_UP = 1000
 """A policy ranks by its base score alone until its model has learned from so many impressions."""
 _HOUR_MS = 3_600_000
+_Ageing = BayesianProbit | BoostedTrees
+"""The models that would not follow a change unless they were told how time passes."""
 
 
 class ModelDefinition(Struct, frozen=True):
@@ -104,7 +106,10 @@ class RewardModel:
             self._model.load(state.saved)
         if state.seen is None:
             has_crosses = definition.features == "hashed" and not isinstance(self._model, BoostedTrees)
-            state.seen = SeenInputs(has_slot_category=state.has_learned and has_crosses)
+            state.seen = SeenInputs(has_slot_category=None if state.has_learned and has_crosses else False)
+            if isinstance(self._model, BayesianProbit):
+                # Its weights are independent, so it would take a term that is never below 0 for part of the constant.
+                state.seen.centres = np.zeros((2, FIRST_POSITION))
         self._seen = state.seen
 
     @property
@@ -128,6 +133,8 @@ class RewardModel:
             shown = shown.only(np.zeros_like(rows), rows)
             rewards = rewards[rows]
             named = named[rows]
+        if self._seen.has_slot_category is None:
+            self._seen.has_slot_category = shown.position is not None and shown.position.item(0) >= 0
         # The batch is cut wherever the model changes between two impressions, so that its size does not matter.
         has_history = self.definition.history and shown.history is not None
         new_names = sorted(self._seen.new_names(shown.history)) if has_history and shown.history else []
@@ -149,7 +156,7 @@ class RewardModel:
         self._frozen = None
 
     def _learn(self, shown: FeatureBatch, rewards: Floats, named: Objects | None) -> None:
-        inputs = self._inputs(self._seen.score_scaler)
+        inputs = self._inputs()
         prepared = inputs.for_learning(shown)
         if isinstance(self._model, NamedRiverModel):
             assert named is not None
@@ -157,25 +164,26 @@ class RewardModel:
         else:
             self._model.learn(self._state.scaler.learn_and_scale(prepared), rewards)
 
-    def _inputs(self, score_scaler: Scaler, position: int = -1) -> Inputs:
+    def _inputs(self) -> Inputs:
+        """Returns inputs that share the arrays of its state, and so can learn."""
         return Inputs(
             history=self.definition.history,
             base_score=self.definition.base_score,
-            score_scaler=score_scaler,
+            score_scaler=self._seen.score_scaler,
             names=self._seen.names,
-            position=position,
-            has_slot_category=self._seen.has_slot_category,
+            centres=self._seen.centres,
+            has_slot_category=self._seen.has_slot_category is not False,
         )
 
     def _hours(self, shown: FeatureBatch) -> Ints:
         """Returns the hour of each impression, or nothing unless the model ages."""
-        if shown.time_ms is None or not isinstance(self._model, BayesianProbit):
+        if shown.time_ms is None or not isinstance(self._model, _Ageing):
             return np.empty(0, np.int64)
         return shown.time_ms // _HOUR_MS
 
     def _age_to(self, hour: int) -> None:
         """A gap counts as a day at most, so that an outage, or an old log before live traffic, wipes out nothing."""
-        assert isinstance(self._model, BayesianProbit)
+        assert isinstance(self._model, _Ageing)
         last = self._state.hour
         if last is not None and hour > last:
             self._model.age(min(hour - last, 24))
@@ -185,7 +193,7 @@ class RewardModel:
         """Returns the same object until it learns again, so that the snapshots of several policies share it."""
         if self._frozen is None:
             with named_errors(self._policy, self.definition.model):
-                inputs = self._inputs(self._seen.score_scaler.copy(), self._seen.top_position)
+                inputs = self._inputs().frozen(self._seen.top_position)
                 self._frozen = FrozenModel(scaler=self._state.scaler.copy(), scorer=self._model.freeze(), inputs=inputs)
         return self._frozen
 

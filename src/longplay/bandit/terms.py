@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from longplay.features.batch import FeatureBatch, Singles
 from longplay.features.hashing import cluster_keys, hash_cluster, hash_position, key_of
@@ -36,6 +36,7 @@ BASE_WEIGHT = 0.5
 """The log odds that one standard deviation of the base score is worth, before anything is learned."""
 _LOG_SCALES = {"time": 0.2, "recent_time": 0.2, "plays": 0.5}
 """These factors bring the logarithms of history to about the range of a share. Any other measure gives its root."""
+_CENTRE_MEMORY = 10_000
 
 SCORE_KEY = np.uint32(MAGNITUDE)
 """The key that falls in the only slot of a base score's scaler."""
@@ -65,6 +66,12 @@ class Inputs(Struct, dict=True):
     """The position at which it scores every candidate. That is the top of the page."""
     has_slot_category: bool = False
     """Whether its context has the category "position 1", with which releases up to 0.2 crossed what it then learned."""
+    centres: Floats | None = None
+    """A row of each term's mean and a row of how many values that is of, for a model that needs its history centred."""
+
+    def frozen(self, position: int) -> "Inputs":
+        centres = None if self.centres is None else self.centres.copy()
+        return structs.replace(self, score_scaler=self.score_scaler.copy(), centres=centres, position=position)
 
     def for_scoring(self, batch: FeatureBatch) -> FeatureBatch:
         """Returns the batch with this model's context, position and terms.
@@ -72,16 +79,21 @@ class Inputs(Struct, dict=True):
         Nothing in those depends on the slot, or on which other candidates are left.
         """
         position = np.full(len(batch.context), self.position)
-        return self.with_context(batch)._replace(position=position, terms=self.terms(batch))
+        terms = self.terms(batch)
+        if self.centres is not None:
+            terms -= self.centres[0, : terms.shape[1]].astype(np.float32)
+        return self.with_context(batch)._replace(position=position, terms=terms)
 
     def for_learning(self, shown: FeatureBatch) -> FeatureBatch:
-        """Returns the batch with this model's context and terms. It learns the scale of each base score in turn."""
+        """Returns the batch with this model's context and terms. It learns their scales, from each row in turn."""
         terms = self.terms(shown)
         if self.base_score:
             rows = np.flatnonzero(terms[:, NO_BASE_SCORE] == 0)
             scores = np.clip(shown.score(self.base_score)[rows], -LARGEST_FEATURE, LARGEST_FEATURE)
             self.score_scaler.learn_in_place(np.full(len(rows), SCORE_KEY), scores, np.arange(len(rows)))
             terms[rows, BASE_SCORE] = scores
+        if self.centres is not None:
+            _learn_and_centre(self.centres, terms)
         return self.with_context(shown)._replace(terms=terms)
 
     def with_context(self, batch: FeatureBatch) -> FeatureBatch:
@@ -158,6 +170,15 @@ def fill_terms(
             terms[candidate, NO_BASE_SCORE] = 1.0
 
 
+@kernel
+def _learn_and_centre(centres: Floats, terms: Singles) -> None:
+    for row in range(len(terms)):
+        for term in range(FIRST_HISTORY, terms.shape[1]):
+            centres[1, term] = min(centres[1, term] + 1, _CENTRE_MEMORY)
+            centres[0, term] += (terms[row, term] - centres[0, term]) / centres[1, term]
+            terms[row, term] -= centres[0, term]
+
+
 class SeenInputs(Struct):
     """What a model has seen of its base score, of history and of positions."""
 
@@ -165,7 +186,9 @@ class SeenInputs(Struct):
     names: list[str] = []
     positions: Ints = field(default_factory=lambda: np.zeros(POSITIONS, np.int64))
     """The number of impressions at each position."""
-    has_slot_category: bool = False
+    centres: Floats | None = None
+    has_slot_category: bool | None = False
+    """For a model of formats 1 and 2 it is None until the next impression shows whether the log has positions."""
 
     @property
     def top_position(self) -> int:

@@ -17,6 +17,7 @@ _RING = 2**21
 _COLUMN = 0
 _VALUE = 1
 _NEW_EXAMPLE = -1
+_HOURS_PASS = -2
 
 # A tree's cost grows with its columns, so both the features and their pairs are limited.
 _MAX_COLUMNS = 2000
@@ -28,10 +29,18 @@ _CACHED_NODES = 64
 
 
 class BoostedTrees:
-    """Gradient-boosted trees on the latest `max_examples` impressions. `learn` only stores, and `freeze` fits."""
+    """Gradient-boosted trees on the latest `max_examples` impressions. `learn` only stores, and `freeze` fits.
+
+    An impression's weight halves in `half_life_days`, so that the trees follow a change however light the traffic is.
+    """
 
     def __init__(
-        self, max_examples: int = 50_000, rounds: int = 50, max_depth: int = 6, learning_rate: float = 0.2
+        self,
+        max_examples: int = 50_000,
+        rounds: int = 50,
+        max_depth: int = 6,
+        learning_rate: float = 0.2,
+        half_life_days: float = 2.0,
     ) -> None:
         limits = (max_examples, _RING), (rounds, 10_000), (max_depth, 30)
         are_counts_valid = all(isinstance(count, int) and 1 <= count <= most for count, most in limits)
@@ -40,11 +49,15 @@ class BoostedTrees:
                 f"max_examples must be from 1 to {_RING}, rounds from 1 to 10000, max_depth from 1 to 30, and"
                 " learning_rate above 0 and at most 1"
             )
+        if not half_life_days > 0:
+            raise ValueError("half_life_days must be above 0")
+        self._half_life_hours = 24 * half_life_days
         self._max_examples = max_examples
         self._rounds = rounds
         self._params: dict[str, Any] = {"max_depth": max_depth, "eta": learning_rate, "objective": "reg:logistic"}
-        # The ring holds (column, value) pairs, where each example starts with (_NEW_EXAMPLE, its reward). The last row
-        # says where the next goes. In a ring, a checkpoint writes only what is new.
+        # The ring holds (column, value) pairs, where each example starts with (_NEW_EXAMPLE, its reward). Between
+        # two may stand (_HOURS_PASS, how many). The last row says where the next goes.
+        # In a ring, a checkpoint writes only what is new.
         self._ring = np.zeros((_RING + 1, 2), np.float32)
 
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
@@ -52,6 +65,12 @@ class BoostedTrees:
         heads = np.column_stack([np.full(len(rewards), _NEW_EXAMPLE), rewards])
         example_starts = features.starts[:-1:2]  # an example has two rows: its context and its shown candidate
         rows = np.insert(np.column_stack([features.columns, features.values]), example_starts, heads, axis=0)
+        self._append(rows)
+
+    def age(self, hours: int) -> None:
+        self._append(np.array([[_HOURS_PASS, hours]]))
+
+    def _append(self, rows: Floats) -> None:
         places = (int(self._ring[-1, 0]) + np.arange(len(rows))) % _RING
         self._ring[places[-_RING:]] = rows[-_RING:]
         self._ring[-1, 0] = (places[-1] + 1) % _RING
@@ -59,7 +78,7 @@ class BoostedTrees:
     def freeze(self) -> TreeScorer:
         import xgboost
 
-        examples, rewards = self._recent_examples()
+        examples, rewards, age_hours = self._recent_examples()
         known, counts = np.unique(examples.columns, return_counts=True)
         known = np.sort(known[np.argsort(-counts, kind="stable")[:_MAX_COLUMNS]])
         matrix = tree_matrix(examples._replace(columns=_with_hidden_ids(examples.columns, examples.starts)), known)
@@ -70,7 +89,8 @@ class BoostedTrees:
             "base_score": float(np.clip(rewards.mean(), 1e-4, 1 - 1e-4)),
             "max_cached_hist_node": _CACHED_NODES,
         }
-        data = xgboost.DMatrix(with_pairs(matrix, pairs), rewards, nthread=1)
+        weights = 0.5 ** (age_hours / self._half_life_hours)
+        data = xgboost.DMatrix(with_pairs(matrix, pairs), rewards, weight=weights, nthread=1)
         base_scores = tree_matrix(examples, np.array([term_column(BASE_SCORE)])).toarray()[:, 0]
         margin = None
         if base_scores.any():
@@ -80,9 +100,12 @@ class BoostedTrees:
         stored = np.frombuffer(booster.save_raw(), np.uint8)
         return TreeScorer(booster=stored, columns=known, pairs=pairs, margin=margin)
 
-    def _recent_examples(self) -> tuple[SparseRows, Floats]:
-        """Returns the features of the latest examples in the ring, with a row for each, and their rewards."""
+    def _recent_examples(self) -> tuple[SparseRows, Floats, Floats]:
+        """Returns the features of the latest examples in the ring, with a row for each, their rewards and ages."""
         rows = np.roll(self._ring[:-1], -int(self._ring[-1, 0]), axis=0)
+        is_pause = rows[:, _COLUMN] == _HOURS_PASS
+        hours = np.cumsum(rows[:, _VALUE] * is_pause, dtype=float)[~is_pause]
+        rows = rows[~is_pause]
         heads = np.flatnonzero(rows[:, _COLUMN] == _NEW_EXAMPLE)[-self._max_examples :]
         entries = np.delete(rows, heads, axis=0)[heads[0] :]
         examples = SparseRows(
@@ -90,7 +113,7 @@ class BoostedTrees:
             values=entries[:, _VALUE],
             starts=np.append(heads - heads[0] - np.arange(len(heads)), len(entries)),
         )
-        return examples, rows[heads, _VALUE].astype(float)
+        return examples, rows[heads, _VALUE].astype(float), hours[-1] - hours[heads]
 
     def save(self) -> Array:
         return self._ring

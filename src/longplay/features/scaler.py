@@ -155,8 +155,7 @@ def _learn_and_scale(
                 _learn(recent[slot], recent[slot], values[n])
             if _sample(recent[slot], values[n]) and _check(table, recent, slot):
                 tails[slot, :] = 0.0
-            largest = abs(table[slot, _MEAN]) + _REACH * np.sqrt(table[slot, _VARIANCE])
-            learn_tail(tails[slot], values[n], largest, _REACH)
+            learn_tail(tails[slot], values[n], table[slot, _MEAN], np.sqrt(table[slot, _VARIANCE]), _REACH)
             values[n] = _scaled(table[slot], tails[slot], values[n])
 
 

@@ -26,14 +26,16 @@ _LENGTH = 10  # how long the tail is, from 0 to 1
 SCORING_COLUMNS = 4
 COLUMNS = 11
 
-_MEMORY = 2000
-"""This is short, since a change of unit looks like a long tail for as long as both units are remembered."""
+_MEMORY = 10_000
 _FEWEST = 100
 """The logarithm is not used before so many values, and takes as many again to come in."""
 _SPACING = 16
 _SHORT_TAIL = 0.36
 """The log of the ratio of the two means is 0.31 for a uniform number, and σ²/2 for a log-normal one."""
 _LONG_TAIL = 0.5
+_SHORT_VARIATION = 1.0
+"""The spread over the mean must be high too. It is 0.58 for a uniform number, and 1.3 for a log-normal one of σ 1."""
+_LONG_VARIATION = 1.2
 _MORE_IF_SIGNED = 0.5
 """A number that crosses 0 has many small sizes, which raise the ratio."""
 
@@ -53,9 +55,9 @@ def with_tail(tail: Floats, value: float, standardised: float) -> float:
 
 
 @inlined
-def learn_tail(tail: Floats, value: float, largest: float, reach: float) -> None:
-    """Adds a value. Its size counts as `largest` at most, so that an outlier makes no tail."""
-    size = min(abs(value), largest)
+def learn_tail(tail: Floats, value: float, mean: float, spread: float, reach: float) -> None:
+    """Adds a value. It is clipped at `reach` times the feature's `spread`, so that an outlier makes no tail."""
+    size = min(abs(value), abs(mean) + reach * spread)
     if size > 0:
         sizes = min(tail[_SIZES] + 1, _MEMORY)
         tail[_SIZES] = sizes
@@ -64,9 +66,10 @@ def learn_tail(tail: Floats, value: float, largest: float, reach: float) -> None
         tail[_NEGATIVE] += ((value < 0) - tail[_NEGATIVE]) / sizes
         tail[_WAIT] -= 1
         if sizes >= _FEWEST and tail[_WAIT] <= 0:
-            _measure(tail)
+            _measure(tail, spread / abs(mean))
     if not tail[_LENGTH]:
         tail[_SHARE] = 0.0
+        tail[_COUNT] = 0
         return
     gap = _logarithm(tail, value) - tail[_MEAN]
     if tail[_COUNT] >= _FEWEST and tail[_VARIANCE] > 0:
@@ -80,10 +83,12 @@ def learn_tail(tail: Floats, value: float, largest: float, reach: float) -> None
 
 
 @inlined
-def _measure(tail: Floats) -> None:
+def _measure(tail: Floats, variation: float) -> None:
     log_ratio = max(math.log(tail[_MEAN_SIZE]) - tail[_MEAN_LOG_SIZE], 0.0)
     short = _SHORT_TAIL + _MORE_IF_SIGNED * min(5 * tail[_NEGATIVE], 1.0)
-    tail[_LENGTH] = min(max((log_ratio - short) / (_LONG_TAIL - _SHORT_TAIL), 0.0), 1.0)
+    by_ratio = (log_ratio - short) / (_LONG_TAIL - _SHORT_TAIL)
+    by_variation = (variation - _SHORT_VARIATION) / (_LONG_VARIATION - _SHORT_VARIATION)
+    tail[_LENGTH] = max(min(by_ratio, by_variation, 1.0), 0.0)
     # For a log-normal number this is one standard deviation below the median.
     tail[_UNIT] = math.exp(tail[_MEAN_LOG_SIZE] - math.sqrt(2 * log_ratio))
     tail[_WAIT] = _SPACING

@@ -92,10 +92,10 @@ def test_the_bootstrap_shakes_the_numeric_context_and_nothing_else(monkeypatch):
     )
     plain = FeatureBatch.of_rows(made.rows(0, 1)).values
 
-    def watched(self, predictions, scores):
+    def watched(self, predictions):
         batch = predictions.batch
         seen.append(batch.values.reshape(-1, len(plain)))
-        return probabilities(self, predictions, scores)
+        return probabilities(self, predictions)
 
     monkeypatch.setattr(Policy, "probabilities", watched)
     replayed(made, resamples=2)
