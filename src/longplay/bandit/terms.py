@@ -204,11 +204,10 @@ class SeenInputs(Struct):
 
     def new_names(self, history: History) -> Iterator[tuple[int, str]]:
         """Yields each name that it lacks, with the first row in which that is above 0."""
-        for column, name in enumerate(history.names):
-            if name not in self.names:
-                rows = np.flatnonzero(history.values[:, column])
-                if len(rows):
-                    yield int(rows[0]), name
+        lacking = [column for column, name in enumerate(history.names) if name not in self.names]
+        is_above_0 = history.values[:, lacking] > 0
+        for place in np.flatnonzero(is_above_0.any(axis=0)).tolist():
+            yield int(is_above_0[:, place].argmax()), history.names[lacking[place]]
 
     def add_name(self, name: str) -> None:
         if FIRST_HISTORY + len(self.names) < FIRST_POSITION:
