@@ -6,6 +6,7 @@ Snapshots and checkpoints hold pickles of these classes, so their names are part
 import logging
 import math
 import random
+from collections.abc import Iterator
 from typing import Any
 
 from river import bandit, base, preprocessing, proba
@@ -90,10 +91,10 @@ class NamedEstimator:
         target = self._random.random() < reward if classifies else reward
         self._pipeline.learn_one(row, target)
 
-    def score(self, asked: NamedImpression, added: NamedTerms = _NO_TERMS) -> list[float]:
+    def score(self, asked: NamedImpression, added: NamedTerms = _NO_TERMS) -> Iterator[float]:
         shared = asked.shared() | added.shared
-        rows = (shared | asked.own(each) | added.of(n) for n, each in enumerate(asked.candidates))
-        return [predict_reward(self._pipeline, self._known_names(row)) for row in rows]
+        for n, each in enumerate(asked.candidates):
+            yield predict_reward(self._pipeline, self._known_names(shared | asked.own(each) | added.of(n)))
 
 
 class NamedBandit:

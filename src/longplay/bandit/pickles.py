@@ -59,6 +59,10 @@ class ReadOnlyModel:
             self._random.seed(seed)
             yield self._model
 
+    def seed(self, seed: int) -> None:
+        """Seeds it again within `seeded`, so that what it drew for one candidate does not affect the next."""
+        self._random.seed(seed)
+
 
 class _ReadOnlyUnpickler(pickle.Unpickler):
     def __init__(self, data: bytes, generator: random.Random) -> None:

@@ -77,8 +77,10 @@ class PickledScorer(Struct, tag="pickled", dict=True):
         loaded = _loaded(self, key)
         for impression in range(len(batch.context)):
             with loaded.seeded(0) as model:
-                candidates = range(batch.first[impression], batch.first[impression + 1])
-                scores += [predict_reward(model, river_features(batch, impression, n, self.bits)) for n in candidates]
+                for candidate in range(batch.first[impression], batch.first[impression + 1]):
+                    scores.append(predict_reward(model, river_features(batch, impression, candidate, self.bits)))
+                    if batch.terms is not None:  # a snapshot of formats 1 and 2 has none
+                        loaded.seed(0)
         return np.array(scores, float)
 
 
@@ -102,13 +104,16 @@ class NamedScorer(Struct, tag="named", dict=True):
         for impression, text in enumerate(named):
             if text:
                 asked = read_named(text)
-                own = slice(batch.first[impression], batch.first[impression + 1])
                 added = NamedTerms()
                 if inputs is not None:
                     asked.position = inputs.position if inputs.position >= 0 else None
                     added = inputs.by_name(batch, impression)
-                with loaded.seeded(asked.seed if inputs is None or self.is_bandit else 0) as model:
-                    scores[own] = model.score(asked, added)
+                is_apart = inputs is not None and not self.is_bandit
+                with loaded.seeded(0 if is_apart else asked.seed) as model:
+                    for candidate, score in enumerate(model.score(asked, added), batch.first[impression]):
+                        scores[candidate] = score
+                        if is_apart:
+                            loaded.seed(0)
         return scores
 
 

@@ -9,12 +9,11 @@ from typing import Self
 import numpy as np
 
 from longplay.features.batch import FeatureBatch
-from longplay.features.hashing import hash_position, shown_only
+from longplay.features.hashing import shown_only
 from longplay.features.names import ID, feature_keys, name_keys
 from longplay.features.scan import CANDIDATE
 from longplay.schemas.alerts import FEATURES_DIFFER, Alert
 from longplay.schemas.columns import Array, Floats, Ints, add_in_order
-from longplay.schemas.events import MAX_SLOTS
 from longplay.schemas.impressions import FeatureName, Impressions
 from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Examples
@@ -39,7 +38,7 @@ class HistoryFeatures(Latch):
     keys: Ints
     """The keys that the history had, sorted."""
     owners: Ints
-    """The place in `names` of each key, or -1 for that of a position."""
+    """The place in `names` of each key. Format 2 also has the keys of positions, which no example matches."""
     usual: Floats
     """How often an impression has a known key of each name, and then how many features, and unknown ones, it has.
 
@@ -63,8 +62,7 @@ class HistoryFeatures(Latch):
             for name, own_keys in of_impression.items():
                 keys[name].update(own_keys)
         names = sorted(keys, key=lambda name: (name == _ITEM_ID, name))[:_MOST_NAMES]
-        positions = WordLists.of([hash_position(slot) for slot in range(MAX_SLOTS + 1)])
-        owners = dict.fromkeys(feature_keys(positions.words).tolist(), -1)
+        owners: dict[int, int] = {}
         for place, name in enumerate(names):
             owners |= dict.fromkeys(keys[name], place)
         known, places = np.array(sorted(owners.items())).T.copy()
@@ -113,8 +111,8 @@ class HistoryFeatures(Latch):
         known = self.keys[places] == shown.keys
         owners = self.owners[places]
         counts = np.zeros((size, len(self.names) + 2))
-        counts[rows[known & (owners >= 0)], owners[known & (owners >= 0)]] = 1
-        is_feature = (shown.keys & CANDIDATE == 0) & ~(known & (owners < 0))
+        counts[rows[known], owners[known]] = 1
+        is_feature = shown.keys & CANDIDATE == 0
         counts[:, _FEATURES] = np.bincount(rows, is_feature, size)
         counts[:, _UNKNOWN_FEATURES] = np.bincount(rows, is_feature & ~known, size)
         return counts
