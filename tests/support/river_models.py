@@ -1,8 +1,6 @@
 """River models as a user would write them, and name them in the settings."""
 
 import numpy as np
-import random
-
 from river import base, compose, ensemble, feature_extraction, linear_model, preprocessing
 
 
@@ -74,16 +72,3 @@ def bagged():
 
 def crossed():
     return compose.Discard("item.ms") | feature_extraction.PolynomialExtender() | linear_model.LogisticRegression()
-
-
-class Drawing(base.Regressor):
-    """It draws as it predicts, as river's nearest neighbours do."""
-
-    def __init__(self):
-        self._random = random.Random(0)
-
-    def learn_one(self, x, y):
-        pass
-
-    def predict_one(self, x):
-        return self._random.random()

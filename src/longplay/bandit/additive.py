@@ -60,6 +60,7 @@ _DRIFT = 2e-7
 _CONSTANT_DRIFT = 1e-5
 _LEAST_CURVATURE = 1e-4
 _EPS_FACTOR = 3.0
+"""A gain can raise the rate, so the first steps may be smaller than `eps` alone would make them."""
 _POSITION_RATE = 2.0
 _RANGES_IN_A_DEVIATION = 4.0
 _EXPOSURE_MEMORY = 1000
@@ -105,6 +106,16 @@ def unlearned_state(bits: int) -> Floats:
     parameters.prior[: FIRST_TERM + BASE_SCORE + 1] = _SMALL_VARIANCE
     parameters.prior[CONSTANT] = 1.0
     np.fill_diagonal(parameters.covariance, parameters.prior)
+    return state
+
+
+def state_of_crosses(crosses: Floats) -> Floats:
+    """Returns a state that predicts as these crosses alone do. Its other parts have yet to earn their gains."""
+    state = unlearned_state(len(crosses).bit_length() - 1)
+    parameters = Parameters.within(state)
+    parameters.crosses[:] = crosses
+    parameters.coefficients[:CONSTANT] = _LEAST_GAIN
+    parameters.coefficients[CROSS_GAIN] = 1.0
     return state
 
 

@@ -90,10 +90,7 @@ class HashedRegressor(base.Regressor):
 
     def load(self, saved: Array) -> None:
         if saved.ndim == 2:  # releases up to 0.2 stored the crosses alone
-            self._state = additive.unlearned_state(len(saved).bit_length() - 1)
-            parameters = Parameters.within(self._state)
-            parameters.crosses[:] = saved
-            parameters.coefficients[CROSS_GAIN] = 1.0
+            self._state = additive.state_of_crosses(saved)
         else:
             self._state = saved
         self.bits = len(Parameters.within(self._state).crosses).bit_length() - 1
