@@ -285,7 +285,7 @@ def test_a_slate_is_scored_once_and_each_slot_gets_the_probability_that_shadow_g
 
 @pytest.mark.parametrize("features", ["hashed", "named"])
 def test_a_river_model_that_draws_gives_a_candidate_one_score_whichever_others_are_left(features):
-    policy = Learning(f'model = "tests.support.river_models:Drawing"\nfeatures = "{features}"')
+    policy = Learning(f'model = "tests.support.river_models:DrawingFromRandom"\nfeatures = "{features}"')
     policy.learn(made([0, 1]), np.array([0, 1]))
     assert policy.scores(made([[0, 1, 2]]))[1:].tolist() == policy.scores(made([[1, 2]])).tolist()
 

@@ -1,5 +1,7 @@
 """River models as a user would write them, and name them in the settings."""
 
+import random
+
 import numpy as np
 from river import base, compose, ensemble, feature_extraction, linear_model, preprocessing
 
@@ -33,6 +35,16 @@ class Counting(Tiring):
 class Drawing(Tiring):
     def __init__(self):
         self._draws = np.random.default_rng(0)
+
+    def predict_one(self, x):
+        return self._draws.random()
+
+
+class DrawingFromRandom(Tiring):
+    """It draws from Python's generator, as river's nearest neighbours do. Scoring seeds those."""
+
+    def __init__(self):
+        self._draws = random.Random(0)
 
     def predict_one(self, x):
         return self._draws.random()
