@@ -72,6 +72,10 @@ def item_record(item, features):
     return {"item": item, "time": 0, "features": features}
 
 
+def drawn_ids(draw, size):
+    return [f"item-{n}" for n in draw.sample(range(size), job.CANDIDATES)]
+
+
 def with_bare_ids(play):
     return play._replace(impression=play.impression | {"candidates": [c["id"] for c in play.impression["candidates"]]})
 
@@ -188,11 +192,11 @@ def checkpoint_cost(large):
 def decision_cost(large, size, logs):
     """All that `Decider.decide` does, from the request's objects to its impression, but for making dicts of that."""
     draw = random.Random(1)
-    requests = []
-    for play in job.plays(DECISIONS):
-        offered = [each | {"id": f"item-{draw.randrange(size)}"} for each in play.impression["candidates"]]
-        requests.append({"user": f"user-{draw.randrange(size)}", "context": play.impression["context"], "id": "d"})
-        requests[-1]["candidates"] = offered
+    requests = [
+        {"id": f"d{n}", "user": f"user-{draw.randrange(size)}"}
+        | {name: play.impression[name] for name in ("context", "candidates")}
+        for n, play in enumerate(job.plays(DECISIONS))
+    ]
 
     def deciding(log, requests, store):
         snapshot = max(backtest(log, bool(store.most_plays)).snapshots.values(), key=lambda each: each.cut_ms)
@@ -209,7 +213,7 @@ def decision_cost(large, size, logs):
         run()
         return partial(cpu_s, run)
 
-    bare = [request | {"candidates": [each["id"] for each in request["candidates"]]} for request in requests]
+    bare = [request | {"candidates": drawn_ids(draw, size)} for request in requests]
     no_catalogue = type(large.store)(most_plays=large.store.most_plays, keep_ms=large.store.keep_ms)
     no_catalogue.plays = large.store.plays
     for (form, log), own, store in zip(logs.items(), (requests, bare), (no_catalogue, large.store), strict=True):
@@ -260,8 +264,7 @@ def kafka_cost(size):
             return server
 
         def is_behind():
-            candidates = [f"item-{draw.randrange(size)}" for _ in range(job.CANDIDATES)]
-            request = encoded({"user": f"user-{draw.randrange(size)}", "candidates": candidates})
+            request = encoded({"user": f"user-{draw.randrange(size)}", "candidates": drawn_ids(draw, size)})
             started_s = time.monotonic()
             [shown] = msgspec.json.decode(server.get("/v1/decide", request)[1])["impressions"]
             waits_s.append(time.monotonic() - started_s)
