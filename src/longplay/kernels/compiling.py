@@ -68,14 +68,7 @@ def prefetch(_: Any, table: Any, row: Any) -> Any:
         array = context.make_array(table)(context, builder, arguments[0])
         number = arguments[1]
         pointer = cgutils.get_item_pointer(context, builder, table, array, [number, number.type(0)])
-        address = cgutils.voidptr_t
-        word = cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [address, word, word, word])
-        for_writing = word(1)
-        in_every_level = word(3)
-        as_data = word(1)
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address], kind)
-        builder.call(function, [builder.bitcast(pointer, address), for_writing, in_every_level, as_data])
+        _call_prefetch(builder, builder.bitcast(pointer, cgutils.voidptr_t))
 
     return numba.void(table, row), generate
 
@@ -90,3 +83,24 @@ def _number_at(_: Any, address: Any) -> Any:
 
 number_at = cast(Callable[[Any], int], _number_at)
 """In a kernel, `number_at(address)` reads a signed 64-bit number from memory. Nothing checks the address."""
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _prefetch_at(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _call_prefetch(builder, builder.inttoptr(arguments[0], cgutils.voidptr_t), is_for_writing=False)
+
+    return numba.void(numba.int64), generate
+
+
+prefetch_at = cast(Callable[[Any], None], _prefetch_at)
+"""In a kernel, `prefetch_at(address)` starts to bring some memory into the cache. Any address is safe."""
+
+
+def _call_prefetch(builder: Any, pointer: Any, is_for_writing: bool = True) -> None:
+    word = cgutils.int32_t
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+    in_every_level = word(3)
+    as_data = word(1)
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+    builder.call(function, [pointer, word(int(is_for_writing)), in_every_level, as_data])

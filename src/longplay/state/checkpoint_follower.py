@@ -1,6 +1,7 @@
 """Follows a checkpoint log that another process writes, and holds its state only once."""
 
 import mmap
+from contextlib import suppress
 from typing import Any, Generic, NamedTuple
 
 from longplay.schemas.errors import FormatError
@@ -9,6 +10,8 @@ from longplay.schemas.times import NEVER_MS
 from longplay.state.checkpoint_log import MANIFEST, Manifest, State, epoch_of
 
 _MAPPED_BYTES = 64 * 1024
+_HUGE_PAGES_BYTES = 4 * 2**20
+"""From this size on numpy, too, asks for huge pages, which make scattered reads quicker."""
 
 
 class _Arrival(NamedTuple):
@@ -151,4 +154,8 @@ def _buffer(size: int) -> memoryview:
     """Returns new memory. A large piece goes back to the system once it is dropped, which `malloc` does not promise."""
     if size < _MAPPED_BYTES:
         return memoryview(bytearray(size))
-    return memoryview(mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+    mapped = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if size >= _HUGE_PAGES_BYTES:
+        with suppress(AttributeError, OSError):  # only Linux has them
+            mapped.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(mapped)

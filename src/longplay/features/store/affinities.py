@@ -12,6 +12,7 @@ from longplay.features.scan import CANDIDATE, MAGNITUDE
 from longplay.features.store.reading import (
     ROW_BYTES,
     features_in_effect,
+    fetch_ahead,
     latest_row,
     number_of,
     rows_in_effect,
@@ -20,7 +21,7 @@ from longplay.features.store.reading import (
     value_of,
 )
 from longplay.features.store.runs import REMOVED
-from longplay.kernels.compiling import exclusive_kernel, inlined, number_at
+from longplay.kernels.compiling import exclusive_kernel, inlined, number_at, prefetch_at
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.history import MEASURES, WHOLE_PLAY_S
 from longplay.schemas.lists import WORD_BYTES, WordLists
@@ -205,8 +206,11 @@ def affinities_into(
             continue
 
         # 1. Look up the items that were played. In a loop of their own, the waits for memory overlap.
+        fetch_ahead(items, plays[:play_count, _PLAYED], plays[:, _FEATURES:])
         for play in range(play_count):
             address, count = features_in_effect(items, plays[play, _PLAYED], time_ms)
+            prefetch_at(address)
+            prefetch_at(address + WORD_BYTES * (count - 1))
             plays[play, _FEATURES] = address
             plays[play, _COUNT] = count if len(categories) else 0
             plays[play, _ITS_CLUSTER] = _cluster(item_clusters, plays[play, _PLAYED], time_ms, keep_ms)

@@ -8,12 +8,14 @@ in, the newest first. The table keeps the arrays alive, and must not change duri
 import numpy as np
 
 from longplay.features.store.runs import MAX_NUMBER, NUMBER_BITS, REMOVED, SIZE_BITS
-from longplay.kernels.compiling import inlined, kernel, number_at
+from longplay.kernels.compiling import inlined, kernel, number_at, prefetch_at
 from longplay.schemas.columns import Ints
 from longplay.schemas.lists import WORD_BYTES
 
 DIRECTORY_COLUMNS = 7
 ROW_BYTES = 2 * WORD_BYTES
+_FEWEST_TO_FETCH_AHEAD = 12
+"""A table with fewer rows in its directory fits the processor's cache."""
 
 # The columns of a range.
 _LOWEST_KEY = 0
@@ -58,12 +60,46 @@ def runs_of(directory: Ints, key: int) -> tuple[int, int]:
 
 
 @inlined
+def _bucket_of(directory: Ints, run: int, key: int) -> int:
+    """Returns the address of a key's bucket in a run, or 0 if the key lies outside that."""
+    if key < directory[run, _LOWEST_KEY] or key > directory[run, _HIGHEST_KEY]:
+        return 0
+    bucket = (np.uint64(key) - np.uint64(directory[run, _LOWEST_KEY])) >> np.uint64(directory[run, _SHIFT])
+    return directory[run, _BUCKETS] + WORD_BYTES * np.int64(bucket)  # type: ignore[no-any-return]
+
+
+@inlined
+def fetch_ahead(directory: Ints, keys: Ints, room: Ints) -> None:
+    """Starts to bring these keys' rows in their oldest, largest runs into the cache. It changes no result.
+
+    A look-up waits for memory three times in turn. Taking each step for all the keys at once lets those waits overlap.
+    `room` has two columns of scratch for each key.
+    """
+    if len(directory) < _FEWEST_TO_FETCH_AHEAD:
+        return
+    for n in range(len(keys)):
+        first_run, stop_run = runs_of(directory, keys[n])
+        room[n, 0] = stop_run - 1
+        room[n, 1] = _bucket_of(directory, stop_run - 1, keys[n]) if first_run < stop_run else 0
+        prefetch_at(room[n, 1])
+    for n in range(len(keys)):
+        if room[n, 1]:
+            room[n, 1] = directory[room[n, 0], _KEYS] + ROW_BYTES * number_at(room[n, 1])
+            prefetch_at(room[n, 1])
+            prefetch_at(room[n, 1] + 3 * ROW_BYTES)
+    for n in range(len(keys)):
+        if room[n, 1]:
+            prefetch_at(directory[room[n, 0], _ROWS] + ROW_BYTES * value_of(room[n, 1]))
+            prefetch_at(directory[room[n, 0], _ROWS] + ROW_BYTES * (value_of(room[n, 1]) + 2))
+
+
+@inlined
 def rows_in_effect(directory: Ints, run: int, key: int, time_ms: int) -> tuple[int, int]:
     """Returns the addresses at which one run's rows of this key start, and at which those up to this time stop."""
-    if key < directory[run, _LOWEST_KEY] or key > directory[run, _HIGHEST_KEY]:
+    bucket = _bucket_of(directory, run, key)
+    if not bucket:
         return 0, 0
-    bucket = (np.uint64(key) - np.uint64(directory[run, _LOWEST_KEY])) >> np.uint64(directory[run, _SHIFT])
-    entry = directory[run, _KEYS] + ROW_BYTES * number_at(directory[run, _BUCKETS] + WORD_BYTES * np.int64(bucket))
+    entry = directory[run, _KEYS] + ROW_BYTES * number_at(bucket)
     while number_at(entry) < key:
         entry += ROW_BYTES
     if number_at(entry) != key:
