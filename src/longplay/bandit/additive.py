@@ -214,7 +214,7 @@ def predict_one(parameters: Parameters, batch: FeatureBatch, bits: int) -> float
     spans = 0, batch.start.item(0), batch.stop.item(0)
     _add_up_main_effects(parameters, bits, batch.keys, batch.values, spans, parts)
     parts[CROSS_GAIN] = parameters.crosses[slots, WEIGHT] @ values
-    logit = parameters.coefficients[:FIRST_TERM] @ parts
+    logit = float(parameters.coefficients[:FIRST_TERM] @ parts)
     return float(1 / (1 + np.exp(min(-logit, 700.0))))
 
 
@@ -328,7 +328,7 @@ def _learn(
 
 
 @inlined
-def _step(table: Floats, slot: int, gradient: float, rate: float, eps: float) -> None:
+def _step(table: Floats, slot: int | np.uint64, gradient: float, rate: float, eps: float) -> None:
     table[slot, _SQUARES] += gradient * gradient
     table[slot, WEIGHT] -= rate * gradient / np.sqrt(table[slot, _SQUARES] + eps)
 

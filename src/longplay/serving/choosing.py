@@ -34,7 +34,7 @@ Choice = tuple[int, float]
 
 _MOST_FEATURES = 2**13
 """The size of the largest decision that is worked out alone. A larger one would keep Python's lock for too long."""
-_room = (
+_room: tuple[Array, ...] = (
     np.empty(_MOST_FEATURES, np.uint32),
     np.empty((2, _MOST_FEATURES)),
     np.empty((6, _MOST_FEATURES + 1), np.int64),
@@ -134,6 +134,7 @@ def _alone(snapshot: Snapshot, asked: Asked) -> list[Choice] | None:
         inputs = model.inputs
         if not isinstance(scorer, LinearScorer) or inputs is None or (base_score and not len(base_scores)):
             return None
+        columns, scales = inputs.columns(asked.history)
         count = _add_scores(
             inputs.context_words(asked.history) + asked.features,
             model.scaler.table,
@@ -142,7 +143,8 @@ def _alone(snapshot: Snapshot, asked: Asked) -> list[Choice] | None:
             inputs.score_scaler.tail_table,
             base_scores,
             history,
-            *inputs.columns(asked.history),
+            columns,
+            scales,
             FIRST_POSITION + inputs.position if inputs.position >= 0 else -1,
             scorer.weights,
             scorer.main_effects,

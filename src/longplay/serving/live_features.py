@@ -24,6 +24,17 @@ _TOO_LARGE = (
 )
 
 
+def fill(decision: Decision, look_up: SingleLookUp, time_ms: int) -> None:
+    """Gives one decision what the store had at that time."""
+    candidate_set = decision.request.candidate_set
+    user_hash = id_hash(decision.request.user)
+    found = look_up(candidate_set.features, len(candidate_set.ids), user_hash, time_ms)
+    if found.is_too_large:
+        raise Rejected("invalid_field", "candidates", _TOO_LARGE)
+    decision.filled = Filled(found.features, look_up, user_hash, time_ms)
+    decision.history = found.history
+
+
 class LiveFeatures:
     """Gives decisions the catalogue's features and their user's history. Any thread may call `fill`."""
 
@@ -39,15 +50,8 @@ class LiveFeatures:
         is_behind = time_ms >= complete_until_ms
         for decision in decisions:
             decision.is_behind = is_behind
-            if look_up is None:
-                continue
-            candidate_set = decision.request.candidate_set
-            user_hash = id_hash(decision.request.user)
-            found = look_up(candidate_set.features, len(candidate_set.ids), user_hash, time_ms)
-            if found.is_too_large:
-                raise Rejected("invalid_field", "candidates", _TOO_LARGE)
-            decision.filled = Filled(found.features, look_up, user_hash, time_ms)
-            decision.history = found.history
+            if look_up is not None:
+                fill(decision, look_up, time_ms)
         if is_behind:
             self.behind_decisions += len(decisions)
             self._last_behind_ms = time_ms

@@ -10,11 +10,13 @@ from longplay.agents.embedded.pipeline import Pipeline, StartingState
 from longplay.bandit.exploration import Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
+from longplay.features.store.single import SingleLookUp
 from longplay.schemas.columns import Ints
 from longplay.schemas.records import Form, Marker, Record
 from longplay.schemas.rollout import RampStep
 from longplay.schemas.times import LAST_MS, period_end
 from longplay.serving.decide import Decision, decide
+from longplay.serving.live_features import fill
 from longplay.serving.rollouts import Arms
 from longplay.simulation.traffic import START_MS, Events, Playing, Traffic
 from longplay.simulation.worlds import Visits
@@ -34,7 +36,7 @@ class Step(NamedTuple):
     events: Events
     """The events that happened before these visits, and since the last."""
     outputs: list[Output]
-    """What the pipeline made of those events."""
+    """What the pipeline made of those events, and of the stream ends up to the last of these visits."""
 
 
 def feed_until(pipeline: Pipeline, start: int, events: Events, now_ms: int) -> list[Output]:
@@ -91,31 +93,37 @@ class Loop:
         time_ms = self._traffic.times_ms(impressions, span_ms) + after_ms
         start = 0
         shown: Events = []
+        fed_ahead: Events = []
         while start < impressions:
             now_ms = int(time_ms[start])
-            events = shown + self._playing.ends_before(now_ms)
-            outputs = self._feed(events, now_ms)
+            ends = self._playing.ends_before(now_ms)
+            events = shown + fed_ahead + ends
+            outputs = self._feed(shown + ends, now_ms)
             self._drop_replaced_snapshots(now_ms)
             arms = self._arms()
             next_change = int(np.searchsorted(time_ms, self._next_change_ms(arms, now_ms)))
             stop = min(next_change, start + _MAX_VISITS_PER_STEP)
             age = (time_ms[start:stop] - START_MS) / (after_ms + span_ms)
             visits = self._traffic.visits(time_ms[start:stop], age)
+            if self.pipeline:
+                # A server has each play before it counts. So must these visits, which are served ahead of their time.
+                fed_ahead = self._playing.ends_before(int(time_ms[stop - 1]))
+                outputs += self._feed(fed_ahead, int(time_ms[stop - 1]))
             chosen, shown = self._serve(visits, arms)
             start = stop
             yield Step(visits=visits, chosen=chosen, events=events, outputs=outputs)
-        yield self._last_step(shown, last_visit_ms=int(time_ms[-1]))
+        yield self._last_step(shown, fed_ahead, last_visit_ms=int(time_ms[-1]))
 
-    def _last_step(self, shown: Events, last_visit_ms: int) -> Step:
+    def _last_step(self, shown: Events, fed_ahead: Events, last_visit_ms: int) -> Step:
         no_rows = np.empty(0, np.int64)
         visits = self._traffic.visits(no_rows, np.empty(0))
         last_event_ms = max(last_visit_ms, self._playing.last_end_ms)
         closed_ms = last_event_ms + self._plan.settings.join.window + 1
-        events = shown + self._playing.ends_before(closed_ms)
-        outputs = self._feed(events, closed_ms)
+        ends = self._playing.ends_before(closed_ms)
+        outputs = self._feed(shown + ends, closed_ms)
         if self.pipeline:
             outputs.extend(self.pipeline.report())
-        return Step(visits=visits, chosen=no_rows, events=events, outputs=outputs)
+        return Step(visits=visits, chosen=no_rows, events=shown + fed_ahead + ends, outputs=outputs)
 
     def _drop_replaced_snapshots(self, now_ms: int) -> None:
         for snapshots in self._snapshots.values():
@@ -134,12 +142,13 @@ class Loop:
         return Arms(control)
 
     def _next_change_ms(self, arms: Arms, now_ms: int) -> int:
-        """Returns the time at which a served policy's next snapshot takes effect."""
+        """Returns the time at which a served policy's next snapshot takes effect, or else when a window has passed."""
         if self._live is None:
             return LAST_MS
         every_ms, lag_ms = self._plan.schedule
         served = [self._plan.policies[each.policy] for each in (arms.control, arms.treatment) if each]
-        return min(period_end(now_ms - lag_ms, policy.snapshot_every or every_ms) for policy in served) + lag_ms
+        cut_ms = min(period_end(now_ms - lag_ms, policy.snapshot_every or every_ms) for policy in served)
+        return min(cut_ms + lag_ms, now_ms + self._plan.settings.join.window)
 
     def _serve(self, visits: Visits, arms: Arms) -> tuple[Ints, Events]:
         """Makes a decision for each visit, and starts its play. Returns the chosen places, and the impressions."""
@@ -148,6 +157,10 @@ class Loop:
             Decision(validate_request(request), time_ms)
             for request, time_ms in zip(requests, visits.time_ms.tolist(), strict=True)
         ]
+        if self.pipeline:
+            look_up = SingleLookUp(self.pipeline.feature_store)
+            for decision in decisions:
+                fill(decision, look_up, decision.time_ms)
         key = self.pipeline.key if self.pipeline else b""
         for arm_decisions, snapshot, assignment in arms.split(decisions):
             decide(arm_decisions, snapshot, key, assignment)
