@@ -16,11 +16,32 @@ _BLOCK = 1000
 _BLOCKS_REMEMBERED = 100
 _MOST = 0.5
 _RISE = 0.05
+_VECTORS = "vectors"
 
 
 class StoreLimits(Struct):
     passed_ms: dict[str, int] = {}
     """The last time at which each setting's limit made the store drop something."""
+    left_out_vector: tuple[str, int] | None = None
+    """The first name of a vector for which the store had no room, and the time from which its record counts."""
+
+    def leave_out_vector(self, name: str, time_ms: int) -> None:
+        self.left_out_vector = self.left_out_vector or (name, time_ms)
+
+    def check_vectors(self, time_ms: Ints, noted: int) -> list[Alert]:
+        """Raises an alert at the first impression that may lack a dot product. The store has `noted` names."""
+        if self.left_out_vector is None or _VECTORS in self.passed_ms:
+            return []
+        name, from_ms = self.left_out_vector
+        affected_ms = time_ms[time_ms >= from_ms]
+        if not len(affected_ms):
+            return []
+        self.passed_ms[_VECTORS] = int(affected_ms[0])
+        message = (
+            f'The catalogue has had vectors under {noted} names, which is the limit. So those under "{name[:100]}", and'
+            " under any later name, give no dot product. Send vectors under the names that are already in use."
+        )
+        return [STORE_FULL.alert(self.passed_ms[_VECTORS], message, about=_VECTORS)]
 
     def passed(self, setting: str, limit: int, time_ms: int) -> list[Alert]:
         was_passed = setting in self.passed_ms and time_ms < self.passed_ms[setting] + _LASTS_MS

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from longplay.features.hashing import hash_candidate
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.features.named import NamedImpression
 from longplay.features.store.runs import Retention, TimedRows
 from longplay.features.store.single import SingleLookUp
@@ -65,7 +65,7 @@ class LiveFeatures:
 def load_store_kernels() -> None:
     """Loads the kernels of a look-up, so that a ready server does not stop to compile for its first catalogue."""
     store = FeatureStore(most_plays=1, vectors=("",))
-    features = hash_candidate("", {})
+    features = hash_features({"": [0.0]}) + hash_candidate("", {})
     key = np.zeros(1, np.int64)
     store.users.add(TimedRows.removing(key, time_ms=1, with_content=True), Retention(from_ms=0, rows=1, after_ms=0))
     store.look_up(WordLists.of([features]), key, key)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -155,6 +156,20 @@ def test_a_tombstone_removes_even_the_record_that_was_written_just_before_it(tog
     changes = flow.records[-2].catalogue.changes
     assert changes.is_user.all()
     assert changes.key[-1] == changes.key[-2]
+
+
+def test_many_changes_of_one_id_take_little_memory_and_keep_their_order():
+    flow = Flow()
+    flow.advance(0)
+    for _ in range(2):
+        flow.read(ITEMS, 100, *[(100, item("a", 110, {"v": 1}))] * 1000)
+    tracemalloc.start()
+    flow.read(ITEMS, 100, *[(100, item("a", 100, {"v": 2}))] * 1000)
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    flow.advance(200)
+    assert flow.sent == [(110, {"v": 1})] * 2000 + [(110, {"v": 2})] * 1000
+    assert peak_bytes < 20e6  # comparing each with each takes over 100 MB
 
 
 def test_a_tombstone_whose_key_is_no_plain_id_is_a_dead_letter():

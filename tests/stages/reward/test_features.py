@@ -7,11 +7,15 @@ import pytest
 from pytest import approx
 
 from harness.running import plan_of
+from longplay.features.hashing import hash_candidate, hash_features
 from longplay.features.named import read_named
 from longplay.features.store import table
+from longplay.features.store.known_vectors import vector_table
+from longplay.features.store.pairing import paired
 from longplay.features.store.store import FeatureStore
 from longplay.schemas.catalogue import NumberedChanges
 from longplay.schemas.columns import id_hashes
+from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Forget, ShardOutcomes
 from longplay.schemas.packing import PACK_BYTES, decode, encode, pack_in_parts
 from longplay.stages.reward_processor import RewardProcessorState
@@ -285,3 +289,44 @@ def test_with_no_catalogue_ids_are_not_unknown_and_with_no_plays_nothing_is_kept
     assert not driver.alerts
     assert all(examples.history is None for examples in driver.examples)
     assert driver.processor.feature_store.plays.is_empty
+
+
+@pytest.mark.parametrize("own", [[5.0, 6.0], [5.0, 6.0, 7.0, 8.0], "calm", 3])
+def test_an_events_feature_replaces_the_whole_of_the_catalogues_vector(own):
+    others = {"genre": "jazz", "a": [1.0, 2.0], "z": [3.0]}
+    sent = shown(0, START_MS, "u", "a", [{"id": "a", "features": {"taste": own}}])
+    whole = shown(0, START_MS, "u", "a", [{"id": "a", "features": others | {"taste": own}}])
+    [(words, _)] = Driver(plan_of(BASE)).run([item("a", taste=[1.0, 2.0, 3.0], **others), sent]).features()
+    assert [words] == hashed_inline([whole])
+
+
+@pytest.mark.parametrize(("names", "alerts"), [(256, []), (257, ["store_full"])])
+def test_one_name_of_a_vector_too_many_raises_an_alert(names, alerts):
+    events = [item(f"i{n}", **{f"v{n}": [1.0, 2.0]}) for n in range(names)]
+    context = {"v255": [3.0, 4.0]}
+    events += [shown(n, START_MS + n * HOUR_MS, "u", "i255", ["i255"], context=context) for n in range(3)]
+    whole = shown(0, START_MS, "u", "i255", [{"id": "i255", "features": {"v255": [1.0, 2.0]}}], context=context)
+    driver = Driver(plan_of(BASE)).run(events, HOUR_MS)
+    assert [driver.features()[0][0]] == hashed_inline([whole])
+    assert [alert.kind for alert in driver.alerts] == alerts
+
+
+def test_a_candidate_gets_one_product_even_if_its_other_features_have_the_vectors_key():
+    vector = hash_features({"taste": [2.0]})
+    features = WordLists.of([vector + hash_candidate("a", {}) + 3 * vector])
+    found = paired(features, 1, vector_table(("taste",)))
+    assert found.words.view(np.float32)[3::2].tolist() == [4, 2, 2, 2]
+
+
+@pytest.mark.parametrize("longer", ['plays = 30\nkeep = "1d"', 'plays = 6\nkeep = "9d"'])
+def test_history_after_its_settings_are_raised_does_not_depend_on_the_batches(longer):
+    events = drawn_events(1, count=600, users=30)
+    changed_ms = events[-100]["time"]
+    found = []
+    for watermarks in [], range(START_MS, changed_ms, 2 * HOUR_MS):
+        driver = Driver(plan_of(SHORT))
+        for watermark_ms in [*watermarks, changed_ms]:
+            driver.run_until(events, watermark_ms)
+        driver.processor = Driver(plan_of(f"{BASE}[history]\n{longer}"), driver.processor.save()).processor
+        found.append(driver.run(events).features())
+    assert found[0] == found[1]

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from longplay.features.scan import CANDIDATE, MAGNITUDE
+from longplay.features.store.known_vectors import FIRST_DIMENSION, NAME, vector_starting_with
 from longplay.features.store.reading import features_in_effect
 from longplay.kernels.compiling import inlined, kernel, number_at
 from longplay.schemas.columns import Array, Ints
-from longplay.schemas.events import MAX_CROSSES, MAX_EVENT_FEATURES
+from longplay.schemas.events import MAX_CROSSES, MAX_DIMENSIONS, MAX_EVENT_FEATURES
 from longplay.schemas.lists import WORD_BYTES, WordLists
 
 _KEY = 2**32 - 1
@@ -27,7 +28,9 @@ class Filled(NamedTuple):
     """Whether each row would pass the limits of an event. Such a row is left as it was."""
 
 
-def filled(features: WordLists, candidates: int, user_hashes: Ints, time_ms: Ints, users: Ints, items: Ints) -> Filled:
+def filled(
+    features: WordLists, candidates: int, user_hashes: Ints, time_ms: Ints, users: Ints, items: Ints, vectors: Array
+) -> Filled:
     """`candidates` is their number in all rows. `users` and `items` are the directories of the catalogue's tables."""
     words = features.words.view(np.int64)
     rows = len(features)
@@ -37,7 +40,7 @@ def filled(features: WordLists, candidates: int, user_hashes: Ints, time_ms: Int
     size = find_sets(words, features.offsets, user_hashes, time_ms, users, items, found, unknown, is_too_large)
     new_words = np.empty(size, np.int64)
     offsets = np.empty(rows + 1, np.int64)
-    fill_sets(words, features.offsets, found, new_words, offsets)
+    fill_sets(words, features.offsets, found, vectors, new_words, offsets)
     new_features = WordLists(words=new_words[: offsets[-1]].view(np.uint64), offsets=offsets)
     return Filled(features=new_features, unknown=unknown, is_too_large=is_too_large)
 
@@ -104,8 +107,27 @@ def _name_of(word: int) -> int:
     return word & _KEY if word & MAGNITUDE else word >> 32 & _KEY
 
 
+@inlined
+def _has_name(words: Ints, start: int, stop: int, name: int) -> bool:
+    is_found = False
+    for at in range(start, stop):
+        is_found |= _name_of(words[np.uint64(at)]) == name
+    return is_found
+
+
+@inlined
+def _dimensions(address: int, most: int, vectors: Array, vector: int) -> int:
+    """Returns the length of the vector whose first dimension is at this address."""
+    count = 1
+    while count < min(most, MAX_DIMENSIONS):
+        if number_at(address + WORD_BYTES * count) & _KEY != vectors[vector, FIRST_DIMENSION + count]:
+            break
+        count += 1
+    return count
+
+
 @kernel
-def fill_sets(words: Ints, offsets: Ints, found: Ints, new_words: Ints, new_offsets: Ints) -> None:
+def fill_sets(words: Ints, offsets: Ints, found: Ints, vectors: Array, new_words: Ints, new_offsets: Ints) -> None:
     each = 0
     done = 0
     new_offsets[0] = 0
@@ -118,11 +140,17 @@ def fill_sets(words: Ints, offsets: Ints, found: Ints, new_words: Ints, new_offs
                 new_words[np.uint64(done)] = words[np.uint64(at)]
                 done += 1
             first_own = start if is_context else start + 1
+            is_replaced = False
+            feature_stop = 0
             for n in range(found[each, _COUNT]):
-                word = number_at(found[each, _ADDRESS] + WORD_BYTES * n)
-                is_replaced = False
-                for at in range(first_own, stop):
-                    is_replaced |= _name_of(words[np.uint64(at)]) == _name_of(word)
+                address = found[each, _ADDRESS] + WORD_BYTES * n
+                word = number_at(address)
+                if first_own < stop and n >= feature_stop:
+                    is_replaced = _has_name(words, first_own, stop, _name_of(word))
+                    vector = vector_starting_with(vectors, word & _KEY)
+                    if vector >= 0:  # it stays or goes as a whole
+                        is_replaced |= _has_name(words, first_own, stop, vectors[vector, NAME])
+                        feature_stop = n + _dimensions(address, found[each, _COUNT] - n, vectors, vector)
                 new_words[np.uint64(done)] = word
                 done += not is_replaced
             each += 1

@@ -3,22 +3,42 @@
 import numpy as np
 
 from longplay.features.scan import CANDIDATE
-from longplay.features.vectors import vector_keys
+from longplay.features.store.known_vectors import PRODUCT, vector_starting_with
 from longplay.kernels.compiling import inlined, kernel
 from longplay.schemas.columns import Array, Ints
-from longplay.schemas.events import LARGEST_FEATURE, MAX_DIMENSIONS
+from longplay.schemas.events import LARGEST_FEATURE
 from longplay.schemas.lists import WordLists
 
 
-def paired(features: WordLists, candidates: int, name: str) -> WordLists:
-    """Gives each candidate its dot product with the context's vector of this name, which is then left out.
+def paired(features: WordLists, candidates: int, vectors: Array) -> WordLists:
+    """Gives each candidate its dot products with the context's vectors, which are then left out.
 
-    Vectors of different lengths have no product.
+    `vectors` is the catalogue's `vector_table`. Vectors of different lengths have no product.
     """
+    if not len(vectors):
+        return features
+    is_in_a_context = np.zeros(len(vectors), bool)
+    _find_in_contexts(np.ascontiguousarray(features.words).view(np.uint32), features.offsets, vectors, is_in_a_context)
+    for vector in is_in_a_context.nonzero()[0].tolist():
+        features = _with_products(features, candidates, vectors[vector, PRODUCT:])
+    return features
+
+
+@kernel
+def _find_in_contexts(halves: Array, offsets: Ints, vectors: Array, is_found: Array) -> None:
+    for row in range(len(offsets) - 1):
+        for at in range(offsets[row], offsets[row + 1]):
+            if halves[2 * at] & CANDIDATE:
+                break
+            vector = vector_starting_with(vectors, halves[2 * at])
+            if vector >= 0:
+                is_found[vector] = True
+
+
+def _with_products(features: WordLists, candidates: int, keys: Array) -> WordLists:
     words = np.empty(len(features.words) + candidates, np.uint64)
     offsets = np.empty(len(features.offsets), np.int64)
     old = np.ascontiguousarray(features.words)
-    keys = vector_keys(name, MAX_DIMENSIONS)
     halves = words.view(np.uint32)
     _pair(old.view(np.uint32), old.view(np.float32), features.offsets, keys, halves, words.view(np.float32), offsets)
     return WordLists(words=words[: offsets[-1]], offsets=offsets)
@@ -59,11 +79,18 @@ def _pair(
             if is_paired:
                 break
 
-        # 2. Copy the row. A candidate that has its product from the event keeps that.
+        # 2. Copy the row. A candidate that has its product from the event keeps that. None gets two, even if another
+        # of its features has the vector's key by chance, since there is room for one.
+        lacks_product = False
         for at in range(start, stop):
             if is_paired and vector <= at < vector + dimensions:
                 continue
-            if is_paired and _dimensions(halves, at, stop, keys) == dimensions and halves[2 * at - 2] != keys[0]:
+            if halves[2 * at] & CANDIDATE:
+                lacks_product = is_paired
+            elif halves[2 * at] == keys[0]:
+                lacks_product = False
+            elif lacks_product and _dimensions(halves, at, stop, keys) == dimensions:
+                lacks_product = False
                 product = 0.0
                 for n in range(dimensions):
                     product += np.float64(values[2 * (vector + n) + 1]) * values[2 * (at + n) + 1]

@@ -10,6 +10,7 @@ import numpy as np
 
 from longplay.features.store.affinities import SCRATCH, affinities_into
 from longplay.features.store.filling import fill_sets, find_sets
+from longplay.features.store.known_vectors import vector_table
 from longplay.features.store.pairing import paired
 from longplay.features.store.store import FeatureStore
 from longplay.kernels.compiling import eight_bytes, exclusive_kernel
@@ -36,7 +37,8 @@ class SingleLookUp:
         self.store = store
         self._has_catalogue = store.has_catalogue
         self._names = store.history_names
-        self._tables = store.users.directory, *store.history_source
+        self._vectors = vector_table(store.vectors)
+        self._tables = self._vectors, store.users.directory, *store.history_source
 
     def __call__(self, features: bytes, candidates: int, user_hash: int, time_ms: int) -> LookedUpAlone:
         """`features` are those of a context and of so many `candidates`."""
@@ -58,9 +60,7 @@ class SingleLookUp:
         if not self.store.vectors:
             return words
         row = WordLists(words=words.view(np.uint64), offsets=np.array([0, len(words)]))
-        for name in self.store.vectors:
-            row = paired(row, candidates, name)
-        return row.words
+        return paired(row, candidates, self._vectors).words
 
 
 @exclusive_kernel
@@ -71,6 +71,7 @@ def _look_up(
     new_words: Ints,
     values: Array,
     numbers: Ints,
+    vectors: Array,
     users: Ints,
     most_plays: int,
     keep_ms: int,
@@ -110,7 +111,7 @@ def _look_up(
         most = find_sets(words, offsets, user_hashes, times_ms, users, items, found, unknown, is_too_large)
         if is_too_large[0] or most > len(new_words):
             return -1
-        fill_sets(words, offsets, found, new_words, new_offsets)
+        fill_sets(words, offsets, found, vectors, new_words, new_offsets)
         words = new_words
         offsets = new_offsets
     if most_plays:

@@ -13,6 +13,7 @@ from longplay.features.named import NamedImpression
 from longplay.features.scan import CANDIDATE, name_key
 from longplay.features.store.affinities import GROUPS, HistorySource, fill_affinities
 from longplay.features.store.filling import Filled, filled
+from longplay.features.store.known_vectors import vector_table
 from longplay.features.store.pairing import paired
 from longplay.features.store.reading import find_texts
 from longplay.features.store.table import TimedTable
@@ -121,10 +122,9 @@ class FeatureStore(Struct):
         if not self.has_catalogue:
             rows = len(features)
             return Filled(features=features, unknown=np.zeros(rows, np.int64), is_too_large=np.zeros(rows, bool))
-        found = filled(features, candidates, user_hashes, time_ms, self.users.directory, self.items.directory)
-        for name in self.vectors:
-            found = found._replace(features=paired(found.features, candidates, name))
-        return found
+        vectors = vector_table(self.vectors)
+        found = filled(features, candidates, user_hashes, time_ms, self.users.directory, self.items.directory, vectors)
+        return found._replace(features=paired(found.features, candidates, vectors))
 
 
 def texts_in_effect(table: TimedTable, keys: Ints, time_ms: Ints) -> Categories[bytes]:

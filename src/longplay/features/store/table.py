@@ -5,6 +5,7 @@ are split into ranges that have runs of their own, which bounds the memory that 
 finds depends on how the rows lie in runs.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 
@@ -88,14 +89,12 @@ class TimedTable(Struct, dict=True):
         before_ms = self.swept_ms
         self.swept_ms = max(before_ms, retention.from_ms)
         due = [each.lowest_key for each in self.ranges if each.sweeps_by(self.swept_ms) > each.sweeps_by(before_ms)]
-        if self.is_empty or not due:
-            return
-        self._share_out_recent(retention)
-        for each in self.ranges:
-            if each.runs and each.lowest_key in due:
-                each.runs = _as_runs(_merged([run.unpacked() for run in each.runs], retention, is_oldest=True))
-        self.ranges = [part for each in self.ranges for part in _split(each)]
-        self._note_change()
+        if due:
+            self._merge_ranges(retention, lambda each: each.lowest_key in due)
+
+    def trim(self, retention: Retention) -> None:
+        """Drops now all that no reader needs, where merges would do so at times that depend on the batches."""
+        self._merge_ranges(retention, lambda _: True)
 
     def delete(self, keys: Ints) -> None:
         """Deletes all rows of these keys at once, whatever their time. The keys must be sorted."""
@@ -120,6 +119,16 @@ class TimedTable(Struct, dict=True):
     def _note_change(self) -> None:
         self.version += 1
         self.__dict__.pop("directory", None)
+
+    def _merge_ranges(self, retention: Retention, is_due: Callable[[KeyRange], bool]) -> None:
+        if self.is_empty:
+            return
+        self._share_out_recent(retention)
+        for each in filter(is_due, self.ranges):
+            if each.runs:
+                each.runs = _as_runs(_merged([run.unpacked() for run in each.runs], retention, is_oldest=True))
+        self.ranges = [part for each in self.ranges for part in _split(each)]
+        self._note_change()
 
     def _share_out_recent(self, retention: Retention) -> None:
         if not self.recent:

@@ -82,11 +82,13 @@ class HeldChanges(Struct):
 
         Compaction keeps the record that was written last, whatever its time, and a tombstone has none.
         """
-        earlier, owners = self.ahead.between(keys, keys)
-        seen_ms = seen_ms.copy()
-        np.maximum.at(seen_ms, owners, earlier[:, _AHEAD_SEEN])
         order = np.lexsort(keys.T)
         is_repeated = np.all(keys[order[1:]] == keys[order[:-1]], axis=1)
+        # Only the first change of each id is looked up, or many of one id would take the square of their number.
+        firsts = order[np.append(True, ~is_repeated)]
+        earlier, owners = self.ahead.between(keys[firsts], keys[firsts])
+        seen_ms = seen_ms.copy()
+        np.maximum.at(seen_ms, firsts[owners], earlier[:, _AHEAD_SEEN])
         for before, after in zip(order[:-1][is_repeated].tolist(), order[1:][is_repeated].tolist(), strict=True):
             seen_ms[after] = max(seen_ms[after], seen_ms[before])
         return seen_ms

@@ -49,7 +49,7 @@ def with_features(store: FeatureStore, shown: Impressions, items: Ints, with_nam
     found = _looked_up(store, shown)
     if not store.has_catalogue:
         return WithFeatures(shown, found.history, found.unknown, found.is_too_large)
-    named, has_long_names = _named(store, shown)
+    named, has_long_names = _named(store, shown, found.is_too_large)
     is_too_large = found.is_too_large | has_long_names
     if is_too_large.any():
         shown = without_unshown(shown, is_too_large)
@@ -73,18 +73,19 @@ def _value(features: Features, name: str) -> FeatureValue:
     return FeatureValue.of(None if is_vector(value) else value)
 
 
-def _named(store: FeatureStore, shown: Impressions) -> tuple[Objects, Array]:
+def _named(store: FeatureStore, shown: Impressions, is_too_large: Array) -> tuple[Objects, Array]:
     """Returns the column `named` with the catalogue's features, and which cells would have been too long."""
     cells = shown.named.copy()
     is_too_long = np.zeros(len(cells), bool)
+    is_cut = is_too_large | (shown.dropped_candidates > 0)
     for row in np.flatnonzero(cells).tolist():
         named = read_named(cells[row])
         user = int(shown.user_hash[row])
         time_ms = int(shown.time_ms[row])
-        if not shown.dropped_candidates[row]:
+        if not is_cut[row]:
             cells[row] = store.named(named, user, time_ms).packed()
             is_too_long[row] = len(cells[row]) > max(MAX_EVENT_BYTES, len(shown.named[row]))
-        if shown.dropped_candidates[row] or is_too_long[row]:
+        if is_cut[row] or is_too_long[row]:
             cells[row] = _with_shown_filled(store, named, user, time_ms).packed()
     return cells, is_too_long
 

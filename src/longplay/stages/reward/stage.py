@@ -132,7 +132,8 @@ class RewardStage:
         rewarded.history = found.history
         time_ms = found.impressions.time_ms
         looked_for = np.where((time_ms >= features.first_item_ms) & ~found.is_too_large, candidates, 0)
-        return self._state.look_up_alerts.observe(
+        alerts = features.limits.check_vectors(time_ms, len(features.store.vectors))
+        return alerts + self._state.look_up_alerts.observe(
             time_ms, looked_for, found.unknown, found.is_too_large, features.categories_from_ms()
         )
 

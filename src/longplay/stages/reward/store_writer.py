@@ -70,6 +70,10 @@ class StoreWriter:
         self._change_delay_ms = settings.join.grace + settings.learn.delay
         store = state.store
         self._store = store
+        if settings.history.plays > store.most_plays or settings.history.keep > store.keep_ms:
+            # Otherwise the rows that no merge had dropped yet would come back, with gaps between them.
+            for table in store.plays, store.user_clusters, store.item_clusters:
+                table.trim(self._retention(table))
         store.most_plays = settings.history.plays
         store.keep_ms = int(settings.history.keep)
         store.by = settings.history.by
@@ -191,8 +195,18 @@ class StoreWriter:
         state.first_item_ms = int(items.time_ms.min(initial=state.first_item_ms))
         state.categories_ms |= _new_categories(items, store.categories)
         store.categories = tuple(state.categories_ms)
-        vectors = [shape.name for shapes in changes.vectors.mapped(tuple, ()) for shape in shapes]
-        store.vectors = tuple(dict.fromkeys([*store.vectors, *vectors]))[:_MOST_NAMES]
+        self._note_vectors(changes)
+
+    def _note_vectors(self, changes: CatalogueChanges) -> None:
+        names = dict.fromkeys(self._store.vectors)
+        codes, firsts = np.unique(changes.vectors.codes, return_index=True)
+        for row in np.sort(firsts[codes >= 0]).tolist():
+            for shape in changes.vectors.values[changes.vectors.codes[row]]:
+                if shape.name in names or len(names) < _MOST_NAMES:
+                    names[shape.name] = None
+                else:
+                    self._state.limits.leave_out_vector(shape.name, int(changes.time_ms[row]))
+        self._store.vectors = tuple(names)
 
     def _add_clusters(self, table: TimedTable, keys: Ints, effective_ms: Ints, clusters: Ints) -> None:
         """Adds a row wherever a key's cluster is new, and once in each half of `keep`, so that it does not expire."""
