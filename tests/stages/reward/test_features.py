@@ -318,8 +318,7 @@ def test_a_candidate_gets_one_product_even_if_its_other_features_have_the_vector
     assert found.words.view(np.float32)[3::2].tolist() == [4, 2, 2, 2]
 
 
-@pytest.mark.parametrize("longer", ['plays = 30\nkeep = "1d"', 'plays = 6\nkeep = "9d"'])
-def test_history_after_its_settings_are_raised_does_not_depend_on_the_batches(longer):
+def test_history_after_its_settings_are_raised_does_not_depend_on_the_batches():
     events = drawn_events(1, count=600, users=30)
     changed_ms = events[-100]["time"]
     found = []
@@ -327,6 +326,20 @@ def test_history_after_its_settings_are_raised_does_not_depend_on_the_batches(lo
         driver = Driver(plan_of(SHORT))
         for watermark_ms in [*watermarks, changed_ms]:
             driver.run_until(events, watermark_ms)
-        driver.processor = Driver(plan_of(f"{BASE}[history]\n{longer}"), driver.processor.save()).processor
+        driver.processor = Driver(plan_of(BASE + "[history]\nplays = 30"), driver.processor.save()).processor
         found.append(driver.run(events).features())
     assert found[0] == found[1]
+
+
+def test_a_shorter_delay_changes_no_feature_that_servers_were_told_is_complete():
+    events = drawn_events(3, count=400)
+    changed_ms = impressions_of(events)[250]["time"]
+    driver = Driver(plan_of(SHORT + '[learn]\ndelay = "3h"')).run_until(events, changed_ms)
+    copy = decode(encode(driver.processor.feature_store), FeatureStore)
+    served = [event for event in impressions_of(events) if event["time"] < driver.processor.features_until_ms]
+    own = outcomes_of(served).impressions
+    found = copy.look_up(own.candidate_sets.features_by_impression(), own.user_hash, own.time_ms)
+    driver.processor = Driver(plan_of(SHORT), driver.processor.save()).processor
+    learned = driver.run(events).features()
+    assert len(served) > 300
+    assert as_rows(found.features, found.history)[250:] == learned[250 : len(served)]

@@ -38,6 +38,10 @@ class StoreWriterState(Struct):
     store: FeatureStore = field(default_factory=FeatureStore)
     until_ms: int = NEVER_MS
     """The store has all that follows from the impressions before this time."""
+    lag_ms: int = 0
+    """How far ahead of that time the writer last was."""
+    earliest_ms: int = NEVER_MS
+    """No new row counts from before this. Servers were told that they had all such rows, under a longer lag."""
     waiting: list[CatalogueChanges] = []
     """The changes that the store does not have yet, each with the time from which it counts."""
     next_change: int = 0
@@ -68,6 +72,9 @@ class StoreWriter:
         self._forgetting = forgetting
         self._lag_ms = plan.schedule.lag_ms
         self._change_delay_ms = settings.join.grace + settings.learn.delay
+        if self._lag_ms < state.lag_ms:
+            state.earliest_ms = max(state.earliest_ms, state.until_ms + state.lag_ms)
+        state.lag_ms = self._lag_ms
         store = state.store
         self._store = store
         if settings.history.plays > store.most_plays or settings.history.keep > store.keep_ms:
@@ -86,7 +93,7 @@ class StoreWriter:
     @property
     def _ahead_ms(self) -> int:
         """The writer adds the rows that count from before this time."""
-        return self._state.until_ms + self._lag_ms
+        return max(self._state.until_ms + self._lag_ms, self._state.earliest_ms)
 
     def take(self, numbered: NumberedChanges) -> None:
         """Takes changes of the catalogue, but for those that the join has sent again and those of forgotten users."""
@@ -101,7 +108,8 @@ class StoreWriter:
         state.last_seen_ms = int(changes.time_ms[-1])
         changes = changes[is_new & ~(changes.is_user & self._forgetting.covers(changes.key, changes.time_ms))]
         is_from_the_start = changes.time_ms <= FROM_THE_START_MS
-        effective_ms = np.where(is_from_the_start, FROM_THE_START_MS, changes.time_ms + self._change_delay_ms)
+        delayed_ms = np.maximum(changes.time_ms + self._change_delay_ms, state.earliest_ms)
+        effective_ms = np.where(is_from_the_start, FROM_THE_START_MS, delayed_ms)
         if len(changes):
             state.waiting.append(structs.replace(changes, time_ms=effective_ms))
         self._add_changes(before_ms=max(self._ahead_ms, FROM_THE_START_MS + 1))
@@ -146,7 +154,7 @@ class StoreWriter:
         played = np.flatnonzero(listen_s > 0)
         if not (store.most_plays and len(played)):
             return
-        effective_ms = time_ms[played] + self._lag_ms
+        effective_ms = np.maximum(time_ms[played] + self._lag_ms, self._state.earliest_ms)
         seconds = np.minimum(np.ceil(listen_s[played]), MAX_NUMBER).astype(np.int64)
         plays = TimedRows(key=users[played], time_ms=effective_ms, number=seconds, value=items[played])
         store.plays.add(plays, self._retention(store.plays))
