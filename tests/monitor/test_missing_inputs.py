@@ -82,8 +82,9 @@ def test_the_alert_on_scores_ends_once_they_come_and_a_rare_gap_raises_none():
 
 
 @pytest.mark.kafka
-def test_a_server_and_a_worker_say_that_the_scores_do_not_come_and_stay_ready(namespace):
-    settings = 'join = {window = "2s", grace = "1s"}\nrewards.m.kind = "threshold"\npolicies.ours.scores = "prod"'
+@pytest.mark.parametrize("policy", ['{scores = "prod"}', '{reward = "m", base_score = "prod"}'])
+def test_a_server_and_a_worker_say_that_the_scores_do_not_come_and_stay_ready(namespace, policy):
+    settings = f'join = {{window = "2s", grace = "1s"}}\nrewards.m.kind = "threshold"\npolicies.ours = {policy}'
     space = namespace(f'{settings}\nserve.live = "ours"').create()
     server, worker = space.server().wait_until_ready(), space.worker().wait_until_ready()
     request = {"user": "u", "candidates": [{"id": id, "scores": {"prod_v2": 1}} for id in "ab"]}

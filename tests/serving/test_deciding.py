@@ -97,7 +97,7 @@ def test_the_largest_request_gives_impressions_that_intake_takes():
     [
         ({"user": None}, "user"),
         ({"candidates": []}, "candidates"),
-        ({"candidates": ["a", "b"]}, "candidates"),
+        ({"candidates": [["a"], ["b"]]}, "candidates"),
         ({"candidates": offered(7, "7")}, "candidates"),
         ({"candidates": offered(*range(2001))}, "candidates"),
         ({"candidates": [{"id": "a", "scores": {"s": "high"}}]}, "candidates"),

@@ -13,7 +13,7 @@ from aiohttp import web
 from harness.bad_clients import GOOD, largest_slate
 from harness.events import encoded, offered
 from harness.running import plan_of
-from longplay.bandit.snapshot import Snapshot
+from longplay.bandit.exploration import Rule
 from longplay.serving.decision_route import DecisionRoute
 from longplay.serving.decision_service import DecisionService
 from longplay.serving.http.connections import Limits
@@ -48,15 +48,14 @@ async def asking(decisions):
 
 
 def before_scoring(monkeypatch, call):
-    """`call` gets each request's number of candidates."""
-    probabilities = Snapshot.probabilities
+    """For each slot, `call` gets the number of candidates that each request has left."""
+    probabilities = Rule.__call__
 
-    def scored(snapshot, predictions, *rest):
-        first = predictions.batch.first
-        call((first[1:] - first[:-1]).tolist())
-        return probabilities(snapshot, predictions, *rest)
+    def scored(rule, choices):
+        call((choices.first[1:] - choices.first[:-1]).tolist())
+        return probabilities(rule, choices)
 
-    monkeypatch.setattr(Snapshot, "probabilities", scored)
+    monkeypatch.setattr(Rule, "__call__", scored)
 
 
 def test_others_are_answered_in_the_middle_of_a_slate_and_too_many_slates_get_503(decisions, monkeypatch):

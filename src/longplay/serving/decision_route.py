@@ -282,7 +282,7 @@ def _check_length(size: int) -> None:
 
 
 def _exceeds(decision: Decision, body_bytes: int, answer_bytes: int, scored: int) -> bool:
-    """Returns whether a request is over either limit. Each slot scores the candidates left, and repeats them."""
+    """Returns whether a request is over either limit. Each slot draws from the candidates left, and repeats them."""
     slots = decision.request.slots
     return slots * body_bytes > answer_bytes or slots * len(decision.request.candidate_set.ids) > scored
 
