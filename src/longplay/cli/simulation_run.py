@@ -53,10 +53,10 @@ ids, that ranker's scores, and a catalogue. Three untuned policies learn from it
   no_history  It knows the catalogue, but not what each user has played.
   default     It also remembers each user's plays.
   on_ranker   It starts from the ranker's score, and learns what to add to it.
-The table has the streams of 30 s that each one's best shelves would earn, in the
-second half of the log. Only a simulation knows these, and the oracle knows every
-taste. The log has no propensities, so the dashboard has no estimates. For those,
-and a verdict on a goal: longplay demo --world bait
+The table has the streams of 30 s that each one would earn in the second half of
+the log, with no exploration. Only a simulation knows these, and its oracle knows
+every taste. The log has no propensities, so the dashboard has no estimates. For
+those, and a verdict on a goal: longplay demo --world bait
 """
 
 
