@@ -1,4 +1,4 @@
-"""What the catalogue and history cost: `python -m benchmarks.history [job] [store] [kafka] [--scale N]`.
+"""What the catalogue and history cost: `python -m benchmarks.history [job] [store] [kafka] [server] [--scale N]`.
 
 The store is simulated: a million users with 50 plays each over 20 days, and a million items with the ten features of
 the standard job. Users and items are drawn uniformly, which is the worst case for the processor's caches.
@@ -232,36 +232,51 @@ def store_cost(size, logs):
     decision_cost(large, size, logs)
 
 
-def install(plan, size):
+def install(plan, size, for_workers):
     """Writes the state as a backfill does."""
     large = Large(plan, size)
     topics = Topics(plan)
     position = Position(metadata_of(topics, inspect_topics(topics)).ids[topics.outcomes(0)], 0)
 
     async def write(log):
-        checkpoints = CheckpointLog(log, topics.checkpoint_log("reward"), KeysInMemory())
-        await checkpoints.claim_unread()
-        await checkpoints.write([position], large.processor.state, {})
+        if for_workers:
+            checkpoints = CheckpointLog(log, topics.checkpoint_log("reward"), KeysInMemory())
+            await checkpoints.claim_unread()
+            await checkpoints.write([position], large.processor.state, {})
         await replace_features(log, topics.features, large.store, NEVER_MS, [])
 
     run_with_log(plan.settings.kafka, write, "")
+
+
+def install_apart(space, size, for_workers):
+    """This process must stay small, since a child's peak of memory starts from that of its parent."""
+    installing = multiprocessing.get_context("spawn").Process(target=install, args=(space.plan, size, for_workers))
+    installing.start()
+    installing.join()
+    check(installing.exitcode == 0, "The state was not written.")
+
+
+def start_server(space, when):
+    started_s = time.monotonic()
+    server = space.server()
+    eventually(lambda: server.check() and server.get("/readyz") == (200, "ok\n"), "the server", patience_s=900)
+    used_s = server.metric("process_cpu_seconds_total")
+    print(f"A server {when} is ready after {time.monotonic() - started_s:.0f} s, with {used_s:.0f} s of CPU")
+    return server
+
+
+def server_cost(size):
+    """A server alone, for a store of which the machine can hold only one copy."""
+    with cluster.broker() as broker, cluster.namespace(broker, LIVE) as space:
+        install_apart(space, size, for_workers=False)
+        print(f"Its peak memory: {cluster.stopped(start_server(space, 'alone')).peak_mb / 1000:.2f} GB")
 
 
 def kafka_cost(size):
     """A server starts. Then a worker takes the state over, and the server follows it through a minute of plays."""
     draw = random.Random(2)
     with cluster.broker() as broker, cluster.namespace(broker, LIVE) as space:
-        installing = multiprocessing.get_context("spawn").Process(target=install, args=(space.plan, size))
-        installing.start()  # a child's peak of memory would start from that of its parent
-        installing.join()
-        check(installing.exitcode == 0, "The state was not written.")
-
-        def start_server(when):
-            started_s = time.monotonic()
-            server = space.server().wait_until_ready()
-            used_s = server.metric("process_cpu_seconds_total")
-            print(f"A server {when} is ready after {time.monotonic() - started_s:.0f} s, with {used_s:.0f} s of CPU")
-            return server
+        install_apart(space, size, for_workers=True)
 
         def is_behind():
             request = encoded({"user": f"user-{draw.randrange(size)}", "candidates": drawn_ids(draw, size)})
@@ -271,7 +286,7 @@ def kafka_cost(size):
             client.send_stream_end(id=0, impression=shown["id"], ms_played=1000, time=shown["time"])
             return shown.get("behind", False)
 
-        server = start_server("on the first copy")
+        server = start_server(space, "on the first copy")
         started_s = time.monotonic()
         worker = space.worker()
         waits_s = []
@@ -284,7 +299,7 @@ def kafka_cost(size):
                 stamps.append(is_behind())
                 time.sleep(0.01)
         print(f"{sum(stamps)} of {len(stamps)} decisions were behind. The slowest of all took {max(waits_s):.3f} s")
-        late = start_server("on a topic that has two copies")
+        late = start_server(space, "on a topic that has two copies")
         for name, process in ("the server", server), ("the later server", late), ("the worker", worker):
             print(f"Peak memory of {name}: {cluster.stopped(process).peak_mb / 1000:.2f} GB (aim 1.5)")
 
@@ -297,6 +312,8 @@ if __name__ == "__main__":
     size = int(arguments.scale * MILLION)
     if "kafka" in arguments.parts:
         kafka_cost(size)
+    if "server" in arguments.parts:
+        server_cost(size)
     if {"job", "store"} & set(arguments.parts):
         with tempfile.TemporaryDirectory() as folder:
             logs = write_logs(Path(folder))
