@@ -34,8 +34,8 @@ from longplay.schemas.events import as_json
 from longplay.schemas.packing import array_bytes, pack
 from longplay.schemas.times import NEVER_MS
 from longplay.serving.decide import Decision, decide
-from longplay.serving.live_features import LiveFeatures
-from longplay.serving.live_state import Published
+from longplay.serving.live_state import LatestState
+from longplay.serving.live_store import LiveStore
 from longplay.stages.reward.store_writer import StoreWriter
 from longplay.stages.reward_processor import RewardProcessor
 from longplay.state.checkpoint_log import CheckpointLog, KeysInMemory, Position
@@ -200,8 +200,8 @@ def decision_cost(large, size, logs):
 
     def deciding(log, requests, store):
         snapshot = max(backtest(log, bool(store.most_plays)).snapshots.values(), key=lambda each: each.cut_ms)
-        features = LiveFeatures("features", has_wall_clock=True)
-        features.live.latest = Published(SingleLookUp(store), -NEVER_MS)
+        features = LiveStore("features", has_wall_clock=True)
+        features.live.latest = LatestState(SingleLookUp(store), -NEVER_MS)
 
         def run():
             for request in requests:

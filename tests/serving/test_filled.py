@@ -11,8 +11,8 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.features.named import read_named
 from longplay.features.store.single import SingleLookUp
 from longplay.serving import decide
-from longplay.serving.live_features import LiveFeatures
-from longplay.serving.live_state import Published
+from longplay.serving.live_state import LatestState
+from longplay.serving.live_store import LiveStore
 from longplay.validation.requests import validate_request
 from tests.support.known_listeners import START_MS, Driver, parts_of, shown
 
@@ -25,9 +25,9 @@ RECORDS = [
 
 
 def features_until(until_ms):
-    features = LiveFeatures("features", has_wall_clock=True)
+    features = LiveStore("features", has_wall_clock=True)
     store = Driver(PLAN).run([*RECORDS, shown(0, START_MS, "v", "a", ["a"])]).processor.feature_store
-    features.live.latest = Published(SingleLookUp(store), until_ms)
+    features.live.latest = LatestState(SingleLookUp(store), until_ms)
     return features
 
 

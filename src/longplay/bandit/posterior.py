@@ -27,7 +27,7 @@ class ScoreMoments(NamedTuple):
     """The part of the variance that comes from the context and the position, and so is shared with the others."""
 
 
-class _Batch(NamedTuple):
+class _BatchArrays(NamedTuple):
     """What the kernels read of a `FeatureBatch`."""
 
     keys: Keys
@@ -40,7 +40,7 @@ class _Batch(NamedTuple):
     positions: Ints
 
     @classmethod
-    def of(cls, batch: FeatureBatch) -> "_Batch":
+    def of(cls, batch: FeatureBatch) -> "_BatchArrays":
         return cls(
             keys=batch.keys,
             values=batch.values,
@@ -68,7 +68,9 @@ def _room_for_a_vector(batch: FeatureBatch) -> tuple[Array, Floats]:
 
 
 @inlined
-def _vector(batch: _Batch, impression: int, candidate: int, bits: int, slots: Array, values: Floats) -> tuple[int, int]:
+def _vector(
+    batch: _BatchArrays, impression: int, candidate: int, bits: int, slots: Array, values: Floats
+) -> tuple[int, int]:
     """Writes a candidate's crosses, and then its terms. Returns the number of the crosses, and of both together."""
     context = batch.context[impression], batch.start[batch.first[impression]]
     own = batch.start[candidate], batch.stop[candidate]
@@ -88,7 +90,7 @@ def _vector(batch: _Batch, impression: int, candidate: int, bits: int, slots: Ar
 
 
 @inlined
-def _base(batch: _Batch, candidate: int) -> float:
+def _base(batch: _BatchArrays, candidate: int) -> float:
     return _BASE_WEIGHT * float(batch.terms[candidate, BASE_SCORE]) if batch.terms.shape[1] else 0.0
 
 
@@ -96,13 +98,13 @@ def moments(weights: Floats, batch: FeatureBatch) -> ScoreMoments:
     """Returns the moments of each candidate's score, from the means and the variances of the weights."""
     slots, values = _room_for_a_vector(batch)
     found = np.zeros((3, len(batch.start)))
-    _moments(weights[0], weights[1], _Batch.of(batch), bits_of(weights), slots, values, found)
+    _moments(weights[0], weights[1], _BatchArrays.of(batch), bits_of(weights), slots, values, found)
     return ScoreMoments(mean=found[0], variance=found[1], shared_variance=found[2])
 
 
 @kernel
 def _moments(
-    means: Floats, variances: Floats, batch: _Batch, bits: int, slots: Array, values: Floats, found: Floats
+    means: Floats, variances: Floats, batch: _BatchArrays, bits: int, slots: Array, values: Floats, found: Floats
 ) -> None:
     for impression in range(len(batch.context)):
         for candidate in range(batch.first[impression], batch.first[impression + 1]):
@@ -130,7 +132,7 @@ def learn(weights: Floats, shown: FeatureBatch, targets: Floats) -> None:
     """Makes one update for each impression's first candidate. A target between 0 and 1 mixes the two updates."""
     slots, values = _room_for_a_vector(shown)
     summed = np.zeros(weights.shape[1])
-    batch = _Batch.of(shown)
+    batch = _BatchArrays.of(shown)
     _learn(weights[0], weights[1], batch, targets, bits_of(weights), slots, values, summed)
 
 
@@ -152,7 +154,7 @@ def drift(weights: Floats, prior_variance: float, kept: float) -> None:
 def _learn(
     means: Floats,
     variances: Floats,
-    batch: _Batch,
+    batch: _BatchArrays,
     targets: Floats,
     bits: int,
     slots: Array,

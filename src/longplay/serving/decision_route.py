@@ -62,7 +62,7 @@ class _Busy(Exception):
     """Too many large requests are in progress."""
 
 
-class _Counts(Collector):
+class _DecisionCounts(Collector):
     """Reads the service's own counts at each scrape. Some impressions are lost after their answer has gone."""
 
     def __init__(self, decisions: DecisionService) -> None:
@@ -96,7 +96,7 @@ class DecisionRoute:
             "longplay_decision_duration_seconds", "From a request to its answer.", buckets=_BUCKETS_S, registry=registry
         )
         self._refused = Counter("longplay_refused_requests", "Wrong, or one too many.", registry=registry)
-        registry.register(_Counts(decisions))
+        registry.register(_DecisionCounts(decisions))
         registry.register(RolloutMetrics(decisions.serving))
 
         def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:

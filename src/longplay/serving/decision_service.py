@@ -16,8 +16,8 @@ from longplay.schemas.records import Form
 from longplay.schemas.standing import Standing
 from longplay.serving.choosing import load_kernels
 from longplay.serving.decide import Decision, decide
-from longplay.serving.live_features import LiveFeatures, load_store_kernels
 from longplay.serving.live_policy import LivePolicy
+from longplay.serving.live_store import LiveStore, load_store_kernels
 from longplay.serving.moments import LiveMoments
 from longplay.serving.server_alerts import ServerAlerts
 from longplay.state.folder import existing_signing_key
@@ -44,7 +44,7 @@ class DecisionService:
         settings = plan.settings
         topics = Topics(plan)
         self.serving = LivePolicy(plan, topics.models, partial(existing_signing_key, settings.worker))
-        self.features = LiveFeatures(topics.features, settings.join.clock == "wall")
+        self.features = LiveStore(topics.features, settings.join.clock == "wall")
         self.outbox = Outbox(int(settings.serve.buffer_mb * 2**20), Form.IMPRESSION)
         self.caught_up = threading.Event()
         self._closing = False

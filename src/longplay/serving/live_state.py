@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 State = TypeVar("State")
 
 
-class Published(NamedTuple, Generic[State]):
+class LatestState(NamedTuple, Generic[State]):
     state: State | None
     """The state is None until a worker has published one."""
     complete_until_ms: int
@@ -33,7 +33,7 @@ class LiveState(Generic[State]):
         self._name = name
         self._prepare = prepare
         self._follower = CheckpointFollower(topic, kind)
-        self.latest: Published[State] = Published(state=None, complete_until_ms=NEVER_MS)
+        self.latest: LatestState[State] = LatestState(state=None, complete_until_ms=NEVER_MS)
         self.damage: str | None = None
         """Why the topic's last state cannot be read."""
         self.caught_up = threading.Event()
@@ -62,4 +62,4 @@ class LiveState(Generic[State]):
         if changed is not None:
             self.damage = None
         state = self.latest.state if changed is None else self._prepare(changed)
-        self.latest = Published(state=state, complete_until_ms=self._follower.complete_until_ms)
+        self.latest = LatestState(state=state, complete_until_ms=self._follower.complete_until_ms)

@@ -16,7 +16,7 @@ from longplay.schemas.records import Form, Marker, Record
 from longplay.schemas.rollout import RampStep
 from longplay.schemas.times import LAST_MS, period_end
 from longplay.serving.decide import Decision, decide
-from longplay.serving.live_features import fill
+from longplay.serving.live_store import fill
 from longplay.serving.rollouts import Arms
 from longplay.simulation.traffic import START_MS, Events, Playing, Traffic
 from longplay.simulation.worlds import Visits

@@ -48,7 +48,7 @@ _COUNT = 4
 _ITS_CLUSTER = 5
 
 
-class _Listening(NamedTuple):
+class _PlaySums(NamedTuple):
     """The sums over some plays."""
 
     seconds: float
@@ -61,8 +61,8 @@ class _Listening(NamedTuple):
 _plays = np.empty((MAX_PLAYS, 6), np.int64)
 _keys = np.zeros(_SLOTS_FOR_EACH_PLAY * MAX_PLAYS, np.int64)
 """A hash table of what one user has played. Its slots are 0 between users."""
-_sums = np.empty((len(_keys), len(_Listening._fields)))
-"""The `_Listening` of each of those."""
+_sums = np.empty((len(_keys), len(_PlaySums._fields)))
+"""The `_PlaySums` of each of those."""
 _used = np.empty(len(_keys), np.int64)
 SCRATCH = _plays, _keys, _sums, _used
 
@@ -141,7 +141,7 @@ def _slot(keys: Ints, slots: int, key: int) -> int:
 
 
 @inlined
-def _add(keys: Ints, sums: Floats, used: Ints, count: int, slots: int, key: int, play: _Listening) -> int:
+def _add(keys: Ints, sums: Floats, used: Ints, count: int, slots: int, key: int, play: _PlaySums) -> int:
     """Adds a play to the sums of one key. Returns the new `count` of the slots that are `used`."""
     slot = _slot(keys, slots, key)
     if not keys[slot]:
@@ -156,12 +156,12 @@ def _add(keys: Ints, sums: Floats, used: Ints, count: int, slots: int, key: int,
 
 
 @inlined
-def _listening(sums: Floats, slot: int) -> _Listening:
-    return _Listening(sums[slot, 0], sums[slot, 1], sums[slot, 2], sums[slot, 3])
+def _play_sums(sums: Floats, slot: int) -> _PlaySums:
+    return _PlaySums(sums[slot, 0], sums[slot, 1], sums[slot, 2], sums[slot, 3])
 
 
 @inlined
-def _measure(values: Array, group: int, own: _Listening, total: _Listening) -> None:
+def _measure(values: Array, group: int, own: _PlaySums, total: _PlaySums) -> None:
     """Writes one group of a candidate's columns. Of the values of a list, the one with the highest share counts."""
     column = _MEASURES * group
     time = np.log(np.float32(1 + own.seconds / 60))
@@ -220,15 +220,15 @@ def affinities_into(
         while slots < _SLOTS_FOR_EACH_PLAY * play_count:
             slots *= 2
         taken = 0
-        total = _Listening(seconds=0.0, recent_seconds=0.0, capped=0.0, recent_capped=0.0)
+        total = _PlaySums(seconds=0.0, recent_seconds=0.0, capped=0.0, recent_capped=0.0)
         for play in range(play_count):
             seconds = float(plays[play, _SECONDS])
             capped = min(seconds, WHOLE_PLAY_S)
             weight = np.exp2((plays[play, _TIME] - time_ms) * _HALF_LIVES_KEPT / keep_ms)
-            own = _Listening(
+            own = _PlaySums(
                 seconds=seconds, recent_seconds=weight * seconds, capped=capped, recent_capped=weight * capped
             )
-            total = _Listening(total[0] + own[0], total[1] + own[1], total[2] + own[2], total[3] + own[3])
+            total = _PlaySums(total[0] + own[0], total[1] + own[1], total[2] + own[2], total[3] + own[3])
             taken = _add(keys, sums, used, taken, slots, plays[play, _PLAYED], own)
             if plays[play, _ITS_CLUSTER] >= 0:
                 taken = _add(keys, sums, used, taken, slots, _cluster_key(plays[play, _ITS_CLUSTER]), own)
@@ -254,10 +254,10 @@ def affinities_into(
                 cluster = _cluster(item_clusters, word, time_ms, keep_ms)
                 slot = _slot(keys, slots, _cluster_key(cluster))
                 if keys[slot]:
-                    _measure(values[candidate], _CLUSTER, _listening(sums, slot), total)
+                    _measure(values[candidate], _CLUSTER, _play_sums(sums, slot), total)
             if group and candidate >= first[row]:
                 slot = _slot(keys, slots, word)
                 if keys[slot]:
-                    _measure(values[candidate], group, _listening(sums, slot), total)
+                    _measure(values[candidate], group, _play_sums(sums, slot), total)
         for n in range(taken):
             keys[used[n]] = 0

@@ -20,7 +20,7 @@ _ADDRESS = 1
 _COUNT = 2
 
 
-class Filled(NamedTuple):
+class FilledRows(NamedTuple):
     features: WordLists
     unknown: Ints
     """How many of each row's candidates came with no features, and are not in the catalogue."""
@@ -30,7 +30,7 @@ class Filled(NamedTuple):
 
 def filled(
     features: WordLists, candidates: int, user_hashes: Ints, time_ms: Ints, users: Ints, items: Ints, vectors: Array
-) -> Filled:
+) -> FilledRows:
     """`candidates` is their number in all rows. `users` and `items` are the directories of the catalogue's tables."""
     words = features.words.view(np.int64)
     rows = len(features)
@@ -42,7 +42,7 @@ def filled(
     offsets = np.empty(rows + 1, np.int64)
     fill_sets(words, features.offsets, found, vectors, new_words, offsets)
     new_features = WordLists(words=new_words[: offsets[-1]].view(np.uint64), offsets=offsets)
-    return Filled(features=new_features, unknown=unknown, is_too_large=is_too_large)
+    return FilledRows(features=new_features, unknown=unknown, is_too_large=is_too_large)
 
 
 @inlined

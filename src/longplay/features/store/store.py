@@ -12,7 +12,7 @@ from longplay.features.hashing import hash_plain
 from longplay.features.named import NamedImpression
 from longplay.features.scan import CANDIDATE, name_key
 from longplay.features.store.affinities import GROUPS, HistorySource, fill_affinities
-from longplay.features.store.filling import Filled, filled
+from longplay.features.store.filling import FilledRows, filled
 from longplay.features.store.known_vectors import vector_table
 from longplay.features.store.pairing import paired
 from longplay.features.store.reading import find_texts
@@ -118,10 +118,10 @@ class FeatureStore(Struct):
     def _history_columns(self) -> tuple[list[str], Ints]:
         return _history_columns(self.categories[:MAX_CATEGORIES] if self.by is None else self.by)
 
-    def _filled(self, features: WordLists, candidates: int, user_hashes: Ints, time_ms: Ints) -> Filled:
+    def _filled(self, features: WordLists, candidates: int, user_hashes: Ints, time_ms: Ints) -> FilledRows:
         if not self.has_catalogue:
             rows = len(features)
-            return Filled(features=features, unknown=np.zeros(rows, np.int64), is_too_large=np.zeros(rows, bool))
+            return FilledRows(features=features, unknown=np.zeros(rows, np.int64), is_too_large=np.zeros(rows, bool))
         vectors = vector_table(self.vectors)
         found = filled(features, candidates, user_hashes, time_ms, self.users.directory, self.items.directory, vectors)
         return found._replace(features=paired(found.features, candidates, vectors))

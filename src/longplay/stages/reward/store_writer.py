@@ -29,7 +29,7 @@ _CHECK_LIMITS_EVERY_MS = int(Duration("10m"))
 _MOST_NAMES = 256
 """The store notes so many names of categories, and so many of vectors."""
 _FOR_EVER_MS = -NEVER_MS
-_HISTORY_WORDS = 22
+_HISTORY_WORDS = 28
 """The history of one candidate takes at most the room of so many features."""
 _WORDS_AT_ONCE = 2**22
 

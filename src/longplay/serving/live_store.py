@@ -35,7 +35,7 @@ def fill(decision: Decision, look_up: SingleLookUp, time_ms: int) -> None:
     decision.history = found.history
 
 
-class LiveFeatures:
+class LiveStore:
     """Gives decisions the catalogue's features and their user's history. Any thread may call `fill`."""
 
     def __init__(self, topic: str, has_wall_clock: bool) -> None:
