@@ -56,7 +56,7 @@ class SlotEffects:
         cells, cell = np.unique(np.ravel_multi_index(self._factors, sizes), return_inverse=True)
         levels = np.unravel_index(cells, sizes)
         counts = np.bincount(cell)
-        effects, expected = _fitted(levels, counts, np.bincount(cell, metric))
+        effects, expected = _fitted(levels, counts, np.bincount(cell, metric).astype(float))
 
         design = np.hstack([np.eye(size)[level] for size, level in zip(sizes, levels, strict=True)])
         information = design.T @ (expected[:, None] * design)
@@ -77,10 +77,10 @@ def _fitted(levels: Sequence[Ints], counts: Ints, earned: Floats) -> tuple[Float
     """
     effects = np.ones(levels[0].max() + 1)
     expected = counts.astype(float)
-    totals = [np.bincount(level, earned) for level in levels]
+    totals = [np.bincount(level, earned).astype(float) for level in levels]
     for _ in range(_ROUNDS):
         for factor, level in enumerate(levels):
-            change = quotient_or_zero(totals[factor], np.bincount(level, expected))
+            change = quotient_or_zero(totals[factor], np.bincount(level, expected).astype(float))
             expected *= change[level]
             if factor == 0:
                 effects *= change
