@@ -1,4 +1,4 @@
-"""`longplay simulate` to Kafka. With a server, it is part of test_serving.py."""
+"""`longplay simulate` to Kafka."""
 
 import json
 import time
@@ -46,3 +46,14 @@ def test_home_sends_its_catalogue_by_id_and_whole_shelves_from_its_ranker(namesp
         assert users[each["user"]]["user"] == each["user"]
         assert all(items[candidate["id"]]["item"] == candidate["id"] for candidate in each["candidates"])
     assert set() < {end["impression"] for end in events(space, "stream-ends")} < {each["id"] for each in shown}
+
+
+def test_a_server_fills_the_shelves_of_home_and_only_what_it_shows_is_played(namespace):
+    space = namespace().create()
+    server = space.server()
+    server.wait_until_ready()
+    space.do("simulate", "--world", "home", "--server", server.url, "--impressions", 400, "--rate", 400)
+    space.wait(lambda: len(events(space, "impressions")) == 400, "the server's impressions")
+    shown = {each["id"]: each for each in events(space, "impressions")}
+    assert all(each["propensity"] == pytest.approx(1 / (31 - each["position"])) for each in shown.values())
+    assert set() < {end["impression"] for end in events(space, "stream-ends")} < set(shown)
