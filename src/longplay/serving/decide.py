@@ -14,7 +14,7 @@ from longplay.schemas.history import History
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
 from longplay.serving.choosing import Asked, Choice, choose
-from longplay.serving.filled import Filled
+from longplay.serving.filled import FilledRequest
 from longplay.validation.candidates import plain_candidates, read_candidate, read_context, split_candidates
 from longplay.validation.requests import Request
 
@@ -50,7 +50,7 @@ class Decision(Struct, gc=False):
     """The index of each slot's item among that slot's candidates."""
     history: History | None = None
     """What the user had listened to. It is of one impression, with a row for each candidate of the request."""
-    filled: Filled | None = None
+    filled: FilledRequest | None = None
     """The request's features with the catalogue's. It is None while the server has no feature store."""
     is_behind: bool = False
     """Whether the server's feature store was not complete up to `time_ms`."""

@@ -9,7 +9,7 @@ from longplay.features.vectors import vector_keys
 from longplay.schemas.events import MAX_DIMENSIONS
 
 
-class Filled(Struct, gc=False):
+class FilledRequest(Struct, gc=False):
     features: bytes
     """The hashed context and candidates."""
     look_up: SingleLookUp

@@ -14,7 +14,7 @@ from longplay.schemas.events import MAX_CROSSES, MAX_EVENT_FEATURES, Candidate
 from longplay.schemas.lists import WordLists
 from longplay.schemas.times import NEVER_MS
 from longplay.serving.decide import Decision
-from longplay.serving.filled import Filled
+from longplay.serving.filled import FilledRequest
 from longplay.serving.live_state import LiveState
 from longplay.validation.rejected import Rejected
 
@@ -31,7 +31,7 @@ def fill(decision: Decision, look_up: SingleLookUp, time_ms: int) -> None:
     found = look_up(candidate_set.features, len(candidate_set.ids), user_hash, time_ms)
     if found.is_too_large:
         raise Rejected("invalid_field", "candidates", _TOO_LARGE)
-    decision.filled = Filled(found.features, look_up, user_hash, time_ms)
+    decision.filled = FilledRequest(found.features, look_up, user_hash, time_ms)
     decision.history = found.history
 
 

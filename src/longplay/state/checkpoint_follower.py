@@ -14,7 +14,7 @@ _HUGE_PAGES_BYTES = 4 * 2**20
 """From this size on numpy, too, asks for huge pages, which make scattered reads quicker."""
 
 
-class _Arrival(NamedTuple):
+class _ManifestRecord(NamedTuple):
     number: int
     """The record's place among those that the follower has taken."""
     packed: bytes
@@ -33,7 +33,7 @@ class CheckpointFollower(Generic[State]):
         """What the writer has last said of the state that `changed` returned."""
         self._records = 0
         self._is_new = False
-        self._manifests: dict[int, _Arrival] = {}
+        self._manifests: dict[int, _ManifestRecord] = {}
         """The last manifest of each epoch."""
         self._chunks: dict[str, memoryview] = {}
         self._arrivals: dict[str, dict[int, int]] = {}
@@ -54,7 +54,7 @@ class CheckpointFollower(Generic[State]):
         if name == MANIFEST:
             self._is_new = True
             if value:
-                self._manifests[epoch] = _Arrival(self._records, value)
+                self._manifests[epoch] = _ManifestRecord(self._records, value)
             else:
                 self._manifests.pop(epoch, None)
         elif value:
