@@ -47,6 +47,10 @@ _FEATURES = 3
 _COUNT = 4
 _ITS_CLUSTER = 5
 
+# The columns of the scratch table of entries.
+_KEY = 0
+_SLOT = 1
+
 
 class _PlaySums(NamedTuple):
     """The sums over some plays."""
@@ -59,12 +63,13 @@ class _PlaySums(NamedTuple):
 
 
 _plays = np.empty((MAX_PLAYS, 6), np.int64)
-_keys = np.zeros(_SLOTS_FOR_EACH_PLAY * MAX_PLAYS, np.int64)
-"""A hash table of what one user has played. Its slots are 0 between users."""
-_sums = np.empty((len(_keys), len(_PlaySums._fields)))
-"""The `_PlaySums` of each of those."""
-_used = np.empty(len(_keys), np.int64)
-SCRATCH = _plays, _keys, _sums, _used
+_slots = np.zeros(_SLOTS_FOR_EACH_PLAY * MAX_PLAYS, np.uint16)
+"""A hash table of what one user has played. A slot has the number of an entry, or 0, as all have between users."""
+_entries = np.empty((len(_slots) // 2 + 1, 2), np.int64)
+"""The key and the slot of each entry. They count from 1."""
+_sums = np.empty((len(_entries), len(_PlaySums._fields)))
+"""The `_PlaySums` of each entry."""
+SCRATCH = _plays, _slots, _sums, _entries
 
 
 class HistorySource(NamedTuple):
@@ -108,10 +113,13 @@ def _cluster_key(cluster: int) -> int:
 @inlined
 def _group_of(word: int, categories: Ints) -> int:
     """Returns the group of columns of a feature that is a value of one of the categories, or else 0."""
-    group = 0
+    if word & (MAGNITUDE | CANDIDATE):
+        return 0
+    name = np.int64(np.uint64(word) >> np.uint64(32))
     for n in range(len(categories)):
-        group = _FIRST_CATEGORY + n if np.int64(np.uint64(word) >> np.uint64(32)) == categories[n] else group
-    return 0 if word & (MAGNITUDE | CANDIDATE) else group
+        if name == categories[n]:
+            return _FIRST_CATEGORY + n
+    return 0
 
 
 @inlined
@@ -132,32 +140,38 @@ def _read_plays(table: Ints, user: int, time_ms: int, most: int, keep_ms: int, p
 
 
 @inlined
-def _slot(keys: Ints, slots: int, key: int) -> int:
-    """Returns the key's slot, or else the free one that it would take."""
-    slot = np.int64(np.uint64(key) * _MIX >> np.uint64(40)) & (slots - 1)
-    while keys[np.uint64(slot)] and keys[np.uint64(slot)] != key:
-        slot = (slot + 1) & (slots - 1)
+def _slot(slots: Array, entries: Ints, key: int) -> int:
+    """Returns the key's slot, or else the free one that it would take. The number of slots is a power of two."""
+    slot = np.uint64(key) * _MIX >> np.uint64(40) & np.uint64(len(slots) - 1)
+    while slots[slot] and entries[slots[slot], _KEY] != key:
+        slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
     return slot  # type: ignore[return-value]
 
 
 @inlined
-def _add(keys: Ints, sums: Floats, used: Ints, count: int, slots: int, key: int, play: _PlaySums) -> int:
-    """Adds a play to the sums of one key. Returns the new `count` of the slots that are `used`."""
-    slot = _slot(keys, slots, key)
-    if not keys[slot]:
-        keys[slot] = key
-        for n in range(len(play)):
-            sums[slot, n] = 0.0
-        used[count] = slot
+def _add(slots: Array, entries: Ints, sums: Floats, count: int, key: int, play: _PlaySums) -> int:
+    """Adds a play to the sums of one key. Returns the new `count` of the entries."""
+    slot = _slot(slots, entries, key)
+    if not slots[slot]:
         count += 1
-    for n in range(len(play)):
-        sums[slot, n] += play[n]
+        slots[slot] = count
+        entries[count, _KEY] = key
+        entries[count, _SLOT] = slot
+        for n in range(len(play)):
+            sums[count, n] = 0.0
+    entry = slots[slot]
+    sums[entry, 0] += play.seconds
+    sums[entry, 1] += play.recent_seconds
+    sums[entry, 2] += play.capped
+    sums[entry, 3] += play.recent_capped
     return count
 
 
 @inlined
-def _play_sums(sums: Floats, slot: int) -> _PlaySums:
-    return _PlaySums(sums[slot, 0], sums[slot, 1], sums[slot, 2], sums[slot, 3])
+def _play_sums(sums: Floats, entry: int) -> _PlaySums:
+    return _PlaySums(
+        seconds=sums[entry, 0], recent_seconds=sums[entry, 1], capped=sums[entry, 2], recent_capped=sums[entry, 3]
+    )
 
 
 @inlined
@@ -192,9 +206,9 @@ def affinities_into(
     times_ms: Ints,
     first: Ints,
     plays: Ints,
-    keys: Ints,
+    all_slots: Array,
     sums: Floats,
-    used: Ints,
+    entries: Ints,
     values: Array,
     clusters: Ints,
 ) -> None:
@@ -216,9 +230,10 @@ def affinities_into(
             plays[play, _ITS_CLUSTER] = _cluster(item_clusters, plays[play, _PLAYED], time_ms, keep_ms)
 
         # 2. Add up the listening to each item, cluster and value of a category.
-        slots = _SLOTS_FOR_EACH_PLAY
-        while slots < _SLOTS_FOR_EACH_PLAY * play_count:
-            slots *= 2
+        size = _SLOTS_FOR_EACH_PLAY
+        while size < _SLOTS_FOR_EACH_PLAY * play_count:
+            size *= 2
+        slots = all_slots[:size]
         taken = 0
         total = _PlaySums(seconds=0.0, recent_seconds=0.0, capped=0.0, recent_capped=0.0)
         for play in range(play_count):
@@ -228,15 +243,20 @@ def affinities_into(
             own = _PlaySums(
                 seconds=seconds, recent_seconds=weight * seconds, capped=capped, recent_capped=weight * capped
             )
-            total = _PlaySums(total[0] + own[0], total[1] + own[1], total[2] + own[2], total[3] + own[3])
-            taken = _add(keys, sums, used, taken, slots, plays[play, _PLAYED], own)
+            total = _PlaySums(
+                seconds=total.seconds + own.seconds,
+                recent_seconds=total.recent_seconds + own.recent_seconds,
+                capped=total.capped + own.capped,
+                recent_capped=total.recent_capped + own.recent_capped,
+            )
+            taken = _add(slots, entries, sums, taken, plays[play, _PLAYED], own)
             if plays[play, _ITS_CLUSTER] >= 0:
-                taken = _add(keys, sums, used, taken, slots, _cluster_key(plays[play, _ITS_CLUSTER]), own)
+                taken = _add(slots, entries, sums, taken, _cluster_key(plays[play, _ITS_CLUSTER]), own)
             counted = 0
             for n in range(plays[play, _COUNT]):
                 word = number_at(plays[play, _FEATURES] + WORD_BYTES * n)
                 if counted < _MOST_VALUES and _group_of(word, categories):
-                    taken = _add(keys, sums, used, taken, slots, word, own)
+                    taken = _add(slots, entries, sums, taken, word, own)
                     counted += 1
 
         # 3. Give each candidate the sums of what it has.
@@ -252,12 +272,12 @@ def affinities_into(
                 for n in range(_MEASURES):
                     values[candidate, _MEASURES * _ALL + n] = values[first[row], _MEASURES * _ALL + n]
                 cluster = _cluster(item_clusters, word, time_ms, keep_ms)
-                slot = _slot(keys, slots, _cluster_key(cluster))
-                if keys[slot]:
-                    _measure(values[candidate], _CLUSTER, _play_sums(sums, slot), total)
+                entry = slots[_slot(slots, entries, _cluster_key(cluster))]
+                if entry:
+                    _measure(values[candidate], _CLUSTER, _play_sums(sums, entry), total)
             if group and candidate >= first[row]:
-                slot = _slot(keys, slots, word)
-                if keys[slot]:
-                    _measure(values[candidate], group, _play_sums(sums, slot), total)
-        for n in range(taken):
-            keys[used[n]] = 0
+                entry = slots[_slot(slots, entries, word)]
+                if entry:
+                    _measure(values[candidate], group, _play_sums(sums, entry), total)
+        for n in range(1, taken + 1):
+            slots[entries[n, _SLOT]] = 0

@@ -84,9 +84,9 @@ def _look_up(
     found: Ints,
     is_too_large: Array,
     plays: Ints,
-    keys: Ints,
+    slots: Array,
     sums: Floats,
-    used: Ints,
+    entries: Ints,
 ) -> int:
     """Fills in `new_words`, unless that is empty, and returns their count. It returns -1 for a row that is too large.
 
@@ -136,9 +136,9 @@ def _look_up(
             times_ms,
             numbers[:2],
             plays,
-            keys,
+            slots,
             sums,
-            used,
+            entries,
             values,
             numbers[2:],
         )
