@@ -93,15 +93,16 @@ def run_log(data: Path, policies: dict[str, str], days: range) -> Run:
             rows = zip(shown.user_hash.tolist(), shown.time_ms.tolist(), strict=True)
             start_ms.append(np.array([starts.setdefault((user, (ms - START_MS) // DAY_MS), ms) for user, ms in rows]))
             parts.append(output.rewarded)
-            if output.rewarded.history is not None:
+            if shown.candidate_sets.history is not None:
                 features = shown.candidate_sets.features[shown.candidate_sets.number]
                 list_histories.append(pipeline.feature_store.look_up(features, shown.user_hash, start_ms[-1]).history)
+    impressions = Impressions.concat([part.outcomes.impressions for part in parts])
     return Run(
         plan=plan,
         key=pipeline.key,
-        impressions=Impressions.concat([part.outcomes.impressions for part in parts]),
+        impressions=impressions,
         labels=np.concatenate([part.rewards["stream_30s"] for part in parts]),
-        history=History.concat([part.history for part in parts]) if list_histories else None,
+        history=impressions.candidate_sets.history_by_impression(),
         list_start_ms=np.concatenate(start_ms),
         list_history=History.concat(list_histories) if list_histories else None,
         snapshots=snapshots,

@@ -16,6 +16,7 @@ from longplay.bandit.reward_model import WARM_UP, FrozenModel, Predictions
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_candidate
 from longplay.features.named import NamedImpression
+from longplay.features.offers import Offers
 from longplay.schemas.columns import objects
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.events import Candidate
@@ -23,8 +24,9 @@ from longplay.schemas.history import History
 from longplay.schemas.impressions import ScoreLists, WantedColumns
 from longplay.schemas.packing import decode, encode
 from longplay.serving.decide import Decision, decide
+from longplay.stages.reward.decisions import with_slate_sizes
 from longplay.validation.requests import validate_request
-from tests.support.rows import batch_of
+from tests.support.rows import as_examples, batch_of
 
 KEY = b"key"
 HOUR_MS = 3_600_000
@@ -277,8 +279,10 @@ def test_a_slate_is_scored_once_and_each_slot_gets_the_probability_that_shadow_g
             values = decision.history.values[[each["id"] for each in shown["candidates"]]]
             histories.append(structs.replace(decision.history, values=values, first=np.array([0, len(values)])))
     logged = batch_of([shown for each in decisions for shown in each.impressions], at(0), WantedColumns(named=True))
-    batch = FeatureBatch.of_rows(logged, History.concat(histories))
-    in_shadow = snapshot.probabilities(Predictions(batch, KEY, logged.named))[batch.first[:-1] + logged.chosen]
+    logged.candidate_sets.history = History.concat(histories)
+    offers = Offers(as_examples(with_slate_sizes(logged)))
+    batch = offers.batch
+    in_shadow = snapshot.probabilities(Predictions.of_offers(offers, KEY))[offers.offered.shown]
     has_choice = np.diff(batch.first) > 1
     assert in_shadow[has_choice].tolist() == logged.propensity[has_choice].tolist()
 

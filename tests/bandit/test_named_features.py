@@ -119,7 +119,8 @@ def test_it_learns_the_best_item_and_shadow_gives_what_was_served_its_logged_pro
     features, named = examples_of(map(encoded, shown[::-1]))
     batch = FeatureBatch.of(features)
     chosen = [[one["id"] for one in each["candidates"]].index(each["item"]) for each in shown[::-1]]
-    in_shadow = snapshot.probabilities(Predictions(batch, KEY, named))[batch.first[:-1] + chosen]
+    choices = snapshot.choices(Predictions(batch, KEY, named)).among(None, batch.first, np.full(len(chosen), 2))
+    in_shadow = snapshot.rule(choices)[batch.first[:-1] + chosen]
     assert in_shadow.tolist() == [each["propensity"] for each in shown[::-1]]
 
 

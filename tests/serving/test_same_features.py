@@ -126,7 +126,7 @@ def of_examples(space):
     found = {}
     for _, value in space.read("internal.examples"):
         if examples := unpack(value, Examples, "examples"):
-            for key, features in by_slot(examples.user_hashes, examples, examples.history):
+            for key, features in by_slot(examples.user_hashes, examples, examples.candidate_sets.history):
                 assert found.setdefault(key, features) == features, "an example came again with other features"
     return found
 
@@ -139,7 +139,7 @@ def of_backtest(space):
         for output in backtest(log, Pipeline(plan, b"key")):
             if output.rewarded:
                 shown = output.rewarded.outcomes.impressions
-                found.update(by_slot(shown.user_hash, shown, output.rewarded.history))
+                found.update(by_slot(shown.user_hash, shown, shown.candidate_sets.history))
     return found
 
 

@@ -102,7 +102,9 @@ class Driver:
         """For each impression, the set of words of each part, and the history of each candidate by name."""
         found = []
         for examples in self.examples:
-            found += as_rows(examples.candidate_sets.features_by_impression(), examples.history)
+            found += as_rows(
+                examples.candidate_sets.features_by_impression(), examples.candidate_sets.history_by_impression()
+            )
         return found
 
 

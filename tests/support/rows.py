@@ -4,9 +4,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from longplay.features.hashing import with_positions
 from longplay.schemas.impressions import WantedColumns
+from longplay.schemas.packed import Examples
 from longplay.validation.events import Validator
 from longplay.validation.impression_batches import validate_impressions
 
@@ -55,6 +57,12 @@ def batch_of(values, stamp_ms, wanted=NOTHING_MORE, window_ms=1000):
     for fault in rejected.values():
         raise fault
     return built.impressions
+
+
+def as_examples(impressions):
+    """Returns them with the columns that a policy's probabilities rest on."""
+    columns = "time_ms", "propensity", "candidate_sets", "chosen", "position", "cards", "slots", "named"
+    return structs.replace(Examples.none(0, None), **{name: getattr(impressions, name) for name in columns})
 
 
 def row_of(value, stamp_ms, wanted=NOTHING_MORE, window_ms=1000):

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from longplay.kernels.compiling import inlined, kernel
-from longplay.schemas.columns import Array, Floats, Ints, offsets_of
+from longplay.schemas.columns import Array, Floats, Ints
 
 Need = Literal["scores", "spread", "items"]
 
@@ -43,15 +43,23 @@ class Choices:
         self.size = np.empty(len(scores))
         """For each candidate, the number of candidates in its decision."""
         _clip_and_count(np.ascontiguousarray(scores, float), first, self.scores, self.size)
+        self.slots: Ints | int = 1
+        """For each candidate, how many slots of its shelf share ε."""
 
-    def only(self, is_kept: Array) -> "Choices":
-        """Returns some of the candidates. A decision that has none left is dropped."""
-        first = np.unique(offsets_of(is_kept)[self.first])
-        spread = self.spread[is_kept] if len(self.spread) else self.spread
+    def among(self, candidates: Array | None, first: Ints, slots: Ints | None) -> "Choices":
+        """Returns the decisions of some slots, each among some of these candidates. None stands for all of them.
+
+        `first` is that of the result, and `slots` says for each of its decisions how many slots share ε.
+        """
+        rows = slice(None) if candidates is None else candidates
+        spread = self.spread[rows] if len(self.spread) else self.spread
         items = self.items
         if len(items.shown):
-            items = items._replace(shown=items.shown[is_kept], earned=items.earned[is_kept], gain=items.gain[is_kept])
-        return Choices(self.scores[is_kept], first, spread, items)
+            items = items._replace(shown=items.shown[rows], earned=items.earned[rows], gain=items.gain[rows])
+        choices = Choices(self.scores[rows], first, spread, items)
+        if slots is not None:
+            choices.slots = slots.repeat(first[1:] - first[:-1])
+        return choices
 
     def total(self, values: Array) -> Floats:
         """Returns the sum of `values` over each candidate's decision."""

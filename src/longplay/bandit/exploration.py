@@ -34,6 +34,8 @@ class Uniform(_Exploration, frozen=True, tag="uniform"):
 class EpsilonGreedy(_Exploration, frozen=True, tag="epsilon_greedy"):
     """Picks any candidate, or any of the `top` best, with probability ε, and otherwise the best.
 
+    The slots of a shelf share ε equally, so at most that share of all shelves hold a card that was picked at random.
+
     >>> EpsilonGreedy(0.2)(Choices(np.array([0.1, 0.7]), np.array([0, 2])))
     array([0.1, 0.9])
     """
@@ -43,7 +45,8 @@ class EpsilonGreedy(_Exploration, frozen=True, tag="epsilon_greedy"):
 
     def __call__(self, choices: Choices) -> Floats:
         tried = choices.among_best(self.top) if self.top else 1 / choices.size
-        return self.epsilon * tried + (1 - self.epsilon) * choices.greedy(choices.scores)
+        epsilon = self.epsilon / choices.slots
+        return epsilon * tried + (1 - epsilon) * choices.greedy(choices.scores)
 
 
 class SquareCB(_Exploration, frozen=True, tag="squarecb"):
@@ -86,7 +89,8 @@ class Exp3(_Exploration, frozen=True, tag="exp3"):
 
     def __call__(self, choices: Choices) -> Floats:
         weights = np.exp(-self.epsilon * choices.gap(choices.items.gain))
-        return self.epsilon / choices.size + (1 - self.epsilon) * choices.share(weights)
+        epsilon = self.epsilon / choices.slots
+        return epsilon / choices.size + (1 - epsilon) * choices.share(weights)
 
 
 class Index(_Exploration, frozen=True, tag="index"):
@@ -159,9 +163,9 @@ class Rule(Struct, frozen=True):
 
     @property
     def plain_epsilon(self) -> float | None:
-        """The value of ε if this is the usual rule, which is ε-greedy over all candidates on a model's scores."""
+        """The value of ε if this is the usual rule, which is ε-greedy over all candidates."""
         explore = self.explore
-        if type(explore) is EpsilonGreedy and not explore.top and not self.scores:
+        if type(explore) is EpsilonGreedy and not explore.top:
             return float(explore.epsilon)
         return None
 

@@ -26,6 +26,8 @@ _CONTEXT_NAMES = 223
 _SHARED_CONTEXT_NAMES = 32
 """With the constant, a contextual bandit has at most 256 columns. Its matrix for each item has the square of that."""
 _LARGEST_WEIGHT = 1e100
+_PICKS_FOR_EACH_SLOT = 3
+"""A shelf needs more picks than slots, since its rules may forbid some."""
 _NO_TERMS = NamedTerms()
 
 
@@ -139,12 +141,16 @@ class NamedBandit:
                 table.pop(each, None)
 
     def score(self, asked: NamedImpression, added: NamedTerms = _NO_TERMS) -> list[float]:
-        arms: list[Any] = _arms(asked)
-        if isinstance(self._policy, bandit.base.ContextualPolicy):
-            pick = self._policy.pull(arms, self._context(asked, added))
-        else:
-            pick = self._policy.pull(arms)
-        return [float(arm == pick) for arm in arms]
+        """For a shelf it picks again and again among the rest, and each pick scores 1 more than the next."""
+        left: list[Any] = _arms(asked)
+        scores = dict.fromkeys(left, 0.0)
+        is_contextual = isinstance(self._policy, bandit.base.ContextualPolicy)
+        context = [self._context(asked, added)] if is_contextual else []
+        for score in range(min(_PICKS_FOR_EACH_SLOT * asked.slots or 1, len(left)), 0, -1):
+            pick = self._policy.pull(left, *context)
+            scores[pick] = float(score)
+            left.remove(pick)
+        return list(scores.values())
 
     def _tables(self) -> list[dict[Any, Any]]:
         """Returns the dicts in which the bandit keeps all that it knows of its arms. It has no method to drop one."""

@@ -14,6 +14,7 @@ from longplay.bandit.scorers import NamedScorer, Scorer
 from longplay.bandit.terms import FIRST_POSITION, Inputs, SeenInputs
 from longplay.bandit.trees import BoostedTrees
 from longplay.features.batch import FeatureBatch
+from longplay.features.offers import Offers
 from longplay.features.scaler import Scaler
 from longplay.schemas.columns import Array, Floats, Ints, Objects
 from longplay.schemas.errors import LongplayError
@@ -68,6 +69,19 @@ class Predictions:
         self._key = key
         self._named = named
         self._scores: dict[int, Floats] = {}
+        self.offers: Offers | None = None
+        """This says what each slot was offered. Without it, each row of the batch is a decision of one slot."""
+
+    @classmethod
+    def of_offers(cls, offers: Offers, key: bytes) -> "Predictions":
+        predictions = cls(offers.batch, key, offers.named)
+        predictions.offers = offers
+        return predictions
+
+    def on_offer(self, values: Floats) -> Floats:
+        """Takes a value for each candidate of the batch, and returns one for each that some slot was offered."""
+        candidates = self.offers.offered.candidates if self.offers else None
+        return values if candidates is None else values[candidates]
 
     def of(self, model: FrozenModel) -> Floats:
         if id(model) not in self._scores:

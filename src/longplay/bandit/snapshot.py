@@ -89,8 +89,12 @@ class Snapshot(Struct):
         return Choices(scores, batch.first, items=items)
 
     def probabilities(self, predictions: Predictions) -> Floats:
-        """Returns the probability of every candidate."""
-        return self.acting_rule(self.choices(predictions))
+        """Returns the probability of every candidate that is on offer."""
+        choices = self.choices(predictions)
+        offers = predictions.offers
+        if offers and (offers.slots is not None or offers.offered.candidates is not None):
+            choices = choices.among(offers.offered.candidates, offers.offered.first, offers.slots)
+        return self.acting_rule(choices)
 
 
 def blended(weights: Blend, predictions: Callable[[str], Floats]) -> Floats:

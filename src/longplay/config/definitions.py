@@ -11,6 +11,7 @@ from longplay.bandit.policy import PolicyDefinition
 from longplay.config.policies import AUTO, PolicyKeys
 from longplay.groups.methods import METHODS
 from longplay.rewards.calibration import CalibratedReward
+from longplay.rewards.exposure import ShownReward
 from longplay.rewards.functions import REWARDS, RewardFunction
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.times import Duration
@@ -18,8 +19,8 @@ from longplay.schemas.times import Duration
 Definitions = dict[str, str]
 """The text of each definition that some state was computed from, by the name of its section."""
 
-Reward = RewardFunction | CalibratedReward
-REWARD_KINDS: dict[str, type[Reward]] = REWARDS | {"calibrated": CalibratedReward}
+Reward = RewardFunction | CalibratedReward | ShownReward
+REWARD_KINDS: dict[str, type[Reward]] = REWARDS | {"calibrated": CalibratedReward, "shown": ShownReward}
 """A calibrated reward has a state of its own, and so is no plain function."""
 
 _NAMES_OF_KINDS = {kind: name for name, kind in (*METHODS.items(), *REWARD_KINDS.items(), *EXPLORATIONS.items())}

@@ -6,7 +6,9 @@ import numpy as np
 
 from longplay.rewards import functions as kinds
 from longplay.rewards.calibration import CalibratedReward
+from longplay.rewards.exposure import ShownReward
 from longplay.schemas.columns import Floats
+from longplay.schemas.labels import value_label
 from longplay.schemas.monitor import GroupsRecord
 
 _UNUSUAL_LENGTH = 1.25
@@ -21,7 +23,7 @@ class ClusterLabel(NamedTuple):
     traits: list[str]
 
 
-def metric_meaning(reward: kinds.RewardFunction | CalibratedReward) -> str:
+def metric_meaning(reward: kinds.RewardFunction | CalibratedReward | ShownReward) -> str:
     """Says what the mean of a reward over impressions is."""
     others = "similar users' streams of similar items" if reward.grouping else "all streams"
     match reward:
@@ -35,6 +37,8 @@ def metric_meaning(reward: kinds.RewardFunction | CalibratedReward) -> str:
             return f"the share of impressions that were streamed for at least the mean length of {others}"
         case kinds.CustomReward():
             return f"the mean of your own function {reward.function}"
+        case ShownReward():
+            return f"the share of impressions that showed an item whose {reward.feature} is {value_label(reward.value)}"
         case CalibratedReward():
             return f"how much {reward.target} usually follows streams of such lengths"
     return f"a score from 0 to 1 for how long a stream is beside {others}, and 0 for no stream"

@@ -50,12 +50,12 @@ class FeatureBatch(NamedTuple):
         return cls._unpacked(features.words.tobytes(), features.sizes * WORD_BYTES)
 
     @classmethod
-    def of_rows(cls, rows: Impressions | Examples, history: History | None = None) -> "FeatureBatch":
-        """`history` is for `Impressions`. `Examples` carry their own."""
+    def of_rows(cls, rows: Impressions | Examples) -> "FeatureBatch":
+        """Gives each row its whole set. For a card that is its whole shelf: see `Offers`."""
         sets = rows.candidate_sets
         return cls.of_lists(sets.features[sets.number])._replace(
             position=rows.position,
-            history=rows.history if isinstance(rows, Examples) else history,
+            history=sets.history_by_impression(),
             scores=sets.scores_by_impression(),
             time_ms=rows.time_ms,
         )

@@ -75,34 +75,59 @@ class ShownOnly(NamedTuple):
     """How many candidates each had."""
 
 
-def shown_only(features: WordLists, chosen: Ints) -> ShownOnly:
-    """Leaves out the candidates that were not shown. `features` has a row for each impression."""
+def shown_only(features: WordLists, chosen: Ints, number: Ints | None = None) -> ShownOnly:
+    """Leaves out the candidates that were not shown. `number` is each impression's row, if they share some."""
     starts = np.empty(2 * len(chosen), np.int64)
     stops = np.empty(2 * len(chosen), np.int64)
     candidates = np.empty(len(chosen), np.int64)
-    _find_shown(features.words, features.offsets, np.ascontiguousarray(chosen), starts, stops, candidates)
+    number = np.arange(len(chosen)) if number is None else number
+    _find_shown(features.words, features.offsets, number, np.ascontiguousarray(chosen), starts, stops, candidates)
     offsets = offsets_of(stops - starts)[::2].copy()
     return ShownOnly(WordLists(words=spans_of(features.words, starts, stops), offsets=offsets), candidates)
 
 
-def shown_ids(features: WordLists, chosen: Ints) -> tuple[Ints, Ints]:
-    """Returns the first word of each impression's shown candidate, as a signed number, and how many it had."""
-    starts = np.empty(2 * len(chosen), np.int64)
-    candidates = np.empty(len(chosen), np.int64)
-    _find_shown(features.words, features.offsets, np.ascontiguousarray(chosen), starts, starts.copy(), candidates)
-    return features.words[starts[1::2]].view(np.int64), candidates
+class ShownItems(NamedTuple):
+    words: Words
+    """The features of all the sets."""
+    start: Ints
+    """Where each impression's shown candidate starts among them."""
+    stop: Ints
+    candidates: Ints
+    """How many candidates each impression's set has."""
+
+    @classmethod
+    def of(cls, sets: CandidateSets, chosen: Ints) -> "ShownItems":
+        starts = np.empty(2 * len(chosen), np.int64)
+        stops = np.empty(2 * len(chosen), np.int64)
+        candidates = np.empty(len(chosen), np.int64)
+        words = sets.features.words
+        _find_shown(words, sets.features.offsets, sets.number, np.ascontiguousarray(chosen), starts, stops, candidates)
+        return cls(words=words, start=starts[1::2], stop=stops[1::2], candidates=candidates)
+
+    @property
+    def keys(self) -> Ints:
+        """The first word of each shown candidate, as a signed number."""
+        return self.words[self.start].view(np.int64)
+
+    def have(self, name: str, values: Sequence[object]) -> Array:
+        """Returns whether each item's feature of that name has one of these values."""
+        wanted = np.frombuffer(b"".join(hash_features({name: value}) for value in values), np.uint64)
+        found_before = offsets_of(np.isin(self.words, wanted))
+        return np.asarray(found_before[self.stop] > found_before[self.start])
 
 
 @kernel
-def _find_shown(words: Words, offsets: Ints, chosen: Ints, starts: Ints, stops: Ints, candidates: Ints) -> None:
-    """Fills in two spans for each row: its context, and its chosen candidate."""
+def _find_shown(
+    words: Words, offsets: Ints, number: Ints, chosen: Ints, starts: Ints, stops: Ints, candidates: Ints
+) -> None:
+    """Fills in two spans for each impression: its context, and its chosen candidate."""
     for row in range(len(chosen)):
         context = 2 * row
         shown = context + 1
-        starts[context] = offsets[row]
-        stops[shown] = offsets[row + 1]
+        starts[context] = offsets[number[row]]
+        stops[shown] = offsets[number[row] + 1]
         count = 0
-        for at in range(offsets[row], offsets[row + 1]):
+        for at in range(offsets[number[row]], offsets[number[row] + 1]):
             if words[np.uint64(at)] & np.uint64(CANDIDATE):
                 if count == 0:
                     stops[context] = at

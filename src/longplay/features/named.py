@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 from xxhash import xxh3_64_intdigest
 
 from longplay.features.vectors import dot_product
@@ -16,18 +16,27 @@ _SEED = 0xBA2D17
 NamedRow = dict[str, Any]
 
 
-class NamedImpression(Struct, gc=False):
+class NamedImpression(Struct, gc=False, omit_defaults=True):
     seed: int
     position: int | None
     context: Features
     candidates: list[Candidate]
     chosen: int = 0
     propensity: float = 0.0
+    slots: int = 0
+    """How many slots a page's shelf has. It is 0 for a single impression."""
+    cards: list[int] = []
+    """The places of such a shelf's cards."""
 
     @classmethod
     def of(cls, id: str, position: int | None, context: Features, candidates: Sequence[Candidate]) -> "NamedImpression":
         bare = [Candidate(str(each.id), each.features) for each in candidates]
         return cls(seed=xxh3_64_intdigest(id.encode(), _SEED), position=position, context=context, candidates=bare)
+
+    def of_card(self, position: int, propensity: float) -> "NamedImpression":
+        """Returns one card of this shelf, as an impression by itself."""
+        chosen = self.cards[position - 1]
+        return structs.replace(self, position=position, chosen=chosen, propensity=propensity, slots=0, cards=[])
 
     def packed(self) -> bytes:
         """Returns its cell in the column `named`. As Python objects, a window of them would not fit in memory."""

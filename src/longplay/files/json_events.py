@@ -33,6 +33,7 @@ class _TimeAndKind(Struct, gc=False):
     candidates: Raw = _ABSENT
     impression: Raw = _ABSENT
     ms_played: Raw = _ABSENT
+    unseen: Raw = _ABSENT
     features: Raw = _ABSENT
 
 
@@ -60,6 +61,8 @@ def holds_events(file: LogFile, outcome: str | None, outcome_is_elsewhere: bool 
     """
     objects = list(_first_objects(file, _OBJECTS_LOOKED_AT))
     if any(fields.keys() >= {"id", "impression", "time", "ms_played"} for fields in objects):
+        return True
+    if any(fields.keys() >= {"id", "time", "user", "shelves"} and "item" not in fields for fields in objects):
         return True
     if any(fields.keys() in _CATALOGUE_FIELDS for fields in objects):  # a row may have these too, but it has more
         return True
@@ -140,7 +143,7 @@ class EventReader:
                 event = _head(value) or _decode_time_and_kind(value)
                 time = event.time
                 # This decides as `form_of` does.
-                if event.features is not _ABSENT:
+                if event.features is not _ABSENT or event.unseen is not _ABSENT:
                     form = _ENTRY_FORMS[form_of(_decode_fields(value))]
                 elif event.item is _ABSENT:
                     if event.impression is not _ABSENT or event.ms_played is not _ABSENT:

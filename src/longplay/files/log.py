@@ -160,9 +160,8 @@ class Log:
             for position, (form, value) in reversed(list(enumerate(self.read(start, stop), start))):
                 if form in CATALOGUE_FORMS:
                     continue
-                validate = validator.stream_end if form is Form.STREAM_END else validator.impression
                 try:
-                    validate(value or b"", self.now_ms)
+                    validator.event(form or Form.IMPRESSION, value or b"", self.now_ms)
                 except Rejected:
                     continue
                 return self._records.time_ms(position)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from longplay.config.plan import Plan
 from longplay.kernels.compiling import kernel
 from longplay.rewards.calibration import CalibratedReward
+from longplay.rewards.exposure import ShownReward
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.schemas.columns import Floats, Ints, objects
@@ -62,7 +63,7 @@ class Histograms(Struct):
         rewards = {
             name: reward
             for name, reward in plan.rewards.items()
-            if reward.grouping == grouping and not isinstance(reward, CalibratedReward)
+            if reward.grouping == grouping and not isinstance(reward, CalibratedReward | ShownReward)
         }
         streams = self._streams(time_ms, plan.settings.moments.half_life).round(1)
         totals = streams.sum(axis=-1).ravel()

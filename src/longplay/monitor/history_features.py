@@ -79,13 +79,13 @@ class HistoryFeatures(Latch):
     def listed(self) -> str:
         return _listed([name for name in self.names if name != _ITEM_ID]) or "no features"
 
-    def observe(self, examples: Examples, batch: FeatureBatch) -> list[Alert]:
+    def observe(self, examples: Examples, shown: FeatureBatch) -> list[Alert]:
         alerts = []
         start = 0
         while start < len(examples) and examples.time_ms[start] < self.until_ms:
             stop = min(start + _EXAMPLES - self.count, len(examples))
             rows = np.arange(start, stop)
-            self.seen = add_in_order(self.seen, self._counts(batch.only(examples.chosen[rows], rows)))
+            self.seen = add_in_order(self.seen, self._counts(shown.only(np.zeros_like(rows), rows)))
             self.count += len(rows)
             if self.count == _EXAMPLES:
                 alerts += self._compare(int(examples.time_ms[stop - 1]))

@@ -50,7 +50,7 @@ class LiveFeatures(Struct):
     def standing(self) -> bool:
         return self.since_ms is not None
 
-    def observe(self, examples: Examples, batch: FeatureBatch, half_life_ms: int) -> list[Alert]:
+    def observe(self, examples: Examples, shown: FeatureBatch, half_life_ms: int) -> list[Alert]:
         """Counts the features of these examples, and returns an alert if a loss begins.
 
         After `half_life_ms` the models have learned to do without what is lost, and the alert ends.
@@ -59,17 +59,7 @@ class LiveFeatures(Struct):
         start = 0
         while start < len(examples):
             stop = min(start + _BLOCK - self.count, len(examples))
-            _count(
-                batch.keys,
-                batch.context,
-                batch.first,
-                batch.start,
-                examples.chosen,
-                batch.stop,
-                start,
-                stop,
-                self.block,
-            )
+            _count(shown.keys, shown.context, shown.start, shown.stop, start, stop, self.block)
             self.block[_CONTEXT, _CATEGORIES] += np.count_nonzero(examples.position[start:stop] >= 0)
             self.count += stop - start
             start = stop
@@ -121,27 +111,16 @@ def _message(lost: Floats) -> str:
 
 
 @kernel
-def _count(
-    keys: Array,
-    context: Ints,
-    first: Ints,
-    starts: Ints,
-    chosen: Ints,
-    stops: Ints,
-    start: int,
-    stop: int,
-    block: Floats,
-) -> None:
+def _count(keys: Array, context: Ints, starts: Ints, stops: Ints, start: int, stop: int, block: Floats) -> None:
     """Adds the context and the shown candidate of each impression from `start` up to `stop`."""
     for i in range(start, stop):
-        shown = first[i] + chosen[i]
         for side in range(len(block)):
             if side == _CONTEXT:
                 first_key = context[i]
-                end_key = starts[first[i]]
+                end_key = starts[i]
             else:
-                first_key = starts[shown]
-                end_key = stops[shown]
+                first_key = starts[i]
+                end_key = stops[i]
             for n in range(first_key, end_key):
                 if keys[n] & MAGNITUDE:
                     block[side, 1 + (keys[n] >> 8) % _NUMBER_COUNTERS] += 1

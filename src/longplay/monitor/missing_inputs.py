@@ -133,7 +133,8 @@ class MissingInputs(Struct):
                 alerts.append(MISSING_REWARD.alert(time_ms, _waits_for(name, agent), about=f"{agent}/{name}"))
         for policy, missing in self.scores.items():
             sets = examples.candidate_sets
-            scores = sets.scores[sets.number[examples.evaluable & (candidates > 1)]]
+            is_later_card = sets.is_card & (examples.position > 1)
+            scores = sets.scores[sets.number[examples.evaluable & (candidates > 1) & ~is_later_card]]
             if message := missing.observe_logged(policy, plan.policies[policy].rule.sent_score or "", scores, time_ms):
                 alerts.append(MISSING_SCORES.alert(time_ms, message, about=policy))
         for expected in _expected(plan, agent):
@@ -205,4 +206,6 @@ def _waits_for(reward: str, agent: str) -> str:
 
 
 def _have_names(examples: Examples) -> Array:
-    return np.zeros(len(examples), bool) if examples.named is None else examples.named.astype(bool)
+    sets = examples.candidate_sets
+    have_names = np.zeros(len(examples), bool) if examples.named is None else examples.named.astype(bool)
+    return have_names if sets.shelves is None else have_names | sets.shelves.named.astype(bool)[sets.number]

@@ -5,8 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from longplay.rewards.moments import Moments
-from longplay.schemas.columns import Floats, Ints, Objects
-from longplay.schemas.history import History
+from longplay.schemas.columns import Array, Floats, Ints, Objects, taken
 from longplay.schemas.packed import Outcomes
 
 
@@ -32,7 +31,7 @@ class GroupColumns(NamedTuple):
         )
 
 
-class RewardRows(Struct):
+class RewardRows(Struct, omit_defaults=True):
     """The content of the public reward records, as columns. It is the record of the topic `rewarded`."""
 
     impression: Objects
@@ -44,6 +43,7 @@ class RewardRows(Struct):
     groups: dict[str, GroupColumns]
     overall: tuple[Floats, Floats]
     """The μ and σ of all streams."""
+    is_unseen: Array | None = None
 
     def __len__(self) -> int:
         return len(self.time_ms)
@@ -60,6 +60,7 @@ class RewardRows(Struct):
             rewards={name: column[rows] for name, column in self.rewards.items()},
             groups={name: group.take(rows) for name, group in self.groups.items()},
             overall=(mean_s[rows], std_s[rows]),
+            is_unseen=taken(self.is_unseen, rows),
         )
 
 
@@ -70,7 +71,6 @@ class Rewarded(Struct):
     rewards: dict[str, Floats]
     groups: dict[str, Grouped]
     overall: Moments
-    history: History | None = None
 
     def public(self) -> RewardRows:
         shown = self.outcomes.impressions
@@ -88,4 +88,5 @@ class Rewarded(Struct):
             rewards=self.rewards,
             groups=groups,
             overall=overall,
+            is_unseen=self.outcomes.is_unseen,
         )

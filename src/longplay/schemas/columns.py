@@ -1,6 +1,7 @@
 """A batch is a table of columns, with one array for each field. These are the kinds of column and table."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence, Sized
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -135,10 +136,11 @@ class Categories(Struct, Generic[Value]):
         return np.asarray(results[self.codes])
 
 
-class Columns(Struct):
+class Columns(Struct, omit_defaults=True):
     """A table whose fields are columns of one length.
 
     A column is an array, a class that can be indexed and has `concat` as this one does, or a dict of `Categories`.
+    One that few tables need may be None, which stands for zeros, or for what its class's `absent` gives.
     """
 
     def __len__(self) -> int:
@@ -153,17 +155,24 @@ class Columns(Struct):
             return tables[0]
         sizes = [len(table) for table in tables]
         columns = {name: [getattr(table, name) for table in tables] for name in cls.__struct_fields__}
-        return cls(**{name: _concatenated(parts, sizes) for name, parts in columns.items()})
+        return cls(**{name: concatenated(parts, sizes) for name, parts in columns.items()})
 
 
 def taken(column: Any, rows: Selection) -> Any:
     """Returns some rows of a column, or of each column of a dict."""
     if isinstance(column, dict):
         return {name: each[rows] for name, each in column.items()}
-    return column[rows]
+    return None if column is None else column[rows]
 
 
-def _concatenated(parts: list[Any], sizes: list[int]) -> Any:
+def concatenated(parts: list[Any], sizes: list[int]) -> Any:
+    """Returns one column of the same column of several tables, which have so many rows."""
+    if any(part is None for part in parts):
+        given = next((part for part in parts if part is not None), None)
+        if given is None:
+            return None
+        absent = partial(np.zeros, dtype=given.dtype) if isinstance(given, np.ndarray) else given.absent
+        parts = [absent(size) if part is None else part for part, size in zip(parts, sizes, strict=True)]
     if isinstance(parts[0], np.ndarray):
         return np.concatenate(parts)
     if not isinstance(parts[0], dict):

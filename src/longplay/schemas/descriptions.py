@@ -16,6 +16,7 @@ from longplay.schemas.alerts import Alert
 from longplay.schemas.events import CatalogueItem, CatalogueUser, DecisionRequest, Impression, StreamEnd
 from longplay.schemas.moments import CellMoments, MomentsAnswer
 from longplay.schemas.monitor import MonitorRecord
+from longplay.schemas.pages import Page, PageAnswer, PageRequest, Unseen
 from longplay.schemas.results import DeadLetter, Reward
 
 Document = dict[str, Any]
@@ -31,6 +32,8 @@ _TOPICS: dict[str, Any] = {
     "dead-letters": DeadLetter,
     "moments": CellMoments,
 }
+_OTHER_RECORDS: dict[str, dict[str, Any]] = {"impressions": {"page": Page}, "stream-ends": {"unseen": Unseen}}
+"""What else some topics take, by the name of the message."""
 _INPUTS = "impressions", "stream-ends", "items", "users"
 
 
@@ -49,8 +52,8 @@ class Refusal(Struct):
 
 
 def openapi() -> Document:
-    kinds = DecisionRequest, DecisionAnswer, MomentsAnswer, Refusal
-    (request, decision, moments, refusal), schemas = _components(*kinds)
+    kinds = PageRequest, PageAnswer, DecisionRequest, DecisionAnswer, MomentsAnswer, Refusal
+    (page_request, page_answer, request, decision, moments, refusal), schemas = _components(*kinds)
 
     def operation(id: str, summary: str, *own: tuple[str, str, Document]) -> Document:
         refused = (
@@ -63,6 +66,14 @@ def openapi() -> Document:
         }
         return {"operationId": id, "summary": summary, "responses": responses, "security": [{}, {"token": []}]}
 
+    page = operation(
+        "page",
+        "Fill the shelves of a page within their rules, and log it as one record.",
+        ("200", "The page.", page_answer),
+        ("400", "A field is missing, unknown or wrong, or the rules cannot all hold.", refusal),
+        ("413", "The request is past a limit.", refusal),
+    )
+    page["requestBody"] = {"required": True, "content": {"application/json": {"schema": page_request}}}
     decide = operation(
         "decide",
         "Choose among candidates, and log the impressions.",
@@ -85,14 +96,18 @@ def openapi() -> Document:
     return {
         "openapi": "3.1.0",
         "info": {"title": "longplay decisions", "version": version("longplay")},
-        "paths": {"/v1/decide": {"post": decide}, "/v1/moments": {"get": look_up}},
+        "paths": {"/v1/page": {"post": page}, "/v1/decide": {"post": decide}, "/v1/moments": {"get": look_up}},
         "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
     }
 
 
 def asyncapi() -> Document:
-    payloads, schemas = _components(*_TOPICS.values())
-    for payload in payloads:
+    kinds = {topic: {"record": kind} | _OTHER_RECORDS.get(topic, {}) for topic, kind in _TOPICS.items()}
+    names = [(topic, message) for topic in kinds for message in kinds[topic]]
+    payloads, schemas = _components(*(kinds[topic][message] for topic, message in names))
+    messages: dict[str, Document] = {topic: {} for topic in kinds}
+    for (topic, message), payload in zip(names, payloads, strict=True):
+        messages[topic][message] = {"payload": payload}
         # msgspec writes OpenAPI's. AsyncAPI's would need each kind to be a schema's name, and `anyOf` says it all.
         payload.pop("discriminator", None)
     return {
@@ -103,9 +118,9 @@ def asyncapi() -> Document:
             topic: {
                 "address": f"{{namespace}}.{topic}",
                 "parameters": {"namespace": {"default": "longplay"}},
-                "messages": {"record": {"payload": payload}},
+                "messages": messages[topic],
             }
-            for topic, payload in zip(_TOPICS, payloads, strict=True)
+            for topic in _TOPICS
         },
         "operations": {
             topic: {"action": "receive" if topic in _INPUTS else "send", "channel": {"$ref": f"#/channels/{topic}"}}
@@ -117,7 +132,8 @@ def asyncapi() -> Document:
 
 def documents() -> dict[str, Document]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    schemas = {f"{topic}.schema.json": dialect | msgspec.json.schema(kind) for topic, kind in _TOPICS.items()}
+    kinds = _TOPICS | {name: kind for others in _OTHER_RECORDS.values() for name, kind in others.items()}
+    schemas = {f"{name}.schema.json": dialect | msgspec.json.schema(kind) for name, kind in kinds.items()}
     return {"openapi.json": openapi(), "asyncapi.json": asyncapi(), **schemas}
 
 

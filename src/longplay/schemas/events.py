@@ -17,6 +17,9 @@ MAX_REQUEST_BYTES = 480 * 1024
 """A decision's impressions are a little longer than its request, and so are their ids."""
 MAX_DECISION_ID_LENGTH = 1000
 MAX_SLOTS = 50
+"""The limit for one decision, and for each shelf of a page."""
+MAX_SHELVES = 40
+MAX_CARDS = 400
 MAX_NESTING = 100
 MAX_ID_LENGTH = 1024
 MAX_CANDIDATES = 2000
@@ -53,9 +56,9 @@ Signals = Annotated[
 ]
 
 
-_ROLLOUT = "Servers add it during a rollout. Pass it on as it is. A value of any other form is ignored."
+ROLLOUT = "Servers add it during a rollout. Pass it on as it is. A value of any other form is ignored."
 
-_BEHIND = "A server sets it when its catalogue and history were not complete up to `time`. It changes no result."
+BEHIND = "A server sets it when its catalogue and history were not complete up to `time`. It changes no result."
 
 
 class Candidate(Struct, gc=False):
@@ -85,8 +88,8 @@ class Impression(ImpressionFields, kw_only=True):
 
     context: Features | None = None
     candidates: Annotated[list[Candidate | Id], Meta(max_length=MAX_CANDIDATES)] | None = None
-    rollout: Annotated[Any, Meta(description=_ROLLOUT)] = None
-    behind: Annotated[bool | None, Meta(description=_BEHIND)] = None
+    rollout: Annotated[Any, Meta(description=ROLLOUT)] = None
+    behind: Annotated[bool | None, Meta(description=BEHIND)] = None
 
 
 class RequestFields(Struct, kw_only=True, gc=False):
@@ -144,7 +147,9 @@ RULES = {
     "features": _FEATURES_RULE,
     "candidates": f"It must be a list of at most {MAX_CANDIDATES} ids, or of objects that each have an id.",
     "slots": f"It must be a whole number from 1 to {MAX_SLOTS}.",
-    "log": "It must be true or false.",
+    **dict.fromkeys(("log", "explain"), "It must be true or false."),
+    "shelves": f"It must be a list of 1 to {MAX_SHELVES} objects, one for each shelf.",
+    "unseen": f"It must be a list of at most {MAX_CARDS} ids of impressions.",
     "scores": "It must be an object of numbers.",
     "ms_played": "It must be a number from 0 to 1e15: the milliseconds played since the last stream end.",
     "signals": f"It must be an object of at most {MAX_SIGNALS} numbers or booleans.",

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from longplay.schemas.columns import (
     Array,
@@ -19,13 +19,17 @@ from longplay.schemas.columns import (
     Objects,
     Selection,
     as_slice,
+    concatenated,
     lengths,
     offsets_of,
+    taken,
 )
 from longplay.schemas.events import SentScores
+from longplay.schemas.history import History
 from longplay.schemas.labels import FeatureValue
 from longplay.schemas.lists import WordLists, concatenated_offsets, indexes_in
 from longplay.schemas.rollout import Assignment
+from longplay.schemas.shelves import Cards, ShelfColumns
 
 FeatureValues = dict[str, Categories[FeatureValue]]
 """Columns by "context.NAME" and "item.NAME". A row has no value if intake was not asked for that column at the time."""
@@ -134,13 +138,26 @@ class ScoreLists(Struct):
         _, sets = self._entries_named(name)
         return np.bincount(sets, minlength=len(self.offsets) - 1) > 0
 
+    def among(self, new_place: Ints, first: Ints) -> Self:
+        """Returns the scores of some candidates. `new_place` has each one's place in its set, or -1 to drop it."""
+        if not len(self.value):
+            return self
+        places = new_place[first[:-1].repeat(self.sizes) + self.candidate]
+        entries = np.flatnonzero(places >= 0)
+        return type(self)(
+            offsets=offsets_of(places >= 0)[self.offsets],
+            candidate=places[entries].astype(np.uint16),
+            name=self.name[entries],
+            value=self.value[entries],
+        )
+
     def _entries_named(self, name: str) -> tuple[Ints, Ints]:
         """Returns the entries that have a score of that name, and the set of each."""
         entries = np.flatnonzero(self.name.mapped(name.__eq__, False, bool) & ~np.isnan(self.value))
         return entries, np.repeat(np.arange(len(self.offsets) - 1), self.sizes)[entries]
 
 
-class CandidateSets(Struct):
+class CandidateSets(Struct, omit_defaults=True):
     """The column of each impression's context and candidates.
 
     A set is held once, however many impressions were chosen from it. What belongs to one slot, such as its position and
@@ -154,6 +171,10 @@ class CandidateSets(Struct):
     scores: ScoreLists
     names: dict[int, FeatureName] = {}
     """The names of the features of the contexts and the shown items, by the keys that `features.names` gives them."""
+    shelves: ShelfColumns | None = None
+    """The rules of the sets that are shelves of a page. It is None if none is."""
+    history: History | None = None
+    """What each set's user had listened to. `reward` fills it in, unless `[history] plays` is 0."""
 
     @classmethod
     def of(cls, features: Sequence[bytes], scores: Sequence[SentScores] | None = None) -> Self:
@@ -175,11 +196,14 @@ class CandidateSets(Struct):
             numbers.append(part.number + sets_before)
             names |= part.names
             sets_before += len(part.features)
+        histories = [part.history for part in parts if part.history is not None]
         return cls(
             number=np.concatenate(numbers),
             features=WordLists.concat([part.features for part in parts]),
             scores=ScoreLists.concat([part.scores for part in parts]),
             names=names,
+            shelves=concatenated([part.shelves for part in parts], [len(part.features) for part in parts]),
+            history=History.concat(histories) if len(histories) == len(parts) else None,
         )
 
     def __len__(self) -> int:
@@ -194,26 +218,47 @@ class CandidateSets(Struct):
         else:
             used, number = np.unique(number, return_inverse=True)
             used = as_slice(used)
-        return type(self)(number=number, features=self.features[used], scores=self.scores[used], names=self.names)
+        return self._of_sets(used, number)
+
+    def _of_sets(self, sets: Selection, number: Ints) -> Self:
+        return type(self)(
+            number=number,
+            features=self.features[sets],
+            scores=self.scores[sets],
+            names=self.names,
+            shelves=taken(self.shelves, sets),
+            history=taken(self.history, sets),
+        )
 
     @property
     def size_bytes(self) -> int:
         """About how much memory the sets take."""
         return self.features.words.nbytes + 2 * self.scores.value.nbytes
 
-    def in_order(self) -> Self:
-        """Returns the same column with its sets in the order of the impressions, unless impressions share them.
+    @property
+    def is_card(self) -> Array:
+        """Whether each impression's set is a shelf."""
+        if self.shelves is None:
+            return np.zeros(len(self), bool)
+        return self.shelves.rules.sizes[self.number] > 0
 
-        That is one copy, which spares each later reader its own.
+    def in_order(self) -> tuple[Self, Ints | slice]:
+        """Returns the same column with its sets in the order of their first impressions, and the rows of those.
+
+        Only the cards of a shelf then share a set. That is one copy, which spares each later reader its own.
         """
-        if len(self.features) < len(self.number):
-            return self
-        return type(self)(
-            number=np.arange(len(self.number)),
-            features=self.features_by_impression(),
-            scores=self.scores_by_impression(),
-            names=self.names,
-        )
+        rows = np.arange(len(self))
+        is_card = self.is_card
+        if not is_card.any():
+            return structs.replace(self, shelves=None)._of_sets(as_slice(self.number), rows), slice(None)
+        first_rows = np.empty(len(self.features), np.int64)
+        first_rows[self.number[::-1]] = rows[::-1]
+        owner = np.where(is_card, first_rows[self.number], rows)
+        is_first = owner == rows
+        return self._of_sets(as_slice(self.number[is_first]), np.cumsum(is_first)[owner] - 1), rows[is_first]
+
+    def history_by_impression(self) -> History | None:
+        return None if self.history is None else self.history[as_slice(self.number)]
 
     def features_by_impression(self) -> WordLists:
         return self.features[as_slice(self.number)]
@@ -248,6 +293,9 @@ class Impressions(Columns):
     feature_values: FeatureValues
     named: Objects
     """The packed `NamedImpression` if a policy asked for that, or else b""."""
+    cards: Cards | None = None
+    slots: Ints | None = None
+    """How many slots of its shelf or its slate were drawn, which share the exploration. It is 0 for a lone one."""
 
     def __getitem__(self, rows: Selection) -> Self:
         """Impressions mostly come in order, and rows that follow one another need not be copied."""

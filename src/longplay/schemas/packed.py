@@ -11,10 +11,10 @@ from msgspec import Struct, field, structs
 from longplay.schemas.alerts import AlertKind
 from longplay.schemas.catalogue import CatalogueChanges, NumberedChanges
 from longplay.schemas.columns import Array, Categories, Columns, Floats, Ints, Objects, Selection, objects, taken
-from longplay.schemas.history import History
 from longplay.schemas.impressions import CandidateSets, Impressions
 from longplay.schemas.results import Counts, DeadLetter, Exclusion, ListenTime
 from longplay.schemas.rollout import Assignment
+from longplay.schemas.shelves import Cards
 from longplay.schemas.times import NEVER_MS, rfc3339
 
 
@@ -24,6 +24,8 @@ class StreamEnds(Columns):
     time_ms: Ints
     ms_played: Floats
     signals: Objects
+    is_unseen: Array | None = None
+    """Whether the row is no play, but says that its impression was never scrolled to."""
 
 
 class Arrivals(Columns):
@@ -93,6 +95,8 @@ class Outcomes(Columns):
     impressions: Impressions
     listen_s: Floats
     signals: Objects
+    is_unseen: Array | None = None
+    """Whether it was never scrolled to. The column is None if all were seen."""
 
     @classmethod
     def none(cls) -> "Outcomes":
@@ -260,8 +264,9 @@ class Examples(Struct, omit_defaults=True):
     """A record with no rows may ask each learner to write its part of this restore point."""
     named: Objects | None = None
     """The packed `NamedImpression` of each example, or b"". The column is None if no example here has one."""
-    history: History | None = None
-    """What each example's user had listened to. The column is None while `[history] plays` is 0."""
+    cards: Cards | None = None
+    slots: Ints | None = None
+    is_unseen: Array | None = None
 
     @classmethod
     def none(cls, first: int, progress: Progress | None) -> "Examples":

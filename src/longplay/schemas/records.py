@@ -17,7 +17,9 @@ class Form(bytes, Enum):
     """What a record holds. `longplay publish` says so in a header. Without one, the topic and the decoder decide."""
 
     IMPRESSION = b"impression"
+    """An impression, or a whole page of them."""
     STREAM_END = b"stream-end"
+    """A stream end, or a list of impressions that were not seen."""
     ITEM = b"item"
     USER = b"user"
     DEAD_LETTER = b"dead-letter"
@@ -29,7 +31,7 @@ CATALOGUE_FORMS = Form.ITEM, Form.USER
 INPUT_FORMS = Form.IMPRESSION, Form.STREAM_END, *CATALOGUE_FORMS
 """What each input holds, by its number, unless a record says otherwise."""
 CATALOGUE_INPUTS = tuple(map(INPUT_FORMS.index, CATALOGUE_FORMS))
-_ONLY_IN_EVENTS = "id", "candidates", "impression", "ms_played"
+_ONLY_IN_EVENTS = "id", "candidates", "impression", "ms_played", "shelves", "unseen"
 
 
 def form_of(fields: Container[str]) -> Form:
@@ -41,6 +43,8 @@ def form_of(fields: Container[str]) -> Form:
     has_one_id = "features" in fields and ("item" in fields) != ("user" in fields)
     if has_one_id and not any(name in fields for name in _ONLY_IN_EVENTS):
         return Form.ITEM if "item" in fields else Form.USER
+    if "unseen" in fields and "item" not in fields and "shelves" not in fields:
+        return Form.STREAM_END
     signs_of_end = sum(name in fields for name in ("impression", "ms_played"))
     signs_of_impression = sum(name in fields for name in ("item", "candidates")) if "item" in fields else 0
     return Form.STREAM_END if signs_of_end > signs_of_impression else Form.IMPRESSION

@@ -45,7 +45,7 @@ class GroupMoments(Struct, gc=False):
     gamma: float | None
 
 
-class Reward(Struct, gc=False):
+class Reward(Struct, gc=False, omit_defaults=True):
     """What one impression earned, and the moments that it was compared with."""
 
     impression: str
@@ -56,6 +56,7 @@ class Reward(Struct, gc=False):
     rewards: dict[str, float]
     groups: dict[str, GroupMoments]
     overall: GroupMoments
+    seen: bool = True
 
 
 class ListenTime(Struct):

@@ -11,7 +11,6 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.bandit.additive import add_uncrossed
-from longplay.bandit.choices import epsilon_greedy_probability, greedy_in_place
 from longplay.bandit.crosses import predict_into, room_to_predict
 from longplay.bandit.exploration import EpsilonGreedy, Rule
 from longplay.bandit.hashed import HashedRegressor
@@ -22,15 +21,13 @@ from longplay.bandit.terms import FIRST_HISTORY, FIRST_POSITION, NO_HISTORY, NO_
 from longplay.features.batch import FeatureBatch, Singles, unpack_into
 from longplay.features.hashing import hash_candidate, without_candidate
 from longplay.features.scaler import Scaler, scale_in_place
-from longplay.kernels.compiling import exclusive_kernel, kernel
-from longplay.schemas.columns import Array, Floats, Ints, objects
+from longplay.kernels.compiling import exclusive_kernel
+from longplay.schemas.columns import Array, Floats, Ints, objects, offsets_of
 from longplay.schemas.events import SentScores
 from longplay.schemas.history import History
 from longplay.schemas.impressions import ScoreLists
 from longplay.schemas.lists import WORD_BYTES
-
-Choice = tuple[int, float]
-"""The place of a candidate among those that were left, and the probability that it had."""
+from longplay.serving.draws import Choice, epsilon_greedy, pick
 
 _MOST_FEATURES = 2**13
 """The size of the largest decision that is worked out alone. A larger one would keep Python's lock for too long."""
@@ -51,6 +48,8 @@ class Asked(Struct, gc=False):
     """The hashed context and candidates."""
     draws: list[float]
     """A number between 0 and 1 for each slot. There is only one if the snapshot `scores_each_slot`."""
+    slots: int = 1
+    """How many slots the whole decision has. They share ε."""
     position: int = 1
     """The position of the first of those slots."""
     scores: SentScores = ()
@@ -71,11 +70,13 @@ def choose(snapshot: Snapshot, asked: Sequence[Asked], key: bytes) -> list[list[
     chosen: list[list[Choice]] = [[] for _ in asked]
     unfinished = list(zip(asked, chosen, strict=True))
     while True:
+        if any(each.slots > 1 for each, _ in unfinished):
+            choices = choices.among(None, choices.first, np.array([each.slots for each, _ in unfinished]))
         probabilities = rule(choices)
         edges = choices.first.tolist()
         is_left = np.ones(edges[-1], bool)
         for row, (each, own) in enumerate(unfinished):
-            place, propensity = _draw(probabilities, edges[row], edges[row + 1], each.draws[len(own)])
+            place, propensity = pick(probabilities, edges[row], edges[row + 1], each.draws[len(own)])
             own.append((place, propensity))
             if len(own) < len(each.draws):
                 is_left[edges[row] + place] = False
@@ -84,7 +85,7 @@ def choose(snapshot: Snapshot, asked: Sequence[Asked], key: bytes) -> list[list[
         unfinished = [(each, own) for each, own in unfinished if len(own) < len(each.draws)]
         if not unfinished:
             return chosen
-        choices = choices.only(is_left)
+        choices = choices.among(is_left, np.unique(offsets_of(is_left)[choices.first]), None)
 
 
 def _batch(asked: Sequence[Asked], rule: Rule) -> FeatureBatch:
@@ -159,7 +160,7 @@ def _alone(snapshot: Snapshot, asked: Asked) -> list[Choice] | None:
     floor = float(snapshot.rule.floor)
     probabilities = np.empty(count)
     return [
-        _epsilon_greedy(scores, count - slot, epsilon, floor, draw, probabilities)
+        epsilon_greedy(scores, count - slot, epsilon / asked.slots, floor, draw, probabilities)
         for slot, draw in enumerate(asked.draws)
     ]
 
@@ -232,35 +233,3 @@ def _add_scores(
     for n in range(count):
         scores[n] += share * own[n]
     return count
-
-
-@exclusive_kernel
-def _epsilon_greedy(
-    scores: Floats, count: int, epsilon: float, floor: float, draw: float, probabilities: Floats
-) -> Choice:
-    """Draws one of the first `count` candidates, and takes its score out of `scores`. `probabilities` is scratch."""
-    for n in range(count):
-        probabilities[n] = scores[n]
-    greedy_in_place(probabilities, 0, count)
-    for n in range(count):
-        probabilities[n] = epsilon_greedy_probability(probabilities[n], count, epsilon, floor)
-    place, propensity = _draw(probabilities, 0, count, draw)
-    for n in range(place, count - 1):
-        scores[n] = scores[n + 1]
-    return place, propensity
-
-
-@kernel
-def _draw(probabilities: Floats, start: int, stop: int, left: float) -> Choice:
-    """Picks the candidate in whose share of the probability the uniform draw `left` falls.
-
-    Whatever the rounding, the probability that it returns is above 0 and at most 1.
-    """
-    place = 0
-    propensity = 1.0
-    for n in range(start, stop):
-        if probabilities[n] > 0 and left >= 0 and stop - start > 1:
-            place = n - start
-            propensity = probabilities[n] if probabilities[n] < 1 else 1.0
-        left -= probabilities[n]
-    return place, propensity

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 from msgspec import Raw, Struct, structs
-from xxhash import xxh3_64_intdigest
 
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import hash_plain, without_candidate
 from longplay.features.named import NamedImpression
 from longplay.schemas.history import History
+from longplay.schemas.pages import card_ids
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
-from longplay.serving.choosing import Asked, Choice, choose
+from longplay.serving.choosing import Asked, choose
+from longplay.serving.draws import Choice, uniform_draws
 from longplay.serving.filled import FilledRequest
 from longplay.validation.candidates import plain_candidates, read_candidate, read_context, split_candidates
 from longplay.validation.requests import Request
@@ -88,11 +89,10 @@ def _asked(decision: Decision, chosen: list[Choice], each_slot: bool, needs_name
     # Which of the context's vectors are paired may depend on the candidates that are left.
     pairs_some = candidate_set.pairs_some or (filled is not None and filled.may_unpair(request.slots))
     last = position if each_slot or pairs_some else request.slots
-    # The id is the only source of randomness, so a retry draws the same.
-    draws = [xxh3_64_intdigest(f"{request.id}-{slot}".encode()) / 2**64 for slot in range(position, last + 1)]
     asked = Asked(
         features=candidate_set.features if filled is None else filled.features,
-        draws=draws,
+        draws=uniform_draws(card_ids(request.id, position, last + 1 - position)),
+        slots=request.slots,
         position=position,
         scores=candidate_set.scores,
         history=decision.history,

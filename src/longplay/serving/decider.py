@@ -12,7 +12,7 @@ from longplay.config.plan import Plan
 from longplay.schemas.errors import InvalidEvent
 from longplay.schemas.events import as_json
 from longplay.serving.decision_service import START_WITHIN_S, DecisionService
-from longplay.streams.client import CandidateDict, FeatureValues
+from longplay.streams.client import CandidateDict, FeatureValues, ShelfRequestDict
 from longplay.streams.program import Lifetime, settings_for_program
 from longplay.validation.rejected import Rejected
 
@@ -34,6 +34,29 @@ class Decider:
         self._lifetime = Lifetime("Decider", self._decisions.close)
         self._decisions.wait_for_start()
         self._decisions.wait_for_features()
+
+    def page(
+        self,
+        *,
+        user: str | int,
+        shelves: Sequence[ShelfRequestDict],
+        context: FeatureValues | None = None,
+        explain: bool = False,
+        log: bool = True,
+        id: str | int | None = None,
+    ) -> dict[str, Any]:
+        """Returns the answer that `POST /v1/page` would give. A bad request raises `InvalidEvent`."""
+        self._lifetime.check()
+        request = {"user": user, "shelves": shelves, "context": context, "explain": explain, "log": log, "id": id}
+        try:
+            answer = self._decisions.answer_page(self._decisions.read_page(as_json(request)))
+        except Rejected as rejected:
+            raise InvalidEvent(str(rejected), rejected.field) from None
+        self._let_outbox_drain()
+        if answer.record is not None:
+            answer.record = msgspec.json.decode(answer.record)
+        found: dict[str, Any] = msgspec.to_builtins(answer)
+        return found
 
     def decide(
         self,
@@ -58,8 +81,7 @@ class Decider:
             self._decisions.answer([decision])
         except Rejected as rejected:
             raise InvalidEvent(str(rejected), rejected.field) from None
-        if self._decisions.outbox.size > min(_BACKLOG_BYTES, self._decisions.outbox.limit / 4):
-            time.sleep(1e-5)  # a caller that decides without a pause can keep Python's lock from the thread that sends
+        self._let_outbox_drain()
         impressions = []
         left = candidates
         for served, place in zip(decision.served, decision.places, strict=True):
@@ -97,6 +119,10 @@ class Decider:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _let_outbox_drain(self) -> None:
+        if self._decisions.outbox.size > min(_BACKLOG_BYTES, self._decisions.outbox.limit / 4):
+            time.sleep(1e-5)  # a caller that decides without a pause can keep Python's lock from the thread that sends
 
 
 def _id_text(id: object, field: str) -> str:

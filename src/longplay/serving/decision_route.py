@@ -1,4 +1,4 @@
-"""`POST /v1/decide`, and what the server measures of it."""
+"""`POST /v1/page` and `POST /v1/decide`, and what the server measures of them."""
 
 import asyncio
 import gzip
@@ -6,7 +6,7 @@ import io
 import logging
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
@@ -24,9 +24,11 @@ from longplay.serving.decision_service import DecisionService, now_ms
 from longplay.serving.http.log_limit import OncePerMinute
 from longplay.serving.http.server import read_body, streamed
 from longplay.serving.rollout_metrics import RolloutMetrics
+from longplay.validation.page_requests import CheckedPageRequest
 from longplay.validation.rejected import Rejected, quoted
 
 T = TypeVar("T")
+_Respond = Callable[[web.Request, bytes], Awaitable[web.Response]]
 
 log = logging.getLogger(__name__)
 log.addFilter(OncePerMinute())
@@ -34,7 +36,8 @@ log.addFilter(OncePerMinute())
 _SMALL_BODY_BYTES = 32 * 1024
 _SMALL_ANSWER_BYTES = 256 * 1024
 _SMALL_SCORED = 2000
-"""A request within these three limits is decided on the event loop, which it holds for some milliseconds at most."""
+_SMALL_CARDS = 200
+"""A request within these limits is decided on the event loop, which it holds for some milliseconds at most."""
 _LONG_ANSWER_BYTES = 2**20
 _LONG_SCORED = 10_000
 """A slate over either of these two limits runs on its own thread, where it delays only other long slates."""
@@ -110,9 +113,15 @@ class DecisionRoute:
         gauge("features_behind", "Whether decisions are being stamped as behind.", lambda: decisions.features_behind)
 
     async def decide(self, request: web.Request) -> web.Response:
+        return await self._measured(request, self._respond)
+
+    async def page(self, request: web.Request) -> web.Response:
+        return await self._measured(request, self._respond_with_page)
+
+    async def _measured(self, request: web.Request, respond: _Respond) -> web.Response:
         started_s = time.perf_counter()
         try:
-            response = await self._respond(request)
+            response = await respond(request, await self._body(request))
         except Rejected as rejected:
             self._refused.inc()
             return refusal(413 if rejected.cause == "too_large" else 400, str(rejected), rejected.field)
@@ -148,15 +157,29 @@ class DecisionRoute:
             return "choosing at random, since no snapshot can be loaded"
         return None
 
-    async def _respond(self, request: web.Request) -> web.Response:
+    async def _body(self, request: web.Request) -> bytes:
         body = await _received(request)
-        if encoding := request.headers.get("Content-Encoding"):
-            packed = body
-            if len(packed) <= _SMALL_BODY_BYTES:
-                body = _decompressed(packed, encoding)
-            else:
-                with self._admitted(len(packed)):
-                    body = await _on(self._large_thread, request, lambda: _decompressed(packed, encoding))
+        encoding = request.headers.get("Content-Encoding")
+        if not encoding:
+            return body
+        if len(body) <= _SMALL_BODY_BYTES:
+            return _decompressed(body, encoding)
+        with self._admitted(len(body)):
+            return await _on(self._large_thread, request, lambda: _decompressed(body, encoding))
+
+    async def _respond_with_page(self, request: web.Request, body: bytes) -> web.Response:
+        decisions = self._decisions
+        page = decisions.read_page(body) if len(body) <= _SMALL_BODY_BYTES else None
+
+        def answer() -> bytes:
+            return msgspec.json.encode(decisions.answer_page(page or decisions.read_page(body)))
+
+        if page and _is_small(page):
+            return web.Response(body=answer(), content_type="application/json")
+        with self._admitted(max(len(body), _SMALL_BODY_BYTES)):
+            return web.Response(body=await _on(self._large_thread, request, answer), content_type="application/json")
+
+    async def _respond(self, request: web.Request, body: bytes) -> web.Response:
         if len(body) > _SMALL_BODY_BYTES:
             with self._admitted(len(body)):
                 decision = await _on(self._large_thread, request, lambda: self._decisions.read(body))
@@ -285,6 +308,11 @@ def _exceeds(decision: Decision, body_bytes: int, answer_bytes: int, scored: int
     """Returns whether a request is over either limit. Each slot draws from the candidates left, and repeats them."""
     slots = decision.request.slots
     return slots * body_bytes > answer_bytes or slots * len(decision.request.candidate_set.ids) > scored
+
+
+def _is_small(page: CheckedPageRequest) -> bool:
+    cards = sum(shelf.slots for shelf in page.shelves)
+    return cards <= _SMALL_CARDS and sum(len(shelf.ids) for shelf in page.shelves) <= _SMALL_SCORED and not page.explain
 
 
 async def _on(thread: ThreadPoolExecutor, request: web.Request, work: Callable[[], T]) -> T:

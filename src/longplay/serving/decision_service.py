@@ -5,13 +5,17 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from msgspec import Raw
+
+from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.monitor.missing_inputs import MissingScores
 from longplay.schemas.alerts import FEATURES_BEHIND, MISSING_SCORES, POLICY_NOT_SERVED, STALE_SNAPSHOT, AlertKind
+from longplay.schemas.pages import PageAnswer
 from longplay.schemas.records import Form
 from longplay.schemas.standing import Standing
 from longplay.serving.choosing import load_kernels
@@ -19,11 +23,14 @@ from longplay.serving.decide import Decision, decide
 from longplay.serving.live_policy import LivePolicy
 from longplay.serving.live_store import LiveStore, load_store_kernels
 from longplay.serving.moments import LiveMoments
+from longplay.serving.pages import Known, decide_page, load_page_kernels
 from longplay.serving.server_alerts import ServerAlerts
 from longplay.state.folder import existing_signing_key
 from longplay.streams.namespace.topics import Topics
 from longplay.streams.sending.kafka_thread import KafkaThread
 from longplay.streams.sending.outbox import Outbox
+from longplay.validation.candidate_sets import CandidateSet
+from longplay.validation.page_requests import CheckedPageRequest, validate_page_request
 from longplay.validation.requests import validate_request
 
 log = logging.getLogger(__name__)
@@ -58,6 +65,7 @@ class DecisionService:
         self.features.behind_decisions = 0
         load_kernels()
         load_store_kernels()
+        load_page_kernels()
         self.kafka_thread = KafkaThread(settings.kafka)
         self._alerts = ServerAlerts(topics, self.kafka_thread, self.outbox)
         self.kafka_thread.follow(topics.models, self._take, made_again=self._drop_promotions)
@@ -97,8 +105,36 @@ class DecisionService:
     def read(self, body: bytes) -> Decision:
         """Validates a request, and gives it an id if it has none. Raises `Rejected`."""
         request = validate_request(body)
-        request.id = request.id or f"{self._id_start}{next(self._id_ends):08x}"
+        request.id = request.id or self._new_id()
         return Decision(request)
+
+    def read_page(self, body: bytes) -> CheckedPageRequest:
+        """Does the same for a page."""
+        request = validate_page_request(body)
+        request.id = request.id or self._new_id()
+        return request
+
+    def answer_page(self, request: CheckedPageRequest) -> PageAnswer:
+        """Decides a page, and logs it if asked to. If its rules cannot hold it raises `Rejected`, and logs nothing."""
+        time_ms = now_ms()
+        store, is_behind = self.features.for_page(time_ms)
+        snapshot, assignment = self.serving.arms(time_ms).of(request.user)
+        known = Known(
+            time_ms=time_ms,
+            snapshot=snapshot,
+            key=self.serving.key,
+            store=store,
+            is_behind=is_behind,
+            rollout=assignment,
+        )
+        answer, record = decide_page(request, known)
+        self._check_scores(snapshot, (shelf.candidate_set for shelf in request.shelves), time_ms)
+        if not request.log:
+            answer.record = Raw(record)
+        elif self.outbox.add([record]):
+            answer.logged = True
+            self._logged_ms = time_ms
+        return answer
 
     def answer(self, decisions: Sequence[Decision]) -> None:
         """Fills in the impressions of each decision. Its request's `log` then says whether they will be logged.
@@ -111,8 +147,7 @@ class DecisionService:
         self.features.fill(decisions, time_ms)
         for own, snapshot, assignment in self.serving.arms(time_ms).split(decisions):
             decide(own, snapshot, self.serving.key, assignment)
-            if snapshot.rule.sent_score:
-                self._check_scores(snapshot.policy, snapshot.rule.sent_score, own, time_ms)
+            self._check_scores(snapshot, (decision.request.candidate_set for decision in own), time_ms)
         for decision in decisions:
             if decision.request.log and self.outbox.add(decision.impressions):
                 self._logged_ms = time_ms
@@ -158,8 +193,14 @@ class DecisionService:
                     return True
         return False
 
-    def _check_scores(self, policy: str, name: str, decisions: Sequence[Decision], time_ms: int) -> None:
-        candidate_sets = [decision.request.candidate_set for decision in decisions]
+    def _new_id(self) -> str:
+        return f"{self._id_start}{next(self._id_ends):08x}"
+
+    def _check_scores(self, snapshot: Snapshot, candidate_sets: Iterable[CandidateSet], time_ms: int) -> None:
+        policy = snapshot.policy
+        name = snapshot.rule.sent_score
+        if not name:
+            return
         scores = [each.scores for each in candidate_sets if len(each.ids) > 1]
         with self._scores_lock:
             message = self._missing_scores.setdefault(policy, MissingScores()).observe(policy, name, scores, time_ms)

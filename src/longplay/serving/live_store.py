@@ -18,10 +18,11 @@ from longplay.serving.filled import FilledRequest
 from longplay.serving.live_state import LiveState
 from longplay.validation.rejected import Rejected
 
-_TOO_LARGE = (
+TOO_LARGE = (
     f"With the catalogue's features the request has over {MAX_EVENT_FEATURES} features, or those of the context times"
     f" those of a candidate are over {MAX_CROSSES}. Send fewer candidates, or give them fewer features."
 )
+_NO_STORE = FeatureStore()
 
 
 def fill(decision: Decision, look_up: SingleLookUp, time_ms: int) -> None:
@@ -30,7 +31,7 @@ def fill(decision: Decision, look_up: SingleLookUp, time_ms: int) -> None:
     user_hash = id_hash(decision.request.user)
     found = look_up(candidate_set.features, len(candidate_set.ids), user_hash, time_ms)
     if found.is_too_large:
-        raise Rejected("invalid_field", "candidates", _TOO_LARGE)
+        raise Rejected("invalid_field", "candidates", TOO_LARGE)
     decision.filled = FilledRequest(found.features, look_up, user_hash, time_ms)
     decision.history = found.history
 
@@ -53,8 +54,19 @@ class LiveStore:
             if look_up is not None:
                 fill(decision, look_up, time_ms)
         if is_behind:
-            self.behind_decisions += len(decisions)
-            self._last_behind_ms = time_ms
+            self._count_behind(len(decisions), time_ms)
+
+    def for_page(self, time_ms: int) -> tuple[FeatureStore, bool]:
+        """Returns the store as it is, and whether a page of that time is behind."""
+        look_up, complete_until_ms = self.live.latest
+        is_behind = time_ms >= complete_until_ms
+        if is_behind:
+            self._count_behind(1, time_ms)
+        return _NO_STORE if look_up is None else look_up.store, is_behind
+
+    def _count_behind(self, decisions: int, time_ms: int) -> None:
+        self.behind_decisions += decisions
+        self._last_behind_ms = time_ms
 
     def is_overdue(self) -> bool:
         """Returns whether decisions have outrun the store that running workers should have renewed by then."""

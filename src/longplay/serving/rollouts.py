@@ -28,13 +28,20 @@ class Arms(NamedTuple):
     assignment: Assignment | None = None
     """The assignment that the treatment's impressions log."""
 
+    def of(self, user: str) -> tuple[Snapshot, Assignment | None]:
+        """Returns the snapshot that serves one user, and the assignment to log."""
+        if not (self.treatment and self.assignment):
+            return self.control, None
+        if _are_treated([user], self.assignment)[0]:
+            return self.treatment, self.assignment
+        return self.control, msgspec.structs.replace(self.assignment, arm="control")
+
     def split(self, decisions: Sequence[Decision]) -> Iterator[ArmDecisions]:
         """Divides decisions between the arms by their users. An arm that gets none is left out."""
         if not (self.treatment and self.assignment):
             yield ArmDecisions(decisions, self.control, None)
             return
-        users = id_hashes([decision.request.user for decision in decisions])[:, 0]
-        is_treated = (buckets_of(users, self.assignment.salt) < treated_buckets(self.assignment.share)).tolist()
+        is_treated = _are_treated([decision.request.user for decision in decisions], self.assignment)
         treated = []
         untreated = []
         for decision, gets_treatment in zip(decisions, is_treated, strict=True):
@@ -46,3 +53,8 @@ class Arms(NamedTuple):
             yield ArmDecisions(treated, self.treatment, self.assignment)
         if untreated:
             yield ArmDecisions(untreated, self.control, msgspec.structs.replace(self.assignment, arm="control"))
+
+
+def _are_treated(users: list[str], assignment: Assignment) -> list[bool]:
+    buckets = buckets_of(id_hashes(users)[:, 0], assignment.salt)
+    return list((buckets < treated_buckets(assignment.share)).tolist())

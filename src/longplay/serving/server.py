@@ -46,6 +46,7 @@ def run_server(plan: Plan) -> int:
         return web.json_response(text=_openapi_json())
 
     routes = [
+        web.post("/v1/page", route.page),
         web.post("/v1/decide", route.decide),
         web.get("/v1/moments", partial(moments_route, decisions.moments)),
         metrics_route(route.registry),

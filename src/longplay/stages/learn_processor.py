@@ -9,7 +9,7 @@ from msgspec import Struct, field, structs
 
 from longplay.config.definitions import Definitions, changed_explorations, check_definitions
 from longplay.config.plan import Plan
-from longplay.features.batch import FeatureBatch
+from longplay.features.offers import Offers
 from longplay.monitor.alert_times import dated_at_closing
 from longplay.monitor.history_features import HistoryFeatures
 from longplay.monitor.live_features import LiveFeatures
@@ -129,22 +129,22 @@ class LearnProcessor:
             stop = int(np.searchsorted(record.time_ms, next_due_ms))
             examples = record.rows(start, stop)
             start = stop
-            batch = FeatureBatch.of_rows(examples)
-            output.alerts += self._check_input(examples, batch)
-            self._evaluate.observe(examples, batch, output)
-            self._learn.observe(examples, batch)
+            offers = Offers(examples)
+            output.alerts += self._check_input(examples, offers)
+            self._evaluate.observe(examples, offers, output)
+            self._learn.observe(examples, offers)
             yield output
 
-    def _check_input(self, examples: Examples, batch: FeatureBatch) -> list[Alert]:
+    def _check_input(self, examples: Examples, offers: Offers) -> list[Alert]:
         """Returns the alerts on examples that lack what the settings need, or whose features have changed."""
         state = self.state
-        alerts = state.missing.observe(self._plan, self._agent, examples, np.diff(batch.first))
+        alerts = state.missing.observe(self._plan, self._agent, examples, offers.set_sizes)
         if state.history_features:
-            alerts += state.history_features.observe(examples, batch)
+            alerts += state.history_features.observe(examples, offers.shown)
             if examples.time_ms[-1] >= state.history_features.until_ms:
                 state.history_features = None
         if self._agent == "learn":  # every agent reads the same examples
-            alerts += state.live_features.observe(examples, batch, self._plan.settings.moments.half_life)
+            alerts += state.live_features.observe(examples, offers.shown, self._plan.settings.moments.half_life)
         return alerts
 
     def _take_progress(self, progress: Progress) -> Output:

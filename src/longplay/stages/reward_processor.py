@@ -24,6 +24,7 @@ from longplay.schemas.results import Counts
 from longplay.schemas.standing import Standing
 from longplay.schemas.times import NEVER_MS, rfc3339
 from longplay.stages.processor import Output
+from longplay.stages.reward.decisions import with_slate_sizes
 from longplay.stages.reward.grouping import JobResults, StartJob
 from longplay.stages.reward.merge import Merge, Shard
 from longplay.stages.reward.stage import RewardStage, RewardState
@@ -235,7 +236,7 @@ class RewardProcessor:
         known = int(np.searchsorted(outcomes.impressions.time_ms, self.state.history_until_ms))
         self.state.reward.closed.counts.duplicates += known
         self._last_ms = int(outcomes.impressions.time_ms[-1])
-        outcomes = outcomes[known:]
+        outcomes = structs.replace(outcomes, impressions=with_slate_sizes(outcomes.impressions))[known:]
         for excluded in self.state.excluded:
             removed = excluded.holds(outcomes.impressions.time_ms)
             if removed.any():

@@ -32,6 +32,25 @@ class CandidateDict(TypedDict):
     scores: NotRequired[Mapping[str, float | None]]
 
 
+class ShelfRequestDict(TypedDict):
+    name: str
+    slots: int
+    candidates: Sequence[CandidateDict | str | int]
+    pin: NotRequired[Mapping[str, int] | Mapping[int, int]]
+    max_per: NotRequired[Mapping[str, int]]
+
+
+class ShelfDict(TypedDict):
+    name: str
+    items: Sequence[str | int]
+    propensities: NotRequired[Sequence[float]]
+    candidates: NotRequired[Sequence[CandidateDict | str | int]]
+    impressions: NotRequired[Sequence[str | int]]
+    slots: NotRequired[int]
+    pin: NotRequired[Mapping[str, int] | Mapping[int, int]]
+    max_per: NotRequired[Mapping[str, int]]
+
+
 class Client:
     """A client checks each event as the workers will, and then sends it in the background.
 
@@ -94,6 +113,37 @@ class Client:
             "behind": behind,
         }
         self._send(Form.IMPRESSION, self._validator.impression, event)
+
+    def send_page(
+        self,
+        *,
+        id: str | int,
+        user: str | int,
+        shelves: Sequence[ShelfDict],
+        time: datetime | str | int | None = None,
+        context: FeatureValues | None = None,
+        policy: str | None = None,
+        snapshot: str | None = None,
+        rollout: Mapping[str, object] | None = None,
+        behind: bool | None = None,
+    ) -> None:
+        """Sends a page that was shown. To send one that was decided with `log=False`, pass `**answer["record"]`."""
+        event = {
+            "id": id,
+            "user": user,
+            "time": time,
+            "context": context,
+            "shelves": shelves,
+            "policy": policy,
+            "snapshot": snapshot,
+            "rollout": rollout,
+            "behind": behind,
+        }
+        self._send(Form.IMPRESSION, self._validator.page, event)
+
+    def send_unseen(self, *, unseen: Sequence[str | int], time: datetime | str | int | None = None) -> None:
+        """Says that these impressions were never scrolled to. They then earn 0, and train nothing."""
+        self._send(Form.STREAM_END, self._validator.unseen, {"time": time, "unseen": unseen})
 
     def send_stream_end(
         self,

@@ -62,6 +62,7 @@ def reward_records(rows: RewardRows) -> Keyed:
         _by_row({name: values.tolist() for name, values in rows.rewards.items()}, len(rows)),
         _by_row({name: _moments(*columns) for name, columns in rows.groups.items()}, len(rows)),
         _moments(anyone, anyone, *rows.overall),
+        repeat(True) if rows.is_unseen is None else (~rows.is_unseen).tolist(),
     )
     return [(reward.impression.encode(), _encode(reward)) for reward in rewards]
 

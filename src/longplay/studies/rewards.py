@@ -3,9 +3,11 @@
 import numpy as np
 
 from longplay.config.settings import MomentSettings
+from longplay.features.hashing import ShownItems
 from longplay.groups.clusters import Clusters
 from longplay.groups.methods import GroupingMethod
 from longplay.rewards.calibration import CalibratedReward, CalibrationTable, relative_time
+from longplay.rewards.exposure import ShownReward
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, Moments, MomentTable
 from longplay.rewards.outcomes import Grouped
@@ -33,6 +35,9 @@ def fit_rewards(design: Design, sample: Sample, cut: int) -> tuple[dict[str, Flo
     def earned(name: str) -> Floats:
         reward = plan.rewards[name]
         group = groups[plan.groupings[reward.grouping].method if reward.grouping else None]
+        if isinstance(reward, ShownReward):
+            items = ShownItems.of(sample.shown, np.zeros(len(sample), np.int64))
+            return items.have(reward.feature, reward.values).astype(float)
         if not isinstance(reward, CalibratedReward):
             return reward(Listening(sample.listen_s, sample.signals), group.moments)
         table = CalibrationTable.empty(int(group.users.max()) + 2, int(group.items.max()) + 2)

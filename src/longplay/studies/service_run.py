@@ -9,8 +9,8 @@ from msgspec import structs
 from longplay.agents.embedded.pipeline import Pipeline, backtest
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
-from longplay.features.batch import FeatureBatch
 from longplay.features.named import read_named
+from longplay.features.offers import Offers
 from longplay.files import Log
 from longplay.schemas.columns import Ints, objects
 from longplay.schemas.history import History
@@ -43,8 +43,8 @@ class ServiceRun:
             left = self._left or next(self._batches)
             batch = left.rows(0, stop - left.first)
             self._left = left.rows(len(batch), len(left))
-            if self._history is not None and batch.history is not None:
-                self._history.append(batch.history.only(batch.chosen))
+            if self._history is not None and (history := batch.candidate_sets.history) is not None:
+                self._history.append(history.only(batch.chosen, batch.candidate_sets.number))
             yield batch
 
     def periods(self, batch: Examples) -> Iterator[Examples]:
@@ -55,7 +55,7 @@ class ServiceRun:
             stop = int(np.searchsorted(batch.time_ms, min(due_ms)))
             examples = batch.rows(start, stop)
             yield examples
-            self._stage.observe(examples, FeatureBatch.of_rows(examples))
+            self._stage.observe(examples, Offers(examples))
             start = stop
 
     def learn_until(self, stop: int) -> None:
@@ -84,11 +84,12 @@ class ServiceRun:
             slot = position if position >= 0 else None
             named = objects([structs.replace(read_named(each), position=slot).packed() for each in part.named])
         zeros = np.zeros(len(part), np.int64)
+        history = store.look_up(part.shown.features_by_impression(), part.user, time_ms).history
         return structs.replace(
             Examples.none(0, None),
             time_ms=time_ms,
             propensity=np.zeros(len(part)),
-            candidate_sets=part.shown,
+            candidate_sets=structs.replace(part.shown.in_order()[0], history=history),
             chosen=zeros,
             policy=objects([""] * len(part)),
             listen_s=np.zeros(len(part)),
@@ -96,7 +97,6 @@ class ServiceRun:
             position=np.full(len(part), position),
             dropped_candidates=zeros,
             named=named,
-            history=store.look_up(part.shown.features_by_impression(), part.user, time_ms).history,
         )
 
     def _examples(self, log: Log, closed: Callable[[Impressions], None] | None) -> Iterator[Examples]:

@@ -1,4 +1,4 @@
-"""This is the one place where a batch of `Impressions` is built, from events or from the rows of a table.
+"""Builds a batch of `Impressions` from events or from the rows of a table. `validation.cards` does so for pages.
 
 A source gives its fields as columns. Each context and each list of candidates is still text, since making a Python
 object of every feature costs ten times as much as hashing it from there.
@@ -113,7 +113,7 @@ class BatchBuilder:
         sent = self._sent
         decision = np.zeros(len(sent.id), np.int64)
         if sent.decision.count(None) < len(decision):
-            decision[:] = list(map(_decision_hash, sent.user, sent.decision))
+            decision[:] = list(map(decision_hash, sent.user, sent.decision))
         # One candidate with a probability below 1 means that the others were not logged.
         is_evaluable = sent.lists_candidates & ((self.candidate_counts > 1) | (sent.propensity == 1))
         impressions = Impressions(
@@ -188,7 +188,7 @@ class BatchBuilder:
         return names
 
 
-def _decision_hash(user: str, decision: str | int | None) -> int:
+def decision_hash(user: str, decision: str | int | None) -> int:
     if decision is None:
         return 0
     return xxh3_64_intdigest(f"{user}\0{decision}".encode()) >> 1 | 1

@@ -23,6 +23,8 @@ class CandidateSet(Struct, gc=False, kw_only=True):
     context: bytes
     candidates: bytes
     features: bytes
+    size: int
+    """How many features it has, with the ids of the candidates."""
     scores: SentScores
     place: int
     """The index of the item that was looked for. It is past the end if the item is not there."""
@@ -79,6 +81,7 @@ class CandidateSetReader:
             context=context,
             candidates=candidates,
             features=scanned.features[:size].tobytes(),
+            size=size,
             scores=scores,
             place=place,
             ids=scanned.ids[:count],
@@ -92,6 +95,7 @@ class CandidateSetReader:
             context=context,
             candidates=candidates,
             features=self._hash_plain(plain.context, plain.candidates, plain.vectors) if self._hashing else b"",
+            size=plain.size,
             scores=plain.scores,
             place=[*plain.ids, item].index(item),
             ids=plain.ids,

@@ -47,6 +47,7 @@ class PlainCandidates(NamedTuple):
     context: bytes
     candidates: bytes
     ids: list[str]
+    size: int
     scores: SentScores
     vectors: list[Vectors]
     """The vectors of the context and then of each candidate, which the plain form lacks. It may be empty."""
@@ -80,6 +81,7 @@ def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandid
         context=plain_json(context),
         candidates=plain_json(plain),
         ids=ids,
+        size=sum(sizes) + len(candidates),
         scores=_sent_scores([candidate.scores for candidate in candidates]),
         vectors=vectors if any(vectors) else [],
     )

@@ -10,10 +10,13 @@ from msgspec import Raw, Struct
 
 from longplay.schemas import events
 from longplay.schemas.events import MAX_RECORD_BYTES, RULES, Id, ImpressionFields, StreamEnd, Time
+from longplay.schemas.pages import Unseen
+from longplay.schemas.records import Form
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
 from longplay.validation.candidate_sets import NULL, CandidateSet, CandidateSetReader
 from longplay.validation.candidates import PlainFeatures, plain_features
+from longplay.validation.pages import CheckedPage, RawPage, is_page, read_page
 from longplay.validation.rejected import (
     Rejected,
     check_nesting,
@@ -50,6 +53,12 @@ class CheckedEnd(Struct, gc=False):
     time_ms: int
     ms_played: float
     signals: dict[str, float] | None
+    is_unseen: bool = False
+
+
+class _MayBeUnseen(Struct, gc=False):
+    impression: Raw = NULL
+    unseen: Raw = NULL
 
 
 class RawChange(Struct, kw_only=True, gc=False):
@@ -79,6 +88,24 @@ decode_item = msgspec.json.Decoder(_RawItem).decode
 decode_user = msgspec.json.Decoder(_RawUser).decode
 decode_impression = msgspec.json.Decoder(RawImpression).decode
 _decode_end = msgspec.json.Decoder(StreamEnd).decode
+_decode_unseen = msgspec.json.Decoder(Unseen).decode
+_decode_may_be_unseen = msgspec.json.Decoder(_MayBeUnseen).decode
+
+
+def kinds_of_end(value: bytes) -> tuple[bool, bool]:
+    """Returns whether a record of the topic of stream ends is a stream end, and whether it lists `unseen` impressions.
+
+    It may be both. Beside a stream end, an `unseen` that is no list is the producer's own, and is ignored.
+    """
+    if b'"unseen"' not in value:
+        return True, False
+    try:
+        fields = _decode_may_be_unseen(without_prefix(value))
+    except (ValueError, RecursionError):
+        return True, False
+    if fields.unseen == NULL or bytes(fields.impression) not in (b"null", b'""'):
+        return True, bytes(fields.unseen).startswith(b"[")
+    return False, True
 
 
 def only_candidate(item: str) -> bytes:
@@ -86,7 +113,7 @@ def only_candidate(item: str) -> bytes:
     return b'[{"id":%b}]' % msgspec.json.encode(item)
 
 
-def assignment_of(event: RawImpression) -> Assignment | None:
+def assignment_of(event: RawImpression | RawPage) -> Assignment | None:
     return _assignment(bytes(event.rollout)) if 0 < len(event.rollout) <= _ASSIGNMENT_BYTES else None
 
 
@@ -118,12 +145,27 @@ class Validator:
         self.window_ms = window_ms
         self._candidate_sets = CandidateSetReader(hashing)
 
+    def event(self, form: Form, value: bytes, stamp_ms: int) -> object:
+        """Checks any record of the topic of impressions, or of that of stream ends."""
+        if form is Form.STREAM_END:
+            is_stream_end, _ = kinds_of_end(value)
+            return self.stream_end(value, stamp_ms) if is_stream_end else self.unseen(value, stamp_ms)
+        return self.page(value, stamp_ms) if is_page(value) else self.impression(value, stamp_ms)
+
     def impression(self, value: bytes, stamp_ms: int) -> CheckedImpression:
         self._candidate_sets.load()
         return checked(self._impression, value, stamp_ms)
 
     def stream_end(self, value: bytes, stamp_ms: int) -> CheckedEnd:
         return checked(self._stream_end, value, stamp_ms)
+
+    def page(self, value: bytes, stamp_ms: int) -> CheckedPage:
+        self._candidate_sets.load()
+        return checked(self._page, value, stamp_ms)
+
+    def unseen(self, value: bytes, stamp_ms: int) -> list[CheckedEnd]:
+        """Returns a row for each impression that the record lists. No stream end has their id, which is ""."""
+        return checked(self._unseen, value, stamp_ms)
 
     def item(self, value: bytes, stamp_ms: int) -> CheckedChange:
         return _if_meant(checked(self._item, value, stamp_ms), value)
@@ -165,6 +207,22 @@ class Validator:
         return CheckedImpression(
             event=event, time_ms=time_ms, candidate_set=candidate_set, lists_candidates=lists_candidates
         )
+
+    def _page(self, value: bytes, stamp_ms: int) -> CheckedPage:
+        page = read_page(value, self._candidate_sets)
+        page.time_ms = self.time_ms(page.event.time, stamp_ms)
+        return page
+
+    def _unseen(self, value: bytes, stamp_ms: int) -> list[CheckedEnd]:
+        check_nesting(value)
+        event = _decode_unseen(value)
+        time_ms = self.time_ms(event.time, stamp_ms)
+        return [
+            CheckedEnd(
+                id="", impression=checked_id(id, "unseen"), time_ms=time_ms, ms_played=0, signals=None, is_unseen=True
+            )
+            for id in event.unseen
+        ]
 
     def _stream_end(self, value: bytes, stamp_ms: int) -> CheckedEnd:
         check_nesting(value)

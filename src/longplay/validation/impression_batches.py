@@ -16,6 +16,7 @@ from longplay.schemas.impressions import Impressions, WantedColumns
 from longplay.schemas.times import LAST_MS, epoch_ms
 from longplay.validation.building import BatchBuilder, BuiltImpressions, SentImpressions
 from longplay.validation.candidate_sets import NULL
+from longplay.validation.cards import cards_of
 from longplay.validation.events import (
     CheckedImpression,
     RawImpression,
@@ -24,6 +25,7 @@ from longplay.validation.events import (
     decode_impression,
     only_candidate,
 )
+from longplay.validation.pages import CheckedPage, is_page
 from longplay.validation.rejected import SHALLOW_BYTES, Rejected, check_nesting, unexpected
 
 _UNREAD = RawImpression(id="", time=-1, user="", item="")
@@ -33,10 +35,54 @@ _UNREAD = RawImpression(id="", time=-1, user="", item="")
 def validate_impressions(
     validator: Validator, wanted: WantedColumns, values: Sequence[bytes], stamps_ms: Ints
 ) -> tuple[BuiltImpressions, dict[int, Rejected]]:
-    """Returns the valid impressions, and what is wrong with each of the others by its number among the values."""
+    """Returns the valid impressions, and what is wrong with each of the others by its number among the values.
+
+    A value may be a page, and then gives a row for each card.
+    """
+    events = list(map(_decoded, values))
+    pages = [row for row, event in enumerate(events) if event is _UNREAD and is_page(values[row])]
+    if not pages:
+        return _validate_events(validator, wanted, values, events, stamps_ms)
+    others = np.delete(np.arange(len(values)), pages)
+    own_values = [values[row] for row in others.tolist()]
+    own_events = [events[row] for row in others.tolist()]
+    built, own_rejected = _validate_events(validator, wanted, own_values, own_events, stamps_ms[others])
+    rejected = {int(others[row]): fault for row, fault in own_rejected.items()}
+    checked: dict[int, CheckedPage] = {}
+    for row in pages:
+        try:
+            checked[row] = validator.page(values[row], int(stamps_ms[row]))
+        except Rejected as fault:
+            rejected[row] = fault
+    with_unknown_keys = {int(others[row]): text for row, text in built.with_unknown_keys.items()}
+    built = BuiltImpressions(built.impressions, others[built.rows], with_unknown_keys)
+    return _with_cards(built, checked, values, wanted) if checked else built, rejected
+
+
+def _with_cards(
+    built: BuiltImpressions, pages: dict[int, CheckedPage], values: Sequence[bytes], wanted: WantedColumns
+) -> BuiltImpressions:
+    """Adds the cards of pages, which are by their number among the values, and keeps all in that order."""
+    cards = cards_of(list(pages.values()), [values[row] for row in pages], wanted)
+    rows = np.repeat(list(pages), [sum(len(shown.ids) for shown in page.shelves) for page in pages.values()])
+    with_unknown_keys = dict(built.with_unknown_keys)
+    for row, page in pages.items():
+        for shown in page.shelves:
+            if shown.shelf.candidate_set.has_unknown_keys:
+                with_unknown_keys.setdefault(row, shown.shelf.candidate_set.candidates)
+    if len(built.rows):
+        rows = np.concatenate([built.rows, rows])
+        order = np.argsort(rows, kind="stable")
+        cards = Impressions.concat([built.impressions, cards])[order]
+        rows = rows[order]
+    return BuiltImpressions(cards, rows, dict(sorted(with_unknown_keys.items())))
+
+
+def _validate_events(
+    validator: Validator, wanted: WantedColumns, values: Sequence[bytes], events: list[RawImpression], stamps_ms: Ints
+) -> tuple[BuiltImpressions, dict[int, Rejected]]:
     if not values:
         return BuiltImpressions(Impressions.none(), np.empty(0, np.int64), {}), {}
-    events = list(map(_decoded, values))
     sent = _columns(events)
     is_valid = has_plain_time(sent.time_ms, stamps_ms + validator.window_ms) & _is_within_limits(values, events)
     builder = BatchBuilder(sent, wanted, is_valid)

@@ -30,6 +30,11 @@ class Request(Struct, gc=False):
     candidate_set: CandidateSet
 
 
+_ASK_FOR_A_PAGE = "Ask POST /v1/page, or Decider.page, for a page of one shelf or more."
+_OF_PAGES = dict.fromkeys(("shelves", "pin", "max_per", "explain"), _ASK_FOR_A_PAGE) | {
+    "exclude": "Leave those items out of the candidates. For other rules, ask POST /v1/page."
+}
+
 _decode_exact_request = msgspec.json.Decoder(_ExactRequest).decode
 _decode_request = msgspec.json.Decoder(_RawRequest).decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -38,8 +43,7 @@ _candidate_sets = CandidateSetReader()
 
 def validate_request(value: bytes) -> Request:
     """Returns the request, or raises `Rejected`."""
-    if len(value) > events.MAX_REQUEST_BYTES:
-        raise _too_large()
+    check_request_size(value)
     _candidate_sets.load()
     return checked(_request, value, 0)
 
@@ -47,8 +51,7 @@ def validate_request(value: bytes) -> Request:
 def _request(value: bytes, _: int) -> Request:
     if not value.isascii():
         value.decode()  # fields that are never read are still copied into the answer
-    if len(value) > events.MAX_REQUEST_BYTES:  # it has been rewritten, which may make numbers longer
-        raise _too_large(" once its NaN and Infinity are null and its numbers are written in full")
+    check_request_size(value, is_rewritten=True)
     asked = _raw_request(value)
     candidate_set = _candidate_sets.read(value, bytes(asked.context), bytes(asked.candidates))
     if not len(candidate_set.ids):
@@ -66,18 +69,24 @@ def _request(value: bytes, _: int) -> Request:
 
 
 def _raw_request(value: bytes) -> _RawRequest:
-    """An unknown field is ignored, unless it is a misspelt one, whose default would be taken in silence."""
+    """An unknown field is ignored, unless it is a misspelt one or a page's, which would be dropped in silence."""
     try:
         return _decode_exact_request(value)
     except msgspec.ValidationError:
-        asked = _decode_request(value)
-        given = _decode_fields(value)
+        given = _decode_fields(value) if value.lstrip().startswith(b"{") else {}
+    for name, cure in _OF_PAGES.items():
+        if name in given:
+            raise Rejected("invalid_field", name, f"A single decision has no {name}. {cure}")
+    asked = _decode_request(value)
     for name, field in product(islice(given, 100), ("context", "slots", "log")):
         if field not in given and is_near(name[:50], field):
             raise Rejected("invalid_field", field, f"{quoted(name)} is not a field. Write {field}.")
     return asked
 
 
-def _too_large(when: str = "") -> Rejected:
-    message = f"The request has over {events.MAX_REQUEST_BYTES} bytes{when}. Send fewer candidates or features."
-    return Rejected("too_large", None, message)
+def check_request_size(value: bytes, is_rewritten: bool = False) -> None:
+    """A request that had to be rewritten as strict JSON may have become longer."""
+    if len(value) > events.MAX_REQUEST_BYTES:
+        when = " once its NaN and Infinity are null and its numbers are written in full" if is_rewritten else ""
+        message = f"The request has over {events.MAX_REQUEST_BYTES} bytes{when}. Send fewer candidates or features."
+        raise Rejected("too_large", None, message)

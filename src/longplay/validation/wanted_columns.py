@@ -29,8 +29,7 @@ class WantedCells:
         self._sides = tuple({column.partition(".")[0] for column in wanted.feature_values})
         self._values: dict[str, list[FeatureValue | None]] = {column: [None] * rows for column in wanted.feature_values}
         self._named = [b""] * rows
-        self._categories: dict[str, FeatureValue] = {}
-        """The categories that have come so far, so that each is hashed once."""
+        self._value_of = FeatureValueCache()
 
     def fill(
         self,
@@ -46,7 +45,7 @@ class WantedCells:
         shown = features_of_shown(context, candidates, chosen, self._sides)
         for column, values in self._values.items():
             side, _, name = column.partition(".")
-            values[row] = self._value(shown[side].get(name))
+            values[row] = self._value_of(shown[side].get(name))
         if self._is_named:
             named = NamedImpression.of(id, position, read_context(context), read_candidates(candidates))
             named.chosen = chosen
@@ -59,7 +58,14 @@ class WantedCells:
     def named(self) -> Objects:
         return objects(self._named)
 
-    def _value(self, value: object) -> FeatureValue:
+
+class FeatureValueCache:
+    """Makes a feature's value into a cell. It keeps the categories that have come, so that each is hashed once."""
+
+    def __init__(self) -> None:
+        self._categories: dict[str, FeatureValue] = {}
+
+    def __call__(self, value: object) -> FeatureValue:
         if not isinstance(value, str):
             return FeatureValue.of(None if is_vector(value) else value)
         if value not in self._categories:

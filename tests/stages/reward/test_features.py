@@ -131,7 +131,7 @@ def test_a_server_finds_what_the_examples_get_a_window_later(limits):
         found = copy.look_up(own.candidate_sets.features, own.user_hash, own.time_ms)
         served += [(*as_rows(found.features, found.history), found.history.user_cluster[0])]
     whole = Driver(plan).run(events)
-    clusters = np.concatenate([examples.history.user_cluster for examples in whole.examples])
+    clusters = np.concatenate([examples.candidate_sets.history.user_cluster for examples in whole.examples])
     assert served == list(zip(whole.features(), clusters, strict=True))
     assert set(clusters) == {-1, 0, 1}
     assert any("history.cluster.share" in each for _, history in whole.features() for each in history)
@@ -287,7 +287,7 @@ def test_with_no_catalogue_ids_are_not_unknown_and_with_no_plays_nothing_is_kept
     events = [shown(n, START_MS + 10_000 * n, "u", "a", ["a", "b"], listen_s=60) for n in range(1000)]
     driver = Driver(plan_of(BASE + "[history]\nplays = 0")).run(events)
     assert not driver.alerts
-    assert all(examples.history is None for examples in driver.examples)
+    assert all(examples.candidate_sets.history is None for examples in driver.examples)
     assert driver.processor.feature_store.plays.is_empty
 
 

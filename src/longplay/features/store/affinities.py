@@ -212,10 +212,17 @@ def affinities_into(
     values: Array,
     clusters: Ints,
 ) -> None:
-    for row in range(start, stop):
-        time_ms = times_ms[row]
-        clusters[row] = _cluster(user_clusters, user_hashes[row], time_ms, keep_ms)
-        play_count = _read_plays(play_table, user_hashes[row], time_ms, most_plays, keep_ms, plays)
+    next_row = start
+    while next_row < stop:
+        # Rows of one user and time, such as the shelves of a page, share steps 1 and 2.
+        first_row = next_row
+        user = user_hashes[first_row]
+        time_ms = times_ms[first_row]
+        cluster = _cluster(user_clusters, user, time_ms, keep_ms)
+        while next_row < stop and user_hashes[next_row] == user and times_ms[next_row] == time_ms:
+            clusters[next_row] = cluster
+            next_row += 1
+        play_count = _read_plays(play_table, user, time_ms, most_plays, keep_ms, plays)
         if not play_count:
             continue
 
@@ -260,24 +267,25 @@ def affinities_into(
                     counted += 1
 
         # 3. Give each candidate the sums of what it has.
-        candidate = first[row] - 1
-        if first[row] < first[row + 1]:
-            _measure(values[first[row]], _ALL, total, total)
-        for at in range(offsets[row], offsets[row + 1]):
-            word = words[np.uint64(at)]
-            group = _group_of(word, categories)
-            if word & CANDIDATE:
-                candidate += 1
-                group = _ITEM
-                for n in range(_MEASURES):
-                    values[candidate, _MEASURES * _ALL + n] = values[first[row], _MEASURES * _ALL + n]
-                cluster = _cluster(item_clusters, word, time_ms, keep_ms)
-                entry = slots[_slot(slots, entries, _cluster_key(cluster))]
-                if entry:
-                    _measure(values[candidate], _CLUSTER, _play_sums(sums, entry), total)
-            if group and candidate >= first[row]:
-                entry = slots[_slot(slots, entries, word)]
-                if entry:
-                    _measure(values[candidate], group, _play_sums(sums, entry), total)
+        for row in range(first_row, next_row):
+            candidate = first[row] - 1
+            if first[row] < first[row + 1]:
+                _measure(values[first[row]], _ALL, total, total)
+            for at in range(offsets[row], offsets[row + 1]):
+                word = words[np.uint64(at)]
+                group = _group_of(word, categories)
+                if word & CANDIDATE:
+                    candidate += 1
+                    group = _ITEM
+                    for n in range(_MEASURES):
+                        values[candidate, _MEASURES * _ALL + n] = values[first[row], _MEASURES * _ALL + n]
+                    cluster = _cluster(item_clusters, word, time_ms, keep_ms)
+                    entry = slots[_slot(slots, entries, _cluster_key(cluster))]
+                    if entry:
+                        _measure(values[candidate], _CLUSTER, _play_sums(sums, entry), total)
+                if group and candidate >= first[row]:
+                    entry = slots[_slot(slots, entries, word)]
+                    if entry:
+                        _measure(values[candidate], group, _play_sums(sums, entry), total)
         for n in range(1, taken + 1):
             slots[entries[n, _SLOT]] = 0

@@ -6,6 +6,7 @@ import numpy as np
 
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Array, Columns, Floats, Ints
+from longplay.schemas.shelves import Cards
 from longplay.shadow.estimates.intervals import AS_LOGGED
 
 
@@ -40,6 +41,8 @@ class Observations(Columns):
     """What was expected of the policy's own choice, by row, policy and metric."""
     segments: Ints
     """The index of the row's segment or -1, by row and feature."""
+    cards: Cards | None = None
+    """Which rows are the cards of a page. Their `position` is their number on it."""
 
     @classmethod
     def of_weights(cls, weights: Floats, metrics: Floats, pairs: int) -> Self:

@@ -17,7 +17,6 @@ from longplay.features.batch import FeatureBatch
 from longplay.features.scan import MAGNITUDE
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.errors import LongplayError
-from longplay.schemas.history import History
 from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.packed import Examples
 from longplay.schemas.summary import Replayed
@@ -206,13 +205,10 @@ def _joined(parts: list[Examples]) -> Examples:
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
     rewards = {name: np.concatenate([part.rewards[name] for part in parts]) for name in parts[0].rewards}
     sets = CandidateSets.concat([part.candidate_sets for part in parts])
-    histories = [part.history for part in parts if part.history is not None]
-    history = History.concat(histories) if histories else None
     return structs.replace(
         parts[0],
         **columns,
         candidate_sets=sets,
-        history=history,
         rewards=rewards,
         cells={},
         segments={},

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.events import MAX_SLOTS, MIN_PROPENSITY
+from longplay.schemas.shelves import Cards
 from longplay.shadow.estimates.observations import Observations
 
 WINDOW_MS = 10_000
@@ -33,6 +34,8 @@ class Decisions(NamedTuple):
     """How many slots each decision has."""
     asked: Ints
     """How many slots each is taken to have been asked for."""
+    unfilled: Floats
+    """The share of those slots that each lacks, and that may have been lost. A page says how many cards it has."""
     incomplete: Floats
     """A row for each decision that is left out for a missing slot, with a 1 for each policy that is being evaluated."""
 
@@ -42,7 +45,11 @@ class Decisions(NamedTuple):
         observations = observations if counted.all() else observations[counted]
         ones = np.ones(len(observations), np.int64)
         return cls(
-            observations=observations, slots=ones, asked=ones, incomplete=np.zeros((0, observations.weights.shape[1]))
+            observations=observations,
+            slots=ones,
+            asked=ones,
+            unfilled=np.zeros(len(ones)),
+            incomplete=np.zeros((0, observations.weights.shape[1])),
         )
 
 
@@ -88,11 +95,14 @@ class OpenSlates(Struct):
         top = position[starts]
         is_in_place = position == np.repeat(top - starts, sizes) + np.arange(len(rows))
         evaluated = np.add.reduceat(slots.is_evaluated[rows].astype(np.int64), starts)
-        is_whole = np.logical_and.reduceat(is_in_place, starts) & (evaluated == sizes) & (sizes <= MAX_SLOTS)
+        is_whole = np.logical_and.reduceat(is_in_place, starts) & (evaluated == sizes)
 
         joined = slots[heads[rows[starts]]]
-        asked = np.ones(len(starts), np.int64)
-        is_slate = (joined.decision != 0) & ((top >= 0) | (sizes > 1)) & (evaluated > 0)
+        cards = Cards.absent(len(starts)) if joined.cards is None else joined.cards
+        is_page = cards.page != 0
+        is_whole &= np.where(is_page, (top == 1) & (sizes == cards.count), sizes <= MAX_SLOTS)
+        asked = np.where(is_page, cards.asked, 1)
+        is_slate = (joined.decision != 0) & ((top >= 0) | (sizes > 1)) & (evaluated > 0) & ~is_page
         _count_asked(is_slate, sizes, top, self.longest, is_whole, asked)
         weights = slots.weights[rows]
         is_evaluating = np.logical_and.reduceat(~np.isnan(weights), starts)
@@ -109,6 +119,7 @@ class OpenSlates(Struct):
             observations=joined[kept],
             slots=sizes[kept],
             asked=asked[kept],
+            unfilled=np.where(is_page, 0.0, 1 - sizes / asked)[kept],
             incomplete=is_evaluating[~is_whole & (evaluated > 0)].astype(float),
         )
 

@@ -44,10 +44,12 @@ def earned_by_blends(
     """
     rewards = sorted({reward for blend in blends for reward in blend})
     epsilon = snapshot.rule.plain_epsilon
-    scores = np.array([predictions.of(snapshot.models[reward]) for reward in rewards])
+    scores = np.array([predictions.on_offer(predictions.of(snapshot.models[reward])) for reward in rewards])
     if epsilon is None or not (np.abs(scores) < 1e50).all():
         yield from (earned(snapshot.with_weights(blend).probabilities(predictions), logged) for blend in blends)
         return
+    slots = predictions.offers.slots if predictions.offers else None
+    epsilons = np.full(len(logged.shown), epsilon) if slots is None else epsilon / slots
     for start in range(0, len(blends), _BLENDS_AT_ONCE):
         own = blends[start : start + _BLENDS_AT_ONCE]
         width = len(own) + -len(own) % _BLENDS_IN_A_STEP
@@ -57,7 +59,7 @@ def earned_by_blends(
         _earned_by_blends(
             scores=scores,
             shares=shares,
-            epsilon=epsilon,
+            epsilons=epsilons,
             floor=float(snapshot.rule.floor),
             first=logged.first,
             shown=logged.shown,
@@ -94,7 +96,7 @@ def _earned(
 def _earned_by_blends(
     scores: Floats,
     shares: Floats,
-    epsilon: float,
+    epsilons: Floats,
     floor: float,
     first: Ints,
     shown: Ints,
@@ -113,6 +115,7 @@ def _earned_by_blends(
     blends = range(len(best))
     for i in range(len(shown)):
         count = first[i + 1] - first[i]
+        epsilon = epsilons[i]
         other = epsilon_greedy_probability(0.0, count, epsilon, floor)
         for b in blends:
             highest[b] = -np.inf

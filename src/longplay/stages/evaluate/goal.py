@@ -43,9 +43,9 @@ class GoalEvaluator:
         metrics = np.where(examples.counted, [examples.rewards[name] for name in goal.limits], np.nan)
         models = np.array([scored.predicted[name] for name in goal.limits])
         logged = LoggedChoices(
-            first=scored.predictions.batch.first,
-            shown=scored.shown,
-            propensity=examples.propensity,
+            first=scored.offered.first,
+            shown=scored.offered.shown,
+            propensity=scored.propensity,
             metrics=metrics,
             predicted=models,
         )

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from longplay.bandit.reward_model import Predictions
-from longplay.schemas.columns import Floats, Ints
+from longplay.features.offers import Offered
+from longplay.schemas.columns import Floats
 from longplay.schemas.packed import Examples
 from longplay.shadow.estimates.observations import Observations
 from longplay.shadow.estimates.propensities import rounding_of
@@ -18,6 +19,7 @@ class ScoredExamples(NamedTuple):
     """One or more examples that can be evaluated, with what the policies and the models make of their candidates."""
 
     examples: Examples
+    offered: Offered
     predictions: Predictions
     probabilities: Floats
     """The probabilities by policy and candidate. They are NaN for a policy that is not evaluated here."""
@@ -25,9 +27,11 @@ class ScoredExamples(NamedTuple):
     """What each metric's model expects of every candidate."""
 
     @property
-    def shown(self) -> Ints:
-        """The index of each example's logged candidate, among the candidates of all examples."""
-        return self.predictions.batch.first[:-1] + self.examples.chosen
+    def propensity(self) -> Floats:
+        """What divides a policy's probability. It is infinite for a card that broke its rules, whose weight is 0."""
+        is_allowed = self.offered.is_allowed
+        logged = self.examples.propensity
+        return logged if is_allowed is None else np.where(is_allowed, logged, np.inf)
 
 
 def metrics_of(examples: Examples, names: list[str]) -> Floats:
@@ -58,9 +62,9 @@ def observations_of(
     Without `with_models`, each metric's mean so far is all that is predicted.
     """
     examples = scored.examples
-    first = scored.predictions.batch.first
-    shown = scored.shown
-    weights = np.ascontiguousarray(scored.probabilities.take(shown, axis=1).T) / examples.propensity[:, None]
+    first = scored.offered.first
+    shown = scored.offered.shown
+    weights = np.ascontiguousarray(scored.probabilities.take(shown, axis=1).T) / scored.propensity[:, None]
     rows = Observations.of_weights(weights, metrics, len(comparisons.pairs))
     place_in_log(rows, examples)
     rows.rounding = rounding_of(examples.propensity, np.diff(first))
@@ -83,6 +87,9 @@ def place_in_log(rows: Observations, examples: Examples) -> None:
     rows.time_ms = examples.time_ms
     rows.decision = examples.decision
     rows.position = examples.position
+    if (cards := examples.cards) is not None:
+        rows.position = np.where(cards.page != 0, cards.number, examples.position)
+        rows.cards = cards
     rows.is_counted = examples.counted
     if examples.user_hashes is not None:
         rows.user_bucket = user_buckets(examples.user_hashes)

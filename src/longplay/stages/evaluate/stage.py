@@ -9,7 +9,7 @@ from longplay.bandit.learner import Learner
 from longplay.bandit.policy import metric_model
 from longplay.bandit.reward_model import Predictions
 from longplay.config.plan import Plan
-from longplay.features.batch import FeatureBatch
+from longplay.features.offers import Offers
 from longplay.monitor.missing_inputs import MissingInputs
 from longplay.schemas.alerts import AlertKind
 from longplay.schemas.columns import Floats
@@ -64,7 +64,7 @@ class EvaluateStage:
         """Closes the period and runs the checks, if due by `time_ms`. Returns when they may next be due."""
         return min(self._advance_period(time_ms, output), self._advance_checks(time_ms, output))
 
-    def observe(self, examples: Examples, batch: FeatureBatch, output: Output) -> None:
+    def observe(self, examples: Examples, offers: Offers, output: Output) -> None:
         """Takes in examples that all lie before the time that `advance` returned. No policy has learned them yet."""
         state = self._state
         if not len(examples):
@@ -76,14 +76,14 @@ class EvaluateStage:
         metrics = metrics_of(examples, self._metrics)
         add_unweighted(state.closed.array, metrics)
         if self._watches_traffic:
-            candidates = examples.candidates(np.diff(batch.first))
+            candidates = examples.candidates(offers.set_sizes)
             state.traffic_drift.add(examples.listen_s, examples.cells)
             state.traffic_drift.add_uniform(examples.listen_s, examples.propensity, candidates)
             state.served.add(examples.policy, metrics)
         self.doubts.observe(examples)
         if examples.assignments is not None:
             self._observe_rollouts(examples, metrics, output)
-        self._gather_evidence(examples, batch, state.period)
+        self._gather_evidence(examples, offers, state.period)
 
     def summary(self, progress: Progress, standing: list[AlertKind]) -> SummaryRecord:
         state = self._state
@@ -165,7 +165,7 @@ class EvaluateStage:
     def _judge(self, evidence: ShadowEvidence) -> Judge:
         return Judge(evidence, self._plan.settings.goal, self._alphas, self._plan.min_propensity)
 
-    def _gather_evidence(self, examples: Examples, batch: FeatureBatch, period: Period) -> None:
+    def _gather_evidence(self, examples: Examples, offers: Offers, period: Period) -> None:
         """Adds the examples that can be evaluated, and the gaps that the others leave in their decisions."""
         evidence = self._state.evidence
         evaluable = examples.evaluable
@@ -173,12 +173,12 @@ class EvaluateStage:
         evidence.impressions += len(examples)
         evidence.sampled += int(is_sampled.sum())
         if evaluable.all():
-            evidence.add(self._evaluate(examples, batch, period))
+            evidence.add(self._evaluate(examples, offers, period))
             return
         parts: list[Observations] = []
         if evaluable.any():
             own = examples.where(evaluable)
-            parts.append(self._evaluate(own, FeatureBatch.of_rows(own), period))
+            parts.append(self._evaluate(own, Offers(own), period))
         is_gap = is_sampled & ~evaluable & (examples.decision != 0)
         if is_gap.any():
             parts.append(unevaluated(examples.where(is_gap), evidence.comparisons))
@@ -186,19 +186,19 @@ class EvaluateStage:
             rows = np.concatenate([np.flatnonzero(evaluable), np.flatnonzero(is_gap)])
             evidence.add(Observations.concat(parts)[np.argsort(rows)])
 
-    def _evaluate(self, examples: Examples, batch: FeatureBatch, period: Period) -> Observations:
+    def _evaluate(self, examples: Examples, offers: Offers, period: Period) -> Observations:
         """Adds examples to all the sums of single slots, and returns their observations."""
         state = self._state
         evidence = state.evidence
         metrics = metrics_of(examples, self._metrics)
         earlier = SumColumns.of(state.evaluated.array)
         means = earlier_means(metrics, counts=earlier.n, totals=earlier.r)
-        scored = self._scored(examples, Predictions(batch, self._learner.key, examples.named), means)
+        scored = self._scored(examples, offers, means)
         rows = observations_of(scored, metrics, means, evidence.comparisons, self._settings.reward_models)
         add_unweighted(state.evaluated.array, metrics)
         evidence.evaluated += len(rows)
         evidence.limited += int(np.sum(~rows.is_counted))
-        evidence.propensities.add(examples.propensity, np.diff(batch.first))
+        evidence.propensities.add(examples.propensity, np.diff(scored.offered.first))
         counted = rows
         if examples.limited is not None:
             counted = structs.replace(rows, metrics=np.where(rows.is_counted[:, None], metrics, np.nan))
@@ -210,10 +210,11 @@ class EvaluateStage:
         self.goal.observe(scored)
         return rows
 
-    def _scored(self, examples: Examples, predictions: Predictions, means: Floats) -> ScoredExamples:
+    def _scored(self, examples: Examples, offers: Offers, means: Floats) -> ScoredExamples:
         """Asks each policy for its probabilities, and each metric's model for its predictions."""
-        batch = predictions.batch
-        probabilities = np.empty((len(self._policies), len(batch.start)))
+        predictions = Predictions.of_offers(offers, self._learner.key)
+        offered = offers.offered
+        probabilities = np.empty((len(self._policies), offered.first[-1]))
         for own, policy in zip(probabilities, self._policies.values(), strict=True):
             # A policy that cannot learn from these examples would be found worse for that alone, and lastingly.
             is_waiting = self._awaited(policy.definition.blend)
@@ -224,11 +225,15 @@ class EvaluateStage:
             if model is None or name not in examples.rewards:
                 continue
             if model.serving.weights:
-                predicted[name] = np.ascontiguousarray(model.serving.scores(predictions))
+                predicted[name] = np.ascontiguousarray(predictions.on_offer(model.serving.scores(predictions)))
             else:  # no snapshot has taken effect yet
-                predicted[name] = means[:, m].repeat(np.diff(batch.first))
+                predicted[name] = means[:, m].repeat(np.diff(offered.first))
         return ScoredExamples(
-            examples=examples, predictions=predictions, probabilities=probabilities, predicted=predicted
+            examples=examples,
+            offered=offered,
+            predictions=predictions,
+            probabilities=probabilities,
+            predicted=predicted,
         )
 
     def _awaited(self, rewards: Iterable[str]) -> list[str]:

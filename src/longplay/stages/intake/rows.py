@@ -15,6 +15,7 @@ from longplay.schemas.impressions import Impressions, ScoreLists
 from longplay.schemas.lists import WORD_BYTES
 from longplay.schemas.packed import Arrivals, Events, Source, StreamEnds
 from longplay.schemas.results import DeadLetter
+from longplay.schemas.shelves import ShelfColumns
 from longplay.validation.candidates import unknown_keys
 
 _KEYS_NAMED = 10
@@ -22,6 +23,7 @@ _LONGEST_KEY = 60
 
 # Each of these is at least what the thing takes in a pack, beside its texts.
 _ROW_BYTES = 160
+_CARD_BYTES = _ROW_BYTES + 50
 _FILTERED_BYTES = 9
 _SCORE_BYTES = 14
 _VALUE_BYTES = 20
@@ -57,7 +59,7 @@ class Rows(Struct):
             np.add.at(sizes, np.searchsorted(offsets, own_offsets), own_sizes)
 
         add(self.impression_arrivals.offset, _impression_bytes(self.impressions))
-        late = np.flatnonzero(self.impression_arrivals.seen_ms > self.impressions.time_ms)
+        late = np.flatnonzero(self.impression_arrivals.value)
         add(self.impression_arrivals.offset[late], lengths(self.impression_arrivals.value[late]))
         # A stream end is held twice: as its record, and in columns, where a number may take more bytes than its text.
         end_bytes = lengths(self.end_arrivals.value)
@@ -133,11 +135,22 @@ def _impression_bytes(impressions: Impressions) -> Ints:
     set_bytes = WORD_BYTES * sets.features.sizes + _score_bytes(sets.scores)
     texts = impressions.id, impressions.user, impressions.item, impressions.policy
     sizes: Ints = _ROW_BYTES + _LETTER_BYTES * sum(map(lengths, texts)) + set_bytes[sets.number]
+    if sets.shelves is not None:
+        sizes = np.where(sets.is_card, _card_bytes(impressions, set_bytes, sets.shelves), sizes)
     if any(impressions.named):
         sizes += lengths(impressions.named)
     sizes += impressions.assignment.mapped(lambda assignment: len(msgspec.msgpack.encode(assignment)), 0, np.int64)
     for column in impressions.feature_values.values():
         sizes += _VALUE_BYTES + column.mapped(lambda value: _LETTER_BYTES * len(value.label), 0, np.int64)
+    return sizes
+
+
+def _card_bytes(cards: Impressions, set_bytes: Ints, shelves: ShelfColumns) -> Ints:
+    """A shelf counts with its first card. Texts count exactly, since a page repeats its own hundreds of times."""
+    shelf_bytes = set_bytes + WORD_BYTES * shelves.rules.sizes + lengths(shelves.named)
+    sizes: Ints = _CARD_BYTES + np.where(cards.position == 1, shelf_bytes[cards.candidate_sets.number], 0)
+    for texts in cards.id, cards.user, cards.item, cards.policy:
+        sizes += lengths(texts) if "".join(texts).isascii() else lengths([text.encode() for text in texts])
     return sizes
 
 

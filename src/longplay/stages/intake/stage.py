@@ -14,15 +14,18 @@ from longplay.schemas.columns import Ints, objects
 from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.packed import Arrivals, Events, PartitionWatermark, Source, StreamEnds
 from longplay.schemas.packing import PACK_BYTES, pack_stops
+from longplay.schemas.pages import Unseen
 from longplay.schemas.records import CATALOGUE_FORMS, CATALOGUE_INPUTS, INPUT_FORMS, Form, Marker, Record
 from longplay.schemas.results import DeadLetter
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.intake.rows import Rows, UnknownKeys
 from longplay.stages.intake.sampling import sampled
 from longplay.validation.catalogue import removal, validate_changes
-from longplay.validation.events import CheckedEnd, Validator
+from longplay.validation.events import CheckedEnd, Validator, kinds_of_end
 from longplay.validation.impression_batches import validate_impressions
 from longplay.validation.rejected import Rejected
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Probe(NamedTuple):
@@ -56,6 +59,12 @@ class _Unpacked:
         self.change_records: list[int] = []
         self.dead_letters: list[tuple[int, DeadLetter]] = []
         self.filtered: list[int] = []
+
+    def add_unseen(self, record: int, rows: list[CheckedEnd]) -> None:
+        """Each row has a record of its own for its dead letter, since the whole list would be held once for each."""
+        self.ends += rows
+        self.end_values += [_encode(Unseen(time=row.time_ms, unseen=[row.impression])) for row in rows]
+        self.end_records += [record] * len(rows)
 
 
 class IntakeStage:
@@ -178,13 +187,20 @@ class IntakeStage:
                 continue
             try:
                 if form is Form.STREAM_END:
-                    found.ends.append(self._validator.stream_end(event, record.stamp_ms))
-                    found.end_values.append(event)
-                    found.end_records.append(number)
+                    self._read_end(number, event, record.stamp_ms, found)
                 else:
                     found.dead_letters.append((number, _passed_on(record)))
             except Rejected as rejected:
                 found.dead_letters.append((number, rejected.letter(event)))
+
+    def _read_end(self, number: int, event: bytes, stamp_ms: int, found: _Unpacked) -> None:
+        is_stream_end, lists_unseen = kinds_of_end(event)
+        if is_stream_end:
+            found.ends.append(self._validator.stream_end(event, stamp_ms))
+            found.end_values.append(event)
+            found.end_records.append(number)
+        if lists_unseen:
+            found.add_unseen(number, self._validator.unseen(event, stamp_ms))
 
     def _validated(self, found: _Unpacked, offsets: Ints, stamps_ms: Ints, watermarks_ms: Ints) -> Rows:
         """Validates what was collected, and puts all that was found in columns. The arrays have a row per record."""
@@ -203,6 +219,7 @@ class IntakeStage:
         seen_ms = np.maximum(time_ms, watermarks_ms[records[built.rows]])
         late_values = objects(found.impressions)[built.rows]
         late_values[seen_ms == time_ms] = None  # only a late one can become a dead letter
+        late_values[1:][built.rows[1:] == built.rows[:-1]] = None  # and a page makes one, by its first card
 
         ends = _in_columns(found.ends)
         end_records = np.array(found.end_records, np.int64)
@@ -231,12 +248,14 @@ class IntakeStage:
 
 
 def _in_columns(ends: list[CheckedEnd]) -> StreamEnds:
+    is_unseen = np.array([end.is_unseen for end in ends], bool)
     return StreamEnds(
         id=objects([end.id for end in ends]),
         impression=objects([end.impression for end in ends]),
         time_ms=np.array([end.time_ms for end in ends], np.int64),
         ms_played=np.array([end.ms_played for end in ends], float),
         signals=objects([end.signals for end in ends]),
+        is_unseen=is_unseen if is_unseen.any() else None,
     )
 
 

@@ -20,6 +20,7 @@ def comparable_columns(copies: Impressions) -> list[Array]:
     return [
         copies.time_ms,
         copies.id,
+        np.zeros(len(copies)) if copies.cards is None else copies.cards.page,  # so all its cards are of one copy
         copies.user,
         copies.item,
         copies.propensity,

@@ -176,6 +176,8 @@ class JoinStage:
         state.counters.counts.late += _count_late(shown) + _count_late(ended)
         too_late = shown[:, _SEEN] > shown[:, _TIME] + window_ms
         for row in (shown[too_late, _REFERENCE] - (pack_offset << ROW_BITS)).tolist():
+            if impressions.cards is not None and impressions.cards.number[row] > 1:
+                continue  # a page makes one dead letter
             message = (
                 f"The impression of {rfc3339(impressions.time_ms[row])} arrived over the window of {window_ms} after"
                 ' that. Send events sooner or, for an old log, set [join] clock = "replay".'
@@ -211,13 +213,14 @@ class JoinStage:
         # Duplicates are dropped here: of impressions with one id within two windows, only the first counts.
         duplicate = self.state.shown.has(*_between(rows, time_ms - 2 * self._window_ms, time_ms - 1))
         duplicate[1:] |= np.all(rows[1:, _KEY] == rows[:-1, _KEY], axis=1)
-        listen_s, signals = self._claim(rows[~duplicate])
+        listen_s, signals, is_unseen = self._claim(rows[~duplicate])
         self.state.counters.counts.duplicates += int(duplicate.sum())
         alerts = self.state.misreads.check_ids(impressions[order], duplicate) if duplicate.any() else []
-        return Outcomes(impressions[order[~duplicate]], listen_s, signals), alerts
+        outcomes = Outcomes(impressions[order[~duplicate]], listen_s=listen_s, signals=signals, is_unseen=is_unseen)
+        return outcomes, alerts
 
-    def _claim(self, rows: Ints) -> tuple[Floats, Objects]:
-        """Gives each impression its stream ends, and returns the listening time and the signals that they add up to."""
+    def _claim(self, rows: Ints) -> tuple[Floats, Objects, Array | None]:
+        """Gives each impression its stream ends, and returns the columns of `Outcomes` that they add up to."""
         state = self.state
         window_ms = self._window_ms
         played_ms = np.zeros(len(rows))
@@ -227,9 +230,19 @@ class JoinStage:
         found = found[in_time]
         owners = owners[in_time]
         if not len(found):
-            return played_ms, signals
+            return played_ms, signals, None
         state.claimed.add(found[:, [_REFERENCE, _INDEX_TIME]])
         ends = gather(self._buffer, found[:, _REFERENCE], lambda events: events.ends)
+        is_unseen = None
+        if ends.is_unseen is not None:
+            is_unseen = np.zeros(len(rows), bool)
+            is_unseen[owners[ends.is_unseen]] = True
+            is_play = ~ends.is_unseen
+            owners = owners[is_play]
+            ends = ends[is_play]
+            is_unseen[owners[(ends.ms_played > 0) | ends.signals.astype(bool)]] = False
+            if not len(owners):
+                return played_ms, signals, is_unseen
         counted = _least_of_each(owners.tolist(), ends)
         np.add.at(played_ms, owners[counted], ends.ms_played[counted])
         for owner, new in zip(owners[counted].tolist(), ends.signals[counted], strict=True):
@@ -239,12 +252,12 @@ class JoinStage:
                     merged[name] = max(value, merged.get(name, value))
                 signals[owner] = merged
         state.counters.counts.stream_ends += len(counted)
-        state.counters.counts.duplicates += len(found) - len(counted)
+        state.counters.counts.duplicates += len(owners) - len(counted)
         longest = np.argmax(played_ms[owners])
         shown_ms = int(rows[owners[longest], _TIME])
         played_ms = cut_to_window(state.counters, played_ms, window_ms, shown_ms, ends.impression[longest])
         # Less than a microsecond is no stream, and its square would vanish in the moments.
-        return np.where(played_ms >= 1e-3, played_ms / 1000, 0.0), signals
+        return np.where(played_ms >= 1e-3, played_ms / 1000, 0.0), signals, is_unseen
 
     def _unclaimed(self, watermark_ms: int) -> Ints:
         """Removes and returns the stream ends whose window is over, and that no impression has claimed or still can."""

@@ -8,7 +8,7 @@ from longplay.bandit.learner import Learner, LearnerState
 from longplay.bandit.policy import Tune
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
-from longplay.features.batch import FeatureBatch
+from longplay.features.offers import Offers, named_by_impression
 from longplay.schemas.packed import Examples
 from longplay.stages.processor import Output
 
@@ -53,15 +53,22 @@ class LearnStage:
         cut = [policy.start_serving(time_ms, tune) for policy in self.learner.policies.values()]
         self._publish([snapshot for snapshot in cut if snapshot], output)
 
-    def observe(self, examples: Examples, batch: FeatureBatch) -> None:
-        """Learns from examples that all lie before the times that `advance` returned."""
-        shown = batch.only(examples.chosen)
+    def observe(self, examples: Examples, offers: Offers) -> None:
+        """Learns from the examples that were seen. They all lie before the times that `advance` returned."""
+        shown = offers.shown
+        candidates = examples.candidates(offers.set_sizes)
+        if examples.is_unseen is not None:
+            seen = np.flatnonzero(~examples.is_unseen)
+            if not len(seen):
+                return
+            shown = shown.only(np.zeros_like(seen), seen)
+            candidates = candidates[seen]
+            examples = examples.where(seen)
         streamed = examples.listen_s > 0
         time_ms = int(examples.time_ms[0])
-        candidates = examples.candidates(np.diff(batch.first))
         weights = 1 / np.where(examples.propensity > 0, examples.propensity * candidates, 1)
         sampled = examples.dropped_candidates == 0
-        self.learner.learn(shown, examples.rewards, streamed, time_ms, weights, sampled, examples.named)
+        self.learner.learn(shown, examples.rewards, streamed, time_ms, weights, sampled, named_by_impression(examples))
 
     def _publish(self, cut: list[Snapshot], output: Output) -> None:
         for snapshot in cut:

@@ -12,14 +12,12 @@ from longplay.features.store.store import FeatureStore, LookedUp, read_features,
 from longplay.features.unshown import without_unshown
 from longplay.schemas.columns import Array, Categories, Ints, Objects
 from longplay.schemas.events import MAX_EVENT_BYTES, Features, is_vector
-from longplay.schemas.history import History
 from longplay.schemas.impressions import CandidateSets, FeatureName, FeatureValues, Impressions
 from longplay.schemas.labels import ABSENT, FeatureValue
 
 
 class WithFeatures(NamedTuple):
     impressions: Impressions
-    history: History | None
     unknown: Ints
     """How many of each one's candidates are ids that the catalogue lacks."""
     is_too_large: Array
@@ -46,26 +44,33 @@ def catalogue_values(store: FeatureStore, shown: Impressions, items: Ints) -> Fe
 
 def with_features(store: FeatureStore, shown: Impressions, items: Ints, with_names: bool) -> WithFeatures:
     """`items` are the keys of the shown items. `with_names` asks for the names of the catalogue's features too."""
-    found = _looked_up(store, shown)
-    if not store.has_catalogue:
-        return WithFeatures(shown, found.history, found.unknown, found.is_too_large)
-    named, has_long_names = _named(store, shown, found.is_too_large)
-    is_too_large = found.is_too_large | has_long_names
-    if is_too_large.any():
-        shown = without_unshown(shown, is_too_large)
-        found = _looked_up(store, shown)
-    old = shown.candidate_sets
-    sets = CandidateSets(
-        number=np.arange(len(shown)), features=found.features, scores=old.scores_by_impression(), names=old.names
-    )
-    shown = structs.replace(shown, candidate_sets=sets, named=named)
-    if with_names:
-        sets.names = _names(store, shown, items) | old.names
-    return WithFeatures(shown, found.history, found.unknown, is_too_large)
+    sets, rows, found = _looked_up(store, shown)
+    is_too_large = found.is_too_large[sets.number]
+    if store.has_catalogue:
+        named, has_long_names = _named(store, shown, shown.named, np.arange(len(shown)), is_too_large)
+        shelf_names = None
+        if sets.shelves is not None:
+            first_rows = np.arange(len(shown))[rows]
+            shelf_names, are_long = _named(store, shown, sets.shelves.named, first_rows, is_too_large)
+            has_long_names |= are_long[sets.number]
+        is_too_large |= has_long_names
+        if is_too_large.any():
+            shown = without_unshown(shown, is_too_large)
+            sets, rows, found = _looked_up(store, shown)
+        if sets.shelves is not None and shelf_names is not None:
+            sets.shelves = structs.replace(sets.shelves, named=shelf_names)
+        shown = structs.replace(shown, named=named)
+    sets = structs.replace(sets, features=found.features, history=found.history)
+    shown = structs.replace(shown, candidate_sets=sets)
+    if with_names and store.has_catalogue:
+        sets.names = _names(store, shown, items) | sets.names
+    return WithFeatures(impressions=shown, unknown=found.unknown[sets.number], is_too_large=is_too_large)
 
 
-def _looked_up(store: FeatureStore, shown: Impressions) -> LookedUp:
-    return store.look_up(shown.candidate_sets.features_by_impression(), shown.user_hash, shown.time_ms)
+def _looked_up(store: FeatureStore, shown: Impressions) -> tuple[CandidateSets, Ints | slice, LookedUp]:
+    """Looks up each set once. Returns the sets in that order, and the row of each one's first impression."""
+    sets, rows = shown.candidate_sets.in_order()
+    return sets, rows, store.look_up(sets.features, shown.user_hash[rows], shown.time_ms[rows])
 
 
 def _value(features: Features, name: str) -> FeatureValue:
@@ -73,32 +78,40 @@ def _value(features: Features, name: str) -> FeatureValue:
     return FeatureValue.of(None if is_vector(value) else value)
 
 
-def _named(store: FeatureStore, shown: Impressions, is_too_large: Array) -> tuple[Objects, Array]:
-    """Returns the column `named` with the catalogue's features, and which cells would have been too long."""
-    cells = shown.named.copy()
+def _named(
+    store: FeatureStore, shown: Impressions, sent: Objects, rows: Ints, is_too_large: Array
+) -> tuple[Objects, Array]:
+    """Returns cells of `named` with the catalogue's features, and which would have been too long.
+
+    `rows` has the impression of each cell, and `is_too_large` an entry for each impression.
+    """
+    cells = sent.copy()
     is_too_long = np.zeros(len(cells), bool)
-    is_cut = is_too_large | (shown.dropped_candidates > 0)
-    for row in np.flatnonzero(cells).tolist():
-        named = read_named(cells[row])
-        user = int(shown.user_hash[row])
-        time_ms = int(shown.time_ms[row])
-        if not is_cut[row]:
-            cells[row] = store.named(named, user, time_ms).packed()
-            is_too_long[row] = len(cells[row]) > max(MAX_EVENT_BYTES, len(shown.named[row]))
-        if is_cut[row] or is_too_long[row]:
-            cells[row] = _with_shown_filled(store, named, user, time_ms).packed()
+    is_cut = (is_too_large | (shown.dropped_candidates > 0))[rows]
+    for cell in np.flatnonzero(cells).tolist():
+        named = read_named(cells[cell])
+        user = int(shown.user_hash[rows[cell]])
+        time_ms = int(shown.time_ms[rows[cell]])
+        if not is_cut[cell]:
+            cells[cell] = store.named(named, user, time_ms).packed()
+            is_too_long[cell] = len(cells[cell]) > max(MAX_EVENT_BYTES, len(sent[cell]))
+        if is_cut[cell] or is_too_long[cell]:
+            cells[cell] = _with_shown_filled(store, named, user, time_ms).packed()
     return cells, is_too_long
 
 
 def _with_shown_filled(store: FeatureStore, named: NamedImpression, user: int, time_ms: int) -> NamedImpression:
-    alone = store.named(structs.replace(named, candidates=[named.candidates[named.chosen]]), user, time_ms)
-    candidates = [*named.candidates[: named.chosen], *alone.candidates, *named.candidates[named.chosen + 1 :]]
-    return structs.replace(alone, candidates=candidates)
+    places = named.cards or [named.chosen]
+    shown = store.named(structs.replace(named, candidates=[named.candidates[each] for each in places]), user, time_ms)
+    candidates = list(named.candidates)
+    for place, candidate in zip(places, shown.candidates, strict=True):
+        candidates[place] = candidate
+    return structs.replace(shown, candidates=candidates)
 
 
 def _names(store: FeatureStore, shown: Impressions, items: Ints) -> dict[int, FeatureName]:
     """Reads the user's and the shown item's record of the first impression that has each name."""
-    features = shown_only(shown.candidate_sets.features, shown.chosen).features
+    features = shown_only(shown.candidate_sets.features, shown.chosen, shown.candidate_sets.number).features
     keys, firsts = np.unique(name_keys(features.words), return_index=True)
     rows = np.unique(np.searchsorted(features.offsets, firsts[keys != ID], "right") - 1)
     names: dict[int, FeatureName] = {}

@@ -3,10 +3,11 @@
 from bisect import bisect_right
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from longplay.schemas.packed import JoinCounters, Outcomes, ShardOutcomes
 from longplay.schemas.times import NEVER_MS
+from longplay.stages.reward.decisions import with_shelves_once
 
 
 class Shard(Struct):
@@ -73,4 +74,5 @@ class Merge(Struct):
         if len(self.shards) == 1:
             return outcomes
         keys = list(zip(outcomes.impressions.time_ms.tolist(), outcomes.impressions.id.tolist(), strict=True))
-        return outcomes[np.array(sorted(range(len(keys)), key=keys.__getitem__))]
+        outcomes = outcomes[np.array(sorted(range(len(keys)), key=keys.__getitem__))]
+        return structs.replace(outcomes, impressions=with_shelves_once(outcomes.impressions))

@@ -6,15 +6,16 @@ import numpy as np
 from msgspec import Struct, field, structs
 
 from longplay.config.plan import Plan
-from longplay.features.hashing import shown_ids
+from longplay.features.hashing import ShownItems
 from longplay.monitor.alert_times import dated_at_closing
 from longplay.monitor.store_alerts import LookUpAlerts
 from longplay.rewards.calibration import CalibratedReward, CalibrationTable, relative_time
+from longplay.rewards.exposure import ShownReward
 from longplay.rewards.functions import Listening
 from longplay.rewards.moments import UNKNOWN, MomentTable
 from longplay.rewards.outcomes import Grouped, Rewarded
-from longplay.schemas.alerts import Alert
-from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.impressions import Impressions
 from longplay.schemas.packed import Examples, Forget, Outcomes
 from longplay.shadow.estimates.segments import segment_labels
 from longplay.shadow.verdicts.checks.accounts import MAX_REWARDS, Accounts
@@ -63,8 +64,10 @@ class RewardStage:
             del job_results[key]
         state.groupings = {name: grouping.state for name, grouping in self.groupings.items()}
         goal = plan.settings.goal
-        measured = [name for name in plan.rewards if name not in plan.calibrated]
-        watched = list(dict.fromkeys([*(goal.limits if goal else ()), *measured]))[:MAX_REWARDS]
+        # An account is judged by what it does, and not by what it is shown.
+        earned = [name for name, each in plan.rewards.items() if not isinstance(each, CalibratedReward | ShownReward)]
+        in_goal = [name for name in (goal.limits if goal else ()) if name in earned]
+        watched = list(dict.fromkeys([*in_goal, *earned]))[:MAX_REWARDS]
         state.accounts.follow(sorted(watched))
         stored = state.calibrations
         state.calibrations = {}
@@ -76,10 +79,13 @@ class RewardStage:
 
     def step(self, outcomes: Outcomes, detect_stalls: bool) -> Iterator[Output]:
         """Yields one output for each span of time in which no grouping changes, and no limit is due to be checked."""
-        shown = structs.replace(outcomes.impressions, candidate_sets=outcomes.impressions.candidate_sets.in_order())
+        sets, _ = outcomes.impressions.candidate_sets.in_order()
+        shown = structs.replace(outcomes.impressions, candidate_sets=sets)
         outcomes = structs.replace(outcomes, impressions=shown)
         time_ms = shown.time_ms
-        items, candidates = shown_ids(shown.candidate_sets.features_by_impression(), shown.chosen)
+        shown_items = ShownItems.of(sets, shown.chosen)
+        items = shown_items.keys
+        candidates = shown_items.candidates
         start = 0
         while start < len(time_ms):
             output = Output()
@@ -106,12 +112,13 @@ class RewardStage:
         if shown.feature_values:
             shown = structs.replace(shown, feature_values=catalogue_values(state.features.store, shown, items))
             outcomes = structs.replace(outcomes, impressions=shown)
-        output.rewarded = self._reward(outcomes, forgotten)
+        groups = {name: each.observe(shown, outcomes.listen_s, forgotten) for name, each in self.groupings.items()}
         # These plays come first, since a span can be longer than the time that a play takes to count.
-        clusters = next(iter(output.rewarded.groups.values()), None)
+        clusters = next(iter(groups.values()), None)
         kept_s = np.where(forgotten, 0, outcomes.listen_s)
         self.store_writer.add_plays(shown.time_ms, shown.user_hash, items, kept_s, clusters)
-        output.alerts += self._look_up(output.rewarded, items, candidates)
+        filled = self._look_up(shown, items, candidates, output)
+        output.rewarded = self._reward(structs.replace(outcomes, impressions=filled), groups)
         examples = self._examples(output.rewarded)
         accounts = np.where(forgotten, _NOBODY, shown.user_hash)
         limited, alerts = state.accounts.observe(shown.id, accounts, shown.time_ms, outcomes.listen_s, examples.rewards)
@@ -124,18 +131,17 @@ class RewardStage:
         state.examples += len(examples)
         state.closed.add(outcomes.listen_s, skipped=len(outcomes) - len(examples))
 
-    def _look_up(self, rewarded: Rewarded, items: Ints, candidates: Ints) -> list[Alert]:
-        """Gives the rewarded impressions the catalogue's features, and their history."""
+    def _look_up(self, shown: Impressions, items: Ints, candidates: Ints, output: Output) -> Impressions:
+        """Returns the impressions with the catalogue's features, and their history."""
         features = self._state.features
-        found = with_features(features.store, rewarded.outcomes.impressions, items, self._feature_names)
-        rewarded.outcomes = structs.replace(rewarded.outcomes, impressions=found.impressions)
-        rewarded.history = found.history
+        found = with_features(features.store, shown, items, self._feature_names)
         time_ms = found.impressions.time_ms
         looked_for = np.where((time_ms >= features.first_item_ms) & ~found.is_too_large, candidates, 0)
-        alerts = features.limits.check_vectors(time_ms, len(features.store.vectors))
-        return alerts + self._state.look_up_alerts.observe(
+        output.alerts += features.limits.check_vectors(time_ms, len(features.store.vectors))
+        output.alerts += self._state.look_up_alerts.observe(
             time_ms, looked_for, found.unknown, found.is_too_large, features.categories_from_ms()
         )
+        return found.impressions
 
     def forget(self, request: Forget) -> None:
         self.store_writer.forget(request.user_hashes)
@@ -144,13 +150,12 @@ class RewardStage:
         for grouping in self.groupings.values():
             grouping.forget(request.user_hashes)
 
-    def _reward(self, outcomes: Outcomes, forgotten: Array) -> Rewarded:
+    def _reward(self, outcomes: Outcomes, groups: dict[str, Grouped]) -> Rewarded:
         shown = outcomes.impressions
         listen_s = outcomes.listen_s
         settings = self._plan.settings.moments
         anyone = np.full(len(shown), UNKNOWN)
         overall = self._state.overall.observe(anyone, anyone, shown.time_ms, listen_s, settings)
-        groups = {name: grouping.observe(shown, listen_s, forgotten) for name, grouping in self.groupings.items()}
         listening = Listening(listen_s, outcomes.signals)
         everyone = Grouped(users=anyone, items=anyone, moments=overall)
         rewards: dict[str, Floats] = {}
@@ -160,11 +165,16 @@ class RewardStage:
             group = groups[reward.grouping] if reward.grouping else everyone
             if isinstance(reward, CalibratedReward):
                 relative = relative_time(listen_s, group.moments.mean_s)
-                rewards[name] = self._state.calibrations[name].observe(
-                    group.users, group.items, shown.time_ms, relative, rewards[reward.target], settings.half_life
+                target = _where_seen(outcomes, rewards[reward.target], otherwise=np.nan)
+                earned = self._state.calibrations[name].observe(
+                    group.users, group.items, shown.time_ms, relative, target, settings.half_life
                 )
+            elif isinstance(reward, ShownReward):
+                items = ShownItems.of(shown.candidate_sets, shown.chosen)
+                earned = items.have(reward.feature, reward.values).astype(float)
             else:
-                rewards[name] = reward(listening, group.moments)
+                earned = reward(listening, group.moments)
+            rewards[name] = _where_seen(outcomes, earned, otherwise=0.0)
         return Rewarded(
             outcomes=outcomes,
             rewards={name: rewards[name] for name in self._plan.rewards},
@@ -192,5 +202,11 @@ class RewardStage:
             assignments=shown.assignment if shown.assignment.values else None,
             user_hashes=shown.user_hash,
             named=shown.named if any(shown.named) else None,
-            history=rewarded.history,
+            cards=shown.cards,
+            slots=shown.slots,
+            is_unseen=rewarded.outcomes.is_unseen,
         )
+
+
+def _where_seen(outcomes: Outcomes, values: Floats, otherwise: float) -> Floats:
+    return values if outcomes.is_unseen is None else np.where(outcomes.is_unseen, otherwise, values)

@@ -49,8 +49,7 @@ class WholeLog(Struct):
 
     def add(self, decisions: Decisions) -> None:
         rows = decisions.observations
-        unfilled = 1 - decisions.slots / decisions.asked
-        add_by_row(self.sums.array, rows.weights, np.column_stack([rows.rounding, unfilled]))
+        add_by_row(self.sums.array, rows.weights, np.column_stack([rows.rounding, decisions.unfilled]))
         self.incomplete.array += decisions.incomplete.sum(axis=0)
 
     def weights(self, policy: str) -> Sums:
