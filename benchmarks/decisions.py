@@ -3,36 +3,17 @@
 Both use a snapshot that workers have learned from the standard job, and log every impression to a real Kafka.
 """
 
-import re
 import shutil
-import signal
-import subprocess
 import sys
-import urllib.request
 
-import msgspec
 import vowpalwabbit
 
 from benchmarks import cluster, job
-from benchmarks.measure import LONGPLAY, check, cpu_s, last_release, medians, run, show_ratio
-from harness.broker import free_port
-from harness.cluster import eventually
+from benchmarks.http_load import HttpLoad
+from benchmarks.measure import check, cpu_s, last_release, medians, run, show_ratio
 
 TRAINING = 30_000
 COUNT = 20_000
-SECONDS = 8
-CONNECTIONS = 32
-
-_SCRIPT = """
-local requests, n = {}, 0
-function init(arguments)
-  for body in io.lines(arguments[1]) do
-    local headers = {["Content-Type"] = "application/json"}
-    table.insert(requests, wrk.format(arguments[2], nil, headers, arguments[2] == "POST" and body or nil))
-  end
-end
-function request() n = n % #requests + 1; return requests[n] end
-"""
 
 
 def logged(space):
@@ -77,45 +58,11 @@ def in_process(space, released, plays):
 
 
 def over_http(space, requests):
-    port = free_port()
-    script = space.folder / "requests.lua"
-    bodies = space.folder / "requests.jsonl"
-    script.write_text(_SCRIPT)
-    bodies.write_bytes(msgspec.json.Encoder().encode_lines(requests))
-    flags = "--config", space.config, "--bootstrap-server", space.address, "--namespace", space.name
-    server = subprocess.Popen([*LONGPLAY, "serve", *flags, "--port", str(port)], stderr=subprocess.DEVNULL)
-    latencies = {}
-    address = f"http://127.0.0.1:{port}"
-
-    def metric(name):
-        try:
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{address}/metrics") as page:
-                return float(re.search(rf"^{name} (\S+)", page.read().decode(), re.M)[1])
-        except OSError:
-            return None
-
-    def load(method, path, connections=CONNECTIONS):
-        """The server's CPU time for each request."""
-        before_s = metric("process_cpu_seconds_total")
-        options = ["-t1", f"-c{connections}", f"-d{SECONDS}s"]
-        text = run("wrk", *options, "--latency", "-s", script, address + path, "--", bodies, method).output.decode()
-        check("Non-2xx" not in text and "Socket errors" not in text, text)
-        eventually(lambda: metric("longplay_buffered_bytes") == 0, "the buffer to drain")
-        count = int(re.search(r"(\d+) requests in", text)[1])
-        latencies[path, connections] = count / SECONDS, *re.findall(r"(?:50|99)% +(\S+)\n", text)
-        return (metric("process_cpu_seconds_total") - before_s) / count
-
-    try:
-        eventually(lambda: metric("longplay_snapshot_age_seconds"), "the server")
-        cost = medians(ours=lambda: load("POST", "/v1/decide"), empty=lambda: load("GET", "/livez"))
-        load("POST", "/v1/decide", 1)
-        check(metric("longplay_unlogged_impressions_total") == 0, "Impressions were not logged.")
-    finally:
-        server.send_signal(signal.SIGTERM)
-        server.wait()
+    with HttpLoad(space, requests) as load:
+        cost = medians(ours=lambda: load.cpu_s("POST", "/v1/decide"), empty=lambda: load.cpu_s("GET", "/livez"))
+        load.cpu_s("POST", "/v1/decide", 1)
     show_ratio("POST /v1/decide", cost["ours"], "GET /livez", cost["empty"], aim=1 / 3)
-    for (path, connections), (rate, p50, p99) in latencies.items():
-        print(f"{path}, {connections} connections: {rate:,.0f} a second, p50 {p50}, p99 {p99}")
+    load.show_latencies()
 
 
 if __name__ == "__main__":
