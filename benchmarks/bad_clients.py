@@ -1,7 +1,7 @@
 """Good decisions beside bad clients, on Linux: `python -m benchmarks.bad_clients [LOAD ...]`.
 
 Each load gets a new server that logs to a real Kafka. A bad client connects again as soon as it is closed, and each
-good decision comes on a new connection.
+good request comes on a new connection. Those are in turn a single decision, and a page of ten shelves of 8 from 30.
 """
 
 import multiprocessing
@@ -11,7 +11,7 @@ import time
 
 from benchmarks import cluster
 from benchmarks.measure import check
-from harness.bad_clients import GOOD, BadClients, loads, peak_mb, start_server
+from harness.bad_clients import GOOD, GOOD_PAGE, BadClients, loads, peak_mb, start_server
 
 SECONDS = 8
 AIM_MS = 100
@@ -33,11 +33,12 @@ def measure(space, name, load):
     failed = 0
     bad.start()
     while bad.is_alive():
-        start_s = time.perf_counter()
-        status, answer = server.get("/v1/decide", GOOD) or (None, "")
-        times_ms.append(1000 * (time.perf_counter() - start_s))
-        failed += status != 200 or '"logged":true' not in answer
-        time.sleep(0.02)
+        for path, request in ("/v1/decide", GOOD), ("/v1/page", GOOD_PAGE):
+            start_s = time.perf_counter()
+            status, answer = server.get(path, request) or (None, "")
+            times_ms.append(1000 * (time.perf_counter() - start_s))
+            failed += status != 200 or '"logged":true' not in answer
+            time.sleep(0.02)
     check(bad.exitcode == 0, "The bad clients failed.")
     closed, statuses = results.get()
     peak = peak_mb(server)
@@ -46,7 +47,8 @@ def measure(space, name, load):
     reached = max(times_ms) < AIM_MS and peak < AIM_MB and not failed and not unlogged
     print(
         f"{load.connections} × {name}: {len(times_ms)} good decisions, {failed} failed, median"
-        f" {statistics.median(times_ms):.0f} ms, slowest {max(times_ms):.0f} ms; peak {peak:.0f} MB;"
+        f" {statistics.median(times_ms):.0f} ms, slowest {max(times_ms[::2]):.0f} ms, slowest page"
+        f" {max(times_ms[1::2]):.0f} ms; peak {peak:.0f} MB;"
         f" {unlogged:.0f} unlogged; {len(server.log):,} bytes of log; {closed:,} bad connections closed,"
         f" statuses {statuses} (aim {AIM_MS} ms and {AIM_MB} MB: {'reached' if reached else 'MISSED'})",
         flush=True,

@@ -17,9 +17,16 @@ from harness.broker import free_port
 from harness.cluster import Process
 from harness.events import encoded, offered
 from longplay.dashboard.report import PLOTLY_PATH
-from longplay.schemas.events import MAX_CANDIDATES, MAX_REQUEST_BYTES, MAX_SLOTS
+from longplay.schemas.events import MAX_CANDIDATES, MAX_CARDS, MAX_REQUEST_BYTES, MAX_SHELVES, MAX_SLOTS
+from longplay.schemas.pages import MAX_PAGE_CANDIDATES
 
 GOOD = encoded({"user": "good", "candidates": offered("a", "b")})
+GOOD_PAGE = encoded(
+    {
+        "user": "good",
+        "shelves": [{"name": f"s{n}", "slots": 8, "candidates": list(range(20 * n, 20 * n + 30))} for n in range(10)],
+    }
+)
 HALF_A_HEADER = b"POST /v1/decide HTTP/1.1\r\nHost: localh"
 _CLOSED = select.POLLHUP | select.POLLERR | getattr(select, "POLLRDHUP", 0)
 
@@ -28,8 +35,8 @@ def get(path):
     return b"GET %b HTTP/1.1\r\nHost: localhost\r\n\r\n" % path.encode()
 
 
-def post(body, *headers):
-    lines = ["POST /v1/decide HTTP/1.1", "Host: localhost", f"Content-Length: {len(body)}", *headers, "", ""]
+def post(body, *headers, path="/v1/decide"):
+    lines = [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {len(body)}", *headers, "", ""]
     return "\r\n".join(lines).encode() + body
 
 
@@ -37,6 +44,12 @@ def largest_slate(**fields):
     features = [{f"f{k}": f"v{n % 97}abc" for k in range(12)} for n in range(MAX_CANDIDATES)]
     candidates = [{"id": f"item-{n}", "features": each} for n, each in enumerate(features)]
     return encoded({"user": "large", "candidates": candidates, "slots": MAX_SLOTS} | fields)
+
+
+def largest_page():
+    candidates = [[f"item-{n}-{k}" for k in range(MAX_PAGE_CANDIDATES // MAX_SHELVES)] for n in range(MAX_SHELVES)]
+    shelves = [{"name": "s", "slots": MAX_CARDS // MAX_SHELVES, "candidates": each} for each in candidates]
+    return encoded({"user": "large", "shelves": shelves, "explain": True, "log": False})
 
 
 @cache
@@ -65,6 +78,7 @@ def loads():
         "gzip of 1 GB": Load(4, post(gzip_of_a_gigabyte(), *gzipped), reads=True),
         "invalid gzip": Load(4, post(GOOD, *gzipped), reads=True),
         "largest slates": Load(16, post(largest_slate(), "Connection: close"), reads=True),
+        "largest pages": Load(16, post(largest_page(), "Connection: close", path="/v1/page"), reads=True),
         "idle connections": Load(1100, get("/livez"), descriptors=1024),
         "unread slates": Load(40, post(largest_slate(log=False))),
         "pipelined and unread": Load(50, post(padded) * 40),

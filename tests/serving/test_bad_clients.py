@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from harness.bad_clients import GOOD, BadClients, gzip_of_a_gigabyte, loads, peak_mb, start_server
+from harness.bad_clients import GOOD, GOOD_PAGE, BadClients, gzip_of_a_gigabyte, loads, peak_mb, start_server
 from harness.cluster import Namespace, eventually
 from longplay.schemas.events import MAX_REQUEST_BYTES
 
@@ -42,6 +42,7 @@ def servers(tmp_path_factory):
         ("invalid gzip", 0, 200, {400}),
         ("malformed requests", 0, 200, {400}),
         ("largest slates", 0, 16, {200}),
+        ("largest pages", 0, 16, {200}),
         ("unread slates", 0, 10, set()),
     ],
 )
@@ -53,6 +54,8 @@ def test_good_decisions_go_on_while_memory_and_the_log_stay_small(servers, name,
     def decided_until_the_end():
         status, answer = server.get("/v1/decide", GOOD)
         assert (status, json.loads(answer)["logged"]) == (200, True)
+        status, answer = server.get("/v1/page", GOOD_PAGE)
+        assert (status, sum(len(shelf["items"]) for shelf in json.loads(answer)["shelves"])) == (200, 80)
         return bad.sent >= sent and bad.closed >= closed
 
     with BadClients(server.port, load) as bad:

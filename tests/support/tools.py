@@ -10,6 +10,7 @@ _HOW_TO_GET = {
     "promtool": "Install Debian's package prometheus, or take it from a release of Prometheus.",
     "chromium": "Install the package chromium.",
     "kcat": "Install the package kcat.",
+    "curl": "Install the package curl.",
 }
 
 
