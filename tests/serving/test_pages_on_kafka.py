@@ -59,7 +59,7 @@ def test_the_manuals_calls_in_curl_and_java_get_a_page_that_is_logged_as_one_rec
         ["-3"],
     ]
     assert by_curl["shelves"][0]["items"][0] | {"impression": ""} == {"impression": "", "item": "p3", "propensity": 1}
-    space.wait(lambda: len(space.read("impressions")) == 2, "the records")
+    space.wait(lambda: sum(space.ends("impressions").values()) == 2, "the records")
     records = [json.loads(value) for _, value in space.read("impressions")]
     assert {record["id"] for record in records} == {by_curl["decision"], by_java["decision"]}
     for record in records:
