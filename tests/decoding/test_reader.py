@@ -26,6 +26,7 @@ SHOWN = impression("i", 1.5, propensity=0.25, position=0, policy="p", snapshot="
     "context": {"hour": "20", "taste": [1.5, 2], "age": None},
     "candidates": [{"id": "b"}, {"id": "a", "features": FEATURES, "scores": {"ranker": 0.75}}],
     "rollout": ROLLOUT | {"arm": "control"},
+    "behind": True,
 }
 ENDED = end("i", 50, 0, signals={"saved": 1})
 PATHS = """
