@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from longplay.bandit.hashed import HashedRegressor
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
 from longplay.features.hashing import hash_candidate, shown_only
+from longplay.features.scan import candidate_words
 from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Outcomes
 from longplay.schemas.packing import decode, encode
 from longplay.serving.choosing import load_kernels
+from longplay.serving.live_store import load_store_kernels
 from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import Traffic
 from longplay.stages.processor import Output
@@ -40,6 +43,9 @@ def compile_all() -> None:
         pass
     # The rest are those that a simulation has no use for.
     load_kernels()
+    load_store_kernels()
+    candidate_words(["a"])
+    HashedRegressor(bits=4).predict_one({})
     partitions_of([b""], 1)
     features = WordLists.of([hash_candidate("", {}) * 100] * 100)
     decode(encode(features), WordLists)
