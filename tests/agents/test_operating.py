@@ -159,7 +159,7 @@ def test_commands_on_a_namespace_that_does_not_exist_say_how_to_make_it(namespac
 def test_topics_are_made_once_and_each_has_a_bounded_retention(namespace):
     space = namespace('join = {window = "1d"}\ntopics = {retention = "2d"}')
     made, again = (json.loads(space.do("topics", "create", "--json").stdout)["topics"] for _ in range(2))
-    assert [(topic["created"], topic["warnings"]) for topic in made] == [(True, [])] * 21
+    assert [(topic["created"], topic["warnings"]) for topic in made] == [(True, [])] * 24
     assert again == [topic | {"created": False} for topic in made]
     with closing(KafkaAdminClient(bootstrap_servers=space.address)) as admin:
         configs = admin.describe_configs([ConfigResource("topic", topic["name"]) for topic in made])["topic"]

@@ -178,7 +178,7 @@ def test_after_forget_and_retention_no_topic_and_no_file_holds_the_user(namespac
 
     # Retention passes: Kafka deletes what is older, and compacts what has been replaced.
     for topic in layout:
-        if topic.role == "compacted":
+        if topic.config.get("cleanup.policy") == "compact":
             lags = {"min.compaction.lag.ms": "0", "max.compaction.lag.ms": "1000"}
             space.configure(f"/{topic.name}", topic.config | lags)
         else:
