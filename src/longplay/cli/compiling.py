@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from longplay.agents.embedded.pipeline import Pipeline
 from longplay.bandit.hashed import HashedRegressor
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
@@ -12,14 +13,17 @@ from longplay.features.scan import candidate_words
 from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Outcomes
 from longplay.schemas.packing import decode, encode
+from longplay.schemas.records import Form
 from longplay.serving.choosing import load_kernels
 from longplay.serving.live_store import load_store_kernels
-from longplay.simulation.loop import Loop
+from longplay.serving.pages import load_page_kernels
+from longplay.simulation.loop import Loop, feed_until
 from longplay.simulation.traffic import Traffic
 from longplay.stages.processor import Output
 from longplay.stages.reward.stall import StallDetector
 from longplay.streams.sending.partitioner import partitions_of
 
+_DAY_MS = 86_400_000
 _SETTINGS: dict[str, Any] = {
     "goal": {"metric": "saved", "baseline": "greedy"},
     "groupings": {"taste": {}},
@@ -39,11 +43,13 @@ _SETTINGS: dict[str, Any] = {
 
 
 def compile_all() -> None:
-    for _ in Loop(Plan(read_settings(_SETTINGS)), Traffic("bait", 0), "greedy").run(2000, 3 * 86_400_000):
+    for _ in Loop(Plan(read_settings(_SETTINGS)), Traffic("bait", 0), "greedy").run(2000, 3 * _DAY_MS):
         pass
     # The rest are those that a simulation has no use for.
     load_kernels()
     load_store_kernels()
+    load_page_kernels()
+    _run_a_page()
     candidate_words(["a"])
     HashedRegressor(bits=4).predict_one({})
     partitions_of([b""], 1)
@@ -51,6 +57,12 @@ def compile_all() -> None:
     decode(encode(features), WordLists)
     shown_only(features, np.zeros(len(features), np.int64))
     StallDetector().observe(Outcomes.none(), 1000, Output())
+
+
+def _run_a_page() -> None:
+    page = b"""{"id": 1, "time": 0, "user": 1, "shelves": [
+        {"name": "a", "items": [1], "propensities": [0.5], "candidates": [1, 2]}]}"""
+    feed_until(Pipeline(Plan(read_settings(_SETTINGS))), 0, [(Form.IMPRESSION, page)], _DAY_MS)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ Candidates come again and again, so the features of each are cached under their 
 no result depends on the cache.
 """
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -102,6 +103,13 @@ def scan_one(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> t
     """Returns the text that was scanned, and what was found in it."""
     text = b"".join((context, candidates, item, PADDING))
     return text, scan(text, np.array(((0, len(context), len(context) + len(candidates)),)), trusted)
+
+
+def scan_pairs(texts: list[bytes]) -> Scanned:
+    """Scans each of some contexts with its list of candidates, which come in turn. No item is looked for."""
+    *starts, end = accumulate(map(len, texts), initial=0)
+    rows = np.array([starts[::2], starts[1::2], [end] * (len(texts) // 2)]).T.copy()
+    return scan(b"".join([*texts, b'""', PADDING]), rows, trusted=False)
 
 
 def scan(text: bytes, starts: Ints, trusted: bool) -> Scanned:

@@ -47,7 +47,7 @@ def _has(words: Words, start: int, stop: int, word: np.uint64) -> bool:
     return is_found
 
 
-@kernel
+@inlined
 def take(rules: Words, words: Words, start: Ints, stop: Ints, last_slot: Array, taken: Ints, slot: int) -> int:
     """Rules out the last of the `taken` places after this slot, and all that share a value of which it is the last.
 
@@ -75,7 +75,7 @@ def take(rules: Words, words: Words, start: Ints, stop: Ints, last_slot: Array, 
     return broken
 
 
-@kernel
+@inlined
 def open_shelf(rules: Words, words: Words, start: Ints, stop: Ints, last_slot: Array, taken: Ints) -> tuple[int, int]:
     """Fills in `last_slot` as it is before the first draw, when only the pinned candidates are `taken`.
 

@@ -4,12 +4,14 @@ The cards of a shelf share one candidate set, which has the shelf's rules and al
 its slot was drawn from, wherever the others are.
 """
 
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from longplay.schemas.columns import Columns, Ints, Objects, objects
 from longplay.schemas.lists import WordLists
+
+Numbers = TypeVar("Numbers", int, Ints)
 
 # The kinds of word in `ShelfColumns.rules`. Each word also has a subject and a number.
 EXCLUDED = 1
@@ -25,7 +27,7 @@ KIND_BITS = 8
 SUBJECT_SHIFT = 32
 
 
-def rule_word(kind: int, subject: int, number: int = 0) -> int:
+def rule_word(kind: int, subject: Numbers, number: Numbers) -> Numbers:
     return subject << SUBJECT_SHIFT | number << KIND_BITS | kind
 
 

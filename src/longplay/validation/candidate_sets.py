@@ -49,9 +49,10 @@ class CandidateSetReader:
         self._must_load = hashing
         if hashing:
             from longplay.features.hashing import hash_plain
-            from longplay.features.scan import UNKNOWN_KEYS, scan_one
+            from longplay.features.scan import UNKNOWN_KEYS, scan_one, scan_pairs
 
             self._scan = scan_one
+            self._scan_pairs = scan_pairs
             self._hash_plain = hash_plain
             self._unknown_keys_flag = UNKNOWN_KEYS
 
@@ -69,6 +70,35 @@ class CandidateSetReader:
         if found is None or len(event) - len(context) - len(candidates) > SHALLOW_BYTES:
             check_nesting(event)
         return found or self._checked_in_full(context, candidates, item)
+
+    def read_many(self, contexts: list[bytes], candidates: list[bytes]) -> list[CandidateSet | None]:
+        """Hashes several sets in one pass, and gives None for each that `read` must check. They have no `ids`."""
+        if not self._hashing:
+            return [None] * len(contexts)
+        texts = [plainly_escaped(text) for pair in zip(contexts, candidates, strict=True) for text in pair]
+        scanned = self._scan_pairs(texts)
+        words = scanned.features.data
+        sets: list[CandidateSet | None] = []
+        start = 0
+        scores_start = 0
+        for row, (stop, place, _, flags, scores_stop) in enumerate(scanned.rows.tolist()):
+            scores = read_scores(scanned.scores[scores_start:scores_stop]) if scores_start < scores_stop else ()
+            found = None
+            if place >= 0 and scores is not None:
+                found = CandidateSet(
+                    context=contexts[row],
+                    candidates=candidates[row],
+                    features=words[start:stop].tobytes(),
+                    size=stop - start,
+                    scores=scores,
+                    place=place,
+                    ids=[],
+                    has_unknown_keys=bool(flags & self._unknown_keys_flag),
+                )
+            sets.append(found)
+            start = stop
+            scores_start = scores_stop
+        return sets
 
     def _scanned(self, context: bytes, candidates: bytes, item: str) -> CandidateSet | None:
         """Returns None for any form but the plain one."""

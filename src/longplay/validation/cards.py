@@ -29,7 +29,7 @@ def rule_words(shelf: CheckedShelf) -> list[int]:
     """Returns the words of a shelf's rules, without those of its cards."""
     words = [rule_word(MAX_PER, _name_key(name), most) for name, most in shelf.max_per.items()]
     words += [rule_word(PIN, place, slot) for place, slot in shelf.pins.items()]
-    words += [rule_word(EXCLUDED, place) for place in shelf.excluded]
+    words += [rule_word(EXCLUDED, place, 0) for place in shelf.excluded]
     return words
 
 
@@ -57,6 +57,8 @@ def cards_of(pages: Sequence[CheckedPage], records: Sequence[bytes], wanted: Wan
 
     items = [item for shown in shelves for item in shown.items]
     users = [page.user for page in pages]
+    chosen = np.array([place for shown in shelves for place in shown.places], np.int64)
+    position = indexes_in(np.ones_like(shelf_sizes), shelf_sizes + 1)
     return Impressions(
         id=objects([id for shown in shelves for id in shown.ids]),
         user=by_page(objects(users)),
@@ -67,9 +69,9 @@ def cards_of(pages: Sequence[CheckedPage], records: Sequence[bytes], wanted: Wan
         propensity=np.array([each for shown in shelves for each in shown.propensities], float),
         policy=by_page(objects([page.policy for page in pages])),
         decision=by_page([decision_hash(page.user, page.id) for page in pages]),
-        position=indexes_in(np.ones_like(shelf_sizes), shelf_sizes + 1),
-        candidate_sets=_candidate_sets(pages, shelf_sizes, wanted),
-        chosen=np.array([place for shown in shelves for place in shown.places], np.int64),
+        position=position,
+        candidate_sets=_candidate_sets(pages, shelf_sizes, chosen, position, wanted),
+        chosen=chosen,
         dropped_candidates=np.zeros(len(items), np.int64),
         assignment=Categories.of([assignment_of(page.event) for page in pages])[by_page(np.arange(len(pages)))],
         feature_values=_feature_values(shelves, wanted),
@@ -84,18 +86,20 @@ def cards_of(pages: Sequence[CheckedPage], records: Sequence[bytes], wanted: Wan
     )
 
 
-def _candidate_sets(pages: Sequence[CheckedPage], sizes: Array, wanted: WantedColumns) -> CandidateSets:
+def _candidate_sets(
+    pages: Sequence[CheckedPage], sizes: Array, chosen: Array, position: Array, wanted: WantedColumns
+) -> CandidateSets:
+    """`sizes` has the cards of each shelf, and `chosen` and `position` a row for each card."""
     shelves = [shown for page in pages for shown in page.shelves]
     read = [shown.shelf.candidate_set for shown in shelves]
     scores = [each.scores for each in read]
     sets = CandidateSets.of([each.features for each in read], scores if any(scores) else None)
     sets.number = sets.number.repeat(sizes)
-    rules = [
-        rule_words(shown.shelf) + [rule_word(CARD, place, slot) for slot, place in enumerate(shown.places, 1)]
-        for shown in shelves
-    ]
+    asked = word_lists([rule_words(shown.shelf) for shown in shelves])
+    words = np.insert(asked.words, asked.offsets[1:].repeat(sizes), rule_word(CARD, chosen, position))
+    rules = WordLists(words=words, offsets=asked.offsets + offsets_of(sizes))
     named = [_packed(shown, page.id) if wanted.named else b"" for page in pages for shown in page.shelves]
-    sets.shelves = ShelfColumns(rules=word_lists(rules), named=objects(named))
+    sets.shelves = ShelfColumns(rules=rules, named=objects(named))
     if wanted.feature_names:
         sets.names = _names(shelves)
     return sets

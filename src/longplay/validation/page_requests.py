@@ -10,9 +10,10 @@ from longplay.validation.rejected import Rejected, checked
 from longplay.validation.requests import check_request_size
 from longplay.validation.shelves import (
     CheckedShelf,
-    ShelfReader,
+    SentShelf,
     ShelfTexts,
     checked_page_id,
+    checked_shelves,
     decoded_shelf,
     unknown_field,
 )
@@ -63,11 +64,14 @@ def _request(value: bytes, _: int) -> CheckedPageRequest:
         value.decode()  # msgspec does not look at the encoding of what it skips
     asked = _raw_request(value)
     context = bytes(asked.context)
-    reader = ShelfReader(_candidate_sets, context)
+    sent = []
     for number, text in enumerate(asked.shelves):
         shelf = decoded_shelf(_decode_shelf, text, number, _RawShelfRequest.__struct_fields__)
-        reader.add(shelf.name, shelf.slots, bytes(shelf.candidates), shelf.pin, shelf.max_per)
-    shelves = reader.finish()
+        candidates = bytes(shelf.candidates)
+        sent.append(
+            SentShelf(name=shelf.name, slots=shelf.slots, candidates=candidates, pin=shelf.pin, max_per=shelf.max_per)
+        )
+    shelves = checked_shelves(sent, context, _candidate_sets)
     if not any(shelf.ids for shelf in shelves):
         raise Rejected("invalid_field", "shelves", "No shelf has candidates. List at least one, with its id.")
     if 2 * len(value) > MAX_EVENT_BYTES - 4 * _STAMP_BYTES:

@@ -1,5 +1,7 @@
 """Checks the record of a page. It needs no compiled code."""
 
+from collections import Counter
+
 import msgspec
 from msgspec import Raw, Struct
 
@@ -8,9 +10,10 @@ from longplay.validation.candidate_sets import NULL, CandidateSetReader
 from longplay.validation.rejected import Rejected, checked_id, quoted, without_prefix
 from longplay.validation.shelves import (
     CheckedShelf,
-    ShelfReader,
+    SentShelf,
     ShelfTexts,
     checked_page_id,
+    checked_shelves,
     decoded_shelf,
     on_shelf,
 )
@@ -81,20 +84,20 @@ def read_page(value: bytes, candidate_sets: CandidateSetReader) -> CheckedPage:
         value.decode()  # msgspec does not look at the encoding of what it skips
     event = _decode_page(value)
     id = checked_page_id(event.id, "id")
-    reader = ShelfReader(candidate_sets, bytes(event.context))
+    fields = _RawShelf.__struct_fields__
+    logged = [decoded_shelf(_decode_shelf, text, number, fields) for number, text in enumerate(event.shelves)]
+    checked = checked_shelves(list(map(_as_sent, logged)), bytes(event.context), candidate_sets)
     shelves = []
     cards = 0
-    for number, text in enumerate(event.shelves):
-        logged = decoded_shelf(_decode_shelf, text, number, _RawShelf.__struct_fields__)
-        if logged.items:
-            shelves.append(_shown(logged, reader, card_ids(id, cards + 1, len(logged.items))))
-            cards += len(logged.items)
-        else:
-            reader.add(logged.name, logged.slots or 0, b"[]", logged.pin, None)
-    asked = sum(shelf.slots for shelf in reader.finish())
+    for own, shelf in zip(logged, checked, strict=True):
+        if own.items:
+            shelves.append(_shown(own, shelf, card_ids(id, cards + 1, len(own.items))))
+            cards += len(own.items)
+    asked = sum(shelf.slots for shelf in checked)
     if not shelves:
         raise Rejected("invalid_field", "shelves", "No shelf has items. List what each showed, from its first slot on.")
-    _check_ids(shelves, cards)
+    if any(own.impressions for own in logged):
+        _check_ids(shelves, cards)
     _exclude_earlier_cards(shelves)
     policy = "" if event.policy is None else checked_page_id(event.policy, "policy")
     return CheckedPage(
@@ -102,12 +105,12 @@ def read_page(value: bytes, candidate_sets: CandidateSetReader) -> CheckedPage:
     )
 
 
-def _shown(logged: _RawShelf, reader: ShelfReader, ids: list[str]) -> ShownShelf:
+def _as_sent(logged: _RawShelf) -> SentShelf:
+    """Checks the lists of a shelf against each other. If it names no candidates, its items are all that it had."""
     name = logged.name
-    items = list(map(str, logged.items))
-    count = len(items)
-    if len(set(items)) < count:
-        twice = next(item for item in items if items.count(item) > 1)
+    count = len(logged.items)
+    if len(set(map(str, logged.items))) < count:
+        [(twice, _)] = Counter(map(str, logged.items)).most_common(1)
         raise on_shelf(name, f"items has {quoted(twice)} twice. List each card once.")
     if logged.slots and logged.slots < count:
         raise on_shelf(name, f"items has {count} cards, and slots is {logged.slots}. Give all the slots that it had.")
@@ -115,10 +118,18 @@ def _shown(logged: _RawShelf, reader: ShelfReader, ids: list[str]) -> ShownShelf
         if given and len(given) != count:
             raise on_shelf(name, f"items has {count} cards, and {field} has {len(given)}. Give one for each card.")
     candidates = bytes(logged.candidates)
-    lists_candidates = candidates not in _NOTHING
-    shelf = reader.add(
-        name, logged.slots or count, candidates if lists_candidates else _encode(items), logged.pin, logged.max_per
+    return SentShelf(
+        name=name,
+        slots=logged.slots or count,
+        candidates=_encode(logged.items) if candidates in _NOTHING else candidates,
+        pin=logged.pin if count else None,
+        max_per=logged.max_per,
     )
+
+
+def _shown(logged: _RawShelf, shelf: CheckedShelf, ids: list[str]) -> ShownShelf:
+    name = logged.name
+    items = list(map(str, logged.items))
     try:
         places = [shelf.places[item] for item in items]
     except KeyError as error:
@@ -127,8 +138,9 @@ def _shown(logged: _RawShelf, reader: ShelfReader, ids: list[str]) -> ShownShelf
         _check_pins(shelf, places, logged.propensities)
     # With one candidate and a probability below 1, the others were evidently not logged.
     propensities = logged.propensities
+    lists_candidates = bytes(logged.candidates) not in _NOTHING
     if not (propensities and lists_candidates and (len(shelf.ids) > 1 or propensities == [1])):
-        propensities = [0.0] * count
+        propensities = [0.0] * len(items)
     if logged.impressions:
         ids = [checked_id(each, "shelves") for each in logged.impressions]
     return ShownShelf(shelf=shelf, ids=ids, items=items, places=places, propensities=propensities)

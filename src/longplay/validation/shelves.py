@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 ShelfTexts = Annotated[list[Raw], Meta(min_length=1, max_length=MAX_SHELVES)]
 
+_SHELF_KEY = SHELF_FEATURE.encode()
 _SHELF_RULES = RULES | {
     "name": "It must be a string of 1 to 1,024 characters.",
     "pin": f'It must be an object that gives items their slots, from 1 to {MAX_SLOTS}, such as {{"p3": 1}}.',
@@ -64,68 +65,77 @@ class CheckedShelf(Struct, gc=False):
         return max(self.slots - len(self.pins), 1)
 
 
-class ShelfReader:
-    """Reads the shelves of one page in turn. `context` is the page's, as it was sent."""
+class SentShelf(NamedTuple):
+    """The fields that a requested shelf and a logged one have in common."""
 
-    def __init__(self, candidate_sets: CandidateSetReader, context: bytes) -> None:
-        self._candidate_sets = candidate_sets
-        self._context = context
-        self._context_end = _context_end(context)
-        self.shelves: list[CheckedShelf] = []
-        self._pinned_on: dict[str, str] = {}
+    name: str
+    slots: int
+    candidates: bytes
+    pin: Mapping[str, int] | None
+    max_per: Mapping[str, int] | None
 
-    def add(
-        self, name: str, slots: int, candidates: bytes, pin: Mapping[str, int] | None, max_per: Mapping[str, int] | None
-    ) -> CheckedShelf:
-        context = b'{"%b":%b%b' % (SHELF_FEATURE.encode(), _encode(name), self._context_end)
-        if candidates == b"null":
-            raise on_shelf(name, f"candidates is null. {RULES['candidates']}")
-        try:
-            candidate_set = self._candidate_sets.read(context + candidates, context, candidates)
-        except Rejected as rejected:
-            if rejected.field == "context":
-                read_context(self._context)  # which quotes it as it was sent
-                raise
-            raise on_shelf(name, str(rejected), rejected) from None
-        ids = _ids(candidates)
+
+def checked_shelves(sent: list[SentShelf], context: bytes, reader: CandidateSetReader) -> list[CheckedShelf]:
+    """Checks the shelves of one page, and keeps each pinned item off the others. `context` is the page's own."""
+    _check_total(sum(shelf.slots for shelf in sent), MAX_CARDS, "slots")
+    context_end = _context_end(context)
+    contexts = [b'{"%b":%b%b' % (_SHELF_KEY, _encode(shelf.name), context_end) for shelf in sent]
+    plain = reader.read_many(contexts, [shelf.candidates for shelf in sent])
+    shelves = []
+    pinned_on: dict[str, str] = {}
+    for own, own_context, candidate_set in zip(sent, contexts, plain, strict=True):
+        candidate_set = candidate_set or _read_in_full(own, own_context, context, reader)
+        ids = _ids(own)
         places = dict(zip(ids, range(len(ids)), strict=True))
         shelf = CheckedShelf(
-            name=name, slots=slots, candidate_set=candidate_set, ids=ids, places=places, pins={}, max_per=max_per or {}
+            name=own.name,
+            slots=own.slots,
+            candidate_set=candidate_set,
+            ids=ids,
+            places=places,
+            pins={},
+            max_per=own.max_per or {},
         )
-        for item, slot in (pin or {}).items():
-            self._pin(shelf, item, slot)
-        self.shelves.append(shelf)
-        return shelf
+        for item, slot in (own.pin or {}).items():
+            _pin(shelf, item, slot, pinned_on)
+        shelves.append(shelf)
+    _check_total(sum(len(shelf.ids) for shelf in shelves), MAX_PAGE_CANDIDATES, "candidates")
+    features = sum(shelf.candidate_set.size for shelf in shelves)
+    _check_total(features, MAX_EVENT_FEATURES, "features, with the context's once for each shelf")
+    if pinned_on:
+        for shelf in shelves:
+            pinned = (shelf.places[item] for item in shelf.places.keys() & pinned_on.keys())
+            shelf.excluded = sorted(place for place in pinned if place not in shelf.pins)
+    return shelves
 
-    def finish(self) -> list[CheckedShelf]:
-        """Checks the limits of the whole page, and keeps each pinned item off the other shelves."""
-        shelves = self.shelves
-        _check_total(sum(shelf.slots for shelf in shelves), MAX_CARDS, "slots")
-        _check_total(sum(len(shelf.ids) for shelf in shelves), MAX_PAGE_CANDIDATES, "candidates")
-        if self._pinned_on:
-            for shelf in shelves:
-                places = (shelf.places[item] for item in shelf.places.keys() & self._pinned_on.keys())
-                shelf.excluded = sorted(place for place in places if place not in shelf.pins)
-        features = sum(shelf.candidate_set.size for shelf in shelves)
-        _check_total(features, MAX_EVENT_FEATURES, "features, with the context's once for each shelf")
-        return shelves
 
-    def _pin(self, shelf: CheckedShelf, item: str, slot: int) -> None:
-        pinned = f"pin gives {quoted(item)} slot {slot}"
-        if item not in shelf.places:
-            raise on_shelf(shelf.name, f"{pinned}, and it is not among the candidates. List it there too.")
-        if slot > shelf.slots:
-            raise on_shelf(shelf.name, f"{pinned}, and slots is {shelf.slots}. Pin it higher, or ask for more slots.")
-        if slot > len(shelf.ids):
-            raise on_shelf(shelf.name, f"{pinned}, and there are {len(shelf.ids)} candidates. Pin it higher.")
-        for place, other_slot in shelf.pins.items():
-            if other_slot == slot:
-                raise on_shelf(shelf.name, f"{pinned}, and gives {quoted(shelf.ids[place])} the same. Move one.")
-        if item in self._pinned_on:
-            other = quoted(self._pinned_on[item])
-            raise on_shelf(shelf.name, f"{pinned}, and shelf {other} pins it too. No item may be on a page twice.")
-        self._pinned_on[item] = shelf.name
-        shelf.pins[shelf.places[item]] = slot
+def _read_in_full(shelf: SentShelf, context: bytes, page_context: bytes, reader: CandidateSetReader) -> CandidateSet:
+    try:
+        return reader.read(context + shelf.candidates, context, shelf.candidates)
+    except Rejected as rejected:
+        if rejected.field == "context":
+            read_context(page_context)  # which quotes it as it was sent
+            raise
+        raise on_shelf(shelf.name, str(rejected), rejected) from None
+
+
+def _pin(shelf: CheckedShelf, item: str, slot: int, pinned_on: dict[str, str]) -> None:
+    """`pinned_on` has the shelf of each item that is pinned so far."""
+    pinned = f"pin gives {quoted(item)} slot {slot}"
+    if item not in shelf.places:
+        raise on_shelf(shelf.name, f"{pinned}, and it is not among the candidates. List it there too.")
+    if slot > shelf.slots:
+        raise on_shelf(shelf.name, f"{pinned}, and slots is {shelf.slots}. Pin it higher, or ask for more slots.")
+    if slot > len(shelf.ids):
+        raise on_shelf(shelf.name, f"{pinned}, and there are {len(shelf.ids)} candidates. Pin it higher.")
+    for place, other_slot in shelf.pins.items():
+        if other_slot == slot:
+            raise on_shelf(shelf.name, f"{pinned}, and gives {quoted(shelf.ids[place])} the same. Move one.")
+    if item in pinned_on:
+        other = quoted(pinned_on[item])
+        raise on_shelf(shelf.name, f"{pinned}, and shelf {other} pins it too. No item may be on a page twice.")
+    pinned_on[item] = shelf.name
+    shelf.pins[shelf.places[item]] = slot
 
 
 def on_shelf(name: str, message: str, cause: Rejected | None = None) -> Rejected:
@@ -171,7 +181,7 @@ def _context_end(context: bytes) -> bytes:
     """Returns what follows the shelf's name in the context of each shelf."""
     if context == b"null":
         return b"}"
-    if not context.startswith(b"{") or SHELF_FEATURE.encode() in context or b"\\u" in context:
+    if not context.startswith(b"{") or _SHELF_KEY in context or b"\\u" in context:
         check_nesting(context)
         if SHELF_FEATURE in read_context(context):
             message = f'context has "{SHELF_FEATURE}", which on a page is the name of each shelf. Rename it.'
@@ -180,8 +190,11 @@ def _context_end(context: bytes) -> bytes:
     return rest if rest == b"}" else b"," + rest
 
 
-def _ids(candidates: bytes) -> list[str]:
-    """Returns the ids of candidates that have passed validation."""
+def _ids(shelf: SentShelf) -> list[str]:
+    """Returns the ids of candidates that have passed validation, which takes null for none."""
+    candidates = shelf.candidates
+    if candidates == b"null":
+        raise on_shelf(shelf.name, f"candidates is null. {RULES['candidates']}")
     try:
         return _decode_bare_ids(candidates)
     except msgspec.ValidationError:
