@@ -1,4 +1,4 @@
-# A broker, a worker, a server and simulated listeners, for trying longplay out.
+# A broker, a worker, a server and the simulated listeners of a home page, for trying longplay out.
 # The dashboard is at http://localhost:8470/ (any user name; the password is the token), and Kafka at localhost:9092.
 name: longplay
 
@@ -12,7 +12,7 @@ x-longplay: &longplay
     LONGPLAY_SERVE__HOST: 0.0.0.0
     LONGPLAY_SERVE__TOKEN: ${LONGPLAY_SERVE__TOKEN:-only-for-trying-out}
   volumes:
-    - ./examples/live.toml:/etc/longplay.toml:ro
+    - ./examples/live-home.toml:/etc/longplay.toml:ro
     - state:/var/lib/longplay
 
 services:
@@ -82,7 +82,8 @@ services:
   # Leave it out, with `docker compose up worker server`, to send events of your own.
   traffic:
     <<: *longplay
-    command: [simulate, --config, /etc/longplay.toml, --server, "http://server:8470", --rate, "50", --speed, "480"]
+    command:
+      [simulate, --config, /etc/longplay.toml, --world, home, --server, "http://server:8470", --rate, "120", --speed, "480"]
     depends_on:
       server: { condition: service_healthy }
     restart: unless-stopped

@@ -1,4 +1,4 @@
-"""What policies truly earn in the simulated world `home`, as a share of what an oracle earns.
+"""What policies' pages truly earn in the simulated world `home`, as a share of what an oracle earns.
 
     python -m benchmarks.home [--reported] [--seed N] [--only NAME] [--policy TOML] [--keep FILE]
 
@@ -8,6 +8,7 @@ development seeds, which are the default. The reported seeds are for the manual'
 
 import argparse
 import json
+import sys
 import time
 import tomllib
 from pathlib import Path
@@ -15,12 +16,10 @@ from pathlib import Path
 import numpy as np
 
 from harness.home_peers import DAY_MS, Trees, Wabbit, rankings
-from longplay.bandit.exploration import EpsilonGreedy
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
 from longplay.simulation.home.traffic import SCORE, HomeTraffic
-from longplay.simulation.home.trial import ORACLE, Earnings, ShelfScores, Trial, is_judged, yardsticks
-from longplay.simulation.home.world import SLOTS
+from longplay.simulation.home.trial import ORACLE, Earnings, Trial, is_judged, yardsticks
 
 DEVELOPMENT_SEEDS = [100, 101]
 REPORTED_SEEDS = [1, 2, 3, 4, 5]
@@ -36,25 +35,13 @@ def plan_of(policies: dict[str, str]) -> Plan:
     return Plan(read_settings(tomllib.loads("\n".join(['rewards.stream_30s.kind = "threshold"', *tables]))))
 
 
-def exploring(ranking: ShelfScores, random: np.random.Generator) -> ShelfScores:
-    """Returns the ranking that the default exploration makes of these scores. It draws each slot in turn."""
-    visits = np.arange(len(ranking.scores))
-    left = ranking.scores.astype(float)
-    order = np.zeros_like(left)
-    for slot in range(SLOTS):
-        at_random = np.where(order == 0, random.random(left.shape), -1).argmax(1)
-        chosen = np.where(random.random(len(left)) < EpsilonGreedy().epsilon, at_random, left.argmax(1))
-        order[visits, chosen] = SLOTS - slot
-        left[visits, chosen] = -np.inf
-    return ShelfScores(f"{ranking.name}, exploring", ranking.visits, order)
-
-
 def of_yardsticks(seed: int) -> dict[str, float]:
     earnings = Earnings()
-    for shelves in filter(is_judged, HomeTraffic(seed).run(IMPRESSIONS, SPAN_MS)):
-        for ranking in yardsticks(shelves):
-            earnings.add(ranking)
-    return earnings.streams_a_shelf()
+    for pages in HomeTraffic(seed).run(IMPRESSIONS, SPAN_MS):
+        if is_judged(pages.offers):
+            for ranking in yardsticks(pages.offers):
+                earnings.add(ranking)
+    return earnings.streams_a_page()
 
 
 def of_peer(name: str, seed: int, **settings) -> float:
@@ -63,18 +50,16 @@ def of_peer(name: str, seed: int, **settings) -> float:
     lag_ms = plan_of({}).schedule.lag_ms
     for ranking in rankings(PEERS[name](traffic.world, **settings), traffic, IMPRESSIONS, SPAN_MS, lag_ms):
         earnings.add(ranking)
-    return earnings.streams_a_shelf()["peer"]
+    return earnings.streams_a_page()["peer"]
 
 
 def of_ours(policies: dict[str, str], seed: int) -> dict[str, float]:
+    """Returns the streams of the policies, with and without their exploration, and of the yardsticks."""
     earnings = Earnings()
-    random = np.random.default_rng(seed)
-    for step in Trial(plan_of(policies), HomeTraffic(seed)).run(IMPRESSIONS, SPAN_MS):
+    for step in Trial(plan_of(policies), HomeTraffic(seed), also_exploring=True).run(IMPRESSIONS, SPAN_MS):
         for ranking in step.rankings:
-            if ranking.name in policies:
-                earnings.add(ranking)
-                earnings.add(exploring(ranking, random))
-    return earnings.streams_a_shelf()
+            earnings.add(ranking)
+    return earnings.streams_a_page()
 
 
 def main() -> None:
@@ -92,7 +77,7 @@ def main() -> None:
     kept = json.loads(args.keep.read_text()) if args.keep and args.keep.exists() else {}
     shares = []
     for seed in seeds:
-        streams = of_yardsticks(seed)
+        streams = of_ours(policies, seed) if policies else of_yardsticks(seed)
         for name in PEERS:
             key = f"{name} {seed}"
             if name in names and key not in kept:
@@ -101,9 +86,8 @@ def main() -> None:
                     args.keep.write_text(json.dumps(kept))
             if key in kept:
                 streams[name] = kept[key]
-        if policies:
-            streams |= of_ours(policies, seed)
         shares.append({name: 100 * each / streams[ORACLE] for name, each in streams.items()})
+        print(f"Seed {seed}:", {name: round(share, 2) for name, share in shares[-1].items()}, file=sys.stderr)
     print(f"Simulated: true streams, in % of the oracle's. It took {time.process_time():.0f} s of CPU.")
     print(f"{'seed':24}", *(f"{seed:6}" for seed in seeds), "  mean")
     for name in shares[0]:

@@ -76,7 +76,7 @@ def test_its_broker_properties_its_commands_and_its_health_checks_work(java, tmp
         return subprocess.run([sys.executable, *check], env={}, capture_output=True).returncode == 0
 
     properties = {key[len("KAFKA_") :].lower().replace("_", "."): text for key, text in environment("kafka").items()}
-    outside = f"127.0.0.1:{ports['9092']}", tmp_path, ROOT / "examples/live.toml"
+    outside = f"127.0.0.1:{ports['9092']}", tmp_path, ROOT / SERVICES["worker"]["volumes"][0].split(":")[0]
     with (
         Broker(tmp_path, properties=properties | {"log.dirs": tmp_path / "data"}),
         Namespace(*outside, {}, name="longplay") as space,
@@ -87,7 +87,9 @@ def test_its_broker_properties_its_commands_and_its_health_checks_work(java, tmp
         space.wait(lambda: healthy("server"), "the server")
         up("traffic")
         space.wait(lambda: healthy("worker") and list(space.read("stream-ends")), "simulated plays")
-        assert {json.loads(value)["policy"] for _, value in space.read("impressions")} == {"explorer"}
+        pages = [json.loads(value) for _, value in space.read("impressions")]
+        assert {page["policy"] for page in pages} == {"on_ranker"}
+        assert {tuple(len(shelf["items"]) for shelf in page["shelves"]) for page in pages} == {(8, 8, 8)}
 
         # An impression of almost a window ago spares the test a minute's wait for a reward.
         space.send("impressions", [impression("a", time=int(time.time() * 1000) - 60_000)])

@@ -35,25 +35,50 @@ def test_on_the_wall_clock_it_sends_uniform_choices_now_and_no_faster_than_its_r
     assert all(started_s <= end["time"] / 1000 <= time.time() for end in ends)
 
 
-def test_home_sends_its_catalogue_by_id_and_whole_shelves_from_its_ranker(namespace):
+def cards_of(pages):
+    return {f"{page['id']}-{card}" for page in pages for card in range(1, 25)}
+
+
+def test_home_sends_its_catalogue_by_id_and_whole_pages_from_its_ranker(namespace):
     space = namespace().create()
-    space.do("simulate", "--world", "home", "--impressions", 100, "--rate", 400)
-    shown = events(space, "impressions")
-    assert sorted(each["position"] for each in shown) == sorted([*range(1, 9)] * 13)
+    space.do("simulate", "--world", "home", "--impressions", 300, "--rate", 1200)
+    pages = events(space, "impressions")
+    assert [[len(shelf["items"]) for shelf in page["shelves"]] for page in pages] == [[8, 8, 8]] * 13
     items = {key.decode(): json.loads(value) for key, value in space.read("items")}
     users = {key.decode(): json.loads(value) for key, value in space.read("users")}
-    for each in shown:
-        assert users[each["user"]]["user"] == each["user"]
-        assert all(items[candidate["id"]]["item"] == candidate["id"] for candidate in each["candidates"])
-    assert set() < {end["impression"] for end in events(space, "stream-ends")} < {each["id"] for each in shown}
+    for page in pages:
+        assert users[page["user"]]["user"] == page["user"]
+        assert all(items[each["id"]]["item"] == each["id"] for shelf in page["shelves"] for each in shelf["candidates"])
+    assert set() < {end["impression"] for end in events(space, "stream-ends")} < cards_of(pages)
 
 
-def test_a_server_fills_the_shelves_of_home_and_only_what_it_shows_is_played(namespace):
+def test_a_server_fills_the_pages_of_home_and_only_what_is_scrolled_to_is_played(namespace):
     space = namespace().create()
     server = space.server()
     server.wait_until_ready()
-    space.do("simulate", "--world", "home", "--server", server.url, "--impressions", 400, "--rate", 400)
-    space.wait(lambda: len(events(space, "impressions")) == 400, "the server's impressions")
-    shown = {each["id"]: each for each in events(space, "impressions")}
-    assert all(each["propensity"] == pytest.approx(1 / (31 - each["position"])) for each in shown.values())
-    assert set() < {end["impression"] for end in events(space, "stream-ends")} < set(shown)
+    space.do("simulate", "--world", "home", "--server", server.url, "--impressions", 1200, "--rate", 1200)
+    space.wait(lambda: len(events(space, "impressions")) == 50, "the server's pages")
+    pages = events(space, "impressions")
+    tops = [page["shelves"][0] for page in pages]
+    assert 0 < sum("pin" in shelf for shelf in tops) < 50
+    for shelf in tops:  # with no worker the server has no catalogue, and so knows of no artist
+        assert "pin" in shelf or shelf["propensities"] == pytest.approx([1 / left for left in range(30, 22, -1)])
+    played = {end["impression"] for end in events(space, "stream-ends")}
+    unseen = {id for _, value in space.read("stream-ends") for id in json.loads(value).get("unseen", [])}
+    assert set() < unseen < cards_of(pages)
+    assert set() < played < cards_of(pages) - unseen
+
+
+def test_home_waits_until_its_catalogue_has_reached_a_running_server_which_then_keeps_the_limit(namespace):
+    space = namespace('join = {window = "3s", grace = "3s"}\nlearn = {snapshot_every = "2s", delay = "6s"}').create()
+    space.worker()
+    server = space.server().wait_until_ready()
+    limited = {"name": "top", "slots": 1, "candidates": ["p0"], "max_per": {"artist": 1}}
+    request = json.dumps({"user": "u0", "log": False, "shelves": [limited]}).encode()
+    space.wait(lambda: server.get("/v1/page", request)[0] == 400, "a server that knows the catalogue to be empty")
+    done = space.do("simulate", "--world", "home", "--server", server.url, "--impressions", 480, "--rate", 1200)
+    assert done.stderr.count("Waiting for the catalogue") == 1
+    space.wait(lambda: len(events(space, "impressions")) == 20, "the server's pages")
+    artists = {key.decode(): json.loads(value)["features"]["artist"] for key, value in space.read("items")}
+    shelves = [shelf for page in events(space, "impressions") if not page.get("behind") for shelf in page["shelves"]]
+    assert {len({artists[item] for item in shelf["items"]}) for shelf in shelves} == {8}

@@ -24,7 +24,7 @@ World = Annotated[
     Literal["music", "flat", "drift", "bait", "home"],
     typer.Option(
         help="In bait streams and saves pull apart, in flat no groups differ, and in drift tastes change."
-        " home has shelves from a team's own ranker, and sends ids and a catalogue."
+        " home has whole pages from a team's own ranker, and sends ids and a catalogue."
     ),
 ]
 Days = Annotated[

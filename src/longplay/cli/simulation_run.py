@@ -47,16 +47,18 @@ impressions that rests on. "satisfied" is the simulation's hidden truth, which
 no policy sees. No winner is built in.
 """
 _HOME_LEGEND = """
-A home page shows shelves of 8 playlists from 30. The team's own ranker fills
-them, from counts that reach back before the log. The team sends longplay only
+A home page has three shelves of 8 playlists from 30. No playlist is on it twice,
+no artist is on a shelf twice, and some pages have a pin. The team's own ranker
+fills it, from counts that reach back before the log. The team sends longplay only
 ids, that ranker's scores, and a catalogue. Three untuned policies learn from it:
   no_history  It knows the catalogue, but not what each user has played.
   default     It also remembers each user's plays.
   on_ranker   It starts from the ranker's score, and learns what to add to it.
-The table has the streams of 30 s that each one would earn in the second half of
-the log, with no exploration. Only a simulation knows these, and its oracle knows
-every taste. The log has no propensities, so the dashboard has no estimates. For
-those, and a verdict on a goal: longplay demo --world bait
+The table has the streams of 30 s that each one's pages would earn in the second
+half of the log, with no exploration, and the small artists' share of the cards
+that are scrolled to. Only a simulation knows these, and its oracle knows every
+taste. The log has no propensities, so the dashboard has no estimates. For those,
+and a verdict on a goal: longplay demo --world bait
 """
 
 
@@ -115,13 +117,15 @@ def run_home_demo(
                 earnings.add(ranking)
             done += step.impressions
             progress(done)
-    streams = earnings.streams_a_shelf()
+    streams = earnings.streams_a_page()
+    exposure = earnings.exposure()
     if json:
-        print(as_json(msgspec.to_builtins(trial.pipeline.summary()) | {"true_streams": streams}))
+        truth = {"true_streams": streams, "true_exposure": exposure}
+        print(as_json(msgspec.to_builtins(trial.pipeline.summary()) | truth))
     elif streams:
-        rows = [("simulated truth", "streams a shelf", "of the oracle's")]
+        rows = [("simulated truth", "streams a page", "of the oracle's", "small artists")]
         for name, each in sorted(streams.items(), key=lambda item: -item[1]):
-            rows.append((name, f"{each:.3f}", f"{each / streams[ORACLE]:.1%}"))
+            rows.append((name, f"{each:.3f}", f"{each / streams[ORACLE]:.1%}", f"{exposure[name]:.1%}"))
         show_table(rows)
     else:
         say("No visit came in the second half of the time, so nothing was judged. Raise --impressions or --days.")
@@ -209,7 +213,7 @@ def _log_batches(
 ) -> Iterator[tuple[int, Events]]:
     """Yields the events of a simulated log in batches, each with the number of impressions that were served."""
     if isinstance(traffic, HomeTraffic):
-        return ((shelves.places.size, events) for shelves, events in traffic.log(impressions, span_ms))
+        return ((pages.places.size, events) for pages, events in traffic.log(impressions, span_ms))
     return ((len(step.chosen), step.events) for step in Loop(plan, traffic, policy).run(impressions, span_ms))
 
 

@@ -6,7 +6,8 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
+from http import HTTPStatus
+from typing import NamedTuple, TypeVar
 
 import aiohttp
 import msgspec
@@ -16,12 +17,13 @@ from longplay.bandit.exploration import Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.pages import PageAnswer
 from longplay.schemas.records import CATALOGUE_FORMS, Form
 from longplay.schemas.rollout import Assignment, share_text
 from longplay.schemas.times import LAST_MS
 from longplay.serving.decide import Decision, decide
 from longplay.simulation.home.traffic import HomeTraffic
-from longplay.simulation.home.world import SLOTS
+from longplay.simulation.home.world import CARDS
 from longplay.simulation.traffic import Events, Playing, Traffic
 from longplay.streams.namespace.topic_checks import inspect_topics, raise_errors
 from longplay.streams.namespace.topics import Topics
@@ -32,6 +34,11 @@ from longplay.validation.requests import validate_request
 
 _TICK_S = 0.05
 _MAX_IMPRESSIONS_PER_TICK = 2000
+_RETRY_S = 0.5
+_CATALOGUE_TRANSIT_S = 120
+"""This is ample for a worker to pass a record of the catalogue on to the servers."""
+
+_Answer = TypeVar("_Answer")
 
 
 class Pace(NamedTuple):
@@ -54,6 +61,14 @@ class _ShownItem(msgspec.Struct):
 
 class _ServerReply(msgspec.Struct):
     impressions: list[_ShownItem]
+
+
+class _Refusal(msgspec.Struct):
+    message: str
+
+
+class _Refused(LongplayError):
+    """The server found fault with a request."""
 
 
 def simulate_live(
@@ -96,6 +111,8 @@ class _LiveTraffic:
         self._producer = producer
         self._server = server
         self._token = plan.settings.serve.token
+        self._catalogue_wait_s = (plan.settings.join.grace + plan.settings.learn.delay) / 1000 + _CATALOGUE_TRANSIT_S
+        self._has_waited = False
         self._playing = Playing()
         self._unsent: dict[str, list[OutgoingRecord]] = {topic: [] for topic in topics.inputs}
         self._flushes = 0
@@ -128,36 +145,38 @@ class _LiveTraffic:
         return done
 
     async def _show(self, session: aiohttp.ClientSession, impressions: int, now_ms: int, age: float) -> int:
-        """Shows at least so many impressions, and returns how many. A shelf is shown whole."""
+        """Shows at least so many impressions, and returns how many. A page is shown whole."""
         if isinstance(self._traffic, HomeTraffic):
-            shelves = math.ceil(impressions / SLOTS)
-            await self._show_shelves(session, self._traffic, shelves, now_ms, age)
-            return shelves * SLOTS
+            pages = math.ceil(impressions / CARDS)
+            await self._show_pages(session, self._traffic, pages, now_ms, age)
+            return pages * CARDS
         visits = self._traffic.visits(np.full(impressions, now_ms), np.full(impressions, age))
         requests = self._traffic.requests(visits)
         if self._server:
-            shown = [slots[0] for slots in await self._ask_all(session, requests)]
+            shown = await asyncio.gather(*(self._ask_for_decision(session, request) for request in requests))
+            self._follow_rollout(shown[-1])
         else:
             shown = self._decide_uniformly(requests, now_ms)
         ids = [each.id for each in shown]
         self._playing.start(self._traffic.stream_ends(visits, ids, [each.item for each in shown]))
         return impressions
 
-    async def _show_shelves(
+    async def _show_pages(
         self, session: aiohttp.ClientSession, traffic: HomeTraffic, count: int, now_ms: int, age: float
     ) -> None:
-        """Sends what is new in the catalogue. Then the server fills the shelves or, with none, the team's ranker."""
+        """Sends what is new in the catalogue. Then the server fills the pages or, with none, the team's ranker."""
         await self._send_catalogue(traffic.catalogue(now_ms, age))
-        time_ms = np.full(count, now_ms)
+        offers = traffic.offers(np.full(count, now_ms), age)
         if not self._server:
-            for form, value in traffic.events(traffic.serve(time_ms, age), self._playing):
+            pages = traffic.by_ranker(offers)
+            for form, value in traffic.events(pages, traffic.records(pages), self._playing):
                 self._send(form, value)
             return
-        visits = traffic.visits(time_ms, age)
-        shelves = await self._ask_all(session, traffic.requests(visits))
-        places = traffic.places(visits, [[slot.item for slot in shelf] for shelf in shelves])
-        for shelf, listen_s in zip(shelves, traffic.listen(visits, places), strict=True):
-            self._playing.start(traffic.stream_ends(now_ms, [slot.id for slot in shelf], listen_s))
+        answers = await asyncio.gather(*(self._ask_for_page(session, request) for request in traffic.requests(offers)))
+        shown_ms = int(time.time() * 1000)
+        pages = traffic.show(offers, traffic.places(offers, answers))
+        for row in range(count):
+            self._playing.start(traffic.reports(pages, row, shown_ms))
 
     async def _send_catalogue(self, events: Events) -> None:
         """Writes each record under its id, and to that key's partition, since these topics are compacted."""
@@ -197,17 +216,33 @@ class _LiveTraffic:
         else:
             self._say(f"The rollout is over, and every user gets {shown.policy}. `longplay status` has its results.")
 
-    async def _ask_all(self, session: aiohttp.ClientSession, requests: list[bytes]) -> list[list[_ShownItem]]:
-        """Returns the slots of each request's answer."""
-        answers = await asyncio.gather(*(self._ask(session, request) for request in requests))
-        self._follow_rollout(answers[-1][0])
-        return answers
+    async def _ask_for_decision(self, session: aiohttp.ClientSession, request: bytes) -> _ShownItem:
+        reply = await self._ask(session, "/v1/decide", request, _ServerReply)
+        return reply.impressions[0]
 
-    async def _ask(self, session: aiohttp.ClientSession, request: bytes) -> list[_ShownItem]:
-        url = f"{self._server}".rstrip("/") + "/v1/decide"
+    async def _ask_for_page(self, session: aiohttp.ClientSession, request: bytes) -> PageAnswer:
+        """A server refuses a limit on the artist until the catalogue has reached it, so this waits for that."""
+        until_s = time.monotonic() + self._catalogue_wait_s
+        while True:
+            try:
+                return await self._ask(session, "/v1/page", request, PageAnswer)
+            except _Refused as refused:
+                if "max_per" not in str(refused) or time.monotonic() > until_s:
+                    raise
+            if not self._has_waited:
+                self._has_waited = True
+                self._say("Waiting for the catalogue to reach the server.")
+            await asyncio.sleep(_RETRY_S)
+
+    async def _ask(self, session: aiohttp.ClientSession, route: str, request: bytes, answer: type[_Answer]) -> _Answer:
+        url = f"{self._server}".rstrip("/") + route
         try:
-            async with session.post(url, data=request, raise_for_status=True, allow_redirects=False) as response:
-                return msgspec.json.decode(await response.read(), type=_ServerReply).impressions
+            async with session.post(url, data=request, allow_redirects=False) as response:
+                if response.status == HTTPStatus.BAD_REQUEST:
+                    refusal = msgspec.json.decode(await response.read(), type=_Refusal)
+                    raise _Refused(f"The server refused a request to {route}. {refusal.message}")
+                response.raise_for_status()
+                return msgspec.json.decode(await response.read(), type=answer)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             cause = f"status {error.status}" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
             raise LongplayError(

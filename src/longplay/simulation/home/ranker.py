@@ -2,11 +2,22 @@
 
 import numpy as np
 
-from longplay.schemas.columns import Array, Floats, Ints
-from longplay.simulation.home.world import GENRES, LOOKED_AT, PLAYLISTS, USERS, HomeVisits
+from longplay.schemas.columns import Floats, Ints
+from longplay.simulation.home.world import (
+    CANDIDATES,
+    GENRES,
+    LOOKED_AT,
+    PLAYLISTS,
+    STREAM_S,
+    USERS,
+    HomeVisits,
+    Listening,
+)
 
 _PRIOR_LOOKS = 20
 _PRIOR_RATE = 0.1
+_TIE_BREAKS = 1e-5 * np.arange(CANDIDATES)
+"""With these no scores of a shelf are equal, so whoever ranks by them makes the same page."""
 
 
 class Ranker:
@@ -27,14 +38,17 @@ class Ranker:
         rate = (self._streams + _PRIOR_LOOKS * _PRIOR_RATE) / (self._looks + _PRIOR_LOOKS)
         by_genre = self._genre_streams[visits.users] + 0.5
         genre_shares = by_genre / by_genre.sum(1, keepdims=True)
-        genre_share = np.take_along_axis(genre_shares, self._genre[visits.candidates], 1)
-        repeats = self._repeats[visits.users[:, None], visits.candidates]
+        visit = np.arange(len(visits))[:, None, None]
+        genre_share = genre_shares[visit, self._genre[visits.candidates]]
+        repeats = self._repeats[visits.users[visit], visits.candidates]
         scores: Floats = np.log(rate[visits.candidates]) + 0.5 * np.log(genre_share) + np.log1p(repeats)
-        return scores.round(3)
+        return (scores.round(3) - _TIE_BREAKS).round(5)
 
-    def count(self, users: Ints, shown: Ints, is_streamed: Array) -> None:
-        """Adds some shelves to the counts. `shown` has a row of playlists for each."""
-        np.add.at(self._looks, shown, np.broadcast_to(LOOKED_AT, shown.shape))
+    def count(self, users: Ints, shown: Ints, listening: Listening) -> None:
+        """Adds the shelves that were scrolled to. `shown` has the playlists by visit, shelf and slot."""
+        is_streamed = listening.listen_s >= STREAM_S
+        user = users[:, None, None]
+        np.add.at(self._looks, shown, listening.is_seen[:, :, None] * LOOKED_AT)
         np.add.at(self._streams, shown, is_streamed)
-        np.add.at(self._genre_streams, (users[:, None], self._genre[shown]), is_streamed)
-        np.add.at(self._repeats, (users[:, None], shown), is_streamed)
+        np.add.at(self._genre_streams, (user, self._genre[shown]), is_streamed)
+        np.add.at(self._repeats, (user, shown), is_streamed)

@@ -1,25 +1,30 @@
-"""The world `home` as events: catalogue records, shelves that name their candidates by id, and stream ends."""
+"""The world `home` as events: catalogue records, pages whose candidates are ids, and what the player reports."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.columns import Columns, Floats, Ints
+from longplay.schemas.pages import PageAnswer, card_ids
 from longplay.schemas.records import Form
 from longplay.schemas.times import LAST_MS
 from longplay.simulation.home.ranker import Ranker
 from longplay.simulation.home.world import (
     AGES,
+    CARDS,
     COUNTRIES,
     GENRES,
+    MAX_PER_ARTIST,
+    PINNED_SLOT,
     PLAYLISTS,
+    SHELVES,
     SLOTS,
-    STREAM_S,
     Home,
     HomeVisits,
-    best_first,
+    Listening,
+    on_page,
 )
 from longplay.simulation.traffic import START_MS, Events, PendingEnd, Playing
 
@@ -27,41 +32,49 @@ SCORE = "production"
 """The name of the ranker's score on each candidate."""
 
 _HOUR_MS = 3_600_000
-_MAX_VISITS_PER_BATCH = 500
+_MAX_VISITS_PER_BATCH = 200
 _EARLIER_BATCHES = 100
-_EARLIER_VISITS_PER_BATCH = 100
+_EARLIER_VISITS_PER_BATCH = 33
+_LEAVES_AFTER_MS = 20_000
+"""The player reports the cards that were not scrolled to when the listener leaves the page."""
 
 _encode = msgspec.json.Encoder().encode
 
 
-class _ShelfRequest(msgspec.Struct):
-    id: str
-    user: str
-    slots: int
-    candidates: msgspec.Raw
+class PageOffers(Columns):
+    """A batch of visits, with what the team knows of each before its page is filled."""
 
-
-class Shelves(NamedTuple):
-    """A batch of visits that the team's ranker has served."""
-
+    number: Ints
+    """It makes the page's id."""
+    age: Floats
+    """The share of the world's life that had passed before the visit's batch."""
     visits: HomeVisits
     scores: Floats
     """The ranker's score of each candidate."""
     popularity: Floats
+
+
+class ShownPages(Columns):
+    """A batch of visits that have been served."""
+
+    offers: PageOffers
     places: Ints
-    """The place of each slot's playlist among its visit's candidates."""
-    listen_s: Floats
-    """The seconds of listening to each slot."""
-    age: float
-    """The share of the world's life that had passed before these visits."""
+    """The place of each card's playlist among its shelf's candidates, by visit, shelf and slot."""
+    listening: Listening
 
     @property
-    def shown(self) -> Ints:
-        return np.take_along_axis(self.visits.candidates, self.places, 1)
+    def playlists(self) -> Ints:
+        return on_page(self.offers.visits.candidates, self.places)
+
+    def by_period(self, period_ms: int) -> list["ShownPages"]:
+        """Splits the batch wherever a period of this length ends."""
+        time_ms = self.offers.visits.time_ms
+        starts = np.flatnonzero(np.diff(time_ms // period_ms)) + 1
+        return [self[rows] for rows in np.split(np.arange(len(time_ms)), starts)]
 
 
 class HomeTraffic:
-    """The traffic of a service that had 10,000 visits before its log begins, so habits and the ranker's counts exist.
+    """The traffic of a service that had 3,300 visits before its log begins, so habits and the ranker's counts exist.
 
     The visits of one batch see the same habits and counts. `speed` shortens the plays.
     """
@@ -70,86 +83,116 @@ class HomeTraffic:
         self.world = Home(seed)
         self.speed = speed
         self.prefix = f"s{seed}"
-        """The ids of its decisions start with this prefix."""
+        """The ids of its pages start with this prefix."""
         self.playlists = [f"p{n}" for n in range(PLAYLISTS)]
         self._numbers = {id: n for n, id in enumerate(self.playlists)}
         self._ranker = Ranker(self.world.genre)
         self._visiting = np.random.default_rng([seed, 12])
         self._listening = np.random.default_rng([seed, 13])
-        self._decisions_made = 0
+        self._visits_made = 0
         self._playlists_sent = 0
         for _ in range(_EARLIER_BATCHES):
-            self.serve(np.zeros(_EARLIER_VISITS_PER_BATCH, np.int64), age=0)
+            self.by_ranker(self.offers(np.zeros(_EARLIER_VISITS_PER_BATCH, np.int64), age=0))
+        self._visits_made = 0
 
-    def run(self, impressions: int, span_ms: int) -> Iterator[Shelves]:
-        """Serves whole shelves of at least so many impressions, an hour at a time. No two are shown at one time."""
-        count = -(-impressions // SLOTS)
+    def arrivals(self, impressions: int, span_ms: int) -> Iterator[PageOffers]:
+        """Yields the visits for whole pages of at least so many cards, an hour at a time. No two come at one time."""
+        count = -(-impressions // CARDS)
         time_ms = START_MS + np.sort(self._visiting.integers(0, max(span_ms - count, 1), count)) + np.arange(count)
         start = 0
         while start < count:
             hour_ms = time_ms[start] // _HOUR_MS * _HOUR_MS
             stop = min(int(np.searchsorted(time_ms, hour_ms + _HOUR_MS)), start + _MAX_VISITS_PER_BATCH)
-            yield self.serve(time_ms[start:stop], age=float(time_ms[start] - START_MS) / span_ms)
+            yield self.offers(time_ms[start:stop], age=float(time_ms[start] - START_MS) / span_ms)
             start = stop
 
-    def log(self, impressions: int, span_ms: int) -> Iterator[tuple[Shelves, Events]]:
-        """Yields the shelves of `run`, with the events up to the last of them. The last batch ends every play."""
+    def run(self, impressions: int, span_ms: int) -> Iterator[ShownPages]:
+        """Serves all `arrivals` by the team's ranker."""
+        return map(self.by_ranker, self.arrivals(impressions, span_ms))
+
+    def log(self, impressions: int, span_ms: int, period_ms: int = _HOUR_MS) -> Iterator[tuple[ShownPages, Events]]:
+        """Yields the pages of `run`, with the events up to the last of them. The last batch ends every play.
+
+        No batch is longer than `period_ms`, which changes no event.
+        """
         playing = Playing()
         shown = 0
-        for shelves in self.run(impressions, span_ms):
-            events = self.catalogue(int(shelves.visits.time_ms[0]), shelves.age) + self.events(shelves, playing)
-            shown += shelves.places.size
-            if shown >= impressions:
-                events += playing.ends_before(LAST_MS)
-            yield shelves, events
+        last_visit_ms = START_MS
+        for batch in self.run(impressions, span_ms):
+            for pages in batch.by_period(period_ms):
+                # However short or sparse the log, a playlist's record is in effect before the playlist is offered.
+                events = self.catalogue(last_visit_ms, float(pages.offers.age[0]) + 2 * _HOUR_MS / span_ms)
+                last_visit_ms = int(pages.offers.visits.time_ms[-1])
+                events += self.events(pages, self.records(pages), playing)
+                shown += pages.places.size
+                if shown >= impressions:
+                    events += playing.ends_before(LAST_MS)
+                yield pages, events
 
-    def serve(self, time_ms: Ints, age: float) -> Shelves:
-        """Draws a visit for each time, and fills its shelf by the team's ranker."""
-        visits = self.visits(time_ms, age)
-        scores = self._ranker.scores(visits)
-        popularity = self._ranker.popularity(visits)
-        places = best_first(scores)
-        listen_s = self.listen(visits, places)
-        return Shelves(visits=visits, scores=scores, popularity=popularity, places=places, listen_s=listen_s, age=age)
+    def offers(self, time_ms: Ints, age: float) -> PageOffers:
+        """Draws a visit for each time."""
+        visits = self.world.visits(self._visiting, time_ms, age)
+        first = self._visits_made
+        self._visits_made += len(visits)
+        return PageOffers(
+            number=np.arange(first, self._visits_made),
+            age=np.full(len(visits), age),
+            visits=visits,
+            scores=self._ranker.scores(visits),
+            popularity=self._ranker.popularity(visits),
+        )
 
-    def visits(self, time_ms: Ints, age: float) -> HomeVisits:
-        return self.world.visits(self._visiting, time_ms, age)
+    def by_ranker(self, offers: PageOffers) -> ShownPages:
+        return self.show(offers, offers.visits.best_pages(offers.scores))
 
-    def requests(self, visits: HomeVisits) -> list[bytes]:
-        """Returns each visit's request for a shelf, in JSON, for a server that decides in place of the ranker."""
-        return [_encode(request) for request in self._requests(visits, self._ranker.scores(visits))]
+    def show(self, offers: PageOffers, places: Ints) -> ShownPages:
+        """Shows the pages. What the listeners play changes their habits, and the ranker's counts."""
+        visits = offers.visits
+        listening = self.world.listen(self._listening, visits, places)
+        self._ranker.count(visits.users, on_page(visits.candidates, places), listening)
+        return ShownPages(offers=offers, places=places, listening=listening)
 
-    def places(self, visits: HomeVisits, items: list[list[str]]) -> Ints:
-        """Returns the place of each shelf's items among its visit's candidates."""
-        shown = np.array([[self._numbers[item] for item in shelf] for shelf in items])
-        return np.asarray((visits.candidates[:, None, :] == shown[:, :, None]).argmax(2))
+    def requests(self, offers: PageOffers) -> list[bytes]:
+        """Returns each visit's request for a page, in JSON, for a policy that decides in place of the ranker."""
+        return list(map(_encode, self._requests(offers)))
 
-    def listen(self, visits: HomeVisits, places: Ints) -> Floats:
-        listen_s = self.world.listen(self._listening, visits, places)
-        self._ranker.count(visits.users, np.take_along_axis(visits.candidates, places, 1), listen_s >= STREAM_S)
-        return listen_s
+    def places(self, offers: PageOffers, answers: Sequence[PageAnswer]) -> Ints:
+        """Returns the place of each card of the answers to `requests` among its shelf's candidates."""
+        shown = np.array(
+            [[[self._numbers[card.item] for card in shelf.items] for shelf in answer.shelves] for answer in answers]
+        )
+        return np.asarray((offers.visits.candidates[:, :, None, :] == shown[..., None]).argmax(3))
 
-    def events(self, shelves: Shelves, playing: Playing) -> Events:
-        """Returns the impressions of these shelves, and the stream ends before the last. `playing` keeps later ones."""
-        visits = shelves.visits
+    def records(self, pages: ShownPages) -> list[bytes]:
+        """Returns each page as the team's ranker logs it, which is with no propensities."""
+        records = []
+        times_ms = pages.offers.visits.time_ms.tolist()
+        for page, time_ms, shown in zip(self._requests(pages.offers), times_ms, pages.playlists.tolist(), strict=True):
+            for shelf, playlists in zip(page["shelves"], shown, strict=True):
+                shelf["items"] = [self.playlists[playlist] for playlist in playlists]
+            records.append(_encode({"id": page["id"], "time": time_ms} | page))
+        return records
+
+    def events(self, pages: ShownPages, records: Sequence[bytes], playing: Playing) -> Events:
+        """Returns the pages' records, and what the player reports before the last. `playing` keeps later reports."""
         events: Events = []
-        rows = zip(visits.time_ms.tolist(), self._requests(visits, shelves.scores), shelves.shown.tolist(), strict=True)
-        for (time_ms, request, shown), listen_s in zip(rows, shelves.listen_s, strict=True):
+        for row, (time_ms, record) in enumerate(zip(pages.offers.visits.time_ms.tolist(), records, strict=True)):
             events += playing.ends_before(time_ms)
-            ids = [f"{request.id}-{position}" for position in range(1, SLOTS + 1)]
-            for position, (id, playlist) in enumerate(zip(ids, shown, strict=True), 1):
-                impression = {
-                    "id": id,
-                    "time": time_ms,
-                    "user": request.user,
-                    "item": self.playlists[playlist],
-                    "position": position,
-                    "decision": request.id,
-                    "candidates": request.candidates,
-                }
-                events.append((Form.IMPRESSION, _encode(impression)))
-            playing.start(self.stream_ends(time_ms, ids, listen_s))
+            events.append((Form.IMPRESSION, record))
+            playing.start(self.reports(pages, row, time_ms))
         return events
+
+    def reports(self, pages: ShownPages, row: int, time_ms: int) -> Iterator[PendingEnd]:
+        """Yields the stream ends of one page that was shown at this time, and its cards that were not scrolled to."""
+        cards = card_ids(self._page_id(pages.offers.number[row]), 1, CARDS)
+        listen_s = pages.listening.listen_s[row].ravel()
+        for card in np.flatnonzero(listen_s).tolist():
+            played_ms = int(1000 * listen_s[card] / self.speed) + 1
+            end = {"id": 0, "impression": cards[card], "time": time_ms + played_ms, "ms_played": played_ms}
+            yield PendingEnd(time_ms + played_ms, _encode(end))
+        if unseen := cards[pages.listening.shelves_seen[row] * SLOTS :]:
+            left_ms = time_ms + int(_LEAVES_AFTER_MS / self.speed) + 1
+            yield PendingEnd(left_ms, _encode({"time": left_ms, "unseen": unseen}))
 
     def catalogue(self, now_ms: int, age: float) -> Events:
         """Returns the records that have not been sent. A playlist's record comes a little before its release."""
@@ -165,27 +208,28 @@ class HomeTraffic:
             features = {
                 "genre": GENRES[world.genre[n]],
                 "artist": f"a{world.artist[n]}",
+                "artist_size": "small" if world.is_small[n] else "large",
                 "tracks": int(world.tracks[n]),
             }
             events.append((Form.ITEM, _encode({"item": self.playlists[n], "time": now_ms, "features": features})))
         self._playlists_sent = announced
         return events
 
-    def stream_ends(self, time_ms: int, impressions: list[str], listen_s: Floats) -> Iterator[PendingEnd]:
-        """Yields the stream ends of one shelf."""
-        for slot in np.flatnonzero(listen_s).tolist():
-            played_ms = int(1000 * listen_s[slot] / self.speed) + 1
-            end = {"id": 0, "impression": impressions[slot], "time": time_ms + played_ms, "ms_played": played_ms}
-            yield PendingEnd(time_ms + played_ms, _encode(end))
+    def _page_id(self, number: int) -> str:
+        return f"{self.prefix}-{number}"
 
-    def _requests(self, visits: HomeVisits, scores: Floats) -> Iterator[_ShelfRequest]:
-        for user, playlists, row in zip(
-            visits.users.tolist(), visits.candidates.tolist(), scores.tolist(), strict=True
-        ):
-            candidates = [
-                {"id": self.playlists[playlist], "scores": {SCORE: score}}
-                for playlist, score in zip(playlists, row, strict=True)
-            ]
-            id = f"{self.prefix}-{self._decisions_made}"
-            self._decisions_made += 1
-            yield _ShelfRequest(id=id, user=f"u{user}", slots=SLOTS, candidates=msgspec.Raw(_encode(candidates)))
+    def _requests(self, offers: PageOffers) -> Iterator[dict[str, Any]]:
+        visits = offers.visits
+        for row, pinned in enumerate(visits.pinned.tolist()):
+            of_shelves = zip(SHELVES, visits.candidates[row].tolist(), offers.scores[row].tolist(), strict=True)
+            shelves = [self._shelf(name, playlists, scores) for name, playlists, scores in of_shelves]
+            if pinned >= 0:
+                shelves[0]["pin"] = {self.playlists[visits.candidates[row, 0, pinned]]: PINNED_SLOT}
+            yield {"id": self._page_id(offers.number[row]), "user": f"u{visits.users[row]}", "shelves": shelves}
+
+    def _shelf(self, name: str, playlists: list[int], scores: list[float]) -> dict[str, Any]:
+        candidates = [
+            {"id": self.playlists[playlist], "scores": {SCORE: score}}
+            for playlist, score in zip(playlists, scores, strict=True)
+        ]
+        return {"name": name, "slots": SLOTS, "max_per": {"artist": MAX_PER_ARTIST}, "candidates": candidates}

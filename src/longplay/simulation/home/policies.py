@@ -1,0 +1,49 @@
+"""Lets a plan's policies fill pages in this process, just as a server would."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from longplay.agents.embedded.pipeline import Pipeline
+from longplay.bandit.exploration import EpsilonGreedy
+from longplay.bandit.snapshot import Snapshot
+from longplay.config.plan import Plan
+from longplay.serving.pages import DecidedPage, Known, decide_page
+from longplay.stages.processor import Output
+from longplay.validation.page_requests import CheckedPageRequest
+
+
+class PagePolicies:
+    """This follows a pipeline's snapshots, and decides with the snapshot, catalogue and history of a page's time.
+
+    Pages must come in order of time, and the pipeline's watermark must be at that time or at most a window later.
+    """
+
+    def __init__(self, plan: Plan, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._snapshots = {name: deque([Snapshot.unlearned(name, each.rule)]) for name, each in plan.policies.items()}
+        """Each policy's snapshot in effect, followed by those that are not in effect yet."""
+
+    def follow(self, outputs: Iterable[Output]) -> None:
+        for output in outputs:
+            for snapshot, _ in output.snapshots:
+                self._snapshots[snapshot.policy].append(snapshot)
+
+    def advance(self, time_ms: int) -> None:
+        """Drops the snapshots that have been replaced by then."""
+        for snapshots in self._snapshots.values():
+            while len(snapshots) > 1 and snapshots[1].effective_ms <= time_ms:
+                snapshots.popleft()
+
+    def decide(self, policy: str, request: CheckedPageRequest, time_ms: int, explores: bool = True) -> DecidedPage:
+        self.advance(time_ms)
+        snapshot = self._snapshots[policy][0]
+        if not explores:
+            greedy = structs.replace(snapshot.rule, explore=EpsilonGreedy(epsilon=0), floor=0)
+            snapshot = structs.replace(snapshot, rule=greedy)
+        store = self._pipeline.feature_store
+        known = Known(
+            time_ms=time_ms, snapshot=snapshot, key=self._pipeline.key, store=store, is_behind=not store.has_catalogue
+        )
+        return decide_page(request, known)
