@@ -73,12 +73,24 @@ def test_home_waits_until_its_catalogue_has_reached_a_running_server_which_then_
     space = namespace('join = {window = "3s", grace = "3s"}\nlearn = {snapshot_every = "2s", delay = "6s"}').create()
     space.worker()
     server = space.server().wait_until_ready()
-    limited = {"name": "top", "slots": 1, "candidates": ["p0"], "max_per": {"artist": 1}}
-    request = json.dumps({"user": "u0", "log": False, "shelves": [limited]}).encode()
-    space.wait(lambda: server.get("/v1/page", request)[0] == 400, "a server that knows the catalogue to be empty")
-    done = space.do("simulate", "--world", "home", "--server", server.url, "--impressions", 480, "--rate", 1200)
-    assert done.stderr.count("Waiting for the catalogue") == 1
+
+    def two_of_an_artist(candidates):
+        limited = {"name": "top", "slots": 2, "candidates": candidates, "max_per": {"artist": 1}}
+        return server.get("/v1/page", json.dumps({"user": "u0", "log": False, "shelves": [limited]}).encode())
+
+    flags = "--world", "home", "--server", server.url, "--impressions", 480, "--rate", 1200
+    space.wait(lambda: two_of_an_artist(["p0"])[0] == 400, "a server that knows the catalogue to be empty")
+    assert space.do("simulate", *flags).stderr.count("Waiting for the catalogue") == 1
     space.wait(lambda: len(events(space, "impressions")) == 20, "the server's pages")
+
     artists = {key.decode(): json.loads(value)["features"]["artist"] for key, value in space.read("items")}
-    shelves = [shelf for page in events(space, "impressions") if not page.get("behind") for shelf in page["shelves"]]
+    same = [item for item, artist in artists.items() if artist == artists["p0"]]
+    assert len(same) > 1
+    space.wait(lambda: len(json.loads(two_of_an_artist(same)[1])["shelves"][0]["items"]) == 1, "the catalogue's effect")
+    first_run = {page["id"] for page in events(space, "impressions")}
+    assert "Waiting" not in space.do("simulate", *flags).stderr
+    space.wait(lambda: len(events(space, "impressions")) == 40, "the server's pages")
+    shelves = [
+        shelf for page in events(space, "impressions") if page["id"] not in first_run for shelf in page["shelves"]
+    ]
     assert {len({artists[item] for item in shelf["items"]}) for shelf in shelves} == {8}
