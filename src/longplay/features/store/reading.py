@@ -7,7 +7,7 @@ in, the newest first. The table keeps the arrays alive, and must not change duri
 
 import numpy as np
 
-from longplay.features.store.runs import MAX_NUMBER, NUMBER_BITS, REMOVED, SIZE_BITS
+from longplay.features.store.runs import MAX_NUMBER, NUMBER_BITS, REMOVED
 from longplay.kernels.compiling import inlined, kernel, number_at, prefetch_at
 from longplay.schemas.columns import Ints
 from longplay.schemas.lists import WORD_BYTES
@@ -137,18 +137,15 @@ def features_in_effect(directory: Ints, key: int, time_ms: int) -> tuple[int, in
     row, run = latest_row(directory, key, time_ms)
     if not row:
         return 0, 0
-    return directory[run, _CONTENT] + WORD_BYTES * (value_of(row) >> SIZE_BITS), number_of(row) - 1
+    return directory[run, _CONTENT] + WORD_BYTES * value_of(row), number_of(row) - 1
 
 
 @kernel
-def find_texts(directory: Ints, keys: Ints, time_ms: Ints, addresses: Ints, sizes: Ints) -> None:
-    """Fills in the address and the bytes of each key's text in the catalogue. Both stay 0 for a key that it lacks."""
+def find_texts(directory: Ints, keys: Ints, time_ms: Ints, addresses: Ints) -> None:
+    """Fills in the address of each key's short text in the catalogue, or 0 for a key that it lacks."""
     for n in range(len(keys)):
-        row, run = latest_row(directory, keys[n], time_ms[n])
-        if row:
-            features = number_of(row) - 1
-            addresses[n] = directory[run, _CONTENT] + WORD_BYTES * ((value_of(row) >> SIZE_BITS) + features)
-            sizes[n] = WORD_BYTES * (value_of(row) % 2**SIZE_BITS - features)
+        address, count = features_in_effect(directory, keys[n], time_ms[n])
+        addresses[n] = address + WORD_BYTES * count
 
 
 @kernel

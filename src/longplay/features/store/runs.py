@@ -15,8 +15,6 @@ NUMBER_BITS = 15
 MAX_NUMBER = (1 << NUMBER_BITS) - 1
 REMOVED = 0
 """The number of a row that ends all the earlier rows of its key."""
-SIZE_BITS = 16
-"""The value of a row that has content says where that starts, above how many words it has."""
 
 
 class TimedRows(NamedTuple):
@@ -27,9 +25,9 @@ class TimedRows(NamedTuple):
     number: Ints
     """The seconds of a play, or one more than a cluster's number or than the count of some features."""
     value: Ints
-    """The item of a play."""
+    """The item of a play. In a run, a row that has content says here where that starts."""
     content: WordLists | None = None
-    """The features of an item or a user, and then their text."""
+    """The features of an item or a user, and then their short text."""
 
     @classmethod
     def removing(cls, keys: Ints, time_ms: int, with_content: bool) -> Self:
@@ -110,7 +108,7 @@ class Run(Struct, dict=True):
         value = rows.value
         content = None
         if rows.content is not None:
-            value = rows.content.offsets[:-1] << SIZE_BITS | rows.content.sizes
+            value = rows.content.offsets[:-1]
             content = rows.content.words.view(np.int64).copy()
         stored = np.column_stack([rows.time_ms << NUMBER_BITS | rows.number, value])
         return cls(keys=keys, buckets=buckets, shift=shift, rows=stored, content=content)
@@ -133,7 +131,7 @@ class Run(Struct, dict=True):
         rows = _timed_rows(np.repeat(self.keys[:-1, 0], np.diff(self.keys[:, 1])), self.rows)
         if self.content is None:
             return rows
-        offsets = np.append(rows.value >> SIZE_BITS, len(self.content))
+        offsets = np.append(rows.value, len(self.content))
         return rows._replace(content=WordLists(words=self.content.view(np.uint64), offsets=offsets))
 
     def last_rows(self) -> TimedRows:

@@ -1,6 +1,5 @@
 """The feature store. One function of it serves training, evaluation and serving, so they cannot disagree."""
 
-import ctypes
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
@@ -130,12 +129,9 @@ class FeatureStore(Struct):
 def texts_in_effect(table: TimedTable, keys: Ints, time_ms: Ints) -> Categories[bytes]:
     """Returns the JSON text of the features that each key had in a table of the catalogue, at its time."""
     addresses = np.zeros(len(keys), np.int64)
-    sizes = np.zeros(len(keys), np.int64)
-    find_texts(table.directory, keys, time_ms, addresses, sizes)
-    places = Categories.of(
-        [place if place[0] else None for place in zip(addresses.tolist(), sizes.tolist(), strict=True)]
-    )
-    return Categories(codes=places.codes, values=[ctypes.string_at(*place) for place in places.values])
+    find_texts(table.directory, keys, time_ms, addresses)
+    places = Categories.of([address or None for address in addresses.tolist()])
+    return Categories(codes=places.codes, values=table.abbreviations.expand(np.array(places.values, np.int64)))
 
 
 def read_features(text: bytes) -> Features:

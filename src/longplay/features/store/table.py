@@ -12,6 +12,7 @@ from itertools import pairwise
 import numpy as np
 from msgspec import Struct, field
 
+from longplay.features.store.abbreviations import Abbreviations
 from longplay.features.store.reading import DIRECTORY_COLUMNS
 from longplay.features.store.runs import REMOVED, Retention, Run, TimedRows, key_starts
 from longplay.schemas.columns import Ints, is_in
@@ -48,6 +49,8 @@ class TimedTable(Struct, dict=True):
     swept_ms: int = 0
     version: int = 0
     """This changes whenever the runs do."""
+    abbreviations: Abbreviations = field(default_factory=Abbreviations)
+    """The texts in the rows' content are shortened with these."""
 
     @cached_property
     def directory(self) -> Ints:

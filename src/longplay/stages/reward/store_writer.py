@@ -10,6 +10,7 @@ from msgspec import Struct, field, structs
 from longplay.config.plan import Plan
 from longplay.features.names import name_keys, names_by_key
 from longplay.features.scan import CANDIDATE, MAGNITUDE, name_key
+from longplay.features.store.abbreviations import Abbreviations
 from longplay.features.store.reading import find_latest
 from longplay.features.store.runs import MAX_NUMBER, REMOVED, Retention, TimedRows
 from longplay.features.store.store import FeatureStore, read_features
@@ -21,7 +22,7 @@ from longplay.schemas.alerts import Alert
 from longplay.schemas.catalogue import FROM_THE_START_MS, CatalogueChanges, NumberedChanges
 from longplay.schemas.columns import Floats, Ints, is_in, lengths
 from longplay.schemas.events import MAX_EVENT_FEATURES
-from longplay.schemas.lists import WORD_BYTES, WordLists
+from longplay.schemas.lists import WordLists
 from longplay.schemas.times import NEVER_MS, Duration, period_end
 from longplay.stages.reward.forgetting import Forgetting
 
@@ -196,8 +197,8 @@ class StoreWriter:
         changes = CatalogueChanges.concat(due)
         items = changes[~changes.is_user]
         users = changes[changes.is_user]
-        store.items.add(_catalogue_rows(items), self._retention(store.items))
-        store.users.add(_catalogue_rows(users), self._retention(store.users))
+        store.items.add(_catalogue_rows(items, store.items.abbreviations), self._retention(store.items))
+        store.users.add(_catalogue_rows(users, store.users.abbreviations), self._retention(store.users))
         state.widest_item = int(items.features.sizes.max(initial=state.widest_item))
         state.widest_user = int(users.features.sizes.max(initial=state.widest_user))
         state.first_item_ms = int(items.time_ms.min(initial=state.first_item_ms))
@@ -254,14 +255,14 @@ class StoreWriter:
         return alerts
 
 
-def _catalogue_rows(changes: CatalogueChanges) -> TimedRows:
-    """Returns rows whose content is the hashed features, and then their text, which spaces fill up to a whole word."""
+def _catalogue_rows(changes: CatalogueChanges, abbreviations: Abbreviations) -> TimedRows:
+    """Returns rows whose content is the hashed features, and then their short text."""
     features = changes.features.as_bytes()
-    texts = [text + b" " * (-len(text) % WORD_BYTES) for text in changes.text]
+    texts = abbreviations.shorten(changes.text.tolist())
     return TimedRows(
         key=changes.key,
         time_ms=changes.time_ms,
-        number=np.where(lengths(texts) > 0, changes.features.sizes + 1, REMOVED),
+        number=np.where(lengths(changes.text) > 0, changes.features.sizes + 1, REMOVED),
         value=np.zeros_like(changes.key),
         content=WordLists.of([hashed + text for hashed, text in zip(features, texts, strict=True)]),
     )
