@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from aiokafka.errors import KafkaError
 
+from longplay.agents.worker.allocator import share_one_arena
 from longplay.agents.worker.metrics import Metrics
 from longplay.agents.worker.running import RunningAgent
 from longplay.config.plan import Plan
@@ -142,6 +143,7 @@ def run_worker(plan: Plan, names: Sequence[str]) -> NoReturn:
     for name in names:
         if name not in known:
             raise SettingsError(f'There is no agent "{name}". {suggest(name, known)}')
+    share_one_arena()
     worker = _Worker(plan, list(dict.fromkeys(names or known)))
     status = 0
     start_logging(plan.settings.worker.log_format)
