@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from longplay.bandit.withholding import ITEM, POSITION, USER_CLUSTER, label
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_position
 from longplay.features.names import ID, feature_keys, name_keys
@@ -15,8 +16,6 @@ from longplay.schemas.impressions import FeatureName
 from longplay.schemas.lists import WordLists, indexes_in
 
 MAX_COLUMNS = 2000
-POSITION = "position"
-USER_CLUSTER = "history.user_cluster"
 _CHUNK_ROWS = 50_000
 _ITEM = 1 << 32
 """This is added to the keys of a candidate, since it and the context may each have a feature of one name."""
@@ -92,13 +91,10 @@ class Vocabulary:
 
     def _name(self, key: int, name_key: int, names: Mapping[int, FeatureName]) -> str:
         if name_key == ID:
-            return "item"
+            return ITEM
         if key in self._position_keys:
             return POSITION
-        name = names[name_key].name
-        if names[name_key].is_dot_product:
-            return f"context.{name} · item.{name}"
-        return f"item.{name}" if key >= _ITEM else f"context.{name}"
+        return label(names[name_key], is_item=key >= _ITEM)
 
     def _columns(self, keys: Ints) -> tuple[Ints, Array]:
         """Returns the column of each key, and whether it has one at all."""

@@ -9,10 +9,11 @@ import numpy as np
 import polars
 import xgboost
 
+from longplay.bandit.withholding import POSITION
 from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Floats
 from longplay.schemas.packed import Examples
-from longplay.studies.matrix import POSITION, Vocabulary
+from longplay.studies.matrix import Vocabulary
 from longplay.studies.scoring import Rankers
 
 _ROUNDS = 100
