@@ -34,7 +34,7 @@ wheel: install
 	$(BIN)/python -m tests.support.wheel
 
 bench: install
-	for name in backtest workers decisions lookups history pages coclustering; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in backtest workers decisions lookups history pages explaining coclustering; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 chaos: install
 	$(BIN)/python -m tests.support.chaos

@@ -16,7 +16,7 @@ from longplay.bandit.exploration import EpsilonGreedy, Rule
 from longplay.bandit.reward_model import FrozenModel, Predictions
 from longplay.bandit.scorers import LinearScorer
 from longplay.bandit.snapshot import Snapshot
-from longplay.bandit.withholding import HashedWithholding, Shelves
+from longplay.bandit.withholding import HashedWithholding, ScoredShelves
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_plain
 from longplay.features.named import NamedImpression
@@ -28,6 +28,8 @@ from longplay.schemas.history import History
 from longplay.schemas.impressions import ScoreLists
 from longplay.validation.candidates import plain_candidates
 from tests.bandit.test_model_contract import KEY, MODELS, Learning
+from tests.state.test_old_models import CONTEXT, GENRES, last_snapshot
+from tests.support.stored import FOLDER, restore
 
 GREEDY = Rule(EpsilonGreedy())
 HISTORY = ["history.artist.share", "history.artist.plays", "history.genre.share"]
@@ -57,7 +59,9 @@ def shelves_of(rows, history=None, scores=None, position=None, cluster=-1):
         batch = batch._replace(scores=ScoreLists.of([[{"s": score} for score in row] for row in scores]))
     if position is not None:
         batch = batch._replace(position=np.full(len(rows), position))
-    return Shelves(batch=batch, words=np.frombuffer(b"".join(hashed), np.uint64), names=names, named=objects(named))
+    return ScoredShelves(
+        batch=batch, words=np.frombuffer(b"".join(hashed), np.uint64), names=names, named=objects(named)
+    )
 
 
 def explained(snapshot, shelves, cards=None):
@@ -129,6 +133,18 @@ def test_an_old_snapshot_s_cross_with_the_position_has_that_name():
     assert a.reasons == approx({"item.genre": 0.25, "position": 0.25, "other": 0, "baseline": 0.5})
 
 
+@pytest.mark.parametrize(
+    ("version", "policy"), [(1, "built_in"), (1, "stock"), (2, "built_in"), (2, "stock"), (2, "named"), (2, "bandit")]
+)
+def test_the_snapshots_that_earlier_releases_stored_are_explained(version, policy):
+    snapshot = last_snapshot(restore(FOLDER / f"format-{version}.zst")[0], policy)
+    shelves = shelves_of([(CONTEXT, {id: {"genre": genre} for id, genre in GENRES.items()})], position=1)
+    for each in explained(snapshot, shelves):
+        assert set(each.reasons) > {"other", "baseline"}
+        assert set(each.reasons) <= {"item", "item.genre", "context.listener", "position", "other", "baseline"}
+        assert each.reasons["other"] == approx(0, abs=1e-9)
+
+
 def drawn(draw, rows, candidates):
     """Only the artist's history and ambient music matter, and the latter only at night."""
     shelves = []
@@ -167,6 +183,7 @@ def test_every_model_s_reasons_find_what_was_planted(model):
     effects = mean_effects(snapshot, shelves_of(rows, history, position=1, cluster=2), np.arange(24), KEY)
     assert max(effects, key=effects.get) == "history.artist"
     assert effects.get("item.noise", 0) < effects["history.artist"] / 4
+    assert model in ("xgboost", "named") or "history.user_cluster" in effects
     assert effects.get("other", 0) < effects["history.artist"] / 4
 
 
@@ -230,6 +247,15 @@ def test_a_bandit_s_pick_is_put_down_to_the_item():
     snapshot = policy.learn((shown.batch, shown.named), np.arange(100) % 2 == 1).snapshot()
     _, b = explained(snapshot, shelves_of([SHELF]))
     assert structs.astuple(b) == (1, {"r": 1}, {"item": 0.5, "other": 0, "baseline": 0.5})
+
+
+@pytest.mark.parametrize(("explore", "score"), [("exp3", 4.0), ("index", 1 - 0.5 * math.log(8) / 4)])
+def test_a_policy_with_no_model_gives_the_number_that_it_keeps_for_the_item(explore, score):
+    shown = shelves_of([({}, {id: {}}) for id in "ab" * 4])
+    snapshot = Learning(f'explore = "{explore}"').learn((shown.batch, None), np.arange(8) % 2 == 1).snapshot()
+    a, b = explain(snapshot, shelves_of([SHELF]), np.arange(2), KEY)
+    assert b.parts == approx({"item": score})
+    assert b.reasons == approx({"item": (score - a.score) / 2, "other": 0, "baseline": (score + a.score) / 2})
 
 
 def test_a_vector_is_one_reason_and_its_dot_product_another():

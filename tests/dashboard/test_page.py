@@ -306,6 +306,45 @@ def test_in_a_terminal_the_demo_keeps_its_dashboard_up_until_ctrl_c(visit):
             os.close(screen)
 
 
+def test_the_features_that_the_models_rely_on_are_drawn_as_text_and_fit_a_phone(visit, tmp_path):
+    name = MARKUP[:41] + "W" * 60
+    settings = SETTINGS + 'policies.second = {reward = "stream_30s", model = "probit"}'
+    events = list(PlantedWorld(impressions=6000, users=30, items=24, days=4).events())
+    for candidate in (each for event in events for each in event.get("candidates", ())):
+        candidate["features"] = {name: candidate["features"]["genre"]}
+    result = backtest(tmp_path, events, settings)
+    relies_on = result.summary["relies_on"]
+    assert list(relies_on) == ["learner", "second"]
+    page = visit(result.address, width=390)
+    for policy, own in relies_on.items():
+        page.get_by_label("Models of").select_option(policy)
+        *names, _ = shares = own["shares"]
+        assert any(each.startswith(f"item.{MARKUP[:25]}") for each in names)
+        expect(page.locator(".shares bdi")).to_have_text([*names, "All others"])
+        drawn = [numbers(each)[0] for each in page.locator(".shares span").all()]
+        assert drawn == approx([100 * share for share in shares.values()], abs=0.051)
+        widths = [bar.bounding_box()["width"] for bar in page.locator(".shares i").all()]
+        assert widths[0] > 80
+        assert widths[1] / widths[0] == approx(shares[names[1]] / shares[names[0]], abs=0.02)
+        assert_whole(page)
+        for part in page.locator(".shares li > *").all():
+            assert part.bounding_box()["x"] + part.bounding_box()["width"] <= 390
+    assert page.title() != "1"
+    assert not page.locator("#reliance img").count()
+
+    # The live page starts with the policy that is served, and is without the card until there is something to draw.
+    board = dashboard_of([], settings)
+    live = visit(start_dashboard(board, ServeSettings(port=0)))
+    expect(live.locator("#answer")).to_contain_text("No results yet")
+    expect(live.locator("#reliance")).to_be_hidden()
+    board.add_json("monitor", json.dumps(last(result, "summary", None)).encode())
+    for policy in relies_on:
+        live.unroute_all()
+        served = {"serving": policy}
+        live.route("**/view.json", lambda route, _, served=served: route.fulfill(json=route.fetch().json() | served))
+        expect(live.locator("#reliance option:checked")).to_have_text(f"{policy} (served)", timeout=10_000)
+
+
 def test_with_a_goal_the_page_leads_with_its_answer_and_plots_the_trade_off(visit, tmp_path):
     events = list(PlantedWorld(impressions=6000, users=30, items=24, days=4).events())
     for n, event in enumerate(each for each in events if "item" in each):

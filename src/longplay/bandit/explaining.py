@@ -10,7 +10,7 @@ from longplay.bandit.attribution import Attribution, Effort, attribute, shelf_me
 from longplay.bandit.reward_model import FrozenModel, Predictions
 from longplay.bandit.scorers import LinearScorer, NamedScorer, PickledScorer, ProbitScorer, TreeScorer
 from longplay.bandit.snapshot import Snapshot
-from longplay.bandit.withholding import ITEM, HashedWithholding, NamedWithholding, Shelves, Withholding
+from longplay.bandit.withholding import ITEM, HashedWithholding, NamedWithholding, ScoredShelves, Withholding
 from longplay.schemas.columns import Floats, Ints
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Explanation(Struct, gc=False):
     """The features that moved the score most, largest first, and then `other` and `baseline`. They add up to it too."""
 
 
-class _Part(NamedTuple):
+class _Summand(NamedTuple):
     """One summand of the score. The arrays are by card, and `weight` is not in them yet."""
 
     name: str
@@ -52,12 +52,12 @@ class _Part(NamedTuple):
     attribution: Attribution
 
 
-def explain(snapshot: Snapshot, shelves: Shelves, cards: Ints, key: bytes) -> list[Explanation]:
+def explain(snapshot: Snapshot, shelves: ScoredShelves, cards: Ints, key: bytes) -> list[Explanation]:
     """Explains some candidates, which are numbered through all the shelves. `key` is the signing key."""
     if not len(cards):
         return []
     predictions = Predictions(shelves.batch, key, shelves.named)
-    scores = snapshot.choices(predictions).scores
+    scores = snapshot.acting_rule.explore.ranks_by(snapshot.choices(predictions))
     parts = _parts(snapshot, shelves, predictions, scores, cards, key)
     blend = _blended(parts, len(cards))
     names = list(blend.effects)
@@ -88,10 +88,10 @@ def explain(snapshot: Snapshot, shelves: Shelves, cards: Ints, key: bytes) -> li
     return explanations
 
 
-def mean_effects(snapshot: Snapshot, shelves: Shelves, cards: Ints, key: bytes) -> dict[str, float]:
+def mean_effects(snapshot: Snapshot, shelves: ScoredShelves, cards: Ints, key: bytes) -> dict[str, float]:
     """Returns how far each name moves the scores of these cards, up or down, and under `OTHER` all the rest."""
     predictions = Predictions(shelves.batch, key, shelves.named)
-    scores = snapshot.choices(predictions).scores
+    scores = snapshot.acting_rule.explore.ranks_by(snapshot.choices(predictions))
     cards = cards[np.abs(scores[cards]) < _UNRANKED]
     if not len(cards):
         return {}
@@ -104,14 +104,14 @@ def mean_effects(snapshot: Snapshot, shelves: Shelves, cards: Ints, key: bytes) 
 
 
 def _parts(
-    snapshot: Snapshot, shelves: Shelves, predictions: Predictions, scores: Floats, cards: Ints, key: bytes
-) -> list[_Part]:
+    snapshot: Snapshot, shelves: ScoredShelves, predictions: Predictions, scores: Floats, cards: Ints, key: bytes
+) -> list[_Summand]:
     """`scores` are what the policy ranks all the candidates by."""
     rule = snapshot.acting_rule
     first = shelves.batch.first
-    if rule.scores:
-        name = f"scores.{rule.scores}"
-        return [_Part(name=name, weight=1.0, scores=scores[cards], attribution=_all_to(name, scores, first, cards))]
+    if rule.scores or rule.explore.needs == {"items"}:
+        name = f"scores.{rule.scores}" if rule.scores else ITEM
+        return [_Summand(name=name, weight=1.0, scores=scores[cards], attribution=_all_to(name, scores, first, cards))]
     total = sum(snapshot.weights.values())
     is_belief = "spread" in rule.explore.needs
     parts = []
@@ -119,19 +119,19 @@ def _parts(
         model = snapshot.models[reward]
         own = scores if is_belief else predictions.of(model)
         attribution = _attribution(model, shelves, own, cards, key, is_belief)
-        parts.append(_Part(name=reward, weight=weight / total, scores=own[cards], attribution=attribution))
+        parts.append(_Summand(name=reward, weight=weight / total, scores=own[cards], attribution=attribution))
     return parts
 
 
 def _attribution(
-    model: FrozenModel, shelves: Shelves, scores: Floats, cards: Ints, key: bytes, is_belief: bool
+    model: FrozenModel, shelves: ScoredShelves, scores: Floats, cards: Ints, key: bytes, is_belief: bool
 ) -> Attribution:
     """With `is_belief`, the policy ranks by a probit model's mean score, and not by its probability."""
     scorer = model.scorer
     first = shelves.batch.first
     withholding: Withholding
     if isinstance(scorer, NamedScorer):
-        if scorer.is_bandit or shelves.named is None or not all(shelves.named):
+        if scorer.holds_bandit(key) or shelves.named is None or not all(shelves.named):
             return _all_to(ITEM, scores, first, cards)  # a bandit knows nothing of a candidate but its id
         withholding = NamedWithholding.of(model, shelves.batch, shelves.named, key)
     elif isinstance(scorer, ProbitScorer) and is_belief:
@@ -156,7 +156,7 @@ def _all_to(name: str, scores: Floats, first: Ints, cards: Ints) -> Attribution:
     return Attribution(baseline=baseline, effects={name: scores[cards] - baseline})
 
 
-def _blended(parts: list[_Part], cards: int) -> Attribution:
+def _blended(parts: list[_Summand], cards: int) -> Attribution:
     baseline = np.zeros(cards)
     effects: dict[str, Floats] = {}
     for part in parts:

@@ -21,6 +21,10 @@ class _Exploration(Struct, frozen=True):
     def __call__(self, choices: Choices) -> Floats:
         raise NotImplementedError
 
+    def ranks_by(self, choices: Choices) -> Floats:
+        """Returns the number by which it prefers one candidate to another."""
+        return choices.scores
+
 
 class Uniform(_Exploration, frozen=True, tag="uniform"):
     """Picks any candidate with equal probability."""
@@ -92,6 +96,9 @@ class Exp3(_Exploration, frozen=True, tag="exp3"):
         epsilon = self.epsilon / choices.slots
         return epsilon / choices.size + (1 - epsilon) * choices.share(weights)
 
+    def ranks_by(self, choices: Choices) -> Floats:
+        return choices.items.gain
+
 
 class Index(_Exploration, frozen=True, tag="index"):
     """Picks the item with the highest index, as did the ICML 2012 challenge's winner. Unshown items come first."""
@@ -100,12 +107,14 @@ class Index(_Exploration, frozen=True, tag="index"):
     c: Positive = 1.0
 
     def __call__(self, choices: Choices) -> Floats:
+        new = choices.items.shown == 0
+        return choices.greedy(np.where(choices.total(new) > 0, new, self.ranks_by(choices)))
+
+    def ranks_by(self, choices: Choices) -> Floats:
         n = np.maximum(choices.items.shown, 1)
         mean = choices.items.earned / n
         uncertainty = self.c * np.log(max(choices.items.steps, 1)) / n
-        index = mean + np.sqrt(np.maximum(mean * (1 - mean), 0) * uncertainty) + (0.5 - mean) * uncertainty
-        new = choices.items.shown == 0
-        return choices.greedy(np.where(choices.total(new) > 0, new, index))
+        return np.asarray(mean + np.sqrt(np.maximum(mean * (1 - mean), 0) * uncertainty) + (0.5 - mean) * uncertainty)
 
 
 class NewFirst(_Exploration, frozen=True, tag="new_first"):

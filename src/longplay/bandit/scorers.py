@@ -90,6 +90,13 @@ class NamedScorer(Struct, tag="named", dict=True):
     signed: Array
     is_bandit: bool = False
 
+    def holds_bandit(self, key: bytes) -> bool:
+        """Asks the model itself, since a snapshot of format 2 lacks `is_bandit`."""
+        from longplay.bandit.named_models import NamedBandit
+
+        with _loaded(self, key).seeded(0) as model:
+            return isinstance(model, NamedBandit)
+
     def score(
         self, batch: FeatureBatch, key: bytes, named: Objects | None = None, inputs: Inputs | None = None
     ) -> Floats:

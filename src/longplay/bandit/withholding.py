@@ -28,7 +28,7 @@ _NO_FEATURE = np.uint32(0xFFFFFF00)
 _VALUES_AT_ONCE = 2**17
 
 
-class Shelves(NamedTuple):
+class ScoredShelves(NamedTuple):
     """Some contexts, each with its candidates, and the names of their features."""
 
     batch: FeatureBatch
@@ -78,7 +78,9 @@ class HashedWithholding(NamedTuple):
     score: Callable[[FeatureBatch], Floats]
 
     @classmethod
-    def of(cls, model: FrozenModel, shelves: Shelves, score: Callable[[FeatureBatch], Floats]) -> "HashedWithholding":
+    def of(
+        cls, model: FrozenModel, shelves: ScoredShelves, score: Callable[[FeatureBatch], Floats]
+    ) -> "HashedWithholding":
         """`score` takes a batch that the model has prepared."""
         prepared = model.prepared(shelves.batch)
         labels, label_of_word = _word_labels(shelves, prepared)
@@ -191,7 +193,7 @@ def _without(impression: NamedImpression, withheld: set[str]) -> NamedImpression
     return structs.replace(impression, context=given(impression.context, "context"), candidates=candidates)
 
 
-def _word_labels(shelves: Shelves, prepared: FeatureBatch) -> tuple[list[str], Ints]:
+def _word_labels(shelves: ScoredShelves, prepared: FeatureBatch) -> tuple[list[str], Ints]:
     """Returns some labels, with "" for none, and the place among them of each word of the prepared batch."""
     sent = shelves.batch
     context_stop = sent.start[sent.first[:-1]]

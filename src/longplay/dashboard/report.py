@@ -20,6 +20,7 @@ _SCRIPTS = [
     "charts",
     "goal",
     "rollout",
+    "reliance",
     "clusters",
     "notices",
     "health",

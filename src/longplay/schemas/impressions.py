@@ -52,6 +52,17 @@ class FeatureName(Struct, frozen=True):
     """Whether the feature is the product of the context's and the candidate's vectors of that name."""
 
 
+class SentName(Struct, frozen=True, array_like=True, order=True, gc=False):
+    """The name of a feature, with all else that its keys depend on."""
+
+    name: str
+    dimensions: int
+    """The length of a vector, and 0 for any other feature."""
+
+
+SentNames = tuple[SentName, ...]
+
+
 class ScoreLists(Struct):
     """The scores that other rankers gave the candidates. Each set has a list, with one entry for each score sent."""
 
@@ -296,6 +307,8 @@ class Impressions(Columns):
     cards: Cards | None = None
     slots: Ints | None = None
     """How many slots of its shelf or its slate were drawn, which share the exploration. It is 0 for a lone one."""
+    sent_names: Categories[SentNames] | None = None
+    """The names of the context's and the shown item's features, for the few rows of `features.name_sample`."""
 
     def __getitem__(self, rows: Selection) -> Self:
         """Impressions mostly come in order, and rows that follow one another need not be copied."""

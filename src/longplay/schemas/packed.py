@@ -11,7 +11,7 @@ from msgspec import Struct, field, structs
 from longplay.schemas.alerts import AlertKind
 from longplay.schemas.catalogue import CatalogueChanges, NumberedChanges
 from longplay.schemas.columns import Array, Categories, Columns, Floats, Ints, Objects, Selection, objects, taken
-from longplay.schemas.impressions import CandidateSets, Impressions
+from longplay.schemas.impressions import CandidateSets, Impressions, SentNames
 from longplay.schemas.results import Counts, DeadLetter, Exclusion, ListenTime
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.shelves import Cards
@@ -267,6 +267,7 @@ class Examples(Struct, omit_defaults=True):
     cards: Cards | None = None
     slots: Ints | None = None
     is_unseen: Array | None = None
+    sent_names: Categories[SentNames] | None = None
 
     @classmethod
     def none(cls, first: int, progress: Progress | None) -> "Examples":

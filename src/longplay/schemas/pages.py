@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from longplay.schemas.events import (
     BEHIND,
@@ -116,12 +116,20 @@ class Unseen(Struct, gc=False):
     unseen: Annotated[list[Id], Meta(max_length=MAX_CARDS)]
 
 
+_SCORE = "With `explain`, the number that the policy ranked by. It is null if the card lacks the score for that."
+_PARTS = "With `explain`, each blended model's part of the score, by its reward. They add up to the score."
+_REASONS = "With `explain`, the features that moved the score most, then `other` and `baseline`. They add up to it too."
+
+
 class Card(Struct, gc=False, omit_defaults=True):
     """One item of a shelf. Stream ends name its `impression`."""
 
     impression: str
     item: str
     propensity: float
+    score: Annotated[float | UnsetType | None, Meta(description=_SCORE)] = UNSET
+    parts: Annotated[dict[str, float] | UnsetType, Meta(description=_PARTS)] = UNSET
+    reasons: Annotated[dict[str, float] | UnsetType, Meta(description=_REASONS)] = UNSET
 
 
 class AnsweredShelf(Struct, gc=False):

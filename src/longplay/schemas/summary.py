@@ -139,6 +139,15 @@ class Replayed(Struct):
     bootstrap_std: float | None = None
 
 
+class Reliance(Struct):
+    """Which features a policy's models go by when they tell candidates apart. It says nothing of causes."""
+
+    decisions: int
+    """How many sampled decisions have been explained. The latest count most."""
+    shares: dict[str, float]
+    """The strongest features' shares of all that moved the scores, largest first, and last the share of `other`."""
+
+
 class Summary(Counts, kw_only=True):
     """The state of a whole pipeline. Every impression shown before `time` is in it."""
 
@@ -166,6 +175,8 @@ class Summary(Counts, kw_only=True):
     segments: Segments = {}
     slates: Slates | None = None
     """The estimates for whole slates, or null until a decision has had several slots."""
+    relies_on: dict[str, Reliance] = {}
+    """The features that each policy's models rely on. A policy is left out until its scores have differed."""
     rollout: Rollout | None = None
     """The latest that the impressions have logged. `status` gives the one in force."""
     excluded: list[Exclusion] = []

@@ -8,9 +8,11 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
+from longplay.bandit.explaining import Explanation, explain
 from longplay.bandit.exploration import EpsilonGreedy, Rule
 from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
+from longplay.bandit.withholding import ScoredShelves
 from longplay.features.batch import FeatureBatch
 from longplay.features.names import name_keys
 from longplay.features.scan import name_key
@@ -24,6 +26,7 @@ from longplay.schemas.times import rfc3339
 from longplay.serving.draws import uniform_draws
 from longplay.serving.live_store import TOO_LARGE
 from longplay.serving.page_draws import DrawnPage, fill
+from longplay.serving.page_names import names_on_page
 from longplay.validation.candidates import read_candidates
 from longplay.validation.cards import named_shelf, rule_words, word_lists
 from longplay.validation.page_requests import CheckedPageRequest, validate_page_request
@@ -85,7 +88,8 @@ def decide_page(request: CheckedPageRequest, known: Known) -> DecidedPage:
     if not known.is_behind:
         _check_limited_features(shelves, features, known.store)
     snapshot = known.snapshot
-    choices = snapshot.choices(Predictions(batch, known.key, _named(request, shelves, known)))
+    named = _named(request, shelves, known)
+    choices = snapshot.choices(Predictions(batch, known.key, named))
     rules = word_lists([rule_words(shelf) for shelf in shelves])
     page = DrawnPage.empty(features, batch, rules, [shelf.slots for shelf in shelves])
     ids = card_ids(request.id, 1, len(page.cards))
@@ -94,7 +98,12 @@ def decide_page(request: CheckedPageRequest, known: Known) -> DecidedPage:
     if page.broken_rule:
         shelf, rule = page.broken_rule
         raise _pins_break(shelves[shelf], rule)
-    return _served(request, known, page, ids)
+    decided = _served(request, known, page, ids)
+    if request.explain:
+        names = names_on_page(shelves, features.words, batch, known.store, id_hash(request.user), known.time_ms)
+        scored = ScoredShelves(batch=batch, words=features.words, names=names, named=named)
+        _add_explanations(decided.answer, explain(snapshot, scored, page.cards[: page.sizes.sum()], known.key))
+    return decided
 
 
 def load_page_kernels() -> None:
@@ -126,6 +135,14 @@ def _named(request: CheckedPageRequest, shelves: list[CheckedShelf], known: Know
     user_hash = id_hash(request.user)
     named = [known.store.named(named_shelf(shelf, request.id), user_hash, known.time_ms) for shelf in shelves]
     return objects([each.packed() for each in named])
+
+
+def _add_explanations(answer: PageAnswer, explanations: list[Explanation]) -> None:
+    cards = [card for shelf in answer.shelves for card in shelf.items]
+    for card, explanation in zip(cards, explanations, strict=True):
+        card.score = explanation.score
+        card.parts = explanation.parts
+        card.reasons = explanation.reasons
 
 
 def _check_limited_features(shelves: list[CheckedShelf], features: WordLists, store: FeatureStore) -> None:

@@ -14,6 +14,7 @@ from longplay.monitor.alert_times import dated_at_closing
 from longplay.monitor.history_features import HistoryFeatures
 from longplay.monitor.live_features import LiveFeatures
 from longplay.monitor.missing_inputs import MissingInputs
+from longplay.monitor.reliance import RelianceState
 from longplay.monitor.rollout_alerts import HarmfulRollout
 from longplay.schemas.alerts import DATA_LOST, FEATURES_DIFFER, Alert
 from longplay.schemas.packed import Examples, Progress
@@ -47,6 +48,7 @@ class LearnProcessorState(Struct):
     learn: LearnState = field(default_factory=LearnState)
     history_features: HistoryFeatures | None = None
     live_features: LiveFeatures = field(default_factory=LiveFeatures)
+    reliance: RelianceState = field(default_factory=RelianceState)
     first_example_ms: int | None = NEVER_MS
     """The time before which it has learned from nothing. It is None until the first example."""
     models_topic_id: str | None = None
@@ -89,6 +91,8 @@ class LearnProcessor:
         if changed:
             self._change_explorations(changed)
         state.missing.follow(plan, agent)
+        self._policies = {name: self._learn.learner.policies[name] for name in plan.learners[agent]}
+        state.reliance.keep_only(list(self._policies))
         self._evaluate = EvaluateStage(plan, agent, self._learn.learner, state.missing, state.evaluate)
         self.set_progress(state.progress)
 
@@ -132,6 +136,7 @@ class LearnProcessor:
             offers = Offers(examples)
             output.alerts += self._check_input(examples, offers)
             self._evaluate.observe(examples, offers, output)
+            state.reliance.observe(examples, self._policies, self._learn.learner.key)
             self._learn.observe(examples, offers)
             yield output
 
@@ -192,7 +197,9 @@ class LearnProcessor:
         return state
 
     def summary(self) -> SummaryRecord:
-        return self._evaluate.summary(self.state.progress, self.standing().active)
+        summary = self._evaluate.summary(self.state.progress, self.standing().active)
+        summary.relies_on = self.state.reliance.report()
+        return summary
 
     def standing(self) -> Standing:
         state = self.state

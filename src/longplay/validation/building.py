@@ -4,6 +4,7 @@ A source gives its fields as columns. Each context and each list of candidates i
 object of every feature costs ten times as much as hashing it from there.
 """
 
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,10 +13,11 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from longplay.features.hashing import shown_only
+from longplay.features.name_sample import sampled_names
 from longplay.features.names import name_keys, names_by_key
 from longplay.features.scan import COUNT, FLAGS, PADDING, PLACE, SCORES_STOP, STOP, UNKNOWN_KEYS, Scanned, scan
 from longplay.schemas.columns import Array, Categories, Floats, Ints, id_hashes, lengths, objects, offsets_of
-from longplay.schemas.events import MAX_EVENT_FEATURES, SentScores, plain_json
+from longplay.schemas.events import MAX_EVENT_FEATURES, Features, SentScores, plain_json
 from longplay.schemas.impressions import CandidateSets, FeatureName, Impressions, ScoreLists, WantedColumns
 from longplay.schemas.lists import WordLists
 from longplay.schemas.rollout import Assignment
@@ -141,6 +143,7 @@ class BatchBuilder:
             impressions.candidate_sets = impressions.candidate_sets[:]
         if self._wanted.feature_names:
             impressions.candidate_sets.names = self._names(impressions, rows)
+        impressions.sent_names = sampled_names(impressions, lambda row: self._shown_features(rows.item(row)))
         with_unknown_keys = rows[self._has_unknown_keys[rows]].tolist()
         return BuiltImpressions(impressions, rows, {row: bytes(sent.candidates[row]) for row in with_unknown_keys})
 
@@ -181,11 +184,15 @@ class BatchBuilder:
         owners = np.unique(np.searchsorted(shown.offsets, firsts, "right") - 1)
         names: dict[int, FeatureName] = {}
         for row in rows[owners].tolist():
-            context = bytes(self._sent.context[row])
-            candidates = bytes(self._sent.candidates[row])
-            for features in features_of_shown(context, candidates, int(self._chosen[row])).values():
+            for features in self._shown_features(row):
                 names |= names_by_key(features)
         return names
+
+    def _shown_features(self, row: int) -> Iterable[Features]:
+        """Returns the features of a sent row's context and of its shown item."""
+        context = bytes(self._sent.context[row])
+        candidates = bytes(self._sent.candidates[row])
+        return features_of_shown(context, candidates, int(self._chosen[row])).values()
 
 
 def decision_hash(user: str, decision: str | int | None) -> int:

@@ -1,12 +1,13 @@
 """Makes the cards of checked pages into rows of the batch. The cards of a shelf share one candidate set."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from longplay.features.name_sample import sampled_names
 from longplay.features.named import NamedImpression
 from longplay.features.names import names_by_key
 from longplay.features.scan import name_key
@@ -20,7 +21,7 @@ from longplay.validation.candidates import read_candidate, read_candidates, read
 from longplay.validation.events import assignment_of
 from longplay.validation.pages import CheckedPage, ShownShelf
 from longplay.validation.shelves import CheckedShelf
-from longplay.validation.wanted_columns import FeatureValueCache
+from longplay.validation.wanted_columns import FeatureValueCache, features_of_shown
 
 _name_key = lru_cache(256)(name_key)
 
@@ -59,7 +60,7 @@ def cards_of(pages: Sequence[CheckedPage], records: Sequence[bytes], wanted: Wan
     users = [page.user for page in pages]
     chosen = np.array([place for shown in shelves for place in shown.places], np.int64)
     position = indexes_in(np.ones_like(shelf_sizes), shelf_sizes + 1)
-    return Impressions(
+    cards = Impressions(
         id=objects([id for shown in shelves for id in shown.ids]),
         user=by_page(objects(users)),
         item=objects(items),
@@ -84,6 +85,13 @@ def cards_of(pages: Sequence[CheckedPage], records: Sequence[bytes], wanted: Wan
         ),
         slots=np.repeat([shown.shelf.drawn_slots for shown in shelves], shelf_sizes),
     )
+
+    def shown_features(row: int) -> Iterable[Features]:
+        sent = shelves[cards.candidate_sets.number[row]].shelf.candidate_set
+        return features_of_shown(sent.context, sent.candidates, cards.chosen.item(row)).values()
+
+    cards.sent_names = sampled_names(cards, shown_features)
+    return cards
 
 
 def _candidate_sets(

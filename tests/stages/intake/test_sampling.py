@@ -88,6 +88,8 @@ def test_an_estimate_is_that_of_a_log_in_which_only_the_sample_has_propensities(
     inside = kept(rows_of(event for event in events if "user" in event), 0.3)
     by_hand = [event if str(event["id"]) in inside else event | {"propensity": None} for event in events]
     found, expected = run(events, settings + "sample = 0.3").summary, run(by_hand, settings).summary
+    # Explaining takes candidates and no propensity, so it has more examples in the log that was made by hand.
+    assert found.pop("relies_on")["baseline"]["decisions"] <= expected.pop("relies_on")["baseline"]["decisions"]
     assert found == expected
 
 

@@ -5,7 +5,7 @@ const LOGGED = "logged";
 const NONE = "–";
 
 /** This holds what the reader has chosen, and outlasts every refresh. The metric and "Against" are in the address. */
-const chosen = { grouping: null, measure: "mean_s", policy: null, cell: null, allAlerts: false };
+const chosen = { grouping: null, measure: "mean_s", policy: null, reliant: null, cell: null, allAlerts: false };
 
 /** Makes an element, as in `element("p.soft", {title: "…"}, "text", child)`. Null and false are left out. */
 function element(spec, ...children) {

@@ -60,6 +60,8 @@ function drawResults(metric, against, down) {
   part(drawSegments, [metric?.name, ranking(view, metric), answer?.segments], metric);
   part(drawSlates, [metric?.name, summary?.slates], metric);
   part(drawHistory, [metric?.name, metric?.history, view.alerts, coloured], metric);
+  const reliant = reliantPolicy(view, metric);
+  part(drawReliance, [summary?.relies_on, reliant, view.serving, coloured], reliant);
 }
 
 function drawGrouping(metric) {

@@ -18,6 +18,8 @@ const TERMS = {
   Slate: "all the items that one decision shows together.",
   "One slot alone":
     "what a slot would earn if the policy chose only that. It credits one good item in every slot, and decides nothing.",
+  item: "the item's id, by which a model knows how well it does.",
+  history: "how much the user has listened to the same item, artist, genre and so on.",
   Stream: "an impression that was played.",
   "Co-cluster": "one group of similar users, listening to one group of similar items.",
 };

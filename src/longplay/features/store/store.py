@@ -134,6 +134,14 @@ def texts_in_effect(table: TimedTable, keys: Ints, time_ms: Ints) -> Categories[
     return Categories(codes=places.codes, values=table.abbreviations.expand(np.array(places.values, np.int64)))
 
 
+def record_in_effect(table: TimedTable, key: int, time_ms: int) -> Features:
+    """Returns the features that one key had in a table of the catalogue."""
+    if table.is_empty:
+        return {}
+    [text] = texts_in_effect(table, np.array([key]), np.array([time_ms])).mapped(bytes, b"{}")
+    return read_features(text)
+
+
 def read_features(text: bytes) -> Features:
     return _decode_features(text)
 

@@ -20,11 +20,13 @@ def merge_summaries(records: Sequence[SummaryRecord]) -> Summary:
     merged.policies = {}
     merged.comparisons = []
     merged.served = {}
+    merged.relies_on = {}
     merged.cells = {}
     for record in records:
         merged.policies |= record.policies
         merged.comparisons += record.comparisons
         merged.served |= record.served
+        merged.relies_on |= record.relies_on
         for grouping, by_policy in record.cells.items():
             merged.cells[grouping] = merged.cells.get(grouping, {}) | by_policy
     merged.goal = _goal([record.goal for record in records if record.goal], merged.alpha)

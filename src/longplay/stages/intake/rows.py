@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct, field
 
+from longplay.features.name_sample import packed_bytes
 from longplay.schemas.catalogue import CatalogueChanges
 from longplay.schemas.columns import Ints, lengths
 from longplay.schemas.impressions import Impressions, ScoreLists
@@ -140,6 +141,8 @@ def _impression_bytes(impressions: Impressions) -> Ints:
     if any(impressions.named):
         sizes += lengths(impressions.named)
     sizes += impressions.assignment.mapped(lambda assignment: len(msgspec.msgpack.encode(assignment)), 0, np.int64)
+    if impressions.sent_names is not None:
+        sizes += impressions.sent_names.mapped(packed_bytes, 0, np.int64)
     for column in impressions.feature_values.values():
         sizes += _VALUE_BYTES + column.mapped(lambda value: _LETTER_BYTES * len(value.label), 0, np.int64)
     return sizes

@@ -6,13 +6,14 @@ import numpy as np
 from msgspec import structs
 
 from longplay.features.hashing import shown_only
+from longplay.features.name_sample import with_more_names
 from longplay.features.named import NamedImpression, read_named
 from longplay.features.names import ID, name_keys, names_by_key
-from longplay.features.store.store import FeatureStore, LookedUp, read_features, texts_in_effect
+from longplay.features.store.store import FeatureStore, LookedUp, read_features, record_in_effect, texts_in_effect
 from longplay.features.unshown import without_unshown
 from longplay.schemas.columns import Array, Categories, Ints, Objects
 from longplay.schemas.events import MAX_EVENT_BYTES, Features, is_vector
-from longplay.schemas.impressions import CandidateSets, FeatureName, FeatureValues, Impressions
+from longplay.schemas.impressions import CandidateSets, FeatureName, FeatureValues, Impressions, SentNames
 from longplay.schemas.labels import ABSENT, FeatureValue
 
 
@@ -59,7 +60,7 @@ def with_features(store: FeatureStore, shown: Impressions, items: Ints, with_nam
             sets, rows, found = _looked_up(store, shown)
         if sets.shelves is not None and shelf_names is not None:
             sets.shelves = structs.replace(sets.shelves, named=shelf_names)
-        shown = structs.replace(shown, named=named)
+        shown = structs.replace(shown, named=named, sent_names=_sent_names(store, shown, items))
     sets = structs.replace(sets, features=found.features, history=found.history)
     shown = structs.replace(shown, candidate_sets=sets)
     if with_names and store.has_catalogue:
@@ -71,6 +72,17 @@ def _looked_up(store: FeatureStore, shown: Impressions) -> tuple[CandidateSets, 
     """Looks up each set once. Returns the sets in that order, and the row of each one's first impression."""
     sets, rows = shown.candidate_sets.in_order()
     return sets, rows, store.look_up(sets.features, shown.user_hash[rows], shown.time_ms[rows])
+
+
+def _sent_names(store: FeatureStore, shown: Impressions, items: Ints) -> Categories[SentNames] | None:
+    """Returns the column `sent_names` with those of the catalogue's features."""
+
+    def records(row: int) -> list[Features]:
+        time_ms = shown.time_ms.item(row)
+        user = record_in_effect(store.users, shown.user_hash.item(row), time_ms)
+        return [user, record_in_effect(store.items, items.item(row), time_ms)]
+
+    return with_more_names(shown, records)
 
 
 def _value(features: Features, name: str) -> FeatureValue:

@@ -205,6 +205,7 @@ class RewardStage:
             cards=shown.cards,
             slots=shown.slots,
             is_unseen=rewarded.outcomes.is_unseen,
+            sent_names=shown.sent_names,
         )
 
 
