@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from msgspec import structs
 from pytest import approx
 
 from harness.events import at, encoded
+from longplay.bandit.exploration import EpsilonGreedy
 from longplay.bandit.reward_model import Predictions, RewardModel
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_candidate, hash_features
@@ -45,6 +47,9 @@ def last_snapshot(simulation, policy):
 
 
 def slate(snapshot):
+    """Each slot of those releases had all of ε. To explore as they did, the changelog multiplies it by the slots."""
+    if isinstance(snapshot.rule.explore, EpsilonGreedy):
+        snapshot.rule = structs.replace(snapshot.rule, explore=EpsilonGreedy(3 * snapshot.rule.explore.epsilon))
     request = {"id": "d", "user": "u", "context": CONTEXT, "candidates": CANDIDATES, "slots": 3}
     decision = Decision(validate_request(encoded(request)), at(0))
     decide([decision], snapshot, KEY)

@@ -66,7 +66,7 @@ class RewardStage:
         goal = plan.settings.goal
         # An account is judged by what it does, and not by what it is shown.
         earned = [name for name, each in plan.rewards.items() if not isinstance(each, CalibratedReward | ShownReward)]
-        in_goal = [name for name in (goal.limits if goal else ()) if name in earned]
+        in_goal = [name for name in goal.limits if name in earned] if goal else []
         watched = list(dict.fromkeys([*in_goal, *earned]))[:MAX_REWARDS]
         state.accounts.follow(sorted(watched))
         stored = state.calibrations
