@@ -133,7 +133,7 @@ class Wabbit:
     terms of their own, which are left out in ranking. Its settings were the best of nine on a development seed.
     """
 
-    def __init__(self, world: Home, settings: str = "-l 1.5 -q ui") -> None:
+    def __init__(self, world: Home, settings: str = "-l 0.35 -q ui") -> None:
         self._workspace = Workspace(f"--loss_function logistic -b 22 --quiet {settings}")
         self._users = [f"|u id={n} |c country={world.country[n]} age={world.age[n]}" for n in range(USERS)]
         self._playlists = [
