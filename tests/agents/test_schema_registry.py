@@ -6,6 +6,9 @@ import pytest
 
 from harness.cluster import Namespace
 from harness.events import end, impression
+from longplay import Client
+from tests.streams.test_client import where
+from tests.support.home_pages import logged_page
 from tests.support.serializers import registry_settings, shipped
 from tests.support.services import StandInRegistry
 
@@ -34,6 +37,34 @@ def test_intake_waits_for_a_registry_that_is_down_and_loses_nothing(broker, tmp_
             assert [alert["kind"] for alert in space.values("alerts")] == ["registry_down"]
             space.wait(lambda: "registry_down" not in worker.get("/readyz")[1], "the end of the warning")
             assert "tr0ub4dor" not in worker.log
+
+
+@pytest.mark.parametrize("format", ["avro", "protobuf"])
+def test_serialized_pages_and_a_clients_share_a_topic_with_unseen_cards_beside_paths(broker, tmp_path, format):
+    paths = '[intake.impressions]\nid = "meta.id"\ntime = "meta.at"\nuser = "listener"\nitem = "track"\n'
+    with StandInRegistry() as registry:
+        settings = f'join = {{window = "4s", grace = "2s"}}\n{registry_settings(registry, format)}{paths}'
+        with Namespace(broker.address, tmp_path, settings, {}).create() as space:
+            write = shipped(registry, tmp_path, format)
+            space.worker().wait_until_ready()
+            with Client(**where(space)) as client:
+                now = {"time": int(time.time() * 1000)}
+                space.send("impressions", [write(logged_page("p") | now)])
+                space.send("stream-ends", [write(end("p-1", 0, 2) | now), write(now | {"unseen": ["p-3"]})])
+                client.send_page(id="q", user="u", shelves=[{"name": "top", "items": ["a", "b"]}])
+                client.send_unseen(unseen=["q-2"])
+            space.wait(lambda: len(space.values("rewards")) == 5, "the rewards")
+            rewards = {
+                each["impression"]: (each["listen_s"], each.get("seen", True)) for each in space.values("rewards")
+            }
+            assert rewards == {
+                "p-1": (2, True),
+                "p-2": (0, True),
+                "p-3": (0, False),
+                "q-1": (0, True),
+                "q-2": (0, False),
+            }
+            assert space.values("dead-letters") == []
 
 
 def test_a_schema_that_cannot_be_used_stops_intake_with_its_cause_also_after_an_outage(broker, tmp_path):

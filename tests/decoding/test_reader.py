@@ -80,7 +80,7 @@ message Outer {
 }"""
 
 
-def record(name, **fields):
+def record(name, /, **fields):
     listed = [{"name": key, "type": ["null", kind], "default": None} for key, kind in fields.items()]
     return {"type": "record", "name": name, "fields": listed}
 

@@ -30,6 +30,18 @@ def renamed_user(value):
     return event | {"user": f"hidden-{event['user']}"} if "user" in event else event
 
 
+def only_cards(value):
+    """It lets single events pass, and drops what it does not know."""
+    event = json.loads(value)
+    return event if "item" in event or "impression" in event else None
+
+
+def with_an_item(value):
+    """It makes an impression of anything but a stream end."""
+    event = json.loads(value)
+    return event if "impression" in event else {"item": "unknown"} | event
+
+
 def play(value):
     """One record holds a whole play, or a heartbeat, which is of no interest."""
     record = json.loads(value)

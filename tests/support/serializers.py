@@ -49,7 +49,8 @@ def protobuf(registry, folder, name, **sources):
 def shipped(registry, folder, format):
     """Writes any kind of event or record with the schemas in the docs."""
     writers = {}
-    for file, name in ("impression", "Impression"), ("stream_end", "StreamEnd"), ("item", "Item"), ("user", "User"):
+    for file in "page", "unseen", "impression", "stream_end", "item", "user":
+        name = file.title().replace("_", "")
         if format == "avro":
             writers[file] = avro(registry, (SHIPPED / f"{file}.avsc").read_text())
         else:
@@ -58,7 +59,8 @@ def shipped(registry, folder, format):
 
     def write(event):
         time = datetime.fromtimestamp(event["time"] / 1000, UTC)
-        writer = writers[form_of(event).name.lower()]
+        file = "page" if "shelves" in event else "unseen" if "unseen" in event else form_of(event).name.lower()
+        writer = writers[file]
         return writer(event | {"time": time if format == "avro" else time.isoformat()})
 
     return write

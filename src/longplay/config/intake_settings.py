@@ -59,6 +59,7 @@ class StreamEndPaths(RecordPaths, frozen=True, kw_only=True):
     ms_played: FieldPath | None = None
     seconds_played: FieldPath | None = None
     signals: FieldPaths | None = None
+    unseen: FieldPath | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -28,9 +28,10 @@ def with_defaults(event: Mapping[str, Any]) -> dict[str, Any]:
     {'propensity': None, 'position': 0}
     """
     plain = {name: None if _means_absent(name, value) else _plain(value) for name, value in event.items()}
-    candidates = plain.get("candidates")
-    if isinstance(candidates, list):
-        plain["candidates"] = [with_defaults(each) if isinstance(each, dict) else each for each in candidates]
+    for name in "candidates", "shelves":
+        members = plain.get(name)
+        if isinstance(members, list):
+            plain[name] = [with_defaults(each) if isinstance(each, dict) else each for each in members]
     return plain
 
 
@@ -43,4 +44,4 @@ def _means_absent(name: str, given: object) -> bool:
         return False
     if name == "propensity":
         return not given.value > 0  # which holds for NaN too
-    return name == "position" and given.value < 0
+    return name in ("position", "slots") and given.value < 0

@@ -16,6 +16,8 @@ from longplay.validation.rejected import Rejected, quoted
 
 _REQUIRED = "id", "time", "user", "item", "impression", "ms_played", "seconds_played"
 _NOT_EVENT_FIELDS = "filter", "time_unit", "candidate_id", "candidate_features", "candidate_scores"
+_MAY_BE_RARE = "signals", "unseen"
+"""A signal may be sent only when it is 1, and `unseen` only when it lists something. So their absence says nothing."""
 _ABSENT = object()
 _PER_MS = {"us": 1000, "ns": 1_000_000}
 
@@ -62,6 +64,19 @@ class EventBuilder:
         self.unread.add_filtered(is_taken)
         return is_taken
 
+    def has_its_shape(self, record: Mapping[str, Any]) -> bool:
+        """Returns whether the paths find what an event is about: its item, its impression, or timed unseen cards."""
+        names = self._fields.keys() & {"item", "impression", "unseen", "time"}
+        found = with_defaults({name: self._at(record, self._fields[name], watch=False) for name in names})
+        has = {name for name, value in found.items() if value not in (None, [])}
+        return bool(has & {"item", "impression"}) or has >= {"time", "unseen"}
+
+    @staticmethod
+    def _has_only_unseen(event: Mapping[str, Any]) -> bool:
+        """With a playing time and no impression, it is a broken stream end."""
+        is_played = event.get("ms_played") or event.get("seconds_played")
+        return bool(event.get("unseen")) and event["impression"] is None and not is_played
+
     def _matches(self, value: object, wanted: list[object]) -> bool:
         if isinstance(value, DeclaredDefault):
             return value.value in wanted
@@ -71,13 +86,15 @@ class EventBuilder:
     def build(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the event that the paths find in a record. Raises `Rejected` if it lacks a required field."""
         self._found = {}
-        # A signal may be sent only when it is 1, so its absence says nothing.
-        event = {name: self._at(record, path, watch=name != "signals") for name, path in self._fields.items()}
+        event = {name: self._at(record, path, watch=name not in _MAY_BE_RARE) for name, path in self._fields.items()}
         if self._zero_is_unset:
             event = with_defaults(event)
             if "time" in event:
                 event["time"] = event["time"] or None
         event.setdefault("time", FROM_THE_START_MS)  # only a section of the catalogue can do without the path
+        if self._has_only_unseen(event):
+            event = {"time": event["time"], "unseen": event["unseen"]}
+            self._found = {}  # it has none of the paths of a stream end
         for name in _REQUIRED:
             if name in event and event[name] is None:
                 raise self._missing(name)

@@ -152,14 +152,21 @@ class RecordReader:
         builders = self._mixed_builders
         if form is not None:
             builders = {kind: builder for kind, builder in self._builders.items() if kind is form}
-        events = [(kind, builder.build(record)) for kind, builder in builders.items() if builder.takes(record)]
+        kind = _page_or_unseen(record)
+        if kind and form in (None, kind) and not any(each.has_its_shape(record) for each in builders.values()):
+            if kind is Form.IMPRESSION:
+                record["shelves"] = list(map(_without_nulls, record["shelves"]))
+            return [(kind, self._as_it_is(record))]
+        events = [(kind, _as_json(each.build(record))) for kind, each in builders.items() if each.takes(record)]
         kind = form or form_of(record)
         # Among records of the user's shapes, one of a kind that has no paths must look like longplay's own.
         has_own_shapes = any(each not in CATALOGUE_FORMS for each in builders)
         if not events and kind not in builders and (not has_own_shapes or record.keys() >= _OWN_FIELDS[kind]):
-            events = [(kind, with_defaults(record) if self._format == "protobuf" else record)]
-        # The standard encoder, because it keeps a NaN for validation to see.
-        return [(kind, json.dumps(event, default=_plain).encode()) for kind, event in events]
+            return [(kind, self._as_it_is(record))]
+        return events
+
+    def _as_it_is(self, record: dict[str, Any]) -> bytes:
+        return _as_json(with_defaults(record) if self._format == "protobuf" else record)
 
     def _record(self, value: bytes, form: Form | None) -> dict[str, Any]:
         """Decodes a record to plain values, which are still in the user's own shape."""
@@ -198,6 +205,35 @@ def decoder_of(plan: Plan, of_files: bool = False) -> EventDecoder | None:
         return Decoder(name, function)
     one_topic = topics.public("impressions") == topics.public("stream_ends")
     return RecordReader(intake, one_topic, of_files) if intake.reshapes else None
+
+
+def _page_or_unseen(record: dict[str, Any]) -> Form | None:
+    """Returns the form of a page, or of a list of unseen cards, that has longplay's shape. No section describes those.
+
+    It goes by values, since one schema may have the fields of every kind of event, and leave most of them unset.
+    """
+    has = {name for name, value in record.items() if value is not None and not isinstance(value, DeclaredDefault)}
+    if "time" not in has or any(name in has and record[name] != "" for name in ("item", "impression")):
+        return None
+    shelves = record.get("shelves")
+    if isinstance(shelves, list) and has >= {"id", "user"} and any(map(_is_shelf, shelves)):
+        return Form.IMPRESSION
+    unseen = record.get("unseen")
+    return Form.STREAM_END if isinstance(unseen, list) and (unseen or len(has) == 2) else None
+
+
+def _is_shelf(member: object) -> bool:
+    return isinstance(member, dict) and member.keys() >= {"name", "items"}
+
+
+def _without_nulls(shelf: object) -> object:
+    """In Avro any field may be a union with null, which stands for a field that is not set."""
+    return {name: value for name, value in shelf.items() if value is not None} if isinstance(shelf, dict) else shelf
+
+
+def _as_json(event: dict[str, Any]) -> bytes:
+    """It uses the standard encoder, because that keeps a NaN for validation to see."""
+    return json.dumps(event, default=_plain).encode()
 
 
 def _schema_id(value: bytes) -> int | None:

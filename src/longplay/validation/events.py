@@ -58,6 +58,7 @@ class CheckedEnd(Struct, gc=False):
 
 class _MayBeUnseen(Struct, gc=False):
     impression: Raw = NULL
+    ms_played: Raw = NULL
     unseen: Raw = NULL
 
 
@@ -103,7 +104,8 @@ def kinds_of_end(value: bytes) -> tuple[bool, bool]:
         fields = _decode_may_be_unseen(without_prefix(value))
     except (ValueError, RecursionError):
         return True, False
-    if fields.unseen == NULL or bytes(fields.impression) not in (b"null", b'""'):
+    is_played = bytes(fields.ms_played) not in (b"null", b"0", b"0.0")  # Protobuf makes 0 of an unset field
+    if fields.unseen == NULL or is_played or bytes(fields.impression) not in (b"null", b'""'):
         return True, bytes(fields.unseen).startswith(b"[")
     return False, True
 

@@ -187,20 +187,23 @@ class IntakeStage:
                 continue
             try:
                 if form is Form.STREAM_END:
-                    self._read_end(number, event, record.stamp_ms, found)
+                    self._read_end(number, event, record, found)
                 else:
                     found.dead_letters.append((number, _passed_on(record)))
             except Rejected as rejected:
                 found.dead_letters.append((number, rejected.letter(event)))
 
-    def _read_end(self, number: int, event: bytes, stamp_ms: int, found: _Unpacked) -> None:
+    def _read_end(self, number: int, event: bytes, record: Record, found: _Unpacked) -> None:
         is_stream_end, lists_unseen = kinds_of_end(event)
         if is_stream_end:
-            found.ends.append(self._validator.stream_end(event, stamp_ms))
+            found.ends.append(self._validator.stream_end(event, record.stamp_ms))
             found.end_values.append(event)
             found.end_records.append(number)
         if lists_unseen:
-            found.add_unseen(number, self._validator.unseen(event, stamp_ms))
+            unseen = self._validator.unseen(event, record.stamp_ms)
+            found.add_unseen(number, unseen)
+            if not (unseen or is_stream_end):
+                found.filtered.append(record.offset)
 
     def _validated(self, found: _Unpacked, offsets: Ints, stamps_ms: Ints, watermarks_ms: Ints) -> Rows:
         """Validates what was collected, and puts all that was found in columns. The arrays have a row per record."""
