@@ -22,6 +22,8 @@ _MEASURE_HEADINGS = {
     "snips": "proportional, SNIPS",
     "greedy_snips": "greedy, SNIPS",
 }
+_TO_RANK = {"users": "two or more of those", "decisions": "the slots of a decision", "shelves": "the cards of a shelf"}
+_WHOSE = {"users": "user's", "decisions": "decision's", "shelves": "shelf's"}
 
 
 def study_answer(study: Study) -> StudyAnswer:
@@ -42,7 +44,7 @@ def study_answer(study: Study) -> StudyAnswer:
 
 
 def _introduction(study: Study) -> str:
-    ranked = "two or more of those" if study.lists == "users" else "the slots of a decision"
+    ranked = _TO_RANK[study.lists]
     return (
         f"Trained on {study.train_impressions:,} impressions, and tested on the {study.test_impressions:,} from"
         f" {study.test_from} on. {study.ranked_users:,} users have {ranked} to rank. Left out:"
@@ -61,7 +63,7 @@ def _about_settings(settings: str | None) -> str | None:
 
 def _metric(study: Study, metric: str) -> StudyMetric:
     """Builds a metric's plots and tables. Those of measures that the log does not allow are left out."""
-    whose = "user's" if study.lists == "users" else "decision's"
+    whose = _WHOSE[study.lists]
     keys_by_title = {
         f"each {whose} top pick": _TOP_PICK,
         f"each {whose} top five": _TOP_FIVE,

@@ -120,7 +120,7 @@ class Study(Struct):
     """Signs that the log was misread."""
     segments: Segments
     """The estimates in each segment. Their `snips` is the measure that decides, which may be precision at 1."""
-    lists: Literal["users", "decisions"] = "users"
-    """What precision and recall rank: all the impressions of each user, or the slots of each decision."""
+    lists: Literal["users", "decisions", "shelves"] = "users"
+    """What precision and recall rank: all the impressions of each user, or the slots of each decision or shelf."""
     head_to_head: HeadToHead | None = None
     """It is null if the log allows no measure, or if there is neither a policy nor a logged score."""

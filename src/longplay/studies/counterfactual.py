@@ -3,6 +3,7 @@
 It uses whole decisions, and the service's checks.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.rules import Claim
 from longplay.studies.bootstrap import Bootstrap, Draws
 from longplay.studies.intervals import ALPHA
+from longplay.studies.lists import numbered
 from longplay.studies.sample import Sample
 
 _POLICY = "policy"
@@ -47,7 +49,7 @@ class Counterfactual:
         self._assumptions = Assumptions(evidence, None)
         # On a uniformly random log this keeps a decision with the probability that the policy makes the same one
         # (Li et al. 2011). On any other, the rejection of the likelier ones makes it uniform first.
-        least = evidence.propensities.lowest**evidence.slates.most_slots
+        least = _least_probability(part)
         self._kept = (np.random.default_rng(1).random(len(rows)) < rows.weights[:, 0] * least).astype(float)
 
     def replay(self, metric: str, bootstrap: Bootstrap) -> Draws:
@@ -89,6 +91,14 @@ class Counterfactual:
         return bootstrap.ratio(self._rows.user_bucket, earned, weights)
 
 
+def _least_probability(part: Sample) -> float:
+    """Returns the lowest probability with which the logger made a whole decision."""
+    own_decisions = -1 - np.arange(len(part))
+    decision = numbered(np.where(part.decision != 0, part.decision, own_decisions))
+    logarithms = np.log(np.where(part.propensity > 0, part.propensity, 1))
+    return math.exp(np.bincount(decision, logarithms).min(initial=0))
+
+
 def _slots(
     part: Sample, users: Ints, probabilities: Sequence[Floats], metrics: dict[str, Floats], pairs: int
 ) -> Observations:
@@ -99,6 +109,9 @@ def _slots(
     slots.time_ms = part.time_ms
     slots.decision = part.decision
     slots.position = part.position
+    if part.cards is not None:
+        slots.position = np.where(part.cards.page != 0, part.cards.number, part.position)
+        slots.cards = part.cards
     slots.is_evaluated = is_evaluated
     slots.user_bucket = users
     slots.rounding = rounding_of(part.propensity, part.candidates)

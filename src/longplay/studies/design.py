@@ -15,6 +15,7 @@ from longplay.config.plan import Plan
 from longplay.config.settings import ServeSettings, ShadowSettings
 from longplay.config.tables import Override
 from longplay.groups.methods import InformationTheoretic
+from longplay.rewards.exposure import ShownReward
 from longplay.rewards.functions import RandomThresholdReward, ThresholdReward
 from longplay.schemas.setting_types import SettingsTable
 from longplay.schemas.study import BASELINE
@@ -53,6 +54,9 @@ class Design:
         """The reward behind each metric. The stream rate is always one."""
         if ThresholdReward() not in [declared.rewards[name] for name in declared.metrics]:
             self.metrics[_unused("stream_30s", declared.rewards)] = BASELINE
+        rewarded = {metric: self.plan.rewards[name] for metric, name in self.metrics.items()}
+        self.exposures = {metric: each for metric, each in rewarded.items() if isinstance(each, ShownReward)}
+        """The metrics that measure what was shown, and not what the user did."""
         self.policies = {name: policy for name, policy in declared.policies.items() if _gives_scores(name, policy)}
         """The declared policies that can rank a list."""
 

@@ -1,6 +1,6 @@
 """This module measures models on a part of the log that they were not trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -30,10 +30,18 @@ class Evaluation:
     """An evaluation holds the models' scores on one part of the log, and gives their measures there.
 
     `LOGGED` is a model too. It ranks all of a list's impressions alike, and chooses as the logging policy did.
-    With `corrects_slots`, the precision that `draws` gives is free of the slots' effects.
+    With `corrects_slots`, the precision that `draws` gives is free of the slots' effects. No slot has an effect on the
+    metrics in `exposures`, which depend on the item alone.
     """
 
-    def __init__(self, scored: Scored, metrics: dict[str, Floats], *, corrects_slots: bool = False) -> None:
+    def __init__(
+        self,
+        scored: Scored,
+        metrics: dict[str, Floats],
+        *,
+        corrects_slots: bool = False,
+        exposures: Container[str] = (),
+    ) -> None:
         part = scored.part
         self.part = part
         self.metrics = metrics
@@ -48,8 +56,10 @@ class Evaluation:
         if self._probabilities:
             self._probabilities[LOGGED] = np.tile(part.propensity[self._evaluable], (len(_KINDS), 1))
         self.slots = None
-        if corrects_slots and np.ptp(part.position):
-            self.slots = SlotEffects(part.position, self._lists, scored.scores, self._bootstrap)
+        is_rankable = part.is_rankable
+        if corrects_slots and len(np.unique(part.position[is_rankable])) > 1:
+            self.slots = SlotEffects(part.position, self._lists, scored.scores, self._bootstrap, is_rankable)
+        self._corrected = [name for name in metrics if name not in exposures] if self.slots else []
         self._effects: dict[str, Floats] = {}
 
     def evidence(self, model: str) -> dict[str, Evidence]:
@@ -114,7 +124,7 @@ class Evaluation:
         if not self.slots or len(self.slots.positions) == 1:
             return {}
         positions = list(map(str, self.slots.positions))
-        effects = {metric: self._slot_effects(metric)[0].round(4).tolist() for metric in self.metrics}
+        effects = {metric: self._slot_effects(metric)[0].round(4).tolist() for metric in self._corrected}
         return {metric: dict(zip(positions, each, strict=True)) for metric, each in effects.items()}
 
     def doubt(self, model: str, baseline: str, measure: str, claim: Claim) -> str | None:
@@ -157,7 +167,7 @@ class Evaluation:
 
     def _precision(self, ranking: Ranking, metric: str, rows: Array) -> Draws:
         earned = self.metrics[metric][rows]
-        if not self.slots:
+        if not self.slots or metric not in self._corrected:
             return ranking.measures(earned, self._bootstrap)["precision_at_1"]
         return ranking.precision_in_any_slot(earned, self.slots.slot[rows], self._slot_effects(metric), self._bootstrap)
 

@@ -81,7 +81,7 @@ class DeclaredPolicies:
         scored = Scored(tried, ServedRankers(self._design, self._run, blends, score_names(tried)[:MAX_SCORES]))
         score_part(self._run, cut, position, scored)
         metrics = {metric: rewards[models[metric]][cut:] for metric in goal.limits}
-        trial = Evaluation(scored, metrics, corrects_slots=True)
+        trial = Evaluation(scored, metrics, corrects_slots=True, exposures=self._design.exposures)
         for name, search in searches.items():
             self._choose(name, search, means, trial)
 

@@ -61,7 +61,7 @@ class Contest:
         found.messages = sentences.messages(found)
         has_scores = any(name.startswith(SCORE) for name in rankers)
         control = test.slots.control if test.slots else None
-        found.notes = [*sentences.limits(found, has_scores, test.lists.are_decisions, control), *notes]
+        found.notes = [*sentences.limits(found, has_scores, test.lists.kind != "users", control), *notes]
         return found
 
     def _lift(

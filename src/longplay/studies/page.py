@@ -49,8 +49,8 @@ _TERMS = {
     "Metric": "the reward that every model is then judged on.",
     "Lift": "how much more a model earns than the baseline, as a share of the baseline's value.",
     "Precision at 1": "take the item that the model ranks first among those that a user was really shown, in one"
-    " decision if the log has slates. This is the mean of the metric on those items. Recall is their share of all that"
-    " the items earned. F1 joins the two.",
+    " decision or shelf if the log has those. This is the mean of the metric on those items. Recall is their share of"
+    " all that the items earned. F1 joins the two.",
     "Random": "the paper's control: a reward for streams longer than one threshold, which was drawn at random.",
     "Greedy": "the policy that always shows the candidate with the model's highest score.",
     "Proportional": "the policy that shows each candidate with a chance in proportion to its score.",

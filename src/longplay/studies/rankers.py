@@ -9,8 +9,8 @@ import numpy as np
 from longplay.bandit.reward_model import Predictions, named_errors
 from longplay.bandit.snapshot import Blend, Snapshot
 from longplay.features.batch import FeatureBatch
+from longplay.features.offers import Offers
 from longplay.schemas.columns import Floats
-from longplay.schemas.packed import Examples
 from longplay.schemas.study import POPULARITY, SCORE
 from longplay.studies.design import ITEM_COUNTS, Design
 from longplay.studies.sample import Sample
@@ -39,9 +39,9 @@ class ServedRankers:
         self._policies = policies
         self._scores = scores
 
-    def __call__(self, examples: Examples) -> dict[str, Floats]:
-        batch = FeatureBatch.of_rows(examples)
-        predictions = Predictions(batch, self._run.key, examples.named)
+    def __call__(self, offers: Offers) -> dict[str, Floats]:
+        batch = offers.batch
+        predictions = Predictions.of_offers(offers, self._run.key)
         found = {}
         for key, (policy, weights) in self._policies.items():
             snapshot = self._run.serving(policy)

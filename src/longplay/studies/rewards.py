@@ -32,6 +32,8 @@ def fit_rewards(design: Design, sample: Sample, cut: int) -> tuple[dict[str, Flo
         method = plan.groupings[name].method
         groups[method], fits[name] = _fit_grouping(method, label, sample, cut, settings)
 
+    is_seen = sample.is_seen
+
     def earned(name: str) -> Floats:
         reward = plan.rewards[name]
         group = groups[plan.groupings[reward.grouping].method if reward.grouping else None]
@@ -41,11 +43,11 @@ def fit_rewards(design: Design, sample: Sample, cut: int) -> tuple[dict[str, Flo
         if not isinstance(reward, CalibratedReward):
             return reward(Listening(sample.listen_s, sample.signals), group.moments)
         table = CalibrationTable.empty(int(group.users.max()) + 2, int(group.items.max()) + 2)
-        target = np.where(np.arange(len(sample)) < cut, earned(reward.target), np.nan)
+        target = np.where(is_seen & (np.arange(len(sample)) < cut), earned(reward.target), np.nan)
         relative = relative_time(sample.listen_s, group.moments.mean_s)
         return table.observe(group.users, group.items, sample.time_ms, relative, target, settings.half_life)
 
-    return {name: earned(name) for name in design.labels}, fits
+    return {name: np.where(is_seen, earned(name), 0.0) for name in design.labels}, fits
 
 
 def _in_one_group(sample: Sample, cut: int, settings: MomentSettings) -> Grouped:

@@ -7,7 +7,7 @@ import numpy as np
 
 from longplay.answer.head_to_head_sentence import lacks_base_score
 from longplay.files import Log
-from longplay.schemas.columns import Floats, Ints
+from longplay.schemas.columns import Floats, Ints, taken
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.goal import Goal
 from longplay.schemas.study import BASELINE, POLICY, RANKING, SCORE, Measure, Model, Study, Verdict
@@ -22,14 +22,14 @@ from longplay.studies.intervals import Level
 from longplay.studies.matrix import Vocabulary, by_use
 from longplay.studies.rankers import MAX_SCORES, ServedRankers, score_names
 from longplay.studies.rewards import fit_rewards
-from longplay.studies.sample import Reading, Sample
+from longplay.studies.sample import MAX_EVENTS, Reading, Sample
 from longplay.studies.scores import ScoresFile
 from longplay.studies.scoring import Scored, score_part
 from longplay.studies.service_run import ServiceRun
 from longplay.studies.trees import Trees, train, tree_rankers
 from longplay.studies.winner import Found, are_tied, verdict
+from longplay.validation.rejected import quoted
 
-MAX_EVENTS = 20_000_000
 MIN_STREAMS = 100
 _NO_CONTEXT = (
     "No model sees the user, since the log has no context or user features, and no user has a listening history. So"
@@ -81,7 +81,7 @@ def run_study(
     score_part(run, cut, position, of_rankers, of_trees)
     metrics = {metric: rewards[name][cut:] for metric, name in design.metrics.items()}
     test = Evaluation(of_trees, metrics)
-    served = Evaluation(of_rankers, metrics, corrects_slots=True)
+    served = Evaluation(of_rankers, metrics, corrects_slots=True, exposures=design.exposures)
     contest = Contest(served, policies.measure(served), policies.rankers, [SCORE + n for n in logged[:MAX_SCORES]])
     found = {name: test.measures(name) for name in trees}
     level = Level.over((len(found) - 1) * len(metrics) + policies.comparisons + contest.comparisons)
@@ -113,12 +113,12 @@ def run_study(
         dead_letters=summary.dead_letters,
         groupings=groupings,
         models=models,
-        notes=_notes(test, found, list(trees), features),
+        notes=_notes(test, found, list(trees), features) + _about_cards(sample) + _about_exposure(design),
         verdicts=verdicts,
         settings=_suggested_settings(design, policies, goal, verdicts),
         warnings=list(reading.run_warnings.warnings(summary)),
         segments=policies.segments(served, level),
-        lists="decisions" if test.lists.are_decisions else "users",
+        lists=test.lists.kind,
         head_to_head=contest.result(level, _about_rankers(design, policies, logged)),
     )
 
@@ -126,9 +126,17 @@ def run_study(
 def _train_all(
     part: Sample, positions: Ints, run: ServiceRun, rewards: dict[str, Floats], trained: Callable[[int], None]
 ) -> tuple[Vocabulary, dict[str, Trees]]:
-    """Trains a model of each reward on the `part` that the run has been through. `positions` are the whole log's."""
+    """Trains a model of each reward on what was seen of the `part` that the run has been through.
+
+    `positions` are the whole log's.
+    """
     features = part.features
     history = run.history_so_far()
+    if part.is_unseen is not None:
+        seen = np.flatnonzero(part.is_seen)
+        features = features[seen]
+        history = taken(history, seen)
+        rewards = {name: each[seen] for name, each in rewards.items()}
     vocabulary = Vocabulary(features, positions, history)
     matrix = vocabulary.as_logged(features, history)
     del features, history  # training is when a study needs the most memory
@@ -169,13 +177,34 @@ def _notes(test: Evaluation, found: Found, trained_models: list[str], features: 
     return notes + test.ties(trained_models, tied)
 
 
+def _about_cards(sample: Sample) -> list[str]:
+    """Returns the sentences on the cards that are not ranked."""
+    notes = []
+    if unseen := np.count_nonzero(~sample.is_seen):
+        notes.append(
+            f"{unseen:,} of the log's impressions were never scrolled to. They train nothing and are not ranked. In a"
+            " policy's value they earn 0."
+        )
+    if sample.is_pinned is not None and (pinned := np.count_nonzero(sample.is_pinned)):
+        notes.append(f"{pinned:,} of the log's cards were pinned. They are not ranked, since no ranker can move them.")
+    return notes
+
+
+def _about_exposure(design: Design) -> list[str]:
+    return [
+        f"{metric} measures exposure, and not listening. It is the share of a ranker's picks whose {reward.feature} is"
+        f" {quoted(reward.value)}, played or not. A model that is trained on it wins there just by showing such items."
+        for metric, reward in design.exposures.items()
+    ]
+
+
 def _suggested_settings(
     design: Design, policies: DeclaredPolicies, goal: Goal | None, verdicts: dict[str, Verdict]
 ) -> str | None:
     """Returns the TOML that runs the goal's leading policy in shadow or, with no such goal, each metric's winner."""
     if goal and goal.policies:
         return policies.settings(goal)
-    winners = [each.winner for each in verdicts.values() if each.winner]
+    winners = [each.winner for metric, each in verdicts.items() if each.winner and metric not in design.exposures]
     if not winners:
         return None
     return design.settings_for(winners)

@@ -28,6 +28,7 @@ class ScoresFile:
         pl.concat(self._ids).with_columns(
             pl.Series("time", test.part.time_ms).cast(pl.Datetime("ms", "UTC")),
             pl.Series("listen_s", test.part.listen_s),
+            pl.Series("seen", test.part.is_seen),
             *(pl.Series(f"metric.{name}", values) for name, values in test.metrics.items()),
             *(pl.Series(f"score.{name}", values, nan_to_null=True) for name, values in scores.items()),
         ).write_parquet(self._path)

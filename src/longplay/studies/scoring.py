@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from longplay.bandit.choices import Choices
-from longplay.features.hashing import shown_only
-from longplay.schemas.columns import Floats, Ints, offsets_of
+from longplay.features.offers import Offered, Offers
+from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.packed import Examples
 from longplay.studies.bootstrap import MIN_USERS
 from longplay.studies.lists import RankedLists
@@ -22,8 +22,8 @@ _SCORED_FEATURES = 2**20
 """About how many features are scored at once."""
 _SCORED_ROWS = 20_000
 
-Rankers = Callable[[Examples], dict[str, Floats]]
-"""A function that gives each of some rankers' scores for all candidates of some examples."""
+Rankers = Callable[[Offers], dict[str, Floats]]
+"""A function that gives each of some rankers' scores for all candidates of some examples' sets."""
 
 
 class Scored:
@@ -38,7 +38,7 @@ class Scored:
         self._probabilities: defaultdict[str, list[Floats]] = defaultdict(list)
 
     def add_shown(self, rows: Ints, shown: Examples) -> None:
-        for name, scores in self._rankers(shown).items():
+        for name, scores in self._rankers(Offers(shown)).items():
             self.scores[name][rows] = scores
 
     def add_choices(self, examples: Examples) -> None:
@@ -49,10 +49,9 @@ class Scored:
         sets = examples.candidate_sets
         pieces = min(int(sets.features.sizes[sets.number].sum()) // _SCORED_FEATURES + 1, len(examples))
         for rows in np.array_split(np.arange(len(examples)), pieces):
-            piece = examples.where(rows)
-            first = offsets_of(shown_only(piece.candidate_sets.features_by_impression(), piece.chosen).candidates)
-            for name, scores in self._rankers(piece).items():
-                self._probabilities[name].append(probabilities(scores, first, piece.chosen))
+            offers = Offers(examples.where(rows))
+            for name, scores in self._rankers(offers).items():
+                self._probabilities[name].append(probabilities(scores, offers.offered))
 
     def take_probabilities(self) -> dict[str, Floats]:
         """Returns each ranker's `probabilities`, for the impressions that have a propensity. It keeps no copy."""
@@ -86,13 +85,15 @@ def score_part(run: ServiceRun, first: int, position: int, served: Scored, fixed
             served.add_choices(examples)
 
 
-def probabilities(scores: Floats, first: Ints, chosen: Ints) -> Floats:
+def probabilities(scores: Floats, offered: Offered) -> Floats:
     """Returns each logged item's probability under the paper's policy (proportional to scores) and the greedy one.
 
-    >>> probabilities(np.array([0.1, 0.3, 0.5, 0.5]), first=np.array([0, 2, 4]), chosen=np.array([0, 1])).round(2)
+    >>> offered = Offered(first=np.array([0, 2, 4]), candidates=None, shown=np.array([0, 3]))
+    >>> probabilities(np.array([0.1, 0.3, 0.5, 0.5]), offered).round(2)
     array([[0.25, 0.5 ],
            [0.  , 0.5 ]])
     """
-    choices = Choices(scores, first)
+    choices = Choices(scores if offered.candidates is None else scores[offered.candidates], offered.first)
     both = np.array([choices.share(np.maximum(choices.scores, 1e-30)), choices.greedy(choices.scores)])
-    return both[:, first[:-1] + chosen]
+    shown: Floats = both[:, offered.shown]
+    return shown if offered.is_allowed is None else shown * offered.is_allowed

@@ -27,31 +27,48 @@ _LARGEST_STEP = 5.0
 
 
 class SlotEffects:
-    """The effects of the slots of some impressions, in every resample. `scores` are by ranker."""
+    """The effects of the slots of some impressions, in every resample. `scores` are by ranker.
 
-    def __init__(self, position: Ints, lists: Ints, scores: Mapping[str, Floats], bootstrap: Bootstrap) -> None:
+    With `is_used`, only those impressions tell the effects.
+    """
+
+    def __init__(
+        self,
+        position: Ints,
+        lists: Ints,
+        scores: Mapping[str, Floats],
+        bootstrap: Bootstrap,
+        is_used: Array | None = None,
+    ) -> None:
         self._bootstrap = bootstrap
-        self.slot = _bins(position, _SLOTS)
-        """The number of each impression's slot, from 0."""
-        self.positions = [int(position[self.slot == slot].min()) for slot in range(self.slot.max() + 1)]
+        self._rows = slice(None) if is_used is None else is_used
+        self.slot = np.zeros(len(position), np.int64)
+        """The number of each impression's slot, from 0. It is 0 for one that is not used."""
+        position = position[self._rows]
+        lists = numbered(lists[self._rows])
+        scores = {name: each[self._rows] for name, each in scores.items()}
+        slots = _bins(position, _SLOTS)
+        self.slot[self._rows] = slots
+        self.positions = [int(position[slots == slot].min()) for slot in range(slots.max() + 1)]
         """The first position of each slot."""
         correlations = {}
         for name, each in scores.items():
             own, of_list = _score_bins(each, lists)
-            correlations[name] = _correlation(self.slot, numbered(own * _LIST_BINS + of_list))
+            correlations[name] = _correlation(slots, numbered(own * _LIST_BINS + of_list))
         self.inseparable = {name for name, value in correlations.items() if value > _MOST_CORRELATION}
         """The rankers whose scores all but give the slot."""
         usable = [name for name in scores if name not in self.inseparable]
         logged = [name for name in usable if name.startswith(SCORE)]
         self.control = max(logged or usable, key=correlations.__getitem__, default=None)
         """The ranker within whose bins the slots are compared. It is the one that is most like the logger."""
-        self._factors = [self.slot, *(_score_bins(scores[self.control], lists) if self.control else ())]
+        self._factors = [slots, *(_score_bins(scores[self.control], lists) if self.control else ())]
 
     def of(self, metric: Floats) -> Floats:
         """Returns the effects on a metric, by draw and slot. That of the average impression is 1.
 
         They are those of a Poisson regression on the slot and the bins. Each resample takes one Newton step from there.
         """
+        metric = metric[self._rows]
         sizes = [int(factor.max()) + 1 for factor in self._factors]
         cells, cell = np.unique(np.ravel_multi_index(self._factors, sizes), return_inverse=True)
         levels = np.unravel_index(cells, sizes)
@@ -61,12 +78,12 @@ class SlotEffects:
         design = np.hstack([np.eye(size)[level] for size, level in zip(sizes, levels, strict=True)])
         information = design.T @ (expected[:, None] * design)
         residuals = metric - (expected / counts)[cell]
-        users = self._bootstrap.users
+        users = self._bootstrap.users[self._rows]
         pairs = zip(self._factors, sizes, strict=True)
         gradients = np.hstack([self._bootstrap.sums(users, factor, size, residuals) for factor, size in pairs])
         steps = gradients @ np.linalg.pinv(information, 1e-10, hermitian=True)[:, : sizes[0]]
         draws = effects * np.exp(np.clip(steps, -_LARGEST_STEP, _LARGEST_STEP))
-        shares = np.bincount(self.slot) / len(self.slot)
+        shares = np.bincount(self._factors[0]) / len(metric)
         return quotient_or_zero(draws, (draws @ shares)[:, None])
 
 

@@ -10,9 +10,8 @@ import polars
 import xgboost
 
 from longplay.bandit.withholding import POSITION
-from longplay.features.batch import FeatureBatch
+from longplay.features.offers import Offers
 from longplay.schemas.columns import Floats
-from longplay.schemas.packed import Examples
 from longplay.studies.matrix import Vocabulary
 from longplay.studies.scoring import Rankers
 
@@ -71,8 +70,8 @@ class _Stop(xgboost.callback.TrainingCallback):
 
 
 def tree_rankers(trees: Mapping[str, Trees], vocabulary: Vocabulary) -> Rankers:
-    def scores(examples: Examples) -> dict[str, Floats]:
-        matrix = vocabulary.candidates(FeatureBatch.of_rows(examples))
+    def scores(offers: Offers) -> dict[str, Floats]:
+        matrix = vocabulary.candidates(offers.batch)
         return {name: each.predict(matrix) for name, each in trees.items()}
 
     return scores
