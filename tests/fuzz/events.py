@@ -15,8 +15,10 @@ from harness.events import DAY, HOUR, at
 from harness.running import plan_of
 from longplay.agents.embedded.pipeline import Pipeline
 from longplay.bandit.exploration import EpsilonGreedy, Proportional, Rule, Softmax, SquareCB
+from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.settings import JoinSettings
+from longplay.features.offers import Offers
 from longplay.schemas import events as limits
 from longplay.schemas.errors import InvalidEvent
 from longplay.schemas.impressions import WantedColumns
@@ -24,15 +26,18 @@ from longplay.schemas.packed import Events, JoinCounters, ShardOutcomes, Source
 from longplay.schemas.packing import pack, pack_in_parts, unpack
 from longplay.schemas.records import Form, Record
 from longplay.serving.decide import Decision, decide
+from longplay.serving.pages import Known, decide_page
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.streams.public import public_records
 from longplay.validation.catalogue import validate_changes
 from longplay.validation.events import Validator
+from longplay.validation.page_requests import validate_page_request
 from longplay.validation.rejected import UNEXPECTED, Rejected
 from longplay.validation.requests import validate_request
 from tests.fuzz.values import TEXTS, Literal, changed, mangled, number, odd, text, written
 from tests.support.hashing import plain
-from tests.support.rows import batch_of, row_of, rows_of, without_features
+from tests.support.home_pages import NO_STORE
+from tests.support.rows import as_examples, batch_of, row_of, rows_of, without_features
 
 NOW_MS, WINDOW_MS = at(30 * DAY), HOUR * 1000
 KAFKA_BYTES = 1_000_000
@@ -50,6 +55,7 @@ rewards.saved = {kind = "signal", signal = "saved"}
 rewards.engaged = {kind = "additive", grouping = "taste"}
 rewards.depth = {kind = "cumulative", grouping = "levels"}
 rewards.rank = {kind = "quantile", grouping = "named"}
+rewards.exposure = {kind = "shown", feature = "genre", value = "p"}
 """
 _POLICIES = [
     'reward = "stream"',
@@ -132,6 +138,42 @@ def stream_end(draw, id=1, seconds=0):
     if draw.random() < 0.01:
         signals |= {f"{n}".ljust(1024, draw.choice("x🎵")): n for n in range(draw.choice([63, 64]))}
     return {"id": draw.randrange(3), "impression": id, "time": at(seconds), "ms_played": played, "signals": signals}
+
+
+def _requested_shelves(draw):
+    shelves = []
+    for _ in range(draw.choice([1, 2, 3, 3] * 20 + [limits.MAX_SHELVES, limits.MAX_SHELVES + 1])):
+        candidates = _candidate_set(draw)["candidates"]
+        shelf = {"name": draw.choice(["top", "more", "new", text(draw)]), "slots": draw.randint(1, 4)}
+        if draw.random() < 0.3:
+            shelf["pin"] = {str(draw.choice(candidates)["id"]): draw.randint(1, min(shelf["slots"], len(candidates)))}
+        if draw.random() < 0.3:
+            shelf["max_per"] = {draw.choice(["genre", "genre", "tags", "age", text(draw)]): draw.randint(1, 2)}
+        _make_some_bare(draw, candidates)
+        shelves.append(shelf | {"candidates": candidates})
+    return shelves
+
+
+def page(draw, id=1, seconds=0):
+    """A team's own ranker wrote it, so it may break its own rules."""
+    shelves = _requested_shelves(draw)
+    for shelf in shelves:
+        ids = [each["id"] if isinstance(each, dict) else each for each in shelf["candidates"]]
+        items = draw.sample(ids, min(draw.randint(0, shelf["slots"] + 1), shelf["slots"], len(ids)))
+        shelf |= {"items": items, "propensities": [draw.choice([0.5, 0.5, 1, 1e-100]) for _ in items]}
+        if "pin" in shelf and items:
+            shelf["pin"] = {str(items[0]): 1}
+            shelf["propensities"][0] = 1
+        if draw.random() < 0.1:
+            shelf["impressions"] = [draw.randrange(60) for _ in items]
+        for field in draw.sample(["slots", "candidates", "propensities"], draw.choice([0, 0, 0, 1, 3])):
+            del shelf[field]
+    return {"id": id, "time": at(seconds), "user": draw.randrange(5), "context": _features(draw), "shelves": shelves}
+
+
+def unseen(draw, id=1, seconds=0):
+    ids = [draw.choice([id, f"{id}-{card}", f"{id}-{card}"]) for card in range(1, draw.choice([1, 2, 4, 4, 401, 402]))]
+    return {"time": at(seconds), "unseen": ids}
 
 
 def check_message(message):
@@ -257,6 +299,48 @@ def requests(draw):
         assert [row.chosen for row in rows] == decision.places
 
 
+def pages(draw):
+    """A page is read or rejected, with or without the compiled scanner, and gives a row for each of its cards."""
+    for _ in range(40):
+        yield (value := mangled(draw, page(draw)))
+        quick, full = verdict(_QUICK.page, value, NOW_MS), verdict(_FULL.page, value, NOW_MS)
+        assert type(quick) is type(full), "The scanner and the full checks disagree."
+        event, has_repeats = ({}, True) if isinstance(quick, Rejected) else _parsed(value)
+        if has_repeats or "item" in event:
+            continue
+        cards = [
+            (str(item), slot) for shelf in event["shelves"] for slot, item in enumerate(shelf.get("items") or [], 1)
+        ]
+        assert [(row.item, row.position) for row in rows_of(batch_of([value], NOW_MS, _WANTED, WINDOW_MS))] == cards
+    for _ in range(10):
+        yield (value := mangled(draw, unseen(draw)))
+        if not isinstance(rows := verdict(_QUICK.unseen, value, NOW_MS), Rejected):
+            assert [row.impression for row in rows] == list(map(str, _parsed(value)[0]["unseen"]))
+
+
+def page_requests(draw):
+    """A request for a page is rejected, or gets a record that intake takes, with the probabilities that were served."""
+    for _ in range(40):
+        request = {"id": "d", "user": 7, "context": _features(draw), "shelves": _requested_shelves(draw), "log": True}
+        yield (value := mangled(draw, request))
+        if isinstance(request := verdict(validate_page_request, value), Rejected):
+            continue
+        request.id = request.id or "given by the server"
+        snapshot = Snapshot("p", draw.choice(_RULES))
+        known = Known(time_ms=NOW_MS, snapshot=snapshot, key=b"", store=NO_STORE)
+        if isinstance(decided := verdict(decide_page, request, known), Rejected):
+            continue
+        cards = [card for shelf in decided.answer.shelves for card in shelf.items]
+        if not cards:
+            continue
+        batch = batch_of([decided.record], NOW_MS, _WANTED)
+        assert [(row.id, row.item) for row in rows_of(batch)] == [(card.impression, card.item) for card in cards]
+        assert len({card.item for card in cards}) == len(cards)
+        offers = Offers(as_examples(batch))
+        in_shadow = snapshot.probabilities(Predictions.of_offers(offers, b""))[offers.offered.shown]
+        assert np.allclose(in_shadow, [card.propensity for card in cards], rtol=1e-9, atol=1e-100)
+
+
 def _object(draw):
     zone = timezone(draw.choice([1, -1]) * timedelta(seconds=draw.choice([0, 1, 3600, 86_399.999])))
     loop = []
@@ -280,14 +364,19 @@ def python_objects(draw):
         features, scores = {"f": 1}, {"s": 1}
         candidate = {"id": "a", "features": features, "scores": scores}
         shown = {"user": 1, "context": features, "candidates": [candidate]}
+        shelf = {"name": "top", "slots": 1, "candidates": [candidate], "pin": {"a": 1}, "max_per": {"f": 1}}
+        on_page = {"id": 1, "user": 1, "context": features, "shelves": [shelf]}
         event, read = draw.choice(
             [
                 (shown | {"id": 1, "item": "a", "time": NOW_MS, "propensity": 1, "position": 1}, _FULL.impression),
                 ({"id": 1, "impression": 1, "time": NOW_MS, "ms_played": 1, "signals": scores}, _FULL.stream_end),
                 (shown | {"id": 1, "slots": 1, "log": True}, lambda value, _: validate_request(value)),
+                (on_page, lambda value, _: validate_page_request(value)),
+                (on_page | {"time": NOW_MS, "shelves": [shelf | {"items": ["a"]}]}, _FULL.page),
+                ({"time": NOW_MS, "unseen": [1]}, _FULL.unseen),
             ]
         )
-        part = draw.choice([event, event, features, scores, candidate])
+        part = draw.choice([event, event, features, scores, candidate, *event.get("shelves", [])])
         part[key := draw.choice(list(part))] = _object(draw)
         yield key, type(part[key])
         try:
@@ -303,13 +392,21 @@ def _dead_letter(draw):
     return letter | {"topic": "t", "partition": 0, "offset": 0}
 
 
-def _records(draw):
+def _records(draw, with_pages):
     """A day or two of traffic in order of time, much of it mangled, with any header."""
     seconds = 0
     for id in range(60):
         seconds += draw.choice([0, 1, 600, HOUR, 2 * HOUR])
         trees = [(Form.IMPRESSION, impression(draw, id, seconds))]
         trees += [(Form.STREAM_END, stream_end(draw, id, seconds + 60)) for _ in range(draw.randrange(3))]
+        if with_pages and draw.random() < 0.7:
+            trees = [(Form.IMPRESSION, page(draw, id, seconds))]
+            trees += [
+                (Form.STREAM_END, stream_end(draw, f"{id}-{card}", seconds + 60)) for card in range(draw.randrange(4))
+            ]
+        if with_pages and draw.random() < 0.5:
+            beside = stream_end(draw, id, seconds) if draw.random() < 0.3 else {}
+            trees.append((Form.STREAM_END, beside | unseen(draw, id, seconds + 60)))
         trees += [(Form.DEAD_LETTER, _dead_letter(draw))] * (draw.random() < 0.1)
         for form, tree in trees:
             value = mangled(draw, tree) if draw.random() < 0.5 else written(draw, tree)
@@ -349,17 +446,31 @@ def check_output(output):
 
 def pipeline(draw):
     """No record stops a stage, and each is used or counted."""
-    records = [Record(offset, NOW_MS, value, form) for offset, (form, value) in enumerate(_records(draw))]
+    yield from _through_stages(draw, with_pages=False)
+
+
+def page_pipeline(draw):
+    """The same holds among pages, each of whose cards is used or counted."""
+    yield from _through_stages(draw, with_pages=True)
+
+
+def _through_stages(draw, with_pages):
+    records = [Record(offset, NOW_MS, value, form) for offset, (form, value) in enumerate(_records(draw, with_pages))]
     yield from (f"the pipeline's record {record.offset}" for record in records)
     source, probe, offsets = Source(0, "t", "t", 0), Probe(NOW_MS, (1,), 0), []
+    of_unseen = []
     for events in IntakeStage(JoinSettings(), None, _WANTED).pack(source, 0, len(records), records, probe):
         packed = pack(events)
         assert len(packed) < KAFKA_BYTES
         events = unpack(packed, Events, "A pack")
-        offsets += [*events.impression_arrivals.offset, *events.end_arrivals.offset, *events.filtered]
+        is_unseen = np.zeros(len(events.ends), bool) if events.ends.is_unseen is None else events.ends.is_unseen
+        of_unseen += events.end_arrivals.offset[is_unseen].tolist()
+        offsets += [*events.impression_arrivals.offset, *events.end_arrivals.offset[~is_unseen], *events.filtered]
         offsets += [letter.offset for letter in events.dead_letters]
     markers = {record.offset for record in records if record.form is Form.MARKER}
-    assert sorted([*offsets, *markers.difference(offsets)]) == list(range(len(records)))
+    accounted = [*offsets, *markers.difference(offsets)]
+    # A page has a row for each card, and a stream end may list unseen cards too.
+    assert sorted({*accounted, *of_unseen} if with_pages else accounted) == list(range(len(records)))
 
     stages, size = Pipeline(_plan(*draw.sample(range(len(_POLICIES)), 2))), draw.choice([20, 1000])
     for start in range(0, len(records), size):
@@ -372,4 +483,4 @@ def pipeline(draw):
         pack(learner.save())
     summary = json.loads(msgspec.json.encode(stages.summary()))
     counts = (summary[name] for name in ("impressions", "stream_ends", "duplicates", "filtered", "dead_letters"))
-    assert sum(counts) == len(offsets)
+    assert 0 <= sum(counts) - len(offsets) <= len(of_unseen), "An unseen card is counted only if no page has it."

@@ -22,7 +22,7 @@ from longplay.schemas.errors import LongplayError
 from longplay.schemas.records import Form
 from longplay.schemas.results import DeadLetter
 from longplay.validation.events import Validator
-from tests.fuzz.events import NOW_MS, WINDOW_MS, impression, stream_end, verdict
+from tests.fuzz.events import NOW_MS, WINDOW_MS, impression, page, stream_end, unseen, verdict
 from tests.fuzz.values import NUMBERS, SHORT_TEXTS, TEXTS, TIMES, changed, encoded, mangled, mutated, odd, written
 
 _VALIDATOR = Validator(WINDOW_MS)
@@ -149,13 +149,15 @@ def _read(draw, path, log_settings):
                 if form is Form.DEAD_LETTER:
                     DeadLetter(**json.loads(value))
                 elif value is not None:
-                    verdict(_VALIDATOR.stream_end if form is Form.STREAM_END else _VALIDATOR.impression, value, NOW_MS)
+                    verdict(_VALIDATOR.event, form, value, NOW_MS)
         if draw.random() < 0.1:
             run_backtest(plan, [path], None, str.encode)
 
 
 def json_events(draw):
-    values = [mangled(draw, draw.choice([impression, stream_end])(draw, n, n), lines=False) for n in range(8)]
+    values = [
+        mangled(draw, draw.choice([impression, stream_end, page, unseen])(draw, n, n), lines=False) for n in range(8)
+    ]
     with _saved(draw, draw.choice(["log.jsonl", "log"]), _json(draw, values)) as path:
         yield path.read_bytes()
         _read(draw, path, draw.choice([{}, {}, {"ms_played": "ms"}]))

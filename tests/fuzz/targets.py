@@ -9,6 +9,7 @@ TARGETS = {
     target.__name__: target
     for target in (
         *(events.validation, events.catalogue, events.requests, events.python_objects, events.pipeline),
+        *(events.pages, events.page_requests, events.page_pipeline),
         *(files.json_events, files.csv_tables, files.json_tables, files.sql, files.guesses),
         *(settings.durations, settings.settings),
     )

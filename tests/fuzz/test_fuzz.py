@@ -6,7 +6,7 @@ import pytest
 
 from tests.fuzz.targets import TARGETS, fuzz
 
-SEEDS = {"pipeline": 3, "guesses": 5, "durations": 2}
+SEEDS = {"pipeline": 3, "page_pipeline": 3, "guesses": 5, "durations": 2}
 
 
 @pytest.mark.parametrize("target", TARGETS)

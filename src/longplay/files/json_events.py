@@ -62,7 +62,7 @@ def holds_events(file: LogFile, outcome: str | None, outcome_is_elsewhere: bool 
     objects = list(_first_objects(file, _OBJECTS_LOOKED_AT))
     if any(fields.keys() >= {"id", "impression", "time", "ms_played"} for fields in objects):
         return True
-    if any(fields.keys() >= {"id", "time", "user", "shelves"} and "item" not in fields for fields in objects):
+    if any(map(_is_page_or_unseen, objects)):
         return True
     if any(fields.keys() in _CATALOGUE_FIELDS for fields in objects):  # a row may have these too, but it has more
         return True
@@ -71,6 +71,14 @@ def holds_events(file: LogFile, outcome: str | None, outcome_is_elsewhere: bool 
         return False
     outcome_keys = {folded(outcome), folded(outcome.partition(".")[0])} if outcome else set()
     return all(outcome_keys.isdisjoint(map(folded, fields)) for fields in objects)
+
+
+def _is_page_or_unseen(fields: dict[str, Any]) -> bool:
+    """A table may have a column "shelves" or "unseen" too, with a count or a flag in it."""
+    if "time" not in fields or fields.get("item") is not None:
+        return False
+    is_page = fields.keys() >= {"id", "user"} and isinstance(fields.get("shelves"), list)
+    return is_page or isinstance(fields.get("unseen"), list)
 
 
 def holds_catalogue_records(file: LogFile) -> bool:

@@ -186,6 +186,8 @@ def _context_end(context: bytes) -> bytes:
         if SHELF_FEATURE in read_context(context):
             message = f'context has "{SHELF_FEATURE}", which on a page is the name of each shelf. Rename it.'
             raise Rejected("invalid_field", "context", message)
+    if not context.startswith(b"{"):  # a number that is out of range has been read as null
+        return b"}"
     rest = context[1:].lstrip()
     return rest if rest == b"}" else b"," + rest
 

@@ -39,23 +39,40 @@ class LearnedHistory(Struct):
 
 
 class _SpreadSample:
-    """Keeps one impression of every `step`, so that the sample has every hour of the day."""
+    """Keeps a random share of the impressions, so that the sample has every hour of the day, and every shelf.
 
-    def __init__(self, step: int) -> None:
-        self.parts: list[Impressions] = []
-        self._step = step
-        self._seen = 0
+    An event may be a page of many impressions, so the share is halved whenever the sample has grown too large.
+    """
+
+    def __init__(self, events: int) -> None:
+        self._share = _SAMPLED_IMPRESSIONS / events
+        self._random = np.random.default_rng(0)
+        self._parts: list[Impressions] = []
+        self._draws = np.empty(0)
+        """The random number of each impression in the parts. It is below the share."""
 
     def add(self, impressions: Impressions) -> None:
-        rows = np.arange(-self._seen % self._step, len(impressions), self._step)
-        self._seen += len(impressions)
-        if len(rows):
-            part = impressions[rows]
-            sets = part.candidate_sets
-            sets.names = {
-                key: sets.names[key] for key in set(name_keys(sets.features.words).tolist()) & sets.names.keys()
-            }
-            self.parts.append(copy.deepcopy(part))  # a view would keep its whole batch in memory
+        draws = self._random.random(len(impressions))
+        rows = np.flatnonzero(draws < self._share)
+        if not len(rows):
+            return
+        self._parts.append(_copied(impressions[rows]))
+        self._draws = np.append(self._draws, draws[rows])
+        while len(self._draws) > 2 * _SAMPLED_IMPRESSIONS:
+            self._share /= 2
+            kept = np.flatnonzero(self._draws < self._share)
+            self._parts = [_copied(self.impressions()[kept])]
+            self._draws = self._draws[kept]
+
+    def impressions(self) -> Impressions:
+        return Impressions.concat(self._parts) if self._parts else Impressions.none()
+
+
+def _copied(part: Impressions) -> Impressions:
+    """Returns a copy with its own features' names alone. A view would keep its whole batch in memory."""
+    sets = part.candidate_sets
+    sets.names = {key: sets.names[key] for key in set(name_keys(sets.features.words).tolist()) & sets.names.keys()}
+    return copy.deepcopy(part)
 
 
 def learn_history(
@@ -67,7 +84,7 @@ def learn_history(
     """
     pipeline = Pipeline(plan, key, feature_names=True)
     warnings = BacktestWarnings(log, plan)
-    sample = _SpreadSample(step=max(log.event_count // _SAMPLED_IMPRESSIONS, 1))
+    sample = _SpreadSample(log.event_count)
     for output in backtest(log, pipeline, progress, until_ms=log.now_ms):
         warnings.add(output)
         if output.rewarded:
@@ -82,7 +99,7 @@ def learn_history(
         )
         raise LongplayError("\n".join([*messages, f"The log teaches nothing, so nothing was stored. {cause}"]))
     state = pipeline.starting_state(plan)
-    features = HistoryFeatures.of(Impressions.concat(sample.parts), log.now_ms + plan.settings.moments.half_life)
+    features = HistoryFeatures.of(sample.impressions(), log.now_ms + plan.settings.moments.half_life)
     state.learners["learn"].history_features = features
     return LearnedHistory(state=state, summary=summary, features=features, warnings=messages)
 

@@ -39,6 +39,8 @@ def read_impressions(
     if not log.maps_a_table:
         if log != LogSettings():
             cure = "It names no listening time. Set ms_played or seconds_played, whichever has the column's unit."
+        elif files[0].frame is not None and "shelves" in files[0].frame.columns:
+            cure = "It looks like pages, which no table can hold. Write them as JSON Lines, and give that file."
         elif files[0].frame is not None:
             cure = 'Give config={"log": {"item": ..., "time": ..., "user": ..., "ms_played": ...}}, with their names.'
         else:

@@ -14,8 +14,9 @@ from longplay.bandit.learner import Learner, LearnerState
 from longplay.bandit.policy import PolicyDefinition, Schedule
 from longplay.bandit.reward_model import Predictions
 from longplay.features.batch import FeatureBatch
+from longplay.features.offers import Offers
 from longplay.features.scan import MAGNITUDE
-from longplay.schemas.columns import Array, Floats, Ints
+from longplay.schemas.columns import Array, Floats, Ints, concatenated
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.packed import Examples
@@ -52,7 +53,10 @@ class Replay:
             part = examples.where(slice(start, stop))
             start = stop
             batch = features(part)
-            probabilities = self._policy.probabilities(Predictions(batch, self._learner.key, part.named))
+            predictions = Predictions(batch, self._learner.key, part.named)
+            if part.slots is not None:  # the slots of a slate share the exploration
+                predictions.offers = Offers(part)
+            probabilities = self._policy.probabilities(predictions)
             # The policy's draw was the logged item.
             keeps = self._random.random(len(part)) < probabilities[batch.first[:-1] + part.chosen]
             if not keeps.any():
@@ -69,6 +73,8 @@ class Replay:
 
     def _learn(self, kept: Examples, features: Callable[[Examples], FeatureBatch], time_ms: int) -> None:
         definition = self._policy.definition
+        if kept.is_unseen is not None:
+            kept = kept.where(~kept.is_unseen)
         if definition.learn_from == "streams":
             kept = kept.where(kept.listen_s > 0)
         if definition.blend and len(kept):
@@ -96,6 +102,7 @@ class Replays:
         examples = examples.where(examples.propensity > 0)
         if not len(examples):
             return
+        _check_no_pages(examples)
         sizes = np.diff(_features(examples).first)
         _check_uniform(examples, sizes)
         self._impressions += len(sizes)
@@ -200,9 +207,9 @@ def _spreads(batch: FeatureBatch) -> tuple[Array, Floats]:
 
 
 def _joined(parts: list[Examples]) -> Examples:
-    parts = [structs.replace(part, limited=None) for part in parts]  # only some have it, and no replay reads it
-    arrays = [name for name, value in structs.asdict(parts[0]).items() if isinstance(value, np.ndarray)]
-    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
+    arrays = {name for part in parts for name, value in structs.asdict(part).items() if isinstance(value, np.ndarray)}
+    sizes = list(map(len, parts))
+    columns = {name: concatenated([getattr(part, name) for part in parts], sizes) for name in arrays}
     rewards = {name: np.concatenate([part.rewards[name] for part in parts]) for name in parts[0].rewards}
     sets = CandidateSets.concat([part.candidate_sets for part in parts])
     return structs.replace(
@@ -213,7 +220,18 @@ def _joined(parts: list[Examples]) -> Examples:
         cells={},
         segments={},
         assignments=None,
+        cards=None,
     )
+
+
+def _check_no_pages(examples: Examples) -> None:
+    is_card = examples.candidate_sets.is_card
+    if is_card.any():
+        raise LongplayError(
+            f"Replay cannot use the page at {rfc3339(examples.time_ms[is_card.argmax()])}. It keeps only what the"
+            " policy would have shown too, and that is almost never a whole page. Leave out --replay and --bootstrap:"
+            " the other estimates allow for pages and their rules."
+        )
 
 
 def _check_uniform(examples: Examples, sizes: Ints) -> None:
