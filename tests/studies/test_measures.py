@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from msgspec import structs
 from pytest import approx
 from scipy import stats
 from sklearn.feature_extraction import DictVectorizer
@@ -32,9 +33,8 @@ def ranked(users, scores, metric):
 
 def counterfactual_of(users, probabilities, propensities, metric):
     none = np.zeros(len(users), np.int64)
-    part = Sample(
-        **dict.fromkeys(Sample.__struct_fields__, none) | {"propensity": propensities, "candidates": none + 3}
-    )
+    required = [field.name for field in structs.fields(Sample) if field.required]
+    part = Sample(**dict.fromkeys(required, none) | {"propensity": propensities, "candidates": none + 3})
     return Counterfactual(part, users, [probabilities], {"m": metric})
 
 
