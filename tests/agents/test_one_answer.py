@@ -5,6 +5,7 @@ import pytest
 from harness.cluster import without_repeats
 from harness.events import write_log
 from harness.running import run_files
+from tests.stages.test_pages import LEARNING, traffic
 from tests.support.planted import PlantedWorld
 from tests.support.settings import EVERYTHING
 
@@ -24,6 +25,19 @@ def test_kuairand_gives_exactly_the_rewards_of_the_backtest(namespace, shared):
     rewards = without_repeats(space.read("rewards"))
     assert len(rewards) == 91_805
     assert rewards == dict(expected.records["rewards"])
+
+
+def test_published_pages_give_exactly_the_rewards_of_the_backtest(namespace, tmp_path):
+    log = write_log(tmp_path / "log.jsonl", traffic())
+    space = namespace(LEARNING).create()
+    space.worker()
+    space.do("publish", log)
+    expected = run_files([log], space.plan)
+
+    assert space.wait_for_status(time=expected.summary["time"])["policies"] == expected.summary["policies"]
+    space.wait_for_rewards()
+    assert without_repeats(space.read("rewards")) == dict(expected.records["rewards"])
+    assert len(expected.records["rewards"]) == 6 * 150
 
 
 GOAL = """

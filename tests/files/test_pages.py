@@ -1,6 +1,7 @@
 """A log of pages, in every form of file and through every command that needs no broker."""
 
 import gzip
+import itertools
 import json
 import time
 
@@ -121,6 +122,21 @@ def test_replay_learns_nothing_from_unseen_impressions(tmp_path):
     found = json.loads(command("backtest", write_log(tmp_path / "log.jsonl", events), *options).stdout)["replay"]
     # It shows "a", which earns 0.2. Had it taken those that were not seen for failures, it would earn nearly 0.5.
     assert (found["p"]["r"]["mean"], found["p"]["r"]["bootstrap_mean"]) == approx((0.24, 0.24), abs=0.05)
+
+
+def test_the_slots_of_a_slate_share_epsilon_in_a_replay(tmp_path):
+    """Each slot has two candidates of its own, and only the one with the higher score is played."""
+    random = np.random.default_rng(0)
+    events = []
+    for n, slot in itertools.product(range(2000), (1, 2)):
+        score = int(random.integers(2))
+        candidates = [{"id": f"{slot}{each}", "scores": {"s": each}} for each in (0, 1)]
+        fields = {"item": f"{slot}{score}", "decision": n, "position": slot, "user": n, "propensity": 0.5}
+        events += [impression(f"{n}-{slot}", n, candidates=candidates, **fields), end(f"{n}-{slot}", n, 40 * score)]
+    (tmp_path / "s.toml").write_text('rewards.r.kind = "threshold"\npolicies.p = {scores = "s", epsilon = 0.4}')
+    options = "--config", tmp_path / "s.toml", "--replay", "--json"
+    found = json.loads(command("backtest", write_log(tmp_path / "log.jsonl", events), *options).stdout)["replay"]
+    assert found["p"]["r"]["mean"] == approx(1 - 0.4 / 2 / 2, abs=0.025)
 
 
 @pytest.mark.parametrize("sample", [1, 0.3])
