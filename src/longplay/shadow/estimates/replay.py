@@ -207,21 +207,13 @@ def _spreads(batch: FeatureBatch) -> tuple[Array, Floats]:
 
 
 def _joined(parts: list[Examples]) -> Examples:
+    """Returns the arrays, the sets and the rewards of all parts. No replay reads the other columns."""
     arrays = {name for part in parts for name, value in structs.asdict(part).items() if isinstance(value, np.ndarray)}
     sizes = list(map(len, parts))
     columns = {name: concatenated([getattr(part, name) for part in parts], sizes) for name in arrays}
     rewards = {name: np.concatenate([part.rewards[name] for part in parts]) for name in parts[0].rewards}
     sets = CandidateSets.concat([part.candidate_sets for part in parts])
-    return structs.replace(
-        parts[0],
-        **columns,
-        candidate_sets=sets,
-        rewards=rewards,
-        cells={},
-        segments={},
-        assignments=None,
-        cards=None,
-    )
+    return Examples(first=0, **columns, candidate_sets=sets, rewards=rewards, cells={})
 
 
 def _check_no_pages(examples: Examples) -> None:
