@@ -13,7 +13,7 @@ import xgboost
 from vowpalwabbit import Workspace
 
 from longplay.simulation.home.traffic import HomeTraffic
-from longplay.simulation.home.trial import Ranking, is_judged
+from longplay.simulation.home.trial import RankedPages, is_judged
 from longplay.simulation.home.world import (
     ARTISTS,
     GENRES,
@@ -165,7 +165,7 @@ class Wabbit:
 
 def rankings(
     peer: Trees | Wabbit, traffic: HomeTraffic, impressions: int, span_ms: int, lag_ms: int
-) -> Iterator[Ranking]:
+) -> Iterator[RankedPages]:
     """Yields the peer's pages for the judged visits. Every ten minutes it learns what is `lag_ms` old."""
     waiting = deque()
     first_ms = None
@@ -196,4 +196,4 @@ def rankings(
         if scores:
             visits = batch.offers.visits
             places = visits.best_pages(np.concatenate(scores).reshape(visits.candidates.shape))
-            yield Ranking(name="peer", visits=visits, places=places)
+            yield RankedPages(name="peer", visits=visits, places=places)

@@ -63,7 +63,7 @@ class _ServerReply(msgspec.Struct):
     impressions: list[_ShownItem]
 
 
-class _Refusal(msgspec.Struct):
+class _RefusalBody(msgspec.Struct):
     message: str
 
 
@@ -239,7 +239,7 @@ class _LiveTraffic:
         try:
             async with session.post(url, data=request, allow_redirects=False) as response:
                 if response.status == HTTPStatus.BAD_REQUEST:
-                    refusal = msgspec.json.decode(await response.read(), type=_Refusal)
+                    refusal = msgspec.json.decode(await response.read(), type=_RefusalBody)
                     raise _Refused(f"The server refused a request to {route}. {refusal.message}")
                 response.raise_for_status()
                 return msgspec.json.decode(await response.read(), type=answer)

@@ -11,7 +11,7 @@ from longplay.simulation.home.world import (
     STREAM_S,
     USERS,
     HomeVisits,
-    Listening,
+    PageListening,
 )
 
 _PRIOR_LOOKS = 20
@@ -44,7 +44,7 @@ class Ranker:
         scores: Floats = np.log(rate[visits.candidates]) + 0.5 * np.log(genre_share) + np.log1p(repeats)
         return (scores.round(3) - _TIE_BREAKS).round(5)
 
-    def count(self, users: Ints, shown: Ints, listening: Listening) -> None:
+    def count(self, users: Ints, shown: Ints, listening: PageListening) -> None:
         """Adds the shelves that were scrolled to. `shown` has the playlists by visit, shelf and slot."""
         is_streamed = listening.listen_s >= STREAM_S
         user = users[:, None, None]

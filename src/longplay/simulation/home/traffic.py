@@ -23,7 +23,7 @@ from longplay.simulation.home.world import (
     SLOTS,
     Home,
     HomeVisits,
-    Listening,
+    PageListening,
     on_page,
 )
 from longplay.simulation.traffic import START_MS, Events, PendingEnd, Playing
@@ -60,7 +60,7 @@ class ShownPages(Columns):
     offers: PageOffers
     places: Ints
     """The place of each card's playlist among its shelf's candidates, by visit, shelf and slot."""
-    listening: Listening
+    listening: PageListening
 
     @property
     def playlists(self) -> Ints:

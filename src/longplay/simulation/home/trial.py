@@ -25,7 +25,7 @@ RANKER = "the team's ranker"
 ORACLE = "the oracle"
 
 
-class Ranking(NamedTuple):
+class RankedPages(NamedTuple):
     """The pages that a policy or a yardstick would have shown to some visits."""
 
     name: str
@@ -38,7 +38,7 @@ class TrialStep(NamedTuple):
 
     impressions: int
     outputs: list[Output]
-    rankings: list[Ranking]
+    rankings: list[RankedPages]
 
 
 class Earnings:
@@ -49,7 +49,7 @@ class Earnings:
         self._exposure: defaultdict[str, float] = defaultdict(float)
         self._visits: defaultdict[str, int] = defaultdict(int)
 
-    def add(self, ranking: Ranking) -> None:
+    def add(self, ranking: RankedPages) -> None:
         self._streams[ranking.name] += float(ranking.visits.expected_streams(ranking.places).sum())
         self._exposure[ranking.name] += float(ranking.visits.expected_exposure(ranking.places).sum())
         self._visits[ranking.name] += len(ranking.places)
@@ -101,14 +101,14 @@ class Trial:
         self._policies.follow(outputs)
         return outputs
 
-    def _rank(self, offers: PageOffers) -> list[Ranking]:
+    def _rank(self, offers: PageOffers) -> list[RankedPages]:
         answers: dict[str, list[PageAnswer]] = {name: [] for name in self._judged}
         for text, time_ms in zip(self._traffic.requests(offers), offers.visits.time_ms.tolist(), strict=True):
             request = validate_page_request(text)
             for name, (policy, explores) in self._judged.items():
                 answers[name].append(self._policies.decide(policy, request, time_ms, explores).answer)
         return [
-            Ranking(name=name, visits=offers.visits, places=self._traffic.places(offers, each))
+            RankedPages(name=name, visits=offers.visits, places=self._traffic.places(offers, each))
             for name, each in answers.items()
         ]
 
@@ -117,7 +117,7 @@ def is_judged(offers: PageOffers) -> bool:
     return bool(offers.age[0] >= 0.5)
 
 
-def yardsticks(offers: PageOffers) -> list[Ranking]:
+def yardsticks(offers: PageOffers) -> list[RankedPages]:
     """Returns the rankings that no policy makes. Candidates come in no order, so equal scores give a random page."""
     visits = offers.visits
     scores = {
@@ -126,4 +126,4 @@ def yardsticks(offers: PageOffers) -> list[Ranking]:
         RANKER: offers.scores,
         ORACLE: visits.stream,
     }
-    return [Ranking(name=name, visits=visits, places=visits.best_pages(each)) for name, each in scores.items()]
+    return [RankedPages(name=name, visits=visits, places=visits.best_pages(each)) for name, each in scores.items()]

@@ -121,7 +121,7 @@ class HomeVisits(Columns):
         return places
 
 
-class Listening(Columns):
+class PageListening(Columns):
     """What the listeners did with some pages."""
 
     shelves_seen: Ints
@@ -207,7 +207,7 @@ class Home:
             stays=expit(_STAYS_LOG_ODDS + 0.5 * fit),
         )
 
-    def listen(self, random: np.random.Generator, visits: HomeVisits, places: Ints) -> Listening:
+    def listen(self, random: np.random.Generator, visits: HomeVisits, places: Ints) -> PageListening:
         """Draws how far each listener scrolls, and how long they play each card. The streams become habits."""
         is_seen = random.random((len(visits), 1)) < SCROLLED_TO
         is_tapped = random.random(places.shape) < is_seen[:, :, None] * LOOKED_AT * on_page(visits.tap, places)
@@ -215,7 +215,7 @@ class Home:
         mean_s = np.where(stays, _STAY_MEAN_S, _SKIP_MEAN_S)
         listen_s = np.where(is_tapped, mean_s * random.exponential(size=places.shape), 0)
         self._form_habits(visits.users, on_page(visits.candidates, places), listen_s >= STREAM_S)
-        return Listening(shelves_seen=is_seen.sum(1), listen_s=listen_s)
+        return PageListening(shelves_seen=is_seen.sum(1), listen_s=listen_s)
 
     def _priorities(self, random: np.random.Generator, retrieval: Retrieval, users: Ints, age: float) -> Floats:
         """Returns a number for each user and released playlist. The highest are a weighted sample, and the habits."""
