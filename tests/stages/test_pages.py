@@ -1,17 +1,23 @@
 """A page's record through all the stages."""
 
+import base64
 import json
+import math
 import random
 
 import pytest
 from pytest import approx
 
-from harness.events import HOUR, at, end, impression, item
+from harness.events import HOUR, at, encoded, end, impression, item
 from harness.running import plan_of, run
 from longplay.bandit.exploration import EpsilonGreedy, Rule, Softmax
 from longplay.bandit.snapshot import Snapshot
-from longplay.schemas.packed import Examples
-from longplay.schemas.packing import unpack
+from longplay.config.settings import JoinSettings
+from longplay.schemas.impressions import WantedColumns
+from longplay.schemas.packed import Examples, Source
+from longplay.schemas.packing import PACK_BYTES, encode, unpack
+from longplay.schemas.records import Form, Record
+from longplay.stages.intake.stage import IntakeStage, Probe
 from tests.support.home_pages import all_pages, by_score, decided, items_of, logged_page, shelf
 from tests.support.simulation import Simulation
 from tests.support.stored import feed
@@ -236,9 +242,12 @@ def test_a_shadow_policys_estimate_under_rules_is_its_true_value():
     assert lift["lower"] < 5 * played / before - 1 < lift["upper"]
 
 
-def test_no_policy_is_credited_with_a_page_that_broke_its_rules():
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_no_policy_is_credited_with_a_page_that_broke_its_rules(is_pinned):
     def page(n, items):
         own = {"name": "top", "items": items, "propensities": [0.5, 0.5], "candidates": [A, B, C]}
+        if is_pinned:
+            own |= {"pin": {items[0]: 1, items[1]: 2}, "propensities": [1, 1]}
         return logged_page(f"p{n}", n, [own | {"max_per": {"artist": 1}}], user=f"u{n}")
 
     events = [page(n, ["a", "bc"[n % 2]]) for n in range(400)] + [end(f"p{n}-2", n, 40) for n in range(0, 400, 2)]
@@ -263,3 +272,102 @@ def test_the_slots_of_a_logged_slate_share_epsilon_in_shadow():
     events = [each for n in range(20) for each in [*slate(n), end(f"{n}-1", n, 40), end(f"{n}-2", n, 40)]]
     found = run(events, 'rewards.r.kind = "threshold"\npolicies.new = {scores = "new", epsilon = 0.2}').summary
     assert found["policies"]["new"]["r"]["ips"] == approx(1)
+
+
+def alerts_of(found):
+    return [each["kind"] for each in found.values("alerts")]
+
+
+def long_page(n):
+    """A page of 50 cards, a play of the first, and the list of the 40 that were not seen."""
+    page = logged_page(f"p{n}", 60 * n, [{"name": "top", "items": list(range(50))}], user=f"u{n}")
+    return [page, end(f"p{n}-1", 60 * n + 1, 40), unseen(60 * n + 2, *(f"p{n}-{card}" for card in range(11, 51)))]
+
+
+def test_a_fifth_of_all_pages_being_invalid_raises_the_alert_however_many_cards_the_others_have():
+    events = []
+    for n in range(100):
+        events += long_page(n) if n % 5 else [logged_page(f"p{n}", 60 * n, [{"name": "top", "items": ["a", "a"]}])]
+    found = run(events, LEARNING)
+    assert (found.summary["dead_letters"], alerts_of(found)) == (20, ["dead_letters"])
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_the_unseen_cards_of_a_lost_page_make_one_dead_letter_and_no_alert(shards):
+    *_, orphan = long_page(0)
+    simulation = Simulation(plan_of(f"{LEARNING}topics.shards = {shards}"), 0)
+    feed(simulation, [orphan, *(event for n in range(1, 30) for event in long_page(n))], at(5 * HOUR))
+    [letter] = [json.loads(value) for _, value in simulation.records("dead_letters")]
+    assert (letter["cause"], letter["field"]) == ("unmatched", "unseen")
+    assert json.loads(base64.b64decode(letter["value_base64"])) == orphan
+    assert (simulation.summary()["duplicates"], simulation.records("alerts")) == (0, [])
+
+
+def test_a_list_of_unseen_cards_that_comes_after_the_window_says_so():
+    [letter] = run([logged_page("p"), unseen(1.5 * HOUR, "p-2", "p-3")], LEARNING).values("dead_letters")
+    assert letter["cause"] == "past_window"
+    assert letter["message"].startswith("The list of unseen impressions came over 1h after the first of them.")
+
+
+def test_a_late_page_and_a_late_list_of_unseen_cards_each_count_as_one_late_event():
+    simulation = Simulation(plan_of(LEARNING + "topics.shards = 3"), 0)
+    feed(simulation, [], at(600))
+    feed(simulation, long_page(0), at(5 * HOUR))
+    assert (simulation.summary()["late"], simulation.summary()["impressions"]) == (3, 50)
+
+
+def test_a_nan_hides_neither_a_page_nor_a_list_of_unseen_cards():
+    page = logged_page("p", context={"item": math.nan})
+    both = end("p-1", 9, 40, signals={"liked": math.nan}, unseen=["p-2"])
+    found = run([page, both, unseen(9, "p-3") | {"depth": math.nan}], LEARNING)
+    assert [each.get("seen", True) for each in found.values("rewards")] == [True, False, False]
+
+
+def test_a_pinned_card_may_have_moved_up_on_a_shelf_that_lists_no_candidates():
+    page = logged_page("p", 0, [{"name": "top", "slots": 4, "items": ["a", "d"], "pin": {"d": 4}}])
+    assert run([page]).listen_s == {"p-1": 0, "p-2": 0}
+
+
+def through_intake(event, form, late_s=0):
+    """Returns the one pack of an event, with named features."""
+    intake = IntakeStage(JoinSettings(), None, WantedColumns(named=True))
+    record = Record(offset=0, stamp_ms=at(late_s), value=encoded(event), form=form)
+    [events] = intake.pack(Source(0, "t", "t", 0), 0, 1, [record], Probe(at(late_s), (1, 1), None))
+    assert len(encode(events)) <= PACK_BYTES
+    return events
+
+
+@pytest.mark.parametrize("late_s", [0, 100])
+@pytest.mark.parametrize(("user", "has_names"), [("u", True), ("u" * 200, False)])
+def test_a_page_that_a_server_logged_is_never_too_large_and_keeps_its_names_if_they_fit(user, has_names, late_s):
+    shelves = [shelf(f"s{n}", 10, (f"spotify:playlist:{n:011}{k:011}" for k in range(250))) for n in range(40)]
+    _, record = decided(UNIFORM, shelves, id=user, user=user)
+    events = through_intake(record, Form.IMPRESSION, late_s)
+    assert (len(events.impressions), events.dead_letters) == (400, [])
+    assert list(map(bool, events.impressions.candidate_sets.shelves.named)) == [has_names] * 40
+
+
+def test_the_longest_list_of_unseen_impressions_is_read():
+    events = through_intake(unseen(0, *(f"{n:01024}" for n in range(400))), Form.STREAM_END)
+    assert (len(events.ends), events.dead_letters) == (400, [])
+
+
+def test_a_shelf_of_the_widest_items_fits_a_record_with_named_features():
+    draw = random.Random(0)
+    wide = [item(n, 0, {"about": draw.randbytes(30_000).hex()}) | {"time": 0} for n in range(20)]
+    page = logged_page("p", 0, [{"name": "top", "items": list(range(20))}])
+    named = 'policies.named = {reward = "played", model = "river.bandit.BayesUCB"}'
+    simulation = Simulation(plan_of(LEARNING + named), 0)
+    feed(simulation, [*wide, page], at(5 * HOUR))
+    records = [unpack(value, Examples, "") for _, value in simulation.broker.records(simulation.topics.examples)]
+    assert sum(map(len, records)) == 20
+    assert max(len(encode(each)) for each in records) <= PACK_BYTES
+
+
+def test_a_pages_segment_is_that_of_its_first_card_whatever_its_cards_are_called():
+    def own(name, id):
+        return {"name": name, "items": [name], "candidates": [name, "x"], "propensities": [0.5], "impressions": [id]}
+
+    events = [logged_page(n, n, [own("top", f"z{n}"), own("next", f"a{n}")], user=f"u{n}") for n in range(20)]
+    found = run(events, LEARNING + 'shadow.segments = ["shelf"]')
+    assert list(found.summary["segments"]["shelf"]) == ["top"]

@@ -106,7 +106,11 @@ def replay_shelves(
         own_start = start[first[row] : first[row + 1]]
         own_stop = stop[first[row] : first[row + 1]]
         own_last = last_slot[first[row] : first[row + 1]]
-        count, _ = open_shelf(own_rules, words, own_start, own_stop, own_last, taken)
+        count, broken = open_shelf(own_rules, words, own_start, own_stop, own_last, taken)
+        if broken >= 0:  # a server refuses such pins, so no policy would have shown any of the cards
+            for place in range(len(own_last)):
+                own_last[place] = 0
+            continue
         for rule in own_rules:
             if kind_of(rule) == CARD and own_last[subject_of(rule)] != PINNED:
                 taken[count] = subject_of(rule)

@@ -16,7 +16,7 @@ from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
 from longplay.validation.candidate_sets import NULL, CandidateSet, CandidateSetReader
 from longplay.validation.candidates import PlainFeatures, plain_features
-from longplay.validation.pages import CheckedPage, RawPage, is_page, read_page
+from longplay.validation.pages import CheckedPage, RawPage, decoded_despite_nan, is_page, read_page
 from longplay.validation.rejected import (
     Rejected,
     check_nesting,
@@ -100,9 +100,8 @@ def kinds_of_end(value: bytes) -> tuple[bool, bool]:
     """
     if b'"unseen"' not in value:
         return True, False
-    try:
-        fields = _decode_may_be_unseen(without_prefix(value))
-    except (ValueError, RecursionError):
+    fields = decoded_despite_nan(_decode_may_be_unseen, value)
+    if fields is None:
         return True, False
     is_played = bytes(fields.ms_played) not in (b"null", b"0", b"0.0")  # Protobuf makes 0 of an unset field
     if fields.unseen == NULL or is_played or bytes(fields.impression) not in (b"null", b'""'):

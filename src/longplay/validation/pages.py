@@ -1,13 +1,15 @@
 """Checks the record of a page. It needs no compiled code."""
 
 from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from longplay.schemas.pages import PageFields, ShelfFields, card_ids
 from longplay.validation.candidate_sets import NULL, CandidateSetReader
-from longplay.validation.rejected import Rejected, checked_id, quoted, without_prefix
+from longplay.validation.rejected import Rejected, checked_id, parse_json, quoted, without_prefix
 from longplay.validation.shelves import (
     CheckedShelf,
     SentShelf,
@@ -17,6 +19,8 @@ from longplay.validation.shelves import (
     decoded_shelf,
     on_shelf,
 )
+
+T = TypeVar("T")
 
 
 class RawPage(PageFields, kw_only=True, gc=False):
@@ -29,6 +33,10 @@ class RawPage(PageFields, kw_only=True, gc=False):
 
 class _RawShelf(ShelfFields, kw_only=True, gc=False):
     candidates: Raw = NULL
+
+    @property
+    def lists_candidates(self) -> bool:
+        return bytes(self.candidates) not in _NOTHING
 
 
 class _Kind(Struct, gc=False):
@@ -67,14 +75,25 @@ _NOTHING = b"null", b"[]", b'""'
 """What Avro and Protobuf make of a field that was not set."""
 
 
+def decoded_despite_nan(decode: Callable[[bytes], T], value: bytes) -> T | None:
+    """Decodes the fields that tell a record's kind, or returns None if it is no JSON object. It may hold a NaN."""
+    value = without_prefix(value)
+    try:
+        try:
+            return decode(value)
+        except msgspec.DecodeError:
+            return decode(_encode(parse_json(value)))
+    except (ValueError, RecursionError):
+        return None
+
+
 def is_page(value: bytes) -> bool:
     """Returns whether a record of the topic of impressions is a page: it has `shelves`, and no `item`."""
     if b'"shelves"' not in value:
         return False
-    try:
-        kind = _decode_kind(without_prefix(value))
-    except (ValueError, RecursionError):
-        return b'"item"' not in value  # it may only hold a NaN
+    kind = decoded_despite_nan(_decode_kind, value)
+    if kind is None:
+        return b'"item"' not in value
     return bytes(kind.item) in _NOTHING and (bytes(kind.shelves) not in _NOTHING or b'"item"' not in value)
 
 
@@ -117,13 +136,13 @@ def _as_sent(logged: _RawShelf) -> SentShelf:
     for field, given in ("propensities", logged.propensities), ("impressions", logged.impressions):
         if given and len(given) != count:
             raise on_shelf(name, f"items has {count} cards, and {field} has {len(given)}. Give one for each card.")
-    candidates = bytes(logged.candidates)
     return SentShelf(
         name=name,
         slots=logged.slots or count,
-        candidates=_encode(logged.items) if candidates in _NOTHING else candidates,
+        candidates=bytes(logged.candidates) if logged.lists_candidates else _encode(logged.items),
         pin=logged.pin if count else None,
         max_per=logged.max_per,
+        has_all_candidates=logged.lists_candidates,
     )
 
 
@@ -138,8 +157,7 @@ def _shown(logged: _RawShelf, shelf: CheckedShelf, ids: list[str]) -> ShownShelf
         _check_pins(shelf, places, logged.propensities)
     # With one candidate and a probability below 1, the others were evidently not logged.
     propensities = logged.propensities
-    lists_candidates = bytes(logged.candidates) not in _NOTHING
-    if not (propensities and lists_candidates and (len(shelf.ids) > 1 or propensities == [1])):
+    if not (propensities and logged.lists_candidates and (len(shelf.ids) > 1 or propensities == [1])):
         propensities = [0.0] * len(items)
     if logged.impressions:
         ids = [checked_id(each, "shelves") for each in logged.impressions]

@@ -73,6 +73,8 @@ class SentShelf(NamedTuple):
     candidates: bytes
     pin: Mapping[str, int] | None
     max_per: Mapping[str, int] | None
+    has_all_candidates: bool = True
+    """If it is false, `candidates` are only those that were shown."""
 
 
 def checked_shelves(sent: list[SentShelf], context: bytes, reader: CandidateSetReader) -> list[CheckedShelf]:
@@ -97,7 +99,7 @@ def checked_shelves(sent: list[SentShelf], context: bytes, reader: CandidateSetR
             max_per=own.max_per or {},
         )
         for item, slot in (own.pin or {}).items():
-            _pin(shelf, item, slot, pinned_on)
+            _pin(shelf, item, slot, pinned_on, own.has_all_candidates)
         shelves.append(shelf)
     _check_total(sum(len(shelf.ids) for shelf in shelves), MAX_PAGE_CANDIDATES, "candidates")
     features = sum(shelf.candidate_set.size for shelf in shelves)
@@ -119,14 +121,14 @@ def _read_in_full(shelf: SentShelf, context: bytes, page_context: bytes, reader:
         raise on_shelf(shelf.name, str(rejected), rejected) from None
 
 
-def _pin(shelf: CheckedShelf, item: str, slot: int, pinned_on: dict[str, str]) -> None:
+def _pin(shelf: CheckedShelf, item: str, slot: int, pinned_on: dict[str, str], has_all_candidates: bool) -> None:
     """`pinned_on` has the shelf of each item that is pinned so far."""
     pinned = f"pin gives {quoted(item)} slot {slot}"
     if item not in shelf.places:
         raise on_shelf(shelf.name, f"{pinned}, and it is not among the candidates. List it there too.")
     if slot > shelf.slots:
         raise on_shelf(shelf.name, f"{pinned}, and slots is {shelf.slots}. Pin it higher, or ask for more slots.")
-    if slot > len(shelf.ids):
+    if has_all_candidates and slot > len(shelf.ids):
         raise on_shelf(shelf.name, f"{pinned}, and there are {len(shelf.ids)} candidates. Pin it higher.")
     for place, other_slot in shelf.pins.items():
         if other_slot == slot:

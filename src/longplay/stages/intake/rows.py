@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from longplay.features.name_sample import packed_bytes
 from longplay.schemas.catalogue import CatalogueChanges
-from longplay.schemas.columns import Ints, lengths
+from longplay.schemas.columns import Array, Ints, Objects, lengths
 from longplay.schemas.impressions import Impressions, ScoreLists
 from longplay.schemas.lists import WORD_BYTES
 from longplay.schemas.packed import Arrivals, Events, Source, StreamEnds
@@ -62,15 +62,33 @@ class Rows(Struct):
         add(self.impression_arrivals.offset, _impression_bytes(self.impressions))
         late = np.flatnonzero(self.impression_arrivals.value)
         add(self.impression_arrivals.offset[late], lengths(self.impression_arrivals.value[late]))
-        # A stream end is held twice: as its record, and in columns, where a number may take more bytes than its text.
-        end_bytes = lengths(self.end_arrivals.value)
-        add(self.end_arrivals.offset, end_bytes + np.minimum(3 * end_bytes, 300_000) + _ROW_BYTES)
+        add(self.end_arrivals.offset, _end_bytes(self.ends, self.end_arrivals.value))
         if len(self.catalogue):
             add(self.catalogue_arrivals.offset, self.catalogue.packed_bytes())
         letter_bytes = lengths([msgspec.msgpack.encode(letter) for letter in self.dead_letters])
         add([letter.offset or 0 for letter in self.dead_letters], letter_bytes)
         add(self.filtered, _FILTERED_BYTES)
         return sizes
+
+    def without_late_pages_text(self, offsets: Ints) -> "Rows":
+        """Drops the text of the late pages at these offsets. It only serves a dead letter, if one is too late."""
+        arrivals = self.impression_arrivals
+        values = arrivals.value.copy()
+        values[self._is_card_at(offsets)] = None
+        return structs.replace(self, impression_arrivals=structs.replace(arrivals, value=values))
+
+    def without_pages_names(self, offsets: Ints) -> "Rows":
+        """Drops the named features of the pages at these offsets. Policies with hashed features lose nothing."""
+        sets = self.impressions.candidate_sets
+        if sets.shelves is None:
+            return self
+        named = sets.shelves.named.copy()
+        named[sets.number[self._is_card_at(offsets)]] = b""
+        sets = structs.replace(sets, shelves=structs.replace(sets.shelves, named=named))
+        return structs.replace(self, impressions=structs.replace(self.impressions, candidate_sets=sets))
+
+    def _is_card_at(self, offsets: Ints) -> Array:
+        return np.asarray(self.impressions.candidate_sets.is_card & np.isin(self.impression_arrivals.offset, offsets))
 
     def replaced_by(self, letter: DeadLetter) -> "Rows":
         """Returns the rows with this dead letter in place of all that its record held."""
@@ -153,8 +171,21 @@ def _card_bytes(cards: Impressions, set_bytes: Ints, shelves: ShelfColumns) -> I
     shelf_bytes = set_bytes + WORD_BYTES * shelves.rules.sizes + lengths(shelves.named)
     sizes: Ints = _CARD_BYTES + np.where(cards.position == 1, shelf_bytes[cards.candidate_sets.number], 0)
     for texts in cards.id, cards.user, cards.item, cards.policy:
-        sizes += lengths(texts) if "".join(texts).isascii() else lengths([text.encode() for text in texts])
+        sizes += _text_bytes(texts)
     return sizes
+
+
+def _end_bytes(ends: StreamEnds, records: Objects) -> Ints:
+    """A stream end is held twice: as its record, and in columns, where a number may take more bytes than its text."""
+    record_bytes = lengths(records)
+    column_bytes = np.minimum(3 * record_bytes, 300_000)
+    if ends.is_unseen is not None:
+        column_bytes[ends.is_unseen] = _text_bytes(ends.impression[ends.is_unseen])
+    return _ROW_BYTES + record_bytes + column_bytes
+
+
+def _text_bytes(texts: Objects) -> Ints:
+    return lengths(texts) if "".join(texts).isascii() else lengths([text.encode() for text in texts])
 
 
 def _score_bytes(scores: ScoreLists) -> Ints:

@@ -14,7 +14,6 @@ from longplay.schemas.columns import Ints, objects
 from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.packed import Arrivals, Events, PartitionWatermark, Source, StreamEnds
 from longplay.schemas.packing import PACK_BYTES, pack_stops
-from longplay.schemas.pages import Unseen
 from longplay.schemas.records import CATALOGUE_FORMS, CATALOGUE_INPUTS, INPUT_FORMS, Form, Marker, Record
 from longplay.schemas.results import DeadLetter
 from longplay.schemas.times import NEVER_MS
@@ -24,8 +23,6 @@ from longplay.validation.catalogue import removal, validate_changes
 from longplay.validation.events import CheckedEnd, Validator, kinds_of_end
 from longplay.validation.impression_batches import validate_impressions
 from longplay.validation.rejected import Rejected
-
-_encode = msgspec.json.Encoder().encode
 
 
 class Probe(NamedTuple):
@@ -60,10 +57,10 @@ class _Unpacked:
         self.dead_letters: list[tuple[int, DeadLetter]] = []
         self.filtered: list[int] = []
 
-    def add_unseen(self, record: int, rows: list[CheckedEnd]) -> None:
-        """Each row has a record of its own for its dead letter, since the whole list would be held once for each."""
+    def add_unseen(self, record: int, value: bytes, rows: list[CheckedEnd]) -> None:
+        """A list makes one dead letter at most, by its first row. So only that holds the record."""
         self.ends += rows
-        self.end_values += [_encode(Unseen(time=row.time_ms, unseen=[row.impression])) for row in rows]
+        self.end_values += [value if row is rows[0] else b"" for row in rows]
         self.end_records += [record] * len(rows)
 
 
@@ -108,6 +105,11 @@ class IntakeStage:
         self._watermarks_ms[source] = int(watermarks_ms[-1])
 
         sizes = rows.sizes(offsets)
+        # A server has logged such a page as valid, and cannot know what intake adds to it.
+        for lighten in Rows.without_late_pages_text, Rows.without_pages_names:
+            if (sizes > PACK_BYTES).any():
+                rows = lighten(rows, offsets[sizes > PACK_BYTES])
+                sizes = rows.sizes(offsets)
         oversized = np.flatnonzero(sizes > PACK_BYTES).tolist()  # before sampling, so that no sample changes which are
         for number in oversized:
             too_large = Rejected("too_large", None, "The record holds too much. Send less in it.")
@@ -201,7 +203,7 @@ class IntakeStage:
             found.end_records.append(number)
         if lists_unseen:
             unseen = self._validator.unseen(event, record.stamp_ms)
-            found.add_unseen(number, unseen)
+            found.add_unseen(number, event, unseen)
             if not (unseen or is_stream_end):
                 found.filtered.append(record.offset)
 

@@ -3,15 +3,39 @@
 import numpy as np
 from msgspec import structs
 
-from longplay.schemas.columns import Floats
-from longplay.schemas.packed import Events, JoinCounters, PlayingTime
+from longplay.schemas.columns import Array, Floats
+from longplay.schemas.impressions import Impressions
+from longplay.schemas.packed import Arrivals, Events, JoinCounters, PlayingTime, StreamEnds
 from longplay.schemas.results import DeadLetter
 
 
-def count_records(counters: JoinCounters, events: Events, next_source_offset: int) -> None:
-    """Counts the input records of a pack. Those below `next_source_offset` are repeats, and are left out."""
-    counters.records += int(np.count_nonzero(events.impression_arrivals.offset >= next_source_offset))
-    counters.records += int(np.count_nonzero(events.end_arrivals.offset >= next_source_offset))
+def is_first_impression(impressions: Impressions) -> Array:
+    """Returns which rows stand for their event: all but the later cards of a page."""
+    cards = impressions.cards
+    return np.ones(len(impressions), bool) if cards is None else cards.number <= 1
+
+
+def is_first_end(ends: StreamEnds, arrivals: Arrivals) -> Array:
+    """Returns which rows stand for their event: all but the later ones of a list of unseen impressions."""
+    if ends.is_unseen is None:
+        return np.ones(len(ends), bool)
+    return np.asarray(~ends.is_unseen | arrivals.value.astype(bool))
+
+
+def count_records(counters: JoinCounters, events: Events, next_source_offset: int, earliest_ms: int) -> None:
+    """Counts the input records of a pack, and the late ones. Those below `next_source_offset` are repeats.
+
+    A page counts once, as its dead letter would, and so does a list of unseen impressions. No event was seen before
+    `earliest_ms`.
+    """
+    for time_ms, arrivals, is_first in (
+        (events.impressions.time_ms, events.impression_arrivals, is_first_impression(events.impressions)),
+        (events.ends.time_ms, events.end_arrivals, is_first_end(events.ends, events.end_arrivals)),
+    ):
+        is_counted = is_first & (arrivals.offset >= next_source_offset)
+        is_late = np.maximum(arrivals.seen_ms, earliest_ms) > time_ms
+        counters.records += int(np.count_nonzero(is_counted))
+        counters.counts.late += int(np.count_nonzero(is_counted & is_late))
     if events.catalogue_arrivals is not None:
         counters.records += int(np.count_nonzero(events.catalogue_arrivals.offset >= next_source_offset))
     counters.records += sum((letter.offset or 0) >= next_source_offset for letter in events.dead_letters)

@@ -26,6 +26,8 @@ from longplay.stages.join.counters import (
     count_records,
     cut_to_window,
     forget_id_of_last_cut,
+    is_first_end,
+    is_first_impression,
 )
 from longplay.stages.join.event_buffer import ROW_BITS, EventBuffer, gather
 from longplay.stages.join.held_changes import HeldChanges
@@ -160,7 +162,7 @@ class JoinStage:
             if (letter.offset or 0) >= next_source_offset:
                 output.dead_letters.append(structs.replace(letter, topic=source.topic, partition=source.partition))
         state.counters.offset = pack_offset
-        count_records(state.counters, events, next_source_offset)
+        count_records(state.counters, events, next_source_offset, earliest_ms)
 
         impressions = events.impressions
         ends = events.ends
@@ -173,11 +175,9 @@ class JoinStage:
             earliest_ms,
         )
         ended = _rows(pack_offset, ends.impression, ends.time_ms, events.end_arrivals, next_source_offset, earliest_ms)
-        state.counters.counts.late += _count_late(shown) + _count_late(ended)
         too_late = shown[:, _SEEN] > shown[:, _TIME] + window_ms
-        for row in (shown[too_late, _REFERENCE] - (pack_offset << ROW_BITS)).tolist():
-            if impressions.cards is not None and impressions.cards.number[row] > 1:
-                continue  # a page makes one dead letter
+        refused = shown[too_late, _REFERENCE] - (pack_offset << ROW_BITS)
+        for row in refused[is_first_impression(impressions)[refused]].tolist():
             message = (
                 f"The impression of {rfc3339(impressions.time_ms[row])} arrived over the window of {window_ms} after"
                 ' that. Send events sooner or, for an old log, set [join] clock = "replay".'
@@ -275,10 +275,14 @@ class JoinStage:
         return rows[np.argsort(rows[:, _TIME], kind="stable")]
 
     def _dead_letter_unmatched(self, rows: Ints) -> list[DeadLetter]:
-        """Makes a dead letter of each unclaimed stream end, and drops its duplicates."""
+        """Makes a dead letter of each unclaimed stream end or list of unseen impressions, and drops its duplicates."""
         window_ms = self._window_ms
         counters = self.state.counters
         ends = gather(self._buffer, rows[:, _REFERENCE], lambda events: events.ends)
+        if ends.is_unseen is not None:
+            is_first = is_first_end(ends, gather(self._buffer, rows[:, _REFERENCE], lambda events: events.end_arrivals))
+            rows = rows[is_first]
+            ends = ends[is_first]
         missed = self.state.shown.has(*_between(rows, rows[:, _TIME] - 2 * window_ms, rows[:, _SEEN] - window_ms - 1))
         letters = []
         distinct = _least_of_each(list(zip(ends.impression, ends.time_ms.tolist(), strict=True)), ends)
@@ -287,14 +291,9 @@ class JoinStage:
             events = self._buffer[pack_offset]
             if missed[n]:
                 count_missed(counters, float(min(ends.ms_played[n], window_ms)))
-                message = f"The stream end came over {window_ms} after its impression. Raise [join] window to count it."
-                letters.append(_letter("past_window", "time", message, events.source, events.end_arrivals, row))
-            else:
-                message = (
-                    f"No impression with this id came within {window_ms}. Check the id, and that it was sent. If plays"
-                    " can last much longer than that, raise [join] window."
-                )
-                letters.append(_letter("unmatched", "impression", message, events.source, events.end_arrivals, row))
+            is_unseen = ends.is_unseen is not None and ends.is_unseen[n]
+            cause, field, message = (_why_list_is_unclaimed if is_unseen else _why_unclaimed)(missed[n], window_ms)
+            letters.append(_letter(cause, field, message, events.source, events.end_arrivals, row))
         counters.counts.duplicates += len(rows) - len(letters)
         count_dead_letters(counters, letters)
         return letters
@@ -307,10 +306,6 @@ def _rows(
     new = np.flatnonzero(arrivals.offset >= next_source_offset)
     seen_ms = np.maximum(arrivals.seen_ms[new], earliest_ms)
     return np.column_stack([time_ms[new], id_hashes(ids[new]), seen_ms, (pack_offset << ROW_BITS) + new])
-
-
-def _count_late(rows: Ints) -> int:
-    return int(np.sum(rows[:, _SEEN] > rows[:, _TIME]))
 
 
 def _between(rows: Ints, from_ms: Ints, to_ms: Ints) -> tuple[Ints, Ints]:
@@ -358,6 +353,30 @@ def _least_of_each(owners: list[object], ends: StreamEnds) -> list[int]:
     for owner, id, *_, row in sorted(rows):
         least.setdefault((owner, id), row)
     return list(least.values())
+
+
+def _why_unclaimed(is_past_window: bool, window: Duration) -> tuple[Cause, str, str]:
+    """Returns the cause, the field and the message of a stream end's dead letter."""
+    if is_past_window:
+        message = f"The stream end came over {window} after its impression. Raise [join] window to count it."
+        return "past_window", "time", message
+    message = (
+        f"No impression with this id came within {window}. Check the id, and that it was sent. If plays can last much"
+        " longer than that, raise [join] window."
+    )
+    return "unmatched", "impression", message
+
+
+def _why_list_is_unclaimed(is_past_window: bool, window: Duration) -> tuple[Cause, str, str]:
+    """Returns the same for a list of unseen impressions."""
+    if is_past_window:
+        message = (
+            f"The list of unseen impressions came over {window} after the first of them. Send it sooner, or raise"
+            " [join] window."
+        )
+        return "past_window", "time", message
+    message = f"No impression with the first id in unseen came within {window}. Check the ids, and that they were sent."
+    return "unmatched", "unseen", message
 
 
 def _letter(cause: Cause, field: str, message: str, source: Source, arrivals: Arrivals, row: int) -> DeadLetter:

@@ -104,11 +104,15 @@ def _named(
         named = read_named(cells[cell])
         user = int(shown.user_hash[rows[cell]])
         time_ms = int(shown.time_ms[rows[cell]])
+        most_bytes = max(MAX_EVENT_BYTES, len(sent[cell]))
         if not is_cut[cell]:
             cells[cell] = store.named(named, user, time_ms).packed()
-            is_too_long[cell] = len(cells[cell]) > max(MAX_EVENT_BYTES, len(sent[cell]))
+            is_too_long[cell] = len(cells[cell]) > most_bytes
         if is_cut[cell] or is_too_long[cell]:
             cells[cell] = _with_shown_filled(store, named, user, time_ms).packed()
+            if len(named.cards) > 1 and len(cells[cell]) > most_bytes:  # the cards alone are too wide for a record
+                cells[cell] = sent[cell]
+                is_too_long[cell] = True
     return cells, is_too_long
 
 
