@@ -61,7 +61,8 @@ def periods(settings: str, world: str, impressions: int, days: int, seed: int) -
     plan = plan_of(COMMON + settings)
     traffic = Traffic(world, seed)
     random = np.random.default_rng([seed, 6])
-    rewards = RewardStage(plan, lambda job: job, {}, RewardState())
+    state = RewardState()
+    rewards = RewardStage(plan, lambda job: job, {}, state)
     processor = LearnProcessor(plan, "learn", b"")
     items = list(map(hash_candidate, traffic.playlists, traffic.features))
     contexts = {}
@@ -101,11 +102,14 @@ def periods(settings: str, world: str, impressions: int, days: int, seed: int) -
             named=objects([b""] * size),
         )
         signals = objects([{"saved": 1.0} if each else None for each in saved])
+        judged = impressions[np.arange(0, size, _EVERY)]
+        hashed = judged.candidate_sets.features_by_impression()
+        history = state.features.store.look_up(hashed, judged.user_hash, judged.time_ms).history
+        predictions = Predictions(FeatureBatch.of_lists(hashed)._replace(history=history), b"")
         for output in rewards.step(Outcomes(impressions, listen_s, signals), False):
             list(processor.step(output.examples))
         snapshots = {name: each.serving for name, each in processor.state.learn.policies.items()}
         truth = traffic.world.truth(visits._make(column[::_EVERY] for column in visits))
-        predictions = Predictions(FeatureBatch.of(features[::_EVERY]), b"")
         yield Period((time_ms[0] - START_MS) / DAY_MS, truth, predictions, snapshots, processor)
 
 
