@@ -212,6 +212,8 @@ MANY = [f"i{n}" for n in range(2000)]
         ),
         ([shelf("top", 1, [A], max_per={"artsit": 1})], {}, 'max_per names "artsit", which no candidate has'),
         ([shelf("top", 1, "a", max_per={"artist": 1})], {}, "nor any item of the catalogue. Send that feature"),
+        ([shelf("top", 1, [A], max_per={"hour": 1})], {"context": {"hour": "20"}}, "which only the context has"),
+        ([shelf("top", 1, [{"id": 1, "features": {"by": [1, 2]}}], max_per={"by": 1})], {}, "and so a vector"),
         ([shelf("top", 1, "a", pin={"a": 0})], {}, 'shelves[0].pin is {"a": 0}. It must be an object that gives'),
         ([shelf("top", 1, "a", pin=["a"])], {}, 'shelves[0].pin is ["a"]'),
         ([shelf("top", 1, "a", max_per={"artist": 0})], {}, "shelves[0].max_per is"),

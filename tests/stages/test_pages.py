@@ -86,7 +86,7 @@ def test_a_card_that_was_never_scrolled_to_earns_0_unless_it_is_played_after_all
         (True, {"played": 1, "small": 1}),
         (False, {"played": 0, "small": 0}),
     ]
-    assert (found.summary["stream_ends"], found.summary["dead_letters"]) == (2, 0)
+    assert (found.summary["stream_ends"], found.summary["unseen"], found.summary["dead_letters"]) == (2, 2, 0)
 
 
 def test_an_unseen_card_trains_nothing():
@@ -364,10 +364,38 @@ def test_a_shelf_of_the_widest_items_fits_a_record_with_named_features():
     assert max(len(encode(each)) for each in records) <= PACK_BYTES
 
 
-def test_a_pages_segment_is_that_of_its_first_card_whatever_its_cards_are_called():
+def test_a_page_is_in_a_segment_only_if_all_its_cards_are():
     def own(name, id):
         return {"name": name, "items": [name], "candidates": [name, "x"], "propensities": [0.5], "impressions": [id]}
 
     events = [logged_page(n, n, [own("top", f"z{n}"), own("next", f"a{n}")], user=f"u{n}") for n in range(20)]
-    found = run(events, LEARNING + 'shadow.segments = ["shelf"]')
-    assert list(found.summary["segments"]["shelf"]) == ["top"]
+    events = [page | {"context": {"plan": "free"}} for page in events]
+    segments = run(events, LEARNING + 'shadow.segments = ["shelf", "plan"]').summary["segments"]
+    assert (list(segments.get("shelf", ())), list(segments["plan"])) == ([], ["free"])
+
+
+def test_the_interval_of_what_was_served_is_that_of_the_pages_and_not_of_their_cards():
+    def served(cards):
+        pages = [logged_page(f"p{n}", n, [{"name": "top", "items": ITEMS[:cards]}], policy="mine") for n in range(100)]
+        plays = [end(f"p{n}-{card + 1}", n, 40) for n in range(0, 100, 4) for card in range(cards)]
+        return run(pages + plays, LEARNING).summary["served"]["mine"]["played"]
+
+    assert served(10) == served(1) | {"n": 1000}
+    assert served(1)["lower"] < served(1)["mean"] == 0.25
+
+
+def test_users_who_lack_features_or_a_segment_raise_no_alert_by_the_number_of_their_cards():
+    """Thirty such users in a row are 1,500 cards."""
+    context = {"country": "SE", "plan": "free", "age": 30}
+    shelves = [{"name": "top", "items": list(range(50))}]
+    pages = [logged_page(f"p{n}", n, shelves, context=None if 60 <= n < 90 else context) for n in range(120)]
+    assert run(pages, LEARNING + 'shadow.segments = ["country"]').values("alerts") == []
+
+
+def test_an_exact_share_of_epsilon_is_not_taken_for_a_rounded_propensity():
+    """0.1 / 10 / 50 is 0.0002, which might have been rounded by a quarter."""
+    candidates = [{"id": n, "scores": {"s": n}} for n in range(50)]
+    own = {"name": "top", "slots": 10, "items": [0], "propensities": [0.0002], "candidates": candidates}
+    pages = [logged_page(f"p{n}", n, [own], user=f"u{n}") for n in range(200)]
+    found = run(pages, 'rewards.r.kind = "threshold"\npolicies.mine.scores = "s"').summary
+    assert found["checks"]["whole_log"] == {"state": "passed", "message": None}, "no loss could hide in the rounding"

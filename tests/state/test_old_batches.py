@@ -12,6 +12,7 @@ import pytest
 from harness.release import NO_HISTORY, release_source
 from harness.running import plan_of
 from longplay.features.batch import FeatureBatch
+from longplay.features.named import read_named
 from longplay.schemas.packed import Events, Examples, ShardOutcomes
 from longplay.schemas.packing import unpack
 from longplay.stages.reward_processor import RewardProcessorState
@@ -74,17 +75,20 @@ def test_events_outcomes_the_merge_and_examples_open_as_if_they_had_been_made_to
     done = subprocess.run(command, input=given, env=variables, stdout=subprocess.PIPE, check=True)
     events, outcomes, waiting, examples = pickle.loads(done.stdout)
     today = batch_of(values, NOW_MS, plan_of(SETTINGS).wanted_columns)
-    expected = [row._replace(features=None) for row in rows_of(today)]
+    expected = [row._replace(features=None, named=read_named(row.named)) for row in rows_of(today)]
     assert all(any(getattr(row, name) for row in expected) for name in ("scores", "assignment", "feature_values"))
 
     [held] = unpack(waiting, RewardProcessorState, "It").merge.shards[0].held
     for old in unpack(events, Events, "It"), unpack(outcomes, ShardOutcomes, "It").outcomes, held:
-        assert [row._replace(features=None) for row in rows_of(old.impressions)] == expected
+        assert [
+            row._replace(features=None, named=read_named(row.named)) for row in rows_of(old.impressions)
+        ] == expected
         assert as_models_see_it(old.impressions) == as_models_see_it(today)
         assert old.impressions.user_hash.tolist() == today.user_hash.tolist()
         assert old.impressions.item_hash.tolist() == today.item_hash.tolist()
 
     old = unpack(examples, Examples, "It")
     assert as_models_see_it(old) == as_models_see_it(today)
-    assert (values_of(old.assignments), old.named.tolist()) == (values_of(today.assignment), today.named.tolist())
+    assert values_of(old.assignments) == values_of(today.assignment)
+    assert list(map(read_named, old.named)) == list(map(read_named, today.named))
     assert old.candidate_sets.scores.sizes.tolist() == today.candidate_sets.scores_by_impression().sizes.tolist()

@@ -38,7 +38,8 @@ def metric_meaning(reward: kinds.RewardFunction | CalibratedReward | ShownReward
         case kinds.CustomReward():
             return f"the mean of your own function {reward.function}"
         case ShownReward():
-            return f"the share of impressions that showed an item whose {reward.feature} is {value_label(reward.value)}"
+            value = value_label(reward.value)
+            return f"the share of all impressions that were seen, and were of an item whose {reward.feature} is {value}"
         case CalibratedReward():
             return f"how much {reward.target} usually follows streams of such lengths"
     return f"a score from 0 to 1 for how long a stream is beside {others}, and 0 for no stream"

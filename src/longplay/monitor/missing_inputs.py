@@ -142,10 +142,13 @@ class MissingInputs(Struct):
         return alerts
 
     def _watch(self, expected: _Expected, examples: Examples) -> Iterator[Alert]:
-        for row, absence in self.absences[expected.key].add_many(expected.seen(examples), _PATIENCE[expected.kind]):
+        """Any slot may earn a reward. All else comes to a whole page or not at all, and counts by its first slot."""
+        rows = np.arange(len(examples)) if expected.kind is MISSING_GOAL else np.flatnonzero(~examples.is_later_slot)
+        seen = expected.seen(examples)[rows]
+        for row, absence in self.absences[expected.key].add_many(seen, _PATIENCE[expected.kind]):
             if absence.seen or expected.is_needed:
                 message = f"None of the {absence.run_text} impressions {expected.message}"
-                yield expected.kind.alert(int(examples.time_ms[row]), message, about=expected.subject)
+                yield expected.kind.alert(int(examples.time_ms[rows[row]]), message, about=expected.subject)
 
 
 def _expected(plan: Plan, agent: str) -> Iterator[_Expected]:

@@ -120,7 +120,7 @@ class JoinCounters(Struct):
     records: int = 0
     """Events and dead letters, without the repeats of intake."""
     counts: Counts = field(default_factory=Counts)
-    """The counts other than `impressions`, `streams` and `skipped`, which the reward stage keeps."""
+    """The counts other than `impressions`, `streams`, `skipped` and `unseen`, which the reward stage keeps."""
     playing: PlayingTime = PlayingTime()
     last_cut: tuple[int, str, float] = (0, "", 0.0)
     """A recent stream that was cut to the window: its impression's time and id, and the milliseconds it reported."""
@@ -300,6 +300,14 @@ class Examples(Struct, omit_defaults=True):
     @property
     def counted(self) -> Array:
         return np.ones(len(self), bool) if self.limited is None else ~self.limited
+
+    @property
+    def is_later_slot(self) -> Array:
+        """Whether each follows the first slot of its page or slate, whose user and context it repeats."""
+        if self.slots is None:
+            return np.zeros(len(self), bool)
+        number = self.position if self.cards is None else np.maximum(self.position, self.cards.number)
+        return np.asarray((self.slots > 0) & (number > 1))
 
     def candidates(self, kept: Ints) -> Ints:
         """Returns how many candidates each had, given how many its features hold."""

@@ -18,6 +18,7 @@ from longplay.schemas.events import (
     Propensity,
     Time,
 )
+from longplay.schemas.rollout import Assignment
 
 SHELF_FEATURE = "shelf"
 """Each shelf's context is that of its page, and the shelf's name under this one."""
@@ -145,6 +146,7 @@ class PageAnswer(Struct, gc=False, omit_defaults=True):
     snapshot: str | None
     logged: bool
     shelves: list[AnsweredShelf]
+    rollout: Assignment | None = None
     behind: bool = False
     record: Annotated[Any, Meta(description="With `log` false, this is the page to publish if it is shown.")] = None
 

@@ -88,6 +88,8 @@ class Counts(Struct, kw_only=True):
     open_impressions: int = 0
     skipped: int = 0
     """Impressions that closed while stream ends were stalled. They have rewards, but reached no policy or estimate."""
+    unseen: int = 0
+    """Those of the impressions that were never scrolled to. They earn 0, and train nothing."""
     with_unknown_keys: int = 0
     """Impressions whose candidates have keys other than id, features and scores. Those keys are ignored."""
 

@@ -1,7 +1,6 @@
 """Turns a validated request for a page into its answer and its record, by the choices of one snapshot."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import NamedTuple
 
 import msgspec
@@ -14,8 +13,6 @@ from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
 from longplay.bandit.withholding import ScoredShelves
 from longplay.features.batch import FeatureBatch
-from longplay.features.names import name_keys
-from longplay.features.scan import name_key
 from longplay.features.store.store import FeatureStore
 from longplay.schemas.columns import Objects, id_hash, objects
 from longplay.schemas.impressions import ScoreLists
@@ -24,10 +21,10 @@ from longplay.schemas.pages import AnsweredShelf, Card, PageAnswer, card_ids
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
 from longplay.serving.draws import uniform_draws
+from longplay.serving.limited_features import check_limited_features
 from longplay.serving.live_store import TOO_LARGE
 from longplay.serving.page_draws import DrawnPage, fill
 from longplay.serving.page_names import names_on_page
-from longplay.validation.candidates import read_candidates
 from longplay.validation.cards import named_shelf, rule_words, word_lists
 from longplay.validation.page_requests import CheckedPageRequest, validate_page_request
 from longplay.validation.rejected import quoted
@@ -86,7 +83,7 @@ def decide_page(request: CheckedPageRequest, known: Known) -> DecidedPage:
     shelves = [shelf for shelf in request.shelves if shelf.ids]
     features, batch = _with_features(request, shelves, known)
     if not known.is_behind:
-        _check_limited_features(shelves, features, known.store)
+        check_limited_features(shelves, features, batch, known.store)
     snapshot = known.snapshot
     named = _named(request, shelves, known)
     choices = snapshot.choices(Predictions(batch, known.key, named))
@@ -145,27 +142,6 @@ def _add_explanations(answer: PageAnswer, explanations: list[Explanation]) -> No
         card.reasons = explanation.reasons
 
 
-def _check_limited_features(shelves: list[CheckedShelf], features: WordLists, store: FeatureStore) -> None:
-    """Refuses a limit that could never apply, and would be ignored in silence.
-
-    Where candidates bring their own features, those of one page may lack one by chance. Only a misspelling is refused.
-    """
-    unknown = {name: shelf for shelf in shelves for name in shelf.max_per if name not in store.categories}
-    if not unknown:
-        return
-    on_page = name_keys(features.words)
-    for name, shelf in unknown.items():
-        if name_key(name) in on_page:
-            continue
-        candidates = (each for other in shelves for each in read_candidates(other.candidate_set.candidates))
-        sent = {sent_name for each in candidates for sent_name in each.features or ()}
-        near = get_close_matches(name, {*sent, *store.categories} - {name}, n=1, cutoff=0.8)
-        if near or not sent:
-            cure = f"Write {quoted(near[0])}." if near else "Send that feature, or take the limit out."
-            message = f"max_per names {quoted(name)}, which no candidate has, nor any item of the catalogue. {cure}"
-            raise on_shelf(shelf.name, message)
-
-
 def _pins_break(shelf: CheckedShelf, rule: int) -> Exception:
     name, most = list(shelf.max_per.items())[rule]
     pinned = quoted([shelf.ids[place] for place in shelf.pins])
@@ -216,6 +192,7 @@ def _served(request: CheckedPageRequest, known: Known, page: DrawnPage, ids: lis
         snapshot=record.snapshot,
         logged=False,
         shelves=answered,
+        rollout=known.rollout,
         behind=known.is_behind,
     )
     return DecidedPage(answer=answer, record=_encode(record))

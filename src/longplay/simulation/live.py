@@ -173,6 +173,7 @@ class _LiveTraffic:
                 self._send(form, value)
             return
         answers = await asyncio.gather(*(self._ask_for_page(session, request) for request in traffic.requests(offers)))
+        self._follow_rollout(answers[-1])
         shown_ms = int(time.time() * 1000)
         pages = traffic.show(offers, traffic.places(offers, answers))
         for row in range(count):
@@ -202,7 +203,7 @@ class _LiveTraffic:
             self._send(Form.IMPRESSION, impression)
         return [msgspec.json.decode(impression, type=_ShownItem) for impression in impressions]
 
-    def _follow_rollout(self, shown: _ShownItem) -> None:
+    def _follow_rollout(self, shown: _ShownItem | PageAnswer) -> None:
         """Tells the user when an answer shows that a rollout has started, taken a step or ended."""
         rollout = shown.rollout
         step = (rollout.id, rollout.step) if rollout else None

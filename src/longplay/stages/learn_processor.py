@@ -144,12 +144,19 @@ class LearnProcessor:
         """Returns the alerts on examples that lack what the settings need, or whose features have changed."""
         state = self.state
         alerts = state.missing.observe(self._plan, self._agent, examples, offers.set_sizes)
+        shown = offers.shown
+        if examples.is_later_slot.any():  # these checks take their rows for independent
+            first_slots = np.flatnonzero(~examples.is_later_slot)
+            if not len(first_slots):
+                return alerts
+            examples = examples.where(first_slots)
+            shown = shown.only(np.zeros_like(first_slots), first_slots)
         if state.history_features:
-            alerts += state.history_features.observe(examples, offers.shown)
+            alerts += state.history_features.observe(examples, shown)
             if examples.time_ms[-1] >= state.history_features.until_ms:
                 state.history_features = None
         if self._agent == "learn":  # every agent reads the same examples
-            alerts += state.live_features.observe(examples, offers.shown, self._plan.settings.moments.half_life)
+            alerts += state.live_features.observe(examples, shown, self._plan.settings.moments.half_life)
         return alerts
 
     def _take_progress(self, progress: Progress) -> Output:

@@ -39,7 +39,7 @@ class _RawShelf(ShelfFields, kw_only=True, gc=False):
         return bytes(self.candidates) not in _NOTHING
 
 
-class _Kind(Struct, gc=False):
+class _ItemAndShelves(Struct, gc=False):
     item: Raw = NULL
     shelves: Raw = NULL
 
@@ -69,7 +69,7 @@ class CheckedPage(Struct, gc=False):
 
 _decode_page = msgspec.json.Decoder(RawPage).decode
 _decode_shelf = msgspec.json.Decoder(_RawShelf).decode
-_decode_kind = msgspec.json.Decoder(_Kind).decode
+_decode_item_and_shelves = msgspec.json.Decoder(_ItemAndShelves).decode
 _encode = msgspec.json.Encoder().encode
 _NOTHING = b"null", b"[]", b'""'
 """What Avro and Protobuf make of a field that was not set."""
@@ -91,7 +91,7 @@ def is_page(value: bytes) -> bool:
     """Returns whether a record of the topic of impressions is a page: it has `shelves`, and no `item`."""
     if b'"shelves"' not in value:
         return False
-    kind = decoded_despite_nan(_decode_kind, value)
+    kind = decoded_despite_nan(_decode_item_and_shelves, value)
     if kind is None:
         return b'"item"' not in value
     return bytes(kind.item) in _NOTHING and (bytes(kind.shelves) not in _NOTHING or b'"item"' not in value)

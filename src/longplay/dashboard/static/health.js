@@ -48,6 +48,7 @@ function counts({ summary, window, sample }) {
     ),
     count("Mean stream", duration(summary.listen_s.mean), summary.streams > 0 && `σ ${duration(summary.listen_s.std)}`),
     count("Stream ends", whole(summary.stream_ends), "reports of playing that counted"),
+    summary.unseen > 0 && count("Not seen", whole(summary.unseen), "were never scrolled to, and earn 0"),
     count("Can be judged", proportion(summary.judged_share), judged),
     count(
       "Dead letters",

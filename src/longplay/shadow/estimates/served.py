@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct, field
 
-from longplay.schemas.columns import Floats, Objects
+from longplay.schemas.columns import Array, Floats, Objects
 from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import Observed, rounded
 from longplay.shadow.estimates.intervals import value_bounds
@@ -23,12 +23,14 @@ class ServedResults(Struct):
     """The policies that have served in this period."""
     turned_away: bool = False
     """Whether a policy has found no room in this period."""
+    later_slots: dict[str, int] = {}
+    """How many of each policy's impressions were not the first of their page or slate."""
 
     @property
     def policies(self) -> list[str]:
         return self.sums.labels("served_policy")
 
-    def add(self, names: Objects, metrics: Floats) -> None:
+    def add(self, names: Objects, metrics: Floats, is_later_slot: Array) -> None:
         """Adds impressions to the policies that served them. `metrics` has a row for each impression."""
         for name in filter(None, dict.fromkeys(names)):
             if name not in self.policies:
@@ -38,12 +40,16 @@ class ServedResults(Struct):
                 self.sums.follow({"served_policy": [*self.policies, name]})
             if name not in self.recent:
                 self.recent.append(name)
-            add_unweighted(self.sums.at(served_policy=name), metrics[names == np.array(name, object)])
+            is_own = names == np.array(name, object)
+            add_unweighted(self.sums.at(served_policy=name), metrics[is_own])
+            if later := int(np.count_nonzero(is_later_slot[is_own])):
+                self.later_slots[name] = self.later_slots.get(name, 0) + later
 
     def close_period(self) -> None:
         """Forgets the policies that have stopped serving, if another has found no room."""
         if self.turned_away:
             self.sums.follow({"served_policy": [name for name in self.policies if name in self.recent]})
+            self.later_slots = {name: count for name, count in self.later_slots.items() if name in self.recent}
         self.recent = []
         self.turned_away = False
 
@@ -51,19 +57,20 @@ class ServedResults(Struct):
         """Returns what was observed, by policy and metric. `alpha` is for all the intervals together."""
         metrics = self.sums.labels("metric")
         each_alpha = alpha / max(most_served_policies(len(metrics)) * len(metrics), 1)
-        return {
-            name: {
-                metric: _observed(Sums.of(self.sums.at(served_policy=name, metric=metric)), each_alpha)
-                for metric in metrics
-            }
-            for name in self.policies
-        }
+        results = {}
+        for name in self.policies:
+            own = {metric: Sums.of(self.sums.at(served_policy=name, metric=metric)) for metric in metrics}
+            later = self.later_slots.get(name, 0)
+            first_share = 1 - later / max([later + 1, *(sums.n for sums in own.values())])
+            results[name] = {metric: _observed(sums, first_share, each_alpha) for metric, sums in own.items()}
+        return results
 
 
-def _observed(sums: Sums, alpha: float) -> Observed:
+def _observed(sums: Sums, first_share: float, alpha: float) -> Observed:
+    """The slots of a decision may all earn the same, so the interval is that of one impression for each decision."""
     if not sums.n:
         return Observed(n=0, mean=None, lower=None, upper=None)
-    lower, upper = value_bounds(sums, 1.0, alpha)
+    lower, upper = value_bounds(Sums(*(first_share * each for each in sums)), 1.0, alpha)
     return Observed(n=int(sums.n), mean=sums.logged, lower=rounded(lower), upper=rounded(upper))
 
 

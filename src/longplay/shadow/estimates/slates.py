@@ -100,8 +100,10 @@ class OpenSlates(Struct):
         joined = slots[heads[rows[starts]]]
         cards = Cards.absent(len(starts)) if joined.cards is None else joined.cards
         is_page = cards.page != 0
-        if is_page.any():  # cards come in the order of their ids, which a team may choose
-            joined.segments = np.where(is_page[:, None], slots.segments[rows[starts]], joined.segments)
+        if is_page.any():  # a page is in no segment of a feature that differs among its cards, such as the shelf
+            segments = slots.segments[rows]
+            differs = np.minimum.reduceat(segments, starts) != np.maximum.reduceat(segments, starts)
+            joined.segments = np.where(is_page[:, None] & differs, -1, joined.segments)
         is_whole &= np.where(is_page, (top == 1) & (sizes == cards.count), sizes <= MAX_SLOTS)
         asked = np.where(is_page, cards.asked, 1)
         is_slate = (joined.decision != 0) & ((top >= 0) | (sizes > 1)) & (evaluated > 0) & ~is_page

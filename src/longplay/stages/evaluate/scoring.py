@@ -68,6 +68,9 @@ def observations_of(
     rows = Observations.of_weights(weights, metrics, len(comparisons.pairs))
     place_in_log(rows, examples)
     rows.rounding = rounding_of(examples.propensity, np.diff(first))
+    if examples.slots is not None:  # ε / (slots × K) is as exact as ε / K
+        shared = rounding_of(examples.propensity, np.diff(first) * np.maximum(examples.slots, 1))
+        rows.rounding = np.minimum(rows.rounding, shared)
     rows.measure_distances(comparisons.numbered(comparisons.pairs), scored.probabilities, first)
     rows.means = means
     rows.predict_by_means(slice(None))

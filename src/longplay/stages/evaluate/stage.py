@@ -79,7 +79,7 @@ class EvaluateStage:
             candidates = examples.candidates(offers.set_sizes)
             state.traffic_drift.add(examples.listen_s, examples.cells)
             state.traffic_drift.add_uniform(examples.listen_s, examples.propensity, candidates)
-            state.served.add(examples.policy, metrics)
+            state.served.add(examples.policy, metrics, examples.is_later_slot)
         self.doubts.observe(examples)
         if examples.assignments is not None:
             self._observe_rollouts(examples, metrics, output)

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from longplay.schemas.columns import Floats, add_in_order
+from longplay.schemas.packed import Outcomes
 from longplay.schemas.results import Counts, ListenTime
 
 
@@ -19,7 +20,8 @@ class ClosedImpressions(Struct):
     They give the mean and the variance. With sums of the times themselves, rounding could cancel the variance away.
     """
 
-    def add(self, listen_s: Floats, skipped: int) -> None:
+    def add(self, outcomes: Outcomes, skipped: int) -> None:
+        listen_s = outcomes.listen_s
         streams = listen_s[listen_s > 0]
         if len(streams) and not self.counts.streams:
             self.first_stream_s = float(streams[0])
@@ -28,6 +30,8 @@ class ClosedImpressions(Struct):
         self.counts.impressions += len(listen_s)
         self.counts.streams += len(streams)
         self.counts.skipped += skipped
+        if outcomes.is_unseen is not None:
+            self.counts.unseen += int(outcomes.is_unseen.sum())
 
     def listen_time(self) -> ListenTime:
         if not self.counts.streams:

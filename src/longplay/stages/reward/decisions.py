@@ -37,5 +37,5 @@ def with_slate_sizes(impressions: Impressions) -> Impressions:
     if len(sizes) == len(rows):
         return impressions
     slots = np.zeros(len(impressions), np.int64) if impressions.slots is None else impressions.slots.copy()
-    slots[rows] = sizes[slate]
+    slots[rows] = np.where(sizes > 1, sizes, 0)[slate]
     return structs.replace(impressions, slots=slots)

@@ -129,7 +129,7 @@ class RewardStage:
             examples = examples.where(~skipped) if skipped.any() else examples
         output.examples = examples if len(examples) else None
         state.examples += len(examples)
-        state.closed.add(outcomes.listen_s, skipped=len(outcomes) - len(examples))
+        state.closed.add(outcomes, skipped=len(outcomes) - len(examples))
 
     def _look_up(self, shown: Impressions, items: Ints, candidates: Ints, output: Output) -> Impressions:
         """Returns the impressions with the catalogue's features, and their history."""
