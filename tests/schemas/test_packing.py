@@ -45,3 +45,11 @@ def test_the_parts_of_a_batch_each_fit_in_kafka_and_hold_its_rows_in_order(first
     assert [row for part in parts for row in part.candidate_sets.features.as_bytes()] == column
     assert [part.first for part in parts] == np.cumsum([0, *map(len, parts[:-1])]).tolist()
     assert [part.progress is not None for part in parts] == [False] * (len(parts) - 1) + [True]
+
+
+def test_rows_that_compress_well_share_a_record_up_to_eight_times_its_size():
+    batch = examples(3000)
+    batch.named = objects([bytes(10_000)] * 3000)
+    parts = [unpack(record, Examples, "It") for record in pack_in_parts(batch)]
+    assert (len(parts), sum(map(len, parts))) == (5, 3000)
+    assert 6 * PACK_BYTES < max(len(encode(part)) for part in parts) <= 8 * PACK_BYTES

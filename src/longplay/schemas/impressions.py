@@ -226,6 +226,11 @@ class CandidateSets(Struct, omit_defaults=True):
         used = as_slice(number)
         if isinstance(used, slice):
             number = np.arange(len(number))
+        elif len(number) and np.ptp(number) < len(number):  # the cards of a shelf share a set, and need no sorting
+            above_lowest = number - number.min()
+            is_used = np.bincount(above_lowest) > 0
+            used = as_slice(np.flatnonzero(is_used) + number.min())
+            number = np.cumsum(is_used)[above_lowest] - 1
         else:
             used, number = np.unique(number, return_inverse=True)
             used = as_slice(used)

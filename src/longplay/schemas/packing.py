@@ -24,6 +24,7 @@ _SMALL_BYTES = 4096
 _SMALL_LEVEL = 3
 """A record of so few bytes is mostly the names of its fields, which only a level above 0 shortens."""
 _MANY_ROWS = 256
+_MOST_SWELLING = 8
 
 T = TypeVar("T")
 
@@ -47,7 +48,8 @@ def pack_in_parts(batch: Divisible) -> Iterator[bytes]:
     if size < _MANY_ROWS:
         return _parts(batch, max(size, 1))
     head = batch.rows(0, size // 16)  # so that a batch which is too large is not encoded whole, only to learn that
-    return _parts(batch, _rows_that_fit(len(head), len(encode(head))))
+    data = encode(head)
+    return _parts(batch, _rows_that_fit(len(head), _room_taken(data, _framed(data, _LEVEL))))
 
 
 def pack_stops(sizes: Ints) -> Iterator[int]:
@@ -70,10 +72,16 @@ def _parts(batch: Divisible, step: int) -> Iterator[bytes]:
     for start in range(0, max(len(batch), 1), step):
         part = batch if step >= len(batch) else batch.rows(start, start + step)
         data = encode(part)
-        if len(data) <= PACK_BYTES or len(part) <= 1:
-            yield _framed(data, _LEVEL)
+        record = _framed(data, _LEVEL)
+        if _room_taken(data, record) <= PACK_BYTES or len(part) <= 1:
+            yield record
         else:
-            yield from _parts(part, _rows_that_fit(len(part), len(data)))
+            yield from _parts(part, _rows_that_fit(len(part), _room_taken(data, record)))
+
+
+def _room_taken(data: bytes, record: bytes) -> int:
+    """A record counts as it is compressed, since a reader has costs for each. But it must not swell without limit."""
+    return max(len(record), len(data) // _MOST_SWELLING)
 
 
 def _rows_that_fit(rows: int, size_bytes: int) -> int:
