@@ -184,6 +184,7 @@ def test_only_a_namespace_that_asks_carries_names_and_a_policy_says_when_they_ne
     assert (plan_of(BASE).wanted_columns.named, plan.wanted_columns.named) == (False, True)
     missing, examples = MissingInputs(), Examples.none(0, None)
     examples.time_ms, examples.rewards = np.arange(1000), {"r": np.zeros(1000)}
+    examples.propensity = np.zeros(1000)
     missing.follow(plan, "learn")
     assert [alert.kind for alert in missing.observe(plan, "learn", examples, np.ones(1000))] == ["missing_names"]
     assert missing.standing()[MISSING_NAMES]

@@ -346,5 +346,7 @@ def test_the_examples_in_the_docs_work(own_system, tmp_path):
         done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
     simulated = {shown["id"] for shown in system.impressions}  # that world has a listener u7 too
-    space.wait(lambda: len(listened(space, "u7").keys() - simulated) == 4, "the four rewards")
+    space.wait(
+        lambda: len(listened(space, "u7").keys() - simulated) == 6, "the rewards of four impressions and two cards"
+    )
     assert listened(space, "u7").items() >= {"imp-1": 0, "imp-2": 1.5}.items()
