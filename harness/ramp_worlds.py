@@ -21,6 +21,7 @@ from longplay.shadow.rollouts.arms import buckets_of, treated_buckets
 from longplay.shadow.verdicts.checks.accounts import Accounts
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.evaluate.rollouts import RolloutEvaluator
+from longplay.stages.evaluate.state import EvaluateState
 from longplay.stages.processor import Output
 from longplay.state.promotions import Promotion, Served, Split, in_force
 
@@ -93,7 +94,12 @@ def new_ramp(salt, share=0.01, ramp=True):
 
 def evaluator_of(plan, experiments=None):
     """The input is never in doubt."""
-    return RolloutEvaluator(plan, "learn", {} if experiments is None else experiments, InputDoubts(plan, ServedDrift()))
+    return RolloutEvaluator(
+        plan,
+        "learn",
+        EvaluateState(experiments={} if experiments is None else experiments),
+        InputDoubts(plan, ServedDrift()),
+    )
 
 
 def observe(evaluator, examples):
@@ -138,7 +144,7 @@ def ramp(seed, crowd, days=28, crawler_share=0.0, change=lambda examples: exampl
     population = Population(np.random.default_rng(seed), crowd.users, **lifts)
     accounts = Accounts.empty(["saved", "streamed"])
     doubts = InputDoubts(plan, ServedDrift())
-    evaluator = RolloutEvaluator(plan, "learn", {}, doubts)
+    evaluator = RolloutEvaluator(plan, "learn", EvaluateState(), doubts)
     promotions = new_ramp(f"salt-{seed}")
     steps = []
     highest = 0

@@ -4,8 +4,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from longplay.config.settings import must_be_positive
-from longplay.config.tables import read_choice, read_table
+from longplay.config.tables import must_be_positive, read_choice, read_table
 from longplay.groups.methods import METHODS, GroupingMethod
 from longplay.schemas.setting_types import SettingsTable
 from longplay.schemas.times import Duration

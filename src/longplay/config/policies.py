@@ -9,8 +9,7 @@ from longplay.bandit.models import DEFAULT_MODEL, FeatureForm, build_estimator, 
 from longplay.bandit.policy import PolicyDefinition
 from longplay.bandit.reward_model import LearnFrom
 from longplay.bandit.snapshot import Blend
-from longplay.config.settings import must_be_positive
-from longplay.config.tables import read_choice, read_table, read_value, typed
+from longplay.config.tables import must_be_positive, read_choice, read_table, read_value, typed
 from longplay.schemas.errors import SettingsError
 from longplay.schemas.setting_types import SettingsTable, Share
 from longplay.schemas.times import Duration

@@ -8,18 +8,12 @@ from msgspec import Meta, Struct, field
 
 from longplay.config.intake_settings import IntakeSettings
 from longplay.config.log_settings import LogSettings
-from longplay.config.tables import Secret, must_be_url
-from longplay.schemas.rollout import SHARE_RULE, is_share
+from longplay.config.rollout_settings import RolloutSettings
+from longplay.config.tables import Secret, must_be_positive, must_be_url
 from longplay.schemas.setting_types import Positive, SettingsTable
 from longplay.schemas.store_settings import CatalogueSettings, HistorySettings
 from longplay.schemas.times import Duration
 from longplay.shadow.verdicts.goal import GoalSettings
-
-
-def must_be_positive(**durations: Duration | None) -> None:
-    for name, duration in durations.items():
-        if duration == 0:
-            raise ValueError(f'{name} is 0. It must be longer, such as "1h".')
 
 
 class JoinSettings(Struct, frozen=True):
@@ -59,24 +53,6 @@ class ShadowSettings(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         must_be_positive(period=self.period)
-
-
-class RolloutSettings(Struct, frozen=True):
-    steps: Annotated[tuple[float, ...], Meta(max_length=20)] = (0.01, 0.05, 0.25, 0.5, 1.0)
-    hold: Duration = Duration("1d")
-
-    def __post_init__(self) -> None:
-        must_be_positive(hold=self.hold)
-        for share in self.steps:
-            if not is_share(share):
-                raise ValueError(f"steps has {share:g}. {SHARE_RULE}")
-        if list(self.steps) != sorted(set(self.steps)) or len(self.shares) < 2:
-            raise ValueError("steps must rise, and start below 1, as in [0.01, 0.05, 0.25, 0.5, 1].")
-
-    @property
-    def shares(self) -> list[float]:
-        """The steps, of which the last is always everyone."""
-        return sorted({*self.steps, 1.0})
 
 
 class KafkaSettings(Struct, frozen=True, rename=lambda name: name.replace("_", ".")):

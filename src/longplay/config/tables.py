@@ -160,3 +160,9 @@ def _convert_custom_type(kind: type, value: object) -> object:
     if not isinstance(value, str | kind):
         raise ValueError("It must be text in quotes")
     return kind(value)
+
+
+def must_be_positive(**durations: Duration | None) -> None:
+    for name, duration in durations.items():
+        if duration == 0:
+            raise ValueError(f'{name} is 0. It must be longer, such as "1h".')

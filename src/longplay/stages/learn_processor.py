@@ -193,12 +193,13 @@ class LearnProcessor:
         return self.state
 
     def starting_state(self, until_ms: int, definitions: Definitions, output: Output) -> LearnProcessorState:
-        """Returns a state with only the models and tuned weights, for a namespace that starts at `until_ms`."""
+        """Returns a state with only the models, tuned weights and users' past, for a namespace from `until_ms`."""
         self._learn.start_serving(until_ms, self._evaluate.goal.tune, output)
         saved = self.save()
         state = LearnProcessorState.new(definitions)
         state.learn = saved.learn
         state.evaluate.tuners = saved.evaluate.tuners
+        state.evaluate.user_past = saved.evaluate.user_past
         state.last_example_ms = until_ms - 1
         state.first_example_ms = NEVER_MS
         return state

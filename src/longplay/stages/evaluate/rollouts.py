@@ -30,7 +30,9 @@ from longplay.schemas.rollout import (
 )
 from longplay.schemas.times import Duration, rfc3339
 from longplay.shadow.rollouts.experiment import EARLY_LOOKS, ArmImpressions, Experiment, StepSums
+from longplay.stages.evaluate.changed_arms import is_after_changes
 from longplay.stages.evaluate.input_doubts import InputDoubts
+from longplay.stages.evaluate.state import EvaluateState
 from longplay.stages.processor import Output
 
 _REMEMBERED = 3
@@ -49,7 +51,9 @@ class _Obstacle(NamedTuple):
 class RolloutEvaluator:
     """Compares the arms of each rollout that the examples name, and takes the steps of ramps."""
 
-    def __init__(self, plan: Plan, agent: str, experiments: dict[str, Experiment], doubts: InputDoubts) -> None:
+    def __init__(self, plan: Plan, agent: str, state: EvaluateState, doubts: InputDoubts) -> None:
+        experiments = state.experiments
+        self._state = state
         self._doubts = doubts
         self._settings = plan.settings
         self._metrics = plan.metrics
@@ -76,7 +80,7 @@ class RolloutEvaluator:
             or self._limits.keys() - examples.rewards.keys()
         ):
             return
-        codes = examples.assignments.codes
+        codes = np.where(is_after_changes(examples, self._state.changed_ms), examples.assignments.codes, -1)
         logged = {place: examples.assignments.values[place] for place in dict.fromkeys(codes.tolist()) if place >= 0}
         treated = np.isin(codes, [place for place, each in logged.items() if each.arm == "treatment"])
         values = np.vstack([np.ones(len(examples)), examples.listen_s, metrics])

@@ -26,7 +26,6 @@ from longplay.shadow.estimates.values import Values
 from longplay.shadow.verdicts.checks.whole_log import LARGEST_ALLOWANCE, mean_weight_reason
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.judge import Alphas, Judge
-from longplay.stages.evaluate.changed_arms import is_after_changes
 from longplay.stages.evaluate.goal import GoalEvaluator
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.evaluate.rollouts import RolloutEvaluator
@@ -57,7 +56,7 @@ class EvaluateStage:
         self.rebuilt: str | None = None
         self.goal = GoalEvaluator(plan, policies, state)
         self.doubts = InputDoubts(plan, state.served_drift)
-        self.rollouts = RolloutEvaluator(plan, agent, state.experiments, self.doubts)
+        self.rollouts = RolloutEvaluator(plan, agent, state, self.doubts)
         self._alphas = Alphas.split(self._settings.alpha, plan.learners.values(), len(plan.metrics), plan.settings.goal)
 
     def advance(self, time_ms: int, output: Output) -> int:
@@ -81,8 +80,7 @@ class EvaluateStage:
             state.traffic_drift.add_uniform(examples.listen_s, examples.propensity, candidates)
             state.served.add(examples.policy, metrics, examples.is_later_slot)
         self.doubts.observe(examples)
-        if examples.assignments is not None:
-            self._observe_rollouts(examples, metrics, output)
+        self.rollouts.observe(examples, metrics.T, output)
         self._gather_evidence(examples, offers, state.period)
 
     def summary(self, progress: Progress, standing: list[AlertKind]) -> SummaryRecord:
@@ -154,13 +152,6 @@ class EvaluateStage:
             findings = self._judge(evidence).findings() if evidence.evaluated else []
             output.alerts += alerts.check(findings, self._agent, due_ms)
         return alerts.next_due_ms(time_ms)
-
-    def _observe_rollouts(self, examples: Examples, metrics: Floats, output: Output) -> None:
-        is_current = is_after_changes(examples, self._state.changed_ms)
-        if is_current.all():
-            self.rollouts.observe(examples, metrics.T, output)
-        elif is_current.any():
-            self.rollouts.observe(examples.where(is_current), metrics[is_current].T, output)
 
     def _judge(self, evidence: ShadowEvidence) -> Judge:
         return Judge(evidence, self._plan.settings.goal, self._alphas, self._plan.min_propensity)

@@ -16,6 +16,7 @@ from longplay.shadow.estimates.served import ServedResults, most_served_policies
 from longplay.shadow.estimates.sums import no_sums
 from longplay.shadow.estimates.values import Values
 from longplay.shadow.rollouts.experiment import Experiment
+from longplay.shadow.rollouts.past import UserPast
 from longplay.shadow.tuning.tuner import TunerState
 from longplay.shadow.verdicts.checks.alerts import CheckAlerts
 from longplay.shadow.verdicts.comparisons import compared_pairs
@@ -52,6 +53,7 @@ class EvaluateState(Struct):
     """The state of each tuned policy's search."""
     experiments: dict[str, Experiment] = {}
     """The comparison of each recent rollout's arms, by the id of its promotion."""
+    user_past: UserPast = field(default_factory=UserPast)
     served_drift: ServedDrift = field(default_factory=ServedDrift)
     value_drift: ValueDrift = field(default_factory=ValueDrift, name="value_watch")
     traffic_drift: TrafficDrift = field(default_factory=lambda: TrafficDrift(Blocks.empty(1, 1)), name="traffic_watch")
