@@ -11,6 +11,7 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_candidate, hash_features
 from longplay.schemas.columns import Categories, id_hashes, objects
+from longplay.schemas.goal import Goal
 from longplay.schemas.impressions import CandidateSets, Impressions
 from longplay.schemas.packed import Outcomes
 from longplay.simulation.traffic import CANDIDATES, START_MS, Traffic
@@ -126,21 +127,44 @@ class Tuned(NamedTuple):
     """Of the best fixed blend of the same models whose loss is within the guardrail."""
 
 
-def tune(world: str, impressions: int, days: int, seed: int, margin: float = 0.05):
-    """Returns what `auto` truly earns in the whole run and in its last week, and the last summary's goal."""
-    whole, last_week = np.zeros((2, 2 + len(FIXED), 2))
+class TunedRun(NamedTuple):
+    whole: Tuned
+    newest: Tuned
+    """The last weights that it chose, on the last day. A promotion would serve those."""
+    shipped_after: float
+    """The impressions until the first `ship`, or infinity. The verdict is read once a day."""
+    goal: Goal
+
+
+def tune(world: str, impressions: int, days: int, seed: int, margin: float = 0.05) -> TunedRun:
+    whole = np.zeros((2 + len(FIXED), 2))
+    last_day = []
+    shipped_after = np.inf
+    today = 0
     for period in periods(TUNED.replace("0.05", str(margin)), world, impressions, days, seed):
-        tuned, tables = period.snapshots["tuned"], (period.truth.saved, period.truth.probability_of_at_least(30))
-        fixed = [tuned.with_weights({"stream_30s": 1, "saved": each}) if tuned.models else tuned for each in FIXED]
-        worth = np.array([period.worth(each, *tables) for each in (period.snapshots["baseline"], tuned, *fixed)])
-        whole += worth
-        last_week += worth * (period.day >= days - 7)
+        whole += _worth(period, period.snapshots["tuned"])
+        if period.day >= days - 1:
+            last_day.append(period)
+        if int(period.day + 1 / 12) > today and shipped_after == np.inf:
+            today += 1
+            if period.processor.summary().goal.recommended:
+                shipped_after = period.processor.state.examples
+    goal = period.processor.summary().goal
+    blend = goal.policies["tuned"].blend
+    newest = sum(_worth(each, each.snapshots["tuned"].with_weights(blend)) for each in last_day)
 
     def result(worth):
         (gain, change), *fixed = worth[1:] / worth[0] - 1
         return Tuned(gain, -change, max([own for own, streams in fixed if streams >= -margin], default=0))
 
-    return result(whole), result(last_week), period.processor.summary().goal
+    return TunedRun(result(whole), result(newest), shipped_after, goal)
+
+
+def _worth(period: Period, tuned: Snapshot) -> np.ndarray:
+    """The true saves and streams of the baseline, of the tuned policy, and of each fixed blend of its models."""
+    tables = period.truth.saved, period.truth.probability_of_at_least(30)
+    fixed = [tuned.with_weights({"stream_30s": 1, "saved": each}) if tuned.models else tuned for each in FIXED]
+    return np.array([period.worth(each, *tables) for each in (period.snapshots["baseline"], tuned, *fixed)])
 
 
 def satisfaction(impressions: int, days: int, seed: int) -> dict[str, float]:

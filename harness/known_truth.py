@@ -7,6 +7,7 @@ import numpy as np
 
 from harness.single_slots import add_slots
 from longplay.schemas.summary import LOGGED
+from longplay.shadow.estimates.intervals import Bounds
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.judge import Alphas, Judge
 
@@ -106,7 +107,7 @@ def misses_alone(seed: int, impressions: int = 200_000, looks: int = 400) -> boo
         probabilities = [np.tile(each, (size, 1)) for each in policies]
         metric = 1.0 * (random.random((size, 1)) < 0.3)
         add_slots(evidence, probabilities, random.integers(10, size=size), np.full(size, 0.1), metric)
-        lift = evidence.comparisons.paired("b", "a", "metric", weight_bound=10.0).lift(ALPHA)
+        lift = evidence.comparisons.paired("b", "a", "metric", Bounds.of_both(10)).lift(ALPHA)
         if not lift.lower <= 0 <= lift.upper:
             return True
     return False

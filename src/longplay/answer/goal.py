@@ -14,7 +14,7 @@ from longplay.answer.model import (
     Statement,
 )
 from longplay.answer.numbers import blend_text, difference_figure, percent, relative_figure, setting_text, value_text
-from longplay.schemas.goal import Goal, PolicyVerdict, RelativeLift, Segments, TriedBlend
+from longplay.schemas.goal import Challenger, Goal, PolicyVerdict, RelativeLift, Segments, TriedBlend
 
 
 def goal_answer(goal: Goal) -> GoalAnswer:
@@ -74,12 +74,22 @@ def _unsaid(policy: PolicyVerdict, message: str, has_table: bool) -> list[str]:
     sentences = []
     if has_table and policy.reason and policy.reason not in message:
         sentences.append(policy.reason)
+    if has_table and policy.advice and policy.advice not in message:
+        sentences.append(policy.advice)
+    if policy.challenger:
+        sentences.append(_challenger_text(policy.challenger))
     if policy.tuning:
         blend = blend_text(policy.blend)
         sentences.append(f"It ranks by {blend} alone." if len(policy.blend) == 1 else f"Its weights are {blend}.")
         if policy.tuning.note and policy.tuning.note not in message:
             sentences.append(policy.tuning.note)
     return sentences
+
+
+def _challenger_text(challenger: Challenger) -> str:
+    text = f"It is judged as a challenger, with {setting_text(challenger.share)} of the requests."
+    costs = [f"{percent(-cost)} {metric}" for metric, cost in challenger.exploration_cost.items() if abs(cost) >= 0.001]
+    return f"{text} By the models, its exploration gives it {' and '.join(costs)}." if costs else text
 
 
 def segments_answer(segments: Segments, goal: Goal | None) -> SegmentsAnswer:

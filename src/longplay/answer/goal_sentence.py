@@ -21,7 +21,7 @@ def goal_sentence(goal: Goal, alpha: float) -> str:
     name = best_first(goal)[0]
     best = goal.policies[name]
     if not has_reliable_lifts(best):
-        return f"Wait: {name} cannot be judged on the goal. {best.reason}"
+        return f"Wait: {name} cannot be judged on the goal. {best.reason}{_advice(best)}"
     lifts = _lifts_text(goal, best)
     if best.held:
         return f"Wait: {name} shows {lifts} on average. {best.reason}"
@@ -34,7 +34,18 @@ def goal_sentence(goal: Goal, alpha: float) -> str:
         if best.tuning and best.tuning.note:
             verdict += f" {best.tuning.note}"
     intervals = " and ".join(f"{interval(lift)} on {metric}" for metric, lift in best.lifts.items())
-    return f"{verdict} Against {baseline_name(goal)}, it is {setting_text(1 - alpha)} sure of {intervals}."
+    return (
+        f"{verdict} Against {baseline_name(goal)}, it is {setting_text(1 - alpha)} sure of {intervals}.{_advice(best)}"
+    )
+
+
+def rejected_challenger(goal: Goal, name: str) -> str:
+    """Returns the message of the alert on a challenger that fails the goal."""
+    return (
+        f"The challenger {name} is rejected: against {baseline_name(goal)} it gives"
+        f" {_lifts_text(goal, goal.policies[name])}. It is still served. Take it out of [serve] challengers, and"
+        " restart the servers."
+    )
 
 
 def baseline_name(goal: Goal | None) -> str:
@@ -46,6 +57,10 @@ def baseline_name(goal: Goal | None) -> str:
 def has_reliable_lifts(policy: PolicyVerdict) -> bool:
     """Returns whether a policy's lifts can be relied on. They can even while a check holds back its verdict."""
     return policy.held or not policy.reason
+
+
+def _advice(policy: PolicyVerdict) -> str:
+    return f" {policy.advice}" if policy.advice else ""
 
 
 def _sort_key(goal: Goal, policy: PolicyVerdict) -> tuple[int, float]:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from longplay.bandit.choices import Choices, ItemRecord
-from longplay.bandit.exploration import Rule
+from longplay.bandit.exploration import EpsilonGreedy, Rule
 from longplay.bandit.items import ItemTable
 from longplay.bandit.reward_model import FrozenModel, Predictions
 from longplay.bandit.scorers import NamedScorer, PickledScorer, ProbitScorer
@@ -55,6 +55,9 @@ class Snapshot(Struct):
 
     def with_weights(self, weights: Blend) -> "Snapshot":
         return structs.replace(self, weights=weights)
+
+    def without_exploration(self) -> "Snapshot":
+        return structs.replace(self, rule=structs.replace(self.rule, explore=EpsilonGreedy(epsilon=0), floor=0))
 
     def for_serving(self) -> "Snapshot":
         """Returns a copy without the models that have no weight, which only a tuned policy's evaluation needs."""

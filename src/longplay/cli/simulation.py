@@ -93,8 +93,6 @@ def simulate(
         from longplay.simulation.live import Pace
         from longplay.simulation.traffic import Traffic
 
-        if world == "home" and policy:
-            raise typer.BadParameter("The log of home is that of the team's ranker. To serve a policy, use --server.")
         traffic = HomeTraffic(seed, speed or 1) if world == "home" else Traffic(world, seed, speed or 1)
         if out or plan.settings.join.clock == "replay":
             if speed or server:

@@ -19,6 +19,7 @@ from longplay.dashboard.state import Dashboard
 from longplay.schemas.errors import SettingsError, suggest
 from longplay.schemas.rollout import share_text
 from longplay.serving.server import start_dashboard
+from longplay.simulation.home.loop import PageLoop
 from longplay.simulation.home.traffic import HomeTraffic
 from longplay.simulation.home.trial import ORACLE, Earnings, Trial
 from longplay.simulation.live import Pace, simulate_live
@@ -194,6 +195,8 @@ def simulate_log(
     """Writes a simulated log to the file `out` or, with none, publishes it to Kafka."""
     if policy is not None and policy not in plan.policies:
         raise SettingsError(f'--policy is "{policy}", which is not declared. {suggest(policy, plan.policies)}')
+    if policy is None and plan.settings.serve.challengers:
+        policy = plan.live
     with tempfile.TemporaryDirectory() as folder:
         path = out or Path(folder, "simulated.jsonl")
         done = 0
@@ -212,6 +215,9 @@ def _log_batches(
     plan: Plan, traffic: Traffic | HomeTraffic, impressions: int, span_ms: int, policy: str | None
 ) -> Iterator[tuple[int, Events]]:
     """Yields the events of a simulated log in batches, each with the number of impressions that were served."""
+    if isinstance(traffic, HomeTraffic) and policy:
+        steps = PageLoop(plan, traffic, policy).run(impressions, span_ms)
+        return ((step.pages.places.size if step.pages else 0, step.events) for step in steps)
     if isinstance(traffic, HomeTraffic):
         return ((pages.places.size, events) for pages, events in traffic.log(impressions, span_ms))
     return ((len(step.chosen), step.events) for step in Loop(plan, traffic, policy).run(impressions, span_ms))

@@ -33,6 +33,7 @@ class AgentSettings(Struct):
     has_goal: bool
     has_signing_key: bool
     """Whether a key is set. If not, the worker makes one up, which then lies in its state folder alone."""
+    challengers: dict[str, float] = {}
 
     @classmethod
     def of(cls, plan: Plan, agent: str) -> Self:
@@ -48,6 +49,7 @@ class AgentSettings(Struct):
             first_share=settings.rollout.shares[0],
             has_goal=settings.goal is not None,
             has_signing_key=settings.worker.signing_key is not None,
+            challengers=settings.serve.challengers,
         )
 
     def require_same(self, plan: Plan, starts: Iterable[str] = ("",), may_add: bool = False) -> None:

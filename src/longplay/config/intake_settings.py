@@ -40,6 +40,7 @@ class ImpressionPaths(RecordPaths, frozen=True, kw_only=True):
     snapshot: FieldPath | None = None
     decision: FieldPath | None = None
     rollout: FieldPath | None = None
+    mixture: FieldPath | None = None
     context: FieldPaths | None = None
     candidates: FieldPath | None = None
     candidate_id: FieldPath = "id"

@@ -58,6 +58,8 @@ class Plan:
         self._check_number_of_estimates()
         if settings.serve.live is not None:
             _check_name(settings.serve.live, self.policies, "[serve] live", "policy")
+        for name in settings.serve.challengers:
+            _check_name(name, self.policies, "[serve] challengers", "policy")
 
     @property
     def agents(self) -> list[str]:

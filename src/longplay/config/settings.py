@@ -1,5 +1,6 @@
 """Every setting, with its default. docs/settings.md says what each means."""
 
+import math
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,6 +11,7 @@ from longplay.config.intake_settings import IntakeSettings
 from longplay.config.log_settings import LogSettings
 from longplay.config.rollout_settings import RolloutSettings
 from longplay.config.tables import Secret, must_be_positive, must_be_url
+from longplay.schemas.mixture import LOWEST_SHARE, MAX_CHALLENGERS, MOST_FOR_CHALLENGERS
 from longplay.schemas.setting_types import Positive, SettingsTable
 from longplay.schemas.store_settings import CatalogueSettings, HistorySettings
 from longplay.schemas.times import Duration
@@ -199,6 +201,7 @@ class WorkerSettings(Struct, frozen=True):
 
 class ServeSettings(Struct, frozen=True):
     live: str | None = None
+    challengers: Annotated[dict[str, float], Meta(max_length=MAX_CHALLENGERS)] = {}
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8470
     token: Secret | None = None
@@ -208,6 +211,18 @@ class ServeSettings(Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.token is not None and not re.fullmatch(r"[!-~]{16,}", self.token):
             raise ValueError("token is too short, or not plain. Use 16 random ASCII characters or more, with no space.")
+        for name, share in self.challengers.items():
+            if not share >= LOWEST_SHARE:
+                raise ValueError(
+                    f"challengers has {name} = {share:g}. Give its share of the requests, from {LOWEST_SHARE:g} up,"
+                    " such as 0.05 for 5%."
+                )
+        total = math.fsum(self.challengers.values())
+        if total > MOST_FOR_CHALLENGERS:
+            raise ValueError(
+                f"challengers has shares of {total:g} in all, and the limit is {MOST_FOR_CHALLENGERS:g}. Write 5% as"
+                " 0.05. To give a policy more, promote it."
+            )
 
 
 class Settings(Struct, frozen=True):

@@ -97,7 +97,7 @@ def _own_kind(value: bytes) -> _OwnKind | None:
     except (ValueError, RecursionError):
         return None
     if fields[0] == "id":
-        return _BY_FIELDS.get(tuple(name for name in fields if name not in ("rollout", "behind")))
+        return _BY_FIELDS.get(tuple(name for name in fields if name not in ("rollout", "mixture", "behind")))
     if fields[1:2] != ("id",):
         return _BY_FIELDS.get(fields)
     kind = _IMPRESSION

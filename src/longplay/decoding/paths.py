@@ -16,8 +16,8 @@ from longplay.validation.rejected import Rejected, quoted
 
 _REQUIRED = "id", "time", "user", "item", "impression", "ms_played", "seconds_played"
 _NOT_EVENT_FIELDS = "filter", "time_unit", "candidate_id", "candidate_features", "candidate_scores"
-_MAY_BE_RARE = "signals", "unseen"
-"""A signal may be sent only when it is 1, and `unseen` only when it lists something. So their absence says nothing."""
+_MAY_BE_RARE = "signals", "unseen", "mixture"
+"""A signal may be sent only when it is 1, and the others only when they list something. So absence says nothing."""
 _ABSENT = object()
 _PER_MS = {"us": 1000, "ns": 1_000_000}
 

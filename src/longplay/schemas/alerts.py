@@ -308,6 +308,15 @@ STALE_VERDICT = _register(
         assumption="still_true",
     )
 )
+CHALLENGER_REJECTED = _register(
+    Kind(
+        "challenger_rejected",
+        "A challenger is rejected",
+        "warning",
+        Ends.WITH_CAUSE,
+        probe_text="a challenger that fails the goal still gets its share of the requests",
+    )
+)
 
 # Drift
 

@@ -58,6 +58,11 @@ Signals = Annotated[
 
 ROLLOUT = "Servers add it during a rollout. Pass it on as it is. A value of any other form is ignored."
 
+MIXTURE = (
+    "Servers add it while there are challengers. It lists each `policy` that could have got the request, the live one"
+    " first, with its `share` and its own `probability` of the whole decision. Pass it on as it is."
+)
+
 BEHIND = "A server sets it when its catalogue and history were not complete up to `time`. It changes no result."
 
 
@@ -89,6 +94,7 @@ class Impression(ImpressionFields, kw_only=True):
     context: Features | None = None
     candidates: Annotated[list[Candidate | Id], Meta(max_length=MAX_CANDIDATES)] | None = None
     rollout: Annotated[Any, Meta(description=ROLLOUT)] = None
+    mixture: Annotated[Any, Meta(description=MIXTURE)] = None
     behind: Annotated[bool | None, Meta(description=BEHIND)] = None
 
 
@@ -140,6 +146,7 @@ _FEATURES_RULE = "It must be an object of features: strings, booleans, numbers, 
 RULES = {
     **dict.fromkeys(("id", "user", "item", "impression", "policy", "snapshot", "decision"), _ID_RULE),
     "rollout": "It must be what the server's answer had.",
+    "mixture": "It must list each policy once, with a probability from 0 to 1, and with shares that add up to 1.",
     "time": "It must be RFC 3339, such as 2026-03-01T20:15:00Z, or milliseconds since 1970.",
     "propensity": "It must be above 0 and at most 1: the chance that the logging policy had of showing this item.",
     "position": f"It must be a whole number from 0 to {MAX_POSITION}.",

@@ -34,6 +34,14 @@ class Tuning(Struct):
     """The best of those, or of the blends between them, on the evidence so far."""
 
 
+class Challenger(Struct):
+    """A policy that has lately had a share of the requests."""
+
+    share: float
+    exploration_cost: dict[str, float]
+    """The share of each metric of the goal that its exploration costs it, by the models. Its lifts include that."""
+
+
 class PolicyVerdict(Struct, kw_only=True):
     """Whether a policy meets the goal. That is about its average over the `n` decisions since it was added."""
 
@@ -50,6 +58,10 @@ class PolicyVerdict(Struct, kw_only=True):
     more_impressions: int | None = None
     """About how many more impressions would decide a `wait`, if the estimates stayed. It is null if none would."""
     tuning: Tuning | None = None
+    challenger: Challenger | None = None
+    """It has this while it is judged on its own share of the traffic."""
+    advice: str | None = None
+    """What to change, if its verdict is far off for want of overlap with the logged traffic."""
 
 
 class Goal(Struct, kw_only=True):

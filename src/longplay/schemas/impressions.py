@@ -28,6 +28,7 @@ from longplay.schemas.events import SentScores
 from longplay.schemas.history import History
 from longplay.schemas.labels import FeatureValue
 from longplay.schemas.lists import WordLists, concatenated_offsets, indexes_in
+from longplay.schemas.mixture import Mixture
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.shelves import Cards, ShelfColumns
 
@@ -314,6 +315,8 @@ class Impressions(Columns):
     """How many slots of its shelf or its slate were drawn, which share the exploration. It is 0 for a lone one."""
     sent_names: Categories[SentNames] | None = None
     """The names of the context's and the shown item's features, for the few rows of `features.name_sample`."""
+    mixtures: Categories[Mixture] | None = None
+    """The policies that shared each impression's decision. The column is None if there were no challengers."""
 
     def __getitem__(self, rows: Selection) -> Self:
         """Impressions mostly come in order, and rows that follow one another need not be copied."""

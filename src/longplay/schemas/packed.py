@@ -12,6 +12,7 @@ from longplay.schemas.alerts import AlertKind
 from longplay.schemas.catalogue import CatalogueChanges, NumberedChanges
 from longplay.schemas.columns import Array, Categories, Columns, Floats, Ints, Objects, Selection, objects, taken
 from longplay.schemas.impressions import CandidateSets, Impressions, SentNames
+from longplay.schemas.mixture import Mixture
 from longplay.schemas.results import Counts, DeadLetter, Exclusion, ListenTime
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.shelves import Cards
@@ -268,6 +269,7 @@ class Examples(Struct, omit_defaults=True):
     slots: Ints | None = None
     is_unseen: Array | None = None
     sent_names: Categories[SentNames] | None = None
+    mixtures: Categories[Mixture] | None = None
 
     @classmethod
     def none(cls, first: int, progress: Progress | None) -> "Examples":

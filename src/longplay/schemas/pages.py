@@ -11,6 +11,7 @@ from longplay.schemas.events import (
     MAX_ID_LENGTH,
     MAX_SHELVES,
     MAX_SLOTS,
+    MIXTURE,
     ROLLOUT,
     Candidate,
     Features,
@@ -107,6 +108,7 @@ class Page(PageFields, kw_only=True):
     context: Features | None = None
     shelves: Annotated[list[Shelf], Meta(min_length=1, max_length=MAX_SHELVES)]
     rollout: Annotated[Any, Meta(description=ROLLOUT)] = None
+    mixture: Annotated[Any, Meta(description=MIXTURE)] = None
     behind: Annotated[bool | None, Meta(description=BEHIND)] = None
 
 

@@ -27,7 +27,7 @@ from longplay.schemas.events import SentScores
 from longplay.schemas.history import History
 from longplay.schemas.impressions import ScoreLists
 from longplay.schemas.lists import WORD_BYTES
-from longplay.serving.draws import Choice, epsilon_greedy, pick
+from longplay.serving.draws import UNDRAWN, Choice, epsilon_greedy, pick
 
 _MOST_FEATURES = 2**13
 """The size of the largest decision that is worked out alone. A larger one would keep Python's lock for too long."""
@@ -56,6 +56,11 @@ class Asked(Struct, gc=False):
     history: History | None = None
     named: bytes = b""
     """The packed `NamedImpression`, if the snapshot `needs_names`."""
+    shown: list[int] | None = None
+    """The place that another policy has drawn in each of those slots. Only their probabilities are then wanted."""
+
+    def shown_in(self, slot: int) -> int:
+        return UNDRAWN if self.shown is None else self.shown[slot]
 
 
 def choose(snapshot: Snapshot, asked: Sequence[Asked], key: bytes) -> list[list[Choice]]:
@@ -76,7 +81,8 @@ def choose(snapshot: Snapshot, asked: Sequence[Asked], key: bytes) -> list[list[
         edges = choices.first.tolist()
         is_left = np.ones(edges[-1], bool)
         for row, (each, own) in enumerate(unfinished):
-            place, propensity = pick(probabilities, edges[row], edges[row + 1], each.draws[len(own)])
+            slot = len(own)
+            place, propensity = pick(probabilities, edges[row], edges[row + 1], each.draws[slot], each.shown_in(slot))
             own.append((place, propensity))
             if len(own) < len(each.draws):
                 is_left[edges[row] + place] = False
@@ -160,7 +166,7 @@ def _alone(snapshot: Snapshot, asked: Asked) -> list[Choice] | None:
     floor = float(snapshot.rule.floor)
     probabilities = np.empty(count)
     return [
-        epsilon_greedy(scores, count - slot, epsilon / asked.slots, floor, draw, probabilities)
+        epsilon_greedy(scores, count - slot, epsilon / asked.slots, floor, draw, asked.shown_in(slot), probabilities)
         for slot, draw in enumerate(asked.draws)
     ]
 

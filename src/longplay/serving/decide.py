@@ -1,4 +1,4 @@
-"""Turns validated requests into complete impression events, by the choices of one snapshot."""
+"""Turns validated requests into complete impression events, by the choices of the live policy or a challenger."""
 
 from collections.abc import Sequence
 
@@ -10,9 +10,11 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.features.hashing import hash_plain, without_candidate
 from longplay.features.named import NamedImpression
 from longplay.schemas.history import History
+from longplay.schemas.mixture import Mixture
 from longplay.schemas.pages import card_ids
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
+from longplay.serving.challengers import Share, drawn_policy, mixed, shares_of
 from longplay.serving.choosing import Asked, choose
 from longplay.serving.draws import Choice, uniform_draws
 from longplay.serving.filled import FilledRequest
@@ -38,6 +40,7 @@ class ServedImpression(Struct, gc=False, omit_defaults=True):
     candidates: Raw | list[Raw]
     """The candidates of this slot. The slots of a slate share the request's text, so none holds a copy."""
     rollout: Assignment | None = None
+    mixture: Mixture = ()
     behind: bool = False
 
 
@@ -61,23 +64,56 @@ class Decision(Struct, gc=False):
         return list(map(_encode, self.served))
 
 
-def decide(decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, rollout: Assignment | None = None) -> None:
-    """Fills in each decision's slots. Each gets the probability that shadow evaluation will give its impression.
+def decide(
+    decisions: Sequence[Decision],
+    snapshot: Snapshot,
+    key: bytes,
+    rollout: Assignment | None = None,
+    challengers: Sequence[Share] = (),
+) -> None:
+    """Fills in each decision's slots. With no challengers, each gets the probability that shadow evaluation will give.
 
     The requests stay as they are, so after an error they can be decided again.
     """
+    if challengers and len(shares := shares_of(snapshot, challengers)) > 1:
+        _decide_mixed(decisions, shares, key, rollout)
+        return
+    for decision, chosen in zip(decisions, _choose(decisions, snapshot, key), strict=True):
+        _serve(decision, chosen, snapshot, rollout)
+
+
+def _decide_mixed(decisions: Sequence[Decision], shares: list[Share], key: bytes, rollout: Assignment | None) -> None:
+    """Lets one policy make each decision, and asks the others how likely they were to make the same."""
+    by_policy: dict[int, list[Decision]] = {}
+    for decision in decisions:
+        by_policy.setdefault(drawn_policy(shares, decision.request.id), []).append(decision)
+    for drawn, own in by_policy.items():
+        snapshot = shares[drawn].snapshot
+        made = _choose(own, snapshot, key)
+        shown = [[place for place, _ in chosen] for chosen in made]
+        of_all = [made if each.snapshot is snapshot else _choose(own, each.snapshot, key, shown) for each in shares]
+        for row, decision in enumerate(own):
+            draw = mixed(shares, [[probability for _, probability in chosen[row]] for chosen in of_all])
+            _serve(decision, list(zip(shown[row], draw.propensities, strict=True)), snapshot, rollout, draw.mixture)
+
+
+def _choose(
+    decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, shown: list[list[int]] | None = None
+) -> list[list[Choice]]:
+    """Returns a snapshot's choice for each slot of each decision, or its probability of the places that are `shown`."""
     each_slot = snapshot.scores_each_slot
     needs_names = snapshot.needs_names
     chosen: list[list[Choice]] = [[] for _ in decisions]
-    unfinished = list(zip(decisions, chosen, strict=True))
+    unfinished = list(range(len(decisions)))
     while unfinished:  # one round, unless the candidates that are left must be scored again
-        asked = [_asked(decision, own, each_slot, needs_names) for decision, own in unfinished]
-        for (_, own), more in zip(unfinished, choose(snapshot, asked, key), strict=True):
-            own += more
-        unfinished = [(decision, own) for decision, own in unfinished if len(own) < decision.request.slots]
-    snapshot_id = snapshot.id
-    for decision, own in zip(decisions, chosen, strict=True):
-        _serve(decision, own, snapshot.policy, snapshot_id, rollout)
+        asked = [_asked(decisions[row], chosen[row], each_slot, needs_names) for row in unfinished]
+        if shown:
+            for row, each in zip(unfinished, asked, strict=True):
+                each.shown = shown[row][len(chosen[row]) :]
+        for row, more in zip(unfinished, choose(snapshot, asked, key), strict=True):
+            chosen[row] += more
+        unfinished = [row for row in unfinished if len(chosen[row]) < decisions[row].request.slots]
+    return chosen
 
 
 def _asked(decision: Decision, chosen: list[Choice], each_slot: bool, needs_names: bool) -> Asked:
@@ -131,12 +167,13 @@ def _named(decision: Decision, listed: list[Raw], position: int) -> NamedImpress
 
 
 def _serve(
-    decision: Decision, chosen: list[Choice], policy: str, snapshot: str | None, rollout: Assignment | None
+    decision: Decision, chosen: list[Choice], snapshot: Snapshot, rollout: Assignment | None, mixture: Mixture = ()
 ) -> None:
     """Makes the impression of each slot, which lists the candidates that were left for it."""
     request = decision.request
     candidate_set = request.candidate_set
     time = rfc3339(decision.time_ms)
+    snapshot_id = snapshot.id
     context = Raw(candidate_set.context)
     candidates: Raw | list[Raw] = Raw(candidate_set.candidates)
     listed = split_candidates(candidate_set.candidates) if len(chosen) > 1 else []
@@ -151,12 +188,13 @@ def _serve(
             item=candidate_set.item(numbers.pop(place) if numbers else place),
             propensity=propensity,
             position=position,
-            policy=policy,
-            snapshot=snapshot,
+            policy=snapshot.policy,
+            snapshot=snapshot_id,
             decision=request.id,
             context=context,
             candidates=candidates,
             rollout=rollout,
+            mixture=mixture,
             behind=decision.is_behind,
         )
         decision.served.append(served)

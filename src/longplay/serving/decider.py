@@ -88,6 +88,8 @@ class Decider:
             impression = msgspec.structs.asdict(served) | {"context": context, "candidates": left}
             if impression.pop("rollout"):
                 impression["rollout"] = msgspec.to_builtins(served.rollout)
+            if impression.pop("mixture"):
+                impression["mixture"] = [msgspec.structs.asdict(each) for each in served.mixture]
             if not served.behind:
                 del impression["behind"]
             impressions.append(impression)

@@ -5,9 +5,9 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Raw
 
@@ -18,6 +18,7 @@ from longplay.schemas.alerts import FEATURES_BEHIND, MISSING_SCORES, POLICY_NOT_
 from longplay.schemas.pages import PageAnswer
 from longplay.schemas.records import Form
 from longplay.schemas.standing import Standing
+from longplay.serving.challengers import Share, shares_of
 from longplay.serving.choosing import load_kernels
 from longplay.serving.decide import Decision, decide
 from longplay.serving.live_policy import LivePolicy
@@ -31,9 +32,12 @@ from longplay.streams.sending.kafka_thread import KafkaThread
 from longplay.streams.sending.outbox import Outbox
 from longplay.validation.candidate_sets import CandidateSet
 from longplay.validation.page_requests import CheckedPageRequest, validate_page_request
+from longplay.validation.rejected import Rejected
 from longplay.validation.requests import validate_request
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 START_WITHIN_S = 10
 _FEATURES_WITHIN_S = 300
@@ -127,8 +131,12 @@ class DecisionService:
             is_behind=is_behind,
             rollout=assignment,
         )
-        answer, record = decide_page(request, known)
-        self._check_scores(snapshot, (shelf.candidate_set for shelf in request.shelves), time_ms)
+        answer, record = self._with_challengers(
+            lambda challengers: decide_page(request, known._replace(challengers=challengers)),
+            snapshot,
+            (shelf.candidate_set for shelf in request.shelves),
+            time_ms,
+        )
         if not request.log:
             answer.record = Raw(record)
         elif self.outbox.add([record]):
@@ -146,8 +154,10 @@ class DecisionService:
             decision.time_ms = time_ms
         self.features.fill(decisions, time_ms)
         for own, snapshot, assignment in self.serving.arms(time_ms).split(decisions):
-            decide(own, snapshot, self.serving.key, assignment)
-            self._check_scores(snapshot, (decision.request.candidate_set for decision in own), time_ms)
+            sent = (decision.request.candidate_set for decision in own)
+            self._with_challengers(
+                partial(decide, own, snapshot, self.serving.key, assignment), snapshot, sent, time_ms
+            )
         for decision in decisions:
             if decision.request.log and self.outbox.add(decision.impressions):
                 self._logged_ms = time_ms
@@ -184,9 +194,32 @@ class DecisionService:
         if self.unlogged:
             log.error("%d impressions could not be logged, because Kafka did not take them.", self.unlogged)
 
+    def _with_challengers(
+        self, make: Callable[[Sequence[Share]], T], live: Snapshot, sent: Iterable[CandidateSet], time_ms: int
+    ) -> T:
+        """Returns the decision that `make` gives with the challengers or, if that fails, without them.
+
+        Every policy scores every request, whichever one serves it. So the failure says nothing of the draw.
+        """
+        challengers = self.serving.challengers(time_ms)
+        try:
+            made = make(challengers)
+        except Exception as error:  # a stock river model may raise anything
+            if not challengers or isinstance(error, Rejected):
+                raise
+            made = make(())
+            self._alerts.report_failed_challenger([each.snapshot.policy for each in challengers], error, time_ms)
+        if challengers:
+            sent = list(sent)
+            for each in shares_of(live, challengers)[1:]:
+                self._check_scores(each.snapshot, sent, time_ms)
+        self._check_scores(live, sent, time_ms)
+        return made
+
     def _served_policy_lacks_scores(self) -> bool:
-        control, treatment, _ = self.serving.arms(now_ms())
-        for snapshot in control, treatment:
+        time_ms = now_ms()
+        arms = self.serving.arms(time_ms)
+        for snapshot in arms.control, arms.treatment, *(each.snapshot for each in self.serving.challengers(time_ms)):
             if snapshot and snapshot.rule.sent_score:
                 missing = self._missing_scores.get(snapshot.policy)
                 if missing and missing.share.standing:

@@ -10,6 +10,7 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.schemas.errors import FormatError
 from longplay.schemas.rollout import Assignment, share_text
+from longplay.serving.challengers import Share
 from longplay.serving.choosing import try_out
 from longplay.serving.policy_follower import PolicyFollower
 from longplay.serving.rollouts import Arms
@@ -19,20 +20,28 @@ from longplay.state.promotions import RolloutInForce, Served, without_rollout
 log = logging.getLogger(__name__)
 
 
+class _Challenger(NamedTuple):
+    follower: PolicyFollower
+    share: float
+
+
 class _InUse(NamedTuple):
     """The policies that users get. There is a treatment and an assignment only during a rollout."""
 
     control: PolicyFollower
     treatment: PolicyFollower | None = None
     assignment: Assignment | None = None
+    challengers: tuple[_Challenger, ...] = ()
+    """All that are declared. Each is served only while it can be."""
 
     @property
     def followers(self) -> list[PolicyFollower]:
-        return [self.control, self.treatment] if self.treatment else [self.control]
+        arms = [self.control, self.treatment] if self.treatment else [self.control]
+        return list(dict.fromkeys([*arms, *(each.follower for each in self.challengers)]))
 
 
 class LivePolicy:
-    """The policy in force and, during a rollout, the policy on trial.
+    """The policy in force, the challengers and, during a rollout, the policy on trial.
 
     A policy that cannot be served would choose at random, so the last one that can is served in its place.
     One thread calls `take`, and any may read: what they share is replaced whole.
@@ -54,8 +63,13 @@ class LivePolicy:
         """Whether snapshots cannot be loaded, and there is nothing else to serve."""
 
     def arms(self, time_ms: int) -> Arms:
-        control, treatment, assignment = self._in_use
+        control, treatment, assignment, _ = self._in_use
         return Arms(control.at(time_ms), treatment.at(time_ms) if treatment else None, assignment)
+
+    def challengers(self, time_ms: int) -> list[Share]:
+        """Returns the challengers that can be served. The others' shares go back to the live policy."""
+        declared = self._in_use.challengers
+        return [Share(follower.at(time_ms), share) for follower, share in declared if follower.can_serve(time_ms)]
 
     def at(self, time_ms: int) -> Snapshot:
         """Returns the snapshot that the users outside any rollout get."""
@@ -108,12 +122,14 @@ class LivePolicy:
             if treatment.can_serve(now_ms) or not (control.can_serve(now_ms) or self._fault(treatment)):
                 assignment = structs.replace(rollout.assignment, control=control.served.policy)
                 in_use = _InUse(control=control, treatment=treatment, assignment=assignment)
+        self._followers = [*tried, *wanted[1:], *self._followers]  # a challenger may be one of those
+        in_use = in_use._replace(challengers=tuple(self._follow_challengers(now_ms)))
         if in_use != self._in_use:
             _log_change(in_use)
-        self._followers = [*tried, *wanted[1:]]
+        self._followers = [*tried, *wanted[1:], *in_use.followers]
         self._in_use = in_use
         self.rollout = rollout
-        self.problems = dict(self._problems(wanted, now_ms))
+        self.problems = dict([*self._challengers_problems(now_ms), *self._problems(wanted, now_ms)])
         self.is_at_random_by_fault = control.load_error is not None and not control.can_serve(now_ms)
 
     def _follow_until_one_can_serve(self, now_ms: int) -> list[PolicyFollower]:
@@ -136,13 +152,27 @@ class LivePolicy:
         if rollout and rollout.assignment and rollout.treatment.name == self._default.name:
             yield rollout.split.control  # or this server would give the treatment to everyone
         workers_live = registry.unpromoted
-        settings = self._plan.settings
-        has_no_settings = settings.has_default_definitions and settings.serve.live is None
-        if workers_live and has_no_settings:
+        if workers_live and self._has_no_settings:
             yield workers_live
         yield self._default
         if workers_live and not registry.learner_of(self._default.policy):
             yield workers_live
+
+    @property
+    def _has_no_settings(self) -> bool:
+        settings = self._plan.settings
+        return settings.has_default_definitions and settings.serve.live is None and not settings.serve.challengers
+
+    def _follow_challengers(self, now_ms: int) -> Iterator[_Challenger]:
+        """Yields the challengers of the settings or, if it has none at all, those of the workers."""
+        registry = self._registry
+        if not self._has_no_settings:
+            for name, share in self._plan.settings.serve.challengers.items():
+                yield _Challenger(self._follow(Served.unpromoted(self._plan, name), now_ms), share)
+        elif "learn" in registry.agents:
+            for name, share in registry.agents["learn"].challengers.items():
+                if served := registry.as_learned(name):
+                    yield _Challenger(self._follow(served, now_ms), share)
 
     def _follow(self, served: Served, now_ms: int) -> PolicyFollower:
         """Returns a policy's follower, brought up to date. An existing one is kept, with what it has loaded."""
@@ -171,6 +201,13 @@ class LivePolicy:
             elif fault:
                 yield follower.served.policy, f"{_name(follower)} chooses at random. {fault}"
 
+    def _challengers_problems(self, now_ms: int) -> Iterator[tuple[str, str]]:
+        """Yields each challenger with a fault. To wait for a first snapshot is none."""
+        for follower, _ in self._in_use.challengers:
+            if fault := self._fault(follower):
+                served = "is served from an older snapshot" if follower.can_serve(now_ms) else "gives its share back"
+                yield follower.served.policy, f"The challenger {_name(follower)} {served}. {fault}"
+
     def _fault(self, follower: PolicyFollower) -> str | None:
         """Returns why waiting would not bring the policy's newest snapshot, or None if it would."""
         if follower.load_error or follower.has_snapshots or not follower.served.rule.needs_snapshots:
@@ -193,6 +230,8 @@ def _log_change(in_use: _InUse) -> None:
     if in_use.treatment and in_use.assignment:
         trial = f", and {_name(in_use.treatment)} to {share_text(in_use.assignment.share)} of users"
     log.info("Serving %s%s.", _name(in_use.control), trial)
+    for follower, share in in_use.challengers:
+        log.info("The challenger %s gets %s of requests while it can be served.", _name(follower), share_text(share))
 
 
 def _name(follower: PolicyFollower) -> str:

@@ -13,7 +13,7 @@ from longplay.schemas.columns import Array, Floats, Ints, Words
 from longplay.schemas.events import MAX_SLOTS
 from longplay.schemas.lists import WordLists
 from longplay.schemas.shelves import PIN
-from longplay.serving.draws import epsilon_greedy, pick
+from longplay.serving.draws import UNDRAWN, epsilon_greedy, pick
 
 # The entries of `DrawnPage.at`.
 _SHELF = 0
@@ -21,13 +21,14 @@ _SLOT = 1
 _CARDS = 2
 _TAKEN = 3
 _BROKEN = 4
+_START = 0, 0, 0, 0, -1
 
 
 class DrawnPage(NamedTuple):
     """A page that is being filled. Candidates are numbered through all its shelves, as in its `FeatureBatch`."""
 
     cards: Ints
-    """The candidate of each card so far."""
+    """The candidate of each card. Those that are still to come are `UNDRAWN`, unless another policy has drawn them."""
     propensities: Floats
     sizes: Ints
     """How many cards each shelf has."""
@@ -48,10 +49,10 @@ class DrawnPage(NamedTuple):
     @classmethod
     def empty(cls, features: WordLists, batch: FeatureBatch, rules: WordLists, slots: list[int]) -> "DrawnPage":
         return cls(
-            cards=np.empty(sum(slots), np.int64),
+            cards=np.array([UNDRAWN] * sum(slots)),
             propensities=np.empty(sum(slots)),
             sizes=np.array([0] * len(slots)),
-            at=np.array([0, 0, 0, 0, -1]),
+            at=np.array(_START),
             slots=np.array(slots),
             rules=rules.words,
             rule_offsets=rules.offsets,
@@ -62,6 +63,12 @@ class DrawnPage(NamedTuple):
             last_slot=np.empty(len(batch.start), np.int8),
             taken=np.empty(MAX_SLOTS, np.int64),
             left=np.empty(len(batch.start), np.int64),
+        )
+
+    def again(self) -> "DrawnPage":
+        """Returns a page with these cards, which `fill` then gives the probabilities of another policy."""
+        return self._replace(
+            propensities=np.empty_like(self.propensities), sizes=np.array([0] * len(self.sizes)), at=np.array(_START)
         )
 
     @property
@@ -87,7 +94,7 @@ def fill_by_any_rule(page: DrawnPage, choices: Choices, rule: Rule, drawn_slots:
     while count := _next_draw(page):
         shelf = page.at.item(_SHELF)
         probabilities = rule(choices.among(page.left[:count], np.array([0, count]), drawn_slots[shelf : shelf + 1]))
-        _add_drawn(page, *pick(probabilities, 0, count, draws[page.at[_CARDS]]))
+        _add_drawn(page, *pick(probabilities, 0, count, draws[page.at[_CARDS]], _shown(page, count)))
 
 
 @kernel
@@ -99,7 +106,8 @@ def _fill_epsilon_greedy(
         for n in range(count):
             own[n] = scores[page.left[n]]
         epsilon = epsilons[page.at[_SHELF]]
-        place, propensity = epsilon_greedy(own, count, epsilon, floor, draws[page.at[_CARDS]], probabilities)
+        draw = draws[page.at[_CARDS]]
+        place, propensity = epsilon_greedy(own, count, epsilon, floor, draw, _shown(page, count), probabilities)
         _add_drawn(page, place, propensity)
         count = _next_draw(page)
 
@@ -132,6 +140,17 @@ def _next_draw(page: DrawnPage) -> int:
         at[_SHELF] += 1
         at[_SLOT] = 0
     return 0
+
+
+@kernel
+def _shown(page: DrawnPage, count: int) -> int:
+    """Returns the place of the slot's card among the `count` that are `left`, if another policy has drawn it."""
+    card = page.cards[page.at[_CARDS]]
+    if card != UNDRAWN:
+        for place in range(count):
+            if page.left[place] == card:
+                return place
+    return UNDRAWN
 
 
 @kernel

@@ -36,7 +36,7 @@ _REPORT_EVERY_S = 60
 class ServerAlerts:
     """Raises a server's alerts, and watches the outbox `impressions` for losses.
 
-    Any thread may call `add`. The rest is called on Kafka's thread.
+    Any thread may call `add` and `report_failed_challenger`. The rest is called on Kafka's thread.
     """
 
     def __init__(self, topics: Topics, kafka_thread: KafkaThread, impressions: Outbox) -> None:
@@ -49,6 +49,7 @@ class ServerAlerts:
         self.stale = Latch()
         self.features_behind = Latch()
         self._behind_reported_s = -math.inf
+        self._failure_reported_s = -math.inf
         self._not_served: list[str] = []
         self._heartbeats: Outbox | None = None
         self._beat_s = -math.inf
@@ -77,6 +78,17 @@ class ServerAlerts:
                 self.add(POLICY_NOT_SERVED, message, time_ms)
         self._not_served = list(problems)
         self._beat()
+
+    def report_failed_challenger(self, challengers: Sequence[str], error: Exception, time_ms: int) -> None:
+        """Raises an alert on a request that the live policy had to decide alone, and at most one a minute."""
+        if time.monotonic() > self._failure_reported_s + _REPORT_EVERY_S:
+            self._failure_reported_s = time.monotonic()
+            log.error("A challenger failed on a request.", exc_info=error)
+            message = (
+                f"A request failed with the challengers ({', '.join(challengers)}), so the live policy decided it"
+                " alone. The server's log has the error. Mend the challenger's model, or remove it."
+            )
+            self.add(POLICY_NOT_SERVED, message, time_ms)
 
     def report_features(self, is_behind: bool, complete_until_ms: int, time_ms: int) -> None:
         """Raises an alert when decisions begin to be stamped as behind, and at most one a minute."""

@@ -1,6 +1,6 @@
 """The closed loop, embedded and in simulated time: decide, listen, join, reward, regroup, learn, compare."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +15,7 @@ from longplay.schemas.columns import Ints
 from longplay.schemas.records import Form, Marker, Record
 from longplay.schemas.rollout import RampStep
 from longplay.schemas.times import LAST_MS, period_end
+from longplay.serving.challengers import Share
 from longplay.serving.decide import Decision, decide
 from longplay.serving.live_store import fill
 from longplay.serving.rollouts import Arms
@@ -51,10 +52,19 @@ def feed_until(pipeline: Pipeline, start: int, events: Events, now_ms: int) -> l
     return list(pipeline.feed(start, end, records))
 
 
+def servable_challengers(plan: Plan, in_effect: Mapping[str, Snapshot]) -> list[Share]:
+    """Returns the challengers that need no snapshot, or have one. `in_effect` has each policy's snapshot."""
+    return [
+        Share(in_effect[name], share)
+        for name, share in plan.settings.serve.challengers.items()
+        if in_effect[name].number or not plan.policies[name].rule.needs_snapshots
+    ]
+
+
 class Loop:
     """A loop serves simulated traffic, and feeds the events to an embedded pipeline, whose snapshots it then serves.
 
-    `live` is the policy that is served. With None, choices are uniform and nothing is learned.
+    `live` is the policy that is served, beside the challengers. With None, choices are uniform and nothing is learned.
     """
 
     def __init__(self, plan: Plan, traffic: Traffic, live: str | None, start: StartingState | None = None) -> None:
@@ -141,12 +151,18 @@ class Loop:
             return Arms(control, treatment, rollout.assignment)
         return Arms(control)
 
+    def _challengers(self) -> list[Share]:
+        if self._live is None:
+            return []
+        return servable_challengers(self._plan, {name: snapshots[0] for name, snapshots in self._snapshots.items()})
+
     def _next_change_ms(self, arms: Arms, now_ms: int) -> int:
         """Returns the time at which a served policy's next snapshot takes effect, or else when a window has passed."""
         if self._live is None:
             return LAST_MS
         every_ms, lag_ms = self._plan.schedule
-        served = [self._plan.policies[each.policy] for each in (arms.control, arms.treatment) if each]
+        names = [each.policy for each in (arms.control, arms.treatment) if each]
+        served = [self._plan.policies[name] for name in (*names, *self._plan.settings.serve.challengers)]
         cut_ms = min(period_end(now_ms - lag_ms, policy.snapshot_every or every_ms) for policy in served)
         return min(cut_ms + lag_ms, now_ms + self._plan.settings.join.window)
 
@@ -163,7 +179,7 @@ class Loop:
                 fill(decision, look_up, decision.time_ms)
         key = self.pipeline.key if self.pipeline else b""
         for arm_decisions, snapshot, assignment in arms.split(decisions):
-            decide(arm_decisions, snapshot, key, assignment)
+            decide(arm_decisions, snapshot, key, assignment, self._challengers())
         items = [decision.served[0].item for decision in decisions]
         impression_ids = [f"{decision.request.id}-1" for decision in decisions]
         self._playing.start(self._traffic.stream_ends(visits, impression_ids, items))

@@ -16,7 +16,7 @@ from longplay.monitor.live_features import LiveFeatures
 from longplay.monitor.missing_inputs import MissingInputs
 from longplay.monitor.reliance import RelianceState
 from longplay.monitor.rollout_alerts import HarmfulRollout
-from longplay.schemas.alerts import DATA_LOST, FEATURES_DIFFER, Alert
+from longplay.schemas.alerts import CHALLENGER_REJECTED, DATA_LOST, FEATURES_DIFFER, Alert
 from longplay.schemas.packed import Examples, Progress
 from longplay.schemas.results import Counts, ListenTime
 from longplay.schemas.standing import Standing
@@ -216,6 +216,7 @@ class LearnProcessor:
             state.missing.standing(),
             state.evaluate.check_alerts.standing(),
             {FEATURES_DIFFER: differ_from_history or state.live_features.standing},
+            {CHALLENGER_REJECTED: bool(state.evaluate.rejected_challengers)},
         )
 
     @property

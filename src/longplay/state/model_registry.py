@@ -156,8 +156,12 @@ class ModelRegistry:
     def unpromoted(self) -> Served | None:
         """The workers' `[serve] live` policy, as its learner runs it."""
         live = self.workers_live
-        learner = self.learner_of(live) if live else None
-        return Served(number=0, policy=live, rule=learner.policies[live], snapshot=None) if live and learner else None
+        return self.as_learned(live) if live else None
+
+    def as_learned(self, policy: str) -> Served | None:
+        """Returns a policy as its learner runs it, or None if none does."""
+        learner = self.learner_of(policy)
+        return Served(number=0, policy=policy, rule=learner.policies[policy], snapshot=None) if learner else None
 
     def learner_of(self, policy: str) -> AgentSettings | None:
         """Returns the settings of the policy's learner. If the policy has moved, it is the one that started last."""

@@ -94,6 +94,7 @@ class Client:
         snapshot: str | None = None,
         decision: str | None = None,
         rollout: Mapping[str, object] | None = None,
+        mixture: Sequence[Mapping[str, object]] | None = None,
         behind: bool | None = None,
     ) -> None:
         """Sends an impression. `time` is now by default. To send a decision's answer, pass it as `**impression`."""
@@ -110,6 +111,7 @@ class Client:
             "snapshot": snapshot,
             "decision": decision,
             "rollout": rollout,
+            "mixture": mixture,
             "behind": behind,
         }
         self._send(Form.IMPRESSION, self._validator.impression, event)
@@ -125,6 +127,7 @@ class Client:
         policy: str | None = None,
         snapshot: str | None = None,
         rollout: Mapping[str, object] | None = None,
+        mixture: Sequence[Mapping[str, object]] | None = None,
         behind: bool | None = None,
     ) -> None:
         """Sends a page that was shown. To send one that was decided with `log=False`, pass `**answer["record"]`."""
@@ -137,6 +140,7 @@ class Client:
             "policy": policy,
             "snapshot": snapshot,
             "rollout": rollout,
+            "mixture": mixture,
             "behind": behind,
         }
         self._send(Form.IMPRESSION, self._validator.page, event)

@@ -20,6 +20,7 @@ from longplay.schemas.columns import Array, Categories, Floats, Ints, id_hashes,
 from longplay.schemas.events import MAX_EVENT_FEATURES, Features, SentScores, plain_json
 from longplay.schemas.impressions import CandidateSets, FeatureName, Impressions, ScoreLists, WantedColumns
 from longplay.schemas.lists import WordLists
+from longplay.schemas.mixture import Mixture
 from longplay.schemas.rollout import Assignment
 from longplay.validation.candidate_sets import CandidateSet
 from longplay.validation.candidates import plainly_escaped, read_scores
@@ -45,6 +46,7 @@ class SentImpressions(Struct, kw_only=True):
     policy: list[str]
     decision: list[str | int | None]
     assignment: list[Assignment | None]
+    mixture: list[Mixture | None] | None = None
     context: list[bytes | Raw]
     """Valid JSON, as the candidates are too."""
     candidates: list[bytes | Raw]
@@ -135,6 +137,7 @@ class BatchBuilder:
             assignment=Categories.of(sent.assignment),
             feature_values=self._cells.feature_values(),
             named=self._cells.named(),
+            mixtures=Categories.of(sent.mixture) if sent.mixture and any(sent.mixture) else None,
         )
         rows = np.flatnonzero(self.is_included)
         if len(rows) < len(impressions):

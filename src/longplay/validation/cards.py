@@ -85,6 +85,8 @@ def cards_of(pages: Sequence[CheckedPage], records: Sequence[bytes], wanted: Wan
         ),
         slots=np.repeat([shown.shelf.drawn_slots for shown in shelves], shelf_sizes),
     )
+    if any(page.mixture for page in pages):
+        cards.mixtures = Categories.of([page.mixture for page in pages])[by_page(np.arange(len(pages)))]
 
     def shown_features(row: int) -> Iterable[Features]:
         sent = shelves[cards.candidate_sets.number[row]].shelf.candidate_set

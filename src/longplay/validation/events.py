@@ -16,6 +16,7 @@ from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import LAST_MS, epoch_ms, rfc3339
 from longplay.validation.candidate_sets import NULL, CandidateSet, CandidateSetReader
 from longplay.validation.candidates import PlainFeatures, plain_features
+from longplay.validation.mixtures import mixture_of
 from longplay.validation.pages import CheckedPage, RawPage, decoded_despite_nan, is_page, read_page
 from longplay.validation.rejected import (
     Rejected,
@@ -37,6 +38,7 @@ class RawImpression(ImpressionFields, kw_only=True, gc=False):
     context: Raw = NULL
     candidates: Raw = NULL
     rollout: Raw = Raw()
+    mixture: Raw = Raw()
 
 
 class CheckedImpression(Struct, gc=False):
@@ -205,6 +207,7 @@ class Validator:
         time_ms = self.time_ms(event.time, stamp_ms)
         if event.policy is not None:
             checked_id(event.policy, "policy")
+        mixture_of(event.mixture)
         return CheckedImpression(
             event=event, time_ms=time_ms, candidate_set=candidate_set, lists_candidates=lists_candidates
         )

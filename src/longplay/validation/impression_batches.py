@@ -25,6 +25,7 @@ from longplay.validation.events import (
     decode_impression,
     only_candidate,
 )
+from longplay.validation.mixtures import mixture_of
 from longplay.validation.pages import CheckedPage, is_page
 from longplay.validation.rejected import SHALLOW_BYTES, Rejected, check_nesting, unexpected
 
@@ -107,8 +108,11 @@ def _decoded(value: bytes) -> RawImpression:
     try:
         if not value.isascii():
             value.decode()  # msgspec does not look at the encoding of what it skips
-        return decode_impression(value)
-    except (ValueError, RecursionError):
+        event = decode_impression(value)
+        if event.mixture:
+            mixture_of(event.mixture)
+        return event
+    except (ValueError, RecursionError, Rejected):
         return _UNREAD
 
 
@@ -125,6 +129,7 @@ def _columns(events: list[RawImpression]) -> SentImpressions:
         policy=["" if event.policy is None else str(event.policy) for event in events],
         decision=[event.decision for event in events],
         assignment=[assignment_of(event) if event.rollout else None for event in events],
+        mixture=[mixture_of(event.mixture) if event.mixture else None for event in events],
         context=[event.context for event in events],
         candidates=[
             event.candidates if is_listed else only_candidate(str(event.item))

@@ -7,8 +7,10 @@ from typing import TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from longplay.schemas.mixture import Mixture
 from longplay.schemas.pages import PageFields, ShelfFields, card_ids
 from longplay.validation.candidate_sets import NULL, CandidateSetReader
+from longplay.validation.mixtures import mixture_of
 from longplay.validation.rejected import Rejected, checked_id, parse_json, quoted, without_prefix
 from longplay.validation.shelves import (
     CheckedShelf,
@@ -29,6 +31,7 @@ class RawPage(PageFields, kw_only=True, gc=False):
     context: Raw = NULL
     shelves: ShelfTexts
     rollout: Raw = Raw()
+    mixture: Raw = Raw()
 
 
 class _RawShelf(ShelfFields, kw_only=True, gc=False):
@@ -64,6 +67,7 @@ class CheckedPage(Struct, gc=False):
     """Those that have a card."""
     asked: int
     """The slots of all shelves."""
+    mixture: Mixture | None
     time_ms: int = 0
 
 
@@ -120,7 +124,13 @@ def read_page(value: bytes, candidate_sets: CandidateSetReader) -> CheckedPage:
     _exclude_earlier_cards(shelves)
     policy = "" if event.policy is None else checked_page_id(event.policy, "policy")
     return CheckedPage(
-        event=event, id=id, user=checked_page_id(event.user, "user"), policy=policy, shelves=shelves, asked=asked
+        event=event,
+        id=id,
+        user=checked_page_id(event.user, "user"),
+        policy=policy,
+        shelves=shelves,
+        asked=asked,
+        mixture=mixture_of(event.mixture),
     )
 
 

@@ -7,7 +7,8 @@ from longplay.shadow.estimates.intervals import value_bounds
 from longplay.shadow.estimates.sums import Sums
 
 MIN_ESS = 100
-SELDOM_LOGGED = "Random exploration seldom shows a policy's whole slate. Try it on users, with `promote --share`."
+SELDOM_LOGGED = "Random exploration seldom shows a policy's whole slate. Make it one of [serve] challengers."
+_MORE = "That takes more impressions."
 
 
 Estimator = Callable[[Sums], float | None]
@@ -59,18 +60,23 @@ ESTIMATORS: dict[str, Estimator] = {
 """The estimators, by their fields in an `Estimate`."""
 
 
-def too_little_evidence(sums: Sums, of_slates: bool = False) -> str | None:
-    """Returns why no verdict may rest on these sums.
+def lacks_overlap(sums: Sums) -> bool:
+    """Returns whether the log tells less of a policy than a twentieth of the traffic would, if it were served that."""
+    return bool(sums.n) and sums.ess <= sums.n / 20
+
+
+def too_little_evidence(sums: Sums, of_slates: bool = False, is_served: bool = False) -> str | None:
+    """Returns why no verdict may rest on these sums. `is_served` says that the policy has its own share of the log.
 
     The words are few, since a summary may hold them a thousand times.
     """
-    if not sums.ww:
+    if not (sums.ww or is_served):
         shown = "slates" if of_slates else "items"
-        return f"The policy would never have shown any of the logged {shown}. Let it explore, or give it a floor."
+        return f"The policy would never have shown any of the logged {shown}. Make it one of [serve] challengers."
     if sums.ess >= MIN_ESS:
         return None
-    cure = "That takes more impressions."
-    if sums.ess <= sums.n / 20:
+    cure = _MORE
+    if lacks_overlap(sums) and not is_served:
         cure = SELDOM_LOGGED if of_slates else "A few low propensities decide it."
     return f"The effective sample size is {int(sums.ess)}, and a verdict needs {MIN_ESS}. {cure}"
 

@@ -8,11 +8,13 @@ a stake λ < 1, Fan's inequality bounds a bettor's wealth from below:
 
 The wealth is spread over many stakes, and by Ville's inequality their sum passes 2/α with a probability of α/2 at most.
 Each Y is a linear function of nine terms, so the sums of their products give that bound for every c at once.
-There are two ways to get a b:
+There are three ways to get a b:
 
 - If the weights have a known bound, Y is the doubly robust form of ±X, with a model's predictions as its control
   variate (Waudby-Smith et al. 2022). It is then at most b too, which adds λ³ Σ(Y²/b² + Y³/b³) / 3 to the right side.
   That takes back nearly all that Fan's inequality gives away.
+- A challenger's page earns little for each card, and so is predicted to. Its heavy weight can then make Y large, but
+  not very negative. So the bets that it is better can have a far lower b, and need far fewer pages.
 - Y is ±X plus terms with a mean of 0 that cancel its large negative values. That needs no bound, but is noisier.
 """
 
@@ -114,6 +116,19 @@ def add_paired(
                         table[row, _BB] += terms[row] * robust_b * robust_b
 
 
+class Bounds(NamedTuple):
+    """The highest importance weights of a policy and of its reference. They may be infinite."""
+
+    weight_a: float
+    weight_b: float
+    prediction: float = 1.0
+    """The highest prediction. It may be below 1 only if a decision has one prediction for all choices."""
+
+    @classmethod
+    def of_both(cls, weight_bound: float) -> "Bounds":
+        return cls(weight_a=float(weight_bound), weight_b=float(weight_bound))
+
+
 class Lift(NamedTuple):
     """How much more a policy earns than its `reference`, with the interval of that difference."""
 
@@ -137,14 +152,11 @@ class Mean(NamedTuple):
 
 
 class Paired:
-    """The evidence on one comparison, which is one table of `add_paired`.
+    """The evidence on one comparison, which is one table of `add_paired`."""
 
-    `weight_bound` bounds the importance weights, and may be infinite.
-    """
-
-    def __init__(self, table: Floats, weight_bound: float) -> None:
+    def __init__(self, table: Floats, bounds: Bounds) -> None:
         self.table = table
-        self.weight_bound = weight_bound
+        self.bounds = bounds
         self.totals: list[float] = table[ONE, :TERMS].tolist()
         self.n = self.totals[ONE]
 
@@ -154,15 +166,16 @@ class Paired:
         table = np.zeros(PAIRED_SHAPE)
         products = np.array([[sums.n, sums.w, sums.wr], [sums.w, sums.ww, sums.wwr], [sums.wr, sums.wwr, sums.wwrr]])
         table[:, :TERMS] = _VALUE_TERMS @ products @ _VALUE_TERMS.T
-        return cls(table, weight_bound)
+        return cls(table, Bounds.of_both(weight_bound))
 
     def swapped(self) -> "Paired":
         """Returns the same evidence with the policy and its reference exchanged."""
-        return Paired(self.table[_SWAPPED_CELLS], self.weight_bound)
+        bounds = self.bounds._replace(weight_a=self.bounds.weight_b, weight_b=self.bounds.weight_a)
+        return Paired(self.table[_SWAPPED_CELLS], bounds)
 
     def since(self, earlier: "Paired") -> "Paired":
         """Returns the evidence that has been added since an earlier copy of the same comparison."""
-        return Paired(self.table - earlier.table, self.weight_bound)
+        return Paired(self.table - earlier.table, self.bounds)
 
     @property
     def has_estimate(self) -> bool:
@@ -181,8 +194,8 @@ class Paired:
     def ratio_bounds(self, alpha: float) -> tuple[float, float]:
         """Returns bounds on the policy's value over the reference's. The upper one may be infinite."""
         estimate = min(self.value / self.reference, _LARGEST_RATIO)
-        lower = _bound(self.table, self.weight_bound, alpha, is_ratio=True, inner=estimate, outer=0.0)
-        upper = _bound(self.table, self.weight_bound, alpha, is_ratio=True, inner=estimate, outer=_LARGEST_RATIO)
+        lower = _bound(self.table, self.bounds, alpha, is_ratio=True, inner=estimate, outer=0.0)
+        upper = _bound(self.table, self.bounds, alpha, is_ratio=True, inner=estimate, outer=_LARGEST_RATIO)
         return lower, math.inf if upper == _LARGEST_RATIO else upper
 
     def lift(self, alpha: float) -> Lift | None:
@@ -194,8 +207,8 @@ class Paired:
             return None
         reference = self.reference
         lift = self.value - reference
-        lower = _bound(self.table, self.weight_bound, alpha, is_ratio=False, inner=lift, outer=-1.0)
-        upper = _bound(self.table, self.weight_bound, alpha, is_ratio=False, inner=lift, outer=1.0)
+        lower = _bound(self.table, self.bounds, alpha, is_ratio=False, inner=lift, outer=-1.0)
+        upper = _bound(self.table, self.bounds, alpha, is_ratio=False, inner=lift, outer=1.0)
         if reference > 0:
             least_ratio, greatest_ratio = self.ratio_bounds(alpha)
             lower = min(lower, (least_ratio - 1) * reference)
@@ -213,7 +226,7 @@ class Paired:
         table[ONE, [EARNED_A, ROBUST_A]] = self.value * self.n
         table[ONE, [EARNED_B, ROBUST_B]] = self.reference * self.n
         times = 1.0
-        while _wealth(times * table, self.weight_bound, 1 + limit, 0.0, float(sign)) < 2 / alpha:
+        while _wealth(times * table, self.bounds, 1 + limit, 0.0, float(sign)) < 2 / alpha:
             times *= 1.05
             if times > MOST_TIMES_THE_TRAFFIC:
                 return math.inf
@@ -247,7 +260,7 @@ def is_surely_positive(total: float, squares: float, floor: float, alpha: float)
 
 
 @kernel
-def _bound(table: Floats, weight_bound: float, alpha: float, is_ratio: bool, inner: float, outer: float) -> float:
+def _bound(table: Floats, bounds: Bounds, alpha: float, is_ratio: bool, inner: float, outer: float) -> float:
     """Bisects for the ratio or difference beyond which all toward `outer` are ruled out.
 
     It returns `outer` if even that is not ruled out.
@@ -257,7 +270,7 @@ def _bound(table: Floats, weight_bound: float, alpha: float, is_ratio: bool, inn
     for _ in range(_HALVINGS):
         ratio = tried if is_ratio else 1.0
         difference = 0.0 if is_ratio else tried
-        if _wealth(table, weight_bound, ratio, difference, sign) >= 2 / alpha:
+        if _wealth(table, bounds, ratio, difference, sign) >= 2 / alpha:
             outer = tried
         elif tried == outer:
             break
@@ -268,7 +281,7 @@ def _bound(table: Floats, weight_bound: float, alpha: float, is_ratio: bool, inn
 
 
 @kernel
-def _wealth(table: Floats, weight_bound: float, ratio: float, difference: float, sign: float) -> float:
+def _wealth(table: Floats, bounds: Bounds, ratio: float, difference: float, sign: float) -> float:
     """Returns the winnings of the bets that a policy earns more (+1) or less (−1) than a given amount.
 
     That amount is ratio × the reference + difference.
@@ -285,15 +298,31 @@ def _wealth(table: Floats, weight_bound: float, ratio: float, difference: float,
     total = min(total, sign * gain * totals[ONE])
     floor = 1 + excess
     unbounded = _mixture((total - shift) / floor, squares / floor**2, 0.0, _EVEN)
+    weight_bound = max(bounds.weight_a, bounds.weight_b)
     if weight_bound == np.inf:
         return unbounded
     # Y = ±(ROBUST_A − ratio × ROBUST_B)
     total, squares = _sums_of(table, (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, sign, -sign * ratio))
-    floor = weight_bound * max(ratio, 1.0)
-    cubes = sign * (_times_squares(table[ROBUST_A], ratio) - ratio * _times_squares(table[ROBUST_B], ratio))
-    regained = _times_squares(table[ONE], ratio) / floor**2 + cubes / floor**3
+    if _one_sided_floor(bounds, 1.0, sign) < weight_bound / 2 and bounds.prediction < 1:
+        floor = _one_sided_floor(bounds, ratio, sign)
+        regained = 0.0
+    else:
+        floor = weight_bound * max(ratio, 1.0)
+        cubes = sign * (_times_squares(table[ROBUST_A], ratio) - ratio * _times_squares(table[ROBUST_B], ratio))
+        regained = _times_squares(table[ONE], ratio) / floor**2 + cubes / floor**3
     bounded = _mixture((total - shift) / floor, squares / floor**2, regained, _FOCUSED)
     return _BOUNDED_SHARE * bounded + (1 - _BOUNDED_SHARE) * unbounded
+
+
+@inlined
+def _one_sided_floor(bounds: Bounds, ratio: float, sign: float) -> float:
+    """Returns how far below 0 the term ±(ROBUST_A − ratio × ROBUST_B) can be, if one prediction m serves both sides.
+
+    It is least if the side that is bet on has all the weight and earns 0, or if the other has it and earns 1.
+    """
+    if sign > 0:
+        return max(bounds.prediction * (bounds.weight_a + max(ratio - 1, 0.0)), ratio * bounds.weight_b)
+    return max(bounds.prediction * (ratio * bounds.weight_b + max(1 - ratio, 0.0)), bounds.weight_a)
 
 
 @inlined

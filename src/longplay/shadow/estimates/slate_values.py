@@ -52,7 +52,7 @@ class SlateValues(Struct):
         """Whether some decision has had several slots."""
         return self.slots > self.slates or self.incomplete > 0
 
-    def results(self, per_slot: Values) -> Slates | None:
+    def results(self, per_slot: Values, is_served: bool = False) -> Slates | None:
         """Returns the estimates of whole slates beside those of single slots, or None if there were no slates."""
         if not self.has_slates:
             return None
@@ -61,7 +61,8 @@ class SlateValues(Struct):
         reported = policies[: MAX_ESTIMATES // max(len(metrics), 1)]
         estimates = {
             policy: {
-                metric: _estimate(self.values.of(policy, metric), per_slot.of(policy, metric)) for metric in metrics
+                metric: _estimate(self.values.of(policy, metric), per_slot.of(policy, metric), is_served)
+                for metric in metrics
             }
             for policy in reported
         }
@@ -74,11 +75,12 @@ class SlateValues(Struct):
         )
 
 
-def _estimate(whole: Sums, per_slot: Sums) -> SlateEstimate:
+def _estimate(whole: Sums, per_slot: Sums, is_served: bool) -> SlateEstimate:
+    reason = too_little_evidence(whole, of_slates=True, is_served=is_served)
     return SlateEstimate(
         n=int(whole.n),
         snips=rounded(snips(whole)),
         ess=round(whole.ess, 1),
-        reason=too_little_evidence(whole, of_slates=True) if whole.n else "No whole slate has been evaluated.",
+        reason=reason if whole.n else "No whole slate has been evaluated.",
         per_slot=rounded(snips(per_slot)),
     )

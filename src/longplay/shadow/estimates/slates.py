@@ -59,6 +59,8 @@ class OpenSlates(Struct):
     waiting: list[Observations] = []
     longest: Ints = field(default_factory=lambda: np.array([1, 1, 0]))
     """The longest recent decision's number of slots and first position, and how many decisions have come since."""
+    has_whole_weights: bool = False
+    """Whether each slot comes with the weights of its whole decision, as those of a mixture do."""
 
     def add(self, slots: Observations) -> Decisions | None:
         """Returns some of the decisions that are complete. When each is returned changes no result."""
@@ -112,7 +114,8 @@ class OpenSlates(Struct):
         is_evaluating = np.logical_and.reduceat(~np.isnan(weights), starts)
         several = asked > 1
         if several.any():
-            joined.weights[several] = _products(weights, starts)[several]
+            if not self.has_whole_weights:
+                joined.weights[several] = _products(weights, starts)[several]
             joined.metrics[several] = (np.add.reduceat(slots.metrics[rows], starts) / asked[:, None])[several]
             joined.rounding[several] = np.add.reduceat(slots.rounding[rows], starts)[several]
             # Neither the policies' distance nor a model's prediction is known for the slates that were not shown.

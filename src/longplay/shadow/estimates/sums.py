@@ -93,7 +93,7 @@ def add_modelled(
         for p in range(len(sums)):
             for m in range(metrics.shape[1]):
                 residual = weights[i, p] * (metrics[i, m] - predicted[i, m])
-                if is_modelled[i, m] and not np.isnan(residual):
+                if is_modelled[i, m] and not np.isnan(residual + expected[i, p, m]):
                     sums[p, m, WEIGHTED] += 1
                     sums[p, m, WEIGHTED + 1] += expected[i, p, m]
                     sums[p, m, WEIGHTED + 2] += residual

@@ -19,7 +19,7 @@ from longplay.shadow.verdicts.goal import GoalSettings
 MAX_REWARDS = 8
 FEWEST_EVENTS = 30
 """How much of the goal's metric there must have been. With less, a standard error means little."""
-_NO_BETTER = "It keeps its first weights, since no others surely do better within the guardrails."
+_NO_BETTER = "It keeps its first weights, since the traffic could not yet prove better ones within the guardrails."
 
 _FINE = [2 ** (step / 2) for step in range(-10, 6)] + [math.inf]
 """The shares of a path that adds the goal's metric, or a reward that predicts it."""
@@ -54,6 +54,7 @@ class Estimated(NamedTuple):
 
     mean: Floats
     error: Floats
+    """How much is taken off each before a choice."""
 
 
 class _Option(NamedTuple):
@@ -135,7 +136,7 @@ class BlendSearch:
         return Tuning(note=note, tried=list(filter(None, map(described, self.steps))), chosen=described(best))
 
     def _best(self, lifts: Estimated, gains: Estimated) -> BlendStep:
-        """Returns the point with the most room among those near the best gain. Each estimate loses a standard error."""
+        """Returns the point with the most room among those near the best gain. Each estimate loses its error."""
         room = (lifts.mean - lifts.error)[:, 1:] + np.array(list(self._goal.guardrails.values()))
         figures = np.column_stack([(gains.mean - gains.error)[:, 0], room])
         figures = self._interpolated(figures)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.estimates.intervals import AS_LOGGED, PAIRED_SHAPE, Paired, add_paired
+from longplay.shadow.estimates.intervals import AS_LOGGED, PAIRED_SHAPE, Bounds, Paired, add_paired
 from longplay.shadow.estimates.observations import Observations
 from longplay.shadow.estimates.segments import SegmentSums
 from longplay.shadow.verdicts.checks.influence import BUCKETS, add_by_bucket
@@ -104,12 +104,12 @@ class Comparisons(Struct):
             _add_paired(segment.sums.array, np.ascontiguousarray(places), pairs, distances, rows)
 
     def paired(
-        self, policy: str, against: str, metric: str, weight_bound: float, tables: NamedArray | None = None
+        self, policy: str, against: str, metric: str, bounds: Bounds, tables: NamedArray | None = None
     ) -> Paired:
         """Returns the evidence on one comparison. `tables`, such as those of a week ago, replace its own."""
         pair = _pair(policy, against)
-        found = Paired((tables or self.tables).at(pair=pair, metric=metric), weight_bound)
-        return found if pair[0] == policy else found.swapped()
+        table = (tables or self.tables).at(pair=pair, metric=metric)
+        return Paired(table if pair[0] == policy else Paired(table, bounds).swapped().table, bounds)
 
     def in_buckets(self, policy: str, against: str, metric: str) -> Floats:
         """Returns the policy's sum and then the other's, for each bucket of users."""

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import LOGGED
+from longplay.shadow.estimates.mixture_weights import MixtureBounds
 from longplay.shadow.estimates.observations import Observations
 from longplay.shadow.estimates.propensities import LoggedPropensities
 from longplay.shadow.estimates.slate_values import SlateValues
@@ -40,6 +41,8 @@ class ShadowEvidence(Struct):
     """How many of those have a propensity and candidates."""
     limited: int = 0
     """How many of those are left out, since their account is over the cap on one account's impressions."""
+    mixture_bounds: MixtureBounds | None = None
+    """It has these if its weights are those that the servers logged, and not those of shadow snapshots."""
 
     @classmethod
     def empty(

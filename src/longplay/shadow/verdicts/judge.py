@@ -72,21 +72,30 @@ class Judge:
             for metric in self.evidence.metrics:
                 sums = self.evidence.values.of(policy, metric)
                 reason = self._brief(self.assumptions.reason(policy, sums))
-                found[policy][metric] = estimate(sums, self.assumptions.weight_bound, self._alphas.value, reason)
+                found[policy][metric] = estimate(
+                    sums, self.assumptions.highest_weight(policy), self._alphas.value, reason
+                )
         return found
 
     def comparisons(self) -> list[Comparison]:
-        """Compares each policy with the log, and then in each pair the later in the settings with the earlier."""
+        return [self.comparison(*each) for each in self.compared()]
+
+    def compared(self) -> Iterator[tuple[str, str, str]]:
+        """Yields a policy, what it is compared with, and a metric.
+
+        Each policy is compared with the log, and then in each pair the later in the settings with the earlier.
+        """
         policies = self.evidence.policies
         metrics = self.evidence.metrics
-        found = [self._comparison(policy, LOGGED, metric) for policy in policies for metric in metrics]
+        yield from ((policy, LOGGED, metric) for policy in policies for metric in metrics)
         for pair in pairs_of(policies, len(metrics)):
             earlier, later = sorted(pair, key=policies.index)
-            if later == self._baseline:  # an interval is worked out for the lift that the goal shows
-                found += [self._comparison(earlier, later, metric).mirrored() for metric in metrics]
-            else:
-                found += [self._comparison(later, earlier, metric) for metric in metrics]
-        return found
+            yield from ((later, earlier, metric) for metric in metrics)
+
+    def comparison(self, policy: str, against: str, metric: str) -> Comparison:
+        if policy == self._baseline and against != LOGGED:  # an interval is worked out for the lift that the goal shows
+            return self._comparison(against, policy, metric).mirrored()
+        return self._comparison(policy, against, metric)
 
     def policy_verdict(self, policy: str) -> PolicyVerdict:
         """Returns whether a policy meets the goal."""
@@ -234,7 +243,8 @@ class Judge:
         )
 
     def _in_segment(self, sums: NamedArray, segment: str, policy: str, metric: str) -> SegmentEstimate:
-        paired = Paired(sums.at(segment=segment, compared_policy=policy, metric=metric), self.assumptions.weight_bound)
+        bounds = self.assumptions.bounds(policy, LOGGED if policy == self._baseline else self._baseline, metric)
+        paired = Paired(sums.at(segment=segment, compared_policy=policy, metric=metric), bounds)
         n = int(paired.n)
         lift = paired.lift(self._alpha(policy, self._baseline, metric))
         if lift is None:

@@ -3,13 +3,11 @@
 from collections import deque
 from collections.abc import Iterable
 
-from msgspec import structs
-
 from longplay.agents.embedded.pipeline import Pipeline
-from longplay.bandit.exploration import EpsilonGreedy
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.serving.pages import DecidedPage, Known, decide_page
+from longplay.simulation.loop import servable_challengers
 from longplay.stages.processor import Output
 from longplay.validation.page_requests import CheckedPageRequest
 
@@ -21,6 +19,7 @@ class PagePolicies:
     """
 
     def __init__(self, plan: Plan, pipeline: Pipeline) -> None:
+        self._plan = plan
         self._pipeline = pipeline
         self._snapshots = {name: deque([Snapshot.unlearned(name, each.rule)]) for name, each in plan.policies.items()}
         """Each policy's snapshot in effect, followed by those that are not in effect yet."""
@@ -39,11 +38,17 @@ class PagePolicies:
     def decide(self, policy: str, request: CheckedPageRequest, time_ms: int, explores: bool = True) -> DecidedPage:
         self.advance(time_ms)
         snapshot = self._snapshots[policy][0]
-        if not explores:
-            greedy = structs.replace(snapshot.rule, explore=EpsilonGreedy(epsilon=0), floor=0)
-            snapshot = structs.replace(snapshot, rule=greedy)
+        return decide_page(request, self._known(snapshot if explores else snapshot.without_exploration(), time_ms))
+
+    def serve(self, live: str, request: CheckedPageRequest, time_ms: int) -> DecidedPage:
+        """Decides with the live policy, or with one of the challengers."""
+        self.advance(time_ms)
+        in_effect = {name: snapshots[0] for name, snapshots in self._snapshots.items()}
+        known = self._known(in_effect[live], time_ms)
+        return decide_page(request, known._replace(challengers=servable_challengers(self._plan, in_effect)))
+
+    def _known(self, snapshot: Snapshot, time_ms: int) -> Known:
         store = self._pipeline.feature_store
-        known = Known(
+        return Known(
             time_ms=time_ms, snapshot=snapshot, key=self._pipeline.key, store=store, is_behind=not store.has_catalogue
         )
-        return decide_page(request, known)

@@ -53,6 +53,9 @@ class PageOffers(Columns):
     """The ranker's score of each candidate."""
     popularity: Floats
 
+    def by_period(self, period_ms: int) -> list["PageOffers"]:
+        return [self[rows] for rows in _rows_by_period(self.visits.time_ms, period_ms)]
+
 
 class ShownPages(Columns):
     """A batch of visits that have been served."""
@@ -67,10 +70,13 @@ class ShownPages(Columns):
         return on_page(self.offers.visits.candidates, self.places)
 
     def by_period(self, period_ms: int) -> list["ShownPages"]:
-        """Splits the batch wherever a period of this length ends."""
-        time_ms = self.offers.visits.time_ms
-        starts = np.flatnonzero(np.diff(time_ms // period_ms)) + 1
-        return [self[rows] for rows in np.split(np.arange(len(time_ms)), starts)]
+        return [self[rows] for rows in _rows_by_period(self.offers.visits.time_ms, period_ms)]
+
+
+def _rows_by_period(time_ms: Ints, period_ms: int) -> list[Ints]:
+    """Splits a batch wherever a period of this length ends."""
+    starts = np.flatnonzero(np.diff(time_ms // period_ms)) + 1
+    return np.split(np.arange(len(time_ms)), starts)
 
 
 class HomeTraffic:

@@ -8,12 +8,19 @@ import numpy as np
 from longplay.bandit.policy import Policy
 from longplay.bandit.snapshot import Blend
 from longplay.config.plan import Plan
+from longplay.schemas.columns import Floats
 from longplay.schemas.goal import Goal, PolicyVerdict
 from longplay.schemas.summary import LOGGED
+from longplay.shadow.estimates.estimators import MIN_ESS
 from longplay.shadow.tuning.doubly_robust import LoggedChoices, earned, earned_by_blends
+from longplay.shadow.tuning.own_traffic import RankedLists
+from longplay.shadow.tuning.room import Measured
 from longplay.shadow.tuning.tuner import Tuner
-from longplay.shadow.verdicts.goal import conclude
+from longplay.shadow.verdicts.checks.assumptions import Assumptions
+from longplay.shadow.verdicts.goal import GoalSettings, conclude
 from longplay.shadow.verdicts.judge import Judge
+from longplay.shadow.verdicts.judges import Judges
+from longplay.stages.evaluate.challengers import ChallengerEvaluator
 from longplay.stages.evaluate.scoring import ScoredExamples
 from longplay.stages.evaluate.state import EvaluateState
 
@@ -21,14 +28,25 @@ from longplay.stages.evaluate.state import EvaluateState
 class GoalEvaluator:
     """Tunes an agent's policies toward the goal, and judges them by it. With no goal it does nothing."""
 
-    def __init__(self, plan: Plan, policies: Mapping[str, Policy], state: EvaluateState) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        policies: Mapping[str, Policy],
+        state: EvaluateState,
+        challengers: ChallengerEvaluator,
+        alpha: float,
+    ) -> None:
+        """`alpha` is that of each interval that the goal decides on."""
+        self._state = state
+        self._challengers = challengers
         self._plan = plan
         self._goal = plan.settings.goal
         self._policies = policies
         self._tuners: dict[str, Tuner] = {}
         for name, policy in policies.items():
             if self._goal and policy.definition.tuned:
-                self._tuners[name] = Tuner(self._goal, policy.definition.blend, plan.proxies, state.tuners.get(name))
+                old = state.tuners.get(name)
+                self._tuners[name] = Tuner(self._goal, policy.definition.blend, plan.proxies, old, alpha)
         state.tuners = {name: tuner.state for name, tuner in self._tuners.items()}
 
     def observe(self, scored: ScoredExamples) -> None:
@@ -38,6 +56,8 @@ class GoalEvaluator:
         """
         goal = self._goal
         examples = scored.examples
+        if goal:
+            self._challengers.observe_scored(scored, list(goal.limits))
         if not (goal and self._tuners and scored.predicted.keys() >= goal.limits.keys()):
             return
         metrics = np.where(examples.counted, [examples.rewards[name] for name in goal.limits], np.nan)
@@ -59,29 +79,89 @@ class GoalEvaluator:
             if blends := tuner.blends(snapshot.models.keys()):
                 values = earned_by_blends(snapshot, list(blends.values()), scored.predictions, logged)
                 tuner.add(zip(blends, values, strict=True), baseline)
+                if snapshot.weights and (lists := self._lists_as_challenger(name, scored, models)):
+                    tuner.add_own_traffic(blends, snapshot.weights, lists)
 
     def tune(self, policy: str, time_ms: int) -> Blend:
         """Chooses the weights of a tuned policy for its snapshot of that time."""
-        return self._tuners[policy].choose(time_ms, self._plan.settings.moments.half_life)
+        assert self._goal
+        mixtures = self._state.mixtures
+        is_challenger = mixtures is not None and mixtures.compares(policy, self._goal.baseline)
+        evidence = mixtures.evidence if mixtures and is_challenger else self._state.evidence
+        evidence.count(evidence.open_slates.close(time_ms))
+        measured = None
+        if is_challenger or not evidence.slates.has_slates:  # random exploration gives slates no verdict to steer by
+            assumptions = Assumptions(evidence, None)
+            measured = Measured.of(
+                [assumptions.paired(policy, self._goal.baseline, each) for each in self._goal.limits]
+            )
+        if is_challenger and evidence.values.of(policy, self._goal.metric).ess < MIN_ESS:
+            measured = None
+        return self._tuners[policy].choose(time_ms, self._plan.settings.moments.half_life, measured, is_challenger)
 
-    def goal(self, judge: Judge) -> Goal | None:
-        """Returns the verdict on each policy, and the answer that follows from those."""
+    def goal(self, judges: Judges, policies: list[str]) -> Goal | None:
+        """Returns the verdict on each of these policies, and the answer that follows from those."""
         goal = self._goal
         if goal is None:
             return None
-        verdicts = {name: self._verdict(judge, name) for name in self._policies if name != goal.baseline}
-        waiting = any(each.verdict == "wait" and not each.reason for each in verdicts.values())
-        note = self._note_on_bound(judge) if waiting else None
+        verdicts = {name: self._verdict(goal, judges, name) for name in policies if name != goal.baseline}
+        waiting = [name for name, each in verdicts.items() if each.verdict == "wait" and not each.reason]
+        waits_in_shadow = any(judges.of(name, goal.baseline) is judges.shadow for name in waiting)
+        note = self._note_on_bound(judges.shadow) if waits_in_shadow else None
         return conclude(goal, verdicts, self._plan.settings.shadow.alpha, note)
 
-    def _verdict(self, judge: Judge, name: str) -> PolicyVerdict:
+    def _lists_as_challenger(self, name: str, scored: ScoredExamples, predicted: Floats) -> RankedLists | None:
+        """Returns the shelves and slates of the decisions that a tuned policy shared with the baseline."""
+        if scored.mixtures is None or self._goal is None:
+            return None
+        examples = scored.examples
+        places = [place for place, each in enumerate(self._policies) if each in (name, self._goal.baseline)]
+        counts = scored.mixtures.is_mixed[:, places].all(axis=1) & examples.counted
+        slots = np.ones(len(examples), np.int64)
+        if examples.slots is not None:  # a shelf counts with its first card
+            slots = np.where(examples.slots > 0, examples.slots * (examples.position == 1), 1)
+        if not counts.any():
+            return None
+        predictions = scored.predictions
+        models = self._policies[name].serving.models
+        scores = {reward: predictions.on_offer(predictions.of(model)) for reward, model in models.items()}
+        return RankedLists(first=scored.offered.first, slots=slots * counts, scores=scores, predicted=predicted)
+
+    def _verdict(self, goal: GoalSettings, judges: Judges, name: str) -> PolicyVerdict:
+        judge = judges.of(name, goal.baseline)
         verdict = judge.policy_verdict(name)
         verdict.blend = self._policies[name].definition.weights
         if tuner := self._tuners.get(name):
             verdict.tuning = tuner.report()
             if tuner.state.chosen:
                 verdict.blend = tuner.state.chosen
+        if judge is judges.shadow:
+            verdict.advice = self._advice(goal, judge, name, verdict)
+        else:
+            verdict.challenger = self._challengers.report(name, list(goal.limits))
         return verdict
+
+    def _advice(self, goal: GoalSettings, judge: Judge, name: str, verdict: PolicyVerdict) -> str | None:
+        """Returns what to do about a verdict that is far off, because the log seldom shows what a policy would."""
+        evidence = judge.evidence
+        is_near = verdict.more_impressions is not None and verdict.more_impressions <= evidence.impressions
+        if verdict.verdict != "wait" or verdict.held or is_near:
+            return None
+        for policy in name, goal.baseline:
+            if policy == LOGGED or not judge.assumptions.lacks_overlap(policy):
+                continue
+            if policy in self._plan.settings.serve.challengers:
+                return (
+                    f"No impression has {policy} as a challenger yet. Servers with these settings serve it once it has"
+                    ' a snapshot, and log the field "mixture".'
+                )
+            if "challengers" in (verdict.reason or ""):
+                return None
+            return (
+                f"The log seldom shows what {policy} would, so make it a challenger:"
+                f" [serve] challengers = {{ {policy} = 0.1 }}."
+            )
+        return None
 
     def _note_on_bound(self, judge: Judge) -> str | None:
         """Returns a note on why the intervals are wide, if the bound on the weights is the cause."""
@@ -90,8 +170,8 @@ class GoalEvaluator:
         slots = judge.evidence.slates.most_slots
         if slots > 1:
             return (
-                f"Decisions of up to {slots} slots can have heavy weights, so the intervals are wide. If most have one"
-                " slot, give those a namespace of their own."
+                f"Decisions of up to {slots} slots can have heavy weights, so the intervals are wide. Those of"
+                " [serve] challengers are not."
             )
         if judge.assumptions.weight_bound < math.inf:
             return None

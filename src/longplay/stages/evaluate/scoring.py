@@ -9,6 +9,7 @@ from longplay.bandit.reward_model import Predictions
 from longplay.features.offers import Offered
 from longplay.schemas.columns import Floats
 from longplay.schemas.packed import Examples
+from longplay.shadow.estimates.mixture_weights import MixtureWeights
 from longplay.shadow.estimates.observations import Observations
 from longplay.shadow.estimates.propensities import rounding_of
 from longplay.shadow.verdicts.checks.fresh_draws import user_buckets
@@ -25,6 +26,7 @@ class ScoredExamples(NamedTuple):
     """The probabilities by policy and candidate. They are NaN for a policy that is not evaluated here."""
     predicted: Mapping[str, Floats]
     """What each metric's model expects of every candidate."""
+    mixtures: MixtureWeights | None = None
 
     @property
     def propensity(self) -> Floats:
@@ -78,11 +80,15 @@ def observations_of(
         for m, name in enumerate(comparisons.metrics):
             if name in scored.predicted:
                 rows.predict_by_model(m, scored.predicted[name], scored.probabilities, first, shown)
+    place_in_segments(rows, examples, comparisons)
+    return rows
+
+
+def place_in_segments(rows: Observations, examples: Examples, comparisons: Comparisons) -> None:
     rows.segments = np.full((len(examples), len(comparisons.segments)), -1)
     for column, (name, segment) in enumerate(comparisons.segments.items()):
         if name in examples.segments:
             rows.segments[:, column] = segment.places(examples.segments[name])
-    return rows
 
 
 def place_in_log(rows: Observations, examples: Examples) -> None:

@@ -1,6 +1,7 @@
 """Shadow evaluation: what each policy would have earned on each metric, which is better, and what has drifted."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 from msgspec import structs
@@ -20,12 +21,15 @@ from longplay.schemas.summary import CellEstimates, Estimate, EstimateRecord, Lo
 from longplay.schemas.times import NEVER_MS, period_end, rfc3339
 from longplay.shadow.estimates.cells import MAX_REPORTED, CellSums
 from longplay.shadow.estimates.estimators import estimate, too_little_evidence
+from longplay.shadow.estimates.mixture_weights import MixtureWeights
 from longplay.shadow.estimates.observations import Observations
 from longplay.shadow.estimates.sums import SumColumns, Sums, add_unweighted
 from longplay.shadow.estimates.values import Values
 from longplay.shadow.verdicts.checks.whole_log import LARGEST_ALLOWANCE, mean_weight_reason
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.judge import Alphas, Judge
+from longplay.shadow.verdicts.judges import Judges
+from longplay.stages.evaluate.challengers import ChallengerEvaluator
 from longplay.stages.evaluate.goal import GoalEvaluator
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.evaluate.rollouts import RolloutEvaluator
@@ -54,10 +58,11 @@ class EvaluateStage:
         state.follow(plan, list(policies))
         state.changed_ms = {name: time_ms for name, time_ms in state.changed_ms.items() if name in policies}
         self.rebuilt: str | None = None
-        self.goal = GoalEvaluator(plan, policies, state)
+        self._alphas = Alphas.split(self._settings.alpha, plan.learners.values(), len(plan.metrics), plan.settings.goal)
+        self._challengers = ChallengerEvaluator(policies, state)
+        self.goal = GoalEvaluator(plan, policies, state, self._challengers, self._alphas.goal)
         self.doubts = InputDoubts(plan, state.served_drift)
         self.rollouts = RolloutEvaluator(plan, agent, state, self.doubts)
-        self._alphas = Alphas.split(self._settings.alpha, plan.learners.values(), len(plan.metrics), plan.settings.goal)
 
     def advance(self, time_ms: int, output: Output) -> int:
         """Closes the period and runs the checks, if due by `time_ms`. Returns when they may next be due."""
@@ -70,9 +75,11 @@ class EvaluateStage:
             return
         if state.period is None:
             end_ms = period_end(int(examples.time_ms[0]), self._settings.period)
-            state.period = Period(max(end_ms - self._settings.period, state.closed_ms), end_ms)
+            start_ms = max(end_ms - self._settings.period, state.closed_ms)
+            state.period = Period(start_ms=start_ms, end_ms=end_ms, mixed=self._challengers.judged)
         state.check_alerts.observe(int(examples.time_ms[0]))
         metrics = metrics_of(examples, self._metrics)
+        self._challengers.observe(examples, metrics)
         add_unweighted(state.closed.array, metrics)
         if self._watches_traffic:
             candidates = examples.candidates(offers.set_sizes)
@@ -85,13 +92,12 @@ class EvaluateStage:
 
     def summary(self, progress: Progress, standing: list[AlertKind]) -> SummaryRecord:
         state = self._state
-        evidence = state.evidence.as_it_stands()
-        judge = self._judge(evidence)
-        for policy, by_metric in judge.estimates.items():
+        judges = self._judges(ShadowEvidence.as_it_stands)
+        evidence = judges.shadow.evidence
+        for policy, by_metric in judges.estimates.items():
             for metric, each in by_metric.items():
                 self._explain_absence(each, policy, metric, self._why_empty(progress))
-        goal = self.goal.goal(judge)
-        findings = [finding for _, finding in judge.findings()] + judge.doubts
+        goal = self.goal.goal(judges, list(self._policies))
         return SummaryRecord(
             **structs.asdict(progress.counts),
             agent=self._agent,
@@ -103,13 +109,13 @@ class EvaluateStage:
             means=self._means(state.closed),
             logged=self._means(evidence.logged),
             goal=goal,
-            policies=judge.estimates,
-            comparisons=judge.comparisons(),
-            checks=judge.assumptions.checks(findings, self._plan.has_users) if self._policies else {},
+            policies=judges.estimates,
+            comparisons=judges.comparisons(),
+            checks=judges.checks(self._plan.has_users) if self._policies else {},
             served=state.served.results(self._settings.alpha),
             cells={name: self._cell_estimates(sums) for name, sums in state.cells.items() if evidence.evaluated},
-            segments=judge.segments(),
-            slates=evidence.slates.results(state.per_slot()),
+            segments=judges.segments(),
+            slates=judges.slates(state.per_slot()),
             rollout=self.rollouts.report(),
             excluded=[each.public() for each in progress.excluded],
         )
@@ -144,17 +150,22 @@ class EvaluateStage:
         state.closed_ms = period.end_ms
 
     def _advance_checks(self, time_ms: int, output: Output) -> int:
-        evidence = self._state.evidence
         alerts = self._state.check_alerts
         due_ms = alerts.due_ms
         if due_ms is not None and due_ms <= time_ms:
-            evidence.advance(due_ms)
-            findings = self._judge(evidence).findings() if evidence.evaluated else []
-            output.alerts += alerts.check(findings, self._agent, due_ms)
+            for evidence in self._state.all_evidence:
+                evidence.advance(due_ms)
+            judges = self._judges(lambda evidence: evidence)
+            output.alerts += alerts.check(judges.findings(), self._agent, due_ms)
+            output.alerts += self._challengers.check(partial(self.goal.goal, judges), due_ms)
         return alerts.next_due_ms(time_ms)
 
-    def _judge(self, evidence: ShadowEvidence) -> Judge:
-        return Judge(evidence, self._plan.settings.goal, self._alphas, self._plan.min_propensity)
+    def _judges(self, read: Callable[[ShadowEvidence], ShadowEvidence]) -> Judges:
+        def judge(evidence: ShadowEvidence) -> Judge:
+            return Judge(read(evidence), self._plan.settings.goal, self._alphas, self._plan.min_propensity)
+
+        mixtures = self._state.mixtures
+        return Judges(judge(self._state.evidence), judge(mixtures.evidence) if mixtures else None, mixtures)
 
     def _gather_evidence(self, examples: Examples, offers: Offers, period: Period) -> None:
         """Adds the examples that can be evaluated, and the gaps that the others leave in their decisions."""
@@ -190,9 +201,9 @@ class EvaluateStage:
         evidence.evaluated += len(rows)
         evidence.limited += int(np.sum(~rows.is_counted))
         evidence.propensities.add(examples.propensity, np.diff(scored.offered.first))
-        counted = rows
+        counted = self._challengers.as_served(rows, scored.mixtures, period.mixed)
         if examples.limited is not None:
-            counted = structs.replace(rows, metrics=np.where(rows.is_counted[:, None], metrics, np.nan))
+            counted = structs.replace(counted, metrics=np.where(rows.is_counted[:, None], metrics, np.nan))
         period.values = period.values or Values.empty(evidence.policies, evidence.metrics)
         period.values.add(counted)
         for name, sums in state.cells.items():
@@ -225,6 +236,7 @@ class EvaluateStage:
             predictions=predictions,
             probabilities=probabilities,
             predicted=predicted,
+            mixtures=None if examples.mixtures is None else MixtureWeights.of(examples.mixtures, list(self._policies)),
         )
 
     def _awaited(self, rewards: Iterable[str]) -> list[str]:
@@ -257,16 +269,21 @@ class EvaluateStage:
         time = rfc3339(time_ms)
         start = rfc3339(period.start_ms)
         weight_bound = self._state.evidence.propensities.weight_bound(self._plan.min_propensity)
+        mixed = {*period.mixed, *self._challengers.judged}
         records: list[MonitorRecord] = []
         for policy in self._policies:
             for metric in self._metrics:
                 sums = period.values.of(policy, metric)
                 reason = None
-                if sums.n:
+                if sums.n and policy in mixed:
+                    reason = too_little_evidence(sums, is_served=True)
+                elif sums.n:
                     reason = too_little_evidence(sums) or mean_weight_reason(
                         sums, LARGEST_ALLOWANCE, weight_at_lowest_propensity=1
                     )
-                found = estimate(sums, weight_bound, self._alphas.value, reason)
+                found = estimate(
+                    sums, self._challengers.highest_weight(policy) or weight_bound, self._alphas.value, reason
+                )
                 self._explain_absence(found, policy, metric, _JUST_ADDED)
                 records.append(
                     EstimateRecord(

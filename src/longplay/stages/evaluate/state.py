@@ -18,6 +18,7 @@ from longplay.shadow.estimates.values import Values
 from longplay.shadow.rollouts.experiment import Experiment
 from longplay.shadow.rollouts.past import UserPast
 from longplay.shadow.tuning.tuner import TunerState
+from longplay.shadow.verdicts.challengers import MixtureEvidence
 from longplay.shadow.verdicts.checks.alerts import CheckAlerts
 from longplay.shadow.verdicts.comparisons import compared_pairs
 from longplay.shadow.verdicts.evidence import ShadowEvidence
@@ -30,12 +31,18 @@ class Period(Struct):
     end_ms: int
     values: Values | None = None
     """The sums of its single slots, or None until an impression can be evaluated."""
+    mixed: list[str] = []
+    """The policies that were judged on their own share of the traffic when it began."""
 
 
 class EvaluateState(Struct):
     """The state of the evaluate stage. `follow` relabels every `NamedArray` in it, wherever that is held."""
 
     evidence: ShadowEvidence = field(default_factory=lambda: ShadowEvidence.empty([], []))
+    mixtures: MixtureEvidence | None = None
+    """The evidence on challengers, or None while there are none."""
+    rejected_challengers: list[str] = []
+    """Those that have raised their alert, and are still served."""
     check_alerts: CheckAlerts = field(default_factory=CheckAlerts)
     evaluated: NamedArray = field(default_factory=lambda: no_sums(metric=[]), name="logged")
     """The sums of the impressions that were evaluated, by metric."""
@@ -60,6 +67,10 @@ class EvaluateState(Struct):
     changed_ms: dict[str, int] = {}
     """The time from which servers have had each policy's last change of exploration."""
 
+    @property
+    def all_evidence(self) -> list[ShadowEvidence]:
+        return [self.evidence, self.mixtures.evidence] if self.mixtures else [self.evidence]
+
     def follow(self, plan: Plan, policies: list[str]) -> None:
         """Keeps what the settings still name, and starts the rest afresh. `policies` are those of this agent."""
         goal = plan.settings.goal
@@ -72,22 +83,27 @@ class EvaluateState(Struct):
         retuned = {name for name, tuner in self.tuners.items() if (tuner.limits, tuner.baseline) != target}
 
         # 1. Count the decisions that wait for more slots, if their columns are about to mean something else.
-        evidence = self.evidence
-        comparisons = evidence.comparisons
-        if (
-            retuned
-            or comparisons.policies != policies
-            or comparisons.metrics != metrics
-            or comparisons.baseline != baseline
-            or list(comparisons.segments) != list(features)
-        ):
-            evidence.count(evidence.open_slates.close())
+        for evidence in self.all_evidence:
+            comparisons = evidence.comparisons
+            if (
+                retuned
+                or comparisons.policies != policies
+                or comparisons.metrics != metrics
+                or comparisons.baseline != baseline
+                or list(comparisons.segments) != list(features)
+            ):
+                evidence.count(evidence.open_slates.close())
 
         # 2. Add and drop whole tables and series. A segment's sums are of lifts over one baseline.
-        segments = comparisons.segments if comparisons.baseline == baseline else {}
-        comparisons.segments = {name: segments.get(name) or SegmentSums.empty(policies, metrics) for name in features}
-        comparisons.baseline = baseline
-        comparisons.policies = policies
+        for evidence in self.all_evidence:
+            comparisons = evidence.comparisons
+            kept = comparisons.segments if comparisons.baseline == baseline else {}
+            comparisons.segments = {name: kept.get(name) or SegmentSums.empty(policies, metrics) for name in features}
+            comparisons.baseline = baseline
+            comparisons.policies = policies
+        if self.mixtures:
+            self.mixtures.keep_only(policies)
+        self.rejected_challengers = [name for name in self.rejected_challengers if name in policies]
         self._keep_cells(shapes, policies, metrics)
         self.value_drift.keep_only(policies, metrics)
         self.traffic_drift.keep_only(shapes)

@@ -26,6 +26,7 @@ _LONGEST_KEY = 60
 _ROW_BYTES = 160
 _CARD_BYTES = _ROW_BYTES + 50
 _FILTERED_BYTES = 9
+_CODE_BYTES = 4
 _SCORE_BYTES = 14
 _VALUE_BYTES = 20
 _LETTER_BYTES = 4
@@ -159,6 +160,10 @@ def _impression_bytes(impressions: Impressions) -> Ints:
     if any(impressions.named):
         sizes += lengths(impressions.named)
     sizes += impressions.assignment.mapped(lambda assignment: len(msgspec.msgpack.encode(assignment)), 0, np.int64)
+    if impressions.mixtures is not None:
+        mixture_bytes = impressions.mixtures.mapped(lambda mixture: len(msgspec.msgpack.encode(mixture)), 0, np.int64)
+        is_later_card = impressions.cards is not None and impressions.cards.number > 1
+        sizes += _CODE_BYTES + np.where(is_later_card, 0, mixture_bytes)
     if impressions.sent_names is not None:
         sizes += impressions.sent_names.mapped(packed_bytes, 0, np.int64)
     for column in impressions.feature_values.values():

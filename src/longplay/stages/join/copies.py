@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from longplay.features.hashing import shown_only, with_positions
-from longplay.schemas.columns import Array, Objects, objects
+from longplay.schemas.columns import Array, Categories, Objects, objects
 from longplay.schemas.impressions import Impressions, ScoreLists
 
 
@@ -30,6 +30,7 @@ def comparable_columns(copies: Impressions) -> list[Array]:
         *(column.mapped(msgspec.json.encode, b"") for _, column in sorted(copies.feature_values.items())),
         copies.named,
         copies.assignment.mapped(msgspec.json.encode, b""),
+        (copies.mixtures or Categories.absent(len(copies))).mapped(msgspec.json.encode, b""),
         copies.decision,
         copies.position,
         objects(features.as_bytes()),

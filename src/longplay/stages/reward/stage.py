@@ -206,6 +206,7 @@ class RewardStage:
             slots=shown.slots,
             is_unseen=rewarded.outcomes.is_unseen,
             sent_names=shown.sent_names,
+            mixtures=shown.mixtures,
         )
 
 

@@ -5,9 +5,10 @@ from functools import cached_property
 from itertools import islice
 from typing import cast, get_args
 
+from longplay.schemas.alerts import LOST_ROWS
 from longplay.schemas.summary import LOGGED, Check, CheckName
-from longplay.shadow.estimates.estimators import too_little_evidence
-from longplay.shadow.estimates.intervals import Paired
+from longplay.shadow.estimates.estimators import lacks_overlap, too_little_evidence
+from longplay.shadow.estimates.intervals import Bounds, Paired
 from longplay.shadow.estimates.sums import Sums
 from longplay.shadow.verdicts.checks.finding import FEWEST_USERS, Finding
 from longplay.shadow.verdicts.checks.influence import rests_on_one_account
@@ -33,6 +34,18 @@ class Assumptions:
         self.weight_bound = evidence.propensities.weight_bound(min_propensity, slots)
         self._weight_at_lowest_propensity = evidence.propensities.weight_at_lowest_propensity(slots)
         self._of_slates = evidence.slates.has_slates
+        self._of_mixtures = evidence.mixture_bounds
+
+    def highest_weight(self, policy: str) -> float:
+        """Returns the bound on a policy's weights, which may be infinite."""
+        return self._of_mixtures.weight(policy) if self._of_mixtures else self.weight_bound
+
+    def bounds(self, policy: str, against: str, metric: str) -> Bounds:
+        if self._of_mixtures is None:
+            return Bounds.of_both(self.weight_bound)
+        # The best stakes on single slots are low enough for either bound, and the plain one loses less.
+        prediction = self._of_mixtures.prediction(metric) if self.evidence.slates.most_slots > 1 else 1.0
+        return Bounds(self.highest_weight(policy), self.highest_weight(against), prediction)
 
     @cached_property
     def findings(self) -> dict[str, Finding]:
@@ -44,10 +57,17 @@ class Assumptions:
         """Returns why no verdict may rest on these sums of a policy."""
         if finding := self.findings.get(policy):
             return finding.reason
-        return too_little_evidence(sums, self._of_slates) if sums.n else None
+        return too_little_evidence(sums, self._of_slates, self._of_mixtures is not None) if sums.n else None
+
+    def lacks_overlap(self, policy: str) -> bool:
+        """Returns whether the log seldom shows what a policy would, or never shows some of that."""
+        sums = self.evidence.whole_log.weights(policy)
+        finding = self.findings.get(policy)
+        lacks_weight = finding is not None and finding.kind is LOST_ROWS and sums.w < sums.n
+        return lacks_weight or lacks_overlap(sums)
 
     def paired(self, policy: str, against: str, metric: str) -> Paired:
-        return self.evidence.comparisons.paired(policy, against, metric, self.weight_bound)
+        return self.evidence.comparisons.paired(policy, against, metric, self.bounds(policy, against, metric))
 
     def last_week(self, policy: str, against: str, metric: str) -> Paired:
         week_ago = self._at_mark(self.evidence.marks.week, policy, against, metric)
@@ -106,7 +126,9 @@ class Assumptions:
 
     def _at_mark(self, mark: Mark, policy: str, against: str, metric: str) -> Paired:
         """Returns the evidence on a comparison as it was at a mark."""
-        return self.evidence.comparisons.paired(policy, against, metric, self.weight_bound, mark.tables)
+        return self.evidence.comparisons.paired(
+            policy, against, metric, self.bounds(policy, against, metric), mark.tables
+        )
 
     def _not_run(self, has_users: bool) -> Iterator[tuple[CheckName, str]]:
         """Yields each check that cannot be run, with the reason."""
@@ -124,13 +146,14 @@ class Assumptions:
         Repeated draws come before the mean weight, whose standard error they make too small.
         """
         evidence = self.evidence
+        bound = self.highest_weight(policy)
+        heaviest = bound if self._of_mixtures else self._weight_at_lowest_propensity
+        of_random_slates = self._of_slates and not self._of_mixtures
         return (
             evidence.marks.evidence_stopped(evidence.sampled, evidence.evaluated)
             or evidence.whole_log.missing_slots(policy)
-            or evidence.fresh_draws.finding(policy, self._weight_at_lowest_propensity)
-            or evidence.whole_log.mean_weight(
-                policy, self.weight_bound, self._weight_at_lowest_propensity, self._of_slates
-            )
+            or evidence.fresh_draws.finding(policy, heaviest)
+            or evidence.whole_log.mean_weight(policy, bound, heaviest, of_random_slates)
         )
 
     def _rounding(self, policy: str) -> float:

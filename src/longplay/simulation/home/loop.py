@@ -1,0 +1,69 @@
+"""The closed loop on the pages of `home`: the live policy and its challengers serve, and learn from what follows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from longplay.agents.embedded.pipeline import Pipeline
+from longplay.config.plan import Plan
+from longplay.schemas.times import LAST_MS
+from longplay.serving.pages import DecidedPage
+from longplay.simulation.home.policies import PagePolicies
+from longplay.simulation.home.traffic import HomeTraffic, PageOffers, ShownPages
+from longplay.simulation.loop import feed_until
+from longplay.simulation.traffic import START_MS, Events, Playing
+from longplay.stages.processor import Output
+from longplay.validation.page_requests import validate_page_request
+
+_HOUR_MS = 3_600_000
+
+
+class PageStep(NamedTuple):
+    """Some pages that were served, their events, and what the pipeline made of the events so far."""
+
+    pages: ShownPages | None
+    """It is None in the last step, which ends every play and closes every window."""
+    events: Events
+    outputs: list[Output]
+
+
+class PageLoop:
+    """A loop serves the visits of `home`, and feeds their events to an embedded pipeline, whose snapshots it serves."""
+
+    def __init__(self, plan: Plan, traffic: HomeTraffic, live: str) -> None:
+        self._traffic = traffic
+        self._live = live
+        self._window_ms = plan.settings.join.window
+        self.pipeline = Pipeline(plan)
+        self.policies = PagePolicies(plan, self.pipeline)
+        self._offset = 0
+        self._playing = Playing()
+
+    def run(self, impressions: int, span_ms: int) -> Iterator[PageStep]:
+        traffic = self._traffic
+        now_ms = START_MS
+        for batch in traffic.arrivals(impressions, span_ms):
+            for offers in batch.by_period(self._window_ms):
+                # A playlist's record is in effect before the playlist is offered.
+                events = traffic.catalogue(now_ms, float(offers.age[0]) + 2 * _HOUR_MS / span_ms)
+                now_ms = int(offers.visits.time_ms[-1])
+                # A server has each play before it counts. So must these visits, which are served ahead of their time.
+                events += self._playing.ends_before(now_ms)
+                outputs = self._feed(events, now_ms)
+                decided = self._serve(offers)
+                pages = traffic.show(offers, traffic.places(offers, [each.answer for each in decided]))
+                own = traffic.events(pages, [each.record for each in decided], self._playing)
+                yield PageStep(pages=pages, events=events + own, outputs=outputs + self._feed(own, now_ms))
+        closed_ms = max(now_ms, self._playing.last_end_ms) + self._window_ms + 1
+        ends = self._playing.ends_before(LAST_MS)
+        yield PageStep(pages=None, events=ends, outputs=[*self._feed(ends, closed_ms), *self.pipeline.report()])
+
+    def _serve(self, offers: PageOffers) -> list[DecidedPage]:
+        requests = map(validate_page_request, self._traffic.requests(offers))
+        times_ms = offers.visits.time_ms.tolist()
+        return [self.policies.serve(self._live, *each) for each in zip(requests, times_ms, strict=True)]
+
+    def _feed(self, events: Events, now_ms: int) -> list[Output]:
+        outputs = feed_until(self.pipeline, self._offset, events, now_ms)
+        self._offset += len(events)
+        self.policies.follow(outputs)
+        return outputs
