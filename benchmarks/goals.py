@@ -1,8 +1,8 @@
 """What a goal's verdicts and its tuning are worth, in simulations whose truth is known.
 
-    python -m benchmarks.goals [errors] [power] [tuning] [proof] [calibration]
+    python -m benchmarks.goals [errors] [power] [tuning] [calibration]
 
-The constants of the tuner were chosen on the seeds 0 to 9. These runs use others.
+The constants of the tuner were chosen on the seeds 0 to 15. These runs use others.
 """
 
 import sys
@@ -45,25 +45,20 @@ def power() -> None:
         )
 
 
-def tuning(runs: int = 60) -> None:
-    print(f'blend = "auto" in the world bait: {runs} runs of {IMPRESSIONS:,} impressions, with a guardrail of 5%.')
-    *spans, goals = zip(*(tune("bait", IMPRESSIONS, DAYS, FIRST_SEED + run) for run in range(runs)), strict=True)
-    for name, results in zip(("The whole run", "The last week"), spans, strict=True):
+def tuning(runs: int = 60, impressions: int = 500_000) -> None:
+    print(f'blend = "auto" in the world bait: {runs} runs of {impressions:,} impressions, with a guardrail of 5%.')
+    found = [tune("bait", impressions, DAYS, FIRST_SEED + run) for run in range(runs)]
+    spans = {"The whole run": [each.whole for each in found], "The newest blend": [each.newest for each in found]}
+    for name, results in spans.items():
         gain, loss, best = np.array(results).T
         print(
             f"    {name}: {gain.mean():+.1%} saves, which is {gain.mean() / best.mean():.1%} of the best fixed blend's"
             f" {best.mean():+.1%}, for {loss.mean():.1%} of streams. {np.sum(loss <= 0.05)} runs keep the guardrail."
         )
-    print(f"    Verdicts at the end: {dict(Counter(goal.policies['tuned'].verdict for goal in goals))}", flush=True)
-
-
-def proof(runs: int = 5, impressions: int = 3_000_000) -> None:
-    print(f"The same tuning, in {runs} runs of {impressions:,} impressions.")
-    for run in range(runs):
-        whole, _, goal = tune("bait", impressions, DAYS, FIRST_SEED + run)
-        print(
-            f"    {whole.gain / whole.best_gain:.0%} of the best gain, for {whole.loss:.1%}. {goal.message}", flush=True
-        )
+    shipped = np.array([each.shipped_after for each in found])
+    print(f"    {np.sum(shipped < np.inf)} runs ship, in the median after {np.median(shipped):,.0f} impressions.")
+    verdicts = Counter(each.goal.policies["tuned"].verdict for each in found)
+    print(f"    Verdicts at the end: {dict(verdicts)}", flush=True)
 
 
 def calibration(runs: int = 10) -> None:
@@ -75,7 +70,7 @@ def calibration(runs: int = 10) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (errors, power, tuning, proof, calibration)}
+    parts = {part.__name__: part for part in (errors, power, tuning, calibration)}
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     print("All results are simulated.")

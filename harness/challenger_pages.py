@@ -34,7 +34,7 @@ class Run(NamedTuple):
     verdict: PolicyVerdict
 
 
-def run(pages: int, days: int, seed: int, settings: str = SETTINGS, watch=None) -> Run:
+def run(pages: int, days: int, seed: int, settings: str = SETTINGS) -> Run:
     """The verdict is read once a day. The truth compares the challenger's pages with the ranker's for those visits."""
     loop = PageLoop(plan_of(settings), HomeTraffic(seed), "ranker")
     worth = np.zeros((days, 2, 2))
@@ -50,8 +50,6 @@ def run(pages: int, days: int, seed: int, settings: str = SETTINGS, watch=None) 
         if day > today:
             today = day
             verdict = loop.pipeline.summary().goal.policies["tuned"]
-            if watch:
-                watch(day, verdict, worth[day - 1, 0] / worth[day - 1, 1] - 1)
             if verdict.verdict == "ship" and served < shipped_after:
                 shipped_after = served
                 shipped_on = day

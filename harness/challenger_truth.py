@@ -11,7 +11,6 @@ from msgspec import structs
 
 from longplay.schemas.columns import Categories
 from longplay.schemas.mixture import MixedPolicy
-from longplay.schemas.named_arrays import named_arrays_in
 from longplay.schemas.packed import Examples
 from longplay.shadow.estimates.sums import add_unweighted
 from longplay.shadow.verdicts.evidence import ShadowEvidence
@@ -69,8 +68,7 @@ def _draw(case: Case, random, size: int):
 def looks(case: Case, decisions: int, count: int, seed: int) -> Iterator[Judge]:
     random = np.random.default_rng(seed)
     state = EvaluateState(evidence=ShadowEvidence.empty(POLICIES, METRICS, "ranker"))
-    for table in named_arrays_in(state.closed):
-        table.follow({"metric": METRICS})
+    state.closed.follow({"metric": METRICS})
     evaluator = ChallengerEvaluator(dict.fromkeys(POLICIES), state)
     alphas = Alphas.split(ALPHA, [POLICIES], len(METRICS), case.goal)
     size = decisions // count

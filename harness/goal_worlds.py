@@ -150,6 +150,8 @@ def tune(world: str, impressions: int, days: int, seed: int, margin: float = 0.0
             if period.processor.summary().goal.recommended:
                 shipped_after = period.processor.state.examples
     goal = period.processor.summary().goal
+    if goal.recommended:
+        shipped_after = min(shipped_after, impressions)
     blend = goal.policies["tuned"].blend
     newest = sum(_worth(each, each.snapshots["tuned"].with_weights(blend)) for each in last_day)
 

@@ -62,6 +62,7 @@ def batch_of(values, stamp_ms, wanted=NOTHING_MORE, window_ms=1000):
 def as_examples(impressions):
     """Returns them with the columns that a policy's probabilities rest on."""
     columns = "time_ms", "propensity", "candidate_sets", "chosen", "position", "cards", "slots", "named"
+    columns += "policy", "decision", "dropped_candidates", "mixtures"
     return structs.replace(Examples.none(0, None), **{name: getattr(impressions, name) for name in columns})
 
 

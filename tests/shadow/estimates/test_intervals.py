@@ -12,6 +12,7 @@ from harness.single_slots import add_slots
 from longplay.schemas.packing import encode
 from longplay.schemas.summary import LOGGED
 from longplay.shadow.estimates import intervals
+from longplay.shadow.estimates.intervals import Bounds
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.judge import Alphas, Judge
 
@@ -40,7 +41,7 @@ def simulated(size=4000, batch=4000):
 def test_the_kernel_sums_the_products_of_the_nine_terms_either_way_round():
     evidence, terms = simulated()
     for names, order in ("ab", range(9)), ("ba", [0, 2, 1, 4, 3, 6, 5, 8, 7]):
-        found = evidence.comparisons.paired(*names, "m", math.inf).table
+        found = evidence.comparisons.paired(*names, "m", Bounds.of_both(math.inf)).table
         own = terms[order]
         assert np.triu(found[:, :9]) == approx(np.triu(own @ own.T))
         assert found[[0, 7, 8], 9:] == approx(own[[0, 7, 8]] @ (own[[7, 7, 8]] * own[[7, 8, 8]]).T)
@@ -63,10 +64,21 @@ def test_the_wealth_is_never_more_than_real_bettors_win(ratio, sign):
     won = [np.prod(1 + np.outer(intervals.STAKES, each), axis=1) for each in (cancelled, bounded)]
     assert (intervals._EVEN.sum(), intervals._FOCUSED.sum()) == approx((1, 1))
     wealth = 0.05 * intervals._EVEN @ won[0] + 0.95 * intervals._FOCUSED @ won[1]
-    table = evidence.comparisons.paired("a", "b", "m", MAX_WEIGHT).table
-    claimed = intervals._wealth(table, float(MAX_WEIGHT), ratio, 0.0, sign)
+    table = evidence.comparisons.paired("a", "b", "m", Bounds.of_both(MAX_WEIGHT)).table
+    claimed = intervals._wealth(table, Bounds.of_both(MAX_WEIGHT), ratio, 0.0, sign)
     assert claimed <= wealth
     assert wealth < 1000 or claimed > wealth ** (1 / 5), "Fan's inequality gives away most on heavy gains"
+
+
+@pytest.mark.parametrize("sign", [1.0, -1.0])
+@pytest.mark.parametrize("ratio", [0.0, 0.5, 0.95, 1.0, 1.6, 30.0])
+@pytest.mark.parametrize("bounds", [Bounds(10.0, 1.25, 0.3), Bounds(1.25, 10.0, 0.05), Bounds(20.0, 1.0, 0.01)])
+def test_no_term_is_below_its_one_sided_floor(bounds, ratio, sign):
+    w_a, w_b, predicted, r = np.meshgrid(*(np.linspace(0, highest, 5) for highest in (*bounds, 1)))
+    terms = sign * (predicted + w_a * (r - predicted) - ratio * (predicted + w_b * (r - predicted)))
+    floor = intervals._one_sided_floor.py_func(bounds, ratio, sign)
+    assert terms.min() >= -floor - 1e-12
+    assert ratio != 1 or terms.min() == approx(-floor)
 
 
 def test_the_smallest_propensity_allowed_leaves_every_number_finite():
@@ -86,7 +98,7 @@ def test_a_model_that_predicts_well_narrows_a_lift_and_a_bad_one_does_not_move_i
     def width(models):
         evidence = ShadowEvidence.empty(["a", "b"], ["m"])
         add_slots(evidence, policies, chosen, np.full(size, 0.5), metric[:, None], models=models)
-        lift = evidence.comparisons.paired("b", "a", "m", 2).lift(0.05)
+        lift = evidence.comparisons.paired("b", "a", "m", Bounds.of_both(2)).lift(0.05)
         assert lift.lower < 0.05 < lift.upper
         return lift.upper - lift.lower
 

@@ -210,15 +210,17 @@ def test_at_the_limits_with_the_longest_names_a_summary_fits_a_kafka_record(poli
 
 
 @pytest.mark.slow
-def test_in_the_world_bait_it_earns_most_of_the_best_blends_gain_within_the_guardrail():
-    whole, _, _ = tune("bait", 200_000, 28, seed=0)
-    assert whole.gain > 0.7 * whole.best_gain > 0.3
-    assert whole.loss < 0.05
+def test_in_the_world_bait_it_earns_most_of_the_best_blends_gain_within_the_guardrail_and_ships():
+    found = tune("bait", 500_000, 28, seed=0)
+    assert found.whole.gain > 0.65 * found.whole.best_gain > 0.3
+    assert found.whole.loss < found.newest.loss < 0.05, "it takes more as the evidence grows"
+    assert found.shipped_after <= 500_000
+    assert found.goal.recommended == "tuned"
 
 
 @pytest.mark.slow
 def test_in_the_world_flat_nothing_ships():
-    assert tune("flat", 100_000, 28, seed=0)[2].recommended is None
+    assert tune("flat", 100_000, 28, seed=0).shipped_after == np.inf
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,9 @@ from longplay.bandit.snapshot import Blend
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.named_arrays import NamedArray
+from longplay.shadow.estimates.intervals import ROBUST_A, ROBUST_B, Paired
 from longplay.shadow.tuning.blend_search import Estimated
-from longplay.shadow.tuning.room import SURE_Z, Measured
+from longplay.shadow.tuning.room import SURE_Z
 
 _OWN, _SERVED, _START = range(3)
 _MODEL_ERROR = 0.5
@@ -32,6 +33,25 @@ class RankedLists(NamedTuple):
     """The score of every candidate, by the rewards of the policy's models."""
     predicted: Floats
     """What the metrics' models expect, by metric of the goal and candidate."""
+
+
+class Measured(NamedTuple):
+    """The sums of a policy's verdict so far. Each has an entry for each metric of the goal."""
+
+    n: Floats
+    baseline: Floats
+    lift: Floats
+    squares: Floats
+    """The sum of the squared deviations of the lift."""
+
+    @classmethod
+    def of(cls, evidence: list[Paired]) -> Self:
+        sums = np.zeros((len(evidence), len(cls._fields)))
+        for own, paired in zip(sums, evidence, strict=True):
+            if paired.n:
+                lift = paired.mean_of({ROBUST_A: 1, ROBUST_B: -1})
+                own[:] = paired.n, paired.totals[ROBUST_B], lift.mean * paired.n, lift.variance * paired.n
+        return cls(*sums.T)
 
 
 class OwnTraffic(Struct):
@@ -68,22 +88,27 @@ class OwnTraffic(Struct):
             expected=np.empty((len(weights), len(lists.predicted))),
         )
 
-    def measure(self, measured: Measured, fade: float) -> None:
-        """Takes in what has been measured since the last choice, and then fades all."""
-        now = np.column_stack(measured)
+    @property
+    def has_lift(self) -> bool:
+        return bool((Measured(*self.recent.array.T).baseline > 0).all())
+
+    def fade(self, factor: float) -> None:
+        self.recent.array *= [factor**2 if name == "squares" else factor for name in Measured._fields]
+        self.predicted.array *= factor
+
+    def measure(self, evidence: list[Paired]) -> None:
+        """Takes in what the verdict's evidence on each metric has gained since the last choice."""
+        now = np.column_stack(Measured.of(evidence))
         has_started_again = now[:, :1] < self.read.array[:, :1]
         self.recent.array += np.where(has_started_again, now, now - self.read.array)
         self.read.array = now
-        self.recent.array *= [fade**2 if name == "squares" else fade for name in Measured._fields]
-        self.predicted.array *= fade
 
     def lifts(self) -> Estimated:
         """Returns each step's lift over the baseline. Its `error` is the room that its uncertainty needs."""
         recent = Measured(*self.recent.array.T)
-        baseline = np.where(recent.baseline > 0, recent.baseline, np.nan)
-        served = 1 + recent.lift / baseline
+        served = 1 + recent.lift / recent.baseline
         change = self._over_served(_OWN) - 1
-        standard_error = np.sqrt(np.maximum(recent.squares, 0)) / baseline
+        standard_error = np.sqrt(np.maximum(recent.squares, 0)) / recent.baseline
         error = SURE_Z * standard_error + _MODEL_ERROR * abs(served * change)
         return Estimated(mean=served * (1 + change) - 1, error=error)
 

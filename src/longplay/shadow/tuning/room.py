@@ -1,56 +1,53 @@
-"""How far within a guardrail a tuned policy must stay, so that its newest blend keeps it and that can be proved."""
+"""How far within a guardrail a tuned policy must stay, so that its verdict can prove that it keeps it."""
 
 import math
-from typing import NamedTuple, Self
 
-import numpy as np
+from longplay.shadow.estimates.intervals import Mean
+from longplay.shadow.verdicts.checks.assumptions import Assumptions
+from longplay.shadow.verdicts.checks.finding import CONFIRMING_Z
+from longplay.shadow.verdicts.rules import Claim
 
-from longplay.schemas.columns import Floats
-from longplay.shadow.estimates.intervals import ROBUST_A, ROBUST_B, Paired
-
-SURE_Z = 2.0
-"""The newest blend stays so many standard errors within each guardrail."""
-_BEYOND_ONE_LOOK_Z = 1.2
-"""The standard errors that a verdict needs beyond those of one look. It may be watched, and must pass its checks."""
-
-
-class Measured(NamedTuple):
-    """The sums of a policy's verdict so far. Each has an entry for each metric of the goal."""
-
-    n: Floats
-    baseline: Floats
-    lift: Floats
-    squares: Floats
-    """The sum of the squared deviations of the lift."""
-
-    @classmethod
-    def of(cls, evidence: list[Paired]) -> Self:
-        rows = []
-        for paired in evidence:
-            if paired.n:
-                lift = paired.mean_of({ROBUST_A: 1, ROBUST_B: -1})
-                rows.append((paired.n, paired.totals[ROBUST_B], lift.mean * paired.n, lift.variance * paired.n))
-            else:
-                rows.append((0.0, 0.0, 0.0, 0.0))
-        return cls(*np.array(rows).T)
+SURE_Z = 2.5
+"""The newest blend itself stays so many standard errors within each guardrail."""
+_WATCHED_Z = 0.7
+"""About how many more standard errors an interval needs for being watched, than for one look."""
+_SPARE_Z = 1.0
+"""The standard errors that are kept in hand, so that chance seldom takes a `ship` back."""
+_NOTICED_Z = 1.0
+"""A fall of the last week's lead by so many standard errors may soon hold the verdict back."""
+_COMING = 0.5
+"""The proof is planned for when the traffic has grown by this share."""
 
 
 def room_to_prove(
-    measured: Measured, margins: Floats, baseline: Floats, variance: Floats, seen: Floats, alpha: float
-) -> Floats:
-    """Returns how far above each limit a blend's relative lift must be, for a proof once the traffic has doubled.
+    assumptions: Assumptions, policy: str, against: str, claim: Claim, alpha: float, seen: float
+) -> float:
+    """Returns how far above the claim's limit the next blends' relative lift must be, for the claim to be proved.
 
-    The verdict is on all the blends that the policy has had. So the lead that the earlier ones built up counts too.
-    `baseline` is the mean of a decision, `variance` that of each blend's lift, and `seen` the tuner's own traffic.
-
-    After 10,000 decisions with no loss and no noise, a margin of 5% on a mean of 0.4 has built up a lead of 200.
-
-    >>> so_far = Measured(*np.array([[10_000.0], [4000.0], [0.0], [0.0]]))
-    >>> room_to_prove(so_far, np.array([0.05]), np.array([0.4]), np.array([1.0]), np.array([0.0]), 0.025).round(3)
-    array([0.054])
+    The verdict is on all the blends that the policy has had. So the lead that the earlier ones built up counts, and so
+    does what they lack. `seen` is the tuner's own traffic, which after a backfill is more than the verdict's.
     """
-    coming = np.maximum(measured.n, seen)
-    lead = measured.lift + margins * measured.baseline
-    needed_z = math.sqrt(2 * math.log(2 / alpha)) + _BEYOND_ONE_LOOK_Z
-    needed = needed_z * np.sqrt(measured.squares + coming * variance)
-    return np.asarray((needed - lead) / (coming * baseline))
+    paired = assumptions.paired(policy, against, claim.metric)
+    if not (paired.has_estimate and paired.reference):
+        return 0.0
+    coming = _COMING * max(paired.n, seen)
+    interval_z = math.sqrt(2 * math.log(2 / alpha)) + _WATCHED_Z
+    hurdles = [(paired.mean_of(claim.lead), interval_z), *assumptions.leads_if_rows_are_lost(policy, against, claim)]
+    needed = [lead_needed(lead, z + _SPARE_Z, coming) for lead, z in hurdles]
+    for week in assumptions.weeks(policy, against, claim.metric):
+        if week.fall_z(claim) > _NOTICED_Z:
+            _, lead = week.leads(claim)
+            half = lead.n / 2  # the newer half of the week stays in it
+            needed.append(lead_needed(lead._replace(n=half), CONFIRMING_Z + _SPARE_Z, coming=half))
+    return max(needed) / paired.reference
+
+
+def lead_needed(lead: Mean, z: float, coming: float) -> float:
+    """Returns the mean that so many more terms must have, for the mean of all to be `z` standard errors above 0.
+
+    With 400 terms of variance 1 the standard error of the sum is 20. So 60 is needed, and 30 is there.
+
+    >>> lead_needed(Mean(mean=0.1, variance=1, n=300), z=3, coming=100)
+    0.3
+    """
+    return (z * math.sqrt(lead.variance * (lead.n + coming)) - lead.mean * lead.n) / coming

@@ -15,10 +15,13 @@ from longplay.schemas.columns import Floats, add_in_order
 from longplay.schemas.goal import Tuning
 from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.times import NEVER_MS
+from longplay.shadow.estimates.estimators import MIN_ESS
 from longplay.shadow.tuning.blend_search import FEWEST_EVENTS, BlendSearch, Estimated
 from longplay.shadow.tuning.own_traffic import OwnTraffic, RankedLists
-from longplay.shadow.tuning.room import SURE_Z, Measured, room_to_prove
+from longplay.shadow.tuning.room import SURE_Z, room_to_prove
+from longplay.shadow.verdicts.checks.assumptions import Assumptions
 from longplay.shadow.verdicts.goal import GoalSettings
+from longplay.shadow.verdicts.rules import Claim
 
 _N, _BASELINE, _LIFT, _GAIN, _N_SQUARED, _LIFT_SQUARED, _GAIN_SQUARED, _SUMS = range(8)
 """The sums of a step.
@@ -43,8 +46,8 @@ class TunerState(Struct):
     time_ms: int = NEVER_MS
     own_traffic: OwnTraffic | None = None
     """It has this while it is a challenger."""
-    measured: NamedArray | None = None
-    """The sums of its verdict at the last choice, or None if that rests on too little to steer by."""
+    room: dict[str, float] = {}
+    """How far within each guardrail its verdict needed it to be, at the last choice."""
 
 
 class Tuner:
@@ -66,7 +69,7 @@ class Tuner:
             state.earned.follow({"reward": rewards})
             if old.limits != goal.limits or old.sums.labels("step") != steps:
                 state.own_traffic = None
-                state.measured = None
+                state.room = {}
         else:
             state = TunerState(
                 start=search.start,
@@ -77,7 +80,7 @@ class Tuner:
             )
         self.state = state
         self._alpha = alpha
-        self._margins = -np.array(list(goal.limits.values()))
+        self._goal = goal
         self._search = search
         self._blends = [search.blend(step, state.means) for step in search.steps]
 
@@ -107,24 +110,34 @@ class Tuner:
         """Adds what the models expect of each of `blends`, on lists that the policy was a challenger for."""
         self._own_traffic().add(blends, served, lists)
 
-    def choose(
-        self, time_ms: int, half_life_ms: int, measured: Measured | None = None, is_challenger: bool = False
-    ) -> Blend:
-        """Fades the estimates to this time, and returns the best blend. `measured` are the sums of its verdict."""
+    def follow_verdict(self, policy: str, assumptions: Assumptions) -> None:
+        """Reads the evidence of the policy's verdict, for the next choice."""
+        state = self.state
+        goal = self._goal
+        evidence = assumptions.evidence
+        is_challenger = evidence.mixture_bounds is not None
+        if not is_challenger:
+            state.own_traffic = None
+        elif evidence.values.of(policy, goal.metric).ess < MIN_ESS:
+            self._own_traffic()
+        else:
+            self._own_traffic().measure([assumptions.paired(policy, goal.baseline, metric) for metric in goal.limits])
+        state.room = {}
+        if is_challenger or not evidence.slates.has_slates:  # random exploration gives slates no verdict to steer by
+            seen = 0.0 if is_challenger else state.sums.array.item(0, 0, _N)
+            for metric, margin in goal.guardrails.items():
+                claim = Claim(metric=metric, limit=-margin, sign=1)
+                state.room[metric] = room_to_prove(assumptions, policy, goal.baseline, claim, self._alpha, seen)
+
+    def choose(self, time_ms: int, half_life_ms: int) -> Blend:
+        """Fades the estimates to this time, and returns the best blend."""
         state = self.state
         fade = 0.5 ** (max(time_ms - self.state.time_ms, 0) / half_life_ms)
         state.sums.array[..., :_N_SQUARED] *= fade
         state.sums.array[..., _N_SQUARED:] *= fade**2
         state.earned.array *= fade
-        state.measured = None
-        if measured:
-            state.measured = NamedArray({"goal_metric": list(state.limits)}, np.column_stack(measured))
-        if not is_challenger:
-            state.own_traffic = None
-        elif measured:
-            self._own_traffic().measure(measured, fade)
-        else:
-            self._own_traffic()
+        if state.own_traffic:
+            state.own_traffic.fade(fade)
         totals = zip(state.earned.labels("reward"), state.earned.array.tolist(), strict=True)
         state.means = {name: earned / count for name, (count, earned) in totals if earned > 1e-9}
         self._blends = [self._search.blend(step, state.means) for step in self._search.steps]
@@ -134,34 +147,23 @@ class Tuner:
         return state.chosen
 
     def report(self) -> Tuning:
-        if self.state.own_traffic:
-            return self._as_challenger(self.state.own_traffic)
+        own = self.state.own_traffic
         start = self.state.sums.array[0, 0]
+        if own and own.has_lift:
+            return self._best(own.lifts(), own.gains())
+        if own:
+            return Tuning("It keeps its first weights until its own share of the traffic has given it a lift.")
         if not start[_N]:
             return Tuning("It keeps its first weights until its models have scored impressions with propensities.")
         if start[_BASELINE] < FEWEST_EVENTS:
             return Tuning(self._search.too_few_events())
         lifts = self._estimated(_LIFT, _LIFT_SQUARED)
-        gains = self._estimated(_GAIN, _GAIN_SQUARED)
-        room = SURE_Z * lifts.error
-        if measured := self._measured():
-            sums = np.moveaxis(self.state.sums.array, -1, 0)
-            n = np.where(np.isnan(lifts.mean), np.nan, sums[_N])
-            variance = (lifts.error * sums[_BASELINE]) ** 2 / np.where(n > 0, sums[_N_SQUARED], np.nan)
-            room = np.fmax(room, room_to_prove(measured, self._margins, sums[_BASELINE] / n, variance, n, self._alpha))
-        return self._search.choose(lifts._replace(error=room), gains, self.state.means)
+        return self._best(lifts._replace(error=SURE_Z * lifts.error), self._estimated(_GAIN, _GAIN_SQUARED))
 
-    def _as_challenger(self, own: OwnTraffic) -> Tuning:
-        measured = self._measured()
-        if measured is None or not measured.baseline.all():
-            return Tuning("It keeps its first weights until its own share of the traffic has given it a lift.")
-        lifts = own.lifts()
-        n = measured.n
-        to_prove = room_to_prove(measured, self._margins, measured.baseline / n, measured.squares / n, n, self._alpha)
-        return self._search.choose(lifts._replace(error=np.fmax(lifts.error, to_prove)), own.gains(), self.state.means)
-
-    def _measured(self) -> Measured | None:
-        return Measured(*self.state.measured.array.T) if self.state.measured else None
+    def _best(self, lifts: Estimated, gains: Estimated) -> Tuning:
+        """Chooses among the blends that surely keep the guardrails, and leave the verdict the room that it needs."""
+        room = [self.state.room.get(metric, 0.0) for metric in self._goal.limits]
+        return self._search.choose(lifts._replace(error=np.maximum(lifts.error, room)), gains, self.state.means)
 
     def _own_traffic(self) -> OwnTraffic:
         state = self.state

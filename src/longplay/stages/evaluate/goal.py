@@ -11,10 +11,8 @@ from longplay.config.plan import Plan
 from longplay.schemas.columns import Floats
 from longplay.schemas.goal import Goal, PolicyVerdict
 from longplay.schemas.summary import LOGGED
-from longplay.shadow.estimates.estimators import MIN_ESS
 from longplay.shadow.tuning.doubly_robust import LoggedChoices, earned, earned_by_blends
 from longplay.shadow.tuning.own_traffic import RankedLists
-from longplay.shadow.tuning.room import Measured
 from longplay.shadow.tuning.tuner import Tuner
 from longplay.shadow.verdicts.checks.assumptions import Assumptions
 from longplay.shadow.verdicts.goal import GoalSettings, conclude
@@ -89,15 +87,9 @@ class GoalEvaluator:
         is_challenger = mixtures is not None and mixtures.compares(policy, self._goal.baseline)
         evidence = mixtures.evidence if mixtures and is_challenger else self._state.evidence
         evidence.count(evidence.open_slates.close(time_ms))
-        measured = None
-        if is_challenger or not evidence.slates.has_slates:  # random exploration gives slates no verdict to steer by
-            assumptions = Assumptions(evidence, None)
-            measured = Measured.of(
-                [assumptions.paired(policy, self._goal.baseline, each) for each in self._goal.limits]
-            )
-        if is_challenger and evidence.values.of(policy, self._goal.metric).ess < MIN_ESS:
-            measured = None
-        return self._tuners[policy].choose(time_ms, self._plan.settings.moments.half_life, measured, is_challenger)
+        tuner = self._tuners[policy]
+        tuner.follow_verdict(policy, Assumptions(evidence, self._plan.min_propensity))
+        return tuner.choose(time_ms, self._plan.settings.moments.half_life)
 
     def goal(self, judges: Judges, policies: list[str]) -> Goal | None:
         """Returns the verdict on each of these policies, and the answer that follows from those."""

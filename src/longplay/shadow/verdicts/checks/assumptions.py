@@ -8,12 +8,12 @@ from typing import cast, get_args
 from longplay.schemas.alerts import LOST_ROWS
 from longplay.schemas.summary import LOGGED, Check, CheckName
 from longplay.shadow.estimates.estimators import lacks_overlap, too_little_evidence
-from longplay.shadow.estimates.intervals import Bounds, Paired
+from longplay.shadow.estimates.intervals import Bounds, Mean, Paired
 from longplay.shadow.estimates.sums import Sums
 from longplay.shadow.verdicts.checks.finding import FEWEST_USERS, Finding
 from longplay.shadow.verdicts.checks.influence import rests_on_one_account
 from longplay.shadow.verdicts.checks.still_true import BeforeAndSince, Mark, no_recent_evidence
-from longplay.shadow.verdicts.checks.whole_log import could_be_lost_rows
+from longplay.shadow.verdicts.checks.whole_log import could_be_lost_rows, imputed_leads
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.rules import Claim
 
@@ -80,13 +80,20 @@ class Assumptions:
         for split in self._splits(policy, against, claim.metric):
             if finding := split.doubt(claim):
                 return finding
-        paired = self.paired(policy, against, claim.metric)
-        if finding := could_be_lost_rows(paired, claim, self._rounding(policy), self._rounding(against)):
+        if finding := could_be_lost_rows(self.leads_if_rows_are_lost(policy, against, claim)):
             return finding
         if self.evidence.fresh_draws.lacks_users:
             return None
         by_bucket = self.evidence.comparisons.in_buckets(policy, against, claim.metric)
-        return rests_on_one_account(paired, by_bucket, claim)
+        return rests_on_one_account(self.paired(policy, against, claim.metric), by_bucket, claim)
+
+    def leads_if_rows_are_lost(self, policy: str, against: str, claim: Claim) -> list[tuple[Mean, float]]:
+        paired = self.paired(policy, against, claim.metric)
+        return imputed_leads(paired, claim, self._rounding(policy), self._rounding(against))
+
+    def weeks(self, policy: str, against: str, metric: str) -> Iterator[BeforeAndSince]:
+        """Yields the evidence on a comparison, split at each mark that is about a week old."""
+        return islice(self._splits(policy, against, metric), _WEEKS)
 
     def staleness(self, policy: str, against: str, claim: Claim, alpha: float) -> Finding | None:
         """Finds that the last week has no evidence on a claim, or surely contradicts one that a policy passes."""
@@ -95,7 +102,7 @@ class Assumptions:
         if finding := no_recent_evidence(whole, self.last_week(policy, against, claim.metric), traffic):
             return finding
         if claim.sign > 0:
-            for split in islice(self._splits(policy, against, claim.metric), _WEEKS):
+            for split in self.weeks(policy, against, claim.metric):
                 if finding := split.failure(claim, alpha):
                     return finding
         return None

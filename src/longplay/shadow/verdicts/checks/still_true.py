@@ -101,7 +101,7 @@ class BeforeAndSince(NamedTuple):
         """Finds a lift that was above its limit, and is now surely below. `alpha` is that of its interval."""
         if not self._has_both:
             return None
-        earlier, later = self._leads(claim)
+        earlier, later = self.leads(claim)
         if earlier.z <= 0 or later.z > -CONFIRMING_Z or _verdict(self.recent, claim.limit, alpha) != "worse":
             return None
         reason = f"{self._lately(claim)}, which surely fails. Find what changed. A new name would judge it afresh."
@@ -109,12 +109,9 @@ class BeforeAndSince(NamedTuple):
 
     def doubt(self, claim: Claim) -> Finding | None:
         """Finds a lift that has moved against a claim, and no longer bears it out."""
-        if not self._has_both:
+        if self.fall_z(claim) <= (_CHANGED_Z if self.is_week else _CHANGED_LATELY_Z):
             return None
-        earlier, later = self._leads(claim)
-        error = math.sqrt(later.variance * (1 / earlier.n + 1 / later.n))
-        if earlier.mean - later.mean <= (_CHANGED_Z if self.is_week else _CHANGED_LATELY_Z) * error:
-            return None
+        _, later = self.leads(claim)
         # A policy that has got better is no fault, so its rejection is held back only once it seems to pass.
         if later.z >= claim.sign * CONFIRMING_Z:
             return None
@@ -122,11 +119,18 @@ class BeforeAndSince(NamedTuple):
         reason = f"{self._lately(claim)}, which is {change} than before. More traffic will tell."
         return Finding(STALE_VERDICT, reason, is_proven=False)
 
+    def fall_z(self, claim: Claim) -> float:
+        """Returns by how many standard errors the claim's lead has fallen."""
+        if not self._has_both:
+            return 0.0
+        earlier, later = self.leads(claim)
+        return (earlier.mean - later.mean) / math.sqrt(later.variance * (1 / earlier.n + 1 / later.n) + 1e-20)
+
     @property
     def _has_both(self) -> bool:
         return self.before.has_estimate and self.recent.has_estimate
 
-    def _leads(self, claim: Claim) -> tuple[Mean, Mean]:
+    def leads(self, claim: Claim) -> tuple[Mean, Mean]:
         """Returns by how much the claim holds, before and since.
 
         Both get the greater variance, since few rows show too little.

@@ -13,7 +13,16 @@ from msgspec import Struct
 from longplay.schemas.alerts import LOST_ROWS, MISSING_SLOTS
 from longplay.schemas.named_arrays import NamedArray
 from longplay.shadow.estimates.estimators import MIN_ESS, SELDOM_LOGGED
-from longplay.shadow.estimates.intervals import EARNED_A, EARNED_B, ONE, WEIGHT_A, WEIGHT_B, Paired, is_surely_positive
+from longplay.shadow.estimates.intervals import (
+    EARNED_A,
+    EARNED_B,
+    ONE,
+    WEIGHT_A,
+    WEIGHT_B,
+    Mean,
+    Paired,
+    is_surely_positive,
+)
 from longplay.shadow.estimates.slates import Decisions
 from longplay.shadow.estimates.sums import Sums, add_by_row, no_sums
 from longplay.shadow.verdicts.checks.finding import CONFIRMING_Z, PROOF_ALPHA, Finding
@@ -141,8 +150,16 @@ def mean_weight_reason(
     return f"The mean weight is {mean:.3f}, not 1. {cause}"
 
 
-def could_be_lost_rows(paired: Paired, claim: Claim, rounding_a: float, rounding_b: float) -> Finding | None:
-    """Doubts a claim that the interval proves, if lost rows could have made it look true.
+def could_be_lost_rows(leads: list[tuple[Mean, float]]) -> Finding | None:
+    """Doubts a claim that the interval proves, if lost rows could have made it look true."""
+    if all(lead.z >= needed_z for lead, needed_z in leads):
+        return None
+    reason = "Its interval would decide, but lost rows could still explain the lift. More traffic will tell."
+    return Finding(LOST_ROWS, reason, is_proven=False)
+
+
+def imputed_leads(paired: Paired, claim: Claim, rounding_a: float, rounding_b: float) -> list[tuple[Mean, float]]:
+    """Returns by how much a claim holds if rows were lost, in two ways, each with the standard errors that it needs.
 
     Rows that one policy loses show as weight that it lacks, but long after they show as a lift. So the weight that
     either lacks is imputed a high metric, and then a low one, and the claim must hold both times.
@@ -163,12 +180,11 @@ def could_be_lost_rows(paired: Paired, claim: Claim, rounding_a: float, rounding
         high = 1.0
     else:
         low, high = _plausible_metrics(paired)
+    leads = []
     for imputed, signs_of_loss in (high, imbalance_z), (low, -imbalance_z):
         corrected = lead | {term: -imputed * factor for term, factor in imbalance.items()}
-        if paired.mean_of(corrected).z < max(CONFIRMING_Z, 1 + signs_of_loss):
-            reason = "Its interval would decide, but lost rows could still explain the lift. More traffic will tell."
-            return Finding(LOST_ROWS, reason, is_proven=False)
-    return None
+        leads.append((paired.mean_of(corrected), max(CONFIRMING_Z, 1 + signs_of_loss)))
+    return leads
 
 
 def _plausible_metrics(paired: Paired) -> tuple[float, float]:
