@@ -1,17 +1,30 @@
 """How soon a challenger gets its verdict, and how often that is false, in simulations whose truth is known.
 
-    python -m benchmarks.challengers [power] [errors] [new_items] [pages]
+    python -m benchmarks.challengers [power] [errors] [new_items] [pages] [cost]
 
 All was developed on seeds below 100. These runs use others.
 """
 
 import sys
+from copy import deepcopy
+from functools import partial
 
+import msgspec
 import numpy as np
+from msgspec import structs
 
+from benchmarks import job
+from benchmarks.explaining import snapshot_of
+from benchmarks.measure import cpu_s, medians
 from harness import challenger_pages
 from harness import new_items as new_items_world
 from harness.challenger_truth import SAVES, STREAMS, Case, first_verdict
+from longplay.features.store.store import FeatureStore
+from longplay.serving.challengers import Share
+from longplay.serving.decide import Decision, decide
+from longplay.serving.pages import Known, decide_page
+from longplay.validation.page_requests import validate_page_request
+from longplay.validation.requests import validate_request
 
 FIRST_SEED = 100
 
@@ -74,8 +87,35 @@ def pages(runs: int = 10, count: int = 60_000) -> None:
     print(f"    {proved} of {runs} runs ship, truly within the guardrail.")
 
 
+def cost() -> None:
+    print("The CPU time of validating and deciding a request with one challenger, over that with none.")
+    live = snapshot_of("")
+    challengers = [Share(structs.replace(live, policy="challenger", models=deepcopy(live.models)), 0.1)]
+    sent = [play.impression for play in job.plays(10, candidates=30)]
+    shelves = [{"name": f"s{n}", "slots": 8, "candidates": each["candidates"]} for n, each in enumerate(sent)]
+    fields = [{"id": str(n), "user": "u", "context": sent[0]["context"]} for n in range(200)]
+
+    def single(bodies, challengers):
+        for body in bodies:
+            decide([Decision(validate_request(body), job.START_MS)], live, b"key", None, challengers)
+
+    def page(bodies, challengers):
+        known = Known(job.START_MS, live, b"key", FeatureStore(), challengers=challengers)
+        for body in bodies:
+            decide_page(validate_page_request(body), known)
+
+    for name, work, own in (
+        ("One of 30 candidates", single, {"candidates": sent[0]["candidates"]}),
+        ("10 shelves of 8 from 30", page, {"shelves": shelves}),
+    ):
+        bodies = [msgspec.json.encode(each | own) for each in fields]
+        work(bodies, challengers)
+        costs = medians(alone=partial(cpu_s, work, bodies, ()), mixed=partial(cpu_s, work, bodies, challengers))
+        print(f"    {name}: {(costs['mixed'] / costs['alone']).span('.2f')}")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (power, errors, new_items, pages)}
+    parts = {part.__name__: part for part in (power, errors, new_items, pages, cost)}
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     print("All results are simulated.")

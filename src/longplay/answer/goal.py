@@ -81,7 +81,7 @@ def _unsaid(policy: PolicyVerdict, message: str, has_table: bool) -> list[str]:
     if policy.tuning:
         blend = blend_text(policy.blend)
         sentences.append(f"It ranks by {blend} alone." if len(policy.blend) == 1 else f"Its weights are {blend}.")
-        if policy.tuning.note and policy.tuning.note not in message:
+        if policy.tuning.note and policy.tuning.note not in (message + " ".join(sentences)):
             sentences.append(policy.tuning.note)
     return sentences
 

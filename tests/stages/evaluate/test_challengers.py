@@ -15,10 +15,12 @@ from harness.running import json_lines, longplay, plan_of, run
 from longplay.bandit.exploration import EpsilonGreedy, Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.features.store.store import FeatureStore
+from longplay.schemas.goal import PolicyVerdict, RelativeLift, TriedBlend, Tuning
 from longplay.schemas.packing import decode, encode
 from longplay.serving.challengers import Share
 from longplay.serving.decide import Decision, decide
 from longplay.serving.pages import Known, decide_page
+from longplay.shadow.verdicts.rules import hold_until_tuned
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from longplay.validation.page_requests import validate_page_request
 from longplay.validation.requests import validate_request
@@ -269,3 +271,14 @@ def test_auto_on_pages_moves_in_steps_and_ships_truly_within_the_guardrail():
     assert found.verdict.verdict == "ship"
     assert found.last_day[0] > found.lifts_then[0] > 0
     assert found.last_day[1] > -0.2
+
+
+@pytest.mark.parametrize(
+    ("tried", "streams", "verdict"), [(0.3, -0.01, "wait"), (-0.1, -0.01, "reject"), (0.3, -0.3, "reject")]
+)
+def test_auto_is_not_rejected_for_its_first_weights_while_others_would_meet_the_goal(tried, streams, verdict):
+    lifts = {"saved": RelativeLift(-0.1, -0.15, -0.05), "streamed": RelativeLift(streams, streams - 0.1, streams + 0.1)}
+    tuning = Tuning("It keeps its first weights.", [TriedBlend({"saved": 1}, {"saved": tried, "streamed": -0.02})])
+    found = PolicyVerdict(verdict="reject", blend={}, lifts=lifts, n=5000, tuning=tuning)
+    hold_until_tuned(SAVES, found)
+    assert (found.verdict, found.held) == (verdict, verdict == "wait")

@@ -61,3 +61,21 @@ def policy_verdict(
     found.held = found.reason is not None
     found.verdict = "wait" if found.held else verdict
     return found
+
+
+def hold_until_tuned(goal: GoalSettings, found: PolicyVerdict) -> None:
+    """Holds the verdict on a tuned policy that trails only because the traffic has not yet let it leave its start.
+
+    It does so while some blend that it has tried seems to meet the goal, and no guardrail is surely broken.
+    """
+    tuning = found.tuning
+    if not (tuning and tuning.note) or found.reason or (found.lifts[goal.metric].relative or 0) >= 0:
+        return
+    for metric, margin in goal.guardrails.items():
+        if verdict_at(found.lifts[metric].lower, found.lifts[metric].upper, -margin) == "worse":
+            return
+    if any(all(tried.lifts[name] > limit for name, limit in goal.limits.items()) for tried in tuning.tried):
+        found.verdict = "wait"
+        found.held = True
+        found.reason = tuning.note
+        found.more_impressions = None

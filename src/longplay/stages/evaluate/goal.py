@@ -18,6 +18,7 @@ from longplay.shadow.verdicts.checks.assumptions import Assumptions
 from longplay.shadow.verdicts.goal import GoalSettings, conclude
 from longplay.shadow.verdicts.judge import Judge
 from longplay.shadow.verdicts.judges import Judges
+from longplay.shadow.verdicts.rules import hold_until_tuned
 from longplay.stages.evaluate.challengers import ChallengerEvaluator
 from longplay.stages.evaluate.scoring import ScoredExamples
 from longplay.stages.evaluate.state import EvaluateState
@@ -127,6 +128,7 @@ class GoalEvaluator:
             verdict.tuning = tuner.report()
             if tuner.state.chosen:
                 verdict.blend = tuner.state.chosen
+            hold_until_tuned(goal, verdict)
         if judge is judges.shadow:
             verdict.advice = self._advice(goal, judge, name, verdict)
         else:
