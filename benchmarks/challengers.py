@@ -2,7 +2,7 @@
 
     python -m benchmarks.challengers [power] [errors] [new_items] [pages] [cost]
 
-All was developed on seeds below 100. These runs use others.
+All was developed on seeds below 200. These runs use others.
 """
 
 import sys
@@ -26,7 +26,7 @@ from longplay.serving.pages import Known, decide_page
 from longplay.validation.page_requests import validate_page_request
 from longplay.validation.requests import validate_request
 
-FIRST_SEED = 100
+FIRST_SEED = 200
 
 
 def _seeds(runs: int) -> range:

@@ -12,9 +12,10 @@ from longplay.schemas.packing import encode
 from longplay.schemas.pages import Page, Shelf, Unseen
 from longplay.schemas.records import Form
 from longplay.schemas.rollout import Assignment
+from longplay.serving.challengers import Share
 from longplay.serving.pages import Known, decide_page
 from longplay.validation.page_requests import validate_page_request
-from tests.decoding.test_reader import FEATURES, MEANT, OWN, PATHS, ROLLOUT, record
+from tests.decoding.test_reader import FEATURES, MEANT, MIXTURE, OWN, PATHS, ROLLOUT, record
 from tests.support.home_pages import NO_STORE, logged_page, shelf
 from tests.support.intake import ONE_TOPIC, intake
 from tests.support.rows import rows_of
@@ -35,6 +36,7 @@ FULL = logged_page("p", 1.5, [TOP, {"name": "empty", "items": []}, {"name": "bar
     "snapshot": "s",
     "context": {"hour": "20", "taste": [1.5, 2]},
     "rollout": ROLLOUT | {"arm": "control"},
+    "mixture": MIXTURE,
     "behind": True,
 }
 BARE = logged_page("q")
@@ -164,7 +166,8 @@ def from_client(user):
 
 def test_every_page_that_longplay_writes_is_known_as_its_own():
     pages = [served(), served(is_behind=True, rollout=Assignment(**ROLLOUT, arm="control")), from_client("u")]
-    assert list(map(own_form, pages)) == [Form.IMPRESSION] * 3
+    pages.append(served(challengers=[Share(Snapshot("q", Rule()), 0.5)]))
+    assert list(map(own_form, pages)) == [Form.IMPRESSION] * 4
     assert own_form(as_json(UNSEEN)) is Form.STREAM_END
     assert [own_form(as_json(each | {"type": "own"})) for each in (UNSEEN, {"time": 0} | BARE)] == [None, None]
 

@@ -21,11 +21,13 @@ from tests.support.logs import read_paths
 from tests.support.serializers import avro, client_of, protobuf, registry_settings, shipped
 
 ROLLOUT = {"id": "r", "salt": "s", "policy": "b", "control": "a", "ramp": False, "step": 0, "share": 0.5}
+MIXTURE = [{"policy": "a", "share": 0.75, "probability": 0}, {"policy": "p", "share": 0.25, "probability": 1}]
 FEATURES = {"genre": "jazz", "tracks": 12, "live": True, "tags": ["x", "y"], "taste": [0.5, -2]}
 SHOWN = impression("i", 1.5, propensity=0.25, position=0, policy="p", snapshot="s", decision="d") | {
     "context": {"hour": "20", "taste": [1.5, 2], "age": None},
     "candidates": [{"id": "b"}, {"id": "a", "features": FEATURES, "scores": {"ranker": 0.75}}],
     "rollout": ROLLOUT | {"arm": "control"},
+    "mixture": MIXTURE,
     "behind": True,
 }
 ENDED = end("i", 50, 0, signals={"saved": 1})

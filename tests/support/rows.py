@@ -28,6 +28,7 @@ class Row(NamedTuple):
     decision: int
     position: int
     assignment: object
+    mixture: object
     feature_values: dict
     named: bytes
 
@@ -41,6 +42,7 @@ def rows_of(impressions):
         "features": with_positions(impressions.candidate_sets, impressions.position).as_bytes(),
         "scores": [dict(zip(keys[a:b], numbers[a:b], strict=True)) for a, b in pairwise(scores.offsets)],
         "assignment": values_of(impressions.assignment),
+        "mixture": values_of(impressions.mixtures) if impressions.mixtures else [None] * len(impressions),
         "feature_values": [{name: own[n] for name, own in values.items() if own[n]} for n in range(len(impressions))],
     }
     columns |= {name: getattr(impressions, name).tolist() for name in Row._fields if name not in columns}

@@ -28,6 +28,8 @@ _N, _BASELINE, _LIFT, _GAIN, _N_SQUARED, _LIFT_SQUARED, _GAIN_SQUARED, _SUMS = r
 
 The lift is over the baseline, and the gain over the first blend. The squares fade twice as fast as the rest.
 """
+_CHEAP = 0.1
+"""A blend is cheap if it loses at most this share of a margin, beside the first blend."""
 
 
 class TunerState(Struct):
@@ -161,9 +163,16 @@ class Tuner:
         return self._best(lifts._replace(error=SURE_Z * lifts.error), self._estimated(_GAIN, _GAIN_SQUARED))
 
     def _best(self, lifts: Estimated, gains: Estimated) -> Tuning:
-        """Chooses among the blends that surely keep the guardrails, and leave the verdict the room that it needs."""
-        room = [self.state.room.get(metric, 0.0) for metric in self._goal.limits]
-        return self._search.choose(lifts._replace(error=np.maximum(lifts.error, room)), gains, self.state.means)
+        """Chooses among the blends that surely keep the guardrails, and leave the verdict the room that it needs.
+
+        The goal must be proved too. So while there is no such room, it still takes what costs next to nothing.
+        """
+        limits = np.array(list(self._goal.limits.values()))
+        needed = np.maximum(lifts.error, [self.state.room.get(metric, 0.0) for metric in self._goal.limits])
+        room = lifts.mean - limits
+        is_cheap = (gains.mean - gains.error >= _CHEAP * limits) & (room + lifts.error > 0)
+        needed = np.where(is_cheap, np.minimum(needed, room - 1e-9), needed)
+        return self._search.choose(lifts._replace(error=needed), gains, self.state.means)
 
     def _own_traffic(self) -> OwnTraffic:
         state = self.state

@@ -78,10 +78,11 @@ class ChallengerEvaluator:
 
         Those that are `judged` so have none where no mixture holds them. The log says nothing of them there.
         """
-        is_replaced = np.isin(list(self._policies), judged) | (False if mixtures is None else mixtures.is_mixed)
-        if not is_replaced.any():
+        if mixtures is None and not judged:
             return slots
-        weights = np.where(is_replaced, np.nan if mixtures is None else mixtures.weights, slots.weights)
+        logged = np.full(slots.weights.shape, np.nan) if mixtures is None else mixtures.weights
+        is_replaced = np.isin(list(self._policies), judged) | ~np.isnan(logged)
+        weights = np.where(is_replaced, logged, slots.weights)
         expected = np.where(is_replaced[..., None], np.nan, slots.expected)
         return structs.replace(slots, weights=weights, expected=expected)
 
