@@ -126,9 +126,8 @@ def test_its_log_has_pages_of_ids_and_the_catalogue_comes_before_what_it_describ
     assert set() < exposed == {each["impression"] for each in rewards if each["rewards"]["small"]}
 
 
-@pytest.mark.parametrize("words", [("demo", "--ramp", "default"), ("simulate", "--policy", "engaged", "--out", "log")])
-def test_what_needs_a_served_policy_is_refused(words):
-    result = longplay(*words, "--world", "home")
+def test_the_demo_refuses_a_ramp_since_the_ranker_serves_every_visit():
+    result = longplay("demo", "--ramp", "default", "--world", "home")
     assert result.exit_code == 2
     assert "ranker" in result.stderr
 

@@ -20,7 +20,7 @@ from longplay.state.promotions import RolloutInForce, Served, without_rollout
 log = logging.getLogger(__name__)
 
 
-class _Challenger(NamedTuple):
+class _FollowedShare(NamedTuple):
     follower: PolicyFollower
     share: float
 
@@ -31,7 +31,7 @@ class _InUse(NamedTuple):
     control: PolicyFollower
     treatment: PolicyFollower | None = None
     assignment: Assignment | None = None
-    challengers: tuple[_Challenger, ...] = ()
+    challengers: tuple[_FollowedShare, ...] = ()
     """All that are declared. Each is served only while it can be."""
 
     @property
@@ -163,16 +163,16 @@ class LivePolicy:
         settings = self._plan.settings
         return settings.has_default_definitions and settings.serve.live is None and not settings.serve.challengers
 
-    def _follow_challengers(self, now_ms: int) -> Iterator[_Challenger]:
+    def _follow_challengers(self, now_ms: int) -> Iterator[_FollowedShare]:
         """Yields the challengers of the settings or, if it has none at all, those of the workers."""
         registry = self._registry
         if not self._has_no_settings:
             for name, share in self._plan.settings.serve.challengers.items():
-                yield _Challenger(self._follow(Served.unpromoted(self._plan, name), now_ms), share)
+                yield _FollowedShare(self._follow(Served.unpromoted(self._plan, name), now_ms), share)
         elif "learn" in registry.agents:
             for name, share in registry.agents["learn"].challengers.items():
                 if served := registry.as_learned(name):
-                    yield _Challenger(self._follow(served, now_ms), share)
+                    yield _FollowedShare(self._follow(served, now_ms), share)
 
     def _follow(self, served: Served, now_ms: int) -> PolicyFollower:
         """Returns a policy's follower, brought up to date. An existing one is kept, with what it has loaded."""

@@ -23,7 +23,7 @@ _MODEL_ERROR = 0.5
 """The share of itself by which a change that the models predict may be wrong. So the policy moves in steps."""
 
 
-class RankedLists(NamedTuple):
+class ListsToFill(NamedTuple):
     """The candidates of some slots, with the models' scores."""
 
     first: Ints
@@ -72,7 +72,7 @@ class OwnTraffic(Struct):
             read=NamedArray.zeros((len(Measured._fields),), goal_metric=metrics),
         )
 
-    def add(self, blends: Mapping[int, Blend], served: Blend, lists: RankedLists) -> None:
+    def add(self, blends: Mapping[int, Blend], served: Blend, lists: ListsToFill) -> None:
         """`blends` are by step, and the first is where the policy started."""
         rewards = sorted(lists.scores)
         weights = np.array([[blend.get(name, 0.0) for name in rewards] for blend in (*blends.values(), served)], float)

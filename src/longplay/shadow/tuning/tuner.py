@@ -17,7 +17,7 @@ from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.times import NEVER_MS
 from longplay.shadow.estimates.estimators import MIN_ESS
 from longplay.shadow.tuning.blend_search import FEWEST_EVENTS, BlendSearch, Estimated
-from longplay.shadow.tuning.own_traffic import OwnTraffic, RankedLists
+from longplay.shadow.tuning.own_traffic import ListsToFill, OwnTraffic
 from longplay.shadow.tuning.room import SURE_Z, room_to_prove
 from longplay.shadow.verdicts.checks.assumptions import Assumptions
 from longplay.shadow.verdicts.goal import GoalSettings
@@ -108,7 +108,7 @@ class Tuner:
             start = values if start is None else start
             _add(self.state.sums.array[step], values, start, baseline)
 
-    def add_own_traffic(self, blends: Mapping[int, Blend], served: Blend, lists: RankedLists) -> None:
+    def add_own_traffic(self, blends: Mapping[int, Blend], served: Blend, lists: ListsToFill) -> None:
         """Adds what the models expect of each of `blends`, on lists that the policy was a challenger for."""
         self._own_traffic().add(blends, served, lists)
 

@@ -12,7 +12,7 @@ from longplay.schemas.columns import Floats
 from longplay.schemas.goal import Goal, PolicyVerdict
 from longplay.schemas.summary import LOGGED
 from longplay.shadow.tuning.doubly_robust import LoggedChoices, earned, earned_by_blends
-from longplay.shadow.tuning.own_traffic import RankedLists
+from longplay.shadow.tuning.own_traffic import ListsToFill
 from longplay.shadow.tuning.tuner import Tuner
 from longplay.shadow.verdicts.checks.assumptions import Assumptions
 from longplay.shadow.verdicts.goal import GoalSettings, conclude
@@ -103,7 +103,7 @@ class GoalEvaluator:
         note = self._note_on_bound(judges.shadow) if waits_in_shadow else None
         return conclude(goal, verdicts, self._plan.settings.shadow.alpha, note)
 
-    def _lists_as_challenger(self, name: str, scored: ScoredExamples, predicted: Floats) -> RankedLists | None:
+    def _lists_as_challenger(self, name: str, scored: ScoredExamples, predicted: Floats) -> ListsToFill | None:
         """Returns the shelves and slates of the decisions that a tuned policy shared with the baseline."""
         if scored.mixtures is None or self._goal is None:
             return None
@@ -118,7 +118,7 @@ class GoalEvaluator:
         predictions = scored.predictions
         models = self._policies[name].serving.models
         scores = {reward: predictions.on_offer(predictions.of(model)) for reward, model in models.items()}
-        return RankedLists(first=scored.offered.first, slots=slots * counts, scores=scores, predicted=predicted)
+        return ListsToFill(first=scored.offered.first, slots=slots * counts, scores=scores, predicted=predicted)
 
     def _verdict(self, goal: GoalSettings, judges: Judges, name: str) -> PolicyVerdict:
         judge = judges.of(name, goal.baseline)
