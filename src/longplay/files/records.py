@@ -19,6 +19,7 @@ import numpy as np
 import polars as pl
 
 from longplay.files.disk import Sorter, Spool, StoredFrame, in_parts
+from longplay.files.span import by_day, far_rows
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.packed import StreamEnds
@@ -139,8 +140,11 @@ class Records:
         """Sorts the entries, and stores them. `then` gets them in order of time and id, and may change them."""
         self._add_events()
         of_catalogue = [self.catalogue_positions]
+        days = []
+        is_shown = pl.col("form").is_in([IMPRESSION, ROW, PLAYED_ROW]) & (pl.col("time") > NEVER_MS)
         with self._sorting:
             for entries in then(self._sorter.sorted()):
+                days.append(by_day(entries.select("time", "place", "form").filter(is_shown)))
                 for block in in_parts(entries, _BLOCKS_IN_RUN):
                     self._blocks.append(StoredFrame.of(block, self._spool))
                     forms = block["form"].to_numpy()
@@ -148,6 +152,11 @@ class Records:
                     of_catalogue.append(stops[(forms == ITEM) | (forms == USER)] - 1)
                     self._starts.append(int(stops[-1]))
         self.catalogue_positions = np.concatenate(of_catalogue)
+        if days and (far := far_rows(pl.concat(days))):
+            self.warnings.append(
+                f"{self.places.named(far.example_place)} is dated {far.described()} They count, at those times. If"
+                " their times are not real, remove them, or in a table leave them out with [log] filter."
+            )
 
     @property
     def entry_bytes(self) -> int:
