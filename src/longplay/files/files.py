@@ -1,9 +1,11 @@
 """The files that a path stands for, and the format of each."""
 
 import codecs
+import csv
 import gzip
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
@@ -14,6 +16,8 @@ from urllib.parse import unquote
 from longplay.schemas.errors import LongplayError
 
 _LOG_SUFFIXES = ".csv", ".tsv", ".parquet", ".json", ".jsonl", ".ndjson"
+SEPARATORS = "\t;|,"
+_START_BYTES = 2**16
 _CURES = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "is a workbook. Save its sheet as CSV in UTF-8."),
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"), "is packed, and not by gzip. Unpack it."),
@@ -60,7 +64,7 @@ def files_in(path: Path | LogFile) -> list[LogFile]:
             continue
         if file.name == "dead-letters.jsonl":
             raise LongplayError(f"{file.parent} holds the results of a backtest. Move them out of the log's folder.")
-        if _suffix(file) in _LOG_SUFFIXES or not _suffix(file):
+        if _suffix(file) in _LOG_SUFFIXES or (not _suffix(file) and not _is_note(file)):
             files.append(LogFile(path=file, format=_format(file), partition=_hive_partition(parts[:-1])))
         elif _is_part_of_a_log(file):
             cure = _CURES.get(_suffix(file), f"does not end in {', '.join(_LOG_SUFFIXES)}. Rename it, or move it away.")
@@ -98,6 +102,26 @@ def _is_part_of_a_log(path: Path) -> bool:
     last = _suffix(path)
     named = any(re.search(rf"{re.escape(suffix)}[._-]", path.name.lower()) for suffix in _LOG_SUFFIXES)
     return named and (last in _CURES or bool(re.fullmatch(r"\.([a-z]+[_-])?[\d_-]+", last)))
+
+
+def _is_note(path: Path) -> bool:
+    """Returns whether a file is plain text that holds no table, as a licence or a marker does.
+
+    In a table most lines have one number of cells. What is not plain text is left for the readers to refuse.
+    """
+    if _format(path) is not Format.TEXT:
+        return False
+    with opened(path) as file:
+        text = file.read(_START_BYTES).decode(errors="replace")
+    if re.search(r"[\x00-\x08]", text):
+        return False
+    lines = [line for line in text.splitlines() if line.strip()]
+    for separator in SEPARATORS:
+        widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
+        fewest_cells = 3 if f"{separator} " in text else 2  # a line of prose often has one comma
+        if any(width >= fewest_cells and count > 1 and 2 * count >= widths.total() for width, count in widths.items()):
+            return False
+    return all(len(line) < _START_BYTES // 4 for line in lines)
 
 
 def _suffix(path: Path) -> str:

@@ -9,13 +9,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from longplay.files.files import opened
+from longplay.files.files import SEPARATORS, opened
 from longplay.files.tables.header import Wanted, folded
 from longplay.schemas.errors import LongplayError
 
-_SEPARATORS = "\t;|,"
 _HEADER_WITHIN = 50
 _TIME = re.compile(r"\d{9,}(\.\d+)?|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?")
+_FRACTION = re.compile(r"[-+]?\d+[.,]\d+")
+_NUMBERS = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
 class Layout(NamedTuple):
@@ -42,9 +43,9 @@ def find_layout(path: Path, wanted: Wanted) -> Layout:
     names = set(map(folded, wanted.names))
     scores = {}
     for skipped, line in enumerate(lines):
-        if not line.strip(_SEPARATORS + ' "\r\n'):
+        if not line.strip(SEPARATORS + ' "\r\n'):
             continue
-        for separator in _SEPARATORS:
+        for separator in SEPARATORS:
             with suppress(csv.Error):
                 cells = next(csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True))
                 scores[Layout(separator, skipped)] = _score(cells, separator, names)
@@ -53,15 +54,15 @@ def find_layout(path: Path, wanted: Wanted) -> Layout:
     layout = max(scores, key=scores.__getitem__)
     if scores[layout].wanted_names < max(len(names), 1) and _is_row(lines[layout.skipped :], layout.separator):
         raise LongplayError(
-            f"{path} has no header: line {layout.skipped + 1}, which is most like one, holds a time, as a row does. Add"
-            " a first line that names the columns."
+            f"{path} has no header: line {layout.skipped + 1}, which is most like one, holds values, as a row does."
+            " Add a first line that names the columns."
         )
     return layout
 
 
 def _score(cells: Sequence[str], separator: str, names: set[str]) -> _Score:
     # Commas in a line that has tabs or semicolons are as likely to be in a list or a number.
-    likelier_separators = _SEPARATORS[: _SEPARATORS.index(separator)]
+    likelier_separators = SEPARATORS[: SEPARATORS.index(separator)]
     has_likelier_separator = any(other in cell for cell in cells for other in likelier_separators)
     words = {folded(cell) for cell in cells if any(map(str.isalpha, cell))}
     return _Score(
@@ -72,10 +73,14 @@ def _score(cells: Sequence[str], separator: str, names: set[str]) -> _Score:
 
 
 def _is_row(lines: Sequence[str], separator: str) -> bool:
-    """Returns whether the first line has a time where the next, if there is one, has one too.
+    """Returns whether the first line holds values like those of the next, if there is one.
 
-    A table with a column for each day has dates in its header, but counts below them.
+    It does if both have a time or a fraction in one column, or if they differ in nothing but numbers. A table with a
+    column for each day has dates in its header, but counts below them.
     """
-    rows = [[cell.strip(' "\r\n') for cell in line.split(separator)] for line in lines[:2]]
-    pairs = zip(rows[0], rows[-1], strict=False)
-    return any(_TIME.fullmatch(cell) and _TIME.fullmatch(below) for cell, below in pairs)
+    rows = [[cell.strip(' "\r\n\ufeff') for cell in line.split(separator)] for line in lines[:2]]
+    pairs = list(zip(rows[0], rows[-1], strict=False))
+    if any(form.fullmatch(cell) and form.fullmatch(below) for form in (_TIME, _FRACTION) for cell, below in pairs):
+        return True
+    shapes = [(_NUMBERS.sub("0", cell), _NUMBERS.sub("0", below)) for cell, below in pairs if cell and below]
+    return bool(shapes) and all("0" in shape and shape == below for shape, below in shapes)
