@@ -113,7 +113,7 @@ def test_duplicates_that_differ_are_a_warning_whose_cure_works(tmp_path):
     assert longplay("backtest", *table(tmp_path, rows[:2])).stderr == ""
     said = longplay("backtest", *table(tmp_path, rows)).stderr
     assert f"line 4 has the same user, item and time as {tmp_path / 'a.csv'}, line 2" in said
-    assert "Rows lost in this way: 2." in said
+    assert "Rows merged in this way: 3. Their times are dates alone." in said
     cured = longplay("backtest", *table(tmp_path, rows, 'id = "n"\nseconds_played = "played"'), "--json")
     assert (cured.stderr, json.loads(cured.stdout)["impressions"]) == ("", 4)
 

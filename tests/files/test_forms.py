@@ -163,9 +163,9 @@ def test_a_log_that_is_sorted_on_disk_in_many_parts_gives_the_same(tmp_path, mon
     frame = pl.DataFrame(rows)
     content = {"a.csv": frame.write_csv(), "a.json": json.dumps(rows), "a.parquet": parquet(frame)}[name]
     whole = read_log(tmp_path, content, name=name)
-    firsts = {(row["time"], row["user"], row["item"]): row for row in rows[::-1]}.values()
+    longest = {(row["time"], row["user"], row["item"]): row for row in sorted(rows, key=lambda row: row["ms"])}
     assert whole.each("time") == sorted(row["time"] for row in rows)
-    assert sorted(whole.played) == sorted(row["ms"] for row in firsts)
+    assert sorted(whole.played) == sorted(row["ms"] for row in longest.values())
     monkeypatch.setattr(disk, "RUN_ROWS", 50), monkeypatch.setattr(table, "CHUNK_ROWS", 37)
     assert read_log(tmp_path, content, name=name) == whole
 
@@ -219,3 +219,38 @@ def test_a_folder_loses_no_linked_folder_in_silence(tmp_path):
 def test_one_small_time_does_not_make_seconds_count_from_the_logs_start(tmp_path, third):
     log = read_log(tmp_path, f"user,item,time,ms\nu,a,1772400000,1\nu,b,1,1\nu,c,{third},1\n")
     assert (log.each("item"), ["seconds" in letter["message"] for letter in log.letters]) == (["b", "c"], [True])
+
+
+NOTES = {
+    "LICENSE": "Copyright 2026, Some One\nYou may copy this, and change it.\n",
+    "notice": "The data, such as it is, comes as it is.\nUse it; cite it.\nNo warranty, of any kind.\nThank you.\n",
+    "exported_at": "2026-03-14 10:00:00,123\n",
+    "SHA256SUMS": "ab12  a.csv\ncd34  b.csv\n",
+    "done": "",
+}
+
+
+@pytest.mark.parametrize("form", ["title.csv", "spaces.csv", "tabs.txt", "rows.jsonl", "typed.parquet"])
+def test_a_folder_is_its_logs_even_with_no_suffix_and_not_its_notes(tmp_path, clean, form):
+    for name, text in NOTES.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "000000_0").write_bytes(FORMS[form].encode() if isinstance(FORMS[form], str) else FORMS[form])
+    assert read_paths([tmp_path], SETTINGS) == clean
+
+
+@pytest.mark.parametrize(
+    ("content", "words"), [(CLEAN.partition("\n")[2].encode(), "has no header"), (CLEAN.encode("utf-16"), "not UTF-8")]
+)
+def test_a_part_with_no_suffix_that_cannot_be_read_is_not_taken_for_a_note(tmp_path, content, words):
+    (tmp_path / "a.csv").write_text(CLEAN)
+    (tmp_path / "part-1").write_bytes(content)
+    with pytest.raises(LongplayError, match=words):
+        read_paths([tmp_path], SETTINGS)
+
+
+@pytest.mark.parametrize(
+    "rows", ["5,17,3\n5,220,-1", "u1\ti20\t4\nu2\ti3\t5", "ann,song,0.5\nbo,tune,12.25", "1 2 3\n4 5 6"]
+)
+def test_a_file_with_no_header_is_told_so_though_it_has_no_times(tmp_path, rows):
+    with pytest.raises(LongplayError, match="has no header"):
+        read_log(tmp_path, rows)

@@ -34,7 +34,7 @@ def test_kuairand_gives_its_known_facts_and_no_estimate(shared, tmp_path):
     summary, rewards = backtest(shared, "data/kuairand/log.csv", "kuairand.toml", tmp_path)
     counts = [summary[name] for name in ("impressions", "streams", "duplicates", "dead_letters")]
     assert counts == [91_805, 82_024, 94_784 - 91_805, 0]
-    assert summary["listen_s"] == approx({"mean": 24.5894, "std": 44.5848}, abs=5e-5)
+    assert summary["listen_s"] == approx({"mean": 24.589466, "std": 44.584811}, abs=5e-6)
     assert sum(reward["rewards"]["stream_30s"] for reward in rewards) == 18_707
     for side, count in ("user", 6), ("item", 13):
         assert {reward["groups"]["taste"][side] for reward in rewards} == {None, *range(count)}

@@ -121,14 +121,14 @@ def test_a_file_that_cannot_be_read_for_sure_is_refused_with_the_cause(tmp_path,
         read(tmp_path, content)
 
 
-def test_with_no_id_column_the_first_of_equal_rows_counts_and_up_to_the_window(tmp_path):
+def test_with_no_id_column_the_longest_of_equal_rows_counts_and_up_to_the_window(tmp_path):
     rows = [f"u,a,{at(0)},20", f"u,a,{at(0)},10", f"u,a,{at(0)},30", f"u,b,{at(0)},9999", f"u:a,b,{at(0)},1"]
     result = read(
         tmp_path,
         "\n".join(["user,item,time,s", *rows]),
         'join.window = "1h"\n[log]\nuser = "user"\nseconds_played = "s"',
     )
-    assert (sorted(result.listen_s.values()), result.summary["duplicates"]) == ([1, 20, 3600], 2)
+    assert (sorted(result.listen_s.values()), result.summary["duplicates"]) == ([1, 30, 3600], 2)
 
 
 def test_feature_tables_are_joined_and_unmapped_columns_of_the_log_are_ignored(tmp_path):

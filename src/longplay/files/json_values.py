@@ -5,12 +5,12 @@ import io
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from longplay.files.files import Format, LogFile, opened
+from longplay.files.files import Format, LogFile, is_gzipped, opened
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MAX_EVENT_BYTES
 
@@ -89,7 +89,7 @@ def _members(path: Path) -> Iterator[JsonValue]:
 def unwrapping_cure(path: Path) -> str | None:
     """Returns advice on how to get at the rows, if a file starts with an array of objects inside an object.
 
-    An API's answer has that form. For any other file it returns None.
+    An API's answer has that form. For any other file it returns None. It is for a file that is too long to be parsed.
     """
     with opened(path) as file:
         start = file.read(2**16).removeprefix(codecs.BOM_UTF8)
@@ -106,12 +106,21 @@ def unwrapping_cure(path: Path) -> str | None:
             while isinstance(value, dict):
                 key, value = value.popitem()
                 keys.append(key)
-            steps = "".join(
-                f".{key}" if key.isidentifier() and key.isascii() else f".{json.dumps(key)}" for key in keys
-            )
-            command = shlex.join(["jq", "-c", f"{steps}[]", str(path)])
-            return f'If the rows are inside "{".".join(keys)}", take them out, as with `{command} > rows.jsonl`.'
+            return taking_out(keys, path)
     return None
+
+
+def taking_out(keys: Sequence[str], path: Path, keeps_outer: bool = False) -> str:
+    """Returns advice on how to make rows of the list under these keys. `keeps_outer` gives each the keys around it."""
+    steps = "".join(f".{key}" if key.isidentifier() and key.isascii() else f".{json.dumps(key)}" for key in keys)
+    program = f"del({steps}) + {steps}[]?" if keeps_outer else f"{steps}[]"
+    with opened(path) as file:
+        if file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
+            program = f".[] | {program}"
+    command = shlex.join(["jq", "-c", program, str(path)])
+    if is_gzipped(path):
+        command = f"{shlex.join(['gzip', '-dc', str(path)])} | {shlex.join(['jq', '-c', program])}"
+    return f'If the rows are inside "{".".join(keys)}", take them out, as with `{command} > rows.jsonl`.'
 
 
 def _damaged(path: Path, line: int, problem: str) -> LongplayError:

@@ -5,13 +5,16 @@ from functools import cached_property
 
 import polars as pl
 
-from longplay.files.tables.header import folded
+from longplay.files.guessing import names
+from longplay.files.span import DAY_MS
 from longplay.files.tables.numbers import CLOCK, any_numbers, clock_ms, is_null_word
-from longplay.files.tables.sql import quoted_name
-from longplay.files.tables.times import PACKED_DATES, dates_ms
+from longplay.files.tables.sql_text import quoted_name
+from longplay.files.tables.times import PACKED_DATES, SPREADSHEET_DAYS, dates_ms
 from longplay.schemas.events import LOOKS_LIKE_SECONDS
+from longplay.schemas.times import rfc3339
 
 MINUTES_AND_SECONDS = r"^(\d+):([0-5]\d(?:\.\d+)?)$"
+_DAY_NUMBER_OF_1970 = 25_569
 _MS_BY_UNIT = {
     "ns|nanos|nanoseconds?": 1e-6,
     "us|usecs?|micros|microseconds?": 1e-3,
@@ -32,13 +35,23 @@ class Column:
         self.present = self.cells.drop_nulls()
         self.null_words: list[str] = cells.filter(null_word).unique().sort().to_list()
         """The cells, such as NULL, that are taken to say that there is no value."""
-        self.letters = re.sub(r"\W", "", folded(self.name))
+        self.letters = names.letters(self.name)
         """The name in small letters, with nothing between its words."""
-        self.words = words(self.name)
+        self.words = names.words(self.name)
+        self._spellings = names.spellings(self.name)
+        self._parts = list(names.parts(self.name))
 
     def is_named(self, pattern: str) -> bool:
-        """Returns whether the pattern matches the whole name, in small letters and with nothing between its words."""
-        return re.fullmatch(pattern, self.letters) is not None
+        """Returns whether the pattern matches the name's letters, with or without its type and its path."""
+        return any(re.fullmatch(pattern, spelling) for spelling in self._spellings)
+
+    def holds(self, pattern: str) -> bool:
+        """Returns whether the pattern matches the name, or a part of it that has other words around it."""
+        return self.is_named(pattern) or any(re.fullmatch(pattern, part) for part, _ in self._parts)
+
+    def ends_in(self, pattern: str) -> bool:
+        """Returns whether the pattern matches the name, or its last words."""
+        return self.is_named(pattern) or any(re.fullmatch(pattern, part) for part, is_last in self._parts if is_last)
 
     def has_word(self, pattern: str) -> bool:
         return any(re.fullmatch(pattern, word) for word in self.words)
@@ -65,6 +78,11 @@ class Column:
         return self.present.n_unique()
 
     @property
+    def repeats(self) -> int:
+        """The number of rows that have the value of an earlier one."""
+        return len(self.present) - self.distinct
+
+    @property
     def is_constant(self) -> bool:
         return self.distinct == 1 and len(self.present) > 2
 
@@ -75,6 +93,10 @@ class Column:
     @property
     def is_flag(self) -> bool:
         return int(self.numbers.is_in([0.0, 1.0]).sum()) == len(self.present)
+
+    @property
+    def is_list(self) -> bool:
+        return self.present.str.contains(r"(?s)^\[.*\]$").all()
 
     @property
     def is_whole(self) -> bool:
@@ -133,26 +155,36 @@ class Column:
         }
         return next((form for form, fits in forms.items() if self.mostly(fits)), None)
 
+    @property
+    def has_day_numbers(self) -> bool:
+        """Whether all cells could be the numbers as which a spreadsheet keeps dates."""
+        return self.numbers.is_between(*SPREADSHEET_DAYS).sum() == len(self.present)
+
     @cached_property
     def times_ms(self) -> pl.Series:
+        if self.has_day_numbers:
+            return (self.numbers - _DAY_NUMBER_OF_1970) * DAY_MS
         if self.time_format == "%Y%m%d":
             return self.cells.str.to_datetime("%Y%m%d", strict=False).dt.epoch("ms").cast(pl.Float64)
-        unit_ms = 1 if self.time_format == "" or self.unit_ms == 1 else 1000
-        return (self.numbers * unit_ms / self.per_ms).fill_null(dates_ms(self.cells))
+        return (self.numbers * self._count_ms / self.per_ms).fill_null(dates_ms(self.cells))
+
+    def literal(self, time_ms: int) -> str:
+        """Returns the day of a time as SQL that can be compared with this column."""
+        day_ms = time_ms - time_ms % DAY_MS
+        day = rfc3339(day_ms).partition("T")[0]
+        if not self.mostly(self.numbers.is_not_null()):
+            return f"'{day}'"
+        return day.replace("-", "") if self.time_format == "%Y%m%d" else str(day_ms * self.per_ms // self._count_ms)
+
+    @property
+    def _count_ms(self) -> int:
+        """The milliseconds that `per_ms` of its units stand for, if it counts time."""
+        return 1 if self.time_format == "" or self.unit_ms == 1 else 1000
 
     @property
     def has_whole_days(self) -> bool:
-        return (self.times_ms % 86_400_000 == 0).all()
+        return (self.times_ms % DAY_MS == 0).all()
 
     def follows_from(self, other: "Column") -> bool:
         """Returns whether this column has one value for each value of the other."""
         return pl.DataFrame({"own": self.cells, "other": other.cells}).n_unique() == other.cells.n_unique()
-
-
-def words(name: str) -> list[str]:
-    """Splits a column's name into words, in small letters.
-
-    >>> words("msPlayed"), words("Play time (MS)")
-    (['ms', 'played'], ['play', 'time', 'ms'])
-    """
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

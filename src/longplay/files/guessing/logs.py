@@ -9,11 +9,12 @@ from typing import NamedTuple
 import polars as pl
 
 from longplay.files.files import Format, LogFile, files_in
-from longplay.files.guessing.guess import Guess, guess_settings
+from longplay.files.guessing.draft import Guess
+from longplay.files.guessing.guess import guess_settings
 from longplay.files.json_events import holds_events
-from longplay.files.json_values import unwrapping_cure
 from longplay.files.records import Places
 from longplay.files.tables.header import Wanted, folded
+from longplay.files.tables.json_file import inner_rows
 from longplay.files.tables.reading import read_chunks
 from longplay.files.tables.table import PLACE, ReadContext
 from longplay.schemas.errors import LongplayError
@@ -69,8 +70,8 @@ def guess_log(paths: Sequence[Path]) -> LogGuess:
     if first.format in _JSON:
         if holds_events(first, guess.played or guess.only_signal):
             return LogGuess(guess=None, files=looked_at, is_whole=True)
-        if guess.missing and (cure := unwrapping_cure(first.path)):
-            raise LongplayError(f"No key of {first.path} looks like {' or '.join(guess.missing)}. {cure}")
+        if guess.missing:
+            _refuse_if_rows_are_inside(first, guess)
 
     needs = set(map(folded, guess.needs))
     fitting = [sample.file for sample in samples if needs <= set(map(folded, sample.rows.columns))]
@@ -87,6 +88,14 @@ def guess_log(paths: Sequence[Path]) -> LogGuess:
     warnings += [str(error) for error in errors]
     guess.warnings += warnings[:5]
     return LogGuess(guess=guess, files=fitting, is_whole=not (others or errors))
+
+
+def _refuse_if_rows_are_inside(file: LogFile, guess: Guess) -> None:
+    """Raises an error with the cure, if the objects of a list in the file would lack less than its own rows do."""
+    gaps = {inner.cure: len(guess_settings(inner.rows).missing) for inner in inner_rows(file)}
+    cure = min(gaps, key=gaps.__getitem__, default=None)
+    if cure and gaps[cure] < len(guess.missing):
+        raise LongplayError(f"No key of {file.path} looks like {' or '.join(guess.missing)}. {cure}")
 
 
 def _read_samples(files: Sequence[LogFile], warnings: list[str]) -> tuple[list[_FileHead], list[LongplayError]]:

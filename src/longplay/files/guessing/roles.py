@@ -7,29 +7,26 @@ from typing import NamedTuple
 import polars as pl
 
 from longplay.files.guessing.columns import Column
+from longplay.files.guessing.names import COLLECTIONS, CREATORS, ID, ITEMS, OTHER_PLAY, PARENTS, PEOPLE
 
 CLOSE = 1.0
 """A column within this many points of the best is its rival."""
+_IN_PART = 3.2
+"""The points of a name that has a user's or an item's among other words."""
+ONLY_IN_PART = "only a part of its name says so"
 
-_ID = "id|ids|identifier|key|hash|uid|uuid|guid|uri|url|idnumber|number|no|code"
 _NAME = "name|title|label"
-_PEOPLE = "user|listener|viewer|customer|member|subscriber|account|profile|visitor|person"
-_ITEMS = "item|track|song|recording|video|episode|chapter|content|movie|film|media|asset|article|clip"
-_PARENTS = "album|release|podcast|show|series|audiobook|book|channel"
-"""Words for a collection that an item belongs to. A playlist is none, since an item may be played from many."""
-_COLLECTIONS = f"playlist|station|product|{_PARENTS}"
-_CREATORS = "artist|author|creator|performer|uploader|owner"
-MAKERS = f".*({_CREATORS}|{_PARENTS})({_NAME}|id)?"
+MAKERS = f".*({CREATORS}|{PARENTS})({_NAME}|id)?"
 PLAYBACK = "(?<!dis)play(?!list|er|head)|listen(?!er)|watch|stream|dwell|(?<!pre)(?<!re)view(?!er)|heard"
+_AMOUNT = "is|has|n|num|number|count|total|per|of|in"
 _LENGTH = "duration|length|time|len"
-_NO_LENGTH = f"count|counter|ratio|rate|speed|pct|percent|percentage|fraction|share|rank|index|is|has|{_ID}"
-_OTHER_PLAY = "prev|previous|prior|last|next|seed|source|parent|referrer|referring"
-"""Words that show a column to be about another play than its row's."""
+_NO_LENGTH = f"count|counter|ratio|rate|speed|pct|percent|percentage|fraction|share|rank|index|is|has|{ID}"
 _OTHER_LENGTH = (
     "since|until|before|after|position|pos|offset|start|started|end|ended|pause|paused|buffer|buffering|seek|load|idle"
-    "|ad|ads|avg|average|mean|max|remaining|stay|latency|delay|startup|total|cumulative|to|median|lifetime|session|daily"
-    f"|weekly|monthly|predicted|pred|prediction|expected|estimated|est|{_OTHER_PLAY}"
+    "|ad|ads|avg|average|mean|max|remaining|stay|latency|delay|startup|to|median|lifetime|daily"
+    f"|weekly|monthly|predicted|pred|prediction|expected|estimated|est|{OTHER_PLAY}"
 )
+_SUM = "total|cumulative|session"
 _OTHER_TIME = (
     "release|birth|upload|publish|updated|modified|received|ingest|insert|load|collector|server|etl|expir|regist|signup"
     "|joined|first|last|offline|export|session|subscri|trial"
@@ -50,13 +47,15 @@ class Fit(NamedTuple):
 
 def user_fit(column: Column) -> Fit | None:
     names = {
-        f".*({_CREATORS}).*": 0,
-        f"({_PEOPLE})({_ID})?|uid": 5,
-        f".*({_PEOPLE})(pseudo)?({_ID})": 4.2,
-        f".*({_PEOPLE})(name)?|(login|email)": 3,
+        f".*({CREATORS}).*": 0,
+        f"({PEOPLE})({ID})?|uid": 5,
+        f".*({PEOPLE})(pseudo)?({ID})": 4.2,
+        f".*({PEOPLE})(name)?|(login|email)": 3,
         "(device|anonymous|distinct|client)id": 2.5,
     }
     points = _points(column, names)
+    if not (points or column.has_word(CREATORS)) and column.holds(f"({PEOPLE})({ID})|uid"):
+        points = _IN_PART
     # An export of one account may name it after the service.
     if not points and column.is_constant and column.is_named(".+id(entifier|number)?") and not item_fit(column):
         points = 1
@@ -73,33 +72,38 @@ def item_fit(column: Column) -> Fit | None:
     points = _points(
         column,
         {
-            f"item({_ID})?|iid": 6,
-            f".*({_ITEMS})({_ID})|isrc": 5,
-            f"{_ITEMS}": 4.5,
-            f".*({_COLLECTIONS})({_ID})": 4.2,
-            f".*({_ITEMS})({_NAME})": 3.5,
-            f"title|fulltitle|{_COLLECTIONS}": 3,
-            f".*({_COLLECTIONS})({_NAME})": 2.2,
+            f"item({ID})?|iid": 6,
+            f".*({ITEMS})({ID})|isrc": 5,
+            f"{ITEMS}": 4.5,
+            f".*({COLLECTIONS})({ID})": 4.2,
+            f".*({ITEMS})({_NAME})": 3.5,
+            f"title|fulltitle|{COLLECTIONS}": 3,
+            f".*({COLLECTIONS})({_NAME})": 2.2,
         },
     )
+    if not points and (column.holds(f"({ITEMS})({ID})|iid") or column.ends_in(f"({ITEMS})s?")):
+        points = 0 if column.is_flag or column.has_word(_AMOUNT) else _IN_PART
     return _with_cells(column, points, "item") if points else None
 
 
 def is_inside(column: Column, item: Column) -> bool:
     """Returns whether `item` is a collection, such as a show, and `column` names the things in it."""
-    is_collection = item.is_named(f".*({_COLLECTIONS})({_ID}|{_NAME})?")
-    is_thing = column.is_named(f"title|fulltitle|.*({_ITEMS})({_NAME})")
+    is_collection = item.is_named(f".*({COLLECTIONS})({ID}|{_NAME})?")
+    is_thing = column.is_named(f"title|fulltitle|.*({ITEMS})({_NAME})")
     return is_collection and is_thing and column.filled > 0.9 and not column.follows_from(item)
 
 
 def is_title(column: Column) -> bool:
     """Returns whether a column holds names, which two items may share."""
     spaced = 5 * column.present.str.contains(" ", literal=True).sum() > len(column.present)
-    return column.is_named(f".*({_NAME})") or (spaced and not column.is_named(f".*({_ID})"))
+    return column.is_named(f".*({_NAME})") or (spaced and not column.is_named(f".*({ID})"))
 
 
 def time_fit(column: Column) -> Fit | None:
     if column.time_format is None:
+        if column.has_day_numbers and column.has_word("time|timestamp|datetime|date|day|ts|at|on|when|start|started"):
+            is_a_length = column.unit_ms or (column.has_word("time") and re.search(PLAYBACK, column.letters))
+            return None if is_a_length else Fit(0)
         if column.is_named(PLAIN_TIME) and column.mostly(column.numbers >= 0) and not column.is_flag:
             return Fit(0, doubts=("its numbers are small, so they are taken to count from the log's own start",))
         return None
@@ -124,8 +128,13 @@ def is_end(column: Column) -> bool:
     return column.time_format is not None and column.is_named(_END)
 
 
-def played_fit(column: Column, item: Column | None, user: Column | None, span_ms: pl.Series | None) -> Fit | None:
-    """Scores a column as the listening time. `span_ms` is each row's time from its start to its end."""
+def played_fit(
+    column: Column, item: Column | None, user: Column | None, span_ms: pl.Series | None, is_total: bool = False
+) -> Fit | None:
+    """Scores a column as the listening time. `span_ms` is each row's time from its start to its end.
+
+    `is_total` says that it rises through the rows of each play, so that being a total does not speak against it.
+    """
     names_playback = re.search(PLAYBACK, column.letters) is not None
     names_length = column.unit_ms is not None or column.has_word(_LENGTH) or column.is_named(".*(duration|length|time)")
     if not (names_playback or names_length):
@@ -152,10 +161,10 @@ def played_fit(column: Column, item: Column | None, user: Column | None, span_ms
         points += 0.5
     points += column.filled
     doubts_of_name = []
-    if column.has_word(_OTHER_LENGTH):
+    if column.has_word(_OTHER_LENGTH) or (column.has_word(_SUM) and not is_total):
         points -= 3.5
         doubts_of_name.append("its name suggests another span of time")
-    doubts_of_cells = list(_doubts_of_length(column, item, user, span_ms))
+    doubts_of_cells = [] if is_total else list(_doubts_of_length(column, item, user, span_ms))
     points -= 2 * len(doubts_of_cells)
     return Fit(points, doubts=(*doubts_of_name, *doubts_of_cells))
 
@@ -210,13 +219,13 @@ def _with_cells(column: Column, points: float, role: str) -> Fit | None:
     """Scores a column of users or of items, given the points for its name."""
     if column.time_format == "" or (column.is_flag and column.present.str.contains("(?i)^(true|false)$").all()):
         return None
+    doubts = [ONLY_IN_PART] if points == _IN_PART else []
     points += 3 * column.filled
-    doubts = []
     withheld = 0.0
     if column.is_constant:
         withheld = 2.5
         doubts.append(f"it has one value, so this is one {role}'s log")
-    if column.has_word(_OTHER_PLAY):
+    if column.has_word(OTHER_PLAY):
         points -= 3
         doubts.append(f"its name suggests another {role} than the row's own")
     return Fit(points - withheld, doubts=tuple(doubts), withheld=withheld)

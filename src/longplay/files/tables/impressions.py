@@ -1,4 +1,4 @@
-"""Turns a log's tables into records: it reads them, derives and filters, checks the rows, and settles duplicates."""
+"""Turns a log's tables into records: it reads them, derives and filters, checks the rows, and merges duplicates."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 from longplay.config.log_settings import LogSettings
 from longplay.files.disk import Sorter
 from longplay.files.files import LogFile
-from longplay.files.records import PLAYED_ROW, ROW, Records
+from longplay.files.records import Records
 from longplay.files.tables.candidates import Candidates, lacks_item
 from longplay.files.tables.catalogue import FeatureTable, Side
 from longplay.files.tables.checks import Checker
@@ -19,8 +19,9 @@ from longplay.files.tables.header import Wanted
 from longplay.files.tables.numbers import is_null_word
 from longplay.files.tables.plays import Plays
 from longplay.files.tables.reading import read_table
-from longplay.files.tables.rows import TableRows
-from longplay.files.tables.sql import SQL_CURE, Expressions, is_not_among
+from longplay.files.tables.rows import TableRows, forms_of
+from longplay.files.tables.sql import SQL_CURE, Expressions
+from longplay.files.tables.sql_text import is_not_among, quoted_name
 from longplay.files.tables.table import PLACE, ReadContext, Table
 from longplay.files.tables.times import TimeReader, time_reader
 from longplay.schemas import events
@@ -161,9 +162,10 @@ class _ImpressionReader:
         if found.any():
             self._warned_of.add(column)
             place, word = chunk.filter(found).select(PLACE, column).row(0)
+            test = is_not_among(quoted_name(column), [word])
             self._records.warnings.append(
                 f"{self._records.places.named(place)}: {column} is {word}, which is read as an id like any other. If it"
-                f" means that there is none, leave those rows out with [log] filter: {is_not_among(column, [word])}"
+                f" means that there is none, leave those rows out with [log] filter: {test}"
             )
 
     def _checked(self, chunk: pl.DataFrame, times: TimeReader) -> pl.DataFrame:
@@ -211,13 +213,10 @@ class _ImpressionReader:
             check.reject(absent, log.item, "item", f"It must be one of the row's {log.candidate_column}.")
         for n, name in enumerate(log.scores):
             typed[f"score {n}"] = check.numbers(name, "scores", -1e300, 1e300, "It must be a number, or empty.")
-        typed["played"] = check.played_ms(log)
-        has_stream_end = typed["played"] > 0
-        for name, signal in check.signals(log).items():
-            typed[name] = signal
-            has_stream_end |= signal.fill_null(0) != 0
+        outcomes = {"played": check.played_ms(log), **check.signals(log)}
+        typed |= outcomes
         typed["place"] = chunk[PLACE]
-        typed["form"] = pl.select(pl.when(has_stream_end).then(PLAYED_ROW).otherwise(ROW).cast(pl.Int8)).to_series()
+        typed["form"] = forms_of(pl.DataFrame(outcomes))
         if not log.id:
             typed["id"] = _made_ids(typed, log)
         for n, name in enumerate(self._context.names):

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from msgspec import Raw, Struct
 
-from longplay.files.records import PLAYED_ROW, LogRecord
+from longplay.files.records import PLAYED_ROW, ROW, LogRecord
 from longplay.files.tables.candidates import Candidates
 from longplay.files.tables.features import Features
 from longplay.schemas.columns import objects
@@ -46,6 +46,17 @@ def end_json(id: str, impression: str, time_ms: int, played_ms: float, signals: 
     return _encode(
         {"id": id, "impression": impression, "time": _time(time_ms), "ms_played": played_ms, "signals": signals}
     )
+
+
+def is_outcome(name: str) -> bool:
+    """Returns whether a column of the rows is the listening time or a signal."""
+    return name == "played" or name.startswith("signal ")
+
+
+def forms_of(outcomes: pl.DataFrame) -> pl.Series:
+    """Returns each row's form, given its listening time and its signals. It has a stream end unless all are 0."""
+    has_stream_end = pl.any_horizontal(pl.all().fill_null(0) != 0)
+    return outcomes.select(pl.when(has_stream_end).then(PLAYED_ROW).otherwise(ROW).cast(pl.Int8)).to_series()
 
 
 def signal_dicts(rows: pl.DataFrame, names: Sequence[str]) -> list[dict[str, float]]:

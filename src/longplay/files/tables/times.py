@@ -29,6 +29,9 @@ class _NoCount(NamedTuple):
     cure: str
 
 
+ZONED = r"(?i):\d\d([.,]\d+)?\s*([ap]m)?\s*(z|utc|gmt|(utc|gmt)?[-+]\d\d?(:?\d\d)?)$"
+"""The end of a time that says which zone it is in."""
+DAY_NUMBERS_CURE = "Format them as dates, and save the sheet again."
 PACKED_DATES = 19_700_101, 21_001_231
 _DAY_NUMBERS = "a spreadsheet's day numbers"
 SPREADSHEET_DAYS = 36_000, 73_000
@@ -38,7 +41,7 @@ _NOT_COUNTS = {
     "dates and times with no marks": _NoCount(
         (1970_01_01_000000, 2100_12_31_235959), 'Set time_format = "%Y%m%d%H%M%S".'
     ),
-    _DAY_NUMBERS: _NoCount(SPREADSHEET_DAYS, "Format them as dates, and save the sheet again."),
+    _DAY_NUMBERS: _NoCount(SPREADSHEET_DAYS, DAY_NUMBERS_CURE),
 }
 """The kinds of time that a column holds if all its numbers lie within their bounds. No log has such milliseconds."""
 _YEAR_1990_S = 631_152_000
