@@ -11,6 +11,7 @@ import pytest
 
 from harness.events import at
 from harness.running import json_lines, longplay
+from longplay.schemas.times import rfc3339
 
 
 def init(folder, rows):
@@ -188,3 +189,17 @@ def test_the_command_that_takes_rows_out_keeps_their_user(tmp_path, as_array):
     longplay("init", tmp_path / "log.jsonl", "--config", tmp_path / "s.toml")
     assert tomllib.loads((tmp_path / "s.toml").read_text())["log"]["user"] == "user"
     assert [(each["user"], each["listen_s"]) for each in rewards(tmp_path)] == [("u", 1), ("v", 1), ("u", 2), ("v", 2)]
+
+
+@pytest.mark.parametrize(("time", "earlier_s"), [("time", 0), ("ended_at", 1)])
+def test_a_like_of_the_same_moment_neither_shifts_its_play_nor_stays_apart(tmp_path, time, earlier_s):
+    shown = [{time: play.pop("time"), **play, "liked": 0} for play in plays()]
+    init(tmp_path, shown + [row | {"liked": 1, "seconds_played": None} for row in shown])
+    found = [(each["time"], each["listen_s"], each["rewards"]["liked"]) for each in rewards(tmp_path)]
+    assert found == [(rfc3339(at(3600 * n + 7 - earlier_s * heard)), heard, 1) for n, heard in enumerate(HEARD)]
+
+
+def test_an_item_that_was_saved_as_a_float_is_still_found_in_its_list(tmp_path):
+    rows = [f'u,{n}.0,{at(n)},5,"[{n}, 99]"' for n in range(5)]
+    (tmp_path / "a.csv").write_text("\n".join(["user,item,time,ms_played,shown", *rows]))
+    assert 'candidates = "shown"' in longplay("init", tmp_path / "a.csv", "--config", tmp_path / "s.toml").stdout

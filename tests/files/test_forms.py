@@ -226,6 +226,7 @@ NOTES = {
     "notice": "The data, such as it is, comes as it is.\nUse it; cite it.\nNo warranty, of any kind.\nThank you.\n",
     "exported_at": "2026-03-14 10:00:00,123\n",
     "SHA256SUMS": "ab12  a.csv\ncd34  b.csv\n",
+    "README": "# Plays\n\n| file | rows |\n|---|---|\n| 000000_0 | 2 |\n",
     "done": "",
 }
 

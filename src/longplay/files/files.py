@@ -18,6 +18,8 @@ from longplay.schemas.errors import LongplayError
 _LOG_SUFFIXES = ".csv", ".tsv", ".parquet", ".json", ".jsonl", ".ndjson"
 SEPARATORS = "\t;|,"
 _START_BYTES = 2**16
+_MARKDOWN = re.compile(r"#+ .*|\|.*\|")
+"""A heading, or a row of a table, in a text for people."""
 _CURES = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "is a workbook. Save its sheet as CSV in UTF-8."),
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"), "is packed, and not by gzip. Unpack it."),
@@ -115,7 +117,7 @@ def _is_note(path: Path) -> bool:
         text = file.read(_START_BYTES).decode(errors="replace")
     if re.search(r"[\x00-\x08]", text):
         return False
-    lines = [line for line in text.splitlines() if line.strip()]
+    lines = [line for line in text.splitlines() if line.strip() and not _MARKDOWN.fullmatch(line)]
     for separator in SEPARATORS:
         widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
         fewest_cells = 3 if f"{separator} " in text else 2  # a line of prose often has one comma

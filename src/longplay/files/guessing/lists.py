@@ -38,7 +38,8 @@ def first_members(column: Column) -> FirstMembers | None:
 
 def _lacking(column: Column, item: Column, rows: int | None = None) -> int:
     """Counts the rows that have an item and a list, and whose list does not hold that item."""
-    both = pl.DataFrame({"list": column.cells, "item": item.cells}).drop_nulls()[:rows]
+    ids = item.cells.str.strip_suffix(".0") if item.is_whole else item.cells  # as the reader will have them
+    both = pl.DataFrame({"list": column.cells, "item": ids}).drop_nulls()[:rows]
     return int(lacks_item(both["list"], both["item"]).sum())
 
 

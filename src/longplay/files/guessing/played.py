@@ -9,7 +9,7 @@ from longplay.files.guessing.columns import MINUTES_AND_SECONDS, Column
 from longplay.files.guessing.draft import Choice, Draft
 from longplay.files.guessing.repeats import RowKeys
 from longplay.files.guessing.roles import Fit
-from longplay.files.guessing.times import DATE_AND_TIME, time_as_count
+from longplay.files.guessing.times import DATE_AND_TIME, PLAY_START, time_as_count
 
 _FEWEST_OVERLAPS = 10
 
@@ -147,8 +147,8 @@ def _derive_start(draft: Draft, end: Column, played: Column | None) -> None:
     unit = played.likely_unit_ms / (1 if time_format is None else 1000)
     length = played.sql if unit == 1 else f"{played.sql} * {unit:g}"
     why = f"{end.name} is when the play ended" if roles.is_end(end) else f"CHECK: {end.name} seems to be its end"
-    draft.guess.columns["play_start"] = Choice(f"{time_as_count(end)} - COALESCE({length}, 0)", why)
-    settings["time"] = settings["time"]._replace(value="play_start")
+    draft.guess.columns[PLAY_START] = Choice(f"{time_as_count(end)} - COALESCE({length}, 0)", why)
+    settings["time"] = settings["time"]._replace(value=PLAY_START)
 
 
 def _lengths_agree(best: Column, rival: Column) -> bool:
@@ -161,6 +161,8 @@ def _count_overlaps(times_ms: pl.Series, lengths_ms: pl.Series, user: Column | N
     plays = pl.DataFrame({"time": times_ms, "length": lengths_ms.fill_null(0), "user": user.cells if user else ""})
     time = pl.col("time")
     length = pl.col("length")
+    if user:  # rows of one moment, such as a play and its like, are no plays that overlap
+        plays = plays.group_by("user", "time").agg(length.max())
     overlap = (length if is_end else length.shift()) - time.diff()
     return int(plays.sort("time").select((overlap > slack_ms).over("user").sum()).item())
 

@@ -9,6 +9,7 @@ from longplay.files.guessing import roles
 from longplay.files.guessing.columns import Column
 from longplay.files.guessing.draft import Choice, Draft
 from longplay.files.guessing.names import ID
+from longplay.files.guessing.times import PLAY_START
 
 _PLAY = f"(impression|view|play|playback|stream|listen|watch)(session)?({ID})"
 _SESSION = f".*session({ID})?"
@@ -74,14 +75,19 @@ class RowKeys:
             elif key.holds(_REQUEST) and told_apart_by == [self._item]:
                 self._set_decision(key)
         if self._user and not (self._has_shared_id or self._time.has_whole_days):
-            self._check_own_id(self._user)
+            self._merge_rows_of_one_time(self._user)
 
-    def _check_own_id(self, user: Column) -> None:
-        """Takes back an id of each row that would keep apart the many rows of one user, item and time."""
+    def _merge_rows_of_one_time(self, user: Column) -> None:
+        """Has the rows of one user, item and time merged if there are many, even if each has an id of its own."""
         guess = self._draft.guess
         rows = pl.DataFrame({"user": user.cells, "item": self._item.cells, "time": self._time.cells}).drop_nulls()
         alike = len(rows) - rows.n_unique()
-        if alike > _MANY_ALIKE * guess.rows and (name := self._take_back_id()):
+        if alike <= _MANY_ALIKE * guess.rows:
+            return
+        if PLAY_START in guess.columns:  # which differs between such rows, as their listening times do
+            why = f"CHECK: {alike:,} rows have another's user, item and {self._time.name}, and are merged with it"
+            self._set_id(self._time, why, self._owners)
+        elif name := self._take_back_id():
             guess.warnings.append(
                 f"{name} is left out: {alike:,} of these rows have another's user, item and time, and so are merged"
                 " with it. If each is an impression of its own, set it as id."

@@ -8,6 +8,8 @@ from longplay.files.guessing.draft import Choice, Draft
 from longplay.files.span import by_day, far_rows
 from longplay.files.tables.times import DAY_NUMBERS_CURE
 
+PLAY_START = "play_start"
+"""The name of the column that is derived from the end of a play and its length."""
 DATE_AND_TIME = "date_and_time"
 """The name of the column that is derived from a date and a time of day. It is text, so SQL cannot count with it."""
 
