@@ -10,6 +10,7 @@ _HOW_TO_GET = {
     "promtool": "Install Debian's package prometheus, or take it from a release of Prometheus.",
     "chromium": "Install the package chromium.",
     "kcat": "Install the package kcat.",
+    "helm": "Install Helm. On conda-forge it is kubernetes-helm.",
     "curl": "Install the package curl.",
 }
 
