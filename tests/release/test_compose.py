@@ -88,7 +88,7 @@ def test_its_broker_properties_its_commands_and_its_health_checks_work(java, tmp
         up("traffic")
         space.wait(lambda: healthy("worker") and list(space.read("stream-ends")), "simulated plays")
         pages = [json.loads(value) for _, value in space.read("impressions")]
-        assert {page["policy"] for page in pages} == {"on_ranker"}
+        assert pages[0]["policy"] == "ranker", "the challengers have no snapshot yet"
         assert {tuple(len(shelf["items"]) for shelf in page["shelves"]) for page in pages} == {(8, 8, 8)}
 
         # An impression of almost a window ago spares the test a minute's wait for a reward.

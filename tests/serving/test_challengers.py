@@ -16,6 +16,7 @@ from longplay.bandit.exploration import EpsilonGreedy, Proportional, Rule, Softm
 from longplay.bandit.reward_model import Predictions
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.agent_settings import AgentSettings
+from longplay.config.loading import load_settings
 from longplay.features.offers import Offers
 from longplay.features.store.store import FeatureStore
 from longplay.schemas.errors import SettingsError
@@ -150,6 +151,12 @@ def test_a_challenger_that_is_live_in_an_arm_is_not_mixed_with_itself():
 def test_shares_that_cannot_be_served_are_refused(challengers, words):
     with pytest.raises(SettingsError, match=words):
         plan_of(f"serve.challengers = {{{challengers}}}")
+
+
+def test_a_variable_sets_one_challengers_share():
+    assert load_settings(None, {"LONGPLAY_SERVE__CHALLENGERS__ENGAGED": "0.1"}, {}).serve.challengers == {
+        "engaged": 0.1
+    }
 
 
 WITH_CHALLENGERS = PLAN + "\n[serve]\nchallengers = {engaged = 0.1, above_mean = 0.4}"

@@ -26,6 +26,7 @@ from longplay.streams.sending.partitioner import partitions_of
 _DAY_MS = 86_400_000
 _SETTINGS: dict[str, Any] = {
     "goal": {"metric": "saved", "baseline": "greedy"},
+    "serve": {"challengers": {"tuned": 0.3}},
     "groupings": {"taste": {}},
     "rewards": {
         "engaged": {"kind": "mean", "grouping": "taste"},

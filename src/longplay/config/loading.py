@@ -22,6 +22,8 @@ _KEYS = {
     for name, kind in _SECTIONS.items()
     if name not in DEFAULT_DEFINITIONS
 }
+_TABLES_OF_NUMBERS = ("goal", "guardrails"), ("rollout", "guardrails"), ("serve", "challengers")
+"""A variable may set one entry of these."""
 
 
 def load_settings(
@@ -61,8 +63,9 @@ def read_settings(document: SettingsTable) -> Settings:
         document = document | {"log": _with_inner_tables(document["log"])}
     if "intake" in document:
         document = document | {"intake": _with_paths(document["intake"])}
-    if "guardrails" in document.get("goal", ()):
-        document = document | {"goal": document["goal"] | {"guardrails": typed(document["goal"]["guardrails"])}}
+    for name, key in _TABLES_OF_NUMBERS:
+        if key in document.get(name, ()):
+            document = document | {name: document[name] | {key: typed(document[name][key])}}
     sections: dict[str, Any] = {}
     for name, table in document.items():
         if name in DEFAULT_DEFINITIONS:
