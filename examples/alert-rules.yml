@@ -82,9 +82,9 @@ groups:
 
       - alert: LongplayRolloutFailed
         expr: |
-          increase(longplay_alerts_total{kind=~"rolled_back|rollout_harms|wrong_arm"}[1h]) > 0
-          or (longplay_alerts_total{kind=~"rolled_back|rollout_harms|wrong_arm"} > 0 unless longplay_alerts_total offset 30m)
-          or (longplay_alerts_total{kind=~"rolled_back|rollout_harms|wrong_arm"} > 0 and on (job, instance) time() - process_start_time_seconds < 3600)
+          increase(longplay_alerts_total{kind=~"rolled_back|rollout_harms|wrong_arm|sample_ratio_mismatch"}[1h]) > 0
+          or (longplay_alerts_total{kind=~"rolled_back|rollout_harms|wrong_arm|sample_ratio_mismatch"} > 0 unless longplay_alerts_total offset 30m)
+          or (longplay_alerts_total{kind=~"rolled_back|rollout_harms|wrong_arm|sample_ratio_mismatch"} > 0 and on (job, instance) time() - process_start_time_seconds < 3600)
         labels: {severity: critical}
         annotations:
           summary: "A rollout raised {{ $labels.kind }}. `longplay status` says whether its users still get the new policy."

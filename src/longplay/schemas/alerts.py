@@ -255,6 +255,9 @@ FEATURES_BEHIND = _register(
 ROLLED_BACK = _register(Kind("rolled_back", "Rolled back", "critical", Ends.WITH_ROLLOUT))
 ROLLOUT_HARMS = _register(Kind("rollout_harms", "A rollout harms the goal", "critical", Ends.WITH_ROLLOUT))
 WRONG_ARM = _register(Kind("wrong_arm", "Wrong arm", "critical", Ends.WITH_ROLLOUT))
+SAMPLE_RATIO_MISMATCH = _register(
+    Kind("sample_ratio_mismatch", "An arm lacks its share of users", "critical", Ends.WITH_ROLLOUT)
+)
 
 # What verdicts assume
 

@@ -13,6 +13,8 @@ const TERMS = {
   Propensity: "the chance that the logged item had of being shown. Only impressions that have one can judge a policy.",
   Undecided: "the interval of the lift includes 0.",
   Control: "the policy that the other users get.",
+  listen_s_per_user: "seconds of listening in this step, for each user of an arm, also those who stopped coming.",
+  days_per_user: "the same for days with a play.",
   Bucket: "a small, fixed share of the users, which gets one of the two.",
   Segment: "the impressions that share the value of one feature.",
   Slate: "all the items that one decision shows together.",
