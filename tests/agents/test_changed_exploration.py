@@ -14,7 +14,7 @@ from longplay.schemas.migrations import FORMAT
 from longplay.schemas.packing import encode
 from longplay.schemas.times import epoch_ms
 from longplay.serving.live_policy import LivePolicy
-from longplay.shadow.rollouts.arms import buckets_of, treated_buckets
+from longplay.shadow.rollouts.buckets import buckets_of, treated_buckets
 from longplay.state.model_registry import promotions_record
 from longplay.state.promotions import Promotion
 from tests.support.memory import complete

@@ -10,7 +10,8 @@ from harness.ramp_worlds import new_ramp
 from harness.running import plan_of
 from longplay.schemas.columns import id_hashes
 from longplay.serving.live_policy import LivePolicy
-from longplay.shadow.rollouts.arms import buckets_of
+from longplay.shadow.rollouts.buckets import buckets_of
+from longplay.shadow.rollouts.past import SLOTS
 from longplay.state.model_registry import promotions_record
 from longplay.state.promotions import in_force
 from tests.support.repairs import at, exclude
@@ -36,7 +37,7 @@ def flattered(promotions):
     promote(simulation, promotions)
     assignment, events = msgspec.to_builtins(in_force(promotions, []).assignment), []
     for n in range(1700):
-        is_treated = buckets_of(id_hashes([f"u{n}"])[:, 0], "a")[0] < 5000
+        is_treated = buckets_of(id_hashes([f"u{n}"])[:, 0], assignment["salt"])[0] < 5000
         rollout = assignment | {"arm": "treatment" if is_treated else "control"}
         events.append({"id": n, "time": at(n / 100), "user": f"u{n}", "item": "i", "rollout": rollout})
         if (n < 800 or n % 10 == 0) if is_treated else n % 2:
@@ -67,6 +68,17 @@ def test_a_ramp_that_was_done_rolls_back_on_the_servers_too():
     exclude(simulation, 0, 8)
     assert (served(simulation), simulation.summary()["rollout"]["state"]) == (("old", "rolled_back"), "rolled_back")
     assert [alert["kind"] for alert in critical(simulation)] == ["rolled_back"]
+
+
+def test_excluded_impressions_leave_the_users_past():
+    simulation = flattered(new_ramp("a", 0.5, ramp=False))
+
+    def slots():
+        return simulation.owners["learn"].agent.processor.state.evaluate.user_past.sums.totals[SLOTS].sum()
+
+    assert slots() == 1700
+    exclude(simulation, 0, 8)
+    assert slots() == 900
 
 
 def test_the_summary_that_a_step_rests_on_is_written_with_it():

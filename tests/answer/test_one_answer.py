@@ -6,7 +6,7 @@ from longplay.cli.display import show_summary
 from longplay.cli.study_run import show_study
 from longplay.schemas.goal import PolicyVerdict, RelativeLift, SegmentEstimate
 from longplay.schemas.results import ListenTime
-from longplay.schemas.rollout import ArmComparison, ArmValue, Look, Rollout
+from longplay.schemas.rollout import ArmComparison, ArmUsers, ArmValue, Look, Rollout
 from longplay.schemas.study import BASELINE, Measure, Model, Study, Verdict
 from longplay.schemas.summary import Comparison, Estimate, Logged, SummaryRecord
 from longplay.shadow.verdicts.goal import GoalSettings, conclude
@@ -62,7 +62,17 @@ SUMMARY = SummaryRecord(
         step=0,
         started=TIME,
         message="It waits for a command.",
-        look=Look(time=TIME, share=0.9999, impressions={"treatment": 8000, "control": 100}),
+        look=Look(
+            time=TIME,
+            share=0.9999,
+            impressions={"treatment": 8000, "control": 100},
+            users=ArmUsers(treatment=4000, control=12),
+            past_days=2.5,
+        ),
+        per_user={
+            "listen_s_per_user": ArmComparison(ArmValue(900, 850, 950), ArmValue(1000, 990, 1010), -0.1, -0.15, -0.04),
+            "days_per_user": ArmComparison(ArmValue(2.1, 2.0, 2.2), ArmValue(2.0, 1.9, 2.1), 0.05, -0.01, 0.11),
+        },
         metrics={"saved": ArmComparison(ArmValue(0.3, 0.2, 0.4), ArmValue(0.8, 0.7, 0.9), -0.625, -0.7, -0.05)},
         harmed=["saved"],
     ),
@@ -143,6 +153,11 @@ def test_all_show_the_same_lifts_in_the_goal_and_the_segments(shown, lift, inter
         "The rollout of mixed against rare holds at 99.99% of users. It waits for a command.",
         "−62% −70% to −5.0%",
         "Measured at 99.99% of users, up to 2026-01-02 03:04 UTC: 8,000 impressions of mixed, and 100 of rare.",
+        "They had about 4,000 and 12 users. The metrics are adjusted by only 2.5 days of the users' own past.",
+        "listen_s_per_user",
+        "−10% −15% to −4.0%",
+        "days_per_user",
+        "+5.0% −1.0% to +11%",
     ],
 )
 def test_the_terminal_and_the_report_show_the_same_leaderboard_and_rollout(shown, words):

@@ -174,7 +174,7 @@ def test_a_share_is_the_same_users_on_every_server_and_in_a_decider_until_rollba
 
 def test_a_harmful_ramp_rolls_back_by_itself_and_every_view_says_why(space):
     one, other = space.servers
-    space.do("promote", "bad", "--ramp")
+    assert "no [rollout] guardrails" in space.do("promote", "bad", "--ramp").stderr
     with traffic(space):
         rollout = wait_for_rollout(space, policy="bad", state="rolled_back")
     space.wait(lambda: {*policies(one), *policies(other)} == {"ranker"}, "the rollback")
@@ -235,6 +235,8 @@ def test_a_better_policy_ramps_to_everyone_through_the_death_of_a_worker_and_of_
         rollout = wait_for_rollout(space, id=id, state="done", share=1)
     space.wait(lambda: {*policies(restarted), *policies(space.servers[1])} == {"learned"}, "everyone")
     assert (rollout["look"]["share"], rollout["metrics"]["saved"]["lower"] > 1) == (0.5, True)
+    assert list(rollout["per_user"]) == ["listen_s_per_user", "days_per_user"]
+    assert rollout["look"]["past_days"] > 0, "the earlier rollouts' impressions are this one's past"
     logged = [json.loads(value).get("rollout") or {} for _, value in space.read("impressions")]
     assert {each["share"] for each in logged if each.get("id") == id} == {0.05, 0.25, 0.5}
 

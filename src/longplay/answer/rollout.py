@@ -8,6 +8,7 @@ from longplay.answer.numbers import relative_figure, value_figure
 from longplay.schemas.rollout import ArmComparison, ArmValue, Look, Rollout, share_text
 
 _PER_BUCKET = {"impressions": "impressions a bucket", "listen_s": "seconds a bucket"}
+_ENOUGH_PAST_DAYS = 7
 
 
 def rollout_answer(rollout: Rollout) -> RolloutAnswer:
@@ -35,7 +36,8 @@ def _headline(rollout: Rollout) -> str:
 
 
 def _rows(rollout: Rollout) -> list[RolloutRow]:
-    rows = [_row(metric, arms, is_harmed=metric in rollout.harmed) for metric, arms in rollout.metrics.items()]
+    judged = [*rollout.metrics.items(), *rollout.per_user.items()]
+    rows = [_row(metric, arms, is_harmed=metric in rollout.harmed) for metric, arms in judged]
     rows += [_row(_PER_BUCKET[name], arms, is_harmed=False) for name, arms in rollout.per_bucket.items()]
     return rows
 
@@ -57,8 +59,18 @@ def _value(arm: ArmValue) -> Figure:
 
 def _measured(rollout: Rollout, look: Look) -> str:
     time = datetime.fromisoformat(look.time)
+    users = f" They had about {look.users.treatment:,} and {look.users.control:,} users." if look.users else ""
     return (
         f"Measured at {share_text(look.share)} of users, up to {time:%Y-%m-%d %H:%M} UTC:"
         f" {look.impressions['treatment']:,} impressions of {rollout.policy},"
-        f" and {look.impressions['control']:,} of {rollout.control}."
+        f" and {look.impressions['control']:,} of {rollout.control}.{users} {_past_text(look.past_days)}"
     )
+
+
+def _past_text(days: float) -> str:
+    if not days:
+        return "There is no past of these users to adjust by, so the intervals are wider than they could be."
+    if days < _ENOUGH_PAST_DAYS:
+        amount = "under a day" if days < 1 else f"only {days:.1f} days"
+        return f"The metrics are adjusted by {amount} of the users' own past. More would narrow the intervals."
+    return f"The metrics are adjusted by {days:.0f} days of the users' own past."

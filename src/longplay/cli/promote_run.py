@@ -7,6 +7,11 @@ from longplay.config.plan import Plan
 from longplay.schemas.rollout import Rollout, share_text
 from longplay.streams.commands.promote import Promoted, promote, rollback
 
+_UNGUARDED = (
+    "Warning: The workers have no [rollout] guardrails, so this ramp reaches everyone even if people come back less."
+    " Restart them with guardrails = { listen_s_per_user = 0.02, days_per_user = 0.02 }, or margins of your own."
+)
+
 
 def run_promote(plan: Plan, policy: str, snapshot: str | None, share: float | None, ramp: bool, json: bool) -> None:
     _show(promote(plan, policy, snapshot, share, ramp), json)
@@ -20,6 +25,8 @@ def _show(promoted: Promoted, json: bool) -> None:
     live = promoted.live
     for warning in promoted.warnings:
         say(f"Warning: {warning}")
+    if promoted.is_unguarded:
+        say(_UNGUARDED)
     if json:
         print(as_json(live))
         return

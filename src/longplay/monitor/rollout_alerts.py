@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from longplay.answer.numbers import interval, percent
-from longplay.schemas.alerts import ROLLED_BACK, ROLLOUT_HARMS, WRONG_ARM, Alert
+from longplay.schemas.alerts import ROLLED_BACK, ROLLOUT_HARMS, SAMPLE_RATIO_MISMATCH, WRONG_ARM, Alert
 from longplay.schemas.rollout import END_BY_COMMAND, Assignment, share_text
 from longplay.shadow.rollouts.experiment import Experiment
 
@@ -20,7 +20,7 @@ def evidence_of_harm(experiment: Experiment, limits: Mapping[str, float]) -> str
     logged = experiment.logged
     costs = []
     for name in experiment.harmed:
-        found = experiment.metrics[name]
+        found = experiment.comparisons[name]
         margin = f", where it may fall by {share_text(-limits[name])}" if limits.get(name) else ""
         costs.append(f"{name} is {percent(found.relative)} ({interval(found)}){margin}")
     share = share_text(logged.share)
@@ -45,6 +45,22 @@ def wrong_arms_text(experiment: Experiment) -> str:
         f"{experiment.step.wrong_arms:,} impressions of the rollout of {experiment.logged.policy} log another arm than"
         " their user's hash gives, and are left out. Publish each impression with the user that its request named."
     )
+
+
+def mismatch_text(experiment: Experiment) -> str:
+    logged = experiment.logged
+    users = experiment.look.users if experiment.look else None
+    assert users, "only a look finds a mismatch"
+    return (
+        f"At {share_text(logged.share)} of users, {logged.policy} has had {users.treatment:,} users and"
+        f" {logged.control} {users.control:,}. The treatment is surely off its share, by {percent(users.mismatch)}, so"
+        " the arms cannot be compared. Look for requests that fail, come back empty or are not logged in one arm. Then"
+        " roll back, and promote again."
+    )
+
+
+def mismatch_alert(experiment: Experiment) -> Alert:
+    return SAMPLE_RATIO_MISMATCH.alert(experiment.step.last_ms, mismatch_text(experiment), about=experiment.logged.id)
 
 
 def wrong_arm_alert(experiment: Experiment) -> Alert:

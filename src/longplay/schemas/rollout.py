@@ -9,7 +9,9 @@ BUCKETS = 10_000
 
 Arm = Literal["treatment", "control"]
 RolloutState = Literal["holding", "ramping", "done", "rolled_back"]
-Wait = Literal["command", "hold", "results", "behind", "input", "arms", "goal", "guardrails"]
+Wait = Literal["command", "hold", "results", "behind", "input", "arms", "shares", "goal", "guardrails"]
+PER_USER = "listen_s_per_user", "days_per_user"
+"""The metrics that only a rollout has: listening time, and days with a play, for each user of an arm."""
 
 SHARE_RULE = "Give a share of users from 0.0001 to 1, with at most four decimals, such as 0.05 for 5%."
 END_BY_COMMAND = "A fixed share does not roll back by itself. End it with `longplay rollback`."
@@ -18,6 +20,7 @@ FIRST_RESULTS = (
     ' longer, check that they are logged with their field "rollout", and that a worker runs the policy.'
 )
 
+_FIXED_BUCKETS = "fixed-"
 _Name = Annotated[str, Meta(pattern=r"^[\w-]+$", max_length=64)]
 
 
@@ -45,7 +48,7 @@ class RampStep(Struct, frozen=True):
 
 
 class ArmValue(Struct):
-    """What one arm really earned. Its interval is null while it has too few users."""
+    """What one arm earned. Its interval is null while it has too few users."""
 
     mean: float | None
     lower: float | None
@@ -62,12 +65,25 @@ class ArmComparison(Struct):
     upper: float | None
 
 
+class ArmUsers(Struct):
+    """How many different users each arm has had in one step. These are estimates."""
+
+    treatment: int
+    control: int
+    mismatch: float | None = None
+    """How many more users the treatment has than its share should give, as a share of those. Null unless it is sure."""
+
+
 class Look(Struct):
     """When the arms were last compared. All the impressions of one step up to `time` are in it."""
 
     time: str
     share: float
     impressions: dict[Arm, int]
+    users: ArmUsers | None = None
+    """Null in a look that release 0.2 took."""
+    past_days: float = 0.0
+    """How many days of the users' past the comparisons are adjusted by. It is 0 if they have none."""
 
 
 class Rollout(Struct, kw_only=True):
@@ -87,17 +103,29 @@ class Rollout(Struct, kw_only=True):
     """When the first of its impressions was shown. Null until that has closed."""
     look: Look | None = None
     metrics: dict[str, ArmComparison] = {}
-    """What an impression earned in each arm, as of the last look. The metrics of `[goal]` decide."""
+    """What a slot earned in each arm, as of the last look. The metrics of `[goal]` decide."""
+    per_user: dict[str, ArmComparison] = {}
+    """`listen_s_per_user` and `days_per_user`, over this step. Those in `[rollout] guardrails` decide."""
     per_bucket: dict[str, ArmComparison] = {}
-    """`impressions` and `listen_s` for each bucket of users, which show whether people come back."""
+    """`impressions` and `listen_s` for each bucket of users, with no adjustment."""
     harmed: list[str] = []
-    """The metrics of `[goal]` that were surely past their limit at the last look."""
+    """The metrics of `[goal]` and `[rollout] guardrails` that were surely past their limit at the last look."""
 
 
 def rollout_state(share: float, ramp: bool) -> RolloutState:
     if share in (0, 1):
         return "done" if share else "rolled_back"
     return "ramping" if ramp else "holding"
+
+
+def salt_of(name: str) -> str:
+    """Returns the salt of a new rollout. It says itself how users are assigned, since every release passes it on."""
+    return _FIXED_BUCKETS + name
+
+
+def has_fixed_buckets(salt: str) -> bool:
+    """Returns whether a rollout's buckets are those in which the past is kept. Those of release 0.2 are not."""
+    return salt.startswith(_FIXED_BUCKETS)
 
 
 def is_share(share: float) -> bool:

@@ -9,7 +9,7 @@ from longplay.bandit.snapshot import Snapshot
 from longplay.schemas.columns import id_hashes
 from longplay.schemas.rollout import Assignment
 from longplay.serving.decide import Decision
-from longplay.shadow.rollouts.arms import buckets_of, treated_buckets
+from longplay.shadow.rollouts.buckets import buckets_of, treated_buckets
 
 
 class ArmDecisions(NamedTuple):

@@ -12,7 +12,7 @@ from harness.running import plan_of, run
 from longplay.schemas.columns import id_hashes, objects
 from longplay.schemas.times import rfc3339
 from longplay.shadow.drift.served import ServedDrift
-from longplay.shadow.rollouts.arms import buckets_of
+from longplay.shadow.rollouts.buckets import buckets_of
 from longplay.shadow.rollouts.experiment import Experiment, StepSums
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.state.promotions import in_force
@@ -78,7 +78,7 @@ def logged(hours, is_played, ramp=True, per_hour=1100):
     """The events of a rollout at 50%. `is_played` gets the hour, whether the user is treated, and a draw."""
     assignment = msgspec.to_builtins(in_force(new_ramp("a", 0.5, ramp), []).assignment)
     users = [f"u{n}" for n in range(hours * per_hour)]
-    is_treated = (buckets_of(id_hashes(users)[:, 0], "a") < 5000).tolist()
+    is_treated = (buckets_of(id_hashes(users)[:, 0], assignment["salt"]) < 5000).tolist()
     events = []
     for n, draw in enumerate(np.random.default_rng(0).random(len(users))):
         time_ms = START_MS + n * HOUR_MS // per_hour
@@ -123,7 +123,7 @@ def test_a_doubt_starts_the_step_again_at_the_same_impression_however_the_outcom
         write(simulation, [], START_MS + 14 * HOUR_MS)
         simulation.random.seed(seed)
         simulation.settle(START_MS + 13 * HOUR_MS)
-        counted.add(simulation.owners["learn"].agent.processor.state.evaluate.experiments["a"].step.sums[0].sum())
+        counted.add(simulation.owners["learn"].agent.processor.state.evaluate.experiments["a"].step.impressions.sum())
     [count] = counted
     assert 0 < count < 2700
 

@@ -11,9 +11,9 @@ from harness.running import plan_of, run
 from longplay.schemas.columns import Categories
 from longplay.schemas.packing import decode, encode
 from longplay.schemas.rollout import RampStep
-from longplay.shadow.rollouts.experiment import Experiment
 from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import Traffic
+from longplay.stages.evaluate.state import EvaluateState
 from longplay.stages.processor import Output
 from longplay.state.promotions import in_force
 from tests.support.rows import values_of
@@ -77,7 +77,7 @@ def test_it_does_not_go_up_just_after_a_stall():
 
 
 def test_time_without_results_does_not_count_toward_the_hold():
-    evaluator, _ = after(shown(2), shown(2, start_h=72))
+    evaluator, _ = after(shown(2, per_hour=10_000), shown(2, start_h=72, per_hour=10_000))
     assert evaluator.ramp(None) == []
     assert "23% has closed" in evaluator.report().message  # four hours, and an hour and a half of the gap
 
@@ -92,26 +92,36 @@ def test_it_does_not_go_up_on_a_goal_that_nobody_earns_or_on_one_arm_or_with_no_
     assert (evaluator.ramp(None), evaluator.report().waiting_for) == ([], "goal")
 
 
-@pytest.mark.parametrize(("kept", "from_hour"), [(0, 1), (0, 24.5), (0.05, 0)])
-def test_it_does_not_go_up_while_one_arms_impressions_are_lost(kept, from_hour):
+@pytest.mark.parametrize(("kept", "from_hour", "cause"), [(0, 1, "results"), (0, 24.5, "results"), (0.05, 0, "shares")])
+def test_it_does_not_go_up_while_one_arms_impressions_are_lost(kept, from_hour, cause):
     examples = shown(27, share=0.25)
     lost = is_treated(examples)
     lost &= (examples.time_ms > START_MS + from_hour * HOUR_MS) & (np.arange(len(examples)) % 100 >= 100 * kept)
     evaluator, _ = after(examples.where(~lost))
+    assert (evaluator.ramp(None), evaluator.report().waiting_for) == ([], cause)
+
+
+def test_it_does_not_go_up_while_one_arm_logs_little_more_than_each_users_first_impression():
+    examples = shown(25, share=0.25, per_hour=20_000)
+    is_first = np.zeros(len(examples), bool)
+    is_first[np.unique(examples.user_hashes, return_index=True)[1]] = True
+    evaluator, _ = after(examples.where(is_first | ~is_treated(examples)))
     assert (evaluator.ramp(None), evaluator.report().waiting_for) == ([], "results")
+    assert "Are some lost?" in evaluator.report().message
 
 
 def test_the_last_step_is_not_taken_on_too_few_users_even_with_no_guardrail():
     examples, plan = shown(25, share=0.5), plan_of(SETTINGS.replace("streamed = 0.05", ""))
     assert after(examples, plan=plan)[0].ramp(None)
-    treated = is_treated(examples)
-    examples.user_hashes[treated] = examples.user_hashes[treated][0]
+    for arm in is_treated(examples), ~is_treated(examples):
+        examples.user_hashes[arm] = examples.user_hashes[arm][0]
     evaluator, _ = after(examples, plan=plan)
     assert (evaluator.ramp(None), evaluator.report().waiting_for) == ([], "results")
+    assert "enough users" in evaluator.report().message
 
 
 def test_a_metric_with_a_gap_starts_its_step_again_when_it_becomes_a_guardrail():
-    state, examples, output = {}, shown(5), Output()
+    state, examples, output = EvaluateState(), shown(5), Output()
     before = evaluator_of(plan_of(SETTINGS.replace("streamed = 0.05", "")), state)
     before.observe(examples, np.array([examples.rewards["saved"], np.full(len(examples), np.nan)]), output)
     assert list(before.report().metrics) == ["saved"]
@@ -162,20 +172,20 @@ def test_batches_and_restarts_change_nothing_while_servers_disagree_on_the_step(
         examples.user_hashes[rows] = source.user_hashes[rows]
     states = []
     for size in len(examples), 97:
-        state = {}
+        state = EvaluateState()
         for start in range(0, len(examples), size):
             observe(evaluator_of(PLAN, state), examples.rows(start, start + size))
-            state = decode(encode(state), dict[str, Experiment])
-        assert (state["a"].logged.step, state["a"].step.looks > 0) == (1, True)
+            state = decode(encode(state), EvaluateState)
+        assert (state.experiments["a"].logged.step, state.experiments["a"].step.looks > 0) == (1, True)
         states.append(encode(state))
     assert states[0] == states[1]
 
 
 def test_it_remembers_three_promotions_and_only_those_of_its_own_policies():
-    state = {}
+    state = EvaluateState()
     for n in range(6):
         observe(evaluator_of(PLAN, state), shown(0.1, start_h=n, id=f"p{n}"))
-    assert list(state) == ["p3", "p4", "p5"]
+    assert list(state.experiments) == ["p3", "p4", "p5"]
     assert after(shown(1), plan=plan_of(f"{SETTINGS.rstrip()[:-1]}, group = 'g'}}"))[0].report() is None
 
 

@@ -14,7 +14,7 @@ function drawRollout({ rollout }) {
     rollout.measured && [
       table("Rollout", headings, rollout.rows.map(rolloutRow)),
       element("p.soft", `${rollout.measured} The intervals are over users, and allow for every look.`),
-      terms("Lift", "Control", "Bucket"),
+      terms("Lift", "Control", "listen_s_per_user", "days_per_user", "Bucket"),
     ],
   );
 }

@@ -37,6 +37,7 @@ def _evaluate_state(old: Fields, read: ReadArray) -> Fields:
         "cells": {grouping: _cell_sums(each, policies, metrics) for grouping, each in old["cells"].items()},
         "served": _served_results(old["served"], metrics, read),
         "tuners": {policy: _tuner(each) for policy, each in old.get("tuners", {}).items()},
+        "experiments": {id: _experiment(each, read) for id, each in old.get("experiments", {}).items()},
         "value_watch": value_drift | {"sums": named(value_drift["sums"], policy=policies, metric=metrics)},
     }
 
@@ -63,6 +64,27 @@ def _tuner(old: Fields) -> Fields:
         "sums": named(old["sums"], step=old["steps"], goal_metric=list(old["limits"])),
         "earned": named(old["earned"], reward=old["rewards"]),
     }
+
+
+def _experiment(old: Fields, read: ReadArray) -> Fields:
+    """Adds what a rollout's step did not count. An impression stands for one slot. Users and days start from 0."""
+    step = old["step"]
+    sums = read(step["sums"])
+    if old["logged"]["salt"].startswith("fixed-"):
+        # Upgraded servers assigned these users. Release 0.2 took them for other buckets', so the step starts again.
+        sums = np.zeros_like(sums)
+        step = step | {"arm_held_ms": stored(np.zeros(2, np.int64)), "looks": 0, "wrong_arms": 0, "alerted": False}
+        old = old | {"look": None, "metrics": {}, "per_bucket": {}, "harmed": []}
+    impressions, listen_s, *metrics = sums
+    buckets = len(impressions)
+    step = step | {
+        "sums": stored(np.array([impressions, listen_s, np.zeros(buckets), *metrics])),
+        "impressions": stored(impressions),
+        "users": stored(np.zeros(buckets)),
+        "seen": {"key": 0, "registers": stored(np.zeros((buckets, 32), np.uint8))},
+        "exposed": round(old["logged"]["share"] * buckets),
+    }
+    return old | {"step": step}
 
 
 def _missing_inputs(missing: Fields) -> Fields:

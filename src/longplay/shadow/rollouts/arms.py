@@ -1,61 +1,50 @@
-"""This module says which arm a user is in, and gives intervals on what the arms earn.
+"""This module gives intervals on what the arms of a rollout earn.
 
 One user's impressions are not independent, so the units are buckets of users. A metric is a ratio of two sums over
-buckets, whose variance comes from the delta method. The lift's interval is Fieller's.
+buckets, whose variance comes from the jackknife. The lift's interval is Fieller's.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from longplay.schemas.columns import Floats, Ints
-from longplay.schemas.rollout import BUCKETS, ArmComparison, ArmValue
+from longplay.schemas.columns import Floats
+from longplay.schemas.rollout import ArmComparison, ArmValue
+from longplay.shadow.rollouts.adjustment import Expected
+from longplay.shadow.rollouts.buckets import treated_buckets
 
 _FEWEST_BUCKETS = 10
 """An arm gets an interval once so many of its buckets have an impression."""
-_MIX = np.uint64(0x9E3779B97F4A7C15)
-
-
-def buckets_of(user_hashes: Ints, salt: str) -> Ints:
-    """Returns each user's bucket. Servers of different releases must agree on this, so it is part of the format."""
-    mixed = user_hashes.astype(np.uint64) ^ np.uint64(xxh3_64_intdigest(salt.encode()))
-    for _ in range(2):
-        mixed = (mixed ^ mixed >> np.uint64(32)) * _MIX
-    return ((mixed >> np.uint64(16)) % np.uint64(BUCKETS)).astype(np.int64)
-
-
-def treated_buckets(share: float) -> int:
-    """Returns how many of the lowest buckets get the new policy. So a larger share keeps those who are in."""
-    return round(share * BUCKETS)
 
 
 class _Ratio(NamedTuple):
-    """One arm's Σ earned / Σ counts, with its variance and the numbers of all its buckets and of the occupied ones."""
+    """One arm's Σ earned / Σ counts, with its variance and the number of its buckets that are occupied."""
 
     mean: float
     variance: float
-    buckets: int
     occupied: int
 
     @classmethod
-    def of(cls, earned: Floats, counts: Floats) -> "_Ratio":
-        total = counts.sum()
-        occupied = int(np.count_nonzero(counts))
-        mean = float(earned.sum() / total) if total else math.nan
+    def of(cls, earned: Floats, counts: Floats, expected: Expected, arm: slice) -> "_Ratio":
+        """Divides each of the arm's two sums by what its past predicts, which gives the ratio for all users."""
+        sums = np.array([earned[arm], counts[arm], expected.earned[arm], expected.counts[arm]])
+        occupied = int(np.count_nonzero(counts[arm]))
+        totals = sums.sum(axis=1, keepdims=True)
+        mean = float(_adjusted(totals)[0]) if occupied else math.nan
         if occupied < _FEWEST_BUCKETS:
-            return cls(mean=mean, variance=math.inf, buckets=len(counts), occupied=occupied)
+            return cls(mean=mean, variance=math.inf, occupied=occupied)
         # A heavy user pulls the mean toward their own, and so hides their residual. So each is the jackknife's.
-        residuals = (earned - mean * counts) / (total - counts)
-        return cls(mean=mean, variance=float(np.sum(residuals * residuals)), buckets=len(counts), occupied=occupied)
+        residuals = mean - _adjusted(totals - sums)
+        return cls(mean=mean, variance=float(np.sum(residuals * residuals)), occupied=occupied)
 
     def at_least_as_in(self, other: "_Ratio") -> "_Ratio":
         """Raises the variance to what the other arm's would be at this arm's size.
 
         A small arm that has met no rare event, or no unusual user, would look more certain than it is.
         """
-        return self._replace(variance=max(self.variance, other.variance * other.buckets / self.buckets))
+        floor = other.variance * max(other.occupied, 1) / max(self.occupied, 1)
+        return self._replace(variance=max(self.variance, floor))
 
     def value(self, quantile: float) -> ArmValue:
         half = quantile * math.sqrt(self.variance)
@@ -64,22 +53,41 @@ class _Ratio(NamedTuple):
         return ArmValue(mean=self.mean, lower=max(self.mean - half, min(self.mean, 0.0)), upper=self.mean + half)
 
 
-def compare_arms(earned: Floats, counts: Floats, share: float, alpha: float) -> ArmComparison:
-    """Compares the arms' Σ earned / Σ counts, from the sums of every bucket. `alpha` is that of each interval."""
+def _adjusted(sums: Floats) -> Floats:
+    earned, counts, expected_earned, expected_counts = sums
+    return np.asarray((earned / expected_earned) / (counts / expected_counts))
+
+
+def compare_arms(
+    earned: Floats,
+    counts: Floats,
+    share: float,
+    alpha: float,
+    expected: Expected | None = None,
+    lower_alpha: float | None = None,
+) -> ArmComparison:
+    """Compares the arms' Σ earned / Σ counts, from the sums of every bucket. `alpha` is that of each interval.
+
+    `lower_alpha` is the probability that the lift lies below its interval. By default that is half of `alpha`.
+    """
     from scipy.special import stdtrit  # slow to import, and only a rollout needs it
 
     edge = treated_buckets(share)
-    treatment_alone = _Ratio.of(earned[:edge], counts[:edge])
-    control_alone = _Ratio.of(earned[edge:], counts[edge:])
+    expected = expected or Expected.alike(len(earned))
+    treatment_alone = _Ratio.of(earned, counts, expected, slice(edge))
+    control_alone = _Ratio.of(earned, counts, expected, slice(edge, None))
     treatment = treatment_alone.at_least_as_in(control_alone)
     control = control_alone.at_least_as_in(treatment_alone)
-    quantile = -float(stdtrit(max(min(treatment.occupied, control.occupied) - 1, 1), alpha / 2))
+    degrees = max(min(treatment.occupied, control.occupied) - 1, 1)
+    quantile = -float(stdtrit(degrees, alpha / 2))
     comparison = ArmComparison(
         treatment=treatment.value(quantile), control=control.value(quantile), relative=None, lower=None, upper=None
     )
     if control.mean > 0 and treatment.occupied:
         comparison.relative = treatment.mean / control.mean - 1
         comparison.lower, comparison.upper = _fieller(treatment, control, quantile)
+        if lower_alpha is not None and comparison.lower is not None:
+            comparison.lower, _ = _fieller(treatment, control, -float(stdtrit(degrees, lower_alpha)))
     return comparison
 
 

@@ -7,12 +7,27 @@ import numpy as np
 from msgspec import Struct
 
 from longplay.schemas.columns import Array, Floats, Ints
-from longplay.schemas.rollout import BUCKETS, ArmComparison, Assignment, Look, RampStep
+from longplay.schemas.rollout import BUCKETS, PER_USER, ArmComparison, Assignment, Look, RampStep
 from longplay.schemas.times import NEVER_MS, rfc3339
-from longplay.shadow.rollouts.arms import buckets_of, compare_arms, treated_buckets
+from longplay.shadow.rollouts import sample_ratio
+from longplay.shadow.rollouts.adjustment import expected_from
+from longplay.shadow.rollouts.arms import compare_arms
+from longplay.shadow.rollouts.buckets import buckets_of, treated_buckets
+from longplay.shadow.rollouts.distinct_users import DistinctUsers
+from longplay.shadow.rollouts.past import DAY_MS, DAYS, LISTEN_S, SLOTS, TOTALS, PastSums
 
 EARLY_LOOKS = 4
 """The arms are compared at 1/16, 1/8, 1/4 and 1/2 of the hold, at the hold, and then whenever that time has doubled."""
+_MOST_WRONG_ARMS = 0.01
+
+
+class LookAlphas(NamedTuple):
+    """The probabilities of error that all the looks of one step share, for one metric."""
+
+    interval: float
+    """The probability that an interval misses. A lift's upper end, which rolls a ramp back, has half of it."""
+    proof: float
+    """The probability that a lift's lower end is too high, from the end of the hold on. That end proves a guardrail."""
 
 
 class ArmImpressions(NamedTuple):
@@ -21,6 +36,8 @@ class ArmImpressions(NamedTuple):
     time_ms: Ints
     user_hashes: Ints
     is_treated: Array
+    is_counted: Array
+    """Whether each one's account is within its limit."""
     values: Floats
     """What each impression adds to its bucket. The rows are those of `StepSums.sums`."""
 
@@ -30,7 +47,14 @@ class StepSums(Struct):
 
     metrics: list[str]
     sums: Floats
-    """A column for each bucket. There is a row of impressions, one of seconds of listening, and one for each metric."""
+    """A column for each bucket. The rows are `SLOTS`, `LISTEN_S` and `DAYS`, and then one for each metric."""
+    impressions: Floats
+    """The number of impressions in each bucket."""
+    users: Floats
+    """The number of different users in each bucket."""
+    seen: DistinctUsers
+    exposed: int
+    """How many of the lowest buckets had the treatment before these sums began."""
     arm_last_ms: Ints
     """When the last impression of the control, and that of the treatment, was shown."""
     arm_held_ms: Ints
@@ -40,35 +64,35 @@ class StepSums(Struct):
     """The number of impressions that are left out, because their arm is not the one that the user's hash gives."""
     alerted: bool = False
     """Whether the wrong arms have raised their alert."""
+    mismatch_alerted: bool = False
+    """Whether a sample ratio mismatch has raised its alert."""
     in_doubt: bool = False
     """Whether some of these impressions came while the input was in doubt."""
     earlier_looks: int = 0
     """The number of looks at the same step, before it started again."""
 
     @classmethod
-    def empty(cls, metrics: list[str], time_ms: int) -> Self:
+    def empty(cls, metrics: list[str], time_ms: int, exposed: int = 0) -> Self:
         return cls(
             metrics=metrics,
-            sums=np.zeros((2 + len(metrics), BUCKETS)),
+            sums=np.zeros((TOTALS + len(metrics), BUCKETS)),
+            impressions=np.zeros(BUCKETS),
+            users=np.zeros(BUCKETS),
+            seen=DistinctUsers.empty(key=time_ms),
+            exposed=exposed,
             arm_last_ms=np.full(2, time_ms),
             arm_held_ms=np.zeros(2, np.int64),
         )
 
     def earned(self) -> dict[str, Floats]:
         """Returns the sums of the metrics that every example has had."""
-        return {name: sums for name, sums in zip(self.metrics, self.sums[2:], strict=True) if not np.isnan(sums).any()}
+        by_metric = zip(self.metrics, self.sums[TOTALS:], strict=True)
+        return {name: sums for name, sums in by_metric if not np.isnan(sums).any()}
 
     @property
-    def impressions(self) -> Floats:
-        """The number of impressions in each bucket."""
-        counts: Floats = self.sums[0]
-        return counts
-
-    @property
-    def listen_s(self) -> Floats:
-        """The listening time in each bucket."""
-        seconds: Floats = self.sums[1]
-        return seconds
+    def has_wrong_arms(self) -> bool:
+        """Whether so many impressions are left out for their arm that the rest cannot be trusted."""
+        return bool(self.wrong_arms > _MOST_WRONG_ARMS * self.impressions.sum())
 
     @property
     def last_ms(self) -> int:
@@ -90,9 +114,10 @@ class Experiment(Struct):
     """The last step up, or the rollback."""
     look: Look | None = None
     metrics: dict[str, ArmComparison] = {}
+    per_user: dict[str, ArmComparison] = {}
     per_bucket: dict[str, ArmComparison] = {}
     harmed: list[str] = []
-    """The goal's metrics that the last look found surely below their limits."""
+    """The metrics that the last look found surely below their limits."""
     stalled_ms: int = NEVER_MS
     """When impressions were last skipped because stream ends had stalled."""
 
@@ -100,6 +125,21 @@ class Experiment(Struct):
     def share(self) -> float:
         """The share of users that the last decision, or else the impressions, give the treatment."""
         return self.decided.share if self.decided else self.logged.share
+
+    @property
+    def exposed(self) -> int:
+        """How many of the lowest buckets have had the treatment so far."""
+        return max(self.step.exposed, treated_buckets(self.logged.share))
+
+    @property
+    def has_mismatch(self) -> bool:
+        """Whether the last look found that the arms surely lack the shares of users that they should have."""
+        return bool(self.look and self.look.users and self.look.users.mismatch is not None)
+
+    @property
+    def comparisons(self) -> dict[str, ArmComparison]:
+        """All that a limit can name, as of the last look."""
+        return self.per_user | self.metrics
 
     def add(self, impressions: ArmImpressions, hold_ms: int) -> Iterator[None]:
         """Adds impressions of the present step, and yields whenever a look is due."""
@@ -123,6 +163,8 @@ class Experiment(Struct):
             rows = start + np.flatnonzero(is_right_arm[start:stop])
             for sums, terms in zip(step.sums, impressions.values, strict=True):
                 np.add.at(sums, buckets[rows], terms[rows])
+            np.add.at(step.impressions, buckets[rows], impressions.is_counted[rows].astype(float))
+            np.add.at(step.users, buckets[rows], step.seen.add(buckets[rows], impressions.user_hashes[rows]))
             step.wrong_arms += stop - start - len(rows)
             step.arm_last_ms = arm_last_ms[:, stop].copy()
             step.arm_held_ms = arm_held_ms[:, stop - 1].copy()
@@ -134,10 +176,11 @@ class Experiment(Struct):
         """Forgets what the present step has shown. A rollout that is over keeps its last look."""
         if 0 < self.share < 1:
             looks = self.step.earlier_looks + self.step.looks
-            self.step = StepSums.empty(self.step.metrics, time_ms)
+            self.step = StepSums.empty(self.step.metrics, time_ms, self.exposed)
             self.step.earlier_looks = looks
             self.look = None
             self.metrics = {}
+            self.per_user = {}
             self.per_bucket = {}
             self.harmed = []
 
@@ -145,20 +188,40 @@ class Experiment(Struct):
         """Returns the `held_ms` at which the next look is due."""
         return hold_ms << self.step.looks >> EARLY_LOOKS
 
-    def compare(self, alpha: float) -> None:
-        """Takes a look. `alpha` is for all the looks of one step at one metric: look k spends 1 / (k (k + 1)) of it."""
+    def compare(self, alphas: LookAlphas, past: PastSums | None) -> None:
+        """Takes a look. `past` is that of this rollout's buckets."""
         step = self.step
         share = self.logged.share
+        edge = treated_buckets(share)
         step.looks += 1
         look = step.earlier_looks + step.looks
-        alpha /= look * (look + 1)
-        counts = step.impressions
-        self.metrics = {name: compare_arms(sums, counts, share, alpha) for name, sums in step.earned().items()}
-        totals = {"impressions": counts, "listen_s": step.listen_s}
+        alpha = alphas.interval * _spent_by(look)
+        # No look before the end of the hold can take a ramp up, so those need none of the proof's alpha.
+        lower_alpha = alphas.proof * _spent_by(look - EARLY_LOOKS) if step.looks > EARLY_LOOKS else None
+
+        def adjusted(earned: Floats, counts: Floats, metric: str | None = None) -> ArmComparison:
+            expected = expected_from(past.covariates(metric), earned, counts) if past else None
+            return compare_arms(earned, counts, share, alpha, expected, lower_alpha)
+
+        self.metrics = {name: adjusted(sums, step.sums[SLOTS], name) for name, sums in step.earned().items()}
+        # Every bucket is taken to have as many users as the control's have, so those who stop coming still count.
+        assigned = np.full(BUCKETS, step.users[edge:].mean())
+        per_user = zip(PER_USER, step.sums[[LISTEN_S, DAYS]], strict=True)
+        self.per_user = {name: adjusted(sums, assigned) for name, sums in per_user}
+        totals = {"impressions": step.impressions, "listen_s": step.sums[LISTEN_S]}
         self.per_bucket = {name: compare_arms(sums, np.ones(BUCKETS), share, alpha) for name, sums in totals.items()}
-        treated = int(counts[: treated_buckets(share)].sum())
         self.look = Look(
             time=rfc3339(step.last_ms),
             share=share,
-            impressions={"treatment": treated, "control": int(counts.sum()) - treated},
+            impressions={
+                "treatment": int(step.impressions[:edge].sum()),
+                "control": int(step.impressions[edge:].sum()),
+            },
+            users=sample_ratio.count_users(step.users, share, step.exposed, sample_ratio.ALPHA * _spent_by(look)),
+            past_days=past.covered_ms / DAY_MS if past else 0.0,
         )
+
+
+def _spent_by(look: int) -> float:
+    """Returns the share of an alpha that a look spends. The shares of the looks 1, 2, 3 and so on add up to 1."""
+    return 1 / (look * (look + 1))

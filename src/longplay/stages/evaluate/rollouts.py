@@ -14,6 +14,8 @@ from longplay.monitor.rollout_alerts import (
     HarmfulRollout,
     evidence_of_harm,
     harm_alert,
+    mismatch_alert,
+    mismatch_text,
     wrong_arm_alert,
     wrong_arms_text,
 )
@@ -29,16 +31,15 @@ from longplay.schemas.rollout import (
     rollout_state,
 )
 from longplay.schemas.times import Duration, rfc3339
-from longplay.shadow.rollouts.experiment import EARLY_LOOKS, ArmImpressions, Experiment, StepSums
+from longplay.shadow.rollouts.buckets import treated_buckets
+from longplay.shadow.rollouts.experiment import EARLY_LOOKS, ArmImpressions, Experiment, LookAlphas, StepSums
+from longplay.shadow.rollouts.past import DAYS, REMEMBERED
 from longplay.stages.evaluate.changed_arms import is_after_changes
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.evaluate.state import EvaluateState
 from longplay.stages.processor import Output
 
-_REMEMBERED = 3
-"""How many promotions are remembered. A server that is cut off from Kafka goes on with an earlier one."""
 _BEHIND_MS = 60_000
-_MOST_WRONG_ARMS = 0.01
 
 
 class _Obstacle(NamedTuple):
@@ -61,29 +62,39 @@ class RolloutEvaluator:
         self._hold_ms = plan.settings.rollout.hold
         self._first_look_ms = self._hold_ms >> EARLY_LOOKS
         self._experiments = experiments
-        self._limits = plan.settings.goal.limits if plan.settings.goal else {}
+        self._past = state.user_past
+        self._goal_limits = plan.settings.goal.limits if plan.settings.goal else {}
+        self._limits = self._goal_limits | plan.settings.rollout.limits
         self._now_ms: int | None = None
+        self._past.follow(plan.metrics)
         for id, experiment in list(experiments.items()):
+            step = experiment.step
             if experiment.logged.policy not in self._policies:
                 del experiments[id]
-            elif experiment.step.metrics != plan.metrics or not self._limits.keys() <= experiment.step.earned().keys():
-                experiment.step = StepSums.empty(plan.metrics, experiment.step.last_ms)
+            elif step.metrics != plan.metrics or not self._goal_limits.keys() <= step.earned().keys():
+                experiment.step = StepSums.empty(plan.metrics, step.last_ms, experiment.exposed)
 
     def observe(self, examples: Examples, metrics: Floats, output: Output) -> None:
-        """Adds examples to their rollouts.
+        """Adds examples to their users' past, and to their rollouts. `metrics` has a row for each metric."""
+        if examples.user_hashes is None or not self._policies:
+            return
+        for rows in self._past.parts(examples):
+            part = examples if rows == slice(0, len(examples)) else examples.where(rows)
+            values = self._past.add(part, self._metrics, metrics[:, rows])
+            self._add_to_rollouts(part, values, output)
 
-        `metrics` has a row for each metric. Examples that lack one of the goal's metrics are ignored.
-        """
+    def _add_to_rollouts(self, examples: Examples, values: Floats, output: Output) -> None:
+        """Adds each example's `values` to its rollout. Examples that lack one of the goal's metrics are ignored."""
         if (
             examples.assignments is None
             or examples.user_hashes is None
-            or self._limits.keys() - examples.rewards.keys()
+            or self._goal_limits.keys() - examples.rewards.keys()
         ):
             return
         codes = np.where(is_after_changes(examples, self._state.changed_ms), examples.assignments.codes, -1)
         logged = {place: examples.assignments.values[place] for place in dict.fromkeys(codes.tolist()) if place >= 0}
         treated = np.isin(codes, [place for place, each in logged.items() if each.arm == "treatment"])
-        values = np.vstack([np.ones(len(examples)), examples.listen_s, metrics])
+        is_counted = examples.counted
         by_step: dict[tuple[str, int], list[int]] = {}
         for place, each in logged.items():
             if each.policy in self._policies:
@@ -91,13 +102,13 @@ class RolloutEvaluator:
         for (id, step), own in by_step.items():  # in the order in which they first come
             later = [place for place, each in logged.items() if each.id == id and each.step > step]
             in_step = np.isin(codes, own) & ~np.maximum.accumulate(np.isin(codes, later))
-            # One busy account would make its arm's interval too wide to decide by.
-            rows = np.flatnonzero(in_step & examples.counted)
+            rows = np.flatnonzero(in_step & (is_counted | (values[DAYS] > 0)))
             if len(rows):
                 impressions = ArmImpressions(
                     time_ms=examples.time_ms[rows],
                     user_hashes=examples.user_hashes[rows],
                     is_treated=treated[rows],
+                    is_counted=is_counted[rows],
                     values=values[:, rows],
                 )
                 self._add(logged[own[0]], impressions, output)
@@ -141,6 +152,7 @@ class RolloutEvaluator:
             started=rfc3339(experiment.started_ms),
             look=experiment.look,
             metrics=experiment.metrics,
+            per_user=experiment.per_user,
             per_bucket=experiment.per_bucket,
             harmed=experiment.harmed,
         )
@@ -159,14 +171,16 @@ class RolloutEvaluator:
         if logged.step < experiment.logged.step or _state(experiment) == "rolled_back":
             return
         if logged.step > experiment.logged.step:
+            experiment.step = StepSums.empty(self._metrics, first_ms, experiment.exposed)
             experiment.logged = logged
-            experiment.step = StepSums.empty(self._metrics, first_ms)
         self._follow_doubt(experiment, first_ms)
         # With equal policies, any look of any step at any metric could roll back. They all share the one alpha.
         steps = len(self._settings.rollout.shares) - 1 if logged.ramp else 1
-        alpha = self._settings.shadow.alpha / (steps * max(len(self._limits), 1))
+        alpha = self._settings.shadow.alpha
+        # Only the last step asks for proof, and it needs that of every guardrail. So each may have all of the alpha.
+        alphas = LookAlphas(interval=alpha / (steps * max(len(self._limits), 1)), proof=alpha)
         for _ in experiment.add(impressions, self._hold_ms):
-            experiment.compare(alpha)
+            experiment.compare(alphas, self._past.before(logged.salt))
             self._judge(experiment, output)
             if _state(experiment) == "rolled_back":
                 break
@@ -187,11 +201,13 @@ class RolloutEvaluator:
         """Returns the experiment of a promotion. A new one replaces the stalest, if there is no room."""
         experiments = self._experiments
         if logged.id not in experiments:
-            if len(experiments) >= _REMEMBERED:
+            exposed = [each.exposed for each in experiments.values() if each.logged.salt == logged.salt]
+            if logged.step:  # its earlier steps are not known
+                exposed.append(treated_buckets(logged.share))
+            if len(experiments) >= REMEMBERED:
                 del experiments[min(experiments, key=lambda id: experiments[id].step.last_ms)]
-            experiments[logged.id] = Experiment(
-                logged=logged, started_ms=time_ms, step=StepSums.empty(self._metrics, time_ms)
-            )
+            step = StepSums.empty(self._metrics, time_ms, max(exposed, default=0))
+            experiments[logged.id] = Experiment(logged=logged, started_ms=time_ms, step=step)
         return experiments[logged.id]
 
     def _judge(self, experiment: Experiment, output: Output) -> None:
@@ -201,9 +217,13 @@ class RolloutEvaluator:
         if experiment.step.wrong_arms and not experiment.step.alerted:
             experiment.step.alerted = True
             output.alerts.append(wrong_arm_alert(experiment))
+        # Wrong arms are left out, which upsets the shares too. Their own alert names that cause.
+        if experiment.has_mismatch and not (experiment.step.mismatch_alerted or experiment.step.has_wrong_arms):
+            experiment.step.mismatch_alerted = True
+            output.alerts.append(mismatch_alert(experiment))
         experiment.harmed = []
         for name, limit in self._limits.items():
-            upper = experiment.metrics[name].upper
+            upper = experiment.comparisons[name].upper
             if upper is not None and upper < limit:
                 experiment.harmed.append(name)
         if not experiment.harmed or (was_harmed and not logged.ramp):
@@ -219,7 +239,7 @@ class RolloutEvaluator:
 
     def _obstacle(self, experiment: Experiment) -> _Obstacle | None:
         """Returns the first thing that keeps a ramp from its next step, or None if it may go up."""
-        if not self._limits:
+        if not self._goal_limits:
             return _Obstacle(
                 "goal", "The workers' settings have no [goal], so nothing can be judged. Restart them with one."
             )
@@ -254,13 +274,15 @@ class RolloutEvaluator:
             return _Obstacle(
                 "input", "The input was in doubt, so this step is measured again, from its next impression."
             )
-        if step.wrong_arms > _MOST_WRONG_ARMS * step.impressions.sum():
+        if step.has_wrong_arms:
             return _Obstacle("arms", wrong_arms_text(experiment))
         if np.ptp(step.arm_last_ms) > self._first_look_ms:
             control_last_ms, treatment_last_ms = step.arm_last_ms
             silent = logged.control if control_last_ms < treatment_last_ms else logged.policy
             since = rfc3339(step.arm_last_ms.min())
             return _Obstacle("results", f"It waits for results: {silent} has had no impression since {since}.")
+        if step.looks and experiment.has_mismatch:
+            return _Obstacle("shares", mismatch_text(experiment))
         return None
 
     def _unfinished_hold(self, experiment: Experiment) -> _Obstacle | None:
@@ -281,15 +303,18 @@ class RolloutEvaluator:
                 "results",
                 f"It waits for results: each user of {logged.policy} has {lift} impressions. Are some lost? {more}",
             )
+        found = experiment.comparisons
+        if missing := [name for name in self._limits if name not in found]:
+            return _Obstacle("results", f"It waits for results: the last look has no {missing[0]}. {more}")
         for name in self._limits:
-            if not experiment.metrics[name].control.mean:
+            if not found[name].control.mean:
                 return _Obstacle("results", f"It waits for results: {logged.control} has earned no {name}. {more}")
         if self._next_share(experiment) < 1:
             return None
-        if any(experiment.metrics[name].upper is None for name in self._limits):
+        if any(found[name].upper is None for name in self._limits):
             return _Obstacle("results", f"The last step waits for enough users to give intervals. {more}")
         _, *guardrails = self._limits
-        lowers = {name: experiment.metrics[name].lower for name in guardrails}
+        lowers = {name: found[name].lower for name in guardrails}
         unsure = [name for name, lower in lowers.items() if lower is None or lower <= self._limits[name]]
         if unsure:
             return _Obstacle(

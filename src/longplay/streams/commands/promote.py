@@ -10,7 +10,7 @@ from msgspec import Struct
 from longplay.config.agent_settings import AgentSettings
 from longplay.config.plan import Plan
 from longplay.schemas.errors import LongplayError, MissingTopic, SettingsError, suggest
-from longplay.schemas.rollout import Rollout, share_text
+from longplay.schemas.rollout import Rollout, salt_of, share_text
 from longplay.state.model_registry import Entry, ModelRegistry, pin_records, promotions_record
 from longplay.state.promotions import Promotion, RolloutInForce, Served, Split, rolled_back, without_rollout
 from longplay.state.storage import Pair
@@ -37,6 +37,9 @@ class Promoted(NamedTuple):
     unpromoted: str | None
     """The `[serve] live` of the workers, if they have said."""
     warnings: list[str] = []
+    """The reasons why some servers may be unable to serve what is promoted."""
+    is_unguarded: bool = False
+    """Whether it is a ramp whose learner has no `[rollout] guardrails`."""
 
 
 def check_promotion(plan: Plan, policy: str, ramp: bool, workers_policies: Sequence[str] = ()) -> None:
@@ -74,7 +77,12 @@ def promote(plan: Plan, policy: str, snapshot: str | None, share: float | None =
         if pins and rollout:  # which may have pinned its own snapshot in the same place
             pins.insert(0, promotions_record(earlier))
         _write(plan, registry, pins, promotions)
-    return Promoted(live=_live(plan, registry, policy), unpromoted=registry.workers_live, warnings=warnings)
+    return Promoted(
+        live=_live(plan, registry, policy),
+        unpromoted=registry.workers_live,
+        warnings=warnings,
+        is_unguarded=ramp and not any(name.startswith("[rollout] guardrails.") for name in learner.values),
+    )
 
 
 def rollback(plan: Plan) -> Promoted:
@@ -139,7 +147,8 @@ def _split(
             f"Every user gets {promotion.policy} already, so it would be its own control. Name another policy, or"
             " check the workers' [serve] live."
         )
-    return Split(id=token_hex(8), salt=token_hex(8), control=control, share=share or first_share, ramp=ramp)
+    salt = salt_of(token_hex(8))
+    return Split(id=token_hex(8), salt=salt, control=control, share=share or first_share, ramp=ramp)
 
 
 def _reasons_not_to_serve(learner: AgentSettings, policy: str, entries: list[Entry]) -> Iterator[str]:
