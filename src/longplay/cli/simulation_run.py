@@ -17,7 +17,7 @@ from longplay.config.plan import Plan
 from longplay.dashboard.report import report_html
 from longplay.dashboard.state import Dashboard
 from longplay.schemas.errors import SettingsError, suggest
-from longplay.schemas.rollout import share_text
+from longplay.schemas.rollout import salt_of, share_text
 from longplay.serving.server import start_dashboard
 from longplay.simulation.home.loop import PageLoop
 from longplay.simulation.home.traffic import HomeTraffic
@@ -85,7 +85,7 @@ def run_demo(
     assert loop.pipeline
     page = _DemoPage(plan, loop.pipeline, out, json)
     done = 0
-    demo_ramp = _DemoRamp(loop, ramp, plan.settings.rollout.shares[0], salt=f"demo-{seed}") if ramp else None
+    demo_ramp = _DemoRamp(loop, ramp, plan.settings.rollout.shares[0], salt_of(f"demo-{seed}")) if ramp else None
     with progress_bar("Decide, listen, reward, learn", impressions) as progress:
         for step in loop.run(impressions, _span_ms(days)):
             page.add(step.outputs)

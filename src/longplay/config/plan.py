@@ -214,6 +214,12 @@ class Plan:
                     f'{place} names "{name}", which is calibrated, and so only an estimate. Name a reward that is'
                     " measured, such as its target."
                 )
+        for name in self.settings.rollout.guardrails:
+            if name in self.rewards:
+                raise SettingsError(
+                    f'[rollout] guardrails has "{name}", which a rollout measures itself, and [rewards.{name}] has the'
+                    " same name. Rename the reward."
+                )
 
     def _policies(self) -> dict[str, PolicyDefinition]:
         """Reads and checks every policy, and gives each tuned one the blend that it starts from."""

@@ -3,7 +3,16 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from longplay.schemas.alerts import KINDS, ROLLED_BACK, ROLLOUT_HARMS, WRONG_ARM, Alert, Ends, Kind
+from longplay.schemas.alerts import (
+    KINDS,
+    ROLLED_BACK,
+    ROLLOUT_HARMS,
+    SAMPLE_RATIO_MISMATCH,
+    WRONG_ARM,
+    Alert,
+    Ends,
+    Kind,
+)
 from longplay.schemas.rollout import Rollout
 from longplay.schemas.times import Duration
 
@@ -50,6 +59,8 @@ def _of_rollout(alerts: list[Alert], rollout: Rollout, now_ms: int) -> list[Aler
         active.append(recorded or ROLLOUT_HARMS.alert(now_ms, rollout.message, time_in_id=False))
     if rollout.state in ("holding", "ramping"):
         active.append(_latest(alerts, WRONG_ARM, about=[rollout.id]))
+        if rollout.look and rollout.look.users and rollout.look.users.mismatch is not None:
+            active.append(_latest(alerts, SAMPLE_RATIO_MISMATCH, about=[rollout.id]))
     if rollout.state == "rolled_back":
         active.append(_latest(alerts, ROLLED_BACK, about=[rollout.id]))
     return active

@@ -146,17 +146,23 @@ def _rollouts(rollouts: list[Rollout]) -> Iterator[Metric]:
     harmed = _gauge("longplay_rollout_harmed", "1 if a metric is surely past its limit.", "policy", "metric")
     values = _with_interval("longplay_rollout_value", "What an arm earned on a metric.", "policy", "metric", "arm")
     lifts = _with_interval("longplay_rollout_lift", "The relative lift over the control.", "policy", "metric")
+    users = _gauge("longplay_rollout_users", "How many users an arm has had in this step.", "policy", "arm")
+    past = _gauge("longplay_rollout_past_days", "How much of the users' past the lifts are adjusted by.", "policy")
     for rollout in rollouts:
+        if look := rollout.look:
+            past.add_metric([rollout.policy], look.past_days)
+            for arm in get_args(Arm) if look.users else ():
+                users.add_metric([rollout.policy, arm], getattr(look.users, arm))
         for cause in get_args(Wait):
             waiting.add_metric([rollout.policy, cause], cause == rollout.waiting_for)
-        for metric, each in rollout.metrics.items():
+        for metric, each in (rollout.per_user | rollout.metrics).items():
             labels = [rollout.policy, metric]
             harmed.add_metric(labels, metric in rollout.harmed)
             lifts.add(labels, each.relative, each.lower, each.upper)
             for arm in get_args(Arm):
                 earned: ArmValue = getattr(each, arm)
                 values.add([*labels, arm], earned.mean, earned.lower, earned.upper)
-    yield from (waiting, harmed, *values, *lifts)
+    yield from (waiting, harmed, users, past, *values, *lifts)
 
 
 def _with_interval(name: str, meaning: str, *labels: str) -> _IntervalGauges:
