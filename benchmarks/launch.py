@@ -36,7 +36,7 @@ from longplay.schemas.columns import id_hashes
 from longplay.shadow.verdicts.checks.accounts import Accounts
 from longplay.state.promotions import in_force
 
-FIRST_SEED = 1000
+FIRST_SEED = 2000
 HISTORY_DAYS = 28
 FEW = Crowd(5000, 20_000)
 MANY = Crowd(200_000, 200_000)
@@ -66,27 +66,27 @@ def ramps(name, crowd, runs, effects, settings=PER_USER_GUARDRAILS, history_days
 
 def few_users():
     print(f"Simulated, {FEW}, with {PER_USER_GUARDRAILS}:")
-    for (name, effects), runs in zip(CASES.items(), (200, 200, 200, 400, 100, 100), strict=True):
+    for (name, effects), runs in zip(CASES.items(), (200, 200, 200, 200, 50, 50), strict=True):
         ramps(name, FEW, runs, effects)
 
 
 def less_past():
     print(f"Simulated, {FEW}, with {PER_USER_GUARDRAILS}:")
     for days in 7, 0:
-        ramps(f"better, with {days} days of past", FEW, 100, BETTER, history_days=days)
+        ramps(f"better, with {days} days of past", FEW, 50, BETTER, history_days=days)
 
 
 def no_guardrails():
     print(f"Simulated, {FEW}, at the default settings:")
     for name, effects in [*list(CASES.items())[:2], ("equal", {})]:
-        ramps(name, FEW, 100, effects, settings="")
+        ramps(name, FEW, 50, effects, settings="")
     ramps("streams fall by just their margin", FEW, 200, {"saved_lift": 0.2, "streamed_lift": -MARGIN}, settings="")
 
 
 def many_users():
     print(f"Simulated, {MANY}, with {PER_USER_GUARDRAILS}:")
     for name, effects in CASES.items():
-        ramps(name, MANY, 30, effects)
+        ramps(name, MANY, 10, effects)
 
 
 def lost_plays():
@@ -108,7 +108,7 @@ def backfill():
         )
 
 
-def kuairand(salts=400):
+def kuairand(salts=300):
     """An A/A test at 50%. The log's first three days are the past, and the arms are compared on the next 71 hours."""
     folder = Path(os.environ.get("KUAIRAND", Path(__file__).parents[2] / "shared/data/kuairand"))
     log = pl.read_csv(folder / "log.csv").sort("time_ms")

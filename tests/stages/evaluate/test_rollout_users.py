@@ -224,14 +224,22 @@ def test_a_policy_that_people_come_back_to_less_rolls_back_only_by_a_guardrail(p
 
 def test_they_hold_only_the_last_step_until_they_are_proved():
     for share, steps in (0.25, [RampStep("a", 1, 0.5)]), (0.5, []):
-        service = Service(GUARDED, users=100_000, daily=3000, streamed_lift=0.05)
-        service.run(1.1, share=share)
+        service = Service(GUARDED, users=100_000, daily=500)
+        service.run(8.2, share=share)
         assert service.evaluator.ramp(None) == steps
     report = service.evaluator.report()
     assert (report.waiting_for, "days_per_user" in report.message) == ("guardrails", True)
-    service = Service(GUARDED, users=100_000, daily=100_000, streamed_lift=0.2)
-    service.run(5, share=0)
-    service.run(1.1)
+
+
+@pytest.mark.parametrize(("hold", "needed", "days"), [("1d", "7d", 8), ("3h", "21h", 1), ("5d", "7d", 10)])
+def test_they_are_not_proved_before_people_have_had_a_week_or_seven_holds_to_come_back(hold, needed, days):
+    plan = plan_of(f'{SETTINGS}{PER_USER_GUARDRAILS}\nrollout.hold = "{hold}"')
+    service = Service(plan, users=100_000, daily=300_000 // days, streamed_lift=0.3)
+    report = service.run(0.95 * days)
+    assert all(each.lower > 0 for each in report.per_user.values())
+    assert service.evaluator.ramp(None) == []
+    assert f"waits for a look at {needed} or more" in report.message
+    service.run(0.1 * days)
     assert service.evaluator.ramp(None) == [RampStep("a", 1, 1.0)]
 
 

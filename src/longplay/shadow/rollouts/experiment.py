@@ -188,6 +188,10 @@ class Experiment(Struct):
         """Returns the `held_ms` at which the next look is due."""
         return hold_ms << self.step.looks >> EARLY_LOOKS
 
+    def last_look_ms(self, hold_ms: int) -> int:
+        """Returns the `held_ms` at which the last look was due."""
+        return self.next_look_ms(hold_ms) // 2
+
     def compare(self, alphas: LookAlphas, past: PastSums | None) -> None:
         """Takes a look. `past` is that of this rollout's buckets."""
         step = self.step

@@ -33,13 +33,15 @@ from longplay.schemas.rollout import (
 from longplay.schemas.times import Duration, rfc3339
 from longplay.shadow.rollouts.buckets import treated_buckets
 from longplay.shadow.rollouts.experiment import EARLY_LOOKS, ArmImpressions, Experiment, LookAlphas, StepSums
-from longplay.shadow.rollouts.past import DAYS, REMEMBERED
+from longplay.shadow.rollouts.past import DAY_MS, DAYS, REMEMBERED
 from longplay.stages.evaluate.changed_arms import is_after_changes
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.evaluate.state import EvaluateState
 from longplay.stages.processor import Output
 
 _BEHIND_MS = 60_000
+_DAYS_TO_COME_BACK = 7
+"""Whether people come back is proved only over so many days or, if the hold is under a day, so many holds."""
 
 
 class _Obstacle(NamedTuple):
@@ -313,6 +315,14 @@ class RolloutEvaluator:
             return None
         if any(found[name].upper is None for name in self._limits):
             return _Obstacle("results", f"The last step waits for enough users to give intervals. {more}")
+        # A policy cannot keep a user from their first visit, so early looks understate what it does to later ones.
+        needed_ms = _DAYS_TO_COME_BACK * min(self._hold_ms, DAY_MS)
+        if self._settings.rollout.guardrails and experiment.last_look_ms(self._hold_ms) < needed_ms:
+            return _Obstacle(
+                "guardrails",
+                f"The last step waits for a look at {Duration(needed_ms)} or more of this step, to see whether people"
+                f" come back. {more}",
+            )
         _, *guardrails = self._limits
         lowers = {name: found[name].lower for name in guardrails}
         unsure = [name for name, lower in lowers.items() if lower is None or lower <= self._limits[name]]
