@@ -151,8 +151,9 @@ def _rollouts(rollouts: list[Rollout]) -> Iterator[Metric]:
     for rollout in rollouts:
         if look := rollout.look:
             past.add_metric([rollout.policy], look.past_days)
-            for arm in get_args(Arm) if look.users else ():
-                users.add_metric([rollout.policy, arm], getattr(look.users, arm))
+            if look.users:
+                users.add_metric([rollout.policy, "treatment"], look.users.treatment)
+                users.add_metric([rollout.policy, "control"], look.users.control)
         for cause in get_args(Wait):
             waiting.add_metric([rollout.policy, cause], cause == rollout.waiting_for)
         for metric, each in (rollout.per_user | rollout.metrics).items():

@@ -16,19 +16,19 @@ _LEAST_PREDICTION = 0.01
 _MOST_LEVERAGE = 1 - 1e-6
 
 
-class Expected(NamedTuple):
+class ExpectedSums(NamedTuple):
     """What each bucket's past predicts of a ratio's two sums, each as a multiple of the mean bucket's."""
 
     earned: Floats
     counts: Floats
 
     @classmethod
-    def alike(cls, buckets: int) -> "Expected":
+    def alike(cls, buckets: int) -> "ExpectedSums":
         """Returns what is expected with no past."""
         return cls(earned=np.ones(buckets), counts=np.ones(buckets))
 
 
-def expected_from(past: Floats, earned: Floats, counts: Floats) -> Expected | None:
+def expected_from(past: Floats, earned: Floats, counts: Floats) -> ExpectedSums | None:
     """Returns the predictions, or None if they leave no less noise. `past` has a row for each covariate."""
     if not (earned.sum() > 0 and counts.sum() > 0):
         return None
@@ -43,7 +43,7 @@ def expected_from(past: Floats, earned: Floats, counts: Floats) -> Expected | No
         multiples = np.maximum(left_out / sums.mean(), _LEAST_PREDICTION)
         return np.asarray(multiples / multiples.mean())
 
-    expected = Expected(earned=predicted(earned), counts=predicted(counts))
+    expected = ExpectedSums(earned=predicted(earned), counts=predicted(counts))
     noise = earned / earned.mean() - counts / counts.mean()
     noise_left = noise - (expected.earned - expected.counts)
     return expected if noise_left @ noise_left < noise @ noise else None

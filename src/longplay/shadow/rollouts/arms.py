@@ -11,7 +11,7 @@ import numpy as np
 
 from longplay.schemas.columns import Floats
 from longplay.schemas.rollout import ArmComparison, ArmValue
-from longplay.shadow.rollouts.adjustment import Expected
+from longplay.shadow.rollouts.adjustment import ExpectedSums
 from longplay.shadow.rollouts.buckets import treated_buckets
 
 _FEWEST_BUCKETS = 10
@@ -26,7 +26,7 @@ class _Ratio(NamedTuple):
     occupied: int
 
     @classmethod
-    def of(cls, earned: Floats, counts: Floats, expected: Expected, arm: slice) -> "_Ratio":
+    def of(cls, earned: Floats, counts: Floats, expected: ExpectedSums, arm: slice) -> "_Ratio":
         """Divides each of the arm's two sums by what its past predicts, which gives the ratio for all users."""
         sums = np.array([earned[arm], counts[arm], expected.earned[arm], expected.counts[arm]])
         occupied = int(np.count_nonzero(counts[arm]))
@@ -63,7 +63,7 @@ def compare_arms(
     counts: Floats,
     share: float,
     alpha: float,
-    expected: Expected | None = None,
+    expected: ExpectedSums | None = None,
     lower_alpha: float | None = None,
 ) -> ArmComparison:
     """Compares the arms' Σ earned / Σ counts, from the sums of every bucket. `alpha` is that of each interval.
@@ -73,7 +73,7 @@ def compare_arms(
     from scipy.special import stdtrit  # slow to import, and only a rollout needs it
 
     edge = treated_buckets(share)
-    expected = expected or Expected.alike(len(earned))
+    expected = expected or ExpectedSums.alike(len(earned))
     treatment_alone = _Ratio.of(earned, counts, expected, slice(edge))
     control_alone = _Ratio.of(earned, counts, expected, slice(edge, None))
     treatment = treatment_alone.at_least_as_in(control_alone)

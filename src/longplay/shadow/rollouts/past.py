@@ -121,7 +121,9 @@ class UserPast(Struct, omit_defaults=True):
         """
         assert examples.user_hashes is not None
         first_ms = int(examples.time_ms[0])
-        sums = self.sums = self.sums or PastSums.empty(names, first_ms)
+        if self.sums is None:
+            self.sums = PastSums.empty(names, first_ms)
+        sums = self.sums
         listeners = self._advance(sums, first_ms)
         self._freeze(sums, examples)
 
