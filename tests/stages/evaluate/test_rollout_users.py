@@ -366,3 +366,13 @@ def test_a_policy_that_shows_only_its_best_cards_gains_nothing(form):
                 events.append({"id": 0, "impression": id, "time": time_ms + 1000, "ms_played": 40_000})
     found = run(events, SETTINGS).summary["rollout"]["metrics"]["streamed"]
     assert (found["treatment"]["mean"], found["control"]["mean"]) == approx((1 / 4, 2 / 4), abs=0.01)
+
+
+def test_a_loss_that_challengers_dilute_is_held_against_a_margin_that_is_as_much_narrower():
+    """The policy loses 8% of streams where 5% are allowed. With half of the requests alike, the arms differ by 4%."""
+    harmed = []
+    for challengers in "", "serve.challengers.new = 0.5\n":
+        service = Service(plan_of(challengers + SETTINGS), users=200_000, daily=1_000_000, streamed_lift=-0.04)
+        service.run(0.5, share=0)
+        harmed.append(service.run(4.1, ramp=False).harmed)
+    assert harmed == [[], ["streamed"]]

@@ -66,7 +66,10 @@ class RolloutEvaluator:
         self._experiments = experiments
         self._past = state.user_past
         self._goal_limits = plan.settings.goal.limits if plan.settings.goal else {}
-        self._limits = self._goal_limits | plan.settings.rollout.limits
+        # The challengers' requests are served alike in both arms, so the arms show only the rest of a difference.
+        differing = 1 - sum(plan.settings.serve.challengers.values())
+        limits = self._goal_limits | plan.settings.rollout.limits
+        self._limits = {name: differing * limit for name, limit in limits.items()}
         self._now_ms: int | None = None
         self._past.follow(plan.metrics)
         for id, experiment in list(experiments.items()):
