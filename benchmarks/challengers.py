@@ -33,9 +33,9 @@ def _seeds(runs: int) -> range:
     return range(FIRST_SEED, FIRST_SEED + runs)
 
 
-def power(runs: int = 201) -> None:
+def power(runs: int = 1001) -> None:
     print(
-        f"The decisions until ship, with a tenth of the requests: the median of {runs} runs, and the 80th percentile."
+        f"The decisions until ship, with a tenth of the requests: the median of {runs:,} runs, and the 80th percentile."
     )
     for name, case, decisions, looks in (
         ("+25% on a goal of 2%, with no loss of streams", Case(SAVES, saved=0.25), 600_000, 60),
