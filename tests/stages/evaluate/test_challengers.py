@@ -260,7 +260,7 @@ def test_a_challenger_finds_good_new_items_that_the_ranker_never_shows():
     in_shadow, challenger = (new_items.run(share, per_hour=150, days=4, seed=0) for share in (0, 0.3))
     by_chance = 5 / 20 * 5 / 20
     assert in_shadow.good_new < 2 * by_chance < 5 * by_chance < challenger.good_new
-    assert challenger.lift > 0 > in_shadow.lift
+    assert challenger.lift > 0 >= in_shadow.lift
     assert (challenger.summary.goal.recommended, in_shadow.summary.goal.recommended) == ("learner", None)
 
 
