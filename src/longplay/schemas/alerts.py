@@ -338,7 +338,7 @@ else:
     AlertKind = Literal[*KINDS]  # decoding and the JSON schemas accept exactly the names above
 
 
-class Alert(Struct):
+class Alert(Struct, omit_defaults=True):
     """Something that needs a person. The message says what happened and what to do."""
 
     id: str
@@ -346,6 +346,8 @@ class Alert(Struct):
     kind: AlertKind
     severity: Severity
     message: str
+    server: str | None = None
+    """The host and the process of the server or decider that raised it. A worker's alert has none."""
 
     @property
     def subject(self) -> str:

@@ -57,6 +57,8 @@ class PolicyVerdict(Struct, kw_only=True):
     """Whether it is the latter."""
     more_impressions: int | None = None
     """About how many more impressions would decide a `wait`, if the estimates stayed. It is null if none would."""
+    needs_change: bool = False
+    """Whether no more traffic of this kind can end a `wait`. The `reason` then says what to change."""
     tuning: Tuning | None = None
     challenger: Challenger | None = None
     """It has this while it is judged on its own share of the traffic."""

@@ -125,6 +125,8 @@ class JoinCounters(Struct):
     playing: PlayingTime = PlayingTime()
     last_cut: tuple[int, str, float] = (0, "", 0.0)
     """A recent stream that was cut to the window: its impression's time and id, and the milliseconds it reported."""
+    shown_ms: tuple[int, int] | None = None
+    """When the earliest and the latest of its impressions were shown, whether or not they have closed."""
 
     def copy(self) -> "JoinCounters":
         counts = structs.replace(self.counts, dead_letters_by_cause=dict(self.counts.dead_letters_by_cause))
@@ -223,6 +225,8 @@ class Progress(Struct, omit_defaults=True):
     """The real time of the last rebuild, or 0."""
     losses: list[AlertKind] = []
     """The active alerts which say that whole events are being lost."""
+    shown_ms: tuple[int, int] | None = None
+    """When the earliest and the latest impression of any shard were shown."""
 
 
 _NO_COLUMNS = "first", "progress", "fingerprints", "restore_point"

@@ -92,6 +92,10 @@ class Counts(Struct, kw_only=True):
     """Those of the impressions that were never scrolled to. They earn 0, and train nothing."""
     with_unknown_keys: int = 0
     """Impressions whose candidates have keys other than id, features and scores. Those keys are ignored."""
+    looked_up: int = 0
+    """The candidates of the closed impressions, from the time when the catalogue had its first item."""
+    unknown_items: int = 0
+    """Those of them that came as bare ids, and that the catalogue lacked."""
 
     @staticmethod
     def total(parts: Sequence["Counts"]) -> "Counts":

@@ -199,6 +199,10 @@ class SummaryRecord(Summary, kw_only=True, tag="summary", tag_field="kind"):
     agent: str
     standing: list[AlertKind] = []
     """The kinds of this agent's alerts whose cause has not gone yet."""
+    first_impression: str | None = None
+    """When the earliest impression was shown, whether or not it has closed."""
+    last_impression: str | None = None
+    """The same for the latest. It stands still when the traffic stops, whereas `time` goes on."""
 
 
 class EstimateRecord(Estimate, kw_only=True, tag="estimate", tag_field="kind"):

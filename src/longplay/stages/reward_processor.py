@@ -154,6 +154,7 @@ class RewardProcessor:
         closed = self.state.reward.closed
         counters = [shard.counters for shard in merge.shards]
         counts = Counts.total([closed.counts, Counts(open_impressions=merge.held), *(each.counts for each in counters)])
+        shown_ms = [time_ms for each in counters for time_ms in each.shown_ms or ()]
         return Progress(
             offset=sum(each.offset for each in counters),
             until_ms=merge.until_ms,
@@ -162,6 +163,7 @@ class RewardProcessor:
             excluded=list(map(copy, self.state.excluded)),
             rebuilt_ms=self.state.rebuilt_ms,
             losses=self.state.input_alerts.standing().losses,
+            shown_ms=(min(shown_ms), max(shown_ms)) if shown_ms else None,
         )
 
     def moments(self) -> FrozenMoments:

@@ -220,7 +220,7 @@ class DeclaredPolicies:
             support = self._support(test, model, key)
             events = {metric: each[0] * support for metric, each in base.items()}
             reason = test.unreliable(model, key) or test.unreliable(baseline, key)
-            reason = reason or _too_few_events(lifts, events, n)
+            reason = reason or _too_few_events(goal.baseline, lifts, events, n)
 
         verdict = policy_verdict(
             goal,
@@ -231,6 +231,7 @@ class DeclaredPolicies:
             traffic_needed=lambda claim: level.traffic_needed(own[claim.metric], base[claim.metric], claim),
             doubt=lambda claim: test.doubt(model, baseline, key or "", claim),
         )
+        verdict.needs_change = not reason and self._not_comparable(name) is not None
         verdict.blend = self._weights[name]
         verdict.tuning = self._tunings.get(name)
         return verdict
@@ -249,11 +250,13 @@ def _estimated(lead: Draws, baseline: Draws) -> Estimated:
     return Estimated(mean=share[..., 0], error=residuals[..., 1:].std(axis=-1))
 
 
-def _too_few_events(lifts: Mapping[str, RelativeLift], events: Mapping[str, float], n: int) -> str | None:
+def _too_few_events(
+    baseline: str, lifts: Mapping[str, RelativeLift], events: Mapping[str, float], n: int
+) -> str | None:
     """Says why the lifts rest on too few events, if they do. `events` has their number for each metric."""
     for metric, lift in lifts.items():
         if lift.relative is None:
-            return never_seen(metric, n)
+            return never_seen(baseline, metric, n)
     for metric, count in events.items():
         if count < FEWEST_EVENTS:
             return too_few_events(metric, count, FEWEST_EVENTS)

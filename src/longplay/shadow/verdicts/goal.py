@@ -53,6 +53,7 @@ def conclude(goal: GoalSettings, policies: dict[str, PolicyVerdict], alpha: floa
     return result
 
 
-def never_seen(metric: str, n: int) -> str:
+def never_seen(baseline: str, metric: str, n: int) -> str:
     """Returns the reason why there is no lift on a metric of which the baseline has earned nothing."""
-    return f"The baseline has earned no {metric} in {n:,} impressions. Check the reward, and that the events carry it."
+    who = "The logged traffic" if baseline == LOGGED else "The baseline"
+    return f"{who} has earned no {metric} in {n:,} impressions. Check the reward, and that the events carry it."

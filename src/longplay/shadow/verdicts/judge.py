@@ -107,7 +107,9 @@ class Judge:
         reason = self._unreliable(policy, goal.baseline, goal.limits)
         unseen = [metric for metric, lift in lifts.items() if lift.relative is None]
         if unseen and not reason:
-            reason = never_seen(unseen[0], n) if n else "No impression has closed since its goal was set."
+            reason = (
+                never_seen(goal.baseline, unseen[0], n) if n else "No impression has closed since its goal was set."
+            )
 
         def traffic_needed(claim: Claim) -> float:
             return evidence[claim.metric].traffic_needed(claim.limit, claim.sign, self._alphas.goal)
@@ -128,12 +130,15 @@ class Judge:
             traffic_needed=traffic_needed,
             doubt=doubt,
         )
+        verdict.needs_change = self.evidence.sampled > 0 and not self.evidence.evaluated
         # More traffic would prove nothing of a policy that surely fails by now.
         failing = [each for each in self._stale(policy) if each.is_proven]
         if failing and verdict.verdict == "wait" and not reason:
             verdict.reason = failing[0].reason
             verdict.held = True
             verdict.more_impressions = None
+        if failing and verdict.verdict == "wait":
+            verdict.needs_change = True
         return verdict
 
     def segments(self) -> Segments:

@@ -102,6 +102,8 @@ class EvaluateStage:
             **structs.asdict(progress.counts),
             agent=self._agent,
             standing=standing,
+            first_impression=rfc3339(progress.shown_ms[0]) if progress.shown_ms else None,
+            last_impression=rfc3339(progress.shown_ms[1]) if progress.shown_ms else None,
             time=rfc3339(progress.until_ms) if progress.until_ms > NEVER_MS else None,
             listen_s=progress.listen_s,
             judged_share=evidence.evaluated / evidence.impressions if evidence.impressions else None,

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import structs
 
-from longplay.schemas.columns import Array, Floats
+from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.impressions import Impressions
 from longplay.schemas.packed import Arrivals, Events, JoinCounters, PlayingTime, StreamEnds
 from longplay.schemas.results import DeadLetter
@@ -78,3 +78,10 @@ def forget_id_of_last_cut(counters: JoinCounters, before_ms: int) -> None:
     shown_ms, _, reported_ms = counters.last_cut
     if shown_ms < before_ms:
         counters.last_cut = shown_ms, "", reported_ms
+
+
+def note_shown(counters: JoinCounters, time_ms: Ints) -> None:
+    """Widens the span of time in which the shard's impressions were shown."""
+    if len(time_ms):
+        ends_ms = [int(time_ms.min()), int(time_ms.max()), *(counters.shown_ms or ())]
+        counters.shown_ms = min(ends_ms), max(ends_ms)

@@ -28,6 +28,7 @@ from longplay.stages.join.counters import (
     forget_id_of_last_cut,
     is_first_end,
     is_first_impression,
+    note_shown,
 )
 from longplay.stages.join.event_buffer import ROW_BITS, EventBuffer, gather
 from longplay.stages.join.held_changes import HeldChanges
@@ -199,6 +200,7 @@ class JoinStage:
         state = self.state
         window_ms = self._window_ms
         state.open.add(shown)
+        note_shown(state.counters, shown[:, _TIME])
         state.shown.add(shown[:, _KEY_BY_ID])
         state.waiting.add(ended)
         state.ends.add(ended[:, _BY_ID])

@@ -137,6 +137,9 @@ class RewardStage:
         found = with_features(features.store, shown, items, self._feature_names)
         time_ms = found.impressions.time_ms
         looked_for = np.where((time_ms >= features.first_item_ms) & ~found.is_too_large, candidates, 0)
+        counts = self._state.closed.counts
+        counts.looked_up += int(looked_for.sum())
+        counts.unknown_items += int(np.minimum(found.unknown, looked_for).sum())
         output.alerts += features.limits.check_vectors(time_ms, len(features.store.vectors))
         output.alerts += self._state.look_up_alerts.observe(
             time_ms, looked_for, found.unknown, found.is_too_large, features.categories_from_ms()
