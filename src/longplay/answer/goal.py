@@ -1,8 +1,9 @@
 """This module builds the answer to the goal, and its segments. A summary and a study have both."""
 
-from longplay.answer.goal_sentence import baseline_name, best_first, has_reliable_lifts
-from longplay.answer.labels import GOAL_VERDICTS
+from longplay.answer.goal_sentence import baseline_name, best_first, has_reliable_lifts, in_goal_order, more_needed
+from longplay.answer.labels import GOAL_VERDICTS, NO_VERDICT
 from longplay.answer.model import (
+    Badge,
     Bar,
     BlendPoint,
     GoalAnswer,
@@ -19,14 +20,14 @@ from longplay.schemas.goal import Challenger, Goal, PolicyVerdict, RelativeLift,
 
 def goal_answer(goal: Goal) -> GoalAnswer:
     ranked = best_first(goal)
-    rows = [_row(name, goal.policies[name]) for name in ranked if goal.policies[name].n]
+    rows = [_row(goal, name) for name in ranked if goal.policies[name].n]
     guardrails = [
         Guardrail(metric=metric, heading=f"{metric} (may fall {setting_text(margin)})", limit=goal.limits[metric])
         for metric, margin in goal.guardrails.items()
     ]
     notes = []
-    for name, policy in goal.policies.items():
-        if sentences := _unsaid(policy, goal.message, has_table=bool(rows)):
+    for name in ranked:
+        if sentences := _unsaid(goal.policies[name], goal.message, has_table=bool(rows)):
             notes.append(f"{name}: {' '.join(sentences)}")
     if goal.note:
         notes.append(goal.note)
@@ -41,14 +42,20 @@ def goal_answer(goal: Goal) -> GoalAnswer:
     )
 
 
-def _row(name: str, policy: PolicyVerdict) -> GoalRow:
+def verdict_badge(policy: PolicyVerdict) -> Badge:
+    return NO_VERDICT if policy.needs_change else GOAL_VERDICTS[policy.verdict]
+
+
+def _row(goal: Goal, name: str) -> GoalRow:
+    policy = goal.policies[name]
     tuning = policy.tuning
-    more = policy.more_impressions
+    challenger = policy.challenger
     return GoalRow(
         policy=name,
         blend=blend_text(policy.blend),
-        verdict=GOAL_VERDICTS[policy.verdict],
-        more_needed=f"about {more:,} more impressions" if more else None,
+        verdict=verdict_badge(policy),
+        more_needed=more_needed(goal, policy),
+        served=f"challenger, with {setting_text(challenger.share)} of requests" if challenger else None,
         lifts={metric: _lift(lift) for metric, lift in policy.lifts.items()},
         is_reliable=has_reliable_lifts(policy),
         tried=[_blend_point(tried) for tried in tuning.tried] if tuning else [],
@@ -78,6 +85,8 @@ def _unsaid(policy: PolicyVerdict, message: str, has_table: bool) -> list[str]:
         sentences.append(policy.advice)
     if policy.challenger:
         sentences.append(_challenger_text(policy.challenger))
+        if policy.verdict == "reject":
+            sentences.append("It is served until you take it out of [serve] challengers.")
     if policy.tuning:
         blend = blend_text(policy.blend)
         sentences.append(f"It ranks by {blend} alone." if len(policy.blend) == 1 else f"Its weights are {blend}.")
@@ -96,8 +105,8 @@ def segments_answer(segments: Segments, goal: Goal | None) -> SegmentsAnswer:
     tables: dict[str, list[SegmentRow]] = {}
     for feature, by_segment in segments.items():
         for segment, by_policy in by_segment.items():
-            for policy, by_metric in by_policy.items():
-                for metric, estimate in by_metric.items():
+            for policy in in_goal_order(goal, by_policy):
+                for metric, estimate in by_policy[policy].items():
                     row = SegmentRow(
                         segment=segment,
                         policy=policy,
@@ -107,5 +116,6 @@ def segments_answer(segments: Segments, goal: Goal | None) -> SegmentsAnswer:
                         n=estimate.n,
                     )
                     tables.setdefault(feature, []).append(row)
-    note = f"A segment's lift is over {baseline_name(goal)} there. It describes, and decides nothing."
-    return SegmentsAnswer(tables=tables, note=note)
+    reference = baseline_name(goal)
+    note = f"A segment's lift is over {reference} there. It describes, and decides nothing."
+    return SegmentsAnswer(tables=tables, reference=reference, note=note)

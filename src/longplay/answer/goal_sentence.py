@@ -1,17 +1,27 @@
 """This module orders the policies by the goal, and writes the goal's `message` about the first of them."""
 
+from collections.abc import Iterable
+
 from longplay.answer.numbers import interval, percent, setting_text
-from longplay.schemas.goal import Goal, PolicyVerdict
-from longplay.schemas.summary import LOGGED
+from longplay.schemas.goal import Goal, PolicyVerdict, RelativeLift
+from longplay.schemas.summary import LOGGED, verdict_at
 
 _NO_POLICY = 'No policy is compared with the baseline. Declare one, such as [policies.tuned] with blend = "auto".'
 _UNKNOWN_LIFT = -2
 """An unknown lift sorts as this, which is below every real one."""
+_NARROW = 0.2
+"""The widest interval of a relative lift that shows the truth to be near the limit within it."""
 
 
 def best_first(goal: Goal) -> list[str]:
     """Returns the names of the policies, by verdict and then by lift. The answer is about the first."""
     return sorted(goal.policies, key=lambda name: _sort_key(goal, goal.policies[name]), reverse=True)
+
+
+def in_goal_order(goal: Goal | None, policies: Iterable[str]) -> list[str]:
+    """Sorts policies as the goal does. Those that it does not judge, such as its baseline, keep their order after."""
+    places = {name: place for place, name in enumerate(best_first(goal) if goal else [])}
+    return sorted(policies, key=lambda name: places.get(name, len(places)))
 
 
 def goal_sentence(goal: Goal, alpha: float) -> str:
@@ -20,11 +30,12 @@ def goal_sentence(goal: Goal, alpha: float) -> str:
         return _NO_POLICY
     name = best_first(goal)[0]
     best = goal.policies[name]
+    wait = "No verdict, and waiting will not help" if best.needs_change else "Wait"
     if not has_reliable_lifts(best):
-        return f"Wait: {name} cannot be judged on the goal. {best.reason}{_advice(best)}"
+        return f"{wait}: {name} cannot be judged on the goal. {best.reason}{_advice(best)}"
     lifts = _lifts_text(goal, best)
     if best.held:
-        return f"Wait: {name} shows {lifts} on average. {best.reason}"
+        return f"{wait}: {name} shows {lifts} on average. {best.reason}"
     if best.verdict == "ship":
         verdict = f"Ship {name}: {lifts}."
     elif best.verdict == "reject":
@@ -59,6 +70,14 @@ def has_reliable_lifts(policy: PolicyVerdict) -> bool:
     return policy.held or not policy.reason
 
 
+def more_needed(goal: Goal, policy: PolicyVerdict) -> str | None:
+    """Returns how many more impressions would decide a `wait`, and which way."""
+    if policy.more_impressions is None:
+        return None
+    outcome = "prove it" if _estimates_meet_goal(goal, policy) else "reject it"
+    return f"about {policy.more_impressions:,} more impressions should {outcome}"
+
+
 def _advice(policy: PolicyVerdict) -> str:
     return f" {policy.advice}" if policy.advice else ""
 
@@ -90,10 +109,20 @@ def _estimates_meet_goal(goal: Goal, policy: PolicyVerdict) -> bool:
 
 
 def _what_would_decide(goal: Goal, policy: PolicyVerdict) -> str:
-    if policy.more_impressions is None:
+    if needed := more_needed(goal, policy):
+        return needed
+    undecided = [
+        policy.lifts[metric]
+        for metric, limit in goal.limits.items()
+        if verdict_at(policy.lifts[metric].lower, policy.lifts[metric].upper, limit) == "undecided"
+    ]
+    if any(map(_is_narrow, undecided)):
         return "that is too near a limit to say how much more traffic will decide"
-    outcome = "prove it" if _estimates_meet_goal(goal, policy) else "reject it"
-    return f"about {policy.more_impressions:,} more impressions should {outcome}"
+    return "there is too little data to say how much more will decide"
+
+
+def _is_narrow(lift: RelativeLift) -> bool:
+    return lift.lower is not None and lift.upper is not None and lift.upper - lift.lower <= _NARROW
 
 
 def _lifts_text(goal: Goal, policy: PolicyVerdict) -> str:

@@ -16,6 +16,8 @@ GOAL_VERDICTS: dict[GoalVerdict, Badge] = {
     "wait": Badge("wait", "doubt"),
     "reject": Badge("reject", "bad"),
 }
+NO_VERDICT = Badge("no verdict", "doubt")
+"""This stands for a `wait` that no more traffic can end."""
 ROLLOUT_STATES: dict[RolloutState, Badge] = {
     "holding": Badge("holding", "neutral"),
     "ramping": Badge("ramping", "neutral"),

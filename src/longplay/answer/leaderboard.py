@@ -1,13 +1,14 @@
-"""This module builds what is shown about one metric: its leaderboard, its slates, and its lifts by co-cluster."""
+"""This module builds what is shown about one metric: its leaderboard, and its slates."""
 
 from collections import defaultdict
 
+from longplay.answer.goal import verdict_badge
+from longplay.answer.goal_sentence import in_goal_order
 from longplay.answer.labels import VERDICTS
 from longplay.answer.leader_sentence import leader_sentence, ranking
 from longplay.answer.model import (
+    Badge,
     Bar,
-    CellLift,
-    CellLifts,
     Contrast,
     Leaderboard,
     LeaderboardRow,
@@ -15,17 +16,9 @@ from longplay.answer.model import (
     SlateTable,
     Statement,
 )
-from longplay.answer.numbers import (
-    decimals,
-    difference_figure,
-    lift_text,
-    percent,
-    relative_lift,
-    value_figure,
-    value_text,
-)
-from longplay.schemas.goal import Slates
-from longplay.schemas.summary import LOGGED, CellEstimates, Comparison, Summary
+from longplay.answer.numbers import decimals, difference_figure, value_figure, value_text
+from longplay.schemas.goal import Goal, Slates
+from longplay.schemas.summary import LOGGED, Comparison, Summary
 
 
 def leaderboard(summary: Summary, metric: str) -> Leaderboard:
@@ -36,6 +29,9 @@ def leaderboard(summary: Summary, metric: str) -> Leaderboard:
     logged_value = (logged.mean or 0) if logged else 0
     places = decimals(max(best_value, logged_value), 3)
     standings = _standings(summary, metric)
+    goal = summary.goal
+    verdicts = goal.policies if goal else {}
+    ordered = {policy: ranked[policy] for policy in in_goal_order(goal, ranked)}
     rows = [
         LeaderboardRow(
             policy=policy,
@@ -45,14 +41,16 @@ def leaderboard(summary: Summary, metric: str) -> Leaderboard:
             reason=estimate.reason,
             label=VERDICTS["unreliable"] if estimate.reason else None,
             against=standings[policy],
+            on_goal=verdict_badge(verdicts[policy]) if policy in verdicts else None,
         )
-        for policy, estimate in ranked.items()
+        for policy, estimate in ordered.items()
     ]
     logged_row = None
     if logged:
         value = value_figure(logged.mean, None, None, places)
         logged_row = LeaderboardRow(policy=LOGGED, n=logged.n, value=value, ess=logged.n)
-    return Leaderboard(statement=Statement.of(leader_sentence(summary, metric)), rows=rows, logged=logged_row)
+    statement = None if goal else Statement.of(leader_sentence(summary, metric))
+    return Leaderboard(statement=statement, rows=rows, logged=logged_row)
 
 
 def _standings(summary: Summary, metric: str) -> defaultdict[str, dict[str, Contrast]]:
@@ -61,26 +59,35 @@ def _standings(summary: Summary, metric: str) -> defaultdict[str, dict[str, Cont
     for comparison in summary.comparisons:
         if comparison.metric != metric:
             continue
-        standings[comparison.policy][comparison.against] = _standing(comparison)
+        standings[comparison.policy][comparison.against] = _standing(comparison, summary.goal)
         if comparison.against != LOGGED:
-            standings[comparison.against][comparison.policy] = _standing(comparison.mirrored())
+            standings[comparison.against][comparison.policy] = _standing(comparison.mirrored(), summary.goal)
     return standings
 
 
-def _standing(comparison: Comparison) -> Contrast:
+def _standing(comparison: Comparison, goal: Goal | None) -> Contrast:
     has_bar = comparison.lift is not None and comparison.verdict != "unreliable"
     return Contrast(
         lift=difference_figure(comparison),
-        verdict=VERDICTS[comparison.verdict],
+        verdict=_verdict(comparison, goal),
         bar=Bar(lift=comparison.lift, lower=comparison.lower, upper=comparison.upper) if has_bar else None,
         reason=comparison.reason,
     )
 
 
-def slate_table(slates: Slates, metric: str) -> SlateTable:
+def _verdict(comparison: Comparison, goal: Goal | None) -> Badge:
+    """Returns the verdict on one metric. With a goal, only a policy that may ship gets the good tone."""
+    badge = VERDICTS[comparison.verdict]
+    if goal is None or badge.tone != "good":
+        return badge
+    on_goal = goal.policies.get(comparison.policy)
+    return badge if on_goal and on_goal.verdict == "ship" else Badge(badge.text, "neutral")
+
+
+def slate_table(slates: Slates, metric: str, goal: Goal | None) -> SlateTable:
     rows = []
-    for policy, by_metric in slates.policies.items():
-        estimate = by_metric.get(metric)
+    for policy in in_goal_order(goal, slates.policies):
+        estimate = slates.policies[policy].get(metric)
         if estimate is None:
             continue  # its agent has yet to be restarted with this metric
         row = SlateRow(
@@ -93,27 +100,3 @@ def slate_table(slates: Slates, metric: str) -> SlateTable:
         )
         rows.append(row)
     return SlateTable(rows=rows, logged=value_text(slates.logged.get(metric)))
-
-
-def cell_lifts(estimates: CellEstimates, least_ess: float) -> CellLifts:
-    """Builds a heat map of one policy's lifts. A cell whose effective sample is under `least_ess` is not coloured."""
-    logged = [value - lift for value, lift in zip(estimates.snips, estimates.lift, strict=True)]
-    shares = [
-        relative_lift(lift, reference) if ess >= least_ess else None
-        for lift, reference, ess in zip(estimates.lift, logged, estimates.ess, strict=True)
-    ]
-    largest = max((abs(share) for share in shares if share is not None), default=0)
-    cells = []
-    for at, share in enumerate(shares):
-        lift = lift_text(estimates.lift[at], logged[at])
-        cell = CellLift(
-            user=estimates.user[at],
-            item=estimates.item[at],
-            lift=lift,
-            brief_lift=lift.replace("points", "pt"),
-            value=value_text(estimates.snips[at]),
-            ess=int(estimates.ess[at]),
-            shade=None if share is None else share / (largest or 1),
-        )
-        cells.append(cell)
-    return CellLifts(cells=cells, scale=[percent(-largest), percent(largest)] if largest else [])

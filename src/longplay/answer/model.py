@@ -84,7 +84,9 @@ class GoalRow(Struct):
     blend: str
     verdict: Badge
     more_needed: str | None
-    """About how many more impressions would decide a `wait`."""
+    """About how many more impressions would decide a `wait`, and which way."""
+    served: str | None
+    """The share of the requests that it gets, if it is a challenger."""
     lifts: dict[str, GoalLift]
     """The lifts by metric."""
     is_reliable: bool
@@ -144,14 +146,17 @@ class LeaderboardRow(Struct):
     """The label "unreliable", if there is a reason."""
     against: dict[str, Contrast] = {}
     """The standings by the other policy's name, or `LOGGED`. Not every pair of policies is compared."""
+    on_goal: Badge | None = None
+    """Its verdict on the goal, which no one metric overrules."""
 
 
 class Leaderboard(Struct):
     """The answer on one metric."""
 
-    statement: Statement
+    statement: Statement | None
+    """Which policy leads. With a goal there is none, since the goal's is the answer."""
     rows: list[LeaderboardRow]
-    """The policies, best first."""
+    """The policies, best first: by the goal if there is one, or else by this metric."""
     logged: LeaderboardRow | None
     """What really happened on the same impressions."""
 
@@ -170,7 +175,9 @@ class SegmentsAnswer(Struct):
     """Each policy's lift over the baseline in each segment."""
 
     tables: dict[str, list[SegmentRow]]
-    """The rows by feature. A feature that has no rows is left out."""
+    """The rows by feature, with a segment's policies in the goal's order. A feature that has no rows is left out."""
+    reference: str
+    """What the lifts are over, as a sentence names it."""
     note: str
 
 
@@ -227,7 +234,7 @@ class CheckRow(Struct):
 
 
 class CellLift(Struct):
-    """A policy's lift over what was logged, in one co-cluster."""
+    """A policy's lift over the answer's reference, in one co-cluster."""
 
     user: int
     item: int
@@ -246,11 +253,22 @@ class CellLifts(Struct):
     """The lifts at the two ends of the colour scale. It is empty if no cell is coloured."""
 
 
+class Proportions(Struct):
+    """These are parts of the traffic. One is None while there is nothing for it to be a part of."""
+
+    streamed: str | None
+    judged: str | None
+    in_catalogue: str | None
+    """The candidates that the catalogue knew, or that came with features."""
+
+
 class Answer(Struct):
     """The answer that a summary gives."""
 
     confidence: str
     """How sure the intervals are, as in "95%"."""
+    reference: str
+    """What lifts are over, unless a reader asks for another: the goal's baseline, or else `LOGGED`."""
     goal: GoalAnswer | None
     rollout: RolloutAnswer | None
     leaderboards: dict[str, Leaderboard]
@@ -259,6 +277,9 @@ class Answer(Struct):
     slates: dict[str, SlateTable]
     """The tables by metric. There are none until a decision has had several slots."""
     checks: list[CheckRow]
+    checks_in_brief: Badge | None
+    """The worst that the checks have found, to stand beside the verdicts."""
+    proportions: Proportions
 
 
 class TextTable(Struct):
@@ -299,7 +320,7 @@ class HeadToHeadAnswer(Struct):
     messages: list[str]
     notes: list[str]
     metrics: list[StudyMetric]
-    """The rankers on each metric, the best first. The messages are about the first metric."""
+    """The rankers on each metric, in the goal's order or else the best first. The messages are about the first."""
 
 
 class StudyAnswer(Struct):
@@ -310,6 +331,8 @@ class StudyAnswer(Struct):
     head_to_head: HeadToHeadAnswer | None
     verdicts: list[str]
     """For each metric, the sentence that names its winner."""
+    caution: str | None
+    """How to read the winners, if there are any."""
     introduction: str
     deciding: list[TextTable]
     """Every metric side by side, in the measure that names its winner."""

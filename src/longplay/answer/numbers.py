@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from datetime import datetime
 
 from longplay.answer.model import Figure
 from longplay.schemas.goal import RelativeLift, SegmentEstimate
@@ -85,6 +86,30 @@ def setting_text(share: float) -> str:
     ('5%', '99.99%')
     """
     return f"{100 * share:.10g}%"
+
+
+def proportion(part: float, whole: float = 1) -> str | None:
+    """Returns a part of the traffic to three digits, or to as many more as tell it from the whole.
+
+    >>> proportion(0.5), proportion(1, 3), proportion(0.9999), proportion(1), proportion(0.00002), proportion(0, 0)
+    ('50%', '33.3%', '99.99%', '100%', '0.002%', None)
+    """
+    if not whole:
+        return None
+    share = part / whole
+    places = decimals(100 * share, 3) if share < 0.01 else 1 + (share < 0.1)
+    while share < 1 and round(100 * share, places) == 100:
+        places += 1
+    return f"{100 * share:.{places}f}".rstrip("0").rstrip(".") + "%"
+
+
+def time_text(time: str) -> str:
+    """Returns a record's time, which is in UTC, to the minute.
+
+    >>> time_text("2026-01-02T03:04:05.678Z")
+    '2026-01-02 03:04 UTC'
+    """
+    return f"{datetime.fromisoformat(time):%Y-%m-%d %H:%M} UTC"
 
 
 def decimals(value: float, digits: int) -> int:

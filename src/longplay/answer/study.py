@@ -1,6 +1,7 @@
 """This module builds the whole answer from a study's result."""
 
 from longplay.answer.goal import goal_answer, segments_answer
+from longplay.answer.goal_sentence import best_first
 from longplay.answer.head_to_head import head_to_head_answer
 from longplay.answer.labels import VERDICTS
 from longplay.answer.model import Bar, LiftPlot, LiftPoint, StudyAnswer, StudyMetric, TextTable
@@ -24,6 +25,10 @@ _MEASURE_HEADINGS = {
 }
 _TO_RANK = {"users": "two or more of those", "decisions": "the slots of a decision", "shelves": "the cards of a shelf"}
 _WHOSE = {"users": "user's", "decisions": "decision's", "shelves": "shelf's"}
+_OWN_METRIC = (
+    "A model tends to win on the metric that is its own reward, so that alone says little. Choose by the metric that"
+    " you care about, and look at what the winner costs on the others."
+)
 
 
 def study_answer(study: Study) -> StudyAnswer:
@@ -31,15 +36,16 @@ def study_answer(study: Study) -> StudyAnswer:
     return StudyAnswer(
         goal=goal_answer(study.goal) if study.goal else None,
         segments=segments_answer(study.segments, study.goal),
-        head_to_head=head_to_head_answer(study.head_to_head) if study.head_to_head else None,
+        head_to_head=head_to_head_answer(study.head_to_head, study.goal) if study.head_to_head else None,
         verdicts=[verdict.message for verdict in study.verdicts.values()],
+        caution=_OWN_METRIC if any(verdict.winner for verdict in study.verdicts.values()) else None,
         introduction=_introduction(study),
         deciding=_deciding_tables(study),
         metrics=[metric for metric in metrics if metric.tables],
         evidence=_evidence_table(study),
         importance={name: _by_type(model.importance) for name, model in study.models.items()},
         groupings=_grouping_table(study),
-        about_settings=_about_settings(study.settings),
+        about_settings=_about_settings(study),
     )
 
 
@@ -48,17 +54,24 @@ def _introduction(study: Study) -> str:
     return (
         f"Trained on {study.train_impressions:,} impressions, and tested on the {study.test_impressions:,} from"
         f" {study.test_from} on. {study.ranked_users:,} users have {ranked} to rank. Left out:"
-        f" {study.duplicates:,} duplicates and {study.dead_letters:,} dead letters. The baseline's row has its values,"
-        " and each other row its lift over them. In one measure, it is 95% sure that all the intervals hold."
+        f" {study.duplicates:,} duplicates and {study.dead_letters:,} dead letters. The 30 s model's row has its"
+        " values, and each other row its lift over them. In one measure, it is 95% sure that all the intervals hold."
     )
 
 
-def _about_settings(settings: str | None) -> str | None:
-    if settings is None:
+def _about_settings(study: Study) -> str | None:
+    """Introduces the settings, which are for the goal's leading policy or, with none, for each metric's winner."""
+    if study.settings is None:
         return None
-    if settings:
-        return "To run the winners in shadow on live traffic, add this to the settings:"
-    return "The settings already run a policy on each winner."
+    if not (study.goal and study.goal.policies):
+        if study.settings:
+            return "To run the winners in shadow on live traffic, add this to the settings:"
+        return "The settings already run a policy on each winner."
+    leader = best_first(study.goal)[0]
+    unproved = "" if study.goal.recommended else "No policy has met the goal so far. "
+    if study.settings:
+        return f"{unproved}To run the blend of {leader} in shadow on live traffic, add this to the settings:"
+    return f"{unproved}The settings already declare {leader}, so live traffic would judge it in shadow."
 
 
 def _metric(study: Study, metric: str) -> StudyMetric:
@@ -117,7 +130,7 @@ def _rows(study: Study, columns: list[tuple[str, str]]) -> list[list[str]]:
 
 
 def _cell(model: str, measure: Measure | None) -> str:
-    """Returns the baseline's value, or another model's lift over that."""
+    """Returns the 30 s model's value, or another model's lift over that."""
     if measure is None:
         return "-"
     if model != BASELINE:

@@ -22,7 +22,7 @@ def all_tied(metric: str, key: str) -> str:
 
 
 def none_better(metric: str, key: str) -> str:
-    return f"On {metric}, nothing beat the 30 s baseline in {HEADLINES[key]}."
+    return f"On {metric}, nothing beat the 30 s model in {HEADLINES[key]}."
 
 
 def in_doubt(metric: str, label: str, reason: str) -> str:
@@ -31,7 +31,7 @@ def in_doubt(metric: str, label: str, reason: str) -> str:
 
 def wins(metric: str, key: str, label: str, lead: Measure, losses: dict[str, Measure]) -> str:
     """Names the winner, and its lift on each of the metrics in `losses`, on which it surely loses."""
-    lift = measure_text(lead) if lead.lift else "the baseline has 0"
+    lift = measure_text(lead) if lead.lift else "the 30 s model has 0"
     costs = losses_clause([f"{other} ({percent(loss.lift)})" for other, loss in losses.items()])
     return f"On {metric}, the best reward is {_quoted(label)}: {lift} in {HEADLINES[key]}{costs}."
 

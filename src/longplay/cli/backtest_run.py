@@ -11,10 +11,10 @@ from longplay.shadow.estimates.replay import Replays
 
 
 def run_backtest_command(
-    plan: Plan, logs: Sequence[Path], out: Path | None, replay: bool, bootstrap: int | None, json: bool
+    plan: Plan, logs: Sequence[Path], out: Path | None, replay: bool, bootstrap: int | None, json: bool, details: bool
 ) -> None:
     replays = _replays(plan, resamples=bootstrap or 0) if replay or bootstrap else None
-    show_summary(run_backtest(plan, logs, out, say, progress_bar, replays), json)
+    show_summary(run_backtest(plan, logs, out, say, progress_bar, replays), json, details)
     if out:
         say(f"The report is in {out / 'report.html'}, and the rewards are in {out / 'rewards.jsonl'}.")
 

@@ -52,15 +52,17 @@ def segment_lines(segments: SegmentsAnswer, goal: GoalAnswer | None, width: int)
         yield from paragraph(segments.note, width)
 
 
-def slate_lines(tables: dict[str, SlateTable], slates: Slates, width: int) -> Iterator[Text]:
+def slate_lines(tables: dict[str, SlateTable], width: int) -> Iterator[Text]:
     rows: list[Row] = [("whole slates", "metric", "SNIPS", "logged", "ESS", "one slot alone", "")]
     for metric, found in tables.items():
         for row in found.rows:
             figures = (or_dash(row.value), or_dash(found.logged), f"{row.ess:,}", or_dash(row.one_slot))
             rows.append((row.policy, metric, *figures, label_cell(row.label)))
-    if slates.n:
-        yield from table(rows, width)
-        yield from paragraph(_ONE_SLOT, width)
+    yield from table(rows, width)
+    yield from paragraph(_ONE_SLOT, width)
+
+
+def incomplete_slate_lines(slates: Slates, width: int) -> Iterator[Text]:
     if slates.incomplete:
         yield from paragraph(
             f"{slates.incomplete:,} decisions are not counted as slates. Each slot needs a propensity, candidates and a"

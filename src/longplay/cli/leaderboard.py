@@ -7,7 +7,7 @@ from rich.text import Text
 from longplay.answer.model import Answer, CheckRow, Leaderboard, LeaderboardRow
 from longplay.answer.numbers import decimals, value_figure
 from longplay.cli.text import STYLES, Row, figure_cells, label_cell, number, or_dash, paragraph, printable, table
-from longplay.schemas.summary import LOGGED, Summary
+from longplay.schemas.summary import Summary
 
 _TRY_A_STUDY = "`longplay study LOG` needs no propensities. It finds which reward trains the best model on a log."
 
@@ -17,15 +17,26 @@ def leaderboard_lines(answer: Answer, summary: Summary, width: int) -> Iterator[
     all_rows: list[LeaderboardRow] = []
     for metric, board in answer.leaderboards.items():
         all_rows += board.rows
-        yield from _metric_lines(metric, board, summary, width)
-        if summary.replay:
-            yield from table(_replay_rows(summary, metric), width)
+        yield from _metric_lines(metric, board, answer.reference, summary, width)
     for reason, policies in _policies_by_reason(row for row in all_rows if not row.n).items():
         yield from paragraph(f"No estimate for {policies}. {reason}", width)
+
+
+def replay_lines(summary: Summary, width: int) -> Iterator[Text]:
+    if summary.replay:
+        for metric in summary.logged:
+            yield from table(_replay_rows(summary, metric), width)
+
+
+def unjudged_lines(summary: Summary, width: int) -> Iterator[Text]:
+    """Draws what really happened, if no impression can judge a policy."""
     if summary.judged_share == 0 and summary.means:
         rows = [(metric, number(each.mean, ".3g"), f"{each.n:,}") for metric, each in summary.means.items()]
         yield from table([("what really happened", "mean", "n"), *rows], width)
         yield from paragraph(_TRY_A_STUDY, width)
+
+
+def served_lines(summary: Summary, width: int) -> Iterator[Text]:
     if summary.served:
         yield from table(_served_rows(summary), width)
 
@@ -41,27 +52,31 @@ def check_lines(checks: list[CheckRow], width: int) -> Iterator[Text]:
         yield from paragraph(f"Checks. {' '.join(sentences)}", width)
 
 
-def _metric_lines(metric: str, board: Leaderboard, summary: Summary, width: int) -> Iterator[Text]:
+def _metric_lines(metric: str, board: Leaderboard, reference: str, summary: Summary, width: int) -> Iterator[Text]:
     if not (board.rows and board.logged and board.logged.n):
         return
-    yield from paragraph(board.statement.text, width, "bold")
+    if board.statement:
+        yield from paragraph(board.statement.text, width, "bold")
     if reliable := [row for row in board.rows if not row.reason]:
-        yield from table(_verdict_rows(metric, reliable, board.logged), width)
-        for row in reliable[1:]:  # the statement has the leader's reason
-            if reason := row.against[LOGGED].reason:
-                yield from paragraph(f"{row.policy}: {reason}", width, STYLES["doubt"])
+        yield from table(_verdict_rows(metric, reliable, board.logged, reference), width)
+        unexplained = reliable[1:] if board.statement else reliable  # a statement has the leader's reason
+        for row in unexplained:
+            standing = row.against.get(reference)
+            if standing and standing.reason:
+                yield from paragraph(f"{row.policy}: {standing.reason}", width, STYLES["doubt"])
     if unreliable := [row for row in board.rows if row.n and row.reason]:
         yield from table(_unreliable_rows(metric, unreliable, summary), width)
         for reason, policies in _policies_by_reason(unreliable).items():
             yield from paragraph(f"{policies}: {reason}", width, STYLES["doubt"])
 
 
-def _verdict_rows(metric: str, rows: list[LeaderboardRow], logged: LeaderboardRow) -> Iterator[Row]:
+def _verdict_rows(metric: str, rows: list[LeaderboardRow], logged: LeaderboardRow, reference: str) -> Iterator[Row]:
     yield metric, "SNIPS", "interval", "lift", "interval", "verdict", "ESS"
     for row in rows:
-        standing = row.against[LOGGED]
-        figures = (*figure_cells(row.value), *figure_cells(standing.lift))
-        yield row.policy, *figures, label_cell(standing.verdict), _brief(row.ess or 0)
+        compared: Row = ("", "", "reference" if row.policy == reference else "not compared")
+        if standing := row.against.get(reference):
+            compared = (*figure_cells(standing.lift), label_cell(standing.verdict))
+        yield row.policy, *figure_cells(row.value), *compared, _brief(row.ess or 0)
     yield Text("(logged)", "dim"), Text(or_dash(logged.value.text), "dim"), "", "", "", "", ""
 
 

@@ -13,6 +13,7 @@ from longplay.cli.options import (
     USUAL_CONFIG,
     BootstrapServer,
     Config,
+    Details,
     Json,
     Logs,
     Namespace,
@@ -86,13 +87,14 @@ def backtest(
     bootstrap: Annotated[
         int | None, typer.Option(metavar="N", min=2, max=1000, help="Like --replay, and on N resamples of the log too.")
     ] = None,
+    details: Details = False,
     json: Json = False,
 ) -> None:
     """Run the whole pipeline on files, with no broker."""
     with planned(config) as plan:
         from longplay.cli.backtest_run import run_backtest_command
 
-        run_backtest_command(plan, logs, out, replay, bootstrap, json)
+        run_backtest_command(plan, logs, out, replay, bootstrap, json, details)
 
 
 @app.command()
@@ -263,13 +265,17 @@ def rollback(
 
 @app.command()
 def status(
-    config: Config = None, bootstrap_server: BootstrapServer = None, namespace: Namespace = None, json: Json = False
+    config: Config = None,
+    bootstrap_server: BootstrapServer = None,
+    namespace: Namespace = None,
+    details: Details = False,
+    json: Json = False,
 ) -> None:
     """Show the running system's summary."""
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
         from longplay.cli.status_run import run_status
 
-        run_status(plan, json)
+        run_status(plan, json, details)
 
 
 app.command()(exclude)

@@ -22,6 +22,9 @@ Config = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The settings. By default longplay.toml, if it is here.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+Details = Annotated[
+    bool, typer.Option("--details", help="With a [goal], also print the segments and each metric's leaderboard.")
+]
 BootstrapServer = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The Kafka brokers.")]
 Namespace = Annotated[str | None, typer.Option(metavar="NAME", help="What the names of the topics start with.")]
 WorkersStateDir = Annotated[

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from longplay.cli.options import BootstrapServer, Config, Json, Namespace, planned
+from longplay.cli.options import BootstrapServer, Config, Details, Json, Namespace, planned
 
 DEMO_SETTINGS = Path(__file__).parents[1] / "simulation" / "demo.toml"
 HOME_DEMO_SETTINGS = DEMO_SETTINGS.parent / "home" / "demo.toml"
@@ -44,6 +44,7 @@ def demo(
     ramp: Annotated[
         str | None, typer.Option(metavar="POLICY", help="After a quarter of the time in shadow, ramp this one up.")
     ] = None,
+    details: Details = False,
     json: Json = False,
 ) -> None:
     """Play a simulated service, end to end, with no broker."""
@@ -60,7 +61,7 @@ def demo(
     with planned(config or DEMO_SETTINGS, serve_port=port, min_propensity=min_propensity) as plan:
         from longplay.cli.simulation_run import run_demo
 
-        run_demo(plan, world, impressions, days, seed, out, ramp, json, legend=not (config or json))
+        run_demo(plan, world, impressions, days, seed, out, ramp, json, details, legend=not (config or json))
 
 
 def simulate(

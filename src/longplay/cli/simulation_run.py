@@ -43,9 +43,9 @@ All policies learn from the same traffic. What each is paid for:
   saves_only  A save.
   mixed       A stream of 30 s, and four times as much for a save.
   tuned       A blend that longplay chooses, to meet the goal.
-SNIPS is what each would have earned if it had been served, and ESS is how many
-impressions that rests on. "satisfied" is the simulation's hidden truth, which
-no policy sees. No winner is built in.
+A lift is how much more each would have earned than baseline, had it been served.
+The report and --details also have "satisfied", the simulation's hidden truth,
+which no policy sees. No winner is built in.
 """
 _HOME_LEGEND = """
 A home page has three shelves of 8 playlists from 30. No playlist is on it twice,
@@ -72,6 +72,7 @@ def run_demo(
     out: Path | None,
     ramp: str | None,
     json: bool,
+    details: bool,
     legend: bool,
 ) -> None:
     if ramp is not None:
@@ -94,7 +95,7 @@ def run_demo(
             if demo_ramp and len(step.chosen) and done >= impressions // 4:
                 demo_ramp.follow(int(step.visits.time_ms[-1]))
     summary = loop.pipeline.summary()
-    show_summary(summary, json)
+    show_summary(summary, json, details)
     if summary.goal and page.address:
         say(f"\n{summary.goal.message}")  # the tables have scrolled it off the screen
     page.end()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from longplay.cli.display import say, show_critical, show_summary
+from longplay.cli.display import say, show_critical, show_summary, when_and_where
 from longplay.cli.promote_run import served_text
 from longplay.config.plan import Plan
 from longplay.monitor.critical_alerts import Raised, active_critical_alerts
@@ -39,7 +39,7 @@ class _Health(NamedTuple):
     warnings: list[str]
 
 
-def run_status(plan: Plan, json: bool) -> None:
+def run_status(plan: Plan, json: bool, details: bool) -> None:
     """Shows the running system. With `json` it needs only the topic `monitor`, and says what else it could not read."""
     now_ms = time.time_ns() // 1_000_000
     registry = _checked_registry(plan, json)
@@ -60,7 +60,7 @@ def run_status(plan: Plan, json: bool) -> None:
         say(f"Warning: {agent} has written no summary, so its policies are missing. Start `longplay worker {agent}`.")
     if is_stale:
         say(f"Warning: this was written at {rfc3339(status.written_ms)}. Check that the workers are running.")
-    show_summary(summary, json)
+    show_summary(summary, json, details)
     if registry and not json:
         _show_served(registry, summary.rollout, health)
         window_ms = registry.agents["reward"].window_ms if "reward" in registry.agents else plan.settings.join.window
@@ -107,7 +107,7 @@ def _health(heartbeats: Heartbeats, reported: list[str], raised: list[Raised], n
     warnings = [silence] if silence else []
     for kind in standing:
         alert = latest.get(kind)
-        cure = f"At {alert.time}: {alert.message}" if alert else "The workers' logs say what to do."
+        cure = f"At {when_and_where(alert)}: {alert.message}" if alert else "The workers' logs say what to do."
         warnings.append(f"the alert {kind} stands. {cure}")
     return _Health(standing=standing, raised=raised, warnings=warnings)
 

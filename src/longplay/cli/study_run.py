@@ -49,7 +49,7 @@ def show_study(study: Study) -> None:
     for note in study.notes:
         console.print(note + "\n")
     for verdict in answer.verdicts:
-        console.print(printable(verdict), style="bold")
+        console.print(printable(verdict), style=None if answer.goal else "bold")  # a goal's is the one headline
     if study.settings:
         print(f"\n{answer.about_settings}\n\n{study.settings}", end="")
     elif answer.about_settings:

@@ -147,7 +147,7 @@ def _paper_rewards() -> tuple[dict[str, SettingsTable], dict[str, str]]:
         BASELINE: {"kind": "threshold"},
         "random_threshold": {"kind": "random_threshold"},
     }
-    labels = {BASELINE: "30 s (baseline)", "random_threshold": f"random, {RandomThresholdReward().seconds:.0f} s"}
+    labels = {BASELINE: "30 s", "random_threshold": f"random, {RandomThresholdReward().seconds:.0f} s"}
     for kind in "mean", "additive", "cumulative":
         rewards[f"{kind}_global"] = {"kind": kind}
         labels[f"{kind}_global"] = f"{kind}, global"

@@ -3,11 +3,12 @@
 Plotly reads markup in labels too, so all text is escaped for it.
 """
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from html import escape
 from importlib.resources import files
-from itertools import pairwise
+from itertools import cycle, pairwise
 from string import Template
 from typing import Any
 
@@ -34,12 +35,12 @@ _FEATURES_SHOWN = 10
 _ROW_PX = 24
 _LINE_PX = 15
 _LABEL_CHARACTERS = 22
+_LEGEND_CHARACTERS = 32
+_LEGEND_ROW_PX = 20
+_SYMBOLS = "circle", "square", "diamond", "triangle-up", "cross", "x", "star", "triangle-down", "hourglass", "bowtie"
+_COMMAND = re.compile(r"`(longplay [^`]*)`")
 _COLOURS: dict[Tone, str] = {"good": "#1a9e77", "bad": "#d9622b", "doubt": "#c79a1e", "neutral": "#8a8f98"}
-_ABOUT_COLOURS = "In the plots, green is an interval wholly above the baseline, and orange one wholly below it."
-_OWN_METRIC = (
-    "A model tends to win on the metric that is its own reward, so that alone says little. Choose by the metric that"
-    " you care about, and look at what the winner costs on the others."
-)
+_ABOUT_COLOURS = "In the plots, green is an interval wholly above the 30 s model, and orange one wholly below it."
 _ABOUT_IMPORTANCE = (
     "Each feature's share of what the model learned (the gain of all its splits). history.item is the paper's card"
     " affinity, and history.genre would be its genre affinity."
@@ -47,7 +48,7 @@ _ABOUT_IMPORTANCE = (
 _TERMS = {
     "Reward": "what a model is trained to predict. Each row is one model. A name in brackets is from your settings.",
     "Metric": "the reward that every model is then judged on.",
-    "Lift": "how much more a model earns than the baseline, as a share of the baseline's value.",
+    "Lift": "how much more a model earns than the one that is trained on streams of 30 s, as a share of that.",
     "Precision at 1": "take the item that the model ranks first among those that a user was really shown, in one"
     " decision or shelf if the log has those. This is the mean of the metric on those items. Recall is their share of"
     " all that the items earned. F1 joins the two.",
@@ -71,9 +72,9 @@ def _body(study: Study, answer: StudyAnswer) -> Iterator[str]:
     if answer.goal:
         yield from _goal_section(answer.goal)
     for feature, rows in answer.segments.tables.items():
-        yield _collapsed(_segment_table(feature, rows))
+        yield _collapsed(_segment_table(feature, rows, answer.segments.reference))
     if answer.head_to_head:
-        yield from _head_to_head_section(answer.head_to_head)
+        yield from _head_to_head_section(answer.head_to_head, is_headline=not answer.goal)
     yield from _reward_sections(answer, study.notes)
     yield "<h2>What each model relies on</h2>"
     yield _importance_plot({study.models[name].label: shares for name, shares in answer.importance.items()})
@@ -86,15 +87,16 @@ def _body(study: Study, answer: StudyAnswer) -> Iterator[str]:
         yield _tag("pre", study.settings)
 
 
-def _answer_box(texts: list[str]) -> str:
-    return f'<div class="answer">{_paragraphs(texts)}</div>'
+def _answer_box(texts: list[str], is_headline: bool = True) -> str:
+    """Sets an answer apart. With a goal, only the goal's is a headline."""
+    return f'<div class="{"answer" if is_headline else "finding"}">{_paragraphs(texts)}</div>'
 
 
-def _head_to_head_section(answer: HeadToHeadAnswer) -> Iterator[str]:
+def _head_to_head_section(answer: HeadToHeadAnswer, is_headline: bool) -> Iterator[str]:
     first, *others = answer.metrics
     yield '<section id="head-to-head">'
     yield _tag("h2", answer.title)
-    yield _answer_box(answer.messages)
+    yield _answer_box(answer.messages, is_headline)
     yield _paragraphs(answer.notes)
     for table in first.tables:
         yield _tag("h3", table.title)
@@ -111,15 +113,16 @@ def _goal_section(goal: GoalAnswer) -> Iterator[str]:
     rows = []
     for row in goal.rows:
         lifts = [one_line(row.lifts[metric].figure) for metric in goal.metrics]
-        rows.append([row.policy, row.blend, row.verdict.text, *lifts])
-    yield _table(TextTable(title="The goal", headings=["policy", "blend", "verdict", *goal.metrics], rows=rows))
+        rows.append([row.policy, row.verdict.text, *lifts, row.blend])
+    yield _tag("h3", f"Each policy's lift over {goal.baseline}")
+    yield _table(TextTable(title="The goal", headings=["policy", "verdict", *goal.metrics, "blend"], rows=rows))
     yield _paragraphs(goal.notes)
     yield _side_by_side(_trade_off_plot(goal, guardrail) for guardrail in goal.guardrails)
 
 
-def _segment_table(feature: str, rows: list[SegmentRow]) -> TextTable:
+def _segment_table(feature: str, rows: list[SegmentRow], reference: str) -> TextTable:
     return TextTable(
-        title=f"By {feature}: each policy's value, and its lift over the baseline",
+        title=f"By {feature}: each policy's value, and its lift over {reference}",
         headings=[feature, "policy", "metric", "value", "lift", "n"],
         rows=[
             [row.segment, row.policy, row.metric, row.value or "-", one_line(row.lift), f"{row.n:,}"] for row in rows
@@ -129,8 +132,9 @@ def _segment_table(feature: str, rows: list[SegmentRow]) -> TextTable:
 
 def _reward_sections(answer: StudyAnswer, notes: list[str]) -> Iterator[str]:
     yield '<h2 id="rewards">Which reward trains the best model?</h2>'
-    yield _answer_box(answer.verdicts)
-    yield _tag("p", _OWN_METRIC)
+    yield _answer_box(answer.verdicts, is_headline=not answer.goal)
+    if answer.caution:
+        yield _tag("p", answer.caution)
     yield _definitions(_TERMS)
     yield _paragraphs([answer.introduction, _ABOUT_COLOURS, *notes])
     for section in answer.metrics:
@@ -147,7 +151,9 @@ def _tag(name: str, text: str) -> str:
 
 
 def _paragraphs(texts: Iterable[str]) -> str:
-    return "\n".join(_tag("p", text) for text in texts)
+    """Returns a paragraph for each text, with the commands that it names in backticks set as code."""
+    marked = (_COMMAND.sub(r"<code>\1</code>", escape(text)) for text in texts)
+    return "\n".join(f"<p>{html}</p>" for html in marked)
 
 
 def _definitions(meanings: dict[str, str]) -> str:
@@ -156,12 +162,16 @@ def _definitions(meanings: dict[str, str]) -> str:
 
 
 def _table(table: TextTable) -> str:
-    rows = [_table_row("th", table.headings), *(_table_row("td", row) for row in table.rows)]
-    return f'<div class="wide"><table>{"".join(rows)}</table></div>'
+    """Returns a table. On a phone each row is stacked under its name, and each cell shows its `data-label`."""
+    headings = "".join(_tag("th", heading) for heading in table.headings)
+    rows = "".join(_table_row(table.headings, row) for row in table.rows)
+    return f'<div class="wide"><table><thead><tr>{headings}</tr></thead><tbody>{rows}</tbody></table></div>'
 
 
-def _table_row(cell_tag: str, cells: list[str]) -> str:
-    return f"<tr>{''.join(_tag(cell_tag, cell) for cell in cells)}</tr>"
+def _table_row(headings: list[str], cells: list[str]) -> str:
+    labelled = zip(headings, cells, strict=True)
+    drawn = [f'<td data-label="{escape(heading)}">{escape(cell)}</td>' for heading, cell in labelled]
+    return f"<tr>{''.join(drawn)}</tr>"
 
 
 def _collapsed(table: TextTable) -> str:
@@ -174,16 +184,20 @@ def _side_by_side(figures: Iterable[str]) -> str:
 
 def _figure(caption: str, traces: list[dict[str, Any]], layout: dict[str, Any]) -> str:
     figure = escape(msgspec.json.encode({"data": traces, "layout": layout}).decode())
-    return f'<figure>{_tag("figcaption", caption)}<div class="wide"><div data-figure="{figure}"></div></div></figure>'
+    return f'<figure>{_tag("figcaption", caption)}<div data-figure="{figure}"></div></figure>'
 
 
 def _label(text: str) -> str:
     return escape(text, quote=False)
 
 
+def _wrapped(text: str, characters: int) -> str:
+    return "<br>".join(map(_label, textwrap.wrap(text, characters)))
+
+
 def _axis(texts: list[str]) -> dict[str, Any]:
     """Returns an axis with these labels at 0, 1 and so on. They are wrapped, so that they leave room for the plot."""
-    wrapped = ["<br>".join(map(_label, textwrap.wrap(text, _LABEL_CHARACTERS))) for text in texts]
+    wrapped = [_wrapped(text, _LABEL_CHARACTERS) for text in texts]
     return {"tickmode": "array", "tickvals": list(range(len(texts))), "ticktext": wrapped, "zeroline": False}
 
 
@@ -229,12 +243,13 @@ def _trade_off_plot(goal: GoalAnswer, guardrail: Guardrail) -> str:
             "text": [_label(point.blend) for point in tried],
             "mode": "markers",
             "marker": {"color": _COLOURS["neutral"], "size": 5},
+            "showlegend": False,
             "hoverinfo": "text",
         }
     ]
-    for row in goal.rows:
-        if not row.is_reliable:
-            continue
+    # Names stand in a legend, since beside points that are near each other they would overlap.
+    plotted = [row for row in goal.rows if row.is_reliable]
+    for row, symbol in zip(plotted, cycle([*_SYMBOLS, *(f"{each}-open" for each in _SYMBOLS)])):
         x = row.lifts[guardrail.metric].bar
         y = row.lifts[goal.metric].bar
         colour = _COLOURS[row.verdict.tone]
@@ -243,13 +258,15 @@ def _trade_off_plot(goal: GoalAnswer, guardrail: Guardrail) -> str:
             "y": [y.lift],
             "error_x": _error_bar(x, colour),
             "error_y": _error_bar(y, colour),
+            "name": _wrapped(f"{row.policy}: {row.verdict.text}", _LEGEND_CHARACTERS),
             "text": _label(row.policy),
-            "textposition": "top right",
-            "hovertext": _label(row.blend),
-            "mode": "markers+text",
-            "marker": {"color": colour, "size": 10},
+            "hovertext": f"{_label(row.policy)}<br>{_label(row.blend)}",
+            "hoverinfo": "text",
+            "mode": "markers",
+            "marker": {"color": colour, "size": 14 if row.policy == goal.leader else 10, "symbol": symbol},
         }
         traces.append(trace)
+    legend_lines = sum(1 + trace["name"].count("<br>") for trace in traces[1:])
     limit_line = {
         "type": "line",
         "x0": guardrail.limit,
@@ -262,7 +279,9 @@ def _trade_off_plot(goal: GoalAnswer, guardrail: Guardrail) -> str:
     layout = {
         "xaxis": _lift_axis(guardrail.metric),
         "yaxis": _lift_axis(goal.metric),
-        "height": 340,
+        "height": 340 + _LEGEND_ROW_PX * legend_lines,
+        "showlegend": True,
+        "legend": {"x": 0, "y": 1, "yanchor": "bottom", "maxheight": 0.9},
         "shapes": [limit_line],
     }
     caption = f"Lift on {goal.metric} against lift on {guardrail.metric}. The dashed line is the guardrail."
@@ -305,6 +324,6 @@ def _importance_plot(models: dict[str, dict[str, float]]) -> str:
         "ygap": 2,
     }
     rows = _axis(list(models)) | {"showgrid": False, "autorange": "reversed"}
-    columns = _axis(names) | {"showgrid": False, "tickangle": -45}
-    layout = {"height": 160 + _height_px(rows), "xaxis": columns, "yaxis": rows}
+    columns = _axis(names) | {"showgrid": False, "tickangle": -90}
+    layout = {"height": 190 + _height_px(rows), "xaxis": columns, "yaxis": rows}
     return _figure(_ABOUT_IMPORTANCE, [heat_map], layout)
