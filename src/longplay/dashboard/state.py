@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from longplay.config.plan import Plan
+from longplay.monitor.critical_alerts import Raised
 from longplay.schemas.alerts import Alert, AlertKind
 from longplay.schemas.monitor import GroupsRecord, HealthRecord, ListeningRecord, MonitorRecord
 from longplay.schemas.summary import EstimateRecord, Summary, SummaryRecord
@@ -56,8 +57,15 @@ class Contents(NamedTuple):
     """The record of each grouping, and under "" that of all streams."""
     standing: list[AlertKind] | None
     """The kinds of the alerts whose cause has not gone. None if `reward` has not reported, and none is known."""
-    alerts: list[Alert]
+    raised: list[Raised]
     """The alerts, newest first."""
+    first_impression: str | None
+    last_impression: str | None
+    """When the earliest and the latest impression were shown, as far as any learner knows."""
+
+    @property
+    def alerts(self) -> list[Alert]:
+        return [each.alert for each in self.raised]
 
 
 class Dashboard:
@@ -78,13 +86,14 @@ class Dashboard:
         self._groups: dict[str, GroupsRecord] = {}
         self._listening: dict[str, ListeningRecord] = {}
         self._health: dict[str, HealthRecord] = {}
-        self._alerts: dict[tuple[int, str], Alert] = {}
+        self._alerts: dict[tuple[int, str], Raised] = {}
 
-    def add(self, record: MonitorRecord | Alert) -> None:
+    def add(self, record: MonitorRecord | Alert, written_ms: int | None = None) -> None:
+        """Adds a record. `written_ms` is the real time at which Kafka got it, by which some alerts end."""
         with self._lock:
             match record:
                 case Alert():
-                    self._alerts[time_ms(record.time), record.id] = record
+                    self._alerts[time_ms(record.time), record.id] = Raised(record, written_ms or time_ms(record.time))
                     if len(self._alerts) > MAX_ALERTS:
                         del self._alerts[min(self._alerts)]
                 case SummaryRecord() if record.agent in self.plan.learners:
@@ -98,10 +107,10 @@ class Dashboard:
                 case EstimateRecord() if (record.policy, record.metric) in self._series:
                     self._add_point(self._series[record.policy, record.metric], record)
 
-    def add_json(self, topic: str, value: bytes | None) -> None:
+    def add_json(self, topic: str, value: bytes | None, written_ms: int | None = None) -> None:
         """Adds a record of the topic "monitor" or "alerts". One that cannot be read, as of a newer kind, is ignored."""
         with suppress(ValueError, RecursionError):
-            self.add(_DECODERS[topic].decode(value or b""))
+            self.add(_DECODERS[topic].decode(value or b""), written_ms)
 
     def contents(self) -> Contents:
         with self._lock:
@@ -109,13 +118,16 @@ class Dashboard:
             standing = [kind for each in self._health.values() for kind in each.standing]
             standing += [kind for each in summaries for kind in each.standing]
             summary = merge_summaries(summaries) if summaries else None
+            latest = max(summaries, key=lambda each: time_ms(each.last_impression), default=None)
             return Contents(
                 summary=summary,
                 series={key: self._not_excluded(points, summary) for key, points in self._series.items()},
                 groups=dict(self._groups),
                 listening=dict(self._listening),
                 standing=list(dict.fromkeys(standing)) if self._health or standing else None,
-                alerts=[self._alerts[key] for key in sorted(self._alerts, reverse=True)],
+                raised=[self._alerts[key] for key in sorted(self._alerts, reverse=True)],
+                first_impression=latest.first_impression if latest else None,
+                last_impression=latest.last_impression if latest else None,
             )
 
     def _not_excluded(self, points: dict[int, Point], summary: Summary | None) -> dict[int, Point]:

@@ -4,22 +4,20 @@ The view is private, since it and the page are always of one version.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
-from longplay.answer.leaderboard import cell_lifts
+from longplay.answer.cells import cell_lifts
 from longplay.answer.model import CellLifts
-from longplay.answer.numbers import blend_text
-from longplay.answer.rollout import rollout_answer
+from longplay.answer.numbers import blend_text, setting_text
 from longplay.answer.summary import summary_answer
 from longplay.bandit.policy import PolicyDefinition
 from longplay.config.plan import Plan
-from longplay.dashboard.state import Contents, Dashboard, Point, time_ms
+from longplay.dashboard.present import ServerStatus, present
+from longplay.dashboard.state import Contents, Dashboard, Point
 from longplay.dashboard.words import cluster_labels, metric_meaning
-from longplay.schemas.alerts import KINDS, AlertKind
-from longplay.schemas.rollout import Rollout
+from longplay.schemas.alerts import KINDS
 from longplay.schemas.summary import LOGGED, Replayed, Summary
 from longplay.schemas.times import Duration
 from longplay.shadow.estimates.cells import MAX_TABLES
@@ -27,28 +25,10 @@ from longplay.shadow.estimates.estimators import MIN_ESS
 
 MAX_DRAWN = 60
 """The most points in one line of a chart."""
-_BEHIND_MS = 600_000
 _ALERT_KINDS = {
-    name: {"title": kind.title, "severity": kind.severity, "is_drift": kind.is_drift, "is_by_metric": kind.is_by_metric}
+    name: {"title": kind.title, "is_drift": kind.is_drift, "is_by_metric": kind.is_by_metric}
     for name, kind in KINDS.items()
 }
-
-
-class ServerStatus(NamedTuple):
-    """The status holds what a server knows and the topics do not."""
-
-    now_ms: int
-    standing: Sequence[AlertKind] = ()
-    """The active alerts of the server itself, and those that the heartbeats tell of."""
-    serving: str | None = None
-    pinned: str | None = None
-    rollout: Callable[[Rollout | None, bool], Rollout] | None = None
-    """A function that gives the rollout in force, from what was last measured and whether that is behind."""
-    starting: str | None = None
-    """Why the server has not read the topics yet. Until it has, an empty dashboard means nothing."""
-    kafka_problem: str | None = None
-    silence: str | None = None
-    """A sentence that says which agents do not run."""
 
 
 class Backtest(NamedTuple):
@@ -66,7 +46,7 @@ def view_json(dashboard: Dashboard, server: ServerStatus | None = None, backtest
     backtest = backtest or Backtest(logs=[], warnings=[], replay={})
     view = {
         **_settings(plan),
-        **_present_state(plan, contents, server),
+        **msgspec.structs.asdict(present(plan, contents, server)),
         **backtest._asdict(),
         "note": dashboard.note,
         "answer": summary_answer(summary, plan.metrics) if summary else None,
@@ -74,7 +54,6 @@ def view_json(dashboard: Dashboard, server: ServerStatus | None = None, backtest
         "metrics": [_metric(plan, contents, metric) for metric in plan.metrics],
         "groupings": [_grouping(plan, contents, name) for name in plan.groupings],
         "listening": contents.listening,
-        "alerts": contents.alerts,
     }
     return msgspec.json.encode(view)
 
@@ -85,7 +64,7 @@ def _settings(plan: Plan) -> dict[str, Any]:
     return {
         "window": str(settings.join.window),
         "window_ms": int(settings.join.window),
-        "sample": settings.shadow.sample,
+        "sample": setting_text(settings.shadow.sample) if settings.shadow.sample < 1 else None,
         "half_life": str(settings.moments.half_life),
         "policies": {name: _learns_from(policy) for name, policy in plan.policies.items()},
         "least_ess": MIN_ESS,
@@ -98,38 +77,6 @@ def _learns_from(policy: PolicyDefinition) -> str | None:
     if policy.tuned:
         return "a tuned blend"
     return blend_text(policy.blend) or None
-
-
-def _present_state(plan: Plan, contents: Contents, server: ServerStatus | None) -> dict[str, Any]:
-    """Returns what is served and what is wrong. A server knows more of that than the records do."""
-    rollout = contents.summary.rollout if contents.summary else None
-    standing = contents.standing
-    behind_s = None
-    if server:
-        behind_s = _behind_s(plan, contents.summary, server.now_ms)
-        is_behind = bool(behind_s or server.silence)
-        rollout = server.rollout(rollout, is_behind) if server.rollout else None
-        if server.standing:
-            standing = list(dict.fromkeys([*(standing or ()), *server.standing]))
-    return {
-        "rollout": rollout_answer(rollout) if rollout else None,
-        "standing": standing,
-        "behind_s": behind_s,
-        "serving": server.serving if server else None,
-        "pinned": server.pinned if server else None,
-        "starting": server.starting if server else None,
-        "kafka_problem": server.kafka_problem if server else None,
-        "silence": server.silence if server else None,
-    }
-
-
-def _behind_s(plan: Plan, summary: Summary | None, now_ms: int) -> int | None:
-    """Returns how much older the results are than the window explains, if that is enough to report."""
-    join = plan.settings.join
-    if summary is None or summary.time is None or join.clock != "wall":
-        return None
-    behind_ms = now_ms - time_ms(summary.time) - join.window - join.grace
-    return behind_ms // 1000 if behind_ms > _BEHIND_MS else None
 
 
 def _plain_figures(summary: Summary) -> Summary:
@@ -165,9 +112,17 @@ def _cell_lifts(summary: Summary | None, grouping: str) -> dict[str, dict[str, C
     """Returns the lifts in a grouping's co-clusters by policy and metric, or None if they are not kept."""
     if summary is None or grouping not in summary.cells:
         return None
+    by_policy = summary.cells[grouping]
+    reference = summary.goal.baseline if summary.goal else LOGGED
+    baseline = by_policy.get(reference, {})
     return {
-        policy: {metric: cell_lifts(estimates, MIN_ESS) for metric, estimates in by_metric.items()}
-        for policy, by_metric in summary.cells[grouping].items()
+        policy: {
+            metric: cell_lifts(estimates, baseline.get(metric), MIN_ESS)
+            for metric, estimates in by_metric.items()
+            if reference == LOGGED or metric in baseline
+        }
+        for policy, by_metric in by_policy.items()
+        if policy != reference
     }
 
 

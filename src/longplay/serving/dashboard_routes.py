@@ -8,9 +8,10 @@ from functools import cache, lru_cache
 from aiohttp import web
 from plotly.offline import get_plotlyjs
 
+from longplay.dashboard.present import ServerStatus
 from longplay.dashboard.report import PLOTLY_PATH, live_html
 from longplay.dashboard.state import Dashboard
-from longplay.dashboard.view import ServerStatus, view_json
+from longplay.dashboard.view import view_json
 from longplay.serving.http.server import streamed
 
 _PIECE_BYTES = 64 * 1024

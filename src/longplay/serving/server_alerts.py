@@ -3,7 +3,9 @@
 import itertools
 import logging
 import math
+import os
 import secrets
+import socket
 import time
 from collections.abc import Mapping, Sequence
 
@@ -44,6 +46,7 @@ class ServerAlerts:
         self._kafka_thread = kafka_thread
         self._impressions = impressions
         self._name = f"server-{secrets.token_hex(4)}"
+        self._server = f"{socket.gethostname()} (process {os.getpid()})"
         self._numbers = itertools.count()
         self._outbox = Outbox(2**20)
         self.stale = Latch()
@@ -163,5 +166,6 @@ class ServerAlerts:
         self._beat_s = time.monotonic()
 
     def _raise(self, alert: Alert) -> None:
+        alert.server = self._server
         log_alert(alert)
         self._outbox.add([msgspec.json.encode(alert)], alert.id.encode())

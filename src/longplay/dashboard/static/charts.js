@@ -47,7 +47,8 @@ function drawHistory(view, metric) {
     return;
   }
   const times = lines[0].value.map((_, span) => utc(start_ms + (span + 0.5) * span_ms));
-  const traces = lines.map((line) => historyTrace(view, line, times));
+  const traces = inRankOrder(view, metric, lines, ({ policy }) => policy).map((line) => historyTrace(view, line, times));
+  const excluded = excludedRanges(view, start_ms, start_ms + times.length * span_ms);
   const marks = driftMarks(view, metric, start_ms);
   if (marks.size) traces.push(driftTrace(marks));
   const markLine = { color: colour("doubt"), width: 1, dash: "dot" };
@@ -70,8 +71,27 @@ function drawHistory(view, metric) {
     xaxis,
     yaxis: { fixedrange: true },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
-    shapes: [...marks.keys()].map(utc).map(markShape),
+    shapes: [...[...marks.keys()].map(utc).map(markShape), ...excluded],
   });
+}
+
+/** Returns a labelled band for each excluded range, as far as that lies within the chart. */
+function excludedRanges(view, start_ms, end_ms) {
+  return (view.summary?.excluded ?? [])
+    .map(({ from, to }) => [Math.max(Date.parse(from), start_ms), Math.min(Date.parse(to), end_ms)])
+    .filter(([from_ms, to_ms]) => from_ms < to_ms)
+    .map(([from_ms, to_ms]) => ({
+      type: "rect",
+      x0: utc(from_ms),
+      x1: utc(to_ms),
+      yref: "paper",
+      y0: 0,
+      y1: 1,
+      layer: "below",
+      fillcolor: colour("line"),
+      line: { color: colour("bar"), width: 1 },
+      label: { text: "excluded", textangle: -90, font: { color: colour("ink") } },
+    }));
 }
 
 function historyTrace(view, { policy, value, ess }, times) {
@@ -98,7 +118,7 @@ function historyNote(view, metric, marks) {
   const value = view.summary?.slates ? "the value of one slot alone" : "the value";
   const sentences = [`Each point is ${value} on ${metric.name} over ${span}, and carries no verdict.`];
   if (lines.some(({ policy }) => isGrey(view, policy))) {
-    sentences.push(`The ${view.coloured.length} leading policies are in colour.`);
+    sentences.push(`Only ${view.coloured.length} policies are in colour, among them those that lead.`);
   }
   if (lines.flatMap(({ ess }) => ess).some((ess) => isThin(view, ess))) {
     sentences.push(`A hollow one has an effective sample under ${view.least_ess}.`);
@@ -126,7 +146,7 @@ function driftTrace(marks) {
  */
 function driftMarks(view, metric, start_ms) {
   const marks = new Map();
-  for (const { id, kind, time } of view.alerts) {
+  for (const { id, kind, time } of view.alerts.map(({ alert }) => alert)) {
     const at = Date.parse(time) - view.window_ms; // the chart goes by when impressions were shown
     const { title, is_drift, is_by_metric } = view.alert_kinds[kind];
     if (!is_drift || at < start_ms || (is_by_metric && id.split("/")[2] !== metric.name)) continue;
@@ -142,7 +162,7 @@ function drawListening(view, grouping, cell) {
   const title = "Listening time and rewards";
   const back = cell && showAllButton(cell);
   if (!found || cell?.count === 0) {
-    fill("listening-head", head(title, null, back), empty(whyNoDistribution(cell)));
+    fill("listening-head", head(title, null, back), empty(whyNoDistribution(view, cell)));
     plot("listening-chart", []);
     return;
   }
@@ -174,8 +194,9 @@ function showAllButton(cell) {
   return element("button.plain", { "data-key": "all", onclick: showAll }, "Show all streams");
 }
 
-function whyNoDistribution(cell) {
-  if (!cell) return live ? "Nothing has been streamed yet." : "Nothing was streamed.";
+function whyNoDistribution(view, cell) {
+  if (!cell && !live) return "Nothing was streamed.";
+  if (!cell) return view.first_results ?? `A stream shows here once its impression's window of ${view.window} has ended.`;
   if (cell.count === 0) return "This co-cluster is empty.";
   return "Only the busiest co-clusters have a distribution, and this is not one.";
 }

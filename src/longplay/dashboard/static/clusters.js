@@ -59,7 +59,7 @@ function measureNote(view, metric, grouping, measure, policy) {
   if (measure === "count") return countNote(grouping.groups);
   if (measure === "lift") {
     return (
-      `Lift of ${policy} over what was logged, on ${metric.name}: a description, not a verdict.` +
+      `Lift of ${policy} over ${referenceName(referenceOf(view))}, on ${metric.name}: a description, not a verdict.` +
       ` Grey has an effective sample under ${view.least_ess}.`
     );
   }
@@ -126,7 +126,7 @@ function heatLegend(grouping, { scale, gradient }) {
 
 function whyUnfitted(view, grouping) {
   const { name, every } = grouping;
-  if (view.alerts.some(({ id }) => id.startsWith(`regroup_failed/${name}/`)))
+  if (view.alerts.some(({ alert }) => alert.id.startsWith(`regroup_failed/${name}/`)))
     return `The grouping ${name} could not be fitted. Its alert below says why.`;
   if (live) return `The grouping ${name} has not been fitted yet. That happens every ${every}.`;
   if (!view.summary?.streams) return `The grouping ${name} had no stream to be fitted to.`;

@@ -28,9 +28,12 @@ const byId = (id) => document.getElementById(id);
 /** Looks up a key that comes from the data, which may be a name such as "constructor". */
 const own = (object, key) => (object && Object.hasOwn(object, key) ? object[key] : undefined);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+/** Returns a sentence of our own, with each command that it names in backticks set as code. */
+const prose = (text) =>
+  text.split(/`(longplay [^`]*)`/).map((part, index) => (index % 2 ? element("code", part) : part));
 const empty = (text) => element("p.empty", text);
 const head = (title, note, ...controls) =>
-  element("div.head", element("h2", title), controls, note && element("p.soft", note));
+  element("div.head", element("h2", title), controls, note && element("p.soft", prose(note)));
 
 /** Replaces a part of the page, and keeps the reader's place in it: focus, scrolling, and what is unfolded. */
 function fill(id, ...children) {
@@ -63,11 +66,12 @@ function goTo(id) {
 function link() {
   const [metric, query] = location.hash.slice(1).split("?");
   const named = new URLSearchParams(`metric=${metric}&${query ?? ""}`);
-  return { metric: named.get("metric"), against: named.get("against") ?? LOGGED };
+  return { metric: named.get("metric"), against: named.get("against") };
 }
 
-function setLink(metric, against) {
-  location.hash = encodeURIComponent(metric) + (against === LOGGED ? "" : `?${new URLSearchParams({ against })}`);
+function setLink(view, metric, against) {
+  const query = against === referenceOf(view) ? "" : `?${new URLSearchParams({ against })}`;
+  location.hash = encodeURIComponent(metric) + query;
 }
 
 function choose(choices) {
@@ -92,24 +96,27 @@ function menu(label, options, current, pick) {
 const scroller = (name, content) =>
   element("div.scroll", { role: "region", "aria-label": name, "data-key": `scroll ${name}`, tabindex: 0 }, content);
 
+/** Returns a table. On a phone each row is stacked under its name, and each cell shows its `data-label`. */
 function table(name, headings, rows) {
   const row = ([heading, ...cells]) =>
     element(
       "tr",
       element("th", { scope: "row" }, element("bdi", heading)),
-      cells.map((cell) => element("td", cell)),
+      cells.map((cell, column) => element("td", { "data-label": headings[column + 1] }, cell)),
     );
   const top = headings.map((heading) => element("th", heading));
-  return scroller(name, element("table", element("thead", element("tr", top)), element("tbody", rows.map(row))));
+  const parts = [element("thead", element("tr", top)), element("tbody", rows.map(row))];
+  return scroller(name, element("table.figures", { "aria-label": name }, parts));
 }
 
 const palette = () => colour("series").split(" ");
 
-/** Returns the policies that get a colour. Where there are more policies than colours, those that lead get them. */
+/** Returns the policies that get a colour. If colours are too few, the goal's baseline and the leaders get them. */
 function colouredPolicies(view, metric) {
   const names = Object.keys(view.policies);
   if (names.length <= palette().length) return names;
-  const leaders = ranking(view, metric).slice(0, palette().length);
+  const wanted = new Set([referenceOf(view), ...ranking(view, metric)]);
+  const leaders = [...wanted].filter((name) => names.includes(name)).slice(0, palette().length);
   return names.filter((name) => leaders.includes(name));
 }
 
@@ -126,9 +133,6 @@ function format(options) {
 
 const number = format({ minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
 const whole = format({ maximumFractionDigits: 0 });
-const upToThreeDigits = format({ maximumSignificantDigits: 3 });
-/** Writes a part of the traffic, such as the share of impressions that were streamed. */
-const proportion = (share) => (share == null ? NONE : `${upToThreeDigits(100 * share)}%`);
 const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function moment(time, withSeconds) {

@@ -8,14 +8,14 @@ function drawGoal(view) {
   const about =
     `Each policy's lift over ${goal.baseline}, on average since it was added.` +
     ` The ${view.answer.confidence} intervals hold however often you look.`;
-  fill("goal-head", head("The goal", about));
+  fill("goal-head", head("The goal", about, checksButton(view.answer)));
   const metrics = [goal.metric, ...goal.guardrails.map(({ metric }) => metric)];
   const headings = ["Policy", "Verdict", goal.metric, ...goal.guardrails.map(({ heading }) => heading)];
   const rows = goal.rows.map((row) => goalRow(row, metrics));
   fill(
     "goal-table",
     table("The goal", headings, rows),
-    goal.notes.map((note) => element("p.soft", note)),
+    goal.notes.map((note) => element("p.soft", prose(note))),
     meanings(view, metrics),
     terms(BASIC_TERMS, goal.guardrails.length > 0 && "Guardrail", "Blend", "Ship, wait, reject"),
   );
@@ -25,7 +25,7 @@ function drawGoal(view) {
 function goalRow(row, metrics) {
   const liftCell = (lift) => [figure(lift.figure), lift.last_week && element("small", `last week ${lift.last_week}`)];
   return [
-    [row.policy, element("small", row.blend)],
+    [row.policy, element("small", row.blend), row.served && element("small.served", row.served)],
     [badge(row.verdict), row.more_needed && element("small", row.more_needed)],
     ...metrics.map((metric) => liftCell(row.lifts[metric])),
   ];
@@ -46,7 +46,9 @@ function drawTradeOffs(view, goal) {
 
 function drawTradeOff(id, view, goal, guardrail) {
   const traces = goal.rows.flatMap((row) =>
-    tradeOffTraces(row, guardrail.metric, goal.metric, policyColour(view, row.policy)),
+    tradeOffTraces(row, guardrail.metric, goal.metric, policyColour(view, row.policy)).map((trace) =>
+      isGrey(view, row.policy) ? { ...trace, opacity: 0.4, showlegend: false } : trace,
+    ),
   );
   const axis = (metric) => ({ title: { text: `Lift on ${metric}` }, tickformat: "+.1~%", rangemode: "tozero" });
   const line = { color: colour("bad"), width: 1, dash: "dash" };
@@ -57,8 +59,30 @@ function drawTradeOff(id, view, goal, guardrail) {
     xaxis: axis(guardrail.metric),
     yaxis: axis(goal.metric),
     shapes: [{ type: "line", x0: limit, x1: limit, yref: "paper", y0: 0, y1: 1, line }],
-    annotations: [{ x: limit, yref: "paper", y: 0.03, text: " guardrail", xanchor: "left", showarrow: false }],
+    annotations: present([
+      { x: limit, yref: "paper", y: 0.03, text: " guardrail", xanchor: "left", showarrow: false },
+      leaderLabel(goal, guardrail),
+    ]),
   });
+}
+
+/** Returns the label that points to the policy which the answer is about, if that is in the chart. */
+function leaderLabel(goal, guardrail) {
+  const leader = goal.rows.find(({ policy }) => policy === goal.leader);
+  if (!leader?.is_reliable) return null;
+  return {
+    x: leader.lifts[guardrail.metric].bar.lift,
+    y: leader.lifts[goal.metric].bar.lift,
+    text: `<b>${leader.policy}</b>: ${leader.verdict.text}`,
+    font: { color: colour("ink") },
+    bgcolor: colour("card"),
+    arrowcolor: colour("soft"),
+    arrowwidth: 1,
+    arrowhead: 0,
+    standoff: 6,
+    ax: -30,
+    ay: 34,
+  };
 }
 
 /** Returns a policy's point with its intervals. A tuned one also has the blends that it tries, and its choice. */
@@ -101,7 +125,7 @@ function drawSegments(view, metric) {
     fill("segments");
     return;
   }
-  const policies = ranking(view, metric).filter((policy) => policy !== view.summary.goal?.baseline);
+  const policies = ranking(view, metric).filter((policy) => policy !== referenceOf(view));
   fill(
     "segments",
     head("Segments", `Each policy's lift on ${metric.name}. ${view.answer.segments.note}`),
@@ -119,9 +143,10 @@ function segmentTable(feature, rows, metric, policies) {
   const lines = [...bySegment].map(([segment, byPolicy]) => {
     const found = policies.map((policy) => byPolicy.get(policy));
     const impressions = Math.max(0, ...found.map((row) => row?.n ?? 0));
-    return [segment, whole(impressions), ...found.map((row) => (row?.lift.text ? figure(row.lift) : NONE))];
+    const name = [segment, element("small", plural(impressions, "impression"))];
+    return [name, ...found.map((row) => (row?.lift.text ? figure(row.lift) : NONE))];
   });
-  return table(feature, [feature, "Impressions", ...policies], lines);
+  return table(feature, [feature, ...policies], lines);
 }
 
 function drawSlates(view, metric) {

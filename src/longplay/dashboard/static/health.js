@@ -17,8 +17,8 @@ function drawHealth(view, failing) {
 
 /** Says whether all is known to be well. With no word from the workers, or with no impression in a log, it is not. */
 function isWell(view, failing, checks) {
-  if (!view.standing || failing.length || view.warnings.length) return false;
-  if (checks.some(({ state }) => state.tone === "bad")) return false;
+  if (!view.has_reports || failing.length || view.warnings.length) return false;
+  if (checks.some(({ holds_back }) => holds_back)) return false;
   return live || view.summary?.impressions > 0;
 }
 
@@ -26,14 +26,14 @@ function isWell(view, failing, checks) {
 function assumptions(checks) {
   if (!checks.length) return null;
   const line = ({ title, state, message }) =>
-    element("p.check", `${title}: `, badge(state), message && element("span.soft", ` ${message}`));
+    element("p.check", `${title}: `, badge(state), message && element("span.soft", prose(` ${message}`)));
   return element("div.checks", element("h3", "What verdicts assume"), checks.map(line));
 }
 
-function counts({ summary, window, sample }) {
+function counts({ summary, answer, window, sample }) {
+  const { proportions } = answer;
   const causes = Object.entries(summary.dead_letters_by_cause).sort(([, one], [, other]) => other - one);
-  const judged =
-    sample < 1 ? `are in the sample of ${proportion(sample)}, with a propensity` : "have a propensity and candidates";
+  const judged = sample ? `are in the sample of ${sample}, with a propensity` : "have a propensity and candidates";
   return [
     count(
       "Closed impressions",
@@ -41,15 +41,18 @@ function counts({ summary, window, sample }) {
       `have had their ${window} to be played`,
       summary.open_impressions > 0 && `and ${whole(summary.open_impressions)} still open`,
     ),
-    count(
-      "Streams",
-      whole(summary.streams),
-      summary.impressions > 0 && `${proportion(summary.streams / summary.impressions)} of impressions`,
-    ),
+    count("Streams", whole(summary.streams), proportions.streamed && `${proportions.streamed} of impressions`),
     count("Mean stream", duration(summary.listen_s.mean), summary.streams > 0 && `σ ${duration(summary.listen_s.std)}`),
     count("Stream ends", whole(summary.stream_ends), "reports of playing that counted"),
     summary.unseen > 0 && count("Not seen", whole(summary.unseen), "were never scrolled to, and earn 0"),
-    count("Can be judged", proportion(summary.judged_share), judged),
+    count("Can be judged", proportions.judged ?? NONE, judged),
+    proportions.in_catalogue &&
+      count(
+        "In the catalogue",
+        proportions.in_catalogue,
+        `of ${plural(summary.looked_up, "candidate")}`,
+        summary.unknown_items > 0 && `${whole(summary.unknown_items)} were bare ids that it lacked`,
+      ),
     count(
       "Dead letters",
       whole(summary.dead_letters),
@@ -72,15 +75,16 @@ function count(name, value, ...notes) {
 }
 
 function drawAlerts({ alerts, alert_kinds }, all) {
-  const line = ({ kind, severity, time, message }) =>
+  const line = ({ alert: { kind, severity, time, message }, servers }) =>
     element(
       "li",
       element(
         "div",
         element(`span.badge.${severity}`, { title: `${kind}: ${severity}` }, alert_kinds[kind].title),
         element("small", moment(time)),
+        servers.map((server) => element("small.server", server)),
       ),
-      element("p", message),
+      element("p", prose(message)),
     );
   const toggle = element(
     "button.plain",

@@ -2,8 +2,9 @@
 
 const MOST_METRIC_TABS = 8;
 
-/** Returns the metric's statement or, where there is none, one that says why. */
+/** Returns the metric's statement or one that says why there is none. With a goal it is null: the goal's is the one. */
 function metricStatement(view, metric, down) {
+  if (view.answer?.goal) return null;
   if (!metric) return { headline: "No metric is named in [shadow] metrics, so no policy is judged." };
   if (!live && !view.summary?.impressions) return { headline: "The log has no usable impression." };
   if (view.answer) return leaderboardOf(view, metric).statement;
@@ -12,16 +13,17 @@ function metricStatement(view, metric, down) {
 }
 
 function drawAnswer(view, metric, against, down) {
+  const said = metricStatement(view, metric, down);
   fill(
     "answer",
     metric && [element("div.tabs", metricPicker(view, metric, against)), meanings(view, [metric.name])],
-    statement(metricStatement(view, metric, down)),
+    said && statement(said),
   );
 }
 
 function metricPicker(view, metric, against) {
   const options = view.metrics.map(({ name }) => [name, name]);
-  const pick = (name) => setLink(name, against);
+  const pick = (name) => setLink(view, name, against);
   if (options.length > MOST_METRIC_TABS) return menu("Metric", options, metric.name, pick);
   return [element("span.soft", "Judge on"), tabs("Metric", options, metric.name, pick)];
 }
@@ -32,20 +34,22 @@ function drawLeaderboard(view, metric, against) {
     drawUnjudged(view, metric);
     return;
   }
-  const { summary } = view;
-  const references = [[LOGGED, "the logged policy"], ...Object.keys(view.policies).map((name) => [name, name])];
-  const pick = (reference) => setLink(metric.name, reference);
+  const { summary, answer } = view;
+  const references = [LOGGED, ...Object.keys(view.policies)].map((name) => [name, referenceName(name)]);
+  const pick = (reference) => setLink(view, metric.name, reference);
   const note =
     `What each policy would have earned per impression${summary.slates ? ", had it chosen whole slates" : ""}.` +
-    ` ${proportion(summary.judged_share)} of traffic can be judged.` +
-    ` The ${view.answer.confidence} intervals hold however often you look.`;
+    ` ${answer.proportions.judged ?? NONE} of traffic can be judged.` +
+    ` The ${answer.confidence} intervals hold however often you look.` +
+    (answer.goal ? " The policies are in the goal's order, and one metric alone decides nothing." : "");
+  const title = answer.goal ? `Each policy on ${metric.name}` : "Leaderboard";
   fill(
     "leaderboard",
-    head("Leaderboard", note, menu("Against", references, against, pick)),
+    head(title, note, !answer.goal && checksButton(answer), menu("Against", references, against, pick)),
     scroller("Leaderboard", leaderboardTable(view, board, against)),
     terms(byId("goal").hidden && BASIC_TERMS, "Value", "Effective sample", "Undecided", "Propensity"),
     replayTable(view, metric),
-    otherEstimators(summary, metric),
+    otherEstimators(view, metric),
   );
 }
 
@@ -73,10 +77,13 @@ function leaderboardRow(view, row, against, place) {
     standing ? element("td", { "data-label": "Lift" }, figure(standing.lift)) : element("td"),
     element("td.plot", standing?.bar && forest(standing, place)),
     element("td.ess", { "data-label": "Effective sample" }, whole(row.ess)),
-    element("td.verdict", verdictCell(row, standing, against)),
+    element("td.verdict", verdictCell(row, standing, against), row.on_goal && goalVerdict(row.on_goal)),
   ];
-  return [element("tr", cells), reason && element("tr.reason", element("td", { colspan: cells.length }, reason))];
+  const reasonRow = reason && element("tr.reason", element("td", { colspan: cells.length }, prose(reason)));
+  return [element("tr", cells), reasonRow];
 }
+
+const goalVerdict = ({ text, tone }) => element(`small.on-goal.${tone}`, `on the goal: ${text}`);
 
 function policyHeading(view, policy) {
   const attributes = { scope: "row", style: { "--colour": policyColour(view, policy) } };
@@ -153,7 +160,8 @@ function replayTable(view, metric) {
   );
 }
 
-function otherEstimators(summary, metric) {
+function otherEstimators(view, metric) {
+  const { summary } = view;
   const columns = {
     snips: "SNIPS",
     ips: "IPS",
@@ -162,7 +170,7 @@ function otherEstimators(summary, metric) {
     doubly_robust: "Doubly robust",
     mean_weight: "Mean weight",
   };
-  const estimates = onMetric(summary.policies, metric);
+  const estimates = inRankOrder(view, metric, onMetric(summary.policies, metric), ([policy]) => policy);
   const rows = estimates.map(([policy, each]) => [policy, ...numbersOf(each, columns), whole(each.n)]);
   const served = servedTable(summary, metric);
   const title = served ? "Other estimators, and served policies" : "Other estimators";

@@ -1,61 +1,42 @@
-// This script draws what is wrong now: the header, and the notices above the answer.
+// This script draws what is wrong now: the tab's title, the header, and the notices above the answer.
 
 const WARNINGS_SHOWN = 3;
 const LOGS_NAMED = 3;
 
-const critical = (title, message) => ({ severity: "critical", title, message });
 const warning = (title, message) => ({ severity: "warning", title, message });
 const isCritical = ({ severity }) => severity === "critical";
-const notice = ({ severity, title, message }) => element(`p.notice.${severity}`, element("b", `${title}. `), message);
+const notice = ({ severity, title, message }) =>
+  element(`p.notice.${severity}`, element("b", `${title}. `), message && prose(message));
 
-/** Returns why what the page shows may be out of date, or null. */
-function outage(view, lostAt) {
-  const stale = "What is below may be out of date.";
-  if (lostAt) {
-    const message = `This page has stood still since ${moment(lostAt)}, and keeps trying.`;
-    return critical("The server does not answer", message);
+/** Returns the notice on a request for the view that has failed. `status` is missing if no answer came. */
+function lostNotice({ since, status }) {
+  const stood = `This page has stood still since ${moment(since)}`;
+  const lost = (title, message) => ({ severity: "critical", title, message, is_on_top: true });
+  if (status === 401) {
+    return lost("The server refuses the token", `${stood}. Load it again, and give [serve] token as the password.`);
   }
-  if (view?.starting) {
-    return critical("This server is not ready", `${view.starting[0].toUpperCase()}${view.starting.slice(1)}`);
-  }
-  if (view?.kafka_problem) return critical("Trouble with Kafka", `${view.kafka_problem} Decisions go on. ${stale}`);
-  if (view?.silence) return critical("Workers are missing", `${view.silence} ${stale}`);
-  return null;
+  const title = status ? `The server answers with status ${status}` : "The server does not answer";
+  return lost(title, `${stood}, and keeps trying.`);
 }
 
-/** Returns all that is failing: an outage or else late results, and then each alert whose cause has not gone. */
-function failures(view, lostAt) {
-  const failing = [];
-  const down = outage(view, lostAt);
-  if (down) {
-    failing.push(down);
-  } else if (view?.behind_s) {
-    const message = `They are ${duration(view.behind_s)} older than they should be. Check that the workers keep up.`;
-    failing.push(critical("Results are behind", message));
-  }
-  for (const kind of view?.standing ?? []) {
-    const alert = view.alerts.find((each) => each.kind === kind);
-    const message = alert && `It has lasted since ${moment(alert.time)}, when this was reported: ${alert.message}`;
-    const { severity, title } = view.alert_kinds[kind];
-    failing.push({ severity, title, message });
-  }
-  return failing;
+/** Returns all that is failing. A page that has lost its server no longer knows of any other outage. */
+function failures(view, lost) {
+  const notices = view?.notices ?? [];
+  return lost ? [lostNotice(lost), ...notices.slice(view?.is_down ? 1 : 0)] : notices;
+}
+
+function drawTitle(failing) {
+  const titles = failing.filter(({ is_on_top }) => is_on_top).map(({ title }) => title);
+  document.title = titles.length ? `⚠ ${titles.join(" · ")} · longplay` : "longplay";
 }
 
 function drawHeader(view, failing, down) {
-  const { summary, rollout } = view;
+  const upTo = view.impressions_up_to && `impressions up to ${view.impressions_up_to}`;
   fill(
     "header",
     element("h1", "longplay"),
     view.note && element("span.badge.warning", view.note),
-    element(
-      "span.soft",
-      pageKind(view, down),
-      view.serving && ` · serving ${view.serving}`,
-      view.pinned && `, pinned to snapshot ${view.pinned}`,
-      view.serving && rollout?.is_split && ` and, to ${rollout.share}, ${rollout.policy}`,
-      summary?.impressions > 0 && ` · impressions up to ${moment(summary.time)}`,
-    ),
+    element("span.soft", present([pageKind(view, down), view.served, upTo]).join(" · ")),
     headerButtons(view, failing),
   );
 }
@@ -68,13 +49,13 @@ function pageKind({ logs }, down) {
 }
 
 /** Returns a button for each kind of trouble, which leads to the part of the page that tells of it. */
-function headerButtons({ starting, warnings, summary, alerts }, failing) {
+function headerButtons({ is_starting, warnings, summary, alerts }, failing) {
   const button = ({ tone, key, target, text }) =>
     element(`button.badge.${tone}`, { "data-key": key, onclick: () => goTo(target) }, text);
   const buttons = [];
   if (failing.length) {
     const tone = failing.some(isCritical) ? "critical" : "warning";
-    const target = starting ? "warnings" : "health";
+    const target = is_starting ? "warnings" : "health";
     buttons.push({ tone, key: "health", target, text: `${plural(failing.length, "check")} failing` });
   }
   if (warnings.length) {
@@ -97,8 +78,8 @@ function drawWarnings(view, failing, unknownInLink) {
   const folded = warnings.slice(WARNINGS_SHOWN);
   fill(
     "warnings",
-    // A fault of live input is no news above the answer, unless it stops the answer from moving.
-    failing.filter(isCritical).map(notice),
+    failing.filter(({ is_on_top }) => is_on_top).map(notice),
+    view?.first_results && notice({ severity: "neutral", title: "No results yet", message: view.first_results }),
     servesUnknown && notice(warning(`${view.serving} is being served`, cure)),
     unknownInLink.map((message) => notice(warning("This link does not fit", message))),
     warnings.slice(0, WARNINGS_SHOWN),
