@@ -92,7 +92,8 @@ async function ask() {
   try {
     // This is not relative to the document, since fetch refuses an address that was opened with a password in it.
     const address = new URL("dashboard/view.json", location.origin + location.pathname);
-    const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const headers = { "X-Requested-With": "fetch" }; // so that an outdated token is refused, and not prompted for
+    const response = await fetch(address, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
     if (response.ok) {
       view = await response.json();
       lost = null;

@@ -51,7 +51,9 @@ def _refusal(request: web.Request, token: str | None) -> web.Response | None:
     if hmac.compare_digest(given.encode(errors="replace"), token.encode()):
         return None
     refused = refusal(401, 'Send the header "Authorization: Bearer TOKEN". In a browser, the token is the password.')
-    refused.headers["WWW-Authenticate"] = 'Basic realm="longplay"'
+    # On a Basic challenge a browser holds a script's request for a prompt, and the dashboard would see no answer.
+    is_outdated = bool(given) and "X-Requested-With" in headers
+    refused.headers["WWW-Authenticate"] = f'{"Bearer" if is_outdated else "Basic"} realm="longplay"'
     return refused
 
 
