@@ -1,6 +1,7 @@
 """The terminal, the dashboard and the study's page, each given the same result. The expected text is worked by hand."""
 
 import pytest
+from msgspec import structs
 
 from longplay.cli.display import show_summary
 from longplay.cli.study_run import show_study
@@ -12,7 +13,7 @@ from longplay.schemas.summary import Comparison, Estimate, Logged, SummaryRecord
 from longplay.shadow.verdicts.goal import GoalSettings, conclude
 from longplay.studies.page import study_html
 from tests.support.browser import chromium, opened
-from tests.support.pages import assert_whole, dashboard_of, report_of
+from tests.support.pages import assert_whole, dashboard_of, flat, report_of, said
 
 pytestmark = pytest.mark.slow
 
@@ -98,10 +99,6 @@ STUDY = Study(
 )
 
 
-def flat(text):
-    return " ".join(text.split())
-
-
 @pytest.fixture(scope="module")
 def pages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
@@ -113,14 +110,14 @@ def pages(tmp_path_factory):
     ):
         study.locator("details").evaluate_all("all => all.forEach((each) => (each.open = true))")
         assert_whole(report)
-        yield {"report": flat(report.inner_text("body")), "study page": flat(study.inner_text("body"))}
+        return {"report": flat(report.inner_text("body")), "study page": flat(study.inner_text("body"))}
 
 
 @pytest.fixture
 def shown(pages, capsys, monkeypatch):
     """The text that each of the four shows."""
     monkeypatch.setenv("COLUMNS", "100")
-    show_summary(SUMMARY, json=False)
+    show_summary(SUMMARY, json=False, details=True)
     terminal = flat(capsys.readouterr().out)
     show_study(STUDY)
     return pages | {"terminal": terminal, "study terminal": flat(capsys.readouterr().out)}
@@ -148,7 +145,6 @@ def test_all_show_the_same_lifts_in_the_goal_and_the_segments(shown, lift, inter
 @pytest.mark.parametrize(
     "words",
     [
-        "mixed leads on saved at 0.562, and beats the logged policy by +12% (95% sure of +0.4% to +25%).",
         "0.562 0.510 to 0.620 +12% +0.4% to +25%",
         "The rollout of mixed against rare holds at 99.99% of users. It waits for a command.",
         "−62% −70% to −5.0%",
@@ -163,6 +159,15 @@ def test_all_show_the_same_lifts_in_the_goal_and_the_segments(shown, lift, inter
 def test_the_terminal_and_the_report_show_the_same_leaderboard_and_rollout(shown, words):
     assert words in shown["terminal"]
     assert words in shown["report"]
+
+
+def test_with_no_goal_the_terminal_and_the_report_name_the_same_leader(tmp_path, capsys):
+    sentence = "mixed leads on saved at 0.562, and beats the logged policy by +12% (95% sure of +0.4% to +25%)."
+    summary = structs.replace(SUMMARY, goal=None)
+    show_summary(summary, json=False)
+    assert sentence in flat(capsys.readouterr().out)
+    with chromium() as browser, opened(browser, report_of(tmp_path, dashboard_of([summary], SETTINGS))) as report:
+        assert said(report) == sentence
 
 
 def test_a_study_shows_the_same_lift_of_a_model_in_the_terminal_and_on_its_page(shown):

@@ -1,9 +1,11 @@
 """One open page of a real server, through the failures of the worker and of a broker of its own."""
 
+import itertools
 import json
 import re
 import signal
 import time
+from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
@@ -86,3 +88,63 @@ def test_the_page_says_what_is_down_and_is_green_only_when_all_was_just_checked(
         page = visit(f"{late.url}/")
         expect(page.locator("#warnings")).to_contain_text(reason[1].strip())
         assert not NEW_INSTALL.search(page.inner_text("body"))
+
+        # The first server cannot tell a worker that reconnects from one that is gone, so for a while it blames none.
+        broker.start()
+        expect(warnings).to_contain_text("Kafka answers again", timeout=120_000)
+        assert (green.count(), "Start longplay worker" in warnings.inner_text()) == (0, False)
+        expect(warnings).to_contain_text("Start longplay worker", timeout=120_000)
+
+
+HARMFUL = """
+join = {window = "20s", grace = "1s"}
+learn = {snapshot_every = "2s", delay = "5s"}
+goal = {metric = "played", baseline = "good"}
+serve = {live = "good", challengers = {alike = 0.05}}
+rewards.played = {kind = "threshold", seconds = 0.1}
+policies.good = {scores = "good", epsilon = 0}
+policies.alike = {scores = "good", epsilon = 0}
+policies.useless = {scores = "useless", epsilon = 0}
+rollout.hold = "10s"
+"""
+
+
+def test_the_page_tells_of_first_results_a_harmful_rollout_its_end_and_traffic_that_stops(namespace, visit):
+    space = namespace(HARMFUL).create()
+    space.worker().wait_until_ready()
+    server = space.server().wait_until_ready()
+    page = visit(f"{server.url}/")
+    warnings = page.locator("#warnings")
+    expect(page.locator("header")).to_contain_text("serving good · challenger alike (5%)")
+    space.do("promote", "useless", "--share", 0.5)
+    expect(page.locator("header")).to_contain_text("to 50%, useless")
+
+    candidates = [{"id": "a", "scores": {"good": 1, "useless": 0}}, {"id": "b", "scores": {"good": 0, "useless": 1}}]
+    users = itertools.count()
+
+    def traffic():
+        bodies = [json.dumps({"user": next(users), "candidates": candidates}) for _ in range(100)]
+        shown = [json.loads(server.get("/v1/decide", body)[1])["impressions"][0] for body in bodies]
+        played = [each for each in shown if each["item"] == "a"]
+        space.send(
+            "stream-ends", [{"id": 1, "impression": e["id"], "time": e["time"], "ms_played": 500} for e in played]
+        )
+        return True
+
+    traffic()
+    expect(warnings).to_contain_text("The first results are due by 20")
+    space.wait(lambda: traffic() and "harms" in warnings.inner_text(), "the notice")
+    assert "useless is surely worse than good" in page.inner_text("#warnings .critical")
+    assert page.title().startswith("⚠ A rollout harms the goal")
+    assert (page.inner_text("#rollout .head .badge"), page.locator(".badge.well").count()) == ("harmful", 0)
+
+    before = datetime.now(UTC)
+    space.do("rollback")
+    minutes = "|".join(f"{each:%Y-%m-%d %H:%M}" for each in (before, datetime.now(UTC)))
+    expect(page.locator("#rollout")).to_contain_text(re.compile(f"rolled back at ({minutes}) UTC"))
+    expect(warnings).not_to_contain_text("harms")
+
+    last_ms = max(each["time"] for each in space.values("impressions"))
+    last = f"{datetime.fromtimestamp(last_ms / 1000, UTC):%Y-%m-%d %H:%M} UTC"
+    expect(warnings).to_contain_text(f"No impression since {last}", timeout=240_000)
+    assert f"impressions up to {last}" in page.inner_text("header")

@@ -8,8 +8,9 @@ from pytest import approx
 
 from harness.events import HOUR, at, impression, offered, stream
 from harness.running import plan_of, run
+from longplay.dashboard.present import ServerStatus
 from longplay.dashboard.state import MAX_ALERTS, MAX_PERIODS, Dashboard
-from longplay.dashboard.view import MAX_DRAWN, ServerStatus, view_json
+from longplay.dashboard.view import MAX_DRAWN, view_json
 from longplay.schemas.alerts import Alert
 from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.results import ListenTime
@@ -88,15 +89,33 @@ def test_the_dashboard_forgets_the_oldest():
     assert at(MAX_PERIODS * HOUR) in contents.series["a", "m"]
 
 
+def notices(*arguments):
+    return {each["title"]: each["message"] for each in view(*arguments)["notices"]}
+
+
 def test_results_are_behind_only_when_older_than_the_window_explains():
     settings = SETTINGS + '[join]\nwindow = "4h"\ngrace = "1m"\n'
-    assert view([summary(0)], ServerStatus(at(4 * HOUR + 120)), settings)["behind_s"] is None
-    assert view([summary(0)], ServerStatus(at(5 * HOUR + 60)), settings)["behind_s"] == HOUR
-    assert view([summary(0)], ServerStatus(at(5 * HOUR + 60)), settings + 'clock = "replay"')["behind_s"] is None
+    assert notices([summary(0)], ServerStatus(at(4 * HOUR + 120)), settings) == {}
+    behind = notices([summary(0)], ServerStatus(at(5 * HOUR + 60)), settings)
+    assert behind["Results are behind"].startswith("They are 1h older")
+    assert notices([summary(0)], ServerStatus(at(5 * HOUR + 60)), settings + 'clock = "replay"') == {}
+
+
+def test_slow_workers_are_not_mistaken_for_traffic_that_has_stopped():
+    settings = SETTINGS + '[join]\nwindow = "4h"\n'
+    five_minutes_late = ServerStatus(at(4 * HOUR + 300))
+    assert notices([summary(0, last_impression=rfc3339(at(4 * HOUR)))], five_minutes_late, settings) == {}
 
 
 def test_a_server_s_stale_snapshot_is_a_failing_check_beside_the_join_s():
     health = HealthRecord(rfc3339(at(0)), ["late_events"])
-    assert view([health], ServerStatus(at(0)))["standing"] == ["late_events"]
-    assert view([health], ServerStatus(at(0), ["stale_snapshot"]))["standing"] == ["late_events", "stale_snapshot"]
-    assert view([])["standing"] is None, "with no word from `reward`, the page must not say that all is well"
+    assert list(notices([health], ServerStatus(at(0)))) == ["Late events"]
+    assert list(notices([health], ServerStatus(at(0), ["stale_snapshot"]))) == ["Late events", "Stale snapshot"]
+    assert not view([])["has_reports"], "with no word from `reward`, the page must not say that all is well"
+
+
+def test_lost_data_is_a_notice_for_a_day_after_it_was_written_however_old_the_replayed_events_are():
+    board = Dashboard(plan_of(SETTINGS))
+    board.add(Alert("data_lost/0", rfc3339(at(0)), "data_lost", "critical", "Gone."), written_ms=at(1000 * HOUR))
+    counts = [len(json.loads(view_json(board, ServerStatus(at(hour * HOUR))))["notices"]) for hour in (1023, 1025)]
+    assert counts == [1, 0]

@@ -92,7 +92,7 @@ def test_the_winner_depends_on_the_metric_and_its_settings_run_when_pasted(studi
     result, found, _ = studied
     assert len(found["models"]) == 15
     assert found["verdicts"]["stream_30s"]["winner"] is None
-    assert "nothing beat the 30 s baseline" in result.stdout
+    assert "nothing beat the 30 s model" in result.stdout
     assert found["verdicts"]["long"]["winner"] is not None
     assert result.stdout.endswith(found["settings"])
     assert "\x1b" not in result.stdout

@@ -11,6 +11,7 @@ from harness.running import json_lines, longplay, plan_of
 from longplay.dashboard.report import report_html
 from longplay.dashboard.state import Dashboard
 from longplay.schemas.alerts import Alert
+from longplay.studies.page import study_html
 
 SETTINGS = """
 join = {window = "4h"}
@@ -49,6 +50,15 @@ def report_of(folder, board):
     return (folder / "report.html").as_uri()
 
 
+def study_page_of(folder, study):
+    (folder / "study.html").write_text(study_html(study), encoding="utf-8")
+    return (folder / "study.html").as_uri()
+
+
+def flat(text):
+    return " ".join(text.split())
+
+
 def numbers(locator):
     text = locator.inner_text().replace("−", "-").replace(",", "")
     return [float(each) for each in re.findall(r"(?<![\w.])[-+]?\d+(?:\.\d+)?", text)]
@@ -69,3 +79,17 @@ def traces(page, chart):
 def assert_whole(page):
     assert not re.search(r"undefined|NaN|null|Infinity|\[object", page.inner_text("body"))
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+
+
+def assert_across_the_screen(locator):
+    """Each of these elements can be read whole, with no scrolling sideways."""
+    edges = locator.evaluate_all(
+        """all => all.map((each) => {
+          const text = document.createRange();
+          text.selectNodeContents(each);
+          const { left, right } = text.getBoundingClientRect();
+          return [left, innerWidth - right, each.textContent];
+        })"""
+    )
+    assert edges
+    assert [text for left, room, text in edges if min(left, room) < 0] == []
