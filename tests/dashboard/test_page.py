@@ -368,6 +368,7 @@ def test_with_a_goal_the_page_leads_with_its_answer_and_plots_the_trade_off(visi
         assert drawn["tuned"]["x"] == [tuned["lifts"]["stream_30s"]["relative"]]
         assert drawn["tuned, blends tried"]["y"] == [each["lifts"]["écouté"] for each in tuned["tuning"]["tried"]]
         assert drawn["tuned, chosen now"]["x"] == [tuned["tuning"]["chosen"]["lifts"]["stream_30s"]]
-        assert page.locator("#segments tbody th").all_inner_texts() == [MARKUP[:30], MARKUP[:31]]
+        segments = [text.splitlines() for text in page.locator("#segments tbody th").all_inner_texts()]
+        assert [name for name, _ in segments] == [MARKUP[:30], MARKUP[:31]]
         assert "Left out for a missing slot or position: 5." in page.inner_text("#slates")
         assert_whole(page)

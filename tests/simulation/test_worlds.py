@@ -135,11 +135,12 @@ def test_a_simulated_log_repeats_with_its_seed_and_a_backtest_finds_the_policy_t
 
 
 @pytest.mark.slow
-def test_the_demo_says_that_it_is_simulated_and_ends_with_a_leaderboard(tmp_path):
+def test_the_demo_says_that_it_is_simulated_and_ends_with_the_goal_s_answer(tmp_path):
     shown = longplay("demo", "--impressions", 2000, "--days", 3, "--out", tmp_path)
     assert shown.exit_code == 0
     assert "simulated" in shown.stderr
-    assert "SNIPS" in shown.stdout
+    assert ("the goal" in shown.stdout, "SNIPS" in shown.stdout) == (True, False)
+    assert "SNIPS" in longplay("demo", "--impressions", 2000, "--days", 3, "--details").stdout
     assert "Simulated data" in (tmp_path / "report.html").read_text(encoding="utf-8")
     summary = json.loads(longplay("demo", "--impressions", 2000, "--days", 3, "--json").stdout)
     assert (summary["impressions"], len(summary["policies"])) == (2000, 7)
