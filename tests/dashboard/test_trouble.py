@@ -14,6 +14,7 @@ from longplay.schemas.alerts import DATA_LOST, KINDS, ROLLED_BACK, ROLLOUT_HARMS
 from longplay.schemas.goal import Challenger
 from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.results import Exclusion
+from longplay.schemas.rollout import ArmUsers, Look
 from longplay.schemas.summary import Check, EstimateRecord
 from longplay.serving.server import start_dashboard
 from tests.support.answers import BAIT, CHECKS, TIME, rollout_of, settings_of, summary_of, verdict
@@ -80,7 +81,8 @@ def test_every_kind_of_critical_alert_gets_a_notice_while_it_is_active(live):
     records = [summary_of(BAIT), *(kind.alert(NOW_MS, "Act.", about="r") for kind in kinds)]
     standing = [kind.name for kind in kinds if kind.ends is Ends.WITH_CAUSE]
     noticed = set()
-    for rollout in rollout_of(), rollout_of(state="rolled_back", share=0):
+    mismatch = Look(TIME, 0.5, {"treatment": 90, "control": 900}, ArmUsers(treatment=90, control=900, mismatch=-0.8))
+    for rollout in rollout_of(look=mismatch), rollout_of(state="rolled_back", share=0):
         page = live(records, standing=standing, rollout=in_force(rollout))
         titles = [text.removesuffix(". ") for text in page.locator("#warnings .critical b").all_text_contents()]
         assert all(title in page.title() for title in titles)
@@ -91,6 +93,12 @@ def test_every_kind_of_critical_alert_gets_a_notice_while_it_is_active(live):
 def test_the_alert_of_a_rollout_that_has_been_replaced_gets_no_notice(live):
     page = live([summary_of(BAIT), ROLLED_BACK.alert(NOW_MS, "Old.", about="earlier")])
     assert (page.title(), page.inner_text("#alerts li p")) == ("longplay", "Old.")
+
+
+def test_the_rollout_s_card_says_when_it_rolled_back(live):
+    rollout = rollout_of(state="rolled_back", share=0, rolled_back="2026-01-02T03:59:30Z")
+    page = live([summary_of(BAIT)], rollout=in_force(rollout))
+    assert "The rollout of mixed against base rolled back at 2026-01-02 03:59 UTC." in page.inner_text("#rollout")
 
 
 def test_a_tab_in_the_background_still_learns_of_trouble(visit):

@@ -167,7 +167,7 @@ def test_a_share_is_the_same_users_on_every_server_and_in_a_decider_until_rollba
     assert (rollout["policy"], rollout["control"], rollout["share"]) == ("learned", "ranker", 0.6)
     assert rollout["state"] == "holding"
 
-    assert "has rolled back" in space.do("rollback").stdout
+    assert "rolled back at 20" in space.do("rollback").stdout
     space.wait(lambda: {*policies(one), *policies(other)} == {"ranker"}, "the rollback")
     assert space.status()["rollout"]["state"] == "rolled_back"
 

@@ -69,7 +69,7 @@ def test_the_highest_step_counts_and_a_rollback_is_final_in_any_order():
 
 def test_a_worker_that_wakes_cannot_undo_a_command():
     late = RampStep("a", 4, 1)
-    assert treated(rolled_back(rollout(), in_force(rollout(), [])), late) == set()
+    assert treated(rolled_back(rollout(), in_force(rollout(), []), 1), late) == set()
     assert treated(rollout(id="b", ramp=False), late, RampStep("a", 0, 0, "Harm.")) == treated(rollout())
 
 
@@ -78,16 +78,16 @@ def test_with_no_promotion_below_it_the_control_is_each_servers_own_live_policy_
     stack[0].split.control = Served(0, "of-other-settings", Rule(), None)
     found = {(shown["policy"], shown["rollout"]["control"]) for shown in answers(stack)}
     assert found == {("new", "ranker"), ("ranker", "ranker")}
-    assert {shown["policy"] for shown in answers(rolled_back(stack, in_force(stack, [])))} == {"ranker"}
+    assert {shown["policy"] for shown in answers(rolled_back(stack, in_force(stack, []), 1))} == {"ranker"}
 
 
 def test_a_rollback_that_comes_just_after_the_ramps_own_does_not_undo_the_control():
     stack, steps = [Promotion(1, "ranker", Rule(), None), *rollout()], [RampStep("a", 0, 0, "Harm.")]
-    stack = rolled_back(stack, in_force(stack, steps))
+    stack = rolled_back(stack, in_force(stack, steps), 1)
     assert (len(stack), in_force(stack, steps).report(None).message) == (2, "Harm.")
-    assert rolled_back(stack, in_force(stack, steps)) == []
+    assert rolled_back(stack, in_force(stack, steps), 1) == []
     with pytest.raises(LongplayError, match="nothing to undo"):
-        rolled_back(stack[1:], in_force(stack, steps))
+        rolled_back(stack[1:], in_force(stack, steps), 1)
 
 
 def test_what_a_learner_measured_is_shown_only_for_the_promotion_and_the_step_in_force():
@@ -96,3 +96,11 @@ def test_what_a_learner_measured_is_shown_only_for_the_promotion_and_the_step_in
     assert in_force(rollout(), []).report(measured, behind=True).waiting_for == "behind"
     assert in_force(rollout(id="b"), []).report(measured).waiting_for == "results"
     assert in_force(rollout(), [RampStep("a", 1, 0.25)]).report(measured).waiting_for == "results"
+
+
+def test_the_time_of_a_rollback_is_that_of_the_command_or_the_ramp_whichever_came_first():
+    by_command = rolled_back(rollout(), in_force(rollout(), []), 120_000)
+    harm = RampStep("a", 0, 0, "Harm.", time_ms=60_000)
+    cases = (rollout(), []), (by_command, []), (rollout(), [harm]), (by_command, [harm])
+    times = [in_force(stack, steps).report(None).rolled_back for stack, steps in cases]
+    assert times == [None, "1970-01-01T00:02:00Z", "1970-01-01T00:01:00Z", "1970-01-01T00:01:00Z"]

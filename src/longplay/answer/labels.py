@@ -24,6 +24,8 @@ ROLLOUT_STATES: dict[RolloutState, Badge] = {
     "done": Badge("done", "good"),
     "rolled_back": Badge("rolled back", "bad"),
 }
+HARMFUL = Badge("harmful", "bad")
+"""This stands for the state of a rollout that is surely past a limit, and still has users."""
 CHECK_STATES: dict[CheckState, Badge] = {
     "passed": Badge("passed", "neutral"),
     "not_run": Badge("not run", "doubt"),

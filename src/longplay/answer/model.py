@@ -211,10 +211,6 @@ class RolloutRow(Struct):
 class RolloutAnswer(Struct):
     policy: str
     control: str
-    share: str
-    """The share of the users who get `policy`."""
-    is_split: bool
-    """Whether each arm has some of the users."""
     state: Badge
     statement: Statement
     rows: list[RolloutRow]

@@ -1,10 +1,8 @@
 """This module builds what is shown about a rollout: its state, and what each arm has earned."""
 
-from datetime import datetime
-
-from longplay.answer.labels import ROLLOUT_STATES
+from longplay.answer.labels import HARMFUL, ROLLOUT_STATES
 from longplay.answer.model import Figure, RolloutAnswer, RolloutRow, Statement
-from longplay.answer.numbers import relative_figure, value_figure
+from longplay.answer.numbers import relative_figure, time_text, value_figure
 from longplay.schemas.rollout import ArmComparison, ArmValue, Look, Rollout, share_text
 
 _PER_BUCKET = {"impressions": "impressions a bucket", "listen_s": "seconds a bucket"}
@@ -15,9 +13,7 @@ def rollout_answer(rollout: Rollout) -> RolloutAnswer:
     return RolloutAnswer(
         policy=rollout.policy,
         control=rollout.control,
-        share=share_text(rollout.share),
-        is_split=0 < rollout.share < 1,
-        state=ROLLOUT_STATES[rollout.state],
+        state=HARMFUL if rollout.harmed and rollout.share else ROLLOUT_STATES[rollout.state],
         statement=Statement(headline=_headline(rollout), sureness="", rest=rollout.message),
         rows=_rows(rollout) if rollout.look else [],
         measured=_measured(rollout, rollout.look) if rollout.look else None,
@@ -30,7 +26,7 @@ def _headline(rollout: Rollout) -> str:
         "holding": f"holds at {users}",
         "ramping": f"is at step {rollout.step + 1} of its ramp, with {users}",
         "done": "is done",
-        "rolled_back": "has rolled back",
+        "rolled_back": f"rolled back at {time_text(rollout.rolled_back)}" if rollout.rolled_back else "has rolled back",
     }[rollout.state]
     return f"The rollout of {rollout.policy} against {rollout.control} {state}."
 
@@ -58,10 +54,9 @@ def _value(arm: ArmValue) -> Figure:
 
 
 def _measured(rollout: Rollout, look: Look) -> str:
-    time = datetime.fromisoformat(look.time)
     users = f" They had about {look.users.treatment:,} and {look.users.control:,} users." if look.users else ""
     return (
-        f"Measured at {share_text(look.share)} of users, up to {time:%Y-%m-%d %H:%M} UTC:"
+        f"Measured at {share_text(look.share)} of users, up to {time_text(look.time)}:"
         f" {look.impressions['treatment']:,} impressions of {rollout.policy},"
         f" and {look.impressions['control']:,} of {rollout.control}.{users} {_past_text(look.past_days)}"
     )

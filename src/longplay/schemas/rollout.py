@@ -45,6 +45,8 @@ class RampStep(Struct, frozen=True):
     step: int
     share: float
     reason: str | None = None
+    time_ms: int | None = None
+    """When a rollback was decided."""
 
 
 class ArmValue(Struct):
@@ -101,6 +103,8 @@ class Rollout(Struct, kw_only=True):
     """What it waits for, or why it rolled back, in words."""
     started: str | None = None
     """When the first of its impressions was shown. Null until that has closed."""
+    rolled_back: str | None = None
+    """When it rolled back. For a ramp that did so by itself, that is when the impressions that decided it closed."""
     look: Look | None = None
     metrics: dict[str, ArmComparison] = {}
     """What a slot earned in each arm, as of the last look. The metrics of `[goal]` decide."""

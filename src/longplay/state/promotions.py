@@ -21,6 +21,7 @@ from longplay.schemas.rollout import (
     RolloutState,
     rollout_state,
 )
+from longplay.schemas.times import rfc3339
 
 MAX_PROMOTIONS = 20
 """How many rollbacks in a row are possible."""
@@ -61,6 +62,8 @@ class Split(Struct):
     ramp: bool
     ended: bool = False
     """Whether `longplay rollback` has ended it."""
+    ended_ms: int | None = None
+    """When it did. Release 0.2 did not note that."""
 
 
 class Promotion(Served):
@@ -82,6 +85,8 @@ class RolloutInForce:
             own += [step for step in steps if step.id == split.id]
         highest = max(own, key=lambda step: step.step)
         self.reason = next((step.reason for step in own if step.reason), _BY_COMMAND if split.ended else None)
+        times_ms = [split.ended_ms, *(step.time_ms for step in own)]
+        self._rolled_back_ms = min(filter(None, times_ms), default=None)
         self.step = highest.step
         self.share = 0.0 if self.reason else highest.share
 
@@ -112,6 +117,7 @@ class RolloutInForce:
             control = self.split.control.policy
             measured = Rollout(id=self.split.id, policy=policy, control=control, share=0, state=self.state, step=0)
         found = structs.replace(measured, share=self.share, state=self.state, step=self.step, waiting_for=None)
+        found.rolled_back = rfc3339(self._rolled_back_ms) if self._rolled_back_ms else None
         if self.state == "holding" and measured.harmed:
             found.waiting_for = "command"
             found.message = f"It is surely worse on {' and '.join(measured.harmed)}. {END_BY_COMMAND}"
@@ -153,11 +159,12 @@ def without_rollout(promotions: list[Promotion], rollout: RolloutInForce | None)
     return [*earlier, structs.replace(last, split=None)] if rollout.state == "done" else earlier
 
 
-def rolled_back(promotions: list[Promotion], rollout: RolloutInForce | None) -> list[Promotion]:
+def rolled_back(promotions: list[Promotion], rollout: RolloutInForce | None, now_ms: int) -> list[Promotion]:
     """Returns the stack after a rollback. The first only ends a rollout, even one that has rolled back by itself."""
     if rollout and not rollout.split.ended:
         *earlier, last = promotions
-        return [*earlier, structs.replace(last, split=structs.replace(rollout.split, ended=True))]
+        ended = structs.replace(rollout.split, ended=True, ended_ms=now_ms)
+        return [*earlier, structs.replace(last, split=ended)]
     promotions = without_rollout(promotions, rollout)
     if not promotions:
         raise LongplayError("Nothing is promoted, so there is nothing to undo. Servers serve their [serve] live.")

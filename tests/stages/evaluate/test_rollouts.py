@@ -8,6 +8,7 @@ from pytest import approx
 from harness.events import START_MS
 from harness.ramp_worlds import DAY_MS, HOUR_MS, SETTINGS, Population, evaluator_of, new_ramp, observe
 from harness.running import plan_of, run
+from longplay.dashboard.state import time_ms
 from longplay.schemas.columns import Categories
 from longplay.schemas.packing import decode, encode
 from longplay.schemas.rollout import RampStep
@@ -144,6 +145,7 @@ def test_harm_rolls_a_ramp_back_for_good_and_says_why(metric, lifts):
     [step], [alert], report = output.ramp_steps, output.alerts, evaluator.report()
     assert (step.share, alert.kind, report.state, report.harmed) == (0, "rolled_back", "rolled_back", [metric])
     assert f"{metric} is −" in step.reason == report.message
+    assert time_ms(report.rolled_back) == time_ms(report.look.time) + PLAN.settings.join.window
     assert observe(evaluator, shown(50, start_h=25, step=1, streamed_lift=0.3)).ramp_steps == evaluator.ramp(None) == []
 
 

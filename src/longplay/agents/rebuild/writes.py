@@ -50,7 +50,9 @@ class LearnerWrites:
         for logged, evidence in harmful:
             if logged.id == in_force:
                 if logged.ramp:
-                    rollback = RampStep(id=logged.id, step=logged.step, share=0.0, reason=evidence)
+                    rollback = RampStep(
+                        id=logged.id, step=logged.step, share=0.0, reason=evidence, time_ms=self._now_ms
+                    )
                     self._models.append(step_record(rollback))
                 self.alerts.append(harm_alert(logged, evidence, self._now_ms))
             elif any(each.policy == logged.policy for each in self._registry.arms):

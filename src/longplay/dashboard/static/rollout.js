@@ -6,11 +6,11 @@ function drawRollout({ rollout }) {
     return;
   }
   const { headline, rest } = rollout.statement;
-  const headings = ["What happened", rollout.policy, `${rollout.control} (control)`, "Lift"];
+  const headings = ["What happened", "Lift", rollout.policy, `${rollout.control} (control)`];
   fill(
     "rollout",
     head(`Rollout of ${rollout.policy}`, null, badge(rollout.state)),
-    element("p", element("b", `${headline} `), rest),
+    element("p", element("b", `${headline} `), prose(rest)),
     rollout.measured && [
       table("Rollout", headings, rollout.rows.map(rolloutRow)),
       element("p.soft", `${rollout.measured} The intervals are over users, and allow for every look.`),
@@ -20,5 +20,5 @@ function drawRollout({ rollout }) {
 }
 
 function rolloutRow({ name, treatment, control, lift, tone }) {
-  return [name, figure(treatment), figure(control), figure(lift, tone)];
+  return [name, figure(lift, tone), figure(treatment), figure(control)];
 }

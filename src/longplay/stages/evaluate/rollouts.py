@@ -155,6 +155,7 @@ class RolloutEvaluator:
             waiting_for=obstacle.waiting_for if obstacle else None,
             message=decided.reason if decided and decided.reason else message,
             started=rfc3339(experiment.started_ms),
+            rolled_back=rfc3339(decided.time_ms) if decided and decided.time_ms else None,
             look=experiment.look,
             metrics=experiment.metrics,
             per_user=experiment.per_user,
@@ -236,7 +237,8 @@ class RolloutEvaluator:
         evidence = evidence_of_harm(experiment, self._limits)
         output.alerts.append(harm_alert(logged, evidence, experiment.step.last_ms))
         if logged.ramp:
-            experiment.decided = RampStep(id=logged.id, step=logged.step, share=0.0, reason=evidence)
+            closed_ms = experiment.step.last_ms + self._settings.join.window
+            experiment.decided = RampStep(id=logged.id, step=logged.step, share=0.0, reason=evidence, time_ms=closed_ms)
             output.ramp_steps.append(experiment.decided)
 
     def _next_share(self, experiment: Experiment) -> float:

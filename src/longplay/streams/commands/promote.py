@@ -92,7 +92,7 @@ def rollback(plan: Plan) -> Promoted:
         raise LongplayError(
             f"{error} If it was deleted, servers go on with what they had. Making it again ends all promotions."
         ) from None
-    _write(plan, registry, [], rolled_back(registry.promotions, registry.rollout))
+    _write(plan, registry, [], rolled_back(registry.promotions, registry.rollout, time.time_ns() // 1_000_000))
     return Promoted(live=_live(plan, registry), unpromoted=registry.workers_live)
 
 
