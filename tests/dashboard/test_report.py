@@ -138,3 +138,11 @@ def test_a_check_that_fails_or_has_not_run_is_on_the_page_and_nothing_there_is_g
     assert "The mean weight is 1.300" in page.inner_text("#goal-answer")
     assert (page.locator(".badge.good").count(), "No check failed" in page.inner_text("#health")) == (0, False)
     assert_finished(page)
+
+
+def test_the_catalogue_s_coverage_is_that_of_the_log_s_candidates(visit, tmp_path):
+    catalogue = [{"item": item, "time": at(0), "features": {"genre": "g"}} for item in "abc"]
+    shown = [each for n in range(50) for each in stream(n, HOUR + n, 60, item="a", candidates=offered(*"abcd"))]
+    result = backtest(tmp_path, catalogue + shown)
+    assert (result.summary["looked_up"], result.summary["unknown_items"]) == (200, 50)
+    assert numbers(visit(result.address).locator(".counts div", has_text="In the catalogue")) == [75, 200, 50]
