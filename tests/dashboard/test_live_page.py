@@ -121,12 +121,12 @@ def test_the_page_tells_of_first_results_a_harmful_rollout_its_end_and_traffic_t
 
     candidates = [{"id": "a", "scores": {"good": 1, "useless": 0}}, {"id": "b", "scores": {"good": 0, "useless": 1}}]
     users = itertools.count()
-    times_ms = []
+    times = []
 
     def traffic():
         bodies = [json.dumps({"user": next(users), "candidates": candidates}) for _ in range(100)]
         shown = [json.loads(server.get("/v1/decide", body)[1])["impressions"][0] for body in bodies]
-        times_ms.append(shown[-1]["time"])
+        times.append(shown[-1]["time"])
         played = [each for each in shown if each["item"] == "a"]
         space.send(
             "stream-ends", [{"id": 1, "impression": e["id"], "time": e["time"], "ms_played": 500} for e in played]
@@ -146,6 +146,6 @@ def test_the_page_tells_of_first_results_a_harmful_rollout_its_end_and_traffic_t
     expect(page.locator("#rollout")).to_contain_text(re.compile(f"rolled back at ({minutes}) UTC"))
     expect(warnings).not_to_contain_text("harms")
 
-    last = f"{datetime.fromtimestamp(times_ms[-1] / 1000, UTC):%Y-%m-%d %H:%M} UTC"
+    last = f"{datetime.fromisoformat(times[-1]):%Y-%m-%d %H:%M} UTC"
     expect(warnings).to_contain_text(f"No impression since {last}", timeout=240_000)
     assert f"impressions up to {last}" in page.inner_text("header")

@@ -55,7 +55,9 @@ class Notice(Struct):
     """Whether it stands above the answer. Every notice is in the card on health."""
 
 
-class Present(Struct):
+class PresentState(Struct):
+    """How things stand now, as the page shows it."""
+
     serving: str | None
     served: str | None
     """All that the server serves, in words."""
@@ -72,7 +74,7 @@ class Present(Struct):
     alerts: list[AlertRow]
 
 
-def present(plan: Plan, contents: Contents, server: ServerStatus | None) -> Present:
+def present(plan: Plan, contents: Contents, server: ServerStatus | None) -> PresentState:
     """Returns how things stand. A server knows more of that than the records do."""
     rollout = contents.summary.rollout if contents.summary else None
     rows = alert_rows(contents.alerts)
@@ -85,7 +87,7 @@ def present(plan: Plan, contents: Contents, server: ServerStatus | None) -> Pres
         if first := outage or behind or _no_traffic(plan, contents):
             notices.append(first)
     notices += _alert_notices(contents, rows, server, rollout)
-    return Present(
+    return PresentState(
         serving=server.serving if server else None,
         served=_served(server, rollout) if server else None,
         rollout=rollout_answer(rollout) if rollout else None,
