@@ -52,10 +52,9 @@ def test_faults_while_the_join_of_format_1_is_split_lose_nothing_and_count_nothi
             simulation.random.choice(["match", "reward"])
         )
     feed(simulation, stored["later_events"], stored["later_events"][-1]["time"] + 3_600_001)
-    summary, expected = (
-        simulation.summary(),
-        stored["summary"] | {"with_unknown_keys": 0, "unseen": 0},
-    )  # 0.1 had neither
+    summary = simulation.summary()
+    later_counts = dict.fromkeys(["with_unknown_keys", "unseen", "looked_up", "unknown_items"], 0)  # 0.1 had none
+    expected = stored["summary"] | later_counts
     counts = [*Counts.__struct_fields__, "listen_s", "logged"]
     assert {name: summary[name] for name in counts} == {name: expected[name] for name in counts}
     assert len(without_repeats(simulation.records("rewards"))) < 150
