@@ -139,7 +139,7 @@ def test_a_table_names_its_decisions_in_a_column(tmp_path):
 def test_the_table_leaves_out_a_metric_that_one_agent_does_not_have_yet():
     found = slates_of([(7, 1, 0, 1, 1), (7, 2, 0, 1, 1)])
     found.logged["new"] = 0.5
-    lines = list(slate_lines({metric: slate_table(found, metric) for metric in found.logged}, found, 80))
+    lines = list(slate_lines({metric: slate_table(found, metric, goal=None) for metric in found.logged}, 80))
     assert [line.plain.split()[:2] for line in lines if line][1:2] == [["p", "m"]]
     assert "new" not in "".join(line.plain for line in lines)
 
