@@ -41,7 +41,8 @@ def test_a_policy_is_evaluated_only_on_examples_that_carry_its_reward_and_says_w
     assert {(each.n, each.verdict) for each in summary.comparisons if each.policy == "waiting"} == {(0, "undecided")}
     assert summary.cells["g"]["waiting"]["m"].n == []
     (board := Dashboard(plan)).add(summary)
-    assert json.loads(view_json(board))["standing"] == summary.standing == ["missing_reward"]
+    assert summary.standing == ["missing_reward"]
+    assert [notice["title"] for notice in json.loads(view_json(board))["notices"]] == ["Reward missing"]
 
     assert not alerts_of(feed(stage, examples(30_000, logging=LOGGING, metrics=("m", "new")), start=20_000))
     summary = stage.summary()
