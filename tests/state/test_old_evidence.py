@@ -118,7 +118,9 @@ def test_the_blends_that_were_tried_and_what_each_served_policy_earned_are_carri
     new = msgspec.to_builtins(learner.summary())
     tuning = new["goal"]["policies"]["tuned"]["tuning"]
     assert tuning["tried"]
-    assert tuning == old["goal"]["policies"]["tuned"]["tuning"]
+    before = old["goal"]["policies"]["tuned"]["tuning"]
+    assert (tuning["tried"], tuning["chosen"]) == (before["tried"], before["chosen"])
+    assert tuning["note"].partition(",")[0] == before["note"].partition(",")[0] == "It keeps its first weights"
     assert list(new["served"]) == ["p", "q"]
     for policy, by_metric in old["served"].items():
         for metric, observed in by_metric.items():

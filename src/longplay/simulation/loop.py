@@ -71,7 +71,7 @@ class Loop:
         self._plan = plan
         self._traffic = traffic
         self._live = live
-        self.pipeline = Pipeline(plan, start=start) if live else None
+        self.pipeline = Pipeline(plan, start=start, counts_late=False) if live else None
         self._offset = 0
         self._snapshots = {name: [Snapshot.unlearned(name, policy.rule)] for name, policy in plan.policies.items()}
         """Each policy's snapshot in effect, followed by those that are not in effect yet."""

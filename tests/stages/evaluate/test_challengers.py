@@ -21,6 +21,10 @@ from longplay.serving.challengers import Share
 from longplay.serving.decide import Decision, decide
 from longplay.serving.pages import Known, decide_page
 from longplay.shadow.verdicts.rules import hold_until_tuned
+from longplay.simulation.home.loop import PageLoop
+from longplay.simulation.home.traffic import HomeTraffic
+from longplay.simulation.loop import Loop
+from longplay.simulation.traffic import Traffic
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from longplay.validation.page_requests import validate_page_request
 from longplay.validation.requests import validate_request
@@ -282,3 +286,11 @@ def test_auto_is_not_rejected_for_its_first_weights_while_others_would_meet_the_
     found = PolicyVerdict(verdict="reject", blend={}, lifts=lifts, n=5000, tuning=tuning)
     hold_until_tuned(SAVES, found)
     assert (found.verdict, found.held) == (verdict, verdict == "wait")
+
+
+def test_a_simulation_that_serves_ahead_of_its_watermark_has_no_late_events():
+    plan = plan_of('rewards.streamed.kind = "threshold"\npolicies.even.explore = "uniform"')
+    for loop in Loop(plan, Traffic("bait", 0), "even"), PageLoop(plan, HomeTraffic(0), "even"):
+        alerts = [alert.kind for step in loop.run(2400, 86_400_000) for each in step.outputs for alert in each.alerts]
+        summary = loop.pipeline.summary()
+        assert (summary.impressions, summary.late, "late_events" in alerts) == (2400, 0, False)

@@ -47,9 +47,19 @@ class Pipeline:
     """Runs every stage on one source partition and one shard, with the watermark moved by replay markers."""
 
     def __init__(
-        self, plan: Plan, key: bytes | None = None, start: StartingState | None = None, *, feature_names: bool = False
+        self,
+        plan: Plan,
+        key: bytes | None = None,
+        start: StartingState | None = None,
+        *,
+        feature_names: bool = False,
+        counts_late: bool = True,
     ) -> None:
-        """Makes the stages, from `start` or from nothing. With `feature_names`, batches have their features' names."""
+        """Makes the stages, from `start` or from nothing. With `feature_names`, batches have their features' names.
+
+        A simulation moves the watermark past the visits that it is about to serve, and so turns `counts_late` off.
+        """
+        self._counts_late = counts_late
         plan = _on_replay_clock(plan)
         self.wanted_columns = structs.replace(plan.wanted_columns, feature_names=feature_names)
         self._intake = IntakeStage(plan.settings.join, None, self.wanted_columns, plan.settings.shadow.sample)
@@ -77,8 +87,10 @@ class Pipeline:
             for output in self._match.step(self._packs, events):
                 if output.outcomes is None:
                     yield output
-                else:
-                    yield from self._learn(self._reward.step(0, output.outcomes))
+                    continue
+                if not self._counts_late:
+                    output.outcomes.counters.counts.late = 0
+                yield from self._learn(self._reward.step(0, output.outcomes))
             self._packs += 1
         yield from self._learn(self._reward.flush())
         self._reward.save()  # there is nowhere to write it, but it lets go of old jobs' results

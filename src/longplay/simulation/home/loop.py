@@ -33,7 +33,7 @@ class PageLoop:
         self._traffic = traffic
         self._live = live
         self._window_ms = plan.settings.join.window
-        self.pipeline = Pipeline(plan)
+        self.pipeline = Pipeline(plan, counts_late=False)
         self.policies = PagePolicies(plan, self.pipeline)
         self._offset = 0
         self._playing = Playing()
