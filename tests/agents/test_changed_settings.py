@@ -67,6 +67,7 @@ CHANGES = {
     "goal": (None, {"metric": "engaged", "guardrails": {"long": 0.1}, "baseline": "first"}),
     "rollout.steps": ([0.5], [0.1, 0.2]),
     "rollout.hold": ("1h", "2d"),
+    "rollout.guardrails": ({"days_per_user": 0.02}, {"listen_s_per_user": 0.05}),
     "rewards.likely": (None, {"kind": "calibrated", "target": "engaged", "grouping": "taste"}),
     "policies.mixed": (None, {"blend": {"long": 1, "engaged": 2}, "params": {"bits": 6}}),
     "worker.checkpoint_every": ("1s", "1h"),

@@ -5,7 +5,6 @@ import time
 import msgspec
 import numpy as np
 import pytest
-from prometheus_client import generate_latest
 from pytest import approx
 
 from harness.events import START_MS
@@ -300,7 +299,7 @@ def test_prometheus_has_both_with_the_users_and_their_past():
         assert value("longplay_rollout_lift_lower", labels) == each.lower
         assert value("longplay_rollout_value", labels | {"arm": "control"}) == each.control.mean
     assert value("longplay_rollout_users", {"policy": "new", "arm": "treatment"}) == report.look.users.treatment
-    assert b'longplay_rollout_past_days{policy="new"} 1.99' in generate_latest(metrics.registry)
+    assert value("longplay_rollout_past_seconds", {"policy": "new"}) == approx(1.995 * 86_400, abs=0.005 * 86_400)
 
 
 # The arms' shares of users

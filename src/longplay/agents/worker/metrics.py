@@ -147,10 +147,10 @@ def _rollouts(rollouts: list[Rollout]) -> Iterator[Metric]:
     values = _with_interval("longplay_rollout_value", "What an arm earned on a metric.", "policy", "metric", "arm")
     lifts = _with_interval("longplay_rollout_lift", "The relative lift over the control.", "policy", "metric")
     users = _gauge("longplay_rollout_users", "How many users an arm has had in this step.", "policy", "arm")
-    past = _gauge("longplay_rollout_past_days", "How much of the users' past the lifts are adjusted by.", "policy")
+    past = _gauge("longplay_rollout_past_seconds", "How much of the users' past the lifts are adjusted by.", "policy")
     for rollout in rollouts:
         if look := rollout.look:
-            past.add_metric([rollout.policy], look.past_days)
+            past.add_metric([rollout.policy], look.past_days * 86_400)
             if look.users:
                 users.add_metric([rollout.policy, "treatment"], look.users.treatment)
                 users.add_metric([rollout.policy, "control"], look.users.control)
