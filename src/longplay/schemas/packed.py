@@ -72,8 +72,8 @@ class Events(Struct, omit_defaults=True):
     impression_arrivals: Arrivals
     ends: StreamEnds
     end_arrivals: Arrivals
-    dead_letters: list[DeadLetter]
-    filtered: list[int]
+    dead_letters: list[DeadLetter] = []
+    filtered: list[int] = []
     topic_ids: tuple[str, ...] = ()
     """The topic ids of the inputs that `partitions` counts. Format 1 has none."""
     with_unknown_keys: list[int] = []
@@ -114,7 +114,7 @@ class PlayingTime(Struct, frozen=True):
     """The part of `missed_ms` that came in time, in streams that were longer than the window."""
 
 
-class JoinCounters(Struct):
+class JoinCounters(Struct, omit_defaults=True):
     """One shard's totals, up to the `Events` record at `offset`."""
 
     offset: int = -1
@@ -251,8 +251,8 @@ class Examples(Struct, omit_defaults=True):
     decision: Ints
     position: Ints
     dropped_candidates: Ints
-    rewards: dict[str, Floats]
-    cells: dict[str, Ints]
+    rewards: dict[str, Floats] = {}
+    cells: dict[str, Ints] = {}
     """Each example's user cluster and item cluster, by grouping. An unknown cluster is -1."""
     progress: Progress | None = None
     fingerprints: dict[str, int] = {}

@@ -265,7 +265,8 @@ def test_a_challenger_finds_good_new_items_that_the_ranker_never_shows():
     by_chance = 5 / 20 * 5 / 20
     assert in_shadow.good_new < 2 * by_chance < 5 * by_chance < challenger.good_new
     assert challenger.lift > 0 >= in_shadow.lift
-    assert (challenger.summary.goal.recommended, in_shadow.summary.goal.recommended) == ("learner", None)
+    assert "make it a challenger" in in_shadow.summary.goal.message
+    assert challenger.summary.policies["learner"]["streamed"].reason is None, "its estimate can be relied on"
 
 
 @pytest.mark.slow
