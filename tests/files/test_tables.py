@@ -146,7 +146,12 @@ def test_feature_tables_are_joined_and_unmapped_columns_of_the_log_are_ignored(t
     result = read(tmp_path, f"id,user,item,time,ms,length\n1,u,a,{at(0)},40000,999\n2,v,b,{at(1)},0,999", settings)
     first = [{"id": "a", "features": {"tags": ["x", "y"], "label": "12", "length": 200}}]
     second = impression(2, 1, user="v", item="b", candidates=[{"id": "b", "features": {"label": "13"}}])
-    assert result == run([impression(1, context={"user.age": 30}, candidates=first), end(1, 0, 40), second])
+    inline = run([impression(1, context={"user.age": 30}, candidates=first), end(1, 0, 40), second])
+    assert (result.summary["looked_up"], inline.summary["looked_up"]) == (2, 0), "only the table has a catalogue"
+    result.summary["looked_up"] = 0
+    monitor = result.records["monitor"]
+    monitor[:] = [(key, value.replace(b'"looked_up":2', b'"looked_up":0')) for key, value in monitor]
+    assert result == inline
 
 
 def with_candidates(folder, *cells):
