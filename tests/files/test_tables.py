@@ -149,8 +149,8 @@ def test_feature_tables_are_joined_and_unmapped_columns_of_the_log_are_ignored(t
     inline = run([impression(1, context={"user.age": 30}, candidates=first), end(1, 0, 40), second])
     assert (result.summary["looked_up"], inline.summary["looked_up"]) == (2, 0), "only the table has a catalogue"
     result.summary["looked_up"] = 0
-    monitor = result.records["monitor"]
-    monitor[:] = [(key, value.replace(b'"looked_up":2', b'"looked_up":0')) for key, value in monitor]
+    for each in result.records, inline.records:  # a summary's key is a hash of its text
+        each["monitor"] = [value.replace(b'"looked_up":2', b'"looked_up":0') for _, value in each["monitor"]]
     assert result == inline
 
 
