@@ -68,7 +68,8 @@ def test_a_play_that_a_frozen_follower_hides_still_counts(cluster, tmp_path, say
             producer.send(space.topic("stream-ends"), encoded(played)).get()
             worker.wait_for_log("has 1 of the 2 in-sync replicas that it needs")
             time.sleep(max(shown["time"] / 1000 + grace_s + 10 - time.time(), 0))
-            assert worker.metric("longplay_open_impressions") == 1
+            # A worker that has asked the frozen broker reads the impression only once that request has timed out.
+            eventually(lambda: worker.metric("longplay_open_impressions") == 1, "the impression to be open still")
             eventually(lambda: "short_of_replicas" in worker.get("/readyz")[1], "the warning in /readyz")
         finally:
             cluster.nodes[follower].wake()
