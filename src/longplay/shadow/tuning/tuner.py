@@ -118,12 +118,9 @@ class Tuner:
         goal = self._goal
         evidence = assumptions.evidence
         is_challenger = evidence.mixture_bounds is not None
-        if not is_challenger:
-            state.own_traffic = None
-        elif evidence.values.of(policy, goal.metric).ess < MIN_ESS:
-            self._own_traffic()
-        else:
-            self._own_traffic().measure([assumptions.paired(policy, goal.baseline, metric) for metric in goal.limits])
+        state.own_traffic = self._own_traffic() if is_challenger else None
+        if state.own_traffic and evidence.values.of(policy, goal.metric).ess >= MIN_ESS:
+            state.own_traffic.measure([assumptions.paired(policy, goal.baseline, metric) for metric in goal.limits])
         state.room = {}
         if is_challenger or not evidence.slates.has_slates:  # random exploration gives slates no verdict to steer by
             seen = 0.0 if is_challenger else state.sums.array.item(0, 0, _N)

@@ -73,7 +73,6 @@ class MixtureEvidence(Struct):
         evidence.evaluated += len(rows)
         evidence.limited += int(np.sum(~rows.is_counted))
         evidence.add(rows)
-        self.latest_ms = int(rows.time_ms[-1])
         is_mixed = mixtures.is_mixed
         for place in np.flatnonzero(is_mixed.any(axis=0)).tolist():
             name = evidence.policies[place]

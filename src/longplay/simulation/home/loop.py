@@ -9,7 +9,6 @@ from longplay.schemas.times import LAST_MS
 from longplay.serving.pages import DecidedPage
 from longplay.simulation.home.policies import PagePolicies
 from longplay.simulation.home.traffic import HomeTraffic, PageOffers, ShownPages
-from longplay.simulation.loop import feed_until
 from longplay.simulation.traffic import START_MS, Events, Playing
 from longplay.stages.processor import Output
 from longplay.validation.page_requests import validate_page_request
@@ -35,7 +34,6 @@ class PageLoop:
         self._window_ms = plan.settings.join.window
         self.pipeline = Pipeline(plan, counts_late=False)
         self.policies = PagePolicies(plan, self.pipeline)
-        self._offset = 0
         self._playing = Playing()
 
     def run(self, impressions: int, span_ms: int) -> Iterator[PageStep]:
@@ -48,22 +46,16 @@ class PageLoop:
                 now_ms = int(offers.visits.time_ms[-1])
                 # A server has each play before it counts. So must these visits, which are served ahead of their time.
                 events += self._playing.ends_before(now_ms)
-                outputs = self._feed(events, now_ms)
+                outputs = self.policies.feed(events, now_ms)
                 decided = self._serve(offers)
                 pages = traffic.show(offers, traffic.places(offers, [each.answer for each in decided]))
                 own = traffic.events(pages, [each.record for each in decided], self._playing)
-                yield PageStep(pages=pages, events=events + own, outputs=outputs + self._feed(own, now_ms))
+                yield PageStep(pages=pages, events=events + own, outputs=outputs + self.policies.feed(own, now_ms))
         closed_ms = max(now_ms, self._playing.last_end_ms) + self._window_ms + 1
         ends = self._playing.ends_before(LAST_MS)
-        yield PageStep(pages=None, events=ends, outputs=[*self._feed(ends, closed_ms), *self.pipeline.report()])
+        yield PageStep(pages=None, events=ends, outputs=[*self.policies.feed(ends, closed_ms), *self.pipeline.report()])
 
     def _serve(self, offers: PageOffers) -> list[DecidedPage]:
         requests = map(validate_page_request, self._traffic.requests(offers))
         times_ms = offers.visits.time_ms.tolist()
         return [self.policies.serve(self._live, *each) for each in zip(requests, times_ms, strict=True)]
-
-    def _feed(self, events: Events, now_ms: int) -> list[Output]:
-        outputs = feed_until(self.pipeline, self._offset, events, now_ms)
-        self._offset += len(events)
-        self.policies.follow(outputs)
-        return outputs

@@ -7,7 +7,8 @@ from longplay.agents.embedded.pipeline import Pipeline
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.serving.pages import DecidedPage, Known, decide_page
-from longplay.simulation.loop import servable_challengers
+from longplay.simulation.loop import feed_until, servable_challengers
+from longplay.simulation.traffic import Events
 from longplay.stages.processor import Output
 from longplay.validation.page_requests import CheckedPageRequest
 
@@ -21,8 +22,16 @@ class PagePolicies:
     def __init__(self, plan: Plan, pipeline: Pipeline) -> None:
         self._plan = plan
         self._pipeline = pipeline
+        self._offset = 0
         self._snapshots = {name: deque([Snapshot.unlearned(name, each.rule)]) for name, each in plan.policies.items()}
         """Each policy's snapshot in effect, followed by those that are not in effect yet."""
+
+    def feed(self, events: Events, now_ms: int) -> list[Output]:
+        """Sends the events to the pipeline, moves its watermark to `now_ms`, and follows its snapshots."""
+        outputs = feed_until(self._pipeline, self._offset, events, now_ms)
+        self._offset += len(events)
+        self.follow(outputs)
+        return outputs
 
     def follow(self, outputs: Iterable[Output]) -> None:
         for output in outputs:

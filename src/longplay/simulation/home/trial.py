@@ -13,8 +13,7 @@ from longplay.schemas.pages import PageAnswer
 from longplay.simulation.home.policies import PagePolicies
 from longplay.simulation.home.traffic import HomeTraffic, PageOffers
 from longplay.simulation.home.world import HomeVisits
-from longplay.simulation.loop import feed_until
-from longplay.simulation.traffic import START_MS, Events
+from longplay.simulation.traffic import START_MS
 from longplay.stages.processor import Output
 from longplay.validation.page_requests import validate_page_request
 
@@ -80,26 +79,19 @@ class Trial:
         """The policy of each ranking, and whether it explores."""
         if also_exploring:
             self._judged |= {f"{name}, exploring": (name, True) for name in plan.policies}
-        self._offset = 0
 
     def run(self, impressions: int, span_ms: int) -> Iterator[TrialStep]:
         now_ms = START_MS
         for pages, events in self._traffic.log(impressions, span_ms, period_ms=self._window_ms):
             offers = pages.offers
             now_ms = int(offers.visits.time_ms[-1])
-            outputs = self._feed(events, now_ms)
+            outputs = self._policies.feed(events, now_ms)
             rankings = yardsticks(offers) + self._rank(offers) if is_judged(offers) else []
             self._policies.advance(now_ms)
             yield TrialStep(impressions=pages.places.size, outputs=outputs, rankings=rankings)
-        outputs = self._feed([], now_ms + self._window_ms + 1)
+        outputs = self._policies.feed([], now_ms + self._window_ms + 1)
         outputs.extend(self.pipeline.report())
         yield TrialStep(impressions=0, outputs=outputs, rankings=[])
-
-    def _feed(self, events: Events, now_ms: int) -> list[Output]:
-        outputs = feed_until(self.pipeline, self._offset, events, now_ms)
-        self._offset += len(events)
-        self._policies.follow(outputs)
-        return outputs
 
     def _rank(self, offers: PageOffers) -> list[RankedPages]:
         answers: dict[str, list[PageAnswer]] = {name: [] for name in self._judged}
