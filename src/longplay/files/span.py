@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from longplay.schemas.times import rfc3339
+from longplay.schemas.times import DAY_MS, rfc3339
 
-DAY_MS = 86_400_000
 _SHORTEST_GAP_DAYS = 365
 _GAP_IN_HALVES = 3
 """A gap that ends the span is at least this many times as long as the shortest stretch that holds half of the rows."""

@@ -6,12 +6,11 @@ from functools import cached_property
 import polars as pl
 
 from longplay.files.guessing import names
-from longplay.files.span import DAY_MS
 from longplay.files.tables.numbers import CLOCK, any_numbers, clock_ms, is_null_word
 from longplay.files.tables.sql_text import quoted_name
 from longplay.files.tables.times import PACKED_DATES, SPREADSHEET_DAYS, dates_ms
 from longplay.schemas.events import LOOKS_LIKE_SECONDS
-from longplay.schemas.times import rfc3339
+from longplay.schemas.times import DAY_MS, rfc3339
 
 MINUTES_AND_SECONDS = r"^(\d+):([0-5]\d(?:\.\d+)?)$"
 _DAY_NUMBER_OF_1970 = 25_569

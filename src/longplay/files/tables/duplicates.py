@@ -6,8 +6,8 @@ import polars as pl
 
 from longplay.config.log_settings import LogSettings
 from longplay.files.records import ROW, Places
-from longplay.files.span import DAY_MS
 from longplay.files.tables.rows import forms_of, is_outcome
+from longplay.schemas.times import DAY_MS
 
 _MOST_HELD = 2**16
 """The most rows of one impression that wait for the next frame. More are merged in parts, so that memory has an end."""

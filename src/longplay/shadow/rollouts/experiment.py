@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.rollout import BUCKETS, PER_USER, ArmComparison, Assignment, Look, RampStep
-from longplay.schemas.times import NEVER_MS, rfc3339
+from longplay.schemas.times import DAY_MS, NEVER_MS, rfc3339
 from longplay.shadow.rollouts import sample_ratio
 from longplay.shadow.rollouts.adjustment import expected_from
 from longplay.shadow.rollouts.arms import compare_arms
 from longplay.shadow.rollouts.buckets import buckets_of, treated_buckets
 from longplay.shadow.rollouts.distinct_users import DistinctUsers
-from longplay.shadow.rollouts.past import DAY_MS, DAYS, LISTEN_S, SLOTS, TOTALS, PastSums
+from longplay.shadow.rollouts.past import DAYS, LISTEN_S, SLOTS, TOTALS, PastSums
 
 EARLY_LOOKS = 4
 """The arms are compared at 1/16, 1/8, 1/4 and 1/2 of the hold, at the hold, and then whenever that time has doubled."""

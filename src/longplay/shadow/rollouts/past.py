@@ -10,7 +10,7 @@ from longplay.schemas.columns import Floats
 from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.packed import Examples
 from longplay.schemas.rollout import BUCKETS, has_fixed_buckets
-from longplay.schemas.times import NEVER_MS
+from longplay.schemas.times import DAY_MS, NEVER_MS
 from longplay.shadow.rollouts.asked_slots import AskedSlots
 from longplay.shadow.rollouts.buckets import fixed_buckets_of, shuffle_of
 from longplay.shadow.rollouts.distinct_users import DistinctUsers
@@ -18,7 +18,6 @@ from longplay.shadow.rollouts.distinct_users import DistinctUsers
 SLOTS, LISTEN_S, DAYS = range(3)
 """What is summed beside the metrics: the slots that were asked for, seconds of listening, and days with a play."""
 TOTALS = 3
-DAY_MS = 86_400_000
 REMEMBERED = 3
 """How many rollouts are remembered. A server that is cut off from Kafka goes on with an earlier one."""
 

@@ -13,10 +13,9 @@ from msgspec import Struct
 from longplay.schemas.columns import Floats, add_in_order
 from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import LOGGED, rounded
-from longplay.schemas.times import NEVER_MS
+from longplay.schemas.times import DAY_MS, NEVER_MS
 from longplay.shadow.estimates.mixture_weights import MixtureBounds, MixtureWeights
 from longplay.shadow.estimates.observations import Observations
-from longplay.shadow.verdicts.checks.still_true import DAY_MS
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 
 _REMEMBERED_MS = 7 * DAY_MS

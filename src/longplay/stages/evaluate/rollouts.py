@@ -30,10 +30,10 @@ from longplay.schemas.rollout import (
     Wait,
     rollout_state,
 )
-from longplay.schemas.times import Duration, rfc3339
+from longplay.schemas.times import DAY_MS, Duration, rfc3339
 from longplay.shadow.rollouts.buckets import treated_buckets
 from longplay.shadow.rollouts.experiment import EARLY_LOOKS, ArmImpressions, Experiment, LookAlphas, StepSums
-from longplay.shadow.rollouts.past import DAY_MS, DAYS, REMEMBERED
+from longplay.shadow.rollouts.past import DAYS, REMEMBERED
 from longplay.stages.evaluate.changed_arms import is_after_changes
 from longplay.stages.evaluate.input_doubts import InputDoubts
 from longplay.stages.evaluate.state import EvaluateState

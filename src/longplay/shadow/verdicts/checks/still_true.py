@@ -9,12 +9,11 @@ from longplay.answer.numbers import lift_text
 from longplay.schemas.alerts import STALE_VERDICT
 from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import Verdict, verdict_at
-from longplay.schemas.times import NEVER_MS, rfc3339
+from longplay.schemas.times import DAY_MS, NEVER_MS, rfc3339
 from longplay.shadow.estimates.intervals import Mean, Paired
 from longplay.shadow.verdicts.checks.finding import CONFIRMING_Z, Finding
 from longplay.shadow.verdicts.rules import Claim
 
-DAY_MS = 86_400_000
 _WEEK_MS = 7 * DAY_MS
 _CHANGED_Z = 2.0
 _CHANGED_LATELY_Z = 3.0
