@@ -1,7 +1,7 @@
 """The standard job, which is simulated: 20 candidates of 10 features from a catalogue of 5,000, and a context of 10.
 
 One impression is shown each second, at random, and a fifth are streamed. No context repeats. With `novel`, no
-candidate's feature does either.
+candidate's feature does either. `plays_by_id` is the same job with the features of items and users in a `catalogue`.
 """
 
 import heapq
@@ -32,6 +32,7 @@ grouping = "taste"
 [policies.engaged]
 reward = "engaged"
 """
+NO_HISTORY = "\n[history]\nplays = 0\n"
 VW_ARGUMENTS = "--cb_explore_adf -q ca --quiet"
 
 _ITEM_CATEGORIES = {"genre": 40, "mood": 12, "language": 30, "owner": 2000, "decade": 8, "kind": 4, "activity": 15}
@@ -61,12 +62,17 @@ def item_features(draw):
     return _features(draw, _ITEM_CATEGORIES, _ITEM_NUMBERS)
 
 
+def _items_and_users(draw):
+    items = [{"id": f"item-{n}", "features": item_features(draw)} for n in range(ITEMS)]
+    users = [_features(draw, _USER_CATEGORIES, _USER_NUMBERS) for _ in range(USERS)]
+    return items, users
+
+
 def plays(count, novel=False, step_ms=1000, new_ids=False, candidates=CANDIDATES, first=0):
     """With `new_ids`, users and items come and go: each is seen for a while, and never again."""
     source = random.Random(0)
     draw = source.random
-    items = [{"id": f"item-{n}", "features": item_features(draw)} for n in range(ITEMS)]
-    users = [_features(draw, _USER_CATEGORIES, _USER_NUMBERS) for _ in range(USERS)]
+    items, users = _items_and_users(draw)
     for n in range(first, first + count):
         user = int(draw() * USERS)
         offered = source.sample(items, candidates)
@@ -85,6 +91,23 @@ def plays(count, novel=False, step_ms=1000, new_ids=False, candidates=CANDIDATES
             "candidates": offered,
         }
         yield Play(impression, 1 + min(int(source.expovariate(1 / 600_000)), 3_000_000) if draw() < 0.2 else 0)
+
+
+def catalogue():
+    """The records of the job's items and users, from an hour before its first impression."""
+    items, users = _items_and_users(random.Random(0).random)
+    time = START_MS - 3_600_000
+    of_items = [{"item": item["id"], "time": time, "features": item["features"]} for item in items]
+    of_users = [{"user": f"user-{n}", "time": time, "features": features} for n, features in enumerate(users)]
+    return of_items + of_users
+
+
+def plays_by_id(count, **options):
+    """The candidates are bare ids, and the context keeps only what belongs to the moment."""
+    for impression, ms_played in plays(count, **options):
+        context = {name: impression["context"][name] for name in ("device", "hour", "idle")}
+        candidates = [item["id"] for item in impression["candidates"]]
+        yield Play(impression | {"context": context, "candidates": candidates}, ms_played)
 
 
 def novel_plays(count):
@@ -112,10 +135,11 @@ def events(job):
     yield from ((True, end) for *_, end in sorted(ends))
 
 
-def write_log(path, job, until_ms=math.inf):
+def write_log(path, job, until_ms=math.inf, catalogue=()):
     impressions = 0
     played = []
     with path.open("wb") as file:
+        file.write(msgspec.json.Encoder().encode_lines(catalogue))
         for is_end, event in events(job):
             if event["time"] >= until_ms:
                 break
