@@ -64,6 +64,7 @@ def test_a_late_snapshot_breaks_no_bound_and_the_verdict_is_that_of_what_was_ser
         rates["new"] = 1.0
         space.wait(lambda: visit(120) and prefers("new", is_late=0), "a snapshot that prefers the new item")
         visit(3000)
+        space.wait(lambda: visit(20) and decider._decisions.stale, "the decider to miss a snapshot")
         assert prefers("usual", is_late=1)
 
         working = decision_service.decide

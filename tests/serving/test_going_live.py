@@ -208,7 +208,10 @@ def test_a_share_that_is_promoted_with_no_settings_keeps_the_others_on_what_is_l
 def test_status_leads_with_a_fixed_share_that_harms_until_that_is_ended(space):
     space.do("promote", "bad", "--share", "0.5")
     with traffic(space):
-        [alert] = space.wait(lambda: space.status()["critical_alerts"], "the alert")
+        space.wait(lambda: space.status()["critical_alerts"], "the alert")
+    # The first bound that shows harm lies close to the limit, so the alert may be raised anew until all has closed.
+    logged = sum(space.ends("impressions").values())
+    [alert] = space.wait_for_status(impressions=logged)["critical_alerts"]
     first_line = space.do("status").stdout.partition("\n")[0]
     assert first_line.startswith(f"CRITICAL: rollout_harms, at {alert['time']}. At 50% of users, bad is surely worse")
     assert "End it with `longplay rollback`" in space.status()["rollout"]["message"]
