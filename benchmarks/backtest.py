@@ -1,50 +1,42 @@
-"""`longplay backtest` on the standard job, against release 0.1 and Vowpal Wabbit: `python -m benchmarks.backtest`.
+"""`longplay backtest` on the standard job, against Vowpal Wabbit and release 0.2: `python -m benchmarks.backtest`.
 
 Our figures are of the whole process. Vowpal Wabbit only learns. Its figures leave out its start-up and the making of
-its text, and are taken on a tenth of the log, since its cost an impression does not change.
+its text, and are taken on a part of the log, since its cost an impression does not change. It has no catalogue, and
+neither has 0.2, so both get the features inline.
 """
 
 import json
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import vowpalwabbit
 
 from benchmarks import job
 from benchmarks.measure import LONGPLAY, check, cpu_s, last_release, medians, run, show_ratio
 
-COUNT = 300_000
-TENTH = 30_000
-MORE_POLICIES = 4
-RIVER = 'model = "river.linear_model.LogisticRegression"\n'
-THREE_MODELS = """
-[rewards.long]
-kind = "threshold"
-seconds = 600
-
-[goal]
-metric = "long"
-guardrails = {stream_30s = 0.05}
-baseline = "engaged"
-"""
+BY_ID_COUNT = 1_000_000
+INLINE_COUNT = 300_000
+PEERS_COUNT = 30_000
+COMPILING_COUNT = 100_000
+"""A log of this length has a regrouping, and so needs all the kernels."""
 
 
-class Logs:
-    def __init__(self, folder):
-        self.folder = folder
-        self._truths = {}
-        self.release = last_release(folder)
+class WrittenLog(NamedTuple):
+    path: Path
+    truth: job.Truth
 
-    def backtest(self, count, plays=job.plays, more_settings="", *flags, variables=None):
-        """CPU seconds of one checked run."""
-        log = self.folder / f"{count}-{plays.__name__}.jsonl"
-        settings = self.folder / "settings.toml"
-        if log not in self._truths:
-            self._truths[log] = job.write_log(log, plays(count))
+    @classmethod
+    def of(cls, path, plays, catalogue=()):
+        return cls(path, job.write_log(path, plays, catalogue=catalogue))
+
+    def backtest(self, more_settings="", variables=None):
+        """Returns the CPU seconds of one checked run."""
+        settings = self.path.with_suffix(".toml")
         settings.write_text(job.SETTINGS + more_settings)
-        usage = run(*LONGPLAY, "backtest", log, "--config", settings, "--json", *flags, variables=variables)
-        wrong = job.faults(json.loads(usage.output), self._truths[log])
+        usage = run(*LONGPLAY, "backtest", self.path, "--config", settings, "--json", variables=variables)
+        wrong = job.faults(json.loads(usage.output), self.truth)
         check(not wrong, f"The summary is wrong in {wrong}.")
         return usage.cpu_s
 
@@ -66,78 +58,53 @@ def vw_from_file(path, count):
     return min(cpu_s(drive) for _ in range(5)) / count
 
 
-def standard(logs):
-    examples = [job.vw_lines(play) for play in job.plays(TENTH)]
-    text = logs.folder / "log.vw"
+def standard(folder, release, _):
+    by_id = WrittenLog.of(folder / "by-id.jsonl", job.plays_by_id(BY_ID_COUNT), job.catalogue())
+    inline = WrittenLog.of(folder / "inline.jsonl", job.plays(INLINE_COUNT))
+    examples = [job.vw_lines(play) for play in job.plays(PEERS_COUNT)]
+    text = folder / "log.vw"
     text.write_text("".join("\n".join(lines) + "\n\n" for lines in examples))
-    more = "".join(f'[policies.p{n}]\nreward = "stream_30s"\nepsilon = 0.{n + 1}\n' for n in range(MORE_POLICIES))
     cost = medians(
-        whole=lambda: logs.backtest(COUNT),
-        release=lambda: logs.backtest(COUNT, variables=logs.release),
-        tenth=lambda: logs.backtest(TENTH),
+        by_id=lambda: by_id.backtest(job.NO_HISTORY) / BY_ID_COUNT,
         python=lambda: vw_from_python(examples),
-        file=lambda: vw_from_file(text, TENTH),
-        more=lambda: logs.backtest(COUNT, job.plays, more),
-        lean=lambda: logs.backtest(COUNT, job.plays, "[shadow]\nreward_models = false\n"),
-        out=lambda: logs.backtest(COUNT, job.plays, "", "--out", logs.folder / "out"),
+        history=lambda: by_id.backtest() / BY_ID_COUNT,
+        file=lambda: vw_from_file(text, PEERS_COUNT),
+        inline=lambda: inline.backtest(job.NO_HISTORY) / INLINE_COUNT,
+        release=lambda: inline.backtest(variables=release) / INLINE_COUNT,
     )
-    steady_s = (cost["whole"] - cost["tenth"]) / (COUNT - TENTH)
-    show_ratio("backtest, start-up included", cost["whole"] / COUNT, "0.1", cost["release"] / COUNT, aim=2.2)
-    show_ratio("backtest, start-up included", cost["whole"] / COUNT, "VW from Python", cost["python"], aim=3)
-    show_ratio("the same without reward models", cost["lean"] / COUNT, "VW from Python", cost["python"])
-    show_ratio("the same with --out", cost["out"] / COUNT, "VW from Python", cost["python"])
-    show_ratio("backtest, steady state", steady_s, "VW's file driver", cost["file"], aim=1.2)
-    further = (cost["more"] - cost["whole"]) / MORE_POLICIES / COUNT
-    print(f"each further policy: {(further / steady_s).span('.0%')} of the steady state (aim 25% at most)")
+    show_ratio("by ids, no history", cost["by_id"], "VW from Python", cost["python"], aim=5)
+    show_ratio("by ids, no history", cost["by_id"], "VW's file driver", cost["file"], aim=2)
+    show_ratio("by ids, no history", cost["by_id"], "0.2", cost["release"])
+    show_ratio("by ids, with history", cost["history"], "VW from Python", cost["python"], aim=3.5)
+    show_ratio("inline, no history", cost["inline"], "VW from Python", cost["python"])
+    show_ratio("inline, no history", cost["inline"], "0.2", cost["release"])
 
 
-def tuned(logs):
-    cost = medians(
-        fixed=lambda: logs.backtest(COUNT, job.plays, THREE_MODELS),
-        tuned=lambda: logs.backtest(COUNT, job.plays, f'{THREE_MODELS}[policies.tuned]\nblend = "auto"\n'),
-    )
-    more = (cost["tuned"] - cost["fixed"]) / cost["fixed"]
-    print(f'blend = "auto" over three models that exist: {more.span(".0%")} more (aim 10% at most)')
-
-
-def variant(logs, what, plays, more_settings="", aim=None):
-    examples = [job.vw_lines(play) for play in plays(TENTH)]
-    cost = medians(ours=lambda: logs.backtest(COUNT, plays, more_settings), python=lambda: vw_from_python(examples))
-    show_ratio(f"backtest, {what}", cost["ours"] / COUNT, "VW from Python", cost["python"], aim)
-
-
-def novel(logs):
-    variant(logs, "no feature repeats", job.novel_plays, aim=1.5)
-
-
-def scored(logs):
-    variant(logs, "candidates with scores", job.scored_plays)
-
-
-def river(logs):
-    variant(logs, "river's LogisticRegression", job.plays, RIVER)
-
-
-def start(logs):
-    def first_run_s(variables):
+def start(folder, release, short):
+    def compiling_s(variables):
         with tempfile.TemporaryDirectory() as empty:
-            return logs.backtest(100_000, variables=variables | {"NUMBA_CACHE_DIR": empty})
+            first_run_s = short.backtest(variables=variables | {"NUMBA_CACHE_DIR": empty})
+        return first_run_s - short.backtest(variables=variables)
 
-    cost = medians(help=lambda: run(*LONGPLAY, "--help").cpu_s, tiny=lambda: logs.backtest(100))
+    tiny = WrittenLog.of(folder / "tiny.jsonl", job.plays(100))
+    cost = medians(help=lambda: run(*LONGPLAY, "--help").cpu_s, tiny=tiny.backtest)
     print(f"longplay --help: {cost['help']:.2f} s; a backtest of 100 impressions: {cost['tiny']:.1f} s")
-    cost = medians(
-        ours=lambda: first_run_s({}) - logs.backtest(100_000),
-        release=lambda: first_run_s(logs.release) - logs.backtest(100_000, variables=logs.release),
-    )
+    cost = medians(ours=lambda: compiling_s({}), release=lambda: compiling_s(release))
     share = cost["ours"] / cost["release"]
-    print(f"compiling: {cost['ours']:.1f} s; 0.1: {cost['release']:.1f} s; {share.span('.2f')} of it (aim 0.5 at most)")
+    print(f"compiling: {cost['ours']:.1f} s; 0.2: {cost['release']:.1f} s; {share.span('.2f')} of it")
+
+
+def main(folder):
+    release = last_release(folder)
+    # These runs compile what is not yet cached.
+    short = WrittenLog.of(folder / "short.jsonl", job.plays(COMPILING_COUNT))
+    short.backtest(variables=release)
+    WrittenLog.of(folder / "short-by-id.jsonl", job.plays_by_id(COMPILING_COUNT), job.catalogue()).backtest()
+    parts = {"standard": standard, "start": start}
+    for name in sys.argv[1:] or parts:
+        parts[name](folder, release, short)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, standard, tuned, novel, scored, river)}
     with tempfile.TemporaryDirectory() as scratch:
-        logs = Logs(Path(scratch))
-        for release in None, logs.release:  # compiles what is not yet cached, a regrouping included
-            logs.backtest(100_000, variables=release)
-        for name in sys.argv[1:] or parts:
-            parts[name](logs)
+        main(Path(scratch))

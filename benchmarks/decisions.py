@@ -1,18 +1,20 @@
 """One decision in process, and over HTTP under `wrk`: `python -m benchmarks.decisions`.
 
 Both use a snapshot that workers have learned from the standard job, and log every impression to a real Kafka.
+Vowpal Wabbit and release 0.2 have no catalogue, and get the features inline.
 """
 
-import shutil
 import sys
+from contextlib import ExitStack
 
+import msgspec
 import vowpalwabbit
 
 from benchmarks import cluster, job
 from benchmarks.http_load import HttpLoad
 from benchmarks.measure import check, cpu_s, last_release, medians, run, show_ratio
 
-TRAINING = 30_000
+TRAINING = 100_000
 COUNT = 20_000
 
 
@@ -20,65 +22,69 @@ def logged(space):
     return sum(space.ends("impressions").values())
 
 
-def in_process(space, released, plays):
+def requests_of(plays):
+    return [{name: play.impression[name] for name in ("user", "context", "candidates")} for play in plays]
+
+
+def train(space, plays, catalogue=()):
+    log = space.folder / "log.jsonl"
+    job.write_log(log, plays, catalogue=catalogue)
+    space.do_in_a_process("publish", log)
+    worker = space.worker()
+    cluster.wait_for(space, impressions=TRAINING)
+    cluster.stopped(worker)
+
+
+def ours(space, requests, log):
+    path = space.folder / "requests.json"
+    path.write_bytes(msgspec.json.encode(requests))
+    before = logged(space)
+    variables = space.variables | {"LONGPLAY_SERVE__BUFFER_MB": "32"}  # so that sending must keep up
+    usage = run(sys.executable, "-m", "benchmarks.one_decider", space.config, path, log, variables=variables)
+    check(logged(space) - before == log * len(requests), "Impressions were not logged.")
+    return float(usage.output)
+
+
+def in_process(no_history, history, released):
+    plays = list(job.plays(COUNT))
+    inline = requests_of(plays)
+    by_id = requests_of(job.plays_by_id(COUNT))
     workspace = vowpalwabbit.Workspace(job.VW_ARGUMENTS)
     for play in plays:
         workspace.learn(job.vw_lines(play))
     examples = [job.vw_lines(play, labelled=False) for play in plays]
 
-    def ours(space, log):
-        before = logged(space)
-        arguments = (space.config, len(plays), log)
-        small_buffer = {"LONGPLAY_SERVE__BUFFER_MB": "32"}  # so that sending must keep up
-        usage = run(
-            sys.executable, "-m", "benchmarks.one_decider", *arguments, variables=space.variables | small_buffer
-        )
-        check(logged(space) - before == log * len(plays), "Impressions were not logged.")
-        return float(usage.output)
-
     def peer():
         return cpu_s(lambda: sum(len(workspace.predict(lines)) for lines in examples)) / len(examples)
 
-    def peer_from_objects():
-        return cpu_s(lambda: sum(len(workspace.predict(job.vw_lines(play, False))) for play in plays)) / len(plays)
-
     cost = medians(
-        alone=lambda: ours(space, False),
-        logging=lambda: ours(space, True),
+        unlogged=lambda: ours(no_history, by_id, log=False),
+        by_id=lambda: ours(no_history, by_id, log=True),
         peer=peer,
-        objects=peer_from_objects,
-        release=lambda: ours(released, False),
-        release_logging=lambda: ours(released, True),
+        history=lambda: ours(history, by_id, log=True),
+        release=lambda: ours(released, inline, log=True),
     )
-    show_ratio("one decision", cost["alone"], "0.1", cost["release"])
-    show_ratio("the same, logged to Kafka", cost["logging"], "0.1", cost["release_logging"])
-    show_ratio("one decision", cost["alone"], "VW's predict", cost["peer"], aim=3)
-    show_ratio("one decision", cost["alone"], "VW's predict, from the same Python objects", cost["objects"])
-    show_ratio("the same, logged to Kafka", cost["logging"], "VW's predict", cost["peer"], aim=2)
+    show_ratio("by ids, no history, logged", cost["by_id"], "VW's predict", cost["peer"], aim=3)
+    show_ratio("by ids, no history, logged", cost["by_id"], "0.2", cost["release"])
+    show_ratio("by ids, no history, not logged", cost["unlogged"], "VW's predict", cost["peer"])
+    show_ratio("by ids, with history, logged", cost["history"], "VW's predict", cost["peer"])
 
 
-def over_http(space, requests):
-    with HttpLoad(space, requests) as load:
+def over_http(space):
+    with HttpLoad(space, requests_of(job.plays_by_id(COUNT))) as load:
         cost = medians(ours=lambda: load.cpu_s("POST", "/v1/decide"), empty=lambda: load.cpu_s("GET", "/livez"))
         load.cpu_s("POST", "/v1/decide", 1)
-    show_ratio("POST /v1/decide", cost["ours"], "GET /livez", cost["empty"], aim=1 / 3)
+    show_ratio("POST /v1/decide by ids, with history", cost["ours"], "GET /livez", cost["empty"])
     load.show_latencies()
 
 
 if __name__ == "__main__":
-    check(shutil.which("wrk"), "This needs wrk, such as from `apt install wrk`.")
-    plays = list(job.plays(COUNT))
-    requests = [{name: play.impression[name] for name in ("user", "context", "candidates")} for play in plays]
-    with (
-        cluster.broker() as broker,
-        cluster.namespace(broker) as space,
-        cluster.namespace(broker, variables=last_release(broker.folder)) as released,
-    ):
-        job.write_log(log := space.folder / "log.jsonl", job.plays(TRAINING))
-        for each in space, released:
-            each.do_in_a_process("publish", log)
-            worker = each.worker()
-            cluster.wait_for(each, impressions=TRAINING)
-            cluster.stopped(worker)
-        in_process(space, released, plays)
-        over_http(space, requests)
+    with cluster.broker() as broker, ExitStack() as stack:
+        no_history = stack.enter_context(cluster.namespace(broker, job.SETTINGS + job.NO_HISTORY))
+        history = stack.enter_context(cluster.namespace(broker))
+        released = stack.enter_context(cluster.namespace(broker, variables=last_release(broker.folder)))
+        train(no_history, job.plays_by_id(TRAINING), job.catalogue())
+        train(history, job.plays_by_id(TRAINING), job.catalogue())
+        train(released, job.plays(TRAINING))
+        in_process(no_history, history, released)
+        over_http(history)

@@ -78,9 +78,9 @@ def medians(**jobs):
     return {name: Cost([each[name] for each in rounds]) for name in jobs}
 
 
-def last_release(folder, release="0.1"):
-    """The variables with which a process runs a release. It and today's get their bytecode, as pip would make it."""
-    check(source := release_source(folder, release), NO_HISTORY)
+def last_release(folder):
+    """The variables with which a process runs release 0.2. It and today's get their bytecode, as pip would make it."""
+    check(source := release_source(folder, "0.2"), NO_HISTORY)
     for package in source, Path(longplay.__file__).parent:
         compileall.compile_dir(package, quiet=1)
     return {"PYTHONPATH": str(source)}

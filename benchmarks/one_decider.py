@@ -2,21 +2,20 @@
 
 import sys
 import time
+from pathlib import Path
+
+import msgspec
 
 import longplay
-from benchmarks import job
 
 if __name__ == "__main__":
     config = sys.argv[1]
-    count = int(sys.argv[2])
+    requests = msgspec.json.decode(Path(sys.argv[2]).read_bytes())
     log = sys.argv[3] == "True"
-    requests = [
-        {name: play.impression[name] for name in ("user", "context", "candidates")} for play in job.plays(count)
-    ]
     with longplay.Decider(config) as decider:
         if not decider.decide(**requests[0], log=False)[0]["snapshot"]:
             sys.exit("No snapshot is being served.")
         start_s = time.process_time()
         for request in requests:
             decider.decide(**request, log=log)
-    print((time.process_time() - start_s) / count)
+    print((time.process_time() - start_s) / len(requests))
