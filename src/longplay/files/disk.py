@@ -1,4 +1,7 @@
-"""Holds and sorts more than fits in memory. The files have no names, so a crash leaves none behind."""
+"""Holds and sorts more than fits in memory. The files have no names, so a crash leaves none behind.
+
+DuckDB sorts in less memory, but would be a second engine beside polars, with another dialect of SQL.
+"""
 
 import os
 import tempfile

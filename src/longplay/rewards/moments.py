@@ -1,4 +1,13 @@
-"""Running μ, σ, γ and ranks of listening time for each co-cluster, with a half-life and shrinkage."""
+"""Running μ, σ, γ and ranks of listening time for each co-cluster, with a half-life and shrinkage.
+
+A cell with a decayed count of n streams gives its own values the weight w = n / (n + `prior_streams`). The prior of a
+user cluster or an item cluster is all streams. That of a co-cluster comes from its two clusters, each already shrunk:
+
+| value | shrunk | prior of a co-cluster |
+|---|---|---|
+| μ | own^w × prior^(1 − w) | user cluster's μ × item cluster's μ / overall μ |
+| σ²/μ², and a rank | w × own + (1 − w) × prior | the mean of the two clusters' |
+"""
 
 from typing import NamedTuple, Protocol, Self
 

@@ -1,4 +1,9 @@
-"""This module measures models on a part of the log that they were not trained on."""
+"""This module measures models on a part of the log that they were not trained on.
+
+On a page, precision leaves out the cards that were pinned or not seen, and they tell nothing of their slots. In a
+policy's value an unseen card earns 0, and a pinned one earns what it earned, under every policy. That value is of the
+whole page, so the segment `shelf` has lifts in precision alone.
+"""
 
 from collections.abc import Container, Sequence
 

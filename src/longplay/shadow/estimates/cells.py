@@ -1,4 +1,7 @@
-"""SNIPS in each co-cluster, to show for whom a policy wins or loses."""
+"""SNIPS in each co-cluster, to show for whom a policy wins or loses.
+
+The estimates are of single slots, and not of whole decisions. So they carry no verdict.
+"""
 
 from collections.abc import Sequence
 from typing import Self

@@ -1,4 +1,7 @@
-"""Each policy's value and lift among the impressions that share the value of one feature."""
+"""Each policy's value and lift among the impressions that share the value of one feature.
+
+Each interval has the level of the same lift on all traffic, so among many segments a few miss.
+"""
 
 from collections.abc import Sequence
 from typing import Self

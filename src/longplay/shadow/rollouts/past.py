@@ -1,4 +1,9 @@
-"""This module keeps what users did before a rollout, which takes the noise of their habits out of its lifts."""
+"""This module keeps what users did before a rollout, which takes the noise of their habits out of its lifts.
+
+Every bucket's sums are kept at all times, and a rollout's salt shuffles those same buckets into arms. The sums are
+frozen before the rollout's first impression, and stay so if a command changes its share. A rollout that release 0.2
+began has no past, since its buckets are others.
+"""
 
 from collections.abc import Iterator
 from typing import Self
