@@ -3,6 +3,9 @@
 A restore point has a part for each of those agents, all as of one place in `examples`. A part is chunks in one topic,
 and then an entry in another, which is small enough to read whole. Kafka's retention ends both.
 
+`reward` stores its part after a checkpoint, and puts a record with no rows into `examples`. Each learner stores its own
+part when it reaches that record, however far behind it is, as at a checkpoint barrier in Flink.
+
 The result of a rebuild is stored in the same way. One last entry commits it, and each agent then takes its part as its
 next checkpoint.
 """

@@ -1,4 +1,8 @@
-"""`longplay backfill`: runs the embedded pipeline on history, and installs the result as a namespace's first state."""
+"""`longplay backfill`: runs the embedded pipeline on history, and installs the result as a namespace's first state.
+
+The counts and estimates are dropped, and the rest becomes the first checkpoints of `reward` and the learners. Two
+records in `internal.history` enclose those writes. A worker does not start while the first is the last in that topic.
+"""
 
 import copy
 from collections.abc import Callable, Sequence

@@ -1,4 +1,8 @@
-"""Asks the broker for what intake needs before it may advance a watermark: the time, and where each input ends."""
+"""Asks the broker for what intake needs before it may advance a watermark: the time, and where each input ends.
+
+The time is taken first, so whatever lies past those ends was written after it. A probe also gets the partition counts,
+and the topics' ids, which show a topic that was made again. A probe that fails advances nothing.
+"""
 
 import logging
 import math

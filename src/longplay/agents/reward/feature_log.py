@@ -1,4 +1,7 @@
-"""Publishes the feature store to `internal.features`, which servers follow."""
+"""Publishes the feature store to `internal.features`, which servers follow.
+
+Publishing waits for no checkpoint. So after a crash `reward` publishes nothing until it has caught up with the topic.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
