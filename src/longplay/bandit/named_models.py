@@ -161,7 +161,7 @@ class NamedBandit:
         regression = getattr(self._policy, "_bayes_lin_regs", {}).get(arm)
         return 0 if regression is None else 2 * int(regression._ss_arr.nbytes)
 
-    def _context(self, impression: NamedImpression, added: NamedTerms, learn: bool = False) -> NamedRow:
+    def _context(self, impression: NamedImpression, added: NamedTerms, learn: bool = False) -> dict[Any, Any]:
         """Returns the context for a contextual policy. River's has no intercept, so it gets a constant."""
         row = self._known_names(impression.shared() | added.shared, learn)
         if learn:
