@@ -14,6 +14,7 @@ from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Outcomes
 from longplay.schemas.packing import decode, encode
 from longplay.schemas.records import Form
+from longplay.schemas.times import DAY_MS
 from longplay.serving.choosing import load_kernels
 from longplay.serving.live_store import load_store_kernels
 from longplay.serving.pages import load_page_kernels
@@ -23,7 +24,6 @@ from longplay.stages.processor import Output
 from longplay.stages.reward.stall import StallDetector
 from longplay.streams.sending.partitioner import partitions_of
 
-_DAY_MS = 86_400_000
 _SETTINGS: dict[str, Any] = {
     "goal": {"metric": "saved", "baseline": "greedy"},
     "serve": {"challengers": {"tuned": 0.3}},
@@ -44,7 +44,7 @@ _SETTINGS: dict[str, Any] = {
 
 
 def compile_all() -> None:
-    for _ in Loop(Plan(read_settings(_SETTINGS)), Traffic("bait", 0), "greedy").run(2000, 3 * _DAY_MS):
+    for _ in Loop(Plan(read_settings(_SETTINGS)), Traffic("bait", 0), "greedy").run(2000, 3 * DAY_MS):
         pass
     # The rest are those that a simulation has no use for.
     load_kernels()
@@ -63,7 +63,7 @@ def compile_all() -> None:
 def _run_a_page() -> None:
     page = b"""{"id": 1, "time": 0, "user": 1, "shelves": [
         {"name": "a", "items": [1], "propensities": [0.5], "candidates": [1, 2]}]}"""
-    feed_until(Pipeline(Plan(read_settings(_SETTINGS))), 0, [(Form.IMPRESSION, page)], _DAY_MS)
+    feed_until(Pipeline(Plan(read_settings(_SETTINGS))), 0, [(Form.IMPRESSION, page)], DAY_MS)
 
 
 if __name__ == "__main__":

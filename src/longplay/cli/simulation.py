@@ -89,7 +89,8 @@ def simulate(
 ) -> None:
     """Make simulated events: a log for a file or the replay clock, or live traffic for the wall clock."""
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
-        from longplay.cli.simulation_run import DAY_MS, simulate_log, simulate_now
+        from longplay.cli.simulation_run import simulate_log, simulate_now
+        from longplay.schemas.times import DAY_MS
         from longplay.simulation.home.traffic import HomeTraffic
         from longplay.simulation.live import Pace
         from longplay.simulation.traffic import Traffic

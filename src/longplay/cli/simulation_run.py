@@ -18,6 +18,7 @@ from longplay.dashboard.report import report_html
 from longplay.dashboard.state import Dashboard
 from longplay.schemas.errors import SettingsError, suggest
 from longplay.schemas.rollout import salt_of, share_text
+from longplay.schemas.times import DAY_MS
 from longplay.serving.server import start_dashboard
 from longplay.simulation.home.loop import PageLoop
 from longplay.simulation.home.traffic import HomeTraffic
@@ -29,7 +30,6 @@ from longplay.stages.processor import Output
 from longplay.streams.commands.promote import check_promotion
 from longplay.streams.commands.running_system import require_same_input
 
-DAY_MS = 86_400_000
 _REPORT_EVERY_S = 1
 _DEMO_LEGEND = """
 The goal is more saves, which are rare, for at most 10% of the 30 s streams.

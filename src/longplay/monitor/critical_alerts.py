@@ -14,9 +14,7 @@ from longplay.schemas.alerts import (
     Kind,
 )
 from longplay.schemas.rollout import Rollout
-from longplay.schemas.times import Duration
-
-_DAY = Duration("1d")
+from longplay.schemas.times import DAY_MS
 
 
 class Raised(NamedTuple):
@@ -37,7 +35,7 @@ def active_critical_alerts(
     """
     newest_first = sorted(raised, key=lambda each: each.written_ms, reverse=True)
     alerts = [each.alert for each in newest_first]
-    of_the_last_day = [each.alert for each in newest_first if now_ms - each.written_ms < _DAY]
+    of_the_last_day = [each.alert for each in newest_first if now_ms - each.written_ms < DAY_MS]
 
     active = [_latest(alerts, ROLLOUT_HARMS, about=served)]
     if rollout:

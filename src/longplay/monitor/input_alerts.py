@@ -19,11 +19,11 @@ from longplay.schemas.alerts import (
 from longplay.schemas.packed import JoinCounters, PlayingTime, Source
 from longplay.schemas.results import Counts
 from longplay.schemas.standing import Latch, Standing
-from longplay.schemas.times import NEVER_MS, Duration
+from longplay.schemas.times import HOUR_MS, NEVER_MS, Duration
 
 _SHARE = 0.01
 _FEWEST = 10
-_HALF_LIFE_MS = 3_600_000
+_HALF_LIFE_MS = HOUR_MS
 _HALF_LIFE_WINDOWS = 6
 _LEAST_REMEMBERED = 1000
 _OWN_ALERTS = "unmatched", "past_window"

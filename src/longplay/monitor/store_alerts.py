@@ -7,9 +7,9 @@ from longplay.schemas.alerts import MISSING_CATEGORY, STORE_FULL, TOO_MANY_FEATU
 from longplay.schemas.columns import Array, Ints
 from longplay.schemas.events import MAX_EVENT_FEATURES
 from longplay.schemas.standing import Latch, Standing
-from longplay.schemas.times import Duration
+from longplay.schemas.times import DAY_MS
 
-_LASTS_MS = int(Duration("1d"))
+_LASTS_MS = DAY_MS
 """A limit counts as passed for so long after the last time."""
 _BLOCK = 1000
 """The share of unknown ids is judged once in so many impressions."""

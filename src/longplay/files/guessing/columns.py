@@ -10,7 +10,7 @@ from longplay.files.tables.numbers import CLOCK, any_numbers, clock_ms, is_null_
 from longplay.files.tables.sql_text import quoted_name
 from longplay.files.tables.times import PACKED_DATES, SPREADSHEET_DAYS, dates_ms
 from longplay.schemas.events import LOOKS_LIKE_SECONDS
-from longplay.schemas.times import DAY_MS, rfc3339
+from longplay.schemas.times import DAY_MS, HOUR_MS, rfc3339
 
 MINUTES_AND_SECONDS = r"^(\d+):([0-5]\d(?:\.\d+)?)$"
 _DAY_NUMBER_OF_1970 = 25_569
@@ -20,7 +20,7 @@ _MS_BY_UNIT = {
     "ms|msecs?|millis|milliseconds?": 1,
     "s|secs?|seconds?": 1000,
     "mins?|minutes?": 60_000,
-    "hrs|hours": 3_600_000,
+    "hrs|hours": HOUR_MS,
 }
 
 

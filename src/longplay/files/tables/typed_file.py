@@ -13,6 +13,7 @@ from longplay.files.tables import table
 from longplay.files.tables.header import Wanted
 from longplay.files.tables.table import PLACE, ReadContext, as_text
 from longplay.schemas.errors import LongplayError
+from longplay.schemas.times import HOUR_MS
 
 _NOT_JSON = pl.Decimal, pl.Binary, pl.BaseExtension, pl.Map
 """The types that polars writes as text, or not at all, when they are inside a list."""
@@ -119,7 +120,7 @@ def _as_clock(ms: pl.Series) -> pl.Series:
 
     length_ms = ms.abs()
     sign = pl.when(ms < 0).then(pl.lit("-")).otherwise(pl.lit(""))
-    hours = padded(length_ms // 3_600_000, 1)
+    hours = padded(length_ms // HOUR_MS, 1)
     minutes = padded(length_ms // 60_000 % 60, 2)
     seconds = padded(length_ms // 1000 % 60, 2)
     milliseconds = padded(length_ms % 1000, 3)

@@ -12,10 +12,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from longplay.schemas.columns import Array, Floats
-from longplay.shadow.drift.rhythm import HOUR_MS, HourlyMeans
+from longplay.schemas.times import DAY_MS, HOUR_MS, WEEK_MS
+from longplay.shadow.drift.rhythm import HourlyMeans
 
-_DAY_MS = 24 * HOUR_MS
-_WEEK_MS = 168 * HOUR_MS
 _LEAST_BEFORE = 4
 _MOST_BEFORE = 24
 _LEAST_AFTER = 2
@@ -103,10 +102,10 @@ class Splits:
         self._after = total_after / weight_after
         # Long blocks average a rhythm out, and a reference would then only add noise.
         block_ms = np.sort(edges_ms[-5:] - edges_ms[-6:-1])[2]
-        self._by_day = block_ms <= _DAY_MS / 2
-        self._by_week = block_ms <= _WEEK_MS / 4
+        self._by_day = block_ms <= DAY_MS / 2
+        self._by_week = block_ms <= WEEK_MS / 4
         # Once the newest split can be compared with last week, older splits that cannot are no longer tested.
-        self._knows_week = self._by_week and not np.isnan(hours.between(edges_ms[-5:-3] - _WEEK_MS)[0])
+        self._knows_week = self._by_week and not np.isnan(hours.between(edges_ms[-5:-3] - WEEK_MS)[0])
 
     def change(self) -> Change | None:
         """Returns the step, if there is one, that is significant against every reference, in the same direction."""
@@ -138,8 +137,8 @@ class Splits:
         constant = None
         for shift_ms in 0, -HOUR_MS, HOUR_MS:
             if self._knows_week:
-                yield self._against(_WEEK_MS + shift_ms)
-                older = self._against(2 * _WEEK_MS + shift_ms)
+                yield self._against(WEEK_MS + shift_ms)
+                older = self._against(2 * WEEK_MS + shift_ms)
                 if not np.isnan(older.size).any():
                     yield older
                     continue
@@ -155,7 +154,7 @@ class Splits:
         constant = self._against(0)
         if not self._by_day:
             return constant
-        days = [self._against(day * _DAY_MS + shift_ms) for day in range(1, 7)]
+        days = [self._against(day * DAY_MS + shift_ms) for day in range(1, 7)]
         days[0] = days[0].or_else(constant)
         return _Steps.of_rows(np.nanmedian(days, axis=0))
 
@@ -173,8 +172,8 @@ class Splits:
         residuals, variances = _residuals(means, usual, variances, measure_noise)
 
         start = self._start
-        if 0 < lag_ms < _WEEK_MS - _DAY_MS / 2:  # compare one day at most, or most lags would include a weekend
-            day_before = np.searchsorted(self._edges_ms, self._edges_ms[self._at] - _DAY_MS)
+        if 0 < lag_ms < WEEK_MS - DAY_MS / 2:  # compare one day at most, or most lags would include a weekend
+            day_before = np.searchsorted(self._edges_ms, self._edges_ms[self._at] - DAY_MS)
             start = np.clip(day_before, start, self._at - 2)
         at = self._at[known] - unknown
         start = np.maximum(start[known] - unknown, 0)

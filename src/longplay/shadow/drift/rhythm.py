@@ -4,8 +4,8 @@ import numpy as np
 from msgspec import Struct, field
 
 from longplay.schemas.columns import Array, Floats
+from longplay.schemas.times import HOUR_MS
 
-HOUR_MS = 3_600_000
 _KEPT_HOURS = 21 * 24
 _LARGEST = float(np.finfo(np.float16).max)
 

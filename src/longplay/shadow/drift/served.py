@@ -12,12 +12,12 @@ import numpy as np
 from msgspec import Struct, field, structs
 
 from longplay.schemas.columns import Floats, Ints, Objects
+from longplay.schemas.times import DAY_MS, WEEK_MS
 from longplay.shadow.drift.change_points import Change
-from longplay.shadow.drift.rhythm import HOUR_MS, HourlyMeans
+from longplay.shadow.drift.rhythm import HourlyMeans
 from longplay.shadow.drift.traffic import BLOCK_IMPRESSIONS, Blocks, Series
 from longplay.shadow.estimates.served import MAX_NAMES
 
-_DAY_MS = 24 * HOUR_MS
 _RECENT_BLOCKS = 2, 4, 8, 16, 32
 _SURE = 3.0
 """How many standard errors show that a fall is over."""
@@ -83,7 +83,7 @@ class Fall(Struct):
 
     def _old_level(self, start_ms: float, end_ms: float) -> float:
         """Returns the level in the same hours of the last week before the fall, or else of the last day."""
-        for cycle_ms in 7 * _DAY_MS, _DAY_MS:
+        for cycle_ms in WEEK_MS, DAY_MS:
             lag_ms = cycle_ms * math.ceil((end_ms - self.since_ms) / cycle_ms)
             [level] = self.usual.between(np.array([start_ms, end_ms]) - lag_ms)
             if not np.isnan(level):

@@ -13,9 +13,9 @@ from msgspec import Struct, field
 from longplay.schemas.alerts import LISTEN_TIME_DRIFT, STREAM_RATE_DRIFT, VALUE_DRIFT, Alert
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.named_arrays import NamedArray
-from longplay.schemas.times import rfc3339
+from longplay.schemas.times import HOUR_MS, rfc3339
 from longplay.shadow.drift.change_points import FEWEST_BLOCKS, Change, Splits
-from longplay.shadow.drift.rhythm import HOUR_MS, HourlyMeans
+from longplay.shadow.drift.rhythm import HourlyMeans
 from longplay.shadow.estimates.cells import cell_numbers
 from longplay.shadow.estimates.estimators import MIN_ESS
 from longplay.shadow.estimates.sums import WEIGHTED, Sums, add_weighted

@@ -13,12 +13,12 @@ from msgspec import Struct
 from longplay.schemas.columns import Floats, add_in_order
 from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import LOGGED, rounded
-from longplay.schemas.times import DAY_MS, NEVER_MS
+from longplay.schemas.times import NEVER_MS, WEEK_MS
 from longplay.shadow.estimates.mixture_weights import MixtureBounds, MixtureWeights
 from longplay.shadow.estimates.observations import Observations
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 
-_REMEMBERED_MS = 7 * DAY_MS
+_REMEMBERED_MS = WEEK_MS
 """A policy that no mixture has held for so long is judged in shadow again."""
 
 

@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 from longplay.agents.embedded.pipeline import Pipeline
 from longplay.config.plan import Plan
-from longplay.schemas.times import LAST_MS
+from longplay.schemas.times import HOUR_MS, LAST_MS
 from longplay.serving.pages import DecidedPage
 from longplay.simulation.home.policies import PagePolicies
 from longplay.simulation.home.traffic import HomeTraffic, PageOffers, ShownPages
 from longplay.simulation.traffic import START_MS, Events, Playing
 from longplay.stages.processor import Output
 from longplay.validation.page_requests import validate_page_request
-
-_HOUR_MS = 3_600_000
 
 
 class PageStep(NamedTuple):
@@ -42,7 +40,7 @@ class PageLoop:
         for batch in traffic.arrivals(impressions, span_ms):
             for offers in batch.by_period(self._window_ms):
                 # A playlist's record is in effect before the playlist is offered.
-                events = traffic.catalogue(now_ms, float(offers.age[0]) + 2 * _HOUR_MS / span_ms)
+                events = traffic.catalogue(now_ms, float(offers.age[0]) + 2 * HOUR_MS / span_ms)
                 now_ms = int(offers.visits.time_ms[-1])
                 # A server has each play before it counts. So must these visits, which are served ahead of their time.
                 events += self._playing.ends_before(now_ms)

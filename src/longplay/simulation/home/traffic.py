@@ -9,7 +9,7 @@ import numpy as np
 from longplay.schemas.columns import Columns, Floats, Ints
 from longplay.schemas.pages import PageAnswer, card_ids
 from longplay.schemas.records import Form
-from longplay.schemas.times import LAST_MS
+from longplay.schemas.times import HOUR_MS, LAST_MS
 from longplay.simulation.home.ranker import Ranker
 from longplay.simulation.home.world import (
     AGES,
@@ -31,7 +31,6 @@ from longplay.simulation.traffic import START_MS, Events, PendingEnd, Playing
 SCORE = "production"
 """The name of the ranker's score on each candidate."""
 
-_HOUR_MS = 3_600_000
 _MAX_VISITS_PER_BATCH = 200
 _EARLIER_BATCHES = 100
 _EARLIER_VISITS_PER_BATCH = 33
@@ -107,8 +106,8 @@ class HomeTraffic:
         time_ms = START_MS + np.sort(self._visiting.integers(0, max(span_ms - count, 1), count)) + np.arange(count)
         start = 0
         while start < count:
-            hour_ms = time_ms[start] // _HOUR_MS * _HOUR_MS
-            stop = min(int(np.searchsorted(time_ms, hour_ms + _HOUR_MS)), start + _MAX_VISITS_PER_BATCH)
+            hour_ms = time_ms[start] // HOUR_MS * HOUR_MS
+            stop = min(int(np.searchsorted(time_ms, hour_ms + HOUR_MS)), start + _MAX_VISITS_PER_BATCH)
             yield self.offers(time_ms[start:stop], age=float(time_ms[start] - START_MS) / span_ms)
             start = stop
 
@@ -116,7 +115,7 @@ class HomeTraffic:
         """Serves all `arrivals` by the team's ranker."""
         return map(self.by_ranker, self.arrivals(impressions, span_ms))
 
-    def log(self, impressions: int, span_ms: int, period_ms: int = _HOUR_MS) -> Iterator[tuple[ShownPages, Events]]:
+    def log(self, impressions: int, span_ms: int, period_ms: int = HOUR_MS) -> Iterator[tuple[ShownPages, Events]]:
         """Yields the pages of `run`, with the events up to the last of them. The last batch ends every play.
 
         No batch is longer than `period_ms`, which changes no event.
@@ -127,7 +126,7 @@ class HomeTraffic:
         for batch in self.run(impressions, span_ms):
             for pages in batch.by_period(period_ms):
                 # However short or sparse the log, a playlist's record is in effect before the playlist is offered.
-                events = self.catalogue(last_visit_ms, float(pages.offers.age[0]) + 2 * _HOUR_MS / span_ms)
+                events = self.catalogue(last_visit_ms, float(pages.offers.age[0]) + 2 * HOUR_MS / span_ms)
                 last_visit_ms = int(pages.offers.visits.time_ms[-1])
                 events += self.events(pages, self.records(pages), playing)
                 shown += pages.places.size
@@ -205,7 +204,7 @@ class HomeTraffic:
         world = self.world
         events: Events = []
         if not self._playlists_sent:
-            now_ms -= _HOUR_MS
+            now_ms -= HOUR_MS
             for user, (country, user_age) in enumerate(zip(world.country, world.age, strict=True)):
                 profile = {"country": COUNTRIES[country], "age": AGES[user_age]}
                 events.append((Form.USER, _encode({"user": f"u{user}", "time": now_ms, "features": profile})))

@@ -11,6 +11,7 @@ from longplay.schemas.alerts import CHALLENGER_REJECTED, Alert
 from longplay.schemas.columns import Floats
 from longplay.schemas.goal import Challenger, Goal
 from longplay.schemas.packed import Examples
+from longplay.schemas.times import HOUR_MS
 from longplay.shadow.estimates.mixture_weights import MixtureWeights
 from longplay.shadow.estimates.observations import Observations
 from longplay.shadow.estimates.sums import SumColumns
@@ -20,7 +21,7 @@ from longplay.stages.evaluate.state import EvaluateState
 
 _PRIOR_ZEROS = 100
 """A metric is predicted by its mean so far, with so many zeros added. One early success then makes no high bound."""
-_STILL_SERVED_MS = 3_600_000
+_STILL_SERVED_MS = HOUR_MS
 """A challenger is taken to be served until so long a span of traffic has not named it."""
 
 

@@ -30,7 +30,7 @@ from longplay.schemas.rollout import (
     Wait,
     rollout_state,
 )
-from longplay.schemas.times import DAY_MS, Duration, rfc3339
+from longplay.schemas.times import DAY_MS, HOUR_MS, Duration, rfc3339
 from longplay.shadow.rollouts.buckets import treated_buckets
 from longplay.shadow.rollouts.experiment import EARLY_LOOKS, ArmImpressions, Experiment, LookAlphas, StepSums
 from longplay.shadow.rollouts.past import DAYS, REMEMBERED
@@ -344,7 +344,7 @@ def _state(experiment: Experiment) -> RolloutState:
 
 def _roughly(time_ms: int) -> Duration:
     """Rounds a time to whole hours, minutes or seconds, whichever is the largest unit that it reaches."""
-    for unit_ms in 3_600_000, 60_000:
+    for unit_ms in HOUR_MS, 60_000:
         if time_ms >= unit_ms:
             return Duration(round(time_ms / unit_ms) * unit_ms)
     return Duration(max(round(time_ms / 1000), 1) * 1000)

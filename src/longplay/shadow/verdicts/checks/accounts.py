@@ -14,7 +14,7 @@ from msgspec import Struct
 from longplay.kernels.compiling import inlined, kernel
 from longplay.schemas.alerts import DOMINANT_ACCOUNT, Alert
 from longplay.schemas.columns import Array, Floats, Ints, Objects, is_in
-from longplay.schemas.times import NEVER_MS
+from longplay.schemas.times import NEVER_MS, WEEK_MS
 from longplay.shadow.verdicts.checks.finding import FEWEST_USERS
 
 MAX_REWARDS = 9
@@ -28,7 +28,7 @@ So it keeps its slot while it has a ninth of the traffic there.
 """
 _VOTES, _COUNTED, _IMPRESSIONS, _PLAYED = range(4)
 """The columns of a slot. One follows for each reward."""
-_HALF_LIFE_MS = 7 * 86_400_000
+_HALF_LIFE_MS = WEEK_MS
 _REVIEW_EVERY = 1000
 """After so many impressions the counts fade, and a dominant account is looked for."""
 

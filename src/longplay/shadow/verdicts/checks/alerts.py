@@ -4,12 +4,12 @@ from msgspec import Struct
 
 from longplay.schemas.alerts import LOST_ROWS, MISSING_SLOTS, REPEATED_DRAWS, STALE_VERDICT, Alert, AlertKind, Kind
 from longplay.schemas.standing import Standing
-from longplay.schemas.times import period_end
+from longplay.schemas.times import HOUR_MS, period_end
 from longplay.shadow.verdicts.checks.finding import Finding
 
 _CHECKED = REPEATED_DRAWS, LOST_ROWS, MISSING_SLOTS, STALE_VERDICT
 _SOONEST_MS = 1000
-_LATEST_MS = 3 * 3_600_000
+_LATEST_MS = 3 * HOUR_MS
 _POLICIES_NAMED = 5
 _AFTER_THE_CURE = " Then take the faulty time back with `longplay exclude`, or give the policies new names."
 

@@ -9,12 +9,11 @@ from longplay.answer.numbers import lift_text
 from longplay.schemas.alerts import STALE_VERDICT
 from longplay.schemas.named_arrays import NamedArray
 from longplay.schemas.summary import Verdict, verdict_at
-from longplay.schemas.times import DAY_MS, NEVER_MS, rfc3339
+from longplay.schemas.times import DAY_MS, NEVER_MS, WEEK_MS, rfc3339
 from longplay.shadow.estimates.intervals import Mean, Paired
 from longplay.shadow.verdicts.checks.finding import CONFIRMING_Z, Finding
 from longplay.shadow.verdicts.rules import Claim
 
-_WEEK_MS = 7 * DAY_MS
 _CHANGED_Z = 2.0
 _CHANGED_LATELY_Z = 3.0
 """The last few days are looked at in several spans, so a change there must be clearer."""
@@ -49,7 +48,7 @@ class Marks(Struct):
 
     def add(self, time_ms: int, mark: Mark) -> None:
         self.by_time[time_ms] = mark
-        week_old = [at for at in self.by_time if at <= time_ms - _WEEK_MS]
+        week_old = [at for at in self.by_time if at <= time_ms - WEEK_MS]
         start_ms = max(week_old, default=min(self.by_time))
         self.by_time = {at: each for at, each in self.by_time.items() if at >= start_ms}
 
