@@ -9,12 +9,10 @@ import numpy as np
 
 from harness.events import START_MS, encoded
 from harness.running import plan_of
-from longplay.agents.embedded.pipeline import Pipeline
-from longplay.bandit.snapshot import Snapshot
 from longplay.schemas.records import Form
 from longplay.schemas.summary import Summary
 from longplay.serving.decide import Decision, decide
-from longplay.simulation.loop import feed_until, servable_challengers
+from longplay.simulation.followed_pipeline import FollowedPipeline
 from longplay.validation.requests import validate_request
 
 OLD = 60
@@ -57,26 +55,21 @@ def run(share: float, per_hour: int, days: int, seed: int) -> Found:
     """With a share of 0 the learner is in shadow alone."""
     plan = plan_of(SETTINGS + f"serve.challengers.learner = {share}" * bool(share))
     random = np.random.default_rng(seed)
-    pipeline = Pipeline(plan)
-    in_effect = {name: Snapshot.unlearned(name, policy.rule) for name, policy in plan.policies.items()}
-    cut = []
-    offset = 0
+    followed = FollowedPipeline(plan)
     for hour in range(24 * days):
         now_ms = START_MS + hour * HOUR_MS
-        in_effect |= {each.policy: each for each in cut if each.effective_ms <= now_ms}
+        followed.advance(now_ms)
         decisions = _decisions(random, hour, per_hour)
-        decide(decisions, in_effect["ranker"], b"", None, servable_challengers(plan, in_effect))
+        decide(decisions, followed.in_effect("ranker"), b"", None, followed.challengers())
         events = [(Form.IMPRESSION, each.impressions[0]) for each in decisions]
         for each, is_streamed in zip(decisions, random.random(per_hour) < _rates(decisions), strict=True):
             end = {"id": 1, "impression": each.served[0].id, "time": each.time_ms, "ms_played": 60_000}
             events += [(Form.STREAM_END, encoded(end))] * int(is_streamed)
-        for output in feed_until(pipeline, offset, events, now_ms + HOUR_MS):
-            cut += [snapshot for snapshot, _ in output.snapshots]
-        offset += len(events)
+        followed.feed(events, now_ms + HOUR_MS)
     decisions = _decisions(random, 24 * days, 2000)
     rates = {}
-    for name, snapshot in in_effect.items():
-        decide(decisions, snapshot.without_exploration(), b"")
+    for name in plan.policies:
+        decide(decisions, followed.in_effect(name).without_exploration(), b"")
         rates[name] = _rates(decisions)
     lift = rates["learner"].mean() / rates["ranker"].mean() - 1
-    return Found(float(np.mean(rates["learner"] == RATES.max())), float(lift), pipeline.summary())
+    return Found(float(np.mean(rates["learner"] == RATES.max())), float(lift), followed.pipeline.summary())

@@ -10,14 +10,13 @@ from msgspec import structs
 from pytest import approx
 
 from harness.running import json_lines, longplay, plan_of, run_files
-from longplay.agents.embedded.pipeline import Pipeline
 from longplay.bandit.exploration import EpsilonGreedy
 from longplay.schemas.times import LAST_MS
-from longplay.simulation.home.policies import PagePolicies
+from longplay.serving.pages import decide_page
+from longplay.simulation.followed_pipeline import FollowedPipeline
 from longplay.simulation.home.traffic import HomeTraffic, ShownPages
 from longplay.simulation.home.trial import ORACLE, POPULARITY, RANDOM, RANKER, Earnings, Trial
 from longplay.simulation.home.world import FIRST_PLAYLISTS, PLAYLISTS, Home, on_page
-from longplay.simulation.loop import feed_until
 from longplay.simulation.traffic import Playing
 from longplay.validation.page_requests import validate_page_request
 from tests.support.home_pages import all_pages, by_score
@@ -162,27 +161,20 @@ def test_a_policy_that_explores_in_every_slot_earns_what_a_random_page_does():
 def test_a_policy_can_serve_its_pages_in_process_and_shadow_evaluation_finds_their_probabilities():
     plan = plan_of('rewards.r.kind = "threshold"\npolicies.p = {reward = "r", epsilon = 0.5}')
     traffic = HomeTraffic(100)
-    pipeline = Pipeline(plan)
-    policies = PagePolicies(plan, pipeline)
+    followed = FollowedPipeline(plan)
+    feed = followed.feed
     playing = Playing()
-    offset = 0
     snapshots = set()
-
-    def feed(events, now_ms):
-        nonlocal offset
-        policies.follow(feed_until(pipeline, offset, events, now_ms))
-        offset += len(events)
-
     for offers in traffic.arrivals(24 * 300, DAY_MS):
         times_ms = offers.visits.time_ms.tolist()
         feed(traffic.catalogue(times_ms[0], offers.age[0]) + playing.ends_before(times_ms[-1]), times_ms[-1])
         requests = map(validate_page_request, traffic.requests(offers))
-        decided = [policies.decide("p", *each) for each in zip(requests, times_ms, strict=True)]
+        decided = [decide_page(each, followed.known_at("p", at)) for each, at in zip(requests, times_ms, strict=True)]
         pages = traffic.show(offers, traffic.places(offers, [each.answer for each in decided]))
         feed(traffic.events(pages, [each.record for each in decided], playing), times_ms[-1])
         snapshots |= {each.answer.snapshot for each in decided}
     feed(playing.ends_before(LAST_MS), times_ms[-1] + DAY_MS)
-    summary = msgspec.to_builtins(pipeline.summary())
+    summary = msgspec.to_builtins(followed.pipeline.summary())
     assert len(snapshots) > 10
     assert (summary["slates"]["n"], summary["slates"]["incomplete"], summary["dead_letters"]) == (300, 0, 0)
     assert summary["policies"]["p"]["r"]["ess"] == approx(summary["policies"]["p"]["r"]["n"])

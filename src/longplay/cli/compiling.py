@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from longplay.agents.embedded.pipeline import Pipeline
 from longplay.bandit.hashed import HashedRegressor
 from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
@@ -18,7 +17,8 @@ from longplay.schemas.times import DAY_MS
 from longplay.serving.choosing import load_kernels
 from longplay.serving.live_store import load_store_kernels
 from longplay.serving.pages import load_page_kernels
-from longplay.simulation.loop import Loop, feed_until
+from longplay.simulation.followed_pipeline import FollowedPipeline
+from longplay.simulation.loop import Loop
 from longplay.simulation.traffic import Traffic
 from longplay.stages.processor import Output
 from longplay.stages.reward.stall import StallDetector
@@ -63,7 +63,7 @@ def compile_all() -> None:
 def _run_a_page() -> None:
     page = b"""{"id": 1, "time": 0, "user": 1, "shelves": [
         {"name": "a", "items": [1], "propensities": [0.5], "candidates": [1, 2]}]}"""
-    feed_until(Pipeline(Plan(read_settings(_SETTINGS))), 0, [(Form.IMPRESSION, page)], DAY_MS)
+    FollowedPipeline(Plan(read_settings(_SETTINGS))).feed([(Form.IMPRESSION, page)], DAY_MS)
 
 
 if __name__ == "__main__":

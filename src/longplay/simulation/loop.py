@@ -1,24 +1,23 @@
 """The closed loop, embedded and in simulated time: decide, listen, join, reward, regroup, learn, compare."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
-from longplay.agents.embedded.pipeline import Pipeline, StartingState
+from longplay.agents.embedded.pipeline import StartingState
 from longplay.bandit.exploration import Rule
 from longplay.bandit.snapshot import Snapshot
 from longplay.config.plan import Plan
 from longplay.features.store.single import SingleLookUp
 from longplay.schemas.columns import Ints
-from longplay.schemas.records import Form, Marker, Record
+from longplay.schemas.records import Form
 from longplay.schemas.rollout import RampStep
 from longplay.schemas.times import LAST_MS, period_end
-from longplay.serving.challengers import Share
 from longplay.serving.decide import Decision, decide
 from longplay.serving.live_store import fill
 from longplay.serving.rollouts import Arms
+from longplay.simulation.followed_pipeline import FollowedPipeline
 from longplay.simulation.traffic import START_MS, Events, Playing, Traffic
 from longplay.simulation.worlds import Visits
 from longplay.stages.processor import Output
@@ -40,27 +39,6 @@ class Step(NamedTuple):
     """What the pipeline made of those events, and of the stream ends up to the last of these visits."""
 
 
-def feed_until(pipeline: Pipeline, start: int, events: Events, now_ms: int) -> list[Output]:
-    """Sends the events to the pipeline from offset `start` on, and then moves its watermark to `now_ms`."""
-    end = start + len(events)
-    records = [
-        Record(offset=offset, stamp_ms=now_ms, value=value, form=form)
-        for offset, (form, value) in enumerate(events, start)
-    ]
-    marker = msgspec.json.encode(Marker(now_ms))
-    records.append(Record(offset=end, stamp_ms=now_ms, value=marker, form=Form.MARKER))
-    return list(pipeline.feed(start, end, records))
-
-
-def servable_challengers(plan: Plan, in_effect: Mapping[str, Snapshot]) -> list[Share]:
-    """Returns the challengers that need no snapshot, or have one. `in_effect` has each policy's snapshot."""
-    return [
-        Share(in_effect[name], share)
-        for name, share in plan.settings.serve.challengers.items()
-        if in_effect[name].number or not plan.policies[name].rule.needs_snapshots
-    ]
-
-
 class Loop:
     """A loop serves simulated traffic, and feeds the events to an embedded pipeline, whose snapshots it then serves.
 
@@ -71,13 +49,8 @@ class Loop:
         self._plan = plan
         self._traffic = traffic
         self._live = live
-        self.pipeline = Pipeline(plan, start=start, counts_late=False) if live else None
-        self._offset = 0
-        self._snapshots = {name: [Snapshot.unlearned(name, policy.rule)] for name, policy in plan.policies.items()}
-        """Each policy's snapshot in effect, followed by those that are not in effect yet."""
-        if start:
-            for snapshot, _ in start.snapshots:
-                self._snapshots[snapshot.policy] = [snapshot]
+        self._followed = FollowedPipeline(plan, start) if live else None
+        self.pipeline = self._followed.pipeline if self._followed else None
         self._playing = Playing()
         self._promotions: list[Promotion] = []
         self._ramp_steps: list[RampStep] = []
@@ -109,8 +82,7 @@ class Loop:
             ends = self._playing.ends_before(now_ms)
             events = shown + fed_ahead + ends
             outputs = self._feed(shown + ends, now_ms)
-            self._drop_replaced_snapshots(now_ms)
-            arms = self._arms()
+            arms = self._arms_at(now_ms)
             next_change = int(np.searchsorted(time_ms, self._next_change_ms(arms, now_ms)))
             stop = min(next_change, start + _MAX_VISITS_PER_STEP)
             age = (time_ms[start:stop] - START_MS) / (after_ms + span_ms)
@@ -135,26 +107,17 @@ class Loop:
             outputs.extend(self.pipeline.report())
         return Step(visits=visits, chosen=no_rows, events=shown + fed_ahead + ends, outputs=outputs)
 
-    def _drop_replaced_snapshots(self, now_ms: int) -> None:
-        for snapshots in self._snapshots.values():
-            while len(snapshots) > 1 and snapshots[1].effective_ms <= now_ms:
-                del snapshots[0]
-
-    def _arms(self) -> Arms:
-        if self._live is None:
+    def _arms_at(self, now_ms: int) -> Arms:
+        if self._live is None or self._followed is None:
             return Arms(Snapshot("uniform", Rule()))
+        self._followed.advance(now_ms)
         rollout = self.rollout
         served = served_outside_rollout(self._promotions, rollout)
-        control = self._snapshots[served.policy if served else self._live][0]
+        control = self._followed.in_effect(served.policy if served else self._live)
         if rollout and rollout.assignment:
-            treatment = self._snapshots[rollout.treatment.policy][0]
+            treatment = self._followed.in_effect(rollout.treatment.policy)
             return Arms(control, treatment, rollout.assignment)
         return Arms(control)
-
-    def _challengers(self) -> list[Share]:
-        if self._live is None:
-            return []
-        return servable_challengers(self._plan, {name: snapshots[0] for name, snapshots in self._snapshots.items()})
 
     def _next_change_ms(self, arms: Arms, now_ms: int) -> int:
         """Returns the time at which a served policy's next snapshot takes effect, or else when a window has passed."""
@@ -178,8 +141,9 @@ class Loop:
             for decision in decisions:
                 fill(decision, look_up, decision.time_ms)
         key = self.pipeline.key if self.pipeline else b""
+        challengers = self._followed.challengers() if self._followed else []
         for arm_decisions, snapshot, assignment in arms.split(decisions):
-            decide(arm_decisions, snapshot, key, assignment, self._challengers())
+            decide(arm_decisions, snapshot, key, assignment, challengers)
         items = [decision.served[0].item for decision in decisions]
         impression_ids = [f"{decision.request.id}-1" for decision in decisions]
         self._playing.start(self._traffic.stream_ends(visits, impression_ids, items))
@@ -187,14 +151,11 @@ class Loop:
         return self._traffic.places(visits, items), shown
 
     def _feed(self, events: Events, now_ms: int) -> list[Output]:
-        """Sends the events to the pipeline, moves its watermark to `now_ms`, and keeps its snapshots and ramp steps."""
-        if self.pipeline is None:
+        """Sends the events to the pipeline, moves its watermark to `now_ms`, and keeps the steps of its ramps."""
+        if self._followed is None:
             return []
-        outputs = feed_until(self.pipeline, self._offset, events, now_ms)
-        self._offset += len(events)
-        outputs += [learner.ramp(None) for learner in self.pipeline.learners.values()]
+        outputs = self._followed.feed(events, now_ms)
+        outputs += [learner.ramp(None) for learner in self._followed.pipeline.learners.values()]
         for output in outputs:
             self._ramp_steps += output.ramp_steps
-            for snapshot, _ in output.snapshots:
-                self._snapshots[snapshot.policy].append(snapshot)
         return outputs

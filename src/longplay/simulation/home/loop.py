@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from longplay.agents.embedded.pipeline import Pipeline
 from longplay.config.plan import Plan
 from longplay.schemas.times import HOUR_MS, LAST_MS
-from longplay.serving.pages import DecidedPage
-from longplay.simulation.home.policies import PagePolicies
+from longplay.serving.pages import DecidedPage, decide_page
+from longplay.simulation.followed_pipeline import FollowedPipeline
 from longplay.simulation.home.traffic import HomeTraffic, PageOffers, ShownPages
 from longplay.simulation.traffic import START_MS, Events, Playing
 from longplay.stages.processor import Output
@@ -30,8 +29,8 @@ class PageLoop:
         self._traffic = traffic
         self._live = live
         self._window_ms = plan.settings.join.window
-        self.pipeline = Pipeline(plan, counts_late=False)
-        self.policies = PagePolicies(plan, self.pipeline)
+        self._followed = FollowedPipeline(plan)
+        self.pipeline = self._followed.pipeline
         self._playing = Playing()
 
     def run(self, impressions: int, span_ms: int) -> Iterator[PageStep]:
@@ -44,16 +43,21 @@ class PageLoop:
                 now_ms = int(offers.visits.time_ms[-1])
                 # A server has each play before it counts. So must these visits, which are served ahead of their time.
                 events += self._playing.ends_before(now_ms)
-                outputs = self.policies.feed(events, now_ms)
+                outputs = self._followed.feed(events, now_ms)
                 decided = self._serve(offers)
                 pages = traffic.show(offers, traffic.places(offers, [each.answer for each in decided]))
                 own = traffic.events(pages, [each.record for each in decided], self._playing)
-                yield PageStep(pages=pages, events=events + own, outputs=outputs + self.policies.feed(own, now_ms))
+                yield PageStep(pages=pages, events=events + own, outputs=outputs + self._followed.feed(own, now_ms))
         closed_ms = max(now_ms, self._playing.last_end_ms) + self._window_ms + 1
         ends = self._playing.ends_before(LAST_MS)
-        yield PageStep(pages=None, events=ends, outputs=[*self.policies.feed(ends, closed_ms), *self.pipeline.report()])
+        outputs = self._followed.feed(ends, closed_ms)
+        outputs.extend(self.pipeline.report())
+        yield PageStep(pages=None, events=ends, outputs=outputs)
 
     def _serve(self, offers: PageOffers) -> list[DecidedPage]:
-        requests = map(validate_page_request, self._traffic.requests(offers))
-        times_ms = offers.visits.time_ms.tolist()
-        return [self.policies.serve(self._live, *each) for each in zip(requests, times_ms, strict=True)]
+        pages = []
+        for request, time_ms in zip(self._traffic.requests(offers), offers.visits.time_ms.tolist(), strict=True):
+            known = self._followed.known_at(self._live, time_ms)
+            known = known._replace(challengers=self._followed.challengers())
+            pages.append(decide_page(validate_page_request(request), known))
+        return pages

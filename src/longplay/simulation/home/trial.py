@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longplay.agents.embedded.pipeline import Pipeline
 from longplay.config.plan import Plan
 from longplay.schemas.columns import Ints
 from longplay.schemas.pages import PageAnswer
-from longplay.simulation.home.policies import PagePolicies
+from longplay.serving.pages import decide_page
+from longplay.simulation.followed_pipeline import FollowedPipeline
 from longplay.simulation.home.traffic import HomeTraffic, PageOffers
 from longplay.simulation.home.world import HomeVisits
 from longplay.simulation.traffic import START_MS
@@ -73,8 +73,8 @@ class Trial:
     def __init__(self, plan: Plan, traffic: HomeTraffic, also_exploring: bool = False) -> None:
         self._window_ms = plan.settings.join.window
         self._traffic = traffic
-        self.pipeline = Pipeline(plan)
-        self._policies = PagePolicies(plan, self.pipeline)
+        self._followed = FollowedPipeline(plan)
+        self.pipeline = self._followed.pipeline
         self._judged = {name: (name, False) for name in plan.policies}
         """The policy of each ranking, and whether it explores."""
         if also_exploring:
@@ -85,11 +85,11 @@ class Trial:
         for pages, events in self._traffic.log(impressions, span_ms, period_ms=self._window_ms):
             offers = pages.offers
             now_ms = int(offers.visits.time_ms[-1])
-            outputs = self._policies.feed(events, now_ms)
+            outputs = self._followed.feed(events, now_ms)
             rankings = yardsticks(offers) + self._rank(offers) if is_judged(offers) else []
-            self._policies.advance(now_ms)
+            self._followed.advance(now_ms)
             yield TrialStep(impressions=pages.places.size, outputs=outputs, rankings=rankings)
-        outputs = self._policies.feed([], now_ms + self._window_ms + 1)
+        outputs = self._followed.feed([], now_ms + self._window_ms + 1)
         outputs.extend(self.pipeline.report())
         yield TrialStep(impressions=0, outputs=outputs, rankings=[])
 
@@ -98,7 +98,10 @@ class Trial:
         for text, time_ms in zip(self._traffic.requests(offers), offers.visits.time_ms.tolist(), strict=True):
             request = validate_page_request(text)
             for name, (policy, explores) in self._judged.items():
-                answers[name].append(self._policies.decide(policy, request, time_ms, explores).answer)
+                known = self._followed.known_at(policy, time_ms)
+                if not explores:
+                    known = known._replace(snapshot=known.snapshot.without_exploration())
+                answers[name].append(decide_page(request, known).answer)
         return [
             RankedPages(name=name, visits=offers.visits, places=self._traffic.places(offers, each))
             for name, each in answers.items()
