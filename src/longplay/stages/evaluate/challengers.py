@@ -42,14 +42,13 @@ class ChallengerEvaluator:
         bounds = self._state.mixtures.evidence.mixture_bounds if self._state.mixtures else None
         return bounds.weight(policy) if bounds and policy in self.judged else None
 
-    def observe(self, examples: Examples, metrics: Floats) -> None:
+    def observe(self, examples: Examples, metrics: Floats, mixtures: MixtureWeights | None) -> None:
         """Adds the examples whose mixture holds one of the policies, before `state.closed` has them.
 
         They need no candidates, so those outside `[shadow] sample` count too.
         """
         state = self._state
-        if examples.mixtures is not None:
-            mixtures = MixtureWeights.of(examples.mixtures, list(self._policies))
+        if mixtures is not None:
             is_own = np.asarray(mixtures.is_mixed.any(axis=1))
             if is_own.any():
                 earlier = SumColumns.of(state.closed.array)

@@ -79,7 +79,8 @@ class EvaluateStage:
             state.period = Period(start_ms=start_ms, end_ms=end_ms, mixed=self._challengers.judged)
         state.check_alerts.observe(int(examples.time_ms[0]))
         metrics = metrics_of(examples, self._metrics)
-        self._challengers.observe(examples, metrics)
+        mixtures = None if examples.mixtures is None else MixtureWeights.of(examples.mixtures, list(self._policies))
+        self._challengers.observe(examples, metrics, mixtures)
         add_unweighted(state.closed.array, metrics)
         if self._watches_traffic:
             candidates = examples.candidates(offers.set_sizes)
@@ -88,7 +89,7 @@ class EvaluateStage:
             state.served.add(examples.policy, metrics, examples.is_later_slot)
         self.doubts.observe(examples)
         self.rollouts.observe(examples, metrics.T, output)
-        self._gather_evidence(examples, offers, state.period)
+        self._gather_evidence(examples, offers, mixtures, state.period)
 
     def summary(self, progress: Progress, standing: list[AlertKind]) -> SummaryRecord:
         state = self._state
@@ -169,7 +170,9 @@ class EvaluateStage:
         mixtures = self._state.mixtures
         return Judges(judge(self._state.evidence), judge(mixtures.evidence) if mixtures else None, mixtures)
 
-    def _gather_evidence(self, examples: Examples, offers: Offers, period: Period) -> None:
+    def _gather_evidence(
+        self, examples: Examples, offers: Offers, mixtures: MixtureWeights | None, period: Period
+    ) -> None:
         """Adds the examples that can be evaluated, and the gaps that the others leave in their decisions."""
         evidence = self._state.evidence
         evaluable = examples.evaluable
@@ -177,12 +180,13 @@ class EvaluateStage:
         evidence.impressions += len(examples)
         evidence.sampled += int(is_sampled.sum())
         if evaluable.all():
-            evidence.add(self._evaluate(examples, offers, period))
+            evidence.add(self._evaluate(examples, offers, mixtures, period))
             return
         parts: list[Observations] = []
         if evaluable.any():
             own = examples.where(evaluable)
-            parts.append(self._evaluate(own, Offers(own), period))
+            own_mixtures = None if mixtures is None else mixtures.where(evaluable)
+            parts.append(self._evaluate(own, Offers(own), own_mixtures, period))
         is_gap = is_sampled & ~evaluable & (examples.decision != 0)
         if is_gap.any():
             parts.append(unevaluated(examples.where(is_gap), evidence.comparisons))
@@ -190,14 +194,16 @@ class EvaluateStage:
             rows = np.concatenate([np.flatnonzero(evaluable), np.flatnonzero(is_gap)])
             evidence.add(Observations.concat(parts)[np.argsort(rows)])
 
-    def _evaluate(self, examples: Examples, offers: Offers, period: Period) -> Observations:
+    def _evaluate(
+        self, examples: Examples, offers: Offers, mixtures: MixtureWeights | None, period: Period
+    ) -> Observations:
         """Adds examples to all the sums of single slots, and returns their observations."""
         state = self._state
         evidence = state.evidence
         metrics = metrics_of(examples, self._metrics)
         earlier = SumColumns.of(state.evaluated.array)
         means = earlier_means(metrics, counts=earlier.n, totals=earlier.r)
-        scored = self._scored(examples, offers, means)
+        scored = self._scored(examples, offers, mixtures, means)
         rows = observations_of(scored, metrics, means, evidence.comparisons, self._settings.reward_models)
         add_unweighted(state.evaluated.array, metrics)
         evidence.evaluated += len(rows)
@@ -214,7 +220,9 @@ class EvaluateStage:
         self.goal.observe(scored)
         return rows
 
-    def _scored(self, examples: Examples, offers: Offers, means: Floats) -> ScoredExamples:
+    def _scored(
+        self, examples: Examples, offers: Offers, mixtures: MixtureWeights | None, means: Floats
+    ) -> ScoredExamples:
         """Asks each policy for its probabilities, and each metric's model for its predictions."""
         predictions = Predictions.of_offers(offers, self._learner.key)
         offered = offers.offered
@@ -238,7 +246,7 @@ class EvaluateStage:
             predictions=predictions,
             probabilities=probabilities,
             predicted=predicted,
-            mixtures=None if examples.mixtures is None else MixtureWeights.of(examples.mixtures, list(self._policies)),
+            mixtures=mixtures,
         )
 
     def _awaited(self, rewards: Iterable[str]) -> list[str]:
