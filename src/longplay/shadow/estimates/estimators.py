@@ -7,7 +7,8 @@ from longplay.shadow.estimates.intervals import value_bounds
 from longplay.shadow.estimates.sums import Sums
 
 MIN_ESS = 100
-SELDOM_LOGGED = "Random exploration seldom shows a policy's whole slate. Make it one of [serve] challengers."
+_MAKE_IT_A_CHALLENGER = "Make it one of [serve] challengers."
+SELDOM_LOGGED = f"Random exploration seldom shows a policy's whole slate. {_MAKE_IT_A_CHALLENGER}"
 _MORE = "That takes more impressions."
 
 
@@ -72,13 +73,22 @@ def too_little_evidence(sums: Sums, of_slates: bool = False, is_served: bool = F
     """
     if not (sums.ww or is_served):
         shown = "slates" if of_slates else "items"
-        return f"The policy would never have shown any of the logged {shown}. Make it one of [serve] challengers."
+        return f"The policy would never have shown any of the logged {shown}. {_MAKE_IT_A_CHALLENGER}"
     if sums.ess >= MIN_ESS:
         return None
     cure = _MORE
     if lacks_overlap(sums) and not is_served:
         cure = SELDOM_LOGGED if of_slates else "A few low propensities decide it."
     return f"The effective sample size is {int(sums.ess)}, and a verdict needs {MIN_ESS}. {cure}"
+
+
+def advises_a_challenger(reason: str | None) -> bool:
+    """Returns whether the cure that a reason gives is to make the policy a challenger.
+
+    >>> advises_a_challenger(SELDOM_LOGGED), advises_a_challenger("The baseline has earned no challengers_beaten.")
+    (True, False)
+    """
+    return reason is not None and reason.endswith(_MAKE_IT_A_CHALLENGER)
 
 
 def estimate(sums: Sums, weight_bound: float, alpha: float, reason: str | None) -> Estimate:

@@ -11,6 +11,7 @@ from longplay.config.plan import Plan
 from longplay.schemas.columns import Floats
 from longplay.schemas.goal import Goal, PolicyVerdict
 from longplay.schemas.summary import LOGGED
+from longplay.shadow.estimates.estimators import advises_a_challenger
 from longplay.shadow.tuning.doubly_robust import LoggedChoices, earned, earned_by_blends
 from longplay.shadow.tuning.own_traffic import ListsToFill
 from longplay.shadow.tuning.tuner import Tuner
@@ -149,7 +150,7 @@ class GoalEvaluator:
                     f"No impression has {policy} as a challenger yet. Servers with these settings serve it once it has"
                     ' a snapshot, and log the field "mixture".'
                 )
-            if "challengers" in (verdict.reason or ""):
+            if advises_a_challenger(verdict.reason):
                 return None
             return (
                 f"The log seldom shows what {policy} would, so make it a challenger:"
