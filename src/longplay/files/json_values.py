@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from longplay.files.files import Format, LogFile, is_gzipped, opened
 from longplay.schemas.errors import LongplayError
@@ -16,6 +17,7 @@ from longplay.schemas.events import MAX_EVENT_BYTES
 
 _LONGEST = 2 * MAX_EVENT_BYTES
 _DEEPEST = 10
+_CARRIAGE_RETURN_BETWEEN_OBJECTS = re.compile(rb"}[ \t]*\r\s*{")
 _SPACE = re.compile(r"\s*")
 
 JsonValue = tuple[int, int, bytes]
@@ -32,6 +34,8 @@ def _lines(path: Path) -> Iterator[JsonValue]:
         has_mark = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
         start = len(codecs.BOM_UTF8) if has_mark else 0
         file.seek(start)
+        _check_line_ends(file, path)
+        file.seek(start)
         lines = iter(partial(file.readline, _LONGEST), b"")
         for number, line in enumerate(lines, 1):
             if not line.isspace():
@@ -40,6 +44,17 @@ def _lines(path: Path) -> Iterator[JsonValue]:
             while len(line) == _LONGEST and not line.endswith(b"\n"):  # skips the rest of a line that was cut short
                 line = next(lines, b"")
                 start += len(line)
+
+
+def _check_line_ends(file: BinaryIO, path: Path) -> None:
+    """Raises an error if the objects stand between carriage returns, which makes all of them one line."""
+    first = file.readline(_LONGEST)
+    has_more_lines = first.endswith(b"\n") and file.read(1)
+    if not has_more_lines and _CARRIAGE_RETURN_BETWEEN_OBJECTS.search(first):
+        raise LongplayError(
+            f"{path} ends its lines with a carriage return alone, and JSON Lines needs a line feed. Save it with Unix"
+            " line ends, or convert it with `tr '\\r' '\\n'`."
+        )
 
 
 def _members(path: Path) -> Iterator[JsonValue]:
