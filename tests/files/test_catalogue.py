@@ -8,7 +8,7 @@ import longplay
 from harness.events import DAY, HOUR, at, end, impression, stream, write_log
 from harness.running import plan_of, run, run_files
 from longplay.files import open_log
-from longplay.files.guessing.logs import guess_log
+from longplay.guessing.logs import guess_log
 from longplay.schemas.errors import LongplayError, SettingsError
 from tests.support.logs import PLAIN, features_learned, read_log, read_paths
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from longplay.cli.display import as_json
 from longplay.cli.text import printable
 from longplay.config.settings import DEFAULT_DEFINITIONS, JoinSettings
-from longplay.files.guessing.draft import Choice, Guess
-from longplay.files.guessing.logs import LogGuess, guess_log
 from longplay.files.json_events import signal_names
+from longplay.guessing.draft import Choice, Guess
+from longplay.guessing.logs import LogGuess, guess_log
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MAX_SIGNALS
 from longplay.schemas.setting_types import SettingsTable

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from longplay.files.guessing import roles
-from longplay.files.guessing.columns import Column
-from longplay.files.guessing.draft import Choice, Draft
-from longplay.files.guessing.names import ID
-from longplay.files.guessing.times import PLAY_START
+from longplay.guessing import roles
+from longplay.guessing.columns import Column
+from longplay.guessing.draft import Choice, Draft
+from longplay.guessing.names import ID
+from longplay.guessing.times import PLAY_START
 
 _PLAY = f"(impression|view|play|playback|stream|listen|watch)(session)?({ID})"
 _SESSION = f".*session({ID})?"

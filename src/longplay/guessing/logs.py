@@ -9,14 +9,14 @@ from typing import NamedTuple
 import polars as pl
 
 from longplay.files.files import Format, LogFile, files_in
-from longplay.files.guessing.draft import Guess
-from longplay.files.guessing.guess import guess_settings
 from longplay.files.json_events import holds_events
 from longplay.files.records import Places
 from longplay.files.tables.header import Wanted, folded
 from longplay.files.tables.json_file import inner_rows
 from longplay.files.tables.reading import read_chunks
 from longplay.files.tables.table import PLACE, ReadContext
+from longplay.guessing.draft import Guess
+from longplay.guessing.guess import guess_settings
 from longplay.schemas.errors import LongplayError
 
 _ROWS = 16_384

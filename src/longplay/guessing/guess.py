@@ -6,17 +6,17 @@ from functools import partial
 
 import polars as pl
 
-from longplay.files.guessing import roles
-from longplay.files.guessing.columns import Column
-from longplay.files.guessing.draft import Choice, Draft, Guess
-from longplay.files.guessing.leaks import LEAKING, correlation, leaks
-from longplay.files.guessing.lists import FirstMembers, assign_candidates, first_members, lists_holding
-from longplay.files.guessing.names import ITEMS
-from longplay.files.guessing.played import assign_played
-from longplay.files.guessing.repeats import RowKeys
-from longplay.files.guessing.roles import Fit
-from longplay.files.guessing.times import assign_time
 from longplay.files.tables.sql_text import is_not_among
+from longplay.guessing import roles
+from longplay.guessing.columns import Column
+from longplay.guessing.draft import Choice, Draft, Guess
+from longplay.guessing.leaks import LEAKING, correlation, leaks
+from longplay.guessing.lists import FirstMembers, assign_candidates, first_members, lists_holding
+from longplay.guessing.names import ITEMS
+from longplay.guessing.played import assign_played
+from longplay.guessing.repeats import RowKeys
+from longplay.guessing.roles import Fit
+from longplay.guessing.times import assign_time
 from longplay.schemas.events import MAX_SIGNALS
 
 _SIGNALS = (

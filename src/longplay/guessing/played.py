@@ -4,12 +4,12 @@ import re
 
 import polars as pl
 
-from longplay.files.guessing import roles
-from longplay.files.guessing.columns import MINUTES_AND_SECONDS, Column
-from longplay.files.guessing.draft import Choice, Draft
-from longplay.files.guessing.repeats import RowKeys
-from longplay.files.guessing.roles import Fit
-from longplay.files.guessing.times import DATE_AND_TIME, PLAY_START, time_as_count
+from longplay.guessing import roles
+from longplay.guessing.columns import MINUTES_AND_SECONDS, Column
+from longplay.guessing.draft import Choice, Draft
+from longplay.guessing.repeats import RowKeys
+from longplay.guessing.roles import Fit
+from longplay.guessing.times import DATE_AND_TIME, PLAY_START, time_as_count
 
 _FEWEST_OVERLAPS = 10
 

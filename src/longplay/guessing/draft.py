@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from longplay.files.guessing import roles
-from longplay.files.guessing.columns import Column
-from longplay.files.guessing.roles import Fit
+from longplay.guessing import roles
+from longplay.guessing.columns import Column
+from longplay.guessing.roles import Fit
 
 
 class Choice(NamedTuple):

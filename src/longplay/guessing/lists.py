@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from longplay.files.guessing import roles
-from longplay.files.guessing.columns import Column
-from longplay.files.guessing.draft import Draft
-from longplay.files.guessing.roles import Fit
 from longplay.files.tables.candidates import lacks_item
 from longplay.files.tables.sql_types import lists_in
+from longplay.guessing import roles
+from longplay.guessing.columns import Column
+from longplay.guessing.draft import Draft
+from longplay.guessing.roles import Fit
 
 _CANDIDATES = "candidates?(ids|items|list)?"
 _MOST_LACKING = 0.1

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from longplay.files.guessing import roles
-from longplay.files.guessing.columns import Column
-from longplay.files.guessing.draft import Choice, Draft
 from longplay.files.span import by_day, far_rows
 from longplay.files.tables.times import DAY_NUMBERS_CURE
+from longplay.guessing import roles
+from longplay.guessing.columns import Column
+from longplay.guessing.draft import Choice, Draft
 
 PLAY_START = "play_start"
 """The name of the column that is derived from the end of a play and its length."""

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from longplay.files.guessing.columns import Column
+from longplay.guessing.columns import Column
 
 LEAKING = 0.8
 """A rank correlation with the outcome that nothing known beforehand is likely to have."""

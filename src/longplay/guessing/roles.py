@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from longplay.files.guessing.columns import Column
-from longplay.files.guessing.names import COLLECTIONS, CREATORS, ID, ITEMS, OTHER_PLAY, PARENTS, PEOPLE
+from longplay.guessing.columns import Column
+from longplay.guessing.names import COLLECTIONS, CREATORS, ID, ITEMS, OTHER_PLAY, PARENTS, PEOPLE
 
 CLOSE = 1.0
 """A column within this many points of the best is its rival."""

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import polars as pl
 
-from longplay.files.guessing import names
 from longplay.files.tables.numbers import CLOCK, any_numbers, clock_ms, is_null_word
 from longplay.files.tables.sql_text import quoted_name
 from longplay.files.tables.times import PACKED_DATES, SPREADSHEET_DAYS, dates_ms
+from longplay.guessing import names
 from longplay.schemas.events import LOOKS_LIKE_SECONDS
 from longplay.schemas.times import DAY_MS, HOUR_MS, rfc3339
 
