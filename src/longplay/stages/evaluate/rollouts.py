@@ -4,51 +4,34 @@ All that it knows of a rollout is what the impressions logged, so a replay decid
 name a promotion, and servers heed them only while that one is in force.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from longplay.answer.numbers import percent
 from longplay.config.plan import Plan
 from longplay.monitor.rollout_alerts import (
     HarmfulRollout,
     evidence_of_harm,
     harm_alert,
     mismatch_alert,
-    mismatch_text,
     wrong_arm_alert,
-    wrong_arms_text,
 )
 from longplay.schemas.columns import Floats
 from longplay.schemas.packed import Examples
 from longplay.schemas.rollout import (
-    FIRST_RESULTS,
     Assignment,
     RampStep,
     Rollout,
     RolloutState,
-    Wait,
     rollout_state,
 )
-from longplay.schemas.times import DAY_MS, HOUR_MS, Duration, rfc3339
+from longplay.schemas.times import rfc3339
 from longplay.shadow.rollouts.buckets import treated_buckets
-from longplay.shadow.rollouts.experiment import EARLY_LOOKS, ArmImpressions, Experiment, LookAlphas, StepSums
+from longplay.shadow.rollouts.experiment import ArmImpressions, Experiment, LookAlphas, StepSums
 from longplay.shadow.rollouts.past import DAYS, REMEMBERED
 from longplay.stages.evaluate.changed_arms import is_after_changes
 from longplay.stages.evaluate.input_doubts import InputDoubts
+from longplay.stages.evaluate.ramp_rules import RampRules
 from longplay.stages.evaluate.state import EvaluateState
 from longplay.stages.processor import Output
-
-_BEHIND_MS = 60_000
-_DAYS_TO_COME_BACK = 7
-"""Whether people come back is proved only over so many days or, if the hold is under a day, so many holds."""
-
-
-class _Obstacle(NamedTuple):
-    """What keeps a ramp from its next step."""
-
-    waiting_for: Wait
-    message: str
 
 
 class RolloutEvaluator:
@@ -62,7 +45,6 @@ class RolloutEvaluator:
         self._metrics = plan.metrics
         self._policies = plan.learners[agent]
         self._hold_ms = plan.settings.rollout.hold
-        self._first_look_ms = self._hold_ms >> EARLY_LOOKS
         self._experiments = experiments
         self._past = state.user_past
         self._goal_limits = plan.settings.goal.limits if plan.settings.goal else {}
@@ -70,6 +52,7 @@ class RolloutEvaluator:
         differing = 1 - sum(plan.settings.serve.challengers.values())
         limits = self._goal_limits | plan.settings.rollout.limits
         self._limits = {name: differing * limit for name, limit in limits.items()}
+        self._rules = RampRules(plan.settings, self._limits, doubts)
         self._now_ms: int | None = None
         self._past.follow(plan.metrics)
         for id, experiment in list(experiments.items()):
@@ -128,9 +111,10 @@ class RolloutEvaluator:
         self._now_ms = now_ms
         steps = []
         for experiment in self._experiments.values():
-            if _state(experiment) == "ramping" and self._obstacle(experiment) is None:
+            if _state(experiment) == "ramping" and self._rules.obstacle(experiment, self._now_ms) is None:
                 logged = experiment.logged
-                experiment.decided = RampStep(id=logged.id, step=logged.step + 1, share=self._next_share(experiment))
+                share = self._rules.next_share(experiment)
+                experiment.decided = RampStep(id=logged.id, step=logged.step + 1, share=share)
                 steps.append(experiment.decided)
         return steps
 
@@ -143,7 +127,7 @@ class RolloutEvaluator:
         decided = experiment.decided
         state = _state(experiment)
         latest = decided if decided and (decided.reason or decided.step > logged.step) else logged
-        obstacle = self._obstacle(experiment) if state == "ramping" else None
+        obstacle = self._rules.obstacle(experiment, self._now_ms) if state == "ramping" else None
         message = obstacle.message if obstacle else ""
         return Rollout(
             id=logged.id,
@@ -241,110 +225,6 @@ class RolloutEvaluator:
             experiment.decided = RampStep(id=logged.id, step=logged.step, share=0.0, reason=evidence, time_ms=closed_ms)
             output.ramp_steps.append(experiment.decided)
 
-    def _next_share(self, experiment: Experiment) -> float:
-        return min(share for share in self._settings.rollout.shares if share > experiment.logged.share)
-
-    def _obstacle(self, experiment: Experiment) -> _Obstacle | None:
-        """Returns the first thing that keeps a ramp from its next step, or None if it may go up."""
-        if not self._goal_limits:
-            return _Obstacle(
-                "goal", "The workers' settings have no [goal], so nothing can be judged. Restart them with one."
-            )
-        return (
-            self._late_results(experiment)
-            or self._faulty_input(experiment)
-            or self._unfinished_hold(experiment)
-            or self._unsure_results(experiment)
-        )
-
-    def _late_results(self, experiment: Experiment) -> _Obstacle | None:
-        step = experiment.step
-        join = self._settings.join
-        if experiment.decided and experiment.decided.step > experiment.logged.step:
-            return _Obstacle("results", FIRST_RESULTS)
-        if self._now_ms is not None and self._now_ms - join.window - join.grace - step.last_ms > _BEHIND_MS:
-            return _Obstacle(
-                "behind",
-                f"It waits for results: the last impression that it has seen was shown at {rfc3339(step.last_ms)}."
-                " Traffic is thin or has stopped, stream ends have stalled, or the workers are behind.",
-            )
-        if step.last_ms - experiment.stalled_ms <= self._first_look_ms:
-            return _Obstacle("behind", "It waits for results: stream ends have just been stalled.")
-        return None
-
-    def _faulty_input(self, experiment: Experiment) -> _Obstacle | None:
-        logged = experiment.logged
-        step = experiment.step
-        if doubt := self._doubts.about(experiment):
-            return _Obstacle("input", f"It waits while the input is in doubt: {doubt}")
-        if step.in_doubt:
-            return _Obstacle(
-                "input", "The input was in doubt, so this step is measured again, from its next impression."
-            )
-        if step.has_wrong_arms:
-            return _Obstacle("arms", wrong_arms_text(experiment))
-        if np.ptp(step.arm_last_ms) > self._first_look_ms:
-            control_last_ms, treatment_last_ms = step.arm_last_ms
-            silent = logged.control if control_last_ms < treatment_last_ms else logged.policy
-            since = rfc3339(step.arm_last_ms.min())
-            return _Obstacle("results", f"It waits for results: {silent} has had no impression since {since}.")
-        if step.looks and experiment.has_mismatch:
-            return _Obstacle("shares", mismatch_text(experiment))
-        return None
-
-    def _unfinished_hold(self, experiment: Experiment) -> _Obstacle | None:
-        if experiment.step.looks > EARLY_LOOKS:
-            return None
-        done = min(experiment.step.held_ms / self._hold_ms, 0.99)
-        return _Obstacle("hold", f"It waits for the hold of {self._hold_ms}, of which {done:.0%} has closed.")
-
-    def _unsure_results(self, experiment: Experiment) -> _Obstacle | None:
-        """Returns what the last look leaves open. The step to all users needs proof that each guardrail holds."""
-        logged = experiment.logged
-        until_next_look_ms = experiment.next_look_ms(self._hold_ms) - experiment.step.held_ms
-        more = f"The next look comes after {_roughly(until_next_look_ms)} of traffic."
-        traffic = experiment.per_bucket["impressions"]
-        if (traffic.upper or 0) < -1 / 2 or (traffic.lower or 0) > 1:
-            lift = percent(traffic.relative)
-            return _Obstacle(
-                "results",
-                f"It waits for results: each user of {logged.policy} has {lift} impressions. Are some lost? {more}",
-            )
-        found = experiment.comparisons
-        if missing := [name for name in self._limits if name not in found]:
-            return _Obstacle("results", f"It waits for results: the last look has no {missing[0]}. {more}")
-        for name in self._limits:
-            if not found[name].control.mean:
-                return _Obstacle("results", f"It waits for results: {logged.control} has earned no {name}. {more}")
-        if self._next_share(experiment) < 1:
-            return None
-        if any(found[name].upper is None for name in self._limits):
-            return _Obstacle("results", f"The last step waits for enough users to give intervals. {more}")
-        # A policy cannot keep a user from their first visit, so early looks understate what it does to later ones.
-        needed_ms = _DAYS_TO_COME_BACK * min(self._hold_ms, DAY_MS)
-        if self._settings.rollout.guardrails and experiment.last_look_ms(self._hold_ms) < needed_ms:
-            return _Obstacle(
-                "guardrails",
-                f"The last step waits for a look at {Duration(needed_ms)} or more of this step, to see whether people"
-                f" come back. {more}",
-            )
-        _, *guardrails = self._limits
-        lowers = {name: found[name].lower for name in guardrails}
-        unsure = [name for name, lower in lowers.items() if lower is None or lower <= self._limits[name]]
-        if unsure:
-            return _Obstacle(
-                "guardrails", f"The last step waits for proof that the margin holds on {' and '.join(unsure)}. {more}"
-            )
-        return None
-
 
 def _state(experiment: Experiment) -> RolloutState:
     return rollout_state(experiment.share, experiment.logged.ramp)
-
-
-def _roughly(time_ms: int) -> Duration:
-    """Rounds a time to whole hours, minutes or seconds, whichever is the largest unit that it reaches."""
-    for unit_ms in HOUR_MS, 60_000:
-        if time_ms >= unit_ms:
-            return Duration(round(time_ms / unit_ms) * unit_ms)
-    return Duration(max(round(time_ms / 1000), 1) * 1000)
