@@ -17,6 +17,7 @@ from longplay.studies import run as study_run
 from longplay.studies.design import Design
 from longplay.studies.rewards import fit_rewards
 from longplay.studies.sample import Reading
+from longplay.studies.suggested_settings import settings_for
 from tests.support.browser import chromium, opened
 from tests.support.tools import tool
 
@@ -267,10 +268,10 @@ def test_the_settings_for_any_winner_mean_what_was_studied_and_keep_what_was_the
         )
 
     for winner in design.labels:
-        pasted = design.settings_for([winner])
+        pasted = settings_for(design, [winner])
         after = plan_of(declared + pasted)
         learned = [meaning(after, name) for policy in after.policies.values() for name in policy.blend]
         assert {meaning(design.plan, winner), meaning(design.plan, "threshold_30s")} <= set(learned)
         assert before.rewards.items() <= after.rewards.items()
         assert before.policies.keys() <= after.policies.keys()
-        assert tomllib.loads(Design(after).settings_for([winner])) == {}
+        assert tomllib.loads(settings_for(Design(after), [winner])) == {}

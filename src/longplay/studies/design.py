@@ -1,8 +1,6 @@
-"""This module lists the rewards that a study compares, and writes the settings that would run its winners."""
+"""This module lists the rewards that a study compares."""
 
-import json
-import re
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from copy import copy
 
 from msgspec import structs
@@ -10,10 +8,8 @@ from msgspec import structs
 from longplay.bandit.exploration import Index, Rule
 from longplay.bandit.models import build_estimator, is_bandit
 from longplay.bandit.policy import PolicyDefinition
-from longplay.bandit.snapshot import Blend
 from longplay.config.plan import Plan
 from longplay.config.settings import ServeSettings, ShadowSettings
-from longplay.config.tables import Override
 from longplay.groups.methods import InformationTheoretic
 from longplay.rewards.exposure import ShownReward
 from longplay.rewards.functions import RandomThresholdReward, ThresholdReward
@@ -22,7 +18,7 @@ from longplay.schemas.study import BASELINE
 
 _GROUPINGS = {"user": "by user cluster", "item": "by item cluster", "cocluster": "by co-cluster"}
 # The names of the user's own definitions start with these here. No name in the settings has a dot.
-_OWN_REWARD = "rewards."
+OWN_REWARD = "rewards."
 _OWN_GROUPING = "groupings."
 ITEM_COUNTS = "study.popularity"
 """The policy that a study adds, which counts what each item earns on the first metric."""
@@ -43,17 +39,17 @@ class Design:
 
         # One model for each meaning, under the first name that has it.
         first: dict[object, str] = {}
-        same = {name: first.setdefault(self._meaning(name), name) for name in rewards}
+        same = {name: first.setdefault(self.meaning(name), name) for name in rewards}
         self.labels |= {name: f"[{name}]" for name in first.values() if name not in self.labels}
-        self.models = {name: same[_OWN_REWARD + name] for name in declared.rewards}
+        self.models = {name: same[OWN_REWARD + name] for name in declared.rewards}
         """The model of each declared reward."""
         for name, model in self.models.items():
-            if model != _OWN_REWARD + name and not settings.has_default_definitions:
+            if model != OWN_REWARD + name and not settings.has_default_definitions:
                 self.labels[model] += f" [{name}]"
         self.metrics = {name: self.models[name] for name in declared.metrics}
         """The reward behind each metric. The stream rate is always one."""
         if ThresholdReward() not in [declared.rewards[name] for name in declared.metrics]:
-            self.metrics[_unused("stream_30s", declared.rewards)] = BASELINE
+            self.metrics[unused_name("stream_30s", declared.rewards)] = BASELINE
         rewarded = {metric: self.plan.rewards[name] for metric, name in self.metrics.items()}
         self.exposures = {metric: each for metric, each in rewarded.items() if isinstance(each, ShownReward)}
         """The metrics that measure what was shown, and not what the user did."""
@@ -78,49 +74,7 @@ class Design:
         names = [name for name in self.plan.groupings if name in first.values()]
         return {name: _GROUPINGS.get(name, f"[{name}]") for name in names}
 
-    def settings_for(self, winners: Iterable[str]) -> str:
-        """Returns the sections to add to the settings, under names that are free there."""
-        settings = self.declared.settings
-        ours = self.plan.settings
-        declared = {"groupings": settings.groupings, "rewards": settings.rewards, "policies": settings.policies}
-        # Declaring anything removes the defaults, so they are written out where the user has declared nothing.
-        defaults = settings.has_default_definitions
-        added = {section: dict(tables) if defaults else {} for section, tables in declared.items()}
-
-        def add(section: str, name: str, table: SettingsTable) -> str:
-            """Returns the name of this definition, which it adds unless there is one like it."""
-            for known, other in (declared[section] | added[section]).items():
-                if other == table:
-                    return known
-            name = _unused(name, declared[section] | added[section])
-            added[section][name] = table
-            return name
-
-        for name in dict.fromkeys([BASELINE, *winners]):
-            reward = name.removeprefix(_OWN_REWARD)
-            table = ours.rewards[name]
-            if reward == name:  # it is one of the paper's
-                if grouping := table.get("grouping"):
-                    table = table | {"grouping": add("groupings", grouping, ours.groupings[grouping])}
-                reward = self._declared_as(name) or add("rewards", name, table)
-            add("policies", reward, {"reward": reward})
-        sections = []
-        for section, tables in added.items():
-            sections += [_section(section, name, table) for name, table in tables.items()]
-        return "\n".join(sections)
-
-    def settings_for_blend(self, policy: str, blend: Blend) -> str:
-        """Returns the section of a policy with these weights, to run beside a tuned one."""
-        table = self.declared.settings.policies[policy]
-        kept = {key: value for key, value in table.items() if key != "among"}
-        return _section("policies", _unused(f"{policy}_fixed", self.declared.policies), kept | {"blend": blend})
-
-    def _declared_as(self, name: str) -> str | None:
-        """Returns the user's name for a reward, if the settings declare one that means the same."""
-        meaning = self._meaning(name)
-        return next((own for own in self.declared.rewards if self._meaning(_OWN_REWARD + own) == meaning), None)
-
-    def _meaning(self, name: str) -> object:
+    def meaning(self, name: str) -> object:
         """Returns a value that two rewards share if they differ only in their names, and their groupings' names."""
         reward = self.plan.rewards[name]
         if reward.grouping is None:
@@ -165,8 +119,8 @@ def _own_rewards(declared: Plan) -> dict[str, SettingsTable]:
         if reward.grouping:
             table["grouping"] = _OWN_GROUPING + reward.grouping
         if name in declared.calibrated:
-            table["target"] = _OWN_REWARD + declared.calibrated[name].target
-        rewards[_OWN_REWARD + name] = table
+            table["target"] = OWN_REWARD + declared.calibrated[name].target
+        rewards[OWN_REWARD + name] = table
     return rewards
 
 
@@ -183,25 +137,8 @@ def _paper_groupings(declared: Plan) -> dict[str, SettingsTable]:
     return {"user": both | {"items": 1}, "item": both | {"users": 1}, "cocluster": both}
 
 
-def _unused(name: str, taken: Container[str]) -> str:
+def unused_name(name: str, taken: Container[str]) -> str:
     """Returns the name, with as many underscores added as make it free."""
     while name in taken:
         name += "_"
     return name
-
-
-def _section(section: str, name: str, table: SettingsTable) -> str:
-    lines = [f"[{section}.{_toml_key(name)}]\n"]
-    lines += [f"{setting} = {_toml_value(value)}\n" for setting, value in table.items()]
-    return "".join(lines)
-
-
-def _toml_key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml_value(name)
-
-
-def _toml_value(value: object) -> str:
-    if isinstance(value, dict):
-        members = ", ".join(f"{_toml_key(name)} = {_toml_value(member)}" for name, member in value.items())
-        return f"{{ {members} }}"
-    return json.dumps(value.value() if isinstance(value, Override) else value, ensure_ascii=False)

@@ -24,6 +24,7 @@ from longplay.studies.rankers import MAX_SCORES, ServedRankers, Weighted, score_
 from longplay.studies.sample import Sample
 from longplay.studies.scoring import Scored, score_part
 from longplay.studies.service_run import ServiceRun
+from longplay.studies.suggested_settings import settings_for_blend
 
 _SEGMENT_EVENTS = 10
 """The fewest events for a segment's interval. With fewer, the resamples vary too little."""
@@ -116,7 +117,7 @@ class DeclaredPolicies:
         leader = goal.policies[name]
         if leader.verdict == "reject" or leader.reason:
             return None
-        return self._design.settings_for_blend(name, leader.blend) if leader.tuning else ""
+        return settings_for_blend(self._design, name, leader.blend) if leader.tuning else ""
 
     def segments(self, test: Evaluation, level: Level) -> Segments:
         key = self.measure(test)

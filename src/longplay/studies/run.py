@@ -26,6 +26,7 @@ from longplay.studies.sample import MAX_EVENTS, Reading, Sample
 from longplay.studies.scores import ScoresFile
 from longplay.studies.scoring import Scored, score_part
 from longplay.studies.service_run import ServiceRun
+from longplay.studies.suggested_settings import settings_for
 from longplay.studies.trees import Trees, train, tree_rankers
 from longplay.studies.winner import Found, are_tied, verdict
 from longplay.validation.rejected import quoted
@@ -207,7 +208,7 @@ def _suggested_settings(
     winners = [each.winner for metric, each in verdicts.items() if each.winner and metric not in design.exposures]
     if not winners:
         return None
-    return design.settings_for(winners)
+    return settings_for(design, winners)
 
 
 def _measures(
