@@ -1,4 +1,4 @@
-"""Alerts on the share of the input that is late, unmatched, unusable or past the window, and on what is lost."""
+"""Alerts on the share of the input that is late, unmatched, unusable or past the window."""
 
 from collections.abc import Sequence
 
@@ -6,17 +6,13 @@ from msgspec import Struct, field
 
 from longplay.config.settings import JoinSettings
 from longplay.schemas.alerts import (
-    DATA_LOST,
     DEAD_LETTERS,
     LATE_EVENTS,
     PLAYED_PAST_WINDOW,
-    REGISTRY_DOWN,
-    SHORT_OF_REPLICAS,
     UNMATCHED_STREAM_ENDS,
-    UNREAD_PATH,
     Alert,
 )
-from longplay.schemas.packed import JoinCounters, PlayingTime, Source
+from longplay.schemas.packed import JoinCounters, PlayingTime
 from longplay.schemas.results import Counts
 from longplay.schemas.standing import Latch, Standing
 from longplay.schemas.times import HOUR_MS, NEVER_MS, Duration
@@ -166,45 +162,3 @@ class InputAlerts(Struct):
             alerts.append(DEAD_LETTERS.alert(watermark_ms, message))
         self.causes = causes
         return alerts
-
-
-def data_lost(topic: str, partition: int, start: int, end: int, time_ms: int) -> Alert:
-    message = (
-        f"Offsets {start} to {end - 1} of {topic}, partition {partition}, were deleted before longplay was done with"
-        " them. What they held is missing from the results. Raise the topic's retention, and keep the workers running."
-    )
-    return DATA_LOST.alert(time_ms, message, about=f"{topic}/{partition}/{start}-{end}", time_in_id=False)
-
-
-def input_made_again(source: Source, time_ms: int) -> Alert:
-    message = (
-        f"{source.topic} was deleted and made again. Any records of the old topic that had not been read are lost. The"
-        ' new one is read from its start or, with [intake] start = "latest", from now on.'
-    )
-    return DATA_LOST.alert(time_ms, message, about=f"{source.topic}/{source.topic_id}", time_in_id=False)
-
-
-def promotions_lost(topic: str, finder: str, time_ms: int) -> Alert:
-    message = (
-        f"{topic} was deleted and made again, so every promotion and rollout has ended, and each server serves its"
-        " [serve] live. Promote again what is to be served."
-    )
-    return DATA_LOST.alert(time_ms, message, about=f"{topic}/{finder}")
-
-
-def short_of_replicas(source: Source, in_sync: int, needed: int, time_ms: int) -> Alert:
-    message = (
-        f"{source.topic}, partition {source.partition}, has {in_sync} of the {needed} in-sync replicas that it needs,"
-        " and may hold records that cannot be read yet. So its watermark is held, and no impression closes. Bring its"
-        " brokers back."
-    )
-    return SHORT_OF_REPLICAS.alert(time_ms, message, about=f"{source.topic}/{source.partition}")
-
-
-def registry_down(problem: str, time_ms: int) -> Alert:
-    message = f"{problem} Records with a new schema wait for it, so no impression closes. Nothing is lost."
-    return REGISTRY_DOWN.alert(time_ms, message)
-
-
-def unread_path(source: Source, message: str, time_ms: int) -> Alert:
-    return UNREAD_PATH.alert(time_ms, message, about=f"{source.topic}/{source.partition}")

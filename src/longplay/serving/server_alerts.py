@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from longplay.monitor.heartbeats import BEAT_EVERY_S
-from longplay.monitor.input_alerts import promotions_lost
+from longplay.monitor.kafka_alerts import promotions_lost
 from longplay.monitor.logs import log_alert
 from longplay.schemas.alerts import (
     DATA_LOST,

@@ -15,7 +15,7 @@ from longplay.agents.commit.transport import Transport, resume_from
 from longplay.config.agent_settings import AgentSettings
 from longplay.config.definitions import Definitions
 from longplay.config.plan import Plan
-from longplay.monitor.input_alerts import data_lost
+from longplay.monitor.kafka_alerts import data_lost
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.monitor import HealthRecord
 from longplay.schemas.records import Fetch, Record

@@ -11,7 +11,7 @@ from longplay.agents.intake.probes import InputProbes
 from longplay.config.agent_settings import AgentSettings
 from longplay.config.plan import Plan
 from longplay.decoding.reader import RecordReader, decoder_of
-from longplay.monitor.input_alerts import registry_down, unread_path
+from longplay.monitor.kafka_alerts import registry_down, unread_path
 from longplay.schemas.alerts import REGISTRY_DOWN, SHORT_OF_REPLICAS, UNREAD_PATH
 from longplay.schemas.packed import Events, ForgetRequest, ShardOutcomes, Source
 from longplay.schemas.packing import pack, unpack

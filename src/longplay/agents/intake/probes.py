@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection
 
 from longplay.agents.commit.transport import Transport, raise_alert
-from longplay.monitor.input_alerts import short_of_replicas
+from longplay.monitor.kafka_alerts import short_of_replicas
 from longplay.schemas.packed import Source
 from longplay.schemas.records import CATALOGUE_INPUTS, INPUT_FORMS
 from longplay.schemas.times import NEVER_MS

@@ -10,7 +10,7 @@ from longplay.agents.commit.stateful import Input, StatefulAgent
 from longplay.agents.commit.transport import Transport
 from longplay.agents.learn.snapshot_cache import SnapshotCache
 from longplay.config.plan import Plan
-from longplay.monitor.input_alerts import promotions_lost
+from longplay.monitor.kafka_alerts import promotions_lost
 from longplay.schemas.packed import Examples
 from longplay.schemas.packing import unpack
 from longplay.schemas.records import Fetch

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct, field, structs
 
 from longplay.monitor.alert_times import dated_at_closing
-from longplay.monitor.input_alerts import data_lost, input_made_again
+from longplay.monitor.kafka_alerts import data_lost, input_made_again
 from longplay.schemas.alerts import Alert
 from longplay.schemas.catalogue import NumberedChanges
 from longplay.schemas.columns import Array, Floats, Ints, Objects, id_hashes, objects
