@@ -71,7 +71,7 @@ def forget(
             message = f"{user} is a file. Give it as --file or, if it is an id, in one."
             raise typer.BadParameter(message, param_hint="USER")
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace) as plan:
-        from longplay.cli.repair_run import run_forget
+        from longplay.cli.forget_run import run_forget
 
         run_forget(plan, users, file, json)
 

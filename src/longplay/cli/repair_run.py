@@ -1,10 +1,6 @@
-"""This module runs `longplay exclude`, `longplay rebuild` and `longplay forget`."""
+"""This module runs `longplay exclude` and `longplay rebuild`."""
 
-import re
 import time
-from collections.abc import Sequence
-from itertools import islice
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -12,23 +8,19 @@ from longplay.agents.on_kafka.topic_log import run_with_log
 from longplay.agents.rebuild.present import Present
 from longplay.agents.rebuild.run import Rebuild, Removal
 from longplay.cli.display import as_json, progress_bar, say
-from longplay.cli.text import counted
 from longplay.config.plan import Plan
-from longplay.files.id_list import read_ids
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.times import NEVER_MS, Duration, rfc3339
 from longplay.state.checkpoint_log import Superseded
 from longplay.state.folder import existing_signing_key, has_signing_key
 from longplay.state.model_registry import ModelRegistry
 from longplay.state.storage import TopicLog
-from longplay.streams.commands.forget import forget
 from longplay.streams.commands.status import running_agents
 from longplay.streams.connecting.connection import admin_client
-from longplay.streams.namespace.topic_checks import NOT_PASSED_ON, inspect_topics, metadata_of, raise_errors
+from longplay.streams.namespace.topic_checks import inspect_topics, metadata_of, raise_errors
 from longplay.streams.namespace.topics import Topics
 
 _ABOUT_NOW = Duration("5m")
-_IDS_SHOWN = 3
 
 
 class Rebuilt(Struct):
@@ -169,29 +161,3 @@ def _warn_of_pins(registry: ModelRegistry, from_ms: int) -> None:
                 f"Warning: the snapshot {entry.id} of {served.policy} is pinned, and keeps what it learned from them."
                 " Promote the policy again afterwards."
             )
-
-
-def run_forget(plan: Plan, users: Sequence[str], file: Path | None, json: bool) -> None:
-    ids = dict.fromkeys([*users, *(read_ids(file) if file else ())])
-    result = forget(plan, ids)
-    odd = next((id for id in ids if re.search(r"[\s,;]", id) or not id.isprintable()), None)
-    if odd:
-        say(f"Warning: {odd!r} is taken for one id, exactly so. If it is not one, run this again with the right ids.")
-    if result.unlimited_topics:
-        say(
-            f"Warning: these topics may keep their records for ever: {', '.join(result.unlimited_topics)}. Set"
-            " retention.ms on each or, if it is compacted, max.compaction.lag.ms."
-        )
-    if not result.reaches_new_namespaces:
-        say(f"Warning: {Topics(plan).forgotten} is missing, or is denied to this user. {NOT_PASSED_ON}")
-    if not running_agents(plan, ["reward"]):
-        say("Warning: no worker runs reward. Start one within [topics] retention, or this request expires unread.")
-    if json:
-        print(as_json(result))
-        return
-    shown = ", ".join(map(repr, islice(ids, _IDS_SHOWN)))
-    if len(ids) > _IDS_SHOWN:
-        shown += " and others"
-    print(f"Asked the workers to forget {counted(result.users, 'user')}: {shown}.")
-    if result.expired_by:
-        print(f"The records that still name them expire by {result.expired_by}.")

@@ -52,14 +52,14 @@ def demo(
         if ramp:
             raise typer.BadParameter("In home the team's ranker serves every visit. For --ramp, try --world bait.")
         with planned(config or HOME_DEMO_SETTINGS, serve_port=port) as plan:
-            from longplay.cli.simulation_run import run_home_demo
+            from longplay.cli.demo_run import run_home_demo
 
             run_home_demo(plan, impressions, days, seed, out, json, legend=not (config or json))
         return
     # The demo's other policies explore less than its live one.
     min_propensity = 0.01 if ramp and not config else None
     with planned(config or DEMO_SETTINGS, serve_port=port, min_propensity=min_propensity) as plan:
-        from longplay.cli.simulation_run import run_demo
+        from longplay.cli.demo_run import run_demo
 
         run_demo(plan, world, impressions, days, seed, out, ramp, json, details, legend=not (config or json))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from longplay.schemas.columns import Array, Floats, Ints
 from longplay.schemas.records import Form
+from longplay.schemas.times import DAY_MS
 from longplay.simulation.worlds import DAYPARTS, GENRES, LISTENERS, WORLDS, Visits
 
 START_MS = 1_767_225_600_000
@@ -19,6 +20,11 @@ _PIECE_MS = 1_800_000
 _encode = msgspec.json.Encoder().encode
 
 Events = list[tuple[Form, bytes]]
+
+
+def span_ms_of(days: float) -> int:
+    """Returns how long a world of so many days lives, which is at least a millisecond."""
+    return max(int(days * DAY_MS), 1)
 
 
 class PendingEnd(NamedTuple):
