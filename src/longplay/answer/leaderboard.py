@@ -28,7 +28,7 @@ def leaderboard(summary: Summary, metric: str) -> Leaderboard:
     best_value = next((estimate.snips or 0 for estimate in ranked.values()), 0)
     logged_value = (logged.mean or 0) if logged else 0
     places = decimals(max(best_value, logged_value), 3)
-    standings = _standings(summary, metric)
+    contrasts = _contrasts(summary, metric)
     goal = summary.goal
     verdicts = goal.policies if goal else {}
     ordered = {policy: ranked[policy] for policy in in_goal_order(goal, ranked)}
@@ -40,7 +40,7 @@ def leaderboard(summary: Summary, metric: str) -> Leaderboard:
             ess=None if estimate.ess is None else int(estimate.ess),
             reason=estimate.reason,
             label=VERDICTS["unreliable"] if estimate.reason else None,
-            against=standings[policy],
+            against=contrasts[policy],
             on_goal=verdict_badge(verdicts[policy]) if policy in verdicts else None,
         )
         for policy, estimate in ordered.items()
@@ -53,19 +53,19 @@ def leaderboard(summary: Summary, metric: str) -> Leaderboard:
     return Leaderboard(statement=statement, rows=rows, logged=logged_row)
 
 
-def _standings(summary: Summary, metric: str) -> defaultdict[str, dict[str, Contrast]]:
-    """Returns the standings by policy, and then by the other policy. Two policies are compared both ways round."""
-    standings: defaultdict[str, dict[str, Contrast]] = defaultdict(dict)
+def _contrasts(summary: Summary, metric: str) -> defaultdict[str, dict[str, Contrast]]:
+    """Returns the contrasts by policy, and then by the other policy. Two policies are compared both ways round."""
+    contrasts: defaultdict[str, dict[str, Contrast]] = defaultdict(dict)
     for comparison in summary.comparisons:
         if comparison.metric != metric:
             continue
-        standings[comparison.policy][comparison.against] = _standing(comparison, summary.goal)
+        contrasts[comparison.policy][comparison.against] = _contrast(comparison, summary.goal)
         if comparison.against != LOGGED:
-            standings[comparison.against][comparison.policy] = _standing(comparison.mirrored(), summary.goal)
-    return standings
+            contrasts[comparison.against][comparison.policy] = _contrast(comparison.mirrored(), summary.goal)
+    return contrasts
 
 
-def _standing(comparison: Comparison, goal: Goal | None) -> Contrast:
+def _contrast(comparison: Comparison, goal: Goal | None) -> Contrast:
     has_bar = comparison.lift is not None and comparison.verdict != "unreliable"
     return Contrast(
         lift=difference_figure(comparison),

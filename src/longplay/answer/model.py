@@ -145,7 +145,7 @@ class LeaderboardRow(Struct):
     label: Badge | None = None
     """The label "unreliable", if there is a reason."""
     against: dict[str, Contrast] = {}
-    """The standings by the other policy's name, or `LOGGED`. Not every pair of policies is compared."""
+    """The contrasts by the other policy's name, or `LOGGED`. Not every pair of policies is compared."""
     on_goal: Badge | None = None
     """Its verdict on the goal, which no one metric overrules."""
 

@@ -61,9 +61,9 @@ def _metric_lines(metric: str, board: Leaderboard, reference: str, summary: Summ
         yield from table(_verdict_rows(metric, reliable, board.logged, reference), width)
         unexplained = reliable[1:] if board.statement else reliable  # a statement has the leader's reason
         for row in unexplained:
-            standing = row.against.get(reference)
-            if standing and standing.reason:
-                yield from paragraph(f"{row.policy}: {standing.reason}", width, STYLES["doubt"])
+            contrast = row.against.get(reference)
+            if contrast and contrast.reason:
+                yield from paragraph(f"{row.policy}: {contrast.reason}", width, STYLES["doubt"])
     if unreliable := [row for row in board.rows if row.n and row.reason]:
         yield from table(_unreliable_rows(metric, unreliable, summary), width)
         for reason, policies in _policies_by_reason(unreliable).items():
@@ -74,8 +74,8 @@ def _verdict_rows(metric: str, rows: list[LeaderboardRow], logged: LeaderboardRo
     yield metric, "SNIPS", "interval", "lift", "interval", "verdict", "ESS"
     for row in rows:
         compared: Row = ("", "", "reference" if row.policy == reference else "not compared")
-        if standing := row.against.get(reference):
-            compared = (*figure_cells(standing.lift), label_cell(standing.verdict))
+        if contrast := row.against.get(reference):
+            compared = (*figure_cells(contrast.lift), label_cell(contrast.verdict))
         yield row.policy, *figure_cells(row.value), *compared, _brief(row.ess or 0)
     yield Text("(logged)", "dim"), Text(or_dash(logged.value.text), "dim"), "", "", "", "", ""
 

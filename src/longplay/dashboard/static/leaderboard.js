@@ -69,15 +69,15 @@ function leaderboardTable(view, board, against) {
 
 /** Returns a policy's row, and under it the reason why its verdict is unreliable or held back, if there is one. */
 function leaderboardRow(view, row, against, place) {
-  const standing = own(row.against, against);
-  const reason = row.reason ?? standing?.reason;
+  const contrast = own(row.against, against);
+  const reason = row.reason ?? contrast?.reason;
   const cells = [
     policyHeading(view, row.policy),
     element("td", { "data-label": "Value" }, figure(row.value)),
-    standing ? element("td", { "data-label": "Lift" }, figure(standing.lift)) : element("td"),
-    element("td.plot", standing?.bar && forest(standing, place)),
+    contrast ? element("td", { "data-label": "Lift" }, figure(contrast.lift)) : element("td"),
+    element("td.plot", contrast?.bar && forest(contrast, place)),
     element("td.ess", { "data-label": "Effective sample" }, whole(row.ess)),
-    element("td.verdict", verdictCell(row, standing, against), row.on_goal && goalVerdict(row.on_goal)),
+    element("td.verdict", verdictCell(row, contrast, against), row.on_goal && goalVerdict(row.on_goal)),
   ];
   const reasonRow = reason && element("tr.reason", element("td", { colspan: cells.length }, prose(reason)));
   return [element("tr", cells), reasonRow];
@@ -92,8 +92,8 @@ function policyHeading(view, policy) {
   return element("th", attributes, policy, element("small", reward ? `learns from ${reward}` : "learns nothing"));
 }
 
-function verdictCell(row, standing, against) {
-  const label = standing?.verdict ?? row.label;
+function verdictCell(row, contrast, against) {
+  const label = contrast?.verdict ?? row.label;
   if (label) return badge(label);
   if (row.policy === against) return element("small", "reference");
   return row.policy === LOGGED ? null : element("small", "not compared");
