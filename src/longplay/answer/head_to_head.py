@@ -1,10 +1,10 @@
 """This module builds the tables and plots that hold a study's policies against what a team has."""
 
 from longplay.answer.goal_sentence import best_first, in_goal_order
-from longplay.answer.head_to_head_sentence import ranker_label, ranker_lift_text
+from longplay.answer.head_to_head_sentence import ranker_label
 from longplay.answer.labels import VERDICTS
 from longplay.answer.model import Bar, HeadToHeadAnswer, LiftPlot, LiftPoint, StudyMetric, TextTable
-from longplay.answer.numbers import value_text
+from longplay.answer.numbers import study_lift_text, value_text
 from longplay.answer.winner_sentence import HEADLINES
 from longplay.schemas.goal import Goal
 from longplay.schemas.study import DECLARED, POPULARITY, HeadToHead, RankerLift, RankerResult
@@ -55,7 +55,7 @@ def _cell(ranker: RankerResult, rival: str, metric: str) -> str:
     if rival not in ranker.lifts:
         return ""
     lift = ranker.lifts[rival][metric]
-    return VERDICTS[lift.verdict].text if lift.reason else ranker_lift_text(lift)
+    return VERDICTS[lift.verdict].text if lift.reason else study_lift_text(lift)
 
 
 def _point(key: str, lift: RankerLift) -> LiftPoint:
@@ -63,7 +63,7 @@ def _point(key: str, lift: RankerLift) -> LiftPoint:
         return LiftPoint(model=ranker_label(key), text="-", bar=None, tone="neutral")
     return LiftPoint(
         model=ranker_label(key),
-        text=ranker_lift_text(lift),
+        text=study_lift_text(lift),
         bar=Bar(lift=lift.lift, lower=lift.lower, upper=lift.upper),
         tone=VERDICTS[lift.verdict].tone,
     )

@@ -1,10 +1,9 @@
 """This module says whether each policy would beat what a team has, and what a study cannot prove of that."""
 
 from longplay.answer.leader_sentence import losses_clause
-from longplay.answer.numbers import one_line, percent, relative_figure
+from longplay.answer.numbers import percent, study_lift_text
 from longplay.answer.winner_sentence import HEADLINES
-from longplay.schemas.goal import RelativeLift
-from longplay.schemas.study import DECLARED, POPULARITY, SCORE, HeadToHead, RankerLift
+from longplay.schemas.study import DECLARED, POPULARITY, SCORE, HeadToHead
 from longplay.schemas.summary import LOGGED, Verdict
 
 _VERBS = {
@@ -42,10 +41,6 @@ def ranker_label(key: str) -> str:
     return "the logged policy" if key == LOGGED else key
 
 
-def ranker_lift_text(lift: RankerLift) -> str:
-    return one_line(relative_figure(RelativeLift(relative=lift.lift, lower=lift.lower, upper=lift.upper)))
-
-
 def messages(found: HeadToHead) -> list[str]:
     """Returns a sentence for each policy, the best first."""
     policies = [key for key in found.rankers if key.startswith(DECLARED)]
@@ -57,7 +52,7 @@ def _message(found: HeadToHead, key: str) -> str:
     lifts = {rival: by_metric[found.metric] for rival, by_metric in by_rival.items()}
     clauses = []
     for rival, lift in lifts.items():
-        figure = "" if lift.reason or lift.lift is None else f", with {ranker_lift_text(lift)}"
+        figure = "" if lift.reason or lift.lift is None else f", with {study_lift_text(lift)}"
         clauses.append(f"{_VERBS[lift.verdict]} {ranker_label(rival)}{figure}")
     losses = [
         f"{metric} to {ranker_label(rival)} ({percent(lift.lift)})"

@@ -7,6 +7,7 @@ from datetime import datetime
 from longplay.answer.model import Figure
 from longplay.schemas.goal import RelativeLift, SegmentEstimate
 from longplay.schemas.rollout import ArmComparison
+from longplay.schemas.study import Measure, RankerLift
 from longplay.schemas.summary import Comparison
 
 _LEAST_REFERENCE = 2e-6
@@ -174,3 +175,12 @@ def one_line(lift: Figure) -> str:
     if lift.text is None:
         return "-"
     return f"{lift.text} ({lift.interval or 'too few'})"
+
+
+def study_lift_text(found: Measure | RankerLift) -> str:
+    """Returns a model's or a ranker's lift with its interval.
+
+    >>> study_lift_text(Measure(value=0.5, lift=0.25, lower=-0.01, upper=0.4))
+    '+25% (−1.0% to +40%)'
+    """
+    return one_line(relative_figure(RelativeLift(relative=found.lift, lower=found.lower, upper=found.upper)))

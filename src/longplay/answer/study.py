@@ -5,7 +5,8 @@ from longplay.answer.goal_sentence import best_first
 from longplay.answer.head_to_head import head_to_head_answer
 from longplay.answer.labels import VERDICTS
 from longplay.answer.model import Bar, LiftPlot, LiftPoint, StudyAnswer, StudyMetric, TextTable
-from longplay.answer.winner_sentence import HEADLINES, measure_text
+from longplay.answer.numbers import study_lift_text
+from longplay.answer.winner_sentence import HEADLINES
 from longplay.schemas.history import MEASURES
 from longplay.schemas.study import BASELINE, POLICY, Evidence, Measure, Study
 from longplay.schemas.summary import verdict_at
@@ -104,7 +105,7 @@ def _point(label: str, measure: Measure | None) -> LiftPoint:
         return LiftPoint(model=label, text="-", bar=None, tone="neutral")
     return LiftPoint(
         model=label,
-        text=measure_text(measure),
+        text=study_lift_text(measure),
         bar=Bar(lift=measure.lift, lower=measure.lower, upper=measure.upper),
         tone=VERDICTS[verdict_at(measure.lower, measure.upper)].tone,
     )
@@ -134,7 +135,7 @@ def _cell(model: str, measure: Measure | None) -> str:
     if measure is None:
         return "-"
     if model != BASELINE:
-        return measure_text(measure)
+        return study_lift_text(measure)
     return "-" if measure.value is None else f"{measure.value:.4g}"
 
 

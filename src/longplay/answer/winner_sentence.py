@@ -1,8 +1,7 @@
 """This module writes a study's verdict on one metric: which reward trains the best model, or why none is named."""
 
 from longplay.answer.leader_sentence import losses_clause
-from longplay.answer.numbers import one_line, percent, relative_figure
-from longplay.schemas.goal import RelativeLift
+from longplay.answer.numbers import percent, study_lift_text
 from longplay.schemas.study import Measure
 
 HEADLINES = {
@@ -31,18 +30,9 @@ def in_doubt(metric: str, label: str, reason: str) -> str:
 
 def wins(metric: str, key: str, label: str, lead: Measure, losses: dict[str, Measure]) -> str:
     """Names the winner, and its lift on each of the metrics in `losses`, on which it surely loses."""
-    lift = measure_text(lead) if lead.lift else "the 30 s model has 0"
+    lift = study_lift_text(lead) if lead.lift else "the 30 s model has 0"
     costs = losses_clause([f"{other} ({percent(loss.lift)})" for other, loss in losses.items()])
     return f"On {metric}, the best reward is {_quoted(label)}: {lift} in {HEADLINES[key]}{costs}."
-
-
-def measure_text(measure: Measure) -> str:
-    """Returns a measure's lift with its interval.
-
-    >>> measure_text(Measure(value=0.5, lift=0.25, lower=-0.01, upper=0.4))
-    '+25% (−1.0% to +40%)'
-    """
-    return one_line(relative_figure(RelativeLift(relative=measure.lift, lower=measure.lower, upper=measure.upper)))
 
 
 def _quoted(label: str) -> str:
