@@ -52,6 +52,11 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
         yield update
 
 
+def plain_console(stderr: bool = False) -> Console:
+    """Returns a console that prints text as it is, and reads none of it as markup."""
+    return Console(markup=False, emoji=False, highlight=False, stderr=stderr)
+
+
 def as_json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value)).decode()
 
@@ -62,7 +67,7 @@ def when_and_where(alert: Alert) -> str:
 
 def show_critical(alerts: Sequence[Alert], json: bool) -> None:
     """Prints critical alerts. With `json` they go to standard error, which leaves the output one document."""
-    console = Console(markup=False, emoji=False, highlight=False, stderr=json)
+    console = plain_console(stderr=json)
     for alert in alerts:
         text = f"CRITICAL: {alert.kind}, at {when_and_where(alert)}. {alert.message}"
         console.print(printable(text), style="bold red", soft_wrap=True, end="\n" if json else "\n\n")
@@ -73,7 +78,7 @@ def show_summary(summary: Summary, json: bool, details: bool = False) -> None:
     if json:
         print(as_json(summary))
         return
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = plain_console()
     answer = summary_answer(summary, list(summary.logged))
     for line in _answer_lines(answer, summary, details, min(console.width, _WIDEST)):
         console.print(line, soft_wrap=True)
@@ -81,7 +86,7 @@ def show_summary(summary: Summary, json: bool, details: bool = False) -> None:
 
 
 def show_table(rows: Sequence[Row]) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = plain_console()
     for line in table(rows, min(console.width, _WIDEST)):
         console.print(line, soft_wrap=True)
 

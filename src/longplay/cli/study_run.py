@@ -9,7 +9,7 @@ from rich.table import Table
 
 from longplay.answer.model import HeadToHeadAnswer, TextTable
 from longplay.answer.study import study_answer
-from longplay.cli.display import as_json, progress_bar, say
+from longplay.cli.display import as_json, plain_console, progress_bar, say
 from longplay.cli.goal_tables import goal_lines, segment_lines
 from longplay.cli.text import printable
 from longplay.config.plan import Plan
@@ -33,7 +33,7 @@ def run_study_command(plan: Plan, logs: Sequence[Path], out: Path | None, json: 
 
 def show_study(study: Study) -> None:
     answer = study_answer(study)
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = plain_console()
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
     lines = list(goal_lines(answer.goal, console.width)) if answer.goal else []
