@@ -17,7 +17,7 @@ from longplay.shadow.estimates.observations import Observations
 
 WINDOW_MS = 10_000
 """The slots of a decision are those shown within this time of its first."""
-_REMEMBERED = 1000
+REMEMBERED_SLATES = 1000
 """A decision is taken to have been asked for as many slots as the longest of so many before it."""
 _AMONG_SLATES = 10
 """So many decisions after one of the longest, a lone slot is still taken for part of a slate."""
@@ -160,7 +160,7 @@ def _count_asked(is_slate: Array, sizes: Ints, top: Ints, longest: Ints, is_whol
             highest_top = longest[_TOP] if sizes[n] < longest[_SLOTS] else 1
             is_whole[n] &= 0 <= top[n] <= highest_top
         longest[_SINCE] += 1
-        if is_whole[n] and (sizes[n] >= longest[_SLOTS] or longest[_SINCE] > _REMEMBERED):
+        if is_whole[n] and (sizes[n] >= longest[_SLOTS] or longest[_SINCE] > REMEMBERED_SLATES):
             longest[_SLOTS] = sizes[n]
             longest[_TOP] = top[n]
             longest[_SINCE] = 0

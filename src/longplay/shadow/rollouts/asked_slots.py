@@ -9,10 +9,8 @@ from msgspec import Struct
 from longplay.kernels.compiling import inlined, kernel
 from longplay.schemas.columns import Floats, Ints
 from longplay.schemas.packed import Examples
-from longplay.shadow.estimates.slates import WINDOW_MS
+from longplay.shadow.estimates.slates import REMEMBERED_SLATES, WINDOW_MS
 
-_REMEMBERED = 1000
-"""A slate is taken to have been asked for as many slots as the longest of so many before it."""
 _ENTRIES = 4096
 _PROBES = 8
 _DECISION, _FIRST_MS, _CARDS, _ASKED = range(4)
@@ -66,7 +64,7 @@ def _share_slots(
         slate = slates[_entry(slates, decision[i])]
         if slate[_DECISION] != decision[i] or time_ms[i] > slate[_FIRST_MS] + WINDOW_MS:
             since_longest += 1
-            if since_longest > _REMEMBERED:
+            if since_longest > REMEMBERED_SLATES:
                 longest = 1
             slate[_DECISION] = decision[i]
             slate[_FIRST_MS] = time_ms[i]
