@@ -108,10 +108,7 @@ def _slots(
     slots = Observations.of_weights(weights, np.column_stack(list(metrics.values())), pairs)
     slots.time_ms = part.time_ms
     slots.decision = part.decision
-    slots.position = part.position
-    if part.cards is not None:
-        slots.position = np.where(part.cards.page != 0, part.cards.number, part.position)
-        slots.cards = part.cards
+    slots.set_positions(part.position, part.cards)
     slots.is_evaluated = is_evaluated
     slots.user_bucket = users
     slots.rounding = rounding_of(part.propensity, part.candidates)

@@ -66,6 +66,11 @@ class Observations(Columns):
             segments=np.zeros((rows, 0), np.int64),
         )
 
+    def set_positions(self, position: Ints, cards: Cards | None) -> None:
+        """Takes the logged positions. A card's is within its shelf, so it gets its number on the page instead."""
+        self.position = position if cards is None else np.where(cards.page != 0, cards.number, position)
+        self.cards = cards
+
     def predict_by_means(self, rows: slice | Array) -> None:
         """Predicts the mean so far for these rows, whichever item is chosen."""
         self.is_modelled[rows] = False

@@ -95,10 +95,7 @@ def place_in_log(rows: Observations, examples: Examples) -> None:
     """Fills in the columns that say whose impression each row is, and of which decision."""
     rows.time_ms = examples.time_ms
     rows.decision = examples.decision
-    rows.position = examples.position
-    if (cards := examples.cards) is not None:
-        rows.position = np.where(cards.page != 0, cards.number, examples.position)
-        rows.cards = cards
+    rows.set_positions(examples.position, examples.cards)
     rows.is_counted = examples.counted
     if examples.user_hashes is not None:
         rows.user_bucket = user_buckets(examples.user_hashes)
