@@ -25,6 +25,7 @@ from longplay.serving.decide import Decision, decide
 from longplay.simulation.home.traffic import HomeTraffic
 from longplay.simulation.home.world import CARDS
 from longplay.simulation.traffic import Events, Playing, Traffic
+from longplay.streams.commands.catalogue_records import key_of
 from longplay.streams.namespace.topic_checks import inspect_topics, raise_errors
 from longplay.streams.namespace.topics import Topics
 from longplay.streams.sending.outbox import OutgoingRecord, form_headers
@@ -186,7 +187,7 @@ class _LiveTraffic:
             if not values:
                 continue
             topic = self._topics.input_for(form)
-            keys = [msgspec.json.decode(value)[form.value.decode()].encode() for value in values]
+            keys = [key_of(form, value) for value in values]
             partitions = partitions_of(keys, len(await self._producer.partition_numbers(topic)))
             by_partition = defaultdict(list)
             for partition, key, value in zip(partitions, keys, values, strict=True):
