@@ -85,8 +85,8 @@ class Log:
                 digest.update(b"%d:%b" % (len(value or b""), value or b""))
         return digest.hexdigest()
 
-    def batches(self, start: int = 0, more: bool = False, size: int = BATCH_RECORDS) -> Iterator[Batch]:
-        for first, marker in self.markers(start, more, size):
+    def batches(self, start: int = 0, more: bool = False) -> Iterator[Batch]:
+        for first, marker in self.markers(start, more):
             yield Batch(start=first, records=self.read(first, marker.sent), marker=marker)
 
     def markers(self, start: int = 0, more: bool = False, size: int = BATCH_RECORDS) -> Iterator[tuple[int, Marker]]:

@@ -103,12 +103,12 @@ class Replays:
         if not len(examples):
             return
         _check_no_pages(examples)
-        sizes = np.diff(_features(examples).first)
+        sizes = np.diff(FeatureBatch.of_rows(examples).first)
         _check_uniform(examples, sizes)
         self._impressions += len(sizes)
         self._candidates += int(sizes.sum())
         for replay in self._plain.values():
-            replay.add(examples, _features)
+            replay.add(examples, FeatureBatch.of_rows)
         if self.resamples:
             self._log.append(examples)
             self._bytes += examples.candidate_sets.size_bytes + 200 * len(examples)
@@ -150,7 +150,7 @@ class Replays:
             return
         log = _joined(self._log)
         length = self._candidates
-        keys, spreads = _spreads(_features(log.where(slice(None, None, 1 + len(log) // _CHUNK))))
+        keys, spreads = _spreads(FeatureBatch.of_rows(log.where(slice(None, None, 1 + len(log) // _CHUNK))))
         for seed in range(1, self.resamples + 1):
             replays = self._start(seed)
             random = _random(seed, 1)
@@ -173,7 +173,7 @@ class _Noise:
         self._random = random
 
     def __call__(self, examples: Examples) -> FeatureBatch:
-        batch = _features(examples)
+        batch = FeatureBatch.of_rows(examples)
         if len(self._keys):
             places = _numeric_context(batch)
             places = places[np.isin(batch.keys[places], self._keys)]
@@ -185,10 +185,6 @@ class _Noise:
 def _random(seed: int, use: int) -> np.random.Generator:
     """Returns a generator whose stream no small seed gives, since a simulated log may have used such a seed."""
     return np.random.default_rng([seed, use, *b"replay"])
-
-
-def _features(examples: Examples) -> FeatureBatch:
-    return FeatureBatch.of_rows(examples)
 
 
 def _numeric_context(batch: FeatureBatch) -> Ints:
