@@ -8,6 +8,7 @@ from harness.events import at, impression, item, user
 from harness.running import plan_of
 from longplay.decoding.decoder import Decoder
 from longplay.decoding.reader import decoder_of
+from longplay.schemas.errors import SettingsError
 from longplay.schemas.packing import encode
 from longplay.schemas.records import Form
 from tests.support.intake import ONE_TOPIC, assert_same, intake
@@ -117,3 +118,12 @@ def test_a_decoder_makes_records_of_the_catalogue_and_need_not_know_the_clients(
     assert decoder(from_client) == [(Form.USER, from_client)]
     assert Decoder("ours", lambda _: None)(from_client) == [(Form.USER, from_client)]
     assert Decoder("ours", without_u7)(from_client) == []
+
+
+@pytest.mark.parametrize("side", ["item", "user"])
+def test_the_catalogues_sections_take_dotted_keys_and_refuse_misspelled_ones(side):
+    section = f'[intake.{side}s]\n{side} = "id"\nfeatures.a.b = "x"\n'
+    paths = getattr(plan_of(section + 'filter.meta.type = "new"').settings.intake, f"{side}s")
+    assert (paths.features, paths.filter) == ({"a.b": "x"}, {"meta.type": "new"})
+    with pytest.raises(SettingsError, match=rf'\[intake.{side}s\] has no setting "fliter". Did you mean "filter"'):
+        plan_of(section + "fliter.kind = 1")

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from msgspec import structs
 
-from longplay.config.intake_settings import ImpressionPaths, StreamEndPaths
+from longplay.config.intake_settings import ImpressionPaths, ItemPaths, StreamEndPaths, UserPaths
 from longplay.config.log_settings import PlaySettings
 from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.config.tables import Override, parse_toml, read_table, read_value, typed
@@ -22,6 +22,7 @@ _KEYS = {
     for name, kind in _SECTIONS.items()
     if name not in DEFAULT_DEFINITIONS
 }
+_PATH_SECTIONS = {"impressions": ImpressionPaths, "stream_ends": StreamEndPaths, "items": ItemPaths, "users": UserPaths}
 _TABLES_OF_NUMBERS = ("goal", "guardrails"), ("rollout", "guardrails"), ("serve", "challengers")
 """A variable may set one entry of these."""
 
@@ -105,7 +106,7 @@ def _with_inner_tables(log: SettingsTable) -> SettingsTable:
 def _with_paths(intake: SettingsTable) -> SettingsTable:
     """Returns `[intake]` with its tables of paths read."""
     intake = dict(intake)
-    for key, kind in ("impressions", ImpressionPaths), ("stream_ends", StreamEndPaths):
+    for key, kind in _PATH_SECTIONS.items():
         table = intake.get(key)
         if isinstance(table, dict):
             flat = {name: dict(_dotted(each)) for name, each in typed(table).items() if isinstance(each, dict)}
