@@ -7,24 +7,30 @@ from itertools import islice
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Raw, Struct
 
 from longplay.decoding.reader import EventDecoder
 from longplay.files.files import Format, LogFile, is_gzipped
-from longplay.files.json_values import json_values
+from longplay.files.json_values import json_blocks, json_values
 from longplay.files.records import FILTERED, FORMS, IMPRESSION, STREAM_END, Records
 from longplay.files.tables.header import folded
-from longplay.schemas.events import MAX_SIGNALS, Time
+from longplay.schemas.columns import Ints
+from longplay.schemas.events import MAX_EVENT_BYTES, MAX_SIGNALS, Time
 from longplay.schemas.records import CATALOGUE_FORMS, form_of
 from longplay.schemas.times import NEVER_MS
 from longplay.validation.events import Validator
+from longplay.validation.impression_batches import has_plain_time, times_ms
 from longplay.validation.rejected import Rejected, check_size
 
 _ABSENT = Raw()
 _ENTRY_FORMS = {form: number for number, form in FORMS.items()}
 _CATALOGUE_FIELDS = {"item", "time", "features"}, {"user", "time", "features"}
 _OBJECTS_LOOKED_AT = 100
-_UNREADABLE = Rejected, ValueError, TypeError, KeyError, OverflowError, RecursionError
+_LONG_BYTES = 1024
+"""A value that is longer than this is read more quickly by its head."""
+_NO_TIME = -1
+_UNREADABLE = ValueError, TypeError, KeyError, OverflowError, RecursionError
 
 
 class _TimeAndKind(Struct, gc=False):
@@ -104,7 +110,7 @@ def signal_names(file: LogFile) -> list[str]:
 
 def _first_objects(file: LogFile, count: int, holding: bytes = b"") -> Iterator[dict[str, Any]]:
     """Yields the objects among a file's first values whose text has `holding` in it."""
-    for _, _, value in islice(json_values(file), count):
+    for _, value in islice(json_values(file), count):
         if holding not in value:
             continue
         with suppress(ValueError, RecursionError):
@@ -118,7 +124,7 @@ class EventReader:
 
     def __init__(self, records: Records, validator: Validator, decoder: EventDecoder | None, now_ms: int) -> None:
         self._records = records
-        self._time_ms = validator.time_ms
+        self._validator = validator
         self._decoder = decoder
         self._now_ms = now_ms
         self.events = 0
@@ -128,40 +134,64 @@ class EventReader:
         first = self._records.places.add(file.path)
         plain = not (self._decoder or file.format is Format.JSON_ARRAY or is_gzipped(file.path))
         in_place = plain and self._records.hold_open(file.path, first)
-        for line, start, value in json_values(file):
+        for block in json_blocks(file):
+            places = first + block.lines
+            if self._decoder or max(map(len, block.texts)) > MAX_EVENT_BYTES:
+                self._decode_and_add(places, block.texts)
+            else:
+                self._add(places, block.texts, block.starts if in_place else None)
+
+    def _decode_and_add(self, places: Ints, values: list[bytes]) -> None:
+        """Adds the events that each value holds, or else the reason why it holds none."""
+        event_places = []
+        events = []
+        for place, value in zip(places.tolist(), values, strict=True):
             try:
                 check_size(value)
-                events = self._decoder(value) if self._decoder else [(None, value)]
+                held = self._decoder(value) if self._decoder else [(None, value)]
             except Rejected as rejected:
-                self._records.reject(first + line, rejected, value)
+                self._records.reject(place, rejected, value)
                 continue
-            for _, event in events:
-                time_ms, form = self._time_and_form(event)
-                self._records.add_event(time_ms, first + line, form, event, start if in_place else None)
-                if form in (IMPRESSION, STREAM_END) and time_ms > NEVER_MS:
-                    self.events += 1
-            if not events:
-                self._records.add_event(NEVER_MS, first + line, FILTERED, b"")
+            for _, event in held:
+                event_places.append(place)
+                events.append(event)
+            if not held:
+                self._records.add_event(NEVER_MS, place, FILTERED, b"")
+        if events:
+            self._add(np.array(event_places), events, None)
 
-    def _time_and_form(self, value: bytes) -> tuple[int, int]:
-        """Returns an event's time, or `NEVER_MS` if it has no usable one, and its form as an entry has it."""
-        form = IMPRESSION
-        try:
+    def _add(self, places: Ints, events: list[bytes], starts_in_file: Ints | None) -> None:
+        times, forms = zip(*map(_time_and_form, events), strict=True)
+        time_ms = times_ms(times)
+        is_plain = has_plain_time(time_ms, self._now_ms + self._validator.window_ms)
+        for row in np.flatnonzero(~is_plain).tolist():
             try:
-                event = _head(value) or _decode_time_and_kind(value)
-                time = event.time
-                # This decides as `form_of` does.
-                if event.features is not _ABSENT or event.unseen is not _ABSENT:
-                    form = _ENTRY_FORMS[form_of(_decode_fields(value))]
-                elif event.item is _ABSENT:
-                    if event.impression is not _ABSENT or event.ms_played is not _ABSENT:
-                        form = STREAM_END
-                elif event.candidates is _ABSENT and event.impression is not _ABSENT and event.ms_played is not _ABSENT:
+                time_ms[row] = self._validator.time_ms(times[row], self._now_ms)
+            except Rejected:
+                time_ms[row] = NEVER_MS
+        form = np.array(forms)
+        self.events += np.count_nonzero(((form == IMPRESSION) | (form == STREAM_END)) & (time_ms > NEVER_MS))
+        self._records.add_events(time_ms, places, form, events, starts_in_file)
+
+
+def _time_and_form(value: bytes) -> tuple[Time, int]:
+    """Returns an event's time, or `_NO_TIME` if none can be read, and its form as an entry has it."""
+    form = IMPRESSION
+    try:
+        try:
+            event = (len(value) > _LONG_BYTES and _head(value)) or _decode_time_and_kind(value)
+            # This decides as `form_of` does.
+            if event.features is not _ABSENT or event.unseen is not _ABSENT:
+                form = _ENTRY_FORMS[form_of(_decode_fields(value))]
+            elif event.item is _ABSENT:
+                if event.impression is not _ABSENT or event.ms_played is not _ABSENT:
                     form = STREAM_END
-            except ValueError:
-                fields = json.loads(value[5:] if value[:1] == b"\0" else value)  # what validation also lets in
-                form = _ENTRY_FORMS[form_of(fields)]
-                time = msgspec.convert(fields["time"], Time)
-            return self._time_ms(time, self._now_ms), form
-        except _UNREADABLE:
-            return NEVER_MS, form
+            elif event.candidates is _ABSENT and event.impression is not _ABSENT and event.ms_played is not _ABSENT:
+                form = STREAM_END
+            return event.time, form
+        except ValueError:
+            fields = json.loads(value[5:] if value[:1] == b"\0" else value)  # what validation also lets in
+            form = _ENTRY_FORMS[form_of(fields)]
+            return msgspec.convert(fields["time"], Time), form
+    except _UNREADABLE:
+        return _NO_TIME, form

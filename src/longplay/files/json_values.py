@@ -1,4 +1,4 @@
-"""Reads the values of a JSON array or of JSON Lines one at a time, so that neither need fit in memory."""
+"""Reads the values of a JSON array or of JSON Lines a few at a time, so that neither need fit in memory."""
 
 import codecs
 import io
@@ -7,43 +7,83 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
 
 from longplay.files.files import Format, LogFile, is_gzipped, opened
+from longplay.schemas.columns import Ints, lengths, offsets_of
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.events import MAX_EVENT_BYTES
 
 _LONGEST = 2 * MAX_EVENT_BYTES
+_BLOCK_BYTES = _LONGEST
 _DEEPEST = 10
 _CARRIAGE_RETURN_BETWEEN_OBJECTS = re.compile(rb"}[ \t]*\r\s*{")
 _SPACE = re.compile(r"\s*")
 
-JsonValue = tuple[int, int, bytes]
-"""A value's line number, its byte offset (0 in an array) and its text. A named tuple would cost time on every line."""
+
+class JsonBlock(NamedTuple):
+    """Some consecutive values of a file. One far over the limit of an event is cut short."""
+
+    lines: Ints
+    starts: Ints | None
+    """The offset of each in the file's bytes. The members of an array have none."""
+    texts: list[bytes]
 
 
-def json_values(file: LogFile) -> Iterator[JsonValue]:
-    """Yields the values of a file. One far over the limit of an event is cut short."""
-    return _members(file.path) if file.format is Format.JSON_ARRAY else _lines(file.path)
+def json_blocks(file: LogFile) -> Iterator[JsonBlock]:
+    return _blocks_of_members(file.path) if file.format is Format.JSON_ARRAY else _blocks_of_lines(file.path)
 
 
-def _lines(path: Path) -> Iterator[JsonValue]:
+def json_values(file: LogFile) -> Iterator[tuple[int, bytes]]:
+    """Yields the line and the text of each value. An array is read no further than its values are taken."""
+    if file.format is Format.JSON_ARRAY:
+        yield from _members(file.path)
+        return
+    for block in _blocks_of_lines(file.path):
+        yield from zip(block.lines.tolist(), block.texts, strict=True)
+
+
+def _blocks_of_lines(path: Path) -> Iterator[JsonBlock]:
     with opened(path) as file:
         has_mark = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
         start = len(codecs.BOM_UTF8) if has_mark else 0
         file.seek(start)
         _check_line_ends(file, path)
         file.seek(start)
-        lines = iter(partial(file.readline, _LONGEST), b"")
-        for number, line in enumerate(lines, 1):
-            if not line.isspace():
-                yield number, start, line.rstrip(b"\r\n")
-            start += len(line)
-            while len(line) == _LONGEST and not line.endswith(b"\n"):  # skips the rest of a line that was cut short
-                line = next(lines, b"")
-                start += len(line)
+        first_line = 1
+        while lines := io.BytesIO(file.read(_BLOCK_BYTES)).readlines():
+            if not lines[-1].endswith(b"\n"):
+                lines[-1] += file.readline(_LONGEST - len(lines[-1]))
+            rest = lines[-1]
+            while rest and not rest.endswith(b"\n"):  # skips the rest of a line that was cut short
+                rest = file.readline(_LONGEST)
+            kept = np.flatnonzero(~np.fromiter(map(bytes.isspace, lines), bool, len(lines)))
+            if len(kept):
+                starts = start + offsets_of(lengths(lines))[kept]
+                texts = [lines[row].rstrip(b"\r\n") for row in kept.tolist()]
+                yield JsonBlock(lines=first_line + kept, starts=starts, texts=texts)
+            first_line += len(lines)
+            start = file.tell()
+
+
+def _blocks_of_members(path: Path) -> Iterator[JsonBlock]:
+    lines = []
+    texts = []
+    size = 0
+    for line, text in _members(path):
+        lines.append(line)
+        texts.append(text)
+        size += len(text)
+        if size >= _BLOCK_BYTES:
+            yield JsonBlock(lines=np.array(lines), starts=None, texts=texts)
+            lines = []
+            texts = []
+            size = 0
+    if texts:
+        yield JsonBlock(lines=np.array(lines), starts=None, texts=texts)
 
 
 def _check_line_ends(file: BinaryIO, path: Path) -> None:
@@ -57,7 +97,7 @@ def _check_line_ends(file: BinaryIO, path: Path) -> None:
         )
 
 
-def _members(path: Path) -> Iterator[JsonValue]:
+def _members(path: Path) -> Iterator[tuple[int, bytes]]:
     """Yields the members of a file's arrays, and the objects that stand outside any array."""
     # Only the end of each value is needed, so numbers are not converted.
     skim = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
@@ -96,7 +136,7 @@ def _members(path: Path) -> Iterator[JsonValue]:
                     raise _damaged(path, line + text.count("\n", at, error.pos), error.msg) from None
                 except RecursionError:
                     raise _damaged(path, line, "Nested too deep") from None
-                yield line, 0, text[at:end].encode()
+                yield line, text[at:end].encode()
             line += text.count("\n", at, end)
             at = end
 

@@ -20,6 +20,7 @@ import polars as pl
 
 from longplay.files.disk import Sorter, Spool, StoredFrame, in_parts
 from longplay.files.span import by_day, far_rows
+from longplay.schemas.columns import Ints, lengths, offsets_of
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.impressions import WantedColumns
 from longplay.schemas.packed import StreamEnds
@@ -100,7 +101,7 @@ class Records:
         self._stack = stack
         self._sorting = stack.enter_context(ExitStack())
         self._sorter = Sorter(self._sorting, "time", "id", "place")
-        self._events: list[int] = []
+        self._events = array("q")
         """The entries that wait to be sorted, end to end, each as its values for the columns of `_EVENT`."""
         self._descriptors: dict[int, int] = {}
         self._blocks: list[StoredFrame] = []
@@ -119,12 +120,24 @@ class Records:
     def add_rows(self, entries: pl.DataFrame) -> None:
         self._sorter.add(entries)
 
-    def add_event(self, time_ms: int, place: int, form: int, value: bytes, start_in_file: int | None = None) -> None:
-        """Adds an event's entry. Its bytes are copied to the spool, unless they lie in a file that is held open."""
-        start = self._spool.append(value) if start_in_file is None else start_in_file
-        self._events += time_ms, place, form, start_in_file is not None, start, len(value)
+    def add_event(self, time_ms: int, place: int, form: int, value: bytes) -> None:
+        """Adds an event's entry, and copies its bytes to the spool."""
+        self._events.extend((time_ms, place, form, False, self._spool.append(value), len(value)))
         if len(self._events) >= _NUMBERS_AT_ONCE:
-            self._add_events()
+            self._pass_events_on()
+
+    def add_events(
+        self, time_ms: Ints, places: Ints, forms: Ints, values: list[bytes], starts_in_file: Ints | None
+    ) -> None:
+        """Adds the entries of several events. Their bytes stay where they are, if that is a file which is held open."""
+        sizes = lengths(values)
+        starts = starts_in_file
+        if starts is None:
+            starts = self._spool.append(b"".join(values)) + offsets_of(sizes)[:-1]
+        in_file = np.full(len(values), starts_in_file is not None)
+        self._events.frombytes(np.column_stack([time_ms, places, forms, in_file, starts, sizes]).tobytes())
+        if len(self._events) >= _NUMBERS_AT_ONCE:
+            self._pass_events_on()
 
     def add_filtered(self, places: pl.Series) -> None:
         if len(places):
@@ -138,7 +151,7 @@ class Records:
 
     def sort(self, then: Callable[[Iterator[pl.DataFrame]], Iterator[pl.DataFrame]] = iter) -> None:
         """Sorts the entries, and stores them. `then` gets them in order of time and id, and may change them."""
-        self._add_events()
+        self._pass_events_on()
         of_catalogue = [self.catalogue_positions]
         days = []
         is_shown = pl.col("form").is_in([IMPRESSION, ROW, PLAYED_ROW]) & (pl.col("time") > NEVER_MS)
@@ -183,7 +196,7 @@ class Records:
     def records_of(self, entries: pl.DataFrame) -> list[LogRecord]:
         """Returns one record for each entry, and two for a row that was played."""
         is_row = entries["form"] >= ROW
-        events = self._events_of(entries.filter(~is_row))
+        events = self._events_of(entries.filter(~is_row) if is_row.any() else entries)
         if not (self.rows and is_row.any()):
             return events
         of_rows = self.rows.as_json(entries.filter(is_row))
@@ -210,9 +223,11 @@ class Records:
         """Returns the records of entries that are no rows."""
         if not len(entries) or "start" not in entries.columns:
             return [(None, None)] * len(entries)
-        starts = entries["start"].fill_null(0).to_numpy()
-        stops = starts + entries["size"].fill_null(0).to_numpy()
-        files = np.where(entries["in_file"].fill_null(0).to_numpy(), entries["place"].to_numpy() // _FILE, _SPOOL)
+        if entries["start"].has_nulls():  # a filtered row has no bytes
+            entries = entries.with_columns(pl.col("start", "size", "in_file").fill_null(0))
+        starts = entries["start"].to_numpy()
+        stops = starts + entries["size"].to_numpy()
+        files = np.where(entries["in_file"].to_numpy(), entries["place"].to_numpy() // _FILE, _SPOOL)
         # Most logs are nearly in order, so neighbours are read together.
         gaps = starts[1:] - stops[:-1]
         apart = (np.diff(files) != 0) | (gaps < 0) | (gaps > len("\r\n")) | (np.diff(starts // _READ_BYTES) != 0)
@@ -238,8 +253,8 @@ class Records:
         records = 1 + (block["form"] == PLAYED_ROW).cast(pl.Int64)
         return block.with_columns(first=self._starts[number] + records.cum_sum() - records)
 
-    def _add_events(self) -> None:
+    def _pass_events_on(self) -> None:
         if self._events:
-            columns = np.frombuffer(array("q", self._events), np.int64).reshape(-1, len(_EVENT)).T
+            columns = np.frombuffer(self._events, np.int64).reshape(-1, len(_EVENT)).T
             self._sorter.add(pl.DataFrame(dict(zip(_EVENT, columns, strict=True)), _EVENT))
-        self._events = []
+        self._events = array("q")

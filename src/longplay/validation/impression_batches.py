@@ -150,13 +150,13 @@ def _correct(sent: SentImpressions, checked: dict[int, CheckedImpression]) -> No
                 getattr(sent, name)[row] = value
 
 
-def times_ms(times: list[Time]) -> Ints:
+def times_ms(times: Sequence[Time]) -> Ints:
     """Returns each time in milliseconds, or -1 if it is out of range."""
     numbers = [epoch_ms(time) if isinstance(time, datetime) else time for time in times]
     return np.array([time if 0 <= time <= LAST_MS else -1 for time in numbers], np.int64)
 
 
-def has_plain_time(time_ms: Ints, latest_ms: Ints) -> Array:
+def has_plain_time(time_ms: Ints, latest_ms: Ints | int) -> Array:
     looks_like_seconds = (time_ms >= LOOKS_LIKE_SECONDS.start) & (time_ms < LOOKS_LIKE_SECONDS.stop)
     return (time_ms >= 0) & (time_ms <= latest_ms) & ~looks_like_seconds
 

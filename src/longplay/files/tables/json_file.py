@@ -99,7 +99,7 @@ def _header(file: LogFile) -> list[str]:
 
 def _rows(file: LogFile, first: int, reject: Reject, is_flat: bool = True) -> Iterator[tuple[int, Row]]:
     """Yields each row with its place, and rejects each value that is no object."""
-    for line, _, value in json_values(file):
+    for line, value in json_values(file):
         try:
             row = json.loads(value.decode())
             if not isinstance(row, dict):
