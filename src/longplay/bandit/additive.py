@@ -19,6 +19,7 @@ and this lets the model learn that such an item is not an average one.
 """
 
 import math
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -83,8 +84,8 @@ class Parameters(NamedTuple):
     def within(cls, state: Floats) -> "Parameters":
         size_of_a_slot = _size(1) - _size(0)
         shapes = _shapes((len(state) - _size(0)) // size_of_a_slot)
-        parts = np.split(state, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
-        return cls(*(part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)))
+        edges = pairwise(accumulate(map(math.prod, shapes), initial=0))
+        return cls(*(state[start:stop].reshape(shape) for (start, stop), shape in zip(edges, shapes, strict=True)))
 
 
 def _shapes(slots: int) -> list[tuple[int, ...]]:
@@ -141,11 +142,12 @@ def _range_slot(key: np.uint32, value: float, shift: np.uint64) -> np.uint64:
     return (mixed(key, CANDIDATE_SIDE) * (number * CONTEXT_SIDE | np.uint64(1)) >> shift) | np.uint64(0b111)
 
 
-def with_gains(parameters: Parameters) -> Singles:
-    """Returns the main effects, each times its gain. An item's includes what its exposure is worth."""
-    weights = np.empty(len(parameters.main_effects), np.float32)
-    _with_gains(parameters.main_effects, parameters.coefficients, weights)
-    return weights
+def with_gains(parameters: Parameters) -> tuple[Singles, Singles]:
+    """Returns the crosses and the main effects, each times its gain. An item's includes what its exposure is worth."""
+    crosses = np.empty(len(parameters.crosses), np.float32)
+    main_effects = np.empty(len(parameters.main_effects), np.float32)
+    _with_gains(parameters, crosses, main_effects)
+    return crosses, main_effects
 
 
 def constant_of(parameters: Parameters) -> float:
@@ -155,7 +157,12 @@ def constant_of(parameters: Parameters) -> float:
 
 
 @kernel
-def _with_gains(main_effects: Floats, coefficients: Floats, weights: Singles) -> None:
+def _with_gains(parameters: Parameters, crosses: Singles, weights: Singles) -> None:
+    main_effects = parameters.main_effects
+    coefficients = parameters.coefficients
+    gain = np.float32(coefficients[CROSS_GAIN])
+    for slot in range(len(crosses)):
+        crosses[slot] = np.float32(parameters.crosses[slot, WEIGHT]) * gain
     for slot in range(len(weights)):
         weight = 0.0
         if main_effects[slot, _SQUARES]:

@@ -7,7 +7,7 @@ import numpy as np
 from river import base
 
 from longplay.bandit import additive
-from longplay.bandit.additive import CROSS_GAIN, FIRST_TERM, WEIGHT, Parameters
+from longplay.bandit.additive import FIRST_TERM, WEIGHT, Parameters
 from longplay.bandit.scorers import LinearScorer
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_candidate, hash_features
@@ -75,13 +75,12 @@ class HashedRegressor(base.Regressor):
         """Returns the weights in single precision, which halves what scoring has to fetch from memory."""
         parameters = Parameters.within(self._state)
         coefficients = parameters.coefficients
-        crosses = parameters.crosses[:, WEIGHT].astype(np.float32)
-        crosses *= np.float32(coefficients[CROSS_GAIN])
+        crosses, main_effects = additive.with_gains(parameters)
         return LinearScorer(
             weights=crosses,
             intercept=additive.constant_of(parameters),
             logistic=True,
-            main_effects=additive.with_gains(parameters),
+            main_effects=main_effects,
             terms=np.append(coefficients[FIRST_TERM:], parameters.positions[:, WEIGHT]),
         )
 

@@ -60,6 +60,12 @@ class FrozenModel(Struct):
             return self.scaler.scale(batch.with_positions()._replace(position=None))
         return self.scaler.scale(self.inputs.for_scoring(batch))
 
+    def prepares_as(self, other: "FrozenModel") -> bool:
+        """Returns whether both read a batch alike, as models of different rewards do that saw the same impressions."""
+        if self.inputs is None or other.inputs is None:
+            return False
+        return self.inputs.are_same_as(other.inputs) and self.scaler.scales_as(other.scaler)
+
 
 class Predictions:
     """The predictions of frozen models for the candidates of one batch. Each model is scored on first use."""
@@ -69,6 +75,7 @@ class Predictions:
         self._key = key
         self._named = named
         self._scores: dict[int, Floats] = {}
+        self._last_prepared: tuple[FrozenModel, FeatureBatch] | None = None
         self.offers: Offers | None = None
         """This says what each slot was offered. Without it, each row of the batch is a decision of one slot."""
 
@@ -85,12 +92,17 @@ class Predictions:
 
     def of(self, model: FrozenModel) -> Floats:
         if id(model) not in self._scores:
-            batch = model.prepared(self.batch)
+            batch = self._prepared(model)
             if isinstance(model.scorer, NamedScorer):
                 self._scores[id(model)] = model.scorer.score(batch, self._key, self._named, model.inputs)
             else:
                 self._scores[id(model)] = model.scorer.score(batch, self._key)
         return self._scores[id(model)]
+
+    def _prepared(self, model: FrozenModel) -> FeatureBatch:
+        if self._last_prepared is None or not model.prepares_as(self._last_prepared[0]):
+            self._last_prepared = model, model.prepared(self.batch)
+        return self._last_prepared[1]
 
 
 class ModelState(Struct):

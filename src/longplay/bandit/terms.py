@@ -73,6 +73,19 @@ class Inputs(Struct, dict=True):
         centres = None if self.centres is None else self.centres.copy()
         return structs.replace(self, score_scaler=self.score_scaler.copy(), centres=centres, position=position)
 
+    def are_same_as(self, other: "Inputs") -> bool:
+        """Returns whether `for_scoring` gives the same batch for both."""
+        return (
+            self.history == other.history
+            and self.base_score == other.base_score
+            and self.names == other.names
+            and self.position == other.position
+            and self.has_slot_category == other.has_slot_category
+            and self.centres is None
+            and other.centres is None
+            and self.score_scaler.scales_as(other.score_scaler)
+        )
+
     def for_scoring(self, batch: FeatureBatch) -> FeatureBatch:
         """Returns the batch with this model's context, position and terms.
 

@@ -56,6 +56,8 @@ def planned(config: Path | None, **flags: object) -> Iterator["Plan"]:
     from longplay.config.tables import Override
 
     gc.set_threshold(50_000)  # a batch is thousands of objects, which Python would look through again and again
+    # Once it has freed a block this large, glibc keeps freed memory for the next batch, and spares it the page faults.
+    bytes(31 * 2**20)
     overrides = {}
     for flag, value in flags.items():
         if value is not None:

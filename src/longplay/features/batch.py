@@ -9,7 +9,7 @@ import numpy.typing as npt
 from longplay.features.hashing import position_keys
 from longplay.features.scan import CANDIDATE, MAGNITUDE
 from longplay.kernels.compiling import eight_bytes, kernel
-from longplay.schemas.columns import Floats, Ints, Objects, lengths, offsets_of
+from longplay.schemas.columns import Array, Floats, Ints, Objects, lengths, offsets_of
 from longplay.schemas.history import History
 from longplay.schemas.impressions import Impressions, ScoreLists
 from longplay.schemas.lists import WORD_BYTES, WordLists, indexes_in
@@ -43,11 +43,11 @@ class FeatureBatch(NamedTuple):
 
     @classmethod
     def of(cls, impressions: Sequence[bytes] | Objects) -> "FeatureBatch":
-        return cls._unpacked(b"".join(impressions), lengths(impressions))
+        return cls._unpacked(np.frombuffer(bytearray().join(impressions), np.uint8), lengths(impressions))
 
     @classmethod
     def of_lists(cls, features: WordLists) -> "FeatureBatch":
-        return cls._unpacked(features.words.tobytes(), features.sizes * WORD_BYTES)
+        return cls._unpacked(np.require(features.words, requirements="CW").view(np.uint8), features.sizes * WORD_BYTES)
 
     @classmethod
     def of_rows(cls, rows: Impressions | Examples) -> "FeatureBatch":
@@ -61,7 +61,7 @@ class FeatureBatch(NamedTuple):
         )
 
     @classmethod
-    def _unpacked(cls, data: bytes, sizes: Ints) -> "FeatureBatch":
+    def _unpacked(cls, data: Array, sizes: Ints) -> "FeatureBatch":
         size = len(data) // WORD_BYTES
         keys = np.empty(size, np.uint32)
         values = np.empty(size)
@@ -138,7 +138,7 @@ def _insert(keys: Keys, values: Floats, context: Ints, added: Keys, new_keys: Ke
 
 @kernel
 def unpack_into(
-    data: bytes,
+    data: bytes | Array,
     sizes: Ints,
     keys: Keys,
     values: Floats,

@@ -81,6 +81,11 @@ class Scaler(Struct, omit_defaults=True):
         has_tails = self.tail_table[:, 0].any()
         return Scaler(self.table.copy(), tails=self.tail_table[:, :SCORING_COLUMNS].copy() if has_tails else None)
 
+    def scales_as(self, other: "Scaler") -> bool:
+        if self.tails is not other.tails and not np.array_equal(self.tail_table, other.tail_table):
+            return False
+        return np.array_equal(self.table, other.table)
+
     def scale(self, batch: FeatureBatch) -> FeatureBatch:
         scaled = batch.values.copy()
         scale_in_place(self.table, self.tail_table, batch.keys, scaled)

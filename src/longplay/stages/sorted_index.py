@@ -132,12 +132,28 @@ def _spans(rows: Ints, low: Ints, high: Ints) -> tuple[Ints, Ints]:
     return starts, sizes
 
 
+@inlined
+def _first_with(rows: Ints, key: int) -> int:
+    """Returns the first row whose first number is `key` or more. Keys are hashes, so a branch would be mispredicted."""
+    start = 0
+    size = len(rows)
+    while size:
+        half = size >> 1
+        start += (size - half) * (rows[np.uint64(start + half), 0] < key)
+        size = half
+    return start
+
+
 @kernel
 def _search(rows: Ints, low: Ints, high: Ints, starts: Ints, sizes: Ints) -> None:
-    """Fills `starts` and `sizes` by two binary searches for each pair of keys."""
+    """Fills `starts` and `sizes` by binary searches. For most pairs of keys, the first number shows that none fits."""
     keys = low.shape[1]
     for n in range(len(low)):
-        start = 0
+        starts[n] = _first_with(rows, low[n, 0])
+    for n in range(len(low)):
+        start = starts[n]
+        if start == len(rows) or rows[start, 0] > high[n, 0]:
+            continue
         stop = len(rows)
         while start < stop:
             middle = (start + stop) // 2

@@ -119,9 +119,9 @@ def _decoded(value: bytes) -> RawImpression:
 def _columns(events: list[RawImpression]) -> SentImpressions:
     lists_candidates = [event.candidates != NULL for event in events]
     return SentImpressions(
-        id=[str(event.id) for event in events],
-        user=[str(event.user) for event in events],
-        item=[str(event.item) for event in events],
+        id=[f"{event.id}" for event in events],
+        user=[f"{event.user}" for event in events],
+        item=[f"{event.item}" for event in events],
         time_ms=times_ms([event.time for event in events]),
         propensity=np.array([event.propensity or 0.0 for event in events]),
         lists_candidates=np.array(lists_candidates, bool),
@@ -152,7 +152,7 @@ def _correct(sent: SentImpressions, checked: dict[int, CheckedImpression]) -> No
 
 def times_ms(times: Sequence[Time]) -> Ints:
     """Returns each time in milliseconds, or -1 if it is out of range."""
-    numbers = [epoch_ms(time) if isinstance(time, datetime) else time for time in times]
+    numbers = [epoch_ms(time) if type(time) is datetime else time for time in times]
     return np.array([time if 0 <= time <= LAST_MS else -1 for time in numbers], np.int64)
 
 

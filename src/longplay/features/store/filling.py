@@ -140,17 +140,19 @@ def fill_sets(words: Ints, offsets: Ints, found: Ints, vectors: Array, new_words
                 new_words[np.uint64(done)] = words[np.uint64(at)]
                 done += 1
             first_own = start if is_context else start + 1
+            first_address = found[each, _ADDRESS]
+            count = found[each, _COUNT]
             is_replaced = False
-            feature_stop = 0
-            for n in range(found[each, _COUNT]):
-                address = found[each, _ADDRESS] + WORD_BYTES * n
+            feature_stop = 0 if first_own < stop else count  # a bare id has nothing with which to replace any
+            for n in range(count):
+                address = first_address + WORD_BYTES * n
                 word = number_at(address)
-                if first_own < stop and n >= feature_stop:
+                if n >= feature_stop:
                     is_replaced = _has_name(words, first_own, stop, _name_of(word))
                     vector = vector_starting_with(vectors, word & _KEY)
                     if vector >= 0:  # it stays or goes as a whole
                         is_replaced |= _has_name(words, first_own, stop, vectors[vector, NAME])
-                        feature_stop = n + _dimensions(address, found[each, _COUNT] - n, vectors, vector)
+                        feature_stop = n + _dimensions(address, count - n, vectors, vector)
                 new_words[np.uint64(done)] = word
                 done += not is_replaced
             each += 1

@@ -93,8 +93,12 @@ class IntakeStage:
         else:
             reached_ms = np.full(len(records), NEVER_MS)
         found = _Unpacked()
+        plain_forms = self._forms_of_plain_impressions(source)
         for number, record in enumerate(records):
-            if record.form is Form.MARKER:
+            if record.form in plain_forms and record.value is not None:
+                found.impressions.append(record.value)
+                found.impression_records.append(number)
+            elif record.form is Form.MARKER:
                 reached_ms[number] = max(reached_ms[number], self._marker_ms(number, record, found))
             else:
                 self._read(number, record, source, found)
@@ -157,6 +161,12 @@ class IntakeStage:
             found.dead_letters.append((number, _false_header().letter(record.value)))
             return NEVER_MS
         return marker.watermark_ms if self._settings.clock == "replay" else NEVER_MS
+
+    def _forms_of_plain_impressions(self, source: Source) -> tuple[Form | None, ...]:
+        """Returns the forms of the records that `_read` would only collect as impressions. They are most of all."""
+        if self._decoder:
+            return ()
+        return (Form.IMPRESSION, None) if INPUT_FORMS[source.input] is Form.IMPRESSION else (Form.IMPRESSION,)
 
     def _read(self, number: int, record: Record, source: Source, found: _Unpacked) -> None:
         """Impressions and the records of the catalogue are only collected here, since they are validated together."""
