@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+from msgspec.structs import replace
 from pytest import approx
 
 from harness.running import models_of, plan_of
@@ -10,6 +11,7 @@ from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.reward_model import Predictions
 from longplay.bandit.scorers import LinearScorer
 from longplay.features.batch import FeatureBatch
+from longplay.features.scaler import Scaler
 from longplay.schemas.packing import decode, encode
 from longplay.stages.learn_processor import LearnProcessor, LearnProcessorState
 from tests.support.examples import FEATURES, examples, feed
@@ -71,3 +73,24 @@ def test_a_blend_ranks_by_the_weighted_mean_of_its_models():
     predictions = Predictions(FeatureBatch.of([FEATURES]), b"")
     assert snapshot.scores(predictions) == approx(truth, abs=0.02)
     assert snapshot.probabilities(predictions) == approx(truth / truth.sum(), abs=0.03)
+
+
+def test_models_share_their_prepared_features_only_if_nothing_that_prepares_them_differs():
+    models = trained(MIXED).state.learn.policies["mixed"].serving.models
+    first = models["m"]
+    assert first.prepares_as(models["other"])
+    table = first.scaler.table
+    others = {
+        "history": not first.inputs.history,
+        "base_score": "mine",
+        "score_scaler": Scaler(first.inputs.score_scaler.table + 1),
+        "names": ["history.item.time"],
+        "position": 3,
+        "has_slot_category": True,
+        "centres": np.zeros((2, 2)),
+    }
+    assert set(others) == set(first.inputs.__struct_fields__)
+    unlike = [replace(first, inputs=replace(first.inputs, **{name: value})) for name, value in others.items()]
+    unlike += [replace(first, inputs=None), replace(first, scaler=Scaler(table + 1))]
+    unlike += [replace(first, scaler=Scaler(table, tails=first.scaler.tail_table + 1))]
+    assert not any(first.prepares_as(other) or other.prepares_as(first) for other in unlike)

@@ -10,7 +10,8 @@ from longplay.bandit.exploration import EpsilonGreedy, Rule, Softmax
 from longplay.bandit.reward_model import Predictions
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_candidate
-from longplay.serving.choosing import Asked, choose
+from longplay.serving.asked import Asked
+from longplay.serving.choosing import choose
 from tests.support.linear_snapshots import impressions, snapshot_of
 
 RULES = [Rule(EpsilonGreedy(0.3)), Rule(EpsilonGreedy(0), 0.13), Rule(EpsilonGreedy(0.5, top=2)), Rule(Softmax())]

@@ -166,7 +166,7 @@ def test_every_slot_is_scored_on_the_features_and_scores_that_intake_reads_from_
         return {"id": id, "context": features(), "candidates": items, "slots": draw.randint(1, 5)}
 
     monkeypatch.setattr(Snapshot, "choices", recorded)
-    monkeypatch.setattr(Snapshot, "scores_each_slot", each_slot)
+    monkeypatch.setattr(Snapshot, "scores_each_slot", property(lambda _: each_slot))
     slates = answers(PROPORTIONAL, *map(request, range(200)))
     assert len(scored) == (5 if each_slot else 1)
     for slot in range(5):

@@ -1,6 +1,7 @@
 """A policy at one moment. The same object is scored in shadow, published and served."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -18,8 +19,8 @@ Blend = dict[str, float]
 """The weight of each reward."""
 
 
-class Snapshot(Struct):
-    """A snapshot holds what a policy learned from the impressions shown before `cut_ms`."""
+class Snapshot(Struct, dict=True):
+    """A snapshot holds what a policy learned from the impressions shown before `cut_ms`. It never changes."""
 
     stored_as: ClassVar[str] = "snapshot"
 
@@ -40,11 +41,11 @@ class Snapshot(Struct):
         """Returns what a policy serves before its first snapshot. That is uniform, unless it has scores to go by."""
         return cls(policy=policy, rule=rule.until_learned)
 
-    @property
+    @cached_property
     def id(self) -> str | None:
         return rfc3339(self.cut_ms) if self.number else None
 
-    @property
+    @cached_property
     def needs_names(self) -> bool:
         return any(isinstance(model.scorer, NamedScorer) for model in self.models.values())
 
@@ -73,7 +74,7 @@ class Snapshot(Struct):
         """The rule that it follows. While no model is ready, a policy with a base score still ranks by that."""
         return self.rule.until_learned if self.rule.base_score and not self.weights else self.rule
 
-    @property
+    @cached_property
     def scores_each_slot(self) -> bool:
         """Whether the candidates that are left must be scored again for each slot of a slate."""
         return any(self.models[reward].scores_each_slot for reward in self.weights)

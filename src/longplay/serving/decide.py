@@ -14,8 +14,9 @@ from longplay.schemas.mixture import Mixture
 from longplay.schemas.pages import card_ids
 from longplay.schemas.rollout import Assignment
 from longplay.schemas.times import rfc3339
+from longplay.serving.asked import Asked
 from longplay.serving.challengers import Share, drawn_policy, mixed, shares_of
-from longplay.serving.choosing import Asked, choose
+from longplay.serving.choosing import choose
 from longplay.serving.draws import Choice, uniform_draws
 from longplay.serving.filled import FilledRequest
 from longplay.validation.candidates import plain_candidates, read_candidate, read_context, split_candidates
@@ -101,22 +102,17 @@ def _choose(
     decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, shown: list[list[int]] | None = None
 ) -> list[list[Choice]]:
     """Returns a snapshot's choice for each slot of each decision, or its probability of the places that are `shown`."""
-    each_slot = snapshot.scores_each_slot
-    needs_names = snapshot.needs_names
     chosen: list[list[Choice]] = [[] for _ in decisions]
     unfinished = list(range(len(decisions)))
     while unfinished:  # one round, unless the candidates that are left must be scored again
-        asked = [_asked(decisions[row], chosen[row], each_slot, needs_names) for row in unfinished]
-        if shown:
-            for row, each in zip(unfinished, asked, strict=True):
-                each.shown = shown[row][len(chosen[row]) :]
+        asked = [_asked(decisions[row], chosen[row], snapshot, shown[row] if shown else None) for row in unfinished]
         for row, more in zip(unfinished, choose(snapshot, asked, key), strict=True):
             chosen[row] += more
         unfinished = [row for row in unfinished if len(chosen[row]) < decisions[row].request.slots]
     return chosen
 
 
-def _asked(decision: Decision, chosen: list[Choice], each_slot: bool, needs_names: bool) -> Asked:
+def _asked(decision: Decision, chosen: list[Choice], snapshot: Snapshot, shown: list[int] | None) -> Asked:
     """Returns what is needed to fill the slots after the `chosen`: all of them, or the next alone."""
     request = decision.request
     candidate_set = request.candidate_set
@@ -124,7 +120,7 @@ def _asked(decision: Decision, chosen: list[Choice], each_slot: bool, needs_name
     filled = decision.filled
     # Which of the context's vectors are paired may depend on the candidates that are left.
     pairs_some = candidate_set.pairs_some or (filled is not None and filled.may_unpair(request.slots))
-    last = position if each_slot or pairs_some else request.slots
+    last = position if snapshot.scores_each_slot or pairs_some else request.slots
     asked = Asked(
         features=candidate_set.features if filled is None else filled.features,
         draws=uniform_draws(card_ids(request.id, position, last + 1 - position)),
@@ -132,8 +128,9 @@ def _asked(decision: Decision, chosen: list[Choice], each_slot: bool, needs_name
         position=position,
         scores=candidate_set.scores,
         history=decision.history,
+        shown=shown and shown[len(chosen) :],
     )
-    if not (chosen or needs_names):
+    if not (chosen or snapshot.needs_names):
         return asked
     listed = split_candidates(candidate_set.candidates)
     for place, _ in chosen:
@@ -143,7 +140,7 @@ def _asked(decision: Decision, chosen: list[Choice], each_slot: bool, needs_name
         plain = plain_candidates(candidate_set.context, _encode(listed))
         sent = hash_plain(plain.context, plain.candidates, plain.vectors)
         asked.features = sent if filled is None else filled.of_slot(sent, len(listed))
-    if needs_names:
+    if snapshot.needs_names:
         asked.named = _named(decision, listed, position).packed()
     return asked
 
