@@ -1,6 +1,6 @@
 """Time, memory and disk at one size and at ten times that: `python -m benchmarks.growth [flat] [open] [soak]`.
 
-The job is the standard one with 4 candidates, so that ten million impressions take 11 GB of disk and not 41.
+The job is the standard one by ids, with history. The soak has its features inline, since its items come and go.
 """
 
 import json
@@ -13,19 +13,17 @@ from pathlib import Path
 from benchmarks import cluster, job
 from benchmarks.measure import LONGPLAY, check, run
 
-CANDIDATES = 4
-
 
 def megabytes(folder):
     return sum(path.stat().st_blocks * 512 for path in folder.rglob("*") if path.is_file()) / 1e6
 
 
 def flat():
-    for count in 1_000_000, 10_000_000:
+    for count in 300_000, 3_000_000:
         with tempfile.TemporaryDirectory() as scratch:
             log = Path(scratch, "log.jsonl")
             settings = Path(scratch, "settings.toml")
-            truth = job.write_log(log, job.plays(count, step_ms=100, candidates=CANDIDATES))
+            truth = job.write_log(log, job.plays_by_id(count, step_ms=100), catalogue=job.catalogue())
             settings.write_text(job.SETTINGS)
             usage = run(*LONGPLAY, "backtest", log, "--config", settings, "--json")
             check(not job.faults(json.loads(usage.output), truth), "The summary is wrong.")
@@ -36,11 +34,10 @@ def flat():
 
 def held_open():
     """All are shown within one window. Then the worker is killed, and at last the window closes."""
-    for count in 500_000, 5_000_000:
+    for count in 200_000, 2_000_000:
         with cluster.broker() as broker, cluster.namespace(broker) as space:
             log = space.folder / "log.jsonl"
-            plays = job.plays(count, step_ms=2, candidates=CANDIDATES)
-            truth = job.write_log(log, plays)
+            truth = job.write_log(log, job.plays_by_id(count, step_ms=2), catalogue=job.catalogue())
             space.do("publish", log, "--more")
             worker = space.worker()
             cluster.wait_for(space, open_impressions=count)
@@ -73,7 +70,7 @@ def soak(rounds=10, count=200_000):
         worker = space.worker()
         log = space.folder / "log.jsonl"
         for done in range(1, rounds + 1):
-            plays = job.plays(count, new_ids=True, candidates=CANDIDATES, first=(done - 1) * count)
+            plays = job.plays(count, new_ids=True, candidates=4, first=(done - 1) * count)
             job.write_log(log, plays, until_ms=job.START_MS + 1000 * done * count)
             space.do("publish", log, "--more")
             space.wait(lambda done=done: space.status().get("impressions", 0) > done * count - 15_000, "the round")
