@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from msgspec import structs
 
-from longplay.config.intake_settings import ImpressionPaths, ItemPaths, StreamEndPaths, UserPaths
+from longplay.config.intake_settings import ImpressionPaths, ItemPaths, RecordPaths, StreamEndPaths, UserPaths
 from longplay.config.log_settings import PlaySettings
 from longplay.config.settings import DEFAULT_DEFINITIONS, Settings
 from longplay.config.tables import Override, parse_toml, read_table, read_value, typed
@@ -22,7 +22,12 @@ _KEYS = {
     for name, kind in _SECTIONS.items()
     if name not in DEFAULT_DEFINITIONS
 }
-_PATH_SECTIONS = {"impressions": ImpressionPaths, "stream_ends": StreamEndPaths, "items": ItemPaths, "users": UserPaths}
+_PATH_SECTIONS: dict[str, type[RecordPaths]] = {
+    "impressions": ImpressionPaths,
+    "stream_ends": StreamEndPaths,
+    "items": ItemPaths,
+    "users": UserPaths,
+}
 _TABLES_OF_NUMBERS = ("goal", "guardrails"), ("rollout", "guardrails"), ("serve", "challengers")
 """A variable may set one entry of these."""
 
