@@ -12,6 +12,7 @@ from msgspec import structs
 from longplay.schemas.columns import Categories
 from longplay.schemas.mixture import MixedPolicy
 from longplay.schemas.packed import Examples
+from longplay.shadow.estimates.mixture_weights import MixtureWeights
 from longplay.shadow.estimates.sums import add_unweighted
 from longplay.shadow.verdicts.evidence import ShadowEvidence
 from longplay.shadow.verdicts.goal import GoalSettings
@@ -86,7 +87,7 @@ def looks(case: Case, decisions: int, count: int, seed: int) -> Iterator[Judge]:
             mixtures=mixtures[of_slot],
         )
         by_slot = metrics.reshape(-1, len(METRICS))
-        evaluator.observe(examples, by_slot)
+        evaluator.observe(examples, by_slot, MixtureWeights.of(examples.mixtures, POLICIES))
         add_unweighted(state.closed.array, by_slot)
         evidence = state.mixtures.evidence
         evidence.advance(int(examples.time_ms[-1]) + 10_001)
