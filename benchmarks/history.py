@@ -124,7 +124,7 @@ class Large:
         batches = [range(start, start + 2000) for start in range(0, size, 2000)]
         self._users = np.concatenate([id_hashes(f"user-{n}" for n in batch)[:, 0].copy() for batch in batches])
         ids = (msgspec.json.encode([{"id": f"item-{n}"} for n in batch]) for batch in batches)
-        self._items = np.frombuffer(b"".join(hash_plain(b"null", each, []) for each in ids), np.int64)
+        self._items = np.frombuffer(b"".join(hash_plain(b"null", each) for each in ids), np.int64)
         draw = random.Random(0).random
         records = [encoded(item_record(n, job.item_features(draw))) for n in range(AT_ONCE)]
         self._records = validate_changes(Validator(1), records, np.zeros(AT_ONCE, bool), np.ones(AT_ONCE, int)).changes

@@ -46,7 +46,7 @@ def shelves_of(rows, history=None, scores=None, position=None, cluster=-1):
         plain = plain_candidates(
             plain_json(context), plain_json([{"id": c.id, "features": c.features} for c in listed])
         )
-        hashed.append(hash_plain(plain.context, plain.candidates, plain.vectors))
+        hashed.append(hash_plain(plain.context, plain.candidates))
         named.append(NamedImpression.of("i", position, context, listed).packed())
         for features in context, *candidates.values():
             names |= names_by_key(features)

@@ -1,6 +1,7 @@
 """Lists of numbers as features."""
 
 import json
+import random
 
 import numpy as np
 import pytest
@@ -19,8 +20,12 @@ from longplay.monitor.history_features import HistoryFeatures
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.impressions import WantedColumns
 from longplay.serving.decide import Decision, decide
+from longplay.validation.candidate_sets import CandidateSetReader
+from longplay.validation.candidates import plain_candidates
 from longplay.validation.rejected import Rejected
 from longplay.validation.requests import validate_request
+from tests.support.drawn_events import ESCAPED, NOW_MS, NUMBERS, TEXTS, drawn, written
+from tests.support.hashing import plain
 from tests.support.logs import PLAIN, read_log
 from tests.support.rows import batch_of, row_of
 
@@ -65,6 +70,70 @@ def test_keys_are_distinct_and_do_not_depend_on_the_order_of_writing():
 def test_a_vector_that_cannot_be_used_is_refused(context, features, words):
     with pytest.raises(Rejected, match=words):
         hashed(context, features)
+
+
+def drawn_with_vectors(draw, lengths):
+    """Some sets get some of the vectors that `lengths` names. One in a few has numbers that are out of range."""
+    event = drawn(draw, TEXTS)
+    numbers = NUMBERS[: draw.choice([9, 9, 9, -2])]
+
+    def with_some(features):
+        vectors = {
+            name: [draw.choice([draw.gauss(), draw.choice(numbers)]) for _ in range(length)]
+            for name, length in draw.sample(sorted(lengths.items()), draw.randrange(len(lengths) + 1))
+        }
+        return (features or {}) | vectors
+
+    event["context"] = with_some(event["context"])
+    for candidate in event["candidates"]:
+        candidate["features"] = with_some(candidate["features"])
+    return event
+
+
+def test_any_writing_of_some_vectors_gives_the_twins_features_alone_and_in_a_batch():
+    draw = random.Random(0)
+    events = [drawn_with_vectors(draw, {"taste": 5, "a": 1, "B": 2, ESCAPED[0]: 3}) for _ in range(400)]
+    texts = [written(draw, event) for event in events]
+    sets = batch_of(texts, NOW_MS).candidate_sets
+    for number, (event, text) in enumerate(zip(events, texts, strict=True)):
+        expected = FeatureBatch.of([plain(event)])
+        in_batch = sets.features[sets.number[number : number + 1]].words.tobytes()
+        assert validate_request(text).candidate_set.features == in_batch
+        found = FeatureBatch.of([in_batch])
+        assert found.keys.tolist() == expected.keys.tolist()
+        assert found.values.tolist() == expected.values.tolist()
+
+
+def test_the_scanner_takes_valid_vectors_and_counts_and_pairs_them_as_the_full_checks_do():
+    draw = random.Random(1)
+    reader = CandidateSetReader()
+    scanned = 0
+    refused = 0
+    for _ in range(500):
+        event = drawn_with_vectors(draw, {"taste": 2, "mood": 3})
+        if draw.random() < 0.3:
+            wrong = draw.choice([[1], [1, "]"], [1, None], [1, [2]], [1, True], [1, {}], [0] * 1025])
+            event["candidates"][-1]["features"]["taste"] = wrong
+        context = written(draw, event["context"])
+        candidates = written(draw, event["candidates"])
+        if any(word in context + candidates for word in (b"NaN", b"Infinity")):
+            continue
+        [found] = reader.read_many([context], [candidates])
+        try:
+            checked = plain_candidates(context, candidates)
+        except Rejected:
+            refused += 1
+            assert found is None
+        else:
+            scanned += found is not None
+            assert found is None or (found.size, found.pairs_some) == (checked.size, checked.pairs_some)
+    assert scanned > 150
+    assert refused > 50
+
+
+def test_of_two_vectors_with_one_name_the_last_counts():
+    event = encoded(impression("i", context={"x": [1, 2], "y": [3, 4]})).replace(b'"y"', b'"x"')
+    assert row_of(event, at(0)).features == row_of(encoded(impression("i", context={"x": [3, 4]})), at(0)).features
 
 
 def test_a_later_slot_is_scored_as_in_shadow_once_no_candidate_is_left_that_pairs():

@@ -51,7 +51,7 @@ def plain_vectors(features, context):
             } | values
         for place, value in values.items():
             state = (place * MIX + xxh3_64_intdigest(name.encode())) * MIX & WORD
-            found += struct.pack("<If", ((state ^ state >> 32) * MIX & WORD) >> 32 & ~3 | 1, value)
+            found += struct.pack("<If", ((state ^ state >> 32) * MIX & WORD) >> 32 & ~3 | 1, value + 0)
     return found
 
 

@@ -1,4 +1,4 @@
-"""Hashes features that are Python values, and picks parts out of hashed ones.
+"""Hashes features that are JSON text or Python values, and picks parts out of hashed ones.
 
 An impression's features are those of its context, then those of each candidate. A candidate's first feature is its id,
 whose key is marked, so the words need no lengths. `features.scan` has their layout, which is part of the stored format.
@@ -7,25 +7,45 @@ whose key is marked, so the words need no lengths. `features.scan` has their lay
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from longplay.features.scan import CANDIDATE, NOT_PLAIN, PLACE, STOP, scan_one
+from longplay.features.scan import CANDIDATE, NOT_PLAIN, PADDING, PLACE, STOP, Scanned, scan
 from longplay.features.vectors import with_vectors
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Array, Ints, Words, offsets_of
-from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, Vectors, is_vector, plain_json
+from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, is_vector, plain_json
 from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.lists import WORD_BYTES, WordLists, spans_of
 
 
+def scan_rows(text: bytes, starts: Ints, trusted: bool) -> Scanned:
+    """Does what `scan` does, and then reads the vectors."""
+    scanned = scan(text, starts, trusted)
+    return with_vectors(text, scanned, trusted) if scanned.has_marks else scanned
+
+
+def scan_one(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple[bytes, Scanned]:
+    """Returns the text that was scanned, and what was found in it."""
+    text = b"".join((context, candidates, item, PADDING))
+    return text, scan_rows(text, np.array(((0, len(context), len(context) + len(candidates)),)), trusted)
+
+
+def scan_pairs(texts: list[bytes]) -> Scanned:
+    """Scans each of some contexts with its list of candidates, which come in turn. No item is looked for."""
+    *starts, end = accumulate(map(len, texts), initial=0)
+    rows = np.array([starts[::2], starts[1::2], [end] * (len(texts) // 2)]).T.copy()
+    return scan_rows(b"".join([*texts, b'""', PADDING]), rows, trusted=False)
+
+
 def hash_features(features: Mapping[str, object]) -> bytes:
-    return _hashed(_plain(features), [], [_vectors(features)])
+    return hash_plain(plain_json(_plain(features)), b"[]")
 
 
 def hash_candidate(item: str, features: Mapping[str, object]) -> bytes:
-    return _hashed(None, [{"id": item, "features": _plain(features)}], [{}, _vectors(features)])
+    return hash_plain(b"null", plain_json([{"id": item, "features": _plain(features)}]))
 
 
 @lru_cache(1024)
@@ -158,29 +178,26 @@ def _find_candidate(features: bytes, place: int) -> tuple[int, int]:
     return start, len(features)
 
 
-def _plain(features: Mapping[str, object]) -> dict[str, object]:
+def _plain(features: Mapping[str, Any]) -> dict[str, object]:
     """Returns the features that the scanner reads, with numbers in range. NaN and infinity mean that there is none."""
     plain: dict[str, object] = {}
     for name, value in features.items():
-        if isinstance(value, str | bool | list) and not is_vector(value):
+        if is_vector(value):
+            plain[name] = list(map(_in_range, value))
+        elif isinstance(value, str | bool | list):
             plain[name] = value
         elif isinstance(value, float | int) and math.isfinite(value):
-            plain[name] = min(max(float(value), -LARGEST_FEATURE), LARGEST_FEATURE)
+            plain[name] = _in_range(value)
     return plain
 
 
-def _vectors(features: Mapping[str, Any]) -> Vectors:
-    return {name: value for name, value in features.items() if is_vector(value)}
+def _in_range(number: float) -> float:
+    return min(max(float(number), -LARGEST_FEATURE), LARGEST_FEATURE)
 
 
-def _hashed(context: object, candidates: object, vectors: list[Vectors]) -> bytes:
-    return hash_plain(plain_json(context), plain_json(candidates), vectors)
-
-
-def hash_plain(context: bytes, candidates: bytes, vectors: Sequence[Vectors]) -> bytes:
-    """Hashes JSON in the plain form. `vectors` are those of the context and of each candidate, if there are any."""
+def hash_plain(context: bytes, candidates: bytes) -> bytes:
+    """Hashes JSON in the plain form."""
     _, scanned = scan_one(context, candidates, b'""', True)
     if scanned.rows[0, PLACE] == NOT_PLAIN:
-        raise ValueError(f"there are over {MAX_FEATURES} features in a set, or a list holds more than strings")
-    features = scanned.features[: scanned.rows[0, STOP]].tobytes()
-    return with_vectors(features, vectors[0], vectors[1:]) if any(vectors) else features
+        raise ValueError(f"there are over {MAX_FEATURES} features in a set, or a list is not of strings or of numbers")
+    return scanned.features[: scanned.rows[0, STOP]].tobytes()

@@ -8,6 +8,9 @@ A feature is one 64-bit word. Its lower half is its key, by which models know it
 | a category, whose value is 1 | | The key of its name |
 | a candidate's id, whose value is 1 | `CANDIDATE` | The rest of the id's 64-bit hash |
 
+A vector is at first only marked, by a word with both flags whose upper half is where its name starts in the text. The
+marks of a set come before its other features. `features.vectors` replaces them, so no other code sees one.
+
 In formats 1 and 2, the upper half of a category and of an id is the float 1.
 
 The text must be valid JSON: that is why no loop checks for the end, and why commas and colons count as space.
@@ -18,7 +21,6 @@ Candidates come again and again, so the features of each are cached under their 
 no result depends on the cache.
 """
 
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +28,7 @@ import numpy.typing as npt
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from longplay.kernels.compiling import eight_bytes, exclusive_kernel, inlined, kernel
-from longplay.schemas.columns import Array, Ints, Words
+from longplay.schemas.columns import Array, Floats, Ints, Words
 from longplay.schemas.events import LARGEST_FEATURE, MAX_CANDIDATES, MAX_FEATURES, MAX_ID_LENGTH, plain_json
 
 Singles = npt.NDArray[np.float32]
@@ -35,11 +37,14 @@ MAGNITUDE = 1
 """The flag of a number, which needs scaling."""
 CANDIDATE = 2
 """The flag of a candidate's id."""
+VECTOR_MARK = MAGNITUDE | CANDIDATE
 NOT_PLAIN = -1
 SCORES = 1
 """The flag of a row whose candidates have scores."""
 UNKNOWN_KEYS = 2
 """The flag of a row whose candidates have keys that are ignored."""
+PAIRS_SOME = 4
+"""The flag of a row in which only some candidates pair with a vector of the context."""
 
 STOP = 0
 """The column of `Scanned.rows` that says where a row's features stop."""
@@ -51,9 +56,12 @@ It is `NOT_PLAIN` for text in any other form and, unless that is `trusted`, for 
 COUNT = 2
 """The column with the number of candidates."""
 FLAGS = 3
-"""The column with `SCORES` and `UNKNOWN_KEYS`."""
+"""The column with `SCORES`, `UNKNOWN_KEYS` and `PAIRS_SOME`."""
 SCORES_STOP = 4
 """The column that says where a row's text stops in `Scanned.scores`."""
+SIZE = 5
+"""The column with the number of features that were sent, with the ids. That is what the limits count."""
+ROW_COLUMNS = 6
 
 _QUOTE, _COMMA, _COLON, _MINUS, _POINT, _ZERO, _NINE = b'",:-.09'
 _OBJECT, _OBJECT_END, _LIST, _LIST_END, _NULL, _E = b"{}[]ne"
@@ -85,11 +93,21 @@ _room = np.empty(len(_values), np.uint64), _values, _values.view(np.uint32)
 """The arrays in which one set is sorted: its ranks, its values, and the bits of those."""
 
 
+class VectorShapes(NamedTuple):
+    """The vectors of some rows. Those of one set are in the order of their names."""
+
+    names: list[str]
+    row: Ints
+    name: Ints
+    """The place of each vector's name in `names`."""
+    dimensions: Ints
+
+
 class Scanned(NamedTuple):
     features: Words
     """The features of all rows, end to end, and then some room that was not needed."""
     rows: Ints
-    """A table with the columns `STOP`, `PLACE`, `COUNT`, `FLAGS` and `SCORES_STOP`."""
+    """A table with the columns `STOP`, `PLACE`, `COUNT`, `FLAGS`, `SCORES_STOP` and `SIZE`."""
     ids: Ints
     """A table of the last row's candidates. Its first two columns say where each id starts and stops in the text."""
     scores: Array
@@ -97,19 +115,9 @@ class Scanned(NamedTuple):
 
     It spares the reader of the scores a second pass over the features.
     """
-
-
-def scan_one(context: bytes, candidates: bytes, item: bytes, trusted: bool) -> tuple[bytes, Scanned]:
-    """Returns the text that was scanned, and what was found in it."""
-    text = b"".join((context, candidates, item, PADDING))
-    return text, scan(text, np.array(((0, len(context), len(context) + len(candidates)),)), trusted)
-
-
-def scan_pairs(texts: list[bytes]) -> Scanned:
-    """Scans each of some contexts with its list of candidates, which come in turn. No item is looked for."""
-    *starts, end = accumulate(map(len, texts), initial=0)
-    rows = np.array([starts[::2], starts[1::2], [end] * (len(texts) // 2)]).T.copy()
-    return scan(b"".join([*texts, b'""', PADDING]), rows, trusted=False)
+    has_marks: bool = False
+    """Whether some vector is still only marked."""
+    vectors: VectorShapes | None = None
 
 
 def scan(text: bytes, starts: Ints, trusted: bool) -> Scanned:
@@ -118,12 +126,12 @@ def scan(text: bytes, starts: Ints, trusted: bool) -> Scanned:
     A candidate is an object, or its id alone.
     """
     features = np.empty(len(text) // 2 + 2, np.uint64)
-    rows = np.empty((len(starts), 5), np.int64)
+    rows = np.empty((len(starts), ROW_COLUMNS), np.int64)
     most_candidates = len(text) // len("1,")
     ids = np.empty((1 + (most_candidates if trusted else min(most_candidates, MAX_CANDIDATES)), 5), np.int64)
     scores = np.empty(most_candidates * len("null,") + 1, np.uint8)
-    _scan(text, starts, trusted, _cache, _room, features, rows, ids, scores)
-    return Scanned(features=features, rows=rows, ids=ids, scores=scores)
+    has_marks = _scan(text, starts, trusted, _cache, _room, features, rows, ids, scores)
+    return Scanned(features=features, rows=rows, ids=ids, scores=scores, has_marks=has_marks)
 
 
 def candidate_words(ids: list[str]) -> Words:
@@ -219,6 +227,19 @@ def _key_of_name(name: np.uint64) -> np.uint64:
 
 
 @inlined
+def _skip_numbers(text: bytes, at: int) -> int:
+    """Returns where a list stops, or `NOT_PLAIN` if it holds more than numbers."""
+    while (_byte(text, at) <= _NINE and _byte(text, at) != _QUOTE) or _byte(text, at) | 32 == _E:
+        at += 1
+    return at + 1 if _byte(text, at) == _LIST_END else NOT_PLAIN
+
+
+@inlined
+def _has_vector(features: Words, start: int, stop: int) -> bool:
+    return bool(start < stop and features[np.uint64(start)] & _KIND == _KIND)
+
+
+@inlined
 def _features(text: bytes, at: int, room: _Room, features: Words, start: int) -> tuple[int, int]:
     """Reads one set, and returns where its text and its features stop. A rank is a name's hash above a key."""
     if _byte(text, at) != _OBJECT:
@@ -228,12 +249,20 @@ def _features(text: bytes, at: int, room: _Room, features: Words, start: int) ->
     size = 0
     in_list = False
     name = _START
+    name_at = at
     while _byte(text, at) != _OBJECT_END:
         if not in_list:
+            name_at = at
             at, name = _word(text, at, _START)
             at = _next(text, at)
         mark = _byte(text, at)
-        if mark == _LIST_END or (mark == _LIST and not in_list):
+        if mark == _LIST and not in_list and _MINUS <= _byte(text, _next(text, at + 1)) <= _NINE:
+            at = _skip_numbers(text, at + 1)
+            if at == NOT_PLAIN:
+                return NOT_PLAIN, start
+            features[start] = np.uint64(name_at) << _HALF | _KIND
+            start += 1
+        elif mark == _LIST_END or (mark == _LIST and not in_list):
             at = at + 1
             in_list = not in_list
         elif mark == _OBJECT or (in_list and mark != _QUOTE):
@@ -299,7 +328,8 @@ def _cached_features(text: bytes, at: int, cache: Words, room: _Room, features: 
                 features[np.uint64(start + n)] = cache[np.uint64(entry + 2 + words + n)]
             return at + length, start + size
     end, stop = _features(text, at, room, features, start)
-    if seen and end == at + length:  # else the brace was inside a string
+    is_whole = end == at + length  # else the brace was inside a string
+    if seen and is_whole and not _has_vector(features, start, stop):
         needed = 2 + words + stop - start
         if _END + 1 + np.int64(cache[_END]) + needed > len(cache):
             for n in range(_END + 1):
@@ -442,7 +472,9 @@ def _scan(
     rows: Ints,
     ids: Ints,
     scores: Array,
-) -> None:
+) -> bool:
+    """Returns whether it may have marked a vector."""
+    has_marks = False
     done = 0
     scores_done = 0
     for row in range(len(starts)):
@@ -450,6 +482,7 @@ def _scan(
         list_at = starts[row, 1]
         item_at = starts[row, 2]
         at, stop = _features(text, context_at, room, features, done)
+        has_marks |= _has_vector(features, done, stop)
         count = 0
         flags = 0
         is_list = at != NOT_PLAIN and _byte(text, list_at) == _LIST
@@ -457,7 +490,9 @@ def _scan(
         while at != NOT_PLAIN and _byte(text, at) != _LIST_END:
             ids[count, _SCORES_START] = 0
             if _byte(text, at) == _OBJECT:
-                at, stop, own_flags = _read_candidate(text, at, trusted, cache, room, features, stop, ids, count)
+                start = stop
+                at, stop, own_flags = _read_candidate(text, at, trusted, cache, room, features, start, ids, count)
+                has_marks |= _has_vector(features, start + 1, stop)
                 flags |= own_flags
             else:
                 at = _read_id(text, at, trusted, features, stop, ids, count)
@@ -469,6 +504,7 @@ def _scan(
             count += 1
             at = _next(text, at) if at != NOT_PLAIN and (trusted or not doubtful) else NOT_PLAIN
         place = NOT_PLAIN
+        rows[row, SIZE] = stop - done
         if at != NOT_PLAIN:
             done = stop
             if flags & SCORES:
@@ -482,3 +518,27 @@ def _scan(
         rows[row, COUNT] = count
         rows[row, FLAGS] = flags
         rows[row, SCORES_STOP] = scores_done
+    return has_marks
+
+
+@kernel
+def read_vectors(text: bytes, starts: Ints, names: Words, name_stops: Ints, spans: Ints, numbers: Floats) -> None:
+    """Reads the vectors whose names are at `starts`, and gives the hash of each name and where that stops.
+
+    Each row of `spans` gets where a vector starts in `numbers`, and its length. That is 0 if a number is not plain.
+    """
+    done = 0
+    for vector in range(len(starts)):
+        at, names[vector] = _word(text, starts[vector], _START)
+        name_stops[vector] = at
+        at = _next(text, _next(text, at) + 1)
+        start = done
+        is_plain = True
+        while _byte(text, at) != _LIST_END:
+            at, value = _number(text, at)
+            is_plain &= abs(value) <= 2 * LARGEST_FEATURE
+            numbers[np.uint64(done)] = _clipped(value)
+            done += 1
+            at = _next(text, at)
+        spans[vector, 0] = start
+        spans[vector, 1] = done - start if is_plain else 0

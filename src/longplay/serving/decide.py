@@ -138,7 +138,7 @@ def _asked(decision: Decision, chosen: list[Choice], snapshot: Snapshot, shown: 
         _remove(asked, place)
     if chosen and pairs_some:
         plain = plain_candidates(candidate_set.context, _encode(listed))
-        sent = hash_plain(plain.context, plain.candidates, plain.vectors)
+        sent = hash_plain(plain.context, plain.candidates)
         asked.features = sent if filled is None else filled.of_slot(sent, len(listed))
     if snapshot.needs_names:
         asked.named = _named(decision, listed, position).packed()

@@ -12,10 +12,22 @@ import numpy as np
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
-from longplay.features.hashing import shown_only
+from longplay.features.hashing import scan_rows, shown_only
 from longplay.features.name_sample import sampled_names
 from longplay.features.names import name_keys, names_by_key
-from longplay.features.scan import COUNT, FLAGS, PADDING, PLACE, SCORES_STOP, STOP, UNKNOWN_KEYS, Scanned, scan
+from longplay.features.scan import (
+    COUNT,
+    FLAGS,
+    PADDING,
+    PLACE,
+    ROW_COLUMNS,
+    SCORES_STOP,
+    SIZE,
+    STOP,
+    UNKNOWN_KEYS,
+    Scanned,
+    VectorShapes,
+)
 from longplay.schemas.columns import Array, Categories, Floats, Ints, id_hashes, lengths, objects, offsets_of
 from longplay.schemas.events import MAX_EVENT_FEATURES, Features, SentScores, plain_json
 from longplay.schemas.impressions import CandidateSets, FeatureName, Impressions, ScoreLists, WantedColumns
@@ -68,6 +80,8 @@ class ScannedRows(NamedTuple):
     has_valid_scores: Array
     text_bytes: Ints
     """The length of each row's context and candidates."""
+    vectors: dict[int, VectorShapes]
+    """The vectors of each run of rows that has some, by the row at which that run starts."""
 
 
 class BatchBuilder:
@@ -93,7 +107,7 @@ class BatchBuilder:
         self._cells = WantedCells(wanted, len(sent.id))
 
         has_item = (self._chosen >= 0) & (self._chosen < self.candidate_counts)
-        self.is_included = is_valid & has_item & scanned.has_valid_scores & (self._features.sizes <= MAX_EVENT_FEATURES)
+        self.is_included = is_valid & has_item & scanned.has_valid_scores & (found[:, SIZE] <= MAX_EVENT_FEATURES)
         if self._cells.are_wanted:
             for row in np.flatnonzero(self.is_included).tolist():
                 try:
@@ -212,7 +226,8 @@ def scanned_rows(contexts: list[bytes | Raw], candidates: list[bytes | Raw], ite
     edges = [0, *(np.flatnonzero(np.diff(chunk_of_row)) + 1).tolist(), len(items)]
     words = []
     scores = []
-    found = np.empty((len(items), 5), np.int64)
+    vectors = {}
+    found = np.empty((len(items), ROW_COLUMNS), np.int64)
     has_valid_scores = np.ones(len(items), bool)
     words_before = 0
     for start, stop in pairwise(edges):
@@ -229,7 +244,9 @@ def scanned_rows(contexts: list[bytes | Raw], candidates: list[bytes | Raw], ite
         starts[:, :2] = offsets[:-1].reshape(2, -1).T
         opening_quotes = np.flatnonzero(np.frombuffer(item_text, np.uint8) == ord('"'))[::2]
         starts[:, 2] = offsets[-1] + opening_quotes
-        scanned = scan(text, starts, trusted=False)
+        scanned = scan_rows(text, starts, trusted=False)
+        if scanned.vectors:
+            vectors[start] = scanned.vectors
         size = int(scanned.rows[:, STOP].max(initial=0))
         words.append(scanned.features[:size].copy())
         scores.append(_scores(scanned, has_valid_scores[start:stop]))
@@ -243,6 +260,7 @@ def scanned_rows(contexts: list[bytes | Raw], candidates: list[bytes | Raw], ite
         scores=ScoreLists.concat(scores),
         has_valid_scores=has_valid_scores,
         text_bytes=context_bytes + candidate_bytes,
+        vectors=vectors,
     )
 
 

@@ -48,18 +48,19 @@ class CandidateSetReader:
         self._hashing = hashing
         self._must_load = hashing
         if hashing:
-            from longplay.features.hashing import hash_plain
-            from longplay.features.scan import UNKNOWN_KEYS, scan_one, scan_pairs
+            from longplay.features.hashing import hash_plain, scan_one, scan_pairs
+            from longplay.features.scan import PAIRS_SOME, UNKNOWN_KEYS
 
             self._scan = scan_one
             self._scan_pairs = scan_pairs
             self._hash_plain = hash_plain
             self._unknown_keys_flag = UNKNOWN_KEYS
+            self._pairs_some_flag = PAIRS_SOME
 
     def load(self) -> None:
         """Call it outside `checked`, which would blame every event for a scanner that cannot be compiled or loaded."""
         if self._must_load:
-            self._scan(b"null", b"[]", b'""', True)
+            self._scan(b'{"":[0]}', b"[]", b'""', True)
             self._must_load = False
 
     def read(self, event: bytes, context: bytes, candidates: bytes, item: str = "") -> CandidateSet:
@@ -81,7 +82,7 @@ class CandidateSetReader:
         sets: list[CandidateSet | None] = []
         start = 0
         scores_start = 0
-        for row, (stop, place, _, flags, scores_stop) in enumerate(scanned.rows.tolist()):
+        for row, (stop, place, _, flags, scores_stop, size) in enumerate(scanned.rows.tolist()):
             scores = read_scores(scanned.scores[scores_start:scores_stop]) if scores_start < scores_stop else ()
             found = None
             if place >= 0 and scores is not None:
@@ -89,11 +90,12 @@ class CandidateSetReader:
                     context=contexts[row],
                     candidates=candidates[row],
                     features=words[start:stop].tobytes(),
-                    size=stop - start,
+                    size=size,
                     scores=scores,
                     place=place,
                     ids=[],
                     has_unknown_keys=bool(flags & self._unknown_keys_flag),
+                    pairs_some=bool(flags & self._pairs_some_flag),
                 )
             sets.append(found)
             start = stop
@@ -103,20 +105,21 @@ class CandidateSetReader:
     def _scanned(self, context: bytes, candidates: bytes, item: str) -> CandidateSet | None:
         """Returns None for any form but the plain one."""
         text, scanned = self._scan(plainly_escaped(context), plainly_escaped(candidates), plain_json(item), False)
-        [(size, place, count, flags, scores_stop)] = scanned.rows.tolist()
+        [(stop, place, count, flags, scores_stop, size)] = scanned.rows.tolist()
         scores = read_scores(scanned.scores[:scores_stop]) if scores_stop else ()
         if place < 0 or size > events.MAX_EVENT_FEATURES or scores is None:
             return None
         return CandidateSet(
             context=context,
             candidates=candidates,
-            features=scanned.features[:size].tobytes(),
+            features=scanned.features[:stop].tobytes(),
             size=size,
             scores=scores,
             place=place,
             ids=scanned.ids[:count],
             has_unknown_keys=bool(flags & self._unknown_keys_flag),
             scanned=text,
+            pairs_some=bool(flags & self._pairs_some_flag),
         )
 
     def _checked_in_full(self, context: bytes, candidates: bytes, item: str) -> CandidateSet:
@@ -124,7 +127,7 @@ class CandidateSetReader:
         return CandidateSet(
             context=context,
             candidates=candidates,
-            features=self._hash_plain(plain.context, plain.candidates, plain.vectors) if self._hashing else b"",
+            features=self._hash_plain(plain.context, plain.candidates) if self._hashing else b"",
             size=plain.size,
             scores=plain.scores,
             place=[*plain.ids, item].index(item),

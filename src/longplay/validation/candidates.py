@@ -49,14 +49,8 @@ class PlainCandidates(NamedTuple):
     ids: list[str]
     size: int
     scores: SentScores
-    vectors: list[Vectors]
-    """The vectors of the context and then of each candidate, which the plain form lacks. It may be empty."""
-
-    @property
-    def pairs_some(self) -> bool:
-        """Whether only some candidates pair with a vector of the context. Its hash then depends on which are left."""
-        context, *own = self.vectors or [{}]
-        return any(len({name in each for each in own}) > 1 for name in context)
+    pairs_some: bool
+    """Whether only some candidates pair with a vector of the context. Its hash then depends on which are left."""
 
 
 def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandidates:
@@ -76,6 +70,8 @@ def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandid
     if sum(sizes) + len(candidates) > MAX_EVENT_FEATURES:
         message = f"There are over {MAX_EVENT_FEATURES} features in all. Send fewer candidates or features."
         raise Rejected("too_large", "candidates", message)
+    for (features, _), own_vectors in zip(sets, vectors, strict=True):
+        features.update(_in_range(own_vectors))
     plain = [{"id": id, "features": candidate.features} for id, candidate in zip(ids, candidates, strict=True)]
     return PlainCandidates(
         context=plain_json(context),
@@ -83,7 +79,7 @@ def plain_candidates(context_text: bytes, candidates_text: bytes) -> PlainCandid
         ids=ids,
         size=sum(sizes) + len(candidates),
         scores=_sent_scores([candidate.scores for candidate in candidates]),
-        vectors=vectors if any(vectors) else [],
+        pairs_some=any(len({name in own for own in vectors[1:]}) > 1 for name in vectors[0]),
     )
 
 
@@ -91,8 +87,7 @@ class PlainFeatures(NamedTuple):
     text: bytes
     """All of them, as JSON in which every number is finite."""
     plain: bytes
-    """All but the vectors, in the plain form."""
-    vectors: Vectors
+    """The same in the plain form."""
 
 
 def plain_features(text: bytes) -> PlainFeatures:
@@ -106,7 +101,7 @@ def plain_features(text: bytes) -> PlainFeatures:
     if _tidy(features, "features") + sum(map(len, vectors.values())) > MAX_RECORD_FEATURES:
         message = f"features has over {MAX_RECORD_FEATURES:,} values in all. Send fewer or shorter vectors."
         raise Rejected("too_large", "features", message)
-    return PlainFeatures(text=text, plain=plain_json(features), vectors=vectors)
+    return PlainFeatures(text=text, plain=plain_json(features | _in_range(vectors)))
 
 
 def _take_vectors(features: Features, field: str) -> Vectors:
@@ -124,6 +119,13 @@ def _take_vectors(features: Features, field: str) -> Vectors:
             message = f"{field} has {len(vector):,} numbers in {quoted(name)}. Send at most {MAX_DIMENSIONS:,}."
             raise Rejected("too_large", field, message)
     return vectors
+
+
+def _in_range(vectors: Vectors) -> dict[str, Any]:
+    return {
+        name: [min(max(number, -LARGEST_FEATURE), LARGEST_FEATURE) for number in vector]
+        for name, vector in vectors.items()
+    }
 
 
 def _check_pairs(context: Vectors, candidates: list[Vectors], ids: list[str], sizes: list[int]) -> None:

@@ -1,7 +1,7 @@
 """Validates many records of the catalogue at once, and hashes their features into `CatalogueChanges`.
 
-Features in the plain form are hashed from their text. Any other record, such as one with a vector, goes to `Validator`,
-which knows every allowed form and says what is wrong.
+Features in the plain form are hashed from their text. Any other record goes to `Validator`, which knows every allowed
+form and says what is wrong.
 """
 
 from collections.abc import Sequence
@@ -11,12 +11,10 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from longplay.features.scan import PLACE, candidate_words
-from longplay.features.vectors import vector_words
+from longplay.features.scan import PLACE, SIZE, VectorShapes, candidate_words
 from longplay.schemas.catalogue import FROM_THE_START_MS, CatalogueChanges, VectorShape
-from longplay.schemas.columns import Array, Categories, Ints, id_hashes, lengths, objects, offsets_of
-from longplay.schemas.events import MAX_EVENT_BYTES, MAX_ID_LENGTH, MAX_RECORD_BYTES, Vectors
-from longplay.schemas.lists import WordLists, indexes_in
+from longplay.schemas.columns import Array, Categories, Ints, id_hashes, lengths, objects
+from longplay.schemas.events import MAX_EVENT_BYTES, MAX_ID_LENGTH, MAX_RECORD_BYTES, MAX_RECORD_FEATURES
 from longplay.schemas.records import Form
 from longplay.validation.building import scanned_rows
 from longplay.validation.candidate_sets import NULL
@@ -95,7 +93,6 @@ def changes_of(checked: Sequence[CheckedChange], is_user: Array) -> CatalogueCha
         [each.features.text if each.features else b"" for each in checked],
         scanned_texts=[each.features.plain if each.features else b"" for each in checked],
     )
-    _add_vectors(changes, [each.features.vectors if each.features else {} for each in checked])
     return changes
 
 
@@ -132,23 +129,17 @@ def _hashed(
         key=key,
         features=scanned.features,
         text=objects(texts),
-        vectors=Categories.absent(len(ids)),
+        vectors=_shapes(scanned.vectors, len(ids)),
     )
-    return changes, scanned.rows[:, PLACE] >= 0
+    return changes, (scanned.rows[:, PLACE] >= 0) & (scanned.rows[:, SIZE] <= MAX_RECORD_FEATURES)
 
 
-def _add_vectors(changes: CatalogueChanges, vectors: list[Vectors]) -> None:
-    """Puts each row's vectors after its other features, by name. Rows whose vectors have one shape go together."""
-    shapes = [tuple(VectorShape(name, len(own[name])) for name in sorted(own)) or None for own in vectors]
-    changes.vectors = Categories.of(shapes)
-    others = changes.features
-    dimensions = changes.vectors.mapped(lambda shape: sum(each.dimensions for each in shape), 0, np.int64)
-    offsets = offsets_of(others.sizes + dimensions)
-    words = np.empty(offsets[-1], np.uint64)
-    vectors_start = offsets[:-1] + others.sizes
-    words[indexes_in(offsets[:-1], vectors_start)] = others.words
-    for code, shape in enumerate(changes.vectors.values):
-        rows = np.flatnonzero(changes.vectors.codes == code)
-        own = np.hstack([vector_words(each.name, [vectors[row][each.name] for row in rows.tolist()]) for each in shape])
-        words[vectors_start[rows, None] + np.arange(own.shape[1])] = own
-    changes.features = WordLists(words=words, offsets=offsets)
+def _shapes(vectors: dict[int, VectorShapes], rows: int) -> Categories[tuple[VectorShape, ...]]:
+    """Takes `ScannedRows.vectors`, and returns the column `CatalogueChanges.vectors`."""
+    by_row: dict[int, list[VectorShape]] = {}
+    for first_row, found in vectors.items():
+        for row, name, size in zip(found.row.tolist(), found.name.tolist(), found.dimensions.tolist(), strict=True):
+            by_row.setdefault(first_row + row, []).append(VectorShape(found.names[name], size))
+    if not by_row:
+        return Categories.absent(rows)
+    return Categories.of([tuple(by_row[row]) if row in by_row else None for row in range(rows)])

@@ -105,7 +105,7 @@ class FeatureStore(Struct):
         if not self.has_catalogue:
             return named
         ids = plain_json([{"id": candidate.id} for candidate in named.candidates])
-        keys = np.frombuffer(bytearray(hash_plain(b"null", ids, [])), np.int64)
+        keys = np.frombuffer(bytearray(hash_plain(b"null", ids)), np.int64)
         texts = texts_in_effect(self.items, keys, np.full(len(keys), time_ms)).mapped(bytes, b"{}")
         candidates = [
             Candidate(id=candidate.id, features=_overlaid(text, candidate.features or {}))
