@@ -17,6 +17,7 @@ from longplay.bandit.models import build_model
 from longplay.bandit.reward_model import Predictions
 from longplay.config.definitions import check_definitions
 from longplay.features.batch import FeatureBatch
+from longplay.features.hashing import hash_candidate
 from longplay.features.named import NamedImpression
 from longplay.monitor.missing_inputs import MissingInputs
 from longplay.schemas.alerts import MISSING_NAMES
@@ -228,3 +229,14 @@ def test_a_models_doubt_is_a_warning_of_the_backtest_and_of_its_report(tmp_path)
 def test_a_pipeline_that_selects_by_name_is_refused_on_hashed_features():
     with pytest.raises(SettingsError, match='unless you set features = "named"'):
         check_definitions(plan_of(BASE + own("by_genre").replace('"named"', '"hashed"')))
+
+
+@pytest.mark.parametrize(
+    "name", ["river.linear_model.LogisticRegression", "tests.support.river_models:scaled_logistic"]
+)
+def test_a_classifier_in_a_pipeline_scores_by_its_probability_and_not_by_its_label(name):
+    model = build_model(name, {}, "named", KEY, "")
+    shown = objects([NamedImpression(0, None, {}, [Candidate("a")]).packed()] * 2000)
+    model.learn(shown, np.full(len(shown), 0.3))
+    batch = FeatureBatch.of([hash_candidate("a", {})])
+    assert model.freeze().score(batch, KEY, shown[:1]) == approx([0.3], abs=0.08)

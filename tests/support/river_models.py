@@ -84,3 +84,7 @@ def bagged():
 
 def crossed():
     return compose.Discard("item.ms") | feature_extraction.PolynomialExtender() | linear_model.LogisticRegression()
+
+
+def scaled_logistic():
+    return preprocessing.StandardScaler() | linear_model.LogisticRegression()

@@ -11,7 +11,7 @@ from river import base
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.pickles import pickle_signed, unpickle_signed
 from longplay.bandit.probit import BayesianProbit
-from longplay.bandit.scorers import LinearScorer, NamedScorer, PickledScorer, Scorer, river_features
+from longplay.bandit.scorers import LinearScorer, NamedScorer, PickledScorer, Scorer, final_step, river_features
 from longplay.bandit.terms import TERMS, NamedTerms
 from longplay.bandit.trees import BoostedTrees
 from longplay.features.batch import FeatureBatch
@@ -56,7 +56,7 @@ class RiverModel:
         self._random = random.Random(0)
 
     def learn(self, shown: FeatureBatch, rewards: Floats) -> None:
-        classifies = isinstance(self._estimator, base.Classifier)
+        classifies = isinstance(final_step(self._estimator), base.Classifier)
         for impression, reward in enumerate(rewards.tolist()):
             # A classifier gets the label True with the reward as its probability, and so learns the reward's mean.
             target = self._random.random() < reward if classifies else reward
@@ -113,7 +113,8 @@ def build_estimator(name: str, params: SettingsTable, place: str) -> Any:
             f'{place} model is "{name}". Give the full name of a river model. {suggest(name, BUILT_IN)}'
         )
     estimator = _build(BUILT_IN.get(name) or import_name(name, f"{place} model"), params, place)
-    if not (is_built_in(estimator) or isinstance(estimator, base.Regressor | base.Classifier) or is_bandit(estimator)):
+    predicts = isinstance(final_step(estimator), base.Regressor | base.Classifier)
+    if not (is_built_in(estimator) or predicts or is_bandit(estimator)):
         raise SettingsError(
             f'{place} model is "{name}", which is no river regressor, classifier or bandit. Name one, such as'
             ' "river.linear_model.LogisticRegression".'

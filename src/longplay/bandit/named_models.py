@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from longplay.bandit.held_items import HeldItems
 from longplay.bandit.river_steps import OnNumbers, adapted, one_hot
-from longplay.bandit.scorers import predict_reward
+from longplay.bandit.scorers import final_step, predict_reward
 from longplay.bandit.terms import NamedTerms
 from longplay.features.named import NamedImpression, NamedRow
 
@@ -89,7 +89,7 @@ class NamedEstimator:
         """`added` has the terms of the shown candidate alone."""
         own = shown.own(shown.candidates[shown.chosen]) | added.of(0)
         row = self._known_names(shown.shared() | added.shared | own, learn=True)
-        classifies = isinstance(self._pipeline, base.Classifier)
+        classifies = isinstance(final_step(self._pipeline), base.Classifier)
         target = self._random.random() < reward if classifies else reward
         self._pipeline.learn_one(row, target)
 

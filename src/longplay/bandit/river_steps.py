@@ -9,7 +9,7 @@ from typing import Any
 
 from river import base, compose, naive_bayes, preprocessing
 
-from longplay.bandit.scorers import predict_reward
+from longplay.bandit.scorers import final_step, predict_reward
 from longplay.schemas.errors import suggest
 
 log = logging.getLogger(__name__)
@@ -142,12 +142,12 @@ def _works(step: Any, value: str | float) -> bool:
         trial = copy.deepcopy(step)
         for n in range(8):
             row: dict[Any, Any] = {"item": value * (1 + n % 3), "user.trial": float(n)}
-            target = bool(n % 2) if isinstance(trial, base.Classifier) else n % 2 / 2
+            target = bool(n % 2) if isinstance(final_step(trial), base.Classifier) else n % 2 / 2
             if trial._supervised:
                 trial.learn_one(row, target)
             else:
                 trial.learn_one(row)
-            if isinstance(trial, base.Classifier | base.Regressor):
+            if isinstance(final_step(trial), base.Classifier | base.Regressor):
                 predict_reward(trial, row)
             else:
                 trial.transform_one(row)

@@ -265,9 +265,19 @@ def river_features(batch: FeatureBatch, impression: int, candidate: int, bits: i
     return features
 
 
+def final_step(model: Any) -> Any:
+    """Returns the estimator in which a pipeline ends, or the model itself if it is no pipeline.
+
+    Ask this, and not the pipeline, whether it is a classifier. Since river 0.28 a pipeline is of no such class.
+    """
+    while hasattr(model, "_last_step"):
+        model = model._last_step
+    return model
+
+
 def predict_reward(model: Any, features: dict[Any, float]) -> float:
     """Returns a river model's prediction: for a classifier the probability of True, if it gives probabilities."""
-    if isinstance(model, base.Classifier):
+    if isinstance(final_step(model), base.Classifier):
         try:
             return float(model.predict_proba_one(features).get(True, 0.0))
         except NotImplementedError:
