@@ -110,14 +110,19 @@ def _moments(
         for candidate in range(batch.first[impression], batch.first[impression + 1]):
             crosses, size = _vector(batch, impression, candidate, bits, slots, values)
             columns = batch.stop[candidate] - batch.start[candidate] + 1
-            found[0, candidate] = _base(batch, candidate)
-            for n in range(size):
-                found[0, candidate] += means[slots[n]] * values[n]
-                found[1, candidate] += variances[slots[n]] * values[n] ** 2
+            mean = _base(batch, candidate)
+            variance = 0.0
+            for n in range(np.uint64(size)):
+                mean += means[slots[n]] * values[n]
+                variance += variances[slots[n]] * values[n] ** 2
+            shared_variance = 0.0
             for n in range(0, crosses, columns):  # the crosses with the candidate's constant
-                found[2, candidate] += variances[slots[n]] * values[n] ** 2
+                shared_variance += variances[slots[n]] * values[n] ** 2
             if batch.positions[impression] >= 0:
-                found[2, candidate] += variances[slots[size - 1]]
+                shared_variance += variances[slots[size - 1]]
+            found[0, candidate] = mean
+            found[1, candidate] = variance
+            found[2, candidate] = shared_variance
 
 
 @inlined
