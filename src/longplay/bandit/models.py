@@ -71,7 +71,7 @@ class RiverModel:
         if logistic or linear:
             learned = estimator.weights
             weights = np.zeros(2**_BITS + TERMS)
-            weights[list(learned)] = list(learned.values())
+            weights[np.fromiter(learned, np.int64, len(learned))] = np.fromiter(learned.values(), float, len(learned))
             crosses, terms = np.split(weights, [2**_BITS])
             return LinearScorer(weights=crosses, intercept=float(estimator.intercept), logistic=logistic, terms=terms)
         return PickledScorer(signed=pickle_signed(estimator, self._key), bits=_BITS)

@@ -13,7 +13,7 @@ from river import bandit, base, preprocessing, proba
 from xxhash import xxh3_64_intdigest
 
 from longplay.bandit.held_items import HeldItems
-from longplay.bandit.river_steps import OnNumbers, adapted, one_hot
+from longplay.bandit.river_steps import OnNumbers, SplitPipeline, adapted, one_hot
 from longplay.bandit.scorers import final_step, predict_reward
 from longplay.bandit.terms import NamedTerms
 from longplay.features.named import NamedImpression, NamedRow
@@ -48,10 +48,14 @@ class KnownNames:
 
     def __call__(self, row: NamedRow, learn: bool = False) -> NamedRow:
         """Returns the row with shared names for those that there is no room for. `learn` takes note of new ones."""
+        if not learn and len(self._known) < self._most:
+            return row
         bounded: NamedRow = {}
         for name, value in row.items():
             word = f"{name}={value}" if isinstance(value, str) else name
-            if word in self._known or len(self._known) < self._most:
+            if word in self._known:
+                bounded[name] = value
+            elif len(self._known) < self._most:
                 bounded[name] = value
                 if learn:
                     self._add(word)
@@ -72,7 +76,7 @@ class KnownNames:
         return names
 
     def _add(self, word: str) -> None:
-        if word not in self._known and len(self._known) + 1 == self._most:
+        if len(self._known) + 1 == self._most:
             log.warning("A river model knows %d features. New ones now share %d weights.", self._most, self._shared)
         self._known.add(word)
 
@@ -94,9 +98,10 @@ class NamedEstimator:
         self._pipeline.learn_one(row, target)
 
     def score(self, asked: NamedImpression, added: NamedTerms = _NO_TERMS) -> Iterator[float]:
-        shared = asked.shared() | added.shared
+        encode, zeros, model = SplitPipeline.of(self._pipeline)
+        shared = zeros | encode(self._known_names(asked.shared() | added.shared))
         for n, each in enumerate(asked.candidates):
-            yield predict_reward(self._pipeline, self._known_names(shared | asked.own(each) | added.of(n)))
+            yield predict_reward(model, shared | encode(self._known_names(asked.own(each) | added.of(n))))
 
 
 class NamedBandit:

@@ -51,7 +51,10 @@ class ReadOnlyModel:
     def __init__(self, signed: Array, key: bytes) -> None:
         self._random = random.Random()
         self._lock = threading.Lock()
-        self._model = _ReadOnlyUnpickler(_verified(signed, key), self._random).load()
+        unpickler = _ReadOnlyUnpickler(_verified(signed, key), self._random)
+        self._model = unpickler.load()
+        self.generators = unpickler.generators
+        """How many generators the model had."""
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[Any]:
@@ -68,14 +71,19 @@ class _ReadOnlyUnpickler(pickle.Unpickler):
     def __init__(self, data: bytes, generator: random.Random) -> None:
         super().__init__(io.BytesIO(data))
         self._generator = generator
+        self.generators = 0
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         if found is random.Random:
-            return lambda *_, generator=self._generator: generator
+            return self._shared_generator
         if (module, name) == ("river.optim.initializers", "Normal"):
             return _MeanInitializer
         return _UnchangedTable if found is defaultdict else found
+
+    def _shared_generator(self, *_: object) -> random.Random:
+        self.generators += 1
+        return self._generator
 
 
 class _UnchangedTable(defaultdict[Any, Any]):

@@ -5,9 +5,10 @@ Snapshots and checkpoints hold pickles of these classes, so their names are part
 
 import copy
 import logging
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from river import base, compose, naive_bayes, preprocessing
+from river import base, compose, linear_model, naive_bayes, preprocessing
 
 from longplay.bandit.scorers import final_step, predict_reward
 from longplay.schemas.errors import suggest
@@ -18,6 +19,7 @@ _WARN_AFTER = 300
 """A selected feature that so many impressions lack is reported. That is more than a model learns in its trial."""
 _MAX_ZEROS_PER_NAME = 32
 _MAX_ZEROS = 256
+_CATEGORICAL = str, bool
 
 
 def one_hot(row: dict[Any, Any]) -> dict[Any, Any]:
@@ -42,9 +44,11 @@ class OneHot(base.Transformer):
         self._counts: dict[Any, int] = {}
 
     def learn_one(self, x: dict[Any, Any]) -> None:
+        if len(self._zeros) >= _MAX_ZEROS:
+            return
         for name, value in x.items():
             column = f"{name}_{value}" if isinstance(value, str) else name
-            is_new = isinstance(value, str | bool) and column not in self._zeros
+            is_new = isinstance(value, _CATEGORICAL) and column not in self._zeros
             if is_new and len(self._zeros) < _MAX_ZEROS and self._counts.get(name, 0) < _MAX_ZEROS_PER_NAME:
                 self._zeros[column] = 0.0
                 self._counts[name] = self._counts.get(name, 0) + 1
@@ -67,7 +71,7 @@ class OnNumbers(base.Transformer):
 
 
 def _numbers(row: dict[Any, Any]) -> dict[Any, Any]:
-    return {name: value for name, value in row.items() if not isinstance(value, str | bool)}
+    return {name: value for name, value in row.items() if not isinstance(value, _CATEGORICAL)}
 
 
 class SplitSigns(base.Transformer):
@@ -125,6 +129,30 @@ def adapted(estimator: Any) -> Any:
             steps.append(SplitSigns())
         steps.append(step)
     return compose.Pipeline(*steps)
+
+
+class SplitPipeline(NamedTuple):
+    """A pipeline, as `model` on `zeros | encode(row)`. The context is then encoded once for all its candidates.
+
+    `encode` takes each feature by itself, so it may be given a row in parts.
+    """
+
+    encode: Callable[[dict[Any, Any]], dict[Any, Any]]
+    zeros: dict[Any, float]
+    model: Any
+
+    @classmethod
+    def of(cls, pipeline: Any) -> "SplitPipeline":
+        """Splits off the steps that `adapted` gives a model on its own. Any other pipeline stays whole."""
+        *steps, model = pipeline.steps.values()
+        kinds = [type(step.scaler if type(step) is OnNumbers else step) for step in steps]
+        if kinds == [preprocessing.StandardScaler]:
+            return cls(encode=steps[0].transform_one, zeros={}, model=model)
+        if kinds != [preprocessing.StandardScaler, OneHot]:
+            return cls(encode=lambda row: row, zeros={}, model=pipeline)
+        scale = steps[0].transform_one
+        is_linear = type(model) in (linear_model.LogisticRegression, linear_model.LinearRegression)
+        return cls(encode=lambda row: one_hot(scale(row)), zeros={} if is_linear else steps[1]._zeros, model=model)
 
 
 def _allow_absent(step: Any) -> None:

@@ -79,7 +79,7 @@ class PickledScorer(Struct, tag="pickled", dict=True):
             with loaded.seeded(0) as model:
                 for candidate in range(batch.first[impression], batch.first[impression + 1]):
                     scores.append(predict_reward(model, river_features(batch, impression, candidate, self.bits)))
-                    if batch.terms is not None:  # a snapshot of formats 1 and 2 has none
+                    if loaded.generators and batch.terms is not None:  # a snapshot of formats 1 and 2 has none
                         loaded.seed(0)
         return np.array(scores, float)
 
@@ -108,6 +108,8 @@ class NamedScorer(Struct, tag="named", dict=True):
         loaded = _loaded(self, key)
         if named is None:
             return scores
+        # Seeding costs more than a linear model's prediction. One generator is the adapter's, and draws only labels.
+        may_draw = loaded.generators > 1
         for impression, text in enumerate(named):
             if text:
                 asked = read_named(text)
@@ -119,7 +121,7 @@ class NamedScorer(Struct, tag="named", dict=True):
                 with loaded.seeded(0 if is_apart else asked.seed) as model:
                     for candidate, score in enumerate(model.score(asked, added), batch.first[impression]):
                         scores[candidate] = score
-                        if is_apart:
+                        if is_apart and may_draw:
                             loaded.seed(0)
         return scores
 

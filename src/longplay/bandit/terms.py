@@ -136,6 +136,8 @@ class Inputs(Struct, dict=True):
         shared: NamedRow = {}
         if self.history and batch.history is not None and batch.history.user_cluster[impression] >= 0:
             shared["history.user_cluster"] = str(batch.history.user_cluster[impression])
+        if not (self.names or self.base_score):
+            return NamedTerms(shared=shared)
         candidates = []
         for terms in terms_of(batch)[batch.first[impression] : batch.first[impression + 1]].tolist():
             row = dict(zip(self.names, terms[FIRST_HISTORY:], strict=True))

@@ -1,6 +1,7 @@
 """Some river models ask for the features under their own names, in place of the hashed ones."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -44,7 +45,8 @@ class NamedImpression(Struct, gc=False, omit_defaults=True):
 
     def shared(self) -> NamedRow:
         """Returns what all candidates have in common. A column of `[log] users` has its prefix already."""
-        row = _flat({f"user.{name.removeprefix('user.')}": value for name, value in self.context.items()})
+        row: NamedRow = {}
+        _add_flat(row, "user.", {name.removeprefix("user."): value for name, value in self.context.items()})
         return row if self.position is None else row | {"position": str(self.position)}
 
     def own(self, candidate: Candidate) -> NamedRow:
@@ -56,25 +58,41 @@ class NamedImpression(Struct, gc=False, omit_defaults=True):
         """
         features: dict[str, Any] = candidate.features or {}
         context: dict[str, Any] = self.context
-        row = {"item": candidate.id} | _flat({f"item.{name}": value for name, value in features.items()})
-        paired = (name for name in sorted(features) if is_vector(features[name]) and is_vector(context.get(name)))
-        return row | {f"dot.{name}": dot_product(context[name], features[name]) for name in paired}
+        row: NamedRow = {"item": candidate.id}
+        for name in _add_flat(row, "item.", features):
+            if is_vector(context.get(name)):
+                row[f"dot.{name}"] = dot_product(context[name], features[name])
+        return row
 
 
 read_named = msgspec.msgpack.Decoder(NamedImpression).decode
 
 
-def _flat(features: dict[str, Any]) -> NamedRow:
-    """Gives each member of a list a name. The row is sorted, so that a producer's order changes no sum."""
-    row: NamedRow = {}
-    for name, value in sorted(features.items()):
-        if is_vector(value):
-            row |= {f"{name}_{place}": _clipped(number) for place, number in enumerate(value)}
+def _add_flat(row: NamedRow, prefix: str, features: dict[str, Any]) -> list[str]:
+    """Adds features to the row, with a name for each member of a list. Returns the names of the vectors.
+
+    They are sorted, so that a producer's order changes no sum.
+    """
+    vectors = []
+    for name in sorted(features):
+        value = features[name]
+        if type(value) is str:
+            row[prefix + name] = value
+        elif type(value) is float:
+            row[prefix + name] = value if -LARGEST_FEATURE <= value <= LARGEST_FEATURE else _clipped(value)
+        elif is_vector(value):
+            row.update(zip(_dimension_names(prefix + name, len(value)), map(_clipped, value), strict=True))
+            vectors.append(name)
         elif isinstance(value, list):
-            row |= {f"{name}_{member}": True for member in sorted(value)}
+            row.update({f"{prefix}{name}_{member}": True for member in sorted(value)})
         elif value is not None:
-            row[name] = _clipped(value) if type(value) is float else value
-    return row
+            row[prefix + name] = value
+    return vectors
+
+
+@lru_cache(64)
+def _dimension_names(name: str, dimensions: int) -> list[str]:
+    return [f"{name}_{place}" for place in range(dimensions)]
 
 
 def _clipped(number: float) -> float:

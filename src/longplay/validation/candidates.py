@@ -39,6 +39,7 @@ _decode_scores = msgspec.json.Decoder(list[dict[str, float | None] | None]).deco
 _decode_list = msgspec.json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_CANDIDATES)] | None).decode
 _decode_keys = msgspec.json.Decoder(list[dict[str, Raw] | str | int] | None).decode
 _decode_candidate = msgspec.json.Decoder(Candidate | Id).decode
+_decode_candidates = msgspec.json.Decoder(Annotated[list[Candidate | Id], Meta(max_length=MAX_CANDIDATES)]).decode
 _decode_features = msgspec.json.Decoder(Features).decode
 _decode_context = msgspec.json.Decoder(Features | None).decode
 
@@ -186,7 +187,10 @@ def read_candidate(text: bytes) -> Candidate:
 
 
 def read_candidates(text: bytes) -> list[Candidate]:
-    return [read_candidate(bytes(each)) for each in split_candidates(text)]
+    try:
+        return [each if isinstance(each, Candidate) else Candidate(each) for each in _decode_candidates(text)]
+    except msgspec.ValidationError:  # read one at a time, each is mended or named in the error
+        return [read_candidate(bytes(each)) for each in split_candidates(text)]
 
 
 def split_candidates(text: bytes) -> list[Raw]:
