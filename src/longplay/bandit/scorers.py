@@ -1,7 +1,8 @@
 """A model frozen at one moment. It scores candidates, and is plain data."""
 
 import math
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
@@ -21,6 +22,7 @@ from longplay.bandit.terms import (
     position_terms,
     terms_of,
 )
+from longplay.bandit.tree_matrix import in_known_columns, tree_columns, tree_matrix
 from longplay.features.batch import FeatureBatch
 from longplay.features.named import read_named
 from longplay.schemas.columns import Array, Floats, Ints, Objects
@@ -170,86 +172,23 @@ class TreeScorer(Struct, tag="trees", dict=True):
         if "model" not in self.__dict__:
             self.__dict__["model"] = xgboost.Booster({"nthread": 1}, model_file=bytearray(self.booster))
         # A context is held once, and is copied to only a few of its candidates at a time.
-        sides = tree_matrix(tree_columns(batch), self.columns)
+        sides = in_known_columns(tree_columns(batch), self.columns)
         owner = np.repeat(np.arange(len(batch.context)), np.diff(batch.first))
         context_rows = batch.first[owner] + owner
         candidate_rows = np.arange(len(owner)) + owner + 1
         rows = np.column_stack([context_rows, candidate_rows])
-        ends = np.cumsum(np.diff(sides.indptr)[rows].sum(axis=1) + self.pairs.shape[1])
-        parts = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(ends // _ENTRIES_AT_ONCE)) + 1)
+        ends = np.cumsum(np.diff(sides.starts)[rows].sum(axis=1) + self.pairs.shape[1])
+        cuts = [0, *(np.flatnonzero(np.diff(ends // _ENTRIES_AT_ONCE)) + 1).tolist(), len(rows)]
         margins = None if self.margin is None else self.margin + BASE_WEIGHT * terms_of(batch)[:, BASE_SCORE]
         scores = []
-        for part in parts:
-            matrix = with_pairs(_joined(sides, rows[part]), self.pairs)
-            margin = None if margins is None else margins[part]
+        for start, stop in pairwise(cuts):
+            matrix = tree_matrix(sides, len(self.columns), self.pairs, members=rows[start:stop])
+            margin = None if margins is None else margins[start:stop]
             scores.append(self.__dict__["model"].inplace_predict(matrix, base_margin=margin))
         return np.concatenate(scores, dtype=float)
 
 
 Scorer = LinearScorer | PickledScorer | NamedScorer | ProbitScorer | TreeScorer
-
-
-class SparseRows(NamedTuple):
-    """A matrix in compressed rows: row `r` has `values` at `columns`, from `starts[r]` to `starts[r + 1]`."""
-
-    columns: Ints
-    values: Array
-    starts: Ints
-
-
-def tree_columns(batch: FeatureBatch) -> SparseRows:
-    """Returns a row for each impression's context and then one for each of its candidates, uncrossed.
-
-    The columns have 24 bits, and are odd for a candidate. The position is in the context. A candidate ends in those of
-    its terms that are not 0.
-    """
-    batch = batch.with_positions()
-    starts = np.insert(batch.start, batch.first[:-1], batch.context)
-    is_candidate = np.insert(np.ones(len(batch.start), np.int64), batch.first[:-1], 0)
-    starts = np.append(starts, len(batch.keys))
-    columns = (batch.keys >> 9).astype(np.int64) * 2 + is_candidate.repeat(np.diff(starts))
-    terms = terms_of(batch)
-    candidates, numbers = np.nonzero(terms)
-    places = batch.stop[candidates]
-    return SparseRows(
-        columns=np.insert(columns, places, term_column(numbers)),
-        values=np.insert(batch.values, places, terms[candidates, numbers]),
-        starts=starts + np.searchsorted(places, starts, side="right"),
-    )
-
-
-def term_column(number: Any) -> Any:
-    return 2 * number + 1
-
-
-def tree_matrix(rows: SparseRows, known: Ints) -> Any:
-    """Returns a scipy matrix of the `known` columns alone."""
-    from scipy.sparse import csr_matrix
-
-    places = np.minimum(np.searchsorted(known, rows.columns), len(known) - 1)
-    kept = known[places] == rows.columns
-    starts = np.append(0, np.cumsum(kept))[rows.starts]
-    matrix = csr_matrix((rows.values[kept].astype(np.float32), places[kept], starts), (len(starts) - 1, len(known)))
-    matrix.sum_duplicates()
-    return matrix
-
-
-def _joined(sides: Any, rows: Ints) -> Any:
-    """Joins each pair of `rows` into one. Adding them would drop their zeros, which trees tell from missing values."""
-    from scipy.sparse import csr_matrix
-
-    apart = sides[rows.ravel()]
-    return csr_matrix((apart.data, apart.indices, apart.indptr[::2].copy()), (len(rows), sides.shape[1]))
-
-
-def with_pairs(matrix: Any, pairs: Ints) -> Any:
-    """Returns the matrix with one more column for the product of each pair of its columns."""
-    from scipy.sparse import hstack
-
-    if not pairs.size:
-        return matrix
-    products = matrix[:, pairs[0]].multiply(matrix[:, pairs[1]])
-    return hstack([matrix, products], "csr")
 
 
 def river_features(batch: FeatureBatch, impression: int, candidate: int, bits: int) -> dict[Any, float]:

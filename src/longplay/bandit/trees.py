@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from longplay.bandit.scorers import SparseRows, TreeScorer, term_column, tree_columns, tree_matrix, with_pairs
-from longplay.bandit.terms import BASE_SCORE, BASE_WEIGHT
+from longplay.bandit.scorers import TreeScorer
+from longplay.bandit.terms import BASE_WEIGHT
+from longplay.bandit.tree_matrix import BASE_SCORE_COLUMN, SparseRows, in_known_columns, tree_columns, tree_matrix
 from longplay.features.batch import FeatureBatch
 from longplay.schemas.columns import Array, Floats, Ints
 
@@ -81,8 +82,8 @@ class BoostedTrees:
         examples, rewards, age_hours = self._recent_examples()
         known, counts = np.unique(examples.columns, return_counts=True)
         known = np.sort(known[np.argsort(-counts, kind="stable")[:_MAX_COLUMNS]])
-        matrix = tree_matrix(examples._replace(columns=_with_hidden_ids(examples.columns, examples.starts)), known)
-        pairs = _interactions(matrix, known % 2 == 1, rewards)
+        rows = in_known_columns(examples._replace(columns=_with_hidden_ids(examples.columns, examples.starts)), known)
+        pairs = _interactions(tree_matrix(rows, len(known)).sorted_indices(), known % 2 == 1, rewards)
         params = self._params | {
             "nthread": 1,
             "seed": 0,
@@ -90,8 +91,10 @@ class BoostedTrees:
             "max_cached_hist_node": _CACHED_NODES,
         }
         weights = 0.5 ** (age_hours / self._half_life_hours)
-        data = xgboost.DMatrix(with_pairs(matrix, pairs), rewards, weight=weights, nthread=1)
-        base_scores = tree_matrix(examples, np.array([term_column(BASE_SCORE)])).toarray()[:, 0]
+        data = xgboost.DMatrix(
+            tree_matrix(rows, len(known), pairs).sorted_indices(), rewards, weight=weights, nthread=1
+        )
+        base_scores = tree_matrix(in_known_columns(examples, np.array([BASE_SCORE_COLUMN])), 1).toarray()[:, 0]
         margin = None
         if base_scores.any():
             margin = math.log(params["base_score"] / (1 - params["base_score"]))
@@ -110,7 +113,7 @@ class BoostedTrees:
         entries = np.delete(rows, heads, axis=0)[heads[0] :]
         examples = SparseRows(
             columns=entries[:, _COLUMN].astype(np.int64),
-            values=entries[:, _VALUE],
+            values=entries[:, _VALUE].copy(),
             starts=np.append(heads - heads[0] - np.arange(len(heads)), len(entries)),
         )
         return examples, rows[heads, _VALUE].astype(float), hours[-1] - hours[heads]

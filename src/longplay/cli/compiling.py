@@ -9,6 +9,7 @@ from longplay.config.loading import read_settings
 from longplay.config.plan import Plan
 from longplay.features.hashing import hash_candidate, shown_only
 from longplay.features.scan import candidate_words
+from longplay.features.vectors import vector_keys
 from longplay.schemas.lists import WordLists
 from longplay.schemas.packed import Outcomes
 from longplay.schemas.packing import decode, encode
@@ -39,6 +40,7 @@ _SETTINGS: dict[str, Any] = {
         "softmax": {"reward": "engaged", "explore": "softmax"},
         "thompson": {"reward": "engaged", "explore": "thompson", "model": "probit"},
         "river": {"reward": "engaged", "model": "river.linear_model.LinearRegression"},
+        "trees": {"reward": "engaged", "model": "xgboost", "params": {"rounds": 1}},
     },
 }
 
@@ -52,6 +54,7 @@ def compile_all() -> None:
     load_page_kernels()
     _run_a_page()
     candidate_words(["a"])
+    vector_keys("", 1)
     HashedRegressor(bits=4).predict_one({})
     partitions_of([b""], 1)
     features = WordLists.of([hash_candidate("", {}) * 100] * 100)
