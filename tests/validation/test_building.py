@@ -1,6 +1,7 @@
 """The batch, against plain rows: what is taken from it, joined to it or stored is what Python's lists would give."""
 
 import json
+import math
 import random
 
 import numpy as np
@@ -11,12 +12,13 @@ from longplay.config.settings import JoinSettings
 from longplay.features.batch import FeatureBatch
 from longplay.features.names import ID, name_keys
 from longplay.schemas.impressions import FeatureName, Impressions, WantedColumns
+from longplay.schemas.labels import FeatureValue
 from longplay.schemas.packed import Source
 from longplay.schemas.packing import PACK_BYTES, decode, encode
 from longplay.schemas.records import Record
 from longplay.stages.intake.stage import IntakeStage, Probe
 from longplay.state import spilling_buffer
-from tests.support.drawn_events import NOW_MS, TEXTS, drawn
+from tests.support.drawn_events import ESCAPED, NOW_MS, TEXTS, drawn, written
 from tests.support.rows import batch_of, row_of, rows_of
 
 ROLLOUT = {"id": "r", "salt": "s", "policy": "p", "control": "c", "ramp": False, "step": 0, "share": 0.5}
@@ -114,3 +116,22 @@ def test_packs_with_many_names_of_features_come_back_whole_from_the_file_that_th
         buffer[offset] = each
     assert len(packs) > 1
     assert [encode(buffer[n].impressions) for n in range(len(packs))] == [encode(each.impressions) for each in packs]
+
+
+def test_the_values_that_segments_and_groupings_read_are_those_of_each_event():
+    draw = random.Random(3)
+    texts = TEXTS + ESCAPED
+    events = [drawn(draw, texts) for _ in range(600)]
+    written_events = [written(draw, event) for event in events]
+    for name in texts:
+        wanted = WantedColumns(feature_values=(f"context.{name}", f"item.{name}"))
+        columns = batch_of(written_events, NOW_MS, wanted).feature_values
+        shown = [next(each for each in event["candidates"] if each["id"] == event["item"]) for event in events]
+        sides = {"context": [event["context"] for event in events], "item": [each["features"] for each in shown]}
+        for side, sets in sides.items():
+            values = [(features or {}).get(name) for features in sets]
+            numbers = [float(value) if type(value) is int else value for value in values]
+            finite = [None if type(value) is float and not math.isfinite(value) else value for value in numbers]
+            assert columns[f"{side}.{name}"].mapped(lambda cell: cell, None).tolist() == list(
+                map(FeatureValue.of, finite)
+            )

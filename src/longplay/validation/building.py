@@ -5,7 +5,7 @@ object of every feature costs ten times as much as hashing it from there.
 """
 
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ from longplay.schemas.mixture import Mixture
 from longplay.schemas.rollout import Assignment
 from longplay.validation.candidate_sets import CandidateSet
 from longplay.validation.candidates import plainly_escaped, read_scores
-from longplay.validation.wanted_columns import WantedCells, features_of_shown
+from longplay.validation.wanted_columns import feature_values, features_of_shown, packed_named
 
 _CHUNK_BYTES = 2**18
 """How much text is scanned at once, so that it stays in the processor's cache."""
@@ -104,14 +104,14 @@ class BatchBuilder:
         self._scores = scanned.scores
         self._validated: dict[int, CandidateSet] = {}
         """The candidate sets of the rows that were not in the plain form."""
-        self._cells = WantedCells(wanted, len(sent.id))
+        self._named = [b""] * len(sent.id)
 
         has_item = (self._chosen >= 0) & (self._chosen < self.candidate_counts)
         self.is_included = is_valid & has_item & scanned.has_valid_scores & (found[:, SIZE] <= MAX_EVENT_FEATURES)
-        if self._cells.are_wanted:
+        if wanted.named:
             for row in np.flatnonzero(self.is_included).tolist():
                 try:
-                    self._fill_cells(row)
+                    self._fill_named(row)
                 except Exception:  # the full validation of this row will explain it
                     self.is_included[row] = False
 
@@ -122,8 +122,8 @@ class BatchBuilder:
         self._chosen[row] = candidate_set.place
         self.candidate_counts[row] = len(candidate_set.ids)
         self._has_unknown_keys[row] = candidate_set.has_unknown_keys
-        if self._cells.are_wanted:
-            self._fill_cells(row)
+        if self._wanted.named:
+            self._fill_named(row)
         self._validated[row] = candidate_set
         self.is_included[row] = True
 
@@ -149,8 +149,8 @@ class BatchBuilder:
             chosen=self._chosen,
             dropped_candidates=np.zeros(len(decision), np.int64),
             assignment=Categories.of(sent.assignment),
-            feature_values=self._cells.feature_values(),
-            named=self._cells.named(),
+            feature_values={},
+            named=objects(self._named),
             mixtures=Categories.of(sent.mixture) if sent.mixture and any(sent.mixture) else None,
         )
         rows = np.flatnonzero(self.is_included)
@@ -158,17 +158,21 @@ class BatchBuilder:
             impressions = impressions[rows]
         else:  # this drops the sets that others have replaced
             impressions.candidate_sets = impressions.candidate_sets[:]
+        if self._wanted.feature_values:
+            contexts = list(compress(sent.context, self.is_included.tolist()))
+            candidates = list(compress(sent.candidates, self.is_included.tolist()))
+            chosen = impressions.chosen.tolist()
+            impressions.feature_values = feature_values(self._wanted.feature_values, contexts, candidates, chosen)
         if self._wanted.feature_names:
             impressions.candidate_sets.names = self._names(impressions, rows)
         impressions.sent_names = sampled_names(impressions, lambda row: self._shown_features(rows.item(row)))
         with_unknown_keys = rows[self._has_unknown_keys[rows]].tolist()
         return BuiltImpressions(impressions, rows, {row: bytes(sent.candidates[row]) for row in with_unknown_keys})
 
-    def _fill_cells(self, row: int) -> None:
+    def _fill_named(self, row: int) -> None:
         sent = self._sent
         position = int(sent.position[row])
-        self._cells.fill(
-            row,
+        self._named[row] = packed_named(
             id=sent.id[row],
             position=position if position >= 0 else None,
             propensity=float(sent.propensity[row]),
@@ -209,7 +213,7 @@ class BatchBuilder:
         """Returns the features of a sent row's context and of its shown item."""
         context = bytes(self._sent.context[row])
         candidates = bytes(self._sent.candidates[row])
-        return features_of_shown(context, candidates, int(self._chosen[row])).values()
+        return features_of_shown(context, candidates, int(self._chosen[row]))
 
 
 def decision_hash(user: str, decision: str | int | None) -> int:

@@ -90,7 +90,7 @@ def cards_of(pages: Sequence[CheckedPage], records: Sequence[bytes], wanted: Wan
 
     def shown_features(row: int) -> Iterable[Features]:
         sent = shelves[cards.candidate_sets.number[row]].shelf.candidate_set
-        return features_of_shown(sent.context, sent.candidates, cards.chosen.item(row)).values()
+        return features_of_shown(sent.context, sent.candidates, cards.chosen.item(row))
 
     cards.sent_names = sampled_names(cards, shown_features)
     return cards

@@ -1,62 +1,76 @@
 """Fills the columns that are made only on request, for which an impression's features are decoded as Python values."""
 
+from collections.abc import Sequence
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+
 from longplay.features.named import NamedImpression
-from longplay.schemas.columns import Categories, Objects, objects
+from longplay.schemas.columns import Categories
 from longplay.schemas.events import Features, is_vector
-from longplay.schemas.impressions import FeatureValues, WantedColumns
+from longplay.schemas.impressions import FeatureValues
 from longplay.schemas.labels import FeatureValue
 from longplay.validation.candidates import read_candidate, read_candidates, read_context, split_candidates
 
+_Value = str | bool | float | list[str | float] | None
 
-def features_of_shown(
-    context: bytes, candidates: bytes, chosen: int, sides: tuple[str, ...] = ("context", "item")
-) -> dict[str, Features]:
-    """Returns the features of the "context", of the shown "item", or of both."""
+
+def features_of_shown(context: bytes, candidates: bytes, chosen: int) -> list[Features]:
+    """Returns the features of the context, and those of the shown item."""
+    return [read_context(context), _features_of_item(candidates, chosen)]
+
+
+def packed_named(
+    *, id: str, position: int | None, propensity: float, context: bytes, candidates: bytes, chosen: int
+) -> bytes:
+    """Returns an impression's cell of `Impressions.named`."""
+    named = NamedImpression.of(id, position, read_context(context), read_candidates(candidates))
+    named.chosen = chosen
+    named.propensity = propensity
+    return named.packed()
+
+
+def feature_values(
+    columns: Sequence[str], contexts: list[bytes | Raw], candidates: list[bytes | Raw], chosen: list[int]
+) -> FeatureValues:
+    """Returns `Impressions.feature_values` for impressions that have passed validation."""
+    value_of = FeatureValueCache()
+    names = tuple(column.removeprefix("context.") for column in columns if column.startswith("context."))
+    of_contexts = _context_values(names, contexts) if names else {}
+    items = list(map(_features_of_item, candidates, chosen)) if len(names) < len(columns) else []
     found = {}
-    if "context" in sides:
-        found["context"] = read_context(context)
-    if "item" in sides:
-        found["item"] = read_candidate(bytes(split_candidates(candidates)[chosen])).features or {}
+    for column in columns:
+        side, _, name = column.partition(".")
+        values = of_contexts[name] if side == "context" else [item.get(name) for item in items]
+        found[column] = value_of.column(values)
     return found
 
 
-class WantedCells:
-    """The cells of `Impressions.feature_values` and `Impressions.named`, for one batch."""
+def _features_of_item(candidates: bytes | Raw, chosen: int) -> Features:
+    return read_candidate(bytes(split_candidates(bytes(candidates))[chosen])).features or {}
 
-    def __init__(self, wanted: WantedColumns, rows: int) -> None:
-        self.are_wanted = wanted.named or bool(wanted.feature_values)
-        self._is_named = wanted.named
-        self._sides = tuple({column.partition(".")[0] for column in wanted.feature_values})
-        self._values: dict[str, list[FeatureValue | None]] = {column: [None] * rows for column in wanted.feature_values}
-        self._named = [b""] * rows
-        self._value_of = FeatureValueCache()
 
-    def fill(
-        self,
-        row: int,
-        *,
-        id: str,
-        position: int | None,
-        propensity: float,
-        context: bytes,
-        candidates: bytes,
-        chosen: int,
-    ) -> None:
-        shown = features_of_shown(context, candidates, chosen, self._sides)
-        for column, values in self._values.items():
-            side, _, name = column.partition(".")
-            values[row] = self._value_of(shown[side].get(name))
-        if self._is_named:
-            named = NamedImpression.of(id, position, read_context(context), read_candidates(candidates))
-            named.chosen = chosen
-            named.propensity = propensity
-            self._named[row] = named.packed()
+def _context_values(names: tuple[str, ...], contexts: list[bytes | Raw]) -> dict[str, list[Any]]:
+    """Returns each context's value under each name. It decodes all at once, and makes no object of any other value."""
+    try:
+        empty, decoder = _reader_of(names)
+        decoded = [each or empty for each in decoder.decode(b"[%b]" % b",".join(contexts))]
+        return {name: list(map(attrgetter(f"value_{n}"), decoded)) for n, name in enumerate(names)}
+    except ValueError:  # a number is out of range, or a name has a character that a struct's field may not
+        whole = [read_context(bytes(text)) for text in contexts]
+        return {name: [context.get(name) for context in whole] for name in names}
 
-    def feature_values(self) -> FeatureValues:
-        return {column: Categories.of(values) for column, values in self._values.items()}
 
-    def named(self) -> Objects:
-        return objects(self._named)
+@cache
+def _reader_of(names: tuple[str, ...]) -> tuple[Any, msgspec.json.Decoder[Any]]:
+    """Returns a context that has none of the features of these names, and a decoder of a list of contexts."""
+    rename = {f"value_{n}": name for n, name in enumerate(names)}
+    kind: Any = msgspec.defstruct("Context", [(field, _Value, None) for field in rename], rename=rename, gc=False)
+    return kind(), msgspec.json.Decoder(list[kind | None])
 
 
 class FeatureValueCache:
@@ -71,3 +85,12 @@ class FeatureValueCache:
         if value not in self._categories:
             self._categories[value] = FeatureValue.of(value)
         return self._categories[value]
+
+    def column(self, values: list[Any]) -> Categories[FeatureValue]:
+        """Returns the cells of some values. Most columns have only categories, and then no row needs a call."""
+        if not set(map(type, values)) <= {str, type(None)}:
+            return Categories.of(list(map(self, values)))
+        different = list(dict.fromkeys(values))
+        cells = Categories.of(list(map(self, different)))
+        code_of = dict(zip(different, cells.codes.tolist(), strict=True))
+        return Categories(np.fromiter(map(code_of.__getitem__, values), np.int32, len(values)), cells.values)
