@@ -104,3 +104,23 @@ def test_thompson_agrees_with_drawing(seed):
     mean, spread = random.normal(0, 0.3, 20), random.uniform(0.02, 0.5, 20)
     wins = np.bincount(random.normal(mean, spread, (200_000, 20)).argmax(1), minlength=20) / 200_000
     assert probabilities("thompson", [mean], spread=spread)[0] == approx(wins, abs=5e-3)
+
+
+def thompson_in_numpy(mean, spread):
+    low = np.max(mean - 4.5 * spread)
+    high = np.max(mean + 4.5 * spread)
+    values = low + (high - low) * np.linspace(0, 1, 49) ** 2
+    log_below = norm.logcdf(values[:, None], mean, spread)
+    rises = np.diff(log_below, axis=0)
+    shares = rises / np.maximum(rises.sum(axis=1, keepdims=True), 1e-300)
+    found = np.diff(np.exp(log_below.sum(axis=1))) @ shares
+    return found / found.sum()
+
+
+@pytest.mark.parametrize("size", [1, 2, 20, 500])
+@pytest.mark.parametrize("scale", [1e-4, 0.3, 50])
+def test_thompson_gives_what_the_same_steps_give_with_scipys_normal_distribution(size, scale):
+    random = np.random.default_rng(size)
+    mean = random.normal(0, scale, size)
+    spread = 10 ** random.uniform(-3, 0, size)
+    assert probabilities("thompson", [mean], spread=spread)[0] == approx(thompson_in_numpy(mean, spread), abs=1e-8)

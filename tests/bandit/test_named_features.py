@@ -13,8 +13,9 @@ from pytest import approx
 from harness.events import at, encoded, end, impression, write_log
 from harness.running import longplay, plan_of, run
 from longplay.bandit import named_models
-from longplay.bandit.models import build_model
+from longplay.bandit.models import build_estimator, build_model
 from longplay.bandit.reward_model import Predictions
+from longplay.bandit.scorers import predict_reward
 from longplay.config.definitions import check_definitions
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_candidate
@@ -240,3 +241,26 @@ def test_a_classifier_in_a_pipeline_scores_by_its_probability_and_not_by_its_lab
     model.learn(shown, np.full(len(shown), 0.3))
     batch = FeatureBatch.of([hash_candidate("a", {})])
     assert model.freeze().score(batch, KEY, shown[:1]) == approx([0.3], abs=0.08)
+
+
+@pytest.mark.parametrize("name", ["linear_model.LogisticRegression", "tree.HoeffdingTreeRegressor"])
+@pytest.mark.parametrize("most_names", [30, 50_000])
+def test_a_model_scores_each_candidate_as_its_whole_pipeline_does(name, most_names, monkeypatch):
+    monkeypatch.setattr(named_models, "MAX_NAMES", most_names)
+    draw = random.Random(0)
+
+    def features():
+        tags = draw.sample("wxyz", 2)
+        return {"kind": f"k{draw.randrange(3)}", "n": draw.gauss(5, 2), "tags": tags, "v": [draw.random(), 1.0]}
+
+    def drawn():
+        return NamedImpression(0, 1, features(), [Candidate(f"i{id}", features()) for id in draw.sample(range(40), 4)])
+
+    model = named_models.NamedEstimator(build_estimator(f"river.{name}", {}, ""))
+    for shown in (drawn() for _ in range(450)):
+        model.learn(shown, float(shown.candidates[0].features["kind"] == "k0"))
+    asked = [drawn() for _ in range(10)]
+    rows = [model._known_names(each.shared() | each.own(one)) for each in asked for one in each.candidates]
+    expected = [predict_reward(model._pipeline, row) for row in rows]
+    assert np.ptp(expected) > 0.1
+    assert [score for each in asked for score in model.score(each)] == approx(expected, rel=1e-12)
