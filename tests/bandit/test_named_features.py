@@ -29,7 +29,7 @@ from longplay.schemas.packed import Examples
 from longplay.serving.decide import Decision, decide
 from longplay.validation.requests import validate_request
 from tests.support.named import examples_of
-from tests.support.river_models import Recorder
+from tests.support.river_models import Recorder, two_selections
 
 KEY = b"k" * 16
 BASE = """join.window = "1m"
@@ -232,9 +232,7 @@ def test_a_pipeline_that_selects_by_name_is_refused_on_hashed_features():
         check_definitions(plan_of(BASE + own("by_genre").replace('"named"', '"hashed"')))
 
 
-@pytest.mark.parametrize(
-    "name", ["river.linear_model.LogisticRegression", "tests.support.river_models:scaled_logistic"]
-)
+@pytest.mark.parametrize("name", ["river.linear_model.LogisticRegression", "tests.support.river_models:scaled"])
 def test_a_classifier_in_a_pipeline_scores_by_its_probability_and_not_by_its_label(name):
     model = build_model(name, {}, "named", KEY, "")
     shown = objects([NamedImpression(0, None, {}, [Candidate("a")]).packed()] * 2000)
@@ -264,3 +262,10 @@ def test_a_model_scores_each_candidate_as_its_whole_pipeline_does(name, most_nam
     expected = [predict_reward(model._pipeline, row) for row in rows]
     assert np.ptp(expected) > 0.1
     assert [score for each in asked for score in model.score(each)] == approx(expected, rel=1e-12)
+
+
+def test_a_nested_selection_skips_a_feature_that_is_absent():
+    model = named_models.NamedEstimator(two_selections())
+    shown = NamedImpression(0, None, {}, [Candidate("a")])
+    model.learn(shown, 1.0)
+    assert list(model.score(shown)) > [0.5]

@@ -86,5 +86,7 @@ def crossed():
     return compose.Discard("item.ms") | feature_extraction.PolynomialExtender() | linear_model.LogisticRegression()
 
 
-def scaled_logistic():
-    return preprocessing.StandardScaler() | linear_model.LogisticRegression()
+def two_selections():
+    who = compose.Select("user.device") | preprocessing.OneHotEncoder()
+    what = compose.Select("item.genre") | preprocessing.OneHotEncoder()
+    return who * what + compose.Select("item.ms") | linear_model.LogisticRegression()

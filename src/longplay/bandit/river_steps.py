@@ -162,6 +162,8 @@ def _allow_absent(step: Any) -> None:
     inner_steps = getattr(step, "steps", None) or getattr(step, "transformers", None) or {}
     for inner in inner_steps.values():
         _allow_absent(inner)
+    if inner_steps and hasattr(step, "_build_plan"):  # river holds on to the methods that its steps had
+        step._build_plan()
 
 
 def _works(step: Any, value: str | float) -> bool:
@@ -173,7 +175,7 @@ def _works(step: Any, value: str | float) -> bool:
             target = bool(n % 2) if isinstance(final_step(trial), base.Classifier) else n % 2 / 2
             if trial._supervised:
                 trial.learn_one(row, target)
-            else:
+            elif hasattr(trial, "learn_one"):  # since river 0.28, a step with no state has none
                 trial.learn_one(row)
             if isinstance(final_step(trial), base.Classifier | base.Regressor):
                 predict_reward(trial, row)
