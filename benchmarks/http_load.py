@@ -36,18 +36,18 @@ class HttpLoad:
         self.server = space.server().wait_until_ready()
         eventually(lambda: self.server.metric("longplay_snapshot_age_seconds") > 0, "a snapshot")
 
-    def cpu_s(self, method, path, connections=CONNECTIONS):
+    def cpu_s(self, method, path, connections=CONNECTIONS, seconds=SECONDS):
         """Returns the server's CPU time for each request."""
         metric = self.server.metric
         before_s = metric("process_cpu_seconds_total")
-        options = "-t1", f"-c{connections}", f"-d{SECONDS}s", "--latency", "-s", self._script
+        options = "-t1", f"-c{connections}", f"-d{seconds}s", "--latency", "-s", self._script
         address = f"http://127.0.0.1:{self.server.port}{path}"
         text = run("wrk", *options, address, "--", self._bodies, method).output.decode()
         check("Non-2xx" not in text and "Socket errors" not in text, text)
         eventually(lambda: metric("longplay_buffered_bytes") == 0, "the buffer to drain")
         check(metric("longplay_unlogged_impressions_total") == 0, "Impressions were not logged.")
         count = int(re.search(r"(\d+) requests in", text)[1])
-        self._latencies[path, connections] = count / SECONDS, *re.findall(r"(?:50|99)% +(\S+)\n", text)
+        self._latencies[path, connections] = count / seconds, *re.findall(r"(?:50|99)% +(\S+)\n", text)
         return (metric("process_cpu_seconds_total") - before_s) / count
 
     def show_latencies(self):
