@@ -15,6 +15,7 @@ from harness.running import longplay, plan_of, run
 from longplay.bandit import named_models
 from longplay.bandit.models import build_estimator, build_model
 from longplay.bandit.reward_model import Predictions
+from longplay.bandit.river_steps import OneHot, adapted
 from longplay.bandit.scorers import predict_reward
 from longplay.config.definitions import check_definitions
 from longplay.features.batch import FeatureBatch
@@ -245,6 +246,7 @@ def test_a_classifier_in_a_pipeline_scores_by_its_probability_and_not_by_its_lab
 @pytest.mark.parametrize("most_names", [30, 50_000])
 def test_a_model_scores_each_candidate_as_its_whole_pipeline_does(name, most_names, monkeypatch):
     monkeypatch.setattr(named_models, "MAX_NAMES", most_names)
+    monkeypatch.setattr(named_models, "_CACHED_FEATURES", 50)
     draw = random.Random(0)
 
     def features():
@@ -257,7 +259,11 @@ def test_a_model_scores_each_candidate_as_its_whole_pipeline_does(name, most_nam
     model = named_models.NamedEstimator(build_estimator(f"river.{name}", {}, ""))
     for shown in (drawn() for _ in range(450)):
         model.learn(shown, float(shown.candidates[0].features["kind"] == "k0"))
-    asked = [drawn() for _ in range(10)]
+    list(model.score(shown))
+    model.learn(shown, 1.0)
+    in_another_context = NamedImpression(0, 1, features(), shown.candidates)
+    flag_and_number = [Candidate("i0", {"n": True}), Candidate("i0", {"n": 1.0})]
+    asked = [shown, in_another_context, NamedImpression(0, 1, {}, flag_and_number), *(drawn() for _ in range(10))]
     rows = [model._known_names(each.shared() | each.own(one)) for each in asked for one in each.candidates]
     expected = [predict_reward(model._pipeline, row) for row in rows]
     assert np.ptp(expected) > 0.1
@@ -269,3 +275,16 @@ def test_a_nested_selection_skips_a_feature_that_is_absent():
     shown = NamedImpression(0, None, {}, [Candidate("a")])
     model.learn(shown, 1.0)
     assert list(model.score(shown)) > [0.5]
+
+
+@pytest.mark.parametrize("params", [{}, {"l2": 0.1}, {"optimizer": {"class": "river.optim.Adam"}}])
+def test_a_linear_model_learns_what_it_would_with_a_zero_for_each_absent_category(params):
+    draw = random.Random(0)
+    given = build_estimator("river.linear_model.LinearRegression", params, "")
+    with_zeros = OneHot() | given.clone()
+    model = adapted(given)
+    for _ in range(300):
+        row = {"genre": draw.choice("abcde"), "mood": draw.choice("xyz")}
+        for each in model, with_zeros:
+            each.learn_one(row, float(row["genre"] == "a"))
+    assert given.weights == approx(with_zeros["LinearRegression"].weights)

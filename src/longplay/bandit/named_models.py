@@ -7,8 +7,10 @@ import logging
 import math
 import random
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
+import msgspec
 from river import bandit, base, preprocessing, proba
 from xxhash import xxh3_64_intdigest
 
@@ -16,7 +18,8 @@ from longplay.bandit.held_items import HeldItems
 from longplay.bandit.river_steps import OnNumbers, SplitPipeline, adapted, one_hot
 from longplay.bandit.scorers import final_step, predict_reward
 from longplay.bandit.terms import NamedTerms
-from longplay.features.named import NamedImpression, NamedRow
+from longplay.features.named import NamedImpression, NamedRow, candidate_row
+from longplay.schemas.events import Candidate, is_vector
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,8 @@ _LARGEST_WEIGHT = 1e100
 _PICKS_FOR_EACH_SLOT = 3
 """A shelf needs more picks than slots, since its rules may forbid some."""
 _NO_TERMS = NamedTerms()
+_CACHED_FEATURES = 100_000
+"""A model keeps the encoded rows of candidates until they have so many features in all, which is some 10 MB."""
 
 
 class KnownNames:
@@ -81,6 +86,43 @@ class KnownNames:
         self._known.add(word)
 
 
+class _RowScorer:
+    """Scores with a model that does not change meanwhile. Candidates come again and again, so each is encoded once."""
+
+    def __init__(self, pipeline: Any, known_names: KnownNames) -> None:
+        self._split = SplitPipeline.of(pipeline)
+        self._known_names = known_names
+        self._rows: dict[bytes, NamedRow] = {}
+        self._features = 0
+
+    def __call__(self, asked: NamedImpression, added: NamedTerms) -> Iterator[float]:
+        shared = self._split.zeros | self._encoded(asked.shared() | added.shared)
+        has_vector = any(map(is_vector, asked.context.values()))
+        for n, each in enumerate(asked.candidates):
+            row = shared | self._row_of(each)
+            if has_vector:
+                row |= self._encoded(asked.products(each))
+            if added.candidates:
+                row |= self._encoded(added.of(n))
+            yield predict_reward(self._split.model, row)
+
+    def _encoded(self, row: NamedRow) -> NamedRow:
+        return self._split.encode(self._known_names(row))
+
+    def _row_of(self, candidate: Candidate) -> NamedRow:
+        key = msgspec.msgpack.encode(candidate)
+        row = self._rows.get(key)
+        if row is None:
+            row = self._encoded(candidate_row(candidate))
+            size = len(row) + len(key) // 100  # long text counts as several features
+            if self._features + size > _CACHED_FEATURES:
+                self._rows.clear()
+                self._features = 0
+            self._rows[key] = row
+            self._features += size
+        return row
+
+
 class NamedEstimator:
     """A river regressor or classifier, which scores each candidate from its features and the context's."""
 
@@ -91,6 +133,7 @@ class NamedEstimator:
 
     def learn(self, shown: NamedImpression, reward: float, added: NamedTerms = _NO_TERMS) -> None:
         """`added` has the terms of the shown candidate alone."""
+        vars(self).pop("_scoring", None)
         own = shown.own(shown.candidates[shown.chosen]) | added.of(0)
         row = self._known_names(shown.shared() | added.shared | own, learn=True)
         classifies = isinstance(final_step(self._pipeline), base.Classifier)
@@ -98,10 +141,12 @@ class NamedEstimator:
         self._pipeline.learn_one(row, target)
 
     def score(self, asked: NamedImpression, added: NamedTerms = _NO_TERMS) -> Iterator[float]:
-        encode, zeros, model = SplitPipeline.of(self._pipeline)
-        shared = zeros | encode(self._known_names(asked.shared() | added.shared))
-        for n, each in enumerate(asked.candidates):
-            yield predict_reward(model, shared | encode(self._known_names(asked.own(each) | added.of(n))))
+        return self._scoring(asked, added)
+
+    @cached_property
+    def _scoring(self) -> _RowScorer:
+        """Only a snapshot's copy scores, and that is never pickled again."""
+        return _RowScorer(self._pipeline, self._known_names)
 
 
 class NamedBandit:

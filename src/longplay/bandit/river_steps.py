@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from river import base, compose, linear_model, naive_bayes, preprocessing
+from river import base, compose, linear_model, naive_bayes, optim, preprocessing
 
 from longplay.bandit.scorers import final_step, predict_reward
 from longplay.schemas.errors import suggest
@@ -39,17 +39,20 @@ class OneHot(base.Transformer):
     Without the zeros a column would always be 1, and a tree could not split on it.
     """
 
-    def __init__(self) -> None:
+    most_zeros = _MAX_ZEROS  # for the pickles of release 0.2
+
+    def __init__(self, most_zeros: int = _MAX_ZEROS) -> None:
+        self.most_zeros = most_zeros
         self._zeros: dict[Any, float] = {}
         self._counts: dict[Any, int] = {}
 
     def learn_one(self, x: dict[Any, Any]) -> None:
-        if len(self._zeros) >= _MAX_ZEROS:
+        if len(self._zeros) >= self.most_zeros:
             return
         for name, value in x.items():
             column = f"{name}_{value}" if isinstance(value, str) else name
             is_new = isinstance(value, _CATEGORICAL) and column not in self._zeros
-            if is_new and len(self._zeros) < _MAX_ZEROS and self._counts.get(name, 0) < _MAX_ZEROS_PER_NAME:
+            if is_new and len(self._zeros) < self.most_zeros and self._counts.get(name, 0) < _MAX_ZEROS_PER_NAME:
                 self._zeros[column] = 0.0
                 self._counts[name] = self._counts.get(name, 0) + 1
 
@@ -124,7 +127,7 @@ def adapted(estimator: Any) -> Any:
             continue
         needs_numbers = not _works(step, "text") and _works(step, 1.0)
         if needs_numbers:
-            steps.append(OneHot())
+            steps.append(OneHot(most_zeros=0) if _learns_nothing_from_zeros(step) else OneHot())
         if counts_features(step):
             steps.append(SplitSigns())
         steps.append(step)
@@ -151,8 +154,20 @@ class SplitPipeline(NamedTuple):
         if kinds != [preprocessing.StandardScaler, OneHot]:
             return cls(encode=lambda row: row, zeros={}, model=pipeline)
         scale = steps[0].transform_one
-        is_linear = type(model) in (linear_model.LogisticRegression, linear_model.LinearRegression)
-        return cls(encode=lambda row: one_hot(scale(row)), zeros={} if is_linear else steps[1]._zeros, model=model)
+        return cls(
+            encode=lambda row: one_hot(scale(row)), zeros={} if _is_linear(model) else steps[1]._zeros, model=model
+        )
+
+
+def _is_linear(model: object) -> bool:
+    return type(model) in (linear_model.LogisticRegression, linear_model.LinearRegression)
+
+
+def _learns_nothing_from_zeros(model: Any) -> bool:
+    """A penalty or a momentum would move the weight of a feature that is 0, and a random initializer would draw it."""
+    if not _is_linear(model) or model.l1 or model.l2:
+        return False
+    return type(model.optimizer) in (optim.SGD, optim.AdaGrad) and type(model.initializer) is optim.initializers.Zeros
 
 
 def _allow_absent(step: Any) -> None:

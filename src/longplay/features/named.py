@@ -56,24 +56,35 @@ class NamedImpression(Struct, gc=False, omit_defaults=True):
         >>> NamedImpression(0, None, {"taste": [1.0, 2.0]}, []).own(shown)
         {'item': 'a', 'item.tags_x': True, 'item.taste_0': 3.0, 'item.taste_1': 4.0, 'dot.taste': 11.0}
         """
+        return candidate_row(candidate) | self.products(candidate)
+
+    def products(self, candidate: Candidate) -> NamedRow:
+        """Returns the dot products of a candidate's vectors with the context's."""
         features: dict[str, Any] = candidate.features or {}
         context: dict[str, Any] = self.context
-        row: NamedRow = {"item": candidate.id}
-        for name in _add_flat(row, "item.", features):
-            if is_vector(context.get(name)):
-                row[f"dot.{name}"] = dot_product(context[name], features[name])
-        return row
+        paired = sorted(name for name, value in context.items() if type(value) is list and name in features)
+        return {
+            f"dot.{name}": dot_product(context[name], features[name])
+            for name in paired
+            if is_vector(context[name]) and is_vector(features[name])
+        }
+
+
+def candidate_row(candidate: Candidate) -> NamedRow:
+    """Returns what a candidate has in any context."""
+    row: NamedRow = {"item": candidate.id}
+    _add_flat(row, "item.", candidate.features or {})
+    return row
 
 
 read_named = msgspec.msgpack.Decoder(NamedImpression).decode
 
 
-def _add_flat(row: NamedRow, prefix: str, features: dict[str, Any]) -> list[str]:
-    """Adds features to the row, with a name for each member of a list. Returns the names of the vectors.
+def _add_flat(row: NamedRow, prefix: str, features: dict[str, Any]) -> None:
+    """Adds features to the row, with a name for each member of a list.
 
     They are sorted, so that a producer's order changes no sum.
     """
-    vectors = []
     for name in sorted(features):
         value = features[name]
         if type(value) is str:
@@ -82,12 +93,10 @@ def _add_flat(row: NamedRow, prefix: str, features: dict[str, Any]) -> list[str]
             row[prefix + name] = value if -LARGEST_FEATURE <= value <= LARGEST_FEATURE else _clipped(value)
         elif is_vector(value):
             row.update(zip(_dimension_names(prefix + name, len(value)), map(_clipped, value), strict=True))
-            vectors.append(name)
         elif isinstance(value, list):
             row.update({f"{prefix}{name}_{member}": True for member in sorted(value)})
         elif value is not None:
             row[prefix + name] = value
-    return vectors
 
 
 @lru_cache(64)

@@ -19,7 +19,7 @@ from longplay.serving.challengers import Share, drawn_policy, mixed, shares_of
 from longplay.serving.choosing import choose
 from longplay.serving.draws import Choice, uniform_draws
 from longplay.serving.filled import FilledRequest
-from longplay.validation.candidates import plain_candidates, read_candidate, read_context, split_candidates
+from longplay.validation.candidates import plain_candidates, read_candidates, read_context, split_candidates
 from longplay.validation.requests import Request
 
 _encode = msgspec.json.Encoder().encode
@@ -158,7 +158,7 @@ def _named(decision: Decision, listed: list[Raw], position: int) -> NamedImpress
     """Returns a slot's features by name, for a policy that cannot use hashed ones."""
     request = decision.request
     context = read_context(request.candidate_set.context)
-    candidates = [read_candidate(bytes(text)) for text in listed]
+    candidates = read_candidates(_encode(listed))
     named = NamedImpression.of(f"{request.id}-{position}", position, context, candidates)
     return named if decision.filled is None else decision.filled.named(named)
 
