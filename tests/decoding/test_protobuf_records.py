@@ -170,3 +170,15 @@ def test_a_time_out_of_range_that_nothing_reads_spoils_no_record(registry, tmp_p
 def test_a_feature_that_is_nan_is_absent_as_it_is_in_json(registry, tmp_path):
     shown = impression("i", context={"age": float("nan"), "plays": 3})
     assert_same(read(registry, [shipped(registry, tmp_path, "protobuf")(shown)]), [shown], [])
+
+
+def test_a_message_may_hold_its_own_kind(registry, tmp_path):
+    text = f'syntax = "proto3"; message Shown {{ {FIELDS} Shown before = 5; repeated Shown others = 6; }}'
+    value = protobuf(registry, tmp_path, "Shown", shown=text)(SHOWN | {"before": {"others": [{"item": "b"}]}})
+    paths = PATHS + 'context.last = "before.others.0.item"'
+    assert_same(read(registry, [value], paths), [SHOWN | {"context": {"last": "b"}}], [])
+
+
+def test_the_empty_values_of_a_struct_keep_their_kinds(registry, tmp_path):
+    shown = [impression("i", context={"x": value}) for value in ("", 0, False, [], None)]
+    assert_same(read(registry, map(shipped(registry, tmp_path, "protobuf"), shown)), shown, [])

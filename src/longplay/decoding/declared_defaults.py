@@ -15,10 +15,6 @@ class DeclaredDefault:
     value: Any
 
 
-def _plain(value: Any) -> Any:
-    return value.value if isinstance(value, DeclaredDefault) else value
-
-
 def with_defaults(event: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the event with each `DeclaredDefault` replaced by its value, or by None.
 
@@ -27,17 +23,18 @@ def with_defaults(event: Mapping[str, Any]) -> dict[str, Any]:
     >>> with_defaults({"propensity": DeclaredDefault(0.0), "position": DeclaredDefault(0)})
     {'propensity': None, 'position': 0}
     """
-    plain = {name: None if _means_absent(name, value) else _plain(value) for name, value in event.items()}
+    plain = dict(event)
+    for name, value in event.items():
+        if type(value) is DeclaredDefault:
+            plain[name] = None if _means_absent(name, value) else value.value
     for name in "candidates", "shelves":
         members = plain.get(name)
         if isinstance(members, list):
-            plain[name] = [with_defaults(each) if isinstance(each, dict) else each for each in members]
+            plain[name] = [with_defaults(each) if type(each) is dict else each for each in members]
     return plain
 
 
-def _means_absent(name: str, given: object) -> bool:
-    if not isinstance(given, DeclaredDefault):
-        return False
+def _means_absent(name: str, given: DeclaredDefault) -> bool:
     if name in _IDS:
         return True
     if not isinstance(given.value, int | float):

@@ -42,6 +42,13 @@ def find(record: Any, path: str, absent: Any = None) -> Any:
             return record
 
 
+def _find_in_each(records: list[Any], path: str) -> list[Any]:
+    """Returns what `find` does for each record. A path of one name is a single look-up."""
+    if "." in path or path.isdecimal():
+        return [find(record, path) for record in records]
+    return [record.get(path) if type(record) is dict else None for record in records]
+
+
 class EventBuilder:
     """A builder of one kind of event or record, by the paths of its section, such as `[intake.impressions]`."""
 
@@ -109,7 +116,7 @@ class EventBuilder:
         listed = event.get("candidates")
         if isinstance(paths, ImpressionPaths) and listed is not None:
             members = listed if isinstance(listed, list) else [listed]
-            event["candidates"] = [self._candidate(member, paths) for member in members]
+            event["candidates"] = self._candidates(members, paths)
         if event.get("features", _ABSENT) is not None:  # a removal says nothing of the paths
             self.unread.add_record(self._found)
         return {name: value for name, value in event.items() if value is not None or name == "features"}
@@ -123,16 +130,33 @@ class EventBuilder:
         message = f"The record has nothing at {quoted(self._fields[name])}. Check {self._section} {name}."
         return Rejected("missing_field", name.replace("seconds", "ms"), message)
 
-    def _candidate(self, member: Any, paths: ImpressionPaths) -> dict[str, Any]:
-        id = find(member, paths.candidate_id) if isinstance(member, dict) else member
-        if id is None or isinstance(id, DeclaredDefault):
+    def _candidates(self, members: list[Any], paths: ImpressionPaths) -> list[dict[str, Any]]:
+        ids = _find_in_each(members, paths.candidate_id)
+        ids = [id if type(member) is dict else member for id, member in zip(ids, members, strict=True)]
+        if None in ids or DeclaredDefault in map(type, ids):
             message = f"A candidate has nothing at {quoted(paths.candidate_id)}. Check {self._section} candidate_id."
             raise Rejected("missing_field", "candidates", message)
-        return {
-            "id": id,
-            "features": self._at(member, paths.candidate_features or "features", watch=bool(paths.candidate_features)),
-            "scores": self._at(member, paths.candidate_scores or "scores", watch=bool(paths.candidate_scores)),
-        }
+        features = self._of_each(members, paths.candidate_features, "features")
+        scores = self._of_each(members, paths.candidate_scores, "scores")
+        return [
+            {"id": id, "features": own_features, "scores": own_scores}
+            for id, own_features, own_scores in zip(ids, features, scores, strict=True)
+        ]
+
+    def _of_each(self, members: list[Any], paths: FieldPaths | None, default_path: str) -> list[Any]:
+        """Returns what `_at` would for each member. Only the paths that the settings give are watched."""
+        if not paths:
+            return _find_in_each(members, default_path)
+        if isinstance(paths, str):
+            return self._watched_in_each(members, paths)
+        columns = [self._watched_in_each(members, path) for path in paths.values()]
+        return [dict(zip(paths, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def _watched_in_each(self, members: list[Any], path: str) -> list[Any]:
+        values = _find_in_each(members, path)
+        if values:
+            self._watch(path, values.count(None) < len(values))
+        return values
 
     def _at(self, record: Any, paths: FieldPaths, watch: bool = True) -> Any:
         """Returns the value at a path, or those at a table of paths. With `watch`, `unread` learns if one is absent."""
@@ -140,8 +164,11 @@ class EventBuilder:
             return {name: self._at(record, path, watch) for name, path in paths.items()}
         value = find(record, paths)
         if watch:
-            self._found[paths] = self._found.get(paths, False) or value is not None
+            self._watch(paths, value is not None)
         return value
+
+    def _watch(self, path: str, is_found: bool) -> None:
+        self._found[path] = is_found or self._found.get(path, False)
 
     def _in_ms(self, time: Any) -> Any:
         unit = self._paths.time_unit

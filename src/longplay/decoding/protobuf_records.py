@@ -3,17 +3,17 @@
 import base64
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import UTC
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from longplay.decoding.declared_defaults import DeclaredDefault
+from longplay.decoding.protobuf_values import MessageConverters
 from longplay.schemas.records import RegisteredSchema
-from longplay.validation.rejected import out_of_range
 
 MAIN_FILE = "longplay-record.proto"
+_MOST_MESSAGES = 100
 _WELL_KNOWN = re.compile(r"google/protobuf/(\w+)\.proto")
 _BUILT_INTO_THE_REGISTRY = "confluent.", "google.type."
 """The packages to which a registry lists no reference. A field of one of their types is read as its bytes."""
@@ -29,17 +29,24 @@ def payload_reader(schema: RegisteredSchema) -> Callable[[bytes], Any]:
         _add_to_pool(_file_descriptor(name, text), pool, added)
     main_file = _file_descriptor(MAIN_FILE, schema.text)
     _add_to_pool(main_file, pool, added)
+    converters = MessageConverters()
 
-    def read(payload: bytes) -> Any:
-        places, start = _message_places(payload)
+    @lru_cache(_MOST_MESSAGES)
+    def message_reader(*places: int) -> Callable[[bytes], Any]:
         names = [main_file.package] if main_file.package else []
         messages = main_file.message_type
         for place in places:
             message = _message_at(messages, place, schema.has_short_maps)
             names.append(message.name)
             messages = message.nested_type
-        kind = message_factory.GetMessageClass(pool.FindMessageTypeByName(".".join(names)))
-        return _message(kind.FromString(payload[start:]))
+        kind = pool.FindMessageTypeByName(".".join(names))
+        parse = message_factory.GetMessageClass(kind).FromString
+        convert = converters.of(kind)
+        return lambda data: convert(parse(data))
+
+    def read(payload: bytes) -> Any:
+        places, start = _message_places(payload)
+        return message_reader(*places)(payload[start:])
 
     return read
 
@@ -132,6 +139,8 @@ def _message_places(payload: bytes) -> tuple[list[int], int]:
     >>> _message_places(b"\\x00..."), _message_places(b"\\x04\\x02\\x80\\x01...")
     (([0], 1), ([1, 64], 4))
     """
+    if payload.startswith(b"\0"):  # which is short for the first message
+        return [0], 1
     numbers: list[int] = []
     number = 0
     shift = 0
@@ -145,64 +154,3 @@ def _message_places(payload: bytes) -> tuple[list[int], int]:
             if len(numbers) > numbers[0]:
                 return numbers[1:] or [0], at + 1
     raise ValueError("it does not say which message it is")
-
-
-def _message(message: Any) -> Any:
-    """Converts a message to plain values.
-
-    Without `optional`, a field cannot be absent. Its 0 then counts, as a play of no time must, but "" does not.
-    """
-    kind = message.DESCRIPTOR
-    match kind.file.name:
-        case "google/protobuf/timestamp.proto" | "google/protobuf/duration.proto":
-            return _time(message)
-        case "google/protobuf/wrappers.proto":
-            return message.value
-        case "google/protobuf/struct.proto":
-            return _json_value(message)
-    record: dict[str, Any] = {}
-    for field in kind.fields:
-        value = getattr(message, field.name)
-        if field.message_type and field.message_type.GetOptions().map_entry:
-            member = field.message_type.fields_by_name["value"]
-            record[field.name] = {str(key): _value(member, each) for key, each in value.items()}
-        elif field.is_repeated:
-            record[field.name] = [_value(field, each) for each in value]
-        elif message.HasField(field.name) if field.has_presence else value not in ("", b""):
-            record[field.name] = _value(field, value)
-        elif field.has_default_value and not field.containing_oneof and value not in ("", b""):
-            record[field.name] = DeclaredDefault(_value(field, value))
-    return record
-
-
-def _time(message: Any) -> Any:
-    """Converts a `Timestamp` or a `Duration`. It never fails, since the field may be one that nothing reads."""
-    name = message.DESCRIPTOR.name
-    try:
-        return message.ToDatetime(UTC) if name == "Timestamp" else message.ToTimedelta()
-    except (OverflowError, ValueError):
-        return out_of_range(name, f"of {message.seconds} s and {message.nanos} ns")
-
-
-def _json_value(message: Any) -> Any:
-    """Reads a `Struct`, a `ListValue` or a `Value`. Google's conversion refuses NaN, which in a feature is absent."""
-    if message.DESCRIPTOR.name == "Struct":
-        return {name: _json_value(value) for name, value in message.fields.items()}
-    if message.DESCRIPTOR.name == "ListValue":
-        return [_json_value(value) for value in message.values]
-    member = message.WhichOneof("kind")
-    match member:
-        case None | "null_value":
-            return None
-        case "struct_value" | "list_value":
-            return _json_value(getattr(message, member))
-        case "number_value" if message.number_value.is_integer():
-            return int(message.number_value)
-    return getattr(message, member)
-
-
-def _value(field: Any, value: Any) -> Any:
-    if field.enum_type:
-        named = field.enum_type.values_by_number.get(value)
-        return named.name if named else str(value)
-    return _message(value) if field.message_type else value

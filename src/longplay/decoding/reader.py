@@ -1,23 +1,19 @@
 """Turns a record in JSON, Avro or Protobuf, of any shape, into events in longplay's JSON."""
 
-import json
 from collections.abc import Callable, Iterable
-from datetime import date, time, timedelta
-from decimal import Decimal
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
-
-from msgspec import Raw
 
 from longplay.config.intake_settings import IntakeSettings
 from longplay.config.plan import Plan
 from longplay.decoding.declared_defaults import DeclaredDefault, with_defaults
 from longplay.decoding.decoder import Decoder, own_form
+from longplay.decoding.json_text import event_json, parse, standard_json
 from longplay.decoding.paths import EventBuilder
 from longplay.decoding.unread_paths import UnreadPaths
 from longplay.schemas.errors import LongplayError, SettingsError
 from longplay.schemas.records import CATALOGUE_FORMS, Form, Record, RegisteredSchema, form_of
-from longplay.validation.rejected import Rejected, check_nesting, check_size, parse_record, quoted
+from longplay.validation.rejected import Rejected, check_size, quoted
 
 _PREFIX_BYTES = 5
 """The length of a record's prefix, which is a zero byte and the schema's id in the registry."""
@@ -112,7 +108,7 @@ class RecordReader:
                 " read its subject"
             )
         elif schema.format == "json":
-            self._readers[key] = _parse
+            self._readers[key] = parse
         elif schema.format != self._format:
             self._refusals[key] = f'is {schema.format}, and [intake] format is "{self._format}". Change one'
         else:
@@ -156,27 +152,27 @@ class RecordReader:
         if kind and form in (None, kind) and not any(each.has_its_shape(record) for each in builders.values()):
             if kind is Form.IMPRESSION:
                 record["shelves"] = list(map(_without_nulls, record["shelves"]))
-            return [(kind, self._as_it_is(record))]
-        events = [(kind, _as_json(each.build(record))) for kind, each in builders.items() if each.takes(record)]
+            return [self._as_it_is(kind, record)]
+        events = [_event(kind, each.build(record)) for kind, each in builders.items() if each.takes(record)]
         kind = form or form_of(record)
         # Among records of the user's shapes, one of a kind that has no paths must look like longplay's own.
         has_own_shapes = any(each not in CATALOGUE_FORMS for each in builders)
         if not events and kind not in builders and (not has_own_shapes or record.keys() >= _OWN_FIELDS[kind]):
-            return [(kind, self._as_it_is(record))]
+            return [self._as_it_is(kind, record)]
         return events
 
-    def _as_it_is(self, record: dict[str, Any]) -> bytes:
-        return _as_json(with_defaults(record) if self._format == "protobuf" else record)
+    def _as_it_is(self, kind: Form, record: dict[str, Any]) -> tuple[Form, bytes]:
+        return _event(kind, with_defaults(record) if self._format == "protobuf" else record)
 
     def _record(self, value: bytes, form: Form | None) -> dict[str, Any]:
         """Decodes a record to plain values, which are still in the user's own shape."""
         id = _schema_id(value)
         if self._format == "json":
-            record = _parse(value if id is None else value[_PREFIX_BYTES:])
+            record = parse(value if id is None else value[_PREFIX_BYTES:])
         elif id is not None:
             record = self._read_with_schema(value[_PREFIX_BYTES:], self._key(form, id))
         elif value.lstrip()[:1] == b"{":
-            record = _parse(value)
+            record = parse(value)
         else:
             message = "The record does not start with a zero byte and a schema id. Use the registry's serializer."
             raise Rejected("unknown_schema", None, message)
@@ -212,6 +208,8 @@ def _page_or_unseen(record: dict[str, Any]) -> Form | None:
 
     It goes by values, since one schema may have the fields of every kind of event, and leave most of them unset.
     """
+    if "shelves" not in record and "unseen" not in record:
+        return None
     has = {name for name, value in record.items() if value is not None and not isinstance(value, DeclaredDefault)}
     if "time" not in has or any(name in has and record[name] != "" for name in ("item", "impression")):
         return None
@@ -231,30 +229,10 @@ def _without_nulls(shelf: object) -> object:
     return {name: value for name, value in shelf.items() if value is not None} if isinstance(shelf, dict) else shelf
 
 
-def _as_json(event: dict[str, Any]) -> bytes:
-    """It uses the standard encoder, because that keeps a NaN for validation to see."""
-    return json.dumps(event, default=_plain).encode()
+def _event(kind: Form, fields: dict[str, Any]) -> tuple[Form, bytes]:
+    """The text of an item's or a user's features is stored, and has a limit of its own. So it has one writer."""
+    return kind, standard_json(fields) if kind in CATALOGUE_FORMS else event_json(fields)
 
 
 def _schema_id(value: bytes) -> int | None:
     return int.from_bytes(value[1:_PREFIX_BYTES]) if value[:1] == b"\0" and len(value) >= _PREFIX_BYTES else None
-
-
-def _parse(text: bytes) -> Any:
-    check_nesting(text)
-    return parse_record(text)
-
-
-def _plain(value: object) -> object:
-    """Converts what JSON lacks: the logical types of Avro, and the defaults and well-known types of Protobuf."""
-    if isinstance(value, DeclaredDefault):
-        return value.value
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, timedelta):
-        return value / timedelta(milliseconds=1)
-    if isinstance(value, Decimal):
-        return int(value) if value == value.to_integral_value() else float(value)
-    if isinstance(value, Raw):
-        raise ValueError("an integer of hundreds of digits")
-    return value.hex() if isinstance(value, bytes) else str(value)
