@@ -38,7 +38,14 @@ def _show(promoted: Promoted, json: bool) -> None:
 def served_text(
     policy: str | None, snapshot: str | None, rollout: Rollout | None, unpromoted: str | None, is_sure: bool
 ) -> str:
-    """Says what the servers serve. Unless it `is_sure`, some of them may be unable to serve what is promoted."""
+    """Says what the servers serve. Unless it `is_sure`, some of them may be unable to serve what is promoted.
+
+    >>> rollout = Rollout(id="r", policy="new", control="old", share=0.05, state="holding", step=0)
+    >>> served_text("old", None, rollout, None, is_sure=True)
+    'Servers now serve new to 5% of users, and old to the rest.'
+    >>> served_text("old", "s", rollout, None, is_sure=True)
+    'Servers now serve new to 5% of users, and old, pinned to snapshot s, to the rest.'
+    """
     if policy is None:
         which = f", which in the workers' settings is {unpromoted}" if unpromoted else ""
         return f"Nothing is promoted, so servers serve their [serve] live{which}."
@@ -46,5 +53,6 @@ def served_text(
     pinned = f", pinned to snapshot {snapshot}" if snapshot else ""
     if rollout and 0 < rollout.share < 1:
         share = share_text(rollout.share)
-        return f"{serve} {rollout.policy} to {share} of users, and to the rest {rollout.control}{pinned}."
+        control = f"{rollout.control}{pinned}," if pinned else rollout.control
+        return f"{serve} {rollout.policy} to {share} of users, and {control} to the rest."
     return f"{serve} {policy}{pinned}."
