@@ -147,6 +147,13 @@ def test_a_worker_starts_itself_again_after_a_dropped_connection_and_shares_its_
     assert first.end(signal.SIGINT) == 0
 
 
+def test_status_before_the_first_summary_names_a_line_that_the_worker_logs(namespace):
+    space = namespace(REPLAY).create()
+    result = space.attempt("status")
+    assert (result.exit_code, 'wait until its log says "learn: running"' in result.stderr) == (1, True)
+    space.worker().wait_for_log("learn: running")
+
+
 def test_commands_on_a_namespace_that_does_not_exist_say_how_to_make_it(namespace):
     space = namespace(REPLAY)
     worker = space.worker()

@@ -48,7 +48,8 @@ def run_status(plan: Plan, json: bool, details: bool) -> None:
     if status is None:
         show_critical(active_critical_alerts(health.raised, health.standing, None, served, now_ms), json)
         topic = Topics(plan).public["monitor"]
-        raise LongplayError(f"{topic} has no summary yet. Start `longplay worker`, whose learn agent writes one.")
+        cure = 'Start `longplay worker`, or wait until its log says "learn: running".'
+        raise LongplayError(f"{topic} has no summary yet. {cure}")
     summary = status.summary
     is_stale = now_ms - status.written_ms > 1000 * _STALE_S
     if registry:
