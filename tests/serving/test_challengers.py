@@ -177,6 +177,16 @@ def test_a_challenger_gives_its_share_back_until_its_snapshot_is_in_effect():
     assert (challengers(serving, 5), serving.problems) == ({"engaged": 0.1, "above_mean": 0.4}, {})
 
 
+def test_the_log_does_not_call_a_promoted_policy_a_challenger(caplog):
+    caplog.set_level("INFO", "longplay")
+    promotion = promotions_record([promoted(1, "engaged")])
+    take(LivePolicy(plan_of(WITH_CHALLENGERS), "models", lambda: b"key"), [*records("engaged", 1), promotion], 5)
+    assert caplog.messages[-2:] == [
+        "Serving engaged.",
+        "The challenger above_mean gets 40% of requests while it can be served.",
+    ]
+
+
 def test_challengers_stay_through_a_rollout_and_a_server_with_no_settings_has_the_workers():
     published = settings_record(AgentSettings.of(plan_of(WITH_CHALLENGERS), "learn"))
     snapshots = records("baseline", 1) + records("engaged", 1)

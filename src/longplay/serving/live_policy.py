@@ -231,6 +231,8 @@ def _log_change(in_use: _InUse) -> None:
         trial = f", and {_name(in_use.treatment)} to {share_text(in_use.assignment.share)} of users"
     log.info("Serving %s%s.", _name(in_use.control), trial)
     for follower, share in in_use.challengers:
+        if follower.served.policy == in_use.control.served.policy and not trial:
+            continue  # a policy does not challenge itself
         log.info("The challenger %s gets %s of requests while it can be served.", _name(follower), share_text(share))
 
 
