@@ -1,6 +1,9 @@
 """Earlier releases themselves, from the checkout's history."""
 
+import compileall
+import fcntl
 import subprocess
+from pathlib import Path
 
 from harness.cluster import ROOT
 
@@ -14,4 +17,19 @@ def release_source(folder, release="0.1"):
     if archive.returncode:
         return None
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder / "src"
+
+
+def kept_release(release):
+    """As `release_source`, in a folder that stays, so that a release's modules and kernels are compiled only once."""
+    folder = ROOT / "build" / "releases" / RELEASES[release]
+    folder.mkdir(parents=True, exist_ok=True)
+    done = folder / "done"
+    with Path(__file__).open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not done.exists():
+            if release_source(folder, release) is None:
+                return None
+            compileall.compile_dir(folder, quiet=1)
+            done.touch()
     return folder / "src"

@@ -7,7 +7,7 @@ import pytest
 
 from harness.cluster import without_repeats
 from harness.events import write_log
-from harness.release import NO_HISTORY, release_source
+from harness.release import NO_HISTORY, kept_release
 from harness.running import plan_of, run_files
 from longplay.schemas.results import Counts
 from tests.support.planted import PlantedWorld
@@ -24,9 +24,9 @@ SETTINGS = (
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
+def release():
     """`tests/state/test_old_state.py` needs no history, and covers the same format."""
-    return release_source(tmp_path_factory.mktemp("release")) or pytest.skip(NO_HISTORY)
+    return kept_release("0.1") or pytest.skip(NO_HISTORY)
 
 
 def test_a_namespace_of_release_0_1_goes_on_to_the_results_of_an_unbroken_run(namespace, release, tmp_path):

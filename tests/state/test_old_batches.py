@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from harness.release import NO_HISTORY, release_source
+from harness.release import NO_HISTORY, kept_release
 from harness.running import plan_of
 from longplay.features.batch import FeatureBatch
 from longplay.features.named import read_named
@@ -67,8 +67,8 @@ def as_models_see_it(rows):
     return [column.tolist() for column in FeatureBatch.of_rows(rows).with_positions()[:6]]
 
 
-def test_events_outcomes_the_merge_and_examples_open_as_if_they_had_been_made_today(tmp_path):
-    source = release_source(tmp_path, "0.2") or pytest.skip(NO_HISTORY)
+def test_events_outcomes_the_merge_and_examples_open_as_if_they_had_been_made_today():
+    source = kept_release("0.2") or pytest.skip(NO_HISTORY)
     values = list(drawn_values(random.Random(0)))
     command, variables = [sys.executable, "-c", AS_0_2], os.environ | {"PYTHONPATH": str(source)}
     given = pickle.dumps((SETTINGS, values, NOW_MS))

@@ -12,7 +12,7 @@ import pytest
 from pytest import approx
 
 from harness import broken_logs as logs
-from harness.release import NO_HISTORY, release_source
+from harness.release import NO_HISTORY, kept_release
 from harness.running import plan_of
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import with_positions
@@ -83,9 +83,9 @@ def in_format_2(examples):
 
 
 @pytest.fixture(scope="module")
-def stored(tmp_path_factory):
+def stored():
     """For each log, a way to resume from what 0.2 made of its first three weeks, and 0.2's summary of those."""
-    source = release_source(tmp_path_factory.mktemp("release"), "0.2") or pytest.skip(NO_HISTORY)
+    source = kept_release("0.2") or pytest.skip(NO_HISTORY)
     given = pickle.dumps((SETTINGS, [in_format_2(examples_of(name).rows(0, STORED)) for name in LOGS]))
     command, variables = [sys.executable, "-c", AS_0_2], os.environ | {"PYTHONPATH": str(source)}
     done = subprocess.run(command, input=given, env=variables, stdout=subprocess.PIPE, check=True)

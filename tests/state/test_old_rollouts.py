@@ -13,7 +13,7 @@ from pytest import approx
 
 from harness import broken_logs as logs
 from harness.ramp_worlds import PER_USER_GUARDRAILS, new_ramp
-from harness.release import NO_HISTORY, release_source
+from harness.release import NO_HISTORY, kept_release
 from harness.running import plan_of
 from longplay.schemas.columns import Categories, objects
 from longplay.shadow.rollouts.buckets import buckets_of
@@ -41,9 +41,9 @@ def examples_of(salt):
 
 
 @pytest.fixture(scope="module")
-def stored(tmp_path_factory):
+def stored():
     """For each salt, a way to resume from what 0.2 made of the first days, and 0.2's report of those."""
-    source = release_source(tmp_path_factory.mktemp("release"), "0.2") or pytest.skip(NO_HISTORY)
+    source = kept_release("0.2") or pytest.skip(NO_HISTORY)
     records = []
     for salt in SALTS:
         first = examples_of(salt).rows(0, STORED)
