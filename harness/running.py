@@ -5,7 +5,9 @@ import tempfile
 import time
 import tomllib
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 import msgspec
@@ -32,10 +34,21 @@ class Run:
     records: dict
     """The keys and values of each public topic."""
     summary: dict
-    models: dict
-    """Each policy's whole state, as bytes: scaler, weights, optimiser and snapshots."""
     snapshots: dict
     """The last of each policy and ring index."""
+    learn_states: list = field(repr=False)
+
+    @cached_property
+    def models(self):
+        """Each policy's whole state, as bytes: scaler, weights, optimiser and snapshots.
+
+        They are encoded only when asked for, since that takes as long as the rest of a short run.
+        """
+        return models_of(self.learn_states)
+
+    def __eq__(self, other):
+        compared = attrgetter("records", "summary", "models", "snapshots")
+        return compared(self) == compared(other)
 
     def values(self, topic):
         return [json.loads(value) for _, value in self.records[topic]]
@@ -64,8 +77,8 @@ def run_files(paths, plan, **options):
             for topic, keyed in public_records(output):
                 records[topic] += keyed
             snapshots |= {(snapshot.policy, ring_index): snapshot for snapshot, ring_index in output.snapshots}
-    models = models_of(learner.save() for learner in pipeline.learners.values())
-    return Run(records, msgspec.to_builtins(pipeline.summary()), models, snapshots)
+    learn_states = [learner.save() for learner in pipeline.learners.values()]
+    return Run(records, msgspec.to_builtins(pipeline.summary()), snapshots, learn_states)
 
 
 def run(events, settings="", **options):
