@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests start many processes, which are quicker with bytecode. Those on Kafka mostly wait, so two share each core.
 PYTEST := $(BIN)/python -m compileall -q src && OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo test lint quick wheel chaos fuzz bench schemas surface lock
+.PHONY: install demo test lint kernels quick long wheel chaos fuzz bench schemas surface lock
 
 install: .venv/installed
 
@@ -24,11 +24,19 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
-	$(PYTEST) --numprocesses 4
+# With an empty cache, each test process and each worker would compile the same kernels at the same time.
+kernels: install
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m longplay.cli.compiling
+
+test: install
+	$(MAKE) --no-print-directory --jobs 2 lint kernels
+	$(PYTEST) --numprocesses 4 -m "not long"
 
 quick: install
-	$(PYTEST) --numprocesses 2 -m "not kafka and not slow"
+	$(PYTEST) --numprocesses 2 -m "not kafka and not slow and not long"
+
+long: install
+	$(PYTEST) --numprocesses 2 -m long
 
 wheel: install
 	$(BIN)/python -m tests.support.wheel

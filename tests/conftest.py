@@ -11,6 +11,8 @@ from harness.broker import HOW_TO_GET_IT, Broker, can_run  # noqa: E402
 from harness.cluster import Namespace  # noqa: E402
 from longplay.bandit.hashed import HashedRegressor  # noqa: E402
 
+_WEIGHTS = {"kafka": 100, "slow": 20, "long": 20}
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -18,7 +20,7 @@ def pytest_collection_modifyitems(items):
     weights = Counter()
     for item in items:
         item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
-        weights[item.path] += 100 if item.get_closest_marker("kafka") else 20 if item.get_closest_marker("slow") else 1
+        weights[item.path] += max(_WEIGHTS.get(marker.name, 1) for marker in item.iter_markers())
     items.sort(key=lambda item: (-weights[item.path], item.path))
     gc.freeze()
 

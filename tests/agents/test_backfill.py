@@ -86,6 +86,7 @@ def test_live_events_from_before_the_historys_end_teach_nothing_twice(tmp_path):
     assert overlapping.summary()["duplicates"] == len(SHOWN_MS) - LIVE_COUNT
 
 
+@pytest.mark.slow
 def test_a_server_has_the_trained_policy_at_once_and_shadow_evaluates_the_same(tmp_path):
     simulation = started(history := learned(tmp_path))
     assert history.state.learners["learn"].evaluate.tuners["tuned"].sums.array.any()
@@ -118,6 +119,7 @@ def test_cut_off_between_any_two_writes_it_can_be_run_again(tmp_path):
     assert pauses > 20
 
 
+@pytest.mark.slow
 def test_the_last_window_is_left_out_only_while_it_is_unfinished(tmp_path):
     so_far = [event for event in EVENTS if event["time"] < CUT_MS]
     summary = learned(tmp_path, so_far, now_ms=CUT_MS).summary
@@ -214,7 +216,7 @@ def test_live_items_that_the_catalogue_lacks_are_missed_as_features(tmp_path):
     assert 'lack "genre"' in alert["message"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_with_history_the_first_day_earns_more_than_a_cold_start():
     at_random, cold, with_history = first_day(seed=0, daily=2000, history_days=10)
     assert with_history > 1.1 * cold > at_random

@@ -21,6 +21,8 @@ from tests.support.memory import complete
 from tests.support.repairs import END, EVENTS, SHOWN_MS, at, play, played, rebuilding, restart, stop
 from tests.support.stored import FOLDER, feed, restore, sample_events
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = """
 join = {window = "1h", clock = "replay"}
 learn = {snapshot_every = "20m"}

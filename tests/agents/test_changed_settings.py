@@ -242,6 +242,7 @@ def test_recent_streams_keep_their_weight_when_the_half_life_changes(before, aft
     assert state.top_items["taste"].report(2, time_ms, new.half_life)[0][0].streams == approx(top, rel=error)
 
 
+@pytest.mark.slow
 def test_a_new_group_takes_nothing_from_examples_of_an_earlier_definition_of_the_same_name():
     taste = BASE["groupings.taste"]
     simulation = started({"groupings.taste": taste | {"users": 12, "items": 8}})

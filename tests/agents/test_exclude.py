@@ -149,6 +149,7 @@ def published(simulation):
     return {name: [entry.label for entry in registry.snapshots(name)] for name in simulation.plan.policies}
 
 
+@pytest.mark.slow
 def test_a_range_from_before_the_oldest_restore_point_is_refused_with_the_time_that_it_can_reach():
     simulation = played()
     stop(simulation)
@@ -214,6 +215,7 @@ def test_settings_with_no_goal_cannot_wipe_its_evidence(hours):
         complete(rebuilding(simulation, hours, plan_of(settings.replace("goal =", "# "))))
 
 
+@pytest.mark.slow
 def test_a_worker_that_starts_during_the_rebuild_makes_it_change_nothing():
     stop(simulation := played(24))
     command, chunks = rebuilding(simulation, (5, 9)), simulation.broker.topics[simulation.topics.restore_chunks][0]
@@ -251,6 +253,7 @@ def test_servers_get_the_rebuilt_snapshots_before_any_worker_starts_and_no_other
     assert kept.items() <= plain.items()
 
 
+@pytest.mark.slow
 def test_a_server_lets_go_of_a_policy_that_had_learned_from_the_range_alone():
     stop(simulation := played(24))
     serving, served = LivePolicy(simulation.plan, "models", bytes), []

@@ -71,6 +71,7 @@ def published(simulation):
     return Server(simulation).read()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 4))])
 def test_through_faults_a_server_has_all_that_it_is_said_to_have(seed):
     events = without((30, 200))
@@ -151,6 +152,7 @@ def test_what_a_frozen_worker_writes_late_is_deleted():
     assert not any(dict(simulation.broker.records(TOPIC))[key] for key, _ in stale)
 
 
+@pytest.mark.slow
 def test_exclude_reaches_servers_before_any_worker_starts():
     simulation = played(36, SETTINGS)
     repairs.stop(simulation)

@@ -75,6 +75,7 @@ def test_once_retention_has_passed_no_byte_gives_the_user_away(shards, hour):
     assert f"{GONE}:last".encode() not in dict(simulation.records("rewards"))
 
 
+@pytest.mark.slow
 def test_when_a_log_has_ended_nothing_is_left_waiting_for_its_next_impression():
     simulation = played(events=EVENTS)
     forget(simulation, [GONE], END - 1.001)  # the time that the command gives when nothing is open
@@ -105,6 +106,7 @@ def test_where_max_streams_binds_a_rebuild_still_gives_the_same_clusters():
     assert repairs.models(repairs.restart(simulation)) == before
 
 
+@pytest.mark.slow
 def test_a_job_that_is_under_way_starts_again_without_them(monkeypatch):
     simulation, inputs, regroup = played(47, events=EVENTS), [], grouping.regroup
     monkeypatch.setattr(
@@ -116,6 +118,7 @@ def test_a_job_that_is_under_way_starts_again_without_them(monkeypatch):
     assert (np.isin([gone, stays], inputs[0][:, 1]).tolist(), inputs[0][-1, 0] < at(45)) == ([False, True], True)
 
 
+@pytest.mark.slow
 def test_a_user_who_comes_back_is_clustered_from_their_new_streams_alone():
     simulation = played(36, events=EVENTS)
     forget(simulation, [GONE], 36)
@@ -125,6 +128,7 @@ def test_a_user_who_comes_back_is_clustered_from_their_new_streams_alone():
     assert looked_up(simulation).look_up(GONE, "").groups["taste"].user is not None
 
 
+@pytest.mark.slow
 def test_with_everyone_forgotten_the_next_job_is_left_out():
     simulation = played(47, events=EVENTS)
     forget(simulation, {str(event["user"]) for event in EVENTS if "user" in event}, 47)

@@ -34,6 +34,7 @@ def test_the_table_has_the_moments_of_the_streams_as_they_are_worked_out_by_hand
     assert (cell["mean_s"], cell["std_s"], cell["gamma"], cell["time"]) == (100, 0, 0.01, rfc3339(at(4)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 8))])
 def test_through_faults_the_topic_and_its_table_end_as_a_backtest_does(seed):
     simulation = Simulation(plan_of(SETTINGS), seed)
@@ -46,6 +47,7 @@ def test_through_faults_the_topic_and_its_table_end_as_a_backtest_does(seed):
     assert {key: msgspec.to_builtins(cell) for key, cell in looked_up(simulation).cells()} == table
 
 
+@pytest.mark.slow
 def test_what_a_frozen_worker_writes_late_is_put_right_even_with_no_traffic():
     simulation = played(36)
     table, partition = moments_table(simulation.records("moments")), simulation.broker.topics["longplay.moments"][0]
@@ -56,6 +58,7 @@ def test_what_a_frozen_worker_writes_late_is_put_right_even_with_no_traffic():
     assert moments_table(simulation.records("moments")) == table
 
 
+@pytest.mark.slow
 def test_the_keys_of_other_writers_stay_even_if_they_look_like_cells():
     simulation = Simulation(plan_of(SETTINGS), 0)
     theirs = {b"user-17": b"gold", b"mood/0/0": b"{}", b"taste/notes": b"1", b"\xff": b"2"}
@@ -66,6 +69,7 @@ def test_the_keys_of_other_writers_stay_even_if_they_look_like_cells():
     assert (table.items() >= theirs.items(), bool(table[b"taste/0/0"])) == (True, True)
 
 
+@pytest.mark.slow
 def test_the_cells_of_a_grouping_that_is_removed_get_tombstones_even_from_a_wiped_disk():
     stop(simulation := played(36))
     assert {key.split("/")[0] for key in moments_table(simulation.records("moments"))} == {"taste", "level"}
@@ -75,6 +79,7 @@ def test_the_cells_of_a_grouping_that_is_removed_get_tombstones_even_from_a_wipe
     assert list(looked_up(simulation).groupings) == ["taste"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hour", [2, 12, 36, 84])
 def test_a_look_up_gives_what_the_next_reward_of_that_user_and_item_has(hour):
     by_genre = 'groupings.genre = {method = "feature", item_feature = "genre"}'
@@ -101,6 +106,7 @@ def test_before_any_stream_a_look_up_has_no_numbers():
     assert simulation.records("moments") == []
 
 
+@pytest.mark.slow
 def test_members_are_sent_again_only_when_they_change():
     simulation = played(25)
     users = simulation.owners["reward"].agent.processor.state.reward.groupings["level"].users

@@ -62,6 +62,7 @@ def critical(simulation):
     return [alert for alert in alerts if alert["severity"] == "critical"]
 
 
+@pytest.mark.slow
 def test_a_ramp_that_was_done_rolls_back_on_the_servers_too():
     simulation = flattered(new_ramp("a", 0.5))
     assert (served(simulation), critical(simulation)) == (("new", "done"), [])
@@ -70,6 +71,7 @@ def test_a_ramp_that_was_done_rolls_back_on_the_servers_too():
     assert [alert["kind"] for alert in critical(simulation)] == ["rolled_back"]
 
 
+@pytest.mark.slow
 def test_excluded_impressions_leave_the_users_past():
     simulation = flattered(new_ramp("a", 0.5, ramp=False))
 
@@ -89,6 +91,7 @@ def test_the_summary_that_a_step_rests_on_is_written_with_it():
     assert summary.monitor[-1].rollout.state == "done"
 
 
+@pytest.mark.slow
 def test_a_fixed_share_stays_and_raises_its_alert():
     simulation = flattered(new_ramp("a", 0.5, ramp=False))
     exclude(simulation, 0, 8)
@@ -98,6 +101,7 @@ def test_a_fixed_share_stays_and_raises_its_alert():
     )
 
 
+@pytest.mark.slow
 def test_a_policy_that_a_later_command_keeps_served_raises_an_alert():
     [promotion] = promotions = new_ramp("a", 0.5)
     simulation = flattered(promotions)

@@ -24,7 +24,10 @@ from tests.support.planted import PlantedWorld
 from tests.support.simulation import Simulation
 from tests.support.stored import feed, write
 
-SEEDS = [pytest.param(n, marks=[pytest.mark.slow] * (n > 2)) for n in range(int(os.environ.get("SEEDS", 30)))]
+pytestmark = pytest.mark.slow
+
+SEEDS = [pytest.param(n, marks=[pytest.mark.long] * (n > 5)) for n in range(int(os.environ.get("SEEDS", 30)))]
+"""The first six meet each number of shards both with and without sampling."""
 SETTINGS = """
 join = {{window = "1h", grace = "10m", clock = "{clock}"}}
 learn = {{snapshot_every = "3h"}}
@@ -91,7 +94,6 @@ def check_snapshots(simulation, expected):
     assert last <= set(simulation.broker.records(simulation.topics.models))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("clock", ["wall", "replay"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_faults_change_no_reward_model_or_estimate(seed, clock):
@@ -100,14 +102,12 @@ def test_faults_change_no_reward_model_or_estimate(seed, clock):
     assert simulation.faults["rebalance"] > 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS[:6])
 def test_shards_that_are_paused_at_every_record_give_the_same(seed, monkeypatch):
     monkeypatch.setattr(reward, "PAUSE_BYTES", 1)
     check_against_embedded_run(seed, "wall", shards=3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS[:6])
 def test_records_that_are_cut_within_one_millisecond_give_the_same(seed, monkeypatch):
     monkeypatch.setattr(packing, "PACK_BYTES", 1500)
@@ -117,7 +117,6 @@ def test_records_that_are_cut_within_one_millisecond_give_the_same(seed, monkeyp
     check_results(simulation, events, settings)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("clock", ["wall", "replay"])
 def test_a_shard_that_gets_no_event_for_days_holds_nothing_back(clock):
     events = [

@@ -276,6 +276,7 @@ def test_a_feature_whose_name_is_not_known_is_among_the_other():
     assert a.reasons == approx({"item": -0.05, "other": 0.2, "baseline": 0.15})
 
 
+@pytest.mark.slow
 def test_among_hundreds_of_names_it_finds_the_strong_ones_in_few_scorings(monkeypatch):
     draw = np.random.default_rng(0)
 

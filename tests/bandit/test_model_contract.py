@@ -190,6 +190,7 @@ def scored_log(name, count):
     return [impression(f"i{n}", 60 * n, item="a", propensity=0.5, candidates=candidates[n]) for n in range(count)]
 
 
+@pytest.mark.slow
 def test_the_base_score_of_the_shown_item_is_learned_outside_the_sample_too():
     settings = 'rewards.r.kind = "threshold"\npolicies.p = {reward = "r", base_score = "s"}\nshadow.sample = '
     learned = []
@@ -252,6 +253,7 @@ def test_neither_the_size_of_a_batch_nor_a_restart_changes_what_is_learned(model
     assert parts.scores(asked).tolist() == whole.scores(asked).tolist()
 
 
+@pytest.mark.slow
 @every_model
 @pytest.mark.parametrize("together", [1, 10])
 def test_a_slate_is_scored_once_and_each_slot_gets_the_probability_that_shadow_gives_it(model, together, monkeypatch):
@@ -294,6 +296,7 @@ def test_a_river_model_that_draws_gives_a_candidate_one_score_whichever_others_a
     assert policy.scores(made([[0, 1, 2]]))[1:].tolist() == policy.scores(made([[1, 2]])).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", BUILT_IN)
 def test_it_follows_when_the_best_and_the_worst_item_swap(model):
     """It serves 4,000 impressions a day and learns from those alone, six hours late. The swap comes after ten days."""

@@ -102,6 +102,7 @@ def test_a_pipeline_gets_each_feature_under_its_name_as_it_was_sent():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "policy",
     [
@@ -146,6 +147,7 @@ def test_linucb_follows_the_context():
     assert [served(snapshot, 1, device)[0]["item"] for device in ("car", "tv")] == ["c", "b"]
 
 
+@pytest.mark.slow
 def test_a_bandits_draw_is_independent_of_the_exploration_so_that_the_propensity_is_exact():
     policy = 'model = "river.bandit.EpsilonGreedy"\nparams.epsilon = 0.6\nepsilon = 0.6'
     shown = served(signed_again(learned(policy)), 4000)
@@ -156,6 +158,7 @@ def test_a_bandits_draw_is_independent_of_the_exploration_so_that_the_propensity
         assert sum(1 / each["propensity"] for each in shown if each["item"] == item) / 4000 == approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_sample_changes_no_named_model():
     whole, sampled = (run(events(), f"shadow.sample = {share}\n{BASE}{bandit('Exp3')}") for share in (1, 0.3))
     first, second = (max(each.snapshots.values(), key=lambda one: one.number) for each in (whole, sampled))

@@ -130,6 +130,7 @@ def test_out_must_be_a_folder_and_the_report_is_pointed_to(tmp_path):
     assert str(tmp_path / "out/report.html") in longplay("backtest", log, "--out", tmp_path / "out").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("--json",)])
 def test_the_output_is_utf_8_under_an_ascii_locale(tmp_path, flags):
     log = write_log(tmp_path / "log.jsonl", stream(1, 0, 45, policy="café"))

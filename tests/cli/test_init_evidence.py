@@ -155,6 +155,7 @@ def test_rows_inside_an_answer_get_a_command_that_takes_them_out(tmp_path, inden
     assert (result.exit_code, f"""jq -c '."the body".rows[]' {log}""" in result.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_accents_in_cells_names_and_paths_under_an_ascii_locale(tmp_path):
     log = write(tmp_path / "écoutes.csv", **BASE | {"track_id": lambda n: "é好"}, seconds_played=heard, année=at)
     write(tmp_path / "usagés.csv", user_id=lambda n: f"u{n}", age=lambda n: n)

@@ -106,6 +106,7 @@ def own_writers(registry, folder, format):
     return [avro(registry, Schema(text, "AVRO", [SchemaReference("Meta", "meta", 1)])) for text in versions]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["avro", "protobuf"])
 def test_the_shipped_schemas_carry_every_field(registry, tmp_path, format):
     write, settings, bare = shipped(registry, tmp_path, format), registry_settings(registry, format), impression("j")
@@ -169,6 +170,7 @@ def test_a_path_that_leads_nowhere_is_named():
     )
 
 
+@pytest.mark.slow
 def test_a_path_or_a_filter_that_stops_matching_is_named_however_long_it_had_matched():
     healthy, renamed = OWN[:1] * 3000, [OWN[0] | {"chance": None}] * 1000
     message = 'None of the last 1,000 records of [intake.impressions] has "chance". Earlier ones had.'

@@ -15,6 +15,7 @@ from tests.support.hashing import plain
 from tests.support.rows import row_of, without_features
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("texts", [TEXTS, TEXTS + ESCAPED], ids=["plain", "escaped"])
 def test_any_writing_of_an_event_gives_the_twins_features(texts):
     draw = random.Random(0)
@@ -40,6 +41,7 @@ def test_spellings_of_a_number_read_alike(number):
     assert row_of(value, NOW_MS).features == plain(event)
 
 
+@pytest.mark.slow
 def test_the_compiled_reader_lets_in_just_what_the_full_checks_do():
     def verdict(validator, value):
         try:

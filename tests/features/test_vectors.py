@@ -181,6 +181,7 @@ def test_the_default_model_gains_from_embeddings_in_simulation():
     assert found["with"] - found["without"] > (found["best"] - found["without"]) / 3
 
 
+@pytest.mark.slow
 def test_a_study_names_the_dot_product(tmp_path):
     draw, events = np.random.default_rng(0), []
     for n, (user, item) in enumerate(draw.normal(size=(600, 2, 2)).round(2)):

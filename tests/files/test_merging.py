@@ -64,6 +64,7 @@ def test_rows_that_each_have_a_part_of_the_time_get_advice_that_works(tmp_path):
     assert run(tmp_path, content, f'[log]\nid = "play"\nuser = "user"\n{plays}').listen_s == {"p": 50}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [PLAIN, WITH_ID])
 @pytest.mark.parametrize("most_held", [3, 1000])
 def test_an_impression_may_have_more_rows_than_are_in_memory(tmp_path, monkeypatch, settings, most_held):

@@ -106,6 +106,7 @@ def test_replay_refuses_pages(tmp_path):
     assert (result.exit_code, "Replay cannot use the page at" in result.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_replay_learns_nothing_from_unseen_impressions(tmp_path):
     """Whoever sees "a" plays it, and half play "b". But "a" is seldom scrolled to, once the first hours are over."""
     random = np.random.default_rng(0)
@@ -139,6 +140,7 @@ def test_the_slots_of_a_slate_share_epsilon_in_a_replay(tmp_path):
     assert found["p"]["r"]["mean"] == approx(1 - 0.4 / 2 / 2, abs=0.025)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", [1, 0.3])
 def test_backfill_learns_as_a_backtest_does_and_knows_every_shelf_from_a_small_sample(tmp_path, monkeypatch, sample):
     def page(n):

@@ -101,6 +101,7 @@ def test_a_frames_faults_name_its_row_and_the_cure():
             longplay.study(wrong)
 
 
+@pytest.mark.slow
 def test_a_study_of_a_frame_says_why_every_lift_is_0(tmp_path):
     n = np.arange(640)
     frame = pl.DataFrame({"user": n * 7 % 40, "item": n, "time": at(0) + 600_000 * n, "s": 100 + n * 37 % 200})

@@ -9,6 +9,7 @@ from tests.fuzz.targets import TARGETS, fuzz
 SEEDS = {"pipeline": 3, "page_pipeline": 3, "guesses": 5, "durations": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 def test_fuzzing_finds_nothing(target):
     for seed in range(SEEDS.get(target, 10)):

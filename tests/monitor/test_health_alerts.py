@@ -91,6 +91,7 @@ def test_a_fault_is_one_alert_while_it_lasts_and_another_when_it_comes_back(kind
     assert live.alerts[0].id != live.alerts[1].id
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FAULTS)
 def test_a_fault_in_under_1_percent_of_events_is_no_alert(kind):
     live = Live().minutes(30, lambda now_s: faulty(kind, 1)(now_s) + traffic(now_s + 0.001, size=400))
@@ -104,11 +105,13 @@ def test_the_share_in_an_alert_is_the_true_one():
     assert alert.message.startswith("10.0% of recent events")
 
 
+@pytest.mark.slow
 def test_thin_traffic_that_is_all_unusable_is_an_alert():
     live = Live().minutes(220, lambda now_s: [] if now_s % 1200 else [impression(now_s, now_s, propensity=0)])
     assert live.kinds == ["dead_letters"]
 
 
+@pytest.mark.slow
 def test_in_a_stall_rewards_go_out_and_nothing_is_learned_until_streams_return():
     live = Live().minutes(10, traffic).minutes(30, silence)
     assert live.kinds == live.standing == ["stream_ends_stalled"]
@@ -123,11 +126,13 @@ def test_in_a_stall_rewards_go_out_and_nothing_is_learned_until_streams_return()
     assert [each.first for each in live.examples[1:]] == [each.first + len(each) for each in live.examples[:-1]]
 
 
+@pytest.mark.slow
 def test_a_feed_that_only_trickles_raises_one_alert():
     live = Live().minutes(10, traffic).minutes(60, lambda now_s: traffic(now_s, None if now_s % 600 else 60))
     assert live.kinds == ["stream_ends_stalled"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0.02, 0.5])
 def test_probability_a_quiet_night_and_a_crawler_are_no_stall(rate):
     draw = random.Random(0)
@@ -168,6 +173,7 @@ def test_a_backtest_never_stalls(clock):
     assert result.summary["logged"]["stream_30s"]["n"] == 201
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("clock", "skipped"), [("wall", 60), ("replay", 0)])
 @pytest.mark.parametrize("seed", range(2))
 def test_through_crashes_the_same_outcomes_are_skipped_and_a_repeated_alert_is_the_same(seed, clock, skipped):

@@ -41,6 +41,7 @@ def test_features_that_are_lost_after_a_healthy_start_raise_one_alert_until_they
     assert (alerts_of(learner, made, 333, 7000), learner.summary().standing) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_loss_that_was_meant_ends_its_alert_after_a_half_life():
     made = examples(14_000)
     made.candidate_sets = CandidateSets.of([features(item=ITEM if n < 3000 else {}) for n in range(14_000)])
@@ -48,6 +49,7 @@ def test_a_loss_that_was_meant_ends_its_alert_after_a_half_life():
     assert (len(alerts_of(learner, made)), learner.summary().standing) == (1, [])
 
 
+@pytest.mark.slow
 def test_values_that_change_new_features_and_optional_ones_raise_nothing():
     made, random = examples(12_000), np.random.default_rng(0)
     contexts = (

@@ -29,6 +29,7 @@ def alerts_of(outputs):
     return [alert for output in outputs for alert in output.alerts if alert.kind.startswith("missing")]
 
 
+@pytest.mark.slow
 def test_a_policy_is_evaluated_only_on_examples_that_carry_its_reward_and_says_what_it_waits_for():
     stage = LearnProcessor(plan := plan_of(NEW_REWARD), "learn", b"")
     [alert] = alerts_of(feed(stage, examples(30_000, logging=LOGGING), 1000, stop=20_000))
@@ -73,6 +74,7 @@ def test_scores_that_never_come_under_their_name_raise_one_alert_in_shadow(score
     assert result.values("monitor")[-1]["standing"] == (["missing_scores"] if words else [])
 
 
+@pytest.mark.slow
 def test_the_alert_on_scores_ends_once_they_come_and_a_rare_gap_raises_none():
     made = examples(40_000)
     has_score = np.arange(40_000) >= 2000

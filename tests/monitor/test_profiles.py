@@ -82,12 +82,14 @@ def test_the_top_items_are_those_most_streamed_in_each_cluster(result):
         assert [(each["id"], each["streams"]) for each in found] == expected[:5] != []
 
 
+@pytest.mark.slow
 def test_any_batch_size_gives_the_same_records(result):
     other = run(EVENTS, SETTINGS, batch_records=97)
     for grouping in None, "taste":
         assert last(other, "listening", grouping) == last(result, "listening", grouping)
 
 
+@pytest.mark.slow
 def test_among_far_more_items_than_slots_the_top_ones_are_found_and_never_overstated():
     ranks = np.random.default_rng(0).zipf(1.1, 60_000)
     items, top = objects([f"item-{rank}" for rank in ranks]), TopItems()

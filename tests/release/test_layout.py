@@ -14,6 +14,7 @@ def nodes(folder):
     return [node for path in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
 
 
+@pytest.mark.slow
 def test_no_two_classes_share_a_name():
     names = Counter(node.name.lstrip("_") for node in nodes("src") if isinstance(node, ast.ClassDef))
     assert len(names) > 100
@@ -38,6 +39,7 @@ def is_compressed(node):
     return False
 
 
+@pytest.mark.slow
 def test_the_source_has_one_assignment_a_line_and_no_loop_in_place_of_an_if():
     bad = "a, b = 1, 2", "a = b = 0", "for a in b[:1]: pass", "for a in b if c else (): pass"
     assert all(is_compressed(ast.parse(line).body[0]) for line in bad)

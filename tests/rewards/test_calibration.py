@@ -42,6 +42,7 @@ def test_a_regrouping_keeps_what_has_not_changed_and_starts_the_rest_from_its_ba
     assert observe(table, [0, 1, 2, -1], 1, np.nan) == approx([0.3, 0.2, 0.2, 0.2], abs=0.001)
 
 
+@pytest.mark.slow
 def test_it_is_published_with_the_other_rewards_in_any_order_of_the_settings_and_any_batch_size():
     settings = """
     groupings.genre = {method = "feature", item_feature = "genre", every = "1h"}
@@ -63,7 +64,7 @@ def test_it_is_published_with_the_other_rewards_in_any_order_of_the_settings_and
     assert run(events, settings, batch_records=97).records["rewards"] == result.records["rewards"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_in_the_world_music_it_trains_a_better_policy_than_30_seconds_or_the_rare_signal():
     earned = satisfaction(200_000, 28, seed=0)
     assert earned["calibrated"] > max(earned["baseline"], earned["rare"])

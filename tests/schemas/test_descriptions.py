@@ -39,6 +39,7 @@ def test_the_asyncapi_payloads_are_in_its_dialect():
         jsonschema.validate(schema, dialect, jsonschema.Draft7Validator)
 
 
+@pytest.mark.slow
 def test_real_events_and_records_fit_their_schemas():
     events = list(PlantedWorld(impressions=300, days=2).events())
     result = run([*events, b"junk"], EVERYTHING)

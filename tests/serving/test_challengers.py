@@ -66,6 +66,7 @@ def own_probabilities(record):
     return {each["policy"]: each["probability"] for each in record["mixture"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rules", RULED)
 def test_pages_come_at_the_mixtures_rates_and_log_each_policys_own_probability(rules):
     logged_pages = [page(RULED[rules], n) for n in range(1000)]

@@ -123,6 +123,7 @@ def test_other_unknown_fields_are_ignored():
     assert validate_request(encoded({"user": "u", "candidates": SCORED} | extra)).slots == 1
 
 
+@pytest.mark.slow
 def test_a_mangled_request_is_refused_or_gives_impressions_that_intake_takes():
     draw, outcomes = random.Random(0), Counter()
     odd = [None, True, 0, -1, 1e308, math.nan, math.inf, 10**400, "", "\ud800", "\0", [], {}, [None], {"s": -1e308}]

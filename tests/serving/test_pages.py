@@ -90,6 +90,7 @@ def shadow_propensities(snapshot, records):
     return snapshot.probabilities(Predictions.of_offers(offers, b"key"))[offers.offered.shown]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("explore", BY_SCORE, ids=repr)
 @pytest.mark.parametrize("rules", RULED)
 def test_logged_probabilities_are_the_rates_of_whole_pages_and_those_of_a_plain_twin(rules, explore):
@@ -101,6 +102,7 @@ def test_logged_probabilities_are_the_rates_of_whole_pages_and_those_of_a_plain_
     assert shadow_propensities(snapshot, records) == approx([p for each in records for p in propensities_of(each)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", LEARNED)
 def test_every_way_to_explore_and_every_model_logs_the_rates_and_agrees_with_shadow(keys):
     snapshot = learned(keys)
@@ -136,6 +138,7 @@ def drawn_shelves(draw):
     return shelves
 
 
+@pytest.mark.slow
 def test_the_quick_path_gives_the_general_ones_pages_bit_for_bit(monkeypatch):
     draw = random.Random(0)
     cases = [(drawn_shelves(draw), Rule(EpsilonGreedy(draw.random()), draw.choice([0, 0.1]), "s")) for _ in range(300)]
@@ -146,6 +149,7 @@ def test_the_quick_path_gives_the_general_ones_pages_bit_for_bit(monkeypatch):
         assert shadow_propensities(Snapshot("p", rule), [record]) == approx(propensities_of(record))
 
 
+@pytest.mark.slow
 def test_the_slots_of_a_shelf_share_epsilon():
     snapshot = Snapshot("p", Rule(EpsilonGreedy(0.1), scores="s"))
     shelves = [shelf("one", 8, [card(f"i{n}", -n) for n in range(30)])]

@@ -58,6 +58,7 @@ def before_scoring(monkeypatch, call):
     monkeypatch.setattr(Rule, "__call__", scored)
 
 
+@pytest.mark.slow
 def test_others_are_answered_in_the_middle_of_a_slate_and_too_many_slates_get_503(decisions, monkeypatch):
     halfway, go_on, slots_scored = threading.Event(), threading.Event(), []
 

@@ -31,12 +31,14 @@ def pages():
     return ShownPages.concat(list(HomeTraffic(100).run(192_000, 14 * DAY_MS)))
 
 
+@pytest.mark.slow
 def test_each_shelf_has_30_candidates_whose_order_tells_nothing(pages):
     visits = pages.offers.visits
     assert {len(set(shelf)) for page in visits.candidates.tolist() for shelf in page} == {30}
     assert visits.stream.mean((0, 1)) == approx(visits.stream.mean(), rel=0.06)
 
 
+@pytest.mark.slow
 def test_the_rankers_page_is_the_one_that_trying_every_card_gives_and_each_rule_matters():
     traffic = HomeTraffic(100)
     [pages, *_] = traffic.run(24 * 200, 1000)
@@ -98,6 +100,7 @@ def test_a_stream_brings_its_playlist_back_and_raises_its_odds():
     assert tap > 1.1 * on_page(before.tap, places)[0, 0, 0]
 
 
+@pytest.mark.slow
 def test_its_log_has_pages_of_ids_and_the_catalogue_comes_before_what_it_describes(tmp_path):
     for name in "ab":
         longplay("simulate", "--world", "home", "--impressions", 2001, "--days", 3, "--out", tmp_path / name)
@@ -131,6 +134,7 @@ def test_the_demo_refuses_a_ramp_since_the_ranker_serves_every_visit():
     assert "ranker" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_policy_that_ranks_by_the_logged_score_earns_just_what_the_ranker_does(tmp_path):
     """The two take different paths: one through the pipeline's catalogue and a server's rules, and one in the world."""
     (tmp_path / "same.toml").write_text('rewards.r.kind = "threshold"\npolicies.same.scores = "production"')
@@ -140,6 +144,7 @@ def test_a_policy_that_ranks_by_the_logged_score_earns_just_what_the_ranker_does
     assert streams[RANDOM] < streams[POPULARITY] < streams[RANKER] < streams[ORACLE]
 
 
+@pytest.mark.slow
 def test_a_trial_feeds_the_same_log_under_a_short_window():
     def events(period_ms):
         return [event for _, events in HomeTraffic(100).log(2400, DAY_MS // 8, period_ms) for event in events]
@@ -147,6 +152,7 @@ def test_a_trial_feeds_the_same_log_under_a_short_window():
     assert events(60_000) == events(DAY_MS)
 
 
+@pytest.mark.slow
 def test_a_policy_that_explores_in_every_slot_earns_what_a_random_page_does():
     plan = plan_of('rewards.r.kind = "threshold"\npolicies.p = {scores = "production", floor = 1}')
     earnings = Earnings()
@@ -158,6 +164,7 @@ def test_a_policy_that_explores_in_every_slot_earns_what_a_random_page_does():
     assert streams["p, exploring"] == approx(streams[RANDOM], rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_policy_can_serve_its_pages_in_process_and_shadow_evaluation_finds_their_probabilities():
     plan = plan_of('rewards.r.kind = "threshold"\npolicies.p = {reward = "r", epsilon = 0.5}')
     traffic = HomeTraffic(100)
@@ -180,7 +187,7 @@ def test_a_policy_can_serve_its_pages_in_process_and_shadow_evaluation_finds_the
     assert summary["policies"]["p"]["r"]["ess"] == approx(summary["policies"]["p"]["r"]["n"])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_in_the_demo_the_default_policy_on_ids_clearly_beats_popularity(tmp_path):
     flags = "--world", "home", "--impressions", 80_000, "--days", 6, "--seed", 100, "--out", tmp_path
     shown = longplay("demo", *flags)

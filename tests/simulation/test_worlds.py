@@ -87,6 +87,7 @@ def play(plan, live, impressions, world="music"):
     return loop.pipeline.summary(), worth / impressions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WAYS)
 def test_the_live_policys_own_shadow_weights_are_1(name):
     summary, _ = play(plan_with(name, more="floor = 0.01"), name, 1500)
@@ -94,7 +95,7 @@ def test_the_live_policys_own_shadow_weights_are_1(name):
     assert (own.n, own.mean_weight, own.ess) == (1500, approx(1, abs=1e-12), approx(1500, abs=1e-6))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_each_policys_shadow_estimate_agrees_with_what_it_earns_when_it_is_served():
     # A policy learns from what was shown, so in shadow it is not quite the one that it becomes when served. That is
     # why the comparison is with the interval, and with a margin of its own for the estimate.
@@ -107,7 +108,7 @@ def test_each_policys_shadow_estimate_agrees_with_what_it_earns_when_it_is_serve
         assert name == "uniform" or earned > uniform, name
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_grouped_rewards_show_no_gain_where_no_groups_differ():
     settings = """
     shadow = {metrics = ["satisfied"], reward_models = false}

@@ -100,6 +100,7 @@ def test_an_unseen_card_trains_nothing():
     assert run(longer + plays + told, LEARNING).models == without != run(longer + plays, LEARNING).models
 
 
+@pytest.mark.slow
 def test_a_card_teaches_what_the_same_impression_would():
     shelves = [
         {"name": "top", "items": ["b", "a"], "candidates": ITEMS[:3] + list("ab")},
@@ -117,6 +118,7 @@ def test_a_card_teaches_what_the_same_impression_would():
         assert run(CATALOGUE + pages + plays, settings).models == run(CATALOGUE + alone + plays, settings).models
 
 
+@pytest.mark.slow
 def test_the_sample_changes_neither_rewards_nor_what_is_learned():
     whole, part = (run(traffic(), f"{LEARNING}shadow.sample = {share}") for share in (1, 0.3))
     assert (part.records["rewards"], part.models) == (whole.records["rewards"], whole.models)
@@ -124,6 +126,7 @@ def test_the_sample_changes_neither_rewards_nor_what_is_learned():
     assert (part.summary["slates"]["n"], part.summary["slates"]["incomplete"]) == (approx(45, abs=15), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shards", "sample"), [(1, 1), (4, 1), (4, 0.5)])
 def test_workers_agree_with_a_backtest_at_any_number_of_shards_and_hold_each_shelf_once(shards, sample):
     settings = f"{LEARNING}shadow.sample = {sample}\ntopics.shards = {shards}"
@@ -206,6 +209,7 @@ def chances(page):
     return [APPEAL[item] * 0.8**n * (0.5 if cards[n - 1 : n + 1] == ["d", "a"] else 1) for n, item in enumerate(cards)]
 
 
+@pytest.mark.slow
 def test_a_shadow_policys_estimate_under_rules_is_its_true_value():
     settings = """
     rewards.played = {kind = "threshold"}

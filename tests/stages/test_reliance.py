@@ -49,6 +49,7 @@ def traffic(count, by_id=False, as_pages=False, genre="genre"):
     return events
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_pages", [False, True])
 @pytest.mark.parametrize("by_id", [False, True])
 def test_the_summary_names_the_one_feature_that_matters(by_id, as_pages):
@@ -62,6 +63,7 @@ def test_the_summary_names_the_one_feature_that_matters(by_id, as_pages):
     assert sum(shares.values()) == approx(1, abs=0.001)
 
 
+@pytest.mark.slow
 def test_the_size_of_a_batch_changes_nothing():
     events = traffic(3000, by_id=True)
     whole = run(events, SETTINGS).summary["relies_on"]
@@ -112,6 +114,7 @@ def test_a_card_without_the_score_that_its_policy_ranks_by_has_a_null():
     assert (bare["score"], bare["parts"], bare["reasons"]) == (None, {}, {})
 
 
+@pytest.mark.slow
 def test_one_impression_in_256_carries_its_names_in_any_batch():
     candidates = [{"id": "a", "features": {"taste": [1, 2], "year": None}}, {"id": "b", "features": {"unshown": 1}}]
     events = [encoded(impression(n, n, item="a", context={"hour": 1}, candidates=candidates)) for n in range(20_000)]

@@ -145,6 +145,7 @@ print((status_mb("VmHWM") - before_mb) * 2**20 / sum(part.nbytes for part in sta
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak of memory from /proc.")
 def test_a_follower_that_starts_needs_little_more_memory_than_the_state(pytestconfig):
     done = subprocess.run([sys.executable, "-c", _PEAK], cwd=pytestconfig.rootpath, capture_output=True, text=True)

@@ -5,6 +5,7 @@ from harness.running import run
 from longplay.state import spilling_buffer as spill
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory_bytes", [0, 20_000])
 def test_a_window_that_does_not_fit_in_memory_gives_the_same_answer(memory_bytes, monkeypatch):
     events = [impression(n, 200 * n, propensity=0.5, candidates=offered("a", n)) for n in range(400)]

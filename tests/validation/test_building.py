@@ -108,6 +108,7 @@ def test_the_candidates_that_a_sample_drops_leave_memory():
     assert (words if words.base is None else words.base).size == 50
 
 
+@pytest.mark.slow
 def test_packs_with_many_names_of_features_come_back_whole_from_the_file_that_they_spill_to(monkeypatch):
     monkeypatch.setattr(spilling_buffer, "MEMORY_BYTES", 0)
     events = [impression(n, context={f"played_the_artist_{n}_{k}": 1 for k in range(15)}) for n in range(4000)]

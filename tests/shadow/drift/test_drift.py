@@ -42,6 +42,7 @@ def changes(means, se=0.01):
     return {n: found for n, mean in enumerate(means, 1) if (found := series.add(hour(n), mean, se))}
 
 
+@pytest.mark.slow
 def test_a_fall_in_streaming_is_reported_once_two_periods_later_and_only_one_agent_checks_the_traffic():
     made = examples(80_000, rate=np.where(LATE, 0.6, 1))
     value, rate = alerts(made)
@@ -63,6 +64,7 @@ def streams_that_double(from_hour):
     return made
 
 
+@pytest.mark.slow
 def test_longer_streams_are_reported_for_their_co_cluster_alone_even_with_no_propensities():
     (alert,) = alerts(streams_that_double(WEEK + 12))
     assert alert.id == f"listen_time_drift/g/1/2/{hour(WEEK + 14)}"
@@ -76,7 +78,7 @@ def test_longer_streams_in_the_first_week_are_reported_only_for_a_grouping_by_fe
     assert [alert.id for alert in alerts(made, settings=by_feature)] == [f"listen_time_drift/g/1/2/{hour(22)}"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_million_stationary_impressions_with_heavy_weights_raise_at_most_one_alarm():
     made = examples(1_000_000, logging=(0.9, 0.095, 0.005))
     assert len(alerts(made) + alerts(made, "learn-other")) <= 1
@@ -88,7 +90,7 @@ def test_the_change_in_the_drift_world_is_caught_within_half_a_day():
     assert 0 < min(hours) <= 12
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_first_week_of_the_music_world_raises_at_most_one_alert():
     """Tastes follow the time of day, the live policy learns and the clusters are refitted, but nothing drifts."""
     found = [alert.message for _, alert in drift_alerts("music", 180_000, 7, seed=0)]
@@ -152,6 +154,7 @@ def test_an_outage_is_reported_with_its_end_and_is_not_expected_a_week_later():
     assert list(rhythms.changes(changed(rhythm(), 0, 470, 480), range(5 * WEEK), 20_000)) == [472, 482]
 
 
+@pytest.mark.slow
 def test_a_change_of_the_clocks_is_no_change():
     def rate(hours):
         local = hours + (hours > 400)

@@ -105,7 +105,7 @@ def test_a_model_that_predicts_well_narrows_a_lift_and_a_bad_one_does_not_move_i
     assert width([rates]) < 0.6 * width(None) < width([1 - rates])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_in_a_thousand_watched_runs_at_most_5_percent_miss_or_name_a_winner_among_equals():
     worlds = list(EQUAL.values())
     runs = [watch(worlds[seed % len(worlds)], 5000, looks=12, seed=seed) for seed in range(1000)]
@@ -129,6 +129,7 @@ def lifts_at_the_end(case, impressions, seed=0):
     return judge.policy_verdict("policy")
 
 
+@pytest.mark.slow
 @every_form
 def test_the_intervals_hold_the_true_relative_lifts_at_every_look(keys):
     case = Case(0.25, -0.03, **keys)
@@ -139,18 +140,20 @@ def test_the_intervals_hold_the_true_relative_lifts_at_every_look(keys):
                 assert found.upper is None or found.upper > max(truth, found.relative)
 
 
+@pytest.mark.long
 @every_form
 @pytest.mark.parametrize("lifts", [(0, 0.2), (0.5, -0.051)], ids=["no gain", "a guardrail just broken"])
 def test_ship_is_hardly_ever_said_wrongly(lifts, keys):
     assert sum(first_shown(Case(*lifts, **keys), 100_000, 20, seed)[1] < np.inf for seed in range(20)) <= 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_lift_of_a_quarter_on_a_goal_of_2_in_100_is_found_within_180_000_with_no_setting():
     case = Case(0.25, 0.1, min_propensity=None)
     assert np.median([first_shown(case, 250_000, 25, seed)[0] for seed in range(201)]) <= 180_000
 
 
+@pytest.mark.slow
 @every_form
 def test_propensities_that_are_logged_too_low_show_no_lift(keys):
     for found in lifts_at_the_end(Case(0, 0, logged_propensity=0.096, **keys), 2_000_000).lifts.values():
@@ -164,6 +167,7 @@ def test_a_bound_that_is_broken_is_not_used():
     assert kept.lifts["saved"].lower > none.lifts["saved"].lower + 0.1
 
 
+@pytest.mark.long
 def test_the_traffic_that_a_wait_asks_for_is_about_what_it_takes():
     case, asked, needed = Case(0.5, -0.02), [], []
     for seed in range(9):
@@ -172,6 +176,7 @@ def test_the_traffic_that_a_wait_asks_for_is_about_what_it_takes():
     assert np.median(asked) == approx(np.median(needed), rel=0.5)
 
 
+@pytest.mark.slow
 def test_with_no_bound_a_clear_estimate_still_says_how_much_traffic_it_needs():
     found = [lifts_at_the_end(Case(0.25, 0.1, **NO_BOUND), 100_000, seed) for seed in range(20)]
     asked = [each.more_impressions for each in found if each.lifts["saved"].relative > 0.15]

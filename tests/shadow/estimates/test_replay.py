@@ -76,6 +76,7 @@ def test_short_lists_of_candidates_count_for_no_more_than_long_ones():
     assert replayed(made)["uniform"].mean == approx((1 + RATES.mean()) / 2, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_gives_the_value_and_the_spread_of_a_run_as_long_as_the_log():
     made = examples(2000)
     result = replayed(made, resamples=40)["uniform"]

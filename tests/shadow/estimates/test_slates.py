@@ -36,6 +36,7 @@ def slates(count):
                 yield end(f"{n}-{slot}", 3 * n + 60, 60)
 
 
+@pytest.mark.slow
 def test_a_slate_is_valued_with_what_its_slots_do_to_each_other():
     def probability(slate, slot):
         left = [item for item in SCORES if item not in slate[:slot]]
@@ -54,6 +55,7 @@ def test_a_slate_is_valued_with_what_its_slots_do_to_each_other():
     assert run(slates(300), SETTINGS, batch_records=7).summary == run(slates(300), SETTINGS).summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rivalry", [0, 0.8])
 def test_the_lift_of_whole_shelves_matches_the_truth_also_where_lower_cards_take_plays_from_higher_ones(rivalry):
     random, chances = np.random.default_rng(0), np.array([0.5, 0.6, 0.4, 0.1, 0.05])
@@ -66,6 +68,7 @@ def test_the_lift_of_whole_shelves_matches_the_truth_also_where_lower_cards_take
     assert (lift.relative, alerts) == (approx(new / old - 1, abs=0.08), [])
 
 
+@pytest.mark.slow
 def test_one_good_card_wins_every_slot_and_yet_its_shelves_do_not_ship():
     log = logs.shelves(np.random.default_rng(0), count=4000)
     summary, alerts = logs.at_the_end(log)
@@ -76,6 +79,7 @@ def test_one_good_card_wins_every_slot_and_yet_its_shelves_do_not_ship():
     assert {each.verdict for each in summary.comparisons if each.policy == "new"} == {"unreliable"}
 
 
+@pytest.mark.slow
 def test_short_shelves_that_are_explored_enough_get_their_true_verdict():
     log = logs.shelves(np.random.default_rng(0), 2, 3, 1, 20_000, chances=np.array([0.5, 0.2, 0.5]))
     assert logs.at_the_end(log).verdict.verdict == "reject"
@@ -121,6 +125,7 @@ def test_a_decision_with_a_slot_missing_or_unplaced_is_counted_and_left_out(posi
     assert (found.n, found.incomplete, found.policies["p"]["m"].snips) == (0, 1, None)
 
 
+@pytest.mark.slow
 def test_single_slots_give_no_slates_and_an_id_that_never_changes_holds_no_more_than_its_window():
     assert slates_of([(n, n % 7, n, 1, 1) for n in range(1, 50)]) is None
     assert sum(map(len, evidence_of([(7, 1, n, 1, 1) for n in range(1000)], batch=1).open_slates.waiting)) <= 25
@@ -144,6 +149,7 @@ def test_the_table_leaves_out_a_metric_that_one_agent_does_not_have_yet():
     assert "new" not in "".join(line.plain for line in lines)
 
 
+@pytest.mark.slow
 def test_a_decision_whose_other_slots_have_no_propensity_is_not_judged_by_its_first_alone():
     log = logs.shelves(np.random.default_rng(0), 2, 3, 1, 3000)
     look = logs.at_the_end(log._replace(propensity=log.propensity * (log.position == 1)))

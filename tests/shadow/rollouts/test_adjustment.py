@@ -42,6 +42,7 @@ def test_the_lift_and_its_interval_are_those_of_a_regression_on_the_arm_and_the_
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.05, 0.5])
 def test_intervals_on_a_ratio_cover_the_true_lift_among_very_unequal_users_and_are_much_narrower(share):
     random = np.random.default_rng(2)

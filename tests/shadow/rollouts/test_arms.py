@@ -97,18 +97,18 @@ def test_with_too_few_users_or_nothing_earned_there_are_no_bounds():
     assert (found.treatment.mean, found.relative, found.control.mean) == (None, None, 1)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_of_500_ramps_of_equal_policies_at_most_5_percent_roll_back():
     assert sum(ramp(seed, Crowd(5000, 3000), days=14).state == "rolled_back" for seed in range(500)) <= 25
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_policy_that_breaks_a_guardrail_by_twice_its_margin_does_not_reach_everyone():
     lifts = {"saved_lift": 0.2, "streamed_lift": -2 * MARGIN}
     assert sum(ramp(seed, Crowd(20_000, 12_000), days=14, **lifts).state == "done" for seed in range(60)) <= 3
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_on_5000_users_the_same_settings_pass_a_better_policy_and_stop_one_that_people_come_back_to_less():
     def done(**effects):
         world = {"history_days": 28, "watches_input": False, "saved_lift": 0.2, "streamed_lift": 0.05} | effects
@@ -119,6 +119,7 @@ def test_on_5000_users_the_same_settings_pass_a_better_policy_and_stop_one_that_
     assert done(days_lost=0.1) >= 16, "or the guardrails are not what stops it"
 
 
+@pytest.mark.slow
 def test_a_better_policy_reaches_everyone_and_a_much_worse_one_is_rolled_back():
     crowd = Crowd(200_000, 60_000)
     better, worse = ramp(0, crowd, saved_lift=0.2, streamed_lift=0.1), ramp(0, crowd, streamed_lift=-0.5)

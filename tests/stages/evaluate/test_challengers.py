@@ -31,6 +31,8 @@ from longplay.validation.requests import validate_request
 from tests.support.examples import feed
 from tests.support.home_pages import examples_of
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = """
 goal = {metric = "streamed", baseline = "ranker"}
 history.plays = 0
@@ -242,6 +244,7 @@ def test_the_simulator_serves_challengers_and_a_backtest_judges_its_log(world, t
     assert 0.9 * len(mixed) < verdict["n"] <= len(mixed)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "case", [Case(SAVES, saved=0.5, streamed=-0.02), Case(STREAMS, streamed=0.1, slots=8), Case(SAVES, slots=8)]
 )
@@ -254,12 +257,12 @@ def test_the_intervals_hold_the_true_lifts_at_every_look(case):
     assert missed <= 2
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_lift_of_a_quarter_on_a_rare_goal_ships_within_250_000_impressions():
     assert np.median([first_verdict(Case(SAVES, saved=0.25), 300_000, 30, seed) for seed in range(21)]) <= 250_000
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_challenger_finds_good_new_items_that_the_ranker_never_shows():
     in_shadow, challenger = (new_items.run(share, per_hour=150, days=4, seed=0) for share in (0, 0.3))
     by_chance = 5 / 20 * 5 / 20
@@ -269,7 +272,7 @@ def test_a_challenger_finds_good_new_items_that_the_ranker_never_shows():
     assert challenger.summary.policies["learner"]["streamed"].reason is None, "its estimate can be relied on"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_auto_on_pages_moves_in_steps_and_ships_truly_within_the_guardrail():
     settings = challenger_pages.SETTINGS.replace("tuned = 0.1", "tuned = 0.5").replace("30s = 0.1", "30s = 0.2")
     found = challenger_pages.run(pages=8000, days=10, seed=0, settings=settings)

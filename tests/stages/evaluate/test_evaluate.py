@@ -91,6 +91,7 @@ def test_ever_new_names_of_served_policies_take_the_place_of_old_ones():
     assert list(summary_of(made, BASE + UNIFORM).served) == [f"v{number}" for number in range(20, 30)]
 
 
+@pytest.mark.slow
 def test_no_result_depends_on_the_batch_size_or_on_a_restart():
     numbers = np.arange(30_000)
     made = examples(30_000, rate=np.where(numbers < 20_000, 1, 0.6), mean_s=np.where(numbers < 20_000, 600, 2000))

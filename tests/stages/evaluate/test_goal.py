@@ -61,6 +61,7 @@ def summary():
     return summary_of(made())
 
 
+@pytest.mark.slow
 def test_the_tuned_policy_takes_the_cheap_saves_alone_and_ships(summary):
     goal, (rare, tuned) = summary.goal, summary.goal.policies.values()
     assert (goal.recommended, rare.verdict, tuned.verdict, tuned.n) == ("tuned", "reject", "ship", 40_000)
@@ -93,7 +94,7 @@ def test_with_no_goal_the_winners_sentence_names_what_it_loses():
 
 
 @pytest.mark.slow
-def test_no_result_depends_on_the_batch_size_or_on_a_restart():
+def test_no_result_depends_on_the_batch_size_or_on_a_restart(small_models):
     found, whole, broken, snapshots = made(6000, per_hour=25), stage(), stage(), []
     expected = [each for output in feed(whole, found) for each in output.snapshots]
     for start in range(0, 6000, 1500):
@@ -117,7 +118,7 @@ def test_weights_rest_on_earlier_traffic_alone():
 
 
 @pytest.mark.slow
-def test_the_recent_lift_follows_a_change_that_the_average_hides():
+def test_the_recent_lift_follows_a_change_that_the_average_hides(small_models):
     found = made(20_000, per_hour=30)
     found.rewards["m"][14_000:] = 1
     lift = summary_of(found, BASE + GOAL).goal.policies["rare"].lifts["m"]
@@ -138,6 +139,7 @@ def test_another_goal_keeps_the_evidence_of_fixed_policies_and_another_baseline_
     assert (fresh.baseline, fresh.policies["rare"].n, fresh.policies["tuned"].n) == ("logged", 4000, 0)
 
 
+@pytest.mark.slow
 def test_worker_groups_give_the_same_goal_and_segments_against_the_logged_traffic():
     found, settings = made(4000), BASE + 'goal = {metric = "saved", guardrails.m = 0.1}\n' + TUNED
     apart = settings.replace('"auto",', '"auto", group = "g",')
@@ -161,6 +163,7 @@ def test_with_no_propensities_it_stays_at_the_baseline_and_says_so():
     assert learner.summary().standing == ["missing_propensities"]
 
 
+@pytest.mark.slow
 def test_a_goal_or_a_segment_that_is_never_seen_raises_one_alert_that_ends_when_it_comes():
     found = made(7000)
     found.rewards["saved"][:6000], found.segments["kind"][:6000] = 0, "(none)"
@@ -209,7 +212,7 @@ def test_at_the_limits_with_the_longest_names_a_summary_fits_a_kafka_record(poli
     assert len(msgspec.json.encode(summary_of(found, settings))) < 990_000
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_in_the_world_bait_it_earns_most_of_the_best_blends_gain_within_the_guardrail_and_ships():
     found = tune("bait", 500_000, 28, seed=0)
     assert found.whole.gain > 0.65 * found.whole.best_gain > 0.3
@@ -218,7 +221,7 @@ def test_in_the_world_bait_it_earns_most_of_the_best_blends_gain_within_the_guar
     assert found.goal.recommended == "tuned"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_in_the_world_flat_nothing_ships():
     assert tune("flat", 100_000, 28, seed=0).shipped_after == np.inf
 

@@ -367,6 +367,7 @@ def test_a_policy_that_shows_only_its_best_cards_gains_nothing(form):
     assert (found["treatment"]["mean"], found["control"]["mean"]) == approx((1 / 4, 2 / 4), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_loss_that_challengers_dilute_is_held_against_a_margin_that_is_as_much_narrower():
     """The policy loses 8% of streams where 5% are allowed. With half of the requests alike, the arms differ by 4%."""
     harmed = []

@@ -68,6 +68,7 @@ def test_the_sample_is_independent_of_the_draw_by_which_a_server_chose():
         assert np.bincount(rows.chosen[[id in inside for id in rows.id]]) == approx([250] * 4, abs=50)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", [0.5, 0.02, 1e-9])
 def test_rewards_models_and_counts_are_the_same_at_any_sample(sample):
     events = list(PlantedWorld(impressions=3000, days=2).events())
@@ -82,6 +83,7 @@ def test_rewards_models_and_counts_are_the_same_at_any_sample(sample):
     assert estimate["n"] or "[shadow] sample" in estimate["reason"]
 
 
+@pytest.mark.slow
 def test_an_estimate_is_that_of_a_log_in_which_only_the_sample_has_propensities():
     events, settings = list(PlantedWorld(impressions=3000, days=2).events()), EVERYTHING + "[shadow]\n"
     settings += "reward_models = false\n"

@@ -184,6 +184,7 @@ def test_a_tombstone_whose_key_is_no_plain_id_is_a_dead_letter():
     assert len(flow.sent) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "features",
     [

@@ -54,6 +54,7 @@ def test_of_two_with_one_id_the_least_counts_whichever_came_first():
         assert result.summary["duplicates"] == 2
 
 
+@pytest.mark.slow
 def test_every_record_delivered_twice_changes_no_sum_and_no_weight():
     evaluated = {"propensity": 0.25, "candidates": offered("a", "b")}
     events = [event for n in range(30) for event in stream(n, n * HOUR, 3 * n + 1, **evaluated)]

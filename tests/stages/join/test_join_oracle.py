@@ -76,6 +76,7 @@ def packs(draw, plan, partitions):
             yield [*packed, *intake.pack(source, start, start, [], Probe(last_ms, sizes, start))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(150))
 def test_any_order_batch_size_lateness_and_duplication_gives_the_oracles_outcomes(seed, monkeypatch):
     draw, plan = random.Random(seed), plan_of(SETTINGS)
@@ -116,6 +117,7 @@ def test_any_order_batch_size_lateness_and_duplication_gives_the_oracles_outcome
     assert stage.reward.state.merge.held == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_a_file_in_any_order_gives_the_oracles_outcomes(seed):
     draw = random.Random(seed)

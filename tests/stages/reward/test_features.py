@@ -100,6 +100,7 @@ def test_history_of_two_plays_is_as_worked_by_hand():
     assert of_another == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "step_ms"), [(0, None), (1, 50 * MINUTE_MS), (2, 7 * HOUR_MS)])
 def test_features_equal_those_of_a_plain_twin(seed, step_ms):
     plan = plan_of(SHORT)
@@ -113,6 +114,7 @@ def test_features_equal_those_of_a_plain_twin(seed, step_ms):
     assert len(driver.processor.feature_store.items.ranges) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limits", ["", "max_users = 7\n[catalogue]\nmax_items = 15\nmax_users = 5\n"])
 def test_a_server_finds_what_the_examples_get_a_window_later(limits):
     """The server's copy is as old as it may be, and the writer is stopped and resumed at every step."""

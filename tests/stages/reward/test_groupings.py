@@ -162,6 +162,7 @@ rewards.rank = {kind = "quantile", grouping = "g"}
 """
 
 
+@pytest.mark.slow
 def test_auto_follows_the_data_from_one_cluster_to_two_and_back_at_any_batch_size():
     events = days_of_two_kinds(lambda user: 0, lambda user: user % 2, lambda user: 1, lambda user: 1)
     result = run(events, LEVELS)
@@ -170,6 +171,7 @@ def test_auto_follows_the_data_from_one_cluster_to_two_and_back_at_any_batch_siz
     assert run(events, LEVELS, batch_records=7).records["rewards"] == result.records["rewards"]
 
 
+@pytest.mark.slow
 def test_groups_that_move_far_more_than_usual_raise_one_alert_until_they_have_settled():
     odd, low, nearly_odd = (lambda user: user % 2), (lambda user: user < 20), (lambda user: user % 2 and user != 1)
     days = [odd, odd, odd, odd, nearly_odd, odd, low, odd, odd, odd, low, low]

@@ -23,6 +23,7 @@ def limited(log, batch=10**9):
     return np.concatenate(rows), alerts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.03, 0.4])
 def test_the_verdict_is_that_of_the_people_and_the_alert_names_an_impression_of_the_farm(share):
     log = logs.with_farm(np.random.default_rng(0), share, lift=-0.3)
@@ -72,6 +73,7 @@ def test_a_ramp_decides_as_it_would_without_a_crawler_in_its_control(seed):
     assert crawled == plain
 
 
+@pytest.mark.slow
 def test_an_account_that_is_no_busier_than_people_cannot_make_a_lift_and_a_real_one_among_so_few_ships():
     random = np.random.default_rng(0)
     look = logs.at_the_end(logs.with_farm(random, users=100, goal=logs.STREAMS))

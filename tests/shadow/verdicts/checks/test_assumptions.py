@@ -25,6 +25,7 @@ def world(make, seed=0, **keys):
     return make(np.random.default_rng(seed), **keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "keys", "kind", "check", "words"), BROKEN.values(), ids=BROKEN)
 def test_a_broken_assumption_gives_no_verdict_and_names_its_cause_in_an_alert(make, keys, kind, check, words):
     look = logs.at_the_end(world(make, **keys))
@@ -44,10 +45,10 @@ def test_a_broken_assumption_gives_no_verdict_and_names_its_cause_in_an_alert(ma
     ("make", "keys"),
     [
         (logs.losing_rows, {"size": 15_000, "lost": 0.15}),
-        (logs.losing_rows, {"size": 15_000, "lost": 0.15, "loser": 1}),
-        (logs.losing_rows, {"size": 15_000, "lost": 0.15, "played": False}),
+        pytest.param(logs.losing_rows, {"size": 15_000, "lost": 0.15, "loser": 1}, marks=pytest.mark.long),
+        pytest.param(logs.losing_rows, {"size": 15_000, "lost": 0.15, "played": False}, marks=pytest.mark.long),
         (logs.turning, {"size": 20_000, "streams": -0.1}),
-        (logs.turning, {"size": 20_000, "day": 26}),
+        pytest.param(logs.turning, {"size": 20_000, "day": 26}, marks=pytest.mark.long),
     ],
 )
 def test_a_fault_that_is_too_weak_to_prove_still_holds_its_false_verdict_back(make, keys):
@@ -64,6 +65,7 @@ def test_an_honest_log_raises_no_alert_and_gets_no_false_verdict(name):
         assert (last.alerts, {look.verdict.verdict for look in looks}) == ([], {"wait"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("users", [1, 3, 5000])
 def test_a_real_lift_ships_with_any_number_of_users_and_a_check_that_cannot_run_says_so(users):
     look = logs.at_the_end(world(logs.plain, size=10_000, rates=[0.3, 0.4], users=users))
@@ -73,6 +75,7 @@ def test_a_real_lift_ships_with_any_number_of_users_and_a_check_that_cannot_run_
     assert states == {"whole_log": "passed", "still_true": "passed"} | of_users
 
 
+@pytest.mark.slow
 def test_rounded_propensities_hold_no_real_lift_back():
     log = world(logs.plain, size=100_000, rates=[0.3, 0.32, 0.3], logging=(1 / 3,) * 3)
     look = logs.at_the_end(log._replace(propensity=log.propensity.round(2)))
@@ -82,6 +85,7 @@ def test_rounded_propensities_hold_no_real_lift_back():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first_rate", "verdict"), [(0.3, "ship"), (0.05, "wait")])
 def test_a_policy_that_has_only_got_better_raises_no_alert_and_is_not_rejected(first_rate, verdict):
     log = world(logs.plain, size=20_000, rates=[0.3, first_rate])
@@ -90,6 +94,7 @@ def test_a_policy_that_has_only_got_better_raises_no_alert_and_is_not_rejected(f
     assert (look.verdict.verdict, look.alerts) == (verdict, [])
 
 
+@pytest.mark.slow
 def test_a_verdict_and_its_alert_come_back_and_end_when_the_propensities_do():
     log = world(logs.plain, size=14_000, rates=[0.3, 0.5])
     log = log._replace(propensity=log.propensity * ((log.day < 7) | (log.day > 14)))
@@ -97,6 +102,7 @@ def test_a_verdict_and_its_alert_come_back_and_end_when_the_propensities_do():
     assert weeks == [("ship", []), ("wait", ["missing_propensities", "stale_verdict"]), ("ship", []), ("ship", [])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [logs.assigned_once, logs.turning, logs.losing_slots])
 def test_no_check_depends_on_the_batch_size_or_on_a_restart(make):
     log = world(make)
@@ -112,6 +118,7 @@ def test_no_check_depends_on_the_batch_size_or_on_a_restart(make):
     assert broken.summary() == whole.summary()
 
 
+@pytest.mark.slow
 def test_one_low_propensity_does_not_hide_repeated_draws():
     log = world(logs.assigned_once)
     log.propensity[0] = 0.001
