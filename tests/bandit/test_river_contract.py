@@ -36,9 +36,9 @@ def _shipped():
 _KINDS = {base.Regressor, base.Classifier, bandit.base.Policy}
 SHIPPED = dict(_shipped())
 REFUSED = {
-    "hashed": "bandit.* facto.FFM* facto.FwFM* tree.SGT*",
+    "hashed": "bandit.* facto.FFM* facto.FwFM*",
     "named": "",
-    "both": "active.* tree.ISOUPTreeRegressor misc.ZstdClassifier",
+    "both": "tree.ISOUPTreeRegressor misc.ZstdClassifier",
 }
 NEEDED = {
     "regressor": lambda: linear_model.PARegressor(),

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from itertools import takewhile
 
 import msgspec
 import pytest
@@ -298,7 +299,9 @@ def test_in_a_terminal_the_demo_keeps_its_dashboard_up_until_ctrl_c(visit):
             page = visit(address)
             expect(page.locator(".counts b").first).to_have_text("500", timeout=300_000)
             assert "Simulated data" in page.inner_text("header")
-            next(line for line in demo.stderr if "stays up" in line)
+            said = list(takewhile(lambda line: "stays up" not in line, demo.stderr))
+            assert said[-3] == "\n"
+            assert said[-2].startswith(("Wait", "No verdict"))
             demo.send_signal(signal.SIGINT)
             assert demo.wait(60) == 0
         finally:

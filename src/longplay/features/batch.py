@@ -47,7 +47,8 @@ class FeatureBatch(NamedTuple):
 
     @classmethod
     def of_lists(cls, features: WordLists) -> "FeatureBatch":
-        return cls._unpacked(np.require(features.words, requirements="CW").view(np.uint8), features.sizes * WORD_BYTES)
+        words = np.require(features.words, requirements=["C_CONTIGUOUS", "WRITEABLE"])  # numba has one type for those
+        return cls._unpacked(words.view(np.uint8), features.sizes * WORD_BYTES)
 
     @classmethod
     def of_rows(cls, rows: Impressions | Examples) -> "FeatureBatch":

@@ -170,7 +170,8 @@ class EventReader:
             except Rejected:
                 time_ms[row] = NEVER_MS
         form = np.array(forms)
-        self.events += np.count_nonzero(((form == IMPRESSION) | (form == STREAM_END)) & (time_ms > NEVER_MS))
+        is_event = (form == IMPRESSION) | (form == STREAM_END)
+        self.events += int(np.sum(is_event & (time_ms > NEVER_MS)))
         self._records.add_events(time_ms, places, form, events, starts_in_file)
 
 

@@ -152,7 +152,7 @@ def _correct(sent: SentImpressions, checked: dict[int, CheckedImpression]) -> No
 
 def times_ms(times: Sequence[Time]) -> Ints:
     """Returns each time in milliseconds, or -1 if it is out of range."""
-    numbers = [epoch_ms(time) if type(time) is datetime else time for time in times]
+    numbers = [epoch_ms(time) if isinstance(time, datetime) else time for time in times]
     return np.array([time if 0 <= time <= LAST_MS else -1 for time in numbers], np.int64)
 
 
