@@ -91,7 +91,8 @@ def run_demo(
     summary = loop.pipeline.summary()
     show_summary(summary, json, details)
     if summary.goal and page.address:
-        say(f"\n{summary.goal.message}")  # the tables have scrolled it off the screen
+        say("")
+        say(summary.goal.message)  # the tables have scrolled it off the screen
     page.end()
 
 

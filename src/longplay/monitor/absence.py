@@ -37,7 +37,7 @@ class Absence(Struct):
         if not has_it:
             self.run += 1
             return self.run == self.limit(patience)
-        if not self.is_too_long(patience):  # an outage says nothing of the usual gap
+        if self.run and not self.is_too_long(patience):  # an outage says nothing of the usual gap
             self.earlier += self.run
         self.earlier += 1
         self.seen += 1
