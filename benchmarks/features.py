@@ -1,14 +1,14 @@
 """Every feature through every interface, in one table: `python -m benchmarks.features [ROW ...] [--only INTERFACE]`.
 
 A cell has the µs of CPU for an impression or a decision, and then its ratio to the standard job in the same round. No
-figure has a start-up in it. A log spans two days whatever its size, so that every policy has snapshots to score with.
+figure has a start-up in it. A first log spans two days whatever its size, so every policy has snapshots to score with.
 
 | interface | what is timed |
 |---|---|
 | small, large | `longplay backtest`, in this process |
 | decider | `Decider.decide`, logged to Kafka |
 | http | A server's process, for each `POST /v1/decide` under `wrk` |
-| workers | One process with all agents, on a second log that follows a small one |
+| workers | One process with all agents, on a second log that follows a small one and has an impression each second |
 """
 
 import argparse
@@ -69,7 +69,7 @@ class Logs:
         """Returns the file and the sums of a log. A second log starts after the first has closed."""
         key = row.plays, row.catalogue, row.write, count, is_second
         if key not in self._written:
-            step_ms = _SPAN_MS // count
+            step_ms = 1000 if is_second else _SPAN_MS // count
             plays = row.plays(count, step_ms=step_ms, first=10**6 * is_second)
             shift_ms = self._shift_ms + is_second * (3 * _DAY_MS - 10**6 * step_ms)
             shifted = (job.Play(shown | {"time": shown["time"] + shift_ms}, ms_played) for shown, ms_played in plays)
