@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Tests start many processes, which are quicker with bytecode. Those on Kafka mostly wait, so two share each core.
 PYTEST := $(BIN)/python -m compileall -q src && OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+RIVER_TESTS := $(addprefix tests/bandit/test_,bandit_state.py named_features.py pickles.py river_contract.py)
 
-.PHONY: install demo test lint kernels quick long wheel chaos fuzz bench schemas surface lock
+.PHONY: install demo test lint kernels quick long river wheel chaos fuzz bench schemas surface lock
 
 install: .venv/installed
 
@@ -38,11 +39,16 @@ quick: install
 long: install
 	$(PYTEST) --numprocesses 2 -m long
 
+# The lock has the river whose models earlier releases stored. This tries the newest that may be installed.
+river: install
+	$(BIN)/pip install --quiet --upgrade --no-deps --target build/river 'river==0.28.*'
+	export PYTHONPATH=$(CURDIR)/build/river && $(PYTEST) --numprocesses 2 $(RIVER_TESTS)
+
 wheel: install
 	$(BIN)/python -m tests.support.wheel
 
 bench: install
-	for name in backtest workers decisions lookups history pages explaining coclustering; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in backtest workers decisions features formats lookups history pages explaining coclustering; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 chaos: install
 	$(BIN)/python -m tests.support.chaos
@@ -56,6 +62,6 @@ schemas: install
 surface: schemas
 	$(BIN)/python -m tests.support.surface
 
-# Needs uv. The lock holds names and versions alone, so it installs from any index.
+# Needs uv. The lock holds names and versions alone, so it installs from any index. uv keeps the versions that it has.
 lock:
 	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate --quiet -o requirements.lock

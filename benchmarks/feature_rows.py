@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from benchmarks import job, river_alone
+from benchmarks import formats, job, river_alone
 
 DIMENSIONS = 32
 SLOTS = 4
@@ -225,6 +225,7 @@ ROWS = [
         is_slow=True,
         aim=Aim(1.5, of_standard=False, peer=river_alone.on_named_features, peer_name="river"),
     ),
+    Row("paths", "Your own JSON, by paths", formats.PATHS, write=formats.write_own_shape, interfaces=_ON_FILES),
     Row(
         "parquet",
         "Parquet, features inline",

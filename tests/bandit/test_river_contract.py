@@ -40,6 +40,9 @@ REFUSED = {
     "named": "",
     "both": "tree.ISOUPTreeRegressor misc.ZstdClassifier",
 }
+if river.__version__.startswith("0.27."):
+    REFUSED["hashed"] += " tree.SGT*"
+    REFUSED["both"] += " active.*"
 NEEDED = {
     "regressor": lambda: linear_model.PARegressor(),
     "classifier": lambda: linear_model.LogisticRegression(),

@@ -12,15 +12,20 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import river
 
 from longplay.schemas.columns import Array
 from longplay.schemas.errors import FormatError
 
 _SIGNATURE_BYTES = 32
+_VERSION_MARK = b"river "
+"""A line with river's version comes before the pickle. No pickle starts like this."""
+_UNMARKED_VERSION = "0.27"
+"""Formats 1 and 2 have no such line, and their releases required this version."""
 
 
 def pickle_signed(model: object, key: bytes) -> Array:
-    data = pickle.dumps(model, protocol=5)
+    data = b"%b%b\n%b" % (_VERSION_MARK, _river_version().encode(), pickle.dumps(model, protocol=5))
     return np.frombuffer(hmac.digest(key, data, hashlib.sha256) + data, np.uint8)
 
 
@@ -37,7 +42,25 @@ def _verified(signed: Array, key: bytes) -> bytes:
             "A stored river model was not signed with this process's key, so it was not loaded. Set [worker]"
             " signing_key to the key of the worker that stored it, or give the policy a new name to start afresh."
         )
+    return _of_this_river(data)
+
+
+def _of_this_river(data: bytes) -> bytes:
+    """Returns the pickle if this version of river made it. Another's may load, and then fail or score wrongly."""
+    version = _UNMARKED_VERSION
+    if data.startswith(_VERSION_MARK):
+        line, _, data = data.partition(b"\n")
+        version = line.removeprefix(_VERSION_MARK).decode()
+    if version != _river_version():
+        raise FormatError(
+            f"A stored river model was made by river {version}, and this process has river {_river_version()}, so it"
+            f" was not loaded. Run `pip install 'river=={version}.*'`, or give the policy a new name to start afresh."
+        )
     return data
+
+
+def _river_version() -> str:
+    return ".".join(river.__version__.split(".")[:2])
 
 
 class ReadOnlyModel:
