@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 import polars as pl
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from longplay.config.log_settings import LogSettings
 from longplay.files.tables.features import Features, members
@@ -20,7 +20,13 @@ _ID = r'("[^"\\\x00-\x1f]+"|0|[1-9][0-9]{0,17})'
 _IDS_IN_JSON = rf"^\[{_ID}(, ?{_ID})*\]$"
 """A cell that the scanner can read as it is. A Parquet file's lists come so too."""
 
+
+class _Described(Struct, gc=False):
+    id: str | int
+
+
 _encode = msgspec.json.Encoder().encode
+_decode_described = msgspec.json.Decoder(list[_Described]).decode
 _decode_ids = msgspec.json.Decoder(list[str | int]).decode
 
 
@@ -43,10 +49,24 @@ def lacks_item(cells: pl.Series, items: pl.Series) -> pl.Series:
 
 
 def _lacks_item(cell: str, item: str | None) -> bool:
-    listed = _listed_in(cell)
+    listed: list[Any] = _ids_of_objects(cell) or _listed_in(cell)
     if not listed or item in listed:
         return False
     return item not in [str(each.get("id")) for each in listed if isinstance(each, dict)]
+
+
+def _ids_of_objects(cell: str | None) -> list[str]:
+    """Returns the ids in a list of objects that the scanner can read as it is, and nothing for any other cell.
+
+    >>> _ids_of_objects('[{"id": 7, "features": {"a": 1}}]'), _ids_of_objects('[{"id": 7}, "b"]')
+    (['7'], [])
+    """
+    if not cell or not cell.startswith("[{") or "\\u" in cell:  # an escape may be half of a surrogate pair
+        return []
+    try:
+        return [str(each.id) for each in _decode_described(cell)]
+    except (ValueError, RecursionError):
+        return []
 
 
 def _listed_in(cell: str | None) -> list[Any]:
@@ -106,6 +126,8 @@ class Candidates:
         for row, cell, item in zip(
             others.tolist(), cells[others].to_list(), rows["item"][others].to_list(), strict=True
         ):
+            if _ids_of_objects(cell):
+                continue
             listed = _listed_in(cell)
             if not listed:
                 propensity[row] = 0
