@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from harness.events import at, end, impression
-from harness.running import plan_of, run, run_files
+from harness.running import longplay, plan_of, run, run_files
 from longplay.schemas.errors import LongplayError
 from tests.support.logs import PLAIN, read_log
 
@@ -171,6 +171,14 @@ def test_a_candidate_in_a_cell_may_hold_an_integer_of_over_64_bits(tmp_path):
 def test_a_list_in_a_cell_that_cannot_be_stored_costs_its_row_alone(tmp_path, value):
     found = with_candidates(tmp_path, f'[{{"id": "a", "extra": {value}}}]', '["a", "b"]')
     assert ([letter["line"] for letter in found.letters], found.each("time")) == ([2], [at(1)])
+
+    in_features = tmp_path / "features.csv"
+    rows = [["u", "a", at(0), 0, f'[{{"id": "a", "features": {{"x": [{value}, {{}}]}}}}]'], ["u", "a", at(1), 1, "a"]]
+    with in_features.open("w") as file:
+        csv.writer(file).writerows([["user", "item", "time", "ms", "offered"], *rows])
+    (tmp_path / "settings.toml").write_text(PLAIN + 'candidates = "offered"')
+    result = longplay("backtest", in_features, "--config", tmp_path / "settings.toml", "--json")
+    assert [json.loads(result.stdout)[name] for name in ("dead_letters", "impressions")] == [1, 1]
 
 
 @pytest.mark.parametrize("name", ["", r"\u0000position"])

@@ -56,7 +56,7 @@ def test_a_reference_is_in_the_context_of_the_schema_that_names_it(registry):
     reader = decoder_of(plan)
     value = TWO_LETTERS[:5] + b"\0" + TWO_LETTERS[5:]  # the union's first member
     SchemaRegistry(plan.settings.intake).supply(reader, [Record(0, at(0), value, None)], "shown", Form.IMPRESSION)
-    assert reader(value, Form.IMPRESSION) == [(Form.IMPRESSION, b'{"user": "x", "item": "y"}')]
+    assert reader(value, Form.IMPRESSION) == [(Form.IMPRESSION, b'{"user":"x","item":"y"}')]
 
 
 def test_a_subject_need_not_be_named_after_its_topic(registry):

@@ -21,8 +21,10 @@ _IDS_IN_JSON = rf"^\[{_ID}(, ?{_ID})*\]$"
 """A cell that the scanner can read as it is. A Parquet file's lists come so too."""
 
 
-class _Described(Struct, gc=False):
+class _Described(Struct, gc=False, forbid_unknown_fields=True):
     id: str | int
+    features: Raw = Raw()
+    scores: Raw = Raw()
 
 
 _encode = msgspec.json.Encoder().encode
