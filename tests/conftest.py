@@ -11,7 +11,7 @@ from harness.broker import HOW_TO_GET_IT, Broker, can_run  # noqa: E402
 from harness.cluster import Namespace  # noqa: E402
 from longplay.bandit.hashed import HashedRegressor  # noqa: E402
 
-_WEIGHTS = {"kafka": 100, "slow": 20, "long": 20}
+_WEIGHTS = {"kafka": 400, "slow": 20, "long": 20}
 
 
 @pytest.hookimpl(tryfirst=True)
