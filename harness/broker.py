@@ -44,26 +44,39 @@ def fetch_jars():
             shutil.copy(POM, done)
 
 
-class Broker:
-    """`secured` maps more listeners' protocols to their ports, and `properties` adds to the broker's or replaces."""
+def _listeners(ports):
+    return ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
 
-    def __init__(self, folder, secured=None, properties=None, format_arguments=(), controller=None):
+
+class Broker:
+    """`secured` maps more listeners' protocols to their ports, and `properties` adds to the broker's or replaces.
+
+    With a `Network` it has one more listener, whose clients reach it only through that.
+    """
+
+    def __init__(self, folder, secured=None, properties=None, format_arguments=(), controller=None, network=None):
         fetch_jars()
         self.folder = folder
+        self.network = network
         self.port = free_port()
         controller = controller or free_port()
         self.address = f"127.0.0.1:{self.port}"
         ports = {"PLAINTEXT": self.port, **(secured or {})}
-        listeners = ",".join(f"{protocol}://127.0.0.1:{port}" for protocol, port in ports.items())
+        protocols = {"CONTROLLER": "PLAINTEXT"} | {name: name for name in ports}
+        advertised = dict(ports)
+        if network:
+            protocols["PROXIED"] = "PLAINTEXT"
+            ports["PROXIED"] = free_port()
+            advertised["PROXIED"] = network.route(ports["PROXIED"])
         settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.voters": f"1@127.0.0.1:{controller}",
-            "listeners": f"{listeners},CONTROLLER://127.0.0.1:{controller}",
-            "advertised.listeners": listeners,
+            "listeners": _listeners(ports | {"CONTROLLER": controller}),
+            "advertised.listeners": _listeners(advertised),
             "controller.listener.names": "CONTROLLER",
             "inter.broker.listener.name": "PLAINTEXT",
-            "listener.security.protocol.map": ",".join(["CONTROLLER:PLAINTEXT", *(f"{p}:{p}" for p in ports)]),
+            "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
             "log.dirs": folder / "data",
             # Kafka's defaults hold, except that these fit one node and the next four shorten waits.
             "offsets.topic.replication.factor": 1,
@@ -125,7 +138,8 @@ class Broker:
 class Cluster:
     """Three nodes, each a broker and a controller. Topics have three replicas, two of which must be in sync."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, network=None):
+        self.network = network
         controllers = {id: free_port() for id in (1, 2, 3)}
         shared = {
             "controller.quorum.voters": ",".join(f"{id}@127.0.0.1:{port}" for id, port in controllers.items()),
@@ -140,7 +154,8 @@ class Cluster:
         self.nodes = {}
         for id, port in controllers.items():
             (folder / f"node-{id}").mkdir()
-            self.nodes[id] = Broker(folder / f"node-{id}", properties=shared | {"node.id": id}, controller=port)
+            properties = shared | {"node.id": id}
+            self.nodes[id] = Broker(folder / f"node-{id}", properties=properties, controller=port, network=network)
         self.address = ",".join(node.address for node in self.nodes.values())
 
     def controller(self):

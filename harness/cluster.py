@@ -143,9 +143,9 @@ class Namespace:
         self.do("topics", "create")
         return self
 
-    def worker(self, *agents, home="a", through=("longplay",), python=sys.executable):
+    def worker(self, *agents, home="a", through=("longplay",), python=sys.executable, **variables):
         arguments = [*through, "worker", *agents, "--state-dir", self.folder / home / "state"]
-        return self._start(arguments, home, {}, python)
+        return self._start(arguments, home, variables, python)
 
     def server(self, **variables):
         return self._start(["longplay", "serve"], "servers", variables)
