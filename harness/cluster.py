@@ -86,8 +86,12 @@ class Process:
         families = text_string_to_metric_families(self.get("/metrics")[1])
         return next(sample.value for family in families for sample in family.samples if sample.name == name)
 
-    def wait_until_ready(self):
-        eventually(lambda: self.check() and self.get("/readyz") == (200, "ok\n"), lambda: f"/readyz:\n{self.log}")
+    def wait_until_ready(self, may_warn=False):
+        def is_ready():
+            status, text = self.get("/readyz") or (0, "")
+            return status == 200 and (may_warn or text == "ok\n")
+
+        eventually(lambda: self.check() and is_ready(), lambda: f"/readyz, now {self.get('/readyz')}:\n{self.log}")
         return self
 
     def wait_for_log(self, text):

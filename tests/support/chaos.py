@@ -104,7 +104,7 @@ class Chaos:
 
     def freeze(self, day):
         """The standby takes over. Then the frozen worker wakes, still sure of its partitions, and the other dies."""
-        standby = self._second_worker().wait_until_ready()
+        standby = _wait_until_ready(self._second_worker())
         self._publish_until_busy(day)
         owner, other = self._worker, standby
         if _last_start(standby) > _last_start(owner):
@@ -126,7 +126,7 @@ class Chaos:
         if self._worker is not self._proxied:
             self._worker.end(signal.SIGKILL)
             self._worker = self._proxied = self._proxied_worker()
-        self._worker.wait_until_ready()
+        _wait_until_ready(self._worker)
         topic = next(self._late_writes)
         network.cut_at_write(self._space.topic(topic))
         self._space.do("publish", day.path, "--more")
@@ -149,7 +149,7 @@ class Chaos:
         second = self._second_worker()
         second.wait_for_log("Health")
         self._publish_until_busy(day)
-        second.wait_until_ready()
+        _wait_until_ready(second)
         time.sleep(self._random.uniform(0, 2))
         assert second.end() == 0, second.log
 
@@ -167,7 +167,7 @@ class Chaos:
         self._kill_node(self._broker.controller(), day)
 
     def kill_coordinator(self, day):
-        self._worker.wait_until_ready()
+        _wait_until_ready(self._worker)
         self._kill_node(self._broker.coordinator(self._space.topic(self._random.choice(AGENTS))), day)
 
     def finish(self):
@@ -207,7 +207,7 @@ class Chaos:
 
     def _publish_until_busy(self, day):
         """The workers are held while the day is published, so that the fault finds them at work."""
-        running = [worker.wait_until_ready() for worker in self._space.processes if worker.expected_to_run]
+        running = [_wait_until_ready(worker) for worker in self._space.processes if worker.expected_to_run]
         before = self._space.ends("internal.events")
         for worker in running:
             worker.process.send_signal(signal.SIGSTOP)
@@ -216,6 +216,11 @@ class Chaos:
             worker.process.send_signal(signal.SIGCONT)
         self._space.wait(lambda: self._space.ends("internal.events") != before, "intake to read")
         time.sleep(self._random.uniform(0, 0.5))
+
+
+def _wait_until_ready(worker):
+    """The log's removed items raise `unknown_items`, which /readyz then lists."""
+    return worker.wait_until_ready(may_warn=True)
 
 
 def _last_start(worker):
