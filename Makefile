@@ -36,8 +36,8 @@ test: install
 quick: install
 	$(PYTEST) --numprocesses 2 -m "not kafka and not slow and not long"
 
-long: install
-	$(PYTEST) --numprocesses 2 -m long
+long: kernels
+	$(PYTEST) --numprocesses 4 -m long
 
 # The lock has the river whose models earlier releases stored. This tries the newest that may be installed.
 river: install

@@ -12,7 +12,7 @@ from harness.cluster import eventually
 from harness.events import offered
 from longplay import Decider
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 
 SETTINGS = """
 join = {window = "20s", grace = "1s"}

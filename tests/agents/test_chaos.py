@@ -11,6 +11,7 @@ from tests.support.settings import EVERYTHING
 
 
 @pytest.mark.kafka
+@pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_every_kind_of_fault_leaves_the_results_of_the_embedded_run(java, tmp_path):
     faults = *WORKER_FAULTS, "kill_broker"

@@ -12,7 +12,7 @@ from harness.events import encoded
 from longplay.streams.namespace.topics import Topics
 from tests.support.chaos import SHARDED, run_chaos
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from kafka import KafkaAdminClient
 from harness.running import longplay
 from longplay import Decider
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 
 SETTINGS = """
 join = {window = "12s", grace = "1s"}

@@ -9,7 +9,7 @@ from kafka import KafkaAdminClient, KafkaProducer
 
 from harness.events import HOUR, at, encoded, end, impression, write_log
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 REPLAY = '[join]\nwindow = "1h"\nclock = "replay"\n'
 
 

@@ -7,7 +7,7 @@ import pytest
 from harness.cluster import eventually
 from harness.events import encoded, offered
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 
 SETTINGS = """
 join = {window = "10m", grace = "1s"}

@@ -13,7 +13,7 @@ from longplay.schemas.results import Counts
 from tests.support.planted import PlantedWorld
 from tests.support.settings import EVERYTHING
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 IN_PLACE_OF = {"intake": ["intake"], "join": ["match", "reward", "emit"], "learn": ["learn"]}
 """Today's agents for each of release 0.1."""
 SETTINGS = (

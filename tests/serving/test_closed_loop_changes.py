@@ -18,7 +18,7 @@ from tests.support.browser import chromium, opened
 from tests.support.closed_loop import CANDIDATES, ROUND, SETTINGS, STOCK, WITH_ONE_KEY, System, decide, logged, serving
 from tests.support.tools import tool
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 
 
 def listened(space, user):

@@ -14,7 +14,7 @@ from longplay.files import BATCH_RECORDS, open_log
 from longplay.streams.commands.publish import publish
 from longplay.streams.namespace.topics import Topics
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

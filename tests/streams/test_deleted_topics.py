@@ -17,7 +17,7 @@ from longplay.streams.connecting.connection import newest_first, oldest_first, r
 from longplay.streams.sending.outbox import OutgoingRecord
 from longplay.streams.sending.producer import command_producer
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 
 
 def existing(space):

@@ -12,7 +12,7 @@ from longplay.agents.on_kafka.topic_log import run_with_log
 from longplay.streams.connecting.connection import newest_first, oldest_first, reading_client
 from longplay.streams.sending.kafka_thread import KafkaThread
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 SETTINGS = '[join]\nwindow = "1h"\nclock = "replay"\n'
 EAGER = {
     "cleanup.policy": "compact,delete",

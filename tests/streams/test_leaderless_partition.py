@@ -17,7 +17,7 @@ from longplay.streams.namespace.topics import Topics
 from longplay.streams.sending.outbox import OutgoingRecord
 from longplay.streams.sending.producer import Producer
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 
 LEADERLESS = 1
 

@@ -46,6 +46,7 @@ def managed(java, tmp_path_factory):
 
 
 @pytest.mark.kafka
+@pytest.mark.long
 def test_topics_are_made_without_what_is_refused_and_the_pipeline_runs_on_them(managed, tmp_path):
     with Namespace(managed.address, tmp_path, 'join.clock = "replay"', {}) as space:
         asked = json.loads(space.do("topics", "create", "--dry-run", "--json").stdout)["topics"]
@@ -66,6 +67,7 @@ def test_topics_are_made_without_what_is_refused_and_the_pipeline_runs_on_them(m
 
 
 @pytest.mark.kafka
+@pytest.mark.long
 def test_topics_are_not_made_with_the_services_limit_on_size(managed, tmp_path):
     with Namespace(managed.address, tmp_path, "", {}) as space:
         assert "retention.bytes" not in space.do("topics", "create").output
@@ -76,6 +78,7 @@ def test_topics_are_not_made_with_the_services_limit_on_size(managed, tmp_path):
 
 
 @pytest.mark.kafka
+@pytest.mark.long
 def test_topics_are_all_made_under_a_quota_on_new_partitions(managed, tmp_path):
     def alter_quota(*change):
         tool = ["java", "-cp", JARS / "*", "kafka.admin.ConfigCommand", "--bootstrap-server", managed.address]
@@ -90,6 +93,7 @@ def test_topics_are_all_made_under_a_quota_on_new_partitions(managed, tmp_path):
 
 
 @pytest.mark.kafka
+@pytest.mark.long
 def test_any_other_refusal_is_given_in_the_brokers_words(managed, tmp_path):
     with Namespace(managed.address, tmp_path, "", {}) as space:
         result = space.attempt("topics", "create", "--partitions", 9)

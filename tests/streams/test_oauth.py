@@ -53,6 +53,7 @@ def namespace(listener, folder, keys):
 
 
 @pytest.mark.kafka
+@pytest.mark.long
 def test_a_worker_and_a_decider_outlive_their_tokens_and_an_outage_of_the_endpoint(listener, tmp_path, monkeypatch):
     with TokenEndpoint(LIFE_S) as endpoint, namespace(listener, tmp_path, credentials(endpoint)).create() as space:
         worker = space.worker()
@@ -76,6 +77,7 @@ def test_a_worker_and_a_decider_outlive_their_tokens_and_an_outage_of_the_endpoi
 
 
 @pytest.mark.kafka
+@pytest.mark.long
 def test_a_function_gives_the_token_and_an_expired_one_is_named(listener, tmp_path):
     with namespace(listener, tmp_path / "good", FUNCTION | {"sasl.oauthbearer.config": 60}) as space:
         assert "created" in space.do("topics", "create").output

@@ -13,7 +13,7 @@ from harness.cluster import Namespace, eventually
 from harness.events import encoded, offered
 from longplay import Decider
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 SMALL = {"max.message.bytes": "100000"}
 
 

@@ -13,7 +13,7 @@ from harness.cluster import Namespace
 from harness.events import stream, write_log
 from longplay import Client, LongplayError
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 
 GROUP = Kind.GROUP, ACLOperation.READ
 READ, WRITE = (Kind.TOPIC, ACLOperation.READ), (Kind.TOPIC, ACLOperation.WRITE)

@@ -17,7 +17,7 @@ from longplay.streams.connecting.oauth import Tokens
 from tests.support.intake import intake
 from tests.support.services import LOGIN, StandInRegistry, TokenEndpoint
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 PASSWORD, KEY_PASSWORD, WRONG = "tr0ub4dor-sasl", "tr0ub4dor-key", "tr0ub4dor-wrong"
 MODULES = "org.apache.kafka.common.security"
 

@@ -19,7 +19,7 @@ from harness.events import offered, stream, write_log
 from longplay import Client, Decider, LongplayError
 from longplay.agents.on_kafka.topic_log import run_with_log
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.long]
 EVENT_HUBS = errors.PolicyViolationError.errno
 CODES = [
     EVENT_HUBS,
