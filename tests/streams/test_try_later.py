@@ -16,6 +16,7 @@ from kafka.protocol.producer import ProduceRequest, ProduceResponse
 from harness.broker import Broker, free_port
 from harness.cluster import Namespace, eventually
 from harness.events import offered, stream, write_log
+from harness.network import read_frame
 from longplay import Client, Decider, LongplayError
 from longplay.agents.on_kafka.topic_log import run_with_log
 
@@ -29,11 +30,6 @@ CODES = [
     errors.NetworkExceptionError.errno,
     errors.FencedLeaderEpochError.errno,
 ]
-
-
-def read_frame(file):
-    size = file.read(4)
-    return size and size + file.read(int.from_bytes(size))
 
 
 def refusal(frame, code):
