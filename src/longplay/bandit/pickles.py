@@ -60,7 +60,8 @@ def _of_this_river(data: bytes) -> bytes:
 
 
 def _river_version() -> str:
-    return ".".join(river.__version__.split(".")[:2])
+    version: str = river.__version__  # type: ignore[attr-defined]
+    return ".".join(version.split(".")[:2])
 
 
 class ReadOnlyModel:
