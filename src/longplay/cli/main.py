@@ -216,7 +216,7 @@ def serve(
     port: Annotated[int | None, typer.Option(help="By default 8470.")] = None,
     log_format: Annotated[str | None, typer.Option(metavar="plain|json", help="How to write the log.")] = None,
 ) -> None:
-    """Answer POST /v1/decide, and show the dashboard."""
+    """Answer POST /v1/page and /v1/decide, and show the dashboard."""
     flags = {"host": host, "serve_port": port, "log_format": log_format}
     with planned(config, bootstrap_server=bootstrap_server, namespace=namespace, **flags) as plan:
         from longplay.serving.server import run_server

@@ -60,7 +60,7 @@ def forget(
     namespace: Namespace = None,
     json: Json = False,
 ) -> None:
-    """Remove users from the clusters and the history of streams."""
+    """Remove users from the clusters, the history of plays and the catalogue."""
     users = users or []
     if not (users or file) or "" in users:
         raise typer.BadParameter("Give some users' ids, or --file. No id is empty.", param_hint="USER")
