@@ -167,7 +167,7 @@ class EventReader:
         for row in np.flatnonzero(~is_plain).tolist():
             try:
                 time_ms[row] = self._validator.time_ms(times[row], self._now_ms)
-            except Rejected:
+            except (Rejected, ValueError, OverflowError):  # the last two are for NaN and infinity
                 time_ms[row] = NEVER_MS
         form = np.array(forms)
         is_event = (form == IMPRESSION) | (form == STREAM_END)
