@@ -19,12 +19,12 @@ from longplay.features.scaler import Scaler
 from longplay.schemas.columns import Array, Floats, Ints, Objects
 from longplay.schemas.errors import LongplayError
 from longplay.schemas.setting_types import SettingsTable
+from longplay.schemas.times import HOUR_MS
 
 LearnFrom = Literal["impressions", "streams"]
 
 WARM_UP = 1000
 """A policy ranks by its base score alone until its model has learned from so many impressions."""
-_HOUR_MS = 3_600_000
 _Ageing = BayesianProbit | BoostedTrees
 """The models that would not follow a change unless they were told how time passes."""
 
@@ -205,7 +205,7 @@ class RewardModel:
         """Returns the hour of each impression, or nothing unless the model ages."""
         if shown.time_ms is None or not isinstance(self._model, _Ageing):
             return np.empty(0, np.int64)
-        return shown.time_ms // _HOUR_MS
+        return shown.time_ms // HOUR_MS
 
     def _age_to(self, hour: int) -> None:
         """A gap counts as a day at most, so that an outage, or an old log before live traffic, wipes out nothing."""

@@ -16,7 +16,7 @@ from longplay.features.scan import CANDIDATE, NOT_PLAIN, PADDING, PLACE, STOP, S
 from longplay.features.vectors import with_vectors
 from longplay.kernels.compiling import kernel
 from longplay.schemas.columns import Array, Ints, Words, offsets_of
-from longplay.schemas.events import LARGEST_FEATURE, MAX_FEATURES, is_vector, plain_json
+from longplay.schemas.events import MAX_FEATURES, clipped_feature, is_vector, plain_json
 from longplay.schemas.impressions import CandidateSets
 from longplay.schemas.lists import WORD_BYTES, WordLists, spans_of
 
@@ -183,16 +183,12 @@ def _plain(features: Mapping[str, Any]) -> dict[str, object]:
     plain: dict[str, object] = {}
     for name, value in features.items():
         if is_vector(value):
-            plain[name] = list(map(_in_range, value))
+            plain[name] = [clipped_feature(float(number)) for number in value]
         elif isinstance(value, str | bool | list):
             plain[name] = value
         elif isinstance(value, float | int) and math.isfinite(value):
-            plain[name] = _in_range(value)
+            plain[name] = clipped_feature(float(value))
     return plain
-
-
-def _in_range(number: float) -> float:
-    return min(max(float(number), -LARGEST_FEATURE), LARGEST_FEATURE)
 
 
 def hash_plain(context: bytes, candidates: bytes) -> bytes:

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from xxhash import xxh3_64_intdigest
 
 from longplay.features.vectors import dot_product
-from longplay.schemas.events import LARGEST_FEATURE, Candidate, Features, is_vector
+from longplay.schemas.events import LARGEST_FEATURE, Candidate, Features, clipped_feature, is_vector
 
 _SEED = 0xBA2D17
 """Not 0: that hash of an id is the draw by which a server explores, and a bandit's own draw must not depend on it."""
@@ -90,9 +90,9 @@ def _add_flat(row: NamedRow, prefix: str, features: dict[str, Any]) -> None:
         if type(value) is str:
             row[prefix + name] = value
         elif type(value) is float:
-            row[prefix + name] = value if -LARGEST_FEATURE <= value <= LARGEST_FEATURE else _clipped(value)
+            row[prefix + name] = value if -LARGEST_FEATURE <= value <= LARGEST_FEATURE else clipped_feature(value)
         elif is_vector(value):
-            row.update(zip(_dimension_names(prefix + name, len(value)), map(_clipped, value), strict=True))
+            row.update(zip(_dimension_names(prefix + name, len(value)), map(clipped_feature, value), strict=True))
         elif isinstance(value, list):
             row.update({f"{prefix}{name}_{member}": True for member in sorted(value)})
         elif value is not None:
@@ -102,7 +102,3 @@ def _add_flat(row: NamedRow, prefix: str, features: dict[str, Any]) -> None:
 @lru_cache(64)
 def _dimension_names(name: str, dimensions: int) -> list[str]:
     return [f"{name}_{place}" for place in range(dimensions)]
-
-
-def _clipped(number: float) -> float:
-    return min(max(number, -LARGEST_FEATURE), LARGEST_FEATURE)

@@ -21,7 +21,7 @@ from longplay.schemas.records import CATALOGUE_FORMS, form_of
 from longplay.schemas.times import NEVER_MS
 from longplay.validation.events import Validator
 from longplay.validation.impression_batches import has_plain_time, times_ms
-from longplay.validation.rejected import Rejected, check_size
+from longplay.validation.rejected import Rejected, check_size, without_prefix
 
 _ABSENT = Raw()
 _ENTRY_FORMS = {form: number for number, form in FORMS.items()}
@@ -191,7 +191,7 @@ def _time_and_form(value: bytes) -> tuple[Time, int]:
                 form = STREAM_END
             return event.time, form
         except ValueError:
-            fields = json.loads(value[5:] if value[:1] == b"\0" else value)  # what validation also lets in
+            fields = json.loads(without_prefix(value))  # what validation also lets in
             form = _ENTRY_FORMS[form_of(fields)]
             return msgspec.convert(fields["time"], Time), form
     except _UNREADABLE:

@@ -171,6 +171,10 @@ def is_vector(value: object) -> bool:
     return isinstance(value, list) and bool(value) and not isinstance(value[0], str)
 
 
+def clipped_feature(number: float) -> float:
+    return min(max(number, -LARGEST_FEATURE), LARGEST_FEATURE)
+
+
 def as_json(event: Mapping[str, object]) -> bytes:
     """Encodes an event from a Python program. What JSON would change in silence is refused."""
     for field, value in event.items():

@@ -23,6 +23,7 @@ from longplay.schemas.events import (
     Id,
     SentScores,
     Vectors,
+    clipped_feature,
     is_vector,
     plain_json,
 )
@@ -123,10 +124,7 @@ def _take_vectors(features: Features, field: str) -> Vectors:
 
 
 def _in_range(vectors: Vectors) -> dict[str, Any]:
-    return {
-        name: [min(max(number, -LARGEST_FEATURE), LARGEST_FEATURE) for number in vector]
-        for name, vector in vectors.items()
-    }
+    return {name: list(map(clipped_feature, vector)) for name, vector in vectors.items()}
 
 
 def _check_pairs(context: Vectors, candidates: list[Vectors], ids: list[str], sizes: list[int]) -> None:
@@ -204,7 +202,7 @@ def _tidy(features: Features, field: str) -> int:
         if type(value) is str:
             continue
         if type(value) is float and abs(value) > LARGEST_FEATURE:
-            features[name] = LARGEST_FEATURE if value > 0 else -LARGEST_FEATURE
+            features[name] = clipped_feature(value)
         elif type(value) is list:
             members = list(set(value))
             features[name] = members
