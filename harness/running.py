@@ -37,6 +37,7 @@ class Run:
     snapshots: dict
     """The last of each policy and ring index."""
     learn_states: list = field(repr=False)
+    feature_store: object = field(repr=False)
 
     @cached_property
     def models(self):
@@ -78,7 +79,7 @@ def run_files(paths, plan, **options):
                 records[topic] += keyed
             snapshots |= {(snapshot.policy, ring_index): snapshot for snapshot, ring_index in output.snapshots}
     learn_states = [learner.save() for learner in pipeline.learners.values()]
-    return Run(records, msgspec.to_builtins(pipeline.summary()), snapshots, learn_states)
+    return Run(records, msgspec.to_builtins(pipeline.summary()), snapshots, learn_states, pipeline.feature_store)
 
 
 def run(events, settings="", **options):

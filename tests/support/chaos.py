@@ -9,7 +9,7 @@ import shutil
 import signal
 import tempfile
 import time
-from collections import Counter, deque
+from collections import Counter
 from itertools import cycle
 from pathlib import Path
 
@@ -19,10 +19,8 @@ from harness.broker import Cluster
 from harness.cluster import Namespace, without_repeats
 from harness.network import Network
 from harness.running import run_files
-from longplay.agents.embedded.pipeline import Pipeline, backtest
 from longplay.features.hashing import hash_candidate
 from longplay.features.store.store import FeatureStore
-from longplay.files import open_log
 from longplay.schemas.columns import id_hashes
 from longplay.schemas.lists import WordLists
 from longplay.schemas.packing import encode
@@ -228,20 +226,12 @@ def _last_start(worker):
     return max([line[:24] for line in worker.log.splitlines() if "reward: running" in line], default="")
 
 
-def _embedded_store(logs, plan):
-    pipeline = Pipeline(plan)
-    pipeline.learners.clear()  # they add nothing to the store
-    with open_log(logs, plan, int(time.time() * 1000)) as log:
-        deque(backtest(log, pipeline), maxlen=0)
-    return pipeline.feature_store
-
-
-def _compare_feature_stores(space, logs, last_ms):
+def _compare_feature_stores(space, embedded_store, last_ms):
     """Every user must get the same features and history with every item, from a server as in the embedded run."""
     follower = CheckpointFollower("internal.features", FeatureStore)
     for key, value in space.read("internal.features"):
         follower.add(key, value)
-    stores = follower.changed(), _embedded_store(logs, space.plan)
+    stores = follower.changed(), embedded_store
     assert follower.complete_until_ms > last_ms
     candidates = b"".join(hash_candidate(item, {}) for item in range(ITEMS))
     users = id_hashes(map(str, range(USERS)))[:, 0].copy()
@@ -277,7 +267,7 @@ def run_chaos(broker, folder, faults, impressions, seed, variables=None, say=pri
     rewards = list(space.read("rewards"))
     assert without_repeats(rewards) == dict(expected.records["rewards"])
     assert space.models() == expected.models
-    _compare_feature_stores(space, logs, days[-1].noon_ms)
+    _compare_feature_stores(space, expected.feature_store, days[-1].noon_ms)
     assert len(space.values("dead-letters")) == status["dead_letters"]
     estimates = [
         {value for value in without_repeats(records).values() if b'"final":true' in value}
