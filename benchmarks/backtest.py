@@ -95,7 +95,7 @@ def start(folder, release, short):
 
 
 def main(folder):
-    release = last_release(folder)
+    release = last_release()
     # These runs compile what is not yet cached.
     short = WrittenLog.of(folder / "short.jsonl", job.plays(COMPILING_COUNT))
     short.backtest(variables=release)

@@ -82,7 +82,7 @@ if __name__ == "__main__":
     with cluster.broker() as broker, ExitStack() as stack:
         no_history = stack.enter_context(cluster.namespace(broker, job.SETTINGS + job.NO_HISTORY))
         history = stack.enter_context(cluster.namespace(broker))
-        released = stack.enter_context(cluster.namespace(broker, variables=last_release(broker.folder)))
+        released = stack.enter_context(cluster.namespace(broker, variables=last_release()))
         train(no_history, job.plays_by_id(TRAINING), job.catalogue())
         train(history, job.plays_by_id(TRAINING), job.catalogue())
         train(released, job.plays(TRAINING))

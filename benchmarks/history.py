@@ -53,7 +53,6 @@ IMPRESSIONS = 60_000
 DECISIONS = 10_000
 CHECKPOINTS = 30
 AT_ONCE = 50_000
-NO_HISTORY = "\n[history]\nplays = 0\n"
 LIVE = """
 join = {window = "5s", grace = "2s"}
 learn = {delay = "20s"}
@@ -84,11 +83,9 @@ def write_logs(folder):
     """The standard job, and the same with bare ids and a catalogue."""
     plays = list(job.plays(IMPRESSIONS))
     job.write_log(folder / "inline.jsonl", plays)
-    job.write_log(folder / "events.jsonl", map(with_bare_ids, plays))
     items = {each["id"]: each["features"] for play in plays for each in play.impression["candidates"]}
     records = [item_record(*item) | {"time": job.START_MS - 3_600_000} for item in items.items()]
-    catalogue = msgspec.json.Encoder().encode_lines(records)
-    (folder / "bare.jsonl").write_bytes(catalogue + (folder / "events.jsonl").read_bytes())
+    job.write_log(folder / "bare.jsonl", map(with_bare_ids, plays), catalogue=records)
     return {"features in events": folder / "inline.jsonl", "bare ids": folder / "bare.jsonl"}
 
 
@@ -100,7 +97,7 @@ def show_added(what, cost, per):
 
 
 def backtest(log, has_history):
-    return run_files([log], plan_of(job.SETTINGS + ("" if has_history else NO_HISTORY)))
+    return run_files([log], plan_of(job.SETTINGS + ("" if has_history else job.NO_HISTORY)))
 
 
 def job_cost(logs):

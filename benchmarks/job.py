@@ -110,17 +110,6 @@ def plays_by_id(count, **options):
         yield Play(impression | {"context": context, "candidates": candidates}, ms_played)
 
 
-def novel_plays(count):
-    return plays(count, novel=True)
-
-
-def scored_plays(count):
-    """Candidates that carry a ranker's score are decoded in full, and not hashed straight from their text."""
-    for impression, ms_played in plays(count):
-        scored = [item | {"scores": {"ranker": item["features"]["energy"]}} for item in impression["candidates"]]
-        yield Play(impression | {"candidates": scored}, ms_played)
-
-
 def events(job):
     """Each event, by time, with whether it is a stream end."""
     ends = []

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import longplay
-from harness.release import NO_HISTORY, release_source
+from harness.release import NO_HISTORY, kept_release
 
 REPEATS = int(os.environ.get("REPEATS", "5"))
 LONGPLAY = sys.executable, "-m", "longplay"
@@ -78,11 +78,10 @@ def medians(**jobs):
     return {name: Cost([each[name] for each in rounds]) for name in jobs}
 
 
-def last_release(folder):
+def last_release():
     """The variables with which a process runs release 0.2. It and today's get their bytecode, as pip would make it."""
-    check(source := release_source(folder, "0.2"), NO_HISTORY)
-    for package in source, Path(longplay.__file__).parent:
-        compileall.compile_dir(package, quiet=1)
+    check(source := kept_release("0.2"), NO_HISTORY)
+    compileall.compile_dir(Path(longplay.__file__).parent, quiet=1)
     return {"PYTHONPATH": str(source)}
 
 

@@ -178,6 +178,6 @@ def show(what, ours_s, peer, peers_s, aim):
 if __name__ == "__main__":
     parts = {"server": server_cost, "workers": workers_cost}
     with cluster.broker() as broker:
-        release = last_release(broker.folder)
+        release = last_release()
         for name in sys.argv[1:] or parts:
             parts[name](broker, release)

@@ -54,7 +54,7 @@ class Published:
 
 
 def agents(broker, count, step_ms):
-    release = last_release(broker.folder)
+    release = last_release()
     ours = Published(broker, count, step_ms), Published(broker, SHORT, step_ms)
     old = Published(broker, count, step_ms, release), Published(broker, SHORT, step_ms, release)
     cases = {"2 shards": (ours, 2), "8 shards": (ours, 8), "0.2, 2 shards": (old, 2)}

@@ -42,7 +42,7 @@ def plain(broker):
 
 def main(broker):
     folder = broker.folder
-    release = last_release(folder)
+    release = last_release()
     # These runs compile what is not yet cached.
     ours(broker, WrittenLog.of(folder / "inline.jsonl", job.plays(COMPILING_COUNT)), release=release)
     ours(broker, WrittenLog.of(folder / "by-id.jsonl", job.plays_by_id(COMPILING_COUNT), job.catalogue()))
