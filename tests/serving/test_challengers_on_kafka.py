@@ -41,8 +41,11 @@ def test_a_late_snapshot_breaks_no_bound_and_the_verdict_is_that_of_what_was_ser
     with Decider(space.config, **place) as decider, Client(space.config, **place) as client:
 
         def late(user):
-            [shown] = decider.decide(user=user, candidates=CANDIDATES, log=False)
-            client.send_impression(**shown)
+            # A decider expects a snapshot only after it has logged an impression itself.
+            is_logged = user % 2 == 0
+            [shown] = decider.decide(user=user, candidates=CANDIDATES, log=is_logged)
+            if not is_logged:
+                client.send_impression(**shown)
             return shown
 
         def visit(count):

@@ -26,6 +26,7 @@ class LiveDashboard:
         self._decisions = decisions
         self._not_ready = not_ready
         self._unread = set[str]()
+        self._has_reached_all_topics = False
         self._kafka_down_ms = NEVER_MS
         topics = Topics(plan)
         add_json = self.dashboard.add_json
@@ -70,7 +71,10 @@ class LiveDashboard:
 
     def _take(self, topic: str, add: Callable[[Any], None], records: Sequence[Any], caught_up: bool) -> None:
         # A topic's problem is cleared only after its next fetch is taken, so this sees the end of every outage.
-        if not self._unread and self._decisions.kafka_thread.problems:
+        # A server that waits for its topics to be made has had no outage.
+        if not self._decisions.kafka_thread.problems:
+            self._has_reached_all_topics = self._has_reached_all_topics or not self._unread
+        elif self._has_reached_all_topics:
             self._kafka_down_ms = now_ms()
         for record in records:
             add(record)
