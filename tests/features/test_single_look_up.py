@@ -31,7 +31,8 @@ def both_ways(store, features, candidates, user_hash, time_ms):
 
     general = store.look_up(WordLists.of([features]), np.array([user_hash]), np.array([time_ms]))
     alone = SingleLookUp(store)(features, candidates, user_hash, time_ms)
-    return plain(*alone), plain(general.features.words.tobytes(), general.history, general.is_too_large[0])
+    in_a_batch = plain(general.features.words.tobytes(), general.history, general.is_too_large[0])
+    return plain(alone.features, alone.history, alone.is_too_large), in_a_batch
 
 
 @pytest.mark.parametrize(

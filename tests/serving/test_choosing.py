@@ -5,9 +5,11 @@ import sys
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from longplay.bandit.exploration import EpsilonGreedy, Rule, Softmax
 from longplay.bandit.reward_model import Predictions
+from longplay.bandit.snapshot import Snapshot
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_candidate
 from longplay.serving.asked import Asked
@@ -30,6 +32,20 @@ def test_alone_or_with_others_it_gets_the_same_choice_and_the_policy_s_probabili
     places, propensities = map(np.array, zip(*alone, strict=True))
     expected = np.minimum(snapshot.probabilities(Predictions(batch, b""))[batch.first[:-1] + places], 1)
     assert (propensities == np.where(np.diff(batch.first) > 1, expected, 1)).all()
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("slots", [1, 3])
+def test_a_rankers_decision_is_the_same_alone_or_with_others_though_scores_tie_or_are_missing(rule, slots):
+    random = np.random.default_rng(0)
+    snapshot = Snapshot("p", structs.replace(rule, scores="mine"))
+    features = b"".join(hash_candidate(str(n), {}) for n in range(5))
+    sent = [{"mine": 1.0}, {"mine": 0.98}, {"mine": 1e300}, {"mine": None}, {"other": 2.0}, {}]
+    scores = [[sent[n] for n in random.integers(len(sent), size=5)] for _ in range(200)]
+    asked = [
+        Asked(features=features, draws=random.random(slots).tolist(), slots=slots, scores=own) for own in [*scores, ()]
+    ]
+    assert [choose(snapshot, [each], b"")[0] for each in asked] == choose(snapshot, asked, b"")
 
 
 _FIRST_DECISIONS = """

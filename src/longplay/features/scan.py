@@ -25,6 +25,7 @@ from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+from msgspec import Struct
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from longplay.kernels.compiling import eight_bytes, exclusive_kernel, inlined, kernel
@@ -103,7 +104,7 @@ class VectorShapes(NamedTuple):
     dimensions: Ints
 
 
-class Scanned(NamedTuple):
+class Scanned(Struct, gc=False):
     features: Words
     """The features of all rows, end to end, and then some room that was not needed."""
     rows: Ints
@@ -125,9 +126,9 @@ def scan(text: bytes, starts: Ints, trusted: bool) -> Scanned:
 
     A candidate is an object, or its id alone.
     """
-    features = np.empty(len(text) // 2 + 2, np.uint64)
-    rows = np.empty((len(starts), ROW_COLUMNS), np.int64)
     most_candidates = len(text) // len("1,")
+    features = np.empty(most_candidates + 2, np.uint64)
+    rows = np.empty((len(starts), ROW_COLUMNS), np.int64)
     ids = np.empty((1 + (most_candidates if trusted else min(most_candidates, MAX_CANDIDATES)), 5), np.int64)
     scores = np.empty(most_candidates * len("null,") + 1, np.uint8)
     has_marks = _scan(text, starts, trusted, _cache, _room, features, rows, ids, scores)

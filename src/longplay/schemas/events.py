@@ -177,6 +177,17 @@ def clipped_feature(number: float) -> float:
 
 def as_json(event: Mapping[str, object]) -> bytes:
     """Encodes an event from a Python program. What JSON would change in silence is refused."""
+    if "time" in event or not _WRITTEN_AS_IS.issuperset(map(type, event.values())):
+        _check_values(event)
+    try:
+        return _encode(event)
+    except Exception as error:
+        raise InvalidEvent(
+            f"The event cannot be written as JSON: {error}. Use text, numbers, lists and dicts.", None
+        ) from None
+
+
+def _check_values(event: Mapping[str, object]) -> None:
     for field, value in event.items():
         if type(value) in _WRITTEN_AS_IS and field != "time":
             continue
@@ -188,12 +199,6 @@ def as_json(event: Mapping[str, object]) -> bytes:
             raise InvalidEvent(f"{field} is a timedelta. {RULES[field]}", field)
         if (isinstance(value, datetime) and value.tzinfo is None) or (field == "time" and _lacks_zone(value)):
             raise InvalidEvent(f"{field} has no time zone. Give it one, as in datetime.now(UTC).", field)
-    try:
-        return _encode(event)
-    except Exception as error:
-        raise InvalidEvent(
-            f"The event cannot be written as JSON: {error}. Use text, numbers, lists and dicts.", None
-        ) from None
 
 
 def _lacks_zone(time: object) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from longplay.bandit.choices import Choices
 from longplay.bandit.exploration import EpsilonGreedy, Rule
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.reward_model import FrozenModel, Predictions
@@ -17,16 +18,26 @@ from longplay.schemas.history import History
 from longplay.schemas.impressions import ScoreLists
 from longplay.serving.asked import Asked
 from longplay.serving.draws import Choice, pick
-from longplay.serving.linear_policy import linear_policy
+from longplay.serving.quick_policy import quick_policy
 
 
 def choose(snapshot: Snapshot, asked: Sequence[Asked], key: bytes) -> list[list[Choice]]:
     """Returns the choice of each slot of each decision."""
-    if len(asked) == 1 and (linear := linear_policy(snapshot)) and (alone := linear.choose(asked[0])):
-        return [alone]
+    quick = quick_policy(snapshot) if len(asked) == 1 else None
+    if quick and (scores := quick.scores(asked[0])) is not None:
+        if quick.epsilon is not None:
+            return [quick.choose(scores, asked[0])]
+        return _drawn(snapshot.acting_rule, Choices(scores, np.array([0, len(scores)])), asked)
     named = objects([each.named for each in asked]) if snapshot.needs_names else None
     rule = snapshot.acting_rule
-    choices = snapshot.choices(Predictions(_batch(asked, rule), key, named))
+    return _drawn(rule, snapshot.choices(Predictions(_batch(asked, rule), key, named)), asked)
+
+
+def _drawn(rule: Rule, choices: Choices, asked: Sequence[Asked]) -> list[list[Choice]]:
+    """Draws the first slot of every decision, then the second from the candidates that are left, and so on."""
+    if len(asked) == 1 and asked[0].slots == 1:
+        [alone] = asked
+        return [[pick(rule(choices), 0, len(choices.scores), alone.draws[0], alone.shown_in(0))]]
     chosen: list[list[Choice]] = [[] for _ in asked]
     unfinished = list(zip(asked, chosen, strict=True))
     while True:

@@ -79,8 +79,8 @@ def decide(
     if challengers and len(shares := shares_of(snapshot, challengers)) > 1:
         _decide_mixed(decisions, shares, key, rollout)
         return
-    for decision, chosen in zip(decisions, _choose(decisions, snapshot, key), strict=True):
-        _serve(decision, chosen, snapshot, rollout)
+    for row, chosen in enumerate(_choose(decisions, snapshot, key)):
+        _serve(decisions[row], chosen, snapshot, rollout)
 
 
 def _decide_mixed(decisions: Sequence[Decision], shares: list[Share], key: bytes, rollout: Assignment | None) -> None:
@@ -102,9 +102,15 @@ def _choose(
     decisions: Sequence[Decision], snapshot: Snapshot, key: bytes, shown: list[list[int]] | None = None
 ) -> list[list[Choice]]:
     """Returns a snapshot's choice for each slot of each decision, or its probability of the places that are `shown`."""
-    chosen: list[list[Choice]] = [[] for _ in decisions]
-    unfinished = list(range(len(decisions)))
-    while unfinished:  # one round, unless the candidates that are left must be scored again
+    asked = []
+    unfinished = []
+    for row, decision in enumerate(decisions):
+        first = _asked(decision, [], snapshot, shown[row] if shown else None)
+        asked.append(first)
+        if len(first.draws) < first.slots:
+            unfinished.append(row)
+    chosen = choose(snapshot, asked, key)
+    while unfinished:  # the candidates that are left must be scored again
         asked = [_asked(decisions[row], chosen[row], snapshot, shown[row] if shown else None) for row in unfinished]
         for row, more in zip(unfinished, choose(snapshot, asked, key), strict=True):
             chosen[row] += more
@@ -118,9 +124,12 @@ def _asked(decision: Decision, chosen: list[Choice], snapshot: Snapshot, shown: 
     candidate_set = request.candidate_set
     position = len(chosen) + 1
     filled = decision.filled
-    # Which of the context's vectors are paired may depend on the candidates that are left.
-    pairs_some = candidate_set.pairs_some or (filled is not None and filled.may_unpair(request.slots))
-    last = position if snapshot.scores_each_slot or pairs_some else request.slots
+    pairs_some = False
+    last = position
+    if request.slots > 1:
+        # Which of the context's vectors are paired may depend on the candidates that are left.
+        pairs_some = candidate_set.pairs_some or (filled is not None and filled.may_unpair(request.slots))
+        last = position if snapshot.scores_each_slot or pairs_some else request.slots
     asked = Asked(
         features=candidate_set.features if filled is None else filled.features,
         draws=uniform_draws(card_ids(request.id, position, last + 1 - position)),
@@ -174,7 +183,7 @@ def _serve(
     context = Raw(candidate_set.context)
     candidates: Raw | list[Raw] = Raw(candidate_set.candidates)
     listed = split_candidates(candidate_set.candidates) if len(chosen) > 1 else []
-    numbers = list(range(len(listed)))
+    numbers = list(range(len(listed))) if listed else []
     decision.served = []
     decision.places = []
     for position, (place, propensity) in enumerate(chosen, 1):
@@ -196,5 +205,6 @@ def _serve(
         )
         decision.served.append(served)
         decision.places.append(place)
-        listed = listed[:place] + listed[place + 1 :]
-        candidates = listed
+        if listed:
+            listed = listed[:place] + listed[place + 1 :]
+            candidates = listed

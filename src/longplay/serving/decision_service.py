@@ -153,11 +153,14 @@ class DecisionService:
         for decision in decisions:
             decision.time_ms = time_ms
         self.features.fill(decisions, time_ms)
-        for own, snapshot, assignment in self.serving.arms(time_ms).split(decisions):
-            sent = (decision.request.candidate_set for decision in own)
-            self._with_challengers(
-                partial(decide, own, snapshot, self.serving.key, assignment), snapshot, sent, time_ms
-            )
+        serving = self.serving
+        alone = serving.served_alone(time_ms)
+        if alone and not alone.rule.sent_score:
+            decide(decisions, alone, serving.key)
+        else:
+            for own, snapshot, assignment in serving.arms(time_ms).split(decisions):
+                sent = (decision.request.candidate_set for decision in own)
+                self._with_challengers(partial(decide, own, snapshot, serving.key, assignment), snapshot, sent, time_ms)
         for decision in decisions:
             if decision.request.log and self.outbox.add(decision.impressions):
                 self._logged_ms = time_ms

@@ -19,7 +19,7 @@ class FilledRequest(Struct, gc=False):
     def may_unpair(self, slots: int) -> bool:
         """Returns whether a later slot may have no candidate left that pairs with some vector of the context."""
         names = self.look_up.store.vectors
-        if slots == 1 or not names:
+        if not names:
             return False
         keys = np.frombuffer(self.features, np.uint32)[::2]
         return any(0 < np.count_nonzero(keys == vector_keys(name, MAX_DIMENSIONS)[0]) < slots for name in names)

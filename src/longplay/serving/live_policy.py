@@ -66,6 +66,11 @@ class LivePolicy:
         control, treatment, assignment, _ = self._in_use
         return Arms(control.at(time_ms), treatment.at(time_ms) if treatment else None, assignment)
 
+    def served_alone(self, time_ms: int) -> Snapshot | None:
+        """Returns the snapshot that makes every decision, or None beside a rollout or a challenger."""
+        control, treatment, _, challengers = self._in_use
+        return None if treatment or challengers else control.at(time_ms)
+
     def challengers(self, time_ms: int) -> list[Share]:
         """Returns the challengers that can be served. The others' shares go back to the live policy."""
         declared = self._in_use.challengers

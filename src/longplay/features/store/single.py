@@ -4,9 +4,8 @@ For one row, making small arrays and calling kernels costs several times the loo
 steps in scratch arrays. Threads can share those, since it keeps Python's lock.
 """
 
-from typing import NamedTuple
-
 import numpy as np
+from msgspec import Struct
 
 from longplay.features.store.affinities import SCRATCH, affinities_into
 from longplay.features.store.filling import fill_sets, find_sets
@@ -24,7 +23,7 @@ _room = np.empty((2, _MOST_WORDS), np.int64), np.empty((_MOST_WORDS + 1, 3), np.
 """The scratch arrays of `_look_up`, from `spans` on."""
 
 
-class LookedUpAlone(NamedTuple):
+class LookedUpAlone(Struct, gc=False):
     features: bytes
     history: History | None
     is_too_large: bool
@@ -38,14 +37,14 @@ class SingleLookUp:
         self._has_catalogue = store.has_catalogue
         self._names = store.history_names
         self._vectors = vector_table(store.vectors)
-        self._tables = self._vectors, store.users.directory, *store.history_source
+        self._arguments = self._vectors, store.users.directory, *store.history_source, *_room
 
     def __call__(self, features: bytes, candidates: int, user_hash: int, time_ms: int) -> LookedUpAlone:
         """`features` are those of a context and of so many `candidates`."""
         words = np.empty(_MOST_WORDS if self._has_catalogue else 0, np.int64)
         values = np.empty((candidates, len(self._names)), np.float32)
         numbers = np.empty(3, np.int64)
-        size = _look_up(features, user_hash, time_ms, words, values, numbers, *self._tables, *_room)
+        size = _look_up(features, user_hash, time_ms, words, values, numbers, *self._arguments)
         if size < 0:
             found = self.store.look_up(WordLists.of([features]), np.array([user_hash]), np.array([time_ms]))
             return LookedUpAlone(found.features.words.tobytes(), found.history, bool(found.is_too_large[0]))

@@ -1,13 +1,14 @@
-"""The quick path of one decision by the usual policy, which is ε-greedy on linear models.
+"""The quick path of one decision by a policy that ranks by linear models, or by the candidates' own scores.
 
-A server often has only one decision at a time, and then making small arrays costs several times the arithmetic. So it
-is worked out in two kernels that give the same numbers as a batch. They keep Python's lock: letting go of it wakes any
-thread that waits, which also costs more than the arithmetic.
+A server often has only one decision at a time, and then making small arrays costs several times the arithmetic. So one
+kernel scores it and, under ε-greedy, another draws. Both give the same numbers as a batch. They keep Python's lock:
+letting go of it wakes any thread that waits, which also costs more than the arithmetic.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from longplay.bandit.additive import add_uncrossed
 from longplay.bandit.crosses import predict_into, room_to_predict
@@ -40,22 +41,28 @@ class _LinearModel(NamedTuple):
     """The arguments of `_add_scores` that are the same in every decision, from `moments` on."""
 
 
-class LinearPolicy(NamedTuple):
+class QuickPolicy(Struct, gc=False):
     """All that the kernels need of a snapshot."""
 
     models: list[_LinearModel]
-    epsilon: float
+    """This is empty for a policy that ranks by the candidates' own scores."""
+    sent_score: str | None
+    epsilon: float | None
+    """This is None for any rule but the usual one."""
     floor: float
-    base_score: str | None
 
-    def choose(self, asked: Asked) -> list[Choice] | None:
-        """Returns the choice of each slot, or None for a decision that needs the general path."""
+    def scores(self, asked: Asked) -> Floats | None:
+        """Returns each candidate's score, or None for a decision that needs the general path."""
+        sent = NO_SCORES
+        if self.sent_score:
+            if not asked.scores:
+                return None
+            sent = np.array([each.get(self.sent_score) for each in asked.scores], float)
+            if not self.models:
+                return sent
         size = len(asked.features) // WORD_BYTES
-        if size + 2 > _MOST_FEATURES or (self.base_score and not asked.scores):  # a model adds two words at most
+        if size + 2 > _MOST_FEATURES:  # a model adds two words at most
             return None
-        base_scores = NO_SCORES
-        if self.base_score:
-            base_scores = np.array([each.get(self.base_score) for each in asked.scores], float)
         history = asked.history
         values = NO_HISTORY if history is None else np.ascontiguousarray(history.values)
         scores = np.empty(size)
@@ -64,8 +71,14 @@ class LinearPolicy(NamedTuple):
         for inputs, arguments in self.models:
             columns, scales = inputs.columns(history)
             features = inputs.context_words(history) + asked.features
-            count = _add_scores(features, base_scores, values, columns, scales, scores, *arguments)
+            count = _add_scores(features, sent, values, columns, scales, scores, *arguments)
+        return scores[:count]
+
+    def choose(self, scores: Floats, asked: Asked) -> list[Choice]:
+        """Returns the choice of each slot by the usual rule. It uses `scores` up."""
+        assert self.epsilon is not None
         epsilon = self.epsilon / asked.slots
+        count = len(scores)
         scratch = np.empty(count)
         chosen = []
         for slot, draw in enumerate(asked.draws):
@@ -74,19 +87,25 @@ class LinearPolicy(NamedTuple):
         return chosen
 
 
-def linear_policy(snapshot: Snapshot) -> LinearPolicy | None:
+def quick_policy(snapshot: Snapshot) -> QuickPolicy | None:
     """Returns None for any other kind of policy. The result is kept on the snapshot, outside its stored fields."""
     kept = snapshot.__dict__
-    if "linear_policy" not in kept:
-        kept["linear_policy"] = _linear_policy(snapshot)
-    found: LinearPolicy | None = kept["linear_policy"]
+    if "quick_policy" not in kept:
+        kept["quick_policy"] = _quick_policy(snapshot)
+    found: QuickPolicy | None = kept["quick_policy"]
     return found
 
 
-def _linear_policy(snapshot: Snapshot) -> LinearPolicy | None:
-    rule = snapshot.rule
-    if rule.plain_epsilon is None or not snapshot.weights:
+def _quick_policy(snapshot: Snapshot) -> QuickPolicy | None:
+    rule = snapshot.acting_rule
+    models = [] if rule.scores else _linear_models(snapshot)
+    if rule.explore.needs != {"scores"} or not (rule.scores or models):
         return None
+    return QuickPolicy(models=models, sent_score=rule.sent_score, epsilon=rule.plain_epsilon, floor=float(rule.floor))
+
+
+def _linear_models(snapshot: Snapshot) -> list[_LinearModel]:
+    """Returns the models that it ranks by, or none unless all are linear."""
     total = sum(snapshot.weights.values())
     models = []
     for reward, weight in sorted(snapshot.weights.items()):
@@ -94,7 +113,7 @@ def _linear_policy(snapshot: Snapshot) -> LinearPolicy | None:
         scorer = model.scorer
         inputs = model.inputs
         if not isinstance(scorer, LinearScorer) or inputs is None:
-            return None
+            return []
         arguments = (
             model.scaler.table,
             model.scaler.tail_table,
@@ -111,7 +130,7 @@ def _linear_policy(snapshot: Snapshot) -> LinearPolicy | None:
             *_room,
         )
         models.append(_LinearModel(inputs, arguments))
-    return LinearPolicy(models=models, epsilon=rule.plain_epsilon, floor=float(rule.floor), base_score=rule.base_score)
+    return models
 
 
 @exclusive_kernel
