@@ -19,18 +19,18 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 def sampled_names(impressions: Impressions, read: Callable[[int], Iterable[Features]]) -> Categories[SentNames] | None:
     """Returns the column `Impressions.sent_names`. `read` gives the features of a row's context and shown item."""
     rows = np.flatnonzero(_draws(impressions) % ONE_IN == 0)
-    return _with_names(impressions, rows, [()] * len(rows), read)
+    return _with_names(impressions, rows, [()] * len(rows), map(read, rows.tolist()))
 
 
 def with_more_names(
-    impressions: Impressions, read: Callable[[int], Iterable[Features]]
+    impressions: Impressions, read: Callable[[Ints], Iterable[Iterable[Features]]]
 ) -> Categories[SentNames] | None:
-    """Returns the same column with the names of more features, for the rows that are in the sample."""
+    """Returns the same column with the names of more features. `read` gives those for each row of the sample."""
     column = impressions.sent_names
     if column is None:
         return None
     rows = np.flatnonzero(column.codes >= 0)
-    return _with_names(impressions, rows, [column.values[code] for code in column.codes[rows].tolist()], read)
+    return _with_names(impressions, rows, [column.values[code] for code in column.codes[rows].tolist()], read(rows))
 
 
 def packed_bytes(names: SentNames) -> int:
@@ -38,13 +38,13 @@ def packed_bytes(names: SentNames) -> int:
 
 
 def _with_names(
-    impressions: Impressions, rows: Ints, known: list[SentNames], read: Callable[[int], Iterable[Features]]
+    impressions: Impressions, rows: Ints, known: list[SentNames], added: Iterable[Iterable[Features]]
 ) -> Categories[SentNames] | None:
     if not len(rows):
         return None
     cells = []
-    for row, own in zip(rows.tolist(), known, strict=True):
-        names = tuple(sorted({*own, *(name for features in read(row) for name in sent_names(features))}))
+    for row, own, sets in zip(rows.tolist(), known, added, strict=True):
+        names = tuple(sorted({*own, *(name for features in sets for name in sent_names(features))}))
         cells.append(names if packed_bytes(names) <= MOST_BYTES else _some_of(names, _draws(impressions).item(row)))
     found = Categories.of(cells)
     codes = np.full(len(impressions), -1, np.int32)

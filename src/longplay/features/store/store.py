@@ -134,12 +134,16 @@ def texts_in_effect(table: TimedTable, keys: Ints, time_ms: Ints) -> Categories[
     return Categories(codes=places.codes, values=table.abbreviations.expand(np.array(places.values, np.int64)))
 
 
-def record_in_effect(table: TimedTable, key: int, time_ms: int) -> Features:
-    """Returns the features that one key had in a table of the catalogue."""
+def records_in_effect(table: TimedTable, keys: Ints, time_ms: Ints) -> list[Features]:
+    """Returns the features that each key had in a table of the catalogue, at its time."""
     if table.is_empty:
-        return {}
-    [text] = texts_in_effect(table, np.array([key]), np.array([time_ms])).mapped(bytes, b"{}")
-    return read_features(text)
+        return [{} for _ in keys]
+    return [read_features(text) for text in texts_in_effect(table, keys, time_ms).mapped(bytes, b"{}")]
+
+
+def record_in_effect(table: TimedTable, key: int, time_ms: int) -> Features:
+    [record] = records_in_effect(table, np.array([key]), np.array([time_ms]))
+    return record
 
 
 def read_features(text: bytes) -> Features:

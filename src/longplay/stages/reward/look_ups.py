@@ -1,5 +1,6 @@
 """Gives closed impressions what the feature store knew when each was shown."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from longplay.features.hashing import shown_only
 from longplay.features.name_sample import with_more_names
 from longplay.features.named import NamedImpression, read_named
 from longplay.features.names import ID, name_keys, names_by_key
-from longplay.features.store.store import FeatureStore, LookedUp, read_features, record_in_effect, texts_in_effect
+from longplay.features.store.store import FeatureStore, LookedUp, read_features, records_in_effect, texts_in_effect
 from longplay.features.unshown import without_unshown
 from longplay.schemas.columns import Array, Categories, Ints, Objects
 from longplay.schemas.events import MAX_EVENT_BYTES, Features, is_vector
@@ -77,10 +78,10 @@ def _looked_up(store: FeatureStore, shown: Impressions) -> tuple[CandidateSets, 
 def _sent_names(store: FeatureStore, shown: Impressions, items: Ints) -> Categories[SentNames] | None:
     """Returns the column `sent_names` with those of the catalogue's features."""
 
-    def records(row: int) -> list[Features]:
-        time_ms = shown.time_ms.item(row)
-        user = record_in_effect(store.users, shown.user_hash.item(row), time_ms)
-        return [user, record_in_effect(store.items, items.item(row), time_ms)]
+    def records(rows: Ints) -> Iterable[Iterable[Features]]:
+        of_users = records_in_effect(store.users, shown.user_hash[rows], shown.time_ms[rows])
+        of_items = records_in_effect(store.items, items[rows], shown.time_ms[rows])
+        return zip(of_users, of_items, strict=True)
 
     return with_more_names(shown, records)
 
