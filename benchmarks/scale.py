@@ -1,7 +1,7 @@
 """Each agent's CPU time and state, on a real Kafka: `python -m benchmarks.scale [agents] [state]`.
 
 The job is the standard one by ids, with history. Release 0.2 gets the features inline. All agents run at once, each in
-a process of its own. Their start-up, which is what a run on a short log takes, is left out.
+a process of its own. What a run on the start of the log takes is left out, and with it their start-up.
 """
 
 import argparse
@@ -14,7 +14,8 @@ from benchmarks.measure import REPEATS, Cost, check, last_release
 from harness.cluster import samples
 
 AGENTS = "intake", "match", "reward", "emit", "learn"
-SHORT = 5000
+SHORT = 100_000
+"""A log of this length has a regrouping, and so loads all the code that a longer one does."""
 SAMPLE = 0.02
 REWARD_AIM_S = 7e-6
 
@@ -117,7 +118,7 @@ if __name__ == "__main__":
     parts = {"agents": agents, "state": state}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="PART")
-    parser.add_argument("--impressions", type=int, default=300_000)
+    parser.add_argument("--impressions", type=int, default=400_000)
     parser.add_argument("--step-ms", type=int, default=1000, help="Between impressions. The standard job has 1000.")
     options = parser.parse_args()
     for part in options.parts:

@@ -63,7 +63,7 @@ def weights(simulation):
     return models_of(states), encode(states[0].learn.models)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("shards", [1, 3])
 def test_live_rewards_are_those_of_one_unbroken_run_and_counts_start_with_live_traffic(tmp_path, shards):
     simulation = started(learned(tmp_path), f"topics.shards = {shards}\n{SETTINGS}")
@@ -98,7 +98,7 @@ def test_a_server_has_the_trained_policy_at_once_and_shadow_evaluates_the_same(t
     assert [snapshot.policy for snapshot, _ in history.state.snapshots] == ["plain", "tuned", "stock"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_cut_off_between_any_two_writes_it_can_be_run_again(tmp_path):
     history, other, clean = learned(tmp_path), learned(tmp_path, EVENTS), started(learned(tmp_path))
     feed(clean, LIVE[:60], LIVE[60]["time"])
@@ -138,7 +138,7 @@ def as_in_history(n, _):
     return {"user.plan": "ab"[n % 2], "age": n % 50, "session": f"s{n}"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("context", "words"),
     [

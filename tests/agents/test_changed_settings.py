@@ -153,7 +153,7 @@ def test_no_setting_is_left_out():
     assert {name for name in names if not name.startswith(NOT_IN_STATE)} <= CHANGES.keys() | REFUSED.keys()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @both_ways(CHANGES)
 def test_the_work_goes_on_with_nothing_lost_and_servers_agree_with_shadow(name, before, after):
     simulation = started({name: before})

@@ -91,7 +91,7 @@ def test_the_part_of_a_range_that_has_yet_to_close_goes_too_and_gets_no_reward()
     assert not [key for key, _ in simulation.records("rewards") if at(59) <= SHOWN_MS[key.decode()] < at(66)]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_after_workers_that_were_killed_no_reward_is_lost_or_changed(seed):
     simulation = played(48, SETTINGS.replace('"3s"', '"30s"'), 2, ALL)
@@ -108,7 +108,7 @@ def test_after_workers_that_were_killed_no_reward_is_lost_or_changed(seed):
     assert before < len(without_repeats(simulation.records("rewards"))) == len(SHOWN_MS)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_command_that_is_cut_off_at_any_write_has_changed_all_or_nothing():
     stopped = played(36)
     unchanged = stopped.summary(), repairs.models(stopped), repairs.moments_table(stopped.records("moments"))
@@ -294,7 +294,7 @@ def test_a_group_that_is_added_afterwards_never_meets_the_excluded_examples():
     assert estimate["n"] == sum(at(59) <= time_ms < LAST["time"] for time_ms in SHOWN_MS.values())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("has_run", [False, True])
 def test_a_rebuild_gives_a_reward_that_was_added_and_its_policies_all_the_traffic(has_run):
     stop(simulation := played(48, events=ALL))
@@ -309,7 +309,7 @@ def test_a_rebuild_gives_a_reward_that_was_added_and_its_policies_all_the_traffi
     check_equals_backtest(simulation, (70, 75), settings=SETTINGS + ADDED)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("clock", ["wall", "replay"])
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 5))])
 def test_restore_points_that_were_written_among_faults_give_the_same(seed, clock):

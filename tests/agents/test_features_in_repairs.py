@@ -45,6 +45,7 @@ def served(simulation, hour):
     return dict(zip(USERS, as_rows(found.features, found.history), strict=True))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shards", [1, 3])
 def test_exclude_takes_plays_out_of_the_history_and_leaves_the_catalogue(shards):
     last = {"id": "last", "time": at(END - 1) - 1, "user": "last", "item": "last"}

@@ -53,7 +53,7 @@ def places(simulation, user):
     return found
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("shards", [1, 3])
 @pytest.mark.parametrize("hour", [36, 47], ids=["between jobs", "while a job is under way"])
 def test_once_retention_has_passed_no_byte_gives_the_user_away(shards, hour):
@@ -159,7 +159,7 @@ def shown_ms(event, events):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))])
 def test_a_replay_after_crashes_gives_the_same_rewards(seed):
     def rewards(faults):

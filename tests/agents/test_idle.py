@@ -35,7 +35,7 @@ def run_for(simulation, seconds):
     return size() - before
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("partitions", "shards", "daily_bytes"), [(4, 1, 40e6), (32, 16, 1e9)])
 def test_with_no_traffic_little_is_written_and_the_watermark_keeps_up(partitions, shards, daily_bytes):
     """Of the 50 MB that the defaults may take, 10 are heartbeats, which the simulation lacks."""

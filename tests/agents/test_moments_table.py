@@ -34,7 +34,7 @@ def test_the_table_has_the_moments_of_the_streams_as_they_are_worked_out_by_hand
     assert (cell["mean_s"], cell["std_s"], cell["gamma"], cell["time"]) == (100, 0, 0.01, rfc3339(at(4)))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 8))])
 def test_through_faults_the_topic_and_its_table_end_as_a_backtest_does(seed):
     simulation = Simulation(plan_of(SETTINGS), seed)

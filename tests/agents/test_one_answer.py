@@ -12,6 +12,7 @@ from tests.support.settings import EVERYTHING
 pytestmark = pytest.mark.kafka
 
 
+@pytest.mark.long
 def test_kuairand_gives_exactly_the_rewards_of_the_backtest(namespace, shared):
     log = shared / "data/kuairand/log.csv"
     space = namespace(shared / "examples/kuairand.toml", LONGPLAY_JOIN__CLOCK="replay").create()
@@ -53,6 +54,7 @@ blend = "auto"
 """
 
 
+@pytest.mark.long
 def test_estimates_and_models_are_the_same_through_a_restart_and_over_worker_groups(namespace, tmp_path):
     events = sorted(PlantedWorld(impressions=6000, days=3).events(), key=lambda event: event["time"])
     logs = [write_log(tmp_path / "early.jsonl", events[:4000]), write_log(tmp_path / "late.jsonl", events[4000:])]

@@ -28,6 +28,7 @@ def delete_all_records(space, topic):
         admin.delete_records(space.ends(topic))
 
 
+@pytest.mark.long
 def test_a_new_definition_keeps_all_other_state_and_a_changed_one_is_refused(namespace):
     first = REPLAY + '[rewards.long]\nkind = "threshold"\n[policies.old]\nreward = "long"\n'
     evaluated = {"propensity": 0.5, "candidates": offered("a", "b")}
@@ -93,6 +94,7 @@ def flip_bits(path):
     path.write_bytes(data)
 
 
+@pytest.mark.long
 def test_a_damaged_state_folder_is_set_aside_and_nothing_is_lost_though_the_input_is_gone(namespace):
     space = namespace(REPLAY, LONGPLAY_TOPICS__PARTITIONS="1").create()
     damage = [

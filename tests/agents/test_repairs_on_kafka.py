@@ -30,6 +30,7 @@ def without_time(table):
     return {key: cell | {"time": None} for key, cell in table.items()}
 
 
+@pytest.mark.long
 def test_a_range_is_taken_back_while_a_server_runs(namespace, tmp_path):
     space = namespace(f"topics.shards = 2\n{SETTINGS}").create()
     assert "no restore point" in space.attempt("exclude", *RANGE).output
@@ -101,6 +102,7 @@ def test_a_range_is_taken_back_while_a_server_runs(namespace, tmp_path):
     assert (space.ends("rewards"), without_repeats(space.read("rewards"))) == (ends, rewards)
 
 
+@pytest.mark.long
 def test_the_moments_are_in_rocksdb_in_the_topic_behind_the_route_and_in_a_decider(namespace, tmp_path):
     space = namespace(SETTINGS).create()
     with Decider(space.config, bootstrap_servers=space.address, namespace=space.name) as decider:
@@ -143,6 +145,7 @@ def test_a_server_that_is_upgraded_before_the_topics_decides_as_ever(namespace):
     assert server.get("/v1/decide", '{"user": 1, "candidates": [{"id": 1}]}')[0] == 200
 
 
+@pytest.mark.long
 def test_after_forget_and_retention_no_topic_and_no_file_holds_the_user(namespace, tmp_path):
     first, second = sorted({event["user"] for event in IMPRESSIONS})[:2]
     events, space = renamed(second, STAYS, renamed(first, GONE)), namespace(SETTINGS).create()

@@ -26,6 +26,7 @@ def owned(worker):
     return {int(key[1]): count for key, count in found.items() if key[0] == "longplay_shard_open_impressions"}
 
 
+@pytest.mark.long
 def test_eight_shards_move_between_two_and_three_workers_and_give_the_backtests_results(namespace, tmp_path):
     space, logs = namespace(EVERYTHING + "[shadow]\nsample = 0.3\n[topics]\nshards = 8").create(), logs_of(tmp_path, 3)
     expected, unsampled = run_files(logs, space.plan), run_files(logs, plan_of(EVERYTHING))
@@ -60,6 +61,7 @@ def test_eight_shards_move_between_two_and_three_workers_and_give_the_backtests_
     assert all(end > 0 for end in space.ends("internal.rewarded").values())
 
 
+@pytest.mark.long
 def test_status_and_the_metrics_show_the_shard_that_holds_the_watermark_back(namespace, tmp_path):
     space = namespace(EVERYTHING, LONGPLAY_TOPICS__SHARDS="2", LONGPLAY_KAFKA__SESSION_TIMEOUT_MS="120000").create()
     logs, others = logs_of(tmp_path, 2), space.worker("intake", "reward", "emit", "learn", home="others")

@@ -102,12 +102,14 @@ def test_faults_change_no_reward_model_or_estimate(seed, clock):
     assert simulation.faults["rebalance"] > 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS[:6])
 def test_shards_that_are_paused_at_every_record_give_the_same(seed, monkeypatch):
     monkeypatch.setattr(reward, "PAUSE_BYTES", 1)
     check_against_embedded_run(seed, "wall", shards=3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS[:6])
 def test_records_that_are_cut_within_one_millisecond_give_the_same(seed, monkeypatch):
     monkeypatch.setattr(packing, "PACK_BYTES", 1500)

@@ -33,6 +33,7 @@ def cached_shelves(count=3000):
                 yield end(f"{n}-{slot}", 60 * n + 30, 60)
 
 
+@pytest.mark.long
 def test_workers_hold_the_verdict_back_as_a_backtest_does_through_a_restart_and_say_why(namespace, tmp_path):
     events = sorted(cached_shelves(), key=lambda event: event["time"])
     logs = [write_log(tmp_path / "early.jsonl", events[:4001]), write_log(tmp_path / "late.jsonl", events[4001:])]

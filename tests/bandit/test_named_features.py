@@ -102,7 +102,7 @@ def test_a_pipeline_gets_each_feature_under_its_name_as_it_was_sent():
     }
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     "policy",
     [

@@ -35,6 +35,7 @@ def decide(space, server, count, played):
     return shown[-1]
 
 
+@pytest.mark.long
 def test_the_page_says_what_is_down_and_is_green_only_when_all_was_just_checked(java, visit, tmp_path):
     (tmp_path / "broker").mkdir()
     with Broker(tmp_path / "broker") as broker, Namespace(broker.address, tmp_path, SETTINGS, {}) as space:
@@ -109,6 +110,7 @@ rollout.hold = "10s"
 """
 
 
+@pytest.mark.long
 def test_the_page_tells_of_first_results_a_harmful_rollout_its_end_and_traffic_that_stops(namespace, visit):
     space = namespace(HARMFUL).create()
     space.worker().wait_until_ready()

@@ -54,6 +54,7 @@ def test_the_clean_log_earns_nearly_the_best(clean):
     assert clean == approx(BEST, abs=0.025)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_dirty_log_earns_about_as_much(clean, fault):
     assert earned(FAULTS[fault]) == approx(clean, abs=0.02)

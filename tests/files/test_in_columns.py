@@ -80,7 +80,7 @@ def write(folder, seed):
     (folder / "users.csv").write_text("user,age\nu,30\n007,\nv:w,41.5")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_gives_the_same_as_through_intake_however_the_log_is_cut(tmp_path, monkeypatch, kind):
     write(tmp_path, seed=1)

@@ -78,6 +78,7 @@ def flip_a_bit_of_the_machine_code(data):
     return data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("files", "damage"),
     [("*.nbi", lambda data: b""), ("*.nbc", lambda data: data[:999]), ("*.nbc", flip_a_bit_of_the_machine_code)],

@@ -41,7 +41,7 @@ for each in pkgutil.walk_packages(longplay.__path__, "longplay."):
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_images_build_compiles_every_kernel():
     [module] = re.findall(r"^RUN python -m (longplay\S+)$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
     assert subprocess.check_output([sys.executable, "-c", _UNUSED_KERNELS.format(module=module)], text=True) == ""

@@ -23,12 +23,14 @@ def blocks(page, *languages):
     return re.findall(rf"^```({'|'.join(languages)})\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-def pages_with(*languages):
-    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, *languages)], ids=lambda p: p.name)
+def pages_with(*languages, long=()):
+    pages = [page for page in PAGES if blocks(page, *languages)]
+    cases = [pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.name in long)) for page in pages]
+    return pytest.mark.parametrize("page", cases)
 
 
 @pytest.mark.slow
-@pages_with("sh", "python")
+@pages_with("sh", "python", long=["tutorial.md", "going-live.md"])
 def test_the_commands_and_the_code_run(page, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     found, path = blocks(page, "sh", "python"), f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

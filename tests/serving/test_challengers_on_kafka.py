@@ -25,6 +25,7 @@ policies.learned = {reward = "played", epsilon = 0.3, params = {bits = 10}}
 CANDIDATES = [{"id": "usual", "scores": {"mine": 1}}, {"id": "new", "scores": {"mine": 0}}]
 
 
+@pytest.mark.long
 def test_a_late_snapshot_breaks_no_bound_and_the_verdict_is_that_of_what_was_served(namespace, monkeypatch):
     space = namespace(SETTINGS).create()
     space.worker().wait_until_ready()

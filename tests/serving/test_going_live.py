@@ -172,6 +172,7 @@ def test_a_share_is_the_same_users_on_every_server_and_in_a_decider_until_rollba
     assert space.status()["rollout"]["state"] == "rolled_back"
 
 
+@pytest.mark.long
 def test_a_harmful_ramp_rolls_back_by_itself_and_every_view_says_why(space):
     one, other = space.servers
     assert "no [rollout] guardrails" in space.do("promote", "bad", "--ramp").stderr
@@ -205,6 +206,7 @@ def test_a_share_that_is_promoted_with_no_settings_keeps_the_others_on_what_is_l
     assert served == {"learned", "ranker"}, "a program with no settings has the workers' live policy"
 
 
+@pytest.mark.long
 def test_status_leads_with_a_fixed_share_that_harms_until_that_is_ended(space):
     space.do("promote", "bad", "--share", "0.5")
     with traffic(space):
@@ -219,6 +221,7 @@ def test_status_leads_with_a_fixed_share_that_harms_until_that_is_ended(space):
     assert space.status()["critical_alerts"] == []
 
 
+@pytest.mark.long
 def test_a_better_policy_ramps_to_everyone_through_the_death_of_a_worker_and_of_a_server(space):
     id = json.loads(space.do("promote", "learned", "--ramp", "--json").stdout)["rollout"]["id"]
     with traffic(space):
@@ -249,6 +252,7 @@ def test_a_better_policy_ramps_to_everyone_through_the_death_of_a_worker_and_of_
     assert steps == [], "those of earlier rollouts are deleted"
 
 
+@pytest.mark.long
 def test_simulate_tells_of_a_rollout_and_of_its_end(space):
     space.do("promote", "learned")
     space.do("promote", "bad", "--share", "0.1")

@@ -102,7 +102,7 @@ def test_logged_probabilities_are_the_rates_of_whole_pages_and_those_of_a_plain_
     assert shadow_propensities(snapshot, records) == approx([p for each in records for p in propensities_of(each)])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("keys", LEARNED)
 def test_every_way_to_explore_and_every_model_logs_the_rates_and_agrees_with_shadow(keys):
     snapshot = learned(keys)

@@ -77,6 +77,7 @@ def test_the_manuals_calls_in_curl_and_java_get_a_page_that_is_logged_as_one_rec
     )
 
 
+@pytest.mark.long
 def test_a_decider_learns_from_its_pages_through_a_kill_and_shadow_gives_each_its_logged_probability(namespace):
     space = namespace(SETTINGS).create()
     draw = random.Random(0)

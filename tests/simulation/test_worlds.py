@@ -87,7 +87,7 @@ def play(plan, live, impressions, world="music"):
     return loop.pipeline.summary(), worth / impressions
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", WAYS)
 def test_the_live_policys_own_shadow_weights_are_1(name):
     summary, _ = play(plan_with(name, more="floor = 0.01"), name, 1500)
@@ -155,7 +155,7 @@ def test_wrong_use_of_simulate_exits_with_2_and_writes_nothing(tmp_path, flags):
     assert not (tmp_path / "log").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_demo_shows_a_ramp_from_its_first_step_to_its_end():
     result = longplay("demo", "--world", "bait", "--ramp", "baseline", "--impressions", 30_000, "--days", 16, "--json")
     shares = re.findall(r"baseline gets (\d+)% of users", result.stderr)

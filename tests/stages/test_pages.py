@@ -209,7 +209,7 @@ def chances(page):
     return [APPEAL[item] * 0.8**n * (0.5 if cards[n - 1 : n + 1] == ["d", "a"] else 1) for n, item in enumerate(cards)]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_shadow_policys_estimate_under_rules_is_its_true_value():
     settings = """
     rewards.played = {kind = "threshold"}

@@ -86,6 +86,7 @@ def test_each_test_rows_scores_are_written_and_a_blend_is_the_mean_of_separate_m
     assert rows["metric.long"].to_list() == (rows["listen_s"] > 30).to_list()
 
 
+@pytest.mark.long
 def test_tuning_never_sees_the_test_part(studied, tmp_path):
     usual, blind = studied[2]["goal"], study(tmp_path, events(test_part_saves=False), TUNED_TREES)[1]["goal"]
     for key in "blend", "tuning":
@@ -93,6 +94,7 @@ def test_tuning_never_sees_the_test_part(studied, tmp_path):
     assert "has earned no saved" in blind["message"]
 
 
+@pytest.mark.long
 def test_with_no_propensities_it_tunes_by_precision_and_offers_the_weights(tmp_path):
     settings = TUNED_TREES.replace("mixed.blend = {long = 1, saved = 1}", "")
     _, found = study(tmp_path, events(logged=False), settings)
@@ -103,6 +105,7 @@ def test_with_no_propensities_it_tunes_by_precision_and_offers_the_weights(tmp_p
     )
 
 
+@pytest.mark.long
 def test_against_the_logged_traffic_and_with_no_goal_blends_are_still_evaluated(tmp_path):
     _, found = study(tmp_path, events(size=6000), SETTINGS.replace(', baseline = "base"', ""))
     lift = found["goal"]["policies"]["base"]["lifts"]["long"]
@@ -129,6 +132,7 @@ def test_nothing_ships_on_a_comparison_that_was_not_asked_for(tmp_path, old, new
     assert (mixed["verdict"], words in mixed["reason"]) == ("wait", True)
 
 
+@pytest.mark.long
 def test_a_verdict_counts_the_events_that_a_policy_would_have_met_and_not_all(tmp_path):
     random, log = np.random.default_rng(0), []
     for n in range(12_000):
@@ -170,6 +174,7 @@ def test_a_comparison_has_one_interval_in_the_goal_and_in_the_tables(tmp_path):
         assert [same[name] for name in ("lift", "lower", "upper")] == [lift[n] for n in ("relative", "lower", "upper")]
 
 
+@pytest.mark.long
 def test_more_impressions_are_those_of_the_whole_log(tmp_path):
     settings = SETTINGS.replace("guardrails.long = 0.2", "guardrails.long = 0.06")
     mixed = study(tmp_path, events(), settings)[1]["goal"]["policies"]["mixed"]
@@ -179,6 +184,7 @@ def test_more_impressions_are_those_of_the_whole_log(tmp_path):
     assert (mixed["verdict"], mixed["more_impressions"]) == ("wait", approx(16_000 * (times - 1), rel=0.15))
 
 
+@pytest.mark.long
 def test_rows_that_one_item_loses_give_no_ship_though_precision_then_decides(tmp_path):
     def with_losses():
         random = np.random.default_rng(0)

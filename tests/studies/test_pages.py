@@ -108,6 +108,7 @@ def test_a_pinned_card_is_not_ranked(tmp_path):
     assert "400 of the log's cards were pinned" in " ".join(found["notes"])
 
 
+@pytest.mark.long
 def test_a_rankers_value_under_rules_is_that_of_its_whole_page(tmp_path):
     draw = random.Random(0)
     logger = Snapshot("old", Rule(Softmax(0.5), scores="old"))
@@ -154,6 +155,7 @@ def test_no_ranker_is_credited_with_a_page_that_broke_its_rules(tmp_path):
     assert (values["policies.new"], values["policies.named"], values["logged"]) == (0, 0, approx(1 / 6, abs=0.025))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("epsilon", [0.001, 1])
 def test_pages_of_400_cards_are_ranked_by_shelf_and_the_lack_of_a_value_is_explained(tmp_path, epsilon):
     draw = random.Random(0)

@@ -84,7 +84,7 @@ def test_a_million_stationary_impressions_with_heavy_weights_raise_at_most_one_a
     assert len(alerts(made) + alerts(made, "learn-other")) <= 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_change_in_the_drift_world_is_caught_within_half_a_day():
     hours = [at - 72 for at, alert in drift_alerts("drift", 48_000, 6, seed=0) if alert.kind == "value_drift"]
     assert 0 < min(hours) <= 12

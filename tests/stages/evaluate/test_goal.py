@@ -93,7 +93,7 @@ def test_with_no_goal_the_winners_sentence_names_what_it_loses():
     assert first.endswith("against base)")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_no_result_depends_on_the_batch_size_or_on_a_restart(small_models):
     found, whole, broken, snapshots = made(6000, per_hour=25), stage(), stage(), []
     expected = [each for output in feed(whole, found) for each in output.snapshots]
@@ -117,7 +117,7 @@ def test_weights_rest_on_earlier_traffic_alone():
     assert cuts[0][12:] != cuts[1][12:]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_recent_lift_follows_a_change_that_the_average_hides(small_models):
     found = made(20_000, per_hour=30)
     found.rewards["m"][14_000:] = 1
@@ -195,7 +195,7 @@ def test_values_past_the_twentieth_are_pooled_and_any_kind_of_value_has_a_name()
     assert counts == dict.fromkeys([*own, "(none)"], 1) | {"(other)": 15}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("policies", "segments"), [(100, 0), (16, 1)])
 def test_at_the_limits_with_the_longest_names_a_summary_fits_a_kafka_record(policies, segments):
     names, found = [f"{number:_>64}" for number in range(100)], examples(3000)

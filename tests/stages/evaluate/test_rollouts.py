@@ -201,7 +201,7 @@ policies.random = {explore = "uniform"}
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_shadow_estimates_during_a_split_match_the_truth_and_a_backtest_of_its_log_agrees():
     traffic = Traffic("music", 0)
     loop, at_random, events = Loop(plan_of(SPLIT), traffic, "old"), [], []

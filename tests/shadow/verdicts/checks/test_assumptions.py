@@ -40,7 +40,7 @@ def test_a_broken_assumption_gives_no_verdict_and_names_its_cause_in_an_alert(ma
     assert "better" not in {each.verdict for each in summary.comparisons if each.policy == "new"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("make", "keys"),
     [
@@ -57,7 +57,7 @@ def test_a_fault_that_is_too_weak_to_prove_still_holds_its_false_verdict_back(ma
     assert sum(found.reason is not None for _, found in runs) >= 10, "so the checks did it, and not a want of traffic"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", logs.HONEST)
 def test_an_honest_log_raises_no_alert_and_gets_no_false_verdict(name):
     for seed in range(3):
