@@ -1,4 +1,4 @@
-"""What the catalogue and history cost: `python -m benchmarks.history [job] [store] [kafka] [server] [--scale N]`.
+"""What the catalogue and history cost: `python -m benchmarks.history [store] [kafka] [server] [--scale N]`.
 
 The store is simulated: a million users with 50 plays each over 20 days, and a million items with the ten features of
 the standard job. Users and items are drawn uniformly, which is the worst case for the processor's caches.
@@ -24,13 +24,14 @@ from harness.events import encoded
 from harness.running import plan_of, run_files
 from longplay.agents.on_kafka.topic_log import run_with_log
 from longplay.agents.reward.feature_log import replace_features
-from longplay.features.hashing import hash_plain
+from longplay.features.hashing import hash_candidate, hash_plain
 from longplay.features.store.runs import Run, TimedRows
 from longplay.features.store.single import SingleLookUp
 from longplay.features.store.table import KeyRange
 from longplay.schemas.catalogue import NumberedChanges
 from longplay.schemas.columns import id_hashes
 from longplay.schemas.events import as_json
+from longplay.schemas.lists import WordLists
 from longplay.schemas.packing import array_bytes, pack
 from longplay.schemas.times import NEVER_MS
 from longplay.serving.decide import Decision, decide
@@ -98,13 +99,6 @@ def show_added(what, cost, per):
 
 def backtest(log, has_history):
     return run_files([log], plan_of(job.SETTINGS + ("" if has_history else job.NO_HISTORY)))
-
-
-def job_cost(logs):
-    for form, log in logs.items():
-        backtest(log, True)  # loads the kernels
-        cost = medians(none=partial(cpu_s, backtest, log, False), history=partial(cpu_s, backtest, log, True))
-        show_added(f"An impression of the standard job, {form}", cost, IMPRESSIONS)
 
 
 class Large:
@@ -219,6 +213,17 @@ def decision_cost(large, size, logs):
         show_added(f"A decision, {form}", cost, DECISIONS)
 
 
+def look_up_cost(large, size):
+    """What `reward` does for an impression outside `[shadow] sample`, which has only its shown item."""
+    draw = random.Random(2)
+    features = WordLists.of([hash_candidate(f"item-{draw.randrange(size)}", {}) for _ in range(DECISIONS)])
+    users = id_hashes(f"user-{draw.randrange(size)}" for _ in range(DECISIONS))[:, 0].copy()
+    times_ms = np.full(DECISIONS, large.time_ms)
+    check(large.store.look_up(features, users, times_ms).history.values.any(), "The users have no history.")
+    [cost] = medians(ours=partial(cpu_s, large.store.look_up, features, users, times_ms)).values()
+    print(f"The look-up of an impression's shown item and history: {(cost / (DECISIONS / 1e6)).span('.1f')} µs")
+
+
 def store_cost(size, logs):
     large = Large(plan_of(LIVE), size)
     peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
@@ -226,6 +231,7 @@ def store_cost(size, logs):
     plays_gb = array_bytes(large.store.plays) / 1e9
     print(f"The store: {items_gb:.2f} GB of items and {plays_gb:.2f} of plays, in a process of {peak_gb:.2f} at most")
     checkpoint_cost(large)
+    look_up_cost(large, size)
     decision_cost(large, size, logs)
 
 
@@ -303,7 +309,7 @@ def kafka_cost(size):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["kafka", "job", "store"])
+    parser.add_argument("parts", nargs="*", default=["kafka", "store"])
     parser.add_argument("--scale", type=float, default=1, help="the millions of users, and of items")
     arguments = parser.parse_args()
     size = int(arguments.scale * MILLION)
@@ -311,10 +317,6 @@ if __name__ == "__main__":
         kafka_cost(size)
     if "server" in arguments.parts:
         server_cost(size)
-    if {"job", "store"} & set(arguments.parts):
+    if "store" in arguments.parts:
         with tempfile.TemporaryDirectory() as folder:
-            logs = write_logs(Path(folder))
-            if "job" in arguments.parts:
-                job_cost(logs)
-            if "store" in arguments.parts:
-                store_cost(size, logs)
+            store_cost(size, write_logs(Path(folder)))

@@ -1,10 +1,9 @@
 """What reading a log costs: CPU time beside a peer's, and peak memory at two sizes. All logs are simulated.
 
-python -m benchmarks.log_reading [events] [tables] [backtest] [candidates]
+python -m benchmarks.log_reading [events] [tables] [candidates]
 """
 
 import json
-import os
 import sys
 import tempfile
 import time
@@ -16,13 +15,11 @@ import polars as pl
 
 from benchmarks import job
 from benchmarks.measure import LONGPLAY, check, cpu_s, medians, run, show_ratio
-from harness.release import NO_HISTORY, release_source
 from harness.running import plan_of
 from longplay.files import open_log
 from longplay.schemas.impressions import WantedColumns
 
 TABLE = '[log]\nuser = "user"\nms_played = "ms"\ncontext = ["device", "age"]\n'
-NO_GROUPING = '[rewards.stream_30s]\nkind = "threshold"\n[policies.first]\nreward = "stream_30s"\n'
 _PART = 1_000_000
 
 
@@ -100,28 +97,6 @@ def tables(folder):
             measured(folder / name, count)
 
 
-def backtest(folder, count=1_000_000):
-    check(source := release_source(folder), NO_HISTORY)
-    write_table(path := folder / "log.csv", count)
-    write_table(short := folder / "short.csv", 30_000)
-    for name, settings in ("the default settings", TABLE), ("one reward and one policy", TABLE + NO_GROUPING):
-        (config := folder / "settings.toml").write_text(settings)
-        results = []
-
-        def cost(log, python_path, config=config, results=results):
-            usage = run("env", f"PYTHONPATH={python_path}", *LONGPLAY, "backtest", log, "--config", config, "--json")
-            results.append(
-                [json.loads(usage.output)[field] for field in ("impressions", "streams", "listen_s", "cells")]
-            )
-            return usage.cpu_s / count
-
-        ours = os.environ.get("PYTHONPATH", "")
-        cost(short, source), cost(short, ours)  # compiles the kernels
-        costs = medians(ours=lambda: cost(path, ours), old=lambda: cost(path, source))  # noqa: B023
-        check(results[-1] == results[-2], "The results differ from 0.1's.")
-        show_ratio(f"backtest of {count:,} rows, with {name}", costs["ours"], "release 0.1", costs["old"], aim=3)
-
-
 def write_job_as_table(folder, count):
     """Writes the standard job as a table that lists each row's candidates, and one of items. Returns its `[log]`."""
     rows = []
@@ -158,7 +133,7 @@ def candidates(folder, count=300_000):
 
 
 if __name__ == "__main__":
-    parts = {"events": events, "tables": tables, "backtest": backtest, "candidates": candidates}
+    parts = {"events": events, "tables": tables, "candidates": candidates}
     if sys.argv[1:2] == ["--read"]:
         print(json.dumps(read_all(Path(sys.argv[2]))))
     else:

@@ -15,8 +15,8 @@ from harness.running import longplay, plan_of, run
 from longplay.bandit import named_models
 from longplay.bandit.models import build_estimator, build_model
 from longplay.bandit.reward_model import Predictions
+from longplay.bandit.river_predictions import predict_reward
 from longplay.bandit.river_steps import OneHot, adapted
-from longplay.bandit.scorers import predict_reward
 from longplay.config.definitions import check_definitions
 from longplay.features.batch import FeatureBatch
 from longplay.features.hashing import hash_candidate

@@ -11,7 +11,8 @@ from river import base
 from longplay.bandit.hashed import HashedRegressor
 from longplay.bandit.pickles import pickle_signed, unpickle_signed
 from longplay.bandit.probit import BayesianProbit
-from longplay.bandit.scorers import LinearScorer, NamedScorer, PickledScorer, Scorer, final_step, river_features
+from longplay.bandit.river_predictions import final_step
+from longplay.bandit.scorers import LinearScorer, NamedScorer, PickledScorer, Scorer, river_features
 from longplay.bandit.terms import TERMS, NamedTerms
 from longplay.bandit.trees import BoostedTrees
 from longplay.features.batch import FeatureBatch

@@ -15,8 +15,8 @@ from river import bandit, base, preprocessing, proba
 from xxhash import xxh3_64_intdigest
 
 from longplay.bandit.held_items import HeldItems
+from longplay.bandit.river_predictions import final_step, predict_reward
 from longplay.bandit.river_steps import OnNumbers, SplitPipeline, adapted, one_hot
-from longplay.bandit.scorers import final_step, predict_reward
 from longplay.bandit.terms import NamedTerms
 from longplay.features.named import NamedImpression, NamedRow, candidate_row
 from longplay.schemas.events import Candidate, is_vector

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from river import base, compose, linear_model, naive_bayes, optim, preprocessing
 
-from longplay.bandit.scorers import final_step, predict_reward
+from longplay.bandit.river_predictions import final_step, predict_reward
 from longplay.schemas.errors import suggest
 
 log = logging.getLogger(__name__)

@@ -1,17 +1,16 @@
 """A model frozen at one moment. It scores candidates, and is plain data."""
 
-import math
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
-from river import base
 
 from longplay.bandit.additive import add_uncrossed
 from longplay.bandit.crosses import predict, vector
 from longplay.bandit.pickles import ReadOnlyModel
 from longplay.bandit.posterior import moments
+from longplay.bandit.river_predictions import predict_reward
 from longplay.bandit.terms import (
     BASE_SCORE,
     BASE_WEIGHT,
@@ -204,24 +203,3 @@ def river_features(batch: FeatureBatch, impression: int, candidate: int, bits: i
     if batch.position is not None and batch.position[impression] >= 0:
         features[2**bits + FIRST_POSITION + min(batch.position.item(impression), POSITIONS - 1)] = 1.0
     return features
-
-
-def final_step(model: Any) -> Any:
-    """Returns the estimator in which a pipeline ends, or the model itself if it is no pipeline.
-
-    Ask this, and not the pipeline, whether it is a classifier. Since river 0.28 a pipeline is of no such class.
-    """
-    while hasattr(model, "_last_step"):
-        model = model._last_step
-    return model
-
-
-def predict_reward(model: Any, features: dict[Any, float]) -> float:
-    """Returns a river model's prediction: for a classifier the probability of True, if it gives probabilities."""
-    if isinstance(final_step(model), base.Classifier):
-        try:
-            return float(model.predict_proba_one(features).get(True, 0.0))
-        except NotImplementedError:
-            pass
-    prediction = model.predict_one(features)
-    return math.nan if prediction is None else float(prediction)
