@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from longplay.bandit.choices import ItemRecord
 from longplay.features.batch import FeatureBatch
+from longplay.kernels.searching import lower_bounds
 from longplay.schemas.columns import Floats, Ints
 
 MAX_ITEMS = 200_000
@@ -66,5 +67,5 @@ class ItemTable(Struct):
 
     def _find(self, keys: Ints) -> Ints:
         """Returns each key's row, or -1, which is the row for unknown items."""
-        places = np.searchsorted(self.keys, keys)
+        places = lower_bounds(self.keys, keys)
         return np.where(self.keys[places] == keys, places, -1)

@@ -7,6 +7,7 @@ import numpy as np
 from longplay.bandit.terms import BASE_SCORE, terms_of
 from longplay.features.batch import FeatureBatch, Keys, Singles
 from longplay.kernels.compiling import inlined, kernel
+from longplay.kernels.searching import lower_bounds
 from longplay.schemas.columns import Array, Floats, Ints
 
 BASE_SCORE_COLUMN = 2 * BASE_SCORE + 1
@@ -43,7 +44,7 @@ def tree_columns(batch: FeatureBatch) -> SparseRows:
 def in_known_columns(rows: SparseRows, known: Ints) -> SparseRows:
     """Returns the rows with only the `known` columns, which are sorted, each under its place among them."""
     kept = SparseRows(np.empty_like(rows.columns), np.empty_like(rows.values), np.empty_like(rows.starts))
-    _keep_known(rows, known, kept)
+    _keep_known(rows, known, lower_bounds(known, rows.columns), kept)
     return kept
 
 
@@ -93,18 +94,12 @@ def _fill_sides(
 
 
 @kernel
-def _keep_known(rows: SparseRows, known: Ints, kept: SparseRows) -> None:
+def _keep_known(rows: SparseRows, known: Ints, places: Ints, kept: SparseRows) -> None:
     done = 0
     kept.starts[0] = 0
     for row in range(len(rows.starts) - 1):
         for n in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
-            # This search has no branch that depends on the column, since half of those would be mispredicted.
-            place = 0
-            left = len(known)
-            while left > 1:
-                half = left >> 1
-                place += half * (known[np.uint64(place + half)] <= rows.columns[n])
-                left -= half
+            place = min(places[n], len(known) - 1)
             kept.columns[np.uint64(done)] = place
             kept.values[np.uint64(done)] = rows.values[n]
             done += known[np.uint64(place)] == rows.columns[n]

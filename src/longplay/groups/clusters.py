@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec import Struct, structs
 
+from longplay.kernels.searching import lower_bounds
 from longplay.rewards.moments import UNKNOWN
 from longplay.schemas.columns import Floats, Ints, is_in
 
@@ -28,7 +29,7 @@ class Clusters(Struct):
             return np.zeros(len(keys), np.int64)
         if not len(self.members):
             return np.full(len(keys), UNKNOWN)
-        at = np.minimum(np.searchsorted(self.members, keys), len(self.members) - 1)
+        at = np.minimum(lower_bounds(self.members, keys), len(self.members) - 1)
         is_known = keys >= 0 if self.ranges else self.members[at] == keys
         return np.where(is_known, self.labels[at], UNKNOWN)
 

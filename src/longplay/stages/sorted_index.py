@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from longplay.kernels.compiling import inlined, kernel
+from longplay.kernels.searching import lower_bounds
 from longplay.schemas.columns import Array, Ints
 
 _MAX_MERGE_ROWS = 1_000_000
@@ -126,30 +127,16 @@ def _merge(older: Ints, newer: Ints, keys: int, merged: Ints) -> None:
 
 def _spans(rows: Ints, low: Ints, high: Ints) -> tuple[Ints, Ints]:
     """Returns where the rows from each `low` to its `high` start, and how many they are."""
-    starts = np.empty(len(low), np.int64)
+    starts = lower_bounds(rows[:, 0], low[:, 0])
     sizes = np.zeros(len(low), np.int64)
     _search(rows, np.ascontiguousarray(low), np.ascontiguousarray(high), starts, sizes)
     return starts, sizes
 
 
-@inlined
-def _first_with(rows: Ints, key: int) -> int:
-    """Returns the first row whose first number is `key` or more. Keys are hashes, so a branch would be mispredicted."""
-    start = 0
-    size = len(rows)
-    while size:
-        half = size >> 1
-        start += (size - half) * (rows[np.uint64(start + half), 0] < key)
-        size = half
-    return start
-
-
 @kernel
 def _search(rows: Ints, low: Ints, high: Ints, starts: Ints, sizes: Ints) -> None:
-    """Fills `starts` and `sizes` by binary searches. For most pairs of keys, the first number shows that none fits."""
+    """Narrows `starts`, which go by the first number alone, and fills `sizes`. For most pairs of keys, none fits."""
     keys = low.shape[1]
-    for n in range(len(low)):
-        starts[n] = _first_with(rows, low[n, 0])
     for n in range(len(low)):
         start = starts[n]
         if start == len(rows) or rows[start, 0] > high[n, 0]:

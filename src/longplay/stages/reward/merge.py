@@ -5,6 +5,7 @@ from bisect import bisect_right
 import numpy as np
 from msgspec import Struct, field, structs
 
+from longplay.schemas.columns import Ints, Objects
 from longplay.schemas.packed import JoinCounters, Outcomes, ShardOutcomes
 from longplay.schemas.times import NEVER_MS
 from longplay.stages.reward.decisions import with_shelves_once
@@ -73,6 +74,20 @@ class Merge(Struct):
         outcomes = Outcomes.concat(parts)
         if len(self.shards) == 1:
             return outcomes
-        keys = list(zip(outcomes.impressions.time_ms.tolist(), outcomes.impressions.id.tolist(), strict=True))
-        outcomes = outcomes[np.array(sorted(range(len(keys)), key=keys.__getitem__))]
+        outcomes = outcomes[_order(outcomes.impressions.time_ms, outcomes.impressions.id)]
         return structs.replace(outcomes, impressions=with_shelves_once(outcomes.impressions))
+
+
+def _order(time_ms: Ints, ids: Objects) -> Ints:
+    """Returns the order of the rows by time, and then by id. Only rows that share a time have their ids compared.
+
+    >>> _order(np.array([7, 3, 7, 5, 3]), np.array(["b", "z", "a", "m", "y"], object)).tolist()
+    [4, 1, 3, 2, 0]
+    """
+    order = np.argsort(time_ms, kind="stable")
+    is_repeat = np.diff(time_ms[order]) == 0
+    is_tied = np.append(is_repeat, False) | np.append(False, is_repeat)
+    tied = order[is_tied]
+    keys = list(zip(time_ms[tied].tolist(), ids[tied].tolist(), strict=True))
+    order[is_tied] = tied[sorted(range(len(keys)), key=keys.__getitem__)]
+    return order
