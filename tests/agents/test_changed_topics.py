@@ -1,5 +1,6 @@
 """Topics that someone makes again, or gives more partitions, under a running system on a real broker."""
 
+import asyncio
 import signal
 import time
 from contextlib import closing
@@ -11,6 +12,7 @@ from kafka.structs import OffsetAndMetadata
 from harness.cluster import eventually
 from harness.events import offered
 from longplay import Decider
+from longplay.streams.sending.kafka_thread import KafkaThread
 
 pytestmark = [pytest.mark.kafka, pytest.mark.long]
 
@@ -86,6 +88,22 @@ def test_making_the_models_topic_again_ends_a_rollout_in_a_running_decider_and_b
     space.worker().wait_for_log("learn: running")
     with Decider(space.config, **place) as decider:
         assert served(decider) == {("old", True)}
+
+
+def test_a_decider_waits_for_the_promotions_although_another_topic_is_missing(namespace, monkeypatch):
+    space = namespace(BRIEF).create()
+    space.do("promote", "new")
+    space.delete("internal.features")
+    follow = KafkaThread._follow
+
+    async def slow_on_models(thread, followed):
+        await asyncio.sleep(3 * (followed.topic == space.topic("internal.models")))
+        await follow(thread, followed)
+
+    monkeypatch.setattr(KafkaThread, "_follow", slow_on_models)
+    with Decider(space.config, bootstrap_servers=space.address, namespace=space.name) as decider:
+        [shown] = decider.decide(user=1, candidates=offered("i"), log=False)
+    assert shown["policy"] == "new"
 
 
 def test_partitions_that_are_added_to_internal_topics_are_left_unused(namespace):

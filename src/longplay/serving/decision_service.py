@@ -54,6 +54,7 @@ class DecisionService:
     def __init__(self, plan: Plan) -> None:
         settings = plan.settings
         topics = Topics(plan)
+        self._topics = topics
         self.serving = LivePolicy(plan, topics.models, partial(existing_signing_key, settings.worker))
         self.features = LiveStore(topics.features, settings.join.clock == "wall")
         self.outbox = Outbox(int(settings.serve.buffer_mb * 2**20), Form.IMPRESSION)
@@ -168,10 +169,15 @@ class DecisionService:
                 decision.request.log = False
 
     def wait_for_start(self) -> None:
-        """Waits until the topics are read and checked, or Kafka fails, or the time is up."""
+        """Waits until each topic is read and checked, or Kafka fails on it, or the time is up."""
         deadline = time.monotonic() + START_WITHIN_S
-        for started in self.caught_up, self.outbox.topic_checked, self.features.live.caught_up:
-            while not (started.wait(0.05) or self.kafka_thread.problems or time.monotonic() > deadline):
+        awaited = {
+            self._topics.models: self.caught_up,
+            self._topics.inputs[0]: self.outbox.topic_checked,
+            self._topics.features: self.features.live.caught_up,
+        }
+        for topic, started in awaited.items():
+            while not (started.wait(0.05) or topic in self.kafka_thread.problems or time.monotonic() > deadline):
                 pass
 
     def wait_for_features(self) -> None:
@@ -179,7 +185,7 @@ class DecisionService:
         live = self.features.live
         deadline = time.monotonic() + _FEATURES_WITHIN_S
         records = 0
-        while live.records > records and not self.kafka_thread.problems and time.monotonic() < deadline:
+        while live.records > records and live.topic not in self.kafka_thread.problems and time.monotonic() < deadline:
             records = live.records
             if live.caught_up.wait(START_WITHIN_S):
                 return
