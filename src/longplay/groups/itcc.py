@@ -240,7 +240,6 @@ def _move(
     `words` is `other_labels`, eight descents at a time. The last three arrays are scratch space for one row: its mass
     in each column cluster, the column clusters in which it has any, and its fit to each cluster.
     """
-    clusters = moved.shape[1]
     index = np.uint64  # a signed index would be checked for counting from the end
     for row in range(len(labels)):
         start = index(starts[row])
@@ -277,6 +276,7 @@ def _move(
                 count += 1
                 bits &= bits - index(1)  # clears the lowest bit
 
+            best_fit = -np.inf
             for four in range(len(fits) // 4):  # four sums at once, which the processor overlaps
                 at = index(4 * four)
                 a = 0.0
@@ -293,14 +293,13 @@ def _move(
                 fits[at + index(1)] = b
                 fits[at + index(2)] = c
                 fits[at + index(3)] = d
+                best_fit = max(best_fit, max(max(a, b), max(c, d)))
 
-            best = 0
-            best_fit = -np.inf
-            for cluster in range(clusters):
-                if fits[cluster] > best_fit:
-                    best = cluster
-                    best_fit = fits[cluster]
-            best = best if best_fit > fits[index(own)] else int(own)  # a tie leaves the row where it is
+            best = int(own)  # a tie leaves the row where it is
+            if best_fit > fits[index(own)]:
+                best = 0
+                while fits[index(best)] < best_fit:
+                    best += 1
             labels[row, descent] = best
             for n in range(count):
                 moved[descent, index(best), touched[n]] += profile[touched[n]]

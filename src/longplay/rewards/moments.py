@@ -32,6 +32,12 @@ _BINS = 160
 _BINS_PER_DOUBLING = 8
 _SHORTEST_S = 0.125
 
+_IS_SHORTER = np.clip(np.arange(-_BINS, _BINS) + 0.5, 1e-200, 1.0)
+"""A stream counts as 0 for the bins below its own, 1/2 for its own, which is the entry `_BINS`, and 1 for those above.
+
+That 0 is 1e-200, which keeps a rank that decays for ever from the subnormal numbers, which are slow.
+"""
+
 
 class _CellEstimate(NamedTuple):
     """The moments of one cell, in the form in which they are shrunk."""
@@ -169,11 +175,9 @@ def _add(cell: Floats, time_ms: int, listen_s: float, own_bin: int, half_life_ms
     cell[_TIME] = time_ms
     ranks = cell[_RANKS:]
     share = 1 / weight
+    is_shorter = _IS_SHORTER[_BINS - own_bin :]
     for n in range(len(ranks)):
-        # The stream counts as 1 for the bins above its own, 1/2 for its own, and 0 below. That 0 is 1e-200,
-        # which keeps a rank that decays for ever from the subnormal numbers, which are slow.
-        is_shorter = min(max(n - own_bin + 0.5, 1e-200), 1.0)
-        ranks[n] += share * (is_shorter - ranks[n])
+        ranks[n] += share * (is_shorter[n] - ranks[n])
 
 
 @inlined
