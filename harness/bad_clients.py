@@ -25,10 +25,8 @@ GOOD_PAGE = encoded(
     {
         "user": "good",
         "shelves": [{"name": f"s{n}", "slots": 8, "candidates": list(range(20 * n, 20 * n + 30))} for n in range(10)],
-        "log": False,
     }
 )
-"""With no broker, logged pages would fill a small buffer, if a test ran for long enough."""
 HALF_A_HEADER = b"POST /v1/decide HTTP/1.1\r\nHost: localh"
 _CLOSED = select.POLLHUP | select.POLLERR | getattr(select, "POLLRDHUP", 0)
 

@@ -10,9 +10,13 @@ import pytest
 
 from harness.bad_clients import GOOD, GOOD_PAGE, BadClients, gzip_of_a_gigabyte, loads, peak_mb, start_server
 from harness.cluster import Namespace, eventually
+from harness.events import encoded
 from longplay.schemas.events import MAX_REQUEST_BYTES
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")]
+
+UNLOGGED_PAGE = encoded(json.loads(GOOD_PAGE) | {"log": False})
+"""With no broker, logged pages would fill the small buffer, if a test ran for long enough."""
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +58,7 @@ def test_good_decisions_go_on_while_memory_and_the_log_stay_small(servers, name,
     def decided_until_the_end():
         status, answer = server.get("/v1/decide", GOOD)
         assert (status, json.loads(answer)["logged"]) == (200, True)
-        status, answer = server.get("/v1/page", GOOD_PAGE)
+        status, answer = server.get("/v1/page", UNLOGGED_PAGE)
         assert (status, sum(len(shelf["items"]) for shelf in json.loads(answer)["shelves"])) == (200, 80)
         return bad.sent >= sent and bad.closed >= closed
 
